@@ -1,0 +1,171 @@
+/** The core's one entry point. */
+import { advanceStop, noteGone, noteSurvived, releaseConfirmed, requestStop } from "./barrier.js";
+import { timeOutCallers } from "./callers.js";
+import { configureModels, shutDown, stop } from "./commands.js";
+import type { Changes, Effect, Event } from "./events.js";
+import { expireAwaited } from "./foreign.js";
+import { GAUGES, readIfOlder, startReads } from "./gauges.js";
+import { relieveGrowth } from "./growth.js";
+import {
+  call,
+  expireIdle,
+  noteActivity,
+  noteFailure,
+  noteReady,
+  noteUnreachable,
+  serveCallers,
+} from "./models.js";
+import { pause, resume } from "./pause.js";
+import { runPlanner } from "./planner.js";
+import { refuseWaiter } from "./queue.js";
+import { measureDevices, measureHost, readingPeriodMs, takeGpuReading, takeHostReading } from "./readings.js";
+import { settleSize } from "./sizes.js";
+import { holderOf, modelOf, type State } from "./state.js";
+import { Step } from "./step.js";
+
+export interface Outcome {
+  changes: Changes;
+  effects: Effect[];
+  wakeAtMs: number;
+}
+
+/** Rules feed each other, but only a few deep. More passes than this are a bug, not a long job. */
+const MAX_PASSES = 100;
+
+/**
+ * Takes in `events`, then applies the rules until nothing more follows. The state is changed in
+ * place; the same state, events and time always give the same result.
+ */
+export function advance(state: State, events: readonly Event[], nowMs: number): Outcome {
+  const step = new Step(state, nowMs);
+  for (const event of events) take(step, event);
+  for (let pass = 0; step.moved; pass++) {
+    if (pass === MAX_PASSES) throw new Error("The scheduler's rules do not come to rest.");
+    step.moved = false;
+    step.wakeAtMs = Infinity;
+    applyRules(step);
+  }
+  return step;
+}
+
+/** Whether a model's turning busy or idle could change a decision before the next wake-up. */
+export function watchesActivity({ waiters, holders }: State): boolean {
+  if ([...waiters].some(({ queue }) => queue.onConflict !== "spare")) return true;
+  return [...holders].some(({ stop, lease }) => stop || (lease.unsized && !lease.service?.served));
+}
+
+function applyRules(step: Step): void {
+  const { state } = step;
+  resume(step, ({ untilMs }) => step.isDue(untilMs));
+  expireAwaited(step);
+  for (const model of state.models.values()) {
+    serveCallers(step, model);
+    expireIdle(step, model);
+  }
+  for (const holder of state.holders) {
+    settleSize(step, holder);
+    advanceStop(step, holder);
+  }
+  relieveGrowth(step);
+  runPlanner(step);
+  for (const model of state.models.values()) timeOutCallers(step, model);
+  startReads(step, readingPeriodMs(state));
+}
+
+function take(step: Step, event: Event): void {
+  const { state } = step;
+  if ("token" in event) {
+    takeFromAttempt(step, event);
+    return;
+  }
+  switch (event.type) {
+    case "configured":
+      state.settings = event.settings;
+      configureModels(step, event.models);
+      break;
+    case "called":
+      call(step, event);
+      break;
+    case "hung_up": {
+      const model = state.models.get(event.model);
+      if (model) model.callers = model.callers.filter(({ id }) => id !== event.caller);
+      break;
+    }
+    case "stop":
+      stop(step, event.ids, event.drain);
+      break;
+    case "pause":
+      pause(step, event.devices, event.forMs);
+      break;
+    case "resume":
+      resume(
+        step,
+        ({ device }) => event.devices === null || (device !== null && event.devices.includes(device)),
+      );
+      break;
+    case "shutdown":
+      shutDown(step, event.drain);
+      break;
+    case "refresh":
+      for (const gauge of GAUGES) readIfOlder(step, gauge, event.maxAgeMs);
+      break;
+    case "gpus_read":
+    case "host_read":
+      if (event.type === "gpus_read") takeGpuReading(step, event.reading);
+      else takeHostReading(step, event.reading);
+      // Releases come first, so that what a released attempt left behind is counted as foreign.
+      releaseConfirmed(step);
+      measureDevices(state);
+      measureHost(state);
+      break;
+    case "left_over":
+      state.holders.add(event.holder);
+      requestStop(step, event.holder, {
+        reason: "lost",
+        message: "because the daemon that started it died",
+        drain: false,
+      });
+      break;
+    case "prepared":
+    case "unlaunchable": {
+      const waiter = [...state.waiters].find(({ id }) => id === event.id);
+      if (!waiter) break;
+      if (event.type === "unlaunchable") refuseWaiter(step, waiter, event.problem);
+      else {
+        waiter.queue.prepared = true;
+        const model = modelOf(state, waiter);
+        if (model) model.weights = event.weights;
+      }
+      break;
+    }
+    default:
+      event satisfies never;
+  }
+}
+
+function takeFromAttempt(step: Step, event: Extract<Event, { token: string }>): void {
+  const holder = holderOf(step.state, event.token);
+  if (!holder) return;
+  switch (event.type) {
+    case "ready":
+      noteReady(step, holder, event.outside);
+      break;
+    case "activity":
+      noteActivity(step, holder, event);
+      break;
+    case "failed":
+      noteFailure(step, holder, event);
+      break;
+    case "unreachable":
+      noteUnreachable(step, holder);
+      break;
+    case "gone":
+      noteGone(step, holder);
+      break;
+    case "survived":
+      noteSurvived(step, holder, event.obstacle);
+      break;
+    default:
+      event satisfies never;
+  }
+}

@@ -1,0 +1,118 @@
+/**
+ * The one teardown path. Everything else only records an intent with `requestStop`; the steps are
+ * always: close the door, drain, end the attempt, read the hardware again, release, record.
+ */
+import { MEMORY } from "./claim.js";
+import { awaitMemory, countedOn } from "./foreign.js";
+import { hasReached, readAgain } from "./gauges.js";
+import type { Problem } from "./problem.js";
+import { gaugesOf } from "./queue.js";
+import { learn } from "./sizes.js";
+import { modelOf } from "./state.js";
+import type { Step } from "./step.js";
+import { type Holder, isRevocable, type Stop } from "./workload.js";
+
+const MAX_RETRY_DELAY_MS = 30_000;
+
+type Intent = Pick<Stop, "reason" | "message" | "forWaiter" | "exitCode"> & { drain?: boolean };
+
+/** The first reason stands, unless it could still be called off. A later intent can only hurry. */
+export function requestStop(step: Step, holder: Holder, { drain = true, ...intent }: Intent): void {
+  const { settings } = step.state;
+  const drainMs = drain ? (modelOf(step.state, holder)?.spec.drainMs ?? settings.drainMs) : 0;
+  const earlier = holder.stop?.step;
+  const untilMs = Math.min(step.nowMs + drainMs, earlier?.name === "drain" ? earlier.untilMs : Infinity);
+  if (holder.stop && !isRevocable(holder)) {
+    if (earlier?.name === "drain") earlier.untilMs = untilMs;
+    if (earlier?.name === "retry") earlier.atMs = step.nowMs;
+    return;
+  }
+  const launching = holder.state === "starting";
+  holder.stop = { ...intent, step: { name: "drain", untilMs }, tries: 0 };
+  holder.state = "stopping";
+  step.save(holder);
+  step.emit({ type: "close", token: holder.lease.token });
+  if (intent.reason === "failed" || intent.reason === "launch_failed")
+    step.report("error", holder, intent.message);
+  else if (launching)
+    step.report(
+      "cancelled",
+      holder,
+      `Cancelled the launch of ${holder.name} ${intent.message}.`,
+      intent.forWaiter,
+    );
+  else step.report("stopping", holder, `Stopping ${holder.name} ${intent.message}.`, intent.forWaiter);
+}
+
+export function callOff(step: Step, holder: Holder): void {
+  delete holder.stop;
+  holder.state = "running";
+  step.save(holder);
+  step.emit({ type: "open", token: holder.lease.token });
+  step.report("ready", holder, `${holder.name} stays: no one waits for its room any more.`);
+}
+
+/** A failure's message is a sentence already; any other says why it was stopped. */
+export function describeStop(name: string, { reason, message }: Pick<Stop, "reason" | "message">): string {
+  return reason === "failed" || reason === "launch_failed" ? message : `${name} was stopped ${message}.`;
+}
+
+export function advanceStop(step: Step, holder: Holder): void {
+  const { stop, lease } = holder;
+  if (!stop) return;
+  const drained = stop.step.name === "drain" && (!lease.service?.inFlight || step.isDue(stop.step.untilMs));
+  if (!drained && !(stop.step.name === "retry" && step.isDue(stop.step.atMs))) return;
+  stop.step = { name: "end" };
+  const crashed = stop.reason === "failed" || stop.reason === "quarantined";
+  const cause: Problem = {
+    code: crashed ? "engine_error" : "model_stopped",
+    message: describeStop(holder.name, stop),
+    hint: crashed
+      ? "Send the request again."
+      : "Send the request again. `sharing.drain` sets how long one may run on.",
+  };
+  step.emit({ type: "end", token: lease.token, cause });
+}
+
+export function noteGone(step: Step, holder: Holder): void {
+  if (holder.stop?.step.name !== "end") return;
+  holder.state = "stopping";
+  holder.stop.step = { name: "read", mark: readAgain(step, gaugesOf(holder.claim)) };
+}
+
+export function noteSurvived(step: Step, holder: Holder, obstacle: string): void {
+  const { stop } = holder;
+  if (stop?.step.name !== "end") return;
+  stop.step = { name: "retry", atMs: step.nowMs + Math.min(1000 * 2 ** stop.tries++, MAX_RETRY_DELAY_MS) };
+  stop.obstacle = obstacle;
+  if (holder.state === "stuck") return;
+  holder.state = "stuck";
+  step.save(holder);
+  step.report("error", holder, `${holder.name} is stuck, and keeps its lease: ${obstacle}.`, stop.forWaiter);
+}
+
+/**
+ * Releases what has been read again since it went. A failed reading ends the lease too, but hands
+ * nothing on: no one is granted room on a card until it has been read.
+ */
+export function releaseConfirmed(step: Step): void {
+  const { state } = step;
+  for (const holder of state.holders) {
+    const { stop, lease } = holder;
+    if (stop?.step.name !== "read" || !hasReached(state.gauges, stop.step.mark)) continue;
+    learn(step, holder);
+    for (const { uuid, unified } of state.devices) {
+      if (unified) awaitMemory(step, MEMORY, lease.peak.get(uuid) ?? 0);
+      else awaitMemory(step, uuid, countedOn(lease, uuid));
+    }
+    state.holders.delete(holder);
+    const model = modelOf(state, holder);
+    if (model?.holder === holder) model.holder = undefined;
+    holder.state = "ended";
+    const message = describeStop(holder.name, stop);
+    holder.end = { atMs: step.nowMs, reason: stop.reason, message, exitCode: stop.exitCode ?? null };
+    step.save(holder);
+    step.emit({ type: "released", token: lease.token });
+    step.report("stopped", holder, `${holder.name} is gone, and its lease is released.`, stop.forWaiter);
+  }
+}

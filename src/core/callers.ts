@@ -1,0 +1,71 @@
+/** Requests and loads that wait for a model, and how long they do. */
+import { explain } from "./explain.js";
+import { formatDuration } from "./format.js";
+import type { Problem } from "./problem.js";
+import { type Caller, type Model, modelOf, type State } from "./state.js";
+import type { Step } from "./step.js";
+import type { Verdict, Waiter, Workload } from "./workload.js";
+
+const RETRY_AFTER_MS = 10_000;
+
+export function refuseCallers(
+  step: Step,
+  of: Pick<Workload, "kind" | "name">,
+  problem: Problem,
+  pick: (caller: Caller) => boolean = () => true,
+): void {
+  const model = modelOf(step.state, of);
+  if (!model) return;
+  for (const caller of model.callers.filter(pick)) step.emit({ type: "refuse", caller: caller.id, problem });
+  model.callers = model.callers.filter((caller) => !pick(caller));
+}
+
+/** Answers those who said `fail`, now that it is clear that they would have to wait. */
+export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): void {
+  const isImpatient = ({ onConflict }: Caller) =>
+    onConflict === "fail" || (onConflict === "replace" && willNotPass(verdict));
+  if (!modelOf(step.state, waiter)?.callers.some(isImpatient)) return;
+  const { message } = explain(step.state, waiter, step.nowMs, verdict);
+  const replaceable =
+    verdict.code !== "foreign_use" && verdict.blockedBy.every(({ state }) => state !== "stuck");
+  const choices = replaceable ? "wait, replace or best_effort" : "wait or best_effort";
+  const problem: Problem = {
+    code: "gpu_lease_conflict",
+    message,
+    hint: `Choose what to do with --on-conflict ${choices}.`,
+    conflict: { requested: waiter, holders: verdict.blockedBy, replaceable },
+  };
+  step.report("error", waiter, message);
+  refuseCallers(step, waiter, problem, isImpatient);
+}
+
+const willNotPass = ({ code }: Verdict): boolean => code === "gpu_lease_conflict" || code === "foreign_use";
+
+function deadlineOf(state: State, caller: Caller, verdict: Verdict): number {
+  const { turnMs, queueTimeoutMs } = state.settings;
+  const shortMs = Math.min(turnMs, queueTimeoutMs);
+  if (verdict.code === "gpu_unverifiable" && caller.onConflict !== "wait") {
+    // A fault that needs a person gets one wait in all, not one for each caller.
+    const lasting = state.faults.length > 0 && state.faults.every((fault) => fault.lasting);
+    return Math.min(caller.sinceMs, lasting ? (state.faultySinceMs ?? Infinity) : Infinity) + shortMs;
+  }
+  if (caller.onConflict !== null) return Infinity;
+  return caller.sinceMs + (willNotPass(verdict) ? shortMs : queueTimeoutMs);
+}
+
+/** Only time in the queue counts: once the model is launching, `startTimeout` takes over. */
+export function timeOutCallers(step: Step, { waiter, callers }: Model): void {
+  if (!waiter) return;
+  const { verdict } = waiter.queue;
+  for (const caller of callers) {
+    if (!step.isDue(deadlineOf(step.state, caller, verdict))) continue;
+    const { code, message, hint } = explain(step.state, waiter, step.nowMs);
+    const waited = formatDuration(step.nowMs - caller.sinceMs);
+    const retryAfterMs = (verdict.untilMs ?? step.nowMs + RETRY_AFTER_MS) - step.nowMs;
+    const problem: Problem =
+      code === "gpu_unverifiable"
+        ? { code, message, hint, retryAfterMs }
+        : { code: "queue_timeout", message: `Gave up after ${waited}. ${message}`, hint, retryAfterMs };
+    refuseCallers(step, waiter, problem, (other) => other === caller);
+  }
+}

@@ -1,0 +1,32 @@
+/** How much of one pool: a fixed amount, a part of its capacity, or all that is left of it. */
+export type Share = number | { percent: number } | "whole";
+
+/** What a workload needs, as it was stated. `null` is a size that hotdesk has to measure. */
+export interface Claim {
+  /** `every` is for a command whose own flags may name any card. */
+  gpus: number | "every";
+  /** On each card, in MiB. */
+  vram: Share | null;
+  selectors: string[];
+  memoryMib: number | null;
+  centiCpus: number;
+}
+
+/** Something that the ledger divides: a device by its UUID, or one of the two host budgets. */
+export type PoolId = string;
+export const MEMORY: PoolId = "memory";
+export const CPU: PoolId = "cpu";
+
+export const isCard = (pool: PoolId): boolean => pool !== MEMORY && pool !== CPU;
+
+/** A granted or held piece of one pool: MiB, or hundredths of a CPU. */
+export interface Portion {
+  pool: PoolId;
+  amount: number;
+  /** Nothing else may be granted on the pool, even if room appears. */
+  whole: boolean;
+}
+
+export function amountOf(portions: readonly Portion[], pool: PoolId): number {
+  return portions.find((portion) => portion.pool === pool)?.amount ?? 0;
+}

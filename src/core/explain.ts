@@ -1,0 +1,158 @@
+/** Puts a workload's situation into words. It reports the planner's verdict and decides nothing. */
+import { describeStop } from "./barrier.js";
+import { amountOf, CPU, isCard, MEMORY, type PoolId } from "./claim.js";
+import { describeClaim } from "./demand.js";
+import { formatDuration, formatList, formatMib, plural, shellWord } from "./format.js";
+import { isReadable, labelOf } from "./hardware.js";
+import { type Account, freeOf, ledgerOf } from "./ledger.js";
+import { learnedSizeOf } from "./sizes.js";
+import type { State } from "./state.js";
+import { type Holder, isHolder, nameOf, type Verdict, type Workload } from "./workload.js";
+
+export interface Explanation {
+  code: string;
+  message: string;
+  hint: string;
+  blockedBy: Workload[];
+}
+
+const MEND_THE_DRIVER = "Mend the GPU driver, or set `gpus: 0` on a model that should run on the CPU.";
+
+export function explain(
+  state: State,
+  workload: Workload,
+  nowMs: number,
+  verdict = workload.queue?.verdict,
+): Explanation {
+  const { gpu } = state.gauges;
+  const silentMs = gpu.started > gpu.finished ? nowMs - gpu.startedAtMs : 0;
+  if (verdict?.code === "checking" && workload.claim.gpus !== 0 && silentMs > 1000) {
+    const message = `${workload.name} needs a GPU, and the GPU tool has not answered for ${formatDuration(silentMs)}.`;
+    return { code: "gpu_unverifiable", message, hint: MEND_THE_DRIVER, blockedBy: [] };
+  }
+  if (verdict) {
+    const [message, hint] = explainWait(state, workload, verdict, nowMs);
+    return { code: verdict.code, message, hint, blockedBy: verdict.blockedBy };
+  }
+  const message = isHolder(workload) ? explainHolder(state, workload, nowMs) : `${workload.name} has ended.`;
+  return { code: workload.state, message, hint: "", blockedBy: [] };
+}
+
+function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: number): [string, string] {
+  const { code, blockedBy, untilMs } = verdict;
+  const who = formatList(blockedBy.map((blocker) => `${nameOf(blocker)}${describeBlocker(blocker)}`));
+  const later = "Try again later, or raise `sharing.queueTimeout`.";
+  if (code === "checking") return [`${waiter.name} is being checked against the hardware.`, later];
+  if (code === "gpu_unverifiable") {
+    const unread = state.devices.filter((device) => !isReadable(device)).map(labelOf);
+    const cause =
+      state.faults.map(({ message }) => message).join(" ") ||
+      `${formatList(unread)} gives no memory figures.`;
+    return [`${waiter.name} needs a GPU, and the GPUs cannot be read. ${cause}`, MEND_THE_DRIVER];
+  }
+  const facts = `${describeNeed(state, waiter)} ${describePools(state, verdict.pools)}`.trim();
+  switch (code) {
+    case "making_room":
+      return [
+        `${facts} ${who ? `Room is being made by ${who}.` : "It waits for memory to be freed."}`,
+        later,
+      ];
+    case "waiting_for_turn": {
+      const left =
+        untilMs === undefined || untilMs <= nowMs
+          ? ""
+          : `, at most ${formatDuration(untilMs - nowMs)} and the drain`;
+      return [`${facts} In the way, until the turn is over${left}: ${who}.`, later];
+    }
+    case "behind_waiter":
+      return [`${facts} The room goes first to ${who}.`, later];
+    case "gpu_lease_conflict": {
+      const ids = blockedBy.map(({ name }) => shellWord(name)).join(" ");
+      return [
+        `${facts} In the way, with no end known: ${who}.`,
+        `Free the room with \`hotdesk stop ${ids}\`, or state smaller sizes.`,
+      ];
+    }
+    case "foreign_use":
+      return [
+        `${facts} Foreign use is in the way, with no end known${who && `, and so is ${who}`}.`,
+        "End the other process, or state a `vram` that fits beside it.",
+      ];
+  }
+}
+
+function describeBlocker(blocker: Workload): string {
+  if (blocker.state !== "running") return `, which is ${blocker.state}`;
+  if (blocker.pinned) return ", which is pinned";
+  return blocker.lease?.service?.inFlight ? ", which is busy" : ", which is idle";
+}
+
+function describeNeed(state: State, waiter: Workload): string {
+  const { claim, name } = waiter;
+  const onHost = claim.gpus === 0 || state.devices.every(({ unified }) => unified);
+  if (onHost && typeof claim.vram === "number") {
+    return `${name} needs ${formatMib(claim.vram + (claim.memoryMib ?? 0))} of host memory.`;
+  }
+  if (claim.vram !== null || (onHost && claim.memoryMib !== null))
+    return `${name} needs ${describeClaim(claim)}.`;
+  const learned = learnedSizeOf(state, waiter);
+  const cards = claim.gpus === "every" ? "every GPU" : plural(claim.gpus, "GPU");
+  if (!learned)
+    return `${name} has no known size yet, so it needs ${onHost ? "the host's memory" : cards} to itself.`;
+  const peaks = Object.entries(learned.cards)
+    .filter(([, peak]) => peak !== 0)
+    .map(([uuid, peak]) => `${peak === "whole" ? "all" : formatMib(peak)} of ${poolLabel(state, uuid)}`);
+  return `${name} was measured at ${formatList(peaks) || `${formatMib(learned.memoryMib)} of host memory`}.`;
+}
+
+function poolLabel(state: State, pool: PoolId): string {
+  const device = state.devices.find(({ uuid }) => uuid === pool);
+  return device ? labelOf(device) : isCard(pool) ? pool : "The host";
+}
+
+function describePools(state: State, pools: PoolId[]): string {
+  const accounts = [...ledgerOf(state).values()].filter(
+    ({ pool, capacity }) => pools.includes(pool) && capacity < Infinity,
+  );
+  const describe = (account: Account) => {
+    const free = Math.max(0, freeOf(account));
+    const amount = account.pool === CPU ? plural(free / 100, "CPU") : formatMib(free);
+    return `${poolLabel(state, account.pool)} has ${amount} free${describeForeign(state, account)}.`;
+  };
+  return accounts.map(describe).join(" ");
+}
+
+function describeForeign(state: State, { pool, foreign }: Account): string {
+  if (foreign === 0) return "";
+  const named = (state.devices.find(({ uuid }) => uuid === pool)?.processes ?? [])
+    .filter(({ token }) => token === undefined)
+    .sort((a, b) => (b.usedMib ?? 0) - (a.usedMib ?? 0))
+    .slice(0, 3)
+    .map(({ name, pid, user }) => `${name} (pid ${pid}${user ? `, user ${user}` : ""})`);
+  const about = state.foreign.get(pool)?.estimated ? "about " : "";
+  return `, with ${about}${formatMib(foreign)} in foreign use${named.length > 0 ? ` by ${formatList(named)}` : ""}`;
+}
+
+function explainHolder(state: State, holder: Holder, nowMs: number): string {
+  const { name, stop, lease } = holder;
+  const inFlight = plural(lease.service?.inFlight ?? 0, "request");
+  if (holder.state === "stuck")
+    return `${name} could not be ended, and keeps its lease: ${stop?.obstacle}. hotdesk keeps trying.`;
+  if (stop?.step.name === "drain") {
+    const limit =
+      stop.step.untilMs === Infinity ? "" : ` for at most ${formatDuration(stop.step.untilMs - nowMs)}`;
+    return `${name} is stopping ${stop.message}, and waits${limit} for ${inFlight}.`;
+  }
+  if (stop) return `${describeStop(name, stop)} Its lease ends once it is proven gone.`;
+  if (lease.service?.inFlight) return `${name} is serving ${inFlight}.`;
+  if (lease.service)
+    return `${name} is ready, and has been idle for ${formatDuration(nowMs - lease.service.lastActiveAtMs)}.`;
+
+  const places = lease.portions
+    .filter(({ pool }) => isCard(pool))
+    .map(({ pool, amount }) => `${formatMib(amount)} on ${poolLabel(state, pool)}`);
+  const memoryMib = amountOf(lease.portions, MEMORY);
+  if (memoryMib > 0) places.push(`${formatMib(memoryMib)} of host memory`);
+  const note = lease.bestEffort ? ", as best effort" : lease.unsized ? ", until its size is measured" : "";
+  return `Launching ${name}${places.length > 0 ? ` with ${formatList(places)}${note}` : ""}.`;
+}

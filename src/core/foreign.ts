@@ -1,0 +1,125 @@
+/** Splits what a pool is measured to hold between the leases and everyone else. */
+import { amountOf, type PoolId } from "./claim.js";
+import { hasReached } from "./gauges.js";
+import { clamp, sum } from "./numbers.js";
+import type { ForeignUse, State } from "./state.js";
+import type { Step } from "./step.js";
+import { type Holder, isLeaving, type Lease } from "./workload.js";
+
+/** A desktop moves this much by itself. */
+export const NOISE_MIB = 64;
+/** How long a driver may take to free what a stopped attempt held. */
+const AWAIT_MS = 10_000;
+
+export interface Measurement {
+  usedMib: number;
+  /** A lease's use, or `null` where the hardware cannot tell. */
+  useOf: (lease: Lease) => number | null;
+  /** Use by processes that are known not to be ours. */
+  strangersMib: number;
+  /** Use by all listed processes that no lease owns. */
+  unownedMib: number;
+}
+
+export function foreignUse(state: State, pool: PoolId): ForeignUse {
+  let use = state.foreign.get(pool);
+  if (!use) {
+    use = {
+      mib: 0,
+      computeMib: 0,
+      estimated: false,
+      baselineMib: 0,
+      doubtfulMib: 0,
+      awaitedMib: 0,
+      awaited: [],
+    };
+    state.foreign.set(pool, use);
+  }
+  return use;
+}
+
+/** A lease counts as the larger of its claim and its measured use. */
+export const countedOn = (lease: Lease, pool: PoolId): number =>
+  Math.max(amountOf(lease.portions, pool), lease.measured.get(pool) ?? 0);
+
+export function recordUse(lease: Lease, pool: PoolId, mib: number): void {
+  lease.measured.set(pool, mib);
+  lease.peak.set(pool, Math.max(mib, lease.peak.get(pool) ?? 0));
+}
+
+/** Its use may have changed between two queries of the same reading. */
+function isInFlux(state: State, holder: Holder): boolean {
+  const { service } = holder.lease;
+  if (holder.state === "stuck") return false;
+  return isLeaving(holder) || !service || !hasReached(state.gauges, service.readyMark);
+}
+
+export function attribute(state: State, pool: PoolId, measurement: Measurement): void {
+  const use = foreignUse(state, pool);
+  const unseen: Lease[] = [];
+  let restMib = measurement.usedMib;
+  let fluxMib = 0;
+  let anyOutside = false;
+  for (const holder of state.holders) {
+    const { lease } = holder;
+    const countedMib = countedOn(lease, pool);
+    const seenMib = measurement.useOf(lease);
+    // What a leaving attempt held stays on its lease: the driver may not have freed it.
+    if (seenMib !== null && !(isLeaving(holder) && seenMib < countedMib)) recordUse(lease, pool, seenMib);
+    restMib -= seenMib ?? 0;
+    if (countedMib === 0) continue;
+    anyOutside ||= lease.outside;
+    if (isInFlux(state, holder)) fluxMib += Math.max(0, countedMib - (seenMib ?? 0));
+    else if (seenMib === null) unseen.push(lease);
+  }
+  restMib = Math.max(0, restMib);
+
+  const floorMib = Math.min(restMib, Math.max(use.baselineMib, anyOutside ? 0 : measurement.strangersMib));
+  const explainedMib = Math.min(
+    restMib - floorMib,
+    sum(unseen, (lease) => countedOn(lease, pool)),
+  );
+  shareOut(unseen, pool, explainedMib);
+  use.doubtfulMib = Math.min(restMib - floorMib - explainedMib, fluxMib);
+  use.mib = restMib - explainedMib - use.doubtfulMib;
+  use.computeMib = clamp(measurement.unownedMib - explainedMib - use.doubtfulMib, 0, use.mib);
+  use.estimated = unseen.length > 0;
+
+  use.awaitedMib = Math.min(
+    use.mib - floorMib,
+    sum(use.awaited, ({ mib }) => mib),
+  );
+  if (use.awaitedMib <= NOISE_MIB) {
+    use.awaitedMib = 0;
+    use.awaited = [];
+  }
+  const certain = !use.estimated && use.doubtfulMib === 0 && use.awaitedMib === 0;
+  use.baselineMib = certain ? use.mib : Math.min(use.baselineMib, use.mib);
+}
+
+/** Older leases are taken to use what they did before the newest came; it gets the rest. */
+function shareOut(unseen: Lease[], pool: PoolId, explainedMib: number): void {
+  let restMib = explainedMib;
+  for (const lease of unseen) {
+    const claimedMib = amountOf(lease.portions, pool);
+    const earlierMib = lease === unseen.at(-1) ? undefined : lease.measured.get(pool);
+    const mib = Math.min(restMib, earlierMib ?? claimedMib);
+    recordUse(lease, pool, mib);
+    restMib -= mib;
+  }
+}
+
+/** For a while, up to `mib` of the pool's foreign use is taken for a stopped attempt's. */
+export function awaitMemory(step: Step, pool: PoolId, mib: number): void {
+  if (mib > 0) foreignUse(step.state, pool).awaited.push({ mib, untilMs: step.nowMs + AWAIT_MS });
+}
+
+export function expireAwaited(step: Step): void {
+  for (const use of step.state.foreign.values()) {
+    use.awaited = use.awaited.filter(({ untilMs }) => !step.isDue(untilMs));
+    use.awaitedMib = Math.min(
+      use.awaitedMib,
+      sum(use.awaited, ({ mib }) => mib),
+    );
+  }
+}

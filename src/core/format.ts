@@ -1,0 +1,36 @@
+export function formatMib(mib: number): string {
+  if (mib < 1024) return `${Math.round(mib)} MiB`;
+  return `${Number((mib / 1024).toFixed(1))} GiB`;
+}
+
+const UNITS = [
+  ["d", 86_400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+] as const;
+
+/** The two largest units, in the form that the config accepts: `1h30m`. */
+export function formatDuration(ms: number): string {
+  if (ms < 999.5) return `${Math.max(0, Math.round(ms))}ms`;
+  const seconds = Math.round(ms / 1000);
+  const first = UNITS.findIndex(([, size]) => seconds >= size);
+  let rest = seconds;
+  let text = "";
+  for (const [unit, size] of UNITS.slice(first, first + 2)) {
+    if (rest >= size) text += `${Math.floor(rest / size)}${unit}`;
+    rest %= size;
+  }
+  return text;
+}
+
+export function formatList(items: readonly string[]): string {
+  if (items.length < 2) return items.join("");
+  return `${items.slice(0, -1).join(", ")} and ${items.at(-1)}`;
+}
+
+export const plural = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
+/** A name as it has to be typed into a shell, for the commands that hints suggest. */
+export const shellWord = (word: string): string =>
+  /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;

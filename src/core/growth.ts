@@ -1,0 +1,37 @@
+import { requestStop } from "./barrier.js";
+import { amountOf } from "./claim.js";
+import { freeOf, ledgerOf } from "./ledger.js";
+import { sum } from "./numbers.js";
+import type { Step } from "./step.js";
+import { type Holder, nameOf } from "./workload.js";
+
+const lastActive = ({ lease }: Holder): number => lease.service?.lastActiveAtMs ?? 0;
+
+/** Where a lease has outgrown its claim and the pool with it, idle models make way, oldest first. */
+export function relieveGrowth(step: Step): void {
+  for (const account of ledgerOf(step.state).values()) {
+    const leases = [...account.leases];
+    const excessOf = ([{ lease }, amount]: [Holder, number]) =>
+      amount - amountOf(lease.portions, account.pool);
+    const going = sum(leases, ([holder, amount]) => (holder.state === "stopping" ? amount : 0));
+    // Only growth is made up for. Foreign use and `best_effort` are no reason to unload anything.
+    const grownBy = sum(leases, (lease) =>
+      amountOf(lease[0].lease.portions, account.pool) > 0 ? excessOf(lease) : 0,
+    );
+    let short = Math.min(-(freeOf(account) + account.doubtful + account.awaited), grownBy) - going;
+    if (short <= 0 || leases.some(([{ lease }]) => lease.bestEffort)) continue;
+
+    const [grown] = leases.reduce((a, b) => (excessOf(b) > excessOf(a) ? b : a));
+    const idle = leases
+      .filter(
+        ([holder]) =>
+          holder !== grown && !holder.stop && !holder.pinned && holder.lease.service?.inFlight === 0,
+      )
+      .sort(([a], [b]) => lastActive(a) - lastActive(b));
+    for (const [holder, amount] of idle) {
+      if (short <= 0) break;
+      requestStop(step, holder, { reason: "evicted", message: `because ${nameOf(grown)} outgrew its claim` });
+      short -= amount;
+    }
+  }
+}

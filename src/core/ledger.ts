@@ -1,0 +1,106 @@
+/** Capacity, leases and foreign use of every pool. Derived from the state, never kept. */
+import { CPU, MEMORY, type PoolId } from "./claim.js";
+import { countedOn, foreignUse } from "./foreign.js";
+import { type Device, isReadable } from "./hardware.js";
+import { clamp, sum } from "./numbers.js";
+import { type Budget, managedDevices, type State } from "./state.js";
+import type { Holder } from "./workload.js";
+
+export interface Account {
+  pool: PoolId;
+  /** What can be leased when nothing else uses the pool. `Infinity` for a budget that is off. */
+  capacity: number;
+  leases: Map<Holder, number>;
+  foreign: number;
+  /** Taken now and expected back shortly: it delays a grant, but is no reason to evict or refuse. */
+  doubtful: number;
+  awaited: number;
+  /** The most foreign use that a whole-pool claim puts up with: in all, and by compute processes. */
+  tolerates: { foreign: number; compute: number };
+  foreignCompute: number;
+}
+
+export type Ledger = Map<PoolId, Account>;
+
+const NO_FOREIGN_USE = {
+  foreign: 0,
+  doubtful: 0,
+  awaited: 0,
+  foreignCompute: 0,
+  tolerates: { foreign: Infinity, compute: Infinity },
+};
+
+export function ledgerOf(state: State): Ledger {
+  const cards = managedDevices(state).filter((device) => !device.unified && isReadable(device));
+  const accounts = [
+    ...cards.map((card) => cardAccount(state, card)),
+    memoryAccount(state),
+    cpuAccount(state),
+  ];
+  return new Map(accounts.map((account) => [account.pool, account]));
+}
+
+export const leasedOf = (account: Account): number => sum(account.leases.values(), (amount) => amount);
+
+/** Equal to what is measured free, less the headroom and grants not yet allocated. */
+export const freeOf = (account: Account): number =>
+  account.capacity - account.foreign - account.doubtful - leasedOf(account);
+
+export function leasesOn(state: State, pool: PoolId): Map<Holder, number> {
+  const leases = new Map<Holder, number>();
+  for (const holder of state.holders) {
+    const amount = countedOn(holder.lease, pool);
+    if (amount > 0) leases.set(holder, amount);
+  }
+  return leases;
+}
+
+function cardAccount(state: State, card: Device): Account {
+  const use = foreignUse(state, card.uuid);
+  const usableMib = (card.usedMib ?? 0) + (card.freeMib ?? 0);
+  return {
+    pool: card.uuid,
+    capacity: Math.max(0, usableMib - state.settings.headroomMib),
+    leases: leasesOn(state, card.uuid),
+    foreign: use.mib,
+    doubtful: use.doubtfulMib,
+    awaited: use.awaitedMib,
+    foreignCompute: use.computeMib,
+    tolerates: { foreign: (card.totalMib ?? usableMib) / 4, compute: state.settings.foreignToleranceMib },
+  };
+}
+
+function capacityOf(budget: Budget, auto: number): number {
+  if (budget === "off") return Infinity;
+  return budget === "auto" ? Math.max(0, auto) : budget;
+}
+
+function memoryAccount(state: State): Account {
+  const { host, settings } = state;
+  const limitMib = host?.limitMib ?? 0;
+  const reserveMib = clamp(Math.round(limitMib / 10), 1024, 4096);
+  const account = {
+    pool: MEMORY,
+    capacity: capacityOf(settings.memoryBudget, limitMib - reserveMib),
+    leases: leasesOn(state, MEMORY),
+    ...NO_FOREIGN_USE,
+  };
+  // A stated budget is believed, whatever else the machine is doing.
+  if (settings.memoryBudget !== "auto" || !host) return account;
+  const use = foreignUse(state, MEMORY);
+  // Others may fill what lies beyond our limit without taking anything from us.
+  const beyondMib = host.totalMib - limitMib;
+  const foreign = Math.max(0, use.mib - beyondMib);
+  const doubtful = Math.max(0, use.mib + use.doubtfulMib - beyondMib) - foreign;
+  return { ...account, foreign, doubtful, awaited: Math.min(use.awaitedMib, foreign) };
+}
+
+function cpuAccount(state: State): Account {
+  const limit = state.host?.limitCentiCpus ?? 0;
+  return {
+    pool: CPU,
+    capacity: capacityOf(state.settings.cpuBudget, limit >= 400 ? limit - 100 : limit),
+    leases: leasesOn(state, CPU),
+    ...NO_FOREIGN_USE,
+  };
+}

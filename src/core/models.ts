@@ -1,0 +1,161 @@
+/** A model's life: called for, queued, launched, serving, idle. */
+import { requestStop } from "./barrier.js";
+import { refuseCallers } from "./callers.js";
+import type { Event } from "./events.js";
+import { budgetProblem, recordFailure } from "./failures.js";
+import { formatDuration, shellWord } from "./format.js";
+import { readAgain } from "./gauges.js";
+import { pausedProblem, pauseOf } from "./pause.js";
+import type { Problem } from "./problem.js";
+import { dequeue, enqueue, gaugesOf, refuseWaiter } from "./queue.js";
+import { type Model, modelOf } from "./state.js";
+import type { Step } from "./step.js";
+import { type Holder, isRevocable, type QueueEntry } from "./workload.js";
+
+type EventOf<Type> = Extract<Event, { type: Type }>;
+
+export const SHUTTING_DOWN: Problem = {
+  code: "shutting_down",
+  message: "hotdesk is shutting down.",
+  hint: "Try again once it has been started again.",
+};
+
+export const noLongerConfigured = (name: string): Problem => ({
+  code: "model_not_found",
+  message: `${name} is no longer in the config.`,
+  hint: "See the models with `hotdesk models`.",
+});
+
+export function call(step: Step, { caller: id, model: name, onConflict }: EventOf<"called">): void {
+  const model = step.state.models.get(name);
+  if (!model) {
+    step.emit({ type: "refuse", caller: id, problem: noLongerConfigured(name) });
+    return;
+  }
+  model.callers.push({ id, onConflict, sinceMs: step.nowMs });
+  if (onConflict === null) return;
+  model.failures = [];
+  if (model.holder?.state === "starting") model.holder.lease.intent = id;
+}
+
+/** Admits a model's callers if it serves, and otherwise sees that it is in the queue for them. */
+export function serveCallers(step: Step, model: Model): void {
+  const { holder, spec } = model;
+  if (holder && !holder.stop) {
+    model.wantsPreload = false;
+    if (model.waiter) dequeue(step, model.waiter, "cancelled", `${spec.name} stayed loaded.`);
+    const { service } = holder.lease;
+    if (!service) return;
+    for (const caller of model.callers.splice(0)) {
+      if (caller.onConflict === null) service.inFlight += 1;
+      service.lastActiveAtMs = step.nowMs;
+      step.emit({ type: "admit", caller: caller.id, holder });
+    }
+    return;
+  }
+  if (model.callers.length === 0 && !model.wantsPreload) {
+    if (model.waiter) dequeue(step, model.waiter, "cancelled", `No one waits for ${spec.name} any more.`);
+    return;
+  }
+  const problem = barredBy(step, model);
+  if (problem) {
+    model.wantsPreload = false;
+    if (model.waiter) refuseWaiter(step, model.waiter, problem);
+    else refuseCallers(step, { kind: "model", name: spec.name }, problem);
+    return;
+  }
+  const exclusions = [`model ${spec.name}`, ...(spec.address ? [`address ${spec.address}`] : [])];
+  model.waiter ??= enqueue(step, {
+    kind: "model",
+    name: spec.name,
+    claim: spec.claim,
+    pinned: spec.pinned,
+    exclusions,
+  });
+  Object.assign(model.waiter.queue, strongestWish(model));
+}
+
+function barredBy({ state, nowMs }: Step, model: Model): Problem | undefined {
+  if (state.shuttingDown) return SHUTTING_DOWN;
+  return pauseOf(state) ? pausedProblem(state, [], nowMs) : budgetProblem(model, nowMs);
+}
+
+function strongestWish({ callers }: Model): Pick<QueueEntry, "onConflict" | "intent"> {
+  const wishes = callers.map(({ onConflict }) => onConflict ?? "wait");
+  const byStrength = ["replace", "best_effort", "wait", "fail"] as const;
+  return {
+    onConflict: byStrength.find((wish) => wishes.includes(wish)) ?? "spare",
+    intent: callers.findLast(({ onConflict }) => onConflict !== null)?.id ?? 0,
+  };
+}
+
+export function noteReady(step: Step, holder: Holder, outside: boolean): void {
+  const { lease } = holder;
+  if (holder.state !== "starting") return;
+  const loadMs = step.nowMs - lease.grantedAtMs;
+  lease.outside = outside;
+  lease.service = {
+    loadMs,
+    turnEndsAtMs: step.nowMs + Math.max(step.state.settings.turnMs, loadMs),
+    inFlight: 0,
+    lastActiveAtMs: step.nowMs,
+    served: false,
+    readyMark: readAgain(step, gaugesOf(holder.claim)),
+  };
+  holder.state = "running";
+  step.save(holder);
+  step.emit({ type: "open", token: lease.token });
+  step.report("ready", holder, `${holder.name} is ready after ${formatDuration(loadMs)}.`);
+}
+
+export function noteActivity(step: Step, holder: Holder, activity: EventOf<"activity">): void {
+  const { service } = holder.lease;
+  if (!service) return;
+  service.inFlight = activity.inFlight;
+  service.lastActiveAtMs = Math.max(service.lastActiveAtMs, activity.lastActiveAtMs);
+  if (!activity.served) return;
+  if (!service.served) delete service.sizeMark;
+  service.served = true;
+  const model = modelOf(step.state, holder);
+  if (model && !holder.stop) model.failures = [];
+}
+
+export function noteFailure(step: Step, holder: Holder, { message, exitCode }: EventOf<"failed">): void {
+  const launching = holder.state === "starting";
+  const model = modelOf(step.state, holder);
+  if (model && (!holder.stop || isRevocable(holder))) recordFailure(model, message, step.nowMs);
+  const reason = launching ? "launch_failed" : "failed";
+  requestStop(step, holder, { reason, message, drain: false, ...(exitCode !== undefined && { exitCode }) });
+  if (launching) {
+    const hint = `See its output with \`hotdesk logs ${shellWord(holder.name)}\`.`;
+    refuseCallers(step, holder, { code: "launch_failed", message, hint });
+  }
+}
+
+export function noteUnreachable(step: Step, holder: Holder): void {
+  const model = modelOf(step.state, holder);
+  if (model && !holder.stop) recordFailure(model, `${holder.name} refused connections.`, step.nowMs);
+  requestStop(step, holder, {
+    reason: "quarantined",
+    message: "because it refuses connections",
+    drain: false,
+  });
+}
+
+/** When its `ttl` runs out, if it is idle and has one. */
+export function expiryOf({ holder, spec }: Model): number {
+  const service = holder?.stop ? undefined : holder?.lease.service;
+  return service?.inFlight === 0 ? service.lastActiveAtMs + spec.ttlMs : Infinity;
+}
+
+export function expireIdle(step: Step, model: Model): void {
+  const { holder, spec } = model;
+  if (holder?.state !== "running") return;
+  // A busy model's requests end unannounced, so look again when it could first have expired.
+  step.isDue(step.nowMs + spec.ttlMs);
+  if (!step.isDue(expiryOf(model))) return;
+  requestStop(step, holder, {
+    reason: "model_idle_timeout",
+    message: `after ${formatDuration(spec.ttlMs)} idle`,
+  });
+}

@@ -1,0 +1,61 @@
+import { isCard, type PoolId, type Portion, type Share } from "./claim.js";
+import type { Room, Rooms } from "./room.js";
+
+/** One piece of a claim, and the pools that could take it. No two parts share a pool. */
+export interface Part {
+  pools: PoolId[];
+  share: Share;
+}
+
+export function amountFor(share: Share, room: Room): number {
+  if (share === "whole") return room.free;
+  return typeof share === "number" ? share : Math.floor((room.capacity * share.percent) / 100);
+}
+
+function fits(share: Share, room: Room): boolean {
+  if (share === "whole") return room.vacant && room.free > 0;
+  return share === 0 || amountFor(share, room) <= room.free;
+}
+
+type Choice = { pool: PoolId; room: Room };
+type Choose = (share: Share, choices: Choice[]) => Choice | undefined;
+
+const roomiestFirst = (a: Choice, b: Choice) => b.room.free - a.room.free;
+const tightestFirst = (a: Choice, b: Choice) =>
+  Number(a.room.vacant) - Number(b.room.vacant) || a.room.free - b.room.free;
+
+/** Best fit, to keep whole cards free. A whole-card claim takes the largest. */
+export function place(parts: readonly Part[], rooms: Rooms): Portion[] | undefined {
+  return assign(parts, rooms, (share, choices) => {
+    const fitting = choices.filter(({ room }) => fits(share, room));
+    return fitting.sort(share === "whole" ? roomiestFirst : tightestFirst)[0];
+  });
+}
+
+/** For `best_effort`: wherever there is most room, enough or not. */
+export function force(parts: readonly Part[], rooms: Rooms): Portion[] | undefined {
+  return assign(parts, rooms, (_, choices) => choices.sort(roomiestFirst)[0]);
+}
+
+function assign(parts: readonly Part[], rooms: Rooms, choose: Choose): Portion[] | undefined {
+  const chosen = new Map<Part, Portion>();
+  const taken = new Set<PoolId>();
+  // The part with the fewest choices goes first, or another might take its only card.
+  for (const part of parts.toSorted((a, b) => a.pools.length - b.pools.length)) {
+    const choices = part.pools.flatMap((pool) => {
+      const room = taken.has(pool) ? undefined : rooms(pool);
+      return room ? [{ pool, room }] : [];
+    });
+    const choice = choose(part.share, choices);
+    if (!choice) return undefined;
+    taken.add(choice.pool);
+    // A forced whole claim on a full pool still has to show up among its leases.
+    const least = part.share === "whole" ? 1 : 0;
+    const amount = Math.max(least, amountFor(part.share, choice.room));
+    chosen.set(part, { pool: choice.pool, amount, whole: part.share === "whole" });
+  }
+  return parts.flatMap((part) => chosen.get(part) ?? []);
+}
+
+export const cardsOf = (portions: readonly Portion[]): string[] =>
+  portions.map(({ pool }) => pool).filter(isCard);

@@ -1,0 +1,66 @@
+import type { Workload } from "./workload.js";
+
+export type ProblemCode =
+  | "never_fits"
+  | "gpu_lease_conflict"
+  | "unknown_device"
+  | "gpu_unverifiable"
+  | "launch_budget_exhausted"
+  | "launch_failed"
+  | "queue_timeout"
+  | "queue_full"
+  | "model_not_found"
+  | "model_not_loaded"
+  | "model_stopped"
+  | "workload_not_found"
+  | "cancelled"
+  | "stuck"
+  | "paused"
+  | "shutting_down"
+  | "engine_error"
+  | "invalid_request"
+  | "body_too_large"
+  | "unauthorized"
+  | "forbidden"
+  | "not_found"
+  | "method_not_allowed"
+  | "invalid_config"
+  | "cannot_start"
+  | "internal_error";
+
+/** A refusal or a failure: its cause, and what to do next. */
+export interface Problem {
+  code: ProblemCode;
+  message: string;
+  hint: string;
+  retryAfterMs?: number;
+  conflict?: Conflict;
+}
+
+export interface Conflict {
+  requested: Workload;
+  holders: Workload[];
+  /** Whether ending the holders would make room. It would not where foreign use is in the way. */
+  replaceable: boolean;
+}
+
+export class ProblemError extends Error {
+  constructor(readonly problem: Problem) {
+    super(problem.message);
+  }
+}
+
+export function fail(code: ProblemCode, message: string, hint: string): never {
+  throw new ProblemError({ code, message, hint });
+}
+
+export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error));
+
+export function problemOf(error: unknown): Problem {
+  if (error instanceof ProblemError) return error.problem;
+  return {
+    code: "internal_error",
+    message: messageOf(error),
+    hint: "See the daemon's log with `hotdesk logs`.",
+  };
+}

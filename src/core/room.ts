@@ -1,0 +1,68 @@
+/** What a waiter would find on each pool, supposing that certain holders had gone. */
+import { isCard, type PoolId, type Portion } from "./claim.js";
+import { NOISE_MIB } from "./foreign.js";
+import { type Account, freeOf, type Ledger } from "./ledger.js";
+import { type Holder, isLeaving, type Waiter } from "./workload.js";
+
+export interface Room {
+  capacity: number;
+  free: number;
+  /** Nothing but pinned models and a desktop is on it, so it can be granted whole. */
+  vacant: boolean;
+}
+
+/** Room kept for a waiter. It counts on `after` going, so their room is spoken for too. */
+export interface Hold {
+  waiter: Waiter;
+  portions: Portion[];
+  after: Holder[];
+}
+
+export interface Supposition {
+  gone: ReadonlySet<Holder>;
+  /** Doubtful and awaited memory has come back. */
+  settled: boolean;
+}
+
+export const AS_IT_IS: Supposition = { gone: new Set(), settled: false };
+
+export type Rooms = (pool: PoolId) => Room | undefined;
+
+/** The room that is there under `supposition`, and that can be taken with every hold left intact. */
+export function roomsOf(ledger: Ledger, holds: readonly Hold[], supposition: Supposition): Rooms {
+  return (pool) => {
+    const account = ledger.get(pool);
+    if (!account) return undefined;
+    const room = roomOn(account, supposition, []);
+    const held = holds.flatMap(({ portions }) => portions.filter((portion) => portion.pool === pool));
+    if (held.length === 0) return room;
+    const going = [...account.leases.keys()].filter(isLeaving);
+    const gone = new Set([...supposition.gone, ...going, ...holds.flatMap(({ after }) => after)]);
+    return {
+      ...room,
+      free: Math.min(room.free, roomOn(account, { gone, settled: true }, held).free),
+      vacant: false,
+    };
+  };
+}
+
+function roomOn(account: Account, { gone, settled }: Supposition, held: Portion[]): Room {
+  const awaited = settled ? account.awaited : 0;
+  let free = freeOf(account) + (settled ? account.doubtful + awaited : 0);
+  let takenWhole = held.some(({ whole }) => whole);
+  let vacant =
+    account.foreign - awaited <= account.tolerates.foreign &&
+    account.foreignCompute - awaited <= account.tolerates.compute &&
+    // A whole card is worth the short wait for all of it. Host memory never holds that still.
+    (settled || !isCard(account.pool) || account.doubtful + account.awaited <= NOISE_MIB);
+  for (const [holder, amount] of account.leases) {
+    if (gone.has(holder)) {
+      free += amount;
+      continue;
+    }
+    vacant &&= holder.pinned && !holder.stop;
+    takenWhole ||= holder.lease.portions.some(({ pool, whole }) => whole && pool === account.pool);
+  }
+  for (const { amount } of held) free -= amount;
+  return { capacity: account.capacity, free: takenWhole ? Math.min(0, free) : free, vacant };
+}

@@ -1,0 +1,26 @@
+import { type Device, indexOf, labelOf } from "./hardware.js";
+import type { Problem } from "./problem.js";
+
+const simplify = (text: string): string => text.toLowerCase().replaceAll(/[\s_-]+/g, " ");
+
+/** An index (`0`, or `0:1` for a MIG slice), a UUID or its prefix, or a part of the name. */
+export function selects(selector: string, device: Device): boolean {
+  if (/^\d{1,2}(:\d+)?$/.test(selector)) {
+    return selector === indexOf(device) || selector === `${device.index}`;
+  }
+  const wanted = selector.toLowerCase();
+  const uuid = device.uuid.toLowerCase();
+  if (/^(gpu|mig)-/.test(wanted)) return uuid.startsWith(wanted);
+  // A short number such as 4090 is a name, whatever some UUID happens to start with.
+  if (wanted.length >= 6 && (uuid.startsWith(wanted) || uuid.startsWith(wanted, 4))) return true;
+  return simplify(device.name).includes(simplify(selector));
+}
+
+export function unknownDevice(selector: string, devices: readonly Device[]): Problem {
+  const known = devices.map((device) => `${labelOf(device)} (${device.name}, ${device.uuid})`);
+  return {
+    code: "unknown_device",
+    message: `No GPU matches "${selector}". hotdesk has ${known.join(", ") || "no GPU to use"}.`,
+    hint: "Name a device by its index, its UUID or a part of its name, and check `gpus.exclude`.",
+  };
+}

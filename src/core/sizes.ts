@@ -1,0 +1,86 @@
+/** Learns the size of a model that states none. */
+import { isCard, MEMORY, type Portion } from "./claim.js";
+import { NOISE_MIB } from "./foreign.js";
+import { hasReached, readAgain } from "./gauges.js";
+import { isReadable } from "./hardware.js";
+import { gaugesOf } from "./queue.js";
+import { type LearnedSize, type Model, modelOf, type State } from "./state.js";
+import type { Step } from "./step.js";
+import type { Holder, Workload } from "./workload.js";
+
+/** An engine that fills this much of a whole card has probably sized itself to what was free. */
+const SELF_SIZED = 0.85;
+
+const keyOf = ({ spec, weights }: Model): string => `${spec.fingerprint}/${weights.stamp}`;
+
+export function learnedSizeOf(
+  state: State,
+  workload: Pick<Workload, "kind" | "name">,
+): LearnedSize | undefined {
+  const model = modelOf(state, workload);
+  const size = model && model.spec.claim.vram === null ? state.sizes.get(workload.name) : undefined;
+  return model && size?.key === keyOf(model) ? size : undefined;
+}
+
+/** What the readings so far say of its size, if they say anything. */
+function peakOf(state: State, model: Model, { lease }: Holder): LearnedSize | undefined {
+  const { service } = lease;
+  if (!service || !hasReached(state.gauges, service.readyMark) || lease.bestEffort) return undefined;
+  const held = lease.portions.filter(({ pool }) => isCard(pool));
+  const devices = state.devices.filter(({ uuid }) => lease.devices.includes(uuid));
+  if (!devices.every(isReadable) || held.some(({ pool }) => !lease.peak.has(pool))) return undefined;
+
+  const earlier = learnedSizeOf(state, { kind: "model", name: model.spec.name });
+  const cards = { ...earlier?.cards };
+  const watched = model.spec.claim.gpus === "every" ? Object.keys(cards) : [];
+  for (const pool of new Set([...held.map((portion) => portion.pool), ...watched])) {
+    const before = cards[pool] ?? 0;
+    const peakMib = lease.peak.get(pool) ?? 0;
+    const filled = held.some((p) => p.pool === pool && p.whole && peakMib >= p.amount * SELF_SIZED);
+    cards[pool] =
+      filled || before === "whole" ? "whole" : Math.max(before, peakMib > NOISE_MIB ? peakMib : 0);
+  }
+  const onGpu = devices.some(({ uuid }) => (lease.peak.get(uuid) ?? 0) > NOISE_MIB);
+  // Nothing on the card yet may only mean that it loads its weights on first use.
+  if (!onGpu && held.length > 0 && !service.served) return undefined;
+  const memoryMib = (lease.peak.get(MEMORY) ?? 0) + (onGpu ? 0 : model.weights.mappedMib);
+  if (held.length === 0 && !lease.peak.get(MEMORY)) return undefined;
+  return { key: keyOf(model), cards, memoryMib: Math.max(memoryMib, earlier?.memoryMib ?? 0) };
+}
+
+export function learn(step: Step, holder: Holder): LearnedSize | undefined {
+  const { state } = step;
+  const model = modelOf(state, holder);
+  // After a config edit, the holder is no longer the command that the model now describes.
+  if (!model || holder.claim !== model.spec.claim || holder.claim.vram !== null) return undefined;
+  const size = peakOf(state, model, holder);
+  if (size && JSON.stringify(size) !== JSON.stringify(state.sizes.get(holder.name))) {
+    state.sizes.set(holder.name, size);
+    step.changes.sizes.set(holder.name, size);
+  }
+  return size;
+}
+
+/** When an unsized model first falls idle, it is read, and its lease shrinks to what it took. */
+export function settleSize(step: Step, holder: Holder): void {
+  const { lease } = holder;
+  const { service } = lease;
+  if (!service || holder.stop) return;
+  if (!lease.unsized) {
+    learn(step, holder);
+    return;
+  }
+  if (!service.sizeMark && service.inFlight === 0) service.sizeMark = readAgain(step, gaugesOf(holder.claim));
+  const size = service.sizeMark && hasReached(step.state.gauges, service.sizeMark) && learn(step, holder);
+  if (!size) return;
+
+  const portions: Portion[] = lease.portions.map((portion) => {
+    const amount = portion.pool === MEMORY ? size.memoryMib : size.cards[portion.pool];
+    if (!portion.whole || typeof amount !== "number") return portion;
+    return { ...portion, amount: Math.min(amount, portion.amount), whole: false };
+  });
+  lease.portions = portions.filter(({ amount }) => amount > 0);
+  if (holder.claim.gpus === "every") lease.devices = lease.devices.filter((uuid) => size.cards[uuid] !== 0);
+  lease.unsized = false;
+  step.save(holder);
+}

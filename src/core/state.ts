@@ -1,0 +1,144 @@
+import type { Claim, PoolId } from "./claim.js";
+import { type Gauge, type GaugeName, newGauge } from "./gauges.js";
+import type { Device, GpuFault, HostReading } from "./hardware.js";
+import { selects } from "./selectors.js";
+import type { Holder, OnConflict, Waiter } from "./workload.js";
+
+export type Budget = "auto" | "off" | number;
+
+/** A duration that is switched off is `Infinity`. */
+export interface Settings {
+  memoryBudget: Budget;
+  cpuBudget: Budget;
+  headroomMib: number;
+  foreignToleranceMib: number;
+  exclude: string[];
+  turnMs: number;
+  queueTimeoutMs: number;
+  drainMs: number;
+}
+
+/** What the core needs to know of a configured model. How to launch it is not its business. */
+export interface ModelSpec {
+  name: string;
+  /** Changes when a running attempt would no longer be what the config describes. */
+  fingerprint: string;
+  claim: Claim;
+  /** Its port, where that is fixed. */
+  address: string | null;
+  /** Its command may start the server elsewhere, as `docker run` does. */
+  mayRunOutside: boolean;
+  pinned: boolean;
+  preload: boolean;
+  ttlMs: number;
+  lingerMs: number;
+  drainMs: number;
+}
+
+/** A request or a `load` that waits for its model. */
+export interface Caller {
+  id: number;
+  /** `null` for a request, which waits like `wait` but has timeouts. */
+  onConflict: OnConflict | null;
+  sinceMs: number;
+}
+
+/** The weight files that a command names. Mapped into memory, they show in no measurement. */
+export interface Weights {
+  mappedMib: number;
+  /** Changes when the files do. */
+  stamp: string;
+}
+
+export interface Model {
+  spec: ModelSpec;
+  callers: Caller[];
+  /** A model has at most one workload with a lease, and one in the queue to follow it. */
+  holder?: Holder | undefined;
+  waiter?: Waiter | undefined;
+  wantsPreload: boolean;
+  failures: { atMs: number; message: string }[];
+  weights: Weights;
+}
+
+/** The measured peak of a model that states no size. */
+export interface LearnedSize {
+  /** The command and files that it was measured with. */
+  key: string;
+  cards: Record<string, number | "whole">;
+  memoryMib: number;
+}
+
+/** Use of a pool that no lease accounts for, as of the last reading. */
+export interface ForeignUse {
+  mib: number;
+  /** The part that the device lists as compute processes. */
+  computeMib: number;
+  estimated: boolean;
+  /** Foreign use when it was last known for certain. */
+  baselineMib: number;
+  /** Not counted in `mib`: it may belong to an attempt that is starting or ending. */
+  doubtfulMib: number;
+  /** The part of `mib` that a stopped attempt is expected to give back. */
+  awaitedMib: number;
+  awaited: { mib: number; untilMs: number }[];
+}
+
+export interface Pause {
+  /** A UUID, or `null` for the whole machine. */
+  device: string | null;
+  untilMs: number;
+}
+
+export interface State {
+  settings: Settings;
+  /** Makes this daemon's tokens unlike any other's. */
+  tokenPrefix: string;
+  nextId: number;
+  waiters: Set<Waiter>;
+  holders: Set<Holder>;
+  models: Map<string, Model>;
+  sizes: Map<string, LearnedSize>;
+  pauses: Pause[];
+  shuttingDown: boolean;
+  gauges: Record<GaugeName, Gauge>;
+  devices: Device[];
+  faults: GpuFault[];
+  /** When the GPU tools began to fail; `-Infinity` if they have never worked. */
+  faultySinceMs: number | null;
+  host: HostReading | null;
+  foreign: Map<PoolId, ForeignUse>;
+}
+
+export function newState(
+  start: Pick<State, "settings" | "tokenPrefix"> & Partial<Pick<State, "nextId" | "sizes" | "pauses">>,
+): State {
+  return {
+    nextId: 1,
+    sizes: new Map(),
+    pauses: [],
+    ...start,
+    waiters: new Set(),
+    holders: new Set(),
+    models: new Map(),
+    shuttingDown: false,
+    gauges: { gpu: newGauge(), host: newGauge() },
+    devices: [],
+    faults: [],
+    faultySinceMs: -Infinity,
+    host: null,
+    foreign: new Map(),
+  };
+}
+
+/** The devices that hotdesk may hand out. */
+export const managedDevices = ({ devices, settings }: State): Device[] =>
+  devices.filter((device) => !settings.exclude.some((selector) => selects(selector, device)));
+
+export function holderOf(state: State, token: string): Holder | undefined {
+  for (const holder of state.holders) if (holder.lease.token === token) return holder;
+  return undefined;
+}
+
+export const modelOf = (state: State, workload: { kind: string; name: string }): Model | undefined =>
+  workload.kind === "model" ? state.models.get(workload.name) : undefined;
