@@ -1,0 +1,63 @@
+import { environmentValue, listProcesses, type ProcessInfo, processInfo } from "../system/proc.js";
+import type { Cgroup } from "./cgroup.js";
+
+export const TOKEN_VARIABLE = "HOTDESK_ATTEMPT";
+
+export type Identity = Pick<ProcessInfo, "pid" | "startedAt">;
+
+/** The processes of one attempt. Each is known by pid and start time, so a reused pid is a stranger. */
+export class Tree {
+  private readonly known = new Map<number, number>();
+  private session: number | undefined;
+
+  constructor(
+    private readonly token: string,
+    readonly root: Identity | undefined,
+    readonly cgroup: Cgroup | undefined,
+    /** The session has had members for as long as we have known it, so its number is still ours. */
+    private watchedSession: boolean,
+  ) {
+    this.session = root?.pid;
+    if (root) this.known.set(root.pid, root.startedAt);
+  }
+
+  members(): ProcessInfo[] {
+    return this.cgroup ? this.confirmed(this.cgroup.pids()) : this.search();
+  }
+
+  /**
+   * Looks through every process for the token, the session and their descendants. It is all there
+   * is without a cgroup, and with one it finds a program that moved itself out (a snap does).
+   */
+  search(): ProcessInfo[] {
+    const born = listProcesses().filter(({ startedAt }) => startedAt >= (this.root?.startedAt ?? 0));
+    const inCgroup = new Set(this.cgroup?.pids());
+    // The kernel reuses no pid while a session has its number, so a stranger there ends our claim.
+    const leader = born.find(({ pid }) => pid === this.root?.pid);
+    if (leader ? leader.startedAt !== this.root?.startedAt : !this.watchedSession) this.session = undefined;
+    const isOurs = ({ pid, startedAt, session }: ProcessInfo) =>
+      this.known.get(pid) === startedAt ||
+      inCgroup.has(pid) ||
+      session === this.session ||
+      environmentValue(pid, TOKEN_VARIABLE) === this.token;
+    const ours = new Set(born.filter(isOurs));
+    // A set's iteration takes in what is added to it, so this reaches every generation.
+    for (const member of ours) for (const info of born) if (info.parent === member.pid) ours.add(info);
+    this.watchedSession = [...ours].some(({ session }) => session === this.session);
+    return this.remember([...ours]);
+  }
+
+  private confirmed(pids: number[]): ProcessInfo[] {
+    const sure = new Set(pids);
+    const infos = [...new Set([...sure, ...this.known.keys()])].flatMap((pid) => processInfo(pid) ?? []);
+    return this.remember(
+      infos.filter(({ pid, startedAt }) => sure.has(pid) || this.known.get(pid) === startedAt),
+    );
+  }
+
+  private remember(members: ProcessInfo[]): ProcessInfo[] {
+    this.known.clear();
+    for (const { pid, startedAt } of members) this.known.set(pid, startedAt);
+    return members;
+  }
+}

@@ -1,0 +1,34 @@
+import type { Device, GpuReading } from "../core/hardware.js";
+import { messageOf } from "../core/problem.js";
+import { amd } from "./amd.js";
+import { apple } from "./apple.js";
+import { nvidia } from "./nvidia.js";
+import type { Tools, Variables, Vendor, VendorReading } from "./vendor.js";
+
+const VENDORS: Vendor[] = [nvidia, amd, apple];
+
+/** Never rejects: what cannot be read is a fault in the reading. `known` are the devices seen so far. */
+export async function readGpus(tools: Tools, known: readonly Device[]): Promise<GpuReading> {
+  const reading: GpuReading = { devices: [], faults: [] };
+  for (const vendor of VENDORS) {
+    const failed = (message: string): VendorReading => ({ devices: [], fault: { message, lasting: false } });
+    let found = await vendor.read(tools).catch((error) => failed(messageOf(error)));
+    // A driver upgrade takes the tool away for a while. The cards are still there.
+    if (known.some((device) => device.vendor === vendor.name))
+      found ??= failed("The GPU tool is no longer on the PATH.");
+    reading.devices.push(...(found?.devices ?? []));
+    if (found?.fault) reading.faults.push({ ...found.fault, vendor: vendor.name });
+  }
+  return reading;
+}
+
+/** The variables that show a program `granted`, and hide the rest of `all`. */
+export function exposeOnly(granted: readonly Device[], all: readonly Device[]): Variables {
+  const ownOf = (vendor: Vendor) => granted.filter((device) => device.vendor === vendor.name);
+  const present = VENDORS.filter(
+    (vendor) => vendor === nvidia || all.some((device) => device.vendor === vendor.name),
+  );
+  // The vendors share a variable, so the one with devices to show has the last word.
+  present.sort((a, b) => ownOf(a).length - ownOf(b).length);
+  return Object.assign({}, ...present.map((vendor) => vendor.expose(ownOf(vendor))));
+}

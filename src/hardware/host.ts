@@ -1,0 +1,43 @@
+import { availableParallelism, totalmem } from "node:os";
+import { dirname, join } from "node:path";
+import type { HostReading } from "../core/hardware.js";
+import { type OwnCgroup, ownCgroups } from "../system/cgroups.js";
+import { numberIn, readText } from "../system/proc.js";
+import { IS_APPLE_SILICON, METAL_SHARE } from "./apple.js";
+
+export interface Limits {
+  memoryMib: number;
+  centiCpus: number;
+}
+
+/** The tightest limits on the way from each of `cgroups` up to its root, v1 or v2. */
+export function cgroupLimits(cgroups: OwnCgroup[] = ownCgroups()): Limits {
+  const limits = { memoryMib: Infinity, centiCpus: Infinity };
+  for (const { mount, path } of cgroups) {
+    for (let folder = path; folder.length >= mount.length; folder = dirname(folder)) {
+      const read = (file: string) => readText(join(folder, file))?.trim();
+      // No limit reads as `max` or -1, which both fail the tests below.
+      const bytes = Number(read("memory.max") ?? read("memory.limit_in_bytes"));
+      if (bytes > 0) limits.memoryMib = Math.min(limits.memoryMib, Math.floor(bytes / 2 ** 20));
+      const [quota, period] = read("cpu.max")?.split(" ") ?? [
+        read("cpu.cfs_quota_us"),
+        read("cpu.cfs_period_us"),
+      ];
+      const centiCpus = Math.floor((100 * Number(quota)) / Number(period));
+      if (centiCpus > 0) limits.centiCpus = Math.min(limits.centiCpus, centiCpus);
+      if (folder === "/") break;
+    }
+  }
+  return limits;
+}
+
+export function readHost(limits: Limits): Omit<HostReading, "attemptMib"> {
+  const totalMib = Math.floor(totalmem() / 2 ** 20);
+  const availableKib = numberIn(readText("/proc/meminfo"), "MemAvailable");
+  return {
+    totalMib,
+    availableMib: availableKib === undefined ? null : Math.floor(availableKib / 1024),
+    limitMib: Math.min(limits.memoryMib, Math.floor(totalMib * (IS_APPLE_SILICON ? METAL_SHARE : 1))),
+    limitCentiCpus: Math.min(limits.centiCpus, availableParallelism() * 100),
+  };
+}

@@ -1,0 +1,67 @@
+import { randomInt } from "node:crypto";
+import { connect, createServer, isIPv4, isIPv6 } from "node:net";
+import { readText } from "./proc.js";
+
+/** Below the kernel's own range, so that no passing connection takes the port of a slow engine. */
+const PORTS = [20_000, 32_000] as const;
+
+export interface Address {
+  host: string;
+  port: number;
+}
+
+export const formatAddress = ({ host, port }: Address): string =>
+  `${isIPv6(host) ? `[${host}]` : host}:${port}`;
+
+export const isLoopback = (host: string): boolean =>
+  /^(localhost|::1|(::ffff:)?127(\.\d{1,3}){3})$/i.test(host);
+
+/** A URL's host as sockets want it: an IPv6 address loses its brackets. */
+export const hostOf = (url: URL): string => url.hostname.replace(/^\[(.*)\]$/, "$1");
+export const portOf = (url: URL): number => Number(url.port) || (url.protocol === "https:" ? 443 : 80);
+
+function canBind(port: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    const server = createServer();
+    server.once("error", () => resolve(false));
+    server.listen(port, "127.0.0.1", () => server.close(() => resolve(true)));
+  });
+}
+
+export async function freePort(isSpokenFor: (port: number) => boolean): Promise<number> {
+  for (let tries = 0; tries < 100; tries++) {
+    const port = randomInt(...PORTS);
+    if ((await canBind(port)) && !isSpokenFor(port)) return port;
+  }
+  throw new Error(`no free port between ${PORTS.join(" and ")}`);
+}
+
+export function isListening(url: URL): Promise<boolean> {
+  return new Promise((resolve) => {
+    const socket = connect({ host: hostOf(url), port: portOf(url), timeout: 1000 });
+    const answer = (listening: boolean) => () => {
+      socket.destroy();
+      resolve(listening);
+    };
+    socket.once("connect", answer(true)).once("error", answer(false)).once("timeout", answer(false));
+  });
+}
+
+const hex = (value: number, digits: number): string => value.toString(16).toUpperCase().padStart(digits, "0");
+
+/** The inodes of every socket that could accept a connection to a loopback `url`. */
+export function listenersOn(url: URL): string[] {
+  const host = isIPv4(hostOf(url)) ? hostOf(url) : "127.0.0.1";
+  const ipv4 = host
+    .split(".")
+    .reverse()
+    .map((byte) => hex(Number(byte), 2))
+    .join("");
+  const reachable = new RegExp(`^(0+|0{24}01000000|(0{16}FFFF0000)?${ipv4}):${hex(portOf(url), 4)}$`);
+  const table = `${readText("/proc/net/tcp") ?? ""}${readText("/proc/net/tcp6") ?? ""}`;
+  return table.split("\n").flatMap((line) => {
+    if (!line.includes(" 0A ")) return [];
+    const [, local = "", , , , , , , , inode] = line.trim().split(/\s+/);
+    return reachable.test(local) && inode ? inode : [];
+  });
+}

@@ -1,0 +1,29 @@
+import { setTimeout as delay } from "node:timers/promises";
+
+/** Starts at the wall clock's time, and then ignores its jumps and any time spent suspended. */
+export const nowMs = (): number => Math.round(performance.timeOrigin + performance.now());
+
+/** How far the wall clock has come apart from `nowMs`. Rounded, so that a time always prints alike. */
+export const wallOffsetMs = (): number => Math.round((Date.now() - nowMs()) / 1000) * 1000;
+
+/** `setTimeout` fires at once when given more than about 24 days. */
+export const timerMs = (ms: number): number => Math.max(0, Math.min(ms, 2 ** 31 - 1));
+
+/** Resolves early, and quietly, on abort. */
+export const sleep = (ms: number, signal?: AbortSignal): Promise<void> =>
+  delay(timerMs(ms), undefined, { signal }).catch(() => undefined);
+
+/** Asks often at first and then less: the answer is late by at most a tenth of the time waited. */
+export async function pollUntil(
+  isDone: () => boolean | Promise<boolean>,
+  { timeoutMs = Infinity, signal }: { timeoutMs?: number; signal?: AbortSignal },
+): Promise<boolean> {
+  const startMs = nowMs();
+  while (!signal?.aborted) {
+    if (await isDone()) return true;
+    const waitedMs = nowMs() - startMs;
+    if (waitedMs >= timeoutMs) break;
+    await sleep(Math.min(Math.max(3, waitedMs / 10), 500, timeoutMs - waitedMs), signal);
+  }
+  return false;
+}
