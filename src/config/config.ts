@@ -1,0 +1,160 @@
+/** Finds, reads and checks the config. */
+import { existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { dirname, join, resolve } from "node:path";
+import type { DaemonConfig } from "../daemon/runtime.js";
+import type { Recipe } from "../engines/engine.js";
+import type { GatewayOptions } from "../gateway/options.js";
+import { expandHome } from "../system/home.js";
+import { didYouMean } from "../system/nearest.js";
+import { type Address, formatAddress, isLoopback } from "../system/ports.js";
+import { Findings } from "./findings.js";
+import { findModels } from "./models-dir.js";
+import { recipeOf } from "./recipe.js";
+import { type ConfigFile, fileSchema, INERT_KEYS, type ModelEntry, modelSchema, sections } from "./schema.js";
+import { parseSource, readConfigText } from "./source.js";
+import { isOff } from "./units.js";
+
+/** What the command line adds to the file. */
+export interface ConfigOrigin {
+  file: string | undefined;
+  modelsDir?: string | undefined;
+  listen?: Address[] | undefined;
+}
+
+export interface Config extends DaemonConfig {
+  listen: Address[];
+  gateway: GatewayOptions;
+  warnings: string[];
+}
+
+export function findConfigFile(given: string | undefined): string | undefined {
+  const named = given ?? (process.env.HOTDESK_CONFIG || undefined);
+  if (named !== undefined) return resolve(expandHome(named));
+  const own = join(process.env.XDG_CONFIG_HOME || join(homedir(), ".config"), "hotdesk");
+  return [process.cwd(), own, "/etc/hotdesk"].map((folder) => join(folder, "hotdesk.yaml")).find(existsSync);
+}
+
+export function loadConfig(origin: ConfigOrigin): Config {
+  const { file } = origin;
+  const source =
+    file === undefined ? { data: {}, locate: () => "" } : parseSource(file, readConfigText(file));
+  const findings = new Findings(source);
+  warnOfUnknownKeys(source.data, findings);
+  const parsed = fileSchema.safeParse(source.data);
+  for (const { path, message } of parsed.error?.issues ?? []) findings.error(path, message);
+  findings.failOnErrors();
+  const { gateway, budget, gpus, sharing, models, ...top } = parsed.data as ConfigFile;
+
+  const surroundings = {
+    folder: file === undefined ? process.cwd() : dirname(file),
+    drainMs: sharing.drain,
+    findings,
+  };
+  const entries = withFoundModels(models, origin.modelsDir, findings);
+  const recipes = entries.map(([name, entry]) => recipeOf(name, entry, surroundings));
+  checkNames(recipes, findings);
+
+  const listen = origin.listen ?? top.listen;
+  const apiKeys = keysOf(top.apiKeys, listen, findings);
+  findings.failOnErrors();
+  return {
+    listen,
+    gateway: {
+      apiKeys,
+      allowedHosts: gateway.allowedHosts.map((host) => host.toLowerCase().replace(/:\d+$/, "")),
+      allowedOrigins: gateway.allowedOrigins.map((page) => page.toLowerCase().replace(/\/$/, "")),
+      maxBodyBytes: gateway.maxBody * 2 ** 20,
+      maxWaitingBytes: gateway.maxWaitingBodies * 2 ** 20,
+      maxWaiting: gateway.maxWaiting,
+      keepAliveMs: gateway.keepAlive || Infinity,
+    },
+    settings: {
+      memoryBudget: budget.memory,
+      cpuBudget: budget.cpus,
+      headroomMib: gpus.headroom,
+      foreignToleranceMib: gpus.foreignTolerance,
+      exclude: gpus.exclude,
+      turnMs: sharing.turn,
+      queueTimeoutMs: sharing.queueTimeout,
+      drainMs: sharing.drain,
+    },
+    killAfterMs: sharing.killAfter,
+    probeTimeoutMs: gpus.probeTimeout,
+    recipes,
+    warnings: findings.warnings,
+  };
+}
+
+function keysOf(keys: string[], listen: Address[], findings: Findings): string[] | "off" {
+  if (keys.length === 1 && isOff(keys[0] ?? "")) return "off";
+  if (keys.some((key) => /^(on|true|yes)$/i.test(key)))
+    findings.error(["apiKeys"], "List the keys themselves, or write off.");
+  const exposed = listen.find(({ host }) => !isLoopback(host));
+  if (exposed && keys.length === 0) {
+    findings.error(
+      ["apiKeys"],
+      `Other machines can reach ${formatAddress(exposed)}. List some apiKeys in the config, or write "apiKeys: off" to let anyone in.`,
+    );
+  }
+  return keys;
+}
+
+function withFoundModels(
+  models: ConfigFile["models"],
+  folder: string | undefined,
+  findings: Findings,
+): [string, ModelEntry][] {
+  const entries = Object.entries(models);
+  if (folder === undefined) return entries;
+  const found = findModels(resolve(expandHome(folder)));
+  if (found.size === 0) findings.warnings.push(`There is no .gguf file in ${folder}.`);
+  const taken = new Set(entries.flatMap(([name, { aliases }]) => [name, ...aliases]));
+  const plain = modelSchema.parse({ engine: "llama.cpp" });
+  return [
+    ...entries,
+    ...[...found]
+      .filter(([name]) => !taken.has(name))
+      .map(([name, model]): [string, ModelEntry] => [name, { ...plain, model }]),
+  ];
+}
+
+function checkNames(recipes: Recipe[], findings: Findings): void {
+  const owners = new Map(recipes.map(({ spec }) => [spec.name, spec.name]));
+  for (const { spec, aliases } of recipes) {
+    if (!/^[^\p{Cc}]{1,200}$/u.test(spec.name))
+      findings.error(["models", spec.name], "A name is 1 to 200 printable characters.");
+    for (const alias of aliases) {
+      const owner = owners.get(alias) ?? spec.name;
+      if (owner !== spec.name)
+        findings.error(["models", spec.name, "aliases"], `"${alias}" already names the model ${owner}.`);
+      owners.set(alias, owner);
+    }
+  }
+}
+
+const entriesOf = (value: unknown): [string, unknown][] =>
+  typeof value === "object" && value !== null && !Array.isArray(value) ? Object.entries(value) : [];
+
+function warnOfUnknownKeys(data: unknown, findings: Findings): void {
+  const check = (value: unknown, shape: object, path: string[], kind = path) => {
+    const known = Object.keys(shape);
+    for (const [key] of entriesOf(value)) {
+      // `x-` keys hold YAML anchors, as in Compose files.
+      if (known.includes(key) || key.startsWith("x-")) continue;
+      const inert = INERT_KEYS.has([...kind, key].join("."));
+      const misplaced = shape !== modelSchema.shape && Object.hasOwn(modelSchema.shape, key);
+      const advice = misplaced ? " It belongs below a model." : didYouMean(key, known);
+      findings.warn(
+        [...path, key],
+        inert ? "This version does not act on it." : `Unknown key, ignored.${advice}`,
+      );
+    }
+  };
+  check(data, fileSchema.shape, []);
+  for (const [key, value] of entriesOf(data)) {
+    if (Object.hasOwn(sections, key)) check(value, sections[key as keyof typeof sections].shape, [key]);
+    if (key !== "models") continue;
+    for (const [name, entry] of entriesOf(value)) check(entry, modelSchema.shape, [key, name], [key, "*"]);
+  }
+}

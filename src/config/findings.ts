@@ -1,0 +1,37 @@
+import { fail } from "../core/problem.js";
+import type { Path, Source } from "./source.js";
+
+const MAX_SHOWN = 20;
+
+/** Errors and warnings about a config, each with its file, line and key. */
+export class Findings {
+  readonly warnings: string[] = [];
+  private readonly errors: string[] = [];
+
+  constructor(private readonly source: Source) {}
+
+  warn(path: Path, message: string): void {
+    this.warnings.push(this.describe(path, message));
+  }
+
+  error(path: Path, message: string): void {
+    this.errors.push(this.describe(path, message));
+  }
+
+  /** A misspelt key is often the cause of an error, so the warnings are shown with it. */
+  failOnErrors(): void {
+    if (this.errors.length === 0) return;
+    const lines = [...this.errors, ...this.warnings.map((warning) => `warning: ${warning}`)];
+    const more = lines.length > MAX_SHOWN ? [`and ${lines.length - MAX_SHOWN} more`] : [];
+    fail(
+      "invalid_config",
+      [...lines.slice(0, MAX_SHOWN), ...more].join("\n"),
+      "Mend it, and try it with `hotdesk check`.",
+    );
+  }
+
+  private describe(path: Path, message: string): string {
+    const key = path.filter((part) => typeof part === "string").join(".");
+    return [this.source.locate(path), key, message].filter(Boolean).join(": ");
+  }
+}

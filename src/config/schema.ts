@@ -1,0 +1,170 @@
+/** The keys of the config file, with their defaults. Every scalar arrives as text. */
+import { z } from "zod";
+import { splitCommand } from "./command.js";
+import {
+  isOff,
+  parseAddress,
+  parseCount,
+  parseCpus,
+  parseDuration,
+  parseFlag,
+  parseShare,
+  parseSize,
+  UnitError,
+} from "./units.js";
+
+function substituteVariables(value: string): string {
+  return value.replaceAll(/\$\{env\.(\w+)\}/g, (_, name: string) => {
+    const found = process.env[name];
+    if (found === undefined) throw new UnitError(`The environment variable ${name} is not set.`);
+    return found;
+  });
+}
+
+function catching<In, Out>(parse: (input: In) => Out) {
+  return (input: In, context: z.RefinementCtx): Out => {
+    try {
+      return parse(input);
+    } catch (error) {
+      if (!(error instanceof UnitError)) throw error;
+      context.addIssue({ code: "custom", message: error.message });
+      return z.NEVER;
+    }
+  };
+}
+
+const scalar = <T>(parse: (text: string) => T) =>
+  z
+    .string("Write a single value here.")
+    .transform(catching((value: string) => parse(substituteVariables(value))));
+
+const text = scalar((value) => {
+  if (value.includes("\0")) throw new UnitError("It holds a NUL character.");
+  return value;
+});
+const size = scalar(parseSize);
+const duration = scalar(parseDuration);
+const count = scalar(parseCount);
+const flag = scalar(parseFlag);
+
+/** A list, or one value that `split` makes into one. */
+const listOf = <T extends z.ZodType>(item: T, split = (value: string) => [value]) =>
+  z.preprocess(
+    catching((value: unknown) => (typeof value === "string" ? split(value) : value)),
+    z.array(item, "Write a list here, like [a, b]."),
+  );
+
+const byCommas = (value: string) => value.split(",").map((part) => part.trim());
+const name = text.pipe(z.string().trim().min(1, "It must not be empty."));
+const selectors = listOf(name, byCommas);
+const words = listOf(text, splitCommand);
+const command = words.refine((argv) => argv.length > 0, "The command is empty.");
+
+const variables = z.preprocess(
+  catching((value: unknown) => {
+    if (!Array.isArray(value) && typeof value !== "string") return value;
+    const entries = [value].flat().map((entry) => {
+      const found = typeof entry === "string" && entry.match(/^([^=\s]+)=(.*)$/s);
+      if (!found) throw new UnitError("Write each entry as NAME=value.");
+      return found.slice(1);
+    });
+    return Object.fromEntries(entries);
+  }),
+  z.record(z.string(), text),
+);
+
+const budget = (parse: (text: string) => number) =>
+  scalar((value) => (/^auto$/i.test(value.trim()) ? "auto" : isOff(value) ? "off" : parse(value))).default(
+    "auto",
+  );
+
+const section = <Shape extends z.ZodRawShape>(shape: Shape) =>
+  z.object(shape, "Write keys and values below it.");
+
+export const modelSchema = section({
+  engine: text.optional(),
+  program: text.optional(),
+  model: text.optional(),
+  context: count.optional(),
+  args: words.default([]),
+  cmd: command.optional(),
+  cmdStop: command.optional(),
+  env: variables.default({}),
+  proxy: text.optional(),
+  checkEndpoint: text.optional(),
+  aliases: listOf(name, byCommas).default([]),
+  useModelName: text.optional(),
+  gpus: count.pipe(z.number().max(64, "That is more GPUs than any machine has.")).optional(),
+  vram: scalar(parseShare).optional(),
+  device: selectors.default([]),
+  memory: size.optional(),
+  cpus: scalar(parseCpus).default(0),
+  ttl: duration.default(0),
+  linger: duration.default(0),
+  drain: duration.optional(),
+  startTimeout: duration.prefault("5m"),
+  pinned: flag.default(false),
+  preload: flag.default(false),
+  concurrencyLimit: scalar((value) => (isOff(value) ? 0 : parseCount(value))).default(0),
+});
+
+export const sections = {
+  gateway: section({
+    allowedHosts: listOf(name, byCommas).default([]),
+    allowedOrigins: listOf(name, byCommas).default([]),
+    maxBody: size.prefault("100M"),
+    maxWaitingBodies: size.prefault("512M"),
+    maxWaiting: count.default(1000),
+    keepAlive: duration.prefault("15s"),
+  }),
+  budget: section({ memory: budget(parseSize), cpus: budget(parseCpus) }),
+  gpus: section({
+    headroom: size.prefault("256M"),
+    foreignTolerance: size.prefault("1G"),
+    exclude: selectors.default([]),
+    probeTimeout: duration.prefault("10s"),
+  }),
+  sharing: section({
+    turn: duration.prefault("30s"),
+    drain: duration.prefault("5m"),
+    queueTimeout: duration.prefault("10m"),
+    killAfter: duration.prefault("10s"),
+  }),
+};
+
+const apiKey = text.pipe(z.string().regex(/^[!-~]+$/, "A key is one word of plain ASCII."));
+
+export const fileSchema = z.object(
+  {
+    listen: listOf(scalar(parseAddress), byCommas)
+      .refine((addresses) => addresses.length > 0, "Give at least one address.")
+      .prefault("127.0.0.1:3375"),
+    apiKeys: listOf(apiKey).default([]),
+    gateway: sections.gateway.prefault({}),
+    budget: sections.budget.prefault({}),
+    gpus: sections.gpus.prefault({}),
+    sharing: sections.sharing.prefault({}),
+    models: z
+      .record(z.string(), modelSchema, "Write each model as `name:`, with its keys below it.")
+      .default({}),
+  },
+  "The file has to be a mapping of keys, such as `models:`.",
+);
+
+export type ConfigFile = z.output<typeof fileSchema>;
+export type ModelEntry = z.output<typeof modelSchema>;
+
+/** Keys of the config format that this version accepts and does nothing with. `*` is any model. */
+export const INERT_KEYS = new Set([
+  "control",
+  "jobs",
+  "sessions",
+  "projects",
+  "notify",
+  "fleet",
+  "sharing.grace",
+  "sharing.patience",
+  "models.*.sleep",
+  "models.*.image",
+  "models.*.stallTimeout",
+]);

@@ -1,0 +1,108 @@
+/** A YAML file as text values, each of which can be traced to its line. */
+import { readFileSync, statSync } from "node:fs";
+import {
+  type Document,
+  isAlias,
+  isMap,
+  isNode,
+  isScalar,
+  isSeq,
+  LineCounter,
+  parseDocument,
+  visit,
+} from "yaml";
+import { fail, messageOf } from "../core/problem.js";
+
+export type Path = readonly PropertyKey[];
+
+export interface Source {
+  /** Maps, lists and strings. Keys with no value are left out. */
+  data: unknown;
+  /** `file:line` of the key at `path`, or of the nearest one above it. */
+  locate(path: Path): string;
+}
+
+const MAX_BYTES = 4 * 2 ** 20;
+
+const YAML_HINTS: Record<string, string> = {
+  TAB_AS_INDENT: "Indent with spaces, not tabs.",
+  DUPLICATE_KEY: "Remove or rename one of the two keys.",
+  BLOCK_AS_IMPLICIT_KEY: 'Check the indentation, and put quotes around a value that holds ": ".',
+  BAD_DQ_ESCAPE: "Use single quotes around text with backslashes.",
+};
+
+export function readConfigText(file: string): string {
+  try {
+    if (statSync(file).size > MAX_BYTES) throw new Error("it is larger than 4 MiB");
+    return decode(readFileSync(file));
+  } catch (error) {
+    const reason =
+      (error as NodeJS.ErrnoException).code === "ENOENT" ? "there is no such file" : messageOf(error);
+    return fail(
+      "invalid_config",
+      `Cannot read ${file}: ${reason}.`,
+      "Check the path, or run with no config.",
+    );
+  }
+}
+
+/** Windows tools save UTF-16 or their own code page as readily as UTF-8. */
+function decode(bytes: Buffer): string {
+  if (bytes[0] === 0xff && bytes[1] === 0xfe) return new TextDecoder("utf-16le").decode(bytes);
+  if (bytes[0] === 0xfe && bytes[1] === 0xff) return new TextDecoder("utf-16be").decode(bytes);
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+  } catch {
+    return new TextDecoder("windows-1252").decode(bytes);
+  }
+}
+
+export function parseSource(file: string, text: string): Source {
+  const lineCounter = new LineCounter();
+  // Text pasted from a web page is often indented with no-break spaces.
+  const clean = text.replaceAll(/\r\n?/g, "\n").replaceAll("\u00a0", " ");
+  const document = parseDocument(clean, { lineCounter, merge: true, prettyErrors: false });
+  const at = (offset: number) => `${file}:${lineCounter.linePos(offset).line}`;
+  const [error] = document.errors;
+  if (error)
+    fail(
+      "invalid_config",
+      `${at(error.pos[0])}: ${error.message}.`,
+      YAML_HINTS[error.code] ?? "Check the YAML around that line.",
+    );
+
+  // Numbers stay as they were typed: `1.10` may be a name, and `007` a key.
+  visit(document, {
+    Scalar(_, node) {
+      if (typeof node.value === "number" || typeof node.value === "boolean") node.value = node.source;
+    },
+  });
+  try {
+    return { data: withoutNulls(document.toJS()) ?? {}, locate: (path) => at(offsetOf(document, path)) };
+  } catch (cause) {
+    return fail("invalid_config", `${file}: ${messageOf(cause)}.`, "Check its anchors and aliases.");
+  }
+}
+
+function withoutNulls(value: unknown, path: string[] = []): unknown {
+  if (Array.isArray(value) || typeof value !== "object" || value === null) return value;
+  // A model with nothing below its name is a mistake to report, not one to skip.
+  const entries = Object.entries(value).filter(([, inner]) => inner !== null || path.join() === "models");
+  return Object.fromEntries(entries.map(([key, inner]) => [key, withoutNulls(inner ?? {}, [...path, key])]));
+}
+
+function offsetOf(document: Document, path: Path): number {
+  let node: unknown = document.contents;
+  let offset = 0;
+  for (const key of path) {
+    if (isAlias(node)) node = node.resolve(document);
+    const pair = isMap(node)
+      ? node.items.find((item) => isScalar(item.key) && item.key.value === key)
+      : undefined;
+    const marker = isSeq(node) ? node.items[Number(key)] : pair?.key;
+    if (!isNode(marker)) break;
+    offset = marker.range?.[0] ?? offset;
+    node = pair ? pair.value : marker;
+  }
+  return offset;
+}
