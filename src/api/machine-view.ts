@@ -1,0 +1,84 @@
+/** The ledger and the configured models, as JSON. */
+import { CPU, MEMORY } from "../core/claim.js";
+import type { Device } from "../core/hardware.js";
+import { type Ledger, leasedOf, leasesOn, ledgerOf } from "../core/ledger.js";
+import { sum } from "../core/numbers.js";
+import { AS_IT_IS, roomsOf } from "../core/room.js";
+import { learnedSizeOf } from "../core/sizes.js";
+import { managedDevices, type State } from "../core/state.js";
+import type { Daemon } from "../daemon/daemon.js";
+import type { Recipe } from "../engines/engine.js";
+import type { GpuJson, ModelJson, StatusJson } from "./types.js";
+import { statedClaimJson, timeJson, workloadJson } from "./workload-view.js";
+
+const finite = (value: number | undefined): number | null =>
+  Number.isFinite(value) ? (value ?? null) : null;
+
+function gpuJson(state: State, ledger: Ledger, device: Device): GpuJson {
+  const pool = device.unified ? MEMORY : device.uuid;
+  const { host } = state;
+  const hostUsedMib = host && host.availableMib !== null ? host.totalMib - host.availableMib : null;
+  const free = finite(roomsOf(ledger, [], AS_IT_IS)(pool)?.free);
+  return {
+    uuid: device.uuid,
+    index: device.index,
+    slice: device.slice ?? null,
+    name: device.name,
+    unified: device.unified,
+    total_mib: device.unified ? (host?.totalMib ?? null) : device.totalMib,
+    used_mib: device.unified ? hostUsedMib : device.usedMib,
+    leased_mib: sum(leasesOn(state, pool).values(), (mib) => mib),
+    foreign_mib: ledger.get(pool)?.foreign ?? null,
+    foreign_estimated: state.foreign.get(pool)?.estimated ?? false,
+    free_mib: free === null ? null : Math.max(0, free),
+    utilization_percent: device.utilizationPercent,
+  };
+}
+
+export function ledgerJson(daemon: Daemon): Omit<StatusJson, "config_error" | "listen"> {
+  const { state } = daemon;
+  const ledger = ledgerOf(state);
+  const [memory, cpu] = [ledger.get(MEMORY), ledger.get(CPU)];
+  return {
+    gpus: managedDevices(state).map((device) => gpuJson(state, ledger, device)),
+    gpu_errors: state.faults.map(({ message }) => message),
+    budget: {
+      memory_mib: finite(memory?.capacity),
+      cpus: finite(cpu && cpu.capacity / 100),
+      leased_memory_mib: memory ? leasedOf(memory) : 0,
+      leased_cpus: cpu ? leasedOf(cpu) / 100 : 0,
+      foreign_memory_mib: memory?.foreign ?? 0,
+    },
+    workloads: [...state.holders, ...state.waiters]
+      .sort((a, b) => a.id - b.id)
+      .map((workload) => workloadJson(daemon, workload)),
+    pauses: state.pauses.map(({ device, untilMs }) => ({ device, until: timeJson(untilMs) })),
+  };
+}
+
+export const ttlSeconds = ({ spec }: Recipe): number => (spec.ttlMs === Infinity ? 0 : spec.ttlMs / 1000);
+
+export function modelJson({ state }: Daemon, recipe: Recipe): ModelJson {
+  const { name, claim, pinned, preload } = recipe.spec;
+  const model = state.models.get(name);
+  const workload = model?.holder ?? model?.waiter;
+  const learned = learnedSizeOf(state, { kind: "model", name });
+  const json = statedClaimJson(claim);
+  if (learned) {
+    const peaks = Object.values(learned.cards).filter((peak) => peak !== 0);
+    json.gpus ??= peaks.length;
+    json.vram_mib = peaks.includes("whole") ? null : Math.max(0, ...peaks.map(Number));
+    json.memory_mib ??= learned.memoryMib;
+  }
+  const onHost = claim.gpus === 0 || managedDevices(state).every(({ unified }) => unified);
+  if (managedDevices(state).length === 0) json.gpus = 0;
+  const stated = claim.vram !== null || (onHost && claim.memoryMib !== null);
+  return {
+    ...{ name, aliases: recipe.aliases, engine: recipe.engine },
+    state: workload?.state ?? "unloaded",
+    id: workload ? `${workload.id}` : null,
+    claim: json,
+    size_source: stated ? "config" : learned ? "measured" : "unknown",
+    ...{ pinned, preload, ttl_seconds: ttlSeconds(recipe) },
+  };
+}

@@ -1,0 +1,150 @@
+/** Workloads, and what happens to them, as JSON. */
+import { hostname } from "node:os";
+import { amountOf, type Claim, CPU, isCard, MEMORY } from "../core/claim.js";
+import type { Progress } from "../core/events.js";
+import { explain } from "../core/explain.js";
+import { budgetProblem } from "../core/failures.js";
+import { formatList } from "../core/format.js";
+import { expiryOf } from "../core/models.js";
+import { pausedProblem, pauseOf } from "../core/pause.js";
+import type { Problem } from "../core/problem.js";
+import { modelOf } from "../core/state.js";
+import type { Workload } from "../core/workload.js";
+import type { Daemon, Subject } from "../daemon/daemon.js";
+import type { WorkloadRecord } from "../store/records.js";
+import { nowMs, wallOffsetMs } from "../system/time.js";
+import type { ClaimJson, ErrorJson, ProgressJson, ServiceJson, WhyJson, WorkloadJson } from "./types.js";
+
+const iso = (wallMs: number | null): string | null =>
+  wallMs === null ? null : new Date(wallMs).toISOString();
+
+/** A time of the core's, which may be never. */
+export const timeJson = (atMs = Infinity): string | null => (atMs < 8e15 ? iso(atMs + wallOffsetMs()) : null);
+
+const largest = (amounts: number[]): number | null => (amounts.length > 0 ? Math.max(...amounts) : null);
+
+export function statedClaimJson({ gpus, vram, memoryMib, centiCpus }: Claim): ClaimJson {
+  return {
+    gpus: gpus === "every" ? null : gpus,
+    vram_mib: typeof vram === "number" ? vram : null,
+    memory_mib: memoryMib,
+    cpus: centiCpus / 100,
+  };
+}
+
+function claimJson({ claim, lease }: WorkloadRecord): ClaimJson {
+  const stated = statedClaimJson(claim);
+  if (!lease) return stated;
+  const { portions, devices } = lease;
+  return {
+    gpus: devices.length,
+    vram_mib:
+      largest(portions.filter(({ pool }) => isCard(pool)).map(({ amount }) => amount)) ??
+      stated.vram_mib ??
+      0,
+    memory_mib: amountOf(portions, MEMORY),
+    cpus: amountOf(portions, CPU) / 100,
+  };
+}
+
+export function workloadJson(daemon: Daemon, workload: Workload): WorkloadJson {
+  const json = recordJson(daemon.recordOf(workload));
+  if (workload.state === "ended") return json;
+  const { message, blockedBy } = explain(daemon.state, workload, nowMs());
+  const model = modelOf(daemon.state, workload);
+  const service = workload.lease?.service;
+  return {
+    ...json,
+    message,
+    pinned: workload.pinned,
+    in_flight: service?.inFlight ?? 0,
+    blocked_by: blockedBy.map(({ id }) => `${id}`),
+    last_active_at: timeJson(service?.lastActiveAtMs),
+    expires_at: model?.holder === workload ? timeJson(expiryOf(model)) : null,
+  };
+}
+
+export function recordJson(record: WorkloadRecord): WorkloadJson {
+  const { lease } = record;
+  const peaks = Object.entries(lease?.peak ?? {});
+  return {
+    id: `${record.id}`,
+    kind: record.kind,
+    name: record.name,
+    owner: record.owner,
+    project: null,
+    host: hostname(),
+    state: record.state,
+    reason: record.reason,
+    message: record.message ?? "",
+    exit_code: record.exitCode,
+    gpus: lease?.devices ?? [],
+    claim: claimJson(record),
+    peak: {
+      vram_mib: largest(peaks.flatMap(([pool, mib]) => (isCard(pool) ? mib : []))),
+      memory_mib: lease?.peak[MEMORY] ?? null,
+    },
+    best_effort: lease?.bestEffort ?? false,
+    pinned: false,
+    in_flight: 0,
+    blocked_by: [],
+    created_at: new Date(record.createdAt).toISOString(),
+    started_at: iso(record.startedAt),
+    last_active_at: null,
+    ended_at: iso(record.endedAt),
+    expires_at: null,
+  };
+}
+
+export function whyJson({ state }: Daemon, { recipe, live: [workload], record }: Subject): WhyJson {
+  const id = record ? `${record.id}` : null;
+  if (workload) {
+    const { code, message, hint, blockedBy } = explain(state, workload, nowMs());
+    return { id, code, message, hint: hint || null, blocked_by: blockedBy.map((blocker) => `${blocker.id}`) };
+  }
+  const model = recipe && state.models.get(recipe.spec.name);
+  const bar = model && (pauseOf(state) ? pausedProblem(state, [], nowMs()) : budgetProblem(model, nowMs()));
+  if (bar) return { id, code: bar.code, message: bar.message, hint: bar.hint, blocked_by: [] };
+  const message = record?.message ?? `${recipe?.spec.name} has not been asked for.`;
+  return {
+    id,
+    code: record?.reason ?? "unloaded",
+    message,
+    hint: model ? "The next request for it loads it." : null,
+    blocked_by: [],
+  };
+}
+
+const serviceJson = ({ id, kind, name }: Workload): ServiceJson => ({ id: `${id}`, kind, name });
+
+export function progressJson({ phase, workload, message, forWaiter }: Progress): ProgressJson {
+  const forJson = forWaiter ? serviceJson(forWaiter) : null;
+  return {
+    phase,
+    id: `${workload.id}`,
+    name: workload.name,
+    message,
+    for: forJson,
+    at: new Date().toISOString(),
+  };
+}
+
+export function errorJson(daemon: Daemon, { code, message, hint, conflict }: Problem): ErrorJson {
+  if (!conflict) return { code, message, hint };
+  const { requested, holders, replaceable } = conflict;
+  const replace = {
+    type: "replace",
+    label: `Stop ${formatList(holders.map(({ name }) => name))} and load ${requested.name}`,
+  } as const;
+  return {
+    ...{ code, message, hint },
+    requested_service: serviceJson(requested),
+    holder_service: holders[0] ? serviceJson(holders[0]) : null,
+    holders: holders.map((holder) => workloadJson(daemon, holder)),
+    recommended_actions: [
+      ...(replaceable ? [replace] : []),
+      { type: "best_effort", label: `Load ${requested.name} anyway, and risk running out of memory` },
+      { type: "cancel", label: "Leave everything as it is" },
+    ],
+  };
+}

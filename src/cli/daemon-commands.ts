@@ -1,0 +1,79 @@
+/** Commands that run, check and end the daemon. The heavy parts load only when they are used. */
+import type { Command } from "commander";
+import { Client } from "../client/client.js";
+import { parseAddress } from "../config/units.js";
+import { stateFolder } from "../system/home.js";
+import type { Address } from "../system/ports.js";
+import { processInfo } from "../system/proc.js";
+import { pollUntil } from "../system/time.js";
+import { addCommand, type Json, listOf, withJson } from "./options.js";
+import { plain, print } from "./output.js";
+
+interface ConfigOptions {
+  config?: string;
+  modelsDir?: string;
+  listen?: Address[];
+}
+
+const withConfig = (command: Command): Command =>
+  command
+    .option(
+      "-c, --config <file>",
+      "the config (default: $HOTDESK_CONFIG, or hotdesk.yaml here, in ~/.config/hotdesk or in /etc/hotdesk)",
+    )
+    .option("--models-dir <folder>", "offer the GGUF files in this folder, through llama-server");
+
+async function originOf({ config, modelsDir, listen }: ConfigOptions) {
+  const { findConfigFile } = await import("../config/config.js");
+  return { file: findConfigFile(config), modelsDir, listen };
+}
+
+export function addDaemonCommands(program: Command): void {
+  const serve = addCommand(program, "serve", "run the daemon in the foreground", [
+    "serve --models-dir ~/models",
+    "serve --config hotdesk.yaml --listen 127.0.0.1:8080",
+  ]);
+  withConfig(serve)
+    .option(
+      "--listen <host:port>",
+      "where the gateway listens (default: 127.0.0.1:3375)",
+      listOf(parseAddress),
+    )
+    .action(async (options: ConfigOptions) => {
+      const origin = await originOf(options);
+      const [{ loadConfig }, { Serving }] = await Promise.all([
+        import("../config/config.js"),
+        import("../serve.js"),
+      ]);
+      const serving = new Serving(stateFolder(), origin, loadConfig(origin), (line) =>
+        process.stderr.write(plain(line)),
+      );
+      await serving.run();
+    });
+
+  withJson(
+    withConfig(
+      addCommand(program, "check", "check the config, and print it as resolved", [
+        "check",
+        "check --config lab.yaml --json",
+      ]),
+    ),
+  ).action(async (options: ConfigOptions & Json) =>
+    (await import("./check.js")).check(await originOf(options), options),
+  );
+
+  withJson(
+    addCommand(program, "shutdown", "drain and stop the models, and end the daemon", [
+      "shutdown",
+      "shutdown --now",
+    ]),
+  )
+    .option("--all", "end every workload, not only the models", false)
+    .option("--now", "do not wait for requests in flight", false)
+    .action(async (options: Json & { all: boolean; now: boolean }) => {
+      const result = await new Client(stateFolder()).shutDown({ all: options.all, now: options.now });
+      // So that a `serve` on the next line of a script finds the folder and the port free.
+      await pollUntil(() => !processInfo(result.pid), { timeoutMs: 10_000 });
+      print(options, result, () => "hotdesk has shut down.");
+    });
+}

@@ -1,0 +1,36 @@
+import { type Command, InvalidArgumentError } from "commander";
+import { UnitError } from "../config/units.js";
+
+export interface Json {
+  json?: boolean;
+}
+
+/** Makes a unit's parser into an option's, whose errors are usage errors. */
+export function parsedBy<T, Earlier>(
+  parse: (text: string, earlier: Earlier) => T,
+): (text: string, earlier: Earlier) => T {
+  return (text, earlier) => {
+    try {
+      return parse(text, earlier);
+    } catch (error) {
+      throw error instanceof UnitError ? new InvalidArgumentError(error.message) : error;
+    }
+  };
+}
+
+/** For an option that takes a list with commas, and may be given again. */
+export const listOf = <T>(parse: (text: string) => T) =>
+  parsedBy((text, earlier: T[] = []) => [...earlier, ...text.split(",").map((part) => parse(part.trim()))]);
+
+export function addCommand(
+  program: Command,
+  usage: string,
+  description: string,
+  examples: string[],
+): Command {
+  const help = `\nExamples:\n${examples.map((example) => `  hotdesk ${example}`).join("\n")}`;
+  return program.command(usage).description(description).addHelpText("after", help);
+}
+
+export const withJson = (command: Command): Command =>
+  command.option("--json", "print the result, or the error, as JSON");

@@ -1,0 +1,38 @@
+/** Results go to stdout; progress and errors to stderr. Names and logs reach the terminal as text. */
+import type { ErrorJson } from "../api/types.js";
+
+/** Control characters could move the cursor or retitle the window. */
+export const plain = (text: string): string => text.replaceAll(/[^\P{Cc}\n\t]/gu, "\ufffd");
+
+/** For a log, which may keep its colours and its progress bars. */
+export const tame = (text: string): string =>
+  // biome-ignore lint/suspicious/noControlCharactersInRegex: it is what a colour starts with.
+  text.replaceAll(/\x1b\[[\d;]*m|[^\P{Cc}\n\t\r]/gu, (found) => (found.length > 1 ? found : ""));
+
+export function note(text: string): void {
+  process.stderr.write(`${plain(text)}\n`);
+}
+
+export function print<T>(options: { json?: boolean }, value: T, render: (value: T) => string): void {
+  const text = options.json ? JSON.stringify(value, null, 2) : plain(render(value));
+  process.stdout.write(`${text}\n`);
+}
+
+export function printError(json: boolean, error: ErrorJson): void {
+  if (json) process.stdout.write(`${JSON.stringify({ error }, null, 2)}\n`);
+  else note(`hotdesk: ${error.message}\n${error.hint} (${error.code})`);
+}
+
+export function table(rows: string[][]): string {
+  const widths = (rows[0] ?? []).map((_, column) =>
+    rows.reduce((most, row) => Math.max(most, row[column]?.length ?? 0), 0),
+  );
+  return rows
+    .map((row) =>
+      row
+        .map((cell, column) => cell.padEnd(widths[column] ?? 0))
+        .join("  ")
+        .trimEnd(),
+    )
+    .join("\n");
+}

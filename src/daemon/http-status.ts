@@ -1,0 +1,46 @@
+import type { Problem, ProblemCode } from "../core/problem.js";
+
+const STATUS: Record<ProblemCode, number> = {
+  invalid_request: 400,
+  unauthorized: 401,
+  forbidden: 403,
+  not_found: 404,
+  model_not_found: 404,
+  workload_not_found: 404,
+  method_not_allowed: 405,
+  gpu_lease_conflict: 409,
+  body_too_large: 413,
+  never_fits: 422,
+  unknown_device: 422,
+  stuck: 500,
+  invalid_config: 500,
+  cannot_start: 500,
+  internal_error: 500,
+  launch_failed: 502,
+  engine_error: 502,
+  gpu_unverifiable: 503,
+  launch_budget_exhausted: 503,
+  queue_timeout: 503,
+  queue_full: 503,
+  model_not_loaded: 503,
+  model_stopped: 503,
+  cancelled: 503,
+  paused: 503,
+  shutting_down: 503,
+};
+
+/** The official clients retry by themselves. Here that would spend the failure budget, or undo a `stop`. */
+const NO_RETRY = new Set<ProblemCode>(["launch_failed", "launch_budget_exhausted", "cancelled", "paused"]);
+
+/** How a problem goes out over HTTP, on the gateway and the control API alike. */
+export function httpHeadOf({ code, retryAfterMs }: Problem): {
+  status: number;
+  headers: Record<string, string>;
+} {
+  const headers = {
+    ...(retryAfterMs !== undefined && { "retry-after": `${Math.max(1, Math.ceil(retryAfterMs / 1000))}` }),
+    ...(NO_RETRY.has(code) && { "x-should-retry": "false" }),
+    ...(code === "unauthorized" && { "www-authenticate": "Bearer" }),
+  };
+  return { status: STATUS[code], headers };
+}

@@ -1,0 +1,85 @@
+/** The barrier's hands: stop command or SIGTERM, SIGKILL, confirm. It can be run again at any time. */
+import { formatList } from "../core/format.js";
+import type { Command, Driver, Run } from "../drivers/driver.js";
+import type { LogFile } from "../store/log-file.js";
+import { isListening } from "../system/ports.js";
+import { nowMs, pollUntil } from "../system/time.js";
+
+/** SIGKILL is not instant: a large process takes seconds to hand back its memory. */
+const KILL_WAIT_MS = 10_000;
+const PID = "${PID}";
+
+/** Stored before the launch, so that a later daemon can end the attempt whatever its config says. */
+export interface Teardown {
+  /** Its `env` holds only what is added to the daemon's own. */
+  stop: Command | null;
+  /** An address that has to fall silent, for a server that may be outside the process tree. */
+  address: string | null;
+}
+
+export interface Target {
+  token: string;
+  run: Run;
+  teardown: Teardown;
+  log: LogFile;
+}
+
+/** Resolves to nothing once the attempt is gone, or else to what is left of it. */
+export async function tearDown(
+  driver: Driver,
+  target: Target,
+  killAfterMs: number,
+): Promise<string | undefined> {
+  const { run, teardown } = target;
+  const answers = async () => teardown.address !== null && (await isListening(new URL(teardown.address)));
+  const isGone = async () => run.pids().length === 0 && !(await answers());
+  const killAtMs = nowMs() + killAfterMs;
+
+  if (!(await runStopCommand(driver, target, killAfterMs))) run.terminate();
+  if (await pollUntil(isGone, { timeoutMs: killAtMs - nowMs() })) return undefined;
+  if (!(await killAll(run)))
+    return `SIGKILL has not ended pid ${formatList(run.pids().slice(0, 5).map(String))}`;
+  if (await pollUntil(isGone, { timeoutMs: Math.min(killAfterMs, KILL_WAIT_MS) })) return undefined;
+  return `its processes are gone, but a server still listens at ${teardown.address}`;
+}
+
+function killAll(run: Run): Promise<boolean> {
+  const killed = () => {
+    run.kill();
+    return run.pids().length === 0;
+  };
+  return pollUntil(killed, { timeoutMs: KILL_WAIT_MS });
+}
+
+/** Whether there is a stop command, and it succeeded. */
+async function runStopCommand(
+  driver: Driver,
+  { token, run, teardown: { stop }, log }: Target,
+  timeoutMs: number,
+): Promise<boolean> {
+  if (!stop) return false;
+  const needsPid = stop.argv.some((word) => word.includes(PID));
+  const pid = needsPid ? run.mainPid() : undefined;
+  if (needsPid && pid === undefined) return false;
+  const command = {
+    ...stop,
+    argv: stop.argv.map((word) => word.replaceAll(PID, `${pid}`)),
+    env: { ...process.env, ...stop.env },
+  };
+  const stopper = await driver.start(`${token}-stop`, command, log.path).catch(() => undefined);
+  if (!stopper) return false;
+
+  let exitCode: number | null | undefined;
+  void stopper.exited.then((code) => {
+    exitCode = code;
+  });
+  await pollUntil(() => exitCode !== undefined, { timeoutMs });
+  const succeeded = exitCode === 0;
+  if (!succeeded)
+    log.append(
+      `[hotdesk] cmdStop ${exitCode === undefined ? "did not finish in time" : `exited with code ${exitCode}`}\n`,
+    );
+  await killAll(stopper);
+  stopper.dispose();
+  return succeeded;
+}

@@ -1,0 +1,215 @@
+/** Routes a request to the model that it names. */
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { shellWord } from "../core/format.js";
+import { fail, problemOf } from "../core/problem.js";
+import type { Daemon } from "../daemon/daemon.js";
+import type { Ticket } from "../daemon/door.js";
+import type { Recipe } from "../engines/engine.js";
+import { Allowance } from "./allowance.js";
+import { readBody } from "./body.js";
+import { modelList, modelRow } from "./catalog.js";
+import { type Delivery, engineError, forward } from "./forward.js";
+import { Guard } from "./guard.js";
+import { headersForEngine } from "./headers.js";
+import { modelFieldOf } from "./model-field.js";
+import type { GatewayOptions } from "./options.js";
+import { Reply } from "./reply.js";
+import { tunnel } from "./tunnel.js";
+
+const INFERENCE =
+  /^\/(v1\/(chat\/completions|completions|responses|embeddings|rerank|messages|messages\/count_tokens|(audio|images)\/[\w/-]+)|infill)$/;
+const UPSTREAM = "/upstream/";
+
+interface Call extends Delivery {
+  model: string;
+  stream: boolean;
+  /** It only asks how the model is doing: it loads nothing, and keeps nothing loaded. */
+  poll: boolean;
+  webSocket: boolean;
+}
+
+const isRead = ({ method }: IncomingMessage): boolean => method === "GET" || method === "HEAD";
+
+function decoded(text: string): string {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}
+
+export class Gateway {
+  private guard: Guard;
+  private readonly arriving = new Allowance("being received", () => ({
+    count: Infinity,
+    bytes: Math.max(this.options.maxWaitingBytes, this.options.maxBodyBytes),
+  }));
+  private readonly waiting = new Allowance("waiting for a model", () => ({
+    count: this.options.maxWaiting,
+    bytes: this.options.maxWaitingBytes,
+  }));
+
+  constructor(
+    private readonly daemon: Daemon,
+    private options: GatewayOptions,
+  ) {
+    this.guard = new Guard(options);
+  }
+
+  configure(options: GatewayOptions): void {
+    this.options = options;
+    this.guard = new Guard(options);
+  }
+
+  handle(request: IncomingMessage, response: ServerResponse, webSocket: boolean): void {
+    const reply = new Reply(request, response);
+    this.route(reply, webSocket).catch((error) => reply.fail(problemOf(error)));
+  }
+
+  private async route(reply: Reply, webSocket: boolean): Promise<void> {
+    const { request, response } = reply;
+    const url = request.url ?? "/";
+    const path = url.includes("?") ? url.slice(0, url.indexOf("?")) : url;
+    const query = url.slice(path.length);
+    if (path === "/health") return reply.json(200, { status: "ok" });
+    if (this.answerPreflight(reply)) return;
+    this.guard.check(request);
+
+    if (path.startsWith(UPSTREAM)) return this.passUpstream(reply, path, query, webSocket);
+    if (webSocket)
+      fail("not_found", `There is no WebSocket at ${path}.`, "Reach a model's own under /upstream/MODEL/.");
+    if (INFERENCE.test(path)) return this.infer(reply, path, query);
+    if (path === "/v1/models" && isRead(request)) return reply.json(200, modelList(this.daemon));
+    if (path.startsWith("/v1/models/") && isRead(request)) {
+      return reply.json(
+        200,
+        modelRow(this.daemon, this.daemon.model(decoded(path.slice("/v1/models/".length)))),
+      );
+    }
+    if (path === "/metrics" && isRead(request)) {
+      const { contentType, text } = await (await import("./metrics.js")).metricsOf(this.daemon.state);
+      response.writeHead(200, { "content-type": contentType }).end(text);
+      return;
+    }
+    const hint = "The base URL ends in /v1 for an OpenAI client, and has no path for an Anthropic one.";
+    fail("not_found", `hotdesk has no route ${request.method} ${path.slice(0, 200)}.`, hint);
+  }
+
+  /** Also marks any answer as readable by a page that is allowed. */
+  private answerPreflight({ request: { method, headers }, response }: Reply): boolean {
+    if (headers.origin === undefined || !this.guard.allowsOrigin(headers.origin)) return false;
+    response.setHeader("access-control-allow-origin", headers.origin);
+    response.setHeader("access-control-expose-headers", "*");
+    response.setHeader("vary", "origin");
+    if (method !== "OPTIONS") return false;
+    response.writeHead(204, {
+      "access-control-allow-methods": "*",
+      "access-control-allow-headers": headers["access-control-request-headers"] ?? "*",
+      "access-control-max-age": "600",
+    });
+    response.end();
+    return true;
+  }
+
+  private async infer(reply: Reply, path: string, query: string): Promise<void> {
+    const { request } = reply;
+    // Some servers list their voices with a GET under /v1/audio/.
+    if (request.method !== "POST" && !(isRead(request) && /^\/v1\/(audio|images)\//.test(path))) {
+      reply.response.setHeader("allow", "POST");
+      fail("method_not_allowed", `${path} does not take ${request.method}.`, "Send a POST.");
+    }
+    const body = await readBody(request, this.options.maxBodyBytes, this.arriving);
+    const { model, stream, renamed } = modelFieldOf(body, request.headers["content-type"]);
+    const named = model || new URLSearchParams(query).get("model");
+    if (!named)
+      fail("invalid_request", "The request names no model.", 'Set "model" to one of those at /v1/models.');
+    const { spec, useModelName } = this.daemon.model(named);
+    await this.deliver(reply, {
+      model: spec.name,
+      path: path + query,
+      prefix: "",
+      headers: headersForEngine(request, { keys: this.guard.hasKeys, compression: stream }),
+      body: useModelName === null ? body : renamed(useModelName),
+      stream,
+      poll: false,
+      webSocket: false,
+    });
+  }
+
+  private async passUpstream(reply: Reply, path: string, query: string, webSocket: boolean): Promise<void> {
+    const { request, response } = reply;
+    const { recipe, prefix } = this.upstreamOf(path);
+    const rest = path.slice(prefix.length);
+    if (rest === "" && !webSocket) {
+      response.writeHead(308, { location: `${prefix}/${query}` }).end();
+      return;
+    }
+    const body = webSocket
+      ? Buffer.alloc(0)
+      : await readBody(request, this.options.maxBodyBytes, this.arriving);
+    const stream = !webSocket && INFERENCE.test(rest) && asksForStream(body, request);
+    await this.deliver(reply, {
+      model: recipe.spec.name,
+      path: (rest || "/") + query,
+      prefix,
+      headers: headersForEngine(request, { keys: this.guard.hasKeys, compression: stream }),
+      body,
+      stream,
+      poll: !webSocket && isRead(request) && recipe.pollPaths.includes(rest.replace(/\/$/, "")),
+      webSocket,
+    });
+  }
+
+  /** A name may hold slashes, so the longest run of segments that names a model wins. */
+  private upstreamOf(path: string): { recipe: Recipe; prefix: string } {
+    const segments = path.slice(UPSTREAM.length).split("/", 16);
+    let count = segments.length;
+    const nameOf = () => segments.slice(0, count).join("/");
+    while (count > 1 && !this.daemon.findModel(decoded(nameOf()))) count--;
+    return { recipe: this.daemon.model(decoded(nameOf())), prefix: UPSTREAM + nameOf() };
+  }
+
+  private async deliver(reply: Reply, call: Call, mayRetry = true): Promise<void> {
+    const door = this.daemon.reception.openDoor(call.model);
+    if (call.poll && !door) {
+      fail(
+        "model_not_loaded",
+        `${call.model} is not loaded, and a poll does not load it.`,
+        `Send it a request, or run \`hotdesk load ${shellWord(call.model)}\`.`,
+      );
+    }
+    const ticket =
+      door && (call.poll || door.hasRoom) ? door.issue(!call.poll) : await this.wait(reply, call);
+    if (reply.response.destroyed) return ticket.settle("dropped");
+    // Nothing has been sent in these two cases, so a fresh attempt can have the request.
+    const retry = () => {
+      if (!mayRetry) return reply.fail(ticket.cause ?? engineError(ticket, "refuses connections."));
+      this.deliver(reply, call, false).catch((error) => reply.fail(problemOf(error)));
+    };
+    if (ticket.cause) retry();
+    else if (call.webSocket) tunnel(ticket, reply, call);
+    else forward(ticket, reply, call, retry);
+  }
+
+  private async wait(reply: Reply, { model, body, stream }: Call): Promise<Ticket> {
+    this.waiting.take(1, body.length);
+    const hangUp = new AbortController();
+    const onClose = () => hangUp.abort();
+    reply.response.once("close", onClose);
+    if (stream) reply.keepAlive(this.options.keepAliveMs);
+    try {
+      return await this.daemon.reception.request(model, hangUp.signal);
+    } finally {
+      reply.response.off("close", onClose);
+      this.waiting.giveBack(1, body.length);
+    }
+  }
+}
+
+function asksForStream(body: Buffer, { headers }: IncomingMessage): boolean {
+  try {
+    return modelFieldOf(body, headers["content-type"]).stream;
+  } catch {
+    return false; // Under /upstream, a bad body is the engine's to refuse.
+  }
+}

@@ -1,0 +1,76 @@
+/** Who may use the gateway: holders of a key, or, with no keys, local programs but not web pages. */
+import { createHash } from "node:crypto";
+import type { IncomingMessage } from "node:http";
+import { isIP } from "node:net";
+import { hostname } from "node:os";
+import { fail } from "../core/problem.js";
+import { isLoopback } from "../system/ports.js";
+import type { GatewayOptions } from "./options.js";
+
+/** Keys are compared as digests, so that the time it takes says nothing about them. */
+const digest = (key: string): string => createHash("sha256").update(key).digest("base64");
+
+export class Guard {
+  private readonly keys: Set<string>;
+  private readonly hosts: Set<string>;
+
+  constructor(private readonly options: GatewayOptions) {
+    this.keys = new Set(options.apiKeys === "off" ? [] : options.apiKeys.map(digest));
+    this.hosts = new Set(["localhost", hostname().toLowerCase(), ...options.allowedHosts]);
+  }
+
+  get hasKeys(): boolean {
+    return this.keys.size > 0;
+  }
+
+  /** With keys, any page may ask: it gets nowhere without one. */
+  allowsOrigin(origin: string): boolean {
+    const { allowedOrigins } = this.options;
+    return this.hasKeys || allowedOrigins.includes("*") || allowedOrigins.includes(origin.toLowerCase());
+  }
+
+  check(request: IncomingMessage): void {
+    if (this.hasKeys) this.checkKey(request);
+    else this.checkLocal(request);
+  }
+
+  private checkKey({ headers }: IncomingMessage): void {
+    const given = [headers.authorization?.match(/^Bearer\s+(\S+)$/i)?.[1], headers["x-api-key"]];
+    if (given.some((key) => typeof key === "string" && this.keys.has(digest(key)))) return;
+    const message = given.some(Boolean)
+      ? "That API key is not one of this gateway's."
+      : "This gateway needs an API key.";
+    fail(
+      "unauthorized",
+      message,
+      "Send one of its `apiKeys` as `Authorization: Bearer KEY` or `x-api-key: KEY`.",
+    );
+  }
+
+  private checkLocal({ headers, socket }: IncomingMessage): void {
+    // A connection can outlive the config that let it in.
+    if (this.options.apiKeys !== "off" && !isLoopback(socket.localAddress ?? "")) {
+      fail("forbidden", "This gateway now serves only its own machine.", "Set `apiKeys` in its config.");
+    }
+    // A page can point a name of its own at this machine (DNS rebinding), but not an address.
+    const host = (headers.host ?? "localhost").toLowerCase();
+    const name = host.replace(/:\d+$/, "").replace(/^\[(.*)\]$/, "$1");
+    if (!this.hosts.has(name) && !isIP(name) && !this.hosts.has("*")) {
+      fail(
+        "forbidden",
+        `Requests for the host "${name}" are refused.`,
+        "Add it to `gateway.allowedHosts`, or set `apiKeys`.",
+      );
+    }
+    const { origin } = headers;
+    // Images and scripts are fetched with no Origin. Following a link is the user's own doing.
+    const isEmbedded =
+      /-site$/.test(`${headers["sec-fetch-site"]}`) && headers["sec-fetch-dest"] !== "document";
+    const isForeign =
+      origin === undefined ? isEmbedded : origin.toLowerCase().replace(/^https?:\/\//, "") !== host;
+    if (isForeign && !this.allowsOrigin(origin ?? "")) {
+      const message = `Requests from the web page ${origin ?? "of another site"} are refused.`;
+      fail("forbidden", message, "Add its origin to `gateway.allowedOrigins`, or set `apiKeys`.");
+    }
+  }
+}

@@ -1,0 +1,48 @@
+import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
+
+const HOP_BY_HOP = [
+  "connection",
+  "keep-alive",
+  "proxy-connection",
+  "proxy-authorization",
+  "te",
+  "trailer",
+  "transfer-encoding",
+  "upgrade",
+];
+/** The gateway has judged the origin. An engine that checked it again would refuse it. */
+const NOT_FORWARDED = new Set([
+  ...HOP_BY_HOP,
+  "http2-settings",
+  "host",
+  "content-length",
+  "expect",
+  "origin",
+]);
+const NOT_RETURNED = new Set(HOP_BY_HOP);
+
+/** As a flat list of names and values. The gateway's own keys are none of the engine's business. */
+export function headersForEngine(
+  { rawHeaders }: IncomingMessage,
+  drop: { keys: boolean; compression: boolean },
+): string[] {
+  const headers: string[] = [];
+  for (let at = 0; at < rawHeaders.length; at += 2) {
+    const name = (rawHeaders[at] ?? "").toLowerCase();
+    if (NOT_FORWARDED.has(name) || (drop.compression && name === "accept-encoding")) continue;
+    if (drop.keys && (name === "authorization" || name === "x-api-key")) continue;
+    headers.push(name, rawHeaders[at + 1] ?? "");
+  }
+  return headers;
+}
+
+/** Engines allow every web page to read their answers; the gateway decides that for itself. */
+export function headersForClient(headers: IncomingHttpHeaders, prefix: string): OutgoingHttpHeaders {
+  const kept: OutgoingHttpHeaders = {};
+  for (const name in headers) {
+    if (!NOT_RETURNED.has(name) && !name.startsWith("access-control-")) kept[name] = headers[name];
+  }
+  if (typeof kept.location === "string" && /^\/(?!\/)/.test(kept.location))
+    kept.location = prefix + kept.location;
+  return kept;
+}

@@ -1,0 +1,93 @@
+/** The gateway's listening sockets, which follow the config. */
+import { once } from "node:events";
+import { createServer, IncomingMessage, type Server, ServerResponse } from "node:http";
+import type { AddressInfo, Socket } from "node:net";
+import { fail, messageOf } from "../core/problem.js";
+import { type Address, formatAddress } from "../system/ports.js";
+import type { Gateway } from "./gateway.js";
+
+/** Longer than clients and reverse proxies keep a connection, so that it is they who close it. */
+const KEEP_ALIVE_MS = 75_000;
+
+/** Node takes any `Upgrade` for the end of HTTP, and Java's client offers HTTP/2 on every request. */
+class Request extends IncomingMessage {
+  private wantsUpgrade = false;
+
+  get upgrade(): boolean {
+    return (
+      this.wantsUpgrade && (this.method === "CONNECT" || this.headers.upgrade?.toLowerCase() === "websocket")
+    );
+  }
+
+  set upgrade(value: boolean) {
+    this.wantsUpgrade = value;
+  }
+}
+
+export class Listeners {
+  private readonly servers = new Map<string, { address: Address; server: Server }>();
+
+  constructor(private readonly gateway: Gateway) {}
+
+  get urls(): string[] {
+    return [...this.servers.values()].map(({ address, server }) => {
+      const { port } = server.address() as AddressInfo;
+      return `http://${formatAddress({ host: address.host, port })}`;
+    });
+  }
+
+  /** If any address cannot be had, it goes back to the ones that it had before, and rejects. */
+  async listenOn(addresses: Address[]): Promise<void> {
+    const before = [...this.servers.values()].map(({ address }) => address);
+    try {
+      await this.become(addresses);
+    } catch (error) {
+      await this.become(before);
+      throw error;
+    }
+  }
+
+  close(): void {
+    for (const { server } of this.servers.values()) server.close();
+  }
+
+  private async become(addresses: Address[]): Promise<void> {
+    const wanted = new Map(addresses.map((address) => [formatAddress(address), address]));
+    for (const [key, { server }] of this.servers) {
+      if (wanted.has(key)) continue;
+      server.close();
+      this.servers.delete(key);
+    }
+    for (const [key, address] of wanted) {
+      if (!this.servers.has(key)) this.servers.set(key, { address, server: await this.open(address) });
+    }
+  }
+
+  private async open(address: Address): Promise<Server> {
+    const server = createServer(
+      { IncomingMessage: Request, keepAliveTimeout: KEEP_ALIVE_MS },
+      (request, response) => this.gateway.handle(request, response, false),
+    );
+    server.on("upgrade", (request, socket: Socket, head) => {
+      const response = new ServerResponse(request);
+      response.shouldKeepAlive = false;
+      response.assignSocket(socket);
+      response.once("finish", () => socket.destroySoon());
+      socket.on("error", () => socket.destroy()).once("end", () => socket.destroySoon());
+      if (head.length > 0) socket.unshift(head);
+      this.gateway.handle(request, response, true);
+    });
+    try {
+      await once(server.listen({ ...address, backlog: 4096 }), "listening");
+      return server;
+    } catch (error) {
+      const inUse = (error as NodeJS.ErrnoException).code === "EADDRINUSE";
+      const cause = inUse ? "something else listens there" : messageOf(error);
+      return fail(
+        "cannot_start",
+        `Cannot listen on ${formatAddress(address)}: ${cause}.`,
+        "Choose another address with --listen, or `listen` in the config.",
+      );
+    }
+  }
+}

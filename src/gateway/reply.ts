@@ -1,0 +1,90 @@
+/** The answer to one client, and its errors in the protocol that the client spoke. */
+import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http";
+import type { Problem } from "../core/problem.js";
+import { httpHeadOf } from "../daemon/http-status.js";
+import { timerMs } from "../system/time.js";
+
+/** The last keeps a reverse proxy from holding chunks back. */
+export const EVENT_STREAM_HEADERS = { "cache-control": "no-cache", "x-accel-buffering": "no" };
+
+const ANTHROPIC_TYPES: Record<number, string> = {
+  401: "authentication_error",
+  403: "permission_error",
+  404: "not_found_error",
+  413: "request_too_large",
+  503: "overloaded_error",
+};
+
+export class Reply {
+  /** An event stream has begun, so an error has to be an event in it. */
+  streaming = false;
+  /** The stream was begun by us, to keep a waiting client's connection open. */
+  keptAlive = false;
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(
+    readonly request: IncomingMessage,
+    readonly response: ServerResponse,
+  ) {}
+
+  json(status: number, value: unknown, headers: OutgoingHttpHeaders = {}): void {
+    const body = JSON.stringify(value);
+    this.response.writeHead(status, {
+      ...headers,
+      "content-type": "application/json",
+      "content-length": Buffer.byteLength(body),
+    });
+    this.response.end(body);
+  }
+
+  /** Sends a comment every `periodMs` until the engine answers. A quick failure keeps its status. */
+  keepAlive(periodMs: number): void {
+    if (this.timer || periodMs === Infinity) return;
+    this.timer = setInterval(() => {
+      if (!this.keptAlive)
+        this.response.writeHead(200, { "content-type": "text/event-stream", ...EVENT_STREAM_HEADERS });
+      this.keptAlive = this.streaming = true;
+      this.response.write(": waiting for the model\n\n");
+    }, timerMs(periodMs));
+    this.response.once("close", () => this.stopKeepAlive());
+  }
+
+  stopKeepAlive(): void {
+    clearInterval(this.timer);
+  }
+
+  fail(problem: Problem): void {
+    const { response } = this;
+    this.stopKeepAlive();
+    if (response.writableEnded || response.destroyed) return;
+    const { status, headers } = httpHeadOf(problem);
+    if (!response.headersSent) this.json(status, this.envelope(problem, status), headers);
+    else if (this.streaming) response.end(this.errorEvent(problem, status));
+    // Half of a plain body must not pass for all of it.
+    else response.destroy();
+  }
+
+  private get speaksAnthropic(): boolean {
+    return "anthropic-version" in this.request.headers || /\/v1\/messages\b/.test(this.request.url ?? "");
+  }
+
+  private envelope({ code, message: cause, hint }: Problem, status: number) {
+    // Most clients show nothing but the message.
+    const message = `${cause}${cause.includes("\n") ? "\n" : " "}${hint}`;
+    if (this.speaksAnthropic) {
+      const type = ANTHROPIC_TYPES[status] ?? (status < 500 ? "invalid_request_error" : "api_error");
+      return { type: "error", error: { type, message, code, hint } };
+    }
+    const type =
+      status === 401 ? "authentication_error" : status < 500 ? "invalid_request_error" : "server_error";
+    return { error: { message, type, param: null, code, hint } };
+  }
+
+  private errorEvent(problem: Problem, status: number): string {
+    const envelope = this.envelope(problem, status);
+    if (this.speaksAnthropic) return `event: error\ndata: ${JSON.stringify(envelope)}\n\n`;
+    if (!/\/v1\/responses\b/.test(this.request.url ?? "")) return `data: ${JSON.stringify(envelope)}\n\n`;
+    const { code, message } = envelope.error;
+    return `event: error\ndata: ${JSON.stringify({ type: "error", code, message, param: null, ...envelope })}\n\n`;
+  }
+}

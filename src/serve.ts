@@ -1,0 +1,165 @@
+/** Puts the daemon together, and runs it until it is told to end. */
+import { createHash } from "node:crypto";
+import type { Server } from "node:http";
+import { userInfo } from "node:os";
+import { join } from "node:path";
+import type { Service } from "./api/routes.js";
+import { serveApi } from "./api/server.js";
+import { type Config, type ConfigOrigin, loadConfig } from "./config/config.js";
+import { watchConfig } from "./config/watch.js";
+import { plural } from "./core/format.js";
+import { labelOf } from "./core/hardware.js";
+import { problemOf } from "./core/problem.js";
+import { selects } from "./core/selectors.js";
+import { managedDevices } from "./core/state.js";
+import { Daemon } from "./daemon/daemon.js";
+import { Journal } from "./daemon/journal.js";
+import { ProcessDriver } from "./drivers/process.js";
+import { Gateway } from "./gateway/gateway.js";
+import { Listeners } from "./gateway/listeners.js";
+import { Logs } from "./store/logs.js";
+import { Store } from "./store/store.js";
+import { controlSocket } from "./system/home.js";
+import { sleep } from "./system/time.js";
+
+/** Time for the last answers to leave their sockets. */
+const FAREWELL_MS = 50;
+
+export class Serving implements Service {
+  readonly daemon: Daemon;
+  private readonly gateway: Gateway;
+  private readonly listeners: Listeners;
+  private readonly journal: Journal;
+  private configError: string | null = null;
+  private reloading: Promise<void> = Promise.resolve();
+  private onShutDown: (outcome: Promise<void>) => void = () => undefined;
+
+  constructor(
+    private readonly home: string,
+    private readonly origin: ConfigOrigin,
+    private readonly first: Config,
+    echo: (line: string) => void,
+  ) {
+    const store = new Store(home);
+    const logs = new Logs(home);
+    this.journal = new Journal(logs.daemon, echo);
+    const driver = new ProcessDriver(
+      join(home, "attempts"),
+      `hotdesk-${createHash("sha256").update(home).digest("hex").slice(0, 12)}`,
+    );
+    // No models until it listens: a daemon that cannot start must not have preloaded any.
+    this.daemon = new Daemon(
+      { store, logs, driver, journal: this.journal, owner: userName() },
+      { ...first, recipes: [] },
+    );
+    this.gateway = new Gateway(this.daemon, first.gateway);
+    this.listeners = new Listeners(this.gateway);
+  }
+
+  async run(): Promise<void> {
+    const ended = new Promise<void>((resolve) => {
+      this.onShutDown = resolve;
+    });
+    const stopWatching = watchConfig(this.origin, () => this.reload());
+    let api: Server | undefined;
+    try {
+      await this.apply(this.first);
+      this.handleSignals();
+      api = await serveApi(this, controlSocket(this.home));
+      void this.announce();
+      await ended;
+    } finally {
+      stopWatching();
+      this.listeners.close();
+      api?.close();
+      this.daemon.close();
+      this.daemon.parts.driver.close();
+      this.daemon.parts.store.close();
+      await sleep(FAREWELL_MS);
+    }
+  }
+
+  describe(): ReturnType<Service["describe"]> {
+    return { config_error: this.configError, listen: this.listeners.urls };
+  }
+
+  shutDown(drain: boolean): Promise<void> {
+    this.journal.write(
+      drain
+        ? "Shutting down once requests in flight have ended. Ask again to cut them off."
+        : "Shutting down now.",
+    );
+    const outcome = this.daemon.shutDown(drain);
+    // A turn later, so that whoever asked is answered before the sockets close.
+    const answered = () => setImmediate(() => this.onShutDown(outcome));
+    outcome.then(answered, answered);
+    return outcome;
+  }
+
+  private handleSignals(): void {
+    const end = () => this.shutDown(!this.daemon.state.shuttingDown).catch(() => undefined);
+    process
+      .on("SIGINT", end)
+      .on("SIGTERM", end)
+      .on("SIGHUP", () => this.reload());
+  }
+
+  private async apply(config: Config): Promise<void> {
+    await this.listeners.listenOn(config.listen);
+    this.gateway.configure(config.gateway);
+    this.daemon.configure(config);
+    for (const warning of config.warnings) this.journal.warn(warning);
+  }
+
+  private reload(): void {
+    this.reloading = this.reloading.then(async () => {
+      try {
+        await this.apply(loadConfig(this.origin));
+        this.configError = null;
+        this.journal.write(`Read the config again: ${this.summary()}.`);
+      } catch (error) {
+        this.configError = problemOf(error).message;
+        this.journal.warn(`The edited config is not in force, and nothing has changed. ${this.configError}`);
+      }
+    });
+  }
+
+  private summary(): string {
+    return `${plural(this.daemon.recipes.length, "model")} on ${this.listeners.urls.join(", ")}`;
+  }
+
+  private async announce(): Promise<void> {
+    const { journal, daemon, origin } = this;
+    journal.write(
+      `hotdesk is serving ${this.summary()} (config: ${origin.file ?? "none"}, state: ${this.home})`,
+    );
+    if (daemon.recipes.length === 0)
+      journal.write(
+        "To offer models, list them in hotdesk.yaml, or pass --models-dir with a folder of GGUF files.",
+      );
+    if (!daemon.parts.driver.confines)
+      journal.warn(
+        "No cgroup can be made here, so process trees are found by ancestry and environment, which is weaker.",
+      );
+    if (process.env.CUDA_VISIBLE_DEVICES !== undefined)
+      journal.warn("CUDA_VISIBLE_DEVICES does not limit hotdesk. Use gpus.exclude.");
+    await daemon.firstReading();
+    const { state } = daemon;
+    for (const { message } of state.faults) journal.warn(message);
+    for (const selector of state.faults.length === 0 ? state.settings.exclude : []) {
+      if (!state.devices.some((device) => selects(selector, device)))
+        journal.warn(`gpus.exclude: no GPU matches "${selector}".`);
+    }
+    const devices = managedDevices(state).map((device) => `${labelOf(device)} (${device.name})`);
+    if (devices.length > 0) journal.write(`Found ${devices.join(", ")}.`);
+    else if (state.faults.length === 0) journal.write("Found no GPU, so models claim host memory.");
+  }
+}
+
+function userName(): string {
+  try {
+    return userInfo().username;
+  } catch {
+    return `${process.getuid?.()}`; // A container's user may have no name.
+  }
+}
