@@ -75,11 +75,7 @@ export function attribute(state: State, pool: PoolId, measurement: Measurement):
   restMib = Math.max(0, restMib);
 
   const floorMib = Math.min(restMib, Math.max(use.baselineMib, anyOutside ? 0 : measurement.strangersMib));
-  const explainedMib = Math.min(
-    restMib - floorMib,
-    sum(unseen, (lease) => countedOn(lease, pool)),
-  );
-  shareOut(unseen, pool, explainedMib);
+  const explainedMib = shareOut(unseen, pool, restMib - floorMib, fluxMib > 0 ? undefined : unseen.at(-1));
   use.doubtfulMib = Math.min(restMib - floorMib - explainedMib, fluxMib);
   use.mib = restMib - explainedMib - use.doubtfulMib;
   use.computeMib = clamp(measurement.unownedMib - explainedMib - use.doubtfulMib, 0, use.mib);
@@ -97,16 +93,19 @@ export function attribute(state: State, pool: PoolId, measurement: Measurement):
   use.baselineMib = certain ? use.mib : Math.min(use.baselineMib, use.mib);
 }
 
-/** Older leases are taken to use what they did before the newest came; it gets the rest. */
-function shareOut(unseen: Lease[], pool: PoolId, explainedMib: number): void {
-  let restMib = explainedMib;
+/**
+ * Credits leases that cannot be seen with up to their claims, and returns the sum. Any change is put
+ * down to the `newest`; the others are taken to use what they did before it came.
+ */
+function shareOut(unseen: Lease[], pool: PoolId, mostMib: number, newest: Lease | undefined): number {
+  let totalMib = 0;
   for (const lease of unseen) {
-    const claimedMib = amountOf(lease.portions, pool);
-    const earlierMib = lease === unseen.at(-1) ? undefined : lease.measured.get(pool);
-    const mib = Math.min(restMib, earlierMib ?? claimedMib);
+    const earlierMib = lease === newest ? undefined : lease.measured.get(pool);
+    const mib = Math.min(mostMib - totalMib, earlierMib ?? amountOf(lease.portions, pool));
     recordUse(lease, pool, mib);
-    restMib -= mib;
+    totalMib += mib;
   }
+  return totalMib;
 }
 
 /** For a while, up to `mib` of the pool's foreign use is taken for a stopped attempt's. */

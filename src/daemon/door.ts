@@ -8,6 +8,12 @@ import { nowMs } from "../system/time.js";
 /** Shorter than any engine keeps an idle connection, so that none is closed under a request. */
 const KEEP_ALIVE_MS = 1000;
 
+/** An engine that breaks off a request may be dying, and would take the next one with it. */
+const DOUBT_MS = 250;
+
+/** `broken`: the engine's connection failed. `unreachable`: there was none to be had. */
+type Outcome = "served" | "dropped" | "broken" | "unreachable";
+
 /** Someone who has been let in, and waits for one of `concurrencyLimit` places. */
 export interface Visitor {
   enter(ticket: Ticket): void;
@@ -28,7 +34,7 @@ export class Ticket {
     this.door.setWorking(this, working);
   }
 
-  settle(outcome: "served" | "dropped" | "unreachable"): void {
+  settle(outcome: Outcome): void {
     this.door.settle(this, outcome);
   }
 }
@@ -42,6 +48,7 @@ export class Door {
   private lastActiveAtMs = 0;
   private served = false;
   private changed = false;
+  private doubt: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly token: string,
@@ -59,7 +66,11 @@ export class Door {
   }
 
   get hasRoom(): boolean {
-    return this.line.size === 0 && this.working.size < this.recipe.concurrencyLimit;
+    return this.line.size === 0 && this.canSend;
+  }
+
+  private get canSend(): boolean {
+    return this.doubt === undefined && this.working.size < this.recipe.concurrencyLimit;
   }
 
   /** A poll is `working: false`: it neither keeps the model loaded nor takes a place. */
@@ -82,7 +93,7 @@ export class Door {
 
   serveLine(): void {
     for (const visitor of this.line) {
-      if (this.working.size >= this.recipe.concurrencyLimit) return;
+      if (!this.canSend) return;
       this.line.delete(visitor);
       visitor.enter(this.issue(true));
     }
@@ -98,12 +109,18 @@ export class Door {
     if (this.working.size === (working ? 1 : 0)) this.loop.noticeActivity();
   }
 
-  settle(ticket: Ticket, outcome: "served" | "dropped" | "unreachable"): void {
+  settle(ticket: Ticket, outcome: Outcome): void {
     if (!this.tickets.has(ticket)) return;
     if (outcome === "unreachable") {
       this.isOpen = false;
       this.loop.send({ type: "unreachable", token: this.token });
       this.turnLineBack();
+    }
+    if (outcome === "broken") {
+      this.doubt ??= setTimeout(() => {
+        this.doubt = undefined;
+        this.serveLine();
+      }, DOUBT_MS);
     }
     this.served ||= outcome === "served" && this.working.has(ticket);
     this.setWorking(ticket, false);

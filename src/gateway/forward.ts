@@ -117,6 +117,7 @@ class Forwarding implements Dispatcher.DispatchHandler {
       this.ticket.settle("unreachable");
       this.onUnsent();
     } else {
+      this.ticket.settle("broken");
       this.giveUp(
         engineError(this.ticket, `broke off the request (${error.message}). It is not sent again.`),
       );
