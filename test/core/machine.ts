@@ -1,0 +1,361 @@
+// Drives the real core with a made-up clock and made-up hardware, and checks the ledger as it goes.
+import { expect } from "vitest";
+import { parseDuration, parseShare, parseSize } from "../../src/config/units.js";
+import { advance } from "../../src/core/advance.js";
+import { explain } from "../../src/core/explain.js";
+import { ledgerOf } from "../../src/core/ledger.js";
+import { newState } from "../../src/core/state.js";
+
+const RESERVED_MIB = 400;
+
+function specOf(name, keys) {
+  const { vram, memory, cpus = 0, device = [], ttl = "off", linger = "0", drain = "5m" } = keys;
+  const claim = {
+    gpus: keys.gpus ?? (device.length || 1),
+    vram: vram ? parseShare(vram) : typeof keys.gpus === "number" && keys.gpus > 0 ? "whole" : null,
+    selectors: device,
+    memoryMib: memory ? parseSize(memory) : null,
+    centiCpus: cpus * 100,
+  };
+  return {
+    name,
+    fingerprint: JSON.stringify([claim, keys.version]),
+    claim,
+    address: keys.address ?? null,
+    mayRunOutside: keys.outside ?? false,
+    pinned: keys.pinned ?? false,
+    preload: keys.preload ?? false,
+    ttlMs: parseDuration(ttl),
+    lingerMs: parseDuration(linger),
+    drainMs: parseDuration(drain),
+  };
+}
+
+/**
+ * Beside config keys, a model has `takes` (VRAM, by default what it states), `takesMemory`, `on` (the
+ * card that its own flags name), `loads` (how long), and `crashes`, `missing`, `survives`, `freesAfter`.
+ */
+export const machine = (description) => new Machine(description);
+
+class Machine {
+  nowMs = 1_000_000;
+  wakeAtMs = Infinity;
+  timers = [];
+  pending = [];
+  attempts = new Map();
+  callers = new Map();
+  launches = [];
+  ended = [];
+  progress = [];
+  gpuReads = 0;
+  foreign = [];
+  fault = undefined;
+  hanging = false;
+  foreignMemoryMib = 0;
+
+  constructor({ gpus = ["24G"], memory = "64G", models = {}, listsProcesses = true, fault, ...settings }) {
+    this.gpus = gpus.map((gpu, index) => ({
+      index,
+      uuid: `GPU-${index}`,
+      name: "RTX",
+      vendor: "nvidia",
+      ...(gpu.size ? gpu : { size: gpu }),
+    }));
+    Object.assign(this, { memoryMib: parseSize(memory), listsProcesses, fault });
+    this.settings = {
+      memoryBudget: "auto",
+      cpuBudget: "auto",
+      headroomMib: 256,
+      foreignToleranceMib: 1024,
+      exclude: [],
+      turnMs: 30_000,
+      queueTimeoutMs: 600_000,
+      drainMs: 300_000,
+      ...settings,
+    };
+    this.state = newState({ settings: this.settings, tokenPrefix: "t" });
+    this.configure(models);
+  }
+
+  configure(models) {
+    this.models = structuredClone(models);
+    const specs = Object.entries(models).map(([name, keys]) => specOf(name, keys));
+    this.send({ type: "configured", settings: this.settings, models: specs });
+  }
+
+  /** The result's `state` goes from waiting to sent and then finished or cut, or to refused. */
+  request(name) {
+    return this.call(name, null);
+  }
+
+  /** Loads the model and leaves it idle. */
+  use(name) {
+    const request = this.request(name);
+    while (request.state === "waiting") this.advance("100ms");
+    request.finish();
+  }
+
+  load(name, onConflict = "fail") {
+    return this.call(name, onConflict);
+  }
+
+  stop(name) {
+    this.send({
+      type: "stop",
+      ids: this.live()
+        .filter((one) => one.name === name)
+        .map(({ id }) => id),
+      drain: true,
+    });
+  }
+
+  /** `compute: false` is a game or a desktop, which the GPU tool does not list. */
+  addForeign(size, { gpu = 0, compute = true } = {}) {
+    const use = { uuid: `GPU-${gpu}`, mib: parseSize(size), compute };
+    this.foreign.push(use);
+    return () => this.foreign.splice(this.foreign.indexOf(use), 1);
+  }
+
+  attempt(name) {
+    return [...this.attempts.values()].findLast((attempt) => attempt.name === name);
+  }
+
+  crash(name) {
+    const attempt = this.attempt(name);
+    this.die(attempt);
+    this.send({ type: "failed", token: attempt.token, message: `${name} exited with code 1.`, exitCode: 1 });
+  }
+
+  live() {
+    return [...this.state.holders, ...this.state.waiters];
+  }
+
+  running() {
+    return this.live()
+      .flatMap(({ name, state }) => (state === "running" ? name : []))
+      .sort();
+  }
+
+  stateOf(name) {
+    return this.live().find((one) => one.name === name)?.state;
+  }
+
+  leaseOf(name) {
+    const { lease } = this.live().find((one) => one.name === name);
+    return Object.fromEntries(lease.portions.map(({ pool, amount }) => [pool, amount]));
+  }
+
+  account(pool = "GPU-0") {
+    return ledgerOf(this.state).get(pool);
+  }
+
+  why(name) {
+    const { blockedBy, ...rest } = explain(
+      this.state,
+      this.live().findLast((one) => one.name === name),
+      this.nowMs,
+    );
+    return { ...rest, blockedBy: blockedBy.map((one) => one.name) };
+  }
+
+  advance(duration) {
+    const endMs = this.nowMs + parseDuration(duration);
+    for (;;) {
+      const nextMs = Math.min(this.wakeAtMs, ...this.timers.map(({ atMs }) => atMs));
+      if (nextMs > endMs) break;
+      this.nowMs = nextMs;
+      const due = this.timers.filter(({ atMs }) => atMs <= nextMs);
+      this.timers = this.timers.filter(({ atMs }) => atMs > nextMs);
+      for (const { action } of due) action();
+      this.send();
+    }
+    this.nowMs = endMs;
+  }
+
+  send(...events) {
+    this.pending.push(...events);
+    let turns = 0;
+    do {
+      expect(turns++, "turns at one instant").toBeLessThan(500);
+      const { effects, wakeAtMs, changes } = advance(this.state, this.pending.splice(0), this.nowMs);
+      this.wakeAtMs = wakeAtMs;
+      for (const { state, name, end, lease } of changes.workloads)
+        if (state === "ended" && lease) this.ended.push(`${name}: ${end.reason}`);
+      for (const effect of effects) this[`on_${effect.type}`]?.(effect);
+    } while (this.pending.length > 0);
+  }
+
+  call(name, onConflict) {
+    const id = this.callers.size + 1;
+    const end = (state, served) => {
+      if (caller.state === "waiting") this.pending.push({ type: "hung_up", caller: id, model: name });
+      else if (caller.state === "sent") {
+        const { attempt } = caller;
+        attempt.inFlight.delete(caller);
+        this.pending.push({
+          type: "activity",
+          token: attempt.token,
+          inFlight: attempt.inFlight.size,
+          lastActiveAtMs: this.nowMs,
+          served,
+        });
+      } else return;
+      caller.state = state;
+      this.send();
+    };
+    const caller = { name, onConflict, state: "waiting", hangUp: () => end("hung up", false) };
+    caller.finish = () => {
+      expect(caller.state, caller.problem?.message).toBe("sent");
+      end("finished", true);
+    };
+    this.callers.set(id, caller);
+    this.send({ type: "called", caller: id, model: name, onConflict });
+    return caller;
+  }
+
+  after(duration, action) {
+    if (parseDuration(duration) === 0) action();
+    else this.timers.push({ atMs: this.nowMs + parseDuration(duration), action });
+  }
+
+  die(attempt) {
+    attempt.alive = false;
+    this.after(attempt.model.freesAfter ?? "0", () => {
+      attempt.uses = {};
+    });
+  }
+
+  usedMib(uuid) {
+    const amounts = [
+      ...[...this.attempts.values()].map(({ uses }) => uses[uuid] ?? 0),
+      ...this.foreign.map((use) => (use.uuid === uuid ? use.mib : 0)),
+    ];
+    return amounts.reduce((total, mib) => total + mib, 0);
+  }
+
+  deviceOf({ size, ...gpu }) {
+    const own = [...this.attempts.values()].filter(({ uses }) => uses[gpu.uuid]);
+    const processes = [
+      ...own.map(({ uses, token, alive, model }) => ({
+        pid: 1,
+        name: "engine",
+        usedMib: uses[gpu.uuid],
+        ...(alive && { user: "me" }),
+        ...(alive && !model.outside && { token }),
+      })),
+      ...this.foreign
+        .filter(({ uuid, compute }) => compute && uuid === gpu.uuid)
+        .map(({ mib }) => ({ pid: 77, name: "python", usedMib: mib, user: "sam" })),
+    ];
+    const unified = size === "unified";
+    const [totalMib, usedMib] = unified ? [null, null] : [parseSize(size), this.usedMib(gpu.uuid)];
+    const freeMib = unified ? null : totalMib - RESERVED_MIB - usedMib;
+    return { ...gpu, unified, totalMib, usedMib, freeMib, processes: this.listsProcesses ? processes : null };
+  }
+
+  readGpus() {
+    this.gpuReads++;
+    const reading = this.fault
+      ? { devices: [], faults: [{ vendor: "nvidia", lasting: false, ...this.fault }] }
+      : { devices: this.gpus.map((gpu) => this.deviceOf(gpu)), faults: [] };
+    return { type: "gpus_read", reading };
+  }
+
+  on_read({ gauge }) {
+    if (gauge === "gpu") {
+      if (!this.hanging) this.pending.push(this.readGpus());
+      return;
+    }
+    const alive = [...this.attempts.values()].filter((attempt) => attempt.alive);
+    const attemptMib = new Map(alive.map(({ token, model }) => [token, parseSize(model.takesMemory ?? "0")]));
+    const unified = this.gpus.filter(({ size }) => size === "unified").map(({ uuid }) => this.usedMib(uuid));
+    const usedMib = [...attemptMib.values(), ...unified].reduce(
+      (total, mib) => total + mib,
+      this.foreignMemoryMib,
+    );
+    const host = {
+      totalMib: this.memoryMib,
+      availableMib: this.memoryMib - usedMib,
+      limitMib: this.memoryMib,
+      limitCentiCpus: 800,
+    };
+    this.pending.push({ type: "host_read", reading: { ...host, attemptMib } });
+  }
+
+  on_prepare({ workload: { id, name } }) {
+    const { missing, weightsMib = 0 } = this.models[name] ?? {};
+    const problem = { code: "launch_failed", message: "no such program", hint: "" };
+    this.pending.push(
+      missing
+        ? { type: "unlaunchable", id, problem }
+        : { type: "prepared", id, weights: { mappedMib: weightsMib, stamp: "" } },
+    );
+  }
+
+  on_launch({ holder: { name, lease } }) {
+    const model = this.models[name];
+    const { token } = lease;
+    expect(this.attempt(name)?.alive ?? false, `${name} runs twice`).toBe(false);
+    const takes = model.takes ?? (model.vram?.endsWith("%") ? "1G" : model.vram) ?? "1G";
+    const cards = model.on === undefined ? lease.devices : [`GPU-${model.on}`];
+    const attempt = {
+      name,
+      token,
+      model,
+      alive: true,
+      inFlight: new Set(),
+      uses: Object.fromEntries(cards.map((uuid) => [uuid, parseSize(takes)])),
+    };
+    this.attempts.set(token, attempt);
+    this.launches.push(name);
+    for (const { uuid, size } of this.gpus) {
+      if (size === "unified" || !cards.includes(uuid) || lease.bestEffort || lease.unsized) continue;
+      expect(this.usedMib(uuid), `${name} over-commits ${uuid}`).toBeLessThanOrEqual(
+        parseSize(size) - RESERVED_MIB,
+      );
+    }
+    this.after(model.loads ?? "0", () => {
+      if (model.crashes) this.die(attempt);
+      const failed = { type: "failed", token, message: `${name} exited with code 1.`, exitCode: 1 };
+      // Sent even if it has been stopped meanwhile: a late event must do no harm.
+      this.pending.push(model.crashes ? failed : { type: "ready", token, outside: model.outside ?? false });
+    });
+  }
+
+  on_end({ token, cause }) {
+    const attempt = this.attempts.get(token);
+    for (const caller of attempt.inFlight) Object.assign(caller, { state: "cut", problem: cause });
+    attempt.inFlight.clear();
+    if (attempt.model.survives)
+      this.pending.push({ type: "survived", token, obstacle: "pid 9 will not die" });
+    else {
+      this.die(attempt);
+      this.pending.push({ type: "gone", token });
+    }
+  }
+
+  on_released({ token }) {
+    expect(this.attempts.get(token).alive, "released while alive").toBe(false);
+  }
+
+  on_admit({ caller: id, holder }) {
+    const caller = this.answer(id);
+    caller.state = caller.onConflict ? "loaded" : "sent";
+    caller.attempt = this.attempts.get(holder.lease.token);
+    if (!caller.onConflict) caller.attempt.inFlight.add(caller);
+  }
+
+  on_refuse({ caller: id, problem }) {
+    Object.assign(this.answer(id), { state: "refused", problem });
+  }
+
+  on_progress({ progress }) {
+    this.progress.push(`${progress.workload.name} ${progress.phase}`);
+  }
+
+  answer(id) {
+    const caller = this.callers.get(id);
+    expect(caller.state, "answered twice").toBe("waiting");
+    return caller;
+  }
+}

@@ -1,0 +1,197 @@
+import { describe, expect, test } from "vitest";
+import { machine } from "./machine.js";
+
+describe("shares of a card", () => {
+  test("models that fit run side by side", () => {
+    const box = machine({ models: { a: { vram: "10G" }, b: { vram: "12G" } } });
+    box.use("a");
+    box.use("b");
+    expect(box.running()).toEqual(["a", "b"]);
+  });
+
+  test("the driver's reserve and the headroom are not handed out", () => {
+    const box = machine({ models: { a: { vram: "12G" }, b: { vram: "11.5G" } } });
+    box.use("a");
+    box.use("b");
+    expect(box.running()).toEqual(["b"]);
+  });
+
+  test("two halves make a card", () => {
+    const box = machine({ models: { a: { vram: "50%" }, b: { vram: "50%" } } });
+    box.use("a");
+    box.use("b");
+    expect(box.running()).toEqual(["a", "b"]);
+  });
+
+  test("small models share one card, and keep the other whole", () => {
+    const box = machine({
+      gpus: ["24G", "24G"],
+      models: { a: { vram: "4G" }, b: { vram: "4G" }, whole: { gpus: 1 } },
+    });
+    for (const name of ["a", "b", "whole"]) box.use(name);
+    expect(box.running()).toEqual(["a", "b", "whole"]);
+    expect(box.leaseOf("b")).toEqual({ "GPU-0": 4096 });
+  });
+
+  test("a grant that is not yet allocated is still taken", () => {
+    const box = machine({ models: { a: { vram: "16G", takes: "0", loads: "1m" }, b: { vram: "16G" } } });
+    box.request("a");
+    box.request("b");
+    expect(box.launches).toEqual(["a"]);
+  });
+});
+
+describe("several cards", () => {
+  test("one model gets a share of each", () => {
+    const box = machine({ gpus: ["24G", "8G", "24G"], models: { a: { vram: "20G", gpus: 2 } } });
+    box.use("a");
+    expect(box.leaseOf("a")).toEqual({ "GPU-0": 20480, "GPU-2": 20480 });
+  });
+
+  test("named cards are given in the order named", () => {
+    const box = machine({ gpus: ["24G", "24G", "24G"], models: { a: { vram: "4G", device: ["2", "0"] } } });
+    box.use("a");
+    expect(Object.keys(box.leaseOf("a"))).toEqual(["GPU-2", "GPU-0"]);
+  });
+
+  test("vendors are not mixed, and neither are MIG slices", () => {
+    const models = { a: { vram: "4G", gpus: 2 } };
+    const mixed = machine({ gpus: ["24G", { size: "24G", vendor: "amd" }], models });
+    const sliced = machine({
+      gpus: [
+        { size: "20G", slice: 0 },
+        { size: "20G", slice: 1 },
+      ],
+      models,
+    });
+    for (const box of [mixed, sliced]) expect(box.request("a").problem.code).toBe("never_fits");
+  });
+
+  test("an excluded card is never given out", () => {
+    const box = machine({
+      gpus: ["24G", "24G"],
+      exclude: ["0"],
+      models: { a: { vram: "20G" }, b: { vram: "20G" } },
+    });
+    box.use("a");
+    box.use("b");
+    expect(box.running()).toEqual(["b"]);
+    expect(box.leaseOf("b")).toEqual({ "GPU-1": 20480 });
+  });
+});
+
+describe("a whole card", () => {
+  test("is what is left beside a pinned model and a desktop", () => {
+    const box = machine({ models: { speech: { vram: "2G", pinned: true }, big: { gpus: 1 } } });
+    box.addForeign("1.5G", { compute: false });
+    box.use("speech");
+    box.use("big");
+    expect(box.leaseOf("big")).toEqual({ "GPU-0": 24576 - 400 - 256 - 2048 - 1536 });
+  });
+
+  test.each([
+    ["a compute process above the tolerance", "2G", true],
+    ["a game that takes over a quarter", "7G", false],
+  ])("waits for %s", (_, size, compute) => {
+    const box = machine({ models: { big: { gpus: 1 } } });
+    const leave = box.addForeign(size, { compute });
+    const load = box.load("big", "wait");
+    expect(box.why("big").code).toBe("foreign_use");
+    leave();
+    box.advance("1s");
+    expect(load.state).toBe("loaded");
+  });
+
+  test("stays its holder's alone when the desktop gives memory back", () => {
+    const box = machine({ models: { big: { gpus: 1 }, small: { vram: "1G" } } });
+    const leave = box.addForeign("4G", { compute: false });
+    box.request("big");
+    leave();
+    expect(box.request("small").state).toBe("waiting");
+  });
+});
+
+describe("refusals", () => {
+  test("what can never fit is refused at once, saying what there is", () => {
+    const box = machine({ models: { idle: { vram: "4G" }, huge: { vram: "30G" } } });
+    box.use("idle");
+    const { problem } = box.request("huge");
+    expect(problem.code).toBe("never_fits");
+    expect(problem.message).toMatch(/needs 30 GiB on one GPU.*23\.4 GiB on GPU 0/);
+    expect(box.running()).toEqual(["idle"]);
+  });
+
+  test("a selector that matches nothing is refused, even beside one that does", () => {
+    const box = machine({ models: { a: { vram: "4G", gpus: 1, device: ["0", "H100"] } } });
+    expect(box.request("a").problem).toMatchObject({
+      code: "unknown_device",
+      message: expect.stringContaining('"H100"'),
+    });
+  });
+
+  test("a missing program is found out before anyone is evicted", () => {
+    const box = machine({ models: { idle: { vram: "20G" }, broken: { vram: "20G", missing: true } } });
+    box.use("idle");
+    expect(box.request("broken").problem.code).toBe("launch_failed");
+    expect(box.running()).toEqual(["idle"]);
+  });
+});
+
+describe("the host", () => {
+  test("with no GPU, VRAM is charged to a stated budget, which is believed", () => {
+    const box = machine({
+      gpus: [],
+      memory: "8G",
+      memoryBudget: 32768,
+      models: { a: { vram: "20G" }, b: { memory: "20G" } },
+    });
+    box.use("a");
+    expect(box.leaseOf("a")).toEqual({ memory: 20480 });
+    box.use("b");
+    expect(box.running()).toEqual(["b"]);
+  });
+
+  test("unified memory is one pool, charged once, from what is available less the reserve", () => {
+    const box = machine({
+      gpus: ["unified"],
+      memory: "128G",
+      models: { a: { vram: "50G" }, b: { vram: "50G" }, c: { vram: "10G" } },
+    });
+    box.foreignMemoryMib = 20 * 1024;
+    box.use("a");
+    box.use("b");
+    expect(box.running()).toEqual(["a", "b"]);
+    expect(box.account("memory")).toMatchObject({ capacity: 124 * 1024, foreign: 20 * 1024 });
+    box.use("c");
+    expect(box.running()).toHaveLength(2);
+  });
+
+  test("host memory and CPUs are limits for GPU models too", () => {
+    const models = {
+      a: { vram: "1G", memory: "40G" },
+      b: { vram: "1G", memory: "40G", cpus: 4 },
+      c: { vram: "1G", cpus: 4 },
+    };
+    const box = machine({ models });
+    for (const name of ["a", "b", "c"]) {
+      box.use(name);
+      expect(box.running()).toEqual([name]);
+    }
+  });
+
+  test("a budget that is off holds anything", () => {
+    const box = machine({ gpus: [], memoryBudget: "off", models: { a: { memory: "1T" }, b: {} } });
+    box.use("a");
+    box.use("b");
+    expect(box.running()).toEqual(["a", "b"]);
+  });
+});
+
+test("models that share a fixed port never run together", () => {
+  const box = machine({
+    models: { a: { vram: "1G", address: "localhost:80" }, b: { vram: "1G", address: "localhost:80" } },
+  });
+  box.use("a");
+  box.use("b");
+  expect(box.running()).toEqual(["b"]);
+});

@@ -1,0 +1,155 @@
+// The official clients, through hotdesk, to the real llama-server with tiny models of random weights.
+import { execFileSync } from "node:child_process";
+import { mkdirSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import Anthropic from "@anthropic-ai/sdk";
+import OpenAI from "openai";
+import { expect, test } from "vitest";
+import { Desk, eventually } from "../rig/desk.js";
+import { needProgram } from "../rig/needs.js";
+
+const MAKE_GGUF = fileURLToPath(new URL("../rig/make-tiny-gguf.mjs", import.meta.url));
+const messages = [{ role: "user", content: "Hello" }];
+const WORDS = /^( ?[a-z]+)+$/;
+
+function llamaDesk(context) {
+  const program = needProgram(context, "llama-server");
+  const desk = new Desk({ cards: [] });
+  symlinkSync(program, join(desk.env.PATH, "llama-server"));
+  mkdirSync(join(desk.folder, "models"));
+  for (const [seed, name] of ["first", "second"].entries()) {
+    execFileSync(process.execPath, [
+      MAKE_GGUF,
+      join(desk.folder, `models/${name}.gguf`),
+      "--seed",
+      `${seed}`,
+    ]);
+  }
+  return desk;
+}
+
+/** Three models, under a budget that holds one. */
+async function swappingDesk(context, sharing = {}) {
+  const desk = llamaDesk(context);
+  const llama = (file, args = []) => ({
+    engine: "llama.cpp",
+    model: `models/${file}.gguf`,
+    context: 4096,
+    memory: "600M",
+    args: ["-t", "1", ...args],
+  });
+  const models = {
+    // With a context that shifts, only max_tokens ends an answer.
+    first: llama("first", ["--context-shift"]),
+    second: llama("second"),
+    embed: llama("first", ["--embeddings", "--pooling", "mean"]),
+  };
+  desk.writeConfig({ apiKeys: ["secret"], budget: { memory: "1G" }, sharing, models });
+  await desk.serve();
+  const options = { apiKey: "secret", maxRetries: 0 };
+  return {
+    desk,
+    openai: new OpenAI({ ...options, baseURL: `${desk.url}/v1` }),
+    anthropic: new Anthropic({ ...options, baseURL: desk.url }),
+  };
+}
+
+test("the OpenAI client chats, streams and embeds, swapping one model for the next", async (context) => {
+  const { desk, openai } = await swappingDesk(context);
+  expect((await openai.models.list()).data.map(({ id }) => id)).toEqual(["first", "second", "embed"]);
+
+  const chat = await openai.chat.completions.create({ model: "first", messages, max_tokens: 8 });
+  expect(chat).toMatchObject({
+    model: "first",
+    usage: { completion_tokens: 8 },
+    choices: [{ message: { content: expect.stringMatching(WORDS) } }],
+  });
+  expect(await desk.states()).toEqual({ first: "running" });
+
+  const pieces = [];
+  for await (const chunk of await openai.chat.completions.create({
+    model: "second",
+    messages,
+    max_tokens: 8,
+    stream: true,
+  })) {
+    pieces.push(chunk.choices[0]?.delta.content);
+  }
+  expect(pieces.filter(Boolean)).toHaveLength(8);
+  expect(await desk.states()).toEqual({ second: "running" });
+
+  const { data } = await openai.embeddings.create({ model: "embed", input: ["one", "two"] });
+  expect(data.map(({ embedding }) => embedding.length)).toEqual([64, 64]);
+  expect(
+    (await openai.responses.create({ model: "first", input: "Hello", max_output_tokens: 16 })).output_text,
+  ).toMatch(WORDS);
+  expect(await desk.states()).toEqual({ first: "running" });
+  await expect(openai.chat.completions.create({ model: "frist", messages })).rejects.toThrow(
+    OpenAI.NotFoundError,
+  );
+});
+
+test("the Anthropic client chats, streams and counts tokens, swapping one model for the next", async (context) => {
+  const { desk, anthropic } = await swappingDesk(context);
+  expect((await anthropic.models.list()).data.map(({ id }) => id)).toEqual(["first", "second", "embed"]);
+  expect(
+    (await anthropic.messages.create({ model: "first", messages, max_tokens: 8 })).content[0].text,
+  ).toMatch(WORDS);
+  expect(await anthropic.messages.stream({ model: "second", messages, max_tokens: 8 }).finalText()).toMatch(
+    WORDS,
+  );
+  expect(await desk.states()).toEqual({ second: "running" });
+  expect((await anthropic.messages.countTokens({ model: "first", messages })).input_tokens).toBeGreaterThan(
+    0,
+  );
+  await expect(anthropic.messages.create({ model: "frist", messages, max_tokens: 1 })).rejects.toThrow(
+    Anthropic.NotFoundError,
+  );
+});
+
+test("a mixed burst from both clients is answered in full, each by its own model", async (context) => {
+  const { openai, anthropic } = await swappingDesk(context, { turn: "100ms" });
+  const names = Array.from({ length: 24 }, (_, n) => (n % 2 ? "first" : "second"));
+  const ask = (model, n) => {
+    const request = { model, messages, max_tokens: 16 };
+    return [
+      () => openai.chat.completions.create(request),
+      () => openai.chat.completions.stream(request).finalChatCompletion(),
+      () => anthropic.messages.stream(request).finalMessage(),
+    ][n % 3]();
+  };
+  for (let round = 0; round < 3; round++)
+    expect((await Promise.all(names.map(ask))).map(({ model }) => model)).toEqual(names);
+});
+
+test("both clients raise the error of a stream that is cut", async (context) => {
+  const { desk, openai, anthropic } = await swappingDesk(context);
+  const request = { model: "first", messages, max_tokens: 1e8, stream: true };
+  for (const start of [
+    () => openai.chat.completions.create(request),
+    () => anthropic.messages.create(request),
+  ]) {
+    const read = async () => {
+      const stream = await start();
+      await desk.api("/workloads/first/stop", { now: true });
+      for await (const _ of stream);
+    };
+    await expect(read()).rejects.toThrow("first was stopped on request");
+    await desk.untilStates({});
+  }
+});
+
+test("a folder of GGUF files is served with no config, and each model is measured", async (context) => {
+  const desk = llamaDesk(context);
+  await desk.serve(["--models-dir", "models", "--listen", "127.0.0.1:0"]);
+  const openai = new OpenAI({ baseURL: `${desk.url}/v1`, apiKey: "unused", maxRetries: 0 });
+  for (const model of ["first", "second", "first"]) {
+    expect((await openai.chat.completions.create({ model, messages, max_tokens: 2 })).model).toBe(model);
+  }
+  await eventually(async () =>
+    expect((await desk.api("/models")).models).toMatchObject(
+      Array(2).fill({ state: "running", size_source: "measured" }),
+    ),
+  );
+});

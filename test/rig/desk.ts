@@ -1,0 +1,252 @@
+// Runs the built daemon and CLI as a user would: nothing here reaches inside the product.
+import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
+import {
+  mkdirSync,
+  mkdtempSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
+import { request as httpRequest } from "node:http";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { text } from "node:stream/consumers";
+import { fileURLToPath } from "node:url";
+import { expect, onTestFinished, vi } from "vitest";
+import { stringify } from "yaml";
+import { Cards, isAlive } from "./cards.mjs";
+
+const here = (path) => fileURLToPath(new URL(path, import.meta.url));
+export const CLI = here("../../dist/cli/main.js");
+export const ENGINE = here("./engine.mjs");
+
+export const gib = (count) => count * 1024;
+
+/** Waits for `check` to stop throwing, or to return something truthy. */
+export const eventually = (check) => vi.waitFor(check, { timeout: 25_000, interval: 20 });
+export const until = (check) => vi.waitUntil(check, { timeout: 25_000, interval: 20 });
+
+/** A model that states `sizeGib` and takes it. `flags` go to the stand-in engine. */
+export function model(sizeGib, keys = {}, flags = "") {
+  return { ...unsized(sizeGib, {}, flags), vram: `${sizeGib}G`, ...keys };
+}
+
+export function unsized(takesGib, keys = {}, flags = "") {
+  return {
+    cmd: `"${process.execPath}" "${ENGINE}" --name \${MODEL_ID} --port \${PORT} --mib ${gib(takesGib)} ${flags}`,
+    ...keys,
+  };
+}
+
+export const uuidOf = (index) => `GPU-${`${index}`.repeat(4)}abcd-0000-0000-0000-000000000000`;
+
+export class Desk {
+  folder = mkdtempSync(join(tmpdir(), "hotdesk-"));
+  home = join(this.folder, "home");
+  configFile = join(this.folder, "hotdesk.yaml");
+  cards = new Cards(this.folder);
+  output = "";
+  allowsOverCommit = false;
+  cleanUps = [];
+  env;
+  daemon;
+  url;
+
+  /** `cards` are sizes in GiB or descriptions; with none there is no nvidia-smi. */
+  constructor({ cards = [24], machine = {} } = {}) {
+    const bin = join(this.folder, "bin");
+    mkdirSync(bin);
+    for (const program of ["sh", "sleep", "kill", "touch"])
+      symlinkSync(`/bin/${program}`, join(bin, program));
+    // A PATH of its own keeps the machine's real GPU tools out of the test.
+    this.env = {
+      PATH: bin,
+      HOME: this.folder,
+      HOTDESK_HOME: this.home,
+      RIG_FOLDER: this.folder,
+      DOCKER_HOST: `unix://${this.folder}/none`,
+    };
+    const described = cards.map((gpu, index) => ({
+      uuid: uuidOf(index),
+      name: "NVIDIA GeForce RTX 4090",
+      ...(typeof gpu === "number" ? { totalMib: gib(gpu) } : gpu),
+    }));
+    this.cards.update({ gpus: described, ...machine });
+    if (cards.length > 0)
+      this.install("nvidia-smi", `exec "${process.execPath}" "${here("./nvidia-smi.mjs")}" "$@"`);
+    onTestFinished(({ task }) => this.close(task.result?.state === "fail"));
+  }
+
+  install(program, script) {
+    writeFileSync(join(this.env.PATH, program), `#!/bin/sh\n${script}\n`, { mode: 0o755 });
+  }
+
+  writeConfig(config) {
+    const content =
+      typeof config === "string" || Buffer.isBuffer(config)
+        ? config
+        : stringify({ listen: "127.0.0.1:0", ...config });
+    writeFileSync(`${this.configFile}.new`, content);
+    renameSync(`${this.configFile}.new`, this.configFile);
+  }
+
+  /** Edits the config, and waits until the daemon has taken it or refused it. */
+  async edit(config) {
+    const from = this.output.length;
+    this.writeConfig(config);
+    await until(() => /Read the config again|is not in force/.test(this.output.slice(from)));
+  }
+
+  /** `prefix` is a command that the daemon is run under. */
+  async serve(args = [], prefix = []) {
+    this.lastServe = [args, prefix];
+    const [program, ...rest] = [...prefix, process.execPath, CLI, "serve", ...args];
+    const from = this.output.length;
+    const daemon = spawn(program, rest, {
+      cwd: this.folder,
+      env: this.env,
+      stdio: ["ignore", "ignore", "pipe"],
+    });
+    this.daemon = daemon;
+    this.exited = once(daemon, "close").then(([code]) => code);
+    daemon.stderr.setEncoding("utf8").on("data", (chunk) => {
+      this.output += chunk;
+    });
+    this.url = await until(() => {
+      if (daemon.exitCode !== null) throw new Error(`The daemon exited: ${this.output}`);
+      return this.output.slice(from).match(/is serving .* on (http:\/\/[\d.:]+)/)?.[1];
+    });
+    return this;
+  }
+
+  /** As a service manager would restart it: in the same place, with the same arguments. */
+  serveAgain() {
+    return this.serve(...this.lastServe);
+  }
+
+  read(file) {
+    return readFileSync(join(this.folder, file), "utf8");
+  }
+
+  /** Resolves to `{ code, stdout, stderr }`. */
+  cli(...args) {
+    let child;
+    const result = new Promise((resolve) => {
+      const options = { cwd: this.folder, env: this.env, maxBuffer: 2 ** 26 };
+      child = execFile(process.execPath, [CLI, ...args], options, (error, stdout, stderr) =>
+        resolve({ code: error?.code ?? 0, stdout, stderr }),
+      );
+    });
+    this.cleanUps.push(() => child.kill("SIGKILL"));
+    return Object.assign(result, { child });
+  }
+
+  async json(...args) {
+    return JSON.parse((await this.cli(...args, "--json")).stdout);
+  }
+
+  /** The control API, which is quicker than starting the CLI. */
+  async api(path, body) {
+    const options = { socketPath: join(this.home, "control.sock"), path: `/api/v1${path}`, agent: false };
+    const post = body && { method: "POST", headers: { "content-type": "application/json" } };
+    const [response] = await once(
+      httpRequest({ ...options, ...post }).end(body && JSON.stringify(body)),
+      "response",
+    );
+    return { status: response.statusCode, ...JSON.parse(await text(response)) };
+  }
+
+  load(name, on_conflict = "fail") {
+    return this.api(`/models/${encodeURIComponent(name)}/load`, { on_conflict });
+  }
+
+  /** Live workloads, as `{ name: state }`. */
+  async states() {
+    const { workloads } = await this.api("/workloads");
+    return Object.fromEntries(workloads.map(({ name, state }) => [name, state]));
+  }
+
+  untilStates(states) {
+    return eventually(async () => expect(await this.states()).toEqual(states));
+  }
+
+  untilWhy(name, code) {
+    return until(async () => {
+      const why = await this.api(`/workloads/${name}/why`);
+      return why.code === code && why;
+    });
+  }
+
+  post(path, body, init = {}) {
+    return fetch(this.url + path, {
+      method: "POST",
+      body: typeof body === "string" ? body : JSON.stringify(body),
+      ...init,
+    });
+  }
+
+  /** A whole exchange: the status, the headers, and the JSON's fields. */
+  async chat(name, wish = {}, init = {}) {
+    const response = await this.post("/v1/chat/completions", { model: name, ...wish }, init);
+    return { status: response.status, replyHeaders: response.headers, ...(await response.json()) };
+  }
+
+  /** Resolves once the first chunk is in. `rest` resolves to the whole text. */
+  async stream(name, wish = {}, { path = "/v1/chat/completions", ...init } = {}) {
+    const response = await this.post(path, { model: name, stream: true, ...wish }, init);
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    const first = (await reader.read()).value;
+    const rest = (async () => {
+      let all = first;
+      for (let read = await reader.read(); !read.done; read = await reader.read()) all += read.value;
+      return all;
+    })();
+    rest.catch(() => {});
+    return { response, first, rest };
+  }
+
+  events(event, name) {
+    return this.cards
+      .events()
+      .filter((one) => one.event === event && (name === undefined || one.name === name));
+  }
+
+  starts() {
+    return this.events("start").map(({ name }) => name);
+  }
+
+  /** The stand-ins of this desk that are still alive. */
+  survivors(name) {
+    return [...this.events("start", name), ...this.events("worker", name)]
+      .map(({ pid }) => pid)
+      .filter(isAlive);
+  }
+
+  async close(failed) {
+    if (failed) console.error(this.output);
+    if (this.daemon?.exitCode === null && this.daemon.signalCode === null) {
+      const { pid } = this.daemon;
+      const killer = setTimeout(() => process.kill(pid, "SIGKILL"), 15_000);
+      await this.api("/shutdown", { now: true }).catch(() => this.daemon.kill());
+      await this.exited;
+      clearTimeout(killer);
+    }
+    const left = this.survivors();
+    for (const pid of left) process.kill(pid, "SIGKILL");
+    const overCommits = this.events("over-commit");
+    for (const cleanUp of this.cleanUps) await cleanUp();
+    rmSync(this.folder, { recursive: true, force: true, maxRetries: 3 });
+    expect(left, "processes that outlived the daemon").toEqual([]);
+    if (!this.allowsOverCommit) expect(overCommits, "over-commits").toEqual([]);
+  }
+}
+
+/** A daemon with this config, on these `cards`. */
+export function startDesk({ cards, machine, ...config } = {}) {
+  const desk = new Desk({ cards, machine });
+  desk.writeConfig(config);
+  return desk.serve();
+}

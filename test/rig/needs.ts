@@ -1,0 +1,55 @@
+// What some tests need from the machine. Without it they are skipped with the reason; in CI they fail.
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, readFileSync, rmdirSync, writeFileSync } from "node:fs";
+import { delimiter, join } from "node:path";
+import { fileURLToPath } from "node:url";
+
+export function need(context, found, reason) {
+  if (found) return found;
+  if (process.env.CI) throw new Error(`Required in CI: ${reason}`);
+  return context.skip(reason);
+}
+
+export function needProgram(context, name) {
+  const found = process.env.PATH.split(delimiter)
+    .map((folder) => join(folder, name))
+    .find(existsSync);
+  return need(context, found, `${name} is not on the PATH`);
+}
+
+export function needCaptures(context) {
+  const folder =
+    process.env.HOTDESK_TEST_CAPTURES ?? fileURLToPath(new URL("../../../shared/gpu-data", import.meta.url));
+  return need(
+    context,
+    existsSync(folder) && folder,
+    "the GPU tool captures are not there (HOTDESK_TEST_CAPTURES)",
+  );
+}
+
+let made = 0;
+
+/** A new cgroup below this process's own, in the unified hierarchy, or nothing if none can be made. */
+function makeCgroup(desk) {
+  try {
+    const mount = readFileSync("/proc/mounts", "utf8").match(/^\S+ (\S+) cgroup2 /m)[1];
+    const own = readFileSync("/proc/self/cgroup", "utf8").match(/^0::(.*)$/m)[1];
+    const path = join(mount, own, `hotdesk-test-${process.pid}-${made++}`);
+    mkdirSync(path);
+    desk.cleanUps.push(() => rmdirSync(path));
+    execFileSync("/bin/sh", ["-c", 'echo $$ >"$0/cgroup.procs"', path], { stdio: "ignore" });
+    return path;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Serves where the daemon can make cgroups, or inside one that the kernel lets have no children. */
+export async function serveWith(context, desk, { cgroups }) {
+  const path = makeCgroup(desk);
+  if (cgroups) need(context, path, "this user cannot make cgroups");
+  else if (path) writeFileSync(join(path, "cgroup.max.descendants"), "0");
+  await desk.serve([], path ? ["/bin/sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', path] : []);
+  await desk.api("/status");
+  return desk;
+}

@@ -1,0 +1,97 @@
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { loadConfig } from "../../src/config/config.js";
+
+function load(text) {
+  const folder = mkdtempSync(join(tmpdir(), "hotdesk-"));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  writeFileSync(join(folder, "h.yaml"), text);
+  return loadConfig({ file: join(folder, "h.yaml") });
+}
+
+const withModel = (lines) =>
+  `models:\n  a:\n    cmd: serve \${PORT}\n${lines.map((line) => `    ${line}\n`).join("")}`;
+
+test("an empty file, or one of empty sections, is the defaults", () => {
+  expect(load("models:\nsharing:\n  turn:\n")).toEqual(load(""));
+  expect(load("# nothing")).toMatchObject({
+    listen: [{ host: "127.0.0.1", port: 3375 }],
+    gateway: { apiKeys: [], maxBodyBytes: 100 * 2 ** 20, keepAliveMs: 15_000 },
+    settings: {
+      memoryBudget: "auto",
+      headroomMib: 256,
+      foreignToleranceMib: 1024,
+      turnMs: 30_000,
+      drainMs: 300_000,
+      queueTimeoutMs: 600_000,
+    },
+    killAfterMs: 10_000,
+  });
+});
+
+test.each([
+  [[], { gpus: "every", vram: null }],
+  [["memory: 2G"], { gpus: "every", vram: null, memoryMib: 2048 }],
+  [["vram: 50%"], { gpus: 1, vram: { percent: 50 } }],
+  [["gpus: 2"], { gpus: 2, vram: "whole" }],
+  [["gpus: 0"], { gpus: 0, vram: null }],
+  [["device: 1, 0"], { gpus: 2, vram: null, selectors: ["1", "0"] }],
+  [["device: [0, 1]", "gpus: 1", "vram: 1G"], { gpus: 1, vram: 1024, selectors: ["0", "1"] }],
+  [["env: {CUDA_VISIBLE_DEVICES: 1}", "vram: 1G"], { gpus: 1, selectors: ["1"] }],
+  [["env: [CUDA_VISIBLE_DEVICES=]"], { gpus: 0 }],
+])("the keys %j make the claim %j", (lines, claim) =>
+  expect(load(withModel(lines)).recipes[0].spec.claim).toMatchObject(claim),
+);
+
+test.each([
+  ["models:\n\ta: 1\n", ":2: "],
+  ["models:\n  a: {}\n  a: {}\n", ":3: Map keys must be unique"],
+  ["- a\n", "has to be a mapping"],
+  ["models:\n  - name: a\n", ":1: models: Write each model as"],
+  ["models:\n  a:\n", ":2: models.a: It needs a cmd"],
+  [
+    "models:\n  a:\n    engine: llamacpp\n    model: x\n",
+    ':3: models.a.engine: "llamacpp" is not a known engine. Did you mean "llama.cpp"?',
+  ],
+  ["models:\n  a:\n    comand: x\n", "comand: Unknown key"],
+  ["models:\n  a:\n    cmd: serve --port 80\n", ":3: models.a.cmd: hotdesk cannot tell where it listens"],
+  ["models:\n  a:\n    cmd: X=1 serve ${PORT}\n", "move X to env"],
+  [withModel(["proxy: localhost:80"]), ":4: models.a.proxy: "],
+  [withModel(["gpus: 0", "vram: 1G"]), ":4: models.a.gpus: "],
+  [withModel(["ttl: soon"]), ':4: models.a.ttl: "soon" is not a duration'],
+  [withModel(["env: [NOVALUE]"]), "NAME=value"],
+  [
+    `${withModel([])}  b:\n    cmd: x \${PORT}\n    aliases: [a]\n`,
+    ':6: models.b.aliases: "a" already names the model a',
+  ],
+  ["listen: 0.0.0.0:80\n", "List some apiKeys"],
+  ["listen: 0.0.0.0:80\napiKeys: true\n", "List the keys themselves"],
+  ['apiKeys: [""]\n', "one word"],
+  ["apiKeys: ['${env.HOTDESK_TEST_UNSET}']\n", "HOTDESK_TEST_UNSET is not set"],
+])("%j is refused with %j", (text, words) => expect(() => load(text)).toThrow(words));
+
+test("keys can be switched off in so many words, or come from the environment", () => {
+  expect(load("listen: 0.0.0.0:80\napiKeys: off\n").gateway.apiKeys).toBe("off");
+  vi.stubEnv("HOTDESK_TEST_KEY", "s3cret");
+  expect(load("apiKeys:\n  - ${env.HOTDESK_TEST_KEY}\n  - 007\n").gateway.apiKeys).toEqual(["s3cret", "007"]);
+});
+
+test("anchors and merges work, and keys that do nothing say so", () => {
+  const { recipes, warnings } = load(
+    "x-base: &base\n  cmd: x ${PORT}\n  vram: 1G\nttl: 5m\nfleet: {}\nmodels:\n  a:\n    <<: *base\n    vram: 2G\n",
+  );
+  expect(recipes[0].spec.claim.vram).toBe(2048);
+  expect(warnings).toEqual([
+    expect.stringMatching(/:4: ttl: Unknown key.*below a model/),
+    expect.stringMatching(/:5: fleet: This version does not act/),
+  ]);
+});
+
+test("only what changes the launch changes the fingerprint", () => {
+  const fingerprint = (...lines) => load(withModel(lines)).recipes[0].spec.fingerprint;
+  expect(fingerprint("ttl: 1m", "aliases: [b]", "pinned: true", "concurrencyLimit: 2")).toBe(fingerprint());
+  for (const line of ["env: [A=1]", "vram: 1G", "cmdStop: x"])
+    expect(fingerprint(line)).not.toBe(fingerprint());
+});

@@ -1,0 +1,38 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { Store } from "../../src/store/store.js";
+
+test("history is bounded, and what is live is never pruned", () => {
+  const home = mkdtempSync(join(tmpdir(), "hotdesk-"));
+  const store = new Store(home);
+  onTestFinished(() => {
+    store.close();
+    rmSync(home, { recursive: true });
+  });
+  const blank = {
+    kind: "model",
+    name: "a",
+    owner: "me",
+    claim: {},
+    lease: null,
+    reason: null,
+    message: null,
+    exitCode: null,
+    createdAt: 0,
+    startedAt: null,
+  };
+  const ended = Array.from({ length: 10_500 }, (_, n) => ({
+    ...blank,
+    id: n + 2,
+    state: "ended",
+    endedAt: n,
+  }));
+  store.commit({
+    workloads: [{ ...blank, id: 1, state: "running", endedAt: null }, ...ended],
+    sizes: new Map(),
+  });
+  expect([1, 2, 500, 502].map((id) => store.workload(id)?.id)).toEqual([1, undefined, undefined, 502]);
+  expect(store.lastId()).toBe(10_501);
+});
