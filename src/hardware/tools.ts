@@ -10,6 +10,7 @@ const MAX_OUTPUT_CHARS = 4 * 2 ** 20;
 /** Runs GPU tools. A stuck driver can hang one beyond SIGKILL, so no second is ever sent after it. */
 export class SystemTools implements Tools {
   timeoutMs = 10_000;
+  private closed = false;
   private readonly running = new Map<string, ChildProcess>();
 
   has(program: string): boolean {
@@ -20,7 +21,7 @@ export class SystemTools implements Tools {
     const hung = new Error(
       `${program} did not answer within ${formatDuration(this.timeoutMs)} (gpus.probeTimeout).`,
     );
-    if (this.running.has(program)) return Promise.reject(hung);
+    if (this.closed || this.running.has(program)) return Promise.reject(hung);
     return new Promise((resolve, reject) => {
       const child = spawn(program, args, { detached: true, stdio: ["ignore", "pipe", "pipe"] });
       this.running.set(program, child);
@@ -39,6 +40,7 @@ export class SystemTools implements Tools {
   }
 
   close(): void {
+    this.closed = true;
     for (const child of this.running.values()) killGroup(child);
   }
 }
