@@ -57,11 +57,19 @@ function decode(bytes: Buffer): string {
   }
 }
 
+/** Undoes what pasting and editors do to a file, and moves no line. */
+function tidy(text: string): string {
+  const clean = text
+    .replaceAll(/\r\n?/g, "\n")
+    .replaceAll("\u00a0", " ")
+    .replaceAll(/^```\w* *$/gm, "");
+  // Tabs mean one thing where they are all the indentation. Among spaces they stay an error.
+  return /^\t* +\S/m.test(clean) ? clean : clean.replaceAll(/^\t+/gm, (tabs) => "  ".repeat(tabs.length));
+}
+
 export function parseSource(file: string, text: string): Source {
   const lineCounter = new LineCounter();
-  // Text pasted from a web page is often indented with no-break spaces.
-  const clean = text.replaceAll(/\r\n?/g, "\n").replaceAll("\u00a0", " ");
-  const document = parseDocument(clean, { lineCounter, merge: true, prettyErrors: false });
+  const document = parseDocument(tidy(text), { lineCounter, merge: true, prettyErrors: false });
   const at = (offset: number) => `${file}:${lineCounter.linePos(offset).line}`;
   const [error] = document.errors;
   if (error)

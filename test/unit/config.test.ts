@@ -46,7 +46,7 @@ test.each([
 );
 
 test.each([
-  ["models:\n\ta: 1\n", ":2: "],
+  ["models:\n  a:\n\tcmd: x\n", ":3: Tabs are not allowed"],
   ["models:\n  a: {}\n  a: {}\n", ":3: Map keys must be unique"],
   ["- a\n", "has to be a mapping"],
   ["models:\n  - name: a\n", ":1: models: Write each model as"],
@@ -71,6 +71,17 @@ test.each([
   ['apiKeys: [""]\n', "one word"],
   ["apiKeys: ['${env.HOTDESK_TEST_UNSET}']\n", "HOTDESK_TEST_UNSET is not set"],
 ])("%j is refused with %j", (text, words) => expect(() => load(text)).toThrow(words));
+
+test("a file that was pasted with its fence, or indented with tabs or no-break spaces, reads the same", () => {
+  const clean = withModel(["vram: 1G"]);
+  for (const text of [
+    `\`\`\`yaml\n${clean}\`\`\`\n`,
+    clean.replaceAll("  ", "\t"),
+    clean.replaceAll(" ", "\u00a0"),
+  ]) {
+    expect(load(text)).toEqual(load(clean));
+  }
+});
 
 test("keys can be switched off in so many words, or come from the environment", () => {
   expect(load("listen: 0.0.0.0:80\napiKeys: off\n").gateway.apiKeys).toBe("off");
