@@ -14,7 +14,7 @@ import { type Holder, isRevocable, type Stop } from "./workload.js";
 
 const MAX_RETRY_DELAY_MS = 30_000;
 
-type Intent = Pick<Stop, "reason" | "message" | "forWaiter" | "exitCode"> & { drain?: boolean };
+type Intent = Pick<Stop, "reason" | "message" | "forWaiter" | "exitCode" | "explicit"> & { drain?: boolean };
 
 /** The first reason stands, unless it could still be called off. A later intent can only hurry. */
 export function requestStop(step: Step, holder: Holder, { drain = true, ...intent }: Intent): void {
@@ -49,7 +49,7 @@ export function callOff(step: Step, holder: Holder): void {
   holder.state = "running";
   step.save(holder);
   step.emit({ type: "open", token: holder.lease.token });
-  step.report("ready", holder, `${holder.name} stays: no one waits for its room any more.`);
+  step.report("ready", holder, `${holder.name} stays loaded after all.`);
 }
 
 /** A failure's message is a sentence already; any other says why it was stopped. */
@@ -71,7 +71,7 @@ export function advanceStop(step: Step, holder: Holder): void {
       ? "Send the request again."
       : "Send the request again. `sharing.drain` sets how long one may run on.",
   };
-  step.emit({ type: "end", token: lease.token, cause });
+  step.emit({ type: "end", token: lease.token, cause, final: stop.explicit ?? false });
 }
 
 export function noteGone(step: Step, holder: Holder): void {

@@ -4,7 +4,7 @@ import { formatDuration } from "./format.js";
 import type { Problem } from "./problem.js";
 import { type Caller, type Model, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
-import type { Verdict, Waiter, Workload } from "./workload.js";
+import type { QueueEntry, Verdict, Waiter, Workload } from "./workload.js";
 
 const RETRY_AFTER_MS = 10_000;
 
@@ -41,16 +41,22 @@ export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): v
 
 const willNotPass = ({ code }: Verdict): boolean => code === "gpu_lease_conflict" || code === "foreign_use";
 
-function deadlineOf(state: State, caller: Caller, verdict: Verdict): number {
+function deadlineOf(state: State, caller: Caller, { verdict, verdictAtMs }: QueueEntry): number {
   const { turnMs, queueTimeoutMs } = state.settings;
   const shortMs = Math.min(turnMs, queueTimeoutMs);
+  const blockedAtMs = Math.max(caller.sinceMs, verdictAtMs);
+  const lastMs = caller.onConflict === null ? caller.sinceMs + queueTimeoutMs : Infinity;
   if (verdict.code === "gpu_unverifiable" && caller.onConflict !== "wait") {
     // A fault that needs a person gets one wait in all, not one for each caller.
     const lasting = state.faults.length > 0 && state.faults.every((fault) => fault.lasting);
-    return Math.min(caller.sinceMs, lasting ? (state.faultySinceMs ?? Infinity) : Infinity) + shortMs;
+    return Math.min(
+      lastMs,
+      Math.min(blockedAtMs, lasting ? (state.faultySinceMs ?? Infinity) : Infinity) + shortMs,
+    );
   }
-  if (caller.onConflict !== null) return Infinity;
-  return caller.sinceMs + (willNotPass(verdict) ? shortMs : queueTimeoutMs);
+  return caller.onConflict === null && willNotPass(verdict)
+    ? Math.min(lastMs, blockedAtMs + shortMs)
+    : lastMs;
 }
 
 /** Only time in the queue counts: once the model is launching, `startTimeout` takes over. */
@@ -58,7 +64,7 @@ export function timeOutCallers(step: Step, { waiter, callers }: Model): void {
   if (!waiter) return;
   const { verdict } = waiter.queue;
   for (const caller of callers) {
-    if (!step.isDue(deadlineOf(step.state, caller, verdict))) continue;
+    if (!step.isDue(deadlineOf(step.state, caller, waiter.queue))) continue;
     const { code, message, hint } = explain(step.state, waiter, step.nowMs);
     const waited = formatDuration(step.nowMs - caller.sinceMs);
     const retryAfterMs = (verdict.untilMs ?? step.nowMs + RETRY_AFTER_MS) - step.nowMs;

@@ -58,7 +58,7 @@ export function stop(step: Step, ids: number[], drain: boolean): void {
   for (const holder of state.holders) {
     if (!ids.includes(holder.id)) continue;
     const launching = holder.state === "starting";
-    requestStop(step, holder, { reason: "cancelled", message: "on request", drain });
+    requestStop(step, holder, { reason: "cancelled", message: "on request", drain, explicit: true });
     if (launching) refuseCallers(step, holder, cancelled(holder.name));
     const model = modelOf(state, holder);
     if (model) model.wantsPreload = false;

@@ -39,6 +39,9 @@ export function resolve(state: State, ledger: Ledger, waiter: Waiter, nowMs: num
   );
   const onHost = wanted.every((device) => device.unified);
   if (onHost && blind) return "unverifiable";
+  // It cannot be kept off a card that cannot be read, unless it is known to leave that one alone.
+  const mayUse = (device: Device) => claim.gpus === "every" && learned?.cards[device.uuid] !== 0;
+  if (wanted.some((device) => !isReadable(device) && mayUse(device))) return "unverifiable";
   const demand = onHost
     ? hostDemand(state, ledger, claim, learned, wanted)
     : cardDemand(

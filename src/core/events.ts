@@ -47,8 +47,8 @@ export type Effect =
   | { type: "launch"; holder: Holder }
   | { type: "open"; token: string }
   | { type: "close"; token: string }
-  /** Fail what is still in flight with `cause`, and end the attempt. */
-  | { type: "end"; token: string; cause: Problem }
+  /** Fail what is in flight with `cause` (if `final`, what waits at its door too), and end it. */
+  | { type: "end"; token: string; cause: Problem; final: boolean }
   | { type: "released"; token: string }
   | { type: "admit"; caller: number; holder: Holder }
   | { type: "refuse"; caller: number; problem: Problem }

@@ -12,8 +12,10 @@ export interface Gauge {
   startedAtMs: number;
   finished: number;
   finishedAtMs: number;
-  /** No grant or eviction is decided before this reading has come in. */
+  /** Readings go on until this one has come in. */
   needed: number;
+  /** No grant or eviction is decided before this one has. */
+  decisive: number;
 }
 
 /** For each gauge, the first reading that will have started after some moment. */
@@ -28,6 +30,7 @@ export const newGauge = (): Gauge => ({
   finished: 0,
   finishedAtMs: -Infinity,
   needed: 1,
+  decisive: 1,
 });
 
 /** Asks for new readings of the given gauges, and returns the mark that they will reach. */
@@ -37,6 +40,13 @@ export function readAgain(step: Step, names: readonly GaugeName[]): ReadMark {
     const gauge = step.state.gauges[name];
     mark[name] = gauge.needed = gauge.started + 1;
   }
+  return mark;
+}
+
+/** The same, for readings that could spare someone an eviction: every decision waits for them. */
+export function readBeforeDeciding(step: Step, names: readonly GaugeName[]): ReadMark {
+  const mark = readAgain(step, names);
+  for (const name of names) step.state.gauges[name].decisive = mark[name];
   return mark;
 }
 
@@ -51,10 +61,9 @@ export function ensureFresh(step: Step, names: readonly GaugeName[]): boolean {
 /** Whether the gauge's last reading is younger than `maxAgeMs`; if not, asks for one. */
 export function readIfOlder(step: Step, name: GaugeName, maxAgeMs: number): boolean {
   const gauge = step.state.gauges[name];
-  if (step.nowMs >= gauge.finishedAtMs + maxAgeMs) {
-    gauge.needed = Math.max(gauge.needed, gauge.finished + 1);
-  }
-  return gauge.finished >= gauge.needed;
+  const isOld = step.nowMs >= gauge.finishedAtMs + maxAgeMs;
+  if (isOld) gauge.needed = Math.max(gauge.needed, gauge.finished + 1);
+  return !isOld && gauge.finished >= gauge.decisive;
 }
 
 export function startReads(step: Step, periodMs: number): void {

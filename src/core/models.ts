@@ -1,5 +1,5 @@
 /** A model's life: called for, queued, launched, serving, idle. */
-import { requestStop } from "./barrier.js";
+import { callOff, requestStop } from "./barrier.js";
 import { refuseCallers } from "./callers.js";
 import type { Event } from "./events.js";
 import { budgetProblem, recordFailure } from "./failures.js";
@@ -35,7 +35,13 @@ export function call(step: Step, { caller: id, model: name, onConflict }: EventO
   model.callers.push({ id, onConflict, sinceMs: step.nowMs });
   if (onConflict === null) return;
   model.failures = [];
-  if (model.holder?.state === "starting") model.holder.lease.intent = id;
+  const { holder } = model;
+  if (!holder) return;
+  if (onConflict === "replace" && isRevocable(holder) && holder.lease.service) {
+    holder.lease.service.turnEndsAtMs = step.nowMs + step.state.settings.turnMs;
+    callOff(step, holder);
+  }
+  if (!holder.stop) holder.lease.intent = id;
 }
 
 /** Admits a model's callers if it serves, and otherwise sees that it is in the queue for them. */

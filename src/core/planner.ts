@@ -68,6 +68,7 @@ function consider(
 function setVerdict(step: Step, waiter: Waiter, verdict: Verdict): void {
   const old = waiter.queue.verdict;
   waiter.queue.verdict = verdict;
+  if (old.code !== verdict.code) waiter.queue.verdictAtMs = step.nowMs;
   if (old.code === verdict.code && old.blockedBy[0] === verdict.blockedBy[0]) return;
   step.moved = true;
   // While room is being made, the holders' own progress tells the story.

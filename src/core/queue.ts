@@ -18,6 +18,7 @@ export function enqueue(
     onConflict: "wait",
     intent: 0,
     prepared: false,
+    verdictAtMs: step.nowMs,
     mark: readAgain(step, gaugesOf(wanted.claim)),
     verdict: { code: "checking", blockedBy: [], pools: [] },
   };

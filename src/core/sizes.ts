@@ -1,8 +1,9 @@
 /** Learns the size of a model that states none. */
 import { isCard, MEMORY, type Portion } from "./claim.js";
 import { NOISE_MIB } from "./foreign.js";
-import { hasReached, readAgain } from "./gauges.js";
+import { hasReached, readBeforeDeciding } from "./gauges.js";
 import { isReadable } from "./hardware.js";
+import { sum } from "./numbers.js";
 import { gaugesOf } from "./queue.js";
 import { type LearnedSize, type Model, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
@@ -10,6 +11,9 @@ import type { Holder, Workload } from "./workload.js";
 
 /** An engine that fills this much of a whole card has probably sized itself to what was free. */
 const SELF_SIZED = 0.85;
+
+/** What a process can take of a card before it has loaded anything. */
+const BARE_CONTEXT_MIB = 600;
 
 const keyOf = ({ spec, weights }: Model): string => `${spec.fingerprint}/${weights.stamp}`;
 
@@ -41,8 +45,10 @@ function peakOf(state: State, model: Model, { lease }: Holder): LearnedSize | un
       filled || before === "whole" ? "whole" : Math.max(before, peakMib > NOISE_MIB ? peakMib : 0);
   }
   const onGpu = devices.some(({ uuid }) => (lease.peak.get(uuid) ?? 0) > NOISE_MIB);
-  // Nothing on the card yet may only mean that it loads its weights on first use.
-  if (!onGpu && held.length > 0 && !service.served) return undefined;
+  // Little on the card so far may only mean that it loads its weights on first use.
+  const takenMib = sum(devices, ({ uuid }) => lease.peak.get(uuid) ?? 0);
+  const loadedMib = Math.max(BARE_CONTEXT_MIB, model.weights.mappedMib / 2);
+  if (held.length > 0 && takenMib < loadedMib && !service.served) return undefined;
   const memoryMib = (lease.peak.get(MEMORY) ?? 0) + (onGpu ? 0 : model.weights.mappedMib);
   if (held.length === 0 && !lease.peak.get(MEMORY)) return undefined;
   return { key: keyOf(model), cards, memoryMib: Math.max(memoryMib, earlier?.memoryMib ?? 0) };
@@ -70,7 +76,8 @@ export function settleSize(step: Step, holder: Holder): void {
     learn(step, holder);
     return;
   }
-  if (!service.sizeMark && service.inFlight === 0) service.sizeMark = readAgain(step, gaugesOf(holder.claim));
+  if (!service.sizeMark && service.inFlight === 0)
+    service.sizeMark = readBeforeDeciding(step, gaugesOf(holder.claim));
   const size = service.sizeMark && hasReached(step.state.gauges, service.sizeMark) && learn(step, holder);
   if (!size) return;
 

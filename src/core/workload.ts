@@ -40,6 +40,8 @@ export interface QueueEntry {
   /** Only readings from here on may decide its fate. */
   mark: ReadMark;
   verdict: Verdict;
+  /** When the verdict's code last changed. */
+  verdictAtMs: number;
 }
 
 /** Why a workload waits: the planner's own finding, which `why` puts into words. */
@@ -96,6 +98,8 @@ export interface Stop {
   message: string;
   /** The waiter that it makes room for. Such a drain is called off when no one waits any more. */
   forWaiter?: Workload;
+  /** A person asked for it, so requests that were not yet sent do not bring the model back. */
+  explicit?: boolean;
   step:
     | { name: "drain"; untilMs: number }
     | { name: "end" }

@@ -71,10 +71,10 @@ export class Attempt {
     }
   }
 
-  async end(cause: Problem, killAfterMs: number): Promise<void> {
+  async end({ cause, final }: { cause: Problem; final: boolean }, killAfterMs: number): Promise<void> {
     const { token, log, workshop } = this;
     this.ending.abort();
-    this.door?.cut(cause);
+    this.door?.cut(cause, final);
     await this.spawning;
     const { run, teardown } = this;
     const obstacle =

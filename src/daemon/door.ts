@@ -19,6 +19,7 @@ export interface Visitor {
   enter(ticket: Ticket): void;
   /** The attempt ended first. Nothing was sent, so a later attempt can take it. */
   turnBack(): void;
+  refuse(problem: Problem): void;
 }
 
 /** One delivery to a model. It is settled exactly once: by its holder, or by the barrier. */
@@ -135,8 +136,9 @@ export class Door {
     return { type: "activity", token, inFlight: this.working.size + this.line.size, lastActiveAtMs, served };
   }
 
-  cut(cause: Problem): void {
+  cut(cause: Problem, final: boolean): void {
     this.isOpen = false;
+    if (final) for (const visitor of [...this.line]) visitor.refuse({ ...cause, code: "cancelled" });
     this.turnLineBack();
     const open = [...this.tickets];
     this.tickets.clear();

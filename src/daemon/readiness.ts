@@ -24,7 +24,8 @@ export async function awaitReady(
   const finish = () => done.abort();
   signal.addEventListener("abort", finish);
   if (signal.aborted) finish();
-  void untilStalled(door, run, log, done.signal).then(finish);
+  const stalled = untilStalled(door, run, log, done.signal).finally(finish);
+  stalled.catch(() => undefined);
 
   let answer = "did not answer";
   const answered = await pollUntil(
@@ -37,6 +38,7 @@ export async function awaitReady(
   );
   finish();
   if (!answered) {
+    await stalled;
     const target = `${url.host}${recipe.checkEndpoint ?? ""}`;
     return {
       ready: false,

@@ -40,6 +40,7 @@ export class Reception {
           leave();
           resolve(ticket);
         },
+        refuse,
         turnBack() {
           leave();
           approach();

@@ -1,6 +1,7 @@
 /** Carries out the core's effects, and reports back what came of them as events. */
 import { randomBytes } from "node:crypto";
 import type { Changes, Effect, Event } from "../core/events.js";
+import type { GaugeName } from "../core/gauges.js";
 import { messageOf, problemOf } from "../core/problem.js";
 import { newState, type Settings } from "../core/state.js";
 import type { Holder, Workload } from "../core/workload.js";
@@ -20,6 +21,7 @@ import { Reception } from "./reception.js";
 import { Sensors } from "./sensors.js";
 
 const ROTATION_PERIOD_MS = 2000;
+const REREAD_MS = 1000;
 
 export interface DaemonConfig {
   settings: Settings;
@@ -98,11 +100,7 @@ export class Runtime implements World {
     const attempt = "token" in effect ? this.attempts.get(effect.token) : undefined;
     switch (effect.type) {
       case "read":
-        if (effect.gauge === "host") loop.send({ type: "host_read", reading: this.sensors.readHost() });
-        else
-          void this.sensors
-            .readGpus(loop.state.devices)
-            .then((reading) => loop.send({ type: "gpus_read", reading }));
+        void this.read(effect.gauge);
         break;
       case "prepare":
         void this.prepare(effect.workload);
@@ -117,7 +115,7 @@ export class Runtime implements World {
         reception.doors.set(attempt.name, attempt.door);
         break;
       case "end":
-        if (attempt) void attempt.end(effect.cause, this.killAfterMs);
+        if (attempt) void attempt.end(effect, this.killAfterMs);
         else loop.send({ type: "gone", token: effect.token });
         break;
       case "released":
@@ -162,6 +160,18 @@ export class Runtime implements World {
         endedAt: Date.now(),
       } as const;
       store.commit({ workloads: [{ ...record, ...end }], sizes: new Map(), pauses: undefined });
+    }
+  }
+
+  /** A tool's failure is a reading like any other. Our own (no descriptors left) is tried again. */
+  private async read(gauge: GaugeName): Promise<void> {
+    const { loop, sensors } = this;
+    try {
+      if (gauge === "host") loop.send({ type: "host_read", reading: sensors.readHost() });
+      else loop.send({ type: "gpus_read", reading: await sensors.readGpus(loop.state.devices) });
+    } catch (error) {
+      this.warn(`Cannot read the hardware: ${messageOf(error)}.`);
+      setTimeout(() => this.read(gauge), REREAD_MS).unref();
     }
   }
 

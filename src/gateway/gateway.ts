@@ -187,7 +187,7 @@ export class Gateway {
       this.deliver(reply, call, false).catch((error) => reply.fail(problemOf(error)));
     };
     if (ticket.cause) retry();
-    else if (call.webSocket) tunnel(ticket, reply, call);
+    else if (call.webSocket) tunnel(ticket, reply, call, retry);
     else forward(ticket, reply, call, retry);
   }
 

@@ -69,11 +69,16 @@ export class Listeners {
       (request, response) => this.gateway.handle(request, response, false),
     );
     server.on("upgrade", (request, socket: Socket, head) => {
-      const response = new ServerResponse(request);
-      response.shouldKeepAlive = false;
-      response.assignSocket(socket);
-      response.once("finish", () => socket.destroySoon());
       socket.on("error", () => socket.destroy()).once("end", () => socket.destroySoon());
+      const response = new ServerResponse(request);
+      try {
+        response.assignSocket(socket);
+      } catch {
+        socket.destroy(); // It was pipelined behind a request that has not been answered.
+        return;
+      }
+      response.shouldKeepAlive = false;
+      response.once("finish", () => socket.destroySoon());
       if (head.length > 0) socket.unshift(head);
       this.gateway.handle(request, response, true);
     });

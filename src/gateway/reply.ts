@@ -25,7 +25,13 @@ export class Reply {
   constructor(
     readonly request: IncomingMessage,
     readonly response: ServerResponse,
-  ) {}
+  ) {
+    if (response.socket) return;
+    // Node tells the answer to a pipelined request nothing of a hang-up until it is that one's turn.
+    const hangUp = () => response.destroy().emit("close");
+    request.socket.setMaxListeners(0).once("close", hangUp);
+    response.once("socket", () => request.socket.off("close", hangUp));
+  }
 
   json(status: number, value: unknown, headers: OutgoingHttpHeaders = {}): void {
     const body = JSON.stringify(value);

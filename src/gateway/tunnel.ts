@@ -9,7 +9,12 @@ import type { Reply } from "./reply.js";
 /** A socket counts as a request in flight until it has been quiet for this long. */
 const QUIET_MS = 1000;
 
-export function tunnel(ticket: Ticket, reply: Reply, { path, headers }: Delivery): void {
+export function tunnel(
+  ticket: Ticket,
+  reply: Reply,
+  { path, headers }: Delivery,
+  onUnsent: () => void,
+): void {
   const client = reply.request.socket;
   const handshake = new AbortController();
   client.once("close", () => {
@@ -21,9 +26,11 @@ export function tunnel(ticket: Ticket, reply: Reply, { path, headers }: Delivery
     .upgrade({ path: pathAt(ticket, path), headers, protocol: "websocket", signal: handshake.signal })
     .then(
       (engine) => join(ticket, client, engine.socket, engine.headers),
-      (error: Error) => {
-        ticket.settle("dropped");
-        reply.fail(engineError(ticket, `did not accept a WebSocket at ${path} (${error.message}).`));
+      (error: NodeJS.ErrnoException) => {
+        const unsent = error.code === "ECONNREFUSED";
+        ticket.settle(unsent ? "unreachable" : "dropped");
+        if (unsent) onUnsent();
+        else reply.fail(engineError(ticket, `did not accept a WebSocket at ${path} (${error.message}).`));
       },
     );
 }

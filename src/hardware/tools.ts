@@ -24,13 +24,14 @@ export class SystemTools implements Tools {
     if (this.closed || this.running.has(program)) return Promise.reject(hung);
     return new Promise((resolve, reject) => {
       const child = spawn(program, args, { detached: true, stdio: ["ignore", "pipe", "pipe"] });
+      child.once("error", (error) => reject(new Error(`${program} could not be run: ${error.message}.`)));
+      if (child.pid === undefined) return;
       this.running.set(program, child);
       const [stdout, stderr] = [collect(child.stdout), collect(child.stderr)];
       const timer = setTimeout(() => {
         killGroup(child);
         reject(hung);
       }, timerMs(this.timeoutMs));
-      child.once("error", (error) => reject(new Error(`${program} could not be run: ${error.message}.`)));
       child.once("close", (exitCode) => {
         clearTimeout(timer);
         this.running.delete(program);

@@ -66,8 +66,12 @@ export class LogFile {
 
   /** The last bytes after position `from`. */
   tail(from: number, maxBytes: number): string {
-    const size = sizeOf(this.path);
-    return readRange(this.path, Math.max(0, from - this.rotatedBytes, size - maxBytes), size).toString();
+    try {
+      const size = sizeOf(this.path);
+      return readRange(this.path, Math.max(0, from - this.rotatedBytes, size - maxBytes), size).toString();
+    } catch {
+      return ""; // It is only ever quoted, in a report that matters more than the quote.
+    }
   }
 
   /** All that is kept, and then, for as long as `follows` says, what is added. */

@@ -14,21 +14,19 @@ export interface ProcessInfo {
 }
 
 /** Files under /proc and /sys vanish, or are someone else's, all the time. */
-export function readText(path: string): string | undefined {
+function ifThere<T>(read: () => T): T | undefined {
   try {
-    return readFileSync(path, "latin1");
-  } catch {
+    return read();
+  } catch (error) {
+    // Our own want of descriptors or memory says nothing of whether a process is gone.
+    if (/^(EMFILE|ENFILE|ENOMEM)$/.test(`${(error as NodeJS.ErrnoException).code}`)) throw error;
     return undefined;
   }
 }
 
-export function listFolder(path: string): string[] | undefined {
-  try {
-    return readdirSync(path);
-  } catch {
-    return undefined;
-  }
-}
+export const readText = (path: string): string | undefined => ifThere(() => readFileSync(path, "latin1"));
+
+const listFolder = (path: string): string[] | undefined => ifThere(() => readdirSync(path));
 
 /** A live process. A zombie is not one, unless threads of it still run. */
 export function processInfo(pid: number): ProcessInfo | undefined {
@@ -81,13 +79,8 @@ export function transferredBytes(pid: number): number {
 
 /** The inodes of its sockets, or nothing if we may not look. */
 export function socketsOf(pid: number): string[] | undefined {
-  return listFolder(`/proc/${pid}/fd`)?.flatMap((fd) => {
-    try {
-      return readlinkSync(`/proc/${pid}/fd/${fd}`).match(/^socket:\[(\d+)\]$/)?.[1] ?? [];
-    } catch {
-      return [];
-    }
-  });
+  const targetOf = (fd: string) => ifThere(() => readlinkSync(`/proc/${pid}/fd/${fd}`));
+  return listFolder(`/proc/${pid}/fd`)?.flatMap((fd) => targetOf(fd)?.match(/^socket:\[(\d+)\]$/)?.[1] ?? []);
 }
 
 export function userOf(pid: number): string | undefined {

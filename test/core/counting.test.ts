@@ -75,6 +75,16 @@ describe("after a stop", () => {
     expect(box.account().foreign).toBe(20480);
   });
 
+  test("a request that has waited long still gets its turn's grace once the memory is overdue", () => {
+    const box = machine({ models: { a: { ...big, freesAfter: "12s" }, b: big } });
+    const running = box.request("a");
+    const waiting = box.request("b");
+    box.advance("1m");
+    running.finish();
+    box.advance("13s");
+    expect(waiting.state).toBe("sent");
+  });
+
   test("what cannot be ended keeps its lease, is tried again, and is released once gone", () => {
     const box = machine({ models: { a: { ...big, survives: true }, b: big } });
     box.use("a");
@@ -147,6 +157,18 @@ describe("a GPU tool that fails", () => {
     expect(waiting.state).toBe("sent");
   });
 
+  test("keeps a command that picks its own cards from starting beside one that cannot be read", () => {
+    const box = machine({
+      gpus: ["24G", "24G"],
+      models: { own: { gpus: "every", on: 1, takes: "16G" }, placed: { vram: "4G" } },
+    });
+    box.use("own");
+    box.stop("own");
+    box.gpus[1].unreadable = true;
+    expect([box.request("own").state, box.request("placed").state]).toEqual(["waiting", "sent"]);
+    expect(box.why("own").code).toBe("gpu_unverifiable");
+  });
+
   test("refuses after a turn", () => {
     const box = machine({ models, fault: { message: "Unknown Error" } });
     const waiting = box.request("a");
@@ -160,6 +182,15 @@ describe("a GPU tool that fails", () => {
     const box = machine({ models, fault: { message: "Driver/library version mismatch", lasting: true } });
     expect(box.request("a").problem.code).toBe("gpu_unverifiable");
   });
+});
+
+test("requests that keep asking for new readings do not hold up a grant", () => {
+  const box = machine({ models: { broken: { ...big, missing: true }, a: big } });
+  box.hanging = true;
+  const waiting = box.request("a");
+  box.request("broken");
+  box.send(box.readGpus());
+  expect(waiting.state).toBe("sent");
 });
 
 test("an idle machine is read once a minute, and an idle model's every 15 s", () => {
@@ -220,7 +251,7 @@ describe("a model with no size", () => {
   });
 
   test("is not taken for small while it has loaded nothing", () => {
-    const box = machine({ models: { lazy: { takes: "0" } } });
+    const box = machine({ models: { lazy: { takes: "400M" } } });
     box.load("lazy");
     expect(box.leaseOf("lazy")["GPU-0"]).toBeGreaterThan(23_000);
     const request = box.request("lazy");

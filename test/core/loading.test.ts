@@ -101,6 +101,16 @@ describe("the newest intent wins", () => {
     expect(box.launches).toEqual(["a", "c"]);
   });
 
+  test("replace of a model that is draining for another keeps it, and starts its turn anew", () => {
+    const box = machine({ models: { a: big, b: big } });
+    const running = box.request("a");
+    box.request("b");
+    box.advance("1m");
+    expect(box.load("a", "replace").state).toBe("loaded");
+    box.advance("29s");
+    expect([box.running(), running.state]).toEqual([["a"], "sent"]);
+  });
+
   test("a config edit cancels a launch, and its callers get the new one", () => {
     const box = machine({ models: { a: slow } });
     const request = box.request("a");

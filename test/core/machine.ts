@@ -247,6 +247,8 @@ class Machine {
         .filter(({ uuid, compute }) => compute && uuid === gpu.uuid)
         .map(({ mib }) => ({ pid: 77, name: "python", usedMib: mib, user: "sam" })),
     ];
+    if (gpu.unreadable)
+      return { ...gpu, unified: false, totalMib: null, usedMib: null, freeMib: null, processes: null };
     const unified = size === "unified";
     const [totalMib, usedMib] = unified ? [null, null] : [parseSize(size), this.usedMib(gpu.uuid)];
     const freeMib = unified ? null : totalMib - RESERVED_MIB - usedMib;

@@ -1,4 +1,6 @@
+import { once } from "node:events";
 import { mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { connect } from "node:net";
 import { join } from "node:path";
 import { DatabaseSync } from "@photostructure/sqlite";
 import { expect, test } from "vitest";
@@ -185,6 +187,24 @@ test("a state folder may be too long for a socket's path, and hold spaces and ac
   await desk.serve();
   expect((await desk.json("load", "a")).state).toBe("running");
   expect([(await desk.cli("shutdown")).code, await desk.exited]).toEqual([0, 0]);
+});
+
+test("a daemon that runs out of file descriptors lives on, and releases nothing", async () => {
+  const desk = new Desk();
+  desk.writeConfig({ models: { a: model(4, { ttl: "1h" }), b: model(20) } });
+  await desk.serve([], ["/bin/sh", "-c", 'ulimit -n 100 && exec "$@"', "sh"]);
+  await desk.chat("a");
+  const asker = connect(new URL(desk.url).port, "127.0.0.1");
+  await once(asker, "connect");
+  const flood = Array.from({ length: 150 }, () =>
+    connect(new URL(desk.url).port, "127.0.0.1").on("error", () => {}),
+  );
+  await Promise.any(flood.map((socket) => new Promise((resolve) => socket.resume().once("close", resolve))));
+  asker.write("GET /upstream/b/ HTTP/1.1\r\nHost: localhost\r\n\r\n");
+  await until(() => desk.output.includes("EMFILE"));
+  for (const socket of [asker, ...flood]) socket.destroy();
+  await eventually(async () => expect((await desk.chat("a")).status).toBe(200));
+  expect(desk.events("start", "a")).toHaveLength(1);
 });
 
 test("records and IDs go on after a restart", async () => {

@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { request } from "node:http";
+import { connect } from "node:net";
 import { json } from "node:stream/consumers";
 import { describe, expect, test } from "vitest";
 import WebSocket from "ws";
@@ -101,6 +102,35 @@ describe("passing requests on", () => {
       { redirect: "manual" },
     );
     expect(moved.headers.get("location")).toBe("/upstream/org/new");
+  });
+});
+
+describe("pipelined requests", () => {
+  const send = (desk, ...requests) => {
+    const socket = connect(new URL(desk.url).port, "127.0.0.1").on("error", () => {});
+    socket.resume().write(requests.join(""));
+    return socket;
+  };
+
+  test("leave nothing in flight when the client hangs up", async () => {
+    const desk = await startDesk(one);
+    const body = JSON.stringify({ model: "chat", stream: true, hold: "never" });
+    const post = `POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: ${body.length}\r\n\r\n${body}`;
+    const socket = send(desk, post, post);
+    await until(() => desk.events("request").length === 2);
+    socket.destroy();
+    await until(() => desk.events("hung-up").length === 2);
+    expect((await desk.api("/workloads/chat")).in_flight).toBe(0);
+  });
+
+  test("that end in a WebSocket lose their connection, and harm nothing else", async () => {
+    const desk = await startDesk(one);
+    const get = (path, more = "") => `GET ${path} HTTP/1.1\r\nHost: localhost\r\n${more}\r\n`;
+    await once(
+      send(desk, get("/health"), get("/upstream/chat/ws", "Connection: Upgrade\r\nUpgrade: websocket\r\n")),
+      "close",
+    );
+    expect((await desk.chat("chat")).status).toBe(200);
   });
 });
 
@@ -221,6 +251,13 @@ describe("WebSockets", () => {
     await once(socket, "close");
     clearInterval(pings);
     expect((await desk.api("/workloads/chat")).reason).toBe("model_idle_timeout");
+  });
+
+  test("replace an engine that has stopped listening", async () => {
+    const desk = await startDesk(one);
+    await desk.chat("chat", { deafen: true });
+    await once(new WebSocket(`${desk.url}/upstream/chat/ws`), "open");
+    expect(desk.starts()).toEqual(["chat", "chat"]);
   });
 
   test("are refused like any other request", async () => {

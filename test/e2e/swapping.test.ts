@@ -144,6 +144,15 @@ test("a request that waits behind concurrencyLimit outlives a crash, as it was n
   expect(desk.events("request").filter(({ tag }) => tag === "next")).toHaveLength(1);
 });
 
+test("stop is not undone by requests that wait behind concurrencyLimit", async () => {
+  const desk = await startDesk({ models: { a: model(4, { concurrencyLimit: 1 }) } });
+  await desk.stream("a", { hold: "never" });
+  const next = desk.chat("a");
+  await until(async () => (await desk.api("/workloads/a")).in_flight === 2);
+  await desk.cli("stop", "a", "--now");
+  expect([(await next).error.code, await desk.states()]).toEqual(["cancelled", {}]);
+});
+
 test("an unsized model runs beside a pinned one, is measured, and is remembered across restarts", async () => {
   const desk = await startDesk({
     models: { speech: model(2, { pinned: true, preload: true }), a: unsized(6), b: model(10) },
