@@ -3,7 +3,8 @@ import { createHash } from "node:crypto";
 import type { Server } from "node:http";
 import { userInfo } from "node:os";
 import { join } from "node:path";
-import type { Service } from "./api/routes.js";
+import { isatty } from "node:tty";
+import type { Service } from "./api/machine-routes.js";
 import { serveApi } from "./api/server.js";
 import { type Config, type ConfigOrigin, loadConfig } from "./config/config.js";
 import { watchConfig } from "./config/watch.js";
@@ -20,7 +21,8 @@ import { Listeners } from "./gateway/listeners.js";
 import { Logs } from "./store/logs.js";
 import { Store } from "./store/store.js";
 import { controlSocket } from "./system/home.js";
-import { sleep } from "./system/time.js";
+import { bootId } from "./system/proc.js";
+import { anchorClock, sleep } from "./system/time.js";
 
 /** Time for the last answers to leave their sockets. */
 const FAREWELL_MS = 50;
@@ -30,7 +32,6 @@ export class Serving implements Service {
   private readonly gateway: Gateway;
   private readonly listeners: Listeners;
   private readonly journal: Journal;
-  private configError: string | null = null;
   private reloading: Promise<void> = Promise.resolve();
   private onShutDown: (outcome: Promise<void>) => void = () => undefined;
 
@@ -41,6 +42,7 @@ export class Serving implements Service {
     echo: (line: string) => void,
   ) {
     const store = new Store(home);
+    anchorClock((proposed) => store.clockOffset(bootId(), proposed));
     const logs = new Logs(home);
     this.journal = new Journal(logs.daemon, echo);
     const driver = new ProcessDriver(
@@ -79,17 +81,17 @@ export class Serving implements Service {
     }
   }
 
-  describe(): ReturnType<Service["describe"]> {
-    return { config_error: this.configError, listen: this.listeners.urls };
+  get listen(): string[] {
+    return this.listeners.urls;
   }
 
-  shutDown(drain: boolean): Promise<void> {
+  shutDown(drain: boolean, all = false): Promise<void> {
     this.journal.write(
       drain
         ? "Shutting down once requests in flight have ended. Ask again to cut them off."
         : "Shutting down now.",
     );
-    const outcome = this.daemon.shutDown(drain);
+    const outcome = this.daemon.shutDown(drain, all);
     // A turn later, so that whoever asked is answered before the sockets close.
     const answered = () => setImmediate(() => this.onShutDown(outcome));
     outcome.then(answered, answered);
@@ -98,10 +100,12 @@ export class Serving implements Service {
 
   private handleSignals(): void {
     const end = () => this.shutDown(!this.daemon.state.shuttingDown).catch(() => undefined);
-    process
-      .on("SIGINT", end)
-      .on("SIGTERM", end)
-      .on("SIGHUP", () => this.reload());
+    // SIGHUP asks for a reload, unless it is because our terminal has closed.
+    const hadTerminal = isatty(2);
+    process.on("SIGINT", end).on("SIGTERM", end);
+    process.on("SIGHUP", () =>
+      hadTerminal && !isatty(2) ? this.shutDown(true).catch(() => undefined) : this.reload(),
+    );
   }
 
   private async apply(config: Config): Promise<void> {
@@ -115,17 +119,28 @@ export class Serving implements Service {
     this.reloading = this.reloading.then(async () => {
       try {
         await this.apply(loadConfig(this.origin));
-        this.configError = null;
+        this.daemon.configError = null;
+        this.checkExclusions();
         this.journal.write(`Read the config again: ${this.summary()}.`);
       } catch (error) {
-        this.configError = problemOf(error).message;
-        this.journal.warn(`The edited config is not in force, and nothing has changed. ${this.configError}`);
+        this.daemon.configError = problemOf(error).message;
+        this.journal.warn(
+          `The edited config is not in force, and nothing has changed. ${this.daemon.configError}`,
+        );
       }
     });
   }
 
+  private checkExclusions(): void {
+    const { state, config } = this.daemon;
+    for (const selector of state.faults.length === 0 ? config.settings.exclude : []) {
+      if (!state.devices.some((device) => selects(selector, device)))
+        this.journal.warn(`gpus.exclude: no GPU matches "${selector}".`);
+    }
+  }
+
   private summary(): string {
-    return `${plural(this.daemon.recipes.length, "model")} on ${this.listeners.urls.join(", ")}`;
+    return `${plural(this.daemon.recipes.length, "model")} on ${this.listeners.urls.join(", ") || "its control socket only"}`;
   }
 
   private async announce(): Promise<void> {
@@ -133,7 +148,7 @@ export class Serving implements Service {
     journal.write(
       `hotdesk is serving ${this.summary()} (config: ${origin.file ?? "none"}, state: ${this.home})`,
     );
-    if (daemon.recipes.length === 0)
+    if (daemon.recipes.length === 0 && this.listen.length > 0)
       journal.write(
         "To offer models, list them in hotdesk.yaml, or pass --models-dir with a folder of GGUF files.",
       );
@@ -146,10 +161,7 @@ export class Serving implements Service {
     await daemon.firstReading();
     const { state } = daemon;
     for (const { message } of state.faults) journal.warn(message);
-    for (const selector of state.faults.length === 0 ? state.settings.exclude : []) {
-      if (!state.devices.some((device) => selects(selector, device)))
-        journal.warn(`gpus.exclude: no GPU matches "${selector}".`);
-    }
+    this.checkExclusions();
     const devices = managedDevices(state).map((device) => `${labelOf(device)} (${device.name})`);
     if (devices.length > 0) journal.write(`Found ${devices.join(", ")}.`);
     else if (state.faults.length === 0) journal.write("Found no GPU, so models claim host memory.");

@@ -1,24 +1,40 @@
 /** The ledger and the configured models, as JSON. */
-import { CPU, MEMORY } from "../core/claim.js";
+import { CPU, MEMORY, type PoolId } from "../core/claim.js";
 import type { Device } from "../core/hardware.js";
 import { type Ledger, leasedOf, leasesOn, ledgerOf } from "../core/ledger.js";
 import { sum } from "../core/numbers.js";
 import { AS_IT_IS, roomsOf } from "../core/room.js";
 import { learnedSizeOf } from "../core/sizes.js";
 import { managedDevices, type State } from "../core/state.js";
+import type { Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Recipe } from "../engines/engine.js";
-import type { GpuJson, ModelJson, StatusJson } from "./types.js";
-import { statedClaimJson, timeJson, workloadJson } from "./workload-view.js";
+import type { GpuJson, ModelJson, StatusJson } from "./answers.js";
+import { statedClaimJson, timeJson } from "./workload-view.js";
 
 const finite = (value: number | undefined): number | null =>
   Number.isFinite(value) ? (value ?? null) : null;
+
+/** What could be granted on a pool now, and what more could be if no room were held for a waiter. */
+function roomOn(state: State, ledger: Ledger, pool: PoolId): { free: number | null; held: number } {
+  const [withHolds, without] = [state.round.holds, []].map((holds) =>
+    finite(roomsOf(ledger, holds, AS_IT_IS)(pool)?.free),
+  );
+  if (withHolds == null || without == null) return { free: null, held: 0 };
+  return { free: Math.max(0, withHolds), held: Math.max(0, without) - Math.max(0, withHolds) };
+}
+
+/** Holders first, and then waiters in order of ID. */
+export function liveWorkloads(state: State, maxQueued?: number): Workload[] {
+  const byId = (a: Workload, b: Workload) => a.id - b.id;
+  return [...[...state.holders].sort(byId), ...[...state.waiters.values()].sort(byId).slice(0, maxQueued)];
+}
 
 function gpuJson(state: State, ledger: Ledger, device: Device): GpuJson {
   const pool = device.unified ? MEMORY : device.uuid;
   const { host } = state;
   const hostUsedMib = host && host.availableMib !== null ? host.totalMib - host.availableMib : null;
-  const free = finite(roomsOf(ledger, [], AS_IT_IS)(pool)?.free);
+  const { free, held } = roomOn(state, ledger, pool);
   return {
     uuid: device.uuid,
     index: device.index,
@@ -28,14 +44,15 @@ function gpuJson(state: State, ledger: Ledger, device: Device): GpuJson {
     total_mib: device.unified ? (host?.totalMib ?? null) : device.totalMib,
     used_mib: device.unified ? hostUsedMib : device.usedMib,
     leased_mib: sum(leasesOn(state, pool).values(), (mib) => mib),
+    held_mib: held,
     foreign_mib: ledger.get(pool)?.foreign ?? null,
     foreign_estimated: state.foreign.get(pool)?.estimated ?? false,
-    free_mib: free === null ? null : Math.max(0, free),
+    free_mib: free,
     utilization_percent: device.utilizationPercent,
   };
 }
 
-export function ledgerJson(daemon: Daemon): Omit<StatusJson, "config_error" | "listen"> {
+export function ledgerJson(daemon: Daemon): Omit<StatusJson, "workloads" | "listen"> {
   const { state } = daemon;
   const ledger = ledgerOf(state);
   const [memory, cpu] = [ledger.get(MEMORY), ledger.get(CPU)];
@@ -47,11 +64,12 @@ export function ledgerJson(daemon: Daemon): Omit<StatusJson, "config_error" | "l
       cpus: finite(cpu && cpu.capacity / 100),
       leased_memory_mib: memory ? leasedOf(memory) : 0,
       leased_cpus: cpu ? leasedOf(cpu) / 100 : 0,
+      held_memory_mib: roomOn(state, ledger, MEMORY).held,
+      held_cpus: roomOn(state, ledger, CPU).held / 100,
       foreign_memory_mib: memory?.foreign ?? 0,
     },
-    workloads: [...state.holders, ...state.waiters]
-      .sort((a, b) => a.id - b.id)
-      .map((workload) => workloadJson(daemon, workload)),
+    queued: state.waiters.size,
+    config_error: daemon.configError,
     pauses: state.pauses.map(({ device, untilMs }) => ({ device, until: timeJson(untilMs) })),
   };
 }

@@ -4,7 +4,11 @@ import type { Server } from "node:http";
 import { type FastifyError, fastify } from "fastify";
 import { fail, messageOf, type Problem, problemOf } from "../core/problem.js";
 import { httpHeadOf } from "../daemon/http-status.js";
-import { addRoutes, type Service } from "./routes.js";
+import { machineRoutes, type Service } from "./machine-routes.js";
+import { openApiOf } from "./openapi.js";
+import { PREFIX, serveRoutes } from "./route.js";
+import { taskRoutes } from "./task-routes.js";
+import { workloadRoutes } from "./workload-routes.js";
 import { errorJson } from "./workload-view.js";
 
 const MAX_BODY_BYTES = 2 ** 20;
@@ -32,9 +36,15 @@ export async function serveApi(service: Service, socket: string): Promise<Server
       .send({ error: errorJson(service.daemon, problem) });
   });
   app.setNotFoundHandler(({ method, url }) =>
-    fail("not_found", `There is no route ${method} ${url}.`, "See docs/api.md for the routes."),
+    fail("not_found", `There is no route ${method} ${url}.`, `The routes are at ${PREFIX}/openapi.json.`),
   );
-  await app.register(async (api) => addRoutes(api, service), { prefix: "/api/v1" });
+  const routes = [
+    ...machineRoutes(service),
+    ...workloadRoutes(service.daemon),
+    ...taskRoutes(service.daemon),
+  ];
+  serveRoutes(app, routes);
+  app.get(`${PREFIX}/openapi.json`, () => openApiOf(routes));
   await app.ready();
 
   // We hold the folder's lock, so a socket that is there is a dead daemon's.

@@ -1,19 +1,31 @@
 /** Workloads, and what happens to them, as JSON. */
 import { hostname } from "node:os";
 import { amountOf, type Claim, CPU, isCard, MEMORY } from "../core/claim.js";
+import { lapseOf } from "../core/clocks.js";
 import type { Progress } from "../core/events.js";
 import { explain } from "../core/explain.js";
 import { budgetProblem } from "../core/failures.js";
 import { formatList } from "../core/format.js";
 import { expiryOf } from "../core/models.js";
 import { pausedProblem, pauseOf } from "../core/pause.js";
-import type { Problem } from "../core/problem.js";
+import { fail, type Problem } from "../core/problem.js";
 import { modelOf } from "../core/state.js";
-import type { Workload } from "../core/workload.js";
-import type { Daemon, Subject } from "../daemon/daemon.js";
-import type { WorkloadRecord } from "../store/records.js";
+import { isHolder, type Workload } from "../core/workload.js";
+import type { Daemon } from "../daemon/daemon.js";
+import type { Subject } from "../daemon/subjects.js";
+import type { LeaseRecord, WorkloadRecord } from "../store/records.js";
 import { nowMs, wallOffsetMs } from "../system/time.js";
-import type { ClaimJson, ErrorJson, ProgressJson, ServiceJson, WhyJson, WorkloadJson } from "./types.js";
+import type {
+  ClaimJson,
+  ErrorJson,
+  ProgressJson,
+  ServiceJson,
+  UseJson,
+  WhyJson,
+  WorkloadJson,
+} from "./answers.js";
+
+const HOST = hostname();
 
 const iso = (wallMs: number | null): string | null =>
   wallMs === null ? null : new Date(wallMs).toISOString();
@@ -32,58 +44,77 @@ export function statedClaimJson({ gpus, vram, memoryMib, centiCpus }: Claim): Cl
   };
 }
 
-function claimJson({ claim, lease }: WorkloadRecord): ClaimJson {
-  const stated = statedClaimJson(claim);
-  if (!lease) return stated;
-  const { portions, devices } = lease;
+export function claimJson({ portions, devices }: LeaseRecord, statedVramMib: number | null): ClaimJson {
   return {
     gpus: devices.length,
     vram_mib:
-      largest(portions.filter(({ pool }) => isCard(pool)).map(({ amount }) => amount)) ??
-      stated.vram_mib ??
-      0,
+      largest(portions.filter(({ pool }) => isCard(pool)).map(({ amount }) => amount)) ?? statedVramMib ?? 0,
     memory_mib: amountOf(portions, MEMORY),
     cpus: amountOf(portions, CPU) / 100,
   };
+}
+
+export function useJson(byPool: [string, number][]): UseJson {
+  const cards = byPool.flatMap(([pool, mib]) => (isCard(pool) ? mib : []));
+  return { vram_mib: largest(cards), memory_mib: byPool.find(([pool]) => pool === MEMORY)?.[1] ?? null };
+}
+
+function expiresAtMs({ state }: Daemon, workload: Workload): number | undefined {
+  const model = modelOf(state, workload);
+  if (!isHolder(workload) || workload.stop) return undefined;
+  return model ? expiryOf(state, model) : lapseOf(state, workload)?.atMs;
 }
 
 export function workloadJson(daemon: Daemon, workload: Workload): WorkloadJson {
   const json = recordJson(daemon.recordOf(workload));
   if (workload.state === "ended") return json;
   const { message, blockedBy } = explain(daemon.state, workload, nowMs());
-  const model = modelOf(daemon.state, workload);
-  const service = workload.lease?.service;
+  const { service, idle, measured = [] } = workload.lease ?? {};
   return {
     ...json,
     message,
+    warning: idle?.warning?.message ?? null,
+    used: useJson([...measured]),
     pinned: workload.pinned,
     in_flight: service?.inFlight ?? 0,
     blocked_by: blockedBy.map(({ id }) => `${id}`),
-    last_active_at: timeJson(service?.lastActiveAtMs),
-    expires_at: model?.holder === workload ? timeJson(expiryOf(model)) : null,
+    last_active_at: timeJson((service ?? idle)?.lastActiveAtMs),
+    expires_at: timeJson(expiresAtMs(daemon, workload)),
   };
+}
+
+export function subjectJson(daemon: Daemon, { recipe, live: [workload], record }: Subject): WorkloadJson {
+  if (workload) return workloadJson(daemon, workload);
+  if (record) return recordJson(record);
+  return fail(
+    "model_not_loaded",
+    `${recipe?.spec.name} has never been loaded.`,
+    "See it in `hotdesk models`, or load it with `hotdesk load`.",
+  );
 }
 
 export function recordJson(record: WorkloadRecord): WorkloadJson {
   const { lease } = record;
-  const peaks = Object.entries(lease?.peak ?? {});
+  const stated = statedClaimJson(record.claim);
   return {
     id: `${record.id}`,
     kind: record.kind,
     name: record.name,
     owner: record.owner,
-    project: null,
-    host: hostname(),
+    project: record.project,
+    priority: record.priority,
+    host: HOST,
     state: record.state,
     reason: record.reason,
     message: record.message ?? "",
+    warning: null,
     exit_code: record.exitCode,
+    attempt: record.attempts,
+    array_index: record.task?.array?.index ?? null,
     gpus: lease?.devices ?? [],
-    claim: claimJson(record),
-    peak: {
-      vram_mib: largest(peaks.flatMap(([pool, mib]) => (isCard(pool) ? mib : []))),
-      memory_mib: lease?.peak[MEMORY] ?? null,
-    },
+    claim: lease ? claimJson(lease, stated.vram_mib) : stated,
+    used: useJson([]),
+    peak: useJson(Object.entries(lease?.peak ?? {})),
     best_effort: lease?.bestEffort ?? false,
     pinned: false,
     in_flight: 0,
@@ -103,7 +134,12 @@ export function whyJson({ state }: Daemon, { recipe, live: [workload], record }:
     return { id, code, message, hint: hint || null, blocked_by: blockedBy.map((blocker) => `${blocker.id}`) };
   }
   const model = recipe && state.models.get(recipe.spec.name);
-  const bar = model && (pauseOf(state) ? pausedProblem(state, [], nowMs()) : budgetProblem(model, nowMs()));
+  const bar =
+    model &&
+    (pauseOf(state)
+      ? pausedProblem(state, [], nowMs())
+      : (budgetProblem(model, nowMs()) ??
+        (model.lastRefusal?.code === "paused" ? undefined : model.lastRefusal)));
   if (bar) return { id, code: bar.code, message: bar.message, hint: bar.hint, blocked_by: [] };
   const message = record?.message ?? `${recipe?.spec.name} has not been asked for.`;
   return {
@@ -117,12 +153,12 @@ export function whyJson({ state }: Daemon, { recipe, live: [workload], record }:
 
 const serviceJson = ({ id, kind, name }: Workload): ServiceJson => ({ id: `${id}`, kind, name });
 
-export function progressJson({ phase, workload, message, forWaiter }: Progress): ProgressJson {
+export function progressJson({ phase, workload, reason, message, forWaiter }: Progress): ProgressJson {
   const forJson = forWaiter ? serviceJson(forWaiter) : null;
   return {
     phase,
-    id: `${workload.id}`,
-    name: workload.name,
+    ...serviceJson(workload),
+    reason: reason ?? null,
     message,
     for: forJson,
     at: new Date().toISOString(),
@@ -134,7 +170,7 @@ export function errorJson(daemon: Daemon, { code, message, hint, conflict }: Pro
   const { requested, holders, replaceable } = conflict;
   const replace = {
     type: "replace",
-    label: `Stop ${formatList(holders.map(({ name }) => name))} and load ${requested.name}`,
+    label: `Stop ${formatList(holders.map(({ name }) => name))} and start ${requested.name}`,
   } as const;
   return {
     ...{ code, message, hint },
@@ -143,7 +179,7 @@ export function errorJson(daemon: Daemon, { code, message, hint, conflict }: Pro
     holders: holders.map((holder) => workloadJson(daemon, holder)),
     recommended_actions: [
       ...(replaceable ? [replace] : []),
-      { type: "best_effort", label: `Load ${requested.name} anyway, and risk running out of memory` },
+      { type: "best_effort", label: `Start ${requested.name} anyway, and risk running out of memory` },
       { type: "cancel", label: "Leave everything as it is" },
     ],
   };

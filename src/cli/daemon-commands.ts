@@ -1,18 +1,18 @@
 /** Commands that run, check and end the daemon. The heavy parts load only when they are used. */
-import type { Command } from "commander";
-import { Client } from "../client/client.js";
+import { type Command, Option } from "commander";
 import { parseAddress } from "../config/units.js";
 import { stateFolder } from "../system/home.js";
 import type { Address } from "../system/ports.js";
 import { processInfo } from "../system/proc.js";
 import { pollUntil } from "../system/time.js";
-import { addCommand, type Json, listOf, withJson } from "./options.js";
+import { addCommand, daemon, type Json, listOf, withJson } from "./options.js";
 import { plain, print } from "./output.js";
 
 interface ConfigOptions {
   config?: string;
   modelsDir?: string;
   listen?: Address[];
+  socketOnly?: boolean;
 }
 
 const withConfig = (command: Command): Command =>
@@ -23,9 +23,9 @@ const withConfig = (command: Command): Command =>
     )
     .option("--models-dir <folder>", "offer the GGUF files in this folder, through llama-server");
 
-async function originOf({ config, modelsDir, listen }: ConfigOptions) {
+async function originOf({ config, modelsDir, listen, socketOnly }: ConfigOptions) {
   const { findConfigFile } = await import("../config/config.js");
-  return { file: findConfigFile(config), modelsDir, listen };
+  return { file: findConfigFile(config), modelsDir, listen: socketOnly ? [] : listen };
 }
 
 export function addDaemonCommands(program: Command): void {
@@ -39,14 +39,23 @@ export function addDaemonCommands(program: Command): void {
       "where the gateway listens (default: 127.0.0.1:3375)",
       listOf(parseAddress),
     )
-    .action(async (options: ConfigOptions) => {
+    .addOption(
+      new Option("--socket-only", "no gateway and no preloading: only the CLI reaches it").conflicts(
+        "listen",
+      ),
+    )
+    .option("--quiet", "write to the log file only")
+    .action(async (options: ConfigOptions & { quiet?: boolean }) => {
       const origin = await originOf(options);
       const [{ loadConfig }, { Serving }] = await Promise.all([
         import("../config/config.js"),
         import("../serve.js"),
       ]);
-      const serving = new Serving(stateFolder(), origin, loadConfig(origin), (line) =>
-        process.stderr.write(plain(line)),
+      const serving = new Serving(
+        stateFolder(),
+        origin,
+        loadConfig(origin),
+        (text) => options.quiet || process.stderr.write(plain(text)),
       );
       await serving.run();
     });
@@ -68,10 +77,13 @@ export function addDaemonCommands(program: Command): void {
       "shutdown --now",
     ]),
   )
-    .option("--all", "end every workload, not only the models", false)
+    .option("--all", "end jobs, sessions and reservations too, and empty the queue", false)
     .option("--now", "do not wait for requests in flight", false)
     .action(async (options: Json & { all: boolean; now: boolean }) => {
-      const result = await new Client(stateFolder()).shutDown({ all: options.all, now: options.now });
+      const result = await daemon().ask<{ pid: number }>("POST", "/shutdown", {
+        all: options.all,
+        now: options.now,
+      });
       // So that a `serve` on the next line of a script finds the folder and the port free.
       await pollUntil(() => !processInfo(result.pid), { timeoutMs: 10_000 });
       print(options, result, () => "hotdesk has shut down.");

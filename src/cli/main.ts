@@ -1,36 +1,42 @@
 #!/usr/bin/env node
-import { readFileSync } from "node:fs";
 import { Command, CommanderError } from "commander";
-import { HotdeskError } from "../client/client.js";
+import { HotdeskError } from "../client/transport.js";
 import { problemOf } from "../core/problem.js";
+import { VERSION } from "../system/version.js";
+import { addActingCommands } from "./acting-commands.js";
 import { addDaemonCommands } from "./daemon-commands.js";
+import { FAILED, OK, WRONG_USAGE } from "./exit-codes.js";
+import { addLookingCommands } from "./looking-commands.js";
 import { printError } from "./output.js";
-import { addActingCommands, addLookingCommands } from "./workload-commands.js";
+import { addTaskCommands } from "./task-commands.js";
 
-const [OK, FAILED, WRONG_USAGE] = [0, 1, 2];
-
+/** A command may set `process.exitCode`, for its success or for its failure. */
 async function main(): Promise<number> {
-  const json = process.argv.includes("--json");
-  const { version } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
+  const ownArgs = process.argv.includes("--")
+    ? process.argv.slice(0, process.argv.indexOf("--"))
+    : process.argv;
+  const json = ownArgs.includes("--json");
   const program = new Command("hotdesk")
     .description(
-      "Lets model servers take turns on the same GPUs, from one ledger that is checked against the hardware.",
+      "Lets model servers, sessions and jobs take turns on the same GPUs, from one ledger that is checked against the hardware.",
     )
-    .version(version)
+    .version(VERSION)
+    .enablePositionalOptions()
     .showHelpAfterError(json ? false : "Add --help for the usage.")
     .configureOutput({ outputError: (text, write) => json || write(text) })
     .exitOverride();
   addDaemonCommands(program);
+  addTaskCommands(program);
   addLookingCommands(program);
   addActingCommands(program);
   try {
     await program.parseAsync();
-    return OK;
+    return Number(process.exitCode ?? OK);
   } catch (error) {
     if (!(error instanceof CommanderError)) {
       const { code, message, hint } = problemOf(error);
       printError(json, error instanceof HotdeskError ? error.detail : { code, message, hint });
-      return FAILED;
+      return Number(process.exitCode ?? FAILED);
     }
     if (error.exitCode === 0) return OK;
     if (json)

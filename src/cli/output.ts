@@ -1,5 +1,5 @@
 /** Results go to stdout; progress and errors to stderr. Names and logs reach the terminal as text. */
-import type { ErrorJson } from "../api/types.js";
+import type { ErrorJson } from "../api/answers.js";
 
 /** Control characters could move the cursor or retitle the window. */
 export const plain = (text: string): string => text.replaceAll(/[^\P{Cc}\n\t]/gu, "\ufffd");
@@ -11,6 +11,12 @@ export const tame = (text: string): string =>
 
 export function note(text: string): void {
   process.stderr.write(`${plain(text)}\n`);
+}
+
+/** For when the command's own output may be all around it. A terminal in raw mode needs the return. */
+export function say(text: string): void {
+  const lineEnd = process.stderr.isTTY ? "\r\n" : "\n";
+  process.stderr.write(`hotdesk: ${plain(text)}${lineEnd}`);
 }
 
 export function print<T>(options: { json?: boolean }, value: T, render: (value: T) => string): void {

@@ -1,143 +1,143 @@
-/** Talks to a daemon over its control socket. */
-import { existsSync } from "node:fs";
-import { type IncomingMessage, request } from "node:http";
-import { createInterface } from "node:readline";
-import { json } from "node:stream/consumers";
-import type { ErrorJson, ModelJson, ProgressJson, StatusJson, WhyJson, WorkloadJson } from "../api/types.js";
+import { randomUUID } from "node:crypto";
+import type {
+  DetailsJson,
+  ErrorJson,
+  LaunchJson,
+  ModelJson,
+  ProgressJson,
+  ReceiptJson,
+  StatusJson,
+  WhyJson,
+  WorkloadJson,
+} from "../api/answers.js";
+import type { SubmitRequest } from "../api/requests.js";
 import type { OnConflict } from "../core/workload.js";
-import { controlSocket } from "../system/home.js";
+import { stateFolder } from "../system/home.js";
+import { brokeOff, HotdeskError, Transport, throughRestarts, workloadPath } from "./transport.js";
 
-export class HotdeskError extends Error {
-  constructor(readonly detail: ErrorJson) {
-    super(detail.message);
-  }
+type Asking<Kind> = Omit<Extract<SubmitRequest, { kind: Kind }>, "kind" | "client_pid" | "within" | "pid">;
+export type JobRequest = Asking<"job">;
+export type LeaseRequest = Partial<Asking<"reservation">>;
+
+/** Room for this program. It ends when it is released, when the program exits, or when it lapses. */
+export interface Lease extends AsyncDisposable {
+  readonly id: string;
+  /** The UUIDs of its cards. */
+  readonly gpus: string[];
+  /** Add these to a child's environment, or to this program's before it first uses the GPU. */
+  readonly env: Record<string, string>;
+  /** Counts as activity, and with a duration keeps it that much longer. */
+  extend(by?: string): Promise<WorkloadJson>;
+  release(): Promise<void>;
 }
 
-const BROKE_OFF = new HotdeskError({
-  code: "daemon_unreachable",
-  message: "The daemon went away before it had answered.",
-  hint: "See whether it runs with `hotdesk status`.",
-});
-
-const workloadPath = (id: string): string => `/workloads/${encodeURIComponent(id)}`;
-
-export class Client {
-  constructor(private readonly home: string) {}
-
-  status(): Promise<StatusJson> {
-    return this.ask("GET", "/status");
-  }
-
-  models(): Promise<{ models: ModelJson[] }> {
-    return this.ask("GET", "/models");
-  }
-
-  show(id: string): Promise<WorkloadJson> {
-    return this.ask("GET", workloadPath(id));
-  }
-
-  why(id: string): Promise<WhyJson> {
-    return this.ask("GET", `${workloadPath(id)}/why`);
-  }
-
-  stop(id: string, options: { now: boolean }): Promise<{ workloads: WorkloadJson[] }> {
-    return this.ask("POST", `${workloadPath(id)}/stop`, options);
-  }
-
-  pause(options: { devices: string[]; for_seconds?: number }): Promise<StatusJson> {
-    return this.ask("POST", "/pause", options);
-  }
-
-  resume(options: { devices: string[] }): Promise<StatusJson> {
-    return this.ask("POST", "/resume", options);
-  }
-
-  shutDown(options: { now: boolean; all: boolean }): Promise<{ pid: number }> {
-    return this.ask("POST", "/shutdown", options);
-  }
-
-  /** With no ID, the daemon's own log. */
-  async *logs(id: string | undefined, follow: boolean): AsyncGenerator<Buffer> {
-    const response = await this.send(
-      "GET",
-      `${id === undefined ? "" : workloadPath(id)}/logs?follow=${follow}`,
-    );
-    try {
-      yield* response;
-    } catch {
-      throw BROKE_OFF;
-    }
-  }
-
-  async load(
+/** An `id` is a workload's ID or a model's name. Every method rejects with a `HotdeskError`. */
+export interface Client {
+  status(): Promise<StatusJson>;
+  models(): Promise<ModelJson[]>;
+  show(id: string): Promise<DetailsJson>;
+  why(id: string): Promise<WhyJson>;
+  /** Resolves once the model is ready. */
+  load(
     model: string,
-    onConflict: OnConflict,
-    onProgress: (progress: ProgressJson) => void,
-  ): Promise<WorkloadJson> {
-    const response = await this.send(
-      "POST",
-      `/models/${encodeURIComponent(model)}/load`,
-      { on_conflict: onConflict },
-      "text/event-stream",
-    );
-    for await (const { event, data } of eventsOf(response)) {
-      if (event === "result") return JSON.parse(data);
-      if (event === "error") throw new HotdeskError(JSON.parse(data).error);
-      onProgress(JSON.parse(data));
-    }
-    throw BROKE_OFF;
-  }
-
-  private async ask<T>(method: string, path: string, body?: object): Promise<T> {
-    return readJson(await this.send(method, path, body));
-  }
-
-  private async send(
-    method: string,
-    path: string,
-    body?: object,
-    accept = "application/json",
-  ): Promise<IncomingMessage> {
-    const response = await new Promise<IncomingMessage>((resolve, reject) => {
-      if (!existsSync(this.home)) throw this.unreachable("ENOENT");
-      const headers = { accept, ...(body && { "content-type": "application/json" }) };
-      request(
-        { socketPath: controlSocket(this.home), method, path: `/api/v1${path}`, headers, agent: false },
-        resolve,
-      )
-        .on("error", ({ code }: NodeJS.ErrnoException) => reject(this.unreachable(code)))
-        .end(body && JSON.stringify(body));
-    });
-    if (response.statusCode === 200) return response;
-    throw new HotdeskError((await readJson<{ error: ErrorJson }>(response)).error);
-  }
-
-  private unreachable(cause: string | undefined): HotdeskError {
-    if (cause === "ECONNRESET" || cause === "EPIPE") return BROKE_OFF;
-    const [message, hint] =
-      cause === "EACCES"
-        ? [`The daemon in ${this.home} belongs to another user.`, "Run the command as that user."]
-        : [
-            `No hotdesk daemon is running in ${this.home}.`,
-            "Start one with `hotdesk serve`, or set HOTDESK_HOME to its state folder.",
-          ];
-    return new HotdeskError({ code: "daemon_unreachable", message, hint });
-  }
+    options?: { on_conflict?: OnConflict; yes?: boolean; onProgress?: (progress: ProgressJson) => void },
+  ): Promise<WorkloadJson>;
+  /** Resolves to the IDs once the job is stored. It runs in this program's folder and environment by default. */
+  submit(job: JobRequest): Promise<string[]>;
+  /** Resolves once it has ended, through any restart of the daemon. */
+  wait(id: string): Promise<WorkloadJson>;
+  /** Resolves once it is gone. */
+  stop(id: string): Promise<void>;
+  logs(id: string, options?: { follow?: boolean }): AsyncGenerator<Uint8Array>;
+  /** Resolves once it is listening. */
+  events(options?: { signal?: AbortSignal }): Promise<AsyncGenerator<ProgressJson>>;
+  /** Waits for room, unless `on_conflict` says otherwise or `signal` aborts. */
+  lease(size: LeaseRequest, options?: { signal?: AbortSignal }): Promise<Lease>;
 }
 
-function readJson<T>(response: IncomingMessage): Promise<T> {
-  return json(response).catch(() => Promise.reject(BROKE_OFF)) as Promise<T>;
+/** A client of the daemon in the state folder `home`, which is by default the one that the CLI uses. */
+export function connect({ home = stateFolder() }: { home?: string } = {}): Client {
+  const daemon = new Transport(home);
+  const stop = async (id: string) => void (await daemon.ask("POST", workloadPath(id, "/stop"), {}));
+  return {
+    status: () => daemon.ask("GET", "/status"),
+    models: async () => (await daemon.ask<{ models: ModelJson[] }>("GET", "/models")).models,
+    show: (id) => daemon.ask("GET", workloadPath(id)),
+    why: (id) => daemon.ask("GET", workloadPath(id, "/why")),
+    stop,
+
+    async load(model, { onProgress, ...body } = {}) {
+      for await (const { event, data } of await daemon.events(
+        "POST",
+        `/models/${encodeURIComponent(model)}/load`,
+        { body },
+      )) {
+        if (event === "result") return data as WorkloadJson;
+        if (event === "error") throw new HotdeskError((data as { error: ErrorJson }).error);
+        onProgress?.(data as ProgressJson);
+      }
+      throw brokeOff();
+    },
+
+    async submit(job) {
+      return (
+        await daemon.ask<ReceiptJson>("POST", "/workloads", {
+          cwd: process.cwd(),
+          env: process.env,
+          ...job,
+          kind: "job",
+        })
+      ).ids;
+    },
+
+    async wait(idOrName) {
+      const { id } = await daemon.ask<WorkloadJson>("GET", workloadPath(idOrName));
+      return throughRestarts(() => daemon.ask("GET", workloadPath(id, "/wait")));
+    },
+
+    logs: (id, { follow = false } = {}) => readLog(daemon, workloadPath(id, "/logs"), follow),
+
+    async events({ signal } = {}) {
+      const events = await daemon.events<ProgressJson>("GET", "/events", { signal });
+      return (async function* () {
+        for await (const { data } of events) yield data;
+      })();
+    },
+
+    async lease(size, { signal } = {}) {
+      const name = `lease-${process.pid}-${randomUUID().slice(0, 8)}`;
+      const request = { name, on_conflict: "wait", ...size, kind: "reservation", pid: process.pid };
+      const { id, gpus } = (await daemon.ask<ReceiptJson>("POST", "/workloads", request, signal)).workload;
+      const { env } = await daemon.ask<LaunchJson>("GET", workloadPath(id, "/launch"));
+      return {
+        id,
+        gpus,
+        env: Object.fromEntries(
+          Object.entries(env).flatMap(([key, value]) => (value === null ? [] : [[key, value]])),
+        ),
+        extend: (by) => daemon.ask("POST", workloadPath(id, "/extend"), { by }),
+        release: () => stop(id),
+        [Symbol.asyncDispose]: () => stop(id),
+      };
+    },
+  };
 }
 
-/** The daemon's events have one line of data each. A broken connection just ends them. */
-async function* eventsOf(response: IncomingMessage): AsyncGenerator<{ event: string; data: string }> {
-  let event = "";
-  try {
-    for await (const line of createInterface({ input: response })) {
-      if (line.startsWith("event: ")) event = line.slice("event: ".length);
-      if (line.startsWith("data: ")) yield { event, data: line.slice("data: ".length) };
+/** A followed log goes on where it was after a restart of the daemon. */
+export async function* readLog(daemon: Transport, path: string, follow: boolean): AsyncGenerator<Uint8Array> {
+  let response = await daemon.send("GET", `${path}?follow=${follow}`);
+  let position = Number(response.headers["hotdesk-log-start"]);
+  for (;;) {
+    try {
+      for await (const chunk of response) {
+        position += chunk.length;
+        yield chunk;
+      }
+      return;
+    } catch {
+      if (!follow) throw brokeOff();
+      response = await throughRestarts(() => daemon.send("GET", `${path}?follow=true&from=${position}`));
+      position = Number(response.headers["hotdesk-log-start"]);
     }
-  } catch {
-    return;
   }
 }

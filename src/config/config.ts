@@ -2,7 +2,7 @@
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join, resolve } from "node:path";
-import type { DaemonConfig } from "../daemon/runtime.js";
+import type { DaemonConfig } from "../daemon/parts.js";
 import type { Recipe } from "../engines/engine.js";
 import type { GatewayOptions } from "../gateway/options.js";
 import { expandHome } from "../system/home.js";
@@ -11,7 +11,15 @@ import { type Address, formatAddress, isLoopback } from "../system/ports.js";
 import { Findings } from "./findings.js";
 import { findModels } from "./models-dir.js";
 import { recipeOf } from "./recipe.js";
-import { type ConfigFile, fileSchema, INERT_KEYS, type ModelEntry, modelSchema, sections } from "./schema.js";
+import {
+  type ConfigFile,
+  fileSchema,
+  INERT_KEYS,
+  type ModelEntry,
+  modelSchema,
+  projectSchema,
+  sections,
+} from "./schema.js";
 import { parseSource, readConfigText } from "./source.js";
 import { isOff } from "./units.js";
 
@@ -41,10 +49,15 @@ export function loadConfig(origin: ConfigOrigin): Config {
     file === undefined ? { data: {}, locate: () => "" } : parseSource(file, readConfigText(file));
   const findings = new Findings(source);
   warnOfUnknownKeys(source.data, findings);
+  const keys = entriesOf(source.data).map(([key]) => key);
+  const typo = keys.includes("models") ? undefined : keys.find((key) => /^mod[el]{1,3}s?$/i.test(key));
+  // As a mere warning it would unload every model.
+  if (typo) findings.error([typo], 'The models have to be under "models".');
   const parsed = fileSchema.safeParse(source.data);
   for (const { path, message } of parsed.error?.issues ?? []) findings.error(path, message);
   findings.failOnErrors();
-  const { gateway, budget, gpus, sharing, models, ...top } = parsed.data as ConfigFile;
+  const { gateway, budget, gpus, sharing, jobs, sessions, projects, models, ...top } =
+    parsed.data as ConfigFile;
 
   const surroundings = {
     folder: file === undefined ? process.cwd() : dirname(file),
@@ -56,6 +69,8 @@ export function loadConfig(origin: ConfigOrigin): Config {
   checkNames(recipes, findings);
 
   const listen = origin.listen ?? top.listen;
+  // With no gateway, no one could ask for a preloaded model.
+  if (listen.length === 0) for (const { spec } of recipes) spec.preload = false;
   const apiKeys = keysOf(top.apiKeys, listen, findings);
   findings.failOnErrors();
   return {
@@ -78,6 +93,24 @@ export function loadConfig(origin: ConfigOrigin): Config {
       turnMs: sharing.turn,
       queueTimeoutMs: sharing.queueTimeout,
       drainMs: sharing.drain,
+      graceMs: sharing.grace,
+      patienceMs: sharing.patience,
+      idleWhenWantedMs: sessions.idleWhenWanted,
+      warnMs: sessions.warn,
+      projects: new Map(
+        Object.entries(projects).map(([name, { minJobs, hostShare }]) => [
+          name,
+          { minJobs, hostShare: hostShare / 100 },
+        ]),
+      ),
+    },
+    defaults: {
+      memoryMib: jobs.memory,
+      centiCpus: jobs.cpus,
+      timeMs: jobs.time,
+      maxTimeMs: jobs.maxTime,
+      idleMs: sessions.idle,
+      maxMs: sessions.max,
     },
     killAfterMs: sharing.killAfter,
     probeTimeoutMs: gpus.probeTimeout,
@@ -144,7 +177,7 @@ function warnOfUnknownKeys(data: unknown, findings: Findings): void {
       if (known.includes(key) || key.startsWith("x-")) continue;
       const inert = INERT_KEYS.has([...kind, key].join("."));
       const misplaced = shape !== modelSchema.shape && Object.hasOwn(modelSchema.shape, key);
-      const advice = misplaced ? " It belongs below a model." : didYouMean(key, known);
+      const advice = didYouMean(key, known) || (misplaced ? " It belongs below a model." : "");
       findings.warn(
         [...path, key],
         inert ? "This version does not act on it." : `Unknown key, ignored.${advice}`,
@@ -154,7 +187,8 @@ function warnOfUnknownKeys(data: unknown, findings: Findings): void {
   check(data, fileSchema.shape, []);
   for (const [key, value] of entriesOf(data)) {
     if (Object.hasOwn(sections, key)) check(value, sections[key as keyof typeof sections].shape, [key]);
-    if (key !== "models") continue;
-    for (const [name, entry] of entriesOf(value)) check(entry, modelSchema.shape, [key, name], [key, "*"]);
+    const entry = key === "models" ? modelSchema : key === "projects" ? projectSchema : undefined;
+    for (const [name, keys] of entry ? entriesOf(value) : [])
+      check(keys, entry?.shape ?? {}, [key, name], [key, "*"]);
   }
 }

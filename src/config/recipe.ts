@@ -123,10 +123,18 @@ function commandOf(
         "cmd",
         `No shell runs the command, so ${basename(program)} gets "${operator}" as an argument. Use sh -c '…'.`,
       );
+    if (entry.cmd.includes("#"))
+      notes.warn("cmd", "A # after other words is an argument. Put a comment on a line of its own.");
     return { argv: entry.cmd, cwd: process.cwd(), files: [] };
   }
   if (entry.engine === undefined) notes.error(null, "It needs a cmd, or an engine and a model.");
   else if (entry.model === undefined) notes.error(null, "It needs a model: the path of its weights.");
+  const own = entry.args.find((word) => /^--(port|host)(=|$)/.test(word));
+  if (own)
+    notes.error(
+      "args",
+      `hotdesk sets ${own.split("=")[0]} itself. For a fixed address, write a cmd and a proxy.`,
+    );
   if (!engine || entry.model === undefined) return { argv: [PORT], cwd: folder, files: [] };
   const model = resolve(folder, expandHome(entry.model));
   const args = engine.args({ name, model, context: entry.context, args: entry.args.map(expandHome) });
@@ -160,7 +168,7 @@ function urlOf(proxy: string, given: string[], notes: Notes): URL | undefined {
   if (proxy.includes(PORT) && !given.some((word) => word.includes(PORT))) {
     notes.error(
       "cmd",
-      `hotdesk cannot tell where it listens. Pass it ${PORT}, or give its fixed address as proxy.`,
+      `hotdesk cannot tell where it listens. Pass it ${PORT}, braces and all, or give its fixed address as proxy.`,
     );
   } else if (!proxy.includes(PORT) && given.some((word) => word.includes(PORT))) {
     notes.error("proxy", `The command is given ${PORT}, so proxy has to use ${PORT} too.`);

@@ -8,6 +8,8 @@ import {
   parseCpus,
   parseDuration,
   parseFlag,
+  parseLimit,
+  parsePercent,
   parseShare,
   parseSize,
   UnitError,
@@ -21,7 +23,7 @@ function substituteVariables(value: string): string {
   });
 }
 
-function catching<In, Out>(parse: (input: In) => Out) {
+export function catching<In, Out>(parse: (input: In) => Out) {
   return (input: In, context: z.RefinementCtx): Out => {
     try {
       return parse(input);
@@ -44,6 +46,7 @@ const text = scalar((value) => {
 });
 const size = scalar(parseSize);
 const duration = scalar(parseDuration);
+const limit = scalar(parseLimit);
 const count = scalar(parseCount);
 const flag = scalar(parseFlag);
 
@@ -111,26 +114,55 @@ export const modelSchema = section({
 export const sections = {
   gateway: section({
     allowedHosts: listOf(name, byCommas).default([]),
-    allowedOrigins: listOf(name, byCommas).default([]),
+    allowedOrigins: listOf(
+      name.pipe(
+        z
+          .string()
+          .regex(
+            /^(\*|[\w+.-]+:\/\/[^/]*\/?)$/,
+            "Write an origin with its scheme and no path, like http://localhost:3000.",
+          ),
+      ),
+      byCommas,
+    ).default([]),
     maxBody: size.prefault("100M"),
     maxWaitingBodies: size.prefault("512M"),
     maxWaiting: count.default(1000),
     keepAlive: duration.prefault("15s"),
+  }),
+  jobs: section({
+    memory: size.prefault("1G"),
+    cpus: scalar(parseCpus).prefault("1"),
+    time: limit.prefault("off"),
+    maxTime: limit.prefault("off"),
+  }),
+  sessions: section({
+    idle: limit.prefault("12h"),
+    idleWhenWanted: duration.prefault("30m"),
+    max: limit.prefault("7d"),
+    warn: duration.prefault("10m").transform((ms) => (ms === Infinity ? 0 : ms)),
   }),
   budget: section({ memory: budget(parseSize), cpus: budget(parseCpus) }),
   gpus: section({
     headroom: size.prefault("256M"),
     foreignTolerance: size.prefault("1G"),
     exclude: selectors.default([]),
-    probeTimeout: duration.prefault("10s"),
+    probeTimeout: limit.prefault("10s"),
   }),
   sharing: section({
     turn: duration.prefault("30s"),
+    grace: duration.prefault("5m"),
+    patience: duration.prefault("30m"),
     drain: duration.prefault("5m"),
     queueTimeout: duration.prefault("10m"),
     killAfter: duration.prefault("10s"),
   }),
 };
+
+export const projectSchema = section({
+  minJobs: count.default(0),
+  hostShare: scalar(parsePercent).default(100),
+});
 
 const apiKey = text.pipe(z.string().regex(/^[!-~]+$/, "A key is one word of plain ASCII."));
 
@@ -141,6 +173,11 @@ export const fileSchema = z.object(
       .prefault("127.0.0.1:3375"),
     apiKeys: listOf(apiKey).default([]),
     gateway: sections.gateway.prefault({}),
+    jobs: sections.jobs.prefault({}),
+    sessions: sections.sessions.prefault({}),
+    projects: z
+      .record(z.string(), projectSchema, "Write each project as `name:`, with its keys below it.")
+      .default({}),
     budget: sections.budget.prefault({}),
     gpus: sections.gpus.prefault({}),
     sharing: sections.sharing.prefault({}),
@@ -157,13 +194,8 @@ export type ModelEntry = z.output<typeof modelSchema>;
 /** Keys of the config format that this version accepts and does nothing with. `*` is any model. */
 export const INERT_KEYS = new Set([
   "control",
-  "jobs",
-  "sessions",
-  "projects",
   "notify",
   "fleet",
-  "sharing.grace",
-  "sharing.patience",
   "models.*.sleep",
   "models.*.image",
   "models.*.stallTimeout",

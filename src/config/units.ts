@@ -21,12 +21,14 @@ export function parseSize(input: string): number {
   throw new UnitError(`"${text}" is not a size. Write it like 6G, 1.5G or 512M${comma}.`);
 }
 
-export function parseShare(input: string): Share {
-  const percent = input.trim().match(new RegExp(`^${NUMBER}\\s*%$`))?.[1];
-  if (percent === undefined) return parseSize(input);
-  if (Number(percent) > 0 && Number(percent) <= 100) return { percent: Number(percent) };
-  throw new UnitError(`"${input}" is not a part of a card. Write more than 0% and at most 100%.`);
+export function parsePercent(input: string): number {
+  const percent = Number(input.trim().match(new RegExp(`^${NUMBER}\\s*%$`))?.[1]);
+  if (percent > 0 && percent <= 100) return percent;
+  throw new UnitError(`"${input}" is not a percentage. Write more than 0% and at most 100%.`);
 }
+
+export const parseShare = (input: string): Share =>
+  input.includes("%") ? { percent: parsePercent(input) } : parseSize(input);
 
 const MS_PER_UNIT: [RegExp, number][] = [
   [/^(ms|milliseconds?)$/, 1],
@@ -50,6 +52,47 @@ export function parseDuration(input: string): number {
   });
   if (text !== "" && rest === "" && Number.isSafeInteger(Math.round(ms))) return Math.round(ms);
   throw new UnitError(`"${input}" is not a duration. Write it like 90s, 15m, 1h30m, 2d or off.`);
+}
+
+/** A duration that something has to fit in, so that none at all would be a mistake. */
+export function parseLimit(input: string): number {
+  const ms = parseDuration(input);
+  if (ms > 0) return ms;
+  throw new UnitError(`"${input}" leaves no time at all. Write a longer duration, or off for no limit.`);
+}
+
+const MAX_ARRAY = 10_000;
+
+/** `1-100`, `0-90:10` or `1,5,7-9`, and then `%2` for how many may run at a time. */
+export function parseArray(input: string): { indices: number[]; limit: number | null } {
+  const range = String.raw`\d{1,9}(?:-\d{1,9}(?::[1-9]\d{0,8})?)?`;
+  const [, ranges, limit] =
+    input.replaceAll(" ", "").match(new RegExp(`^(${range}(?:,${range})*)(?:%([1-9]\\d{0,8}))?$`)) ?? [];
+  if (!ranges) throw new UnitError(`"${input}" is not an array. Write it like 1-100, 1,3,5 or 1-100%2.`);
+  const indices = new Set<number>();
+  for (const part of ranges.split(",")) {
+    const [from = 0, to = from, stride = 1] = part.split(/[-:]/).map(Number);
+    if (to < from) throw new UnitError(`"${part}" counts backwards. Write the lower number first.`);
+    for (let index = from; index <= to; index += stride) {
+      if (indices.add(index).size > MAX_ARRAY)
+        throw new UnitError(`An array has at most ${MAX_ARRAY} jobs. Submit it in parts.`);
+    }
+  }
+  return { indices: [...indices], limit: limit ? Number(limit) : null };
+}
+
+/** `01:00` is the next time that it is one o'clock here. A date may go before it. */
+export function parseStartTime(input: string, now = new Date()): Date {
+  const [, hours, minutes, seconds = "0"] =
+    input.trim().match(/^([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?$/) ?? [];
+  const time = new Date(hours === undefined ? input.trim().replace(" ", "T") : now);
+  if (hours !== undefined) {
+    time.setHours(Number(hours), Number(minutes), Number(seconds), 0);
+    if (time <= now) time.setDate(time.getDate() + 1);
+  } else if (!/^\d{4}-\d\d-\d\d[T ]\d\d:\d\d/.test(input.trim()) || Number.isNaN(time.getTime())) {
+    throw new UnitError(`"${input}" is not a time. Write it like 01:00 or 2030-12-31T18:30.`);
+  }
+  return time;
 }
 
 export function parseCpus(input: string): number {

@@ -1,10 +1,13 @@
 /** The core's one entry point. */
-import { advanceStop, noteGone, noteSurvived, releaseConfirmed, requestStop } from "./barrier.js";
+
+import { takeSigns } from "./activity.js";
+import { advanceStop, noteGone, noteSurvived, releaseConfirmed } from "./barrier.js";
 import { timeOutCallers } from "./callers.js";
-import { configureModels, shutDown, stop } from "./commands.js";
+import { runClocks } from "./clocks.js";
+import { configureModels, extend, reprioritize, shutDown, stop } from "./commands.js";
 import type { Changes, Effect, Event } from "./events.js";
 import { expireAwaited } from "./foreign.js";
-import { GAUGES, readIfOlder, startReads } from "./gauges.js";
+import { readIfOlder, startReads } from "./gauges.js";
 import { relieveGrowth } from "./growth.js";
 import {
   call,
@@ -18,10 +21,17 @@ import {
 import { pause, resume } from "./pause.js";
 import { runPlanner } from "./planner.js";
 import { refuseWaiter } from "./queue.js";
-import { measureDevices, measureHost, readingPeriodMs, takeGpuReading, takeHostReading } from "./readings.js";
+import {
+  measureDevices,
+  measureHost,
+  readingPeriodsMs,
+  takeGpuReading,
+  takeHostReading,
+} from "./readings.js";
 import { settleSize } from "./sizes.js";
-import { holderOf, modelOf, type State } from "./state.js";
+import { holderOf, type State } from "./state.js";
 import { Step } from "./step.js";
+import { noteExit, noteStarted, recover, submit } from "./tasks.js";
 
 export interface Outcome {
   changes: Changes;
@@ -49,9 +59,13 @@ export function advance(state: State, events: readonly Event[], nowMs: number): 
 }
 
 /** Whether a model's turning busy or idle could change a decision before the next wake-up. */
-export function watchesActivity({ waiters, holders }: State): boolean {
-  if ([...waiters].some(({ queue }) => queue.onConflict !== "spare")) return true;
-  return [...holders].some(({ stop, lease }) => stop || (lease.unsized && !lease.service?.served));
+export function watchesActivity({ round, holders }: State): boolean {
+  return (
+    round.contested ||
+    [...holders].some(
+      ({ stop, lease }) => lease.service && (stop || (lease.unsized && !lease.service.served)),
+    )
+  );
 }
 
 function applyRules(step: Step): void {
@@ -64,12 +78,13 @@ function applyRules(step: Step): void {
   }
   for (const holder of state.holders) {
     settleSize(step, holder);
+    runClocks(step, holder);
     advanceStop(step, holder);
   }
   relieveGrowth(step);
   runPlanner(step);
   for (const model of state.models.values()) timeOutCallers(step, model);
-  startReads(step, readingPeriodMs(state));
+  startReads(step, readingPeriodsMs(state, step.nowMs));
 }
 
 function take(step: Step, event: Event): void {
@@ -104,10 +119,33 @@ function take(step: Step, event: Event): void {
       );
       break;
     case "shutdown":
-      shutDown(step, event.drain);
+      shutDown(step, event.drain, event.all);
       break;
+    case "submitted":
+      submit(step, event.caller, event.submission);
+      break;
+    case "extend":
+      extend(step, event.id, event.byMs);
+      break;
+    case "reprioritize":
+      reprioritize(step, event.id, event.priority);
+      break;
+    case "storage":
+      state.storageFault = event.fault;
+      break;
+    case "abandoned":
+      stop(step, [event.id], false, "because the program that waited for it has gone");
+      break;
+    case "signs_read":
+      takeSigns(step, event.signs);
+      break;
+    case "weighed": {
+      const model = state.models.get(event.model);
+      if (model) model.weights = event.weights;
+      break;
+    }
     case "refresh":
-      for (const gauge of GAUGES) readIfOlder(step, gauge, event.maxAgeMs);
+      for (const gauge of ["gpu", "host"] as const) readIfOlder(step, gauge, event.maxAgeMs);
       break;
     case "gpus_read":
     case "host_read":
@@ -118,24 +156,14 @@ function take(step: Step, event: Event): void {
       measureDevices(state);
       measureHost(state);
       break;
-    case "left_over":
-      state.holders.add(event.holder);
-      requestStop(step, event.holder, {
-        reason: "lost",
-        message: "because the daemon that started it died",
-        drain: false,
-      });
+    case "recovered":
+      recover(step, event.workloads);
       break;
     case "prepared":
     case "unlaunchable": {
-      const waiter = [...state.waiters].find(({ id }) => id === event.id);
-      if (!waiter) break;
-      if (event.type === "unlaunchable") refuseWaiter(step, waiter, event.problem);
-      else {
-        waiter.queue.prepared = true;
-        const model = modelOf(state, waiter);
-        if (model) model.weights = event.weights;
-      }
+      const waiter = state.waiters.get(event.id);
+      if (waiter && event.type === "unlaunchable") refuseWaiter(step, waiter, event.problem);
+      else if (waiter) waiter.queue.prepared = true;
       break;
     }
     default:
@@ -160,7 +188,13 @@ function takeFromAttempt(step: Step, event: Extract<Event, { token: string }>): 
       noteUnreachable(step, holder);
       break;
     case "gone":
-      noteGone(step, holder);
+      noteGone(step, holder, event.exitCode);
+      break;
+    case "started":
+      noteStarted(step, holder);
+      break;
+    case "exited":
+      noteExit(step, holder, event);
       break;
     case "survived":
       noteSurvived(step, holder, event.obstacle);

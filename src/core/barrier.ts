@@ -5,16 +5,23 @@
 import { MEMORY } from "./claim.js";
 import { awaitMemory, countedOn } from "./foreign.js";
 import { hasReached, readAgain } from "./gauges.js";
+import { noteReleased } from "./models.js";
 import type { Problem } from "./problem.js";
-import { gaugesOf } from "./queue.js";
+import { finish, gaugesOf } from "./queue.js";
 import { learn } from "./sizes.js";
 import { modelOf } from "./state.js";
 import type { Step } from "./step.js";
-import { type Holder, isRevocable, type Stop } from "./workload.js";
+import { requeue } from "./tasks.js";
+import { type EndReason, type Holder, isRevocable, type Stop } from "./workload.js";
 
 const MAX_RETRY_DELAY_MS = 30_000;
 
-type Intent = Pick<Stop, "reason" | "message" | "forWaiter" | "exitCode" | "explicit"> & { drain?: boolean };
+/** For these the intent's message is a sentence. For the others it says why the workload is stopped. */
+const ENDS_BY_ITSELF = new Set<EndReason>(["completed", "failed", "launch_failed", "lost"]);
+
+type Intent = Pick<Stop, "reason" | "message" | "forWaiter" | "exitCode" | "explicit" | "unstarted"> & {
+  drain?: boolean;
+};
 
 /** The first reason stands, unless it could still be called off. A later intent can only hurry. */
 export function requestStop(step: Step, holder: Holder, { drain = true, ...intent }: Intent): void {
@@ -23,6 +30,10 @@ export function requestStop(step: Step, holder: Holder, { drain = true, ...inten
   const earlier = holder.stop?.step;
   const untilMs = Math.min(step.nowMs + drainMs, earlier?.name === "drain" ? earlier.untilMs : Infinity);
   if (holder.stop && !isRevocable(holder)) {
+    if (intent.explicit && !holder.stop.explicit) {
+      holder.stop.explicit = true;
+      step.save(holder);
+    }
     if (earlier?.name === "drain") earlier.untilMs = untilMs;
     if (earlier?.name === "retry") earlier.atMs = step.nowMs;
     return;
@@ -32,16 +43,11 @@ export function requestStop(step: Step, holder: Holder, { drain = true, ...inten
   holder.state = "stopping";
   step.save(holder);
   step.emit({ type: "close", token: holder.lease.token });
-  if (intent.reason === "failed" || intent.reason === "launch_failed")
-    step.report("error", holder, intent.message);
+  const { reason, message, forWaiter } = intent;
+  if (ENDS_BY_ITSELF.has(reason)) step.report(reason === "completed" ? "stopping" : "error", holder, message);
   else if (launching)
-    step.report(
-      "cancelled",
-      holder,
-      `Cancelled the launch of ${holder.name} ${intent.message}.`,
-      intent.forWaiter,
-    );
-  else step.report("stopping", holder, `Stopping ${holder.name} ${intent.message}.`, intent.forWaiter);
+    step.report("cancelled", holder, `Cancelled the launch of ${holder.name} ${message}.`, forWaiter);
+  else step.report("stopping", holder, `Stopping ${holder.name} ${message}.`, forWaiter);
 }
 
 export function callOff(step: Step, holder: Holder): void {
@@ -52,9 +58,8 @@ export function callOff(step: Step, holder: Holder): void {
   step.report("ready", holder, `${holder.name} stays loaded after all.`);
 }
 
-/** A failure's message is a sentence already; any other says why it was stopped. */
 export function describeStop(name: string, { reason, message }: Pick<Stop, "reason" | "message">): string {
-  return reason === "failed" || reason === "launch_failed" ? message : `${name} was stopped ${message}.`;
+  return ENDS_BY_ITSELF.has(reason) ? message : `${name} was stopped ${message}.`;
 }
 
 export function advanceStop(step: Step, holder: Holder): void {
@@ -74,8 +79,9 @@ export function advanceStop(step: Step, holder: Holder): void {
   step.emit({ type: "end", token: lease.token, cause, final: stop.explicit ?? false });
 }
 
-export function noteGone(step: Step, holder: Holder): void {
+export function noteGone(step: Step, holder: Holder, exitCode: number | undefined): void {
   if (holder.stop?.step.name !== "end") return;
+  if (exitCode !== undefined) holder.stop.exitCode ??= exitCode;
   holder.state = "stopping";
   holder.stop.step = { name: "read", mark: readAgain(step, gaugesOf(holder.claim)) };
 }
@@ -106,13 +112,15 @@ export function releaseConfirmed(step: Step): void {
       else awaitMemory(step, uuid, countedOn(lease, uuid));
     }
     state.holders.delete(holder);
-    const model = modelOf(state, holder);
-    if (model?.holder === holder) model.holder = undefined;
-    holder.state = "ended";
-    const message = describeStop(holder.name, stop);
-    holder.end = { atMs: step.nowMs, reason: stop.reason, message, exitCode: stop.exitCode ?? null };
-    step.save(holder);
+    noteReleased(step, holder, stop);
+    const end = {
+      reason: stop.reason,
+      message: describeStop(holder.name, stop),
+      exitCode: stop.exitCode ?? null,
+    };
+    step.changes.attempts.push({ ...holder, end: { ...end, atMs: step.nowMs } });
     step.emit({ type: "released", token: lease.token });
     step.report("stopped", holder, `${holder.name} is gone, and its lease is released.`, stop.forWaiter);
+    if (!requeue(step, holder, stop)) finish(step, holder, end);
   }
 }

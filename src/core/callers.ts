@@ -2,11 +2,14 @@
 import { explain } from "./explain.js";
 import { formatDuration } from "./format.js";
 import type { Problem } from "./problem.js";
+import { refuseWaiter } from "./queue.js";
 import { type Caller, type Model, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
 import type { QueueEntry, Verdict, Waiter, Workload } from "./workload.js";
 
 const RETRY_AFTER_MS = 10_000;
+/** A client may sleep for as long as it is told, and a holder may well end early. */
+const MAX_RETRY_AFTER_MS = 60_000;
 
 export function refuseCallers(
   step: Step,
@@ -17,26 +20,42 @@ export function refuseCallers(
   const model = modelOf(step.state, of);
   if (!model) return;
   for (const caller of model.callers.filter(pick)) step.emit({ type: "refuse", caller: caller.id, problem });
+  if (model.callers.some(pick)) model.lastRefusal = problem;
   model.callers = model.callers.filter((caller) => !pick(caller));
 }
 
-/** Answers those who said `fail`, now that it is clear that they would have to wait. */
-export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): void {
-  const isImpatient = ({ onConflict }: Caller) =>
-    onConflict === "fail" || (onConflict === "replace" && willNotPass(verdict));
-  if (!modelOf(step.state, waiter)?.callers.some(isImpatient)) return;
+/**
+ * Answers those who said `fail`, now that it is clear that they would have to wait. Returns whether
+ * that leaves no one for the waiter to wait for.
+ */
+export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): boolean {
+  const isImpatient = ({ onConflict }: { onConflict: string | null }) =>
+    onConflict === "fail" ? verdict.pools.length > 0 : onConflict === "replace" && willNotPass(verdict);
+  const model = modelOf(step.state, waiter);
+  if (waiter.task && waiter.queue.onConflict !== "wait" && verdict.problem) {
+    refuseWaiter(step, waiter, verdict.problem);
+    return true;
+  }
+  if (!(model ? model.callers.some(isImpatient) : isImpatient(waiter.queue))) return false;
   const { message } = explain(step.state, waiter, step.nowMs, verdict);
-  const replaceable =
-    verdict.code !== "foreign_use" && verdict.blockedBy.every(({ state }) => state !== "stuck");
+  const canEnd = ({ state, task }: Workload) => state !== "stuck" && !task?.adopted;
+  const replaceable = verdict.code !== "foreign_use" && verdict.blockedBy.every(canEnd);
   const choices = replaceable ? "wait, replace or best_effort" : "wait or best_effort";
+  const lacksConsent = replaceable && waiter.queue.onConflict === "replace";
   const problem: Problem = {
     code: "gpu_lease_conflict",
     message,
-    hint: `Choose what to do with --on-conflict ${choices}.`,
+    hint: lacksConsent
+      ? "To end a job, a session or a reservation, add --yes."
+      : `Choose what to do with --on-conflict ${choices}.`,
     conflict: { requested: waiter, holders: verdict.blockedBy, replaceable },
   };
-  step.report("error", waiter, message);
-  refuseCallers(step, waiter, problem, isImpatient);
+  if (!model) refuseWaiter(step, waiter, problem);
+  else {
+    step.report("error", waiter, message);
+    refuseCallers(step, waiter, problem, isImpatient);
+  }
+  return !model || model.callers.length === 0;
 }
 
 const willNotPass = ({ code }: Verdict): boolean => code === "gpu_lease_conflict" || code === "foreign_use";
@@ -54,9 +73,19 @@ function deadlineOf(state: State, caller: Caller, { verdict, verdictAtMs }: Queu
       Math.min(blockedAtMs, lasting ? (state.faultySinceMs ?? Infinity) : Infinity) + shortMs,
     );
   }
-  return caller.onConflict === null && willNotPass(verdict)
+  const endsInTime = (verdict.untilMs ?? Infinity) <= lastMs && verdict.untilMs !== undefined;
+  return caller.onConflict === null && willNotPass(verdict) && !endsInTime
     ? Math.min(lastMs, blockedAtMs + shortMs)
     : lastMs;
+}
+
+/** A task that will not wait gives the GPU tool as long as a request does. */
+export function timeOutUnverifiable(step: Step, waiter: Waiter): void {
+  const { onConflict, verdict, verdictAtMs } = waiter.queue;
+  if (!waiter.task || onConflict === "wait" || verdict.code !== "gpu_unverifiable") return;
+  if (!step.isDue(verdictAtMs + step.state.settings.turnMs)) return;
+  const { message, hint } = explain(step.state, waiter, step.nowMs);
+  refuseWaiter(step, waiter, { code: "gpu_unverifiable", message, hint });
 }
 
 /** Only time in the queue counts: once the model is launching, `startTimeout` takes over. */
@@ -67,7 +96,10 @@ export function timeOutCallers(step: Step, { waiter, callers }: Model): void {
     if (!step.isDue(deadlineOf(step.state, caller, waiter.queue))) continue;
     const { code, message, hint } = explain(step.state, waiter, step.nowMs);
     const waited = formatDuration(step.nowMs - caller.sinceMs);
-    const retryAfterMs = (verdict.untilMs ?? step.nowMs + RETRY_AFTER_MS) - step.nowMs;
+    const retryAfterMs = Math.min(
+      (verdict.untilMs ?? step.nowMs + RETRY_AFTER_MS) - step.nowMs,
+      MAX_RETRY_AFTER_MS,
+    );
     const problem: Problem =
       code === "gpu_unverifiable"
         ? { code, message, hint, retryAfterMs }

@@ -1,11 +1,13 @@
 /** What people tell the daemon. Each of these cancels the launches that it overtakes. */
 import { requestStop } from "./barrier.js";
 import { refuseCallers } from "./callers.js";
+import { extendLease } from "./clocks.js";
 import { noLongerConfigured, SHUTTING_DOWN } from "./models.js";
 import type { Problem } from "./problem.js";
-import { dequeue, refuseWaiter } from "./queue.js";
-import { type Model, type ModelSpec, modelOf } from "./state.js";
+import { dequeue, joinLane, leaveLane, refuseWaiter } from "./queue.js";
+import { jobsNeeding, liveWorkload, type Model, type ModelSpec, modelOf } from "./state.js";
 import type { Step } from "./step.js";
+import { isHolder, type Workload } from "./workload.js";
 
 export function configureModels(step: Step, specs: ModelSpec[]): void {
   const { state } = step;
@@ -21,7 +23,13 @@ export function configureModels(step: Step, specs: ModelSpec[]): void {
     if (model) reconfigure(step, model, spec);
     else {
       const weights = { mappedMib: 0, stamp: "" };
-      state.models.set(spec.name, { spec, callers: [], wantsPreload: spec.preload, failures: [], weights });
+      state.models.set(spec.name, {
+        spec,
+        callers: [],
+        wantsPreload: spec.preload || jobsNeeding(state, spec.name).length > 0,
+        failures: [],
+        weights,
+      });
     }
   }
 }
@@ -45,31 +53,68 @@ function retire(step: Step, { holder, waiter }: Model, message: string): void {
   if (holder) requestStop(step, holder, { reason: "cancelled", message });
 }
 
-export function stop(step: Step, ids: number[], drain: boolean): void {
+export function stop(step: Step, ids: number[], drain: boolean, message = "on request"): void {
   const { state } = step;
-  const cancelled = (name: string): Problem => ({
+  const cancelled = ({ name, kind }: Workload): Problem => ({
     code: "cancelled",
-    message: `The load of ${name} was cancelled by \`hotdesk stop\`.`,
+    message: `${kind === "model" ? `The load of ${name}` : name} was cancelled ${message}.`,
     hint: "Try again if you still want it.",
   });
-  for (const waiter of state.waiters) {
-    if (ids.includes(waiter.id)) refuseWaiter(step, waiter, cancelled(waiter.name));
+  const named = new Set(ids);
+  // The last first, so that a job is cancelled itself, and not through the one that it waits for.
+  for (const id of ids.toSorted((a, b) => b - a)) {
+    const waiter = state.waiters.get(id);
+    if (waiter) refuseWaiter(step, waiter, cancelled(waiter));
   }
   for (const holder of state.holders) {
-    if (!ids.includes(holder.id)) continue;
+    if (!named.has(holder.id)) continue;
     const launching = holder.state === "starting";
-    requestStop(step, holder, { reason: "cancelled", message: "on request", drain, explicit: true });
-    if (launching) refuseCallers(step, holder, cancelled(holder.name));
+    requestStop(step, holder, { reason: "cancelled", message, drain, explicit: true });
+    if (launching) refuseCallers(step, holder, cancelled(holder));
     const model = modelOf(state, holder);
     if (model) model.wantsPreload = false;
   }
 }
 
-export function shutDown(step: Step, drain: boolean): void {
-  step.state.shuttingDown = true;
-  for (const holder of step.state.holders) {
-    if (holder.kind !== "model") continue;
+/** Jobs, sessions and reservations are left to the next daemon, unless `all` is set. */
+export function shutDown(step: Step, drain: boolean, all: boolean): void {
+  const { state } = step;
+  state.shuttingDown = true;
+  const tasks = all ? [...state.waiters.values(), ...state.holders].filter(({ task }) => task) : [];
+  stop(
+    step,
+    tasks.map(({ id }) => id),
+    drain,
+    "for shutdown",
+  );
+  for (const holder of state.holders) {
+    if (holder.task) continue;
     refuseCallers(step, holder, SHUTTING_DOWN);
     requestStop(step, holder, { reason: "cancelled", message: "for shutdown", drain });
   }
+}
+
+/** Changes the terms of a live workload. A waiter's terms decide its lane. */
+function amend(step: Step, id: number, change: (workload: Workload) => void): void {
+  const { state } = step;
+  const [workload, waiter] = [liveWorkload(state, id), state.waiters.get(id)];
+  if (!workload) return;
+  if (waiter) leaveLane(state, waiter);
+  change(workload);
+  if (waiter) joinLane(state, waiter);
+  step.save(workload);
+}
+
+export function reprioritize(step: Step, id: number, priority: number): void {
+  amend(step, id, (workload) => {
+    workload.priority = priority;
+  });
+}
+
+export function extend(step: Step, id: number, byMs: number | null): void {
+  amend(step, id, (workload) => {
+    // A job's next attempt, or its first, has the longer limit too.
+    if (workload.kind === "job" && workload.task?.timeLimitMs != null) workload.task.timeLimitMs += byMs ?? 0;
+    if (isHolder(workload)) extendLease(step, workload, byMs);
+  });
 }

@@ -10,7 +10,7 @@ import type { Rooms } from "./room.js";
 import { selects, unknownDevice } from "./selectors.js";
 import { learnedSizeOf } from "./sizes.js";
 import { type LearnedSize, managedDevices, type State } from "./state.js";
-import type { Waiter } from "./workload.js";
+import type { Workload } from "./workload.js";
 
 export interface Demand {
   /** Any one of these will do. There are several where a claim cannot mix vendors. */
@@ -26,7 +26,16 @@ export const poolsOf = ({ options }: Demand): PoolId[] => [
   ...new Set(options.flat().flatMap(({ pools }) => pools)),
 ];
 
-export function resolve(state: State, ledger: Ledger, waiter: Waiter, nowMs: number): Resolution {
+export type Claimant = Pick<Workload, "kind" | "name" | "claim">;
+
+/** `forced`: it will be granted whatever its size. */
+export function resolve(
+  state: State,
+  ledger: Ledger,
+  waiter: Claimant,
+  forced: boolean,
+  nowMs: number,
+): Resolution {
   const { claim } = waiter;
   const devices = claim.gpus === 0 ? [] : managedDevices(state);
   const blind = claim.gpus !== 0 && (state.faults.length > 0 || !devices.every(isReadable));
@@ -51,9 +60,12 @@ export function resolve(state: State, ledger: Ledger, waiter: Waiter, nowMs: num
         wanted.filter((device) => ledger.has(device.uuid)),
       );
 
-  const placer = waiter.queue.onConflict === "best_effort" ? force : place;
+  const placer = forced ? force : place;
   const couldFit = ({ options }: Demand) => options.some((parts) => placer(parts, emptyRooms(ledger)));
-  if (!couldFit(demand)) return blind ? "unverifiable" : { problem: neverFits(ledger, waiter, devices) };
+  // A model can run on the CPU. Other work that asks for a GPU means it.
+  const lacksGpu = waiter.kind !== "model" && claim.gpus !== 0 && wanted.length === 0;
+  if (lacksGpu || !couldFit(demand))
+    return blind ? "unverifiable" : { problem: neverFits(ledger, waiter, devices) };
 
   const isOpen = (pool: PoolId) => !pauseOf(state, pool);
   const options = demand.options.map((parts) => parts.map((p) => ({ ...p, pools: p.pools.filter(isOpen) })));
@@ -62,7 +74,7 @@ export function resolve(state: State, ledger: Ledger, waiter: Waiter, nowMs: num
   return { problem: pausedProblem(state, [...poolsOf(demand), ...demand.unified], nowMs) };
 }
 
-const emptyRooms =
+export const emptyRooms =
   (ledger: Ledger): Rooms =>
   (pool) => {
     const capacity = ledger.get(pool)?.capacity;
@@ -171,7 +183,7 @@ export function describeClaim({ gpus, vram, memoryMib, centiCpus, selectors }: C
   return formatList(needs) || "room";
 }
 
-function neverFits(ledger: Ledger, waiter: Waiter, devices: Device[]): Problem {
+function neverFits(ledger: Ledger, waiter: Claimant, devices: Device[]): Problem {
   const capacityOf = (pool: PoolId) => ledger.get(pool)?.capacity ?? Infinity;
   const cards = devices.filter(({ uuid }) => ledger.has(uuid));
   const has = cards.map((card) => `${formatMib(capacityOf(card.uuid))} on ${labelOf(card)}`);
@@ -182,7 +194,10 @@ function neverFits(ledger: Ledger, waiter: Waiter, devices: Device[]): Problem {
     code: "never_fits",
     message:
       `${waiter.name} needs ${describeClaim(waiter.claim)}, and this machine can lease at most ` +
-      `${formatList(has) || "host memory"}${onHost ? ", with no GPU memory apart from that" : ""}.`,
-    hint: "Lower its size, spread it over more cards with `gpus`, or raise `budget` in the config.",
+      `${formatList(has) || "host memory"}${onHost ? `, and has no GPU${devices.length > 0 ? " memory apart from that" : ""}` : ""}.`,
+    hint:
+      cards.length > 0 && waiter.claim.gpus !== 0
+        ? "Ask for less. The vram is on each card; for all of one, ask for one GPU and state no vram."
+        : "Ask for less, or raise `budget` in the config.",
   };
 }

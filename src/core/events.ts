@@ -1,41 +1,74 @@
+import type { Claim } from "./claim.js";
 import type { GaugeName } from "./gauges.js";
-import type { GpuReading, HostReading } from "./hardware.js";
+import type { GpuReading, HostReading, Signs } from "./hardware.js";
 import type { Problem } from "./problem.js";
 import type { LearnedSize, ModelSpec, Pause, Settings, Weights } from "./state.js";
-import type { Holder, OnConflict, Workload } from "./workload.js";
+import type { End, EndReason, Holder, OnConflict, Task, Workload } from "./workload.js";
+
+export interface Submission extends Pick<Workload, "kind" | "name" | "claim" | "project" | "priority"> {
+  task: Omit<Task, "submission" | "array">;
+  array: { indices: number[]; limit: number | null } | null;
+  /** The jobs of `task.after` that had ended, and not completed, when it was sent. */
+  failedAfter: number[];
+  /** What of `claim` was stated, if it may run in the lease of `task.parent`. */
+  withinParent: Claim | null;
+  /** Its command and the like: stored with it, and none of the core's business. */
+  details: unknown;
+}
 
 /** Everything that can happen to the core. An event that names an old token changes nothing. */
 export type Event =
   // From people and programs.
   | { type: "configured"; settings: Settings; models: ModelSpec[] }
-  | { type: "called"; caller: number; model: string; onConflict: OnConflict | null }
+  | { type: "called"; caller: number; model: string; onConflict: OnConflict | null; mayEndWork?: boolean }
   | { type: "hung_up"; caller: number; model: string }
   | { type: "stop"; ids: number[]; drain: boolean }
   | { type: "pause"; devices: string[] | null; forMs: number }
   | { type: "resume"; devices: string[] | null }
-  | { type: "shutdown"; drain: boolean }
+  | { type: "submitted"; caller: number; submission: Submission }
+  | { type: "extend"; id: number; byMs: number | null }
+  | { type: "reprioritize"; id: number; priority: number }
+  | { type: "shutdown"; drain: boolean; all: boolean }
   | { type: "refresh"; maxAgeMs: number }
+  | { type: "storage"; fault: Problem | null }
   // From the hardware.
   | { type: "gpus_read"; reading: GpuReading }
   | { type: "host_read"; reading: HostReading }
+  | { type: "signs_read"; signs: ReadonlyMap<string, Signs> }
+  | { type: "weighed"; model: string; weights: Weights }
   // From attempts.
-  | { type: "left_over"; holder: Holder }
-  | { type: "prepared"; id: number; weights: Weights }
+  | { type: "recovered"; workloads: Workload[] }
+  | { type: "abandoned"; id: number }
+  | { type: "prepared"; id: number }
+  | { type: "started"; token: string }
+  /** `unstarted`: its wrapper was never told to go. `null`: it is gone, and left no exit code. */
+  | { type: "exited"; token: string; exitCode: number | "unstarted" | null }
   | { type: "unlaunchable"; id: number; problem: Problem }
   | { type: "ready"; token: string; outside: boolean }
   | { type: "activity"; token: string; inFlight: number; lastActiveAtMs: number; served: boolean }
   | { type: "failed"; token: string; message: string; exitCode?: number }
   | { type: "unreachable"; token: string }
-  | { type: "gone"; token: string }
+  | { type: "gone"; token: string; exitCode?: number }
   | { type: "survived"; token: string; obstacle: string };
 
-export const PHASES = ["stopping", "stopped", "launching", "waiting", "ready", "error", "cancelled"] as const;
+export const PHASES = [
+  "stopping",
+  "stopped",
+  "launching",
+  "waiting",
+  "ready",
+  "error",
+  "cancelled",
+  "queued",
+  "warning",
+] as const;
 export type Phase = (typeof PHASES)[number];
 
 export interface Progress {
   phase: Phase;
   workload: Workload;
   message: string;
+  reason?: EndReason | undefined;
   /** The waiter on whose behalf it happens. */
   forWaiter?: Workload | undefined;
 }
@@ -51,6 +84,8 @@ export type Effect =
   | { type: "end"; token: string; cause: Problem; final: boolean }
   | { type: "released"; token: string }
   | { type: "admit"; caller: number; holder: Holder }
+  /** `within`: no lease was made, as the one that it came from will do. */
+  | { type: "accept"; caller: number; workloads: Workload[]; within: boolean }
   | { type: "refuse"; caller: number; problem: Problem }
   | { type: "progress"; progress: Progress };
 
@@ -58,5 +93,15 @@ export type Effect =
 export interface Changes {
   workloads: Set<Workload>;
   sizes: Map<string, LearnedSize>;
+  submissions: { id: number; details: unknown }[];
+  /** Each as it was when its lease was released. */
+  attempts: (Holder & { end: End })[];
   pauses?: Pause[];
 }
+
+export const noChanges = (): Changes => ({
+  workloads: new Set(),
+  sizes: new Map(),
+  submissions: [],
+  attempts: [],
+});

@@ -1,5 +1,5 @@
 /** Past this many tries the search settles for the best set so far, which has no spare member. */
-const MAX_TRIES = 500;
+const MAX_TRIES = 200;
 
 /** The cheapest subset of `offers` that makes room, or nothing if not even all of them would. */
 export function cheapestSet<T extends { cost: number }>(

@@ -1,13 +1,16 @@
 /** Puts a workload's situation into words. It reports the planner's verdict and decides nothing. */
 import { describeStop } from "./barrier.js";
 import { amountOf, CPU, isCard, MEMORY, type PoolId } from "./claim.js";
+import { lapseOf } from "./clocks.js";
 import { describeClaim } from "./demand.js";
 import { formatDuration, formatList, formatMib, plural, shellWord } from "./format.js";
 import { isReadable, labelOf } from "./hardware.js";
 import { type Account, freeOf, ledgerOf } from "./ledger.js";
+import { planFor } from "./plan.js";
+import { headOf } from "./queue.js";
 import { learnedSizeOf } from "./sizes.js";
-import type { State } from "./state.js";
-import { type Holder, isHolder, nameOf, type Verdict, type Workload } from "./workload.js";
+import { jobsNeeding, type State } from "./state.js";
+import { type Holder, isHolder, nameOf, type Verdict, type Waiter, type Workload } from "./workload.js";
 
 export interface Explanation {
   code: string;
@@ -16,14 +19,27 @@ export interface Explanation {
   blockedBy: Workload[];
 }
 
+const MAX_NAMED = 5;
 const MEND_THE_DRIVER = "Mend the GPU driver, or set `gpus: 0` on a model that should run on the CPU.";
+
+/**
+ * The verdict on a waiter is that on the first of its lane. Where the planner's last round had no
+ * need to plan for that one, it is asked now, against the same holds.
+ */
+export function verdictOf(state: State, { queue }: Waiter, nowMs: number): Verdict {
+  const head = headOf(state.lanes.get(queue.lane));
+  if (!head || head.queue.round === state.round.number) return (head?.queue ?? queue).verdict;
+  const plan = planFor({ state, ledger: ledgerOf(state), holds: state.round.holds, nowMs }, head);
+  return "verdict" in plan ? plan.verdict : { code: "checking", blockedBy: [], pools: [] };
+}
 
 export function explain(
   state: State,
   workload: Workload,
   nowMs: number,
-  verdict = workload.queue?.verdict,
+  verdict = workload.state === "queued" ? verdictOf(state, workload as Waiter, nowMs) : undefined,
 ): Explanation {
+  if (verdict?.problem) return { ...verdict.problem, blockedBy: [] };
   const { gpu } = state.gauges;
   const silentMs = gpu.started > gpu.finished ? nowMs - gpu.startedAtMs : 0;
   if (verdict?.code === "checking" && workload.claim.gpus !== 0 && silentMs > 1000) {
@@ -32,7 +48,12 @@ export function explain(
   }
   if (verdict) {
     const [message, hint] = explainWait(state, workload, verdict, nowMs);
-    return { code: verdict.code, message, hint, blockedBy: verdict.blockedBy };
+    const head = headOf(state.lanes.get(workload.queue?.lane ?? ""));
+    const ahead =
+      head && head !== workload && verdict.pools.length > 0
+        ? ` Jobs like it are ahead, from ${nameOf(head)} on.`
+        : "";
+    return { code: verdict.code, message: message + ahead, hint, blockedBy: verdict.blockedBy };
   }
   const message = isHolder(workload) ? explainHolder(state, workload, nowMs) : `${workload.name} has ended.`;
   return { code: workload.state, message, hint: "", blockedBy: [] };
@@ -40,8 +61,20 @@ export function explain(
 
 function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: number): [string, string] {
   const { code, blockedBy, untilMs } = verdict;
-  const who = formatList(blockedBy.map((blocker) => `${nameOf(blocker)}${describeBlocker(blocker)}`));
-  const later = "Try again later, or raise `sharing.queueTimeout`.";
+  const named = blockedBy
+    .slice(0, MAX_NAMED)
+    .map((blocker) => `${nameOf(blocker)}${describeBlocker(state, blocker, nowMs)}`);
+  const who = formatList(
+    blockedBy.length > MAX_NAMED ? [...named, `${blockedBy.length - MAX_NAMED} more`] : named,
+  );
+  const later = waiter.task ? "" : "Try again later, or raise `sharing.queueTimeout`.";
+  const left = untilMs === undefined || untilMs <= nowMs ? undefined : formatDuration(untilMs - nowMs);
+  if (code === "start_time") return [`${waiter.name} may start in ${left}.`, ""];
+  if (code === "dependency") return [`${waiter.name} starts after ${who}.`, ""];
+  if (code === "array_limit")
+    return [`${waiter.name} is of an array that runs ${waiter.task?.array?.limit} at a time: ${who}.`, ""];
+  if (code === "project_limit")
+    return [`${waiter.name} would take the project ${waiter.project} past its hostShare, beside ${who}.`, ""];
   if (code === "checking") return [`${waiter.name} is being checked against the hardware.`, later];
   if (code === "gpu_unverifiable") {
     const unread = state.devices.filter((device) => !isReadable(device)).map(labelOf);
@@ -57,34 +90,46 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
         `${facts} ${who ? `Room is being made by ${who}.` : "It waits for memory to be freed."}`,
         later,
       ];
-    case "waiting_for_turn": {
-      const left =
-        untilMs === undefined || untilMs <= nowMs
-          ? ""
-          : `, at most ${formatDuration(untilMs - nowMs)} and the drain`;
-      return [`${facts} In the way, until the turn is over${left}: ${who}.`, later];
-    }
+    case "waiting_for_turn":
+      return [
+        `${facts} It waits for ${who}. That yields ${left ? `in ${left}, as things stand` : "in its turn"}.`,
+        later,
+      ];
     case "behind_waiter":
       return [`${facts} The room goes first to ${who}.`, later];
     case "gpu_lease_conflict": {
-      const ids = blockedBy.map(({ name }) => shellWord(name)).join(" ");
+      const ids = blockedBy.slice(0, MAX_NAMED).map(({ name, id, task }) => (task ? id : shellWord(name)));
+      const isFromJob = !waiter.task && blockedBy.some(({ kind }) => kind === "job");
+      const needs = isFromJob
+        ? ` A job that calls this model has to be submitted with --needs ${shellWord(waiter.name)}.`
+        : "";
       return [
-        `${facts} In the way, with no end known: ${who}.`,
-        `Free the room with \`hotdesk stop ${ids}\`, or state smaller sizes.`,
+        `${facts} It waits for ${who}. ${left ? `That should end within ${left}` : "No end is known"}.`,
+        `Free the room with \`hotdesk stop ${ids.join(" ")}\`, or state smaller sizes.${needs}`,
       ];
     }
-    case "foreign_use":
+    default:
       return [
-        `${facts} Foreign use is in the way, with no end known${who && `, and so is ${who}`}.`,
+        `${facts} Foreign use is in the way, with no end known.`,
         "End the other process, or state a `vram` that fits beside it.",
       ];
   }
 }
 
-function describeBlocker(blocker: Workload): string {
-  if (blocker.state !== "running") return `, which is ${blocker.state}`;
+function describeBlocker(state: State, blocker: Workload, nowMs: number): string {
+  if (blocker.state !== "running" || !isHolder(blocker)) return `, which is ${blocker.state}`;
   if (blocker.pinned) return ", which is pinned";
-  return blocker.lease?.service?.inFlight ? ", which is busy" : ", which is idle";
+  if (blocker.task) return describeEnd(state, blocker, nowMs, ", which ");
+  if (jobsNeeding(state, blocker.name).length > 0) return ", which a job needs";
+  return blocker.lease.service?.inFlight ? ", which is busy" : ", which is idle";
+}
+
+function describeEnd(state: State, holder: Holder, nowMs: number, lead: string): string {
+  const lapse = lapseOf(state, holder);
+  if (!lapse) return "";
+  const left = formatDuration(lapse.atMs - nowMs);
+  if (holder.kind === "job") return `${lead}has ${left} left at most`;
+  return `${lead}lapses in ${left}${lapse.reason === "session_idle_timeout" ? " unless it is used" : ""}`;
 }
 
 function describeNeed(state: State, waiter: Workload): string {
@@ -93,8 +138,8 @@ function describeNeed(state: State, waiter: Workload): string {
   if (onHost && typeof claim.vram === "number") {
     return `${name} needs ${formatMib(claim.vram + (claim.memoryMib ?? 0))} of host memory.`;
   }
-  if (claim.vram !== null || (onHost && claim.memoryMib !== null))
-    return `${name} needs ${describeClaim(claim)}.`;
+  if (waiter.task || claim.vram !== null || (onHost && claim.memoryMib !== null))
+    return `${name} needs ${formatList([describeClaim(claim), ...(waiter.task?.needs ?? []).map((model) => `the model ${model}`)])}.`;
   const learned = learnedSizeOf(state, waiter);
   const cards = claim.gpus === "every" ? "every GPU" : plural(claim.gpus, "GPU");
   if (!learned)
@@ -144,7 +189,11 @@ function explainHolder(state: State, holder: Holder, nowMs: number): string {
     return `${name} is stopping ${stop.message}, and waits${limit} for ${inFlight}.`;
   }
   if (stop) return `${describeStop(name, stop)} Its lease ends once it is proven gone.`;
-  if (lease.service?.inFlight) return `${name} is serving ${inFlight}.`;
+  if (holder.task && holder.state === "running") {
+    const verb = holder.kind === "reservation" ? "been held" : "run";
+    return `${name} has ${verb} for ${formatDuration(nowMs - lease.grantedAtMs)}${describeEnd(state, holder, nowMs, ", and ")}.`;
+  }
+  if (lease.service?.inFlight) return `${name} has ${inFlight} in hand.`;
   if (lease.service)
     return `${name} is ready, and has been idle for ${formatDuration(nowMs - lease.service.lastActiveAtMs)}.`;
 

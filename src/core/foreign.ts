@@ -14,7 +14,7 @@ const AWAIT_MS = 10_000;
 export interface Measurement {
   usedMib: number;
   /** A lease's use, or `null` where the hardware cannot tell. */
-  useOf: (lease: Lease) => number | null;
+  useOf: (holder: Holder) => number | null;
   /** Use by processes that are known not to be ours. */
   strangersMib: number;
   /** Use by all listed processes that no lease owns. */
@@ -50,8 +50,8 @@ export function recordUse(lease: Lease, pool: PoolId, mib: number): void {
 /** Its use may have changed between two queries of the same reading. */
 function isInFlux(state: State, holder: Holder): boolean {
   const { service } = holder.lease;
-  if (holder.state === "stuck") return false;
-  return isLeaving(holder) || !service || !hasReached(state.gauges, service.readyMark);
+  if (holder.state === "starting" || isLeaving(holder)) return true;
+  return service !== undefined && !hasReached(state.gauges, service.readyMark);
 }
 
 export function attribute(state: State, pool: PoolId, measurement: Measurement): void {
@@ -63,7 +63,7 @@ export function attribute(state: State, pool: PoolId, measurement: Measurement):
   for (const holder of state.holders) {
     const { lease } = holder;
     const countedMib = countedOn(lease, pool);
-    const seenMib = measurement.useOf(lease);
+    const seenMib = measurement.useOf(holder);
     // What a leaving attempt held stays on its lease: the driver may not have freed it.
     if (seenMib !== null && !(isLeaving(holder) && seenMib < countedMib)) recordUse(lease, pool, seenMib);
     restMib -= seenMib ?? 0;
@@ -75,11 +75,11 @@ export function attribute(state: State, pool: PoolId, measurement: Measurement):
   restMib = Math.max(0, restMib);
 
   const floorMib = Math.min(restMib, Math.max(use.baselineMib, anyOutside ? 0 : measurement.strangersMib));
-  const explainedMib = shareOut(unseen, pool, restMib - floorMib, fluxMib > 0 ? undefined : unseen.at(-1));
+  const explainedMib = shareOut(unseen, pool, restMib - floorMib, fluxMib === 0);
   use.doubtfulMib = Math.min(restMib - floorMib - explainedMib, fluxMib);
   use.mib = restMib - explainedMib - use.doubtfulMib;
   use.computeMib = clamp(measurement.unownedMib - explainedMib - use.doubtfulMib, 0, use.mib);
-  use.estimated = unseen.length > 0;
+  use.estimated = explainedMib > 0;
 
   use.awaitedMib = Math.min(
     use.mib - floorMib,
@@ -94,18 +94,25 @@ export function attribute(state: State, pool: PoolId, measurement: Measurement):
 }
 
 /**
- * Credits leases that cannot be seen with up to their claims, and returns the sum. Any change is put
- * down to the `newest`; the others are taken to use what they did before it came.
+ * Credits leases that cannot be seen with what they used before, and returns the sum. If nothing is
+ * starting or ending, any more is put down to them too, the newest first, up to their claims.
  */
-function shareOut(unseen: Lease[], pool: PoolId, mostMib: number, newest: Lease | undefined): number {
-  let totalMib = 0;
-  for (const lease of unseen) {
-    const earlierMib = lease === newest ? undefined : lease.measured.get(pool);
-    const mib = Math.min(mostMib - totalMib, earlierMib ?? amountOf(lease.portions, pool));
-    recordUse(lease, pool, mib);
-    totalMib += mib;
-  }
-  return totalMib;
+function shareOut(unseen: Lease[], pool: PoolId, mostMib: number, settled: boolean): number {
+  const credits = new Map<Lease, number>();
+  let restMib = mostMib;
+  const creditUpTo = (lease: Lease, mib: number) => {
+    const moreMib = clamp(mib - (credits.get(lease) ?? 0), 0, restMib);
+    credits.set(lease, (credits.get(lease) ?? 0) + moreMib);
+    restMib -= moreMib;
+  };
+  const claimOf = (lease: Lease) => amountOf(lease.portions, pool);
+  for (const lease of unseen) creditUpTo(lease, lease.measured.get(pool) ?? (settled ? 0 : claimOf(lease)));
+  for (const lease of settled ? unseen.toReversed() : []) creditUpTo(lease, claimOf(lease));
+  // A guess will do for a model's size, but is no figure to hold against a job's claim.
+  for (const [lease, mib] of credits)
+    if (lease.service) recordUse(lease, pool, mib);
+    else lease.measured.set(pool, mib);
+  return mostMib - restMib;
 }
 
 /** For a while, up to `mib` of the pool's foreign use is taken for a stopped attempt's. */

@@ -24,6 +24,23 @@ export function formatDuration(ms: number): string {
   return text;
 }
 
+const SIGNALS: Record<number, string> = {
+  1: "HUP",
+  2: "INT",
+  3: "QUIT",
+  6: "ABRT",
+  9: "KILL",
+  11: "SEGV",
+  13: "PIPE",
+  15: "TERM",
+};
+
+/** A shell reports death by a signal as 128 and its number. */
+export function describeExit(code: number | null): string {
+  const signal = SIGNALS[(code ?? 0) - 128];
+  return signal ? `was ended by SIG${signal}` : `exited with code ${code}`;
+}
+
 export function formatList(items: readonly string[]): string {
   if (items.length < 2) return items.join("");
   return `${items.slice(0, -1).join(", ")} and ${items.at(-1)}`;

@@ -1,6 +1,6 @@
 import type { Step } from "./step.js";
 
-export const GAUGES = ["gpu", "host"] as const;
+export const GAUGES = ["gpu", "host", "signs"] as const;
 export type GaugeName = (typeof GAUGES)[number];
 
 /**
@@ -35,7 +35,7 @@ export const newGauge = (): Gauge => ({
 
 /** Asks for new readings of the given gauges, and returns the mark that they will reach. */
 export function readAgain(step: Step, names: readonly GaugeName[]): ReadMark {
-  const mark = { gpu: 0, host: 0 };
+  const mark = { gpu: 0, host: 0, signs: 0 };
   for (const name of names) {
     const gauge = step.state.gauges[name];
     mark[name] = gauge.needed = gauge.started + 1;
@@ -66,14 +66,14 @@ export function readIfOlder(step: Step, name: GaugeName, maxAgeMs: number): bool
   return !isOld && gauge.finished >= gauge.decisive;
 }
 
-export function startReads(step: Step, periodMs: number): void {
+export function startReads(step: Step, periodsMs: Record<GaugeName, number>): void {
   for (const name of GAUGES) {
     const gauge = step.state.gauges[name];
     if (gauge.started > gauge.finished) continue;
-    if (gauge.needed > gauge.finished || step.isDue(gauge.finishedAtMs + periodMs)) {
+    if (gauge.needed > gauge.finished || step.isDue(gauge.finishedAtMs + periodsMs[name])) {
       gauge.started += 1;
       gauge.startedAtMs = step.nowMs;
-      step.emit({ type: "read", gauge: name });
+      step.effects.push({ type: "read", gauge: name });
     }
   }
 }

@@ -1,7 +1,8 @@
 import { requestStop } from "./barrier.js";
 import { amountOf } from "./claim.js";
-import { freeOf, ledgerOf } from "./ledger.js";
+import { freeOf, leasedOf, ledgerOf } from "./ledger.js";
 import { sum } from "./numbers.js";
+import { jobsNeeding } from "./state.js";
 import type { Step } from "./step.js";
 import { type Holder, nameOf } from "./workload.js";
 
@@ -18,14 +19,22 @@ export function relieveGrowth(step: Step): void {
     const grownBy = sum(leases, (lease) =>
       amountOf(lease[0].lease.portions, account.pool) > 0 ? excessOf(lease) : 0,
     );
-    let short = Math.min(-(freeOf(account) + account.doubtful + account.awaited), grownBy) - going;
+    let short =
+      Math.min(
+        -(freeOf(account) + account.doubtful + account.awaited),
+        Math.max(grownBy, leasedOf(account) - account.capacity),
+      ) - going;
     if (short <= 0 || leases.some(([{ lease }]) => lease.bestEffort)) continue;
 
     const [grown] = leases.reduce((a, b) => (excessOf(b) > excessOf(a) ? b : a));
     const idle = leases
       .filter(
         ([holder]) =>
-          holder !== grown && !holder.stop && !holder.pinned && holder.lease.service?.inFlight === 0,
+          holder !== grown &&
+          !holder.stop &&
+          !holder.pinned &&
+          jobsNeeding(step.state, holder.name).length === 0 &&
+          holder.lease.service?.inFlight === 0,
       )
       .sort(([a], [b]) => lastActive(a) - lastActive(b));
     for (const [holder, amount] of idle) {

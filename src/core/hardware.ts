@@ -47,8 +47,20 @@ export interface HostReading {
   /** The least of the machine's size and the limits set above the daemon. */
   limitMib: number;
   limitCentiCpus: number;
+  /** The wall clock's time, less the core's. */
+  wallOffsetMs: number;
   /** Anonymous and shared memory of each attempt, by token. */
   attemptMib: ReadonlyMap<string, number>;
+}
+
+/** Signs of a person's work in one session or reservation. */
+export interface Signs {
+  /** CPU time so far. */
+  cpuMs: number | null;
+  /** The last input in its terminal, or the last time that a cell ran. */
+  workAtMs: number | null;
+  /** Its server should have said whether a cell runs, and did not. */
+  unknown: boolean;
 }
 
 export const isReadable = (device: Device): boolean =>

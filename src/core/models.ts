@@ -7,10 +7,10 @@ import { formatDuration, shellWord } from "./format.js";
 import { readAgain } from "./gauges.js";
 import { pausedProblem, pauseOf } from "./pause.js";
 import type { Problem } from "./problem.js";
-import { dequeue, enqueue, gaugesOf, refuseWaiter } from "./queue.js";
-import { type Model, modelOf } from "./state.js";
+import { dequeue, enqueue, gaugesOf, newWorkload, refuseWaiter } from "./queue.js";
+import { jobsNeeding, type Model, type ModelSpec, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
-import { type Holder, isRevocable, type QueueEntry } from "./workload.js";
+import { type Holder, isRevocable, type QueueEntry, type Stop, type Workload } from "./workload.js";
 
 type EventOf<Type> = Extract<Event, { type: Type }>;
 
@@ -26,13 +26,16 @@ export const noLongerConfigured = (name: string): Problem => ({
   hint: "See the models with `hotdesk models`.",
 });
 
-export function call(step: Step, { caller: id, model: name, onConflict }: EventOf<"called">): void {
+export function call(
+  step: Step,
+  { caller: id, model: name, onConflict, mayEndWork = false }: EventOf<"called">,
+): void {
   const model = step.state.models.get(name);
   if (!model) {
     step.emit({ type: "refuse", caller: id, problem: noLongerConfigured(name) });
     return;
   }
-  model.callers.push({ id, onConflict, sinceMs: step.nowMs });
+  model.callers.push({ id, onConflict, mayEndWork, sinceMs: step.nowMs });
   if (onConflict === null) return;
   model.failures = [];
   const { holder } = model;
@@ -59,6 +62,8 @@ export function serveCallers(step: Step, model: Model): void {
     }
     return;
   }
+  // It would only come back to be unloaded again.
+  if (step.nowMs >= (model.evictedIdleSinceMs ?? Infinity) + spec.ttlMs) model.wantsPreload = false;
   if (model.callers.length === 0 && !model.wantsPreload) {
     if (model.waiter) dequeue(step, model.waiter, "cancelled", `No one waits for ${spec.name} any more.`);
     return;
@@ -70,27 +75,45 @@ export function serveCallers(step: Step, model: Model): void {
     else refuseCallers(step, { kind: "model", name: spec.name }, problem);
     return;
   }
-  const exclusions = [`model ${spec.name}`, ...(spec.address ? [`address ${spec.address}`] : [])];
-  model.waiter ??= enqueue(step, {
+  if (!model.waiter) {
+    model.waiter = enqueue(step, newModelWorkload(step, model));
+    step.emit({ type: "prepare", workload: model.waiter });
+  }
+  Object.assign(model.waiter.queue, strongestWish(step, model));
+}
+
+export const exclusionsOf = ({ name, address }: Pick<ModelSpec, "name" | "address">): string[] => [
+  `model ${name}`,
+  ...(address ? [`address ${address}`] : []),
+];
+
+export function newModelWorkload(step: Step, { spec }: Model): Workload {
+  return newWorkload(step, {
     kind: "model",
     name: spec.name,
     claim: spec.claim,
     pinned: spec.pinned,
-    exclusions,
+    exclusions: exclusionsOf(spec),
   });
-  Object.assign(model.waiter.queue, strongestWish(model));
 }
 
 function barredBy({ state, nowMs }: Step, model: Model): Problem | undefined {
   if (state.shuttingDown) return SHUTTING_DOWN;
+  if (state.storageFault) return state.storageFault;
   return pauseOf(state) ? pausedProblem(state, [], nowMs) : budgetProblem(model, nowMs);
 }
 
-function strongestWish({ callers }: Model): Pick<QueueEntry, "onConflict" | "intent"> {
+function strongestWish(
+  { state }: Step,
+  { callers, spec }: Model,
+): Pick<QueueEntry, "onConflict" | "intent" | "mayEndWork"> {
   const wishes = callers.map(({ onConflict }) => onConflict ?? "wait");
   const byStrength = ["replace", "best_effort", "wait", "fail"] as const;
   return {
-    onConflict: byStrength.find((wish) => wishes.includes(wish)) ?? "spare",
+    onConflict:
+      byStrength.find((wish) => wishes.includes(wish)) ??
+      (jobsNeeding(state, spec.name).length > 0 ? "wait" : "spare"),
+    mayEndWork: callers.some(({ mayEndWork }) => mayEndWork),
     intent: callers.findLast(({ onConflict }) => onConflict !== null)?.id ?? 0,
   };
 }
@@ -104,7 +127,7 @@ export function noteReady(step: Step, holder: Holder, outside: boolean): void {
     loadMs,
     turnEndsAtMs: step.nowMs + Math.max(step.state.settings.turnMs, loadMs),
     inFlight: 0,
-    lastActiveAtMs: step.nowMs,
+    lastActiveAtMs: modelOf(step.state, holder)?.evictedIdleSinceMs ?? step.nowMs,
     served: false,
     readyMark: readAgain(step, gaugesOf(holder.claim)),
   };
@@ -132,7 +155,7 @@ export function noteFailure(step: Step, holder: Holder, { message, exitCode }: E
   if (model && (!holder.stop || isRevocable(holder))) recordFailure(model, message, step.nowMs);
   const reason = launching ? "launch_failed" : "failed";
   requestStop(step, holder, { reason, message, drain: false, ...(exitCode !== undefined && { exitCode }) });
-  if (launching) {
+  if (launching && model) {
     const hint = `See its output with \`hotdesk logs ${shellWord(holder.name)}\`.`;
     refuseCallers(step, holder, { code: "launch_failed", message, hint });
   }
@@ -148,8 +171,20 @@ export function noteUnreachable(step: Step, holder: Holder): void {
   });
 }
 
+/** A model comes back unasked if it is preloaded and was evicted or died, or if a running job needs it. */
+export function noteReleased({ state }: Step, holder: Holder, { reason, explicit }: Stop): void {
+  const model = modelOf(state, holder);
+  if (!model) return;
+  if (model.holder === holder) model.holder = undefined;
+  model.evictedIdleSinceMs = reason === "evicted" ? holder.lease.service?.lastActiveAtMs : undefined;
+  const isNeeded = reason !== "evicted" && jobsNeeding(state, holder.name).length > 0;
+  model.wantsPreload ||=
+    !explicit && (isNeeded || (model.spec.preload && (reason === "evicted" || reason === "failed")));
+}
+
 /** When its `ttl` runs out, if it is idle and has one. */
-export function expiryOf({ holder, spec }: Model): number {
+export function expiryOf(state: State, { holder, spec }: Model): number {
+  if (jobsNeeding(state, spec.name).length > 0) return Infinity;
   const service = holder?.stop ? undefined : holder?.lease.service;
   return service?.inFlight === 0 ? service.lastActiveAtMs + spec.ttlMs : Infinity;
 }
@@ -159,7 +194,7 @@ export function expireIdle(step: Step, model: Model): void {
   if (holder?.state !== "running") return;
   // A busy model's requests end unannounced, so look again when it could first have expired.
   step.isDue(step.nowMs + spec.ttlMs);
-  if (!step.isDue(expiryOf(model))) return;
+  if (!step.isDue(expiryOf(step.state, model))) return;
   requestStop(step, holder, {
     reason: "model_idle_timeout",
     message: `after ${formatDuration(spec.ttlMs)} idle`,

@@ -4,7 +4,7 @@ import type { PoolId } from "./claim.js";
 import { formatDuration } from "./format.js";
 import { labelOf } from "./hardware.js";
 import type { Problem } from "./problem.js";
-import type { Pause, State } from "./state.js";
+import { jobsNeeding, type Pause, type State } from "./state.js";
 import type { Step } from "./step.js";
 import type { Holder } from "./workload.js";
 
@@ -53,5 +53,8 @@ export function resume(step: Step, ends: (pause: Pause) => boolean): void {
   const staying = state.pauses.filter((pause) => !ends(pause));
   if (staying.length === state.pauses.length) return;
   state.pauses = step.changes.pauses = staying;
-  for (const model of state.models.values()) model.wantsPreload = model.spec.preload;
+  for (const model of state.models.values()) {
+    model.wantsPreload = model.spec.preload || jobsNeeding(state, model.spec.name).length > 0;
+    model.evictedIdleSinceMs = undefined;
+  }
 }

@@ -1,4 +1,5 @@
-import { isCard, type PoolId, type Portion, type Share } from "./claim.js";
+import { amountOf, isCard, type PoolId, type Portion, type Share } from "./claim.js";
+import { sum } from "./numbers.js";
 import type { Room, Rooms } from "./room.js";
 
 /** One piece of a claim, and the pools that could take it. No two parts share a pool. */
@@ -35,6 +36,34 @@ export function place(parts: readonly Part[], rooms: Rooms): Portion[] | undefin
 /** For `best_effort`: wherever there is most room, enough or not. */
 export function force(parts: readonly Part[], rooms: Rooms): Portion[] | undefined {
   return assign(parts, rooms, (_, choices) => choices.sort(roomiestFirst)[0]);
+}
+
+/**
+ * Places several claims that are granted together, each as the first of its options that fits.
+ * Whichever goes first may take the other's only card, so both orders are tried.
+ */
+export function placeTogether(
+  claims: readonly Part[][][],
+  rooms: Rooms,
+  placer: typeof place,
+): Portion[][] | undefined {
+  for (const order of claims.length > 1 ? [claims, claims.toReversed()] : [claims]) {
+    const placed = new Map<Part[][], Portion[]>();
+    const rest: Rooms = (pool) => {
+      const room = rooms(pool);
+      return (
+        room && { ...room, free: room.free - sum(placed.values(), (portions) => amountOf(portions, pool)) }
+      );
+    };
+    const fitted = order.every((options) =>
+      options.some((parts) => {
+        const portions = placer(parts, rest);
+        return portions && placed.set(options, portions);
+      }),
+    );
+    if (fitted) return claims.map((options) => placed.get(options) ?? []);
+  }
+  return undefined;
 }
 
 function assign(parts: readonly Part[], rooms: Rooms, choose: Choose): Portion[] | undefined {

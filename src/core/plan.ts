@@ -1,19 +1,30 @@
 /** Decides what can be done for one waiter. It changes nothing: the planner acts on the plan. */
 import type { Portion } from "./claim.js";
-import { type Demand, poolsOf } from "./demand.js";
 import { cheapestSet } from "./eviction.js";
 import type { Ledger } from "./ledger.js";
-import { force, place } from "./placement.js";
-import { AS_IT_IS, type Hold, roomsOf } from "./room.js";
-import type { State } from "./state.js";
-import { type Holder, isLeaving, isRevocable, type Verdict, type Waiter, type Workload } from "./workload.js";
-import { type Offer, offerOf, yieldsEver, yieldsNow } from "./yielding.js";
+import { force, place, placeTogether } from "./placement.js";
+import type { Problem } from "./problem.js";
+import { AS_IT_IS, type Hold, roomsOf, type Supposition } from "./room.js";
+import { modelOf, type State } from "./state.js";
+import { type Wish, wishOf } from "./wish.js";
+import {
+  type Holder,
+  isLeaving,
+  isRevocable,
+  nameOf,
+  type Verdict,
+  type Waiter,
+  type Workload,
+} from "./workload.js";
+import { mayBorrow, type Offer, offerOf, yieldsEver, yieldsNow } from "./yielding.js";
 
 export type Plan =
-  | { action: "grant"; portions: Portion[]; bestEffort: boolean }
+  /** One list of portions for each of the wish's demands. */
+  | { action: "grant"; wish: Wish; placed: Portion[][]; bestEffort: boolean }
   /** `quick`: only idle holders have to go, so even a caller who will not wait is served. */
   | { action: "evict"; hold: Hold; verdict: Verdict; quick: boolean }
-  | { action: "wait"; hold?: Hold; verdict: Verdict };
+  | { action: "wait"; hold?: Hold; verdict: Verdict }
+  | { action: "refuse"; problem: Problem };
 
 export interface Situation {
   state: State;
@@ -23,55 +34,48 @@ export interface Situation {
   nowMs: number;
 }
 
-export function planFor(situation: Situation, waiter: Waiter, demand: Demand): Plan {
-  const search = new Search(situation, waiter, demand);
-  const { nowMs } = situation;
+export function planFor(situation: Situation, waiter: Waiter): Plan {
+  const { state, ledger, nowMs } = situation;
   const { onConflict } = waiter.queue;
-
-  // Its own last attempt drains for someone else. To count on that would keep the drain going.
-  const own = search.rivals.find((rival) => rival.name === waiter.name && isRevocable(rival));
-  if (own?.stop?.forWaiter) return search.wait("behind_waiter", [own.stop.forWaiter]);
-
-  const portions = search.placeNow(place);
-  if (portions) return { action: "grant", portions, bestEffort: false };
-
-  const mayEvict = (offer: Offer) => {
-    if (onConflict === "spare") return false;
-    if (onConflict === "replace") return offer.holder.state !== "stuck";
-    return yieldsNow(offer, nowMs) && (offer.idle || onConflict === "wait");
-  };
-  const eviction = search.cheapest(mayEvict, situation.holds);
-  if (eviction) return search.evict(eviction);
-
-  const forced = onConflict === "best_effort" && search.placeNow(force);
-  if (forced) return { action: "grant", portions: forced, bestEffort: true };
-  return search.explainWait();
+  const wished = wishOf(state, ledger, waiter, onConflict === "best_effort", nowMs);
+  if (wished === "unverifiable")
+    return { action: "wait", verdict: { code: "gpu_unverifiable", blockedBy: [], pools: [] } };
+  if ("wish" in wished) return new Search(situation, waiter, wished.wish).plan();
+  // What was accepted is not thrown away for a pause, or for an edit that may yet be taken back.
+  if (!waiter.task || onConflict !== "wait") return { action: "refuse", problem: wished.problem };
+  return { action: "wait", verdict: { code: "barred", blockedBy: [], pools: [], problem: wished.problem } };
 }
 
 interface Way {
   offers: Offer[];
-  hold: Hold;
+  portions: Portion[];
+  after: Holder[];
 }
+
+/** Those that would yield are not what is in the way. */
+const unyielding = (offers: Offer[]): Holder[] =>
+  offers.flatMap((offer) => (yieldsEver(offer) ? [] : offer.holder));
 
 class Search {
   /** Holders that have to go wherever it is placed. */
-  readonly rivals: Holder[];
+  private readonly rivals: Holder[];
   private readonly leaving: Holder[];
   private readonly offers: Offer[];
-  private readonly pools: string[];
+  /** The holds that it has to leave intact. */
+  private readonly holds: Hold[];
 
   constructor(
     private readonly situation: Situation,
     private readonly waiter: Waiter,
-    private readonly demand: Demand,
+    private readonly wish: Wish,
   ) {
-    const { state, ledger, nowMs } = situation;
-    const holders = [...state.holders];
-    this.pools = poolsOf(demand);
+    const { state, ledger, holds, nowMs } = situation;
+    const holders = [...state.holders].filter((holder) => !wish.beside.includes(holder));
+    this.holds = holds.filter((hold) => !mayBorrow(waiter, hold, nowMs));
     this.rivals = holders.filter((holder) => this.isRival(holder));
     const nearby = holders.filter(
       (holder) =>
-        this.rivals.includes(holder) || this.pools.some((pool) => ledger.get(pool)?.leases.has(holder)),
+        this.rivals.includes(holder) || wish.pools.some((pool) => ledger.get(pool)?.leases.has(holder)),
     );
     this.leaving = nearby.filter(isLeaving);
     this.offers = nearby
@@ -79,76 +83,143 @@ class Search {
       .map((holder) => offerOf(state, holder, waiter, nowMs));
   }
 
-  placeNow(placer: typeof place): Portion[] | undefined {
-    const { holds } = this.situation;
-    return this.placeWith(placer, holds, AS_IT_IS);
+  plan(): Plan {
+    const { waiter, wish } = this;
+    const { onConflict } = waiter.queue;
+    // The model's last attempt drains for someone else. To count on that would keep the drain going.
+    const isOwn = ({ name }: Holder) => name === waiter.name || waiter.task?.needs.includes(name);
+    const drainsFor = this.rivals.find((rival) => isOwn(rival) && isRevocable(rival))?.stop?.forWaiter;
+    if (drainsFor) return this.wait("behind_waiter", [drainsFor]);
+
+    const placed = this.place(waiter.task?.adopted ? force : place, this.holds, AS_IT_IS);
+    if (placed) return { action: "grant", wish, placed, bestEffort: false };
+    const measuring = wish.beside.filter(({ lease }) => lease.unsized);
+    if (measuring.length > 0) return this.wait("making_room", measuring);
+
+    const eviction = this.cheapest((offer) => this.mayEvict(offer), this.holds);
+    if (eviction) {
+      const { offers, portions, after } = eviction;
+      const verdict = this.verdict("making_room", [...after, ...this.leaving]);
+      return {
+        action: "evict",
+        hold: { waiter, portions, after, wait: "making" },
+        verdict,
+        quick: offers.every(({ idle }) => idle),
+      };
+    }
+    const forced = onConflict === "best_effort" && this.place(force, this.holds, AS_IT_IS);
+    if (forced) return { action: "grant", wish, placed: forced, bestEffort: true };
+    return this.deadlock() ?? this.explainWait();
   }
 
-  cheapest(allowed: (offer: Offer) => boolean, holds: readonly Hold[]): Way | undefined {
-    const placeWithout = (offers: readonly Offer[]) => {
-      const gone = new Set([...this.leaving, ...offers.map(({ holder }) => holder)]);
-      return this.placeWith(place, holds, { gone, settled: true });
+  private mayEvict(offer: Offer): boolean {
+    const { onConflict, mayEndWork } = this.waiter.queue;
+    const { holder } = offer;
+    // Preloaded models that no one has used yet step aside, and come back, for one to be measured.
+    if (onConflict === "spare")
+      return this.wish.demands.some(({ demand }) => demand.unsized) && this.isUnusedPreload(offer);
+    if (onConflict !== "replace")
+      return yieldsNow(offer, this.situation.nowMs) && (offer.idle || onConflict === "wait");
+    // An adopted process is never signalled, so to end its lease would free nothing.
+    if (holder.state === "stuck" || holder.task?.adopted) return false;
+    return holder.kind === "model" || mayEndWork || yieldsNow(offer, this.situation.nowMs);
+  }
+
+  private isUnusedPreload(offer: Offer): boolean {
+    const { service, unsized } = offer.holder.lease;
+    const isPreloaded = modelOf(this.situation.state, offer.holder)?.spec.preload === true;
+    return isPreloaded && offer.idle && yieldsEver(offer) && service?.served === false && !unsized;
+  }
+
+  /** It was submitted from within a lease that waits for it, and that it would have to wait for. */
+  private deadlock(): Plan | undefined {
+    const parent = this.offers.find(({ holder }) => holder.lease.token === this.waiter.task?.parent);
+    if (!parent || this.cheapest((offer) => offer !== parent, []) || !this.cheapest(() => true, []))
+      return undefined;
+    const problem: Problem = {
+      code: "gpu_lease_conflict",
+      message: `${this.waiter.name} does not fit in ${nameOf(parent.holder)}, which it was started from, nor beside it.`,
+      hint: "Ask for less, start it from outside that lease, or queue it with `hotdesk submit`.",
+      conflict: { requested: this.waiter, holders: [parent.holder], replaceable: false },
     };
-    const offers = cheapestSet(this.offers.filter(allowed), (chosen) => placeWithout(chosen) !== undefined);
-    const portions = offers && placeWithout(offers);
-    if (!offers || !portions) return undefined;
-    return { offers, hold: { waiter: this.waiter, portions, after: offers.map(({ holder }) => holder) } };
-  }
-
-  evict({ offers, hold }: Way): Plan {
-    const verdict = this.verdict("making_room", [...hold.after, ...this.leaving]);
-    return { action: "evict", hold, verdict, quick: offers.every(({ idle }) => idle) };
-  }
-
-  wait(code: Verdict["code"], blockedBy: Workload[]): Plan {
-    return { action: "wait", verdict: this.verdict(code, blockedBy) };
+    return { action: "refuse", problem };
   }
 
   /** Finds what is in the way, from the mildest cause to the worst. */
-  explainWait(): Plan {
-    const { holds, nowMs } = this.situation;
-    const inTime = this.cheapest(yieldsEver, holds);
-    if (inTime && this.waiter.queue.onConflict === "spare")
-      return this.wait("gpu_lease_conflict", inTime.hold.after);
-    if (inTime) {
-      const times = inTime.offers.map(({ atMs }) => atMs);
-      const verdict = this.verdict("waiting_for_turn", inTime.hold.after);
-      if (!times.includes(null)) verdict.untilMs = Math.max(nowMs, ...times.map(Number));
-      return { action: "wait", verdict, hold: inTime.hold };
-    }
-    if (this.cheapest(yieldsEver, [])) {
-      const ahead = holds.filter(
-        (hold) => this.isRival(hold.waiter) || hold.portions.some(({ pool }) => this.pools.includes(pool)),
-      );
+  private explainWait(): Plan {
+    const { holds } = this;
+    const yielding = this.cheapest(yieldsEver, holds);
+    if (yielding && this.waiter.queue.onConflict === "spare")
+      return this.wait("gpu_lease_conflict", yielding.after);
+    if (yielding) return this.holdFor(yielding, "yielding");
+    if (holds.length > 0 && this.cheapest(yieldsEver, [])) {
+      const isAhead = ({ waiter, portions }: Hold) =>
+        this.isRival(waiter) || portions.some(({ pool }) => this.wish.pools.includes(pool));
       return this.wait(
         "behind_waiter",
-        ahead.map(({ waiter }) => waiter),
+        holds.filter(isAhead).map(({ waiter }) => waiter),
       );
     }
+    const ending = this.cheapest(({ endsAtMs }) => endsAtMs !== null, holds);
+    if (ending) return this.holdFor(ending, "ending");
     const byForce = this.cheapest(() => true, []);
-    if (byForce) return this.wait("gpu_lease_conflict", byForce.hold.after);
-    return this.wait(
-      "foreign_use",
-      this.offers.filter((offer) => !yieldsEver(offer)).map(({ holder }) => holder),
-    );
+    if (byForce) return this.wait("gpu_lease_conflict", unyielding(byForce.offers));
+    return this.wait("foreign_use", []);
+  }
+
+  private holdFor({ offers, portions, after }: Way, wait: "yielding" | "ending"): Plan {
+    const times = offers.map((offer) => (yieldsEver(offer) ? offer.atMs : offer.endsAtMs) ?? Infinity);
+    const untilMs = Math.max(this.situation.nowMs, ...times);
+    const until = untilMs < Infinity && { untilMs };
+    const verdict = {
+      ...(wait === "ending"
+        ? this.verdict("gpu_lease_conflict", unyielding(offers))
+        : this.verdict("waiting_for_turn", after)),
+      ...until,
+    };
+    if (this.waiter.queue.onConflict === "spare") return { action: "wait", verdict };
+    return { action: "wait", verdict, hold: { waiter: this.waiter, portions, after, wait, ...until } };
+  }
+
+  /** The dearest holder, which is the one most in the way, comes first. */
+  private cheapest(allowed: (offer: Offer) => boolean, holds: readonly Hold[]): Way | undefined {
+    const placeWithout = (offers: readonly Offer[]) => {
+      const gone = new Set([...this.leaving, ...offers.map(({ holder }) => holder)]);
+      return this.place(place, holds, { gone, settled: true });
+    };
+    const offers = cheapestSet(this.offers.filter(allowed), (chosen) => placeWithout(chosen) !== undefined);
+    const placed = offers && placeWithout(offers);
+    return offers && placed && { offers, portions: placed.flat(), after: offers.map(({ holder }) => holder) };
   }
 
   private isRival({ exclusions }: Workload): boolean {
-    return exclusions.some((key) => this.waiter.exclusions.includes(key));
+    return exclusions.some((key) => this.wish.exclusions.includes(key));
   }
 
-  private placeWith(placer: typeof place, holds: readonly Hold[], supposition: typeof AS_IT_IS) {
+  private place(
+    placer: typeof place,
+    holds: readonly Hold[],
+    supposition: Supposition,
+  ): Portion[][] | undefined {
     if (!this.rivals.every((rival) => supposition.gone.has(rival))) return undefined;
     if (holds.some(({ waiter }) => this.isRival(waiter))) return undefined;
-    const rooms = roomsOf(this.situation.ledger, holds, supposition);
-    for (const parts of this.demand.options) {
-      const portions = placer(parts, rooms);
-      if (portions) return portions;
-    }
-    return undefined;
+    const rooms = roomsOf(this.situation.ledger, holds, {
+      ...supposition,
+      beside: this.wish.beside,
+      belongsBeside: ({ task }) => this.waiter.pinned || task?.needs.includes(this.waiter.name) === true,
+    });
+    return placeTogether(
+      this.wish.demands.map(({ demand }) => demand.options),
+      rooms,
+      placer,
+    );
+  }
+
+  private wait(code: Verdict["code"], blockedBy: Workload[]): Plan {
+    return { action: "wait", verdict: this.verdict(code, blockedBy) };
   }
 
   private verdict(code: Verdict["code"], blockedBy: Workload[]): Verdict {
-    return { code, blockedBy, pools: this.pools };
+    return { code, blockedBy, pools: this.wish.pools };
   }
 }

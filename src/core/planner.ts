@@ -1,93 +1,182 @@
 /** Goes through the queue in order, and carries out the plan for each waiter. */
 import { callOff, requestStop } from "./barrier.js";
-import { refuseCallers, refuseImpatient } from "./callers.js";
-import type { Portion } from "./claim.js";
-import { type Demand, resolve } from "./demand.js";
+import { refuseCallers, refuseImpatient, timeOutUnverifiable } from "./callers.js";
+import { setWanted } from "./clocks.js";
 import { explain } from "./explain.js";
-import { ensureFresh, hasReached } from "./gauges.js";
-import { ledgerOf } from "./ledger.js";
-import { cardsOf } from "./placement.js";
-import { type Plan, planFor, type Situation } from "./plan.js";
-import { gaugesOf, inOrder, refuseWaiter } from "./queue.js";
+import { ensureFresh } from "./gauges.js";
+import { grant } from "./grant.js";
+import { type Ledger, ledgerOf } from "./ledger.js";
+import { Standing } from "./order.js";
+import { type Plan, planFor } from "./plan.js";
+import { gaugesOf, headsOf, refuseWaiter } from "./queue.js";
 import type { Hold } from "./room.js";
 import { modelOf } from "./state.js";
 import type { Step } from "./step.js";
-import { type Holder, isRevocable, type Lease, nameOf, type Verdict, type Waiter } from "./workload.js";
+import {
+  type Holder,
+  isPersonal,
+  isRevocable,
+  nameOf,
+  type Verdict,
+  type Waiter,
+  type Workload,
+} from "./workload.js";
+import { canBePreempted } from "./yielding.js";
+
+/** More than this wait for the next step, so that starting many jobs never stalls the loop. */
+const MAX_GRANTS_PER_STEP = 16;
 
 export function runPlanner(step: Step): void {
-  const { state, nowMs } = step;
-  const holds: Hold[] = [];
-  const wanted = new Set<Holder>();
-  let ledger = state.waiters.size > 0 ? ledgerOf(state) : new Map();
-  let someoneWaits = false;
+  const { state } = step;
+  // A grant changes the ledger and the order, so each one is followed by a new round.
+  while (step.grants < MAX_GRANTS_PER_STEP) {
+    const round = new Round(step, ledgerOf(state));
+    if (round.run()) continue;
+    round.conclude();
+    return;
+  }
+  step.wakeAtMs = step.nowMs;
+}
 
-  for (const waiter of inOrder(state.waiters)) {
-    if (!waiter.queue.prepared || !hasReached(state.gauges, waiter.queue.mark)) continue;
-    const found = consider(step, { state, ledger, holds, nowMs }, waiter);
-    if (!found) continue;
-    const { plan, demand } = found;
-    if (plan.action === "wait") {
-      // One hold at a time is enough against starvation, and leaves the rest of the room in use.
-      if (plan.hold && !someoneWaits) holds.push(plan.hold);
-      someoneWaits ||= plan.hold !== undefined;
-      refuseImpatient(step, waiter, plan.verdict);
-      setVerdict(step, waiter, plan.verdict);
-      if (plan.verdict.untilMs !== undefined) step.isDue(plan.verdict.untilMs);
-    } else if (plan.action === "evict") {
-      holds.push(plan.hold);
-      for (const holder of plan.hold.after) wanted.add(holder);
-      if (!plan.quick) refuseImpatient(step, waiter, plan.verdict);
-      if (evict(step, waiter, plan.hold.after)) setVerdict(step, waiter, plan.verdict);
-    } else if (ensureFresh(step, gaugesOf(waiter.claim))) {
-      grant(step, waiter, demand, plan.portions, plan.bestEffort);
-      ledger = ledgerOf(state);
-    } else {
-      holds.push({ waiter, portions: plan.portions, after: [] });
+class Round {
+  private readonly holds: Hold[] = [];
+  /** Holders that a waiter is making room from, and those that are merely in one's way. */
+  private readonly evicting = new Set<Workload>();
+  private readonly wanted = new Set<Workload>();
+  /** Jobs that got nothing. One that asks for as much, with no better right, need not be tried. */
+  private readonly blocked: Waiter[] = [];
+
+  constructor(
+    private readonly step: Step,
+    private readonly ledger: Ledger,
+  ) {
+    step.state.round.number += 1;
+  }
+
+  /** Whether it granted a lease. */
+  run(): boolean {
+    const { step, ledger, holds } = this;
+    const { state, nowMs } = step;
+    const standing = new Standing(state, ledger, nowMs);
+    standing.accrue();
+    if (state.shuttingDown) return false;
+    const eligible = headsOf(state).filter((waiter) => {
+      const bar = standing.barOf(waiter);
+      if (bar) this.wait(waiter, { action: "wait", verdict: bar });
+      return !bar;
+    });
+    for (const waiter of standing.inOrder(eligible)) {
+      if (waiter.state !== "queued" || this.blocked.some((other) => asksNoLess(waiter, other))) continue;
+      const plan = planFor({ state, ledger, holds, nowMs }, waiter);
+      if (plan.action === "refuse") refuseWaiter(step, waiter, plan.problem);
+      else if (plan.action === "wait") this.wait(waiter, plan);
+      else if (plan.action === "evict") this.evict(waiter, plan);
+      else if (isFresh(step, waiter)) {
+        grant(step, waiter, plan, this.lendersOf(waiter));
+        return true;
+      } else {
+        holds.push({ waiter, portions: plan.placed.flat(), after: [], wait: "making" });
+        this.setVerdict(waiter, { code: "checking", blockedBy: [], pools: [] });
+      }
     }
+    return false;
   }
-  for (const holder of state.holders) if (isRevocable(holder) && !wanted.has(holder)) callOff(step, holder);
+
+  conclude(): void {
+    const { step, holds, wanted } = this;
+    const { state } = step;
+    for (const holder of state.holders) {
+      if (isRevocable(holder) && !this.evicting.has(holder)) callOff(step, holder);
+      setWanted(step, holder, wanted.has(holder));
+    }
+    Object.assign(state.round, { holds, contested: [...wanted].some(({ kind }) => kind === "model") });
+    if (state.waiters.size === 0) state.usage.servedAtMs.clear();
+  }
+
+  /** A model goes ahead of a job, but is a borrower all the same in room that was held for one. */
+  private lendersOf(waiter: Waiter): Hold[] {
+    if (waiter.kind !== "model") return this.holds;
+    return [...this.holds, ...this.step.state.round.holds].filter(({ wait }) => wait === "ending");
+  }
+
+  private wait(waiter: Waiter, { hold, verdict }: Extract<Plan, { action: "wait" }>): void {
+    const { step, holds } = this;
+    // One hold for people and one for jobs are enough against starvation, and idle the least room.
+    const isHeld = holds.some(
+      (other) => other.wait !== "making" && isPersonal(other.waiter) === isPersonal(waiter),
+    );
+    if (verdict.code !== "checking") waiter.queue.committed = verdict.code === "making_room";
+    if (refuseImpatient(step, waiter, verdict)) return;
+    if (hold && !isHeld) holds.push(hold);
+    if (verdict.pools.length > 0 && waiter.queue.onConflict !== "spare") {
+      for (const blocker of verdict.blockedBy) this.wanted.add(blocker);
+      if (waiter.kind === "job") this.blocked.push(waiter);
+    }
+    this.setVerdict(waiter, verdict);
+    if (verdict.untilMs !== undefined) step.isDue(verdict.untilMs);
+    timeOutUnverifiable(step, waiter);
+  }
+
+  private evict(waiter: Waiter, { hold, verdict, quick }: Extract<Plan, { action: "evict" }>): void {
+    const { step } = this;
+    if (!quick && refuseImpatient(step, waiter, verdict)) return;
+    this.holds.push(hold);
+    for (const holder of hold.after) this.evicting.add(holder);
+    const isUnderWay = sendAway(step, waiter, hold.after);
+    waiter.queue.committed ||= isUnderWay && hold.after.length > 0;
+    this.setVerdict(waiter, isUnderWay ? verdict : { code: "checking", blockedBy: [], pools: [] });
+  }
+
+  private setVerdict(waiter: Waiter, verdict: Verdict): void {
+    const { step } = this;
+    const { queue } = waiter;
+    const old = queue.verdict;
+    queue.verdict = verdict;
+    queue.round = step.state.round.number;
+    if (old.code !== verdict.code) queue.verdictAtMs = step.nowMs;
+    if (waiter.task || (old.code === verdict.code && old.blockedBy[0] === verdict.blockedBy[0])) return;
+    // While room is being made, the holders' own progress tells the story.
+    const isTold =
+      verdict.code === "checking" || (verdict.code === "making_room" && verdict.blockedBy.length > 0);
+    if (!isTold) step.report("waiting", waiter, explain(step.state, waiter, step.nowMs).message);
+  }
 }
 
-function consider(
-  step: Step,
-  situation: Situation,
-  waiter: Waiter,
-): { plan: Plan; demand: Demand } | undefined {
-  const resolution = resolve(step.state, situation.ledger, waiter, step.nowMs);
-  if (resolution === "unverifiable") {
-    setVerdict(step, waiter, { code: "gpu_unverifiable", blockedBy: [], pools: [] });
-    return undefined;
-  }
-  if ("problem" in resolution) {
-    refuseWaiter(step, waiter, resolution.problem);
-    return undefined;
-  }
-  return { plan: planFor(situation, waiter, resolution.demand), demand: resolution.demand };
-}
+/** The models that a job needs may need a GPU where the job does not. */
+const isFresh = (step: Step, { claim, task }: Waiter): boolean =>
+  ensureFresh(step, task?.needs.length ? ["gpu", "host"] : gaugesOf(claim));
 
-function setVerdict(step: Step, waiter: Waiter, verdict: Verdict): void {
-  const old = waiter.queue.verdict;
-  waiter.queue.verdict = verdict;
-  if (old.code !== verdict.code) waiter.queue.verdictAtMs = step.nowMs;
-  if (old.code === verdict.code && old.blockedBy[0] === verdict.blockedBy[0]) return;
-  step.moved = true;
-  // While room is being made, the holders' own progress tells the story.
-  const told = verdict.code === "making_room" && verdict.blockedBy.length > 0;
-  const isWanted = modelOf(step.state, waiter)?.callers.length !== 0 || waiter.queue.onConflict === "spare";
-  if (!told && isWanted) step.report("waiting", waiter, explain(step.state, waiter, step.nowMs).message);
+function asksNoLess(job: Waiter, other: Waiter): boolean {
+  const [a, b] = [job.claim, other.claim];
+  const moreVram =
+    typeof a.vram === "number" && typeof b.vram === "number" ? a.vram >= b.vram : a.vram === b.vram;
+  const noLess =
+    a.gpus === b.gpus && moreVram && (a.memoryMib ?? 0) >= (b.memoryMib ?? 0) && a.centiCpus >= b.centiCpus;
+  return (
+    noLess &&
+    job.kind === "job" &&
+    job.queue.onConflict === "wait" &&
+    job.task?.parent === null &&
+    job.priority <= other.priority &&
+    (!canBePreempted(job) || canBePreempted(other)) &&
+    (job.task.timeLimitMs ?? Infinity) >= (other.task?.timeLimitMs ?? Infinity) &&
+    `${a.selectors}/${job.task.needs}` === `${b.selectors}/${other.task?.needs}`
+  );
 }
 
 /** Whether every victim is now on its way out. */
-function evict(step: Step, waiter: Waiter, victims: Holder[]): boolean {
+function sendAway(step: Step, waiter: Waiter, victims: Holder[]): boolean {
   const newer = victims.find(({ lease }) => lease.intent > waiter.queue.intent);
   if (newer && waiter.queue.onConflict === "replace") {
-    const message = `The load of ${waiter.name} was overtaken by a later load of ${nameOf(newer)}.`;
-    const problem = { code: "cancelled", message, hint: "Load it again if you still want it." } as const;
-    refuseCallers(step, waiter, problem, ({ onConflict }) => onConflict === "replace");
+    const message = `${waiter.name} was overtaken by ${nameOf(newer)}, which was asked for later.`;
+    const problem = { code: "cancelled", message, hint: "Ask again if you still want it." } as const;
+    if (modelOf(step.state, waiter))
+      refuseCallers(step, waiter, problem, ({ onConflict }) => onConflict === "replace");
+    else refuseWaiter(step, waiter, problem);
     return false;
   }
   const staying = victims.filter((victim) => !victim.stop);
-  if (staying.length > 0 && !ensureFresh(step, gaugesOf(waiter.claim))) return false;
+  if (staying.length > 0 && !isFresh(step, waiter)) return false;
   for (const victim of victims) if (victim.stop?.forWaiter) victim.stop.forWaiter = waiter;
   for (const victim of staying) {
     const message = `to make room for ${nameOf(waiter)}`;
@@ -101,29 +190,4 @@ function evict(step: Step, waiter: Waiter, victims: Holder[]): boolean {
     requestStop(step, victim, { reason: "evicted", message, forWaiter: waiter });
   }
   return true;
-}
-
-function grant(step: Step, waiter: Waiter, demand: Demand, portions: Portion[], bestEffort: boolean): void {
-  const { state } = step;
-  const model = modelOf(state, waiter);
-  const lease: Lease = {
-    token: `${state.tokenPrefix}-${waiter.id}`,
-    portions,
-    devices: [...cardsOf(portions), ...demand.unified],
-    bestEffort,
-    intent: waiter.queue.intent,
-    grantedAtMs: step.nowMs,
-    measured: new Map(),
-    peak: new Map(),
-    outside: model?.spec.mayRunOutside ?? false,
-    unsized: demand.unsized,
-  };
-  const holder: Holder = Object.assign(waiter, { lease, state: "starting" as const });
-  state.waiters.delete(waiter);
-  state.holders.add(holder);
-  delete holder.queue;
-  if (model) Object.assign(model, { holder, waiter: undefined, wantsPreload: false });
-  step.save(holder);
-  step.report("launching", holder, explain(state, holder, step.nowMs).message);
-  step.emit({ type: "launch", holder });
 }

@@ -14,6 +14,8 @@ export type ProblemCode =
   | "model_stopped"
   | "workload_not_found"
   | "cancelled"
+  | "not_live"
+  | "storage_failed"
   | "stuck"
   | "paused"
   | "shutting_down"

@@ -1,63 +1,145 @@
-/** Entering, ordering and leaving the queue. */
+/** Entering and leaving the queue, and ending. */
 import { refuseCallers } from "./callers.js";
 import type { Claim } from "./claim.js";
 import { type GaugeName, readAgain } from "./gauges.js";
 import type { Problem } from "./problem.js";
-import { modelOf } from "./state.js";
+import { modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
-import type { EndReason, QueueEntry, Waiter, Workload } from "./workload.js";
+import { type End, type EndReason, nameOf, type Waiter, type Workload } from "./workload.js";
 
 /** The readings that work of this size depends on. */
 export const gaugesOf = (claim: Claim): GaugeName[] => (claim.gpus === 0 ? ["host"] : ["gpu", "host"]);
 
-export function enqueue(
-  step: Step,
-  wanted: Pick<Workload, "kind" | "name" | "claim" | "exclusions" | "pinned">,
-): Waiter {
-  const queue: QueueEntry = {
-    onConflict: "wait",
-    intent: 0,
-    prepared: false,
-    verdictAtMs: step.nowMs,
-    mark: readAgain(step, gaugesOf(wanted.claim)),
-    verdict: { code: "checking", blockedBy: [], pools: [] },
-  };
-  const waiter: Waiter = {
-    ...wanted,
-    id: step.state.nextId++,
+export const headOf = (lane: Set<Waiter> | undefined): Waiter | undefined => lane?.values().next().value;
+
+export function headsOf(state: State): Waiter[] {
+  const heads: Waiter[] = [];
+  for (const lane of state.lanes.values()) heads.push(headOf(lane) as Waiter);
+  return heads;
+}
+
+type Newcomer = Pick<Workload, "kind" | "name" | "claim"> & Partial<Workload>;
+
+export function newWorkload({ state, nowMs }: Step, fields: Newcomer): Workload {
+  const defaults = { project: null, priority: 0, attempts: 0, exclusions: [], pinned: false };
+  return {
+    ...defaults,
+    ...fields,
+    id: state.nextId++,
     state: "queued",
-    createdAtMs: step.nowMs,
-    queue,
+    createdAtMs: nowMs,
+    queuedAtMs: nowMs,
   };
-  step.state.waiters.add(waiter);
+}
+
+/** Everything that the planner looks at, but for the age. */
+function laneOf({ id, kind, claim, project, priority, task }: Workload): string {
+  if (kind !== "job" || task?.onConflict !== "wait") return `${id}`;
+  const { timeLimitMs, notBeforeWallMs, after, needs, preemptible, preemptions, parent, array } = task;
+  const terms = [timeLimitMs, notBeforeWallMs, after, needs, preemptible, preemptions, parent];
+  return JSON.stringify([claim, project, priority, terms, array?.limit && task.submission]);
+}
+
+export function enqueue(step: Step, workload: Workload, intent = 0): Waiter {
+  const { state, nowMs } = step;
+  const { task } = workload;
+  const waiter: Waiter = Object.assign(workload, {
+    state: "queued" as const,
+    queue: {
+      lane: "",
+      onConflict: task?.onConflict ?? "wait",
+      mayEndWork: task?.mayEndWork ?? false,
+      intent,
+      prepared: task !== undefined,
+      committed: false,
+      mark: readAgain(step, gaugesOf(workload.claim)),
+      verdict: { code: "checking" as const, blockedBy: [], pools: [] },
+      verdictAtMs: nowMs,
+      round: 0,
+    },
+  });
+  state.waiters.set(waiter.id, waiter);
+  joinLane(state, waiter);
+  for (const id of task?.after ?? [])
+    state.dependents.set(id, (state.dependents.get(id) ?? new Set()).add(waiter));
   step.save(waiter);
-  step.emit({ type: "prepare", workload: waiter });
   return waiter;
 }
 
-/** The newest `replace` first, then by age, and last those who only want spare room. */
-function rank({ queue, pinned }: Waiter): number {
-  if (queue.onConflict === "replace") return -queue.intent;
-  if (queue.onConflict === "spare") return pinned ? 1 : 2;
-  return 0;
+export function joinLane(state: State, waiter: Waiter): void {
+  waiter.queue.lane = laneOf(waiter);
+  const lane = state.lanes.get(waiter.queue.lane) ?? new Set();
+  // A job that comes back keeps its place, which is ahead of those that have not yet run.
+  const comesBack = waiter.id < (headOf(lane)?.id ?? 0);
+  state.lanes.set(waiter.queue.lane, comesBack ? new Set([waiter, ...lane]) : lane.add(waiter));
 }
 
-export const inOrder = (waiters: Iterable<Waiter>): Waiter[] =>
-  [...waiters].sort((a, b) => rank(a) - rank(b) || a.id - b.id);
+export function leaveLane(state: State, waiter: Waiter): void {
+  const lane = state.lanes.get(waiter.queue.lane);
+  lane?.delete(waiter);
+  if (lane?.size === 0) state.lanes.delete(waiter.queue.lane);
+}
 
-export function dequeue(step: Step, waiter: Waiter, reason: EndReason, message: string): void {
-  const model = modelOf(step.state, waiter);
+export function leaveQueue(state: State, waiter: Waiter): void {
+  const model = modelOf(state, waiter);
   if (model) model.waiter = undefined;
-  step.state.waiters.delete(waiter);
-  waiter.state = "ended";
-  waiter.end = { atMs: step.nowMs, reason, message, exitCode: null };
-  step.save(waiter);
+  state.waiters.delete(waiter.id);
+  leaveLane(state, waiter);
+  for (const id of waiter.task?.after ?? []) state.dependents.get(id)?.delete(waiter);
+}
+
+/** Records the end, and passes it on to the jobs that waited for this one, and so on down. */
+export function finish(step: Step, workload: Workload, end: Omit<End, "atMs">): void {
+  const { state } = step;
+  const ending = [{ workload, end }];
+  for (const { workload: ended, end: how } of ending) {
+    ended.state = "ended";
+    ended.end = { ...how, atMs: step.nowMs };
+    step.save(ended);
+    if (ended !== workload) step.report("cancelled", ended, how.message);
+    for (const dependent of [...(state.dependents.get(ended.id) ?? [])]) {
+      if (how.reason !== "completed") {
+        leaveQueue(state, dependent);
+        ending.push({ workload: dependent, end: dependencyFailed(dependent, nameOf(ended)) });
+      } else if (dependent.task) {
+        dependent.task.after = dependent.task.after.filter((id) => id !== ended.id);
+        dependent.queuedAtMs = step.nowMs;
+        step.save(dependent);
+      }
+    }
+    state.dependents.delete(ended.id);
+  }
+}
+
+export function dependencyFailed({ name }: Workload, dependency: string): Omit<End, "atMs"> {
+  return {
+    reason: "dependency_failed",
+    message: `${name} did not run, as ${dependency} did not complete.`,
+    exitCode: null,
+  };
+}
+
+export function dequeue(
+  step: Step,
+  waiter: Waiter,
+  reason: EndReason,
+  message: string,
+  problem?: Problem,
+): void {
+  leaveQueue(step.state, waiter);
+  finish(step, waiter, { reason, message, exitCode: null, ...(problem && { problem }) });
 }
 
 export function refuseWaiter(step: Step, waiter: Waiter, problem: Problem): void {
   const model = modelOf(step.state, waiter);
   if (model) model.wantsPreload = false;
+  dequeue(
+    step,
+    waiter,
+    problem.code === "launch_failed" ? "launch_failed" : "cancelled",
+    problem.message,
+    problem,
+  );
   step.report(problem.code === "cancelled" ? "cancelled" : "error", waiter, problem.message);
   refuseCallers(step, waiter, problem);
-  dequeue(step, waiter, problem.code === "launch_failed" ? "launch_failed" : "cancelled", problem.message);
 }

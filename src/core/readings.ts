@@ -1,19 +1,26 @@
 /** Takes in what the hardware said, and decides how soon to ask again. */
 import { MEMORY } from "./claim.js";
 import { attribute, recordUse } from "./foreign.js";
-import { finishRead } from "./gauges.js";
+import { finishRead, type GaugeName } from "./gauges.js";
 import type { Device, DeviceProcess, GpuReading, HostReading } from "./hardware.js";
-import { sum } from "./numbers.js";
+import { clamp, sum } from "./numbers.js";
+import { headsOf } from "./queue.js";
 import type { State } from "./state.js";
 import type { Step } from "./step.js";
-import type { Lease } from "./workload.js";
+import type { Holder, Lease } from "./workload.js";
 
 const usedBy = (device: Device, pick: (process: DeviceProcess) => boolean): number =>
   sum((device.processes ?? []).filter(pick), ({ usedMib }) => usedMib ?? 0);
 
-/** Whether the devices list the lease's processes, so that a card that does not holds none. */
 const isListed = (devices: Device[], lease: Lease): boolean =>
-  !lease.outside && devices.some((device) => usedBy(device, ({ token }) => token === lease.token) > 0);
+  devices.some((device) => usedBy(device, ({ token }) => token === lease.token) > 0);
+
+/** Whether a device that lists no process of the lease can be believed to hold none. */
+function isVisible(state: State, { task, lease }: Holder, { processes }: Device): boolean {
+  if (lease.outside || !processes?.every(({ usedMib }) => usedMib !== null)) return false;
+  // A ready model with nothing listed may be using Vulkan. A shell or a job may just not have begun.
+  return isListed(state.devices, lease) || (task !== undefined && state.listsOurs);
+}
 
 export function takeGpuReading(step: Step, { devices, faults }: GpuReading): void {
   const { state } = step;
@@ -33,6 +40,7 @@ export function takeGpuReading(step: Step, { devices, faults }: GpuReading): voi
 export function measureDevices(state: State): void {
   const tokens = new Set([...state.holders].map(({ lease }) => lease.token));
   const isUnowned = ({ token }: DeviceProcess) => token === undefined || !tokens.has(token);
+  state.listsOurs ||= [...state.holders].some(({ lease }) => isListed(state.devices, lease));
   for (const device of state.devices) {
     const ownMib = (lease: Lease) => usedBy(device, ({ token }) => token === lease.token);
     if (device.unified) {
@@ -40,7 +48,7 @@ export function measureDevices(state: State): void {
     } else if (device.usedMib !== null) {
       attribute(state, device.uuid, {
         usedMib: device.usedMib,
-        useOf: (lease) => (isListed(state.devices, lease) ? ownMib(lease) : null),
+        useOf: (holder) => (isVisible(state, holder, device) ? ownMib(holder.lease) : null),
         strangersMib: usedBy(device, ({ token, user }) => token === undefined && user !== undefined),
         unownedMib: usedBy(device, isUnowned),
       });
@@ -57,23 +65,36 @@ export function measureHost(state: State): void {
   const { host } = state;
   if (!host) return;
   const unified = state.devices.filter((device) => device.unified);
-  const useOf = (lease: Lease) => {
+  const useOf = (holder: Holder) => {
+    const { lease } = holder;
     const ownMib = host.attemptMib.get(lease.token);
-    const onGpu = unified.some(({ uuid }) => lease.devices.includes(uuid));
-    if (ownMib === undefined || lease.outside || (onGpu && !isListed(unified, lease))) return null;
+    const hidden = unified.some(
+      (device) => lease.devices.includes(device.uuid) && !isVisible(state, holder, device),
+    );
+    if (ownMib === undefined || lease.outside || hidden) return null;
     return ownMib + sum(unified, ({ uuid }) => lease.measured.get(uuid) ?? 0);
   };
   const usedMib = host.totalMib - (host.availableMib ?? host.totalMib);
   attribute(state, MEMORY, { usedMib, useOf, strangersMib: 0, unownedMib: 0 });
 }
 
-/** Often while a reading could change a decision, and rarely otherwise. */
-export function readingPeriodMs(state: State): number {
-  const holders = [...state.holders];
-  if ([...state.waiters].some(({ queue }) => queue.onConflict !== "spare")) {
-    return [...state.foreign.values()].some(({ awaitedMib }) => awaitedMib > 0) ? 100 : 1000;
+/** Often while a reading could change a decision or catch a peak, and rarely otherwise. */
+export function readingPeriodsMs(state: State, nowMs: number): Record<GaugeName, number> {
+  let hardware = state.holders.size > 0 || state.waiters.size > 0 ? 15_000 : 60_000;
+  let signs = Infinity;
+  const isAwaited = [...state.foreign.values()].some(({ awaitedMib }) => awaitedMib > 0);
+  for (const { kind, queue } of headsOf(state)) {
+    const { code } = queue.verdict;
+    if (queue.onConflict === "spare" || code === "start_time") continue;
+    const isUrgent = kind !== "job" || code === "foreign_use" || code === "gpu_unverifiable";
+    hardware = Math.min(hardware, isAwaited ? 100 : isUrgent ? 1000 : 5000);
   }
-  if (holders.some(({ lease }) => !lease.service || (lease.unsized && lease.service.inFlight > 0)))
-    return 1000;
-  return holders.length > 0 || state.waiters.size > 0 ? 15_000 : 60_000;
+  for (const { state: stage, lease, task } of state.holders) {
+    if (stage === "starting" || (lease.unsized && lease.service?.inFlight))
+      hardware = Math.min(hardware, 1000);
+    if (task) hardware = Math.min(hardware, clamp((nowMs - lease.grantedAtMs) / 4, 500, 15_000));
+    const idleMs = Math.min(task?.clocks?.idleMs ?? Infinity, state.settings.idleWhenWantedMs);
+    if (lease.idle) signs = Math.min(signs, clamp(idleMs / 4, 250, 15_000));
+  }
+  return { gpu: Math.min(hardware, signs), host: hardware, signs };
 }

@@ -16,12 +16,20 @@ export interface Hold {
   waiter: Waiter;
   portions: Portion[];
   after: Holder[];
+  /** `making`: they are on their way out. `yielding`: they will yield. `ending`: they have to end. */
+  wait: "making" | "yielding" | "ending";
+  /** When that is expected. */
+  untilMs?: number;
 }
 
 export interface Supposition {
   gone: ReadonlySet<Holder>;
   /** Doubtful and awaited memory has come back. */
   settled: boolean;
+  /** The models that the waiter needs. Like pinned ones, they leave a card fit to be granted whole. */
+  beside?: readonly Holder[];
+  /** Whether the waiter is one that this holder of a whole card was to have beside it. */
+  belongsBeside?: (holder: Holder) => boolean;
 }
 
 export const AS_IT_IS: Supposition = { gone: new Set(), settled: false };
@@ -46,7 +54,11 @@ export function roomsOf(ledger: Ledger, holds: readonly Hold[], supposition: Sup
   };
 }
 
-function roomOn(account: Account, { gone, settled }: Supposition, held: Portion[]): Room {
+function roomOn(
+  account: Account,
+  { gone, settled, beside, belongsBeside }: Supposition,
+  held: Portion[],
+): Room {
   const awaited = settled ? account.awaited : 0;
   let free = freeOf(account) + (settled ? account.doubtful + awaited : 0);
   let takenWhole = held.some(({ whole }) => whole);
@@ -60,8 +72,10 @@ function roomOn(account: Account, { gone, settled }: Supposition, held: Portion[
       free += amount;
       continue;
     }
-    vacant &&= holder.pinned && !holder.stop;
-    takenWhole ||= holder.lease.portions.some(({ pool, whole }) => whole && pool === account.pool);
+    vacant &&= (holder.pinned && !holder.stop) || beside?.includes(holder) === true;
+    takenWhole ||=
+      !belongsBeside?.(holder) &&
+      holder.lease.portions.some(({ pool, whole }) => whole && pool === account.pool);
   }
   for (const { amount } of held) free -= amount;
   return { capacity: account.capacity, free: takenWhole ? Math.min(0, free) : free, vacant };

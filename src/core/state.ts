@@ -1,6 +1,8 @@
 import type { Claim, PoolId } from "./claim.js";
 import { type Gauge, type GaugeName, newGauge } from "./gauges.js";
 import type { Device, GpuFault, HostReading } from "./hardware.js";
+import type { Problem } from "./problem.js";
+import type { Hold } from "./room.js";
 import { selects } from "./selectors.js";
 import type { Holder, OnConflict, Waiter } from "./workload.js";
 
@@ -16,6 +18,11 @@ export interface Settings {
   turnMs: number;
   queueTimeoutMs: number;
   drainMs: number;
+  graceMs: number;
+  patienceMs: number;
+  idleWhenWantedMs: number;
+  warnMs: number;
+  projects: ReadonlyMap<string, { minJobs: number; hostShare: number }>;
 }
 
 /** What the core needs to know of a configured model. How to launch it is not its business. */
@@ -40,6 +47,7 @@ export interface Caller {
   id: number;
   /** `null` for a request, which waits like `wait` but has timeouts. */
   onConflict: OnConflict | null;
+  mayEndWork: boolean;
   sinceMs: number;
 }
 
@@ -57,8 +65,12 @@ export interface Model {
   holder?: Holder | undefined;
   waiter?: Waiter | undefined;
   wantsPreload: boolean;
+  /** When it was last used before it was evicted. To come back unasked does not move its idle clock. */
+  evictedIdleSinceMs?: number | undefined;
   failures: { atMs: number; message: string }[];
   weights: Weights;
+  /** What its last caller was told, until it is next launched. */
+  lastRefusal?: Problem | undefined;
 }
 
 /** The measured peak of a model that states no size. */
@@ -95,15 +107,27 @@ export interface State {
   /** Makes this daemon's tokens unlike any other's. */
   tokenPrefix: string;
   nextId: number;
-  waiters: Set<Waiter>;
+  waiters: Map<number, Waiter>;
+  /** Each in order of ID, and never empty. */
+  lanes: Map<string, Set<Waiter>>;
+  /** By the ID of the job that they wait for. */
+  dependents: Map<number, Set<Waiter>>;
+  /** What the planner's last round came to. */
+  round: { number: number; holds: Hold[]; contested: boolean };
+  /** How much of the machine each project has had of late, and when each of its priorities last had some. */
+  usage: { atMs: number; byProject: Map<string | null, number>; servedAtMs: Map<string, number> };
   holders: Set<Holder>;
   models: Map<string, Model>;
   sizes: Map<string, LearnedSize>;
   pauses: Pause[];
   shuttingDown: boolean;
+  /** Set while the store cannot be written. Nothing is granted that could not be found again. */
+  storageFault: Problem | null;
   gauges: Record<GaugeName, Gauge>;
   devices: Device[];
   faults: GpuFault[];
+  /** The devices have listed a process of ours, so one that they do not list holds nothing. */
+  listsOurs: boolean;
   /** When the GPU tools began to fail; `-Infinity` if they have never worked. */
   faultySinceMs: number | null;
   host: HostReading | null;
@@ -118,11 +142,17 @@ export function newState(
     sizes: new Map(),
     pauses: [],
     ...start,
-    waiters: new Set(),
+    waiters: new Map(),
+    lanes: new Map(),
+    dependents: new Map(),
+    round: { number: 0, holds: [], contested: false },
+    usage: { atMs: 0, byProject: new Map(), servedAtMs: new Map() },
+    listsOurs: false,
     holders: new Set(),
     models: new Map(),
     shuttingDown: false,
-    gauges: { gpu: newGauge(), host: newGauge() },
+    storageFault: null,
+    gauges: { gpu: newGauge(), host: newGauge(), signs: { ...newGauge(), finishedAtMs: 0, needed: 0 } },
     devices: [],
     faults: [],
     faultySinceMs: -Infinity,
@@ -134,6 +164,14 @@ export function newState(
 /** The devices that hotdesk may hand out. */
 export const managedDevices = ({ devices, settings }: State): Device[] =>
   devices.filter((device) => !settings.exclude.some((selector) => selects(selector, device)));
+
+export function liveWorkload(state: State, id: number): Waiter | Holder | undefined {
+  return state.waiters.get(id) ?? [...state.holders].find((holder) => holder.id === id);
+}
+
+/** The running jobs that a model has to stay for. */
+export const jobsNeeding = (state: State, model: string): Holder[] =>
+  [...state.holders].filter(({ task, stop }) => !stop && task?.needs.includes(model));
 
 export function holderOf(state: State, token: string): Holder | undefined {
   for (const holder of state.holders) if (holder.lease.token === token) return holder;

@@ -1,15 +1,16 @@
-import type { Changes, Effect, Phase } from "./events.js";
+import { type Changes, type Effect, noChanges, type Phase } from "./events.js";
 import type { State } from "./state.js";
 import type { Workload } from "./workload.js";
 
 /** One run of the core at one moment: the state that it changes, and what it asks for. */
 export class Step {
   readonly effects: Effect[] = [];
-  readonly changes: Changes = { workloads: new Set(), sizes: new Map() };
+  readonly changes: Changes = noChanges();
   /** When the core has to run again, if nothing else happens. */
   wakeAtMs = Infinity;
   /** Whether anything has happened since the rules were last applied. */
   moved = true;
+  grants = 0;
 
   constructor(
     readonly state: State,
@@ -27,7 +28,8 @@ export class Step {
   }
 
   report(phase: Phase, workload: Workload, message: string, forWaiter?: Workload): void {
-    this.emit({ type: "progress", progress: { phase, workload, message, forWaiter } });
+    const reason = (workload.end ?? workload.stop ?? workload.lease?.idle?.warning)?.reason;
+    this.emit({ type: "progress", progress: { phase, workload, message, reason, forWaiter } });
   }
 
   /** The core's only kind of timer: true once `atMs` has come, and until then a wake-up for it. */

@@ -1,5 +1,6 @@
 import type { Claim, PoolId, Portion } from "./claim.js";
 import type { ReadMark } from "./gauges.js";
+import type { Problem } from "./problem.js";
 
 export const KINDS = ["model", "job", "session", "reservation"] as const;
 export type Kind = (typeof KINDS)[number];
@@ -7,8 +8,21 @@ export type Kind = (typeof KINDS)[number];
 export const STATES = ["queued", "starting", "running", "sleeping", "stopping", "stuck", "ended"] as const;
 export type WorkloadState = (typeof STATES)[number];
 
-export type EndReason =
-  "failed" | "cancelled" | "evicted" | "model_idle_timeout" | "launch_failed" | "quarantined" | "lost";
+export const END_REASONS = [
+  "completed",
+  "failed",
+  "cancelled",
+  "evicted",
+  "model_idle_timeout",
+  "session_idle_timeout",
+  "session_max_lifetime_exceeded",
+  "time_limit_exceeded",
+  "launch_failed",
+  "quarantined",
+  "dependency_failed",
+  "lost",
+] as const;
+export type EndReason = (typeof END_REASONS)[number];
 
 export const ON_CONFLICT = ["wait", "fail", "replace", "best_effort"] as const;
 export type OnConflict = (typeof ON_CONFLICT)[number];
@@ -20,28 +34,70 @@ export interface Workload {
   name: string;
   claim: Claim;
   state: WorkloadState;
+  project: string | null;
+  priority: number;
   createdAtMs: number;
+  /** When it last entered the queue. */
+  queuedAtMs: number;
+  /** How many leases it has been granted. */
+  attempts: number;
   /** Workloads that have a key in common never hold leases together: a name, a fixed port. */
   exclusions: string[];
   pinned: boolean;
+  /** Everything but a model has one. */
+  task?: Task;
   queue?: QueueEntry;
   lease?: Lease;
   stop?: Stop;
   end?: End;
 }
 
+/** The terms that a job, session or reservation was submitted on. Plain data, stored as it is. */
+export interface Task {
+  /** The ID of the first workload of its submission. An array's jobs share it. */
+  submission: number;
+  /** Who starts its process: the daemon, the submitter in their terminal, or no one. */
+  start: "daemon" | "client" | "none";
+  onConflict: OnConflict;
+  /** Its `replace` may end jobs, sessions and reservations too. */
+  mayEndWork: boolean;
+  /** A job's time limit, or a reservation's term. */
+  timeLimitMs: number | null;
+  /** Of a session or a reservation. */
+  clocks: { idleMs: number | null; maxMs: number | null } | null;
+  notBeforeWallMs: number | null;
+  /** The jobs that have yet to complete first. */
+  after: number[];
+  array: { index: number; limit: number | null } | null;
+  needs: string[];
+  retriesLeft: number;
+  preemptible: boolean;
+  preemptions: number;
+  killAfterMs: number | null;
+  /** The token of the lease that it was submitted from within. */
+  parent: string | null;
+  /** It is running already, and only has to be put on the ledger. */
+  adopted: boolean;
+}
+
 export interface QueueEntry {
+  /** Waiters in one lane are alike in all but age, so only the first has to be planned for. */
+  lane: string;
   /** `spare` takes room that no one wants, and displaces nothing. */
   onConflict: OnConflict | "spare";
+  mayEndWork: boolean;
   /** Orders explicit commands, so that the newest wins. 0 where there was none. */
   intent: number;
   /** Set once the checks that could refuse a launch have passed. */
   prepared: boolean;
+  /** Others have been told to make room for it, so no one may take that room ahead of it. */
+  committed: boolean;
   /** Only readings from here on may decide its fate. */
   mark: ReadMark;
   verdict: Verdict;
-  /** When the verdict's code last changed. */
+  /** When the verdict's code last changed, and the planner's round that last confirmed it. */
   verdictAtMs: number;
+  round: number;
 }
 
 /** Why a workload waits: the planner's own finding, which `why` puts into words. */
@@ -53,11 +109,18 @@ export interface Verdict {
     | "waiting_for_turn"
     | "behind_waiter"
     | "gpu_lease_conflict"
-    | "foreign_use";
+    | "foreign_use"
+    | "start_time"
+    | "dependency"
+    | "array_limit"
+    | "project_limit"
+    /** By `problem`, which would refuse it if it were submitted now. */
+    | "barred";
   blockedBy: Workload[];
   /** The pools that it could be placed on. */
   pools: PoolId[];
   untilMs?: number;
+  problem?: Problem;
 }
 
 export interface Lease {
@@ -75,7 +138,33 @@ export interface Lease {
   outside: boolean;
   /** It holds whole pools only because its size is unknown. */
   unsized: boolean;
+  /** When its time limit or term runs out. */
+  endsAtMs: number | null;
+  /** The IDs of the waiters whose held room it is in. */
+  borrowedFrom: number[];
   service?: Service;
+  idle?: IdleClock;
+}
+
+/** A session's or a reservation's side of its lease. Only a person's work moves it. */
+export interface IdleClock {
+  lastActiveAtMs: number;
+  /** `extend` keeps it until the first, and until the second even if its room is wanted. */
+  keptUntilMs: number;
+  firmUntilMs: number;
+  wantedSinceMs?: number;
+  /** The lapse that its holder has been warned of. */
+  warning?: { reason: EndReason; message: string };
+  /** It lapses only on readings from here on, which were taken after its time ran out. */
+  lapseMark?: ReadMark;
+  sample?: {
+    atMs: number;
+    cpuMs: number | null;
+    vramMib: number;
+    busySinceMs: number | null;
+    unknown: boolean;
+  };
+  savedAtMs?: number;
 }
 
 /** A model's side of its lease, from the moment it is ready. */
@@ -100,6 +189,8 @@ export interface Stop {
   forWaiter?: Workload;
   /** A person asked for it, so requests that were not yet sent do not bring the model back. */
   explicit?: boolean;
+  /** Its command was never let go, so it returns to the queue as if nothing had happened. */
+  unstarted?: boolean;
   step:
     | { name: "drain"; untilMs: number }
     | { name: "end" }
@@ -116,6 +207,8 @@ export interface End {
   reason: EndReason;
   message: string;
   exitCode: number | null;
+  /** What it was refused with, if it never left the queue. */
+  problem?: Problem;
 }
 
 export type Waiter = Workload & { queue: QueueEntry };
@@ -132,5 +225,8 @@ export const isLeaving = (workload: Workload): boolean =>
 /** It is draining for a waiter, and would go back to work if that waiter left. */
 export const isRevocable = (workload: Workload): boolean =>
   isDraining(workload) && workload.stop?.forWaiter !== undefined;
+
+/** A person waits for anything but a job. */
+export const isPersonal = ({ kind }: Pick<Workload, "kind">): boolean => kind !== "job";
 
 export const nameOf = (workload: Workload): string => `${workload.name} (${workload.id})`;

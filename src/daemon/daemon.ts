@@ -1,7 +1,7 @@
 /** What the ways in (the gateway, the control API) can ask of the daemon. */
 
+import type { Event } from "../core/events.js";
 import { explain } from "../core/explain.js";
-import { GAUGES } from "../core/gauges.js";
 import { isOnAnyOf } from "../core/pause.js";
 import { fail, ProblemError } from "../core/problem.js";
 import { selects, unknownDevice } from "../core/selectors.js";
@@ -11,22 +11,20 @@ import type { Recipe } from "../engines/engine.js";
 import { recordOf, type WorkloadRecord } from "../store/records.js";
 import { didYouMean } from "../system/nearest.js";
 import { nowMs, wallOffsetMs } from "../system/time.js";
+import type { DaemonConfig, Parts } from "./parts.js";
 import type { Reception } from "./reception.js";
-import { type DaemonConfig, type Parts, Runtime } from "./runtime.js";
+import { Runtime } from "./runtime.js";
+import { type Subject, subjectOf } from "./subjects.js";
+import { Submissions } from "./submissions.js";
+import type { TaskAttempt } from "./task-attempt.js";
 
 /** A person who asks for the status gets a reading this fresh, if it comes this quickly. */
 const REFRESH_MS = 1000;
 
-/** What an ID or a model's name stands for. */
-export interface Subject {
-  recipe: Recipe | undefined;
-  /** The waiter comes first. A model has two while a successor waits for its old attempt to go. */
-  live: Workload[];
-  /** Of the first live one, or else the latest. A model that was never loaded has none. */
-  record: WorkloadRecord | undefined;
-}
-
 export class Daemon {
+  readonly submissions: Submissions;
+  /** Why the config as it now is on disk is not in force. */
+  configError: string | null = null;
   private readonly runtime: Runtime;
   private byName = new Map<string, Recipe>();
 
@@ -35,7 +33,12 @@ export class Daemon {
     config: DaemonConfig,
   ) {
     this.runtime = new Runtime(parts, config);
+    this.submissions = new Submissions(parts, this.runtime);
     this.index(config.recipes);
+  }
+
+  get config(): DaemonConfig {
+    return this.runtime.config;
   }
 
   /** To be read only. Every change goes through the loop. */
@@ -68,7 +71,11 @@ export class Daemon {
       this.byName.size > 0
         ? "List them with `hotdesk models`, or at /v1/models."
         : "Add one to the config, or serve with --models-dir.";
-    return fail("model_not_found", message, hint);
+    return fail(
+      "model_not_found",
+      message,
+      this.configError ? `The edited config is not in force: see \`hotdesk status\`.` : hint,
+    );
   }
 
   recordOf(workload: Workload): WorkloadRecord {
@@ -76,26 +83,25 @@ export class Daemon {
   }
 
   subject(idOrName: string): Subject {
-    const { store } = this.parts;
-    const all = [...this.state.waiters, ...this.state.holders];
-    if (/^\d{1,15}$/.test(idOrName) && !this.findModel(idOrName)) {
-      const live = all.filter(({ id }) => id === Number(idOrName));
-      const record = live[0] ? this.recordOf(live[0]) : store.workload(Number(idOrName));
-      if (!record)
-        fail(
-          "workload_not_found",
-          `There is no workload ${idOrName}.`,
-          "See what is live with `hotdesk status`.",
-        );
-      return { recipe: undefined, live, record };
-    }
-    // A model that was taken out of the config still goes by its name while it drains.
-    const recipe = all.some(({ name }) => name === idOrName)
-      ? this.findModel(idOrName)
-      : this.model(idOrName);
-    const name = recipe?.spec.name ?? idOrName;
-    const live = all.filter((workload) => workload.kind === "model" && workload.name === name);
-    return { recipe, live, record: live[0] ? this.recordOf(live[0]) : store.latest("model", name) };
+    return subjectOf(this, idOrName);
+  }
+
+  /** What a job, a session or a reservation has been granted. Nothing, if it holds no lease. */
+  attemptOf({ lease }: Workload): TaskAttempt | undefined {
+    return this.runtime.attempts.taskOf(lease?.token);
+  }
+
+  send(event: Event): Promise<void> {
+    this.runtime.loop.send(event);
+    return this.settled();
+  }
+
+  until(condition: () => boolean, signal?: AbortSignal): Promise<void> {
+    return this.runtime.loop.until(condition, signal);
+  }
+
+  watch(watcher: () => void): () => void {
+    return this.runtime.loop.watch(watcher);
   }
 
   /** Brings the state up to date with the doors. */
@@ -108,14 +114,16 @@ export class Daemon {
   }
 
   /** Brings it up to date with the hardware too, unless that is slow to answer. */
-  refresh(): Promise<void> {
+  refresh(maxAgeMs = REFRESH_MS): Promise<void> {
     const { loop } = this.runtime;
-    const { gauges } = this.state;
-    const hangs = gauges.gpu.started > gauges.gpu.finished && nowMs() - gauges.gpu.startedAtMs > REFRESH_MS;
-    loop.send({ type: "refresh", maxAgeMs: REFRESH_MS });
+    const { gpu, host } = this.state.gauges;
+    const hangs = gpu.started > gpu.finished && nowMs() - gpu.startedAtMs > REFRESH_MS;
+    const wantedAtMs = nowMs() - maxAgeMs;
+    const isFresh = () => [gpu, host].every(({ finishedAtMs }) => finishedAtMs >= wantedAtMs);
+    loop.send({ type: "refresh", maxAgeMs });
     return loop.until(
-      () => hangs || GAUGES.every((name) => gauges[name].finished >= gauges[name].needed),
-      REFRESH_MS,
+      () => hangs || isFresh(),
+      AbortSignal.timeout(maxAgeMs === 0 ? this.config.probeTimeoutMs : REFRESH_MS),
     );
   }
 
@@ -139,10 +147,14 @@ export class Daemon {
     await this.settled();
   }
 
-  /** Resolves once every model is gone, and rejects if one is stuck. */
-  shutDown(drain: boolean): Promise<void> {
-    this.runtime.loop.send({ type: "shutdown", drain });
-    return this.untilGone(() => [...this.state.holders]);
+  /** Resolves once all that has to stop is gone and no launch is half done. Rejects if one is stuck. */
+  async shutDown(drain: boolean, all: boolean): Promise<void> {
+    const holders = () => [...this.state.holders];
+    await this.send({ type: "shutdown", drain, all });
+    await this.until(() =>
+      holders().every(({ state, task }) => state !== "starting" || task?.start === "client"),
+    );
+    await this.untilGone(() => holders().filter(({ stop }) => stop));
   }
 
   close(): void {

@@ -9,6 +9,8 @@ const STATUS: Record<ProblemCode, number> = {
   workload_not_found: 404,
   method_not_allowed: 405,
   gpu_lease_conflict: 409,
+  not_live: 409,
+  storage_failed: 507,
   body_too_large: 413,
   never_fits: 422,
   unknown_device: 422,

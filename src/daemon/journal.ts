@@ -3,6 +3,7 @@ import type { LogFile } from "../store/log-file.js";
 
 /** What the daemon has to say: to its log, to its terminal, and to whoever follows its progress. */
 export class Journal {
+  private unwritten = "";
   private readonly followers = new Set<(progress: Progress) => void>();
 
   constructor(
@@ -10,10 +11,18 @@ export class Journal {
     private readonly echo: (line: string) => void,
   ) {}
 
+  /** Lines are written together a moment later: cancelling an array makes thousands. */
   write(message: string): void {
-    const line = `${new Date().toISOString()} ${message}\n`;
-    this.file.append(line);
-    this.echo(line);
+    if (this.unwritten === "") queueMicrotask(() => this.flush());
+    this.unwritten += `${new Date().toISOString()} ${message}\n`;
+  }
+
+  flush(): void {
+    const text = this.unwritten;
+    this.unwritten = "";
+    if (text === "") return;
+    this.file.append(text);
+    this.echo(text);
   }
 
   warn(message: string): void {

@@ -1,9 +1,11 @@
 /** The single writer: events in, through the core, to the store, and only then out as effects. */
 import { advance, watchesActivity } from "../core/advance.js";
 import type { Changes, Effect, Event } from "../core/events.js";
-import { messageOf } from "../core/problem.js";
+import { messageOf, type Problem } from "../core/problem.js";
 import type { State } from "../core/state.js";
 import { nowMs, timerMs } from "../system/time.js";
+
+const RESAVE_MS = 1000;
 
 export interface World {
   /** What has happened at the doors since the last turn. */
@@ -37,18 +39,22 @@ export class Loop {
     if (this.watchesActivity) this.schedule();
   }
 
-  /** Resolves after the first turn from now that leaves `condition` true, or after `timeoutMs`. */
-  until(condition: () => boolean, timeoutMs = Infinity): Promise<void> {
+  /** Calls `watcher` after every turn, of which one is now due. Returns the way to stop that. */
+  watch(watcher: () => void): () => void {
+    this.watchers.add(watcher);
     this.schedule();
+    return () => this.watchers.delete(watcher);
+  }
+
+  /** Resolves after the first turn from now that leaves `condition` true, or on abort. */
+  until(condition: () => boolean, signal?: AbortSignal): Promise<void> {
     return new Promise((resolve) => {
       const finish = () => {
-        clearTimeout(timer);
-        this.watchers.delete(watch);
+        unwatch();
         resolve();
       };
-      const watch = () => condition() && finish();
-      const timer = timeoutMs === Infinity ? undefined : setTimeout(finish, timeoutMs);
-      this.watchers.add(watch);
+      const unwatch = this.watch(() => (signal?.aborted || condition()) && finish());
+      signal?.addEventListener("abort", finish, { once: true });
     });
   }
 
@@ -69,40 +75,64 @@ export class Loop {
     this.pending = [];
     const { changes, effects, wakeAtMs } = advance(this.state, events, nowMs());
     this.watchesActivity = watchesActivity(this.state);
-    const failure = this.save(changes);
-    for (const effect of effects) {
-      // What is not on the disk could not be found again after a crash, so it is not started.
-      if (effect.type === "launch" && failure !== undefined) {
-        const message = `${effect.holder.name} was not started, as the database cannot be written: ${failure}.`;
-        this.send({ type: "failed", token: effect.holder.lease.token, message });
-      } else this.world.carryOut(effect);
-    }
+    const fault = this.save(changes);
+    for (const effect of effects) this.carryOut(effect, fault);
     clearTimeout(this.alarm);
-    this.alarm = setTimeout(() => this.schedule(), timerMs(wakeAtMs - nowMs()));
+    this.alarm = setTimeout(
+      () => this.schedule(),
+      timerMs(Math.min(wakeAtMs - nowMs(), fault ? RESAVE_MS : Infinity)),
+    );
     for (const watch of [...this.watchers]) watch();
   }
 
-  /** Changes that could not be written are kept, and go out with the next turn's. */
-  private save(changes: Changes): string | undefined {
+  /** What is not on the disk could not be found again after a crash: it is neither started nor accepted. */
+  private carryOut(effect: Effect, fault: Problem | undefined): void {
+    if (fault && effect.type === "launch") {
+      const { task, lease } = effect.holder;
+      const { token } = lease;
+      this.send(
+        task
+          ? { type: "exited", token, exitCode: "unstarted" }
+          : { type: "failed", token, message: fault.message },
+      );
+    } else if (fault && effect.type === "accept") {
+      this.world.carryOut({ type: "refuse", caller: effect.caller, problem: fault });
+    } else this.world.carryOut(effect);
+  }
+
+  /** Changes that could not be written are kept, and go out with a later turn's. */
+  private save(changes: Changes): Problem | undefined {
     const earlier = this.unsaved;
-    const all = earlier && {
-      ...earlier,
-      ...changes,
-      workloads: new Set([...earlier.workloads, ...changes.workloads]),
-      sizes: new Map([...earlier.sizes, ...changes.sizes]),
-    };
-    if (!all && changes.workloads.size === 0 && changes.sizes.size === 0 && !changes.pauses) return undefined;
+    const all = earlier ? merged(earlier, changes) : changes;
+    if (all.workloads.size === 0 && all.sizes.size === 0 && !all.pauses) return undefined;
     try {
-      this.world.commit(all ?? changes);
+      this.world.commit(all);
       this.unsaved = undefined;
+      if (earlier) this.send({ type: "storage", fault: null });
       return undefined;
     } catch (error) {
-      if (!earlier)
-        this.world.warn(
-          `The database cannot be written: ${messageOf(error)}. Nothing new starts until it can.`,
-        );
-      this.unsaved = all ?? changes;
-      return messageOf(error);
+      const fault: Problem = {
+        code: "storage_failed",
+        message: `The database cannot be written (${messageOf(error)}), so nothing new is started.`,
+        hint: "Free some space on the disk of the state folder. What runs is not affected.",
+        retryAfterMs: 10_000,
+      };
+      if (!earlier) this.world.warn(fault.message);
+      if (!earlier) this.send({ type: "storage", fault });
+      const refused = [...all.workloads].filter(({ task }) =>
+        all.submissions.some(({ id }) => id === task?.submission),
+      );
+      if (refused.length > 0) this.send({ type: "stop", ids: refused.map(({ id }) => id), drain: false });
+      this.unsaved = { ...all, submissions: [] };
+      return fault;
     }
   }
 }
+
+const merged = (earlier: Changes, later: Changes): Changes => ({
+  ...earlier,
+  ...later,
+  workloads: new Set([...earlier.workloads, ...later.workloads]),
+  sizes: new Map([...earlier.sizes, ...later.sizes]),
+  attempts: [...earlier.attempts, ...later.attempts],
+});

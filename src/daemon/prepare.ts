@@ -1,5 +1,5 @@
 /** The checks that could refuse a launch. They run before anyone is evicted for it. */
-import { existsSync } from "node:fs";
+import { statSync } from "node:fs";
 import type { Problem } from "../core/problem.js";
 import type { Recipe } from "../engines/engine.js";
 import { hostOf, isListening, isLoopback } from "../system/ports.js";
@@ -21,7 +21,7 @@ export function missingPart({ spec, argv, env, cwd, files, engine }: Recipe): Pr
       `Install it, or give its full path in the model's ${engine && files.length > 0 ? "`program`" : "`cmd`"}.`,
     );
   }
-  const absent = files.find((file) => !existsSync(file));
+  const absent = files.find((file) => !statSync(file, { throwIfNoEntry: false })?.isFile());
   return absent === undefined
     ? undefined
     : problem(`there is no file ${absent}`, "Correct its `model` in the config.");

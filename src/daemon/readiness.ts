@@ -31,7 +31,8 @@ export async function awaitReady(
   const answered = await pollUntil(
     async () => {
       const status = await probe(door, done.signal);
-      if (status !== undefined) answer = `answered ${status}`;
+      if (status !== undefined)
+        answer = `answered ${status}${status === 404 ? ". Set its checkEndpoint to a path that it has" : ""}`;
       return status === 200;
     },
     { signal: done.signal },

@@ -1,15 +1,14 @@
 /** Where requests and loads wait, between asking the core for a model and being let in. */
-import type { Event } from "../core/events.js";
+import type { Effect, Event, Submission } from "../core/events.js";
 import { formatDuration } from "../core/format.js";
 import { type Problem, ProblemError } from "../core/problem.js";
-import type { Holder, OnConflict } from "../core/workload.js";
+import type { Holder } from "../core/workload.js";
 import { timerMs } from "../system/time.js";
 import type { Door, Ticket, Visitor } from "./door.js";
 
-interface Caller {
-  admit(holder: Holder): void;
-  refuse(problem: Problem): void;
-}
+type Answer = Extract<Effect, { caller: number }>;
+type Wish = Omit<Extract<Event, { type: "called" }>, "type" | "caller">;
+type Caller = (answer: Answer) => void;
 
 const HUNG_UP: Problem = { code: "cancelled", message: "The caller hung up.", hint: "Try again." };
 
@@ -49,7 +48,9 @@ export class Reception {
       const approach = () => {
         const door = this.openDoor(model);
         if (!door) {
-          leave = this.call(model, null, { admit: approach, refuse });
+          leave = this.call({ model, onConflict: null }, (answer) =>
+            answer.type === "refuse" ? refuse(answer.problem) : approach(),
+          );
           return;
         }
         const timer = setTimeout(() => refuse(this.lineTimeout(door)), timerMs(this.queueTimeoutMs));
@@ -64,30 +65,46 @@ export class Reception {
     });
   }
 
-  load(model: string, onConflict: OnConflict, signal: AbortSignal): Promise<Holder> {
+  load(wish: Wish, signal: AbortSignal): Promise<Holder> {
     return new Promise((resolve, reject) => {
-      const refuse = (problem: Problem) => reject(new ProblemError(problem));
-      const hangUp = this.call(model, onConflict, { admit: resolve, refuse });
+      const hangUp = this.call(wish, (answer) => {
+        if (answer.type === "admit") resolve(answer.holder);
+        else if (answer.type === "refuse") reject(new ProblemError(answer.problem));
+      });
       signal.addEventListener("abort", () => {
         hangUp();
-        refuse(HUNG_UP);
+        reject(new ProblemError(HUNG_UP));
       });
     });
   }
 
-  /** The caller that the core has answered. Each is answered once. */
-  answer(id: number): Caller | undefined {
-    const caller = this.callers.get(id);
-    this.callers.delete(id);
-    return caller;
+  submit(submission: Submission): Promise<Extract<Answer, { type: "accept" }>> {
+    return new Promise((resolve, reject) => {
+      const caller = this.register((answer) => {
+        if (answer.type === "accept") resolve(answer);
+        else if (answer.type === "refuse") reject(new ProblemError(answer.problem));
+      });
+      this.send({ type: "submitted", caller, submission });
+    });
   }
 
-  private call(model: string, onConflict: OnConflict | null, caller: Caller): () => void {
-    const id = this.nextCaller++;
-    this.callers.set(id, caller);
-    this.send({ type: "called", caller: id, model, onConflict });
+  /** Each caller is answered once. */
+  answer(answer: Answer): void {
+    const caller = this.callers.get(answer.caller);
+    this.callers.delete(answer.caller);
+    caller?.(answer);
+  }
+
+  private register(caller: Caller): number {
+    this.callers.set(this.nextCaller, caller);
+    return this.nextCaller++;
+  }
+
+  private call(wish: Wish, caller: Caller): () => void {
+    const id = this.register(caller);
+    this.send({ type: "called", caller: id, ...wish });
     return () => {
-      if (this.callers.delete(id)) this.send({ type: "hung_up", caller: id, model });
+      if (this.callers.delete(id)) this.send({ type: "hung_up", caller: id, model: wish.model });
     };
   }
 

@@ -3,19 +3,16 @@ import { randomBytes } from "node:crypto";
 import type { Changes, Effect, Event } from "../core/events.js";
 import type { GaugeName } from "../core/gauges.js";
 import { messageOf, problemOf } from "../core/problem.js";
-import { newState, type Settings } from "../core/state.js";
-import type { Holder, Workload } from "../core/workload.js";
-import type { Driver, Run } from "../drivers/driver.js";
+import { newState } from "../core/state.js";
+import { isHolder, type Workload } from "../core/workload.js";
 import type { Recipe } from "../engines/engine.js";
 import { weightsOf } from "../engines/weights.js";
-import type { Logs } from "../store/logs.js";
-import { holderFrom, recordOf } from "../store/records.js";
-import type { Store } from "../store/store.js";
+import { attemptRecordOf, type Details, recordOf, workloadFrom } from "../store/records.js";
 import { wallOffsetMs } from "../system/time.js";
-import { Attempt, type Workshop } from "./attempt.js";
-import { leaseVariables } from "./environment.js";
-import type { Journal } from "./journal.js";
+import { Attempts } from "./attempts.js";
+import { Clients } from "./clients.js";
 import { Loop, type World } from "./loop.js";
+import type { DaemonConfig, Parts } from "./parts.js";
 import { missingPart, takenAddress } from "./prepare.js";
 import { Reception } from "./reception.js";
 import { Sensors } from "./sensors.js";
@@ -23,72 +20,65 @@ import { Sensors } from "./sensors.js";
 const ROTATION_PERIOD_MS = 2000;
 const REREAD_MS = 1000;
 
-export interface DaemonConfig {
-  settings: Settings;
-  killAfterMs: number;
-  probeTimeoutMs: number;
-  recipes: Recipe[];
-}
-
-export interface Parts {
-  store: Store;
-  logs: Logs;
-  journal: Journal;
-  driver: Driver;
-  /** The user that the daemon runs as. */
-  owner: string;
-}
-
 export class Runtime implements World {
   readonly loop: Loop;
   readonly reception = new Reception((event) => this.loop.send(event));
+  readonly attempts: Attempts;
+  readonly sensors: Sensors;
+  readonly clients = new Clients(({ id }) => this.loop.send({ type: "abandoned", id }));
   recipes = new Map<string, Recipe>();
-  private killAfterMs = 0;
-  private readonly attempts = new Map<string, Attempt>();
-  private readonly sensors = new Sensors(() => this.runs());
-  private readonly workshop: Workshop;
   private readonly rotation = setInterval(() => this.rotateLogs(), ROTATION_PERIOD_MS);
 
   constructor(
     private readonly parts: Parts,
-    config: DaemonConfig,
+    public config: DaemonConfig,
   ) {
-    const { store, driver } = parts;
+    const { store } = parts;
     const stored = { nextId: store.lastId() + 1, sizes: store.sizes(), pauses: store.pauses() };
     this.loop = new Loop(
       newState({ settings: config.settings, tokenPrefix: randomBytes(6).toString("hex"), ...stored }),
       this,
     );
-    this.workshop = { driver, store, ports: new Set(), loop: this.loop };
+    this.attempts = new Attempts(parts, this.loop);
+    this.sensors = new Sensors(this.attempts);
     this.configure(config);
     this.recover();
   }
 
-  configure({ settings, killAfterMs, probeTimeoutMs, recipes }: DaemonConfig): void {
+  configure(config: DaemonConfig): void {
+    const { settings, probeTimeoutMs, recipes } = config;
+    this.config = config;
     this.recipes = new Map(recipes.map((recipe) => [recipe.spec.name, recipe]));
-    this.killAfterMs = killAfterMs;
     this.sensors.tools.timeoutMs = probeTimeoutMs;
     this.reception.queueTimeoutMs = settings.queueTimeoutMs;
-    for (const { name, door } of this.attempts.values()) {
-      const recipe = this.recipes.get(name);
-      if (!door || recipe?.spec.fingerprint !== door.recipe.spec.fingerprint) continue;
+    for (const door of this.attempts.doors) {
+      const recipe = this.recipes.get(door.recipe.spec.name);
+      if (recipe?.spec.fingerprint !== door.recipe.spec.fingerprint) continue;
       door.recipe = recipe;
       door.serveLine();
     }
     this.loop.send({ type: "configured", settings, models: recipes.map(({ spec }) => spec) });
+    for (const recipe of recipes) this.weigh(recipe);
   }
 
   takeActivity(): Event[] {
-    return [...this.attempts.values()].flatMap(({ door }) => door?.takeActivity() ?? []);
+    return this.attempts.doors.flatMap((door) => door.takeActivity() ?? []);
   }
 
-  commit({ workloads, sizes, pauses }: Changes): void {
+  commit({ workloads, sizes, pauses, submissions, attempts }: Changes): void {
+    const { store, logs, owner } = this.parts;
     const offsetMs = wallOffsetMs();
-    this.parts.store.commit({
-      workloads: [...workloads].map((workload) => recordOf(workload, this.parts.owner, offsetMs)),
+    const forgotten = store.commit({
+      workloads: [...workloads].map((workload) => recordOf(workload, owner, offsetMs)),
+      submissions: submissions as { id: number; details: Details }[],
+      attempts: attempts
+        .filter(({ stop }) => !stop?.unstarted)
+        .map((attempt) => attemptRecordOf(attempt, offsetMs)),
+      released: attempts.map(({ lease }) => lease.token),
       sizes,
-      pauses: pauses?.map((pause) => ({ ...pause, untilMs: pause.untilMs + offsetMs })),
+      pauses,
     });
+    for (const id of forgotten) logs.removeTask(id);
   }
 
   warn(message: string): void {
@@ -96,8 +86,8 @@ export class Runtime implements World {
   }
 
   carryOut(effect: Effect): void {
-    const { loop, reception } = this;
-    const attempt = "token" in effect ? this.attempts.get(effect.token) : undefined;
+    const { reception, attempts } = this;
+    const door = "token" in effect ? attempts.doorOf(effect.token) : undefined;
     switch (effect.type) {
       case "read":
         void this.read(effect.gauge);
@@ -106,32 +96,32 @@ export class Runtime implements World {
         void this.prepare(effect.workload);
         break;
       case "launch":
-        this.launch(effect.holder);
+        attempts.launch(this.loop.state, effect.holder, this.recipes.get(effect.holder.name));
         break;
       case "open":
       case "close":
-        if (!attempt?.door) break;
-        attempt.door.isOpen = effect.type === "open";
-        reception.doors.set(attempt.name, attempt.door);
+        if (!door) break;
+        door.isOpen = effect.type === "open";
+        reception.doors.set(door.recipe.spec.name, door);
         break;
       case "end":
-        if (attempt) void attempt.end(effect, this.killAfterMs);
-        else loop.send({ type: "gone", token: effect.token });
+        attempts.end(effect, this.config.killAfterMs);
         break;
       case "released":
-        attempt?.dispose();
-        if (attempt) reception.doors.delete(attempt.name);
-        this.attempts.delete(effect.token);
+        if (door) reception.doors.delete(door.recipe.spec.name);
+        this.tidy(() => attempts.release(effect.token));
         break;
       case "admit":
-        reception.answer(effect.caller)?.admit(effect.holder);
-        break;
+      case "accept":
       case "refuse":
-        reception.answer(effect.caller)?.refuse(effect.problem);
+        reception.answer(effect);
         break;
-      case "progress":
+      case "progress": {
+        const { phase, workload, message } = effect.progress;
+        if (phase === "warning") this.parts.logs.ofTask(workload.id).append(`[hotdesk] ${message}\n`);
         this.parts.journal.publish(effect.progress);
         break;
+      }
       default:
         effect satisfies never;
     }
@@ -141,25 +131,19 @@ export class Runtime implements World {
     clearInterval(this.rotation);
     this.loop.close();
     this.sensors.tools.close();
+    this.parts.journal.flush();
   }
 
-  /** What an earlier daemon left running goes on the ledger, and through the barrier, before all else. */
+  /** What an earlier daemon left goes on the ledger before anything else is looked at. */
   private recover(): void {
     const { store } = this.parts;
-    for (const record of store.unfinished()) {
-      const holder = holderFrom(record);
-      if (holder) {
-        this.newAttempt(holder).recover();
-        this.loop.send({ type: "left_over", holder });
-        continue;
-      }
-      const end = {
-        state: "ended",
-        reason: "lost",
-        message: "The daemon died while it waited.",
-        endedAt: Date.now(),
-      } as const;
-      store.commit({ workloads: [{ ...record, ...end }], sizes: new Map(), pauses: undefined });
+    const workloads = store.unfinished().map(workloadFrom);
+    this.loop.send({ type: "recovered", workloads });
+    this.attempts.recover(workloads.filter(isHolder));
+    for (const workload of workloads) {
+      const client =
+        workload.task && workload.task.start !== "daemon" && store.details(workload.task.submission)?.process;
+      if (client) this.clients.add(workload, client);
     }
   }
 
@@ -168,11 +152,17 @@ export class Runtime implements World {
     const { loop, sensors } = this;
     try {
       if (gauge === "host") loop.send({ type: "host_read", reading: sensors.readHost() });
-      else loop.send({ type: "gpus_read", reading: await sensors.readGpus(loop.state.devices) });
+      else if (gauge === "gpu")
+        loop.send({ type: "gpus_read", reading: await sensors.readGpus(loop.state.devices) });
+      else loop.send({ type: "signs_read", signs: await sensors.readSigns() });
     } catch (error) {
       this.warn(`Cannot read the hardware: ${messageOf(error)}.`);
       setTimeout(() => this.read(gauge), REREAD_MS).unref();
     }
+  }
+
+  private weigh(recipe: Recipe): void {
+    this.loop.send({ type: "weighed", model: recipe.spec.name, weights: weightsOf(recipe) });
   }
 
   private async prepare({ id, name }: Workload): Promise<void> {
@@ -187,48 +177,23 @@ export class Runtime implements World {
     try {
       const taken = address !== null && !isOurs() && (await takenAddress(recipe, new URL(recipe.proxy)));
       const problem = missingPart(recipe) ?? (taken && !isOurs() ? taken : undefined);
-      this.loop.send(
-        problem
-          ? { type: "unlaunchable", id, problem }
-          : { type: "prepared", id, weights: weightsOf(recipe) },
-      );
+      this.weigh(recipe);
+      this.loop.send(problem ? { type: "unlaunchable", id, problem } : { type: "prepared", id });
     } catch (error) {
       this.loop.send({ type: "unlaunchable", id, problem: problemOf(error) });
     }
   }
 
-  private launch(holder: Holder): void {
-    const recipe = this.recipes.get(holder.name);
-    if (!recipe) return;
-    this.parts.logs
-      .ofModel(holder.name)
-      .append(`[hotdesk] ${new Date().toISOString()} launching workload ${holder.id}\n`);
-    void this.newAttempt(holder).launch(recipe, leaseVariables(this.loop.state, holder), ({ url }) => {
-      const message = `Waiting for ${holder.name} to answer at ${url.host}${recipe.checkEndpoint ?? ""}.`;
-      this.parts.journal.publish({ phase: "waiting", workload: holder, message });
-    });
-  }
-
-  private newAttempt({ name, lease }: Holder): Attempt {
-    const attempt = new Attempt(lease.token, name, this.parts.logs.ofModel(name), this.workshop);
-    this.attempts.set(lease.token, attempt);
-    return attempt;
-  }
-
-  private runs(): [string, Run][] {
-    return [...this.attempts].flatMap(([token, { run }]) => (run ? [[token, run] as [string, Run]] : []));
-  }
-
   private rotateLogs(): void {
-    for (const log of [
-      this.parts.logs.daemon,
-      ...[...this.attempts.values()].map((attempt) => attempt.log),
-    ]) {
-      try {
-        log.rotateIfLarge();
-      } catch (error) {
-        this.warn(`Cannot rotate ${log.path}: ${messageOf(error)}.`);
-      }
+    for (const log of [this.parts.logs.daemon, ...this.attempts.all.map((attempt) => attempt.log)])
+      this.tidy(() => log.rotateIfLarge());
+  }
+
+  private tidy(chore: () => void): void {
+    try {
+      chore();
+    } catch (error) {
+      this.warn(`Cannot tidy the state folder: ${messageOf(error)}.`);
     }
   }
 }

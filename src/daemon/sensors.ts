@@ -1,45 +1,81 @@
 /** Reads the hardware, and marks which of the processes on it are ours. */
-import type { Device, GpuReading, HostReading } from "../core/hardware.js";
-import type { Run } from "../drivers/driver.js";
+import type { Device, GpuReading, HostReading, Signs } from "../core/hardware.js";
 import { readGpus } from "../hardware/gpus.js";
 import { cgroupLimits, readHost } from "../hardware/host.js";
 import { SystemTools } from "../hardware/tools.js";
-import { userOf } from "../system/proc.js";
-import { nowMs } from "../system/time.js";
+import { uidOf, userOf } from "../system/proc.js";
+import { wallOffsetMs } from "../system/time.js";
+import type { Attempts } from "./attempts.js";
+import { TaskAttempt } from "./task-attempt.js";
 
 const LIMITS_PERIOD_MS = 60_000;
 
 export class Sensors {
   readonly tools = new SystemTools();
-  private limits = { value: cgroupLimits(), readAtMs: nowMs() };
+  private limits = cgroupLimits();
 
-  /** `runs` gives the live attempts, by token. */
-  constructor(private readonly runs: () => [string, Run][]) {}
+  constructor(private readonly attempts: Attempts) {
+    // On a timer of its own, so that no job waits for it.
+    const reread = async () => {
+      this.limits = cgroupLimits();
+    };
+    setInterval(() => reread().catch(() => undefined), LIMITS_PERIOD_MS).unref();
+  }
+
+  private get tasks(): TaskAttempt[] {
+    return this.attempts.all.filter((attempt) => attempt instanceof TaskAttempt);
+  }
+
+  /** The token of each process that is on the ledger. What hotdesk started goes before what it only watches. */
+  tokensByPid(): Map<number, string> {
+    const watched = this.tasks.filter(({ holder }) => holder.task?.start === "none");
+    const attempts = new Set([...watched, ...this.attempts.all]);
+    return new Map(
+      [...attempts].flatMap(({ token, processes }) =>
+        (processes?.pids() ?? []).map((pid) => [pid, token] as const),
+      ),
+    );
+  }
 
   async readGpus(known: readonly Device[]): Promise<GpuReading> {
     const reading = await readGpus(this.tools, known);
-    const processes = reading.devices.flatMap((device) => device.processes ?? []);
-    if (processes.length === 0) return reading;
+    if (!reading.devices.some(({ processes }) => processes?.length)) return reading;
     // Ours first, users second: a process of ours that ends in between cannot pass for a stranger.
-    const tokens = new Map(
-      this.runs().flatMap(([token, run]) => run.pids().map((pid) => [pid, token] as const)),
-    );
-    for (const process of processes) {
-      const [token, user] = [tokens.get(process.pid), userOf(process.pid)];
-      if (token !== undefined) process.token = token;
-      if (user !== undefined) process.user = user;
+    const tokens = this.tokensByPid();
+    for (const { uuid, processes } of reading.devices) {
+      for (const listed of processes ?? []) {
+        const [token, user] = [
+          tokens.get(listed.pid) ?? this.reservationOf(uuid, listed.pid),
+          userOf(listed.pid),
+        ];
+        if (token !== undefined) listed.token = token;
+        if (user !== undefined) listed.user = user;
+      }
     }
     return reading;
   }
 
   readHost(): HostReading {
-    if (nowMs() - this.limits.readAtMs > LIMITS_PERIOD_MS)
-      this.limits = { value: cgroupLimits(), readAtMs: nowMs() };
     const attemptMib = new Map<string, number>();
-    for (const [token, run] of this.runs()) {
-      const usage = run.usage();
+    for (const { token, processes } of this.attempts.all) {
+      const usage = processes?.usage();
       if (usage) attemptMib.set(token, usage.memoryMib);
     }
-    return { ...readHost(this.limits.value), attemptMib };
+    return { ...readHost(this.limits), attemptMib, wallOffsetMs: wallOffsetMs() };
+  }
+
+  async readSigns(): Promise<Map<string, Signs>> {
+    const clocked = this.tasks.filter(({ holder }) => holder.task?.clocks);
+    return new Map(
+      await Promise.all(clocked.map(async (attempt) => [attempt.token, await attempt.readSigns()] as const)),
+    );
+  }
+
+  /** What its owner starts on a reserved card is the reservation's, with or without its environment. */
+  private reservationOf(device: string, pid: number): string | undefined {
+    const attempt = this.tasks.find((task) => task.claims(device, pid));
+    if (!attempt || uidOf(pid) !== process.getuid?.()) return undefined;
+    attempt.processes?.include(pid);
+    return attempt.token;
   }
 }

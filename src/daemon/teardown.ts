@@ -1,6 +1,6 @@
 /** The barrier's hands: stop command or SIGTERM, SIGKILL, confirm. It can be run again at any time. */
 import { formatList } from "../core/format.js";
-import type { Command, Driver, Run } from "../drivers/driver.js";
+import type { Command, Driver, Exit, Run } from "../drivers/driver.js";
 import type { LogFile } from "../store/log-file.js";
 import { isListening } from "../system/ports.js";
 import { nowMs, pollUntil } from "../system/time.js";
@@ -13,6 +13,8 @@ const PID = "${PID}";
 export interface Teardown {
   /** Its `env` holds only what is added to the daemon's own. */
   stop: Command | null;
+  /** Sent where there is no stop command, or it fails. */
+  signals: NodeJS.Signals[];
   /** An address that has to fall silent, for a server that may be outside the process tree. */
   address: string | null;
 }
@@ -35,7 +37,7 @@ export async function tearDown(
   const isGone = async () => run.pids().length === 0 && !(await answers());
   const killAtMs = nowMs() + killAfterMs;
 
-  if (!(await runStopCommand(driver, target, killAfterMs))) run.terminate();
+  if (!(await runStopCommand(driver, target, killAfterMs))) run.terminate(teardown.signals);
   if (await pollUntil(isGone, { timeoutMs: killAtMs - nowMs() })) return undefined;
   if (!(await killAll(run)))
     return `SIGKILL has not ended pid ${formatList(run.pids().slice(0, 5).map(String))}`;
@@ -69,7 +71,8 @@ async function runStopCommand(
   const stopper = await driver.start(`${token}-stop`, command, log.path).catch(() => undefined);
   if (!stopper) return false;
 
-  let exitCode: number | null | undefined;
+  stopper.release();
+  let exitCode: Exit | undefined;
   void stopper.exited.then((code) => {
     exitCode = code;
   });

@@ -1,20 +1,19 @@
 /** A cgroup for each attempt, below the daemon's own: a process cannot slip out of one by forking. */
 import { spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, readdirSync, rmdirSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { writeFile } from "node:fs/promises";
+import { basename, join } from "node:path";
 import { ownCgroups } from "../system/cgroups.js";
 import { readText } from "../system/proc.js";
 
 export class Cgroup {
   constructor(readonly path: string) {}
 
-  /** A new cgroup that this user can move processes into, in the best hierarchy that allows one. */
+  /** A new cgroup that this user can move processes into, if the machine allows one. */
   static claim(name: string): Cgroup | undefined {
-    const own = ownCgroups();
-    const unified = own.find(({ controllers }) => controllers.length === 0);
-    const parent = unified ?? own.find(({ controllers }) => controllers.includes("freezer"));
+    const parent = Cgroup.of(process.pid);
     if (!parent) return undefined;
-    const cgroup = new Cgroup(join(parent.path, name));
+    const cgroup = parent.child(name);
     const probe = cgroup.child("probe");
     const usable =
       probe.create() && spawnSync("/bin/sh", ["-c", 'echo $$ >"$0"', probe.procsFile]).status === 0;
@@ -22,6 +21,31 @@ export class Cgroup {
     if (usable) return cgroup;
     cgroup.removeIfEmpty();
     return undefined;
+  }
+
+  /** The cgroup that a process is in now. */
+  static of(pid: number): Cgroup | undefined {
+    const all = ownCgroups(readText(`/proc/${pid}/cgroup`));
+    const found =
+      all.find(({ controllers }) => controllers.length === 0) ??
+      all.find(({ controllers }) => controllers.includes("freezer"));
+    return found && new Cgroup(found.path);
+  }
+
+  get name(): string {
+    return basename(this.path);
+  }
+
+  /** Off the main thread, as the kernel can take many milliseconds over a move. */
+  take(pid: number): Promise<boolean> {
+    return writeFile(this.procsFile, `${pid}`).then(
+      () => true,
+      () => false,
+    );
+  }
+
+  takeAllOf(other: Cgroup): void {
+    for (const pid of other.pids()) attempt(() => writeFileSync(this.procsFile, `${pid}`));
   }
 
   get procsFile(): string {
@@ -56,7 +80,7 @@ export class Cgroup {
     attempt(() => rmdirSync(this.path));
   }
 
-  private children(): Cgroup[] {
+  children(): Cgroup[] {
     let names: string[] = [];
     attempt(() => {
       names = readdirSync(this.path, { withFileTypes: true }).flatMap((entry) =>

@@ -1,24 +1,50 @@
-import { environmentValue, listProcesses, type ProcessInfo, processInfo } from "../system/proc.js";
+import {
+  environmentValue,
+  type Identity,
+  isOfThisBoot,
+  listProcesses,
+  type ProcessInfo,
+  processInfo,
+} from "../system/proc.js";
+import { TOKEN_VARIABLE } from "../system/wrapper.js";
 import type { Cgroup } from "./cgroup.js";
 
-export const TOKEN_VARIABLE = "HOTDESK_ATTEMPT";
-
-export type Identity = Pick<ProcessInfo, "pid" | "startedAt">;
+const MULTIPLEXER = /^(tmux|screen|zellij)/i;
 
 /** The processes of one attempt. Each is known by pid and start time, so a reused pid is a stranger. */
 export class Tree {
   private readonly known = new Map<number, number>();
+  readonly root: Identity | undefined;
   private session: number | undefined;
+  private narrowedTo: number | undefined;
 
   constructor(
     private readonly token: string,
-    readonly root: Identity | undefined,
+    root: Identity | undefined,
     readonly cgroup: Cgroup | undefined,
     /** The session has had members for as long as we have known it, so its number is still ours. */
     private watchedSession: boolean,
   ) {
-    this.session = root?.pid;
-    if (root) this.known.set(root.pid, root.startedAt);
+    this.root = root && isOfThisBoot(root) ? root : undefined;
+    this.session = this.root?.pid;
+    if (this.root) this.include(this.root);
+  }
+
+  get isNarrowed(): boolean {
+    return this.narrowedTo !== undefined;
+  }
+
+  include({ pid, startedAt }: Pick<ProcessInfo, "pid" | "startedAt">): void {
+    this.known.set(pid, startedAt);
+  }
+
+  /**
+   * A tmux server that was started in here may by now serve windows that have nothing to do with
+   * us. If there is one, only what stayed in the terminal's own `session` is still taken for ours.
+   */
+  spareMultiplexers(session: number): void {
+    if (this.search().some((info) => info.session !== session && MULTIPLEXER.test(info.name)))
+      this.narrowedTo = session;
   }
 
   members(): ProcessInfo[] {
@@ -57,7 +83,7 @@ export class Tree {
 
   private remember(members: ProcessInfo[]): ProcessInfo[] {
     this.known.clear();
-    for (const { pid, startedAt } of members) this.known.set(pid, startedAt);
-    return members;
+    for (const member of members) this.include(member);
+    return this.isNarrowed ? members.filter(({ session }) => session === this.narrowedTo) : members;
   }
 }

@@ -20,7 +20,7 @@ export async function metricsOf(state: State): Promise<{ contentType: string; te
     leased.set(labels, leasedOf(account) * 2 ** 20);
     foreign.set(labels, account.foreign * 2 ** 20);
   }
-  for (const workload of [...state.waiters, ...state.holders])
+  for (const workload of [...state.waiters.values(), ...state.holders])
     workloads.inc({ kind: workload.kind, state: workload.state });
   return { contentType: registry.contentType, text: await registry.metrics() };
 }

@@ -1,4 +1,6 @@
+import { NOISE_MIB } from "../core/foreign.js";
 import type { Device, GpuReading } from "../core/hardware.js";
+import { sum } from "../core/numbers.js";
 import { messageOf } from "../core/problem.js";
 import { amd } from "./amd.js";
 import { apple } from "./apple.js";
@@ -7,12 +9,35 @@ import type { Tools, Variables, Vendor, VendorReading } from "./vendor.js";
 
 const VENDORS: Vendor[] = [nvidia, amd, apple];
 
+/** Memory that a process takes between two queries shows in one and not in the other. */
+const MAX_REREADS = 2;
+
+const unlistedMib = ({ usedMib, processes }: Device): number =>
+  (usedMib ?? 0) - sum(processes ?? [], (one) => one.usedMib ?? 0);
+
+/** Believes a rise in memory that no process accounts for only once a second reading has shown it too. */
+async function readSteadily(
+  vendor: Vendor,
+  tools: Tools,
+  known: readonly Device[],
+  rereads = MAX_REREADS,
+): Promise<VendorReading | undefined> {
+  const found = await vendor.read(tools);
+  const hasRisen = (device: Device) => {
+    const earlier = known.find(({ uuid }) => uuid === device.uuid);
+    return earlier && device.processes && unlistedMib(device) > Math.max(0, unlistedMib(earlier)) + NOISE_MIB;
+  };
+  return rereads > 0 && found?.devices.some(hasRisen)
+    ? readSteadily(vendor, tools, found.devices, rereads - 1)
+    : found;
+}
+
 /** Never rejects: what cannot be read is a fault in the reading. `known` are the devices seen so far. */
 export async function readGpus(tools: Tools, known: readonly Device[]): Promise<GpuReading> {
   const reading: GpuReading = { devices: [], faults: [] };
   for (const vendor of VENDORS) {
     const failed = (message: string): VendorReading => ({ devices: [], fault: { message, lasting: false } });
-    let found = await vendor.read(tools).catch((error) => failed(messageOf(error)));
+    let found = await readSteadily(vendor, tools, known).catch((error) => failed(messageOf(error)));
     // A driver upgrade takes the tool away for a while. The cards are still there.
     if (known.some((device) => device.vendor === vendor.name))
       found ??= failed("The GPU tool is no longer on the PATH.");

@@ -31,7 +31,7 @@ export function cgroupLimits(cgroups: OwnCgroup[] = ownCgroups()): Limits {
   return limits;
 }
 
-export function readHost(limits: Limits): Omit<HostReading, "attemptMib"> {
+export function readHost(limits: Limits): Omit<HostReading, "attemptMib" | "wallOffsetMs"> {
   const totalMib = Math.floor(totalmem() / 2 ** 20);
   const availableKib = numberIn(readText("/proc/meminfo"), "MemAvailable");
   return {

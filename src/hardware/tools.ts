@@ -1,6 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import type { Readable } from "node:stream";
 import { formatDuration } from "../core/format.js";
+import { sendSignal } from "../system/proc.js";
 import { findProgram } from "../system/programs.js";
 import { timerMs } from "../system/time.js";
 import type { ToolOutput, Tools } from "./vendor.js";
@@ -55,9 +56,5 @@ function collect(stream: Readable): { text: string } {
 }
 
 function killGroup({ pid }: ChildProcess): void {
-  try {
-    if (pid !== undefined) process.kill(-pid, "SIGKILL");
-  } catch {
-    // It ended in the meantime.
-  }
+  if (pid !== undefined) sendSignal(-pid, "SIGKILL");
 }

@@ -7,6 +7,7 @@ import {
   truncateSync,
   writeFileSync,
 } from "node:fs";
+import { rm } from "node:fs/promises";
 import { sleep } from "../system/time.js";
 
 /** Past this size a log is rotated, and its last `MAX_LOG_BYTES` become the one older file. */
@@ -64,6 +65,10 @@ export class LogFile {
     }
   }
 
+  remove(): void {
+    for (const path of [this.path, this.older]) rm(path, { force: true }).catch(() => undefined);
+  }
+
   /** The last bytes after position `from`. */
   tail(from: number, maxBytes: number): string {
     try {
@@ -74,14 +79,18 @@ export class LogFile {
     }
   }
 
-  /** All that is kept, and then, for as long as `follows` says, what is added. */
-  async *read(follows: () => boolean, signal: AbortSignal): AsyncGenerator<Buffer> {
-    let position = 0;
+  /** The first position from `from` on that is still kept. One beyond the end is another file's. */
+  startAt(from: number): number {
+    return from > this.end ? this.rotatedBytes : Math.max(from, this.rotatedBytes - sizeOf(this.older));
+  }
+
+  /** All that is kept from `from` on, and then, for as long as `follows` says, what is added. */
+  async *read(from: number, follows: () => boolean, signal: AbortSignal): AsyncGenerator<Buffer> {
+    let position = from;
     while (!signal.aborted) {
       const wasFollowing = follows();
       const olderStart = this.rotatedBytes - sizeOf(this.older);
-      // Someone may have emptied or removed the file by hand.
-      position = position > this.end ? this.rotatedBytes : Math.max(position, olderStart);
+      position = this.startAt(position);
       const [path, start] =
         position < this.rotatedBytes ? [this.older, olderStart] : [this.path, this.rotatedBytes];
       const chunk = readRange(path, position - start, Math.min(sizeOf(path), position - start + CHUNK_BYTES));

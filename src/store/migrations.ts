@@ -1,6 +1,6 @@
 /**
  * Format N is what the first N of these make; SQLite's `user_version` holds N. A released migration
- * is never edited: add another. Times are Unix milliseconds.
+ * is never edited: add another. Columns that end in `_at` are Unix milliseconds.
  */
 export const MIGRATIONS: readonly string[] = [
   `CREATE TABLE workloads (
@@ -8,9 +8,15 @@ export const MIGRATIONS: readonly string[] = [
      kind TEXT NOT NULL,
      name TEXT NOT NULL,
      owner TEXT NOT NULL,
+     project TEXT,
+     priority INTEGER NOT NULL,
+     submission INTEGER,
      state TEXT NOT NULL,
-     claim TEXT NOT NULL,  -- JSON
-     lease TEXT,           -- JSON
+     claim TEXT NOT NULL,  -- JSON, as are the next three
+     task TEXT,
+     lease TEXT,
+     memo TEXT,
+     attempts INTEGER NOT NULL,
      reason TEXT,
      message TEXT,
      exit_code INTEGER,
@@ -18,18 +24,28 @@ export const MIGRATIONS: readonly string[] = [
      started_at INTEGER,
      ended_at INTEGER
    ) STRICT;
-   CREATE INDEX workloads_by_name ON workloads (kind, name, id);
+   CREATE INDEX workloads_by_name ON workloads (name, id);
    CREATE INDEX workloads_by_end ON workloads (ended_at);
+   CREATE INDEX workloads_by_submission ON workloads (submission);
 
-   -- Only attempts that are not yet proven gone.
-   CREATE TABLE attempts (
-     token TEXT PRIMARY KEY,
-     teardown TEXT NOT NULL,  -- JSON
-     handle TEXT              -- the driver's own; NULL until the launch has returned
+   -- The command, folder and environment, once for all the jobs of an array.
+   CREATE TABLE submissions (id INTEGER PRIMARY KEY, key TEXT UNIQUE, details TEXT NOT NULL) STRICT;
+
+   -- Attempts that are not yet proven gone. The handle is the driver's own.
+   CREATE TABLE attempts (token TEXT PRIMARY KEY, plan TEXT NOT NULL, handle TEXT) STRICT;
+
+   CREATE TABLE ended_attempts (
+     workload INTEGER NOT NULL,
+     number INTEGER NOT NULL,
+     record TEXT NOT NULL,
+     PRIMARY KEY (workload, number)
    ) STRICT;
 
    CREATE TABLE sizes (model TEXT PRIMARY KEY, size TEXT NOT NULL) STRICT;
 
    -- A NULL device is the whole machine; a NULL end is until it is resumed.
-   CREATE TABLE pauses (device TEXT, ends_at INTEGER) STRICT;`,
+   CREATE TABLE pauses (device TEXT, until_ms INTEGER) STRICT;
+
+   -- Times in a memo or a pause are the kernel's monotonic clock plus this, which each boot sets anew.
+   CREATE TABLE clock (boot TEXT NOT NULL, offset_ms INTEGER NOT NULL) STRICT;`,
 ];

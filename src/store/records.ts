@@ -1,21 +1,69 @@
+/** What is stored of workloads. These shapes are part of the database's format. */
 import type { Claim, Portion } from "../core/claim.js";
-import type { EndReason, Holder, Kind, Workload, WorkloadState } from "../core/workload.js";
+import type {
+  End,
+  EndReason,
+  Holder,
+  IdleClock,
+  Kind,
+  Lease,
+  Stop,
+  Task,
+  Workload,
+  WorkloadState,
+} from "../core/workload.js";
+import type { Identity } from "../system/proc.js";
 
-/** A workload as it is stored and shown: by the wall clock, and with none of the scheduler's notes. */
+/** The part of a submission that the scheduler has no use for. It may hold secrets. */
+export interface Details {
+  argv: string[];
+  cwd: string;
+  env: Record<string, string>;
+  engine: "jupyter" | null;
+  /** The program that waits to start it, that holds it, or that was adopted. */
+  process: Identity | null;
+  key: string | null;
+  /** As submitted, for `rerun`. */
+  retries: number;
+}
+
+export const NO_DETAILS: Details = {
+  argv: [],
+  cwd: "/",
+  env: {},
+  engine: null,
+  process: null,
+  key: null,
+  retries: 0,
+};
+
+export interface LeaseRecord extends Pick<Lease, "token" | "devices" | "bestEffort"> {
+  portions: Portion[];
+  peak: Record<string, number>;
+}
+
+/** What a later daemon needs to go on with a live workload. Its times are the core's own. */
+interface Memo extends Pick<Workload, "createdAtMs" | "queuedAtMs"> {
+  lease?: Pick<Lease, "grantedAtMs" | "endsAtMs"> & {
+    idle?: Pick<IdleClock, "lastActiveAtMs" | "keptUntilMs" | "firmUntilMs">;
+  };
+  stop?: Pick<Stop, "reason" | "message" | "exitCode" | "explicit" | "unstarted">;
+}
+
+/** A workload as it is stored and shown, by the wall clock. */
 export interface WorkloadRecord {
   id: number;
   kind: Kind;
   name: string;
   owner: string;
+  project: string | null;
+  priority: number;
   state: WorkloadState;
   claim: Claim;
-  lease: {
-    token: string;
-    portions: Portion[];
-    devices: string[];
-    bestEffort: boolean;
-    peak: Record<string, number>;
-  } | null;
+  task: Task | null;
+  lease: LeaseRecord | null;
+  memo: Memo | null;
+  attempts: number;
   reason: EndReason | null;
   message: string | null;
   exitCode: number | null;
@@ -24,19 +72,43 @@ export interface WorkloadRecord {
   endedAt: number | null;
 }
 
+export interface AttemptRecord {
+  workload: number;
+  number: number;
+  lease: LeaseRecord;
+  reason: EndReason;
+  exitCode: number | null;
+  queuedAt: number;
+  startedAt: number;
+  endedAt: number;
+}
+
+const leaseRecordOf = ({ token, portions, devices, bestEffort, peak }: Lease): LeaseRecord => ({
+  ...{ token, portions, devices, bestEffort },
+  peak: Object.fromEntries(peak),
+});
+
+function memoOf({ createdAtMs, queuedAtMs, lease, stop }: Workload): Memo {
+  const memo: Memo = { createdAtMs, queuedAtMs };
+  if (lease) memo.lease = { grantedAtMs: lease.grantedAtMs, endsAtMs: lease.endsAtMs };
+  if (memo.lease && lease?.idle) {
+    const { lastActiveAtMs, keptUntilMs, firmUntilMs } = lease.idle;
+    memo.lease.idle = { lastActiveAtMs, keptUntilMs, firmUntilMs };
+  }
+  if (stop) {
+    const { step: _step, tries: _tries, forWaiter: _waiter, obstacle: _obstacle, ...intent } = stop;
+    memo.stop = intent;
+  }
+  return memo;
+}
+
 export function recordOf(workload: Workload, owner: string, wallOffsetMs: number): WorkloadRecord {
-  const { id, kind, name, state, claim, lease, stop, end } = workload;
+  const { id, kind, name, project, priority, state, claim, task, lease, attempts, stop, end } = workload;
   return {
-    ...{ id, kind, name, owner, state, claim },
-    lease: lease
-      ? {
-          token: lease.token,
-          portions: lease.portions,
-          devices: lease.devices,
-          bestEffort: lease.bestEffort,
-          peak: Object.fromEntries(lease.peak),
-        }
-      : null,
+    ...{ id, kind, name, owner, project, priority, state, claim, attempts },
+    task: task ?? null,
+    lease: lease ? leaseRecordOf(lease) : null,
+    memo: end ? null : memoOf(workload),
     reason: (end ?? stop)?.reason ?? null,
     message: end?.message ?? null,
     exitCode: end?.exitCode ?? null,
@@ -46,31 +118,39 @@ export function recordOf(workload: Workload, owner: string, wallOffsetMs: number
   };
 }
 
-/** The holder that a record describes, if it had a lease. */
-export function holderFrom({
-  id,
-  kind,
-  name,
-  claim,
-  lease,
-  createdAt,
-  startedAt,
-}: WorkloadRecord): Holder | undefined {
-  if (!lease) return undefined;
+export function attemptRecordOf(
+  { id, attempts, queuedAtMs, lease, end }: Holder & { end: End },
+  wallOffsetMs: number,
+): AttemptRecord {
   return {
-    ...{ id, kind, name, claim },
-    state: "running",
-    createdAtMs: createdAt,
-    exclusions: [`${kind} ${name}`],
-    pinned: false,
-    lease: {
-      ...lease,
-      intent: 0,
-      grantedAtMs: startedAt ?? createdAt,
-      measured: new Map(),
-      peak: new Map(),
-      outside: false,
-      unsized: false,
-    },
+    workload: id,
+    number: attempts,
+    lease: leaseRecordOf(lease),
+    reason: end.reason,
+    exitCode: end.exitCode,
+    queuedAt: queuedAtMs + wallOffsetMs,
+    startedAt: lease.grantedAtMs + wallOffsetMs,
+    endedAt: end.atMs + wallOffsetMs,
   };
+}
+
+/** The live workload that a record describes. */
+export function workloadFrom(record: WorkloadRecord): Workload {
+  const { id, kind, name, project, priority, claim, attempts, task, lease, createdAt } = record;
+  const memo = record.memo ?? { createdAtMs: createdAt, queuedAtMs: createdAt };
+  const workload: Workload = {
+    ...{ id, kind, name, project, priority, claim, attempts },
+    state: lease ? "running" : "queued",
+    createdAtMs: memo.createdAtMs,
+    queuedAtMs: memo.queuedAtMs,
+    exclusions: task ? [] : [`model ${name}`],
+    pinned: false,
+    ...(task && { task }),
+  };
+  if (lease && memo.lease) {
+    const fresh = { intent: 0, measured: new Map(), outside: false, unsized: false, borrowedFrom: [] };
+    workload.lease = { ...lease, ...memo.lease, ...fresh, peak: new Map(Object.entries(lease.peak)) };
+  }
+  if (memo.stop) workload.stop = { ...memo.stop, step: { name: "end" }, tries: 0 };
+  return workload;
 }

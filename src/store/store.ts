@@ -1,27 +1,33 @@
 import type { LearnedSize, Pause } from "../core/state.js";
 import type { Kind } from "../core/workload.js";
 import { type Database, lockFolder, openDatabase, transaction } from "./database.js";
-import type { WorkloadRecord } from "./records.js";
+import type { AttemptRecord, Details, WorkloadRecord } from "./records.js";
 
 /** How many ended workloads are remembered. */
 const HISTORY = 10_000;
 const PRUNE_EVERY = 100;
 
-const COLUMNS = `id, kind, name, owner, state, claim, lease, reason, message, exit_code AS exitCode,
-  created_at AS createdAt, started_at AS startedAt, ended_at AS endedAt`;
+const COLUMNS = `id, kind, name, owner, project, priority, state, claim, task, lease, memo, attempts, reason, message,
+  exit_code AS exitCode, created_at AS createdAt, started_at AS startedAt, ended_at AS endedAt`;
+const JSON_COLUMNS = ["claim", "task", "lease", "memo"] as const;
 
-type Row = Omit<WorkloadRecord, "claim" | "lease"> & { claim: string; lease: string | null };
+type Row = Omit<WorkloadRecord, (typeof JSON_COLUMNS)[number]> &
+  Record<(typeof JSON_COLUMNS)[number], string | null>;
 type Value = string | number | null;
 
 export interface AttemptRow {
   token: string;
-  teardown: string;
+  plan: string;
   handle: string | null;
 }
 
 /** One turn of the loop, committed as a whole. */
 export interface Batch {
   workloads: WorkloadRecord[];
+  submissions: { id: number; details: Details }[];
+  attempts: AttemptRecord[];
+  /** The tokens of attempts that are proven gone. */
+  released: string[];
   sizes: ReadonlyMap<string, LearnedSize>;
   pauses: Pause[] | undefined;
 }
@@ -37,34 +43,105 @@ export class Store {
     this.database = openDatabase(home);
   }
 
-  commit({ workloads, sizes, pauses }: Batch): void {
+  /** Returns the IDs that fell out of the history. */
+  commit({ workloads, submissions, attempts, released, sizes, pauses }: Batch): number[] {
+    let forgotten: number[] = [];
     transaction(this.database, () => {
+      for (const { id, details } of submissions)
+        this.run("REPLACE INTO submissions VALUES (?, ?, ?)", id, details.key, JSON.stringify(details));
       for (const record of workloads) this.save(record);
+      for (const attempt of attempts)
+        this.run(
+          "REPLACE INTO ended_attempts VALUES (?, ?, ?)",
+          attempt.workload,
+          attempt.number,
+          JSON.stringify(attempt),
+        );
       for (const [model, size] of sizes)
         this.run("REPLACE INTO sizes VALUES (?, ?)", model, JSON.stringify(size));
       if (pauses) this.run("DELETE FROM pauses");
-      for (const { device, untilMs } of pauses ?? []) {
+      for (const { device, untilMs } of pauses ?? [])
         this.run("INSERT INTO pauses VALUES (?, ?)", device, untilMs === Infinity ? null : untilMs);
-      }
-      if (this.endedSincePrune >= PRUNE_EVERY) this.prune();
+      for (const token of released) this.run("DELETE FROM attempts WHERE token = ?", token);
+      if (this.endedSincePrune >= PRUNE_EVERY) forgotten = this.prune();
     });
+    return forgotten;
   }
 
-  saveAttempt({ token, teardown, handle }: AttemptRow): void {
-    this.run("REPLACE INTO attempts VALUES (?, ?, ?)", token, teardown, handle);
+  saveAttempt({ token, plan, handle }: AttemptRow): void {
+    this.run("REPLACE INTO attempts VALUES (?, ?, ?)", token, plan, handle);
+  }
+
+  /** The offset that this boot's first daemon chose for the core's clock, which is `proposed` if we are it. */
+  clockOffset(boot: string, proposed: number): number {
+    const [row] = this.all<{ offset_ms: number }>("SELECT offset_ms FROM clock WHERE boot = ?", boot);
+    if (row) return row.offset_ms;
+    transaction(this.database, () => {
+      this.run("DELETE FROM clock");
+      this.run("INSERT INTO clock VALUES (?, ?)", boot, proposed);
+    });
+    return proposed;
   }
 
   attempt(token: string): AttemptRow | undefined {
-    return this.all<AttemptRow>("SELECT token, teardown, handle FROM attempts WHERE token = ?", token)[0];
+    return this.all<AttemptRow>("SELECT token, plan, handle FROM attempts WHERE token = ?", token)[0];
+  }
+
+  endedAttempts(workload: number): AttemptRecord[] {
+    const rows = this.all<{ record: string }>(
+      "SELECT record FROM ended_attempts WHERE workload = ? ORDER BY number",
+      workload,
+    );
+    return rows.map(({ record }) => JSON.parse(record));
+  }
+
+  details(submission: number): Details | undefined {
+    const [row] = this.all<{ details: string }>("SELECT details FROM submissions WHERE id = ?", submission);
+    return row && JSON.parse(row.details);
+  }
+
+  /** What was submitted under an idempotency key. */
+  submitted(key: string): { ids: number[]; details: Details } | undefined {
+    const [row] = this.all<{ id: number; details: string }>(
+      "SELECT id, details FROM submissions WHERE key = ?",
+      key,
+    );
+    if (!row) return undefined;
+    const members = this.all<{ id: number }>(
+      "SELECT id FROM workloads WHERE submission = ? ORDER BY id",
+      row.id,
+    );
+    return { ids: members.map(({ id }) => id), details: JSON.parse(row.details) };
   }
 
   workload(id: number): WorkloadRecord | undefined {
     return this.records("WHERE id = ?", id)[0];
   }
 
-  /** The latest that was launched, or else the latest of all. */
-  latest(kind: Kind, name: string): WorkloadRecord | undefined {
-    return this.records("WHERE kind = ? AND name = ? ORDER BY lease IS NULL, id DESC LIMIT 1", kind, name)[0];
+  /** The latest of that name that was launched, or else the latest of all. */
+  latest(name: string, kind?: Kind): WorkloadRecord | undefined {
+    return this.records(
+      "WHERE name = ? AND kind = coalesce(?, kind) ORDER BY lease IS NULL, id DESC LIMIT 1",
+      name,
+      kind ?? null,
+    )[0];
+  }
+
+  /** Newest first. A model that never got a lease is only a request that was refused. */
+  history({
+    limit,
+    project,
+    kind,
+  }: {
+    limit: number;
+    project?: string | undefined;
+    kind?: Kind | undefined;
+  }): WorkloadRecord[] {
+    return this.records(
+      `WHERE ended_at IS NOT NULL AND (task IS NOT NULL OR lease IS NOT NULL) AND kind = coalesce(?, kind)
+       AND (? IS NULL OR project = ?) ORDER BY ended_at DESC, id DESC LIMIT ?`,
+      ...[kind ?? null, project ?? null, project ?? null, limit],
+    );
   }
 
   unfinished(): WorkloadRecord[] {
@@ -81,10 +158,10 @@ export class Store {
   }
 
   pauses(): Pause[] {
-    const rows = this.all<{ device: string | null; ends_at: number | null }>(
-      "SELECT device, ends_at FROM pauses",
+    const rows = this.all<{ device: string | null; until_ms: number | null }>(
+      "SELECT device, until_ms FROM pauses",
     );
-    return rows.map(({ device, ends_at }) => ({ device, untilMs: ends_at ?? Infinity }));
+    return rows.map(({ device, until_ms }) => ({ device, untilMs: until_ms ?? Infinity }));
   }
 
   close(): void {
@@ -93,47 +170,41 @@ export class Store {
   }
 
   private save(record: WorkloadRecord): void {
-    const {
-      id,
-      kind,
-      name,
-      owner,
-      state,
-      claim,
-      lease,
-      reason,
-      message,
-      exitCode,
-      createdAt,
-      startedAt,
-      endedAt,
-    } = record;
+    const { id, kind, name, owner, project, priority, state, task, attempts, reason, message, exitCode } =
+      record;
     this.run(
-      "REPLACE INTO workloads VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-      ...[id, kind, name, owner, state, JSON.stringify(claim), lease && JSON.stringify(lease)],
-      ...[reason, message, exitCode, createdAt, startedAt, endedAt],
+      "REPLACE INTO workloads VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+      ...[id, kind, name, owner, project, priority, task?.submission ?? null, state],
+      ...JSON_COLUMNS.map((column) => record[column] && JSON.stringify(record[column])),
+      ...[attempts, reason, message, exitCode, record.createdAt, record.startedAt, record.endedAt],
     );
-    if (state !== "ended") return;
-    this.endedSincePrune += 1;
-    if (lease) this.run("DELETE FROM attempts WHERE token = ?", lease.token);
+    if (state === "ended") this.endedSincePrune += 1;
   }
 
   /** The newest ID always stays, so that no ID is ever used twice. */
-  private prune(): void {
-    this.run(
-      `DELETE FROM workloads WHERE id < (SELECT max(id) FROM workloads)
-       AND ended_at < (SELECT ended_at FROM workloads WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT 1 OFFSET ?)`,
+  private prune(): number[] {
+    const gone = this.all<{ id: number; submission: number | null }>(
+      `DELETE FROM workloads WHERE id < (SELECT max(id) FROM workloads) AND id IN
+       (SELECT id FROM workloads WHERE ended_at IS NOT NULL ORDER BY ended_at DESC, id DESC LIMIT -1 OFFSET ?) RETURNING id, submission`,
       HISTORY,
     );
+    for (const { id, submission } of gone) {
+      this.run("DELETE FROM ended_attempts WHERE workload = ?", id);
+      this.run(
+        "DELETE FROM submissions WHERE id = ? AND NOT EXISTS (SELECT 1 FROM workloads WHERE submission = ?)",
+        submission,
+        submission,
+      );
+    }
     this.endedSincePrune = 0;
+    return gone.map(({ id }) => id);
   }
 
   private records(clause: string, ...values: Value[]): WorkloadRecord[] {
-    return this.all<Row>(`SELECT ${COLUMNS} FROM workloads ${clause}`, ...values).map((row) => ({
-      ...row,
-      claim: JSON.parse(row.claim),
-      lease: row.lease === null ? null : JSON.parse(row.lease),
-    }));
+    return this.all<Row>(`SELECT ${COLUMNS} FROM workloads ${clause}`, ...values).map((row) => {
+      const [claim, task, lease, memo] = JSON_COLUMNS.map((column) => JSON.parse(row[column] ?? "null"));
+      return { ...row, claim, task, lease, memo };
+    });
   }
 
   private all<T>(sql: string, ...values: Value[]): T[] {

@@ -2,6 +2,8 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 
+import { uptime } from "node:os";
+
 export const HAS_PROC = existsSync("/proc/self/stat");
 
 export interface ProcessInfo {
@@ -11,7 +13,20 @@ export interface ProcessInfo {
   session: number;
   /** With the pid, it names one process for as long as the machine stays up. */
   startedAt: number;
+  name: string;
+  /** Its own, and that of the children it has waited for. */
+  cpuMs: number;
 }
+
+/** Names one process for good: a pid alone is used again, and so is a start time after a reboot. */
+export interface Identity {
+  pid: number;
+  startedAt: number;
+  boot: string;
+}
+
+/** /proc counts time in hundredths of a second on every architecture. */
+const TICK_MS = 10;
 
 /** Files under /proc and /sys vanish, or are someone else's, all the time. */
 function ifThere<T>(read: () => T): T | undefined {
@@ -37,7 +52,9 @@ export function processInfo(pid: number): ProcessInfo | undefined {
   const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
   const field = (nth: number) => Number(fields[nth - 3]);
   if (/[ZX]/.test(fields[0] ?? "") && field(20) <= 1) return undefined;
-  return { pid, parent: field(4), group: field(5), session: field(6), startedAt: field(22) };
+  const name = stat.slice(stat.indexOf("(") + 1, stat.lastIndexOf(")"));
+  const cpuMs = (field(14) + field(15) + field(16) + field(17)) * TICK_MS;
+  return { pid, parent: field(4), group: field(5), session: field(6), startedAt: field(22), name, cpuMs };
 }
 
 export function listProcesses(): ProcessInfo[] {
@@ -52,7 +69,7 @@ function listWithPs(): ProcessInfo[] {
     const [pid, parent, group, state, ...started] = line.trim().split(/\s+/);
     if (!state || state.startsWith("Z")) return [];
     const ids = { pid: Number(pid), parent: Number(parent), group: Number(group), session: Number(group) };
-    return { ...ids, startedAt: Date.parse(started.join(" ")) };
+    return { ...ids, startedAt: Date.parse(started.join(" ")), name: "", cpuMs: 0 };
   });
 }
 
@@ -83,10 +100,56 @@ export function socketsOf(pid: number): string[] | undefined {
   return listFolder(`/proc/${pid}/fd`)?.flatMap((fd) => targetOf(fd)?.match(/^socket:\[(\d+)\]$/)?.[1] ?? []);
 }
 
+export function uidOf(pid: number): number | undefined {
+  return processInfo(pid) && (HAS_PROC ? ifThere(() => statSync(`/proc/${pid}`).uid) : process.getuid?.());
+}
+
 export function userOf(pid: number): string | undefined {
-  const uid = processInfo(pid) && statSync(`/proc/${pid}`, { throwIfNoEntry: false })?.uid;
+  const uid = uidOf(pid);
   if (uid === undefined) return undefined;
   return readText("/etc/passwd")?.match(new RegExp(`^([^:\\n]+):[^:\\n]*:${uid}:`, "m"))?.[1] ?? `${uid}`;
 }
 
-export const bootId = (): string => readText("/proc/sys/kernel/random/boot_id")?.trim() ?? "";
+/** When its standard input was last read from, if that is a terminal. Output does not move it. */
+export function terminalReadAtMs(pid: number): number | undefined {
+  const input = `/proc/${pid}/fd/0`;
+  return ifThere(() =>
+    /^\/dev\/(pts\/|tty)\d/.test(readlinkSync(input)) ? statSync(input).atimeMs : undefined,
+  );
+}
+
+/** Whether a signal from its terminal, such as Ctrl-C, goes to this process's group. */
+export function isInForeground(): boolean {
+  if (!HAS_PROC) return process.stdin.isTTY === true;
+  const stat = readText("/proc/self/stat") ?? "";
+  const [, , group, , , foregroundGroup] = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+  return group === foregroundGroup;
+}
+
+export function sendSignal(pid: number, signal: NodeJS.Signals): void {
+  try {
+    process.kill(pid, signal);
+  } catch {
+    // It has gone already, or is not ours to signal. Whether it is gone is checked apart.
+  }
+}
+
+let boot: string | undefined;
+
+/** Without /proc, the minute of the boot stands in. */
+export function bootId(): string {
+  boot ??=
+    readText("/proc/sys/kernel/random/boot_id")?.trim() ??
+    `${Math.round((Date.now() / 1000 - uptime()) / 60)}`;
+  return boot;
+}
+
+export function identityOf(pid: number): Identity | undefined {
+  const info = processInfo(pid);
+  return info && { pid, startedAt: info.startedAt, boot: bootId() };
+}
+
+export const isOfThisBoot = (identity: Identity): boolean => !HAS_PROC || identity.boot === bootId();
+
+export const isAlive = (identity: Identity): boolean =>
+  isOfThisBoot(identity) && processInfo(identity.pid)?.startedAt === identity.startedAt;

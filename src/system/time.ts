@@ -1,7 +1,15 @@
 import { setTimeout as delay } from "node:timers/promises";
 
+const monotonicMs = (): number => Number(process.hrtime.bigint() / 1_000_000n);
+let offsetMs = Date.now() - monotonicMs();
+
 /** Starts at the wall clock's time, and then ignores its jumps and any time spent suspended. */
-export const nowMs = (): number => Math.round(performance.timeOrigin + performance.now());
+export const nowMs = (): number => monotonicMs() + offsetMs;
+
+/** Lets an earlier process of the same boot decide where it started, so that its times stay true. */
+export function anchorClock(choose: (proposedOffsetMs: number) => number): void {
+  offsetMs = choose(offsetMs);
+}
 
 /** How far the wall clock has come apart from `nowMs`. Rounded, so that a time always prints alike. */
 export const wallOffsetMs = (): number => Math.round((Date.now() - nowMs()) / 1000) * 1000;

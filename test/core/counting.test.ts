@@ -126,6 +126,14 @@ describe("growth", () => {
     expect(box.load("b").problem.code).toBe("gpu_lease_conflict");
   });
 
+  test("past a host budget evicts idle models too, though they claimed nothing", () => {
+    const onCpu = { gpus: 0, takesMemory: "400M" };
+    const box = machine({ memoryBudget: 600, models: { a: onCpu, b: onCpu } });
+    box.use("a");
+    box.use("b");
+    expect(box.running()).toHaveLength(1);
+  });
+
   test("past the card evicts idle models, and no more of them than it takes", () => {
     const lazy = { vram: "6G", takes: "1G" };
     const box = machine({ models: { old: lazy, recent: lazy, grower: { vram: "8G" } } });

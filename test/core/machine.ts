@@ -1,6 +1,6 @@
 // Drives the real core with a made-up clock and made-up hardware, and checks the ledger as it goes.
 import { expect } from "vitest";
-import { parseDuration, parseShare, parseSize } from "../../src/config/units.js";
+import { parseArray, parseDuration, parseShare, parseSize } from "../../src/config/units.js";
 import { advance } from "../../src/core/advance.js";
 import { explain } from "../../src/core/explain.js";
 import { ledgerOf } from "../../src/core/ledger.js";
@@ -31,6 +31,41 @@ function specOf(name, keys) {
   };
 }
 
+function submissionOf({ kind = "job", name, project = null, priority = 0, ...keys }, box) {
+  const ms = (text) => (text === undefined ? null : parseDuration(text));
+  const stated = specOf(name, { gpus: keys.vram || keys.device ? undefined : 0, ...keys }).claim;
+  const task = {
+    start: kind === "reservation" ? "none" : "daemon",
+    onConflict: keys.onConflict ?? "wait",
+    mayEndWork: keys.yes ?? false,
+    timeLimitMs: ms(keys.time),
+    clocks: kind === "job" ? null : { idleMs: ms(keys.idle ?? "12h"), maxMs: ms(keys.max ?? "7d") },
+    notBeforeWallMs: keys.in ? box.nowMs + box.wallOffsetMs + ms(keys.in) : null,
+    after: keys.after?.map(({ id }) => id) ?? [],
+    needs: keys.needs ?? [],
+    retriesLeft: keys.retries ?? 0,
+    preemptible: keys.preemptible ?? false,
+    preemptions: 0,
+    killAfterMs: null,
+    parent: keys.inside?.workload.lease.token ?? null,
+    adopted: false,
+  };
+  const claim = { ...stated, memoryMib: stated.memoryMib ?? 0 };
+  const array = keys.array ? parseArray(keys.array) : null;
+  return {
+    kind,
+    name,
+    claim,
+    project,
+    priority,
+    task,
+    array,
+    failedAfter: [],
+    withinParent: keys.inside ? claim : null,
+    details: null,
+  };
+}
+
 /**
  * Beside config keys, a model has `takes` (VRAM, by default what it states), `takesMemory`, `on` (the
  * card that its own flags name), `loads` (how long), and `crashes`, `missing`, `survives`, `freesAfter`.
@@ -47,11 +82,18 @@ class Machine {
   launches = [];
   ended = [];
   progress = [];
+  warnings = [];
   gpuReads = 0;
   foreign = [];
   fault = undefined;
   hanging = false;
   foreignMemoryMib = 0;
+  wallOffsetMs = 0;
+  tasks = new Map();
+  /** By name: `cpu` (CPUs that it keeps busy), `workAtMs`, `unknown`. */
+  doing = {};
+  cpuMs = {};
+  signsAtMs = 0;
 
   constructor({ gpus = ["24G"], memory = "64G", models = {}, listsProcesses = true, fault, ...settings }) {
     this.gpus = gpus.map((gpu, index) => ({
@@ -71,6 +113,11 @@ class Machine {
       turnMs: 30_000,
       queueTimeoutMs: 600_000,
       drainMs: 300_000,
+      graceMs: 300_000,
+      patienceMs: 1_800_000,
+      idleWhenWantedMs: 1_800_000,
+      warnMs: 600_000,
+      projects: new Map(),
       ...settings,
     };
     this.state = newState({ settings: this.settings, tokenPrefix: "t" });
@@ -80,7 +127,12 @@ class Machine {
   configure(models) {
     this.models = structuredClone(models);
     const specs = Object.entries(models).map(([name, keys]) => specOf(name, keys));
-    this.send({ type: "configured", settings: this.settings, models: specs });
+    const weighed = Object.entries(models).map(([model, { weightsMib = 0 }]) => ({
+      type: "weighed",
+      model,
+      weights: { mappedMib: weightsMib, stamp: "" },
+    }));
+    this.send({ type: "configured", settings: this.settings, models: specs }, ...weighed);
   }
 
   /** The result's `state` goes from waiting to sent and then finished or cut, or to refused. */
@@ -97,6 +149,27 @@ class Machine {
 
   load(name, onConflict = "fail") {
     return this.call(name, onConflict);
+  }
+
+  /** Takes a job's flags, and `runs` and `fails` for one that ends by itself. */
+  submit(keys = {}) {
+    const id = this.callers.size + 1;
+    const submission = submissionOf({ name: `job${id}`, ...keys }, this);
+    const caller = { state: "waiting", keys, name: submission.name };
+    this.callers.set(id, caller);
+    this.send({ type: "submitted", caller: id, submission });
+    const [workload] = caller.workloads ?? [];
+    const exit = (code) => {
+      this.exit(this.attempt(workload.name), code);
+      this.send();
+    };
+    const extend = (by) =>
+      this.send({ type: "extend", id: workload.id, byMs: by ? parseDuration(by) : null });
+    return { ...caller, workload, id: workload?.id, exit, extend };
+  }
+
+  session(keys = {}) {
+    return this.submit({ kind: "session", name: "notebook", ...keys });
   }
 
   stop(name) {
@@ -127,7 +200,7 @@ class Machine {
   }
 
   live() {
-    return [...this.state.holders, ...this.state.waiters];
+    return [...this.state.holders, ...this.state.waiters.values()];
   }
 
   running() {
@@ -176,13 +249,12 @@ class Machine {
     this.pending.push(...events);
     let turns = 0;
     do {
-      expect(turns++, "turns at one instant").toBeLessThan(500);
+      if (turns++ > 500) throw new Error("The core does not come to rest.");
       const { effects, wakeAtMs, changes } = advance(this.state, this.pending.splice(0), this.nowMs);
       this.wakeAtMs = wakeAtMs;
-      for (const { state, name, end, lease } of changes.workloads)
-        if (state === "ended" && lease) this.ended.push(`${name}: ${end.reason}`);
+      for (const { name, end } of changes.attempts) this.ended.push(`${name}: ${end.reason}`);
       for (const effect of effects) this[`on_${effect.type}`]?.(effect);
-    } while (this.pending.length > 0);
+    } while (this.pending.length > 0 || this.wakeAtMs <= this.nowMs);
   }
 
   call(name, onConflict) {
@@ -263,7 +335,21 @@ class Machine {
     return { type: "gpus_read", reading };
   }
 
+  readSigns() {
+    const signs = [...this.attempts.values()].map(({ token, name }) => {
+      const { cpu = 0, workAtMs = null, unknown = false } = this.doing[name] ?? {};
+      this.cpuMs[token] = (this.cpuMs[token] ?? 0) + cpu * (this.nowMs - this.signsAtMs);
+      return [token, { cpuMs: this.cpuMs[token], workAtMs, unknown }];
+    });
+    this.signsAtMs = this.nowMs;
+    return { type: "signs_read", signs: new Map(signs) };
+  }
+
   on_read({ gauge }) {
+    if (gauge === "signs") {
+      this.pending.push(this.readSigns());
+      return;
+    }
     if (gauge === "gpu") {
       if (!this.hanging) this.pending.push(this.readGpus());
       return;
@@ -279,23 +365,20 @@ class Machine {
       totalMib: this.memoryMib,
       availableMib: this.memoryMib - usedMib,
       limitMib: this.memoryMib,
-      limitCentiCpus: 800,
+      limitCentiCpus: 1600,
+      wallOffsetMs: this.wallOffsetMs,
     };
     this.pending.push({ type: "host_read", reading: { ...host, attemptMib } });
   }
 
   on_prepare({ workload: { id, name } }) {
-    const { missing, weightsMib = 0 } = this.models[name] ?? {};
+    const { missing } = this.models[name] ?? {};
     const problem = { code: "launch_failed", message: "no such program", hint: "" };
-    this.pending.push(
-      missing
-        ? { type: "unlaunchable", id, problem }
-        : { type: "prepared", id, weights: { mappedMib: weightsMib, stamp: "" } },
-    );
+    this.pending.push(missing ? { type: "unlaunchable", id, problem } : { type: "prepared", id });
   }
 
-  on_launch({ holder: { name, lease } }) {
-    const model = this.models[name];
+  on_launch({ holder: { name, lease, task } }) {
+    const model = task ? this.tasks.get(task.submission) : this.models[name];
     const { token } = lease;
     expect(this.attempt(name)?.alive ?? false, `${name} runs twice`).toBe(false);
     const takes = model.takes ?? (model.vram?.endsWith("%") ? "1G" : model.vram) ?? "1G";
@@ -316,12 +399,27 @@ class Machine {
         parseSize(size) - RESERVED_MIB,
       );
     }
+    if (task) {
+      this.pending.push({ type: "started", token });
+      if (model.runs) this.after(model.runs, () => attempt.alive && this.exit(attempt, model.fails ? 1 : 0));
+      return;
+    }
     this.after(model.loads ?? "0", () => {
       if (model.crashes) this.die(attempt);
       const failed = { type: "failed", token, message: `${name} exited with code 1.`, exitCode: 1 };
       // Sent even if it has been stopped meanwhile: a late event must do no harm.
       this.pending.push(model.crashes ? failed : { type: "ready", token, outside: model.outside ?? false });
     });
+  }
+
+  exit(attempt, exitCode) {
+    this.die(attempt);
+    this.pending.push({ type: "exited", token: attempt.token, exitCode });
+  }
+
+  on_accept({ caller: id, workloads, within }) {
+    const caller = Object.assign(this.answer(id), { state: "accepted", workloads, within });
+    if (!this.tasks.has(workloads[0].id)) this.tasks.set(workloads[0].id, caller.keys);
   }
 
   on_end({ token, cause }) {
@@ -352,6 +450,7 @@ class Machine {
   }
 
   on_progress({ progress }) {
+    if (progress.phase === "warning") this.warnings.push(progress.message);
     this.progress.push(`${progress.workload.name} ${progress.phase}`);
   }
 

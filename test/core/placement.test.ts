@@ -169,8 +169,8 @@ describe("the host", () => {
   test("host memory and CPUs are limits for GPU models too", () => {
     const models = {
       a: { vram: "1G", memory: "40G" },
-      b: { vram: "1G", memory: "40G", cpus: 4 },
-      c: { vram: "1G", cpus: 4 },
+      b: { vram: "1G", memory: "40G", cpus: 8 },
+      c: { vram: "1G", cpus: 8 },
     };
     const box = machine({ models });
     for (const name of ["a", "b", "c"]) {

@@ -21,11 +21,32 @@ const modelKeys = fc.record(
 );
 const models = fc.record(Object.fromEntries(names.map((one) => [one, modelKeys])));
 
+const taskKeys = fc.record(
+  {
+    runs: fc.constantFrom("2s", "50s"),
+    kind: fc.constantFrom("job", "job", "session"),
+    vram: fc.constantFrom("3G", "11G", "20G"),
+    gpus: fc.constantFrom(1, 2),
+    cpus: fc.constantFrom(1, 8),
+    priority: fc.constantFrom(-1, 1),
+    project: fc.constantFrom("p", "q"),
+    time: fc.constant("20s"),
+    retries: fc.constant(1),
+    fails: fc.boolean(),
+    preemptible: fc.boolean(),
+    needs: fc.tuple(name),
+    array: fc.constant("1-3%2"),
+    onConflict: fc.constantFrom("wait", "wait", "fail", "replace"),
+  },
+  { requiredKeys: ["runs"] },
+);
+
 const action = fc.oneof(
   { weight: 5, arbitrary: fc.tuple(fc.constant("request"), name) },
   { weight: 3, arbitrary: fc.tuple(fc.constant("advance"), fc.constantFrom("200ms", "3s", "40s")) },
   { weight: 3, arbitrary: fc.tuple(fc.constant("end"), fc.nat()) },
   fc.tuple(fc.constant("load"), name, fc.constantFrom("fail", "replace")),
+  { weight: 3, arbitrary: fc.tuple(fc.constant("submit"), taskKeys) },
   fc.tuple(fc.constant("stop"), name),
   fc.tuple(fc.constant("crash"), name),
   fc.tuple(fc.constant("edit"), name),
@@ -35,7 +56,7 @@ const action = fc.oneof(
 
 function act(box, [kind, first, second]) {
   const open = [...box.callers.values()].filter(({ state }) => state === "sent" || state === "waiting");
-  const picked = open[first % open.length];
+  const picked = kind === "end" ? open[first % open.length] : undefined;
   if (kind === "end") picked?.[picked.state === "sent" ? "finish" : "hangUp"]();
   else if (kind === "crash") box.attempt(first)?.alive && box.crash(first);
   else if (kind === "edit")
@@ -54,20 +75,20 @@ test("whatever happens, every caller is answered once, and a shutdown leaves not
     models,
     fc.array(action, { minLength: 10, maxLength: 60 }),
     (gpus, listsProcesses, models, actions) => {
-      const box = machine({ gpus, listsProcesses, models });
+      const box = machine({ gpus, listsProcesses, models, graceMs: 10_000, patienceMs: 60_000 });
       for (const one of actions) act(box, one);
       box.fault = undefined;
       const callers = [...box.callers.values()];
       for (
         let rounds = 0;
-        rounds < 40 && callers.some(({ state }) => state === "waiting" || state === "sent");
+        rounds < 70 && callers.some(({ state }) => state === "waiting" || state === "sent");
         rounds++
       ) {
         for (const caller of callers) if (caller.state === "sent") caller.finish();
         box.advance("10s");
       }
       expect(callers.filter(({ state }) => state === "waiting")).toEqual([]);
-      box.send({ type: "shutdown", drain: false });
+      box.send({ type: "shutdown", drain: false, all: true });
       expect(box.live()).toEqual([]);
     },
   );

@@ -216,6 +216,22 @@ describe("preload", () => {
     expect(box.running()).toEqual(["a", "c"]);
   });
 
+  test("measures each model with no size in turn, and then keeps them all", () => {
+    const unsized = { takes: "2G", preload: true, loads: "1s" };
+    const box = machine({ models: { a: unsized, b: unsized, c: unsized } });
+    box.advance("1m");
+    expect(box.running()).toEqual(["a", "b", "c"]);
+  });
+
+  test("brings back a model that was evicted or died, once there is room", () => {
+    const box = machine({ models: { a: { ...big, preload: true }, b: big } });
+    box.use("b");
+    box.stop("b");
+    expect(box.running()).toEqual(["a"]);
+    box.crash("a");
+    expect(box.launches).toEqual(["a", "b", "a", "a"]);
+  });
+
   test("does not bring back what ttl or a person unloaded", () => {
     const box = machine({
       models: { a: { vram: "2G", preload: true, ttl: "1m" }, b: { vram: "2G", preload: true } },

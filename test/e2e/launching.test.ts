@@ -32,7 +32,9 @@ test("a crash while loading is reported with the log's tail, and the next reques
 
 test("an exit with code 0 before it is ready is a failure too", async () => {
   const desk = await startDesk({ models: { a: { cmd: "sh -c : ${PORT}", vram: "1G" } } });
-  expect((await desk.chat("a")).error.message).toContain("exited with code 0 before it was ready");
+  expect((await desk.chat("a")).error.message).toContain(
+    "exited with code 0 before it was ready. Its command has to stay in the foreground",
+  );
 });
 
 test("after three failures it is refused without evicting anyone, until load is called", async () => {

@@ -6,7 +6,7 @@ import { fileURLToPath } from "node:url";
 import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { expect, test } from "vitest";
-import { Desk, eventually } from "../rig/desk.js";
+import { Desk, eventually, job } from "../rig/desk.js";
 import { needProgram } from "../rig/needs.js";
 
 const MAKE_GGUF = fileURLToPath(new URL("../rig/make-tiny-gguf.mjs", import.meta.url));
@@ -152,4 +152,26 @@ test("a folder of GGUF files is served with no config, and each model is measure
       Array(2).fill({ state: "running", size_source: "measured" }),
     ),
   );
+});
+
+test("a job takes the budget from an idle model, which serves again when the job is done", async (context) => {
+  const { desk, openai } = await swappingDesk(context, { grace: "200ms" });
+  const chat = () => openai.chat.completions.create({ model: "first", messages, max_tokens: 2 });
+  await chat();
+  const running = desk.cli(
+    "run",
+    "--name",
+    "train",
+    "--memory",
+    "800M",
+    "--time",
+    "5m",
+    "--",
+    ...job("train"),
+  );
+  await desk.untilStates({ train: "running" });
+  const waiting = chat();
+  await desk.untilStates({ train: "running", first: "queued" });
+  desk.cards.open("train");
+  expect([(await running).code, (await waiting).model]).toEqual([0, "first"]);
 });

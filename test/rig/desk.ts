@@ -21,6 +21,7 @@ import { Cards, isAlive } from "./cards.mjs";
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 export const CLI = here("../../dist/cli/main.js");
+export const JOB = here("./job.mjs");
 export const ENGINE = here("./engine.mjs");
 
 export const gib = (count) => count * 1024;
@@ -41,6 +42,17 @@ export function unsized(takesGib, keys = {}, flags = "") {
   };
 }
 
+/** A command that takes `takesGib` of its cards, and exits once the gate `name` opens. */
+export const job = (name, takesGib = 0, ...flags) => [
+  process.execPath,
+  JOB,
+  "--name",
+  name,
+  "--mib",
+  `${gib(takesGib)}`,
+  ...flags,
+];
+
 export const uuidOf = (index) => `GPU-${`${index}`.repeat(4)}abcd-0000-0000-0000-000000000000`;
 
 export class Desk {
@@ -59,7 +71,7 @@ export class Desk {
   constructor({ cards = [24], machine = {} } = {}) {
     const bin = join(this.folder, "bin");
     mkdirSync(bin);
-    for (const program of ["sh", "sleep", "kill", "touch"])
+    for (const program of ["sh", "sleep", "kill", "touch", "cat"])
       symlinkSync(`/bin/${program}`, join(bin, program));
     // A PATH of its own keeps the machine's real GPU tools out of the test.
     this.env = {
@@ -159,6 +171,45 @@ export class Desk {
     return { status: response.statusCode, ...JSON.parse(await text(response)) };
   }
 
+  /** Resolves to the first ID. */
+  async submit(command, fields = {}) {
+    const { ids, error } = await this.api("/workloads", {
+      kind: "job",
+      command,
+      cpus: 0,
+      memory: "100M",
+      ...fields,
+    });
+    if (error) throw new Error(error.message);
+    return ids[0];
+  }
+
+  ended(id) {
+    return this.api(`/workloads/${id}/wait`);
+  }
+
+  /** Runs a shell script in a real terminal. `hotdesk` is on its PATH. */
+  terminal(scriptProgram, script) {
+    this.install("hotdesk", `exec "${process.execPath}" "${CLI}" "$@"`);
+    const child = spawn(scriptProgram, ["-qefc", script, "/dev/null"], {
+      cwd: this.folder,
+      env: { ...this.env, SHELL: "/bin/sh", TERM: "xterm" },
+    });
+    const terminal = {
+      child,
+      screen: "",
+      type: (keys) => child.stdin.write(keys),
+      exited: once(child, "exit").then(([code]) => code),
+    };
+    child.stdin.on("error", () => {});
+    child.stdout.setEncoding("utf8").on("data", (chunk) => {
+      terminal.screen += chunk;
+    });
+    terminal.sees = (text) => eventually(() => expect(terminal.screen).toMatch(text));
+    this.cleanUps.push(() => child.kill("SIGKILL"));
+    return terminal;
+  }
+
   load(name, on_conflict = "fail") {
     return this.api(`/models/${encodeURIComponent(name)}/load`, { on_conflict });
   }
@@ -230,7 +281,7 @@ export class Desk {
     if (this.daemon?.exitCode === null && this.daemon.signalCode === null) {
       const { pid } = this.daemon;
       const killer = setTimeout(() => process.kill(pid, "SIGKILL"), 15_000);
-      await this.api("/shutdown", { now: true }).catch(() => this.daemon.kill());
+      await this.api("/shutdown", { now: true, all: true }).catch(() => this.daemon.kill());
       await this.exited;
       clearTimeout(killer);
     }

@@ -25,14 +25,14 @@ if (query === "-L") {
   }
 } else if (query.startsWith("--query-gpu=")) {
   printRows(
-    gpus.map(({ uuid, name, totalMib, unified, slices }, index) => {
+    gpus.map(({ uuid, name, totalMib, unified, slices, utilization = 0 }, index) => {
       const used = cards.usedMib(uuid);
       const memory = {
         "memory.total": totalMib,
         "memory.used": used,
         "memory.free": Math.max(0, totalMib - RESERVED_MIB - used),
       };
-      const mode = slices ? { "mig.mode.current": "Enabled" } : { "utilization.gpu": 0 };
+      const mode = slices ? { "mig.mode.current": "Enabled" } : { "utilization.gpu": utilization };
       return { index, uuid, name, "pci.bus_id": `00000000:0${index}:00.0`, ...mode, ...(!unified && memory) };
     }),
   );

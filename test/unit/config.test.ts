@@ -48,6 +48,11 @@ test.each([
 test.each([
   ["models:\n  a:\n\tcmd: x\n", ":3: Tabs are not allowed"],
   ["models:\n  a: {}\n  a: {}\n", ":3: Map keys must be unique"],
+  ["model:\n  a: {}\n", ':1: model: The models have to be under "models"'],
+  ["models:\n  a: {engine: llama.cpp, model: x, args: [--port, 80]}\n", "hotdesk sets --port itself"],
+  ["gpus: {probeTimeout: 0}", "leaves no time at all"],
+  ["gateway: {allowedOrigins: [localhost:3000]}", "with its scheme"],
+  ["projects:\n  p: {hostShare: 50}", ":2: projects.p.hostShare: "],
   ["- a\n", "has to be a mapping"],
   ["models:\n  - name: a\n", ":1: models: Write each model as"],
   ["models:\n  a:\n", ":2: models.a: It needs a cmd"],

@@ -168,6 +168,17 @@ describe("nvidia-smi", () => {
     expect(devices).toMatchObject([{ usedMib: 10, processes: null }]);
   });
 
+  test("memory that a process takes between the two queries is not taken for foreign", async () => {
+    const [before] = (await read("nvidia-smi", cardsOnly(ROW))).devices;
+    const lists = ["", "GPU-a, 42, 8000, python"];
+    const { devices } = await read(
+      "nvidia-smi",
+      ([query]) => (query.startsWith("--query-gpu") ? ROW.replace(" 10,", " 8010,") : lists.shift()),
+      [before],
+    );
+    expect(devices).toMatchObject([{ usedMib: 8010, processes: [{ pid: 42, usedMib: 8000 }] }]);
+  });
+
   test("a tool that disappears is a fault, not a machine with no GPU", async () => {
     expect((await read("none", () => "")).faults).toEqual([]);
     expect((await read("none", () => "", [{ vendor: "nvidia" }])).faults).toHaveLength(1);

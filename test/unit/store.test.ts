@@ -15,6 +15,11 @@ test("history is bounded, and what is live is never pruned", () => {
     kind: "model",
     name: "a",
     owner: "me",
+    project: null,
+    priority: 0,
+    task: null,
+    memo: null,
+    attempts: 0,
     claim: {},
     lease: null,
     reason: null,
@@ -31,6 +36,9 @@ test("history is bounded, and what is live is never pruned", () => {
   }));
   store.commit({
     workloads: [{ ...blank, id: 1, state: "running", endedAt: null }, ...ended],
+    submissions: [],
+    attempts: [],
+    released: [],
     sizes: new Map(),
   });
   expect([1, 2, 500, 502].map((id) => store.workload(id)?.id)).toEqual([1, undefined, undefined, 502]);

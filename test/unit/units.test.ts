@@ -1,7 +1,15 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { splitCommand } from "../../src/config/command.js";
-import { parseAddress, parseCpus, parseDuration, parseShare, parseSize } from "../../src/config/units.js";
+import {
+  parseAddress,
+  parseArray,
+  parseCpus,
+  parseDuration,
+  parseShare,
+  parseSize,
+  parseStartTime,
+} from "../../src/config/units.js";
 import { formatDuration, shellWord } from "../../src/core/format.js";
 import { selects } from "../../src/core/selectors.js";
 
@@ -41,6 +49,23 @@ test("durations take units, bare seconds, or off", () => {
     "1h",
     "1d1h",
   ]);
+});
+
+test("an array is ranges and single indices, with a limit after %", () => {
+  expect(parseArray("1-3, 7,0-20:10%2")).toEqual({ indices: [1, 2, 3, 7, 0, 10, 20], limit: 2 });
+  for (const text of ["", "3-1", "1-3%0", "1..3", "0-10000", "1-3:0"])
+    expect(() => parseArray(text), text).toThrow();
+});
+
+test("a start time with no date is the next time that the clock shows it", () => {
+  const noon = new Date(2030, 0, 31, 12);
+  expect(["13:30", "1:00", "2031-02-03 04:05"].map((text) => parseStartTime(text, noon))).toEqual([
+    new Date(2030, 0, 31, 13, 30),
+    new Date(2030, 1, 1, 1),
+    new Date(2031, 1, 3, 4, 5),
+  ]);
+  for (const text of ["25:00", "1", "tomorrow", "01/02/2031"])
+    expect(() => parseStartTime(text), text).toThrow("not a time");
 });
 
 test("CPUs are counted in hundredths, with no rounding error", () => {

@@ -1,0 +1,185 @@
+/** What the control API answers, and `--json` prints. Times are ISO 8601; `null` is unknown or none. */
+import { z } from "zod";
+import { PHASES } from "../core/events.js";
+import { END_REASONS, KINDS, STATES } from "../core/workload.js";
+
+const id = z.string();
+const time = z.iso.datetime();
+const mib = z.number().nullable();
+
+const claim = z.object({
+  gpus: z.number().nullable(),
+  vram_mib: mib.describe("On each card."),
+  memory_mib: mib,
+  cpus: z.number(),
+});
+const use = z.object({ vram_mib: mib.describe("On the card where it is most."), memory_mib: mib });
+
+export const workload = z.object({
+  id,
+  kind: z.enum(KINDS),
+  name: z.string(),
+  owner: z.string(),
+  project: z.string().nullable(),
+  priority: z.number(),
+  host: z.string(),
+  state: z.enum(STATES),
+  reason: z.enum(END_REASONS).nullable(),
+  message: z.string().describe("What it is doing, why it waits, or how it ended."),
+  warning: z.string().nullable().describe("Set while it is about to lapse."),
+  exit_code: z.number().nullable(),
+  attempt: z.number().describe("How many leases it has been granted."),
+  array_index: z.number().nullable(),
+  gpus: z.array(z.string()).describe("UUIDs."),
+  claim: claim.describe("As granted; until then, as stated."),
+  used: use,
+  peak: use,
+  best_effort: z.boolean(),
+  pinned: z.boolean(),
+  in_flight: z.number(),
+  blocked_by: z.array(id),
+  created_at: time,
+  started_at: time.nullable(),
+  last_active_at: time.nullable(),
+  ended_at: time.nullable(),
+  expires_at: time.nullable(),
+});
+
+const attempt = z.object({
+  number: z.number(),
+  gpus: z.array(z.string()),
+  claim,
+  peak: use,
+  waited_seconds: z.number(),
+  ran_seconds: z.number(),
+  reason: z.enum(END_REASONS),
+  exit_code: z.number().nullable(),
+});
+
+export const details = workload.extend({
+  command: z.array(z.string()).nullable(),
+  cwd: z.string().nullable(),
+  link: z.string().nullable().describe("To its Jupyter, with the token."),
+  attempts: z.array(attempt).describe("Those that have ended."),
+  advice: z.array(z.string()).describe("Where it used far more or less than it claimed."),
+});
+
+export const workloads = z.object({ workloads: z.array(workload) });
+
+export const receipt = z.object({
+  ids: z.array(id).describe("One for each job of an array."),
+  workload: workload.describe("The first of them."),
+  within: z
+    .boolean()
+    .describe("Nothing was queued: it fits in the lease that `within` named, which is the workload."),
+});
+
+export const launch = z.object({
+  attempt: z.string(),
+  command: z.array(z.string()),
+  env: z.record(z.string(), z.string().nullable()).describe("What uses this lease. `null` is to be unset."),
+  exit_file: z.string(),
+  link: z.string().nullable(),
+});
+
+const gpu = z.object({
+  uuid: z.string(),
+  index: z.number(),
+  slice: z.number().nullable(),
+  name: z.string(),
+  unified: z.boolean().describe("Its figures are those of the host's memory."),
+  total_mib: mib,
+  used_mib: mib,
+  leased_mib: z.number(),
+  held_mib: z.number().describe("Free, and kept so for a waiter."),
+  foreign_mib: mib,
+  foreign_estimated: z.boolean(),
+  free_mib: mib.describe("What could be granted now."),
+  utilization_percent: z.number().nullable(),
+});
+
+export const status = workloads.extend({
+  gpus: z.array(gpu),
+  gpu_errors: z.array(z.string()),
+  budget: z.object({
+    memory_mib: mib,
+    cpus: z.number().nullable(),
+    leased_memory_mib: z.number(),
+    leased_cpus: z.number(),
+    held_memory_mib: z.number(),
+    held_cpus: z.number(),
+    foreign_memory_mib: z.number(),
+  }),
+  queued: z.number().describe("How many wait, whether listed or not."),
+  pauses: z.array(
+    z.object({
+      device: z.string().nullable().describe("`null` is the whole machine."),
+      until: time.nullable(),
+    }),
+  ),
+  config_error: z.string().nullable().describe("Why the config as it now is on disk is not in force."),
+  listen: z.array(z.string()),
+});
+
+const model = z.object({
+  name: z.string(),
+  aliases: z.array(z.string()),
+  engine: z.string().nullable(),
+  state: z.enum([...STATES, "unloaded"]),
+  id: id.nullable().describe("Of its live workload."),
+  claim,
+  size_source: z.enum(["config", "measured", "unknown"]),
+  pinned: z.boolean(),
+  preload: z.boolean(),
+  ttl_seconds: z.number(),
+});
+
+export const models = z.object({ models: z.array(model) });
+
+export const why = z.object({
+  id: id.nullable(),
+  code: z.string(),
+  message: z.string(),
+  hint: z.string().nullable(),
+  blocked_by: z.array(id),
+});
+
+const service = z.object({ id, kind: z.enum(KINDS), name: z.string() });
+
+export const progress = service.extend({
+  phase: z.enum(PHASES),
+  reason: z.enum(END_REASONS).nullable().describe("Why it stops, has stopped, or is about to."),
+  message: z.string(),
+  for: service.nullable().describe("The waiter on whose behalf it happens."),
+  at: time,
+});
+
+const problem = z.object({
+  code: z.string(),
+  message: z.string(),
+  hint: z.string(),
+  requested_service: service.optional(),
+  holder_service: service.nullable().optional(),
+  holders: z.array(workload).optional(),
+  recommended_actions: z
+    .array(z.object({ type: z.enum(["replace", "best_effort", "cancel"]), label: z.string() }))
+    .optional(),
+});
+
+export const error = z.object({ error: problem });
+export const stopped = z.object({ ids: z.array(id) });
+export const ended = z.object({ pid: z.number() });
+
+export type ClaimJson = z.infer<typeof claim>;
+export type UseJson = z.infer<typeof use>;
+export type WorkloadJson = z.infer<typeof workload>;
+export type DetailsJson = z.infer<typeof details>;
+export type ReceiptJson = z.infer<typeof receipt>;
+export type LaunchJson = z.infer<typeof launch>;
+export type GpuJson = z.infer<typeof gpu>;
+export type StatusJson = z.infer<typeof status>;
+export type ModelJson = z.infer<typeof model>;
+export type WhyJson = z.infer<typeof why>;
+export type ServiceJson = z.infer<typeof service>;
+export type ProgressJson = z.infer<typeof progress>;
+export type ErrorJson = z.infer<typeof problem>;

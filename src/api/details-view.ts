@@ -1,0 +1,54 @@
+/** All that is known of one workload. Its environment is no part of that. */
+import { formatMib } from "../core/format.js";
+import type { Daemon } from "../daemon/daemon.js";
+import type { Subject } from "../daemon/subjects.js";
+import { linkTo } from "../engines/jupyter.js";
+import type { DetailsJson, WorkloadJson } from "./answers.js";
+import { claimJson, subjectJson, useJson } from "./workload-view.js";
+
+/** Differences below this are not worth anyone's attention. */
+const NOTICEABLE_MIB = 512;
+
+export async function detailsJson(daemon: Daemon, subject: Subject): Promise<DetailsJson> {
+  const { store } = daemon.parts;
+  const { record, live } = subject;
+  const json = subjectJson(daemon, subject);
+  const details =
+    record?.task && record.task.start !== "none" ? store.details(record.task.submission) : undefined;
+  const notebook = live[0] && (await daemon.attemptOf(live[0])?.planned)?.notebook;
+  const attempts = record ? store.endedAttempts(record.id) : [];
+  return {
+    ...json,
+    command: details?.argv ?? null,
+    cwd: details?.cwd ?? null,
+    link: notebook ? linkTo(notebook) : null,
+    attempts: attempts.map(({ number, lease, reason, exitCode, queuedAt, startedAt, endedAt }) => ({
+      number,
+      gpus: lease.devices,
+      claim: claimJson(lease, null),
+      peak: useJson(Object.entries(lease.peak)),
+      waited_seconds: (startedAt - queuedAt) / 1000,
+      ran_seconds: (endedAt - startedAt) / 1000,
+      reason,
+      exit_code: exitCode,
+    })),
+    advice: json.kind === "job" && !record?.task?.adopted ? adviceFor(json) : [],
+  };
+}
+
+/** That it used less is said only of a job that ran to its end: another may not have got going. */
+function adviceFor({ claim, peak, reason }: WorkloadJson): string[] {
+  const sizes = [
+    { what: "VRAM", flag: "--vram", claimed: claim.gpus ? claim.vram_mib : null, used: peak.vram_mib },
+    { what: "memory", flag: "--memory", claimed: claim.memory_mib, used: peak.memory_mib },
+  ];
+  return sizes.flatMap(({ what, flag, claimed, used }) => {
+    if (claimed === null || !used || Math.abs(used - claimed) < NOTICEABLE_MIB) return [];
+    const facts = `It claimed ${formatMib(claimed)} of ${what}, and used`;
+    const better = `${flag} ${Math.ceil((used * 1.1) / 256) / 4}G`;
+    if (used > claimed * 1.25)
+      return `${facts} far more: ${formatMib(used)}. ${better} would keep others safe from it.`;
+    const isWasteful = reason === "completed" && used < claimed / 2 && claimed > 2 * NOTICEABLE_MIB;
+    return isWasteful ? `${facts} far less: ${formatMib(used)}. With ${better} it may start sooner.` : [];
+  });
+}

@@ -1,0 +1,130 @@
+/** Routes about the machine and the daemon as a whole. */
+import { problemOf } from "../core/problem.js";
+import type { Daemon } from "../daemon/daemon.js";
+import * as answers from "./answers.js";
+import { ledgerJson, liveWorkloads, modelJson } from "./machine-view.js";
+import * as requests from "./requests.js";
+import { type Route, route, STREAMED } from "./route.js";
+import { openEventStream, sendListing, sendLog } from "./streams.js";
+import { errorJson, progressJson, workloadJson } from "./workload-view.js";
+
+/** The running program around the daemon. */
+export interface Service {
+  daemon: Daemon;
+  listen: string[];
+  /** Resolves when what had to stop is gone. The process then exits. */
+  shutDown(drain: boolean, all: boolean): Promise<void>;
+}
+
+/** `pause` and `resume` answer with the status, and have no use for a long queue. */
+const FEW_QUEUED = 20;
+
+export function machineRoutes(service: Service): Route[] {
+  const { daemon } = service;
+  const { journal, logs } = daemon.parts;
+  const head = () => ({ ...ledgerJson(daemon), listen: service.listen });
+  const shortStatus = () => ({
+    ...head(),
+    workloads: liveWorkloads(daemon.state, FEW_QUEUED).map((one) => workloadJson(daemon, one)),
+  });
+  return [
+    route({
+      method: "GET",
+      path: "/status",
+      summary: "The ledger, freshly read, and the live workloads",
+      input: requests.listing,
+      answer: answers.status,
+      async handle({ input, reply }) {
+        await daemon.refresh();
+        return sendListing(reply, head(), liveWorkloads(daemon.state, input.max_queued), (one) =>
+          workloadJson(daemon, one),
+        );
+      },
+    }),
+    route({
+      method: "GET",
+      path: "/events",
+      summary: "What happens to every workload from now on, as `progress` events",
+      answer: answers.progress,
+      events: true,
+      handle({ reply, signal }) {
+        const stream = openEventStream(reply);
+        signal.addEventListener(
+          "abort",
+          journal.follow((progress) => stream.send("progress", progressJson(progress))),
+        );
+        return STREAMED;
+      },
+    }),
+    route({
+      method: "GET",
+      path: "/logs",
+      summary: "The daemon's own log",
+      input: requests.logs,
+      handle: ({ input, reply, signal }) =>
+        sendLog(reply, logs.daemon, input.from, () => input.follow, signal),
+    }),
+    route({
+      method: "GET",
+      path: "/models",
+      summary: "The configured models",
+      answer: answers.models,
+      handle: () =>
+        daemon.settled().then(() => ({ models: daemon.recipes.map((recipe) => modelJson(daemon, recipe)) })),
+    }),
+    route({
+      method: "POST",
+      path: "/models/{id}/load",
+      summary:
+        "Loads a model. With `Accept: text/event-stream`, sends `progress` events and then a `result` or an `error`",
+      input: requests.load,
+      answer: answers.workload,
+      async handle({ id, input, request, reply, signal }) {
+        const { name } = daemon.model(id).spec;
+        const loaded = daemon.reception.load(
+          { model: name, onConflict: input.on_conflict, mayEndWork: input.yes },
+          signal,
+        );
+        if (!request.headers.accept?.includes("text/event-stream")) return workloadJson(daemon, await loaded);
+        const stream = openEventStream(reply);
+        const unfollow = journal.follow((progress) => {
+          const isOurs = [progress.workload, progress.forWaiter].some(
+            (one) => one?.kind === "model" && one.name === name,
+          );
+          if (isOurs) stream.send("progress", progressJson(progress));
+        });
+        await loaded.then(
+          (holder) => stream.send("result", workloadJson(daemon, holder)),
+          (error) => stream.send("error", { error: errorJson(daemon, problemOf(error)) }),
+        );
+        unfollow();
+        stream.end();
+        return STREAMED;
+      },
+    }),
+    route({
+      method: "POST",
+      path: "/pause",
+      summary: "Unloads the models and grants nothing. Answers once they are gone",
+      input: requests.pause,
+      answer: answers.status,
+      handle: ({ input }) => daemon.pause(input.devices, input.for ?? Infinity).then(shortStatus),
+    }),
+    route({
+      method: "POST",
+      path: "/resume",
+      summary: "Ends a pause",
+      input: requests.resume,
+      answer: answers.status,
+      handle: ({ input }) => daemon.resume(input.devices).then(shortStatus),
+    }),
+    route({
+      method: "POST",
+      path: "/shutdown",
+      summary: "Stops the models and ends the daemon",
+      input: requests.shutdown,
+      answer: answers.ended,
+      handle: ({ input }) => service.shutDown(!input.now, input.all).then(() => ({ pid: process.pid })),
+    }),
+  ];
+}

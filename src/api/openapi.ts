@@ -1,0 +1,50 @@
+import { z } from "zod";
+import { VERSION } from "../system/version.js";
+import { error } from "./answers.js";
+import { PREFIX, type Route } from "./route.js";
+
+/** As input, an object may have more fields than it lists, which is true of our answers too. */
+function schemaOf(type: z.ZodType) {
+  const { $schema: _, ...schema } = z.toJSONSchema(type, { io: "input" });
+  return schema;
+}
+
+const json = (type: z.ZodType) => ({ "application/json": { schema: schemaOf(type) } });
+
+function operationOf({ method, path, summary, input, answer, events }: Route) {
+  const query = method === "GET" && input ? Object.entries(schemaOf(input).properties ?? {}) : [];
+  const id = {
+    name: "id",
+    in: "path",
+    required: true,
+    description: "An ID or a name.",
+    schema: { type: "string" },
+  };
+  const text = { "text/plain": { schema: { type: "string" } } };
+  const content = !answer
+    ? text
+    : events
+      ? { "text/event-stream": { schema: schemaOf(answer) } }
+      : json(answer);
+  return {
+    summary,
+    parameters: [
+      ...(path.includes("{id}") ? [id] : []),
+      ...query.map(([name, schema]) => ({ name, in: "query", schema })),
+    ],
+    ...(method !== "GET" && input && { requestBody: { content: json(input) } }),
+    responses: { 200: { description: "OK", content }, default: { $ref: "#/components/responses/error" } },
+  };
+}
+
+export function openApiOf(routes: Route[]) {
+  const paths: Record<string, Record<string, unknown>> = {};
+  for (const route of routes) {
+    const path = PREFIX + route.path;
+    paths[path] = { ...paths[path], [route.method.toLowerCase()]: operationOf(route) };
+  }
+  const components = {
+    responses: { error: { description: "The cause, and what to do next.", content: json(error) } },
+  };
+  return { openapi: "3.1.0", info: { title: "hotdesk", version: VERSION }, paths, components };
+}

@@ -1,0 +1,138 @@
+/** What the control API takes. Sizes and durations are written as in the config: `16G`, `1h30m`. */
+import { z } from "zod";
+import { catching } from "../config/schema.js";
+import { parseArray, parseCpus, parseDuration, parseLimit, parseShare, parseSize } from "../config/units.js";
+import { KINDS, ON_CONFLICT } from "../core/workload.js";
+
+const parsed = <T>(parse: (text: string) => T) => z.string().transform(catching(parse));
+const word = z.string().regex(/^[^\0]*$/, "It holds a NUL character");
+const label = z.string().regex(/^[^\p{Cc}]{1,200}$/u, "It has to be 1 to 200 printable characters");
+const id = z
+  .string()
+  .regex(/^\d{1,15}$/, "It has to be a workload's ID")
+  .transform(Number);
+const pid = z.int().positive();
+const priority = z.int().min(-1000).max(1000);
+const selectors = z.array(z.string().min(1)).max(64).default([]);
+const yes = z.boolean().default(false).describe("Lets `replace` end jobs, sessions and reservations.");
+const now = z.boolean().default(false).describe("Does not wait for requests in flight.");
+
+const size = {
+  gpus: z.int().min(0).max(64).optional().describe("With no `vram`, whole cards."),
+  vram: parsed(parseShare).optional().describe("On each card: `16G` or `50%`."),
+  device: selectors,
+  memory: parsed(parseSize).optional(),
+  cpus: z
+    .number()
+    .min(0)
+    .max(1e5)
+    .transform((cpus) => parseCpus(cpus.toFixed(6)))
+    .optional(),
+};
+
+const common = {
+  ...size,
+  name: label.optional(),
+  project: label.optional(),
+  priority: priority.default(0),
+  on_conflict: z
+    .enum(ON_CONFLICT)
+    .optional()
+    .describe("By default `fail` for a reservation, and otherwise `wait`."),
+  yes,
+  idempotency_key: label
+    .optional()
+    .describe("A second submission with the same key gets the first one's answer."),
+};
+
+const command = {
+  cwd: word.startsWith("/", "It has to be an absolute path").optional().describe("By default the daemon's."),
+  env: z
+    .record(word.regex(/^[^=]+$/), word)
+    .optional()
+    .describe("The whole environment. By default the daemon's."),
+  kill_after: parsed(parseDuration).optional(),
+  client_pid: pid.optional().describe("This process will start it, through `launch` and `attach`."),
+  within: z.string().optional().describe("The HOTDESK_ATTEMPT of the lease that the client is in."),
+};
+
+const job = z.strictObject({
+  kind: z.literal("job"),
+  command: z.array(word).min(1),
+  ...common,
+  ...command,
+  time: parsed(parseLimit).optional(),
+  at: z.iso.datetime({ offset: true }).transform(Date.parse).optional(),
+  after: z.array(id).max(10_000).default([]),
+  array: parsed(parseArray).optional(),
+  needs: z.array(z.string()).max(16).default([]),
+  retries: z.int().min(0).max(100).default(0),
+  preemptible: z.boolean().default(false),
+});
+
+const clocks = { idle: parsed(parseLimit).optional(), max: parsed(parseLimit).optional() };
+
+const session = z.strictObject({
+  kind: z.literal("session"),
+  command: z.array(word).default([]).describe("With an engine, more arguments for it."),
+  engine: z.literal("jupyter").optional(),
+  ...common,
+  ...command,
+  ...clocks,
+});
+
+const reservation = z.strictObject({
+  kind: z.literal("reservation"),
+  ...common,
+  ...clocks,
+  name: label,
+  for: parsed(parseLimit).optional(),
+  pid: pid.optional().describe("It counts this process as its own, and ends when that does."),
+});
+
+export const submit = z.discriminatedUnion("kind", [job, session, reservation]);
+export const adopt = z.strictObject({ pid, ...size, name: label.optional(), project: label.optional() });
+export const load = z.strictObject({ on_conflict: z.enum(ON_CONFLICT).default("fail"), yes });
+export const stop = z.strictObject({ now });
+export const stopMany = z.strictObject({
+  ids: z
+    .array(z.string())
+    .default([])
+    .describe("IDs or names. With none, every job, session and reservation that matches."),
+  project: z.string().optional(),
+  queued: z.boolean().default(false),
+  now,
+});
+export const extend = z.strictObject({
+  by: parsed(parseLimit).refine(Number.isFinite, "It cannot be off").optional(),
+});
+export const update = z.strictObject({ priority });
+export const attach = z.strictObject({ attempt: z.string(), pid });
+export const resume = z.strictObject({ devices: selectors });
+export const pause = resume.extend({ for: parsed(parseLimit).optional() });
+export const shutdown = z.strictObject({
+  now,
+  all: z.boolean().default(false).describe("Ends jobs, sessions and reservations too."),
+});
+
+export const logs = z.object({
+  follow: z.stringbool().default(false),
+  from: z.coerce
+    .number()
+    .int()
+    .min(0)
+    .default(0)
+    .describe("A position: an earlier answer's `hotdesk-log-start` header, plus the bytes read."),
+});
+export const listing = z.object({
+  max_queued: z.coerce.number().int().min(0).optional().describe("Lists no more waiters than this."),
+});
+export const history = z.object({
+  limit: z.coerce.number().int().min(1).max(10_000).default(100),
+  project: z.string().optional(),
+  kind: z.enum(KINDS).optional(),
+});
+
+export type SubmitRequest = z.input<typeof submit>;
+export type Submitted = z.output<typeof submit>;
+export type AdoptRequest = z.input<typeof adopt>;

@@ -1,0 +1,63 @@
+/** A route is declared once. It is served, checked and documented from that. */
+import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
+import { z } from "zod";
+import { fail } from "../core/problem.js";
+
+export const PREFIX = "/api/v1";
+
+/** A handler's answer when it has written the response itself. */
+export const STREAMED = { streamed: true } as const;
+
+interface Call<Input> {
+  /** The `{id}` of the path. */
+  id: string;
+  /** The query of a GET, and otherwise the body. */
+  input: Input;
+  request: FastifyRequest;
+  reply: FastifyReply;
+  /** Aborts when the client hangs up. */
+  signal: AbortSignal;
+}
+
+export interface Route<Input = unknown, Answer = unknown> {
+  method: "GET" | "POST" | "PATCH";
+  path: string;
+  summary: string;
+  input?: z.ZodType<Input>;
+  /** Its JSON; for an event stream, that of each event. With none, the answer is text. */
+  answer?: z.ZodType<Answer>;
+  events?: boolean;
+  handle(call: Call<Input>): NoInfer<Answer> | typeof STREAMED | Promise<NoInfer<Answer> | typeof STREAMED>;
+}
+
+export const route = <Input, Answer>(declared: Route<Input, Answer>): Route => declared as Route;
+
+function read(schema: z.ZodType | undefined, input: unknown): unknown {
+  const { data, error } = (schema ?? z.unknown()).safeParse(input ?? {});
+  if (!error) return data;
+  const faults = error.issues
+    .slice(0, 5)
+    .map(({ path, message }) => [path.join("."), message.replace(/\.$/, "")].filter(Boolean).join(": "));
+  return fail(
+    "invalid_request",
+    `${faults.join("; ")}.`,
+    `Each route's fields are at ${PREFIX}/openapi.json.`,
+  );
+}
+
+export function serveRoutes(app: FastifyInstance, routes: Route[]): void {
+  for (const { method, path, input, handle } of routes) {
+    app.route({
+      method,
+      url: PREFIX + path.replace("{id}", ":id"),
+      async handler(request, reply) {
+        const hangUp = new AbortController();
+        reply.raw.once("close", () => hangUp.abort());
+        const { id = "" } = request.params as { id?: string };
+        const given = read(input, method === "GET" ? request.query : request.body);
+        const answer = await handle({ id, input: given, request, reply, signal: hangUp.signal });
+        return answer === STREAMED ? undefined : answer;
+      },
+    });
+  }
+}

@@ -1,0 +1,78 @@
+/** Answers that are written bit by bit. */
+import { Readable } from "node:stream";
+import { setImmediate } from "node:timers/promises";
+import type { FastifyReply } from "fastify";
+import type { LogFile } from "../store/log-file.js";
+import { STREAMED } from "./route.js";
+
+/** A reader this far behind is dropped rather than buffered for. */
+const MAX_BACKLOG_BYTES = 4 * 2 ** 20;
+/** How long a listing may keep the event loop at a time. */
+const SLICE_MS = 2;
+
+/** Turns a reply into a stream of server-sent events. */
+export function openEventStream(reply: FastifyReply): {
+  send(event: string, data: unknown): void;
+  end(): void;
+} {
+  const response = reply.hijack().raw;
+  response
+    .writeHead(200, { "content-type": "text/event-stream", "cache-control": "no-cache" })
+    .flushHeaders();
+  return {
+    send(event, data) {
+      if (response.writableLength > MAX_BACKLOG_BYTES) response.destroy();
+      else if (!response.writableEnded) response.write(`event: ${event}\ndata: ${JSON.stringify(data)}\n\n`);
+    },
+    end: () => response.end(),
+  };
+}
+
+function sendChunks(
+  reply: FastifyReply,
+  headers: Record<string, string>,
+  chunks: AsyncIterable<Buffer | string>,
+): typeof STREAMED {
+  const response = reply.hijack().raw;
+  response.writeHead(200, headers).flushHeaders();
+  const source = Readable.from(chunks);
+  source.on("error", () => response.destroy()).pipe(response);
+  response.once("close", () => source.destroy());
+  return STREAMED;
+}
+
+/** Says where in the log it starts, so that a client can ask for the rest later. */
+export function sendLog(
+  reply: FastifyReply,
+  log: LogFile,
+  from: number,
+  follows: () => boolean,
+  signal: AbortSignal,
+): typeof STREAMED {
+  const start = log.startAt(from);
+  const headers = { "content-type": "text/plain; charset=utf-8", "hotdesk-log-start": `${start}` };
+  return sendChunks(reply, headers, log.read(start, follows, signal));
+}
+
+/** Sends `{...head, workloads}` in slices, so that a long queue does not hold up the models. */
+export function sendListing<T>(
+  reply: FastifyReply,
+  head: object,
+  items: readonly T[],
+  toJson: (item: T) => unknown,
+): typeof STREAMED {
+  async function* slices(): AsyncGenerator<string> {
+    let text = JSON.stringify({ ...head, workloads: [] }).slice(0, -"]}".length);
+    let sliceEndMs = performance.now() + SLICE_MS;
+    for (const [nth, item] of items.entries()) {
+      text += `${nth > 0 ? "," : ""}${JSON.stringify(toJson(item))}`;
+      if (performance.now() < sliceEndMs) continue;
+      yield text;
+      await setImmediate();
+      text = "";
+      sliceEndMs = performance.now() + SLICE_MS;
+    }
+    yield `${text}]}`;
+  }
+  return sendChunks(reply, { "content-type": "application/json; charset=utf-8" }, slices());
+}

@@ -1,0 +1,218 @@
+/** Makes what was asked for into a submission, with the config's defaults and within its limits. */
+import { basename } from "node:path";
+import type { z } from "zod";
+import type { Claim } from "../core/claim.js";
+import { formatDuration } from "../core/format.js";
+import { fail } from "../core/problem.js";
+import type { Task } from "../core/workload.js";
+import type { Daemon } from "../daemon/daemon.js";
+import type { Request } from "../daemon/submissions.js";
+import { type Details, NO_DETAILS, type WorkloadRecord } from "../store/records.js";
+import { type Identity, identityOf, processInfo, uidOf } from "../system/proc.js";
+import type * as requests from "./requests.js";
+
+const PLAIN_TASK: Request["task"] = {
+  start: "none",
+  onConflict: "wait",
+  mayEndWork: false,
+  timeLimitMs: null,
+  clocks: null,
+  notBeforeWallMs: null,
+  after: [],
+  needs: [],
+  retriesLeft: 0,
+  preemptible: false,
+  preemptions: 0,
+  killAfterMs: null,
+  parent: null,
+  adopted: false,
+};
+
+const invalid = (message: string, hint: string): never => fail("invalid_request", message, hint);
+const orNull = (ms: number): number | null => (ms === Infinity ? null : ms);
+
+type Size = Pick<z.output<typeof requests.adopt>, "gpus" | "vram" | "device" | "memory" | "cpus">;
+
+function statedClaim({ gpus, vram, device, memory, cpus }: Size): Claim {
+  const count = gpus ?? (device.length || (vram === undefined ? 0 : 1));
+  if (count === 0 && (vram !== undefined || device.length > 0))
+    invalid("With no GPU there can be no vram and no device.", "Leave out one or the other.");
+  return {
+    gpus: count,
+    vram: count === 0 ? null : (vram ?? "whole"),
+    selectors: device,
+    memoryMib: memory ?? 0,
+    centiCpus: cpus ?? 0,
+  };
+}
+
+function limited(
+  what: string,
+  askedMs: number | undefined,
+  defaultMs: number,
+  mostMs: number,
+  key: string,
+): number | null {
+  if (askedMs !== undefined && askedMs > mostMs) {
+    invalid(
+      `${what} can be at most ${formatDuration(mostMs)} here.`,
+      `Ask for less, or raise \`${key}\` in the config.`,
+    );
+  }
+  return orNull(askedMs ?? Math.min(defaultMs, mostMs));
+}
+
+function ownProcess(pid: number): Identity {
+  const identity = identityOf(pid);
+  if (!identity)
+    return invalid(
+      `There is no process ${pid}.`,
+      "Give the pid of a running process, as the daemon's machine knows it.",
+    );
+  if (uidOf(pid) !== process.getuid?.())
+    fail("forbidden", `Process ${pid} is another user's.`, "It counts as foreign use as it is.");
+  return identity;
+}
+
+/** `python train.py` is better known as `train.py`. */
+function nameOf([program = "", ...args]: string[]): string {
+  const script = args.slice(0, 3).find((word) => /^[^\s-]\S*\.(py|sh|js|mjs|ts|jl|R)$/.test(word));
+  return (
+    basename(script ?? program)
+      .replaceAll(/\p{Cc}/gu, "")
+      .slice(0, 100) || "job"
+  );
+}
+
+export function requestOf(daemon: Daemon, asked: requests.Submitted): Request {
+  const { defaults } = daemon.config;
+  const { kind, project = null, priority } = asked;
+  const stated = statedClaim(asked);
+  const onConflict = asked.on_conflict ?? (kind === "reservation" ? "fail" : "wait");
+  const task = { ...PLAIN_TASK, onConflict, mayEndWork: asked.yes };
+  const details: Details = { ...NO_DETAILS, key: asked.idempotency_key ?? null };
+  const request: Request = {
+    kind,
+    name: asked.name ?? "",
+    claim: stated,
+    project,
+    priority,
+    task,
+    details,
+    array: null,
+    withinParent: null,
+  };
+
+  if (kind !== "job") {
+    const maxMs = limited("A lifetime", asked.max, Infinity, defaults.maxMs, "sessions.max");
+    task.clocks = { idleMs: orNull(asked.idle ?? defaults.idleMs), maxMs };
+  }
+  if (kind === "reservation") {
+    if (!stated.gpus && !stated.memoryMib && !stated.centiCpus)
+      invalid("A reservation has to be of something.", "Give its gpus, vram, memory or cpus.");
+    if (asked.for !== undefined)
+      task.timeLimitMs = limited("A reservation", asked.for, Infinity, defaults.maxMs, "sessions.max");
+    if (asked.pid !== undefined) details.process = ownProcess(asked.pid);
+    return request;
+  }
+
+  const engine = (kind === "session" && asked.engine) || null;
+  if (!engine && asked.command.length === 0)
+    invalid("There is no command to run.", "Give one, or an engine.");
+  request.name ||= engine ?? nameOf(asked.command);
+  request.claim = {
+    ...stated,
+    memoryMib: asked.memory ?? defaults.memoryMib,
+    centiCpus: asked.cpus ?? defaults.centiCpus,
+  };
+  const env = asked.env ?? (process.env as Record<string, string>);
+  Object.assign(details, { argv: asked.command, cwd: asked.cwd ?? process.cwd(), env, engine });
+  task.start = asked.client_pid === undefined ? "daemon" : "client";
+  task.killAfterMs =
+    asked.kill_after === undefined ? null : Math.min(asked.kill_after, Number.MAX_SAFE_INTEGER);
+  if (asked.client_pid !== undefined) {
+    details.process = ownProcess(asked.client_pid);
+    task.parent = asked.within ?? null;
+  }
+  if (kind === "job") addJobTerms(daemon, request, asked, stated);
+  return request;
+}
+
+function addJobTerms(
+  daemon: Daemon,
+  request: Request,
+  asked: Extract<requests.Submitted, { kind: "job" }>,
+  stated: Claim,
+): void {
+  const { timeMs, maxTimeMs } = daemon.config.defaults;
+  const { after, retries, preemptible, array = null } = asked;
+  if (array && request.task.start === "client")
+    invalid("An array cannot run in the foreground.", "Queue it with `hotdesk submit`.");
+  Object.assign(request.task, {
+    timeLimitMs: limited("A time limit", asked.time, timeMs, maxTimeMs, "jobs.maxTime"),
+    notBeforeWallMs: asked.at ?? null,
+    after: [...new Set(after)],
+    needs: [...new Set(asked.needs.map((name) => daemon.model(name).spec.name))],
+    retriesLeft: retries,
+    preemptible,
+  } satisfies Partial<Task>);
+  request.array = array;
+  request.details.retries = retries;
+  // These terms are the scheduler's to keep, so a job that has any needs a lease of its own.
+  const hasTerms = asked.time ?? asked.at ?? (after.length || asked.needs.length || retries);
+  if (!hasTerms && request.task.parent !== null) request.withinParent = stated;
+}
+
+export function adoptionOf(daemon: Daemon, asked: z.output<typeof requests.adopt>): Request {
+  const identity = ownProcess(asked.pid);
+  const [measured, stated] = [daemon.submissions.measure(identity), statedClaim(asked)];
+  const cards =
+    stated.gpus === 0
+      ? measured
+      : measured.gpus === 0 || asked.device.length > 0
+        ? stated
+        : { ...measured, vram: stated.vram };
+  return {
+    kind: "job",
+    name: asked.name ?? nameOf([processInfo(asked.pid)?.name ?? ""]),
+    claim: { ...cards, memoryMib: asked.memory ?? measured.memoryMib, centiCpus: stated.centiCpus },
+    project: asked.project ?? null,
+    priority: 0,
+    task: { ...PLAIN_TASK, onConflict: "best_effort", adopted: true },
+    details: { ...NO_DETAILS, process: identity },
+    array: null,
+    withinParent: null,
+  };
+}
+
+/** The same command on the same terms, in the background, and with nothing to wait for but room. */
+export function rerunOf(
+  daemon: Daemon,
+  { id, kind, name, claim, project, priority, task }: WorkloadRecord,
+): Request {
+  const details = task && daemon.parts.store.details(task.submission);
+  if (!task || !details || task.start === "none" || (kind === "session" && task.start === "client")) {
+    return invalid(
+      `${name} (${id}) cannot be run again in the background.`,
+      "Only jobs and detached sessions can.",
+    );
+  }
+  const { timeLimitMs, clocks, needs, preemptible, killAfterMs, array } = task;
+  return {
+    ...{ kind, claim, project, priority },
+    name: array ? name.replace(/\[\d+\]$/, "") : name,
+    task: {
+      ...PLAIN_TASK,
+      start: "daemon",
+      timeLimitMs,
+      clocks,
+      needs,
+      preemptible,
+      killAfterMs,
+      retriesLeft: details.retries,
+    },
+    details: { ...details, process: null, key: null },
+    array: array && { indices: [array.index], limit: null },
+    withinParent: null,
+  };
+}

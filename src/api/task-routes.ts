@@ -1,0 +1,181 @@
+/** Routes that make jobs, sessions and reservations, and change their terms. */
+import { formatDuration } from "../core/format.js";
+import { fail, messageOf, ProblemError } from "../core/problem.js";
+import { nameOf, type Workload } from "../core/workload.js";
+import type { Daemon } from "../daemon/daemon.js";
+import type { Receipt } from "../daemon/submissions.js";
+import { linkTo } from "../engines/jupyter.js";
+import * as answers from "./answers.js";
+import * as requests from "./requests.js";
+import { type Route, route } from "./route.js";
+import { adoptionOf, requestOf, rerunOf } from "./submission.js";
+import { subjectJson, workloadJson } from "./workload-view.js";
+
+export function taskRoutes(daemon: Daemon): Route[] {
+  const { submissions } = daemon;
+
+  async function liveOne(id: string): Promise<Workload> {
+    await daemon.settled();
+    const { live, record } = daemon.subject(id);
+    return (
+      live[0] ??
+      fail(
+        "not_live",
+        record?.message ?? `${id} is not loaded.`,
+        record?.task ? `Start it again, or try \`hotdesk rerun ${record.id}\`.` : "Load it first.",
+      )
+    );
+  }
+
+  /** Whoever will not wait, or holds the result, is answered only once the planner has decided. */
+  async function receiptOf(
+    { ids, within, first }: Receipt,
+    signal: AbortSignal,
+  ): Promise<answers.ReceiptJson> {
+    const task = within ? undefined : first?.task;
+    if (first && task && (task.start === "none" || (task.onConflict !== "wait" && ids.length === 1))) {
+      const isBarred = () => ["start_time", "dependency"].includes(first.queue?.verdict.code ?? "");
+      const isUndecided = () =>
+        first.state === "queued" || (first.state === "starting" && task.start === "none");
+      await daemon.until(() => !isUndecided() || isBarred(), signal);
+      if (signal.aborted && first.state === "queued" && first.kind === "reservation")
+        await daemon.stop([first], false);
+      if (first.end?.problem) throw new ProblemError(first.end.problem);
+    }
+    const workload = first ? workloadJson(daemon, first) : subjectJson(daemon, daemon.subject(`${ids[0]}`));
+    return { ids: ids.map(String), workload, within };
+  }
+
+  return [
+    route({
+      method: "POST",
+      path: "/workloads",
+      summary:
+        "Submits a job, a session or a reservation. Answers once it is stored; a reservation, once it is granted",
+      input: requests.submit,
+      answer: answers.receipt,
+      async handle({ input, request, signal }) {
+        const header = request.headers["idempotency-key"];
+        if (typeof header === "string") input.idempotency_key ??= header;
+        return receiptOf(await submissions.submit(requestOf(daemon, input)), signal);
+      },
+    }),
+    route({
+      method: "POST",
+      path: "/adopt",
+      summary: "Puts a running process on the ledger until it exits. It is never signalled",
+      input: requests.adopt,
+      answer: answers.receipt,
+      async handle({ input, signal }) {
+        await daemon.refresh(0);
+        const known = submissions.holderOfProcess(input.pid);
+        return receiptOf(
+          known
+            ? { ids: [known.id], within: true, first: known }
+            : await submissions.submit(adoptionOf(daemon, input)),
+          signal,
+        );
+      },
+    }),
+    route({
+      method: "POST",
+      path: "/workloads/{id}/rerun",
+      summary: "Submits it again, with the same command, folder, environment and size",
+      answer: answers.receipt,
+      async handle({ id, signal }) {
+        const { record } = daemon.subject(id);
+        if (!record) fail("invalid_request", `${id} is a model.`, "Use `hotdesk load`.");
+        return receiptOf(await submissions.submit(rerunOf(daemon, record)), signal);
+      },
+    }),
+    route({
+      method: "PATCH",
+      path: "/workloads/{id}",
+      summary: "Changes its priority",
+      input: requests.update,
+      answer: answers.workload,
+      async handle({ id, input }) {
+        const workload = await liveOne(id);
+        await daemon.send({ type: "reprioritize", id: workload.id, priority: input.priority });
+        return workloadJson(daemon, workload);
+      },
+    }),
+    route({
+      method: "POST",
+      path: "/workloads/{id}/extend",
+      summary: "Keeps a lease, as far as its lifetime allows, or moves a job's time limit",
+      input: requests.extend,
+      answer: answers.workload,
+      async handle({ id, input: { by = null } }) {
+        const workload = await liveOne(id);
+        checkExtension(daemon, workload, by);
+        await daemon.send({ type: "extend", id: workload.id, byMs: by });
+        return workloadJson(daemon, workload);
+      },
+    }),
+    route({
+      method: "GET",
+      path: "/workloads/{id}/launch",
+      summary: "The environment of its lease, and how a client starts it",
+      answer: answers.launch,
+      async handle({ id }) {
+        const attempt = daemon.attemptOf(await liveOne(id));
+        const plan = await attempt?.planned;
+        if (!attempt || !plan)
+          fail("not_live", `${id} holds no lease now.`, "Ask again once it is starting.");
+        const exit_file = daemon.parts.driver.exitFileOf(attempt.token);
+        return {
+          attempt: attempt.token,
+          command: plan.argv,
+          env: plan.env,
+          exit_file,
+          link: plan.notebook && linkTo(plan.notebook),
+        };
+      },
+    }),
+    route({
+      method: "POST",
+      path: "/workloads/{id}/attach",
+      summary:
+        "Hands over the process that a client has made for it. The command may start once this has answered",
+      input: requests.attach,
+      answer: answers.workload,
+      async handle({ id, input }) {
+        const workload = await liveOne(id);
+        const attempt = daemon.attemptOf(workload);
+        if (attempt?.token !== input.attempt || workload.task?.start !== "client")
+          fail("not_live", "That attempt is over.", "Wait for the next.");
+        await attempt.attach(input.pid).catch((error) => {
+          if (error instanceof ProblemError) throw error;
+          fail(
+            "launch_failed",
+            `${workload.name} could not be started: ${messageOf(error)}.`,
+            "Run it on the daemon's own machine, outside any container.",
+          );
+        });
+        return workloadJson(daemon, workload);
+      },
+    }),
+  ];
+}
+
+function checkExtension(daemon: Daemon, workload: Workload, byMs: number | null): void {
+  const { kind, task, lease, stop } = workload;
+  const refuse = (cause: string, hint: string) =>
+    fail("invalid_request", `${nameOf(workload)} ${cause}.`, hint);
+  if (stop) fail("not_live", `${nameOf(workload)} is already stopping.`, "Start it again.");
+  if (kind !== "job") {
+    if (!lease) refuse("is still queued", "Its clocks start when it is granted.");
+    if (kind === "model" && byMs !== null)
+      refuse("is a model, whose idle clock can only be reset", "Leave out the duration, or change its ttl.");
+    return;
+  }
+  const { maxTimeMs } = daemon.config.defaults;
+  if (task?.timeLimitMs == null) refuse("has no time limit", "It runs until it ends.");
+  if (byMs === null) refuse("is a job", "Say by how much, such as 1h.");
+  if ((task?.timeLimitMs ?? 0) + (byMs ?? 0) > maxTimeMs)
+    refuse(
+      `would pass the longest time limit, ${formatDuration(maxTimeMs)}`,
+      "Ask for less, or raise `jobs.maxTime`.",
+    );
+}

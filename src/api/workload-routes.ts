@@ -1,0 +1,154 @@
+/** Routes that look at workloads of any kind, and stop them. */
+import { explain } from "../core/explain.js";
+import { fail } from "../core/problem.js";
+import type { Workload } from "../core/workload.js";
+import type { Daemon } from "../daemon/daemon.js";
+import { nowMs } from "../system/time.js";
+import * as answers from "./answers.js";
+import { detailsJson } from "./details-view.js";
+import { liveWorkloads } from "./machine-view.js";
+import * as requests from "./requests.js";
+import { type Route, route, STREAMED } from "./route.js";
+import { openEventStream, sendListing, sendLog } from "./streams.js";
+import { recordJson, subjectJson, whyJson, workloadJson } from "./workload-view.js";
+
+export function workloadRoutes(daemon: Daemon): Route[] {
+  const { logs, store } = daemon.parts;
+  const subjectOf = (id: string) => daemon.settled().then(() => daemon.subject(id));
+  return [
+    route({
+      method: "GET",
+      path: "/workloads",
+      summary: "The live workloads",
+      input: requests.listing,
+      answer: answers.workloads,
+      async handle({ input, reply }) {
+        await daemon.settled();
+        return sendListing(reply, {}, liveWorkloads(daemon.state, input.max_queued), (one) =>
+          workloadJson(daemon, one),
+        );
+      },
+    }),
+    route({
+      method: "GET",
+      path: "/history",
+      summary: "Ended workloads, newest first",
+      input: requests.history,
+      answer: answers.workloads,
+      handle: ({ input, reply }) => sendListing(reply, {}, store.history(input), recordJson),
+    }),
+    route({
+      method: "GET",
+      path: "/workloads/{id}",
+      summary: "One workload, with its command and its attempts",
+      answer: answers.details,
+      handle: async ({ id }) => detailsJson(daemon, await subjectOf(id)),
+    }),
+    route({
+      method: "GET",
+      path: "/workloads/{id}/why",
+      summary: "Why it waits, or why it ended",
+      answer: answers.why,
+      handle: async ({ id }) => whyJson(daemon, await subjectOf(id)),
+    }),
+    route({
+      method: "GET",
+      path: "/workloads/{id}/logs",
+      summary: "Its output. `follow` goes on until it has ended, or for a model's name without end",
+      input: requests.logs,
+      async handle({ id, input, reply, signal }) {
+        const { recipe, live, record } = await subjectOf(id);
+        const log = record?.task
+          ? logs.ofTask(record.id)
+          : logs.ofModel(recipe?.spec.name ?? record?.name ?? "");
+        const goesOn = () =>
+          input.follow && (recipe !== undefined || live.some(({ state }) => state !== "ended"));
+        return sendLog(reply, log, input.from, goesOn, signal);
+      },
+    }),
+    route({
+      method: "GET",
+      path: "/workloads/{id}/wait",
+      summary: "Answers once it has ended",
+      answer: answers.workload,
+      async handle({ id, signal }) {
+        const subject = await subjectOf(id);
+        const [workload] = subject.live;
+        if (workload) daemon.attemptOf(workload)?.processes?.check();
+        if (workload) await daemon.until(() => workload.state === "ended", signal);
+        return subjectJson(daemon, subject);
+      },
+    }),
+    route({
+      method: "GET",
+      path: "/workloads/{id}/watch",
+      summary:
+        "The workload as a `workload` event, now and whenever its state, its wait or its warning changes",
+      answer: answers.workload,
+      events: true,
+      async handle({ id, reply, signal }) {
+        const subject = await subjectOf(id);
+        const first = subjectJson(daemon, subject);
+        const stream = openEventStream(reply);
+        const [workload] = subject.live;
+        let last: string | undefined;
+        const sendChange = () => {
+          const seen = workload && signatureOf(daemon, workload);
+          if (!workload || (seen !== last && seen !== undefined))
+            stream.send("workload", workload ? workloadJson(daemon, workload) : first);
+          last = seen ?? last;
+          return !workload || workload.state === "ended";
+        };
+        await daemon.until(sendChange, signal);
+        stream.end();
+        return STREAMED;
+      },
+    }),
+    route({
+      method: "POST",
+      path: "/workloads/{id}/stop",
+      summary: "Stops, cancels, unloads or releases it. Answers once it is gone",
+      input: requests.stop,
+      answer: answers.workloads,
+      async handle({ id, input }) {
+        const { live } = await subjectOf(id);
+        await daemon.stop(live, !input.now);
+        return { workloads: live.map((workload) => workloadJson(daemon, workload)) };
+      },
+    }),
+    route({
+      method: "POST",
+      path: "/stop",
+      summary: "Stops several workloads. An unknown ID stops none",
+      input: requests.stopMany,
+      answer: answers.stopped,
+      async handle({ input: { ids, project, queued, now } }) {
+        if (ids.length === 0 && project === undefined && !queued)
+          fail("invalid_request", "Nothing is named.", "Give IDs, a project, or queued.");
+        await daemon.settled();
+        const named =
+          ids.length > 0
+            ? ids.flatMap((id) => daemon.subject(id).live)
+            : liveWorkloads(daemon.state).filter(({ task }) => task);
+        const chosen = named.filter(
+          (one) => (project === undefined || one.project === project) && (!queued || one.state === "queued"),
+        );
+        await daemon.stop(chosen, !now);
+        return { ids: chosen.map(({ id }) => `${id}`) };
+      },
+    }),
+  ];
+}
+
+/** Changes when there is something new to say. While the hardware is being read, there is not. */
+function signatureOf({ state }: Daemon, workload: Workload): string | undefined {
+  const { code, blockedBy } = explain(state, workload, nowMs());
+  if (code === "checking") return undefined;
+  return [
+    workload.state,
+    workload.attempts,
+    code,
+    blockedBy[0]?.id,
+    workload.lease?.idle?.warning?.message,
+  ].join();
+}

@@ -1,0 +1,111 @@
+/** Commands that load, stop and change what a running daemon holds. */
+import { type Command, Option } from "commander";
+import type { StatusJson, WorkloadJson } from "../api/answers.js";
+import { connect } from "../client/client.js";
+import { workloadPath } from "../client/transport.js";
+import { parseLimit } from "../config/units.js";
+import { plural } from "../core/format.js";
+import type { OnConflict } from "../core/workload.js";
+import { withConsent } from "./consent.js";
+import { addCommand, daemon, type Json, listOf, selectorOf, withJson } from "./options.js";
+import { note, print } from "./output.js";
+import { renderStatus } from "./render-status.js";
+import { checked, priorityOf, withConflict } from "./task-options.js";
+
+async function load(model: string, options: Json & { onConflict: OnConflict; yes?: boolean }): Promise<void> {
+  const onProgress = ({ phase, message }: { phase: string; message: string }) =>
+    // The error that follows says it in full.
+    note(
+      `${phase.padEnd(9)}  ${phase === "error" ? `${message.split(/\.\s/)[0]?.replace(/\.$/, "")}.` : message}`,
+    );
+  const workload = await withConsent(options, (yes) =>
+    connect().load(model, { on_conflict: options.onConflict, yes, onProgress }),
+  );
+  print(options, workload, ({ name, id }) => `${name} is loaded (${id}).`);
+}
+
+async function stop(
+  ids: string[],
+  { json = false, ...filters }: Json & { project?: string; queued?: boolean },
+  command: Command,
+): Promise<void> {
+  if (ids.length === 0 && filters.project === undefined && !filters.queued)
+    command.error("error: give an ID, --project or --queued");
+  const stopped = await daemon().ask<{ ids: string[] }>("POST", "/stop", { ids, ...filters });
+  const count = stopped.ids.length;
+  const single = ids.length === 1 && (count > 0 ? `${ids[0]} is gone.` : `${ids[0]} was not running.`);
+  print({ json }, stopped, () => single || `${plural(count, "workload")} stopped.`);
+}
+
+export function addActingCommands(program: Command): void {
+  const add = (usage: string, description: string, examples: string[]) =>
+    withJson(addCommand(program, usage, description, examples));
+  const device = () =>
+    new Option("--device <selector>", "only these GPUs: by index, UUID or name").argParser(
+      listOf(selectorOf),
+    );
+
+  withConflict(
+    add("load <model>", "load a model now, and show the progress", [
+      "load chat",
+      "load big --on-conflict replace",
+    ]),
+    "fail",
+  ).action(load);
+
+  add("stop [id...]", "stop, cancel, unload or release, and return when it is gone", [
+    "stop chat",
+    "stop 12 14",
+    "stop --project vision --queued",
+  ])
+    .option("--project <name>", "all of this project's")
+    .option("--queued", "only what has not started")
+    .option("--now", "do not wait for a model's requests in flight")
+    .action(stop);
+
+  add("extend <id>", "keep a lease, as far as its lifetime allows, or move a job's time limit", [
+    "extend 14",
+    "extend 14 1h",
+  ])
+    .argument("[duration]", "by how much; without it, it counts as activity", checked(parseLimit))
+    .action(async (id: string, by: string | undefined, options: Json) =>
+      print(
+        options,
+        await daemon().ask<WorkloadJson>("POST", workloadPath(id, "/extend"), { by }),
+        ({ message }) => message,
+      ),
+    );
+
+  add("update <id>", "change a workload's priority", ["update 15 --priority 10"])
+    .requiredOption("--priority <n>", "higher goes first", priorityOf)
+    .action(async (id: string, options: Json & { priority: number }) => {
+      const workload = await daemon().ask<WorkloadJson>("PATCH", workloadPath(id), {
+        priority: options.priority,
+      });
+      print(options, workload, ({ name, priority }) => `${name} has priority ${priority}.`);
+    });
+
+  add("pause", "unload the models and grant nothing, for a game or maintenance", [
+    "pause --for 2h",
+    "pause --device 0",
+  ])
+    .addOption(device())
+    .option("--for <duration>", "resume by itself after this long", checked(parseLimit))
+    .action(async (options: Json & { device?: string[]; for?: string }) =>
+      print(
+        options,
+        await daemon().ask<StatusJson>("POST", "/pause", { devices: options.device, for: options.for }),
+        renderStatus,
+      ),
+    );
+
+  add("resume", "end a pause", ["resume", "resume --device 0"])
+    .addOption(device())
+    .action(async (options: Json & { device?: string[] }) =>
+      print(
+        options,
+        await daemon().ask<StatusJson>("POST", "/resume", { devices: options.device }),
+        renderStatus,
+      ),
+    );
+}

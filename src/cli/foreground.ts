@@ -1,0 +1,159 @@
+/** Runs a job or a session in the user's own terminal, under a lease. */
+import { type ChildProcess, spawn } from "node:child_process";
+import { constants } from "node:os";
+import type { LaunchJson, WorkloadJson } from "../api/answers.js";
+import {
+  HotdeskError,
+  isUnreachable,
+  type Transport,
+  throughRestarts,
+  workloadPath,
+} from "../client/transport.js";
+import { isListening } from "../system/ports.js";
+import { listProcesses, sendSignal } from "../system/proc.js";
+import { pollUntil, sleep } from "../system/time.js";
+import { exitCodeOf, openGate, wrapped } from "../system/wrapper.js";
+import { exitCodeFor } from "./exit-codes.js";
+import { say } from "./output.js";
+import { Signals } from "./signals.js";
+
+const RECONNECT_MS = 250;
+
+/** For a command that fits in the lease that we are in already. */
+export async function runWithin([program = "", ...args]: string[], env: NodeJS.ProcessEnv): Promise<number> {
+  const child = spawn(program, args, { env, stdio: "inherit" });
+  const signals = new Signals((signal, hasReachedGroup) => hasReachedGroup || child.kill(signal));
+  const exitCode = await exitCodeOf(child);
+  signals.dieAsTheCommandDid(exitCode);
+  return exitCode;
+}
+
+export class Foreground {
+  private readonly signals = new Signals((signal, hasReachedGroup) => this.onSignal(signal, hasReachedGroup));
+  private child: ChildProcess | undefined;
+  private exitCode: number | undefined;
+  private attempt = 0;
+  private told: string | null = null;
+  private isLost = false;
+
+  constructor(
+    private readonly daemon: Transport,
+    private readonly id: string,
+    private readonly env: NodeJS.ProcessEnv,
+    private readonly mayRunAgain: boolean,
+  ) {}
+
+  /** Resolves to the code to exit with. */
+  async run(): Promise<number> {
+    const ended = await this.untilEnded();
+    const { received } = this.signals;
+    if (ended && ended.reason !== "completed" && ended.reason !== "failed" && !received) say(ended.message);
+    const interrupted =
+      received && this.exitCode === undefined ? 128 + constants.signals[received] : undefined;
+    const exitCode = interrupted ?? (ended ? exitCodeFor(ended, this.exitCode) : (this.exitCode ?? 1));
+    this.signals.dieAsTheCommandDid(exitCode);
+    return exitCode;
+  }
+
+  /** Nothing, if it is over and the daemon is not there to say so. */
+  private async untilEnded(): Promise<WorkloadJson | undefined> {
+    for (;;) {
+      try {
+        for await (const { data } of await this.daemon.events<WorkloadJson>(
+          "GET",
+          workloadPath(this.id, "/watch"),
+        )) {
+          this.isLost = false;
+          if (data.state === "ended") {
+            await pollUntil(() => !this.child, { timeoutMs: 1000 });
+            return data;
+          }
+          await this.react(data);
+        }
+      } catch (error) {
+        if (!isUnreachable(error)) throw error;
+        const isOver = this.exitCode !== undefined && (this.exitCode === 0 || !this.mayRunAgain);
+        if (!this.child && (isOver || this.signals.received)) return undefined;
+        if (!this.child) this.noteLost();
+        await sleep(RECONNECT_MS);
+      }
+    }
+  }
+
+  private noteLost(): void {
+    if (!this.isLost) say("The daemon is gone. Waiting for it to come back.");
+    this.isLost = true;
+  }
+
+  private async react({ state, attempt, message, warning }: WorkloadJson): Promise<void> {
+    const wantsAnother = state === "queued" || (state === "starting" && attempt > this.attempt);
+    // After Ctrl-C, a job with retries is not started again.
+    if (wantsAnother && this.signals.received) return this.stop();
+    const news = state === "queued" ? message : warning;
+    if (news !== null && news !== this.told) say(news);
+    this.told = news;
+    if (state === "starting" && attempt > this.attempt) await this.start(attempt);
+  }
+
+  private async start(attempt: number): Promise<void> {
+    const { daemon, id } = this;
+    const launch = await daemon.ask<LaunchJson>("GET", workloadPath(id, "/launch")).catch(unlessOver);
+    if (!launch) return;
+    this.attempt = attempt;
+    const added = Object.fromEntries(
+      Object.entries(launch.env).map(([key, value]) => [key, value ?? undefined]),
+    );
+    const child = spawn(...wrapped(launch.exit_file, launch.command), {
+      env: { ...this.env, ...added },
+      stdio: ["inherit", "inherit", "inherit", "pipe"],
+      detached: !this.signals.hasTerminal,
+    });
+    const exited = exitCodeOf(child);
+    const attach = () =>
+      daemon.ask("POST", workloadPath(id, "/attach"), { attempt: launch.attempt, pid: child.pid });
+    const attached = await throughRestarts(
+      () => (this.signals.received ? Promise.resolve(undefined) : attach()),
+      () => this.noteLost(),
+    ).catch(unlessOver);
+    const goes = attached !== undefined && !this.signals.received;
+    openGate(child, goes);
+    if (!goes) return;
+    this.child = child;
+    if (launch.link) void announce(launch.link, () => this.child !== child);
+    void exited.then((code) => {
+      this.child = undefined;
+      this.exitCode = code;
+      // This has the daemon look now, and not at its next poll.
+      daemon.ask("GET", workloadPath(id, "/wait")).catch(() => undefined);
+    });
+  }
+
+  private onSignal(signal: NodeJS.Signals, hasReachedGroup: boolean): void {
+    const { child, signals } = this;
+    if (child?.pid === undefined) void this.stop();
+    else if (!signals.hasTerminal) sendSignal(-child.pid, signal);
+    else if (!hasReachedGroup) {
+      // The group is the user's too, so the signal goes to the command alone: the wrapper's child.
+      for (const { pid, parent } of listProcesses()) if (parent === child.pid) sendSignal(pid, signal);
+    }
+  }
+
+  private async stop(): Promise<void> {
+    await this.daemon.ask("POST", workloadPath(this.id, "/stop"), {}).catch(() => undefined);
+  }
+}
+
+/** An attempt that was overtaken is no error: the next event says what became of it. */
+function unlessOver(error: unknown): undefined {
+  if (error instanceof HotdeskError && error.code === "not_live") return undefined;
+  throw error;
+}
+
+export async function announce(link: string, isOver: () => boolean | Promise<boolean>): Promise<void> {
+  let isUp = false;
+  await pollUntil(async () => {
+    isUp = await isListening(new URL(link));
+    return isUp || isOver();
+  }, {});
+  if (isUp) say(`Jupyter is at ${link}`);
+}

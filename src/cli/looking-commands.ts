@@ -1,0 +1,95 @@
+/** Commands that look at what a running daemon holds, and change nothing. */
+import { once } from "node:events";
+import { type Command, Option } from "commander";
+import type { StatusJson, WorkloadJson } from "../api/answers.js";
+import { connect, readLog } from "../client/client.js";
+import { throughRestarts, workloadPath } from "../client/transport.js";
+import { parseCount } from "../config/units.js";
+import { KINDS } from "../core/workload.js";
+import { exitCodeFor } from "./exit-codes.js";
+import { addCommand, daemon, type Json, parsedBy, withJson } from "./options.js";
+import { print, say, tame } from "./output.js";
+import { renderHistory, renderModels, renderWhy, renderWorkload } from "./render.js";
+import { renderStatus } from "./render-status.js";
+
+const QUEUED_SHOWN = 20;
+
+export function addLookingCommands(program: Command): void {
+  const add = (usage: string, description: string, examples: string[]) =>
+    withJson(addCommand(program, usage, description, examples));
+
+  add("status", "show the ledger, and what runs and waits", ["status", "status --json"])
+    .option("--all", `list every waiter, not only the first ${QUEUED_SHOWN}`)
+    .action(async (options: Json & { all?: boolean }) => {
+      const query = options.json || options.all ? "" : `?max_queued=${QUEUED_SHOWN}`;
+      print(options, await daemon().ask<StatusJson>("GET", `/status${query}`), renderStatus);
+    });
+  add("models", "list the configured models", ["models"]).action(async (options: Json) =>
+    print(options, { models: await connect().models() }, renderModels),
+  );
+  add("show <id>", "show one workload, by its ID or its name", ["show chat", "show 12 --json"]).action(
+    async (id: string, options: Json) => print(options, await connect().show(id), renderWorkload),
+  );
+  add("why <id>", "say why a workload waits, or why it ended", ["why chat", "why 15"]).action(
+    async (id: string, options: Json) => print(options, await connect().why(id), renderWhy),
+  );
+  add("history", "list what has ended, newest first", ["history", "history --project vision --limit 500"])
+    .option("--limit <n>", "how many", parsedBy(parseCount), 50)
+    .option("--project <name>", "only this project's")
+    .addOption(new Option("--kind <kind>", "only this kind").choices(KINDS))
+    .action(async ({ json = false, ...filters }: Json & Record<string, string>) => {
+      print(
+        { json },
+        await daemon().ask<{ workloads: WorkloadJson[] }>("GET", `/history?${new URLSearchParams(filters)}`),
+        renderHistory,
+      );
+    });
+  add("logs [id]", "print a workload's output, or with no ID the daemon's log", [
+    "logs 15 -f",
+    "logs chat | tail",
+  ])
+    .option("-f, --follow", "keep printing what is added", false)
+    .action(printLogs);
+  add("wait <id...>", "wait for jobs to end, and exit as the first that failed did", [
+    "wait 15",
+    "wait $(hotdesk submit --array 1-9 -- ./step.sh)",
+  ]).action(wait);
+}
+
+async function printLogs(
+  id: string | undefined,
+  { follow, json }: Json & { follow: boolean },
+): Promise<void> {
+  const decoder = new TextDecoder();
+  for await (const chunk of readLog(
+    daemon(),
+    id === undefined ? "/logs" : workloadPath(id, "/logs"),
+    follow,
+  )) {
+    const text = () => decoder.decode(chunk, { stream: true });
+    const output = json
+      ? `${JSON.stringify({ text: text() })}\n`
+      : process.stdout.isTTY
+        ? tame(text())
+        : chunk;
+    if (!process.stdout.write(output)) await once(process.stdout, "drain");
+  }
+}
+
+async function wait(names: string[], options: Json): Promise<void> {
+  const to = daemon();
+  // A typo shows now, not after the first job's three days.
+  const ids: string[] = [];
+  for (const name of names) ids.push((await to.ask<WorkloadJson>("GET", workloadPath(name))).id);
+  const workloads: WorkloadJson[] = [];
+  for (const id of ids) {
+    const ended = await throughRestarts(
+      () => to.ask<WorkloadJson>("GET", workloadPath(id, "/wait")),
+      () => say("The daemon is gone. Waiting for it to come back."),
+    );
+    if (ended.reason !== "completed" && !options.json) say(`${id}: ${ended.message}`);
+    workloads.push(ended);
+  }
+  if (options.json) print(options, { workloads }, () => "");
+  process.exitCode = workloads.map((ended) => exitCodeFor(ended)).find(Boolean) ?? 0;
+}

@@ -1,0 +1,179 @@
+/** Commands that start jobs, sessions and reservations. */
+import { type Command, Option } from "commander";
+import type { DetailsJson, LaunchJson, ReceiptJson, WorkloadJson } from "../api/answers.js";
+import { isUnreachable, type Transport, workloadPath } from "../client/transport.js";
+import { parseCount, parseLimit } from "../config/units.js";
+import { shellWord } from "../core/format.js";
+import { withConsent } from "./consent.js";
+import { NEVER_RAN } from "./exit-codes.js";
+import { addCommand, daemon, parsedBy, withJson } from "./options.js";
+import { note, print, say } from "./output.js";
+import {
+  checked,
+  fieldsOf,
+  type TaskOptions,
+  withArray,
+  withClocks,
+  withCommand,
+  withJob,
+  withQueue,
+  withSize,
+} from "./task-options.js";
+
+const envOf = (options: TaskOptions) => ({ ...process.env, ...options.env });
+const ofCommand = (kind: string, command: string[], options: TaskOptions) => ({
+  kind,
+  command,
+  cwd: process.cwd(),
+  env: envOf(options),
+});
+const inForeground = () => ({ client_pid: process.pid, within: process.env.HOTDESK_ATTEMPT });
+
+function submit(to: Transport, fields: object, options: TaskOptions): Promise<ReceiptJson> {
+  return withConsent(options, (yes) =>
+    to.ask("POST", "/workloads", { ...fieldsOf(options), ...fields, yes }),
+  );
+}
+
+function noteNoGpu({ gpus, vram, device }: TaskOptions, { workload }: ReceiptJson): void {
+  if (gpus === undefined && vram === undefined && device === undefined)
+    say(`${workload.name} sees no GPU. Add --vram or --gpus for one.`);
+}
+
+export const printReceipt = (options: TaskOptions, { ids, workload }: ReceiptJson, more = {}): void =>
+  print(options, { ...workload, ids, ...more }, () => ids.join("\n"));
+
+async function run(command: string[], options: TaskOptions): Promise<void> {
+  // Whatever goes wrong before the job has run is told apart from the job's own failure.
+  process.exitCode = NEVER_RAN;
+  const to = daemon();
+  const send = () => submit(to, { ...ofCommand("job", command, options), ...inForeground() }, options);
+  const receipt = await send().catch(async (error) => {
+    if (!isUnreachable(error) || !error.message.startsWith("No ")) throw error;
+    await (await import("./personal-daemon.js")).startPersonalDaemon(to);
+    return send();
+  });
+  const { Foreground, runWithin } = await import("./foreground.js");
+  if (!receipt.within) noteNoGpu(options, receipt);
+  const mayRunAgain = Boolean(options.retries || options.preemptible);
+  process.exitCode = await (receipt.within
+    ? runWithin(command, envOf(options))
+    : new Foreground(to, receipt.workload.id, envOf(options), mayRunAgain).run());
+}
+
+async function session(given: string[], options: TaskOptions, command: Command): Promise<void> {
+  const isShell = given.length === 0 && !options.engine;
+  if (isShell && options.detach)
+    command.error("error: --detach needs a command or --engine, as a shell needs your terminal");
+  const to = daemon();
+  const fields = ofCommand("session", isShell ? [process.env.SHELL || "/bin/sh"] : given, options);
+  const receipt = await submit(to, options.detach ? fields : { ...fields, ...inForeground() }, options);
+  const { id, name } = receipt.workload;
+  const { Foreground, announce } = await import("./foreground.js");
+  noteNoGpu(options, receipt);
+  if (!options.detach) {
+    say(`This is session ${id}. It lapses when it is idle${isShell ? ", and ends when you exit" : ""}.`);
+    process.exitCode = await new Foreground(to, id, envOf(options), false).run();
+    return;
+  }
+  if (!options.json) printReceipt(options, receipt);
+  const link = options.engine ? await linkOf(to, id) : null;
+  const show = () => to.ask<DetailsJson>("GET", workloadPath(id));
+  if (link) await announce(link, async () => (await show()).state === "ended");
+  const workload = await show();
+  if (options.json) printReceipt(options, { ...receipt, workload });
+  if (options.engine && workload.state === "ended") {
+    say(`${workload.message} See \`hotdesk logs ${id}\` for what ${name} said.`);
+    process.exitCode = 1;
+  }
+}
+
+/** There is none until the session has its lease. */
+async function linkOf(to: Transport, id: string): Promise<string | null> {
+  for await (const { data } of await to.events<WorkloadJson>("GET", workloadPath(id, "/watch"))) {
+    if (data.state === "queued") say(data.message);
+    else if (data.state !== "starting") break;
+  }
+  return (await to.ask<DetailsJson>("GET", workloadPath(id))).link;
+}
+
+async function reserve(options: TaskOptions): Promise<void> {
+  const to = daemon();
+  const receipt = await submit(to, { kind: "reservation" }, options);
+  const { env } = await to.ask<LaunchJson>("GET", workloadPath(receipt.workload.id, "/launch"));
+  const exports = Object.entries(env).flatMap(([key, value]) =>
+    value === null ? [] : `${key}=${shellWord(value)}`,
+  );
+  if (!options.json) note(`${receipt.workload.message} To use it:\n  export ${exports.join(" ")}`);
+  printReceipt(options, receipt, {
+    env: Object.fromEntries(Object.entries(env).filter(([, value]) => value !== null)),
+  });
+}
+
+export function addTaskCommands(program: Command): void {
+  const add = (usage: string, description: string, examples: string[]) =>
+    withJson(addCommand(program, usage, description, examples));
+
+  withJob(
+    add("run <command...>", "run a job in the foreground, once there is room", [
+      "run --vram 16G -- python train.py",
+      "run --gpus 2 --time 4h -- torchrun train.py",
+    ]),
+  ).action(run);
+
+  withArray(
+    withJob(
+      add("submit <command...>", "queue a job, and print its ID", [
+        "submit --vram 8G --array 1-20%4 -- python sweep.py",
+        "submit --after 12 --needs chat -- python eval.py",
+      ]),
+    ),
+  )
+    .option("--idempotency-key <key>", "a second submit with this key queues nothing, and prints the same ID")
+    .action(async (command: string[], options: TaskOptions) => {
+      const receipt = await submit(daemon(), ofCommand("job", command, options), options);
+      noteNoGpu(options, receipt);
+      printReceipt(options, receipt);
+    });
+
+  withClocks(
+    withCommand(
+      add("session [command...]", "a shell or a server, under a lease that lapses when idle", [
+        "session --vram 8G",
+        "session --gpus 1 --engine jupyter --detach",
+      ]),
+    ),
+  )
+    .addOption(new Option("--engine <name>", "start this server, and print its link").choices(["jupyter"]))
+    .option("--detach", "leave it to the daemon, and print its ID")
+    .action(session);
+
+  withClocks(
+    withQueue(
+      add("reserve", "take room with no process, and print its ID", [
+        "reserve --vram 10G --name demo --for 2h",
+      ]),
+      "fail",
+    ),
+  )
+    .requiredOption("--name <name>", "asking again under this name gives the same reservation")
+    .option("--for <duration>", "lapse after this long, unless it is extended", checked(parseLimit))
+    .action(reserve);
+
+  withSize(
+    add("adopt", "put a running process of yours on the ledger, until it exits", [
+      "adopt --pid 4242",
+      "adopt --pid 4242 --vram 20G",
+    ]),
+  )
+    .requiredOption("--pid <pid>", "the process; its children count too", parsedBy(parseCount))
+    .option("--name <name>", "what status calls it")
+    .action(async (options: TaskOptions) =>
+      printReceipt(options, await daemon().ask("POST", "/adopt", fieldsOf(options))),
+    );
+
+  add("rerun <id>", "queue a job again as it was, and print the new ID", ["rerun 15"]).action(
+    async (id: string, options: TaskOptions) =>
+      printReceipt(options, await daemon().ask("POST", workloadPath(id, "/rerun"), {})),
+  );
+}

@@ -1,0 +1,149 @@
+/** The flags of jobs, sessions and reservations. They are checked here, and sent on as typed. */
+import { type Command, InvalidArgumentError, Option } from "commander";
+import {
+  parseArray,
+  parseCount,
+  parseCpus,
+  parseDuration,
+  parseLimit,
+  parseShare,
+  parseSize,
+  parseStartTime,
+} from "../config/units.js";
+import { ON_CONFLICT, type OnConflict } from "../core/workload.js";
+import { type Json, listOf, parsedBy, selectorOf } from "./options.js";
+
+export interface TaskOptions extends Json {
+  gpus?: number;
+  vram?: string;
+  device?: string[];
+  name?: string;
+  onConflict?: OnConflict;
+  yes?: boolean;
+  env?: Record<string, string>;
+  detach?: boolean;
+  engine?: string;
+  [flag: string]: unknown;
+}
+
+export const checked = (parse: (text: string) => unknown) =>
+  parsedBy((text) => {
+    parse(text);
+    return text;
+  });
+
+export function priorityOf(text: string): number {
+  if (!/^[+-]?\d{1,4}$/.test(text) || Math.abs(Number(text)) > 1000)
+    throw new InvalidArgumentError("Write a whole number from -1000 to 1000.");
+  return Number(text);
+}
+
+function variableOf(text: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const [, name, value = ""] = text.match(/^([^=\s]+)=(.*)$/s) ?? [];
+  if (name === undefined) throw new InvalidArgumentError("Write it as NAME=value.");
+  return { ...earlier, [name]: value };
+}
+
+export const withSize = (command: Command): Command =>
+  command
+    .option("--gpus <n>", "whole cards; with --vram, how many cards", parsedBy(parseCount))
+    .option("--vram <size>", "a share of each card, such as 16G or 50%", checked(parseShare))
+    .option("--device <selector>", "which cards: by index, UUID or name", listOf(selectorOf))
+    .option("--memory <size>", "host memory", checked(parseSize))
+    .option(
+      "--cpus <n>",
+      "CPUs",
+      parsedBy((text) => parseCpus(text) / 100),
+    )
+    .option("--project <name>", "projects get a fair share each");
+
+export const withConflict = (command: Command, byDefault: OnConflict): Command =>
+  command
+    .addOption(
+      new Option("--on-conflict <choice>", "what to do if there is no room")
+        .choices(ON_CONFLICT)
+        .default(byDefault),
+    )
+    .option("-y, --yes", "let replace end jobs, sessions and reservations without asking");
+
+export const withQueue = (command: Command, byDefault: OnConflict): Command =>
+  withConflict(withSize(command), byDefault).option(
+    "--priority <n>",
+    "higher goes first (default: 0)",
+    priorityOf,
+  );
+
+export const withCommand = (command: Command): Command =>
+  withQueue(command, "wait")
+    .option("--name <name>", "what status calls it")
+    .option("--env <name=value>", "add to its environment", variableOf)
+    .option("--kill-after <duration>", "from SIGTERM to SIGKILL, when it is stopped", checked(parseDuration))
+    .passThroughOptions();
+
+export const withJob = (command: Command): Command =>
+  withCommand(command)
+    .option(
+      "--time <duration>",
+      "stop it after this long; a limit also lets it pass larger work",
+      checked(parseLimit),
+    )
+    .option(
+      "--at <time>",
+      "start no earlier, such as 01:00",
+      parsedBy((text) => parseStartTime(text).toISOString()),
+    )
+    .option(
+      "--after <id>",
+      "start once these jobs have completed",
+      parsedBy((text, earlier: string[] = []) => [...earlier, ...idsOf(text)]),
+    )
+    .option(
+      "--needs <model>",
+      "a model that it calls, to be loaded beside it",
+      (text, earlier: string[] = []) => [...earlier, text],
+    )
+    .option("--retries <n>", "run it again if it fails", parsedBy(parseCount))
+    .option("--preemptible", "let it yield to people and to higher priority, and be queued again");
+
+export const withArray = (command: Command): Command =>
+  command.option(
+    "--array <range>",
+    "one job for each HOTDESK_ARRAY_INDEX: 1-100, or 1-100%2 for two at a time",
+    checked(parseArray),
+  );
+
+export const withClocks = (command: Command): Command =>
+  command
+    .option(
+      "--idle <duration>",
+      "lapse after this long without activity (default: sessions.idle)",
+      checked(parseLimit),
+    )
+    .option(
+      "--max <duration>",
+      "lapse after this long in any case (default: sessions.max)",
+      checked(parseLimit),
+    );
+
+/** Commas or line breaks, so that the output of an array's `submit` can be given as it is. */
+function idsOf(text: string): string[] {
+  const ids = text.split(/[\s,]+/).filter(Boolean);
+  if (ids.length === 0 || ids.some((id) => !/^\d+$/.test(id)))
+    throw new InvalidArgumentError("Give the IDs that submit printed.");
+  return ids;
+}
+
+/** The API's fields are the flags' names in snake case. */
+export function fieldsOf({
+  json: _json,
+  detach: _detach,
+  env: _env,
+  ...flags
+}: TaskOptions): Record<string, unknown> {
+  return Object.fromEntries(
+    Object.entries(flags).map(([flag, value]) => [
+      flag.replaceAll(/[A-Z]/g, (upper) => `_${upper.toLowerCase()}`),
+      value,
+    ]),
+  );
+}

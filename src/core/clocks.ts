@@ -1,0 +1,117 @@
+/** Time limits, and the two clocks of a session or a reservation. */
+import { requestStop } from "./barrier.js";
+import { formatDuration } from "./format.js";
+import { hasReached, readAgain } from "./gauges.js";
+import type { State } from "./state.js";
+import type { Step } from "./step.js";
+import { type EndReason, type Holder, type IdleClock, nameOf } from "./workload.js";
+
+export interface Lapse {
+  atMs: number;
+  reason: EndReason;
+  /** The limit that it would have reached. */
+  limitMs: number;
+}
+
+const lifetimeEndOf = ({ lease, task }: Holder): number =>
+  lease.grantedAtMs + (task?.clocks?.maxMs ?? Infinity);
+
+function idleEndOf({ settings }: State, clock: IdleClock, idleMs: number): number {
+  const plainMs = Math.max(clock.lastActiveAtMs + idleMs, clock.keptUntilMs);
+  if (clock.wantedSinceMs === undefined) return plainMs;
+  const soonestMs = Math.max(clock.wantedSinceMs + settings.warnMs, clock.firmUntilMs);
+  return Math.min(plainMs, Math.max(clock.lastActiveAtMs + settings.idleWhenWantedMs, soonestMs));
+}
+
+/** The next clock to run out. At `nowMs` the lifetime wins if both have: coming back would not help. */
+export function lapseOf(state: State, holder: Holder, nowMs = -Infinity): Lapse | undefined {
+  const { lease, task } = holder;
+  const finalMs = Math.min(lease.endsAtMs ?? Infinity, lifetimeEndOf(holder));
+  const idleMs = lease.idle ? idleEndOf(state, lease.idle, task?.clocks?.idleMs ?? Infinity) : Infinity;
+  if (lease.idle && idleMs < finalMs && nowMs < finalMs) {
+    return { atMs: idleMs, reason: "session_idle_timeout", limitMs: idleMs - lease.idle.lastActiveAtMs };
+  }
+  const reason = lease.idle ? "session_max_lifetime_exceeded" : "time_limit_exceeded";
+  return finalMs < Infinity ? { atMs: finalMs, reason, limitMs: finalMs - lease.grantedAtMs } : undefined;
+}
+
+export function runClocks(step: Step, holder: Holder): void {
+  const lapse = holder.stop ? undefined : lapseOf(step.state, holder, step.nowMs);
+  const clock = holder.lease.idle;
+  if (!lapse) return;
+  if (clock) warn(step, holder, clock, lapse);
+  step.isDue(Math.min(holder.lease.endsAtMs ?? Infinity, lifetimeEndOf(holder)));
+  if (!step.isDue(lapse.atMs)) {
+    delete clock?.lapseMark;
+    return;
+  }
+  if (clock && lapse.reason === "session_idle_timeout" && !isProvenIdle(step, holder, clock)) return;
+  requestStop(step, holder, { reason: lapse.reason, message: describeLapse(holder, lapse) });
+}
+
+/** Work may have begun since the last look, so an idle lease is looked at once more before it goes. */
+function isProvenIdle(step: Step, { lease }: Holder, clock: IdleClock): boolean {
+  clock.lapseMark ??= readAgain(step, lease.devices.length > 0 ? ["gpu", "signs"] : ["signs"]);
+  return (
+    hasReached(step.state.gauges, clock.lapseMark) &&
+    !clock.sample?.unknown &&
+    clock.sample?.busySinceMs == null
+  );
+}
+
+function describeLapse({ kind }: Holder, { reason, limitMs }: Lapse): string {
+  const limit = formatDuration(limitMs);
+  if (reason === "time_limit_exceeded") return `at its time limit of ${limit}`;
+  if (reason === "session_max_lifetime_exceeded")
+    return `at the end of its lifetime of ${limit}, however much it was used`;
+  return `after ${limit} without activity. ${kind === "session" ? "Start" : "Reserve"} it again when you are back`;
+}
+
+/** Once for each approach to a lapse. A short limit gets its warning half way. */
+function warn(step: Step, holder: Holder, clock: IdleClock, { atMs, reason, limitMs }: Lapse): void {
+  const { warnMs } = step.state.settings;
+  const isShortened = clock.wantedSinceMs !== undefined && atMs === clock.wantedSinceMs + warnMs;
+  if (!step.isDue(atMs - (isShortened ? warnMs : Math.min(warnMs, limitMs / 2)))) {
+    delete clock.warning;
+    return;
+  }
+  if (clock.warning?.reason === reason) return;
+  const when = `${nameOf(holder)} lapses in ${formatDuration(atMs - step.nowMs)}`;
+  const extend = `\`hotdesk extend ${holder.id}`;
+  const wanted = clock.wantedSinceMs === undefined ? "" : ", and its room is wanted";
+  const message =
+    reason === "session_idle_timeout"
+      ? `${when}: it is idle${wanted}. Use it, or run ${extend}\`.`
+      : `${when}, at the end of its lifetime. ${atMs < lifetimeEndOf(holder) ? `Run ${extend} 1h\` for more.` : "Save your work."}`;
+  clock.warning = { reason, message };
+  step.report("warning", holder, message);
+}
+
+export function setWanted(step: Step, { lease: { idle } }: Holder, wanted: boolean): void {
+  if (!idle || wanted === (idle.wantedSinceMs !== undefined)) return;
+  if (wanted) idle.wantedSinceMs = step.nowMs;
+  else delete idle.wantedSinceMs;
+  step.moved = true;
+}
+
+/** With no duration, it counts as activity. With one, each limit but the lifetime moves by that much. */
+export function extendLease(step: Step, holder: Holder, byMs: number | null): void {
+  const { lease, task } = holder;
+  const { nowMs } = step;
+  if (holder.stop) return;
+  if (lease.endsAtMs !== null) {
+    const endsAtMs =
+      byMs === null ? nowMs + (lease.idle ? (task?.timeLimitMs ?? 0) : 0) : lease.endsAtMs + byMs;
+    lease.endsAtMs = Math.min(Math.max(lease.endsAtMs, endsAtMs), lifetimeEndOf(holder));
+  }
+  const clock = lease.idle;
+  if (clock && byMs !== null) {
+    const endMs = Math.max(nowMs, idleEndOf(step.state, clock, task?.clocks?.idleMs ?? Infinity));
+    clock.keptUntilMs = (endMs < Infinity ? endMs : nowMs) + byMs;
+    clock.firmUntilMs =
+      clock.wantedSinceMs === undefined ? Math.max(nowMs, clock.firmUntilMs) + byMs : clock.keptUntilMs;
+  }
+  if (clock) clock.lastActiveAtMs = nowMs;
+  if (lease.service) lease.service.lastActiveAtMs = nowMs;
+  step.save(holder);
+}

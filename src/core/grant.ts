@@ -1,0 +1,74 @@
+import type { Portion } from "./claim.js";
+import type { Demand } from "./demand.js";
+import { explain } from "./explain.js";
+import { newModelWorkload } from "./models.js";
+import { cardsOf } from "./placement.js";
+import type { Plan } from "./plan.js";
+import { leaveQueue } from "./queue.js";
+import type { Hold } from "./room.js";
+import { modelOf } from "./state.js";
+import type { Step } from "./step.js";
+import type { Holder, Lease, Waiter, Workload } from "./workload.js";
+
+/** Gives the waiter, and each model that it needs, its lease. `holds` are those that it may be in. */
+export function grant(
+  step: Step,
+  waiter: Waiter,
+  plan: Extract<Plan, { action: "grant" }>,
+  holds: readonly Hold[],
+): void {
+  for (const [nth, { model, demand }] of plan.wish.demands.entries()) {
+    const portions = plan.placed[nth] ?? [];
+    const lenders = holds.filter((hold) =>
+      hold.portions.some((held) => portions.some(({ pool }) => pool === held.pool)),
+    );
+    const terms = {
+      bestEffort: plan.bestEffort,
+      intent: waiter.queue.intent,
+      borrowedFrom: lenders.map((hold) => hold.waiter.id),
+    };
+    startLease(
+      step,
+      model ? (model.waiter ?? newModelWorkload(step, model)) : waiter,
+      demand,
+      portions,
+      terms,
+    );
+  }
+}
+
+function startLease(
+  step: Step,
+  workload: Workload,
+  demand: Demand,
+  portions: Portion[],
+  terms: Pick<Lease, "bestEffort" | "intent" | "borrowedFrom">,
+): void {
+  const { state, nowMs } = step;
+  const { task, queue } = workload;
+  const model = modelOf(state, workload);
+  if (queue) leaveQueue(state, workload as Waiter);
+  delete workload.queue;
+  workload.attempts += 1;
+  const lease: Lease = {
+    ...terms,
+    token: `${state.tokenPrefix}-${workload.id}-${workload.attempts}`,
+    portions,
+    devices: [...cardsOf(portions), ...demand.unified],
+    grantedAtMs: nowMs,
+    measured: new Map(),
+    peak: new Map(),
+    outside: model?.spec.mayRunOutside ?? false,
+    unsized: model !== undefined && demand.unsized,
+    endsAtMs: task?.timeLimitMs == null ? null : nowMs + task.timeLimitMs,
+    ...(task?.clocks && { idle: { lastActiveAtMs: nowMs, keptUntilMs: nowMs, firmUntilMs: nowMs } }),
+  };
+  const holder: Holder = Object.assign(workload, { lease, state: "starting" as const });
+  state.holders.add(holder);
+  if (model) Object.assign(model, { holder, wantsPreload: false, lastRefusal: undefined });
+  if (model && queue?.onConflict !== "spare") model.evictedIdleSinceMs = undefined;
+  step.grants += 1;
+  step.save(holder);
+  step.report("launching", holder, explain(state, holder, nowMs).message);
+  step.emit({ type: "launch", holder });
+}

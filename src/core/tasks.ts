@@ -1,0 +1,199 @@
+/** The life of a job, a session or a reservation: submitted, started, exited, and perhaps queued again. */
+import { requestStop } from "./barrier.js";
+import { amountOf, type Claim, CPU, isCard, MEMORY } from "./claim.js";
+import type { Event, Submission } from "./events.js";
+import { describeExit } from "./format.js";
+import { ledgerOf } from "./ledger.js";
+import { SHUTTING_DOWN } from "./models.js";
+import { Standing } from "./order.js";
+import { amountFor } from "./placement.js";
+import type { Problem } from "./problem.js";
+import { dependencyFailed, enqueue, finish, headsOf, newWorkload } from "./queue.js";
+import { selects } from "./selectors.js";
+import { holderOf, liveWorkload, type State } from "./state.js";
+import type { Step } from "./step.js";
+import { wishOf } from "./wish.js";
+import { type Holder, isHolder, type Stop, type Workload } from "./workload.js";
+import { canBePreempted } from "./yielding.js";
+
+const MAX_QUEUED = 100_000;
+
+export function submit(step: Step, caller: number, submission: Submission): void {
+  const { state } = step;
+  const { kind, name, claim, project, priority, array, withinParent } = submission;
+  const parent = submission.task.parent === null ? undefined : holderOf(state, submission.task.parent);
+  const within = parent !== undefined && withinParent !== null && fitsWithin(state, withinParent, parent);
+  const isSame = (other: Workload) => other.kind === "reservation" && other.name === name && !other.stop;
+  const existing = within
+    ? parent
+    : kind === "reservation"
+      ? [...state.holders, ...headsOf(state)].find(isSame)
+      : undefined;
+  const problem = existing ? undefined : refusalOf(step, submission);
+  if (problem) step.emit({ type: "refuse", caller, problem });
+  if (existing) step.emit({ type: "accept", caller, workloads: [existing], within });
+  if (problem || existing) return;
+
+  // One that is no longer live has ended in this very step, or the submission would have said so.
+  const failedNow = [...step.changes.workloads].filter(
+    ({ id, end }) => end && end.reason !== "completed" && submission.task.after.includes(id),
+  );
+  const [failed] = [...submission.failedAfter, ...failedNow.map(({ id }) => id)];
+  const after = submission.task.after.filter((id) => liveWorkload(state, id));
+  const id = state.nextId;
+  const workloads = (array?.indices ?? [null]).map((index) => {
+    const task = {
+      ...submission.task,
+      submission: id,
+      after,
+      array: array && index !== null ? { index, limit: array.limit } : null,
+    };
+    const workload = newWorkload(step, {
+      kind,
+      name: index === null ? name : `${name}[${index}]`,
+      claim,
+      project,
+      priority,
+      task,
+    });
+    if (failed === undefined) enqueue(step, workload, task.onConflict === "replace" ? caller : 0);
+    else finish(step, workload, dependencyFailed(workload, `${failed}`));
+    return workload;
+  });
+  step.changes.submissions.push({ id, details: submission.details });
+  step.emit({ type: "accept", caller, workloads, within: false });
+  const [first] = workloads;
+  const more = workloads.length > 1 ? `, with ${workloads.length - 1} more of its array` : "";
+  if (first)
+    step.report(
+      first.end ? "cancelled" : "queued",
+      first,
+      first.end?.message ?? `${first.name} is queued${more}.`,
+    );
+}
+
+function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | undefined {
+  const { name, project, task, array } = submission;
+  if (state.shuttingDown) return SHUTTING_DOWN;
+  if (state.storageFault) return state.storageFault;
+  if (state.waiters.size + (array?.indices.length ?? 1) > MAX_QUEUED) {
+    const hint = "Wait for some to run, or cancel some with `hotdesk stop --queued`.";
+    return {
+      code: "queue_full",
+      message: `The queue holds ${state.waiters.size} of at most ${MAX_QUEUED}.`,
+      hint,
+      retryAfterMs: 60_000,
+    };
+  }
+  const ledger = ledgerOf(state);
+  const wished = wishOf(state, ledger, submission, task.onConflict === "best_effort", nowMs);
+  if (wished === "unverifiable") {
+    if (state.faults.length === 0 || !state.faults.every(({ lasting }) => lasting)) return undefined;
+    const message = `${name} needs a GPU, and the GPUs cannot be read. ${state.faults.map((fault) => fault.message).join(" ")}`;
+    return { code: "gpu_unverifiable", message, hint: "Mend the GPU driver, which may take a reboot." };
+  }
+  if ("problem" in wished && wished.problem.code !== "paused") return wished.problem;
+  if (task.adopted || !new Standing(state, ledger, nowMs).passesHostShare(submission, [])) return undefined;
+  const message = `${name} alone is more than the hostShare of the project ${project}.`;
+  return { code: "never_fits", message, hint: "Ask for less, or raise that `hostShare` in the config." };
+}
+
+function fitsWithin(state: State, claim: Claim, { lease, stop }: Holder): boolean {
+  const ledger = ledgerOf(state);
+  const devices = state.devices.filter(({ uuid }) => lease.devices.includes(uuid));
+  const isEnough = (uuid: string) => {
+    const pool = ledger.has(uuid) && isCard(uuid) ? uuid : MEMORY;
+    const portion = lease.portions.find((one) => one.pool === pool);
+    const room = { capacity: ledger.get(pool)?.capacity ?? 0, free: 0, vacant: false };
+    return claim.vram === "whole"
+      ? portion?.whole
+      : amountFor(claim.vram ?? 0, room) <= (portion?.amount ?? 0);
+  };
+  return (
+    !stop &&
+    devices.filter(({ uuid }) => isEnough(uuid)).length >= Number(claim.gpus) &&
+    claim.selectors.every((selector) => devices.some((device) => selects(selector, device))) &&
+    (claim.memoryMib ?? 0) <= amountOf(lease.portions, MEMORY) &&
+    claim.centiCpus <= amountOf(lease.portions, CPU)
+  );
+}
+
+export function noteStarted(step: Step, holder: Holder): void {
+  if (holder.state !== "starting") return;
+  holder.state = "running";
+  step.save(holder);
+  step.report(
+    "ready",
+    holder,
+    `${holder.name} ${holder.kind === "reservation" ? "is granted" : "is running"}.`,
+  );
+}
+
+export function noteExit(step: Step, holder: Holder, { exitCode }: Extract<Event, { type: "exited" }>): void {
+  const { name, task } = holder;
+  if (typeof exitCode === "number") {
+    requestStop(step, holder, {
+      reason: exitCode === 0 ? "completed" : "failed",
+      message: `${name} ${describeExit(exitCode)}.`,
+      exitCode,
+    });
+  } else if (task?.start === "none") {
+    requestStop(step, holder, { reason: "completed", message: `The process of ${name} has ended.` });
+  } else {
+    const message = `${name} is gone and left no exit code: it was killed outright, or the machine restarted.`;
+    requestStop(step, holder, { reason: "lost", message, unstarted: exitCode === "unstarted" });
+  }
+}
+
+/** Puts a task whose lease has ended back in the queue, if it has another attempt coming. */
+export function requeue(step: Step, holder: Holder, stop: Stop): boolean {
+  const { task } = holder;
+  if (!task || stop.explicit) return false;
+  const preempted = stop.reason === "evicted" && canBePreempted(holder);
+  const retried =
+    !stop.unstarted && ["failed", "launch_failed", "lost"].includes(stop.reason) && task.retriesLeft > 0;
+  if (!preempted && !retried && !stop.unstarted) return false;
+  if (preempted) task.preemptions += 1;
+  if (retried) task.retriesLeft -= 1;
+  task.onConflict = "wait";
+  const workload: Workload = holder;
+  delete workload.lease;
+  delete workload.stop;
+  workload.queuedAtMs = step.nowMs;
+  enqueue(step, workload);
+  step.report("queued", workload, `${workload.name} is queued again.`);
+  return true;
+}
+
+/** Takes over what an earlier daemon left. Its models are stopped; all else goes on. */
+export function recover(step: Step, workloads: Workload[]): void {
+  const { state, nowMs } = step;
+  for (const workload of workloads) {
+    const { task, stop } = workload;
+    if (!isHolder(workload)) {
+      if (task) enqueue(step, workload);
+      else
+        finish(step, workload, {
+          reason: "lost",
+          message: "The daemon died while it waited.",
+          exitCode: null,
+        });
+      continue;
+    }
+    state.holders.add(workload);
+    const clock = workload.lease.idle;
+    // No one watched it while the daemon was down, so it gets the time of a warning to show life.
+    if (clock)
+      clock.keptUntilMs = Math.max(
+        clock.keptUntilMs,
+        nowMs + Math.min(state.settings.warnMs, task?.clocks?.idleMs ?? 0),
+      );
+    if (task && !stop) continue;
+    delete workload.stop;
+    const lost = {
+      reason: "lost",
+      message: `${workload.name} was stopped, as the daemon that started it had died.`,
+    } as const;
+    requestStop(step, workload, { ...(task && stop ? stop : lost), drain: false });
+  }
+}

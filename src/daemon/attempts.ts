@@ -1,0 +1,94 @@
+/** The attempts that are under way: makes them from grants, and finds them again after a restart. */
+import type { Effect } from "../core/events.js";
+import type { State } from "../core/state.js";
+import type { Holder } from "../core/workload.js";
+import type { Recipe } from "../engines/engine.js";
+import { NO_DETAILS } from "../store/records.js";
+import type { Workshop } from "./attempt.js";
+import type { Door } from "./door.js";
+import { leaseVariables } from "./environment.js";
+import { ModelAttempt } from "./model-attempt.js";
+import type { Parts } from "./parts.js";
+import { TaskAttempt } from "./task-attempt.js";
+
+export class Attempts {
+  private readonly byToken = new Map<string, ModelAttempt | TaskAttempt>();
+  private readonly workshop: Workshop;
+
+  constructor(
+    private readonly parts: Parts,
+    loop: Workshop["loop"],
+  ) {
+    this.workshop = { driver: parts.driver, store: parts.store, ports: new Set(), loop };
+  }
+
+  get all(): (ModelAttempt | TaskAttempt)[] {
+    return [...this.byToken.values()];
+  }
+
+  get doors(): Door[] {
+    return this.all.flatMap((attempt) => (attempt instanceof ModelAttempt && attempt.door) || []);
+  }
+
+  doorOf(token: string): Door | undefined {
+    const attempt = this.byToken.get(token);
+    return attempt instanceof ModelAttempt ? attempt.door : undefined;
+  }
+
+  taskOf(token: string | undefined): TaskAttempt | undefined {
+    const attempt = this.byToken.get(token ?? "");
+    return attempt instanceof TaskAttempt ? attempt : undefined;
+  }
+
+  launch(state: State, holder: Holder, recipe: Recipe | undefined): void {
+    const variables = leaseVariables(state, holder);
+    if (holder.task) {
+      const cards = state.devices.filter(({ uuid }) => holder.lease.devices.includes(uuid));
+      this.addTask(holder).launch(
+        variables,
+        cards.flatMap(({ processes }) => processes?.map(({ pid }) => pid) ?? []),
+      );
+    } else if (recipe) {
+      this.parts.logs
+        .ofModel(holder.name)
+        .append(`[hotdesk] ${new Date().toISOString()} launching workload ${holder.id}\n`);
+      void this.addModel(holder).launch(recipe, variables, ({ url }) => {
+        const message = `Waiting for ${holder.name} to answer at ${url.host}${recipe.checkEndpoint ?? ""}.`;
+        this.parts.journal.publish({ phase: "waiting", workload: holder, message });
+      });
+    }
+  }
+
+  recover(holders: Holder[]): void {
+    for (const holder of holders) (holder.task ? this.addTask(holder) : this.addModel(holder)).recover();
+    this.parts.driver.sweep([...this.byToken.keys()]);
+  }
+
+  end({ token, cause, final }: Extract<Effect, { type: "end" }>, killAfterMs: number): void {
+    const attempt = this.byToken.get(token);
+    this.doorOf(token)?.cut(cause, final);
+    if (attempt) void attempt.end(this.taskOf(token)?.holder.task?.killAfterMs ?? killAfterMs);
+    else this.workshop.loop.send({ type: "gone", token });
+  }
+
+  release(token: string): void {
+    const attempt = this.byToken.get(token);
+    this.byToken.delete(token);
+    attempt?.log.rotateIfLarge();
+    attempt?.dispose();
+  }
+
+  private addModel({ name, lease }: Holder): ModelAttempt {
+    const attempt = new ModelAttempt(lease.token, this.parts.logs.ofModel(name), this.workshop);
+    this.byToken.set(lease.token, attempt);
+    return attempt;
+  }
+
+  private addTask(holder: Holder): TaskAttempt {
+    const { store, logs } = this.parts;
+    const details = store.details(holder.task?.submission ?? 0) ?? NO_DETAILS;
+    const attempt = new TaskAttempt(holder, details, logs.ofTask(holder.id), this.workshop);
+    this.byToken.set(attempt.token, attempt);
+    return attempt;
+  }
+}

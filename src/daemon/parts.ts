@@ -1,0 +1,32 @@
+import type { Settings } from "../core/state.js";
+import type { Driver } from "../drivers/driver.js";
+import type { Recipe } from "../engines/engine.js";
+import type { Logs } from "../store/logs.js";
+import type { Store } from "../store/store.js";
+import type { Journal } from "./journal.js";
+
+/** What a daemon is made of. */
+export interface Parts {
+  store: Store;
+  logs: Logs;
+  journal: Journal;
+  driver: Driver;
+  /** The user that the daemon runs as. */
+  owner: string;
+}
+
+export interface DaemonConfig {
+  settings: Settings;
+  killAfterMs: number;
+  probeTimeoutMs: number;
+  recipes: Recipe[];
+  /** For what a submission leaves unsaid, and the most that it may ask. */
+  defaults: {
+    memoryMib: number;
+    centiCpus: number;
+    timeMs: number;
+    maxTimeMs: number;
+    idleMs: number;
+    maxMs: number;
+  };
+}

@@ -1,0 +1,42 @@
+/** What an ID or a name stands for. */
+import { fail } from "../core/problem.js";
+import { liveWorkload } from "../core/state.js";
+import type { Workload } from "../core/workload.js";
+import type { Recipe } from "../engines/engine.js";
+import type { WorkloadRecord } from "../store/records.js";
+import type { Daemon } from "./daemon.js";
+
+export interface Subject {
+  recipe: Recipe | undefined;
+  /** The waiter comes first. A model has two while a successor waits for its old attempt to go. */
+  live: Workload[];
+  /** Of the first live one, or else the latest. A model that was never loaded has none. */
+  record: WorkloadRecord | undefined;
+}
+
+/** A model's name wins over an ID. Any other name serves while just one live workload has it. */
+export function subjectOf(daemon: Daemon, idOrName: string): Subject {
+  const { state, parts } = daemon;
+  const recipe = daemon.findModel(idOrName);
+  if (!recipe && /^\d{1,15}$/.test(idOrName)) {
+    const workload = liveWorkload(state, Number(idOrName));
+    const record = workload ? daemon.recordOf(workload) : parts.store.workload(Number(idOrName));
+    if (!record)
+      fail(
+        "workload_not_found",
+        `There is no workload ${idOrName}.`,
+        "See the IDs with `hotdesk status` and `hotdesk history`.",
+      );
+    return { recipe, live: workload ? [workload] : [], record };
+  }
+  const name = recipe?.spec.name ?? idOrName;
+  const live = [...state.waiters.values(), ...state.holders].filter(
+    (one) => one.name === name && (!recipe || one.kind === "model"),
+  );
+  if (!recipe && live.length > 1) {
+    const ids = live.slice(0, 10).map(({ id }) => id);
+    fail("invalid_request", `${live.length} workloads are named ${name}.`, `Use an ID: ${ids.join(", ")}.`);
+  }
+  const record = live[0] ? daemon.recordOf(live[0]) : parts.store.latest(name, recipe && "model");
+  return { recipe: recipe ?? (record ? undefined : daemon.model(idOrName)), live, record };
+}

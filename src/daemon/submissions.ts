@@ -1,0 +1,140 @@
+/** Checks a job, a session or a reservation against the world, and hands it to the core. */
+import { statSync } from "node:fs";
+import type { Claim } from "../core/claim.js";
+import type { Submission } from "../core/events.js";
+import { sum } from "../core/numbers.js";
+import { fail, ProblemError } from "../core/problem.js";
+import { holderOf, liveWorkload, managedDevices } from "../core/state.js";
+import type { Workload } from "../core/workload.js";
+import { jupyterProgram } from "../engines/jupyter.js";
+import type { Details } from "../store/records.js";
+import type { Identity } from "../system/proc.js";
+import { findProgram } from "../system/programs.js";
+import type { Parts } from "./parts.js";
+import { missingPart } from "./prepare.js";
+import type { Runtime } from "./runtime.js";
+
+export type Request = Omit<Submission, "failedAfter" | "details"> & { details: Details };
+
+export interface Receipt {
+  ids: number[];
+  /** The one ID is that of the lease which it came from, and fits in. */
+  within: boolean;
+  /** The first of them, unless it had ended before this submission was repeated. */
+  first: Workload | undefined;
+}
+
+export class Submissions {
+  /** By idempotency key: those that are not yet stored. */
+  private readonly pending = new Map<string, Promise<Receipt>>();
+
+  constructor(
+    private readonly parts: Parts,
+    private readonly runtime: Runtime,
+  ) {}
+
+  /** Resolves once it is on the disk. */
+  async submit(request: Request): Promise<Receipt> {
+    const { key, argv } = request.details;
+    if (key === null) return this.send(request);
+    while (this.pending.has(key)) await this.pending.get(key)?.catch(() => undefined);
+    const earlier = this.parts.store.submitted(key);
+    if (earlier && JSON.stringify(earlier.details.argv) !== JSON.stringify(argv)) {
+      fail(
+        "invalid_request",
+        `That idempotency key was used for another command, as ${earlier.ids[0]}.`,
+        "Use a new key for each submission.",
+      );
+    }
+    if (earlier)
+      return {
+        ids: earlier.ids,
+        within: false,
+        first: liveWorkload(this.runtime.loop.state, earlier.ids[0] ?? 0),
+      };
+    const receipt = this.send(request).finally(() => this.pending.delete(key));
+    this.pending.set(key, receipt);
+    return receipt;
+  }
+
+  /** The workload that a process is on the ledger under already, if it is. */
+  holderOfProcess(pid: number): Workload | undefined {
+    const { sensors, loop } = this.runtime;
+    return holderOf(loop.state, sensors.tokensByPid().get(pid) ?? "");
+  }
+
+  /** What a running process takes now, with its descendants. Any more is counted as it is measured. */
+  measure(root: Identity): Claim {
+    const watch = this.parts.driver.watch("", root);
+    const [pids, usage] = [watch.pids(), watch.usage()];
+    watch.dispose();
+    const cards = managedDevices(this.runtime.loop.state)
+      .map(({ uuid, processes }) => ({
+        uuid,
+        mib: sum(processes ?? [], ({ pid, usedMib }) => (pids.includes(pid) ? (usedMib ?? 0) : 0)),
+      }))
+      .filter(({ mib }) => mib > 0);
+    return {
+      gpus: cards.length,
+      vram: cards.length > 0 ? Math.min(...cards.map(({ mib }) => mib)) : null,
+      selectors: cards.map(({ uuid }) => uuid),
+      memoryMib: usage?.memoryMib ?? 0,
+      centiCpus: 0,
+    };
+  }
+
+  private async send(request: Request): Promise<Receipt> {
+    const { loop, reception, clients } = this.runtime;
+    const { claim, task, details } = request;
+    this.checkCommand(request);
+    const { gpu, host } = loop.state.gauges;
+    const isKnown = () =>
+      host.finished > 0 && (gpu.finished > 0 || (claim.gpus === 0 && task.needs.length === 0));
+    if (!isKnown()) await loop.until(isKnown);
+    const { workloads, within } = await reception.submit({
+      ...request,
+      failedAfter: task.after.filter((id) => this.hasFailed(id)),
+    });
+    const [first] = workloads;
+    if (first && !within && details.process) clients.add(first, details.process);
+    return { ids: workloads.map(({ id }) => id), within, first };
+  }
+
+  private hasFailed(id: number): boolean {
+    const workload = liveWorkload(this.runtime.loop.state, id);
+    const found = workload ?? this.parts.store.workload(id);
+    if (found?.kind !== "job")
+      fail(
+        "workload_not_found",
+        `There is no job ${id} to run after.`,
+        "See the IDs with `hotdesk status` and `hotdesk history`.",
+      );
+    return !workload && "reason" in found && found.reason !== "completed";
+  }
+
+  /** What is sure to fail is refused now, not after a day in the queue and an eviction. */
+  private checkCommand({ task, details: { argv, cwd, env, engine } }: Request): void {
+    for (const name of task.needs) {
+      const recipe = this.runtime.recipes.get(name);
+      const problem = recipe && missingPart(recipe);
+      if (problem) throw new ProblemError(problem);
+    }
+    // An earlier job may yet make its folder or its program.
+    if (task.start === "none" || task.after.length > 0) return;
+    if (!statSync(cwd, { throwIfNoEntry: false })?.isDirectory())
+      fail("launch_failed", `There is no folder ${cwd}.`, "Submit it from one that exists.");
+    const program = engine ? jupyterProgram(env.PATH) : (argv[0] ?? "");
+    if (findProgram(program, env.PATH, cwd)) return;
+    const cause = program.includes("/")
+      ? `${program} is not a file that can be run`
+      : `${program} is not on the PATH`;
+    const hint = /\s/.test(program)
+      ? "No shell runs the command. Leave out the quotes, or use sh -c '…'."
+      : "Check its name, and that its environment is active.";
+    fail(
+      "launch_failed",
+      `${cause}.`,
+      engine ? "Install JupyterLab, or activate the environment that has it." : hint,
+    );
+  }
+}

@@ -1,0 +1,161 @@
+/** A job, a session or a reservation while it holds its lease. */
+import { statSync } from "node:fs";
+import type { Signs } from "../core/hardware.js";
+import { clamp } from "../core/numbers.js";
+import { fail, messageOf } from "../core/problem.js";
+import type { Holder } from "../core/workload.js";
+import { INPUT_GRAIN_MS, type Watch } from "../drivers/driver.js";
+import { jupyterCommand, type Notebook, newNotebook, readKernels } from "../engines/jupyter.js";
+import type { Variables } from "../hardware/vendor.js";
+import type { LogFile } from "../store/log-file.js";
+import type { Details } from "../store/records.js";
+import { nowMs } from "../system/time.js";
+import { TOKEN_VARIABLE } from "../system/wrapper.js";
+import { Attempt, type Workshop } from "./attempt.js";
+import type { Teardown } from "./teardown.js";
+
+export interface TaskPlan extends Teardown {
+  argv: string[];
+  /** What is added to the submitter's environment, or with `null` taken out of it. */
+  env: Record<string, string | null>;
+  notebook: Notebook | null;
+  /** The processes that were on a reservation's cards before it was granted. They are not its own. */
+  present: number[];
+}
+
+export class TaskAttempt extends Attempt<TaskPlan> {
+  /** Resolves once it is known how it is to be started; to nothing if it will not be. */
+  planned: Promise<TaskPlan | undefined> = Promise.resolve(undefined);
+  private watch: Watch | undefined;
+  private attaching: { pid: number; done: Promise<void> } | undefined;
+  private input = { stampMs: 0, untilMs: -Infinity };
+  private latestCell = "";
+
+  constructor(
+    readonly holder: Holder,
+    private readonly details: Details,
+    log: LogFile,
+    workshop: Workshop,
+  ) {
+    super(holder.lease.token, log, workshop);
+  }
+
+  override get processes(): Watch | undefined {
+    return this.run ?? this.watch;
+  }
+
+  /** Whether a process of the owner's on this device is taken for the reservation's. */
+  claims(device: string, pid: number): boolean {
+    const { kind, lease } = this.holder;
+    return (
+      kind === "reservation" && lease?.devices.includes(device) && this.plan?.present.includes(pid) === false
+    );
+  }
+
+  launch(variables: Variables, present: number[]): void {
+    const launching = this.beforeEnd(this.start(variables, present));
+    this.planned = launching.catch((error) => {
+      const message = `${this.holder.name} could not be started: ${messageOf(error)}.`;
+      this.workshop.loop.send({ type: "failed", token: this.token, message });
+      return undefined;
+    });
+  }
+
+  override recover(): void {
+    super.recover();
+    this.planned = Promise.resolve(this.plan);
+    if (this.plan && this.holder.task?.start === "none")
+      this.watch = this.workshop.driver.watch(this.token, this.details.process);
+    if (this.processes) this.follow(this.processes);
+    else this.workshop.loop.send({ type: "exited", token: this.token, exitCode: "unstarted" });
+  }
+
+  /** Takes the client's wrapper. Asked again, as after a lost answer, it says the same. */
+  async attach(pid: number): Promise<void> {
+    const plan = await this.planned;
+    const isKnown = this.attaching ? this.attaching.pid === pid : !this.run || this.run.pids().includes(pid);
+    if (!plan || !isKnown || this.ending.signal.aborted)
+      fail("not_live", "That attempt is over, or has its process.", "Wait for the next.");
+    const take = async () => {
+      this.run ??= await this.workshop.driver.attach(this.token, pid);
+      this.save(plan);
+      this.follow(this.run);
+    };
+    this.attaching ??= { pid, done: this.beforeEnd(take()) };
+    await this.attaching.done;
+  }
+
+  async readSigns(): Promise<Signs> {
+    const cpuMs = this.processes?.usage()?.cpuMs ?? null;
+    const notebook = this.plan?.notebook;
+    if (!notebook) return { cpuMs, workAtMs: this.run ? this.lastInputMs() : null, unknown: false };
+    const kernels = await readKernels(notebook);
+    const worked = kernels && (kernels.busy || kernels.latest > this.latestCell);
+    if (worked) this.latestCell = kernels.latest;
+    return { cpuMs, workAtMs: worked ? nowMs() : null, unknown: !kernels };
+  }
+
+  /** Input may have gone on to the end of the stamp's grain, and is given the benefit of the doubt. */
+  private lastInputMs(): number {
+    const stampMs = this.run?.inputAtMs() ?? this.input.stampMs;
+    if (stampMs !== this.input.stampMs) {
+      const grainEndMs = (Math.floor(stampMs / INPUT_GRAIN_MS) + 1) * INPUT_GRAIN_MS;
+      this.input = { stampMs, untilMs: nowMs() + clamp(grainEndMs - Date.now(), 0, INPUT_GRAIN_MS) };
+    }
+    return Math.min(nowMs(), this.input.untilMs);
+  }
+
+  private async start(variables: Variables, present: number[]): Promise<TaskPlan> {
+    const { details, holder } = this;
+    const plan = await this.makePlan(variables, present);
+    if (holder.task?.start === "daemon") {
+      // `spawn` would blame the shell.
+      if (!statSync(details.cwd, { throwIfNoEntry: false })?.isDirectory())
+        throw new Error(`its folder ${details.cwd} is gone`);
+      if (holder.attempts > 1) this.log.append(`[hotdesk] attempt ${holder.attempts}\n`);
+      const added = Object.fromEntries(
+        Object.entries(plan.env).map(([key, value]) => [key, value ?? undefined]),
+      );
+      await this.spawn({ argv: plan.argv, env: { ...details.env, ...added }, cwd: details.cwd }, plan);
+    } else {
+      this.save(plan);
+      if (holder.task?.start === "none") this.watch = this.workshop.driver.watch(this.token, details.process);
+    }
+    if (this.processes) this.follow(this.processes);
+    return plan;
+  }
+
+  private async makePlan(variables: Variables, present: number[]): Promise<TaskPlan> {
+    const { kind, task, lease } = this.holder;
+    const { env: own, argv, engine } = this.details;
+    const env: Variables = { ...variables, [TOKEN_VARIABLE]: this.token };
+    if (kind === "job") {
+      env.HOTDESK_ARRAY_INDEX = task?.array ? `${task.array.index}` : undefined;
+      if (own.PYTHONUNBUFFERED === undefined) env.PYTHONUNBUFFERED = "1";
+      // Two torchrun jobs would otherwise both take port 29500.
+      if (lease.devices.length > 0 && own.MASTER_PORT === undefined)
+        env.MASTER_PORT = `${await this.takePort()}`;
+    }
+    const notebook = engine === "jupyter" ? newNotebook(await this.takePort()) : null;
+    const command = notebook ? jupyterCommand(notebook, own.PATH, argv) : { argv, env: {} };
+    return {
+      argv: command.argv,
+      env: Object.fromEntries(
+        Object.entries({ ...env, ...command.env }).map(([key, value]) => [key, value ?? null]),
+      ),
+      notebook,
+      present,
+      stop: null,
+      address: null,
+      // An interactive shell ignores SIGTERM, and leaves when it is hung up on.
+      signals:
+        kind === "session" && task?.start === "client" && !notebook ? ["SIGTERM", "SIGHUP"] : ["SIGTERM"],
+    };
+  }
+
+  private follow(processes: Watch): void {
+    const { token, workshop } = this;
+    workshop.loop.send({ type: "started", token });
+    void processes.exited.then((exitCode) => workshop.loop.send({ type: "exited", token, exitCode }));
+  }
+}

@@ -1,0 +1,70 @@
+import { sum } from "../core/numbers.js";
+import {
+  HAS_PROC,
+  isAlive,
+  memoryKib,
+  processInfo,
+  terminalReadAtMs,
+  transferredBytes,
+} from "../system/proc.js";
+import type { Exit, Usage, Watch } from "./driver.js";
+import type { Tree } from "./tree.js";
+
+const POLL_MS = 250;
+
+export class TreeWatch implements Watch {
+  readonly exited: Promise<Exit>;
+  private timer: NodeJS.Timeout | undefined;
+  private settle: (exit: Exit) => void = () => undefined;
+
+  /** `exit` is a promise where we are the parent, and otherwise read once the root is found gone. */
+  constructor(
+    protected readonly tree: Tree,
+    private readonly exit: Promise<Exit> | (() => Exit) | null,
+  ) {
+    this.exited = exit instanceof Promise ? exit : new Promise((resolve) => (this.settle = resolve));
+    if (typeof exit !== "function") return;
+    this.timer = setInterval(() => this.check(), POLL_MS).unref();
+    this.check();
+  }
+
+  check(): void {
+    try {
+      if (typeof this.exit !== "function" || (this.tree.root && isAlive(this.tree.root))) return;
+      this.settle(this.exit());
+      clearInterval(this.timer);
+    } catch {
+      // We are out of descriptors, so nothing is known. The next poll asks again.
+    }
+  }
+
+  pids(): number[] {
+    const members = this.tree.members();
+    // One search can miss a process that forks and exits while it is under way.
+    return (members.length > 0 || this.tree.cgroup ? members : this.tree.members()).map(({ pid }) => pid);
+  }
+
+  include(pid: number): void {
+    const info = processInfo(pid);
+    if (info) this.tree.include(info);
+  }
+
+  usage(): Usage | null {
+    if (!HAS_PROC) return null;
+    const members = this.tree.members();
+    return {
+      memoryMib: Math.ceil(sum(members, ({ pid }) => memoryKib(pid)) / 1024),
+      transferredBytes: sum(members, ({ pid }) => transferredBytes(pid)),
+      cpuMs: sum(members, ({ cpuMs }) => cpuMs),
+    };
+  }
+
+  inputAtMs(): number | null {
+    const times = this.tree.members().flatMap(({ pid }) => terminalReadAtMs(pid) ?? []);
+    return times.length > 0 ? Math.max(...times) : null;
+  }
+
+  dispose(): void {
+    clearInterval(this.timer);
+  }
+}

@@ -1,0 +1,57 @@
+/** Jupyter as a session's server. */
+import { randomBytes } from "node:crypto";
+import { findProgram } from "../system/programs.js";
+
+const POLL_TIMEOUT_MS = 5000;
+
+export interface Notebook {
+  origin: string;
+  token: string;
+}
+
+export const newNotebook = (port: number): Notebook => ({
+  origin: `http://127.0.0.1:${port}`,
+  token: randomBytes(24).toString("hex"),
+});
+
+export const linkTo = ({ origin, token }: Notebook): string => `${origin}/?token=${token}`;
+
+/** JupyterLab where it is installed, and else the bare server, which editors can connect to. */
+export const jupyterProgram = (path: string | undefined): string =>
+  findProgram("jupyter-lab", path) ? "jupyter-lab" : "jupyter-server";
+
+export function jupyterCommand({ origin, token }: Notebook, path: string | undefined, args: string[]) {
+  const flags = [
+    "--ip=127.0.0.1",
+    `--port=${new URL(origin).port}`,
+    "--no-browser",
+    "--ServerApp.port_retries=0",
+  ];
+  const asRoot = process.getuid?.() === 0 ? ["--allow-root"] : [];
+  return { argv: [jupyterProgram(path), ...flags, ...asRoot, ...args], env: { JUPYTER_TOKEN: token } };
+}
+
+/** Whether a cell is running, and when one last did, in Jupyter's own words. Nothing if it does not say. */
+export async function readKernels({
+  origin,
+  token,
+}: Notebook): Promise<{ busy: boolean; latest: string } | undefined> {
+  try {
+    // Without the parameter, this very question would count as activity.
+    const response = await fetch(`${origin}/api/kernels?no_track_activity=1`, {
+      headers: { authorization: `token ${token}` },
+      signal: AbortSignal.timeout(POLL_TIMEOUT_MS),
+    });
+    const kernels = (await response.json()) as { execution_state: string; last_activity: string }[];
+    return {
+      busy: kernels.some((kernel) => kernel.execution_state === "busy"),
+      latest:
+        kernels
+          .map((kernel) => kernel.last_activity)
+          .sort()
+          .at(-1) ?? "",
+    };
+  } catch {
+    return undefined;
+  }
+}

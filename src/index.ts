@@ -1,0 +1,11 @@
+/** The package's whole public interface. */
+export type {
+  DetailsJson as WorkloadDetails,
+  ModelJson as Model,
+  ProgressJson as Progress,
+  StatusJson as Status,
+  WhyJson as Why,
+  WorkloadJson as Workload,
+} from "./api/answers.js";
+export { type Client, connect, type JobRequest, type Lease, type LeaseRequest } from "./client/client.js";
+export { HotdeskError } from "./client/transport.js";

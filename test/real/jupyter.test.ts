@@ -1,0 +1,86 @@
+// Sessions with the real Jupyter Server and a real Python kernel.
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { realpathSync } from "node:fs";
+import { dirname } from "node:path";
+import { expect, test } from "vitest";
+import WebSocket from "ws";
+import { isAlive } from "../rig/cards.mjs";
+import { startDesk, until } from "../rig/desk.js";
+import { needProgram } from "../rig/needs.js";
+
+async function notebook(desk, name) {
+  const { stdout, stderr } = await desk.cli(
+    "session",
+    "--detach",
+    "--engine",
+    "jupyter",
+    "--name",
+    name,
+    "--vram",
+    "4G",
+    "--idle",
+    "5s",
+  );
+  const id = stdout.trim();
+  const link = new URL(stderr.match(/Jupyter is at (\S+)/)[1]);
+  const api = (path, init) =>
+    fetch(`${link.origin}/api${path}${link.search}`, init).then((response) => response.json());
+  // Someone who is still opening their notebook is at work; a slow machine must not make them lapse.
+  const keeping = setInterval(() => desk.api(`/workloads/${id}/extend`, {}), 500);
+  const kernel = await api("/kernels", { method: "POST", body: "{}" });
+  const openTab = async () => {
+    const socket = new WebSocket(`${link.origin}/api/kernels/${kernel.id}/channels${link.search}`).on(
+      "error",
+      () => {},
+    );
+    const send = (msg_type, content = {}) => {
+      const header = { msg_id: randomUUID(), msg_type, session: "test", username: "", version: "5.3" };
+      socket.send(JSON.stringify({ header, parent_header: {}, metadata: {}, content, channel: "shell" }));
+    };
+    await once(socket, "open");
+    const printed = (code) =>
+      new Promise((resolve) => {
+        socket.on(
+          "message",
+          (data) => JSON.parse(data).msg_type === "stream" && resolve(JSON.parse(data).content.text.trim()),
+        );
+        send("execute_request", { code, silent: false });
+      });
+    return { socket, send, printed };
+  };
+  return { id, api, openTab, settle: () => clearInterval(keeping) };
+}
+
+test("a cell that runs with the browser closed is not idle; a tab that is left open is", {
+  timeout: 120_000,
+}, async (context) => {
+  const program = needProgram(context, "jupyter-server");
+  const desk = await startDesk({ budget: { memory: "32G", cpus: 32 } });
+  desk.env.PATH += `:${dirname(realpathSync(program))}`;
+
+  const working = await notebook(desk, "working");
+  const closed = await working.openTab();
+  const gate = `${desk.folder}/gates/cell`;
+  const cell = `import os, time\nprint(os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"], flush=True)\nwhile not os.path.exists("${gate}"): time.sleep(0.2)`;
+  const [kernelPid, card] = (await closed.printed(cell)).split(" ");
+  closed.socket.close();
+  working.settle();
+
+  const forgotten = await notebook(desk, "forgotten");
+  const tab = await forgotten.openTab();
+  await tab.printed("print(1)");
+  forgotten.settle();
+  const polling = setInterval(() => {
+    if (tab.socket.readyState === WebSocket.OPEN) tab.send("kernel_info_request");
+    forgotten.api("/kernels").catch(() => {});
+  }, 300);
+  const { reason } = await desk.ended(forgotten.id);
+  clearInterval(polling);
+  expect([reason, card, await desk.states()]).toEqual(["session_idle_timeout", "0", { working: "running" }]);
+  expect(desk.output).toContain("warning: forgotten (2) lapses in");
+
+  desk.cards.open("cell");
+  expect((await desk.ended(working.id)).reason).toBe("session_idle_timeout");
+  await until(() => !isAlive(Number(kernelPid)));
+});
