@@ -34,7 +34,7 @@ export function taskRoutes(daemon: Daemon): Route[] {
   ): Promise<answers.ReceiptJson> {
     const task = within ? undefined : first?.task;
     if (first && task && (task.start === "none" || (task.onConflict !== "wait" && ids.length === 1))) {
-      const isBarred = () => ["start_time", "dependency"].includes(first.queue?.verdict.code ?? "");
+      const isBarred = () => task.after.length > 0 || first.queue?.verdict.code === "start_time";
       const isUndecided = () =>
         first.state === "queued" || (first.state === "starting" && task.start === "none");
       await daemon.until(() => !isUndecided() || isBarred(), signal);

@@ -4,7 +4,7 @@ import { refuseCallers } from "./callers.js";
 import { extendLease } from "./clocks.js";
 import { noLongerConfigured, SHUTTING_DOWN } from "./models.js";
 import type { Problem } from "./problem.js";
-import { dequeue, joinLane, leaveLane, refuseWaiter } from "./queue.js";
+import { dequeue, refuseWaiter } from "./queue.js";
 import { jobsNeeding, liveWorkload, type Model, type ModelSpec, modelOf } from "./state.js";
 import type { Step } from "./step.js";
 import { isHolder, type Workload } from "./workload.js";
@@ -99,9 +99,9 @@ function amend(step: Step, id: number, change: (workload: Workload) => void): vo
   const { state } = step;
   const [workload, waiter] = [liveWorkload(state, id), state.waiters.get(id)];
   if (!workload) return;
-  if (waiter) leaveLane(state, waiter);
+  if (waiter) state.lanes.leave(waiter);
   change(workload);
-  if (waiter) joinLane(state, waiter);
+  if (waiter) state.lanes.join(waiter);
   step.save(workload);
 }
 

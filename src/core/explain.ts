@@ -6,8 +6,8 @@ import { describeClaim } from "./demand.js";
 import { formatDuration, formatList, formatMib, plural, shellWord } from "./format.js";
 import { isReadable, labelOf } from "./hardware.js";
 import { type Account, freeOf, ledgerOf } from "./ledger.js";
+import { Standing } from "./order.js";
 import { planFor } from "./plan.js";
-import { headOf } from "./queue.js";
 import { learnedSizeOf } from "./sizes.js";
 import { jobsNeeding, type State } from "./state.js";
 import { type Holder, isHolder, nameOf, type Verdict, type Waiter, type Workload } from "./workload.js";
@@ -26,11 +26,17 @@ const MEND_THE_DRIVER = "Mend the GPU driver, or set `gpus: 0` on a model that s
  * The verdict on a waiter is that on the first of its lane. Where the planner's last round had no
  * need to plan for that one, it is asked now, against the same holds.
  */
-export function verdictOf(state: State, { queue }: Waiter, nowMs: number): Verdict {
-  const head = headOf(state.lanes.get(queue.lane));
-  if (!head || head.queue.round === state.round.number) return (head?.queue ?? queue).verdict;
-  const plan = planFor({ state, ledger: ledgerOf(state), holds: state.round.holds, nowMs }, head);
-  return "verdict" in plan ? plan.verdict : { code: "checking", blockedBy: [], pools: [] };
+function verdictOf(state: State, waiter: Waiter, nowMs: number): Verdict {
+  const head = state.lanes.headOf(waiter);
+  if (head.queue.round === state.round.number) return head.queue.verdict;
+  const ledger = ledgerOf(state);
+  const bar = new Standing(state, ledger, nowMs).barOf(head);
+  const plan = bar ? { verdict: bar } : planFor({ state, ledger, holds: state.round.holds, nowMs }, head);
+  if ("verdict" in plan) return plan.verdict;
+  const leader = state.lanes.leaderOf(head);
+  return leader === head
+    ? { code: "checking", blockedBy: [], pools: [] }
+    : { code: "behind_waiter", blockedBy: [leader], pools: [] };
 }
 
 export function explain(
@@ -48,9 +54,9 @@ export function explain(
   }
   if (verdict) {
     const [message, hint] = explainWait(state, workload, verdict, nowMs);
-    const head = headOf(state.lanes.get(workload.queue?.lane ?? ""));
+    const head = state.lanes.headOf(workload as Waiter);
     const ahead =
-      head && head !== workload && verdict.pools.length > 0
+      head !== workload && verdict.pools.length > 0
         ? ` Jobs like it are ahead, from ${nameOf(head)} on.`
         : "";
     return { code: verdict.code, message: message + ahead, hint, blockedBy: verdict.blockedBy };

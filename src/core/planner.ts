@@ -8,7 +8,7 @@ import { grant } from "./grant.js";
 import { type Ledger, ledgerOf } from "./ledger.js";
 import { Standing } from "./order.js";
 import { type Plan, planFor } from "./plan.js";
-import { gaugesOf, headsOf, refuseWaiter } from "./queue.js";
+import { gaugesOf, refuseWaiter } from "./queue.js";
 import type { Hold } from "./room.js";
 import { modelOf } from "./state.js";
 import type { Step } from "./step.js";
@@ -60,7 +60,7 @@ class Round {
     const standing = new Standing(state, ledger, nowMs);
     standing.accrue();
     if (state.shuttingDown) return false;
-    const eligible = headsOf(state).filter((waiter) => {
+    const eligible = state.lanes.heads().filter((waiter) => {
       const bar = standing.barOf(waiter);
       if (bar) this.wait(waiter, { action: "wait", verdict: bar });
       return !bar;

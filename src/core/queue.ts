@@ -10,14 +10,6 @@ import { type End, type EndReason, nameOf, type Waiter, type Workload } from "./
 /** The readings that work of this size depends on. */
 export const gaugesOf = (claim: Claim): GaugeName[] => (claim.gpus === 0 ? ["host"] : ["gpu", "host"]);
 
-export const headOf = (lane: Set<Waiter> | undefined): Waiter | undefined => lane?.values().next().value;
-
-export function headsOf(state: State): Waiter[] {
-  const heads: Waiter[] = [];
-  for (const lane of state.lanes.values()) heads.push(headOf(lane) as Waiter);
-  return heads;
-}
-
 type Newcomer = Pick<Workload, "kind" | "name" | "claim"> & Partial<Workload>;
 
 export function newWorkload({ state, nowMs }: Step, fields: Newcomer): Workload {
@@ -32,21 +24,12 @@ export function newWorkload({ state, nowMs }: Step, fields: Newcomer): Workload 
   };
 }
 
-/** Everything that the planner looks at, but for the age. */
-function laneOf({ id, kind, claim, project, priority, task }: Workload): string {
-  if (kind !== "job" || task?.onConflict !== "wait") return `${id}`;
-  const { timeLimitMs, notBeforeWallMs, after, needs, preemptible, preemptions, parent, array } = task;
-  const terms = [timeLimitMs, notBeforeWallMs, after, needs, preemptible, preemptions, parent];
-  return JSON.stringify([claim, project, priority, terms, array?.limit && task.submission]);
-}
-
 export function enqueue(step: Step, workload: Workload, intent = 0): Waiter {
   const { state, nowMs } = step;
   const { task } = workload;
   const waiter: Waiter = Object.assign(workload, {
     state: "queued" as const,
     queue: {
-      lane: "",
       onConflict: task?.onConflict ?? "wait",
       mayEndWork: task?.mayEndWork ?? false,
       intent,
@@ -59,32 +42,18 @@ export function enqueue(step: Step, workload: Workload, intent = 0): Waiter {
     },
   });
   state.waiters.set(waiter.id, waiter);
-  joinLane(state, waiter);
+  state.lanes.join(waiter);
   for (const id of task?.after ?? [])
     state.dependents.set(id, (state.dependents.get(id) ?? new Set()).add(waiter));
   step.save(waiter);
   return waiter;
 }
 
-export function joinLane(state: State, waiter: Waiter): void {
-  waiter.queue.lane = laneOf(waiter);
-  const lane = state.lanes.get(waiter.queue.lane) ?? new Set();
-  // A job that comes back keeps its place, which is ahead of those that have not yet run.
-  const comesBack = waiter.id < (headOf(lane)?.id ?? 0);
-  state.lanes.set(waiter.queue.lane, comesBack ? new Set([waiter, ...lane]) : lane.add(waiter));
-}
-
-export function leaveLane(state: State, waiter: Waiter): void {
-  const lane = state.lanes.get(waiter.queue.lane);
-  lane?.delete(waiter);
-  if (lane?.size === 0) state.lanes.delete(waiter.queue.lane);
-}
-
 export function leaveQueue(state: State, waiter: Waiter): void {
   const model = modelOf(state, waiter);
   if (model) model.waiter = undefined;
   state.waiters.delete(waiter.id);
-  leaveLane(state, waiter);
+  state.lanes.leave(waiter);
   for (const id of waiter.task?.after ?? []) state.dependents.get(id)?.delete(waiter);
 }
 
@@ -104,6 +73,7 @@ export function finish(step: Step, workload: Workload, end: Omit<End, "atMs">): 
       } else if (dependent.task) {
         dependent.task.after = dependent.task.after.filter((id) => id !== ended.id);
         dependent.queuedAtMs = step.nowMs;
+        state.lanes.join(dependent);
         step.save(dependent);
       }
     }

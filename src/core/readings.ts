@@ -4,7 +4,6 @@ import { attribute, recordUse } from "./foreign.js";
 import { finishRead, type GaugeName } from "./gauges.js";
 import type { Device, DeviceProcess, GpuReading, HostReading } from "./hardware.js";
 import { clamp, sum } from "./numbers.js";
-import { headsOf } from "./queue.js";
 import type { State } from "./state.js";
 import type { Step } from "./step.js";
 import type { Holder, Lease } from "./workload.js";
@@ -83,7 +82,7 @@ export function readingPeriodsMs(state: State, nowMs: number): Record<GaugeName,
   let hardware = state.holders.size > 0 || state.waiters.size > 0 ? 15_000 : 60_000;
   let signs = Infinity;
   const isAwaited = [...state.foreign.values()].some(({ awaitedMib }) => awaitedMib > 0);
-  for (const { kind, queue } of headsOf(state)) {
+  for (const { kind, queue } of state.lanes.heads()) {
     const { code } = queue.verdict;
     if (queue.onConflict === "spare" || code === "start_time") continue;
     const isUrgent = kind !== "job" || code === "foreign_use" || code === "gpu_unverifiable";

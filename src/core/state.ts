@@ -1,6 +1,7 @@
 import type { Claim, PoolId } from "./claim.js";
 import { type Gauge, type GaugeName, newGauge } from "./gauges.js";
 import type { Device, GpuFault, HostReading } from "./hardware.js";
+import { Lanes } from "./lanes.js";
 import type { Problem } from "./problem.js";
 import type { Hold } from "./room.js";
 import { selects } from "./selectors.js";
@@ -108,8 +109,7 @@ export interface State {
   tokenPrefix: string;
   nextId: number;
   waiters: Map<number, Waiter>;
-  /** Each in order of ID, and never empty. */
-  lanes: Map<string, Set<Waiter>>;
+  lanes: Lanes;
   /** By the ID of the job that they wait for. */
   dependents: Map<number, Set<Waiter>>;
   /** What the planner's last round came to. */
@@ -143,7 +143,7 @@ export function newState(
     pauses: [],
     ...start,
     waiters: new Map(),
-    lanes: new Map(),
+    lanes: new Lanes(),
     dependents: new Map(),
     round: { number: 0, holds: [], contested: false },
     usage: { atMs: 0, byProject: new Map(), servedAtMs: new Map() },

@@ -8,7 +8,7 @@ import { SHUTTING_DOWN } from "./models.js";
 import { Standing } from "./order.js";
 import { amountFor } from "./placement.js";
 import type { Problem } from "./problem.js";
-import { dependencyFailed, enqueue, finish, headsOf, newWorkload } from "./queue.js";
+import { dependencyFailed, enqueue, finish, newWorkload } from "./queue.js";
 import { selects } from "./selectors.js";
 import { holderOf, liveWorkload, type State } from "./state.js";
 import type { Step } from "./step.js";
@@ -27,7 +27,7 @@ export function submit(step: Step, caller: number, submission: Submission): void
   const existing = within
     ? parent
     : kind === "reservation"
-      ? [...state.holders, ...headsOf(state)].find(isSame)
+      ? [...state.holders, ...state.lanes.heads()].find(isSame)
       : undefined;
   const problem = existing ? undefined : refusalOf(step, submission);
   if (problem) step.emit({ type: "refuse", caller, problem });
@@ -35,7 +35,8 @@ export function submit(step: Step, caller: number, submission: Submission): void
   if (problem || existing) return;
 
   // One that is no longer live has ended in this very step, or the submission would have said so.
-  const failedNow = [...step.changes.workloads].filter(
+  const changed = submission.task.after.length > 0 ? [...step.changes.workloads] : [];
+  const failedNow = changed.filter(
     ({ id, end }) => end && end.reason !== "completed" && submission.task.after.includes(id),
   );
   const [failed] = [...submission.failedAfter, ...failedNow.map(({ id }) => id)];

@@ -81,8 +81,6 @@ export interface Task {
 }
 
 export interface QueueEntry {
-  /** Waiters in one lane are alike in all but age, so only the first has to be planned for. */
-  lane: string;
   /** `spare` takes room that no one wants, and displaces nothing. */
   onConflict: OnConflict | "spare";
   mayEndWork: boolean;

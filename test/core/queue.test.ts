@@ -195,6 +195,19 @@ describe("holds", () => {
   });
 });
 
+test("in a deep queue of different sizes every job has a reason, CPU work passes, and all run in the end", () => {
+  const box = machine({});
+  const blocker = box.submit(whole);
+  for (let n = 0; n < 230; n++) box.submit({ name: `n${n}`, vram: `${20_000 + n}M`, runs: "1s" });
+  box.submit({ name: "crumb", vram: "1G", runs: "1s" });
+  box.submit({ name: "cpu", cpus: 1, runs: "1s" });
+  expect(box.running()).toEqual(["cpu", blocker.name]);
+  expect([box.why("n229").blockedBy, box.why("crumb").blockedBy]).toEqual([[blocker.name], ["n0"]]);
+  blocker.exit(0);
+  box.advance("4m");
+  expect([box.live(), box.launches.at(-1)]).toEqual([[], "n229"]);
+});
+
 describe("terms", () => {
   test("an array keeps to its limit", () => {
     const box = machine({});

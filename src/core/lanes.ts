@@ -1,0 +1,90 @@
+/**
+ * The queue, arranged so that a decision costs the same however long it is. Jobs that are alike in
+ * all but age share a lane, and only the first of a lane is planned for.
+ */
+import type { Waiter } from "./workload.js";
+
+/** How many lanes of one class are looked at. The rest wait for those ahead, as in Slurm's backfill. */
+const DEPTH = 200;
+
+/** Everything that the planner looks at, but for the age. */
+function laneOf({ id, kind, claim, project, priority, task }: Waiter): string {
+  if (kind !== "job" || task?.onConflict !== "wait") return `${id}`;
+  const { timeLimitMs, notBeforeWallMs, needs, preemptible, preemptions, parent, array } = task;
+  const terms = [timeLimitMs, notBeforeWallMs, needs, preemptible, preemptions, parent];
+  return JSON.stringify([claim, project, priority, terms, array?.limit && task.submission]);
+}
+
+/** Lanes of one class go by age alone. One that waits for its start time must not hide the others. */
+function classOf({ id, kind, claim, project, priority, task }: Waiter): string {
+  if (kind !== "job" || task?.onConflict !== "wait") return `${id}`;
+  return JSON.stringify([project, priority, claim.gpus === 0, task.notBeforeWallMs]);
+}
+
+/** Where a waiter is, or belongs, in a list that is in order of ID. */
+function positionIn(list: readonly Waiter[], { id }: Waiter): number {
+  let [low, high] = [0, list.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if ((list[middle] as Waiter).id < id) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+export class Lanes {
+  private readonly lanes = new Map<string, Waiter[]>();
+  /** The first of each lane, by class. */
+  private readonly classes = new Map<string, Waiter[]>();
+  private readonly places = new Map<Waiter, { lane: string; class: string }>();
+
+  /** A job that waits for others is left out until they have completed. */
+  join(waiter: Waiter): void {
+    if (waiter.task?.after.length) return;
+    const place = { lane: laneOf(waiter), class: classOf(waiter) };
+    const head = this.lanes.get(place.lane)?.[0];
+    this.places.set(waiter, place);
+    insert(this.lanes, place.lane, waiter);
+    if (head && head.id < waiter.id) return;
+    insert(this.classes, place.class, waiter);
+    if (head) remove(this.classes, place.class, head);
+  }
+
+  leave(waiter: Waiter): void {
+    const place = this.places.get(waiter);
+    if (!place) return;
+    const [head, next] = this.lanes.get(place.lane) ?? [];
+    this.places.delete(waiter);
+    remove(this.lanes, place.lane, waiter);
+    if (head !== waiter) return;
+    if (next) insert(this.classes, place.class, next);
+    remove(this.classes, place.class, waiter);
+  }
+
+  /** The waiters that the planner looks at. */
+  heads(): Waiter[] {
+    return [...this.classes.values()].flatMap((heads) => heads.slice(0, DEPTH));
+  }
+
+  /** The first of its lane, which may be itself. */
+  headOf(waiter: Waiter): Waiter {
+    return this.lanes.get(this.places.get(waiter)?.lane ?? "")?.[0] ?? waiter;
+  }
+
+  /** The first of its class. */
+  leaderOf(waiter: Waiter): Waiter {
+    return this.classes.get(this.places.get(waiter)?.class ?? "")?.[0] ?? waiter;
+  }
+}
+
+function insert(lists: Map<string, Waiter[]>, key: string, waiter: Waiter): void {
+  const list = lists.get(key) ?? [];
+  list.splice(positionIn(list, waiter), 0, waiter);
+  lists.set(key, list);
+}
+
+function remove(lists: Map<string, Waiter[]>, key: string, waiter: Waiter): void {
+  const list = lists.get(key) ?? [];
+  list.splice(positionIn(list, waiter), 1);
+  if (list.length === 0) lists.delete(key);
+}
