@@ -4,7 +4,7 @@ import { takeSigns } from "./activity.js";
 import { advanceStop, noteGone, noteSurvived, releaseConfirmed } from "./barrier.js";
 import { timeOutCallers } from "./callers.js";
 import { runClocks } from "./clocks.js";
-import { configureModels, extend, reprioritize, shutDown, stop } from "./commands.js";
+import { configureModels, extend, noteClient, reprioritize, shutDown, stop } from "./commands.js";
 import type { Changes, Effect, Event } from "./events.js";
 import { expireAwaited } from "./foreign.js";
 import { readIfOlder, startReads } from "./gauges.js";
@@ -133,8 +133,8 @@ function take(step: Step, event: Event): void {
     case "storage":
       state.storageFault = event.fault;
       break;
-    case "abandoned":
-      stop(step, [event.id], false, "because the program that waited for it has gone");
+    case "client":
+      noteClient(step, event.id, event.is);
       break;
     case "signs_read":
       takeSigns(step, event.signs);

@@ -30,7 +30,8 @@ export function refuseCallers(
  */
 export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): boolean {
   const isImpatient = ({ onConflict }: { onConflict: string | null }) =>
-    onConflict === "fail" ? verdict.pools.length > 0 : onConflict === "replace" && willNotPass(verdict);
+    (onConflict !== "wait" && verdict.code === "project_limit") ||
+    (onConflict === "fail" ? verdict.pools.length > 0 : onConflict === "replace" && willNotPass(verdict));
   const model = modelOf(step.state, waiter);
   if (waiter.task && waiter.queue.onConflict !== "wait" && verdict.problem) {
     refuseWaiter(step, waiter, verdict.problem);
@@ -39,7 +40,8 @@ export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): b
   if (!(model ? model.callers.some(isImpatient) : isImpatient(waiter.queue))) return false;
   const { message } = explain(step.state, waiter, step.nowMs, verdict);
   const canEnd = ({ state, task }: Workload) => state !== "stuck" && !task?.adopted;
-  const replaceable = verdict.code !== "foreign_use" && verdict.blockedBy.every(canEnd);
+  const replaceable =
+    verdict.code !== "foreign_use" && verdict.code !== "project_limit" && verdict.blockedBy.every(canEnd);
   const choices = replaceable ? "wait, replace or best_effort" : "wait or best_effort";
   const lacksConsent = replaceable && waiter.queue.onConflict === "replace";
   const problem: Problem = {

@@ -4,7 +4,7 @@ import { formatDuration } from "./format.js";
 import { hasReached, readAgain } from "./gauges.js";
 import type { State } from "./state.js";
 import type { Step } from "./step.js";
-import { type EndReason, type Holder, type IdleClock, nameOf } from "./workload.js";
+import { type EndReason, type Holder, type IdleClock, nameOf, type Workload } from "./workload.js";
 
 export interface Lapse {
   atMs: number;
@@ -87,8 +87,14 @@ function warn(step: Step, holder: Holder, clock: IdleClock, { atMs, reason, limi
   step.report("warning", holder, message);
 }
 
-export function setWanted(step: Step, { lease: { idle } }: Holder, wanted: boolean): void {
-  if (!idle || wanted === (idle.wantedSinceMs !== undefined)) return;
+/** A request is sent away long before a session lapses, and told to come back. Its wish stands meanwhile. */
+const REQUEST_MEMORY_MS = 2 * 60_000;
+
+export function setWanted(step: Step, { lease: { idle } }: Holder, by: Workload | undefined): void {
+  if (!idle) return;
+  if (by?.kind === "model") idle.wantedUntilMs = step.nowMs + REQUEST_MEMORY_MS;
+  const wanted = by !== undefined || !step.isDue(idle.wantedUntilMs ?? 0);
+  if (wanted === (idle.wantedSinceMs !== undefined)) return;
   if (wanted) idle.wantedSinceMs = step.nowMs;
   else delete idle.wantedSinceMs;
   step.moved = true;

@@ -2,6 +2,7 @@
 import { requestStop } from "./barrier.js";
 import { refuseCallers } from "./callers.js";
 import { extendLease } from "./clocks.js";
+import type { ClientState } from "./events.js";
 import { noLongerConfigured, SHUTTING_DOWN } from "./models.js";
 import type { Problem } from "./problem.js";
 import { dequeue, refuseWaiter } from "./queue.js";
@@ -103,6 +104,24 @@ function amend(step: Step, id: number, change: (workload: Workload) => void): vo
   change(workload);
   if (waiter) state.lanes.join(waiter);
   step.save(workload);
+}
+
+export function noteClient(step: Step, id: number, client: ClientState): void {
+  const workload = liveWorkload(step.state, id);
+  const isWaiting = workload?.state === "queued" || workload?.state === "starting";
+  if (client === "gone") {
+    if (isWaiting) stop(step, [id], false, "because the program that waited for it has gone");
+    return;
+  }
+  const suspended = client === "suspended";
+  amend(step, id, (amended) => Object.assign(amended, { suspended }));
+  if (suspended && isWaiting && isHolder(workload)) {
+    requestStop(step, workload, {
+      reason: "cancelled",
+      message: "because its client is suspended",
+      unstarted: true,
+    });
+  }
 }
 
 export function reprioritize(step: Step, id: number, priority: number): void {

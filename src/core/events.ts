@@ -5,6 +5,9 @@ import type { Problem } from "./problem.js";
 import type { LearnedSize, ModelSpec, Pause, Settings, Weights } from "./state.js";
 import type { End, EndReason, Holder, OnConflict, Task, Workload } from "./workload.js";
 
+/** Of the program that waits to start a task, or to hold it. */
+export type ClientState = "running" | "suspended" | "gone";
+
 export interface Submission extends Pick<Workload, "kind" | "name" | "claim" | "project" | "priority"> {
   task: Omit<Task, "submission" | "array">;
   array: { indices: number[]; limit: number | null } | null;
@@ -38,7 +41,7 @@ export type Event =
   | { type: "weighed"; model: string; weights: Weights }
   // From attempts.
   | { type: "recovered"; workloads: Workload[] }
-  | { type: "abandoned"; id: number }
+  | { type: "client"; id: number; is: ClientState }
   | { type: "prepared"; id: number }
   | { type: "started"; token: string }
   /** `unstarted`: its wrapper was never told to go. `null`: it is gone, and left no exit code. */

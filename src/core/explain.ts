@@ -76,6 +76,11 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
   const later = waiter.task ? "" : "Try again later, or raise `sharing.queueTimeout`.";
   const left = untilMs === undefined || untilMs <= nowMs ? undefined : formatDuration(untilMs - nowMs);
   if (code === "start_time") return [`${waiter.name} may start in ${left}.`, ""];
+  if (code === "suspended")
+    return [
+      `${waiter.name} keeps its place, but the command that waits for it is suspended.`,
+      "Resume that with `fg`.",
+    ];
   if (code === "dependency") return [`${waiter.name} starts after ${who}.`, ""];
   if (code === "array_limit")
     return [`${waiter.name} is of an array that runs ${waiter.task?.array?.limit} at a time: ${who}.`, ""];

@@ -38,9 +38,9 @@ export class Lanes {
   private readonly classes = new Map<string, Waiter[]>();
   private readonly places = new Map<Waiter, { lane: string; class: string }>();
 
-  /** A job that waits for others is left out until they have completed. */
+  /** What waits for other jobs, or for its client, is left out until that is over. */
   join(waiter: Waiter): void {
-    if (waiter.task?.after.length) return;
+    if (waiter.task?.after.length || waiter.suspended) return;
     const place = { lane: laneOf(waiter), class: classOf(waiter) };
     const head = this.lanes.get(place.lane)?.[0];
     this.places.set(waiter, place);

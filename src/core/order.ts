@@ -7,7 +7,7 @@ import { pausedProblem, pauseOf } from "./pause.js";
 import { liveWorkload, type State } from "./state.js";
 import { type Holder, isPersonal, type Verdict, type Waiter, type Workload } from "./workload.js";
 
-/** Each such wait, with nothing of its project running at its priority, is worth one priority. */
+/** Each such wait, with no work like it running in its project, is worth one priority. */
 const AGEING_MS = 60 * 60_000;
 const USAGE_HALF_LIFE_MS = 6 * 60 * 60_000;
 /** What a lease counts for where no budget measures it. */
@@ -100,6 +100,7 @@ export class Standing {
           "dependency",
           task.after.slice(0, 10).flatMap((id) => liveWorkload(state, id) ?? []),
         );
+      if (waiter.suspended) return verdict("suspended");
       if (startOf(state, waiter) > this.nowMs)
         return { ...verdict("start_time"), untilMs: startOf(state, waiter) };
       if (pauseOf(state)) return { ...verdict("barred"), problem: pausedProblem(state, [], this.nowMs) };
@@ -135,7 +136,8 @@ export class Standing {
   }
 }
 
-const classOf = ({ project, priority }: Workload): string => `${priority} ${project ?? ""}`;
+const classOf = ({ kind, claim, project, priority }: Workload): string =>
+  `${kind} ${claim.gpus === 0} ${priority} ${project ?? ""}`;
 
 const startOf = (state: State, { task }: Workload): number =>
   (task?.notBeforeWallMs ?? -Infinity) - (state.host?.wallOffsetMs ?? 0);

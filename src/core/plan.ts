@@ -5,7 +5,7 @@ import type { Ledger } from "./ledger.js";
 import { force, place, placeTogether } from "./placement.js";
 import type { Problem } from "./problem.js";
 import { AS_IT_IS, type Hold, roomsOf, type Supposition } from "./room.js";
-import { modelOf, type State } from "./state.js";
+import { ancestorsOf, jobsNeeding, modelOf, type State } from "./state.js";
 import { type Wish, wishOf } from "./wish.js";
 import {
   type Holder,
@@ -63,6 +63,8 @@ class Search {
   private readonly offers: Offer[];
   /** The holds that it has to leave intact. */
   private readonly holds: Hold[];
+  /** By model: the jobs that it stays for. It goes only together with them. */
+  private readonly needers = new Map<string, Holder[]>();
 
   constructor(
     private readonly situation: Situation,
@@ -71,12 +73,21 @@ class Search {
   ) {
     const { state, ledger, holds, nowMs } = situation;
     const holders = [...state.holders].filter((holder) => !wish.beside.includes(holder));
-    this.holds = holds.filter((hold) => !mayBorrow(waiter, hold, nowMs));
+    // A hold that waits for the lease which this waiter came from waits, in effect, for this waiter.
+    const ancestors = ancestorsOf(state, waiter.task);
+    this.holds = holds.filter(
+      (hold) => !mayBorrow(waiter, hold, nowMs) && !hold.after.some((one) => ancestors.includes(one)),
+    );
     this.rivals = holders.filter((holder) => this.isRival(holder));
     const nearby = holders.filter(
       (holder) =>
         this.rivals.includes(holder) || wish.pools.some((pool) => ledger.get(pool)?.leases.has(holder)),
     );
+    for (const { kind, name } of [...nearby]) {
+      const jobs = kind === "model" ? jobsNeeding(state, name) : [];
+      if (jobs.length > 0) this.needers.set(name, jobs);
+      nearby.push(...jobs.filter((job) => !nearby.includes(job)));
+    }
     this.leaving = nearby.filter(isLeaving);
     this.offers = nearby
       .filter((holder) => !isLeaving(holder))
@@ -133,14 +144,19 @@ class Search {
 
   /** It was submitted from within a lease that waits for it, and that it would have to wait for. */
   private deadlock(): Plan | undefined {
-    const parent = this.offers.find(({ holder }) => holder.lease.token === this.waiter.task?.parent);
-    if (!parent || this.cheapest((offer) => offer !== parent, []) || !this.cheapest(() => true, []))
+    const ancestors = ancestorsOf(this.situation.state, this.waiter.task);
+    const [parent] = ancestors;
+    if (
+      !parent ||
+      this.cheapest(({ holder }) => !ancestors.includes(holder), []) ||
+      !this.cheapest(() => true, [])
+    )
       return undefined;
     const problem: Problem = {
       code: "gpu_lease_conflict",
-      message: `${this.waiter.name} does not fit in ${nameOf(parent.holder)}, which it was started from, nor beside it.`,
+      message: `${this.waiter.name} does not fit in ${nameOf(parent)}, which it was started from, nor beside it.`,
       hint: "Ask for less, start it from outside that lease, or queue it with `hotdesk submit`.",
-      conflict: { requested: this.waiter, holders: [parent.holder], replaceable: false },
+      conflict: { requested: this.waiter, holders: [parent], replaceable: false },
     };
     return { action: "refuse", problem };
   }
@@ -185,6 +201,10 @@ class Search {
   private cheapest(allowed: (offer: Offer) => boolean, holds: readonly Hold[]): Way | undefined {
     const placeWithout = (offers: readonly Offer[]) => {
       const gone = new Set([...this.leaving, ...offers.map(({ holder }) => holder)]);
+      for (const [name, jobs] of this.needers) {
+        const model = this.situation.state.models.get(name)?.holder;
+        if (model && !model.stop && !jobs.every((job) => gone.has(job))) gone.delete(model);
+      }
       return this.place(place, holds, { gone, settled: true });
     };
     const offers = cheapestSet(this.offers.filter(allowed), (chosen) => placeWithout(chosen) !== undefined);

@@ -42,7 +42,7 @@ class Round {
   private readonly holds: Hold[] = [];
   /** Holders that a waiter is making room from, and those that are merely in one's way. */
   private readonly evicting = new Set<Workload>();
-  private readonly wanted = new Set<Workload>();
+  private readonly wanted = new Map<Workload, Waiter>();
   /** Jobs that got nothing. One that asks for as much, with no better right, need not be tried. */
   private readonly blocked: Waiter[] = [];
 
@@ -87,9 +87,9 @@ class Round {
     const { state } = step;
     for (const holder of state.holders) {
       if (isRevocable(holder) && !this.evicting.has(holder)) callOff(step, holder);
-      setWanted(step, holder, wanted.has(holder));
+      setWanted(step, holder, wanted.get(holder));
     }
-    Object.assign(state.round, { holds, contested: [...wanted].some(({ kind }) => kind === "model") });
+    Object.assign(state.round, { holds, contested: [...wanted.keys()].some(({ kind }) => kind === "model") });
     if (state.waiters.size === 0) state.usage.servedAtMs.clear();
   }
 
@@ -109,7 +109,8 @@ class Round {
     if (refuseImpatient(step, waiter, verdict)) return;
     if (hold && !isHeld) holds.push(hold);
     if (verdict.pools.length > 0 && waiter.queue.onConflict !== "spare") {
-      for (const blocker of verdict.blockedBy) this.wanted.add(blocker);
+      for (const blocker of verdict.blockedBy)
+        if (!this.wanted.has(blocker)) this.wanted.set(blocker, waiter);
       if (waiter.kind === "job") this.blocked.push(waiter);
     }
     this.setVerdict(waiter, verdict);

@@ -169,6 +169,12 @@ export function liveWorkload(state: State, id: number): Waiter | Holder | undefi
   return state.waiters.get(id) ?? [...state.holders].find((holder) => holder.id === id);
 }
 
+/** The lease that a task was submitted from within, the one that that came from, and so on. */
+export function ancestorsOf(state: State, task: { parent: string | null } | undefined): Holder[] {
+  const parent = task?.parent == null ? undefined : holderOf(state, task.parent);
+  return parent ? [parent, ...ancestorsOf(state, parent.task)] : [];
+}
+
 /** The running jobs that a model has to stay for. */
 export const jobsNeeding = (state: State, model: string): Holder[] =>
   [...state.holders].filter(({ task, stop }) => !stop && task?.needs.includes(model));

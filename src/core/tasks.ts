@@ -1,6 +1,7 @@
 /** The life of a job, a session or a reservation: submitted, started, exited, and perhaps queued again. */
 import { requestStop } from "./barrier.js";
 import { amountOf, type Claim, CPU, isCard, MEMORY } from "./claim.js";
+import { describeClaim } from "./demand.js";
 import type { Event, Submission } from "./events.js";
 import { describeExit } from "./format.js";
 import { ledgerOf } from "./ledger.js";
@@ -10,10 +11,10 @@ import { amountFor } from "./placement.js";
 import type { Problem } from "./problem.js";
 import { dependencyFailed, enqueue, finish, newWorkload } from "./queue.js";
 import { selects } from "./selectors.js";
-import { holderOf, liveWorkload, type State } from "./state.js";
+import { ancestorsOf, holderOf, liveWorkload, type State } from "./state.js";
 import type { Step } from "./step.js";
 import { wishOf } from "./wish.js";
-import { type Holder, isHolder, type Stop, type Workload } from "./workload.js";
+import { type Holder, isHolder, nameOf, type Stop, type Workload } from "./workload.js";
 import { canBePreempted } from "./yielding.js";
 
 const MAX_QUEUED = 100_000;
@@ -29,9 +30,9 @@ export function submit(step: Step, caller: number, submission: Submission): void
     : kind === "reservation"
       ? [...state.holders, ...state.lanes.heads()].find(isSame)
       : undefined;
-  const problem = existing ? undefined : refusalOf(step, submission);
+  const problem = within ? undefined : existing ? mismatchOf(existing, claim) : refusalOf(step, submission);
   if (problem) step.emit({ type: "refuse", caller, problem });
-  if (existing) step.emit({ type: "accept", caller, workloads: [existing], within });
+  else if (existing) step.emit({ type: "accept", caller, workloads: [existing], within });
   if (problem || existing) return;
 
   // One that is no longer live has ended in this very step, or the submission would have said so.
@@ -73,6 +74,16 @@ export function submit(step: Step, caller: number, submission: Submission): void
     );
 }
 
+function mismatchOf(existing: Workload, claim: Claim): Problem | undefined {
+  if (JSON.stringify(existing.claim) === JSON.stringify(claim)) return undefined;
+  const message = `${nameOf(existing)} is reserved already, with another size: ${describeClaim(existing.claim)}.`;
+  return {
+    code: "invalid_request",
+    message,
+    hint: `Release it with \`hotdesk stop ${existing.id}\`, or choose another name.`,
+  };
+}
+
 function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | undefined {
   const { name, project, task, array } = submission;
   if (state.shuttingDown) return SHUTTING_DOWN;
@@ -94,8 +105,11 @@ function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | un
     return { code: "gpu_unverifiable", message, hint: "Mend the GPU driver, which may take a reboot." };
   }
   if ("problem" in wished && wished.problem.code !== "paused") return wished.problem;
-  if (task.adopted || !new Standing(state, ledger, nowMs).passesHostShare(submission, [])) return undefined;
-  const message = `${name} alone is more than the hostShare of the project ${project}.`;
+  // The leases that it comes from will not end before it does.
+  const above = ancestorsOf(state, task).filter((holder) => holder.project === project);
+  if (task.adopted || !new Standing(state, ledger, nowMs).passesHostShare(submission, above))
+    return undefined;
+  const message = `${name}${above.length > 0 ? ", with the lease that it was started from," : " alone"} is more than the hostShare of the project ${project}.`;
   return { code: "never_fits", message, hint: "Ask for less, or raise that `hostShare` in the config." };
 }
 

@@ -46,6 +46,8 @@ export interface Workload {
   pinned: boolean;
   /** Everything but a model has one. */
   task?: Task;
+  /** The client that would start it is stopped, as by Ctrl-Z, so a lease would be wasted on it. */
+  suspended?: boolean;
   queue?: QueueEntry;
   lease?: Lease;
   stop?: Stop;
@@ -110,6 +112,7 @@ export interface Verdict {
     | "foreign_use"
     | "start_time"
     | "dependency"
+    | "suspended"
     | "array_limit"
     | "project_limit"
     /** By `problem`, which would refuse it if it were submitted now. */
@@ -151,6 +154,7 @@ export interface IdleClock {
   keptUntilMs: number;
   firmUntilMs: number;
   wantedSinceMs?: number;
+  wantedUntilMs?: number;
   /** The lapse that its holder has been warned of. */
   warning?: { reason: EndReason; message: string };
   /** It lapses only on readings from here on, which were taken after its time ran out. */

@@ -72,7 +72,11 @@ export function offerOf(state: State, holder: Holder, waiter: Waiter, nowMs: num
     return yields(borrowed ? nowMs : lease.grantedAtMs + state.settings.graceMs, false, cost);
   }
   const needers = jobsNeeding(state, holder.name);
-  if (needers.length > 0) return stays(Math.max(...needers.map((job) => endOf(state, job))));
+  if (needers.length > 0) {
+    const offers = needers.map((job) => offerOf(state, job, waiter, nowMs));
+    if (!offers.every(yieldsEver)) return stays(Math.max(...needers.map((job) => endOf(state, job))));
+    return yields(Math.max(...offers.map(({ atMs }) => Number(atMs))), false, BUSY);
+  }
   const { service } = lease;
   if (!service) return yields(null, false, NOT_YET);
   const idle = service.inFlight === 0;

@@ -1,5 +1,6 @@
+import type { ClientState } from "../core/events.js";
 import type { Workload } from "../core/workload.js";
-import { type Identity, isAlive } from "../system/proc.js";
+import { type Identity, isAlive, processInfo } from "../system/proc.js";
 
 const POLL_MS = 500;
 
@@ -11,7 +12,7 @@ export class Clients {
   private readonly waiting = new Map<Workload, Identity>();
   private timer: NodeJS.Timeout | undefined;
 
-  constructor(private readonly onAbandoned: (workload: Workload) => void) {}
+  constructor(private readonly report: (workload: Workload, client: ClientState) => void) {}
 
   add(workload: Workload, client: Identity): void {
     this.waiting.set(workload, client);
@@ -22,8 +23,9 @@ export class Clients {
   private check(): void {
     for (const [workload, client] of this.waiting) {
       if (workload.state === "ended") this.waiting.delete(workload);
-      else if ((workload.state === "queued" || workload.state === "starting") && isGone(client))
-        this.onAbandoned(workload);
+      if (workload.state !== "queued" && workload.state !== "starting") continue;
+      const seen = stateOf(client, workload);
+      if (seen && seen !== (workload.suspended ? "suspended" : "running")) this.report(workload, seen);
     }
     if (this.waiting.size > 0) return;
     clearInterval(this.timer);
@@ -31,10 +33,11 @@ export class Clients {
   }
 }
 
-function isGone(client: Identity): boolean {
+function stateOf(client: Identity, { task }: Workload): ClientState | undefined {
   try {
-    return !isAlive(client);
+    if (!isAlive(client)) return "gone";
+    return task?.start === "client" && processInfo(client.pid)?.stopped ? "suspended" : "running";
   } catch {
-    return false; // We are out of descriptors, so nothing is known.
+    return undefined; // We are out of descriptors, so nothing is known.
   }
 }

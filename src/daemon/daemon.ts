@@ -138,7 +138,9 @@ export class Daemon {
     const devices = await this.select(selectors);
     this.runtime.loop.send({ type: "pause", devices, forMs });
     await this.settled();
-    const unloading = [...this.state.holders].filter((holder) => holder.stop && isOnAnyOf(holder, devices));
+    const unloading = [...this.state.holders].filter(
+      (holder) => holder.kind === "model" && holder.stop && isOnAnyOf(holder, devices),
+    );
     await this.untilGone(() => unloading);
   }
 

@@ -25,7 +25,7 @@ export class Runtime implements World {
   readonly reception = new Reception((event) => this.loop.send(event));
   readonly attempts: Attempts;
   readonly sensors: Sensors;
-  readonly clients = new Clients(({ id }) => this.loop.send({ type: "abandoned", id }));
+  readonly clients = new Clients(({ id }, is) => this.loop.send({ type: "client", id, is }));
   recipes = new Map<string, Recipe>();
   private readonly rotation = setInterval(() => this.rotateLogs(), ROTATION_PERIOD_MS);
 

@@ -83,6 +83,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     };
     this.attaching ??= { pid, done: this.beforeEnd(take()) };
     await this.attaching.done;
+    if (this.ending.signal.aborted) fail("not_live", "That attempt is over.", "Wait for the next.");
   }
 
   async readSigns(): Promise<Signs> {

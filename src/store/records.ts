@@ -44,7 +44,7 @@ export interface LeaseRecord extends Pick<Lease, "token" | "devices" | "bestEffo
 
 /** What a later daemon needs to go on with a live workload. Its times are the core's own. */
 interface Memo extends Pick<Workload, "createdAtMs" | "queuedAtMs"> {
-  lease?: Pick<Lease, "grantedAtMs" | "endsAtMs"> & {
+  lease?: Pick<Lease, "grantedAtMs" | "endsAtMs" | "borrowedFrom"> & {
     idle?: Pick<IdleClock, "lastActiveAtMs" | "keptUntilMs" | "firmUntilMs">;
   };
   stop?: Pick<Stop, "reason" | "message" | "exitCode" | "explicit" | "unstarted">;
@@ -90,7 +90,12 @@ const leaseRecordOf = ({ token, portions, devices, bestEffort, peak }: Lease): L
 
 function memoOf({ createdAtMs, queuedAtMs, lease, stop }: Workload): Memo {
   const memo: Memo = { createdAtMs, queuedAtMs };
-  if (lease) memo.lease = { grantedAtMs: lease.grantedAtMs, endsAtMs: lease.endsAtMs };
+  if (lease)
+    memo.lease = {
+      grantedAtMs: lease.grantedAtMs,
+      endsAtMs: lease.endsAtMs,
+      borrowedFrom: lease.borrowedFrom,
+    };
   if (memo.lease && lease?.idle) {
     const { lastActiveAtMs, keptUntilMs, firmUntilMs } = lease.idle;
     memo.lease.idle = { lastActiveAtMs, keptUntilMs, firmUntilMs };
@@ -148,7 +153,7 @@ export function workloadFrom(record: WorkloadRecord): Workload {
     ...(task && { task }),
   };
   if (lease && memo.lease) {
-    const fresh = { intent: 0, measured: new Map(), outside: false, unsized: false, borrowedFrom: [] };
+    const fresh = { intent: 0, measured: new Map(), outside: false, unsized: false };
     workload.lease = { ...lease, ...memo.lease, ...fresh, peak: new Map(Object.entries(lease.peak)) };
   }
   if (memo.stop) workload.stop = { ...memo.stop, step: { name: "end" }, tries: 0 };

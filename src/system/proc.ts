@@ -14,6 +14,7 @@ export interface ProcessInfo {
   /** With the pid, it names one process for as long as the machine stays up. */
   startedAt: number;
   name: string;
+  stopped: boolean;
   /** Its own, and that of the children it has waited for. */
   cpuMs: number;
 }
@@ -54,7 +55,16 @@ export function processInfo(pid: number): ProcessInfo | undefined {
   if (/[ZX]/.test(fields[0] ?? "") && field(20) <= 1) return undefined;
   const name = stat.slice(stat.indexOf("(") + 1, stat.lastIndexOf(")"));
   const cpuMs = (field(14) + field(15) + field(16) + field(17)) * TICK_MS;
-  return { pid, parent: field(4), group: field(5), session: field(6), startedAt: field(22), name, cpuMs };
+  return {
+    pid,
+    parent: field(4),
+    group: field(5),
+    session: field(6),
+    startedAt: field(22),
+    name,
+    cpuMs,
+    stopped: fields[0] === "T",
+  };
 }
 
 export function listProcesses(): ProcessInfo[] {
@@ -69,7 +79,13 @@ function listWithPs(): ProcessInfo[] {
     const [pid, parent, group, state, ...started] = line.trim().split(/\s+/);
     if (!state || state.startsWith("Z")) return [];
     const ids = { pid: Number(pid), parent: Number(parent), group: Number(group), session: Number(group) };
-    return { ...ids, startedAt: Date.parse(started.join(" ")), name: "", cpuMs: 0 };
+    return {
+      ...ids,
+      startedAt: Date.parse(started.join(" ")),
+      name: "",
+      cpuMs: 0,
+      stopped: state.startsWith("T"),
+    };
   });
 }
 

@@ -124,6 +124,17 @@ describe("while its room is wanted", () => {
     expect(box.running()).toEqual(["notebook"]);
   });
 
+  test("a client that keeps trying gets the room of a forgotten session, which is warned once", () => {
+    const box = machine({ queueTimeoutMs: 60_000, models: { chat: big } });
+    box.session(big);
+    box.advance("2h");
+    for (let minute = 0; minute < 10; minute++) {
+      box.request("chat");
+      box.advance("1m");
+    }
+    expect([box.request("chat").state, box.warnings.length]).toEqual(["sent", 1]);
+  });
+
   test("a shorter limit is not lengthened", () => {
     const box = machine({});
     box.session({ ...big, idle: "2m" });
@@ -168,6 +179,7 @@ describe("a reservation", () => {
   test("is the same one when it is asked for again", () => {
     const box = machine({});
     expect(box.submit(demo).id).toBe(box.submit(demo).id);
+    expect(box.submit({ ...demo, vram: "12G" }).problem.message).toContain("with another size");
     expect(box.live()).toHaveLength(1);
   });
 

@@ -147,6 +147,14 @@ describe("a job that needs a model", () => {
     expect(box.running()).toEqual(["chat", "eval"]);
   });
 
+  test("that is preemptible yields together with it", () => {
+    const box = machine({ models });
+    box.submit({ name: "eval", vram: "4G", needs: ["chat"], preemptible: true });
+    box.session({ vram: "15G" });
+    box.advance("5m");
+    expect([box.running(), box.stateOf("eval")]).toEqual([["notebook"], "queued"]);
+  });
+
   test("has it measured first, if it has no size", () => {
     const box = machine({ models: { chat: { takes: "6G", loads: "10s" } } });
     box.submit({ vram: "10G", name: "eval", needs: ["chat"] });

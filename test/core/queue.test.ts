@@ -97,6 +97,7 @@ describe("order", () => {
     const box = machine({});
     box.submit({ ...whole, name: "high", priority: 2, array: "1-99", runs: "25m" });
     box.submit({ ...whole, name: "low", runs: "1m" });
+    box.submit({ name: "on the CPU meanwhile", cpus: 1 });
     box.advance("1h59m");
     expect(box.launches).not.toContain("low");
     box.advance("1h30m");
@@ -249,6 +250,14 @@ describe("terms", () => {
     expect(box.launches).toEqual(["flaky", "flaky", "flaky", "younger", "after"]);
   });
 
+  test("jobs that fail together all keep their places", () => {
+    const box = machine({});
+    box.submit({ name: "a", vram: "10G", array: "1-4", retries: 1 });
+    for (const name of ["a[1]", "a[2]"]) box.exit(box.attempt(name), 1);
+    box.send();
+    expect(box.running()).toEqual(["a[1]", "a[2]"]);
+  });
+
   test("a job that is stopped or runs out of time is not retried", () => {
     const box = machine({});
     box.submit({ name: "slow", time: "1h", retries: 3 }).extend("30m");
@@ -270,6 +279,22 @@ describe("inside a lease", () => {
       id: session.id,
     });
     expect(box.live()).toHaveLength(1);
+  });
+
+  test("one that does not is not kept behind a waiter that waits for that lease", () => {
+    const box = machine({});
+    const parent = box.submit({ vram: "4G" });
+    box.submit({ gpus: 1 });
+    expect(box.submit({ vram: "8G", inside: parent }).workload.state).toBe("running");
+  });
+
+  test("nor is it left to wait for its own parent's part of a hostShare", () => {
+    const box = machine({ projects: projects({ p: { hostShare: 0.5 } }) });
+    const parent = box.submit({ memory: "10G", project: "p" });
+    expect(box.submit({ memory: "25G", project: "p", inside: parent }).problem.code).toBe("never_fits");
+    expect(box.submit({ memory: "25G", project: "p", onConflict: "fail" }).workload.end.problem.code).toBe(
+      "gpu_lease_conflict",
+    );
   });
 
   test("one that does not gets its own, or fails at once if only that lease is in its way", () => {

@@ -47,6 +47,20 @@ test.each([
   expect([(await running).code, await desk.states(), desk.starts()]).toEqual([code, {}, ["a"]]);
 });
 
+test("one that is suspended while it waits keeps its place, and holds no room", async () => {
+  const desk = await startDesk({ budget });
+  await desk.submit(job("first"), { gpus: 1 });
+  const running = desk.cli("run", "--name", "mine", "--gpus", "1", "--", "sh", "-c", "echo ran");
+  await once(running.child.stderr, "data");
+  running.child.kill("SIGSTOP");
+  const next = await desk.submit(["sh", "-c", ":"], { gpus: 1 });
+  desk.cards.open("first");
+  await desk.ended(next);
+  await desk.untilWhy("mine", "suspended");
+  running.child.kill("SIGCONT");
+  expect(await running).toMatchObject({ code: 0, stdout: "ran\n" });
+});
+
 test("a failed command is run again in the foreground, and one that is stopped says why", async () => {
   const desk = await startDesk({ budget });
   expect(
