@@ -51,6 +51,7 @@ const command = {
     .record(word.regex(/^[^=]+$/), word)
     .optional()
     .describe("The whole environment. By default the daemon's."),
+  umask: z.int().min(0).max(0o777).optional(),
   kill_after: parsed(parseDuration).optional(),
   client_pid: pid.optional().describe("This process will start it, through `launch` and `attach`."),
   within: z.string().optional().describe("The HOTDESK_ATTEMPT of the lease that the client is in."),
@@ -105,6 +106,9 @@ export const stopMany = z.strictObject({
 });
 export const extend = z.strictObject({
   by: parsed(parseLimit).refine(Number.isFinite, "It cannot be off").optional(),
+});
+export const rerun = z.strictObject({
+  after: z.array(id).max(10_000).optional().describe("Required if it never got past its own `after`."),
 });
 export const update = z.strictObject({ priority });
 export const attach = z.strictObject({ attempt: z.string(), pid });

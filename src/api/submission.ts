@@ -62,6 +62,15 @@ function limited(
   return orNull(askedMs ?? Math.min(defaultMs, mostMs));
 }
 
+/** A name serves as an ID, so it must not be one that stands for something else. */
+function checkName(daemon: Daemon, name: string | undefined): void {
+  if (name === undefined || !(/^\d+$/.test(name) || daemon.findModel(name))) return;
+  invalid(
+    `"${name}" would be taken for ${daemon.findModel(name) ? "the model" : "an ID"}.`,
+    "Choose another name.",
+  );
+}
+
 function ownProcess(pid: number): Identity {
   const identity = identityOf(pid);
   if (!identity)
@@ -88,6 +97,7 @@ export function requestOf(daemon: Daemon, asked: requests.Submitted): Request {
   const { defaults } = daemon.config;
   const { kind, project = null, priority } = asked;
   const stated = statedClaim(asked);
+  checkName(daemon, asked.name);
   const onConflict = asked.on_conflict ?? (kind === "reservation" ? "fail" : "wait");
   const task = { ...PLAIN_TASK, onConflict, mayEndWork: asked.yes };
   const details: Details = { ...NO_DETAILS, key: asked.idempotency_key ?? null };
@@ -126,7 +136,13 @@ export function requestOf(daemon: Daemon, asked: requests.Submitted): Request {
     centiCpus: asked.cpus ?? defaults.centiCpus,
   };
   const env = asked.env ?? (process.env as Record<string, string>);
-  Object.assign(details, { argv: asked.command, cwd: asked.cwd ?? process.cwd(), env, engine });
+  Object.assign(details, {
+    argv: asked.command,
+    cwd: asked.cwd ?? process.cwd(),
+    env,
+    umask: asked.umask ?? null,
+    engine,
+  });
   task.start = asked.client_pid === undefined ? "daemon" : "client";
   task.killAfterMs =
     asked.kill_after === undefined ? null : Math.min(asked.kill_after, Number.MAX_SAFE_INTEGER);
@@ -165,6 +181,7 @@ function addJobTerms(
 
 export function adoptionOf(daemon: Daemon, asked: z.output<typeof requests.adopt>): Request {
   const identity = ownProcess(asked.pid);
+  checkName(daemon, asked.name);
   const [measured, stated] = [daemon.submissions.measure(identity), statedClaim(asked)];
   const cards =
     stated.gpus === 0
@@ -185,16 +202,23 @@ export function adoptionOf(daemon: Daemon, asked: z.output<typeof requests.adopt
   };
 }
 
-/** The same command on the same terms, in the background, and with nothing to wait for but room. */
+/** The same command on the same terms, in the background. */
 export function rerunOf(
   daemon: Daemon,
-  { id, kind, name, claim, project, priority, task }: WorkloadRecord,
+  { id, kind, name, claim, project, priority, task, reason }: WorkloadRecord,
+  after: number[] | undefined,
 ): Request {
   const details = task && daemon.parts.store.details(task.submission);
   if (!task || !details || task.start === "none" || (kind === "session" && task.start === "client")) {
     return invalid(
       `${name} (${id}) cannot be run again in the background.`,
-      "Only jobs and detached sessions can.",
+      "It has no command, or needs a terminal.",
+    );
+  }
+  if (!after && (task.after.length > 0 || reason === "dependency_failed")) {
+    invalid(
+      `${name} (${id}) was to run after a job that has not completed.`,
+      "Rerun that one first, and give its new ID with --after.",
     );
   }
   const { timeLimitMs, clocks, needs, preemptible, killAfterMs, array } = task;
@@ -204,6 +228,7 @@ export function rerunOf(
     task: {
       ...PLAIN_TASK,
       start: "daemon",
+      after: after ?? [],
       timeLimitMs,
       clocks,
       needs,

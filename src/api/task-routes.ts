@@ -69,23 +69,23 @@ export function taskRoutes(daemon: Daemon): Route[] {
       async handle({ input, signal }) {
         await daemon.refresh(0);
         const known = submissions.holderOfProcess(input.pid);
-        return receiptOf(
-          known
-            ? { ids: [known.id], within: true, first: known }
-            : await submissions.submit(adoptionOf(daemon, input)),
-          signal,
-        );
+        if (known) return receiptOf({ ids: [known.id], within: true, first: known }, signal);
+        const receipt = await receiptOf(await submissions.submit(adoptionOf(daemon, input)), signal);
+        // Until the next reading, its memory would count as foreign use too.
+        await daemon.refresh(0);
+        return receipt;
       },
     }),
     route({
       method: "POST",
       path: "/workloads/{id}/rerun",
       summary: "Submits it again, with the same command, folder, environment and size",
+      input: requests.rerun,
       answer: answers.receipt,
-      async handle({ id, signal }) {
+      async handle({ id, input, signal }) {
         const { record } = daemon.subject(id);
         if (!record) fail("invalid_request", `${id} is a model.`, "Use `hotdesk load`.");
-        return receiptOf(await submissions.submit(rerunOf(daemon, record)), signal);
+        return receiptOf(await submissions.submit(rerunOf(daemon, record, input.after)), signal);
       },
     }),
     route({

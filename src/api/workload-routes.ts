@@ -3,6 +3,7 @@ import { explain } from "../core/explain.js";
 import { fail } from "../core/problem.js";
 import type { Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
+import { liveNamed } from "../daemon/subjects.js";
 import { nowMs } from "../system/time.js";
 import * as answers from "./answers.js";
 import { detailsJson } from "./details-view.js";
@@ -61,6 +62,13 @@ export function workloadRoutes(daemon: Daemon): Route[] {
         const log = record?.task
           ? logs.ofTask(record.id)
           : logs.ofModel(recipe?.spec.name ?? record?.name ?? "");
+        if (record?.task?.start === "client" && log.end === 0) {
+          fail(
+            "not_found",
+            `The output of ${record.name} goes to the terminal that it was started in.`,
+            "Use `hotdesk submit` for a job with a log.",
+          );
+        }
         const goesOn = () =>
           input.follow && (recipe !== undefined || live.some(({ state }) => state !== "ended"));
         return sendLog(reply, log, input.from, goesOn, signal);
@@ -128,7 +136,7 @@ export function workloadRoutes(daemon: Daemon): Route[] {
         await daemon.settled();
         const named =
           ids.length > 0
-            ? ids.flatMap((id) => daemon.subject(id).live)
+            ? ids.flatMap((id) => allOf(daemon, id))
             : liveWorkloads(daemon.state).filter(({ task }) => task);
         const chosen = named.filter(
           (one) => (project === undefined || one.project === project) && (!queued || one.state === "queued"),
@@ -138,6 +146,12 @@ export function workloadRoutes(daemon: Daemon): Route[] {
       },
     }),
   ];
+}
+
+/** A name stands for all that have it. One that stands for nothing, now or before, is an error. */
+function allOf(daemon: Daemon, idOrName: string): Workload[] {
+  const named = /^\d+$/.test(idOrName) ? [] : liveNamed(daemon, idOrName);
+  return named.length > 0 ? named : daemon.subject(idOrName).live;
 }
 
 /** Changes when there is something new to say. While the hardware is being read, there is not. */

@@ -33,7 +33,8 @@ async function stop(
     command.error("error: give an ID, --project or --queued");
   const stopped = await daemon().ask<{ ids: string[] }>("POST", "/stop", { ids, ...filters });
   const count = stopped.ids.length;
-  const single = ids.length === 1 && (count > 0 ? `${ids[0]} is gone.` : `${ids[0]} was not running.`);
+  const single =
+    ids.length === 1 && count <= 2 && (count > 0 ? `${ids[0]} is gone.` : `${ids[0]} was not running.`);
   print({ json }, stopped, () => single || `${plural(count, "workload")} stopped.`);
 }
 

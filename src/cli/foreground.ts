@@ -12,7 +12,7 @@ import {
 import { isListening } from "../system/ports.js";
 import { listProcesses, sendSignal } from "../system/proc.js";
 import { pollUntil, sleep } from "../system/time.js";
-import { exitCodeOf, openGate, wrapped } from "../system/wrapper.js";
+import { exitCodeOf, openGate, spawnWrapped } from "../system/wrapper.js";
 import { exitCodeFor } from "./exit-codes.js";
 import { say } from "./output.js";
 import { Signals } from "./signals.js";
@@ -103,9 +103,11 @@ export class Foreground {
     const added = Object.fromEntries(
       Object.entries(launch.env).map(([key, value]) => [key, value ?? undefined]),
     );
-    const child = spawn(...wrapped(launch.exit_file, launch.command), {
+    const child = spawnWrapped({
+      exitFile: launch.exit_file,
+      argv: launch.command,
       env: { ...this.env, ...added },
-      stdio: ["inherit", "inherit", "inherit", "pipe"],
+      stdio: ["inherit", "inherit", "inherit"],
       detached: !this.signals.hasTerminal,
     });
     const exited = exitCodeOf(child);

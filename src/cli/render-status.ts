@@ -53,7 +53,9 @@ function noteOf(workload: WorkloadJson): string {
   if (state === "queued") {
     return blocked_by.length > 0
       ? `waits for ${blocked_by.slice(0, 4).join(", ")}${blocked_by.length > 4 ? ", …" : ""}`
-      : `see: hotdesk why ${workload.id}`;
+      : workload.message.length <= 60
+        ? workload.message
+        : `see: hotdesk why ${workload.id}`;
   }
   if (state === "starting") return `for ${since(started_at ?? workload.created_at)}`;
   const activity = last_active_at

@@ -4,6 +4,7 @@ import type { DetailsJson, LaunchJson, ReceiptJson, WorkloadJson } from "../api/
 import { isUnreachable, type Transport, workloadPath } from "../client/transport.js";
 import { parseCount, parseLimit } from "../config/units.js";
 import { shellWord } from "../core/format.js";
+import { ownUmask } from "../system/proc.js";
 import { withConsent } from "./consent.js";
 import { NEVER_RAN } from "./exit-codes.js";
 import { addCommand, daemon, parsedBy, withJson } from "./options.js";
@@ -12,6 +13,7 @@ import {
   checked,
   fieldsOf,
   type TaskOptions,
+  withAfter,
   withArray,
   withClocks,
   withCommand,
@@ -26,6 +28,7 @@ const ofCommand = (kind: string, command: string[], options: TaskOptions) => ({
   command,
   cwd: process.cwd(),
   env: envOf(options),
+  umask: ownUmask(),
 });
 const inForeground = () => ({ client_pid: process.pid, within: process.env.HOTDESK_ATTEMPT });
 
@@ -133,6 +136,8 @@ export function addTaskCommands(program: Command): void {
     .action(async (command: string[], options: TaskOptions) => {
       const receipt = await submit(daemon(), ofCommand("job", command, options), options);
       noteNoGpu(options, receipt);
+      if (Date.parse(`${options.at}`) < Date.now())
+        say("Its --at time is past, so it starts as soon as there is room.");
       printReceipt(options, receipt);
     });
 
@@ -172,8 +177,12 @@ export function addTaskCommands(program: Command): void {
       printReceipt(options, await daemon().ask("POST", "/adopt", fieldsOf(options))),
     );
 
-  add("rerun <id>", "queue a job again as it was, and print the new ID", ["rerun 15"]).action(
-    async (id: string, options: TaskOptions) =>
-      printReceipt(options, await daemon().ask("POST", workloadPath(id, "/rerun"), {})),
+  withAfter(
+    add("rerun <id>", "queue a job again as it was, and print the new ID", [
+      "rerun 15",
+      "rerun 16 --after 17",
+    ]),
+  ).action(async (id: string, options: TaskOptions) =>
+    printReceipt(options, await daemon().ask("POST", workloadPath(id, "/rerun"), fieldsOf(options))),
   );
 }

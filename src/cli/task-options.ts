@@ -80,8 +80,15 @@ export const withCommand = (command: Command): Command =>
     .option("--kill-after <duration>", "from SIGTERM to SIGKILL, when it is stopped", checked(parseDuration))
     .passThroughOptions();
 
+export const withAfter = (command: Command): Command =>
+  command.option(
+    "--after <id>",
+    "start once these jobs have completed",
+    parsedBy((text, earlier: string[] = []) => [...earlier, ...idsOf(text)]),
+  );
+
 export const withJob = (command: Command): Command =>
-  withCommand(command)
+  withAfter(withCommand(command))
     .option(
       "--time <duration>",
       "stop it after this long; a limit also lets it pass larger work",
@@ -91,11 +98,6 @@ export const withJob = (command: Command): Command =>
       "--at <time>",
       "start no earlier, such as 01:00",
       parsedBy((text) => parseStartTime(text).toISOString()),
-    )
-    .option(
-      "--after <id>",
-      "start once these jobs have completed",
-      parsedBy((text, earlier: string[] = []) => [...earlier, ...idsOf(text)]),
     )
     .option(
       "--needs <model>",

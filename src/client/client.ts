@@ -13,6 +13,7 @@ import type {
 import type { SubmitRequest } from "../api/requests.js";
 import type { OnConflict } from "../core/workload.js";
 import { stateFolder } from "../system/home.js";
+import { ownUmask } from "../system/proc.js";
 import { brokeOff, HotdeskError, Transport, throughRestarts, workloadPath } from "./transport.js";
 
 type Asking<Kind> = Omit<Extract<SubmitRequest, { kind: Kind }>, "kind" | "client_pid" | "within" | "pid">;
@@ -42,7 +43,7 @@ export interface Client {
     model: string,
     options?: { on_conflict?: OnConflict; yes?: boolean; onProgress?: (progress: ProgressJson) => void },
   ): Promise<WorkloadJson>;
-  /** Resolves to the IDs once the job is stored. It runs in this program's folder and environment by default. */
+  /** Resolves to the IDs once the job is stored. It runs in this program's folder, and `env` adds to this program's environment. */
   submit(job: JobRequest): Promise<string[]>;
   /** Resolves once it has ended, through any restart of the daemon. */
   wait(id: string): Promise<WorkloadJson>;
@@ -83,8 +84,9 @@ export function connect({ home = stateFolder() }: { home?: string } = {}): Clien
       return (
         await daemon.ask<ReceiptJson>("POST", "/workloads", {
           cwd: process.cwd(),
-          env: process.env,
+          umask: ownUmask(),
           ...job,
+          env: { ...process.env, ...job.env },
           kind: "job",
         })
       ).ids;

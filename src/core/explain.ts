@@ -101,11 +101,16 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
         `${facts} ${who ? `Room is being made by ${who}.` : "It waits for memory to be freed."}`,
         later,
       ];
-    case "waiting_for_turn":
+    case "waiting_for_turn": {
+      const model = waiter.kind === "job" ? blockedBy.find(({ kind }) => kind === "model") : undefined;
+      const sooner = model
+        ? ` (see sharing.grace), or now with \`hotdesk stop ${shellWord(model.name)}\``
+        : "";
       return [
-        `${facts} It waits for ${who}. That yields ${left ? `in ${left}, as things stand` : "in its turn"}.`,
+        `${facts} It waits for ${who}. That yields ${left ? `in ${left} as things stand` : "in its turn"}${sooner}.`,
         later,
       ];
+    }
     case "behind_waiter":
       return [`${facts} The room goes first to ${who}.`, later];
     case "gpu_lease_conflict": {
@@ -115,7 +120,7 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
         ? ` A job that calls this model has to be submitted with --needs ${shellWord(waiter.name)}.`
         : "";
       return [
-        `${facts} It waits for ${who}. ${left ? `That should end within ${left}` : "No end is known"}.`,
+        `${facts} ${waiter.queue?.onConflict === "wait" ? "It waits for" : "In the way:"} ${who}. ${left ? `That should end within ${left}` : "No end is known"}.`,
         `Free the room with \`hotdesk stop ${ids.join(" ")}\`, or state smaller sizes.${needs}`,
       ];
     }
@@ -140,7 +145,7 @@ function describeEnd(state: State, holder: Holder, nowMs: number, lead: string):
   if (!lapse) return "";
   const left = formatDuration(lapse.atMs - nowMs);
   if (holder.kind === "job") return `${lead}has ${left} left at most`;
-  return `${lead}lapses in ${left}${lapse.reason === "session_idle_timeout" ? " unless it is used" : ""}`;
+  return `${lead}lapses in ${left}${lapse.reason === "session_idle_timeout" ? " unless it is used" : ", at the end of its lifetime"}`;
 }
 
 function describeNeed(state: State, waiter: Workload): string {

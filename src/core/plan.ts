@@ -154,8 +154,8 @@ class Search {
       return undefined;
     const problem: Problem = {
       code: "gpu_lease_conflict",
-      message: `${this.waiter.name} does not fit in ${nameOf(parent)}, which it was started from, nor beside it.`,
-      hint: "Ask for less, start it from outside that lease, or queue it with `hotdesk submit`.",
+      message: `${this.waiter.name} needs a lease of its own, and there is no room for one beside ${nameOf(parent)}, which it was started from.`,
+      hint: "To run in that lease, ask for no more than it has, with no --time, --at, --after, --needs or --retries. Or use `hotdesk submit`.",
       conflict: { requested: this.waiter, holders: [parent], replaceable: false },
     };
     return { action: "refuse", problem };

@@ -153,7 +153,10 @@ export function noteExit(step: Step, holder: Holder, { exitCode }: Extract<Event
       exitCode,
     });
   } else if (task?.start === "none") {
-    requestStop(step, holder, { reason: "completed", message: `The process of ${name} has ended.` });
+    requestStop(step, holder, {
+      reason: "completed",
+      message: `The process of ${name} has ended. hotdesk did not start it, so its exit code is not known.`,
+    });
   } else {
     const message = `${name} is gone and left no exit code: it was killed outright, or the machine restarted.`;
     requestStop(step, holder, { reason: "lost", message, unstarted: exitCode === "unstarted" });

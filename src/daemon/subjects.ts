@@ -4,6 +4,7 @@ import { liveWorkload } from "../core/state.js";
 import type { Workload } from "../core/workload.js";
 import type { Recipe } from "../engines/engine.js";
 import type { WorkloadRecord } from "../store/records.js";
+import { didYouMean } from "../system/nearest.js";
 import type { Daemon } from "./daemon.js";
 
 export interface Subject {
@@ -30,13 +31,35 @@ export function subjectOf(daemon: Daemon, idOrName: string): Subject {
     return { recipe, live: workload ? [workload] : [], record };
   }
   const name = recipe?.spec.name ?? idOrName;
-  const live = [...state.waiters.values(), ...state.holders].filter(
-    (one) => one.name === name && (!recipe || one.kind === "model"),
-  );
+  const live = liveNamed(daemon, idOrName);
   if (!recipe && live.length > 1) {
     const ids = live.slice(0, 10).map(({ id }) => id);
-    fail("invalid_request", `${live.length} workloads are named ${name}.`, `Use an ID: ${ids.join(", ")}.`);
+    fail(
+      "invalid_request",
+      `${live.length} workloads are named ${name}.`,
+      `Use an ID: ${ids.join(", ")}${live.length > 10 ? ", …" : ""}.`,
+    );
   }
   const record = live[0] ? daemon.recordOf(live[0]) : parts.store.latest(name, recipe && "model");
-  return { recipe: recipe ?? (record ? undefined : daemon.model(idOrName)), live, record };
+  if (recipe || record) return { recipe, live, record };
+  const names = [
+    ...daemon.recipes.map(({ spec }) => spec.name),
+    ...[...state.holders].map((holder) => holder.name),
+  ];
+  const message = `There is no workload or model "${name.slice(0, 200)}".${didYouMean(name, names)}`;
+  return fail(
+    "workload_not_found",
+    message,
+    "See them with `hotdesk status`, `hotdesk history` and `hotdesk models`.",
+  );
+}
+
+/** A model's own workloads, or else all that have the name or are of an array that has it. */
+export function liveNamed(daemon: Daemon, name: string): Workload[] {
+  const all = [...daemon.state.waiters.values(), ...daemon.state.holders];
+  const model = daemon.findModel(name)?.spec.name;
+  if (model !== undefined) return all.filter((one) => one.kind === "model" && one.name === model);
+  return all.filter(
+    (one) => one.name === name || (one.task?.array && one.name === `${name}[${one.task.array.index}]`),
+  );
 }

@@ -130,7 +130,9 @@ export class Submissions {
       : `${program} is not on the PATH`;
     const hint = /\s/.test(program)
       ? "No shell runs the command. Leave out the quotes, or use sh -c '…'."
-      : "Check its name, and that its environment is active.";
+      : program.includes("/")
+        ? "Check its path, and that it is executable (chmod +x)."
+        : "Check its name, and that its environment is active.";
     fail(
       "launch_failed",
       `${cause}.`,

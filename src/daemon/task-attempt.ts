@@ -117,7 +117,10 @@ export class TaskAttempt extends Attempt<TaskPlan> {
       const added = Object.fromEntries(
         Object.entries(plan.env).map(([key, value]) => [key, value ?? undefined]),
       );
-      await this.spawn({ argv: plan.argv, env: { ...details.env, ...added }, cwd: details.cwd }, plan);
+      await this.spawn(
+        { argv: plan.argv, env: { ...details.env, ...added }, cwd: details.cwd, umask: details.umask },
+        plan,
+      );
     } else {
       this.save(plan);
       if (holder.task?.start === "none") this.watch = this.workshop.driver.watch(this.token, details.process);

@@ -4,6 +4,7 @@ export interface Command {
   argv: string[];
   env: Record<string, string | undefined>;
   cwd: string;
+  umask?: number | null;
 }
 
 export interface Driver {

@@ -1,10 +1,9 @@
 /** Runs attempts as plain processes. */
-import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, mkdirSync, openSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { environmentValue, HAS_PROC, type Identity, identityOf, processInfo } from "../system/proc.js";
-import { exitCodeOf, openGate, TOKEN_VARIABLE, wrapped } from "../system/wrapper.js";
+import { exitCodeOf, openGate, spawnWrapped, TOKEN_VARIABLE } from "../system/wrapper.js";
 import { Cgroup } from "./cgroup.js";
 import type { Command, Driver, Run, Watch } from "./driver.js";
 import { ProcessRun } from "./process-run.js";
@@ -27,15 +26,16 @@ export class ProcessDriver implements Driver {
     return this.cgroup !== undefined;
   }
 
-  async start(token: string, { argv, env, cwd }: Command, logFile: string): ReturnType<Driver["start"]> {
+  async start(token: string, command: Command, logFile: string): ReturnType<Driver["start"]> {
     const exitFile = this.exitFileOf(token);
     const log = openSync(logFile, "a", 0o600);
     try {
-      const child = spawn(...wrapped(exitFile, argv), {
-        cwd,
-        env: { ...env, [TOKEN_VARIABLE]: token },
+      const child = spawnWrapped({
+        ...command,
+        exitFile,
+        env: { ...command.env, [TOKEN_VARIABLE]: token },
         detached: true,
-        stdio: ["ignore", log, log, "pipe"],
+        stdio: ["ignore", log, log],
       });
       const exited = exitCodeOf(child);
       await once(child, "spawn");

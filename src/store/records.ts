@@ -19,6 +19,7 @@ export interface Details {
   argv: string[];
   cwd: string;
   env: Record<string, string>;
+  umask: number | null;
   engine: "jupyter" | null;
   /** The program that waits to start it, that holds it, or that was adopted. */
   process: Identity | null;
@@ -31,6 +32,7 @@ export const NO_DETAILS: Details = {
   argv: [],
   cwd: "/",
   env: {},
+  umask: null,
   engine: null,
   process: null,
   key: null,

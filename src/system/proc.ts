@@ -150,6 +150,12 @@ export function sendSignal(pid: number, signal: NodeJS.Signals): void {
   }
 }
 
+/** `process.umask()` would set it twice to read it. */
+export function ownUmask(): number | undefined {
+  const digits = readText("/proc/self/status")?.match(/^Umask:\s+(\d+)/m)?.[1];
+  return digits === undefined ? undefined : Number.parseInt(digits, 8);
+}
+
 let boot: string | undefined;
 
 /** Without /proc, the minute of the boot stands in. */

@@ -3,7 +3,7 @@
  * outlasts the signals meant for its child, and leaves the exit code where a later daemon can find
  * it. The command arrives as arguments, never as text.
  */
-import type { ChildProcess } from "node:child_process";
+import { type ChildProcess, type SpawnOptions, spawn } from "node:child_process";
 import { constants } from "node:os";
 import type { Writable } from "node:stream";
 
@@ -11,21 +11,43 @@ export const TOKEN_VARIABLE = "HOTDESK_ATTEMPT";
 /** In the exit file, in place of a code, if it was never let go. */
 export const UNSTARTED = "unstarted";
 
-const SCRIPT = `exit_file=$1; shift
+const scriptFor = (start: string): string => `exit_file=$1; shift
 record() { echo "$1" >"$exit_file.new" && command -p mv "$exit_file.new" "$exit_file"; }
 exec 4>&2 2>/dev/null
 read -r _ <&3 || { record ${UNSTARTED}; exit 125; }
 trap : HUP INT QUIT TERM
-(exec "$@" 2>&4 3<&- 4>&-)
+(${start} "$@" 2>&4 3<&- 4>&-)
 code=$?
 record $code
 exit $code`;
 
-/** For `spawn`, whose fourth `stdio` has to be a pipe. */
-export const wrapped = (exitFile: string, argv: string[]): [string, string[]] => [
-  "/bin/sh",
-  ["-c", SCRIPT, "hotdesk", exitFile, ...argv],
-];
+export interface Wrapping extends Pick<SpawnOptions, "cwd" | "detached"> {
+  exitFile: string;
+  argv: string[];
+  env: NodeJS.ProcessEnv;
+  stdio: ["ignore" | "inherit", number | "inherit", number | "inherit"];
+  umask?: number | null | undefined;
+}
+
+export function spawnWrapped({ exitFile, argv, env, stdio, umask, ...options }: Wrapping): ChildProcess {
+  // `sh` drops variables whose names it could not use itself, such as bash's exported functions.
+  // They travel under other names, and `env` gives them their own back. It would take a=b for one.
+  const odd = argv[0]?.includes("=") ? [] : Object.keys(env).filter((name) => !/^[A-Za-z_]\w*$/.test(name));
+  const carriers = Object.fromEntries(
+    odd.map((name, nth) => [`HOTDESK_CARRIED_${nth}`, `${name}=${env[name]}`]),
+  );
+  const names = Object.keys(carriers);
+  const restore =
+    odd.length > 0
+      ? ["/usr/bin/env", ...names.map((name) => `-u ${name}`), "--", ...names.map((name) => `"$${name}"`)]
+      : [];
+  const start = [...(umask == null ? [] : [`umask ${umask.toString(8)};`]), "exec", ...restore].join(" ");
+  return spawn("/bin/sh", ["-c", scriptFor(start), "hotdesk", exitFile, ...argv], {
+    ...options,
+    env: { ...env, ...carriers },
+    stdio: [...stdio, "pipe"],
+  });
+}
 
 /** Lets the command start, or tells the wrapper that it never will. */
 export function openGate(child: ChildProcess, go: boolean): void {

@@ -65,7 +65,7 @@ test("mistakes name the cause and the way out, with exit code 1 or 2", async () 
   await desk.serve();
   await desk.chat("chat");
   expect((await desk.json("stop", "chat", "chta")).error).toMatchObject({
-    code: "model_not_found",
+    code: "workload_not_found",
     message: expect.stringContaining('"chat"?'),
   });
   expect(await desk.states()).toEqual({ chat: "running" });

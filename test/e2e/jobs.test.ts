@@ -98,6 +98,33 @@ test("a job runs in the submitter's folder and environment, and no shell reads i
   expect(holders.map((file) => statSync(join(desk.home, file)).mode & 0o077)).toEqual([0]);
 });
 
+test("a job keeps the submitter's umask, and variables with any name", async () => {
+  const desk = await startDesk({ budget });
+  const env = { ...desk.env, "my.opt": "a b", "BASH_FUNC_module%%": "() { :; }" };
+  const id = await desk.submit(node("console.log(JSON.stringify([process.umask(), process.env]))"), {
+    env,
+    umask: 0o077,
+  });
+  const [umask, seen] = JSON.parse((await desk.cli("logs", id, "-f")).stdout);
+  expect([umask, seen]).toMatchObject([0o077, env]);
+  expect(Object.keys(seen).join()).not.toContain("CARRIED");
+  expect(
+    (await desk.cli("run", "--env", "my.opt=1", "--", ...node("console.log(process.env['my.opt'])"))).stdout,
+  ).toBe("1\n");
+});
+
+test("an array is stopped by its name, and a job that never got past --after is not rerun without one", async () => {
+  const desk = await startDesk({ budget, models: { chat: model(1) } });
+  const first = await desk.submit(job("j"), { name: "sweep", array: "1-3%1" });
+  const second = await desk.submit(["sh", "-c", ":"], { after: [first] });
+  expect((await desk.cli("stop", "sweep")).stdout).toBe("3 workloads stopped.\n");
+  expect((await desk.json("rerun", second)).error.hint).toContain("--after");
+  const again = await desk.json("rerun", second, "--after", (await desk.json("rerun", first)).id);
+  expect((await desk.json("why", again.id)).code).toBe("dependency");
+  for (const name of ["chat", "12"])
+    await expect(desk.submit(["sh"], { name })).rejects.toThrow("would be taken for");
+});
+
 test("GPU jobs each get their card and a MASTER_PORT of their own", async () => {
   const desk = await startDesk({ budget, cards: [24, 24] });
   await desk.submit(job("j", 20), { gpus: 1, array: "1-2" });
@@ -288,9 +315,7 @@ test("adopt puts a running script on the ledger until it exits, and never signal
   await until(() => desk.starts().length === 1);
   const adopt = async () => (await desk.cli("adopt", "--pid", `${script.pid}`)).stdout;
   expect([await adopt(), await adopt()]).toEqual(["1\n", "1\n"]);
-  await eventually(async () =>
-    expect((await desk.api("/status")).gpus[0]).toMatchObject({ leased_mib: gib(10), foreign_mib: 0 }),
-  );
+  expect((await desk.api("/status")).gpus[0]).toMatchObject({ leased_mib: gib(10), foreign_mib: 0 });
   await desk.cli("stop", "1");
   expect([isAlive(script.pid), (await desk.api("/status")).gpus[0].foreign_mib]).toEqual([true, gib(10)]);
 
