@@ -49,9 +49,9 @@ export function recordUse(lease: Lease, pool: PoolId, mib: number): void {
 
 /** Its use may have changed between two queries of the same reading. */
 function isInFlux(state: State, holder: Holder): boolean {
-  const { service } = holder.lease;
+  const { readyMark } = holder.lease;
   if (holder.state === "starting" || isLeaving(holder)) return true;
-  return service !== undefined && !hasReached(state.gauges, service.readyMark);
+  return readyMark !== undefined && !hasReached(state.gauges, readyMark);
 }
 
 export function attribute(state: State, pool: PoolId, measurement: Measurement): void {
@@ -75,7 +75,7 @@ export function attribute(state: State, pool: PoolId, measurement: Measurement):
   restMib = Math.max(0, restMib);
 
   const floorMib = Math.min(restMib, Math.max(use.baselineMib, anyOutside ? 0 : measurement.strangersMib));
-  const explainedMib = shareOut(unseen, pool, restMib - floorMib, fluxMib === 0);
+  const explainedMib = shareOut(unseen, pool, restMib - floorMib, fluxMib === 0 && use.awaited.length === 0);
   use.doubtfulMib = Math.min(restMib - floorMib - explainedMib, fluxMib);
   use.mib = restMib - explainedMib - use.doubtfulMib;
   use.computeMib = clamp(measurement.unownedMib - explainedMib - use.doubtfulMib, 0, use.mib);
@@ -89,13 +89,13 @@ export function attribute(state: State, pool: PoolId, measurement: Measurement):
     use.awaitedMib = 0;
     use.awaited = [];
   }
-  const certain = !use.estimated && use.doubtfulMib === 0 && use.awaitedMib === 0;
+  const certain = unseen.length === 0 && use.doubtfulMib === 0 && use.awaitedMib === 0;
   use.baselineMib = certain ? use.mib : Math.min(use.baselineMib, use.mib);
 }
 
 /**
  * Credits leases that cannot be seen with what they used before, and returns the sum. If nothing is
- * starting or ending, any more is put down to them too, the newest first, up to their claims.
+ * starting, ending or awaited, any more is put down to them too, the newest first, up to their claims.
  */
 function shareOut(unseen: Lease[], pool: PoolId, mostMib: number, settled: boolean): number {
   const credits = new Map<Lease, number>();
@@ -106,7 +106,8 @@ function shareOut(unseen: Lease[], pool: PoolId, mostMib: number, settled: boole
     restMib -= moreMib;
   };
   const claimOf = (lease: Lease) => amountOf(lease.portions, pool);
-  for (const lease of unseen) creditUpTo(lease, lease.measured.get(pool) ?? (settled ? 0 : claimOf(lease)));
+  for (const lease of unseen)
+    creditUpTo(lease, lease.measured.get(pool) ?? (settled || !lease.service ? 0 : claimOf(lease)));
   for (const lease of settled ? unseen.toReversed() : []) creditUpTo(lease, claimOf(lease));
   // A guess will do for a model's size, but is no figure to hold against a job's claim.
   for (const [lease, mib] of credits)

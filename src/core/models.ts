@@ -123,13 +123,13 @@ export function noteReady(step: Step, holder: Holder, outside: boolean): void {
   if (holder.state !== "starting") return;
   const loadMs = step.nowMs - lease.grantedAtMs;
   lease.outside = outside;
+  lease.readyMark = readAgain(step, gaugesOf(holder.claim));
   lease.service = {
     loadMs,
     turnEndsAtMs: step.nowMs + Math.max(step.state.settings.turnMs, loadMs),
     inFlight: 0,
     lastActiveAtMs: modelOf(step.state, holder)?.evictedIdleSinceMs ?? step.nowMs,
     served: false,
-    readyMark: readAgain(step, gaugesOf(holder.claim)),
   };
   holder.state = "running";
   step.save(holder);

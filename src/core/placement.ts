@@ -8,13 +8,16 @@ export interface Part {
   share: Share;
 }
 
+/** Less than this hardly holds a CUDA context, and is not worth calling a whole card. */
+const LEAST_WHOLE_MIB = 1024;
+
 export function amountFor(share: Share, room: Room): number {
   if (share === "whole") return room.free;
   return typeof share === "number" ? share : Math.floor((room.capacity * share.percent) / 100);
 }
 
 function fits(share: Share, room: Room): boolean {
-  if (share === "whole") return room.vacant && room.free > 0;
+  if (share === "whole") return room.vacant && room.free >= Math.min(LEAST_WHOLE_MIB, room.capacity / 2);
   return share === 0 || amountFor(share, room) <= room.free;
 }
 
@@ -49,15 +52,23 @@ export function placeTogether(
 ): Portion[][] | undefined {
   for (const order of claims.length > 1 ? [claims, claims.toReversed()] : [claims]) {
     const placed = new Map<Part[][], Portion[]>();
-    const rest: Rooms = (pool) => {
-      const room = rooms(pool);
-      return (
-        room && { ...room, free: room.free - sum(placed.values(), (portions) => amountOf(portions, pool)) }
-      );
-    };
+    const restFor =
+      (options: Part[][]): Rooms =>
+      (pool) => {
+        const room = rooms(pool);
+        const taken = sum(placed.values(), (portions) => amountOf(portions, pool));
+        // The last claim is the job's. It may have all that its models leave of a card, but not they of it.
+        return (
+          room && {
+            ...room,
+            free: room.free - taken,
+            vacant: room.vacant && (taken === 0 || options === claims.at(-1)),
+          }
+        );
+      };
     const fitted = order.every((options) =>
       options.some((parts) => {
-        const portions = placer(parts, rest);
+        const portions = placer(parts, restFor(options));
         return portions && placed.set(options, portions);
       }),
     );

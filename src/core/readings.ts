@@ -85,7 +85,7 @@ export function readingPeriodsMs(state: State, nowMs: number): Record<GaugeName,
   for (const { kind, queue } of state.lanes.heads()) {
     const { code } = queue.verdict;
     if (queue.onConflict === "spare" || code === "start_time") continue;
-    const isUrgent = kind !== "job" || code === "foreign_use" || code === "gpu_unverifiable";
+    const isUrgent = kind === "model" || code === "foreign_use" || code === "gpu_unverifiable";
     hardware = Math.min(hardware, isAwaited ? 100 : isUrgent ? 1000 : 5000);
   }
   for (const { state: stage, lease, task } of state.holders) {

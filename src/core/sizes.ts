@@ -29,7 +29,8 @@ export function learnedSizeOf(
 /** What the readings so far say of its size, if they say anything. */
 function peakOf(state: State, model: Model, { lease }: Holder): LearnedSize | undefined {
   const { service } = lease;
-  if (!service || !hasReached(state.gauges, service.readyMark) || lease.bestEffort) return undefined;
+  if (!service || !lease.readyMark || !hasReached(state.gauges, lease.readyMark) || lease.bestEffort)
+    return undefined;
   const held = lease.portions.filter(({ pool }) => isCard(pool));
   const devices = state.devices.filter(({ uuid }) => lease.devices.includes(uuid));
   if (!devices.every(isReadable) || held.some(({ pool }) => !lease.peak.has(pool))) return undefined;

@@ -4,12 +4,13 @@ import { amountOf, type Claim, CPU, isCard, MEMORY } from "./claim.js";
 import { describeClaim } from "./demand.js";
 import type { Event, Submission } from "./events.js";
 import { describeExit } from "./format.js";
+import { readAgain } from "./gauges.js";
 import { ledgerOf } from "./ledger.js";
 import { SHUTTING_DOWN } from "./models.js";
 import { Standing } from "./order.js";
 import { amountFor } from "./placement.js";
 import type { Problem } from "./problem.js";
-import { dependencyFailed, enqueue, finish, newWorkload } from "./queue.js";
+import { dependencyFailed, enqueue, finish, gaugesOf, newWorkload } from "./queue.js";
 import { selects } from "./selectors.js";
 import { ancestorsOf, holderOf, liveWorkload, type State } from "./state.js";
 import type { Step } from "./step.js";
@@ -136,6 +137,7 @@ function fitsWithin(state: State, claim: Claim, { lease, stop }: Holder): boolea
 export function noteStarted(step: Step, holder: Holder): void {
   if (holder.state !== "starting") return;
   holder.state = "running";
+  holder.lease.readyMark = readAgain(step, gaugesOf(holder.claim));
   step.save(holder);
   step.report(
     "ready",

@@ -143,6 +143,8 @@ export interface Lease {
   endsAtMs: number | null;
   /** The IDs of the waiters whose held room it is in. */
   borrowedFrom: number[];
+  /** Readings from here on were begun after it was running, and show a model fully loaded. */
+  readyMark?: ReadMark;
   service?: Service;
   idle?: IdleClock;
 }
@@ -177,8 +179,6 @@ export interface Service {
   lastActiveAtMs: number;
   /** It has completed a request, so an engine that loads on first use has done so. */
   served: boolean;
-  /** Readings from here on show it fully loaded. */
-  readyMark: ReadMark;
   /** Readings from here on show it after its first work, and give an unsized model its size. */
   sizeMark?: ReadMark;
 }

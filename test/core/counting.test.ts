@@ -59,6 +59,17 @@ describe("after a stop", () => {
     expect(box.running()).toEqual(["next", "other"]);
   });
 
+  test("it is not put down to a job that has yet to allocate, where the card lists no processes", () => {
+    const box = machine({ listsProcesses: false, models: { late: { vram: "6G", freesAfter: "4s" } } });
+    box.use("late");
+    box.stop("late");
+    box.submit({ name: "j", vram: "11G", takes: "0", array: "1-2" });
+    box.advance("3s");
+    expect(box.running()).toEqual(["j[1]"]);
+    box.advance("2s");
+    expect(box.running()).toEqual(["j[1]", "j[2]"]);
+  });
+
   test("a whole-card claim waits for all of it", () => {
     const box = machine({ models: { late: { vram: "900M", freesAfter: "2s" }, whole: { gpus: 1 } } });
     box.use("late");

@@ -165,6 +165,11 @@ describe("a job that needs a model", () => {
     ]);
   });
 
+  test("does not leave a whole-card model its crumbs", () => {
+    const box = machine({ models: { whole: { gpus: 1 } } });
+    expect(box.submit({ ...big, needs: ["whole"] }).problem.code).toBe("never_fits");
+  });
+
   test("is refused if the two can never fit together", () => {
     expect(machine({ models }).submit({ ...big, needs: ["chat"] }).problem.message).toContain(
       "do not fit on this machine together",

@@ -102,6 +102,12 @@ describe("a whole card", () => {
     expect(load.state).toBe("loaded");
   });
 
+  test("is not the crumbs beside a pinned model", () => {
+    const box = machine({ models: { pinned: { vram: "23G", pinned: true }, big: { gpus: 1 } } });
+    box.use("pinned");
+    expect(box.load("big").problem.code).toBe("gpu_lease_conflict");
+  });
+
   test("stays its holder's alone when the desktop gives memory back", () => {
     const box = machine({ models: { big: { gpus: 1 }, small: { vram: "1G" } } });
     const leave = box.addForeign("4G", { compute: false });

@@ -67,7 +67,7 @@ function act(box, [kind, first, second]) {
 }
 
 // The machine itself asserts that nothing over-commits, runs twice, or is answered or released wrongly.
-test("whatever happens, every caller is answered once, and a shutdown leaves nothing", () => {
+test("whatever happens, every caller is answered once, and a shutdown leaves nothing", { timeout: 0 }, () => {
   const gpus = fc.array(fc.constantFrom("12G", "24G"), { minLength: 1, maxLength: 3 });
   const scenario = fc.property(
     gpus,

@@ -37,7 +37,7 @@ test("status, models and show tell people and programs the same", async () => {
   expect(text).toMatch(
     /^GPU 0 {2}RTX 4090 {2}█{10}▒{2}░{12} {2}10\.0 leased · 2\.0 foreign · 11\.7 free of 24\.0 GiB$/m,
   );
-  expect(text).toMatch(/^1 +model +chat +running +0 +10 GiB +- +idle \d+s, unloads in/m);
+  expect(text).toMatch(/^1 +model +chat +running +0 +10 GiB +\d+ MiB +idle \d+s, unloads in/m);
   expect((await desk.cli("models")).stdout).toMatch(
     /chat +running +10 GiB VRAM.*\nother +unloaded +4 GiB VRAM/,
   );

@@ -128,6 +128,28 @@ describe("a detached session", () => {
     });
   });
 
+  test("lapses on time while the database cannot be written, which stops only new work", async (context) => {
+    const prlimit = needProgram(context, "prlimit");
+    const desk = await startDesk({ budget });
+    const limitFiles = (size) => execFileSync(prlimit, ["--pid", `${desk.daemon.pid}`, `--fsize=${size}:`]);
+    await desk.submit(job("train"), { name: "train" });
+    const id = await detached(desk, "notebook", job("notebook"), { vram: "20G", idle: "4s" });
+    const keeping = setInterval(() => desk.api(`/workloads/${id}/extend`, {}), 500);
+    await desk.submit(job("next"), { name: "next", vram: "20G" });
+    await until(() => desk.starts().length === 2);
+    limitFiles(1);
+    await expect(desk.submit(job("refused"))).rejects.toThrow("The database cannot be written");
+    clearInterval(keeping);
+    await desk.untilStates({ train: "running", next: "queued" });
+    await desk.untilWhy("next", "storage_failed");
+    limitFiles("unlimited");
+    await desk.untilStates({ train: "running", next: "running" });
+    expect([(await desk.ended(id)).reason, desk.starts().includes("refused")]).toEqual([
+      "session_idle_timeout",
+      false,
+    ]);
+  });
+
   test("gives way early to a job that wants its room", async () => {
     const desk = await startDesk({ budget, sessions: { idleWhenWanted: "1s", warn: "500ms" } });
     await detached(desk, "notebook", job("notebook", 20), { vram: "20G" });
