@@ -37,10 +37,13 @@ export interface Outcome {
   changes: Changes;
   effects: Effect[];
   wakeAtMs: number;
+  /** The rules did not come to rest. That is a bug, but no reason to take the daemon down. */
+  restless: boolean;
 }
 
 /** Rules feed each other, but only a few deep. More passes than this are a bug, not a long job. */
 const MAX_PASSES = 100;
+const RESTLESS_PAUSE_MS = 1000;
 
 /**
  * Takes in `events`, then applies the rules until nothing more follows. The state is changed in
@@ -49,13 +52,13 @@ const MAX_PASSES = 100;
 export function advance(state: State, events: readonly Event[], nowMs: number): Outcome {
   const step = new Step(state, nowMs);
   for (const event of events) take(step, event);
-  for (let pass = 0; step.moved; pass++) {
-    if (pass === MAX_PASSES) throw new Error("The scheduler's rules do not come to rest.");
+  for (let pass = 0; step.moved && pass < MAX_PASSES; pass++) {
     step.moved = false;
     step.wakeAtMs = Infinity;
     applyRules(step);
   }
-  return step;
+  const { changes, effects, moved } = step;
+  return { changes, effects, wakeAtMs: moved ? nowMs + RESTLESS_PAUSE_MS : step.wakeAtMs, restless: moved };
 }
 
 /** Whether a model's turning busy or idle could change a decision before the next wake-up. */

@@ -113,7 +113,7 @@ class Search {
       const verdict = this.verdict("making_room", [...after, ...this.leaving]);
       return {
         action: "evict",
-        hold: { waiter, portions, after, wait: "making" },
+        hold: { waiter, portions, after, keeps: wish.beside, wait: "making" },
         verdict,
         quick: offers.every(({ idle }) => idle),
       };
@@ -194,7 +194,11 @@ class Search {
       ...until,
     };
     if (this.waiter.queue.onConflict === "spare") return { action: "wait", verdict };
-    return { action: "wait", verdict, hold: { waiter: this.waiter, portions, after, wait, ...until } };
+    return {
+      action: "wait",
+      verdict,
+      hold: { waiter: this.waiter, portions, after, keeps: this.wish.beside, wait, ...until },
+    };
   }
 
   /** The dearest holder, which is the one most in the way, comes first. */
@@ -207,7 +211,12 @@ class Search {
       }
       return this.place(place, holds, { gone, settled: true });
     };
-    const offers = cheapestSet(this.offers.filter(allowed), (chosen) => placeWithout(chosen) !== undefined);
+    const offers = cheapestSet(
+      this.offers.filter(
+        (offer) => allowed(offer) && !holds.some(({ keeps }) => keeps.includes(offer.holder)),
+      ),
+      (chosen) => placeWithout(chosen) !== undefined,
+    );
     const placed = offers && placeWithout(offers);
     return offers && placed && { offers, portions: placed.flat(), after: offers.map(({ holder }) => holder) };
   }

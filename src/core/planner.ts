@@ -75,7 +75,13 @@ class Round {
         grant(step, waiter, plan, this.lendersOf(waiter));
         return true;
       } else {
-        holds.push({ waiter, portions: plan.placed.flat(), after: [], wait: "making" });
+        holds.push({
+          waiter,
+          portions: plan.placed.flat(),
+          after: [],
+          keeps: plan.wish.beside,
+          wait: "making",
+        });
         this.setVerdict(waiter, { code: "checking", blockedBy: [], pools: [] });
       }
     }

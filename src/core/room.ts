@@ -16,6 +16,8 @@ export interface Hold {
   waiter: Waiter;
   portions: Portion[];
   after: Holder[];
+  /** The models that it needs, and counts on staying. */
+  keeps: Holder[];
   /** `making`: they are on their way out. `yielding`: they will yield. `ending`: they have to end. */
   wait: "making" | "yielding" | "ending";
   /** When that is expected. */

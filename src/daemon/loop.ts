@@ -73,7 +73,9 @@ export class Loop {
     this.next = undefined;
     const events = [...this.world.takeActivity(), ...this.pending];
     this.pending = [];
-    const { changes, effects, wakeAtMs } = advance(this.state, events, nowMs());
+    const { changes, effects, wakeAtMs, restless } = advance(this.state, events, nowMs());
+    if (restless)
+      this.world.warn("The scheduler keeps changing its mind. Please report this, with this log.");
     this.watchesActivity = watchesActivity(this.state);
     const fault = this.save(changes);
     for (const effect of effects) this.carryOut(effect, fault);

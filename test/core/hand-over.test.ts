@@ -165,6 +165,15 @@ describe("a job that needs a model", () => {
     ]);
   });
 
+  test("keeps it from later waiters while room is being made for the job", () => {
+    const box = machine({ models });
+    box.use("chat");
+    box.request("other");
+    box.submit({ name: "eval", vram: "10G", needs: ["chat"], onConflict: "replace" });
+    box.session({ vram: "3.5G" });
+    expect(box.stateOf("chat")).toBe("running");
+  });
+
   test("does not leave a whole-card model its crumbs", () => {
     const box = machine({ models: { whole: { gpus: 1 } } });
     expect(box.submit({ ...big, needs: ["whole"] }).problem.code).toBe("never_fits");

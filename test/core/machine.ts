@@ -250,7 +250,12 @@ class Machine {
     let turns = 0;
     do {
       if (turns++ > 500) throw new Error("The core does not come to rest.");
-      const { effects, wakeAtMs, changes } = advance(this.state, this.pending.splice(0), this.nowMs);
+      const { effects, wakeAtMs, changes, restless } = advance(
+        this.state,
+        this.pending.splice(0),
+        this.nowMs,
+      );
+      if (restless) throw new Error("The rules do not come to rest.");
       this.wakeAtMs = wakeAtMs;
       for (const { name, end } of changes.attempts) this.ended.push(`${name}: ${end.reason}`);
       for (const effect of effects) this[`on_${effect.type}`]?.(effect);
