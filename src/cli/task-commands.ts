@@ -43,7 +43,7 @@ function noteNoGpu({ gpus, vram, device }: TaskOptions, { workload }: ReceiptJso
     say(`${workload.name} sees no GPU. Add --vram or --gpus for one.`);
 }
 
-export const printReceipt = (options: TaskOptions, { ids, workload }: ReceiptJson, more = {}): void =>
+const printReceipt = (options: TaskOptions, { ids, workload }: ReceiptJson, more = {}): void =>
   print(options, { ...workload, ids, ...more }, () => ids.join("\n"));
 
 async function run(command: string[], options: TaskOptions): Promise<void> {

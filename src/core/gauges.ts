@@ -1,6 +1,6 @@
 import type { Step } from "./step.js";
 
-export const GAUGES = ["gpu", "host", "signs"] as const;
+const GAUGES = ["gpu", "host", "signs"] as const;
 export type GaugeName = (typeof GAUGES)[number];
 
 /**

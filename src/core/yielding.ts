@@ -39,7 +39,7 @@ export const yieldsEver = ({ atMs }: Offer): boolean => atMs !== Infinity;
 export const canBePreempted = ({ task }: Workload): boolean =>
   task?.preemptible === true && task.preemptions < MAX_PREEMPTIONS;
 
-export const endOf = (state: State, holder: Holder): number => lapseOf(state, holder)?.atMs ?? Infinity;
+const endOf = (state: State, holder: Holder): number => lapseOf(state, holder)?.atMs ?? Infinity;
 
 export function offerOf(state: State, holder: Holder, waiter: Waiter, nowMs: number): Offer {
   const yields = (atMs: number | null, idle: boolean, cost: number): Offer => {

@@ -11,7 +11,7 @@ import { rm } from "node:fs/promises";
 import { sleep } from "../system/time.js";
 
 /** Past this size a log is rotated, and its last `MAX_LOG_BYTES` become the one older file. */
-export const MAX_LOG_BYTES = 10 * 2 ** 20;
+const MAX_LOG_BYTES = 10 * 2 ** 20;
 const CHUNK_BYTES = 256 * 2 ** 10;
 const FOLLOW_PERIOD_MS = 100;
 

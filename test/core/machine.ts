@@ -1,70 +1,13 @@
 // Drives the real core with a made-up clock and made-up hardware, and checks the ledger as it goes.
 import { expect } from "vitest";
-import { parseArray, parseDuration, parseShare, parseSize } from "../../src/config/units.js";
+import { parseDuration, parseSize } from "../../src/config/units.js";
 import { advance } from "../../src/core/advance.js";
 import { explain } from "../../src/core/explain.js";
 import { ledgerOf } from "../../src/core/ledger.js";
 import { newState } from "../../src/core/state.js";
+import { specOf, submissionOf } from "./keys.js";
 
 const RESERVED_MIB = 400;
-
-function specOf(name, keys) {
-  const { vram, memory, cpus = 0, device = [], ttl = "off", linger = "0", drain = "5m" } = keys;
-  const claim = {
-    gpus: keys.gpus ?? (device.length || 1),
-    vram: vram ? parseShare(vram) : typeof keys.gpus === "number" && keys.gpus > 0 ? "whole" : null,
-    selectors: device,
-    memoryMib: memory ? parseSize(memory) : null,
-    centiCpus: cpus * 100,
-  };
-  return {
-    name,
-    fingerprint: JSON.stringify([claim, keys.version]),
-    claim,
-    address: keys.address ?? null,
-    mayRunOutside: keys.outside ?? false,
-    pinned: keys.pinned ?? false,
-    preload: keys.preload ?? false,
-    ttlMs: parseDuration(ttl),
-    lingerMs: parseDuration(linger),
-    drainMs: parseDuration(drain),
-  };
-}
-
-function submissionOf({ kind = "job", name, project = null, priority = 0, ...keys }, box) {
-  const ms = (text) => (text === undefined ? null : parseDuration(text));
-  const stated = specOf(name, { gpus: keys.vram || keys.device ? undefined : 0, ...keys }).claim;
-  const task = {
-    start: kind === "reservation" ? "none" : "daemon",
-    onConflict: keys.onConflict ?? "wait",
-    mayEndWork: keys.yes ?? false,
-    timeLimitMs: ms(keys.time),
-    clocks: kind === "job" ? null : { idleMs: ms(keys.idle ?? "12h"), maxMs: ms(keys.max ?? "7d") },
-    notBeforeWallMs: keys.in ? box.nowMs + box.wallOffsetMs + ms(keys.in) : null,
-    after: keys.after?.map(({ id }) => id) ?? [],
-    needs: keys.needs ?? [],
-    retriesLeft: keys.retries ?? 0,
-    preemptible: keys.preemptible ?? false,
-    preemptions: 0,
-    killAfterMs: null,
-    parent: keys.inside?.workload.lease.token ?? null,
-    adopted: false,
-  };
-  const claim = { ...stated, memoryMib: stated.memoryMib ?? 0 };
-  const array = keys.array ? parseArray(keys.array) : null;
-  return {
-    kind,
-    name,
-    claim,
-    project,
-    priority,
-    task,
-    array,
-    failedAfter: [],
-    withinParent: keys.inside ? claim : null,
-    details: null,
-  };
-}
 
 /**
  * Beside config keys, a model has `takes` (VRAM, by default what it states), `takesMemory`, `on` (the

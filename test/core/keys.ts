@@ -1,0 +1,60 @@
+// Makes what the core takes in from keys and flags as a user would write them.
+import { parseArray, parseDuration, parseShare, parseSize } from "../../src/config/units.js";
+
+export function specOf(name, keys) {
+  const { vram, memory, cpus = 0, device = [], ttl = "off", linger = "0", drain = "5m" } = keys;
+  const claim = {
+    gpus: keys.gpus ?? (device.length || 1),
+    vram: vram ? parseShare(vram) : typeof keys.gpus === "number" && keys.gpus > 0 ? "whole" : null,
+    selectors: device,
+    memoryMib: memory ? parseSize(memory) : null,
+    centiCpus: cpus * 100,
+  };
+  return {
+    name,
+    fingerprint: JSON.stringify([claim, keys.version]),
+    claim,
+    address: keys.address ?? null,
+    mayRunOutside: keys.outside ?? false,
+    pinned: keys.pinned ?? false,
+    preload: keys.preload ?? false,
+    ttlMs: parseDuration(ttl),
+    lingerMs: parseDuration(linger),
+    drainMs: parseDuration(drain),
+  };
+}
+
+export function submissionOf({ kind = "job", name, project = null, priority = 0, ...keys }, box) {
+  const ms = (text) => (text === undefined ? null : parseDuration(text));
+  const stated = specOf(name, { gpus: keys.vram || keys.device ? undefined : 0, ...keys }).claim;
+  const task = {
+    start: kind === "reservation" ? "none" : "daemon",
+    onConflict: keys.onConflict ?? "wait",
+    mayEndWork: keys.yes ?? false,
+    timeLimitMs: ms(keys.time),
+    clocks: kind === "job" ? null : { idleMs: ms(keys.idle ?? "12h"), maxMs: ms(keys.max ?? "7d") },
+    notBeforeWallMs: keys.in ? box.nowMs + box.wallOffsetMs + ms(keys.in) : null,
+    after: keys.after?.map(({ id }) => id) ?? [],
+    needs: keys.needs ?? [],
+    retriesLeft: keys.retries ?? 0,
+    preemptible: keys.preemptible ?? false,
+    preemptions: 0,
+    killAfterMs: null,
+    parent: keys.inside?.workload.lease.token ?? null,
+    adopted: false,
+  };
+  const claim = { ...stated, memoryMib: stated.memoryMib ?? 0 };
+  const array = keys.array ? parseArray(keys.array) : null;
+  return {
+    kind,
+    name,
+    claim,
+    project,
+    priority,
+    task,
+    array,
+    failedAfter: [],
+    withinParent: keys.inside ? claim : null,
+    details: null,
+  };
+}
