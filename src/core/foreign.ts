@@ -76,19 +76,20 @@ export function attribute(state: State, pool: PoolId, measurement: Measurement):
 
   const floorMib = Math.min(restMib, Math.max(use.baselineMib, anyOutside ? 0 : measurement.strangersMib));
   const explainedMib = shareOut(unseen, pool, restMib - floorMib, fluxMib === 0 && use.awaited.length === 0);
-  use.doubtfulMib = Math.min(restMib - floorMib - explainedMib, fluxMib);
-  use.mib = restMib - explainedMib - use.doubtfulMib;
-  use.computeMib = clamp(measurement.unownedMib - explainedMib - use.doubtfulMib, 0, use.mib);
-  use.estimated = explainedMib > 0;
-
+  // What is left over is put down to a stopped attempt first, and only then to one that is starting.
+  const excessMib = restMib - floorMib - explainedMib;
   use.awaitedMib = Math.min(
-    use.mib - floorMib,
+    excessMib,
     sum(use.awaited, ({ mib }) => mib),
   );
   if (use.awaitedMib <= NOISE_MIB) {
     use.awaitedMib = 0;
     use.awaited = [];
   }
+  use.doubtfulMib = Math.min(excessMib - use.awaitedMib, fluxMib);
+  use.mib = restMib - explainedMib - use.doubtfulMib;
+  use.computeMib = clamp(measurement.unownedMib - explainedMib - use.doubtfulMib, 0, use.mib);
+  use.estimated = explainedMib > 0;
   const certain = unseen.length === 0 && use.doubtfulMib === 0 && use.awaitedMib === 0;
   use.baselineMib = certain ? use.mib : Math.min(use.baselineMib, use.mib);
 }
