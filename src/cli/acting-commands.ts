@@ -7,7 +7,7 @@ import { parseLimit } from "../config/units.js";
 import { plural } from "../core/format.js";
 import type { OnConflict } from "../core/workload.js";
 import { withConsent } from "./consent.js";
-import { addCommand, daemon, type Json, listOf, selectorOf, withJson } from "./options.js";
+import { daemon, type Json, listOf, reportingCommands, selectorOf } from "./options.js";
 import { note, print } from "./output.js";
 import { renderStatus } from "./render-status.js";
 import { checked, priorityOf, withConflict } from "./task-options.js";
@@ -39,8 +39,7 @@ async function stop(
 }
 
 export function addActingCommands(program: Command): void {
-  const add = (usage: string, description: string, examples: string[]) =>
-    withJson(addCommand(program, usage, description, examples));
+  const add = reportingCommands(program);
   const device = () =>
     new Option("--device <selector>", "only these GPUs: by index, UUID or name").argParser(
       listOf(selectorOf),

@@ -5,6 +5,7 @@ import type { LaunchJson, WorkloadJson } from "../api/answers.js";
 import {
   HotdeskError,
   isUnreachable,
+  RECONNECT_MS,
   type Transport,
   throughRestarts,
   workloadPath,
@@ -12,12 +13,10 @@ import {
 import { isListening } from "../system/ports.js";
 import { listProcesses, sendSignal } from "../system/proc.js";
 import { pollUntil, sleep } from "../system/time.js";
-import { exitCodeOf, openGate, spawnWrapped } from "../system/wrapper.js";
+import { exitCodeOf, openGate, spawnWrapped, withChanges } from "../system/wrapper.js";
 import { exitCodeFor } from "./exit-codes.js";
-import { say } from "./output.js";
+import { say, sayDaemonIsGone } from "./output.js";
 import { Signals } from "./signals.js";
-
-const RECONNECT_MS = 250;
 
 /** For a command that fits in the lease that we are in already. */
 export async function runWithin([program = "", ...args]: string[], env: NodeJS.ProcessEnv): Promise<number> {
@@ -81,7 +80,7 @@ export class Foreground {
   }
 
   private noteLost(): void {
-    if (!this.isLost) say("The daemon is gone. Waiting for it to come back.");
+    if (!this.isLost) sayDaemonIsGone();
     this.isLost = true;
   }
 
@@ -100,13 +99,10 @@ export class Foreground {
     const launch = await daemon.ask<LaunchJson>("GET", workloadPath(id, "/launch")).catch(unlessOver);
     if (!launch) return;
     this.attempt = attempt;
-    const added = Object.fromEntries(
-      Object.entries(launch.env).map(([key, value]) => [key, value ?? undefined]),
-    );
     const child = spawnWrapped({
       exitFile: launch.exit_file,
       argv: launch.command,
-      env: { ...this.env, ...added },
+      env: withChanges(this.env, launch.env),
       stdio: ["inherit", "inherit", "inherit"],
       detached: !this.signals.hasTerminal,
     });

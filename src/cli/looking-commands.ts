@@ -7,16 +7,15 @@ import { throughRestarts, workloadPath } from "../client/transport.js";
 import { parseCount } from "../config/units.js";
 import { KINDS } from "../core/workload.js";
 import { exitCodeFor } from "./exit-codes.js";
-import { addCommand, daemon, type Json, parsedBy, withJson } from "./options.js";
-import { print, say, tame } from "./output.js";
+import { daemon, type Json, parsedBy, reportingCommands } from "./options.js";
+import { print, say, sayDaemonIsGone, tame } from "./output.js";
 import { renderHistory, renderModels, renderWhy, renderWorkload } from "./render.js";
 import { renderStatus } from "./render-status.js";
 
 const QUEUED_SHOWN = 20;
 
 export function addLookingCommands(program: Command): void {
-  const add = (usage: string, description: string, examples: string[]) =>
-    withJson(addCommand(program, usage, description, examples));
+  const add = reportingCommands(program);
 
   add("status", "show the ledger, and what runs and waits", ["status", "status --json"])
     .option("--all", `list every waiter, not only the first ${QUEUED_SHOWN}`)
@@ -85,7 +84,7 @@ async function wait(names: string[], options: Json): Promise<void> {
   for (const id of ids) {
     const ended = await throughRestarts(
       () => to.ask<WorkloadJson>("GET", workloadPath(id, "/wait")),
-      () => say("The daemon is gone. Waiting for it to come back."),
+      sayDaemonIsGone,
     );
     if (ended.reason !== "completed" && !options.json) say(`${id}: ${ended.message}`);
     workloads.push(ended);

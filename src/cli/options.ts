@@ -43,3 +43,9 @@ export function addCommand(
 
 export const withJson = (command: Command): Command =>
   command.option("--json", "print the result, or the error, as JSON");
+
+/** Returns the way to add commands that take `--json`. */
+export const reportingCommands =
+  (program: Command) =>
+  (usage: string, description: string, examples: string[]): Command =>
+    withJson(addCommand(program, usage, description, examples));

@@ -42,3 +42,5 @@ export function table(rows: string[][]): string {
     )
     .join("\n");
 }
+
+export const sayDaemonIsGone = (): void => say("The daemon is gone. Waiting for it to come back.");

@@ -7,7 +7,7 @@ import { shellWord } from "../core/format.js";
 import { ownUmask } from "../system/proc.js";
 import { withConsent } from "./consent.js";
 import { NEVER_RAN } from "./exit-codes.js";
-import { addCommand, daemon, parsedBy, withJson } from "./options.js";
+import { daemon, parsedBy, reportingCommands } from "./options.js";
 import { note, print, say } from "./output.js";
 import {
   checked,
@@ -114,8 +114,7 @@ async function reserve(options: TaskOptions): Promise<void> {
 }
 
 export function addTaskCommands(program: Command): void {
-  const add = (usage: string, description: string, examples: string[]) =>
-    withJson(addCommand(program, usage, description, examples));
+  const add = reportingCommands(program);
 
   withJob(
     add("run <command...>", "run a job in the foreground, once there is room", [

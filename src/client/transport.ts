@@ -7,7 +7,7 @@ import type { ErrorJson } from "../api/answers.js";
 import { controlSocket } from "../system/home.js";
 import { sleep } from "../system/time.js";
 
-const RECONNECT_MS = 250;
+export const RECONNECT_MS = 250;
 
 export class HotdeskError extends Error {
   override readonly name = "HotdeskError";

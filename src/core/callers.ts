@@ -3,7 +3,7 @@ import { explain } from "./explain.js";
 import { formatDuration } from "./format.js";
 import type { Problem } from "./problem.js";
 import { refuseWaiter } from "./queue.js";
-import { type Caller, type Model, modelOf, type State } from "./state.js";
+import { type Caller, hasLastingFault, type Model, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
 import type { QueueEntry, Verdict, Waiter, Workload } from "./workload.js";
 
@@ -69,7 +69,7 @@ function deadlineOf(state: State, caller: Caller, { verdict, verdictAtMs }: Queu
   const lastMs = caller.onConflict === null ? caller.sinceMs + queueTimeoutMs : Infinity;
   if (verdict.code === "gpu_unverifiable" && caller.onConflict !== "wait") {
     // A fault that needs a person gets one wait in all, not one for each caller.
-    const lasting = state.faults.length > 0 && state.faults.every((fault) => fault.lasting);
+    const lasting = hasLastingFault(state);
     return Math.min(
       lastMs,
       Math.min(blockedAtMs, lasting ? (state.faultySinceMs ?? Infinity) : Infinity) + shortMs,

@@ -161,6 +161,10 @@ export function newState(
   };
 }
 
+/** Every GPU tool that fails does so in a way that takes a person to mend. */
+export const hasLastingFault = ({ faults }: State): boolean =>
+  faults.length > 0 && faults.every(({ lasting }) => lasting);
+
 /** The devices that hotdesk may hand out. */
 export const managedDevices = ({ devices, settings }: State): Device[] =>
   devices.filter((device) => !settings.exclude.some((selector) => selects(selector, device)));

@@ -12,7 +12,7 @@ import { amountFor } from "./placement.js";
 import type { Problem } from "./problem.js";
 import { dependencyFailed, enqueue, finish, gaugesOf, newWorkload } from "./queue.js";
 import { selects } from "./selectors.js";
-import { ancestorsOf, holderOf, liveWorkload, type State } from "./state.js";
+import { ancestorsOf, hasLastingFault, holderOf, liveWorkload, type State } from "./state.js";
 import type { Step } from "./step.js";
 import { wishOf } from "./wish.js";
 import { type Holder, isHolder, nameOf, type Stop, type Workload } from "./workload.js";
@@ -101,7 +101,7 @@ function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | un
   const ledger = ledgerOf(state);
   const wished = wishOf(state, ledger, submission, task.onConflict === "best_effort", nowMs);
   if (wished === "unverifiable") {
-    if (state.faults.length === 0 || !state.faults.every(({ lasting }) => lasting)) return undefined;
+    if (!hasLastingFault(state)) return undefined;
     const message = `${name} needs a GPU, and the GPUs cannot be read. ${state.faults.map((fault) => fault.message).join(" ")}`;
     return { code: "gpu_unverifiable", message, hint: "Mend the GPU driver, which may take a reboot." };
   }

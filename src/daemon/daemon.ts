@@ -100,10 +100,6 @@ export class Daemon {
     return this.runtime.loop.until(condition, signal);
   }
 
-  watch(watcher: () => void): () => void {
-    return this.runtime.loop.watch(watcher);
-  }
-
   /** Brings the state up to date with the doors. */
   settled(): Promise<void> {
     return this.runtime.loop.until(() => true);
@@ -136,8 +132,7 @@ export class Daemon {
   /** Resolves once the models are unloaded. No selectors is the whole machine. */
   async pause(selectors: string[], forMs: number): Promise<void> {
     const devices = await this.select(selectors);
-    this.runtime.loop.send({ type: "pause", devices, forMs });
-    await this.settled();
+    await this.send({ type: "pause", devices, forMs });
     const unloading = [...this.state.holders].filter(
       (holder) => holder.kind === "model" && holder.stop && isOnAnyOf(holder, devices),
     );
@@ -145,8 +140,7 @@ export class Daemon {
   }
 
   async resume(selectors: string[]): Promise<void> {
-    this.runtime.loop.send({ type: "resume", devices: await this.select(selectors) });
-    await this.settled();
+    await this.send({ type: "resume", devices: await this.select(selectors) });
   }
 
   /** Resolves once all that has to stop is gone and no launch is half done. Rejects if one is stuck. */

@@ -39,21 +39,16 @@ export class Loop {
     if (this.watchesActivity) this.schedule();
   }
 
-  /** Calls `watcher` after every turn, of which one is now due. Returns the way to stop that. */
-  watch(watcher: () => void): () => void {
-    this.watchers.add(watcher);
-    this.schedule();
-    return () => this.watchers.delete(watcher);
-  }
-
   /** Resolves after the first turn from now that leaves `condition` true, or on abort. */
   until(condition: () => boolean, signal?: AbortSignal): Promise<void> {
     return new Promise((resolve) => {
       const finish = () => {
-        unwatch();
+        this.watchers.delete(watch);
         resolve();
       };
-      const unwatch = this.watch(() => (signal?.aborted || condition()) && finish());
+      const watch = () => (signal?.aborted || condition()) && finish();
+      this.watchers.add(watch);
+      this.schedule();
       signal?.addEventListener("abort", finish, { once: true });
     });
   }

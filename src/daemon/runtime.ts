@@ -2,6 +2,7 @@
 import { randomBytes } from "node:crypto";
 import type { Changes, Effect, Event } from "../core/events.js";
 import type { GaugeName } from "../core/gauges.js";
+import { exclusionsOf } from "../core/models.js";
 import { messageOf, problemOf } from "../core/problem.js";
 import { newState } from "../core/state.js";
 import { isHolder, type Workload } from "../core/workload.js";
@@ -171,8 +172,8 @@ export class Runtime implements World {
     const { address } = recipe.spec;
     // A port that one of our own attempts has is the planner's to free.
     const isOurs = () =>
-      [...this.loop.state.holders].some(
-        (h) => h.name === name || h.exclusions.includes(`address ${address}`),
+      [...this.loop.state.holders].some(({ exclusions }) =>
+        exclusionsOf(recipe.spec).some((key) => exclusions.includes(key)),
       );
     try {
       const taken = address !== null && !isOurs() && (await takenAddress(recipe, new URL(recipe.proxy)));

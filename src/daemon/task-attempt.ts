@@ -10,7 +10,7 @@ import type { Variables } from "../hardware/vendor.js";
 import type { LogFile } from "../store/log-file.js";
 import type { Details } from "../store/records.js";
 import { nowMs } from "../system/time.js";
-import { TOKEN_VARIABLE } from "../system/wrapper.js";
+import { TOKEN_VARIABLE, withChanges } from "../system/wrapper.js";
 import { Attempt, type Workshop } from "./attempt.js";
 import type { Teardown } from "./teardown.js";
 
@@ -114,11 +114,8 @@ export class TaskAttempt extends Attempt<TaskPlan> {
       if (!statSync(details.cwd, { throwIfNoEntry: false })?.isDirectory())
         throw new Error(`its folder ${details.cwd} is gone`);
       if (holder.attempts > 1) this.log.append(`[hotdesk] attempt ${holder.attempts}\n`);
-      const added = Object.fromEntries(
-        Object.entries(plan.env).map(([key, value]) => [key, value ?? undefined]),
-      );
       await this.spawn(
-        { argv: plan.argv, env: { ...details.env, ...added }, cwd: details.cwd, umask: details.umask },
+        { argv: plan.argv, env: withChanges(details.env, plan.env), cwd: details.cwd, umask: details.umask },
         plan,
       );
     } else {

@@ -1,5 +1,6 @@
 /** What is stored of workloads. These shapes are part of the database's format. */
 import type { Claim, Portion } from "../core/claim.js";
+import { exclusionsOf } from "../core/models.js";
 import type {
   End,
   EndReason,
@@ -150,7 +151,7 @@ export function workloadFrom(record: WorkloadRecord): Workload {
     state: lease ? "running" : "queued",
     createdAtMs: memo.createdAtMs,
     queuedAtMs: memo.queuedAtMs,
-    exclusions: task ? [] : [`model ${name}`],
+    exclusions: task ? [] : exclusionsOf({ name, address: null }),
     pinned: false,
     ...(task && { task }),
   };

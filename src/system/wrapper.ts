@@ -21,6 +21,15 @@ code=$?
 record $code
 exit $code`;
 
+/** `env` as a lease changes it: a variable that is `null` is taken out. */
+export const withChanges = (
+  env: NodeJS.ProcessEnv,
+  changes: Record<string, string | null>,
+): NodeJS.ProcessEnv => ({
+  ...env,
+  ...Object.fromEntries(Object.entries(changes).map(([key, value]) => [key, value ?? undefined])),
+});
+
 export interface Wrapping extends Pick<SpawnOptions, "cwd" | "detached"> {
   exitFile: string;
   argv: string[];
