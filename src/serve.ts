@@ -15,9 +15,14 @@ import { selects } from "./core/selectors.js";
 import { managedDevices } from "./core/state.js";
 import { Daemon } from "./daemon/daemon.js";
 import { Journal } from "./daemon/journal.js";
+import type { Parts } from "./daemon/parts.js";
 import { ProcessDriver } from "./drivers/process.js";
 import { Gateway } from "./gateway/gateway.js";
 import { Listeners } from "./gateway/listeners.js";
+import { Notifier } from "./notify/notifier.js";
+import { send } from "./notify/send.js";
+import { secretIn } from "./notify/signature.js";
+import { cannotUse } from "./store/database.js";
 import { Logs } from "./store/logs.js";
 import { Store } from "./store/store.js";
 import { controlSocket } from "./system/home.js";
@@ -42,18 +47,13 @@ export class Serving implements Service {
     echo: (line: string) => void,
   ) {
     const store = new Store(home);
-    anchorClock((proposed) => store.clockOffset(bootId(), proposed));
-    const logs = new Logs(home);
-    this.journal = new Journal(logs.daemon, echo);
-    const driver = new ProcessDriver(
-      join(home, "attempts"),
-      `hotdesk-${createHash("sha256").update(home).digest("hex").slice(0, 12)}`,
-    );
-    // No models until it listens: a daemon that cannot start must not have preloaded any.
-    this.daemon = new Daemon(
-      { store, logs, driver, journal: this.journal, owner: userName() },
-      { ...first, recipes: [] },
-    );
+    try {
+      anchorClock((proposed) => store.clockOffset(bootId(), proposed));
+      this.daemon = new Daemon(partsOf(store, echo), first);
+    } catch (error) {
+      cannotUse(join(home, "hotdesk.db"), error);
+    }
+    this.journal = this.daemon.parts.journal;
     this.gateway = new Gateway(this.daemon, first.gateway);
     this.listeners = new Listeners(this.gateway);
   }
@@ -68,6 +68,8 @@ export class Serving implements Service {
       await this.apply(this.first);
       this.handleSignals();
       api = await serveApi(this, controlSocket(this.home));
+      this.daemon.parts.notifier.configure(this.first.notify);
+      this.daemon.start();
       void this.announce();
       await ended;
     } finally {
@@ -75,9 +77,10 @@ export class Serving implements Service {
       this.listeners.close();
       api?.close();
       this.daemon.close();
+      await this.daemon.parts.notifier.close();
       this.daemon.parts.driver.close();
-      this.daemon.parts.store.close();
       await sleep(FAREWELL_MS);
+      this.daemon.parts.store.close();
     }
   }
 
@@ -118,7 +121,9 @@ export class Serving implements Service {
   private reload(): void {
     this.reloading = this.reloading.then(async () => {
       try {
-        await this.apply(loadConfig(this.origin));
+        const config = loadConfig(this.origin);
+        await this.apply(config);
+        this.daemon.parts.notifier.configure(config.notify);
         this.daemon.configError = null;
         this.checkExclusions();
         this.journal.write(`Read the config again: ${this.summary()}.`);
@@ -166,6 +171,20 @@ export class Serving implements Service {
     if (devices.length > 0) journal.write(`Found ${devices.join(", ")}.`);
     else if (state.faults.length === 0) journal.write("Found no GPU, so models claim host memory.");
   }
+}
+
+function partsOf(store: Store, echo: (line: string) => void): Parts {
+  const { home, outbox } = store;
+  const logs = new Logs(home);
+  const journal = new Journal(logs.daemon, echo);
+  const owner = userName();
+  const cgroup = `hotdesk-${createHash("sha256").update(home).digest("hex").slice(0, 12)}`;
+  const defaultSecret = () => secretIn(join(home, "notify.secret"));
+  return {
+    ...{ store, logs, journal, owner },
+    driver: new ProcessDriver(join(home, "attempts"), cgroup),
+    notifier: new Notifier({ outbox, send, defaultSecret, journal }, owner),
+  };
 }
 
 function userName(): string {

@@ -118,6 +118,19 @@ export const status = workloads.extend({
     }),
   ),
   config_error: z.string().nullable().describe("Why the config as it now is on disk is not in force."),
+  storage_error: z
+    .string()
+    .nullable()
+    .describe("Why nothing new is started, if the state folder cannot be written."),
+  notify: z.array(
+    z.object({
+      name: z.string(),
+      state: z.enum(["ok", "quarantined"]),
+      cause: z.string().nullable(),
+      since: time.nullable(),
+      unconfirmed: z.number().describe("Events that wait in its outbox."),
+    }),
+  ),
   listen: z.array(z.string()),
 });
 

@@ -70,6 +70,14 @@ export function ledgerJson(daemon: Daemon): Omit<StatusJson, "workloads" | "list
     },
     queued: state.waiters.size,
     config_error: daemon.configError,
+    storage_error: state.storageFault && `${state.storageFault.message} ${state.storageFault.hint}`,
+    notify: daemon.parts.notifier.couriers.map(({ target, quarantine, unconfirmed }) => ({
+      name: target.name,
+      state: quarantine ? "quarantined" : "ok",
+      cause: quarantine?.cause ?? null,
+      since: quarantine ? new Date(quarantine.sinceWallMs).toISOString() : null,
+      unconfirmed,
+    })),
     pauses: state.pauses.map(({ device, untilMs }) => ({ device, until: timeJson(untilMs) })),
   };
 }

@@ -7,6 +7,7 @@ import { formatDuration, plural, shellWord } from "../core/format.js";
 import { missingPart } from "../daemon/prepare.js";
 import { PORT, type Recipe } from "../engines/engine.js";
 import { formatAddress } from "../system/ports.js";
+import { findProgram } from "../system/programs.js";
 import { note, print, table } from "./output.js";
 
 function recipeJson(recipe: Recipe) {
@@ -53,17 +54,23 @@ function renderRecipe({ spec, argv, env, proxy, checkEndpoint, stopArgv, aliases
 }
 
 export function check(origin: ConfigOrigin, options: { json?: boolean }): void {
-  const { recipes, listen, ...config } = loadConfig(origin);
+  const { recipes, listen, notify, ...config } = loadConfig(origin);
   const missing = recipes
     .flatMap((recipe) => missingPart(recipe) ?? [])
     .map(({ message, hint }) => `${message} ${hint}`);
+  for (const { name, to } of notify) {
+    if ("argv" in to && !findProgram(to.argv[0] ?? "", undefined, to.cwd))
+      missing.push(`notify ${name}: ${to.argv[0]} cannot be found or run. Give its full path.`);
+  }
   const report = {
     file: origin.file ?? null,
     listen: listen.map(formatAddress),
     models: Object.fromEntries(recipes.map((recipe) => [recipe.spec.name, recipeJson(recipe)])),
+    notify: notify.map(({ name, on }) => ({ name, on })),
     warnings: [...config.warnings, ...missing],
   };
   const summary = `${report.file ?? "No config file"}: ${plural(recipes.length, "model")}, on ${report.listen.join(", ")}`;
-  print(options, report, () => [summary, ...recipes.map(renderRecipe)].join("\n\n"));
+  const targets = notify.map(({ name, on }) => `notify ${name} on ${on.join(", ") || "nothing"}`).join("\n");
+  print(options, report, () => [summary, ...recipes.map(renderRecipe), targets].filter(Boolean).join("\n\n"));
   if (!options.json) for (const warning of report.warnings) note(`warning: ${warning}`);
 }

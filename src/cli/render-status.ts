@@ -85,6 +85,8 @@ export function renderStatus({
   queued,
   pauses,
   config_error,
+  storage_error,
+  notify = [],
 }: StatusJson): string {
   const indexes = (uuids: string[]) =>
     uuids.flatMap((uuid) => gpus.filter((gpu) => gpu.uuid === uuid).map(indexOf)).join(",");
@@ -95,6 +97,12 @@ export function renderStatus({
       return `${what} is paused ${pause.until ? `for another ${until(pause.until)}` : "until `hotdesk resume`"}.`;
     }),
     ...(config_error ? [`The edited config is not in force: ${config_error}`] : []),
+    ...(storage_error ? [storage_error] : []),
+    ...notify.flatMap(({ name, cause, since: from, unconfirmed }) =>
+      from
+        ? `notify ${name} has been quarantined for ${since(from)}, with ${plural(unconfirmed, "event")} kept: ${cause}.`
+        : [],
+    ),
   ];
   const rows = workloads.map((workload) => {
     const { id, kind, name, state, claim, used } = workload;

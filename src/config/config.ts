@@ -5,11 +5,13 @@ import { dirname, join, resolve } from "node:path";
 import type { DaemonConfig } from "../daemon/parts.js";
 import type { Recipe } from "../engines/engine.js";
 import type { GatewayOptions } from "../gateway/options.js";
+import type { Target } from "../notify/target.js";
 import { expandHome } from "../system/home.js";
 import { didYouMean } from "../system/nearest.js";
 import { type Address, formatAddress, isLoopback } from "../system/ports.js";
 import { Findings } from "./findings.js";
 import { findModels } from "./models-dir.js";
+import { targetsOf } from "./notify.js";
 import { recipeOf } from "./recipe.js";
 import {
   type ConfigFile,
@@ -19,8 +21,9 @@ import {
   modelSchema,
   projectSchema,
   sections,
+  targetSchema,
 } from "./schema.js";
-import { parseSource, readConfigText } from "./source.js";
+import { type Path, parseSource, readConfigText } from "./source.js";
 import { isOff } from "./units.js";
 
 /** What the command line adds to the file. */
@@ -33,6 +36,7 @@ export interface ConfigOrigin {
 export interface Config extends DaemonConfig {
   listen: Address[];
   gateway: GatewayOptions;
+  notify: Target[];
   warnings: string[];
 }
 
@@ -72,9 +76,11 @@ export function loadConfig(origin: ConfigOrigin): Config {
   // With no gateway, no one could ask for a preloaded model.
   if (listen.length === 0) for (const { spec } of recipes) spec.preload = false;
   const apiKeys = keysOf(top.apiKeys, listen, findings);
+  const notify = targetsOf(top.notify, surroundings.folder, findings);
   findings.failOnErrors();
   return {
     listen,
+    notify,
     gateway: {
       apiKeys,
       allowedHosts: gateway.allowedHosts.map((host) => host.toLowerCase().replace(/:\d+$/, "")),
@@ -170,7 +176,7 @@ const entriesOf = (value: unknown): [string, unknown][] =>
   typeof value === "object" && value !== null && !Array.isArray(value) ? Object.entries(value) : [];
 
 function warnOfUnknownKeys(data: unknown, findings: Findings): void {
-  const check = (value: unknown, shape: object, path: string[], kind = path) => {
+  const check = (value: unknown, shape: object, path: Path, kind = path) => {
     const known = Object.keys(shape);
     for (const [key] of entriesOf(value)) {
       // `x-` keys hold YAML anchors, as in Compose files.
@@ -187,6 +193,8 @@ function warnOfUnknownKeys(data: unknown, findings: Findings): void {
   check(data, fileSchema.shape, []);
   for (const [key, value] of entriesOf(data)) {
     if (Object.hasOwn(sections, key)) check(value, sections[key as keyof typeof sections].shape, [key]);
+    for (const [nth, target] of key === "notify" ? [value].flat().entries() : [])
+      check(target, targetSchema.shape, [key, nth]);
     const entry = key === "models" ? modelSchema : key === "projects" ? projectSchema : undefined;
     for (const [name, keys] of entry ? entriesOf(value) : [])
       check(keys, entry?.shape ?? {}, [key, name], [key, "*"]);

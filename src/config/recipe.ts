@@ -79,6 +79,7 @@ export function recipeOf(
     checkEndpoint,
     stopArgv: entry.cmdStop?.map(withName) ?? null,
     startTimeoutMs: entry.startTimeout,
+    stallTimeoutMs: entry.stallTimeout || Infinity,
     aliases: entry.aliases,
     useModelName: entry.useModelName ?? null,
     concurrencyLimit: entry.concurrencyLimit || Infinity,

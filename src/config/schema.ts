@@ -106,6 +106,7 @@ export const modelSchema = section({
   linger: duration.default(0),
   drain: duration.optional(),
   startTimeout: duration.prefault("5m"),
+  stallTimeout: duration.prefault("30m"),
   pinned: flag.default(false),
   preload: flag.default(false),
   concurrencyLimit: scalar((value) => (isOff(value) ? 0 : parseCount(value))).default(0),
@@ -164,6 +165,16 @@ export const projectSchema = section({
   hostShare: scalar(parsePercent).default(100),
 });
 
+export const targetSchema = section({
+  name: name.optional(),
+  on: listOf(name, byCommas).optional(),
+  run: command.optional(),
+  url: name.optional(),
+  headers: z.record(z.string(), text, "Write each header as `Name: value`.").default({}),
+  secret: name.optional(),
+  timeout: limit.prefault("10s"),
+});
+
 const apiKey = text.pipe(z.string().regex(/^[!-~]+$/, "A key is one word of plain ASCII."));
 
 export const fileSchema = z.object(
@@ -178,6 +189,13 @@ export const fileSchema = z.object(
     projects: z
       .record(z.string(), projectSchema, "Write each project as `name:`, with its keys below it.")
       .default({}),
+    notify: z
+      .preprocess(
+        // One target may stand alone, and `off` is none.
+        (value) => (typeof value === "string" && isOff(value) ? [] : [value ?? []].flat()),
+        z.array(targetSchema),
+      )
+      .default([]),
     budget: sections.budget.prefault({}),
     gpus: sections.gpus.prefault({}),
     sharing: sections.sharing.prefault({}),
@@ -189,14 +207,8 @@ export const fileSchema = z.object(
 );
 
 export type ConfigFile = z.output<typeof fileSchema>;
+export type TargetEntry = z.output<typeof targetSchema>;
 export type ModelEntry = z.output<typeof modelSchema>;
 
 /** Keys of the config format that this version accepts and does nothing with. `*` is any model. */
-export const INERT_KEYS = new Set([
-  "control",
-  "notify",
-  "fleet",
-  "models.*.sleep",
-  "models.*.image",
-  "models.*.stallTimeout",
-]);
+export const INERT_KEYS = new Set(["control", "fleet", "models.*.sleep", "models.*.image"]);

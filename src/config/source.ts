@@ -93,7 +93,8 @@ export function parseSource(file: string, text: string): Source {
 }
 
 function withoutNulls(value: unknown, path: string[] = []): unknown {
-  if (Array.isArray(value) || typeof value !== "object" || value === null) return value;
+  if (Array.isArray(value)) return value.map((item) => withoutNulls(item, [...path, ""]));
+  if (typeof value !== "object" || value === null) return value;
   // A model with nothing below its name is a mistake to report, not one to skip.
   const entries = Object.entries(value).filter(([, inner]) => inner !== null || path.join() === "models");
   return Object.fromEntries(entries.map(([key, inner]) => [key, withoutNulls(inner ?? {}, [...path, key])]));

@@ -4,7 +4,15 @@ import { takeSigns } from "./activity.js";
 import { advanceStop, noteGone, noteSurvived, releaseConfirmed } from "./barrier.js";
 import { timeOutCallers } from "./callers.js";
 import { runClocks } from "./clocks.js";
-import { configureModels, extend, noteClient, reprioritize, shutDown, stop } from "./commands.js";
+import {
+  configureModels,
+  extend,
+  noteClient,
+  reprioritize,
+  retireOutdated,
+  shutDown,
+  stop,
+} from "./commands.js";
 import type { Changes, Effect, Event } from "./events.js";
 import { expireAwaited } from "./foreign.js";
 import { readIfOlder, startReads } from "./gauges.js";
@@ -14,8 +22,8 @@ import {
   expireIdle,
   noteActivity,
   noteFailure,
+  noteQuarantine,
   noteReady,
-  noteUnreachable,
   serveCallers,
 } from "./models.js";
 import { pause, resume } from "./pause.js";
@@ -28,10 +36,11 @@ import {
   takeGpuReading,
   takeHostReading,
 } from "./readings.js";
+import { recover, saveActivity } from "./recovery.js";
 import { settleSize } from "./sizes.js";
 import { holderOf, type State } from "./state.js";
 import { Step } from "./step.js";
-import { noteExit, noteStarted, recover, submit } from "./tasks.js";
+import { noteExit, noteStarted, submit } from "./tasks.js";
 
 export interface Outcome {
   changes: Changes;
@@ -75,12 +84,14 @@ function applyRules(step: Step): void {
   const { state } = step;
   resume(step, ({ untilMs }) => step.isDue(untilMs));
   expireAwaited(step);
+  for (const holder of state.holders) retireOutdated(step, holder);
   for (const model of state.models.values()) {
     serveCallers(step, model);
     expireIdle(step, model);
   }
   for (const holder of state.holders) {
     settleSize(step, holder);
+    saveActivity(step, holder);
     runClocks(step, holder);
     advanceStop(step, holder);
   }
@@ -187,8 +198,8 @@ function takeFromAttempt(step: Step, event: Extract<Event, { token: string }>): 
     case "failed":
       noteFailure(step, holder, event);
       break;
-    case "unreachable":
-      noteUnreachable(step, holder);
+    case "quarantined":
+      noteQuarantine(step, holder, event);
       break;
     case "gone":
       noteGone(step, holder, event.exitCode);

@@ -17,7 +17,7 @@ import { type EndReason, type Holder, isRevocable, type Stop } from "./workload.
 const MAX_RETRY_DELAY_MS = 30_000;
 
 /** For these the intent's message is a sentence. For the others it says why the workload is stopped. */
-const ENDS_BY_ITSELF = new Set<EndReason>(["completed", "failed", "launch_failed", "lost"]);
+const ENDS_BY_ITSELF = new Set<EndReason>(["completed", "failed", "launch_failed", "quarantined", "lost"]);
 
 type Intent = Pick<Stop, "reason" | "message" | "forWaiter" | "exitCode" | "explicit" | "unstarted"> & {
   drain?: boolean;
@@ -94,7 +94,9 @@ export function noteSurvived(step: Step, holder: Holder, obstacle: string): void
   if (holder.state === "stuck") return;
   holder.state = "stuck";
   step.save(holder);
-  step.report("error", holder, `${holder.name} is stuck, and keeps its lease: ${obstacle}.`, stop.forWaiter);
+  const message = `${holder.name} is stuck, and keeps its lease: ${obstacle}.`;
+  step.report("error", holder, message, stop.forWaiter);
+  step.notify("stuck", holder, message);
 }
 
 /**

@@ -84,7 +84,7 @@ function warn(step: Step, holder: Holder, clock: IdleClock, { atMs, reason, limi
       ? `${when}: it is idle${wanted}. Use it, or run ${extend}\`.`
       : `${when}, at the end of its lifetime. ${atMs < lifetimeEndOf(holder) ? `Run ${extend} 1h\` for more.` : "Save your work."}`;
   clock.warning = { reason, message };
-  step.report("warning", holder, message);
+  step.announce("warning", holder, message);
 }
 
 /** A request is sent away long before a session lapses, and told to come back. Its wish stands meanwhile. */

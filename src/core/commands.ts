@@ -8,7 +8,10 @@ import type { Problem } from "./problem.js";
 import { dequeue, refuseWaiter } from "./queue.js";
 import { jobsNeeding, liveWorkload, type Model, type ModelSpec, modelOf } from "./state.js";
 import type { Step } from "./step.js";
-import { isHolder, type Workload } from "./workload.js";
+import { type Holder, isHolder, isRevocable, type Workload } from "./workload.js";
+
+const CHANGED = "because its config changed";
+const REMOVED = "because it was removed from the config";
 
 export function configureModels(step: Step, specs: ModelSpec[]): void {
   const { state } = step;
@@ -16,7 +19,7 @@ export function configureModels(step: Step, specs: ModelSpec[]): void {
   for (const [name, model] of state.models) {
     if (names.has(name)) continue;
     refuseCallers(step, { kind: "model", name }, noLongerConfigured(name));
-    retire(step, model, "because it was removed from the config");
+    dropWaiter(step, model, REMOVED);
     state.models.delete(name);
   }
   for (const spec of specs) {
@@ -46,12 +49,27 @@ function reconfigure(step: Step, model: Model, spec: ModelSpec): void {
   if (!changed) return;
   // Its callers go on to the new command, and time spent launching the old one does not count.
   for (const caller of model.callers) caller.sinceMs = step.nowMs;
-  retire(step, model, "because its config changed");
+  dropWaiter(step, model, CHANGED);
 }
 
-function retire(step: Step, { holder, waiter }: Model, message: string): void {
+function dropWaiter(step: Step, { waiter }: Model, message: string): void {
   if (waiter) dequeue(step, waiter, "cancelled", `${waiter.name} left the queue ${message}.`);
-  if (holder) requestStop(step, holder, { reason: "cancelled", message });
+}
+
+/** Stops a model that is not what the config describes, after an edit or a restart. */
+export function retireOutdated(step: Step, holder: Holder): void {
+  const { fingerprint } = holder.lease;
+  const spec = modelOf(step.state, holder)?.spec;
+  if (holder.task || (holder.stop && !isRevocable(holder)) || (spec && spec.fingerprint === fingerprint))
+    return;
+  const lost = `${holder.name} was stopped, as the release that started it stored too little to go on with it.`;
+  requestStop(
+    step,
+    holder,
+    fingerprint === undefined
+      ? { reason: "lost", message: lost }
+      : { reason: "cancelled", message: spec ? CHANGED : REMOVED },
+  );
 }
 
 export function stop(step: Step, ids: number[], drain: boolean, message = "on request"): void {

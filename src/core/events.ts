@@ -8,6 +8,12 @@ import type { End, EndReason, Holder, OnConflict, Task, Workload } from "./workl
 /** Of the program that waits to start a task, or to hold it. */
 export type ClientState = "running" | "suspended" | "gone";
 
+/**
+ * `unstarted`: its wrapper was never told to go. `rebooted`: it ran when the machine went down.
+ * `null`: it is gone, and left no exit code.
+ */
+export type Exit = number | "unstarted" | "rebooted" | null;
+
 export interface Submission extends Pick<Workload, "kind" | "name" | "claim" | "project" | "priority"> {
   task: Omit<Task, "submission" | "array">;
   array: { indices: number[]; limit: number | null } | null;
@@ -44,13 +50,12 @@ export type Event =
   | { type: "client"; id: number; is: ClientState }
   | { type: "prepared"; id: number }
   | { type: "started"; token: string }
-  /** `unstarted`: its wrapper was never told to go. `null`: it is gone, and left no exit code. */
-  | { type: "exited"; token: string; exitCode: number | "unstarted" | null }
+  | { type: "exited"; token: string; exitCode: Exit }
   | { type: "unlaunchable"; id: number; problem: Problem }
   | { type: "ready"; token: string; outside: boolean }
   | { type: "activity"; token: string; inFlight: number; lastActiveAtMs: number; served: boolean }
   | { type: "failed"; token: string; message: string; exitCode?: number }
-  | { type: "unreachable"; token: string }
+  | { type: "quarantined"; token: string; message: string }
   | { type: "gone"; token: string; exitCode?: number }
   | { type: "survived"; token: string; obstacle: string };
 
@@ -76,6 +81,18 @@ export interface Progress {
   forWaiter?: Workload | undefined;
 }
 
+export const NOTICE_TYPES = ["queued", "ready", "warning", "stuck", "requeued", "ended"] as const;
+
+/** A step in a workload's life that a `notify` target can hear of. Unlike progress, it is stored. */
+export interface Notice {
+  type: (typeof NOTICE_TYPES)[number];
+  workload: Workload;
+  attempt: number;
+  reason: EndReason | null;
+  message: string;
+  exitCode: number | null;
+}
+
 /** What the core wants done, in order, once its changes are stored. */
 export type Effect =
   | { type: "read"; gauge: GaugeName }
@@ -99,6 +116,7 @@ export interface Changes {
   submissions: { id: number; details: unknown }[];
   /** Each as it was when its lease was released. */
   attempts: (Holder & { end: End })[];
+  notices: Notice[];
   pauses?: Pause[];
 }
 
@@ -107,4 +125,5 @@ export const noChanges = (): Changes => ({
   sizes: new Map(),
   submissions: [],
   attempts: [],
+  notices: [],
 });

@@ -59,6 +59,7 @@ function startLease(
     measured: new Map(),
     peak: new Map(),
     outside: model?.spec.mayRunOutside ?? false,
+    ...(model && { fingerprint: model.spec.fingerprint }),
     unsized: model !== undefined && demand.unsized,
     endsAtMs: task?.timeLimitMs == null ? null : nowMs + task.timeLimitMs,
     ...(task?.clocks && { idle: { lastActiveAtMs: nowMs, keptUntilMs: nowMs, firmUntilMs: nowMs } }),

@@ -10,7 +10,14 @@ import type { Problem } from "./problem.js";
 import { dequeue, enqueue, gaugesOf, newWorkload, refuseWaiter } from "./queue.js";
 import { jobsNeeding, type Model, type ModelSpec, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
-import { type Holder, isRevocable, type QueueEntry, type Stop, type Workload } from "./workload.js";
+import {
+  type EndReason,
+  type Holder,
+  isRevocable,
+  type QueueEntry,
+  type Stop,
+  type Workload,
+} from "./workload.js";
 
 type EventOf<Type> = Extract<Event, { type: Type }>;
 
@@ -70,9 +77,10 @@ export function serveCallers(step: Step, model: Model): void {
   }
   const problem = barredBy(step, model);
   if (problem) {
-    model.wantsPreload = false;
+    const { wantsPreload } = model;
     if (model.waiter) refuseWaiter(step, model.waiter, problem);
     else refuseCallers(step, { kind: "model", name: spec.name }, problem);
+    model.wantsPreload = wantsPreload && problem.code === "storage_failed";
     return;
   }
   if (!model.waiter) {
@@ -129,12 +137,13 @@ export function noteReady(step: Step, holder: Holder, outside: boolean): void {
     turnEndsAtMs: step.nowMs + Math.max(step.state.settings.turnMs, loadMs),
     inFlight: 0,
     lastActiveAtMs: modelOf(step.state, holder)?.evictedIdleSinceMs ?? step.nowMs,
+    savedActiveAtMs: -Infinity,
     served: false,
   };
   holder.state = "running";
   step.save(holder);
   step.emit({ type: "open", token: lease.token });
-  step.report("ready", holder, `${holder.name} is ready after ${formatDuration(loadMs)}.`);
+  step.announce("ready", holder, `${holder.name} is ready after ${formatDuration(loadMs)}.`);
 }
 
 export function noteActivity(step: Step, holder: Holder, activity: EventOf<"activity">): void {
@@ -161,15 +170,13 @@ export function noteFailure(step: Step, holder: Holder, { message, exitCode }: E
   }
 }
 
-export function noteUnreachable(step: Step, holder: Holder): void {
+export function noteQuarantine(step: Step, holder: Holder, { message }: EventOf<"quarantined">): void {
   const model = modelOf(step.state, holder);
-  if (model && !holder.stop) recordFailure(model, `${holder.name} refused connections.`, step.nowMs);
-  requestStop(step, holder, {
-    reason: "quarantined",
-    message: "because it refuses connections",
-    drain: false,
-  });
+  if (model && (!holder.stop || isRevocable(holder))) recordFailure(model, message, step.nowMs);
+  requestStop(step, holder, { reason: "quarantined", message, drain: false });
 }
+
+const COMES_BACK_AFTER = new Set<EndReason>(["evicted", "failed", "quarantined", "lost"]);
 
 /** A model comes back unasked if it is preloaded and was evicted or died, or if a running job needs it. */
 export function noteReleased({ state }: Step, holder: Holder, { reason, explicit }: Stop): void {
@@ -178,8 +185,7 @@ export function noteReleased({ state }: Step, holder: Holder, { reason, explicit
   if (model.holder === holder) model.holder = undefined;
   model.evictedIdleSinceMs = reason === "evicted" ? holder.lease.service?.lastActiveAtMs : undefined;
   const isNeeded = reason !== "evicted" && jobsNeeding(state, holder.name).length > 0;
-  model.wantsPreload ||=
-    !explicit && (isNeeded || (model.spec.preload && (reason === "evicted" || reason === "failed")));
+  model.wantsPreload ||= !explicit && (isNeeded || (model.spec.preload && COMES_BACK_AFTER.has(reason)));
 }
 
 /** When its `ttl` runs out, if it is idle and has one. */

@@ -65,6 +65,8 @@ export function finish(step: Step, workload: Workload, end: Omit<End, "atMs">): 
     ended.state = "ended";
     ended.end = { ...how, atMs: step.nowMs };
     step.save(ended);
+    // A model that never got a lease is mostly a request that went away.
+    if (ended.task || ended.lease || how.reason === "launch_failed") step.notify("ended", ended, how.message);
     if (ended !== workload) step.report("cancelled", ended, how.message);
     for (const dependent of [...(state.dependents.get(ended.id) ?? [])]) {
       if (how.reason !== "completed") {

@@ -1,6 +1,8 @@
-import { type Changes, type Effect, noChanges, type Phase } from "./events.js";
+import { type Changes, type Effect, type Notice, noChanges, type Phase } from "./events.js";
 import type { State } from "./state.js";
 import type { Workload } from "./workload.js";
+
+const reasonOf = ({ end, stop, lease }: Workload) => (end ?? stop ?? lease?.idle?.warning)?.reason;
 
 /** One run of the core at one moment: the state that it changes, and what it asks for. */
 export class Step {
@@ -28,8 +30,20 @@ export class Step {
   }
 
   report(phase: Phase, workload: Workload, message: string, forWaiter?: Workload): void {
-    const reason = (workload.end ?? workload.stop ?? workload.lease?.idle?.warning)?.reason;
+    const reason = reasonOf(workload);
     this.emit({ type: "progress", progress: { phase, workload, message, reason, forWaiter } });
+  }
+
+  notify(type: Notice["type"], workload: Workload, message: string): void {
+    const exitCode = (workload.end ?? workload.stop)?.exitCode ?? null;
+    const reason = reasonOf(workload) ?? null;
+    this.changes.notices.push({ type, workload, attempt: workload.attempts, reason, message, exitCode });
+  }
+
+  /** Both of these, for what goes by the same name in either. */
+  announce(phase: Phase & Notice["type"], workload: Workload, message: string): void {
+    this.report(phase, workload, message);
+    this.notify(phase, workload, message);
   }
 
   /** The core's only kind of timer: true once `atMs` has come, and until then a wake-up for it. */

@@ -1,5 +1,5 @@
 /** The life of a job, a session or a reservation: submitted, started, exited, and perhaps queued again. */
-import { requestStop } from "./barrier.js";
+import { describeStop, requestStop } from "./barrier.js";
 import { amountOf, type Claim, CPU, isCard, MEMORY } from "./claim.js";
 import { describeClaim } from "./demand.js";
 import type { Event, Submission } from "./events.js";
@@ -15,7 +15,7 @@ import { selects } from "./selectors.js";
 import { ancestorsOf, hasLastingFault, holderOf, liveWorkload, type State } from "./state.js";
 import type { Step } from "./step.js";
 import { wishOf } from "./wish.js";
-import { type Holder, isHolder, nameOf, type Stop, type Workload } from "./workload.js";
+import { type Holder, nameOf, type Stop, type Workload } from "./workload.js";
 import { canBePreempted } from "./yielding.js";
 
 const MAX_QUEUED = 100_000;
@@ -59,8 +59,10 @@ export function submit(step: Step, caller: number, submission: Submission): void
       priority,
       task,
     });
-    if (failed === undefined) enqueue(step, workload, task.onConflict === "replace" ? caller : 0);
-    else finish(step, workload, dependencyFailed(workload, `${failed}`));
+    if (failed === undefined) {
+      enqueue(step, workload, task.onConflict === "replace" ? caller : 0);
+      step.notify("queued", workload, `${workload.name} is queued.`);
+    } else finish(step, workload, dependencyFailed(workload, `${failed}`));
     return workload;
   });
   step.changes.submissions.push({ id, details: submission.details });
@@ -139,7 +141,7 @@ export function noteStarted(step: Step, holder: Holder): void {
   holder.state = "running";
   holder.lease.readyMark = readAgain(step, gaugesOf(holder.claim));
   step.save(holder);
-  step.report(
+  step.announce(
     "ready",
     holder,
     `${holder.name} ${holder.kind === "reservation" ? "is granted" : "is running"}.`,
@@ -154,14 +156,22 @@ export function noteExit(step: Step, holder: Holder, { exitCode }: Extract<Event
       message: `${name} ${describeExit(exitCode)}.`,
       exitCode,
     });
+  } else if (exitCode === "unstarted") {
+    requestStop(step, holder, {
+      reason: "lost",
+      message: `${name} was not started after all.`,
+      unstarted: true,
+    });
+  } else if (exitCode === "rebooted") {
+    requestStop(step, holder, { reason: "lost", message: `${name} was running when the machine went down.` });
   } else if (task?.start === "none") {
     requestStop(step, holder, {
       reason: "completed",
       message: `The process of ${name} has ended. hotdesk did not start it, so its exit code is not known.`,
     });
   } else {
-    const message = `${name} is gone and left no exit code: it was killed outright, or the machine restarted.`;
-    requestStop(step, holder, { reason: "lost", message, unstarted: exitCode === "unstarted" });
+    const message = `${name} is gone and left no exit code: it was killed outright.`;
+    requestStop(step, holder, { reason: "lost", message, drain: false });
   }
 }
 
@@ -175,6 +185,8 @@ export function requeue(step: Step, holder: Holder, stop: Stop): boolean {
   if (!preempted && !retried && !stop.unstarted) return false;
   if (preempted) task.preemptions += 1;
   if (retried) task.retriesLeft -= 1;
+  if (!stop.unstarted)
+    step.notify("requeued", holder, `${describeStop(holder.name, stop)} It is queued again.`);
   task.onConflict = "wait";
   const workload: Workload = holder;
   delete workload.lease;
@@ -183,37 +195,4 @@ export function requeue(step: Step, holder: Holder, stop: Stop): boolean {
   enqueue(step, workload);
   step.report("queued", workload, `${workload.name} is queued again.`);
   return true;
-}
-
-/** Takes over what an earlier daemon left. Its models are stopped; all else goes on. */
-export function recover(step: Step, workloads: Workload[]): void {
-  const { state, nowMs } = step;
-  for (const workload of workloads) {
-    const { task, stop } = workload;
-    if (!isHolder(workload)) {
-      if (task) enqueue(step, workload);
-      else
-        finish(step, workload, {
-          reason: "lost",
-          message: "The daemon died while it waited.",
-          exitCode: null,
-        });
-      continue;
-    }
-    state.holders.add(workload);
-    const clock = workload.lease.idle;
-    // No one watched it while the daemon was down, so it gets the time of a warning to show life.
-    if (clock)
-      clock.keptUntilMs = Math.max(
-        clock.keptUntilMs,
-        nowMs + Math.min(state.settings.warnMs, task?.clocks?.idleMs ?? 0),
-      );
-    if (task && !stop) continue;
-    delete workload.stop;
-    const lost = {
-      reason: "lost",
-      message: `${workload.name} was stopped, as the daemon that started it had died.`,
-    } as const;
-    requestStop(step, workload, { ...(task && stop ? stop : lost), drain: false });
-  }
 }

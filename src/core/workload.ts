@@ -137,6 +137,8 @@ export interface Lease {
   peak: Map<PoolId, number>;
   /** Its server may run outside its process tree, so the hardware cannot tell what it uses. */
   outside: boolean;
+  /** Of the config that a model was launched from. */
+  fingerprint?: string;
   /** It holds whole pools only because its size is unknown. */
   unsized: boolean;
   /** When its time limit or term runs out. */
@@ -177,6 +179,8 @@ export interface Service {
   turnEndsAtMs: number;
   inFlight: number;
   lastActiveAtMs: number;
+  /** When it was last active, as a later daemon would find it. */
+  savedActiveAtMs: number;
   /** It has completed a request, so an engine that loads on first use has done so. */
   served: boolean;
   /** Readings from here on show it after its first work, and give an unsized model its size. */

@@ -1,12 +1,13 @@
 /** One launch of a workload, from its grant until it is proven gone. */
 import type { Event } from "../core/events.js";
-import { messageOf } from "../core/problem.js";
+import { messageOf, type Problem, ProblemError, problemOf } from "../core/problem.js";
 import type { Command, Driver, Run, Watch } from "../drivers/driver.js";
 import type { LogFile } from "../store/log-file.js";
 import type { Store } from "../store/store.js";
 import { freePort } from "../system/ports.js";
 import { sleep } from "../system/time.js";
 import { type Teardown, tearDown } from "./teardown.js";
+import { storageProblem } from "./writer.js";
 
 /** The exit of a process that is known to be gone is only a turn of the event loop away. */
 const EXIT_WAIT_MS = 1000;
@@ -16,7 +17,7 @@ export interface Workshop {
   store: Store;
   /** Ports given to attempts that may not have bound them yet. */
   ports: Set<number>;
-  loop: { send(event: Event): void; noticeActivity(): void };
+  loop: { send(event: Event): void; noticeActivity(): void; holdOff(fault: Problem): void };
 }
 
 /** `Plan` is stored before the launch, so that a later daemon can go on from there. */
@@ -65,11 +66,25 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
   }
 
   protected async takePort(): Promise<number> {
-    const { ports } = this.workshop;
-    const port = await freePort((candidate) => ports.has(candidate));
-    ports.add(port);
-    this.ports.push(port);
+    const port = await freePort((candidate) => this.workshop.ports.has(candidate));
+    this.keepPort(port);
     return port;
+  }
+
+  protected keepPort(port: number): void {
+    this.workshop.ports.add(port);
+    this.ports.push(port);
+  }
+
+  /** A failed write is not the workload's failure: it goes back to the queue. */
+  protected failToStart(error: unknown, message: string): void {
+    const { token, workshop } = this;
+    const isFull = /^(ENOSPC|EDQUOT|EROFS)$/.test(`${(error as NodeJS.ErrnoException).code}`);
+    const problem = isFull ? storageProblem(messageOf(error)) : problemOf(error);
+    if (problem.code === "storage_failed") {
+      workshop.loop.holdOff(problem);
+      workshop.loop.send({ type: "exited", token, exitCode: "unstarted" });
+    } else workshop.loop.send({ type: "failed", token, message });
   }
 
   /** The barrier waits for `work`, so that it never misses a process that is just being started. */
@@ -80,11 +95,12 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
 
   protected save(plan: Plan): void {
     this.plan = plan;
-    this.workshop.store.saveAttempt({
-      token: this.token,
-      plan: JSON.stringify(plan),
-      handle: this.run?.handle ?? null,
-    });
+    try {
+      const handle = this.run?.handle ?? null;
+      this.workshop.store.saveAttempt({ token: this.token, plan: JSON.stringify(plan), handle });
+    } catch (error) {
+      throw new ProblemError(storageProblem(messageOf(error)));
+    }
   }
 
   /** The command runs only once its pid is on the disk, so nothing ever runs that is not known of. */

@@ -59,8 +59,11 @@ export class Attempts {
     }
   }
 
-  recover(holders: Holder[]): void {
-    for (const holder of holders) (holder.task ? this.addTask(holder) : this.addModel(holder)).recover();
+  recover(holders: Holder[], recipes: ReadonlyMap<string, Recipe>): void {
+    for (const holder of holders) {
+      if (holder.task) this.addTask(holder).recover();
+      else this.addModel(holder).adopt(holder, recipes.get(holder.name));
+    }
     this.parts.driver.sweep([...this.byToken.keys()]);
   }
 

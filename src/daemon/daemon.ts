@@ -54,6 +54,11 @@ export class Daemon {
     return [...this.runtime.recipes.values()];
   }
 
+  /** Until then it only looks: a daemon that cannot start must not have launched or stopped anything. */
+  start(): void {
+    this.runtime.loop.start();
+  }
+
   configure(config: DaemonConfig): void {
     this.runtime.configure(config);
     this.index(config.recipes);

@@ -1,7 +1,9 @@
 /** Counts a ready model's requests, so that neither the planner nor the disk sees them one by one. */
 import { Pool } from "undici";
 import type { Event } from "../core/events.js";
+import { formatDuration, shellWord } from "../core/format.js";
 import type { Problem } from "../core/problem.js";
+import { Channel, type Ticket } from "../delivery/channel.js";
 import type { Recipe } from "../engines/engine.js";
 import { nowMs } from "../system/time.js";
 
@@ -11,41 +13,73 @@ const KEEP_ALIVE_MS = 1000;
 /** An engine that breaks off a request may be dying, and would take the next one with it. */
 const DOUBT_MS = 250;
 
-/** `broken`: the engine's connection failed. `unreachable`: there was none to be had. */
-type Outcome = "served" | "dropped" | "broken" | "unreachable";
-
 /** Someone who has been let in, and waits for one of `concurrencyLimit` places. */
 export interface Visitor {
-  enter(ticket: Ticket): void;
+  enter(visit: Visit): void;
   /** The attempt ended first. Nothing was sent, so a later attempt can take it. */
   turnBack(): void;
   refuse(problem: Problem): void;
 }
 
-/** One delivery to a model. It is settled exactly once: by its holder, or by the barrier. */
-export class Ticket {
-  /** Why the barrier ended it. */
-  cause: Problem | undefined;
-  onCut: (cause: Problem) => void = () => undefined;
-
-  constructor(readonly door: Door) {}
+/** One request at a door: its ticket, and the ways in which it can end. */
+export class Visit {
+  constructor(
+    readonly door: Door,
+    readonly ticket: Ticket<Problem>,
+  ) {}
 
   /** For a socket, which is work only while messages pass. */
   setWorking(working: boolean): void {
-    this.door.setWorking(this, working);
+    if (this.ticket.isOpen) this.door.setWorking(this, working);
   }
 
-  settle(outcome: Outcome): void {
-    this.door.settle(this, outcome);
+  answered(status: number): void {
+    if (this.ticket.deliver()) this.door.leave(this, status < 500);
+  }
+
+  /** Its client has gone. */
+  dropped(): void {
+    if (this.ticket.cancel()) this.door.leave(this, false);
+  }
+
+  /** The attempt is over and has seen nothing of it, so a fresh one can have it. */
+  get mayGoElsewhere(): boolean {
+    return !this.ticket.wasSent && this.door.isOver;
+  }
+
+  /**
+   * Its connection failed. Only one that is refused says that the engine is past help. Returns the
+   * cause, unless it had ended already.
+   */
+  broke(error: NodeJS.ErrnoException, what: string): Problem | undefined {
+    const { door, ticket } = this;
+    const permanent = !ticket.wasSent && error.code === "ECONNREFUSED";
+    const cause = door.problem(permanent ? "was quarantined, as it refuses connections." : what);
+    if (!ticket.fail(cause, { permanent })) return undefined;
+    door.hesitate();
+    door.leave(this, false);
+    return cause;
   }
 }
 
 export class Door {
-  isOpen = false;
   readonly pool: Pool;
-  private readonly tickets = new Set<Ticket>();
-  private readonly working = new Set<Ticket>();
+  private readonly channel = new Channel<Problem>({
+    deadlineMs: () => this.recipe.stallTimeoutMs,
+    missed: () => {
+      const limit = formatDuration(this.recipe.stallTimeoutMs);
+      return this.problem(
+        `was quarantined, as it made no progress on any request for ${limit} (stallTimeout).`,
+      );
+    },
+    onQuarantine: ({ message }) => {
+      this.loop.send({ type: "quarantined", token: this.token, message });
+      this.clear();
+    },
+  });
+  private readonly working = new Set<Visit>();
   private readonly line = new Set<Visitor>();
+  private admits = false;
   private lastActiveAtMs = 0;
   private served = false;
   private changed = false;
@@ -66,6 +100,19 @@ export class Door {
     this.pool = new Pool(url.origin, timeouts);
   }
 
+  get isOpen(): boolean {
+    return this.admits && !this.isOver;
+  }
+
+  set isOpen(open: boolean) {
+    this.admits = open;
+  }
+
+  /** It is quarantined or cut, and never opens again. */
+  get isOver(): boolean {
+    return this.channel.cause !== undefined;
+  }
+
   get hasRoom(): boolean {
     return this.line.size === 0 && this.canSend;
   }
@@ -75,11 +122,15 @@ export class Door {
   }
 
   /** A poll is `working: false`: it neither keeps the model loaded nor takes a place. */
-  issue(working: boolean): Ticket {
-    const ticket = new Ticket(this);
-    this.tickets.add(ticket);
-    this.setWorking(ticket, working);
-    return ticket;
+  enter(working: boolean): Visit {
+    const visit = new Visit(this, this.channel.issue());
+    visit.setWorking(working);
+    return visit;
+  }
+
+  leave(visit: Visit, served: boolean): void {
+    this.served ||= served && this.working.has(visit);
+    this.setWorking(visit, false);
   }
 
   joinLine(visitor: Visitor): void {
@@ -96,36 +147,34 @@ export class Door {
     for (const visitor of this.line) {
       if (!this.canSend) return;
       this.line.delete(visitor);
-      visitor.enter(this.issue(true));
+      visitor.enter(this.enter(true));
     }
   }
 
-  setWorking(ticket: Ticket, working: boolean): void {
-    if (!this.tickets.has(ticket) || this.working.has(ticket) === working) return;
-    if (working) this.working.add(ticket);
-    else this.working.delete(ticket);
+  setWorking(visit: Visit, working: boolean): void {
+    if (this.working.has(visit) === working) return;
+    if (working) this.working.add(visit);
+    else this.working.delete(visit);
     this.lastActiveAtMs = nowMs();
     this.changed = true;
     if (!working) this.serveLine();
     if (this.working.size === (working ? 1 : 0)) this.loop.noticeActivity();
   }
 
-  settle(ticket: Ticket, outcome: Outcome): void {
-    if (!this.tickets.has(ticket)) return;
-    if (outcome === "unreachable") {
-      this.isOpen = false;
-      this.loop.send({ type: "unreachable", token: this.token });
-      this.turnLineBack();
-    }
-    if (outcome === "broken") {
-      this.doubt ??= setTimeout(() => {
-        this.doubt = undefined;
-        this.serveLine();
-      }, DOUBT_MS);
-    }
-    this.served ||= outcome === "served" && this.working.has(ticket);
-    this.setWorking(ticket, false);
-    this.tickets.delete(ticket);
+  hesitate(): void {
+    this.doubt ??= setTimeout(() => {
+      this.doubt = undefined;
+      this.serveLine();
+    }, DOUBT_MS);
+  }
+
+  problem(what: string): Problem {
+    const { name } = this.recipe.spec;
+    return {
+      code: "engine_error",
+      message: `${name} ${what}`,
+      hint: `See its output with \`hotdesk logs ${shellWord(name)}\`.`,
+    };
   }
 
   /** What has happened here since the core was last told. */
@@ -139,21 +188,16 @@ export class Door {
   cut(cause: Problem, final: boolean): void {
     this.isOpen = false;
     if (final) for (const visitor of [...this.line]) visitor.refuse({ ...cause, code: "cancelled" });
-    this.turnLineBack();
-    const open = [...this.tickets];
-    this.tickets.clear();
-    this.working.clear();
-    this.changed = true;
-    for (const ticket of open) {
-      ticket.cause = cause;
-      ticket.onCut(cause);
-    }
+    this.clear();
+    void this.channel.close(cause);
     this.pool.destroy().catch(() => undefined);
   }
 
-  private turnLineBack(): void {
+  private clear(): void {
     const waiting = [...this.line];
     this.line.clear();
+    this.working.clear();
+    this.changed = true;
     for (const visitor of waiting) visitor.turnBack();
   }
 }

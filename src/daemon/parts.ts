@@ -1,6 +1,7 @@
 import type { Settings } from "../core/state.js";
 import type { Driver } from "../drivers/driver.js";
 import type { Recipe } from "../engines/engine.js";
+import type { Notifier } from "../notify/notifier.js";
 import type { Logs } from "../store/logs.js";
 import type { Store } from "../store/store.js";
 import type { Journal } from "./journal.js";
@@ -11,6 +12,7 @@ export interface Parts {
   logs: Logs;
   journal: Journal;
   driver: Driver;
+  notifier: Notifier;
   /** The user that the daemon runs as. */
   owner: string;
 }

@@ -4,7 +4,7 @@ import { formatDuration } from "../core/format.js";
 import { type Problem, ProblemError } from "../core/problem.js";
 import type { Holder } from "../core/workload.js";
 import { timerMs } from "../system/time.js";
-import type { Door, Ticket, Visitor } from "./door.js";
+import type { Door, Visit, Visitor } from "./door.js";
 
 type Answer = Extract<Effect, { caller: number }>;
 type Wish = Omit<Extract<Event, { type: "called" }>, "type" | "caller">;
@@ -27,7 +27,7 @@ export class Reception {
   }
 
   /** Waits for the model to be loaded, and for a place under its `concurrencyLimit`. */
-  request(model: string, signal: AbortSignal): Promise<Ticket> {
+  request(model: string, signal: AbortSignal): Promise<Visit> {
     return new Promise((resolve, reject) => {
       let leave: () => void = () => undefined;
       const refuse = (problem: Problem) => {
@@ -35,9 +35,9 @@ export class Reception {
         reject(new ProblemError(problem));
       };
       const visitor: Visitor = {
-        enter(ticket) {
+        enter(visit) {
           leave();
-          resolve(ticket);
+          resolve(visit);
         },
         refuse,
         turnBack() {

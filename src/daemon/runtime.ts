@@ -12,11 +12,12 @@ import { attemptRecordOf, type Details, recordOf, workloadFrom } from "../store/
 import { wallOffsetMs } from "../system/time.js";
 import { Attempts } from "./attempts.js";
 import { Clients } from "./clients.js";
-import { Loop, type World } from "./loop.js";
+import { Loop } from "./loop.js";
 import type { DaemonConfig, Parts } from "./parts.js";
 import { missingPart, takenAddress } from "./prepare.js";
 import { Reception } from "./reception.js";
 import { Sensors } from "./sensors.js";
+import type { World } from "./writer.js";
 
 const ROTATION_PERIOD_MS = 2000;
 const REREAD_MS = 1000;
@@ -66,8 +67,13 @@ export class Runtime implements World {
     return this.attempts.doors.flatMap((door) => door.takeActivity() ?? []);
   }
 
-  commit({ workloads, sizes, pauses, submissions, attempts }: Changes): void {
-    const { store, logs, owner } = this.parts;
+  shortage(): string | undefined {
+    return this.parts.store.shortage();
+  }
+
+  commit({ workloads, sizes, pauses, submissions, attempts, notices }: Changes): void {
+    const { store, logs, owner, notifier } = this.parts;
+    const events = notifier.eventsOf(notices);
     const offsetMs = wallOffsetMs();
     const forgotten = store.commit({
       workloads: [...workloads].map((workload) => recordOf(workload, owner, offsetMs)),
@@ -78,7 +84,9 @@ export class Runtime implements World {
       released: attempts.map(({ lease }) => lease.token),
       sizes,
       pauses,
+      events,
     });
+    if (events.length > 0) notifier.noticeNews();
     for (const id of forgotten) logs.removeTask(id);
   }
 
@@ -109,7 +117,8 @@ export class Runtime implements World {
         attempts.end(effect, this.config.killAfterMs);
         break;
       case "released":
-        if (door) reception.doors.delete(door.recipe.spec.name);
+        if (door && reception.doors.get(door.recipe.spec.name) === door)
+          reception.doors.delete(door.recipe.spec.name);
         this.tidy(() => attempts.release(effect.token));
         break;
       case "admit":
@@ -140,7 +149,7 @@ export class Runtime implements World {
     const { store } = this.parts;
     const workloads = store.unfinished().map(workloadFrom);
     this.loop.send({ type: "recovered", workloads });
-    this.attempts.recover(workloads.filter(isHolder));
+    this.attempts.recover(workloads.filter(isHolder), this.recipes);
     for (const workload of workloads) {
       const client =
         workload.task && workload.task.start !== "daemon" && store.details(workload.task.submission)?.process;

@@ -55,8 +55,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
   launch(variables: Variables, present: number[]): void {
     const launching = this.beforeEnd(this.start(variables, present));
     this.planned = launching.catch((error) => {
-      const message = `${this.holder.name} could not be started: ${messageOf(error)}.`;
-      this.workshop.loop.send({ type: "failed", token: this.token, message });
+      this.failToStart(error, `${this.holder.name} could not be started: ${messageOf(error)}.`);
       return undefined;
     });
   }
@@ -78,7 +77,12 @@ export class TaskAttempt extends Attempt<TaskPlan> {
       fail("not_live", "That attempt is over, or has its process.", "Wait for the next.");
     const take = async () => {
       this.run ??= await this.workshop.driver.attach(this.token, pid);
-      this.save(plan);
+      try {
+        this.save(plan);
+      } catch (error) {
+        this.failToStart(error, messageOf(error));
+        fail("not_live", "That attempt could not be stored.", "Wait for the next.");
+      }
       this.follow(this.run);
     };
     this.attaching ??= { pid, done: this.beforeEnd(take()) };

@@ -1,6 +1,8 @@
 /** The barrier's hands: stop command or SIGTERM, SIGKILL, confirm. It can be run again at any time. */
+
+import type { Exit } from "../core/events.js";
 import { formatList } from "../core/format.js";
-import type { Command, Driver, Exit, Run } from "../drivers/driver.js";
+import type { Command, Driver, Run } from "../drivers/driver.js";
 import type { LogFile } from "../store/log-file.js";
 import { isListening } from "../system/ports.js";
 import { nowMs, pollUntil } from "../system/time.js";

@@ -1,3 +1,4 @@
+import type { Exit } from "../core/events.js";
 import type { Identity } from "../system/proc.js";
 
 export interface Command {
@@ -26,9 +27,6 @@ export interface Driver {
   sweep(tokens: string[]): void;
   close(): void;
 }
-
-/** `unstarted`: it was never released. `null`: it left no exit code. */
-export type Exit = number | "unstarted" | null;
 
 export interface Usage {
   memoryMib: number;

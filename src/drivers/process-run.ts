@@ -1,9 +1,10 @@
 import { rmSync } from "node:fs";
+import type { Exit } from "../core/events.js";
 import { hostOf, isLoopback, listenersOn } from "../system/ports.js";
-import { type Identity, readText, sendSignal, socketsOf } from "../system/proc.js";
+import { type Identity, isOfThisBoot, readText, sendSignal, socketsOf } from "../system/proc.js";
 import { UNSTARTED } from "../system/wrapper.js";
 import { Cgroup } from "./cgroup.js";
-import type { Exit, Run } from "./driver.js";
+import type { Run } from "./driver.js";
 import { Tree } from "./tree.js";
 import { TreeWatch } from "./watch.js";
 
@@ -15,10 +16,14 @@ export interface Handle {
   terminal?: { session: number; cgroup: string | undefined };
 }
 
-function readExit(file: string): Exit {
+/** Death by SIGHUP, SIGKILL or SIGTERM: how a system that goes down ends what runs. */
+const SHUT_DOWN_CODES = [129, 137, 143];
+
+function readExit(file: string, root: Identity): Exit {
   const text = readText(file)?.trim() ?? "";
   if (text === UNSTARTED) return UNSTARTED;
-  return /^\d+$/.test(text) ? Number(text) : null;
+  const code = /^\d+$/.test(text) ? Number(text) : null;
+  return !isOfThisBoot(root) && (code === null || SHUT_DOWN_CODES.includes(code)) ? "rebooted" : code;
 }
 
 export class ProcessRun extends TreeWatch implements Run {
@@ -32,7 +37,10 @@ export class ProcessRun extends TreeWatch implements Run {
     exited?: Promise<Exit>,
   ) {
     const cgroup = stored.cgroup === undefined ? undefined : new Cgroup(stored.cgroup);
-    super(new Tree(token, stored.root, cgroup, exited !== undefined), exited ?? (() => readExit(exitFile)));
+    super(
+      new Tree(token, stored.root, cgroup, exited !== undefined),
+      exited ?? (() => readExit(exitFile, stored.root)),
+    );
     this.handle = JSON.stringify(stored);
   }
 

@@ -2,7 +2,14 @@
 import { once } from "node:events";
 import { closeSync, mkdirSync, openSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { environmentValue, HAS_PROC, type Identity, identityOf, processInfo } from "../system/proc.js";
+import {
+  environmentValue,
+  HAS_PROC,
+  type Identity,
+  identityOf,
+  isOfThisBoot,
+  processInfo,
+} from "../system/proc.js";
 import { exitCodeOf, openGate, spawnWrapped, TOKEN_VARIABLE } from "../system/wrapper.js";
 import { Cgroup } from "./cgroup.js";
 import type { Command, Driver, Run, Watch } from "./driver.js";
@@ -77,7 +84,10 @@ export class ProcessDriver implements Driver {
   }
 
   watch(token: string, root: Identity | null): Watch {
-    return new TreeWatch(new Tree(token, root ?? undefined, undefined, false), root && (() => null));
+    return new TreeWatch(
+      new Tree(token, root ?? undefined, undefined, false),
+      root && (() => (isOfThisBoot(root) ? null : "rebooted")),
+    );
   }
 
   sweep(tokens: string[]): void {
@@ -88,6 +98,7 @@ export class ProcessDriver implements Driver {
   }
 
   close(): void {
+    for (const cgroup of this.cgroup?.children() ?? []) cgroup.removeIfEmpty();
     this.cgroup?.removeIfEmpty();
   }
 

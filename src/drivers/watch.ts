@@ -1,3 +1,4 @@
+import type { Exit } from "../core/events.js";
 import { sum } from "../core/numbers.js";
 import {
   HAS_PROC,
@@ -7,7 +8,7 @@ import {
   terminalReadAtMs,
   transferredBytes,
 } from "../system/proc.js";
-import type { Exit, Usage, Watch } from "./driver.js";
+import type { Usage, Watch } from "./driver.js";
 import type { Tree } from "./tree.js";
 
 const POLL_MS = 250;

@@ -35,6 +35,7 @@ export interface Recipe {
   checkEndpoint: string | null;
   stopArgv: string[] | null;
   startTimeoutMs: number;
+  stallTimeoutMs: number;
   aliases: string[];
   useModelName: string | null;
   concurrencyLimit: number;

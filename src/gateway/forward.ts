@@ -1,9 +1,9 @@
 /** Sends one request to a ready engine, once, and passes its answer on as it comes. */
 import type { IncomingHttpHeaders } from "node:http";
 import type { Dispatcher } from "undici";
-import { shellWord } from "../core/format.js";
 import type { Problem } from "../core/problem.js";
-import type { Ticket } from "../daemon/door.js";
+import type { Door, Visit } from "../daemon/door.js";
+import type { Awaited } from "../delivery/channel.js";
 import { headersForClient } from "./headers.js";
 import { EVENT_STREAM_HEADERS, type Reply } from "./reply.js";
 
@@ -18,60 +18,54 @@ export interface Delivery {
   prefix: string;
   headers: string[];
   body: Buffer;
+  /** It only asks how the model is doing: it loads nothing, and keeps nothing loaded. */
+  poll: boolean;
 }
 
-export const pathAt = ({ door }: Ticket, path: string): string =>
-  door.url.pathname === "/" ? path : door.url.pathname + path;
+export const pathAt = ({ url }: Door, path: string): string =>
+  url.pathname === "/" ? path : url.pathname + path;
 
-export function engineError({ door }: Ticket, what: string): Problem {
-  const { name } = door.recipe.spec;
-  return {
-    code: "engine_error",
-    message: `${name} ${what}`,
-    hint: `See its output with \`hotdesk logs ${shellWord(name)}\`.`,
-  };
-}
-
-/** `onUnsent` is called, in place of an answer, if the engine was not there to be sent anything. */
-export function forward(
-  ticket: Ticket,
-  reply: Reply,
-  { path, prefix, headers, body }: Delivery,
-  onUnsent: () => void,
-): void {
+/** `onUnsent` is called, in place of an answer, if the attempt ended before it was sent anything. */
+export function forward(visit: Visit, reply: Reply, delivery: Delivery, onUnsent: () => void): void {
+  const { path, headers, body } = delivery;
   const options = {
-    path: pathAt(ticket, path),
+    path: pathAt(visit.door, path),
     method: reply.request.method ?? "GET",
     headers,
     body: body.length > 0 ? body : null,
     idempotent: false,
   };
-  ticket.door.pool.dispatch(options, new Forwarding(ticket, reply, prefix, onUnsent));
+  visit.door.pool.dispatch(options, new Forwarding(visit, reply, delivery, onUnsent));
 }
 
 class Forwarding implements Dispatcher.DispatchHandler {
   private controller: Dispatcher.DispatchController | undefined;
-  private over = false;
   private status = 0;
+  private awaited: Awaited;
   /** The start of an event whose end has not come. An error event cannot follow half of one. */
   private held: Buffer | undefined;
   /** An answer that is no stream, for a client that has been promised one. */
   private quoted: string | undefined;
 
   constructor(
-    private readonly ticket: Ticket,
+    private readonly visit: Visit,
     private readonly reply: Reply,
-    private readonly prefix: string,
+    private readonly delivery: Delivery,
     private readonly onUnsent: () => void,
   ) {
-    ticket.onCut = (cause) => this.giveUp(cause);
+    this.awaited = delivery.poll ? "nobody" : "peer";
+    visit.ticket.onCut = (cause) => this.fail(cause);
     // Closing the engine's connection is what makes it stop generating.
-    reply.response.on("close", () => this.giveUp());
+    reply.response.on("close", () => {
+      if (!visit.ticket.isOpen) return;
+      visit.dropped();
+      this.abort();
+    });
   }
 
   onRequestStart(controller: Dispatcher.DispatchController): void {
     this.controller = controller;
-    if (this.over) controller.abort(new Error("The request is no longer wanted."));
+    if (!this.visit.ticket.send(this.awaited)) this.abort();
   }
 
   onResponseStart(_: unknown, status: number, engineHeaders: IncomingHttpHeaders): void {
@@ -79,12 +73,17 @@ class Forwarding implements Dispatcher.DispatchHandler {
     const { reply } = this;
     const isStream = `${engineHeaders["content-type"]}`.startsWith("text/event-stream");
     this.status = status;
+    // A subscription, as to a server's log, may be quiet for as long as it likes.
+    if (isStream && reply.request.method === "GET") {
+      this.awaited = "nobody";
+      this.visit.ticket.awaits("nobody");
+    }
     reply.stopKeepAlive();
     if (reply.keptAlive) {
       if (!isStream || status !== 200) this.quoted = "";
       return;
     }
-    const headers = headersForClient(engineHeaders, this.prefix);
+    const headers = headersForClient(engineHeaders, this.delivery.prefix);
     reply.response.writeHead(status, isStream ? { ...EVENT_STREAM_HEADERS, ...headers } : headers);
     reply.streaming = isStream && !("content-length" in headers) && !("content-encoding" in headers);
     if (isStream) reply.response.flushHeaders();
@@ -92,6 +91,8 @@ class Forwarding implements Dispatcher.DispatchHandler {
 
   onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {
     const { response, streaming } = this.reply;
+    const { ticket } = this.visit;
+    if (this.awaited === "peer" && !(streaming && isHeartbeat(chunk))) ticket.progress();
     if (this.quoted !== undefined) {
       this.quoted = (this.quoted + chunk.toString()).slice(0, QUOTED_BYTES);
       return;
@@ -99,37 +100,34 @@ class Forwarding implements Dispatcher.DispatchHandler {
     const data = streaming ? this.wholeEvents(chunk) : chunk;
     if (data.length === 0 || response.write(data)) return;
     controller.pause();
-    response.once("drain", () => controller.resume());
+    if (this.awaited === "peer") ticket.awaits("reader");
+    response.once("drain", () => {
+      ticket.awaits(this.awaited);
+      controller.resume();
+    });
   }
 
   onResponseEnd(): void {
-    if (this.over) return;
-    this.over = true;
-    this.ticket.settle(this.status < 500 ? "served" : "dropped");
-    if (this.quoted === undefined) this.reply.response.end(this.held);
-    else this.reply.fail(engineError(this.ticket, `answered ${this.status}: ${this.quoted}`));
+    const { visit, reply } = this;
+    if (!visit.ticket.isOpen) return;
+    visit.answered(this.status);
+    if (this.quoted === undefined) reply.response.end(this.held);
+    else reply.fail(visit.door.problem(`answered ${this.status}: ${this.quoted}`));
   }
 
   onResponseError(_: unknown, error: NodeJS.ErrnoException): void {
-    if (this.over) return;
-    if (!this.controller && error.code === "ECONNREFUSED") {
-      this.over = true;
-      this.ticket.settle("unreachable");
-      this.onUnsent();
-    } else {
-      this.ticket.settle("broken");
-      this.giveUp(
-        engineError(this.ticket, `broke off the request (${error.message}). It is not sent again.`),
-      );
-    }
+    const cause = this.visit.broke(error, `broke off the request (${error.message}). It is not sent again.`);
+    if (cause) this.fail(cause);
   }
 
-  private giveUp(cause?: Problem): void {
-    if (this.over) return;
-    this.over = true;
+  private fail(cause: Problem): void {
+    this.abort();
+    if (this.visit.mayGoElsewhere) this.onUnsent();
+    else this.reply.fail(cause);
+  }
+
+  private abort(): void {
     this.controller?.abort(new Error("The request is no longer wanted."));
-    this.ticket.settle("dropped");
-    if (cause) this.reply.fail(cause);
   }
 
   /** A client can do nothing with half of an event, so holding it back delays nothing. */
@@ -140,6 +138,9 @@ class Forwarding implements Dispatcher.DispatchHandler {
     return end < data.length ? data.subarray(0, end) : data;
   }
 }
+
+/** A server's HTTP side can go on sending comments, as it can headers, with its model hung. */
+const isHeartbeat = (chunk: Buffer): boolean => chunk[0] === 0x3a && !chunk.includes("data:");
 
 function endOfLastEvent(data: Buffer): number {
   const [lf, cr] = [0x0a, 0x0d];

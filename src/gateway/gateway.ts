@@ -3,12 +3,12 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { shellWord } from "../core/format.js";
 import { fail, problemOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
-import type { Ticket } from "../daemon/door.js";
+import type { Visit } from "../daemon/door.js";
 import type { Recipe } from "../engines/engine.js";
 import { Allowance } from "./allowance.js";
 import { readBody } from "./body.js";
 import { modelList, modelRow } from "./catalog.js";
-import { type Delivery, engineError, forward } from "./forward.js";
+import { type Delivery, forward } from "./forward.js";
 import { Guard } from "./guard.js";
 import { headersForEngine } from "./headers.js";
 import { modelFieldOf } from "./model-field.js";
@@ -23,8 +23,6 @@ const UPSTREAM = "/upstream/";
 interface Call extends Delivery {
   model: string;
   stream: boolean;
-  /** It only asks how the model is doing: it loads nothing, and keeps nothing loaded. */
-  poll: boolean;
   webSocket: boolean;
 }
 
@@ -178,20 +176,19 @@ export class Gateway {
         `Send it a request, or run \`hotdesk load ${shellWord(call.model)}\`.`,
       );
     }
-    const ticket =
-      door && (call.poll || door.hasRoom) ? door.issue(!call.poll) : await this.wait(reply, call);
-    if (reply.response.destroyed) return ticket.settle("dropped");
-    // Nothing has been sent in these two cases, so a fresh attempt can have the request.
+    const visit = door && (call.poll || door.hasRoom) ? door.enter(!call.poll) : await this.wait(reply, call);
+    if (reply.response.destroyed) return visit.dropped();
     const retry = () => {
-      if (!mayRetry) return reply.fail(ticket.cause ?? engineError(ticket, "refuses connections."));
-      this.deliver(reply, call, false).catch((error) => reply.fail(problemOf(error)));
+      const { cause } = visit.ticket;
+      if (cause && !mayRetry) reply.fail(cause);
+      else this.deliver(reply, call, false).catch((error) => reply.fail(problemOf(error)));
     };
-    if (ticket.cause) retry();
-    else if (call.webSocket) tunnel(ticket, reply, call, retry);
-    else forward(ticket, reply, call, retry);
+    if (!visit.ticket.isOpen) retry();
+    else if (call.webSocket) tunnel(visit, reply, call, retry);
+    else forward(visit, reply, call, retry);
   }
 
-  private async wait(reply: Reply, { model, body, stream }: Call): Promise<Ticket> {
+  private async wait(reply: Reply, { model, body, stream }: Call): Promise<Visit> {
     this.waiting.take(1, body.length);
     const hangUp = new AbortController();
     const onClose = () => hangUp.abort();

@@ -1,48 +1,64 @@
 /** Joins a client's WebSocket to an engine's. An open socket is not work; its messages are. */
 import type { IncomingHttpHeaders } from "node:http";
 import type { Duplex } from "node:stream";
-import type { Ticket } from "../daemon/door.js";
-import { type Delivery, engineError, pathAt } from "./forward.js";
+import type { Dispatcher } from "undici";
+import type { Problem } from "../core/problem.js";
+import type { Visit } from "../daemon/door.js";
+import { type Delivery, pathAt } from "./forward.js";
 import { FrameWatcher } from "./frames.js";
 import type { Reply } from "./reply.js";
 
 /** A socket counts as a request in flight until it has been quiet for this long. */
 const QUIET_MS = 1000;
 
-export function tunnel(
-  ticket: Ticket,
-  reply: Reply,
-  { path, headers }: Delivery,
-  onUnsent: () => void,
-): void {
+export function tunnel(visit: Visit, reply: Reply, { path, headers }: Delivery, onUnsent: () => void): void {
+  const { door, ticket } = visit;
   const client = reply.request.socket;
-  const handshake = new AbortController();
+  let handshake: Dispatcher.DispatchController | undefined;
+  const abort = () => handshake?.abort(new Error("The socket is no longer wanted."));
+  const fail = (cause: Problem) => {
+    abort();
+    if (visit.mayGoElsewhere) onUnsent();
+    else reply.fail(cause);
+  };
+  const refuse = (error: Error) => {
+    const cause = visit.broke(error, `did not accept a WebSocket at ${path} (${error.message}).`);
+    if (cause) fail(cause);
+  };
   client.once("close", () => {
-    handshake.abort();
-    ticket.settle("dropped");
+    visit.dropped();
+    abort();
   });
-  ticket.onCut = (cause) => reply.fail(cause);
-  ticket.door.pool
-    .upgrade({ path: pathAt(ticket, path), headers, protocol: "websocket", signal: handshake.signal })
-    .then(
-      (engine) => join(ticket, client, engine.socket, engine.headers),
-      (error: NodeJS.ErrnoException) => {
-        const unsent = error.code === "ECONNREFUSED";
-        ticket.settle(unsent ? "unreachable" : "dropped");
-        if (unsent) onUnsent();
-        else reply.fail(engineError(ticket, `did not accept a WebSocket at ${path} (${error.message}).`));
+  ticket.onCut = fail;
+  door.pool.dispatch(
+    { path: pathAt(door, path), method: "GET", headers, upgrade: "websocket" },
+    {
+      onRequestStart(controller) {
+        handshake = controller;
+        if (!ticket.send()) abort();
       },
-    );
+      onRequestUpgrade(_, __, engineHeaders, engine) {
+        handshake = undefined;
+        join(visit, client, engine, engineHeaders);
+      },
+      onResponseStart(_, status) {
+        if (status >= 200) refuse(new Error(`it answered ${status}`));
+      },
+      onResponseError: (_, error) => refuse(error),
+    },
+  );
 }
 
-function join(ticket: Ticket, client: Duplex, engine: Duplex, headers: IncomingHttpHeaders): void {
-  const quiet = setTimeout(() => ticket.setWorking(false), QUIET_MS);
+function join(visit: Visit, client: Duplex, engine: Duplex, headers: IncomingHttpHeaders): void {
+  const { ticket } = visit;
+  const quiet = setTimeout(() => visit.setWorking(false), QUIET_MS);
   const close = () => {
     clearTimeout(quiet);
-    ticket.settle("dropped");
+    visit.dropped();
     // Each side still gets what was on its way, such as the closing frame.
     for (const socket of [client, engine]) socket.end(() => socket.destroy());
   };
+  ticket.awaits("nobody");
   ticket.onCut = close;
   const lines = Object.entries(headers).flatMap(([name, value]) =>
     [value ?? []].flat().map((one) => `${name}: ${one}\r\n`),
@@ -56,9 +72,10 @@ function join(ticket: Ticket, client: Duplex, engine: Duplex, headers: IncomingH
     from.on("error", close).once("close", close).pipe(to);
     from.on("data", (chunk: Buffer) => {
       if (!watcher.hasMessage(chunk)) return;
-      ticket.setWorking(true);
+      visit.setWorking(true);
+      if (from === engine) ticket.progress();
       quiet.refresh();
     });
   }
-  if (ticket.cause || client.destroyed) close();
+  if (!ticket.isOpen || client.destroyed) close();
 }

@@ -1,5 +1,5 @@
 /** Opens the state folder's database: alone, durable, and in the current format. */
-import { closeSync, mkdirSync, openSync } from "node:fs";
+import { closeSync, mkdirSync, openSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { DatabaseSync } from "@photostructure/sqlite";
 import { fail, messageOf, ProblemError } from "../core/problem.js";
@@ -12,14 +12,39 @@ function openOwnerOnly(path: string): Database {
   return new DatabaseSync(path);
 }
 
-export function transaction(database: Database, write: () => void): void {
-  database.exec("BEGIN IMMEDIATE");
-  try {
-    write();
-    database.exec("COMMIT");
-  } catch (error) {
-    if (database.isTransaction) database.exec("ROLLBACK");
-    throw error;
+export type Value = string | number | null;
+
+/** Runs statements, and prepares each only once. */
+export class Queries {
+  private readonly statements = new Map<string, ReturnType<Database["prepare"]>>();
+
+  constructor(private readonly database: Database) {}
+
+  all<T>(sql: string, ...values: Value[]): T[] {
+    return this.statement(sql).all(...values) as T[];
+  }
+
+  /** Returns how many rows it changed. */
+  run(sql: string, ...values: Value[]): number {
+    return Number(this.statement(sql).run(...values).changes);
+  }
+
+  transaction(write: () => void): void {
+    const { database } = this;
+    database.exec("BEGIN IMMEDIATE");
+    try {
+      write();
+      database.exec("COMMIT");
+    } catch (error) {
+      if (database.isTransaction) database.exec("ROLLBACK");
+      throw error;
+    }
+  }
+
+  private statement(sql: string): ReturnType<Database["prepare"]> {
+    const statement = this.statements.get(sql) ?? this.database.prepare(sql);
+    this.statements.set(sql, statement);
+    return statement;
   }
 }
 
@@ -48,30 +73,71 @@ export function lockFolder(home: string): Database {
 
 export function openDatabase(home: string): Database {
   const path = join(home, "hotdesk.db");
+  const format = formatOf(path);
+  if (format > MIGRATIONS.length) {
+    fail(
+      "cannot_start",
+      `${path} has format ${format}, and this hotdesk reads up to ${MIGRATIONS.length}.`,
+      "Upgrade hotdesk. The file was not changed.",
+    );
+  }
   try {
     const database = openOwnerOnly(path);
-    const { user_version: version } = database.prepare("PRAGMA user_version").get() as {
-      user_version: number;
-    };
-    if (version > MIGRATIONS.length) {
-      fail(
-        "cannot_start",
-        `${path} has format ${version}, and this hotdesk reads up to ${MIGRATIONS.length}.`,
-        "Upgrade hotdesk. The file was not changed.",
-      );
-    }
     database.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
     for (const [before, migration] of MIGRATIONS.entries()) {
-      if (before >= version)
-        transaction(database, () => database.exec(`${migration}; PRAGMA user_version = ${before + 1}`));
+      if (before >= format)
+        new Queries(database).transaction(() =>
+          database.exec(`${migration}; PRAGMA user_version = ${before + 1}`),
+        );
     }
     return database;
   } catch (error) {
-    if (error instanceof ProblemError) throw error;
-    return fail(
-      "cannot_start",
-      `Cannot open ${path}: ${messageOf(error)}.`,
-      "Restore it from a backup, or move it aside to start afresh.",
-    );
+    return cannotUse(path, error);
+  }
+}
+
+function damaged(path: string, cause: string): never {
+  return fail(
+    "cannot_start",
+    `${path} is damaged (${cause}), and was not changed.`,
+    "Restore it from a backup. Or move the whole state folder aside to start afresh: what still runs then counts as foreign use.",
+  );
+}
+
+export function cannotUse(path: string, error: unknown): never {
+  const cause = messageOf(error);
+  if (error instanceof ProblemError) throw error;
+  if (error instanceof SyntaxError || /malformed|not a database|no such (table|column)/.test(cause))
+    damaged(path, cause);
+  return fail(
+    "cannot_start",
+    `Cannot use ${path}: ${cause}.`,
+    "Check that its disk has space, and that you may write to its folder.",
+  );
+}
+
+const sizeOf = (path: string): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0;
+
+/** Looks without the right to write: even to close a database may fold its journal into it. */
+function formatOf(path: string): number {
+  let database: Database | undefined;
+  try {
+    if (sizeOf(path) === 0) {
+      // SQLite would take the journal for a stale one, and delete it.
+      if (sizeOf(`${path}-wal`) > 0) damaged(path, `it is empty or missing, and ${path}-wal is not`);
+      return 0;
+    }
+    database = new DatabaseSync(path, { readOnly: true });
+    const ask = (sql: string) => Object.values(database?.prepare(sql).get() ?? {})[0];
+    const format = Number(ask("PRAGMA user_version"));
+    if (format > MIGRATIONS.length) return format;
+    const verdict = `${ask("PRAGMA quick_check(1)")}`;
+    if (verdict !== "ok") damaged(path, verdict.replace(/^.*\n/s, ""));
+    if (format < 1 && ask("SELECT count(*) FROM sqlite_schema")) damaged(path, "it is not hotdesk's");
+    return format;
+  } catch (error) {
+    return cannotUse(path, error);
+  } finally {
+    database?.close();
   }
 }

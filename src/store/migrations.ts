@@ -48,4 +48,16 @@ export const MIGRATIONS: readonly string[] = [
 
    -- Times in a memo or a pause are the kernel's monotonic clock plus this, which each boot sets anew.
    CREATE TABLE clock (boot TEXT NOT NULL, offset_ms INTEGER NOT NULL) STRICT;`,
+
+  `-- Events that a notify target has not confirmed, and what it lost when there were too many.
+   CREATE TABLE outbox (
+     target TEXT NOT NULL,
+     event INTEGER NOT NULL,
+     created_at INTEGER NOT NULL,
+     body TEXT NOT NULL,
+     PRIMARY KEY (target, event)
+   ) STRICT;
+   CREATE TABLE gaps (target TEXT PRIMARY KEY, missed INTEGER NOT NULL, event INTEGER NOT NULL) STRICT;
+   CREATE TABLE event_ids (last INTEGER NOT NULL) STRICT;
+   INSERT INTO event_ids VALUES (0);`,
 ];

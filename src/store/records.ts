@@ -8,6 +8,7 @@ import type {
   IdleClock,
   Kind,
   Lease,
+  Service,
   Stop,
   Task,
   Workload,
@@ -50,6 +51,12 @@ interface Memo extends Pick<Workload, "createdAtMs" | "queuedAtMs"> {
   lease?: Pick<Lease, "grantedAtMs" | "endsAtMs" | "borrowedFrom"> & {
     idle?: Pick<IdleClock, "lastActiveAtMs" | "keptUntilMs" | "firmUntilMs">;
   };
+  /** From format 2 on. */
+  model?: Pick<Lease, "outside" | "unsized"> & {
+    fingerprint: string;
+    exclusions: string[];
+    service?: Pick<Service, "loadMs" | "lastActiveAtMs" | "served">;
+  };
   stop?: Pick<Stop, "reason" | "message" | "exitCode" | "explicit" | "unstarted">;
 }
 
@@ -91,7 +98,7 @@ const leaseRecordOf = ({ token, portions, devices, bestEffort, peak }: Lease): L
   peak: Object.fromEntries(peak),
 });
 
-function memoOf({ createdAtMs, queuedAtMs, lease, stop }: Workload): Memo {
+function memoOf({ createdAtMs, queuedAtMs, exclusions, lease, stop }: Workload): Memo {
   const memo: Memo = { createdAtMs, queuedAtMs };
   if (lease)
     memo.lease = {
@@ -102,6 +109,14 @@ function memoOf({ createdAtMs, queuedAtMs, lease, stop }: Workload): Memo {
   if (memo.lease && lease?.idle) {
     const { lastActiveAtMs, keptUntilMs, firmUntilMs } = lease.idle;
     memo.lease.idle = { lastActiveAtMs, keptUntilMs, firmUntilMs };
+  }
+  if (lease?.fingerprint !== undefined) {
+    const { fingerprint, outside, unsized, service } = lease;
+    memo.model = { fingerprint, exclusions, outside, unsized };
+    if (service) {
+      const lastActiveAtMs = Math.max(service.lastActiveAtMs, service.savedActiveAtMs);
+      memo.model.service = { loadMs: service.loadMs, lastActiveAtMs, served: service.served };
+    }
   }
   if (stop) {
     const { step: _step, tries: _tries, forWaiter: _waiter, obstacle: _obstacle, ...intent } = stop;
@@ -148,16 +163,27 @@ export function workloadFrom(record: WorkloadRecord): Workload {
   const memo = record.memo ?? { createdAtMs: createdAt, queuedAtMs: createdAt };
   const workload: Workload = {
     ...{ id, kind, name, project, priority, claim, attempts },
-    state: lease ? "running" : "queued",
+    state: !lease ? "queued" : memo.model && !memo.model.service ? "starting" : "running",
     createdAtMs: memo.createdAtMs,
     queuedAtMs: memo.queuedAtMs,
-    exclusions: task ? [] : exclusionsOf({ name, address: null }),
+    exclusions: memo.model?.exclusions ?? (task ? [] : exclusionsOf({ name, address: null })),
     pinned: false,
     ...(task && { task }),
   };
   if (lease && memo.lease) {
     const fresh = { intent: 0, measured: new Map(), outside: false, unsized: false };
     workload.lease = { ...lease, ...memo.lease, ...fresh, peak: new Map(Object.entries(lease.peak)) };
+  }
+  if (workload.lease && memo.model) {
+    const { fingerprint, outside, unsized, service } = memo.model;
+    Object.assign(workload.lease, { fingerprint, outside, unsized });
+    if (service)
+      workload.lease.service = {
+        ...service,
+        savedActiveAtMs: service.lastActiveAtMs,
+        turnEndsAtMs: 0,
+        inFlight: 0,
+      };
   }
   if (memo.stop) workload.stop = { ...memo.stop, step: { name: "end" }, tries: 0 };
   return workload;

@@ -1,11 +1,16 @@
+import { statfsSync } from "node:fs";
+import { formatMib } from "../core/format.js";
 import type { LearnedSize, Pause } from "../core/state.js";
 import type { Kind } from "../core/workload.js";
-import { type Database, lockFolder, openDatabase, transaction } from "./database.js";
+import { type Database, lockFolder, openDatabase, Queries, type Value } from "./database.js";
+import { Outbox, type OutgoingEvent } from "./outbox.js";
 import type { AttemptRecord, Details, WorkloadRecord } from "./records.js";
 
 /** How many ended workloads are remembered. */
 const HISTORY = 10_000;
 const PRUNE_EVERY = 100;
+/** Kept for the records of what runs already. */
+const RESERVE_BYTES = 16 * 2 ** 20;
 
 const COLUMNS = `id, kind, name, owner, project, priority, state, claim, task, lease, memo, attempts, reason, message,
   exit_code AS exitCode, created_at AS createdAt, started_at AS startedAt, ended_at AS endedAt`;
@@ -13,7 +18,6 @@ const JSON_COLUMNS = ["claim", "task", "lease", "memo"] as const;
 
 type Row = Omit<WorkloadRecord, (typeof JSON_COLUMNS)[number]> &
   Record<(typeof JSON_COLUMNS)[number], string | null>;
-type Value = string | number | null;
 
 export interface AttemptRow {
   token: string;
@@ -30,65 +34,93 @@ export interface Batch {
   released: string[];
   sizes: ReadonlyMap<string, LearnedSize>;
   pauses: Pause[] | undefined;
+  events: OutgoingEvent[];
 }
 
 export class Store {
+  readonly outbox: Outbox;
   private readonly lock: Database;
   private readonly database: Database;
-  private readonly statements = new Map<string, ReturnType<Database["prepare"]>>();
+  private readonly queries: Queries;
   private endedSincePrune = PRUNE_EVERY;
 
-  constructor(home: string) {
+  constructor(readonly home: string) {
     this.lock = lockFolder(home);
     this.database = openDatabase(home);
+    this.queries = new Queries(this.database);
+    this.outbox = new Outbox(this.queries);
+  }
+
+  /**
+   * Why the disk has too little room for new work, if it has. A commit is no test of that: the journal
+   * is written over in place, so a whole queue could be started only to fail on its logs.
+   */
+  shortage(): string | undefined {
+    try {
+      const { bsize, blocks, bfree, bavail, files, ffree } = statfsSync(this.home);
+      const leastBytes = Math.min(RESERVE_BYTES, (blocks * bsize) / 20);
+      if (files > 0 && ffree === 0) return "its disk is full of files";
+      const freeBytes = (process.getuid?.() === 0 ? bfree : bavail) * bsize;
+      return freeBytes < leastBytes
+        ? `its disk is full, with less than ${formatMib(Math.ceil(leastBytes / 2 ** 20))} free`
+        : undefined;
+    } catch {
+      return undefined; // The next write will say what is wrong.
+    }
   }
 
   /** Returns the IDs that fell out of the history. */
-  commit({ workloads, submissions, attempts, released, sizes, pauses }: Batch): number[] {
+  commit({ workloads, submissions, attempts, released, sizes, pauses, events }: Batch): number[] {
     let forgotten: number[] = [];
-    transaction(this.database, () => {
+    this.queries.transaction(() => {
       for (const { id, details } of submissions)
-        this.run("REPLACE INTO submissions VALUES (?, ?, ?)", id, details.key, JSON.stringify(details));
+        this.queries.run(
+          "REPLACE INTO submissions VALUES (?, ?, ?)",
+          id,
+          details.key,
+          JSON.stringify(details),
+        );
       for (const record of workloads) this.save(record);
       for (const attempt of attempts)
-        this.run(
+        this.queries.run(
           "REPLACE INTO ended_attempts VALUES (?, ?, ?)",
           attempt.workload,
           attempt.number,
           JSON.stringify(attempt),
         );
       for (const [model, size] of sizes)
-        this.run("REPLACE INTO sizes VALUES (?, ?)", model, JSON.stringify(size));
-      if (pauses) this.run("DELETE FROM pauses");
+        this.queries.run("REPLACE INTO sizes VALUES (?, ?)", model, JSON.stringify(size));
+      if (pauses) this.queries.run("DELETE FROM pauses");
       for (const { device, untilMs } of pauses ?? [])
-        this.run("INSERT INTO pauses VALUES (?, ?)", device, untilMs === Infinity ? null : untilMs);
-      for (const token of released) this.run("DELETE FROM attempts WHERE token = ?", token);
+        this.queries.run("INSERT INTO pauses VALUES (?, ?)", device, untilMs === Infinity ? null : untilMs);
+      for (const token of released) this.queries.run("DELETE FROM attempts WHERE token = ?", token);
+      this.outbox.add(events, Date.now());
       if (this.endedSincePrune >= PRUNE_EVERY) forgotten = this.prune();
     });
     return forgotten;
   }
 
   saveAttempt({ token, plan, handle }: AttemptRow): void {
-    this.run("REPLACE INTO attempts VALUES (?, ?, ?)", token, plan, handle);
+    this.queries.run("REPLACE INTO attempts VALUES (?, ?, ?)", token, plan, handle);
   }
 
   /** The offset that this boot's first daemon chose for the core's clock, which is `proposed` if we are it. */
   clockOffset(boot: string, proposed: number): number {
-    const [row] = this.all<{ offset_ms: number }>("SELECT offset_ms FROM clock WHERE boot = ?", boot);
+    const [row] = this.queries.all<{ offset_ms: number }>("SELECT offset_ms FROM clock WHERE boot = ?", boot);
     if (row) return row.offset_ms;
-    transaction(this.database, () => {
-      this.run("DELETE FROM clock");
-      this.run("INSERT INTO clock VALUES (?, ?)", boot, proposed);
+    this.queries.transaction(() => {
+      this.queries.run("DELETE FROM clock");
+      this.queries.run("INSERT INTO clock VALUES (?, ?)", boot, proposed);
     });
     return proposed;
   }
 
   attempt(token: string): AttemptRow | undefined {
-    return this.all<AttemptRow>("SELECT token, plan, handle FROM attempts WHERE token = ?", token)[0];
+    return this.queries.all<AttemptRow>("SELECT token, plan, handle FROM attempts WHERE token = ?", token)[0];
   }
 
   endedAttempts(workload: number): AttemptRecord[] {
-    const rows = this.all<{ record: string }>(
+    const rows = this.queries.all<{ record: string }>(
       "SELECT record FROM ended_attempts WHERE workload = ? ORDER BY number",
       workload,
     );
@@ -96,18 +128,21 @@ export class Store {
   }
 
   details(submission: number): Details | undefined {
-    const [row] = this.all<{ details: string }>("SELECT details FROM submissions WHERE id = ?", submission);
+    const [row] = this.queries.all<{ details: string }>(
+      "SELECT details FROM submissions WHERE id = ?",
+      submission,
+    );
     return row && JSON.parse(row.details);
   }
 
   /** What was submitted under an idempotency key. */
   submitted(key: string): { ids: number[]; details: Details } | undefined {
-    const [row] = this.all<{ id: number; details: string }>(
+    const [row] = this.queries.all<{ id: number; details: string }>(
       "SELECT id, details FROM submissions WHERE key = ?",
       key,
     );
     if (!row) return undefined;
-    const members = this.all<{ id: number }>(
+    const members = this.queries.all<{ id: number }>(
       "SELECT id FROM workloads WHERE submission = ? ORDER BY id",
       row.id,
     );
@@ -149,22 +184,28 @@ export class Store {
   }
 
   lastId(): number {
-    return this.all<{ id: number | null }>("SELECT max(id) AS id FROM workloads")[0]?.id ?? 0;
+    return this.queries.all<{ id: number | null }>("SELECT max(id) AS id FROM workloads")[0]?.id ?? 0;
   }
 
   sizes(): Map<string, LearnedSize> {
-    const rows = this.all<{ model: string; size: string }>("SELECT model, size FROM sizes");
+    const rows = this.queries.all<{ model: string; size: string }>("SELECT model, size FROM sizes");
     return new Map(rows.map(({ model, size }) => [model, JSON.parse(size)]));
   }
 
   pauses(): Pause[] {
-    const rows = this.all<{ device: string | null; until_ms: number | null }>(
+    const rows = this.queries.all<{ device: string | null; until_ms: number | null }>(
       "SELECT device, until_ms FROM pauses",
     );
     return rows.map(({ device, until_ms }) => ({ device, untilMs: until_ms ?? Infinity }));
   }
 
   close(): void {
+    try {
+      // So that the file alone is a whole backup.
+      this.database.exec("PRAGMA wal_checkpoint(TRUNCATE)");
+    } catch {
+      // On a full disk the journal stays beside it, and nothing is lost.
+    }
     this.database.close();
     this.lock.close();
   }
@@ -172,7 +213,7 @@ export class Store {
   private save(record: WorkloadRecord): void {
     const { id, kind, name, owner, project, priority, state, task, attempts, reason, message, exitCode } =
       record;
-    this.run(
+    this.queries.run(
       "REPLACE INTO workloads VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
       ...[id, kind, name, owner, project, priority, task?.submission ?? null, state],
       ...JSON_COLUMNS.map((column) => record[column] && JSON.stringify(record[column])),
@@ -183,14 +224,14 @@ export class Store {
 
   /** The newest ID always stays, so that no ID is ever used twice. */
   private prune(): number[] {
-    const gone = this.all<{ id: number; submission: number | null }>(
+    const gone = this.queries.all<{ id: number; submission: number | null }>(
       `DELETE FROM workloads WHERE id < (SELECT max(id) FROM workloads) AND id IN
        (SELECT id FROM workloads WHERE ended_at IS NOT NULL ORDER BY ended_at DESC, id DESC LIMIT -1 OFFSET ?) RETURNING id, submission`,
       HISTORY,
     );
     for (const { id, submission } of gone) {
-      this.run("DELETE FROM ended_attempts WHERE workload = ?", id);
-      this.run(
+      this.queries.run("DELETE FROM ended_attempts WHERE workload = ?", id);
+      this.queries.run(
         "DELETE FROM submissions WHERE id = ? AND NOT EXISTS (SELECT 1 FROM workloads WHERE submission = ?)",
         submission,
         submission,
@@ -201,23 +242,9 @@ export class Store {
   }
 
   private records(clause: string, ...values: Value[]): WorkloadRecord[] {
-    return this.all<Row>(`SELECT ${COLUMNS} FROM workloads ${clause}`, ...values).map((row) => {
+    return this.queries.all<Row>(`SELECT ${COLUMNS} FROM workloads ${clause}`, ...values).map((row) => {
       const [claim, task, lease, memo] = JSON_COLUMNS.map((column) => JSON.parse(row[column] ?? "null"));
       return { ...row, claim, task, lease, memo };
     });
-  }
-
-  private all<T>(sql: string, ...values: Value[]): T[] {
-    return this.statement(sql).all(...values) as T[];
-  }
-
-  private run(sql: string, ...values: Value[]): void {
-    this.statement(sql).run(...values);
-  }
-
-  private statement(sql: string): ReturnType<Database["prepare"]> {
-    const statement = this.statements.get(sql) ?? this.database.prepare(sql);
-    this.statements.set(sql, statement);
-    return statement;
   }
 }

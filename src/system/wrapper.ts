@@ -1,7 +1,8 @@
 /**
  * The shell script that every command runs under. It waits until the daemon has stored its pid,
  * outlasts the signals meant for its child, and leaves the exit code where a later daemon can find
- * it. The command arrives as arguments, never as text.
+ * it. That file is made first and then written over, which a full disk still allows. The command
+ * arrives as arguments, never as text.
  */
 import { type ChildProcess, type SpawnOptions, spawn } from "node:child_process";
 import { constants } from "node:os";
@@ -12,8 +13,9 @@ export const TOKEN_VARIABLE = "HOTDESK_ATTEMPT";
 export const UNSTARTED = "unstarted";
 
 const scriptFor = (start: string): string => `exit_file=$1; shift
-record() { echo "$1" >"$exit_file.new" && command -p mv "$exit_file.new" "$exit_file"; }
+record() { echo "$1" 1<>"$exit_file.new" && command -p mv "$exit_file.new" "$exit_file"; }
 exec 4>&2 2>/dev/null
+echo >"$exit_file.new"
 read -r _ <&3 || { record ${UNSTARTED}; exit 125; }
 trap : HUP INT QUIT TERM
 (${start} "$@" 2>&4 3<&- 4>&-)

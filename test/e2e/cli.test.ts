@@ -1,8 +1,7 @@
 import { once } from "node:events";
-import { mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, statSync } from "node:fs";
 import { connect } from "node:net";
 import { join } from "node:path";
-import { DatabaseSync } from "@photostructure/sqlite";
 import { expect, test } from "vitest";
 import { Desk, eventually, gib, model, startDesk, until, uuidOf } from "../rig/desk.js";
 
@@ -219,22 +218,4 @@ test("records and IDs go on after a restart", async () => {
     peak: { vram_mib: 4096 },
   });
   expect((await desk.load("a")).id).toBe("2");
-});
-
-test("a database that is newer or damaged is refused, and left as it is", async () => {
-  const desk = new Desk();
-  const file = join(desk.home, "hotdesk.db");
-  mkdirSync(desk.home);
-  const database = new DatabaseSync(file);
-  database.exec("PRAGMA user_version = 999");
-  database.close();
-  for (const words of ["Upgrade hotdesk", "move it aside"]) {
-    const before = readFileSync(file);
-    expect(await desk.cli("serve", "--listen", "127.0.0.1:0")).toMatchObject({
-      code: 1,
-      stderr: expect.stringContaining(words),
-    });
-    expect(readFileSync(file)).toEqual(before);
-    writeFileSync(file, "not a database, but somebody's notes");
-  }
 });

@@ -258,8 +258,7 @@ test("a submission with the same key queues nothing, even at the same moment or 
   const desk = await startDesk({ budget });
   const submit = (command = ["sh", "-c", ":"]) => desk.submit(command, { idempotency_key: "k" });
   expect(await Promise.all([submit(), submit(), submit()])).toEqual(["1", "1", "1"]);
-  desk.daemon.kill("SIGKILL");
-  await desk.exited;
+  await desk.crash();
   await desk.serveAgain();
   expect([await submit(), (await desk.ended("1")).reason]).toEqual(["1", "completed"]);
   await expect(submit(["sleep", "1"])).rejects.toThrow("another command");

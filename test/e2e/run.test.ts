@@ -77,8 +77,7 @@ test("the lease follows the process: it outlasts the CLI and the daemon", async 
   const running = desk.cli("run", "--name", "a", "--vram", "20G", "--", ...job("a", 20, "--exit", "6"));
   await until(() => desk.starts().length === 1);
   running.child.kill("SIGKILL");
-  desk.daemon.kill("SIGKILL");
-  await desk.exited;
+  await desk.crash();
   await desk.serveAgain();
   expect(await desk.states()).toEqual({ a: "running" });
   desk.cards.open("a");

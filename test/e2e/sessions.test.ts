@@ -138,7 +138,7 @@ describe("a detached session", () => {
     await desk.submit(job("next"), { name: "next", vram: "20G" });
     await until(() => desk.starts().length === 2);
     limitFiles(1);
-    await expect(desk.submit(job("refused"))).rejects.toThrow("The database cannot be written");
+    await expect(desk.submit(job("refused"))).rejects.toThrow("cannot be written");
     clearInterval(keeping);
     await desk.untilStates({ train: "running", next: "queued" });
     await desk.untilWhy("next", "storage_failed");

@@ -46,16 +46,15 @@ describe.for([
     });
   });
 
-  test("what a killed daemon left is ended by the next, before its room is given out", async (context) => {
+  test("an adopted model is ended whole, before its room is given out", async (context) => {
     const desk = await serve(context, { a: model(20, {}, "--worker orphan"), b: model(20) });
     await desk.chat("a");
-    desk.daemon.kill("SIGKILL");
-    await desk.exited;
-    expect(desk.survivors("a")).toHaveLength(2);
+    await desk.crash();
     await desk.serveAgain();
+    expect(desk.survivors("a")).toHaveLength(2);
     expect((await desk.chat("b")).status).toBe(200);
     expect(desk.survivors("a")).toEqual([]);
-    expect((await desk.json("show", "1")).reason).toBe("lost");
+    expect((await desk.json("show", "1")).reason).toBe("evicted");
   });
 
   test("a process that only looks like the model is left alone", async (context) => {

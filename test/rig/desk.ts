@@ -139,6 +139,18 @@ export class Desk {
     return this.serve(...this.lastServe);
   }
 
+  /** Resolves the moment that this daemon next prints it. */
+  says(pattern) {
+    return new Promise((resolve) =>
+      this.daemon.stderr.on("data", (chunk) => pattern.test(chunk) && resolve()),
+    );
+  }
+
+  async crash() {
+    this.daemon.kill("SIGKILL");
+    await this.exited;
+  }
+
   read(file) {
     return readFileSync(join(this.folder, file), "utf8");
   }

@@ -99,7 +99,7 @@ async function echoSocket(request, socket, head) {
   });
 }
 
-/** A request's JSON can ask for: `hold` (a gate), `stream`, `status`, `grow`, `print`, `crash`, `deafen`, `flood`. */
+/** A request's JSON can ask for: `hold` (a gate), `stream`, `status`, `grow`, `print`, `crash`, `deafen`, `flood`, `meanwhile` (written while it holds), `drop`. */
 async function answer(request, response, server) {
   if (request.url === "/health") {
     record("health");
@@ -111,6 +111,7 @@ async function answer(request, response, server) {
   const wish = body[0] === 0x7b ? JSON.parse(body) : {};
   record("request", { url: request.url, tag: wish.tag });
   response.on("close", () => record(response.writableFinished ? "answered" : "hung-up", { tag: wish.tag }));
+  if (wish.drop) return request.socket.destroy();
   if (wish.grow) allocate(wish.grow);
   if (wish.print) process.stdout.write(wish.print.repeat(wish.times ?? 1));
   if (wish.deafen) {
@@ -127,7 +128,7 @@ async function answer(request, response, server) {
       if (!response.write(`data: "${"x".repeat(2 ** 20)}"\n\n`)) await once(response, "drain");
       record("flooded");
     }
-    await hold();
+    await hold(() => void (wish.meanwhile && response.write(wish.meanwhile)));
     if (wish.crash) process.exit(7);
     return response.end("data: [DONE]\n\n");
   }

@@ -39,6 +39,7 @@ test("history is bounded, and what is live is never pruned", () => {
     submissions: [],
     attempts: [],
     released: [],
+    events: [],
     sizes: new Map(),
   });
   expect([1, 2, 500, 502].map((id) => store.workload(id)?.id)).toEqual([1, undefined, undefined, 502]);

@@ -1,0 +1,71 @@
+/** Makes the entries of `notify` into targets. */
+import { createHash } from "node:crypto";
+import { validateHeaderName, validateHeaderValue } from "node:http";
+import { basename } from "node:path";
+import { unescape as percentDecoded } from "node:querystring";
+import { NOTICE_TYPES } from "../core/events.js";
+import { END_REASONS } from "../core/workload.js";
+import { DEFAULT_ON, type Target, type Webhook } from "../notify/target.js";
+import { didYouMean } from "../system/nearest.js";
+import type { Findings } from "./findings.js";
+import type { TargetEntry } from "./schema.js";
+
+const KNOWN = [...new Set([...NOTICE_TYPES, ...END_REASONS, ...DEFAULT_ON])];
+
+export function targetsOf(entries: TargetEntry[], folder: string, findings: Findings): Target[] {
+  const keys = new Set<string>();
+  return entries.flatMap((entry, nth) => {
+    const error = (key: string, message: string) => findings.error(["notify", nth, key], message);
+    for (const word of entry.on?.filter((one) => !KNOWN.includes(one)) ?? []) {
+      const advice = didYouMean(word, KNOWN) || ` Choose from ${KNOWN.join(", ")}.`;
+      findings.warn(
+        ["notify", nth, "on"],
+        `"${word}" is no event type and no reason, and is ignored.${advice}`,
+      );
+    }
+    if ((entry.run === undefined) === (entry.url === undefined)) {
+      findings.error(["notify", nth], "Give it either a command as `run`, or a webhook as `url`.");
+      return [];
+    }
+    const to = entry.run ? { argv: entry.run, cwd: folder } : webhookOf(entry, error);
+    if (!to) return [];
+    const destination = JSON.stringify(entry.run ?? entry.url);
+    let key = entry.name ?? createHash("sha256").update(destination).digest("hex").slice(0, 16);
+    if (entry.name !== undefined && keys.has(key)) error("name", "Another target has that name.");
+    while (keys.has(key)) key += "+";
+    keys.add(key);
+    return {
+      ...{ key, to, secret: entry.secret ?? null, timeoutMs: entry.timeout },
+      name: entry.name ?? ("url" in to ? new URL(to.url).origin : basename(to.argv[0] ?? "")),
+      on: entry.on ?? DEFAULT_ON,
+    };
+  });
+}
+
+/** Its errors quote nothing, as a webhook's URL and headers are often its password. */
+function webhookOf(entry: TargetEntry, error: (key: string, message: string) => void): Webhook | undefined {
+  if (!/^https?:\/\//i.test(entry.url ?? "") || !URL.canParse(entry.url ?? "")) {
+    error("url", "That is not a URL. Write it like https://example.org/hook.");
+    return undefined;
+  }
+  const url = new URL(entry.url ?? "");
+  const headers: Record<string, string> = {};
+  if (url.username || url.password) {
+    const credentials = percentDecoded(`${url.username}:${url.password}`);
+    headers.authorization = `Basic ${Buffer.from(credentials).toString("base64")}`;
+    url.username = url.password = "";
+  }
+  for (const [name, value] of Object.entries(entry.headers)) {
+    try {
+      validateHeaderName(name);
+      validateHeaderValue(name, value);
+      headers[name.toLowerCase()] = value;
+    } catch {
+      error(
+        "headers",
+        `"${name}" cannot be sent as a header. Keep its name to one word, and its value to one line.`,
+      );
+    }
+  }
+  return { url: url.href, headers };
+}

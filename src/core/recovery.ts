@@ -1,0 +1,58 @@
+/** Takes over what an earlier daemon left, and keeps the stored clocks fit for the next. */
+import { requestStop } from "./barrier.js";
+import { readAgain } from "./gauges.js";
+import { enqueue, finish, gaugesOf } from "./queue.js";
+import { modelOf } from "./state.js";
+import type { Step } from "./step.js";
+import { type Holder, isHolder, type Workload } from "./workload.js";
+
+/** A busy model's idle clock is stored this often, and not with each request. */
+const SAVE_PERIOD_MS = 15_000;
+
+export function recover(step: Step, workloads: Workload[]): void {
+  for (const workload of workloads) {
+    if (isHolder(workload)) recoverHolder(step, workload);
+    else if (workload.task) enqueue(step, workload);
+    else
+      finish(step, workload, { reason: "lost", message: "The daemon died while it waited.", exitCode: null });
+  }
+}
+
+function recoverHolder(step: Step, holder: Holder): void {
+  const { state, nowMs } = step;
+  const { task, stop, lease } = holder;
+  const model = modelOf(state, holder);
+  state.holders.add(holder);
+  if (model) model.holder = holder;
+  // A reboot takes its time from the wall clock, which may have been set back.
+  const clock = lease.service ?? lease.idle;
+  if (clock) clock.lastActiveAtMs = Math.min(clock.lastActiveAtMs, nowMs);
+  // No one watched it while the daemon was down, so it gets the time of a warning to show life.
+  if (lease.idle) {
+    const graceMs = Math.min(state.settings.warnMs, task?.clocks?.idleMs ?? 0);
+    lease.idle.keptUntilMs = Math.max(lease.idle.keptUntilMs, nowMs + graceMs);
+  }
+  if (holder.state === "running") lease.readyMark = readAgain(step, gaugesOf(holder.claim));
+  if (stop) {
+    delete holder.stop;
+    requestStop(step, holder, { ...stop, drain: false });
+  } else if (!task) adoptModel(step, holder);
+}
+
+/** One that was loading is probed as usual. One that the config no longer describes is retired by rule. */
+function adoptModel(step: Step, holder: Holder): void {
+  const { lease } = holder;
+  const spec = modelOf(step.state, holder)?.spec;
+  if (!spec || spec.fingerprint !== lease.fingerprint) return;
+  Object.assign(holder, { claim: spec.claim, pinned: spec.pinned });
+  if (lease.service) step.emit({ type: "open", token: lease.token });
+}
+
+export function saveActivity(step: Step, holder: Holder): void {
+  const { service } = holder.lease;
+  if (!service || holder.stop) return;
+  const activeAtMs = service.inFlight > 0 ? step.nowMs : service.lastActiveAtMs;
+  if (activeAtMs - service.savedActiveAtMs < SAVE_PERIOD_MS) return;
+  service.savedActiveAtMs = activeAtMs;
+  step.save(holder);
+}

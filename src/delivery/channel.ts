@@ -1,0 +1,154 @@
+/** Deliveries that end exactly once, and the channel that ends them all when it cannot be trusted. */
+
+export type TicketState = "queued" | "in_flight" | "delivered" | "failed" | "cancelled";
+
+/**
+ * Whom a ticket in flight waits for. The deadline runs while some ticket waits for the `peer` and
+ * none for its `reader`: a peer that is kept from writing to one may be unable to serve the others.
+ */
+export type Awaited = "peer" | "reader" | "nobody";
+
+export interface Terms<Cause> {
+  /** How long the peer may make no progress on any ticket. */
+  deadlineMs(): number;
+  /** The cause, when it has. */
+  missed(): Cause;
+  /** Called before any ticket hears of it. */
+  onQuarantine?(cause: Cause): void;
+}
+
+/** `setTimeout` fires at once when given more. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+export class Ticket<Cause> {
+  state: TicketState = "queued";
+  /** If not, the peer has seen nothing of it, and another channel may carry it. */
+  wasSent = false;
+  cause: Cause | undefined;
+  /** Tells its holder that the channel has settled it. */
+  onCut: (cause: Cause) => void = () => undefined;
+
+  constructor(private readonly channel: Channel<Cause>) {}
+
+  get isOpen(): boolean {
+    return this.state === "queued" || this.state === "in_flight";
+  }
+
+  /** Whether it may be sent, which is true once at most. */
+  send(awaited: Awaited = "peer"): boolean {
+    if (this.state !== "queued") return false;
+    this.state = "in_flight";
+    this.wasSent = true;
+    this.awaits(awaited);
+    return true;
+  }
+
+  awaits(awaited: Awaited): void {
+    if (this.state === "in_flight") this.channel.track(this, awaited);
+  }
+
+  progress(): void {
+    if (this.state === "in_flight") this.channel.restartDeadline();
+  }
+
+  /** These return whether they settled it. A late result changes nothing. */
+  deliver(): boolean {
+    return this.state === "in_flight" && this.settle("delivered");
+  }
+
+  fail(cause: Cause, { permanent = false } = {}): boolean {
+    const settled = this.settle("failed", cause);
+    if (settled && permanent) this.channel.quarantine(cause);
+    return settled;
+  }
+
+  cancel(cause?: Cause): boolean {
+    return this.settle("cancelled", cause);
+  }
+
+  private settle(state: TicketState, cause?: Cause): boolean {
+    if (!this.isOpen) return false;
+    this.state = state;
+    this.cause = cause;
+    this.channel.forget(this);
+    return true;
+  }
+}
+
+export class Channel<Cause> {
+  /** Why it takes no more tickets. The first cause is kept. */
+  cause: Cause | undefined;
+  private readonly open = new Map<Ticket<Cause>, Awaited>();
+  private readonly awaiting: Record<Awaited, number> = { peer: 0, reader: 0, nobody: 0 };
+  private deadline: NodeJS.Timeout | undefined;
+  private isOverdue = false;
+  private onEmpty: (() => void)[] = [];
+
+  constructor(private readonly terms: Terms<Cause>) {}
+
+  /** One that is refused has failed already, with the channel's cause. */
+  issue(): Ticket<Cause> {
+    const ticket = new Ticket(this);
+    if (this.cause === undefined) this.track(ticket, "nobody");
+    else ticket.fail(this.cause);
+    return ticket;
+  }
+
+  quarantine(cause: Cause): void {
+    if (this.cause !== undefined) return;
+    this.cause = cause;
+    this.terms.onQuarantine?.(cause);
+    this.cutAll((ticket) => ticket.fail(cause), cause);
+  }
+
+  /** Refuses new tickets, and cancels those that are still open after `graceMs`. */
+  async close(cause: Cause, graceMs = 0): Promise<void> {
+    this.cause ??= cause;
+    if (graceMs > 0 && this.open.size > 0) {
+      let timer: NodeJS.Timeout | undefined;
+      await new Promise<void>((resolve) => {
+        timer = setTimeout(resolve, graceMs);
+        this.onEmpty.push(resolve);
+      });
+      clearTimeout(timer);
+    }
+    this.cutAll((ticket) => ticket.cancel(cause), cause);
+  }
+
+  /** For a ticket's own use, as are the next two. */
+  track(ticket: Ticket<Cause>, awaited: Awaited | undefined): void {
+    const earlier = this.open.get(ticket);
+    if (earlier) this.awaiting[earlier] -= 1;
+    if (awaited) this.awaiting[awaited] += 1;
+    if (awaited) this.open.set(ticket, awaited);
+    else this.open.delete(ticket);
+    const runs = this.awaiting.peer > 0 && this.awaiting.reader === 0;
+    if (runs === (this.deadline !== undefined)) return;
+    clearTimeout(this.deadline);
+    this.isOverdue = false;
+    this.deadline = runs
+      ? setTimeout(() => this.expire(), Math.min(this.terms.deadlineMs(), MAX_TIMER_MS))
+      : undefined;
+  }
+
+  forget(ticket: Ticket<Cause>): void {
+    if (ticket.state === "delivered" && this.open.get(ticket) === "peer") this.restartDeadline();
+    this.track(ticket, undefined);
+    if (this.open.size === 0) for (const resolve of this.onEmpty.splice(0)) resolve();
+  }
+
+  restartDeadline(): void {
+    this.isOverdue = false;
+    this.deadline?.refresh();
+  }
+
+  /** If it was we who stood still, the peer's answer is waiting to be read. That goes first. */
+  private expire(): void {
+    this.isOverdue = true;
+    setImmediate(() => this.isOverdue && this.quarantine(this.terms.missed()));
+  }
+
+  private cutAll(settle: (ticket: Ticket<Cause>) => boolean, cause: Cause): void {
+    for (const ticket of [...this.open.keys()].filter(settle)) ticket.onCut(cause);
+  }
+}

@@ -1,0 +1,143 @@
+/** Takes one target's events to it: in order, one at a time, and at least once. */
+import { formatDuration } from "../core/format.js";
+import { messageOf } from "../core/problem.js";
+import { Channel } from "../delivery/channel.js";
+import type { Outbox } from "../store/outbox.js";
+import { gapLetter } from "./letters.js";
+import type { Send } from "./send.js";
+import { type Letter, sign } from "./signature.js";
+import type { Target } from "./target.js";
+
+/** Failures in a row that quarantine a channel. */
+const MAX_FAILURES = 3;
+const FIRST_PAUSE_MS = 250;
+const MAX_PAUSE_MS = 15_000;
+
+export interface Post {
+  outbox: Outbox;
+  send: Send;
+  defaultSecret(): string;
+  journal: { write(message: string): void; warn(message: string): void };
+}
+
+export class Courier {
+  /** From a channel's quarantine until a new one has delivered. */
+  quarantine: { cause: string; sinceWallMs: number } | undefined;
+  private channel = this.newChannel();
+  private failures = 0;
+  /** Kept here too, so that a full disk does not have one event sent over and over. */
+  private confirmed = 0;
+  private isClosed = false;
+  private waiting: { forNews: boolean; end(): void } | undefined;
+
+  constructor(
+    public target: Target,
+    private readonly post: Post,
+  ) {
+    void this.run();
+  }
+
+  get unconfirmed(): number {
+    return this.post.outbox.count(this.target.key, this.confirmed);
+  }
+
+  noticeNews(): void {
+    if (this.waiting?.forNews) this.waiting.end();
+  }
+
+  /** An edit may have mended it, so it is tried again now. */
+  reconfigure(target: Target): void {
+    this.target = target;
+    this.waiting?.end();
+  }
+
+  /** What is not confirmed within `graceMs` stays in the outbox. */
+  async close(graceMs: number): Promise<void> {
+    this.isClosed = true;
+    this.waiting?.end();
+    await this.channel.close("hotdesk is shutting down", this.quarantine ? 0 : graceMs);
+  }
+
+  private async run(): Promise<void> {
+    while (!this.isClosed) {
+      try {
+        const next = this.next();
+        if (!next) await this.wait();
+        else if (await this.carry(next.letter)) next.confirm();
+        else await this.wait(Math.min(FIRST_PAUSE_MS * 2 ** (this.failures - 1), MAX_PAUSE_MS));
+      } catch (error) {
+        this.post.journal.warn(`notify ${this.target.name}: ${messageOf(error)}.`);
+        await this.wait(MAX_PAUSE_MS);
+      }
+    }
+  }
+
+  private next(): { letter: Letter; confirm(): void } | undefined {
+    const { outbox } = this.post;
+    const { key } = this.target;
+    const { gap, next } = outbox.backlog(key, this.confirmed);
+    const first = gap ?? next;
+    if (!first) return undefined;
+    return {
+      letter: "body" in first ? { id: `${first.event}`, body: first.body } : gapLetter(first),
+      confirm: () => {
+        this.confirmed = first.event;
+        if (gap) outbox.confirmGap(key, gap.missed);
+        else outbox.confirm(key, first.event);
+      },
+    };
+  }
+
+  /** After a quarantine this is the probe: only an event can show that a target takes events. */
+  private async carry(letter: Letter): Promise<boolean> {
+    const { target, post } = this;
+    const signed = sign(letter, target.secret ?? post.defaultSecret());
+    if (this.channel.cause !== undefined) this.channel = this.newChannel();
+    const ticket = this.channel.issue();
+    const cut = new AbortController();
+    ticket.onCut = () => cut.abort();
+    ticket.send();
+    const failure = await Promise.race([
+      post.send(target, signed, cut.signal),
+      new Promise<undefined>((resolve) => cut.signal.addEventListener("abort", () => resolve(undefined))),
+    ]);
+    if (!failure && ticket.deliver()) {
+      if (this.quarantine) post.journal.write(`notify ${target.name} is back.`);
+      this.quarantine = undefined;
+      this.failures = 0;
+      return true;
+    }
+    this.failures += 1;
+    if (failure)
+      ticket.fail(failure.cause, { permanent: failure.permanent || this.failures >= MAX_FAILURES });
+    return false;
+  }
+
+  private newChannel(): Channel<string> {
+    return new Channel({
+      deadlineMs: () => this.target.timeoutMs,
+      missed: () => `it took longer than its timeout of ${formatDuration(this.target.timeoutMs)}`,
+      onQuarantine: (cause) => {
+        if (!this.quarantine)
+          this.post.journal.warn(
+            `notify ${this.target.name} is quarantined, and its events are kept: ${cause}.`,
+          );
+        this.quarantine ??= { cause, sinceWallMs: Date.now() };
+      },
+    });
+  }
+
+  /** With no time, until there is news. */
+  private wait(ms?: number): Promise<void> {
+    return new Promise((resolve) => {
+      const end = () => {
+        clearTimeout(timer);
+        this.waiting = undefined;
+        resolve();
+      };
+      const timer = ms === undefined ? undefined : setTimeout(end, ms);
+      this.waiting = { forNews: ms === undefined, end };
+      if (this.isClosed) end();
+    });
+  }
+}

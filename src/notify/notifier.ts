@@ -1,0 +1,62 @@
+/** The `notify` targets: which of them hear of what, and a courier for each. */
+import type { Notice } from "../core/events.js";
+import { messageOf } from "../core/problem.js";
+import type { OutgoingEvent } from "../store/outbox.js";
+import { Courier, type Post } from "./courier.js";
+import { noticeBody } from "./letters.js";
+import { hears, type Target } from "./target.js";
+
+/** What an event in flight gets at shutdown. */
+const FAREWELL_MS = 2000;
+
+export class Notifier {
+  couriers: Courier[] = [];
+
+  constructor(
+    private readonly post: Post,
+    private readonly owner: string,
+  ) {}
+
+  configure(targets: Target[]): void {
+    const { post } = this;
+    const earlier = new Map(this.couriers.map((courier) => [courier.target.key, courier]));
+    this.couriers = targets.map((target) => {
+      const courier = earlier.get(target.key);
+      earlier.delete(target.key);
+      courier?.reconfigure(target);
+      return courier ?? new Courier(target, post);
+    });
+    for (const courier of earlier.values()) void courier.close(0);
+    try {
+      // Made now, so that a receiver can be given it before the first event.
+      if (targets.some(({ secret }) => secret === null)) post.defaultSecret();
+      post.outbox.forgetAllBut(
+        targets.map(({ key }) => key),
+        Date.now(),
+      );
+    } catch (error) {
+      post.journal.warn(`notify: ${messageOf(error)}.`);
+    }
+  }
+
+  /** To be stored together with what they are about. */
+  eventsOf(notices: readonly Notice[]): OutgoingEvent[] {
+    return notices.flatMap((notice) => {
+      const targets = this.couriers.flatMap(({ target }) => (hears(target, notice) ? target.key : []));
+      return targets.length > 0
+        ? { targets, bodyOf: (id: number) => noticeBody(id, notice, this.owner) }
+        : [];
+    });
+  }
+
+  /** On a later turn of the event loop, so that a hook's start holds up no effect. */
+  noticeNews(): void {
+    setImmediate(() => {
+      for (const courier of this.couriers) courier.noticeNews();
+    });
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(this.couriers.map((courier) => courier.close(FAREWELL_MS)));
+  }
+}

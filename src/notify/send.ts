@@ -1,0 +1,91 @@
+/** One try at handing one event to a webhook or a command. */
+import { spawn } from "node:child_process";
+import { request } from "undici";
+import { describeExit } from "../core/format.js";
+import { messageOf } from "../core/problem.js";
+import { sendSignal } from "../system/proc.js";
+import { VERSION } from "../system/version.js";
+import { exitCodeOf } from "../system/wrapper.js";
+import type { Signed } from "./signature.js";
+import type { Hook, Target, Webhook } from "./target.js";
+
+const QUOTED_CHARACTERS = 200;
+
+export interface Failure {
+  cause: string;
+  /** To try again at once would be of no use. */
+  permanent: boolean;
+}
+
+/** Resolves to nothing once the target has confirmed the event. It gives up on abort. */
+export type Send = (target: Target, event: Signed, signal: AbortSignal) => Promise<Failure | undefined>;
+
+export const send: Send = ({ to }, event, signal) =>
+  "url" in to ? post(to, event, signal) : run(to, event, signal);
+
+async function post({ url, headers }: Webhook, event: Signed, signal: AbortSignal): ReturnType<Send> {
+  try {
+    const { statusCode, body } = await request(url, {
+      method: "POST",
+      headers: {
+        "content-type": "application/json",
+        "user-agent": `hotdesk/${VERSION}`,
+        ...headers,
+        "webhook-id": event.id,
+        "webhook-timestamp": event.timestamp,
+        "webhook-signature": event.signature,
+      },
+      body: event.body,
+      signal,
+      headersTimeout: 0,
+    });
+    // The status is the answer. A body that never ends must not undo it.
+    body.dump({ limit: 2 ** 16, signal: AbortSignal.timeout(1000) }).catch(() => undefined);
+    if (statusCode < 300) return undefined;
+    const advice = statusCode < 400 ? ", and redirects are not followed" : "";
+    const permanent = statusCode < 500 && statusCode !== 408 && statusCode !== 429;
+    return { cause: `it answered ${statusCode}${advice}`, permanent };
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException;
+    return { cause: `it cannot be reached (${code ?? messageOf(error)})`, permanent: false };
+  }
+}
+
+function run(
+  { argv: [program = "", ...args], cwd }: Hook,
+  event: Signed,
+  signal: AbortSignal,
+): ReturnType<Send> {
+  const env = {
+    ...process.env,
+    HOTDESK_EVENT_ID: event.id,
+    HOTDESK_EVENT_TIMESTAMP: event.timestamp,
+    HOTDESK_EVENT_SIGNATURE: event.signature,
+  };
+  return new Promise((resolve) => {
+    const child = spawn(program, args, { cwd, env, detached: true, stdio: ["pipe", "ignore", "pipe"] });
+    child.once("error", ({ code }: NodeJS.ErrnoException) =>
+      resolve({ cause: `it cannot be run (${code})`, permanent: true }),
+    );
+    const { pid } = child;
+    if (pid === undefined) return;
+    let said = "";
+    child.stderr.setEncoding("utf8").on("data", (text: string) => {
+      said = (said + text).slice(-QUOTED_CHARACTERS);
+    });
+    // A command need not read its input.
+    child.stdin.on("error", () => undefined).end(`${event.body}\n`);
+    const kill = () => sendSignal(-pid, "SIGKILL");
+    signal.addEventListener("abort", kill);
+    void exitCodeOf(child).then((code) => {
+      // From here on its pid may be someone else's.
+      signal.removeEventListener("abort", kill);
+      setImmediate(() => {
+        child.stderr.destroy();
+        const lastLine = said.trim().split("\n").at(-1);
+        const cause = `it ${describeExit(code)}${lastLine ? ` (${lastLine})` : ""}`;
+        resolve(code === 0 ? undefined : { cause, permanent: false });
+      });
+    });
+  });
+}

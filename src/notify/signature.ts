@@ -1,0 +1,35 @@
+/** Signs events as the Standard Webhooks specification does, so that its libraries can check them. */
+import { createHmac, randomBytes } from "node:crypto";
+import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+
+const PREFIX = "whsec_";
+
+export interface Letter {
+  id: string;
+  body: string;
+}
+
+export interface Signed extends Letter {
+  /** In Unix seconds, of this try. */
+  timestamp: string;
+  signature: string;
+}
+
+export function sign({ id, body }: Letter, secret: string): Signed {
+  const key = secret.startsWith(PREFIX) ? Buffer.from(secret.slice(PREFIX.length), "base64") : secret;
+  const timestamp = `${Math.floor(Date.now() / 1000)}`;
+  const digest = createHmac("sha256", key).update(`${id}.${timestamp}.${body}`).digest("base64");
+  return { id, body, timestamp, signature: `v1,${digest}` };
+}
+
+/** The secret in `file`, which is made if there is none. */
+export function secretIn(file: string): string {
+  if (!existsSync(file)) {
+    writeFileSync(`${file}.new`, `${PREFIX}${randomBytes(32).toString("base64")}\n`, {
+      mode: 0o600,
+      flush: true,
+    });
+    renameSync(`${file}.new`, file);
+  }
+  return readFileSync(file, "utf8").trim();
+}

@@ -1,0 +1,114 @@
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdirSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { databaseOf, withDatabase } from "../rig/database.js";
+import { Desk, eventually, job, model, startDesk, until } from "../rig/desk.js";
+import { need, needProgram } from "../rig/needs.js";
+
+const config = { budget: { memory: "off", cpus: "off" }, models: { loaded: model(2), cold: model(2) } };
+
+/** `breakDisk` returns the way to mend it. */
+async function expectNoHarm(desk, breakDisk) {
+  await desk.chat("loaded");
+  const ends = await desk.submit(job("ends", 0, "--exit", "5"), { name: "ends", vram: "20G" });
+  await desk.submit(job("stays"), { name: "stays" });
+  await desk.submit(job("next"), { name: "next", vram: "20G" });
+  await desk.untilStates({ loaded: "running", ends: "running", stays: "running", next: "queued" });
+  await until(() => desk.starts().length === 3);
+
+  const mend = breakDisk();
+  const refused = await desk.cli("submit", "--", ...job("refused"));
+  expect(refused).toMatchObject({ code: 1, stdout: "", stderr: expect.stringContaining("Free some space") });
+  expect(await desk.chat("cold")).toMatchObject({ status: 507, error: { code: "storage_failed" } });
+  expect((await desk.chat("loaded")).status).toBe(200);
+  desk.cards.open("ends");
+  expect((await desk.ended(ends)).exit_code).toBe(5);
+  await desk.untilWhy("next", "storage_failed");
+  expect((await desk.cli("status")).stdout).toContain("The state folder cannot be written");
+
+  await mend();
+  await desk.untilStates({ loaded: "running", stays: "running", next: "running" });
+  expect((await desk.ended(ends)).exit_code).toBe(5);
+  await eventually(() => expect(desk.starts().sort()).toEqual(["ends", "loaded", "next", "stays"]));
+}
+
+test.for(["it is mended", "the daemon is killed"])(
+  "a failed write refuses new work and harms nothing that runs, until %s",
+  async (how, context) => {
+    const prlimit = needProgram(context, "prlimit");
+    const desk = await startDesk(config);
+    const limit = (bytes) => execFileSync(prlimit, ["--pid", `${desk.daemon.pid}`, `--fsize=${bytes}:`]);
+    await expectNoHarm(desk, () => {
+      // Enough for the stand-in nvidia-smi, which inherits it, and less than the journal has reached.
+      limit(65_536);
+      return () => (how === "it is mended" ? limit("unlimited") : desk.crash().then(() => desk.serveAgain()));
+    });
+  },
+);
+
+test.for(["space is freed", "the daemon is killed"])(
+  "so does a full disk, until %s",
+  async (how, context) => {
+    const desk = new Desk();
+    mkdirSync(desk.home);
+    // A small disk in a mount namespace of its own, which others reach through its process.
+    const script = 'mount -t tmpfs -o size=8m none "$0" && echo mounted && exec sleep 300';
+    const holder = spawn(needProgram(context, "unshare"), ["-rm", "sh", "-c", script, desk.home]);
+    desk.cleanUps.push(() => holder.kill());
+    const [said] = await Promise.race([once(holder.stdout, "data"), once(holder, "exit")]);
+    need(context, `${said}` === "mounted\n", "this user cannot mount a tmpfs");
+    const inside = [
+      needProgram(context, "nsenter"),
+      "-U",
+      "-m",
+      "--preserve-credentials",
+      "-t",
+      `${holder.pid}`,
+    ];
+    const prefix = [...inside, "/usr/bin/env", "-C", desk.folder, `HOTDESK_HOME=${desk.home}`];
+    desk.home = desk.env.HOTDESK_HOME = `/proc/${holder.pid}/root${desk.home}`;
+    desk.writeConfig(config);
+    await desk.serve([], prefix);
+    await expectNoHarm(desk, () => {
+      const filler = join(desk.home, "filler");
+      expect(() => writeFileSync(filler, Buffer.alloc(2 ** 23))).toThrow("ENOSPC");
+      return async () => {
+        if (how !== "space is freed") await desk.crash();
+        rmSync(filler);
+        if (how !== "space is freed") await desk.serveAgain();
+      };
+    });
+  },
+);
+
+const overwrite = (file, at) => writeFileSync(file, readFileSync(file).fill("x", at, at + 4096));
+const sql = (text) => (file) => withDatabase(file, (database) => database.exec(text));
+
+test.each([
+  ["is from a newer release", sql("PRAGMA user_version = 999"), /format 999.*\n.*Upgrade hotdesk/],
+  ["has lost its header", (file) => overwrite(file, 0), /is damaged.*\n.*Restore it from a backup/],
+  ["has a ruined page", (file) => overwrite(file, 4096), /is damaged/],
+  ["is cut short", (file) => truncateSync(file, 8192), /is damaged/],
+  ["has a ruined record", sql("UPDATE workloads SET claim = '{'"), /is damaged/],
+  ["is another program's", sql("PRAGMA user_version = 0"), /is not hotdesk's/],
+])("a database that %s is refused, and left as it is", async (_, spoil, message) => {
+  const desk = await startDesk(config);
+  await desk.submit(["sh"], { at: "2999-01-01T00:00:00Z" });
+  await desk.cli("shutdown");
+  spoil(databaseOf(desk));
+  const before = readFileSync(databaseOf(desk));
+  expect(await desk.cli("serve")).toMatchObject({ code: 1, stderr: expect.stringMatching(message) });
+  expect(readFileSync(databaseOf(desk)).equals(before)).toBe(true);
+});
+
+test("the journal of a database that was emptied is not thrown away", async () => {
+  const desk = await startDesk(config);
+  await desk.submit(["sh"], { at: "2999-01-01T00:00:00Z" });
+  await desk.crash();
+  truncateSync(databaseOf(desk));
+  const journal = readFileSync(`${databaseOf(desk)}-wal`);
+  expect((await desk.cli("serve")).stderr).toContain("is damaged");
+  expect(readFileSync(`${databaseOf(desk)}-wal`).equals(journal)).toBe(true);
+});

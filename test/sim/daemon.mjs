@@ -1,0 +1,261 @@
+// One life of a daemon: the product's writer and core, with a stand-in for what carries out their effects.
+import { watchesActivity } from "../../dist/core/advance.js";
+import { newState } from "../../dist/core/state.js";
+import { storageProblem, Writer } from "../../dist/daemon/writer.js";
+
+const SURVIVAL_NOTICE_MS = 20_000;
+
+export class Daemon {
+  alive = true;
+  /** By token. */
+  attempts = new Map();
+  /** By ID: what to do with the core's answer. */
+  callers = new Map();
+  nextCaller = 1;
+  /** How many more writes and effects it lives to carry out. */
+  fuse = Infinity;
+  batch = [];
+
+  constructor(sim, life) {
+    const { workloads, stored } = sim.disk.load();
+    this.sim = sim;
+    this.state = newState({ settings: sim.setup.settings, tokenPrefix: `d${life}`, ...stored });
+    this.writer = new Writer(this.state, this);
+    this.configure();
+    this.send({ type: "recovered", workloads });
+    for (const holder of workloads) if (holder.lease) this.findAgain(holder);
+  }
+
+  configure() {
+    const { users, setup } = this.sim;
+    this.send({ type: "configured", settings: setup.settings, models: users.specs() });
+  }
+
+  send(event, truth) {
+    if (!this.alive) return;
+    this.writer.send(event);
+    this.batch.push([event, truth]);
+    this.schedule();
+  }
+
+  /** Events that come within a few milliseconds of each other share a turn. */
+  schedule() {
+    this.next ??= this.after(this.sim.chance.upTo(3), () => this.turn());
+  }
+
+  after(delayMs, action) {
+    return this.sim.timeline.after(delayMs, () => this.alive && action());
+  }
+
+  turn() {
+    const { timeline, promises, faults, log } = this.sim;
+    this.next = undefined;
+    this.fuse = faults.fuse();
+    for (const [event, truth] of this.batch.splice(0)) {
+      log?.("  ←", event);
+      promises.onEvent(event, truth);
+    }
+    this.sim.steps += 1;
+    const wakeAtMs = this.writer.turn(timeline.nowMs);
+    if (!this.alive) return;
+    promises.afterStep();
+    timeline.cancel(this.alarm);
+    if (wakeAtMs < Infinity) this.alarm = this.after(wakeAtMs - timeline.nowMs, () => this.schedule());
+  }
+
+  /** Burns the fuse, and says whether it is still there afterwards. */
+  lives() {
+    if (this.alive && this.fuse-- <= 0) this.sim.faults.crash();
+    return this.alive;
+  }
+
+  die() {
+    this.alive = false;
+    for (const process of this.sim.hardware.living) {
+      Object.assign(process, { onExit: undefined, onReady: undefined });
+      if (!process.ran) this.sim.hardware.exit(process, "unstarted");
+    }
+  }
+
+  takeActivity() {
+    const changed = [...this.attempts.values()].filter((attempt) => attempt.changed);
+    return changed.map((attempt) => {
+      const { token, requests, lastActiveAtMs, served } = attempt;
+      attempt.changed = attempt.served = false;
+      return { type: "activity", token, inFlight: requests.size, lastActiveAtMs, served };
+    });
+  }
+
+  noteActivity(attempt) {
+    Object.assign(attempt, { changed: true, lastActiveAtMs: this.sim.timeline.nowMs });
+    this.sim.promises.onWork(attempt.token);
+    if (watchesActivity(this.state)) this.schedule();
+  }
+
+  shortage() {
+    return this.sim.disk.fault === "short" ? "its disk is full" : undefined;
+  }
+
+  commit(changes) {
+    if (!this.lives()) return;
+    this.sim.disk.commit(changes);
+    this.sim.promises.onCommit(changes);
+  }
+
+  warn(message) {
+    if (message.includes("changing its mind")) this.sim.promises.broken(5, "The rules do not come to rest.");
+  }
+
+  carryOut(effect) {
+    if (!this.lives()) return;
+    this.sim.log?.("  →", effect);
+    const attempt = this.attempts.get(effect.token);
+    this.sim.promises.onEffect(effect, attempt);
+    if ("caller" in effect) this.answer(effect);
+    else this[effect.type]?.(effect, attempt);
+  }
+
+  call(event, onAnswer) {
+    const caller = this.nextCaller++;
+    this.callers.set(caller, onAnswer);
+    this.send({ ...event, caller });
+    return caller;
+  }
+
+  answer(answer) {
+    const onAnswer = this.callers.get(answer.caller);
+    this.callers.delete(answer.caller);
+    onAnswer?.(answer);
+  }
+
+  read({ gauge }) {
+    const { hardware, faults, users, chance } = this.sim;
+    const startedAt = this.sim.tick();
+    const delayMs = gauge === "gpu" ? faults.readingDelayMs() : 0;
+    const sampleMs = chance.upTo(Math.min(delayMs, 200));
+    this.after(sampleMs, () => {
+      if (gauge === "host") return this.send({ type: "host_read", reading: hardware.readHost() });
+      if (gauge === "signs")
+        return this.send({ type: "signs_read", signs: users.signsOf(this.attempts.keys()) });
+      const { reading, truth } = hardware.readGpus();
+      this.after(delayMs - sampleMs, () =>
+        this.send({ type: "gpus_read", reading }, { ...truth, startedAt }),
+      );
+    });
+  }
+
+  prepare({ workload: { id, name } }) {
+    const problem = { code: "launch_failed", message: "There is no such program.", hint: "" };
+    const isMissing = () => this.sim.users.models.get(name)?.missing;
+    this.after(this.sim.chance.delay(50), () =>
+      this.send(isMissing() ? { type: "unlaunchable", id, problem } : { type: "prepared", id }),
+    );
+  }
+
+  launch({ holder }) {
+    const { chance, hardware, disk, users, timeline } = this.sim;
+    const attempt = this.add(holder);
+    const { token } = attempt;
+    const habits = users.habitsOf(holder);
+    attempt.spawning = true;
+    const stages = [
+      () => {
+        attempt.process = holder.kind === "reservation" ? undefined : hardware.spawn(holder, habits);
+      },
+      () => {
+        if (disk.saveHandle(token)) return;
+        stages.length = 0;
+        this.writer.holdOff(storageProblem("disk I/O error"), timeline.nowMs);
+        this.send({ type: "exited", token, exitCode: "unstarted" });
+      },
+      () => {
+        if (attempt.process) hardware.letGo(attempt.process);
+        this.follow(attempt, holder);
+      },
+    ];
+    const next = () => {
+      if (attempt.ending || stages.length === 0) attempt.spawning = false;
+      else {
+        stages.shift()();
+        this.after(chance.delay(30), next);
+      }
+    };
+    this.after(chance.delay(30), next);
+  }
+
+  findAgain(holder) {
+    const attempt = this.add(holder);
+    const { token } = attempt;
+    if (!this.sim.disk.handles.has(token)) return this.send({ type: "exited", token, exitCode: "unstarted" });
+    if (holder.kind !== "reservation")
+      attempt.process = this.sim.hardware.processes.get(token) ?? { token, alive: false, exitFile: null };
+    this.follow(attempt, holder);
+  }
+
+  add({ id, name, kind, lease: { token } }) {
+    const attempt = { token, id, name, kind, requests: new Set(), lastActiveAtMs: 0 };
+    this.attempts.set(token, attempt);
+    return attempt;
+  }
+
+  follow({ token, process }, { task, lease }) {
+    if (task) this.send({ type: "started", token });
+    if (!process) return;
+    const report = () => {
+      const exitCode = process.exitFile;
+      if (task || typeof exitCode !== "number") this.send({ type: "exited", token, exitCode });
+      else if (!this.attempts.get(token)?.ending)
+        this.send({ type: "failed", token, message: "It exited.", exitCode });
+    };
+    const soon = (action) => () => this.after(this.sim.chance.delay(300), action);
+    if (!process.alive) return report();
+    process.onExit = soon(report);
+    process.onReady = soon(() => this.send({ type: "ready", token, outside: process.habits.outside }));
+    if (process.ready && !lease.service) process.onReady();
+  }
+
+  open(_, attempt) {
+    attempt.isOpen = !attempt.quarantined;
+  }
+
+  close(_, attempt) {
+    if (attempt) attempt.isOpen = false;
+  }
+
+  end({ token }, attempt) {
+    if (!attempt) return this.send({ type: "gone", token });
+    attempt.ending = true;
+    this.cut(attempt);
+    this.tearDown(attempt);
+  }
+
+  cut(attempt) {
+    attempt.requests.clear();
+    Object.assign(attempt, { isOpen: false, changed: true });
+  }
+
+  tearDown(attempt) {
+    const { chance, hardware } = this.sim;
+    const { token, process } = attempt;
+    if (attempt.spawning) return this.after(5, () => this.tearDown(attempt));
+    if (process?.alive && process.immortal)
+      return this.after(SURVIVAL_NOTICE_MS, () =>
+        this.send({ type: "survived", token, obstacle: "it will not die" }),
+      );
+    if (!process?.alive) {
+      const exitCode = process?.exitFile;
+      return this.send({ type: "gone", token, ...(typeof exitCode === "number" && { exitCode }) });
+    }
+    // The signal has been sent, so it dies even if the daemon goes first.
+    process.signalled = true;
+    this.sim.timeline.after(chance.delay(10_000), () => {
+      if (!process.immortal) hardware.exit(process, 143);
+      this.after(chance.delay(100), () => this.tearDown(attempt));
+    });
+  }
+
+  released({ token }, attempt) {
+    this.attempts.delete(token);
+    if (attempt?.process?.uses) this.sim.hardware.dispose(attempt.process);
+  }
+}

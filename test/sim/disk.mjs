@@ -1,0 +1,41 @@
+// The database, as JSON text in the product's own record format.
+import { recordOf, workloadFrom } from "../../dist/store/records.js";
+
+export class Disk {
+  /** `fails` writes nothing. `short` still writes, and has no room for new work. */
+  fault = undefined;
+  workloads = new Map();
+  unfinished = new Set();
+  /** The tokens of attempts whose pid is stored. */
+  handles = new Set();
+  sizes = new Map();
+  pauses = [];
+  lastId = 0;
+
+  commit({ workloads, attempts, sizes, pauses }) {
+    if (this.fault === "fails") throw new Error("disk I/O error");
+    for (const workload of workloads) {
+      this.workloads.set(workload.id, JSON.stringify(recordOf(workload, "me", 0)));
+      this.unfinished[workload.end ? "delete" : "add"](workload.id);
+      this.lastId = Math.max(this.lastId, workload.id);
+    }
+    for (const { lease } of attempts) this.handles.delete(lease.token);
+    for (const [model, size] of sizes) this.sizes.set(model, structuredClone(size));
+    if (pauses) this.pauses = structuredClone(pauses);
+  }
+
+  saveHandle(token) {
+    if (this.fault !== "fails") this.handles.add(token);
+    return this.fault !== "fails";
+  }
+
+  record(id) {
+    return JSON.parse(this.workloads.get(id) ?? "null");
+  }
+
+  load() {
+    const workloads = [...this.unfinished].sort((a, b) => a - b).map((id) => workloadFrom(this.record(id)));
+    const [sizes, pauses] = structuredClone([this.sizes, this.pauses]);
+    return { workloads, stored: { nextId: this.lastId + 1, sizes, pauses } };
+  }
+}

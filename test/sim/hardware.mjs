@@ -1,0 +1,146 @@
+// What is really on the cards and in the process table, whatever the daemon believes.
+export const RESERVED_MIB = 400;
+export const HOST = { memoryMib: 64 * 1024, centiCpus: 1600 };
+
+export class Hardware {
+  /** By token. One stays here after its death, for its exit code and what it has yet to free. */
+  processes = new Map();
+  foreign = [];
+  /** `fails`, `hangs`, or the UUID of a card that gives no figures. */
+  toolFault = undefined;
+
+  constructor(sim) {
+    this.sim = sim;
+    const { cardsMib } = sim.setup;
+    this.cards = cardsMib.map((totalMib, index) => ({ uuid: `GPU-${index}`, index, totalMib }));
+  }
+
+  get living() {
+    return [...this.processes.values()].filter(({ alive }) => alive);
+  }
+
+  usedMib(uuid) {
+    let total = 0;
+    for (const { uses } of this.processes.values()) total += uses.get(uuid) ?? 0;
+    for (const use of this.foreign) total += use.uuid === uuid ? use.mib : 0;
+    return total;
+  }
+
+  freeMib(uuid) {
+    return this.cards.find((card) => card.uuid === uuid).totalMib - RESERVED_MIB - this.usedMib(uuid);
+  }
+
+  /** A wrapper, which waits at its gate. */
+  spawn({ id, kind, name, lease }, habits) {
+    const { token, portions, fingerprint } = lease;
+    const process = { token, id, kind, name, portions, fingerprint, habits, alive: true, uses: new Map() };
+    this.processes.set(token, process);
+    return process;
+  }
+
+  letGo(process) {
+    const { chance, promises } = this.sim;
+    const { habits } = process;
+    if (!process.alive) return;
+    process.ran = true;
+    promises.onRun(process);
+    const loadMs = chance.delay(habits.loadMs);
+    this.whileAlive(process, chance.upTo(loadMs), () => this.allocate(process));
+    if (process.kind !== "model")
+      this.whileAlive(process, habits.runMs, () => this.exit(process, habits.exitCode()));
+    else if (habits.crashes()) this.whileAlive(process, loadMs, () => this.exit(process, 1));
+    else this.whileAlive(process, loadMs, () => Object.assign(process, { ready: true }).onReady?.());
+  }
+
+  allocate(process) {
+    for (const { pool, amount } of process.portions.filter(({ pool }) => pool.startsWith("GPU"))) {
+      if (this.take(process, pool, Math.min(amount, process.habits.takesMib))) continue;
+      this.sim.promises.onOutOfMemory(process, pool);
+      return this.exit(process, 1);
+    }
+  }
+
+  take(process, uuid, mib) {
+    if (mib > this.freeMib(uuid)) return false;
+    process.uses.set(uuid, (process.uses.get(uuid) ?? 0) + mib);
+    return true;
+  }
+
+  exit(process, exit) {
+    const { timeline, faults, log } = this.sim;
+    if (!process.alive) return;
+    log?.(`${process.token} (${process.name}) exits: ${exit}`);
+    Object.assign(process, { alive: false, exit, exitFile: exit, diedAt: this.sim.tick() });
+    timeline.after(faults.releaseDelayMs(), () => {
+      process.uses.clear();
+      this.forgetIfOver(process);
+    });
+    process.onExit?.();
+  }
+
+  dispose(process) {
+    Object.assign(process, { exitFile: null, disposed: true });
+    this.forgetIfOver(process);
+  }
+
+  forgetIfOver({ token, disposed, uses }) {
+    if (disposed && uses.size === 0) this.processes.delete(token);
+  }
+
+  reboot() {
+    for (const process of this.processes.values()) {
+      this.exit(process, "rebooted");
+      process.uses.clear();
+    }
+  }
+
+  /** What the GPU tool says now, and the truth that goes with it. */
+  readGpus() {
+    const truth = { usedMib: new Map(), uses: new Map() };
+    if (this.toolFault === "fails" || this.toolFault === "hangs")
+      return {
+        truth,
+        reading: { devices: [], faults: [{ vendor: "nvidia", message: "It failed.", lasting: false }] },
+      };
+    for (const { token, uses } of this.processes.values()) truth.uses.set(token, new Map(uses));
+    const devices = this.cards.map((card) => {
+      const device = { ...card, name: "RTX", vendor: "nvidia", unified: false, utilizationPercent: null };
+      if (this.toolFault === card.uuid) return { ...device, usedMib: null, freeMib: null, processes: null };
+      const usedMib = this.usedMib(card.uuid);
+      truth.usedMib.set(card.uuid, usedMib);
+      const processes = this.sim.setup.listsProcesses ? this.listed(card.uuid) : null;
+      return { ...device, usedMib, freeMib: card.totalMib - RESERVED_MIB - usedMib, processes };
+    });
+    return { truth, reading: { devices, faults: [] } };
+  }
+
+  readHost() {
+    const attemptMib = new Map(this.living.map(({ token }) => [token, 100]));
+    return {
+      totalMib: HOST.memoryMib,
+      availableMib: HOST.memoryMib - 100 * attemptMib.size,
+      limitMib: HOST.memoryMib,
+      limitCentiCpus: HOST.centiCpus,
+      wallOffsetMs: this.sim.timeline.wallOffsetMs,
+      attemptMib,
+    };
+  }
+
+  listed(uuid) {
+    const ours = [...this.processes.values()].filter(({ uses }) => uses.get(uuid));
+    return [
+      ...ours.map(({ uses, token, alive, habits }) => ({
+        ...{ pid: 1, name: "engine", usedMib: uses.get(uuid) },
+        ...(alive && { user: "me" }),
+        ...(alive && !habits.outside && { token }),
+      })),
+      ...this.foreign
+        .filter((use) => use.compute && use.uuid === uuid)
+        .map(({ mib }) => ({ pid: 2, name: "python", usedMib: mib, user: "other" })),
+    ];
+  }
+
+  whileAlive(process, delayMs, action) {
+    if (delayMs < Infinity) this.sim.timeline.after(delayMs, () => process.alive && action());
+  }
+}

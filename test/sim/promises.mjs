@@ -1,0 +1,270 @@
+// The ten promises, checked against what really happened and not against the ledger's own sums.
+import { explain } from "../../dist/core/explain.js";
+import { HOST, RESERVED_MIB } from "./hardware.mjs";
+
+const FRESH_MS = 500;
+const MAX_PREEMPTIONS = 3;
+const FAILURES = ["failed", "launch_failed", "quarantined", "lost"];
+
+export class Broken extends Error {
+  constructor(promise, message) {
+    super(`Promise ${promise} is broken: ${message}`);
+    this.promise = promise;
+  }
+}
+
+const amountOf = ({ portions }, pool) => portions.find((portion) => portion.pool === pool)?.amount ?? 0;
+const sum = (items, pick) => [...items].reduce((total, item) => total + pick(item), 0);
+
+export class Promises {
+  tokens = new Set();
+  /** By ID: the terms that it was accepted on, and the processes that it has run as. */
+  accepted = new Map();
+  runs = new Map();
+  refusedNames = new Set();
+  /** By token: the latest moment that its idle clock may show. */
+  workAtMs = new Map();
+  /** IDs whose `stop` is on the disk. */
+  stoppedForGood = new Set();
+
+  constructor(sim) {
+    this.sim = sim;
+  }
+
+  broken(promise, message) {
+    throw new Broken(promise, message);
+  }
+
+  /** What a daemon has been told is no use to the next one. */
+  onStart() {
+    Object.assign(this, { reading: undefined, specs: [], signsAreUnknown: false, isRecovering: true });
+    Object.assign(this, { leases: new Map(), stages: new Map(), answered: new Set(), stopped: new Set() });
+    this.hurried = new Set();
+  }
+
+  onWork(token) {
+    this.workAtMs.set(token, Math.max(this.sim.timeline.nowMs, this.workAtMs.get(token) ?? 0));
+  }
+
+  onEvent(event, truth) {
+    const { daemon, timeline } = this.sim;
+    if (event.type === "gpus_read") this.reading = { ...truth, atMs: timeline.nowMs, grantedSince: [] };
+    else if (event.type === "configured") this.specs = event.models;
+    else if (event.type === "signs_read")
+      this.signsAreUnknown = [...event.signs.values()].some(({ unknown }) => unknown);
+    else if (event.type === "ready") this.onWork(event.token);
+    else if (event.type === "extend") this.onWork(this.leaseOf(event.id)?.token);
+    else if (event.type === "stop") for (const id of event.ids) this.stopped.add(id);
+    if (event.type === "stop" && !event.drain) for (const id of event.ids) this.hurried.add(id);
+    if (event.type === "failed" || event.type === "exited")
+      this.hurried.add(daemon.attempts.get(event.token)?.id);
+  }
+
+  onEffect(effect, attempt) {
+    const { type, token } = effect;
+    if (type === "launch") this.onLaunch(effect.holder);
+    else if (type === "end") this.onEnd(token, attempt);
+    else if (type === "open") this.stages.delete(token);
+    else if (type === "close" && !this.stages.has(token))
+      this.stages.set(token, { closedAtMs: this.sim.timeline.nowMs });
+    else if (type === "released") this.sim.faults.oldTokens.push(token);
+    else if (type === "progress") this.onProgress(effect.progress);
+    if (!("caller" in effect)) return;
+    if (this.answered.has(effect.caller)) this.broken(8, `caller ${effect.caller} is answered twice.`);
+    this.answered.add(effect.caller);
+    if (type !== "admit") return;
+    this.onWork(effect.holder.lease.token);
+    if (this.stages.has(effect.holder.lease.token))
+      this.broken(3, `${effect.holder.name} takes new work while it stops.`);
+  }
+
+  onProgress({ reason, workload, phase }) {
+    if (
+      phase === "stopping" &&
+      reason === "session_idle_timeout" &&
+      this.signsAreUnknown &&
+      !this.isRecovering
+    )
+      this.broken(10, `${workload.name} lapses, though it is not known to be idle.`);
+  }
+
+  onLaunch(holder) {
+    const { state } = this.sim.daemon;
+    const { id, name, lease } = holder;
+    if (this.tokens.has(lease.token)) this.broken(7, `the token ${lease.token} names two attempts.`);
+    this.tokens.add(lease.token);
+    this.onWork(lease.token);
+    if (this.sim.disk.record(id)?.lease?.token !== lease.token)
+      this.broken(6, `${name} is launched before it is stored.`);
+    if (this.stopped.has(id) || this.stoppedForGood.has(id))
+      this.broken(9, `${name} is launched after its stop.`);
+    if (state.pauses.some(({ device }) => device === null || lease.devices.includes(device)))
+      this.broken(9, `${name} is launched in a pause.`);
+    this.reading?.grantedSince.push(lease);
+    for (const { pool } of lease.portions) this.checkGrant(holder, pool);
+  }
+
+  checkGrant({ name, lease }, pool) {
+    const { daemon, hardware, setup, timeline } = this.sim;
+    const { memoryBudget, cpuBudget, headroomMib } = setup.settings;
+    const card = hardware.cards.find(({ uuid }) => uuid === pool);
+    const usedMib = this.reading?.usedMib.get(pool);
+    if (card && usedMib === undefined)
+      this.broken(10, `${name} is granted ${pool}, which could not be read.`);
+    const leases = [...daemon.state.holders].map((holder) => holder.lease);
+    if (leases.some(({ bestEffort, grantedAtMs }) => bestEffort && grantedAtMs === timeline.nowMs)) return;
+    const budget =
+      pool === "memory" ? Number(memoryBudget) || HOST.memoryMib : Number(cpuBudget) || HOST.centiCpus;
+    const capacity = card ? card.totalMib - RESERVED_MIB - headroomMib : budget;
+    const mustFit = (amount, what) =>
+      amount <= capacity ||
+      this.broken(1, `with ${name}, ${what} on ${pool} come to ${amount} of ${capacity}.`);
+    mustFit(
+      sum(leases, (one) => amountOf(one, pool)),
+      "the claims",
+    );
+    if (!card) return;
+    if (timeline.nowMs - this.reading.atMs > FRESH_MS)
+      this.broken(1, `${name} is granted on an old reading.`);
+    const fresh = this.reading.grantedSince.filter((one) => one === lease || leases.includes(one));
+    mustFit(usedMib + sum(fresh, (one) => amountOf(one, pool)), "what was read and the grants since");
+    const unusedOf = (one) =>
+      Math.max(0, amountOf(one, pool) - (this.reading.uses.get(one.token)?.get(pool) ?? 0));
+    if (setup.exact)
+      mustFit(usedMib + sum(leases, unusedOf), "what was read and what is yet to be allocated");
+  }
+
+  onOutOfMemory({ name }, pool) {
+    const { tame, exact } = this.sim.setup;
+    if (tame && exact) this.broken(1, `${name} finds less on ${pool} than it was granted.`);
+  }
+
+  onEnd(token, attempt) {
+    const { timeline, setup } = this.sim;
+    const stage = this.stages.get(token);
+    if (!this.tokens.has(token) && this.sim.hardware.processes.has(token))
+      this.broken(7, `${token} is not ours.`);
+    if (!stage) this.broken(3, `${token} is ended with its door open.`);
+    stage.isEnded = true;
+    const hadItsDrain = timeline.nowMs - stage.closedAtMs >= setup.settings.drainMs;
+    if (attempt?.requests.size > 0 && !hadItsDrain && !this.hurried.has(attempt.id))
+      this.broken(3, `${attempt.name} is ended with requests in flight, before its drain is over.`);
+  }
+
+  onReceipt(terms, { type, workloads = [], problem }) {
+    const { state } = this.sim.daemon;
+    if (type === "refuse") this.refusedNames.add(terms.name);
+    if (problem?.code === "gpu_unverifiable" && terms.claim.gpus === 0)
+      this.broken(10, "CPU work is refused for a GPU.");
+    for (const { id, name } of workloads) {
+      if (!this.sim.disk.record(id)) this.broken(6, `${name} is acknowledged before it is stored.`);
+      if (this.accepted.has(id)) this.broken(6, `the ID ${id} is given out twice.`);
+      this.accepted.set(id, terms);
+      const isKnown = state.faults.length === 0 && state.devices.every(({ usedMib }) => usedMib !== null);
+      if (
+        terms.claim.vram > 50_000 &&
+        isKnown &&
+        this.reading.atMs < this.sim.timeline.nowMs &&
+        terms.task.onConflict !== "best_effort"
+      )
+        this.broken(5, `${name} can never fit, and is accepted.`);
+    }
+  }
+
+  onRun(process) {
+    const { id, name, kind } = process;
+    if (this.refusedNames.has(name.replace(/\[.*/, "")))
+      this.broken(6, `${name} runs, though it was refused.`);
+    if (this.sim.hardware.living.some((other) => other !== process && other.name === name))
+      this.broken(6, `${name} runs twice at once.`);
+    const earlier = this.runs.get(id) ?? [];
+    this.runs.set(id, [...earlier, process]);
+    const { retriesLeft = 0, preemptible } = this.accepted.get(id)?.task ?? {};
+    if (kind === "model" || !this.accepted.has(id)) return;
+    if (earlier.length > retriesLeft + (preemptible ? MAX_PREEMPTIONS : 0))
+      this.broken(6, `${name} runs once too often.`);
+    if (earlier.some(({ exit }) => exit === 0)) this.broken(6, `${name} runs again after it has completed.`);
+  }
+
+  onCommit({ workloads }) {
+    for (const id of this.stopped) if (this.sim.disk.workloads.has(id)) this.stoppedForGood.add(id);
+    for (const { id, name, end, lease, task } of workloads) {
+      const process = lease && this.runs.get(id)?.find(({ token }) => token === lease.token);
+      if (end && task && typeof process?.exit === "number" && end.exitCode !== process.exit)
+        this.broken(6, `${name} exited with ${process.exit}, and ${end.exitCode} is recorded.`);
+      if (end?.reason === "completed" && process?.exit !== 0) this.broken(6, `${name} did not complete.`);
+    }
+  }
+
+  afterStep() {
+    const { daemon, hardware, disk } = this.sim;
+    const { state } = daemon;
+    const leases = new Map([...state.holders].map((holder) => [holder.lease.token, holder.lease]));
+    for (const { token, name, alive } of hardware.processes.values())
+      if (alive && !leases.has(token)) this.broken(2, `${name} (${token}) lives, and has no lease.`);
+    for (const [token, lease] of this.leases) if (!leases.has(token)) this.checkRelease(lease);
+    this.leases = leases;
+    for (const holder of state.holders) this.checkHolder(holder);
+    this.checkWaiters(state);
+    for (const id of this.isRecovering ? disk.unfinished : [])
+      if (!state.waiters.has(id) && !this.leaseOf(id) && disk.fault !== "fails")
+        this.broken(6, `${id} is forgotten.`);
+    this.isRecovering = false;
+  }
+
+  checkRelease({ token, portions }) {
+    if (!this.stages.get(token)?.isEnded) this.broken(3, `${token} is released without the barrier.`);
+    const process =
+      this.sim.hardware.processes.get(token) ??
+      [...this.runs.values()].flat().find((one) => one.token === token);
+    if (
+      process?.ran &&
+      portions.some(({ pool }) => pool.startsWith("GPU")) &&
+      !(this.reading?.startedAt > process.diedAt)
+    )
+      this.broken(2, `${token} is released before its card has been read again.`);
+  }
+
+  checkHolder({ id, kind, name, state, stop, lease }) {
+    const { daemon, hardware, setup, timeline } = this.sim;
+    const { token, service, idle } = lease;
+    const process = hardware.processes.get(token);
+    if ((state === "stopping" || state === "stuck") !== Boolean(stop?.reason))
+      this.broken(3, `${name} is ${state}.`);
+    if (daemon.attempts.get(token)?.requests.size > 0) this.onWork(token);
+    // On a card that lists no processes, a reservation's owner cannot be told from anyone else.
+    const clock = kind === "reservation" && !setup.exact ? undefined : (service ?? idle);
+    if (clock?.lastActiveAtMs > (this.workAtMs.get(token) ?? timeline.nowMs))
+      this.broken(4, `the idle clock of ${name} has moved, and no one has used it.`);
+    if (this.stopped.has(id) && !stop) this.broken(9, `${name} goes on after its stop.`);
+    if (kind === "model" && !stop && !this.specs.some(({ fingerprint }) => fingerprint === lease.fingerprint))
+      this.broken(9, `${name} goes on after its config has changed.`);
+    if (service && process && !process.ready) this.broken(9, `${name} is taken for ready, and is not.`);
+    if (FAILURES.includes(stop?.reason) && process?.alive && process.ran && !process.stalled)
+      this.broken(9, `${name} is stopped as ${stop.reason}, and there is nothing wrong with it.`);
+  }
+
+  /** To put a wait into words takes time, so each step does it for one waiter, in turn. */
+  checkWaiters(state) {
+    const waiters = [...state.waiters.values()];
+    for (const { name, claim, task, queue } of waiters) {
+      if (claim.gpus === 0 && !task?.needs.length && queue.verdict.code === "gpu_unverifiable")
+        this.broken(10, `${name} needs no GPU, and waits for one to be read.`);
+    }
+    const waiter = waiters[this.sim.steps % waiters.length];
+    if (!waiter) return;
+    const { code, message, blockedBy } = explain(state, waiter, this.sim.timeline.nowMs);
+    const namesNoOne =
+      ["gpu_lease_conflict", "behind_waiter", "waiting_for_turn"].includes(code) && blockedBy.length === 0;
+    if (
+      namesNoOne ||
+      /undefined|NaN|Infinity/.test(message) ||
+      blockedBy.some((one) => one.state === "ended")
+    )
+      this.broken(5, `${waiter.name} has no true reason to wait: ${code}: ${message}`);
+  }
+
+  leaseOf(id) {
+    return [...this.sim.daemon.state.holders].find((holder) => holder.id === id)?.lease;
+  }
+}

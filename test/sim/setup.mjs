@@ -1,0 +1,117 @@
+// A random machine, with its config and the kinds of trouble that it has.
+export const GIB = 1024;
+export const MODEL_NAMES = ["a", "b", "c", "d", "e"];
+
+export function randomSetup(chance) {
+  const oneOf = (...choices) => chance.among(choices);
+  const listsProcesses = chance.odds(0.7);
+  return {
+    cardsMib: Array.from({ length: oneOf(1, 1, 2, 3) }, () => oneOf(12, 24, 24) * GIB),
+    listsProcesses,
+    /** Every use of a card is listed, with its owner. */
+    exact: listsProcesses && chance.odds(0.7),
+    /** Nothing takes more than it was granted, and nothing foreign arrives. */
+    tame: chance.odds(0.5),
+    actions: oneOf(30, 100, 300),
+    actionGapMs: oneOf(2000, 30_000, 120_000, 300_000),
+    maxLive: oneOf(1, 2, 3, 3, 6, 6, 20),
+    faultGapMs: oneOf(20_000, 120_000, 600_000),
+    crashOdds: oneOf(0, 0.002, 0.02),
+    settings: {
+      memoryBudget: oneOf("auto", 16 * GIB),
+      cpuBudget: oneOf("auto", 400),
+      headroomMib: 256,
+      foreignToleranceMib: GIB,
+      exclude: [],
+      turnMs: oneOf(1000, 30_000),
+      queueTimeoutMs: oneOf(20_000, 600_000),
+      drainMs: oneOf(2000, 60_000),
+      graceMs: oneOf(0, 10_000, 60_000),
+      patienceMs: oneOf(20_000, 120_000),
+      idleWhenWantedMs: 40_000,
+      warnMs: 10_000,
+      projects: new Map([["p", { minJobs: oneOf(0, 1), hostShare: oneOf(1, 0.5) }]]),
+    },
+  };
+}
+
+export function randomClaim(chance, { mustBeSized }) {
+  const gpus = chance.oneOf(0, 1, 1, 1, 1, 2, mustBeSized ? 1 : "every");
+  const sizes = [
+    3 * GIB,
+    3 * GIB,
+    7 * GIB,
+    11 * GIB,
+    20 * GIB,
+    { percent: 40 },
+    "whole",
+    mustBeSized ? GIB : null,
+  ];
+  return {
+    gpus,
+    vram: gpus === 0 || gpus === "every" ? null : chance.among(sizes),
+    selectors: gpus === 1 && chance.odds(0.15) ? ["0"] : [],
+    memoryMib: chance.oneOf(mustBeSized ? GIB : null, GIB, 6 * GIB),
+    centiCpus: chance.oneOf(0, 0, 100, 200),
+  };
+}
+
+/** Its `spec` is what the core sees. The rest is how the engine behaves. */
+export function randomModel(chance, name, version, { exact, settings }) {
+  const outside = !exact && chance.odds(0.2);
+  const spec = {
+    name,
+    fingerprint: `${name}${version}`,
+    claim: randomClaim(chance, { mustBeSized: false }),
+    address: chance.odds(0.15) ? "localhost:8080" : null,
+    mayRunOutside: outside,
+    pinned: chance.odds(0.1),
+    preload: chance.odds(0.2),
+    ttlMs: chance.oneOf(Infinity, 5000, 60_000),
+    lingerMs: chance.oneOf(0, 0, 5000),
+    drainMs: settings.drainMs,
+  };
+  return {
+    spec,
+    outside,
+    missing: chance.odds(0.03),
+    crashOdds: chance.oneOf(0, 0, 0, 0.3, 1),
+    loadMs: chance.oneOf(100, 5000, 60_000),
+    takesMib: chance.oneOf(2, 6, 10, 24) * GIB,
+  };
+}
+
+export function randomSubmission(chance, { nowWallMs, earlierIds, parent, tame }) {
+  const kind = chance.oneOf("job", "job", "job", "job", "session", "reservation");
+  const isJob = kind === "job";
+  const sometimes = (odds, value, otherwise) => (isJob && chance.odds(odds) ? value : otherwise);
+  const claim = randomClaim(chance, { mustBeSized: true });
+  if (claim.gpus > 0 && chance.odds(0.03)) claim.vram = 100 * GIB;
+  const task = {
+    start: kind === "reservation" ? "none" : "daemon",
+    onConflict: chance.odds(0.75)
+      ? "wait"
+      : chance.oneOf("fail", "replace", tame ? "replace" : "best_effort"),
+    mayEndWork: chance.odds(0.5),
+    timeLimitMs: chance.odds(0.2) ? 30_000 : null,
+    clocks: isJob ? null : { idleMs: chance.oneOf(20_000, 120_000), maxMs: chance.oneOf(null, 200_000) },
+    notBeforeWallMs: sometimes(0.05, nowWallMs + 60_000, null),
+    after: earlierIds.length > 0 ? sometimes(0.15, [chance.among(earlierIds)], []) : [],
+    needs: sometimes(0.12, [chance.among(MODEL_NAMES)], []),
+    retriesLeft: sometimes(0.3, chance.oneOf(1, 2), 0),
+    preemptible: sometimes(0.25, true, false),
+    preemptions: 0,
+    killAfterMs: null,
+    parent: sometimes(0.05, parent, null),
+    adopted: false,
+  };
+  return {
+    ...{ kind, claim, task, withinParent: null, details: null },
+    project: chance.oneOf(null, "p", "q"),
+    priority: chance.oneOf(0, 0, 0, 1, -1),
+    array:
+      task.onConflict === "wait"
+        ? sometimes(0.1, { indices: [1, 2, 3], limit: chance.oneOf(null, 2) }, null)
+        : null,
+  };
+}
