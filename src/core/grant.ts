@@ -60,6 +60,7 @@ function startLease(
     peak: new Map(),
     outside: model?.spec.mayRunOutside ?? false,
     ...(model && { fingerprint: model.spec.fingerprint }),
+    listsOurs: state.listsOurs,
     unsized: model !== undefined && demand.unsized,
     endsAtMs: task?.timeLimitMs == null ? null : nowMs + task.timeLimitMs,
     ...(task?.clocks && { idle: { lastActiveAtMs: nowMs, keptUntilMs: nowMs, firmUntilMs: nowMs } }),

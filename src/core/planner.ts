@@ -183,8 +183,8 @@ function sendAway(step: Step, waiter: Waiter, victims: Holder[]): boolean {
     return false;
   }
   const staying = victims.filter((victim) => !victim.stop);
-  if (staying.length > 0 && !isFresh(step, waiter)) return false;
   for (const victim of victims) if (victim.stop?.forWaiter) victim.stop.forWaiter = waiter;
+  if (staying.length > 0 && !isFresh(step, waiter)) return false;
   for (const victim of staying) {
     const message = `to make room for ${nameOf(waiter)}`;
     if (victim.state === "starting") {

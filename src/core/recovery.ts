@@ -23,6 +23,7 @@ function recoverHolder(step: Step, holder: Holder): void {
   const { task, stop, lease } = holder;
   const model = modelOf(state, holder);
   state.holders.add(holder);
+  state.listsOurs ||= lease.listsOurs;
   if (model) model.holder = holder;
   // A reboot takes its time from the wall clock, which may have been set back.
   const clock = lease.service ?? lease.idle;

@@ -139,6 +139,8 @@ export interface Lease {
   outside: boolean;
   /** Of the config that a model was launched from. */
   fingerprint?: string;
+  /** The state's `listsOurs` at its grant, for a later daemon that finds it with nothing allocated. */
+  listsOurs: boolean;
   /** It holds whole pools only because its size is unknown. */
   unsized: boolean;
   /** When its time limit or term runs out. */

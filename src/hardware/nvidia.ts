@@ -19,7 +19,10 @@ const linesOf = (text: string): string[] => text.split(/\r?\n/).filter((line) =>
 function parseCard(line: string): Card | undefined {
   const [index, uuid = "", ...cells] = line.split(",").map((cell) => cell.trim());
   if (numberOf(index) === null || !uuid.startsWith("GPU-") || cells.length < 7) return undefined;
-  const [, total, used, free, utilization, mig] = cells.splice(-6);
+  const [, ...figures] = cells.splice(-6);
+  // In a row that was cut short, a comma in the name would move the bus ID in among the figures.
+  if (figures.some((cell) => cell.includes(":"))) return undefined;
+  const [total, used, free, utilization, mig] = figures;
   return {
     uuid,
     index: Number(index),

@@ -49,9 +49,10 @@ export interface LeaseRecord extends Pick<Lease, "token" | "devices" | "bestEffo
 /** What a later daemon needs to go on with a live workload. Its times are the core's own. */
 interface Memo extends Pick<Workload, "createdAtMs" | "queuedAtMs"> {
   lease?: Pick<Lease, "grantedAtMs" | "endsAtMs" | "borrowedFrom"> & {
+    /** From format 2 on, as is `model`. */
+    listsOurs?: boolean;
     idle?: Pick<IdleClock, "lastActiveAtMs" | "keptUntilMs" | "firmUntilMs">;
   };
-  /** From format 2 on. */
   model?: Pick<Lease, "outside" | "unsized"> & {
     fingerprint: string;
     exclusions: string[];
@@ -105,6 +106,7 @@ function memoOf({ createdAtMs, queuedAtMs, exclusions, lease, stop }: Workload):
       grantedAtMs: lease.grantedAtMs,
       endsAtMs: lease.endsAtMs,
       borrowedFrom: lease.borrowedFrom,
+      listsOurs: lease.listsOurs,
     };
   if (memo.lease && lease?.idle) {
     const { lastActiveAtMs, keptUntilMs, firmUntilMs } = lease.idle;
@@ -171,8 +173,8 @@ export function workloadFrom(record: WorkloadRecord): Workload {
     ...(task && { task }),
   };
   if (lease && memo.lease) {
-    const fresh = { intent: 0, measured: new Map(), outside: false, unsized: false };
-    workload.lease = { ...lease, ...memo.lease, ...fresh, peak: new Map(Object.entries(lease.peak)) };
+    const fresh = { intent: 0, measured: new Map(), outside: false, unsized: false, listsOurs: false };
+    workload.lease = { ...fresh, ...lease, ...memo.lease, peak: new Map(Object.entries(lease.peak)) };
   }
   if (workload.lease && memo.model) {
     const { fingerprint, outside, unsized, service } = memo.model;

@@ -130,13 +130,17 @@ export class Promises {
     mustFit(usedMib + sum(fresh, (one) => amountOf(one, pool)), "what was read and the grants since");
     const unusedOf = (one) =>
       Math.max(0, amountOf(one, pool) - (this.reading.uses.get(one.token)?.get(pool) ?? 0));
-    if (setup.exact)
+    // Until a card has listed a process of ours, foreign use on it is an estimate.
+    const isGuess = !daemon.state.listsOurs && daemon.state.foreign.get(pool).estimated;
+    this.hasGuessed ||= isGuess;
+    if (setup.exact && !isGuess)
       mustFit(usedMib + sum(leases, unusedOf), "what was read and what is yet to be allocated");
   }
 
   onOutOfMemory({ name }, pool) {
     const { tame, exact } = this.sim.setup;
-    if (tame && exact) this.broken(1, `${name} finds less on ${pool} than it was granted.`);
+    if (tame && exact && !this.hasGuessed)
+      this.broken(1, `${name} finds less on ${pool} than it was granted.`);
   }
 
   onEnd(token, attempt) {
@@ -183,7 +187,9 @@ export class Promises {
     if (kind === "model" || !this.accepted.has(id)) return;
     if (earlier.length > retriesLeft + (preemptible ? MAX_PREEMPTIONS : 0))
       this.broken(6, `${name} runs once too often.`);
-    if (earlier.some(({ exit }) => exit === 0)) this.broken(6, `${name} runs again after it has completed.`);
+    // A preempted job may well save its state and exit with 0.
+    if (!preemptible && earlier.some(({ exit }) => exit === 0))
+      this.broken(6, `${name} runs again after it has completed.`);
   }
 
   onCommit({ workloads }) {

@@ -75,13 +75,7 @@ const MUTATIONS = [
     'fault && effect.type === "released"',
     "false",
   ],
-  [
-    6,
-    "a restart queues what was running",
-    "core/recovery.js",
-    "if (isHolder(workload))",
-    "if (isHolder(workload) && (!workload.task || workload.stop))",
-  ],
+  [6, "a restart forgets the queue", "core/recovery.js", "enqueue(step, workload);", ";"],
   [7, "two attempts share a token", "core/grant.js", "-${workload.attempts}`", "`"],
   [
     8,
