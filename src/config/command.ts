@@ -1,3 +1,4 @@
+import { basename } from "node:path";
 import { expandHome } from "../system/home.js";
 import { UnitError } from "./units.js";
 
@@ -33,4 +34,14 @@ export function splitCommand(command: string): string[] {
     }
   }
   return word === undefined ? words : [...words, word];
+}
+
+/** Warnings about words that were meant for a shell. */
+export function shellisms(argv: string[]): string[] {
+  const operator = argv.find((word) => /^(&&|\|\|?|2?>>?|2>&1)$/.test(word));
+  return [
+    operator &&
+      `No shell runs the command, so ${basename(argv[0] ?? "")} gets "${operator}" as an argument. Use sh -c '…'.`,
+    argv.includes("#") && "A # after other words is an argument. Put a comment on a line of its own.",
+  ].filter((warning) => typeof warning === "string");
 }

@@ -5,12 +5,16 @@ import { basename } from "node:path";
 import { unescape as percentDecoded } from "node:querystring";
 import { NOTICE_TYPES } from "../core/events.js";
 import { END_REASONS } from "../core/workload.js";
+import { isSecret } from "../notify/signature.js";
 import { DEFAULT_ON, type Target, type Webhook } from "../notify/target.js";
 import { didYouMean } from "../system/nearest.js";
+import { shellisms } from "./command.js";
 import type { Findings } from "./findings.js";
 import type { TargetEntry } from "./schema.js";
 
-const KNOWN = [...new Set([...NOTICE_TYPES, ...END_REASONS, ...DEFAULT_ON])];
+const KNOWN = [...new Set([...NOTICE_TYPES, ...END_REASONS, ...DEFAULT_ON, "gap"])];
+
+const OWN_HEADERS = /^(connection|keep-alive|content-length|transfer-encoding|upgrade|expect)$/i;
 
 export function targetsOf(entries: TargetEntry[], folder: string, findings: Findings): Target[] {
   const keys = new Set<string>();
@@ -27,6 +31,9 @@ export function targetsOf(entries: TargetEntry[], folder: string, findings: Find
       findings.error(["notify", nth], "Give it either a command as `run`, or a webhook as `url`.");
       return [];
     }
+    if (entry.secret !== undefined && !isSecret(entry.secret))
+      error("secret", "After whsec_ it has to be base64.");
+    for (const message of shellisms(entry.run ?? [])) findings.warn(["notify", nth, "run"], message);
     const to = entry.run ? { argv: entry.run, cwd: folder } : webhookOf(entry, error);
     if (!to) return [];
     const destination = JSON.stringify(entry.run ?? entry.url);
@@ -59,12 +66,10 @@ function webhookOf(entry: TargetEntry, error: (key: string, message: string) => 
     try {
       validateHeaderName(name);
       validateHeaderValue(name, value);
+      if (OWN_HEADERS.test(name)) error("headers", `hotdesk sets ${name} itself.`);
       headers[name.toLowerCase()] = value;
     } catch {
-      error(
-        "headers",
-        `"${name}" cannot be sent as a header. Keep its name to one word, and its value to one line.`,
-      );
+      error("headers", "Keep a header's name to one word, and its value to one line.");
     }
   }
   return { url: url.href, headers };

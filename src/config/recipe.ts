@@ -1,12 +1,13 @@
 /** Makes one model's entry into a recipe. */
 import { createHash } from "node:crypto";
-import { basename, resolve } from "node:path";
+import { resolve } from "node:path";
 import type { Claim } from "../core/claim.js";
 import { type Engine, PORT, type Recipe } from "../engines/engine.js";
 import { COMMON_POLL_PATHS, ENGINES } from "../engines/index.js";
 import { expandHome } from "../system/home.js";
 import { didYouMean } from "../system/nearest.js";
 import { hostOf, isLoopback, portOf } from "../system/ports.js";
+import { shellisms } from "./command.js";
 import type { Findings } from "./findings.js";
 import type { ModelEntry } from "./schema.js";
 import { isOff } from "./units.js";
@@ -118,14 +119,7 @@ function commandOf(
     const [program = ""] = entry.cmd;
     if (/^\w+=/.test(program))
       notes.error("cmd", `No shell runs the command, so move ${program.split("=")[0]} to env.`);
-    const operator = entry.cmd.find((word) => /^(&&|\|\|?|2?>>?|2>&1)$/.test(word));
-    if (operator)
-      notes.warn(
-        "cmd",
-        `No shell runs the command, so ${basename(program)} gets "${operator}" as an argument. Use sh -c '…'.`,
-      );
-    if (entry.cmd.includes("#"))
-      notes.warn("cmd", "A # after other words is an argument. Put a comment on a line of its own.");
+    for (const warning of shellisms(entry.cmd)) notes.warn("cmd", warning);
     return { argv: entry.cmd, cwd: process.cwd(), files: [] };
   }
   if (entry.engine === undefined) notes.error(null, "It needs a cmd, or an engine and a model.");

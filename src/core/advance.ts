@@ -121,7 +121,7 @@ function take(step: Step, event: Event): void {
       break;
     }
     case "stop":
-      stop(step, event.ids, event.drain);
+      stop(step, event.ids, event.drain, event.message);
       break;
     case "pause":
       pause(step, event.devices, event.forMs);

@@ -31,7 +31,7 @@ export type Event =
   | { type: "configured"; settings: Settings; models: ModelSpec[] }
   | { type: "called"; caller: number; model: string; onConflict: OnConflict | null; mayEndWork?: boolean }
   | { type: "hung_up"; caller: number; model: string }
-  | { type: "stop"; ids: number[]; drain: boolean }
+  | { type: "stop"; ids: number[]; drain: boolean; message?: string }
   | { type: "pause"; devices: string[] | null; forMs: number }
   | { type: "resume"; devices: string[] | null }
   | { type: "submitted"; caller: number; submission: Submission }

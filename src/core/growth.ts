@@ -10,6 +10,8 @@ const lastActive = ({ lease }: Holder): number => lease.service?.lastActiveAtMs 
 
 /** Where a lease has outgrown its claim and the pool with it, idle models make way, oldest first. */
 export function relieveGrowth(step: Step): void {
+  // Adopted leases are on the ledger before the host has been read, when its budget is not yet known.
+  if (!step.state.host) return;
   for (const account of ledgerOf(step.state).values()) {
     const leases = [...account.leases];
     const excessOf = ([{ lease }, amount]: [Holder, number]) =>

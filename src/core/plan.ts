@@ -104,7 +104,7 @@ class Search {
 
     const placed = this.place(waiter.task?.adopted ? force : place, this.holds, AS_IT_IS);
     if (placed) return { action: "grant", wish, placed, bestEffort: false };
-    const measuring = wish.beside.filter(({ lease }) => lease.unsized);
+    const measuring = wish.beside.filter(({ lease }) => lease.unsized && !lease.bestEffort);
     if (measuring.length > 0) return this.wait("making_room", measuring);
 
     const eviction = this.cheapest((offer) => this.mayEvict(offer), this.holds);
@@ -169,8 +169,10 @@ class Search {
       return this.wait("gpu_lease_conflict", yielding.after);
     if (yielding) return this.holdFor(yielding, "yielding");
     if (holds.length > 0 && this.cheapest(yieldsEver, [])) {
-      const isAhead = ({ waiter, portions }: Hold) =>
-        this.isRival(waiter) || portions.some(({ pool }) => this.wish.pools.includes(pool));
+      const isAhead = ({ waiter, portions, keeps }: Hold) =>
+        this.isRival(waiter) ||
+        keeps.length > 0 ||
+        portions.some(({ pool }) => this.wish.pools.includes(pool));
       return this.wait(
         "behind_waiter",
         holds.filter(isAhead).map(({ waiter }) => waiter),

@@ -65,8 +65,10 @@ export function finish(step: Step, workload: Workload, end: Omit<End, "atMs">): 
     ended.state = "ended";
     ended.end = { ...how, atMs: step.nowMs };
     step.save(ended);
-    // A model that never got a lease is mostly a request that went away.
-    if (ended.task || ended.lease || how.reason === "launch_failed") step.notify("ended", ended, how.message);
+    // A model that never got a lease is a request that was refused, and there may be no end of those.
+    const isNews =
+      how.reason === "launch_failed" && modelOf(state, ended)?.lastRefusal?.message !== how.message;
+    if (ended.task || ended.lease || isNews) step.notify("ended", ended, how.message);
     if (ended !== workload) step.report("cancelled", ended, how.message);
     for (const dependent of [...(state.dependents.get(ended.id) ?? [])]) {
       if (how.reason !== "completed") {

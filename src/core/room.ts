@@ -44,15 +44,21 @@ export function roomsOf(ledger: Ledger, holds: readonly Hold[], supposition: Sup
     const account = ledger.get(pool);
     if (!account) return undefined;
     const room = roomOn(account, supposition, []);
-    const held = holds.flatMap(({ portions }) => portions.filter((portion) => portion.pool === pool));
-    if (held.length === 0) return room;
-    const going = [...account.leases.keys()].filter(isLeaving);
-    const gone = new Set([...supposition.gone, ...going, ...holds.flatMap(({ after }) => after)]);
-    return {
-      ...room,
-      free: Math.min(room.free, roomOn(account, { gone, settled: true }, held).free),
-      vacant: false,
-    };
+    const held: Portion[] = [];
+    // Each hold counts on what goes for those ahead of it, and on nothing that goes for those behind.
+    for (const [nth, { portions }] of holds.entries()) {
+      if (!portions.some((portion) => portion.pool === pool)) continue;
+      held.push(...portions.filter((portion) => portion.pool === pool));
+      const going = [...account.leases.keys()].filter(isLeaving);
+      const gone = new Set([
+        ...supposition.gone,
+        ...going,
+        ...holds.slice(0, nth + 1).flatMap(({ after }) => after),
+      ]);
+      room.free = Math.min(room.free, roomOn(account, { gone, settled: true }, held).free);
+      room.vacant = false;
+    }
+    return room;
   };
 }
 

@@ -87,6 +87,10 @@ export class Daemon {
     return recordOf(workload, this.parts.owner, wallOffsetMs());
   }
 
+  workload(id: number): Workload | undefined {
+    return this.runtime.workload(id);
+  }
+
   subject(idOrName: string): Subject {
     return subjectOf(this, idOrName);
   }

@@ -121,6 +121,13 @@ export class Door {
     return this.doubt === undefined && this.working.size < this.recipe.concurrencyLimit;
   }
 
+  /** For an edit that leaves the launch as it is. */
+  reconfigure(recipe: Recipe): void {
+    this.recipe = recipe;
+    this.channel.checkDeadline();
+    this.serveLine();
+  }
+
   /** A poll is `working: false`: it neither keeps the model loaded nor takes a place. */
   enter(working: boolean): Visit {
     const visit = new Visit(this, this.channel.issue());
@@ -143,7 +150,7 @@ export class Door {
     if (this.line.delete(visitor)) this.changed = true;
   }
 
-  serveLine(): void {
+  private serveLine(): void {
     for (const visitor of this.line) {
       if (!this.canSend) return;
       this.line.delete(visitor);

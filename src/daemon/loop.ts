@@ -7,7 +7,7 @@ import { nowMs, timerMs } from "../system/time.js";
 import { type World, Writer } from "./writer.js";
 
 export class Loop {
-  private readonly writer: Writer;
+  readonly writer: Writer;
   private readonly watchers = new Set<() => void>();
   private next: NodeJS.Immediate | undefined;
   private alarm: NodeJS.Timeout | undefined;

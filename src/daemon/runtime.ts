@@ -4,7 +4,7 @@ import type { Changes, Effect, Event } from "../core/events.js";
 import type { GaugeName } from "../core/gauges.js";
 import { exclusionsOf } from "../core/models.js";
 import { messageOf, problemOf } from "../core/problem.js";
-import { newState } from "../core/state.js";
+import { liveWorkload, newState } from "../core/state.js";
 import { isHolder, type Workload } from "../core/workload.js";
 import type { Recipe } from "../engines/engine.js";
 import { weightsOf } from "../engines/weights.js";
@@ -55,12 +55,15 @@ export class Runtime implements World {
     this.reception.queueTimeoutMs = settings.queueTimeoutMs;
     for (const door of this.attempts.doors) {
       const recipe = this.recipes.get(door.recipe.spec.name);
-      if (recipe?.spec.fingerprint !== door.recipe.spec.fingerprint) continue;
-      door.recipe = recipe;
-      door.serveLine();
+      if (recipe?.spec.fingerprint === door.recipe.spec.fingerprint) door.reconfigure(recipe);
     }
     this.loop.send({ type: "configured", settings, models: recipes.map(({ spec }) => spec) });
     for (const recipe of recipes) this.weigh(recipe);
+  }
+
+  /** The live workload, or one that has ended where the store does not yet say so. */
+  workload(id: number): Workload | undefined {
+    return liveWorkload(this.loop.state, id) ?? this.loop.writer.unsavedWorkload(id);
   }
 
   takeActivity(): Event[] {

@@ -1,6 +1,5 @@
 /** What an ID or a name stands for. */
 import { fail } from "../core/problem.js";
-import { liveWorkload } from "../core/state.js";
 import type { Workload } from "../core/workload.js";
 import type { Recipe } from "../engines/engine.js";
 import type { WorkloadRecord } from "../store/records.js";
@@ -20,7 +19,7 @@ export function subjectOf(daemon: Daemon, idOrName: string): Subject {
   const { state, parts } = daemon;
   const recipe = daemon.findModel(idOrName);
   if (!recipe && /^\d{1,15}$/.test(idOrName)) {
-    const workload = liveWorkload(state, Number(idOrName));
+    const workload = daemon.workload(Number(idOrName));
     const record = workload ? daemon.recordOf(workload) : parts.store.workload(Number(idOrName));
     if (!record)
       fail(
@@ -28,7 +27,7 @@ export function subjectOf(daemon: Daemon, idOrName: string): Subject {
         `There is no workload ${idOrName}.`,
         "See the IDs with `hotdesk status` and `hotdesk history`.",
       );
-    return { recipe, live: workload ? [workload] : [], record };
+    return { recipe, live: workload && !workload.end ? [workload] : [], record };
   }
   const name = recipe?.spec.name ?? idOrName;
   const live = liveNamed(daemon, idOrName);

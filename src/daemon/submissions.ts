@@ -101,15 +101,17 @@ export class Submissions {
   }
 
   private hasFailed(id: number): boolean {
-    const workload = liveWorkload(this.runtime.loop.state, id);
-    const found = workload ?? this.parts.store.workload(id);
+    const workload = this.runtime.workload(id);
+    const found = workload
+      ? { kind: workload.kind, reason: workload.end?.reason }
+      : this.parts.store.workload(id);
     if (found?.kind !== "job")
       fail(
         "workload_not_found",
         `There is no job ${id} to run after.`,
         "See the IDs with `hotdesk status` and `hotdesk history`.",
       );
-    return !workload && "reason" in found && found.reason !== "completed";
+    return found.reason != null && found.reason !== "completed";
   }
 
   /** What is sure to fail is refused now, not after a day in the queue and an eviction. */

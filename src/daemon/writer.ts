@@ -3,6 +3,7 @@ import { advance } from "../core/advance.js";
 import type { Changes, Effect, Event } from "../core/events.js";
 import { messageOf, type Problem } from "../core/problem.js";
 import type { State } from "../core/state.js";
+import type { Workload } from "../core/workload.js";
 
 const RESAVE_MS = 1000;
 /** How long nothing is started after a launch found that it could not write. */
@@ -34,6 +35,8 @@ export class Writer {
   private heldOff: { untilMs: number; fault: Problem } | undefined;
   /** An attempt's exit file is the only record of its end until that is stored. */
   private unreleased: Effect[] = [];
+  /** Submitted in a turn whose write failed. To the world they never were. */
+  private readonly refused = new WeakSet<Workload>();
 
   constructor(
     readonly state: State,
@@ -42,6 +45,10 @@ export class Writer {
 
   send(event: Event): void {
     this.pending.push(event);
+  }
+
+  unsavedWorkload(id: number): Workload | undefined {
+    return [...(this.unsaved?.changes.workloads ?? [])].find((workload) => workload.id === id);
   }
 
   /** A write outside of a turn has failed. */
@@ -86,6 +93,7 @@ export class Writer {
   /** Changes that could not be written are kept, and go out with a later turn's. */
   private save(latest: Changes): void {
     const changes = this.unsaved ? merged(this.unsaved.changes, latest) : latest;
+    changes.notices = changes.notices.filter(({ workload }) => !this.refused.has(workload));
     const { workloads, sizes, pauses, notices, submissions } = changes;
     if (workloads.size === 0 && sizes.size === 0 && notices.length === 0 && !pauses) return;
     try {
@@ -95,7 +103,10 @@ export class Writer {
       const refused = [...workloads].filter(({ task }) =>
         submissions.some(({ id }) => id === task?.submission),
       );
-      if (refused.length > 0) this.send({ type: "stop", ids: refused.map(({ id }) => id), drain: false });
+      for (const workload of refused) this.refused.add(workload);
+      const message = "as its submission could not be stored";
+      if (refused.length > 0)
+        this.send({ type: "stop", ids: refused.map(({ id }) => id), drain: false, message });
       this.unsaved = { changes: { ...changes, submissions: [] }, fault: storageProblem(messageOf(error)) };
     }
   }

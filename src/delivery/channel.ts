@@ -3,8 +3,8 @@
 export type TicketState = "queued" | "in_flight" | "delivered" | "failed" | "cancelled";
 
 /**
- * Whom a ticket in flight waits for. The deadline runs while some ticket waits for the `peer` and
- * none for its `reader`: a peer that is kept from writing to one may be unable to serve the others.
+ * Whom a ticket in flight waits for. Time counts towards the deadline while some ticket waits for the
+ * `peer` and none for its `reader`: a peer that is kept from writing to one may be unable to serve others.
  */
 export type Awaited = "peer" | "reader" | "nobody";
 
@@ -51,6 +51,13 @@ export class Ticket<Cause> {
     if (this.state === "in_flight") this.channel.restartDeadline();
   }
 
+  /** The peer has answered this one in a way that says nothing of the others, as with an error. */
+  excuse(): void {
+    if (this.state !== "in_flight") return;
+    this.awaits("nobody");
+    if (!this.channel.isOwed) this.channel.restartDeadline();
+  }
+
   /** These return whether they settled it. A late result changes nothing. */
   deliver(): boolean {
     return this.state === "in_flight" && this.settle("delivered");
@@ -80,11 +87,16 @@ export class Channel<Cause> {
   cause: Cause | undefined;
   private readonly open = new Map<Ticket<Cause>, Awaited>();
   private readonly awaiting: Record<Awaited, number> = { peer: 0, reader: 0, nobody: 0 };
-  private deadline: NodeJS.Timeout | undefined;
-  private isOverdue = false;
+  /** Time waited since the last progress. It adds up over tickets whose holders gave up. */
+  private waitedMs = 0;
+  private running: { sinceMs: number; timer: NodeJS.Timeout | undefined } | undefined;
   private onEmpty: (() => void)[] = [];
 
   constructor(private readonly terms: Terms<Cause>) {}
+
+  get isOwed(): boolean {
+    return this.awaiting.peer > 0;
+  }
 
   /** One that is refused has failed already, with the channel's cause. */
   issue(): Ticket<Cause> {
@@ -115,6 +127,21 @@ export class Channel<Cause> {
     this.cutAll((ticket) => ticket.cancel(cause), cause);
   }
 
+  /** To be called when the terms' deadline has changed. */
+  checkDeadline(): void {
+    const { running } = this;
+    if (!running) return;
+    const leftMs = () => this.terms.deadlineMs() - this.waitedMs - (performance.now() - running.sinceMs);
+    const expire = () => {
+      if (this.running !== running) return;
+      if (leftMs() > 0) this.checkDeadline();
+      else this.quarantine(this.terms.missed());
+    };
+    clearTimeout(running.timer);
+    // If it was we who stood still, the peer's answer is waiting to be read. That goes first.
+    running.timer = setTimeout(() => setImmediate(expire), Math.max(0, Math.min(leftMs(), MAX_TIMER_MS)));
+  }
+
   /** For a ticket's own use, as are the next two. */
   track(ticket: Ticket<Cause>, awaited: Awaited | undefined): void {
     const earlier = this.open.get(ticket);
@@ -122,13 +149,12 @@ export class Channel<Cause> {
     if (awaited) this.awaiting[awaited] += 1;
     if (awaited) this.open.set(ticket, awaited);
     else this.open.delete(ticket);
-    const runs = this.awaiting.peer > 0 && this.awaiting.reader === 0;
-    if (runs === (this.deadline !== undefined)) return;
-    clearTimeout(this.deadline);
-    this.isOverdue = false;
-    this.deadline = runs
-      ? setTimeout(() => this.expire(), Math.min(this.terms.deadlineMs(), MAX_TIMER_MS))
-      : undefined;
+    const { running } = this;
+    if ((this.isOwed && this.awaiting.reader === 0) === (running !== undefined)) return;
+    clearTimeout(running?.timer);
+    if (running) this.waitedMs += performance.now() - running.sinceMs;
+    this.running = running ? undefined : { sinceMs: performance.now(), timer: undefined };
+    this.checkDeadline();
   }
 
   forget(ticket: Ticket<Cause>): void {
@@ -138,14 +164,8 @@ export class Channel<Cause> {
   }
 
   restartDeadline(): void {
-    this.isOverdue = false;
-    this.deadline?.refresh();
-  }
-
-  /** If it was we who stood still, the peer's answer is waiting to be read. That goes first. */
-  private expire(): void {
-    this.isOverdue = true;
-    setImmediate(() => this.isOverdue && this.quarantine(this.terms.missed()));
+    this.waitedMs = 0;
+    if (this.running) this.running.sinceMs = performance.now();
   }
 
   private cutAll(settle: (ticket: Ticket<Cause>) => boolean, cause: Cause): void {

@@ -73,10 +73,10 @@ class Forwarding implements Dispatcher.DispatchHandler {
     const { reply } = this;
     const isStream = `${engineHeaders["content-type"]}`.startsWith("text/event-stream");
     this.status = status;
-    // A subscription, as to a server's log, may be quiet for as long as it likes.
-    if (isStream && reply.request.method === "GET") {
+    // A server's HTTP side can go on serving pages and refusals with its model hung.
+    if (status >= 400 || reply.request.method === "GET" || reply.request.method === "HEAD") {
+      if (this.awaited === "peer") this.visit.ticket.excuse();
       this.awaited = "nobody";
-      this.visit.ticket.awaits("nobody");
     }
     reply.stopKeepAlive();
     if (reply.keptAlive) {

@@ -58,7 +58,7 @@ function join(visit: Visit, client: Duplex, engine: Duplex, headers: IncomingHtt
     // Each side still gets what was on its way, such as the closing frame.
     for (const socket of [client, engine]) socket.end(() => socket.destroy());
   };
-  ticket.awaits("nobody");
+  ticket.excuse();
   ticket.onCut = close;
   const lines = Object.entries(headers).flatMap(([name, value]) =>
     [value ?? []].flat().map((one) => `${name}: ${one}\r\n`),

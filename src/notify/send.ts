@@ -1,15 +1,19 @@
 /** One try at handing one event to a webhook or a command. */
 import { spawn } from "node:child_process";
+import type { Socket } from "node:net";
 import { request } from "undici";
 import { describeExit } from "../core/format.js";
 import { messageOf } from "../core/problem.js";
-import { sendSignal } from "../system/proc.js";
+import { findProgram } from "../system/programs.js";
 import { VERSION } from "../system/version.js";
-import { exitCodeOf } from "../system/wrapper.js";
+import { exitCodeOf, openGate } from "../system/wrapper.js";
 import type { Signed } from "./signature.js";
 import type { Hook, Target, Webhook } from "./target.js";
 
 const QUOTED_CHARACTERS = 200;
+
+/** Its process group is killed if the pipe on 3 closes with no word, as it does when the daemon dies. */
+const ON_A_LEASH = '(read -r _ <&3 || kill -s KILL 0) 2>&- & exec "$@" 3<&-';
 
 export interface Failure {
   cause: string;
@@ -51,37 +55,40 @@ async function post({ url, headers }: Webhook, event: Signed, signal: AbortSigna
   }
 }
 
-function run(
-  { argv: [program = "", ...args], cwd }: Hook,
-  event: Signed,
-  signal: AbortSignal,
-): ReturnType<Send> {
+function run({ argv, cwd }: Hook, event: Signed, signal: AbortSignal): ReturnType<Send> {
   const env = {
     ...process.env,
     HOTDESK_EVENT_ID: event.id,
     HOTDESK_EVENT_TIMESTAMP: event.timestamp,
     HOTDESK_EVENT_SIGNATURE: event.signature,
   };
+  if (!findProgram(argv[0] ?? "", undefined, cwd))
+    return Promise.resolve({ cause: "its program cannot be found or run", permanent: true });
   return new Promise((resolve) => {
-    const child = spawn(program, args, { cwd, env, detached: true, stdio: ["pipe", "ignore", "pipe"] });
-    child.once("error", ({ code }: NodeJS.ErrnoException) =>
-      resolve({ cause: `it cannot be run (${code})`, permanent: true }),
-    );
-    const { pid } = child;
-    if (pid === undefined) return;
-    let said = "";
-    child.stderr.setEncoding("utf8").on("data", (text: string) => {
-      said = (said + text).slice(-QUOTED_CHARACTERS);
+    const child = spawn("/bin/sh", ["-c", ON_A_LEASH, "hotdesk", ...argv], {
+      ...{ cwd, env, detached: true },
+      stdio: ["pipe", "ignore", "pipe", "pipe"],
     });
+    child.once("error", (error) =>
+      resolve({ cause: `it cannot be run (${error.message})`, permanent: false }),
+    );
+    if (child.pid === undefined) return;
+    let said = "";
+    // Read to its end, as what the command leaves in the background may still write to it.
+    (child.stderr as Socket)
+      .unref()
+      .setEncoding("utf8")
+      .on("data", (text: string) => {
+        said = (said + text).slice(-QUOTED_CHARACTERS);
+      });
     // A command need not read its input.
-    child.stdin.on("error", () => undefined).end(`${event.body}\n`);
-    const kill = () => sendSignal(-pid, "SIGKILL");
+    child.stdin?.on("error", () => undefined).end(`${event.body}\n`);
+    const kill = () => openGate(child, false);
     signal.addEventListener("abort", kill);
     void exitCodeOf(child).then((code) => {
-      // From here on its pid may be someone else's.
       signal.removeEventListener("abort", kill);
+      if (!signal.aborted) openGate(child, true);
       setImmediate(() => {
-        child.stderr.destroy();
         const lastLine = said.trim().split("\n").at(-1);
         const cause = `it ${describeExit(code)}${lastLine ? ` (${lastLine})` : ""}`;
         resolve(code === 0 ? undefined : { cause, permanent: false });

@@ -22,9 +22,12 @@ export function sign({ id, body }: Letter, secret: string): Signed {
   return { id, body, timestamp, signature: `v1,${digest}` };
 }
 
+export const isSecret = (text: string): boolean =>
+  text.startsWith(PREFIX) ? /^[\w+/-]{4,}={0,2}$/.test(text.slice(PREFIX.length)) : text !== "";
+
 /** The secret in `file`, which is made if there is none. */
 export function secretIn(file: string): string {
-  if (!existsSync(file)) {
+  if (!existsSync(file) || !isSecret(readFileSync(file, "utf8").trim())) {
     writeFileSync(`${file}.new`, `${PREFIX}${randomBytes(32).toString("base64")}\n`, {
       mode: 0o600,
       flush: true,

@@ -1,4 +1,5 @@
 /** The events that each `notify` target has yet to confirm. */
+import { randomInt } from "node:crypto";
 import type { Queries } from "./database.js";
 
 /** For each target. Past it the oldest go, and the target is told how many. */
@@ -27,7 +28,9 @@ export class Outbox {
     const { queries } = this;
     if (events.length === 0) return;
     const [{ last } = { last: 0 }] = queries.all<{ last: number }>(
-      "UPDATE event_ids SET last = last + ? RETURNING last",
+      "UPDATE event_ids SET last = max(last, CAST(? AS INTEGER)) + ? RETURNING last",
+      // From the clock, so that a restored backup or another host does not use them again.
+      nowMs * 1000 + randomInt(1000),
       events.length,
     );
     for (const [nth, { targets, bodyOf }] of events.entries()) {

@@ -45,14 +45,15 @@ test("a webhook gets a job's life in order, with IDs and a signature that a stan
     "a ready null",
     "a ended failed",
   ]);
-  expect(hook.events.map(({ id }) => id)).toEqual(["1", "2", "3", "4", "5"]);
+  const ids = hook.events.map(({ id }) => Number(id));
+  expect(ids).toEqual([...new Set(ids)].sort((a, b) => a - b));
   const { body, headers } = hook.tries[4];
   const verifier = new Webhook(desk.read("home/notify.secret").trim());
   expect(verifier.verify(body, headers)).toMatchObject({
     message: "a exited with code 3.",
     workload: { id: "1", kind: "job", project: "p", attempt: 2, exit_code: 3 },
   });
-  expect(() => verifier.verify(body.replace("3", "0"), headers)).toThrow();
+  expect(() => verifier.verify(body.replace("failed", "passed"), headers)).toThrow();
   expect(headers).toMatchObject({ "x-team": "vision", authorization: `Basic ${btoa("me:p@ss")}` });
 });
 
@@ -70,18 +71,24 @@ test("a command gets the event on its input, where a workload's name stays text"
 
 test("with no `on`, it hears of what needs a person and of coming lapses, and not of what was cancelled", async () => {
   const hook = await webhook();
-  const models = { broken: model(1, {}, "--crash-unless never"), hung: model(1, { stallTimeout: "200ms" }) };
+  const models = {
+    absent: { cmd: "no-such-program ${PORT}" },
+    broken: model(1, {}, "--crash-unless never"),
+    hung: model(1, { stallTimeout: "200ms" }),
+  };
   const desk = await startDesk({ budget, models, notify: [{ url: hook.url }] });
   await desk.ended(await desk.submit(exit(1)));
   await desk.cli("stop", await desk.submit(job("cancelled")));
   await desk.chat("broken");
   await desk.untilStates({});
+  for (let n = 0; n < 3; n++) await desk.chat("absent");
   await desk.chat("hung", { hold: "never" });
   await desk.untilStates({});
   await desk.cli("reserve", "--name", "mine", "--vram", "1G", "--for", "1s");
-  await until(() => hook.events.length === 3);
+  await until(() => hook.events.length === 4);
   expect(hook.heard()).toEqual([
     "broken ended launch_failed",
+    "absent ended launch_failed",
     "hung ended quarantined",
     "mine warning session_max_lifetime_exceeded",
   ]);
@@ -124,24 +131,27 @@ test("a named target keeps its events when its command is mended", async () => {
     expect.stringContaining("no-such-program cannot be found"),
   ]);
   await desk.submit(exit(0));
-  await untilTarget(desk, { state: "quarantined", cause: "it cannot be run (ENOENT)" });
+  await untilTarget(desk, { state: "quarantined", cause: "its program cannot be found or run" });
   await desk.edit(target("sh -c 'cat >event'"));
   await untilTarget(desk, { state: "ok", unconfirmed: 0 });
-  expect(JSON.parse(desk.read("event")).id).toBe("1");
+  expect(JSON.parse(desk.read("event")).workload.id).toBe("1");
 });
 
-test("a shutdown ends a command that hangs, with its children, and keeps its event", async () => {
-  const run = "sh -c 'sleep 60 & echo $! >pid.new; /bin/mv pid.new pid; wait'";
-  const desk = await startDesk({ budget, notify: [{ on: ["ended"], run, timeout: "off" }] });
-  await desk.submit(exit(0));
-  await until(() => existsSync(join(desk.folder, "pid")));
-  const pid = Number(desk.read("pid"));
-  await desk.cli("shutdown");
-  await until(() => !isAlive(pid));
-  desk.writeConfig({ budget, notify: [{ on: ["ended"], run, timeout: "100ms" }] });
-  await desk.serveAgain();
-  await untilTarget(desk, { unconfirmed: 1 });
-});
+test.each(["shutdown", "crash"])(
+  "a %s ends a command that hangs, with its children, and keeps its event",
+  async (how) => {
+    const run = "sh -c 'sleep 60 & echo $! >pid.new; /bin/mv pid.new pid; wait'";
+    const desk = await startDesk({ budget, notify: [{ on: ["ended"], run, timeout: "off" }] });
+    await desk.submit(exit(0));
+    await until(() => existsSync(join(desk.folder, "pid")));
+    const pid = Number(desk.read("pid"));
+    await (how === "crash" ? desk.crash() : desk.cli("shutdown"));
+    await until(() => !isAlive(pid));
+    desk.writeConfig({ budget, notify: [{ on: ["ended"], run, timeout: "100ms" }] });
+    await desk.serveAgain();
+    await untilTarget(desk, { unconfirmed: 1 });
+  },
+);
 
 test("a mistake in a target is named with its line, and no secret is quoted", async () => {
   const desk = new Desk();

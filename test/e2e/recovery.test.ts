@@ -2,13 +2,16 @@ import { spawn } from "node:child_process";
 import { expect, onTestFinished, test } from "vitest";
 import { isAlive } from "../rig/cards.mjs";
 import { databaseOf, forgetBoot, withDatabase } from "../rig/database.js";
-import { eventually, job, model, startDesk, unsized, until } from "../rig/desk.js";
+import { eventually, job, model, startDesk, until } from "../rig/desk.js";
 
 const budget = { memory: "off", cpus: "off" };
 
 test("a model is adopted with its process, lease, log and idle clock", async () => {
-  const desk = await startDesk({ models: { a: model(20, { ttl: "1h", preload: true }), b: unsized(2) } });
+  const desk = await startDesk({
+    models: { a: model(20, { ttl: "1h", preload: true, memory: "100M" }), b: model(2, { memory: "100M" }) },
+  });
   await desk.untilStates({ a: "running" });
+  await desk.chat("b");
   const { id, claim, gpus, started_at, expires_at } = await desk.api("/workloads/a");
   await desk.crash();
   await desk.serveAgain();
@@ -23,7 +26,7 @@ test("a model is adopted with its process, lease, log and idle clock", async () 
   expect((await desk.api("/status")).gpus[0]).toMatchObject({ leased_mib: 20480, foreign_mib: 0 });
   expect((await desk.chat("a", { print: "after the crash\n" })).status).toBe(200);
   expect((await desk.cli("logs", "a")).stdout).toMatch(/a: loading\nafter the crash\n$/);
-  expect(desk.starts()).toEqual(["a"]);
+  expect([desk.starts(), await desk.states()]).toEqual([["a", "b"], { a: "running", b: "running" }]);
 });
 
 test("a model that was loading is not launched again, and serves once it is ready", async () => {

@@ -26,6 +26,7 @@ async function expectNoHarm(desk, breakDisk) {
   desk.cards.open("ends");
   expect((await desk.ended(ends)).exit_code).toBe(5);
   await desk.untilWhy("next", "storage_failed");
+  expect((await desk.cli("wait", ends)).code).toBe(5);
   expect((await desk.cli("status")).stdout).toContain("The state folder cannot be written");
 
   await mend();

@@ -55,6 +55,7 @@ export class Daemon {
       log?.("  ←", event);
       promises.onEvent(event, truth);
     }
+    for (const { token, requests } of this.attempts.values()) if (requests.size > 0) promises.onWork(token);
     this.sim.steps += 1;
     const wakeAtMs = this.writer.turn(timeline.nowMs);
     if (!this.alive) return;

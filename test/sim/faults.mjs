@@ -113,7 +113,7 @@ export class Faults {
   }
 
   jumpClock() {
-    this.sim.timeline.wallOffsetMs += this.sim.chance.oneOf(-600_000, 600_000, -5000);
+    this.sim.timeline.setWallClock(this.sim.chance.oneOf(-600_000, 600_000, -5000, 0));
   }
 
   echoOldEvent() {

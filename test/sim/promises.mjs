@@ -237,9 +237,10 @@ export class Promises {
     const process = hardware.processes.get(token);
     if ((state === "stopping" || state === "stuck") !== Boolean(stop?.reason))
       this.broken(3, `${name} is ${state}.`);
-    if (daemon.attempts.get(token)?.requests.size > 0) this.onWork(token);
     // On a card that lists no processes, a reservation's owner cannot be told from anyone else.
-    const clock = kind === "reservation" && !setup.exact ? undefined : (service ?? idle);
+    if (kind === "reservation" && !(setup.exact && daemon.state.listsOurs))
+      this.workAtMs.set(token, Infinity);
+    const clock = service ?? idle;
     if (clock?.lastActiveAtMs > (this.workAtMs.get(token) ?? timeline.nowMs))
       this.broken(4, `the idle clock of ${name} has moved, and no one has used it.`);
     if (this.stopped.has(id) && !stop) this.broken(9, `${name} goes on after its stop.`);

@@ -1,8 +1,10 @@
+const EPOCH_MS = 1e9;
+
 /** Made-up time. What is due at the same moment happens in the order that it was planned. */
 export class Timeline {
   elapsedMs = 0;
   /** The core's clock is set anew by each boot, from the wall clock, which may have been moved. */
-  bootOffsetMs = 1e9;
+  bootOffsetMs = EPOCH_MS;
   wallOffsetMs = 0;
   /** The latest first. */
   planned = [];
@@ -33,6 +35,10 @@ export class Timeline {
       action();
     }
     return true;
+  }
+
+  setWallClock(errorMs) {
+    this.wallOffsetMs = EPOCH_MS + errorMs - this.bootOffsetMs;
   }
 
   reboot() {

@@ -67,6 +67,23 @@ test("there is no deadline while a reader is slow, or while nothing is owed", ()
   expect(channel.cause).toBeUndefined();
 });
 
+test("the waits of clients that give up add up, and an error excuses only its own", () => {
+  const { channel, sent } = channelOf();
+  const waitFor = (ms, end) => {
+    const ticket = sent();
+    vi.advanceTimersByTime(ms);
+    ticket[end]();
+    vi.advanceTimersByTime(60_000);
+  };
+  for (const end of ["cancel", "excuse", "cancel"]) waitFor(450, end);
+  sent();
+  vi.advanceTimersByTime(450);
+  sent().excuse();
+  expect(channel.cause).toBeUndefined();
+  vi.advanceTimersByTime(110);
+  expect(channel.cause).toBe("late");
+});
+
 test("an answer that came while we stood still is read before the deadline counts", () => {
   const { channel, sent } = channelOf();
   const ticket = sent();

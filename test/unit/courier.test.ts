@@ -13,7 +13,7 @@ function post(answer = () => undefined) {
   vi.useFakeTimers();
   const home = mkdtempSync(join(tmpdir(), "hotdesk-"));
   const store = new Store(home);
-  const box = { answer, tried: [], warnings: [] };
+  const box = { answer, added: 0, tried: [], warnings: [] };
   const send = async (_, { body }) => {
     box.tried.push(JSON.parse(body));
     return box.answer();
@@ -24,7 +24,7 @@ function post(answer = () => undefined) {
     { outbox: store.outbox, send, journal },
   );
   box.add = (count) => {
-    const events = Array(count).fill({ targets: ["k"], bodyOf: (id) => `{"id": "${id}"}` });
+    const events = Array(count).fill({ targets: ["k"], bodyOf: () => `{"id": "${++box.added}"}` });
     store.commit({ workloads: [], submissions: [], attempts: [], released: [], sizes: new Map(), events });
     box.courier.noticeNews();
   };
