@@ -23,7 +23,7 @@ test("a model is adopted with its process, lease, log and idle clock", async () 
     started_at,
     expires_at,
   });
-  expect((await desk.api("/status")).gpus[0]).toMatchObject({ leased_mib: 20480, foreign_mib: 0 });
+  expect((await desk.api("/status")).gpus[0]).toMatchObject({ leased_mib: 22528, foreign_mib: 0 });
   expect((await desk.chat("a", { print: "after the crash\n" })).status).toBe(200);
   expect((await desk.cli("logs", "a")).stdout).toMatch(/a: loading\nafter the crash\n$/);
   expect([desk.starts(), await desk.states()]).toEqual([["a", "b"], { a: "running", b: "running" }]);
