@@ -153,9 +153,13 @@ export class Serving implements Service {
     journal.write(
       `hotdesk is serving ${this.summary()} (config: ${origin.file ?? "none"}, state: ${this.home})`,
     );
+    if (this.first.comesFromLlamaSwap && this.listen.length > 0)
+      journal.write(
+        `llama-swap listens on port 8080 of every interface, and hotdesk does not: point its clients at ${this.listen[0]}, or set \`listen\` and \`apiKeys\`.`,
+      );
     if (daemon.recipes.length === 0 && this.listen.length > 0)
       journal.write(
-        "To offer models, list them in hotdesk.yaml, or pass --models-dir with a folder of GGUF files.",
+        "To offer models, run `hotdesk init FOLDER`, or pass --models-dir with a folder of them.",
       );
     if (!daemon.parts.driver.confines)
       journal.warn(

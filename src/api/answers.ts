@@ -141,7 +141,7 @@ const model = z.object({
   state: z.enum([...STATES, "unloaded"]),
   id: id.nullable().describe("Of its live workload."),
   claim,
-  size_source: z.enum(["config", "measured", "unknown"]),
+  size_source: z.enum(["config", "measured", "estimated", "unknown"]),
   pinned: z.boolean(),
   preload: z.boolean(),
   ttl_seconds: z.number(),

@@ -70,7 +70,9 @@ export function machineRoutes(service: Service): Route[] {
       summary: "The configured models",
       answer: answers.models,
       handle: () =>
-        daemon.settled().then(() => ({ models: daemon.recipes.map((recipe) => modelJson(daemon, recipe)) })),
+        daemon
+          .refresh(60_000)
+          .then(() => ({ models: daemon.recipes.map((recipe) => modelJson(daemon, recipe)) })),
     }),
     route({
       method: "POST",

@@ -1,14 +1,15 @@
 /** The ledger and the configured models, as JSON. */
 import { CPU, MEMORY, type PoolId } from "../core/claim.js";
+import { claimFor } from "../core/demand.js";
 import type { Device } from "../core/hardware.js";
 import { type Ledger, leasedOf, leasesOn, ledgerOf } from "../core/ledger.js";
 import { sum } from "../core/numbers.js";
 import { AS_IT_IS, roomsOf } from "../core/room.js";
-import { learnedSizeOf } from "../core/sizes.js";
 import { managedDevices, type State } from "../core/state.js";
+import { resolutionOf } from "../core/together.js";
 import type { Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
-import type { Recipe } from "../engines/engine.js";
+import type { Recipe } from "../engines/recipe.js";
 import type { GpuJson, ModelJson, StatusJson } from "./answers.js";
 import { statedClaimJson, timeJson } from "./workload-view.js";
 
@@ -84,27 +85,31 @@ export function ledgerJson(daemon: Daemon): Omit<StatusJson, "workloads" | "list
 
 export const ttlSeconds = ({ spec }: Recipe): number => (spec.ttlMs === Infinity ? 0 : spec.ttlMs / 1000);
 
+/** What it would be granted, and how that is known. A stated size is shown as it was stated. */
+export function sizeJson(state: State, { spec }: Recipe): Pick<ModelJson, "claim" | "size_source"> {
+  const model = state.models.get(spec.name);
+  const resolution = model && resolutionOf(state, model);
+  const demand = typeof resolution === "object" && "demand" in resolution ? resolution.demand : undefined;
+  const claim = statedClaimJson(spec.claim);
+  if (demand?.source === "measured" || demand?.source === "estimated")
+    return { claim: statedClaimJson(claimFor(demand)), size_source: demand.source };
+  const estimate = model?.weights.estimate;
+  if (demand || spec.claim.vram !== null || !estimate)
+    return { claim, size_source: demand?.source ?? (spec.claim.vram === null ? "unknown" : "config") };
+  return { claim: { ...claim, vram_mib: estimate.sharedMib + estimate.eachMib }, size_source: "estimated" };
+}
+
 export function modelJson({ state }: Daemon, recipe: Recipe): ModelJson {
-  const { name, claim, pinned, preload } = recipe.spec;
+  const { name, pinned, preload } = recipe.spec;
   const model = state.models.get(name);
   const workload = model?.holder ?? model?.waiter;
-  const learned = learnedSizeOf(state, { kind: "model", name });
-  const json = statedClaimJson(claim);
-  if (learned) {
-    const peaks = Object.values(learned.cards).filter((peak) => peak !== 0);
-    json.gpus ??= peaks.length;
-    json.vram_mib = peaks.includes("whole") ? null : Math.max(0, ...peaks.map(Number));
-    json.memory_mib ??= learned.memoryMib;
-  }
-  const onHost = claim.gpus === 0 || managedDevices(state).every(({ unified }) => unified);
-  if (managedDevices(state).length === 0) json.gpus = 0;
-  const stated = claim.vram !== null || (onHost && claim.memoryMib !== null);
+  const size = sizeJson(state, recipe);
+  if (managedDevices(state).length === 0) size.claim.gpus = 0;
   return {
-    ...{ name, aliases: recipe.aliases, engine: recipe.engine },
+    ...{ name, aliases: recipe.aliases, engine: recipe.engine?.name ?? null },
     state: workload?.state ?? "unloaded",
     id: workload ? `${workload.id}` : null,
-    claim: json,
-    size_source: stated ? "config" : learned ? "measured" : "unknown",
+    ...size,
     ...{ pinned, preload, ttl_seconds: ttlSeconds(recipe) },
   };
 }

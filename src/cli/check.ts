@@ -1,16 +1,22 @@
 /** `hotdesk check`: the config as the daemon would take it. It needs no daemon, and starts nothing. */
-import { ttlSeconds } from "../api/machine-view.js";
-import { statedClaimJson } from "../api/workload-view.js";
+import { sizeJson, ttlSeconds } from "../api/machine-view.js";
 import { type ConfigOrigin, loadConfig } from "../config/config.js";
-import { describeClaim } from "../core/demand.js";
-import { formatDuration, plural, shellWord } from "../core/format.js";
+import { claimFor, describeClaim } from "../core/demand.js";
+import { formatDuration, formatMib, plural, shellWord } from "../core/format.js";
+import type { State } from "../core/state.js";
+import { resolutionOf, setsThatFit } from "../core/together.js";
 import { missingPart } from "../daemon/prepare.js";
-import { PORT, type Recipe } from "../engines/engine.js";
+import { PORT } from "../engines/engine.js";
+import type { Recipe } from "../engines/recipe.js";
+import { weigh } from "../engines/sizes/weights.js";
 import { formatAddress } from "../system/ports.js";
 import { findProgram } from "../system/programs.js";
+import { supposeState } from "./machine.js";
 import { note, print, table } from "./output.js";
 
-function recipeJson(recipe: Recipe) {
+const MAX_SETS_SHOWN = 12;
+
+function recipeJson(recipe: Recipe, state: State) {
   const { claim, pinned, preload } = recipe.spec;
   const percent = typeof claim.vram === "object" ? claim.vram?.percent : undefined;
   return {
@@ -20,7 +26,8 @@ function recipeJson(recipe: Recipe) {
     check_endpoint: recipe.checkEndpoint ?? "none",
     ttl_seconds: ttlSeconds(recipe),
     aliases: recipe.aliases,
-    claim: statedClaimJson(claim),
+    ...sizeJson(state, recipe),
+    estimate_mib: state.models.get(recipe.spec.name)?.weights.estimate?.parts ?? null,
     vram_percent: percent ?? null,
     device: claim.selectors,
     stop_argv: recipe.stopArgv,
@@ -32,19 +39,60 @@ function recipeJson(recipe: Recipe) {
 const commandLine = (argv: string[]): string =>
   argv.map((word) => (word === PORT ? word : shellWord(word))).join(" ");
 
-function renderRecipe({ spec, argv, env, proxy, checkEndpoint, stopArgv, aliases }: Recipe): string {
-  const { claim } = spec;
-  const unsized = claim.vram === null && claim.memoryMib === null;
+function describeSize(recipe: Recipe, state: State): string {
+  const model = state.models.get(recipe.spec.name);
+  const resolution = model && resolutionOf(state, model);
+  const demand = typeof resolution === "object" && "demand" in resolution ? resolution.demand : undefined;
+  const source = sizeJson(state, recipe).size_source;
+  if (source === "unknown") return "not known, and measured at its first load";
+  if (source === "config") return `${describeClaim(recipe.spec.claim)}, from the config`;
+  const size = demand
+    ? describeClaim(claimFor(demand)).replace(/^room$/, "all of the host's memory")
+    : "too large";
+  if (source === "measured") return `${size}, as measured`;
+  const parts = Object.entries(model?.weights.estimate?.parts ?? {}).flatMap(([part, mib]) =>
+    mib > 0 ? `${part} ${formatMib(mib)}` : [],
+  );
+  return `${size}, estimated from its files (${parts.join(", ")})`;
+}
+
+/** Why it would not start, or might not. */
+function doubtsAbout(recipe: Recipe, state: State): string[] {
+  const model = state.models.get(recipe.spec.name);
+  const resolution = model && resolutionOf(state, model);
+  const refusal = typeof resolution === "object" && "problem" in resolution ? resolution.problem : undefined;
+  const problems = [missingPart(recipe), refusal].flatMap((one) => (one ? `${one.message} ${one.hint}` : []));
+  const cause = weigh(recipe).damage?.cause;
+  return cause && !problems.some((text) => text.includes(cause))
+    ? [...problems, `${recipe.spec.name}: ${cause}.`]
+    : problems;
+}
+
+function renderTogether({ sets, isAll }: ReturnType<typeof setsThatFit>, count: number): string {
+  if (count < 2) return "";
+  if (sets.length === 0) return "No two of these are known to fit together.";
+  if (sets[0]?.length === count) return "All of these fit together.";
+  const shown = sets.slice(0, MAX_SETS_SHOWN).map((set) => `  ${set.join(" + ")}`);
+  return [
+    "These fit together:",
+    ...shown,
+    ...(isAll && sets.length <= MAX_SETS_SHOWN ? [] : ["  and more"]),
+  ].join("\n");
+}
+
+function renderRecipe(recipe: Recipe, state: State): string {
+  const { spec, argv, env, proxy, checkEndpoint, stopArgv, aliases } = recipe;
   const fields = {
     command: commandLine(argv),
     stop: stopArgv && commandLine(stopArgv),
     env: Object.keys(env).join(", "),
     ready: checkEndpoint === null ? `when ${proxy} accepts connections` : proxy + checkEndpoint,
-    size: unsized ? "measured at its first load" : describeClaim(claim),
+    size: describeSize(recipe, state),
     aliases: aliases.join(", "),
     stays: [
       spec.pinned && "pinned",
       spec.preload && "preloaded",
+      spec.sleep && "asleep when its room is wanted",
       spec.ttlMs < Infinity && `until idle for ${formatDuration(spec.ttlMs)}`,
     ]
       .filter(Boolean)
@@ -53,11 +101,15 @@ function renderRecipe({ spec, argv, env, proxy, checkEndpoint, stopArgv, aliases
   return `${spec.name}\n${table(Object.entries(fields).flatMap(([name, value]) => (value ? [[`  ${name}`, value]] : [])))}`;
 }
 
-export function check(origin: ConfigOrigin, options: { json?: boolean }): void {
-  const { recipes, listen, notify, ...config } = loadConfig(origin);
-  const missing = recipes
-    .flatMap((recipe) => missingPart(recipe) ?? [])
-    .map(({ message, hint }) => `${message} ${hint}`);
+export async function check(origin: ConfigOrigin, options: { json?: boolean }): Promise<void> {
+  const config = loadConfig(origin);
+  const { recipes, listen, notify } = config;
+  const state = await supposeState(config);
+  const together = setsThatFit(state);
+  const missing = [
+    ...state.faults.map(({ message }) => message),
+    ...recipes.flatMap((recipe) => doubtsAbout(recipe, state)),
+  ];
   for (const { name, to } of notify) {
     if ("argv" in to && !findProgram(to.argv[0] ?? "", undefined, to.cwd))
       missing.push(`notify ${name}: ${to.argv[0]} cannot be found or run. Give its full path.`);
@@ -65,12 +117,22 @@ export function check(origin: ConfigOrigin, options: { json?: boolean }): void {
   const report = {
     file: origin.file ?? null,
     listen: listen.map(formatAddress),
-    models: Object.fromEntries(recipes.map((recipe) => [recipe.spec.name, recipeJson(recipe)])),
+    models: Object.fromEntries(recipes.map((recipe) => [recipe.spec.name, recipeJson(recipe, state)])),
+    fit_together: together.sets,
     notify: notify.map(({ name, on }) => ({ name, on })),
     warnings: [...config.warnings, ...missing],
   };
   const summary = `${report.file ?? "No config file"}: ${plural(recipes.length, "model")}, on ${report.listen.join(", ")}`;
   const targets = notify.map(({ name, on }) => `notify ${name} on ${on.join(", ") || "nothing"}`).join("\n");
-  print(options, report, () => [summary, ...recipes.map(renderRecipe), targets].filter(Boolean).join("\n\n"));
+  print(options, report, () =>
+    [
+      summary,
+      ...recipes.map((recipe) => renderRecipe(recipe, state)),
+      renderTogether(together, recipes.length),
+      targets,
+    ]
+      .filter(Boolean)
+      .join("\n\n"),
+  );
   if (!options.json) for (const warning of report.warnings) note(`warning: ${warning}`);
 }

@@ -21,7 +21,7 @@ const withConfig = (command: Command): Command =>
       "-c, --config <file>",
       "the config (default: $HOTDESK_CONFIG, or hotdesk.yaml here, in ~/.config/hotdesk or in /etc/hotdesk)",
     )
-    .option("--models-dir <folder>", "offer the GGUF files in this folder, through llama-server");
+    .option("--models-dir <folder>", "offer the models in this folder");
 
 async function originOf({ config, modelsDir, listen, socketOnly }: ConfigOptions) {
   const { findConfigFile } = await import("../config/config.js");
@@ -70,6 +70,22 @@ export function addDaemonCommands(program: Command): void {
   ).action(async (options: ConfigOptions & Json) =>
     (await import("./check.js")).check(await originOf(options), options),
   );
+
+  withJson(
+    addCommand(program, "init", "find the GPUs, engines and models, and write a first config", [
+      "init",
+      "init /data/models",
+    ]),
+  )
+    .argument("[folders...]", "where else to look for models")
+    .option("--models-dir <folder>", "the same")
+    .option("-c, --config <file>", "where to write it (default: hotdesk.yaml)")
+    .action(async (folders: string[], options: ConfigOptions & Json) =>
+      (await import("./init.js")).init(
+        [...folders, ...(options.modelsDir ? [options.modelsDir] : [])],
+        options,
+      ),
+    );
 
   withJson(
     addCommand(program, "shutdown", "drain and stop the models, and end the daemon", [

@@ -63,7 +63,7 @@ function noteOf(workload: WorkloadJson): string {
     : started_at && `for ${since(started_at)}`;
   const notes = [
     reason,
-    in_flight > 0 ? plural(in_flight, "request") : state === "running" && activity,
+    in_flight > 0 ? plural(in_flight, "request") : (state === "running" || state === "sleeping") && activity,
     expires_at && `${ENDS[kind]} in ${until(expires_at)}`,
     workload.pinned && "pinned",
     workload.best_effort && "best effort",

@@ -3,10 +3,10 @@ import type { ClaimJson, DetailsJson, ModelJson, UseJson, WhyJson, WorkloadJson 
 import { formatDuration, formatMib, plural, shellWord } from "../core/format.js";
 import { table } from "./output.js";
 
-function describeClaim({ gpus, vram_mib, memory_mib, cpus }: ClaimJson): string {
+export function describeClaim({ gpus, vram_mib, memory_mib, cpus }: ClaimJson): string {
   const cards = gpus && gpus > 1 ? ` on each of ${gpus} GPUs` : "";
   const parts = [
-    vram_mib ? `${formatMib(vram_mib)} VRAM${cards}` : gpus && plural(gpus, "GPU"),
+    vram_mib ? `${formatMib(vram_mib)} VRAM${cards}` : gpus && plural(gpus, "whole GPU"),
     memory_mib && `${formatMib(memory_mib)} memory`,
     cpus && plural(cpus, "CPU"),
   ];
@@ -15,14 +15,14 @@ function describeClaim({ gpus, vram_mib, memory_mib, cpus }: ClaimJson): string 
 
 export function renderModels({ models }: { models: ModelJson[] }): string {
   if (models.length === 0)
-    return "No models are configured. List some in hotdesk.yaml, or serve with --models-dir.";
+    return "No models are configured. Write a config with `hotdesk init`, or serve with --models-dir.";
   const rows = models.map((model) => {
     const notes = [
       model.pinned && "pinned",
       model.preload && "preload",
       model.ttl_seconds && `ttl ${formatDuration(model.ttl_seconds * 1000)}`,
     ];
-    const measured = model.size_source === "measured" ? " (measured)" : "";
+    const measured = model.size_source === "config" ? "" : ` (${model.size_source})`;
     const sizeText =
       model.size_source === "unknown" ? "not measured yet" : `${describeClaim(model.claim)}${measured}`;
     return [

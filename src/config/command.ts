@@ -4,29 +4,36 @@ import { UnitError } from "./units.js";
 
 const PIECE = /'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.?)|([^\s'"\\]+)|(\s+)/sy;
 
+export const withoutComments = (command: string): string =>
+  command
+    .split(/\r?\n/)
+    .filter((line) => !line.trimStart().startsWith("#"))
+    .join("\n");
+
+const joined = (command: string): string => withoutComments(command).replaceAll(/(?<!\\)\\[^\S\n]*$/gm, " ");
+
+/** From the quote that is never closed, if there is one. */
+const unclosedIn = (text: string): string => text.replace(new RegExp(PIECE, "gsy"), "");
+
+export const hasOpenQuote = (command: string): boolean => unclosedIn(joined(command)) !== "";
+
 /**
  * Splits a command into words as a POSIX shell would, and runs no shell: `$X`, `*`, `|` and `>` are
  * ordinary characters. Lines that start with `#` are dropped, and a leading `~/` is the home folder.
  */
-export function splitCommand(command: string): string[] {
-  const text = command
-    .split(/\r?\n/)
-    .filter((line) => !line.trimStart().startsWith("#"))
-    .map((line) => line.replace(/(?<!\\)\\\s*$/, " "))
-    .join("\n");
+export function splitCommand(command: string, { closesQuotes = false, expandsHome = true } = {}): string[] {
+  const text = joined(command);
+  const unclosed = unclosedIn(text);
+  if (unclosed !== "" && !closesQuotes)
+    throw new UnitError(`The quote before ${unclosed.slice(1, 30).trim()} is never closed.`);
   const words: string[] = [];
   let word: string | undefined;
-  for (PIECE.lastIndex = 0; PIECE.lastIndex < text.length; ) {
-    const at = PIECE.lastIndex;
-    const piece = PIECE.exec(text);
-    if (!piece)
-      throw new UnitError(`The quote before ${text.slice(at + 1, at + 30).trim()} is never closed.`);
-    const [, single, double, escaped, bare, space] = piece;
+  for (const [, single, double, escaped, bare, space] of (text + unclosed.slice(0, 1)).matchAll(
+    new RegExp(PIECE, "gsy"),
+  )) {
     if (space === undefined) {
-      const plain =
-        bare !== undefined && word === undefined && bare.startsWith("~/")
-          ? expandHome("~") + bare.slice(1)
-          : bare;
+      const isHome = expandsHome && word === undefined && bare?.startsWith("~/");
+      const plain = isHome ? expandHome("~") + bare?.slice(1) : bare;
       word = (word ?? "") + (single ?? double?.replaceAll(/\\(["\\$`])/g, "$1") ?? escaped ?? plain);
     } else if (word !== undefined) {
       words.push(word);

@@ -1,16 +1,17 @@
 /** Finds, reads and checks the config. */
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
-import { dirname, join, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import type { DaemonConfig } from "../daemon/parts.js";
-import type { Recipe } from "../engines/engine.js";
+import type { Recipe } from "../engines/recipe.js";
 import type { GatewayOptions } from "../gateway/options.js";
 import type { Target } from "../notify/target.js";
 import { expandHome } from "../system/home.js";
 import { didYouMean } from "../system/nearest.js";
 import { type Address, formatAddress, isLoopback } from "../system/ports.js";
+import { findModelsIn, findUsualModels } from "./discovery.js";
 import { Findings } from "./findings.js";
-import { findModels } from "./models-dir.js";
+import { translate } from "./llama-swap/translate.js";
 import { targetsOf } from "./notify.js";
 import { recipeOf } from "./recipe.js";
 import {
@@ -38,6 +39,7 @@ export interface Config extends DaemonConfig {
   gateway: GatewayOptions;
   notify: Target[];
   warnings: string[];
+  comesFromLlamaSwap: boolean;
 }
 
 export function findConfigFile(given: string | undefined): string | undefined {
@@ -50,14 +52,15 @@ export function findConfigFile(given: string | undefined): string | undefined {
 export function loadConfig(origin: ConfigOrigin): Config {
   const { file } = origin;
   const source =
-    file === undefined ? { data: {}, locate: () => "" } : parseSource(file, readConfigText(file));
+    file === undefined ? { data: {}, typed: {}, locate: () => "" } : parseSource(file, readConfigText(file));
   const findings = new Findings(source);
-  warnOfUnknownKeys(source.data, findings);
+  const { data, extras, mayBeLlamaSwap, isLlamaSwap } = translate(source, findings);
+  warnOfUnknownKeys(data, findings);
   const keys = entriesOf(source.data).map(([key]) => key);
   const typo = keys.includes("models") ? undefined : keys.find((key) => /^mod[el]{1,3}s?$/i.test(key));
   // As a mere warning it would unload every model.
   if (typo) findings.error([typo], 'The models have to be under "models".');
-  const parsed = fileSchema.safeParse(source.data);
+  const parsed = fileSchema.safeParse(data);
   for (const { path, message } of parsed.error?.issues ?? []) findings.error(path, message);
   findings.failOnErrors();
   const { gateway, budget, gpus, sharing, jobs, sessions, projects, models, ...top } =
@@ -67,9 +70,10 @@ export function loadConfig(origin: ConfigOrigin): Config {
     folder: file === undefined ? process.cwd() : dirname(file),
     drainMs: sharing.drain,
     findings,
+    isLlamaSwap,
   };
-  const entries = withFoundModels(models, origin.modelsDir, findings);
-  const recipes = entries.map(([name, entry]) => recipeOf(name, entry, surroundings));
+  const entries = withFoundModels(models, origin, findings);
+  const recipes = entries.map(([name, entry]) => recipeOf(name, entry, surroundings, extras.get(name)));
   checkNames(recipes, findings);
 
   const listen = origin.listen ?? top.listen;
@@ -122,6 +126,7 @@ export function loadConfig(origin: ConfigOrigin): Config {
     probeTimeoutMs: gpus.probeTimeout,
     recipes,
     warnings: findings.warnings,
+    comesFromLlamaSwap: isLlamaSwap || (mayBeLlamaSwap && !basename(file ?? "").includes("hotdesk")),
   };
 }
 
@@ -139,30 +144,29 @@ function keysOf(keys: string[], listen: Address[], findings: Findings): string[]
   return keys;
 }
 
+/** With neither a file nor a folder, those in the usual places. */
 function withFoundModels(
   models: ConfigFile["models"],
-  folder: string | undefined,
+  { file, modelsDir }: ConfigOrigin,
   findings: Findings,
 ): [string, ModelEntry][] {
   const entries = Object.entries(models);
-  if (folder === undefined) return entries;
-  const found = findModels(resolve(expandHome(folder)));
-  if (found.size === 0) findings.warnings.push(`There is no .gguf file in ${folder}.`);
+  if (modelsDir === undefined && file !== undefined) return entries;
+  const found = modelsDir === undefined ? findUsualModels() : findModelsIn(resolve(expandHome(modelsDir)));
+  if (modelsDir !== undefined && found.size === 0)
+    findings.warnings.push(`There is no .gguf file in ${modelsDir}.`);
   const taken = new Set(entries.flatMap(([name, { aliases }]) => [name, ...aliases]));
-  const plain = modelSchema.parse({ engine: "llama.cpp" });
-  return [
-    ...entries,
-    ...[...found]
-      .filter(([name]) => !taken.has(name))
-      .map(([name, model]): [string, ModelEntry] => [name, { ...plain, model }]),
-  ];
+  const plain = modelSchema.parse({});
+  const added = [...found].filter(([name]) => isName(name) && !taken.has(name));
+  return [...entries, ...added.map(([name, keys]): [string, ModelEntry] => [name, { ...plain, ...keys }])];
 }
+
+const isName = (text: string): boolean => /^[^\p{Cc}]{1,200}$/u.test(text);
 
 function checkNames(recipes: Recipe[], findings: Findings): void {
   const owners = new Map(recipes.map(({ spec }) => [spec.name, spec.name]));
   for (const { spec, aliases } of recipes) {
-    if (!/^[^\p{Cc}]{1,200}$/u.test(spec.name))
-      findings.error(["models", spec.name], "A name is 1 to 200 printable characters.");
+    if (!isName(spec.name)) findings.error(["models", spec.name], "A name is 1 to 200 printable characters.");
     for (const alias of aliases) {
       const owner = owners.get(alias) ?? spec.name;
       if (owner !== spec.name)
@@ -184,7 +188,7 @@ function warnOfUnknownKeys(data: unknown, findings: Findings): void {
       const inert = INERT_KEYS.has([...kind, key].join("."));
       const misplaced = shape !== modelSchema.shape && Object.hasOwn(modelSchema.shape, key);
       const advice = didYouMean(key, known) || (misplaced ? " It belongs below a model." : "");
-      findings.warn(
+      findings.warnOnce(
         [...path, key],
         inert ? "This version does not act on it." : `Unknown key, ignored.${advice}`,
       );

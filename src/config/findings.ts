@@ -3,15 +3,36 @@ import type { Path, Source } from "./source.js";
 
 const MAX_SHOWN = 20;
 
+type Report = (key: string | null, message: string) => void;
+
+/** Findings about one model. What it `refuse`s is only a warning in a file that llama-swap would open. */
+export interface Notes {
+  error: Report;
+  warn: Report;
+  refuse: Report;
+}
+
 /** Errors and warnings about a config, each with its file, line and key. */
 export class Findings {
   readonly warnings: string[] = [];
+  private readonly warned = new Set<string>();
   private readonly errors: string[] = [];
 
   constructor(private readonly source: Source) {}
 
   warn(path: Path, message: string): void {
     this.warnings.push(this.describe(path, message));
+  }
+
+  /** For a key that many models may repeat. */
+  warnOnce(path: Path, message: string): void {
+    const key = `${String(path.at(-1))} ${message}`;
+    if (!this.warned.has(key)) this.warn(path, message);
+    this.warned.add(key);
+  }
+
+  warnInert(path: Path): void {
+    this.warnOnce(path, "hotdesk does not act on this key of llama-swap's.");
   }
 
   error(path: Path, message: string): void {

@@ -1,14 +1,15 @@
 /** Makes one model's entry into a recipe. */
 import { createHash } from "node:crypto";
-import { resolve } from "node:path";
 import type { Claim } from "../core/claim.js";
-import { type Engine, PORT, type Recipe } from "../engines/engine.js";
-import { COMMON_POLL_PATHS, ENGINES } from "../engines/index.js";
+import { COMMON_POLLS } from "../engines/common.js";
+import { type Engine, PORT } from "../engines/engine.js";
+import { ENGINES } from "../engines/index.js";
+import type { Recipe } from "../engines/recipe.js";
 import { expandHome } from "../system/home.js";
 import { didYouMean } from "../system/nearest.js";
 import { hostOf, isLoopback, portOf } from "../system/ports.js";
-import { shellisms } from "./command.js";
-import type { Findings } from "./findings.js";
+import type { Findings, Notes } from "./findings.js";
+import { builtLaunch, writtenLaunch } from "./launch.js";
 import type { ModelEntry } from "./schema.js";
 import { isOff } from "./units.js";
 
@@ -17,31 +18,51 @@ export interface Surroundings {
   folder: string;
   drainMs: number;
   findings: Findings;
+  isLlamaSwap: boolean;
 }
 
-type Report = (key: keyof ModelEntry | null, message: string) => void;
-interface Notes {
-  error: Report;
-  warn: Report;
+/** What only llama-swap's keys can say. */
+export interface Extras extends Pick<Recipe, "filters" | "listing" | "polls" | "pollSockets"> {
+  company?: string[][] | undefined;
 }
+
+const NO_EXTRAS: Extras = {
+  filters: null,
+  listing: { title: null, description: null, metadata: {}, unlisted: false, listsAliases: false },
+  polls: [],
+  pollSockets: [],
+};
+
+const exactly = (path: string): RegExp =>
+  new RegExp(`^${path.replace(/\/$/, "").replaceAll(/[^\w/]/g, "\\$&")}$`);
 
 export function recipeOf(
   name: string,
   entry: ModelEntry,
-  { folder, drainMs, findings }: Surroundings,
+  { folder, drainMs, findings, isLlamaSwap }: Surroundings,
+  { company, ...extras }: Extras = NO_EXTRAS,
 ): Recipe {
   const pathOf = (key: string | null) => ["models", name, ...(key ? [key] : [])];
   const notes: Notes = {
     error: (key, message) => findings.error(pathOf(key), message),
     warn: (key, message) => findings.warn(pathOf(key), message),
+    refuse: (key, message) => notes[isLlamaSwap ? "warn" : "error"](key, message),
   };
   const withName = (word: string) => word.replaceAll("${MODEL_ID}", () => name);
   const engine = engineOf(entry, notes);
-  const command = commandOf(name, entry, engine, folder, notes);
+  const isWritten = entry.cmd !== undefined || (entry.engine === undefined && entry.proxy !== undefined);
+  const command = isWritten
+    ? writtenLaunch(entry, engine, folder, notes)
+    : builtLaunch(name, entry, engine, folder, notes);
   const argv = command.argv.map(withName);
-  const env = Object.fromEntries(
-    Object.entries(entry.env).map(([key, value]) => [key, withName(expandHome(value))]),
-  );
+  const ownEnv = Object.entries(entry.env).map(([key, value]) => [key, withName(expandHome(value))]);
+  const env: Record<string, string> = { ...command.env, ...Object.fromEntries(ownEnv) };
+  const sleep = entry.sleep ? engine?.sleep : undefined;
+  if (entry.sleep && !sleep)
+    notes.warn(
+      "sleep",
+      "Only the engines vllm, sglang and comfyui can sleep. This model is stopped as usual.",
+    );
   const claim = claimOf(entry, notes);
   const proxy = entry.proxy?.replace(/\/+$/, "") ?? `http://${entry.cmd ? "localhost" : "127.0.0.1"}:${PORT}`;
   const url = urlOf(proxy, [...argv, ...Object.values(env)], notes);
@@ -58,7 +79,16 @@ export function recipeOf(
     );
   }
   const isRemote = url !== undefined && !isLoopback(hostOf(url));
-  const launch = [argv, env, command.cwd, proxy, checkEndpoint, entry.cmdStop, claim];
+  const launch = [
+    argv,
+    env,
+    command.cwd,
+    proxy,
+    checkEndpoint,
+    entry.cmdStop,
+    claim,
+    ...(sleep ? ["sleep"] : []),
+  ];
   return {
     spec: {
       name,
@@ -71,29 +101,35 @@ export function recipeOf(
       ttlMs: entry.ttl || Infinity,
       lingerMs: entry.linger === Infinity ? 0 : entry.linger,
       drainMs: entry.drain ?? drainMs,
+      ...(sleep && { sleep: { keepsWeights: sleep.keepsWeights } }),
+      // A command that is written has its own fixed share, unless it has no such limit at all.
+      ...(engine?.sizesItself && (!isWritten || engine.takes === "nothing") && { sizesItself: true }),
+      ...(company && { company }),
     },
     ...command,
-    argv,
-    engine: entry.engine ?? null,
-    env,
-    proxy,
-    checkEndpoint,
+    ...extras,
+    ...{ argv, env, proxy, checkEndpoint },
+    engine: engine ?? null,
+    maySpread: entry.gpus === undefined && claim.selectors.length === 0,
     stopArgv: entry.cmdStop?.map(withName) ?? null,
+    killAfterMs: entry.killAfter ?? null,
     startTimeoutMs: entry.startTimeout,
     stallTimeoutMs: entry.stallTimeout || Infinity,
     aliases: entry.aliases,
-    useModelName: entry.useModelName ?? null,
+    useModelName: entry.useModelName ?? command.useModelName,
     concurrencyLimit: entry.concurrencyLimit || Infinity,
-    pollPaths: [
-      ...COMMON_POLL_PATHS,
-      ...(engine?.pollPaths ?? []),
-      ...(checkEndpoint && checkEndpoint !== "/" ? [checkEndpoint] : []),
-    ],
+    polls: [
+      COMMON_POLLS,
+      engine?.polls ?? [],
+      checkEndpoint && checkEndpoint !== "/" ? exactly(checkEndpoint) : [],
+      extras.polls,
+    ].flat(),
+    pollSockets: [engine?.pollSockets ?? [], extras.pollSockets].flat(),
   };
 }
 
 function engineOf({ engine: name }: ModelEntry, notes: Notes): Engine | undefined {
-  const engine = name === undefined ? undefined : ENGINES.get(name.toLowerCase());
+  const engine = name === undefined ? undefined : ENGINES.get(name.toLowerCase().trim());
   if (name !== undefined && !engine) {
     const known = [...ENGINES.keys()];
     notes.error(
@@ -102,38 +138,6 @@ function engineOf({ engine: name }: ModelEntry, notes: Notes): Engine | undefine
     );
   }
   return engine;
-}
-
-function commandOf(
-  name: string,
-  entry: ModelEntry,
-  engine: Engine | undefined,
-  folder: string,
-  notes: Notes,
-): Pick<Recipe, "argv" | "cwd" | "files"> {
-  if (entry.cmd) {
-    for (const key of ["program", "model", "context", "args"] as const) {
-      if (`${entry[key] ?? ""}` !== "")
-        notes.warn(key, "It has no effect beside cmd, which runs as written.");
-    }
-    const [program = ""] = entry.cmd;
-    if (/^\w+=/.test(program))
-      notes.error("cmd", `No shell runs the command, so move ${program.split("=")[0]} to env.`);
-    for (const warning of shellisms(entry.cmd)) notes.warn("cmd", warning);
-    return { argv: entry.cmd, cwd: process.cwd(), files: [] };
-  }
-  if (entry.engine === undefined) notes.error(null, "It needs a cmd, or an engine and a model.");
-  else if (entry.model === undefined) notes.error(null, "It needs a model: the path of its weights.");
-  const own = entry.args.find((word) => /^--(port|host)(=|$)/.test(word));
-  if (own)
-    notes.error(
-      "args",
-      `hotdesk sets ${own.split("=")[0]} itself. For a fixed address, write a cmd and a proxy.`,
-    );
-  if (!engine || entry.model === undefined) return { argv: [PORT], cwd: folder, files: [] };
-  const model = resolve(folder, expandHome(entry.model));
-  const args = engine.args({ name, model, context: entry.context, args: entry.args.map(expandHome) });
-  return { argv: [expandHome(entry.program ?? engine.program), ...args], cwd: folder, files: [model] };
 }
 
 function claimOf(entry: ModelEntry, notes: Notes): Claim {

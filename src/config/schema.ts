@@ -12,16 +12,9 @@ import {
   parsePercent,
   parseShare,
   parseSize,
+  substituteVariables,
   UnitError,
 } from "./units.js";
-
-function substituteVariables(value: string): string {
-  return value.replaceAll(/\$\{env\.(\w+)\}/g, (_, name: string) => {
-    const found = process.env[name];
-    if (found === undefined) throw new UnitError(`The environment variable ${name} is not set.`);
-    return found;
-  });
-}
 
 export function catching<In, Out>(parse: (input: In) => Out) {
   return (input: In, context: z.RefinementCtx): Out => {
@@ -88,6 +81,7 @@ export const modelSchema = section({
   engine: text.optional(),
   program: text.optional(),
   model: text.optional(),
+  folder: text.optional(),
   context: count.optional(),
   args: words.default([]),
   cmd: command.optional(),
@@ -107,6 +101,8 @@ export const modelSchema = section({
   drain: duration.optional(),
   startTimeout: duration.prefault("5m"),
   stallTimeout: duration.prefault("30m"),
+  killAfter: duration.optional(),
+  sleep: flag.default(false),
   pinned: flag.default(false),
   preload: flag.default(false),
   concurrencyLimit: scalar((value) => (isOff(value) ? 0 : parseCount(value))).default(0),
@@ -211,4 +207,4 @@ export type TargetEntry = z.output<typeof targetSchema>;
 export type ModelEntry = z.output<typeof modelSchema>;
 
 /** Keys of the config format that this version accepts and does nothing with. `*` is any model. */
-export const INERT_KEYS = new Set(["control", "fleet", "models.*.sleep", "models.*.image"]);
+export const INERT_KEYS = new Set(["control", "fleet", "models.*.image"]);

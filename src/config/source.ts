@@ -18,6 +18,8 @@ export type Path = readonly PropertyKey[];
 export interface Source {
   /** Maps, lists and strings. Keys with no value are left out. */
   data: unknown;
+  /** The same, with numbers, booleans and nulls as YAML reads them. */
+  typed: unknown;
   /** `file:line` of the key at `path`, or of the nearest one above it. */
   locate(path: Path): string;
 }
@@ -80,13 +82,23 @@ export function parseSource(file: string, text: string): Source {
     );
 
   // Numbers stay as they were typed: `1.10` may be a name, and `007` a key.
-  visit(document, {
-    Scalar(_, node) {
-      if (typeof node.value === "number" || typeof node.value === "boolean") node.value = node.source;
-    },
-  });
+  const keepText = (ofValues: boolean) =>
+    visit(document, {
+      Scalar(role, node) {
+        const isTyped = typeof node.value === "number" || typeof node.value === "boolean";
+        if (isTyped && (ofValues || role === "key" || !Number.isSafeInteger(Math.trunc(Number(node.value)))))
+          node.value = node.source;
+      },
+    });
   try {
-    return { data: withoutNulls(document.toJS()) ?? {}, locate: (path) => at(offsetOf(document, path)) };
+    keepText(false);
+    const typed = document.toJS();
+    keepText(true);
+    return {
+      typed,
+      data: withoutNulls(document.toJS()) ?? {},
+      locate: (path) => at(offsetOf(document, path)),
+    };
   } catch (cause) {
     return fail("invalid_config", `${file}: ${messageOf(cause)}.`, "Check its anchors and aliases.");
   }

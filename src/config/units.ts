@@ -121,3 +121,11 @@ export function parseAddress(input: string): Address {
   }
   return { host: (host ?? "127.0.0.1").replace(/^\[(.*)\]$/, "$1") || "0.0.0.0", port: Number(port) };
 }
+
+export function substituteVariables(value: string): string {
+  return value.replaceAll(/\$\{env\.(\w+)\}/g, (_, name: string) => {
+    const found = process.env[name];
+    if (found === undefined) throw new UnitError(`The environment variable ${name} is not set.`);
+    return found;
+  });
+}

@@ -38,6 +38,7 @@ import {
 } from "./readings.js";
 import { recover, saveActivity } from "./recovery.js";
 import { settleSize } from "./sizes.js";
+import { followSleep, noteSlept } from "./sleep.js";
 import { holderOf, type State } from "./state.js";
 import { Step } from "./step.js";
 import { noteExit, noteStarted, submit } from "./tasks.js";
@@ -75,7 +76,8 @@ export function watchesActivity({ round, holders }: State): boolean {
   return (
     round.contested ||
     [...holders].some(
-      ({ stop, lease }) => lease.service && (stop || (lease.unsized && !lease.service.served)),
+      ({ stop, lease }) =>
+        lease.service && (stop || ((lease.unsized || lease.provisional) && !lease.service.served)),
     )
   );
 }
@@ -91,6 +93,7 @@ function applyRules(step: Step): void {
   }
   for (const holder of state.holders) {
     settleSize(step, holder);
+    followSleep(step, holder);
     saveActivity(step, holder);
     runClocks(step, holder);
     advanceStop(step, holder);
@@ -200,6 +203,9 @@ function takeFromAttempt(step: Step, event: Extract<Event, { token: string }>): 
       break;
     case "quarantined":
       noteQuarantine(step, holder, event);
+      break;
+    case "slept":
+      noteSlept(step, holder, event.failure);
       break;
     case "gone":
       noteGone(step, holder, event.exitCode);

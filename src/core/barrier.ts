@@ -9,37 +9,49 @@ import { noteReleased } from "./models.js";
 import type { Problem } from "./problem.js";
 import { finish, gaugesOf } from "./queue.js";
 import { learn } from "./sizes.js";
+import { beginSleep } from "./sleep.js";
 import { modelOf } from "./state.js";
 import type { Step } from "./step.js";
 import { requeue } from "./tasks.js";
-import { type EndReason, type Holder, isRevocable, type Stop } from "./workload.js";
+import { type EndReason, type Holder, isEnding, type Stop } from "./workload.js";
 
 const MAX_RETRY_DELAY_MS = 30_000;
 
 /** For these the intent's message is a sentence. For the others it says why the workload is stopped. */
-const ENDS_BY_ITSELF = new Set<EndReason>(["completed", "failed", "launch_failed", "quarantined", "lost"]);
+const ENDS_BY_ITSELF = new Set<EndReason>([
+  "completed",
+  "failed",
+  "launch_failed",
+  "gpu_out_of_memory",
+  "quarantined",
+  "lost",
+]);
 
-type Intent = Pick<Stop, "reason" | "message" | "forWaiter" | "exitCode" | "explicit" | "unstarted"> & {
+type Intent = Pick<
+  Stop,
+  "reason" | "message" | "forWaiter" | "exitCode" | "explicit" | "unstarted" | "toSleep"
+> & {
   drain?: boolean;
 };
 
-/** The first reason stands, unless it could still be called off. A later intent can only hurry. */
+/** The first reason stands, unless it might not have ended it. A later intent can only hurry. */
 export function requestStop(step: Step, holder: Holder, { drain = true, ...intent }: Intent): void {
   const { settings } = step.state;
   const drainMs = drain ? (modelOf(step.state, holder)?.spec.drainMs ?? settings.drainMs) : 0;
   const earlier = holder.stop?.step;
-  const untilMs = Math.min(step.nowMs + drainMs, earlier?.name === "drain" ? earlier.untilMs : Infinity);
-  if (holder.stop && !isRevocable(holder)) {
+  const draining = earlier?.name === "drain" ? earlier : { untilMs: Infinity, cuts: false };
+  const limit = { untilMs: Math.min(step.nowMs + drainMs, draining.untilMs), cuts: !drain || draining.cuts };
+  if (holder.stop && isEnding(holder)) {
     if (intent.explicit && !holder.stop.explicit) {
       holder.stop.explicit = true;
       step.save(holder);
     }
-    if (earlier?.name === "drain") earlier.untilMs = untilMs;
+    if (earlier?.name === "drain") Object.assign(earlier, limit);
     if (earlier?.name === "retry") earlier.atMs = step.nowMs;
     return;
   }
   const launching = holder.state === "starting";
-  holder.stop = { ...intent, step: { name: "drain", untilMs }, tries: 0 };
+  holder.stop = { ...intent, step: { name: "drain", ...limit }, tries: 0 };
   holder.state = "stopping";
   step.save(holder);
   step.emit({ type: "close", token: holder.lease.token });
@@ -47,6 +59,8 @@ export function requestStop(step: Step, holder: Holder, { drain = true, ...inten
   if (ENDS_BY_ITSELF.has(reason)) step.report(reason === "completed" ? "stopping" : "error", holder, message);
   else if (launching)
     step.report("cancelled", holder, `Cancelled the launch of ${holder.name} ${message}.`, forWaiter);
+  else if (intent.toSleep)
+    step.report("stopping", holder, `Putting ${holder.name} to sleep ${message}.`, forWaiter);
   else step.report("stopping", holder, `Stopping ${holder.name} ${message}.`, forWaiter);
 }
 
@@ -65,10 +79,15 @@ export function describeStop(name: string, { reason, message }: Pick<Stop, "reas
 export function advanceStop(step: Step, holder: Holder): void {
   const { stop, lease } = holder;
   if (!stop) return;
-  const drained = stop.step.name === "drain" && (!lease.service?.inFlight || step.isDue(stop.step.untilMs));
+  const { inFlight = 0, renders = false } = lease.service ?? {};
+  const drained =
+    stop.step.name === "drain" &&
+    (inFlight === 0 || ((stop.step.cuts || !renders) && step.isDue(stop.step.untilMs)));
   if (!drained && !(stop.step.name === "retry" && step.isDue(stop.step.atMs))) return;
+  if (stop.toSleep && inFlight === 0 && beginSleep(step, holder, stop)) return;
+  delete stop.toSleep;
   stop.step = { name: "end" };
-  const crashed = stop.reason === "failed" || stop.reason === "quarantined";
+  const crashed = ["failed", "gpu_out_of_memory", "quarantined"].includes(stop.reason);
   const cause: Problem = {
     code: crashed ? "engine_error" : "model_stopped",
     message: describeStop(holder.name, stop),

@@ -8,7 +8,7 @@ import type { Problem } from "./problem.js";
 import { dequeue, refuseWaiter } from "./queue.js";
 import { jobsNeeding, liveWorkload, type Model, type ModelSpec, modelOf } from "./state.js";
 import type { Step } from "./step.js";
-import { type Holder, isHolder, isRevocable, type Workload } from "./workload.js";
+import { type Holder, isEnding, isHolder, type Workload } from "./workload.js";
 
 const CHANGED = "because its config changed";
 const REMOVED = "because it was removed from the config";
@@ -47,6 +47,7 @@ function reconfigure(step: Step, model: Model, spec: ModelSpec): void {
   if (changed || spec.preload !== old.preload) model.wantsPreload = spec.preload;
   for (const workload of [model.holder, model.waiter]) if (workload) workload.pinned = spec.pinned;
   if (!changed) return;
+  model.needsCardsAlone = false;
   // Its callers go on to the new command, and time spent launching the old one does not count.
   for (const caller of model.callers) caller.sinceMs = step.nowMs;
   dropWaiter(step, model, CHANGED);
@@ -60,8 +61,7 @@ function dropWaiter(step: Step, { waiter }: Model, message: string): void {
 export function retireOutdated(step: Step, holder: Holder): void {
   const { fingerprint } = holder.lease;
   const spec = modelOf(step.state, holder)?.spec;
-  if (holder.task || (holder.stop && !isRevocable(holder)) || (spec && spec.fingerprint === fingerprint))
-    return;
+  if (holder.task || isEnding(holder) || (spec && spec.fingerprint === fingerprint)) return;
   const lost = `${holder.name} was stopped, as the release that started it stored too little to go on with it.`;
   requestStop(
     step,

@@ -1,5 +1,5 @@
 /** Turns a claim into parts that can be placed on this machine, or says why it cannot be. */
-import { type Claim, CPU, MEMORY, type PoolId, type Share } from "./claim.js";
+import { type Claim, CPU, isCard, MEMORY, type PoolId, type Share } from "./claim.js";
 import { formatList, formatMib, plural } from "./format.js";
 import { type Device, isReadable, labelOf } from "./hardware.js";
 import type { Ledger } from "./ledger.js";
@@ -8,16 +8,21 @@ import { force, type Part, place } from "./placement.js";
 import type { Problem } from "./problem.js";
 import type { Rooms } from "./room.js";
 import { selects, unknownDevice } from "./selectors.js";
+import { type SizeSource, type Sizing, sharesOfCounted, sharesOfEvery, within } from "./shares.js";
 import { learnedSizeOf } from "./sizes.js";
-import { type LearnedSize, managedDevices, type State } from "./state.js";
-import type { Workload } from "./workload.js";
+import { managedDevices, modelOf, type State } from "./state.js";
+import type { Holder, Workload } from "./workload.js";
 
 export interface Demand {
   /** Any one of these will do. There are several where a claim cannot mix vendors. */
   options: Part[][];
   /** Devices that it uses without a portion of them, as their memory is the host's. */
   unified: string[];
-  unsized: boolean;
+  source: SizeSource;
+  /** It is to have its cards to itself, with not even a sleeping model beside it. */
+  alone?: boolean;
+  /** The sleeping attempt that it is for. */
+  wakes?: Holder;
 }
 
 export type Resolution = { demand: Demand } | { problem: Problem } | "unverifiable";
@@ -51,21 +56,22 @@ export function resolve(
   // It cannot be kept off a card that cannot be read, unless it is known to leave that one alone.
   const mayUse = (device: Device) => claim.gpus === "every" && learned?.cards[device.uuid] !== 0;
   if (wanted.some((device) => !isReadable(device) && mayUse(device))) return "unverifiable";
-  const demand = onHost
-    ? hostDemand(state, ledger, claim, learned, wanted)
-    : cardDemand(
-        ledger,
-        claim,
-        learned,
-        wanted.filter((device) => ledger.has(device.uuid)),
-      );
+  const model = modelOf(state, waiter);
+  const sizing = {
+    claim,
+    learned,
+    estimate: model?.weights.estimate,
+    alone: model?.needsCardsAlone ?? false,
+  };
+  const cards = wanted.filter((device) => ledger.has(device.uuid));
+  const demand = onHost ? hostDemand(state, ledger, sizing, wanted) : cardDemand(ledger, sizing, cards);
 
   const placer = forced ? force : place;
   const couldFit = ({ options }: Demand) => options.some((parts) => placer(parts, emptyRooms(ledger)));
   // A model can run on the CPU. Other work that asks for a GPU means it.
   const lacksGpu = waiter.kind !== "model" && claim.gpus !== 0 && wanted.length === 0;
   if (lacksGpu || !couldFit(demand))
-    return blind ? "unverifiable" : { problem: neverFits(ledger, waiter, devices) };
+    return blind ? "unverifiable" : { problem: neverFits(ledger, waiter, demand, devices) };
 
   const isOpen = (pool: PoolId) => !pauseOf(state, pool);
   const options = demand.options.map((parts) => parts.map((p) => ({ ...p, pools: p.pools.filter(isOpen) })));
@@ -89,30 +95,33 @@ function hostParts(memory: Share, centiCpus: number): Part[] {
   return parts.filter(({ share }) => share !== 0);
 }
 
-/** What was measured is no ground for a refusal: past the pool's size, it asks for the whole. */
-function within(ledger: Ledger, pools: PoolId[], learned: number | "whole"): Share {
-  const fits = pools.some((pool) => learned !== "whole" && learned <= (ledger.get(pool)?.capacity ?? 0));
-  return fits ? learned : "whole";
-}
-
 /** With no GPU, or one that shares the host's memory, VRAM is charged to the host, once. */
 function hostDemand(
   state: State,
   ledger: Ledger,
-  claim: Claim,
-  learned: LearnedSize | undefined,
+  { claim, learned, estimate }: Sizing,
   unified: Device[],
 ): Demand {
   const budgetMib = ledger.get(MEMORY)?.capacity ?? 0;
   const { vram, memoryMib } = claim;
-  const unsized = vram === null && memoryMib === null && !learned;
+  const source =
+    vram !== null || memoryMib !== null
+      ? "config"
+      : learned
+        ? "measured"
+        : estimate
+          ? "estimated"
+          : "unknown";
   let memory: Share;
-  if (unsized || vram === "whole") {
+  if (source === "unknown" || vram === "whole") {
     // Beside cards, all of the host for one CPU model would evict every model on them.
     const hostIsTheCard = budgetMib !== Infinity && managedDevices(state).every((device) => device.unified);
     memory = hostIsTheCard ? "whole" : (memoryMib ?? 0);
   } else if (vram === null) {
-    memory = memoryMib ?? within(ledger, [MEMORY], learned?.memoryMib ?? 0);
+    const onDeviceMib =
+      unified.length > 0 && estimate ? estimate.sharedMib + estimate.eachMib + estimate.memoryMib : undefined;
+    memory =
+      memoryMib ?? within(ledger, [MEMORY], learned?.memoryMib ?? onDeviceMib ?? estimate?.onCpuMib ?? 0);
   } else {
     const poolMib = budgetMib === Infinity ? (state.host?.limitMib ?? 0) : budgetMib;
     const vramMib = typeof vram === "number" ? vram : Math.floor((poolMib * vram.percent) / 100);
@@ -122,34 +131,31 @@ function hostDemand(
   return {
     options: tooManyCards ? [] : [hostParts(memory, claim.centiCpus)],
     unified: unified.map(({ uuid }) => uuid),
-    unsized,
+    source,
   };
 }
 
-function cardDemand(ledger: Ledger, claim: Claim, learned: LearnedSize | undefined, cards: Device[]): Demand {
-  const memoryMib = claim.memoryMib ?? Math.min(learned?.memoryMib ?? 0, ledger.get(MEMORY)?.capacity ?? 0);
-  const known = learned && Object.keys(learned.cards).length > 0 ? learned.cards : undefined;
-  let options: Part[][];
-  let unsized = claim.vram === null && !known;
+function cardDemand(ledger: Ledger, sizing: Sizing, cards: Device[]): Demand {
+  const { claim, learned, estimate, alone } = sizing;
+  const withHost = (options: Part[][], source: SizeSource, spilledMib: number): Demand => {
+    const estimatedMib = estimate && claim.vram === null ? estimate.memoryMib + spilledMib : 0;
+    // Weights on the CPU are file cache, and show in no measurement.
+    const knownMib = Math.max(learned?.memoryMib ?? 0, estimatedMib);
+    const host = hostParts(
+      claim.memoryMib ?? Math.min(knownMib, ledger.get(MEMORY)?.capacity ?? 0),
+      claim.centiCpus,
+    );
+    return { options: options.map((parts) => [...parts, ...host]), unified: [], source, alone };
+  };
   if (claim.gpus === "every") {
-    unsized ||= cards.some(({ uuid }) => known?.[uuid] === undefined);
-    const shareOn = (uuid: string) => (unsized ? "whole" : within(ledger, [uuid], known?.[uuid] ?? "whole"));
-    const parts = cards.map(({ uuid }) => ({ pools: [uuid], share: shareOn(uuid) }));
-    options = cards.length > 0 ? [parts.filter(({ share }) => share !== 0)] : [];
-  } else {
-    const peaks = Object.values(known ?? { unknown: "whole" as const });
-    const peak = peaks.includes("whole") ? "whole" : Math.max(...peaks.map(Number));
-    const share =
-      claim.vram ??
-      within(
-        ledger,
-        cards.map(({ uuid }) => uuid),
-        peak,
-      );
-    options = countedParts(claim.gpus, claim.selectors, share, cards);
+    const { shares, source } = sharesOfEvery(ledger, sizing, cards);
+    const parts = cards.flatMap(({ uuid }, nth) =>
+      shares[nth] ? { pools: [uuid], share: shares[nth] } : [],
+    );
+    return withHost(cards.length > 0 ? [parts] : [], source, 0);
   }
-  const host = hostParts(memoryMib, claim.centiCpus);
-  return { options: options.map((parts) => [...parts, ...host]), unified: [], unsized };
+  const { count, share, source, spilledMib } = sharesOfCounted(ledger, sizing, claim.gpus, cards);
+  return withHost(countedParts(count, claim.selectors, share, cards), source, spilledMib);
 }
 
 function countedParts(count: number, selectors: string[], share: Share, cards: Device[]): Part[][] {
@@ -169,6 +175,22 @@ function countedParts(count: number, selectors: string[], share: Share, cards: D
   );
 }
 
+/** A demand in the terms of a claim, to be shown. Of unequal shares it has the largest. */
+export function claimFor({ options: [parts = []], unified }: Demand): Claim {
+  const shareOf = (pool: PoolId) => parts.find(({ pools }) => pools.includes(pool))?.share;
+  const shares = parts.filter(({ pools }) => pools.every(isCard)).map(({ share }) => share);
+  const [memory, cpus] = [shareOf(MEMORY), shareOf(CPU)];
+  return {
+    gpus: shares.length || unified.length,
+    vram:
+      shares.find((share) => typeof share !== "number") ??
+      (shares.length > 0 ? Math.max(...shares.map(Number)) : null),
+    selectors: [],
+    memoryMib: memory === undefined ? 0 : typeof memory === "number" ? memory : null,
+    centiCpus: typeof cpus === "number" ? cpus : 0,
+  };
+}
+
 export function describeClaim({ gpus, vram, memoryMib, centiCpus, selectors }: Claim): string {
   const needs: string[] = [];
   if (gpus !== 0 && gpus !== "every" && vram !== null) {
@@ -183,20 +205,25 @@ export function describeClaim({ gpus, vram, memoryMib, centiCpus, selectors }: C
   return formatList(needs) || "room";
 }
 
-function neverFits(ledger: Ledger, waiter: Claimant, devices: Device[]): Problem {
+function neverFits(ledger: Ledger, waiter: Claimant, demand: Demand, devices: Device[]): Problem {
   const capacityOf = (pool: PoolId) => ledger.get(pool)?.capacity ?? Infinity;
   const cards = devices.filter(({ uuid }) => ledger.has(uuid));
   const has = cards.map((card) => `${formatMib(capacityOf(card.uuid))} on ${labelOf(card)}`);
   if (capacityOf(MEMORY) !== Infinity) has.push(`${formatMib(capacityOf(MEMORY))} of host memory`);
   if (capacityOf(CPU) !== Infinity) has.push(plural(capacityOf(CPU) / 100, "CPU"));
   const onHost = cards.length === 0 && waiter.claim.gpus !== 0;
+  const isEstimate = demand.source === "estimated";
+  const needs = isEstimate
+    ? `is estimated to need ${describeClaim(claimFor(demand))}`
+    : `needs ${describeClaim(waiter.claim)}`;
   return {
     code: "never_fits",
     message:
-      `${waiter.name} needs ${describeClaim(waiter.claim)}, and this machine can lease at most ` +
+      `${waiter.name} ${needs}, and this machine can lease at most ` +
       `${formatList(has) || "host memory"}${onHost ? `, and has no GPU${devices.length > 0 ? " memory apart from that" : ""}` : ""}.`,
-    hint:
-      cards.length > 0 && waiter.claim.gpus !== 0
+    hint: isEstimate
+      ? "Lower its `context`, or state its `vram` if the estimate is too high."
+      : cards.length > 0 && waiter.claim.gpus !== 0
         ? "Ask for less. The vram is on each card; for all of one, ask for one GPU and state no vram."
         : "Ask for less, or raise `budget` in the config.",
   };

@@ -53,8 +53,16 @@ export type Event =
   | { type: "exited"; token: string; exitCode: Exit }
   | { type: "unlaunchable"; id: number; problem: Problem }
   | { type: "ready"; token: string; outside: boolean }
-  | { type: "activity"; token: string; inFlight: number; lastActiveAtMs: number; served: boolean }
-  | { type: "failed"; token: string; message: string; exitCode?: number }
+  | {
+      type: "activity";
+      token: string;
+      inFlight: number;
+      lastActiveAtMs: number;
+      served: boolean;
+      renders?: boolean;
+    }
+  | { type: "failed"; token: string; message: string; exitCode?: number; outOfMemory?: boolean }
+  | { type: "slept"; token: string; failure?: string }
   | { type: "quarantined"; token: string; message: string }
   | { type: "gone"; token: string; exitCode?: number }
   | { type: "survived"; token: string; obstacle: string };
@@ -69,6 +77,7 @@ export const PHASES = [
   "cancelled",
   "queued",
   "warning",
+  "sleeping",
 ] as const;
 export type Phase = (typeof PHASES)[number];
 
@@ -98,6 +107,8 @@ export type Effect =
   | { type: "read"; gauge: GaugeName }
   | { type: "prepare"; workload: Workload }
   | { type: "launch"; holder: Holder }
+  | { type: "sleep"; token: string }
+  | { type: "wake"; holder: Holder }
   | { type: "open"; token: string }
   | { type: "close"; token: string }
   /** Fail what is in flight with `cause` (if `final`, what waits at its door too), and end it. */

@@ -2,7 +2,8 @@
 import { describeStop } from "./barrier.js";
 import { amountOf, CPU, isCard, MEMORY, type PoolId } from "./claim.js";
 import { lapseOf } from "./clocks.js";
-import { describeClaim } from "./demand.js";
+import { mayStartBeside } from "./company.js";
+import { claimFor, describeClaim } from "./demand.js";
 import { formatDuration, formatList, formatMib, plural, shellWord } from "./format.js";
 import { isReadable, labelOf } from "./hardware.js";
 import { type Account, freeOf, ledgerOf } from "./ledger.js";
@@ -10,6 +11,7 @@ import { Standing } from "./order.js";
 import { planFor } from "./plan.js";
 import { learnedSizeOf } from "./sizes.js";
 import { jobsNeeding, type State } from "./state.js";
+import { wishOf } from "./wish.js";
 import { type Holder, isHolder, nameOf, type Verdict, type Waiter, type Workload } from "./workload.js";
 
 export interface Explanation {
@@ -94,7 +96,9 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
       `${formatList(unread)} gives no memory figures.`;
     return [`${waiter.name} needs a GPU, and the GPUs cannot be read. ${cause}`, MEND_THE_DRIVER];
   }
-  const facts = `${describeNeed(state, waiter)} ${describePools(state, verdict.pools)}`.trim();
+  const facts =
+    `${describeNeed(state, waiter)} ${describePools(state, verdict.pools)}`.trim() +
+    describeCompany(state, waiter);
   switch (code) {
     case "making_room":
       return [
@@ -132,6 +136,11 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
   }
 }
 
+const describeCompany = (state: State, { task, name }: Workload): string =>
+  task || mayStartBeside(state, name, [...state.holders])
+    ? ""
+    : " The config does not let it start beside all the models that run.";
+
 function describeBlocker(state: State, blocker: Workload, nowMs: number): string {
   if (blocker.state !== "running" || !isHolder(blocker)) return `, which is ${blocker.state}`;
   if (blocker.pinned) return ", which is pinned";
@@ -154,7 +163,17 @@ function describeNeed(state: State, waiter: Workload): string {
   if (onHost && typeof claim.vram === "number") {
     return `${name} needs ${formatMib(claim.vram + (claim.memoryMib ?? 0))} of host memory.`;
   }
-  if (waiter.task || claim.vram !== null || (onHost && claim.memoryMib !== null))
+  const wished = waiter.task ? undefined : wishOf(state, ledgerOf(state), waiter, { forced: true }, 0);
+  const demand = typeof wished === "object" && "wish" in wished ? wished.wish.demands[0]?.demand : undefined;
+  if (demand?.wakes) return `${name} is asleep, and needs ${describeClaim(claimFor(demand))} to wake.`;
+  if (demand?.alone) return `${name} ran out of GPU memory beside others, so it needs its cards to itself.`;
+  if (demand?.source === "estimated")
+    return `${name} is estimated to need ${describeClaim(claimFor(demand))}.`;
+  if (
+    waiter.task ||
+    (claim.vram !== null && demand?.source !== "measured") ||
+    (onHost && claim.memoryMib !== null)
+  )
     return `${name} needs ${formatList([describeClaim(claim), ...(waiter.task?.needs ?? []).map((model) => `the model ${model}`)])}.`;
   const learned = learnedSizeOf(state, waiter);
   const cards = claim.gpus === "every" ? "every GPU" : plural(claim.gpus, "GPU");
@@ -201,9 +220,15 @@ function explainHolder(state: State, holder: Holder, nowMs: number): string {
     return `${name} could not be ended, and keeps its lease: ${stop?.obstacle}. hotdesk keeps trying.`;
   if (stop?.step.name === "drain") {
     const limit =
-      stop.step.untilMs === Infinity ? "" : ` for at most ${formatDuration(stop.step.untilMs - nowMs)}`;
-    return `${name} is stopping ${stop.message}, and waits${limit} for ${inFlight}.`;
+      stop.step.untilMs === Infinity || lease.service?.renders
+        ? ""
+        : ` for at most ${formatDuration(stop.step.untilMs - nowMs)}`;
+    return `${name} is stopping ${stop.message}, and waits${limit} for ${lease.service?.renders ? "its render" : inFlight}.`;
   }
+  if (stop?.step.name === "sleep") return `${name} is being put to sleep ${stop.message}.`;
+  if (holder.state === "sleeping")
+    return `${name} was put to sleep ${lease.slumber?.message}. A request wakes it.`;
+  if (lease.slumber && !stop) return `Waking ${name}.`;
   if (stop) return `${describeStop(name, stop)} Its lease ends once it is proven gone.`;
   if (holder.task && holder.state === "running") {
     const verb = holder.kind === "reservation" ? "been held" : "run";

@@ -51,7 +51,7 @@ export function recordUse(lease: Lease, pool: PoolId, mib: number): void {
 function isInFlux(state: State, holder: Holder): boolean {
   const { readyMark } = holder.lease;
   if (holder.state === "starting" || isLeaving(holder)) return true;
-  return readyMark !== undefined && !hasReached(state.gauges, readyMark);
+  return holder.state !== "sleeping" && readyMark !== undefined && !hasReached(state.gauges, readyMark);
 }
 
 export function attribute(state: State, pool: PoolId, measurement: Measurement): void {
@@ -73,6 +73,8 @@ export function attribute(state: State, pool: PoolId, measurement: Measurement):
     else if (seenMib === null) unseen.push(lease);
   }
   restMib = Math.max(0, restMib);
+  // Memory that has gone is put down to one that went to sleep.
+  unseen.sort((a, b) => Number(a.slumber !== undefined) - Number(b.slumber !== undefined));
 
   const floorMib = Math.min(restMib, Math.max(use.baselineMib, anyOutside ? 0 : measurement.strangersMib));
   const explainedMib = shareOut(unseen, pool, restMib - floorMib, fluxMib === 0 && use.awaited.length === 0);

@@ -6,6 +6,7 @@ import { cardsOf } from "./placement.js";
 import type { Plan } from "./plan.js";
 import { leaveQueue } from "./queue.js";
 import type { Hold } from "./room.js";
+import { wake } from "./sleep.js";
 import { modelOf } from "./state.js";
 import type { Step } from "./step.js";
 import type { Holder, Lease, Waiter, Workload } from "./workload.js";
@@ -27,13 +28,15 @@ export function grant(
       intent: waiter.queue.intent,
       borrowedFrom: lenders.map((hold) => hold.waiter.id),
     };
-    startLease(
-      step,
-      model ? (model.waiter ?? newModelWorkload(step, model)) : waiter,
-      demand,
-      portions,
-      terms,
-    );
+    if (demand.wakes) wake(step, demand.wakes, { ...terms, portions });
+    else
+      startLease(
+        step,
+        model ? (model.waiter ?? newModelWorkload(step, model)) : waiter,
+        demand,
+        portions,
+        terms,
+      );
   }
 }
 
@@ -61,7 +64,9 @@ function startLease(
     outside: model?.spec.mayRunOutside ?? false,
     ...(model && { fingerprint: model.spec.fingerprint }),
     listsOurs: state.listsOurs,
-    unsized: model !== undefined && demand.unsized,
+    unsized: model !== undefined && demand.source === "unknown",
+    ...(demand.source === "estimated" && { provisional: "estimate" }),
+    ...(demand.alone && { provisional: "retry" }),
     endsAtMs: task?.timeLimitMs == null ? null : nowMs + task.timeLimitMs,
     ...(task?.clocks && { idle: { lastActiveAtMs: nowMs, keptUntilMs: nowMs, firmUntilMs: nowMs } }),
   };

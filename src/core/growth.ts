@@ -4,7 +4,7 @@ import { freeOf, leasedOf, ledgerOf } from "./ledger.js";
 import { sum } from "./numbers.js";
 import { jobsNeeding } from "./state.js";
 import type { Step } from "./step.js";
-import { type Holder, nameOf } from "./workload.js";
+import { type Holder, isMakingRoom, nameOf } from "./workload.js";
 
 const lastActive = ({ lease }: Holder): number => lease.service?.lastActiveAtMs ?? 0;
 
@@ -16,7 +16,9 @@ export function relieveGrowth(step: Step): void {
     const leases = [...account.leases];
     const excessOf = ([{ lease }, amount]: [Holder, number]) =>
       amount - amountOf(lease.portions, account.pool);
-    const going = sum(leases, ([holder, amount]) => (holder.state === "stopping" ? amount : 0));
+    const going = sum(leases, ([holder, amount]) =>
+      holder.state === "stopping" || isMakingRoom(holder) ? amount : 0,
+    );
     // Only growth is made up for. Foreign use and `best_effort` are no reason to unload anything.
     const grownBy = sum(leases, (lease) =>
       amountOf(lease[0].lease.portions, account.pool) > 0 ? excessOf(lease) : 0,

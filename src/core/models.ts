@@ -1,19 +1,24 @@
 /** A model's life: called for, queued, launched, serving, idle. */
 import { callOff, requestStop } from "./barrier.js";
 import { refuseCallers } from "./callers.js";
+import { isCard } from "./claim.js";
 import type { Event } from "./events.js";
 import { budgetProblem, recordFailure } from "./failures.js";
 import { formatDuration, shellWord } from "./format.js";
 import { readAgain } from "./gauges.js";
+import { leasesOn } from "./ledger.js";
 import { pausedProblem, pauseOf } from "./pause.js";
 import type { Problem } from "./problem.js";
 import { dequeue, enqueue, gaugesOf, newWorkload, refuseWaiter } from "./queue.js";
+import { canSleep, noteAwake } from "./sleep.js";
 import { jobsNeeding, type Model, type ModelSpec, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
 import {
   type EndReason,
   type Holder,
+  isEnding,
   isRevocable,
+  isUp,
   type QueueEntry,
   type Stop,
   type Workload,
@@ -57,7 +62,7 @@ export function call(
 /** Admits a model's callers if it serves, and otherwise sees that it is in the queue for them. */
 export function serveCallers(step: Step, model: Model): void {
   const { holder, spec } = model;
-  if (holder && !holder.stop) {
+  if (isUp(holder)) {
     model.wantsPreload = false;
     if (model.waiter) dequeue(step, model.waiter, "cancelled", `${spec.name} stayed loaded.`);
     const { service } = holder.lease;
@@ -129,14 +134,17 @@ function strongestWish(
 export function noteReady(step: Step, holder: Holder, outside: boolean): void {
   const { lease } = holder;
   if (holder.state !== "starting") return;
-  const loadMs = step.nowMs - lease.grantedAtMs;
+  const loadMs = step.nowMs - (lease.slumber?.sinceMs ?? lease.grantedAtMs);
+  const model = modelOf(step.state, holder);
+  if (model) model.needsCardsAlone = false;
+  noteAwake(lease);
   lease.outside = outside;
   lease.readyMark = readAgain(step, gaugesOf(holder.claim));
   lease.service = {
     loadMs,
     turnEndsAtMs: step.nowMs + Math.max(step.state.settings.turnMs, loadMs),
     inFlight: 0,
-    lastActiveAtMs: modelOf(step.state, holder)?.evictedIdleSinceMs ?? step.nowMs,
+    lastActiveAtMs: model?.evictedIdleSinceMs ?? step.nowMs,
     savedActiveAtMs: -Infinity,
     served: false,
   };
@@ -150,6 +158,7 @@ export function noteActivity(step: Step, holder: Holder, activity: EventOf<"acti
   const { service } = holder.lease;
   if (!service) return;
   service.inFlight = activity.inFlight;
+  service.renders = activity.renders ?? false;
   service.lastActiveAtMs = Math.max(service.lastActiveAtMs, activity.lastActiveAtMs);
   if (!activity.served) return;
   if (!service.served) delete service.sizeMark;
@@ -158,25 +167,60 @@ export function noteActivity(step: Step, holder: Holder, activity: EventOf<"acti
   if (model && !holder.stop) model.failures = [];
 }
 
-export function noteFailure(step: Step, holder: Holder, { message, exitCode }: EventOf<"failed">): void {
-  const launching = holder.state === "starting";
+export function noteFailure(
+  step: Step,
+  holder: Holder,
+  { message, exitCode, outOfMemory }: EventOf<"failed">,
+): void {
+  // Those who waited for a wake that failed get a fresh launch.
+  const launching = holder.state === "starting" && !holder.lease.slumber;
   const model = modelOf(step.state, holder);
-  if (model && (!holder.stop || isRevocable(holder))) recordFailure(model, message, step.nowMs);
-  const reason = launching ? "launch_failed" : "failed";
-  requestStop(step, holder, { reason, message, drain: false, ...(exitCode !== undefined && { exitCode }) });
-  if (launching && model) {
-    const hint = `See its output with \`hotdesk logs ${shellWord(holder.name)}\`.`;
+  const retries =
+    launching && outOfMemory === true && model !== undefined && couldHaveMore(step.state, model, holder);
+  if (model && launching) model.needsCardsAlone = retries;
+  if (model && !isEnding(holder) && !retries) recordFailure(model, message, step.nowMs);
+  requestStop(step, holder, {
+    reason: outOfMemory ? "gpu_out_of_memory" : launching ? "launch_failed" : "failed",
+    message: retries
+      ? `${holder.name} ran out of GPU memory, and is tried once more with its cards to itself.`
+      : message,
+    drain: false,
+    ...(exitCode !== undefined && { exitCode }),
+  });
+  if (retries) for (const caller of model.callers) caller.sinceMs = step.nowMs;
+  else if (launching && model) {
+    const hint = outOfMemory
+      ? "Lower its context, choose a smaller file, or give it more `vram` or `gpus`."
+      : `See its output with \`hotdesk logs ${shellWord(holder.name)}\`.`;
     refuseCallers(step, holder, { code: "launch_failed", message, hint });
   }
 }
 
+/** Whether a launch that ran out of memory shared a card, or was held to a size that was only our guess. */
+function couldHaveMore(state: State, { spec, needsCardsAlone }: Model, holder: Holder): boolean {
+  const { portions, provisional, bestEffort } = holder.lease;
+  if (needsCardsAlone || bestEffort) return false;
+  const isShared = (pool: string) =>
+    [...leasesOn(state, pool).keys()].some((other) => other !== holder && !other.pinned);
+  return portions.some(
+    ({ pool, whole }) =>
+      isCard(pool) && (isShared(pool) || (!whole && spec.sizesItself && provisional === "estimate")),
+  );
+}
+
 export function noteQuarantine(step: Step, holder: Holder, { message }: EventOf<"quarantined">): void {
   const model = modelOf(step.state, holder);
-  if (model && (!holder.stop || isRevocable(holder))) recordFailure(model, message, step.nowMs);
+  if (model && !isEnding(holder)) recordFailure(model, message, step.nowMs);
   requestStop(step, holder, { reason: "quarantined", message, drain: false });
 }
 
-const COMES_BACK_AFTER = new Set<EndReason>(["evicted", "failed", "quarantined", "lost"]);
+const COMES_BACK_AFTER = new Set<EndReason>([
+  "evicted",
+  "failed",
+  "gpu_out_of_memory",
+  "quarantined",
+  "lost",
+]);
 
 /** A model comes back unasked if it is preloaded and was evicted or died, or if a running job needs it. */
 export function noteReleased({ state }: Step, holder: Holder, { reason, explicit }: Stop): void {
@@ -191,7 +235,7 @@ export function noteReleased({ state }: Step, holder: Holder, { reason, explicit
 /** When its `ttl` runs out, if it is idle and has one. */
 export function expiryOf(state: State, { holder, spec }: Model): number {
   if (jobsNeeding(state, spec.name).length > 0) return Infinity;
-  const service = holder?.stop ? undefined : holder?.lease.service;
+  const service = holder?.state === "running" ? holder.lease.service : undefined;
   return service?.inFlight === 0 ? service.lastActiveAtMs + spec.ttlMs : Infinity;
 }
 
@@ -204,5 +248,6 @@ export function expireIdle(step: Step, model: Model): void {
   requestStop(step, holder, {
     reason: "model_idle_timeout",
     message: `after ${formatDuration(spec.ttlMs)} idle`,
+    toSleep: canSleep(step.state, holder),
   });
 }

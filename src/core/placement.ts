@@ -6,6 +6,8 @@ import type { Room, Rooms } from "./room.js";
 export interface Part {
   pools: PoolId[];
   share: Share;
+  /** Of a whole card: what will not do with less. */
+  leastMib?: number;
 }
 
 /** Less than this hardly holds a CUDA context, and is not worth calling a whole card. */
@@ -16,13 +18,14 @@ export function amountFor(share: Share, room: Room): number {
   return typeof share === "number" ? share : Math.floor((room.capacity * share.percent) / 100);
 }
 
-function fits(share: Share, room: Room): boolean {
-  if (share === "whole") return room.vacant && room.free >= Math.min(LEAST_WHOLE_MIB, room.capacity / 2);
+function fits({ share, leastMib }: Part, room: Room): boolean {
+  if (share === "whole")
+    return room.vacant && room.free >= (leastMib ?? Math.min(LEAST_WHOLE_MIB, room.capacity / 2));
   return share === 0 || amountFor(share, room) <= room.free;
 }
 
 type Choice = { pool: PoolId; room: Room };
-type Choose = (share: Share, choices: Choice[]) => Choice | undefined;
+type Choose = (part: Part, choices: Choice[]) => Choice | undefined;
 
 const roomiestFirst = (a: Choice, b: Choice) => b.room.free - a.room.free;
 const tightestFirst = (a: Choice, b: Choice) =>
@@ -30,9 +33,9 @@ const tightestFirst = (a: Choice, b: Choice) =>
 
 /** Best fit, to keep whole cards free. A whole-card claim takes the largest. */
 export function place(parts: readonly Part[], rooms: Rooms): Portion[] | undefined {
-  return assign(parts, rooms, (share, choices) => {
-    const fitting = choices.filter(({ room }) => fits(share, room));
-    return fitting.sort(share === "whole" ? roomiestFirst : tightestFirst)[0];
+  return assign(parts, rooms, (part, choices) => {
+    const fitting = choices.filter(({ room }) => fits(part, room));
+    return fitting.sort(part.share === "whole" ? roomiestFirst : tightestFirst)[0];
   });
 }
 
@@ -86,7 +89,7 @@ function assign(parts: readonly Part[], rooms: Rooms, choose: Choose): Portion[]
       const room = taken.has(pool) ? undefined : rooms(pool);
       return room ? [{ pool, room }] : [];
     });
-    const choice = choose(part.share, choices);
+    const choice = choose(part, choices);
     if (!choice) return undefined;
     taken.add(choice.pool);
     // A forced whole claim on a full pool still has to show up among its leases.

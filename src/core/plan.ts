@@ -1,5 +1,6 @@
 /** Decides what can be done for one waiter. It changes nothing: the planner acts on the plan. */
 import type { Portion } from "./claim.js";
+import { areCompany, mayStartBeside } from "./company.js";
 import { cheapestSet } from "./eviction.js";
 import type { Ledger } from "./ledger.js";
 import { force, place, placeTogether } from "./placement.js";
@@ -9,7 +10,7 @@ import { ancestorsOf, jobsNeeding, modelOf, type State } from "./state.js";
 import { type Wish, wishOf } from "./wish.js";
 import {
   type Holder,
-  isLeaving,
+  isMakingRoom,
   isRevocable,
   nameOf,
   type Verdict,
@@ -21,8 +22,8 @@ import { mayBorrow, type Offer, offerOf, yieldsEver, yieldsNow } from "./yieldin
 export type Plan =
   /** One list of portions for each of the wish's demands. */
   | { action: "grant"; wish: Wish; placed: Portion[][]; bestEffort: boolean }
-  /** `quick`: only idle holders have to go, so even a caller who will not wait is served. */
-  | { action: "evict"; hold: Hold; verdict: Verdict; quick: boolean }
+  /** `quick`: only idle holders have to go, so even a caller who will not wait is served. `sleepers` need only sleep. */
+  | { action: "evict"; hold: Hold; verdict: Verdict; quick: boolean; sleepers: Holder[] }
   | { action: "wait"; hold?: Hold; verdict: Verdict }
   | { action: "refuse"; problem: Problem };
 
@@ -35,9 +36,21 @@ export interface Situation {
 }
 
 export function planFor(situation: Situation, waiter: Waiter): Plan {
+  const plan = planWith(situation, waiter, false);
+  const isBlocked =
+    plan.action === "wait" && ["gpu_lease_conflict", "foreign_use"].includes(plan.verdict.code);
+  const names = waiter.task?.needs ?? [waiter.name];
+  if (!isBlocked || !names.some((name) => situation.state.models.get(name)?.holder?.state === "sleeping"))
+    return plan;
+  // A sleeping model is tied to its cards, and others may be free.
+  const afresh = planWith(situation, waiter, true);
+  return afresh.action === "evict" ? afresh : plan;
+}
+
+function planWith(situation: Situation, waiter: Waiter, relaunches: boolean): Plan {
   const { state, ledger, nowMs } = situation;
   const { onConflict } = waiter.queue;
-  const wished = wishOf(state, ledger, waiter, onConflict === "best_effort", nowMs);
+  const wished = wishOf(state, ledger, waiter, { forced: onConflict === "best_effort", relaunches }, nowMs);
   if (wished === "unverifiable")
     return { action: "wait", verdict: { code: "gpu_unverifiable", blockedBy: [], pools: [] } };
   if ("wish" in wished) return new Search(situation, waiter, wished.wish).plan();
@@ -60,6 +73,8 @@ class Search {
   /** Holders that have to go wherever it is placed. */
   private readonly rivals: Holder[];
   private readonly leaving: Holder[];
+  /** The sleeping attempts that it wakes, whose room is its own. */
+  private readonly waking: Holder[];
   private readonly offers: Offer[];
   /** The holds that it has to leave intact. */
   private readonly holds: Hold[];
@@ -72,7 +87,11 @@ class Search {
     private readonly wish: Wish,
   ) {
     const { state, ledger, holds, nowMs } = situation;
-    const holders = [...state.holders].filter((holder) => !wish.beside.includes(holder));
+    this.waking = wish.demands.flatMap(({ demand }) => demand.wakes ?? []);
+    const holders = [...state.holders].filter(
+      (holder) => !wish.beside.includes(holder) && !this.waking.includes(holder),
+    );
+    const keepsCompany = wish.models.some((name) => state.models.get(name)?.spec.company);
     // A hold that waits for the lease which this waiter came from waits, in effect, for this waiter.
     const ancestors = ancestorsOf(state, waiter.task);
     this.holds = holds.filter(
@@ -81,16 +100,18 @@ class Search {
     this.rivals = holders.filter((holder) => this.isRival(holder));
     const nearby = holders.filter(
       (holder) =>
-        this.rivals.includes(holder) || wish.pools.some((pool) => ledger.get(pool)?.leases.has(holder)),
+        this.rivals.includes(holder) ||
+        (keepsCompany && holder.kind === "model") ||
+        wish.pools.some((pool) => ledger.get(pool)?.leases.has(holder)),
     );
     for (const { kind, name } of [...nearby]) {
       const jobs = kind === "model" ? jobsNeeding(state, name) : [];
       if (jobs.length > 0) this.needers.set(name, jobs);
       nearby.push(...jobs.filter((job) => !nearby.includes(job)));
     }
-    this.leaving = nearby.filter(isLeaving);
+    this.leaving = nearby.filter(isMakingRoom);
     this.offers = nearby
-      .filter((holder) => !isLeaving(holder))
+      .filter((holder) => !isMakingRoom(holder))
       .map((holder) => offerOf(state, holder, waiter, nowMs));
   }
 
@@ -116,6 +137,7 @@ class Search {
         hold: { waiter, portions, after, keeps: wish.beside, wait: "making" },
         verdict,
         quick: offers.every(({ idle }) => idle),
+        sleepers: this.wantsCardsBare() ? [] : after.filter((holder) => !this.rivals.includes(holder)),
       };
     }
     const forced = onConflict === "best_effort" && this.place(force, this.holds, AS_IT_IS);
@@ -123,12 +145,45 @@ class Search {
     return this.deadlock() ?? this.explainWait();
   }
 
+  /** A model makes do with what sleeping ones leave of a whole card. Other work means all of it. */
+  private wantsCardsBare(): boolean {
+    return this.wish.demands.some(
+      ({ model, demand }) =>
+        demand.alone ||
+        (this.waiter.task && !model && demand.options.flat().some(({ share }) => share === "whole")),
+    );
+  }
+
+  private tolerates(holder: Holder): boolean {
+    const { wish, situation } = this;
+    if (wish.beside.includes(holder)) return true;
+    if (holder.stop || this.wantsCardsBare()) return false;
+    return (
+      holder.state === "sleeping" || wish.models.some((name) => areCompany(situation.state, name, holder))
+    );
+  }
+
+  /** Whether the config lets its models start beside those that stay, and those ahead beside its models. */
+  private isGoodCompany(holds: readonly Hold[], gone: ReadonlySet<Holder>): boolean {
+    const { state } = this.situation;
+    const { models } = this.wish;
+    if (models.length === 0) return true;
+    const staying = [...state.holders].filter((holder) => !gone.has(holder));
+    const own = models.map((name) => ({ kind: "model", name, state: "starting" }) as const);
+    return (
+      models.every((name) => mayStartBeside(state, name, staying)) &&
+      holds.every(({ waiter }) => waiter.task || mayStartBeside(state, waiter.name, own))
+    );
+  }
+
   private mayEvict(offer: Offer): boolean {
     const { onConflict, mayEndWork } = this.waiter.queue;
     const { holder } = offer;
     // Preloaded models that no one has used yet step aside, and come back, for one to be measured.
     if (onConflict === "spare")
-      return this.wish.demands.some(({ demand }) => demand.unsized) && this.isUnusedPreload(offer);
+      return (
+        this.wish.demands.some(({ demand }) => demand.source === "unknown") && this.isUnusedPreload(offer)
+      );
     if (onConflict !== "replace")
       return yieldsNow(offer, this.situation.nowMs) && (offer.idle || onConflict === "wait");
     // An adopted process is never signalled, so to end its lease would free nothing.
@@ -169,13 +224,14 @@ class Search {
       return this.wait("gpu_lease_conflict", yielding.after);
     if (yielding) return this.holdFor(yielding, "yielding");
     if (holds.length > 0 && this.cheapest(yieldsEver, [])) {
-      const isAhead = ({ waiter, portions, keeps }: Hold) =>
-        this.isRival(waiter) ||
-        keeps.length > 0 ||
-        portions.some(({ pool }) => this.wish.pools.includes(pool));
+      const ahead = holds.filter(
+        ({ waiter, portions }) =>
+          this.isRival(waiter) || portions.some(({ pool }) => this.wish.pools.includes(pool)),
+      );
+      // A hold can also be in the way through the models that it needs, or may not run beside.
       return this.wait(
         "behind_waiter",
-        holds.filter(isAhead).map(({ waiter }) => waiter),
+        (ahead.length > 0 ? ahead : holds).map(({ waiter }) => waiter),
       );
     }
     const ending = this.cheapest(({ endsAtMs }) => endsAtMs !== null, holds);
@@ -234,9 +290,11 @@ class Search {
   ): Portion[][] | undefined {
     if (!this.rivals.every((rival) => supposition.gone.has(rival))) return undefined;
     if (holds.some(({ waiter }) => this.isRival(waiter))) return undefined;
+    if (!this.isGoodCompany(holds, supposition.gone)) return undefined;
     const rooms = roomsOf(this.situation.ledger, holds, {
-      ...supposition,
-      beside: this.wish.beside,
+      settled: supposition.settled,
+      gone: this.waking.length > 0 ? new Set([...supposition.gone, ...this.waking]) : supposition.gone,
+      tolerates: (holder) => this.tolerates(holder),
       belongsBeside: ({ task }) => this.waiter.pinned || task?.needs.includes(this.waiter.name) === true,
     });
     return placeTogether(

@@ -10,6 +10,7 @@ import { Standing } from "./order.js";
 import { type Plan, planFor } from "./plan.js";
 import { gaugesOf, refuseWaiter } from "./queue.js";
 import type { Hold } from "./room.js";
+import { canSleep } from "./sleep.js";
 import { modelOf } from "./state.js";
 import type { Step } from "./step.js";
 import {
@@ -124,12 +125,15 @@ class Round {
     timeOutUnverifiable(step, waiter);
   }
 
-  private evict(waiter: Waiter, { hold, verdict, quick }: Extract<Plan, { action: "evict" }>): void {
+  private evict(
+    waiter: Waiter,
+    { hold, verdict, quick, sleepers }: Extract<Plan, { action: "evict" }>,
+  ): void {
     const { step } = this;
     if (!quick && refuseImpatient(step, waiter, verdict)) return;
     this.holds.push(hold);
     for (const holder of hold.after) this.evicting.add(holder);
-    const isUnderWay = sendAway(step, waiter, hold.after);
+    const isUnderWay = sendAway(step, waiter, hold.after, sleepers);
     waiter.queue.committed ||= isUnderWay && hold.after.length > 0;
     this.setVerdict(waiter, isUnderWay ? verdict : { code: "checking", blockedBy: [], pools: [] });
   }
@@ -172,7 +176,7 @@ function asksNoLess(job: Waiter, other: Waiter): boolean {
 }
 
 /** Whether every victim is now on its way out. */
-function sendAway(step: Step, waiter: Waiter, victims: Holder[]): boolean {
+function sendAway(step: Step, waiter: Waiter, victims: Holder[], sleepers: Holder[]): boolean {
   const newer = victims.find(({ lease }) => lease.intent > waiter.queue.intent);
   if (newer && waiter.queue.onConflict === "replace") {
     const message = `${waiter.name} was overtaken by ${nameOf(newer)}, which was asked for later.`;
@@ -183,7 +187,7 @@ function sendAway(step: Step, waiter: Waiter, victims: Holder[]): boolean {
     return false;
   }
   const staying = victims.filter((victim) => !victim.stop);
-  for (const victim of victims) if (victim.stop?.forWaiter) victim.stop.forWaiter = waiter;
+  for (const { stop } of victims) if (stop?.forWaiter) stop.forWaiter = waiter;
   if (staying.length > 0 && !isFresh(step, waiter)) return false;
   for (const victim of staying) {
     const message = `to make room for ${nameOf(waiter)}`;
@@ -194,7 +198,8 @@ function sendAway(step: Step, waiter: Waiter, victims: Holder[]): boolean {
         hint: "Try again.",
       });
     }
-    requestStop(step, victim, { reason: "evicted", message, forWaiter: waiter });
+    const toSleep = sleepers.includes(victim) && canSleep(step.state, victim);
+    requestStop(step, victim, { reason: "evicted", message, forWaiter: waiter, toSleep });
   }
   return true;
 }

@@ -91,6 +91,7 @@ export function readingPeriodsMs(state: State, nowMs: number): Record<GaugeName,
   for (const { state: stage, lease, task } of state.holders) {
     if (stage === "starting" || (lease.unsized && lease.service?.inFlight))
       hardware = Math.min(hardware, 1000);
+    if (lease.slumber?.phase === "settling") hardware = Math.min(hardware, 100);
     if (task) hardware = Math.min(hardware, clamp((nowMs - lease.grantedAtMs) / 4, 500, 15_000));
     const idleMs = Math.min(task?.clocks?.idleMs ?? Infinity, state.settings.idleWhenWantedMs);
     if (lease.idle) signs = Math.min(signs, clamp(idleMs / 4, 250, 15_000));

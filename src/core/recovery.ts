@@ -33,10 +33,16 @@ function recoverHolder(step: Step, holder: Holder): void {
     const graceMs = Math.min(state.settings.warnMs, task?.clocks?.idleMs ?? 0);
     lease.idle.keptUntilMs = Math.max(lease.idle.keptUntilMs, nowMs + graceMs);
   }
-  if (holder.state === "running") lease.readyMark = readAgain(step, gaugesOf(holder.claim));
+  if (holder.state !== "starting") lease.readyMark = readAgain(step, gaugesOf(holder.claim));
   if (stop) {
     delete holder.stop;
     requestStop(step, holder, { ...stop, drain: false });
+  } else if (lease.slumber?.phase === "waking") {
+    // To wake an engine twice can crash it.
+    requestStop(step, holder, {
+      reason: "lost",
+      message: `${holder.name} was stopped, as the daemon died while waking it.`,
+    });
   } else if (!task) adoptModel(step, holder);
 }
 
@@ -46,7 +52,8 @@ function adoptModel(step: Step, holder: Holder): void {
   const spec = modelOf(step.state, holder)?.spec;
   if (!spec || spec.fingerprint !== lease.fingerprint) return;
   Object.assign(holder, { claim: spec.claim, pinned: spec.pinned });
-  if (lease.service) step.emit({ type: "open", token: lease.token });
+  if (lease.slumber) lease.slumber.sinceMs = step.nowMs;
+  else if (lease.service) step.emit({ type: "open", token: lease.token });
 }
 
 export function saveActivity(step: Step, holder: Holder): void {

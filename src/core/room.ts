@@ -2,7 +2,7 @@
 import { isCard, type PoolId, type Portion } from "./claim.js";
 import { NOISE_MIB } from "./foreign.js";
 import { type Account, freeOf, type Ledger } from "./ledger.js";
-import { type Holder, isLeaving, type Waiter } from "./workload.js";
+import { type Holder, isMakingRoom, type Waiter } from "./workload.js";
 
 export interface Room {
   capacity: number;
@@ -28,8 +28,8 @@ export interface Supposition {
   gone: ReadonlySet<Holder>;
   /** Doubtful and awaited memory has come back. */
   settled: boolean;
-  /** The models that the waiter needs. Like pinned ones, they leave a card fit to be granted whole. */
-  beside?: readonly Holder[];
+  /** Whether this holder, like a pinned one, leaves a card fit to be granted whole. */
+  tolerates?: (holder: Holder) => boolean;
   /** Whether the waiter is one that this holder of a whole card was to have beside it. */
   belongsBeside?: (holder: Holder) => boolean;
 }
@@ -49,7 +49,7 @@ export function roomsOf(ledger: Ledger, holds: readonly Hold[], supposition: Sup
     for (const [nth, { portions }] of holds.entries()) {
       if (!portions.some((portion) => portion.pool === pool)) continue;
       held.push(...portions.filter((portion) => portion.pool === pool));
-      const going = [...account.leases.keys()].filter(isLeaving);
+      const going = [...account.leases.keys()].filter(isMakingRoom);
       const gone = new Set([
         ...supposition.gone,
         ...going,
@@ -64,7 +64,7 @@ export function roomsOf(ledger: Ledger, holds: readonly Hold[], supposition: Sup
 
 function roomOn(
   account: Account,
-  { gone, settled, beside, belongsBeside }: Supposition,
+  { gone, settled, tolerates, belongsBeside }: Supposition,
   held: Portion[],
 ): Room {
   const awaited = settled ? account.awaited : 0;
@@ -80,7 +80,7 @@ function roomOn(
       free += amount;
       continue;
     }
-    vacant &&= (holder.pinned && !holder.stop) || beside?.includes(holder) === true;
+    vacant &&= (holder.pinned && !holder.stop) || tolerates?.(holder) === true;
     takenWhole ||=
       !belongsBeside?.(holder) &&
       holder.lease.portions.some(({ pool, whole }) => whole && pool === account.pool);

@@ -1,5 +1,6 @@
 /** Learns the size of a model that states none. */
 import { isCard, MEMORY, type Portion } from "./claim.js";
+import { hasCompany } from "./company.js";
 import { NOISE_MIB } from "./foreign.js";
 import { hasReached, readBeforeDeciding } from "./gauges.js";
 import { isReadable } from "./hardware.js";
@@ -22,8 +23,10 @@ export function learnedSizeOf(
   workload: Pick<Workload, "kind" | "name">,
 ): LearnedSize | undefined {
   const model = modelOf(state, workload);
-  const size = model && model.spec.claim.vram === null ? state.sizes.get(workload.name) : undefined;
-  return model && size?.key === keyOf(model) ? size : undefined;
+  const size = model && state.sizes.get(workload.name);
+  return model && size?.key === keyOf(model) && (model.spec.claim.vram === null || size.overrules)
+    ? size
+    : undefined;
 }
 
 /** What the readings so far say of its size, if they say anything. */
@@ -37,11 +40,17 @@ function peakOf(state: State, model: Model, { lease }: Holder): LearnedSize | un
 
   const earlier = learnedSizeOf(state, { kind: "model", name: model.spec.name });
   const cards = { ...earlier?.cards };
-  const watched = model.spec.claim.gpus === "every" ? Object.keys(cards) : [];
+  const { claim, sizesItself } = model.spec;
+  // What it was held to says nothing of what it needs.
+  if (sizesItself && held.some(({ whole }) => !whole)) return undefined;
+  const fullFrom = sizesItself && claim.vram === null ? 0 : SELF_SIZED;
+  const watched = claim.gpus === "every" ? Object.keys(cards) : [];
   for (const pool of new Set([...held.map((portion) => portion.pool), ...watched])) {
-    const before = cards[pool] ?? 0;
+    const before = cards[pool] ?? (typeof claim.vram === "number" ? claim.vram : 0);
     const peakMib = lease.peak.get(pool) ?? 0;
-    const filled = held.some((p) => p.pool === pool && p.whole && peakMib >= p.amount * SELF_SIZED);
+    const filled = held.some(
+      (p) => p.pool === pool && p.whole && peakMib > Math.max(NOISE_MIB, p.amount * fullFrom),
+    );
     cards[pool] =
       filled || before === "whole" ? "whole" : Math.max(before, peakMib > NOISE_MIB ? peakMib : 0);
   }
@@ -49,17 +58,25 @@ function peakOf(state: State, model: Model, { lease }: Holder): LearnedSize | un
   // Little on the card so far may only mean that it loads its weights on first use.
   const takenMib = sum(devices, ({ uuid }) => lease.peak.get(uuid) ?? 0);
   const loadedMib = Math.max(BARE_CONTEXT_MIB, model.weights.mappedMib / 2);
-  if (held.length > 0 && takenMib < loadedMib && !service.served) return undefined;
+  if (held.length > 0 && takenMib < loadedMib && !service.served && !isWantedBeside(state, model))
+    return undefined;
   const memoryMib = (lease.peak.get(MEMORY) ?? 0) + (onGpu ? 0 : model.weights.mappedMib);
   if (held.length === 0 && !lease.peak.get(MEMORY)) return undefined;
-  return { key: keyOf(model), cards, memoryMib: Math.max(memoryMib, earlier?.memoryMib ?? 0) };
+  const size = { key: keyOf(model), cards, memoryMib: Math.max(memoryMib, earlier?.memoryMib ?? 0) };
+  return claim.vram === null ? size : { ...size, overrules: true };
 }
+
+/** Something is meant to run beside it, and would wait for ever if no request came first. */
+const isWantedBeside = (state: State, { spec: { name } }: Model): boolean =>
+  hasCompany(state, name) || state.lanes.heads().some(({ task }) => task?.needs.includes(name));
 
 export function learn(step: Step, holder: Holder): LearnedSize | undefined {
   const { state } = step;
   const model = modelOf(state, holder);
   // After a config edit, the holder is no longer the command that the model now describes.
-  if (!model || holder.claim !== model.spec.claim || holder.claim.vram !== null) return undefined;
+  if (!model || holder.claim !== model.spec.claim || holder.lease.slumber) return undefined;
+  if (holder.claim.vram !== null && holder.lease.provisional !== "retry" && !learnedSizeOf(state, holder))
+    return undefined;
   const size = peakOf(state, model, holder);
   if (size && JSON.stringify(size) !== JSON.stringify(state.sizes.get(holder.name))) {
     state.sizes.set(holder.name, size);
@@ -68,12 +85,12 @@ export function learn(step: Step, holder: Holder): LearnedSize | undefined {
   return size;
 }
 
-/** When an unsized model first falls idle, it is read, and its lease shrinks to what it took. */
+/** When a model with no sure size first falls idle, it is read, and its lease shrinks to what it took. */
 export function settleSize(step: Step, holder: Holder): void {
   const { lease } = holder;
   const { service } = lease;
-  if (!service || holder.stop) return;
-  if (!lease.unsized) {
+  if (!service || holder.state !== "running") return;
+  if (!lease.unsized && !lease.provisional) {
     learn(step, holder);
     return;
   }
@@ -82,13 +99,17 @@ export function settleSize(step: Step, holder: Holder): void {
   const size = service.sizeMark && hasReached(step.state.gauges, service.sizeMark) && learn(step, holder);
   if (!size) return;
 
+  // Beside cards, an estimate of host memory stands for weights that no measurement shows.
+  const isShrunk = ({ pool }: Portion) => isCard(pool) || !lease.portions.some((one) => isCard(one.pool));
   const portions: Portion[] = lease.portions.map((portion) => {
     const amount = portion.pool === MEMORY ? size.memoryMib : size.cards[portion.pool];
-    if (!portion.whole || typeof amount !== "number") return portion;
+    if (!(portion.whole || (lease.provisional && isShrunk(portion))) || typeof amount !== "number")
+      return portion;
     return { ...portion, amount: Math.min(amount, portion.amount), whole: false };
   });
   lease.portions = portions.filter(({ amount }) => amount > 0);
   if (holder.claim.gpus === "every") lease.devices = lease.devices.filter((uuid) => size.cards[uuid] !== 0);
   lease.unsized = false;
+  delete lease.provisional;
   step.save(holder);
 }

@@ -41,6 +41,12 @@ export interface ModelSpec {
   ttlMs: number;
   lingerMs: number;
   drainMs: number;
+  /** Set if it is put to sleep in place of being stopped. */
+  sleep?: { keepsWeights: boolean };
+  /** Its engine takes whatever it may, so to measure it says nothing of what it needs. */
+  sizesItself?: true;
+  /** It starts only beside models that are all in one of these sets. */
+  company?: string[][];
 }
 
 /** A request or a `load` that waits for its model. */
@@ -57,6 +63,27 @@ export interface Weights {
   mappedMib: number;
   /** Changes when the files do. */
   stamp: string;
+  estimate?: Estimate;
+}
+
+/** What a model will take, going by its files and its command. */
+export interface Estimate {
+  /** Weights and cache, which several cards divide, and what each takes beside its part. */
+  sharedMib: number;
+  eachMib: number;
+  /** The part of each card's total that its command takes in any case. */
+  fraction?: number;
+  /** Host memory: beside cards, and with none. */
+  memoryMib: number;
+  onCpuMib: number;
+  /** The numbers of cards that it can be given, rising. */
+  cardCounts: number[];
+  /** It may run though it does not fit, as by keeping layers on the CPU. */
+  spills: boolean;
+  /** Shown several cards, it takes a part of each. */
+  spreadsEvenly: boolean;
+  /** For people: what it is made of, in MiB. */
+  parts: Record<string, number>;
 }
 
 export interface Model {
@@ -70,6 +97,8 @@ export interface Model {
   evictedIdleSinceMs?: number | undefined;
   failures: { atMs: number; message: string }[];
   weights: Weights;
+  /** It ran out of GPU memory beside others, and its next launch has its cards to itself. */
+  needsCardsAlone?: boolean;
   /** What its last caller was told, until it is next launched. */
   lastRefusal?: Problem | undefined;
 }
@@ -80,6 +109,8 @@ export interface LearnedSize {
   key: string;
   cards: Record<string, number | "whole">;
   memoryMib: number;
+  /** It was measured after the stated size had proved too small. */
+  overrules?: true;
 }
 
 /** Use of a pool that no lease accounts for, as of the last reading. */

@@ -101,7 +101,7 @@ function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | un
     };
   }
   const ledger = ledgerOf(state);
-  const wished = wishOf(state, ledger, submission, task.onConflict === "best_effort", nowMs);
+  const wished = wishOf(state, ledger, submission, { forced: task.onConflict === "best_effort" }, nowMs);
   if (wished === "unverifiable") {
     if (!hasLastingFault(state)) return undefined;
     const message = `${name} needs a GPU, and the GPUs cannot be read. ${state.faults.map((fault) => fault.message).join(" ")}`;

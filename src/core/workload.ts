@@ -17,6 +17,7 @@ export const END_REASONS = [
   "session_idle_timeout",
   "session_max_lifetime_exceeded",
   "time_limit_exceeded",
+  "gpu_out_of_memory",
   "launch_failed",
   "quarantined",
   "dependency_failed",
@@ -143,6 +144,8 @@ export interface Lease {
   listsOurs: boolean;
   /** It holds whole pools only because its size is unknown. */
   unsized: boolean;
+  /** Its size is to be learned though it had one: a mere estimate, or a stated one that proved too small. */
+  provisional?: "estimate" | "retry";
   /** When its time limit or term runs out. */
   endsAtMs: number | null;
   /** The IDs of the waiters whose held room it is in. */
@@ -150,7 +153,19 @@ export interface Lease {
   /** Readings from here on were begun after it was running, and show a model fully loaded. */
   readyMark?: ReadMark;
   service?: Service;
+  slumber?: Slumber;
   idle?: IdleClock;
+}
+
+/** From when a model is asked to sleep until it is awake again. Plain data, stored as it is. */
+export interface Slumber {
+  phase: "asked" | "settling" | "asleep" | "waking";
+  sinceMs: number;
+  /** Its portions before, and what it used of each. */
+  awake: (Portion & { usedMib: number })[];
+  /** Of the stop that it stands in for. */
+  reason: EndReason;
+  message: string;
 }
 
 /** A session's or a reservation's side of its lease. Only a person's work moves it. */
@@ -183,6 +198,8 @@ export interface Service {
   lastActiveAtMs: number;
   /** When it was last active, as a later daemon would find it. */
   savedActiveAtMs: number;
+  /** Its engine reports work that has to be let finish. */
+  renders?: boolean;
   /** It has completed a request, so an engine that loads on first use has done so. */
   served: boolean;
   /** Readings from here on show it after its first work, and give an unsized model its size. */
@@ -199,8 +216,11 @@ export interface Stop {
   explicit?: boolean;
   /** Its command was never let go, so it returns to the queue as if nothing had happened. */
   unstarted?: boolean;
+  /** After the drain it is put to sleep, if that can be done. */
+  toSleep?: boolean;
   step:
-    | { name: "drain"; untilMs: number }
+    | { name: "drain"; untilMs: number; cuts: boolean }
+    | { name: "sleep" }
     | { name: "end" }
     | { name: "retry"; atMs: number }
     | { name: "read"; mark: ReadMark };
@@ -229,6 +249,18 @@ export const isDraining = (workload: Workload): boolean => workload.stop?.step.n
 /** Its room is about to be free, with nothing more to decide or wait out. */
 export const isLeaving = (workload: Workload): boolean =>
   workload.state === "stopping" && !isDraining(workload);
+
+/** The same, or it has just gone to sleep and its memory is still falling. */
+export const isMakingRoom = (workload: Workload): boolean =>
+  isLeaving(workload) || (workload.state === "sleeping" && workload.lease?.slumber?.phase === "settling");
+
+/** It will end, whatever happens. */
+export const isEnding = (workload: Workload): boolean =>
+  workload.stop !== undefined && !workload.stop.toSleep && !isRevocable(workload);
+
+/** It serves, or will once it has loaded. */
+export const isUp = (workload: Workload | undefined): workload is Holder =>
+  workload?.state === "running" || workload?.state === "starting";
 
 /** It is draining for a waiter, and would go back to work if that waiter left. */
 export const isRevocable = (workload: Workload): boolean =>

@@ -16,6 +16,7 @@ import {
 const MAX_PREEMPTIONS = 3;
 
 /** Orders of cost. Any number of holders of one order is cheaper than one of the next. */
+const SLEEPING = 1e4;
 const DRAINING = 1e6;
 const BUSY = 1e8;
 const NOT_YET = 1e10;
@@ -59,6 +60,8 @@ export function offerOf(state: State, holder: Holder, waiter: Waiter, nowMs: num
   // Its own earlier attempt is on its way out in any case.
   if (isDraining(holder))
     return yields(nowMs, holder.name === waiter.name, isRevocable(holder) ? 2 * DRAINING : DRAINING);
+  // To stop it loses a load that was kept, but no one's work.
+  if (holder.state === "sleeping") return yields(nowMs, true, SLEEPING);
   if (holder.pinned || holder.state === "stuck") return stays(null);
 
   const { lease } = holder;

@@ -2,11 +2,12 @@
 import type { Effect } from "../core/events.js";
 import type { State } from "../core/state.js";
 import type { Holder } from "../core/workload.js";
-import type { Recipe } from "../engines/engine.js";
+import type { Recipe } from "../engines/recipe.js";
 import { NO_DETAILS } from "../store/records.js";
 import type { Workshop } from "./attempt.js";
 import type { Door } from "./door.js";
 import { leaseVariables } from "./environment.js";
+import { limitsOf } from "./limits.js";
 import { ModelAttempt } from "./model-attempt.js";
 import type { Parts } from "./parts.js";
 import { TaskAttempt } from "./task-attempt.js";
@@ -30,9 +31,13 @@ export class Attempts {
     return this.all.flatMap((attempt) => (attempt instanceof ModelAttempt && attempt.door) || []);
   }
 
-  doorOf(token: string): Door | undefined {
+  modelOf(token: string): ModelAttempt | undefined {
     const attempt = this.byToken.get(token);
-    return attempt instanceof ModelAttempt ? attempt.door : undefined;
+    return attempt instanceof ModelAttempt ? attempt : undefined;
+  }
+
+  doorOf(token: string): Door | undefined {
+    return this.modelOf(token)?.door;
   }
 
   taskOf(token: string | undefined): TaskAttempt | undefined {
@@ -52,7 +57,7 @@ export class Attempts {
       this.parts.logs
         .ofModel(holder.name)
         .append(`[hotdesk] ${new Date().toISOString()} launching workload ${holder.id}\n`);
-      void this.addModel(holder).launch(recipe, variables, ({ url }) => {
+      void this.addModel(holder).launch(recipe, variables, limitsOf(state, holder, recipe), ({ url }) => {
         const message = `Waiting for ${holder.name} to answer at ${url.host}${recipe.checkEndpoint ?? ""}.`;
         this.parts.journal.publish({ phase: "waiting", workload: holder, message });
       });
@@ -70,7 +75,8 @@ export class Attempts {
   end({ token, cause, final }: Extract<Effect, { type: "end" }>, killAfterMs: number): void {
     const attempt = this.byToken.get(token);
     this.doorOf(token)?.cut(cause, final);
-    if (attempt) void attempt.end(this.taskOf(token)?.holder.task?.killAfterMs ?? killAfterMs);
+    const ownMs = this.taskOf(token)?.holder.task?.killAfterMs ?? this.doorOf(token)?.recipe.killAfterMs;
+    if (attempt) void attempt.end(ownMs ?? killAfterMs);
     else this.workshop.loop.send({ type: "gone", token });
   }
 

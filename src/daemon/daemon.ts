@@ -6,8 +6,8 @@ import { isOnAnyOf } from "../core/pause.js";
 import { fail, ProblemError } from "../core/problem.js";
 import { selects, unknownDevice } from "../core/selectors.js";
 import { managedDevices, type State } from "../core/state.js";
-import type { Workload } from "../core/workload.js";
-import type { Recipe } from "../engines/engine.js";
+import type { Holder, Workload } from "../core/workload.js";
+import type { Recipe } from "../engines/recipe.js";
 import { recordOf, type WorkloadRecord } from "../store/records.js";
 import { didYouMean } from "../system/nearest.js";
 import { nowMs, wallOffsetMs } from "../system/time.js";
@@ -98,6 +98,11 @@ export class Daemon {
   /** What a job, a session or a reservation has been granted. Nothing, if it holds no lease. */
   attemptOf({ lease }: Workload): TaskAttempt | undefined {
     return this.runtime.attempts.taskOf(lease?.token);
+  }
+
+  /** Where a model's attempt serves. */
+  addressOf({ lease }: Holder): URL | undefined {
+    return this.runtime.attempts.doorOf(lease.token)?.url;
   }
 
   send(event: Event): Promise<void> {

@@ -4,14 +4,17 @@ import type { Event } from "../core/events.js";
 import { formatDuration, shellWord } from "../core/format.js";
 import type { Problem } from "../core/problem.js";
 import { Channel, type Ticket } from "../delivery/channel.js";
-import type { Recipe } from "../engines/engine.js";
+import type { Recipe } from "../engines/recipe.js";
 import { nowMs } from "../system/time.js";
+import { askerOf } from "./asking.js";
+import { EngineWork } from "./engine-work.js";
 
 /** Shorter than any engine keeps an idle connection, so that none is closed under a request. */
 const KEEP_ALIVE_MS = 1000;
 
 /** An engine that breaks off a request may be dying, and would take the next one with it. */
 const DOUBT_MS = 250;
+const ASK_TIMEOUT_MS = 5000;
 
 /** Someone who has been let in, and waits for one of `concurrencyLimit` places. */
 export interface Visitor {
@@ -33,13 +36,17 @@ export class Visit {
     if (this.ticket.isOpen) this.door.setWorking(this, working);
   }
 
-  answered(status: number): void {
-    if (this.ticket.deliver()) this.door.leave(this, status < 500);
+  /** `receipt` is the answer, if it has started work that goes on. */
+  answered(status: number, receipt?: string): void {
+    if (!this.ticket.deliver()) return;
+    if (receipt !== undefined) this.door.work?.suspect(receipt);
+    this.door.leave(this, status < 500);
   }
 
   /** Its client has gone. */
   dropped(): void {
-    if (this.ticket.cancel()) this.door.leave(this, false);
+    if (!this.ticket.cancel()) return;
+    this.door.leave(this, false, this.ticket.wasSent);
   }
 
   /** The attempt is over and has seen nothing of it, so a fresh one can have it. */
@@ -64,6 +71,8 @@ export class Visit {
 
 export class Door {
   readonly pool: Pool;
+  readonly work: EngineWork | undefined;
+  isAsleep = false;
   private readonly channel = new Channel<Problem>({
     deadlineMs: () => this.recipe.stallTimeoutMs,
     missed: () => {
@@ -98,6 +107,14 @@ export class Door {
       keepAliveMaxTimeout: KEEP_ALIVE_MS,
     };
     this.pool = new Pool(url.origin, timeouts);
+    this.work =
+      recipe.engine?.work &&
+      new EngineWork(recipe.engine.work, {
+        ask: askerOf(this, ASK_TIMEOUT_MS),
+        hasRequests: () => this.working.size > 0,
+        patienceMs: () => this.recipe.stallTimeoutMs,
+        onChange: () => this.noteChange(true),
+      });
   }
 
   get isOpen(): boolean {
@@ -106,11 +123,17 @@ export class Door {
 
   set isOpen(open: boolean) {
     this.admits = open;
+    if (open) this.work?.start();
   }
 
   /** It is quarantined or cut, and never opens again. */
   get isOver(): boolean {
     return this.channel.cause !== undefined;
+  }
+
+  /** While it drains, a client can still ask after its work. */
+  get answersPolls(): boolean {
+    return !this.isOver && !(this.isAsleep && this.recipe.engine?.sleep?.reserved);
   }
 
   get hasRoom(): boolean {
@@ -135,7 +158,9 @@ export class Door {
     return visit;
   }
 
-  leave(visit: Visit, served: boolean): void {
+  /** `mayGoOn`: the engine may not have noticed that it is over. */
+  leave(visit: Visit, served: boolean, mayGoOn = false): void {
+    if (mayGoOn && this.working.has(visit)) this.work?.suspect();
     this.served ||= served && this.working.has(visit);
     this.setWorking(visit, false);
   }
@@ -162,10 +187,8 @@ export class Door {
     if (this.working.has(visit) === working) return;
     if (working) this.working.add(visit);
     else this.working.delete(visit);
-    this.lastActiveAtMs = nowMs();
-    this.changed = true;
     if (!working) this.serveLine();
-    if (this.working.size === (working ? 1 : 0)) this.loop.noticeActivity();
+    this.noteChange(this.working.size === (working ? 1 : 0));
   }
 
   hesitate(): void {
@@ -189,7 +212,15 @@ export class Door {
     if (!this.changed) return undefined;
     const { token, lastActiveAtMs, served } = this;
     this.changed = this.served = false;
-    return { type: "activity", token, inFlight: this.working.size + this.line.size, lastActiveAtMs, served };
+    const inFlight = Math.max(this.working.size + this.line.size, Number(this.work?.isBusy ?? 0));
+    return {
+      type: "activity",
+      token,
+      inFlight,
+      lastActiveAtMs,
+      served,
+      renders: this.work?.renders ?? false,
+    };
   }
 
   cut(cause: Problem, final: boolean): void {
@@ -200,7 +231,14 @@ export class Door {
     this.pool.destroy().catch(() => undefined);
   }
 
+  private noteChange(mayMatter: boolean): void {
+    this.lastActiveAtMs = nowMs();
+    this.changed = true;
+    if (mayMatter) this.loop.noticeActivity();
+  }
+
   private clear(): void {
+    this.work?.stop();
     const waiting = [...this.line];
     this.line.clear();
     this.working.clear();

@@ -3,9 +3,13 @@ import { describeExit } from "../core/format.js";
 import { messageOf } from "../core/problem.js";
 import type { Holder } from "../core/workload.js";
 import type { Run } from "../drivers/driver.js";
-import { PORT, type Recipe } from "../engines/engine.js";
+import { type Additions, PORT } from "../engines/engine.js";
+import { ANY_OUT_OF_MEMORY } from "../engines/index.js";
+import type { Recipe } from "../engines/recipe.js";
 import type { Variables } from "../hardware/vendor.js";
 import { portOf } from "../system/ports.js";
+import { pollUntil } from "../system/time.js";
+import { askerOf } from "./asking.js";
 import { Attempt } from "./attempt.js";
 import { Door } from "./door.js";
 import { ownsAddress, takenAddress } from "./prepare.js";
@@ -14,6 +18,11 @@ import type { Teardown } from "./teardown.js";
 
 const TAIL_LINES = 15;
 const TAIL_BYTES = 2000;
+/** The cause of a failure may be followed by pages of tracebacks. */
+const SEARCHED_BYTES = 2 ** 16;
+const IDLE_WAIT_MS = 30_000;
+/** For one call to sleep or to wake, which copies the weights. */
+const SLEEP_TIMEOUT_MS = 120_000;
 
 interface ModelPlan extends Teardown {
   /** Where it serves. Format 1 did not store it. */
@@ -25,9 +34,14 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   private isReady = false;
   private logStart = this.log.end;
 
-  async launch(recipe: Recipe, variables: Variables, onSpawned: (door: Door) => void): Promise<void> {
+  async launch(
+    recipe: Recipe,
+    variables: Variables,
+    limits: Additions,
+    onSpawned: (door: Door) => void,
+  ): Promise<void> {
     try {
-      const run = await this.beforeEnd(this.start(recipe, variables));
+      const run = await this.beforeEnd(this.start(recipe, variables, limits));
       if (!run || !this.door) return;
       this.reportExit(run, recipe.spec.name);
       onSpawned(this.door);
@@ -49,10 +63,44 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     const url = new URL(this.plan.url);
     this.keepPort(portOf(url));
     this.door = new Door(token, url, recipe, workshop.loop);
-    if (this.isReady) return;
+    this.door.isAsleep = lease.slumber !== undefined;
+    if (this.isReady && !lease.slumber && recipe.engine?.work?.submits) this.door.work?.suspect();
+    if (this.isReady || lease.slumber) return;
     this.probe(this.run, this.door).catch((error) =>
       this.fail(`${name} could not be adopted: ${messageOf(error)}.`),
     );
+  }
+
+  async sleep(): Promise<void> {
+    const { token, door, workshop, ending } = this;
+    const sleep = door?.recipe.engine?.sleep;
+    try {
+      if (!door || !sleep) throw new Error("its engine cannot");
+      // SGLang crashes, and vLLM drops the work, if it is asked while it has any.
+      const isIdle = async () => !(await door.work?.check());
+      if (!(await pollUntil(isIdle, { timeoutMs: IDLE_WAIT_MS, signal: ending.signal })))
+        throw new Error("it stayed busy");
+      door.isAsleep = true;
+      await sleep.sleep(askerOf(door, Math.min(door.recipe.startTimeoutMs, SLEEP_TIMEOUT_MS), ending.signal));
+      workshop.loop.send({ type: "slept", token });
+    } catch (error) {
+      workshop.loop.send({ type: "slept", token, failure: messageOf(error) });
+    }
+  }
+
+  async wake(name: string): Promise<void> {
+    const { door, run, ending } = this;
+    this.logStart = this.log.end;
+    try {
+      if (!door || !run) throw new Error("it is gone");
+      await door.recipe.engine?.sleep?.wake(
+        askerOf(door, Math.min(door.recipe.startTimeoutMs, SLEEP_TIMEOUT_MS), ending.signal),
+      );
+      door.isAsleep = false;
+      await this.probe(run, door);
+    } catch (error) {
+      this.fail(`${name} did not wake: ${messageOf(error)}.`);
+    }
   }
 
   private reportExit(run: Run, name: string): void {
@@ -71,7 +119,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     this.workshop.loop.send({ type: "ready", token: this.token, outside: readiness.outside });
   }
 
-  private async start(recipe: Recipe, variables: Variables): Promise<Run | undefined> {
+  private async start(recipe: Recipe, variables: Variables, limits: Additions): Promise<Run | undefined> {
     const { spec, cwd, stopArgv } = recipe;
     const port = spec.address === null ? await this.takePort() : undefined;
     const withPort = (text: string) => text.replaceAll(PORT, `${port}`);
@@ -80,11 +128,12 @@ export class ModelAttempt extends Attempt<ModelPlan> {
       throw new Error(`something else already listens on ${url.host}`);
 
     const env = {
+      ...Object.fromEntries(Object.entries(limits.env ?? {}).filter(([key]) => !(key in process.env))),
       ...Object.fromEntries(Object.entries(recipe.env).map(([key, value]) => [key, withPort(value)])),
       ...variables,
     };
     const run = await this.spawn(
-      { argv: recipe.argv.map(withPort), env: { ...process.env, ...env }, cwd },
+      { argv: [...recipe.argv.map(withPort), ...(limits.args ?? [])], env: { ...process.env, ...env }, cwd },
       {
         url: url.href,
         stop: stopArgv && { argv: stopArgv.map(withPort), env, cwd },
@@ -101,10 +150,16 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     const lines = stripVTControlCharacters(this.log.tail(this.logStart, TAIL_BYTES)).split(/[\r\n]+/);
     const tail = lines.filter((line) => line.trim() !== "").slice(-TAIL_LINES);
     const output = tail.length > 0 ? ` Its last output:\n${tail.map((line) => `  ${line}`).join("\n")}` : "";
+    const pattern = this.door?.recipe.engine?.outOfMemory ?? ANY_OUT_OF_MEMORY;
+    // What it got over while it served is not what it died of.
+    const outOfMemory = pattern.test(
+      cause + this.log.tail(this.logStart, this.isReady ? 4 * TAIL_BYTES : SEARCHED_BYTES),
+    );
     this.workshop.loop.send({
       type: "failed",
       token: this.token,
-      message: cause + output,
+      outOfMemory,
+      message: `${cause}${outOfMemory ? " It ran out of GPU memory (gpu_out_of_memory)." : ""}${output}`,
       ...(exitCode !== undefined && { exitCode }),
     });
   }

@@ -1,6 +1,6 @@
 import type { Settings } from "../core/state.js";
 import type { Driver } from "../drivers/driver.js";
-import type { Recipe } from "../engines/engine.js";
+import type { Recipe } from "../engines/recipe.js";
 import type { Notifier } from "../notify/notifier.js";
 import type { Logs } from "../store/logs.js";
 import type { Store } from "../store/store.js";

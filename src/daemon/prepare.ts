@@ -1,30 +1,47 @@
 /** The checks that could refuse a launch. They run before anyone is evicted for it. */
-import { statSync } from "node:fs";
+
 import type { Problem } from "../core/problem.js";
-import type { Recipe } from "../engines/engine.js";
+import type { Recipe } from "../engines/recipe.js";
+import { statOf } from "../engines/sizes/files.js";
+import { weigh } from "../engines/sizes/weights.js";
 import { hostOf, isListening, isLoopback } from "../system/ports.js";
 import { findProgram } from "../system/programs.js";
 
-export function missingPart({ spec, argv, env, cwd, files, engine }: Recipe): Problem | undefined {
+export function missingPart(recipe: Recipe): Problem | undefined {
+  const { spec, argv, env, cwd, files, engine, isWritten } = recipe;
   const problem = (cause: string, hint: string): Problem => ({
     code: "launch_failed",
     message: `${spec.name} cannot start: ${cause}.`,
     hint,
   });
-  const [program = ""] = argv;
+  const [program] = argv;
+  if (program === undefined)
+    return problem("it has no cmd", "Give it one: hotdesk serves only what it starts.");
+  if (!statOf(cwd)?.isDirectory())
+    return problem(`there is no folder ${cwd}`, "Correct its `folder` in the config.");
   if (!findProgram(program, env.PATH, cwd)) {
     const cause = program.includes("/")
       ? `${program} is not a file that can be run`
       : `${program} is not on the daemon's PATH`;
     return problem(
       cause,
-      `Install it, or give its full path in the model's ${engine && files.length > 0 ? "`program`" : "`cmd`"}.`,
+      `Install it, or give its full path in the model's ${isWritten ? "`cmd`" : "`program`"}.`,
     );
   }
-  const absent = files.find((file) => !statSync(file, { throwIfNoEntry: false })?.isFile());
-  return absent === undefined
-    ? undefined
-    : problem(`there is no file ${absent}`, "Correct its `model` in the config.");
+  const absent = files.find(
+    (file) => !(engine?.takes === "repository" ? statOf(file) : statOf(file)?.isFile()),
+  );
+  if (absent !== undefined)
+    return problem(
+      `there is no file ${absent}`,
+      engine?.checkout
+        ? `Set its \`folder\` to your checkout of ${engine.name}.`
+        : "Correct its `model` in the config.",
+    );
+  const { damage } = weigh(recipe);
+  return damage?.refuses
+    ? problem(damage.cause, "Download it again, or correct its path in the config.")
+    : undefined;
 }
 
 /** Whether its address falls silent when it stops. A server on another machine may just stay up. */

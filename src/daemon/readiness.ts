@@ -1,9 +1,11 @@
 /** Waits for a launched engine to serve, for as long as it shows signs of getting there. */
 import { formatDuration } from "../core/format.js";
+import { messageOf } from "../core/problem.js";
 import type { Run } from "../drivers/driver.js";
 import type { LogFile } from "../store/log-file.js";
 import { isListening } from "../system/ports.js";
 import { nowMs, pollUntil, sleep } from "../system/time.js";
+import { askerOf, pathAt } from "./asking.js";
 import type { Door } from "./door.js";
 
 const PROBE_TIMEOUT_MS = 30_000;
@@ -37,8 +39,15 @@ export async function awaitReady(
     },
     { signal: done.signal },
   );
+  const { warmUp } = recipe.engine ?? {};
+  const refusal =
+    answered && warmUp && (recipe.spec.mayRunOutside || run.listensAt(url) !== false)
+      ? await warmUp(askerOf(door, Infinity, done.signal), recipe.model).then(() => undefined, messageOf)
+      : undefined;
+  const hasStalled = done.signal.aborted;
   finish();
-  if (!answered) {
+  if (refusal !== undefined && !hasStalled) return { ready: false, cause: `did not load: ${refusal}` };
+  if (!answered || refusal !== undefined) {
     await stalled;
     const target = `${url.host}${recipe.checkEndpoint ?? ""}`;
     return {
@@ -57,7 +66,7 @@ export async function awaitReady(
 async function probe({ pool, url, recipe }: Door, signal: AbortSignal): Promise<number | undefined> {
   if (recipe.checkEndpoint === null) return (await isListening(url)) ? 200 : undefined;
   try {
-    const path = url.pathname.replace(/\/$/, "") + recipe.checkEndpoint;
+    const path = pathAt(url, recipe.checkEndpoint);
     const timeouts = { headersTimeout: PROBE_TIMEOUT_MS, bodyTimeout: PROBE_TIMEOUT_MS };
     const { statusCode, body } = await pool.request({ method: "GET", path, signal, ...timeouts });
     await body.dump();

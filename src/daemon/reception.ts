@@ -26,6 +26,11 @@ export class Reception {
     return door?.isOpen ? door : undefined;
   }
 
+  pollableDoor(model: string): Door | undefined {
+    const door = this.doors.get(model);
+    return door?.answersPolls ? door : undefined;
+  }
+
   /** Waits for the model to be loaded, and for a place under its `concurrencyLimit`. */
   request(model: string, signal: AbortSignal): Promise<Visit> {
     return new Promise((resolve, reject) => {

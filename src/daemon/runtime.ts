@@ -6,8 +6,8 @@ import { exclusionsOf } from "../core/models.js";
 import { messageOf, problemOf } from "../core/problem.js";
 import { liveWorkload, newState } from "../core/state.js";
 import { isHolder, type Workload } from "../core/workload.js";
-import type { Recipe } from "../engines/engine.js";
-import { weightsOf } from "../engines/weights.js";
+import type { Recipe } from "../engines/recipe.js";
+import { weigh } from "../engines/sizes/weights.js";
 import { attemptRecordOf, type Details, recordOf, workloadFrom } from "../store/records.js";
 import { wallOffsetMs } from "../system/time.js";
 import { Attempts } from "./attempts.js";
@@ -110,6 +110,12 @@ export class Runtime implements World {
       case "launch":
         attempts.launch(this.loop.state, effect.holder, this.recipes.get(effect.holder.name));
         break;
+      case "sleep":
+        void attempts.modelOf(effect.token)?.sleep();
+        break;
+      case "wake":
+        void attempts.modelOf(effect.holder.lease.token)?.wake(effect.holder.name);
+        break;
       case "open":
       case "close":
         if (!door) break;
@@ -175,7 +181,7 @@ export class Runtime implements World {
   }
 
   private weigh(recipe: Recipe): void {
-    this.loop.send({ type: "weighed", model: recipe.spec.name, weights: weightsOf(recipe) });
+    this.loop.send({ type: "weighed", model: recipe.spec.name, weights: weigh(recipe).weights });
   }
 
   private async prepare({ id, name }: Workload): Promise<void> {

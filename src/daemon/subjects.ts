@@ -1,7 +1,7 @@
 /** What an ID or a name stands for. */
 import { fail } from "../core/problem.js";
 import type { Workload } from "../core/workload.js";
-import type { Recipe } from "../engines/engine.js";
+import type { Recipe } from "../engines/recipe.js";
 import type { WorkloadRecord } from "../store/records.js";
 import { didYouMean } from "../system/nearest.js";
 import type { Daemon } from "./daemon.js";

@@ -84,6 +84,10 @@ export class Writer {
     const fault = this.unsaved?.fault;
     if (fault && effect.type === "launch") {
       this.send({ type: "exited", token: effect.holder.lease.token, exitCode: "unstarted" });
+    } else if (fault && effect.type === "wake") {
+      this.send({ type: "failed", token: effect.holder.lease.token, message: fault.message });
+    } else if (fault && effect.type === "sleep") {
+      this.send({ type: "slept", token: effect.token, failure: "that could not be stored" });
     } else if (fault && effect.type === "accept" && !effect.within) {
       this.world.carryOut({ type: "refuse", caller: effect.caller, problem: fault });
     } else if (fault && effect.type === "released") this.unreleased.push(effect);

@@ -1,7 +1,9 @@
-import type { ModelSpec } from "../core/state.js";
+import type { Weights } from "../core/state.js";
+import type { Recipe } from "./recipe.js";
 
 /** Stands for a model's port wherever it is needed, until the launch picks one. */
 export const PORT = "${PORT}";
+export const HOST = "127.0.0.1";
 
 /** What the config says of a model that leaves its command to an engine. */
 export interface EngineOptions {
@@ -9,35 +11,77 @@ export interface EngineOptions {
   model: string;
   context: number | undefined;
   args: string[];
+  folder: string;
+}
+
+export interface Additions {
+  args?: string[];
+  env?: Record<string, string>;
+}
+
+/** One card of a lease, at the moment of the launch. */
+export interface GrantedCard {
+  grantedMib: number;
+  totalMib: number;
+  /** As measured. */
+  freeMib: number;
+  /** What no lease has a claim on, beside this one's. */
+  spareMib: number;
+}
+
+export interface Grant {
+  cards: GrantedCard[];
+  /** `whole`: it has all that there is. `stated`: the config's figure. `expected`: hotdesk's own. */
+  size: "whole" | "stated" | "expected";
+}
+
+/** One request to the engine, and its answer's body. It rejects with an `EngineRefusal` unless that is a 2xx. */
+export type Ask = (method: "GET" | "POST", path: string, json?: unknown) => Promise<string>;
+
+export class EngineRefusal extends Error {}
+
+/** For work that the gateway cannot count, as no request for it is open. */
+export interface Work {
+  /** `receipts` are its answers to `submits`. Those of finished work are to be taken out. */
+  isBusy(ask: Ask, receipts: Set<string>): Promise<boolean>;
+  /** Paths whose POST starts work that goes on after the answer, and is never cut. */
+  submits?: RegExp;
+}
+
+export interface Sleep extends Additions {
+  /** They move to host memory, and are not dropped. */
+  keepsWeights: boolean;
+  sleep(ask: Ask): Promise<unknown>;
+  wake(ask: Ask): Promise<unknown>;
+  /** Paths that no client may call, as hotdesk has to know its state. With none, polls reach it asleep. */
+  reserved?: RegExp;
 }
 
 /** What hotdesk knows of one server program. Add one with a file, and a line in `index.ts`. */
 export interface Engine {
-  program: string;
-  /** Everything after the program's name. */
-  args(options: EngineOptions): string[];
+  name: string;
+  program: string | ((folder: string) => string);
+  /** What `model` is. A `repository` is a folder, or its name on the Hugging Face hub. */
+  takes: "file" | "repository" | "tag" | "nothing";
+  /** For one that is run from its checkout: a file in that. */
+  checkout?: string;
+  /** The user's `args` follow these. */
+  launch(options: EngineOptions): Additions;
+  /** The name that requests have to use, if it checks that. */
+  servedName?(options: EngineOptions): string;
+  /** Holds it to its lease. A `cmd` gets only the `env`. */
+  limit?(grant: Grant, recipe: Recipe): Additions;
+  /** It takes whatever it may, so to measure it says nothing of what it needs. */
+  sizesItself?: true;
+  /** By default, from the GGUF files or the Hugging Face folder that its command names. */
+  weigh?(recipe: Recipe): Weights;
   checkEndpoint: string;
-  /** Beyond the common ones: paths whose GET only asks how the server is doing. */
-  pollPaths: string[];
-}
-
-/** All that it takes to launch a configured model and pass requests to it. */
-export interface Recipe {
-  spec: ModelSpec;
-  engine: string | null;
-  argv: string[];
-  env: Record<string, string>;
-  cwd: string;
-  /** Files that have to exist for the launch to have a chance. */
-  files: string[];
-  proxy: string;
-  /** `null`: it is ready once its port accepts connections. */
-  checkEndpoint: string | null;
-  stopArgv: string[] | null;
-  startTimeoutMs: number;
-  stallTimeoutMs: number;
-  aliases: string[];
-  useModelName: string | null;
-  concurrencyLimit: number;
-  pollPaths: string[];
+  /** For one that answers its health check before it has loaded. */
+  warmUp?(ask: Ask, model: string | null): Promise<unknown>;
+  /** Beyond the common ones: paths whose GET only asks how the server is doing, and such WebSockets. */
+  polls?: RegExp;
+  pollSockets?: RegExp;
+  work?: Work;
+  sleep?: Sleep;
+  outOfMemory: RegExp;
 }

@@ -1,17 +1,34 @@
+import { comfyUi } from "./comfyui.js";
+import { anyOf } from "./common.js";
 import type { Engine } from "./engine.js";
+import { allWordsOf } from "./flags.js";
+import { kokoro } from "./kokoro.js";
 import { llamaCpp } from "./llama-cpp.js";
+import { mlx } from "./mlx.js";
+import { ollama } from "./ollama.js";
+import type { Recipe } from "./recipe.js";
+import { sglang } from "./sglang.js";
+import { stableDiffusion } from "./stable-diffusion.js";
+import { vllm } from "./vllm.js";
+import { whisperCpp } from "./whisper-cpp.js";
 
-export const ENGINES: ReadonlyMap<string, Engine> = new Map([["llama.cpp", llamaCpp]]);
+const ALL = [llamaCpp, vllm, sglang, mlx, ollama, whisperCpp, kokoro, stableDiffusion, comfyUi];
 
-/** Paths that monitors poll on many servers, whatever the engine. */
-export const COMMON_POLL_PATHS = [
-  "/health",
-  "/healthz",
-  "/v1/health",
-  "/metrics",
-  "/props",
-  "/slots",
-  "/models",
-  "/v1/models",
-  "/version",
+export const ENGINES: ReadonlyMap<string, Engine> = new Map(ALL.map((engine) => [engine.name, engine]));
+
+/** For a command that names no engine. */
+export const ANY_OUT_OF_MEMORY = anyOf(...ALL.map(({ outOfMemory }) => outOfMemory));
+
+const BY_PROGRAM: [RegExp, Engine][] = [
+  [/(^|\/)llama-server$/, llamaCpp],
+  [/(^|\/)vllm$|^vllm\.entrypoints/, vllm],
+  [/(^|\/)sglang$|^sglang\.launch_server$/, sglang],
+  [/(^|\/)whisper-server$/, whisperCpp],
+  [/(^|\/)sd-server$/, stableDiffusion],
 ];
+
+/** For sizing, a `cmd` is known by its program. For all else it has to name its `engine`. */
+export function sizingEngineOf({ engine, argv }: Recipe): Engine | undefined {
+  const words = allWordsOf(argv);
+  return engine ?? BY_PROGRAM.find(([program]) => words.some((word) => program.test(word)))?.[1];
+}

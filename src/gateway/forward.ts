@@ -2,7 +2,8 @@
 import type { IncomingHttpHeaders } from "node:http";
 import type { Dispatcher } from "undici";
 import type { Problem } from "../core/problem.js";
-import type { Door, Visit } from "../daemon/door.js";
+import { pathAt } from "../daemon/asking.js";
+import type { Visit } from "../daemon/door.js";
 import type { Awaited } from "../delivery/channel.js";
 import { headersForClient } from "./headers.js";
 import { EVENT_STREAM_HEADERS, type Reply } from "./reply.js";
@@ -22,14 +23,11 @@ export interface Delivery {
   poll: boolean;
 }
 
-export const pathAt = ({ url }: Door, path: string): string =>
-  url.pathname === "/" ? path : url.pathname + path;
-
 /** `onUnsent` is called, in place of an answer, if the attempt ended before it was sent anything. */
 export function forward(visit: Visit, reply: Reply, delivery: Delivery, onUnsent: () => void): void {
   const { path, headers, body } = delivery;
   const options = {
-    path: pathAt(visit.door, path),
+    path: pathAt(visit.door.url, path),
     method: reply.request.method ?? "GET",
     headers,
     body: body.length > 0 ? body : null,
@@ -46,6 +44,8 @@ class Forwarding implements Dispatcher.DispatchHandler {
   private held: Buffer | undefined;
   /** An answer that is no stream, for a client that has been promised one. */
   private quoted: string | undefined;
+  /** An answer that says that work has been started. */
+  private receipt: string | undefined;
 
   constructor(
     private readonly visit: Visit,
@@ -73,6 +73,13 @@ class Forwarding implements Dispatcher.DispatchHandler {
     const { reply } = this;
     const isStream = `${engineHeaders["content-type"]}`.startsWith("text/event-stream");
     this.status = status;
+    const { submits } = this.visit.door.recipe.engine?.work ?? {};
+    if (
+      status < 300 &&
+      reply.request.method === "POST" &&
+      submits?.test(this.delivery.path.replace(/\?.*/, ""))
+    )
+      this.receipt = "";
     // A server's HTTP side can go on serving pages and refusals with its model hung.
     if (status >= 400 || reply.request.method === "GET" || reply.request.method === "HEAD") {
       if (this.awaited === "peer") this.visit.ticket.excuse();
@@ -93,6 +100,7 @@ class Forwarding implements Dispatcher.DispatchHandler {
     const { response, streaming } = this.reply;
     const { ticket } = this.visit;
     if (this.awaited === "peer" && !(streaming && isHeartbeat(chunk))) ticket.progress();
+    if (this.receipt !== undefined) this.receipt = (this.receipt + chunk.toString()).slice(0, QUOTED_BYTES);
     if (this.quoted !== undefined) {
       this.quoted = (this.quoted + chunk.toString()).slice(0, QUOTED_BYTES);
       return;
@@ -110,7 +118,7 @@ class Forwarding implements Dispatcher.DispatchHandler {
   onResponseEnd(): void {
     const { visit, reply } = this;
     if (!visit.ticket.isOpen) return;
-    visit.answered(this.status);
+    visit.answered(this.status, this.receipt);
     if (this.quoted === undefined) reply.response.end(this.held);
     else reply.fail(visit.door.problem(`answered ${this.status}: ${this.quoted}`));
   }

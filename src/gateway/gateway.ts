@@ -1,23 +1,34 @@
 /** Routes a request to the model that it names. */
 import type { IncomingMessage, ServerResponse } from "node:http";
+import { posix } from "node:path";
 import { shellWord } from "../core/format.js";
 import { fail, problemOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Visit } from "../daemon/door.js";
-import type { Recipe } from "../engines/engine.js";
+import type { Recipe } from "../engines/recipe.js";
 import { Allowance } from "./allowance.js";
 import { readBody } from "./body.js";
 import { modelList, modelRow } from "./catalog.js";
+import { filtered } from "./filters.js";
 import { type Delivery, forward } from "./forward.js";
 import { Guard } from "./guard.js";
 import { headersForEngine } from "./headers.js";
 import { modelFieldOf } from "./model-field.js";
 import type { GatewayOptions } from "./options.js";
-import { Reply } from "./reply.js";
+import { decoded, Reply } from "./reply.js";
+import { answerSwapRoute, sayOk } from "./swap-routes.js";
 import { tunnel } from "./tunnel.js";
 
-const INFERENCE =
-  /^\/(v1\/(chat\/completions|completions|responses|embeddings|rerank|messages|messages\/count_tokens|(audio|images)\/[\w/-]+)|infill)$/;
+const anyPathOf = (...paths: RegExp[]): RegExp =>
+  new RegExp(`^/(${paths.map(({ source }) => source).join("|")})$`);
+
+const INFERENCE = anyPathOf(
+  /v1\/(chat\/completions|completions|responses|embeddings|rerank(ing)?|messages(\/count_tokens)?)/,
+  /v1\/(audio|images)\/[\w/-]+/,
+  /infill|completion|rerank(ing)?|sdapi\/v1\/(txt2img|img2img|loras)|v1\/tasks\/run/,
+);
+/** Those that name their model in the query. Some servers list their voices under /v1/audio/. */
+const INFERENCE_READS = /^\/(v1\/(audio|images)\/|sdapi\/v1\/loras$)/;
 const UPSTREAM = "/upstream/";
 
 interface Call extends Delivery {
@@ -27,14 +38,6 @@ interface Call extends Delivery {
 }
 
 const isRead = ({ method }: IncomingMessage): boolean => method === "GET" || method === "HEAD";
-
-function decoded(text: string): string {
-  try {
-    return decodeURIComponent(text);
-  } catch {
-    return text;
-  }
-}
 
 export class Gateway {
   private guard: Guard;
@@ -70,6 +73,7 @@ export class Gateway {
     const path = url.includes("?") ? url.slice(0, url.indexOf("?")) : url;
     const query = url.slice(path.length);
     if (path === "/health") return reply.json(200, { status: "ok" });
+    if (path === "/wol-health") return sayOk(reply);
     if (this.answerPreflight(reply)) return;
     this.guard.check(request);
 
@@ -77,7 +81,13 @@ export class Gateway {
     if (webSocket)
       fail("not_found", `There is no WebSocket at ${path}.`, "Reach a model's own under /upstream/MODEL/.");
     if (INFERENCE.test(path)) return this.infer(reply, path, query);
-    if (path === "/v1/models" && isRead(request)) return reply.json(200, modelList(this.daemon));
+    // As llama-swap has them: paths with no version, and those of an audio server.
+    const bare = path.replace(/^\/(v|audioapi)(?=\/)/, "");
+    if (INFERENCE.test(bare) || (INFERENCE.test(`/v1${bare}`) && bare !== path))
+      return this.infer(reply, bare, query);
+    if (path === "/props" && isRead(request)) return this.infer(reply, path, query);
+    if ((path === "/v1/models" || path === "/models") && isRead(request))
+      return reply.json(200, modelList(this.daemon));
     if (path.startsWith("/v1/models/") && isRead(request)) {
       return reply.json(
         200,
@@ -89,6 +99,7 @@ export class Gateway {
       response.writeHead(200, { "content-type": contentType }).end(text);
       return;
     }
+    if (await answerSwapRoute(this.daemon, reply, path)) return;
     const hint = "The base URL ends in /v1 for an OpenAI client, and has no path for an Anthropic one.";
     fail("not_found", `hotdesk has no route ${request.method} ${path.slice(0, 200)}.`, hint);
   }
@@ -111,25 +122,28 @@ export class Gateway {
 
   private async infer(reply: Reply, path: string, query: string): Promise<void> {
     const { request } = reply;
-    // Some servers list their voices with a GET under /v1/audio/.
-    if (request.method !== "POST" && !(isRead(request) && /^\/v1\/(audio|images)\//.test(path))) {
+    if (
+      request.method !== "POST" &&
+      !(isRead(request) && (INFERENCE_READS.test(path) || path === "/props"))
+    ) {
       reply.response.setHeader("allow", "POST");
       fail("method_not_allowed", `${path} does not take ${request.method}.`, "Send a POST.");
     }
     const body = await readBody(request, this.options.maxBodyBytes, this.arriving);
-    const { model, stream, renamed } = modelFieldOf(body, request.headers["content-type"]);
+    const { model, stream, renamed, isJsonObject } = modelFieldOf(body, request.headers["content-type"]);
     const named = model || new URLSearchParams(query).get("model");
     if (!named)
       fail("invalid_request", "The request names no model.", 'Set "model" to one of those at /v1/models.');
-    const { spec, useModelName } = this.daemon.model(named);
+    const { spec, useModelName, filters } = this.daemon.model(named);
+    const forEngine = useModelName === null || useModelName === model ? body : renamed(useModelName);
     await this.deliver(reply, {
       model: spec.name,
       path: path + query,
       prefix: "",
       headers: headersForEngine(request, { keys: this.guard.hasKeys, compression: stream }),
-      body: useModelName === null ? body : renamed(useModelName),
+      body: filters && isJsonObject ? filtered(forEngine, filters, named) : forEngine,
       stream,
-      poll: false,
+      poll: path === "/props",
       webSocket: false,
     });
   }
@@ -142,6 +156,13 @@ export class Gateway {
       response.writeHead(308, { location: `${prefix}/${query}` }).end();
       return;
     }
+    const route = routeOf(rest);
+    if (recipe.spec.sleep && recipe.engine?.sleep?.reserved?.test(route))
+      fail(
+        "forbidden",
+        `Only hotdesk may call ${route}, as it has to know whether ${recipe.spec.name} sleeps.`,
+        "Use `hotdesk stop` and `hotdesk load`.",
+      );
     const body = webSocket
       ? Buffer.alloc(0)
       : await readBody(request, this.options.maxBodyBytes, this.arriving);
@@ -153,7 +174,8 @@ export class Gateway {
       headers: headersForEngine(request, { keys: this.guard.hasKeys, compression: stream }),
       body,
       stream,
-      poll: !webSocket && isRead(request) && recipe.pollPaths.includes(rest.replace(/\/$/, "")),
+      poll:
+        isRead(request) && (webSocket ? recipe.pollSockets : recipe.polls).some((paths) => paths.test(route)),
       webSocket,
     });
   }
@@ -168,7 +190,8 @@ export class Gateway {
   }
 
   private async deliver(reply: Reply, call: Call, mayRetry = true): Promise<void> {
-    const door = this.daemon.reception.openDoor(call.model);
+    const { reception } = this.daemon;
+    const door = call.poll ? reception.pollableDoor(call.model) : reception.openDoor(call.model);
     if (call.poll && !door) {
       fail(
         "model_not_loaded",
@@ -202,6 +225,9 @@ export class Gateway {
     }
   }
 }
+
+/** A path as an engine's router may come to see it. */
+const routeOf = (path: string): string => posix.normalize(`/${decoded(path)}`).replace(/(?<=.)\/$/, "");
 
 function asksForStream(body: Buffer, { headers }: IncomingMessage): boolean {
   try {

@@ -35,7 +35,12 @@ export class Guard {
   }
 
   private checkKey({ headers }: IncomingMessage): void {
-    const given = [headers.authorization?.match(/^Bearer\s+(\S+)$/i)?.[1], headers["x-api-key"]];
+    const [, scheme = "", credentials = ""] = headers.authorization?.match(/^(Bearer|Basic)\s+(\S+)$/i) ?? [];
+    const password = () =>
+      Buffer.from(credentials, "base64")
+        .toString()
+        .replace(/^[^:]*:/, "");
+    const given = [/basic/i.test(scheme) ? password() : credentials, headers["x-api-key"]];
     if (given.some((key) => typeof key === "string" && this.keys.has(digest(key)))) return;
     const message = given.some(Boolean)
       ? "That API key is not one of this gateway's."

@@ -1,11 +1,13 @@
 /** Finds the model's name in a body, and can put another in its place without touching the rest. */
 import { fail, messageOf } from "../core/problem.js";
+import { membersOf } from "./json-members.js";
 
 export interface ModelField {
   model: string | undefined;
   /** The client expects server-sent events. */
   stream: boolean;
   renamed(name: string): Buffer;
+  isJsonObject?: boolean;
 }
 
 type Span = [start: number, end: number];
@@ -38,38 +40,11 @@ function inJson(body: Buffer): ModelField {
   return {
     model: model ?? undefined,
     stream: stream === true,
-    renamed: (name) => splice(body, jsonSpan(body), JSON.stringify(name)),
+    // The last one counts, as in `JSON.parse`.
+    renamed: (name) =>
+      splice(body, membersOf(body).findLast(({ key }) => key === "model")?.span, JSON.stringify(name)),
+    isJsonObject: typeof value === "object" && value !== null && !Array.isArray(value),
   };
-}
-
-const [QUOTE, BACKSLASH, COLON, COMMA] = [0x22, 0x5c, 0x3a, 0x2c];
-
-function endOfString(body: Buffer, start: number): number {
-  for (let at = body.indexOf(QUOTE, start + 1); ; at = body.indexOf(QUOTE, at + 1)) {
-    let slashes = 0;
-    while (body[at - 1 - slashes] === BACKSLASH) slashes++;
-    if (slashes % 2 === 0) return at + 1;
-  }
-}
-
-/** Where the top-level `model` string is, in valid JSON. The last one counts, as in `JSON.parse`. */
-function jsonSpan(body: Buffer): Span | undefined {
-  let span: Span | undefined;
-  let depth = 0;
-  let key: unknown;
-  let inValue = false;
-  for (let at = 0; at < body.length; at++) {
-    const byte = body[at];
-    if (byte === QUOTE) {
-      const end = endOfString(body, at);
-      if (depth === 1 && !inValue) key = JSON.parse(body.toString("utf8", at, end));
-      else if (depth === 1 && key === "model") span = [at, end];
-      at = end - 1;
-    } else if (byte === 0x7b || byte === 0x5b) depth++;
-    else if (byte === 0x7d || byte === 0x5d) depth--;
-    else if (depth === 1 && (byte === COLON || byte === COMMA)) inValue = byte === COLON;
-  }
-  return span;
 }
 
 function inMultipart(body: Buffer, contentType: string): ModelField {

@@ -94,3 +94,12 @@ export class Reply {
     return `event: error\ndata: ${JSON.stringify({ type: "error", code, message, param: null, ...envelope })}\n\n`;
   }
 }
+
+/** A part of a path, or the text as it is if that is not validly encoded. */
+export function decoded(text: string): string {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}

@@ -3,15 +3,21 @@ import type { IncomingHttpHeaders } from "node:http";
 import type { Duplex } from "node:stream";
 import type { Dispatcher } from "undici";
 import type { Problem } from "../core/problem.js";
+import { pathAt } from "../daemon/asking.js";
 import type { Visit } from "../daemon/door.js";
-import { type Delivery, pathAt } from "./forward.js";
+import type { Delivery } from "./forward.js";
 import { FrameWatcher } from "./frames.js";
 import type { Reply } from "./reply.js";
 
 /** A socket counts as a request in flight until it has been quiet for this long. */
 const QUIET_MS = 1000;
 
-export function tunnel(visit: Visit, reply: Reply, { path, headers }: Delivery, onUnsent: () => void): void {
+export function tunnel(
+  visit: Visit,
+  reply: Reply,
+  { path, headers, poll }: Delivery,
+  onUnsent: () => void,
+): void {
   const { door, ticket } = visit;
   const client = reply.request.socket;
   let handshake: Dispatcher.DispatchController | undefined;
@@ -31,15 +37,15 @@ export function tunnel(visit: Visit, reply: Reply, { path, headers }: Delivery, 
   });
   ticket.onCut = fail;
   door.pool.dispatch(
-    { path: pathAt(door, path), method: "GET", headers, upgrade: "websocket" },
+    { path: pathAt(door.url, path), method: "GET", headers, upgrade: "websocket" },
     {
       onRequestStart(controller) {
         handshake = controller;
-        if (!ticket.send()) abort();
+        if (!ticket.send(poll ? "nobody" : "peer")) abort();
       },
       onRequestUpgrade(_, __, engineHeaders, engine) {
         handshake = undefined;
-        join(visit, client, engine, engineHeaders);
+        join(visit, [client, engine], engineHeaders, poll);
       },
       onResponseStart(_, status) {
         if (status >= 200) refuse(new Error(`it answered ${status}`));
@@ -49,7 +55,12 @@ export function tunnel(visit: Visit, reply: Reply, { path, headers }: Delivery, 
   );
 }
 
-function join(visit: Visit, client: Duplex, engine: Duplex, headers: IncomingHttpHeaders): void {
+function join(
+  visit: Visit,
+  [client, engine]: [Duplex, Duplex],
+  headers: IncomingHttpHeaders,
+  poll: boolean,
+): void {
   const { ticket } = visit;
   const quiet = setTimeout(() => visit.setWorking(false), QUIET_MS);
   const close = () => {
@@ -58,7 +69,7 @@ function join(visit: Visit, client: Duplex, engine: Duplex, headers: IncomingHtt
     // Each side still gets what was on its way, such as the closing frame.
     for (const socket of [client, engine]) socket.end(() => socket.destroy());
   };
-  ticket.excuse();
+  if (!poll) ticket.excuse();
   ticket.onCut = close;
   const lines = Object.entries(headers).flatMap(([name, value]) =>
     [value ?? []].flat().map((one) => `${name}: ${one}\r\n`),
@@ -71,7 +82,7 @@ function join(visit: Visit, client: Duplex, engine: Duplex, headers: IncomingHtt
     const watcher = new FrameWatcher();
     from.on("error", close).once("close", close).pipe(to);
     from.on("data", (chunk: Buffer) => {
-      if (!watcher.hasMessage(chunk)) return;
+      if (poll || !watcher.hasMessage(chunk)) return;
       visit.setWorking(true);
       if (from === engine) ticket.progress();
       quiet.refresh();

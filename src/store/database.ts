@@ -141,3 +141,16 @@ function formatOf(path: string): number {
     database?.close();
   }
 }
+
+export function peek<T>(home: string, read: (queries: Queries) => T): T | undefined {
+  const path = join(home, "hotdesk.db");
+  let database: Database | undefined;
+  try {
+    database = sizeOf(path) > 0 ? new DatabaseSync(path, { readOnly: true }) : undefined;
+    return database && read(new Queries(database));
+  } catch {
+    return undefined;
+  } finally {
+    database?.close();
+  }
+}

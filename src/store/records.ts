@@ -53,7 +53,7 @@ interface Memo extends Pick<Workload, "createdAtMs" | "queuedAtMs"> {
     listsOurs?: boolean;
     idle?: Pick<IdleClock, "lastActiveAtMs" | "keptUntilMs" | "firmUntilMs">;
   };
-  model?: Pick<Lease, "outside" | "unsized"> & {
+  model?: Pick<Lease, "outside" | "unsized" | "provisional" | "slumber"> & {
     fingerprint: string;
     exclusions: string[];
     service?: Pick<Service, "loadMs" | "lastActiveAtMs" | "served">;
@@ -113,15 +113,29 @@ function memoOf({ createdAtMs, queuedAtMs, exclusions, lease, stop }: Workload):
     memo.lease.idle = { lastActiveAtMs, keptUntilMs, firmUntilMs };
   }
   if (lease?.fingerprint !== undefined) {
-    const { fingerprint, outside, unsized, service } = lease;
-    memo.model = { fingerprint, exclusions, outside, unsized };
+    const { fingerprint, outside, unsized, provisional, slumber, service } = lease;
+    memo.model = {
+      fingerprint,
+      exclusions,
+      outside,
+      unsized,
+      ...(provisional && { provisional }),
+      ...(slumber && { slumber }),
+    };
     if (service) {
       const lastActiveAtMs = Math.max(service.lastActiveAtMs, service.savedActiveAtMs);
       memo.model.service = { loadMs: service.loadMs, lastActiveAtMs, served: service.served };
     }
   }
   if (stop) {
-    const { step: _step, tries: _tries, forWaiter: _waiter, obstacle: _obstacle, ...intent } = stop;
+    const {
+      step: _step,
+      tries: _tries,
+      forWaiter: _waiter,
+      obstacle: _obstacle,
+      toSleep: _toSleep,
+      ...intent
+    } = stop;
     memo.stop = intent;
   }
   return memo;
@@ -177,8 +191,9 @@ export function workloadFrom(record: WorkloadRecord): Workload {
     workload.lease = { ...fresh, ...lease, ...memo.lease, peak: new Map(Object.entries(lease.peak)) };
   }
   if (workload.lease && memo.model) {
-    const { fingerprint, outside, unsized, service } = memo.model;
-    Object.assign(workload.lease, { fingerprint, outside, unsized });
+    const { exclusions: _exclusions, service, ...terms } = memo.model;
+    Object.assign(workload.lease, terms);
+    if (service && terms.slumber) workload.state = "sleeping";
     if (service)
       workload.lease.service = {
         ...service,

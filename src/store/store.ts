@@ -2,7 +2,7 @@ import { statfsSync } from "node:fs";
 import { formatMib } from "../core/format.js";
 import type { LearnedSize, Pause } from "../core/state.js";
 import type { Kind } from "../core/workload.js";
-import { type Database, lockFolder, openDatabase, Queries, type Value } from "./database.js";
+import { type Database, lockFolder, openDatabase, peek, Queries, type Value } from "./database.js";
 import { Outbox, type OutgoingEvent } from "./outbox.js";
 import type { AttemptRecord, Details, WorkloadRecord } from "./records.js";
 
@@ -36,6 +36,14 @@ export interface Batch {
   pauses: Pause[] | undefined;
   events: OutgoingEvent[];
 }
+
+function sizesIn(queries: Queries): Map<string, LearnedSize> {
+  const rows = queries.all<{ model: string; size: string }>("SELECT model, size FROM sizes");
+  return new Map(rows.map(({ model, size }) => [model, JSON.parse(size)]));
+}
+
+/** For a command that only looks, with or without a daemon. What cannot be read is as good as unmeasured. */
+export const peekAtSizes = (home: string): Map<string, LearnedSize> => peek(home, sizesIn) ?? new Map();
 
 export class Store {
   readonly outbox: Outbox;
@@ -188,8 +196,7 @@ export class Store {
   }
 
   sizes(): Map<string, LearnedSize> {
-    const rows = this.queries.all<{ model: string; size: string }>("SELECT model, size FROM sizes");
-    return new Map(rows.map(({ model, size }) => [model, JSON.parse(size)]));
+    return sizesIn(this.queries);
   }
 
   pauses(): Pause[] {

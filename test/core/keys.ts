@@ -21,6 +21,8 @@ export function specOf(name, keys) {
     ttlMs: parseDuration(ttl),
     lingerMs: parseDuration(linger),
     drainMs: parseDuration(drain),
+    ...(keys.sleep && { sleep: { keepsWeights: true } }),
+    company: keys.company,
   };
 }
 

@@ -12,6 +12,7 @@ const RESERVED_MIB = 400;
 /**
  * Beside config keys, a model has `takes` (VRAM, by default what it states), `takesMemory`, `on` (the
  * card that its own flags name), `loads` (how long), and `crashes`, `missing`, `survives`, `freesAfter`.
+ * One that can `sleep` `keeps` some VRAM, and `refuses` may be "sleep" or "wake".
  */
 export const machine = (description) => new Machine(description);
 
@@ -70,10 +71,10 @@ class Machine {
   configure(models) {
     this.models = structuredClone(models);
     const specs = Object.entries(models).map(([name, keys]) => specOf(name, keys));
-    const weighed = Object.entries(models).map(([model, { weightsMib = 0 }]) => ({
+    const weighed = Object.entries(models).map(([model, { weightsMib = 0, estimate }]) => ({
       type: "weighed",
       model,
-      weights: { mappedMib: weightsMib, stamp: "" },
+      weights: { mappedMib: weightsMib, stamp: "", estimate },
     }));
     this.send({ type: "configured", settings: this.settings, models: specs }, ...weighed);
   }
@@ -341,6 +342,14 @@ class Machine {
     };
     this.attempts.set(token, attempt);
     this.launches.push(name);
+    if (
+      model.mayRunOut &&
+      cards.some((uuid) => this.deviceOf(this.gpus.find((gpu) => gpu.uuid === uuid)).freeMib < 0)
+    ) {
+      Object.assign(attempt, { alive: false, uses: {} });
+      this.pending.push({ type: "failed", token, message: "It ran out.", outOfMemory: true });
+      return;
+    }
     for (const { uuid, size } of this.gpus) {
       if (size === "unified" || !cards.includes(uuid) || lease.bestEffort || lease.unsized) continue;
       expect(this.usedMib(uuid), `${name} over-commits ${uuid}`).toBeLessThanOrEqual(
@@ -358,6 +367,28 @@ class Machine {
       // Sent even if it has been stopped meanwhile: a late event must do no harm.
       this.pending.push(model.crashes ? failed : { type: "ready", token, outside: model.outside ?? false });
     });
+  }
+
+  on_sleep({ token }) {
+    const attempt = this.attempts.get(token);
+    const { refuses, keeps = "1G", freesAfter = "0" } = attempt.model;
+    expect(attempt.inFlight.size, "put to sleep with a request in flight").toBe(0);
+    this.pending.push({ type: "slept", token, ...(refuses === "sleep" && { failure: "it refused" }) });
+    attempt.awake = attempt.uses;
+    this.after(freesAfter, () => {
+      if (attempt.alive && refuses !== "sleep")
+        attempt.uses = Object.fromEntries(Object.keys(attempt.awake).map((uuid) => [uuid, parseSize(keeps)]));
+    });
+  }
+
+  on_wake({ holder: { name, lease } }) {
+    const { token } = lease;
+    const attempt = this.attempts.get(token);
+    attempt.uses = attempt.awake;
+    for (const gpu of this.gpus)
+      expect(this.deviceOf(gpu).freeMib, `${name} over-commits`).toBeGreaterThanOrEqual(0);
+    const failed = { type: "failed", token, message: `${name} did not wake.` };
+    this.pending.push(attempt.model.refuses === "wake" ? failed : { type: "ready", token, outside: false });
   }
 
   exit(attempt, exitCode) {

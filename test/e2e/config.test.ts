@@ -2,6 +2,7 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { Desk, eventually, model, startDesk } from "../rig/desk.js";
+import { writeSparseGguf } from "../rig/gguf.mjs";
 
 function deskWith(config) {
   const desk = new Desk();
@@ -32,7 +33,7 @@ models:
 describe("check", () => {
   test("prints each model as resolved", async () => {
     const desk = deskWith(SAMPLE);
-    writeFileSync(join(desk.folder, "chat.gguf"), "");
+    writeSparseGguf(join(desk.folder, "chat.gguf"), 4);
     const { models, warnings } = await desk.json("check");
     expect(warnings).toEqual([]);
     expect(models.chat).toMatchObject({
@@ -57,7 +58,8 @@ describe("check", () => {
       check_endpoint: "/health",
       ttl_seconds: 900,
       aliases: ["gpt-4o-mini"],
-      claim: { gpus: 1, vram_mib: null },
+      claim: { gpus: 1, vram_mib: 4096 + 2048 + 576 },
+      size_source: "estimated",
     });
     expect(models["3.10"]).toMatchObject({
       argv: ["sh", "--port", "${PORT}", "--voice", "Zoë Smith", `${desk.folder}/voices`],

@@ -1,15 +1,12 @@
 // The official clients, through hotdesk, to the real llama-server with tiny models of random weights.
-import { execFileSync } from "node:child_process";
 import { mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { expect, test } from "vitest";
-import { Desk, eventually, job } from "../rig/desk.js";
+import { Desk, eventually, job, makeTinyGguf } from "../rig/desk.js";
 import { needProgram } from "../rig/needs.js";
 
-const MAKE_GGUF = fileURLToPath(new URL("../rig/make-tiny-gguf.mjs", import.meta.url));
 const messages = [{ role: "user", content: "Hello" }];
 const WORDS = /^( ?[a-z]+)+$/;
 
@@ -19,12 +16,7 @@ function llamaDesk(context) {
   symlinkSync(program, join(desk.env.PATH, "llama-server"));
   mkdirSync(join(desk.folder, "models"));
   for (const [seed, name] of ["first", "second"].entries()) {
-    execFileSync(process.execPath, [
-      MAKE_GGUF,
-      join(desk.folder, `models/${name}.gguf`),
-      "--seed",
-      `${seed}`,
-    ]);
+    makeTinyGguf(join(desk.folder, `models/${name}.gguf`), "--seed", `${seed}`);
   }
   return desk;
 }
@@ -140,9 +132,11 @@ test("both clients raise the error of a stream that is cut", async (context) => 
   }
 });
 
-test("a folder of GGUF files is served with no config, and each model is measured", async (context) => {
+test("a folder of GGUF files is served with no size written anywhere, and each model is measured", async (context) => {
   const desk = llamaDesk(context);
   await desk.serve(["--models-dir", "models", "--listen", "127.0.0.1:0"]);
+  const estimated = (await desk.api("/models")).models;
+  expect(estimated.map(({ size_source }) => size_source)).toEqual(["estimated", "estimated"]);
   const openai = new OpenAI({ baseURL: `${desk.url}/v1`, apiKey: "unused", maxRetries: 0 });
   for (const model of ["first", "second", "first"]) {
     expect((await openai.chat.completions.create({ model, messages, max_tokens: 2 })).model).toBe(model);
@@ -152,6 +146,27 @@ test("a folder of GGUF files is served with no config, and each model is measure
       Array(2).fill({ state: "running", size_source: "measured" }),
     ),
   );
+  expect((await desk.api("/models")).models[0].claim.memory_mib).toBeLessThanOrEqual(
+    estimated[0].claim.memory_mib,
+  );
+});
+
+test.for([
+  ["--layers 4 --embd 128", "-c 8192"],
+  ["--layers 6 --embd 256 --kv-heads 2", "-c 3000"],
+  ["--layers 3 --embd 128 --kv-heads 1 --head-size 128", "-c 5000 -np 3"],
+  ["--layers 8 --embd 256 --kv-heads 4 --head-size 64", "-c 16384 -ctk q8_0 -ctv q4_0 -fa on"],
+  ["--layers 2 --embd 64 --head-size 64", "-c 0 -ctk f32 -ctv q5_1 -fa on"],
+])("the KV cache of a model with %s and %s is what llama-server logs", async ([shape, args], context) => {
+  const desk = llamaDesk(context);
+  const model = join(desk.folder, "shaped.gguf");
+  makeTinyGguf(model, ...shape.split(" "));
+  desk.writeConfig({ models: { a: { engine: "llama.cpp", model, args: `${args} -v -t 1` } } });
+  const estimate = (await desk.json("check")).models.a.estimate_mib["KV cache"];
+  await desk.serve();
+  await desk.load("a");
+  const logged = (await desk.cli("logs", "a")).stdout.match(/llama_kv_cache: size = +([\d.]+) MiB/g).at(-1);
+  expect(estimate).toBe(Math.ceil(logged.match(/[\d.]+(?= MiB)/)[0]));
 });
 
 test("a job takes the budget from an idle model, which serves again when the job is done", async (context) => {

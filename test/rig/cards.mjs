@@ -74,6 +74,13 @@ export class Cards {
     throw new Error(`cudaMalloc failed: out of memory (allocating ${mib} MiB)`);
   }
 
+  /** Gives back all that this process holds. */
+  free() {
+    for (const name of readdirSync(join(this.folder, "allocations"))) {
+      if (name.startsWith(`${process.pid}-`)) this.write(`allocations/${name}`, { mib: 0, pid: process.pid });
+    }
+  }
+
   record(event) {
     appendFileSync(join(this.folder, "events.jsonl"), `${JSON.stringify({ pid: process.pid, ...event })}\n`);
   }

@@ -1,5 +1,5 @@
 // Runs the built daemon and CLI as a user would: nothing here reaches inside the product.
-import { execFile, spawn } from "node:child_process";
+import { execFile, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import {
   mkdirSync,
@@ -53,6 +53,10 @@ export const job = (name, takesGib = 0, ...flags) => [
   ...flags,
 ];
 
+/** A model of random weights that the real llama-server loads. */
+export const makeTinyGguf = (path, ...flags) =>
+  execFileSync(process.execPath, [here("./make-tiny-gguf.mjs"), path, ...flags]);
+
 export const uuidOf = (index) => `GPU-${`${index}`.repeat(4)}abcd-0000-0000-0000-000000000000`;
 
 export class Desk {
@@ -94,6 +98,15 @@ export class Desk {
 
   install(program, script) {
     writeFileSync(join(this.env.PATH, program), `#!/bin/sh\n${script}\n`, { mode: 0o755 });
+  }
+
+  /** Puts a stand-in for a known engine on the PATH. `habits` are described in known-engine.mjs. */
+  installEngine(program, habits = {}) {
+    const script = here("./known-engine.mjs");
+    this.install(
+      program,
+      `HABITS='${JSON.stringify(habits)}' exec "${process.execPath}" "${script}" ${program} "$@"`,
+    );
   }
 
   writeConfig(config) {

@@ -2,9 +2,10 @@
 // Writes a tiny random-weight GGUF (v3, llama, F32) that llama-server loads and serves.
 import { closeSync, openSync, statSync, writeFileSync } from "node:fs";
 import { parseArgs } from "node:util";
+import { array, elements, float, headerOf, raw, str, string, uint } from "./gguf.mjs";
 
-const USAGE = "usage: make-tiny-gguf.mjs OUT.gguf [--seed N] [--layers N] [--embd N] [--pad-mib N]";
-const ALIGN = 32; // GGUF's default alignment
+const USAGE =
+  "usage: make-tiny-gguf.mjs OUT.gguf [--seed N] [--layers N] [--embd N] [--kv-heads N] [--head-size N] [--pad-mib N]";
 const HEAD_SIZE = 32;
 const TEMPLATE =
   "{% for m in messages %}{{ m['role'] + ': ' + m['content'] + '\\n' }}{% endfor %}" +
@@ -14,7 +15,14 @@ function readOptions() {
   const flag = (value) => ({ type: "string", default: value });
   const { values, positionals } = parseArgs({
     allowPositionals: true,
-    options: { seed: flag("1"), layers: flag("2"), embd: flag("64"), "pad-mib": flag("0") },
+    options: {
+      seed: flag("1"),
+      layers: flag("2"),
+      embd: flag("64"),
+      "pad-mib": flag("0"),
+      "kv-heads": flag(undefined),
+      "head-size": flag(`${HEAD_SIZE}`),
+    },
   });
   const int = (name, min, max) => {
     const n = /^\d+$/.test(values[name]) ? Number(values[name]) : NaN;
@@ -29,7 +37,18 @@ function readOptions() {
     int("layers", 1, 256),
     int("pad-mib", 0, 2 ** 17),
   ];
-  return { out: positionals[0], seed, layers, embd, padMib };
+  const heads = embd / HEAD_SIZE;
+  const kvHeads = values["kv-heads"] ? int("kv-heads", 1, heads) : heads;
+  return {
+    out: positionals[0],
+    seed,
+    layers,
+    embd,
+    padMib,
+    heads,
+    kvHeads,
+    headSize: int("head-size", 32, 256),
+  };
 }
 
 // Seeded uniform noise with mean 0 and variance 1: a hashed counter.
@@ -63,7 +82,7 @@ function makeVocab() {
 // A tensor is { name, dims, at(row, col) }; dims[0] is the row length.
 // Random byte tokens would form invalid UTF-8, so channel 0 is a positive constant that no layer
 // writes, and every token but the whole words weighs it at -50 and is never sampled.
-function makeTensors({ seed, layers, embd }, vocab, ff, experts) {
+function makeTensors({ seed, layers, embd, heads, kvHeads, headSize }, vocab, ff, experts) {
   const noise = makeNoise(seed);
   const isWord = vocab.map(({ text }) => /^▁[a-z]+$/.test(text));
   const tensor = (name, dims, at) => ({ name: `${name}.weight`, dims, at });
@@ -74,8 +93,9 @@ function makeTensors({ seed, layers, embd }, vocab, ff, experts) {
   const [exps, stack] = experts ? ["_exps", [experts]] : ["", []];
   const block = (_, i) => [
     norm(`blk.${i}.attn_norm`),
-    ...["q", "k", "v"].map((x) => tensor(`blk.${i}.attn_${x}`, [embd, embd], read)),
-    tensor(`blk.${i}.attn_output`, [embd, embd], write(embd)),
+    tensor(`blk.${i}.attn_q`, [embd, heads * headSize], read),
+    ...["k", "v"].map((x) => tensor(`blk.${i}.attn_${x}`, [embd, kvHeads * headSize], read)),
+    tensor(`blk.${i}.attn_output`, [heads * headSize, embd], write(embd)),
     norm(`blk.${i}.ffn_norm`),
     ...(experts ? [tensor(`blk.${i}.ffn_gate_inp`, [embd, experts], read)] : []),
     ...["gate", "up"].map((x) => tensor(`blk.${i}.ffn_${x}${exps}`, [embd, ff, ...stack], read)),
@@ -90,18 +110,7 @@ function makeTensors({ seed, layers, embd }, vocab, ff, experts) {
   ];
 }
 
-// Encoders, for little-endian hosts. A metadata value is its GGUF type id, then its payload.
-const raw = (Type, values) => Buffer.from(Type.from(values).buffer);
-const u32 = (n) => raw(Uint32Array, [n]);
-const u64 = (n) => raw(BigUint64Array, [BigInt(n)]);
-const str = (s) => Buffer.concat([u64(Buffer.byteLength(s)), Buffer.from(s)]);
-const uint = (n) => [u32(4), u32(n)];
-const float = (n) => [u32(6), raw(Float32Array, [n])];
-const string = (s) => [u32(8), str(s)];
-const array = (type, length, payload) => [u32(9), u32(type), u64(length), payload];
-const elements = (dims) => dims.reduce((a, b) => a * b);
-
-function makeMetadata({ seed, layers, embd }, vocab, ff, experts) {
+function makeMetadata({ seed, layers, embd, heads, kvHeads, headSize }, vocab, ff, experts) {
   return {
     "general.architecture": string("llama"),
     "general.name": string(`tiny-random-${seed}`),
@@ -110,8 +119,12 @@ function makeMetadata({ seed, layers, embd }, vocab, ff, experts) {
     "llama.embedding_length": uint(embd),
     "llama.block_count": uint(layers),
     "llama.feed_forward_length": uint(ff),
-    "llama.attention.head_count": uint(embd / HEAD_SIZE),
-    "llama.attention.head_count_kv": uint(embd / HEAD_SIZE),
+    "llama.attention.head_count": uint(heads),
+    "llama.attention.head_count_kv": uint(kvHeads),
+    ...(headSize !== HEAD_SIZE && {
+      "llama.attention.key_length": uint(headSize),
+      "llama.attention.value_length": uint(headSize),
+    }),
     "llama.attention.layer_norm_rms_epsilon": float(1e-5),
     ...(experts ? { "llama.expert_count": uint(experts), "llama.expert_used_count": uint(1) } : {}),
     "tokenizer.ggml.model": string("llama"),
@@ -140,17 +153,8 @@ function makeMetadata({ seed, layers, embd }, vocab, ff, experts) {
 }
 
 function writeGguf(path, metadata, tensors) {
-  const entries = Object.entries(metadata);
-  const parts = [Buffer.from("GGUF"), u32(3), u64(tensors.length), u64(entries.length)];
-  for (const [key, value] of entries) parts.push(str(key), ...value);
-  let offset = 0; // stays aligned: every tensor has a dimension that is a multiple of HEAD_SIZE
-  for (const { name, dims } of tensors) {
-    parts.push(str(name), u32(dims.length), ...dims.map(u64), u32(0 /* F32 */), u64(offset));
-    offset += elements(dims) * 4;
-  }
-  const header = Buffer.concat(parts);
   const fd = openSync(path, "w");
-  writeFileSync(fd, Buffer.concat([header], Math.ceil(header.length / ALIGN) * ALIGN));
+  writeFileSync(fd, headerOf(metadata, tensors));
   const chunk = new Float32Array(1 << 18); // weights are streamed 1 MiB at a time
   for (const { dims, at } of tensors) {
     let n = 0;

@@ -17,14 +17,13 @@ export function needProgram(context, name) {
   return need(context, found, `${name} is not on the PATH`);
 }
 
-export function needCaptures(context) {
-  const folder =
-    process.env.HOTDESK_TEST_CAPTURES ?? fileURLToPath(new URL("../../../shared/gpu-data", import.meta.url));
-  return need(
-    context,
-    existsSync(folder) && folder,
-    "the GPU tool captures are not there (HOTDESK_TEST_CAPTURES)",
+/** A folder of other people's files, which are not part of the project. */
+export function needShared(context, part) {
+  const folder = join(
+    process.env.HOTDESK_TEST_SHARED ?? fileURLToPath(new URL("../../../shared", import.meta.url)),
+    part,
   );
+  return need(context, existsSync(folder) && folder, `${part} is not there (HOTDESK_TEST_SHARED)`);
 }
 
 let made = 0;

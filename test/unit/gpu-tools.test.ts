@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { rocmSmiProcesses } from "../../src/hardware/amd.js";
 import { exposeOnly, readGpus } from "../../src/hardware/gpus.js";
-import { needCaptures } from "../rig/needs.js";
+import { needShared } from "../rig/needs.js";
 
 /** Reads a machine that has only `program`, which prints what `answer` makes of its arguments. */
 function read(program, answer, known = []) {
@@ -44,7 +44,7 @@ const stated = ({ migEnabled, ...device }) =>
 
 describe("captures of real tools", () => {
   function capture(context, file) {
-    const folder = needCaptures(context);
+    const folder = needShared(context, "gpu-data");
     const expected = JSON.parse(readFileSync(join(folder, "expected.json"), "utf8")).captures[file];
     return { text: readFileSync(join(folder, file), "utf8"), expected };
   }

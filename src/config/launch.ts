@@ -1,0 +1,108 @@
+/** A model's command: as it is written, or as its engine builds it. */
+import { existsSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { type Engine, PORT } from "../engines/engine.js";
+import { allWordsOf, hasFlag } from "../engines/flags.js";
+import type { Recipe } from "../engines/recipe.js";
+import { expandHome } from "../system/home.js";
+import { shellisms } from "./command.js";
+import type { Notes } from "./findings.js";
+import type { ModelEntry } from "./schema.js";
+
+export type Launch = Pick<Recipe, "argv" | "env" | "cwd" | "files" | "model" | "useModelName" | "isWritten">;
+
+const NEEDS = {
+  file: "the path of its weights",
+  repository: "its folder, or its name on the hub",
+  tag: "its tag",
+};
+
+export function writtenLaunch(
+  entry: ModelEntry,
+  engine: Engine | undefined,
+  configFolder: string,
+  notes: Notes,
+): Launch {
+  const argv = entry.cmd ?? [];
+  const usesModel = engine?.takes === "tag";
+  for (const key of ["program", "model", "context", "args"] as const) {
+    if (`${entry[key] ?? ""}` !== "" && !(key === "model" && usesModel))
+      notes.warn(key, "It has no effect beside cmd, which runs as written.");
+  }
+  const [program = ""] = argv;
+  if (/^\w+=/.test(program))
+    notes.refuse("cmd", `No shell runs the command, so move ${program.split("=")[0]} to env.`);
+  for (const warning of shellisms(argv)) notes.warn("cmd", warning);
+  const sleep = entry.sleep ? engine?.sleep : undefined;
+  const lacking = sleep?.args?.filter((flag) => !hasFlag(allWordsOf(argv), flag)) ?? [];
+  if (lacking.length > 0)
+    notes.warn("cmd", `To sleep and wake, ${engine?.name} needs ${lacking.join(" and ")}.`);
+  const model = (usesModel && entry.model) || null;
+  return {
+    ...{ argv, model, env: sleep?.env ?? {}, files: [], useModelName: model, isWritten: true },
+    cwd: entry.folder === undefined ? process.cwd() : resolve(configFolder, expandHome(entry.folder)),
+  };
+}
+
+export function builtLaunch(
+  name: string,
+  entry: ModelEntry,
+  engine: Engine | undefined,
+  configFolder: string,
+  notes: Notes,
+): Launch {
+  const folder = resolve(configFolder, expandHome(entry.folder ?? "."));
+  const nothing = {
+    argv: [PORT],
+    env: {},
+    cwd: folder,
+    files: [],
+    model: null,
+    useModelName: null,
+    isWritten: false,
+  };
+  if (entry.engine === undefined) notes.error(null, "It needs a cmd, or an engine and a model.");
+  const own = entry.args.find((word) => /^--(port|host|listen(-ip|-port)?|cuda-device)(=|$)/.test(word));
+  if (own)
+    notes.error(
+      "args",
+      `hotdesk sets ${own.split("=")[0]} itself. For a fixed address, write a cmd and a proxy.`,
+    );
+  if (!engine) return nothing;
+  if (engine.takes !== "nothing" && entry.model === undefined) {
+    notes.error(null, `It needs a model: ${NEEDS[engine.takes]}.`);
+    return nothing;
+  }
+  if (engine.takes === "nothing" && entry.model !== undefined)
+    notes.warn("model", `${engine.name} takes none. Name its checkout as folder.`);
+
+  const { model, files } = modelOf(engine, entry.model ?? "", folder);
+  const options = { name, model, folder, context: entry.context, args: entry.args.map(expandHome) };
+  const { args = [], env } = engine.launch(options);
+  const sleep = entry.sleep ? engine.sleep : undefined;
+  const program = expandHome(
+    entry.program ?? (typeof engine.program === "string" ? engine.program : engine.program(folder)),
+  );
+  return {
+    argv: [
+      program,
+      ...args,
+      ...(sleep?.args?.filter((flag) => !hasFlag(options.args, flag)) ?? []),
+      ...options.args,
+    ],
+    env: { ...env, ...sleep?.env },
+    ...{ cwd: folder, files, model: model || null, isWritten: false },
+    useModelName: engine.servedName?.(options) ?? null,
+  };
+}
+
+function modelOf(
+  { takes, checkout }: Engine,
+  given: string,
+  folder: string,
+): { model: string; files: string[] } {
+  if (takes === "nothing") return { model: "", files: checkout ? [join(folder, checkout)] : [] };
+  const path = resolve(folder, expandHome(given));
+  const isPath = takes === "file" || (takes === "repository" && (/^[./~]/.test(given) || existsSync(path)));
+  return isPath ? { model: path, files: [path] } : { model: given, files: [] };
+}

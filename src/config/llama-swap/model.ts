@@ -1,0 +1,102 @@
+/** Translates one model of a llama-swap file. */
+import type { Filters } from "../../engines/recipe.js";
+import { hasOpenQuote, splitCommand, withoutComments } from "../command.js";
+import type { Findings } from "../findings.js";
+import type { Extras } from "../recipe.js";
+import { substituteVariables, UnitError } from "../units.js";
+import { INERT_MODEL, TRANSLATED_MODEL } from "./keys.js";
+import { type Macros, mapTexts, unknownMacroIn } from "./macros.js";
+import { at, flagOf, type Mapping, mappingOf, textsOf } from "./values.js";
+
+export interface Dialect {
+  /** The file has keys that only llama-swap knows. */
+  isLlamaSwap: boolean;
+  /** And none that only hotdesk does. */
+  isUntouched: boolean;
+  hasMacros: boolean;
+  macros: Macros;
+  findings: Findings;
+}
+
+/** `text` has its scalars as they were typed, and `typed` as YAML reads them. */
+export function translateModel(
+  name: string,
+  text: Mapping,
+  typed: unknown,
+  dialect: Dialect,
+): { entry: Mapping; extras: Extras } {
+  const { findings } = dialect;
+  const pathOf = (...keys: string[]) => ["models", name, ...keys];
+  const macros = dialect.macros
+    .with(at(typed, "macros"), (macro, message) => findings.error(pathOf("macros", macro), message))
+    .forModel(name);
+  const entry: Mapping = {};
+  for (const [key, value] of Object.entries(text)) {
+    try {
+      if (INERT_MODEL.includes(key)) findings.warnInert(pathOf(key));
+      else if (!TRANSLATED_MODEL.includes(key))
+        entry[key] = translateValue(key, value, macros, dialect, pathOf(key));
+    } catch (error) {
+      if (!(error instanceof UnitError)) throw error;
+      findings.error(pathOf(key), error.message);
+    }
+  }
+  const textAt = (key: string) => textsOf(text[key]).map((one) => macros.expandText(one))[0];
+  if (entry.ttl === "-1") delete entry.ttl;
+  if (/^-\d+$/.test(`${entry.concurrencyLimit}`)) delete entry.concurrencyLimit;
+  if (Number(textAt("unloadTimeout")) > 0) entry.killAfter ??= textAt("unloadTimeout");
+
+  const filters = filtersOf(at(typed, "filters"), macros);
+  const ownNames = [...(filters?.setByName.keys() ?? [])].filter(
+    (one) => one !== name && !textsOf(entry.aliases).includes(one),
+  );
+  if (ownNames.length > 0) entry.aliases = [...textsOf(entry.aliases), ...ownNames];
+  const ignoresSockets = flagOf(at(text, "compat", "ignoreWebsockets"), name === "comfyui_auto");
+  const listing = {
+    title: textAt("name") ?? null,
+    description: textAt("description") ?? null,
+    metadata: mappingOf(mapTexts(at(typed, "metadata"), (one) => macros.expand(one))),
+    unlisted: flagOf(textAt("unlisted"), false),
+    listsAliases: false,
+  };
+  return { entry, extras: { filters, listing, polls: [], pollSockets: ignoresSockets ? [/^/] : [] } };
+}
+
+function translateValue(
+  key: string,
+  value: unknown,
+  macros: Macros,
+  dialect: Dialect,
+  path: string[],
+): unknown {
+  const isCommand = (key === "cmd" || key === "cmdStop") && typeof value === "string";
+  const expand = (text: string) => {
+    const expanded = isCommand
+      ? withoutComments(macros.expandText(withoutComments(text)))
+      : macros.expandText(text);
+    const unknown = dialect.hasMacros ? unknownMacroIn(expanded) : undefined;
+    if (unknown)
+      throw new UnitError(`${unknown} is not a macro, or is defined after the macro that uses it.`);
+    return expanded;
+  };
+  // Without macros there is only ${MODEL_ID}, which goes into a command once that is split.
+  if (!dialect.isLlamaSwap && isCommand && !hasOpenQuote(value)) return value;
+  if (!isCommand) return mapTexts(value, expand);
+  const command = substituteVariables(expand(value));
+  if (hasOpenQuote(command)) dialect.findings.warn(path, "A quote is never closed, and runs to the end.");
+  const argv = splitCommand(command, { closesQuotes: true, expandsHome: !dialect.isUntouched });
+  return argv.length > 0 ? argv : undefined;
+}
+
+function filtersOf(given: unknown, macros: Macros): Filters | null {
+  const filters = mappingOf(mapTexts(given, (text) => macros.expand(text)));
+  if (Object.keys(filters).length === 0) return null;
+  const byName = Object.entries(mappingOf(filters.setParamsByID));
+  return {
+    strip: textsOf(filters.stripParams || filters.strip_params).flatMap(
+      (list) => list.match(/[^,\s]+/g) ?? [],
+    ),
+    set: mappingOf(filters.setParams),
+    setByName: new Map(byName.map(([name, params]) => [macros.expandText(name), mappingOf(params)])),
+  };
+}

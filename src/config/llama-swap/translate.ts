@@ -1,0 +1,169 @@
+/** Makes llama-swap's keys into hotdesk's. The two can be mixed, so every file passes through here. */
+import { PORT } from "../../engines/engine.js";
+import { isLoopback } from "../../system/ports.js";
+import type { Findings } from "../findings.js";
+import type { Extras } from "../recipe.js";
+import { fileSchema, modelSchema } from "../schema.js";
+import type { Source } from "../source.js";
+import { parseAddress } from "../units.js";
+import { companyOf } from "./company.js";
+import {
+  INERT_MODEL,
+  INERT_TOP,
+  SHARED_MODEL,
+  SHARED_TOP,
+  TRANSLATED_MODEL,
+  TRANSLATED_TOP,
+} from "./keys.js";
+import { Macros, mapTexts } from "./macros.js";
+import { type Dialect, translateModel } from "./model.js";
+import { at, flagOf, isMapping, type Mapping, mappingOf, textsOf } from "./values.js";
+
+const FIRST_PORT = 5800;
+const LEAST_HEALTH_CHECK_S = 15;
+/** A page that is left open asks for these, and they load nothing. */
+const STATIC_FILES = /\.(js|json|css|png|gif|jpe?g|ico|txt)$/;
+
+export interface Translation {
+  data: unknown;
+  /** By model: what hotdesk has no key of its own for. */
+  extras: Map<string, Extras>;
+  /** Something in it is only llama-swap's. */
+  isLlamaSwap: boolean;
+  /** Nothing in it is only hotdesk's. */
+  mayBeLlamaSwap: boolean;
+}
+
+export function translate({ data, typed }: Source, findings: Findings): Translation {
+  const extras = new Map<string, Extras>();
+  if (!isMapping(data)) return { data, extras, isLlamaSwap: false, mayBeLlamaSwap: false };
+  const dialect = dialectOf(data, typed, findings);
+  const { models, macros: _, ...settings } = data;
+  const top = mappingOf(mapTexts(settings, (text) => dialect.macros.expandText(text)));
+
+  const entries = new Map<string, Mapping>();
+  for (const [name, model] of Object.entries(mappingOf(models))) {
+    if (!isMapping(model)) continue;
+    const translated = translateModel(name, model, at(typed, "models", name), dialect);
+    entries.set(name, translated.entry);
+    extras.set(name, translated.extras);
+  }
+  applyToEntries(top, entries, dialect);
+  const company = companyOf(top, [...entries.keys()], findings);
+  const polls = pollsOf(top, dialect);
+  for (const [name, extra] of extras) {
+    Object.assign(extra, { company: company.get(name), polls });
+    extra.listing.listsAliases = flagOf(top.includeAliasesInList, false);
+  }
+
+  for (const key of Object.keys(top)) if (INERT_TOP.includes(key)) findings.warnInert([key]);
+  if (at(top, "routing", "scheduler")) findings.warnInert(["routing", "scheduler"]);
+  const own = Object.fromEntries(Object.entries(top).filter(([key]) => !isForeign(key)));
+  if (
+    dialect.isLlamaSwap &&
+    own.listen !== undefined &&
+    own.apiKeys === undefined &&
+    !isOnLoopback(own.listen)
+  ) {
+    findings.warn(
+      ["listen"],
+      "llama-swap ignores this key, and so does hotdesk until the file has apiKeys, or `apiKeys: off`.",
+    );
+    delete own.listen;
+  }
+  return {
+    data: { ...own, models: isMapping(models) ? { ...models, ...Object.fromEntries(entries) } : models },
+    extras,
+    isLlamaSwap: dialect.isLlamaSwap,
+    mayBeLlamaSwap: entries.size > 0 && !hasOwnKeys(data),
+  };
+}
+
+const isForeign = (key: string): boolean => TRANSLATED_TOP.includes(key) || INERT_TOP.includes(key);
+const modelKeysOf = ({ models }: Mapping): string[] =>
+  Object.values(mappingOf(models)).flatMap((one) => Object.keys(mappingOf(one)));
+
+const hasOwnKeys = (data: Mapping): boolean =>
+  Object.keys(data).some((key) => Object.hasOwn(fileSchema.shape, key) && !SHARED_TOP.includes(key)) ||
+  modelKeysOf(data).some((key) => Object.hasOwn(modelSchema.shape, key) && !SHARED_MODEL.includes(key));
+
+function dialectOf(data: Mapping, typed: unknown, findings: Findings): Dialect {
+  const modelKeys = modelKeysOf(data);
+  const hasTopKeys = Object.keys(data).some(isForeign);
+  return {
+    isLlamaSwap:
+      hasTopKeys || modelKeys.some((key) => TRANSLATED_MODEL.includes(key) || INERT_MODEL.includes(key)),
+    isUntouched: hasTopKeys && !hasOwnKeys(data),
+    hasMacros: "macros" in data || modelKeys.includes("macros"),
+    macros: Macros.none.with(at(typed, "macros"), (name, message) =>
+      findings.error(["macros", name], message),
+    ),
+    findings,
+  };
+}
+
+function applyToEntries(
+  top: Mapping,
+  entries: Map<string, Mapping>,
+  { findings, isLlamaSwap }: Dialect,
+): void {
+  const preloads = textsOf(at(top, "hooks", "on_startup", "preload"));
+  const namesOf = (name: string, entry: Mapping) => [name, ...textsOf(entry.aliases)];
+  for (const wanted of preloads) {
+    const entry =
+      entries.get(wanted) ?? [...entries].find((named) => namesOf(...named).includes(wanted))?.[1];
+    if (entry) entry.preload ??= "true";
+    else findings.warn(["hooks", "on_startup", "preload"], `"${wanted}" is not a model, and is ignored.`);
+  }
+  for (const [name, entry] of entries) {
+    if (top.globalTTL !== undefined) entry.ttl ??= top.globalTTL;
+    if (top.healthCheckTimeout !== undefined)
+      entry.startTimeout ??=
+        Number(top.healthCheckTimeout) < LEAST_HEALTH_CHECK_S
+          ? `${LEAST_HEALTH_CHECK_S}`
+          : top.healthCheckTimeout;
+    if (Number(top.unloadTimeout) > 0) entry.killAfter ??= top.unloadTimeout;
+    // There, a model's own name wins over another's alias.
+    if (isLlamaSwap && Array.isArray(entry.aliases))
+      entry.aliases = entry.aliases.filter((alias) => alias === name || !entries.has(alias));
+  }
+  fixCountedPorts(entries, Number(top.startPort ?? FIRST_PORT));
+}
+
+/** llama-swap counts ports up in the order of the names, so a `proxy` may spell out what `${PORT}` will be. */
+function fixCountedPorts(entries: Map<string, Mapping>, firstPort: number): void {
+  const counted = [...entries]
+    .filter(([, { cmd }]) => `${cmd}`.includes(PORT))
+    .sort(([a], [b]) => (a < b ? -1 : 1));
+  for (const [nth, [name, entry]] of counted.entries()) {
+    const port = `${firstPort + nth}`;
+    if (new RegExp(`:${port}(/|$)`).test(`${entry.proxy}`))
+      entries.set(name, mappingOf(mapTexts(entry, (text) => text.replaceAll(PORT, port))));
+  }
+}
+
+function pollsOf(top: Mapping, { findings, isLlamaSwap }: Dialect): RegExp[] {
+  const patterns = textsOf(at(top, "upstream", "ignorePaths"));
+  if (patterns.length === 0) return isLlamaSwap ? [STATIC_FILES] : [];
+  return patterns.flatMap((pattern) => {
+    try {
+      return new RegExp(pattern.replace(/^\(\?i\)/, ""), pattern.startsWith("(?i)") ? "i" : "");
+    } catch {
+      findings.error(
+        ["upstream", "ignorePaths"],
+        `${pattern} is not a regular expression that hotdesk can read.`,
+      );
+      return [];
+    }
+  });
+}
+
+function isOnLoopback(listen: unknown): boolean {
+  try {
+    return textsOf(listen)
+      .flatMap((text) => text.split(","))
+      .every((text) => isLoopback(parseAddress(text).host));
+  } catch {
+    return false;
+  }
+}

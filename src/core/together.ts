@@ -1,0 +1,63 @@
+/** What each configured model would be granted on an empty machine, and which of them fit together. */
+import { mayStartBeside } from "./company.js";
+import { type Demand, emptyRooms, type Resolution, resolve } from "./demand.js";
+import { ledgerOf } from "./ledger.js";
+import { exclusionsOf } from "./models.js";
+import { place, placeTogether } from "./placement.js";
+import type { Model, State } from "./state.js";
+
+/** The sets can be as many as two to the number of models. */
+const MAX_TRIES = 5000;
+const MAX_SETS = 50;
+
+/** As it would be with nothing paused, and no retry under way. */
+export function resolutionOf(state: State, { spec: { name, claim } }: Model): Resolution {
+  const calm = { ...state, pauses: [] };
+  return resolve(calm, ledgerOf(calm), { kind: "model", name, claim }, false, 0);
+}
+
+const isWhole = ({ options, source }: Demand) =>
+  source === "unknown" || options.flat().some(({ share }) => share === "whole");
+
+/** Sets of two or more to which no other model could be added. `isAll` is false if there may be more. */
+export function setsThatFit(state: State): { sets: string[][]; isAll: boolean } {
+  const rooms = emptyRooms(ledgerOf(state));
+  const sized = [...state.models.values()].flatMap((model) => {
+    const resolution = resolutionOf(state, model);
+    const demand = typeof resolution === "object" && "demand" in resolution ? resolution.demand : undefined;
+    return demand && demand.source !== "unknown" ? { ...model.spec, demand } : [];
+  });
+  type Sized = (typeof sized)[number];
+  let tries = 0;
+  const fits = (set: Sized[]) => {
+    tries += 1;
+    const keys = set.flatMap(exclusionsOf);
+    const running = set.map(({ name }) => ({ kind: "model", name, state: "running" }) as const);
+    // With an empty claim last, a whole card has to be empty.
+    const claims = [
+      ...set
+        .toSorted((a, b) => Number(isWhole(b.demand)) - Number(isWhole(a.demand)))
+        .map(({ demand }) => demand.options),
+      [[]],
+    ];
+    return (
+      new Set(keys).size === keys.length &&
+      set.every(({ name }) => mayStartBeside(state, name, running)) &&
+      placeTogether(claims, rooms, place) !== undefined
+    );
+  };
+  const sets: string[][] = [];
+  const isSpent = () => tries > MAX_TRIES || sets.length >= MAX_SETS;
+  const grow = (chosen: Sized[], rest: Sized[]): void => {
+    const candidates = rest.filter((model) => fits([...chosen, model]));
+    const all = [...chosen, ...candidates];
+    if (!fits(all)) {
+      for (const [nth, model] of candidates.entries())
+        if (!isSpent()) grow([...chosen, model], candidates.slice(nth + 1));
+    } else if (all.length > 1 && !sized.some((other) => !all.includes(other) && fits([...all, other]))) {
+      sets.push(all.map(({ name }) => name));
+    }
+  };
+  grow([], sized);
+  return { sets, isAll: !isSpent() };
+}

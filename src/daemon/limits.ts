@@ -1,0 +1,47 @@
+/** Tells an engine how much it has been granted, in the engine's own terms. */
+import { amountOf, isCard, MEMORY } from "../core/claim.js";
+import { freeOf, ledgerOf } from "../core/ledger.js";
+import { amountFor } from "../core/placement.js";
+import { learnedSizeOf } from "../core/sizes.js";
+import { managedDevices, type State } from "../core/state.js";
+import type { Holder } from "../core/workload.js";
+import type { Additions, Grant } from "../engines/engine.js";
+import { sizingEngineOf } from "../engines/index.js";
+import type { Recipe } from "../engines/recipe.js";
+
+export function limitsOf(state: State, holder: Holder, recipe: Recipe): Additions {
+  const grant = grantOf(state, holder, recipe);
+  // Figures for each card would not line up with the cards that it sees.
+  const seesOthers = holder.claim.gpus === "every" && grant.cards.length < managedDevices(state).length;
+  if (grant.cards.length === 0 || seesOthers) return {};
+  const { args = [], env = {} } = sizingEngineOf(recipe)?.limit?.(grant, recipe) ?? {};
+  return { args: recipe.isWritten ? [] : args, env };
+}
+
+function grantOf(state: State, holder: Holder, { spec }: Recipe): Grant {
+  const { lease, claim } = holder;
+  const ledger = ledgerOf(state);
+  const stated = claim.vram === "whole" ? null : claim.vram;
+  // One that sizes itself keeps to what was stated, even with the card to itself.
+  const isStated =
+    stated !== null && (spec.sizesItself || !(lease.provisional || learnedSizeOf(state, holder)));
+  const cards = lease.devices.flatMap((uuid) => {
+    const device = state.devices.find((one) => one.uuid === uuid);
+    const account = ledger.get(device?.unified ? MEMORY : uuid);
+    if (!device || !account) return [];
+    const statedMib = isStated
+      ? amountFor(stated, { capacity: account.capacity, free: 0, vacant: false })
+      : Infinity;
+    return {
+      grantedMib: Math.min(statedMib, amountOf(lease.portions, account.pool)),
+      totalMib: (device.unified ? state.host?.totalMib : device.totalMib) ?? account.capacity,
+      freeMib: (device.unified ? state.host?.availableMib : device.freeMib) ?? 0,
+      spareMib: Math.max(0, freeOf(account)),
+    };
+  });
+  const isWhole = lease.portions.some(({ pool, whole }) => whole && (isCard(pool) || pool === MEMORY));
+  return {
+    cards: cards.filter(({ grantedMib }) => grantedMib > 0),
+    size: isStated ? "stated" : isWhole ? "whole" : "expected",
+  };
+}

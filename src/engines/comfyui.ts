@@ -1,0 +1,36 @@
+import { pythonIn, TORCH_OUT_OF_MEMORY } from "./common.js";
+import { type Engine, HOST, PORT } from "./engine.js";
+import { unlessGiven } from "./flags.js";
+
+export const comfyUi: Engine = {
+  name: "comfyui",
+  program: pythonIn,
+  takes: "nothing",
+  checkout: "main.py",
+  launch: () => ({ args: ["main.py", "--listen", HOST, "--port", PORT, "--disable-auto-launch"] }),
+  // It has no cap, only an amount to leave free.
+  limit({ cards: [card], size }, { argv }) {
+    const othersGib = card && size !== "whole" ? Math.ceil((card.freeMib - card.grantedMib) / 102.4) / 10 : 0;
+    return { args: unlessGiven(argv, ["--reserve-vram"], othersGib > 0.4 ? othersGib : undefined) };
+  },
+  sizesItself: true,
+  weigh: () => ({ mappedMib: 0, stamp: "" }),
+  checkEndpoint: "/system_stats",
+  // An open tab asks for all of these by itself.
+  polls: /^(\/api)?\/(system_stats|prompt|queue|view|(history|jobs|internal\/logs)(\/.*)?)$/,
+  pollSockets: /^(\/api)?\/ws$/,
+  work: {
+    submits: /^(\/api)?\/prompt$/,
+    async isBusy(ask, receipts) {
+      receipts.clear();
+      return JSON.parse(await ask("GET", "/prompt")).exec_info.queue_remaining > 0;
+    },
+  },
+  sleep: {
+    keepsWeights: false,
+    sleep: (ask) => ask("POST", "/free", { unload_models: true, free_memory: true }),
+    // Its next job loads what it needs.
+    wake: async () => undefined,
+  },
+  outOfMemory: TORCH_OUT_OF_MEMORY,
+};

@@ -1,0 +1,51 @@
+import type { ModelSpec } from "../core/state.js";
+import type { Engine } from "./engine.js";
+
+/** Changes to the JSON of an inference request. A key with dots reaches into objects. */
+export interface Filters {
+  strip: string[];
+  set: Record<string, unknown>;
+  /** By the name that the request used. These go last. */
+  setByName: ReadonlyMap<string, Record<string, unknown>>;
+}
+
+/** How a model appears in lists. */
+export interface Listing {
+  title: string | null;
+  description: string | null;
+  metadata: Record<string, unknown>;
+  unlisted: boolean;
+  listsAliases: boolean;
+}
+
+/** All that it takes to launch a configured model and pass requests to it. */
+export interface Recipe {
+  spec: ModelSpec;
+  engine: Engine | null;
+  /** Its command is a `cmd`, and runs as written. */
+  isWritten: boolean;
+  /** What its engine is to load. */
+  model: string | null;
+  /** The config leaves the number of cards open. */
+  maySpread: boolean;
+  argv: string[];
+  env: Record<string, string>;
+  cwd: string;
+  /** What has to exist for the launch to have a chance. */
+  files: string[];
+  proxy: string;
+  /** `null`: it is ready once its port accepts connections. */
+  checkEndpoint: string | null;
+  stopArgv: string[] | null;
+  /** `null`: the daemon's. */
+  killAfterMs: number | null;
+  startTimeoutMs: number;
+  stallTimeoutMs: number;
+  aliases: string[];
+  useModelName: string | null;
+  filters: Filters | null;
+  listing: Listing;
+  concurrencyLimit: number;
+  polls: RegExp[];
+  pollSockets: RegExp[];
+}

@@ -1,0 +1,147 @@
+/** What a model in a Hugging Face folder will take: the least that serves one request of full length. */
+import { readFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import type { Weights } from "../../core/state.js";
+import { allWordsOf, flagNumber, flagValue, hasFlag } from "../flags.js";
+import type { Recipe } from "../recipe.js";
+import { namesIn, snapshotOf } from "../stores.js";
+import { BadModelFile, mibOf, readStart, remembering, statOf, weightsIn } from "./files.js";
+
+/** The flags of a server that turns all the memory that it may have into cache. */
+export interface ServerFlags {
+  context: string[];
+  fraction: string[];
+  cards: string[];
+}
+
+/** On each card: the driver's context, activations and CUDA graphs. */
+const SERVER_WORKING_MIB = 3072;
+const WORKING_MIB = 1024;
+const PYTHON_MIB = 1024;
+const DEFAULT_FRACTION = 0.92;
+/** For a program whose cache grows as it is used. */
+const USUAL_CONTEXT = 8192;
+const MAX_HEADER_BYTES = 2 ** 27;
+
+type Json = Record<string, unknown>;
+
+export function jsonIn(path: string): Json {
+  try {
+    return { ...JSON.parse(readFileSync(path, "utf8")) };
+  } catch {
+    throw new BadModelFile(`${path} cannot be read as JSON`);
+  }
+}
+
+/** Of the language model, where that is a part of a larger one. */
+export function configIn(folder: string): Json {
+  const config = jsonIn(join(folder, "config.json"));
+  return { ...config, ...(config.text_config as Json | undefined) };
+}
+
+/** A folder often holds the same weights twice, in two formats. */
+export function weightFilesIn(folder: string): string[] {
+  const names = namesIn(folder);
+  for (const single of ["model.safetensors", "pytorch_model.bin"]) {
+    if (names.includes(`${single}.index.json`)) {
+      const shards = Object.values(jsonIn(join(folder, `${single}.index.json`)).weight_map ?? {});
+      return [...new Set(shards)].map((name) => join(folder, `${name}`));
+    }
+    if (names.includes(single)) return [join(folder, single)];
+  }
+  return names.filter((name) => name.endsWith(".safetensors")).map((name) => join(folder, name));
+}
+
+/** Only a header that can be read is held against the file. */
+const checkWhole = remembering((path, size) => {
+  const start = readStart(path, 64);
+  if (start.toString().startsWith("version https:"))
+    throw new BadModelFile(`${path} is only a Git LFS pointer`);
+  const headerBytes = start[8] === 0x7b ? Number(start.readBigUInt64LE(0)) : Infinity;
+  if (headerBytes > MAX_HEADER_BYTES) return true;
+  const ends = readStart(path, 8 + headerBytes)
+    .toString("latin1")
+    .matchAll(/"data_offsets":\s*\[\s*\d+,\s*(\d+)/g);
+  const wholeSize = 8 + headerBytes + [...ends].reduce((most, [, end]) => Math.max(most, Number(end)), 0);
+  if (size < wholeSize)
+    throw new BadModelFile(`${path} is truncated: it has ${size} of its ${wholeSize} bytes`, true);
+  return true;
+});
+
+function folderOf({ model, argv, cwd, env }: Recipe): string | undefined {
+  const words = model === null ? allWordsOf(argv).slice(1) : [model];
+  return words
+    .map((word) => word.replace(/^--[\w-]+=/, ""))
+    .filter((word) => word !== "")
+    .flatMap((word) => [
+      resolve(cwd, word),
+      /^[\w.-]+(\/[\w.-]+)?$/.test(word) && snapshotOf(word, { ...process.env, ...env }),
+    ])
+    .find(
+      (path): path is string => typeof path === "string" && statOf(join(path, "config.json")) !== undefined,
+    );
+}
+
+/** By default, for a program that takes only what it needs. */
+export function weighRepository(recipe: Recipe, server?: ServerFlags): Weights {
+  const folder = folderOf(recipe);
+  const files = folder ? weightFilesIn(folder) : [];
+  // The engine will finish a download from the hub that was broken off.
+  const isPartial = recipe.files.length === 0 && !files.every(statOf);
+  if (!folder || files.length === 0 || isPartial) return { mappedMib: 0, stamp: "" };
+  for (const file of files) checkWhole(file);
+  const argv = allWordsOf(recipe.argv);
+  const config = configIn(folder);
+  const figure = (key: string) => (typeof config[key] === "number" ? config[key] : undefined);
+  const onDisk = weightsIn(files);
+  const isHalved =
+    server &&
+    (config.torch_dtype ?? config.dtype) === "float32" &&
+    !/^float(32)?$/.test(flagValue(argv, "--dtype") ?? "");
+  const weightsMib = Math.ceil(onDisk.mappedMib / (isHalved && !config.quantization_config ? 2 : 1));
+
+  const heads = figure("num_attention_heads") ?? 0;
+  const latent =
+    (figure("kv_lora_rank") ?? 0) && (figure("kv_lora_rank") ?? 0) + (figure("qk_rope_head_dim") ?? 0);
+  const headSize = figure("head_dim") ?? (figure("hidden_size") ?? 0) / (heads || 1);
+  const elements =
+    (figure("num_hidden_layers") ?? 0) * (latent || 2 * (figure("num_key_value_heads") ?? heads) * headSize);
+  const trained = figure("max_position_embeddings") ?? USUAL_CONTEXT;
+  const context = server ? (contextIn(argv, server) ?? trained) : Math.min(trained, USUAL_CONTEXT);
+  const cacheMib = mibOf(
+    context * elements * (flagValue(argv, "--kv-cache-dtype")?.startsWith("fp8") ? 1 : 2),
+  );
+
+  const workingMib = server ? SERVER_WORKING_MIB : WORKING_MIB;
+  const fraction =
+    server && (flagNumber(argv, ...server.fraction) ?? (recipe.isWritten ? DEFAULT_FRACTION : undefined));
+  const stated = server && flagNumber(argv, ...server.cards);
+  const counts = server && recipe.maySpread ? [1, 2, 4, 8].filter((count) => heads % count === 0) : [1];
+  return {
+    mappedMib: weightsMib,
+    stamp: onDisk.stamp,
+    estimate: {
+      // A latent cache is copied to each card.
+      sharedMib: weightsMib + (latent ? 0 : cacheMib),
+      eachMib: workingMib + (latent ? cacheMib : 0),
+      ...(fraction !== undefined && { fraction }),
+      memoryMib: PYTHON_MIB,
+      onCpuMib: weightsMib + cacheMib + PYTHON_MIB,
+      cardCounts: stated ? [stated] : counts,
+      // Only a server that hotdesk starts, with no flags that shrink it, is known well enough to refuse.
+      spills:
+        !server ||
+        recipe.isWritten ||
+        hasFlag(argv, "--cpu-offload-gb", "--quantization", "-q", "--pipeline-parallel-size", "-pp") ||
+        ("sliding_window" in config && config.sliding_window !== null),
+      spreadsEvenly: false,
+      parts: { weights: weightsMib, [`KV cache for ${context} tokens`]: cacheMib },
+    },
+  };
+}
+
+/** vLLM also takes `32k` and `32K`. */
+function contextIn(argv: string[], { context }: ServerFlags): number | undefined {
+  const [, digits, unit] = flagValue(argv, ...context)?.match(/^([\d.]+)(k?)$/i) ?? [];
+  return digits ? Number(digits) * (unit === "k" ? 1000 : unit === "K" ? 1024 : 1) : undefined;
+}

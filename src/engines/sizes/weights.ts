@@ -1,0 +1,49 @@
+/** The model files that a recipe names, and what they say of its size. */
+import { resolve } from "node:path";
+import { messageOf } from "../../core/problem.js";
+import type { Weights } from "../../core/state.js";
+import { allWordsOf, flagValue } from "../flags.js";
+import { sizingEngineOf } from "../index.js";
+import { llamaCpp } from "../llama-cpp.js";
+import type { Recipe } from "../recipe.js";
+import { BadModelFile, pathsIn, shardsOf, statOf, weightsIn } from "./files.js";
+import { weighGguf } from "./gguf-estimate.js";
+import { weighRepository } from "./repository.js";
+
+export interface Weighing {
+  weights: Weights;
+  /** What is wrong with its files, if anything is. */
+  damage?: { cause: string; refuses: boolean };
+}
+
+export function weigh(recipe: Recipe): Weighing {
+  const named = pathsIn(recipe, /\.gguf$/i);
+  try {
+    return { weights: sizingEngineOf(recipe)?.weigh?.(recipe) ?? weighByCommand(recipe, named) };
+  } catch (error) {
+    const isKnown = error instanceof BadModelFile;
+    const { vram, memoryMib } = recipe.spec.claim;
+    // A stated size, or a program that hotdesk does not know, is taken at its word.
+    const refuses =
+      isKnown &&
+      (error.isCertain || (sizingEngineOf(recipe) !== undefined && vram === null && memoryMib === null));
+    const damage = {
+      cause: isKnown ? error.message : `its files cannot be read (${messageOf(error)})`,
+      refuses,
+    };
+    return { weights: weightsIn(named.flatMap(shardsOf)), damage };
+  }
+}
+
+function weighByCommand(recipe: Recipe, named: string[]): Weights {
+  const isLlama = sizingEngineOf(recipe) === llamaCpp;
+  const argv = allWordsOf(recipe.argv);
+  const given = flagValue(argv, "-m", "--model") ?? recipe.env.LLAMA_ARG_MODEL;
+  const flagged = given === undefined ? undefined : resolve(recipe.cwd, given);
+  const model =
+    isLlama || named.includes(flagged ?? "") ? flagged : named.find((file) => !/mmproj/i.test(file));
+  if (model === undefined || !statOf(model))
+    return isLlama || named.length > 0 ? weightsIn(named.flatMap(shardsOf)) : weighRepository(recipe);
+  const weights = weighGguf({ model, others: named.filter((file) => file !== model) }, recipe, isLlama);
+  return argv.includes("--no-mmap") ? { ...weights, mappedMib: 0 } : weights;
+}

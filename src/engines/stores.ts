@@ -1,0 +1,71 @@
+/** Where other programs keep the models that they download. */
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { homedir } from "node:os";
+import { join } from "node:path";
+
+type Env = NodeJS.ProcessEnv;
+
+const cacheIn = (env: Env): string => env.XDG_CACHE_HOME || join(homedir(), ".cache");
+
+/** Nothing, for a folder that is not there or not ours. */
+export function namesIn(folder: string): string[] {
+  try {
+    return readdirSync(folder).sort();
+  } catch {
+    return [];
+  }
+}
+
+export const hubCache = (env: Env): string =>
+  env.HF_HUB_CACHE || join(env.HF_HOME || join(cacheIn(env), "huggingface"), "hub");
+
+/** The folder of a repository, such as `org/name`, if it has been downloaded. */
+export function snapshotOf(repository: string, env: Env): string | undefined {
+  const folder = join(hubCache(env), `models--${repository.replaceAll("/", "--")}`);
+  const ref = join(folder, "refs", "main");
+  const revision = existsSync(ref)
+    ? readFileSync(ref, "utf8").trim()
+    : namesIn(join(folder, "snapshots")).at(-1);
+  const snapshot = revision && join(folder, "snapshots", revision);
+  return snapshot && existsSync(snapshot) ? snapshot : undefined;
+}
+
+export const hubRepositories = (env: Env): string[] =>
+  namesIn(hubCache(env)).flatMap((name) =>
+    name.startsWith("models--") ? name.split("--").slice(1).join("/") : [],
+  );
+
+/** Folders of model files, apart from the hub's cache. */
+export const modelFolders = (env: Env): string[] => [
+  join(homedir(), "models"),
+  env.LLAMA_CACHE || join(cacheIn(env), "llama.cpp"),
+  join(homedir(), "Library", "Caches", "llama.cpp"),
+  join(homedir(), ".lmstudio", "models"),
+  join(cacheIn(env), "lm-studio", "models"),
+];
+
+/** By tag: the GGUF file of each model that Ollama has, and then its projector's. */
+export function ollamaModels(env: Env): Map<string, string[]> {
+  const root = env.OLLAMA_MODELS || join(homedir(), ".ollama", "models");
+  const below = (paths: string[][]) =>
+    paths.flatMap((path) => namesIn(join(root, "manifests", ...path)).map((name) => [...path, name]));
+  const models = new Map<string, string[]>();
+  for (const path of below(below(below(below([[]]))))) {
+    const [host = "", owner, name, version] = path;
+    const prefix = host.includes("ollama") ? (owner === "library" ? [] : [owner]) : [host, owner];
+    const files = blobsOf(join(root, "manifests", ...path)).map((blob) => join(root, "blobs", blob));
+    if (files.length > 0) models.set(`${[...prefix, name].join("/")}:${version}`, files);
+  }
+  return models;
+}
+
+function blobsOf(manifest: string): string[] {
+  try {
+    const layers: { mediaType: string; digest: string }[] = JSON.parse(readFileSync(manifest, "utf8")).layers;
+    return [".model", ".projector"].flatMap(
+      (kind) => layers.find(({ mediaType }) => mediaType.endsWith(kind))?.digest.replace(":", "-") ?? [],
+    );
+  } catch {
+    return [];
+  }
+}

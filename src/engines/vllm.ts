@@ -1,0 +1,60 @@
+import { anyOf, busyByMetrics, fractionText, TORCH_OUT_OF_MEMORY } from "./common.js";
+import { type Engine, HOST, PORT } from "./engine.js";
+import { flagValue, unlessGiven } from "./flags.js";
+import { type ServerFlags, weighRepository } from "./sizes/repository.js";
+
+const FLAGS: ServerFlags = {
+  context: ["--max-model-len"],
+  fraction: ["--gpu-memory-utilization"],
+  cards: ["--tensor-parallel-size", "-tp"],
+};
+/** Its CUDA context lies outside of its own reckoning. */
+const CONTEXT_MIB = 400;
+const MOST_OF_A_CARD = 0.9;
+
+export const vllm: Engine = {
+  name: "vllm",
+  program: "vllm",
+  takes: "repository",
+  launch: ({ name, model, context, args }) => ({
+    args: [
+      ...["serve", model, "--host", HOST, "--port", PORT],
+      ...unlessGiven(args, ["--served-model-name"], name),
+      ...unlessGiven(args, FLAGS.context, context),
+    ],
+  }),
+  servedName: ({ name, args }) => flagValue(args, "--served-model-name") ?? name,
+  limit({ cards, size }, { argv }) {
+    // Its fraction is of each card's total, and is the same for all.
+    const fractions = cards.map(({ grantedMib, totalMib }) => (grantedMib - CONTEXT_MIB) / totalMib);
+    const fraction = Math.min(...fractions, size === "whole" ? MOST_OF_A_CARD : 1);
+    return {
+      args: [
+        ...unlessGiven(argv, FLAGS.fraction, fractionText(fraction)),
+        ...unlessGiven(argv, FLAGS.cards, cards.length > 1 ? cards.length : undefined),
+      ],
+    };
+  },
+  sizesItself: true,
+  weigh: (recipe) => weighRepository(recipe, FLAGS),
+  checkEndpoint: "/health",
+  polls: /^\/(ping|load|is_sleeping|server_info)$/,
+  work: { isBusy: busyByMetrics("vllm:num_requests_running", "vllm:num_requests_waiting") },
+  sleep: {
+    args: ["--enable-sleep-mode"],
+    env: { VLLM_SERVER_DEV_MODE: "1" },
+    keepsWeights: true,
+    sleep: (ask) => ask("POST", "/sleep?level=1"),
+    async wake(ask) {
+      await ask("POST", "/wake_up");
+      // Its health check says nothing of this.
+      if (JSON.parse(await ask("GET", "/is_sleeping")).is_sleeping) throw new Error("it is still asleep");
+    },
+    reserved: /^\/(sleep|wake_up|collective_rpc)$/,
+  },
+  outOfMemory: anyOf(
+    TORCH_OUT_OF_MEMORY,
+    /is less than desired GPU memory utilization|Error in memory profiling/,
+    /No available memory for the cache blocks|larger than the available KV cache memory/,
+  ),
+};

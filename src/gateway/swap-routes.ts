@@ -1,0 +1,152 @@
+/** The routes that llama-swap's clients and scripts use to look and to unload, in its shapes. */
+import { once, setMaxListeners } from "node:events";
+import { shellWord } from "../core/format.js";
+import { fail } from "../core/problem.js";
+import type { Daemon } from "../daemon/daemon.js";
+import { PORT } from "../engines/engine.js";
+import type { Recipe } from "../engines/recipe.js";
+import type { LogFile } from "../store/log-file.js";
+import { portOf } from "../system/ports.js";
+import { VERSION } from "../system/version.js";
+import { decoded, type Reply } from "./reply.js";
+
+const HISTORY_BYTES = 100 * 2 ** 10;
+const TEXT = { "content-type": "text/plain; charset=utf-8", "x-content-type-options": "nosniff" };
+const STATES: Record<string, string> = {
+  starting: "starting",
+  running: "ready",
+  stopping: "stopping",
+  stuck: "stopping",
+};
+const SECRET_FLAG = /^--[\w-]*(key|token|secret|password)$/;
+
+type Handle = (daemon: Daemon, reply: Reply, name: string) => unknown;
+
+const ROUTES: [method: string, path: RegExp, handle: Handle][] = [
+  [
+    "GET",
+    /^\/running$/,
+    (daemon, reply) => daemon.settled().then(() => reply.json(200, { running: running(daemon) })),
+  ],
+  ["GET", /^\/unload$/, (daemon, reply) => unload(daemon, reply).then(() => sayOk(reply))],
+  [
+    "POST",
+    /^\/api\/models\/unload\/?$/,
+    (daemon, reply) => unload(daemon, reply).then(() => reply.json(200, { msg: "ok" })),
+  ],
+  [
+    "POST",
+    /^\/api\/models\/unload\/(.+)$/,
+    (daemon, reply, name) => unload(daemon, reply, daemon.model(name)).then(() => sayOk(reply)),
+  ],
+  ["GET", /^\/logs$/, (daemon, reply) => sendLogs(reply, [daemon.parts.logs.daemon], false)],
+  [
+    "GET",
+    /^\/logs\/stream(?:\/(.*))?$/,
+    (daemon, reply, name) => sendLogs(reply, logsNamed(daemon, name), true),
+  ],
+  [
+    "GET",
+    /^\/api\/version$/,
+    (_, reply) => reply.json(200, { version: `hotdesk ${VERSION}`, commit: "", build_date: "" }),
+  ],
+];
+
+/** Whether it was one of these. */
+export async function answerSwapRoute(daemon: Daemon, reply: Reply, path: string): Promise<boolean> {
+  const route = ROUTES.find(([, pattern]) => pattern.test(path));
+  if (!route) return false;
+  const [method, pattern, handle] = route;
+  if (reply.request.method !== method) {
+    reply.response.setHeader("allow", method);
+    fail(
+      "method_not_allowed",
+      `${path.slice(0, 200)} does not take ${reply.request.method}.`,
+      `Send a ${method}.`,
+    );
+  }
+  await handle(daemon, reply, decoded(path.match(pattern)?.[1] ?? ""));
+  return true;
+}
+
+export function sayOk({ response }: Reply): void {
+  response.writeHead(200, TEXT).end("OK");
+}
+
+function running(daemon: Daemon) {
+  const rows = daemon.recipes.flatMap(({ spec, argv, proxy, listing }) => {
+    const holder = daemon.state.models.get(spec.name)?.holder;
+    const state = STATES[holder?.state ?? ""];
+    if (!holder || !state) return [];
+    const url = daemon.addressOf(holder);
+    const withPort = (text: string) => (url ? text.replaceAll(PORT, `${portOf(url)}`) : text);
+    return {
+      ...{
+        model: spec.name,
+        state,
+        cmd: withoutSecrets(argv.map(withPort)).map(shellWord).join(" "),
+        proxy: withPort(proxy),
+      },
+      ttl: spec.ttlMs === Infinity ? 0 : Math.ceil(spec.ttlMs / 1000),
+      ...{ name: listing.title ?? "", description: listing.description ?? "" },
+    };
+  });
+  return rows.sort((a, b) => (a.model < b.model ? -1 : 1));
+}
+
+const withoutSecrets = (argv: string[]): string[] =>
+  argv.map((word, at) => {
+    const before = argv[at - 1] ?? "";
+    if (SECRET_FLAG.test(before)) return "REDACTED";
+    return word.replaceAll(
+      /((?:--[\w-]*(?:key|token|secret|password)[= ]|\b\w*(?:KEY|TOKEN|SECRET|PASSWORD)=))\S+/g,
+      "$1REDACTED",
+    );
+  });
+
+/** As there, it does not wait for requests in flight. Jobs and sessions are not its to touch. */
+async function unload(daemon: Daemon, { request }: Reply, only?: Recipe): Promise<void> {
+  if (/-site$/.test(`${request.headers["sec-fetch-site"]}`) && request.headers.origin === undefined)
+    fail(
+      "forbidden",
+      "A link on another site cannot unload models.",
+      "Type the address, or use `hotdesk stop`.",
+    );
+  await daemon.settled();
+  const models = [...daemon.state.models.values()].filter(
+    ({ spec }) => !only || spec.name === only.spec.name,
+  );
+  await daemon.stop(
+    models.flatMap(({ holder, waiter }) => [holder, waiter].filter((one) => one !== undefined)),
+    false,
+  );
+}
+
+function logsNamed(daemon: Daemon, name: string): LogFile[] {
+  const { logs } = daemon.parts;
+  if (name === "" || name === "proxy") return [logs.daemon];
+  if (name === "upstream") return daemon.recipes.map(({ spec }) => logs.ofModel(spec.name));
+  const recipe = daemon.findModel(name);
+  if (!recipe)
+    fail(
+      "invalid_request",
+      `There is no log "${name.slice(0, 200)}".`,
+      "Ask for proxy, upstream, or a model's name.",
+    );
+  return [logs.ofModel(recipe.spec.name)];
+}
+
+async function sendLogs({ request, response }: Reply, logs: LogFile[], follows: boolean): Promise<void> {
+  const historyBytes = /[?&]no-history\b/.test(request.url ?? "") ? 0 : HISTORY_BYTES;
+  const hungUp = new AbortController();
+  const { signal } = hungUp;
+  setMaxListeners(0, signal);
+  response.setMaxListeners(0).once("close", () => hungUp.abort());
+  response.writeHead(200, { ...TEXT, "x-accel-buffering": "no" }).flushHeaders();
+  const send = async (log: LogFile) => {
+    for await (const chunk of log.read(Math.max(0, log.end - historyBytes), () => follows, signal))
+      if (!response.write(chunk)) await once(response, "drain", { signal }).catch(() => undefined);
+  };
+  await Promise.all(logs.map(send));
+  response.end();
+}

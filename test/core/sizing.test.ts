@@ -1,0 +1,115 @@
+import { expect, test } from "vitest";
+import { setsThatFit } from "../../src/core/together.js";
+import { machine } from "./machine.js";
+
+const estimate = (gib, more = {}) => ({
+  ...{ sharedMib: gib * 1024, eachMib: 512, memoryMib: 0, onCpuMib: gib * 1024 },
+  ...{ cardCounts: [1, 2, 3], spills: true, spreadsEvenly: true, parts: {}, ...more },
+});
+
+test("a model loads on its estimate beside others, and its measured peak then takes over", () => {
+  const box = machine({
+    models: { a: { vram: "8G" }, b: { estimate: estimate(12), takes: "9G", loads: "1s" } },
+  });
+  box.use("a");
+  const request = box.request("b");
+  expect(box.leaseOf("b")).toEqual({ "GPU-0": 12_800 });
+  box.advance("2s");
+  request.finish();
+  expect([box.running(), box.leaseOf("b")]).toEqual([["a", "b"], { "GPU-0": 9216 }]);
+});
+
+test.each([
+  [20, {}, { "GPU-0": 20_992 }],
+  [40, {}, { "GPU-0": 20_992, "GPU-1": 20_992 }],
+  [60, {}, { "GPU-0": 20_992, "GPU-1": 20_992, "GPU-2": 20_992 }],
+  [30, { cardCounts: [1] }, { "GPU-0": 23_920, memory: 30 * 1024 - 23_408 }],
+  [80, {}, { "GPU-0": 23_920, "GPU-1": 23_920, "GPU-2": 23_920, memory: 80 * 1024 - 3 * 23_408 }],
+])("%i GiB go on the fewest cards that hold them, and the rest on the host", (gib, more, lease) => {
+  const box = machine({
+    gpus: ["24G", "24G", "24G"],
+    models: { a: { estimate: estimate(gib, more), loads: "1m" } },
+  });
+  box.request("a");
+  expect(box.leaseOf("a")).toEqual(lease);
+});
+
+test("an engine that cannot keep layers on the CPU is refused on its estimate, before anyone is evicted", () => {
+  const box = machine({ models: { a: { vram: "4G" }, b: { estimate: estimate(30, { spills: false }) } } });
+  box.use("a");
+  expect(box.request("b").problem).toMatchObject({
+    code: "never_fits",
+    message: expect.stringContaining("estimated"),
+  });
+  expect(box.running()).toEqual(["a"]);
+});
+
+test.each([
+  ["an estimate", { estimate: estimate(6) }],
+  ["a stated size", { vram: "6G" }],
+])(
+  "a launch on %s that runs out beside others is tried once more alone, and its size is learned",
+  (_, size) => {
+    const box = machine({
+      models: { a: { vram: "12G" }, b: { ...size, takes: "16G", mayRunOut: true }, c: { vram: "4G" } },
+    });
+    box.use("a");
+    box.use("b");
+    expect([box.ended, box.leaseOf("b")]).toEqual([
+      ["b: gpu_out_of_memory", "a: evicted"],
+      { "GPU-0": 16_384 },
+    ]);
+    for (const name of "acb") box.use(name);
+    expect([box.launches.join(""), box.running()]).toEqual(["abbacb", ["b", "c"]]);
+  },
+);
+
+test("one that runs out with the card to itself is not tried again", () => {
+  const box = machine({ models: { a: { vram: "4G" }, b: { vram: "6G", takes: "30G", mayRunOut: true } } });
+  box.use("a");
+  expect([box.request("b").problem.code, box.launches.join("")]).toEqual(["launch_failed", "abb"]);
+  expect([box.request("b").state, box.launches.join("")]).toEqual(["refused", "abbb"]);
+});
+
+test("a job is not kept waiting by a small model that it needs and no one has used", () => {
+  const box = machine({ models: { a: { takes: "300M" } } });
+  const job = box.submit({ vram: "4G", needs: ["a"] });
+  box.advance("5s");
+  expect(box.running()).toEqual(["a", job.name]);
+});
+
+const small = (...company) => ({ vram: "2G", company: company.map((set) => [...set]) });
+
+test("a model starts only beside its company, and no more are stopped than have to be", () => {
+  const box = machine({
+    models: { a: small("b", "c"), b: small("a", "c"), c: small("a", "b"), d: small("") },
+  });
+  for (const name of "ab") box.use(name);
+  box.advance("1s");
+  box.use("b");
+  box.use("c");
+  expect(box.running()).toEqual(["b", "c"]);
+  box.use("d");
+  expect(box.running()).toEqual(["d"]);
+  expect(setsThatFit(box.state).sets.map((set) => set.join(""))).toEqual(["ab", "ac", "bc"]);
+});
+
+test("a model that waits for one that it may not run beside says so, and gets its turn", () => {
+  const box = machine({ models: { a: small(""), b: small("") } });
+  box.request("a");
+  const request = box.request("b");
+  expect(box.why("b")).toMatchObject({
+    blockedBy: ["a"],
+    message: expect.stringContaining("does not let it start"),
+  });
+  box.advance("6m");
+  expect([request.state, box.running()]).toEqual(["sent", ["b"]]);
+});
+
+test("models of unknown size that are said to run together are measured side by side", () => {
+  const box = machine({
+    models: { a: { takes: "200M", preload: true, company: [["b"]] }, b: { takes: "9G", company: [["a"]] } },
+  });
+  box.use("b");
+  expect([box.running(), box.ended]).toEqual([["a", "b"], []]);
+});

@@ -1,0 +1,145 @@
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import fc from "fast-check";
+import { afterAll, expect, test } from "vitest";
+import { stringify } from "yaml";
+import { loadConfig } from "../../src/config/config.js";
+import { weigh } from "../../src/engines/sizes/weights.js";
+import { writeSparseGguf } from "../rig/gguf.mjs";
+import { writeRepository } from "../rig/repository.js";
+
+const folder = mkdtempSync(join(tmpdir(), "hotdesk-"));
+afterAll(() => rmSync(folder, { recursive: true }));
+const at = (name) => join(folder, name);
+
+function weighed(keys) {
+  writeFileSync(at("h.yaml"), stringify({ models: { a: { folder, ...keys } } }));
+  return weigh(loadConfig({ file: at("h.yaml") }).recipes[0]);
+}
+
+const llama = (model, args = "") => weighed({ engine: "llama.cpp", model, args });
+/** In GiB: on the cards and, beyond the server's own, on the host. Headers add a MiB or two. */
+const split = ({ weights: { estimate } }) =>
+  [estimate.sharedMib, estimate.memoryMib - 128].map((mib) => Math.round(mib / 64) / 16);
+const model = writeSparseGguf(at("m.gguf"), 8);
+writeSparseGguf(at("mmproj.gguf"), 1, { "attention.head_count": 0 });
+
+test.each([
+  ["", [9, 0]],
+  ["-c 32768", [12, 0]],
+  ["-c 32768 -np 4", [12, 0]],
+  ["-c 0", [9, 0]],
+  ["-c 32768 -ctk q8_0 --cache-type-v=q4_0", [8 + 1.0625 + 0.5625, 0]],
+  ["-ngl 8", [2.25, 6.75]],
+  ["-ngl 0", [0, 9]],
+  ["-ngl 99", [9, 0]],
+  ["--no-kv-offload", [8, 1]],
+  ["--cpu-moe", [5, 4]],
+  ["--n-cpu-moe 8", [8, 1]],
+  [`-ot 'blk\\.[0-7]\\.attn=CPU'`, [8, 1]],
+  ["--mmproj mmproj.gguf", [10, 0]],
+  ["--mmproj mmproj.gguf --no-mmproj-offload", [9, 1]],
+])("a model of 8 GiB with %j", (args, expected) => expect(split(llama(model, args))).toEqual(expected));
+
+test.each([
+  [
+    "heads that differ by layer",
+    { "attention.head_count_kv": Array.from({ length: 32 }, (_, n) => (n % 4 ? 0 : 8)) },
+    0.25,
+  ],
+  ["a stated head size", { "attention.key_length": 256, "attention.value_length": 128 }, 1.5],
+  [
+    "a latent cache",
+    { "attention.key_length_mla": 192, "attention.kv_lora_rank": 448, "rope.dimension_count": 64 },
+    0.25,
+  ],
+  ["no cache", { "attention.causal": 0 }, 0],
+])("the cache of a model with %s", (name, figures, gib) =>
+  expect(split(llama(writeSparseGguf(at(`${name}.gguf`), 1, figures)))).toEqual([1 + gib, 0]),
+);
+
+test("every shard counts, and one that is missing is named", () => {
+  const shards = [1, 2].map((nth) => writeSparseGguf(at(`s-0000${nth}-of-00002.gguf`), 4));
+  expect(split(llama(shards[0]))).toEqual([9, 0]);
+  expect(llama(shards[1]).damage.cause).toContain("not the first");
+  rmSync(shards[1]);
+  expect(llama(shards[0]).damage).toEqual({ cause: `there is no file ${shards[1]}`, refuses: true });
+});
+
+test.each([
+  "llama-server --port ${PORT} -m m.gguf -c 16384",
+  "taskset -c 2 ./llama-server --model=m.gguf --ctx-size 16384 --port ${PORT}",
+  `sh -c 'exec llama-server --port \${PORT} -m "m.gguf" -c 16384'`,
+  "my-wrapper ${PORT} m.gguf -c 16384",
+])("the file is found in %j", (cmd) => expect(split(weighed({ cmd }))).toEqual([10, 0]));
+
+test("a path that is only a container's has no estimate, and is no error", () =>
+  expect(weighed({ cmd: "docker run -p ${PORT}:80 image -m /models/m.gguf" })).toEqual({
+    weights: { mappedMib: 0, stamp: "" },
+  }));
+
+test.each([
+  [
+    "is cut off in its weights",
+    (file) => truncateSync(file, 2 ** 29),
+    /is truncated: it has 536870912 of its/,
+  ],
+  ["is cut off in its header", (file) => truncateSync(file, 100), /is truncated: it ends within its header/],
+  ["is empty", (file) => truncateSync(file), /is not a GGUF file: it is empty/],
+  ["is a pointer", (file) => writeFileSync(file, "version https://git-lfs"), /Git LFS pointer/],
+  ["is an error page", (file) => writeFileSync(file, "<!doctype html>"), /a web page/],
+])("a file that %s is named as such", (name, spoil, cause) => {
+  const file = writeSparseGguf(at(`${name}.gguf`), 1);
+  spoil(file);
+  expect(llama(file).damage).toEqual({ cause: expect.stringMatching(cause), refuses: true });
+});
+
+test("a header with any bytes changed gives sound figures or a clear error", () => {
+  truncateSync(writeSparseGguf(at("seed.gguf"), 1, { block_count: 2 }), 1024);
+  const header = readFileSync(at("seed.gguf"));
+  let runs = 0;
+  const property = fc.property(fc.array(fc.tuple(fc.nat(520), fc.nat(255)), { maxLength: 3 }), (changes) => {
+    const [bytes, file] = [Buffer.from(header), at(`changed-${runs++}.gguf`)];
+    for (const [offset, value] of changes) bytes[offset] = value;
+    writeFileSync(file, bytes);
+    truncateSync(file, 2 ** 30 + 1024);
+    const { weights, damage } = llama(file);
+    if (damage) expect(damage.cause).toMatch(/is (truncated|damaged|not a GGUF file)/);
+    else expect(weights.estimate.sharedMib).toSatisfy((mib) => Number.isFinite(mib) && mib >= 0);
+  });
+  fc.assert(property, { seed: 1, numRuns: 200 });
+});
+
+test.each([
+  ["as it is", {}, {}, 15],
+  ["with a context", {}, { context: 32768 }, 18],
+  ["with an 8-bit cache", {}, { args: "--max-model-len 32K --kv-cache-dtype fp8" }, 16],
+  ["of float32, which loads at half", { torch_dtype: "float32" }, {}, 8],
+  ["with a language model inside", { text_config: { num_hidden_layers: 64 } }, {}, 16],
+])("a Hugging Face folder of 14 GiB, %s", (name, config, keys, gib) => {
+  const { estimate } = weighed({
+    engine: "vllm",
+    model: writeRepository(at(name), 14, config),
+    ...keys,
+  }).weights;
+  expect([estimate.sharedMib / 1024, estimate.cardCounts]).toEqual([gib, [1, 2, 4, 8]]);
+});
+
+test("a repository is found in the hub's cache, and inside a cmd, which takes its own fraction", () => {
+  const cached = at("hub/models--org--name");
+  writeRepository(join(cached, "snapshots/abc"), 4);
+  mkdirSync(join(cached, "refs"));
+  writeFileSync(join(cached, "refs/main"), "abc");
+  const env = { HF_HUB_CACHE: at("hub") };
+  expect(weighed({ engine: "sglang", model: "org/name", env }).weights.estimate.sharedMib).toBe(5120);
+  expect(weighed({ engine: "sglang", model: "org/other", env }).weights.estimate).toBeUndefined();
+  const cmd = "vllm serve org/name --port ${PORT} --gpu_memory_utilization=0.5";
+  expect(weighed({ cmd, env }).weights.estimate).toMatchObject({ sharedMib: 5120, fraction: 0.5 });
+});
+
+test("a shard of a folder that is cut short is named", () => {
+  const shard = join(writeRepository(at("short"), 2), "model-2.safetensors");
+  truncateSync(shard, 4096);
+  expect(weighed({ engine: "vllm", model: "./short" }).damage.cause).toContain(`${shard} is truncated`);
+});
