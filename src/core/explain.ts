@@ -128,11 +128,16 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
         `Free the room with \`hotdesk stop ${ids.join(" ")}\`, or state smaller sizes.${needs}`,
       ];
     }
-    default:
+    default: {
+      const isGuessed = (pool: PoolId) =>
+        verdict.pools.includes(pool) && isCard(pool) && state.foreign.get(pool)?.estimated;
+      const suspects = [...state.holders].filter(({ task, lease }) => !task && lease.devices.some(isGuessed));
+      const doubt = ` The card does not say whose that is: it may be what ${formatList(suspects.map(nameOf))} takes beyond its claim.`;
       return [
-        `${facts} Foreign use is in the way, with no end known.`,
+        `${facts} Foreign use is in the way, with no end known.${suspects.length > 0 ? doubt : ""}`,
         "End the other process, or state a `vram` that fits beside it.",
       ];
+    }
   }
 }
 

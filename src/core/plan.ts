@@ -44,7 +44,7 @@ export function planFor(situation: Situation, waiter: Waiter): Plan {
     return plan;
   // A sleeping model is tied to its cards, and others may be free.
   const afresh = planWith(situation, waiter, true);
-  return afresh.action === "evict" ? afresh : plan;
+  return afresh.action === "wait" && afresh.verdict.code !== "barred" ? plan : afresh;
 }
 
 function planWith(situation: Situation, waiter: Waiter, relaunches: boolean): Plan {

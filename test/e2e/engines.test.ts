@@ -22,7 +22,7 @@ async function deskWith(models, { habits, cards, ...config } = {}) {
   return desk.serve();
 }
 
-const usedMib = async (desk) => (await desk.api("/status")).gpus.map(({ used_mib }) => used_mib);
+const usedMib = ({ cards }) => cards.machine.gpus.map(({ uuid }) => cards.usedMib(uuid));
 const json = async (response) => (await response).json();
 
 test.each([
@@ -54,7 +54,7 @@ describe.each(["vllm", "sglang"])("%s", (engine) => {
     const desk = await deskWith({ other: model(8), a: { engine, model: "small", aliases: ["gpt"] } });
     await desk.chat("other");
     expect((await desk.chat("gpt")).from).toBe("a");
-    const [used] = await usedMib(desk);
+    const [used] = usedMib(desk);
     expect([
       (await desk.api("/workloads/a")).claim.vram_mib,
       used - gib(8) <= gib(8),
@@ -65,7 +65,7 @@ describe.each(["vllm", "sglang"])("%s", (engine) => {
   test("is spread over two cards where one is too small", async () => {
     const desk = await deskWith({ a: { engine, model: "large" } }, { cards: [24, 24, 24] });
     expect((await desk.chat("a")).status).toBe(200);
-    expect((await usedMib(desk)).map((mib) => mib > gib(15))).toEqual([true, true, false]);
+    expect(usedMib(desk).map((mib) => mib > gib(15))).toEqual([true, true, false]);
     expect(desk.events("start")[0].argv.join(" ")).toMatch(/--t(p|ensor-parallel-size) 2/);
   });
 

@@ -29,6 +29,7 @@ export class Daemon {
   configure() {
     const { users, setup } = this.sim;
     this.send({ type: "configured", settings: setup.settings, models: users.specs() });
+    for (const [model, { weights }] of users.models) this.send({ type: "weighed", model, weights });
   }
 
   send(event, truth) {
@@ -206,13 +207,30 @@ export class Daemon {
       const exitCode = process.exitFile;
       if (task || typeof exitCode !== "number") this.send({ type: "exited", token, exitCode });
       else if (!this.attempts.get(token)?.ending)
-        this.send({ type: "failed", token, message: "It exited.", exitCode });
+        this.send({ type: "failed", token, message: "It exited.", exitCode, outOfMemory: process.ranOut });
     };
     const soon = (action) => () => this.after(this.sim.chance.delay(300), action);
     if (!process.alive) return report();
     process.onExit = soon(report);
     process.onReady = soon(() => this.send({ type: "ready", token, outside: process.habits.outside }));
-    if (process.ready && !lease.service) process.onReady();
+    if (process.ready && !lease.service && !lease.slumber) process.onReady();
+  }
+
+  sleep({ token }, { process }) {
+    const { chance, faults, hardware } = this.sim;
+    const fails = faults.areOn && chance.odds(0.1);
+    if (!fails && process.alive) hardware.sleep(process);
+    this.after(chance.delay(5000), () =>
+      this.send({ type: "slept", token, ...(fails && { failure: "it refused" }) }),
+    );
+  }
+
+  wake({ holder: { lease } }) {
+    const { chance, faults, hardware } = this.sim;
+    const { token, process } = this.attempts.get(lease.token);
+    process.stalled = faults.areOn && chance.odds(0.1);
+    if (process.stalled) this.send({ type: "failed", token, message: "It did not wake." });
+    else if (process.alive) hardware.wake(process, lease.portions);
   }
 
   open(_, attempt) {

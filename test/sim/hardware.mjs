@@ -33,7 +33,18 @@ export class Hardware {
   /** A wrapper, which waits at its gate. */
   spawn({ id, kind, name, lease }, habits) {
     const { token, portions, fingerprint } = lease;
-    const process = { token, id, kind, name, portions, fingerprint, habits, alive: true, uses: new Map() };
+    const process = {
+      token,
+      id,
+      kind,
+      name,
+      portions,
+      fingerprint,
+      habits,
+      alive: true,
+      naps: 0,
+      uses: new Map(),
+    };
     this.processes.set(token, process);
     return process;
   }
@@ -54,10 +65,37 @@ export class Hardware {
 
   allocate(process) {
     for (const { pool, amount } of process.portions.filter(({ pool }) => pool.startsWith("GPU"))) {
-      if (this.take(process, pool, Math.min(amount, process.habits.takesMib))) continue;
+      if (
+        this.take(
+          process,
+          pool,
+          Math.min(process.habits.isGreedy ? Infinity : amount, process.habits.takesMib),
+        )
+      )
+        continue;
       this.sim.promises.onOutOfMemory(process, pool);
+      process.ranOut = true;
       return this.exit(process, 1);
     }
+  }
+
+  sleep(process) {
+    const { chance, faults } = this.sim;
+    Object.assign(process, { asleep: true, ready: false });
+    const nap = ++process.naps;
+    this.whileAlive(process, faults.releaseDelayMs(), () => {
+      if (!process.asleep || nap !== process.naps) return;
+      for (const [uuid, mib] of process.uses) process.uses.set(uuid, Math.min(mib, chance.oneOf(400, 1500)));
+    });
+  }
+
+  wake(process, portions) {
+    Object.assign(process, { asleep: false, portions });
+    this.whileAlive(process, this.sim.chance.delay(3000), () => {
+      process.uses.clear();
+      this.allocate(process);
+      if (process.alive) Object.assign(process, { ready: true }).onReady?.();
+    });
   }
 
   take(process, uuid, mib) {

@@ -4,7 +4,7 @@ import { HOST, RESERVED_MIB } from "./hardware.mjs";
 
 const FRESH_MS = 500;
 const MAX_PREEMPTIONS = 3;
-const FAILURES = ["failed", "launch_failed", "quarantined", "lost"];
+const FAILURES = ["failed", "gpu_out_of_memory", "launch_failed", "quarantined", "lost"];
 
 export class Broken extends Error {
   constructor(promise, message) {
@@ -48,11 +48,13 @@ export class Promises {
 
   onEvent(event, truth) {
     const { daemon, timeline } = this.sim;
-    if (event.type === "gpus_read") this.reading = { ...truth, atMs: timeline.nowMs, grantedSince: [] };
+    if (event.type === "gpus_read")
+      this.reading = { ...truth, atMs: timeline.nowMs, grantedSince: new Set() };
     else if (event.type === "configured") this.specs = event.models;
     else if (event.type === "signs_read")
       this.signsAreUnknown = [...event.signs.values()].some(({ unknown }) => unknown);
     else if (event.type === "ready") this.onWork(event.token);
+    else if (event.type === "called") this.onWork(daemon.state.models.get(event.model)?.holder?.lease.token);
     else if (event.type === "extend") this.onWork(this.leaseOf(event.id)?.token);
     else if (event.type === "stop") for (const id of event.ids) this.stopped.add(id);
     if (event.type === "stop" && !event.drain) for (const id of event.ids) this.hurried.add(id);
@@ -63,6 +65,9 @@ export class Promises {
   onEffect(effect, attempt) {
     const { type, token } = effect;
     if (type === "launch") this.onLaunch(effect.holder);
+    else if (type === "wake") this.onGrant(effect.holder);
+    else if (type === "sleep" && (attempt.requests.size > 0 || attempt.isOpen))
+      this.broken(3, `${attempt.name} is put to sleep before it has drained.`);
     else if (type === "end") this.onEnd(token, attempt);
     else if (type === "open") this.stages.delete(token);
     else if (type === "close" && !this.stages.has(token))
@@ -89,10 +94,24 @@ export class Promises {
   }
 
   onLaunch(holder) {
-    const { state } = this.sim.daemon;
-    const { id, name, lease } = holder;
+    const { lease } = holder;
     if (this.tokens.has(lease.token)) this.broken(7, `the token ${lease.token} names two attempts.`);
     this.tokens.add(lease.token);
+    this.onGrant(holder);
+  }
+
+  onGrant(holder) {
+    const { state } = this.sim.daemon;
+    const { id, name, lease } = holder;
+    const company = this.specs.find((spec) => spec.name === name)?.company;
+    const earlier = [...state.holders].filter(
+      (other) => other.kind === "model" && other !== holder && other.state === "running",
+    );
+    if (company?.every((set) => earlier.some((other) => !set.includes(other.name))))
+      this.broken(
+        1,
+        `${name} starts beside ${earlier.map((other) => other.name)}, which its config rules out.`,
+      );
     this.onWork(lease.token);
     if (this.sim.disk.record(id)?.lease?.token !== lease.token)
       this.broken(6, `${name} is launched before it is stored.`);
@@ -100,7 +119,7 @@ export class Promises {
       this.broken(9, `${name} is launched after its stop.`);
     if (state.pauses.some(({ device }) => device === null || lease.devices.includes(device)))
       this.broken(9, `${name} is launched in a pause.`);
-    this.reading?.grantedSince.push(lease);
+    this.reading?.grantedSince.add(lease);
     for (const { pool } of lease.portions) this.checkGrant(holder, pool);
   }
 
@@ -112,7 +131,13 @@ export class Promises {
     if (card && usedMib === undefined)
       this.broken(10, `${name} is granted ${pool}, which could not be read.`);
     const leases = [...daemon.state.holders].map((holder) => holder.lease);
-    if (leases.some(({ bestEffort, grantedAtMs }) => bestEffort && grantedAtMs === timeline.nowMs)) return;
+    if (
+      leases.some(
+        ({ bestEffort, grantedAtMs, slumber }) =>
+          bestEffort && (slumber?.sinceMs ?? grantedAtMs) === timeline.nowMs,
+      )
+    )
+      return;
     const budget =
       pool === "memory" ? Number(memoryBudget) || HOST.memoryMib : Number(cpuBudget) || HOST.centiCpus;
     const capacity = card ? card.totalMib - RESERVED_MIB - headroomMib : budget;
@@ -126,10 +151,15 @@ export class Promises {
     if (!card) return;
     if (timeline.nowMs - this.reading.atMs > FRESH_MS)
       this.broken(1, `${name} is granted on an old reading.`);
-    const fresh = this.reading.grantedSince.filter((one) => one === lease || leases.includes(one));
-    mustFit(usedMib + sum(fresh, (one) => amountOf(one, pool)), "what was read and the grants since");
+    const fresh = [...this.reading.grantedSince].filter((one) => one === lease || leases.includes(one));
+    mustFit(
+      usedMib + sum(fresh, (one) => (one.slumber ? 0 : amountOf(one, pool))),
+      "what was read and the grants since",
+    );
     const unusedOf = (one) =>
-      Math.max(0, amountOf(one, pool) - (this.reading.uses.get(one.token)?.get(pool) ?? 0));
+      hardware.processes.get(one.token)?.alive === false
+        ? 0
+        : Math.max(0, amountOf(one, pool) - (this.reading.uses.get(one.token)?.get(pool) ?? 0));
     // Until a card has listed a process of ours, foreign use on it is an estimate.
     const isGuess = !daemon.state.listsOurs && daemon.state.foreign.get(pool).estimated;
     this.hasGuessed ||= isGuess;
@@ -246,8 +276,15 @@ export class Promises {
     if (this.stopped.has(id) && !stop) this.broken(9, `${name} goes on after its stop.`);
     if (kind === "model" && !stop && !this.specs.some(({ fingerprint }) => fingerprint === lease.fingerprint))
       this.broken(9, `${name} goes on after its config has changed.`);
-    if (service && process && !process.ready) this.broken(9, `${name} is taken for ready, and is not.`);
-    if (FAILURES.includes(stop?.reason) && process?.alive && process.ran && !process.stalled)
+    if (state === "running" && service && process && !process.ready)
+      this.broken(9, `${name} is taken for ready, and is not.`);
+    if (
+      FAILURES.includes(stop?.reason) &&
+      process?.alive &&
+      process.ran &&
+      !process.stalled &&
+      !lease.slumber
+    )
       this.broken(9, `${name} is stopped as ${stop.reason}, and there is nothing wrong with it.`);
   }
 

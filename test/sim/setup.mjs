@@ -16,6 +16,7 @@ export function randomSetup(chance) {
     actionGapMs: oneOf(2000, 30_000, 120_000, 300_000),
     maxLive: oneOf(1, 2, 3, 3, 6, 6, 20),
     faultGapMs: oneOf(20_000, 120_000, 600_000),
+    hasCompany: chance.odds(0.2),
     crashOdds: oneOf(0, 0.002, 0.02),
     settings: {
       memoryBudget: oneOf("auto", 16 * GIB),
@@ -57,7 +58,7 @@ export function randomClaim(chance, { mustBeSized }) {
 }
 
 /** Its `spec` is what the core sees. The rest is how the engine behaves. */
-export function randomModel(chance, name, version, { exact, settings }) {
+export function randomModel(chance, name, version, { exact, tame, settings, hasCompany }) {
   const outside = !exact && chance.odds(0.2);
   const spec = {
     name,
@@ -70,10 +71,30 @@ export function randomModel(chance, name, version, { exact, settings }) {
     ttlMs: chance.oneOf(Infinity, 5000, 60_000),
     lingerMs: chance.oneOf(0, 0, 5000),
     drainMs: settings.drainMs,
+    ...(chance.odds(0.35) && { sleep: { keepsWeights: chance.odds(0.7) } }),
+    ...(chance.odds(0.15) && { sizesItself: true }),
+    ...(hasCompany && { company: [1, 2].map(() => MODEL_NAMES.filter(() => chance.odds(0.5))) }),
+  };
+  const estimate = {
+    ...{
+      sharedMib: chance.oneOf(2, 9, 30) * GIB,
+      eachMib: 512,
+      memoryMib: 128,
+      onCpuMib: 2 * GIB,
+      parts: {},
+    },
+    ...{
+      cardCounts: chance.oneOf([1], [1, 2, 3]),
+      spills: chance.odds(0.7),
+      spreadsEvenly: chance.odds(0.7),
+    },
   };
   return {
     spec,
     outside,
+    weights: { mappedMib: chance.oneOf(0, 4 * GIB), stamp: "", ...(chance.odds(0.5) && { estimate }) },
+    /** It takes what it likes, whatever it was granted. */
+    isGreedy: !tame && chance.odds(0.2),
     missing: chance.odds(0.03),
     crashOdds: chance.oneOf(0, 0, 0, 0.3, 1),
     loadMs: chance.oneOf(100, 5000, 60_000),

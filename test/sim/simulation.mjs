@@ -73,10 +73,16 @@ export class Simulation {
     // No job runs for as long as this, so something has to have ended in each such span.
     for (let before; !timeline.runUntil(isOver, HOUR_MS / 2); ) {
       const ids = tasks().flatMap((task) => (HOPELESS.includes(why(task).code) ? task.id : []));
+      // Where a model's growth passes for foreign use, it takes a person to stop that model.
+      if (users.live.some((one) => why(one).message.includes("beyond its claim")))
+        ids.push(...users.live.flatMap(({ id, task, lease }) => (!task && lease ? id : [])));
       const now = `${users.live.map(({ id, attempts }) => `${id}/${attempts}`)}`;
       if (ids.length > 0) this.daemon.send({ type: "stop", ids, drain: true });
       else if (now === before || timeline.elapsedMs > 100 * HOUR_MS) {
-        if (tasks().length === 0 && users.live.every(({ state }) => state === "running"))
+        if (
+          tasks().length === 0 &&
+          users.live.every(({ state }) => state === "running" || state === "sleeping")
+        )
           promises.broken(8, `callers ${[...this.daemon.callers.keys()]} are never answered.`);
         promises.broken(
           5,

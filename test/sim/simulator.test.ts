@@ -45,13 +45,7 @@ const MUTATIONS = [
     'step.emit({ type: "close", token: holder.lease.token });',
     "",
   ],
-  [
-    3,
-    "there is no drain",
-    "core/barrier.js",
-    "!lease.service?.inFlight || step.isDue(stop.step.untilMs)",
-    "true",
-  ],
+  [3, "there is no drain", "core/barrier.js", "inFlight === 0 || ((stop", "true || ((stop"],
   [4, "a heartbeat counts as work", "core/activity.js", "BUSY_CPU = 0.5", "BUSY_CPU = 0"],
   [5, "what can never fit is queued", "core/tasks.js", "return wished.problem;", "return undefined;"],
   [
