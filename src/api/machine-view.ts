@@ -6,7 +6,7 @@ import { type Ledger, leasedOf, leasesOn, ledgerOf } from "../core/ledger.js";
 import { sum } from "../core/numbers.js";
 import { AS_IT_IS, roomsOf } from "../core/room.js";
 import { managedDevices, type State } from "../core/state.js";
-import { resolutionOf } from "../core/together.js";
+import { prospectOf } from "../core/together.js";
 import type { Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Recipe } from "../engines/recipe.js";
@@ -88,8 +88,7 @@ export const ttlSeconds = ({ spec }: Recipe): number => (spec.ttlMs === Infinity
 /** What it would be granted, and how that is known. A stated size is shown as it was stated. */
 export function sizeJson(state: State, { spec }: Recipe): Pick<ModelJson, "claim" | "size_source"> {
   const model = state.models.get(spec.name);
-  const resolution = model && resolutionOf(state, model);
-  const demand = typeof resolution === "object" && "demand" in resolution ? resolution.demand : undefined;
+  const { demand } = prospectOf(state, spec.name);
   const claim = statedClaimJson(spec.claim);
   if (demand?.source === "measured" || demand?.source === "estimated")
     return { claim: statedClaimJson(claimFor(demand)), size_source: demand.source };

@@ -4,7 +4,7 @@ import { type ConfigOrigin, loadConfig } from "../config/config.js";
 import { claimFor, describeClaim } from "../core/demand.js";
 import { formatDuration, formatMib, plural, shellWord } from "../core/format.js";
 import type { State } from "../core/state.js";
-import { resolutionOf, setsThatFit } from "../core/together.js";
+import { prospectOf, setsThatFit } from "../core/together.js";
 import { missingPart } from "../daemon/prepare.js";
 import { PORT } from "../engines/engine.js";
 import type { Recipe } from "../engines/recipe.js";
@@ -41,8 +41,7 @@ const commandLine = (argv: string[]): string =>
 
 function describeSize(recipe: Recipe, state: State): string {
   const model = state.models.get(recipe.spec.name);
-  const resolution = model && resolutionOf(state, model);
-  const demand = typeof resolution === "object" && "demand" in resolution ? resolution.demand : undefined;
+  const { demand } = prospectOf(state, recipe.spec.name);
   const source = sizeJson(state, recipe).size_source;
   if (source === "unknown") return "not known, and measured at its first load";
   if (source === "config") return `${describeClaim(recipe.spec.claim)}, from the config`;
@@ -58,9 +57,7 @@ function describeSize(recipe: Recipe, state: State): string {
 
 /** Why it would not start, or might not. */
 function doubtsAbout(recipe: Recipe, state: State): string[] {
-  const model = state.models.get(recipe.spec.name);
-  const resolution = model && resolutionOf(state, model);
-  const refusal = typeof resolution === "object" && "problem" in resolution ? resolution.problem : undefined;
+  const { problem: refusal } = prospectOf(state, recipe.spec.name);
   const problems = [missingPart(recipe), refusal].flatMap((one) => (one ? `${one.message} ${one.hint}` : []));
   const cause = weigh(recipe).damage?.cause;
   return cause && !problems.some((text) => text.includes(cause))

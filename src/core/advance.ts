@@ -14,18 +14,11 @@ import {
   stop,
 } from "./commands.js";
 import type { Changes, Effect, Event } from "./events.js";
+import { noteFailure, noteQuarantine } from "./failures.js";
 import { expireAwaited } from "./foreign.js";
 import { readIfOlder, startReads } from "./gauges.js";
 import { relieveGrowth } from "./growth.js";
-import {
-  call,
-  expireIdle,
-  noteActivity,
-  noteFailure,
-  noteQuarantine,
-  noteReady,
-  serveCallers,
-} from "./models.js";
+import { call, expireIdle, noteActivity, noteReady, serveCallers } from "./models.js";
 import { pause, resume } from "./pause.js";
 import { runPlanner } from "./planner.js";
 import { refuseWaiter } from "./queue.js";

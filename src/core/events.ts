@@ -67,6 +67,8 @@ export type Event =
   | { type: "gone"; token: string; exitCode?: number }
   | { type: "survived"; token: string; obstacle: string };
 
+export type EventOf<Type> = Extract<Event, { type: Type }>;
+
 export const PHASES = [
   "stopping",
   "stopped",

@@ -1,12 +1,67 @@
-/** The failure budget: a model that keeps dying must not keep evicting others. */
+/** What follows when an attempt fails, and the budget that keeps a dying model from evicting others. */
+
+import { requestStop } from "./barrier.js";
+import { refuseCallers } from "./callers.js";
+import { isCard } from "./claim.js";
+import type { EventOf } from "./events.js";
 import { formatDuration, shellWord } from "./format.js";
+import { leasesOn } from "./ledger.js";
 import type { Problem } from "./problem.js";
-import type { Model } from "./state.js";
+import { type Model, modelOf, type State } from "./state.js";
+import type { Step } from "./step.js";
+import { type Holder, isEnding } from "./workload.js";
 
 const MAX_FAILURES = 3;
 const WINDOW_MS = 10 * 60_000;
 
-export function recordFailure(model: Model, message: string, nowMs: number): void {
+export function noteFailure(
+  step: Step,
+  holder: Holder,
+  { message, exitCode, outOfMemory }: EventOf<"failed">,
+): void {
+  // Those who waited for a wake that failed get a fresh launch.
+  const launching = holder.state === "starting" && !holder.lease.slumber;
+  const model = modelOf(step.state, holder);
+  const retries =
+    launching && outOfMemory === true && model !== undefined && couldHaveMore(step.state, model, holder);
+  if (model && launching) model.needsCardsAlone = retries;
+  if (model && !isEnding(holder) && !retries) recordFailure(model, message, step.nowMs);
+  requestStop(step, holder, {
+    reason: outOfMemory ? "gpu_out_of_memory" : launching ? "launch_failed" : "failed",
+    message: retries
+      ? `${holder.name} ran out of GPU memory, and is tried once more with its cards to itself.`
+      : message,
+    drain: false,
+    ...(exitCode !== undefined && { exitCode }),
+  });
+  if (retries) for (const caller of model.callers) caller.sinceMs = step.nowMs;
+  else if (launching && model) {
+    const hint = outOfMemory
+      ? "Lower its context, choose a smaller file, or give it more `vram` or `gpus`."
+      : `See its output with \`hotdesk logs ${shellWord(holder.name)}\`.`;
+    refuseCallers(step, holder, { code: "launch_failed", message, hint });
+  }
+}
+
+/** Whether a launch that ran out of memory shared a card, or was held to a size that was only our guess. */
+function couldHaveMore(state: State, { spec, needsCardsAlone }: Model, holder: Holder): boolean {
+  const { portions, provisional, bestEffort } = holder.lease;
+  if (needsCardsAlone || bestEffort) return false;
+  const isShared = (pool: string) =>
+    [...leasesOn(state, pool).keys()].some((other) => other !== holder && !other.pinned);
+  return portions.some(
+    ({ pool, whole }) =>
+      isCard(pool) && (isShared(pool) || (!whole && spec.sizesItself && provisional === "estimate")),
+  );
+}
+
+export function noteQuarantine(step: Step, holder: Holder, { message }: EventOf<"quarantined">): void {
+  const model = modelOf(step.state, holder);
+  if (model && !isEnding(holder)) recordFailure(model, message, step.nowMs);
+  requestStop(step, holder, { reason: "quarantined", message, drain: false });
+}
+
+function recordFailure(model: Model, message: string, nowMs: number): void {
   model.failures = [...model.failures, { atMs: nowMs, message }].slice(-MAX_FAILURES);
 }
 

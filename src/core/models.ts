@@ -1,12 +1,10 @@
 /** A model's life: called for, queued, launched, serving, idle. */
 import { callOff, requestStop } from "./barrier.js";
 import { refuseCallers } from "./callers.js";
-import { isCard } from "./claim.js";
-import type { Event } from "./events.js";
-import { budgetProblem, recordFailure } from "./failures.js";
-import { formatDuration, shellWord } from "./format.js";
+import type { EventOf } from "./events.js";
+import { budgetProblem } from "./failures.js";
+import { formatDuration } from "./format.js";
 import { readAgain } from "./gauges.js";
-import { leasesOn } from "./ledger.js";
 import { pausedProblem, pauseOf } from "./pause.js";
 import type { Problem } from "./problem.js";
 import { dequeue, enqueue, gaugesOf, newWorkload, refuseWaiter } from "./queue.js";
@@ -16,15 +14,12 @@ import type { Step } from "./step.js";
 import {
   type EndReason,
   type Holder,
-  isEnding,
   isRevocable,
   isUp,
   type QueueEntry,
   type Stop,
   type Workload,
 } from "./workload.js";
-
-type EventOf<Type> = Extract<Event, { type: Type }>;
 
 export const SHUTTING_DOWN: Problem = {
   code: "shutting_down",
@@ -165,53 +160,6 @@ export function noteActivity(step: Step, holder: Holder, activity: EventOf<"acti
   service.served = true;
   const model = modelOf(step.state, holder);
   if (model && !holder.stop) model.failures = [];
-}
-
-export function noteFailure(
-  step: Step,
-  holder: Holder,
-  { message, exitCode, outOfMemory }: EventOf<"failed">,
-): void {
-  // Those who waited for a wake that failed get a fresh launch.
-  const launching = holder.state === "starting" && !holder.lease.slumber;
-  const model = modelOf(step.state, holder);
-  const retries =
-    launching && outOfMemory === true && model !== undefined && couldHaveMore(step.state, model, holder);
-  if (model && launching) model.needsCardsAlone = retries;
-  if (model && !isEnding(holder) && !retries) recordFailure(model, message, step.nowMs);
-  requestStop(step, holder, {
-    reason: outOfMemory ? "gpu_out_of_memory" : launching ? "launch_failed" : "failed",
-    message: retries
-      ? `${holder.name} ran out of GPU memory, and is tried once more with its cards to itself.`
-      : message,
-    drain: false,
-    ...(exitCode !== undefined && { exitCode }),
-  });
-  if (retries) for (const caller of model.callers) caller.sinceMs = step.nowMs;
-  else if (launching && model) {
-    const hint = outOfMemory
-      ? "Lower its context, choose a smaller file, or give it more `vram` or `gpus`."
-      : `See its output with \`hotdesk logs ${shellWord(holder.name)}\`.`;
-    refuseCallers(step, holder, { code: "launch_failed", message, hint });
-  }
-}
-
-/** Whether a launch that ran out of memory shared a card, or was held to a size that was only our guess. */
-function couldHaveMore(state: State, { spec, needsCardsAlone }: Model, holder: Holder): boolean {
-  const { portions, provisional, bestEffort } = holder.lease;
-  if (needsCardsAlone || bestEffort) return false;
-  const isShared = (pool: string) =>
-    [...leasesOn(state, pool).keys()].some((other) => other !== holder && !other.pinned);
-  return portions.some(
-    ({ pool, whole }) =>
-      isCard(pool) && (isShared(pool) || (!whole && spec.sizesItself && provisional === "estimate")),
-  );
-}
-
-export function noteQuarantine(step: Step, holder: Holder, { message }: EventOf<"quarantined">): void {
-  const model = modelOf(step.state, holder);
-  if (model && !isEnding(holder)) recordFailure(model, message, step.nowMs);
-  requestStop(step, holder, { reason: "quarantined", message, drain: false });
 }
 
 const COMES_BACK_AFTER = new Set<EndReason>([

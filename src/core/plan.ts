@@ -1,11 +1,11 @@
 /** Decides what can be done for one waiter. It changes nothing: the planner acts on the plan. */
 import type { Portion } from "./claim.js";
-import { areCompany, mayStartBeside } from "./company.js";
 import { cheapestSet } from "./eviction.js";
+import { Fitting } from "./fitting.js";
 import type { Ledger } from "./ledger.js";
-import { force, place, placeTogether } from "./placement.js";
+import { force, place } from "./placement.js";
 import type { Problem } from "./problem.js";
-import { AS_IT_IS, type Hold, roomsOf, type Supposition } from "./room.js";
+import { AS_IT_IS, type Hold } from "./room.js";
 import { ancestorsOf, jobsNeeding, modelOf, type State } from "./state.js";
 import { type Wish, wishOf } from "./wish.js";
 import {
@@ -70,11 +70,8 @@ const unyielding = (offers: Offer[]): Holder[] =>
   offers.flatMap((offer) => (yieldsEver(offer) ? [] : offer.holder));
 
 class Search {
-  /** Holders that have to go wherever it is placed. */
-  private readonly rivals: Holder[];
+  private readonly fitting: Fitting;
   private readonly leaving: Holder[];
-  /** The sleeping attempts that it wakes, whose room is its own. */
-  private readonly waking: Holder[];
   private readonly offers: Offer[];
   /** The holds that it has to leave intact. */
   private readonly holds: Hold[];
@@ -87,20 +84,16 @@ class Search {
     private readonly wish: Wish,
   ) {
     const { state, ledger, holds, nowMs } = situation;
-    this.waking = wish.demands.flatMap(({ demand }) => demand.wakes ?? []);
-    const holders = [...state.holders].filter(
-      (holder) => !wish.beside.includes(holder) && !this.waking.includes(holder),
-    );
+    this.fitting = new Fitting(state, ledger, waiter, wish);
     const keepsCompany = wish.models.some((name) => state.models.get(name)?.spec.company);
     // A hold that waits for the lease which this waiter came from waits, in effect, for this waiter.
     const ancestors = ancestorsOf(state, waiter.task);
     this.holds = holds.filter(
       (hold) => !mayBorrow(waiter, hold, nowMs) && !hold.after.some((one) => ancestors.includes(one)),
     );
-    this.rivals = holders.filter((holder) => this.isRival(holder));
-    const nearby = holders.filter(
+    const nearby = this.fitting.others.filter(
       (holder) =>
-        this.rivals.includes(holder) ||
+        this.fitting.rivals.includes(holder) ||
         (keepsCompany && holder.kind === "model") ||
         wish.pools.some((pool) => ledger.get(pool)?.leases.has(holder)),
     );
@@ -120,10 +113,11 @@ class Search {
     const { onConflict } = waiter.queue;
     // The model's last attempt drains for someone else. To count on that would keep the drain going.
     const isOwn = ({ name }: Holder) => name === waiter.name || waiter.task?.needs.includes(name);
-    const drainsFor = this.rivals.find((rival) => isOwn(rival) && isRevocable(rival))?.stop?.forWaiter;
+    const drainsFor = this.fitting.rivals.find((rival) => isOwn(rival) && isRevocable(rival))?.stop
+      ?.forWaiter;
     if (drainsFor) return this.wait("behind_waiter", [drainsFor]);
 
-    const placed = this.place(waiter.task?.adopted ? force : place, this.holds, AS_IT_IS);
+    const placed = this.fitting.place(waiter.task?.adopted ? force : place, this.holds, AS_IT_IS);
     if (placed) return { action: "grant", wish, placed, bestEffort: false };
     const measuring = wish.beside.filter(({ lease }) => lease.unsized && !lease.bestEffort);
     if (measuring.length > 0) return this.wait("making_room", measuring);
@@ -137,43 +131,14 @@ class Search {
         hold: { waiter, portions, after, keeps: wish.beside, wait: "making" },
         verdict,
         quick: offers.every(({ idle }) => idle),
-        sleepers: this.wantsCardsBare() ? [] : after.filter((holder) => !this.rivals.includes(holder)),
+        sleepers: this.fitting.wantsCardsBare()
+          ? []
+          : after.filter((holder) => !this.fitting.rivals.includes(holder)),
       };
     }
-    const forced = onConflict === "best_effort" && this.place(force, this.holds, AS_IT_IS);
+    const forced = onConflict === "best_effort" && this.fitting.place(force, this.holds, AS_IT_IS);
     if (forced) return { action: "grant", wish, placed: forced, bestEffort: true };
     return this.deadlock() ?? this.explainWait();
-  }
-
-  /** A model makes do with what sleeping ones leave of a whole card. Other work means all of it. */
-  private wantsCardsBare(): boolean {
-    return this.wish.demands.some(
-      ({ model, demand }) =>
-        demand.alone ||
-        (this.waiter.task && !model && demand.options.flat().some(({ share }) => share === "whole")),
-    );
-  }
-
-  private tolerates(holder: Holder): boolean {
-    const { wish, situation } = this;
-    if (wish.beside.includes(holder)) return true;
-    if (holder.stop || this.wantsCardsBare()) return false;
-    return (
-      holder.state === "sleeping" || wish.models.some((name) => areCompany(situation.state, name, holder))
-    );
-  }
-
-  /** Whether the config lets its models start beside those that stay, and those ahead beside its models. */
-  private isGoodCompany(holds: readonly Hold[], gone: ReadonlySet<Holder>): boolean {
-    const { state } = this.situation;
-    const { models } = this.wish;
-    if (models.length === 0) return true;
-    const staying = [...state.holders].filter((holder) => !gone.has(holder));
-    const own = models.map((name) => ({ kind: "model", name, state: "starting" }) as const);
-    return (
-      models.every((name) => mayStartBeside(state, name, staying)) &&
-      holds.every(({ waiter }) => waiter.task || mayStartBeside(state, waiter.name, own))
-    );
   }
 
   private mayEvict(offer: Offer): boolean {
@@ -226,7 +191,7 @@ class Search {
     if (holds.length > 0 && this.cheapest(yieldsEver, [])) {
       const ahead = holds.filter(
         ({ waiter, portions }) =>
-          this.isRival(waiter) || portions.some(({ pool }) => this.wish.pools.includes(pool)),
+          this.fitting.isRival(waiter) || portions.some(({ pool }) => this.wish.pools.includes(pool)),
       );
       // A hold can also be in the way through the models that it needs, or may not run beside.
       return this.wait(
@@ -267,7 +232,7 @@ class Search {
         const model = this.situation.state.models.get(name)?.holder;
         if (model && !model.stop && !jobs.every((job) => gone.has(job))) gone.delete(model);
       }
-      return this.place(place, holds, { gone, settled: true });
+      return this.fitting.place(place, holds, { gone, settled: true });
     };
     const offers = cheapestSet(
       this.offers.filter(
@@ -277,31 +242,6 @@ class Search {
     );
     const placed = offers && placeWithout(offers);
     return offers && placed && { offers, portions: placed.flat(), after: offers.map(({ holder }) => holder) };
-  }
-
-  private isRival({ exclusions }: Workload): boolean {
-    return exclusions.some((key) => this.wish.exclusions.includes(key));
-  }
-
-  private place(
-    placer: typeof place,
-    holds: readonly Hold[],
-    supposition: Supposition,
-  ): Portion[][] | undefined {
-    if (!this.rivals.every((rival) => supposition.gone.has(rival))) return undefined;
-    if (holds.some(({ waiter }) => this.isRival(waiter))) return undefined;
-    if (!this.isGoodCompany(holds, supposition.gone)) return undefined;
-    const rooms = roomsOf(this.situation.ledger, holds, {
-      settled: supposition.settled,
-      gone: this.waking.length > 0 ? new Set([...supposition.gone, ...this.waking]) : supposition.gone,
-      tolerates: (holder) => this.tolerates(holder),
-      belongsBeside: ({ task }) => this.waiter.pinned || task?.needs.includes(this.waiter.name) === true,
-    });
-    return placeTogether(
-      this.wish.demands.map(({ demand }) => demand.options),
-      rooms,
-      placer,
-    );
   }
 
   private wait(code: Verdict["code"], blockedBy: Workload[]): Plan {

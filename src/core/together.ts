@@ -1,19 +1,22 @@
 /** What each configured model would be granted on an empty machine, and which of them fit together. */
 import { mayStartBeside } from "./company.js";
-import { type Demand, emptyRooms, type Resolution, resolve } from "./demand.js";
+import { type Demand, emptyRooms, resolve } from "./demand.js";
 import { ledgerOf } from "./ledger.js";
 import { exclusionsOf } from "./models.js";
 import { place, placeTogether } from "./placement.js";
-import type { Model, State } from "./state.js";
+import type { Problem } from "./problem.js";
+import type { State } from "./state.js";
 
 /** The sets can be as many as two to the number of models. */
 const MAX_TRIES = 5000;
 const MAX_SETS = 50;
 
-/** As it would be with nothing paused, and no retry under way. */
-export function resolutionOf(state: State, { spec: { name, claim } }: Model): Resolution {
+/** What a model would ask for with nothing paused, or why it would be refused. Neither, while its GPU cannot be read. */
+export function prospectOf(state: State, name: string): { demand?: Demand; problem?: Problem } {
+  const claim = state.models.get(name)?.spec.claim;
   const calm = { ...state, pauses: [] };
-  return resolve(calm, ledgerOf(calm), { kind: "model", name, claim }, false, 0);
+  const resolution = claim && resolve(calm, ledgerOf(calm), { kind: "model", name, claim }, false, 0);
+  return typeof resolution === "object" ? resolution : {};
 }
 
 const isWhole = ({ options, source }: Demand) =>
@@ -23,8 +26,7 @@ const isWhole = ({ options, source }: Demand) =>
 export function setsThatFit(state: State): { sets: string[][]; isAll: boolean } {
   const rooms = emptyRooms(ledgerOf(state));
   const sized = [...state.models.values()].flatMap((model) => {
-    const resolution = resolutionOf(state, model);
-    const demand = typeof resolution === "object" && "demand" in resolution ? resolution.demand : undefined;
+    const { demand } = prospectOf(state, model.spec.name);
     return demand && demand.source !== "unknown" ? { ...model.spec, demand } : [];
   });
   type Sized = (typeof sized)[number];

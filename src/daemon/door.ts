@@ -3,11 +3,12 @@ import { Pool } from "undici";
 import type { Event } from "../core/events.js";
 import { formatDuration, shellWord } from "../core/format.js";
 import type { Problem } from "../core/problem.js";
-import { Channel, type Ticket } from "../delivery/channel.js";
+import { Channel } from "../delivery/channel.js";
 import type { Recipe } from "../engines/recipe.js";
 import { nowMs } from "../system/time.js";
 import { askerOf } from "./asking.js";
 import { EngineWork } from "./engine-work.js";
+import { Visit } from "./visit.js";
 
 /** Shorter than any engine keeps an idle connection, so that none is closed under a request. */
 const KEEP_ALIVE_MS = 1000;
@@ -22,51 +23,6 @@ export interface Visitor {
   /** The attempt ended first. Nothing was sent, so a later attempt can take it. */
   turnBack(): void;
   refuse(problem: Problem): void;
-}
-
-/** One request at a door: its ticket, and the ways in which it can end. */
-export class Visit {
-  constructor(
-    readonly door: Door,
-    readonly ticket: Ticket<Problem>,
-  ) {}
-
-  /** For a socket, which is work only while messages pass. */
-  setWorking(working: boolean): void {
-    if (this.ticket.isOpen) this.door.setWorking(this, working);
-  }
-
-  /** `receipt` is the answer, if it has started work that goes on. */
-  answered(status: number, receipt?: string): void {
-    if (!this.ticket.deliver()) return;
-    if (receipt !== undefined) this.door.work?.suspect(receipt);
-    this.door.leave(this, status < 500);
-  }
-
-  /** Its client has gone. */
-  dropped(): void {
-    if (!this.ticket.cancel()) return;
-    this.door.leave(this, false, this.ticket.wasSent);
-  }
-
-  /** The attempt is over and has seen nothing of it, so a fresh one can have it. */
-  get mayGoElsewhere(): boolean {
-    return !this.ticket.wasSent && this.door.isOver;
-  }
-
-  /**
-   * Its connection failed. Only one that is refused says that the engine is past help. Returns the
-   * cause, unless it had ended already.
-   */
-  broke(error: NodeJS.ErrnoException, what: string): Problem | undefined {
-    const { door, ticket } = this;
-    const permanent = !ticket.wasSent && error.code === "ECONNREFUSED";
-    const cause = door.problem(permanent ? "was quarantined, as it refuses connections." : what);
-    if (!ticket.fail(cause, { permanent })) return undefined;
-    door.hesitate();
-    door.leave(this, false);
-    return cause;
-  }
 }
 
 export class Door {

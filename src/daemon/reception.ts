@@ -4,7 +4,8 @@ import { formatDuration } from "../core/format.js";
 import { type Problem, ProblemError } from "../core/problem.js";
 import type { Holder } from "../core/workload.js";
 import { timerMs } from "../system/time.js";
-import type { Door, Visit, Visitor } from "./door.js";
+import type { Door, Visitor } from "./door.js";
+import type { Visit } from "./visit.js";
 
 type Answer = Extract<Effect, { caller: number }>;
 type Wish = Omit<Extract<Event, { type: "called" }>, "type" | "caller">;

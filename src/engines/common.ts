@@ -2,7 +2,9 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { sum } from "../core/numbers.js";
-import type { Work } from "./engine.js";
+import type { Additions, Work } from "./engine.js";
+import { unlessGiven } from "./flags.js";
+import type { ServerFlags } from "./sizes/repository.js";
 
 /** Paths that monitors poll on many servers, whatever the engine. */
 export const COMMON_POLLS = /^\/(health|healthz|v1\/health|metrics|props|slots|models|v1\/models|version)$/;
@@ -30,6 +32,15 @@ export const busyByMetrics =
     return sum(samples, ([, name = "", value]) => (gauges.includes(name) ? Number(value) : 0)) > 0;
   };
 
-/** A fraction as an engine's flag takes it, rounded down so that it stays within the lease. */
-export const fractionText = (fraction: number): string =>
-  `${Math.max(0.001, Math.floor(fraction * 1000) / 1000)}`;
+/** The fraction is rounded down, so that it stays within the lease. */
+export const serverLimits = (
+  argv: string[],
+  flags: ServerFlags,
+  fraction: number,
+  cards: number,
+): Additions => ({
+  args: [
+    ...unlessGiven(argv, flags.fraction, Math.max(0.001, Math.floor(fraction * 1000) / 1000)),
+    ...unlessGiven(argv, flags.cards, cards > 1 ? cards : undefined),
+  ],
+});

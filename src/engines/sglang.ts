@@ -1,4 +1,4 @@
-import { anyOf, busyByMetrics, fractionText, pythonIn, TORCH_OUT_OF_MEMORY } from "./common.js";
+import { anyOf, busyByMetrics, pythonIn, serverLimits, TORCH_OUT_OF_MEMORY } from "./common.js";
 import { type Engine, HOST, PORT } from "./engine.js";
 import { flagValue, unlessGiven } from "./flags.js";
 import { type ServerFlags, weighRepository } from "./sizes/repository.js";
@@ -31,12 +31,7 @@ export const sglang: Engine = {
     const grantedMib = Math.min(...cards.map((card) => card.grantedMib));
     const freeMib = Math.min(...cards.map((card) => card.freeMib));
     const fraction = (grantedMib - Math.min(ON_TOP_MIB, grantedMib / 4)) / Math.max(freeMib, grantedMib);
-    return {
-      args: [
-        ...unlessGiven(argv, FLAGS.fraction, fractionText(fraction)),
-        ...unlessGiven(argv, FLAGS.cards, cards.length > 1 ? cards.length : undefined),
-      ],
-    };
+    return serverLimits(argv, FLAGS, fraction, cards.length);
   },
   sizesItself: true,
   weigh: (recipe) => weighRepository(recipe, FLAGS),

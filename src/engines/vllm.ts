@@ -1,4 +1,4 @@
-import { anyOf, busyByMetrics, fractionText, TORCH_OUT_OF_MEMORY } from "./common.js";
+import { anyOf, busyByMetrics, serverLimits, TORCH_OUT_OF_MEMORY } from "./common.js";
 import { type Engine, HOST, PORT } from "./engine.js";
 import { flagValue, unlessGiven } from "./flags.js";
 import { type ServerFlags, weighRepository } from "./sizes/repository.js";
@@ -28,12 +28,7 @@ export const vllm: Engine = {
     // Its fraction is of each card's total, and is the same for all.
     const fractions = cards.map(({ grantedMib, totalMib }) => (grantedMib - CONTEXT_MIB) / totalMib);
     const fraction = Math.min(...fractions, size === "whole" ? MOST_OF_A_CARD : 1);
-    return {
-      args: [
-        ...unlessGiven(argv, FLAGS.fraction, fractionText(fraction)),
-        ...unlessGiven(argv, FLAGS.cards, cards.length > 1 ? cards.length : undefined),
-      ],
-    };
+    return serverLimits(argv, FLAGS, fraction, cards.length);
   },
   sizesItself: true,
   weigh: (recipe) => weighRepository(recipe, FLAGS),

@@ -3,7 +3,7 @@ import type { IncomingHttpHeaders } from "node:http";
 import type { Dispatcher } from "undici";
 import type { Problem } from "../core/problem.js";
 import { pathAt } from "../daemon/asking.js";
-import type { Visit } from "../daemon/door.js";
+import type { Visit } from "../daemon/visit.js";
 import type { Awaited } from "../delivery/channel.js";
 import { headersForClient } from "./headers.js";
 import { EVENT_STREAM_HEADERS, type Reply } from "./reply.js";

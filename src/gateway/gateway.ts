@@ -4,7 +4,7 @@ import { posix } from "node:path";
 import { shellWord } from "../core/format.js";
 import { fail, problemOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
-import type { Visit } from "../daemon/door.js";
+import type { Visit } from "../daemon/visit.js";
 import type { Recipe } from "../engines/recipe.js";
 import { Allowance } from "./allowance.js";
 import { readBody } from "./body.js";

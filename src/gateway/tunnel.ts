@@ -4,7 +4,7 @@ import type { Duplex } from "node:stream";
 import type { Dispatcher } from "undici";
 import type { Problem } from "../core/problem.js";
 import { pathAt } from "../daemon/asking.js";
-import type { Visit } from "../daemon/door.js";
+import type { Visit } from "../daemon/visit.js";
 import type { Delivery } from "./forward.js";
 import { FrameWatcher } from "./frames.js";
 import type { Reply } from "./reply.js";

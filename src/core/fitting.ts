@@ -1,0 +1,80 @@
+/** Where one waiter's wish could go, supposing that certain holders had gone. */
+import type { Portion } from "./claim.js";
+import { areCompany, mayStartBeside } from "./company.js";
+import type { Ledger } from "./ledger.js";
+import { type place, placeTogether } from "./placement.js";
+import { type Hold, roomsOf, type Supposition } from "./room.js";
+import type { State } from "./state.js";
+import type { Wish } from "./wish.js";
+import type { Holder, Waiter, Workload } from "./workload.js";
+
+export class Fitting {
+  /** The holders that it neither needs nor wakes, and those of them that have to go wherever it is placed. */
+  readonly others: Holder[];
+  readonly rivals: Holder[];
+  /** The sleeping attempts that it wakes, whose room is its own. */
+  private readonly waking: Holder[];
+
+  constructor(
+    private readonly state: State,
+    private readonly ledger: Ledger,
+    private readonly waiter: Waiter,
+    private readonly wish: Wish,
+  ) {
+    this.waking = wish.demands.flatMap(({ demand }) => demand.wakes ?? []);
+    this.others = [...state.holders].filter(
+      (holder) => !wish.beside.includes(holder) && !this.waking.includes(holder),
+    );
+    this.rivals = this.others.filter((holder) => this.isRival(holder));
+  }
+
+  isRival({ exclusions }: Workload): boolean {
+    return exclusions.some((key) => this.wish.exclusions.includes(key));
+  }
+
+  place(placer: typeof place, holds: readonly Hold[], supposition: Supposition): Portion[][] | undefined {
+    if (!this.rivals.every((rival) => supposition.gone.has(rival))) return undefined;
+    if (holds.some(({ waiter }) => this.isRival(waiter))) return undefined;
+    if (!this.isGoodCompany(holds, supposition.gone)) return undefined;
+    const rooms = roomsOf(this.ledger, holds, {
+      settled: supposition.settled,
+      gone: this.waking.length > 0 ? new Set([...supposition.gone, ...this.waking]) : supposition.gone,
+      tolerates: (holder) => this.tolerates(holder),
+      belongsBeside: ({ task }) => this.waiter.pinned || task?.needs.includes(this.waiter.name) === true,
+    });
+    return placeTogether(
+      this.wish.demands.map(({ demand }) => demand.options),
+      rooms,
+      placer,
+    );
+  }
+
+  /** A model makes do with what sleeping ones leave of a whole card. Other work means all of it. */
+  wantsCardsBare(): boolean {
+    return this.wish.demands.some(
+      ({ model, demand }) =>
+        demand.alone ||
+        (this.waiter.task && !model && demand.options.flat().some(({ share }) => share === "whole")),
+    );
+  }
+
+  private tolerates(holder: Holder): boolean {
+    const { wish, state } = this;
+    if (wish.beside.includes(holder)) return true;
+    if (holder.stop || this.wantsCardsBare()) return false;
+    return holder.state === "sleeping" || wish.models.some((name) => areCompany(state, name, holder));
+  }
+
+  /** Whether the config lets its models start beside those that stay, and those ahead beside its models. */
+  private isGoodCompany(holds: readonly Hold[], gone: ReadonlySet<Holder>): boolean {
+    const { state } = this;
+    const { models } = this.wish;
+    if (models.length === 0) return true;
+    const staying = [...state.holders].filter((holder) => !gone.has(holder));
+    const own = models.map((name) => ({ kind: "model", name, state: "starting" }) as const);
+    return (
+      models.every((name) => mayStartBeside(state, name, staying)) &&
+      holds.every(({ waiter }) => waiter.task || mayStartBeside(state, waiter.name, own))
+    );
+  }
+}
