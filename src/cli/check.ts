@@ -41,13 +41,19 @@ const commandLine = (argv: string[]): string =>
 
 function describeSize(recipe: Recipe, state: State): string {
   const model = state.models.get(recipe.spec.name);
-  const { demand } = prospectOf(state, recipe.spec.name);
+  const { demand, problem } = prospectOf(state, recipe.spec.name);
   const source = sizeJson(state, recipe).size_source;
+  const { estimate } = model?.weights ?? {};
+  if (source === "unknown" && weigh(recipe).damage) return "not known: see the warning";
+  if (source === "unknown" && estimate)
+    return `about ${formatMib(estimate.sharedMib + estimate.eachMib)}, on cards that it chooses; measured at its first load`;
   if (source === "unknown") return "not known, and measured at its first load";
   if (source === "config") return `${describeClaim(recipe.spec.claim)}, from the config`;
   const size = demand
     ? describeClaim(claimFor(demand)).replace(/^room$/, "all of the host's memory")
-    : "too large";
+    : problem?.code === "never_fits"
+      ? "too large"
+      : `about ${formatMib((estimate?.sharedMib ?? 0) + (estimate?.eachMib ?? 0))}`;
   if (source === "measured") return `${size}, as measured`;
   const parts = Object.entries(model?.weights.estimate?.parts ?? {}).flatMap(([part, mib]) =>
     mib > 0 ? `${part} ${formatMib(mib)}` : [],
@@ -67,7 +73,7 @@ function doubtsAbout(recipe: Recipe, state: State): string[] {
 
 function renderTogether({ sets, isAll }: ReturnType<typeof setsThatFit>, count: number): string {
   if (count < 2) return "";
-  if (sets.length === 0) return "No two of these are known to fit together.";
+  if (sets.length === 0) return "No two of these are known to fit, and allowed to run, together.";
   if (sets[0]?.length === count) return "All of these fit together.";
   const shown = sets.slice(0, MAX_SETS_SHOWN).map((set) => `  ${set.join(" + ")}`);
   return [

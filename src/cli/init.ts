@@ -3,11 +3,12 @@ import { lstatSync, mkdirSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, resolve } from "node:path";
 import { Document, visit } from "yaml";
-import { findConfigFile } from "../config/config.js";
+import { findConfigFile, loadConfig } from "../config/config.js";
 import { type Found, findModelsIn, findUsualModels, installedEngines } from "../config/discovery.js";
 import { formatList, formatMib, plural, shellWord } from "../core/format.js";
 import { labelOf } from "../core/hardware.js";
 import { fail, messageOf } from "../core/problem.js";
+import { weigh } from "../engines/sizes/weights.js";
 import { readGpus } from "../hardware/gpus.js";
 import { SystemTools } from "../hardware/tools.js";
 import { expandHome } from "../system/home.js";
@@ -90,6 +91,9 @@ export async function init(folders: string[], options: { config?: string; json?:
     [
       ...found,
       `Wrote ${file}, with ${plural(models.size, "model")}${models.size > 0 ? `: ${[...models.keys()].join(", ")}` : ". List yours in it"}.`,
+      ...loadConfig({ file }).recipes.flatMap(
+        (recipe) => weigh(recipe).damage?.cause.concat(", so it will not load.") ?? [],
+      ),
       ...(lacksLlama ? ["Its GGUF models need llama-server, from llama.cpp, on the PATH."] : []),
       `See their sizes with \`hotdesk check${flag}\`, and start with \`hotdesk serve${flag}\`.`,
     ].join("\n"),

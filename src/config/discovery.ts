@@ -120,7 +120,7 @@ export function findModelsIn(folder: string): Map<string, Found> {
   } catch (error) {
     fail(
       "invalid_config",
-      `Cannot read the models in ${folder}: ${messageOf(error)}.`,
+      `Cannot read the models in ${folder}: ${statOf(folder) ? messageOf(error) : "there is no such folder"}.`,
       "Check the folder's path.",
     );
   }

@@ -63,7 +63,7 @@ export function recipeOf(
       "sleep",
       "Only the engines vllm, sglang and comfyui can sleep. This model is stopped as usual.",
     );
-  const claim = claimOf(entry, notes);
+  const claim = claimOf(entry, engine?.cardsIn?.(argv), notes);
   const proxy = entry.proxy?.replace(/\/+$/, "") ?? `http://${entry.cmd ? "localhost" : "127.0.0.1"}:${PORT}`;
   const url = urlOf(proxy, [...argv, ...Object.values(env)], notes);
   const given = entry.checkEndpoint ?? engine?.checkEndpoint ?? "/health";
@@ -104,13 +104,15 @@ export function recipeOf(
       ...(sleep && { sleep: { keepsWeights: sleep.keepsWeights } }),
       // A command that is written has its own fixed share, unless it has no such limit at all.
       ...(engine?.sizesItself && (!isWritten || engine.takes === "nothing") && { sizesItself: true }),
+      ...(engine?.startsAlone && { startsAlone: true }),
       ...(company && { company }),
     },
     ...command,
     ...extras,
     ...{ argv, env, proxy, checkEndpoint },
     engine: engine ?? null,
-    maySpread: entry.gpus === undefined && claim.selectors.length === 0,
+    maySpread:
+      entry.gpus === undefined && engine?.cardsIn?.(argv) === undefined && claim.selectors.length === 0,
     stopArgv: entry.cmdStop?.map(withName) ?? null,
     killAfterMs: entry.killAfter ?? null,
     startTimeoutMs: entry.startTimeout,
@@ -140,7 +142,8 @@ function engineOf({ engine: name }: ModelEntry, notes: Notes): Engine | undefine
   return engine;
 }
 
-function claimOf(entry: ModelEntry, notes: Notes): Claim {
+/** `asked` is the number of cards that its engine's own flags ask for. */
+function claimOf(entry: ModelEntry, asked: number | undefined, notes: Notes): Claim {
   const visible = entry.env.CUDA_VISIBLE_DEVICES;
   const fromEnv = visible
     ?.split(",")
@@ -150,7 +153,7 @@ function claimOf(entry: ModelEntry, notes: Notes): Claim {
     notes.warn("env", "CUDA_VISIBLE_DEVICES is overridden by device.");
   const selectors = entry.device.length > 0 ? entry.device : (fromEnv ?? []);
   const implied = selectors.length > 0 || fromEnv ? selectors.length : undefined;
-  const gpus = entry.gpus ?? implied ?? (entry.cmd && entry.vram === undefined ? "every" : 1);
+  const gpus = entry.gpus ?? implied ?? (entry.cmd && entry.vram === undefined ? "every" : (asked ?? 1));
   if (gpus === 0 && (entry.vram !== undefined || selectors.length > 0)) {
     notes.error("gpus", "With no GPU it can have no vram and no device. State its memory instead.");
   }

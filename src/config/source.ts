@@ -26,10 +26,14 @@ export interface Source {
 
 const MAX_BYTES = 4 * 2 ** 20;
 
+/** The default would refuse a hundred models that share one anchor. */
+const ALIASES = { maxAliasCount: 100_000 };
+
 const YAML_HINTS: Record<string, string> = {
   TAB_AS_INDENT: "Indent with spaces, not tabs.",
   DUPLICATE_KEY: "Remove or rename one of the two keys.",
   BLOCK_AS_IMPLICIT_KEY: 'Check the indentation, and put quotes around a value that holds ": ".',
+  MULTIPLE_DOCS: "Take out the --- between its parts.",
   BAD_DQ_ESCAPE: "Use single quotes around text with backslashes.",
 };
 
@@ -64,20 +68,30 @@ function tidy(text: string): string {
   const clean = text
     .replaceAll(/\r\n?/g, "\n")
     .replaceAll("\u00a0", " ")
-    .replaceAll(/^```\w* *$/gm, "");
+    .replaceAll(/^```\w* *$/gm, "")
+    .replace(/\n---\s*$/, "");
   // Tabs mean one thing where they are all the indentation. Among spaces they stay an error.
   return /^\t* +\S/m.test(clean) ? clean : clean.replaceAll(/^\t+/gm, (tabs) => "  ".repeat(tabs.length));
 }
 
+/** In `[${env.KEY}]`, YAML would take the braces for its own. These stand in for them while it reads. */
+const [OPEN, CLOSE] = ["\ue000", "\ue001"];
+const hidePlaceholders = (text: string): string => text.replaceAll(/\$\{([\w.-]+)\}/g, `$$${OPEN}$1${CLOSE}`);
+const showPlaceholders = (text: string): string => text.replaceAll(OPEN, "{").replaceAll(CLOSE, "}");
+
 export function parseSource(file: string, text: string): Source {
   const lineCounter = new LineCounter();
-  const document = parseDocument(tidy(text), { lineCounter, merge: true, prettyErrors: false });
+  const document = parseDocument(hidePlaceholders(tidy(text)), {
+    lineCounter,
+    merge: true,
+    prettyErrors: false,
+  });
   const at = (offset: number) => `${file}:${lineCounter.linePos(offset).line}`;
   const [error] = document.errors;
   if (error)
     fail(
       "invalid_config",
-      `${at(error.pos[0])}: ${error.message}.`,
+      `${at(error.pos[0])}: ${showPlaceholders(error.message)}.`,
       YAML_HINTS[error.code] ?? "Check the YAML around that line.",
     );
 
@@ -85,6 +99,7 @@ export function parseSource(file: string, text: string): Source {
   const keepText = (ofValues: boolean) =>
     visit(document, {
       Scalar(role, node) {
+        if (typeof node.value === "string") node.value = showPlaceholders(node.value);
         const isTyped = typeof node.value === "number" || typeof node.value === "boolean";
         if (isTyped && (ofValues || role === "key" || !Number.isSafeInteger(Math.trunc(Number(node.value)))))
           node.value = node.source;
@@ -92,11 +107,11 @@ export function parseSource(file: string, text: string): Source {
     });
   try {
     keepText(false);
-    const typed = document.toJS();
+    const typed = document.toJS(ALIASES);
     keepText(true);
     return {
       typed,
-      data: withoutNulls(document.toJS()) ?? {},
+      data: withoutNulls(document.toJS(ALIASES)) ?? {},
       locate: (path) => at(offsetOf(document, path)),
     };
   } catch (cause) {

@@ -5,7 +5,7 @@
 import { MEMORY } from "./claim.js";
 import { awaitMemory, countedOn } from "./foreign.js";
 import { hasReached, readAgain } from "./gauges.js";
-import { noteReleased } from "./models.js";
+import { noteGivenUp } from "./models.js";
 import type { Problem } from "./problem.js";
 import { finish, gaugesOf } from "./queue.js";
 import { learn } from "./sizes.js";
@@ -133,7 +133,7 @@ export function releaseConfirmed(step: Step): void {
       else awaitMemory(step, uuid, countedOn(lease, uuid));
     }
     state.holders.delete(holder);
-    noteReleased(step, holder, stop);
+    noteGivenUp(step, holder, stop);
     const end = {
       reason: stop.reason,
       message: describeStop(holder.name, stop),

@@ -20,7 +20,8 @@ export function refuseCallers(
   const model = modelOf(step.state, of);
   if (!model) return;
   for (const caller of model.callers.filter(pick)) step.emit({ type: "refuse", caller: caller.id, problem });
-  if (model.callers.some(pick)) model.lastRefusal = problem;
+  // The next request starts afresh: the room that it lacked may have come free.
+  if (model.callers.some(pick)) Object.assign(model, { lastRefusal: problem, needsCardsAlone: false });
   model.callers = model.callers.filter((caller) => !pick(caller));
 }
 

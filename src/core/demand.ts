@@ -8,7 +8,14 @@ import { force, type Part, place } from "./placement.js";
 import type { Problem } from "./problem.js";
 import type { Rooms } from "./room.js";
 import { selects, unknownDevice } from "./selectors.js";
-import { type SizeSource, type Sizing, sharesOfCounted, sharesOfEvery, within } from "./shares.js";
+import {
+  reachableOf,
+  type SizeSource,
+  type Sizing,
+  sharesOfCounted,
+  sharesOfEvery,
+  within,
+} from "./shares.js";
 import { learnedSizeOf } from "./sizes.js";
 import { managedDevices, modelOf, type State } from "./state.js";
 import type { Holder, Workload } from "./workload.js";
@@ -120,8 +127,9 @@ function hostDemand(
   } else if (vram === null) {
     const onDeviceMib =
       unified.length > 0 && estimate ? estimate.sharedMib + estimate.eachMib + estimate.memoryMib : undefined;
-    memory =
-      memoryMib ?? within(ledger, [MEMORY], learned?.memoryMib ?? onDeviceMib ?? estimate?.onCpuMib ?? 0);
+    const estimatedMib = onDeviceMib ?? estimate?.onCpuMib ?? 0;
+    const guess = estimatedMib <= reachableOf(ledger, MEMORY) ? estimatedMib : "whole";
+    memory = memoryMib ?? within(ledger, [MEMORY], learned?.memoryMib ?? guess);
   } else {
     const poolMib = budgetMib === Infinity ? (state.host?.limitMib ?? 0) : budgetMib;
     const vramMib = typeof vram === "number" ? vram : Math.floor((poolMib * vram.percent) / 100);
@@ -138,7 +146,10 @@ function hostDemand(
 function cardDemand(ledger: Ledger, sizing: Sizing, cards: Device[]): Demand {
   const { claim, learned, estimate, alone } = sizing;
   const withHost = (options: Part[][], source: SizeSource, spilledMib: number): Demand => {
-    const estimatedMib = estimate && claim.vram === null ? estimate.memoryMib + spilledMib : 0;
+    const estimatedMib =
+      estimate && claim.vram === null
+        ? Math.min(estimate.memoryMib + spilledMib, reachableOf(ledger, MEMORY))
+        : 0;
     // Weights on the CPU are file cache, and show in no measurement.
     const knownMib = Math.max(learned?.memoryMib ?? 0, estimatedMib);
     const host = hostParts(

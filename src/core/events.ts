@@ -14,6 +14,9 @@ export type ClientState = "running" | "suspended" | "gone";
  */
 export type Exit = number | "unstarted" | "rebooted" | null;
 
+/** `card`: it was full. `limit`: what the engine was told that it may take is too little. */
+export type OutOfMemory = "card" | "limit";
+
 export interface Submission extends Pick<Workload, "kind" | "name" | "claim" | "project" | "priority"> {
   task: Omit<Task, "submission" | "array">;
   array: { indices: number[]; limit: number | null } | null;
@@ -61,7 +64,13 @@ export type Event =
       served: boolean;
       renders?: boolean;
     }
-  | { type: "failed"; token: string; message: string; exitCode?: number; outOfMemory?: boolean }
+  | {
+      type: "failed";
+      token: string;
+      message: string;
+      exitCode?: number;
+      outOfMemory?: OutOfMemory | undefined;
+    }
   | { type: "slept"; token: string; failure?: string }
   | { type: "quarantined"; token: string; message: string }
   | { type: "gone"; token: string; exitCode?: number }

@@ -88,6 +88,11 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
     return [`${waiter.name} is of an array that runs ${waiter.task?.array?.limit} at a time: ${who}.`, ""];
   if (code === "project_limit")
     return [`${waiter.name} would take the project ${waiter.project} past its hostShare, beside ${who}.`, ""];
+  if (code === "waiting_for_load")
+    return [
+      `${waiter.name} starts after ${who}: one of them sizes itself by what is free while it loads.`,
+      later,
+    ];
   if (code === "checking") return [`${waiter.name} is being checked against the hardware.`, later];
   if (code === "gpu_unverifiable") {
     const unread = state.devices.filter((device) => !isReadable(device)).map(labelOf);

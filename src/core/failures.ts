@@ -3,7 +3,7 @@
 import { requestStop } from "./barrier.js";
 import { refuseCallers } from "./callers.js";
 import { isCard } from "./claim.js";
-import type { EventOf } from "./events.js";
+import type { EventOf, OutOfMemory } from "./events.js";
 import { formatDuration, shellWord } from "./format.js";
 import { leasesOn } from "./ledger.js";
 import type { Problem } from "./problem.js";
@@ -22,9 +22,8 @@ export function noteFailure(
   // Those who waited for a wake that failed get a fresh launch.
   const launching = holder.state === "starting" && !holder.lease.slumber;
   const model = modelOf(step.state, holder);
-  const retries =
-    launching && outOfMemory === true && model !== undefined && couldHaveMore(step.state, model, holder);
-  if (model && launching) model.needsCardsAlone = retries;
+  const retries = launching && outOfMemory && model && couldHaveMore(step.state, model, holder, outOfMemory);
+  if (model && launching) model.needsCardsAlone = retries === true;
   if (model && !isEnding(holder) && !retries) recordFailure(model, message, step.nowMs);
   requestStop(step, holder, {
     reason: outOfMemory ? "gpu_out_of_memory" : launching ? "launch_failed" : "failed",
@@ -44,15 +43,18 @@ export function noteFailure(
 }
 
 /** Whether a launch that ran out of memory shared a card, or was held to a size that was only our guess. */
-function couldHaveMore(state: State, { spec, needsCardsAlone }: Model, holder: Holder): boolean {
+function couldHaveMore(
+  state: State,
+  { spec, needsCardsAlone }: Model,
+  holder: Holder,
+  lack: OutOfMemory,
+): boolean {
   const { portions, provisional, bestEffort } = holder.lease;
-  if (needsCardsAlone || bestEffort) return false;
+  if (needsCardsAlone || bestEffort || holder.claim.vram === "whole") return false;
+  const wasHeldToGuess = spec.sizesItself === true && provisional === "estimate";
   const isShared = (pool: string) =>
-    [...leasesOn(state, pool).keys()].some((other) => other !== holder && !other.pinned);
-  return portions.some(
-    ({ pool, whole }) =>
-      isCard(pool) && (isShared(pool) || (!whole && spec.sizesItself && provisional === "estimate")),
-  );
+    lack === "card" && [...leasesOn(state, pool).keys()].some((other) => other !== holder && !other.pinned);
+  return portions.some(({ pool, whole }) => isCard(pool) && (isShared(pool) || (!whole && wasHeldToGuess)));
 }
 
 export function noteQuarantine(step: Step, holder: Holder, { message }: EventOf<"quarantined">): void {

@@ -58,6 +58,20 @@ export class Fitting {
     );
   }
 
+  /** The models that are starting on these cards, if they or its own have to start alone. */
+  loadsInTheWay(portions: Portion[]): Holder[] {
+    const startsAlone = (name: string) => this.state.models.get(name)?.spec.startsAlone;
+    const { models } = this.wish;
+    return this.others.filter(
+      ({ kind, name, state, lease }) =>
+        kind === "model" &&
+        state === "starting" &&
+        models.length > 0 &&
+        [name, ...models].some(startsAlone) &&
+        portions.some(({ pool }) => lease.devices.includes(pool)),
+    );
+  }
+
   private tolerates(holder: Holder): boolean {
     const { wish, state } = this;
     if (wish.beside.includes(holder)) return true;

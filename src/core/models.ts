@@ -72,6 +72,7 @@ export function serveCallers(step: Step, model: Model): void {
   // It would only come back to be unloaded again.
   if (step.nowMs >= (model.evictedIdleSinceMs ?? Infinity) + spec.ttlMs) model.wantsPreload = false;
   if (model.callers.length === 0 && !model.wantsPreload) {
+    model.needsCardsAlone = false;
     if (model.waiter) dequeue(step, model.waiter, "cancelled", `No one waits for ${spec.name} any more.`);
     return;
   }
@@ -170,11 +171,11 @@ const COMES_BACK_AFTER = new Set<EndReason>([
   "lost",
 ]);
 
-/** A model comes back unasked if it is preloaded and was evicted or died, or if a running job needs it. */
-export function noteReleased({ state }: Step, holder: Holder, { reason, explicit }: Stop): void {
+/** Its lease is released, or it sleeps. It comes back unasked if it is preloaded and was evicted or died, or if a running job needs it. */
+export function noteGivenUp({ state }: Step, holder: Holder, { reason, explicit }: Stop): void {
   const model = modelOf(state, holder);
   if (!model) return;
-  if (model.holder === holder) model.holder = undefined;
+  if (model.holder === holder && !state.holders.has(holder)) model.holder = undefined;
   model.evictedIdleSinceMs = reason === "evicted" ? holder.lease.service?.lastActiveAtMs : undefined;
   const isNeeded = reason !== "evicted" && jobsNeeding(state, holder.name).length > 0;
   model.wantsPreload ||= !explicit && (isNeeded || (model.spec.preload && COMES_BACK_AFTER.has(reason)));

@@ -37,14 +37,17 @@ export interface Situation {
 
 export function planFor(situation: Situation, waiter: Waiter): Plan {
   const plan = planWith(situation, waiter, false);
-  const isBlocked =
-    plan.action === "wait" && ["gpu_lease_conflict", "foreign_use"].includes(plan.verdict.code);
-  const names = waiter.task?.needs ?? [waiter.name];
-  if (!isBlocked || !names.some((name) => situation.state.models.get(name)?.holder?.state === "sleeping"))
-    return plan;
-  // A sleeping model is tied to its cards, and others may be free.
-  const afresh = planWith(situation, waiter, true);
-  return afresh.action === "wait" && afresh.verdict.code !== "barred" ? plan : afresh;
+  if (plan.action !== "wait") return plan;
+  // A model that it wakes or needs is tied to its cards, and another placement may leave room.
+  const own = (waiter.task?.needs ?? [waiter.name]).map((name) => situation.state.models.get(name)?.holder);
+  const isHopeless = plan.verdict.code === "foreign_use" && own.some((holder) => holder && !holder.stop);
+  const isTiedDown =
+    plan.verdict.code === "gpu_lease_conflict" && own.some((holder) => holder?.state === "sleeping");
+  const afresh = isHopeless || isTiedDown ? planWith(situation, waiter, true) : plan;
+  const isBetter =
+    afresh.action !== "wait" ||
+    (isHopeless ? afresh.verdict.code !== "foreign_use" : afresh.verdict.code === "barred");
+  return isBetter ? afresh : plan;
 }
 
 function planWith(situation: Situation, waiter: Waiter, relaunches: boolean): Plan {
@@ -115,10 +118,10 @@ class Search {
     const isOwn = ({ name }: Holder) => name === waiter.name || waiter.task?.needs.includes(name);
     const drainsFor = this.fitting.rivals.find((rival) => isOwn(rival) && isRevocable(rival))?.stop
       ?.forWaiter;
-    if (drainsFor) return this.wait("behind_waiter", [drainsFor]);
+    if (drainsFor && drainsFor !== waiter) return this.wait("behind_waiter", [drainsFor]);
 
     const placed = this.fitting.place(waiter.task?.adopted ? force : place, this.holds, AS_IT_IS);
-    if (placed) return { action: "grant", wish, placed, bestEffort: false };
+    if (placed) return this.afterLoads(placed.flat()) ?? { action: "grant", wish, placed, bestEffort: false };
     const measuring = wish.beside.filter(({ lease }) => lease.unsized && !lease.bestEffort);
     if (measuring.length > 0) return this.wait("making_room", measuring);
 
@@ -126,19 +129,32 @@ class Search {
     if (eviction) {
       const { offers, portions, after } = eviction;
       const verdict = this.verdict("making_room", [...after, ...this.leaving]);
-      return {
-        action: "evict",
-        hold: { waiter, portions, after, keeps: wish.beside, wait: "making" },
-        verdict,
-        quick: offers.every(({ idle }) => idle),
-        sleepers: this.fitting.wantsCardsBare()
-          ? []
-          : after.filter((holder) => !this.fitting.rivals.includes(holder)),
-      };
+      return (
+        this.afterLoads(portions, after) ?? {
+          action: "evict",
+          hold: { waiter, portions, after, keeps: wish.beside, wait: "making" },
+          verdict,
+          quick: offers.every(({ idle }) => idle),
+          sleepers: this.fitting.wantsCardsBare()
+            ? []
+            : after.filter((holder) => !this.fitting.rivals.includes(holder)),
+        }
+      );
     }
     const forced = onConflict === "best_effort" && this.fitting.place(force, this.holds, AS_IT_IS);
     if (forced) return { action: "grant", wish, placed: forced, bestEffort: true };
     return this.deadlock() ?? this.explainWait();
+  }
+
+  /** Keeps the room, and waits, while to take it would upset a model that is measuring what is free. */
+  private afterLoads(portions: Portion[], after: Holder[] = []): Plan | undefined {
+    const { waiter, wish } = this;
+    const { onConflict } = waiter.queue;
+    const loading =
+      onConflict === "replace" || onConflict === "best_effort" ? [] : this.fitting.loadsInTheWay(portions);
+    if (loading.length === 0 || after.some(({ stop }) => stop)) return undefined;
+    const hold: Hold = { waiter, portions, after, keeps: wish.beside, wait: "making" };
+    return { action: "wait", hold, verdict: { code: "waiting_for_load", blockedBy: loading, pools: [] } };
   }
 
   private mayEvict(offer: Offer): boolean {

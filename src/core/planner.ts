@@ -114,7 +114,7 @@ class Round {
     );
     if (verdict.code !== "checking") waiter.queue.committed = verdict.code === "making_room";
     if (refuseImpatient(step, waiter, verdict)) return;
-    if (hold && !isHeld) holds.push(hold);
+    if (hold && (hold.wait === "making" || !isHeld)) holds.push(hold);
     if (verdict.pools.length > 0 && waiter.queue.onConflict !== "spare") {
       for (const blocker of verdict.blockedBy)
         if (!this.wanted.has(blocker)) this.wanted.set(blocker, waiter);

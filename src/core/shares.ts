@@ -3,6 +3,7 @@ import type { Claim, PoolId, Share } from "./claim.js";
 import type { Device } from "./hardware.js";
 import type { Ledger } from "./ledger.js";
 import { sum } from "./numbers.js";
+import { amountFor } from "./placement.js";
 import type { Estimate, LearnedSize } from "./state.js";
 
 export type SizeSource = "config" | "measured" | "estimated" | "unknown";
@@ -20,6 +21,12 @@ const capacityOf = (ledger: Ledger, pool: PoolId): number => ledger.get(pool)?.c
 /** What was measured is no ground for a refusal: past the pool's size, it asks for the whole. */
 export function within(ledger: Ledger, pools: PoolId[], mib: number | "whole"): Share {
   return pools.some((pool) => mib !== "whole" && mib <= capacityOf(ledger, pool)) ? mib : "whole";
+}
+
+/** What waiting could bring: all but foreign use and pinned models. An estimate past that must not keep a model out. */
+export function reachableOf(ledger: Ledger, pool: PoolId): number {
+  const { capacity = 0, foreign = 0, awaited = 0, leases = [] } = ledger.get(pool) ?? {};
+  return Math.max(0, capacity - (foreign - awaited) - sum(leases, ([{ pinned }, mib]) => (pinned ? mib : 0)));
 }
 
 const estimatedMib = (
@@ -43,10 +50,9 @@ export function sharesOfEvery(
   if (alone || !estimate || (cards.length > 1 && !estimate.spreadsEvenly))
     return { shares: whole, source: "unknown" };
   const allMib = sum(cards, ({ uuid }) => capacityOf(ledger, uuid));
-  const shares = cards.map((card) =>
-    within(ledger, [card.uuid], estimatedMib(estimate, capacityOf(ledger, card.uuid) / allMib, card)),
-  );
-  return { shares: shares.includes("whole") ? whole : shares, source: "estimated" };
+  const shares = cards.map((card) => estimatedMib(estimate, capacityOf(ledger, card.uuid) / allMib, card));
+  const fits = cards.every(({ uuid }, nth) => (shares[nth] ?? 0) <= reachableOf(ledger, uuid));
+  return { shares: fits ? shares : whole, source: "estimated" };
 }
 
 /** The fewest cards that hold it. Where none do, the most that it can use, and the rest of it goes to the host. */
@@ -64,9 +70,10 @@ function spread(ledger: Ledger, estimate: Estimate, stated: number, cards: Devic
     cardsFor(count).every(({ uuid }) => mibOn(count) <= capacityOf(ledger, uuid)),
   );
   const count = fitting ?? possible.at(-1) ?? allowed[0] ?? 1;
-  if (fitting !== undefined || !estimate.spills) return { count, share: mibOn(count), spilledMib: 0 };
+  const isReachable = cards.filter(({ uuid }) => mibOn(count) <= reachableOf(ledger, uuid)).length >= count;
+  if (isReachable || estimate.bound === "least") return { count, share: mibOn(count), spilledMib: 0 };
   const roomMib = sum(cardsFor(count), ({ uuid }) => capacityOf(ledger, uuid) - estimate.eachMib);
-  return { count, share: "whole" as const, spilledMib: Math.max(0, estimate.sharedMib - roomMib) };
+  return { count, share: "whole" as const, spilledMib: Math.max(0, estimate.spillableMib - roomMib) };
 }
 
 export function sharesOfCounted(
@@ -77,20 +84,15 @@ export function sharesOfCounted(
 ): { count: number; share: Share; spilledMib: number; source: SizeSource } {
   const guess = estimate && claim.vram === null ? spread(ledger, estimate, stated, cards) : undefined;
   const rest = { count: guess?.count ?? stated, spilledMib: guess?.spilledMib ?? 0 };
-  const peaks = Object.values(learned?.cards ?? {});
+  const peaks = (learned?.count ?? rest.count) === rest.count ? Object.values(learned?.cards ?? {}) : [];
   if (alone) return { ...rest, share: "whole", source: "unknown" };
-  if (peaks.length > 0) {
-    const peak = peaks.includes("whole") ? "whole" : Math.max(...peaks.map(Number));
-    return {
-      ...rest,
-      share: within(
-        ledger,
-        cards.map(({ uuid }) => uuid),
-        peak,
-      ),
-      source: "measured",
-    };
-  }
+  const pools = cards.map(({ uuid }) => uuid);
+  const peak = peaks.includes("whole") ? "whole" : Math.max(...peaks.map(Number));
+  const capacity = Math.max(0, ...pools.map((pool) => capacityOf(ledger, pool)));
+  const statedMib =
+    claim.vram === null ? -1 : amountFor(claim.vram, { capacity, free: capacity, vacant: true });
+  if (peak === "whole" || peak > statedMib)
+    return { ...rest, share: within(ledger, pools, peak), source: "measured" };
   if (claim.vram !== null) return { ...rest, share: claim.vram, source: "config" };
   return { ...rest, share: guess?.share ?? "whole", source: guess ? "estimated" : "unknown" };
 }

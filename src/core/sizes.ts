@@ -24,45 +24,64 @@ export function learnedSizeOf(
 ): LearnedSize | undefined {
   const model = modelOf(state, workload);
   const size = model && state.sizes.get(workload.name);
-  return model && size?.key === keyOf(model) && (model.spec.claim.vram === null || size.overrules)
-    ? size
-    : undefined;
+  if (!model || !size || (model.spec.claim.vram !== null && !size.overrules)) return undefined;
+  const { spec, weights } = model;
+  const isFormer = size.count === undefined && size.key === `${spec.fingerprint}/${weights.formerStamp}`;
+  return size.key === keyOf(model) || isFormer ? size : undefined;
 }
 
-/** What the readings so far say of its size, if they say anything. */
-function peakOf(state: State, model: Model, { lease }: Holder): LearnedSize | undefined {
-  const { service } = lease;
-  if (!service || !lease.readyMark || !hasReached(state.gauges, lease.readyMark) || lease.bestEffort)
-    return undefined;
-  const held = lease.portions.filter(({ pool }) => isCard(pool));
+/** Whether the readings so far show it loaded. */
+function isMeasurable(state: State, model: Model, { lease }: Holder, held: Portion[]): boolean {
+  const { service, readyMark, peak } = lease;
+  if (!service || !readyMark || !hasReached(state.gauges, readyMark) || lease.bestEffort) return false;
   const devices = state.devices.filter(({ uuid }) => lease.devices.includes(uuid));
-  if (!devices.every(isReadable) || held.some(({ pool }) => !lease.peak.has(pool))) return undefined;
-
-  const earlier = learnedSizeOf(state, { kind: "model", name: model.spec.name });
-  const cards = { ...earlier?.cards };
-  const { claim, sizesItself } = model.spec;
+  if (!devices.every(isReadable) || held.some(({ pool }) => !peak.has(pool))) return false;
+  if (held.length === 0) return Boolean(peak.get(MEMORY));
+  const takenMib = sum(devices, ({ uuid }) => peak.get(uuid) ?? 0);
   // What it was held to says nothing of what it needs.
-  if (sizesItself && held.some(({ whole }) => !whole)) return undefined;
-  const fullFrom = sizesItself && claim.vram === null ? 0 : SELF_SIZED;
+  if (model.spec.sizesItself && (held.some(({ whole }) => !whole) || takenMib <= NOISE_MIB)) return false;
+  // Little on the card so far may only mean that it loads its weights on first use.
+  return (
+    takenMib >= Math.max(BARE_CONTEXT_MIB, model.weights.mappedMib / 2) ||
+    service.served ||
+    isWantedBeside(state, model)
+  );
+}
+
+/** What it needs of one card, going by its peak there. */
+function needOn(
+  { spec, weights: { estimate } }: Model,
+  peakMib: number,
+  portion: Portion | undefined,
+): number | "whole" {
+  if (peakMib <= NOISE_MIB) return 0;
+  const takesAll = spec.sizesItself && spec.claim.vram === null;
+  if (portion?.whole && (takesAll || peakMib >= portion.amount * SELF_SIZED)) return "whole";
+  return Math.max(peakMib, estimate?.bound === "most" ? estimate.sharedMib + estimate.eachMib : 0);
+}
+
+function peakOf(state: State, model: Model, holder: Holder): LearnedSize | undefined {
+  const { lease, claim, name } = holder;
+  const held = lease.portions.filter(({ pool }) => isCard(pool));
+  if (!isMeasurable(state, model, holder, held)) return undefined;
+  const count = claim.gpus === "every" ? 0 : held.length;
+  const known = learnedSizeOf(state, { kind: "model", name });
+  const earlier = (known?.count ?? count) === count ? known : undefined;
+  const cards = { ...earlier?.cards };
+  // A command that sees every card may turn up on one that it left alone before.
   const watched = claim.gpus === "every" ? Object.keys(cards) : [];
   for (const pool of new Set([...held.map((portion) => portion.pool), ...watched])) {
-    const before = cards[pool] ?? (typeof claim.vram === "number" ? claim.vram : 0);
-    const peakMib = lease.peak.get(pool) ?? 0;
-    const filled = held.some(
-      (p) => p.pool === pool && p.whole && peakMib > Math.max(NOISE_MIB, p.amount * fullFrom),
+    const need = needOn(
+      model,
+      lease.peak.get(pool) ?? 0,
+      held.find((portion) => portion.pool === pool),
     );
-    cards[pool] =
-      filled || before === "whole" ? "whole" : Math.max(before, peakMib > NOISE_MIB ? peakMib : 0);
+    const before = cards[pool] ?? 0;
+    cards[pool] = need === "whole" || before === "whole" ? "whole" : Math.max(before, need);
   }
-  const onGpu = devices.some(({ uuid }) => (lease.peak.get(uuid) ?? 0) > NOISE_MIB);
-  // Little on the card so far may only mean that it loads its weights on first use.
-  const takenMib = sum(devices, ({ uuid }) => lease.peak.get(uuid) ?? 0);
-  const loadedMib = Math.max(BARE_CONTEXT_MIB, model.weights.mappedMib / 2);
-  if (held.length > 0 && takenMib < loadedMib && !service.served && !isWantedBeside(state, model))
-    return undefined;
+  const onGpu = lease.devices.some((uuid) => (lease.peak.get(uuid) ?? 0) > NOISE_MIB);
   const memoryMib = (lease.peak.get(MEMORY) ?? 0) + (onGpu ? 0 : model.weights.mappedMib);
-  if (held.length === 0 && !lease.peak.get(MEMORY)) return undefined;
-  const size = { key: keyOf(model), cards, memoryMib: Math.max(memoryMib, earlier?.memoryMib ?? 0) };
+  const size = { key: keyOf(model), count, cards, memoryMib: Math.max(memoryMib, earlier?.memoryMib ?? 0) };
   return claim.vram === null ? size : { ...size, overrules: true };
 }
 
@@ -105,7 +124,8 @@ export function settleSize(step: Step, holder: Holder): void {
     const amount = portion.pool === MEMORY ? size.memoryMib : size.cards[portion.pool];
     if (!(portion.whole || (lease.provisional && isShrunk(portion))) || typeof amount !== "number")
       return portion;
-    return { ...portion, amount: Math.min(amount, portion.amount), whole: false };
+    const statedMib = isCard(portion.pool) && typeof holder.claim.vram === "number" ? holder.claim.vram : 0;
+    return { ...portion, amount: Math.min(Math.max(amount, statedMib), portion.amount), whole: false };
   });
   lease.portions = portions.filter(({ amount }) => amount > 0);
   if (holder.claim.gpus === "every") lease.devices = lease.devices.filter((uuid) => size.cards[uuid] !== 0);

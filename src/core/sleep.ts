@@ -9,6 +9,7 @@ import { countedOn, NOISE_MIB } from "./foreign.js";
 import { formatMib } from "./format.js";
 import { hasReached, readAgain } from "./gauges.js";
 import { type Ledger, ledgerOf } from "./ledger.js";
+import { noteGivenUp } from "./models.js";
 import { clamp, sum } from "./numbers.js";
 import { dequeue, gaugesOf } from "./queue.js";
 import { AS_IT_IS, roomsOf } from "./room.js";
@@ -67,6 +68,7 @@ export function noteSlept(step: Step, holder: Holder, failure: string | undefine
   }
   delete holder.stop;
   holder.state = "sleeping";
+  noteGivenUp(step, holder, stop);
   Object.assign(lease.slumber, { phase: "settling", sinceMs: step.nowMs });
   lease.readyMark = readAgain(step, gaugesOf(holder.claim));
   step.save(holder);
@@ -84,31 +86,42 @@ export function followSleep(step: Step, holder: Holder): void {
   const { lease, stop } = holder;
   const { slumber, readyMark } = lease;
   if (stop || holder.state !== "sleeping" || !slumber) return;
-  const isOverdue = slumber.phase === "settling" && step.isDue(slumber.sinceMs + SETTLE_MS);
-  const cards = slumber.awake.filter(({ pool }) => isCard(pool));
   const ledger = ledgerOf(step.state);
+  const cards = slumber.awake
+    .filter(({ pool }) => isCard(pool))
+    .map((card) => ({ ...card, restMib: lease.measured.get(card.pool) ?? 0 }));
   const isRead =
-    readyMark && hasReached(step.state.gauges, readyMark) && cards.every(({ pool }) => ledger.has(pool));
-  if (!isRead || cards.some(({ pool }) => !lease.measured.has(pool))) {
-    if (isOverdue) giveUp(step, holder, slumber, "its card cannot be read");
-    return;
-  }
-  const restOn = (pool: string) => lease.measured.get(pool) ?? 0;
-  if (slumber.phase === "settling") {
-    const isLow = cards.every(({ pool, usedMib }) => restOn(pool) <= clamp(usedMib / 2, ...USUAL_REST_MIB));
-    if (!isLow && !isOverdue) return;
-    if (!isLow && cards.every(({ pool, usedMib }) => restOn(pool) > usedMib - NOISE_MIB)) {
-      giveUp(step, holder, slumber, "it freed nothing");
-      return;
-    }
+    readyMark !== undefined &&
+    hasReached(step.state.gauges, readyMark) &&
+    cards.every(({ pool }) => ledger.has(pool) && lease.measured.has(pool));
+  if (slumber.phase === "settling") settle(step, holder, slumber, isRead ? cards : undefined);
+  else if (isRead && cards.some(({ pool, restMib }) => restMib < amountOf(lease.portions, pool) - NOISE_MIB))
+    shrink(step, holder, cards);
+}
+
+/** What it used of a card when awake, and what it does now. */
+type Rest = { pool: string; usedMib: number; restMib: number };
+
+function settle(step: Step, holder: Holder, slumber: Slumber, cards: Rest[] | undefined): void {
+  const isLow = cards?.every(({ usedMib, restMib }) => restMib <= clamp(usedMib / 2, ...USUAL_REST_MIB));
+  if (!isLow && !step.isDue(slumber.sinceMs + SETTLE_MS)) return;
+  if (!cards) giveUp(step, holder, slumber, "its card cannot be read");
+  else if (!isLow && cards.every(({ usedMib, restMib }) => restMib > usedMib - NOISE_MIB))
+    giveUp(step, holder, slumber, "it freed nothing");
+  else {
     slumber.phase = "asleep";
-    const restMib = sum(cards, ({ pool }) => restOn(pool));
-    step.report("sleeping", holder, `${holder.name} is asleep, and keeps ${formatMib(restMib)} of VRAM.`);
-  } else if (cards.every(({ pool }) => restOn(pool) >= amountOf(lease.portions, pool) - NOISE_MIB)) return;
-  // It stays on each card's account, even with nothing there.
-  const rests = cards.map(({ pool }) => ({
+    shrink(step, holder, cards);
+    const keptMib = sum(cards, ({ restMib }) => restMib);
+    step.report("sleeping", holder, `${holder.name} is asleep, and keeps ${formatMib(keptMib)} of VRAM.`);
+  }
+}
+
+/** It stays on each card's account, even with nothing there. */
+function shrink(step: Step, holder: Holder, cards: Rest[]): void {
+  const { lease } = holder;
+  const rests = cards.map(({ pool, restMib }) => ({
     pool,
-    amount: clamp(restOn(pool), 1, amountOf(lease.portions, pool)),
+    amount: clamp(restMib, 1, amountOf(lease.portions, pool)),
     whole: false,
   }));
   lease.portions = withMemory(rests, amountOf(lease.portions, MEMORY));

@@ -45,6 +45,8 @@ export interface ModelSpec {
   sleep?: { keepsWeights: boolean };
   /** Its engine takes whatever it may, so to measure it says nothing of what it needs. */
   sizesItself?: true;
+  /** It sizes itself by what is free while it loads, so no other model on its cards may start or go meanwhile. */
+  startsAlone?: true;
   /** It starts only beside models that are all in one of these sets. */
   company?: string[][];
 }
@@ -63,6 +65,8 @@ export interface Weights {
   mappedMib: number;
   /** Changes when the files do. */
   stamp: string;
+  /** The stamp as format 1 had it, which covered fewer files. */
+  formerStamp?: string;
   estimate?: Estimate;
 }
 
@@ -78,8 +82,10 @@ export interface Estimate {
   onCpuMib: number;
   /** The numbers of cards that it can be given, rising. */
   cardCounts: number[];
-  /** It may run though it does not fit, as by keeping layers on the CPU. */
-  spills: boolean;
+  /** The weights that it would keep on the CPU rather than fail. */
+  spillableMib: number;
+  /** `least`: it cannot run in less. `most`: no reading is sure to catch the peak that it allows for. */
+  bound?: "least" | "most";
   /** Shown several cards, it takes a part of each. */
   spreadsEvenly: boolean;
   /** For people: what it is made of, in MiB. */
@@ -109,6 +115,8 @@ export interface LearnedSize {
   key: string;
   cards: Record<string, number | "whole">;
   memoryMib: number;
+  /** How many cards it had. Format 1 did not store it. */
+  count?: number;
   /** It was measured after the stated size had proved too small. */
   overrules?: true;
 }

@@ -24,7 +24,7 @@ export interface Wish {
 type Wisher = Claimant & { exclusions?: string[]; task?: Pick<Task, "needs"> };
 export type Wished = { wish: Wish } | { problem: Problem } | "unverifiable";
 
-/** `relaunches`: a model that sleeps is stopped and launched anew, wherever there is room. */
+/** `relaunches`: a model that it would wake or run beside is stopped and launched anew, wherever there is room. */
 export function wishOf(
   state: State,
   ledger: Ledger,
@@ -59,7 +59,7 @@ export function wishOf(
     };
   }
 
-  const missing = needed.filter(({ model }) => !isUp(model.holder));
+  const missing = needed.filter(({ model }) => relaunches || !isUp(model.holder));
   const problem = missing.map(({ model }) => budgetProblem(model, nowMs)).find(Boolean);
   if (problem) return { problem };
   // A model with no size has to be measured, alone, before anything can be placed beside it.
@@ -68,7 +68,7 @@ export function wishOf(
   return {
     wish: {
       demands,
-      beside: needed.flatMap(({ model: { holder } }) => (isUp(holder) ? holder : [])),
+      beside: needed.flatMap(({ model: { holder } }) => (isUp(holder) && !relaunches ? holder : [])),
       exclusions: [...(wisher.exclusions ?? []), ...missing.flatMap(({ model }) => exclusionsOf(model.spec))],
       models: demands.flatMap(
         ({ model }) => model?.spec.name ?? (wisher.kind === "model" ? wisher.name : []),

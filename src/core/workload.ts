@@ -108,6 +108,7 @@ export interface Verdict {
     | "gpu_unverifiable"
     | "making_room"
     | "waiting_for_turn"
+    | "waiting_for_load"
     | "behind_waiter"
     | "gpu_lease_conflict"
     | "foreign_use"

@@ -18,11 +18,12 @@ export interface Watched {
 
 export class EngineWork {
   isBusy = false;
+  onReceipt: (receipts: string[]) => void = () => undefined;
   private readonly receipts = new Set<string>();
   private readonly stopped = new AbortController();
   private isWatching = false;
-  private suspectedAtMs = -Infinity;
-  private seenBusyAtMs = -Infinity;
+  /** When it was last seen or suspected to be. */
+  private busyAtMs = -Infinity;
 
   constructor(
     private readonly work: Work,
@@ -40,11 +41,17 @@ export class EngineWork {
 
   /** It counts as busy until it has said otherwise. */
   suspect(receipt?: string): void {
-    if (receipt !== undefined && this.receipts.size < MAX_RECEIPTS) this.receipts.add(receipt);
-    this.suspectedAtMs = nowMs();
-    if (receipt !== undefined) this.seenBusyAtMs = nowMs();
+    if (receipt !== undefined && this.receipts.size < MAX_RECEIPTS)
+      this.onReceipt([...this.receipts.add(receipt)]);
+    this.busyAtMs = nowMs();
     this.setBusy(true);
     void this.watch();
+  }
+
+  /** With the receipts of an earlier daemon. */
+  resume(receipts: string[]): void {
+    for (const receipt of receipts) this.receipts.add(receipt);
+    this.suspect();
   }
 
   stop(): void {
@@ -66,15 +73,12 @@ export class EngineWork {
     this.isWatching = true;
     while (!stopped.signal.aborted) {
       const askedAtMs = nowMs();
-      const said = !work.submits && engine.hasRequests() ? true : await this.check();
-      if (said) this.seenBusyAtMs = nowMs();
-      const quietMs =
-        nowMs() - Math.max(this.seenBusyAtMs, said === undefined ? this.suspectedAtMs : -Infinity);
-      const lingers =
-        work.submits !== undefined &&
-        this.isBusy &&
-        quietMs < (said === undefined ? engine.patienceMs() : FETCH_MS);
-      this.setBusy(!stopped.signal.aborted && (said === true || lingers || this.suspectedAtMs > askedAtMs));
+      const answer = !work.submits && engine.hasRequests() ? true : await this.check();
+      if (answer) this.busyAtMs = nowMs();
+      const graceMs = !work.submits ? 0 : answer === undefined ? engine.patienceMs() : FETCH_MS;
+      // An answer says nothing of what has come since it was asked for.
+      const goesOn = answer || (this.isBusy && askedAtMs < this.busyAtMs + graceMs);
+      this.setBusy(goesOn && !stopped.signal.aborted);
       if (!this.isBusy && !work.submits) break;
       await sleep(this.isBusy ? BUSY_PERIOD_MS : IDLE_PERIOD_MS, stopped.signal);
     }

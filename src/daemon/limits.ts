@@ -1,6 +1,6 @@
 /** Tells an engine how much it has been granted, in the engine's own terms. */
 import { amountOf, isCard, MEMORY } from "../core/claim.js";
-import { freeOf, ledgerOf } from "../core/ledger.js";
+import { ledgerOf } from "../core/ledger.js";
 import { amountFor } from "../core/placement.js";
 import { learnedSizeOf } from "../core/sizes.js";
 import { managedDevices, type State } from "../core/state.js";
@@ -36,7 +36,6 @@ function grantOf(state: State, holder: Holder, { spec }: Recipe): Grant {
       grantedMib: Math.min(statedMib, amountOf(lease.portions, account.pool)),
       totalMib: (device.unified ? state.host?.totalMib : device.totalMib) ?? account.capacity,
       freeMib: (device.unified ? state.host?.availableMib : device.freeMib) ?? 0,
-      spareMib: Math.max(0, freeOf(account)),
     };
   });
   const isWhole = lease.portions.some(({ pool, whole }) => whole && (isCard(pool) || pool === MEMORY));

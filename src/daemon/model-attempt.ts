@@ -27,6 +27,8 @@ const SLEEP_TIMEOUT_MS = 120_000;
 interface ModelPlan extends Teardown {
   /** Where it serves. Format 1 did not store it. */
   url?: string;
+  /** Of renders that only its answers tell of. */
+  receipts?: string[];
 }
 
 export class ModelAttempt extends Attempt<ModelPlan> {
@@ -62,9 +64,10 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     if (!this.run || !this.plan?.url || !recipe) return;
     const url = new URL(this.plan.url);
     this.keepPort(portOf(url));
-    this.door = new Door(token, url, recipe, workshop.loop);
+    this.door = this.newDoor(url, recipe);
     this.door.isAsleep = lease.slumber !== undefined;
-    if (this.isReady && !lease.slumber && recipe.engine?.work?.submits) this.door.work?.suspect();
+    if (this.isReady && !lease.slumber && recipe.engine?.work?.submits)
+      this.door.work?.resume(this.plan.receipts ?? []);
     if (this.isReady || lease.slumber) return;
     this.probe(this.run, this.door).catch((error) =>
       this.fail(`${name} could not be adopted: ${messageOf(error)}.`),
@@ -77,10 +80,10 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     try {
       if (!door || !sleep) throw new Error("its engine cannot");
       // SGLang crashes, and vLLM drops the work, if it is asked while it has any.
-      const isIdle = async () => !(await door.work?.check());
+      const isIdle = async () => !door.work || (await door.work.check()) === false;
+      door.isAsleep = true;
       if (!(await pollUntil(isIdle, { timeoutMs: IDLE_WAIT_MS, signal: ending.signal })))
         throw new Error("it stayed busy");
-      door.isAsleep = true;
       await sleep.sleep(askerOf(door, Math.min(door.recipe.startTimeoutMs, SLEEP_TIMEOUT_MS), ending.signal));
       workshop.loop.send({ type: "slept", token });
     } catch (error) {
@@ -100,6 +103,20 @@ export class ModelAttempt extends Attempt<ModelPlan> {
       await this.probe(run, door);
     } catch (error) {
       this.fail(`${name} did not wake: ${messageOf(error)}.`);
+    }
+  }
+
+  private newDoor(url: URL, recipe: Recipe): Door {
+    const door = new Door(this.token, url, recipe, this.workshop.loop);
+    if (door.work) door.work.onReceipt = (receipts) => this.keepReceipts(receipts);
+    return door;
+  }
+
+  private keepReceipts(receipts: string[]): void {
+    try {
+      if (this.plan) this.save({ ...this.plan, receipts });
+    } catch {
+      // They are only for a later daemon. This one knows of the render.
     }
   }
 
@@ -141,7 +158,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
         address: spec.mayRunOutside && ownsAddress(recipe, url) ? url.origin : null,
       },
     );
-    if (run) this.door = new Door(this.token, url, recipe, this.workshop.loop);
+    if (run) this.door = this.newDoor(url, recipe);
     return run;
   }
 
@@ -150,11 +167,10 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     const lines = stripVTControlCharacters(this.log.tail(this.logStart, TAIL_BYTES)).split(/[\r\n]+/);
     const tail = lines.filter((line) => line.trim() !== "").slice(-TAIL_LINES);
     const output = tail.length > 0 ? ` Its last output:\n${tail.map((line) => `  ${line}`).join("\n")}` : "";
-    const pattern = this.door?.recipe.engine?.outOfMemory ?? ANY_OUT_OF_MEMORY;
+    const { outOfMemory: cardIsFull = ANY_OUT_OF_MEMORY, limitTooLow } = this.door?.recipe.engine ?? {};
     // What it got over while it served is not what it died of.
-    const outOfMemory = pattern.test(
-      cause + this.log.tail(this.logStart, this.isReady ? 4 * TAIL_BYTES : SEARCHED_BYTES),
-    );
+    const said = cause + this.log.tail(this.logStart, this.isReady ? 4 * TAIL_BYTES : SEARCHED_BYTES);
+    const outOfMemory = limitTooLow?.test(said) ? "limit" : cardIsFull.test(said) ? "card" : undefined;
     this.workshop.loop.send({
       type: "failed",
       token: this.token,

@@ -33,15 +33,13 @@ export function missingPart(recipe: Recipe): Problem | undefined {
   );
   if (absent !== undefined)
     return problem(
-      `there is no file ${absent}`,
+      statOf(absent) ? `${absent} is a folder, and not a file` : `there is no file ${absent}`,
       engine?.checkout
         ? `Set its \`folder\` to your checkout of ${engine.name}.`
         : "Correct its `model` in the config.",
     );
   const { damage } = weigh(recipe);
-  return damage?.refuses
-    ? problem(damage.cause, "Download it again, or correct its path in the config.")
-    : undefined;
+  return damage?.refuses ? problem(damage.cause, "Download it again, or name another file.") : undefined;
 }
 
 /** Whether its address falls silent when it stops. A server on another machine may just stay up. */

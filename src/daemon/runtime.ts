@@ -159,6 +159,8 @@ export class Runtime implements World {
     const workloads = store.unfinished().map(workloadFrom);
     this.loop.send({ type: "recovered", workloads });
     this.attempts.recover(workloads.filter(isHolder), this.recipes);
+    // A turn takes the doors' news first, which would be before it knows of their leases.
+    for (const event of this.takeActivity()) this.loop.send(event);
     for (const workload of workloads) {
       const client =
         workload.task && workload.task.start !== "daemon" && store.details(workload.task.submission)?.process;

@@ -1,6 +1,5 @@
 import { pythonIn, TORCH_OUT_OF_MEMORY } from "./common.js";
 import { type Engine, HOST, PORT } from "./engine.js";
-import { unlessGiven } from "./flags.js";
 
 export const comfyUi: Engine = {
   name: "comfyui",
@@ -8,11 +7,8 @@ export const comfyUi: Engine = {
   takes: "nothing",
   checkout: "main.py",
   launch: () => ({ args: ["main.py", "--listen", HOST, "--port", PORT, "--disable-auto-launch"] }),
-  // It has no cap, only an amount to leave free.
-  limit({ cards: [card], size }, { argv }) {
-    const othersGib = card && size !== "whole" ? Math.ceil((card.freeMib - card.grantedMib) / 102.4) / 10 : 0;
-    return { args: unlessGiven(argv, ["--reserve-vram"], othersGib > 0.4 ? othersGib : undefined) };
-  },
+  // It has no cap. An amount to leave free would starve it as soon as a neighbour took that amount.
+  limit: ({ size }) => (size === "whole" ? {} : { args: ["--disable-smart-memory"] }),
   sizesItself: true,
   weigh: () => ({ mappedMib: 0, stamp: "" }),
   checkEndpoint: "/system_stats",

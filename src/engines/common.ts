@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { sum } from "../core/numbers.js";
 import type { Additions, Work } from "./engine.js";
-import { unlessGiven } from "./flags.js";
+import { flagNumber, unlessGiven } from "./flags.js";
 import type { ServerFlags } from "./sizes/repository.js";
 
 /** Paths that monitors poll on many servers, whatever the engine. */
@@ -32,6 +32,11 @@ export const busyByMetrics =
     return sum(samples, ([, name = "", value]) => (gauges.includes(name) ? Number(value) : 0)) > 0;
   };
 
+export function cardsAskedFor(argv: string[], { cards, copies }: ServerFlags): number | undefined {
+  const counts = [cards, ...copies].flatMap((names) => flagNumber(argv, ...names) ?? []);
+  return counts.length > 0 ? counts.reduce((a, b) => a * b) : undefined;
+}
+
 /** The fraction is rounded down, so that it stays within the lease. */
 export const serverLimits = (
   argv: string[],
@@ -41,6 +46,6 @@ export const serverLimits = (
 ): Additions => ({
   args: [
     ...unlessGiven(argv, flags.fraction, Math.max(0.001, Math.floor(fraction * 1000) / 1000)),
-    ...unlessGiven(argv, flags.cards, cards > 1 ? cards : undefined),
+    ...unlessGiven(argv, flags.cards, cards > 1 && !cardsAskedFor(argv, flags) ? cards : undefined),
   ],
 });

@@ -25,8 +25,6 @@ export interface GrantedCard {
   totalMib: number;
   /** As measured. */
   freeMib: number;
-  /** What no lease has a claim on, beside this one's. */
-  spareMib: number;
 }
 
 export interface Grant {
@@ -73,6 +71,10 @@ export interface Engine {
   limit?(grant: Grant, recipe: Recipe): Additions;
   /** It takes whatever it may, so to measure it says nothing of what it needs. */
   sizesItself?: true;
+  /** It reckons its share from what is free while it loads. */
+  startsAlone?: true;
+  /** How many cards these arguments ask for, if they say. */
+  cardsIn?(argv: string[]): number | undefined;
   /** By default, from the GGUF files or the Hugging Face folder that its command names. */
   weigh?(recipe: Recipe): Weights;
   checkEndpoint: string;
@@ -84,4 +86,6 @@ export interface Engine {
   work?: Work;
   sleep?: Sleep;
   outOfMemory: RegExp;
+  /** What it says when its own limit is too low, which more room on the card would not mend. */
+  limitTooLow?: RegExp;
 }

@@ -17,7 +17,9 @@ const ALL = [llamaCpp, vllm, sglang, mlx, ollama, whisperCpp, kokoro, stableDiff
 export const ENGINES: ReadonlyMap<string, Engine> = new Map(ALL.map((engine) => [engine.name, engine]));
 
 /** For a command that names no engine. */
-export const ANY_OUT_OF_MEMORY = anyOf(...ALL.map(({ outOfMemory }) => outOfMemory));
+export const ANY_OUT_OF_MEMORY = anyOf(
+  ...ALL.flatMap(({ outOfMemory, limitTooLow }) => [outOfMemory, limitTooLow ?? []].flat()),
+);
 
 const BY_PROGRAM: [RegExp, Engine][] = [
   [/(^|\/)llama-server$/, llamaCpp],

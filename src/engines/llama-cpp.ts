@@ -6,6 +6,9 @@ import { namesCards } from "./sizes/llama-flags.js";
 /** Left to itself, llama-server sizes its context to fill the card, which no lease can account for. */
 export const DEFAULT_CONTEXT = 8192;
 
+/** It moves layers to the CPU until this much stays free. By default that is more than a neighbour may leave. */
+const MARGIN_MIB = 256;
+
 export const llamaCpp: Engine = {
   name: "llama.cpp",
   program: "llama-server",
@@ -20,14 +23,10 @@ export const llamaCpp: Engine = {
   // As variables, which a flag overrides and an older build ignores.
   limit({ cards, size }, { argv, env }) {
     if (size === "whole" || namesCards(allWordsOf(argv), env)) return {};
-    // It moves layers to the CPU until this much stays free. Our own guess is no reason for that.
-    const margins = cards.map(({ freeMib, grantedMib, spareMib }) =>
-      Math.max(0, freeMib - grantedMib - (size === "stated" ? 0 : spareMib)),
-    );
     const split = cards.map(({ grantedMib }) => grantedMib).join();
     return {
       env: {
-        LLAMA_ARG_FIT_TARGET: margins.join(),
+        LLAMA_ARG_FIT_TARGET: `${MARGIN_MIB}`,
         ...(cards.length > 1 && { LLAMA_ARG_TENSOR_SPLIT: split }),
       },
     };

@@ -21,11 +21,8 @@ export const ollama: Engine = {
     },
   }),
   servedName: ({ model }) => model,
-  limit({ cards, size }) {
-    const othersMib = Math.max(0, ...cards.map(({ freeMib, grantedMib }) => freeMib - grantedMib));
-    const env = size === "stated" && { OLLAMA_GPU_OVERHEAD: `${othersMib * 2 ** 20}` };
-    return { env: { ...env, ...(cards.length > 1 && size !== "whole" && { OLLAMA_SCHED_SPREAD: "1" }) } };
-  },
+  limit: ({ cards, size }) =>
+    cards.length > 1 && size !== "whole" ? { env: { OLLAMA_SCHED_SPREAD: "1" } } : {},
   weigh(recipe) {
     const env = { ...process.env, ...recipe.env };
     const tag = recipe.model?.includes(":") ? recipe.model : `${recipe.model}:latest`;

@@ -1,4 +1,11 @@
-import { anyOf, busyByMetrics, pythonIn, serverLimits, TORCH_OUT_OF_MEMORY } from "./common.js";
+import {
+  anyOf,
+  busyByMetrics,
+  cardsAskedFor,
+  pythonIn,
+  serverLimits,
+  TORCH_OUT_OF_MEMORY,
+} from "./common.js";
 import { type Engine, HOST, PORT } from "./engine.js";
 import { flagValue, unlessGiven } from "./flags.js";
 import { type ServerFlags, weighRepository } from "./sizes/repository.js";
@@ -7,9 +14,17 @@ const FLAGS: ServerFlags = {
   context: ["--context-length"],
   fraction: ["--mem-fraction-static"],
   cards: ["--tp", "--tp-size", "--tensor-parallel-size"],
+  copies: [
+    ["--pp-size", "--pipeline-parallel-size"],
+    ["--dp", "--dp-size", "--data-parallel-size"],
+  ],
+  needsFullContext: false,
 };
 /** Activations and CUDA graphs come on top of its fraction. */
 const ON_TOP_MIB = 2048;
+
+/** Or each health check would generate a token, and take a second. */
+const PASSIVE_HEALTH = { SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION: "false" };
 
 export const sglang: Engine = {
   name: "sglang",
@@ -22,8 +37,7 @@ export const sglang: Engine = {
       ...unlessGiven(args, FLAGS.context, context),
       "--enable-metrics",
     ],
-    // Or each health check would generate a token, and take a second.
-    env: { SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION: "false" },
+    env: PASSIVE_HEALTH,
   }),
   servedName: ({ name, args }) => flagValue(args, "--served-model-name") ?? name,
   limit({ cards }, { argv }) {
@@ -34,9 +48,11 @@ export const sglang: Engine = {
     return serverLimits(argv, FLAGS, fraction, cards.length);
   },
   sizesItself: true,
+  startsAlone: true,
+  cardsIn: (argv) => cardsAskedFor(argv, FLAGS),
   weigh: (recipe) => weighRepository(recipe, FLAGS),
   checkEndpoint: "/health",
-  polls: /^\/(health_generate|(get_)?(model|server)_info|get_load|v1\/loads)$/,
+  polls: /^\/((get_)?(model|server)_info|get_load|v1\/loads)$/,
   work: {
     // The gauges are for builds that lack the route.
     async isBusy(ask, receipts) {
@@ -52,10 +68,12 @@ export const sglang: Engine = {
   sleep: {
     // Without the second, it wakes with garbage for weights.
     args: ["--enable-memory-saver", "--enable-weights-cpu-backup"],
+    env: PASSIVE_HEALTH,
     keepsWeights: true,
     sleep: (ask) => ask("POST", "/release_memory_occupation", {}),
     wake: (ask) => ask("POST", "/resume_memory_occupation", {}),
     reserved: /^\/(release|resume)_memory_occupation$/,
   },
-  outOfMemory: anyOf(TORCH_OUT_OF_MEMORY, /Not enough memory\. Please try|The memory capacity is unbalanced/),
+  outOfMemory: anyOf(TORCH_OUT_OF_MEMORY, /The memory capacity is unbalanced/),
+  limitTooLow: /Not enough memory\. Please try/i,
 };

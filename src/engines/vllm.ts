@@ -1,4 +1,4 @@
-import { anyOf, busyByMetrics, serverLimits, TORCH_OUT_OF_MEMORY } from "./common.js";
+import { anyOf, busyByMetrics, cardsAskedFor, serverLimits, TORCH_OUT_OF_MEMORY } from "./common.js";
 import { type Engine, HOST, PORT } from "./engine.js";
 import { flagValue, unlessGiven } from "./flags.js";
 import { type ServerFlags, weighRepository } from "./sizes/repository.js";
@@ -7,6 +7,11 @@ const FLAGS: ServerFlags = {
   context: ["--max-model-len"],
   fraction: ["--gpu-memory-utilization"],
   cards: ["--tensor-parallel-size", "-tp"],
+  copies: [
+    ["--pipeline-parallel-size", "-pp"],
+    ["--data-parallel-size", "-dp"],
+  ],
+  needsFullContext: true,
 };
 /** Its CUDA context lies outside of its own reckoning. */
 const CONTEXT_MIB = 400;
@@ -31,6 +36,8 @@ export const vllm: Engine = {
     return serverLimits(argv, FLAGS, fraction, cards.length);
   },
   sizesItself: true,
+  startsAlone: true,
+  cardsIn: (argv) => cardsAskedFor(argv, FLAGS),
   weigh: (recipe) => weighRepository(recipe, FLAGS),
   checkEndpoint: "/health",
   polls: /^\/(ping|load|is_sleeping|server_info)$/,
@@ -47,9 +54,6 @@ export const vllm: Engine = {
     },
     reserved: /^\/(sleep|wake_up|collective_rpc)$/,
   },
-  outOfMemory: anyOf(
-    TORCH_OUT_OF_MEMORY,
-    /is less than desired GPU memory utilization|Error in memory profiling/,
-    /No available memory for the cache blocks|larger than the available KV cache memory/,
-  ),
+  outOfMemory: anyOf(TORCH_OUT_OF_MEMORY, /is less than desired GPU memory utilization/),
+  limitTooLow: /No available memory for the cache blocks|larger than the available KV cache memory/i,
 };

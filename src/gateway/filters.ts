@@ -4,7 +4,11 @@ import { membersOf } from "./json-members.js";
 /** `value` with what is at `path` replaced, or with `undefined` taken out. */
 function changedAt(value: unknown, [key, ...rest]: string[], change: unknown): unknown {
   if (key === undefined) return change;
-  const isObject = typeof value === "object" && value !== null && !Array.isArray(value);
+  if (Array.isArray(value)) {
+    const changed = value.map((item, nth) => (`${nth}` === key ? changedAt(item, rest, change) : item));
+    return changed.filter((item) => item !== undefined);
+  }
+  const isObject = typeof value === "object" && value !== null;
   if (!isObject && change === undefined) return value;
   const entries = new Map(isObject ? Object.entries(value) : []);
   return Object.fromEntries(entries.set(key, changedAt(entries.get(key), rest, change)));

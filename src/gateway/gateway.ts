@@ -30,6 +30,8 @@ const INFERENCE = anyPathOf(
 /** Those that name their model in the query. Some servers list their voices under /v1/audio/. */
 const INFERENCE_READS = /^\/(v1\/(audio|images)\/|sdapi\/v1\/loras$)/;
 const UPSTREAM = "/upstream/";
+/** Short for the model of one name, as llama-swap has it. */
+const COMFYUI = /^\/comfyui(\/|$)/;
 
 interface Call extends Delivery {
   model: string;
@@ -77,7 +79,9 @@ export class Gateway {
     if (this.answerPreflight(reply)) return;
     this.guard.check(request);
 
-    if (path.startsWith(UPSTREAM)) return this.passUpstream(reply, path, query, webSocket);
+    if (request.method === "OPTIONS" && !path.startsWith(UPSTREAM)) return void response.writeHead(204).end();
+    if (path.startsWith(UPSTREAM) || COMFYUI.test(path))
+      return this.passUpstream(reply, path, query, webSocket);
     if (webSocket)
       fail("not_found", `There is no WebSocket at ${path}.`, "Reach a model's own under /upstream/MODEL/.");
     if (INFERENCE.test(path)) return this.infer(reply, path, query);
@@ -182,6 +186,7 @@ export class Gateway {
 
   /** A name may hold slashes, so the longest run of segments that names a model wins. */
   private upstreamOf(path: string): { recipe: Recipe; prefix: string } {
+    if (COMFYUI.test(path)) return { recipe: this.daemon.model("comfyui_auto"), prefix: "/comfyui" };
     const segments = path.slice(UPSTREAM.length).split("/", 16);
     let count = segments.length;
     const nameOf = () => segments.slice(0, count).join("/");

@@ -15,10 +15,21 @@ type Span = [start: number, end: number];
 const splice = (body: Buffer, span: Span | undefined, text: string): Buffer =>
   span ? Buffer.concat([body.subarray(0, span[0]), Buffer.from(text), body.subarray(span[1])]) : body;
 
-/** Whatever is not multipart is read as JSON: `curl -d` calls it a form, and means JSON. */
+/** Whatever is not plainly a form is read as JSON: `curl -d` calls it a form, and means JSON. */
 export function modelFieldOf(body: Buffer, contentType = ""): ModelField {
   if (body.length === 0) return { model: undefined, stream: false, renamed: () => body };
+  if (/urlencoded/i.test(contentType) && /^[\w%.-]+=/.test(body.toString("latin1", 0, 256)))
+    return inForm(body);
   return /^\s*multipart\//i.test(contentType) ? inMultipart(body, contentType) : inJson(body);
+}
+
+function inForm(body: Buffer): ModelField {
+  const form = new URLSearchParams(body.toString());
+  const renamed = (name: string) => {
+    form.set("model", name);
+    return Buffer.from(form.toString());
+  };
+  return { model: form.get("model") ?? undefined, stream: form.get("stream") === "true", renamed };
 }
 
 function inJson(body: Buffer): ModelField {

@@ -2,6 +2,7 @@
 import { once, setMaxListeners } from "node:events";
 import { shellWord } from "../core/format.js";
 import { fail } from "../core/problem.js";
+import { jobsNeeding } from "../core/state.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { PORT } from "../engines/engine.js";
 import type { Recipe } from "../engines/recipe.js";
@@ -18,11 +19,15 @@ const STATES: Record<string, string> = {
   stopping: "stopping",
   stuck: "stopping",
 };
-const SECRET_FLAG = /^--[\w-]*(key|token|secret|password)$/;
+const SECRET_NAME = /KEY|TOKEN|SECRET|PASSWORD/;
+const SECRET_FLAG = /^(-hft|--[\w-]*(key|token|secret|password))$/;
+const SECRET_PAIR =
+  /((?:-hft |--[\w-]*(?:key|token|secret|password)[= ]|\b\w*(?:KEY|TOKEN|SECRET|PASSWORD)=))\S+/g;
 
 type Handle = (daemon: Daemon, reply: Reply, name: string) => unknown;
 
 const ROUTES: [method: string, path: RegExp, handle: Handle][] = [
+  ["GET", /^\/api\/profiles$/, (_, reply) => reply.json(200, { active: null, profiles: [] })],
   [
     "GET",
     /^\/running$/,
@@ -94,17 +99,20 @@ function running(daemon: Daemon) {
   return rows.sort((a, b) => (a.model < b.model ? -1 : 1));
 }
 
-const withoutSecrets = (argv: string[]): string[] =>
-  argv.map((word, at) => {
-    const before = argv[at - 1] ?? "";
-    if (SECRET_FLAG.test(before)) return "REDACTED";
-    return word.replaceAll(
-      /((?:--[\w-]*(?:key|token|secret|password)[= ]|\b\w*(?:KEY|TOKEN|SECRET|PASSWORD)=))\S+/g,
-      "$1REDACTED",
-    );
+/** Leaves out the values of flags and variables that are named like secrets, wherever in the command they are. */
+function withoutSecrets(argv: string[]): string[] {
+  const secrets = Object.entries(process.env).flatMap(([name, value = ""]) =>
+    SECRET_NAME.test(name) && value.length > 3 ? value : [],
+  );
+  return argv.map((word, at) => {
+    const flag = argv.slice(0, at + 1).findLast((one) => one.startsWith("-"));
+    if (flag !== word && SECRET_FLAG.test(flag ?? "")) return "REDACTED";
+    const named = word.replaceAll(SECRET_PAIR, "$1REDACTED");
+    return secrets.reduce((text, secret) => text.replaceAll(secret, "REDACTED"), named);
   });
+}
 
-/** As there, it does not wait for requests in flight. Jobs and sessions are not its to touch. */
+/** As there, it does not wait for requests in flight. It does for a render, and leaves jobs what they need. */
 async function unload(daemon: Daemon, { request }: Reply, only?: Recipe): Promise<void> {
   if (/-site$/.test(`${request.headers["sec-fetch-site"]}`) && request.headers.origin === undefined)
     fail(
@@ -113,12 +121,17 @@ async function unload(daemon: Daemon, { request }: Reply, only?: Recipe): Promis
       "Type the address, or use `hotdesk stop`.",
     );
   await daemon.settled();
-  const models = [...daemon.state.models.values()].filter(
-    ({ spec }) => !only || spec.name === only.spec.name,
+  const { state } = daemon;
+  const models = [...state.models.values()].filter(({ spec: { name } }) =>
+    only ? name === only.spec.name : jobsNeeding(state, name).length === 0,
   );
-  await daemon.stop(
-    models.flatMap(({ holder, waiter }) => [holder, waiter].filter((one) => one !== undefined)),
-    false,
+  await Promise.all(
+    models.map(({ holder, waiter }) =>
+      daemon.stop(
+        [holder, waiter].filter((one) => one !== undefined),
+        holder?.lease.service?.renders === true,
+      ),
+    ),
   );
 }
 

@@ -23,6 +23,7 @@ export function specOf(name, keys) {
     drainMs: parseDuration(drain),
     ...(keys.sleep && { sleep: { keepsWeights: true } }),
     company: keys.company,
+    startsAlone: keys.startsAlone,
   };
 }
 

@@ -347,7 +347,7 @@ class Machine {
       cards.some((uuid) => this.deviceOf(this.gpus.find((gpu) => gpu.uuid === uuid)).freeMib < 0)
     ) {
       Object.assign(attempt, { alive: false, uses: {} });
-      this.pending.push({ type: "failed", token, message: "It ran out.", outOfMemory: true });
+      this.pending.push({ type: "failed", token, message: "It ran out.", outOfMemory: "card" });
       return;
     }
     for (const { uuid, size } of this.gpus) {

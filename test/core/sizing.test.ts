@@ -4,7 +4,7 @@ import { machine } from "./machine.js";
 
 const estimate = (gib, more = {}) => ({
   ...{ sharedMib: gib * 1024, eachMib: 512, memoryMib: 0, onCpuMib: gib * 1024 },
-  ...{ cardCounts: [1, 2, 3], spills: true, spreadsEvenly: true, parts: {}, ...more },
+  ...{ cardCounts: [1, 2, 3], spillableMib: gib * 1024, spreadsEvenly: true, parts: {}, ...more },
 });
 
 test("a model loads on its estimate beside others, and its measured peak then takes over", () => {
@@ -35,7 +35,7 @@ test.each([
 });
 
 test("an engine that cannot keep layers on the CPU is refused on its estimate, before anyone is evicted", () => {
-  const box = machine({ models: { a: { vram: "4G" }, b: { estimate: estimate(30, { spills: false }) } } });
+  const box = machine({ models: { a: { vram: "4G" }, b: { estimate: estimate(30, { bound: "least" }) } } });
   box.use("a");
   expect(box.request("b").problem).toMatchObject({
     code: "never_fits",
@@ -71,11 +71,57 @@ test("one that runs out with the card to itself is not tried again", () => {
   expect([box.request("b").state, box.launches.join("")]).toEqual(["refused", "abbb"]);
 });
 
+test("an estimate that a desktop leaves no room for does not keep a model out", () => {
+  const box = machine({
+    memory: "32G",
+    models: { a: { estimate: estimate(22.5) }, b: { estimate: estimate(80) } },
+  });
+  box.addForeign("1536M", { compute: false });
+  box.foreignMemoryMib = 5 * 1024;
+  for (const name of "ab") box.use(name);
+  expect(box.launches).toEqual(["a", "b"]);
+});
+
+test("a model that could not have its card alone is tried beside others again", () => {
+  const box = machine({ models: { a: { vram: "8G", mayRunOut: true, takes: "22G" } } });
+  box.submit({ vram: "4G" });
+  const first = box.request("a");
+  box.advance("1m");
+  box.models.a.takes = "8G";
+  expect([first.problem.code, box.request("a").state]).toEqual(["queue_timeout", "sent"]);
+});
+
+test("no model starts or is evicted beside one that is sizing itself by what is free", () => {
+  const box = machine({
+    models: {
+      idle: { vram: "8G" },
+      a: { vram: "8G", loads: "1m", startsAlone: true },
+      b: { vram: "4G" },
+      c: { vram: "10G" },
+    },
+  });
+  box.use("idle");
+  const requests = [box.request("a"), box.request("b"), box.request("c")];
+  box.advance("50s");
+  expect([box.running(), box.why("b").blockedBy]).toEqual([["idle"], ["a"]]);
+  box.advance("20s");
+  expect(requests.map(({ state }) => state)).toEqual(["sent", "sent", "sent"]);
+});
+
 test("a job is not kept waiting by a small model that it needs and no one has used", () => {
   const box = machine({ models: { a: { takes: "300M" } } });
   const job = box.submit({ vram: "4G", needs: ["a"] });
   box.advance("5s");
   expect(box.running()).toEqual(["a", job.name]);
+});
+
+test("a model that a job needs is moved, if it is on the only card that holds the job", () => {
+  const box = machine({ gpus: ["24G", "12G"], graceMs: 0, models: { a: { vram: "8G" } } });
+  const first = box.submit({ vram: "8G" });
+  box.use("a");
+  first.exit(0);
+  const job = box.submit({ vram: "20G", needs: ["a"] });
+  expect([box.running(), Object.keys(box.leaseOf("a"))]).toEqual([["a", job.name], ["GPU-1"]]);
 });
 
 const small = (...company) => ({ vram: "2G", company: company.map((set) => [...set]) });

@@ -74,6 +74,14 @@ test("models that each want a whole card sleep beside each other, and a job that
   expect([box.running(), box.ended.length]).toEqual([[job.name], 2]);
 });
 
+test("a preloaded model wakes by itself when its room is free again", () => {
+  const box = machine({ graceMs: 0, models: { a: sleepy({ preload: true }) } });
+  const job = box.submit({ vram: "16G" });
+  expect(box.stateOf("a")).toBe("sleeping");
+  job.exit(0);
+  expect([box.running(), box.launches]).toEqual([["a"], ["a", job.name]]);
+});
+
 test("a job that needs a sleeping model wakes it", () => {
   const box = machine({ models: { a: sleepy({ ttl: "1m" }) } });
   box.use("a");

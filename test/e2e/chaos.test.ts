@@ -107,7 +107,8 @@ test(`nothing is lost, run twice, over-committed or left behind when the daemon 
   for (let kills = 0; kills < KILLS; kills++) {
     // Either at any moment, or just as the daemon has said that something is half done.
     const moment = chance.oneOf(null, null, /launching:/, /stopping:/, /stopped:/, /queued:/);
-    await Promise.race([sleep(moment ? 3000 : chance.upTo(1500)), desk.says(moment ?? /$^/)]);
+    await sleep(chance.upTo(1500));
+    await Promise.race([sleep(moment ? 3000 : 0), desk.says(moment ?? /$^/)]);
     await desk.crash();
     await sleep(chance.delay(1000));
     await desk.serveAgain();

@@ -131,11 +131,13 @@ test.each([
   ["comfyui", undefined, "/prompt", "/history"],
   ["stable-diffusion.cpp", "m.gguf", "/sdcpp/v1/img_gen", "/sdcpp/v1/jobs/render"],
 ])(
-  "a render in %s is never cut, and can be asked after while another model waits",
+  "a render in %s is never cut, even after a crash, and can be asked after while another model waits",
   async (engine, file, submit, poll) => {
     const models = { a: { engine, model: file, vram: "16G", ttl: "100ms" }, b: model(20) };
     const desk = await deskWith(models, { sharing: { turn: "0s", drain: "0s" } });
     await desk.post(`/upstream/a${submit}`, { gate: "render" });
+    await desk.crash();
+    await desk.serveAgain();
     const next = desk.chat("b");
     await desk.untilWhy("1", "stopping");
     expect((await desk.api("/workloads/1/why")).message).toContain("waits for its render");
@@ -153,7 +155,7 @@ test("ComfyUI's open tab neither loads it nor keeps it awake, and its next job w
   const connect = () => new WebSocket(`${desk.url.replace("http", "ws")}/upstream/a/ws?clientId=1`);
   expect([`${await once(connect(), "error")}`, desk.starts()]).toEqual([expect.stringContaining("503"), []]);
   await desk.post("/upstream/a/prompt", { gate: "first" });
-  expect(desk.events("start")[0].argv.join(" ")).toMatch(/--reserve-vram 12$/);
+  expect(desk.events("start")[0].argv.join(" ")).toContain("--disable-smart-memory");
   const tab = connect();
   await once(tab, "message");
   desk.cards.open("first");

@@ -74,7 +74,7 @@ export class Hardware {
       )
         continue;
       this.sim.promises.onOutOfMemory(process, pool);
-      process.ranOut = true;
+      process.ranOut = "card";
       return this.exit(process, 1);
     }
   }

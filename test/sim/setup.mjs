@@ -73,6 +73,7 @@ export function randomModel(chance, name, version, { exact, tame, settings, hasC
     drainMs: settings.drainMs,
     ...(chance.odds(0.35) && { sleep: { keepsWeights: chance.odds(0.7) } }),
     ...(chance.odds(0.15) && { sizesItself: true }),
+    ...(chance.odds(0.15) && { startsAlone: true }),
     ...(hasCompany && { company: [1, 2].map(() => MODEL_NAMES.filter(() => chance.odds(0.5))) }),
   };
   const estimate = {
@@ -85,7 +86,8 @@ export function randomModel(chance, name, version, { exact, tame, settings, hasC
     },
     ...{
       cardCounts: chance.oneOf([1], [1, 2, 3]),
-      spills: chance.odds(0.7),
+      spillableMib: 2 * GIB,
+      bound: chance.oneOf(undefined, undefined, "least", "most"),
       spreadsEvenly: chance.odds(0.7),
     },
   };

@@ -49,6 +49,15 @@ test("a multipart form's model is found among any fields, and can be renamed", a
   await fc.assert(property, { seed: 1, numRuns: 30 });
 });
 
+test("a URL-encoded form names its model too, and JSON that is only labelled so is JSON", () => {
+  const field = (text) => modelFieldOf(Buffer.from(text), "application/x-www-form-urlencoded");
+  expect([field("a=1&model=org%2Fm").model, `${field("a=1&model=m").renamed("n")}`]).toEqual([
+    "org/m",
+    "a=1&model=n",
+  ]);
+  expect(field('{"model": "a=b"}').model).toBe("a=b");
+});
+
 test("a multipart form that is cut short names no model", () => {
   const body = Buffer.from('--b\r\nContent-Disposition: form-data; name="model"\r\n\r\nch');
   expect(modelFieldOf(body, 'multipart/form-data; boundary="b"').model).toBeUndefined();

@@ -74,9 +74,15 @@ test.each([
   "my-wrapper ${PORT} m.gguf -c 16384",
 ])("the file is found in %j", (cmd) => expect(split(weighed({ cmd }))).toEqual([10, 0]));
 
+test("a path that llama-server will not find is a warning", () =>
+  expect(weighed({ cmd: "llama-server --port ${PORT} -m typo.gguf" }).damage).toEqual({
+    cause: `there is no file ${at("typo.gguf")}`,
+    refuses: false,
+  }));
+
 test("a path that is only a container's has no estimate, and is no error", () =>
   expect(weighed({ cmd: "docker run -p ${PORT}:80 image -m /models/m.gguf" })).toEqual({
-    weights: { mappedMib: 0, stamp: "" },
+    weights: { mappedMib: 0, stamp: "", formerStamp: "" },
   }));
 
 test.each([
@@ -115,6 +121,7 @@ test.each([
   ["as it is", {}, {}, 15],
   ["with a context", {}, { context: 32768 }, 18],
   ["with an 8-bit cache", {}, { args: "--max-model-len 32K --kv-cache-dtype fp8" }, 16],
+  ["where one layer in four attends", { full_attention_interval: 4 }, {}, 14.25],
   ["of float32, which loads at half", { torch_dtype: "float32" }, {}, 8],
   ["with a language model inside", { text_config: { num_hidden_layers: 64 } }, {}, 16],
 ])("a Hugging Face folder of 14 GiB, %s", (name, config, keys, gib) => {
@@ -136,6 +143,15 @@ test("a repository is found in the hub's cache, and inside a cmd, which takes it
   expect(weighed({ engine: "sglang", model: "org/other", env }).weights.estimate).toBeUndefined();
   const cmd = "vllm serve org/name --port ${PORT} --gpu_memory_utilization=0.5";
   expect(weighed({ cmd, env }).weights.estimate).toMatchObject({ sharedMib: 5120, fraction: 0.5 });
+});
+
+test("a server's own flags for several cards decide how many it claims", () => {
+  const args = "-tp 2 --pipeline-parallel-size 2";
+  writeFileSync(
+    at("h.yaml"),
+    stringify({ models: { a: { engine: "vllm", model: "x", vram: "10G", args } } }),
+  );
+  expect(loadConfig({ file: at("h.yaml") }).recipes[0].spec.claim.gpus).toBe(4);
 });
 
 test("a shard of a folder that is cut short is named", () => {

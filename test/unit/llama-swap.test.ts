@@ -94,6 +94,33 @@ test("timeouts and preloads carry over, and a key that does nothing is named onc
   ]);
 });
 
+test("what llama-swap's YAML lets pass is read as it is there", () => {
+  vi.stubEnv("HOTDESK_TEST_KEY", "k");
+  const many = Array.from({ length: 150 }, (_, n) => `  m${n}: {<<: *d}\n`).join("");
+  const first =
+    "  a: &d\n    cmd: x --name a-${PORT} -p 9999:80\n    proxy: http://127.0.0.1:9999\n    ttl: 1_800\n    concurrencyLimit: 2.5\n    env:\n      - # none\n";
+  const { recipes, gateway } = load(
+    `apiKeys: [\${env.HOTDESK_TEST_KEY}]\nupstream: {ignorePaths: ['\\.js\\z']}\nmodels:\n${first}${many}---\n`,
+  );
+  expect([gateway.apiKeys, recipes.length, recipes[0].polls.some((paths) => paths.test("/a.js"))]).toEqual([
+    ["k"],
+    151,
+    true,
+  ]);
+  expect(recipes[0]).toMatchObject({
+    argv: ["x", "--name", "a-5800", "-p", "9999:80"],
+    spec: { ttlMs: 1_800_000 },
+    concurrencyLimit: 2,
+  });
+});
+
+test("a filter reaches into a list and keeps it one", () => {
+  const filters = { strip: ["messages.0.name"], set: { "messages.0.role": "system" }, setByName: new Map() };
+  expect(`${filtered(Buffer.from('{"messages": [{"name": "n"}, {"role": "user"}]}'), filters, "")}`).toBe(
+    '{"messages":[{"role":"system"},{"role":"user"}]}',
+  );
+});
+
 test("filters strip, then set, then set by name, and leave the rest as it was written", () => {
   const filters = {
     strip: ["top_k", "options.a", "absent.b", "model"],

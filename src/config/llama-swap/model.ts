@@ -42,6 +42,14 @@ export function translateModel(
     }
   }
   const textAt = (key: string) => textsOf(text[key]).map((one) => macros.expandText(one))[0];
+  for (const key of ["ttl", "concurrencyLimit"]) {
+    const isCount = key === "concurrencyLimit" ? /^[\d_.e]+$/ : /^\d[\d_]*(e\d+)?$/;
+    if (isCount.test(`${entry[key]}`))
+      entry[key] = `${Math.trunc(Number(`${entry[key]}`.replaceAll("_", "")))}`;
+  }
+  for (const key of ["aliases", "env"]) {
+    if (Array.isArray(entry[key])) entry[key] = entry[key].filter((item) => item !== null && item !== "");
+  }
   if (entry.ttl === "-1") delete entry.ttl;
   if (/^-\d+$/.test(`${entry.concurrencyLimit}`)) delete entry.concurrencyLimit;
   if (Number(textAt("unloadTimeout")) > 0) entry.killAfter ??= textAt("unloadTimeout");
@@ -80,7 +88,8 @@ function translateValue(
     return expanded;
   };
   // Without macros there is only ${MODEL_ID}, which goes into a command once that is split.
-  if (!dialect.isLlamaSwap && isCommand && !hasOpenQuote(value)) return value;
+  if (!dialect.isLlamaSwap && isCommand && !hasOpenQuote(value) && withoutComments(value).trim() !== "")
+    return value;
   if (!isCommand) return mapTexts(value, expand);
   const command = substituteVariables(expand(value));
   if (hasOpenQuote(command)) dialect.findings.warn(path, "A quote is never closed, and runs to the end.");

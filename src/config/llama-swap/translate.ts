@@ -24,6 +24,18 @@ const LEAST_HEALTH_CHECK_S = 15;
 /** A page that is left open asks for these, and they load nothing. */
 const STATIC_FILES = /\.(js|json|css|png|gif|jpe?g|ico|txt)$/;
 
+const RE2_SPELLINGS = Object.entries({
+  "(?i)": "",
+  "(?i:": "(?:",
+  "(?P<": "(?<",
+  "\\A": "^",
+  "\\z": "$",
+  "[:digit:]": "0-9",
+  "[:alpha:]": "A-Za-z",
+  "[:alnum:]": "A-Za-z0-9",
+  "[:space:]": "\\s",
+});
+
 export interface Translation {
   data: unknown;
   /** By model: what hotdesk has no key of its own for. */
@@ -127,17 +139,18 @@ function applyToEntries(
     if (isLlamaSwap && Array.isArray(entry.aliases))
       entry.aliases = entry.aliases.filter((alias) => alias === name || !entries.has(alias));
   }
-  fixCountedPorts(entries, Number(top.startPort ?? FIRST_PORT));
+  fixCountedPorts(entries, Number(top.startPort ?? FIRST_PORT), isLlamaSwap);
 }
 
-/** llama-swap counts ports up in the order of the names, so a `proxy` may spell out what `${PORT}` will be. */
-function fixCountedPorts(entries: Map<string, Mapping>, firstPort: number): void {
+/** llama-swap counts ports up in the order of the names, so a fixed `proxy` can go with a `${PORT}`. */
+function fixCountedPorts(entries: Map<string, Mapping>, firstPort: number, isLlamaSwap: boolean): void {
   const counted = [...entries]
     .filter(([, { cmd }]) => `${cmd}`.includes(PORT))
     .sort(([a], [b]) => (a < b ? -1 : 1));
   for (const [nth, [name, entry]] of counted.entries()) {
     const port = `${firstPort + nth}`;
-    if (new RegExp(`:${port}(/|$)`).test(`${entry.proxy}`))
+    const fixed = `${entry.proxy}`.match(/:(\d+)(\/|$)/)?.[1];
+    if (fixed && (fixed === port || isLlamaSwap || `${entry.cmd}`.includes(fixed)))
       entries.set(name, mappingOf(mapTexts(entry, (text) => text.replaceAll(PORT, port))));
   }
 }
@@ -147,7 +160,11 @@ function pollsOf(top: Mapping, { findings, isLlamaSwap }: Dialect): RegExp[] {
   if (patterns.length === 0) return isLlamaSwap ? [STATIC_FILES] : [];
   return patterns.flatMap((pattern) => {
     try {
-      return new RegExp(pattern.replace(/^\(\?i\)/, ""), pattern.startsWith("(?i)") ? "i" : "");
+      const source = RE2_SPELLINGS.reduce(
+        (text, [theirs, ours]) => text.replaceAll(theirs, () => ours),
+        pattern,
+      );
+      return new RegExp(source, /\(\?i[:)]/.test(pattern) ? "i" : "");
     } catch {
       findings.error(
         ["upstream", "ignorePaths"],

@@ -2,7 +2,7 @@
 import { closeSync, openSync, readSync, type Stats, statSync } from "node:fs";
 import { resolve } from "node:path";
 import { sum } from "../../core/numbers.js";
-import type { Weights } from "../../core/state.js";
+import type { Estimate, Weights } from "../../core/state.js";
 import { allWordsOf } from "../flags.js";
 import type { Recipe } from "../recipe.js";
 
@@ -84,9 +84,15 @@ export function weighFiles(recipe: Recipe, { workingMib }: { workingMib: number 
   const weights = weightsIn(pathsIn(recipe, /\.(gguf|safetensors|sft|ckpt|bin|pth?)$/i));
   if (weights.mappedMib === 0) return weights;
   const sharedMib = weights.mappedMib;
-  const estimate = {
-    ...{ sharedMib, eachMib: workingMib, memoryMib: SERVER_MIB, onCpuMib: sharedMib + workingMib },
-    ...{ cardCounts: [1], spills: true, spreadsEvenly: false },
+  const estimate: Estimate = {
+    sharedMib,
+    eachMib: workingMib,
+    memoryMib: SERVER_MIB,
+    onCpuMib: sharedMib + workingMib,
+    cardCounts: [1],
+    spillableMib: 0,
+    bound: "most",
+    spreadsEvenly: false,
     parts: { weights: sharedMib, "working memory": workingMib },
   };
   return { ...weights, estimate };

@@ -93,7 +93,8 @@ export function weighGguf(
       memoryMib: SERVER_MIB + cpuMib,
       onCpuMib: SERVER_MIB + allMib + workingMib,
       cardCounts: Array.from({ length: spreadsEvenly && recipe.maySpread ? MAX_CARDS : 1 }, (_, n) => n + 1),
-      spills: true,
+      // It would sooner shrink its cache than move that.
+      spillableMib: modelMib - keptMib,
       spreadsEvenly,
       parts: {
         weights: modelMib,

@@ -11,7 +11,11 @@ import { BadModelFile, mibOf, readStart, remembering, statOf, weightsIn } from "
 export interface ServerFlags {
   context: string[];
   fraction: string[];
+  /** For tensor parallelism, and for each other kind, which takes that many times the cards. */
   cards: string[];
+  copies: string[][];
+  /** It refuses to start unless one request of full length fits. */
+  needsFullContext: boolean;
 }
 
 /** On each card: the driver's context, activations and CUDA graphs. */
@@ -45,7 +49,9 @@ export function weightFilesIn(folder: string): string[] {
   for (const single of ["model.safetensors", "pytorch_model.bin"]) {
     if (names.includes(`${single}.index.json`)) {
       const shards = Object.values(jsonIn(join(folder, `${single}.index.json`)).weight_map ?? {});
-      return [...new Set(shards)].map((name) => join(folder, `${name}`));
+      // A converted model may come with the index of its original.
+      if (shards.some((name) => names.includes(`${name}`)))
+        return [...new Set(shards)].map((name) => join(folder, `${name}`));
     }
     if (names.includes(single)) return [join(folder, single)];
   }
@@ -92,51 +98,63 @@ export function weighRepository(recipe: Recipe, server?: ServerFlags): Weights {
   for (const file of files) checkWhole(file);
   const argv = allWordsOf(recipe.argv);
   const config = configIn(folder);
-  const figure = (key: string) => (typeof config[key] === "number" ? config[key] : undefined);
   const onDisk = weightsIn(files);
+  const cache = cacheOf(config);
+  if (!cache) return onDisk;
   const isHalved =
     server &&
     (config.torch_dtype ?? config.dtype) === "float32" &&
     !/^float(32)?$/.test(flagValue(argv, "--dtype") ?? "");
   const weightsMib = Math.ceil(onDisk.mappedMib / (isHalved && !config.quantization_config ? 2 : 1));
-
-  const heads = figure("num_attention_heads") ?? 0;
-  const latent =
-    (figure("kv_lora_rank") ?? 0) && (figure("kv_lora_rank") ?? 0) + (figure("qk_rope_head_dim") ?? 0);
-  const headSize = figure("head_dim") ?? (figure("hidden_size") ?? 0) / (heads || 1);
-  const elements =
-    (figure("num_hidden_layers") ?? 0) * (latent || 2 * (figure("num_key_value_heads") ?? heads) * headSize);
-  const trained = figure("max_position_embeddings") ?? USUAL_CONTEXT;
-  const context = server ? (contextIn(argv, server) ?? trained) : Math.min(trained, USUAL_CONTEXT);
+  const trained = Number(config.max_position_embeddings) || USUAL_CONTEXT;
+  const context =
+    (server && contextIn(argv, server)) ??
+    (server?.needsFullContext ? trained : Math.min(trained, USUAL_CONTEXT));
   const cacheMib = mibOf(
-    context * elements * (flagValue(argv, "--kv-cache-dtype")?.startsWith("fp8") ? 1 : 2),
+    context * cache.elements * (flagValue(argv, "--kv-cache-dtype")?.startsWith("fp8") ? 1 : 2),
   );
-
-  const workingMib = server ? SERVER_WORKING_MIB : WORKING_MIB;
   const fraction =
     server && (flagNumber(argv, ...server.fraction) ?? (recipe.isWritten ? DEFAULT_FRACTION : undefined));
-  const stated = server && flagNumber(argv, ...server.cards);
-  const counts = server && recipe.maySpread ? [1, 2, 4, 8].filter((count) => heads % count === 0) : [1];
+  // Only a server that hotdesk starts, with nothing that makes it smaller, is known well enough to refuse.
+  const isLeast =
+    server &&
+    !recipe.isWritten &&
+    !config.sliding_window &&
+    !hasFlag(argv, "--cpu-offload-gb", "--quantization", "-q");
   return {
     mappedMib: weightsMib,
     stamp: onDisk.stamp,
     estimate: {
-      // A latent cache is copied to each card.
-      sharedMib: weightsMib + (latent ? 0 : cacheMib),
-      eachMib: workingMib + (latent ? cacheMib : 0),
+      sharedMib: weightsMib + (cache.isCopied ? 0 : cacheMib),
+      eachMib: (server ? SERVER_WORKING_MIB : WORKING_MIB) + (cache.isCopied ? cacheMib : 0),
       ...(fraction !== undefined && { fraction }),
       memoryMib: PYTHON_MIB,
       onCpuMib: weightsMib + cacheMib + PYTHON_MIB,
-      cardCounts: stated ? [stated] : counts,
-      // Only a server that hotdesk starts, with no flags that shrink it, is known well enough to refuse.
-      spills:
-        !server ||
-        recipe.isWritten ||
-        hasFlag(argv, "--cpu-offload-gb", "--quantization", "-q", "--pipeline-parallel-size", "-pp") ||
-        ("sliding_window" in config && config.sliding_window !== null),
+      cardCounts:
+        server && recipe.maySpread ? [1, 2, 4, 8].filter((count) => cache.heads % count === 0) : [1],
+      spillableMib: 0,
+      ...(isLeast && { bound: "least" }),
       spreadsEvenly: false,
       parts: { weights: weightsMib, [`KV cache for ${context} tokens`]: cacheMib },
     },
+  };
+}
+
+/** The elements that one token takes. Nothing, where the config leaves its shape to the library's defaults. */
+function cacheOf(config: Json): { elements: number; heads: number; isCopied: boolean } | undefined {
+  const figure = (key: string) => (typeof config[key] === "number" ? config[key] : undefined);
+  const [heads, depth, rank] = ["num_attention_heads", "num_hidden_layers", "kv_lora_rank"].map(figure);
+  if (!heads || !depth) return undefined;
+  const layers = Array.isArray(config.layer_types)
+    ? config.layer_types.filter((type) => !/linear|mamba|conv/.test(type)).length
+    : Math.ceil(depth / (figure("full_attention_interval") || 1));
+  // A latent cache is not divided among cards: each has all of it.
+  if (rank) return { heads, elements: layers * (rank + (figure("qk_rope_head_dim") ?? 0)), isCopied: true };
+  const headSize = figure("head_dim") ?? (figure("hidden_size") ?? 0) / heads;
+  return {
+    heads,
+    elements: layers * 2 * (figure("num_key_value_heads") ?? heads) * headSize,
+    isCopied: false,
   };
 }
 

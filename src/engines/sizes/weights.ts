@@ -1,5 +1,5 @@
 /** The model files that a recipe names, and what they say of its size. */
-import { resolve } from "node:path";
+import { basename, resolve } from "node:path";
 import { messageOf } from "../../core/problem.js";
 import type { Weights } from "../../core/state.js";
 import { allWordsOf, flagValue } from "../flags.js";
@@ -18,8 +18,12 @@ export interface Weighing {
 
 export function weigh(recipe: Recipe): Weighing {
   const named = pathsIn(recipe, /\.gguf$/i);
+  const words = recipe.argv.filter((word) => /\.gguf$/i.test(word));
+  const formerStamp = weightsIn(pathsIn({ ...recipe, argv: words }, /$/).flatMap(shardsOf)).stamp;
   try {
-    return { weights: sizingEngineOf(recipe)?.weigh?.(recipe) ?? weighByCommand(recipe, named) };
+    return {
+      weights: { ...(sizingEngineOf(recipe)?.weigh?.(recipe) ?? weighByCommand(recipe, named)), formerStamp },
+    };
   } catch (error) {
     const isKnown = error instanceof BadModelFile;
     const { vram, memoryMib } = recipe.spec.claim;
@@ -28,7 +32,7 @@ export function weigh(recipe: Recipe): Weighing {
       isKnown &&
       (error.isCertain || (sizingEngineOf(recipe) !== undefined && vram === null && memoryMib === null));
     const damage = {
-      cause: isKnown ? error.message : `its files cannot be read (${messageOf(error)})`,
+      cause: messageOf(error),
       refuses,
     };
     return { weights: weightsIn(named.flatMap(shardsOf)), damage };
@@ -42,6 +46,9 @@ function weighByCommand(recipe: Recipe, named: string[]): Weights {
   const flagged = given === undefined ? undefined : resolve(recipe.cwd, given);
   const model =
     isLlama || named.includes(flagged ?? "") ? flagged : named.find((file) => !/mmproj/i.test(file));
+  // Behind a wrapper, the path may be a container's.
+  if (model && !statOf(model) && basename(argv[0] ?? "") === llamaCpp.program)
+    throw new Error(`there is no file ${model}`);
   if (model === undefined || !statOf(model))
     return isLlama || named.length > 0 ? weightsIn(named.flatMap(shardsOf)) : weighRepository(recipe);
   const weights = weighGguf({ model, others: named.filter((file) => file !== model) }, recipe, isLlama);
