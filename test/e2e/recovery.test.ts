@@ -1,4 +1,5 @@
 import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { expect, onTestFinished, test } from "vitest";
 import { isAlive } from "../rig/cards.mjs";
 import { databaseOf, forgetBoot, withDatabase } from "../rig/database.js";
@@ -120,14 +121,16 @@ test("what an orderly reboot ended is lost, and what had finished before it keep
 
 test("a run and a wait both have the exit code of a job that outlives two daemons", async () => {
   const desk = await startDesk({ budget });
-  const running = desk.cli("run", "--", ...job("a", 0, "--exit", "9"));
+  const running = desk.cli("run", "--name", "a", "--", ...job("a", 0, "--exit", "9"));
   await until(() => desk.starts().length === 1);
-  const waiting = desk.cli("wait", "1");
+  // It speaks of the first job once it has come to wait for the second.
+  const waiting = desk.cli("wait", await desk.submit(["sh", "-c", "exit 1"]), "1");
+  await once(waiting.child.stderr, "data");
   for (let crashes = 0; crashes < 2; crashes++) {
-    await desk.cli("status");
     await desk.crash();
     await desk.serveAgain();
   }
   desk.cards.open("a");
-  expect([(await running).code, (await waiting).code]).toEqual([9, 9]);
+  expect((await running).code).toBe(9);
+  expect((await waiting).stderr).toContain("a exited with code 9");
 });

@@ -116,9 +116,14 @@ export class Faults {
     this.sim.timeline.setWallClock(this.sim.chance.oneOf(-600_000, 600_000, -5000, 0));
   }
 
+  /** Mostly of the attempt before one that is live now. */
   echoOldEvent() {
     const { chance, daemon } = this.sim;
-    const token = chance.among(this.oldTokens.slice(-5));
+    const idOf = (token) => Number(token.split("-")[1]);
+    const succeeded = this.oldTokens.filter((old) =>
+      [...daemon.attempts.values()].some(({ id }) => id === idOf(old)),
+    );
+    const token = chance.among(succeeded.length > 0 ? succeeded : this.oldTokens.slice(-5));
     const type = chance.oneOf("ready", "started", "failed", "exited", "quarantined", "gone", "survived");
     if (token)
       daemon.send({ type, token, message: "It is late.", exitCode: 1, outside: false, obstacle: "none" });

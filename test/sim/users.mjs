@@ -171,7 +171,8 @@ export class Users {
   /** Takes away what would rightly keep work waiting for ever. */
   relent() {
     for (const name of MODEL_NAMES) if (!this.models.has(name)) this.rewrite(name);
-    for (const model of this.models.values()) Object.assign(model, { missing: false }).spec.pinned = false;
+    for (const model of this.models.values())
+      Object.assign(model, { missing: false, isGreedy: false }).spec.pinned = false;
     if (this.sim.daemon.alive) this.sim.daemon.configure();
   }
 
