@@ -1,20 +1,16 @@
 /** `hotdesk check`: the config as the daemon would take it. It needs no daemon, and starts nothing. */
 import { sizeJson, ttlSeconds } from "../api/machine-view.js";
 import { type ConfigOrigin, loadConfig } from "../config/config.js";
-import { claimFor, describeClaim } from "../core/demand.js";
-import { formatDuration, formatMib, plural, shellWord } from "../core/format.js";
+import { formatDuration, plural, shellWord } from "../core/format.js";
 import type { State } from "../core/state.js";
-import { prospectOf, setsThatFit } from "../core/together.js";
-import { missingPart } from "../daemon/prepare.js";
+import { setsThatFit } from "../core/together.js";
 import { PORT } from "../engines/engine.js";
 import type { Recipe } from "../engines/recipe.js";
-import { weigh } from "../engines/sizes/weights.js";
 import { formatAddress } from "../system/ports.js";
 import { findProgram } from "../system/programs.js";
+import { describeSize, doubtsAbout, renderTogether } from "./check-sizes.js";
 import { supposeState } from "./machine.js";
 import { note, print, table } from "./output.js";
-
-const MAX_SETS_SHOWN = 12;
 
 function recipeJson(recipe: Recipe, state: State) {
   const { claim, pinned, preload } = recipe.spec;
@@ -38,50 +34,6 @@ function recipeJson(recipe: Recipe, state: State) {
 
 const commandLine = (argv: string[]): string =>
   argv.map((word) => (word === PORT ? word : shellWord(word))).join(" ");
-
-function describeSize(recipe: Recipe, state: State): string {
-  const model = state.models.get(recipe.spec.name);
-  const { demand, problem } = prospectOf(state, recipe.spec.name);
-  const source = sizeJson(state, recipe).size_source;
-  const { estimate } = model?.weights ?? {};
-  if (source === "unknown" && weigh(recipe).damage) return "not known: see the warning";
-  if (source === "unknown" && estimate)
-    return `about ${formatMib(estimate.sharedMib + estimate.eachMib)}, on cards that it chooses; measured at its first load`;
-  if (source === "unknown") return "not known, and measured at its first load";
-  if (source === "config") return `${describeClaim(recipe.spec.claim)}, from the config`;
-  const size = demand
-    ? describeClaim(claimFor(demand)).replace(/^room$/, "all of the host's memory")
-    : problem?.code === "never_fits"
-      ? "too large"
-      : `about ${formatMib((estimate?.sharedMib ?? 0) + (estimate?.eachMib ?? 0))}`;
-  if (source === "measured") return `${size}, as measured`;
-  const parts = Object.entries(model?.weights.estimate?.parts ?? {}).flatMap(([part, mib]) =>
-    mib > 0 ? `${part} ${formatMib(mib)}` : [],
-  );
-  return `${size}, estimated from its files (${parts.join(", ")})`;
-}
-
-/** Why it would not start, or might not. */
-function doubtsAbout(recipe: Recipe, state: State): string[] {
-  const { problem: refusal } = prospectOf(state, recipe.spec.name);
-  const problems = [missingPart(recipe), refusal].flatMap((one) => (one ? `${one.message} ${one.hint}` : []));
-  const cause = weigh(recipe).damage?.cause;
-  return cause && !problems.some((text) => text.includes(cause))
-    ? [...problems, `${recipe.spec.name}: ${cause}.`]
-    : problems;
-}
-
-function renderTogether({ sets, isAll }: ReturnType<typeof setsThatFit>, count: number): string {
-  if (count < 2) return "";
-  if (sets.length === 0) return "No two of these are known to fit, and allowed to run, together.";
-  if (sets[0]?.length === count) return "All of these fit together.";
-  const shown = sets.slice(0, MAX_SETS_SHOWN).map((set) => `  ${set.join(" + ")}`);
-  return [
-    "These fit together:",
-    ...shown,
-    ...(isAll && sets.length <= MAX_SETS_SHOWN ? [] : ["  and more"]),
-  ].join("\n");
-}
 
 function renderRecipe(recipe: Recipe, state: State): string {
   const { spec, argv, env, proxy, checkEndpoint, stopArgv, aliases } = recipe;

@@ -34,6 +34,7 @@ export function askerOf(
     if (statusCode < 300) return text;
     throw new EngineRefusal(
       `${method} ${path} answered ${statusCode} ${text.slice(0, QUOTED_CHARACTERS)}`.trim(),
+      statusCode,
     );
   };
 }

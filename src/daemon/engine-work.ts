@@ -62,7 +62,9 @@ export class EngineWork {
   /** An answer that makes no sense is no sign of work. Nothing, if there is no answer. */
   check(): Promise<boolean | undefined> {
     return this.work.isBusy(this.engine.ask, this.receipts).catch((error) => {
-      const hasAnswered = error instanceof EngineRefusal || !("code" in error);
+      // A server error must not pass for the end of a render.
+      const hasAnswered =
+        error instanceof EngineRefusal ? error.status < 500 || !this.work.submits : !("code" in error);
       return hasAnswered ? false : undefined;
     });
   }

@@ -1,10 +1,8 @@
-import { stripVTControlCharacters } from "node:util";
 import { describeExit } from "../core/format.js";
 import { messageOf } from "../core/problem.js";
 import type { Holder } from "../core/workload.js";
 import type { Run } from "../drivers/driver.js";
 import { type Additions, PORT } from "../engines/engine.js";
-import { ANY_OUT_OF_MEMORY } from "../engines/index.js";
 import type { Recipe } from "../engines/recipe.js";
 import type { Variables } from "../hardware/vendor.js";
 import { portOf } from "../system/ports.js";
@@ -12,14 +10,11 @@ import { pollUntil } from "../system/time.js";
 import { askerOf } from "./asking.js";
 import { Attempt } from "./attempt.js";
 import { Door } from "./door.js";
+import { reportFailure } from "./failure-report.js";
 import { ownsAddress, takenAddress } from "./prepare.js";
 import { awaitReady } from "./readiness.js";
 import type { Teardown } from "./teardown.js";
 
-const TAIL_LINES = 15;
-const TAIL_BYTES = 2000;
-/** The cause of a failure may be followed by pages of tracebacks. */
-const SEARCHED_BYTES = 2 ** 16;
 const IDLE_WAIT_MS = 30_000;
 /** For one call to sleep or to wake, which copies the weights. */
 const SLEEP_TIMEOUT_MS = 120_000;
@@ -164,18 +159,11 @@ export class ModelAttempt extends Attempt<ModelPlan> {
 
   private fail(cause: string, exitCode?: number): void {
     if (this.ending.signal.aborted) return;
-    const lines = stripVTControlCharacters(this.log.tail(this.logStart, TAIL_BYTES)).split(/[\r\n]+/);
-    const tail = lines.filter((line) => line.trim() !== "").slice(-TAIL_LINES);
-    const output = tail.length > 0 ? ` Its last output:\n${tail.map((line) => `  ${line}`).join("\n")}` : "";
-    const { outOfMemory: cardIsFull = ANY_OUT_OF_MEMORY, limitTooLow } = this.door?.recipe.engine ?? {};
-    // What it got over while it served is not what it died of.
-    const said = cause + this.log.tail(this.logStart, this.isReady ? 4 * TAIL_BYTES : SEARCHED_BYTES);
-    const outOfMemory = limitTooLow?.test(said) ? "limit" : cardIsFull.test(said) ? "card" : undefined;
+    const tailOf = (bytes: number) => this.log.tail(this.logStart, bytes);
     this.workshop.loop.send({
       type: "failed",
       token: this.token,
-      outOfMemory,
-      message: `${cause}${outOfMemory ? " It ran out of GPU memory (gpu_out_of_memory)." : ""}${output}`,
+      ...reportFailure(cause, tailOf, this.door?.recipe.engine, this.isReady ? "serving" : "loading"),
       ...(exitCode !== undefined && { exitCode }),
     });
   }

@@ -36,7 +36,14 @@ export interface Grant {
 /** One request to the engine, and its answer's body. It rejects with an `EngineRefusal` unless that is a 2xx. */
 export type Ask = (method: "GET" | "POST", path: string, json?: unknown) => Promise<string>;
 
-export class EngineRefusal extends Error {}
+export class EngineRefusal extends Error {
+  constructor(
+    message: string,
+    readonly status: number,
+  ) {
+    super(message);
+  }
+}
 
 /** For work that the gateway cannot count, as no request for it is open. */
 export interface Work {

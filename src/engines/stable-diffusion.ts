@@ -30,7 +30,7 @@ export const stableDiffusion: Engine = {
     async isBusy(ask, receipts) {
       for (const receipt of receipts) {
         const id = receipt.match(/"id":\s*"?([\w-]+)/)?.[1];
-        const job = id && (await ask("GET", `/sdcpp/v1/jobs/${id}`).catch(unlessRefused));
+        const job = id && (await ask("GET", `/sdcpp/v1/jobs/${id}`).catch(unlessUnknown));
         if (/"status":\s*"(queued|generating)"/.test(job ?? "")) return true;
         receipts.delete(receipt);
       }
@@ -40,6 +40,6 @@ export const stableDiffusion: Engine = {
   outOfMemory: GGML_OUT_OF_MEMORY,
 };
 
-function unlessRefused(error: unknown): undefined {
-  if (!(error instanceof EngineRefusal)) throw error;
+function unlessUnknown(error: unknown): undefined {
+  if (!(error instanceof EngineRefusal && error.status < 500)) throw error;
 }

@@ -1,11 +1,9 @@
 /** Routes a request to the model that it names. */
 import type { IncomingMessage, ServerResponse } from "node:http";
-import { posix } from "node:path";
 import { shellWord } from "../core/format.js";
 import { fail, problemOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Visit } from "../daemon/visit.js";
-import type { Recipe } from "../engines/recipe.js";
 import { Allowance } from "./allowance.js";
 import { readBody } from "./body.js";
 import { modelList, modelRow } from "./catalog.js";
@@ -15,23 +13,10 @@ import { Guard } from "./guard.js";
 import { headersForEngine } from "./headers.js";
 import { modelFieldOf } from "./model-field.js";
 import type { GatewayOptions } from "./options.js";
+import { inferencePathOf, isInference, routeOf, takesGet, upstreamOf } from "./paths.js";
 import { decoded, Reply } from "./reply.js";
 import { answerSwapRoute, sayOk } from "./swap-routes.js";
 import { tunnel } from "./tunnel.js";
-
-const anyPathOf = (...paths: RegExp[]): RegExp =>
-  new RegExp(`^/(${paths.map(({ source }) => source).join("|")})$`);
-
-const INFERENCE = anyPathOf(
-  /v1\/(chat\/completions|completions|responses|embeddings|rerank(ing)?|messages(\/count_tokens)?)/,
-  /v1\/(audio|images)\/[\w/-]+/,
-  /infill|completion|rerank(ing)?|sdapi\/v1\/(txt2img|img2img|loras)|v1\/tasks\/run/,
-);
-/** Those that name their model in the query. Some servers list their voices under /v1/audio/. */
-const INFERENCE_READS = /^\/(v1\/(audio|images)\/|sdapi\/v1\/loras$)/;
-const UPSTREAM = "/upstream/";
-/** Short for the model of one name, as llama-swap has it. */
-const COMFYUI = /^\/comfyui(\/|$)/;
 
 interface Call extends Delivery {
   model: string;
@@ -79,17 +64,14 @@ export class Gateway {
     if (this.answerPreflight(reply)) return;
     this.guard.check(request);
 
-    if (request.method === "OPTIONS" && !path.startsWith(UPSTREAM)) return void response.writeHead(204).end();
-    if (path.startsWith(UPSTREAM) || COMFYUI.test(path))
-      return this.passUpstream(reply, path, query, webSocket);
+    const upstream = upstreamOf(path, (name) => this.daemon.findModel(name) !== undefined);
+    if (upstream)
+      return this.passUpstream(reply, upstream, path.slice(upstream.prefix.length), query, webSocket);
+    if (request.method === "OPTIONS") return void response.writeHead(204).end();
     if (webSocket)
       fail("not_found", `There is no WebSocket at ${path}.`, "Reach a model's own under /upstream/MODEL/.");
-    if (INFERENCE.test(path)) return this.infer(reply, path, query);
-    // As llama-swap has them: paths with no version, and those of an audio server.
-    const bare = path.replace(/^\/(v|audioapi)(?=\/)/, "");
-    if (INFERENCE.test(bare) || (INFERENCE.test(`/v1${bare}`) && bare !== path))
-      return this.infer(reply, bare, query);
-    if (path === "/props" && isRead(request)) return this.infer(reply, path, query);
+    const inference = inferencePathOf(path);
+    if (inference) return this.infer(reply, inference, query);
     if ((path === "/v1/models" || path === "/models") && isRead(request))
       return reply.json(200, modelList(this.daemon));
     if (path.startsWith("/v1/models/") && isRead(request)) {
@@ -126,10 +108,7 @@ export class Gateway {
 
   private async infer(reply: Reply, path: string, query: string): Promise<void> {
     const { request } = reply;
-    if (
-      request.method !== "POST" &&
-      !(isRead(request) && (INFERENCE_READS.test(path) || path === "/props"))
-    ) {
+    if (request.method !== "POST" && !(isRead(request) && takesGet(path))) {
       reply.response.setHeader("allow", "POST");
       fail("method_not_allowed", `${path} does not take ${request.method}.`, "Send a POST.");
     }
@@ -152,10 +131,15 @@ export class Gateway {
     });
   }
 
-  private async passUpstream(reply: Reply, path: string, query: string, webSocket: boolean): Promise<void> {
+  private async passUpstream(
+    reply: Reply,
+    { name, prefix }: { name: string; prefix: string },
+    rest: string,
+    query: string,
+    webSocket: boolean,
+  ): Promise<void> {
     const { request, response } = reply;
-    const { recipe, prefix } = this.upstreamOf(path);
-    const rest = path.slice(prefix.length);
+    const recipe = this.daemon.model(name);
     if (rest === "" && !webSocket) {
       response.writeHead(308, { location: `${prefix}/${query}` }).end();
       return;
@@ -170,7 +154,7 @@ export class Gateway {
     const body = webSocket
       ? Buffer.alloc(0)
       : await readBody(request, this.options.maxBodyBytes, this.arriving);
-    const stream = !webSocket && INFERENCE.test(rest) && asksForStream(body, request);
+    const stream = !webSocket && isInference(rest) && asksForStream(body, request);
     await this.deliver(reply, {
       model: recipe.spec.name,
       path: (rest || "/") + query,
@@ -182,16 +166,6 @@ export class Gateway {
         isRead(request) && (webSocket ? recipe.pollSockets : recipe.polls).some((paths) => paths.test(route)),
       webSocket,
     });
-  }
-
-  /** A name may hold slashes, so the longest run of segments that names a model wins. */
-  private upstreamOf(path: string): { recipe: Recipe; prefix: string } {
-    if (COMFYUI.test(path)) return { recipe: this.daemon.model("comfyui_auto"), prefix: "/comfyui" };
-    const segments = path.slice(UPSTREAM.length).split("/", 16);
-    let count = segments.length;
-    const nameOf = () => segments.slice(0, count).join("/");
-    while (count > 1 && !this.daemon.findModel(decoded(nameOf()))) count--;
-    return { recipe: this.daemon.model(decoded(nameOf())), prefix: UPSTREAM + nameOf() };
   }
 
   private async deliver(reply: Reply, call: Call, mayRetry = true): Promise<void> {
@@ -230,9 +204,6 @@ export class Gateway {
     }
   }
 }
-
-/** A path as an engine's router may come to see it. */
-const routeOf = (path: string): string => posix.normalize(`/${decoded(path)}`).replace(/(?<=.)\/$/, "");
 
 function asksForStream(body: Buffer, { headers }: IncomingMessage): boolean {
   try {

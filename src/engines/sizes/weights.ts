@@ -31,11 +31,7 @@ export function weigh(recipe: Recipe): Weighing {
     const refuses =
       isKnown &&
       (error.isCertain || (sizingEngineOf(recipe) !== undefined && vram === null && memoryMib === null));
-    const damage = {
-      cause: messageOf(error),
-      refuses,
-    };
-    return { weights: weightsIn(named.flatMap(shardsOf)), damage };
+    return { weights: weightsIn(named.flatMap(shardsOf)), damage: { cause: messageOf(error), refuses } };
   }
 }
 

@@ -1,0 +1,44 @@
+/** Which paths go to the model that a request names, and which to one that the path does. */
+import { posix } from "node:path";
+import { decoded } from "./reply.js";
+
+const anyPathOf = (...paths: RegExp[]): RegExp =>
+  new RegExp(`^/(${paths.map(({ source }) => source).join("|")})$`);
+
+const INFERENCE = anyPathOf(
+  /v1\/(chat\/completions|completions|responses|embeddings|rerank(ing)?|messages(\/count_tokens)?)/,
+  /v1\/(audio|images)\/[\w/-]+/,
+  /infill|completion|rerank(ing)?|sdapi\/v1\/(txt2img|img2img|loras)|v1\/tasks\/run/,
+);
+/** They name their model in the query. Some servers list their voices under /v1/audio/. */
+const READS = /^\/(v1\/(audio|images)\/|sdapi\/v1\/loras$|props$)/;
+
+export const isInference = (path: string): boolean => INFERENCE.test(path);
+export const takesGet = (path: string): boolean => READS.test(path);
+
+/** The path at the engine. llama-swap also has these with no version, and under /audioapi. */
+export function inferencePathOf(path: string): string | undefined {
+  if (isInference(path) || path === "/props") return path;
+  const bare = path.match(/^\/(?:v|audioapi)(\/.*)$/)?.[1];
+  return bare !== undefined && (isInference(bare) || isInference(`/v1${bare}`)) ? bare : undefined;
+}
+
+const UPSTREAM = "/upstream/";
+/** Short for the model of one name, as llama-swap has it. */
+const COMFYUI = /^\/comfyui(\/|$)/;
+
+/** A name may hold slashes, so the longest run of segments that names a model wins. */
+export function upstreamOf(
+  path: string,
+  isModel: (name: string) => boolean,
+): { name: string; prefix: string } | undefined {
+  if (COMFYUI.test(path)) return { name: "comfyui_auto", prefix: "/comfyui" };
+  if (!path.startsWith(UPSTREAM)) return undefined;
+  const segments = path.slice(UPSTREAM.length).split("/", 16);
+  while (segments.length > 1 && !isModel(decoded(segments.join("/")))) segments.pop();
+  return { name: decoded(segments.join("/")), prefix: UPSTREAM + segments.join("/") };
+}
+
+/** A path as an engine's router may come to see it. */
+export const routeOf = (path: string): string =>
+  posix.normalize(`/${decoded(path)}`).replace(/(?<=.)\/$/, "");
