@@ -133,12 +133,14 @@ export function wakeDemand(ledger: Ledger, holder: Holder, { awake }: Slumber): 
   if (!awake.every(({ pool }) => ledger.has(pool))) return "unverifiable";
   const parts = awake.flatMap(({ pool, amount, whole, usedMib }) => {
     if (pool === MEMORY) return [];
+    // It may have grown in its sleep.
+    const nowMib = countedOn(holder.lease, pool);
     const needMib = Math.min(Math.max(amount, usedMib), ledger.get(pool)?.capacity ?? 0);
     return {
       pools: [pool],
       ...(whole
-        ? { share: "whole" as const, leastMib: Math.min(usedMib || amount, amount) }
-        : { share: needMib }),
+        ? { share: "whole" as const, leastMib: Math.max(nowMib, Math.min(usedMib || amount, amount)) }
+        : { share: Math.max(nowMib, needMib) }),
     };
   });
   const memoryMib = amountOf(holder.lease.portions, MEMORY);

@@ -152,14 +152,14 @@ export class Promises {
     if (timeline.nowMs - this.reading.atMs > FRESH_MS)
       this.broken(1, `${name} is granted on an old reading.`);
     const fresh = [...this.reading.grantedSince].filter((one) => one === lease || leases.includes(one));
-    mustFit(
-      usedMib + sum(fresh, (one) => (one.slumber ? 0 : amountOf(one, pool))),
-      "what was read and the grants since",
-    );
     const unusedOf = (one) =>
       hardware.processes.get(one.token)?.alive === false
         ? 0
         : Math.max(0, amountOf(one, pool) - (this.reading.uses.get(one.token)?.get(pool) ?? 0));
+    mustFit(
+      usedMib + sum(fresh, (one) => (one.slumber ? 0 : unusedOf(one))),
+      "what was read and the grants since",
+    );
     // Until a card has listed a process of ours, foreign use on it is an estimate.
     const isGuess = !daemon.state.listsOurs && daemon.state.foreign.get(pool).estimated;
     this.hasGuessed ||= isGuess;
