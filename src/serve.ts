@@ -1,7 +1,5 @@
 /** Puts the daemon together, and runs it until it is told to end. */
-import { createHash } from "node:crypto";
 import type { Server } from "node:http";
-import { userInfo } from "node:os";
 import { join } from "node:path";
 import { isatty } from "node:tty";
 import type { Service } from "./api/machine-routes.js";
@@ -16,7 +14,8 @@ import { managedDevices } from "./core/state.js";
 import { Daemon } from "./daemon/daemon.js";
 import { Journal } from "./daemon/journal.js";
 import type { Parts } from "./daemon/parts.js";
-import { ProcessDriver } from "./drivers/process.js";
+import { type Diagnosis, diagnose } from "./doctor/diagnose.js";
+import { Drivers } from "./drivers/drivers.js";
 import { Gateway } from "./gateway/gateway.js";
 import { Listeners } from "./gateway/listeners.js";
 import { Notifier } from "./notify/notifier.js";
@@ -28,6 +27,7 @@ import { Store } from "./store/store.js";
 import { controlSocket } from "./system/home.js";
 import { bootId } from "./system/proc.js";
 import { anchorClock, sleep } from "./system/time.js";
+import { ownUser } from "./system/user.js";
 
 /** Time for the last answers to leave their sockets. */
 const FAREWELL_MS = 50;
@@ -43,18 +43,18 @@ export class Serving implements Service {
   constructor(
     private readonly home: string,
     private readonly origin: ConfigOrigin,
-    private readonly first: Config,
+    private config: Config,
     echo: (line: string) => void,
   ) {
     const store = new Store(home);
     try {
       anchorClock((proposed) => store.clockOffset(bootId(), proposed));
-      this.daemon = new Daemon(partsOf(store, echo), first);
+      this.daemon = new Daemon(partsOf(store, echo), config);
     } catch (error) {
       cannotUse(join(home, "hotdesk.db"), error);
     }
     this.journal = this.daemon.parts.journal;
-    this.gateway = new Gateway(this.daemon, first.gateway);
+    this.gateway = new Gateway(this.daemon, config.gateway);
     this.listeners = new Listeners(this.gateway);
   }
 
@@ -65,11 +65,11 @@ export class Serving implements Service {
     const stopWatching = watchConfig(this.origin, () => this.reload());
     let api: Server | undefined;
     try {
-      await this.apply(this.first);
+      await this.apply(this.config);
       this.handleSignals();
       api = await serveApi(this, controlSocket(this.home));
-      this.daemon.parts.notifier.configure(this.first.notify);
-      this.daemon.start();
+      this.daemon.parts.notifier.configure(this.config.notify);
+      await this.daemon.start();
       void this.announce();
       await ended;
     } finally {
@@ -78,7 +78,7 @@ export class Serving implements Service {
       api?.close();
       this.daemon.close();
       await this.daemon.parts.notifier.close();
-      this.daemon.parts.driver.close();
+      this.daemon.parts.drivers.parents.close();
       await sleep(FAREWELL_MS);
       this.daemon.parts.store.close();
     }
@@ -86,6 +86,18 @@ export class Serving implements Service {
 
   get listen(): string[] {
     return this.listeners.urls;
+  }
+
+  async diagnose(): Promise<Diagnosis> {
+    const { daemon, home, origin, listen } = this;
+    const { drivers, store } = daemon.parts;
+    await Promise.all([daemon.refresh(0), drivers.checkRuntimes()]);
+    await daemon.settled();
+    const { state, configError } = daemon;
+    return diagnose({
+      ...{ home, file: origin.file, config: this.config, configError, state, drivers },
+      ...{ daemon: { listen }, attempts: store.liveAttempts() },
+    });
   }
 
   shutDown(drain: boolean, all = false): Promise<void> {
@@ -115,6 +127,7 @@ export class Serving implements Service {
     await this.listeners.listenOn(config.listen);
     this.gateway.configure(config.gateway);
     this.daemon.configure(config);
+    this.config = config;
     for (const warning of config.warnings) this.journal.warn(warning);
   }
 
@@ -153,7 +166,7 @@ export class Serving implements Service {
     journal.write(
       `hotdesk is serving ${this.summary()} (config: ${origin.file ?? "none"}, state: ${this.home})`,
     );
-    if (this.first.comesFromLlamaSwap && this.listen.length > 0)
+    if (this.config.comesFromLlamaSwap && this.listen.length > 0)
       journal.write(
         `llama-swap listens on port 8080 of every interface, and hotdesk does not: point its clients at ${this.listen[0]}, or set \`listen\` and \`apiKeys\`.`,
       );
@@ -161,10 +174,13 @@ export class Serving implements Service {
       journal.write(
         "To offer models, run `hotdesk init FOLDER`, or pass --models-dir with a folder of them.",
       );
-    if (!daemon.parts.driver.confines)
+    const { lacks } = daemon.parts.drivers.parents;
+    if (lacks.tree)
       journal.warn(
         "No cgroup can be made here, so process trees are found by ancestry and environment, which is weaker.",
       );
+    if (lacks.memory ?? lacks.cpu)
+      journal.warn("Not every size can be enforced for plain processes here. `hotdesk doctor` says why.");
     if (process.env.CUDA_VISIBLE_DEVICES !== undefined)
       journal.warn("CUDA_VISIBLE_DEVICES does not limit hotdesk. Use gpus.exclude.");
     await daemon.firstReading();
@@ -181,20 +197,11 @@ function partsOf(store: Store, echo: (line: string) => void): Parts {
   const { home, outbox } = store;
   const logs = new Logs(home);
   const journal = new Journal(logs.daemon, echo);
-  const owner = userName();
-  const cgroup = `hotdesk-${createHash("sha256").update(home).digest("hex").slice(0, 12)}`;
+  const owner = ownUser().name;
   const defaultSecret = () => secretIn(join(home, "notify.secret"));
   return {
     ...{ store, logs, journal, owner },
-    driver: new ProcessDriver(join(home, "attempts"), cgroup),
+    drivers: new Drivers(home),
     notifier: new Notifier({ outbox, send, defaultSecret, journal }, owner),
   };
-}
-
-function userName(): string {
-  try {
-    return userInfo().username;
-  } catch {
-    return `${process.getuid?.()}`; // A container's user may have no name.
-  }
 }

@@ -1,7 +1,9 @@
 /** What the control API answers, and `--json` prints. Times are ISO 8601; `null` is unknown or none. */
 import { z } from "zod";
 import { PHASES } from "../core/events.js";
+import { DRIVERS } from "../core/runtimes.js";
 import { END_REASONS, KINDS, STATES } from "../core/workload.js";
+import { AREAS, LEVELS } from "../doctor/finding.js";
 
 const id = z.string();
 const time = z.iso.datetime();
@@ -34,6 +36,10 @@ export const workload = z.object({
   claim: claim.describe("As granted; until then, as stated."),
   used: use,
   peak: use,
+  driver: z.enum(DRIVERS).nullable().describe("`null` if hotdesk starts nothing for it."),
+  image: z.string().nullable(),
+  notes: z.array(z.string()).describe("Of its last attempt: limits that are not enforced, and the like."),
+  overran: z.boolean().describe("It has taken more of a card than it stated."),
   best_effort: z.boolean(),
   pinned: z.boolean(),
   in_flight: z.number(),
@@ -79,6 +85,10 @@ export const launch = z.object({
   command: z.array(z.string()),
   env: z.record(z.string(), z.string().nullable()).describe("What uses this lease. `null` is to be unset."),
   exit_file: z.string(),
+  container: z
+    .object({ socket: z.string(), id: z.string() })
+    .nullable()
+    .describe("If it has one, the client takes its streams there, and then attaches with its own pid."),
   link: z.string().nullable(),
 });
 
@@ -101,6 +111,7 @@ const gpu = z.object({
 export const status = workloads.extend({
   gpus: z.array(gpu),
   gpu_errors: z.array(z.string()),
+  runtime_errors: z.array(z.string()).describe("Of the container runtimes in use."),
   budget: z.object({
     memory_mib: mib,
     cpus: z.number().nullable(),
@@ -177,6 +188,13 @@ const problem = z.object({
   recommended_actions: z
     .array(z.object({ type: z.enum(["replace", "best_effort", "cancel"]), label: z.string() }))
     .optional(),
+});
+
+export const diagnosis = z.object({
+  daemon: z.boolean(),
+  findings: z.array(
+    z.object({ area: z.enum(AREAS), level: z.enum(LEVELS), message: z.string(), fix: z.string().nullable() }),
+  ),
 });
 
 export const error = z.object({ error: problem });

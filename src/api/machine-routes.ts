@@ -1,6 +1,7 @@
 /** Routes about the machine and the daemon as a whole. */
 import { problemOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
+import type { Diagnosis } from "../doctor/diagnose.js";
 import * as answers from "./answers.js";
 import { ledgerJson, liveWorkloads, modelJson } from "./machine-view.js";
 import * as requests from "./requests.js";
@@ -12,6 +13,7 @@ import { errorJson, progressJson, workloadJson } from "./workload-view.js";
 export interface Service {
   daemon: Daemon;
   listen: string[];
+  diagnose(): Promise<Diagnosis>;
   /** Resolves when what had to stop is gone. The process then exits. */
   shutDown(drain: boolean, all: boolean): Promise<void>;
 }
@@ -63,6 +65,13 @@ export function machineRoutes(service: Service): Route[] {
       input: requests.logs,
       handle: ({ input, reply, signal }) =>
         sendLog(reply, logs.daemon, input.from, () => input.follow, signal),
+    }),
+    route({
+      method: "GET",
+      path: "/doctor",
+      summary: "What the daemon finds of this machine, each fault with its fix",
+      answer: answers.diagnosis,
+      handle: () => service.diagnose(),
     }),
     route({
       method: "GET",

@@ -60,6 +60,9 @@ export function ledgerJson(daemon: Daemon): Omit<StatusJson, "workloads" | "list
   return {
     gpus: managedDevices(state).map((device) => gpuJson(state, ledger, device)),
     gpu_errors: state.faults.map(({ message }) => message),
+    runtime_errors: [...state.runtimes.values()].flatMap(({ fault }) =>
+      fault ? `${fault.message} ${fault.hint}` : [],
+    ),
     budget: {
       memory_mib: finite(memory?.capacity),
       cpus: finite(cpu && cpu.capacity / 100),

@@ -1,7 +1,9 @@
 /** What the control API takes. Sizes and durations are written as in the config: `16G`, `1h30m`. */
 import { z } from "zod";
+import { parseImage, parseMount, parseWorkdir } from "../config/container.js";
 import { catching } from "../config/schema.js";
 import { parseArray, parseCpus, parseDuration, parseLimit, parseShare, parseSize } from "../config/units.js";
+import { DRIVERS } from "../core/runtimes.js";
 import { KINDS, ON_CONFLICT } from "../core/workload.js";
 
 const parsed = <T>(parse: (text: string) => T) => z.string().transform(catching(parse));
@@ -45,12 +47,34 @@ const common = {
     .describe("A second submission with the same key gets the first one's answer."),
 };
 
+const container = {
+  image: parsed(parseImage).optional(),
+  driver: z.enum(DRIVERS).optional().describe("With an image, by default the first runtime that is there."),
+  mount: z
+    .array(word.pipe(parsed(parseMount)))
+    .max(64)
+    .default([])
+    .describe("Each is `SOURCE[:TARGET][:ro]`."),
+  workdir: word
+    .pipe(parsed(parseWorkdir))
+    .optional()
+    .describe("By default `cwd`, which is mounted in place."),
+  shm_size: parsed(parseSize).optional(),
+  user: label.optional(),
+  entrypoint: word.optional(),
+  network: label.optional(),
+  tty: z.boolean().default(false).describe("With `client_pid`: its container gets a terminal."),
+};
+
 const command = {
+  ...container,
   cwd: word.startsWith("/", "It has to be an absolute path").optional().describe("By default the daemon's."),
   env: z
     .record(word.regex(/^[^=]+$/), word)
     .optional()
-    .describe("The whole environment. By default the daemon's."),
+    .describe(
+      "The whole environment, by default the daemon's. With an image, what is added to that of the image.",
+    ),
   umask: z.int().min(0).max(0o777).optional(),
   kill_after: parsed(parseDuration).optional(),
   client_pid: pid.optional().describe("This process will start it, through `launch` and `attach`."),
@@ -59,7 +83,7 @@ const command = {
 
 const job = z.strictObject({
   kind: z.literal("job"),
-  command: z.array(word).min(1),
+  command: z.array(word).default([]).describe("It may be left to an image."),
   ...common,
   ...command,
   time: parsed(parseLimit).optional(),

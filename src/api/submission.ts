@@ -1,32 +1,17 @@
 /** Makes what was asked for into a submission, with the config's defaults and within its limits. */
 import { basename } from "node:path";
 import type { z } from "zod";
+import { containerOf, contradictionIn } from "../config/container.js";
 import type { Claim } from "../core/claim.js";
 import { formatDuration } from "../core/format.js";
 import { fail } from "../core/problem.js";
-import type { Task } from "../core/workload.js";
+import { PLAIN_TASK, type Task } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Request } from "../daemon/submissions.js";
+import type { ContainerOptions } from "../drivers/container/options.js";
 import { type Details, NO_DETAILS, type WorkloadRecord } from "../store/records.js";
 import { type Identity, identityOf, processInfo, uidOf } from "../system/proc.js";
 import type * as requests from "./requests.js";
-
-const PLAIN_TASK: Request["task"] = {
-  start: "none",
-  onConflict: "wait",
-  mayEndWork: false,
-  timeLimitMs: null,
-  clocks: null,
-  notBeforeWallMs: null,
-  after: [],
-  needs: [],
-  retriesLeft: 0,
-  preemptible: false,
-  preemptions: 0,
-  killAfterMs: null,
-  parent: null,
-  adopted: false,
-};
 
 const invalid = (message: string, hint: string): never => fail("invalid_request", message, hint);
 const orNull = (ms: number): number | null => (ms === Infinity ? null : ms);
@@ -99,7 +84,7 @@ export function requestOf(daemon: Daemon, asked: requests.Submitted): Request {
   const stated = statedClaim(asked);
   checkName(daemon, asked.name);
   const onConflict = asked.on_conflict ?? (kind === "reservation" ? "fail" : "wait");
-  const task = { ...PLAIN_TASK, onConflict, mayEndWork: asked.yes };
+  const task: Request["task"] = { ...PLAIN_TASK, onConflict, mayEndWork: asked.yes };
   const details: Details = { ...NO_DETAILS, key: asked.idempotency_key ?? null };
   const request: Request = {
     kind,
@@ -127,22 +112,26 @@ export function requestOf(daemon: Daemon, asked: requests.Submitted): Request {
   }
 
   const engine = (kind === "session" && asked.engine) || null;
-  if (!engine && asked.command.length === 0)
-    invalid("There is no command to run.", "Give one, or an engine.");
-  request.name ||= engine ?? nameOf(asked.command);
+  const container = containerAskedFor(asked);
+  if (!engine && !container && asked.command.length === 0)
+    invalid("There is no command to run.", `Give one, or ${kind === "job" ? "an image" : "an engine"}.`);
+  request.name ||= engine ?? nameOf(asked.command.length > 0 ? asked.command : [container?.image ?? ""]);
   request.claim = {
     ...stated,
     memoryMib: asked.memory ?? defaults.memoryMib,
     centiCpus: asked.cpus ?? defaults.centiCpus,
   };
-  const env = asked.env ?? (process.env as Record<string, string>);
+  const env = asked.env ?? (container ? {} : (process.env as Record<string, string>));
   Object.assign(details, {
     argv: asked.command,
     cwd: asked.cwd ?? process.cwd(),
     env,
     umask: asked.umask ?? null,
     engine,
+    stated: { memory: Boolean(asked.memory), cpus: Boolean(asked.cpus) },
+    ...(container && { container, tty: asked.tty }),
   });
+  if (container) task.container = { driver: container.driver, image: container.image };
   task.start = asked.client_pid === undefined ? "daemon" : "client";
   task.killAfterMs =
     asked.kill_after === undefined ? null : Math.min(asked.kill_after, Number.MAX_SAFE_INTEGER);
@@ -152,6 +141,17 @@ export function requestOf(daemon: Daemon, asked: requests.Submitted): Request {
   }
   if (kind === "job") addJobTerms(daemon, request, asked, stated);
   return request;
+}
+
+function containerAskedFor(
+  asked: Exclude<requests.Submitted, { kind: "reservation" }>,
+): ContainerOptions | undefined {
+  const written = { ...asked, mounts: asked.mount, shmSize: asked.shm_size };
+  const [key, cause] = contradictionIn(written) ?? [];
+  const flag = key === "mounts" ? "mount" : key === "shmSize" ? "shm-size" : key;
+  if (cause)
+    invalid(`--${flag}: ${cause}`, asked.image ? "Leave out one or the other." : "Name one with --image.");
+  return containerOf(written, { base: asked.cwd ?? process.cwd(), folder: asked.cwd, files: [] });
 }
 
 function addJobTerms(
@@ -175,7 +175,7 @@ function addJobTerms(
   request.array = array;
   request.details.retries = retries;
   // These terms are the scheduler's to keep, so a job that has any needs a lease of its own.
-  const hasTerms = asked.time ?? asked.at ?? (after.length || asked.needs.length || retries);
+  const hasTerms = asked.time ?? asked.at ?? asked.image ?? (after.length || asked.needs.length || retries);
   if (!hasTerms && request.task.parent !== null) request.withinParent = stated;
 }
 
@@ -209,7 +209,14 @@ export function rerunOf(
   after: number[] | undefined,
 ): Request {
   const details = task && daemon.parts.store.details(task.submission);
-  if (!task || !details || task.start === "none" || (kind === "session" && task.start === "client")) {
+  const isFound = task?.container && !details?.container;
+  if (
+    !task ||
+    !details ||
+    isFound ||
+    task.start === "none" ||
+    (kind === "session" && task.start === "client")
+  ) {
     return invalid(
       `${name} (${id}) cannot be run again in the background.`,
       "It has no command, or needs a terminal.",
@@ -221,7 +228,7 @@ export function rerunOf(
       "Rerun that one first, and give its new ID with --after.",
     );
   }
-  const { timeLimitMs, clocks, needs, preemptible, killAfterMs, array } = task;
+  const { timeLimitMs, clocks, needs, preemptible, killAfterMs, array, container } = task;
   return {
     ...{ kind, claim, project, priority },
     name: array ? name.replace(/\[\d+\]$/, "") : name,
@@ -235,6 +242,7 @@ export function rerunOf(
       preemptible,
       killAfterMs,
       retriesLeft: details.retries,
+      ...(container && { container }),
     },
     details: { ...details, process: null, key: null },
     array: array && { indices: [array.index], limit: null },

@@ -123,12 +123,13 @@ export function taskRoutes(daemon: Daemon): Route[] {
         const plan = await attempt?.planned;
         if (!attempt || !plan)
           fail("not_live", `${id} holds no lease now.`, "Ask again once it is starting.");
-        const exit_file = daemon.parts.driver.exitFileOf(attempt.token);
+        const exit_file = daemon.parts.drivers.process.exitFileOf(attempt.token);
         return {
           attempt: attempt.token,
           command: plan.argv,
           env: plan.env,
           exit_file,
+          container: attempt.container ?? null,
           link: plan.notebook && linkTo(plan.notebook),
         };
       },

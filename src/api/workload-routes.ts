@@ -156,13 +156,15 @@ function allOf(daemon: Daemon, idOrName: string): Workload[] {
 
 /** Changes when there is something new to say. While the hardware is being read, there is not. */
 function signatureOf({ state }: Daemon, workload: Workload): string | undefined {
-  const { code, blockedBy } = explain(state, workload, nowMs());
+  const { code, message, blockedBy } = explain(state, workload, nowMs());
   if (code === "checking") return undefined;
   return [
     workload.state,
     workload.attempts,
     code,
     blockedBy[0]?.id,
+    code === "pulling" || code === "runtime_unavailable" ? message : "",
     workload.lease?.idle?.warning?.message,
+    workload.lease?.notes?.length,
   ].join();
 }

@@ -72,6 +72,7 @@ export function workloadJson(daemon: Daemon, workload: Workload): WorkloadJson {
   const { service, idle, measured = [] } = workload.lease ?? {};
   return {
     ...json,
+    ...(!workload.lease && modelOf(daemon.state, workload)?.spec.container),
     message,
     warning: idle?.warning?.message ?? null,
     used: useJson([...measured]),
@@ -96,6 +97,7 @@ export function subjectJson(daemon: Daemon, { recipe, live: [workload], record }
 export function recordJson(record: WorkloadRecord): WorkloadJson {
   const { lease } = record;
   const stated = statedClaimJson(record.claim);
+  const container = record.task?.container ?? lease?.container;
   return {
     id: `${record.id}`,
     kind: record.kind,
@@ -115,6 +117,10 @@ export function recordJson(record: WorkloadRecord): WorkloadJson {
     claim: lease ? claimJson(lease, stated.vram_mib) : stated,
     used: useJson([]),
     peak: useJson(Object.entries(lease?.peak ?? {})),
+    driver: container?.driver ?? (record.task?.start === "none" ? null : "process"),
+    image: container?.image ?? null,
+    notes: lease?.notes ?? [],
+    overran: lease?.overran ?? false,
     best_effort: lease?.bestEffort ?? false,
     pinned: false,
     in_flight: 0,
@@ -146,7 +152,11 @@ export function whyJson({ state }: Daemon, { recipe, live: [workload], record }:
     id,
     code: record?.reason ?? "unloaded",
     message,
-    hint: model ? "The next request for it loads it." : null,
+    hint: model
+      ? "The next request for it loads it."
+      : record?.reason === "oom_killed"
+        ? `See what it used with \`hotdesk show ${id}\`.`
+        : null,
     blocked_by: [],
   };
 }

@@ -4,6 +4,7 @@ import { type ConfigOrigin, loadConfig } from "../config/config.js";
 import { formatDuration, plural, shellWord } from "../core/format.js";
 import type { State } from "../core/state.js";
 import { setsThatFit } from "../core/together.js";
+import type { Mount } from "../drivers/container/options.js";
 import { PORT } from "../engines/engine.js";
 import type { Recipe } from "../engines/recipe.js";
 import { formatAddress } from "../system/ports.js";
@@ -11,6 +12,9 @@ import { findProgram } from "../system/programs.js";
 import { describeSize, doubtsAbout, renderTogether } from "./check-sizes.js";
 import { supposeState } from "./machine.js";
 import { note, print, table } from "./output.js";
+
+const mountText = ({ source, target, readOnly }: Mount): string =>
+  [source, ...(target === source ? [] : [target]), ...(readOnly ? ["ro"] : [])].join(":");
 
 function recipeJson(recipe: Recipe, state: State) {
   const { claim, pinned, preload } = recipe.spec;
@@ -27,6 +31,9 @@ function recipeJson(recipe: Recipe, state: State) {
     vram_percent: percent ?? null,
     device: claim.selectors,
     stop_argv: recipe.stopArgv,
+    driver: recipe.container?.driver ?? "process",
+    image: recipe.container?.image ?? null,
+    mounts: recipe.container?.mounts.map(mountText) ?? [],
     pinned,
     preload,
   };
@@ -36,9 +43,11 @@ const commandLine = (argv: string[]): string =>
   argv.map((word) => (word === PORT ? word : shellWord(word))).join(" ");
 
 function renderRecipe(recipe: Recipe, state: State): string {
-  const { spec, argv, env, proxy, checkEndpoint, stopArgv, aliases } = recipe;
+  const { spec, argv, env, proxy, checkEndpoint, stopArgv, aliases, container } = recipe;
   const fields = {
     command: commandLine(argv),
+    image: container && `${container.image} (${container.driver})`,
+    mounts: container?.mounts.map(mountText).join(", "),
     stop: stopArgv && commandLine(stopArgv),
     env: Object.keys(env).join(", "),
     ready: checkEndpoint === null ? `when ${proxy} accepts connections` : proxy + checkEndpoint,

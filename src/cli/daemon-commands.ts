@@ -1,12 +1,13 @@
 /** Commands that run, check and end the daemon. The heavy parts load only when they are used. */
+import { resolve } from "node:path";
 import { type Command, Option } from "commander";
 import { parseAddress } from "../config/units.js";
-import { stateFolder } from "../system/home.js";
+import { expandHome, stateFolder } from "../system/home.js";
 import type { Address } from "../system/ports.js";
 import { processInfo } from "../system/proc.js";
 import { pollUntil } from "../system/time.js";
 import { addCommand, daemon, type Json, listOf, withJson } from "./options.js";
-import { plain, print } from "./output.js";
+import { note, plain, print } from "./output.js";
 
 interface ConfigOptions {
   config?: string;
@@ -70,6 +71,34 @@ export function addDaemonCommands(program: Command): void {
   ).action(async (options: ConfigOptions & Json) =>
     (await import("./check.js")).check(await originOf(options), options),
   );
+
+  withJson(
+    withConfig(
+      addCommand(program, "doctor", "check the machine, and say how to mend what is wrong", ["doctor"]),
+    ),
+  ).action(async (options: ConfigOptions & Json) =>
+    (await import("./doctor.js")).doctor(daemon(), await originOf(options), options),
+  );
+
+  withJson(
+    withConfig(
+      addCommand(program, "service", "print a systemd unit for the daemon, and how to install it", [
+        "service > ~/.config/systemd/user/hotdesk.service",
+        "service --system | sudo tee /etc/systemd/system/hotdesk.service",
+      ]),
+    ),
+  )
+    .option("--user", "for this user's own systemd (default)")
+    .addOption(new Option("--system", "for the machine's, as root").conflicts("user"))
+    .action(async (options: ConfigOptions & Json & { system?: boolean }) => {
+      const { file, modelsDir } = await originOf(options);
+      // A system's daemon finds its own, and must not run what a user's file says unasked.
+      const config = file !== undefined && (!options.system || options.config) ? ["--config", file] : [];
+      const models = modelsDir === undefined ? [] : ["--models-dir", resolve(expandHome(modelsDir))];
+      const service = (await import("./service.js")).unitOf(options.system ?? false, [...config, ...models]);
+      print(options, service, ({ unit }) => unit);
+      if (!options.json) note(`Save this as ${service.path}, and run:\n  ${service.commands.join("\n  ")}`);
+    });
 
   withJson(
     addCommand(program, "init", "find the GPUs, engines and models, and write a first config", [

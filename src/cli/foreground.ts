@@ -1,5 +1,5 @@
 /** Runs a job or a session in the user's own terminal, under a lease. */
-import { type ChildProcess, spawn } from "node:child_process";
+import { spawn } from "node:child_process";
 import { constants } from "node:os";
 import type { LaunchJson, WorkloadJson } from "../api/answers.js";
 import {
@@ -10,10 +10,13 @@ import {
   throughRestarts,
   workloadPath,
 } from "../client/transport.js";
+import { messageOf } from "../core/problem.js";
+import { isMissing } from "../drivers/container/api.js";
 import { isListening } from "../system/ports.js";
-import { listProcesses, sendSignal } from "../system/proc.js";
 import { pollUntil, sleep } from "../system/time.js";
-import { exitCodeOf, openGate, spawnWrapped, withChanges } from "../system/wrapper.js";
+import { exitCodeOf } from "../system/wrapper.js";
+import { type Child, wrappedChild } from "./child.js";
+import { containerChild } from "./container-child.js";
 import { exitCodeFor } from "./exit-codes.js";
 import { say, sayDaemonIsGone } from "./output.js";
 import { Signals } from "./signals.js";
@@ -29,10 +32,11 @@ export async function runWithin([program = "", ...args]: string[], env: NodeJS.P
 
 export class Foreground {
   private readonly signals = new Signals((signal, hasReachedGroup) => this.onSignal(signal, hasReachedGroup));
-  private child: ChildProcess | undefined;
+  private child: Child | undefined;
   private exitCode: number | undefined;
   private attempt = 0;
   private told: string | null = null;
+  private readonly noted = new Set<string>();
   private isLost = false;
 
   constructor(
@@ -64,7 +68,8 @@ export class Foreground {
         )) {
           this.isLost = false;
           if (data.state === "ended") {
-            await pollUntil(() => !this.child, { timeoutMs: 1000 });
+            // A container's output passes through us, and its reader may be slow.
+            await pollUntil(() => !this.child, { timeoutMs: data.image ? Infinity : 1000 });
             return data;
           }
           await this.react(data);
@@ -84,13 +89,17 @@ export class Foreground {
     this.isLost = true;
   }
 
-  private async react({ state, attempt, message, warning }: WorkloadJson): Promise<void> {
+  private async react({ state, attempt, message, warning, notes = [] }: WorkloadJson): Promise<void> {
     const wantsAnother = state === "queued" || (state === "starting" && attempt > this.attempt);
     // After Ctrl-C, a job with retries is not started again.
     if (wantsAnother && this.signals.received) return this.stop();
     const news = state === "queued" ? message : warning;
     if (news !== null && news !== this.told) say(news);
     this.told = news;
+    for (const note of notes.filter((one) => !this.noted.has(one))) {
+      this.noted.add(note);
+      say(note);
+    }
     if (state === "starting" && attempt > this.attempt) await this.start(attempt);
   }
 
@@ -99,14 +108,10 @@ export class Foreground {
     const launch = await daemon.ask<LaunchJson>("GET", workloadPath(id, "/launch")).catch(unlessOver);
     if (!launch) return;
     this.attempt = attempt;
-    const child = spawnWrapped({
-      exitFile: launch.exit_file,
-      argv: launch.command,
-      env: withChanges(this.env, launch.env),
-      stdio: ["inherit", "inherit", "inherit"],
-      detached: !this.signals.hasTerminal,
-    });
-    const exited = exitCodeOf(child);
+    const child = launch.container
+      ? await containerChild(launch.container).catch((error) => this.giveUp(error))
+      : wrappedChild(launch, this.env, this.signals.hasTerminal);
+    if (!child) return;
     const attach = () =>
       daemon.ask("POST", workloadPath(id, "/attach"), { attempt: launch.attempt, pid: child.pid });
     const attached = await throughRestarts(
@@ -114,7 +119,7 @@ export class Foreground {
       () => this.noteLost(),
     ).catch(unlessOver);
     const goes = attached !== undefined && !this.signals.received;
-    openGate(child, goes);
+    const exited = child.go(goes);
     if (!goes) return;
     this.child = child;
     if (launch.link) void announce(launch.link, () => this.child !== child);
@@ -127,13 +132,15 @@ export class Foreground {
   }
 
   private onSignal(signal: NodeJS.Signals, hasReachedGroup: boolean): void {
-    const { child, signals } = this;
-    if (child?.pid === undefined) void this.stop();
-    else if (!signals.hasTerminal) sendSignal(-child.pid, signal);
-    else if (!hasReachedGroup) {
-      // The group is the user's too, so the signal goes to the command alone: the wrapper's child.
-      for (const { pid, parent } of listProcesses()) if (parent === child.pid) sendSignal(pid, signal);
-    }
+    if (this.child) this.child.signal(signal, hasReachedGroup);
+    else void this.stop();
+  }
+
+  /** A container that is gone was removed by the daemon, whose next event says why. */
+  private async giveUp(error: unknown): Promise<undefined> {
+    if (isMissing(error)) return;
+    say(`Cannot reach its container: ${messageOf(error)}.`);
+    await this.stop();
   }
 
   private async stop(): Promise<void> {

@@ -80,6 +80,7 @@ function counted(claimed: number | null, used: number | null): string {
 export function renderStatus({
   gpus,
   gpu_errors,
+  runtime_errors = [],
   budget,
   workloads,
   queued,
@@ -92,6 +93,7 @@ export function renderStatus({
     uuids.flatMap((uuid) => gpus.filter((gpu) => gpu.uuid === uuid).map(indexOf)).join(",");
   const notices = [
     ...gpu_errors,
+    ...runtime_errors,
     ...pauses.map((pause) => {
       const what = pause.device === null ? "hotdesk" : `GPU ${indexes([pause.device])}`;
       return `${what} is paused ${pause.until ? `for another ${until(pause.until)}` : "until `hotdesk resume`"}.`;

@@ -72,6 +72,7 @@ export function renderWorkload(workload: DetailsJson): string {
     priority: workload.priority || null,
     command: workload.command?.map(shellWord).join(" ") ?? null,
     folder: workload.cwd,
+    image: workload.image && `${workload.image} (${workload.driver})`,
     link: workload.link,
     state: workload.state,
     reason: workload.reason,
@@ -102,7 +103,9 @@ export function renderWorkload(workload: DetailsJson): string {
   return [
     table(rows),
     past,
-    [workload.message, workload.warning, ...workload.advice].filter(Boolean).join("\n"),
+    [workload.message, workload.warning, ...(workload.notes ?? []), ...workload.advice]
+      .filter(Boolean)
+      .join("\n"),
   ]
     .filter(Boolean)
     .join("\n\n");

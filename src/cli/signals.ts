@@ -4,6 +4,9 @@ import { isInForeground } from "../system/proc.js";
 
 const SIGNALS = ["SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP"] as const;
 
+/** Whether all three streams are a terminal that is ours to put into raw mode. */
+export const ownsTerminal = (): boolean => [0, 1, 2].every(isatty) && isInForeground();
+
 /**
  * With a terminal, the command shares our process group, and gets Ctrl-C, Ctrl-Z and a hang-up as
  * any command would. With none (a script, `nohup`) it gets a group of its own, and we pass signals on.

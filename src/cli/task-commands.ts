@@ -9,6 +9,7 @@ import { withConsent } from "./consent.js";
 import { NEVER_RAN } from "./exit-codes.js";
 import { daemon, parsedBy, reportingCommands } from "./options.js";
 import { note, print, say } from "./output.js";
+import { ownsTerminal } from "./signals.js";
 import {
   checked,
   fieldsOf,
@@ -22,7 +23,11 @@ import {
   withSize,
 } from "./task-options.js";
 
-const envOf = (options: TaskOptions) => ({ ...process.env, ...options.env });
+/** An image may have either. */
+const ANY_SHELL = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
+
+/** This machine's PATH and the like would break an image. */
+const envOf = (options: TaskOptions) => ({ ...(options.image === undefined && process.env), ...options.env });
 const ofCommand = (kind: string, command: string[], options: TaskOptions) => ({
   kind,
   command,
@@ -30,7 +35,15 @@ const ofCommand = (kind: string, command: string[], options: TaskOptions) => ({
   env: envOf(options),
   umask: ownUmask(),
 });
-const inForeground = () => ({ client_pid: process.pid, within: process.env.HOTDESK_ATTEMPT });
+const inForeground = ({ image }: TaskOptions) => ({
+  client_pid: process.pid,
+  within: process.env.HOTDESK_ATTEMPT,
+  ...(image !== undefined && { tty: ownsTerminal() }),
+});
+
+function checkCommand(given: string[], { image }: TaskOptions, command: Command): void {
+  if (given.length === 0 && image === undefined) command.error("error: missing required argument 'command'");
+}
 
 function submit(to: Transport, fields: object, options: TaskOptions): Promise<ReceiptJson> {
   return withConsent(options, (yes) =>
@@ -46,11 +59,12 @@ function noteNoGpu({ gpus, vram, device }: TaskOptions, { workload }: ReceiptJso
 const printReceipt = (options: TaskOptions, { ids, workload }: ReceiptJson, more = {}): void =>
   print(options, { ...workload, ids, ...more }, () => ids.join("\n"));
 
-async function run(command: string[], options: TaskOptions): Promise<void> {
+async function run(command: string[], options: TaskOptions, self: Command): Promise<void> {
+  checkCommand(command, options, self);
   // Whatever goes wrong before the job has run is told apart from the job's own failure.
   process.exitCode = NEVER_RAN;
   const to = daemon();
-  const send = () => submit(to, { ...ofCommand("job", command, options), ...inForeground() }, options);
+  const send = () => submit(to, { ...ofCommand("job", command, options), ...inForeground(options) }, options);
   const receipt = await send().catch(async (error) => {
     if (!isUnreachable(error) || !error.message.startsWith("No ")) throw error;
     await (await import("./personal-daemon.js")).startPersonalDaemon(to);
@@ -69,8 +83,13 @@ async function session(given: string[], options: TaskOptions, command: Command):
   if (isShell && options.detach)
     command.error("error: --detach needs a command or --engine, as a shell needs your terminal");
   const to = daemon();
-  const fields = ofCommand("session", isShell ? [process.env.SHELL || "/bin/sh"] : given, options);
-  const receipt = await submit(to, options.detach ? fields : { ...fields, ...inForeground() }, options);
+  const shell = options.image === undefined ? [process.env.SHELL || "/bin/sh"] : ANY_SHELL;
+  const fields = ofCommand("session", isShell ? shell : given, options);
+  const receipt = await submit(
+    to,
+    options.detach ? fields : { ...fields, ...inForeground(options) },
+    options,
+  );
   const { id, name } = receipt.workload;
   const { Foreground, announce } = await import("./foreground.js");
   noteNoGpu(options, receipt);
@@ -117,22 +136,24 @@ export function addTaskCommands(program: Command): void {
   const add = reportingCommands(program);
 
   withJob(
-    add("run <command...>", "run a job in the foreground, once there is room", [
+    add("run [command...]", "run a job in the foreground, once there is room", [
       "run --vram 16G -- python train.py",
+      "run --gpus 1 --image pytorch/pytorch -- python train.py",
       "run --gpus 2 --time 4h -- torchrun train.py",
     ]),
   ).action(run);
 
   withArray(
     withJob(
-      add("submit <command...>", "queue a job, and print its ID", [
+      add("submit [command...]", "queue a job, and print its ID", [
         "submit --vram 8G --array 1-20%4 -- python sweep.py",
         "submit --after 12 --needs chat -- python eval.py",
       ]),
     ),
   )
     .option("--idempotency-key <key>", "a second submit with this key queues nothing, and prints the same ID")
-    .action(async (command: string[], options: TaskOptions) => {
+    .action(async (command: string[], options: TaskOptions, self: Command) => {
+      checkCommand(command, options, self);
       const receipt = await submit(daemon(), ofCommand("job", command, options), options);
       noteNoGpu(options, receipt);
       if (Date.parse(`${options.at}`) < Date.now())

@@ -1,5 +1,6 @@
 /** The flags of jobs, sessions and reservations. They are checked here, and sent on as typed. */
 import { type Command, InvalidArgumentError, Option } from "commander";
+import { parseDriver, parseImage, parseMount, parseWorkdir } from "../config/container.js";
 import {
   parseArray,
   parseCount,
@@ -23,6 +24,7 @@ export interface TaskOptions extends Json {
   env?: Record<string, string>;
   detach?: boolean;
   engine?: string;
+  image?: string;
   [flag: string]: unknown;
 }
 
@@ -49,10 +51,10 @@ export const withSize = (command: Command): Command =>
     .option("--gpus <n>", "whole cards; with --vram, how many cards", parsedBy(parseCount))
     .option("--vram <size>", "a share of each card, such as 16G or 50%", checked(parseShare))
     .option("--device <selector>", "which cards: by index, UUID or name", listOf(selectorOf))
-    .option("--memory <size>", "host memory", checked(parseSize))
+    .option("--memory <size>", "host memory; a limit, if it is stated", checked(parseSize))
     .option(
       "--cpus <n>",
-      "CPUs",
+      "CPUs; a limit, if they are stated",
       parsedBy((text) => parseCpus(text) / 100),
     )
     .option("--project <name>", "projects get a fair share each");
@@ -73,8 +75,23 @@ export const withQueue = (command: Command, byDefault: OnConflict): Command =>
     priorityOf,
   );
 
+const withContainer = (command: Command): Command =>
+  command
+    .option("--image <name>", "run it in a container, with this folder mounted", checked(parseImage))
+    .option("--driver <name>", "docker or podman (default: the first that is there)", parsedBy(parseDriver))
+    .option(
+      "--mount <source[:target][:ro]>",
+      "one more folder for the container",
+      parsedBy((text, earlier: string[] = []) => parseMount(text) && [...earlier, text]),
+    )
+    .option("--workdir <path>", "where it starts in the container", checked(parseWorkdir))
+    .option("--shm-size <size>", "the container's /dev/shm (default: half of the memory)", checked(parseSize))
+    .option("--user <user>", "who it is in the container (default: you)")
+    .option("--entrypoint <program>", 'in place of the image\'s; "" for none')
+    .option("--network <name>", "the container's (default: host, where that is this machine's)");
+
 export const withCommand = (command: Command): Command =>
-  withQueue(command, "wait")
+  withContainer(withQueue(command, "wait"))
     .option("--name <name>", "what status calls it")
     .option("--env <name=value>", "add to its environment", variableOf)
     .option("--kill-after <duration>", "from SIGTERM to SIGKILL, when it is stopped", checked(parseDuration))

@@ -16,7 +16,10 @@ import { stateFolder } from "../system/home.js";
 import { ownUmask } from "../system/proc.js";
 import { brokeOff, HotdeskError, Transport, throughRestarts, workloadPath } from "./transport.js";
 
-type Asking<Kind> = Omit<Extract<SubmitRequest, { kind: Kind }>, "kind" | "client_pid" | "within" | "pid">;
+type Asking<Kind> = Omit<
+  Extract<SubmitRequest, { kind: Kind }>,
+  "kind" | "client_pid" | "tty" | "within" | "pid"
+>;
 export type JobRequest = Asking<"job">;
 export type LeaseRequest = Partial<Asking<"reservation">>;
 
@@ -43,7 +46,7 @@ export interface Client {
     model: string,
     options?: { on_conflict?: OnConflict; yes?: boolean; onProgress?: (progress: ProgressJson) => void },
   ): Promise<WorkloadJson>;
-  /** Resolves to the IDs once the job is stored. It runs in this program's folder, and `env` adds to this program's environment. */
+  /** Resolves to the IDs once the job is stored. It runs in this program's folder, and `env` adds to this program's environment, or to its image's. */
   submit(job: JobRequest): Promise<string[]>;
   /** Resolves once it has ended, through any restart of the daemon. */
   wait(id: string): Promise<WorkloadJson>;
@@ -86,7 +89,7 @@ export function connect({ home = stateFolder() }: { home?: string } = {}): Clien
           cwd: process.cwd(),
           umask: ownUmask(),
           ...job,
-          env: { ...process.env, ...job.env },
+          env: { ...(job.image === undefined && process.env), ...job.env },
           kind: "job",
         })
       ).ids;

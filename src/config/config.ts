@@ -100,6 +100,7 @@ export function loadConfig(origin: ConfigOrigin): Config {
       headroomMib: gpus.headroom,
       foreignToleranceMib: gpus.foreignTolerance,
       exclude: gpus.exclude,
+      onOverrun: gpus.onOverrun,
       turnMs: sharing.turn,
       queueTimeoutMs: sharing.queueTimeout,
       drainMs: sharing.drain,
@@ -180,12 +181,12 @@ const entriesOf = (value: unknown): [string, unknown][] =>
   typeof value === "object" && value !== null && !Array.isArray(value) ? Object.entries(value) : [];
 
 function warnOfUnknownKeys(data: unknown, findings: Findings): void {
-  const check = (value: unknown, shape: object, path: Path, kind = path) => {
+  const check = (value: unknown, shape: object, path: Path) => {
     const known = Object.keys(shape);
     for (const [key] of entriesOf(value)) {
       // `x-` keys hold YAML anchors, as in Compose files.
       if (known.includes(key) || key.startsWith("x-")) continue;
-      const inert = INERT_KEYS.has([...kind, key].join("."));
+      const inert = INERT_KEYS.has([...path, key].join("."));
       const misplaced = shape !== modelSchema.shape && Object.hasOwn(modelSchema.shape, key);
       const advice = didYouMean(key, known) || (misplaced ? " It belongs below a model." : "");
       findings.warnOnce(
@@ -200,7 +201,6 @@ function warnOfUnknownKeys(data: unknown, findings: Findings): void {
     for (const [nth, target] of key === "notify" ? [value].flat().entries() : [])
       check(target, targetSchema.shape, [key, nth]);
     const entry = key === "models" ? modelSchema : key === "projects" ? projectSchema : undefined;
-    for (const [name, keys] of entry ? entriesOf(value) : [])
-      check(keys, entry?.shape ?? {}, [key, name], [key, "*"]);
+    for (const [name, keys] of entry ? entriesOf(value) : []) check(keys, entry?.shape ?? {}, [key, name]);
   }
 }

@@ -1,11 +1,13 @@
 /** A model's command: as it is written, or as its engine builds it. */
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
+import type { ContainerOptions } from "../drivers/container/options.js";
 import { type Engine, PORT } from "../engines/engine.js";
 import { allWordsOf, hasFlag } from "../engines/flags.js";
 import type { Recipe } from "../engines/recipe.js";
 import { expandHome } from "../system/home.js";
 import { shellisms } from "./command.js";
+import { containerOf, contradictionIn } from "./container.js";
 import type { Notes } from "./findings.js";
 import type { ModelEntry } from "./schema.js";
 
@@ -105,4 +107,25 @@ function modelOf(
   const path = resolve(folder, expandHome(given));
   const isPath = takes === "file" || (takes === "repository" && (/^[./~]/.test(given) || existsSync(path)));
   return isPath ? { model: path, files: [path] } : { model: given, files: [] };
+}
+
+export function containerOfModel(
+  entry: ModelEntry,
+  engine: Engine | undefined,
+  { cwd, files, isWritten }: Launch,
+  configFolder: string,
+  notes: Notes,
+): ContainerOptions | undefined {
+  const contradiction = contradictionIn(entry);
+  if (contradiction) notes[contradiction[0] === "driver" ? "error" : "warn"](...contradiction);
+  const folder = entry.folder !== undefined || engine?.checkout ? cwd : undefined;
+  // What an engine builds is a whole command, whatever the image would put before it.
+  const entrypoint = entry.entrypoint ?? (isWritten ? undefined : "");
+  const container = containerOf({ ...entry, entrypoint }, { base: configFolder, folder, files });
+  if (container?.mounts.length === 0 && !isWritten && engine?.takes !== "nothing")
+    notes.warn(
+      "image",
+      "Its container is new at each launch, and has no model in it. List the engine's cache under mounts.",
+    );
+  return container;
 }

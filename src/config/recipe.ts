@@ -9,7 +9,7 @@ import { expandHome } from "../system/home.js";
 import { didYouMean } from "../system/nearest.js";
 import { hostOf, isLoopback, portOf } from "../system/ports.js";
 import type { Findings, Notes } from "./findings.js";
-import { builtLaunch, writtenLaunch } from "./launch.js";
+import { builtLaunch, containerOfModel, writtenLaunch } from "./launch.js";
 import type { ModelEntry } from "./schema.js";
 import { isOff } from "./units.js";
 
@@ -50,10 +50,12 @@ export function recipeOf(
   };
   const withName = (word: string) => word.replaceAll("${MODEL_ID}", () => name);
   const engine = engineOf(entry, notes);
-  const isWritten = entry.cmd !== undefined || (entry.engine === undefined && entry.proxy !== undefined);
+  const isWritten =
+    entry.cmd !== undefined || (entry.engine === undefined && (entry.proxy ?? entry.image) !== undefined);
   const command = isWritten
     ? writtenLaunch(entry, engine, folder, notes)
     : builtLaunch(name, entry, engine, folder, notes);
+  const container = containerOfModel(entry, engine, command, folder, notes);
   const argv = command.argv.map(withName);
   const ownEnv = Object.entries(entry.env).map(([key, value]) => [key, withName(expandHome(value))]);
   const env: Record<string, string> = { ...command.env, ...Object.fromEntries(ownEnv) };
@@ -64,7 +66,9 @@ export function recipeOf(
       "Only the engines vllm, sglang and comfyui can sleep. This model is stopped as usual.",
     );
   const claim = claimOf(entry, engine?.cardsIn?.(argv), notes);
-  const proxy = entry.proxy?.replace(/\/+$/, "") ?? `http://${entry.cmd ? "localhost" : "127.0.0.1"}:${PORT}`;
+  const proxy =
+    entry.proxy?.replace(/\/+$/, "") ??
+    `http://${entry.cmd && !container ? "localhost" : "127.0.0.1"}:${PORT}`;
   const url = urlOf(proxy, [...argv, ...Object.values(env)], notes);
   const given = entry.checkEndpoint ?? engine?.checkEndpoint ?? "/health";
   const checkEndpoint = isOff(given) ? null : given.replace(/^\/?/, "/");
@@ -88,6 +92,8 @@ export function recipeOf(
     entry.cmdStop,
     claim,
     ...(sleep ? ["sleep"] : []),
+    // Which runtime happened to be up is no change to the config.
+    ...(container ? [{ ...container, driver: entry.driver }] : []),
   ];
   return {
     spec: {
@@ -95,7 +101,7 @@ export function recipeOf(
       fingerprint: createHash("sha256").update(JSON.stringify(launch)).digest("hex").slice(0, 16),
       claim,
       address: url && !proxy.includes(PORT) ? `${isRemote ? hostOf(url) : "localhost"}:${portOf(url)}` : null,
-      mayRunOutside: startsContainer || isRemote || entry.cmdStop !== undefined,
+      mayRunOutside: startsContainer || isRemote || (entry.cmdStop !== undefined && !container),
       pinned: entry.pinned,
       preload: entry.preload,
       ttlMs: entry.ttl || Infinity,
@@ -106,10 +112,11 @@ export function recipeOf(
       ...(engine?.sizesItself && (!isWritten || engine.takes === "nothing") && { sizesItself: true }),
       ...(engine?.startsAlone && { startsAlone: true }),
       ...(company && { company }),
+      ...(container && { container: { driver: container.driver, image: container.image } }),
     },
     ...command,
     ...extras,
-    ...{ argv, env, proxy, checkEndpoint },
+    ...{ argv, env, proxy, checkEndpoint, container },
     engine: engine ?? null,
     maySpread:
       entry.gpus === undefined && engine?.cardsIn?.(argv) === undefined && claim.selectors.length === 0,
@@ -153,7 +160,10 @@ function claimOf(entry: ModelEntry, asked: number | undefined, notes: Notes): Cl
     notes.warn("env", "CUDA_VISIBLE_DEVICES is overridden by device.");
   const selectors = entry.device.length > 0 ? entry.device : (fromEnv ?? []);
   const implied = selectors.length > 0 || fromEnv ? selectors.length : undefined;
-  const gpus = entry.gpus ?? implied ?? (entry.cmd && entry.vram === undefined ? "every" : (asked ?? 1));
+  const gpus =
+    entry.gpus ??
+    implied ??
+    ((entry.cmd || (entry.image && !entry.engine)) && entry.vram === undefined ? "every" : (asked ?? 1));
   if (gpus === 0 && (entry.vram !== undefined || selectors.length > 0)) {
     notes.error("gpus", "With no GPU it can have no vram and no device. State its memory instead.");
   }

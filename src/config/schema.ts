@@ -1,6 +1,7 @@
 /** The keys of the config file, with their defaults. Every scalar arrives as text. */
 import { z } from "zod";
 import { splitCommand } from "./command.js";
+import { parseDriver, parseImage, parseMount, parseWorkdir } from "./container.js";
 import {
   isOff,
   parseAddress,
@@ -87,6 +88,14 @@ export const modelSchema = section({
   cmd: command.optional(),
   cmdStop: command.optional(),
   env: variables.default({}),
+  image: scalar(parseImage).optional(),
+  driver: scalar(parseDriver).optional(),
+  mounts: listOf(scalar(parseMount)).default([]),
+  workdir: scalar(parseWorkdir).optional(),
+  shmSize: size.optional(),
+  user: name.optional(),
+  entrypoint: text.optional(),
+  network: name.optional(),
   proxy: text.optional(),
   checkEndpoint: text.optional(),
   aliases: listOf(name, byCommas).default([]),
@@ -144,6 +153,10 @@ export const sections = {
     headroom: size.prefault("256M"),
     foreignTolerance: size.prefault("1G"),
     exclude: selectors.default([]),
+    onOverrun: text
+      .pipe(z.string().trim().toLowerCase())
+      .pipe(z.enum(["warn", "stop"], "Write warn or stop."))
+      .default("warn"),
     probeTimeout: limit.prefault("10s"),
   }),
   sharing: section({
@@ -206,5 +219,5 @@ export type ConfigFile = z.output<typeof fileSchema>;
 export type TargetEntry = z.output<typeof targetSchema>;
 export type ModelEntry = z.output<typeof modelSchema>;
 
-/** Keys of the config format that this version accepts and does nothing with. `*` is any model. */
-export const INERT_KEYS = new Set(["control", "fleet", "models.*.image"]);
+/** Keys of the config format that this version accepts and does nothing with. */
+export const INERT_KEYS = new Set(["control", "fleet"]);

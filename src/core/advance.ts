@@ -17,7 +17,7 @@ import type { Changes, Effect, Event } from "./events.js";
 import { noteFailure, noteQuarantine } from "./failures.js";
 import { expireAwaited } from "./foreign.js";
 import { readIfOlder, startReads } from "./gauges.js";
-import { relieveGrowth } from "./growth.js";
+import { flagOverrun, relieveGrowth } from "./growth.js";
 import { call, expireIdle, noteActivity, noteReady, serveCallers } from "./models.js";
 import { pause, resume } from "./pause.js";
 import { runPlanner } from "./planner.js";
@@ -29,7 +29,8 @@ import {
   takeGpuReading,
   takeHostReading,
 } from "./readings.js";
-import { recover, saveActivity } from "./recovery.js";
+import { adoptLeftover, recover, saveActivity } from "./recovery.js";
+import { notePull } from "./runtimes.js";
 import { settleSize } from "./sizes.js";
 import { followSleep, noteSlept } from "./sleep.js";
 import { holderOf, type State } from "./state.js";
@@ -86,6 +87,7 @@ function applyRules(step: Step): void {
   }
   for (const holder of state.holders) {
     settleSize(step, holder);
+    flagOverrun(step, holder);
     followSleep(step, holder);
     saveActivity(step, holder);
     runClocks(step, holder);
@@ -166,6 +168,15 @@ function take(step: Step, event: Event): void {
       measureDevices(state);
       measureHost(state);
       break;
+    case "runtime_read":
+      state.runtimes.set(event.driver, event.reading);
+      break;
+    case "pulling":
+      notePull(step, event.container, event.progress);
+      break;
+    case "found":
+      adoptLeftover(step, event.leftover);
+      break;
     case "recovered":
       recover(step, event.workloads);
       break;
@@ -205,6 +216,9 @@ function takeFromAttempt(step: Step, event: Extract<Event, { token: string }>): 
       break;
     case "started":
       noteStarted(step, holder);
+      break;
+    case "noted":
+      step.note(holder, event.note);
       break;
     case "exited":
       noteExit(step, holder, event);

@@ -22,6 +22,7 @@ const ENDS_BY_ITSELF = new Set<EndReason>([
   "completed",
   "failed",
   "launch_failed",
+  "oom_killed",
   "gpu_out_of_memory",
   "quarantined",
   "lost",
@@ -87,7 +88,7 @@ export function advanceStop(step: Step, holder: Holder): void {
   if (stop.toSleep && inFlight === 0 && beginSleep(step, holder, stop)) return;
   delete stop.toSleep;
   stop.step = { name: "end" };
-  const crashed = ["failed", "gpu_out_of_memory", "quarantined"].includes(stop.reason);
+  const crashed = ["failed", "oom_killed", "gpu_out_of_memory", "quarantined"].includes(stop.reason);
   const cause: Problem = {
     code: crashed ? "engine_error" : "model_stopped",
     message: describeStop(holder.name, stop),

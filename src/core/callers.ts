@@ -64,6 +64,7 @@ export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): b
 const willNotPass = ({ code }: Verdict): boolean => code === "gpu_lease_conflict" || code === "foreign_use";
 
 function deadlineOf(state: State, caller: Caller, { verdict, verdictAtMs }: QueueEntry): number {
+  if (verdict.code === "pulling") return Infinity;
   const { turnMs, queueTimeoutMs } = state.settings;
   const shortMs = Math.min(turnMs, queueTimeoutMs);
   const blockedAtMs = Math.max(caller.sinceMs, verdictAtMs);

@@ -1,7 +1,8 @@
-import type { Claim } from "./claim.js";
+import type { Claim, Portion } from "./claim.js";
 import type { GaugeName } from "./gauges.js";
 import type { GpuReading, HostReading, Signs } from "./hardware.js";
 import type { Problem } from "./problem.js";
+import type { Container, RuntimeName, RuntimeReading } from "./runtimes.js";
 import type { LearnedSize, ModelSpec, Pause, Settings, Weights } from "./state.js";
 import type { End, EndReason, Holder, OnConflict, Task, Workload } from "./workload.js";
 
@@ -16,6 +17,22 @@ export type Exit = number | "unstarted" | "rebooted" | null;
 
 /** `card`: it was full. `limit`: what the engine was told that it may take is too little. */
 export type OutOfMemory = "card" | "limit";
+
+/** The kernel killed it for memory. With no limit of its own, it was the machine that ran out. */
+export interface MemoryKill {
+  limitMib: number | null;
+}
+
+/** A container of ours that runs, and that the store knows nothing of. */
+export interface Leftover extends Pick<Workload, "kind" | "name"> {
+  token: string;
+  container: Container;
+  portions: Portion[];
+  devices: string[];
+  /** For a session. */
+  clocks: Task["clocks"];
+  details: unknown;
+}
 
 export interface Submission extends Pick<Workload, "kind" | "name" | "claim" | "project" | "priority"> {
   task: Omit<Task, "submission" | "array">;
@@ -48,12 +65,17 @@ export type Event =
   | { type: "host_read"; reading: HostReading }
   | { type: "signs_read"; signs: ReadonlyMap<string, Signs> }
   | { type: "weighed"; model: string; weights: Weights }
+  | { type: "runtime_read"; driver: RuntimeName; reading: RuntimeReading }
+  /** `null`: the pull is over. */
+  | { type: "pulling"; container: Container; progress: string | null }
   // From attempts.
+  | { type: "found"; leftover: Leftover }
   | { type: "recovered"; workloads: Workload[] }
   | { type: "client"; id: number; is: ClientState }
   | { type: "prepared"; id: number }
   | { type: "started"; token: string }
-  | { type: "exited"; token: string; exitCode: Exit }
+  | { type: "noted"; token: string; note: string }
+  | { type: "exited"; token: string; exitCode: Exit; memoryKill?: MemoryKill | undefined }
   | { type: "unlaunchable"; id: number; problem: Problem }
   | { type: "ready"; token: string; outside: boolean }
   | {
@@ -70,6 +92,7 @@ export type Event =
       message: string;
       exitCode?: number;
       outOfMemory?: OutOfMemory | undefined;
+      memoryKill?: MemoryKill | undefined;
     }
   | { type: "slept"; token: string; failure?: string }
   | { type: "quarantined"; token: string; message: string }
@@ -101,7 +124,7 @@ export interface Progress {
   forWaiter?: Workload | undefined;
 }
 
-export const NOTICE_TYPES = ["queued", "ready", "warning", "stuck", "requeued", "ended"] as const;
+export const NOTICE_TYPES = ["queued", "ready", "warning", "overrun", "stuck", "requeued", "ended"] as const;
 
 /** A step in a workload's life that a `notify` target can hear of. Unlike progress, it is stored. */
 export interface Notice {
@@ -118,6 +141,7 @@ export type Effect =
   | { type: "read"; gauge: GaugeName }
   | { type: "prepare"; workload: Workload }
   | { type: "launch"; holder: Holder }
+  | { type: "adopt"; holder: Holder }
   | { type: "sleep"; token: string }
   | { type: "wake"; holder: Holder }
   | { type: "open"; token: string }

@@ -9,6 +9,7 @@ import { isReadable, labelOf } from "./hardware.js";
 import { type Account, freeOf, ledgerOf } from "./ledger.js";
 import { Standing } from "./order.js";
 import { planFor } from "./plan.js";
+import { pullOf } from "./runtimes.js";
 import { learnedSizeOf } from "./sizes.js";
 import { jobsNeeding, type State } from "./state.js";
 import { wishOf } from "./wish.js";
@@ -93,6 +94,8 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
       `${waiter.name} starts after ${who}: one of them sizes itself by what is free while it loads.`,
       later,
     ];
+  if (code === "pulling")
+    return [`${waiter.name} waits for its image. ${pullOf(state, waiter) ?? ""}`.trim(), ""];
   if (code === "checking") return [`${waiter.name} is being checked against the hardware.`, later];
   if (code === "gpu_unverifiable") {
     const unread = state.devices.filter((device) => !isReadable(device)).map(labelOf);

@@ -17,7 +17,7 @@ const WINDOW_MS = 10 * 60_000;
 export function noteFailure(
   step: Step,
   holder: Holder,
-  { message, exitCode, outOfMemory }: EventOf<"failed">,
+  { message, exitCode, outOfMemory, memoryKill }: EventOf<"failed">,
 ): void {
   // Those who waited for a wake that failed get a fresh launch.
   const launching = holder.state === "starting" && !holder.lease.slumber;
@@ -26,7 +26,13 @@ export function noteFailure(
   if (model && launching) model.needsCardsAlone = retries === true;
   if (model && !isEnding(holder) && !retries) recordFailure(model, message, step.nowMs);
   requestStop(step, holder, {
-    reason: outOfMemory ? "gpu_out_of_memory" : launching ? "launch_failed" : "failed",
+    reason: memoryKill
+      ? "oom_killed"
+      : outOfMemory
+        ? "gpu_out_of_memory"
+        : launching
+          ? "launch_failed"
+          : "failed",
     message: retries
       ? `${holder.name} ran out of GPU memory, and is tried once more with its cards to itself.`
       : message,
@@ -63,7 +69,7 @@ export function noteQuarantine(step: Step, holder: Holder, { message }: EventOf<
   requestStop(step, holder, { reason: "quarantined", message, drain: false });
 }
 
-function recordFailure(model: Model, message: string, nowMs: number): void {
+export function recordFailure(model: Model, message: string, nowMs: number): void {
   model.failures = [...model.failures, { atMs: nowMs, message }].slice(-MAX_FAILURES);
 }
 

@@ -1,6 +1,6 @@
 /** Splits what a pool is measured to hold between the leases and everyone else. */
 import { amountOf, type PoolId } from "./claim.js";
-import { hasReached } from "./gauges.js";
+import { type GaugeName, hasReached } from "./gauges.js";
 import { clamp, sum } from "./numbers.js";
 import type { ForeignUse, State } from "./state.js";
 import type { Step } from "./step.js";
@@ -12,6 +12,7 @@ export const NOISE_MIB = 64;
 const AWAIT_MS = 10_000;
 
 export interface Measurement {
+  gauge: GaugeName;
   usedMib: number;
   /** A lease's use, or `null` where the hardware cannot tell. */
   useOf: (holder: Holder) => number | null;
@@ -47,10 +48,11 @@ export function recordUse(lease: Lease, pool: PoolId, mib: number): void {
   lease.peak.set(pool, Math.max(mib, lease.peak.get(pool) ?? 0));
 }
 
-/** Its use may have changed between two queries of the same reading. */
-function isInFlux(state: State, holder: Holder): boolean {
-  const { readyMark } = holder.lease;
+/** Its use may have changed between two queries of the same reading, or since it. */
+function isInFlux(state: State, holder: Holder, gauge: GaugeName): boolean {
+  const { readyMark, grantMark } = holder.lease;
   if (holder.state === "starting" || isLeaving(holder)) return true;
+  if (grantMark && state.gauges[gauge].finished < grantMark[gauge]) return true;
   return holder.state !== "sleeping" && readyMark !== undefined && !hasReached(state.gauges, readyMark);
 }
 
@@ -69,7 +71,7 @@ export function attribute(state: State, pool: PoolId, measurement: Measurement):
     restMib -= seenMib ?? 0;
     if (countedMib === 0) continue;
     anyOutside ||= lease.outside;
-    if (isInFlux(state, holder)) fluxMib += Math.max(0, countedMib - (seenMib ?? 0));
+    if (isInFlux(state, holder, measurement.gauge)) fluxMib += Math.max(0, countedMib - (seenMib ?? 0));
     else if (seenMib === null) unseen.push(lease);
   }
   restMib = Math.max(0, restMib);

@@ -51,3 +51,17 @@ export const plural = (count: number, noun: string): string => `${count} ${noun}
 /** A name as it has to be typed into a shell, for the commands that hints suggest. */
 export const shellWord = (word: string): string =>
   /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+
+/** The exit code that a shell reports for SIGKILL. */
+export const KILLED = 137;
+
+/** `setting` is how a larger limit is asked for. */
+export function describeMemoryKill(
+  name: string,
+  { limitMib }: { limitMib: number | null },
+  setting: string,
+): string {
+  return limitMib === null
+    ? `${name} was killed for memory, as the machine ran out. State what it needs with ${setting}, so that room is kept for it.`
+    : `${name} was killed for memory, at its limit of ${formatMib(limitMib)}. Give it more with ${setting}, or have it use less.`;
+}

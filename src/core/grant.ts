@@ -40,6 +40,26 @@ export function grant(
   }
 }
 
+/** What every lease starts with. */
+export function newLease(
+  { state, nowMs }: Step,
+  { task }: Workload,
+  room: Pick<Lease, "token" | "portions" | "devices">,
+): Lease {
+  return {
+    ...room,
+    ...{ bestEffort: false, intent: 0, borrowedFrom: [], outside: false, unsized: false },
+    grantedAtMs: nowMs,
+    grantMark: { gpu: state.gauges.gpu.finished + 1, host: state.gauges.host.finished + 1, signs: 0 },
+    measured: new Map(),
+    peak: new Map(),
+    listsOurs: state.listsOurs,
+    endsAtMs: task?.timeLimitMs == null ? null : nowMs + task.timeLimitMs,
+    ...(task?.container && { container: task.container }),
+    ...(task?.clocks && { idle: { lastActiveAtMs: nowMs, keptUntilMs: nowMs, firmUntilMs: nowMs } }),
+  };
+}
+
 function startLease(
   step: Step,
   workload: Workload,
@@ -48,27 +68,23 @@ function startLease(
   terms: Pick<Lease, "bestEffort" | "intent" | "borrowedFrom">,
 ): void {
   const { state, nowMs } = step;
-  const { task, queue } = workload;
+  const { queue } = workload;
   const model = modelOf(state, workload);
   if (queue) leaveQueue(state, workload as Waiter);
   delete workload.queue;
   workload.attempts += 1;
+  const token = `${state.tokenPrefix}-${workload.id}-${workload.attempts}`;
   const lease: Lease = {
+    ...newLease(step, workload, { token, portions, devices: [...cardsOf(portions), ...demand.unified] }),
     ...terms,
-    token: `${state.tokenPrefix}-${workload.id}-${workload.attempts}`,
-    portions,
-    devices: [...cardsOf(portions), ...demand.unified],
-    grantedAtMs: nowMs,
-    measured: new Map(),
-    peak: new Map(),
-    outside: model?.spec.mayRunOutside ?? false,
-    ...(model && { fingerprint: model.spec.fingerprint }),
-    listsOurs: state.listsOurs,
-    unsized: model !== undefined && demand.source === "unknown",
+    ...(model && {
+      outside: model.spec.mayRunOutside,
+      fingerprint: model.spec.fingerprint,
+      unsized: demand.source === "unknown",
+    }),
+    ...(model?.spec.container && { container: model.spec.container }),
     ...(demand.source === "estimated" && { provisional: "estimate" }),
     ...(demand.alone && { provisional: "retry" }),
-    endsAtMs: task?.timeLimitMs == null ? null : nowMs + task.timeLimitMs,
-    ...(task?.clocks && { idle: { lastActiveAtMs: nowMs, keptUntilMs: nowMs, firmUntilMs: nowMs } }),
   };
   const holder: Holder = Object.assign(workload, { lease, state: "starting" as const });
   state.holders.add(holder);

@@ -17,6 +17,8 @@ export interface Device {
   slice?: number;
   name: string;
   vendor: string;
+  /** Its PCI address, where its device file has to be found by that. */
+  bus?: string | undefined;
   /** What the vendor's runtime calls it in a list of visible devices. */
   runtimeId: string;
   /** It has no memory of its own, and draws on the host's. */
@@ -51,6 +53,8 @@ export interface HostReading {
   wallOffsetMs: number;
   /** Anonymous and shared memory of each attempt, by token. */
   attemptMib: ReadonlyMap<string, number>;
+  /** The tokens of attempts whose processes do not show here, so that no card can tell what they use. */
+  hidden?: ReadonlySet<string>;
 }
 
 /** Signs of a person's work in one session or reservation. */

@@ -1,9 +1,10 @@
 /** Capacity, leases and foreign use of every pool. Derived from the state, never kept. */
+import { cpuBudgetOf, memoryBudgetOf } from "./budget.js";
 import { CPU, MEMORY, type PoolId } from "./claim.js";
 import { countedOn, foreignUse } from "./foreign.js";
 import { type Device, isReadable } from "./hardware.js";
-import { clamp, sum } from "./numbers.js";
-import { type Budget, managedDevices, type State } from "./state.js";
+import { sum } from "./numbers.js";
+import { managedDevices, type State } from "./state.js";
 import type { Holder } from "./workload.js";
 
 export interface Account {
@@ -70,18 +71,12 @@ function cardAccount(state: State, card: Device): Account {
   };
 }
 
-function capacityOf(budget: Budget, auto: number): number {
-  if (budget === "off") return Infinity;
-  return budget === "auto" ? Math.max(0, auto) : budget;
-}
-
 function memoryAccount(state: State): Account {
   const { host, settings } = state;
-  const limitMib = host?.limitMib ?? 0;
-  const reserveMib = clamp(Math.round(limitMib / 10), 1024, 4096);
+  const { capacity, ceiling } = memoryBudgetOf(state);
   const account = {
     pool: MEMORY,
-    capacity: capacityOf(settings.memoryBudget, limitMib - reserveMib),
+    capacity,
     leases: leasesOn(state, MEMORY),
     ...NO_FOREIGN_USE,
   };
@@ -89,17 +84,16 @@ function memoryAccount(state: State): Account {
   if (settings.memoryBudget !== "auto" || !host) return account;
   const use = foreignUse(state, MEMORY);
   // Others may fill what lies beyond our limit without taking anything from us.
-  const beyondMib = host.totalMib - limitMib;
+  const beyondMib = host.totalMib - ceiling;
   const foreign = Math.max(0, use.mib - beyondMib);
   const doubtful = Math.max(0, use.mib + use.doubtfulMib - beyondMib) - foreign;
   return { ...account, foreign, doubtful, awaited: Math.min(use.awaitedMib, foreign) };
 }
 
 function cpuAccount(state: State): Account {
-  const limit = state.host?.limitCentiCpus ?? 0;
   return {
     pool: CPU,
-    capacity: capacityOf(state.settings.cpuBudget, limit >= 400 ? limit - 100 : limit),
+    capacity: cpuBudgetOf(state).capacity,
     leases: leasesOn(state, CPU),
     ...NO_FOREIGN_USE,
   };

@@ -8,6 +8,7 @@ import { readAgain } from "./gauges.js";
 import { pausedProblem, pauseOf } from "./pause.js";
 import type { Problem } from "./problem.js";
 import { dequeue, enqueue, gaugesOf, newWorkload, refuseWaiter } from "./queue.js";
+import { runtimeFaultOf } from "./runtimes.js";
 import { canSleep, noteAwake } from "./sleep.js";
 import { jobsNeeding, type Model, type ModelSpec, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
@@ -81,13 +82,10 @@ export function serveCallers(step: Step, model: Model): void {
     const { wantsPreload } = model;
     if (model.waiter) refuseWaiter(step, model.waiter, problem);
     else refuseCallers(step, { kind: "model", name: spec.name }, problem);
-    model.wantsPreload = wantsPreload && problem.code === "storage_failed";
+    model.wantsPreload = wantsPreload && ["storage_failed", "runtime_unavailable"].includes(problem.code);
     return;
   }
-  if (!model.waiter) {
-    model.waiter = enqueue(step, newModelWorkload(step, model));
-    step.emit({ type: "prepare", workload: model.waiter });
-  }
+  model.waiter ??= enqueue(step, newModelWorkload(step, model));
   Object.assign(model.waiter.queue, strongestWish(step, model));
 }
 
@@ -109,7 +107,8 @@ export function newModelWorkload(step: Step, { spec }: Model): Workload {
 function barredBy({ state, nowMs }: Step, model: Model): Problem | undefined {
   if (state.shuttingDown) return SHUTTING_DOWN;
   if (state.storageFault) return state.storageFault;
-  return pauseOf(state) ? pausedProblem(state, [], nowMs) : budgetProblem(model, nowMs);
+  if (pauseOf(state)) return pausedProblem(state, [], nowMs);
+  return budgetProblem(model, nowMs) ?? runtimeFaultOf(state, { kind: "model", name: model.spec.name });
 }
 
 function strongestWish(
@@ -166,6 +165,7 @@ export function noteActivity(step: Step, holder: Holder, activity: EventOf<"acti
 const COMES_BACK_AFTER = new Set<EndReason>([
   "evicted",
   "failed",
+  "oom_killed",
   "gpu_out_of_memory",
   "quarantined",
   "lost",

@@ -4,6 +4,7 @@ import { hasReached } from "./gauges.js";
 import type { Ledger } from "./ledger.js";
 import { sum } from "./numbers.js";
 import { pausedProblem, pauseOf } from "./pause.js";
+import { pullOf, runtimeFaultOf } from "./runtimes.js";
 import { liveWorkload, type State } from "./state.js";
 import { type Holder, isPersonal, type Verdict, type Waiter, type Workload } from "./workload.js";
 
@@ -105,6 +106,8 @@ export class Standing {
         return { ...verdict("start_time"), untilMs: startOf(state, waiter) };
       if (pauseOf(state)) return { ...verdict("barred"), problem: pausedProblem(state, [], this.nowMs) };
       if (state.storageFault) return { ...verdict("barred"), problem: state.storageFault };
+      const fault = runtimeFaultOf(state, waiter);
+      if (fault) return { ...verdict("barred"), problem: fault };
       const limit = task.array?.limit ?? Infinity;
       const siblings =
         limit < Infinity
@@ -113,6 +116,7 @@ export class Standing {
       if (siblings.length >= limit) return verdict("array_limit", siblings);
       if (this.passesHostShare(waiter)) return verdict("project_limit", this.tasks.get(waiter.project));
     }
+    if (!queue.prepared && pullOf(state, waiter)) return verdict("pulling");
     return queue.prepared && hasReached(state.gauges, queue.mark) ? undefined : verdict("checking");
   }
 

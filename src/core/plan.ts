@@ -122,7 +122,9 @@ class Search {
 
     const placed = this.fitting.place(waiter.task?.adopted ? force : place, this.holds, AS_IT_IS);
     if (placed) return this.afterLoads(placed.flat()) ?? { action: "grant", wish, placed, bestEffort: false };
-    const measuring = wish.beside.filter(({ lease }) => lease.unsized && !lease.bestEffort);
+    const measuring = wish.beside.filter(
+      ({ lease }) => lease.unsized && !lease.bestEffort && lease.portions.some(({ whole }) => whole),
+    );
     if (measuring.length > 0) return this.wait("making_room", measuring);
 
     const eviction = this.cheapest((offer) => this.mayEvict(offer), this.holds);

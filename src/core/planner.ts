@@ -148,7 +148,9 @@ class Round {
     if (waiter.task || (old.code === verdict.code && old.blockedBy[0] === verdict.blockedBy[0])) return;
     // While room is being made, the holders' own progress tells the story.
     const isTold =
-      verdict.code === "checking" || (verdict.code === "making_room" && verdict.blockedBy.length > 0);
+      verdict.code === "checking" ||
+      verdict.code === "pulling" ||
+      (verdict.code === "making_room" && verdict.blockedBy.length > 0);
     if (!isTold) step.report("waiting", waiter, explain(step.state, waiter, step.nowMs).message);
   }
 }
@@ -187,7 +189,11 @@ function sendAway(step: Step, waiter: Waiter, victims: Holder[], sleepers: Holde
     return false;
   }
   const staying = victims.filter((victim) => !victim.stop);
-  for (const { stop } of victims) if (stop?.forWaiter) stop.forWaiter = waiter;
+  for (const { stop } of victims) {
+    // Those planned for earlier in this round may have been told of the one that has gone.
+    step.moved ||= stop?.forWaiter?.state === "ended";
+    if (stop?.forWaiter) stop.forWaiter = waiter;
+  }
   if (staying.length > 0 && !isFresh(step, waiter)) return false;
   for (const victim of staying) {
     const message = `to make room for ${nameOf(waiter)}`;

@@ -5,6 +5,7 @@ export type ProblemCode =
   | "gpu_lease_conflict"
   | "unknown_device"
   | "gpu_unverifiable"
+  | "runtime_unavailable"
   | "launch_budget_exhausted"
   | "launch_failed"
   | "queue_timeout"

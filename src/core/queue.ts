@@ -3,6 +3,7 @@ import { refuseCallers } from "./callers.js";
 import type { Claim } from "./claim.js";
 import { type GaugeName, readAgain } from "./gauges.js";
 import type { Problem } from "./problem.js";
+import { containersOf } from "./runtimes.js";
 import { modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
 import { type End, type EndReason, nameOf, type Waiter, type Workload } from "./workload.js";
@@ -33,7 +34,7 @@ export function enqueue(step: Step, workload: Workload, intent = 0): Waiter {
       onConflict: task?.onConflict ?? "wait",
       mayEndWork: task?.mayEndWork ?? false,
       intent,
-      prepared: task !== undefined,
+      prepared: task !== undefined && containersOf(state, workload).length === 0,
       committed: false,
       mark: readAgain(step, gaugesOf(workload.claim)),
       verdict: { code: "checking" as const, blockedBy: [], pools: [] },
@@ -46,6 +47,7 @@ export function enqueue(step: Step, workload: Workload, intent = 0): Waiter {
   for (const id of task?.after ?? [])
     state.dependents.set(id, (state.dependents.get(id) ?? new Set()).add(waiter));
   step.save(waiter);
+  if (!waiter.queue.prepared) step.emit({ type: "prepare", workload: waiter });
   return waiter;
 }
 

@@ -16,7 +16,8 @@ const isListed = (devices: Device[], lease: Lease): boolean =>
 
 /** Whether a device that lists no process of the lease can be believed to hold none. */
 function isVisible(state: State, { task, lease }: Holder, { processes }: Device): boolean {
-  if (lease.outside || !processes?.every(({ usedMib }) => usedMib !== null)) return false;
+  if (lease.outside || state.host?.hidden?.has(lease.token)) return false;
+  if (!processes?.every(({ usedMib }) => usedMib !== null)) return false;
   // A ready model with nothing listed may be using Vulkan. A shell or a job may just not have begun.
   return isListed(state.devices, lease) || (task !== undefined && state.listsOurs);
 }
@@ -46,6 +47,7 @@ export function measureDevices(state: State): void {
       for (const { lease } of state.holders) recordUse(lease, device.uuid, ownMib(lease));
     } else if (device.usedMib !== null) {
       attribute(state, device.uuid, {
+        gauge: "gpu",
         usedMib: device.usedMib,
         useOf: (holder) => (isVisible(state, holder, device) ? ownMib(holder.lease) : null),
         strangersMib: usedBy(device, ({ token, user }) => token === undefined && user !== undefined),
@@ -74,7 +76,13 @@ export function measureHost(state: State): void {
     return ownMib + sum(unified, ({ uuid }) => lease.measured.get(uuid) ?? 0);
   };
   const usedMib = host.totalMib - (host.availableMib ?? host.totalMib);
-  attribute(state, MEMORY, { usedMib, useOf, strangersMib: 0, unownedMib: 0 });
+  attribute(state, MEMORY, {
+    gauge: "host",
+    usedMib,
+    useOf,
+    strangersMib: 0,
+    unownedMib: 0,
+  });
 }
 
 /** Often while a reading could change a decision or catch a peak, and rarely otherwise. */

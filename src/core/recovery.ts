@@ -1,10 +1,13 @@
 /** Takes over what an earlier daemon left, and keeps the stored clocks fit for the next. */
 import { requestStop } from "./barrier.js";
+import { amountOf, CPU, isCard, MEMORY } from "./claim.js";
+import type { Leftover } from "./events.js";
 import { readAgain } from "./gauges.js";
-import { enqueue, finish, gaugesOf } from "./queue.js";
-import { modelOf } from "./state.js";
+import { newLease } from "./grant.js";
+import { enqueue, finish, gaugesOf, newWorkload } from "./queue.js";
+import { holderOf, modelOf } from "./state.js";
 import type { Step } from "./step.js";
-import { type Holder, isHolder, type Workload } from "./workload.js";
+import { type Holder, isHolder, PLAIN_TASK, type Workload } from "./workload.js";
 
 /** A busy model's idle clock is stored this often, and not with each request. */
 const SAVE_PERIOD_MS = 15_000;
@@ -54,6 +57,47 @@ function adoptModel(step: Step, holder: Holder): void {
   Object.assign(holder, { claim: spec.claim, pinned: spec.pinned });
   if (lease.slumber) lease.slumber.sinceMs = step.nowMs;
   else if (lease.service) step.emit({ type: "open", token: lease.token });
+}
+
+/**
+ * It goes on the ledger whether it fits or not, as it runs already. A job or a session is left to
+ * finish. A model can no longer be reached, so it is counted as a job until the barrier has ended it.
+ */
+export function adoptLeftover(step: Step, leftover: Leftover): void {
+  const { state } = step;
+  const { token, name, portions, devices, container, clocks, details } = leftover;
+  if (holderOf(state, token)) return;
+  const kind = leftover.kind === "session" ? "session" : "job";
+  const onCards = portions.flatMap(({ pool, amount }) => (isCard(pool) ? amount : []));
+  const workload = newWorkload(step, {
+    ...{ kind, name, attempts: 1 },
+    claim: {
+      gpus: devices.length,
+      vram: onCards.length > 0 ? Math.max(...onCards) : null,
+      selectors: [],
+      memoryMib: amountOf(portions, MEMORY),
+      centiCpus: amountOf(portions, CPU),
+    },
+    task: {
+      ...PLAIN_TASK,
+      ...{ submission: state.nextId, start: "daemon", array: null, container },
+      clocks: kind === "session" ? clocks : null,
+    },
+  });
+  const lease = newLease(step, workload, { token, portions, devices });
+  const holder: Holder = Object.assign(workload, { lease, state: "starting" as const });
+  state.holders.add(holder);
+  step.changes.submissions.push({ id: holder.id, details });
+  step.emit({ type: "adopt", holder });
+  step.note(
+    holder,
+    `It was found running in ${container.driver} with no record, and is counted by its labels.`,
+  );
+  if (leftover.kind === "model")
+    requestStop(step, holder, {
+      reason: "lost",
+      message: `${name} was stopped, as no request can reach it.`,
+    });
 }
 
 export function saveActivity(step: Step, holder: Holder): void {

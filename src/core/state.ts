@@ -4,6 +4,7 @@ import type { Device, GpuFault, HostReading } from "./hardware.js";
 import { Lanes } from "./lanes.js";
 import type { Problem } from "./problem.js";
 import type { Hold } from "./room.js";
+import type { Container, RuntimeName, RuntimeReading } from "./runtimes.js";
 import { selects } from "./selectors.js";
 import type { Holder, OnConflict, Waiter } from "./workload.js";
 
@@ -16,6 +17,8 @@ export interface Settings {
   headroomMib: number;
   foreignToleranceMib: number;
   exclude: string[];
+  /** What is done about a workload that takes more of a card than it stated. */
+  onOverrun: "warn" | "stop";
   turnMs: number;
   queueTimeoutMs: number;
   drainMs: number;
@@ -49,6 +52,7 @@ export interface ModelSpec {
   startsAlone?: true;
   /** It starts only beside models that are all in one of these sets. */
   company?: string[][];
+  container?: Container;
 }
 
 /** A request or a `load` that waits for its model. */
@@ -171,6 +175,10 @@ export interface State {
   faultySinceMs: number | null;
   host: HostReading | null;
   foreign: Map<PoolId, ForeignUse>;
+  /** Those that are in use. */
+  runtimes: Map<RuntimeName, RuntimeReading>;
+  /** How far each pull under way has come, for people. */
+  pulls: Map<string, string>;
 }
 
 export function newState(
@@ -197,6 +205,8 @@ export function newState(
     faultySinceMs: -Infinity,
     host: null,
     foreign: new Map(),
+    runtimes: new Map(),
+    pulls: new Map(),
   };
 }
 

@@ -1,6 +1,6 @@
 import { type Changes, type Effect, type Notice, noChanges, type Phase } from "./events.js";
 import type { State } from "./state.js";
-import type { Workload } from "./workload.js";
+import type { Holder, Workload } from "./workload.js";
 
 const reasonOf = ({ end, stop, lease }: Workload) => (end ?? stop ?? lease?.idle?.warning)?.reason;
 
@@ -40,7 +40,16 @@ export class Step {
     this.changes.notices.push({ type, workload, attempt: workload.attempts, reason, message, exitCode });
   }
 
-  /** Both of these, for what goes by the same name in either. */
+  /** Adds to the attempt's record, once. */
+  note(holder: Holder, note: string): void {
+    const { notes = [] } = holder.lease;
+    if (notes.includes(note)) return;
+    holder.lease.notes = [...notes, note];
+    this.save(holder);
+    this.report("warning", holder, note);
+  }
+
+  /** Reports and notifies, for what goes by the same name in either. */
   announce(phase: Phase & Notice["type"], workload: Workload, message: string): void {
     this.report(phase, workload, message);
     this.notify(phase, workload, message);

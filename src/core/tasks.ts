@@ -2,8 +2,8 @@
 import { describeStop, requestStop } from "./barrier.js";
 import { amountOf, type Claim, CPU, isCard, MEMORY } from "./claim.js";
 import { describeClaim } from "./demand.js";
-import type { Event, Submission } from "./events.js";
-import { describeExit } from "./format.js";
+import type { EventOf, Submission } from "./events.js";
+import { describeExit, describeMemoryKill, KILLED } from "./format.js";
 import { readAgain } from "./gauges.js";
 import { ledgerOf } from "./ledger.js";
 import { SHUTTING_DOWN } from "./models.js";
@@ -148,9 +148,16 @@ export function noteStarted(step: Step, holder: Holder): void {
   );
 }
 
-export function noteExit(step: Step, holder: Holder, { exitCode }: Extract<Event, { type: "exited" }>): void {
+export function noteExit(step: Step, holder: Holder, { exitCode, memoryKill }: EventOf<"exited">): void {
   const { name, task } = holder;
-  if (typeof exitCode === "number") {
+  if (memoryKill) {
+    const message = describeMemoryKill(name, memoryKill, task ? "--memory" : "`memory`");
+    requestStop(step, holder, {
+      reason: "oom_killed",
+      message,
+      exitCode: typeof exitCode === "number" ? exitCode : KILLED,
+    });
+  } else if (typeof exitCode === "number") {
     requestStop(step, holder, {
       reason: exitCode === 0 ? "completed" : "failed",
       message: `${name} ${describeExit(exitCode)}.`,
@@ -181,7 +188,9 @@ export function requeue(step: Step, holder: Holder, stop: Stop): boolean {
   if (!task || stop.explicit) return false;
   const preempted = stop.reason === "evicted" && canBePreempted(holder);
   const retried =
-    !stop.unstarted && ["failed", "launch_failed", "lost"].includes(stop.reason) && task.retriesLeft > 0;
+    !stop.unstarted &&
+    ["failed", "oom_killed", "launch_failed", "lost"].includes(stop.reason) &&
+    task.retriesLeft > 0;
   if (!preempted && !retried && !stop.unstarted) return false;
   if (preempted) task.preemptions += 1;
   if (retried) task.retriesLeft -= 1;

@@ -1,6 +1,7 @@
 import type { Claim, PoolId, Portion } from "./claim.js";
 import type { ReadMark } from "./gauges.js";
 import type { Problem } from "./problem.js";
+import type { Container } from "./runtimes.js";
 
 export const KINDS = ["model", "job", "session", "reservation"] as const;
 export type Kind = (typeof KINDS)[number];
@@ -17,7 +18,9 @@ export const END_REASONS = [
   "session_idle_timeout",
   "session_max_lifetime_exceeded",
   "time_limit_exceeded",
+  "oom_killed",
   "gpu_out_of_memory",
+  "vram_exceeded",
   "launch_failed",
   "quarantined",
   "dependency_failed",
@@ -81,7 +84,25 @@ export interface Task {
   parent: string | null;
   /** It is running already, and only has to be put on the ledger. */
   adopted: boolean;
+  container?: Container;
 }
+
+export const PLAIN_TASK: Omit<Task, "submission" | "array"> = {
+  start: "none",
+  onConflict: "wait",
+  mayEndWork: false,
+  timeLimitMs: null,
+  clocks: null,
+  notBeforeWallMs: null,
+  after: [],
+  needs: [],
+  retriesLeft: 0,
+  preemptible: false,
+  preemptions: 0,
+  killAfterMs: null,
+  parent: null,
+  adopted: false,
+};
 
 export interface QueueEntry {
   /** `spare` takes room that no one wants, and displaces nothing. */
@@ -105,6 +126,7 @@ export interface QueueEntry {
 export interface Verdict {
   code:
     | "checking"
+    | "pulling"
     | "gpu_unverifiable"
     | "making_room"
     | "waiting_for_turn"
@@ -139,6 +161,11 @@ export interface Lease {
   peak: Map<PoolId, number>;
   /** Its server may run outside its process tree, so the hardware cannot tell what it uses. */
   outside: boolean;
+  container?: Container;
+  /** For its record: each limit that could not be enforced, and that it outgrew its claim. */
+  notes?: string[];
+  /** It has taken more of a card than it stated. */
+  overran?: true;
   /** Of the config that a model was launched from. */
   fingerprint?: string;
   /** The state's `listsOurs` at its grant, for a later daemon that finds it with nothing allocated. */
@@ -151,6 +178,8 @@ export interface Lease {
   endsAtMs: number | null;
   /** The IDs of the waiters whose held room it is in. */
   borrowedFrom: number[];
+  /** Readings before this one know nothing of it. */
+  grantMark?: ReadMark;
   /** Readings from here on were begun after it was running, and show a model fully loaded. */
   readyMark?: ReadMark;
   service?: Service;

@@ -1,7 +1,8 @@
 /** One launch of a workload, from its grant until it is proven gone. */
-import type { Event } from "../core/events.js";
+import type { Event, Exit, MemoryKill } from "../core/events.js";
 import { messageOf, type Problem, ProblemError, problemOf } from "../core/problem.js";
-import type { Command, Driver, Run, Watch } from "../drivers/driver.js";
+import { type Launch, NotNow, type Run, type Watch } from "../drivers/driver.js";
+import type { Drivers } from "../drivers/drivers.js";
 import type { LogFile } from "../store/log-file.js";
 import type { Store } from "../store/store.js";
 import { freePort } from "../system/ports.js";
@@ -13,7 +14,7 @@ import { storageProblem } from "./writer.js";
 const EXIT_WAIT_MS = 1000;
 
 export interface Workshop {
-  driver: Driver;
+  drivers: Drivers;
   store: Store;
   /** Ports given to attempts that may not have bound them yet. */
   ports: Set<number>;
@@ -38,11 +39,15 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     return this.run;
   }
 
+  get isHidden(): boolean {
+    return this.run?.isHidden ?? false;
+  }
+
   /** Takes over what an earlier daemon left. With no stored handle, its command was never let go. */
   recover(): void {
     const row = this.workshop.store.attempt(this.token);
     this.plan = row && JSON.parse(row.plan);
-    if (row?.handle) this.run = this.workshop.driver.find(this.token, row.handle);
+    if (row?.handle) this.run = this.workshop.drivers.find(this.token, row.handle, this.log.path);
   }
 
   async end(killAfterMs: number): Promise<void> {
@@ -51,7 +56,7 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     await this.spawning;
     const { run, plan: teardown } = this;
     if (!run || !teardown) return workshop.loop.send({ type: "gone", token });
-    const obstacle = await tearDown(workshop.driver, { token, run, teardown, log }, killAfterMs).catch(
+    const obstacle = await tearDown(workshop.drivers, { token, run, teardown, log }, killAfterMs).catch(
       messageOf,
     );
     if (obstacle !== undefined) return workshop.loop.send({ type: "survived", token, obstacle });
@@ -76,15 +81,15 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     this.ports.push(port);
   }
 
-  /** A failed write is not the workload's failure: it goes back to the queue. */
+  /** A failed write or a silent runtime is not the workload's failure: it goes back to the queue. */
   protected failToStart(error: unknown, message: string): void {
     const { token, workshop } = this;
     const isFull = /^(ENOSPC|EDQUOT|EROFS)$/.test(`${(error as NodeJS.ErrnoException).code}`);
     const problem = isFull ? storageProblem(messageOf(error)) : problemOf(error);
-    if (problem.code === "storage_failed") {
-      workshop.loop.holdOff(problem);
+    if (problem.code === "storage_failed") workshop.loop.holdOff(problem);
+    if (problem.code === "storage_failed" || error instanceof NotNow)
       workshop.loop.send({ type: "exited", token, exitCode: "unstarted" });
-    } else workshop.loop.send({ type: "failed", token, message });
+    else workshop.loop.send({ type: "failed", token, message });
   }
 
   /** The barrier waits for `work`, so that it never misses a process that is just being started. */
@@ -103,14 +108,31 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     }
   }
 
-  /** The command runs only once its pid is on the disk, so nothing ever runs that is not known of. */
-  protected async spawn(command: Command, plan: Plan): Promise<Run | undefined> {
-    if (this.ending.signal.aborted) return undefined;
-    const run = await this.workshop.driver.start(this.token, command, this.log.path);
-    this.run = run;
-    this.save(plan);
-    if (this.ending.signal.aborted) return undefined;
-    run.release();
+  /** The command runs only once its handle is on the disk, so nothing ever runs that is not known of. */
+  protected async spawn(launch: Omit<Launch, "logFile">, plan: Plan): Promise<Run | undefined> {
+    const run = await this.create(launch, plan);
+    await run?.release();
     return run;
+  }
+
+  /** The first half of that. Nothing, if it is to end. */
+  protected async create(launch: Omit<Launch, "logFile">, plan: Plan): Promise<Run | undefined> {
+    if (this.ending.signal.aborted) return undefined;
+    const run = this.take(
+      await this.workshop.drivers.start(this.token, { ...launch, logFile: this.log.path }),
+    );
+    this.save(plan);
+    return this.ending.signal.aborted ? undefined : run;
+  }
+
+  protected take(run: Run): Run {
+    this.run = run;
+    for (const note of run.notes) this.workshop.loop.send({ type: "noted", token: this.token, note });
+    return run;
+  }
+
+  /** A kill that it went on from and completed is its own business. */
+  protected memoryKillOf(exit: Exit): MemoryKill | undefined {
+    return exit === null || (typeof exit === "number" && exit !== 0) ? this.run?.memoryKill() : undefined;
   }
 }

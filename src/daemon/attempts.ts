@@ -6,8 +6,8 @@ import type { Recipe } from "../engines/recipe.js";
 import { NO_DETAILS } from "../store/records.js";
 import type { Workshop } from "./attempt.js";
 import type { Door } from "./door.js";
-import { leaseVariables } from "./environment.js";
-import { limitsOf } from "./limits.js";
+import { engineLimitsOf } from "./engine-limits.js";
+import { givenTo } from "./environment.js";
 import { ModelAttempt } from "./model-attempt.js";
 import type { Parts } from "./parts.js";
 import { TaskAttempt } from "./task-attempt.js";
@@ -20,7 +20,7 @@ export class Attempts {
     private readonly parts: Parts,
     loop: Workshop["loop"],
   ) {
-    this.workshop = { driver: parts.driver, store: parts.store, ports: new Set(), loop };
+    this.workshop = { drivers: parts.drivers, store: parts.store, ports: new Set(), loop };
   }
 
   get all(): (ModelAttempt | TaskAttempt)[] {
@@ -46,30 +46,37 @@ export class Attempts {
   }
 
   launch(state: State, holder: Holder, recipe: Recipe | undefined): void {
-    const variables = leaseVariables(state, holder);
+    const given = givenTo(state, holder);
     if (holder.task) {
       const cards = state.devices.filter(({ uuid }) => holder.lease.devices.includes(uuid));
       this.addTask(holder).launch(
-        variables,
+        given,
         cards.flatMap(({ processes }) => processes?.map(({ pid }) => pid) ?? []),
       );
     } else if (recipe) {
       this.parts.logs
         .ofModel(holder.name)
         .append(`[hotdesk] ${new Date().toISOString()} launching workload ${holder.id}\n`);
-      void this.addModel(holder).launch(recipe, variables, limitsOf(state, holder, recipe), ({ url }) => {
-        const message = `Waiting for ${holder.name} to answer at ${url.host}${recipe.checkEndpoint ?? ""}.`;
-        this.parts.journal.publish({ phase: "waiting", workload: holder, message });
-      });
+      void this.addModel(holder).launch(
+        { holder, recipe, given, additions: engineLimitsOf(state, holder, recipe) },
+        ({ url }) => {
+          const message = `Waiting for ${holder.name} to answer at ${url.host}${recipe.checkEndpoint ?? ""}.`;
+          this.parts.journal.publish({ phase: "waiting", workload: holder, message });
+        },
+      );
     }
+  }
+
+  adopt(holder: Holder): void {
+    this.addTask(holder).recover();
   }
 
   recover(holders: Holder[], recipes: ReadonlyMap<string, Recipe>): void {
     for (const holder of holders) {
-      if (holder.task) this.addTask(holder).recover();
+      if (holder.task) this.adopt(holder);
       else this.addModel(holder).adopt(holder, recipes.get(holder.name));
     }
-    this.parts.driver.sweep([...this.byToken.keys()]);
+    this.parts.drivers.sweep([...this.byToken.keys()]);
   }
 
   end({ token, cause, final }: Extract<Effect, { type: "end" }>, killAfterMs: number): void {

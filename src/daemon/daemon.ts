@@ -55,7 +55,8 @@ export class Daemon {
   }
 
   /** Until then it only looks: a daemon that cannot start must not have launched or stopped anything. */
-  start(): void {
+  async start(): Promise<void> {
+    await this.runtime.containers.surveyAll();
     this.runtime.loop.start();
   }
 

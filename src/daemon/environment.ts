@@ -1,19 +1,29 @@
-import { isCard } from "../core/claim.js";
+/** What an attempt is given of its lease. */
+import { amountOf, CPU, isCard, MEMORY } from "../core/claim.js";
 import type { Device } from "../core/hardware.js";
 import { managedDevices, type State } from "../core/state.js";
 import type { Holder } from "../core/workload.js";
+import type { ContainerLaunch, ContainerOptions } from "../drivers/container/options.js";
+import type { Limits } from "../drivers/driver.js";
 import { exposeOnly } from "../hardware/gpus.js";
 import type { Variables } from "../hardware/vendor.js";
 
-/** What an attempt is told of its lease. */
-export function leaseVariables(state: State, { id, claim, lease }: Holder): Variables {
-  const cards = lease.portions.filter(({ pool }) => isCard(pool));
+export interface Given {
+  variables: Variables;
+  /** Those that it may use. */
+  cards: Device[];
+}
+
+export function givenTo(state: State, { id, claim, lease }: Holder): Given {
+  const portions = lease.portions.filter(({ pool }) => isCard(pool));
   const shown = devicesToShow(state, claim.gpus, lease.devices);
-  return {
+  const variables = {
     HOTDESK_ID: `${id}`,
-    HOTDESK_VRAM_MIB: cards.length > 0 ? cards.map(({ amount }) => amount).join(",") : undefined,
-    ...(shown && exposeOnly(shown, state.devices)),
+    HOTDESK_VRAM_MIB: portions.length > 0 ? portions.map(({ amount }) => amount).join(",") : undefined,
+    // A container has no other cards, and numbers its own anew.
+    ...(shown && !lease.container && exposeOnly(shown, state.devices)),
   };
+  return { variables, cards: shown ?? managedDevices(state) };
 }
 
 /** Nothing, where the program is to see what it would see without hotdesk. */
@@ -24,4 +34,21 @@ function devicesToShow(state: State, gpus: number | "every", granted: string[]):
   // A machine with no GPU that we know of may still have one that the engine knows of.
   if (state.devices.length === 0) return undefined;
   return granted.flatMap((uuid) => state.devices.find((device) => device.uuid === uuid) ?? []);
+}
+
+/** They are the lease's, which has its VRAM too where that is the host's memory. A size of 0 is no limit. */
+export function limitsOf({ task, lease }: Holder, stated = { memory: false, cpus: false }): Limits {
+  return {
+    parent: task ? "jobs" : "models",
+    memoryMib: (stated.memory && amountOf(lease.portions, MEMORY)) || null,
+    centiCpus: (stated.cpus && amountOf(lease.portions, CPU)) || null,
+  };
+}
+
+export function containerFor(
+  { kind, name, lease: { portions, devices } }: Holder,
+  options: ContainerOptions,
+  rest: Pick<ContainerLaunch, "cards" | "port" | "client">,
+): ContainerLaunch {
+  return { ...options, ...rest, tenant: { kind, name, portions, devices } };
 }

@@ -1,15 +1,16 @@
-import { describeExit } from "../core/format.js";
+import type { MemoryKill } from "../core/events.js";
+import { describeExit, describeMemoryKill, KILLED } from "../core/format.js";
 import { messageOf } from "../core/problem.js";
 import type { Holder } from "../core/workload.js";
 import type { Run } from "../drivers/driver.js";
-import { type Additions, PORT } from "../engines/engine.js";
+import { type Additions, HOST, PORT } from "../engines/engine.js";
 import type { Recipe } from "../engines/recipe.js";
-import type { Variables } from "../hardware/vendor.js";
 import { portOf } from "../system/ports.js";
 import { pollUntil } from "../system/time.js";
 import { askerOf } from "./asking.js";
 import { Attempt } from "./attempt.js";
 import { Door } from "./door.js";
+import { containerFor, type Given, limitsOf } from "./environment.js";
 import { reportFailure } from "./failure-report.js";
 import { ownsAddress, takenAddress } from "./prepare.js";
 import { awaitReady } from "./readiness.js";
@@ -26,19 +27,23 @@ interface ModelPlan extends Teardown {
   receipts?: string[];
 }
 
+interface Order {
+  holder: Holder;
+  recipe: Recipe;
+  given: Given;
+  /** What holds its engine to the lease. */
+  additions: Additions;
+}
+
 export class ModelAttempt extends Attempt<ModelPlan> {
   door: Door | undefined;
   private isReady = false;
   private logStart = this.log.end;
 
-  async launch(
-    recipe: Recipe,
-    variables: Variables,
-    limits: Additions,
-    onSpawned: (door: Door) => void,
-  ): Promise<void> {
+  async launch(order: Order, onSpawned: (door: Door) => void): Promise<void> {
+    const { recipe } = order;
     try {
-      const run = await this.beforeEnd(this.start(recipe, variables, limits));
+      const run = await this.beforeEnd(this.start(order));
       if (!run || !this.door) return;
       this.reportExit(run, recipe.spec.name);
       onSpawned(this.door);
@@ -118,6 +123,13 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   private reportExit(run: Run, name: string): void {
     const { token, workshop } = this;
     void run.exited.then((exitCode) => {
+      const memoryKill = this.memoryKillOf(exitCode);
+      if (memoryKill)
+        return this.fail(
+          describeMemoryKill(name, memoryKill, "`memory`"),
+          Number(exitCode ?? KILLED),
+          memoryKill,
+        );
       if (typeof exitCode !== "number") return workshop.loop.send({ type: "exited", token, exitCode });
       const early = ` before it was ready${exitCode === 0 ? ". Its command has to stay in the foreground" : ""}`;
       this.fail(`${name} ${describeExit(exitCode)}${this.isReady ? "" : early}.`, exitCode);
@@ -131,21 +143,37 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     this.workshop.loop.send({ type: "ready", token: this.token, outside: readiness.outside });
   }
 
-  private async start(recipe: Recipe, variables: Variables, limits: Additions): Promise<Run | undefined> {
-    const { spec, cwd, stopArgv } = recipe;
+  private async start({ holder, recipe, given, additions }: Order): Promise<Run | undefined> {
+    const { spec, cwd, stopArgv, container } = recipe;
     const port = spec.address === null ? await this.takePort() : undefined;
     const withPort = (text: string) => text.replaceAll(PORT, `${port}`);
     const url = new URL(withPort(recipe.proxy));
     if (spec.address !== null && (await takenAddress(recipe, url)))
       throw new Error(`something else already listens on ${url.host}`);
 
+    const host = recipe.isWritten ? HOST : this.workshop.drivers.hostToBind(container);
+    const filled = (word: string) =>
+      withPort(word === HOST || word === `${HOST}:${PORT}` ? word.replace(HOST, host) : word);
+    const inherited = container ? {} : process.env;
     const env = {
-      ...Object.fromEntries(Object.entries(limits.env ?? {}).filter(([key]) => !(key in process.env))),
-      ...Object.fromEntries(Object.entries(recipe.env).map(([key, value]) => [key, withPort(value)])),
-      ...variables,
+      ...Object.fromEntries(Object.entries(additions.env ?? {}).filter(([key]) => !(key in inherited))),
+      ...Object.fromEntries(Object.entries(recipe.env).map(([key, value]) => [key, filled(value)])),
+      ...given.variables,
     };
+    // Weights that sleep in host memory would pass any limit that fits the model awake.
+    const stated = container
+      ? { memory: spec.claim.memoryMib !== null && !spec.sleep, cpus: true }
+      : undefined;
     const run = await this.spawn(
-      { argv: [...recipe.argv.map(withPort), ...(limits.args ?? [])], env: { ...process.env, ...env }, cwd },
+      {
+        argv: [...recipe.argv.map(filled), ...(additions.args ?? [])],
+        env: { ...inherited, ...env },
+        cwd,
+        limits: limitsOf(holder, stated),
+        container:
+          container &&
+          containerFor(holder, container, { cards: given.cards, port: portOf(url), client: null }),
+      },
       {
         url: url.href,
         stop: stopArgv && { argv: stopArgv.map(withPort), env, cwd },
@@ -157,7 +185,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     return run;
   }
 
-  private fail(cause: string, exitCode?: number): void {
+  private fail(cause: string, exitCode?: number, memoryKill?: MemoryKill): void {
     if (this.ending.signal.aborted) return;
     const tailOf = (bytes: number) => this.log.tail(this.logStart, bytes);
     this.workshop.loop.send({
@@ -165,6 +193,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
       token: this.token,
       ...reportFailure(cause, tailOf, this.door?.recipe.engine, this.isReady ? "serving" : "loading"),
       ...(exitCode !== undefined && { exitCode }),
+      ...(memoryKill && { memoryKill, outOfMemory: undefined }),
     });
   }
 }

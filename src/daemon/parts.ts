@@ -1,5 +1,6 @@
 import type { Settings } from "../core/state.js";
-import type { Driver } from "../drivers/driver.js";
+import type { Task } from "../core/workload.js";
+import type { Drivers } from "../drivers/drivers.js";
 import type { Recipe } from "../engines/recipe.js";
 import type { Notifier } from "../notify/notifier.js";
 import type { Logs } from "../store/logs.js";
@@ -11,7 +12,7 @@ export interface Parts {
   store: Store;
   logs: Logs;
   journal: Journal;
-  driver: Driver;
+  drivers: Drivers;
   notifier: Notifier;
   /** The user that the daemon runs as. */
   owner: string;
@@ -32,3 +33,10 @@ export interface DaemonConfig {
     maxMs: number;
   };
 }
+
+const orNull = (ms: number): number | null => (ms === Infinity ? null : ms);
+
+export const sessionClocksOf = ({ defaults }: DaemonConfig): Task["clocks"] => ({
+  idleMs: orNull(defaults.idleMs),
+  maxMs: orNull(defaults.maxMs),
+});

@@ -1,25 +1,40 @@
 /** The checks that could refuse a launch. They run before anyone is evicted for it. */
 
+import { exclusionsOf } from "../core/models.js";
 import type { Problem } from "../core/problem.js";
+import type { State } from "../core/state.js";
+import type { ContainerOptions } from "../drivers/container/options.js";
 import type { Recipe } from "../engines/recipe.js";
 import { statOf } from "../engines/sizes/files.js";
 import { weigh } from "../engines/sizes/weights.js";
 import { hostOf, isListening, isLoopback } from "../system/ports.js";
 import { findProgram } from "../system/programs.js";
 
+export async function obstacleTo(recipe: Recipe, state: State): Promise<Problem | undefined> {
+  const { spec, proxy } = recipe;
+  // A port that one of our own attempts has is the planner's to free.
+  const isOurs = () =>
+    [...state.holders].some(({ exclusions }) => exclusionsOf(spec).some((key) => exclusions.includes(key)));
+  const taken = spec.address !== null && !isOurs() && (await takenAddress(recipe, new URL(proxy)));
+  return missingPart(recipe) ?? (taken && !isOurs() ? taken : undefined);
+}
+
+export const missingMount = ({ mounts }: ContainerOptions): string | undefined =>
+  mounts.find(({ source }) => !statOf(source))?.source;
+
 export function missingPart(recipe: Recipe): Problem | undefined {
-  const { spec, argv, env, cwd, files, engine, isWritten } = recipe;
+  const { spec, argv, env, cwd, files, engine, isWritten, container } = recipe;
   const problem = (cause: string, hint: string): Problem => ({
     code: "launch_failed",
     message: `${spec.name} cannot start: ${cause}.`,
     hint,
   });
   const [program] = argv;
-  if (program === undefined)
+  if (program === undefined && !container)
     return problem("it has no cmd", "Give it one: hotdesk serves only what it starts.");
   if (!statOf(cwd)?.isDirectory())
     return problem(`there is no folder ${cwd}`, "Correct its `folder` in the config.");
-  if (!findProgram(program, env.PATH, cwd)) {
+  if (program !== undefined && !container && !findProgram(program, env.PATH, cwd)) {
     const cause = program.includes("/")
       ? `${program} is not a file that can be run`
       : `${program} is not on the daemon's PATH`;
@@ -38,6 +53,9 @@ export function missingPart(recipe: Recipe): Problem | undefined {
         ? `Set its \`folder\` to your checkout of ${engine.name}.`
         : "Correct its `model` in the config.",
     );
+  const mount = container && missingMount(container);
+  if (mount !== undefined)
+    return problem(`there is no ${mount} to mount`, "Make it, or correct its `mounts`.");
   const { damage } = weigh(recipe);
   return damage?.refuses ? problem(damage.cause, "Download it again, or name another file.") : undefined;
 }

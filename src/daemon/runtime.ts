@@ -2,8 +2,8 @@
 import { randomBytes } from "node:crypto";
 import type { Changes, Effect, Event } from "../core/events.js";
 import type { GaugeName } from "../core/gauges.js";
-import { exclusionsOf } from "../core/models.js";
 import { messageOf, problemOf } from "../core/problem.js";
+import { containersOf } from "../core/runtimes.js";
 import { liveWorkload, newState } from "../core/state.js";
 import { isHolder, type Workload } from "../core/workload.js";
 import type { Recipe } from "../engines/recipe.js";
@@ -12,9 +12,12 @@ import { attemptRecordOf, type Details, recordOf, workloadFrom } from "../store/
 import { wallOffsetMs } from "../system/time.js";
 import { Attempts } from "./attempts.js";
 import { Clients } from "./clients.js";
+import { Containers } from "./containers.js";
 import { Loop } from "./loop.js";
-import type { DaemonConfig, Parts } from "./parts.js";
-import { missingPart, takenAddress } from "./prepare.js";
+import { type DaemonConfig, type Parts, sessionClocksOf } from "./parts.js";
+import { obstacleTo } from "./prepare.js";
+import { Pulls } from "./pulls.js";
+import { Quotas } from "./quotas.js";
 import { Reception } from "./reception.js";
 import { Sensors } from "./sensors.js";
 import type { World } from "./writer.js";
@@ -27,6 +30,9 @@ export class Runtime implements World {
   readonly reception = new Reception((event) => this.loop.send(event));
   readonly attempts: Attempts;
   readonly sensors: Sensors;
+  readonly containers: Containers;
+  private readonly pulls: Pulls;
+  private readonly quotas: Quotas;
   readonly clients = new Clients(({ id }, is) => this.loop.send({ type: "client", id, is }));
   recipes = new Map<string, Recipe>();
   private readonly rotation = setInterval(() => this.rotateLogs(), ROTATION_PERIOD_MS);
@@ -43,6 +49,11 @@ export class Runtime implements World {
     );
     this.attempts = new Attempts(parts, this.loop);
     this.sensors = new Sensors(this.attempts);
+    const send = (event: Event) => this.loop.send(event);
+    const clocks = () => sessionClocksOf(this.config);
+    this.containers = new Containers(parts, { state: this.loop.state, send, clocks });
+    this.pulls = new Pulls(this.containers, send);
+    this.quotas = new Quotas(parts, this.containers);
     this.configure(config);
     this.recover();
   }
@@ -59,6 +70,7 @@ export class Runtime implements World {
     }
     this.loop.send({ type: "configured", settings, models: recipes.map(({ spec }) => spec) });
     for (const recipe of recipes) this.weigh(recipe);
+    for (const { container } of recipes) if (container) void this.containers.use(container.driver);
   }
 
   /** The live workload, or one that has ended where the store does not yet say so. */
@@ -107,7 +119,11 @@ export class Runtime implements World {
       case "prepare":
         void this.prepare(effect.workload);
         break;
+      case "adopt":
+        attempts.adopt(effect.holder);
+        break;
       case "launch":
+        this.quotas.follow(this.loop.state);
         attempts.launch(this.loop.state, effect.holder, this.recipes.get(effect.holder.name));
         break;
       case "sleep":
@@ -149,6 +165,7 @@ export class Runtime implements World {
   close(): void {
     clearInterval(this.rotation);
     this.loop.close();
+    this.containers.close();
     this.sensors.tools.close();
     this.parts.journal.flush();
   }
@@ -172,6 +189,7 @@ export class Runtime implements World {
   private async read(gauge: GaugeName): Promise<void> {
     const { loop, sensors } = this;
     try {
+      this.quotas.follow(loop.state);
       if (gauge === "host") loop.send({ type: "host_read", reading: sensors.readHost() });
       else if (gauge === "gpu")
         loop.send({ type: "gpus_read", reading: await sensors.readGpus(loop.state.devices) });
@@ -186,19 +204,14 @@ export class Runtime implements World {
     this.loop.send({ type: "weighed", model: recipe.spec.name, weights: weigh(recipe).weights });
   }
 
-  private async prepare({ id, name }: Workload): Promise<void> {
-    const recipe = this.recipes.get(name);
-    if (!recipe) return;
-    const { address } = recipe.spec;
-    // A port that one of our own attempts has is the planner's to free.
-    const isOurs = () =>
-      [...this.loop.state.holders].some(({ exclusions }) =>
-        exclusionsOf(recipe.spec).some((key) => exclusions.includes(key)),
-      );
+  private async prepare(workload: Workload): Promise<void> {
+    const { id, name, task } = workload;
+    const recipe = task ? undefined : this.recipes.get(name);
     try {
-      const taken = address !== null && !isOurs() && (await takenAddress(recipe, new URL(recipe.proxy)));
-      const problem = missingPart(recipe) ?? (taken && !isOurs() ? taken : undefined);
-      this.weigh(recipe);
+      let problem = recipe && (await obstacleTo(recipe, this.loop.state));
+      for (const container of containersOf(this.loop.state, workload))
+        problem ??= await this.pulls.ensure(container, workload);
+      if (recipe) this.weigh(recipe);
       this.loop.send(problem ? { type: "unlaunchable", id, problem } : { type: "prepared", id });
     } catch (error) {
       this.loop.send({ type: "unlaunchable", id, problem: problemOf(error) });

@@ -61,7 +61,8 @@ export class Sensors {
       const usage = processes?.usage();
       if (usage) attemptMib.set(token, usage.memoryMib);
     }
-    return { ...readHost(this.limits), attemptMib, wallOffsetMs: wallOffsetMs() };
+    const hidden = new Set(this.attempts.all.flatMap(({ token, isHidden }) => (isHidden ? token : [])));
+    return { ...readHost(this.limits), attemptMib, hidden, wallOffsetMs: wallOffsetMs() };
   }
 
   async readSigns(): Promise<Map<string, Signs>> {

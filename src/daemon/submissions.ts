@@ -4,6 +4,7 @@ import type { Claim } from "../core/claim.js";
 import type { Submission } from "../core/events.js";
 import { sum } from "../core/numbers.js";
 import { fail, ProblemError } from "../core/problem.js";
+import { containersOf } from "../core/runtimes.js";
 import { holderOf, liveWorkload, managedDevices } from "../core/state.js";
 import type { Workload } from "../core/workload.js";
 import { jupyterProgram } from "../engines/jupyter.js";
@@ -11,7 +12,7 @@ import type { Details } from "../store/records.js";
 import type { Identity } from "../system/proc.js";
 import { findProgram } from "../system/programs.js";
 import type { Parts } from "./parts.js";
-import { missingPart } from "./prepare.js";
+import { missingMount, missingPart } from "./prepare.js";
 import type { Runtime } from "./runtime.js";
 
 export type Request = Omit<Submission, "failedAfter" | "details"> & { details: Details };
@@ -65,7 +66,7 @@ export class Submissions {
 
   /** What a running process takes now, with its descendants. Any more is counted as it is measured. */
   measure(root: Identity): Claim {
-    const watch = this.parts.driver.watch("", root);
+    const watch = this.parts.drivers.process.watch("", root);
     const [pids, usage] = [watch.pids(), watch.usage()];
     watch.dispose();
     const cards = managedDevices(this.runtime.loop.state)
@@ -87,6 +88,7 @@ export class Submissions {
     const { loop, reception, clients } = this.runtime;
     const { claim, task, details } = request;
     this.checkCommand(request);
+    for (const { driver } of containersOf(loop.state, request)) await this.runtime.containers.require(driver);
     const { gpu, host } = loop.state.gauges;
     const isKnown = () =>
       host.finished > 0 && (gpu.finished > 0 || (claim.gpus === 0 && task.needs.length === 0));
@@ -115,7 +117,7 @@ export class Submissions {
   }
 
   /** What is sure to fail is refused now, not after a day in the queue and an eviction. */
-  private checkCommand({ task, details: { argv, cwd, env, engine } }: Request): void {
+  private checkCommand({ task, details: { argv, cwd, env, engine, container } }: Request): void {
     for (const name of task.needs) {
       const recipe = this.runtime.recipes.get(name);
       const problem = recipe && missingPart(recipe);
@@ -123,6 +125,10 @@ export class Submissions {
     }
     // An earlier job may yet make its folder or its program.
     if (task.start === "none" || task.after.length > 0) return;
+    const mount = container && missingMount(container);
+    if (mount !== undefined)
+      fail("launch_failed", `There is no ${mount} to mount.`, "Make it, or name another.");
+    if (container) return;
     if (!statSync(cwd, { throwIfNoEntry: false })?.isDirectory())
       fail("launch_failed", `There is no folder ${cwd}.`, "Submit it from one that exists.");
     const program = engine ? jupyterProgram(env.PATH) : (argv[0] ?? "");

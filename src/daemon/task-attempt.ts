@@ -5,13 +5,21 @@ import { clamp } from "../core/numbers.js";
 import { fail, messageOf } from "../core/problem.js";
 import type { Holder } from "../core/workload.js";
 import { INPUT_GRAIN_MS, type Watch } from "../drivers/driver.js";
-import { jupyterCommand, type Notebook, newNotebook, readKernels } from "../engines/jupyter.js";
+import {
+  jupyterCommand,
+  jupyterInImage,
+  type Notebook,
+  newNotebook,
+  readKernels,
+} from "../engines/jupyter.js";
 import type { Variables } from "../hardware/vendor.js";
 import type { LogFile } from "../store/log-file.js";
 import type { Details } from "../store/records.js";
+import { portOf } from "../system/ports.js";
 import { nowMs } from "../system/time.js";
 import { TOKEN_VARIABLE, withChanges } from "../system/wrapper.js";
 import { Attempt, type Workshop } from "./attempt.js";
+import { containerFor, type Given, limitsOf } from "./environment.js";
 import type { Teardown } from "./teardown.js";
 
 export interface TaskPlan extends Teardown {
@@ -23,6 +31,11 @@ export interface TaskPlan extends Teardown {
   present: number[];
 }
 
+export const PLAIN_PLAN: TaskPlan = {
+  ...{ argv: [], env: {}, notebook: null, present: [] },
+  ...{ stop: null, address: null, signals: ["SIGTERM"] },
+};
+
 export class TaskAttempt extends Attempt<TaskPlan> {
   /** Resolves once it is known how it is to be started; to nothing if it will not be. */
   planned: Promise<TaskPlan | undefined> = Promise.resolve(undefined);
@@ -30,6 +43,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
   private attaching: { pid: number; done: Promise<void> } | undefined;
   private input = { stampMs: 0, untilMs: -Infinity };
   private latestCell = "";
+  private isFollowed = false;
 
   constructor(
     readonly holder: Holder,
@@ -52,8 +66,8 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     );
   }
 
-  launch(variables: Variables, present: number[]): void {
-    const launching = this.beforeEnd(this.start(variables, present));
+  launch(given: Given, present: number[]): void {
+    const launching = this.beforeEnd(this.start(given, present));
     this.planned = launching.catch((error) => {
       this.failToStart(error, `${this.holder.name} could not be started: ${messageOf(error)}.`);
       return undefined;
@@ -64,26 +78,38 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     super.recover();
     this.planned = Promise.resolve(this.plan);
     if (this.plan && this.holder.task?.start === "none")
-      this.watch = this.workshop.driver.watch(this.token, this.details.process);
+      this.watch = this.workshop.drivers.process.watch(this.token, this.details.process);
     if (this.processes) this.follow(this.processes);
     else this.workshop.loop.send({ type: "exited", token: this.token, exitCode: "unstarted" });
   }
 
-  /** Takes the client's wrapper. Asked again, as after a lost answer, it says the same. */
+  /** The container that a client is to take the streams of. */
+  get container(): { socket: string; id: string } | undefined {
+    const driver = this.details.container && this.workshop.drivers.containers[this.details.container.driver];
+    return driver && this.run && { socket: driver.connection.api.socket, id: JSON.parse(this.run.handle).id };
+  }
+
+  /** Takes the client's wrapper, or starts its container. Asked again, as after a lost answer, it says the same. */
   async attach(pid: number): Promise<void> {
+    const { details, holder, token, workshop } = this;
     const plan = await this.planned;
-    const isKnown = this.attaching ? this.attaching.pid === pid : !this.run || this.run.pids().includes(pid);
-    if (!plan || !isKnown || this.ending.signal.aborted)
+    const isOwn = details.container
+      ? pid === details.process?.pid
+      : !this.run || this.run.pids().includes(pid);
+    if (!plan || !(this.attaching ? this.attaching.pid === pid : isOwn) || this.ending.signal.aborted)
       fail("not_live", "That attempt is over, or has its process.", "Wait for the next.");
     const take = async () => {
-      this.run ??= await this.workshop.driver.attach(this.token, pid);
+      const limits = limitsOf(holder, details.stated);
+      const run = this.run ?? this.take(await workshop.drivers.process.attach(token, pid, limits));
+      if (this.isFollowed) return;
       try {
         this.save(plan);
+        await run.release();
       } catch (error) {
-        this.failToStart(error, messageOf(error));
-        fail("not_live", "That attempt could not be stored.", "Wait for the next.");
+        this.failToStart(error, `${holder.name} could not be started: ${messageOf(error)}.`);
+        fail("not_live", "That attempt could not be started.", "Wait for the next.");
       }
-      this.follow(this.run);
+      this.follow(run);
     };
     this.attaching ??= { pid, done: this.beforeEnd(take()) };
     await this.attaching.done;
@@ -110,29 +136,39 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     return Math.min(nowMs(), this.input.untilMs);
   }
 
-  private async start(variables: Variables, present: number[]): Promise<TaskPlan> {
+  private async start({ variables, cards }: Given, present: number[]): Promise<TaskPlan> {
     const { details, holder } = this;
+    const { cwd, umask, process: client, tty = false } = details;
+    const start = holder.task?.start;
     const plan = await this.makePlan(variables, present);
-    if (holder.task?.start === "daemon") {
+    const container =
+      details.container &&
+      containerFor(holder, details.container, {
+        cards,
+        port: plan.notebook && portOf(new URL(plan.notebook.origin)),
+        client: start === "client" && client ? { process: client, tty } : null,
+      });
+    const env = withChanges(details.env, plan.env);
+    const launch = { argv: plan.argv, env, cwd, umask, container, limits: limitsOf(holder, details.stated) };
+    if (start === "daemon") {
       // `spawn` would blame the shell.
-      if (!statSync(details.cwd, { throwIfNoEntry: false })?.isDirectory())
-        throw new Error(`its folder ${details.cwd} is gone`);
+      if (!container && !statSync(cwd, { throwIfNoEntry: false })?.isDirectory())
+        throw new Error(`its folder ${cwd} is gone`);
       if (holder.attempts > 1) this.log.append(`[hotdesk] attempt ${holder.attempts}\n`);
-      await this.spawn(
-        { argv: plan.argv, env: withChanges(details.env, plan.env), cwd: details.cwd, umask: details.umask },
-        plan,
-      );
-    } else {
-      this.save(plan);
-      if (holder.task?.start === "none") this.watch = this.workshop.driver.watch(this.token, details.process);
+      const run = await this.spawn(launch, plan);
+      if (run) this.follow(run);
+    } else if (container) await this.create(launch, plan);
+    else this.save(plan);
+    if (start === "none") {
+      this.watch = this.workshop.drivers.process.watch(this.token, client);
+      this.follow(this.watch);
     }
-    if (this.processes) this.follow(this.processes);
     return plan;
   }
 
   private async makePlan(variables: Variables, present: number[]): Promise<TaskPlan> {
     const { kind, task, lease } = this.holder;
-    const { env: own, argv, engine } = this.details;
+    const { env: own, argv, engine, container } = this.details;
     const env: Variables = { ...variables, [TOKEN_VARIABLE]: this.token };
     if (kind === "job") {
       env.HOTDESK_ARRAY_INDEX = task?.array ? `${task.array.index}` : undefined;
@@ -142,16 +178,19 @@ export class TaskAttempt extends Attempt<TaskPlan> {
         env.MASTER_PORT = `${await this.takePort()}`;
     }
     const notebook = engine === "jupyter" ? newNotebook(await this.takePort()) : null;
-    const command = notebook ? jupyterCommand(notebook, own.PATH, argv) : { argv, env: {} };
+    const command = !notebook
+      ? { argv, env: {} }
+      : container
+        ? jupyterInImage(notebook, this.workshop.drivers.hostToBind(container), argv)
+        : jupyterCommand(notebook, own.PATH, argv);
     return {
+      ...PLAIN_PLAN,
       argv: command.argv,
       env: Object.fromEntries(
         Object.entries({ ...env, ...command.env }).map(([key, value]) => [key, value ?? null]),
       ),
       notebook,
       present,
-      stop: null,
-      address: null,
       // An interactive shell ignores SIGTERM, and leaves when it is hung up on.
       signals:
         kind === "session" && task?.start === "client" && !notebook ? ["SIGTERM", "SIGHUP"] : ["SIGTERM"],
@@ -160,7 +199,10 @@ export class TaskAttempt extends Attempt<TaskPlan> {
 
   private follow(processes: Watch): void {
     const { token, workshop } = this;
+    this.isFollowed = true;
     workshop.loop.send({ type: "started", token });
-    void processes.exited.then((exitCode) => workshop.loop.send({ type: "exited", token, exitCode }));
+    void processes.exited.then((exitCode) =>
+      workshop.loop.send({ type: "exited", token, exitCode, memoryKill: this.memoryKillOf(exitCode) }),
+    );
   }
 }

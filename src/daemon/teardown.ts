@@ -1,8 +1,7 @@
 /** The barrier's hands: stop command or SIGTERM, SIGKILL, confirm. It can be run again at any time. */
 
 import type { Exit } from "../core/events.js";
-import { formatList } from "../core/format.js";
-import type { Command, Driver, Run } from "../drivers/driver.js";
+import { type Command, type Driver, NO_LIMITS, type Run } from "../drivers/driver.js";
 import type { LogFile } from "../store/log-file.js";
 import { isListening } from "../system/ports.js";
 import { nowMs, pollUntil } from "../system/time.js";
@@ -36,13 +35,13 @@ export async function tearDown(
 ): Promise<string | undefined> {
   const { run, teardown } = target;
   const answers = async () => teardown.address !== null && (await isListening(new URL(teardown.address)));
-  const isGone = async () => run.pids().length === 0 && !(await answers());
+  const isGone = async () => run.remains() === undefined && !(await answers());
   const killAtMs = nowMs() + killAfterMs;
 
   if (!(await runStopCommand(driver, target, killAfterMs))) run.terminate(teardown.signals);
   if (await pollUntil(isGone, { timeoutMs: killAtMs - nowMs() })) return undefined;
-  if (!(await killAll(run)))
-    return `SIGKILL has not ended pid ${formatList(run.pids().slice(0, 5).map(String))}`;
+  const obstacle = (await killAll(run)) ? undefined : run.remains();
+  if (obstacle !== undefined) return obstacle;
   if (await pollUntil(isGone, { timeoutMs: Math.min(killAfterMs, KILL_WAIT_MS) })) return undefined;
   return `its processes are gone, but a server still listens at ${teardown.address}`;
 }
@@ -50,7 +49,7 @@ export async function tearDown(
 function killAll(run: Run): Promise<boolean> {
   const killed = () => {
     run.kill();
-    return run.pids().length === 0;
+    return run.remains() === undefined;
   };
   return pollUntil(killed, { timeoutMs: KILL_WAIT_MS });
 }
@@ -69,11 +68,13 @@ async function runStopCommand(
     ...stop,
     argv: stop.argv.map((word) => word.replaceAll(PID, `${pid}`)),
     env: { ...process.env, ...stop.env },
+    logFile: log.path,
+    limits: NO_LIMITS,
   };
-  const stopper = await driver.start(`${token}-stop`, command, log.path).catch(() => undefined);
+  const stopper = await driver.start(`${token}-stop`, command).catch(() => undefined);
   if (!stopper) return false;
 
-  stopper.release();
+  await stopper.release();
   let exitCode: Exit | undefined;
   void stopper.exited.then((code) => {
     exitCode = code;

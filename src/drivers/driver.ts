@@ -1,32 +1,49 @@
-import type { Exit } from "../core/events.js";
-import type { Identity } from "../system/proc.js";
+import type { Exit, MemoryKill } from "../core/events.js";
+import type { ContainerLaunch } from "./container/options.js";
 
 export interface Command {
   argv: string[];
+  /** For a container, only what is added to its image's. */
   env: Record<string, string | undefined>;
   cwd: string;
   umask?: number | null;
 }
 
-export interface Driver {
-  /** Whether it can prove that a whole tree has ended, rather than search for it. */
-  readonly confines: boolean;
-  /**
-   * The command waits for `release`. Its output is appended to `logFile`, so that the work does not
-   * depend on the daemon.
-   */
-  start(token: string, command: Command, logFile: string): Promise<Run & { release(): void }>;
-  /** Takes charge of a wrapper that a client has started in its own terminal, with `exitFileOf`. */
-  attach(token: string, pid: number): Promise<Run>;
-  exitFileOf(token: string): string;
-  /** Finds what an earlier daemon started. */
-  find(token: string, handle: string): Run;
-  /** Follows what hotdesk did not start: `root` with its descendants, and whatever has the token. */
-  watch(token: string, root: Identity | null): Watch;
-  /** Clears away what was kept for attempts other than these. */
-  sweep(tokens: string[]): void;
-  close(): void;
+/** What an attempt is held to. `null` is only counted. */
+export interface Limits {
+  /** Jobs and sessions share the CPU budget as a quota. Models claim no CPU, and stay outside of it. */
+  parent: "jobs" | "models";
+  memoryMib: number | null;
+  centiCpus: number | null;
 }
+
+export const NO_LIMITS: Limits = { parent: "models", memoryMib: null, centiCpus: null };
+
+export interface Launch extends Command {
+  /** Its output is appended to this. */
+  logFile: string;
+  limits: Limits;
+  container?: ContainerLaunch | undefined;
+}
+
+export interface Driver<Given extends Launch = Launch> {
+  /** The command waits for the run's `release`. From then on it does not depend on the daemon. */
+  start(token: string, launch: Given): Promise<Run>;
+  /** Finds what an earlier daemon started. */
+  find(token: string, handle: string, logFile: string): Run;
+}
+
+/** Thrown where nothing is wrong with the workload, which has to be prepared for again. */
+export class NotNow extends Error {}
+
+/** Something that the machine cannot do, and how to mend that. */
+export interface Lack {
+  cause: string;
+  fix: string;
+}
+
+export const unenforced = (what: string, { cause }: Lack): string =>
+  `Its ${what} is counted, but not enforced: ${cause}.`;
 
 export interface Usage {
   memoryMib: number;
@@ -40,7 +57,7 @@ export interface Watch {
   readonly exited: Promise<Exit>;
   /** Looks for that now, where it would otherwise be noticed at the next poll. */
   check(): void;
-  /** Every live process of it. None means that it is gone. */
+  /** Every live process of it that this machine shows. */
   pids(): number[];
   /** Counts another process, and its descendants, as its own. */
   include(pid: number): void;
@@ -58,10 +75,20 @@ export const INPUT_GRAIN_MS = 8000;
 export interface Run extends Watch {
   /** Stored, and given to `find` after a restart. */
   readonly handle: string;
+  /** A sentence for each limit that could not be set. */
+  readonly notes: readonly string[];
+  /** Its processes do not show on this machine, as in a virtual one. */
+  readonly isHidden: boolean;
+  /** Lets the command start. */
+  release(): Promise<void>;
   /** The command's own process. */
   mainPid(): number | undefined;
   /** Whether it, and nothing else, listens at `url`; `null` where that cannot be known. */
   listensAt(url: URL): boolean | null;
+  /** Once it has exited: set if the kernel killed it, or a part of it, for memory. */
+  memoryKill(): MemoryKill | undefined;
   terminate(signals: readonly NodeJS.Signals[]): void;
   kill(): void;
+  /** What is left of it, as a clause. Nothing, once it is proven gone. */
+  remains(): string | undefined;
 }

@@ -7,7 +7,7 @@ import {
   processInfo,
 } from "../system/proc.js";
 import { TOKEN_VARIABLE } from "../system/wrapper.js";
-import type { Cgroup } from "./cgroup.js";
+import type { Cgroup } from "./cgroups/cgroup.js";
 
 const MULTIPLEXER = /^(tmux|screen|zellij)/i;
 

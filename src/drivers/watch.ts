@@ -1,10 +1,13 @@
 import type { Exit } from "../core/events.js";
 import { sum } from "../core/numbers.js";
+import { hostOf, isLoopback, listenersOn } from "../system/ports.js";
 import {
   HAS_PROC,
   isAlive,
   memoryKib,
+  networkOf,
   processInfo,
+  socketsOf,
   terminalReadAtMs,
   transferredBytes,
 } from "../system/proc.js";
@@ -12,6 +15,10 @@ import type { Usage, Watch } from "./driver.js";
 import type { Tree } from "./tree.js";
 
 const POLL_MS = 250;
+
+/** Death by SIGHUP, SIGKILL or SIGTERM is how a system that goes down ends what runs. */
+export const exitAfterReboot = (code: number | null): Exit =>
+  code === null || [129, 137, 143].includes(code) ? "rebooted" : code;
 
 export class TreeWatch implements Watch {
   readonly exited: Promise<Exit>;
@@ -58,6 +65,22 @@ export class TreeWatch implements Watch {
       transferredBytes: sum(members, ({ pid }) => transferredBytes(pid)),
       cpuMs: sum(members, ({ cpuMs }) => cpuMs),
     };
+  }
+
+  get sharesNetwork(): boolean {
+    const ours = networkOf(process.pid);
+    return this.tree.members().some(({ pid }) => networkOf(pid) === ours);
+  }
+
+  listensAt(url: URL): boolean | null {
+    const listeners = isLoopback(hostOf(url)) ? listenersOn(url) : [];
+    if (listeners.length === 0) return null;
+    const ownedBy = (members: { pid: number }[]) => {
+      const sockets = members.map(({ pid }) => socketsOf(pid));
+      if (listeners.every((inode) => sockets.some((own) => own?.includes(inode)))) return true;
+      return sockets.includes(undefined) ? null : false;
+    };
+    return ownedBy(this.tree.members()) || ownedBy(this.tree.search());
   }
 
   inputAtMs(): number | null {

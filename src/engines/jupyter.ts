@@ -20,15 +20,24 @@ export const linkTo = ({ origin, token }: Notebook): string => `${origin}/?token
 export const jupyterProgram = (path: string | undefined): string =>
   findProgram("jupyter-lab", path) ? "jupyter-lab" : "jupyter-server";
 
-export function jupyterCommand({ origin, token }: Notebook, path: string | undefined, args: string[]) {
-  const flags = [
-    "--ip=127.0.0.1",
-    `--port=${new URL(origin).port}`,
-    "--no-browser",
-    "--ServerApp.port_retries=0",
-  ];
+const flagsOf = ({ origin }: Notebook, host: string): string[] => [
+  `--ip=${host}`,
+  `--port=${new URL(origin).port}`,
+  "--no-browser",
+  "--ServerApp.port_retries=0",
+];
+
+export function jupyterCommand(notebook: Notebook, path: string | undefined, args: string[]) {
   const asRoot = process.getuid?.() === 0 ? ["--allow-root"] : [];
-  return { argv: [jupyterProgram(path), ...flags, ...asRoot, ...args], env: { JUPYTER_TOKEN: token } };
+  const argv = [jupyterProgram(path), ...flagsOf(notebook, "127.0.0.1"), ...asRoot, ...args];
+  return { argv, env: { JUPYTER_TOKEN: notebook.token } };
+}
+
+/** Only the image knows which of the two it has. */
+export function jupyterInImage(notebook: Notebook, host: string, args: string[]) {
+  const either = ["sh", "-c", 'exec "$(command -v jupyter-lab || echo jupyter-server)" "$@"', "jupyter"];
+  const argv = [...either, ...flagsOf(notebook, host), "--allow-root", ...args];
+  return { argv, env: { JUPYTER_TOKEN: notebook.token } };
 }
 
 /** Whether a cell is running, and when one last did, in Jupyter's own words. Nothing if it does not say. */

@@ -1,4 +1,5 @@
 import type { ModelSpec } from "../core/state.js";
+import type { ContainerOptions } from "../drivers/container/options.js";
 import type { Engine } from "./engine.js";
 
 /** Changes to the JSON of an inference request. A key with dots reaches into objects. */
@@ -31,6 +32,7 @@ export interface Recipe {
   argv: string[];
   env: Record<string, string>;
   cwd: string;
+  container: ContainerOptions | undefined;
   /** What has to exist for the launch to have a chance. */
   files: string[];
   proxy: string;

@@ -1,4 +1,5 @@
-import type { Device, DeviceProcess } from "../core/hardware.js";
+import { type Device, type DeviceProcess, labelOf } from "../core/hardware.js";
+import { listFolder } from "../system/proc.js";
 import { complaintOf, mibOf, numberOf, type Tools, type Vendor } from "./vendor.js";
 
 type Json = Record<string, unknown>;
@@ -26,7 +27,7 @@ async function runJson(tools: Tools, program: string, args: string[]): Promise<u
 
 type Figures = Pick<
   Device,
-  "uuid" | "index" | "runtimeId" | "totalMib" | "usedMib" | "utilizationPercent" | "processes"
+  "uuid" | "index" | "bus" | "runtimeId" | "totalMib" | "usedMib" | "utilizationPercent" | "processes"
 >;
 
 function deviceOf(name: string | undefined, figures: Figures): Device {
@@ -70,6 +71,7 @@ async function readRocmSmi(tools: Tools): Promise<Device[]> {
     return deviceOf(textOf(at(card, "card series")), {
       uuid: uniqueId ?? `AMD-${textOf(at(card, "pci bus")) ?? index}`,
       index,
+      bus: textOf(at(card, "pci bus")),
       runtimeId: uniqueId ? `GPU-${uniqueId.replace("0x", "").padStart(16, "0")}` : `${position}`,
       totalMib: mibOf(numberOf(at(card, "vram total memory (b)"))),
       usedMib: mibOf(numberOf(at(card, "vram total used memory (b)"))),
@@ -114,6 +116,7 @@ async function readAmdSmi(tools: Tools): Promise<Device[]> {
     deviceOf(textOf(at(asics.get(index), "asic", "market_name")), {
       uuid: textOf(at(card, "uuid")) ?? `AMD-${textOf(at(card, "bdf")) ?? index}`,
       index,
+      bus: textOf(at(card, "bdf")),
       runtimeId: `${byNode.indexOf(index)}`,
       totalMib: quantityMib(at(metrics.get(index), "mem_usage", "total_vram")),
       usedMib: quantityMib(at(metrics.get(index), "mem_usage", "used_vram")),
@@ -123,8 +126,16 @@ async function readAmdSmi(tools: Tools): Promise<Device[]> {
   );
 }
 
+function renderNodeOf(device: Device): string {
+  const names = device.bus && listFolder(`/sys/bus/pci/devices/${device.bus.toLowerCase()}/drm`);
+  const node = names ? names.find((name) => name.startsWith("renderD")) : undefined;
+  if (!node) throw new Error(`${labelOf(device)} has no device file in /dev/dri to pass in`);
+  return `/dev/dri/${node}`;
+}
+
 export const amd: Vendor = {
   name: "amd",
+  pci: { id: "0x1002", tool: "rocm-smi" },
   async read(tools) {
     const program = ["rocm-smi", "amd-smi"].find((name) => tools.has(name));
     if (!program) return undefined;
@@ -138,4 +149,5 @@ export const amd: Vendor = {
     ROCR_VISIBLE_DEVICES: devices.map(({ runtimeId }) => runtimeId).join(","),
     ...(devices.length > 0 && { HIP_VISIBLE_DEVICES: undefined, CUDA_VISIBLE_DEVICES: undefined }),
   }),
+  passIn: (devices) => ({ nodes: devices.length > 0 ? ["/dev/kfd", ...devices.map(renderNodeOf)] : [] }),
 };

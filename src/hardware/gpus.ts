@@ -2,10 +2,11 @@ import { NOISE_MIB } from "../core/foreign.js";
 import type { Device, GpuReading } from "../core/hardware.js";
 import { sum } from "../core/numbers.js";
 import { messageOf } from "../core/problem.js";
+import { listFolder, readText } from "../system/proc.js";
 import { amd } from "./amd.js";
 import { apple } from "./apple.js";
 import { nvidia } from "./nvidia.js";
-import type { Tools, Variables, Vendor, VendorReading } from "./vendor.js";
+import type { Passage, Tools, Variables, Vendor, VendorReading } from "./vendor.js";
 
 const VENDORS: Vendor[] = [nvidia, amd, apple];
 
@@ -56,4 +57,31 @@ export function exposeOnly(granted: readonly Device[], all: readonly Device[]): 
   // The vendors share a variable, so the one with devices to show has the last word.
   present.sort((a, b) => ownOf(a).length - ownOf(b).length);
   return Object.assign({}, ...present.map((vendor) => vendor.expose(ownOf(vendor))));
+}
+
+/** The same for a container, which has no other card to hide. */
+export function passIn(granted: readonly Device[]): Passage {
+  const parts = VENDORS.flatMap(
+    (vendor) => vendor.passIn?.(granted.filter((device) => device.vendor === vendor.name)) ?? [],
+  );
+  return {
+    env: Object.assign({}, ...parts.map(({ env }) => env)),
+    cdi: parts.flatMap(({ cdi = [] }) => cdi),
+    requests: parts.flatMap(({ requests = [] }) => requests),
+    nodes: parts.flatMap(({ nodes = [] }) => nodes),
+  };
+}
+
+/** Those that have a display controller on the PCI bus, and of whom the reading says nothing. */
+export function unreadVendors({ devices, faults }: GpuReading): { name: string; tool: string }[] {
+  const bus = "/sys/bus/pci/devices";
+  const cards = (listFolder(bus) ?? []).filter((slot) =>
+    readText(`${bus}/${slot}/class`)?.startsWith("0x03"),
+  );
+  const ids = cards.map((slot) => readText(`${bus}/${slot}/vendor`)?.trim());
+  return VENDORS.flatMap(({ name, pci }) =>
+    pci && ids.includes(pci.id) && ![...devices, ...faults].some(({ vendor }) => vendor === name)
+      ? { name, tool: pci.tool }
+      : [],
+  );
 }

@@ -1,17 +1,17 @@
 import { availableParallelism, totalmem } from "node:os";
 import { dirname, join } from "node:path";
 import type { HostReading } from "../core/hardware.js";
-import { type OwnCgroup, ownCgroups } from "../system/cgroups.js";
+import { type OwnCgroup, workloadCgroups } from "../system/cgroups.js";
 import { numberIn, readText } from "../system/proc.js";
 import { IS_APPLE_SILICON, METAL_SHARE } from "./apple.js";
 
-export interface Limits {
+export interface Ceiling {
   memoryMib: number;
   centiCpus: number;
 }
 
 /** The tightest limits on the way from each of `cgroups` up to its root, v1 or v2. */
-export function cgroupLimits(cgroups: OwnCgroup[] = ownCgroups()): Limits {
+export function cgroupLimits(cgroups: Pick<OwnCgroup, "mount" | "path">[] = workloadCgroups()): Ceiling {
   const limits = { memoryMib: Infinity, centiCpus: Infinity };
   for (const { mount, path } of cgroups) {
     for (let folder = path; folder.length >= mount.length; folder = dirname(folder)) {
@@ -31,7 +31,7 @@ export function cgroupLimits(cgroups: OwnCgroup[] = ownCgroups()): Limits {
   return limits;
 }
 
-export function readHost(limits: Limits): Omit<HostReading, "attemptMib" | "wallOffsetMs"> {
+export function readHost(limits: Ceiling): Omit<HostReading, "attemptMib" | "wallOffsetMs"> {
   const totalMib = Math.floor(totalmem() / 2 ** 20);
   const availableKib = numberIn(readText("/proc/meminfo"), "MemAvailable");
   return {

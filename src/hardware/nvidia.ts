@@ -1,4 +1,5 @@
-import type { Device, DeviceProcess } from "../core/hardware.js";
+import { type Device, type DeviceProcess, indexOf } from "../core/hardware.js";
+import { cdiSpecs } from "./cdi.js";
 import { slicesOf } from "./mig.js";
 import { complaintOf, numberOf, type Tools, type Vendor, type VendorReading } from "./vendor.js";
 
@@ -78,10 +79,29 @@ async function read(tools: Tools): Promise<VendorReading | undefined> {
 
 export const nvidia: Vendor = {
   name: "nvidia",
+  pci: { id: "0x10de", tool: TOOL },
   read,
   // Indices, because some engines cannot parse UUIDs. They match the tool's only in bus order.
   expose: (devices) => ({
     CUDA_VISIBLE_DEVICES: devices.map(({ runtimeId }) => runtimeId).join(","),
     CUDA_DEVICE_ORDER: "PCI_BUS_ID",
   }),
+  passIn(devices) {
+    // CUDA's own images ask for all cards, and get them where NVIDIA's runtime is the default.
+    if (devices.length === 0) return { env: { NVIDIA_VISIBLE_DEVICES: "void" } };
+    const specs = cdiSpecs();
+    const renumbered = devices.map(({ index, slice, uuid }) =>
+      slice === undefined ? devices.filter((other) => other.index < index).length : uuid,
+    );
+    return {
+      env: {
+        ...nvidia.expose([]),
+        CUDA_VISIBLE_DEVICES: renumbered.join(","),
+        NVIDIA_VISIBLE_DEVICES: "void",
+      },
+      // Toolkits before 1.15 name a card only by its index.
+      cdi: devices.map((card) => `nvidia.com/gpu=${specs.includes(card.uuid) ? card.uuid : indexOf(card)}`),
+      requests: devices.map(({ uuid }) => uuid),
+    };
+  },
 };

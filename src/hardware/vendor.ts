@@ -20,13 +20,28 @@ export interface VendorReading {
 /** A variable that is `undefined` is taken out of the environment. */
 export type Variables = Record<string, string | undefined>;
 
+/** How a container is given some cards. A runtime takes either `cdi` or `requests`. */
+export interface Passage {
+  env: Variables;
+  /** Names in the Container Device Interface. */
+  cdi: string[];
+  /** UUIDs, for Docker's device requests. */
+  requests: string[];
+  /** Device files, which every runtime takes. */
+  nodes: string[];
+}
+
 /** One maker's GPUs. Add a vendor with a file like this, and a line in `gpus.ts`. */
 export interface Vendor {
   name: string;
+  /** To tell a machine that lacks its tool from one that lacks its cards. */
+  pci?: { id: string; tool: string };
   /** Nothing, on a machine that lacks its tool. */
   read(tools: Tools): Promise<VendorReading | undefined>;
   /** The variables that show a program these devices, and none of the vendor's others. */
   expose(devices: Device[]): Variables;
+  /** Left out where no container can use them. */
+  passIn?(devices: Device[]): Partial<Passage>;
 }
 
 /** Anything that is not a number (`[N/A]`, `[Unknown Error]`) is unknown. Units are dropped. */

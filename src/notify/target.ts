@@ -28,6 +28,7 @@ export interface Target {
 export const DEFAULT_ON = [
   "oom_killed",
   "gpu_out_of_memory",
+  "vram_exceeded",
   "launch_failed",
   "quarantined",
   "stuck",

@@ -14,6 +14,7 @@ import type {
   Workload,
   WorkloadState,
 } from "../core/workload.js";
+import type { ContainerOptions } from "../drivers/container/options.js";
 import type { Identity } from "../system/proc.js";
 
 /** The part of a submission that the scheduler has no use for. It may hold secrets. */
@@ -28,6 +29,11 @@ export interface Details {
   key: string | null;
   /** As submitted, for `rerun`. */
   retries: number;
+  /** Which of its sizes were stated, and so are enforced. Format 1 has neither this nor the next two. */
+  stated?: { memory: boolean; cpus: boolean };
+  container?: ContainerOptions;
+  /** Its client has a terminal, so its container gets one. */
+  tty?: boolean;
 }
 
 export const NO_DETAILS: Details = {
@@ -41,7 +47,8 @@ export const NO_DETAILS: Details = {
   retries: 0,
 };
 
-export interface LeaseRecord extends Pick<Lease, "token" | "devices" | "bestEffort"> {
+export interface LeaseRecord
+  extends Pick<Lease, "token" | "devices" | "bestEffort" | "container" | "notes" | "overran"> {
   portions: Portion[];
   peak: Record<string, number>;
 }
@@ -94,10 +101,16 @@ export interface AttemptRecord {
   endedAt: number;
 }
 
-const leaseRecordOf = ({ token, portions, devices, bestEffort, peak }: Lease): LeaseRecord => ({
-  ...{ token, portions, devices, bestEffort },
-  peak: Object.fromEntries(peak),
-});
+function leaseRecordOf(lease: Lease): LeaseRecord {
+  const { token, portions, devices, bestEffort, peak, container, notes, overran } = lease;
+  return {
+    ...{ token, portions, devices, bestEffort },
+    peak: Object.fromEntries(peak),
+    ...(container && { container }),
+    ...(notes && { notes }),
+    ...(overran && { overran }),
+  };
+}
 
 function memoOf({ createdAtMs, queuedAtMs, exclusions, lease, stop }: Workload): Memo {
   const memo: Memo = { createdAtMs, queuedAtMs };

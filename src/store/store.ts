@@ -45,6 +45,16 @@ function sizesIn(queries: Queries): Map<string, LearnedSize> {
 /** For a command that only looks, with or without a daemon. What cannot be read is as good as unmeasured. */
 export const peekAtSizes = (home: string): Map<string, LearnedSize> => peek(home, sizesIn) ?? new Map();
 
+/** By token, the ID of each workload that has a lease. Its row in `attempts` may be yet to be written. */
+function liveAttemptsIn(queries: Queries): Map<string, number> {
+  const rows = queries.all<{ token: string; id: number }>(
+    "SELECT lease ->> 'token' AS token, id FROM workloads WHERE ended_at IS NULL AND lease IS NOT NULL",
+  );
+  return new Map(rows.map(({ token, id }) => [token, id]));
+}
+
+export const peekAtAttempts = (home: string): Map<string, number> => peek(home, liveAttemptsIn) ?? new Map();
+
 export class Store {
   readonly outbox: Outbox;
   private readonly lock: Database;
@@ -125,6 +135,10 @@ export class Store {
 
   attempt(token: string): AttemptRow | undefined {
     return this.queries.all<AttemptRow>("SELECT token, plan, handle FROM attempts WHERE token = ?", token)[0];
+  }
+
+  liveAttempts(): Map<string, number> {
+    return liveAttemptsIn(this.queries);
   }
 
   endedAttempts(workload: number): AttemptRecord[] {

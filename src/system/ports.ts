@@ -20,18 +20,19 @@ export const isLoopback = (host: string): boolean =>
 export const hostOf = (url: URL): string => url.hostname.replace(/^\[(.*)\]$/, "$1");
 export const portOf = (url: URL): number => Number(url.port) || (url.protocol === "https:" ? 443 : 80);
 
-function canBind(port: number): Promise<boolean> {
+/** The error's code, if a server could not listen there. */
+export function listenError({ host, port }: Address): Promise<string | undefined> {
   return new Promise((resolve) => {
     const server = createServer();
-    server.once("error", () => resolve(false));
-    server.listen(port, "127.0.0.1", () => server.close(() => resolve(true)));
+    server.once("error", (error: NodeJS.ErrnoException) => resolve(error.code ?? error.message));
+    server.listen(port, host, () => server.close(() => resolve(undefined)));
   });
 }
 
 export async function freePort(isSpokenFor: (port: number) => boolean): Promise<number> {
   for (let tries = 0; tries < 100; tries++) {
     const port = randomInt(...PORTS);
-    if ((await canBind(port)) && !isSpokenFor(port)) return port;
+    if (!(await listenError({ host: "127.0.0.1", port })) && !isSpokenFor(port)) return port;
   }
   throw new Error(`no free port between ${PORTS.join(" and ")}`);
 }

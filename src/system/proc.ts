@@ -42,7 +42,7 @@ function ifThere<T>(read: () => T): T | undefined {
 
 export const readText = (path: string): string | undefined => ifThere(() => readFileSync(path, "latin1"));
 
-const listFolder = (path: string): string[] | undefined => ifThere(() => readdirSync(path));
+export const listFolder = (path: string): string[] | undefined => ifThere(() => readdirSync(path));
 
 /** A live process. A zombie is not one, unless threads of it still run. */
 export function processInfo(pid: number): ProcessInfo | undefined {
@@ -115,6 +115,9 @@ export function socketsOf(pid: number): string[] | undefined {
   const targetOf = (fd: string) => ifThere(() => readlinkSync(`/proc/${pid}/fd/${fd}`));
   return listFolder(`/proc/${pid}/fd`)?.flatMap((fd) => targetOf(fd)?.match(/^socket:\[(\d+)\]$/)?.[1] ?? []);
 }
+
+export const networkOf = (pid: number): string | undefined =>
+  ifThere(() => readlinkSync(`/proc/${pid}/ns/net`));
 
 export function uidOf(pid: number): number | undefined {
   return processInfo(pid) && (HAS_PROC ? ifThere(() => statSync(`/proc/${pid}`).uid) : process.getuid?.());

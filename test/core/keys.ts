@@ -24,6 +24,7 @@ export function specOf(name, keys) {
     ...(keys.sleep && { sleep: { keepsWeights: true } }),
     company: keys.company,
     startsAlone: keys.startsAlone,
+    container: keys.image && { driver: "docker", image: keys.image },
   };
 }
 
@@ -45,6 +46,7 @@ export function submissionOf({ kind = "job", name, project = null, priority = 0,
     killAfterMs: null,
     parent: keys.inside?.workload.lease.token ?? null,
     adopted: false,
+    container: keys.image && { driver: "docker", image: keys.image },
   };
   const claim = { ...stated, memoryMib: stated.memoryMib ?? 0 };
   const array = keys.array ? parseArray(keys.array) : null;

@@ -4,6 +4,7 @@ import { parseDuration, parseSize } from "../../src/config/units.js";
 import { advance } from "../../src/core/advance.js";
 import { explain } from "../../src/core/explain.js";
 import { ledgerOf } from "../../src/core/ledger.js";
+import { containersOf } from "../../src/core/runtimes.js";
 import { newState } from "../../src/core/state.js";
 import { specOf, submissionOf } from "./keys.js";
 
@@ -29,6 +30,7 @@ class Machine {
   warnings = [];
   gpuReads = 0;
   foreign = [];
+  pulling = [];
   fault = undefined;
   hanging = false;
   foreignMemoryMib = 0;
@@ -54,6 +56,7 @@ class Machine {
       headroomMib: 256,
       foreignToleranceMib: 1024,
       exclude: [],
+      onOverrun: "warn",
       turnMs: 30_000,
       queueTimeoutMs: 600_000,
       drainMs: 300_000,
@@ -320,7 +323,31 @@ class Machine {
     this.pending.push({ type: "host_read", reading: { ...host, attemptMib } });
   }
 
-  on_prepare({ workload: { id, name } }) {
+  /** Lets those go on who waited for an image that was among `pulling`. */
+  pulled() {
+    for (const image of this.pulling.splice(0))
+      this.pending.push({ type: "pulling", container: { driver: "docker", image }, progress: null });
+    for (const id of this.state.waiters.keys()) this.pending.push({ type: "prepared", id });
+    this.send();
+  }
+
+  runtime({ fault = null, memory, cpus = Infinity }) {
+    const problem = fault && { code: "runtime_unavailable", message: fault, hint: "" };
+    const reading = {
+      fault: problem,
+      memoryMib: memory ? parseSize(memory) : Infinity,
+      centiCpus: cpus * 100,
+    };
+    this.send({ type: "runtime_read", driver: "docker", reading });
+  }
+
+  on_prepare({ workload }) {
+    const { id, name } = workload;
+    const container = containersOf(this.state, workload).find(({ image }) => this.pulling.includes(image));
+    if (container) {
+      this.pending.push({ type: "pulling", container, progress: `Pulling ${container.image}.` });
+      return;
+    }
     const { missing } = this.models[name] ?? {};
     const problem = { code: "launch_failed", message: "no such program", hint: "" };
     this.pending.push(missing ? { type: "unlaunchable", id, problem } : { type: "prepared", id });

@@ -84,6 +84,7 @@ export class Desk {
       HOTDESK_HOME: this.home,
       RIG_FOLDER: this.folder,
       DOCKER_HOST: `unix://${this.folder}/none`,
+      CONTAINER_HOST: `unix://${this.folder}/none`,
     };
     const described = cards.map((gpu, index) => ({
       uuid: uuidOf(index),

@@ -52,3 +52,11 @@ export async function serveWith(context, desk, { cgroups }) {
   await desk.api("/status");
   return desk;
 }
+
+/** What runs the daemon as a user who may make no cgroup. It may still read the build, wherever that is. */
+export function asNobody(context, desk) {
+  need(context, process.getuid() === 0, "only root can become another user");
+  execFileSync("chown", ["-R", "65534:65534", desk.folder]);
+  const reads = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"];
+  return [needProgram(context, "setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups", ...reads];
+}

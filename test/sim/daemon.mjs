@@ -146,11 +146,14 @@ export class Daemon {
     });
   }
 
-  prepare({ workload: { id, name } }) {
+  prepare({ workload }) {
+    const { id, name } = workload;
     const problem = { code: "launch_failed", message: "There is no such program.", hint: "" };
     const isMissing = () => this.sim.users.models.get(name)?.missing;
     this.after(this.sim.chance.delay(50), () =>
-      this.send(isMissing() ? { type: "unlaunchable", id, problem } : { type: "prepared", id }),
+      isMissing()
+        ? this.send({ type: "unlaunchable", id, problem })
+        : this.sim.runtime.prepare(workload, () => this.send({ type: "prepared", id })),
     );
   }
 
@@ -158,6 +161,8 @@ export class Daemon {
     const { chance, hardware, disk, users, timeline } = this.sim;
     const attempt = this.add(holder);
     const { token } = attempt;
+    if (holder.lease.container && !this.sim.runtime.canRun(holder.lease.container))
+      return this.send({ type: "exited", token, exitCode: "unstarted" });
     const habits = users.habitsOf(holder);
     attempt.spawning = true;
     const stages = [
@@ -205,7 +210,8 @@ export class Daemon {
     if (!process) return;
     const report = () => {
       const exitCode = process.exitFile;
-      if (task || typeof exitCode !== "number") this.send({ type: "exited", token, exitCode });
+      const memoryKill = exitCode === 137 ? { limitMib: 1024 } : undefined;
+      if (task || typeof exitCode !== "number") this.send({ type: "exited", token, exitCode, memoryKill });
       else if (!this.attempts.get(token)?.ending)
         this.send({ type: "failed", token, message: "It exited.", exitCode, outOfMemory: process.ranOut });
     };

@@ -14,6 +14,7 @@ const KINDS = [
   "hideSigns",
   "addForeignUse",
   "grow",
+  "silenceRuntime",
 ];
 
 export class Faults {
@@ -41,6 +42,7 @@ export class Faults {
     Object.assign(hardware, { toolFault: undefined, foreign: [] });
     disk.fault = undefined;
     users.signsAreUnknown = false;
+    this.sim.runtime.isSilent = false;
     for (const process of hardware.living) process.immortal = false;
   }
 
@@ -81,6 +83,10 @@ export class Faults {
 
   failWrites() {
     this.forAWhile(this.sim.disk, "fault", this.sim.chance.oneOf("fails", "fails", "short"));
+  }
+
+  silenceRuntime() {
+    this.forAWhile(this.sim.runtime, "isSilent", true);
   }
 
   hideSigns() {

@@ -4,7 +4,7 @@ import { HOST, RESERVED_MIB } from "./hardware.mjs";
 
 const FRESH_MS = 500;
 const MAX_PREEMPTIONS = 3;
-const FAILURES = ["failed", "gpu_out_of_memory", "launch_failed", "quarantined", "lost"];
+const FAILURES = ["failed", "oom_killed", "gpu_out_of_memory", "launch_failed", "quarantined", "lost"];
 
 export class Broken extends Error {
   constructor(promise, message) {
@@ -97,6 +97,10 @@ export class Promises {
     const { lease } = holder;
     if (this.tokens.has(lease.token)) this.broken(7, `the token ${lease.token} names two attempts.`);
     this.tokens.add(lease.token);
+    if (lease.container && this.sim.daemon.state.runtimes.get("docker")?.fault)
+      this.broken(10, `${holder.name} is granted a lease, and its runtime does not answer.`);
+    if (holder.task?.container && !this.sim.runtime.images.has(lease.container.image))
+      this.broken(5, `${holder.name} holds a lease while its image is pulled.`);
     this.onGrant(holder);
   }
 
@@ -294,6 +298,13 @@ export class Promises {
     for (const { name, claim, task, queue } of waiters) {
       if (claim.gpus === 0 && !task?.needs.length && queue.verdict.code === "gpu_unverifiable")
         this.broken(10, `${name} needs no GPU, and waits for one to be read.`);
+      if (
+        task &&
+        !task.container &&
+        task.needs.length === 0 &&
+        queue.verdict.problem?.code === "runtime_unavailable"
+      )
+        this.broken(10, `${name} has no image, and waits for a runtime.`);
     }
     const waiter = waiters[this.sim.steps % waiters.length];
     if (!waiter) return;

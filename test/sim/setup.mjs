@@ -24,6 +24,7 @@ export function randomSetup(chance) {
       headroomMib: 256,
       foreignToleranceMib: GIB,
       exclude: [],
+      onOverrun: oneOf("warn", "warn", "stop"),
       turnMs: oneOf(1000, 30_000),
       queueTimeoutMs: oneOf(20_000, 600_000),
       drainMs: oneOf(2000, 60_000),
@@ -35,6 +36,9 @@ export function randomSetup(chance) {
     },
   };
 }
+
+const sometimesInContainer = (chance) =>
+  chance.odds(0.15) && { container: { driver: "docker", image: chance.oneOf("small", "large") } };
 
 export function randomClaim(chance, { mustBeSized }) {
   const gpus = chance.oneOf(0, 1, 1, 1, 1, 2, mustBeSized ? 1 : "every");
@@ -74,6 +78,7 @@ export function randomModel(chance, name, version, { exact, tame, settings, hasC
     ...(chance.odds(0.35) && { sleep: { keepsWeights: chance.odds(0.7) } }),
     ...(chance.odds(0.15) && { sizesItself: true }),
     ...(chance.odds(0.15) && { startsAlone: true }),
+    ...sometimesInContainer(chance),
     ...(hasCompany && { company: [1, 2].map(() => MODEL_NAMES.filter(() => chance.odds(0.5))) }),
   };
   const estimate = {
@@ -127,6 +132,7 @@ export function randomSubmission(chance, { nowWallMs, earlierIds, parent, tame }
     killAfterMs: null,
     parent: sometimes(0.05, parent, null),
     adopted: false,
+    ...(kind !== "reservation" && sometimesInContainer(chance)),
   };
   return {
     ...{ kind, claim, task, withinParent: null, details: null },

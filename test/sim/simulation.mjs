@@ -6,6 +6,7 @@ import { Disk } from "./disk.mjs";
 import { Faults } from "./faults.mjs";
 import { Hardware } from "./hardware.mjs";
 import { Promises } from "./promises.mjs";
+import { Runtime } from "./runtime.mjs";
 import { randomSetup } from "./setup.mjs";
 import { Timeline } from "./timeline.mjs";
 import { Users } from "./users.mjs";
@@ -27,6 +28,7 @@ export class Simulation {
     this.timeline = new Timeline();
     this.disk = new Disk();
     this.hardware = new Hardware(this);
+    this.runtime = new Runtime(this);
     this.users = new Users(this);
     this.faults = new Faults(this);
     this.promises = new Promises(this);

@@ -9,7 +9,7 @@ import type { Additions, Grant } from "../engines/engine.js";
 import { sizingEngineOf } from "../engines/index.js";
 import type { Recipe } from "../engines/recipe.js";
 
-export function limitsOf(state: State, holder: Holder, recipe: Recipe): Additions {
+export function engineLimitsOf(state: State, holder: Holder, recipe: Recipe): Additions {
   const grant = grantOf(state, holder, recipe);
   // Figures for each card would not line up with the cards that it sees.
   const seesOthers = holder.claim.gpus === "every" && grant.cards.length < managedDevices(state).length;

@@ -1,0 +1,37 @@
+/** The command of a foreground job or session, made ready and not yet let go. */
+import type { LaunchJson } from "../api/answers.js";
+import { listProcesses, sendSignal } from "../system/proc.js";
+import { exitCodeOf, openGate, spawnWrapped, withChanges } from "../system/wrapper.js";
+
+export interface Child {
+  /** What the daemon is to attach to. */
+  readonly pid: number | undefined;
+  /** Lets it run, or tells it that it never will. Resolves to its exit code, if that can be seen from here. */
+  go(goes: boolean): Promise<number | undefined>;
+  signal(signal: NodeJS.Signals, hasReachedGroup: boolean): void;
+}
+
+export function wrappedChild(launch: LaunchJson, env: NodeJS.ProcessEnv, hasTerminal: boolean): Child {
+  const wrapper = spawnWrapped({
+    exitFile: launch.exit_file,
+    argv: launch.command,
+    env: withChanges(env, launch.env),
+    stdio: ["inherit", "inherit", "inherit"],
+    detached: !hasTerminal,
+  });
+  const exited = exitCodeOf(wrapper);
+  return {
+    pid: wrapper.pid,
+    go(goes) {
+      openGate(wrapper, goes);
+      return exited;
+    },
+    signal(signal, hasReachedGroup) {
+      if (wrapper.pid === undefined) return;
+      if (!hasTerminal) sendSignal(-wrapper.pid, signal);
+      // The group is the user's too, so the signal goes to the command alone: the wrapper's child.
+      else if (!hasReachedGroup)
+        for (const { pid, parent } of listProcesses()) if (parent === wrapper.pid) sendSignal(pid, signal);
+    },
+  };
+}

@@ -1,0 +1,77 @@
+/** `hotdesk service`: a systemd unit for the daemon. */
+import { realpathSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+import { CGROUP_VARIABLE } from "../system/cgroups.js";
+import { stateFolder } from "../system/home.js";
+
+/** A unit of its own: systemd cannot start a service again whose cgroup still hands controllers down. */
+const WORKLOADS = "hotdesk-workloads.service";
+const CARRIED = ["PATH", "DOCKER_HOST", "CONTAINER_HOST", "HF_HOME"];
+
+export interface Unit {
+  path: string;
+  unit: string;
+  /** What starts it, once it is saved there. */
+  commands: string[];
+}
+
+/** A unit file reads % and, in a command, $ even inside quotes. */
+function quoted(word: string, isCommand: boolean): string {
+  const escaped = word.replaceAll("%", "%%").replaceAll("$", () => (isCommand ? "$$" : "$"));
+  return /^[\w%$=:,./+@-]+$/.test(escaped) ? escaped : JSON.stringify(escaped);
+}
+
+export function unitOf(isSystem: boolean, serveArgs: string[]): Unit {
+  const manager = isSystem ? "" : " --user";
+  const main = realpathSync(fileURLToPath(new URL("./main.js", import.meta.url)));
+  const env = {
+    [CGROUP_VARIABLE]: `../${WORKLOADS}`,
+    HOTDESK_HOME: isSystem ? "/var/lib/hotdesk" : stateFolder(),
+    // Root is not to run what happens to be on a user's PATH.
+    ...Object.fromEntries(
+      (isSystem ? [] : CARRIED).flatMap((name) => (process.env[name] ? [[name, process.env[name]]] : [])),
+    ),
+  };
+  const holder = `systemd-run${manager} --quiet --collect --unit=${WORKLOADS} -p Delegate=yes -p OOMPolicy=continue -p TasksMax=infinity sleep infinity`;
+  const unit = [
+    "[Unit]",
+    "Description=hotdesk: models, sessions and jobs take turns on the GPUs",
+    "# So that when the machine goes down, the daemon stops first, and takes no job for failed.",
+    `After=${WORKLOADS}${isSystem ? " network.target docker.service" : ""}`,
+    "",
+    "[Service]",
+    "# Workloads run in a delegated cgroup that is not this unit's, and so outlive its restart.",
+    `ExecStartPre=/bin/sh -c 'systemctl${manager} --quiet is-active ${WORKLOADS} || ${holder}'`,
+    `ExecStart=${[process.execPath, main, "serve", ...serveArgs].map((word) => quoted(word, true)).join(" ")}`,
+    "ExecReload=/bin/sh -c 'kill -HUP $MAINPID'",
+    ...Object.entries(env).map(([name, value]) => `Environment=${quoted(`${name}=${value}`, false)}`),
+    ...(isSystem
+      ? ["User=root", "StateDirectory=hotdesk", "StateDirectoryMode=0700", "LimitMEMLOCK=infinity"]
+      : []),
+    "Restart=on-failure",
+    "RestartSec=2",
+    "# Where no cgroup can be delegated, workloads stay in this one, and are left alone all the same.",
+    "KillMode=process",
+    "OOMPolicy=continue",
+    "# Requests in flight get `sharing.drain`.",
+    "TimeoutStopSec=6min",
+    "",
+    "[Install]",
+    `WantedBy=${isSystem ? "multi-user" : "default"}.target`,
+  ].join("\n");
+  return isSystem
+    ? {
+        unit,
+        path: "/etc/systemd/system/hotdesk.service",
+        commands: ["sudo systemctl daemon-reload", "sudo systemctl enable --now hotdesk"],
+      }
+    : {
+        unit,
+        path: "~/.config/systemd/user/hotdesk.service",
+        commands: [
+          "loginctl enable-linger",
+          "systemctl --user daemon-reload",
+          "systemctl --user enable --now hotdesk",
+        ],
+      };
+}

@@ -1,0 +1,118 @@
+/** How containers are written, in the config and in a submission alike. */
+import { realpathSync } from "node:fs";
+import { dirname, isAbsolute, resolve } from "node:path";
+import { DRIVERS } from "../core/runtimes.js";
+import {
+  type ContainerOptions,
+  isSystemFolder,
+  type Mount,
+  withoutOverlaps,
+} from "../drivers/container/options.js";
+import { defaultRuntime } from "../drivers/container/sockets.js";
+import { statOf } from "../engines/sizes/files.js";
+import { expandHome } from "../system/home.js";
+import { didYouMean } from "../system/nearest.js";
+import { UnitError } from "./units.js";
+
+export function parseImage(text: string): string {
+  const name = text.trim();
+  if (name.length > 400 || !/^\w[\w.:-]*(\/\w[\w.:-]*)*(@\w+:[\da-f]+)?$/.test(name))
+    throw new UnitError(
+      `"${text.slice(0, 100)}" is not an image's name. Write it like pytorch/pytorch:latest.`,
+    );
+  return name;
+}
+
+export function parseDriver(text: string): (typeof DRIVERS)[number] {
+  const driver = DRIVERS.find((name) => name === text.trim().toLowerCase());
+  if (!driver)
+    throw new UnitError(`"${text}" is not a driver.${didYouMean(text, DRIVERS)} Use ${DRIVERS.join(", ")}.`);
+  return driver;
+}
+
+export function parseWorkdir(text: string): string {
+  if (!isAbsolute(text)) throw new UnitError("A path in a container has to start with /.");
+  return resolve(text);
+}
+
+/** Its source may be relative. With no target, it keeps its path. */
+export type WrittenMount = Omit<Mount, "target"> & { target: string | undefined };
+
+export function parseMount(text: string): WrittenMount {
+  const [, source, target, mode] = text.match(/^([^:]+)(?::(?!r[ow]$)([^:]+))?(?::(r[ow]))?$/) ?? [];
+  if (source === undefined)
+    throw new UnitError(`"${text}" is not a mount. Write it like /data, ./data:/data or /data:ro.`);
+  return { source, target: target && parseWorkdir(target), readOnly: mode === "ro" };
+}
+
+export interface Written {
+  image?: string | undefined;
+  driver?: (typeof DRIVERS)[number] | undefined;
+  mounts: WrittenMount[];
+  workdir?: string | undefined;
+  shmSize?: number | undefined;
+  user?: string | undefined;
+  entrypoint?: string | undefined;
+  network?: string | undefined;
+}
+
+export interface Whereabouts {
+  /** What a relative source is read against. */
+  base: string;
+  /** Mounted where it is, and worked in. */
+  folder: string | undefined;
+  /** To be readable where they are. */
+  files: string[];
+}
+
+/** The key that makes no sense beside the others, and why. */
+export function contradictionIn({
+  image,
+  driver,
+  mounts,
+  ...rest
+}: Written): [keyof Written, string] | undefined {
+  if (image !== undefined)
+    return driver === "process" ? ["driver", "A plain process cannot have an image."] : undefined;
+  if (driver !== undefined && driver !== "process") return ["driver", `${driver} needs an image.`];
+  const keys = ["workdir", "shmSize", "user", "entrypoint", "network"] as const;
+  const idle = mounts.length > 0 ? "mounts" : keys.find((key) => rest[key] !== undefined);
+  return idle && [idle, "It is for a container, and there is no image."];
+}
+
+export function containerOf(
+  written: Written,
+  { base, folder, files }: Whereabouts,
+): ContainerOptions | undefined {
+  const { image, driver, workdir, shmSize, user, entrypoint, network } = written;
+  if (image === undefined || driver === "process") return undefined;
+  const own = folder === undefined || isSystemFolder(folder) ? undefined : folder;
+  const inPlace = (path: string, readOnly: boolean): Mount => ({ source: path, target: path, readOnly });
+  const stated = written.mounts.map(({ source, target, readOnly }) => {
+    const path = resolve(base, expandHome(source));
+    return { source: path, target: target ?? path, readOnly };
+  });
+  return {
+    image,
+    driver: driver ?? defaultRuntime(),
+    mounts: withoutOverlaps([
+      ...files.flatMap(foldersOf).map((path) => inPlace(path, true)),
+      ...(own === undefined ? [] : [inPlace(own, false)]),
+      ...stated,
+    ]),
+    workdir: workdir ?? own ?? null,
+    shmMib: shmSize ?? null,
+    user: user ?? null,
+    entrypoint: entrypoint ?? null,
+    network: network ?? null,
+  };
+}
+
+/** Shards lie beside a model's file, and in Hugging Face's cache it is a link to another folder. */
+function foldersOf(file: string): string[] {
+  const stat = statOf(file);
+  return [file, ...(stat ? [realpathSync(file)] : [])].map((path) => {
+    const folder = path.match(/^.*\/models--[^/]+/)?.[0] ?? (stat?.isDirectory() ? path : dirname(path));
+    return isSystemFolder(folder) ? path : folder;
+  });
+}

@@ -1,0 +1,39 @@
+/** `hotdesk doctor`: each check looks at one area, and changes nothing that runs. */
+import { messageOf } from "../core/problem.js";
+import { checkCgroups, checkContainers } from "./drivers.js";
+import { type AREAS, error, type Finding, type Patient } from "./finding.js";
+import { checkBudget, checkGpus } from "./hardware.js";
+import { checkLeftovers } from "./leftovers.js";
+import { checkConfig, checkModels, checkPorts } from "./models.js";
+import { checkDisk, checkPermissions } from "./storage.js";
+
+type Area = (typeof AREAS)[number];
+
+const CHECKS: Record<Area, (patient: Patient) => Finding[] | Promise<Finding[]>> = {
+  config: checkConfig,
+  gpus: checkGpus,
+  budget: checkBudget,
+  cgroups: checkCgroups,
+  containers: checkContainers,
+  models: checkModels,
+  ports: checkPorts,
+  permissions: checkPermissions,
+  disk: checkDisk,
+  leftovers: checkLeftovers,
+};
+
+export interface Diagnosis {
+  daemon: boolean;
+  findings: (Finding & { area: Area })[];
+}
+
+/** The runtimes have to have been asked how they are. */
+export async function diagnose(patient: Patient): Promise<Diagnosis> {
+  const byArea = Object.entries(CHECKS).map(async ([area, check]) => {
+    const findings = await (async () => check(patient))().catch((cause) => [
+      error(`This could not be checked: ${messageOf(cause)}.`, "Mend that, and run `hotdesk doctor` again."),
+    ]);
+    return findings.map((finding) => ({ area: area as Area, ...finding }));
+  });
+  return { daemon: patient.daemon !== null, findings: (await Promise.all(byArea)).flat() };
+}

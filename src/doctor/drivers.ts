@@ -1,0 +1,101 @@
+import { cpuBudgetOf } from "../core/budget.js";
+import { formatList, plural } from "../core/format.js";
+import { managedDevices } from "../core/state.js";
+import type { ContainerDriver } from "../drivers/container/driver.js";
+import { type Facts, lackOf } from "../drivers/container/facts.js";
+import { SHARED_QUOTA } from "../drivers/container/parent.js";
+import { NO_SWAP_ACCOUNT } from "../drivers/process/confinement.js";
+import { cdiSpecs } from "../hardware/cdi.js";
+import { findProgram } from "../system/programs.js";
+import { hasSwap } from "../system/swap.js";
+import { error, type Finding, lacking, ok, type Patient, warning } from "./finding.js";
+
+export function checkCgroups({ drivers: { parents } }: Patient): Finding[] {
+  const { tree, memory, cpu } = parents.lacks;
+  const where = (use: "tree" | "memory" | "cpu") => parents.cgroupOf(use, "jobs", "");
+  const version = (use: "memory" | "cpu") => `cgroups ${where(use)?.isUnified ? "v2" : "v1"}`;
+  if (tree && memory && cpu)
+    return [
+      lacking(
+        "For plain processes, --memory and --cpus are only counted, and trees are found by ancestry, which is weaker",
+        tree,
+      ),
+    ];
+  return [
+    tree
+      ? lacking("Process trees are found by ancestry, which is weaker", tree)
+      : ok("Each attempt gets a cgroup of its own."),
+    memory
+      ? lacking("For plain processes, --memory is only counted", memory)
+      : ok(`--memory is enforced, through ${version("memory")}.`),
+    ...(!memory && hasSwap() && !where("memory")?.limitsSwap
+      ? [lacking("A job can swap past its --memory", NO_SWAP_ACCOUNT)]
+      : []),
+    cpu
+      ? lacking("For plain processes, --cpus and the CPU budget are only counted", cpu)
+      : ok(`--cpus and the CPU budget are enforced, through ${version("cpu")}.`),
+  ];
+}
+
+export async function checkContainers(patient: Patient): Promise<Finding[]> {
+  const { drivers, state } = patient;
+  const all = Object.values(drivers.containers);
+  const findings = (await Promise.all(all.map((driver) => checkRuntime(patient, driver)))).flat();
+  const quotas = new Map<string, string[]>(
+    drivers.parents.lacks.cpu ? [] : [[SHARED_QUOTA, ["plain processes"]]],
+  );
+  for (const { name, parent } of all.filter(({ connection }) => !connection.fault))
+    if (parent?.quota) quotas.set(parent.quota, [...(quotas.get(parent.quota) ?? []), name]);
+  const { capacity } = cpuBudgetOf(state);
+  const sharers = [...quotas].map(([quota, names]) => `${formatList(names)} in ${quota}`);
+  if (capacity === Infinity) return findings;
+  if (quotas.size > 1)
+    findings.push(
+      warning(
+        `The CPU quotas are separate, at ${plural(capacity / 100, "CPU")} each: ${sharers.join("; ")}. Jobs of both can pass the budget together.`,
+        "State --cpus for each job, which keeps the sum within it, or keep to one driver.",
+      ),
+    );
+  else if (findings.length > 0 && [...quotas.values()].flat().length > 1)
+    findings.push(ok(`One CPU quota holds ${sharers[0]}.`));
+  return findings;
+}
+
+async function checkRuntime(patient: Patient, driver: ContainerDriver): Promise<Finding[]> {
+  const { name, connection } = driver;
+  const { fault, facts } = connection;
+  const isUsed = patient.state.runtimes.has(name);
+  if (fault || !facts) {
+    if (!isUsed && connection.isUninstalled) return [ok(`${name} is not installed.`)];
+    return [
+      (isUsed ? error : warning)(fault?.message ?? `${name} does not answer.`, fault?.hint ?? "Start it."),
+    ];
+  }
+  const traits = [facts.isRootless && "rootless", !facts.isLocal && "in a virtual machine"].filter(Boolean);
+  const { memory, swap, cpu } = facts.enforces;
+  const { capacity } = cpuBudgetOf(patient.state);
+  const quotaLack = cpu && capacity < Infinity && (await driver.holdTo(capacity, true));
+  return [
+    ok(
+      `${name} ${facts.version} answers at ${connection.api.socket}${traits.length > 0 ? ` (${traits.join(", ")})` : ""}.`,
+    ),
+    !memory && lacking("--memory is only counted", lackOf(name, facts, "memory")),
+    memory &&
+      !swap &&
+      hasSwap() &&
+      lacking("A container can swap past its --memory", lackOf(name, facts, "swap")),
+    !cpu && lacking("--cpus and the CPU budget are only counted", lackOf(name, facts, "cpu")),
+    quotaLack && lacking(`Jobs in ${name} are not held to the CPU budget together`, quotaLack),
+    checkToolkit(patient, name, facts),
+  ].flatMap((finding) => finding || []);
+}
+
+function checkToolkit({ state }: Patient, name: string, { isLocal, isPodman }: Facts): Finding | undefined {
+  if (!isLocal || !managedDevices(state).some(({ vendor }) => vendor === "nvidia")) return undefined;
+  const hasCdi = cdiSpecs().includes("nvidia.com/gpu");
+  if (hasCdi || (!isPodman && findProgram("nvidia-container-runtime-hook"))) return undefined;
+  return warning(
+    `${name} has no way to pass an NVIDIA card into a container.`,
+    `Install the NVIDIA Container Toolkit, and ${isPodman ? "run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`" : "restart docker"}.`,
+  );
+}

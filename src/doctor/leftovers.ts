@@ -1,0 +1,54 @@
+import { formatList, plural } from "../core/format.js";
+import { nameOf } from "../core/workload.js";
+import { cgroupNameOf } from "../drivers/drivers.js";
+import { type Finding, ok, type Patient, warning } from "./finding.js";
+
+export async function checkLeftovers({
+  home,
+  state,
+  drivers,
+  daemon,
+  attempts,
+}: Patient): Promise<Finding[]> {
+  const stuck = [...state.holders]
+    .filter((holder) => holder.state === "stuck")
+    .map((holder) =>
+      warning(
+        `${nameOf(holder)} is stuck: ${holder.stop?.obstacle}.`,
+        "End what is left by hand. Its lease is released once it is gone.",
+      ),
+    );
+  const ids = [...attempts.values()];
+  const unwatched =
+    !daemon && ids.length > 0
+      ? [
+          warning(
+            `The last daemon left ${plural(ids.length, "lease")}, of ${formatList(ids.slice(0, 10).map(String))}.`,
+            "Run `hotdesk serve`, which takes them over.",
+          ),
+        ]
+      : [];
+  const strays = [...drivers.parents.populated(cgroupNameOf(home))]
+    .filter(([token]) => !attempts.has(token.replace(/-stop$/, "")))
+    .map(([, pids]) =>
+      warning(
+        `A lease that is over has left pid ${formatList(pids.slice(0, 5).map(String))}.`,
+        "End it, or count it with `hotdesk adopt --pid`.",
+      ),
+    );
+  const containers = await Promise.all(
+    Object.values(drivers.containers).map(async (driver) => {
+      const listed = driver.connection.fault ? [] : await driver.list().catch(() => []);
+      return listed
+        .filter(({ token }) => !attempts.has(token))
+        .map(({ token, isRunning }) =>
+          warning(
+            `The container hotdesk-${token} ${isRunning ? "runs" : "is kept"} in ${driver.name}, with no record.`,
+            `${daemon ? "Restart" : "Start"} the daemon, which ${isRunning ? "puts it on the ledger" : "removes it"}, or run \`${driver.name} rm -f hotdesk-${token}\`.`,
+          ),
+        );
+    }),
+  );
+  const findings = [...stuck, ...unwatched, ...strays, ...containers.flat()];
+  return findings.length > 0 ? findings : [ok("Nothing is left over from earlier work.")];
+}

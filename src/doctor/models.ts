@@ -1,0 +1,79 @@
+import { shellWord } from "../core/format.js";
+import { prospectOf } from "../core/together.js";
+import { missingPart, obstacleTo } from "../daemon/prepare.js";
+import { findImage } from "../drivers/container/image.js";
+import type { Recipe } from "../engines/recipe.js";
+import { weigh } from "../engines/sizes/weights.js";
+import { formatAddress, listenError } from "../system/ports.js";
+import { findProgram } from "../system/programs.js";
+import { error, type Finding, ok, type Patient, warning } from "./finding.js";
+
+export function checkConfig({ file, config, configError, daemon }: Patient): Finding[] {
+  const fix = `Correct ${file ?? "the config"}.`;
+  const hooks = config.notify.flatMap(({ name, to }) =>
+    "argv" in to && !findProgram(to.argv[0] ?? "", undefined, to.cwd)
+      ? error(`notify ${name}: ${to.argv[0]} cannot be found or run.`, "Give its full path.")
+      : [],
+  );
+  if (configError)
+    return [
+      error(
+        configError,
+        `${fix} ${daemon ? "The last good one is in force." : "The rest is checked without it."}`,
+      ),
+    ];
+  return [
+    ok(file ? `${file} is in order.` : "There is no config file, so the defaults apply."),
+    ...config.warnings.map((message) => warning(message, fix)),
+    ...hooks,
+  ];
+}
+
+export const checkModels = (patient: Patient): Promise<Finding[]> =>
+  Promise.all(patient.config.recipes.map((recipe) => checkModel(patient, recipe)));
+
+async function checkModel({ state, drivers }: Patient, recipe: Recipe): Promise<Finding> {
+  const { spec, container, argv, env, cwd } = recipe;
+  const connection = container && drivers.containers[container.driver].connection;
+  const problem = missingPart(recipe) ?? prospectOf(state, spec.name).problem;
+  if (problem) return (problem.code === "paused" ? warning : error)(problem.message, problem.hint);
+  if (connection?.fault)
+    return error(`${spec.name} cannot start: ${connection.fault.message}`, connection.fault.hint);
+  const { damage } = weigh(recipe);
+  if (damage) return warning(`${spec.name}: ${damage.cause}.`, "Download it again, or state its `vram`.");
+  if (!container || !connection)
+    return ok(`${spec.name} has its files, and runs ${findProgram(argv[0] ?? "", env.PATH, cwd)}.`);
+  const { driver, image } = container;
+  return (await findImage(connection, image).catch(() => undefined))
+    ? ok(`${spec.name} has its files, and ${driver} has ${image}.`)
+    : warning(
+        `${spec.name} has to wait for ${image} at its first request.`,
+        `Run \`${driver} pull ${shellWord(image)}\` now.`,
+      );
+}
+
+export async function checkPorts({ config, state, daemon }: Patient): Promise<Finding[]> {
+  const gateway = daemon
+    ? [
+        ok(
+          daemon.listen.length > 0
+            ? `The gateway listens at ${daemon.listen.join(", ")}.`
+            : "The daemon has no gateway.",
+        ),
+      ]
+    : await Promise.all(
+        config.listen.map(async (address) => {
+          const code = await listenError(address);
+          const cause = code === "EADDRINUSE" ? "something else listens there" : code;
+          return code
+            ? error(
+                `The gateway cannot listen at ${formatAddress(address)}: ${cause}.`,
+                "Stop that, or choose another address with `listen`.",
+              )
+            : ok(`${formatAddress(address)} is free for the gateway.`);
+        }),
+      );
+  const fixed = config.recipes.filter((recipe) => recipe.spec.address !== null && !missingPart(recipe));
+  const taken = await Promise.all(fixed.map((recipe) => obstacleTo(recipe, state)));
+  return [...gateway, ...taken.flatMap((problem) => (problem ? error(problem.message, problem.hint) : []))];
+}

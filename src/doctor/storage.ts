@@ -1,0 +1,108 @@
+import { accessSync, constants, existsSync, statfsSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { formatMib, shellWord } from "../core/format.js";
+import { managedDevices } from "../core/state.js";
+import { statOf } from "../engines/sizes/files.js";
+import { listFolder } from "../system/proc.js";
+import { ownUser } from "../system/user.js";
+import { error, type Finding, ok, type Patient, warning } from "./finding.js";
+
+const LOW_MIB = { state: 1024, images: 10 * 1024 };
+
+/** The folder itself, or where it would be made. */
+const nearest = (path: string): string => (existsSync(path) ? path : nearest(dirname(path)));
+
+function mayUse(path: string, mode = constants.R_OK | constants.W_OK): boolean {
+  try {
+    accessSync(path, mode);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+export function checkPermissions({ home, file, config, state }: Patient): Finding[] {
+  const { name } = ownUser();
+  const own = [nearest(home), join(home, "hotdesk.db"), join(home, "logs"), join(home, "attempts")].filter(
+    existsSync,
+  );
+  const barred = own.find((path) => !mayUse(path));
+  const modeOf = (path: string | undefined) => (path ? (statOf(path)?.mode ?? 0) : 0);
+  const hasKeys = Array.isArray(config.gateway.apiKeys) && config.gateway.apiKeys.length > 0;
+  const nodes =
+    managedDevices(state).length > 0
+      ? (listFolder("/dev") ?? []).filter((node) => /^(kfd|nvidiactl)$/.test(node))
+      : [];
+  const files = config.recipes
+    .flatMap((recipe) => recipe.files)
+    .filter((path) => existsSync(path) && !mayUse(path, constants.R_OK));
+  return [
+    barred
+      ? error(
+          `${name} cannot write to ${barred}.`,
+          `Run \`sudo chown -R ${name} ${shellWord(home)}\`, or set HOTDESK_HOME.`,
+        )
+      : modeOf(home) & 0o077
+        ? warning(
+            `Other users can enter ${home}, which holds the environment of each job.`,
+            `Run \`chmod 700 ${shellWord(home)}\`.`,
+          )
+        : ok(`The state folder ${home} is for ${name} alone.`),
+    file &&
+      modeOf(file) & 0o002 &&
+      warning(
+        `Anyone can write to ${file}, and so run commands as ${name}.`,
+        `Run \`chmod o-w ${shellWord(file)}\`.`,
+      ),
+    file &&
+      hasKeys &&
+      modeOf(file) & 0o004 &&
+      warning(`Anyone can read ${file}, which sets API keys.`, `Run \`chmod o-r ${shellWord(file)}\`.`),
+    ...nodes.map(
+      (node) =>
+        !mayUse(`/dev/${node}`) &&
+        error(`${name} cannot open /dev/${node}.`, "Join the group that owns it, and log in again."),
+    ),
+    ...files.map((path) =>
+      error(`${name} cannot read ${path}.`, `Run \`chmod +r ${shellWord(path)}\` as its owner.`),
+    ),
+  ].flatMap((finding) => finding || []);
+}
+
+function freeMibAt(path: string): number | undefined {
+  try {
+    const { bavail, bsize } = statfsSync(path);
+    return Math.floor((bavail * bsize) / 2 ** 20);
+  } catch {
+    return undefined;
+  }
+}
+
+export function checkDisk({ home, state, drivers }: Patient): Finding[] {
+  const places = [
+    {
+      what: "the state folder",
+      path: nearest(home),
+      lowMib: LOW_MIB.state,
+      fix: "Free some, or set HOTDESK_HOME. On a full disk nothing new is started.",
+    },
+    ...Object.values(drivers.containers).flatMap(({ name, connection: { facts } }) =>
+      facts?.isLocal && facts.folder
+        ? {
+            what: `${name}'s images`,
+            path: facts.folder,
+            lowMib: LOW_MIB.images,
+            fix: `A GPU image takes more. See \`${name} system df\`.`,
+          }
+        : [],
+    ),
+  ];
+  return [
+    ...(state.storageFault ? [error(state.storageFault.message, state.storageFault.hint)] : []),
+    ...places.flatMap(({ what, path, lowMib, fix }) => {
+      const freeMib = freeMibAt(path);
+      const message = `The disk of ${what} has ${formatMib(freeMib ?? 0)} free.`;
+      return freeMib === undefined ? [] : freeMib < lowMib ? warning(message, fix) : ok(message);
+    }),
+  ];
+}

@@ -1,0 +1,133 @@
+/** One cgroup, of either version. A process cannot slip out of it by forking. */
+import { existsSync, mkdirSync, readdirSync, rmdirSync, writeFileSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
+import { basename, join } from "node:path";
+import { numberIn, readText } from "../../system/proc.js";
+
+export const CPU_PERIOD_US = 100_000;
+export const quotaUsOf = (centiCpus: number): number => (Math.max(1, centiCpus) * CPU_PERIOD_US) / 100;
+
+export class Cgroup {
+  constructor(readonly path: string) {}
+
+  get name(): string {
+    return basename(this.path);
+  }
+
+  get exists(): boolean {
+    return existsSync(this.path);
+  }
+
+  get isUnified(): boolean {
+    return this.has("cgroup.controllers");
+  }
+
+  get procsFile(): string {
+    return join(this.path, "cgroup.procs");
+  }
+
+  has(file: string): boolean {
+    return existsSync(join(this.path, file));
+  }
+
+  read(file: string): string | undefined {
+    return readText(join(this.path, file))?.trim();
+  }
+
+  write(file: string, value: string | number): boolean {
+    return attempt(() => writeFileSync(join(this.path, file), `${value}`, { flag: "r+" }));
+  }
+
+  /** Off the main thread, as the kernel can take many milliseconds over a move. */
+  take(pid: number): Promise<boolean> {
+    return writeFile(this.procsFile, `${pid}`).then(
+      () => true,
+      () => false,
+    );
+  }
+
+  takeAll(pids: number[]): void {
+    for (const pid of pids) this.write("cgroup.procs", pid);
+  }
+
+  child(name: string): Cgroup {
+    return new Cgroup(join(this.path, name));
+  }
+
+  create(): boolean {
+    return attempt(() => mkdirSync(this.path, { recursive: true }));
+  }
+
+  ownPids(): number[] {
+    return (this.read("cgroup.procs") ?? "").split("\n").map(Number).filter(Boolean);
+  }
+
+  pids(): number[] {
+    return [...this.ownPids(), ...this.children().flatMap((child) => child.pids())];
+  }
+
+  /** With no swap on top, where the kernel accounts for that. */
+  limitMemory(mib: number): boolean {
+    const bytes = mib * 2 ** 20;
+    if (!this.write(this.isUnified ? "memory.max" : "memory.limit_in_bytes", bytes)) return false;
+    if (this.isUnified) this.write("memory.swap.max", 0);
+    else if (!this.write("memory.memsw.limit_in_bytes", bytes)) this.write("memory.swappiness", 0);
+    return true;
+  }
+
+  get limitsSwap(): boolean {
+    return this.has(this.isUnified ? "memory.swap.max" : "memory.swappiness");
+  }
+
+  /** Version 1 refuses a quota above a parent's, or below a child's. */
+  limitCpu(centiCpus: number): boolean {
+    const quotaUs = centiCpus === Infinity ? undefined : quotaUsOf(centiCpus);
+    return this.isUnified
+      ? this.write("cpu.max", `${quotaUs ?? "max"} ${CPU_PERIOD_US}`)
+      : this.write("cpu.cfs_quota_us", quotaUs ?? -1);
+  }
+
+  lift(): void {
+    this.limitCpu(Infinity);
+    for (const file of ["memory.max", "memory.swap.max"]) this.write(file, "max");
+  }
+
+  /** How often the kernel has killed for memory here. Only version 2 counts what is below, too. */
+  memoryKills(): number | undefined {
+    return numberIn(this.read("memory.events") ?? this.read("memory.oom_control"), "oom_kill");
+  }
+
+  /** Kills even what forks meanwhile. Older kernels lack the file; the caller also goes by pid. */
+  kill(): void {
+    this.write("cgroup.kill", 1);
+  }
+
+  /** What still holds a process stays. */
+  remove(): void {
+    for (const child of this.children()) child.remove();
+    this.removeIfEmpty();
+  }
+
+  removeIfEmpty(): void {
+    attempt(() => rmdirSync(this.path));
+  }
+
+  children(): Cgroup[] {
+    let names: string[] = [];
+    attempt(() => {
+      names = readdirSync(this.path, { withFileTypes: true }).flatMap((entry) =>
+        entry.isDirectory() ? entry.name : [],
+      );
+    });
+    return names.map((name) => this.child(name));
+  }
+}
+
+function attempt(action: () => void): boolean {
+  try {
+    action();
+    return true;
+  } catch {
+    return false;
+  }
+}

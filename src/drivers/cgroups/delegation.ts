@@ -1,0 +1,76 @@
+/** What the machine lets this user do with cgroups, and why not more. */
+import { spawnSync } from "node:child_process";
+import { existsSync } from "node:fs";
+import { CGROUP_VARIABLE, isUnified, type OwnCgroup } from "../../system/cgroups.js";
+import type { Lack } from "../driver.js";
+import type { Cgroup } from "./cgroup.js";
+
+export const CONTROLLERS = ["memory", "cpu"] as const;
+export type Controller = (typeof CONTROLLERS)[number];
+
+export const DELEGATE_TO_USERS =
+  "It takes cgroups v2, and `Delegate=cpu memory pids` under [Service] in `sudo systemctl edit user@.service`. Then reboot.";
+
+const hasSystemd = (): boolean => existsSync("/run/systemd/system");
+
+export function notDelegated(base: OwnCgroup | undefined): Lack {
+  if (!base)
+    return { cause: "this machine has no cgroups", fix: "Use --image, which has limits of its own." };
+  const cause = `the daemon cannot make cgroups in ${base.path}`;
+  if (!hasSystemd()) return { cause, fix: "Run it as root, with /sys/fs/cgroup mounted writable." };
+  const fix = isUnified(base)
+    ? "Run it as a service: see `hotdesk service --help`."
+    : "Only root can under cgroups v1: see `hotdesk service --system`.";
+  return { cause, fix };
+}
+
+/** Whether a process of ours can be moved into a new cgroup below `parent`. */
+export function admitsProcesses(parent: Cgroup): boolean {
+  const probe = parent.child("probe");
+  const admits =
+    probe.create() && spawnSync("/bin/sh", ["-c", 'echo $$ >"$0"', probe.procsFile]).status === 0;
+  probe.remove();
+  return admits;
+}
+
+/**
+ * Under version 2, a cgroup hands controllers down only while it has no process of its own. So those
+ * move to a leaf, if the cgroup was made for us. A service's own is not: systemd could not start it again.
+ */
+export function clearOut(base: Cgroup): void {
+  const pids = base.ownPids();
+  const isAlone = pids.every((pid) => pid === process.pid) && !base.name.endsWith(".service");
+  const isGiven = Boolean(process.env[CGROUP_VARIABLE]) && !pids.includes(process.pid);
+  if (!isCrowded(base) || !(isAlone || isGiven)) return;
+  const leaf = base.child("own");
+  if (leaf.create()) leaf.takeAll(pids);
+}
+
+/** The root is exempt from that rule, and has no type. */
+const isCrowded = (cgroup: Cgroup): boolean => cgroup.has("cgroup.type") && cgroup.ownPids().length > 0;
+
+const lists = (cgroup: Cgroup, file: string, controller: Controller): boolean =>
+  cgroup.read(file)?.split(" ").includes(controller) ?? false;
+
+/** Turns a controller on for the children of each of `chain`, from the top down. */
+export function handDown(controller: Controller, chain: [Cgroup, ...Cgroup[]]): Lack | undefined {
+  const [base] = chain;
+  if (!lists(base, "cgroup.controllers", controller)) {
+    const fix =
+      hasSystemd() && base.path.includes("/user@")
+        ? DELEGATE_TO_USERS
+        : "Run it as a service: see `hotdesk service --help`.";
+    return { cause: `the ${controller} controller is not delegated to ${base.path}`, fix };
+  }
+  const enable = (cgroup: Cgroup) =>
+    lists(cgroup, "cgroup.subtree_control", controller) ||
+    // The kernel would take `cpu` there, and then admit no process below.
+    (!isCrowded(cgroup) && cgroup.write("cgroup.subtree_control", `+${controller}`));
+  if (chain.every(enable)) return undefined;
+  return {
+    cause: `${base.path} is not delegated to the daemon alone`,
+    fix: hasSystemd()
+      ? "Run it as a service: see `hotdesk service --help`."
+      : `Make an empty cgroup for it, and name that in ${CGROUP_VARIABLE}.`,
+  };
+}

@@ -1,0 +1,109 @@
+/** The cgroups that attempts sit under: `NAME/jobs`, whose CPU quota is the budget, and `NAME/models`. */
+import { dirname, join } from "node:path";
+import { cgroupLimits } from "../../hardware/host.js";
+import { cgroupFor, type OwnCgroup, renamed, treeCgroup, workloadCgroups } from "../../system/cgroups.js";
+import type { Lack, Limits } from "../driver.js";
+import { Cgroup } from "./cgroup.js";
+import { admitsProcesses, CONTROLLERS, clearOut, handDown, notDelegated } from "./delegation.js";
+
+const PARENTS = ["jobs", "models"] as const;
+
+/** What a cgroup is wanted for. Under version 2 one cgroup does all three. */
+export const USES = ["tree", ...CONTROLLERS] as const;
+export type Use = (typeof USES)[number];
+
+export class Parents {
+  readonly lacks: Partial<Record<Use, Lack>> = {};
+  /** The CPU quota that the jobs have together, from the budget or from above. */
+  centiCpus: number;
+  private readonly bases: OwnCgroup[];
+  /** A container runtime takes one name for all hierarchies. This one is at or below our own in each. */
+  private readonly sharedName: string | undefined;
+  private readonly roots: Partial<Record<Use, Cgroup>> = {};
+  /** What had to be made on the way to `sharedName`, deepest first. */
+  private readonly made: Cgroup[] = [];
+  private readonly aboveCentiCpus: number;
+
+  /** `name` sets this state folder's cgroups apart from others'. */
+  constructor(private readonly name: string) {
+    const own = workloadCgroups();
+    const isBelowAll = (one: string) => own.every(({ name }) => `${one}/`.startsWith(join(name, "/")));
+    this.sharedName = own.map((cgroup) => cgroup.name).find(isBelowAll);
+    this.bases = own.map((cgroup) => renamed(cgroup, this.sharedName ?? cgroup.name));
+    this.centiCpus = this.aboveCentiCpus = cgroupLimits(own).centiCpus;
+    for (const { path } of this.bases)
+      for (let cgroup = new Cgroup(path); !cgroup.exists; cgroup = new Cgroup(dirname(cgroup.path)))
+        this.made.push(cgroup);
+    for (const use of USES) this.claim(use, use === "tree" ? treeCgroup(own) : cgroupFor(use, this.bases));
+    // An earlier daemon's may still be set.
+    this.roots.cpu?.child("jobs").limitCpu(Infinity);
+  }
+
+  /** Where an attempt's cgroup goes, if the machine has one for that use. */
+  cgroupOf(use: Use, parent: Limits["parent"], token: string): Cgroup | undefined {
+    return this.roots[use]?.child(join(parent, token));
+  }
+
+  /** The same, as a runtime that writes to the cgroup files itself is told. */
+  nameOf(parent: Limits["parent"], token: string): string | undefined {
+    return this.roots.cpu && this.sharedName && join(this.sharedName, this.name, parent, token);
+  }
+
+  holdTo(centiCpus: number): void {
+    const wanted = Math.min(centiCpus, this.aboveCentiCpus);
+    if (wanted !== this.centiCpus && this.roots.cpu?.child("jobs").limitCpu(wanted)) this.centiCpus = wanted;
+  }
+
+  /** Removes the cgroups of the attempts that `isOver` picks, where they are empty. */
+  sweep(isOver: (token: string) => boolean): void {
+    for (const root of this.everyRoot)
+      for (const cgroup of PARENTS.flatMap((parent) => root.child(parent).children()))
+        if (isOver(cgroup.name)) cgroup.remove();
+  }
+
+  /** By token, the processes under a daemon of that name which sits where we do. */
+  populated(name: string): Map<string, number[]> {
+    const root = this.roots.tree && new Cgroup(join(dirname(this.roots.tree.path), name));
+    const cgroups = PARENTS.flatMap((parent) => root?.child(parent).children() ?? []);
+    return new Map(
+      cgroups.map((cgroup) => [cgroup.name, cgroup.pids()] as const).filter(([, pids]) => pids.length > 0),
+    );
+  }
+
+  /** Whether that attempt's are all gone. */
+  remove(token: string): boolean {
+    const cgroups = this.everyRoot.flatMap((root) =>
+      PARENTS.map((parent) => root.child(join(parent, token))),
+    );
+    for (const cgroup of cgroups) cgroup.remove();
+    return !cgroups.some(({ exists }) => exists);
+  }
+
+  close(): void {
+    for (const root of this.everyRoot) root.remove();
+    for (const cgroup of this.made) cgroup.removeIfEmpty();
+  }
+
+  /** A runtime makes ours in every hierarchy. */
+  private get everyRoot(): Cgroup[] {
+    const paths = this.bases.map(({ path }) => join(path, this.name));
+    return [...new Set([...paths, ...Object.values(this.roots).map(({ path }) => path)])].map(
+      (path) => new Cgroup(path),
+    );
+  }
+
+  private claim(use: Use, base: OwnCgroup | undefined): void {
+    const root = base && new Cgroup(join(base.path, this.name));
+    const isKnown = Object.values(this.roots).some(({ path }) => path === root?.path);
+    const parents = PARENTS.flatMap((parent) => root?.child(parent) ?? []);
+    let lack: Lack | undefined;
+    if (!base || !root || !(isKnown || (admitsProcesses(root) && parents.every((one) => one.create()))))
+      lack = notDelegated(base);
+    else if (use !== "tree" && root.isUnified) {
+      clearOut(new Cgroup(base.path));
+      lack = handDown(use, [new Cgroup(base.path), root, ...parents]);
+    }
+    if (lack) this.lacks[use] = lack;
+    else if (root) this.roots[use] = root;
+  }
+}

@@ -1,0 +1,102 @@
+/** Every choice about a new container, before it is put into one runtime's words. */
+import { statSync } from "node:fs";
+import { basename } from "node:path";
+import { passIn } from "../../hardware/gpus.js";
+import type { Passage } from "../../hardware/vendor.js";
+import { ownUser } from "../../system/user.js";
+import { TOKEN_VARIABLE } from "../../system/wrapper.js";
+import type { Launch } from "../driver.js";
+import { type Facts, networkOf } from "./facts.js";
+import type { Image } from "./image.js";
+import type { ContainerLaunch } from "./options.js";
+
+export interface Blueprint extends Pick<ContainerLaunch, "mounts" | "workdir" | "port" | "client"> {
+  name: string;
+  image: string;
+  labels: Record<string, string>;
+  cgroupParent: string | undefined;
+  /** `null` is the image's. */
+  entrypoint: string[] | null;
+  command: string[];
+  env: Record<string, string>;
+  user: string;
+  groups: string[];
+  network: string;
+  shmBytes: number;
+  memoryBytes: number | null;
+  /** Memory and swap together. */
+  swapBytes: number | null;
+  centiCpus: number | null;
+  cards: Omit<Passage, "env">;
+  /** A first process that passes signals on. The kernel drops those that a pid 1 does not handle. */
+  init: boolean;
+}
+
+export type Given = Launch & { container: ContainerLaunch };
+
+/** Less than this and the runtime itself cannot start. */
+const LEAST_MEMORY_MIB = 6;
+
+export function blueprintOf(
+  { argv, env, limits, container }: Given,
+  image: Image,
+  facts: Facts,
+  placing: Pick<Blueprint, "name" | "labels" | "cgroupParent"> & { token: string; mostCentiCpus: number },
+): Blueprint {
+  const { env: cardEnv, ...cards } = passIn(container.cards);
+  const { enforces } = facts;
+  const { user, groups, env: userEnv } = identityOf(container.user, facts, image, cards.nodes);
+  const memoryBytes =
+    limits.memoryMib !== null && enforces.memory
+      ? Math.max(limits.memoryMib, LEAST_MEMORY_MIB) * 2 ** 20
+      : null;
+  const variables = Object.entries({ ...userEnv, ...env, ...cardEnv, [TOKEN_VARIABLE]: placing.token });
+  const network = networkOf(facts, container.network);
+  const { mounts, workdir, client } = container;
+  return {
+    ...placing,
+    ...commandOf(argv, container.entrypoint, image),
+    ...{ mounts, workdir, client, user, groups, network, cards, memoryBytes, init: true },
+    // Podman would look for a short name in other places than it has just pulled it from.
+    image: facts.isPodman ? image.Id : container.image,
+    env: Object.fromEntries(variables.flatMap(([key, value]) => (value === undefined ? [] : [[key, value]]))),
+    port: network === "host" ? null : container.port,
+    // The runtimes' own 64 MiB is too little for PyTorch. This is what a machine itself has.
+    shmBytes: (container.shmMib ?? Math.ceil(facts.machine.memoryMib / 2)) * 2 ** 20,
+    swapBytes: enforces.swap ? memoryBytes : null,
+    centiCpus:
+      limits.centiCpus !== null && enforces.cpu
+        ? Math.min(limits.centiCpus, facts.machine.centiCpus, placing.mostCentiCpus)
+        : null,
+  };
+}
+
+/** As in `docker run`, but a program that is the image's entrypoint already is not named twice. */
+export function commandOf(
+  argv: string[],
+  asked: string | null,
+  image: Image,
+): Pick<Blueprint, "entrypoint" | "command"> {
+  const [own] = image.Config?.Entrypoint ?? [];
+  const [program = "", ...args] = asked ? [asked, ...argv] : argv;
+  if (own !== undefined && basename(own) === program) return { entrypoint: [own], command: args };
+  return asked === null || program === ""
+    ? { entrypoint: null, command: argv }
+    : { entrypoint: [program], command: args };
+}
+
+/** Its files are to be the user's. Under a rootless runtime, that is who root inside is. */
+function identityOf(asked: string | null, facts: Facts, image: Image, nodes: string[]) {
+  const { uid, gid, groups, name } = ownUser();
+  const ofNodes = nodes.map((node) => statSync(node).gid);
+  if (facts.isRootless) return { user: asked ?? "0:0", groups: [], env: {} };
+  if (asked !== null || uid === 0)
+    return { user: asked ?? "0:0", groups: [...new Set(ofNodes)].map(String), env: {} };
+  // The image does not know this user, and many programs ask for a name and a home to write to.
+  const hasHome = image.Config?.Env?.some((entry) => entry.startsWith("HOME="));
+  return {
+    user: `${uid}:${gid}`,
+    groups: [...new Set([...groups, ...ofNodes])].map(String),
+    env: { USER: name, LOGNAME: name, ...(!hasHome && { HOME: "/tmp" }) },
+  };
+}

@@ -1,0 +1,126 @@
+/** The line to one runtime: whether it answers, and what it is. */
+import { existsSync } from "node:fs";
+import { text } from "node:stream/consumers";
+import { formatDuration } from "../../core/format.js";
+import { messageOf, type Problem } from "../../core/problem.js";
+import type { RuntimeName, RuntimeReading } from "../../core/runtimes.js";
+import { findProgram } from "../../system/programs.js";
+import { type Call, EngineApi } from "./api.js";
+import { type Facts, factsOf, type Info } from "./facts.js";
+import { socketOf } from "./sockets.js";
+
+const PING_TIMEOUT_MS = 5000;
+/** Podman asks the package manager for this. */
+const INFO_TIMEOUT_MS = 30_000;
+
+export class Connection {
+  api: EngineApi;
+  facts: Facts | undefined;
+  /** Why it cannot be used, as of the last `check`. */
+  fault: Problem | null = null;
+  /** It has never answered, and will not until a person acts. */
+  isAbsent = false;
+  onChange: () => void = () => undefined;
+  private silence = new AbortController();
+  private checking: Promise<void> | undefined;
+
+  constructor(readonly name: RuntimeName) {
+    this.api = new EngineApi(socketOf(name));
+  }
+
+  get reading(): RuntimeReading {
+    const { fault, facts } = this;
+    return { fault, memoryMib: facts?.memoryMib ?? Infinity, centiCpus: facts?.centiCpus ?? Infinity };
+  }
+
+  get isUninstalled(): boolean {
+    return (
+      this.isAbsent &&
+      !this.api.socket.includes("://") &&
+      !existsSync(this.api.socket) &&
+      !findProgram(this.name)
+    );
+  }
+
+  /** A call may take as long as it likes, until the runtime is found not to answer. */
+  ask<T>(method: "GET" | "POST" | "DELETE", path: string, call: Call = {}): Promise<T> {
+    return this.api.ask(method, path, { signal: this.silence.signal, ...call });
+  }
+
+  /** Never rejects. */
+  check(): Promise<void> {
+    this.checking ??= this.probe().finally(() => {
+      this.checking = undefined;
+    });
+    return this.checking;
+  }
+
+  async readAgain(): Promise<void> {
+    await this.checking;
+    this.checking = this.probe(true).finally(() => {
+      this.checking = undefined;
+    });
+    await this.checking;
+  }
+
+  private async probe(isStale = this.fault !== null): Promise<void> {
+    const before = JSON.stringify([this.fault, this.facts]);
+    if (!this.facts) this.api = new EngineApi(socketOf(this.name));
+    try {
+      const pong = await this.api.open("GET", "/_ping", { signal: AbortSignal.timeout(PING_TIMEOUT_MS) });
+      await text(pong);
+      if (isStale || !this.facts) {
+        const info = await this.api.ask<Info>("GET", "/info", {
+          signal: AbortSignal.timeout(INFO_TIMEOUT_MS),
+        });
+        this.facts = factsOf(info, "libpod-api-version" in pong.headers);
+      }
+      this.fault = null;
+      this.isAbsent = false;
+    } catch (error) {
+      const { code } = error as NodeJS.ErrnoException;
+      this.isAbsent = !this.facts && (code === "ENOENT" || code === "EACCES");
+      this.fault = this.faultOf(code, messageOf(error));
+      this.silence.abort();
+      this.silence = new AbortController();
+    }
+    if (JSON.stringify([this.fault, this.facts]) !== before) this.onChange();
+  }
+
+  private faultOf(code: string | undefined, said: string): Problem {
+    const { name, api } = this;
+    const user = name === "podman" && process.getuid?.() !== 0;
+    const unit = name === "podman" ? "podman.socket" : "docker";
+    const systemctl = user ? "systemctl --user" : "sudo systemctl";
+    const problem = (cause: string, hint: string): Problem => ({
+      code: "runtime_unavailable",
+      message: `${name} ${cause}.`,
+      hint,
+      retryAfterMs: 10_000,
+    });
+    if (/^\w+:\/\//.test(api.socket)) {
+      const variable = name === "docker" ? "DOCKER_HOST" : "CONTAINER_HOST";
+      return problem(
+        `is set to ${api.socket}, which is no socket on this machine`,
+        `Set ${variable} to a unix:// address for the daemon.`,
+      );
+    }
+    if (code === "EACCES")
+      return problem(
+        `does not let this user open ${api.socket}`,
+        "Join the group that owns it and start the daemon again, or use rootless Podman.",
+      );
+    if (code === "ENOENT" && this.isUninstalled)
+      return problem(
+        `is not installed: there is no ${api.socket}`,
+        "Install Docker or Podman, or run it with no image.",
+      );
+    if (code === "ENOENT" || code === "ECONNREFUSED")
+      return problem(
+        `is not running at ${api.socket}`,
+        `Start it with \`${systemctl} enable --now ${unit}\`.`,
+      );
+    const how = code === "ABORT_ERR" ? ` within ${formatDuration(PING_TIMEOUT_MS)}` : `: ${said}`;
+    return problem(`does not answer at ${api.socket}${how}`, `See \`${systemctl} status ${unit}\`.`);
+  }
+}

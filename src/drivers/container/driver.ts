@@ -1,0 +1,180 @@
+/** Runs attempts as containers of one runtime. */
+import { join } from "node:path";
+import type { RuntimeName } from "../../core/runtimes.js";
+import { cgroupFor, isUnified, ownCgroups } from "../../system/cgroups.js";
+import { bootId } from "../../system/proc.js";
+import { hasSwap } from "../../system/swap.js";
+import { pollUntil } from "../../system/time.js";
+import type { Parents } from "../cgroups/parents.js";
+import { type Driver, type Lack, NotNow, type Run, unenforced } from "../driver.js";
+import { Refusal } from "./api.js";
+import { type Blueprint, blueprintOf, type Given } from "./blueprint.js";
+import { Connection } from "./connection.js";
+import { creationOf } from "./creation.js";
+import { type Facts, lackOf } from "./facts.js";
+import { findImage } from "./image.js";
+import { DAEMON_LABEL, type Labelled, labelsOf, readLabels } from "./labels.js";
+import { type Parent, parentOf } from "./parent.js";
+import { ContainerRun, type Handle } from "./run.js";
+
+/** Podman's monitor of a container leaves its cgroup a moment after the container. */
+const LINGER_MS = 5000;
+
+/** A container that carries this daemon's label. */
+export interface Listed extends Labelled {
+  id: string;
+  image: string;
+  isRunning: boolean;
+}
+
+/** What sets one state folder's containers apart. */
+export interface Home {
+  /** What they are labelled with. */
+  daemon: string;
+  /** Keeps a file for each. */
+  folder: string;
+  cgroupName: string;
+  parents: Parents;
+}
+
+export class ContainerDriver implements Driver<Given> {
+  readonly connection: Connection;
+  private quota: { key: string; lack: Promise<Lack | undefined> } | undefined;
+
+  constructor(
+    readonly name: RuntimeName,
+    private readonly home: Home,
+  ) {
+    this.connection = new Connection(name);
+  }
+
+  get parent(): Parent | undefined {
+    const { facts } = this.connection;
+    return facts && parentOf(this.name, facts, this.home.parents, this.home.cgroupName);
+  }
+
+  /** Resolves to why its jobs cannot be held to the budget together, if they cannot. */
+  holdTo(centiCpus: number, afresh = false): Promise<Lack | undefined> {
+    const { parent } = this;
+    const key = `${parent?.quota} ${centiCpus}`;
+    if (afresh || this.quota?.key !== key)
+      this.quota = { key, lack: parent?.holdTo(centiCpus) ?? Promise.resolve(undefined) };
+    return this.quota.lack;
+  }
+
+  async start(token: string, launch: Given): Promise<Run> {
+    try {
+      await this.quota?.lack;
+      return await this.create(token, launch);
+    } catch (error) {
+      if (error instanceof Refusal || error instanceof NotNow || !isOfTheLine(error)) throw error;
+      await this.connection.check();
+      throw new NotNow(`${this.name} did not answer`);
+    }
+  }
+
+  find(token: string, handle: string, logFile: string): Run {
+    const run = this.runOf(token, JSON.parse(handle), logFile);
+    run.follow();
+    return run;
+  }
+
+  async list(): Promise<Listed[]> {
+    const filters = JSON.stringify({ label: [`${DAEMON_LABEL}=${this.home.daemon}`] });
+    const rows = await this.connection.ask<{ Id: string; Image: string; State: string; Labels: unknown }[]>(
+      "GET",
+      "/containers/json",
+      { query: { all: "1", filters } },
+    );
+    return rows.flatMap(({ Id: id, Image: image, State, Labels }) => {
+      const labelled = readLabels(Labels);
+      // Both drivers may have the same socket.
+      if (labelled?.daemon !== this.home.daemon || labelled.driver !== this.name) return [];
+      return {
+        ...labelled,
+        id,
+        image,
+        isRunning: !/^(created|configured|initialized|exited|stopped|dead)$/.test(State),
+      };
+    });
+  }
+
+  /** For one that `list` found, as `find` takes it. */
+  handleOf({ id }: Listed): string {
+    return JSON.stringify({ driver: this.name, id, boot: bootId(), limitMib: null } satisfies Handle);
+  }
+
+  /** Leaves one alone that has begun to run meanwhile. */
+  async remove({ id }: Listed): Promise<void> {
+    await this.connection.ask("DELETE", `/containers/${id}`, { query: { v: "1" } }).catch(() => undefined);
+  }
+
+  private async create(token: string, launch: Given, isRepeat = false): Promise<Run> {
+    const { connection, parent, name } = this;
+    const { daemon, parents } = this.home;
+    const { container, limits, logFile } = launch;
+    const { facts } = connection;
+    const image = facts && (await findImage(connection, container.image));
+    if (!facts || !parent || !image) throw new NotNow(`the image ${container.image} is not there`);
+    const blueprint = blueprintOf(launch, image, facts, {
+      token,
+      name: `hotdesk-${token}`,
+      labels: labelsOf({ daemon, driver: name, token, tenant: container.tenant }),
+      cgroupParent: parent.nameFor(limits.parent, token),
+      mostCentiCpus: parents.centiCpus,
+    });
+    const id = await this.send(blueprint, facts).catch((error) => {
+      if (isRepeat || !(error instanceof Refusal && /range of CPUs/i.test(error.message))) throw error;
+    });
+    if (id === undefined) {
+      // Its machine has been made smaller since we asked.
+      await connection.readAgain();
+      return this.create(token, launch, true);
+    }
+    const own = cgroupFor("memory", ownCgroups());
+    const witness = {
+      path: parent.witnessFor(limits.parent, token)?.path,
+      isUnified: own ? isUnified(own) : false,
+    };
+    const handle: Handle = {
+      ...{ driver: name, id, boot: bootId() },
+      limitMib: blueprint.memoryBytes && blueprint.memoryBytes / 2 ** 20,
+      ...(facts.isPodman && facts.isLocal && { witness }),
+      ...(container.client && { client: container.client.process }),
+    };
+    return this.runOf(token, handle, logFile, notesOn(name, facts, launch));
+  }
+
+  private async send(blueprint: Blueprint, facts: Facts): Promise<string> {
+    const { path, ...call } = creationOf(blueprint, facts);
+    try {
+      return (await this.connection.ask<{ Id: string }>("POST", path, call)).Id;
+    } catch (error) {
+      // Podman's is a package of its own.
+      if (!(blueprint.init && error instanceof Refusal && /init binary/i.test(error.message))) throw error;
+      return this.send({ ...blueprint, init: false }, facts);
+    }
+  }
+
+  private runOf(token: string, handle: Handle, logFile: string, notes?: string[]): ContainerRun {
+    const memoFile = join(this.home.folder, `${token}.container`);
+    const onRemoved = () => void pollUntil(() => this.home.parents.remove(token), { timeoutMs: LINGER_MS });
+    return new ContainerRun(token, handle, this.connection, { logFile, memoFile, onRemoved }, notes);
+  }
+}
+
+const isOfTheLine = (error: unknown): boolean =>
+  /^(ABORT_ERR|ECONN\w+|EPIPE)$/.test(`${(error as NodeJS.ErrnoException).code}`) ||
+  (error as NodeJS.ErrnoException).syscall === "connect";
+
+function notesOn(runtime: string, facts: Facts, { limits }: Given): string[] {
+  const { memory, swap, cpu } = facts.enforces;
+  const hasMemory = limits.memoryMib !== null;
+  return [
+    hasMemory && !memory ? unenforced("memory", lackOf(runtime, facts, "memory")) : [],
+    hasMemory && memory && !swap && hasSwap()
+      ? unenforced("use of swap", lackOf(runtime, facts, "swap"))
+      : [],
+    limits.centiCpus !== null && !cpu ? unenforced("CPU", lackOf(runtime, facts, "cpu")) : [],
+  ].flat();
+}

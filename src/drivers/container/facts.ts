@@ -1,0 +1,91 @@
+/** What a runtime says of itself. */
+import { release } from "node:os";
+import { join } from "node:path";
+import { cgroupLimits } from "../../hardware/host.js";
+import { cgroupFor, ownCgroups, renamed } from "../../system/cgroups.js";
+import { readText } from "../../system/proc.js";
+import { DELEGATE_TO_USERS } from "../cgroups/delegation.js";
+import type { Lack } from "../driver.js";
+
+/** The part of `GET /info` that is used. */
+export interface Info {
+  ServerVersion: string;
+  OperatingSystem?: string;
+  KernelVersion?: string;
+  DockerRootDir?: string;
+  NCPU: number;
+  MemTotal: number;
+  MemoryLimit?: boolean;
+  SwapLimit?: boolean;
+  CpuCfsQuota?: boolean;
+  CgroupDriver?: string;
+  CgroupVersion?: string;
+  SecurityOptions?: string[] | null;
+  DiscoveredDevices?: { ID: string }[] | null;
+}
+
+export interface Facts {
+  version: string;
+  /** Where it keeps its images. */
+  folder: string | undefined;
+  isPodman: boolean;
+  isRootless: boolean;
+  /** It runs on this kernel, and not in a virtual machine. */
+  isLocal: boolean;
+  /** Who makes its cgroups. */
+  cgroups: "systemd" | "cgroupfs" | "none";
+  /** What its machine has, and what its containers may have of that together. */
+  machine: { memoryMib: number; centiCpus: number };
+  memoryMib: number;
+  centiCpus: number;
+  enforces: { memory: boolean; swap: boolean; cpu: boolean };
+  cdiDevices: string[];
+}
+
+/** The cgroup of the systemd that makes a runtime's slices. */
+export function managerOf(isRootless: boolean): string {
+  const uid = process.getuid?.();
+  return isRootless ? `/user.slice/user-${uid}.slice/user@${uid}.service` : "/";
+}
+
+export function factsOf(info: Info, isPodman: boolean): Facts {
+  const isRootless = info.SecurityOptions?.some((option) => option.includes("rootless")) ?? false;
+  // Under WSL, Docker Desktop has our kernel, and processes and a network of its own.
+  const isLocal = info.KernelVersion === release() && !/Docker Desktop/i.test(info.OperatingSystem ?? "");
+  const bySystemd = info.CgroupDriver === "systemd";
+  const hasNone = info.CgroupDriver === "none" || (isRootless && !(bySystemd && info.CgroupVersion === "2"));
+  const machine = { memoryMib: Math.floor(info.MemTotal / 2 ** 20), centiCpus: info.NCPU * 100 };
+  const users = isRootless && isLocal ? ownCgroups().map((own) => renamed(own, managerOf(true))) : [];
+  const ceiling = cgroupLimits(users);
+  // Podman speaks of the machine here, and not of what its user has been given.
+  const isDelegated = (controller: string) => {
+    const path = cgroupFor(controller, users)?.path;
+    return (
+      !hasNone &&
+      (!path || (readText(join(path, "cgroup.controllers")) ?? "").split(/\s/).includes(controller))
+    );
+  };
+  const memory = isDelegated("memory") && (isPodman || info.MemoryLimit === true);
+  return {
+    ...{ version: info.ServerVersion, folder: info.DockerRootDir, isPodman, isRootless, isLocal, machine },
+    cgroups: hasNone ? "none" : bySystemd ? "systemd" : "cgroupfs",
+    memoryMib: Math.min(machine.memoryMib, ceiling.memoryMib),
+    centiCpus: Math.min(machine.centiCpus, ceiling.centiCpus),
+    enforces: {
+      memory,
+      swap: memory && (info.SwapLimit === true || (isPodman && info.CgroupVersion === "2")),
+      cpu: isDelegated("cpu") && (isPodman || info.CpuCfsQuota === true),
+    },
+    cdiDevices: info.DiscoveredDevices?.map(({ ID }) => ID) ?? [],
+  };
+}
+
+/** Rootless Docker's idea of the host's network is a private one. */
+export const networkOf = ({ isLocal, isRootless, isPodman }: Facts, asked: string | null): string =>
+  asked ?? (isLocal && (isPodman || !isRootless) ? "host" : "bridge");
+
+export function lackOf(runtime: string, facts: Facts, what: keyof Facts["enforces"]): Lack {
+  const cause = `${runtime} cannot limit ${what === "cpu" ? "CPU" : what} here`;
+  if (what === "swap") return { cause, fix: "Boot with swapaccount=1." };
+  return { cause, fix: facts.isRootless ? DELEGATE_TO_USERS : "Turn on the kernel's cgroup controllers." };
+}

@@ -1,0 +1,57 @@
+import { createInterface } from "node:readline";
+import { sum } from "../../core/numbers.js";
+import { isMissing, Refusal } from "./api.js";
+import type { Connection } from "./connection.js";
+
+/** Unpacking a large layer can be this quiet. */
+const STALL_MS = 15 * 60_000;
+
+export interface Image {
+  Id: string;
+  Config?: { Entrypoint?: string[] | null; Env?: string[] | null } | null;
+}
+
+export function findImage(connection: Connection, name: string): Promise<Image | undefined> {
+  return connection.ask<Image>("GET", `/images/${name}/json`).catch((error) => {
+    if (isMissing(error)) return undefined;
+    throw error;
+  });
+}
+
+/** Of the layers whose download has begun. */
+export interface PullProgress {
+  doneBytes: number;
+  totalBytes: number;
+}
+
+interface PullLine {
+  id?: string;
+  status?: string;
+  error?: string;
+  progressDetail?: { current?: number; total?: number };
+}
+
+export async function pullImage(
+  { api }: Connection,
+  name: string,
+  onProgress: (progress: PullProgress) => void,
+  signal: AbortSignal,
+): Promise<void> {
+  // With no tag, Docker would pull every one.
+  const fromImage = /[:@][^/]*$/.test(name) ? name : `${name}:latest`;
+  const response = await api.open("POST", "/images/create", { query: { fromImage }, signal });
+  response.setTimeout(STALL_MS, () => response.destroy(new Refusal("it made no progress", 0)));
+  const layers = new Map<string, { current: number; total: number }>();
+  for await (const text of createInterface({ input: response })) {
+    const { id = "", status, error, progressDetail }: PullLine = JSON.parse(text || "{}");
+    if (error) throw new Refusal(error.trim(), 0);
+    const { current = 0, total = layers.get(id)?.total ?? 0 } = progressDetail ?? {};
+    if (status === "Downloading") layers.set(id, { current, total });
+    else if (status === "Download complete" && layers.has(id)) layers.set(id, { current: total, total });
+    onProgress({
+      doneBytes: sum(layers.values(), (layer) => layer.current),
+      totalBytes: sum(layers.values(), (layer) => layer.total),
+    });
+  }
+  if (!response.complete) throw new Error("the runtime hung up");
+}

@@ -1,0 +1,88 @@
+/** The cgroup that a runtime is told to put containers under, and its CPU quota. */
+import { execFile } from "node:child_process";
+import { join } from "node:path";
+import { cgroupFor, ownCgroups, renamed } from "../../system/cgroups.js";
+import { Cgroup, quotaUsOf } from "../cgroups/cgroup.js";
+import type { Parents } from "../cgroups/parents.js";
+import type { Lack, Limits } from "../driver.js";
+import { type Facts, lackOf, managerOf } from "./facts.js";
+
+const SYSTEMD_TIMEOUT_MS = 10_000;
+
+export interface Parent {
+  /** As the runtime is told. Nothing leaves it to choose. */
+  nameFor(parent: Limits["parent"], token: string): string | undefined;
+  /** A memory cgroup above the container, which outlives it. */
+  witnessFor(parent: Limits["parent"], token: string): Cgroup | undefined;
+  /** Resolves to why the jobs cannot be held to that together, if they cannot. */
+  holdTo(centiCpus: number): Promise<Lack | undefined>;
+  /** Drivers that give the same here share one quota. */
+  readonly quota: string;
+}
+
+export const SHARED_QUOTA = "the daemon's own cgroup";
+
+export function parentOf(runtime: string, facts: Facts, parents: Parents, name: string): Parent {
+  if (!facts.isLocal)
+    return none({
+      cause: `${runtime} runs in a virtual machine`,
+      fix: "Give that machine no more CPUs than the budget.",
+    });
+  if (facts.cgroups === "none") return none(lackOf(runtime, facts, "cpu"));
+  if (facts.cgroups === "systemd") return slices(runtime, facts, name);
+  if (parents.nameOf("jobs", "") === undefined)
+    return none(
+      parents.lacks.cpu ?? { cause: "the daemon's cgroups have no name in common", fix: "Use cgroups v2." },
+    );
+  return {
+    nameFor: (parent, token) => parents.nameOf(parent, token),
+    witnessFor: (parent, token) => parents.cgroupOf("memory", parent, token),
+    holdTo: async () => undefined,
+    quota: SHARED_QUOTA,
+  };
+}
+
+const none = (lack: Lack): Parent => ({
+  nameFor: () => undefined,
+  witnessFor: () => undefined,
+  holdTo: async () => lack,
+  quota: "",
+});
+
+/** Where systemd makes the cgroups, a parent has to be a slice. Each dash in its name is a level. */
+function slices(runtime: string, facts: Facts, name: string): Parent {
+  const sliceOf = (parent: string) => `${name}-${parent}.slice`;
+  const cgroupOf = (controller: string, parent: string) => {
+    const own = cgroupFor(controller, ownCgroups());
+    const path = join(managerOf(facts.isRootless), "hotdesk.slice", `${name}.slice`, sliceOf(parent));
+    return own && new Cgroup(renamed(own, path).path);
+  };
+  return {
+    nameFor: sliceOf,
+    witnessFor: (parent) => cgroupOf("memory", parent),
+    async holdTo(centiCpus) {
+      if (!facts.enforces.cpu) return lackOf(runtime, facts, "cpu");
+      const setting = [
+        sliceOf("jobs"),
+        `CPUQuota=${centiCpus === Infinity ? "" : `${Math.max(1, centiCpus)}%`}`,
+      ];
+      const manager = facts.isRootless ? ["--user"] : [];
+      const isSet = cgroupOf("cpu", "jobs")
+        ?.read("cpu.max")
+        ?.startsWith(`${quotaUsOf(centiCpus)} `);
+      if (isSet || (await systemctl([...manager, "set-property", "--runtime", ...setting]))) return undefined;
+      return {
+        cause: `the daemon may not set a quota on ${sliceOf("jobs")}`,
+        fix: `Run \`${facts.isRootless ? "systemctl --user" : "sudo systemctl"} set-property ${setting.join(" ")}\`.`,
+      };
+    },
+    quota: `${facts.isRootless ? "the user's" : "the system's"} ${sliceOf("jobs")}`,
+  };
+}
+
+const systemctl = (args: string[]): Promise<boolean> =>
+  new Promise((resolve) => {
+    execFile("systemctl", ["--no-ask-password", ...args], { timeout: SYSTEMD_TIMEOUT_MS }, (error) =>
+      resolve(!error),
+    );
+  });

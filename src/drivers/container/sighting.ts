@@ -1,0 +1,39 @@
+/** What a container uses: from this machine's processes, or else as its runtime reports it. */
+import { cgroupFor, cgroupsOf, treeCgroup } from "../../system/cgroups.js";
+import { environmentValue, type Identity, identityOf } from "../../system/proc.js";
+import { TOKEN_VARIABLE } from "../../system/wrapper.js";
+import type { Usage } from "../driver.js";
+import type { Connection } from "./connection.js";
+
+/** Where its processes are on this machine. */
+export interface Sighting {
+  root: Identity;
+  cgroup?: string | undefined;
+  memory?: string | undefined;
+}
+
+/** The runtime's pid may be that of another machine, or of another namespace. */
+export function sight(pid: number, id: string, token: string): Sighting | undefined {
+  const root = identityOf(pid);
+  const own = cgroupsOf(pid).filter(({ name }) => name.includes(id));
+  if (!root || (own.length === 0 && environmentValue(pid, TOKEN_VARIABLE) !== token)) return undefined;
+  return { root, cgroup: treeCgroup(own)?.path, memory: cgroupFor("memory", own)?.path };
+}
+
+interface Stats {
+  cpu_stats?: { cpu_usage?: { total_usage?: number } };
+  memory_stats?: { usage?: number; stats?: Record<string, number> };
+  networks?: Record<string, { rx_bytes: number }> | null;
+}
+
+export async function reportedUsage(connection: Connection, id: string): Promise<Usage> {
+  const query = { stream: "false", "one-shot": "true" };
+  const report = await connection.ask<Stats>("GET", `/containers/${id}/stats`, { query });
+  const { usage = 0, stats = {} } = report.memory_stats ?? {};
+  const { anon = stats.rss, shmem = 0 } = stats;
+  return {
+    memoryMib: Math.ceil((anon === undefined ? usage : anon + shmem) / 2 ** 20),
+    transferredBytes: Object.values(report.networks ?? {}).reduce((all, { rx_bytes }) => all + rx_bytes, 0),
+    cpuMs: (report.cpu_stats?.cpu_usage?.total_usage ?? 0) / 1e6,
+  };
+}

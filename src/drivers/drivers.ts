@@ -1,0 +1,72 @@
+/** The drivers of one state folder. */
+import { createHash } from "node:crypto";
+import { mkdirSync, readdirSync, rmSync } from "node:fs";
+import { hostname } from "node:os";
+import { join } from "node:path";
+import type { RuntimeName } from "../core/runtimes.js";
+import { readText } from "../system/proc.js";
+import { Parents } from "./cgroups/parents.js";
+import { ContainerDriver } from "./container/driver.js";
+import { networkOf } from "./container/facts.js";
+import type { ContainerOptions } from "./container/options.js";
+import type { Driver, Launch, Run } from "./driver.js";
+import { ProcessDriver } from "./process/driver.js";
+
+const digest = (text: string): string => createHash("sha256").update(text).digest("hex").slice(0, 12);
+
+export class Drivers implements Driver {
+  readonly parents: Parents;
+  readonly process: ProcessDriver;
+  readonly containers: Record<RuntimeName, ContainerDriver>;
+  private readonly folder: string;
+
+  /** `parents` is given by one who only looks, and must leave a daemon's own cgroups alone. */
+  constructor(home: string, parents?: Parents) {
+    this.folder = join(home, "attempts");
+    this.parents = parents ?? new Parents(cgroupNameOf(home));
+    this.process = new ProcessDriver(this.folder, this.parents);
+    // It has to survive the loss of the folder, and to tell two machines apart that share a runtime.
+    const daemon = digest(`${readText("/etc/machine-id")?.trim() || hostname()} ${home}`);
+    const of = (name: RuntimeName) =>
+      new ContainerDriver(name, {
+        daemon,
+        folder: this.folder,
+        cgroupName: cgroupNameOf(home),
+        parents: this.parents,
+      });
+    this.containers = { docker: of("docker"), podman: of("podman") };
+  }
+
+  start(token: string, launch: Launch): Promise<Run> {
+    const { container } = launch;
+    return container
+      ? this.containers[container.driver].start(token, { ...launch, container })
+      : this.process.start(token, launch);
+  }
+
+  find(token: string, handle: string, logFile: string): Run {
+    const { driver }: { driver?: RuntimeName } = JSON.parse(handle);
+    return driver ? this.containers[driver].find(token, handle, logFile) : this.process.find(token, handle);
+  }
+
+  async checkRuntimes(): Promise<void> {
+    await Promise.all(Object.values(this.containers).map(({ connection }) => connection.readAgain()));
+  }
+
+  /** The address that a server has to listen on, to be reached at ours of loopback. */
+  hostToBind(container: ContainerOptions | undefined): string {
+    const facts = container && this.containers[container.driver].connection.facts;
+    return facts && networkOf(facts, container.network) !== "host" ? "0.0.0.0" : "127.0.0.1";
+  }
+
+  /** Clears away what was kept for attempts other than these. */
+  sweep(tokens: string[]): void {
+    const isOver = (name: string) => !tokens.some((token) => name === token || name.startsWith(`${token}.`));
+    mkdirSync(this.folder, { recursive: true, mode: 0o700 });
+    for (const file of readdirSync(this.folder).filter(isOver))
+      rmSync(join(this.folder, file), { force: true });
+    this.parents.sweep(isOver);
+  }
+}
+
+export const cgroupNameOf = (home: string): string => `hotdesk-${digest(home)}`;

@@ -1,0 +1,87 @@
+/** Runs attempts as plain processes. */
+import { once } from "node:events";
+import { closeSync, openSync } from "node:fs";
+import { join } from "node:path";
+import {
+  environmentValue,
+  HAS_PROC,
+  type Identity,
+  identityOf,
+  isOfThisBoot,
+  processInfo,
+} from "../../system/proc.js";
+import { exitCodeOf, openGate, spawnWrapped, TOKEN_VARIABLE } from "../../system/wrapper.js";
+import type { Parents } from "../cgroups/parents.js";
+import type { Driver, Launch, Limits, Run, Watch } from "../driver.js";
+import { Tree } from "../tree.js";
+import { TreeWatch } from "../watch.js";
+import { confine, homesOf } from "./confinement.js";
+import { type Handle, ProcessRun } from "./run.js";
+
+export class ProcessDriver implements Driver {
+  /** `folder` keeps the exit codes. */
+  constructor(
+    private readonly folder: string,
+    private readonly parents: Parents,
+  ) {}
+
+  async start(token: string, { argv, env, cwd, umask, logFile, limits }: Launch): Promise<Run> {
+    const exitFile = this.exitFileOf(token);
+    const log = openSync(logFile, "a", 0o600);
+    try {
+      const child = spawnWrapped({
+        ...{ argv, cwd, umask, exitFile },
+        env: { ...env, [TOKEN_VARIABLE]: token },
+        detached: true,
+        stdio: ["ignore", log, log],
+      });
+      const exited = exitCodeOf(child);
+      await once(child, "spawn");
+      child.unref();
+      const root = identityOf(child.pid ?? 0);
+      if (!root) throw new Error("its wrapper ended at once");
+      const { notes, ...handle } = await this.confine(token, root, limits);
+      return new ProcessRun(token, handle, exitFile, notes, { exited, release: () => openGate(child, true) });
+    } finally {
+      closeSync(log);
+    }
+  }
+
+  /** Takes charge of a wrapper that a client has started in its own terminal, with `exitFileOf`. */
+  async attach(token: string, pid: number, limits: Limits): Promise<Run> {
+    const [root, info] = [identityOf(pid), processInfo(pid)];
+    // The token proves that this is the client's wrapper, and not a stranger with the same number.
+    if (!root || !info || (HAS_PROC && environmentValue(pid, TOKEN_VARIABLE) !== token)) {
+      throw new Error(`pid ${pid} is not the process that was started for it`);
+    }
+    const { tree, ...homes } = homesOf(pid);
+    const terminal = { session: info.session, cgroup: tree, ...homes };
+    const { notes, ...handle } = await this.confine(token, root, limits);
+    return new ProcessRun(token, { ...handle, terminal }, this.exitFileOf(token), notes);
+  }
+
+  exitFileOf(token: string): string {
+    return join(this.folder, `${token}.exit`);
+  }
+
+  find(token: string, handle: string): Run {
+    return new ProcessRun(token, JSON.parse(handle), this.exitFileOf(token));
+  }
+
+  /** Follows what hotdesk did not start: `root` with its descendants, and whatever has the token. */
+  watch(token: string, root: Identity | null): Watch {
+    return new TreeWatch(
+      new Tree(token, root ?? undefined, undefined, false),
+      root && (() => (isOfThisBoot(root) ? null : "rebooted")),
+    );
+  }
+
+  private async confine(
+    token: string,
+    root: Identity,
+    limits: Limits,
+  ): Promise<Handle & { notes: string[] }> {
+    const { cgroups, ...rest } = await confine(this.parents, token, root.pid, limits);
+    return { root, cgroup: cgroups.tree, memory: cgroups.memory, cpu: cgroups.cpu, ...rest };
+  }
+}

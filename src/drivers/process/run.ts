@@ -1,0 +1,113 @@
+import { rmSync } from "node:fs";
+import type { Exit, MemoryKill } from "../../core/events.js";
+import { formatList } from "../../core/format.js";
+import { type Identity, isOfThisBoot, readText, sendSignal } from "../../system/proc.js";
+import { UNSTARTED } from "../../system/wrapper.js";
+import { Cgroup } from "../cgroups/cgroup.js";
+import type { Run, Usage } from "../driver.js";
+import { MemoryKills } from "../memory-kills.js";
+import { Tree } from "../tree.js";
+import { exitAfterReboot, TreeWatch } from "../watch.js";
+
+/** Paths of cgroups: the one that holds its tree, and those of its limits, which format 1 did not have. */
+type Cgroups = Partial<Record<(typeof HIERARCHIES)[number], string | undefined>>;
+const HIERARCHIES = ["cgroup", "memory", "cpu"] as const;
+
+export interface Handle extends Cgroups {
+  /** The wrapper. */
+  root: Identity;
+  limitMib?: number | null;
+  /** Of work in a user's terminal: the session that it shares with them, and the cgroups it came from. */
+  terminal?: Cgroups & { session: number };
+}
+
+function readExit(file: string, root: Identity): Exit {
+  const text = readText(file)?.trim() ?? "";
+  if (text === UNSTARTED) return UNSTARTED;
+  const code = /^\d+$/.test(text) ? Number(text) : null;
+  return isOfThisBoot(root) ? code : exitAfterReboot(code);
+}
+
+export class ProcessRun extends TreeWatch implements Run {
+  readonly handle: string;
+  readonly isHidden = false;
+  private readonly kills = new MemoryKills();
+
+  /** `child` is given if the wrapper is this daemon's own child. */
+  constructor(
+    token: string,
+    private readonly stored: Handle,
+    private readonly exitFile: string,
+    readonly notes: readonly string[] = [],
+    private readonly child?: { exited: Promise<Exit>; release(): void },
+  ) {
+    const cgroup = stored.cgroup === undefined ? undefined : new Cgroup(stored.cgroup);
+    super(
+      new Tree(token, stored.root, cgroup, child !== undefined),
+      child?.exited ?? (() => readExit(exitFile, stored.root)),
+    );
+    this.handle = JSON.stringify(stored);
+  }
+
+  async release(): Promise<void> {
+    this.child?.release();
+  }
+
+  mainPid(): number | undefined {
+    return this.tree.search().find(({ parent }) => parent === this.stored.root.pid)?.pid;
+  }
+
+  override usage(): Usage | null {
+    this.sampleKills();
+    return super.usage();
+  }
+
+  memoryKill(): MemoryKill | undefined {
+    this.sampleKills();
+    return this.kills.areRecent ? { limitMib: this.stored.limitMib ?? null } : undefined;
+  }
+
+  terminate(signals: readonly NodeJS.Signals[]): void {
+    const { root, terminal } = this.stored;
+    if (terminal) this.tree.spareMultiplexers(terminal.session);
+    const members = this.tree.search();
+    // Signalling its own group also reaches a child that is being forked at this moment. A group
+    // that it shares, as it does in a terminal, holds the user's processes too.
+    const group = members.find(({ pid, group }) => pid === root.pid && group === pid)?.pid;
+    const targets = [
+      ...(group ? [-group] : []),
+      ...members.flatMap((member) => (member.group === group ? [] : member.pid)),
+    ];
+    for (const signal of [...signals, "SIGCONT" as const])
+      for (const target of targets) sendSignal(target, signal);
+  }
+
+  kill(): void {
+    const members = this.tree.members();
+    if (!this.tree.isNarrowed) this.tree.cgroup?.kill();
+    for (const { pid } of members) sendSignal(pid, "SIGKILL");
+  }
+
+  remains(): string | undefined {
+    const pids = this.pids().slice(0, 5).map(String);
+    return pids.length > 0 ? `SIGKILL has not ended pid ${formatList(pids)}` : undefined;
+  }
+
+  override dispose(): void {
+    super.dispose();
+    for (const hierarchy of HIERARCHIES) {
+      const [path, home] = [this.stored[hierarchy], this.stored.terminal?.[hierarchy]];
+      if (path === undefined) continue;
+      const cgroup = new Cgroup(path);
+      if (home !== undefined) new Cgroup(home).takeAll(cgroup.pids());
+      cgroup.remove();
+      // A spared process that cannot go home must not stay under the limits of a lease that is over.
+      if (cgroup.exists) cgroup.lift();
+    }
+    for (const file of [this.exitFile, `${this.exitFile}.new`]) rmSync(file, { force: true });
+  }
+
+  private sampleKills(): void {
+    if (this.stored.memory) this.kills.sample(new Cgroup(this.stored.memory).memoryKills());
+  }
+}

@@ -1,0 +1,156 @@
+// A private Docker and a private Podman, each in a mount namespace of its own, with one image: busybox.
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import * as fs from "node:fs";
+import { request } from "node:http";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { text } from "node:stream/consumers";
+import { afterAll } from "vitest";
+import { Desk, until } from "./desk.js";
+import { need, needProgram } from "./needs.js";
+
+export const RUNTIMES = ["docker", "podman"];
+export const IMAGE = "busybox:latest";
+
+const started = new Map();
+
+afterAll(async () => {
+  for (const runtime of started.values()) await (await runtime).stop();
+}, 60_000);
+
+/** One of each serves a whole test file. */
+export function needRuntime(context, name) {
+  need(context, process.getuid() === 0, "only root can start a runtime");
+  const programs = ["busybox", "runc", "unshare", name === "docker" ? "dockerd" : "podman"];
+  const [busybox] = programs.map((program) => needProgram(context, program));
+  if (!started.has(name)) started.set(name, new Runtime(name, busybox).start());
+  return started.get(name);
+}
+
+/** A desk that is not yet served, with `fields` and `flags` that send work to the driver. */
+export async function deskFor(context, driver, { cards = [], ...config } = {}) {
+  const runtime = driver === "process" ? undefined : await needRuntime(context, driver);
+  const desk = new Desk({ cards });
+  desk.writeConfig(config);
+  desk.work = join(desk.folder, "work");
+  fs.mkdirSync(desk.work);
+  if (!runtime) {
+    for (const program of ["tail", "setsid", "stty"])
+      fs.symlinkSync(needProgram(context, program), join(desk.env.PATH, program));
+    return Object.assign(desk, { fields: { cwd: desk.work }, flags: [] });
+  }
+  desk.env[driver === "docker" ? "DOCKER_HOST" : "CONTAINER_HOST"] = `unix://${runtime.socket}`;
+  return Object.assign(desk, {
+    runtime,
+    fields: { cwd: desk.work, image: IMAGE, driver },
+    flags: ["--image", IMAGE, "--driver", driver],
+  });
+}
+
+class Runtime {
+  folder = fs.mkdtempSync(join(tmpdir(), "hotdesk-"));
+  socket = join(this.folder, "api.sock");
+  output = "";
+
+  constructor(name, busybox) {
+    this.name = name;
+    const root = join(this.folder, "image");
+    for (const part of ["bin", "tmp"]) fs.mkdirSync(join(root, part), { recursive: true });
+    fs.chmodSync(join(root, "tmp"), 0o1777);
+    fs.copyFileSync(busybox, join(root, "bin/busybox"));
+    for (const applet of execFileSync(busybox, ["--list"], { encoding: "utf8" }).trim().split("\n"))
+      if (applet !== "busybox") fs.symlinkSync("busybox", join(root, "bin", applet));
+    this.layer = execFileSync("tar", ["-C", root, "-c", "."], { maxBuffer: 2 ** 26 });
+  }
+
+  async start() {
+    const { argv, env } = this.name === "docker" ? this.dockerd() : this.podman();
+    const script = 'mount -t tmpfs none /run && mkdir /run/cdi && cp cdi.json /run/cdi/ && exec "$@"';
+    // Each of two imaginary cards leaves its mark in the container that is given it.
+    const devices = ["0", "1"].map((name) => ({ name, containerEdits: { env: [`HAS_CARD_${name}=yes`] } }));
+    this.write("cdi.json", JSON.stringify({ cdiVersion: "0.5.0", kind: "nvidia.com/gpu", devices }));
+    this.process = spawn("unshare", ["--mount", "sh", "-c", script, "sh", ...argv], {
+      cwd: this.folder,
+      env: { PATH: `${this.folder}:${process.env.PATH}`, HOME: this.folder, ...env },
+      stdio: ["ignore", "ignore", "pipe"],
+    });
+    this.exited = once(this.process, "exit");
+    this.process.stderr.on("data", (chunk) => (this.output += chunk));
+    await until(() => {
+      if (this.process.exitCode !== null) throw new Error(`${this.name} did not start: ${this.output}`);
+      return this.ask("GET", "/_ping").catch(() => false);
+    });
+    await this.ask("POST", "/images/create?fromSrc=-&repo=busybox", this.layer);
+    return this;
+  }
+
+  dockerd() {
+    const own = fs.readFileSync("/proc/self/cgroup", "utf8").match(/^\d+:(?:memory)?:(.*)$/m)[1];
+    // Docker offers NVIDIA's cards once it finds this. It notes which ones a container asks for.
+    const hook = `#!/bin/sh\ngrep -o 'NVIDIA_VISIBLE_DEVICES=[^"]*' config.json | tail -1 >"${this.folder}/hook.log"\n`;
+    fs.writeFileSync(join(this.folder, "nvidia-container-runtime-hook"), hook, { mode: 0o755 });
+    const settings = {
+      ...{ "data-root": join(this.folder, "data"), "exec-root": join(this.folder, "exec") },
+      ...{ pidfile: join(this.folder, "pid"), hosts: [`unix://${this.socket}`] },
+      ...{ iptables: false, bridge: "none", "ip-forward": false, "ip-masq": false },
+      "cgroup-parent": join(own, `hotdesk-test-${process.pid}`),
+    };
+    return {
+      argv: ["dockerd", "--config-file", this.write("daemon.json", JSON.stringify(settings))],
+      env: {},
+    };
+  }
+
+  podman() {
+    const settings = `[containers]
+default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
+[engine]
+runtime = "runc"
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+lock_type = "file"
+[network]
+network_config_dir = "${this.folder}/networks"`;
+    const storage = ["--root", join(this.folder, "data"), "--runroot", "/run/containers"];
+    return {
+      argv: ["podman", ...storage, "system", "service", "--time", "0", `unix://${this.socket}`],
+      env: {
+        CONTAINERS_CONF: this.write("containers.conf", settings),
+        CONTAINERS_REGISTRIES_CONF: this.write(
+          "registries.conf",
+          '[[registry]]\nlocation = "127.0.0.1"\ninsecure = true',
+        ),
+      },
+    };
+  }
+
+  write(name, content) {
+    fs.writeFileSync(join(this.folder, name), content);
+    return join(this.folder, name);
+  }
+
+  async ask(method, path, body) {
+    const headers = body && { "content-type": "application/x-tar" };
+    const [response] = await once(
+      request({ socketPath: this.socket, method, path, headers, agent: false }).end(body),
+      "response",
+    );
+    const answer = await text(response);
+    if (response.statusCode >= 400) throw new Error(answer);
+    return answer;
+  }
+
+  async containers() {
+    return JSON.parse(await this.ask("GET", "/containers/json?all=1"));
+  }
+
+  async stop() {
+    this.process.kill("SIGCONT");
+    for (const { Id } of await this.containers())
+      await this.ask("DELETE", `/containers/${Id}?force=1`).catch(() => {});
+    this.process.kill();
+    await this.exited;
+    fs.rmSync(this.folder, { recursive: true, force: true, maxRetries: 3 });
+  }
+}
