@@ -77,5 +77,5 @@ export function flagOverrun(step: Step, holder: Holder): void {
   const model = modelOf(state, holder);
   if (model) recordFailure(model, `${name} ${facts}.`, step.nowMs);
   const message = `because it ${facts}. State a larger ${task ? "--vram" : "`vram`"}`;
-  requestStop(step, holder, { reason: "vram_exceeded", message, drain: false });
+  requestStop(step, holder, { reason: "vram_exceeded", message });
 }

@@ -26,6 +26,7 @@ export interface Ledgering {
 export class Containers {
   private readonly inUse = new Set<RuntimeName>();
   private readonly surveyed = new Set<RuntimeName>();
+  private readonly told = new Map<RuntimeName, string | undefined>();
   private readonly timer = setInterval(() => this.poll(), POLL_MS).unref();
   private polls = 0;
 
@@ -82,9 +83,9 @@ export class Containers {
     const { name, connection } = driver;
     const { fault } = connection;
     if (!this.inUse.has(name)) return;
-    const earlier = this.loop.state.runtimes.get(name)?.fault ?? null;
-    if (fault && fault.message !== earlier?.message)
-      this.parts.journal.warn(`${fault.message} ${fault.hint}`);
+    const earlier = this.told.get(name);
+    this.told.set(name, fault?.message);
+    if (fault && fault.message !== earlier) this.parts.journal.warn(`${fault.message} ${fault.hint}`);
     if (!fault && earlier) this.parts.journal.write(`${name} answers again.`);
     // While it was silent, a container may have been made, or not removed.
     if (fault) this.surveyed.delete(name);

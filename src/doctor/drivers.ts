@@ -38,31 +38,36 @@ export function checkCgroups({ drivers: { parents } }: Patient): Finding[] {
 }
 
 export async function checkContainers(patient: Patient): Promise<Finding[]> {
-  const { drivers, state } = patient;
-  const all = Object.values(drivers.containers);
-  const findings = (await Promise.all(all.map((driver) => checkRuntime(patient, driver)))).flat();
+  const all = Object.values(patient.drivers.containers);
+  return [...all.flatMap((driver) => checkRuntime(patient, driver)), ...(await checkQuotas(patient, all))];
+}
+
+async function checkQuotas({ drivers, state }: Patient, all: ContainerDriver[]): Promise<Finding[]> {
+  const { capacity } = cpuBudgetOf(state);
+  const findings: Finding[] = [];
   const quotas = new Map<string, string[]>(
     drivers.parents.lacks.cpu ? [] : [[SHARED_QUOTA, ["plain processes"]]],
   );
-  for (const { name, parent } of all.filter(({ connection }) => !connection.fault))
-    if (parent?.quota) quotas.set(parent.quota, [...(quotas.get(parent.quota) ?? []), name]);
-  const { capacity } = cpuBudgetOf(state);
+  for (const driver of capacity === Infinity ? [] : all) {
+    const { name, parent, connection } = driver;
+    if (!parent || connection.fault || !connection.facts?.enforces.cpu) continue;
+    const lack = await driver.holdTo(capacity, true);
+    if (lack) findings.push(lacking(`Jobs in ${name} are not held to the CPU budget together`, lack));
+    else quotas.set(parent.quota, [...(quotas.get(parent.quota) ?? []), name]);
+  }
   const sharers = [...quotas].map(([quota, names]) => `${formatList(names)} in ${quota}`);
-  if (capacity === Infinity) return findings;
   if (quotas.size > 1)
     findings.push(
       warning(
-        `The CPU quotas are separate, at ${plural(capacity / 100, "CPU")} each: ${sharers.join("; ")}. Jobs of both can pass the budget together.`,
+        `The CPU quotas are separate, at ${plural(capacity / 100, "CPU")} each: ${sharers.join("; ")}. Together their jobs can pass the budget.`,
         "State --cpus for each job, which keeps the sum within it, or keep to one driver.",
       ),
     );
-  else if (findings.length > 0 && [...quotas.values()].flat().length > 1)
-    findings.push(ok(`One CPU quota holds ${sharers[0]}.`));
+  else if ([...quotas.values()].flat().length > 1) findings.push(ok(`One CPU quota holds ${sharers[0]}.`));
   return findings;
 }
 
-async function checkRuntime(patient: Patient, driver: ContainerDriver): Promise<Finding[]> {
-  const { name, connection } = driver;
+function checkRuntime(patient: Patient, { name, connection }: ContainerDriver): Finding[] {
   const { fault, facts } = connection;
   const isUsed = patient.state.runtimes.has(name);
   if (fault || !facts) {
@@ -73,8 +78,6 @@ async function checkRuntime(patient: Patient, driver: ContainerDriver): Promise<
   }
   const traits = [facts.isRootless && "rootless", !facts.isLocal && "in a virtual machine"].filter(Boolean);
   const { memory, swap, cpu } = facts.enforces;
-  const { capacity } = cpuBudgetOf(patient.state);
-  const quotaLack = cpu && capacity < Infinity && (await driver.holdTo(capacity, true));
   return [
     ok(
       `${name} ${facts.version} answers at ${connection.api.socket}${traits.length > 0 ? ` (${traits.join(", ")})` : ""}.`,
@@ -85,7 +88,6 @@ async function checkRuntime(patient: Patient, driver: ContainerDriver): Promise<
       hasSwap() &&
       lacking("A container can swap past its --memory", lackOf(name, facts, "swap")),
     !cpu && lacking("--cpus and the CPU budget are only counted", lackOf(name, facts, "cpu")),
-    quotaLack && lacking(`Jobs in ${name} are not held to the CPU budget together`, quotaLack),
     checkToolkit(patient, name, facts),
   ].flatMap((finding) => finding || []);
 }

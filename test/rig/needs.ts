@@ -43,6 +43,8 @@ function makeCgroup(desk) {
   }
 }
 
+export const needCgroup = (context, desk) => need(context, makeCgroup(desk), "this user cannot make cgroups");
+
 /** Serves where the daemon can make cgroups, or inside one that the kernel lets have no children. */
 export async function serveWith(context, desk, { cgroups }) {
   const path = makeCgroup(desk);

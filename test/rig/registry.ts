@@ -1,4 +1,4 @@
-// A registry on loopback with one image, whose layer stops half way until `release` is called.
+// A registry on loopback with one image, whose layer only trickles until `release` is called.
 import { createHash, randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
@@ -44,9 +44,13 @@ export async function startRegistry(tar) {
     else if (url.startsWith("/v2/tool/manifests/")) send(body, manifest.mediaType).end(body);
     else if (url.endsWith(digestOf(config))) send(config).end(config);
     else if (url.endsWith(digestOf(layer))) {
-      send(layer).write(layer.subarray(0, layer.length >> 1));
+      let sent = layer.length >> 1;
+      send(layer).write(layer.subarray(0, sent));
+      // Podman tells of its progress only as data comes in.
+      const trickle = setInterval(() => response.write(layer.subarray(sent, ++sent)), 50).unref();
       await released;
-      response.end(layer.subarray(layer.length >> 1));
+      clearInterval(trickle);
+      response.end(layer.subarray(sent));
     } else {
       const errors = [{ code: "MANIFEST_UNKNOWN", message: "manifest unknown" }];
       response.writeHead(404, { "content-type": "application/json" }).end(JSON.stringify({ errors }));

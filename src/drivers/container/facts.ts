@@ -20,6 +20,7 @@ export interface Info {
   CpuCfsQuota?: boolean;
   CgroupDriver?: string;
   CgroupVersion?: string;
+  Rootless?: boolean;
   SecurityOptions?: string[] | null;
   DiscoveredDevices?: { ID: string }[] | null;
 }
@@ -49,7 +50,8 @@ export function managerOf(isRootless: boolean): string {
 }
 
 export function factsOf(info: Info, isPodman: boolean): Facts {
-  const isRootless = info.SecurityOptions?.some((option) => option.includes("rootless")) ?? false;
+  const isRootless =
+    info.Rootless ?? info.SecurityOptions?.some((option) => option.includes("rootless")) ?? false;
   // Under WSL, Docker Desktop has our kernel, and processes and a network of its own.
   const isLocal = info.KernelVersion === release() && !/Docker Desktop/i.test(info.OperatingSystem ?? "");
   const bySystemd = info.CgroupDriver === "systemd";
