@@ -78,7 +78,7 @@ export class Serving implements Service {
       api?.close();
       this.daemon.close();
       await this.daemon.parts.notifier.close();
-      this.daemon.parts.drivers.parents.close();
+      await this.daemon.parts.drivers.close();
       await sleep(FAREWELL_MS);
       this.daemon.parts.store.close();
     }

@@ -9,13 +9,13 @@ import { claimJson, subjectJson, useJson } from "./workload-view.js";
 /** Differences below this are not worth anyone's attention. */
 const NOTICEABLE_MIB = 512;
 
-export async function detailsJson(daemon: Daemon, subject: Subject): Promise<DetailsJson> {
+export function detailsJson(daemon: Daemon, subject: Subject): DetailsJson {
   const { store } = daemon.parts;
   const { record, live } = subject;
   const json = subjectJson(daemon, subject);
   const details =
     record?.task && record.task.start !== "none" ? store.details(record.task.submission) : undefined;
-  const notebook = live[0] && (await daemon.attemptOf(live[0])?.planned)?.notebook;
+  const notebook = live[0] && daemon.attemptOf(live[0])?.notebook;
   const attempts = record ? store.endedAttempts(record.id) : [];
   return {
     ...json,

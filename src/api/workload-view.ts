@@ -65,6 +65,14 @@ function expiresAtMs({ state }: Daemon, workload: Workload): number | undefined 
   return model ? expiryOf(state, model) : lapseOf(state, workload)?.atMs;
 }
 
+/** What its runtime does not confirm, we go on taking to run. */
+function blindnessOf({ state }: Daemon, { name, lease }: Workload): Problem | undefined {
+  const fault = lease?.container && state.runtimes.get(lease.container.driver)?.fault;
+  return fault
+    ? { ...fault, message: `${fault.message} Until it answers, ${name} is taken to be running.` }
+    : undefined;
+}
+
 export function workloadJson(daemon: Daemon, workload: Workload): WorkloadJson {
   const json = recordJson(daemon.recordOf(workload));
   if (workload.state === "ended") return json;
@@ -74,7 +82,7 @@ export function workloadJson(daemon: Daemon, workload: Workload): WorkloadJson {
     ...json,
     ...(!workload.lease && modelOf(daemon.state, workload)?.spec.container),
     message,
-    warning: idle?.warning?.message ?? null,
+    warning: idle?.warning?.message ?? blindnessOf(daemon, workload)?.message ?? null,
     used: useJson([...measured]),
     pinned: workload.pinned,
     in_flight: service?.inFlight ?? 0,
@@ -133,11 +141,17 @@ export function recordJson(record: WorkloadRecord): WorkloadJson {
   };
 }
 
-export function whyJson({ state }: Daemon, { recipe, live: [workload], record }: Subject): WhyJson {
+export function whyJson(daemon: Daemon, { recipe, live: [workload], record }: Subject): WhyJson {
+  const { state } = daemon;
   const id = record ? `${record.id}` : null;
   if (workload) {
     const { code, message, hint, blockedBy } = explain(state, workload, nowMs());
-    return { id, code, message, hint: hint || null, blocked_by: blockedBy.map((blocker) => `${blocker.id}`) };
+    const blindness = workload.stop ? undefined : blindnessOf(daemon, workload);
+    return {
+      ...{ id, code, message: blindness ? `${message} ${blindness.message}` : message },
+      hint: hint || (blindness?.hint ?? null),
+      blocked_by: blockedBy.map((blocker) => `${blocker.id}`),
+    };
   }
   const model = recipe && state.models.get(recipe.spec.name);
   const bar =

@@ -1,49 +1,83 @@
 /** Joins this terminal to a container. It goes straight to the runtime, so a restart of the daemon cuts nothing. */
-import { once } from "node:events";
 import type { Duplex } from "node:stream";
 import { isatty } from "node:tty";
-import { EngineApi, framesOf } from "../drivers/container/api.js";
+import { EngineApi, framesOf, Refusal } from "../drivers/container/api.js";
+import { type ContainerState, isAlive } from "../drivers/container/state.js";
 import { isInForeground } from "../system/proc.js";
+import { pollUntil } from "../system/time.js";
 import type { Child } from "./child.js";
+import { say } from "./output.js";
 
 /** The runtime's own, Ctrl-P Ctrl-Q, would hold back the Ctrl-P of a shell. */
 const DETACH_KEYS = "ctrl-@,ctrl-^,ctrl-_";
+const REJOIN_MS = 30_000;
 
 export async function containerChild({ socket, id }: { socket: string; id: string }): Promise<Child> {
   const api = new EngineApi(socket);
   const post = <T>(action: string, query: Record<string, string> = {}) =>
     api.ask<T>("POST", `/containers/${id}/${action}`, { query }).catch(() => undefined);
-  const { Config } = await api.ask<{ Config: { Tty: boolean } }>("GET", `/containers/${id}/json`);
+  const inspect = () =>
+    api.ask<{ Config: { Tty: boolean }; State: ContainerState }>("GET", `/containers/${id}/json`);
+  const { Config } = await inspect();
   const query = { stream: "1", stdin: "1", stdout: "1", stderr: "1", detachKeys: DETACH_KEYS };
-  const stream = await api.upgrade(`/containers/${id}/attach`, query);
-  stream.on("error", () => undefined);
+  const attach = async () =>
+    (await api.upgrade(`/containers/${id}/attach`, query)).on("error", () => undefined);
+  const first = await attach();
   const resize = () => void post("resize", { h: `${process.stdout.rows}`, w: `${process.stdout.columns}` });
+
+  async function relay(stream: Duplex): Promise<number | undefined> {
+    const exited = post<{ StatusCode: number }>("wait");
+    const { stdin, stdout } = process;
+    if (Config.Tty) {
+      stdin.setRawMode(true);
+      stdout.on("resize", resize);
+      resize();
+    }
+    // To read a terminal from the background would suspend us.
+    if (isatty(0) && !isInForeground()) stream.end();
+    else stdin.pipe(stream);
+    await show(stream, Config.Tty).catch(() => undefined);
+    stdin.unpipe(stream).pause();
+    stdout.off("resize", resize);
+    if (Config.Tty) stdin.setRawMode(false);
+    return (await exited)?.StatusCode;
+  }
+
+  /** Podman's service can be started again under a container that goes on. */
+  async function rejoin(): Promise<Duplex | undefined> {
+    say("The line to its container has broken. What it prints until that is mended is not shown.");
+    let status: string | undefined;
+    const hasAnswered = async () => {
+      status = await inspect().then(
+        ({ State }) => State.Status,
+        (error) => (error instanceof Refusal ? "dead" : undefined),
+      );
+      return status !== undefined;
+    };
+    await pollUntil(hasAnswered, { timeoutMs: REJOIN_MS });
+    return status && isAlive(status) ? attach().catch(() => undefined) : undefined;
+  }
+
   return {
     pid: process.pid,
     async go(goes) {
-      if (!goes) return void stream.destroy();
-      const exited = post<{ StatusCode: number }>("wait");
-      const { stdin, stdout } = process;
-      if (Config.Tty) {
-        stdin.setRawMode(true);
-        stdout.on("resize", resize);
-        resize();
+      if (!goes) return void first.destroy();
+      process.stdin.on("error", () => undefined);
+      // As with `| head`: the container has no pipe of its own to find closed.
+      process.stdout.removeAllListeners("error").on("error", () => undefined);
+      process.stdout.once("error", () => void post("kill", { signal: "SIGTERM" }));
+      for (let stream: Duplex | undefined = first; stream; stream = await rejoin()) {
+        const exitCode = await relay(stream);
+        if (exitCode !== undefined) return exitCode;
       }
-      // To read a terminal from the background would suspend us.
-      if (isatty(0) && !isInForeground()) stream.end();
-      else stdin.on("error", () => undefined).pipe(stream);
-      await show(stream, Config.Tty).catch(() => undefined);
-      stdin.unpipe(stream).pause();
-      stdout.off("resize", resize);
-      if (Config.Tty) stdin.setRawMode(false);
-      return (await exited)?.StatusCode;
+      return undefined;
     },
     signal: (signal) => void post("kill", { signal }),
   };
 }
 
 async function show(stream: Duplex, isTty: boolean): Promise<void> {
-  const write = async (to: NodeJS.WriteStream, data: Buffer) => to.write(data) || (await once(to, "drain"));
+  const write = (to: NodeJS.WriteStream, data: Buffer) => new Promise((done) => to.write(data, done));
   if (isTty) for await (const data of stream) await write(process.stdout, data);
   else
     for await (const frames of framesOf(stream))

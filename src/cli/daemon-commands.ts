@@ -91,7 +91,10 @@ export function addDaemonCommands(program: Command): void {
     .option("--user", "for this user's own systemd (default)")
     .addOption(new Option("--system", "for the machine's, as root").conflicts("user"))
     .action(async (options: ConfigOptions & Json & { system?: boolean }) => {
-      const { file, modelsDir } = await originOf(options);
+      const origin = await originOf(options);
+      // A unit that names a file which cannot be read would only fail over and over.
+      if (options.config) (await import("../config/config.js")).loadConfig(origin);
+      const { file, modelsDir } = origin;
       // A system's daemon finds its own, and must not run what a user's file says unasked.
       const config = file !== undefined && (!options.system || options.config) ? ["--config", file] : [];
       const models = modelsDir === undefined ? [] : ["--models-dir", resolve(expandHome(modelsDir))];

@@ -17,7 +17,7 @@ import { pollUntil, sleep } from "../system/time.js";
 import { exitCodeOf } from "../system/wrapper.js";
 import { type Child, wrappedChild } from "./child.js";
 import { containerChild } from "./container-child.js";
-import { exitCodeFor } from "./exit-codes.js";
+import { exitCodeFor, NEVER_RAN } from "./exit-codes.js";
 import { say, sayDaemonIsGone } from "./output.js";
 import { Signals } from "./signals.js";
 
@@ -140,6 +140,7 @@ export class Foreground {
   private async giveUp(error: unknown): Promise<undefined> {
     if (isMissing(error)) return;
     say(`Cannot reach its container: ${messageOf(error)}.`);
+    this.exitCode = NEVER_RAN;
     await this.stop();
   }
 

@@ -169,7 +169,8 @@ function take(step: Step, event: Event): void {
       measureHost(state);
       break;
     case "runtime_read":
-      state.runtimes.set(event.driver, event.reading);
+      if (event.reading) state.runtimes.set(event.driver, event.reading);
+      else state.runtimes.delete(event.driver);
       break;
     case "pulling":
       notePull(step, event.container, event.progress);

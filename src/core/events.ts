@@ -65,7 +65,8 @@ export type Event =
   | { type: "host_read"; reading: HostReading }
   | { type: "signs_read"; signs: ReadonlyMap<string, Signs> }
   | { type: "weighed"; model: string; weights: Weights }
-  | { type: "runtime_read"; driver: RuntimeName; reading: RuntimeReading }
+  /** `null`: it is no longer in use. */
+  | { type: "runtime_read"; driver: RuntimeName; reading: RuntimeReading | null }
   /** `null`: the pull is over. */
   | { type: "pulling"; container: Container; progress: string | null }
   // From attempts.

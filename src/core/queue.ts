@@ -47,8 +47,13 @@ export function enqueue(step: Step, workload: Workload, intent = 0): Waiter {
   for (const id of task?.after ?? [])
     state.dependents.set(id, (state.dependents.get(id) ?? new Set()).add(waiter));
   step.save(waiter);
-  if (!waiter.queue.prepared) step.emit({ type: "prepare", workload: waiter });
+  prepare(step, waiter);
   return waiter;
+}
+
+/** A job that it waits for may be the one that builds its image. */
+function prepare(step: Step, waiter: Waiter): void {
+  if (!waiter.queue.prepared && !waiter.task?.after.length) step.emit({ type: "prepare", workload: waiter });
 }
 
 export function leaveQueue(state: State, waiter: Waiter): void {
@@ -81,6 +86,7 @@ export function finish(step: Step, workload: Workload, end: Omit<End, "atMs">): 
         dependent.queuedAtMs = step.nowMs;
         state.lanes.join(dependent);
         step.save(dependent);
+        prepare(step, dependent);
       }
     }
     state.dependents.delete(ended.id);

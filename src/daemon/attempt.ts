@@ -1,4 +1,5 @@
 /** One launch of a workload, from its grant until it is proven gone. */
+import { once } from "node:events";
 import type { Event, Exit, MemoryKill } from "../core/events.js";
 import { messageOf, type Problem, ProblemError, problemOf } from "../core/problem.js";
 import { type Launch, NotNow, type Run, type Watch } from "../drivers/driver.js";
@@ -111,7 +112,7 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
   /** The command runs only once its handle is on the disk, so nothing ever runs that is not known of. */
   protected async spawn(launch: Omit<Launch, "logFile">, plan: Plan): Promise<Run | undefined> {
     const run = await this.create(launch, plan);
-    await run?.release();
+    if (run) await this.letGo(run);
     return run;
   }
 
@@ -119,10 +120,20 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
   protected async create(launch: Omit<Launch, "logFile">, plan: Plan): Promise<Run | undefined> {
     if (this.ending.signal.aborted) return undefined;
     const run = this.take(
-      await this.workshop.drivers.start(this.token, { ...launch, logFile: this.log.path }),
+      await this.workshop.drivers.start(this.token, {
+        ...launch,
+        logFile: this.log.path,
+        signal: this.ending.signal,
+      }),
     );
     this.save(plan);
     return this.ending.signal.aborted ? undefined : run;
+  }
+
+  /** A runtime may be slow over this. The barrier does not wait for it, as the run knows that it is pending. */
+  protected async letGo(run: Run): Promise<void> {
+    const { signal } = this.ending;
+    if (!signal.aborted) await Promise.race([run.release(), once(signal, "abort")]);
   }
 
   protected take(run: Run): Run {

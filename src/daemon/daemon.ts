@@ -56,7 +56,7 @@ export class Daemon {
 
   /** Until then it only looks: a daemon that cannot start must not have launched or stopped anything. */
   async start(): Promise<void> {
-    await this.runtime.containers.surveyAll();
+    await this.runtime.leftovers.start();
     this.runtime.loop.start();
   }
 

@@ -10,6 +10,9 @@ import { sleep } from "../system/time.js";
 import type { Containers } from "./containers.js";
 
 const RETRY_MS = 1000;
+const TRIES = 3;
+/** Anything else may be a blip of the network. */
+const FOR_GOOD = /not found|unknown|denied|unauthorized|invalid|lowercase|no progress/i;
 const REPORT_MS = 2000;
 
 interface Pull {
@@ -46,6 +49,7 @@ export class Pulls {
 
   private async obtain(container: Container, waiters: Workload[]): Promise<string | undefined> {
     const isWanted = () => waiters.some(({ state }) => state === "queued");
+    let refusals = 0;
     do {
       const { connection } = await this.containers.use(container.driver);
       try {
@@ -54,7 +58,8 @@ export class Pulls {
         await this.pull(container, waiters);
         return (await findImage(connection, container.image)) ? undefined : "it is not there afterwards";
       } catch (error) {
-        if (error instanceof Refusal) return error.message;
+        if (error instanceof Refusal && (FOR_GOOD.test(error.message) || ++refusals >= TRIES))
+          return error.message;
         await sleep(RETRY_MS);
       }
     } while (isWanted());

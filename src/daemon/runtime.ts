@@ -13,6 +13,7 @@ import { wallOffsetMs } from "../system/time.js";
 import { Attempts } from "./attempts.js";
 import { Clients } from "./clients.js";
 import { Containers } from "./containers.js";
+import { Leftovers } from "./leftovers.js";
 import { Loop } from "./loop.js";
 import { type DaemonConfig, type Parts, sessionClocksOf } from "./parts.js";
 import { obstacleTo } from "./prepare.js";
@@ -31,6 +32,7 @@ export class Runtime implements World {
   readonly attempts: Attempts;
   readonly sensors: Sensors;
   readonly containers: Containers;
+  readonly leftovers: Leftovers;
   private readonly pulls: Pulls;
   private readonly quotas: Quotas;
   readonly clients = new Clients(({ id }, is) => this.loop.send({ type: "client", id, is }));
@@ -49,10 +51,9 @@ export class Runtime implements World {
     );
     this.attempts = new Attempts(parts, this.loop);
     this.sensors = new Sensors(this.attempts);
-    const send = (event: Event) => this.loop.send(event);
-    const clocks = () => sessionClocksOf(this.config);
-    this.containers = new Containers(parts, { state: this.loop.state, send, clocks });
-    this.pulls = new Pulls(this.containers, send);
+    this.containers = new Containers(parts, this.loop);
+    this.leftovers = new Leftovers(parts, this.loop, () => sessionClocksOf(this.config));
+    this.pulls = new Pulls(this.containers, (event) => this.loop.send(event));
     this.quotas = new Quotas(parts, this.containers);
     this.configure(config);
     this.recover();
@@ -166,6 +167,7 @@ export class Runtime implements World {
     clearInterval(this.rotation);
     this.loop.close();
     this.containers.close();
+    this.leftovers.close();
     this.sensors.tools.close();
     this.parts.journal.flush();
   }

@@ -83,6 +83,10 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     else this.workshop.loop.send({ type: "exited", token: this.token, exitCode: "unstarted" });
   }
 
+  get notebook(): Notebook | null {
+    return this.plan?.notebook ?? null;
+  }
+
   /** The container that a client is to take the streams of. */
   get container(): { socket: string; id: string } | undefined {
     const driver = this.details.container && this.workshop.drivers.containers[this.details.container.driver];
@@ -104,7 +108,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
       if (this.isFollowed) return;
       try {
         this.save(plan);
-        await run.release();
+        await this.letGo(run);
       } catch (error) {
         this.failToStart(error, `${holder.name} could not be started: ${messageOf(error)}.`);
         fail("not_live", "That attempt could not be started.", "Wait for the next.");

@@ -37,21 +37,20 @@ export function checkCgroups({ drivers: { parents } }: Patient): Finding[] {
   ];
 }
 
-export async function checkContainers(patient: Patient): Promise<Finding[]> {
+export function checkContainers(patient: Patient): Finding[] {
   const all = Object.values(patient.drivers.containers);
-  return [...all.flatMap((driver) => checkRuntime(patient, driver)), ...(await checkQuotas(patient, all))];
+  return [...all.flatMap((driver) => checkRuntime(patient, driver)), ...checkQuotas(patient, all)];
 }
 
-async function checkQuotas({ drivers, state }: Patient, all: ContainerDriver[]): Promise<Finding[]> {
+function checkQuotas({ drivers, state }: Patient, all: ContainerDriver[]): Finding[] {
   const { capacity } = cpuBudgetOf(state);
   const findings: Finding[] = [];
   const quotas = new Map<string, string[]>(
     drivers.parents.lacks.cpu ? [] : [[SHARED_QUOTA, ["plain processes"]]],
   );
-  for (const driver of capacity === Infinity ? [] : all) {
-    const { name, parent, connection } = driver;
+  for (const { name, parent, connection } of capacity === Infinity ? [] : all) {
     if (!parent || connection.fault || !connection.facts?.enforces.cpu) continue;
-    const lack = await driver.holdTo(capacity, true);
+    const lack = parent.obstacleTo(capacity);
     if (lack) findings.push(lacking(`Jobs in ${name} are not held to the CPU budget together`, lack));
     else quotas.set(parent.quota, [...(quotas.get(parent.quota) ?? []), name]);
   }

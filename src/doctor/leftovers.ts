@@ -1,5 +1,6 @@
 import { formatList, plural } from "../core/format.js";
 import { nameOf } from "../core/workload.js";
+import { containerNameOf } from "../drivers/container/labels.js";
 import { cgroupNameOf } from "../drivers/drivers.js";
 import { type Finding, ok, type Patient, warning } from "./finding.js";
 
@@ -41,10 +42,10 @@ export async function checkLeftovers({
       const listed = driver.connection.fault ? [] : await driver.list().catch(() => []);
       return listed
         .filter(({ token }) => !attempts.has(token))
-        .map(({ token, isRunning }) =>
+        .map(({ id, token, isRunning }) =>
           warning(
-            `The container hotdesk-${token} ${isRunning ? "runs" : "is kept"} in ${driver.name}, with no record.`,
-            `${daemon ? "Restart" : "Start"} the daemon, which ${isRunning ? "puts it on the ledger" : "removes it"}, or run \`${driver.name} rm -f hotdesk-${token}\`.`,
+            `The container ${containerNameOf(token)} ${isRunning ? "runs" : "is kept"} in ${driver.name}, with no record.`,
+            `${daemon ? "Restart" : "Start"} the daemon, which ${isRunning ? "puts it on the ledger" : "removes it"}, or run \`${driver.name} rm -f ${id.slice(0, 12)}\`.`,
           ),
         );
     }),

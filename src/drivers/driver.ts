@@ -23,6 +23,8 @@ export interface Launch extends Command {
   /** Its output is appended to this. */
   logFile: string;
   limits: Limits;
+  /** Gives up a launch that is slow. */
+  signal?: AbortSignal;
   container?: ContainerLaunch | undefined;
 }
 

@@ -5,12 +5,16 @@ import { hostname } from "node:os";
 import { join } from "node:path";
 import type { RuntimeName } from "../core/runtimes.js";
 import { readText } from "../system/proc.js";
+import { sleep } from "../system/time.js";
 import { Parents } from "./cgroups/parents.js";
 import { ContainerDriver } from "./container/driver.js";
 import { networkOf } from "./container/facts.js";
 import type { ContainerOptions } from "./container/options.js";
 import type { Driver, Launch, Run } from "./driver.js";
 import { ProcessDriver } from "./process/driver.js";
+
+/** What is not removed by then, the next daemon finds by its labels. */
+const REMOVAL_WAIT_MS = 5000;
 
 const digest = (text: string): string => createHash("sha256").update(text).digest("hex").slice(0, 12);
 
@@ -57,6 +61,14 @@ export class Drivers implements Driver {
   hostToBind(container: ContainerOptions | undefined): string {
     const facts = container && this.containers[container.driver].connection.facts;
     return facts && networkOf(facts, container.network) !== "host" ? "0.0.0.0" : "127.0.0.1";
+  }
+
+  async close(): Promise<void> {
+    const waited = new AbortController();
+    const removals = Promise.all(Object.values(this.containers).map((driver) => driver.settled()));
+    await Promise.race([removals, sleep(REMOVAL_WAIT_MS, waited.signal)]);
+    waited.abort();
+    this.parents.close();
   }
 
   /** Clears away what was kept for attempts other than these. */

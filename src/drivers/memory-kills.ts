@@ -11,6 +11,10 @@ export class MemoryKills {
   sample(count: number | undefined): void {
     if (count === undefined || count <= this.count) return;
     this.count = count;
+    this.note();
+  }
+
+  note(): void {
     this.roseAtMs = nowMs();
   }
 

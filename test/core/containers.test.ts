@@ -30,6 +30,17 @@ test("a request is not timed out by the pull of its model's image, nor a job sta
   expect([request.state, box.running()]).toEqual(["sent", ["chat", "eval"]]);
 });
 
+test("an image is looked for only after the jobs that may build it", () => {
+  const box = machine({});
+  const build = box.submit({ name: "build" });
+  box.pulling.push("mine");
+  box.submit({ name: "train", image: "mine", after: [build] });
+  expect(box.state.pulls.size).toBe(0);
+  box.pulling.pop();
+  build.exit(0);
+  expect(box.running()).toEqual(["train"]);
+});
+
 test("a silent runtime keeps its leases, and only its own work waits or is refused", () => {
   const models = { boxed: { vram: "8G", image: "a", preload: true }, other: { vram: "20G", image: "a" } };
   const box = machine({ models, graceMs: 0 });

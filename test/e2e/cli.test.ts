@@ -209,6 +209,7 @@ test("a daemon that runs out of file descriptors lives on, and releases nothing"
 test("records and IDs go on after a restart", async () => {
   const desk = await startDesk({ models: { a: model(4) } });
   await desk.chat("a");
+  await until(async () => (await desk.api("/workloads/a")).peak.vram_mib);
   await desk.cli("shutdown");
   await desk.serve();
   expect(await desk.json("show", "a")).toMatchObject({

@@ -1,9 +1,6 @@
 // What only containers have, on real Docker and real Podman.
-import { once } from "node:events";
 import * as fs from "node:fs";
-import { createServer, request } from "node:http";
 import { dirname, join } from "node:path";
-import { json } from "node:stream/consumers";
 import { describe, expect, test } from "vitest";
 import { eventually, gib, makeTinyGguf, model, until, uuidOf } from "../rig/desk.js";
 import { asNobody, needProgram } from "../rig/needs.js";
@@ -137,6 +134,7 @@ describe.for(RUNTIMES)("in %s", (driver) => {
       expect((await desk.untilWhy(waiting, "runtime_unavailable")).message).toContain(
         `${driver} does not answer`,
       );
+      expect((await desk.api(`/workloads/${held}/why`)).message).toContain("held is taken to be running");
       expect(await desk.api("/status")).toMatchObject({
         budget: { leased_memory_mib: 100 },
         runtime_errors: [expect.any(String)],
@@ -186,53 +184,4 @@ describe.for(RUNTIMES)("in %s", (driver) => {
     await desk.cli("stop", id);
     expect(pidsOf(desk, id)).toEqual([]);
   });
-});
-
-/** Passes all on to the real runtime, and lets `change` edit what that says of itself. */
-async function misreport(desk, change) {
-  const server = createServer((asked, answer) => {
-    const { method, url: path, headers } = asked;
-    const passed = request({ socketPath: desk.runtime.socket, method, path, headers }, async (response) => {
-      if (path === "/info") answer.end(JSON.stringify({ ...(await json(response)), ...change() }));
-      else response.pipe(answer.writeHead(response.statusCode, response.headers));
-    });
-    asked.pipe(passed.on("error", () => answer.destroy()));
-  });
-  desk.env.DOCKER_HOST = `unix://${desk.folder}/proxy.sock`;
-  await once(server.listen(join(desk.folder, "proxy.sock")), "listening");
-  desk.cleanUps.push(() => server.close().closeAllConnections());
-}
-
-test("an auto budget shrinks to a smaller runtime once that is in use", async (context) => {
-  const desk = await deskFor(context, "docker");
-  await misreport(desk, () => ({ NCPU: 1, MemTotal: 3 * 2 ** 30 }));
-  await desk.serve();
-  expect((await desk.api("/status")).budget.memory_mib).toBeGreaterThan(gib(2));
-  await expect(desk.submit(["true"], { ...desk.fields, memory: "3G" })).rejects.toThrow(
-    /at most 2 GiB of host memory and 1 CPU/,
-  );
-  expect((await desk.cli("doctor")).stdout).toContain("budget.memory is 2 GiB: what docker has (3 GiB)");
-});
-
-test("a runtime that refuses a CPU count is read again", async (context) => {
-  const desk = await deskFor(context, "docker", { budget: { cpus: 2000 } });
-  let readings = 0;
-  await misreport(desk, () => (readings++ === 0 ? { NCPU: 2000 } : {}));
-  await desk.serve();
-  expect(await desk.ended(await desk.submit(["true"], { ...desk.fields, cpus: 2000 }))).toMatchObject({
-    reason: "completed",
-  });
-  expect(readings).toBe(2);
-});
-
-test("a runtime that cannot set a limit says so in the record and in doctor, and the job runs", async (context) => {
-  const desk = await deskFor(context, "docker");
-  await misreport(desk, () => ({ MemoryLimit: false }));
-  await desk.serve();
-  const { reason, notes } = await desk.ended(await desk.submit(["true"], desk.fields));
-  expect([reason, notes]).toEqual([
-    "completed",
-    [expect.stringMatching(/memory is counted, but not enforced/)],
-  ]);
-  expect((await desk.cli("doctor")).stdout).toContain("--memory is only counted: docker cannot");
 });

@@ -1,5 +1,6 @@
 // The contract of a driver. The same tests run on plain processes, real Docker and real Podman.
-import { existsSync, writeFileSync } from "node:fs";
+import { once } from "node:events";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { eventually, until } from "../rig/desk.js";
@@ -52,6 +53,19 @@ describe.for(["process", ...RUNTIMES])("with the %s driver", (driver) => {
     ).toBe("---");
     expect(desk.read("work/made")).toBe(desk.work);
     await eventually(async () => expect((await desk.runtime?.containers()) ?? []).toEqual([]));
+  });
+
+  test("a log has every byte, in order, however fast it comes", async (context) => {
+    const desk = await serve(context);
+    const id = await desk.sh("seq 150000; printf '\\377\\000 end\\n'");
+    await desk.ended(id);
+    const lines = Array.from({ length: 150_000 }, (_, nth) => `${nth + 1}\n`).join("");
+    const log = readFileSync(join(desk.home, `logs/tasks/${id}.log`), "latin1");
+    expect([log.length, log.startsWith(lines), log.slice(-7)]).toEqual([
+      lines.length + 7,
+      true,
+      "\xff\0 end\n",
+    ]);
   });
 
   test("a stop asks first, and then ends the whole tree before the lease", async (context) => {
@@ -158,6 +172,21 @@ describe.for(["process", ...RUNTIMES])("with the %s driver", (driver) => {
       stdout: "from the caller\n",
       stderr: expect.stringContaining("trouble\n"),
     });
+  });
+
+  test("run ends its job when the reader of its output has gone", async (context) => {
+    const desk = await serve(context);
+    const { child } = desk.cli(
+      "run",
+      ...desk.flags,
+      "--",
+      "sh",
+      "-c",
+      "while echo more; do sleep 0.05; done",
+    );
+    await once(child.stdout, "data");
+    child.stdout.destroy();
+    await desk.untilStates({});
   });
 
   test("a session's shell has the terminal, with its size and Ctrl-C", async (context) => {

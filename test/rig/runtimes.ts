@@ -2,10 +2,12 @@
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import * as fs from "node:fs";
-import { request } from "node:http";
+import { createServer, request } from "node:http";
+import * as net from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { text } from "node:stream/consumers";
+import { pipeline } from "node:stream";
+import { buffer, text } from "node:stream/consumers";
 import { afterAll } from "vitest";
 import { Desk, until } from "./desk.js";
 import { need, needProgram } from "./needs.js";
@@ -36,7 +38,7 @@ export async function deskFor(context, driver, { cards = [], ...config } = {}) {
   desk.work = join(desk.folder, "work");
   fs.mkdirSync(desk.work);
   if (!runtime) {
-    for (const program of ["tail", "setsid", "stty"])
+    for (const program of ["tail", "seq", "setsid", "stty"])
       fs.symlinkSync(needProgram(context, program), join(desk.env.PATH, program));
     return Object.assign(desk, { fields: { cwd: desk.work }, flags: [] });
   }
@@ -46,6 +48,56 @@ export async function deskFor(context, driver, { cards = [], ...config } = {}) {
     fields: { cwd: desk.work, image: IMAGE, driver },
     flags: ["--image", IMAGE, "--driver", driver],
   });
+}
+
+/**
+ * Puts a proxy before the desk's runtime. `info` gives changes to what that says of itself. Where `hold` returns
+ * something, the request is its own to `pass` on, which resolves once the runtime has answered.
+ */
+export async function interpose(desk, rules) {
+  desk.proxy = rules;
+  const server = createServer(async (asked, answer) => {
+    const { method, url: path, headers } = asked;
+    const body = await buffer(asked);
+    const pass = async ({ mute = false } = {}) => {
+      const [response] = await once(
+        request({ socketPath: desk.runtime.socket, method, path, headers }).end(body),
+        "response",
+      );
+      if (mute) await text(response);
+      else if (path === "/info")
+        answer.end(JSON.stringify({ ...JSON.parse(await text(response)), ...rules.info?.() }));
+      else pipeline(response, answer.writeHead(response.statusCode, response.headers), () => {});
+    };
+    if (!rules.hold?.(asked, pass, answer)) await pass().catch(() => answer.destroy());
+  });
+  await putBefore(desk, server);
+  desk.cleanUps.push(() => server.closeAllConnections());
+}
+
+/** Passes bytes on. Resolves to a function that breaks every open connection. */
+export async function relay(desk) {
+  const open = [];
+  const server = net.createServer({ allowHalfOpen: true }, (near) => {
+    const far = net.connect({ path: desk.runtime.socket, allowHalfOpen: true });
+    open.push(near, far);
+    for (const [from, to] of [
+      [near, far],
+      [far, near],
+    ])
+      from.on("error", () => to.destroy()).pipe(to);
+  });
+  await putBefore(desk, server);
+  return () => {
+    for (const socket of open.splice(0)) socket.destroy();
+  };
+}
+
+async function putBefore(desk, server) {
+  const socket = join(desk.folder, "proxy.sock");
+  desk.env[desk.runtime.name === "docker" ? "DOCKER_HOST" : "CONTAINER_HOST"] = `unix://${socket}`;
+  await once(server.listen(socket), "listening");
+  desk.cleanUps.push(() => void server.close());
 }
 
 class Runtime {

@@ -7,6 +7,7 @@ import { framesOf } from "../../src/drivers/container/api.js";
 import { blueprintOf } from "../../src/drivers/container/blueprint.js";
 import { creationOf } from "../../src/drivers/container/creation.js";
 import { factsOf } from "../../src/drivers/container/facts.js";
+import { exitOf } from "../../src/drivers/container/state.js";
 
 const INFO = {
   KernelVersion: release(),
@@ -71,6 +72,28 @@ test("an AMD card whose device file cannot be found is an error, and never all c
     "GPU 2 has no device file",
   );
 });
+
+const [NEVER, BEFORE, AFTER] = [
+  "0001-01-01T00:00:00Z",
+  "2030-01-01T00:00:00.123456789Z",
+  "2030-01-03T00:00:00Z",
+];
+
+test.for([
+  ["never started", "created", NEVER, NEVER, 0, "unstarted", "unstarted"],
+  ["paused", "paused", BEFORE, NEVER, 0, "alive", "alive"],
+  ["over before the reboot", "exited", BEFORE, BEFORE, 3, 3, 3],
+  ["ended by the shutdown", "exited", BEFORE, BEFORE, 143, 143, "rebooted"],
+  ["reset by Podman 4 after a power cut", "created", BEFORE, NEVER, 0, null, "rebooted"],
+  ["reset by a later Podman", "exited", BEFORE, NEVER, 0, null, "rebooted"],
+  ["found dead by Docker at boot", "exited", BEFORE, AFTER, 0, 0, "rebooted"],
+])(
+  "a container that is %s has its true exit, with and without a reboot",
+  ([, Status, StartedAt, FinishedAt, ExitCode, ...exits]) => {
+    const state = { Status, StartedAt, FinishedAt, ExitCode };
+    expect([exitOf(state), exitOf(state, Date.parse("2030-01-02"))]).toEqual(exits);
+  },
+);
 
 test("mounts and images are read as they are written, or refused", () => {
   expect(["/a", "a:ro", "~/a b:/c/:rw"].map(parseMount)).toEqual([

@@ -15,6 +15,8 @@ export interface Blueprint extends Pick<ContainerLaunch, "mounts" | "workdir" | 
   image: string;
   labels: Record<string, string>;
   cgroupParent: string | undefined;
+  /** Where Podman is to write its output. */
+  spool: string | undefined;
   /** `null` is the image's. */
   entrypoint: string[] | null;
   command: string[];
@@ -41,7 +43,10 @@ export function blueprintOf(
   { argv, env, limits, container }: Given,
   image: Image,
   facts: Facts,
-  placing: Pick<Blueprint, "name" | "labels" | "cgroupParent"> & { token: string; mostCentiCpus: number },
+  placing: Pick<Blueprint, "name" | "labels" | "cgroupParent" | "spool"> & {
+    token: string;
+    mostCentiCpus: number;
+  },
 ): Blueprint {
   const { env: cardEnv, ...cards } = passIn(container.cards);
   const { enforces } = facts;
@@ -78,7 +83,11 @@ export function commandOf(
   image: Image,
 ): Pick<Blueprint, "entrypoint" | "command"> {
   const [own] = image.Config?.Entrypoint ?? [];
-  const [program = "", ...args] = asked ? [asked, ...argv] : argv;
+  const [program = "", ...args] = asked
+    ? [asked, ...argv]
+    : asked === "" && argv.length === 0
+      ? (image.Config?.Cmd ?? [])
+      : argv;
   if (own !== undefined && basename(own) === program) return { entrypoint: [own], command: args };
   return asked === null || program === ""
     ? { entrypoint: null, command: argv }

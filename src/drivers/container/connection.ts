@@ -1,4 +1,5 @@
 /** The line to one runtime: whether it answers, and what it is. */
+import { setMaxListeners } from "node:events";
 import { existsSync } from "node:fs";
 import { text } from "node:stream/consumers";
 import { formatDuration } from "../../core/format.js";
@@ -13,6 +14,13 @@ const PING_TIMEOUT_MS = 5000;
 /** Podman asks the package manager for this. */
 const INFO_TIMEOUT_MS = 30_000;
 
+/** Every call under way listens to it. */
+function newSilence(): AbortController {
+  const silence = new AbortController();
+  setMaxListeners(0, silence.signal);
+  return silence;
+}
+
 export class Connection {
   api: EngineApi;
   facts: Facts | undefined;
@@ -21,7 +29,7 @@ export class Connection {
   /** It has never answered, and will not until a person acts. */
   isAbsent = false;
   onChange: () => void = () => undefined;
-  private silence = new AbortController();
+  private silence = newSilence();
   private checking: Promise<void> | undefined;
 
   constructor(readonly name: RuntimeName) {
@@ -44,7 +52,19 @@ export class Connection {
 
   /** A call may take as long as it likes, until the runtime is found not to answer. */
   ask<T>(method: "GET" | "POST" | "DELETE", path: string, call: Call = {}): Promise<T> {
-    return this.api.ask(method, path, { signal: this.silence.signal, ...call });
+    const own = new AbortController();
+    const abort = () => own.abort();
+    const causes = [this.silence.signal, call.signal];
+    for (const cause of causes) cause?.addEventListener("abort", abort);
+    if (call.signal?.aborted) abort();
+    return this.api.ask<T>(method, path, { ...call, signal: own.signal }).finally(() => {
+      for (const cause of causes) cause?.removeEventListener("abort", abort);
+    });
+  }
+
+  /** Until it has answered, it may turn up at another of its places. */
+  locate(): void {
+    if (!this.facts) this.api = new EngineApi(socketOf(this.name));
   }
 
   /** Never rejects. */
@@ -65,7 +85,7 @@ export class Connection {
 
   private async probe(isStale = this.fault !== null): Promise<void> {
     const before = JSON.stringify([this.fault, this.facts]);
-    if (!this.facts) this.api = new EngineApi(socketOf(this.name));
+    this.locate();
     try {
       const pong = await this.api.open("GET", "/_ping", { signal: AbortSignal.timeout(PING_TIMEOUT_MS) });
       await text(pong);
@@ -82,7 +102,7 @@ export class Connection {
       this.isAbsent = !this.facts && (code === "ENOENT" || code === "EACCES");
       this.fault = this.faultOf(code, messageOf(error));
       this.silence.abort();
-      this.silence = new AbortController();
+      this.silence = newSilence();
     }
     if (JSON.stringify([this.fault, this.facts]) !== before) this.onChange();
   }

@@ -3,8 +3,8 @@ import { CPU_PERIOD_US, quotaUsOf } from "../cgroups/cgroup.js";
 import type { Blueprint } from "./blueprint.js";
 import type { Facts } from "./facts.js";
 
-/** What the runtime keeps for a daemon that is down. */
-const LOG_MIB = 20;
+/** What the runtime keeps for a daemon that is down, or behind. Each line costs it some 50 bytes more. */
+const LOG_MIB = 256;
 const LOOPBACK = "127.0.0.1";
 
 export interface Creation {
@@ -64,7 +64,8 @@ function forDocker(blueprint: Blueprint, { cdiDevices }: Facts): object {
       SecurityOpt: ["label=disable"],
       LogConfig: client
         ? { Type: "none" }
-        : { Type: "json-file", Config: { "max-size": `${LOG_MIB / 2}m`, "max-file": "2" } },
+        : // Its default keeps only what is UTF-8.
+          { Type: "local", Config: { "max-size": `${LOG_MIB / 2}m`, "max-file": "2", compress: "false" } },
     },
   };
 }
@@ -105,6 +106,8 @@ function forPodman(blueprint: Blueprint): object {
     })),
     devices: [...cards.cdi, ...cards.nodes].map((path) => ({ path })),
     selinux_opts: ["disable"],
-    log_configuration: client ? { driver: "none" } : { driver: "k8s-file", size: LOG_MIB * 2 ** 20 },
+    log_configuration: client
+      ? { driver: "none" }
+      : { driver: "k8s-file", path: blueprint.spool, size: LOG_MIB * 2 ** 20 },
   };
 }

@@ -1,4 +1,5 @@
 /** Runs attempts as containers of one runtime. */
+import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { RuntimeName } from "../../core/runtimes.js";
 import { cgroupFor, isUnified, ownCgroups } from "../../system/cgroups.js";
@@ -7,18 +8,21 @@ import { hasSwap } from "../../system/swap.js";
 import { pollUntil } from "../../system/time.js";
 import type { Parents } from "../cgroups/parents.js";
 import { type Driver, type Lack, NotNow, type Run, unenforced } from "../driver.js";
-import { Refusal } from "./api.js";
+import { isMissing, Refusal } from "./api.js";
 import { type Blueprint, blueprintOf, type Given } from "./blueprint.js";
 import { Connection } from "./connection.js";
 import { creationOf } from "./creation.js";
 import { type Facts, lackOf } from "./facts.js";
 import { findImage } from "./image.js";
-import { DAEMON_LABEL, type Labelled, labelsOf, readLabels } from "./labels.js";
+import { containerNameOf, DAEMON_LABEL, type Labelled, labelsOf, readLabels } from "./labels.js";
+import { Memo } from "./memo.js";
 import { type Parent, parentOf } from "./parent.js";
-import { ContainerRun, type Handle } from "./run.js";
+import { ContainerRun, type Handle, LAUNCH_TIMEOUT_MS } from "./run.js";
+import { isAlive } from "./state.js";
 
 /** Podman's monitor of a container leaves its cgroup a moment after the container. */
 const LINGER_MS = 5000;
+const MAX_UNANSWERED = 3;
 
 /** A container that carries this daemon's label. */
 export interface Listed extends Labelled {
@@ -39,6 +43,10 @@ export interface Home {
 
 export class ContainerDriver implements Driver<Given> {
   readonly connection: Connection;
+  /** There may be a container of ours that no attempt will remove. */
+  mayHaveStrays = true;
+  private unanswered = 0;
+  private readonly removals = new Set<Promise<void>>();
   private quota: { key: string; lack: Promise<Lack | undefined> } | undefined;
 
   constructor(
@@ -54,10 +62,10 @@ export class ContainerDriver implements Driver<Given> {
   }
 
   /** Resolves to why its jobs cannot be held to the budget together, if they cannot. */
-  holdTo(centiCpus: number, afresh = false): Promise<Lack | undefined> {
+  holdTo(centiCpus: number): Promise<Lack | undefined> {
     const { parent } = this;
     const key = `${parent?.quota} ${centiCpus}`;
-    if (afresh || this.quota?.key !== key)
+    if (this.quota?.key !== key)
       this.quota = { key, lack: parent?.holdTo(centiCpus) ?? Promise.resolve(undefined) };
     return this.quota.lack;
   }
@@ -65,10 +73,16 @@ export class ContainerDriver implements Driver<Given> {
   async start(token: string, launch: Given): Promise<Run> {
     try {
       await this.quota?.lack;
-      return await this.create(token, launch);
+      const run = await this.create(token, launch);
+      this.unanswered = 0;
+      return run;
     } catch (error) {
-      if (error instanceof Refusal || error instanceof NotNow || !isOfTheLine(error)) throw error;
-      await this.connection.check();
+      if (!isOfTheLine(error)) throw error;
+      this.mayHaveStrays = true;
+      if (!launch.signal?.aborted) await this.connection.check();
+      // It answers all else, so to ask for ever would only hold the room.
+      if (!launch.signal?.aborted && !this.connection.fault && ++this.unanswered >= MAX_UNANSWERED)
+        throw new Error(`${this.name} does not answer when it is asked to make the container`);
       throw new NotNow(`${this.name} did not answer`);
     }
   }
@@ -80,6 +94,7 @@ export class ContainerDriver implements Driver<Given> {
   }
 
   async list(): Promise<Listed[]> {
+    this.connection.locate();
     const filters = JSON.stringify({ label: [`${DAEMON_LABEL}=${this.home.daemon}`] });
     const rows = await this.connection.ask<{ Id: string; Image: string; State: string; Labels: unknown }[]>(
       "GET",
@@ -94,7 +109,7 @@ export class ContainerDriver implements Driver<Given> {
         ...labelled,
         id,
         image,
-        isRunning: !/^(created|configured|initialized|exited|stopped|dead)$/.test(State),
+        isRunning: isAlive(State),
       };
     });
   }
@@ -109,21 +124,34 @@ export class ContainerDriver implements Driver<Given> {
     await this.connection.ask("DELETE", `/containers/${id}`, { query: { v: "1" } }).catch(() => undefined);
   }
 
+  /** Resolves once the containers of released attempts are removed. */
+  async settled(): Promise<void> {
+    await Promise.all(this.removals);
+  }
+
+  private removing(removal: Promise<void>): void {
+    const done = removal.catch(() => undefined).finally(() => this.removals.delete(done));
+    this.removals.add(done);
+  }
+
   private async create(token: string, launch: Given, isRepeat = false): Promise<Run> {
     const { connection, parent, name } = this;
     const { daemon, parents } = this.home;
     const { container, limits, logFile } = launch;
     const { facts } = connection;
-    const image = facts && (await findImage(connection, container.image));
+    const image = facts && (await findImage(connection, container.image, launch.signal));
     if (!facts || !parent || !image) throw new NotNow(`the image ${container.image} is not there`);
+    const sharesFiles = facts.isPodman && facts.isLocal && (facts.isRootless || process.getuid?.() === 0);
+    const spool = sharesFiles && !container.client ? this.fileOf(token, "output") : undefined;
     const blueprint = blueprintOf(launch, image, facts, {
       token,
-      name: `hotdesk-${token}`,
+      spool,
+      name: containerNameOf(token),
       labels: labelsOf({ daemon, driver: name, token, tenant: container.tenant }),
       cgroupParent: parent.nameFor(limits.parent, token),
       mostCentiCpus: parents.centiCpus,
     });
-    const id = await this.send(blueprint, facts).catch((error) => {
+    const id = await this.send(blueprint, facts, launch.signal).catch((error) => {
       if (isRepeat || !(error instanceof Refusal && /range of CPUs/i.test(error.message))) throw error;
     });
     if (id === undefined) {
@@ -139,27 +167,47 @@ export class ContainerDriver implements Driver<Given> {
     const handle: Handle = {
       ...{ driver: name, id, boot: bootId() },
       limitMib: blueprint.memoryBytes && blueprint.memoryBytes / 2 ** 20,
-      ...(facts.isPodman && facts.isLocal && { witness }),
+      ...(facts.isLocal && { witness: { ...witness, isSecond: !facts.isPodman } }),
+      ...(spool && { spool }),
       ...(container.client && { client: container.client.process }),
     };
     return this.runOf(token, handle, logFile, notesOn(name, facts, launch));
   }
 
-  private async send(blueprint: Blueprint, facts: Facts): Promise<string> {
+  private async send(blueprint: Blueprint, facts: Facts, ending: AbortSignal | undefined): Promise<string> {
     const { path, ...call } = creationOf(blueprint, facts);
+    const signal = AbortSignal.any([AbortSignal.timeout(LAUNCH_TIMEOUT_MS), ...(ending ? [ending] : [])]);
     try {
-      return (await this.connection.ask<{ Id: string }>("POST", path, call)).Id;
+      return (await this.connection.ask<{ Id: string }>("POST", path, { ...call, signal })).Id;
     } catch (error) {
       // Podman's is a package of its own.
       if (!(blueprint.init && error instanceof Refusal && /init binary/i.test(error.message))) throw error;
-      return this.send({ ...blueprint, init: false }, facts);
+      return this.send({ ...blueprint, init: false }, facts, ending);
     }
   }
 
+  private fileOf(token: string, kind: "container" | "output"): string {
+    return join(this.home.folder, `${token}.${kind}`);
+  }
+
   private runOf(token: string, handle: Handle, logFile: string, notes?: string[]): ContainerRun {
-    const memoFile = join(this.home.folder, `${token}.container`);
-    const onRemoved = () => void pollUntil(() => this.home.parents.remove(token), { timeoutMs: LINGER_MS });
-    return new ContainerRun(token, handle, this.connection, { logFile, memoFile, onRemoved }, notes);
+    const memo = new Memo(this.fileOf(token, "container"));
+    const remove = async () => {
+      await this.connection
+        .ask("DELETE", `/containers/${handle.id}`, { query: { force: "1", v: "1" } })
+        .catch((error) => {
+          this.mayHaveStrays ||= !isMissing(error);
+        });
+      await rm(this.fileOf(token, "output"), { force: true });
+      await pollUntil(() => this.home.parents.remove(token), { timeoutMs: LINGER_MS });
+    };
+    return new ContainerRun(
+      token,
+      handle,
+      this.connection,
+      { logFile, memo, remove: () => this.removing(remove()) },
+      notes,
+    );
   }
 }
 

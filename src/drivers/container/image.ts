@@ -1,4 +1,3 @@
-import { createInterface } from "node:readline";
 import { sum } from "../../core/numbers.js";
 import { isMissing, Refusal } from "./api.js";
 import type { Connection } from "./connection.js";
@@ -8,11 +7,15 @@ const STALL_MS = 15 * 60_000;
 
 export interface Image {
   Id: string;
-  Config?: { Entrypoint?: string[] | null; Env?: string[] | null } | null;
+  Config?: { Entrypoint?: string[] | null; Cmd?: string[] | null; Env?: string[] | null } | null;
 }
 
-export function findImage(connection: Connection, name: string): Promise<Image | undefined> {
-  return connection.ask<Image>("GET", `/images/${name}/json`).catch((error) => {
+export function findImage(
+  connection: Connection,
+  name: string,
+  signal?: AbortSignal,
+): Promise<Image | undefined> {
+  return connection.ask<Image>("GET", `/images/${name}/json`, { signal }).catch((error) => {
     if (isMissing(error)) return undefined;
     throw error;
   });
@@ -42,8 +45,8 @@ export async function pullImage(
   const response = await api.open("POST", "/images/create", { query: { fromImage }, signal });
   response.setTimeout(STALL_MS, () => response.destroy(new Refusal("it made no progress", 0)));
   const layers = new Map<string, { current: number; total: number }>();
-  for await (const text of createInterface({ input: response })) {
-    const { id = "", status, error, progressDetail }: PullLine = JSON.parse(text || "{}");
+  for await (const text of linesOf(response.setEncoding("utf8"))) {
+    const { id = "", status, error, progressDetail }: PullLine = JSON.parse(text.trim() || "{}");
     if (error) throw new Refusal(error.trim(), 0);
     const { current = 0, total = layers.get(id)?.total ?? 0 } = progressDetail ?? {};
     if (status === "Downloading") layers.set(id, { current, total });
@@ -53,5 +56,15 @@ export async function pullImage(
       totalBytes: sum(layers.values(), (layer) => layer.total),
     });
   }
-  if (!response.complete) throw new Error("the runtime hung up");
+}
+
+/** Unlike `readline`, it ends the stream when its reader stops, and has no error of its own to go unheard. */
+async function* linesOf(chunks: AsyncIterable<string>): AsyncGenerator<string> {
+  let rest = "";
+  for await (const chunk of chunks) {
+    const lines = (rest + chunk).split("\n");
+    rest = lines.pop() ?? "";
+    yield* lines;
+  }
+  yield rest;
 }

@@ -4,6 +4,8 @@ import type { Tenant } from "./options.js";
 
 export const DAEMON_LABEL = "hotdesk.daemon";
 
+export const containerNameOf = (token: string): string => `hotdesk-${token}`;
+
 export interface Labelled {
   daemon: string;
   driver: string;

@@ -1,7 +1,15 @@
-/** Copies what a container prints from its runtime into its log, and goes on from there after a restart. */
+/** Copies what a container prints into its log, and goes on from there after a restart. */
 import { appendFileSync } from "node:fs";
+import { sleep } from "../../system/time.js";
 import { framesOf } from "./api.js";
 import type { Connection } from "./connection.js";
+import type { Memo } from "./memo.js";
+import { Spool } from "./spool.js";
+
+const SPOOL_PERIOD_MS = 100;
+const RECONNECT_MS = 1000;
+/** For the last of it, once the container has ended. */
+const DRAIN_MS = 60_000;
 
 /** Podman stamps output by the second, so a place in it is a second and a count of pieces. */
 export interface Cursor {
@@ -9,43 +17,71 @@ export interface Cursor {
   pieces: number;
 }
 
-export interface Copying {
-  id: string;
-  logFile: string;
-  cursor: Cursor;
-  onAdvance(): void;
-}
+export class Output {
+  private readonly spool: Spool | undefined;
 
-/** Moves `cursor` as it goes. With `follow`, until the container ends or `signal` aborts. */
-export async function copyOutput(
-  { api }: Connection,
-  { id, logFile, cursor, onAdvance }: Copying,
-  follow: boolean,
-  signal: AbortSignal,
-): Promise<void> {
-  const from = { ...cursor };
-  // A second early, as Podman leaves out what is stamped exactly then.
-  const since = `${Math.max(0, from.second - 1)}`;
-  const query = { stdout: "1", stderr: "1", timestamps: "1", since, follow: follow ? "1" : "0" };
-  const response = await api.open("GET", `/containers/${id}/logs`, { query, signal });
-  let isPast = from.second === 0;
-  for await (const frames of framesOf(response)) {
-    const fresh: Buffer[] = [];
-    for (const { data } of frames) {
-      const textStart = data.indexOf(" ") + 1;
-      const second = Math.floor(Date.parse(data.toString("latin1", 0, textStart - 1)) / 1000);
-      isPast ||= second > from.second || (second === from.second && from.pieces-- <= 0);
-      if (!isPast) continue;
-      if (second > cursor.second) Object.assign(cursor, { second, pieces: 0 });
-      if (second === cursor.second) cursor.pieces += 1;
-      fresh.push(data.subarray(textStart));
+  /** With no `spool`, it is asked of the runtime. */
+  constructor(
+    private readonly connection: Connection,
+    private readonly container: { id: string; spool?: string },
+    private readonly logFile: string,
+    private readonly memo: Memo,
+  ) {
+    this.spool = container.spool === undefined ? undefined : new Spool(container.spool, memo.place);
+  }
+
+  async follow(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      await this.copy(true, signal);
+      await sleep(this.spool ? SPOOL_PERIOD_MS : RECONNECT_MS, signal);
     }
-    if (fresh.length === 0) continue;
+  }
+
+  async finish(): Promise<void> {
+    if (this.spool || !this.connection.fault) await this.copy(false, AbortSignal.timeout(DRAIN_MS));
+    await this.spool?.close();
+  }
+
+  private async copy(follow: boolean, signal: AbortSignal): Promise<void> {
     try {
-      appendFileSync(logFile, Buffer.concat(fresh), { mode: 0o600 });
+      for await (const text of this.spool?.read() ?? this.askFor(follow, signal)) {
+        this.append(text);
+        this.memo.trySave();
+        if (signal.aborted) return;
+      }
+    } catch {
+      // The next call goes on from the same place.
+    }
+  }
+
+  private append(text: Buffer): void {
+    try {
+      appendFileSync(this.logFile, text, { mode: 0o600 });
     } catch {
       // A full disk loses output, as it does a process's.
     }
-    onAdvance();
+  }
+
+  private async *askFor(follow: boolean, signal: AbortSignal): AsyncGenerator<Buffer> {
+    const { cursor } = this.memo;
+    const from = { ...cursor };
+    // A second early, as Podman leaves out what is stamped exactly then.
+    const since = `${Math.max(0, from.second - 1)}`;
+    const query = { stdout: "1", stderr: "1", timestamps: "1", since, follow: follow ? "1" : "0" };
+    const path = `/containers/${this.container.id}/logs`;
+    let isPast = from.second === 0;
+    for await (const frames of framesOf(await this.connection.api.open("GET", path, { query, signal }))) {
+      const fresh: Buffer[] = [];
+      for (const { data } of frames) {
+        const textStart = data.indexOf(" ") + 1;
+        const second = Math.floor(Date.parse(data.toString("latin1", 0, textStart - 1)) / 1000);
+        isPast ||= second > from.second || (second === from.second && from.pieces-- <= 0);
+        if (!isPast) continue;
+        if (second > cursor.second) Object.assign(cursor, { second, pieces: 0 });
+        if (second === cursor.second) cursor.pieces += 1;
+        fresh.push(data.subarray(textStart));
+      }
+      if (fresh.length > 0) yield Buffer.concat(fresh);
+    }
   }
 }

@@ -14,7 +14,9 @@ export interface Parent {
   nameFor(parent: Limits["parent"], token: string): string | undefined;
   /** A memory cgroup above the container, which outlives it. */
   witnessFor(parent: Limits["parent"], token: string): Cgroup | undefined;
-  /** Resolves to why the jobs cannot be held to that together, if they cannot. */
+  /** Why the jobs cannot be held to that together, if they cannot. It changes nothing. */
+  obstacleTo(centiCpus: number): Lack | undefined;
+  /** Tries, and resolves to the same. */
   holdTo(centiCpus: number): Promise<Lack | undefined>;
   /** Drivers that give the same here share one quota. */
   readonly quota: string;
@@ -32,11 +34,15 @@ export function parentOf(runtime: string, facts: Facts, parents: Parents, name: 
   if (facts.cgroups === "systemd") return slices(runtime, facts, name);
   if (parents.nameOf("jobs", "") === undefined)
     return none(
-      parents.lacks.cpu ?? { cause: "the daemon's cgroups have no name in common", fix: "Use cgroups v2." },
+      parents.lacks.cpu ?? {
+        cause: "the daemon has a different cgroup for each controller, and a runtime takes one name for all",
+        fix: "Use cgroups v2.",
+      },
     );
   return {
     nameFor: (parent, token) => parents.nameOf(parent, token),
     witnessFor: (parent, token) => parents.cgroupOf("memory", parent, token),
+    obstacleTo: () => undefined,
     holdTo: async () => undefined,
     quota: SHARED_QUOTA,
   };
@@ -45,6 +51,7 @@ export function parentOf(runtime: string, facts: Facts, parents: Parents, name: 
 const none = (lack: Lack): Parent => ({
   nameFor: () => undefined,
   witnessFor: () => undefined,
+  obstacleTo: () => lack,
   holdTo: async () => lack,
   quota: "",
 });
@@ -57,24 +64,35 @@ function slices(runtime: string, facts: Facts, name: string): Parent {
     const path = join(managerOf(facts.isRootless), "hotdesk.slice", `${name}.slice`, sliceOf(parent));
     return own && new Cgroup(renamed(own, path).path);
   };
+  const settingOf = (centiCpus: number) => [
+    sliceOf("jobs"),
+    `CPUQuota=${centiCpus === Infinity ? "" : `${Math.max(1, centiCpus)}%`}`,
+  ];
+  const notAllowed = (centiCpus: number): Lack | undefined =>
+    cgroupOf("cpu", "jobs")
+      ?.read("cpu.max")
+      ?.startsWith(`${quotaUsOf(centiCpus)} `)
+      ? undefined
+      : {
+          cause: `the daemon may not set a quota on ${sliceOf("jobs")}`,
+          fix: `Run \`${facts.isRootless ? "systemctl --user" : "sudo systemctl"} set-property ${settingOf(centiCpus).join(" ")}\`.`,
+        };
+  const obstacleTo = (centiCpus: number) => {
+    if (!facts.enforces.cpu) return lackOf(runtime, facts, "cpu");
+    return facts.isRootless || process.getuid?.() === 0 ? undefined : notAllowed(centiCpus);
+  };
   return {
     nameFor: sliceOf,
     witnessFor: (parent) => cgroupOf("memory", parent),
+    obstacleTo,
     async holdTo(centiCpus) {
-      if (!facts.enforces.cpu) return lackOf(runtime, facts, "cpu");
-      const setting = [
-        sliceOf("jobs"),
-        `CPUQuota=${centiCpus === Infinity ? "" : `${Math.max(1, centiCpus)}%`}`,
+      const args = [
+        ...(facts.isRootless ? ["--user"] : []),
+        "set-property",
+        "--runtime",
+        ...settingOf(centiCpus),
       ];
-      const manager = facts.isRootless ? ["--user"] : [];
-      const isSet = cgroupOf("cpu", "jobs")
-        ?.read("cpu.max")
-        ?.startsWith(`${quotaUsOf(centiCpus)} `);
-      if (isSet || (await systemctl([...manager, "set-property", "--runtime", ...setting]))) return undefined;
-      return {
-        cause: `the daemon may not set a quota on ${sliceOf("jobs")}`,
-        fix: `Run \`${facts.isRootless ? "systemctl --user" : "sudo systemctl"} set-property ${setting.join(" ")}\`.`,
-      };
+      return obstacleTo(centiCpus) ?? ((await systemctl(args)) ? undefined : notAllowed(centiCpus));
     },
     quota: `${facts.isRootless ? "the user's" : "the system's"} ${sliceOf("jobs")}`,
   };

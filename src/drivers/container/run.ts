@@ -1,57 +1,41 @@
 /** One container, from its creation until its runtime confirms that it has ended. */
-import { renameSync, rmSync, writeFileSync } from "node:fs";
+import { uptime } from "node:os";
 import type { Exit, MemoryKill } from "../../core/events.js";
-import { KILLED } from "../../core/format.js";
 import type { RuntimeName } from "../../core/runtimes.js";
-import { bootId, type Identity, isAlive, readText, terminalReadAtMs } from "../../system/proc.js";
+import { bootId, type Identity, isAlive, terminalReadAtMs } from "../../system/proc.js";
 import { sleep } from "../../system/time.js";
-import { Cgroup } from "../cgroups/cgroup.js";
 import type { Run, Usage } from "../driver.js";
-import { MemoryKills } from "../memory-kills.js";
-import { Tree } from "../tree.js";
-import { exitAfterReboot, TreeWatch } from "../watch.js";
+import type { TreeWatch } from "../watch.js";
 import { isMissing, Refusal } from "./api.js";
 import type { Connection } from "./connection.js";
-import { type Cursor, copyOutput } from "./output.js";
-import { reportedUsage, type Sighting, sight } from "./sighting.js";
-import { killsSeenBy, mayHaveFilled } from "./witness.js";
+import { ContainerKills, type Witness } from "./kills.js";
+import { containerNameOf } from "./labels.js";
+import type { Memo } from "./memo.js";
+import { Output } from "./output.js";
+import { reportedUsage, sight, watchOf } from "./sighting.js";
+import { type ContainerState, exitOf } from "./state.js";
 
 const RETRY_MS = 250;
 const SAMPLE_MS = 1000;
-/** For the last of its output, once it has ended. */
-const DRAIN_MS = 30_000;
+/** To make or to start one. Rootless Podman may first copy the whole image. */
+export const LAUNCH_TIMEOUT_MS = 10 * 60_000;
 
 export interface Handle {
   driver: RuntimeName;
   id: string;
   boot: string;
   limitMib: number | null;
-  /** Set where the runtime's own word on a kill for memory cannot be relied on. */
-  witness?: { path: string | undefined; isUnified: boolean };
+  witness?: Witness;
   /** Takes its streams, in place of a log. */
   client?: Identity;
-}
-
-/** What is learned while it runs, kept in a file for a later daemon. */
-interface Memo {
-  cursor: Cursor;
-  sighting?: Sighting;
-  /** The witness's count when it was last seen alive. */
-  killsBefore?: number;
-}
-
-interface ContainerState {
-  Status: string;
-  Pid: number;
-  ExitCode: number;
-  OOMKilled: boolean;
+  spool?: string;
 }
 
 export interface Belongings {
   logFile: string;
-  memoFile: string;
-  /** Called once the container has been removed. */
-  onRemoved(): void;
+  memo: Memo;
+  /** Removes the container, and its cgroups. */
+  remove(): void;
 }
 
 export class ContainerRun implements Run {
@@ -60,7 +44,8 @@ export class ContainerRun implements Run {
   isHidden = false;
   private settle: (exit: Exit) => void = () => undefined;
   private readonly memo: Memo;
-  private readonly kills = new MemoryKills();
+  private readonly kills: ContainerKills;
+  private readonly output: Output | undefined;
   private watch: TreeWatch | undefined;
   private reported: Usage | null = null;
   private starting: Promise<unknown> = Promise.resolve();
@@ -78,22 +63,27 @@ export class ContainerRun implements Run {
   ) {
     this.handle = JSON.stringify(stored);
     this.exited = new Promise((resolve) => (this.settle = resolve));
-    this.memo = JSON.parse(readText(belongings.memoFile) || '{"cursor": {"second": 0, "pieces": 0}}');
-    if (this.memo.sighting) this.watchAt(this.memo.sighting);
+    this.memo = belongings.memo;
+    this.kills = new ContainerKills(stored.witness, stored.limitMib, this.memo);
+    this.output = stored.client ? undefined : new Output(connection, stored, belongings.logFile, this.memo);
+    this.watch = this.memo.sighting && watchOf(token, this.memo.sighting);
   }
 
   async release(): Promise<void> {
-    this.sampleKills();
-    const start = async () => {
-      await this.connection.ask("POST", `${this.path}/start`);
-      this.locate(await this.inspect());
-    };
-    const starting = start();
-    this.starting = starting.catch(() => undefined);
+    this.kills.look();
+    this.memo.isStartSent = true;
+    this.memo.save();
+    // By name, so that `callOffStart` can make it miss.
+    const starting = this.connection.ask("POST", `/containers/${containerNameOf(this.token)}/start`, {
+      signal: AbortSignal.timeout(LAUNCH_TIMEOUT_MS),
+    });
+    const located = starting.then(async () => this.locate(await this.inspect()));
+    this.starting = located.catch(() => undefined);
     // With no answer it may have started all the same. Following it finds out.
     await starting.catch((error) => {
       if (error instanceof Refusal) throw error;
     });
+    await this.starting;
     this.follow();
   }
 
@@ -101,28 +91,39 @@ export class ContainerRun implements Run {
   follow(): void {
     if (this.isFollowed) return;
     this.isFollowed = true;
-    const sampler = setInterval(() => this.sampleKills(), SAMPLE_MS).unref();
+    const sampler = setInterval(() => this.kills.look(), SAMPLE_MS).unref();
     void (async () => {
       await this.starting;
+      const over = new AbortController();
+      const copying = this.output?.follow(over.signal);
       let exit: Exit | undefined;
       for (;;) {
-        exit = await this.look().catch((error) => this.despite(error));
+        exit = await this.look()
+          .catch((error) => this.despite(error))
+          .catch(() => undefined);
         if (exit !== undefined) break;
         await sleep(RETRY_MS);
       }
       clearInterval(sampler);
+      over.abort();
+      await copying;
+      await this.output?.finish();
       this.hasEnded = true;
       this.settle(exit);
     })();
   }
 
-  check(): void {}
+  check(): void {
+    // Its runtime tells us at once.
+  }
+
+  include(): void {
+    // All that is its own is inside it.
+  }
 
   pids(): number[] {
     return this.watch?.pids() ?? [];
   }
-
-  include(): void {}
 
   mainPid(): number | undefined {
     return this.pids().length > 0 ? this.memo.sighting?.root.pid : undefined;
@@ -164,21 +165,24 @@ export class ContainerRun implements Run {
   remains(): string | undefined {
     const { fault, name } = this.connection;
     if (this.hasEnded && this.pids().length === 0) return undefined;
-    return fault
-      ? fault.message.replace(/\.$/, "")
-      : `${name} has not ended the container ${this.stored.id.slice(0, 12)}`;
+    return (
+      fault?.message.replace(/\.$/, "") ??
+      `${name} has not ended the container ${containerNameOf(this.token)}`
+    );
   }
 
   /** Only now that its end is stored: until then the container is the one record of its exit code. */
   dispose(): void {
-    const { memoFile, onRemoved } = this.belongings;
-    rmSync(memoFile, { force: true });
-    // One that stays is found by its labels when the runtime is next surveyed.
-    this.connection.ask("DELETE", this.path, { query: { force: "1", v: "1" } }).then(onRemoved, onRemoved);
+    this.belongings.remove();
+    this.memo.remove();
   }
 
   private get path(): string {
     return `/containers/${this.stored.id}`;
+  }
+
+  private get isOfThisBoot(): boolean {
+    return this.stored.boot === bootId();
   }
 
   private async inspect(): Promise<ContainerState> {
@@ -195,119 +199,47 @@ export class ContainerRun implements Run {
 
   /** Resolves to its exit, or to nothing if it has to be looked at again. */
   private async look(): Promise<Exit | undefined> {
-    let state = await this.inspect();
-    if (/^(created|configured|initialized)$/.test(state.Status)) {
-      // Without force this fails if a start has come in between, and after it none can.
-      await this.connection.ask("DELETE", this.path, { query: { v: "1" } });
-      return "unstarted";
-    }
-    if (!isOver(state)) {
+    const read = async () => {
+      const state = await this.inspect();
+      return { state, exit: exitOf(state, this.isOfThisBoot ? undefined : Date.now() - uptime() * 1000) };
+    };
+    let { state, exit } = await read();
+    if (exit === "alive") {
       this.locate(state);
-      await this.untilOver();
-      state = await this.inspect();
-      if (!isOver(state)) return undefined;
+      await this.connection.ask("POST", `${this.path}/wait`);
+      ({ state, exit } = await read());
+    } else if (exit === "unstarted" && this.memo.isStartSent) {
+      await this.callOffStart();
+      ({ state, exit } = await read());
     }
-    await this.copyOutput(false, AbortSignal.timeout(DRAIN_MS));
-    if (state.OOMKilled || (state.ExitCode === KILLED && this.wasSeenKilled())) this.kills.sample(1);
-    return this.isOfThisBoot
-      ? state.ExitCode
-      : exitAfterReboot(state.ExitCode === 255 ? null : state.ExitCode);
+    if (exit === "alive") return undefined;
+    if (exit === "unstarted") return exit;
+    this.kills.noteEnd(state);
+    return exit;
   }
 
-  private async untilOver(): Promise<void> {
-    const over = new AbortController();
-    const copying = (async () => {
-      while (!over.signal.aborted) {
-        await this.copyOutput(true, over.signal);
-        await sleep(SAMPLE_MS, over.signal);
-      }
-    })();
-    await this.connection.ask("POST", `${this.path}/wait`).finally(() => {
-      over.abort();
-      return copying;
+  /** A start that was never answered may still be on its way, and must not land once the job is queued again. */
+  private async callOffStart(): Promise<void> {
+    const query = { name: `${containerNameOf(this.token)}-unstarted` };
+    await this.connection.ask("POST", `${this.path}/rename`, { query }).catch((error) => {
+      // It has that name already.
+      if (!(error instanceof Refusal)) throw error;
     });
   }
 
   /** A runtime that does not answer confirms nothing. For one that is to end, the kernel's word will do. */
   private despite(error: unknown): Exit | undefined {
-    const isDead = !this.isOfThisBoot || (this.watch !== undefined && this.pids().length === 0);
-    if (!isMissing(error) && !(this.isToEnd && isDead)) return undefined;
-    return this.isOfThisBoot ? null : "rebooted";
-  }
-
-  private get isOfThisBoot(): boolean {
-    return this.stored.boot === bootId();
-  }
-
-  private async copyOutput(follow: boolean, signal: AbortSignal): Promise<void> {
-    const { id, client } = this.stored;
-    if (client) return;
-    const copying = {
-      id,
-      logFile: this.belongings.logFile,
-      cursor: this.memo.cursor,
-      onAdvance: () => this.save(),
-    };
-    await copyOutput(this.connection, copying, follow, signal).catch(() => undefined);
+    const isDecided = isMissing(error) || this.isToEnd;
+    if (!this.isOfThisBoot) return isDecided || this.connection.isAbsent ? "rebooted" : undefined;
+    if (!this.memo.isStartSent && !this.watch) return isDecided ? "unstarted" : undefined;
+    return isMissing(error) || (this.isToEnd && this.watch?.pids().length === 0) ? null : undefined;
   }
 
   private locate(state: ContainerState): void {
-    if (isOver(state) || this.watch) return;
+    if (exitOf(state) !== "alive" || this.watch) return;
     const sighting = sight(state.Pid, this.stored.id, this.token);
     this.isHidden = !sighting;
-    if (!sighting) return;
-    this.memo.sighting = sighting;
-    this.watchAt(sighting);
-    this.save();
-  }
-
-  private watchAt({ root, cgroup }: Sighting): void {
-    this.watch = new TreeWatch(
-      new Tree(this.token, root, cgroup ? new Cgroup(cgroup) : undefined, false),
-      null,
-    );
-  }
-
-  private get witnessed(): number | undefined {
-    const { witness } = this.stored;
-    return witness && killsSeenBy(witness.path ? new Cgroup(witness.path) : undefined, witness.isUnified);
-  }
-
-  private sampleKills(): void {
-    const { sighting, killsBefore } = this.memo;
-    try {
-      // In this order, so that a kill between the two is not taken for an old one.
-      const witnessed = this.witnessed;
-      const own = sighting?.memory ? new Cgroup(sighting.memory).memoryKills() : undefined;
-      this.kills.sample(own);
-      if (
-        witnessed === undefined ||
-        witnessed === killsBefore ||
-        (own === undefined && killsBefore !== undefined)
-      )
-        return;
-      this.memo.killsBefore = witnessed;
-      this.save();
-    } catch {
-      // We are out of descriptors. The next sample will do.
-    }
-  }
-
-  private wasSeenKilled(): boolean {
-    const { witness, limitMib } = this.stored;
-    const hasRisen = (this.witnessed ?? 0) > (this.memo.killsBefore ?? Infinity);
-    return hasRisen && mayHaveFilled(witness?.path ? new Cgroup(witness.path) : undefined, limitMib);
-  }
-
-  private save(): void {
-    const { memoFile } = this.belongings;
-    try {
-      writeFileSync(`${memoFile}.new`, JSON.stringify(this.memo), { mode: 0o600 });
-      renameSync(`${memoFile}.new`, memoFile);
-    } catch {
-      // It is only for a later daemon, which would copy some output twice.
-    }
+    this.watch = sighting && watchOf(this.token, sighting);
+    Object.assign(this.memo, { sighting, isStartSent: true }).trySave();
   }
 }
-
-const isOver = ({ Status }: ContainerState): boolean => /^(exited|stopped|dead)$/.test(Status);

@@ -2,7 +2,10 @@
 import { cgroupFor, cgroupsOf, treeCgroup } from "../../system/cgroups.js";
 import { environmentValue, type Identity, identityOf } from "../../system/proc.js";
 import { TOKEN_VARIABLE } from "../../system/wrapper.js";
+import { Cgroup } from "../cgroups/cgroup.js";
 import type { Usage } from "../driver.js";
+import { Tree } from "../tree.js";
+import { TreeWatch } from "../watch.js";
 import type { Connection } from "./connection.js";
 
 /** Where its processes are on this machine. */
@@ -19,6 +22,9 @@ export function sight(pid: number, id: string, token: string): Sighting | undefi
   if (!root || (own.length === 0 && environmentValue(pid, TOKEN_VARIABLE) !== token)) return undefined;
   return { root, cgroup: treeCgroup(own)?.path, memory: cgroupFor("memory", own)?.path };
 }
+
+export const watchOf = (token: string, { root, cgroup }: Sighting): TreeWatch =>
+  new TreeWatch(new Tree(token, root, cgroup ? new Cgroup(cgroup) : undefined, false), null);
 
 interface Stats {
   cpu_stats?: { cpu_usage?: { total_usage?: number } };

@@ -1,0 +1,73 @@
+/**
+ * Whether a container was killed for memory. Its own counter goes with its cgroup, Docker says only
+ * that it ever was, and Podman 4.3 not even that. So a counter above it is read too.
+ */
+import { KILLED } from "../../core/format.js";
+import { numberIn, readText } from "../../system/proc.js";
+import { Cgroup } from "../cgroups/cgroup.js";
+import { MemoryKills } from "../memory-kills.js";
+import type { Memo } from "./memo.js";
+import type { ContainerState } from "./state.js";
+
+/** A charge is refused a few pages short of the limit. */
+const SLACK_MIB = 2;
+
+export interface Witness {
+  /** A memory cgroup above the container, which outlives it. */
+  path: string | undefined;
+  isUnified: boolean;
+  /** The runtime's own no is to be believed. */
+  isSecond: boolean;
+}
+
+export class ContainerKills extends MemoryKills {
+  constructor(
+    private readonly witness: Witness | undefined,
+    private readonly limitMib: number | null,
+    private readonly memo: Memo,
+  ) {
+    super();
+  }
+
+  /** Before it starts, and now and then while it runs. */
+  look(): void {
+    const { memo } = this;
+    try {
+      // In this order, so that a kill between the two is not taken for an old one.
+      const above = this.countAbove();
+      const own = memo.sighting?.memory ? new Cgroup(memo.sighting.memory).memoryKills() : undefined;
+      this.sample(own);
+      if (above === memo.killsBefore || (own === undefined && memo.killsBefore !== undefined)) return;
+      memo.killsBefore = above;
+      memo.trySave();
+    } catch {
+      // We are out of descriptors. The next look will do.
+    }
+  }
+
+  noteEnd({ OOMKilled, ExitCode }: ContainerState): void {
+    if (OOMKilled) this.sample(1);
+    const isOpen = ExitCode === KILLED && (OOMKilled || !this.witness?.isSecond);
+    if (isOpen && (this.countAbove() ?? 0) > (this.memo.killsBefore ?? Infinity) && this.mayHaveFilled())
+      this.note();
+  }
+
+  private get above(): Cgroup | undefined {
+    return this.witness?.path ? new Cgroup(this.witness.path) : undefined;
+  }
+
+  /** Under version 1, only the machine as a whole counts the kills below it. */
+  private countAbove(): number | undefined {
+    if (!this.witness) return undefined;
+    return (
+      (this.witness.isUnified ? this.above?.memoryKills() : numberIn(readText("/proc/vmstat"), "oom_kill")) ??
+      0
+    );
+  }
+
+  /** Rules out that the kill was someone else's, where the cgroup above is this container's alone. */
+  private mayHaveFilled(): boolean {
+    const peakBytes = this.above?.read("memory.max_usage_in_bytes");
+    return peakBytes === undefined || Number(peakBytes) / 2 ** 20 >= (this.limitMib ?? 0) - SLACK_MIB;
+  }
+}
