@@ -292,9 +292,9 @@ export const isEnding = (workload: Workload): boolean =>
 export const isUp = (workload: Workload | undefined): workload is Holder =>
   workload?.state === "running" || workload?.state === "starting";
 
-/** It is draining for a waiter, and would go back to work if that waiter left. */
+/** It is draining for a waiter, and would go back to work if that waiter left. One that slept has none. */
 export const isRevocable = (workload: Workload): boolean =>
-  isDraining(workload) && workload.stop?.forWaiter !== undefined;
+  isDraining(workload) && workload.stop?.forWaiter !== undefined && !workload.lease?.slumber;
 
 /** A person waits for anything but a job. */
 export const isPersonal = ({ kind }: Pick<Workload, "kind">): boolean => kind !== "job";

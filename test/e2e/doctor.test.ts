@@ -115,7 +115,10 @@ test.for(["--user", "--system"])(
   async (flag, context) => {
     const analyze = needProgram(context, "systemd-analyze");
     const desk = new Desk({ cards: [] });
-    const { unit } = await desk.json("service", flag, "--config", 'my 100% "own" $HOME.yaml');
+    const config = 'my 100% "own" $HOME.yaml';
+    expect((await desk.json("service", flag, "--config", config)).error.code).toBe("invalid_config");
+    writeFileSync(join(desk.folder, config), "");
+    const { unit } = await desk.json("service", flag, "--config", config);
     expect(unit).toContain(`${CLI} serve --config "${desk.folder}/my 100%% \\"own\\" $$HOME.yaml"`);
     expect(unit.includes(desk.env.PATH)).toBe(flag === "--user");
     const file = join(desk.folder, "hotdesk.service");

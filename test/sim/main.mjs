@@ -10,8 +10,9 @@ const { values } = parseArgs({
 
 function describe(value) {
   if (typeof value === "string") return value;
-  const { progress, holder, workload, workloads, reading, models, ...rest } = value;
-  if (progress) return `[${progress.workload.id}] ${progress.phase}: ${progress.message}`;
+  const { holder, workload, workloads, reading, models, ...rest } = value;
+  const { progress } = rest;
+  if (progress?.workload) return `[${progress.workload.id}] ${progress.phase}: ${progress.message}`;
   const about = [holder, workload, ...(workloads ?? [])].flatMap((one) =>
     one ? `${one.name} (${one.id})` : [],
   );

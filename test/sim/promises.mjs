@@ -72,7 +72,7 @@ export class Promises {
     else if (type === "open") this.stages.delete(token);
     else if (type === "close" && !this.stages.has(token))
       this.stages.set(token, { closedAtMs: this.sim.timeline.nowMs });
-    else if (type === "released") this.sim.faults.oldTokens.push(token);
+    else if (type === "released") this.onReleased(token);
     else if (type === "progress") this.onProgress(effect.progress);
     if (!("caller" in effect)) return;
     if (this.answered.has(effect.caller)) this.broken(8, `caller ${effect.caller} is answered twice.`);
@@ -81,6 +81,11 @@ export class Promises {
     this.onWork(effect.holder.lease.token);
     if (this.stages.has(effect.holder.lease.token))
       this.broken(3, `${effect.holder.name} takes new work while it stops.`);
+  }
+
+  onReleased(token) {
+    if (this.sim.disk.handles.has(token)) this.broken(6, `${token} is let go before its end is stored.`);
+    this.sim.faults.oldTokens.push(token);
   }
 
   onProgress({ reason, workload, phase }) {

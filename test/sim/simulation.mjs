@@ -75,8 +75,11 @@ export class Simulation {
     // No job runs for as long as this, so something has to have ended in each such span.
     for (let before; !timeline.runUntil(isOver, HOUR_MS / 2); ) {
       const ids = tasks().flatMap((task) => (HOPELESS.includes(why(task).code) ? task.id : []));
-      // Where a model's growth passes for foreign use, it takes a person to stop that model.
-      if (users.live.some((one) => why(one).message.includes("beyond its claim")))
+      // Where what a model holds passes for foreign use, it takes a person to stop that model.
+      const isAnyUnseen = !this.setup.listsProcesses || users.live.some(({ lease }) => lease?.outside);
+      const isMistaken = ({ code, message }) =>
+        message.includes("beyond its claim") || (code === "foreign_use" && isAnyUnseen);
+      if (users.live.some((one) => isMistaken(why(one))))
         ids.push(...users.live.flatMap(({ id, task, lease }) => (!task && lease ? id : [])));
       const now = `${users.live.map(({ id, attempts }) => `${id}/${attempts}`)}`;
       if (ids.length > 0) this.daemon.send({ type: "stop", ids, drain: true });

@@ -30,7 +30,7 @@ const MUTATIONS = [
     "core/advance.js",
     "noteSurvived(step, holder, event.obstacle)",
     "noteGone(step, holder)",
-    11,
+    23,
   ],
   [
     2,
@@ -55,7 +55,7 @@ const MUTATIONS = [
     "core/queue.js",
     "state.lanes.join(dependent);",
     "",
-    30,
+    46,
   ],
   [
     6,
@@ -63,6 +63,7 @@ const MUTATIONS = [
     "daemon/writer.js",
     'fault && effect.type === "accept"',
     "false",
+    7,
   ],
   [
     6,
@@ -70,7 +71,15 @@ const MUTATIONS = [
     "daemon/writer.js",
     'fault && effect.type === "released"',
     "false",
-    18,
+    3,
+  ],
+  [
+    6,
+    "the exit code of a stopped job is dropped",
+    "core/barrier.js",
+    "holder.stop.exitCode ??= exitCode",
+    "0",
+    15,
   ],
   [6, "a restart forgets the queue", "core/recovery.js", "enqueue(step, workload);", ";"],
   [7, "two attempts share a token", "core/grant.js", "-${workload.attempts}`", "`"],
@@ -102,7 +111,7 @@ const MUTATIONS = [
     "core/advance.js",
     "holderOf(step.state, event.token)",
     '[...step.state.holders].find(({ id }) => id === Number(event.token.split("-")[1]))',
-    40,
+    69,
   ],
   [
     10,
@@ -110,8 +119,16 @@ const MUTATIONS = [
     "core/readings.js",
     "usedMib: null, freeMib: null, ",
     "",
+    9,
   ],
-  [10, "a session that cannot be asked counts as idle", "core/clocks.js", "!clock.sample?.unknown", "true"],
+  [
+    10,
+    "a session that cannot be asked counts as idle",
+    "core/clocks.js",
+    "!clock.sample?.unknown",
+    "true",
+    14,
+  ],
 ];
 
 function simulate(root, ...args) {
