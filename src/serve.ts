@@ -2,6 +2,7 @@
 import type { Server } from "node:http";
 import { join } from "node:path";
 import { isatty } from "node:tty";
+import { ControlAddress } from "./api/control-address.js";
 import type { Service } from "./api/machine-routes.js";
 import { serveApi } from "./api/server.js";
 import { type Config, type ConfigOrigin, loadConfig } from "./config/config.js";
@@ -17,45 +18,58 @@ import type { Parts } from "./daemon/parts.js";
 import { type Diagnosis, diagnose } from "./doctor/diagnose.js";
 import { Drivers } from "./drivers/drivers.js";
 import { Gateway } from "./gateway/gateway.js";
-import { Listeners } from "./gateway/listeners.js";
+import { Metrics } from "./metrics/prometheus.js";
 import { Notifier } from "./notify/notifier.js";
-import { send } from "./notify/send.js";
+import { senderFor } from "./notify/send.js";
 import { secretIn } from "./notify/signature.js";
 import { cannotUse } from "./store/database.js";
 import { Logs } from "./store/logs.js";
 import { Store } from "./store/store.js";
 import { controlSocket } from "./system/home.js";
+import { Listeners } from "./system/listeners.js";
 import { bootId } from "./system/proc.js";
 import { anchorClock, sleep } from "./system/time.js";
-import { ownUser } from "./system/user.js";
+import type { Account } from "./users/account.js";
+import { checkHome, openHome } from "./users/system-home.js";
+import { serviceAccount, Users } from "./users/users.js";
 
 /** Time for the last answers to leave their sockets. */
 const FAREWELL_MS = 50;
 
 export class Serving implements Service {
   readonly daemon: Daemon;
+  readonly control = new ControlAddress();
   private readonly gateway: Gateway;
   private readonly listeners: Listeners;
   private readonly journal: Journal;
   private reloading: Promise<void> = Promise.resolve();
   private onShutDown: (outcome: Promise<void>) => void = () => undefined;
 
-  constructor(
+  static async prepare(home: string, origin: ConfigOrigin, echo: (line: string) => void): Promise<Serving> {
+    checkHome(home, origin.isSystem ?? false);
+    const config = loadConfig(origin);
+    return new Serving(home, origin, config, await serviceOf(origin, config), echo);
+  }
+
+  private constructor(
     private readonly home: string,
     private readonly origin: ConfigOrigin,
     private config: Config,
+    service: Account | undefined,
     echo: (line: string) => void,
   ) {
     const store = new Store(home);
     try {
       anchorClock((proposed) => store.clockOffset(bootId(), proposed));
-      this.daemon = new Daemon(partsOf(store, echo), config);
+      const users = new Users(origin.isSystem ?? false, store.readTokens());
+      users.configure(config.users, service);
+      this.daemon = new Daemon(partsOf(store, users, echo), config);
     } catch (error) {
       cannotUse(join(home, "hotdesk.db"), error);
     }
     this.journal = this.daemon.parts.journal;
     this.gateway = new Gateway(this.daemon, config.gateway);
-    this.listeners = new Listeners(this.gateway);
+    this.listeners = new Listeners(this.gateway, "listen");
   }
 
   async run(): Promise<void> {
@@ -68,6 +82,7 @@ export class Serving implements Service {
       await this.apply(this.config);
       this.handleSignals();
       api = await serveApi(this, controlSocket(this.home));
+      if (this.origin.isSystem) openHome(this.home);
       this.daemon.parts.notifier.configure(this.config.notify);
       await this.daemon.start();
       void this.announce();
@@ -75,6 +90,7 @@ export class Serving implements Service {
     } finally {
       stopWatching();
       this.listeners.close();
+      this.control.close();
       api?.close();
       this.daemon.close();
       await this.daemon.parts.notifier.close();
@@ -90,13 +106,14 @@ export class Serving implements Service {
 
   async diagnose(): Promise<Diagnosis> {
     const { daemon, home, origin, listen } = this;
-    const { drivers, store } = daemon.parts;
+    const { drivers, store, users } = daemon.parts;
     await Promise.all([daemon.refresh(0), drivers.checkRuntimes()]);
     await daemon.settled();
     const { state, configError } = daemon;
     return diagnose({
       ...{ home, file: origin.file, config: this.config, configError, state, drivers },
       ...{ daemon: { listen }, attempts: store.liveAttempts() },
+      ...{ service: users.service?.name ?? null, look: users.asService },
     });
   }
 
@@ -124,7 +141,13 @@ export class Serving implements Service {
   }
 
   private async apply(config: Config): Promise<void> {
+    const service = await serviceOf(this.origin, config);
     await this.listeners.listenOn(config.listen);
+    await this.control.configure(config.control).catch(async (error) => {
+      await this.listeners.listenOn(this.config.listen);
+      throw error;
+    });
+    this.daemon.parts.users.configure(config.users, service);
     this.gateway.configure(config.gateway);
     this.daemon.configure(config);
     this.config = config;
@@ -162,7 +185,9 @@ export class Serving implements Service {
   }
 
   private async announce(): Promise<void> {
-    const { journal, daemon, origin } = this;
+    const { journal, daemon, origin, control } = this;
+    if (control.listening)
+      journal.write(`The dashboard is at ${control.listening}/ui/. Open it with \`hotdesk ui\`.`);
     journal.write(
       `hotdesk is serving ${this.summary()} (config: ${origin.file ?? "none"}, state: ${this.home})`,
     );
@@ -193,15 +218,18 @@ export class Serving implements Service {
   }
 }
 
-function partsOf(store: Store, echo: (line: string) => void): Parts {
+const serviceOf = ({ isSystem }: ConfigOrigin, { users }: Config): Promise<Account | undefined> =>
+  isSystem ? serviceAccount(users.service) : Promise.resolve(undefined);
+
+function partsOf(store: Store, users: Users, echo: (line: string) => void): Parts {
   const { home, outbox } = store;
   const logs = new Logs(home);
   const journal = new Journal(logs.daemon, echo);
-  const owner = ownUser().name;
   const defaultSecret = () => secretIn(join(home, "notify.secret"));
   return {
-    ...{ store, logs, journal, owner },
+    ...{ store, logs, journal, users },
+    metrics: new Metrics(),
     drivers: new Drivers(home),
-    notifier: new Notifier({ outbox, send, defaultSecret, journal }, owner),
+    notifier: new Notifier({ outbox, send: senderFor(users), defaultSecret, journal }, store.subscriptions),
   };
 }

@@ -4,6 +4,7 @@ import { PHASES } from "../core/events.js";
 import { DRIVERS } from "../core/runtimes.js";
 import { END_REASONS, KINDS, STATES } from "../core/workload.js";
 import { AREAS, LEVELS } from "../doctor/finding.js";
+import { SCOPES } from "../users/actor.js";
 
 const id = z.string();
 const time = z.iso.datetime();
@@ -63,9 +64,9 @@ const attempt = z.object({
 });
 
 export const details = workload.extend({
-  command: z.array(z.string()).nullable(),
+  command: z.array(z.string()).nullable().describe("Only for its owner and admins, as is `cwd`."),
   cwd: z.string().nullable(),
-  link: z.string().nullable().describe("To its Jupyter, with the token."),
+  link: z.string().nullable().describe("To its Jupyter, with the token. Only for its owner."),
   attempts: z.array(attempt).describe("Those that have ended."),
   advice: z.array(z.string()).describe("Where it used far more or less than it claimed."),
 });
@@ -86,7 +87,10 @@ export const launch = z.object({
   env: z.record(z.string(), z.string().nullable()).describe("What uses this lease. `null` is to be unset."),
   exit_file: z.string(),
   container: z
-    .object({ socket: z.string(), id: z.string() })
+    .object({
+      socket: z.string().nullable().describe("`null`: the control socket relays the calls."),
+      id: z.string(),
+    })
     .nullable()
     .describe("If it has one, the client takes its streams there, and then attaches with its own pid."),
   link: z.string().nullable(),
@@ -106,6 +110,7 @@ const gpu = z.object({
   foreign_estimated: z.boolean(),
   free_mib: mib.describe("What could be granted now."),
   utilization_percent: z.number().nullable(),
+  holders: z.array(z.object({ id, leased_mib: z.number(), used_mib: mib })),
 });
 
 export const status = workloads.extend({
@@ -143,6 +148,7 @@ export const status = workloads.extend({
     }),
   ),
   listen: z.array(z.string()),
+  system_wide: z.boolean(),
 });
 
 const model = z.object({
@@ -197,6 +203,61 @@ export const diagnosis = z.object({
   ),
 });
 
+const who = { user: z.string(), scope: z.enum(SCOPES) };
+export const me = z.object({ ...who, token: id.nullable(), system_wide: z.boolean() });
+export const link = z.object({ url: z.string() });
+
+export const token = z.object({
+  ...{ id, name: z.string(), ...who, created_at: time, expires_at: time.nullable() },
+  last_used_at: time.nullable().describe("To within an hour."),
+});
+export const tokens = z.object({ tokens: z.array(token) });
+export const newToken = token.extend({ token: z.string() });
+
+export const target = z.object({
+  ...{ id, name: z.string(), user: z.string(), on: z.array(z.string()) },
+  ...{ state: z.enum(["ok", "quarantined"]), cause: z.string().nullable(), unconfirmed: z.number() },
+});
+export const targets = z.object({ targets: z.array(target) });
+export const newTarget = target.extend({ secret: z.string() });
+
+export const usage = z.object({
+  from: time,
+  to: time,
+  usage: z.array(
+    z.object({
+      user: z.string().nullable(),
+      project: z.string().nullable(),
+      gpu_hours_leased: z.number().describe("Half of a card for two hours is one."),
+      gpu_hours_used: z.number().describe("The same, for the VRAM that was measured in use."),
+    }),
+  ),
+});
+
+const series = z
+  .array(z.number().nullable())
+  .describe("A mean for each step; `null` where nothing was measured.");
+export const timeline = z.object({
+  from: time,
+  to: time,
+  steps: z.number(),
+  gpus: z.array(
+    gpu.pick({ uuid: true, index: true, slice: true, name: true, total_mib: true }).extend({
+      foreign_mib: series,
+      utilization_percent: series,
+      holders: z.array(
+        z.object({
+          id: id.nullable().describe("`null` for several: a model's launches, or a user's brief jobs."),
+          ...{ kind: z.enum(KINDS), name: z.string(), owner: z.string() },
+          first: z.number().describe("The step that its figures start at."),
+          leased_mib: z.array(z.number()),
+          used_mib: z.array(z.number()),
+        }),
+      ),
+    }),
+  ),
+});
+
 export const error = z.object({ error: problem });
 export const stopped = z.object({ ids: z.array(id) });
 export const ended = z.object({ pid: z.number() });
@@ -213,4 +274,9 @@ export type ModelJson = z.infer<typeof model>;
 export type WhyJson = z.infer<typeof why>;
 export type ServiceJson = z.infer<typeof service>;
 export type ProgressJson = z.infer<typeof progress>;
+export type MeJson = z.infer<typeof me>;
+export type TokenJson = z.infer<typeof token>;
+export type TargetJson = z.infer<typeof target>;
+export type UsageJson = z.infer<typeof usage>;
+export type TimelineJson = z.infer<typeof timeline>;
 export type ErrorJson = z.infer<typeof problem>;

@@ -3,19 +3,28 @@ import { formatMib } from "../core/format.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Subject } from "../daemon/subjects.js";
 import { linkTo } from "../engines/jupyter.js";
+import { type Actor, covers, mayManage } from "../users/actor.js";
 import type { DetailsJson, WorkloadJson } from "./answers.js";
 import { claimJson, subjectJson, useJson } from "./workload-view.js";
 
 /** Differences below this are not worth anyone's attention. */
 const NOTICEABLE_MIB = 512;
 
-export function detailsJson(daemon: Daemon, subject: Subject): DetailsJson {
+export function detailsJson(daemon: Daemon, subject: Subject, actor: Actor): DetailsJson {
   const { store } = daemon.parts;
   const { record, live } = subject;
   const json = subjectJson(daemon, subject);
+  const isOpen = mayManage(actor, json);
   const details =
-    record?.task && record.task.start !== "none" ? store.details(record.task.submission) : undefined;
-  const notebook = live[0] && daemon.attemptOf(live[0])?.notebook;
+    isOpen && record?.task && record.task.start !== "none"
+      ? store.details(record.task.submission)
+      : undefined;
+  // Its link is as good as a shell.
+  const notebook =
+    actor.account.name === json.owner &&
+    covers(actor.scope, "submit") &&
+    live[0] &&
+    daemon.attemptOf(live[0])?.notebook;
   const attempts = record ? store.endedAttempts(record.id) : [];
   return {
     ...json,

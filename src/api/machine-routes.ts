@@ -1,10 +1,14 @@
 /** Routes about the machine and the daemon as a whole. */
+import { formatDuration } from "../core/format.js";
 import { problemOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Diagnosis } from "../doctor/diagnose.js";
+import type { Actor } from "../users/actor.js";
 import * as answers from "./answers.js";
+import type { ControlAddress } from "./control-address.js";
 import { ledgerJson, liveWorkloads, modelJson } from "./machine-view.js";
 import * as requests from "./requests.js";
+import { limitsOn } from "./rights.js";
 import { type Route, route, STREAMED } from "./route.js";
 import { openEventStream, sendListing, sendLog } from "./streams.js";
 import { errorJson, progressJson, workloadJson } from "./workload-view.js";
@@ -13,6 +17,7 @@ import { errorJson, progressJson, workloadJson } from "./workload-view.js";
 export interface Service {
   daemon: Daemon;
   listen: string[];
+  control: ControlAddress;
   diagnose(): Promise<Diagnosis>;
   /** Resolves when what had to stop is gone. The process then exits. */
   shutDown(drain: boolean, all: boolean): Promise<void>;
@@ -21,12 +26,15 @@ export interface Service {
 /** `pause` and `resume` answer with the status, and have no use for a long queue. */
 const FEW_QUEUED = 20;
 
+const describeDevices = (selectors: string[]): string =>
+  selectors.length > 0 ? `GPU ${selectors.join(", ")}` : "the machine";
+
 export function machineRoutes(service: Service): Route[] {
   const { daemon } = service;
   const { journal, logs } = daemon.parts;
-  const head = () => ({ ...ledgerJson(daemon), listen: service.listen });
-  const shortStatus = () => ({
-    ...head(),
+  const head = (actor: Actor) => ({ ...ledgerJson(daemon, actor), listen: service.listen });
+  const shortStatus = (actor: Actor) => ({
+    ...head(actor),
     workloads: liveWorkloads(daemon.state, FEW_QUEUED).map((one) => workloadJson(daemon, one)),
   });
   return [
@@ -36,9 +44,9 @@ export function machineRoutes(service: Service): Route[] {
       summary: "The ledger, freshly read, and the live workloads",
       input: requests.listing,
       answer: answers.status,
-      async handle({ input, reply }) {
+      async handle({ input, reply, actor }) {
         await daemon.refresh();
-        return sendListing(reply, head(), liveWorkloads(daemon.state, input.max_queued), (one) =>
+        return sendListing(reply, head(actor), liveWorkloads(daemon.state, input.max_queued), (one) =>
           workloadJson(daemon, one),
         );
       },
@@ -47,10 +55,13 @@ export function machineRoutes(service: Service): Route[] {
       method: "GET",
       path: "/events",
       summary: "What happens to every workload from now on, as `progress` events",
+      input: requests.events,
       answer: answers.progress,
       events: true,
-      handle({ reply, signal }) {
+      handle({ input, reply, signal }) {
         const stream = openEventStream(reply);
+        const tell = (message: string) => stream.send("change", { message, at: new Date().toISOString() });
+        if (input.changes) signal.addEventListener("abort", journal.followChanges(tell));
         signal.addEventListener(
           "abort",
           journal.follow((progress) => stream.send("progress", progressJson(progress))),
@@ -62,14 +73,17 @@ export function machineRoutes(service: Service): Route[] {
       method: "GET",
       path: "/logs",
       summary: "The daemon's own log",
+      needs: "admin",
+      deed: "read the daemon's log",
       input: requests.logs,
-      handle: ({ input, reply, signal }) =>
-        sendLog(reply, logs.daemon, input.from, () => input.follow, signal),
+      handle: ({ input, reply, signal }) => sendLog(reply, logs.daemon, input, () => input.follow, signal),
     }),
     route({
       method: "GET",
       path: "/doctor",
       summary: "What the daemon finds of this machine, each fault with its fix",
+      needs: "admin",
+      deed: "have the daemon checked",
       answer: answers.diagnosis,
       handle: () => service.diagnose(),
     }),
@@ -90,10 +104,12 @@ export function machineRoutes(service: Service): Route[] {
         "Loads a model. With `Accept: text/event-stream`, sends `progress` events and then a `result` or an `error`",
       input: requests.load,
       answer: answers.workload,
-      async handle({ id, input, request, reply, signal }) {
+      async handle({ id, input, request, reply, signal, actor, did }) {
         const { name } = daemon.model(id).spec;
+        const limits = limitsOn(daemon, actor, input.on_conflict);
+        did(`asked to load ${name}, on conflict ${input.on_conflict}`);
         const loaded = daemon.reception.load(
-          { model: name, onConflict: input.on_conflict, mayEndWork: input.yes },
+          { model: name, onConflict: input.on_conflict, mayEndWork: input.yes, ...limits },
           signal,
         );
         if (!request.headers.accept?.includes("text/event-stream")) return workloadJson(daemon, await loaded);
@@ -106,7 +122,7 @@ export function machineRoutes(service: Service): Route[] {
         });
         await loaded.then(
           (holder) => stream.send("result", workloadJson(daemon, holder)),
-          (error) => stream.send("error", { error: errorJson(daemon, problemOf(error)) }),
+          (error) => stream.send("error", { error: errorJson(daemon, problemOf(error), actor) }),
         );
         unfollow();
         stream.end();
@@ -117,25 +133,44 @@ export function machineRoutes(service: Service): Route[] {
       method: "POST",
       path: "/pause",
       summary: "Unloads the models and grants nothing. Answers once they are gone",
+      needs: "admin",
+      deed: "pause",
       input: requests.pause,
       answer: answers.status,
-      handle: ({ input }) => daemon.pause(input.devices, input.for ?? Infinity).then(shortStatus),
+      async handle({ input: { devices, for: forMs = Infinity }, actor, did }) {
+        const chosen = await daemon.select(devices);
+        did(`paused ${describeDevices(devices)}${forMs < Infinity ? ` for ${formatDuration(forMs)}` : ""}`);
+        await daemon.pause(chosen, forMs);
+        return shortStatus(actor);
+      },
     }),
     route({
       method: "POST",
       path: "/resume",
       summary: "Ends a pause",
+      needs: "admin",
+      deed: "resume",
       input: requests.resume,
       answer: answers.status,
-      handle: ({ input }) => daemon.resume(input.devices).then(shortStatus),
+      async handle({ input: { devices }, actor, did }) {
+        await daemon.send({ type: "resume", devices: await daemon.select(devices) });
+        did(`resumed ${describeDevices(devices)}`);
+        return shortStatus(actor);
+      },
     }),
     route({
       method: "POST",
       path: "/shutdown",
       summary: "Stops the models and ends the daemon",
+      needs: "admin",
+      deed: "shut the daemon down",
       input: requests.shutdown,
       answer: answers.ended,
-      handle: ({ input }) => service.shutDown(!input.now, input.all).then(() => ({ pid: process.pid })),
+      async handle({ input, did }) {
+        did(`shut the daemon down${input.all ? ", with all its workloads" : ""}`);
+        await service.shutDown(!input.now, input.all);
+        return { pid: process.pid };
+      },
     }),
   ];
 }

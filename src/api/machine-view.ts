@@ -10,6 +10,7 @@ import { prospectOf } from "../core/together.js";
 import type { Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Recipe } from "../engines/recipe.js";
+import { type Actor, isAdmin } from "../users/actor.js";
 import type { GpuJson, ModelJson, StatusJson } from "./answers.js";
 import { statedClaimJson, timeJson } from "./workload-view.js";
 
@@ -50,10 +51,14 @@ function gpuJson(state: State, ledger: Ledger, device: Device): GpuJson {
     foreign_estimated: state.foreign.get(pool)?.estimated ?? false,
     free_mib: free,
     utilization_percent: device.utilizationPercent,
+    holders: [...leasesOn(state, pool)].map(([{ id, lease }, mib]) => ({
+      ...{ id: `${id}`, leased_mib: mib },
+      used_mib: lease.measured.get(pool) ?? null,
+    })),
   };
 }
 
-export function ledgerJson(daemon: Daemon): Omit<StatusJson, "workloads" | "listen"> {
+export function ledgerJson(daemon: Daemon, actor: Actor): Omit<StatusJson, "workloads" | "listen"> {
   const { state } = daemon;
   const ledger = ledgerOf(state);
   const [memory, cpu] = [ledger.get(MEMORY), ledger.get(CPU)];
@@ -73,15 +78,19 @@ export function ledgerJson(daemon: Daemon): Omit<StatusJson, "workloads" | "list
       foreign_memory_mib: memory?.foreign ?? 0,
     },
     queued: state.waiters.size,
-    config_error: daemon.configError,
+    // It may quote the file.
+    config_error: daemon.configError && (isAdmin(actor) ? daemon.configError : "An admin can see why."),
     storage_error: state.storageFault && `${state.storageFault.message} ${state.storageFault.hint}`,
-    notify: daemon.parts.notifier.couriers.map(({ target, quarantine, unconfirmed }) => ({
-      name: target.name,
-      state: quarantine ? "quarantined" : "ok",
-      cause: quarantine?.cause ?? null,
-      since: quarantine ? new Date(quarantine.sinceWallMs).toISOString() : null,
-      unconfirmed,
-    })),
+    system_wide: daemon.parts.users.isSystem,
+    notify: daemon.parts.notifier.couriers
+      .filter(({ target }) => !target.of || target.of.owner === actor.account.name)
+      .map(({ target, quarantine, unconfirmed }) => ({
+        name: target.name,
+        state: quarantine ? "quarantined" : "ok",
+        cause: quarantine?.cause ?? null,
+        since: quarantine ? new Date(quarantine.sinceWallMs).toISOString() : null,
+        unconfirmed,
+      })),
     pauses: state.pauses.map(({ device, untilMs }) => ({ device, until: timeJson(untilMs) })),
   };
 }

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { VERSION } from "../system/version.js";
 import { error } from "./answers.js";
-import { PREFIX, type Route } from "./route.js";
+import { PREFIX, type Route, scopeOf } from "./route.js";
 
 /** As input, an object may have more fields than it lists, which is true of our answers too. */
 function schemaOf(type: z.ZodType) {
@@ -11,7 +11,8 @@ function schemaOf(type: z.ZodType) {
 
 const json = (type: z.ZodType) => ({ "application/json": { schema: schemaOf(type) } });
 
-function operationOf({ method, path, summary, input, answer, events }: Route) {
+function operationOf(route: Route) {
+  const { method, path, summary, input, answer, events } = route;
   const query = method === "GET" && input ? Object.entries(schemaOf(input).properties ?? {}) : [];
   const id = {
     name: "id",
@@ -28,6 +29,7 @@ function operationOf({ method, path, summary, input, answer, events }: Route) {
       : json(answer);
   return {
     summary,
+    security: [{ token: [scopeOf(route)] }],
     parameters: [
       ...(path.includes("{id}") ? [id] : []),
       ...query.map(([name, schema]) => ({ name, in: "query", schema })),
@@ -44,6 +46,9 @@ export function openApiOf(routes: Route[]) {
     paths[path] = { ...paths[path], [route.method.toLowerCase()]: operationOf(route) };
   }
   const components = {
+    securitySchemes: {
+      token: { type: "http", scheme: "bearer", description: "Over TCP. The socket needs none." },
+    },
     responses: { error: { description: "The cause, and what to do next.", content: json(error) } },
   };
   return { openapi: "3.1.0", info: { title: "hotdesk", version: VERSION }, paths, components };

@@ -4,7 +4,8 @@ import { parseImage, parseMount, parseWorkdir } from "../config/container.js";
 import { catching } from "../config/schema.js";
 import { parseArray, parseCpus, parseDuration, parseLimit, parseShare, parseSize } from "../config/units.js";
 import { DRIVERS } from "../core/runtimes.js";
-import { KINDS, ON_CONFLICT } from "../core/workload.js";
+import { END_REASONS, KINDS, ON_CONFLICT } from "../core/workload.js";
+import { SCOPES } from "../users/actor.js";
 
 const parsed = <T>(parse: (text: string) => T) => z.string().transform(catching(parse));
 const word = z.string().regex(/^[^\0]*$/, "It holds a NUL character");
@@ -66,15 +67,20 @@ const container = {
   tty: z.boolean().default(false).describe("With `client_pid`: its container gets a terminal."),
 };
 
+const variables = z.record(word.regex(/^[^=]+$/), word);
+
 const command = {
   ...container,
-  cwd: word.startsWith("/", "It has to be an absolute path").optional().describe("By default the daemon's."),
-  env: z
-    .record(word.regex(/^[^=]+$/), word)
+  cwd: word
+    .startsWith("/", "It has to be an absolute path")
+    .optional()
+    .describe("By default the daemon's; on a system-wide one, the user's home."),
+  env: variables
     .optional()
     .describe(
-      "The whole environment, by default the daemon's. With an image, what is added to that of the image.",
+      "The whole environment, by default the daemon's, or on a system-wide one a login's. With an image, what is added to that of the image.",
     ),
+  add_env: variables.optional().describe("Added to `env`, or to its default."),
   umask: z.int().min(0).max(0o777).optional(),
   kill_after: parsed(parseDuration).optional(),
   client_pid: pid.optional().describe("This process will start it, through `launch` and `attach`."),
@@ -125,6 +131,10 @@ export const stopMany = z.strictObject({
     .default([])
     .describe("IDs or names. With none, every job, session and reservation that matches."),
   project: z.string().optional(),
+  owner: z
+    .string()
+    .optional()
+    .describe("Whose, where a name, `project` or `queued` chooses. By default the caller's."),
   queued: z.boolean().default(false),
   now,
 });
@@ -151,6 +161,12 @@ export const logs = z.object({
     .min(0)
     .default(0)
     .describe("A position: an earlier answer's `hotdesk-log-start` header, plus the bytes read."),
+  tail: z.coerce
+    .number()
+    .int()
+    .min(0)
+    .optional()
+    .describe("Starts no more than this many bytes before the end."),
 });
 export const listing = z.object({
   max_queued: z.coerce.number().int().min(0).optional().describe("Lists no more waiters than this."),
@@ -159,8 +175,42 @@ export const history = z.object({
   limit: z.coerce.number().int().min(1).max(10_000).default(100),
   project: z.string().optional(),
   kind: z.enum(KINDS).optional(),
+  owner: z.string().optional(),
+  reason: z.enum(END_REASONS).optional(),
+  name: z.string().optional().describe("A part of the name, or an ID."),
+  offset: z.coerce.number().int().min(0).max(1e9).default(0),
+});
+export const events = z.object({
+  changes: z
+    .stringbool()
+    .default(false)
+    .describe("Also sends a `change` event for whatever a person changes."),
+});
+const since = (byDefault: string) =>
+  parsed(parseLimit).prefault(byDefault).describe("How far back, such as `12h` or `7d`.");
+export const usage = z.object({
+  since: since("30d"),
+  by: z.enum(["user", "project"]).optional().describe("By default both."),
+});
+export const timeline = z.object({ since: since("24h") });
+
+export const token = z.strictObject({
+  scope: z.enum(SCOPES),
+  name: label.optional(),
+  user: label.optional(),
+  for: parsed(parseLimit).optional().describe("How long it works. By default until it is revoked."),
+});
+export const target = z.strictObject({
+  name: label.optional(),
+  on: z.array(label).min(1).max(50).optional(),
+  url: z.string().max(4000).optional(),
+  headers: z.record(z.string(), z.string().max(4000)).default({}),
+  run: z.array(word).min(1).optional(),
+  cwd: command.cwd.describe("Of the command. By default the user's home."),
+  path: word.optional().describe("The command's PATH."),
 });
 
 export type SubmitRequest = z.input<typeof submit>;
+export type Target = z.output<typeof target>;
 export type Submitted = z.output<typeof submit>;
 export type AdoptRequest = z.input<typeof adopt>;

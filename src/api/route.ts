@@ -2,13 +2,14 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import { z } from "zod";
 import { fail } from "../core/problem.js";
+import { type Actor, requireScope, type Scope } from "../users/actor.js";
 
 export const PREFIX = "/api/v1";
 
 /** A handler's answer when it has written the response itself. */
 export const STREAMED = { streamed: true } as const;
 
-interface Call<Input> {
+export interface Call<Input> {
   /** The `{id}` of the path. */
   id: string;
   /** The query of a GET, and otherwise the body. */
@@ -17,12 +18,19 @@ interface Call<Input> {
   reply: FastifyReply;
   /** Aborts when the client hangs up. */
   signal: AbortSignal;
+  actor: Actor;
+  /** Puts a change into the log, with who made it. */
+  did(deed: string): void;
 }
 
 export interface Route<Input = unknown, Answer = unknown> {
-  method: "GET" | "POST" | "PATCH";
+  method: "GET" | "POST" | "PATCH" | "DELETE";
   path: string;
   summary: string;
+  /** By default `read` for a GET, and otherwise `submit`. */
+  needs?: Scope;
+  /** Completes "Only an admin may …". */
+  deed?: string;
   input?: z.ZodType<Input>;
   /** Its JSON; for an event stream, that of each event. With none, the answer is text. */
   answer?: z.ZodType<Answer>;
@@ -45,17 +53,34 @@ function read(schema: z.ZodType | undefined, input: unknown): unknown {
   );
 }
 
-export function serveRoutes(app: FastifyInstance, routes: Route[]): void {
-  for (const { method, path, input, handle } of routes) {
+export const scopeOf = ({ method, needs }: Route): Scope => needs ?? (method === "GET" ? "read" : "submit");
+
+export function serveRoutes(
+  app: FastifyInstance,
+  routes: Route[],
+  { actorOf, record }: { actorOf(request: FastifyRequest): Actor; record(actor: Actor, deed: string): void },
+): void {
+  for (const declared of routes) {
+    const { method, path, input, handle, deed = `${method} ${path}` } = declared;
     app.route({
       method,
       url: PREFIX + path.replace("{id}", ":id"),
       async handler(request, reply) {
+        const actor = actorOf(request);
+        requireScope(actor, scopeOf(declared), deed);
         const hangUp = new AbortController();
         reply.raw.once("close", () => hangUp.abort());
         const { id = "" } = request.params as { id?: string };
         const given = read(input, method === "GET" ? request.query : request.body);
-        const answer = await handle({ id, input: given, request, reply, signal: hangUp.signal });
+        const answer = await handle({
+          id,
+          input: given,
+          request,
+          reply,
+          signal: hangUp.signal,
+          actor,
+          did: (done) => record(actor, done),
+        });
         return answer === STREAMED ? undefined : answer;
       },
     });

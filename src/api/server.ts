@@ -1,17 +1,26 @@
 import { once } from "node:events";
 import { rmSync } from "node:fs";
-import type { Server } from "node:http";
-import { type FastifyError, fastify } from "fastify";
+import { createServer, type IncomingMessage, type Server } from "node:http";
+import type { Socket } from "node:net";
+import { type FastifyError, type FastifyRequest, fastify } from "fastify";
 import { fail, messageOf, type Problem, problemOf } from "../core/problem.js";
 import { httpHeadOf } from "../daemon/http-status.js";
+import { type Actor, describeActor } from "../users/actor.js";
+import { isRelayed, relay, relayStreams } from "./container-relay.js";
+import { ofBearer, ofPeer } from "./identify.js";
 import { machineRoutes, type Service } from "./machine-routes.js";
+import { notifyRoutes } from "./notify-routes.js";
 import { openApiOf } from "./openapi.js";
 import { PREFIX, serveRoutes } from "./route.js";
 import { taskRoutes } from "./task-routes.js";
+import { Links, tokenRoutes } from "./token-routes.js";
+import { usageRoutes } from "./usage-routes.js";
 import { workloadRoutes } from "./workload-routes.js";
 import { errorJson } from "./workload-view.js";
 
 const MAX_BODY_BYTES = 2 ** 20;
+/** Where the dashboard trades its one-time code for a token. */
+const LOGIN = "/ui/login";
 
 function problemFrom(error: FastifyError): Problem {
   if (error.statusCode === undefined || error.statusCode >= 500) return problemOf(error);
@@ -23,45 +32,78 @@ function problemFrom(error: FastifyError): Problem {
   };
 }
 
-/** Serves the control API on a socket that only this user can open. */
+/** Serves the control API on its socket, and hands it to the control address. */
 export async function serveApi(service: Service, socket: string): Promise<Server> {
+  const { daemon, control } = service;
+  const { users, journal } = daemon.parts;
   const app = fastify({ bodyLimit: MAX_BODY_BYTES, routerOptions: { maxParamLength: 2400 } });
-  app.setErrorHandler((error: FastifyError, _, reply) => {
+  const fromSocket = new WeakSet<IncomingMessage>();
+  const actors = new WeakMap<FastifyRequest, Actor>();
+  // Before its body is read.
+  app.addHook("onRequest", async (request, reply) => {
+    const { raw } = request;
+    if (request.routeOptions.url === LOGIN) return;
+    actors.set(
+      request,
+      await (fromSocket.has(raw) ? ofPeer(users, raw.socket) : ofBearer(users, raw, reply.raw)),
+    );
+  });
+  app.setErrorHandler((error: FastifyError, request, reply) => {
     const problem = problemFrom(error);
-    if (problem.code === "internal_error") service.daemon.parts.journal.warn(error.stack ?? problem.message);
+    if (problem.code === "internal_error") journal.warn(error.stack ?? problem.message);
     const { status, headers } = httpHeadOf(problem);
     return reply
       .code(status)
       .headers(headers)
-      .send({ error: errorJson(service.daemon, problem) });
+      .send({ error: errorJson(daemon, problem, actors.get(request)) });
   });
   app.setNotFoundHandler(({ method, url }) =>
     fail("not_found", `There is no route ${method} ${url}.`, `The routes are at ${PREFIX}/openapi.json.`),
   );
+  const links = new Links(daemon);
   const routes = [
     ...machineRoutes(service),
-    ...workloadRoutes(service.daemon),
-    ...taskRoutes(service.daemon),
+    ...workloadRoutes(daemon),
+    ...taskRoutes(daemon),
+    ...usageRoutes(daemon),
+    ...tokenRoutes(daemon, control, links),
+    ...notifyRoutes(daemon),
   ];
-  serveRoutes(app, routes);
+  serveRoutes(app, routes, {
+    actorOf: (request) => actors.get(request) as Actor,
+    record: (actor, deed) => journal.record(describeActor(actor), deed),
+  });
   app.get(`${PREFIX}/openapi.json`, () => openApiOf(routes));
+  app.post(LOGIN, { bodyLimit: 1024 }, ({ body }) => links.redeem((body as { code?: unknown } | null)?.code));
   await app.ready();
+  control.onRequest = (request, response) => app.routing(request, response);
 
+  const server = createServer({ requestTimeout: 0 }, (request, response) => {
+    fromSocket.add(request);
+    if (users.isSystem && isRelayed(request)) void relay(daemon, request, response);
+    else app.routing(request, response);
+  });
+  if (users.isSystem)
+    server.on("upgrade", (request, near: Socket) => void relayStreams(daemon, request, near));
+  return listenAt(server, socket, users.isSystem ? 0o666 : 0o600);
+}
+
+async function listenAt(server: Server, socket: string, mode: number): Promise<Server> {
   // We hold the folder's lock, so a socket that is there is a dead daemon's.
   rmSync(socket, { force: true });
   // The socket is made within `listen`, so it is never there with wider permissions.
-  const umask = process.umask(0o177);
+  const umask = process.umask(0o777 & ~mode);
   try {
-    app.server.listen(socket);
+    server.listen(socket);
   } finally {
     process.umask(umask);
   }
-  await once(app.server, "listening").catch((error) =>
+  await once(server, "listening").catch((error) =>
     fail(
       "cannot_start",
       `Cannot make the control socket: ${messageOf(error)}.`,
       "Set HOTDESK_HOME to a folder on a local disk.",
     ),
   );
-  return app.server;
+  return server;
 }

@@ -45,11 +45,11 @@ function sendChunks(
 export function sendLog(
   reply: FastifyReply,
   log: LogFile,
-  from: number,
+  { from, tail = Infinity }: { from: number; tail?: number | undefined },
   follows: () => boolean,
   signal: AbortSignal,
 ): typeof STREAMED {
-  const start = log.startAt(from);
+  const start = log.startAt(Math.max(from, log.end - tail));
   const headers = { "content-type": "text/plain; charset=utf-8", "hotdesk-log-start": `${start}` };
   return sendChunks(reply, headers, log.read(start, follows, signal));
 }

@@ -5,12 +5,16 @@ import { containerOf, contradictionIn } from "../config/container.js";
 import type { Claim } from "../core/claim.js";
 import { formatDuration } from "../core/format.js";
 import { fail } from "../core/problem.js";
+import { holderOf } from "../core/state.js";
 import { PLAIN_TASK, type Task } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Request } from "../daemon/submissions.js";
 import type { ContainerOptions } from "../drivers/container/options.js";
 import { type Details, NO_DETAILS, type WorkloadRecord } from "../store/records.js";
+import { expandHome } from "../system/home.js";
 import { type Identity, identityOf, processInfo, uidOf } from "../system/proc.js";
+import { loginEnvOf } from "../users/account.js";
+import { type Actor, requireScope } from "../users/actor.js";
 import type * as requests from "./requests.js";
 
 const invalid = (message: string, hint: string): never => fail("invalid_request", message, hint);
@@ -56,14 +60,19 @@ function checkName(daemon: Daemon, name: string | undefined): void {
   );
 }
 
-function ownProcess(pid: number): Identity {
+function ownProcess({ account, token }: Actor, pid: number): Identity {
+  if (token)
+    invalid(
+      "A process can be named only over the control socket, on the daemon's own machine.",
+      "Use `hotdesk submit` and `hotdesk logs -f`, or unset HOTDESK_URL.",
+    );
   const identity = identityOf(pid);
   if (!identity)
     return invalid(
       `There is no process ${pid}.`,
       "Give the pid of a running process, as the daemon's machine knows it.",
     );
-  if (uidOf(pid) !== process.getuid?.())
+  if (uidOf(pid) !== account.uid)
     fail("forbidden", `Process ${pid} is another user's.`, "It counts as foreign use as it is.");
   return identity;
 }
@@ -78,18 +87,31 @@ function nameOf([program = "", ...args]: string[]): string {
   );
 }
 
-export function requestOf(daemon: Daemon, asked: requests.Submitted): Request {
+/** What makes a submission its user's own. Two users may well choose the same key. */
+function detailsFor(
+  { parts: { users } }: Daemon,
+  { account: { uid } }: Actor,
+  key: string | undefined,
+): Details {
+  if (!users.isSystem) return { ...NO_DETAILS, key: key ?? null };
+  return { ...NO_DETAILS, uid, key: key === undefined ? null : `${uid}\n${key}` };
+}
+
+export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitted): Request {
   const { defaults } = daemon.config;
+  const { users } = daemon.parts;
+  const { account } = actor;
   const { kind, project = null, priority } = asked;
   const stated = statedClaim(asked);
   checkName(daemon, asked.name);
   const onConflict = asked.on_conflict ?? (kind === "reservation" ? "fail" : "wait");
   const task: Request["task"] = { ...PLAIN_TASK, onConflict, mayEndWork: asked.yes };
-  const details: Details = { ...NO_DETAILS, key: asked.idempotency_key ?? null };
+  const details = detailsFor(daemon, actor, asked.idempotency_key);
   const request: Request = {
     kind,
     name: asked.name ?? "",
     claim: stated,
+    owner: account.name,
     project,
     priority,
     task,
@@ -107,12 +129,13 @@ export function requestOf(daemon: Daemon, asked: requests.Submitted): Request {
       invalid("A reservation has to be of something.", "Give its gpus, vram, memory or cpus.");
     if (asked.for !== undefined)
       task.timeLimitMs = limited("A reservation", asked.for, Infinity, defaults.maxMs, "sessions.max");
-    if (asked.pid !== undefined) details.process = ownProcess(asked.pid);
+    if (asked.pid !== undefined) details.process = ownProcess(actor, asked.pid);
     return request;
   }
 
   const engine = (kind === "session" && asked.engine) || null;
-  const container = containerAskedFor(asked);
+  const cwd = asked.cwd ?? (users.isSystem ? account.home : process.cwd());
+  const container = containerAskedFor(asked, cwd, account.home);
   if (!engine && !container && asked.command.length === 0)
     invalid("There is no command to run.", `Give one, or ${kind === "job" ? "an image" : "an engine"}.`);
   request.name ||= engine ?? nameOf(asked.command.length > 0 ? asked.command : [container?.image ?? ""]);
@@ -121,11 +144,11 @@ export function requestOf(daemon: Daemon, asked: requests.Submitted): Request {
     memoryMib: asked.memory ?? defaults.memoryMib,
     centiCpus: asked.cpus ?? defaults.centiCpus,
   };
-  const env = asked.env ?? (container ? {} : (process.env as Record<string, string>));
+  const env = asked.env ?? (container ? {} : users.isSystem ? loginEnvOf(account) : users.inherited);
   Object.assign(details, {
     argv: asked.command,
-    cwd: asked.cwd ?? process.cwd(),
-    env,
+    cwd,
+    env: { ...env, ...asked.add_env },
     umask: asked.umask ?? null,
     engine,
     stated: { memory: Boolean(asked.memory), cpus: Boolean(asked.cpus) },
@@ -136,8 +159,9 @@ export function requestOf(daemon: Daemon, asked: requests.Submitted): Request {
   task.killAfterMs =
     asked.kill_after === undefined ? null : Math.min(asked.kill_after, Number.MAX_SAFE_INTEGER);
   if (asked.client_pid !== undefined) {
-    details.process = ownProcess(asked.client_pid);
-    task.parent = asked.within ?? null;
+    details.process = ownProcess(actor, asked.client_pid);
+    const parent = holderOf(daemon.state, asked.within ?? "");
+    task.parent = parent && (!users.isSystem || parent.owner === account.name) ? parent.lease.token : null;
   }
   if (kind === "job") addJobTerms(daemon, request, asked, stated);
   return request;
@@ -145,13 +169,16 @@ export function requestOf(daemon: Daemon, asked: requests.Submitted): Request {
 
 function containerAskedFor(
   asked: Exclude<requests.Submitted, { kind: "reservation" }>,
+  cwd: string,
+  home: string,
 ): ContainerOptions | undefined {
-  const written = { ...asked, mounts: asked.mount, shmSize: asked.shm_size };
+  const mounts = asked.mount.map((mount) => ({ ...mount, source: expandHome(mount.source, home) }));
+  const written = { ...asked, mounts, shmSize: asked.shm_size };
   const [key, cause] = contradictionIn(written) ?? [];
   const flag = key === "mounts" ? "mount" : key === "shmSize" ? "shm-size" : key;
   if (cause)
     invalid(`--${flag}: ${cause}`, asked.image ? "Leave out one or the other." : "Name one with --image.");
-  return containerOf(written, { base: asked.cwd ?? process.cwd(), folder: asked.cwd, files: [] });
+  return containerOf(written, { base: cwd, folder: asked.cwd, files: [] });
 }
 
 function addJobTerms(
@@ -179,8 +206,11 @@ function addJobTerms(
   if (!hasTerms && request.task.parent !== null) request.withinParent = stated;
 }
 
-export function adoptionOf(daemon: Daemon, asked: z.output<typeof requests.adopt>): Request {
-  const identity = ownProcess(asked.pid);
+export function adoptionOf(daemon: Daemon, actor: Actor, asked: z.output<typeof requests.adopt>): Request {
+  // It is granted whatever else is there, so a stated size would be best_effort by another name.
+  if ([asked.gpus, asked.vram, asked.memory, asked.cpus, asked.device[0]].some((size) => size !== undefined))
+    requireScope(actor, "admin", "adopt a process at a stated size");
+  const identity = ownProcess(actor, asked.pid);
   checkName(daemon, asked.name);
   const [measured, stated] = [daemon.submissions.measure(identity), statedClaim(asked)];
   const cards =
@@ -193,10 +223,11 @@ export function adoptionOf(daemon: Daemon, asked: z.output<typeof requests.adopt
     kind: "job",
     name: asked.name ?? nameOf([processInfo(asked.pid)?.name ?? ""]),
     claim: { ...cards, memoryMib: asked.memory ?? measured.memoryMib, centiCpus: stated.centiCpus },
+    owner: actor.account.name,
     project: asked.project ?? null,
     priority: 0,
     task: { ...PLAIN_TASK, onConflict: "best_effort", adopted: true },
-    details: { ...NO_DETAILS, process: identity },
+    details: { ...detailsFor(daemon, actor, undefined), process: identity },
     array: null,
     withinParent: null,
   };
@@ -205,7 +236,7 @@ export function adoptionOf(daemon: Daemon, asked: z.output<typeof requests.adopt
 /** The same command on the same terms, in the background. */
 export function rerunOf(
   daemon: Daemon,
-  { id, kind, name, claim, project, priority, task, reason }: WorkloadRecord,
+  { id, kind, name, claim, owner, project, priority, task, reason }: WorkloadRecord,
   after: number[] | undefined,
 ): Request {
   const details = task && daemon.parts.store.details(task.submission);
@@ -230,7 +261,7 @@ export function rerunOf(
   }
   const { timeLimitMs, clocks, needs, preemptible, killAfterMs, array, container } = task;
   return {
-    ...{ kind, claim, project, priority },
+    ...{ kind, claim, owner, project, priority },
     name: array ? name.replace(/\[\d+\]$/, "") : name,
     task: {
       ...PLAIN_TASK,

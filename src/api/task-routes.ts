@@ -3,20 +3,24 @@ import { formatDuration } from "../core/format.js";
 import { fail, messageOf, ProblemError } from "../core/problem.js";
 import { nameOf, type Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
-import type { Receipt } from "../daemon/submissions.js";
+import type { Receipt, Request } from "../daemon/submissions.js";
 import { linkTo } from "../engines/jupyter.js";
+import { type Actor, isAdmin, requireOwner, requireScope } from "../users/actor.js";
 import * as answers from "./answers.js";
 import * as requests from "./requests.js";
-import { type Route, route } from "./route.js";
+import { authorize } from "./rights.js";
+import { type Call, type Route, route } from "./route.js";
 import { adoptionOf, requestOf, rerunOf } from "./submission.js";
 import { subjectJson, workloadJson } from "./workload-view.js";
 
 export function taskRoutes(daemon: Daemon): Route[] {
   const { submissions } = daemon;
 
-  async function liveOne(id: string): Promise<Workload> {
+  /** `deed` completes "only its owner or an admin may …". */
+  async function liveOne(id: string, actor: Actor, deed: string): Promise<Workload> {
     await daemon.settled();
-    const { live, record } = daemon.subject(id);
+    const { live, record } = daemon.subject(id, actor.account.name);
+    if (record) requireOwner(actor, record, deed);
     return (
       live[0] ??
       fail(
@@ -25,6 +29,18 @@ export function taskRoutes(daemon: Daemon): Route[] {
         record?.task ? `Start it again, or try \`hotdesk rerun ${record.id}\`.` : "Load it first.",
       )
     );
+  }
+
+  /** Not even an admin starts a process for someone else. */
+  const ownOne = (id: string, actor: Actor) =>
+    liveOne(id, daemon.parts.users.isSystem ? { ...actor, scope: "submit" } : actor, "start it");
+
+  async function accept(request: Request, { actor, did, signal }: Call<unknown>, verb = "submitted") {
+    const receipt = await submissions.submit(await authorize(daemon, actor, request));
+    const { ids, within, first } = receipt;
+    if (first && !within)
+      did(`${verb} the ${first.kind} ${nameOf(first)}${ids.length > 1 ? ` and ${ids.length - 1} more` : ""}`);
+    return receiptOf(receipt, signal);
   }
 
   /** Whoever will not wait, or holds the result, is answered only once the planner has decided. */
@@ -54,10 +70,11 @@ export function taskRoutes(daemon: Daemon): Route[] {
         "Submits a job, a session or a reservation. Answers once it is stored; a reservation, once it is granted",
       input: requests.submit,
       answer: answers.receipt,
-      async handle({ input, request, signal }) {
+      async handle(call) {
+        const { input, request, actor } = call;
         const header = request.headers["idempotency-key"];
         if (typeof header === "string") input.idempotency_key ??= header;
-        return receiptOf(await submissions.submit(requestOf(daemon, input)), signal);
+        return accept(requestOf(daemon, actor, input), call);
       },
     }),
     route({
@@ -66,11 +83,12 @@ export function taskRoutes(daemon: Daemon): Route[] {
       summary: "Puts a running process on the ledger until it exits. It is never signalled",
       input: requests.adopt,
       answer: answers.receipt,
-      async handle({ input, signal }) {
+      async handle(call) {
+        const { input, actor, signal } = call;
         await daemon.refresh(0);
         const known = submissions.holderOfProcess(input.pid);
         if (known) return receiptOf({ ids: [known.id], within: true, first: known }, signal);
-        const receipt = await receiptOf(await submissions.submit(adoptionOf(daemon, input)), signal);
+        const receipt = await accept(adoptionOf(daemon, actor, input), call, "adopted");
         // Until the next reading, its memory would count as foreign use too.
         await daemon.refresh(0);
         return receipt;
@@ -82,10 +100,17 @@ export function taskRoutes(daemon: Daemon): Route[] {
       summary: "Submits it again, with the same command, folder, environment and size",
       input: requests.rerun,
       answer: answers.receipt,
-      async handle({ id, input, signal }) {
-        const { record } = daemon.subject(id);
+      async handle(call) {
+        const { id, input, actor } = call;
+        const { record } = daemon.subject(id, actor.account.name);
         if (!record) fail("invalid_request", `${id} is a model.`, "Use `hotdesk load`.");
-        return receiptOf(await submissions.submit(rerunOf(daemon, record, input.after)), signal);
+        requireOwner(actor, record, "run it again");
+        const priority = isAdmin(actor) ? record.priority : Math.min(0, record.priority);
+        return accept(
+          rerunOf(daemon, { ...record, priority }, input.after),
+          call,
+          `ran ${record.id} again, as`,
+        );
       },
     }),
     route({
@@ -94,9 +119,11 @@ export function taskRoutes(daemon: Daemon): Route[] {
       summary: "Changes its priority",
       input: requests.update,
       answer: answers.workload,
-      async handle({ id, input }) {
-        const workload = await liveOne(id);
-        await daemon.send({ type: "reprioritize", id: workload.id, priority: input.priority });
+      async handle({ id, input: { priority }, actor, did }) {
+        const workload = await liveOne(id, actor, "change its priority");
+        if (priority > Math.max(0, workload.priority)) requireScope(actor, "admin", "raise a priority");
+        await daemon.send({ type: "reprioritize", id: workload.id, priority });
+        did(`set the priority of ${nameOf(workload)} to ${priority}`);
         return workloadJson(daemon, workload);
       },
     }),
@@ -106,10 +133,11 @@ export function taskRoutes(daemon: Daemon): Route[] {
       summary: "Keeps a lease, as far as its lifetime allows, or moves a job's time limit",
       input: requests.extend,
       answer: answers.workload,
-      async handle({ id, input: { by = null } }) {
-        const workload = await liveOne(id);
+      async handle({ id, input: { by = null }, actor, did }) {
+        const workload = await liveOne(id, actor, "extend it");
         checkExtension(daemon, workload, by);
         await daemon.send({ type: "extend", id: workload.id, byMs: by });
+        did(`extended ${nameOf(workload)}${by === null ? "" : ` by ${formatDuration(by)}`}`);
         return workloadJson(daemon, workload);
       },
     }),
@@ -117,9 +145,10 @@ export function taskRoutes(daemon: Daemon): Route[] {
       method: "GET",
       path: "/workloads/{id}/launch",
       summary: "The environment of its lease, and how a client starts it",
+      needs: "submit",
       answer: answers.launch,
-      async handle({ id }) {
-        const attempt = daemon.attemptOf(await liveOne(id));
+      async handle({ id, actor }) {
+        const attempt = daemon.attemptOf(await ownOne(id, actor));
         const plan = await attempt?.planned;
         if (!attempt || !plan)
           fail("not_live", `${id} holds no lease now.`, "Ask again once it is starting.");
@@ -129,7 +158,9 @@ export function taskRoutes(daemon: Daemon): Route[] {
           command: plan.argv,
           env: plan.env,
           exit_file,
-          container: attempt.container ?? null,
+          container: attempt.container
+            ? { ...attempt.container, ...(daemon.parts.users.isSystem && { socket: null }) }
+            : null,
           link: plan.notebook && linkTo(plan.notebook),
         };
       },
@@ -141,8 +172,8 @@ export function taskRoutes(daemon: Daemon): Route[] {
         "Hands over the process that a client has made for it. The command may start once this has answered",
       input: requests.attach,
       answer: answers.workload,
-      async handle({ id, input }) {
-        const workload = await liveOne(id);
+      async handle({ id, input, actor }) {
+        const workload = await ownOne(id, actor);
         const attempt = daemon.attemptOf(workload);
         if (attempt?.token !== input.attempt || workload.task?.start !== "client")
           fail("not_live", "That attempt is over.", "Wait for the next.");

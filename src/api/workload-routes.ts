@@ -1,10 +1,11 @@
 /** Routes that look at workloads of any kind, and stop them. */
 import { explain } from "../core/explain.js";
 import { fail } from "../core/problem.js";
-import type { Workload } from "../core/workload.js";
+import { nameOf, type Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { liveNamed } from "../daemon/subjects.js";
 import { nowMs } from "../system/time.js";
+import { type Actor, requireOwner, requireScope } from "../users/actor.js";
 import * as answers from "./answers.js";
 import { detailsJson } from "./details-view.js";
 import { liveWorkloads } from "./machine-view.js";
@@ -13,9 +14,12 @@ import { type Route, route, STREAMED } from "./route.js";
 import { openEventStream, sendListing, sendLog } from "./streams.js";
 import { recordJson, subjectJson, whyJson, workloadJson } from "./workload-view.js";
 
+const MAX_NAMED = 20;
+
 export function workloadRoutes(daemon: Daemon): Route[] {
-  const { logs, store } = daemon.parts;
-  const subjectOf = (id: string) => daemon.settled().then(() => daemon.subject(id));
+  const { logs, store, users } = daemon.parts;
+  const subjectOf = (id: string, actor: Actor) =>
+    daemon.settled().then(() => daemon.subject(id, actor.account.name));
   return [
     route({
       method: "GET",
@@ -43,22 +47,24 @@ export function workloadRoutes(daemon: Daemon): Route[] {
       path: "/workloads/{id}",
       summary: "One workload, with its command and its attempts",
       answer: answers.details,
-      handle: async ({ id }) => detailsJson(daemon, await subjectOf(id)),
+      handle: async ({ id, actor }) => detailsJson(daemon, await subjectOf(id, actor), actor),
     }),
     route({
       method: "GET",
       path: "/workloads/{id}/why",
       summary: "Why it waits, or why it ended",
       answer: answers.why,
-      handle: async ({ id }) => whyJson(daemon, await subjectOf(id)),
+      handle: async ({ id, actor }) => whyJson(daemon, await subjectOf(id, actor)),
     }),
     route({
       method: "GET",
       path: "/workloads/{id}/logs",
       summary: "Its output. `follow` goes on until it has ended, or for a model's name without end",
       input: requests.logs,
-      async handle({ id, input, reply, signal }) {
-        const { recipe, live, record } = await subjectOf(id);
+      async handle({ id, input, reply, signal, actor }) {
+        const { recipe, live, record } = await subjectOf(id, actor);
+        if (record?.task) requireOwner(actor, record, "read its log");
+        else if (users.isSystem) requireScope(actor, "admin", "read a model's log");
         const log = record?.task
           ? logs.ofTask(record.id)
           : logs.ofModel(recipe?.spec.name ?? record?.name ?? "");
@@ -71,7 +77,7 @@ export function workloadRoutes(daemon: Daemon): Route[] {
         }
         const goesOn = () =>
           input.follow && (recipe !== undefined || live.some(({ state }) => state !== "ended"));
-        return sendLog(reply, log, input.from, goesOn, signal);
+        return sendLog(reply, log, input, goesOn, signal);
       },
     }),
     route({
@@ -79,8 +85,8 @@ export function workloadRoutes(daemon: Daemon): Route[] {
       path: "/workloads/{id}/wait",
       summary: "Answers once it has ended",
       answer: answers.workload,
-      async handle({ id, signal }) {
-        const subject = await subjectOf(id);
+      async handle({ id, signal, actor }) {
+        const subject = await subjectOf(id, actor);
         const [workload] = subject.live;
         if (workload) daemon.attemptOf(workload)?.processes?.check();
         if (workload) await daemon.until(() => workload.state === "ended", signal);
@@ -94,8 +100,8 @@ export function workloadRoutes(daemon: Daemon): Route[] {
         "The workload as a `workload` event, now and whenever its state, its wait or its warning changes",
       answer: answers.workload,
       events: true,
-      async handle({ id, reply, signal }) {
-        const subject = await subjectOf(id);
+      async handle({ id, reply, signal, actor }) {
+        const subject = await subjectOf(id, actor);
         const first = subjectJson(daemon, subject);
         const stream = openEventStream(reply);
         const [workload] = subject.live;
@@ -118,9 +124,9 @@ export function workloadRoutes(daemon: Daemon): Route[] {
       summary: "Stops, cancels, unloads or releases it. Answers once it is gone",
       input: requests.stop,
       answer: answers.workloads,
-      async handle({ id, input }) {
-        const { live } = await subjectOf(id);
-        await daemon.stop(live, !input.now);
+      async handle({ id, input, actor, did }) {
+        const { live } = await subjectOf(id, actor);
+        await stopAs(daemon, { actor, did }, live, !input.now);
         return { workloads: live.map((workload) => workloadJson(daemon, workload)) };
       },
     }),
@@ -130,28 +136,48 @@ export function workloadRoutes(daemon: Daemon): Route[] {
       summary: "Stops several workloads. An unknown ID stops none",
       input: requests.stopMany,
       answer: answers.stopped,
-      async handle({ input: { ids, project, queued, now } }) {
-        if (ids.length === 0 && project === undefined && !queued)
-          fail("invalid_request", "Nothing is named.", "Give IDs, a project, or queued.");
+      async handle({ input: { ids, project, owner, queued, now }, actor, did }) {
+        if (ids.length === 0 && project === undefined && owner === undefined && !queued)
+          fail("invalid_request", "Nothing is named.", "Give IDs, a project, an owner, or queued.");
         await daemon.settled();
+        // An admin who clears their queue does not mean everyone's.
+        const whose = owner ?? (users.isSystem ? actor.account.name : undefined);
+        const isTheirs = (one: Workload) => whose === undefined || daemon.ownerOf(one) === whose;
         const named =
           ids.length > 0
-            ? ids.flatMap((id) => allOf(daemon, id))
-            : liveWorkloads(daemon.state).filter(({ task }) => task);
+            ? ids.flatMap((id) => allOf(daemon, id, isTheirs))
+            : liveWorkloads(daemon.state).filter((one) => one.task && isTheirs(one));
         const chosen = named.filter(
           (one) => (project === undefined || one.project === project) && (!queued || one.state === "queued"),
         );
-        await daemon.stop(chosen, !now);
+        await stopAs(daemon, { actor, did }, chosen, !now);
         return { ids: chosen.map(({ id }) => `${id}`) };
       },
     }),
   ];
 }
 
-/** A name stands for all that have it. One that stands for nothing, now or before, is an error. */
-function allOf(daemon: Daemon, idOrName: string): Workload[] {
+/** Stops all of them, or if the actor may not stop one, none. */
+async function stopAs(
+  daemon: Daemon,
+  { actor, did }: { actor: Actor; did(deed: string): void },
+  workloads: Workload[],
+  drain: boolean,
+): Promise<void> {
+  for (const one of workloads) requireOwner(actor, { ...one, owner: daemon.ownerOf(one) }, "stop it");
+  const more = workloads.length > MAX_NAMED ? ` and ${workloads.length - MAX_NAMED} more` : "";
+  if (workloads.length > 0) did(`stopped ${workloads.slice(0, MAX_NAMED).map(nameOf).join(", ")}${more}`);
+  await daemon.stop(workloads, drain, daemon.parts.users.isSystem ? `by ${actor.account.name}` : undefined);
+}
+
+/** A name stands for all of one user's that have it. One that stands for nothing, now or before, is an error. */
+function allOf(daemon: Daemon, idOrName: string, isTheirs: (one: Workload) => boolean): Workload[] {
   const named = /^\d+$/.test(idOrName) ? [] : liveNamed(daemon, idOrName);
-  return named.length > 0 ? named : daemon.subject(idOrName).live;
+  const chosen = named.filter((one) => !one.task || isTheirs(one));
+  const [other] = named;
+  if (chosen.length === 0 && other)
+    fail("forbidden", `${nameOf(other)} belongs to ${other.owner}.`, "An admin can stop it by its ID.");
+  return chosen.length > 0 ? chosen : daemon.subject(idOrName).live;
 }
 
 /** Changes when there is something new to say. While the hardware is being read, there is not. */

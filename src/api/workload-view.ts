@@ -15,6 +15,7 @@ import type { Daemon } from "../daemon/daemon.js";
 import type { Subject } from "../daemon/subjects.js";
 import type { LeaseRecord, WorkloadRecord } from "../store/records.js";
 import { nowMs, wallOffsetMs } from "../system/time.js";
+import { type Actor, isAdmin } from "../users/actor.js";
 import type {
   ClaimJson,
   ErrorJson,
@@ -189,12 +190,20 @@ export function progressJson({ phase, workload, reason, message, forWaiter }: Pr
   };
 }
 
-export function errorJson(daemon: Daemon, { code, message, hint, conflict }: Problem): ErrorJson {
+export function errorJson(
+  daemon: Daemon,
+  { code, message, hint, conflict }: Problem,
+  actor: Actor | undefined,
+): ErrorJson {
   if (!conflict) return { code, message, hint };
   const { requested, holders, replaceable } = conflict;
   const replace = {
     type: "replace",
     label: `Stop ${formatList(holders.map(({ name }) => name))} and start ${requested.name}`,
+  } as const;
+  const force = {
+    type: "best_effort",
+    label: `Start ${requested.name} anyway, and risk running out of memory`,
   } as const;
   return {
     ...{ code, message, hint },
@@ -203,7 +212,7 @@ export function errorJson(daemon: Daemon, { code, message, hint, conflict }: Pro
     holders: holders.map((holder) => workloadJson(daemon, holder)),
     recommended_actions: [
       ...(replaceable ? [replace] : []),
-      { type: "best_effort", label: `Start ${requested.name} anyway, and risk running out of memory` },
+      ...(actor && isAdmin(actor) ? [force] : []),
       { type: "cancel", label: "Leave everything as it is" },
     ],
   };

@@ -26,11 +26,11 @@ async function load(model: string, options: Json & { onConflict: OnConflict; yes
 
 async function stop(
   ids: string[],
-  { json = false, ...filters }: Json & { project?: string; queued?: boolean },
+  { json = false, ...filters }: Json & { project?: string; owner?: string; queued?: boolean },
   command: Command,
 ): Promise<void> {
-  if (ids.length === 0 && filters.project === undefined && !filters.queued)
-    command.error("error: give an ID, --project or --queued");
+  if (ids.length === 0 && (filters.project ?? filters.owner) === undefined && !filters.queued)
+    command.error("error: give an ID, --project, --owner or --queued");
   const stopped = await daemon().ask<{ ids: string[] }>("POST", "/stop", { ids, ...filters });
   const count = stopped.ids.length;
   const single =
@@ -59,6 +59,7 @@ export function addActingCommands(program: Command): void {
     "stop --project vision --queued",
   ])
     .option("--project <name>", "all of this project's")
+    .option("--owner <user>", "all of this user's (default: yours)")
     .option("--queued", "only what has not started")
     .option("--now", "do not wait for a model's requests in flight")
     .action(stop);

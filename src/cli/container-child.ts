@@ -4,12 +4,14 @@ import { isatty } from "node:tty";
 import { EngineApi, framesOf, Refusal } from "../drivers/container/api.js";
 import { type ContainerState, isAlive } from "../drivers/container/state.js";
 import { isInForeground } from "../system/proc.js";
-import { pollUntil } from "../system/time.js";
+import { pollUntil, sleep } from "../system/time.js";
 import type { Child } from "./child.js";
 import { say } from "./output.js";
 
 /** The runtime's own, Ctrl-P Ctrl-Q, would hold back the Ctrl-P of a shell. */
 const DETACH_KEYS = "ctrl-@,ctrl-^,ctrl-_";
+/** From the end of its streams until its runtime knows that it has exited. */
+const SETTLE_MS = 3000;
 const REJOIN_MS = 30_000;
 
 export async function containerChild({ socket, id }: { socket: string; id: string }): Promise<Child> {
@@ -40,7 +42,14 @@ export async function containerChild({ socket, id }: { socket: string; id: strin
     stdin.unpipe(stream).pause();
     stdout.off("resize", resize);
     if (Config.Tty) stdin.setRawMode(false);
-    return (await exited)?.StatusCode;
+    // Its streams may have broken off with nothing else wrong.
+    const waited = new AbortController();
+    const isCutOff = sleep(SETTLE_MS, waited.signal)
+      .then(async () => !waited.signal.aborted && isAlive((await inspect()).State.Status))
+      .catch(() => false);
+    const end = await Promise.race([exited, isCutOff.then((cut) => (cut ? undefined : exited))]);
+    waited.abort();
+    return end?.StatusCode;
   }
 
   /** Podman's service can be started again under a container that goes on. */

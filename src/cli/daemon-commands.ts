@@ -14,6 +14,7 @@ interface ConfigOptions {
   modelsDir?: string;
   listen?: Address[];
   socketOnly?: boolean;
+  system?: boolean;
 }
 
 const withConfig = (command: Command): Command =>
@@ -24,9 +25,9 @@ const withConfig = (command: Command): Command =>
     )
     .option("--models-dir <folder>", "offer the models in this folder");
 
-async function originOf({ config, modelsDir, listen, socketOnly }: ConfigOptions) {
+async function originOf({ config, modelsDir, listen, socketOnly, system: isSystem }: ConfigOptions) {
   const { findConfigFile } = await import("../config/config.js");
-  return { file: findConfigFile(config), modelsDir, listen: socketOnly ? [] : listen };
+  return { file: findConfigFile(config, isSystem), isSystem, modelsDir, listen: socketOnly ? [] : listen };
 }
 
 export function addDaemonCommands(program: Command): void {
@@ -45,17 +46,13 @@ export function addDaemonCommands(program: Command): void {
         "listen",
       ),
     )
+    .option("--system", "as root: serve every user of the machine, and run their work as them")
     .option("--quiet", "write to the log file only")
     .action(async (options: ConfigOptions & { quiet?: boolean }) => {
       const origin = await originOf(options);
-      const [{ loadConfig }, { Serving }] = await Promise.all([
-        import("../config/config.js"),
-        import("../serve.js"),
-      ]);
-      const serving = new Serving(
-        stateFolder(),
+      const serving = await (await import("../serve.js")).Serving.prepare(
+        stateFolder(options.system),
         origin,
-        loadConfig(origin),
         (text) => options.quiet || process.stderr.write(plain(text)),
       );
       await serving.run();
@@ -90,12 +87,11 @@ export function addDaemonCommands(program: Command): void {
   )
     .option("--user", "for this user's own systemd (default)")
     .addOption(new Option("--system", "for the machine's, as root").conflicts("user"))
-    .action(async (options: ConfigOptions & Json & { system?: boolean }) => {
+    .action(async (options: ConfigOptions & Json) => {
       const origin = await originOf(options);
       // A unit that names a file which cannot be read would only fail over and over.
       if (options.config) (await import("../config/config.js")).loadConfig(origin);
       const { file, modelsDir } = origin;
-      // A system's daemon finds its own, and must not run what a user's file says unasked.
       const config = file !== undefined && (!options.system || options.config) ? ["--config", file] : [];
       const models = modelsDir === undefined ? [] : ["--models-dir", resolve(expandHome(modelsDir))];
       const service = (await import("./service.js")).unitOf(options.system ?? false, [...config, ...models]);

@@ -1,5 +1,5 @@
 /** `hotdesk doctor`. A daemon is asked for its own view, as its PATH, cgroup and config are what count. */
-import { isUnreachable, type Transport } from "../client/transport.js";
+import { HotdeskError, isUnreachable, type Transport } from "../client/transport.js";
 import { type Config, type ConfigOrigin, loadConfig } from "../config/config.js";
 import { plural } from "../core/format.js";
 import { messageOf } from "../core/problem.js";
@@ -8,6 +8,7 @@ import { error } from "../doctor/finding.js";
 import { Parents } from "../drivers/cgroups/parents.js";
 import { Drivers } from "../drivers/drivers.js";
 import { peekAtAttempts } from "../store/store.js";
+import { isSystemHome } from "../system/home.js";
 import { FAILED } from "./exit-codes.js";
 import { supposeState } from "./machine.js";
 import type { Json } from "./options.js";
@@ -24,6 +25,11 @@ export async function doctor(
   const diagnosis = await daemon
     .ask<Diagnosis>("GET", "/doctor", undefined, AbortSignal.timeout(DAEMON_TIMEOUT_MS))
     .catch(async (cause) => {
+      if (
+        cause instanceof HotdeskError &&
+        (cause.code === "unauthorized" || (cause.code === "forbidden" && daemon.isShared))
+      )
+        throw cause;
       const own = await examine(daemon.home, origin);
       const finding = error(
         `The daemon does not answer: ${messageOf(cause)}`,
@@ -64,6 +70,8 @@ async function examine(home: string, origin: ConfigOrigin): Promise<Diagnosis> {
       state,
       drivers,
       daemon: null,
+      service: isSystemHome(home) ? config.users.service : null,
+      look: (look) => look(),
       attempts: peekAtAttempts(home),
     });
   } finally {

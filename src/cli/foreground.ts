@@ -109,7 +109,10 @@ export class Foreground {
     if (!launch) return;
     this.attempt = attempt;
     const child = launch.container
-      ? await containerChild(launch.container).catch((error) => this.giveUp(error))
+      ? await containerChild({
+          id: launch.container.id,
+          socket: launch.container.socket ?? daemon.socketPath,
+        }).catch((error) => this.giveUp(error))
       : wrappedChild(launch, this.env, this.signals.hasTerminal);
     if (!child) return;
     const attach = () =>

@@ -1,27 +1,33 @@
 /** Commands that look at what a running daemon holds, and change nothing. */
 import { once } from "node:events";
 import { type Command, Option } from "commander";
-import type { StatusJson, WorkloadJson } from "../api/answers.js";
+import type { StatusJson, UsageJson, WorkloadJson } from "../api/answers.js";
 import { connect, readLog } from "../client/client.js";
 import { throughRestarts, workloadPath } from "../client/transport.js";
-import { parseCount } from "../config/units.js";
-import { KINDS } from "../core/workload.js";
+import { parseCount, parseLimit } from "../config/units.js";
+import { END_REASONS, KINDS } from "../core/workload.js";
 import { exitCodeFor } from "./exit-codes.js";
 import { daemon, type Json, parsedBy, reportingCommands } from "./options.js";
 import { print, say, sayDaemonIsGone, tame } from "./output.js";
 import { renderHistory, renderModels, renderWhy, renderWorkload } from "./render.js";
 import { renderStatus } from "./render-status.js";
+import { columnsFor, csvOfUsage, renderUsage } from "./render-usage.js";
+import { checked } from "./task-options.js";
 
 const QUEUED_SHOWN = 20;
 
 export function addLookingCommands(program: Command): void {
   const add = reportingCommands(program);
 
-  add("status", "show the ledger, and what runs and waits", ["status", "status --json"])
+  add("status", "show the ledger, and what runs and waits", ["status", "status --watch"])
     .option("--all", `list every waiter, not only the first ${QUEUED_SHOWN}`)
-    .action(async (options: Json & { all?: boolean }) => {
+    .option("-w, --watch", "keep it up to date; with --json, a line for each change")
+    .action(async (options: Json & { all?: boolean; watch?: boolean }) => {
       const query = options.json || options.all ? "" : `?max_queued=${QUEUED_SHOWN}`;
-      print(options, await daemon().ask<StatusJson>("GET", `/status${query}`), renderStatus);
+      const to = daemon();
+      const ask = () => to.ask<StatusJson>("GET", `/status${query}`);
+      if (!options.watch) return print(options, await ask(), renderStatus);
+      await (await import("./watch.js")).watch(to, ask, options.json ? undefined : renderStatus);
     });
   add("models", "list the configured models", ["models"]).action(async (options: Json) =>
     print(options, { models: await connect().models() }, renderModels),
@@ -35,6 +41,8 @@ export function addLookingCommands(program: Command): void {
   add("history", "list what has ended, newest first", ["history", "history --project vision --limit 500"])
     .option("--limit <n>", "how many", parsedBy(parseCount), 50)
     .option("--project <name>", "only this project's")
+    .option("--owner <user>", "only this user's")
+    .addOption(new Option("--reason <reason>", "only what ended so").choices(END_REASONS))
     .addOption(new Option("--kind <kind>", "only this kind").choices(KINDS))
     .action(async ({ json = false, ...filters }: Json & Record<string, string>) => {
       print(
@@ -43,6 +51,28 @@ export function addLookingCommands(program: Command): void {
         renderHistory,
       );
     });
+  add("usage", "show GPU-hours leased and used, by user and project", [
+    "usage",
+    "usage --since 7d --by user --csv > week.csv",
+  ])
+    .option("--since <duration>", "how far back", checked(parseLimit), "30d")
+    .addOption(new Option("--by <group>", "only by user, or only by project").choices(["user", "project"]))
+    .addOption(new Option("--csv", "for a spreadsheet").conflicts("json"))
+    .action(
+      async ({
+        since,
+        by,
+        csv,
+        ...options
+      }: Json & { since: string; by?: "user" | "project"; csv?: boolean }) => {
+        const usage = await daemon().ask<UsageJson>(
+          "GET",
+          `/usage?${new URLSearchParams({ since, ...(by && { by }) })}`,
+        );
+        if (csv) process.stdout.write(csvOfUsage(usage, columnsFor(by)));
+        else print(options, usage, () => renderUsage(usage, columnsFor(by)));
+      },
+    );
   add("logs [id]", "print a workload's output, or with no ID the daemon's log", [
     "logs 15 -f",
     "logs chat | tail",

@@ -3,6 +3,7 @@ import { Command, CommanderError } from "commander";
 import { HotdeskError } from "../client/transport.js";
 import { problemOf } from "../core/problem.js";
 import { VERSION } from "../system/version.js";
+import { addAccessCommands } from "./access-commands.js";
 import { addActingCommands } from "./acting-commands.js";
 import { addDaemonCommands } from "./daemon-commands.js";
 import { FAILED, OK, WRONG_USAGE } from "./exit-codes.js";
@@ -29,6 +30,7 @@ async function main(): Promise<number> {
   addTaskCommands(program);
   addLookingCommands(program);
   addActingCommands(program);
+  addAccessCommands(program);
   try {
     await program.parseAsync();
     return Number(process.exitCode ?? OK);

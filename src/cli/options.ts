@@ -1,9 +1,8 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { Transport } from "../client/transport.js";
 import { UnitError } from "../config/units.js";
-import { stateFolder } from "../system/home.js";
 
-export const daemon = (): Transport => new Transport(stateFolder());
+export const daemon = (): Transport => Transport.to();
 
 export function selectorOf(text: string): string {
   if (text === "") throw new InvalidArgumentError("Name a GPU by its index, its UUID or a part of its name.");

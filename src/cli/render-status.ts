@@ -88,6 +88,7 @@ export function renderStatus({
   config_error,
   storage_error,
   notify = [],
+  system_wide,
 }: StatusJson): string {
   const indexes = (uuids: string[]) =>
     uuids.flatMap((uuid) => gpus.filter((gpu) => gpu.uuid === uuid).map(indexOf)).join(",");
@@ -112,13 +113,25 @@ export function renderStatus({
       counted(claim.gpus === 0 ? null : claim.vram_mib, used.vram_mib),
       counted(claim.memory_mib, used.memory_mib),
     ];
-    return [id, kind, name, state, indexes(workload.gpus) || "-", ...sizes, noteOf(workload)];
+    return [
+      id,
+      kind,
+      name,
+      ...(system_wide ? [workload.owner] : []),
+      state,
+      indexes(workload.gpus) || "-",
+      ...sizes,
+      noteOf(workload),
+    ];
   });
   const unlisted = queued - workloads.filter(({ state }) => state === "queued").length;
   const more = unlisted > 0 ? `\nand ${unlisted} more queued (status --all)` : "";
   const list =
     rows.length > 0
-      ? table([["ID", "KIND", "NAME", "STATE", "GPU", "VRAM", "MEMORY", "NOTE"], ...rows]) + more
+      ? table([
+          ["ID", "KIND", "NAME", ...(system_wide ? ["OWNER"] : []), "STATE", "GPU", "VRAM", "MEMORY", "NOTE"],
+          ...rows,
+        ]) + more
       : "Nothing is running or waiting.";
   return [table([...gpus.map(gpuRow), hostRow(budget)]), notices.join("\n"), list]
     .filter(Boolean)

@@ -45,21 +45,28 @@ const seconds = (count: number): string => formatDuration(count * 1000);
 
 export function renderHistory({ workloads }: { workloads: WorkloadJson[] }): string {
   if (workloads.length === 0) return "Nothing has ended yet.";
-  const rows = workloads.map(({ id, kind, name, project, reason, exit_code, started_at, ended_at }) => {
-    const endedMs = Date.parse(ended_at ?? "");
-    const ran = started_at ? formatDuration(endedMs - Date.parse(started_at)) : "-";
-    return [
-      id,
-      kind,
-      name,
-      project ?? "-",
-      reason ?? "-",
-      `${exit_code ?? "-"}`,
-      ran,
-      `${formatDuration(Date.now() - endedMs)} ago`,
-    ];
-  });
-  return table([["ID", "KIND", "NAME", "PROJECT", "REASON", "EXIT", "RAN", "ENDED"], ...rows]);
+  const hasOwners = workloads.some(({ owner }) => owner !== workloads[0]?.owner);
+  const rows = workloads.map(
+    ({ id, kind, name, owner, project, reason, exit_code, started_at, ended_at }) => {
+      const endedMs = Date.parse(ended_at ?? "");
+      const ran = started_at ? formatDuration(endedMs - Date.parse(started_at)) : "-";
+      return [
+        id,
+        kind,
+        name,
+        ...(hasOwners ? [owner] : []),
+        project ?? "-",
+        reason ?? "-",
+        `${exit_code ?? "-"}`,
+        ran,
+        `${formatDuration(Date.now() - endedMs)} ago`,
+      ];
+    },
+  );
+  return table([
+    ["ID", "KIND", "NAME", ...(hasOwners ? ["OWNER"] : []), "PROJECT", "REASON", "EXIT", "RAN", "ENDED"],
+    ...rows,
+  ]);
 }
 
 export function renderWorkload(workload: DetailsJson): string {

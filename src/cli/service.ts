@@ -2,7 +2,8 @@
 import { realpathSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { CGROUP_VARIABLE } from "../system/cgroups.js";
-import { stateFolder } from "../system/home.js";
+import { SYSTEM_HOME, stateFolder } from "../system/home.js";
+import { USERADD } from "../users/account.js";
 
 /** A unit of its own: systemd cannot start a service again whose cgroup still hands controllers down. */
 const WORKLOADS = "hotdesk-workloads.service";
@@ -26,7 +27,7 @@ export function unitOf(isSystem: boolean, serveArgs: string[]): Unit {
   const main = realpathSync(fileURLToPath(new URL("./main.js", import.meta.url)));
   const env = {
     [CGROUP_VARIABLE]: `../${WORKLOADS}`,
-    HOTDESK_HOME: isSystem ? "/var/lib/hotdesk" : stateFolder(),
+    HOTDESK_HOME: isSystem ? SYSTEM_HOME : stateFolder(),
     // Root is not to run what happens to be on a user's PATH.
     ...Object.fromEntries(
       (isSystem ? [] : CARRIED).flatMap((name) => (process.env[name] ? [[name, process.env[name]]] : [])),
@@ -42,11 +43,11 @@ export function unitOf(isSystem: boolean, serveArgs: string[]): Unit {
     "[Service]",
     "# Workloads run in a delegated cgroup that is not this unit's, and so outlive its restart.",
     `ExecStartPre=/bin/sh -c 'systemctl${manager} --quiet is-active ${WORKLOADS} || ${holder}'`,
-    `ExecStart=${[process.execPath, main, "serve", ...serveArgs].map((word) => quoted(word, true)).join(" ")}`,
+    `ExecStart=${[process.execPath, main, "serve", ...(isSystem ? ["--system"] : []), ...serveArgs].map((word) => quoted(word, true)).join(" ")}`,
     "ExecReload=/bin/sh -c 'kill -HUP $MAINPID'",
     ...Object.entries(env).map(([name, value]) => `Environment=${quoted(`${name}=${value}`, false)}`),
     ...(isSystem
-      ? ["User=root", "StateDirectory=hotdesk", "StateDirectoryMode=0700", "LimitMEMLOCK=infinity"]
+      ? ["User=root", "StateDirectory=hotdesk", "StateDirectoryMode=0711", "LimitMEMLOCK=infinity"]
       : []),
     "Restart=on-failure",
     "RestartSec=2",
@@ -63,7 +64,7 @@ export function unitOf(isSystem: boolean, serveArgs: string[]): Unit {
     ? {
         unit,
         path: "/etc/systemd/system/hotdesk.service",
-        commands: ["sudo systemctl daemon-reload", "sudo systemctl enable --now hotdesk"],
+        commands: [`sudo ${USERADD}`, "sudo systemctl daemon-reload", "sudo systemctl enable --now hotdesk"],
       }
     : {
         unit,

@@ -12,13 +12,12 @@ import type {
 } from "../api/answers.js";
 import type { SubmitRequest } from "../api/requests.js";
 import type { OnConflict } from "../core/workload.js";
-import { stateFolder } from "../system/home.js";
 import { ownUmask } from "../system/proc.js";
 import { brokeOff, HotdeskError, Transport, throughRestarts, workloadPath } from "./transport.js";
 
 type Asking<Kind> = Omit<
   Extract<SubmitRequest, { kind: Kind }>,
-  "kind" | "client_pid" | "tty" | "within" | "pid"
+  "kind" | "add_env" | "client_pid" | "tty" | "within" | "pid"
 >;
 export type JobRequest = Asking<"job">;
 export type LeaseRequest = Partial<Asking<"reservation">>;
@@ -59,9 +58,9 @@ export interface Client {
   lease(size: LeaseRequest, options?: { signal?: AbortSignal }): Promise<Lease>;
 }
 
-/** A client of the daemon in the state folder `home`, which is by default the one that the CLI uses. */
-export function connect({ home = stateFolder() }: { home?: string } = {}): Client {
-  const daemon = new Transport(home);
+/** A client of the daemon in the state folder `home`, or at the control address `url`. By default it is the CLI's. */
+export function connect(whereabouts: { home?: string; url?: string; token?: string } = {}): Client {
+  const daemon = Transport.to(whereabouts);
   const stop = async (id: string) => void (await daemon.ask("POST", workloadPath(id, "/stop"), {}));
   return {
     status: () => daemon.ask("GET", "/status"),
@@ -86,10 +85,8 @@ export function connect({ home = stateFolder() }: { home?: string } = {}): Clien
     async submit(job) {
       return (
         await daemon.ask<ReceiptJson>("POST", "/workloads", {
-          cwd: process.cwd(),
-          umask: ownUmask(),
           ...job,
-          env: { ...(job.image === undefined && process.env), ...job.env },
+          ...surroundingsOf(daemon, job),
           kind: "job",
         })
       ).ids;
@@ -111,7 +108,13 @@ export function connect({ home = stateFolder() }: { home?: string } = {}): Clien
 
     async lease(size, { signal } = {}) {
       const name = `lease-${process.pid}-${randomUUID().slice(0, 8)}`;
-      const request = { name, on_conflict: "wait", ...size, kind: "reservation", pid: process.pid };
+      const request = {
+        name,
+        on_conflict: "wait",
+        ...size,
+        kind: "reservation",
+        ...(!daemon.remote && { pid: process.pid }),
+      };
       const { id, gpus } = (await daemon.ask<ReceiptJson>("POST", "/workloads", request, signal)).workload;
       const { env } = await daemon.ask<LaunchJson>("GET", workloadPath(id, "/launch"));
       return {
@@ -125,6 +128,30 @@ export function connect({ home = stateFolder() }: { home?: string } = {}): Clien
         [Symbol.asyncDispose]: () => stop(id),
       };
     },
+  };
+}
+
+/** A job runs where its submitter is, and as they would run it. Another machine has other folders and programs. */
+export function surroundingsOf(
+  { remote }: Transport,
+  {
+    image,
+    env,
+    cwd,
+    umask,
+  }: {
+    image?: string | undefined;
+    env?: object | undefined;
+    cwd?: string | undefined;
+    umask?: number | undefined;
+  },
+) {
+  if (remote) return { cwd, umask, add_env: env, env: undefined };
+  // This machine's PATH and the like would break an image.
+  return {
+    cwd: cwd ?? process.cwd(),
+    umask: umask ?? ownUmask(),
+    env: { ...(image === undefined && process.env), ...env },
   };
 }
 

@@ -1,13 +1,15 @@
-/** HTTP over a daemon's control socket. */
+/** HTTP to a daemon, over its control socket or to its control address. */
 import { existsSync } from "node:fs";
 import { type IncomingMessage, request } from "node:http";
 import { createInterface } from "node:readline";
 import { json } from "node:stream/consumers";
 import type { ErrorJson } from "../api/answers.js";
-import { controlSocket } from "../system/home.js";
+import { controlSocket, isSystemHome, stateFolder } from "../system/home.js";
 import { sleep } from "../system/time.js";
 
 export const RECONNECT_MS = 250;
+/** What a system-wide daemon is given to come back. */
+const RESTART_MS = 3000;
 
 export class HotdeskError extends Error {
   override readonly name = "HotdeskError";
@@ -54,10 +56,43 @@ export interface Sending {
   signal?: AbortSignal | undefined;
 }
 
+export interface Whereabouts {
+  home?: string;
+  url?: string;
+  token?: string;
+}
+
 export class Transport {
   private socket: string | undefined;
 
-  constructor(readonly home: string) {}
+  constructor(
+    readonly home: string,
+    readonly remote?: { url: URL; token: string | undefined },
+  ) {}
+
+  /** The daemon that the environment names, unless a folder or an address is given. */
+  static to({ home, url, token = process.env.HOTDESK_TOKEN }: Whereabouts = {}): Transport {
+    const address = url ?? (home === undefined ? process.env.HOTDESK_URL : undefined);
+    if (!address) return new Transport(home ?? stateFolder());
+    const parsed = URL.parse(address.includes("://") ? address : `http://${address}`);
+    if (!parsed || !/^https?:$/.test(parsed.protocol) || !/^[!-~]*$/.test(token?.trim() ?? ""))
+      throw new HotdeskError({
+        code: "invalid_request",
+        message: "HOTDESK_URL is not an address, or HOTDESK_TOKEN is not a token.",
+        hint: "Write the first like http://127.0.0.1:3376, and make the second with `hotdesk token create`.",
+      });
+    return new Transport(stateFolder(), { url: parsed, token: token?.trim() || undefined });
+  }
+
+  /** It is not this user's to start. */
+  get isShared(): boolean {
+    return this.remote !== undefined || isSystemHome(this.home);
+  }
+
+  get socketPath(): string {
+    this.socket ??= controlSocket(this.home);
+    return this.socket;
+  }
 
   async ask<T>(method: string, path: string, body?: object, signal?: AbortSignal): Promise<T> {
     return readJson(await this.send(method, path, { ...(body && { body }), signal }));
@@ -89,37 +124,64 @@ export class Transport {
     return read();
   }
 
-  async send(
+  async send(method: string, path: string, sending: Sending = {}): Promise<IncomingMessage> {
+    const untilMs = performance.now() + RESTART_MS;
+    for (;;) {
+      const answer = await this.sendOnce(method, path, sending).catch(
+        (error: NodeJS.ErrnoException) => error,
+      );
+      if (answer instanceof Error) {
+        if (sending.signal?.aborted) throw answer;
+        const mayBeRestarting =
+          /^(ENOENT|ECONNREFUSED)$/.test(`${answer.code}`) && !this.remote && this.isShared;
+        if (!mayBeRestarting || performance.now() > untilMs) throw this.unreachable(answer.code);
+        await sleep(RECONNECT_MS);
+      } else if (answer.statusCode === 200) return answer;
+      else throw new HotdeskError(await this.errorIn(answer));
+    }
+  }
+
+  private async sendOnce(
     method: string,
     path: string,
-    { body, accept = "application/json", signal }: Sending = {},
-  ): Promise<IncomingMessage> {
-    const response = await new Promise<IncomingMessage>((resolve, reject) => {
-      if (!existsSync(this.home)) throw this.unreachable("ENOENT");
-      this.socket ??= controlSocket(this.home);
-      const headers = { accept, ...(body && { "content-type": "application/json" }) };
-      request(
-        {
-          socketPath: this.socket,
-          method,
-          path: `/api/v1${path}`,
-          headers,
-          agent: false,
-          ...(signal && { signal }),
-        },
-        resolve,
-      )
-        .on("error", (error: NodeJS.ErrnoException) =>
-          reject(signal?.aborted ? error : this.unreachable(error.code)),
-        )
-        .end(body && JSON.stringify(body));
+    { body, accept = "application/json", signal }: Sending,
+  ) {
+    const { remote } = this;
+    if (!remote && !existsSync(this.home)) throw Object.assign(new Error(), { code: "ENOENT" });
+    const headers = {
+      accept,
+      ...(body && { "content-type": "application/json" }),
+      ...(remote?.token && { authorization: `Bearer ${remote.token}` }),
+    };
+    const options = { method, path: `/api/v1${path}`, headers, agent: false, ...(signal && { signal }) };
+    const open = remote?.url.protocol === "https:" ? (await import("node:https")).request : request;
+    return new Promise<IncomingMessage>((resolve, reject) => {
+      const sent = remote
+        ? open(remote.url, options, resolve)
+        : open({ ...options, socketPath: this.socketPath }, resolve);
+      sent.on("error", reject).end(body && JSON.stringify(body));
     });
-    if (response.statusCode === 200) return response;
-    throw new HotdeskError((await readJson<{ error: ErrorJson }>(response)).error);
+  }
+
+  /** A reverse proxy answers in its own way while the daemon is down. */
+  private async errorIn(response: IncomingMessage): Promise<ErrorJson> {
+    const { error } = ((await json(response).catch(() => undefined)) ?? {}) as { error?: ErrorJson };
+    if (typeof error?.hint === "string") return error;
+    return this.remote ? this.unreachable(`status ${response.statusCode}`).detail : brokeOff().detail;
   }
 
   private unreachable(cause: string | undefined): HotdeskError {
     if (cause === "ECONNRESET" || cause === "EPIPE") return brokeOff();
+    if (this.isShared)
+      return new HotdeskError({
+        code: "daemon_unreachable",
+        message: this.remote
+          ? `No hotdesk daemon answers at ${this.remote.url.origin} (${cause}).`
+          : `No system-wide daemon is running in ${this.home}.`,
+        hint: this.remote
+          ? "Set HOTDESK_URL to its control address, which is not its gateway's: by default port 3376."
+          : "Ask an admin to start it, with `sudo systemctl start hotdesk`.",
+      });
     if (cause === "EACCES") {
       return new HotdeskError({
         code: "forbidden",

@@ -2,6 +2,8 @@
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
+import type { ControlOptions } from "../api/control-address.js";
+import { type Caps, NO_CAPS } from "../core/caps.js";
 import type { DaemonConfig } from "../daemon/parts.js";
 import type { Recipe } from "../engines/recipe.js";
 import type { GatewayOptions } from "../gateway/options.js";
@@ -9,6 +11,8 @@ import type { Target } from "../notify/target.js";
 import { expandHome } from "../system/home.js";
 import { didYouMean } from "../system/nearest.js";
 import { type Address, formatAddress, isLoopback } from "../system/ports.js";
+import { requireRootOwned } from "../users/trust.js";
+import type { UsersConfig } from "../users/users.js";
 import { findModelsIn, findUsualModels } from "./discovery.js";
 import { Findings } from "./findings.js";
 import { translate } from "./llama-swap/translate.js";
@@ -16,12 +20,14 @@ import { targetsOf } from "./notify.js";
 import { recipeOf } from "./recipe.js";
 import {
   type ConfigFile,
+  capsSchema,
   fileSchema,
   INERT_KEYS,
   type ModelEntry,
   modelSchema,
   projectSchema,
   sections,
+  type TargetEntry,
   targetSchema,
 } from "./schema.js";
 import { type Path, parseSource, readConfigText } from "./source.js";
@@ -32,25 +38,33 @@ export interface ConfigOrigin {
   file: string | undefined;
   modelsDir?: string | undefined;
   listen?: Address[] | undefined;
+  /** For a system-wide daemon, which reads only what no user can change. */
+  isSystem?: boolean | undefined;
 }
 
 export interface Config extends DaemonConfig {
   listen: Address[];
+  control: ControlOptions;
+  users: UsersConfig;
   gateway: GatewayOptions;
   notify: Target[];
   warnings: string[];
   comesFromLlamaSwap: boolean;
 }
 
-export function findConfigFile(given: string | undefined): string | undefined {
+export function findConfigFile(given: string | undefined, isSystem = false): string | undefined {
   const named = given ?? (process.env.HOTDESK_CONFIG || undefined);
   if (named !== undefined) return resolve(expandHome(named));
   const own = join(process.env.XDG_CONFIG_HOME || join(homedir(), ".config"), "hotdesk");
-  return [process.cwd(), own, "/etc/hotdesk"].map((folder) => join(folder, "hotdesk.yaml")).find(existsSync);
+  return [...(isSystem ? [] : [process.cwd(), own]), "/etc/hotdesk"]
+    .map((folder) => join(folder, "hotdesk.yaml"))
+    .find(existsSync);
 }
 
 export function loadConfig(origin: ConfigOrigin): Config {
-  const { file } = origin;
+  const { file, modelsDir, isSystem } = origin;
+  if (isSystem && file !== undefined) requireRootOwned("config", file);
+  if (isSystem && modelsDir !== undefined) requireRootOwned("folder", modelsDir);
   const source =
     file === undefined ? { data: {}, typed: {}, locate: () => "" } : parseSource(file, readConfigText(file));
   const findings = new Findings(source);
@@ -63,11 +77,11 @@ export function loadConfig(origin: ConfigOrigin): Config {
   const parsed = fileSchema.safeParse(data);
   for (const { path, message } of parsed.error?.issues ?? []) findings.error(path, message);
   findings.failOnErrors();
-  const { gateway, budget, gpus, sharing, jobs, sessions, projects, models, ...top } =
+  const { gateway, budget, gpus, sharing, jobs, sessions, projects, models, users, ...top } =
     parsed.data as ConfigFile;
 
   const surroundings = {
-    folder: file === undefined ? process.cwd() : dirname(file),
+    folder: file !== undefined ? dirname(file) : isSystem ? "/" : process.cwd(),
     drainMs: sharing.drain,
     findings,
     isLlamaSwap,
@@ -79,14 +93,23 @@ export function loadConfig(origin: ConfigOrigin): Config {
   const listen = origin.listen ?? top.listen;
   // With no gateway, no one could ask for a preloaded model.
   if (listen.length === 0) for (const { spec } of recipes) spec.preload = false;
-  const apiKeys = keysOf(top.apiKeys, listen, findings);
+  const apiKeys = keysOf(top.apiKeys, gateway.requireToken ? [] : listen, findings);
   const notify = targetsOf(top.notify, surroundings.folder, findings);
   findings.failOnErrors();
   return {
     listen,
     notify,
+    control: {
+      address: listen.length === 0 ? "off" : (top.control ?? "default"),
+      url: top.controlUrl === undefined ? null : new URL(top.controlUrl).origin,
+    },
+    users: {
+      ...{ admins: users.admins, containers: users.containers, service: users.service },
+      secrets: [...top.apiKeys.filter((key) => !isOff(key)), ...top.notify.flatMap(secretsOf)],
+    },
     gateway: {
       apiKeys,
+      requireToken: gateway.requireToken,
       allowedHosts: gateway.allowedHosts.map((host) => host.toLowerCase().replace(/:\d+$/, "")),
       allowedOrigins: gateway.allowedOrigins.map((page) => page.toLowerCase().replace(/\/$/, "")),
       maxBodyBytes: gateway.maxBody * 2 ** 20,
@@ -108,6 +131,10 @@ export function loadConfig(origin: ConfigOrigin): Config {
       patienceMs: sharing.patience,
       idleWhenWantedMs: sessions.idleWhenWanted,
       warnMs: sessions.warn,
+      caps: capsOf(users.caps, NO_CAPS),
+      capsFor: new Map(
+        Object.entries(users.capsFor).map(([name, own]) => [name, capsOf(own, capsOf(users.caps, NO_CAPS))]),
+      ),
       projects: new Map(
         Object.entries(projects).map(([name, { minJobs, hostShare }]) => [
           name,
@@ -131,6 +158,17 @@ export function loadConfig(origin: ConfigOrigin): Config {
   };
 }
 
+const capsOf = ({ gpus, vram, sessions }: ConfigFile["users"]["caps"], otherwise: Caps): Caps => ({
+  gpus: gpus ?? otherwise.gpus,
+  vramMib: vram ?? otherwise.vramMib,
+  sessions: sessions ?? otherwise.sessions,
+});
+
+const secretsOf = ({ secret, url, headers }: TargetEntry): string[] =>
+  [secret, url, ...Object.values(headers).flatMap((value) => [value, value.split(" ").at(-1)])].flatMap(
+    (text) => text || [],
+  );
+
 function keysOf(keys: string[], listen: Address[], findings: Findings): string[] | "off" {
   if (keys.length === 1 && isOff(keys[0] ?? "")) return "off";
   if (keys.some((key) => /^(on|true|yes)$/i.test(key)))
@@ -148,11 +186,11 @@ function keysOf(keys: string[], listen: Address[], findings: Findings): string[]
 /** With neither a file nor a folder, those in the usual places. */
 function withFoundModels(
   models: ConfigFile["models"],
-  { file, modelsDir }: ConfigOrigin,
+  { file, modelsDir, isSystem }: ConfigOrigin,
   findings: Findings,
 ): [string, ModelEntry][] {
   const entries = Object.entries(models);
-  if (modelsDir === undefined && file !== undefined) return entries;
+  if (modelsDir === undefined && (file !== undefined || isSystem)) return entries;
   const found = modelsDir === undefined ? findUsualModels() : findModelsIn(resolve(expandHome(modelsDir)));
   if (modelsDir !== undefined && found.size === 0)
     findings.warnings.push(`There is no .gguf file in ${modelsDir}.`);
@@ -198,6 +236,10 @@ function warnOfUnknownKeys(data: unknown, findings: Findings): void {
   check(data, fileSchema.shape, []);
   for (const [key, value] of entriesOf(data)) {
     if (Object.hasOwn(sections, key)) check(value, sections[key as keyof typeof sections].shape, [key]);
+    const { caps, capsFor } =
+      key === "users" ? Object.fromEntries(entriesOf(value)) : ({} as Record<string, unknown>);
+    check(caps, capsSchema.shape, [key, "caps"]);
+    for (const [name, own] of entriesOf(capsFor)) check(own, capsSchema.shape, [key, "capsFor", name]);
     for (const [nth, target] of key === "notify" ? [value].flat().entries() : [])
       check(target, targetSchema.shape, [key, nth]);
     const entry = key === "models" ? modelSchema : key === "projects" ? projectSchema : undefined;

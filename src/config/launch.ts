@@ -79,7 +79,13 @@ export function builtLaunch(
     notes.warn("model", `${engine.name} takes none. Name its checkout as folder.`);
 
   const { model, files } = modelOf(engine, entry.model ?? "", folder);
-  const options = { name, model, folder, context: entry.context, args: entry.args.map(expandHome) };
+  const options = {
+    name,
+    model,
+    folder,
+    context: entry.context,
+    args: entry.args.map((word) => expandHome(word)),
+  };
   const { args = [], env } = engine.launch(options);
   const sleep = entry.sleep ? engine.sleep : undefined;
   const program = expandHome(

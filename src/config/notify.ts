@@ -1,18 +1,13 @@
 /** Makes the entries of `notify` into targets. */
 import { createHash } from "node:crypto";
 import { validateHeaderName, validateHeaderValue } from "node:http";
-import { basename } from "node:path";
 import { unescape as percentDecoded } from "node:querystring";
-import { NOTICE_TYPES } from "../core/events.js";
-import { END_REASONS } from "../core/workload.js";
 import { isSecret } from "../notify/signature.js";
-import { DEFAULT_ON, type Target, type Webhook } from "../notify/target.js";
+import { DEFAULT_ON, KNOWN_ON, nameOf, type Target, type Webhook } from "../notify/target.js";
 import { didYouMean } from "../system/nearest.js";
 import { shellisms } from "./command.js";
 import type { Findings } from "./findings.js";
 import type { TargetEntry } from "./schema.js";
-
-const KNOWN = [...new Set([...NOTICE_TYPES, ...END_REASONS, ...DEFAULT_ON, "gap"])];
 
 const OWN_HEADERS = /^(connection|keep-alive|content-length|transfer-encoding|upgrade|expect)$/i;
 
@@ -20,8 +15,8 @@ export function targetsOf(entries: TargetEntry[], folder: string, findings: Find
   const keys = new Set<string>();
   return entries.flatMap((entry, nth) => {
     const error = (key: string, message: string) => findings.error(["notify", nth, key], message);
-    for (const word of entry.on?.filter((one) => !KNOWN.includes(one)) ?? []) {
-      const advice = didYouMean(word, KNOWN) || ` Choose from ${KNOWN.join(", ")}.`;
+    for (const word of entry.on?.filter((one) => !KNOWN_ON.includes(one)) ?? []) {
+      const advice = didYouMean(word, KNOWN_ON) || ` Choose from ${KNOWN_ON.join(", ")}.`;
       findings.warn(
         ["notify", nth, "on"],
         `"${word}" is no event type and no reason, and is ignored.${advice}`,
@@ -43,14 +38,17 @@ export function targetsOf(entries: TargetEntry[], folder: string, findings: Find
     keys.add(key);
     return {
       ...{ key, to, secret: entry.secret ?? null, timeoutMs: entry.timeout },
-      name: entry.name ?? ("url" in to ? new URL(to.url).origin : basename(to.argv[0] ?? "")),
+      name: entry.name ?? nameOf(to),
       on: entry.on ?? DEFAULT_ON,
     };
   });
 }
 
 /** Its errors quote nothing, as a webhook's URL and headers are often its password. */
-function webhookOf(entry: TargetEntry, error: (key: string, message: string) => void): Webhook | undefined {
+export function webhookOf(
+  entry: Pick<TargetEntry, "url" | "headers">,
+  error: (key: string, message: string) => void,
+): Webhook | undefined {
   if (!/^https?:\/\//i.test(entry.url ?? "") || !URL.canParse(entry.url ?? "")) {
     error("url", "That is not a URL. Write it like https://example.org/hook.");
     return undefined;

@@ -9,6 +9,7 @@ import {
   parseCpus,
   parseDuration,
   parseFlag,
+  parseGpus,
   parseLimit,
   parsePercent,
   parseShare,
@@ -117,7 +118,22 @@ export const modelSchema = section({
   concurrencyLimit: scalar((value) => (isOff(value) ? 0 : parseCount(value))).default(0),
 });
 
+export const capsSchema = section({
+  gpus: scalar((value) => (isOff(value) ? Infinity : parseGpus(value))).optional(),
+  vram: scalar((value) => (isOff(value) ? Infinity : parseSize(value))).optional(),
+  sessions: scalar((value) => (isOff(value) ? Infinity : parseCount(value))).optional(),
+});
+
 export const sections = {
+  users: section({
+    admins: listOf(name, byCommas).default([]),
+    containers: listOf(name, byCommas).default([]),
+    service: name.default("hotdesk"),
+    caps: capsSchema.prefault({}),
+    capsFor: z
+      .record(z.string(), capsSchema, "Write each user as `name:`, with their caps below it.")
+      .default({}),
+  }),
   gateway: section({
     allowedHosts: listOf(name, byCommas).default([]),
     allowedOrigins: listOf(
@@ -131,6 +147,7 @@ export const sections = {
       ),
       byCommas,
     ).default([]),
+    requireToken: flag.default(false),
     maxBody: size.prefault("100M"),
     maxWaitingBodies: size.prefault("512M"),
     maxWaiting: count.default(1000),
@@ -192,6 +209,16 @@ export const fileSchema = z.object(
       .refine((addresses) => addresses.length > 0, "Give at least one address.")
       .prefault("127.0.0.1:3375"),
     apiKeys: listOf(apiKey).default([]),
+    control: scalar((value) => (isOff(value) ? "off" : parseAddress(value))).optional(),
+    controlUrl: name
+      .pipe(
+        z
+          .string()
+          .regex(/^https?:\/\/[^/\s@?#]+\/?$/i, "Write it with no path, like https://gpu.example.org."),
+      )
+      .refine(URL.canParse, "That is not a URL.")
+      .optional(),
+    users: sections.users.prefault({}),
     gateway: sections.gateway.prefault({}),
     jobs: sections.jobs.prefault({}),
     sessions: sections.sessions.prefault({}),
@@ -220,4 +247,4 @@ export type TargetEntry = z.output<typeof targetSchema>;
 export type ModelEntry = z.output<typeof modelSchema>;
 
 /** Keys of the config format that this version accepts and does nothing with. */
-export const INERT_KEYS = new Set(["control", "fleet"]);
+export const INERT_KEYS = new Set(["fleet"]);

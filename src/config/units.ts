@@ -101,6 +101,12 @@ export function parseCpus(input: string): number {
   throw new UnitError(`"${input}" is not a number of CPUs. Write it like 4 or 0.5.`);
 }
 
+export function parseGpus(input: string): number {
+  if (!/^\d+([.,]\d{1,2})?$/.test(input.trim()))
+    throw new UnitError(`"${input}" is not a number of GPUs. Write it like 2 or 0.5.`);
+  return Number(input.replace(",", "."));
+}
+
 export function parseCount(input: string): number {
   if (/^\d{1,9}$/.test(input.trim())) return Number(input);
   throw new UnitError(`"${input}" is not a whole number. Write digits only, like 4.`);

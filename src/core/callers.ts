@@ -5,7 +5,7 @@ import type { Problem } from "./problem.js";
 import { refuseWaiter } from "./queue.js";
 import { type Caller, hasLastingFault, type Model, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
-import type { QueueEntry, Verdict, Waiter, Workload } from "./workload.js";
+import { mayReplace, type QueueEntry, type Verdict, type Waiter, type Workload } from "./workload.js";
 
 const RETRY_AFTER_MS = 10_000;
 /** A client may sleep for as long as it is told, and a holder may well end early. */
@@ -31,7 +31,7 @@ export function refuseCallers(
  */
 export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): boolean {
   const isImpatient = ({ onConflict }: { onConflict: string | null }) =>
-    (onConflict !== "wait" && verdict.code === "project_limit") ||
+    (onConflict !== "wait" && isAtLimit(verdict)) ||
     (onConflict === "fail" ? verdict.pools.length > 0 : onConflict === "replace" && willNotPass(verdict));
   const model = modelOf(step.state, waiter);
   if (waiter.task && waiter.queue.onConflict !== "wait" && verdict.problem) {
@@ -40,17 +40,24 @@ export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): b
   }
   if (!(model ? model.callers.some(isImpatient) : isImpatient(waiter.queue))) return false;
   const { message } = explain(step.state, waiter, step.nowMs, verdict);
-  const canEnd = ({ state, task }: Workload) => state !== "stuck" && !task?.adopted;
+  const { queue } = waiter;
   const replaceable =
-    verdict.code !== "foreign_use" && verdict.code !== "project_limit" && verdict.blockedBy.every(canEnd);
-  const choices = replaceable ? "wait, replace or best_effort" : "wait or best_effort";
+    verdict.code !== "foreign_use" &&
+    !isAtLimit(verdict) &&
+    verdict.blockedBy.every((one) => mayReplace(queue, one));
+  const mayForce = queue.limitedTo === undefined;
+  const choices = ["wait", ...(replaceable ? ["replace"] : []), ...(mayForce ? ["best_effort"] : [])];
+  const ofOthers =
+    !mayForce && !replaceable && verdict.blockedBy.some(({ owner }) => owner !== queue.limitedTo);
   const lacksConsent = replaceable && waiter.queue.onConflict === "replace";
   const problem: Problem = {
     code: "gpu_lease_conflict",
     message,
     hint: lacksConsent
       ? "To end a job, a session or a reservation, add --yes."
-      : `Choose what to do with --on-conflict ${choices}.`,
+      : ofOthers
+        ? "Wait with --on-conflict wait. Only its owner or an admin may replace what is in the way."
+        : `Choose what to do with --on-conflict ${choices.join(", ").replace(/, (?=\w+$)/, " or ")}.`,
     conflict: { requested: waiter, holders: verdict.blockedBy, replaceable },
   };
   if (!model) refuseWaiter(step, waiter, problem);
@@ -60,6 +67,8 @@ export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): b
   }
   return !model || model.callers.length === 0;
 }
+
+const isAtLimit = ({ code }: Verdict): boolean => code === "project_limit" || code === "user_limit";
 
 const willNotPass = ({ code }: Verdict): boolean => code === "gpu_lease_conflict" || code === "foreign_use";
 

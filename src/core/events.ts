@@ -34,7 +34,8 @@ export interface Leftover extends Pick<Workload, "kind" | "name"> {
   details: unknown;
 }
 
-export interface Submission extends Pick<Workload, "kind" | "name" | "claim" | "project" | "priority"> {
+export interface Submission
+  extends Pick<Workload, "kind" | "name" | "claim" | "owner" | "project" | "priority"> {
   task: Omit<Task, "submission" | "array">;
   array: { indices: number[]; limit: number | null } | null;
   /** The jobs of `task.after` that had ended, and not completed, when it was sent. */
@@ -49,7 +50,14 @@ export interface Submission extends Pick<Workload, "kind" | "name" | "claim" | "
 export type Event =
   // From people and programs.
   | { type: "configured"; settings: Settings; models: ModelSpec[] }
-  | { type: "called"; caller: number; model: string; onConflict: OnConflict | null; mayEndWork?: boolean }
+  | {
+      type: "called";
+      caller: number;
+      model: string;
+      onConflict: OnConflict | null;
+      mayEndWork?: boolean;
+      limitedTo?: string;
+    }
   | { type: "hung_up"; caller: number; model: string }
   | { type: "stop"; ids: number[]; drain: boolean; message?: string }
   | { type: "pause"; devices: string[] | null; forMs: number }

@@ -1,5 +1,7 @@
 /** Puts a workload's situation into words. It reports the planner's verdict and decides nothing. */
+
 import { describeStop } from "./barrier.js";
+import { capPassedBy } from "./caps.js";
 import { amountOf, CPU, isCard, MEMORY, type PoolId } from "./claim.js";
 import { lapseOf } from "./clocks.js";
 import { mayStartBeside } from "./company.js";
@@ -89,6 +91,11 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
     return [`${waiter.name} is of an array that runs ${waiter.task?.array?.limit} at a time: ${who}.`, ""];
   if (code === "project_limit")
     return [`${waiter.name} would take the project ${waiter.project} past its hostShare, beside ${who}.`, ""];
+  if (code === "user_limit") {
+    const cap = capPassedBy(state, waiter)?.cap;
+    const past = `${waiter.name} would take ${waiter.owner} past ${cap ? `their cap of ${cap}` : "their caps"}`;
+    return [`${past}, beside ${who}.`, ""];
+  }
   if (code === "waiting_for_load")
     return [
       `${waiter.name} starts after ${who}: one of them sizes itself by what is free while it loads.`,

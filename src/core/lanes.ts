@@ -8,17 +8,24 @@ import type { Waiter } from "./workload.js";
 const DEPTH = 200;
 
 /** Everything that the planner looks at, but for the age. */
-function laneOf({ id, kind, claim, project, priority, task }: Waiter): string {
+function laneOf({ id, kind, claim, owner, project, priority, task }: Waiter): string {
   if (kind !== "job" || task?.onConflict !== "wait") return `${id}`;
   const { timeLimitMs, notBeforeWallMs, needs, preemptible, preemptions, parent, array, container } = task;
   const terms = [timeLimitMs, notBeforeWallMs, needs, preemptible, preemptions, parent, container];
-  return JSON.stringify([claim, project, priority, terms, array?.limit && task.submission]);
+  return JSON.stringify([claim, owner, project, priority, terms, array?.limit && task.submission]);
 }
 
 /** Lanes of one class go by age alone. One that waits for its start time or its runtime must not hide the others. */
-function classOf({ id, kind, claim, project, priority, task }: Waiter): string {
+function classOf({ id, kind, claim, owner, project, priority, task }: Waiter): string {
   if (kind !== "job" || task?.onConflict !== "wait") return `${id}`;
-  return JSON.stringify([project, priority, claim.gpus === 0, task.notBeforeWallMs, task.container?.driver]);
+  return JSON.stringify([
+    owner,
+    project,
+    priority,
+    claim.gpus === 0,
+    task.notBeforeWallMs,
+    task.container?.driver,
+  ]);
 }
 
 /** Where a waiter is, or belongs, in a list that is in order of ID. */

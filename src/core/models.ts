@@ -36,19 +36,19 @@ export const noLongerConfigured = (name: string): Problem => ({
 
 export function call(
   step: Step,
-  { caller: id, model: name, onConflict, mayEndWork = false }: EventOf<"called">,
+  { caller: id, model: name, onConflict, mayEndWork = false, limitedTo }: EventOf<"called">,
 ): void {
   const model = step.state.models.get(name);
   if (!model) {
     step.emit({ type: "refuse", caller: id, problem: noLongerConfigured(name) });
     return;
   }
-  model.callers.push({ id, onConflict, mayEndWork, sinceMs: step.nowMs });
+  model.callers.push({ id, onConflict, mayEndWork, limitedTo, sinceMs: step.nowMs });
   if (onConflict === null) return;
   model.failures = [];
   const { holder } = model;
   if (!holder) return;
-  if (onConflict === "replace" && isRevocable(holder) && holder.lease.service) {
+  if (onConflict === "replace" && limitedTo === undefined && isRevocable(holder) && holder.lease.service) {
     holder.lease.service.turnEndsAtMs = step.nowMs + step.state.settings.turnMs;
     callOff(step, holder);
   }
@@ -114,14 +114,17 @@ function barredBy({ state, nowMs }: Step, model: Model): Problem | undefined {
 function strongestWish(
   { state }: Step,
   { callers, spec }: Model,
-): Pick<QueueEntry, "onConflict" | "intent" | "mayEndWork"> {
+): Pick<QueueEntry, "onConflict" | "intent" | "mayEndWork" | "limitedTo"> {
   const wishes = callers.map(({ onConflict }) => onConflict ?? "wait");
   const byStrength = ["replace", "best_effort", "wait", "fail"] as const;
+  const strongest = byStrength.find((wish) => wishes.includes(wish));
+  // No one's consent, and no one's rights, are lent to another.
+  const asking = callers.filter(({ onConflict }) => onConflict === strongest);
+  const { limitedTo } = asking.find((one) => one.limitedTo === undefined) ?? asking.at(-1) ?? {};
   return {
-    onConflict:
-      byStrength.find((wish) => wishes.includes(wish)) ??
-      (jobsNeeding(state, spec.name).length > 0 ? "wait" : "spare"),
-    mayEndWork: callers.some(({ mayEndWork }) => mayEndWork),
+    onConflict: strongest ?? (jobsNeeding(state, spec.name).length > 0 ? "wait" : "spare"),
+    limitedTo,
+    mayEndWork: asking.some((one) => one.mayEndWork && one.limitedTo === limitedTo),
     intent: callers.findLast(({ onConflict }) => onConflict !== null)?.id ?? 0,
   };
 }

@@ -1,11 +1,12 @@
 /** Who goes first, and who may not go yet. */
+import { capPassedBy, capProblem } from "./caps.js";
 import { amountOf, CPU, MEMORY } from "./claim.js";
 import { hasReached } from "./gauges.js";
 import type { Ledger } from "./ledger.js";
 import { sum } from "./numbers.js";
 import { pausedProblem, pauseOf } from "./pause.js";
 import { pullOf, runtimeFaultOf } from "./runtimes.js";
-import { liveWorkload, type State } from "./state.js";
+import { ancestorsOf, liveWorkload, type State } from "./state.js";
 import { type Holder, isPersonal, type Verdict, type Waiter, type Workload } from "./workload.js";
 
 /** Each such wait, with no work like it running in its project, is worth one priority. */
@@ -28,9 +29,15 @@ function shareOf(ledger: Ledger, { lease }: Holder): number {
   return Math.max(LEAST_SHARE, ...shares.filter(Number.isFinite));
 }
 
+/** Those whose use counts against it, from the wider on: its project, and its owner in that. */
+const groupsOf = ({ project, owner }: Workload): string[] => [
+  JSON.stringify([project]),
+  JSON.stringify([project, owner]),
+];
+
 export class Standing {
   private readonly tasks = new Map<string | null, Holder[]>();
-  private readonly shares = new Map<string | null, number>();
+  private readonly shares = new Map<string, number>();
 
   constructor(
     private readonly state: State,
@@ -40,22 +47,23 @@ export class Standing {
     for (const holder of state.holders) {
       if (!holder.task) continue;
       this.tasks.set(holder.project, [...(this.tasks.get(holder.project) ?? []), holder]);
-      this.shares.set(holder.project, (this.shares.get(holder.project) ?? 0) + shareOf(ledger, holder));
+      const share = shareOf(ledger, holder);
+      for (const group of groupsOf(holder)) this.shares.set(group, (this.shares.get(group) ?? 0) + share);
     }
   }
 
-  /** Adds the time since the last call to each project's usage, and lets the older part fade. */
+  /** Adds the time since the last call to each group's usage, and lets the older part fade. */
   accrue(): void {
     const { usage } = this.state;
     const elapsedMs = usage.atMs === 0 ? 0 : this.nowMs - usage.atMs;
     usage.atMs = this.nowMs;
     for (const holders of this.tasks.values())
       for (const holder of holders) usage.servedAtMs.set(classOf(holder), this.nowMs);
-    for (const project of new Set([...usage.byProject.keys(), ...this.shares.keys()])) {
-      const faded = (usage.byProject.get(project) ?? 0) * 0.5 ** (elapsedMs / USAGE_HALF_LIFE_MS);
-      const total = faded + (this.shares.get(project) ?? 0) * elapsedMs;
-      if (total > LEAST_SHARE / 2) usage.byProject.set(project, total);
-      else usage.byProject.delete(project);
+    for (const group of new Set([...usage.byGroup.keys(), ...this.shares.keys()])) {
+      const faded = (usage.byGroup.get(group) ?? 0) * 0.5 ** (elapsedMs / USAGE_HALF_LIFE_MS);
+      const total = faded + (this.shares.get(group) ?? 0) * elapsedMs;
+      if (total > LEAST_SHARE / 2) usage.byGroup.set(group, total);
+      else usage.byGroup.delete(group);
     }
   }
 
@@ -72,16 +80,17 @@ export class Standing {
   private rankOf(waiter: Waiter): number[] {
     const { queue, project, priority, id } = waiter;
     const { usage, settings } = this.state;
-    if (queue.onConflict === "replace" || waiter.task?.adopted) return [0, -queue.intent, id];
+    const passesAll = queue.onConflict === "replace" && queue.limitedTo === undefined;
+    if (passesAll || waiter.task?.adopted) return [0, -queue.intent, id];
     if (queue.committed) return [1, id];
     if (queue.onConflict === "spare") return [4, waiter.pinned ? 0 : 1, id];
     const minJobs =
       waiter.kind === "job" && project !== null ? (settings.projects.get(project)?.minJobs ?? 0) : 0;
     const isOwed = minJobs > 0 && this.jobsOf(project).length < minJobs;
     const sinceMs = Math.max(waitingSinceMs(this.state, waiter), usage.servedAtMs.get(classOf(waiter)) ?? 0);
-    const fairness = waiter.task
-      ? [this.shares.get(project) ?? 0, usage.byProject.get(project) ?? 0]
-      : [0, 0];
+    const fairness = groupsOf(waiter).flatMap((group) =>
+      waiter.task ? [this.shares.get(group) ?? 0, usage.byGroup.get(group) ?? 0] : [0, 0],
+    );
     const aged = priority + Math.floor(Math.max(0, this.nowMs - sinceMs) / AGEING_MS);
     return [isOwed ? 2 : 3, -aged, isPersonal(waiter) ? 0 : 1, ...fairness, id];
   }
@@ -115,6 +124,10 @@ export class Standing {
           : [];
       if (siblings.length >= limit) return verdict("array_limit", siblings);
       if (this.passesHostShare(waiter)) return verdict("project_limit", this.tasks.get(waiter.project));
+      const passed = capPassedBy(state, waiter);
+      const problem = passed && capProblem(state, waiter, ancestorsOf(state, task));
+      if (problem) return { ...verdict("barred"), problem };
+      if (passed) return verdict("user_limit", passed.beside);
     }
     if (!queue.prepared && pullOf(state, waiter)) return verdict("pulling");
     return queue.prepared && hasReached(state.gauges, queue.mark) ? undefined : verdict("checking");

@@ -12,6 +12,7 @@ import {
   type Holder,
   isMakingRoom,
   isRevocable,
+  mayReplace,
   nameOf,
   type Verdict,
   type Waiter,
@@ -151,9 +152,9 @@ class Search {
   /** Keeps the room, and waits, while to take it would upset a model that is measuring what is free. */
   private afterLoads(portions: Portion[], after: Holder[] = []): Plan | undefined {
     const { waiter, wish } = this;
-    const { onConflict } = waiter.queue;
-    const loading =
-      onConflict === "replace" || onConflict === "best_effort" ? [] : this.fitting.loadsInTheWay(portions);
+    const { onConflict, limitedTo } = waiter.queue;
+    const isForced = (onConflict === "replace" && limitedTo === undefined) || onConflict === "best_effort";
+    const loading = isForced ? [] : this.fitting.loadsInTheWay(portions);
     if (loading.length === 0 || after.some(({ stop }) => stop)) return undefined;
     const hold: Hold = { waiter, portions, after, keeps: wish.beside, wait: "making" };
     return { action: "wait", hold, verdict: { code: "waiting_for_load", blockedBy: loading, pools: [] } };
@@ -169,9 +170,8 @@ class Search {
       );
     if (onConflict !== "replace")
       return yieldsNow(offer, this.situation.nowMs) && (offer.idle || onConflict === "wait");
-    // An adopted process is never signalled, so to end its lease would free nothing.
-    if (holder.state === "stuck" || holder.task?.adopted) return false;
-    return holder.kind === "model" || mayEndWork || yieldsNow(offer, this.situation.nowMs);
+    if (yieldsNow(offer, this.situation.nowMs)) return true;
+    return mayReplace(this.waiter.queue, holder) && (holder.kind === "model" || mayEndWork);
   }
 
   private isUnusedPreload(offer: Offer): boolean {

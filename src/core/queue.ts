@@ -14,7 +14,7 @@ export const gaugesOf = (claim: Claim): GaugeName[] => (claim.gpus === 0 ? ["hos
 type Newcomer = Pick<Workload, "kind" | "name" | "claim"> & Partial<Workload>;
 
 export function newWorkload({ state, nowMs }: Step, fields: Newcomer): Workload {
-  const defaults = { project: null, priority: 0, attempts: 0, exclusions: [], pinned: false };
+  const defaults = { owner: null, project: null, priority: 0, attempts: 0, exclusions: [], pinned: false };
   return {
     ...defaults,
     ...fields,
@@ -33,6 +33,7 @@ export function enqueue(step: Step, workload: Workload, intent = 0): Waiter {
     queue: {
       onConflict: task?.onConflict ?? "wait",
       mayEndWork: task?.mayEndWork ?? false,
+      limitedTo: task?.limitedTo,
       intent,
       prepared: task !== undefined && containersOf(state, workload).length === 0,
       committed: false,

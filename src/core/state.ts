@@ -1,3 +1,4 @@
+import type { Caps } from "./caps.js";
 import type { Claim, PoolId } from "./claim.js";
 import { type Gauge, type GaugeName, newGauge } from "./gauges.js";
 import type { Device, GpuFault, HostReading } from "./hardware.js";
@@ -27,6 +28,9 @@ export interface Settings {
   idleWhenWantedMs: number;
   warnMs: number;
   projects: ReadonlyMap<string, { minJobs: number; hostShare: number }>;
+  /** For each user, unless `capsFor` has theirs. */
+  caps: Caps;
+  capsFor: ReadonlyMap<string, Caps>;
 }
 
 /** What the core needs to know of a configured model. How to launch it is not its business. */
@@ -61,6 +65,7 @@ export interface Caller {
   /** `null` for a request, which waits like `wait` but has timeouts. */
   onConflict: OnConflict | null;
   mayEndWork: boolean;
+  limitedTo: string | undefined;
   sinceMs: number;
 }
 
@@ -157,8 +162,8 @@ export interface State {
   dependents: Map<number, Set<Waiter>>;
   /** What the planner's last round came to. */
   round: { number: number; holds: Hold[]; contested: boolean };
-  /** How much of the machine each project has had of late, and when each of its priorities last had some. */
-  usage: { atMs: number; byProject: Map<string | null, number>; servedAtMs: Map<string, number> };
+  /** How much of the machine each project, and each user in it, has had of late, and when each priority last had some. */
+  usage: { atMs: number; byGroup: Map<string, number>; servedAtMs: Map<string, number> };
   holders: Set<Holder>;
   models: Map<string, Model>;
   sizes: Map<string, LearnedSize>;
@@ -193,7 +198,7 @@ export function newState(
     lanes: new Lanes(),
     dependents: new Map(),
     round: { number: 0, holds: [], contested: false },
-    usage: { atMs: 0, byProject: new Map(), servedAtMs: new Map() },
+    usage: { atMs: 0, byGroup: new Map(), servedAtMs: new Map() },
     listsOurs: false,
     holders: new Set(),
     models: new Map(),

@@ -1,5 +1,6 @@
 /** The life of a job, a session or a reservation: submitted, started, exited, and perhaps queued again. */
 import { describeStop, requestStop } from "./barrier.js";
+import { capProblem } from "./caps.js";
 import { amountOf, type Claim, CPU, isCard, MEMORY } from "./claim.js";
 import { describeClaim } from "./demand.js";
 import type { EventOf, Submission } from "./events.js";
@@ -12,7 +13,7 @@ import { amountFor } from "./placement.js";
 import type { Problem } from "./problem.js";
 import { dependencyFailed, enqueue, finish, gaugesOf, newWorkload } from "./queue.js";
 import { selects } from "./selectors.js";
-import { ancestorsOf, hasLastingFault, holderOf, liveWorkload, type State } from "./state.js";
+import { ancestorsOf, hasLastingFault, liveWorkload, type State } from "./state.js";
 import type { Step } from "./step.js";
 import { wishOf } from "./wish.js";
 import { type Holder, nameOf, type Stop, type Workload } from "./workload.js";
@@ -22,10 +23,11 @@ const MAX_QUEUED = 100_000;
 
 export function submit(step: Step, caller: number, submission: Submission): void {
   const { state } = step;
-  const { kind, name, claim, project, priority, array, withinParent } = submission;
-  const parent = submission.task.parent === null ? undefined : holderOf(state, submission.task.parent);
+  const { kind, name, claim, owner, project, priority, array, withinParent } = submission;
+  const [parent] = ancestorsOf(state, submission.task);
   const within = parent !== undefined && withinParent !== null && fitsWithin(state, withinParent, parent);
-  const isSame = (other: Workload) => other.kind === "reservation" && other.name === name && !other.stop;
+  const isSame = (other: Workload) =>
+    other.kind === "reservation" && other.name === name && other.owner === owner && !other.stop;
   const existing = within
     ? parent
     : kind === "reservation"
@@ -55,6 +57,7 @@ export function submit(step: Step, caller: number, submission: Submission): void
       kind,
       name: index === null ? name : `${name}[${index}]`,
       claim,
+      owner,
       project,
       priority,
       task,
@@ -109,9 +112,12 @@ function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | un
   }
   if ("problem" in wished && wished.problem.code !== "paused") return wished.problem;
   // The leases that it comes from will not end before it does.
-  const above = ancestorsOf(state, task).filter((holder) => holder.project === project);
-  if (task.adopted || !new Standing(state, ledger, nowMs).passesHostShare(submission, above))
-    return undefined;
+  const ancestors = ancestorsOf(state, task);
+  if (task.adopted) return undefined;
+  const pastCap = capProblem(state, submission, ancestors);
+  if (pastCap) return pastCap;
+  const above = ancestors.filter((holder) => holder.project === project);
+  if (!new Standing(state, ledger, nowMs).passesHostShare(submission, above)) return undefined;
   const message = `${name}${above.length > 0 ? ", with the lease that it was started from," : " alone"} is more than the hostShare of the project ${project}.`;
   return { code: "never_fits", message, hint: "Ask for less, or raise that `hostShare` in the config." };
 }

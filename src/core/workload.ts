@@ -38,6 +38,8 @@ export interface Workload {
   name: string;
   claim: Claim;
   state: WorkloadState;
+  /** `null` is the daemon's own, as a model is. */
+  owner: string | null;
   project: string | null;
   priority: number;
   createdAtMs: number;
@@ -67,6 +69,8 @@ export interface Task {
   onConflict: OnConflict;
   /** Its `replace` may end jobs, sessions and reservations too. */
   mayEndWork: boolean;
+  /** Set unless an admin asked: its `replace` ends only this user's work, and passes no one in the queue. */
+  limitedTo?: string;
   /** A job's time limit, or a reservation's term. */
   timeLimitMs: number | null;
   /** Of a session or a reservation. */
@@ -108,6 +112,7 @@ export interface QueueEntry {
   /** `spare` takes room that no one wants, and displaces nothing. */
   onConflict: OnConflict | "spare";
   mayEndWork: boolean;
+  limitedTo?: string | undefined;
   /** Orders explicit commands, so that the newest wins. 0 where there was none. */
   intent: number;
   /** Set once the checks that could refuse a launch have passed. */
@@ -139,6 +144,7 @@ export interface Verdict {
     | "suspended"
     | "array_limit"
     | "project_limit"
+    | "user_limit"
     /** By `problem`, which would refuse it if it were submitted now. */
     | "barred";
   blockedBy: Workload[];
@@ -298,5 +304,9 @@ export const isRevocable = (workload: Workload): boolean =>
 
 /** A person waits for anything but a job. */
 export const isPersonal = ({ kind }: Pick<Workload, "kind">): boolean => kind !== "job";
+
+/** An adopted process is never signalled, so to end its lease would free nothing. */
+export const mayReplace = ({ limitedTo }: QueueEntry, { state, task, owner }: Workload): boolean =>
+  state !== "stuck" && !task?.adopted && (limitedTo === undefined || limitedTo === owner);
 
 export const nameOf = (workload: Workload): string => `${workload.name} (${workload.id})`;

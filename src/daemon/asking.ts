@@ -11,11 +11,11 @@ export const pathAt = (url: URL, path: string): string => (url.pathname === "/" 
 
 /** How hotdesk itself talks to an engine. None of it counts as a request. */
 export function askerOf(
-  { pool, url, recipe }: { pool: Pool; url: URL; recipe: Recipe },
+  { pool, url, recipe, key: given }: { pool: Pool; url: URL; recipe: Recipe; key?: string | undefined },
   timeoutMs: number,
   signal?: AbortSignal,
 ): Ask {
-  const key = flagValue(recipe.argv, "--api-key");
+  const key = given ?? flagValue(recipe.argv, "--api-key");
   return async (method, path, json) => {
     const { statusCode, body } = await pool.request({
       ...{ method, signal, path: pathAt(url, path), idempotent: false },

@@ -4,10 +4,12 @@ import type { Event, Exit, MemoryKill } from "../core/events.js";
 import { messageOf, type Problem, ProblemError, problemOf } from "../core/problem.js";
 import { type Launch, NotNow, type Run, type Watch } from "../drivers/driver.js";
 import type { Drivers } from "../drivers/drivers.js";
+import type { Metrics } from "../metrics/prometheus.js";
 import type { LogFile } from "../store/log-file.js";
 import type { Store } from "../store/store.js";
 import { freePort } from "../system/ports.js";
 import { sleep } from "../system/time.js";
+import type { Users } from "../users/users.js";
 import { type Teardown, tearDown } from "./teardown.js";
 import { storageProblem } from "./writer.js";
 
@@ -17,6 +19,8 @@ const EXIT_WAIT_MS = 1000;
 export interface Workshop {
   drivers: Drivers;
   store: Store;
+  users: Users;
+  metrics: Metrics;
   /** Ports given to attempts that may not have bound them yet. */
   ports: Set<number>;
   loop: { send(event: Event): void; noticeActivity(): void; holdOff(fault: Problem): void };
@@ -57,9 +61,7 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     await this.spawning;
     const { run, plan: teardown } = this;
     if (!run || !teardown) return workshop.loop.send({ type: "gone", token });
-    const obstacle = await tearDown(workshop.drivers, { token, run, teardown, log }, killAfterMs).catch(
-      messageOf,
-    );
+    const obstacle = await tearDown(workshop, { token, run, teardown, log }, killAfterMs).catch(messageOf);
     if (obstacle !== undefined) return workshop.loop.send({ type: "survived", token, obstacle });
     run.check();
     const exit = await Promise.race([run.exited, sleep(EXIT_WAIT_MS)]);

@@ -20,7 +20,7 @@ export class Attempts {
     private readonly parts: Parts,
     loop: Workshop["loop"],
   ) {
-    this.workshop = { drivers: parts.drivers, store: parts.store, ports: new Set(), loop };
+    this.workshop = { ...parts, ports: new Set(), loop };
   }
 
   get all(): (ModelAttempt | TaskAttempt)[] {

@@ -85,15 +85,20 @@ export class Daemon {
   }
 
   recordOf(workload: Workload): WorkloadRecord {
-    return recordOf(workload, this.parts.owner, wallOffsetMs());
+    return recordOf(workload, this.parts.users.owner, wallOffsetMs());
+  }
+
+  ownerOf({ owner }: Workload): string {
+    return owner ?? this.parts.users.owner;
   }
 
   workload(id: number): Workload | undefined {
     return this.runtime.workload(id);
   }
 
-  subject(idOrName: string): Subject {
-    return subjectOf(this, idOrName);
+  /** Of several with one name, those of the `asking` user come first. */
+  subject(idOrName: string, asking?: string): Subject {
+    return subjectOf(this, idOrName, asking);
   }
 
   /** What a job, a session or a reservation has been granted. Nothing, if it holds no lease. */
@@ -138,24 +143,19 @@ export class Daemon {
     );
   }
 
-  async stop(workloads: Workload[], drain: boolean): Promise<void> {
+  async stop(workloads: Workload[], drain: boolean, message = "on request"): Promise<void> {
     const gone = this.untilGone(() => workloads);
-    this.runtime.loop.send({ type: "stop", ids: workloads.map(({ id }) => id), drain });
+    this.runtime.loop.send({ type: "stop", ids: workloads.map(({ id }) => id), drain, message });
     await gone;
   }
 
-  /** Resolves once the models are unloaded. No selectors is the whole machine. */
-  async pause(selectors: string[], forMs: number): Promise<void> {
-    const devices = await this.select(selectors);
+  /** Resolves once the models are unloaded. `null` is the whole machine. */
+  async pause(devices: string[] | null, forMs: number): Promise<void> {
     await this.send({ type: "pause", devices, forMs });
     const unloading = [...this.state.holders].filter(
       (holder) => holder.kind === "model" && holder.stop && isOnAnyOf(holder, devices),
     );
     await this.untilGone(() => unloading);
-  }
-
-  async resume(selectors: string[]): Promise<void> {
-    await this.send({ type: "resume", devices: await this.select(selectors) });
   }
 
   /** Resolves once all that has to stop is gone and no launch is half done. Rejects if one is stuck. */
@@ -168,6 +168,12 @@ export class Daemon {
     await this.untilGone(() => holders().filter(({ stop }) => stop));
   }
 
+  /** Brings the spans on the disk up to now. */
+  async measure(): Promise<void> {
+    await this.settled();
+    this.runtime.saveSpans();
+  }
+
   close(): void {
     this.runtime.close();
   }
@@ -178,7 +184,8 @@ export class Daemon {
     );
   }
 
-  private async select(selectors: string[]): Promise<string[] | null> {
+  /** The UUIDs of these devices; for none, `null`. */
+  async select(selectors: string[]): Promise<string[] | null> {
     if (selectors.length === 0) return null;
     await this.firstReading();
     const devices = managedDevices(this.state);

@@ -55,6 +55,8 @@ export class Door {
     readonly url: URL,
     public recipe: Recipe,
     private readonly loop: { send(event: Event): void; noticeActivity(): void },
+    /** That hotdesk gave its engine. */
+    readonly key?: string,
   ) {
     const timeouts = {
       headersTimeout: 0,
@@ -98,6 +100,15 @@ export class Door {
 
   private get canSend(): boolean {
     return this.doubt === undefined && this.working.size < this.recipe.concurrencyLimit;
+  }
+
+  /** A client's headers, as a flat list, with the engine's key in place of the client's. */
+  withKey(headers: string[]): string[] {
+    if (this.key === undefined) return headers;
+    const others = headers.filter(
+      (_, at) => !/^(authorization|x-api-key)$/.test(`${headers[at - (at % 2)]}`),
+    );
+    return [...others, "authorization", `Bearer ${this.key}`];
   }
 
   /** For an edit that leaves the launch as it is. */

@@ -48,7 +48,7 @@ export function limitsOf({ task, lease }: Holder, stated = { memory: false, cpus
 export function containerFor(
   { kind, name, lease: { portions, devices } }: Holder,
   options: ContainerOptions,
-  rest: Pick<ContainerLaunch, "cards" | "port" | "client">,
+  rest: Pick<ContainerLaunch, "cards" | "port" | "client" | "isConfined">,
 ): ContainerLaunch {
   return { ...options, ...rest, tenant: { kind, name, portions, devices } };
 }

@@ -1,10 +1,13 @@
 import type { Progress } from "../core/events.js";
 import type { LogFile } from "../store/log-file.js";
 
+const MAX_DEED_CHARACTERS = 1000;
+
 /** What the daemon has to say: to its log, to its terminal, and to whoever follows its progress. */
 export class Journal {
   private unwritten = "";
   private readonly followers = new Set<(progress: Progress) => void>();
+  private readonly changeFollowers = new Set<(line: string) => void>();
 
   constructor(
     private readonly file: LogFile,
@@ -32,6 +35,18 @@ export class Journal {
   publish(progress: Progress): void {
     this.write(`[${progress.workload.id}] ${progress.phase}: ${progress.message}`);
     for (const follower of this.followers) follower(progress);
+  }
+
+  /** `deed` is what they did, such as "stopped 12". */
+  record(who: string, deed: string): void {
+    const line = `${who} ${deed.replaceAll(/\p{Cc}/gu, " ").slice(0, MAX_DEED_CHARACTERS)}.`;
+    this.write(`change: ${line}`);
+    for (const follower of this.changeFollowers) follower(line);
+  }
+
+  followChanges(follower: (line: string) => void): () => void {
+    this.changeFollowers.add(follower);
+    return () => this.changeFollowers.delete(follower);
   }
 
   /** Returns the way to stop following. */

@@ -17,6 +17,7 @@ export class Loop {
   constructor(
     readonly state: State,
     world: World,
+    private readonly afterTurn: () => void,
   ) {
     this.writer = new Writer(state, world);
   }
@@ -69,6 +70,7 @@ export class Loop {
   private turn(): void {
     this.next = undefined;
     const wakeAtMs = this.writer.turn(nowMs());
+    this.afterTurn();
     this.watchesActivity = watchesActivity(this.state);
     clearTimeout(this.alarm);
     this.alarm = setTimeout(() => this.schedule(), timerMs(wakeAtMs - nowMs()));

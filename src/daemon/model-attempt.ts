@@ -4,9 +4,10 @@ import { messageOf } from "../core/problem.js";
 import type { Holder } from "../core/workload.js";
 import type { Run } from "../drivers/driver.js";
 import { type Additions, HOST, PORT } from "../engines/engine.js";
+import { lockFor } from "../engines/lock.js";
 import type { Recipe } from "../engines/recipe.js";
 import { portOf } from "../system/ports.js";
-import { pollUntil } from "../system/time.js";
+import { nowMs, pollUntil } from "../system/time.js";
 import { askerOf } from "./asking.js";
 import { Attempt } from "./attempt.js";
 import { Door } from "./door.js";
@@ -25,6 +26,8 @@ interface ModelPlan extends Teardown {
   url?: string;
   /** Of renders that only its answers tell of. */
   receipts?: string[];
+  /** Closes its port to the machine's other users. */
+  key?: string;
 }
 
 interface Order {
@@ -39,6 +42,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   door: Door | undefined;
   private isReady = false;
   private logStart = this.log.end;
+  private loadingSinceMs = nowMs();
 
   async launch(order: Order, onSpawned: (door: Door) => void): Promise<void> {
     const { recipe } = order;
@@ -94,6 +98,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   async wake(name: string): Promise<void> {
     const { door, run, ending } = this;
     this.logStart = this.log.end;
+    this.loadingSinceMs = nowMs();
     try {
       if (!door || !run) throw new Error("it is gone");
       await door.recipe.engine?.sleep?.wake(
@@ -107,7 +112,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   }
 
   private newDoor(url: URL, recipe: Recipe): Door {
-    const door = new Door(this.token, url, recipe, this.workshop.loop);
+    const door = new Door(this.token, url, recipe, this.workshop.loop, this.plan?.key);
     if (door.work) door.work.onReceipt = (receipts) => this.keepReceipts(receipts);
     return door;
   }
@@ -140,6 +145,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     const readiness = await awaitReady(door, run, this.log, this.ending.signal);
     if (!readiness.ready) return this.fail(`${door.recipe.spec.name} ${readiness.cause}.`);
     this.isReady = true;
+    this.workshop.metrics.noteLoad(door.recipe.spec.name, nowMs() - this.loadingSinceMs);
     this.workshop.loop.send({ type: "ready", token: this.token, outside: readiness.outside });
   }
 
@@ -154,11 +160,14 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     const host = recipe.isWritten ? HOST : this.workshop.drivers.hostToBind(container);
     const filled = (word: string) =>
       withPort(word === HOST || word === `${HOST}:${PORT}` ? word.replace(HOST, host) : word);
-    const inherited = container ? {} : process.env;
+    const { users } = this.workshop;
+    const inherited = container ? {} : users.inherited;
+    const lock = users.isSystem ? lockFor(recipe, inherited) : undefined;
     const env = {
       ...Object.fromEntries(Object.entries(additions.env ?? {}).filter(([key]) => !(key in inherited))),
       ...Object.fromEntries(Object.entries(recipe.env).map(([key, value]) => [key, filled(value)])),
       ...given.variables,
+      ...lock?.env,
     };
     // Weights that sleep in host memory would pass any limit that fits the model awake.
     const stated = container
@@ -169,13 +178,20 @@ export class ModelAttempt extends Attempt<ModelPlan> {
         argv: [...recipe.argv.map(filled), ...(additions.args ?? [])],
         env: { ...inherited, ...env },
         cwd,
+        user: users.service,
         limits: limitsOf(holder, stated),
         container:
           container &&
-          containerFor(holder, container, { cards: given.cards, port: portOf(url), client: null }),
+          containerFor(holder, container, {
+            cards: given.cards,
+            port: portOf(url),
+            client: null,
+            isConfined: false,
+          }),
       },
       {
         url: url.href,
+        ...(lock && { key: lock.key }),
         stop: stopArgv && { argv: stopArgv.map(withPort), env, cwd },
         signals: ["SIGTERM"],
         address: spec.mayRunOutside && ownsAddress(recipe, url) ? url.origin : null,

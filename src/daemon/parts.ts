@@ -2,9 +2,11 @@ import type { Settings } from "../core/state.js";
 import type { Task } from "../core/workload.js";
 import type { Drivers } from "../drivers/drivers.js";
 import type { Recipe } from "../engines/recipe.js";
+import type { Metrics } from "../metrics/prometheus.js";
 import type { Notifier } from "../notify/notifier.js";
 import type { Logs } from "../store/logs.js";
 import type { Store } from "../store/store.js";
+import type { Users } from "../users/users.js";
 import type { Journal } from "./journal.js";
 
 /** What a daemon is made of. */
@@ -14,8 +16,8 @@ export interface Parts {
   journal: Journal;
   drivers: Drivers;
   notifier: Notifier;
-  /** The user that the daemon runs as. */
-  owner: string;
+  users: Users;
+  metrics: Metrics;
 }
 
 export interface DaemonConfig {

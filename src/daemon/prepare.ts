@@ -10,16 +10,19 @@ import { weigh } from "../engines/sizes/weights.js";
 import { hostOf, isListening, isLoopback } from "../system/ports.js";
 import { findProgram } from "../system/programs.js";
 
-export async function obstacleTo(recipe: Recipe, state: State): Promise<Problem | undefined> {
+/** Looks at files with the rights that a model has. */
+export type Look = <T>(look: () => T) => T;
+
+export async function obstacleTo(recipe: Recipe, state: State, look: Look): Promise<Problem | undefined> {
   const { spec, proxy } = recipe;
   // A port that one of our own attempts has is the planner's to free.
   const isOurs = () =>
     [...state.holders].some(({ exclusions }) => exclusionsOf(spec).some((key) => exclusions.includes(key)));
   const taken = spec.address !== null && !isOurs() && (await takenAddress(recipe, new URL(proxy)));
-  return missingPart(recipe) ?? (taken && !isOurs() ? taken : undefined);
+  return look(() => missingPart(recipe)) ?? (taken && !isOurs() ? taken : undefined);
 }
 
-export const missingMount = ({ mounts }: ContainerOptions): string | undefined =>
+const missingMount = ({ mounts }: ContainerOptions): string | undefined =>
   mounts.find(({ source }) => !statOf(source))?.source;
 
 export function missingPart(recipe: Recipe): Problem | undefined {

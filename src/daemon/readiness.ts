@@ -63,12 +63,19 @@ export async function awaitReady(
   return { ready: true, outside: recipe.spec.mayRunOutside && listens !== true };
 }
 
-async function probe({ pool, url, recipe }: Door, signal: AbortSignal): Promise<number | undefined> {
+async function probe(door: Door, signal: AbortSignal): Promise<number | undefined> {
+  const { pool, url, recipe } = door;
   if (recipe.checkEndpoint === null) return (await isListening(url)) ? 200 : undefined;
   try {
     const path = pathAt(url, recipe.checkEndpoint);
     const timeouts = { headersTimeout: PROBE_TIMEOUT_MS, bodyTimeout: PROBE_TIMEOUT_MS };
-    const { statusCode, body } = await pool.request({ method: "GET", path, signal, ...timeouts });
+    const { statusCode, body } = await pool.request({
+      method: "GET",
+      path,
+      headers: door.withKey([]),
+      signal,
+      ...timeouts,
+    });
     await body.dump();
     return statusCode;
   } catch {

@@ -8,8 +8,9 @@ import { liveWorkload, newState } from "../core/state.js";
 import { isHolder, type Workload } from "../core/workload.js";
 import type { Recipe } from "../engines/recipe.js";
 import { weigh } from "../engines/sizes/weights.js";
+import { Meter } from "../metrics/meter.js";
 import { attemptRecordOf, type Details, recordOf, workloadFrom } from "../store/records.js";
-import { wallOffsetMs } from "../system/time.js";
+import { nowMs, wallOffsetMs } from "../system/time.js";
 import { Attempts } from "./attempts.js";
 import { Clients } from "./clients.js";
 import { Containers } from "./containers.js";
@@ -24,6 +25,7 @@ import { Sensors } from "./sensors.js";
 import type { World } from "./writer.js";
 
 const ROTATION_PERIOD_MS = 2000;
+const SPANS_PERIOD_MS = 60_000;
 const REREAD_MS = 1000;
 
 export class Runtime implements World {
@@ -38,6 +40,8 @@ export class Runtime implements World {
   readonly clients = new Clients(({ id }, is) => this.loop.send({ type: "client", id, is }));
   recipes = new Map<string, Recipe>();
   private readonly rotation = setInterval(() => this.rotateLogs(), ROTATION_PERIOD_MS);
+  private readonly meter = new Meter();
+  private readonly metering = setInterval(() => this.keepSpans(), SPANS_PERIOD_MS);
 
   constructor(
     private readonly parts: Parts,
@@ -48,6 +52,7 @@ export class Runtime implements World {
     this.loop = new Loop(
       newState({ settings: config.settings, tokenPrefix: randomBytes(6).toString("hex"), ...stored }),
       this,
+      () => this.meter.note(this.loop.state, parts.users.owner, nowMs(), wallOffsetMs()),
     );
     this.attempts = new Attempts(parts, this.loop);
     this.sensors = new Sensors(this.attempts);
@@ -88,11 +93,11 @@ export class Runtime implements World {
   }
 
   commit({ workloads, sizes, pauses, submissions, attempts, notices }: Changes): void {
-    const { store, logs, owner, notifier } = this.parts;
-    const events = notifier.eventsOf(notices);
+    const { store, logs, users, notifier } = this.parts;
+    const events = notifier.eventsOf(notices, users.owner);
     const offsetMs = wallOffsetMs();
     const forgotten = store.commit({
-      workloads: [...workloads].map((workload) => recordOf(workload, owner, offsetMs)),
+      workloads: [...workloads].map((workload) => recordOf(workload, users.owner, offsetMs)),
       submissions: submissions as { id: number; details: Details }[],
       attempts: attempts
         .filter(({ stop }) => !stop?.unstarted)
@@ -125,6 +130,7 @@ export class Runtime implements World {
         break;
       case "launch":
         this.quotas.follow(this.loop.state);
+        this.parts.metrics.noteGrant(this.loop.state, effect.holder);
         attempts.launch(this.loop.state, effect.holder, this.recipes.get(effect.holder.name));
         break;
       case "sleep":
@@ -155,6 +161,7 @@ export class Runtime implements World {
       case "progress": {
         const { phase, workload, message } = effect.progress;
         if (phase === "warning") this.parts.logs.ofTask(workload.id).append(`[hotdesk] ${message}\n`);
+        this.parts.metrics.noteProgress(effect.progress);
         this.parts.journal.publish(effect.progress);
         break;
       }
@@ -163,8 +170,14 @@ export class Runtime implements World {
     }
   }
 
+  saveSpans(): void {
+    this.tidy(() => this.meter.flush((spans) => this.parts.store.spans.save(spans)));
+  }
+
   close(): void {
     clearInterval(this.rotation);
+    clearInterval(this.metering);
+    this.saveSpans();
     this.loop.close();
     this.containers.close();
     this.leftovers.close();
@@ -203,14 +216,18 @@ export class Runtime implements World {
   }
 
   private weigh(recipe: Recipe): void {
-    this.loop.send({ type: "weighed", model: recipe.spec.name, weights: weigh(recipe).weights });
+    this.loop.send({
+      type: "weighed",
+      model: recipe.spec.name,
+      weights: this.parts.users.asService(() => weigh(recipe).weights),
+    });
   }
 
   private async prepare(workload: Workload): Promise<void> {
     const { id, name, task } = workload;
     const recipe = task ? undefined : this.recipes.get(name);
     try {
-      let problem = recipe && (await obstacleTo(recipe, this.loop.state));
+      let problem = recipe && (await obstacleTo(recipe, this.loop.state, this.parts.users.asService));
       for (const container of containersOf(this.loop.state, workload))
         problem ??= await this.pulls.ensure(container, workload);
       if (recipe) this.weigh(recipe);
@@ -218,6 +235,10 @@ export class Runtime implements World {
     } catch (error) {
       this.loop.send({ type: "unlaunchable", id, problem: problemOf(error) });
     }
+  }
+
+  private keepSpans(): void {
+    void this.loop.until(() => true).then(() => this.saveSpans());
   }
 
   private rotateLogs(): void {

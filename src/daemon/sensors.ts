@@ -3,7 +3,7 @@ import type { Device, GpuReading, HostReading, Signs } from "../core/hardware.js
 import { readGpus } from "../hardware/gpus.js";
 import { cgroupLimits, readHost } from "../hardware/host.js";
 import { SystemTools } from "../hardware/tools.js";
-import { uidOf, userOf } from "../system/proc.js";
+import { userOf } from "../system/proc.js";
 import { wallOffsetMs } from "../system/time.js";
 import type { Attempts } from "./attempts.js";
 import { TaskAttempt } from "./task-attempt.js";
@@ -75,7 +75,7 @@ export class Sensors {
   /** What its owner starts on a reserved card is the reservation's, with or without its environment. */
   private reservationOf(device: string, pid: number): string | undefined {
     const attempt = this.tasks.find((task) => task.claims(device, pid));
-    if (!attempt || uidOf(pid) !== process.getuid?.()) return undefined;
+    if (!attempt) return undefined;
     attempt.processes?.include(pid);
     return attempt.token;
   }

@@ -15,7 +15,7 @@ export interface Subject {
 }
 
 /** A model's name wins over an ID. Any other name serves while just one live workload has it. */
-export function subjectOf(daemon: Daemon, idOrName: string): Subject {
+export function subjectOf(daemon: Daemon, idOrName: string, asking?: string): Subject {
   const { state, parts } = daemon;
   const recipe = daemon.findModel(idOrName);
   if (!recipe && /^\d{1,15}$/.test(idOrName)) {
@@ -30,7 +30,9 @@ export function subjectOf(daemon: Daemon, idOrName: string): Subject {
     return { recipe, live: workload && !workload.end ? [workload] : [], record };
   }
   const name = recipe?.spec.name ?? idOrName;
-  const live = liveNamed(daemon, idOrName);
+  const named = liveNamed(daemon, idOrName);
+  const own = named.filter(({ owner }) => owner === asking);
+  const live = own.length > 0 ? own : named;
   if (!recipe && live.length > 1) {
     const ids = live.slice(0, 10).map(({ id }) => id);
     fail(
@@ -39,7 +41,7 @@ export function subjectOf(daemon: Daemon, idOrName: string): Subject {
       `Use an ID: ${ids.join(", ")}${live.length > 10 ? ", …" : ""}.`,
     );
   }
-  const record = live[0] ? daemon.recordOf(live[0]) : parts.store.latest(name, recipe && "model");
+  const record = live[0] ? daemon.recordOf(live[0]) : parts.store.latest(name, recipe && "model", asking);
   if (recipe || record) return { recipe, live, record };
   const names = [
     ...daemon.recipes.map(({ spec }) => spec.name),

@@ -1,5 +1,4 @@
 /** Checks a job, a session or a reservation against the world, and hands it to the core. */
-import { statSync } from "node:fs";
 import type { Claim } from "../core/claim.js";
 import type { Submission } from "../core/events.js";
 import { sum } from "../core/numbers.js";
@@ -7,12 +6,11 @@ import { fail, ProblemError } from "../core/problem.js";
 import { containersOf } from "../core/runtimes.js";
 import { holderOf, liveWorkload, managedDevices } from "../core/state.js";
 import type { Workload } from "../core/workload.js";
-import { jupyterProgram } from "../engines/jupyter.js";
 import type { Details } from "../store/records.js";
 import type { Identity } from "../system/proc.js";
-import { findProgram } from "../system/programs.js";
+import { checkCommand } from "./command-check.js";
 import type { Parts } from "./parts.js";
-import { missingMount, missingPart } from "./prepare.js";
+import { missingPart } from "./prepare.js";
 import type { Runtime } from "./runtime.js";
 
 export type Request = Omit<Submission, "failedAfter" | "details"> & { details: Details };
@@ -87,7 +85,11 @@ export class Submissions {
   private async send(request: Request): Promise<Receipt> {
     const { loop, reception, clients } = this.runtime;
     const { claim, task, details } = request;
-    this.checkCommand(request);
+    this.checkNeeds(request);
+    await checkCommand(
+      request,
+      await this.parts.users.toRunAs({ owner: request.owner ?? "", uid: details.uid }),
+    );
     for (const { driver } of containersOf(loop.state, request)) await this.runtime.containers.require(driver);
     const { gpu, host } = loop.state.gauges;
     const isKnown = () =>
@@ -116,35 +118,11 @@ export class Submissions {
     return found.reason != null && found.reason !== "completed";
   }
 
-  /** What is sure to fail is refused now, not after a day in the queue and an eviction. */
-  private checkCommand({ task, details: { argv, cwd, env, engine, container } }: Request): void {
+  private checkNeeds({ task }: Request): void {
     for (const name of task.needs) {
       const recipe = this.runtime.recipes.get(name);
-      const problem = recipe && missingPart(recipe);
+      const problem = recipe && this.parts.users.asService(() => missingPart(recipe));
       if (problem) throw new ProblemError(problem);
     }
-    // An earlier job may yet make its folder or its program.
-    if (task.start === "none" || task.after.length > 0) return;
-    const mount = container && missingMount(container);
-    if (mount !== undefined)
-      fail("launch_failed", `There is no ${mount} to mount.`, "Make it, or name another.");
-    if (container) return;
-    if (!statSync(cwd, { throwIfNoEntry: false })?.isDirectory())
-      fail("launch_failed", `There is no folder ${cwd}.`, "Submit it from one that exists.");
-    const program = engine ? jupyterProgram(env.PATH) : (argv[0] ?? "");
-    if (findProgram(program, env.PATH, cwd)) return;
-    const cause = program.includes("/")
-      ? `${program} is not a file that can be run`
-      : `${program} is not on the PATH`;
-    const hint = /\s/.test(program)
-      ? "No shell runs the command. Leave out the quotes, or use sh -c '…'."
-      : program.includes("/")
-        ? "Check its path, and that it is executable (chmod +x)."
-        : "Check its name, and that its environment is active.";
-    fail(
-      "launch_failed",
-      `${cause}.`,
-      engine ? "Install JupyterLab, or activate the environment that has it." : hint,
-    );
   }
 }

@@ -7,7 +7,7 @@ import type { Holder } from "../core/workload.js";
 import { INPUT_GRAIN_MS, type Watch } from "../drivers/driver.js";
 import {
   jupyterCommand,
-  jupyterInImage,
+  jupyterElsewhere,
   type Notebook,
   newNotebook,
   readKernels,
@@ -16,8 +16,10 @@ import type { Variables } from "../hardware/vendor.js";
 import type { LogFile } from "../store/log-file.js";
 import type { Details } from "../store/records.js";
 import { portOf } from "../system/ports.js";
+import { uidOf } from "../system/proc.js";
 import { nowMs } from "../system/time.js";
 import { TOKEN_VARIABLE, withChanges } from "../system/wrapper.js";
+import type { Account } from "../users/account.js";
 import { Attempt, type Workshop } from "./attempt.js";
 import { containerFor, type Given, limitsOf } from "./environment.js";
 import type { Teardown } from "./teardown.js";
@@ -58,12 +60,12 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     return this.run ?? this.watch;
   }
 
-  /** Whether a process of the owner's on this device is taken for the reservation's. */
+  /** Whether a process on this device is taken for the reservation's, as its owner's new ones are. */
   claims(device: string, pid: number): boolean {
     const { kind, lease } = this.holder;
-    return (
-      kind === "reservation" && lease?.devices.includes(device) && this.plan?.present.includes(pid) === false
-    );
+    const isNew =
+      kind === "reservation" && lease?.devices.includes(device) && this.plan?.present.includes(pid) === false;
+    return isNew && uidOf(pid) === (this.details.uid ?? process.getuid?.());
   }
 
   launch(given: Given, present: number[]): void {
@@ -78,7 +80,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     super.recover();
     this.planned = Promise.resolve(this.plan);
     if (this.plan && this.holder.task?.start === "none")
-      this.watch = this.workshop.drivers.process.watch(this.token, this.details.process);
+      this.watch = this.workshop.drivers.process.watch(this.token, this.details.process, this.details.uid);
     if (this.processes) this.follow(this.processes);
     else this.workshop.loop.send({ type: "exited", token: this.token, exitCode: "unstarted" });
   }
@@ -104,7 +106,9 @@ export class TaskAttempt extends Attempt<TaskPlan> {
       fail("not_live", "That attempt is over, or has its process.", "Wait for the next.");
     const take = async () => {
       const limits = limitsOf(holder, details.stated);
-      const run = this.run ?? this.take(await workshop.drivers.process.attach(token, pid, limits));
+      const run =
+        this.run ??
+        this.take(await workshop.drivers.process.attach(token, pid, limits, await this.findUser()));
       if (this.isFollowed) return;
       try {
         this.save(plan);
@@ -144,33 +148,54 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     const { details, holder } = this;
     const { cwd, umask, process: client, tty = false } = details;
     const start = holder.task?.start;
-    const plan = await this.makePlan(variables, present);
+    const user = start === "none" ? undefined : await this.findUser();
+    const plan = await this.makePlan(variables, present, user);
     const container =
       details.container &&
       containerFor(holder, details.container, {
         cards,
+        isConfined: details.isConfined ?? false,
         port: plan.notebook && portOf(new URL(plan.notebook.origin)),
         client: start === "client" && client ? { process: client, tty } : null,
       });
     const env = withChanges(details.env, plan.env);
-    const launch = { argv: plan.argv, env, cwd, umask, container, limits: limitsOf(holder, details.stated) };
+    const launch = {
+      argv: plan.argv,
+      env,
+      cwd,
+      umask,
+      user,
+      container,
+      limits: limitsOf(holder, details.stated),
+    };
     if (start === "daemon") {
-      // `spawn` would blame the shell.
-      if (!container && !statSync(cwd, { throwIfNoEntry: false })?.isDirectory())
+      // `spawn` would blame the shell. Another user's folder is for their own shell to find.
+      if (!container && !user && !statSync(cwd, { throwIfNoEntry: false })?.isDirectory())
         throw new Error(`its folder ${cwd} is gone`);
       if (holder.attempts > 1) this.log.append(`[hotdesk] attempt ${holder.attempts}\n`);
       const run = await this.spawn(launch, plan);
       if (run) this.follow(run);
     } else if (container) await this.create(launch, plan);
-    else this.save(plan);
+    else {
+      if (user) this.workshop.drivers.process.makeExitFile(this.token, user);
+      this.save(plan);
+    }
     if (start === "none") {
-      this.watch = this.workshop.drivers.process.watch(this.token, client);
+      this.watch = this.workshop.drivers.process.watch(this.token, client, details.uid);
       this.follow(this.watch);
     }
     return plan;
   }
 
-  private async makePlan(variables: Variables, present: number[]): Promise<TaskPlan> {
+  private findUser(): Promise<Account | undefined> {
+    return this.workshop.users.toRunAs({ owner: this.holder.owner ?? "", uid: this.details.uid });
+  }
+
+  private async makePlan(
+    variables: Variables,
+    present: number[],
+    user: Account | undefined,
+  ): Promise<TaskPlan> {
     const { kind, task, lease } = this.holder;
     const { env: own, argv, engine, container } = this.details;
     const env: Variables = { ...variables, [TOKEN_VARIABLE]: this.token };
@@ -184,8 +209,8 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     const notebook = engine === "jupyter" ? newNotebook(await this.takePort()) : null;
     const command = !notebook
       ? { argv, env: {} }
-      : container
-        ? jupyterInImage(notebook, this.workshop.drivers.hostToBind(container), argv)
+      : container || user
+        ? jupyterElsewhere(notebook, this.workshop.drivers.hostToBind(container), argv)
         : jupyterCommand(notebook, own.PATH, argv);
     return {
       ...PLAIN_PLAN,

@@ -5,6 +5,7 @@ import { type Command, type Driver, NO_LIMITS, type Run } from "../drivers/drive
 import type { LogFile } from "../store/log-file.js";
 import { isListening } from "../system/ports.js";
 import { nowMs, pollUntil } from "../system/time.js";
+import type { Users } from "../users/users.js";
 
 /** SIGKILL is not instant: a large process takes seconds to hand back its memory. */
 const KILL_WAIT_MS = 10_000;
@@ -27,9 +28,14 @@ export interface Target {
   log: LogFile;
 }
 
+interface Hands {
+  drivers: Driver;
+  users: Users;
+}
+
 /** Resolves to nothing once the attempt is gone, or else to what is left of it. */
 export async function tearDown(
-  driver: Driver,
+  hands: Hands,
   target: Target,
   killAfterMs: number,
 ): Promise<string | undefined> {
@@ -38,7 +44,7 @@ export async function tearDown(
   const isGone = async () => run.remains() === undefined && !(await answers());
   const killAtMs = nowMs() + killAfterMs;
 
-  if (!(await runStopCommand(driver, target, killAfterMs))) run.terminate(teardown.signals);
+  if (!(await runStopCommand(hands, target, killAfterMs))) run.terminate(teardown.signals);
   if (await pollUntil(isGone, { timeoutMs: killAtMs - nowMs() })) return undefined;
   const obstacle = (await killAll(run)) ? undefined : run.remains();
   if (obstacle !== undefined) return obstacle;
@@ -56,7 +62,7 @@ function killAll(run: Run): Promise<boolean> {
 
 /** Whether there is a stop command, and it succeeded. */
 async function runStopCommand(
-  driver: Driver,
+  { drivers, users }: Hands,
   { token, run, teardown: { stop }, log }: Target,
   timeoutMs: number,
 ): Promise<boolean> {
@@ -67,11 +73,12 @@ async function runStopCommand(
   const command = {
     ...stop,
     argv: stop.argv.map((word) => word.replaceAll(PID, `${pid}`)),
-    env: { ...process.env, ...stop.env },
+    env: { ...users.inherited, ...stop.env },
+    user: users.service,
     logFile: log.path,
     limits: NO_LIMITS,
   };
-  const stopper = await driver.start(`${token}-stop`, command).catch(() => undefined);
+  const stopper = await drivers.start(`${token}-stop`, command).catch(() => undefined);
   if (!stopper) return false;
 
   await stopper.release();

@@ -1,5 +1,6 @@
 import type { Config } from "../config/config.js";
 import type { State } from "../core/state.js";
+import type { Look } from "../daemon/prepare.js";
 import type { Lack } from "../drivers/driver.js";
 import type { Drivers } from "../drivers/drivers.js";
 
@@ -41,6 +42,9 @@ export interface Patient {
   drivers: Drivers;
   /** Where a running daemon's gateway listens. */
   daemon: { listen: string[] } | null;
+  /** Whom models run as, on a system-wide daemon. */
+  service: string | null;
+  look: Look;
   /** The attempts that are on record, with the ID of each. */
   attempts: ReadonlyMap<string, number>;
 }

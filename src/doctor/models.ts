@@ -32,14 +32,14 @@ export function checkConfig({ file, config, configError, daemon }: Patient): Fin
 export const checkModels = (patient: Patient): Promise<Finding[]> =>
   Promise.all(patient.config.recipes.map((recipe) => checkModel(patient, recipe)));
 
-async function checkModel({ state, drivers }: Patient, recipe: Recipe): Promise<Finding> {
+async function checkModel({ state, drivers, look }: Patient, recipe: Recipe): Promise<Finding> {
   const { spec, container, argv, env, cwd } = recipe;
   const connection = container && drivers.containers[container.driver].connection;
-  const problem = missingPart(recipe) ?? prospectOf(state, spec.name).problem;
+  const problem = look(() => missingPart(recipe)) ?? prospectOf(state, spec.name).problem;
   if (problem) return (problem.code === "paused" ? warning : error)(problem.message, problem.hint);
   if (connection?.fault)
     return error(`${spec.name} cannot start: ${connection.fault.message}`, connection.fault.hint);
-  const { damage } = weigh(recipe);
+  const { damage } = look(() => weigh(recipe));
   if (damage) return warning(`${spec.name}: ${damage.cause}.`, "Download it again, or state its `vram`.");
   if (!container || !connection)
     return ok(`${spec.name} has its files, and runs ${findProgram(argv[0] ?? "", env.PATH, cwd)}.`);
@@ -52,7 +52,7 @@ async function checkModel({ state, drivers }: Patient, recipe: Recipe): Promise<
       );
 }
 
-export async function checkPorts({ config, state, daemon }: Patient): Promise<Finding[]> {
+export async function checkPorts({ config, state, daemon, look }: Patient): Promise<Finding[]> {
   const gateway = daemon
     ? [
         ok(
@@ -73,7 +73,9 @@ export async function checkPorts({ config, state, daemon }: Patient): Promise<Fi
             : ok(`${formatAddress(address)} is free for the gateway.`);
         }),
       );
-  const fixed = config.recipes.filter((recipe) => recipe.spec.address !== null && !missingPart(recipe));
-  const taken = await Promise.all(fixed.map((recipe) => obstacleTo(recipe, state)));
+  const fixed = config.recipes.filter(
+    (recipe) => recipe.spec.address !== null && !look(() => missingPart(recipe)),
+  );
+  const taken = await Promise.all(fixed.map((recipe) => obstacleTo(recipe, state, look)));
   return [...gateway, ...taken.flatMap((problem) => (problem ? error(problem.message, problem.hint) : []))];
 }

@@ -1,4 +1,4 @@
-import { accessSync, constants, existsSync, statfsSync } from "node:fs";
+import { accessSync, closeSync, constants, existsSync, openSync, statfsSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { formatMib, shellWord } from "../core/format.js";
 import { managedDevices } from "../core/state.js";
@@ -21,7 +21,17 @@ function mayUse(path: string, mode = constants.R_OK | constants.W_OK): boolean {
   }
 }
 
-export function checkPermissions({ home, file, config, state }: Patient): Finding[] {
+/** `access` would answer for root, whoever files are opened as. */
+function mayRead(path: string): boolean {
+  try {
+    closeSync(openSync(path, constants.O_RDONLY | constants.O_NONBLOCK));
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+export function checkPermissions({ home, file, config, state, service, look }: Patient): Finding[] {
   const { name } = ownUser();
   const own = [nearest(home), join(home, "hotdesk.db"), join(home, "logs"), join(home, "attempts")].filter(
     existsSync,
@@ -35,19 +45,21 @@ export function checkPermissions({ home, file, config, state }: Patient): Findin
       : [];
   const files = config.recipes
     .flatMap((recipe) => recipe.files)
-    .filter((path) => existsSync(path) && !mayUse(path, constants.R_OK));
+    .filter((path) => look(() => statOf(path) !== undefined && !mayRead(path)));
   return [
     barred
       ? error(
           `${name} cannot write to ${barred}.`,
           `Run \`sudo chown -R ${name} ${shellWord(home)}\`, or set HOTDESK_HOME.`,
         )
-      : modeOf(home) & 0o077
+      : modeOf(home) & (service ? 0o066 : 0o077)
         ? warning(
             `Other users can enter ${home}, which holds the environment of each job.`,
-            `Run \`chmod 700 ${shellWord(home)}\`.`,
+            `Run \`chmod ${service ? 711 : 700} ${shellWord(home)}\`.`,
           )
-        : ok(`The state folder ${home} is for ${name} alone.`),
+        : ok(
+            `The state folder ${home} is for ${name} alone${service ? `, but for its socket. Models and hooks run as ${service}` : ""}.`,
+          ),
     file &&
       modeOf(file) & 0o002 &&
       warning(
@@ -64,7 +76,7 @@ export function checkPermissions({ home, file, config, state }: Patient): Findin
         error(`${name} cannot open /dev/${node}.`, "Join the group that owns it, and log in again."),
     ),
     ...files.map((path) =>
-      error(`${name} cannot read ${path}.`, `Run \`chmod +r ${shellWord(path)}\` as its owner.`),
+      error(`${service ?? name} cannot read ${path}.`, `Run \`chmod +r ${shellWord(path)}\` as its owner.`),
     ),
   ].flatMap((finding) => finding || []);
 }

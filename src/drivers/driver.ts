@@ -1,4 +1,5 @@
 import type { Exit, MemoryKill } from "../core/events.js";
+import type { User } from "../system/user.js";
 import type { ContainerLaunch } from "./container/options.js";
 
 export interface Command {
@@ -23,6 +24,8 @@ export interface Launch extends Command {
   /** Its output is appended to this. */
   logFile: string;
   limits: Limits;
+  /** Set where it is not the daemon's own. */
+  user?: User | undefined;
   /** Gives up a launch that is slow. */
   signal?: AbortSignal;
   container?: ContainerLaunch | undefined;

@@ -5,6 +5,7 @@ import {
   listProcesses,
   type ProcessInfo,
   processInfo,
+  uidOf,
 } from "../system/proc.js";
 import { TOKEN_VARIABLE } from "../system/wrapper.js";
 import type { Cgroup } from "./cgroups/cgroup.js";
@@ -24,6 +25,8 @@ export class Tree {
     readonly cgroup: Cgroup | undefined,
     /** The session has had members for as long as we have known it, so its number is still ours. */
     private watchedSession: boolean,
+    /** Another user could put the token into an environment of theirs. */
+    private readonly uid?: number,
   ) {
     this.root = root && isOfThisBoot(root) ? root : undefined;
     this.session = this.root?.pid;
@@ -65,7 +68,8 @@ export class Tree {
       this.known.get(pid) === startedAt ||
       inCgroup.has(pid) ||
       session === this.session ||
-      environmentValue(pid, TOKEN_VARIABLE) === this.token;
+      (environmentValue(pid, TOKEN_VARIABLE) === this.token &&
+        (this.uid === undefined || uidOf(pid) === this.uid));
     const ours = new Set(born.filter(isOurs));
     // A set's iteration takes in what is added to it, so this reaches every generation.
     for (const member of ours) for (const info of born) if (info.parent === member.pid) ours.add(info);

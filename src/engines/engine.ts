@@ -84,6 +84,8 @@ export interface Engine {
   cardsIn?(argv: string[]): number | undefined;
   /** By default, from the GGUF files or the Hugging Face folder that its command names. */
   weigh?(recipe: Recipe): Weights;
+  /** Gives it an API key. A flag would not do, as every user can read those. */
+  keyVariable?: string;
   checkEndpoint: string;
   /** For one that answers its health check before it has loaded. */
   warmUp?(ask: Ask, model: string | null): Promise<unknown>;

@@ -16,8 +16,10 @@ export const newNotebook = (port: number): Notebook => ({
 
 export const linkTo = ({ origin, token }: Notebook): string => `${origin}/?token=${token}`;
 
+export const JUPYTER_PROGRAMS = ["jupyter-lab", "jupyter-server"];
+
 /** JupyterLab where it is installed, and else the bare server, which editors can connect to. */
-export const jupyterProgram = (path: string | undefined): string =>
+const jupyterProgram = (path: string | undefined): string =>
   findProgram("jupyter-lab", path) ? "jupyter-lab" : "jupyter-server";
 
 const flagsOf = ({ origin }: Notebook, host: string): string[] => [
@@ -33,8 +35,8 @@ export function jupyterCommand(notebook: Notebook, path: string | undefined, arg
   return { argv, env: { JUPYTER_TOKEN: notebook.token } };
 }
 
-/** Only the image knows which of the two it has. */
-export function jupyterInImage(notebook: Notebook, host: string, args: string[]) {
+/** In an image, or on another user's PATH, only a shell there can tell which of the two it has. */
+export function jupyterElsewhere(notebook: Notebook, host: string, args: string[]) {
   const either = ["sh", "-c", 'exec "$(command -v jupyter-lab || echo jupyter-server)" "$@"', "jupyter"];
   const argv = [...either, ...flagsOf(notebook, host), "--allow-root", ...args];
   return { argv, env: { JUPYTER_TOKEN: notebook.token } };

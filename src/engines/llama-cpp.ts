@@ -31,6 +31,7 @@ export const llamaCpp: Engine = {
       },
     };
   },
+  keyVariable: "LLAMA_API_KEY",
   checkEndpoint: "/health",
   polls: /^\/lora-adapters$/,
   work: { isBusy: async (ask) => /"is_processing":\s*true/.test(await ask("GET", "/slots")) },

@@ -39,6 +39,7 @@ export const vllm: Engine = {
   startsAlone: true,
   cardsIn: (argv) => cardsAskedFor(argv, FLAGS),
   weigh: (recipe) => weighRepository(recipe, FLAGS),
+  keyVariable: "VLLM_API_KEY",
   checkEndpoint: "/health",
   polls: /^\/(ping|load|is_sleeping|server_info)$/,
   work: { isBusy: busyByMetrics("vllm:num_requests_running", "vllm:num_requests_waiting") },

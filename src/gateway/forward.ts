@@ -7,6 +7,7 @@ import type { Visit } from "../daemon/visit.js";
 import type { Awaited } from "../delivery/channel.js";
 import { headersForClient } from "./headers.js";
 import { EVENT_STREAM_HEADERS, type Reply } from "./reply.js";
+import { type Counts, TokenCount } from "./token-count.js";
 
 /** How much is held of an event that has not ended yet, or of an answer that is only quoted. */
 const MAX_HELD_BYTES = 2 ** 20;
@@ -24,16 +25,22 @@ export interface Delivery {
 }
 
 /** `onUnsent` is called, in place of an answer, if the attempt ended before it was sent anything. */
-export function forward(visit: Visit, reply: Reply, delivery: Delivery, onUnsent: () => void): void {
+export function forward(
+  visit: Visit,
+  reply: Reply,
+  delivery: Delivery,
+  onUnsent: () => void,
+  onTokens: (counts: Counts) => void,
+): void {
   const { path, headers, body } = delivery;
   const options = {
     path: pathAt(visit.door.url, path),
     method: reply.request.method ?? "GET",
-    headers,
+    headers: visit.door.withKey(headers),
     body: body.length > 0 ? body : null,
     idempotent: false,
   };
-  visit.door.pool.dispatch(options, new Forwarding(visit, reply, delivery, onUnsent));
+  visit.door.pool.dispatch(options, new Forwarding(visit, reply, delivery, onUnsent, onTokens));
 }
 
 class Forwarding implements Dispatcher.DispatchHandler {
@@ -46,12 +53,14 @@ class Forwarding implements Dispatcher.DispatchHandler {
   private quoted: string | undefined;
   /** An answer that says that work has been started. */
   private receipt: string | undefined;
+  private tokens: TokenCount | undefined;
 
   constructor(
     private readonly visit: Visit,
     private readonly reply: Reply,
     private readonly delivery: Delivery,
     private readonly onUnsent: () => void,
+    private readonly onTokens: (counts: Counts) => void,
   ) {
     this.awaited = delivery.poll ? "nobody" : "peer";
     visit.ticket.onCut = (cause) => this.fail(cause);
@@ -73,6 +82,7 @@ class Forwarding implements Dispatcher.DispatchHandler {
     const { reply } = this;
     const isStream = `${engineHeaders["content-type"]}`.startsWith("text/event-stream");
     this.status = status;
+    if (status === 200 && reply.request.method === "POST") this.tokens = new TokenCount();
     const { submits } = this.visit.door.recipe.engine?.work ?? {};
     if (
       status < 300 &&
@@ -100,6 +110,7 @@ class Forwarding implements Dispatcher.DispatchHandler {
     const { response, streaming } = this.reply;
     const { ticket } = this.visit;
     if (this.awaited === "peer" && !(streaming && isHeartbeat(chunk))) ticket.progress();
+    this.tokens?.add(chunk);
     if (this.receipt !== undefined) this.receipt = (this.receipt + chunk.toString()).slice(0, QUOTED_BYTES);
     if (this.quoted !== undefined) {
       this.quoted = (this.quoted + chunk.toString()).slice(0, QUOTED_BYTES);
@@ -121,6 +132,7 @@ class Forwarding implements Dispatcher.DispatchHandler {
     visit.answered(this.status, this.receipt);
     if (this.quoted === undefined) reply.response.end(this.held);
     else reply.fail(visit.door.problem(`answered ${this.status}: ${this.quoted}`));
+    if (this.tokens) this.onTokens(this.tokens.counts);
   }
 
   onResponseError(_: unknown, error: NodeJS.ErrnoException): void {

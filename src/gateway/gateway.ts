@@ -4,6 +4,7 @@ import { shellWord } from "../core/format.js";
 import { fail, problemOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Visit } from "../daemon/visit.js";
+import { nowMs } from "../system/time.js";
 import { Allowance } from "./allowance.js";
 import { readBody } from "./body.js";
 import { modelList, modelRow } from "./catalog.js";
@@ -24,6 +25,9 @@ interface Call extends Delivery {
   webSocket: boolean;
 }
 
+/** As nginx counts a client that left before the end. */
+const HUNG_UP = 499;
+
 const isRead = ({ method }: IncomingMessage): boolean => method === "GET" || method === "HEAD";
 
 export class Gateway {
@@ -41,12 +45,12 @@ export class Gateway {
     private readonly daemon: Daemon,
     private options: GatewayOptions,
   ) {
-    this.guard = new Guard(options);
+    this.guard = new Guard(options, this.daemon.parts.users);
   }
 
   configure(options: GatewayOptions): void {
     this.options = options;
-    this.guard = new Guard(options);
+    this.guard = new Guard(options, this.daemon.parts.users);
   }
 
   handle(request: IncomingMessage, response: ServerResponse, webSocket: boolean): void {
@@ -62,7 +66,8 @@ export class Gateway {
     if (path === "/health") return reply.json(200, { status: "ok" });
     if (path === "/wol-health") return sayOk(reply);
     if (this.answerPreflight(reply)) return;
-    this.guard.check(request);
+    const known = this.guard.check(request);
+    if (known) reply.actor = await known;
 
     const upstream = upstreamOf(path, (name) => this.daemon.findModel(name) !== undefined);
     if (upstream)
@@ -81,11 +86,11 @@ export class Gateway {
       );
     }
     if (path === "/metrics" && isRead(request)) {
-      const { contentType, text } = await (await import("./metrics.js")).metricsOf(this.daemon.state);
+      const { contentType, text } = await this.daemon.parts.metrics.scrape(this.daemon.state, nowMs());
       response.writeHead(200, { "content-type": contentType }).end(text);
       return;
     }
-    if (await answerSwapRoute(this.daemon, reply, path)) return;
+    if (await answerSwapRoute(this.daemon, reply, path, this.guard)) return;
     const hint = "The base URL ends in /v1 for an OpenAI client, and has no path for an Anthropic one.";
     fail("not_found", `hotdesk has no route ${request.method} ${path.slice(0, 200)}.`, hint);
   }
@@ -112,6 +117,8 @@ export class Gateway {
       reply.response.setHeader("allow", "POST");
       fail("method_not_allowed", `${path} does not take ${request.method}.`, "Send a POST.");
     }
+    if (path === "/props" && !isRead(request))
+      this.guard.requireAdmin(reply.actor, "change a model's /props");
     const body = await readBody(request, this.options.maxBodyBytes, this.arriving);
     const { model, stream, renamed, isJsonObject } = modelFieldOf(body, request.headers["content-type"]);
     const named = model || new URLSearchParams(query).get("model");
@@ -123,7 +130,10 @@ export class Gateway {
       model: spec.name,
       path: path + query,
       prefix: "",
-      headers: headersForEngine(request, { keys: this.guard.hasKeys, compression: stream }),
+      headers: headersForEngine(request, {
+        keys: this.guard.hasKeys || reply.actor !== undefined,
+        compression: stream,
+      }),
       body: filters && isJsonObject ? filtered(forEngine, filters, named) : forEngine,
       stream,
       poll: path === "/props",
@@ -140,6 +150,12 @@ export class Gateway {
   ): Promise<void> {
     const { request, response } = reply;
     const recipe = this.daemon.model(name);
+    if (
+      webSocket ||
+      !isInference(rest) ||
+      !(request.method === "POST" || (isRead(request) && takesGet(rest)))
+    )
+      this.guard.requireAdmin(reply.actor, "reach an engine beyond its inference routes");
     if (rest === "" && !webSocket) {
       response.writeHead(308, { location: `${prefix}/${query}` }).end();
       return;
@@ -159,7 +175,10 @@ export class Gateway {
       model: recipe.spec.name,
       path: (rest || "/") + query,
       prefix,
-      headers: headersForEngine(request, { keys: this.guard.hasKeys, compression: stream }),
+      headers: headersForEngine(request, {
+        keys: this.guard.hasKeys || reply.actor !== undefined,
+        compression: stream,
+      }),
       body,
       stream,
       poll:
@@ -169,7 +188,8 @@ export class Gateway {
   }
 
   private async deliver(reply: Reply, call: Call, mayRetry = true): Promise<void> {
-    const { reception } = this.daemon;
+    const { reception, parts } = this.daemon;
+    if (mayRetry && !call.poll) this.count(reply, call.model);
     const door = call.poll ? reception.pollableDoor(call.model) : reception.openDoor(call.model);
     if (call.poll && !door) {
       fail(
@@ -187,7 +207,14 @@ export class Gateway {
     };
     if (!visit.ticket.isOpen) retry();
     else if (call.webSocket) tunnel(visit, reply, call, retry);
-    else forward(visit, reply, call, retry);
+    else forward(visit, reply, call, retry, (counts) => parts.metrics.noteTokens(call.model, counts));
+  }
+
+  private count({ response, arrivedAtMs }: Reply, model: string): void {
+    response.on("close", () => {
+      const status = response.writableFinished || response.statusCode === 101 ? response.statusCode : HUNG_UP;
+      this.daemon.parts.metrics.noteRequest(model, status, performance.now() - arrivedAtMs);
+    });
   }
 
   private async wait(reply: Reply, { model, body, stream }: Call): Promise<Visit> {
@@ -201,6 +228,7 @@ export class Gateway {
     } finally {
       reply.response.off("close", onClose);
       this.waiting.giveBack(1, body.length);
+      this.daemon.parts.metrics.noteRequestWait(model, performance.now() - reply.arrivedAtMs);
     }
   }
 }

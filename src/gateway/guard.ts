@@ -4,23 +4,47 @@ import type { IncomingMessage } from "node:http";
 import { isIP } from "node:net";
 import { hostname } from "node:os";
 import { fail } from "../core/problem.js";
+import { isToken } from "../store/tokens.js";
 import { isLoopback } from "../system/ports.js";
+import type { Actor } from "../users/actor.js";
+import type { Users } from "../users/users.js";
 import type { GatewayOptions } from "./options.js";
 
 /** Keys are compared as digests, so that the time it takes says nothing about them. */
 const digest = (key: string): string => createHash("sha256").update(key).digest("base64");
 
+function credentialsOf({ headers }: IncomingMessage): string[] {
+  const [, scheme = "", credentials = ""] = headers.authorization?.match(/^(Bearer|Basic)\s+(\S+)$/i) ?? [];
+  const password = () =>
+    Buffer.from(credentials, "base64")
+      .toString()
+      .replace(/^[^:]*:/, "");
+  return [/basic/i.test(scheme) ? password() : credentials, headers["x-api-key"]].filter(
+    (key): key is string => typeof key === "string" && key !== "",
+  );
+}
+
+const refuse = (given: string[]): never =>
+  fail(
+    "unauthorized",
+    given.length > 0 ? "That API key is not one of this gateway's." : "This gateway needs an API key.",
+    "Send one of its `apiKeys`, or a token from `hotdesk token create`, as `Authorization: Bearer KEY` or `x-api-key: KEY`.",
+  );
+
 export class Guard {
   private readonly keys: Set<string>;
   private readonly hosts: Set<string>;
 
-  constructor(private readonly options: GatewayOptions) {
+  constructor(
+    private readonly options: GatewayOptions,
+    private readonly users: Users,
+  ) {
     this.keys = new Set(options.apiKeys === "off" ? [] : options.apiKeys.map(digest));
     this.hosts = new Set(["localhost", hostname().toLowerCase(), ...options.allowedHosts]);
   }
 
   get hasKeys(): boolean {
-    return this.keys.size > 0;
+    return this.keys.size > 0 || this.options.requireToken;
   }
 
   /** With keys, any page may ask: it gets nowhere without one. */
@@ -29,27 +53,28 @@ export class Guard {
     return this.hasKeys || allowedOrigins.includes("*") || allowedOrigins.includes(origin.toLowerCase());
   }
 
-  check(request: IncomingMessage): void {
-    if (this.hasKeys) this.checkKey(request);
-    else this.checkLocal(request);
+  /** Whoever has a token is known by it. A promise is made only for them. */
+  check(request: IncomingMessage): Promise<Actor> | undefined {
+    const given = credentialsOf(request);
+    const hasKey = this.keys.size > 0 && given.some((key) => this.keys.has(digest(key)));
+    const token = hasKey ? undefined : given.find(isToken);
+    if (!this.hasKeys) this.checkLocal(request);
+    if (token !== undefined) return this.users.ofToken(token).then((actor) => actor ?? refuse(given));
+    return hasKey || !this.hasKeys ? undefined : refuse(given);
   }
 
-  private checkKey({ headers }: IncomingMessage): void {
-    const [, scheme = "", credentials = ""] = headers.authorization?.match(/^(Bearer|Basic)\s+(\S+)$/i) ?? [];
-    const password = () =>
-      Buffer.from(credentials, "base64")
-        .toString()
-        .replace(/^[^:]*:/, "");
-    const given = [/basic/i.test(scheme) ? password() : credentials, headers["x-api-key"]];
-    if (given.some((key) => typeof key === "string" && this.keys.has(digest(key)))) return;
-    const message = given.some(Boolean)
-      ? "That API key is not one of this gateway's."
-      : "This gateway needs an API key.";
+  /** On a system-wide daemon, a key is good for inference and no more. */
+  requireAdmin(actor: Actor | undefined, deed: string): void {
+    if (this.isAdmin(actor)) return;
     fail(
-      "unauthorized",
-      message,
-      "Send one of its `apiKeys` as `Authorization: Bearer KEY` or `x-api-key: KEY`.",
+      "forbidden",
+      `On a system-wide daemon, only an admin may ${deed}.`,
+      "Send an admin's token as the key. `hotdesk token create --scope admin` makes one.",
     );
+  }
+
+  isAdmin(actor: Actor | undefined): boolean {
+    return !this.users.isSystem || actor?.scope === "admin";
   }
 
   private checkLocal({ headers, socket }: IncomingMessage): void {

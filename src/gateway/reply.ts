@@ -3,6 +3,7 @@ import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:
 import type { Problem } from "../core/problem.js";
 import { httpHeadOf } from "../daemon/http-status.js";
 import { timerMs } from "../system/time.js";
+import type { Actor } from "../users/actor.js";
 
 /** The last keeps a reverse proxy from holding chunks back. */
 export const EVENT_STREAM_HEADERS = { "cache-control": "no-cache", "x-accel-buffering": "no" };
@@ -16,6 +17,9 @@ const ANTHROPIC_TYPES: Record<number, string> = {
 };
 
 export class Reply {
+  readonly arrivedAtMs = performance.now();
+  /** Set if the request came with a token. */
+  actor: Actor | undefined;
   /** An event stream has begun, so an error has to be an event in it. */
   streaming = false;
   /** The stream was begun by us, to keep a waiting client's connection open. */

@@ -9,6 +9,8 @@ import type { Recipe } from "../engines/recipe.js";
 import type { LogFile } from "../store/log-file.js";
 import { portOf } from "../system/ports.js";
 import { VERSION } from "../system/version.js";
+import { describeActor } from "../users/actor.js";
+import type { Guard } from "./guard.js";
 import { decoded, type Reply } from "./reply.js";
 
 const HISTORY_BYTES = 100 * 2 ** 10;
@@ -24,14 +26,15 @@ const SECRET_FLAG = /^(-hft|--[\w-]*(key|token|secret|password))$/;
 const SECRET_PAIR =
   /((?:-hft |--[\w-]*(?:key|token|secret|password)[= ]|\b\w*(?:KEY|TOKEN|SECRET|PASSWORD)=))\S+/g;
 
-type Handle = (daemon: Daemon, reply: Reply, name: string) => unknown;
+type Handle = (daemon: Daemon, reply: Reply, name: string, isAdmin: boolean) => unknown;
 
 const ROUTES: [method: string, path: RegExp, handle: Handle][] = [
   ["GET", /^\/api\/profiles$/, (_, reply) => reply.json(200, { active: null, profiles: [] })],
   [
     "GET",
     /^\/running$/,
-    (daemon, reply) => daemon.settled().then(() => reply.json(200, { running: running(daemon) })),
+    (daemon, reply, _, isAdmin) =>
+      daemon.settled().then(() => reply.json(200, { running: running(daemon, isAdmin) })),
   ],
   ["GET", /^\/unload$/, (daemon, reply) => unload(daemon, reply).then(() => sayOk(reply))],
   [
@@ -58,7 +61,12 @@ const ROUTES: [method: string, path: RegExp, handle: Handle][] = [
 ];
 
 /** Whether it was one of these. */
-export async function answerSwapRoute(daemon: Daemon, reply: Reply, path: string): Promise<boolean> {
+export async function answerSwapRoute(
+  daemon: Daemon,
+  reply: Reply,
+  path: string,
+  guard: Guard,
+): Promise<boolean> {
   const route = ROUTES.find(([, pattern]) => pattern.test(path));
   if (!route) return false;
   const [method, pattern, handle] = route;
@@ -70,7 +78,9 @@ export async function answerSwapRoute(daemon: Daemon, reply: Reply, path: string
       `Send a ${method}.`,
     );
   }
-  await handle(daemon, reply, decoded(path.match(pattern)?.[1] ?? ""));
+  if (path.startsWith("/logs")) guard.requireAdmin(reply.actor, "read logs");
+  else if (path.includes("/unload")) guard.requireAdmin(reply.actor, "unload models");
+  await handle(daemon, reply, decoded(path.match(pattern)?.[1] ?? ""), guard.isAdmin(reply.actor));
   return true;
 }
 
@@ -78,7 +88,7 @@ export function sayOk({ response }: Reply): void {
   response.writeHead(200, TEXT).end("OK");
 }
 
-function running(daemon: Daemon) {
+function running(daemon: Daemon, isAdmin: boolean) {
   const rows = daemon.recipes.flatMap(({ spec, argv, proxy, listing }) => {
     const holder = daemon.state.models.get(spec.name)?.holder;
     const state = STATES[holder?.state ?? ""];
@@ -89,8 +99,8 @@ function running(daemon: Daemon) {
       ...{
         model: spec.name,
         state,
-        cmd: withoutSecrets(argv.map(withPort)).map(shellWord).join(" "),
-        proxy: withPort(proxy),
+        cmd: isAdmin ? withoutSecrets(argv.map(withPort)).map(shellWord).join(" ") : "",
+        proxy: isAdmin ? withPort(proxy) : "",
       },
       ttl: spec.ttlMs === Infinity ? 0 : Math.ceil(spec.ttlMs / 1000),
       ...{ name: listing.title ?? "", description: listing.description ?? "" },
@@ -113,7 +123,7 @@ function withoutSecrets(argv: string[]): string[] {
 }
 
 /** As there, it does not wait for requests in flight. It does for a render, and leaves jobs what they need. */
-async function unload(daemon: Daemon, { request }: Reply, only?: Recipe): Promise<void> {
+async function unload(daemon: Daemon, { request, actor }: Reply, only?: Recipe): Promise<void> {
   if (/-site$/.test(`${request.headers["sec-fetch-site"]}`) && request.headers.origin === undefined)
     fail(
       "forbidden",
@@ -124,6 +134,10 @@ async function unload(daemon: Daemon, { request }: Reply, only?: Recipe): Promis
   const { state } = daemon;
   const models = [...state.models.values()].filter(({ spec: { name } }) =>
     only ? name === only.spec.name : jobsNeeding(state, name).length === 0,
+  );
+  daemon.parts.journal.record(
+    actor ? describeActor(actor) : `A client of the gateway at ${request.socket.remoteAddress}`,
+    `unloaded ${only?.spec.name ?? "every model"}`,
   );
   await Promise.all(
     models.map(({ holder, waiter }) =>

@@ -37,7 +37,7 @@ export function tunnel(
   });
   ticket.onCut = fail;
   door.pool.dispatch(
-    { path: pathAt(door.url, path), method: "GET", headers, upgrade: "websocket" },
+    { path: pathAt(door.url, path), method: "GET", headers: door.withKey(headers), upgrade: "websocket" },
     {
       onRequestStart(controller) {
         handshake = controller;

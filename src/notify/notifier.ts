@@ -2,6 +2,7 @@
 import type { Notice } from "../core/events.js";
 import { messageOf } from "../core/problem.js";
 import type { OutgoingEvent } from "../store/outbox.js";
+import type { Subscriptions } from "../store/subscriptions.js";
 import { Courier, type Post } from "./courier.js";
 import { noticeBody } from "./letters.js";
 import { hears, type Target } from "./target.js";
@@ -9,16 +10,27 @@ import { hears, type Target } from "./target.js";
 /** What an event in flight gets at shutdown. */
 const FAREWELL_MS = 2000;
 
+/** No name in the config has a line break. */
+export const keyOf = (subscription: number): string => `\n${subscription}`;
+
 export class Notifier {
   couriers: Courier[] = [];
+  private configured: Target[] = [];
 
   constructor(
     private readonly post: Post,
-    private readonly owner: string,
+    private readonly subscriptions: Subscriptions,
   ) {}
 
-  configure(targets: Target[]): void {
+  /** With no targets from the config, it takes up a change to the users' own. */
+  configure(configured = this.configured): void {
     const { post } = this;
+    this.configured = configured;
+    const own = this.subscriptions.all.map(({ id, owner, uid, ...target }) => ({
+      ...{ ...target, key: keyOf(id) },
+      of: { owner, uid },
+    }));
+    const targets = [...configured, ...own];
     const earlier = new Map(this.couriers.map((courier) => [courier.target.key, courier]));
     this.couriers = targets.map((target) => {
       const courier = earlier.get(target.key);
@@ -40,11 +52,11 @@ export class Notifier {
   }
 
   /** To be stored together with what they are about. */
-  eventsOf(notices: readonly Notice[]): OutgoingEvent[] {
+  eventsOf(notices: readonly Notice[], daemons: string): OutgoingEvent[] {
     return notices.flatMap((notice) => {
       const targets = this.couriers.flatMap(({ target }) => (hears(target, notice) ? target.key : []));
       return targets.length > 0
-        ? { targets, bodyOf: (id: number) => noticeBody(id, notice, this.owner) }
+        ? { targets, bodyOf: (id: number) => noticeBody(id, notice, notice.workload.owner ?? daemons) }
         : [];
     });
   }

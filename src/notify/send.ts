@@ -4,11 +4,16 @@ import type { Socket } from "node:net";
 import { request } from "undici";
 import { describeExit } from "../core/format.js";
 import { messageOf } from "../core/problem.js";
+import type { Command } from "../drivers/driver.js";
 import { findProgram } from "../system/programs.js";
+import type { User } from "../system/user.js";
 import { VERSION } from "../system/version.js";
 import { exitCodeOf, openGate } from "../system/wrapper.js";
+import { loginEnvOf } from "../users/account.js";
+import { asUser } from "../users/launcher.js";
+import type { Users } from "../users/users.js";
 import type { Signed } from "./signature.js";
-import type { Hook, Target, Webhook } from "./target.js";
+import type { Target, Webhook } from "./target.js";
 
 const QUOTED_CHARACTERS = 200;
 
@@ -24,8 +29,18 @@ export interface Failure {
 /** Resolves to nothing once the target has confirmed the event. It gives up on abort. */
 export type Send = (target: Target, event: Signed, signal: AbortSignal) => Promise<Failure | undefined>;
 
-export const send: Send = ({ to }, event, signal) =>
-  "url" in to ? post(to, event, signal) : run(to, event, signal);
+export const senderFor =
+  (users: Users): Send =>
+  async ({ to, of }, event, signal) => {
+    if ("url" in to) return post(to, event, signal);
+    try {
+      const user = of && users.isSystem ? await users.toRunAs(of) : users.service;
+      const env = { ...(of && user ? loginEnvOf(user) : users.inherited), ...(to.path && { PATH: to.path }) };
+      return await run({ ...to, env }, user, event, signal);
+    } catch (error) {
+      return { cause: messageOf(error), permanent: true };
+    }
+  };
 
 async function post({ url, headers }: Webhook, event: Signed, signal: AbortSignal): ReturnType<Send> {
   try {
@@ -55,14 +70,16 @@ async function post({ url, headers }: Webhook, event: Signed, signal: AbortSigna
   }
 }
 
-function run({ argv, cwd }: Hook, event: Signed, signal: AbortSignal): ReturnType<Send> {
-  const env = {
-    ...process.env,
+function run(hook: Command, user: User | undefined, event: Signed, signal: AbortSignal): ReturnType<Send> {
+  const own: Command["env"] = {
+    ...hook.env,
     HOTDESK_EVENT_ID: event.id,
     HOTDESK_EVENT_TIMESTAMP: event.timestamp,
     HOTDESK_EVENT_SIGNATURE: event.signature,
   };
-  if (!findProgram(argv[0] ?? "", undefined, cwd))
+  const { argv, env, cwd } = user ? asUser(user, { ...hook, env: own }) : { ...hook, env: own };
+  if (signal.aborted) return Promise.resolve({ cause: "it was called off", permanent: false });
+  if (!findProgram(argv[0] ?? "", env.PATH, cwd))
     return Promise.resolve({ cause: "its program cannot be found or run", permanent: true });
   return new Promise((resolve) => {
     const child = spawn("/bin/sh", ["-c", ON_A_LEASH, "hotdesk", ...argv], {

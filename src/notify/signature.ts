@@ -25,10 +25,12 @@ export function sign({ id, body }: Letter, secret: string): Signed {
 export const isSecret = (text: string): boolean =>
   text.startsWith(PREFIX) ? /^[\w+/-]{4,}={0,2}$/.test(text.slice(PREFIX.length)) : text !== "";
 
+export const newSecret = (): string => PREFIX + randomBytes(32).toString("base64");
+
 /** The secret in `file`, which is made if there is none. */
 export function secretIn(file: string): string {
   if (!existsSync(file) || !isSecret(readFileSync(file, "utf8").trim())) {
-    writeFileSync(`${file}.new`, `${PREFIX}${randomBytes(32).toString("base64")}\n`, {
+    writeFileSync(`${file}.new`, `${newSecret()}\n`, {
       mode: 0o600,
       flush: true,
     });

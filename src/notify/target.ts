@@ -1,4 +1,6 @@
-import type { Notice } from "../core/events.js";
+import { basename } from "node:path";
+import { NOTICE_TYPES, type Notice } from "../core/events.js";
+import { END_REASONS } from "../core/workload.js";
 
 export interface Webhook {
   url: string;
@@ -8,9 +10,11 @@ export interface Webhook {
 export interface Hook {
   argv: string[];
   cwd: string;
+  /** Where it is not the daemon's. */
+  path?: string;
 }
 
-/** One entry of the config's `notify`. */
+/** One entry of the config's `notify`, or one that a user has added. */
 export interface Target {
   /** Ties it to its stored events, across edits and restarts. */
   key: string;
@@ -22,6 +26,8 @@ export interface Target {
   /** `null`: the state folder's own. */
   secret: string | null;
   timeoutMs: number;
+  /** Set for a user's own: it hears only of their workloads, and its command runs as them. */
+  of?: { owner: string; uid: number };
 }
 
 /** Failures that need a person, and coming lapses. */
@@ -35,5 +41,19 @@ export const DEFAULT_ON = [
   "warning",
 ];
 
-export const hears = ({ on }: Target, { type, reason }: Notice): boolean =>
-  on.includes(type) || (type === "ended" && reason !== null && on.includes(reason));
+/** Warnings, and every end that the user has not asked for. */
+export const DEFAULT_OWN_ON = [
+  "warning",
+  "overrun",
+  "stuck",
+  ...END_REASONS.filter((one) => one !== "cancelled"),
+];
+
+export const KNOWN_ON = [...new Set([...NOTICE_TYPES, ...END_REASONS, ...DEFAULT_ON, "gap"])];
+
+export const hears = ({ on, of }: Target, { type, reason, workload }: Notice): boolean =>
+  (!of || of.owner === workload.owner) &&
+  (on.includes(type) || (type === "ended" && reason !== null && on.includes(reason)));
+
+export const nameOf = (to: Webhook | Hook): string =>
+  "url" in to ? new URL(to.url).origin : basename(to.argv[0] ?? "");

@@ -60,4 +60,37 @@ export const MIGRATIONS: readonly string[] = [
    CREATE TABLE gaps (target TEXT PRIMARY KEY, missed INTEGER NOT NULL, event INTEGER NOT NULL) STRICT;
    CREATE TABLE event_ids (last INTEGER NOT NULL) STRICT;
    INSERT INTO event_ids VALUES (0);`,
+
+  `CREATE TABLE tokens (
+     id INTEGER PRIMARY KEY AUTOINCREMENT,
+     hash TEXT NOT NULL,  -- SHA-256, in hex
+     name TEXT NOT NULL,
+     owner TEXT NOT NULL,
+     uid INTEGER NOT NULL,
+     scope TEXT NOT NULL,
+     created_at INTEGER NOT NULL,
+     expires_at INTEGER,
+     used_at INTEGER
+   ) STRICT;
+
+   -- Users' own notify targets.
+   CREATE TABLE subscriptions (id INTEGER PRIMARY KEY AUTOINCREMENT, terms TEXT NOT NULL) STRICT;
+
+   -- They outlive the history of workloads, so each has what is needed of its own.
+   CREATE TABLE spans (
+     id INTEGER PRIMARY KEY,
+     device TEXT NOT NULL,
+     workload INTEGER,
+     kind TEXT,
+     name TEXT,
+     owner TEXT,
+     project TEXT,
+     card_mib REAL NOT NULL,
+     leased_mib REAL NOT NULL,
+     used_mib REAL NOT NULL,
+     busy_percent REAL,
+     start_at INTEGER NOT NULL,
+     end_at INTEGER NOT NULL
+   ) STRICT;
+   CREATE INDEX spans_by_end ON spans (end_at);`,
 ];

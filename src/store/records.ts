@@ -34,6 +34,10 @@ export interface Details {
   container?: ContainerOptions;
   /** Its client has a terminal, so its container gets one. */
   tty?: boolean;
+  /** Its owner's, on a system-wide daemon. From format 3 on, as is the next. */
+  uid?: number;
+  /** Its container gets no capabilities, and no new privileges. */
+  isConfined?: boolean;
 }
 
 export const NO_DETAILS: Details = {
@@ -154,10 +158,12 @@ function memoOf({ createdAtMs, queuedAtMs, exclusions, lease, stop }: Workload):
   return memo;
 }
 
-export function recordOf(workload: Workload, owner: string, wallOffsetMs: number): WorkloadRecord {
+/** `daemons` owns what is the daemon's own. */
+export function recordOf(workload: Workload, daemons: string, wallOffsetMs: number): WorkloadRecord {
   const { id, kind, name, project, priority, state, claim, task, lease, attempts, stop, end } = workload;
   return {
-    ...{ id, kind, name, owner, project, priority, state, claim, attempts },
+    ...{ id, kind, name, project, priority, state, claim, attempts },
+    owner: workload.owner ?? daemons,
     task: task ?? null,
     lease: lease ? leaseRecordOf(lease) : null,
     memo: end ? null : memoOf(workload),
@@ -192,6 +198,7 @@ export function workloadFrom(record: WorkloadRecord): Workload {
   const memo = record.memo ?? { createdAtMs: createdAt, queuedAtMs: createdAt };
   const workload: Workload = {
     ...{ id, kind, name, project, priority, claim, attempts },
+    owner: task ? record.owner : null,
     state: !lease ? "queued" : memo.model && !memo.model.service ? "starting" : "running",
     createdAtMs: memo.createdAtMs,
     queuedAtMs: memo.queuedAtMs,

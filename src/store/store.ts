@@ -5,6 +5,9 @@ import type { Kind } from "../core/workload.js";
 import { type Database, lockFolder, openDatabase, peek, Queries, type Value } from "./database.js";
 import { Outbox, type OutgoingEvent } from "./outbox.js";
 import type { AttemptRecord, Details, WorkloadRecord } from "./records.js";
+import { Spans } from "./spans.js";
+import { Subscriptions } from "./subscriptions.js";
+import { Tokens } from "./tokens.js";
 
 /** How many ended workloads are remembered. */
 const HISTORY = 10_000;
@@ -24,6 +27,11 @@ export interface AttemptRow {
   plan: string;
   handle: string | null;
 }
+
+/** `name` is a part of one, or an ID. */
+export type HistoryFilter = { limit: number; offset?: number } & Partial<
+  Record<"project" | "kind" | "owner" | "reason" | "name", string | undefined>
+>;
 
 /** One turn of the loop, committed as a whole. */
 export interface Batch {
@@ -57,6 +65,8 @@ export const peekAtAttempts = (home: string): Map<string, number> => peek(home, 
 
 export class Store {
   readonly outbox: Outbox;
+  readonly spans: Spans;
+  readonly subscriptions: Subscriptions;
   private readonly lock: Database;
   private readonly database: Database;
   private readonly queries: Queries;
@@ -67,6 +77,12 @@ export class Store {
     this.database = openDatabase(home);
     this.queries = new Queries(this.database);
     this.outbox = new Outbox(this.queries);
+    this.spans = new Spans(this.queries);
+    this.subscriptions = new Subscriptions(this.queries);
+  }
+
+  readTokens(): Tokens {
+    return new Tokens(this.queries);
   }
 
   /**
@@ -175,29 +191,22 @@ export class Store {
     return this.records("WHERE id = ?", id)[0];
   }
 
-  /** The latest of that name that was launched, or else the latest of all. */
-  latest(name: string, kind?: Kind): WorkloadRecord | undefined {
+  /** The latest of that name that was launched, or else the latest of all. The `owner`'s go before anyone else's. */
+  latest(name: string, kind?: Kind, owner = ""): WorkloadRecord | undefined {
     return this.records(
-      "WHERE name = ? AND kind = coalesce(?, kind) ORDER BY lease IS NULL, id DESC LIMIT 1",
-      name,
-      kind ?? null,
+      "WHERE name = ? AND kind = coalesce(?, kind) ORDER BY owner != ?, lease IS NULL, id DESC LIMIT 1",
+      ...[name, kind ?? null, owner],
     )[0];
   }
 
   /** Newest first. A model that never got a lease is only a request that was refused. */
-  history({
-    limit,
-    project,
-    kind,
-  }: {
-    limit: number;
-    project?: string | undefined;
-    kind?: Kind | undefined;
-  }): WorkloadRecord[] {
+  history({ limit, offset = 0, project, kind, owner, reason, name }: HistoryFilter): WorkloadRecord[] {
     return this.records(
-      `WHERE ended_at IS NOT NULL AND (task IS NOT NULL OR lease IS NOT NULL) AND kind = coalesce(?, kind)
-       AND (? IS NULL OR project = ?) ORDER BY ended_at DESC, id DESC LIMIT ?`,
-      ...[kind ?? null, project ?? null, project ?? null, limit],
+      `WHERE ended_at IS NOT NULL AND (task IS NOT NULL OR lease IS NOT NULL) AND kind = coalesce(?1, kind)
+       AND (?2 IS NULL OR project = ?2) AND owner = coalesce(?3, owner) AND reason = coalesce(?4, reason)
+       AND (?5 IS NULL OR instr(lower(name), lower(?5)) OR ?5 = CAST(id AS TEXT))
+       ORDER BY ended_at DESC, id DESC LIMIT ?6 OFFSET ?7`,
+      ...[kind ?? null, project ?? null, owner ?? null, reason ?? null, name ?? null, limit, offset],
     );
   }
 

@@ -1,17 +1,26 @@
-import { openSync } from "node:fs";
+import { existsSync, openSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 
-export function expandHome(path: string): string {
-  return path === "~" || path.startsWith("~/") ? join(homedir(), path.slice(1)) : path;
+export function expandHome(path: string, home = homedir()): string {
+  return path === "~" || path.startsWith("~/") ? join(home, path.slice(1)) : path;
 }
 
-export function stateFolder(): string {
+export const SYSTEM_HOME = "/var/lib/hotdesk";
+
+/** A system-wide daemon leaves this in its folder, and from then on counts as installed. */
+export const systemMarkOf = (home: string): string => join(home, "system-wide");
+
+export const isSystemHome = (home: string): boolean => existsSync(systemMarkOf(home));
+
+export function stateFolder(isSystem = isSystemHome(SYSTEM_HOME)): string {
   const { HOTDESK_HOME, XDG_STATE_HOME } = process.env;
   if (HOTDESK_HOME) return resolve(expandHome(HOTDESK_HOME));
-  return join(XDG_STATE_HOME || join(homedir(), ".local", "state"), "hotdesk");
+  return isSystem ? SYSTEM_HOME : join(XDG_STATE_HOME || join(homedir(), ".local", "state"), "hotdesk");
 }
 
+/** Takes no right to list the folder. */
+const O_PATH = 0o10000000;
 const SOCKET = "control.sock";
 const MAX_SOCKET_PATH_BYTES = 100;
 
@@ -19,5 +28,5 @@ const MAX_SOCKET_PATH_BYTES = 100;
 export function controlSocket(home: string): string {
   const path = join(home, SOCKET);
   if (Buffer.byteLength(path) <= MAX_SOCKET_PATH_BYTES || process.platform !== "linux") return path;
-  return `/proc/self/fd/${openSync(home, "r")}/${SOCKET}`;
+  return `/proc/self/fd/${openSync(home, O_PATH)}/${SOCKET}`;
 }

@@ -40,19 +40,28 @@ export interface Wrapping extends Pick<SpawnOptions, "cwd" | "detached"> {
   umask?: number | null | undefined;
 }
 
-export function spawnWrapped({ exitFile, argv, env, stdio, umask, ...options }: Wrapping): ChildProcess {
-  // `sh` drops variables whose names it could not use itself, such as bash's exported functions.
-  // They travel under other names, and `env` gives them their own back. It would take a=b for one.
+/**
+ * `sh` drops variables whose names it could not use itself, such as bash's exported functions. They travel in
+ * `carriers`, and `exec` has `env` give them their own names back. That would take a program a=b for one.
+ */
+export function carryOddNames(env: NodeJS.ProcessEnv, argv: string[]) {
   const odd = argv[0]?.includes("=") ? [] : Object.keys(env).filter((name) => !/^[A-Za-z_]\w*$/.test(name));
   const carriers = Object.fromEntries(
     odd.map((name, nth) => [`HOTDESK_CARRIED_${nth}`, `${name}=${env[name]}`]),
   );
   const names = Object.keys(carriers);
-  const restore =
-    odd.length > 0
-      ? ["/usr/bin/env", ...names.map((name) => `-u ${name}`), "--", ...names.map((name) => `"$${name}"`)]
-      : [];
-  const start = [...(umask == null ? [] : [`umask ${umask.toString(8)};`]), "exec", ...restore].join(" ");
+  const restore = [
+    "/usr/bin/env",
+    ...names.map((name) => `-u ${name}`),
+    "--",
+    ...names.map((name) => `"$${name}"`),
+  ];
+  return { carriers, exec: ["exec", ...(odd.length > 0 ? restore : [])].join(" ") };
+}
+
+export function spawnWrapped({ exitFile, argv, env, stdio, umask, ...options }: Wrapping): ChildProcess {
+  const { carriers, exec } = carryOddNames(env, argv);
+  const start = umask == null ? exec : `umask ${umask.toString(8)}; ${exec}`;
   return spawn("/bin/sh", ["-c", scriptFor(start), "hotdesk", exitFile, ...argv], {
     ...options,
     env: { ...env, ...carriers },

@@ -28,13 +28,17 @@ export function specOf(name, keys) {
   };
 }
 
-export function submissionOf({ kind = "job", name, project = null, priority = 0, ...keys }, box) {
+export function submissionOf(
+  { kind = "job", name, owner = "me", project = null, priority = 0, ...keys },
+  box,
+) {
   const ms = (text) => (text === undefined ? null : parseDuration(text));
   const stated = specOf(name, { gpus: keys.vram || keys.device ? undefined : 0, ...keys }).claim;
   const task = {
     start: kind === "reservation" ? "none" : "daemon",
     onConflict: keys.onConflict ?? "wait",
     mayEndWork: keys.yes ?? false,
+    ...(keys.limited && { limitedTo: owner }),
     timeLimitMs: ms(keys.time),
     clocks: kind === "job" ? null : { idleMs: ms(keys.idle ?? "12h"), maxMs: ms(keys.max ?? "7d") },
     notBeforeWallMs: keys.in ? box.nowMs + box.wallOffsetMs + ms(keys.in) : null,
@@ -54,6 +58,7 @@ export function submissionOf({ kind = "job", name, project = null, priority = 0,
     kind,
     name,
     claim,
+    owner,
     project,
     priority,
     task,

@@ -1,7 +1,9 @@
 // Drives the real core with a made-up clock and made-up hardware, and checks the ledger as it goes.
+
 import { expect } from "vitest";
 import { parseDuration, parseSize } from "../../src/config/units.js";
 import { advance } from "../../src/core/advance.js";
+import { NO_CAPS } from "../../src/core/caps.js";
 import { explain } from "../../src/core/explain.js";
 import { ledgerOf } from "../../src/core/ledger.js";
 import { containersOf } from "../../src/core/runtimes.js";
@@ -65,6 +67,8 @@ class Machine {
       idleWhenWantedMs: 1_800_000,
       warnMs: 600_000,
       projects: new Map(),
+      caps: NO_CAPS,
+      capsFor: new Map(),
       ...settings,
     };
     this.state = newState({ settings: this.settings, tokenPrefix: "t" });
@@ -94,8 +98,8 @@ class Machine {
     request.finish();
   }
 
-  load(name, onConflict = "fail") {
-    return this.call(name, onConflict);
+  load(name, onConflict = "fail", rights = {}) {
+    return this.call(name, onConflict, rights);
   }
 
   /** Takes a job's flags, and `runs` and `fails` for one that ends by itself. */
@@ -209,7 +213,7 @@ class Machine {
     } while (this.pending.length > 0 || this.wakeAtMs <= this.nowMs);
   }
 
-  call(name, onConflict) {
+  call(name, onConflict, rights = {}) {
     const id = this.callers.size + 1;
     const end = (state, served) => {
       if (caller.state === "waiting") this.pending.push({ type: "hung_up", caller: id, model: name });
@@ -233,7 +237,7 @@ class Machine {
       end("finished", true);
     };
     this.callers.set(id, caller);
-    this.send({ type: "called", caller: id, model: name, onConflict });
+    this.send({ type: "called", caller: id, model: name, onConflict, ...rights });
     return caller;
   }
 

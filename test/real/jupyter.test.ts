@@ -1,8 +1,10 @@
 // Sessions with the real Jupyter Server and a real Python kernel.
+
+import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { realpathSync } from "node:fs";
-import { dirname } from "node:path";
+import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import WebSocket from "ws";
 import { isAlive } from "../rig/cards.mjs";
@@ -83,4 +85,38 @@ test("a cell that runs with the browser closed is not idle; a tab that is left o
   desk.cards.open("cell");
   expect((await desk.ended(working.id)).reason).toBe("session_idle_timeout");
   await until(() => !isAlive(Number(kernelPid)));
+});
+
+test("an editor's kernel runs under a session, which its cells keep, and which ends with it", async (context) => {
+  const python = join(dirname(realpathSync(needProgram(context, "jupyter-server"))), "python");
+  const desk = await startDesk();
+  expect((await desk.json("kernel", "install", "--python", "sh")).error.message).toContain(
+    "has no ipykernel",
+  );
+  const { name } = await desk.json("kernel", "install", "--vram", "8G", "--idle", "20s", "--python", python);
+  // What an editor does, with Jupyter's own client. Each line that it is sent is a cell.
+  const editor = `import os, sys
+from jupyter_client.manager import start_new_kernel
+manager, client = start_new_kernel(kernel_name=sys.argv[1])
+for line in sys.stdin:
+    if line == "kill\\n": os.kill(manager.provisioner.pid, 9)
+    elif line == "restart\\n": manager.restart_kernel()
+    else: client.execute_interactive(line)
+    sys.stdout.flush()`;
+  const child = spawn(python, ["-c", editor, name], {
+    env: desk.env,
+    cwd: desk.folder,
+    stdio: ["pipe", "pipe", "ignore"],
+  });
+  desk.cleanUps.push(() => child.kill("SIGKILL"));
+  child.stdin.write("import os; print(os.environ['CUDA_VISIBLE_DEVICES'], os.environ['HOTDESK_VRAM_MIB'])\n");
+  expect(`${await once(child.stdout, "data")}`).toMatch(/^0 8192/);
+  const first = await desk.api("/workloads/1");
+  expect(first).toMatchObject({ kind: "session", name: "hotdesk-8g", state: "running" });
+  await until(() => desk.output.includes("extended hotdesk-8g (1)"));
+  child.stdin.write("restart\n");
+  expect((await desk.ended("1")).reason).toBe("completed");
+  await until(async () => (await desk.api("/workloads/2")).state === "running");
+  child.stdin.write("kill\n");
+  expect((await desk.ended("2")).reason).toBe("failed");
 });

@@ -114,7 +114,7 @@ export class Desk {
     const content =
       typeof config === "string" || Buffer.isBuffer(config)
         ? config
-        : stringify({ listen: "127.0.0.1:0", ...config });
+        : stringify({ listen: "127.0.0.1:0", control: "127.0.0.1:0", ...config });
     writeFileSync(`${this.configFile}.new`, content);
     renameSync(`${this.configFile}.new`, this.configFile);
   }
@@ -145,6 +145,7 @@ export class Desk {
       if (daemon.exitCode !== null) throw new Error(`The daemon exited: ${this.output}`);
       return this.output.slice(from).match(/is serving .* on (http:\/\/[\d.:]+)/)?.[1];
     });
+    this.control = this.output.slice(from).match(/dashboard is at (http:\/\/[\d.:]+)/)?.[1];
     return this;
   }
 

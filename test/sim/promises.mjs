@@ -88,7 +88,10 @@ export class Promises {
     this.sim.faults.oldTokens.push(token);
   }
 
-  onProgress({ reason, workload, phase }) {
+  onProgress({ reason, workload, phase, forWaiter }) {
+    const limitedTo = phase === "stopping" && reason === "evicted" && forWaiter?.task?.limitedTo;
+    if (limitedTo && workload.task?.preemptible === false && workload.owner !== limitedTo)
+      this.broken(9, `${workload.name} is replaced by ${limitedTo}, and is not theirs.`);
     if (
       phase === "stopping" &&
       reason === "session_idle_timeout" &&
@@ -106,6 +109,10 @@ export class Promises {
       this.broken(10, `${holder.name} is granted a lease, and its runtime does not answer.`);
     if (holder.task?.container && !this.sim.runtime.images.has(lease.container.image))
       this.broken(5, `${holder.name} holds a lease while its image is pulled.`);
+    const { caps, capsFor } = this.sim.setup.settings;
+    const own = [...this.sim.daemon.state.holders].filter(({ owner }) => owner === holder.owner);
+    if (own.filter(({ kind }) => kind === "session").length > (capsFor.get(holder.owner) ?? caps).sessions)
+      this.broken(1, `with ${holder.name}, ${holder.owner} has more sessions than their cap.`);
     this.onGrant(holder);
   }
 
@@ -128,7 +135,8 @@ export class Promises {
       this.broken(9, `${name} is launched after its stop.`);
     if (state.pauses.some(({ device }) => device === null || lease.devices.includes(device)))
       this.broken(9, `${name} is launched in a pause.`);
-    this.reading?.grantedSince.add(lease);
+    // What a sleeper keeps may be an estimate, in which foreign use hides. The exact check below has it.
+    if (!lease.slumber) this.reading?.grantedSince.add(lease);
     for (const { pool } of lease.portions) this.checkGrant(holder, pool);
   }
 

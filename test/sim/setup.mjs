@@ -33,6 +33,10 @@ export function randomSetup(chance) {
       idleWhenWantedMs: 40_000,
       warnMs: 10_000,
       projects: new Map([["p", { minJobs: oneOf(0, 1), hostShare: oneOf(1, 0.5) }]]),
+      caps: { gpus: Infinity, vramMib: Infinity, sessions: oneOf(Infinity, 1) },
+      capsFor: new Map([
+        ["bo", { gpus: oneOf(1, Infinity), vramMib: oneOf(14 * GIB, Infinity), sessions: 2 }],
+      ]),
     },
   };
 }
@@ -115,12 +119,14 @@ export function randomSubmission(chance, { nowWallMs, earlierIds, parent, tame }
   const sometimes = (odds, value, otherwise) => (isJob && chance.odds(odds) ? value : otherwise);
   const claim = randomClaim(chance, { mustBeSized: true });
   if (claim.gpus > 0 && chance.odds(0.03)) claim.vram = 100 * GIB;
+  const owner = chance.oneOf("admin", "ana", "bo");
   const task = {
     start: kind === "reservation" ? "none" : "daemon",
     onConflict: chance.odds(0.75)
       ? "wait"
       : chance.oneOf("fail", "replace", tame ? "replace" : "best_effort"),
     mayEndWork: chance.odds(0.5),
+    ...(owner !== "admin" && { limitedTo: owner }),
     timeLimitMs: chance.odds(0.2) ? 30_000 : null,
     clocks: isJob ? null : { idleMs: chance.oneOf(20_000, 120_000), maxMs: chance.oneOf(null, 200_000) },
     notBeforeWallMs: sometimes(0.05, nowWallMs + 60_000, null),
@@ -135,7 +141,7 @@ export function randomSubmission(chance, { nowWallMs, earlierIds, parent, tame }
     ...(kind !== "reservation" && sometimesInContainer(chance)),
   };
   return {
-    ...{ kind, claim, task, withinParent: null, details: null },
+    ...{ kind, claim, owner, task, withinParent: null, details: null },
     project: chance.oneOf(null, "p", "q"),
     priority: chance.oneOf(0, 0, 0, 1, -1),
     array:

@@ -85,7 +85,8 @@ export class Users {
   load() {
     const { chance, setup } = this.sim;
     const onConflict = chance.oneOf("fail", "wait", "replace", setup.tame ? "fail" : "best_effort");
-    this.call({ model: chance.among(MODEL_NAMES), onConflict, mayEndWork: chance.odds(0.3) });
+    const limitedTo = chance.oneOf(undefined, undefined, "ana");
+    this.call({ model: chance.among(MODEL_NAMES), onConflict, mayEndWork: chance.odds(0.3), limitedTo });
   }
 
   call(wish, onAdmit) {

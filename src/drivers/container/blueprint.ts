@@ -3,14 +3,15 @@ import { statSync } from "node:fs";
 import { basename } from "node:path";
 import { passIn } from "../../hardware/gpus.js";
 import type { Passage } from "../../hardware/vendor.js";
-import { ownUser } from "../../system/user.js";
+import { ownUser, type User } from "../../system/user.js";
 import { TOKEN_VARIABLE } from "../../system/wrapper.js";
 import type { Launch } from "../driver.js";
 import { type Facts, networkOf } from "./facts.js";
 import type { Image } from "./image.js";
 import type { ContainerLaunch } from "./options.js";
 
-export interface Blueprint extends Pick<ContainerLaunch, "mounts" | "workdir" | "port" | "client"> {
+export interface Blueprint
+  extends Pick<ContainerLaunch, "mounts" | "workdir" | "port" | "client" | "isConfined"> {
   name: string;
   image: string;
   labels: Record<string, string>;
@@ -40,7 +41,7 @@ export type Given = Launch & { container: ContainerLaunch };
 const LEAST_MEMORY_MIB = 6;
 
 export function blueprintOf(
-  { argv, env, limits, container }: Given,
+  { argv, env, limits, container, user: owner = ownUser() }: Given,
   image: Image,
   facts: Facts,
   placing: Pick<Blueprint, "name" | "labels" | "cgroupParent" | "spool"> & {
@@ -50,18 +51,18 @@ export function blueprintOf(
 ): Blueprint {
   const { env: cardEnv, ...cards } = passIn(container.cards);
   const { enforces } = facts;
-  const { user, groups, env: userEnv } = identityOf(container.user, facts, image, cards.nodes);
+  const { user, groups, env: userEnv } = identityOf(owner, container.user, facts, image, cards.nodes);
   const memoryBytes =
     limits.memoryMib !== null && enforces.memory
       ? Math.max(limits.memoryMib, LEAST_MEMORY_MIB) * 2 ** 20
       : null;
   const variables = Object.entries({ ...userEnv, ...env, ...cardEnv, [TOKEN_VARIABLE]: placing.token });
   const network = networkOf(facts, container.network);
-  const { mounts, workdir, client } = container;
+  const { mounts, workdir, client, isConfined } = container;
   return {
     ...placing,
     ...commandOf(argv, container.entrypoint, image),
-    ...{ mounts, workdir, client, user, groups, network, cards, memoryBytes, init: true },
+    ...{ mounts, workdir, client, isConfined, user, groups, network, cards, memoryBytes, init: true },
     // Podman would look for a short name in other places than it has just pulled it from.
     image: facts.isPodman ? image.Id : container.image,
     env: Object.fromEntries(variables.flatMap(([key, value]) => (value === undefined ? [] : [[key, value]]))),
@@ -95,8 +96,13 @@ export function commandOf(
 }
 
 /** Its files are to be the user's. Under a rootless runtime, that is who root inside is. */
-function identityOf(asked: string | null, facts: Facts, image: Image, nodes: string[]) {
-  const { uid, gid, groups, name } = ownUser();
+function identityOf(
+  { uid, gid, groups, name }: User,
+  asked: string | null,
+  facts: Facts,
+  image: Image,
+  nodes: string[],
+) {
   const ofNodes = nodes.map((node) => statSync(node).gid);
   if (facts.isRootless) return { user: asked ?? "0:0", groups: [], env: {} };
   if (asked !== null || uid === 0)
@@ -105,7 +111,7 @@ function identityOf(asked: string | null, facts: Facts, image: Image, nodes: str
   const hasHome = image.Config?.Env?.some((entry) => entry.startsWith("HOME="));
   return {
     user: `${uid}:${gid}`,
-    groups: [...new Set([...groups, ...ofNodes])].map(String),
+    groups: [...new Set([...groups, ...ofNodes.filter(Boolean)])].map(String),
     env: { USER: name, LOGNAME: name, ...(!hasHome && { HOME: "/tmp" }) },
   };
 }

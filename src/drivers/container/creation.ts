@@ -61,7 +61,8 @@ function forDocker(blueprint: Blueprint, { cdiDevices }: Facts): object {
       })),
       DeviceRequests: request.DeviceIDs.length > 0 ? [request] : [],
       // Under SELinux, neither the user's folders nor the cards could be opened otherwise.
-      SecurityOpt: ["label=disable"],
+      SecurityOpt: ["label=disable", ...(blueprint.isConfined ? ["no-new-privileges"] : [])],
+      ...(blueprint.isConfined && { CapDrop: ["ALL"] }),
       LogConfig: client
         ? { Type: "none" }
         : // Its default keeps only what is UTF-8.
@@ -106,6 +107,7 @@ function forPodman(blueprint: Blueprint): object {
     })),
     devices: [...cards.cdi, ...cards.nodes].map((path) => ({ path })),
     selinux_opts: ["disable"],
+    ...(blueprint.isConfined && { cap_drop: ["ALL"], no_new_privileges: true }),
     log_configuration: client
       ? { driver: "none" }
       : { driver: "k8s-file", path: blueprint.spool, size: LOG_MIB * 2 ** 20 },

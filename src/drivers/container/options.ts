@@ -31,6 +31,8 @@ export interface Tenant {
 
 export interface ContainerLaunch extends ContainerOptions {
   tenant: Tenant;
+  /** It gets no capabilities, and can gain no privileges. */
+  isConfined: boolean;
   cards: Device[];
   /** That it serves on. Unless it shares our network, that is published on our loopback. */
   port: number | null;

@@ -1,6 +1,6 @@
 /** Runs attempts as plain processes. */
 import { once } from "node:events";
-import { closeSync, openSync } from "node:fs";
+import { chownSync, closeSync, fchownSync, openSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import {
   environmentValue,
@@ -9,8 +9,11 @@ import {
   identityOf,
   isOfThisBoot,
   processInfo,
+  uidOf,
 } from "../../system/proc.js";
+import type { User } from "../../system/user.js";
 import { exitCodeOf, openGate, spawnWrapped, TOKEN_VARIABLE } from "../../system/wrapper.js";
+import { asUser } from "../../users/launcher.js";
 import type { Parents } from "../cgroups/parents.js";
 import type { Driver, Launch, Limits, Run, Watch } from "../driver.js";
 import { Tree } from "../tree.js";
@@ -25,13 +28,17 @@ export class ProcessDriver implements Driver {
     private readonly parents: Parents,
   ) {}
 
-  async start(token: string, { argv, env, cwd, umask, logFile, limits }: Launch): Promise<Run> {
+  async start(token: string, { argv, env, cwd, umask = null, logFile, limits, user }: Launch): Promise<Run> {
+    const own = { argv, cwd, umask, env: { ...env, [TOKEN_VARIABLE]: token } };
+    const command = user ? asUser(user, own) : own;
     const exitFile = this.exitFileOf(token);
     const log = openSync(logFile, "a", 0o600);
     try {
+      // So that it can open /dev/stderr. The folder stays ours.
+      if (user) fchownSync(log, user.uid, user.gid);
       const child = spawnWrapped({
-        ...{ argv, cwd, umask, exitFile },
-        env: { ...env, [TOKEN_VARIABLE]: token },
+        ...{ ...command, exitFile },
+        env: { ...command.env, [TOKEN_VARIABLE]: token },
         detached: true,
         stdio: ["ignore", log, log],
       });
@@ -40,7 +47,7 @@ export class ProcessDriver implements Driver {
       child.unref();
       const root = identityOf(child.pid ?? 0);
       if (!root) throw new Error("its wrapper ended at once");
-      const { notes, ...handle } = await this.confine(token, root, limits);
+      const { notes, ...handle } = await this.confine(token, root, limits, user);
       return new ProcessRun(token, handle, exitFile, notes, { exited, release: () => openGate(child, true) });
     } finally {
       closeSync(log);
@@ -48,15 +55,16 @@ export class ProcessDriver implements Driver {
   }
 
   /** Takes charge of a wrapper that a client has started in its own terminal, with `exitFileOf`. */
-  async attach(token: string, pid: number, limits: Limits): Promise<Run> {
+  async attach(token: string, pid: number, limits: Limits, user: User | undefined): Promise<Run> {
     const [root, info] = [identityOf(pid), processInfo(pid)];
     // The token proves that this is the client's wrapper, and not a stranger with the same number.
-    if (!root || !info || (HAS_PROC && environmentValue(pid, TOKEN_VARIABLE) !== token)) {
+    const isOfOther = user !== undefined && uidOf(pid) !== user.uid;
+    if (!root || !info || isOfOther || (HAS_PROC && environmentValue(pid, TOKEN_VARIABLE) !== token)) {
       throw new Error(`pid ${pid} is not the process that was started for it`);
     }
     const { tree, ...homes } = homesOf(pid);
     const terminal = { session: info.session, cgroup: tree, ...homes };
-    const { notes, ...handle } = await this.confine(token, root, limits);
+    const { notes, ...handle } = await this.confine(token, root, limits, user);
     return new ProcessRun(token, { ...handle, terminal }, this.exitFileOf(token), notes);
   }
 
@@ -64,14 +72,21 @@ export class ProcessDriver implements Driver {
     return join(this.folder, `${token}.exit`);
   }
 
+  /** A user's wrapper can write to this file, but can neither replace it nor rename it. */
+  makeExitFile(token: string, { uid, gid }: User): void {
+    const file = `${this.exitFileOf(token)}.new`;
+    writeFileSync(file, "\n", { mode: 0o600 });
+    chownSync(file, uid, gid);
+  }
+
   find(token: string, handle: string): Run {
     return new ProcessRun(token, JSON.parse(handle), this.exitFileOf(token));
   }
 
   /** Follows what hotdesk did not start: `root` with its descendants, and whatever has the token. */
-  watch(token: string, root: Identity | null): Watch {
+  watch(token: string, root: Identity | null, uid?: number): Watch {
     return new TreeWatch(
-      new Tree(token, root ?? undefined, undefined, false),
+      new Tree(token, root ?? undefined, undefined, false, uid),
       root && (() => (isOfThisBoot(root) ? null : "rebooted")),
     );
   }
@@ -80,8 +95,16 @@ export class ProcessDriver implements Driver {
     token: string,
     root: Identity,
     limits: Limits,
+    user: User | undefined,
   ): Promise<Handle & { notes: string[] }> {
     const { cgroups, ...rest } = await confine(this.parents, token, root.pid, limits);
-    return { root, cgroup: cgroups.tree, memory: cgroups.memory, cpu: cgroups.cpu, ...rest };
+    return {
+      root,
+      cgroup: cgroups.tree,
+      memory: cgroups.memory,
+      cpu: cgroups.cpu,
+      ...rest,
+      ...(user && { uid: user.uid }),
+    };
   }
 }

@@ -1,4 +1,4 @@
-import { rmSync } from "node:fs";
+import { rmSync, statSync } from "node:fs";
 import type { Exit, MemoryKill } from "../../core/events.js";
 import { formatList } from "../../core/format.js";
 import { type Identity, isOfThisBoot, readText, sendSignal } from "../../system/proc.js";
@@ -17,14 +17,20 @@ export interface Handle extends Cgroups {
   /** The wrapper. */
   root: Identity;
   limitMib?: number | null;
+  /** Whom it runs as, where that is not the daemon's own user. */
+  uid?: number;
   /** Of work in a user's terminal: the session that it shares with them, and the cgroups it came from. */
   terminal?: Cgroups & { session: number };
 }
 
 function readExit(file: string, root: Identity): Exit {
-  const text = readText(file)?.trim() ?? "";
+  // A user's own wrapper cannot rename it, and could have written anything to it.
+  const written = [file, `${file}.new`].find(
+    (path) => (statSync(path, { throwIfNoEntry: false })?.size ?? Infinity) < 100,
+  );
+  const text = (written && readText(written)?.trim()) ?? "";
   if (text === UNSTARTED) return UNSTARTED;
-  const code = /^\d+$/.test(text) ? Number(text) : null;
+  const code = /^\d{1,3}$/.test(text) ? Number(text) : null;
   return isOfThisBoot(root) ? code : exitAfterReboot(code);
 }
 
@@ -43,7 +49,7 @@ export class ProcessRun extends TreeWatch implements Run {
   ) {
     const cgroup = stored.cgroup === undefined ? undefined : new Cgroup(stored.cgroup);
     super(
-      new Tree(token, stored.root, cgroup, child !== undefined),
+      new Tree(token, stored.root, cgroup, child !== undefined, stored.uid),
       child?.exited ?? (() => readExit(exitFile, stored.root)),
     );
     this.handle = JSON.stringify(stored);

@@ -1,10 +1,9 @@
-/** The gateway's listening sockets, which follow the config. */
+/** Listening sockets that follow the config. */
 import { once } from "node:events";
 import { createServer, IncomingMessage, type Server, ServerResponse } from "node:http";
 import type { AddressInfo, Socket } from "node:net";
 import { fail, messageOf } from "../core/problem.js";
-import { type Address, formatAddress } from "../system/ports.js";
-import type { Gateway } from "./gateway.js";
+import { type Address, formatAddress } from "./ports.js";
 
 /** Longer than clients and reverse proxies keep a connection, so that it is they who close it. */
 const KEEP_ALIVE_MS = 75_000;
@@ -27,7 +26,13 @@ class Request extends IncomingMessage {
 export class Listeners {
   private readonly servers = new Map<string, { address: Address; server: Server }>();
 
-  constructor(private readonly gateway: Gateway) {}
+  /** `key` is the config's, for the hint when an address cannot be had. */
+  constructor(
+    private readonly handler: {
+      handle(request: IncomingMessage, response: ServerResponse, webSocket: boolean): void;
+    },
+    private readonly key: "listen" | "control",
+  ) {}
 
   get urls(): string[] {
     return [...this.servers.values()].map(({ address, server }) => {
@@ -66,7 +71,7 @@ export class Listeners {
   private async open(address: Address): Promise<Server> {
     const server = createServer(
       { IncomingMessage: Request, keepAliveTimeout: KEEP_ALIVE_MS },
-      (request, response) => this.gateway.handle(request, response, false),
+      (request, response) => this.handler.handle(request, response, false),
     );
     server.on("upgrade", (request, socket: Socket, head) => {
       socket.on("error", () => socket.destroy()).once("end", () => socket.destroySoon());
@@ -80,7 +85,7 @@ export class Listeners {
       response.shouldKeepAlive = false;
       response.once("finish", () => socket.destroySoon());
       if (head.length > 0) socket.unshift(head);
-      this.gateway.handle(request, response, true);
+      this.handler.handle(request, response, true);
     });
     try {
       await once(server.listen({ ...address, backlog: 4096 }), "listening");
@@ -91,7 +96,7 @@ export class Listeners {
       return fail(
         "cannot_start",
         `Cannot listen on ${formatAddress(address)}: ${cause}.`,
-        "Choose another address with --listen, or `listen` in the config.",
+        `Choose another address with ${this.key === "listen" ? "--listen, or " : ""}\`${this.key}\` in the config.`,
       );
     }
   }

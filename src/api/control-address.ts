@@ -1,0 +1,77 @@
+/** The control API and the dashboard over TCP. No cookie is ever set, so no other page can borrow a login. */
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { isIP } from "node:net";
+import { hostname } from "node:os";
+import { Listeners } from "../system/listeners.js";
+import type { Address } from "../system/ports.js";
+import { sendDashboardFile } from "./dashboard-files.js";
+
+const DEFAULT: Address = { host: "127.0.0.1", port: 3376 };
+
+export interface ControlOptions {
+  address: Address | "default" | "off";
+  /** Where browsers reach it, if that is elsewhere, as behind a reverse proxy. */
+  url: string | null;
+}
+
+type Handle = (request: IncomingMessage, response: ServerResponse) => void;
+
+export class ControlAddress {
+  /** Answers for the API. */
+  onRequest: Handle = (_, response) => response.writeHead(503).end();
+  private readonly listeners = new Listeners(this, "control");
+  private options: ControlOptions = { address: "off", url: null };
+
+  get listening(): string | undefined {
+    return this.listeners.urls[0];
+  }
+
+  /** For a link. */
+  get url(): string | undefined {
+    const own = this.listening?.replace(/\/\/(0\.0\.0\.0|\[::\]):/, `//${hostname()}:`);
+    return own && (this.options.url ?? own);
+  }
+
+  /** A second daemon on the machine is not kept from starting by a port that its config never named. */
+  async configure(options: ControlOptions): Promise<void> {
+    const { address } = options;
+    if (address !== "default") await this.listeners.listenOn(address === "off" ? [] : [address]);
+    else if (this.options.address !== "default")
+      await this.listeners
+        .listenOn([DEFAULT])
+        .catch(() => this.listeners.listenOn([{ ...DEFAULT, port: 0 }]));
+    this.options = options;
+  }
+
+  close(): void {
+    this.listeners.close();
+  }
+
+  handle(request: IncomingMessage, response: ServerResponse): void {
+    response.setHeader("x-content-type-options", "nosniff");
+    response.setHeader("cache-control", "no-store");
+    const refusal = this.refusalOf(request);
+    if (refusal) {
+      const error = {
+        code: "forbidden",
+        message: refusal,
+        hint: "Set `controlUrl` to the address that you use.",
+      };
+      response.writeHead(403, { "content-type": "application/json" }).end(JSON.stringify({ error }));
+    } else if (!sendDashboardFile(request, response)) this.onRequest(request, response);
+  }
+
+  private refusalOf({ headers: { host = "localhost", origin } }: IncomingMessage): string | undefined {
+    const { url } = this.options;
+    // A page can point a name of its own at this machine (DNS rebinding), but not an address.
+    const name = host
+      .toLowerCase()
+      .replace(/:\d+$/, "")
+      .replace(/^\[(.*)\]$/, "$1");
+    const names = ["localhost", hostname().toLowerCase(), url && new URL(url).hostname];
+    if (!isIP(name) && !names.includes(name)) return `Requests for the host "${name}" are refused.`;
+    const isOwn =
+      origin === undefined || origin === url || origin.toLowerCase() === `http://${host.toLowerCase()}`;
+    return isOwn ? undefined : `Requests from the web page ${origin} are refused.`;
+  }
+}

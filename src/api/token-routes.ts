@@ -1,0 +1,151 @@
+/** Routes for tokens, and for the one-time links that give the dashboard one. */
+import { randomBytes } from "node:crypto";
+import { fail } from "../core/problem.js";
+import type { Daemon } from "../daemon/daemon.js";
+import { hashOf, type Token } from "../store/tokens.js";
+import { nowMs } from "../system/time.js";
+import { type Actor, covers, mayManage, requireScope } from "../users/actor.js";
+import * as answers from "./answers.js";
+import type { ControlAddress } from "./control-address.js";
+import * as requests from "./requests.js";
+import { type Route, route } from "./route.js";
+
+const LINK_MS = 10 * 60_000;
+const LOGIN_MS = 7 * 86_400_000;
+/** For each user. A newer one pushes out the oldest. */
+const MAX_LINKS = 20;
+const MAX_LOGINS = 20;
+const DASHBOARD = "dashboard";
+
+const iso = (at: number | null): string | null => (at === null ? null : new Date(at).toISOString());
+
+const tokenJson = ({ id, name, owner, scope, createdAt, expiresAt, usedAt }: Token): answers.TokenJson => ({
+  ...{ id: `${id}`, name, user: owner, scope },
+  ...{ created_at: new Date(createdAt).toISOString(), expires_at: iso(expiresAt), last_used_at: iso(usedAt) },
+});
+
+export class Links {
+  private links: { hash: string; actor: Actor; untilMs: number }[] = [];
+
+  constructor(private readonly daemon: Daemon) {}
+
+  issue(actor: Actor): string {
+    const code = randomBytes(24).toString("base64url");
+    const live = this.links.filter(({ untilMs }) => untilMs > nowMs());
+    const surplus = live.filter((link) => link.actor.account.uid === actor.account.uid).at(-MAX_LINKS);
+    this.links = [
+      ...live.filter((link) => link !== surplus),
+      { hash: hashOf(code), actor, untilMs: nowMs() + LINK_MS },
+    ];
+    return code;
+  }
+
+  /** Gives a token for a code, once. */
+  redeem(code: unknown): { token: string } {
+    const link = this.links.find(({ hash, untilMs }) => hash === hashOf(`${code}`) && untilMs > nowMs());
+    if (!link)
+      fail("unauthorized", "That link has been used, or is too old.", "Get another with `hotdesk ui`.");
+    this.links = this.links.filter((other) => other !== link);
+    const { users, journal } = this.daemon.parts;
+    const { account, scope } = link.actor;
+    const surplus = users.tokens.all
+      .filter(({ uid, name }) => uid === account.uid && name === DASHBOARD)
+      .at(-MAX_LOGINS);
+    if (surplus) users.tokens.revoke(surplus.id);
+    const { token, secret } = users.tokens.create({
+      ...{ name: DASHBOARD, owner: account.name, uid: account.uid, scope },
+      expiresAt: Date.now() + LOGIN_MS,
+    });
+    journal.record(account.name, `opened the dashboard, with token ${token.id}`);
+    return { token: secret };
+  }
+}
+
+export function tokenRoutes(daemon: Daemon, control: ControlAddress, links: Links): Route[] {
+  const { users } = daemon.parts;
+  const visibleTo = (actor: Actor) => users.tokens.all.filter((token) => mayManage(actor, token));
+  return [
+    route({
+      method: "GET",
+      path: "/me",
+      summary: "Who the daemon takes the caller for",
+      answer: answers.me,
+      handle: ({ actor: { account, scope, token } }) => ({
+        ...{ user: account.name, scope, token: token && `${token.id}` },
+        system_wide: users.isSystem,
+      }),
+    }),
+    route({
+      method: "GET",
+      path: "/tokens",
+      summary: "The caller's tokens; for an admin, all",
+      answer: answers.tokens,
+      handle: ({ actor }) => ({ tokens: visibleTo(actor).map(tokenJson) }),
+    }),
+    route({
+      method: "POST",
+      path: "/tokens",
+      summary: "Makes a token. It is in this answer, and is never shown again",
+      input: requests.token,
+      answer: answers.newToken,
+      async handle({ input: { scope, name = scope, user, for: forMs = Infinity }, actor, did }) {
+        requireScope(actor, scope, "make a token of that scope");
+        const isOwn = user === undefined || user === actor.account.name;
+        if (!isOwn) requireScope(actor, "admin", "make a token for someone else");
+        const account = isOwn ? actor.account : await users.named(user);
+        if (!isOwn && covers(scope, "submit") && actor.account.uid !== 0)
+          fail(
+            "forbidden",
+            `Only root may make a token that runs commands as ${account.name}.`,
+            "Let them make their own.",
+          );
+        const expiresAt = forMs < 8e14 ? Date.now() + Math.round(forMs) : null;
+        const { token, secret } = users.tokens.create({
+          name,
+          owner: account.name,
+          uid: account.uid,
+          scope,
+          expiresAt,
+        });
+        did(`made token ${token.id} (${name}) for ${account.name}, with the scope ${scope}`);
+        return { ...tokenJson(token), token: secret };
+      },
+    }),
+    route({
+      method: "DELETE",
+      path: "/tokens/{id}",
+      summary: "Revokes a token. Any token may revoke itself",
+      needs: "read",
+      answer: answers.token,
+      handle({ id, actor, did }) {
+        const token = visibleTo(actor).find((one) => `${one.id}` === id);
+        if (!token)
+          fail(
+            "not_found",
+            `You have no token ${id.slice(0, 20)}.`,
+            "See their IDs with `hotdesk token list`.",
+          );
+        if (token.id !== actor.token?.id) requireScope(actor, "submit", "revoke another token");
+        users.tokens.revoke(token.id);
+        did(`revoked token ${token.id} (${token.name}) of ${token.owner}`);
+        return tokenJson(token);
+      },
+    }),
+    route({
+      method: "POST",
+      path: "/ui",
+      summary: "Makes a link that opens the dashboard as the caller, once, within 10 minutes",
+      answer: answers.link,
+      handle({ actor }) {
+        const { url } = control;
+        if (!url)
+          fail(
+            "not_found",
+            "This daemon has no control address, and so no dashboard.",
+            "Start it with `hotdesk serve`, and with no `control: off` in its config.",
+          );
+        return { url: `${url}/ui/#code=${links.issue(actor)}` };
+      },
+    }),
+  ];
+}

@@ -1,0 +1,66 @@
+/** Routes that say who has had the cards, and what they made of them. */
+import { managedDevices } from "../core/state.js";
+import type { Daemon } from "../daemon/daemon.js";
+import { timelineOf } from "../metrics/timeline.js";
+import { TIMELINE_MS } from "../store/spans.js";
+import * as answers from "./answers.js";
+import * as requests from "./requests.js";
+import { type Route, route } from "./route.js";
+
+const STEPS = 240;
+
+const iso = (at: number): string => new Date(at).toISOString();
+const hours = (count: number): number => Math.round(count * 1e4) / 1e4;
+
+export function usageRoutes(daemon: Daemon): Route[] {
+  const { spans } = daemon.parts.store;
+  return [
+    route({
+      method: "GET",
+      path: "/usage",
+      summary: "GPU-hours leased and used, by user and project",
+      input: requests.usage,
+      answer: answers.usage,
+      async handle({ input: { since, by } }) {
+        await daemon.measure();
+        const toAt = Date.now();
+        const fromAt = Math.max(0, toAt - since);
+        const rows = spans.usage(fromAt, toAt, { user: by !== "project", project: by !== "user" });
+        return {
+          ...{ from: iso(fromAt), to: iso(toAt) },
+          usage: rows.map(({ owner, project, leasedHours, usedHours }) => ({
+            ...{ user: owner, project },
+            ...{ gpu_hours_leased: hours(leasedHours), gpu_hours_used: hours(usedHours) },
+          })),
+        };
+      },
+    }),
+    route({
+      method: "GET",
+      path: "/timeline",
+      summary: `Who held each card, leased against used, in ${STEPS} even steps up to now`,
+      input: requests.timeline,
+      answer: answers.timeline,
+      async handle({ input: { since } }) {
+        await daemon.measure();
+        const toAt = Date.now();
+        const stepMs = Math.min(since, TIMELINE_MS) / STEPS;
+        const fromAt = toAt - stepMs * STEPS;
+        const all = spans.between(fromAt, toAt);
+        const gpus = managedDevices(daemon.state).map(({ uuid, index, slice = null, name, totalMib }) => {
+          const own = all.filter(({ device }) => device === uuid);
+          const { bands, foreignMib, busyPercent } = timelineOf(own, fromAt, stepMs, STEPS);
+          return {
+            ...{ uuid, index, slice, name, total_mib: totalMib ?? own.at(-1)?.cardMib ?? null },
+            ...{ foreign_mib: foreignMib, utilization_percent: busyPercent },
+            holders: bands.map(({ id, leasedMib, usedMib, ...band }) => ({
+              ...{ ...band, id: id === null ? null : `${id}` },
+              ...{ leased_mib: leasedMib, used_mib: usedMib },
+            })),
+          };
+        });
+        return { from: iso(fromAt), to: iso(toAt), steps: STEPS, gpus };
+      },
+    }),
+  ];
+}

@@ -1,0 +1,43 @@
+/** Usage, for people and for spreadsheets. */
+import type { UsageJson } from "../api/answers.js";
+import { table } from "./output.js";
+
+type Column = "user" | "project";
+
+export const columnsFor = (by: Column | undefined): Column[] => (by ? [by] : ["user", "project"]);
+
+export function renderUsage({ usage }: UsageJson, columns: Column[]): string {
+  if (usage.length === 0) return "No GPU was leased in that time.";
+  const figures = (leased: number, used: number) => [
+    ...[leased, used].map((hours, nth) => hours.toFixed(2).padStart(nth === 0 ? 16 : 14)),
+    (leased > 0 ? `${Math.round((used / leased) * 100)}%` : "-").padStart(4),
+  ];
+  const total = (key: "gpu_hours_leased" | "gpu_hours_used") => usage.reduce((sum, row) => sum + row[key], 0);
+  return table([
+    [...columns.map((column) => column.toUpperCase()), "GPU-HOURS LEASED", "GPU-HOURS USED", "USED"],
+    ...usage.map((row) => [
+      ...columns.map((column) => row[column] ?? "-"),
+      ...figures(row.gpu_hours_leased, row.gpu_hours_used),
+    ]),
+    [
+      ...columns.map((_, nth) => (nth === 0 ? "total" : "")),
+      ...figures(total("gpu_hours_leased"), total("gpu_hours_used")),
+    ],
+  ]);
+}
+
+/** A spreadsheet would run a cell that starts like a formula, also where it splits at semicolons and not at commas. */
+function cell(text: string): string {
+  const inert = text.replaceAll(/(^|;)(?=[\s"]*[=+\-@＝＋－＠])/g, "$1'");
+  return `"${inert.replaceAll('"', '""')}"`;
+}
+
+/** The byte order mark is what makes Excel read it as UTF-8. */
+export function csvOfUsage({ usage }: UsageJson, columns: Column[]): string {
+  const rows = usage.map((row) => [
+    ...columns.map((column) => cell(row[column] ?? "")),
+    row.gpu_hours_leased,
+    row.gpu_hours_used,
+  ]);
+  return `\ufeff${[[...columns, "gpu_hours_leased", "gpu_hours_used"], ...rows].map((row) => `${row.join()}\r\n`).join("")}`;
+}

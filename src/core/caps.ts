@@ -1,0 +1,80 @@
+/** The most that one user may hold at a time. */
+import { formatMib, plural } from "./format.js";
+import { sum } from "./numbers.js";
+import type { Problem } from "./problem.js";
+import { selects } from "./selectors.js";
+import { managedDevices, type State } from "./state.js";
+import type { Workload } from "./workload.js";
+
+/** `Infinity` is none. A share of a card counts as that part of a GPU. */
+export interface Caps {
+  gpus: number;
+  vramMib: number;
+  sessions: number;
+}
+
+export const NO_CAPS: Caps = { gpus: Infinity, vramMib: Infinity, sessions: Infinity };
+
+type Asking = Pick<Workload, "kind" | "claim" | "owner" | "lease">;
+
+/** Until it is placed, it is counted on whichever of its possible cards it would weigh most. */
+function weightOf(state: State, { kind, claim, lease }: Asking): Caps {
+  const { gpus, vram, selectors } = claim;
+  const sizes = managedDevices(state)
+    .filter((device) =>
+      lease
+        ? lease.devices.includes(device.uuid)
+        : selectors.length === 0 || selectors.some((selector) => selects(selector, device)),
+    )
+    .map(({ totalMib }) => totalMib ?? state.host?.totalMib ?? 1)
+    .filter((totalMib) => typeof vram !== "number" || vram <= totalMib);
+  const partOf = (totalMib: number) =>
+    typeof vram === "number" ? vram / totalMib : vram === "whole" || vram === null ? 1 : vram.percent / 100;
+  const most = (figureOf: (totalMib: number) => number) => Number(gpus) * Math.max(0, ...sizes.map(figureOf));
+  return {
+    gpus: most(partOf),
+    vramMib: most((totalMib) => Math.round(partOf(totalMib) * totalMib)),
+    sessions: Number(kind === "session"),
+  };
+}
+
+const WORDS: Record<keyof Caps, (amount: number) => string> = {
+  gpus: (amount) => plural(amount, "GPU"),
+  vramMib: (amount) => `${formatMib(amount)} of VRAM`,
+  sessions: (amount) => plural(amount, "session"),
+};
+
+/** The cap that it would take its owner past, beside those of `held` that are theirs, and which of them count. */
+export function capPassedBy(
+  state: State,
+  asking: Asking,
+  held: Iterable<Workload> = state.holders,
+): { cap: string; beside: Workload[] } | undefined {
+  const { owner } = asking;
+  const caps = owner === null ? undefined : (state.settings.capsFor.get(owner) ?? state.settings.caps);
+  if (!caps || Math.min(...Object.values(caps)) === Infinity) return undefined;
+  const own = [...held].filter((one) => one.owner === owner);
+  for (const key of ["gpus", "vramMib", "sessions"] as const) {
+    const wanted = caps[key] < Infinity ? weightOf(state, asking)[key] : 0;
+    const beside = wanted > 0 ? own.filter((one) => weightOf(state, one)[key] > 0) : [];
+    if (wanted > 0 && wanted + sum(beside, (one) => weightOf(state, one)[key]) > caps[key] + 1e-9)
+      return { cap: WORDS[key](caps[key]), beside };
+  }
+  return undefined;
+}
+
+/** Why it can never run under its owner's caps, beside the leases that it comes from, which outlast it. */
+export function capProblem(
+  state: State,
+  asking: Asking & Pick<Workload, "name">,
+  above: Workload[],
+): Problem | undefined {
+  const passed = capPassedBy(state, asking, above);
+  if (!passed) return undefined;
+  const subject = `${asking.name}${passed.beside.length > 0 ? ", with the lease that it was started from," : " alone"}`;
+  return {
+    code: "never_fits",
+    message: `${subject} is more than the cap of ${asking.owner}, which is ${passed.cap}.`,
+    hint: "Ask for less, or ask an admin to raise `users.caps`.",
+  };
+}

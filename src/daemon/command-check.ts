@@ -1,0 +1,90 @@
+/** What is sure to fail is refused now, not after a day in the queue and an eviction. */
+import { delimiter, relative, resolve } from "node:path";
+import { fail } from "../core/problem.js";
+import type { ContainerOptions, Mount } from "../drivers/container/options.js";
+import { JUPYTER_PROGRAMS } from "../engines/jupyter.js";
+import type { User } from "../system/user.js";
+import { type Question, survey } from "../users/survey.js";
+import type { Request } from "./submissions.js";
+
+/** With no `user`, it is looked at as the daemon's own. */
+export async function checkCommand({ task, details }: Request, user: User | undefined): Promise<void> {
+  const { argv, cwd, env, engine, container, isConfined } = details;
+  if (container && isConfined) return confine(container, user);
+  // An earlier job may yet make its folder or its program.
+  if (task.start === "none" || task.after.length > 0) return;
+  if (container)
+    return requireAll(
+      container.mounts.map(({ source }) => source),
+      user,
+    );
+
+  const [program = ""] = engine ? JUPYTER_PROGRAMS.slice(-1) : argv;
+  const folders = program.includes("/") ? [""] : (env.PATH ?? process.env.PATH ?? "").split(delimiter);
+  const places = (engine ? JUPYTER_PROGRAMS : [program]).flatMap((name) =>
+    folders.map((folder): Question => ["program", resolve(cwd, folder, name)]),
+  );
+  const [hasFolder, ...found] = await survey(user, [["folder", cwd], ...places]);
+  if (!hasFolder)
+    fail(
+      "launch_failed",
+      `There is no folder ${cwd}${whoCan(user, "enter")}.`,
+      "Submit it from one that exists.",
+    );
+  if (found.includes(true)) return;
+  const cause = program.includes("/")
+    ? `${program} is not a file that can be run`
+    : `${program} is not on the PATH`;
+  const hint = /\s/.test(program)
+    ? "No shell runs the command. Leave out the quotes, or use sh -c '…'."
+    : program.includes("/")
+      ? "Check its path, and that it is executable (chmod +x)."
+      : "Check its name, and that its environment is active.";
+  fail(
+    "launch_failed",
+    `${cause}.`,
+    engine ? "Install JupyterLab, or activate the environment that has it." : hint,
+  );
+}
+
+const whoCan = (user: User | undefined, deed: string): string =>
+  user ? ` that ${user.name} can ${deed}` : "";
+
+async function requireAll(paths: string[], user: User | undefined): Promise<void> {
+  const absent =
+    paths[
+      (
+        await survey(
+          user,
+          paths.map((path) => ["there", path]),
+        )
+      ).indexOf(false)
+    ];
+  if (absent !== undefined)
+    fail(
+      "launch_failed",
+      `There is no ${absent} to mount${whoCan(user, "reach")}.`,
+      "Make it, or name another.",
+    );
+}
+
+/** Where on this machine a path of the container is, for each mount that it lies within. */
+const behind = (path: string, mounts: Mount[]): string[] =>
+  mounts.flatMap(({ source, target }) => {
+    const below = relative(target, path);
+    return below === "" || /^\.\.(\/|$)/.test(below) ? [] : resolve(source, below);
+  });
+
+/** A runtime mounts as root, and makes what it finds missing as root. It is to do neither beyond the user's reach. */
+async function confine({ mounts, workdir }: ContainerOptions, user: User | undefined): Promise<void> {
+  const inside = [...mounts.map(({ target }) => target), ...(workdir ? [workdir] : [])];
+  await requireAll(
+    [...mounts.map(({ source }) => source), ...inside.flatMap((path) => behind(path, mounts))],
+    user,
+  );
+  const writable = await survey(
+    user,
+    mounts.map(({ source }) => ["writable", source]),
+  );
+  for (const [nth, mount] of mounts.entries()) mount.readOnly ||= !writable[nth];
+}

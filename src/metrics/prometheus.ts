@@ -1,0 +1,148 @@
+/** What Prometheus is told. Gauges are as of the last reading: a scrape never reads the hardware. */
+import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import { CPU } from "../core/claim.js";
+import type { Progress } from "../core/events.js";
+import { leasedOf, ledgerOf } from "../core/ledger.js";
+import { waitingSinceMs } from "../core/order.js";
+import { managedDevices, type State } from "../core/state.js";
+import type { Holder } from "../core/workload.js";
+
+const BRIEF = [0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 600];
+const LONG = [0.1, 1, 10, 60, 300, 1800, 3600, 4 * 3600, 12 * 3600, 24 * 3600];
+
+export class Metrics {
+  private readonly registry = new Registry();
+  private readonly gauges: Gauge[] = [];
+  private readonly capacity = this.gauge("capacity_bytes", "Memory that can be leased.", "pool");
+  private readonly leased = this.gauge("leased_bytes", "Memory counted for leases.", "pool");
+  private readonly foreign = this.gauge(
+    "foreign_bytes",
+    "Memory taken by what hotdesk did not start.",
+    "pool",
+  );
+  private readonly used = this.gauge("used_bytes", "Memory in use, as the card reports it.", "pool");
+  private readonly busy = this.gauge("utilization_ratio", "How busy the card is.", "pool");
+  private readonly cpus = this.gauge("cpus", "The CPU budget, and what is leased of it.", "of");
+  private readonly workloads = this.gauge("workloads", "Live workloads.", "kind", "state");
+  private readonly oldest = this.gauge(
+    "oldest_wait_seconds",
+    "How long the oldest waiter has waited.",
+    "kind",
+  );
+  private readonly waits = this.histogram("wait_seconds", "From the queue to a lease.", LONG, "kind");
+  private readonly loads = this.histogram(
+    "model_load_seconds",
+    "From a launch or a wake to ready.",
+    BRIEF,
+    "model",
+  );
+  private readonly ends = this.counter("leases_ended_total", "Leases that have ended.", "kind", "reason");
+  private readonly evictions = this.counter(
+    "evictions_total",
+    "Holders that made room.",
+    "kind",
+    "model",
+    "how",
+  );
+  private readonly requests = this.counter(
+    "requests_total",
+    "Requests, other than polls.",
+    "model",
+    "status",
+  );
+  private readonly durations = this.histogram(
+    "request_seconds",
+    "From arrival to the last byte.",
+    BRIEF,
+    "model",
+  );
+  private readonly delays = this.histogram(
+    "request_wait_seconds",
+    "Of those that had to wait.",
+    BRIEF,
+    "model",
+  );
+  private readonly tokens = this.counter(
+    "tokens_total",
+    "As the engine's answers report them.",
+    "model",
+    "type",
+  );
+
+  noteGrant(state: State, holder: Holder): void {
+    const waitedMs = holder.lease.grantedAtMs - waitingSinceMs(state, holder);
+    this.waits.observe({ kind: holder.kind }, Math.max(0, waitedMs) / 1000);
+  }
+
+  noteLoad(model: string, tookMs: number): void {
+    this.loads.observe({ model }, tookMs / 1000);
+  }
+
+  noteProgress({ phase, reason, workload: { kind, name, lease } }: Progress): void {
+    if (phase === "stopped" && reason) this.ends.inc({ kind, reason });
+    const how = phase === "stopped" ? "stop" : phase === "sleeping" ? "sleep" : undefined;
+    if (how && (reason ?? lease?.slumber?.reason) === "evicted")
+      this.evictions.inc({ kind, model: kind === "model" ? name : "", how });
+  }
+
+  noteRequest(model: string, status: number, tookMs: number): void {
+    this.requests.inc({ model, status });
+    this.durations.observe({ model }, tookMs / 1000);
+  }
+
+  noteRequestWait(model: string, waitedMs: number): void {
+    this.delays.observe({ model }, waitedMs / 1000);
+  }
+
+  noteTokens(model: string, { input, output }: { input: number; output: number }): void {
+    if (input > 0) this.tokens.inc({ model, type: "input" }, input);
+    if (output > 0) this.tokens.inc({ model, type: "output" }, output);
+  }
+
+  async scrape(state: State, nowMs: number): Promise<{ contentType: string; text: string }> {
+    for (const gauge of this.gauges) gauge.reset();
+    for (const account of ledgerOf(state).values()) {
+      const { pool, capacity, foreign } = account;
+      if (pool === CPU) {
+        this.cpus.set({ of: "capacity" }, capacity / 100);
+        this.cpus.set({ of: "leased" }, leasedOf(account) / 100);
+        continue;
+      }
+      this.capacity.set({ pool }, capacity * 2 ** 20);
+      this.leased.set({ pool }, leasedOf(account) * 2 ** 20);
+      this.foreign.set({ pool }, foreign * 2 ** 20);
+    }
+    for (const { uuid: pool, usedMib, utilizationPercent } of managedDevices(state)) {
+      if (usedMib !== null) this.used.set({ pool }, usedMib * 2 ** 20);
+      if (utilizationPercent !== null) this.busy.set({ pool }, utilizationPercent / 100);
+    }
+    const longestMs = new Map<string, number>();
+    for (const waiter of state.waiters.values())
+      longestMs.set(
+        waiter.kind,
+        Math.max(longestMs.get(waiter.kind) ?? 0, nowMs - waitingSinceMs(state, waiter)),
+      );
+    for (const [kind, ms] of longestMs) this.oldest.set({ kind }, ms / 1000);
+    for (const workload of [...state.waiters.values(), ...state.holders])
+      this.workloads.inc({ kind: workload.kind, state: workload.state });
+    return { contentType: this.registry.contentType, text: await this.registry.metrics() };
+  }
+
+  private optionsOf(name: string, help: string, labelNames: string[]) {
+    return { name: `hotdesk_${name}`, help, labelNames, registers: [this.registry] };
+  }
+
+  private gauge(name: string, help: string, ...labels: string[]): Gauge {
+    const gauge = new Gauge(this.optionsOf(name, help, labels));
+    this.gauges.push(gauge);
+    return gauge;
+  }
+
+  private counter(name: string, help: string, ...labels: string[]): Counter {
+    return new Counter(this.optionsOf(name, help, labels));
+  }
+
+  private histogram(name: string, help: string, buckets: number[], ...labels: string[]): Histogram {
+    return new Histogram({ ...this.optionsOf(name, help, labels), buckets });
+  }
+}

@@ -1,0 +1,87 @@
+/** Lays spans over even steps of time, so that a picture of any length costs the same to draw. */
+import type { Kind } from "../core/workload.js";
+import type { Span } from "../store/spans.js";
+
+/** One holder of one card. Its figures are means, for each step from `first` on. */
+export interface Band {
+  /** `null` for several: the launches of one model, or a user's brief jobs. */
+  id: number | null;
+  kind: Kind;
+  name: string;
+  owner: string;
+  first: number;
+  leasedMib: number[];
+  usedMib: number[];
+}
+
+export interface CardTimeline {
+  bands: Band[];
+  /** `null` where nothing was measured. */
+  foreignMib: (number | null)[];
+  busyPercent: (number | null)[];
+}
+
+/** A job that lasts fewer steps than this is too thin to point at. */
+const LEAST_STEPS = 2;
+
+export function timelineOf(spans: Span[], fromAt: number, stepMs: number, steps: number): CardTimeline {
+  /** Calls `add` with each step that the span touches, and the part of that step which it covers. */
+  const overSteps = ({ startAt, endAt }: Span, add: (step: number, part: number) => void) => {
+    const [start, end] = [
+      Math.max(0, (startAt - fromAt) / stepMs),
+      Math.min(steps, (endAt - fromAt) / stepMs),
+    ];
+    for (let step = Math.floor(start); step < end; step++)
+      add(step, Math.min(end, step + 1) - Math.max(start, step));
+  };
+  const zeros = () => new Array<number>(steps).fill(0);
+  const add = (series: number[], step: number, amount: number) => {
+    series[step] = (series[step] ?? 0) + amount;
+  };
+  const lengths = new Map<number | null, number>();
+  for (const { workload, startAt, endAt } of spans)
+    lengths.set(workload, (lengths.get(workload) ?? 0) + endAt - startAt);
+
+  const [seen, foreign, rated, busy] = [zeros(), zeros(), zeros(), zeros()];
+  const bands = new Map<string, Band & { workloads: Set<number> }>();
+  for (const span of spans) {
+    const { workload, kind, name, owner } = span;
+    if (workload === null || kind === null || name === null || owner === null) {
+      overSteps(span, (step, part) => {
+        add(seen, step, part);
+        add(foreign, step, span.usedMib * part);
+        add(rated, step, span.busyPercent === null ? 0 : part);
+        add(busy, step, (span.busyPercent ?? 0) * part);
+      });
+      continue;
+    }
+    const isBrief = kind === "job" && (lengths.get(workload) ?? 0) < LEAST_STEPS * stepMs;
+    const key = kind === "model" ? `model ${name}` : isBrief ? `brief ${owner}` : `${workload}`;
+    const band = bands.get(key) ?? {
+      ...{ id: workload, kind, name, owner, first: 0 },
+      ...{ leasedMib: zeros(), usedMib: zeros(), workloads: new Set() },
+    };
+    bands.set(key, band);
+    band.workloads.add(workload);
+    overSteps(span, (step, part) => {
+      add(band.leasedMib, step, span.leasedMib * part);
+      add(band.usedMib, step, span.usedMib * part);
+    });
+  }
+  const meansOf = (sums: number[], parts: number[]) =>
+    parts.map((part, step) => (part > 0 ? Math.round((sums[step] ?? 0) / part) : null));
+  return {
+    bands: [...bands.values()].flatMap(({ workloads: { size }, ...band }) => {
+      const leased = band.leasedMib.map(Math.round);
+      const [first, last] = [leased.findIndex(Boolean), leased.findLastIndex(Boolean)];
+      if (first < 0) return [];
+      return {
+        ...{ ...band, first, leasedMib: leased.slice(first, last + 1) },
+        usedMib: band.usedMib.slice(first, last + 1).map(Math.round),
+        ...(size > 1 && { id: null, name: band.kind === "model" ? band.name : `${size} brief jobs` }),
+      };
+    }),
+    foreignMib: meansOf(foreign, seen),
+    busyPercent: meansOf(busy, rated),
+  };
+}

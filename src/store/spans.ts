@@ -1,0 +1,87 @@
+/** What each card was leased for and what was used of it, over time. */
+import type { Kind } from "../core/workload.js";
+import type { Queries } from "./database.js";
+
+const DAY_MS = 86_400_000;
+/** A card's own spans are only for the timeline. */
+export const TIMELINE_MS = 31 * DAY_MS;
+const KEPT_MS = 400 * DAY_MS;
+const MAX_SPANS = 1_000_000;
+
+/** A time in which one lease had the same part of one card. With no workload it is the card's own, for foreign use. */
+export interface Span {
+  id: number | null;
+  device: string;
+  workload: number | null;
+  kind: Kind | null;
+  name: string | null;
+  owner: string | null;
+  project: string | null;
+  /** What can be leased of the card. */
+  cardMib: number;
+  leasedMib: number;
+  /** Means. How busy a card is, it says only of itself as a whole. */
+  usedMib: number;
+  busyPercent: number | null;
+  startAt: number;
+  endAt: number;
+}
+
+export interface UsageRow {
+  owner: string | null;
+  project: string | null;
+  leasedHours: number;
+  usedHours: number;
+}
+
+export class Spans {
+  private prunedAt = 0;
+
+  constructor(private readonly queries: Queries) {}
+
+  /** Returns each one's `id`, under which it can be saved again when it has grown. */
+  save(spans: Span[]): number[] {
+    const ids: number[] = [];
+    this.queries.transaction(() => {
+      for (const span of spans) {
+        const [row] = this.queries.all<{ id: number }>(
+          "REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+          ...[span.id, span.device, span.workload, span.kind, span.name, span.owner, span.project],
+          ...[span.cardMib, span.leasedMib, span.usedMib, span.busyPercent, span.startAt, span.endAt],
+        );
+        ids.push(row?.id ?? 0);
+      }
+      if (Date.now() - this.prunedAt > DAY_MS) this.prune(Date.now());
+    });
+    return ids;
+  }
+
+  private prune(nowAt: number): void {
+    this.prunedAt = nowAt;
+    this.queries.run(
+      `DELETE FROM spans WHERE end_at < ? OR (workload IS NULL AND end_at < ?) OR id <= (SELECT max(id) FROM spans) - ?`,
+      ...[nowAt - KEPT_MS, nowAt - TIMELINE_MS, MAX_SPANS],
+    );
+  }
+
+  between(fromAt: number, toAt: number): Span[] {
+    return this.queries.all<Span>(
+      `SELECT id, device, workload, kind, name, owner, project, card_mib AS cardMib, leased_mib AS leasedMib,
+       used_mib AS usedMib, busy_percent AS busyPercent, start_at AS startAt, end_at AS endAt
+       FROM spans WHERE end_at > ? AND start_at < ? ORDER BY start_at`,
+      ...[fromAt, toAt],
+    );
+  }
+
+  /** Most leased first. What it is not grouped by is `null`. */
+  usage(fromAt: number, toAt: number, by: { user: boolean; project: boolean }): UsageRow[] {
+    const hoursOf = (mib: string) =>
+      `sum(min(1.0, 1.0 * ${mib} / card_mib) * (min(end_at, ?2) - max(start_at, ?1))) / 3600000`;
+    return this.queries.all<UsageRow>(
+      `SELECT iif(?3, owner, NULL) AS owner, iif(?4, project, NULL) AS project,
+       ${hoursOf("leased_mib")} AS leasedHours, ${hoursOf("used_mib")} AS usedHours
+       FROM spans WHERE workload IS NOT NULL AND end_at > ?1 AND start_at < ?2 GROUP BY 1, 2 ORDER BY 3 DESC`,
+      ...[fromAt, toAt, Number(by.user), Number(by.project)],
+    );
+  }
+}

@@ -1,0 +1,31 @@
+/** The `notify` targets that users have added for their own workloads. */
+import type { Target } from "../notify/target.js";
+import type { Queries } from "./database.js";
+
+export interface Subscription extends Omit<Target, "key" | "of"> {
+  id: number;
+  owner: string;
+  uid: number;
+}
+
+export class Subscriptions {
+  constructor(private readonly queries: Queries) {}
+
+  get all(): Subscription[] {
+    return this.queries
+      .all<{ id: number; terms: string }>("SELECT id, terms FROM subscriptions ORDER BY id")
+      .map(({ id, terms }) => ({ ...JSON.parse(terms), id }));
+  }
+
+  add(terms: Omit<Subscription, "id">): Subscription {
+    const [row] = this.queries.all<{ id: number }>(
+      "INSERT INTO subscriptions VALUES (NULL, ?) RETURNING id",
+      JSON.stringify(terms),
+    );
+    return { ...terms, id: row?.id ?? 0 };
+  }
+
+  remove(id: number): void {
+    this.queries.run("DELETE FROM subscriptions WHERE id = ?", id);
+  }
+}

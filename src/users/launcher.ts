@@ -1,0 +1,36 @@
+/** The one way in which root starts something of another user's. */
+import type { Command } from "../drivers/driver.js";
+import type { User } from "../system/user.js";
+import { carryOddNames } from "../system/wrapper.js";
+import { SYSTEM_PATH } from "./account.js";
+
+/** From util-linux. It sets the groups too, which Node's own `uid` option would drop. */
+export const SETPRIV = "setpriv";
+
+/** Runs as the user already. Their variables have come this far under names that mean nothing to root's programs. */
+const UNPACK = `HOTDESK_N=$2
+while [ "$((HOTDESK_N -= 1))" -ge 0 ]; do
+  eval "command export \\"\\$HOTDESK_$HOTDESK_N\\" 2>/dev/null; unset HOTDESK_$HOTDESK_N"
+done
+cd "$1" || exit 125
+shift 2`;
+
+/** The same command, for root to run. No part of it is read before the groups, the gid and the uid are set. */
+export function asUser({ uid, gid, groups }: User, { argv, env, cwd, umask }: Command): Command {
+  // Not as arguments, which every user can read.
+  const packed = Object.entries(env).flatMap(([name, value]) =>
+    value !== undefined && /^[A-Za-z_]\w*$/.test(name) ? `${name}=${value}` : [],
+  );
+  const { carriers, exec } = carryOddNames(env, argv);
+  const become = [SETPRIV, `--reuid=${uid}`, `--regid=${gid}`, `--groups=${groups}`, "--inh-caps=-all", "--"];
+  const script = `${UNPACK}\numask ${(umask ?? 0o022).toString(8)}\n${exec} "$@"`;
+  return {
+    argv: [...become, "/bin/sh", "-c", script, "hotdesk", cwd, `${packed.length}`, ...argv],
+    env: {
+      PATH: SYSTEM_PATH,
+      ...Object.fromEntries(packed.map((entry, nth) => [`HOTDESK_${nth}`, entry])),
+      ...carriers,
+    },
+    cwd: "/",
+  };
+}

@@ -1,0 +1,47 @@
+/** Asks about a user's paths. Root leaves that to a process of theirs, as it sees more, or on NFS less. */
+import { execFile } from "node:child_process";
+import { accessSync, constants, statSync } from "node:fs";
+import { promisify } from "node:util";
+import { fail } from "../core/problem.js";
+import type { User } from "../system/user.js";
+import { asUser } from "./launcher.js";
+
+const TIMEOUT_MS = 10_000;
+
+export type Question = [is: "there" | "folder" | "program" | "writable", path: string];
+
+const SCRIPT = `while [ $# -gt 0 ]; do
+  case $1 in
+    there) [ -e "$2" ] ;;
+    folder) [ -d "$2" ] && [ -x "$2" ] ;;
+    program) [ -f "$2" ] && [ -x "$2" ] ;;
+    writable) [ -w "$2" ] ;;
+  esac && printf y || printf n
+  shift 2
+done`;
+
+function answer([is, path]: Question): boolean {
+  try {
+    accessSync(path, is === "there" ? constants.F_OK : is === "writable" ? constants.W_OK : constants.X_OK);
+    return is === "folder" ? statSync(path).isDirectory() : is !== "program" || statSync(path).isFile();
+  } catch {
+    return false;
+  }
+}
+
+/** With no `user`, as the daemon itself. */
+export async function survey(user: User | undefined, questions: Question[]): Promise<boolean[]> {
+  if (!user || questions.length === 0) return questions.map(answer);
+  const command = { argv: ["/bin/sh", "-c", SCRIPT, "hotdesk", ...questions.flat()], env: {}, cwd: "/" };
+  const { argv, env, cwd } = asUser(user, command);
+  const [program = "", ...args] = argv;
+  const options = { env, cwd, timeout: TIMEOUT_MS, killSignal: "SIGKILL" } as const;
+  const { stdout } = await promisify(execFile)(program, args, options).catch(() =>
+    fail(
+      "launch_failed",
+      `Its folder could not be looked at as ${user.name}.`,
+      "See whether its disk answers.",
+    ),
+  );
+  return [...stdout].map((letter) => letter === "y");
+}

@@ -1,0 +1,36 @@
+/** Makes a state folder fit for a system-wide daemon, and keeps a personal one out of it. */
+import { chmodSync, mkdirSync, writeFileSync } from "node:fs";
+import { fail } from "../core/problem.js";
+import { isSystemHome, systemMarkOf } from "../system/home.js";
+import { findProgram } from "../system/programs.js";
+import { SYSTEM_PATH } from "./account.js";
+import { SETPRIV } from "./launcher.js";
+import { requireRootOwned } from "./trust.js";
+
+export function checkHome(home: string, isSystem: boolean): void {
+  if (!isSystem && isSystemHome(home))
+    fail(
+      "cannot_start",
+      `A system-wide daemon is installed in ${home}, and a second ledger would hand out the same GPUs.`,
+      "Use that one: see `systemctl status hotdesk`. Root starts it with `hotdesk serve --system`.",
+    );
+  if (!isSystem) return;
+  if (process.platform !== "linux" || process.getuid?.() !== 0)
+    fail(
+      "cannot_start",
+      "A system-wide daemon has to run as root, on Linux.",
+      "Use sudo, or leave out --system.",
+    );
+  if (!findProgram(SETPRIV, SYSTEM_PATH))
+    fail("cannot_start", `There is no ${SETPRIV} to start users' work with.`, "Install util-linux.");
+  requireRootOwned("state folder", home);
+  mkdirSync(home, { recursive: true, mode: 0o700 });
+}
+
+/** Once nothing can keep it from starting. Users get to its socket, and to nothing else. */
+export function openHome(home: string): void {
+  writeFileSync(systemMarkOf(home), "While this file is here, `hotdesk` starts no personal daemon.\n", {
+    mode: 0o644,
+  });
+  chmodSync(home, 0o711);
+}

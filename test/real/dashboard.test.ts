@@ -1,0 +1,233 @@
+// The dashboard in the real Chromium. With SCREENSHOTS=FOLDER, a picture of every view is left there.
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { openPage } from "../rig/browser.js";
+import { Desk, eventually, gib, job, model, startDesk, until } from "../rig/desk.js";
+import { labOn } from "../rig/lab.js";
+import { writeDay, writeHistory } from "../rig/made-up-day.js";
+
+const linkOf = async (user) => (await user.api("/ui", {})).url;
+const sees = (within, text) => within.getByText(text).first().waitFor();
+const region = (page, name) => page.getByRole("region", { name, exact: true });
+const go = (page, name) => page.getByRole("link", { name, exact: true }).click();
+
+async function photograph(page, name) {
+  if (process.env.SCREENSHOTS)
+    await page.screenshot({ path: join(process.env.SCREENSHOTS, `${name}.png`), fullPage: true });
+  expect([name, await page.evaluate("document.documentElement.scrollWidth <= innerWidth")]).toEqual([
+    name,
+    true,
+  ]);
+}
+
+test("a link signs in once, an empty machine says what to do, and so does a daemon that is away", async (context) => {
+  const desk = await startDesk();
+  // A restart has to come back at the same address.
+  await desk.edit({ control: new URL(desk.control).host });
+  const link = (await desk.cli("ui")).stdout.trim();
+  const page = await openPage(context, link);
+  const views = {
+    Now: "No one holds anything",
+    Timeline: "No card was leased",
+    Models: "hotdesk init FOLDER",
+    Jobs: "Nothing has run yet",
+  };
+  for (const [view, advice] of Object.entries(views)) {
+    await go(page, view);
+    await sees(page, advice);
+    await photograph(page, `empty-${view}`);
+  }
+  await sees(await openPage(context, link), "That link has been used");
+  await desk.crash();
+  await sees(page.getByRole("alert"), "The daemon does not answer");
+  await photograph(page, "disconnected");
+  await desk.serve();
+  await desk.submit(job("train"), { name: "train" });
+  await sees(page.getByRole("row"), "train");
+  await page.goto(`${desk.control}/ui/#/jobs/99`);
+  await page.reload();
+  await sees(page.getByRole("alert"), "There is no workload 99");
+  await page.getByRole("button", { name: "Sign out" }).click();
+  await sees(page, "hotdesk ui");
+  await photograph(page, "signed-out");
+  expect((await desk.api("/tokens")).tokens).toEqual([]);
+});
+
+test("leases and waiters show as they come, as text, and a lease is extended and stopped by keyboard", async (context) => {
+  const desk = await startDesk();
+  const page = await openPage(context, await linkOf(desk));
+  const name = '<img src=x onerror="throw 1">';
+  const script =
+    'echo "$0"; printf "\\033[31m1%%\\r99%%\\033[0m\\n"; until [ -e go ]; do sleep 0.05; done; echo more; sleep 600';
+  const id = await desk.submit(["sh", "-c", script, name], {
+    kind: "session",
+    name,
+    vram: "20G",
+    idle: "10m",
+    cwd: desk.folder,
+  });
+  await desk.submit(job("next"), { name: "next", vram: "8G" });
+  await sees(region(page, "GPU 0"), name);
+  await sees(region(page, "Queue"), `It waits for ${name}`);
+  await sees(region(page, "Leases"), /lapses in (9m|10m)/);
+  await page.getByRole("button", { name: /^Extend/ }).press("Enter");
+  await sees(region(page, "Leases"), /lapses in 1h/);
+  await region(page, "Leases").getByRole("link").press("Enter");
+  await eventually(async () => expect(await page.getByRole("log").textContent()).toBe(`${name}\n99%\n`));
+  await desk.submit(["touch", "go"], { cwd: desk.folder });
+  await sees(page.getByRole("log"), "more");
+  expect(await page.locator("main img").count()).toBe(0);
+  await page.getByRole("button", { name: "Stop" }).press("Enter");
+  await page.getByRole("dialog").waitFor();
+  for (const key of ["Shift+Tab", "Enter"]) await page.keyboard.press(key);
+  expect((await desk.ended(id)).reason).toBe("cancelled");
+  await desk.api("/tokens").then(({ tokens }) => desk.cli("token", "revoke", tokens[0].id));
+  await sees(page, "Your sign-in has ended");
+});
+
+test("a model loads with progress, a conflict offers its three ways, and the switch pauses", async (context) => {
+  const desk = await startDesk({
+    models: { big: model(20, {}, "--ready-after ready"), broken: { cmd: "absent ${PORT}", vram: "1G" } },
+  });
+  const held = await desk.submit(job("train"), { name: "train", vram: "10G" });
+  const page = await openPage(context, await linkOf(desk));
+  const [dialog, row] = [page.getByRole("dialog"), page.getByRole("listitem", { name: "big" })];
+  const press = (name) => page.getByRole("button", { name, exact: true }).click();
+  await go(page, "Models");
+  await press("Load big");
+  await sees(dialog, "In the way: train");
+  expect(await dialog.getByRole("button").allTextContents()).toEqual(["Replace", "Best effort", "Cancel"]);
+  await photograph(page, "conflict");
+  await page.keyboard.press("Escape");
+  await press("Load big");
+  await press("Best effort");
+  await sees(row.getByRole("status"), "Waiting for big to answer");
+  expect(await desk.api("/workloads/big")).toMatchObject({ best_effort: true });
+  await photograph(page, "loading");
+  await press("Unload big");
+  await sees(row, "unloaded");
+  desk.cards.open("ready");
+  await press("Load big");
+  await press("Replace");
+  await sees(row, "running");
+  expect((await desk.ended(held)).reason).toBe("evicted");
+  await press("Load broken");
+  await sees(dialog, "absent is not on the daemon's PATH");
+  await press("Close");
+  await page.getByRole("switch").press("Space");
+  await sees(page, "The machine is paused");
+  await desk.untilStates({});
+  await page.locator("[role=switch][aria-checked=true][aria-busy=false]").click();
+  await until(async () => (await desk.api("/status")).pauses.length === 0);
+});
+
+test("of 10,000 jobs only a page is fetched, and filters and Back find the rest", async (context) => {
+  const desk = new Desk();
+  writeHistory(desk.home, 10_000);
+  desk.writeConfig({});
+  await desk.serve();
+  const page = await openPage(context, await linkOf(desk));
+  const names = page.locator("tbody bdi");
+  const shows = (count, first) =>
+    eventually(async () =>
+      expect([await names.count(), await names.first().textContent()]).toEqual([count, first]),
+    );
+  await go(page, "Jobs");
+  await shows(50, "sweep[10000]");
+  await page.getByRole("button", { name: "Older" }).click();
+  await shows(50, "sweep[9950]");
+  await page.getByLabel("Name or ID").pressSequentially("EEP[12");
+  await shows(50, "sweep[1299]");
+  await page.getByLabel("Outcome").selectOption("failed");
+  await shows(15, "sweep[1295]");
+  await names.first().click();
+  await sees(page, "It is made up.");
+  await page.goBack();
+  await shows(15, "sweep[1295]");
+  expect(await page.getByLabel("Name or ID").inputValue()).toBe("EEP[12");
+});
+
+test("on a busy shared machine each view fits a desk and a phone, and offers a user only what is theirs", {
+  timeout: 120_000,
+}, async (context) => {
+  const lab = await labOn(context, new Desk({ cards: [24, 24, 24, 24] }));
+  writeDay(lab.home);
+  writeHistory(lab.home, 60, ["ana", "cy", "bo"]);
+  const models = {
+    "chat-27b": model(16, { vram: "17G", device: "0", ttl: "30m", aliases: ["gpt-4o"] }),
+    "coder-14b": model(11),
+    speech: model(2.4, { vram: "3G", device: "0", pinned: true }),
+    "vision-72b": model(22, { gpus: 2 }),
+  };
+  await lab.open({ models, budget: { cpus: 32, memory: "120G" } });
+  const { ana, bo, cy } = lab;
+  const on = (device, name, project, more) => ({
+    name,
+    project,
+    device: [`${device}`],
+    cpus: 4,
+    memory: "8G",
+    ...more,
+  });
+  await Promise.all([
+    lab.load("speech"),
+    lab.load("chat-27b"),
+    ana.submit(job("finetune", 19.8), on(1, "finetune", "vision", { time: "6h", cpus: 8 })),
+    bo.submit(job("notebook", 4), on(2, "notebook", "speech", { kind: "session", vram: "12G", idle: "14m" })),
+    cy.api("/workloads", { kind: "reservation", name: "demo", device: ["2"], vram: "6G", for: "2h" }),
+    cy.submit(job("embed", 7), on(3, "embed-corpus", "search", { vram: "8G" })),
+  ]);
+  const gpus = lab.cards.machine.gpus.map((gpu, nth) => ({ ...gpu, utilization: [38, 97, 3, 71][nth] }));
+  lab.cards.update({ gpus, foreign: [{ gpu: 3, mib: gib(5), pid: 1, name: "blender" }] });
+  await bo.submit(["true"], { name: "evaluate", project: "speech", vram: "20G", device: ["1"] });
+  await ana.submit(["true"], {
+    name: "export",
+    project: "vision",
+    vram: "4G",
+    after: [(await lab.api("/workloads/finetune")).id],
+  });
+  const failed = await ana.submit(
+    ["sh", "-c", "seq -f 'step %g/500  loss 0.4213' 12; echo 'RuntimeError: loss is NaN' >&2; exit 1"],
+    { name: "ablation", vram: "4G", retries: 1, memory: "4G" },
+  );
+  await Promise.all([lab.ended(failed), until(() => lab.events("start").length === 5)]);
+
+  const page = await openPage(context, await linkOf(ana), {
+    deviceScaleFactor: process.env.SCREENSHOTS ? 1.5 : 1,
+  });
+  const views = {
+    now: "starts after finetune",
+    timeline: "pretrain-small",
+    models: "Only an admin can pause",
+    jobs: "sweep[60]",
+    [`jobs/${failed}`]: "RuntimeError",
+  };
+  for (const [look, width, colorScheme] of [
+    ["desk", 1280, "light"],
+    ["phone", 380, "dark"],
+    ...(process.env.SCREENSHOTS ? [["dark", 1280, "dark"]] : []),
+  ]) {
+    await page.setViewportSize({ width, height: 820 });
+    await page.emulateMedia({ colorScheme });
+    for (const [view, text] of Object.entries(views)) {
+      await page.goto(`${lab.control}/ui/#/${view}`);
+      await page.getByText(text).first().waitFor({ state: "attached" });
+      await photograph(page, `${look}-${view.replace(/\/.*/, "-record")}`);
+    }
+  }
+  await go(page, "Timeline");
+  const chart = page.getByRole("slider", { name: "GPU 2 over time" });
+  for (const key of ["Home", ...Array(5).fill("PageUp")]) await chart.press(key);
+  await eventually(async () =>
+    expect(await chart.getAttribute("aria-valuetext")).toMatch(/notebook, 2.2 of 23.6 GiB$/),
+  );
+  await photograph(page, "readout");
+  await go(page, "Now");
+  await sees(region(page, "GPU 3"), "foreign");
+  expect(
+    await page.getByRole("button", { name: /^Extend/ }).evaluateAll((all) => all.map((one) => one.ariaLabel)),
+  ).toEqual(["Extend finetune by an hour"]);
+  await region(page, "Leases").getByText("notebook").click();
+  await sees(region(page, "Log"), "belongs to bo");
+  expect(await page.getByText("job.mjs").count()).toBe(0);
+});

@@ -1,0 +1,126 @@
+// A system-wide daemon with real Unix users. Their accounts, and /var/lib/hotdesk, exist only in a mount namespace.
+import { execFile, execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import * as fs from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { Desk } from "./desk.js";
+import { need, needProgram } from "./needs.js";
+
+const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+/** ana is in the group `vision`, and cy in `staff`, whose members are admins. */
+export const UIDS = { ana: 61001, bo: 61002, cy: 61003, hotdesk: 61004 };
+export const GROUPS = { vision: [61101, "ana"], staff: [61102, "cy"] };
+
+const MOUNTS = `mount --bind passwd /etc/passwd && mount --bind group /etc/group && mount --bind "$1" build &&
+mount -t tmpfs -o mode=755 none /var/lib && mkdir /var/lib/hotdesk && mount --bind home /var/lib/hotdesk && echo && read _`;
+
+export async function labOn(context, desk = new Desk()) {
+  need(context, process.getuid() === 0, "only root can become other users");
+  needProgram(context, "curl");
+  const [unshare, nsenter, setpriv] = ["unshare", "nsenter", "setpriv"].map((name) =>
+    needProgram(context, name),
+  );
+  const at = (...parts) => join(desk.folder, ...parts);
+  for (const folder of ["build", "home"]) fs.mkdirSync(at(folder));
+  for (const [name, uid] of Object.entries(UIDS)) {
+    fs.mkdirSync(at(name), { mode: 0o700 });
+    fs.chownSync(at(name), uid, uid);
+  }
+  const users = Object.entries({ root: 0, ...UIDS });
+  const lines = (rows) => rows.map((row) => `${row.join(":")}\n`).join("");
+  fs.writeFileSync(
+    at("passwd"),
+    lines(users.map(([name, id]) => [name, "x", id, id, "", at(name), "/bin/sh"])),
+  );
+  const groups = [...users.map(([name, id]) => [name, [id, ""]]), ...Object.entries(GROUPS)];
+  fs.writeFileSync(at("group"), lines(groups.map(([name, rest]) => [name, "x", ...rest])));
+  // Stand-ins of any user write to the imaginary cards.
+  fs.appendFileSync(at("events.jsonl"), "");
+  for (const [path, mode] of [
+    ["", 0o755],
+    ["allocations", 0o777],
+    ["events.jsonl", 0o666],
+  ])
+    fs.chmodSync(at(path), mode);
+
+  const holder = spawn(unshare, ["--mount", "sh", "-c", MOUNTS, "sh", ROOT], {
+    cwd: desk.folder,
+    stdio: ["pipe", "pipe", "inherit"],
+  });
+  await once(holder.stdout, "data");
+  desk.cleanUps.push(() => holder.stdin.end() && once(holder, "exit"));
+  const inside = (folder) => [nsenter, `--target=${holder.pid}`, "--mount", `--wdns=${folder}`];
+  /** The checkout may be where only root can read it. */
+  const readable = (text) => text.replaceAll(ROOT, `${at("build")}/`);
+
+  /** A user's own shell: it knows of no HOTDESK_HOME. */
+  const as = (name) => {
+    const home = at(name);
+    const env = { PATH: "/usr/bin:/bin", HOME: home, RIG_FOLDER: desk.folder };
+    const become = [setpriv, `--reuid=${UIDS[name]}`, `--regid=${UIDS[name]}`, "--init-groups"];
+    const exec = (argv, more = {}) => {
+      const [program, ...args] = [...inside(home), ...become, ...argv.map(readable)];
+      let child;
+      const result = new Promise((resolve) => {
+        child = execFile(program, args, { env: { ...env, ...more } }, (error, stdout, stderr) =>
+          resolve({ code: error?.code ?? 0, stdout, stderr }),
+        );
+      });
+      desk.cleanUps.push(() => child.kill("SIGKILL"));
+      return Object.assign(result, { child });
+    };
+    const main = [process.execPath, `${ROOT}dist/cli/main.js`];
+    const cli = (...args) => exec([...main, ...args]);
+    /** Quicker than the CLI, and free to say what the CLI would not. */
+    const api = async (path, body, method = body ? "POST" : "GET") => {
+      const json = body ? ["--json", readable(JSON.stringify(body))] : [];
+      const curl = [
+        "curl",
+        "-sS",
+        "-w",
+        "\n%{http_code}",
+        "--unix-socket",
+        "/var/lib/hotdesk/control.sock",
+        "-X",
+        method,
+      ];
+      const [, text, status] = (await exec([...curl, ...json, `http://hotdesk/api/v1${path}`])).stdout.match(
+        /^(.*)\n(\d+)$/s,
+      );
+      return { ...(text.startsWith("{") ? JSON.parse(text) : { text }), status: Number(status) };
+    };
+    const submit = async (command, fields = {}) => {
+      const { ids, error } = await api("/workloads", {
+        kind: "job",
+        command,
+        cpus: 0,
+        memory: "100M",
+        add_env: { RIG_FOLDER: desk.folder },
+        ...fields,
+      });
+      if (error) throw new Error(error.message);
+      return ids[0];
+    };
+    return { home, uid: UIDS[name], exec, main, cli, api, submit };
+  };
+
+  return Object.assign(desk, {
+    ...Object.fromEntries(["ana", "bo", "cy"].map((name) => [name, as(name)])),
+    /** Makes a folder that may be root's alone appear in the desk's. */
+    share(folder, name) {
+      fs.mkdirSync(at(name));
+      const [program, ...args] = inside("/");
+      execFileSync(program, [...args, "mount", "--bind", folder, at(name)]);
+    },
+    open(config = {}) {
+      desk.writeConfig(
+        JSON.parse(readable(JSON.stringify({ ...config, users: { admins: ["@staff"], ...config.users } }))),
+      );
+      return desk.serve(["--system", "--config", desk.configFile], inside(desk.folder));
+    },
+  });
+}
+
+export const startLab = async (context, { cards, ...config } = {}) =>
+  (await labOn(context, new Desk({ cards }))).open(config);

@@ -1,0 +1,116 @@
+/** Keeps the page up to date: the event stream says when, and each view then asks for what it shows. */
+import { createContext } from "preact";
+import { useContext, useEffect, useRef, useState } from "preact/hooks";
+import type { ErrorJson, MeJson, ProgressJson, StatusJson } from "../../src/api/answers.js";
+import { ask, errorOf, eventsOf, pause, send } from "./api.js";
+import { throttled } from "./throttle.js";
+
+/** Use changes with no event. */
+const PERIOD_MS = 5000;
+const LEAST_GAP_MS = 300;
+const RECONNECT_MS = 1500;
+
+export interface Live {
+  me: MeJson;
+  status: StatusJson;
+  /** Goes up whenever something may have changed. */
+  beat: number;
+  /** By model: the last thing that was done for it. */
+  progress: ReadonlyMap<string, ProgressJson>;
+}
+
+export const LiveContext = createContext<Live | null>(null);
+export const useLive = (): Live => useContext(LiveContext) as Live;
+
+export const mayManage = ({ scope, user }: MeJson, { owner }: { owner: string }): boolean =>
+  scope === "admin" || (scope === "submit" && user === owner);
+
+function useIsVisible(): boolean {
+  const [isVisible, setIsVisible] = useState(!document.hidden);
+  useEffect(() => {
+    const update = () => setIsVisible(!document.hidden);
+    document.addEventListener("visibilitychange", update);
+    return () => document.removeEventListener("visibilitychange", update);
+  }, []);
+  return isVisible;
+}
+
+/** A tab that no one looks at lets go: a browser has few connections for one address, and each look reads the cards. */
+export function useBeat(): Pick<Live, "beat" | "progress"> {
+  const [beat, setBeat] = useState(0);
+  const [progress] = useState(() => new Map<string, ProgressJson>());
+  const isVisible = useIsVisible();
+  useEffect(() => {
+    if (!isVisible) return;
+    const leaving = new AbortController();
+    const bump = throttled(() => setBeat((count) => count + 1), LEAST_GAP_MS);
+    const listen = async () => {
+      const response = await send("/events?changes=true", { signal: leaving.signal });
+      bump();
+      for await (const { event, data } of eventsOf(response)) {
+        const step = data as ProgressJson;
+        for (const about of event === "progress" ? [step, step.for] : [])
+          if (about?.kind === "model") progress.set(about.name, step);
+        bump();
+      }
+    };
+    void (async () => {
+      while (!leaving.signal.aborted) {
+        await listen().catch(() => undefined);
+        bump();
+        await pause(RECONNECT_MS);
+      }
+    })();
+    const timer = setInterval(bump, PERIOD_MS);
+    return () => {
+      leaving.abort();
+      clearInterval(timer);
+    };
+  }, [isVisible, progress]);
+  return { beat, progress };
+}
+
+export interface Asked<T> {
+  /** The last answer, which stays through an error, and while the next path's is on its way. */
+  answer?: T | undefined;
+  error?: ErrorJson | undefined;
+  isStale: boolean;
+}
+
+/** Asks again at each `beat`, one request at a time. */
+export function useAnswer<T>(path: string, beat: number): Asked<T> {
+  const [got, setGot] = useState<{ path?: string; answer?: T | undefined; error?: ErrorJson }>({});
+  const line = useRef({ path, isBusy: false, isWanted: false }).current;
+  useEffect(() => {
+    Object.assign(line, { path, isWanted: true });
+    if (line.isBusy) return;
+    line.isBusy = true;
+    void (async () => {
+      while (line.isWanted) {
+        const asked = line.path;
+        line.isWanted = false;
+        await ask<T>(asked, { signal: AbortSignal.timeout(3 * PERIOD_MS) }).then(
+          (answer) => setGot({ path: asked, answer }),
+          (error) =>
+            setGot((old) => ({
+              path: asked,
+              answer: old.path === asked ? old.answer : undefined,
+              error: errorOf(error),
+            })),
+        );
+      }
+      line.isBusy = false;
+    })();
+  }, [path, beat, line]);
+  return { answer: got.answer, error: got.error, isStale: got.path !== path };
+}
+
+/** For countdowns. */
+export function useNow(): number {
+  const [, tick] = useState(0);
+  useEffect(() => {
+    const timer = setInterval(() => tick((count) => count + 1), 1000);
+    return () => clearInterval(timer);
+  }, []);
+  return Date.now();
+}

@@ -1,0 +1,14 @@
+import { render } from "preact";
+import { errorOf, logIn } from "./api.js";
+import { App } from "./app.js";
+
+async function start(): Promise<void> {
+  const code = location.hash.match(/^#code=([\w-]+)/)?.[1];
+  // It is spent, and has no place in the history.
+  if (code) history.replaceState(null, "", "#/now");
+  const refusal = code ? await logIn(code).then(() => undefined, errorOf) : undefined;
+  render(<App key={code} refusal={refusal} />, document.body);
+}
+
+addEventListener("hashchange", () => location.hash.startsWith("#code=") && start());
+void start();

@@ -1,0 +1,36 @@
+import { useLive } from "../live.js";
+import { moment, placeOf, plural } from "../words.js";
+import { Prose } from "./states.js";
+
+/** What is amiss with the machine as a whole. */
+export function Notices() {
+  const { status, me } = useLive();
+  const resume =
+    me.scope === "admin" ? "Resume it under Models, or with `hotdesk resume`." : "An admin can resume it.";
+  const notices = [
+    ...status.pauses.map(({ device, until }) => {
+      const what = device === null ? "The machine" : placeOf([device], status.gpus);
+      return `${what} is paused${until ? ` until ${moment(until)}` : ""}, so nothing new starts there. ${resume}`;
+    }),
+    ...status.gpu_errors,
+    ...status.runtime_errors,
+    status.config_error && `The edited config is not in force. ${status.config_error}`,
+    status.storage_error,
+    ...status.notify.map(
+      ({ name, cause, unconfirmed }) =>
+        cause && `Notifications to ${name} are held up (${plural(unconfirmed, "event")}): ${cause}.`,
+    ),
+  ];
+  return (
+    <>
+      {notices.map(
+        (text) =>
+          text && (
+            <p key={text} class="notice" role="status">
+              <Prose text={text} />
+            </p>
+          ),
+      )}
+    </>
+  );
+}

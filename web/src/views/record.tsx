@@ -1,0 +1,142 @@
+import type { DetailsJson } from "../../../src/api/answers.js";
+import { shellWord } from "../../../src/core/format.js";
+import { workloadPath } from "../api.js";
+import { useAnswer, useLive, useNow } from "../live.js";
+import { Extend, Stop } from "../parts/actions.js";
+import { Log } from "../parts/log.js";
+import { Await, Prose } from "../parts/states.js";
+import { State } from "../parts/workload.js";
+import { formatMib, moment, percent, placeOf, ranFor, span } from "../words.js";
+
+function Peak({
+  label,
+  peak,
+  claim,
+  kind,
+}: {
+  label: string;
+  peak: number | null;
+  claim: number | null;
+  kind: string;
+}) {
+  if (!claim && !peak) return null;
+  return (
+    <div class={kind}>
+      <div class="line">
+        <h3>{label}</h3>
+        <span class="end">
+          <strong>{peak === null ? "not measured" : formatMib(peak)}</strong>{" "}
+          <span class="soft">of {formatMib(claim ?? 0)} claimed</span>
+        </span>
+      </div>
+      <span class="share">
+        <span style={{ width: percent(peak ?? 0, claim ?? 0) }} />
+      </span>
+    </div>
+  );
+}
+
+function Details({ record }: { record: DetailsJson }) {
+  const { status } = useLive();
+  const now = useNow();
+  const { id, kind, claim, peak, attempts, link } = record;
+  const facts = {
+    Owner: record.owner,
+    Project: record.project,
+    Priority: record.priority || null,
+    On: placeOf(record.gpus, status.gpus) || null,
+    Image: record.image,
+    Submitted: moment(record.created_at),
+    Ran: ranFor(record, now) || null,
+    Ended: record.ended_at && moment(record.ended_at),
+    "Ends in": record.expires_at && span(Date.parse(record.expires_at) - now),
+    "Exit code": record.exit_code,
+  };
+  const written = { Command: record.command?.map(shellWord).join(" "), Folder: record.cwd };
+  return (
+    <>
+      <div class="line heading">
+        <h1>
+          <bdi>{record.name}</bdi>{" "}
+          <span class="soft">
+            {kind} {id}
+          </span>
+        </h1>
+        <State {...record} />
+        <span class="end buttons">
+          {link && <a href={link}>Open Jupyter</a>}
+          <Extend workload={record} />
+          <Stop workload={record} />
+        </span>
+      </div>
+      <section class="panel record">
+        <p class="quoted">
+          <Prose text={record.message} />
+        </p>
+        {[record.warning, ...record.notes, ...record.advice].map(
+          (text) =>
+            text && (
+              <p key={text} class="notice">
+                <Prose text={text} />
+              </p>
+            ),
+        )}
+        <dl class="facts">
+          {Object.entries({ ...facts, ...written }).map(
+            ([label, value]) =>
+              value != null &&
+              value !== "" && (
+                <div key={label} class={label in written ? "written" : ""}>
+                  <dt>{label}</dt>
+                  <dd>{value}</dd>
+                </div>
+              ),
+          )}
+        </dl>
+        {record.started_at && (
+          <div class="peaks">
+            <Peak
+              label="Peak VRAM"
+              kind={kind}
+              peak={peak.vram_mib}
+              claim={claim.gpus ? claim.vram_mib : null}
+            />
+            <Peak label="Peak memory" kind={kind} peak={peak.memory_mib} claim={claim.memory_mib} />
+          </div>
+        )}
+      </section>
+      {attempts.length > (record.state === "ended" ? 1 : 0) && (
+        <section class="panel" aria-label="Attempts">
+          <h2>Attempts</h2>
+          <ul class="rows">
+            {attempts.map(({ number, reason, exit_code, waited_seconds, ran_seconds }) => (
+              <li key={number} class="line">
+                <strong>{number}</strong>
+                <State state="ended" reason={reason} />
+                <span class="soft">
+                  waited {span(waited_seconds * 1000)}, ran {span(ran_seconds * 1000)}
+                  {exit_code !== null && `, exit code ${exit_code}`}
+                </span>
+              </li>
+            ))}
+          </ul>
+        </section>
+      )}
+      {kind !== "reservation" && (
+        <section class="panel" aria-label="Log">
+          <h2>Log</h2>
+          <Log id={id} isLive={record.state !== "ended"} />
+        </section>
+      )}
+    </>
+  );
+}
+
+export function RecordView({ id }: { id: string }) {
+  const asked = useAnswer<DetailsJson>(workloadPath(id), useLive().beat);
+  return (
+    <Await asked={asked} what="its record">
+      {(record) => <Details record={record} />}
+    </Await>
+  );
+}

@@ -1,0 +1,47 @@
+/** Figures, as the CLI would say them. */
+import type { ClaimJson, GpuJson, WorkloadJson } from "../../src/api/answers.js";
+import { formatDuration, formatMib, plural } from "../../src/core/format.js";
+
+export { formatMib, plural };
+
+export const gib = (mib: number): string => (mib / 1024).toFixed(1).replace(/\.0$/, "");
+export const percent = (part: number, whole: number): string =>
+  `${Math.max(0, Math.min(100, (100 * part) / (whole || 1)))}%`;
+export const span = (ms: number): string => formatDuration(Math.max(1000, Math.round(ms / 1000) * 1000));
+
+export const gpuLabel = ({ index, slice }: Pick<GpuJson, "index" | "slice">): string =>
+  `GPU ${index}${slice === null ? "" : `:${slice}`}`;
+export const cardName = (name: string): string => name.replace(/^NVIDIA (GeForce )?/, "");
+
+export const placeOf = (uuids: string[], gpus: GpuJson[]): string =>
+  gpus
+    .filter(({ uuid }) => uuids.includes(uuid))
+    .map((gpu, nth) => (nth === 0 ? gpuLabel(gpu) : gpuLabel(gpu).slice(4)))
+    .join(", ");
+
+export function sizeOf({ gpus, vram_mib, memory_mib, cpus }: ClaimJson): string {
+  if (vram_mib) return `${gpus && gpus > 1 ? `${gpus} × ` : ""}${formatMib(vram_mib)}`;
+  if (gpus) return plural(gpus, "GPU");
+  return [memory_mib && `${formatMib(memory_mib)} memory`, cpus && plural(cpus, "CPU")]
+    .filter(Boolean)
+    .join(", ");
+}
+
+const REASONS: Record<string, string> = {
+  oom_killed: "out of memory",
+  gpu_out_of_memory: "out of VRAM",
+  vram_exceeded: "over its VRAM",
+  model_idle_timeout: "unloaded when idle",
+  session_idle_timeout: "lapsed when idle",
+  session_max_lifetime_exceeded: "end of lifetime",
+  time_limit_exceeded: "out of time",
+};
+
+export const reasonText = (reason: string): string => REASONS[reason] ?? reason.replaceAll("_", " ");
+
+export function ranFor({ started_at, ended_at }: WorkloadJson, now: number): string {
+  return started_at ? span((ended_at ? Date.parse(ended_at) : now) - Date.parse(started_at)) : "";
+}
+
+export const moment = (at: number | string): string =>
+  new Date(at).toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
