@@ -200,7 +200,7 @@ test("on a busy shared machine each view fits a desk and a phone, and offers a u
     timeline: "pretrain-small",
     models: "Only an admin can pause",
     jobs: "sweep[60]",
-    [`jobs/${failed}`]: "RuntimeError",
+    [`jobs/${failed}`]: "step 12/500",
   };
   for (const [look, width, colorScheme] of [
     ["desk", 1280, "light"],
