@@ -49,11 +49,13 @@ export function recordUse(lease: Lease, pool: PoolId, mib: number): void {
 }
 
 /** Its use may have changed between two queries of the same reading, or since it. */
-function isInFlux(state: State, holder: Holder, gauge: GaugeName): boolean {
+function isInFlux(state: State, holder: Holder, pool: PoolId, gauge: GaugeName): boolean {
   const { readyMark, grantMark } = holder.lease;
   if (holder.state === "starting" || isLeaving(holder)) return true;
   if (grantMark && state.gauges[gauge].finished < grantMark[gauge]) return true;
-  return holder.state !== "sleeping" && readyMark !== undefined && !hasReached(state.gauges, readyMark);
+  // One that went to sleep before it was ever measured may be newer than the reading.
+  const isSettling = holder.state === "sleeping" && holder.lease.measured.has(pool);
+  return !isSettling && readyMark !== undefined && !hasReached(state.gauges, readyMark);
 }
 
 export function attribute(state: State, pool: PoolId, measurement: Measurement): void {
@@ -71,7 +73,7 @@ export function attribute(state: State, pool: PoolId, measurement: Measurement):
     restMib -= seenMib ?? 0;
     if (countedMib === 0) continue;
     anyOutside ||= lease.outside;
-    if (isInFlux(state, holder, measurement.gauge)) fluxMib += Math.max(0, countedMib - (seenMib ?? 0));
+    if (isInFlux(state, holder, pool, measurement.gauge)) fluxMib += Math.max(0, countedMib - (seenMib ?? 0));
     else if (seenMib === null) unseen.push(lease);
   }
   restMib = Math.max(0, restMib);
