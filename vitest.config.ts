@@ -6,6 +6,6 @@ export default defineConfig({
     testTimeout: 60_000,
     hookTimeout: 30_000,
     // Most of these tests wait on other processes, so more files than cores can run at once.
-    maxWorkers: 3,
+    maxWorkers: 4,
   },
 });

@@ -30,6 +30,7 @@ import { Listeners } from "./system/listeners.js";
 import { bootId } from "./system/proc.js";
 import { anchorClock, sleep } from "./system/time.js";
 import type { Account } from "./users/account.js";
+import { strangersIn } from "./users/strangers.js";
 import { checkHome, openHome } from "./users/system-home.js";
 import { serviceAccount, Users } from "./users/users.js";
 
@@ -151,7 +152,7 @@ export class Serving implements Service {
     this.gateway.configure(config.gateway);
     this.daemon.configure(config);
     this.config = config;
-    for (const warning of config.warnings) this.journal.warn(warning);
+    for (const warning of [...config.warnings, ...(await strangersIn(config))]) this.journal.warn(warning);
   }
 
   private reload(): void {

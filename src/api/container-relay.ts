@@ -4,10 +4,10 @@
  */
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
-import { pipeline } from "node:stream";
 import { messageOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { EngineApi, Refusal } from "../drivers/container/api.js";
+import type { Inspection } from "../drivers/container/state.js";
 import { ofPeer } from "./identify.js";
 
 const CALL = /^\/containers\/([\da-f]{64})\/(json|attach|wait|kill|resize)$/;
@@ -40,8 +40,16 @@ export async function relay(
   response.once("close", () => hangUp.abort());
   try {
     const { api, path, action, query } = await callOf(daemon, request);
-    const answer = await api.open(action === "json" ? "GET" : "POST", path, { query, signal: hangUp.signal });
-    pipeline(answer, response.writeHead(answer.statusCode ?? 200), () => undefined);
+    const answer = await api.ask<Inspection>(action === "json" ? "GET" : "POST", path, {
+      query,
+      signal: hangUp.signal,
+    });
+    // The rest has its environment, and paths of root's.
+    response.end(
+      JSON.stringify(
+        action === "json" ? { Config: { Tty: answer.Config.Tty }, State: answer.State } : answer,
+      ),
+    );
   } catch (error) {
     // To the client, a runtime that is away has to look as it would with no relay.
     if (error instanceof Refusal) response.writeHead(error.status).end(refusalOf(error).body);

@@ -50,15 +50,17 @@ export class ControlAddress {
   handle(request: IncomingMessage, response: ServerResponse): void {
     response.setHeader("x-content-type-options", "nosniff");
     response.setHeader("cache-control", "no-store");
+    // The page has no data, and is what shows a refusal.
+    if (sendDashboardFile(request, response)) return;
     const refusal = this.refusalOf(request);
     if (refusal) {
       const error = {
         code: "forbidden",
         message: refusal,
-        hint: "Set `controlUrl` to the address that you use.",
+        hint: "Behind a reverse proxy, set `controlUrl` in the config to the address that you use.",
       };
       response.writeHead(403, { "content-type": "application/json" }).end(JSON.stringify({ error }));
-    } else if (!sendDashboardFile(request, response)) this.onRequest(request, response);
+    } else this.onRequest(request, response);
   }
 
   private refusalOf({ headers: { host = "localhost", origin } }: IncomingMessage): string | undefined {

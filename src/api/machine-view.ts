@@ -27,9 +27,16 @@ function roomOn(state: State, ledger: Ledger, pool: PoolId): { free: number | nu
 }
 
 /** Holders first, and then waiters in order of ID. */
-export function liveWorkloads(state: State, maxQueued?: number): Workload[] {
+export function liveWorkloads(
+  state: State,
+  maxQueued?: number,
+  picks: (one: Workload) => boolean = () => true,
+): Workload[] {
   const byId = (a: Workload, b: Workload) => a.id - b.id;
-  return [...[...state.holders].sort(byId), ...[...state.waiters.values()].sort(byId).slice(0, maxQueued)];
+  return [
+    ...[...state.holders].filter(picks).sort(byId),
+    ...[...state.waiters.values()].filter(picks).sort(byId).slice(0, maxQueued),
+  ];
 }
 
 function gpuJson(state: State, ledger: Ledger, device: Device): GpuJson {

@@ -7,7 +7,9 @@ import { newSecret } from "../notify/signature.js";
 import { DEFAULT_OWN_ON, type Hook, KNOWN_ON, nameOf, type Webhook } from "../notify/target.js";
 import type { Subscription } from "../store/subscriptions.js";
 import { didYouMean } from "../system/nearest.js";
+import { type Account, loginEnvOf } from "../users/account.js";
 import { type Actor, mayManage } from "../users/actor.js";
+import { placesOf, survey } from "../users/survey.js";
 import * as answers from "./answers.js";
 import * as requests from "./requests.js";
 import { type Route, route } from "./route.js";
@@ -23,7 +25,7 @@ function destinationOf(
     fail(
       "invalid_request",
       "A target is either a webhook or a command.",
-      "Give a URL, or a command after --.",
+      "Give one with --url, or the other after --.",
     );
   if (run) return { argv: run, cwd: cwd ?? account.home, ...(path && { path }) };
   const invalid = (key: string, message: string) =>
@@ -31,7 +33,22 @@ function destinationOf(
   return webhookOf({ url, headers }, invalid) as Webhook;
 }
 
-export function notifyRoutes({ parts: { store, notifier } }: Daemon): Route[] {
+async function checkHook(
+  { argv: [program = ""], cwd, path }: Hook,
+  user: Account | undefined,
+): Promise<void> {
+  const found = await survey(
+    user,
+    placesOf(program, path ?? (user ? loginEnvOf(user).PATH : undefined), cwd),
+  );
+  if (found.includes(true)) return;
+  const hint = /^https?:/.test(program)
+    ? "A webhook takes --url."
+    : "Check its path, and that it is executable.";
+  fail("invalid_request", "That command is no program that can be run.", hint);
+}
+
+export function notifyRoutes({ parts: { store, notifier, users } }: Daemon): Route[] {
   const { subscriptions } = store;
   const visibleTo = (actor: Actor) => subscriptions.all.filter((one) => mayManage(actor, one));
   const targetJson = ({ id, name, owner, on }: Subscription): answers.TargetJson => {
@@ -55,7 +72,7 @@ export function notifyRoutes({ parts: { store, notifier } }: Daemon): Route[] {
       summary: "Adds a target that hears of the caller's workloads. Its secret is in this answer only",
       input: requests.target,
       answer: answers.newTarget,
-      handle({ input, actor, did }) {
+      async handle({ input, actor, did }) {
         const { name: owner, uid } = actor.account;
         const { on = DEFAULT_OWN_ON } = input;
         const unknown = on.find((word) => !KNOWN_ON.includes(word));
@@ -65,13 +82,15 @@ export function notifyRoutes({ parts: { store, notifier } }: Daemon): Route[] {
             `"${unknown}" is no event type and no reason.${didYouMean(unknown, KNOWN_ON)}`,
             `Choose from ${KNOWN_ON.join(", ")}.`,
           );
+        const to = destinationOf(input, actor);
+        if ("argv" in to) await checkHook(to, users.isSystem ? actor.account : undefined);
         if (subscriptions.all.filter((one) => one.uid === uid).length >= MAX_PER_USER)
           fail(
             "queue_full",
             `${owner} has ${MAX_PER_USER} targets already.`,
             "Take one away, with `hotdesk notify remove`.",
           );
-        const [to, secret] = [destinationOf(input, actor), newSecret()];
+        const secret = newSecret();
         const added = subscriptions.add({
           owner,
           uid,
@@ -82,7 +101,7 @@ export function notifyRoutes({ parts: { store, notifier } }: Daemon): Route[] {
           timeoutMs: TIMEOUT_MS,
         });
         notifier.configure();
-        did(`added notify target ${added.id} (${added.name})`);
+        did(`added notify target ${added.id}`);
         return { ...targetJson(added), secret };
       },
     }),
@@ -102,7 +121,8 @@ export function notifyRoutes({ parts: { store, notifier } }: Daemon): Route[] {
         const json = targetJson(found);
         subscriptions.remove(found.id);
         notifier.configure();
-        did(`removed notify target ${found.id} (${found.name}) of ${found.owner}`);
+        store.outbox.forget(keyOf(found.id));
+        did(`removed notify target ${found.id} of ${found.owner}`);
         return json;
       },
     }),

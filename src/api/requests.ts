@@ -171,13 +171,17 @@ export const logs = z.object({
 export const listing = z.object({
   max_queued: z.coerce.number().int().min(0).optional().describe("Lists no more waiters than this."),
 });
-export const history = z.object({
-  limit: z.coerce.number().int().min(1).max(10_000).default(100),
+const filters = {
   project: z.string().optional(),
   kind: z.enum(KINDS).optional(),
   owner: z.string().optional(),
-  reason: z.enum(END_REASONS).optional(),
   name: z.string().optional().describe("A part of the name, or an ID."),
+};
+export const search = listing.extend(filters);
+export const history = z.object({
+  ...filters,
+  limit: z.coerce.number().int().min(1).max(10_000).default(100),
+  reason: z.enum(END_REASONS).optional(),
   offset: z.coerce.number().int().min(0).max(1e9).default(0),
 });
 export const events = z.object({

@@ -1,12 +1,38 @@
 /** What a submission or a load may ask for, by who sends it. */
+import { formatDuration } from "../core/format.js";
 import { fail } from "../core/problem.js";
 import type { OnConflict } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Request } from "../daemon/submissions.js";
+import type { WorkloadRecord } from "../store/records.js";
 import { type Actor, isAdmin, requireScope } from "../users/actor.js";
 
 /** A network of another name may be another container's. */
 const OPEN_NETWORKS = [null, "host", "bridge", "none"];
+
+/** For so long, a workload that ignores SIGTERM keeps its room, whoever stops it. */
+const MOST_KILL_AFTER_MS = 5 * 60_000;
+
+/** A name means one's own workload. To act on another's takes its ID, for an admin too. */
+export function requireOwnIfNamed(
+  daemon: Daemon,
+  actor: Actor,
+  idOrName: string,
+  found: WorkloadRecord | undefined,
+): void {
+  if (
+    !daemon.parts.users.isSystem ||
+    !found?.task ||
+    found.owner === actor.account.name ||
+    /^\d+$/.test(idOrName)
+  )
+    return;
+  fail(
+    "forbidden",
+    `${found.name} (${found.id}) belongs to ${found.owner}.`,
+    "An admin can name it by its ID.",
+  );
+}
 
 /** For the core, which alone knows what is in the way. */
 export function limitsOn(daemon: Daemon, actor: Actor, onConflict: OnConflict): { limitedTo?: string } {
@@ -19,6 +45,9 @@ export async function authorize(daemon: Daemon, actor: Actor, request: Request):
   const { users } = daemon.parts;
   const { task, details, priority } = request;
   if (priority > 0) requireScope(actor, "admin", "raise a priority");
+  const mostMs = Math.max(daemon.config.killAfterMs, MOST_KILL_AFTER_MS);
+  if (users.isSystem && (task.killAfterMs ?? 0) > mostMs)
+    requireScope(actor, "admin", `set a --kill-after above ${formatDuration(mostMs)}`);
   if (!task.adopted) Object.assign(task, limitsOn(daemon, actor, task.onConflict));
   if (!users.isSystem || !details.container || isAdmin(actor)) return request;
   if (!(await users.mayUseContainers(actor.account)))

@@ -22,6 +22,10 @@ const MAX_BODY_BYTES = 2 ** 20;
 /** Where the dashboard trades its one-time code for a token. */
 const LOGIN = "/ui/login";
 
+/** Routes are checked by zod. This keeps Fastify from loading compilers of its own. */
+const unused = () => fail("internal_error", "A route has a schema of Fastify's.", "Give it one of zod's.");
+const NO_SCHEMAS = { compilersFactory: { buildValidator: unused, buildSerializer: unused } };
+
 function problemFrom(error: FastifyError): Problem {
   if (error.statusCode === undefined || error.statusCode >= 500) return problemOf(error);
   const code = error.statusCode === 413 ? "body_too_large" : "invalid_request";
@@ -36,7 +40,11 @@ function problemFrom(error: FastifyError): Problem {
 export async function serveApi(service: Service, socket: string): Promise<Server> {
   const { daemon, control } = service;
   const { users, journal } = daemon.parts;
-  const app = fastify({ bodyLimit: MAX_BODY_BYTES, routerOptions: { maxParamLength: 2400 } });
+  const app = fastify({
+    bodyLimit: MAX_BODY_BYTES,
+    routerOptions: { maxParamLength: 2400 },
+    schemaController: NO_SCHEMAS,
+  });
   const fromSocket = new WeakSet<IncomingMessage>();
   const actors = new WeakMap<FastifyRequest, Actor>();
   // Before its body is read.

@@ -63,7 +63,7 @@ function checkName(daemon: Daemon, name: string | undefined): void {
 function ownProcess({ account, token }: Actor, pid: number): Identity {
   if (token)
     invalid(
-      "A process can be named only over the control socket, on the daemon's own machine.",
+      "Work in the foreground, and a pid, need the control socket on the daemon's own machine.",
       "Use `hotdesk submit` and `hotdesk logs -f`, or unset HOTDESK_URL.",
     );
   const identity = identityOf(pid);

@@ -8,7 +8,7 @@ import { linkTo } from "../engines/jupyter.js";
 import { type Actor, isAdmin, requireOwner, requireScope } from "../users/actor.js";
 import * as answers from "./answers.js";
 import * as requests from "./requests.js";
-import { authorize } from "./rights.js";
+import { authorize, requireOwnIfNamed } from "./rights.js";
 import { type Call, type Route, route } from "./route.js";
 import { adoptionOf, requestOf, rerunOf } from "./submission.js";
 import { subjectJson, workloadJson } from "./workload-view.js";
@@ -21,6 +21,7 @@ export function taskRoutes(daemon: Daemon): Route[] {
     await daemon.settled();
     const { live, record } = daemon.subject(id, actor.account.name);
     if (record) requireOwner(actor, record, deed);
+    requireOwnIfNamed(daemon, actor, id, record);
     return (
       live[0] ??
       fail(
@@ -105,6 +106,7 @@ export function taskRoutes(daemon: Daemon): Route[] {
         const { record } = daemon.subject(id, actor.account.name);
         if (!record) fail("invalid_request", `${id} is a model.`, "Use `hotdesk load`.");
         requireOwner(actor, record, "run it again");
+        requireOwnIfNamed(daemon, actor, id, record);
         const priority = isAdmin(actor) ? record.priority : Math.min(0, record.priority);
         return accept(
           rerunOf(daemon, { ...record, priority }, input.after),

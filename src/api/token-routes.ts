@@ -24,6 +24,12 @@ const tokenJson = ({ id, name, owner, scope, createdAt, expiresAt, usedAt }: Tok
   ...{ created_at: new Date(createdAt).toISOString(), expires_at: iso(expiresAt), last_used_at: iso(usedAt) },
 });
 
+/** No token outlasts the one that made it. */
+function expiryOf({ token }: Actor, forMs: number): number | null {
+  const at = Math.min(Date.now() + Math.round(forMs), token?.expiresAt ?? Infinity);
+  return at < 8e14 ? at : null;
+}
+
 export class Links {
   private links: { hash: string; actor: Actor; untilMs: number }[] = [];
 
@@ -42,11 +48,13 @@ export class Links {
 
   /** Gives a token for a code, once. */
   redeem(code: unknown): { token: string } {
-    const link = this.links.find(({ hash, untilMs }) => hash === hashOf(`${code}`) && untilMs > nowMs());
-    if (!link)
+    const link = this.links.find(
+      ({ hash, untilMs }) => hash === (typeof code === "string" && hashOf(code)) && untilMs > nowMs(),
+    );
+    const { users, journal } = this.daemon.parts;
+    if (!link || (link.actor.token && !users.tokens.all.some(({ id }) => id === link.actor.token?.id)))
       fail("unauthorized", "That link has been used, or is too old.", "Get another with `hotdesk ui`.");
     this.links = this.links.filter((other) => other !== link);
-    const { users, journal } = this.daemon.parts;
     const { account, scope } = link.actor;
     const surplus = users.tokens.all
       .filter(({ uid, name }) => uid === account.uid && name === DASHBOARD)
@@ -54,7 +62,7 @@ export class Links {
     if (surplus) users.tokens.revoke(surplus.id);
     const { token, secret } = users.tokens.create({
       ...{ name: DASHBOARD, owner: account.name, uid: account.uid, scope },
-      expiresAt: Date.now() + LOGIN_MS,
+      expiresAt: expiryOf(link.actor, LOGIN_MS),
     });
     journal.record(account.name, `opened the dashboard, with token ${token.id}`);
     return { token: secret };
@@ -99,7 +107,7 @@ export function tokenRoutes(daemon: Daemon, control: ControlAddress, links: Link
             `Only root may make a token that runs commands as ${account.name}.`,
             "Let them make their own.",
           );
-        const expiresAt = forMs < 8e14 ? Date.now() + Math.round(forMs) : null;
+        const expiresAt = expiryOf(actor, forMs);
         const { token, secret } = users.tokens.create({
           name,
           owner: account.name,
@@ -107,7 +115,7 @@ export function tokenRoutes(daemon: Daemon, control: ControlAddress, links: Link
           scope,
           expiresAt,
         });
-        did(`made token ${token.id} (${name}) for ${account.name}, with the scope ${scope}`);
+        did(`made token ${token.id} for ${account.name}, with the scope ${scope}`);
         return { ...tokenJson(token), token: secret };
       },
     }),
@@ -122,12 +130,12 @@ export function tokenRoutes(daemon: Daemon, control: ControlAddress, links: Link
         if (!token)
           fail(
             "not_found",
-            `You have no token ${id.slice(0, 20)}.`,
+            `You have no token with the ID ${id.slice(0, 20)}.`,
             "See their IDs with `hotdesk token list`.",
           );
         if (token.id !== actor.token?.id) requireScope(actor, "submit", "revoke another token");
         users.tokens.revoke(token.id);
-        did(`revoked token ${token.id} (${token.name}) of ${token.owner}`);
+        did(`revoked token ${token.id} of ${token.owner}`);
         return tokenJson(token);
       },
     }),

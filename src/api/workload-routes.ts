@@ -10,6 +10,7 @@ import * as answers from "./answers.js";
 import { detailsJson } from "./details-view.js";
 import { liveWorkloads } from "./machine-view.js";
 import * as requests from "./requests.js";
+import { requireOwnIfNamed } from "./rights.js";
 import { type Route, route, STREAMED } from "./route.js";
 import { openEventStream, sendListing, sendLog } from "./streams.js";
 import { recordJson, subjectJson, whyJson, workloadJson } from "./workload-view.js";
@@ -25,11 +26,16 @@ export function workloadRoutes(daemon: Daemon): Route[] {
       method: "GET",
       path: "/workloads",
       summary: "The live workloads",
-      input: requests.listing,
+      input: requests.search,
       answer: answers.workloads,
-      async handle({ input, reply }) {
+      async handle({ input: { max_queued, name = "", ...exact }, reply }) {
         await daemon.settled();
-        return sendListing(reply, {}, liveWorkloads(daemon.state, input.max_queued), (one) =>
+        const matches = (one: Workload) =>
+          (exact.kind ?? one.kind) === one.kind &&
+          (exact.project ?? one.project) === one.project &&
+          (exact.owner === undefined || exact.owner === daemon.ownerOf(one)) &&
+          (name === "" || `${one.id}` === name || one.name.toLowerCase().includes(name.toLowerCase()));
+        return sendListing(reply, {}, liveWorkloads(daemon.state, max_queued, matches), (one) =>
           workloadJson(daemon, one),
         );
       },
@@ -125,7 +131,8 @@ export function workloadRoutes(daemon: Daemon): Route[] {
       input: requests.stop,
       answer: answers.workloads,
       async handle({ id, input, actor, did }) {
-        const { live } = await subjectOf(id, actor);
+        const { live, record } = await subjectOf(id, actor);
+        requireOwnIfNamed(daemon, actor, id, record);
         await stopAs(daemon, { actor, did }, live, !input.now);
         return { workloads: live.map((workload) => workloadJson(daemon, workload)) };
       },
@@ -140,6 +147,11 @@ export function workloadRoutes(daemon: Daemon): Route[] {
         if (ids.length === 0 && project === undefined && owner === undefined && !queued)
           fail("invalid_request", "Nothing is named.", "Give IDs, a project, an owner, or queued.");
         await daemon.settled();
+        if (owner !== undefined && owner !== actor.account.name) {
+          requireScope(actor, "admin", "stop another user's work");
+          // An account that is gone may still have work.
+          if (!liveWorkloads(daemon.state).some((one) => one.owner === owner)) await users.named(owner);
+        }
         // An admin who clears their queue does not mean everyone's.
         const whose = owner ?? (users.isSystem ? actor.account.name : undefined);
         const isTheirs = (one: Workload) => whose === undefined || daemon.ownerOf(one) === whose;
@@ -164,6 +176,8 @@ async function stopAs(
   workloads: Workload[],
   drain: boolean,
 ): Promise<void> {
+  if (daemon.parts.users.isSystem && workloads.some(({ task }) => !task))
+    requireScope(actor, "admin", "stop a model");
   for (const one of workloads) requireOwner(actor, { ...one, owner: daemon.ownerOf(one) }, "stop it");
   const more = workloads.length > MAX_NAMED ? ` and ${workloads.length - MAX_NAMED} more` : "";
   if (workloads.length > 0) did(`stopped ${workloads.slice(0, MAX_NAMED).map(nameOf).join(", ")}${more}`);

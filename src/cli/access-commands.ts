@@ -60,7 +60,7 @@ function addTokenCommands(program: Command): void {
   add("list", "list your tokens, or as an admin everyone's", ["token list"]).action(async (options: Json) =>
     print(options, await daemon().ask<{ tokens: TokenJson[] }>("GET", "/tokens"), renderTokens),
   );
-  add("revoke <id>", "make a token stop working", ["token revoke 3"]).action(
+  add("revoke <id>", "make a token stop working, by its ID", ["token revoke 3"]).action(
     async (id: string, options: Json) =>
       print(
         options,

@@ -1,6 +1,7 @@
 /** `hotdesk check`: the config as the daemon would take it. It needs no daemon, and starts nothing. */
 import { sizeJson, ttlSeconds } from "../api/machine-view.js";
-import { type ConfigOrigin, loadConfig } from "../config/config.js";
+import { type Config, type ConfigOrigin, loadConfig } from "../config/config.js";
+import { describeCaps } from "../core/caps.js";
 import { formatDuration, plural, shellWord } from "../core/format.js";
 import type { State } from "../core/state.js";
 import { setsThatFit } from "../core/together.js";
@@ -9,6 +10,7 @@ import { PORT } from "../engines/engine.js";
 import type { Recipe } from "../engines/recipe.js";
 import { formatAddress } from "../system/ports.js";
 import { findProgram } from "../system/programs.js";
+import { strangersIn } from "../users/strangers.js";
 import { describeSize, doubtsAbout, renderTogether } from "./check-sizes.js";
 import { supposeState } from "./machine.js";
 import { note, print, table } from "./output.js";
@@ -65,6 +67,16 @@ function renderRecipe(recipe: Recipe, state: State): string {
   return `${spec.name}\n${table(Object.entries(fields).flatMap(([name, value]) => (value ? [[`  ${name}`, value]] : [])))}`;
 }
 
+function renderUsers({ users: { admins, containers }, settings: { caps, capsFor } }: Config): string {
+  const rows = [
+    ["admins", admins.join(", ")],
+    ["containers", containers.join(", ")],
+    ["caps", describeCaps(caps)],
+    ...[...capsFor].map(([name, own]) => [`caps for ${name}`, describeCaps(own) || "none"]),
+  ];
+  return table(rows.filter(([, text]) => text));
+}
+
 export async function check(origin: ConfigOrigin, options: { json?: boolean }): Promise<void> {
   const config = loadConfig(origin);
   const { recipes, listen, notify } = config;
@@ -84,7 +96,7 @@ export async function check(origin: ConfigOrigin, options: { json?: boolean }): 
     models: Object.fromEntries(recipes.map((recipe) => [recipe.spec.name, recipeJson(recipe, state)])),
     fit_together: together.sets,
     notify: notify.map(({ name, on }) => ({ name, on })),
-    warnings: [...config.warnings, ...missing],
+    warnings: [...config.warnings, ...(await strangersIn(config)), ...missing],
   };
   const summary = `${report.file ?? "No config file"}: ${plural(recipes.length, "model")}, on ${report.listen.join(", ")}`;
   const targets = notify.map(({ name, on }) => `notify ${name} on ${on.join(", ") || "nothing"}`).join("\n");
@@ -94,6 +106,7 @@ export async function check(origin: ConfigOrigin, options: { json?: boolean }): 
       ...recipes.map((recipe) => renderRecipe(recipe, state)),
       renderTogether(together, recipes.length),
       targets,
+      renderUsers(config),
     ]
       .filter(Boolean)
       .join("\n\n"),

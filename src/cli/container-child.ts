@@ -2,7 +2,7 @@
 import type { Duplex } from "node:stream";
 import { isatty } from "node:tty";
 import { EngineApi, framesOf, Refusal } from "../drivers/container/api.js";
-import { type ContainerState, isAlive } from "../drivers/container/state.js";
+import { type Inspection, isAlive } from "../drivers/container/state.js";
 import { isInForeground } from "../system/proc.js";
 import { pollUntil, sleep } from "../system/time.js";
 import type { Child } from "./child.js";
@@ -18,8 +18,7 @@ export async function containerChild({ socket, id }: { socket: string; id: strin
   const api = new EngineApi(socket);
   const post = <T>(action: string, query: Record<string, string> = {}) =>
     api.ask<T>("POST", `/containers/${id}/${action}`, { query }).catch(() => undefined);
-  const inspect = () =>
-    api.ask<{ Config: { Tty: boolean }; State: ContainerState }>("GET", `/containers/${id}/json`);
+  const inspect = () => api.ask<Inspection>("GET", `/containers/${id}/json`);
   const { Config } = await inspect();
   const query = { stream: "1", stdin: "1", stdout: "1", stderr: "1", detachKeys: DETACH_KEYS };
   const attach = async () =>

@@ -29,6 +29,14 @@ export function printError(json: boolean, error: ErrorJson): void {
   else note(`hotdesk: ${error.message}\n${error.hint} (${error.code})`);
 }
 
+/** One long name must not push the other columns off the screen. Its end is kept, as an array's index is there. */
+export function shortened(text: string, most: number): string {
+  const letters = [...text];
+  return letters.length > most
+    ? `${letters.slice(0, most - 7).join("")}…${letters.slice(-6).join("")}`
+    : text;
+}
+
 export function table(rows: string[][]): string {
   const widths = (rows[0] ?? []).map((_, column) =>
     rows.reduce((most, row) => Math.max(most, row[column]?.length ?? 0), 0),

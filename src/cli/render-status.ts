@@ -1,6 +1,6 @@
 import type { GpuJson, StatusJson, WorkloadJson } from "../api/answers.js";
 import { formatDuration, formatMib, plural } from "../core/format.js";
-import { table } from "./output.js";
+import { shortened, table } from "./output.js";
 
 const gib = (mib: number): string => (mib / 1024).toFixed(1);
 const since = (time: string): string =>
@@ -8,6 +8,9 @@ const since = (time: string): string =>
 const until = (time: string): string => formatDuration(Date.parse(time) - Date.now());
 const indexOf = ({ index, slice }: GpuJson): string => (slice === null ? `${index}` : `${index}:${slice}`);
 const held = (amount: number, text: string): string => (amount > 0 ? ` · ${text} held` : "");
+
+const roomForNames = (): number =>
+  process.stdout.isTTY ? Math.max(18, process.stdout.columns / 5) >> 0 : Infinity;
 
 function bar(leased: number, foreign: number, total: number): string {
   const width = (process.stdout.columns ?? 100) < 100 ? 10 : 24;
@@ -20,7 +23,7 @@ function bar(leased: number, foreign: number, total: number): string {
 
 function gpuRow(gpu: GpuJson): string[] {
   const { total_mib, leased_mib, held_mib, foreign_mib, free_mib } = gpu;
-  const label = `GPU ${indexOf(gpu)}  ${gpu.name.replace(/^NVIDIA (GeForce )?/, "")}`;
+  const label = `GPU ${indexOf(gpu)}  ${shortened(gpu.name.replace(/^NVIDIA (GeForce )?/, ""), roomForNames())}`;
   if (gpu.unified) return [label, "", "shares the host's memory"];
   if (total_mib === null || foreign_mib === null || free_mib === null)
     return [label, "", `${gib(leased_mib)} leased · cannot be read`];
@@ -116,7 +119,7 @@ export function renderStatus({
     return [
       id,
       kind,
-      name,
+      shortened(name, roomForNames()),
       ...(system_wide ? [workload.owner] : []),
       state,
       indexes(workload.gpus) || "-",

@@ -6,7 +6,9 @@ import { table } from "./output.js";
 export function describeClaim({ gpus, vram_mib, memory_mib, cpus }: ClaimJson): string {
   const cards = gpus && gpus > 1 ? ` on each of ${gpus} GPUs` : "";
   const parts = [
-    vram_mib ? `${formatMib(vram_mib)} VRAM${cards}` : gpus && plural(gpus, "whole GPU"),
+    vram_mib || (gpus && vram_mib === 0)
+      ? `${formatMib(vram_mib)} VRAM${cards}`
+      : gpus && plural(gpus, "whole GPU"),
     memory_mib && `${formatMib(memory_mib)} memory`,
     cpus && plural(cpus, "CPU"),
   ];

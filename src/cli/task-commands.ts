@@ -116,6 +116,7 @@ async function session(given: string[], options: TaskOptions, command: Command):
   if (link) await announce(link, async () => (await show()).state === "ended");
   const workload = await show();
   if (options.json) printReceipt(options, { ...receipt, workload });
+  else if (workload.state === "queued" && workload.blocked_by.length > 0) say(workload.message);
   if (options.engine && workload.state === "ended") {
     say(`${workload.message} See \`hotdesk logs ${id}\` for what ${name} said.`);
     process.exitCode = 1;

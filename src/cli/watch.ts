@@ -6,15 +6,17 @@ import { plain } from "./output.js";
 const PERIOD_MS = 2000;
 /** Many events at once make one picture. */
 const LEAST_GAP_MS = 200;
-const [HOME, REST_OF_LINE, REST_OF_SCREEN] = ["\x1b[H", "\x1b[K", "\x1b[J"];
+const [HOME, CLEAR_LINE, CLEAR_REST] = ["\x1b[H", "\x1b[2K", "\x1b[J"];
+/** The terminal knows best how wide a letter is. */
+const [NO_WRAP, WRAP] = ["\x1b[?7l", "\x1b[?7h"];
 
 function redraw(text: string): void {
-  const { rows, columns } = process.stdout;
   const lines = plain(text)
     .split("\n")
-    .slice(0, Math.max(1, (rows || Infinity) - 1));
-  const fitted = lines.map((line) => [...line].slice(0, (columns || Infinity) - 1).join("") + REST_OF_LINE);
-  process.stdout.write(`${HOME}${fitted.join("\n")}\n${REST_OF_SCREEN}`);
+    .slice(0, Math.max(1, (process.stdout.rows || Infinity) - 1));
+  process.stdout.write(
+    `${HOME}${NO_WRAP}${lines.map((line) => `${CLEAR_LINE}${line}\n`).join("")}${CLEAR_REST}${WRAP}`,
+  );
 }
 
 /** Into a pipe, and as JSON (with no `render`), it prints only what differs from the last. */

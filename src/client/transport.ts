@@ -166,6 +166,9 @@ export class Transport {
   /** A reverse proxy answers in its own way while the daemon is down. */
   private async errorIn(response: IncomingMessage): Promise<ErrorJson> {
     const { error } = ((await json(response).catch(() => undefined)) ?? {}) as { error?: ErrorJson };
+    // A gateway's errors have a `type`.
+    if (error && "type" in error)
+      return { ...this.unreachable("that is a gateway").detail, code: "invalid_request" };
     if (typeof error?.hint === "string") return error;
     return this.remote ? this.unreachable(`status ${response.statusCode}`).detail : brokeOff().detail;
   }
@@ -179,7 +182,7 @@ export class Transport {
           ? `No hotdesk daemon answers at ${this.remote.url.origin} (${cause}).`
           : `No system-wide daemon is running in ${this.home}.`,
         hint: this.remote
-          ? "Set HOTDESK_URL to its control address, which is not its gateway's: by default port 3376."
+          ? hintFor(`${cause}`)
           : "Ask an admin to start it, with `sudo systemctl start hotdesk`.",
       });
     if (cause === "EACCES") {
@@ -197,6 +200,15 @@ export class Transport {
       hint,
     });
   }
+}
+
+function hintFor(cause: string): string {
+  if (/CERT|SIGNATURE/.test(cause))
+    return "Its certificate is not trusted. Name the file of its authority in NODE_EXTRA_CA_CERTS.";
+  if (cause === "EPROTO") return "It speaks no TLS there. Write http:// in HOTDESK_URL.";
+  if (/^status 50|ECONNREFUSED/.test(cause))
+    return "See whether the daemon runs, and whether HOTDESK_URL is its control address.";
+  return "Set HOTDESK_URL to the control address, by default on port 3376.";
 }
 
 function readJson<T>(response: IncomingMessage): Promise<T> {

@@ -11,7 +11,7 @@ import type { Target } from "../notify/target.js";
 import { expandHome } from "../system/home.js";
 import { didYouMean } from "../system/nearest.js";
 import { type Address, formatAddress, isLoopback } from "../system/ports.js";
-import { requireRootOwned } from "../users/trust.js";
+import { isRootOwned, requireRootOwned } from "../users/trust.js";
 import type { UsersConfig } from "../users/users.js";
 import { findModelsIn, findUsualModels } from "./discovery.js";
 import { Findings } from "./findings.js";
@@ -27,7 +27,6 @@ import {
   modelSchema,
   projectSchema,
   sections,
-  type TargetEntry,
   targetSchema,
 } from "./schema.js";
 import { type Path, parseSource, readConfigText } from "./source.js";
@@ -105,7 +104,7 @@ export function loadConfig(origin: ConfigOrigin): Config {
     },
     users: {
       ...{ admins: users.admins, containers: users.containers, service: users.service },
-      secrets: [...top.apiKeys.filter((key) => !isOff(key)), ...top.notify.flatMap(secretsOf)],
+      secrets: secretVariablesIn(source.data),
     },
     gateway: {
       apiKeys,
@@ -164,10 +163,18 @@ const capsOf = ({ gpus, vram, sessions }: ConfigFile["users"]["caps"], otherwise
   sessions: sessions ?? otherwise.sessions,
 });
 
-const secretsOf = ({ secret, url, headers }: TargetEntry): string[] =>
-  [secret, url, ...Object.values(headers).flatMap((value) => [value, value.split(" ").at(-1)])].flatMap(
-    (text) => text || [],
+/** The variables that keys, and notify's URLs, headers and secrets, are read from. */
+function secretVariablesIn(data: unknown): string[] {
+  const { apiKeys, notify } = Object.fromEntries(entriesOf(data));
+  const ofTargets = [notify]
+    .flat()
+    .flatMap(entriesOf)
+    .filter(([key]) => /^(url|headers|secret)$/.test(key));
+  const names = [...JSON.stringify([apiKeys, ofTargets]).matchAll(/\$\{env\.(\w+)\}/g)].map(
+    ([, name]) => `${name}`,
   );
+  return names.filter((name) => !/^(HOME|HOSTNAME|LOGNAME|PATH|USER)$/.test(name));
+}
 
 function keysOf(keys: string[], listen: Address[], findings: Findings): string[] | "off" {
   if (keys.length === 1 && isOff(keys[0] ?? "")) return "off";
@@ -191,7 +198,15 @@ function withFoundModels(
 ): [string, ModelEntry][] {
   const entries = Object.entries(models);
   if (modelsDir === undefined && (file !== undefined || isSystem)) return entries;
-  const found = modelsDir === undefined ? findUsualModels() : findModelsIn(resolve(expandHome(modelsDir)));
+  const isTrusted = (path: string) => {
+    if (!isRootOwned(path))
+      findings.warnings.push(`${path} is left out, as a user other than root can change it.`);
+    return isRootOwned(path);
+  };
+  const found =
+    modelsDir === undefined
+      ? findUsualModels()
+      : findModelsIn(resolve(expandHome(modelsDir)), isSystem ? isTrusted : undefined);
   if (modelsDir !== undefined && found.size === 0)
     findings.warnings.push(`There is no .gguf file in ${modelsDir}.`);
   const taken = new Set(entries.flatMap(([name, { aliases }]) => [name, ...aliases]));

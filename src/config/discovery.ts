@@ -38,11 +38,14 @@ const isProjector = (path: string): boolean => /mmproj/i.test(basename(path));
 const isFirstShard = (path: string): boolean => Number(path.match(SHARD)?.[1] ?? 1) === 1;
 const stemOf = (path: string): string => path.replace(SHARD, "").replace(/\.(gguf|bin)$/i, "");
 
-function filesIn(folder: string, depth = 0): string[] {
+/** Whether a file or a folder may be looked at. */
+type Takes = (path: string) => boolean;
+
+function filesIn(folder: string, takes: Takes, depth = 0): string[] {
   return namesIn(folder).flatMap((name) => {
     const path = join(folder, name);
-    const stats = name.startsWith(".") ? undefined : statOf(path);
-    if (stats?.isDirectory()) return depth < MAX_DEPTH ? filesIn(path, depth + 1) : [];
+    const stats = name.startsWith(".") || !takes(path) ? undefined : statOf(path);
+    if (stats?.isDirectory()) return depth < MAX_DEPTH ? filesIn(path, takes, depth + 1) : [];
     return stats ? path : [];
   });
 }
@@ -97,8 +100,8 @@ function repositoryEntry(folder: string, model: string, engines: string[]): Foun
 }
 
 /** By file name; by their path in `folder` where names collide. */
-function modelsIn(folder: string, engines: string[]): [string, Found][] {
-  const files = filesIn(folder);
+function modelsIn(folder: string, engines: string[], takes: Takes = () => true): [string, Found][] {
+  const files = filesIn(folder, takes);
   const found = files.flatMap((file): [string, Found][] => {
     if (isGguf(file)) return isProjector(file) || !isFirstShard(file) ? [] : [[file, ggufEntry(file, files)]];
     if (/^ggml-.*\.bin$/.test(basename(file)) && engines.includes("whisper.cpp"))
@@ -114,7 +117,7 @@ function modelsIn(folder: string, engines: string[]): [string, Found][] {
   ]);
 }
 
-export function findModelsIn(folder: string): Map<string, Found> {
+export function findModelsIn(folder: string, takes?: Takes): Map<string, Found> {
   try {
     readdirSync(folder);
   } catch (error) {
@@ -124,7 +127,7 @@ export function findModelsIn(folder: string): Map<string, Found> {
       "Check the folder's path.",
     );
   }
-  return new Map(modelsIn(folder, installedEngines()));
+  return new Map(modelsIn(folder, installedEngines(), takes));
 }
 
 /** In `first`, and in the places where programs download them. Of two with one name, the earlier is kept. */

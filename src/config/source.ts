@@ -92,7 +92,9 @@ export function parseSource(file: string, text: string): Source {
     fail(
       "invalid_config",
       `${at(error.pos[0])}: ${showPlaceholders(error.message)}.`,
-      YAML_HINTS[error.code] ?? "Check the YAML around that line.",
+      error.message.includes("reserved character")
+        ? 'Put it in quotes, like "@staff".'
+        : (YAML_HINTS[error.code] ?? "Check the YAML around that line."),
     );
 
   // Numbers stay as they were typed: `1.10` may be a name, and `007` a key.

@@ -45,19 +45,10 @@ export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): b
     verdict.code !== "foreign_use" &&
     !isAtLimit(verdict) &&
     verdict.blockedBy.every((one) => mayReplace(queue, one));
-  const mayForce = queue.limitedTo === undefined;
-  const choices = ["wait", ...(replaceable ? ["replace"] : []), ...(mayForce ? ["best_effort"] : [])];
-  const ofOthers =
-    !mayForce && !replaceable && verdict.blockedBy.some(({ owner }) => owner !== queue.limitedTo);
-  const lacksConsent = replaceable && waiter.queue.onConflict === "replace";
   const problem: Problem = {
     code: "gpu_lease_conflict",
     message,
-    hint: lacksConsent
-      ? "To end a job, a session or a reservation, add --yes."
-      : ofOthers
-        ? "Wait with --on-conflict wait. Only its owner or an admin may replace what is in the way."
-        : `Choose what to do with --on-conflict ${choices.join(", ").replace(/, (?=\w+$)/, " or ")}.`,
+    hint: hintFor(queue, verdict, replaceable),
     conflict: { requested: waiter, holders: verdict.blockedBy, replaceable },
   };
   if (!model) refuseWaiter(step, waiter, problem);
@@ -66,6 +57,17 @@ export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): b
     refuseCallers(step, waiter, problem, isImpatient);
   }
   return !model || model.callers.length === 0;
+}
+
+function hintFor({ onConflict, limitedTo }: QueueEntry, verdict: Verdict, replaceable: boolean): string {
+  if (replaceable && onConflict === "replace") return "To end a job, a session or a reservation, add --yes.";
+  if (isAtLimit(verdict))
+    return "Wait with --on-conflict wait, or make room under that limit with `hotdesk stop ID`.";
+  if (limitedTo === undefined)
+    return `Choose what to do with --on-conflict ${replaceable ? "wait, replace" : "wait"} or best_effort.`;
+  return replaceable
+    ? "Choose what to do with --on-conflict wait or replace."
+    : "Wait with --on-conflict wait. You can replace only work of your own.";
 }
 
 const isAtLimit = ({ code }: Verdict): boolean => code === "project_limit" || code === "user_limit";

@@ -30,7 +30,14 @@ function weightOf(state: State, { kind, claim, lease }: Asking): Caps {
     .filter((totalMib) => typeof vram !== "number" || vram <= totalMib);
   const partOf = (totalMib: number) =>
     typeof vram === "number" ? vram / totalMib : vram === "whole" || vram === null ? 1 : vram.percent / 100;
-  const most = (figureOf: (totalMib: number) => number) => Number(gpus) * Math.max(0, ...sizes.map(figureOf));
+  const most = (figureOf: (totalMib: number) => number) =>
+    sum(
+      sizes
+        .map(figureOf)
+        .sort((a, b) => b - a)
+        .slice(0, Number(gpus)),
+      (figure) => figure,
+    );
   return {
     gpus: most(partOf),
     vramMib: most((totalMib) => Math.round(partOf(totalMib) * totalMib)),
@@ -44,6 +51,11 @@ const WORDS: Record<keyof Caps, (amount: number) => string> = {
   sessions: (amount) => plural(amount, "session"),
 };
 
+const KEYS = ["gpus", "vramMib", "sessions"] as const;
+
+export const describeCaps = (caps: Caps): string =>
+  KEYS.flatMap((key) => (caps[key] < Infinity ? WORDS[key](caps[key]) : [])).join(", ");
+
 /** The cap that it would take its owner past, beside those of `held` that are theirs, and which of them count. */
 export function capPassedBy(
   state: State,
@@ -54,7 +66,7 @@ export function capPassedBy(
   const caps = owner === null ? undefined : (state.settings.capsFor.get(owner) ?? state.settings.caps);
   if (!caps || Math.min(...Object.values(caps)) === Infinity) return undefined;
   const own = [...held].filter((one) => one.owner === owner);
-  for (const key of ["gpus", "vramMib", "sessions"] as const) {
+  for (const key of KEYS) {
     const wanted = caps[key] < Infinity ? weightOf(state, asking)[key] : 0;
     const beside = wanted > 0 ? own.filter((one) => weightOf(state, one)[key] > 0) : [];
     if (wanted > 0 && wanted + sum(beside, (one) => weightOf(state, one)[key]) > caps[key] + 1e-9)
@@ -71,10 +83,12 @@ export function capProblem(
 ): Problem | undefined {
   const passed = capPassedBy(state, asking, above);
   if (!passed) return undefined;
+  const sizes = new Set(managedDevices(state).map(({ totalMib }) => totalMib));
+  const mayNarrow = sizes.size > 1 && asking.claim.gpus !== 0 && asking.claim.selectors.length === 0;
   const subject = `${asking.name}${passed.beside.length > 0 ? ", with the lease that it was started from," : " alone"}`;
   return {
     code: "never_fits",
     message: `${subject} is more than the cap of ${asking.owner}, which is ${passed.cap}.`,
-    hint: "Ask for less, or ask an admin to raise `users.caps`.",
+    hint: `${mayNarrow ? "It is counted on the card where it would weigh most, so name one with --device. Or ask" : "Ask"} for less, or have an admin raise \`users.caps\`.`,
   };
 }

@@ -94,7 +94,10 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
   if (code === "user_limit") {
     const cap = capPassedBy(state, waiter)?.cap;
     const past = `${waiter.name} would take ${waiter.owner} past ${cap ? `their cap of ${cap}` : "their caps"}`;
-    return [`${past}, beside ${who}.`, ""];
+    return [
+      `${past}, beside ${formatList(blockedBy.slice(0, MAX_NAMED).map(nameOf))}${blockedBy.length > MAX_NAMED ? " among others" : ""}.`,
+      "",
+    ];
   }
   if (code === "waiting_for_load")
     return [

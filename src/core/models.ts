@@ -117,7 +117,9 @@ function strongestWish(
 ): Pick<QueueEntry, "onConflict" | "intent" | "mayEndWork" | "limitedTo"> {
   const wishes = callers.map(({ onConflict }) => onConflict ?? "wait");
   const byStrength = ["replace", "best_effort", "wait", "fail"] as const;
-  const strongest = byStrength.find((wish) => wishes.includes(wish));
+  const isForced = (wish: string) =>
+    callers.some((one) => one.onConflict === wish && one.limitedTo === undefined);
+  const strongest = byStrength.slice(0, 2).find(isForced) ?? byStrength.find((wish) => wishes.includes(wish));
   // No one's consent, and no one's rights, are lent to another.
   const asking = callers.filter(({ onConflict }) => onConflict === strongest);
   const { limitedTo } = asking.find((one) => one.limitedTo === undefined) ?? asking.at(-1) ?? {};

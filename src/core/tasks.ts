@@ -20,6 +20,7 @@ import { type Holder, nameOf, type Stop, type Workload } from "./workload.js";
 import { canBePreempted } from "./yielding.js";
 
 const MAX_QUEUED = 100_000;
+const MAX_QUEUED_OF_USER = 20_000;
 
 export function submit(step: Step, caller: number, submission: Submission): void {
   const { state } = step;
@@ -90,18 +91,24 @@ function mismatchOf(existing: Workload, claim: Claim): Problem | undefined {
   };
 }
 
+const queueFull = (message: string): Problem => ({
+  code: "queue_full",
+  message,
+  hint: "Wait for some to run, or cancel some with `hotdesk stop --queued`.",
+  retryAfterMs: 60_000,
+});
+
 function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | undefined {
   const { name, project, task, array } = submission;
   if (state.shuttingDown) return SHUTTING_DOWN;
   if (state.storageFault) return state.storageFault;
-  if (state.waiters.size + (array?.indices.length ?? 1) > MAX_QUEUED) {
-    const hint = "Wait for some to run, or cancel some with `hotdesk stop --queued`.";
-    return {
-      code: "queue_full",
-      message: `The queue holds ${state.waiters.size} of at most ${MAX_QUEUED}.`,
-      hint,
-      retryAfterMs: 60_000,
-    };
+  const wanted = array?.indices.length ?? 1;
+  if (state.waiters.size + wanted > MAX_QUEUED)
+    return queueFull(`The queue holds ${state.waiters.size} of at most ${MAX_QUEUED}.`);
+  if (task.limitedTo !== undefined && state.waiters.size + wanted > MAX_QUEUED_OF_USER) {
+    const own = [...state.waiters.values()].filter(({ owner }) => owner === task.limitedTo).length;
+    const message = `${task.limitedTo} has ${own} in the queue, of at most ${MAX_QUEUED_OF_USER}.`;
+    if (own + wanted > MAX_QUEUED_OF_USER) return queueFull(message);
   }
   const ledger = ledgerOf(state);
   const wished = wishOf(state, ledger, submission, { forced: task.onConflict === "best_effort" }, nowMs);

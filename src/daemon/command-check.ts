@@ -1,10 +1,10 @@
 /** What is sure to fail is refused now, not after a day in the queue and an eviction. */
-import { delimiter, relative, resolve } from "node:path";
+import { relative, resolve } from "node:path";
 import { fail } from "../core/problem.js";
 import type { ContainerOptions, Mount } from "../drivers/container/options.js";
 import { JUPYTER_PROGRAMS } from "../engines/jupyter.js";
 import type { User } from "../system/user.js";
-import { type Question, survey } from "../users/survey.js";
+import { placesOf, survey } from "../users/survey.js";
 import type { Request } from "./submissions.js";
 
 /** With no `user`, it is looked at as the daemon's own. */
@@ -20,10 +20,7 @@ export async function checkCommand({ task, details }: Request, user: User | unde
     );
 
   const [program = ""] = engine ? JUPYTER_PROGRAMS.slice(-1) : argv;
-  const folders = program.includes("/") ? [""] : (env.PATH ?? process.env.PATH ?? "").split(delimiter);
-  const places = (engine ? JUPYTER_PROGRAMS : [program]).flatMap((name) =>
-    folders.map((folder): Question => ["program", resolve(cwd, folder, name)]),
-  );
+  const places = (engine ? JUPYTER_PROGRAMS : [program]).flatMap((name) => placesOf(name, env.PATH, cwd));
   const [hasFolder, ...found] = await survey(user, [["folder", cwd], ...places]);
   if (!hasFolder)
     fail(

@@ -14,11 +14,16 @@ export function reportFailure(
   tailOf: (bytes: number) => string,
   engine: Engine | null | undefined,
   stage: keyof typeof SEARCHED_BYTES,
+  /** The message is for everyone, and its log is not. */
+  isLogPrivate: boolean,
 ): { message: string; outOfMemory: OutOfMemory | undefined } {
   const lines = stripVTControlCharacters(tailOf(QUOTED_BYTES)).split(/[\r\n]+/);
   const quoted = lines.filter((line) => line.trim() !== "").slice(-QUOTED_LINES);
-  const output =
-    quoted.length > 0 ? ` Its last output:\n${quoted.map((line) => `  ${line}`).join("\n")}` : "";
+  const output = isLogPrivate
+    ? " An admin can read its log."
+    : quoted.length > 0
+      ? ` Its last output:\n${quoted.map((line) => `  ${line}`).join("\n")}`
+      : "";
   const { outOfMemory: cardIsFull = ANY_OUT_OF_MEMORY, limitTooLow } = engine ?? {};
   const said = cause + tailOf(SEARCHED_BYTES[stage]);
   const outOfMemory = limitTooLow?.test(said) ? "limit" : cardIsFull.test(said) ? "card" : undefined;

@@ -207,7 +207,13 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     this.workshop.loop.send({
       type: "failed",
       token: this.token,
-      ...reportFailure(cause, tailOf, this.door?.recipe.engine, this.isReady ? "serving" : "loading"),
+      ...reportFailure(
+        cause,
+        tailOf,
+        this.door?.recipe.engine,
+        this.isReady ? "serving" : "loading",
+        this.workshop.users.isSystem,
+      ),
       ...(exitCode !== undefined && { exitCode }),
       ...(memoryKill && { memoryKill, outOfMemory: undefined }),
     });

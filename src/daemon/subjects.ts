@@ -32,7 +32,9 @@ export function subjectOf(daemon: Daemon, idOrName: string, asking?: string): Su
   const name = recipe?.spec.name ?? idOrName;
   const named = liveNamed(daemon, idOrName);
   const own = named.filter(({ owner }) => owner === asking);
-  const live = own.length > 0 ? own : named;
+  const ownLatest = recipe || own.length > 0 ? undefined : parts.store.latest(name, undefined, asking);
+  const live =
+    own.length > 0 || (ownLatest && ownLatest.owner === asking && parts.users.isSystem) ? own : named;
   if (!recipe && live.length > 1) {
     const ids = live.slice(0, 10).map(({ id }) => id);
     fail(

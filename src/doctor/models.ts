@@ -6,9 +6,10 @@ import type { Recipe } from "../engines/recipe.js";
 import { weigh } from "../engines/sizes/weights.js";
 import { formatAddress, listenError } from "../system/ports.js";
 import { findProgram } from "../system/programs.js";
+import { strangersIn } from "../users/strangers.js";
 import { error, type Finding, ok, type Patient, warning } from "./finding.js";
 
-export function checkConfig({ file, config, configError, daemon }: Patient): Finding[] {
+export async function checkConfig({ file, config, configError, daemon }: Patient): Promise<Finding[]> {
   const fix = `Correct ${file ?? "the config"}.`;
   const hooks = config.notify.flatMap(({ name, to }) =>
     "argv" in to && !findProgram(to.argv[0] ?? "", undefined, to.cwd)
@@ -24,7 +25,7 @@ export function checkConfig({ file, config, configError, daemon }: Patient): Fin
     ];
   return [
     ok(file ? `${file} is in order.` : "There is no config file, so the defaults apply."),
-    ...config.warnings.map((message) => warning(message, fix)),
+    ...[...config.warnings, ...(await strangersIn(config))].map((message) => warning(message, fix)),
     ...hooks,
   ];
 }

@@ -1,6 +1,6 @@
 /** The drivers of one state folder. */
 import { createHash } from "node:crypto";
-import { chmodSync, mkdirSync, readdirSync, rmSync } from "node:fs";
+import { mkdirSync, readdirSync, rmSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import type { RuntimeName } from "../core/runtimes.js";
@@ -74,9 +74,7 @@ export class Drivers implements Driver {
   /** Clears away what was kept for attempts other than these. */
   sweep(tokens: string[]): void {
     const isOver = (name: string) => !tokens.some((token) => name === token || name.startsWith(`${token}.`));
-    mkdirSync(this.folder, { recursive: true });
-    // Whether a user gets as far as their exit file is for the state folder's own mode to say.
-    chmodSync(this.folder, 0o711);
+    mkdirSync(this.folder, { recursive: true, mode: 0o700 });
     for (const file of readdirSync(this.folder).filter(isOver))
       rmSync(join(this.folder, file), { force: true });
     this.parents.sweep(isOver);

@@ -82,7 +82,8 @@ class Forwarding implements Dispatcher.DispatchHandler {
     const { reply } = this;
     const isStream = `${engineHeaders["content-type"]}`.startsWith("text/event-stream");
     this.status = status;
-    if (status === 200 && reply.request.method === "POST") this.tokens = new TokenCount();
+    const isWork = reply.request.method === "POST" && !this.delivery.path.includes("/count_tokens");
+    if (status === 200 && isWork) this.tokens = new TokenCount();
     const { submits } = this.visit.door.recipe.engine?.work ?? {};
     if (
       status < 300 &&

@@ -91,7 +91,9 @@ export class Gateway {
       return;
     }
     if (await answerSwapRoute(this.daemon, reply, path, this.guard)) return;
-    const hint = "The base URL ends in /v1 for an OpenAI client, and has no path for an Anthropic one.";
+    const hint = /^\/(ui|api\/v1)\b/.test(path)
+      ? "The dashboard and the control API are at the `control` address. Open the first with `hotdesk ui`."
+      : "The base URL ends in /v1 for an OpenAI client, and has no path for an Anthropic one.";
     fail("not_found", `hotdesk has no route ${request.method} ${path.slice(0, 200)}.`, hint);
   }
 

@@ -1,5 +1,5 @@
 /** Turns the ledger, as it is after each turn, into spans. It has no clock and no timer of its own. */
-import { MEMORY } from "../core/claim.js";
+import { amountOf, MEMORY } from "../core/claim.js";
 import { countedOn } from "../core/foreign.js";
 import { ledgerOf } from "../core/ledger.js";
 import { managedDevices, type State } from "../core/state.js";
@@ -41,10 +41,14 @@ function samplesOf(state: State, defaultOwner: string): Map<string, Sample> {
         busyPercent: utilizationPercent,
       });
     for (const { id, kind, name, owner, project, lease } of state.holders) {
-      if (!lease.devices.includes(device) || countedOn(lease, pool) === 0) continue;
+      if ((unified && !lease.devices.includes(device)) || countedOn(lease, pool) === 0) continue;
       samples.set(`${device} ${lease.token}`, {
         ...{ device, cardMib, workload: id, kind, name, owner: owner ?? defaultOwner, project },
-        ...{ leasedMib: countedOn(lease, pool), usedMib: lease.measured.get(pool) ?? 0, busyPercent: null },
+        ...{
+          leasedMib: amountOf(lease.portions, pool),
+          usedMib: lease.measured.get(pool) ?? 0,
+          busyPercent: null,
+        },
       });
     }
   }

@@ -72,12 +72,12 @@ export function timelineOf(spans: Span[], fromAt: number, stepMs: number, steps:
     parts.map((part, step) => (part > 0 ? Math.round((sums[step] ?? 0) / part) : null));
   return {
     bands: [...bands.values()].flatMap(({ workloads: { size }, ...band }) => {
-      const leased = band.leasedMib.map(Math.round);
-      const [first, last] = [leased.findIndex(Boolean), leased.findLastIndex(Boolean)];
+      const [leased, used] = [band.leasedMib.map(Math.round), band.usedMib.map(Math.round)];
+      const isThere = (mib: number, step: number) => Boolean(mib || used[step]);
+      const [first, last] = [leased.findIndex(isThere), leased.findLastIndex(isThere)];
       if (first < 0) return [];
       return {
-        ...{ ...band, first, leasedMib: leased.slice(first, last + 1) },
-        usedMib: band.usedMib.slice(first, last + 1).map(Math.round),
+        ...{ ...band, first, leasedMib: leased.slice(first, last + 1), usedMib: used.slice(first, last + 1) },
         ...(size > 1 && { id: null, name: band.kind === "model" ? band.name : `${size} brief jobs` }),
       };
     }),

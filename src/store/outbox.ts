@@ -86,6 +86,10 @@ export class Outbox {
     this.queries.run(`DELETE FROM gaps WHERE ${isOther} AND target NOT IN (SELECT target FROM outbox)`, list);
   }
 
+  forget(target: string): void {
+    for (const table of ["outbox", "gaps"]) this.queries.run(`DELETE FROM ${table} WHERE target = ?`, target);
+  }
+
   private trim(target: string): void {
     const dropped = this.queries.all<{ event: number }>(
       `DELETE FROM outbox WHERE target = ? AND event <=

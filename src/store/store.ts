@@ -9,7 +9,7 @@ import { Spans } from "./spans.js";
 import { Subscriptions } from "./subscriptions.js";
 import { Tokens } from "./tokens.js";
 
-/** How many ended workloads are remembered. */
+/** How many ended workloads are remembered of each owner. */
 const HISTORY = 10_000;
 const PRUNE_EVERY = 100;
 /** Kept for the records of what runs already. */
@@ -256,7 +256,8 @@ export class Store {
   private prune(): number[] {
     const gone = this.queries.all<{ id: number; submission: number | null }>(
       `DELETE FROM workloads WHERE id < (SELECT max(id) FROM workloads) AND id IN
-       (SELECT id FROM workloads WHERE ended_at IS NOT NULL ORDER BY ended_at DESC, id DESC LIMIT -1 OFFSET ?) RETURNING id, submission`,
+       (SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY owner ORDER BY ended_at DESC, id DESC) AS nth
+        FROM workloads WHERE ended_at IS NOT NULL) WHERE nth > ?) RETURNING id, submission`,
       HISTORY,
     );
     for (const { id, submission } of gone) {

@@ -10,7 +10,7 @@ export interface Actor {
   account: Account;
   scope: Scope;
   /** `null` on the control socket. */
-  token: { id: number; name: string } | null;
+  token: { id: number; expiresAt: number | null } | null;
 }
 
 export const covers = (held: Scope, needed: Scope): boolean => SCOPES.indexOf(held) >= SCOPES.indexOf(needed);
@@ -21,7 +21,7 @@ export const mayManage = (actor: Actor, { owner }: { owner: string }): boolean =
   isAdmin(actor) || actor.account.name === owner;
 
 export const describeActor = ({ account, token }: Actor): string =>
-  token ? `${account.name} (token ${token.id}, ${token.name})` : account.name;
+  token ? `${account.name} (token ${token.id})` : account.name;
 
 /** `deed` completes "Only an admin may …". */
 export function requireScope(actor: Actor, needed: Scope, deed: string): void {

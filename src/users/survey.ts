@@ -1,6 +1,7 @@
 /** Asks about a user's paths. Root leaves that to a process of theirs, as it sees more, or on NFS less. */
 import { execFile } from "node:child_process";
 import { accessSync, constants, statSync } from "node:fs";
+import { delimiter, resolve } from "node:path";
 import { promisify } from "node:util";
 import { fail } from "../core/problem.js";
 import type { User } from "../system/user.js";
@@ -45,3 +46,10 @@ export async function survey(user: User | undefined, questions: Question[]): Pro
   );
   return [...stdout].map((letter) => letter === "y");
 }
+
+/** Where a shell in `cwd`, with this PATH, would look for a program. */
+export const placesOf = (program: string, path = process.env.PATH ?? "", cwd = "."): Question[] =>
+  (program.includes("/") ? [""] : path.split(delimiter)).map((folder) => [
+    "program",
+    resolve(cwd, folder, program),
+  ]);

@@ -1,5 +1,6 @@
 /** Makes a state folder fit for a system-wide daemon, and keeps a personal one out of it. */
 import { chmodSync, mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { fail } from "../core/problem.js";
 import { isSystemHome, systemMarkOf } from "../system/home.js";
 import { findProgram } from "../system/programs.js";
@@ -23,14 +24,28 @@ export function checkHome(home: string, isSystem: boolean): void {
     );
   if (!findProgram(SETPRIV, SYSTEM_PATH))
     fail("cannot_start", `There is no ${SETPRIV} to start users' work with.`, "Install util-linux.");
-  requireRootOwned("state folder", home);
+  // Whoever could write to its database could have any command run as root.
+  const inside = [
+    "hotdesk.db",
+    "hotdesk.db-wal",
+    "hotdesk.db-shm",
+    "daemon.lock",
+    "notify.secret",
+    "system-wide",
+    "attempts",
+    "logs/daemon.log",
+    "logs/models",
+    "logs/tasks",
+  ];
+  for (const part of ["", ...inside])
+    requireRootOwned("state folder", join(home, part), "Give it a new folder, in a place of root's.");
   mkdirSync(home, { recursive: true, mode: 0o700 });
 }
 
-/** Once nothing can keep it from starting. Users get to its socket, and to nothing else. */
+/** Once nothing can keep it from starting. Users get to its socket and their own exit files, and to nothing else. */
 export function openHome(home: string): void {
   writeFileSync(systemMarkOf(home), "While this file is here, `hotdesk` starts no personal daemon.\n", {
     mode: 0o644,
   });
-  chmodSync(home, 0o711);
+  for (const folder of [home, join(home, "attempts")]) chmodSync(folder, 0o711);
 }

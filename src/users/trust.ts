@@ -26,12 +26,15 @@ function weakPartOf(path: string, linksLeft = MAX_LINKS): string | undefined {
   return undefined;
 }
 
-export function requireRootOwned(what: string, path: string): void {
+export const isRootOwned = (path: string): boolean => weakPartOf(resolve(path)) === undefined;
+
+export function requireRootOwned(what: string, path: string, hint?: string): void {
   const weak = weakPartOf(resolve(path));
   if (weak === undefined) return;
   fail(
     "cannot_start",
-    `A system-wide daemon does not use the ${what} ${path}, as a user other than root can change ${weak}.`,
-    `Move it to a place of root's, or run \`chown root ${shellWord(weak)}; chmod go-w ${shellWord(weak)}\`.`,
+    `A system-wide daemon does not use that ${what}, as a user other than root can change ${weak}.`,
+    hint ??
+      `Move it to a place of root's, or run \`chown root ${shellWord(weak)}; chmod go-w ${shellWord(weak)}\`.`,
   );
 }

@@ -16,7 +16,7 @@ export interface UsersConfig {
   admins: string[];
   containers: string[];
   service: string;
-  /** Values that the config has as keys or secrets. No variable that holds one is passed on. */
+  /** Variables that the config reads keys and secrets from. None is passed on. */
   secrets: string[];
 }
 
@@ -62,7 +62,7 @@ export class Users {
     const account = token && (await this.findAgain(token));
     if (!token || !account) return undefined;
     const scope = covers("submit", token.scope) || (await this.isAdmin(account)) ? token.scope : "submit";
-    return { account, scope, token: { id: token.id, name: token.name } };
+    return { account, scope, token: { id: token.id, expiresAt: token.expiresAt } };
   }
 
   /** On a personal daemon there is only its owner. */
@@ -93,7 +93,7 @@ export class Users {
   get inherited(): Record<string, string> {
     const { secrets } = this.config;
     const harmless = Object.entries(process.env as Record<string, string>).filter(
-      ([name, value]) => name !== "HOTDESK_TOKEN" && !secrets.includes(value),
+      ([name]) => name !== "HOTDESK_TOKEN" && !secrets.includes(name),
     );
     const { PATH: _path, ...login } = this.service ? loginEnvOf(this.service) : { PATH: "" };
     return { ...Object.fromEntries(harmless), ...login };

@@ -101,3 +101,9 @@ test("a load does not borrow the consent of another caller", () => {
   box.load("chat", "replace", { mayEndWork: true });
   expect(box.running()).toEqual(["chat"]);
 });
+
+test("one user cannot fill the queue for all", () => {
+  const box = machine({});
+  const submit = (owner) => box.submit({ owner, limited: true, gpus: 1, array: "1-10000" }).problem?.code;
+  expect(["ana", "ana", "ana", "bo"].map(submit)).toEqual([undefined, undefined, "queue_full", undefined]);
+});

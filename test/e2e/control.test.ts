@@ -77,6 +77,17 @@ test("a token is stored only as a hash, outlasts a restart, and takes its stream
   expect(await statusOf(desk, "/api/v1/status", { token })).toBe(401);
 });
 
+test("what a token makes does not outlast it", async () => {
+  const desk = await startDesk({ cards: [] });
+  const { id, token, expires_at } = await desk.api("/tokens", { scope: "submit", for: "1h" });
+  const post = async (path, body) => json(await ask(desk, path, { token, method: "POST", body }));
+  expect((await post("/api/v1/tokens", { scope: "read" })).expires_at).toBe(expires_at);
+  const { url } = await post("/api/v1/ui", {});
+  await desk.cli("token", "revoke", id);
+  for (const code of [url.split("=")[1], { toString: 1 }])
+    expect((await post("/ui/login", { code })).error.code).toBe("unauthorized");
+});
+
 test("another site's page, and a name that was pointed at this machine, are refused even with a token", async () => {
   const desk = await startDesk({ cards: [], controlUrl: "https://gpu.example.org" });
   const token = await tokenOf(desk, "admin");
@@ -112,9 +123,9 @@ test("the CLI and the library work through HOTDESK_URL, and the log says whose t
     code: 125,
     stderr: expect.stringContaining("control socket"),
   });
-  expect(desk.output).toMatch(/change: \S+ \(token 1, submit\) submitted the job sh \(2\)/);
+  expect(desk.output).toMatch(/change: \S+ \(token 1\) submitted the job sh \(2\)/);
   desk.env.HOTDESK_URL = desk.url;
-  expect((await desk.cli("status")).code).toBe(1);
+  expect((await desk.cli("status")).stderr).toContain("that is a gateway");
 });
 
 test("a token is a key of the gateway, and reaches no engine", async () => {
@@ -150,6 +161,7 @@ test("a user's own webhook is signed with a secret of its own, and outlasts a re
   expect((await desk.json("notify", "add", "--url", url, "--on", "faild")).error.message).toContain(
     '"failed"',
   );
+  expect((await desk.json("notify", "add", url)).error.hint).toContain("--url");
   const { secret } = await desk.json("notify", "add", "--url", url, "--header", "X-Key: k");
   await desk.crash();
   await desk.serve();

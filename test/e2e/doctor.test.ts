@@ -5,7 +5,7 @@ import { createServer } from "node:net";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { CLI, Desk, eventually, gib, job, model, startDesk, until } from "../rig/desk.js";
-import { asNobody, needCgroup, needProgram } from "../rig/needs.js";
+import { asNobody, need, needCgroup, needProgram } from "../rig/needs.js";
 
 const faultsIn = ({ findings }) =>
   findings.filter(({ level, area }) => level !== "ok" && !["cgroups", "disk"].includes(area));
@@ -118,8 +118,11 @@ test.for(["--user", "--system"])(
     const config = 'my 100% "own" $HOME.yaml';
     expect((await desk.json("service", flag, "--config", config)).error.code).toBe("invalid_config");
     writeFileSync(join(desk.folder, config), "");
+    need(context, flag === "--user" || process.getuid() === 0, "only root can make a config of root's");
     const { unit } = await desk.json("service", flag, "--config", config);
-    expect(unit).toContain(`${CLI} serve --config "${desk.folder}/my 100%% \\"own\\" $$HOME.yaml"`);
+    expect(unit).toContain(
+      `${CLI} serve ${flag === "--system" ? "--system " : ""}--config "${desk.folder}/my 100%% \\"own\\" $$HOME.yaml"`,
+    );
     expect(unit.includes(desk.env.PATH)).toBe(flag === "--user");
     const file = join(desk.folder, "hotdesk.service");
     writeFileSync(file, unit);

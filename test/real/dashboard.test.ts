@@ -99,7 +99,10 @@ test("a model loads with progress, a conflict offers its three ways, and the swi
   expect(await dialog.getByRole("button").allTextContents()).toEqual(["Replace", "Best effort", "Cancel"]);
   await photograph(page, "conflict");
   await page.keyboard.press("Escape");
-  await press("Load big");
+  await eventually(async () =>
+    expect(await page.evaluate("document.activeElement.ariaLabel")).toBe("Load big"),
+  );
+  await page.keyboard.press("Enter");
   await press("Best effort");
   await sees(row.getByRole("status"), "Waiting for big to answer");
   expect(await desk.api("/workloads/big")).toMatchObject({ best_effort: true });
@@ -145,6 +148,12 @@ test("of 10,000 jobs only a page is fetched, and filters and Back find the rest"
   await page.goBack();
   await shows(15, "sweep[1295]");
   expect(await page.getByLabel("Name or ID").inputValue()).toBe("EEP[12");
+  await desk.submit(["sh"], { name: "later", array: "1-300", at: "2999-01-01T00:00:00Z" });
+  await page.getByLabel("Outcome").selectOption("");
+  await page.getByLabel("Name or ID").fill("later");
+  await sees(page, "Only the first 25");
+  await page.getByLabel("Name or ID").fill("later[299");
+  await shows(1, "later[299]");
 });
 
 test("on a busy shared machine each view fits a desk and a phone, and offers a user only what is theirs", {
@@ -198,7 +207,7 @@ test("on a busy shared machine each view fits a desk and a phone, and offers a u
   const views = {
     now: "starts after finetune",
     timeline: "pretrain-small",
-    models: "Only an admin can pause",
+    models: "vision-72b",
     jobs: "sweep[60]",
     [`jobs/${failed}`]: "step 12/500",
   };

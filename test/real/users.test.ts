@@ -148,6 +148,11 @@ test("all see who holds what; only the owner and admins stop, extend, replace or
   await replace(ana);
   expect((await lab.ended(id)).reason).toBe("evicted");
   const again = await hold();
+  // bo's own is over, and is what he means. cy has none, and has to give the ID.
+  expect((await bo.api("/workloads/nb")).id).toBe(queued);
+  expect(await statuses(cy.api("/workloads/nb/stop", {}), cy.api("/workloads/nb/rerun", {}))).toEqual([
+    403, 403,
+  ]);
   await cy.cli("stop", again);
   expect((await lab.ended(again)).message).toMatch(/ by cy\.$/);
   expect((await cy.cli("logs")).stdout).toMatch(
@@ -167,6 +172,7 @@ test("only admins raise a priority, pause, force, stop a model, or read the daem
       ["/workloads", { ...sleep, priority: 1 }],
       [`/workloads/${own}`, { priority: 1 }, "PATCH"],
       ["/workloads", { ...sleep, on_conflict: "best_effort" }],
+      ["/workloads", { ...sleep, kill_after: "365d" }],
       ["/models/chat/load", { on_conflict: "best_effort" }],
       ["/workloads/chat/logs"],
       ["/workloads/chat/stop", {}],
@@ -180,8 +186,8 @@ test("only admins raise a priority, pause, force, stop a model, or read the daem
     return answers;
   };
   expect((await lab.ana.api("/models/chat/load", {})).owner).toBe("hotdesk");
-  expect(await tries(lab.ana)).toEqual(Array(10).fill(403));
-  expect(await tries(lab.cy)).toEqual(Array(10).fill(200));
+  expect(await tries(lab.ana)).toEqual(Array(11).fill(403));
+  expect(await tries(lab.cy)).toEqual(Array(11).fill(200));
   expect((await lab.ana.cli("shutdown")).stderr).toContain("Only an admin may shut the daemon down");
   await expect(lab.ana.submit(["true"], { gpus: 1 })).rejects.toThrow(/cap of ana, which is 0.5 GPUs/);
   expect((await lab.ended(await lab.cy.submit(["true"], { gpus: 1 }))).reason).toBe("completed");
@@ -190,7 +196,7 @@ test("only admins raise a priority, pause, force, stop a model, or read the daem
 test("models and hooks run as the service user, a user's own hook as that user, and none gets a secret", async (context) => {
   const lab = await labOn(context);
   const { ana, bo } = lab;
-  lab.env.GATEWAY_KEY = "sesame-sesame";
+  Object.assign(lab.env, { GATEWAY_KEY: "sesame-sesame", HOOK_KEY: "sesame-too", HARMLESS: "1" });
   const hook = (file) => ["sh", "-c", `(/usr/bin/id -un; /usr/bin/env; cat) >>${file}`];
   const heard = join(lab.folder, "hotdesk/heard");
   fs.writeFileSync(join(ana.home, "hers.gguf"), "not a model");
@@ -198,9 +204,13 @@ test("models and hooks run as the service user, a user's own hook as that user, 
     apiKeys: ["${env.GATEWAY_KEY}"],
     models: {
       chat: model(4),
+      loud: { cmd: "sh -c 'echo a prompt; exit 1' ${PORT}", vram: "1G" },
       hers: { engine: "llama.cpp", program: "/bin/true", model: join(ana.home, "hers.gguf") },
     },
-    notify: [{ on: ["completed"], run: hook(heard) }],
+    notify: [
+      { on: ["completed"], run: hook(heard) },
+      { on: ["stuck"], url: "http://127.0.0.1:1/${env.HOOK_KEY}", headers: { Priority: "1" } },
+    ],
   });
   expect((await lab.chat("chat", {}, bearer("sesame-sesame"))).status).toBe(200);
   const [{ pid, env }] = lab.events("start");
@@ -209,6 +219,9 @@ test("models and hooks run as the service user, a user's own hook as that user, 
     "hotdesk",
     undefined,
   ]);
+  expect((await bo.api("/models/loud/load", {})).error.message).toMatch(
+    /^(?!.*a prompt).*An admin can read/s,
+  );
   // Root could have read it, and would have found it damaged.
   expect((await lab.load("hers")).error.message).toContain("there is no file");
 
@@ -219,6 +232,7 @@ test("models and hooks run as the service user, a user's own hook as that user, 
   await lab.ended(await ana.submit(["false"], { name: "anas" }));
   await eventually(() => expect(lab.read("ana/heard")).toMatch(/^ana\n.*"reason":"failed".*"name":"anas"/s));
   await eventually(() => expect(lab.read("hotdesk/heard")).toMatch(/^hotdesk\n.*"name":"bos","owner":"bo"/s));
+  expect([env.HOOK_KEY, env.HARMLESS]).toEqual([undefined, "1"]);
   expect(lab.read("ana/heard")).not.toMatch(/"bos"|RIG_FOLDER/);
   expect(lab.read("hotdesk/heard") + lab.output).not.toContain("sesame");
 });
@@ -283,7 +297,7 @@ test("a gateway key is good for inference, and the engine's own port for no one"
     ),
   );
   expect(await statuses(get("/unload", cys))).toEqual([200]);
-  await eventually(() => expect(lab.output).toMatch(/change: cy \(token 2, admin\) unloaded every model/));
+  await eventually(() => expect(lab.output).toMatch(/change: cy \(token 2\) unloaded every model/));
 });
 
 test("a token acts as its user, and never for more than they may", async (context) => {
@@ -309,7 +323,8 @@ test("a token acts as its user, and never for more than they may", async (contex
   await lab.ended(id);
   expect((await remote(anas, "logs", id)).stdout).toBe(`ana\n${ana.home}\nher\n`);
   expect((await remote(cys, "resume")).code).toBe(0);
-  await lab.edit({ users: { admins: [] } });
+  await lab.edit({ users: { admins: ["staff", "@stuff"] } });
+  expect(lab.output).toMatch(/no user "staff". For the group, write "@staff".*no group "stuff"/s);
   expect((await remote(cys, "resume")).stderr).toContain("this token has submit");
 });
 
@@ -324,6 +339,10 @@ test("a system-wide daemon reads no config, and uses no folder, that a user coul
   fs.chownSync(lab.home, UIDS.bo, UIDS.bo);
   expect(await refusal()).toContain(`other than root can change ${lab.home}`);
   fs.chownSync(lab.home, 0, 0);
+  fs.writeFileSync(join(lab.home, "hotdesk.db"), "");
+  fs.chownSync(join(lab.home, "hotdesk.db"), UIDS.bo, UIDS.bo);
+  expect(await refusal()).toContain(`can change ${lab.home}/hotdesk.db`);
+  fs.rmSync(join(lab.home, "hotdesk.db"));
   await lab.open();
   fs.writeFileSync(join(lab.bo.home, "his.yaml"), "users: {admins: [bo]}");
   fs.symlinkSync(join(lab.bo.home, "his.yaml"), `${lab.configFile}.link`);
@@ -380,10 +399,10 @@ describe.for(RUNTIMES)("in %s", (driver) => {
         "/var/lib/hotdesk/control.sock",
         `http://hotdesk/containers/${Id}/json`,
       ]);
-    expect([(await inspect(bo)).stdout.includes(Id), (await inspect(ana)).stdout.includes(Id)]).toEqual([
-      false,
-      true,
-    ]);
+    expect([
+      (await inspect(bo)).stdout.includes("running"),
+      (await inspect(ana)).stdout.includes("running"),
+    ]).toEqual([false, true]);
     expect(await cy.cli("run", ...flags, "--user", "0", "--cpus", "0", "--", "id", "-u")).toMatchObject({
       stdout: "0\n",
     });

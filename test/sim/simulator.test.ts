@@ -16,6 +16,7 @@ const MUTATIONS = [
     "core/ledger.js",
     "account.capacity - account.foreign -",
     "account.capacity -",
+    7,
   ],
   [
     1,
@@ -23,6 +24,7 @@ const MUTATIONS = [
     "core/foreign.js",
     "Math.max(amountOf(lease.portions, pool), ",
     "Math.max(1, ",
+    2,
   ],
   [
     2,
@@ -30,7 +32,7 @@ const MUTATIONS = [
     "core/advance.js",
     "noteSurvived(step, holder, event.obstacle)",
     "noteGone(step, holder)",
-    23,
+    24,
   ],
   [
     2,
@@ -47,15 +49,15 @@ const MUTATIONS = [
     "",
   ],
   [3, "there is no drain", "core/barrier.js", "inFlight === 0 || ((stop", "true || ((stop"],
-  [4, "a heartbeat counts as work", "core/activity.js", "BUSY_CPU = 0.5", "BUSY_CPU = 0"],
-  [5, "what can never fit is queued", "core/tasks.js", "return wished.problem;", "return undefined;", 6],
+  [4, "a heartbeat counts as work", "core/activity.js", "BUSY_CPU = 0.5", "BUSY_CPU = 0", 5],
+  [5, "what can never fit is queued", "core/tasks.js", "return wished.problem;", "return undefined;", 7],
   [
     5,
     "a job is not told that the one before it has completed",
     "core/queue.js",
     "state.lanes.join(dependent);",
     "",
-    46,
+    73,
   ],
   [
     6,
@@ -71,7 +73,7 @@ const MUTATIONS = [
     "daemon/writer.js",
     'fault && effect.type === "released"',
     "false",
-    3,
+    7,
   ],
   [
     6,
@@ -79,10 +81,10 @@ const MUTATIONS = [
     "core/barrier.js",
     "holder.stop.exitCode ??= exitCode",
     "0",
-    15,
+    46,
   ],
-  [6, "a restart forgets the queue", "core/recovery.js", "enqueue(step, workload);", ";"],
-  [7, "two attempts share a token", "core/grant.js", "-${workload.attempts}`", "`"],
+  [6, "a restart forgets the queue", "core/recovery.js", "enqueue(step, workload);", ";", 2],
+  [7, "two attempts share a token", "core/grant.js", "-${workload.attempts}`", "`", 5],
   [
     8,
     "a caller is answered and kept",
@@ -96,7 +98,7 @@ const MUTATIONS = [
     "core/commands.js",
     'refuseCallers(step, { kind: "model", name }, noLongerConfigured(name));',
     "",
-    39,
+    58,
   ],
   [
     9,
@@ -104,6 +106,7 @@ const MUTATIONS = [
     "core/commands.js",
     "if (!named.has(holder.id))",
     'if (!named.has(holder.id) || holder.state === "starting")',
+    5,
   ],
   [
     9,
@@ -127,7 +130,7 @@ const MUTATIONS = [
     "core/clocks.js",
     "!clock.sample?.unknown",
     "true",
-    14,
+    15,
   ],
 ];
 

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { Store } from "../../src/store/store.js";
 
-test("history is bounded, and what is live is never pruned", () => {
+test("history is bounded for each owner, and what is live is never pruned", () => {
   const home = mkdtempSync(join(tmpdir(), "hotdesk-"));
   const store = new Store(home);
   onTestFinished(() => {
@@ -35,13 +35,17 @@ test("history is bounded, and what is live is never pruned", () => {
     endedAt: n,
   }));
   store.commit({
-    workloads: [{ ...blank, id: 1, state: "running", endedAt: null }, ...ended],
+    workloads: [
+      { ...blank, id: 1, state: "running", endedAt: null },
+      { ...ended[0], id: 0, owner: "other" },
+      ...ended,
+    ],
     submissions: [],
     attempts: [],
     released: [],
     events: [],
     sizes: new Map(),
   });
-  expect([1, 2, 500, 502].map((id) => store.workload(id)?.id)).toEqual([1, undefined, undefined, 502]);
+  expect([0, 1, 2, 500, 502].map((id) => store.workload(id)?.id)).toEqual([0, 1, undefined, undefined, 502]);
   expect(store.lastId()).toBe(10_501);
 });

@@ -35,6 +35,7 @@ export function App({ refusal }: { refusal: ErrorJson | undefined }) {
     <main class="gate">
       <Brand />
       <Empty title={farewell}>
+        {refusal?.code === "forbidden" && <Prose text={`${refusal.hint} `} />}
         <Prose text="Run `hotdesk ui` on the GPU machine, and open the link that it prints. It signs this browser in as you, for a week." />
       </Empty>
     </main>
@@ -85,7 +86,7 @@ function Frame({ leave }: { leave(why: string): void }) {
               role="img"
               aria-label={error ? "Disconnected" : "Live"}
             />
-            {me.user}
+            <bdi>{me.user}</bdi>
             {me.system_wide && me.scope === "admin" && <span class="tag">admin</span>}
             <button type="button" class="quiet" onClick={signOut}>
               Sign out

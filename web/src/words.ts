@@ -20,7 +20,8 @@ export const placeOf = (uuids: string[], gpus: GpuJson[]): string =>
     .join(", ");
 
 export function sizeOf({ gpus, vram_mib, memory_mib, cpus }: ClaimJson): string {
-  if (vram_mib) return `${gpus && gpus > 1 ? `${gpus} × ` : ""}${formatMib(vram_mib)}`;
+  if (vram_mib || (gpus && vram_mib === 0))
+    return `${gpus && gpus > 1 ? `${gpus} × ` : ""}${formatMib(vram_mib)}`;
   if (gpus) return plural(gpus, "GPU");
   return [memory_mib && `${formatMib(memory_mib)} memory`, cpus && plural(cpus, "CPU")]
     .filter(Boolean)
@@ -44,4 +45,10 @@ export function ranFor({ started_at, ended_at }: WorkloadJson, now: number): str
 }
 
 export const moment = (at: number | string): string =>
-  new Date(at).toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
+  new Date(at).toLocaleString([], {
+    month: "short",
+    day: "numeric",
+    hour: "2-digit",
+    minute: "2-digit",
+    hourCycle: "h23",
+  });

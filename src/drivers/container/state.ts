@@ -12,6 +12,11 @@ export interface ContainerState {
   FinishedAt: string;
 }
 
+export interface Inspection {
+  Config: { Tty: boolean };
+  State: ContainerState;
+}
+
 const NOT_STARTED = /^(created|configured|initialized)$/;
 const OVER = /^(exited|stopped|dead)$/;
 

@@ -3,7 +3,7 @@ import type { TimelineJson } from "../../../src/api/answers.js";
 import { cardName, formatMib, gib, gpuLabel, percent } from "../words.js";
 
 type CardJson = TimelineJson["gpus"][number];
-type Band = Omit<CardJson["holders"][number], "kind"> & { kind: string; floors: number[] };
+type Band = Omit<CardJson["holders"][number], "kind"> & { kind: string; floors: number[]; heights: number[] };
 
 /** A label needs this much of the chart's width and height. */
 const LABEL = { width: 0.05, height: 0.16 };
@@ -26,8 +26,10 @@ function stack({ holders, foreign_mib }: CardJson, steps: number): { bands: Band
   const tops = new Array<number>(steps).fill(0);
   const bands = unstacked.map((band) => {
     const floors = tops.slice(band.first, band.first + band.leased_mib.length);
-    for (const [nth, mib] of band.leased_mib.entries()) tops[band.first + nth] = (floors[nth] ?? 0) + mib;
-    return { ...band, floors };
+    // It may use more than it leased.
+    const heights = band.leased_mib.map((mib, nth) => Math.max(mib, band.used_mib[nth] ?? 0));
+    for (const [nth, mib] of heights.entries()) tops[band.first + nth] = (floors[nth] ?? 0) + mib;
+    return { ...band, floors, heights };
   });
   return { bands, tops };
 }
@@ -40,10 +42,10 @@ function outline(first: number, floors: number[], heights: number[]): string {
 }
 
 /** The stretches in which the band is level, and large enough for words. */
-function roomsIn({ first, floors, leased_mib }: Band, scale: number, steps: number) {
+function roomsIn({ first, floors, heights }: Band, scale: number, steps: number) {
   const runs: { from: number; length: number; topMib: number; stay: number }[] = [];
   let stay = 0;
-  for (const [nth, mib] of leased_mib.entries()) {
+  for (const [nth, mib] of heights.entries()) {
     const [run, topMib] = [runs.at(-1), (floors[nth] ?? 0) + mib];
     if (mib < LABEL.height * scale) stay += 1;
     else if (run?.stay === stay && Math.abs(topMib - run.topMib) < 0.03 * scale) run.length += 1;
@@ -74,8 +76,8 @@ export function Chart({ card, steps, showsOwners, pointed, point }: Props) {
   const ownerOf = ({ kind, owner }: Band) => (showsOwners && kind !== "model" ? owner : "");
   const step = pointed?.step ?? steps - 1;
   const present = bands.flatMap((band) => {
-    const [leased, used = 0] = [band.leased_mib[step - band.first], band.used_mib[step - band.first]];
-    return leased
+    const [leased = 0, used = 0] = [band.leased_mib[step - band.first], band.used_mib[step - band.first]];
+    return leased || used
       ? { ...band, words: band.kind === "foreign" ? formatMib(leased) : `${gib(used)} of ${gib(leased)} GiB` }
       : [];
   });

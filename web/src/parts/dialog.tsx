@@ -27,7 +27,7 @@ export function Dialog(props: {
     act?.();
   };
   return (
-    <dialog ref={dialog} aria-labelledby={titleId} onCancel={onClose}>
+    <dialog ref={dialog} aria-labelledby={titleId} onCancel={() => choose({ label: "" })}>
       <h2 id={titleId}>{title}</h2>
       {children}
       <div class="choices">

@@ -16,10 +16,14 @@ export function Notices() {
     ...status.runtime_errors,
     status.config_error && `The edited config is not in force. ${status.config_error}`,
     status.storage_error,
-    ...status.notify.map(
-      ({ name, cause, unconfirmed }) =>
-        cause && `Notifications to ${name} are held up (${plural(unconfirmed, "event")}): ${cause}.`,
-    ),
+    ...status.notify
+      .filter(({ cause }) => cause)
+      .slice(0, 1)
+      .map(
+        ({ name, cause, unconfirmed }) =>
+          cause &&
+          `Notifications to ${name} are held up (${plural(unconfirmed, "event")}): ${cause}. \`hotdesk status\` shows every target that is, and \`hotdesk notify remove\` takes away one of yours.`,
+      ),
   ];
   return (
     <>

@@ -7,6 +7,7 @@ import { setQuery } from "../place.js";
 import { formatMib, moment, ranFor, reasonText, sizeOf } from "../words.js";
 
 const PAGE = 50;
+const QUEUED = 25;
 const FILTERS = ["name", "owner", "project", "kind", "reason"] as const;
 
 function Filters({ query }: { query: URLSearchParams }) {
@@ -90,7 +91,7 @@ function Table({ workloads }: { workloads: WorkloadJson[] }) {
 }
 
 export function Jobs({ query }: { query: URLSearchParams }) {
-  const { status, beat } = useLive();
+  const { beat } = useLive();
   const page = Math.max(0, Math.floor(Number(query.get("page"))) || 0);
   const filters = FILTERS.flatMap((key) =>
     query
@@ -101,13 +102,16 @@ export function Jobs({ query }: { query: URLSearchParams }) {
   // One more than is shown tells whether there is a next page.
   const path = `/history?${new URLSearchParams({ ...Object.fromEntries(filters), limit: `${PAGE + 1}`, offset: `${page * PAGE}` })}`;
   const asked = useAnswer<{ workloads: WorkloadJson[] }>(path, beat);
-  const matches = (one: WorkloadJson) =>
-    filters.every(([key, value]) =>
-      key === "name"
-        ? one.id === value || one.name.toLowerCase().includes(value.toLowerCase())
-        : one[key] === value,
-    );
-  const live = page === 0 ? status.workloads.filter((one) => one.kind !== "model" && matches(one)) : [];
+  const current = useAnswer<{ workloads: WorkloadJson[] }>(
+    `/workloads?${new URLSearchParams({ ...Object.fromEntries(filters), max_queued: `${QUEUED + 1}` })}`,
+    beat,
+  );
+  const found =
+    page === 0 && !query.has("reason")
+      ? (current.answer?.workloads ?? []).filter(({ kind }) => kind !== "model" || query.has("kind"))
+      : [];
+  const hasMore = found.filter(({ state }) => state === "queued").length > QUEUED;
+  const live = hasMore ? found.slice(0, -1) : found;
   const turn = (to: number) => setQuery({ page: to > 0 ? `${to}` : "" });
   return (
     <>
@@ -130,6 +134,11 @@ export function Jobs({ query }: { query: URLSearchParams }) {
               )
             ) : (
               <>
+                {hasMore && (
+                  <p class="aside">
+                    Only the first {QUEUED} that wait are listed. A filter finds the others.
+                  </p>
+                )}
                 <Table
                   workloads={[
                     ...live.filter(({ id }) => !workloads.some((one) => one.id === id)),

@@ -40,7 +40,7 @@ function Conflict(props: { name: string; error: ErrorJson; retry(choice: string)
     <Dialog title={`There is no room for ${name}`} choices={choices} onClose={onClose}>
       <p>
         <Prose text={error.message} />{" "}
-        {owners.length > 0 && <strong>That is the work of {owners.join(" and ")}.</strong>}
+        {owners.length > 0 && <strong>Some of that is the work of {owners.join(" and ")}.</strong>}
       </p>
       {actions.length === 1 ? (
         <p class="soft">
@@ -139,13 +139,11 @@ function PauseSwitch() {
   const { status, me } = useLive();
   const { isBusy, act, refusal } = useAction();
   const isPaused = status.pauses.length > 0;
-  const isAdmin = me.scope === "admin";
+  if (me.scope !== "admin") return null;
   return (
     <>
       <label class="switch end">
-        <span class="soft small">
-          {isAdmin ? "Unloads every model, and starts nothing" : "Only an admin can pause"}
-        </span>
+        <span class="soft small">Unloads every model, and starts nothing</span>
         <strong>Pause</strong>
         <button
           type="button"
@@ -153,7 +151,6 @@ function PauseSwitch() {
           aria-label="Pause"
           aria-checked={isPaused}
           aria-busy={isBusy}
-          disabled={!isAdmin}
           onClick={() => act(() => ask(isPaused ? "/resume" : "/pause", { body: {} }))}
         />
       </label>

@@ -70,7 +70,10 @@ function Charts({ timeline, everyMs }: { timeline: TimelineJson; everyMs: number
         />
       ))}
       <Axis {...{ from, to, everyMs }} />
-      <p class="soft small">Height is VRAM. The strip below each card is how busy it was.</p>
+      <p class="soft small">
+        Height is VRAM, and the strip below each card is how busy it was. Shares are of the time that was
+        measured.
+      </p>
     </div>
   );
 }
@@ -93,8 +96,8 @@ function Usage({ usage }: UsageJson) {
         <tbody>
           {usage.map(({ user, project, gpu_hours_leased: leased, gpu_hours_used: used }) => (
             <tr key={`${user} ${project}`}>
-              <td>{user}</td>
-              <td class="soft">{project ?? "–"}</td>
+              <td class="brief">{user}</td>
+              <td class="brief soft">{project ?? "–"}</td>
               <td class="wide">
                 <span class="share" style={{ width: percent(leased, most) }}>
                   <span style={{ width: percent(used, leased) }} />
