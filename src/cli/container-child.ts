@@ -53,7 +53,6 @@ export async function containerChild({ socket, id }: { socket: string; id: strin
 
   /** Podman's service can be started again under a container that goes on. */
   async function rejoin(): Promise<Duplex | undefined> {
-    say("The line to its container has broken. What it prints until that is mended is not shown.");
     let status: string | undefined;
     const hasAnswered = async () => {
       status = await inspect().then(
@@ -62,6 +61,9 @@ export async function containerChild({ socket, id }: { socket: string; id: strin
       );
       return status !== undefined;
     };
+    // A brief one may be gone before it could be waited for.
+    if ((await hasAnswered()) && !isAlive(`${status}`)) return undefined;
+    say("The line to its container has broken. What it prints until that is mended is not shown.");
     await pollUntil(hasAnswered, { timeoutMs: REJOIN_MS });
     return status && isAlive(status) ? attach().catch(() => undefined) : undefined;
   }

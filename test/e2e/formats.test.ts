@@ -29,8 +29,11 @@ async function leaveDatabase() {
   await desk.submit(["sleep", "60"], { kind: "session", name: "shell", ...place });
   await desk.api("/workloads", { kind: "reservation", name: "mine", vram: "1G", device: ["0"] });
   await desk.api("/pause", { devices: ["1"] });
+  await desk.api("/tokens", { scope: "read", name: "kept" });
+  await desk.api("/notify", { run: ["/bin/true"], cwd: "/", path: "/bin", on: ["stuck"] });
   const running = async () => Object.values(await desk.states()).filter((state) => state === "running");
   await eventually(async () => expect(await running()).toHaveLength(5));
+  await desk.api("/usage");
   const copy = `${desk.folder}/copy.db`;
   withDatabase(databaseOf(desk), (database) => database.prepare("VACUUM INTO ?").run(copy));
   forgetBoot(copy);
@@ -38,7 +41,7 @@ async function leaveDatabase() {
   return copy;
 }
 
-async function expectWhole(database) {
+async function expectWhole(database, format = MIGRATIONS.length) {
   const desk = new Desk({ cards });
   mkdirSync(desk.home);
   copyFileSync(database, databaseOf(desk));
@@ -67,6 +70,9 @@ async function expectWhole(database) {
   expect(await desk.submit(["sh"])).toBe("9");
   const sizes = withDatabase(databaseOf(desk), (one) => one.prepare("SELECT size FROM sizes").all());
   expect(sizes.map(({ size }) => JSON.parse(size).cards[uuidOf(0)])).toEqual([4096]);
+  if (format < 3) return;
+  expect((await desk.api("/tokens")).tokens).toMatchObject([{ name: "kept", scope: "read" }]);
+  expect((await desk.api("/notify")).targets).toMatchObject([{ name: "true", on: ["stuck"] }]);
 }
 
 test("after a reboot, what ran is lost or tried again, and all else is as it was", async () => {
@@ -77,5 +83,5 @@ test("after a reboot, what ran is lost or tried again, and all else is as it was
 });
 
 test.each(MIGRATIONS.map((_, before) => before + 1))("a database of format %i opens whole", (format) =>
-  expectWhole(fixtureOf(format)),
+  expectWhole(fixtureOf(format), format),
 );
