@@ -1,16 +1,30 @@
 /** Routes that say who has had the cards, and what they made of them. */
+
+import { setImmediate } from "node:timers/promises";
 import { managedDevices } from "../core/state.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { timelineOf } from "../metrics/timeline.js";
-import { TIMELINE_MS } from "../store/spans.js";
+import { type Span, type Spans, TIMELINE_MS } from "../store/spans.js";
 import * as answers from "./answers.js";
 import * as requests from "./requests.js";
 import { type Route, route } from "./route.js";
 
 const STEPS = 240;
+const DAY_MS = 86_400_000;
 
 const iso = (at: number): string => new Date(at).toISOString();
 const hours = (count: number): number => Math.round(count * 1e4) / 1e4;
+
+/** A day at a time, so that a month of them does not hold up the models. */
+async function spansSince(spans: Spans, fromAt: number, toAt: number): Promise<Span[]> {
+  const days: Span[][] = [];
+  // The newest may end a moment after the wall clock's now.
+  for (let at = fromAt; at < toAt + DAY_MS; at += DAY_MS) {
+    days.push(spans.endedBetween(at, at + DAY_MS));
+    await setImmediate();
+  }
+  return days.flat();
+}
 
 export function usageRoutes(daemon: Daemon): Route[] {
   const { spans } = daemon.parts.store;
@@ -46,7 +60,7 @@ export function usageRoutes(daemon: Daemon): Route[] {
         const toAt = Date.now();
         const stepMs = Math.min(since, TIMELINE_MS) / STEPS;
         const fromAt = toAt - stepMs * STEPS;
-        const all = spans.between(fromAt, toAt);
+        const all = await spansSince(spans, fromAt, toAt);
         const gpus = managedDevices(daemon.state).map(({ uuid, index, slice = null, name, totalMib }) => {
           const own = all.filter(({ device }) => device === uuid);
           const { bands, foreignMib, busyPercent } = timelineOf(own, fromAt, stepMs, STEPS);

@@ -64,11 +64,11 @@ export class Spans {
     );
   }
 
-  between(fromAt: number, toAt: number): Span[] {
+  endedBetween(fromAt: number, toAt: number): Span[] {
     return this.queries.all<Span>(
       `SELECT id, device, workload, kind, name, owner, project, card_mib AS cardMib, leased_mib AS leasedMib,
        used_mib AS usedMib, busy_percent AS busyPercent, start_at AS startAt, end_at AS endAt
-       FROM spans WHERE end_at > ? AND start_at < ? ORDER BY start_at`,
+       FROM spans WHERE end_at > ? AND end_at <= ? ORDER BY end_at`,
       ...[fromAt, toAt],
     );
   }

@@ -47,7 +47,7 @@ test("GPU-hours are parts of a card over time, by user and project, however ofte
     ["bo", "p", "1.5", "1.5"],
   ]);
   expect(usage(startAt + 1.5 * HOUR_MS, { user: false, project: true })).toEqual([[null, "p", "1.8", "1.0"]]);
-  expect(store.spans.between(0, Date.now()).length).toBeLessThan(30);
+  expect(store.spans.endedBetween(0, Date.now()).length).toBeLessThan(30);
 });
 
 test("a timeline has means for each step, gaps where nothing was measured, and brief jobs as one band", () => {
