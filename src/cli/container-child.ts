@@ -1,4 +1,7 @@
-/** Joins this terminal to a container. It goes straight to the runtime, so a restart of the daemon cuts nothing. */
+/**
+ * Joins this terminal to a container. Where `socket` is the runtime's own, a restart of the daemon cuts nothing.
+ * A system-wide daemon passes the streams on itself, and they are joined again once it is back.
+ */
 import type { Duplex } from "node:stream";
 import { isatty } from "node:tty";
 import { EngineApi, framesOf, Refusal } from "../drivers/container/api.js";
