@@ -3,7 +3,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { isIP } from "node:net";
 import { hostname } from "node:os";
 import { Listeners } from "../system/listeners.js";
-import type { Address } from "../system/ports.js";
+import { type Address, hostIn } from "../system/ports.js";
 import { sendDashboardFile } from "./dashboard-files.js";
 
 const DEFAULT: Address = { host: "127.0.0.1", port: 3376 };
@@ -66,10 +66,7 @@ export class ControlAddress {
   private refusalOf({ headers: { host = "localhost", origin } }: IncomingMessage): string | undefined {
     const { url } = this.options;
     // A page can point a name of its own at this machine (DNS rebinding), but not an address.
-    const name = host
-      .toLowerCase()
-      .replace(/:\d+$/, "")
-      .replace(/^\[(.*)\]$/, "$1");
+    const name = hostIn(host);
     const names = ["localhost", hostname().toLowerCase(), url && new URL(url).hostname];
     if (!isIP(name) && !names.includes(name)) return `Requests for the host "${name}" are refused.`;
     const isOwn =

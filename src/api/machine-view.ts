@@ -44,6 +44,7 @@ function gpuJson(state: State, ledger: Ledger, device: Device): GpuJson {
   const { host } = state;
   const hostUsedMib = host && host.availableMib !== null ? host.totalMib - host.availableMib : null;
   const { free, held } = roomOn(state, ledger, pool);
+  const leases = leasesOn(state, pool);
   return {
     uuid: device.uuid,
     index: device.index,
@@ -52,13 +53,13 @@ function gpuJson(state: State, ledger: Ledger, device: Device): GpuJson {
     unified: device.unified,
     total_mib: device.unified ? (host?.totalMib ?? null) : device.totalMib,
     used_mib: device.unified ? hostUsedMib : device.usedMib,
-    leased_mib: sum(leasesOn(state, pool).values(), (mib) => mib),
+    leased_mib: sum(leases.values(), (mib) => mib),
     held_mib: held,
     foreign_mib: ledger.get(pool)?.foreign ?? null,
     foreign_estimated: state.foreign.get(pool)?.estimated ?? false,
     free_mib: free,
     utilization_percent: device.utilizationPercent,
-    holders: [...leasesOn(state, pool)].map(([{ id, lease }, mib]) => ({
+    holders: [...leases].map(([{ id, lease }, mib]) => ({
       ...{ id: `${id}`, leased_mib: mib },
       used_mib: lease.measured.get(pool) ?? null,
     })),

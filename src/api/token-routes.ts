@@ -3,7 +3,7 @@ import { randomBytes } from "node:crypto";
 import { fail } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { hashOf, type Token } from "../store/tokens.js";
-import { nowMs } from "../system/time.js";
+import { iso, nowMs } from "../system/time.js";
 import { type Actor, covers, mayManage, requireScope } from "../users/actor.js";
 import * as answers from "./answers.js";
 import type { ControlAddress } from "./control-address.js";
@@ -16,8 +16,6 @@ const LOGIN_MS = 7 * 86_400_000;
 const MAX_LINKS = 20;
 const MAX_LOGINS = 20;
 const DASHBOARD = "dashboard";
-
-const iso = (at: number | null): string | null => (at === null ? null : new Date(at).toISOString());
 
 const tokenJson = ({ id, name, owner, scope, createdAt, expiresAt, usedAt }: Token): answers.TokenJson => ({
   ...{ id: `${id}`, name, user: owner, scope },

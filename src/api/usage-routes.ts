@@ -5,6 +5,7 @@ import { managedDevices } from "../core/state.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { timelineOf } from "../metrics/timeline.js";
 import { type Span, type Spans, TIMELINE_MS } from "../store/spans.js";
+import { iso } from "../system/time.js";
 import * as answers from "./answers.js";
 import * as requests from "./requests.js";
 import { type Route, route } from "./route.js";
@@ -12,7 +13,6 @@ import { type Route, route } from "./route.js";
 const STEPS = 240;
 const DAY_MS = 86_400_000;
 
-const iso = (at: number): string => new Date(at).toISOString();
 const hours = (count: number): number => Math.round(count * 1e4) / 1e4;
 
 /** A day at a time, so that a month of them does not hold up the models. */

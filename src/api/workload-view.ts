@@ -14,7 +14,7 @@ import { isHolder, type Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Subject } from "../daemon/subjects.js";
 import type { LeaseRecord, WorkloadRecord } from "../store/records.js";
-import { nowMs, wallOffsetMs } from "../system/time.js";
+import { iso, nowMs, wallOffsetMs } from "../system/time.js";
 import { type Actor, isAdmin } from "../users/actor.js";
 import type {
   ClaimJson,
@@ -27,9 +27,6 @@ import type {
 } from "./answers.js";
 
 const HOST = hostname();
-
-const iso = (wallMs: number | null): string | null =>
-  wallMs === null ? null : new Date(wallMs).toISOString();
 
 /** A time of the core's, which may be never. */
 export const timeJson = (atMs = Infinity): string | null => (atMs < 8e15 ? iso(atMs + wallOffsetMs()) : null);

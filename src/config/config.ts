@@ -199,9 +199,9 @@ function withFoundModels(
   const entries = Object.entries(models);
   if (modelsDir === undefined && (file !== undefined || isSystem)) return entries;
   const isTrusted = (path: string) => {
-    if (!isRootOwned(path))
-      findings.warnings.push(`${path} is left out, as a user other than root can change it.`);
-    return isRootOwned(path);
+    if (isRootOwned(path)) return true;
+    findings.warnings.push(`${path} is left out, as a user other than root can change it.`);
+    return false;
   };
   const found =
     modelsDir === undefined

@@ -132,10 +132,7 @@ export class Gateway {
       model: spec.name,
       path: path + query,
       prefix: "",
-      headers: headersForEngine(request, {
-        keys: this.guard.hasKeys || reply.actor !== undefined,
-        compression: stream,
-      }),
+      headers: this.headersOf(reply, stream),
       body: filters && isJsonObject ? filtered(forEngine, filters, named) : forEngine,
       stream,
       poll: path === "/props",
@@ -177,10 +174,7 @@ export class Gateway {
       model: recipe.spec.name,
       path: (rest || "/") + query,
       prefix,
-      headers: headersForEngine(request, {
-        keys: this.guard.hasKeys || reply.actor !== undefined,
-        compression: stream,
-      }),
+      headers: this.headersOf(reply, stream),
       body,
       stream,
       poll:
@@ -210,6 +204,13 @@ export class Gateway {
     if (!visit.ticket.isOpen) retry();
     else if (call.webSocket) tunnel(visit, reply, call, retry);
     else forward(visit, reply, call, retry, (counts) => parts.metrics.noteTokens(call.model, counts));
+  }
+
+  private headersOf({ request, actor }: Reply, stream: boolean): string[] {
+    return headersForEngine(request, {
+      keys: this.guard.hasKeys || actor !== undefined,
+      compression: stream,
+    });
   }
 
   private count({ response, arrivedAtMs }: Reply, model: string): void {

@@ -5,7 +5,7 @@ import { isIP } from "node:net";
 import { hostname } from "node:os";
 import { fail } from "../core/problem.js";
 import { isToken } from "../store/tokens.js";
-import { isLoopback } from "../system/ports.js";
+import { hostIn, isLoopback } from "../system/ports.js";
 import type { Actor } from "../users/actor.js";
 import type { Users } from "../users/users.js";
 import type { GatewayOptions } from "./options.js";
@@ -84,7 +84,7 @@ export class Guard {
     }
     // A page can point a name of its own at this machine (DNS rebinding), but not an address.
     const host = (headers.host ?? "localhost").toLowerCase();
-    const name = host.replace(/:\d+$/, "").replace(/^\[(.*)\]$/, "$1");
+    const name = hostIn(host);
     if (!this.hosts.has(name) && !isIP(name) && !this.hosts.has("*")) {
       fail(
         "forbidden",

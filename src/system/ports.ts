@@ -16,8 +16,13 @@ export const formatAddress = ({ host, port }: Address): string =>
 export const isLoopback = (host: string): boolean =>
   /^(localhost|::1|(::ffff:)?127(\.\d{1,3}){3})$/i.test(host);
 
+const unbracketed = (host: string): string => host.replace(/^\[(.*)\]$/, "$1");
+
+/** The name or address in a Host header, without its port. */
+export const hostIn = (header: string): string => unbracketed(header.toLowerCase().replace(/:\d+$/, ""));
+
 /** A URL's host as sockets want it: an IPv6 address loses its brackets. */
-export const hostOf = (url: URL): string => url.hostname.replace(/^\[(.*)\]$/, "$1");
+export const hostOf = (url: URL): string => unbracketed(url.hostname);
 export const portOf = (url: URL): number => Number(url.port) || (url.protocol === "https:" ? 443 : 80);
 
 /** The error's code, if a server could not listen there. */

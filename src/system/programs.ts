@@ -10,8 +10,10 @@ function isExecutable(path: string): boolean {
   }
 }
 
-/** The file that a shell in `cwd`, with this PATH, would run. */
-export function findProgram(name: string, path = process.env.PATH ?? "", cwd = "."): string | undefined {
-  const folders = name.includes("/") ? [""] : path.split(delimiter);
-  return folders.map((folder) => resolve(cwd, folder, name)).find(isExecutable);
-}
+/** Where a shell in `cwd`, with this PATH, would look for a program. */
+export const searchedFor = (name: string, path = process.env.PATH ?? "", cwd = "."): string[] =>
+  (name.includes("/") ? [""] : path.split(delimiter)).map((folder) => resolve(cwd, folder, name));
+
+/** The file that such a shell would run. */
+export const findProgram = (name: string, path?: string, cwd?: string): string | undefined =>
+  searchedFor(name, path, cwd).find(isExecutable);

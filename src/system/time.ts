@@ -35,3 +35,9 @@ export async function pollUntil(
   }
   return false;
 }
+
+export function iso(wallMs: number): string;
+export function iso(wallMs: number | null): string | null;
+export function iso(wallMs: number | null): string | null {
+  return wallMs === null ? null : new Date(wallMs).toISOString();
+}

@@ -1,9 +1,9 @@
 /** Asks about a user's paths. Root leaves that to a process of theirs, as it sees more, or on NFS less. */
 import { execFile } from "node:child_process";
 import { accessSync, constants, statSync } from "node:fs";
-import { delimiter, resolve } from "node:path";
 import { promisify } from "node:util";
 import { fail } from "../core/problem.js";
+import { searchedFor } from "../system/programs.js";
 import type { User } from "../system/user.js";
 import { asUser } from "./launcher.js";
 
@@ -47,9 +47,6 @@ export async function survey(user: User | undefined, questions: Question[]): Pro
   return [...stdout].map((letter) => letter === "y");
 }
 
-/** Where a shell in `cwd`, with this PATH, would look for a program. */
-export const placesOf = (program: string, path = process.env.PATH ?? "", cwd = "."): Question[] =>
-  (program.includes("/") ? [""] : path.split(delimiter)).map((folder) => [
-    "program",
-    resolve(cwd, folder, program),
-  ]);
+/** One question for each place where the program could be. */
+export const placesOf = (program: string, path?: string, cwd?: string): Question[] =>
+  searchedFor(program, path, cwd).map((place) => ["program", place]);

@@ -37,7 +37,8 @@ export class ProcessDriver implements Driver {
       // So that it can open /dev/stderr. The folder stays ours.
       if (user) fchownSync(log, user.uid, user.gid);
       const child = spawnWrapped({
-        ...{ ...command, exitFile },
+        ...command,
+        exitFile,
         env: { ...command.env, [TOKEN_VARIABLE]: token },
         detached: true,
         stdio: ["ignore", log, log],
