@@ -71,6 +71,7 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
   dispose(): void {
     this.processes?.dispose();
     for (const port of this.ports) this.workshop.ports.delete(port);
+    if (!this.run) this.workshop.drivers.process.forget(this.token);
   }
 
   protected async takePort(): Promise<number> {

@@ -1,5 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { isAlive } from "../rig/cards.mjs";
 import { databaseOf, forgetBoot, withDatabase } from "../rig/database.js";
@@ -100,6 +102,22 @@ test("a stranger that has a job's old pid is not taken for it, nor signalled", a
   await desk.serveAgain();
   expect(await desk.ended(id)).toMatchObject({ reason: "lost", exit_code: null });
   expect(isAlive(stranger.pid)).toBe(true);
+});
+
+test("an attempt whose handle was never stored leaves no exit file behind", async () => {
+  const desk = await startDesk();
+  const files = () => readdirSync(join(desk.home, "attempts"));
+  const id = await desk.submit(job("train"));
+  await until(() => desk.events("start").length > 0);
+  await desk.crash();
+  desk.cards.open("train");
+  await until(() => files().some((file) => file.endsWith(".exit")));
+  withDatabase(databaseOf(desk), (database) => database.exec("UPDATE attempts SET handle = NULL"));
+  await desk.serveAgain();
+  expect(await desk.ended(id)).toMatchObject({ reason: "completed", attempt: 2 });
+  await desk.cli("shutdown");
+  await desk.exited;
+  expect(files()).toEqual([]);
 });
 
 test("what an orderly reboot ended is lost, and what had finished before it keeps its exit code", async () => {

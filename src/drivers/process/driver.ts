@@ -19,7 +19,7 @@ import type { Driver, Launch, Limits, Run, Watch } from "../driver.js";
 import { Tree } from "../tree.js";
 import { TreeWatch } from "../watch.js";
 import { confine, homesOf } from "./confinement.js";
-import { type Handle, ProcessRun } from "./run.js";
+import { type Handle, ProcessRun, removeExitFile } from "./run.js";
 
 export class ProcessDriver implements Driver {
   /** `folder` keeps the exit codes. */
@@ -78,6 +78,11 @@ export class ProcessDriver implements Driver {
     const file = `${this.exitFileOf(token)}.new`;
     writeFileSync(file, "\n", { mode: 0o600 });
     chownSync(file, uid, gid);
+  }
+
+  /** For an attempt with no run: a wrapper that was never let go leaves its exit file too. */
+  forget(token: string): void {
+    removeExitFile(this.exitFileOf(token));
   }
 
   find(token: string, handle: string): Run {

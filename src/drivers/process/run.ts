@@ -34,6 +34,10 @@ function readExit(file: string, root: Identity): Exit {
   return isOfThisBoot(root) ? code : exitAfterReboot(code);
 }
 
+export function removeExitFile(exitFile: string): void {
+  for (const file of [exitFile, `${exitFile}.new`]) rmSync(file, { force: true });
+}
+
 export class ProcessRun extends TreeWatch implements Run {
   readonly handle: string;
   readonly isHidden = false;
@@ -110,7 +114,7 @@ export class ProcessRun extends TreeWatch implements Run {
       // A spared process that cannot go home must not stay under the limits of a lease that is over.
       if (cgroup.exists) cgroup.lift();
     }
-    for (const file of [this.exitFile, `${this.exitFile}.new`]) rmSync(file, { force: true });
+    removeExitFile(this.exitFile);
   }
 
   private sampleKills(): void {
