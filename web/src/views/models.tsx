@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 import type { ErrorJson, ModelJson } from "../../../src/api/answers.js";
 import { ApiError, ask, errorOf, eventsOf, send, workloadPath } from "../api.js";
-import { mayManage, useAnswer, useLive } from "../live.js";
+import { useAnswer, useLive } from "../live.js";
 import { Refusal, useAction } from "../parts/actions.js";
 import { Dialog } from "../parts/dialog.js";
 import { Await, Empty, Prose } from "../parts/states.js";
@@ -76,7 +76,9 @@ function Model({ model }: { model: ModelJson }) {
   };
   const isMoving = isLoading || ["queued", "starting", "stopping"].includes(state);
   const canLoad = state === "unloaded" || state === "sleeping";
-  const may = canLoad ? me.scope !== "read" : workload !== undefined && mayManage(me, workload);
+  const mayUnload = me.scope === "admin" || (me.scope === "submit" && !me.system_wide);
+  // A button that went away for a moment would take the keyboard's focus with it.
+  const may = mayUnload || (me.scope === "submit" && (canLoad || isLoading || error !== undefined));
   const press = () =>
     canLoad
       ? isLoading || start("fail")
