@@ -3,6 +3,7 @@ import type { Server } from "node:http";
 import { join } from "node:path";
 import { isatty } from "node:tty";
 import { ControlAddress } from "./api/control-address.js";
+import type { FleetDesk } from "./api/fleet.js";
 import type { Service } from "./api/machine-routes.js";
 import { serveApi } from "./api/server.js";
 import { type Config, type ConfigOrigin, loadConfig } from "./config/config.js";
@@ -17,6 +18,7 @@ import { Journal } from "./daemon/journal.js";
 import type { Parts } from "./daemon/parts.js";
 import { type Diagnosis, diagnose } from "./doctor/diagnose.js";
 import { Drivers } from "./drivers/drivers.js";
+import type { Member } from "./fleet/member.js";
 import { Gateway } from "./gateway/gateway.js";
 import { Metrics } from "./metrics/prometheus.js";
 import { Notifier } from "./notify/notifier.js";
@@ -40,6 +42,7 @@ const FAREWELL_MS = 50;
 export class Serving implements Service {
   readonly daemon: Daemon;
   readonly control = new ControlAddress();
+  private member: Member | undefined;
   private readonly gateway: Gateway;
   private readonly listeners: Listeners;
   private readonly journal: Journal;
@@ -81,15 +84,18 @@ export class Serving implements Service {
     let api: Server | undefined;
     try {
       await this.apply(this.config);
+      await this.joinFleet();
       this.handleSignals();
       api = await serveApi(this, controlSocket(this.home));
       if (this.origin.isSystem) openHome(this.home);
       this.daemon.parts.notifier.configure(this.config.notify);
       await this.daemon.start();
+      this.member?.start();
       void this.announce();
       await ended;
     } finally {
       stopWatching();
+      await this.member?.close();
       this.listeners.close();
       this.control.close();
       api?.close();
@@ -105,15 +111,19 @@ export class Serving implements Service {
     return this.listeners.urls;
   }
 
+  get fleet(): FleetDesk | undefined {
+    return this.member?.desk;
+  }
+
   async diagnose(): Promise<Diagnosis> {
-    const { daemon, home, origin, listen } = this;
+    const { daemon, home, origin, listen, member } = this;
     const { drivers, store, users } = daemon.parts;
     await Promise.all([daemon.refresh(0), drivers.checkRuntimes()]);
     await daemon.settled();
     const { state, configError } = daemon;
     return diagnose({
       ...{ home, file: origin.file, config: this.config, configError, state, drivers },
-      ...{ daemon: { listen }, attempts: store.liveAttempts() },
+      ...{ daemon: { listen }, attempts: store.liveAttempts(), fleet: member && (() => member.check()) },
       ...{ service: users.service?.name ?? null, look: users.asService },
     });
   }
@@ -124,6 +134,7 @@ export class Serving implements Service {
         ? "Shutting down once requests in flight have ended. Ask again to cut them off."
         : "Shutting down now.",
     );
+    if (all) this.member?.cancelAll();
     const outcome = this.daemon.shutDown(drain, all);
     // A turn later, so that whoever asked is answered before the sockets close.
     const answered = () => setImmediate(() => this.onShutDown(outcome));
@@ -155,11 +166,23 @@ export class Serving implements Service {
     for (const warning of [...config.warnings, ...(await strangersIn(config))]) this.journal.warn(warning);
   }
 
+  /** Leaves the fleet of an earlier config, if that was another. Resolves to the member, if it is a new one. */
+  private async joinFleet(): Promise<Member | undefined> {
+    const { fleet } = this.config;
+    if (JSON.stringify(fleet) === JSON.stringify(this.member?.options)) return undefined;
+    const joining = fleet && (await import("./fleet/member.js"));
+    await this.member?.close();
+    this.member = joining && new joining.Member(this.daemon, fleet, () => this.listen);
+    this.gateway.peers = this.member?.peers;
+    return this.member;
+  }
+
   private reload(): void {
     this.reloading = this.reloading.then(async () => {
       try {
         const config = loadConfig(this.origin);
         await this.apply(config);
+        (await this.joinFleet())?.start();
         this.daemon.parts.notifier.configure(config.notify);
         this.daemon.configError = null;
         this.checkExclusions();

@@ -54,6 +54,7 @@ export const workload = z.object({
 
 const attempt = z.object({
   number: z.number(),
+  host: z.string(),
   gpus: z.array(z.string()),
   claim,
   peak: use,
@@ -113,19 +114,46 @@ const gpu = z.object({
   holders: z.array(z.object({ id, leased_mib: z.number(), used_mib: mib })),
 });
 
+const budget = z.object({
+  memory_mib: mib,
+  cpus: z.number().nullable(),
+  leased_memory_mib: z.number(),
+  leased_cpus: z.number(),
+  held_memory_mib: z.number(),
+  held_cpus: z.number(),
+  foreign_memory_mib: z.number(),
+});
+
+const host = z.object({
+  name: z.string(),
+  self: z.boolean().describe("It is the one that answers."),
+  alive: z.boolean().describe("Its last word has not expired. If it has, the rest is as it then was."),
+  heard_at: time,
+  version: z.string(),
+  address: z.string().nullable().describe("Of its gateway."),
+  paused: z.boolean(),
+  gpus: z.array(gpu),
+  budget,
+  running: z.number(),
+  queued: z.number(),
+  holds: z.array(id).describe("The waiters that room is kept for."),
+  orphans: z.array(id).describe("What is stuck, or was found running with no record."),
+  models: z.array(z.object({ name: z.string(), loaded: z.boolean() })),
+  drivers: z.array(z.enum(DRIVERS)),
+});
+
+const fleetError = z.string().nullable().describe("Why this host is out of touch with its fleet, if it is.");
+export const hosts = z.object({ hosts: z.array(host), fleet_error: fleetError });
+export const history = workloads.extend({ fleet_error: fleetError });
+
 export const status = workloads.extend({
+  host: z.string(),
+  hosts: z.array(host).describe("The others of its fleet."),
+  fleet_error: fleetError,
   gpus: z.array(gpu),
   gpu_errors: z.array(z.string()),
   runtime_errors: z.array(z.string()).describe("Of the container runtimes in use."),
-  budget: z.object({
-    memory_mib: mib,
-    cpus: z.number().nullable(),
-    leased_memory_mib: z.number(),
-    leased_cpus: z.number(),
-    held_memory_mib: z.number(),
-    held_cpus: z.number(),
-    foreign_memory_mib: z.number(),
-  }),
+  budget,
   queued: z.number().describe("How many wait, whether listed or not."),
   pauses: z.array(
     z.object({
@@ -268,6 +296,10 @@ export type WorkloadJson = z.infer<typeof workload>;
 export type DetailsJson = z.infer<typeof details>;
 export type ReceiptJson = z.infer<typeof receipt>;
 export type LaunchJson = z.infer<typeof launch>;
+export type AttemptJson = z.infer<typeof attempt>;
+export type HostJson = z.infer<typeof host>;
+export type HostsJson = z.infer<typeof hosts>;
+export type HistoryJson = z.infer<typeof history>;
 export type GpuJson = z.infer<typeof gpu>;
 export type StatusJson = z.infer<typeof status>;
 export type ModelJson = z.infer<typeof model>;

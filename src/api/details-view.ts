@@ -33,6 +33,7 @@ export function detailsJson(daemon: Daemon, subject: Subject, actor: Actor): Det
     link: notebook ? linkTo(notebook) : null,
     attempts: attempts.map(({ number, lease, reason, exitCode, queuedAt, startedAt, endedAt }) => ({
       number,
+      host: json.host,
       gpus: lease.devices,
       claim: claimJson(lease, null),
       peak: useJson(Object.entries(lease.peak)),
@@ -46,7 +47,7 @@ export function detailsJson(daemon: Daemon, subject: Subject, actor: Actor): Det
 }
 
 /** That it used less is said only of a job that ran to its end: another may not have got going. */
-function adviceFor({ claim, peak, reason }: WorkloadJson): string[] {
+export function adviceFor({ claim, peak, reason }: WorkloadJson): string[] {
   const sizes = [
     { what: "VRAM", flag: "--vram", claimed: claim.gpus ? claim.vram_mib : null, used: peak.vram_mib },
     { what: "memory", flag: "--memory", claimed: claim.memory_mib, used: peak.memory_mib },

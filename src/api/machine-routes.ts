@@ -6,7 +6,9 @@ import type { Diagnosis } from "../doctor/diagnose.js";
 import type { Actor } from "../users/actor.js";
 import * as answers from "./answers.js";
 import type { ControlAddress } from "./control-address.js";
-import { ledgerJson, liveWorkloads, modelJson } from "./machine-view.js";
+import type { FleetDesk } from "./fleet.js";
+import { listLive } from "./listings.js";
+import { hostJson, ledgerJson, liveWorkloads, modelJson } from "./machine-view.js";
 import * as requests from "./requests.js";
 import { limitsOn } from "./rights.js";
 import { type Route, route, STREAMED } from "./route.js";
@@ -16,6 +18,7 @@ import { errorJson, progressJson, workloadJson } from "./workload-view.js";
 /** The running program around the daemon. */
 export interface Service {
   daemon: Daemon;
+  fleet: FleetDesk | undefined;
   listen: string[];
   control: ControlAddress;
   diagnose(): Promise<Diagnosis>;
@@ -32,7 +35,12 @@ const describeDevices = (selectors: string[]): string =>
 export function machineRoutes(service: Service): Route[] {
   const { daemon } = service;
   const { journal, logs } = daemon.parts;
-  const head = (actor: Actor) => ({ ...ledgerJson(daemon, actor), listen: service.listen });
+  const head = (actor: Actor) => ({
+    ...ledgerJson(daemon, actor),
+    listen: service.listen,
+    hosts: service.fleet?.hosts().filter(({ self }) => !self) ?? [],
+    fleet_error: service.fleet?.error ?? null,
+  });
   const shortStatus = (actor: Actor) => ({
     ...head(actor),
     workloads: liveWorkloads(daemon.state, FEW_QUEUED).map((one) => workloadJson(daemon, one)),
@@ -46,9 +54,22 @@ export function machineRoutes(service: Service): Route[] {
       answer: answers.status,
       async handle({ input, reply, actor }) {
         await daemon.refresh();
-        return sendListing(reply, head(actor), liveWorkloads(daemon.state, input.max_queued), (one) =>
-          workloadJson(daemon, one),
-        );
+        const { workloads, queued } = await listLive(service, input.max_queued);
+        return sendListing(reply, { ...head(actor), queued }, workloads);
+      },
+    }),
+    route({
+      method: "GET",
+      path: "/hosts",
+      summary: "The hosts of the fleet, or with no fleet this one",
+      answer: answers.hosts,
+      async handle() {
+        await daemon.refresh(60_000);
+        const { fleet, listen } = service;
+        return {
+          hosts: fleet?.hosts() ?? [hostJson(daemon, listen[0] ?? null)],
+          fleet_error: fleet?.error ?? null,
+        };
       },
     }),
     route({

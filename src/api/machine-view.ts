@@ -4,14 +4,17 @@ import { claimFor } from "../core/demand.js";
 import type { Device } from "../core/hardware.js";
 import { type Ledger, leasedOf, leasesOn, ledgerOf } from "../core/ledger.js";
 import { sum } from "../core/numbers.js";
+import { pauseOf } from "../core/pause.js";
 import { AS_IT_IS, roomsOf } from "../core/room.js";
 import { managedDevices, type State } from "../core/state.js";
 import { prospectOf } from "../core/together.js";
-import type { Workload } from "../core/workload.js";
+import { idOf, type Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
+import { presentRuntimes } from "../drivers/container/sockets.js";
 import type { Recipe } from "../engines/recipe.js";
+import { VERSION } from "../system/version.js";
 import { type Actor, isAdmin } from "../users/actor.js";
-import type { GpuJson, ModelJson, StatusJson } from "./answers.js";
+import type { GpuJson, HostJson, ModelJson, StatusJson } from "./answers.js";
 import { statedClaimJson, timeJson } from "./workload-view.js";
 
 const finite = (value: number | undefined): number | null =>
@@ -59,23 +62,18 @@ function gpuJson(state: State, ledger: Ledger, device: Device): GpuJson {
     foreign_estimated: state.foreign.get(pool)?.estimated ?? false,
     free_mib: free,
     utilization_percent: device.utilizationPercent,
-    holders: [...leases].map(([{ id, lease }, mib]) => ({
-      ...{ id: `${id}`, leased_mib: mib },
-      used_mib: lease.measured.get(pool) ?? null,
+    holders: [...leases].map(([holder, mib]) => ({
+      ...{ id: idOf(holder), leased_mib: mib },
+      used_mib: holder.lease.measured.get(pool) ?? null,
     })),
   };
 }
 
-export function ledgerJson(daemon: Daemon, actor: Actor): Omit<StatusJson, "workloads" | "listen"> {
-  const { state } = daemon;
+function poolsJson(state: State): Pick<StatusJson, "gpus" | "budget"> {
   const ledger = ledgerOf(state);
   const [memory, cpu] = [ledger.get(MEMORY), ledger.get(CPU)];
   return {
     gpus: managedDevices(state).map((device) => gpuJson(state, ledger, device)),
-    gpu_errors: state.faults.map(({ message }) => message),
-    runtime_errors: [...state.runtimes.values()].flatMap(({ fault }) =>
-      fault ? `${fault.message} ${fault.hint}` : [],
-    ),
     budget: {
       memory_mib: finite(memory?.capacity),
       cpus: finite(cpu && cpu.capacity / 100),
@@ -85,6 +83,37 @@ export function ledgerJson(daemon: Daemon, actor: Actor): Omit<StatusJson, "work
       held_cpus: roomOn(state, ledger, CPU).held / 100,
       foreign_memory_mib: memory?.foreign ?? 0,
     },
+  };
+}
+
+/** This host, as it tells the others of itself. */
+export function hostJson({ state, config }: Daemon, address: string | null): HostJson {
+  const isOrphan = ({ state: stage, task, owner }: Workload) => stage === "stuck" || (task && owner === null);
+  return {
+    ...{ name: config.hostName, self: true, alive: true, heard_at: new Date().toISOString() },
+    ...{ version: VERSION, address, paused: pauseOf(state) !== undefined },
+    ...poolsJson(state),
+    running: state.holders.size,
+    queued: state.waiters.size,
+    holds: state.round.holds.flatMap(({ waiter, wait }) => (wait === "making" ? [] : idOf(waiter))),
+    orphans: [...state.holders].filter(isOrphan).map(idOf),
+    models: [...state.models].map(([name, { holder }]) => ({ name, loaded: holder?.state === "running" })),
+    drivers: ["process", ...presentRuntimes()],
+  };
+}
+
+export function ledgerJson(
+  daemon: Daemon,
+  actor: Actor,
+): Omit<StatusJson, "workloads" | "listen" | "hosts" | "fleet_error"> {
+  const { state } = daemon;
+  return {
+    host: daemon.config.hostName,
+    ...poolsJson(state),
+    gpu_errors: state.faults.map(({ message }) => message),
+    runtime_errors: [...state.runtimes.values()].flatMap(({ fault }) =>
+      fault ? `${fault.message} ${fault.hint}` : [],
+    ),
     queued: state.waiters.size,
     // It may quote the file.
     config_error: daemon.configError && (isAdmin(actor) ? daemon.configError : "An admin can see why."),

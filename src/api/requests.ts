@@ -2,7 +2,16 @@
 import { z } from "zod";
 import { parseImage, parseMount, parseWorkdir } from "../config/container.js";
 import { catching } from "../config/schema.js";
-import { parseArray, parseCpus, parseDuration, parseLimit, parseShare, parseSize } from "../config/units.js";
+import {
+  HOST_NAME,
+  JOB_ID,
+  parseArray,
+  parseCpus,
+  parseDuration,
+  parseLimit,
+  parseShare,
+  parseSize,
+} from "../config/units.js";
 import { DRIVERS } from "../core/runtimes.js";
 import { END_REASONS, KINDS, ON_CONFLICT } from "../core/workload.js";
 import { SCOPES } from "../users/actor.js";
@@ -10,10 +19,7 @@ import { SCOPES } from "../users/actor.js";
 const parsed = <T>(parse: (text: string) => T) => z.string().transform(catching(parse));
 const word = z.string().regex(/^[^\0]*$/, "It holds a NUL character");
 const label = z.string().regex(/^[^\p{Cc}]{1,200}$/u, "It has to be 1 to 200 printable characters");
-const id = z
-  .string()
-  .regex(/^\d{1,15}$/, "It has to be a workload's ID")
-  .transform(Number);
+const id = z.string().regex(JOB_ID, "It has to be a job's ID");
 const pid = z.int().positive();
 const priority = z.int().min(-1000).max(1000);
 const selectors = z.array(z.string().min(1)).max(64).default([]);
@@ -99,6 +105,11 @@ const job = z.strictObject({
   needs: z.array(z.string()).max(16).default([]),
   retries: z.int().min(0).max(100).default(0),
   preemptible: z.boolean().default(false),
+  host: z
+    .string()
+    .regex(HOST_NAME, "It has to be a host's name, or any")
+    .optional()
+    .describe("A host of the fleet, or `any`. There, `env` only adds to the default environment."),
 });
 
 const clocks = { idle: parsed(parseLimit).optional(), max: parsed(parseLimit).optional() };

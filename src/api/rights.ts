@@ -1,4 +1,5 @@
 /** What a submission or a load may ask for, by who sends it. */
+import { JOB_ID } from "../config/units.js";
 import { formatDuration } from "../core/format.js";
 import { fail } from "../core/problem.js";
 import type { OnConflict } from "../core/workload.js";
@@ -24,7 +25,7 @@ export function requireOwnIfNamed(
     !daemon.parts.users.isSystem ||
     !found?.task ||
     found.owner === actor.account.name ||
-    /^\d+$/.test(idOrName)
+    JOB_ID.test(idOrName)
   )
     return;
   fail(

@@ -3,6 +3,7 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import { z } from "zod";
 import { fail } from "../core/problem.js";
 import { type Actor, requireScope, type Scope } from "../users/actor.js";
+import type { FleetDesk } from "./fleet.js";
 
 export const PREFIX = "/api/v1";
 
@@ -35,13 +36,17 @@ export interface Route<Input = unknown, Answer = unknown> {
   /** Its JSON; for an event stream, that of each event. With none, the answer is text. */
   answer?: z.ZodType<Answer>;
   events?: boolean;
-  handle(call: Call<Input>): NoInfer<Answer> | typeof STREAMED | Promise<NoInfer<Answer> | typeof STREAMED>;
+  handle(call: Call<Input>): Answered<NoInfer<Answer>>;
+  /** Takes its place where `{id}` is a fleet job, unless it resolves to nothing. */
+  ofFleet?(call: Call<Input>, fleet: FleetDesk): Answered<NoInfer<Answer> | undefined>;
 }
+
+type Answered<Answer> = Answer | typeof STREAMED | Promise<Answer | typeof STREAMED>;
 
 export const route = <Input, Answer>(declared: Route<Input, Answer>): Route => declared as Route;
 
-function read(schema: z.ZodType | undefined, input: unknown): unknown {
-  const { data, error } = (schema ?? z.unknown()).safeParse(input ?? {});
+export function read<T>(schema: z.ZodType<T>, input: unknown): T {
+  const { data, error } = schema.safeParse(input ?? {});
   if (!error) return data;
   const faults = error.issues
     .slice(0, 5)
@@ -58,10 +63,18 @@ export const scopeOf = ({ method, needs }: Route): Scope => needs ?? (method ===
 export function serveRoutes(
   app: FastifyInstance,
   routes: Route[],
-  { actorOf, record }: { actorOf(request: FastifyRequest): Actor; record(actor: Actor, deed: string): void },
+  {
+    actorOf,
+    record,
+    fleetNow,
+  }: {
+    fleetNow(): FleetDesk | undefined;
+    actorOf(request: FastifyRequest): Actor;
+    record(actor: Actor, deed: string): void;
+  },
 ): void {
   for (const declared of routes) {
-    const { method, path, input, handle, deed = `${method} ${path}` } = declared;
+    const { method, path, input, handle, ofFleet, deed = `${method} ${path}` } = declared;
     app.route({
       method,
       url: PREFIX + path.replace("{id}", ":id"),
@@ -71,16 +84,13 @@ export function serveRoutes(
         const hangUp = new AbortController();
         reply.raw.once("close", () => hangUp.abort());
         const { id = "" } = request.params as { id?: string };
-        const given = read(input, method === "GET" ? request.query : request.body);
-        const answer = await handle({
-          id,
-          input: given,
-          request,
-          reply,
-          signal: hangUp.signal,
-          actor,
-          did: (done) => record(actor, done),
-        });
+        const given = read(input ?? z.unknown(), method === "GET" ? request.query : request.body);
+        const did = (done: string) => record(actor, done);
+        const call = { id, input: given, request, reply, signal: hangUp.signal, actor, did };
+        const fleet = ofFleet && fleetNow();
+        const fleetId = fleet?.idOf(id, actor);
+        const ofJob = fleet && fleetId ? await ofFleet({ ...call, id: fleetId }, fleet) : undefined;
+        const answer = ofJob ?? (await handle(call));
         return answer === STREAMED ? undefined : answer;
       },
     });

@@ -71,13 +71,14 @@ export async function serveApi(service: Service, socket: string): Promise<Server
   const links = new Links(daemon);
   const routes = [
     ...machineRoutes(service),
-    ...workloadRoutes(daemon),
-    ...taskRoutes(daemon),
+    ...workloadRoutes(service),
+    ...taskRoutes(service),
     ...usageRoutes(daemon),
     ...tokenRoutes(daemon, control, links),
     ...notifyRoutes(daemon),
   ];
   serveRoutes(app, routes, {
+    fleetNow: () => service.fleet,
     actorOf: (request) => actors.get(request) as Actor,
     record: (actor, deed) => journal.record(describeActor(actor), deed),
   });

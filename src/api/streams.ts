@@ -50,22 +50,27 @@ export function sendLog(
   signal: AbortSignal,
 ): typeof STREAMED {
   const start = log.startAt(Math.max(from, log.end - tail));
-  const headers = { "content-type": "text/plain; charset=utf-8", "hotdesk-log-start": `${start}` };
-  return sendChunks(reply, headers, log.read(start, follows, signal));
+  return sendOutput(reply, { start, chunks: log.read(start, follows, signal) });
 }
 
+export const sendOutput = (
+  reply: FastifyReply,
+  { start, chunks }: { start: number; chunks: AsyncIterable<Buffer> },
+): typeof STREAMED =>
+  sendChunks(reply, { "content-type": "text/plain; charset=utf-8", "hotdesk-log-start": `${start}` }, chunks);
+
 /** Sends `{...head, workloads}` in slices, so that a long queue does not hold up the models. */
-export function sendListing<T>(
+export function sendListing(
   reply: FastifyReply,
   head: object,
-  items: readonly T[],
-  toJson: (item: T) => unknown,
+  workloads: Iterable<unknown>,
 ): typeof STREAMED {
   async function* slices(): AsyncGenerator<string> {
     let text = JSON.stringify({ ...head, workloads: [] }).slice(0, -"]}".length);
     let sliceEndMs = performance.now() + SLICE_MS;
-    for (const [nth, item] of items.entries()) {
-      text += `${nth > 0 ? "," : ""}${JSON.stringify(toJson(item))}`;
+    let count = 0;
+    for (const workload of workloads) {
+      text += `${count++ > 0 ? "," : ""}${JSON.stringify(workload)}`;
       if (performance.now() < sliceEndMs) continue;
       yield text;
       await setImmediate();

@@ -181,6 +181,12 @@ function containerAskedFor(
   return containerOf(written, { base: cwd, folder: asked.cwd, files: [] });
 }
 
+function ownIds(ids: string[]): number[] {
+  const foreign = ids.find((id) => id.includes(":"));
+  if (foreign) invalid(`${foreign} is a fleet job, and only another can run after it.`, "Add --host.");
+  return [...new Set(ids.map(Number))];
+}
+
 function addJobTerms(
   daemon: Daemon,
   request: Request,
@@ -194,7 +200,7 @@ function addJobTerms(
   Object.assign(request.task, {
     timeLimitMs: limited("A time limit", asked.time, timeMs, maxTimeMs, "jobs.maxTime"),
     notBeforeWallMs: asked.at ?? null,
-    after: [...new Set(after)],
+    after: ownIds(after),
     needs: [...new Set(asked.needs.map((name) => daemon.model(name).spec.name))],
     retriesLeft: retries,
     preemptible,
@@ -237,7 +243,7 @@ export function adoptionOf(daemon: Daemon, actor: Actor, asked: z.output<typeof 
 export function rerunOf(
   daemon: Daemon,
   { id, kind, name, claim, owner, project, priority, task, reason }: WorkloadRecord,
-  after: number[] | undefined,
+  after: string[] | undefined,
 ): Request {
   const details = task && daemon.parts.store.details(task.submission);
   const isFound = task?.container && !details?.container;
@@ -266,7 +272,7 @@ export function rerunOf(
     task: {
       ...PLAIN_TASK,
       start: "daemon",
-      after: after ?? [],
+      after: ownIds(after ?? []),
       timeLimitMs,
       clocks,
       needs,

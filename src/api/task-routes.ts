@@ -7,13 +7,15 @@ import type { Receipt, Request } from "../daemon/submissions.js";
 import { linkTo } from "../engines/jupyter.js";
 import { type Actor, isAdmin, requireOwner, requireScope } from "../users/actor.js";
 import * as answers from "./answers.js";
+import type { Service } from "./machine-routes.js";
 import * as requests from "./requests.js";
 import { authorize, requireOwnIfNamed } from "./rights.js";
 import { type Call, type Route, route } from "./route.js";
 import { adoptionOf, requestOf, rerunOf } from "./submission.js";
 import { subjectJson, workloadJson } from "./workload-view.js";
 
-export function taskRoutes(daemon: Daemon): Route[] {
+export function taskRoutes(service: Service): Route[] {
+  const { daemon } = service;
   const { submissions } = daemon;
 
   /** `deed` completes "only its owner or an admin may …". */
@@ -75,6 +77,20 @@ export function taskRoutes(daemon: Daemon): Route[] {
         const { input, request, actor } = call;
         const header = request.headers["idempotency-key"];
         if (typeof header === "string") input.idempotency_key ??= header;
+        const host = input.kind === "job" ? input.host : undefined;
+        if (host !== undefined && service.fleet) {
+          const asked = {
+            ...(request.body as requests.SubmitRequest),
+            idempotency_key: input.idempotency_key,
+          };
+          return noteFleetJob(call, "submitted", await service.fleet.submit(asked, actor));
+        }
+        if (host !== undefined && host !== "any" && host !== daemon.config.hostName)
+          fail(
+            "invalid_request",
+            `There is no host "${host}": ${daemon.config.hostName} is in no fleet.`,
+            "Leave out --host, or add a `fleet` block to the config.",
+          );
         return accept(requestOf(daemon, actor, input), call);
       },
     }),
@@ -114,6 +130,12 @@ export function taskRoutes(daemon: Daemon): Route[] {
           `ran ${record.id} again, as`,
         );
       },
+      ofFleet: async (call, fleet) =>
+        noteFleetJob(
+          call,
+          `ran ${call.id} again, as`,
+          await fleet.rerun(call.id, call.input.after, call.actor),
+        ),
     }),
     route({
       method: "PATCH",
@@ -127,6 +149,11 @@ export function taskRoutes(daemon: Daemon): Route[] {
         await daemon.send({ type: "reprioritize", id: workload.id, priority });
         did(`set the priority of ${nameOf(workload)} to ${priority}`);
         return workloadJson(daemon, workload);
+      },
+      async ofFleet({ id, input: { priority }, actor, did }, fleet) {
+        const workload = await fleet.amend(id, priority, actor);
+        if (workload) did(`set the priority of ${workload.name} (${id}) to ${priority}`);
+        return workload;
       },
     }),
     route({
@@ -142,6 +169,7 @@ export function taskRoutes(daemon: Daemon): Route[] {
         did(`extended ${nameOf(workload)}${by === null ? "" : ` by ${formatDuration(by)}`}`);
         return workloadJson(daemon, workload);
       },
+      ofFleet: ({ id, actor }, fleet) => fleet.amend(id, undefined, actor),
     }),
     route({
       method: "GET",
@@ -191,6 +219,18 @@ export function taskRoutes(daemon: Daemon): Route[] {
       },
     }),
   ];
+}
+
+function noteFleetJob(
+  { did }: Call<unknown>,
+  verb: string,
+  receipt: answers.ReceiptJson,
+): answers.ReceiptJson {
+  const { ids, workload } = receipt;
+  did(
+    `${verb} the job ${workload.name} (${workload.id})${ids.length > 1 ? ` and ${ids.length - 1} more` : ""}`,
+  );
+  return receipt;
 }
 
 function checkExtension(daemon: Daemon, workload: Workload, byMs: number | null): void {

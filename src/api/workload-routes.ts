@@ -1,24 +1,26 @@
 /** Routes that look at workloads of any kind, and stop them. */
-import { explain } from "../core/explain.js";
 import { fail } from "../core/problem.js";
-import { nameOf, type Workload } from "../core/workload.js";
+import { idOf, nameOf, type Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { liveNamed } from "../daemon/subjects.js";
-import { nowMs } from "../system/time.js";
 import { type Actor, requireOwner, requireScope } from "../users/actor.js";
 import * as answers from "./answers.js";
 import { detailsJson } from "./details-view.js";
+import type { FleetDesk } from "./fleet.js";
+import { listEnded, listLive } from "./listings.js";
+import type { Service } from "./machine-routes.js";
 import { liveWorkloads } from "./machine-view.js";
 import * as requests from "./requests.js";
 import { requireOwnIfNamed } from "./rights.js";
-import { type Route, route, STREAMED } from "./route.js";
-import { openEventStream, sendListing, sendLog } from "./streams.js";
-import { recordJson, subjectJson, whyJson, workloadJson } from "./workload-view.js";
+import { type Call, type Route, route, STREAMED } from "./route.js";
+import { openEventStream, sendListing, sendLog, sendOutput } from "./streams.js";
+import { signatureOf, subjectJson, whyJson, workloadJson } from "./workload-view.js";
 
 const MAX_NAMED = 20;
 
-export function workloadRoutes(daemon: Daemon): Route[] {
-  const { logs, store, users } = daemon.parts;
+export function workloadRoutes(service: Service): Route[] {
+  const { daemon } = service;
+  const { logs, users } = daemon.parts;
   const subjectOf = (id: string, actor: Actor) =>
     daemon.settled().then(() => daemon.subject(id, actor.account.name));
   return [
@@ -28,16 +30,9 @@ export function workloadRoutes(daemon: Daemon): Route[] {
       summary: "The live workloads",
       input: requests.search,
       answer: answers.workloads,
-      async handle({ input: { max_queued, name = "", ...exact }, reply }) {
+      async handle({ input: { max_queued, ...filter }, reply }) {
         await daemon.settled();
-        const matches = (one: Workload) =>
-          (exact.kind ?? one.kind) === one.kind &&
-          (exact.project ?? one.project) === one.project &&
-          (exact.owner === undefined || exact.owner === daemon.ownerOf(one)) &&
-          (name === "" || `${one.id}` === name || one.name.toLowerCase().includes(name.toLowerCase()));
-        return sendListing(reply, {}, liveWorkloads(daemon.state, max_queued, matches), (one) =>
-          workloadJson(daemon, one),
-        );
+        return sendListing(reply, {}, (await listLive(service, max_queued, filter)).workloads);
       },
     }),
     route({
@@ -45,8 +40,11 @@ export function workloadRoutes(daemon: Daemon): Route[] {
       path: "/history",
       summary: "Ended workloads, newest first",
       input: requests.history,
-      answer: answers.workloads,
-      handle: ({ input, reply }) => sendListing(reply, {}, store.history(input), recordJson),
+      answer: answers.history,
+      async handle({ input, reply }) {
+        const workloads = await listEnded(service, input);
+        return sendListing(reply, { fleet_error: service.fleet?.error ?? null }, workloads);
+      },
     }),
     route({
       method: "GET",
@@ -54,6 +52,7 @@ export function workloadRoutes(daemon: Daemon): Route[] {
       summary: "One workload, with its command and its attempts",
       answer: answers.details,
       handle: async ({ id, actor }) => detailsJson(daemon, await subjectOf(id, actor), actor),
+      ofFleet: ({ id, actor }, fleet) => fleet.show(id, actor),
     }),
     route({
       method: "GET",
@@ -61,6 +60,7 @@ export function workloadRoutes(daemon: Daemon): Route[] {
       summary: "Why it waits, or why it ended",
       answer: answers.why,
       handle: async ({ id, actor }) => whyJson(daemon, await subjectOf(id, actor)),
+      ofFleet: ({ id }, fleet) => fleet.why(id),
     }),
     route({
       method: "GET",
@@ -85,6 +85,8 @@ export function workloadRoutes(daemon: Daemon): Route[] {
           input.follow && (recipe !== undefined || live.some(({ state }) => state !== "ended"));
         return sendLog(reply, log, input, goesOn, signal);
       },
+      ofFleet: async ({ id, input, reply, signal, actor }, fleet) =>
+        sendOutput(reply, await fleet.log(id, input, actor, signal)),
     }),
     route({
       method: "GET",
@@ -97,6 +99,11 @@ export function workloadRoutes(daemon: Daemon): Route[] {
         if (workload) daemon.attemptOf(workload)?.processes?.check();
         if (workload) await daemon.until(() => workload.state === "ended", signal);
         return subjectJson(daemon, subject);
+      },
+      async ofFleet({ id, signal }, fleet) {
+        for await (const workload of await fleet.watch(id, signal))
+          if (workload.state === "ended") return workload;
+        return STREAMED;
       },
     }),
     route({
@@ -123,6 +130,13 @@ export function workloadRoutes(daemon: Daemon): Route[] {
         stream.end();
         return STREAMED;
       },
+      async ofFleet({ id, reply, signal }, fleet) {
+        const changes = await fleet.watch(id, signal);
+        const stream = openEventStream(reply);
+        for await (const workload of changes) stream.send("workload", workload);
+        stream.end();
+        return STREAMED;
+      },
     }),
     route({
       method: "POST",
@@ -136,6 +150,10 @@ export function workloadRoutes(daemon: Daemon): Route[] {
         await stopAs(daemon, { actor, did }, live, !input.now);
         return { workloads: live.map((workload) => workloadJson(daemon, workload)) };
       },
+      async ofFleet(call, fleet) {
+        const stopped = await stopInFleet(fleet, call, [call.id]);
+        return { workloads: await Promise.all(stopped.map((id) => fleet.show(id, call.actor))) };
+      },
     }),
     route({
       method: "POST",
@@ -143,7 +161,10 @@ export function workloadRoutes(daemon: Daemon): Route[] {
       summary: "Stops several workloads. An unknown ID stops none",
       input: requests.stopMany,
       answer: answers.stopped,
-      async handle({ input: { ids, project, owner, queued, now }, actor, did }) {
+      async handle(call) {
+        const { input, actor } = call;
+        const { ids, project, owner, queued, now } = input;
+        const { fleet } = service;
         if (ids.length === 0 && project === undefined && owner === undefined && !queued)
           fail("invalid_request", "Nothing is named.", "Give IDs, a project, an owner, or queued.");
         await daemon.settled();
@@ -155,33 +176,53 @@ export function workloadRoutes(daemon: Daemon): Route[] {
         // An admin who clears their queue does not mean everyone's.
         const whose = owner ?? (users.isSystem ? actor.account.name : undefined);
         const isTheirs = (one: Workload) => whose === undefined || daemon.ownerOf(one) === whose;
+        const isPicked = (one: Pick<Workload, "project" | "state">) =>
+          (project === undefined || one.project === project) && (!queued || one.state === "queued");
+        const inFleet = new Set(ids.filter((id) => fleet?.idOf(id, actor)));
         const named =
           ids.length > 0
-            ? ids.flatMap((id) => allOf(daemon, id, isTheirs))
+            ? ids.flatMap((id) => (inFleet.has(id) ? [] : allOf(daemon, id, isTheirs)))
             : liveWorkloads(daemon.state).filter((one) => one.task && isTheirs(one));
-        const chosen = named.filter(
-          (one) => (project === undefined || one.project === project) && (!queued || one.state === "queued"),
-        );
-        await stopAs(daemon, { actor, did }, chosen, !now);
-        return { ids: chosen.map(({ id }) => `${id}`) };
+        const chosen = named.filter(isPicked);
+        checkRights(daemon, actor, chosen);
+        const elsewhere = (await fleet?.chosen(ids, whose))?.filter(isPicked).map(({ id }) => id) ?? [];
+        const [stopped] = await Promise.all([
+          fleet ? stopInFleet(fleet, call, elsewhere) : [],
+          stopAs(daemon, call, chosen, !now),
+        ]);
+        return { ids: [...new Set([...chosen.map(idOf), ...stopped])] };
       },
     }),
   ];
 }
 
-/** Stops all of them, or if the actor may not stop one, none. */
-async function stopAs(
-  daemon: Daemon,
-  { actor, did }: { actor: Actor; did(deed: string): void },
-  workloads: Workload[],
-  drain: boolean,
-): Promise<void> {
+function checkRights(daemon: Daemon, actor: Actor, workloads: Workload[]): void {
   if (daemon.parts.users.isSystem && workloads.some(({ task }) => !task))
     requireScope(actor, "admin", "stop a model");
   for (const one of workloads) requireOwner(actor, { ...one, owner: daemon.ownerOf(one) }, "stop it");
-  const more = workloads.length > MAX_NAMED ? ` and ${workloads.length - MAX_NAMED} more` : "";
-  if (workloads.length > 0) did(`stopped ${workloads.slice(0, MAX_NAMED).map(nameOf).join(", ")}${more}`);
+}
+
+function noteStop({ did }: Pick<Call<unknown>, "did">, names: string[]): void {
+  const more = names.length > MAX_NAMED ? ` and ${names.length - MAX_NAMED} more` : "";
+  if (names.length > 0) did(`stopped ${names.slice(0, MAX_NAMED).join(", ")}${more}`);
+}
+
+/** Stops all of them, or if the actor may not stop one, none. */
+async function stopAs(
+  daemon: Daemon,
+  { actor, did }: Pick<Call<unknown>, "actor" | "did">,
+  workloads: Workload[],
+  drain: boolean,
+): Promise<void> {
+  checkRights(daemon, actor, workloads);
+  noteStop({ did }, workloads.map(nameOf));
   await daemon.stop(workloads, drain, daemon.parts.users.isSystem ? `by ${actor.account.name}` : undefined);
+}
+
+async function stopInFleet(fleet: FleetDesk, call: Call<unknown>, ids: string[]): Promise<string[]> {
+  const stopped = await fleet.stop(ids, call.actor, call.signal);
+  noteStop(call, stopped);
+  return stopped;
 }
 
 /** A name stands for all of one user's that have it. One that stands for nothing, now or before, is an error. */
@@ -192,19 +233,4 @@ function allOf(daemon: Daemon, idOrName: string, isTheirs: (one: Workload) => bo
   if (chosen.length === 0 && other)
     fail("forbidden", `${nameOf(other)} belongs to ${other.owner}.`, "An admin can stop it by its ID.");
   return chosen.length > 0 ? chosen : daemon.subject(idOrName).live;
-}
-
-/** Changes when there is something new to say. While the hardware is being read, there is not. */
-function signatureOf({ state }: Daemon, workload: Workload): string | undefined {
-  const { code, message, blockedBy } = explain(state, workload, nowMs());
-  if (code === "checking") return undefined;
-  return [
-    workload.state,
-    workload.attempts,
-    code,
-    blockedBy[0]?.id,
-    code === "pulling" || code === "runtime_unavailable" ? message : "",
-    workload.lease?.idle?.warning?.message,
-    workload.lease?.notes?.length,
-  ].join();
 }

@@ -1,5 +1,4 @@
 /** Workloads, and what happens to them, as JSON. */
-import { hostname } from "node:os";
 import { amountOf, type Claim, CPU, isCard, MEMORY } from "../core/claim.js";
 import { lapseOf } from "../core/clocks.js";
 import type { Progress } from "../core/events.js";
@@ -10,7 +9,7 @@ import { expiryOf } from "../core/models.js";
 import { pausedProblem, pauseOf } from "../core/pause.js";
 import { fail, type Problem } from "../core/problem.js";
 import { modelOf } from "../core/state.js";
-import { isHolder, type Workload } from "../core/workload.js";
+import { idOf, isHolder, type Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Subject } from "../daemon/subjects.js";
 import type { LeaseRecord, WorkloadRecord } from "../store/records.js";
@@ -25,8 +24,6 @@ import type {
   WhyJson,
   WorkloadJson,
 } from "./answers.js";
-
-const HOST = hostname();
 
 /** A time of the core's, which may be never. */
 export const timeJson = (atMs = Infinity): string | null => (atMs < 8e15 ? iso(atMs + wallOffsetMs()) : null);
@@ -72,7 +69,7 @@ function blindnessOf({ state }: Daemon, { name, lease }: Workload): Problem | un
 }
 
 export function workloadJson(daemon: Daemon, workload: Workload): WorkloadJson {
-  const json = recordJson(daemon.recordOf(workload));
+  const json = recordJson(daemon, daemon.recordOf(workload));
   if (workload.state === "ended") return json;
   const { message, blockedBy } = explain(daemon.state, workload, nowMs());
   const { service, idle, measured = [] } = workload.lease ?? {};
@@ -84,7 +81,7 @@ export function workloadJson(daemon: Daemon, workload: Workload): WorkloadJson {
     used: useJson([...measured]),
     pinned: workload.pinned,
     in_flight: service?.inFlight ?? 0,
-    blocked_by: blockedBy.map(({ id }) => `${id}`),
+    blocked_by: blockedBy.map(idOf),
     last_active_at: timeJson((service ?? idle)?.lastActiveAtMs),
     expires_at: timeJson(expiresAtMs(daemon, workload)),
   };
@@ -92,7 +89,7 @@ export function workloadJson(daemon: Daemon, workload: Workload): WorkloadJson {
 
 export function subjectJson(daemon: Daemon, { recipe, live: [workload], record }: Subject): WorkloadJson {
   if (workload) return workloadJson(daemon, workload);
-  if (record) return recordJson(record);
+  if (record) return recordJson(daemon, record);
   return fail(
     "model_not_loaded",
     `${recipe?.spec.name} has never been loaded.`,
@@ -100,18 +97,18 @@ export function subjectJson(daemon: Daemon, { recipe, live: [workload], record }
   );
 }
 
-export function recordJson(record: WorkloadRecord): WorkloadJson {
+export function recordJson(daemon: Daemon, record: WorkloadRecord): WorkloadJson {
   const { lease } = record;
   const stated = statedClaimJson(record.claim);
   const container = record.task?.container ?? lease?.container;
   return {
-    id: `${record.id}`,
+    id: idOf(record),
     kind: record.kind,
     name: record.name,
     owner: record.owner,
     project: record.project,
     priority: record.priority,
-    host: HOST,
+    host: daemon.config.hostName,
     state: record.state,
     reason: record.reason,
     message: record.message ?? "",
@@ -141,14 +138,14 @@ export function recordJson(record: WorkloadRecord): WorkloadJson {
 
 export function whyJson(daemon: Daemon, { recipe, live: [workload], record }: Subject): WhyJson {
   const { state } = daemon;
-  const id = record ? `${record.id}` : null;
+  const id = record ? idOf(record) : null;
   if (workload) {
     const { code, message, hint, blockedBy } = explain(state, workload, nowMs());
     const blindness = workload.stop ? undefined : blindnessOf(daemon, workload);
     return {
       ...{ id, code, message: blindness ? `${message} ${blindness.message}` : message },
       hint: hint || (blindness?.hint ?? null),
-      blocked_by: blockedBy.map((blocker) => `${blocker.id}`),
+      blocked_by: blockedBy.map(idOf),
     };
   }
   const model = recipe && state.models.get(recipe.spec.name);
@@ -173,7 +170,26 @@ export function whyJson(daemon: Daemon, { recipe, live: [workload], record }: Su
   };
 }
 
-const serviceJson = ({ id, kind, name }: Workload): ServiceJson => ({ id: `${id}`, kind, name });
+/** Changes when there is something new to say. While the hardware is being read, there is not. */
+export function signatureOf({ state }: Daemon, workload: Workload): string | undefined {
+  const { code, message, blockedBy } = explain(state, workload, nowMs());
+  if (code === "checking") return undefined;
+  return [
+    workload.state,
+    workload.attempts,
+    code,
+    blockedBy[0]?.id,
+    code === "pulling" || code === "runtime_unavailable" ? message : "",
+    workload.lease?.idle?.warning?.message,
+    workload.lease?.notes?.length,
+  ].join();
+}
+
+const serviceJson = (workload: Workload): ServiceJson => ({
+  id: idOf(workload),
+  kind: workload.kind,
+  name: workload.name,
+});
 
 export function progressJson({ phase, workload, reason, message, forWaiter }: Progress): ProgressJson {
   const forJson = forWaiter ? serviceJson(forWaiter) : null;

@@ -79,7 +79,7 @@ function renderUsers({ users: { admins, containers }, settings: { caps, capsFor 
 
 export async function check(origin: ConfigOrigin, options: { json?: boolean }): Promise<void> {
   const config = loadConfig(origin);
-  const { recipes, listen, notify } = config;
+  const { recipes, listen, notify, fleet } = config;
   const state = await supposeState(config);
   const together = setsThatFit(state);
   const missing = [
@@ -96,6 +96,7 @@ export async function check(origin: ConfigOrigin, options: { json?: boolean }): 
     models: Object.fromEntries(recipes.map((recipe) => [recipe.spec.name, recipeJson(recipe, state)])),
     fit_together: together.sets,
     notify: notify.map(({ name, on }) => ({ name, on })),
+    fleet: fleet ? { name: fleet.name, valkey: new URL(fleet.url).host, advertise: fleet.advertise } : null,
     warnings: [...config.warnings, ...(await strangersIn(config)), ...missing],
   };
   const summary = `${report.file ?? "No config file"}: ${plural(recipes.length, "model")}, on ${report.listen.join(", ")}`;
@@ -106,6 +107,7 @@ export async function check(origin: ConfigOrigin, options: { json?: boolean }): 
       ...recipes.map((recipe) => renderRecipe(recipe, state)),
       renderTogether(together, recipes.length),
       targets,
+      report.fleet && `in a fleet as ${report.fleet.name}, on Valkey at ${report.fleet.valkey}`,
       renderUsers(config),
     ]
       .filter(Boolean)

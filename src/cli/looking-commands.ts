@@ -1,7 +1,7 @@
 /** Commands that look at what a running daemon holds, and change nothing. */
 import { once } from "node:events";
 import { type Command, Option } from "commander";
-import type { StatusJson, UsageJson, WorkloadJson } from "../api/answers.js";
+import type { HistoryJson, HostsJson, StatusJson, UsageJson, WorkloadJson } from "../api/answers.js";
 import { connect, readLog } from "../client/client.js";
 import { throughRestarts, workloadPath } from "../client/transport.js";
 import { parseCount, parseLimit } from "../config/units.js";
@@ -10,6 +10,7 @@ import { exitCodeFor } from "./exit-codes.js";
 import { daemon, type Json, parsedBy, reportingCommands } from "./options.js";
 import { print, say, sayDaemonIsGone, tame } from "./output.js";
 import { renderHistory, renderModels, renderWhy, renderWorkload } from "./render.js";
+import { renderHosts } from "./render-hosts.js";
 import { renderStatus } from "./render-status.js";
 import { columnsFor, csvOfUsage, renderUsage } from "./render-usage.js";
 import { checked } from "./task-options.js";
@@ -29,6 +30,9 @@ export function addLookingCommands(program: Command): void {
       if (!options.watch) return print(options, await ask(), renderStatus);
       await (await import("./watch.js")).watch(to, ask, options.json ? undefined : renderStatus);
     });
+  add("hosts", "list the hosts of the fleet", ["hosts"]).action(async (options: Json) =>
+    print(options, await daemon().ask<HostsJson>("GET", "/hosts"), renderHosts),
+  );
   add("models", "list the configured models", ["models"]).action(async (options: Json) =>
     print(options, { models: await connect().models() }, renderModels),
   );
@@ -45,11 +49,9 @@ export function addLookingCommands(program: Command): void {
     .addOption(new Option("--reason <reason>", "only what ended so").choices(END_REASONS))
     .addOption(new Option("--kind <kind>", "only this kind").choices(KINDS))
     .action(async ({ json = false, ...filters }: Json & Record<string, string>) => {
-      print(
-        { json },
-        await daemon().ask<{ workloads: WorkloadJson[] }>("GET", `/history?${new URLSearchParams(filters)}`),
-        renderHistory,
-      );
+      const history = await daemon().ask<HistoryJson>("GET", `/history?${new URLSearchParams(filters)}`);
+      if (history.fleet_error) say(`${history.fleet_error} What other hosts submitted is left out.`);
+      print({ json }, history, renderHistory);
     });
   add("usage", "show GPU-hours leased and used, by user and project", [
     "usage",

@@ -1,6 +1,7 @@
 import type { GpuJson, StatusJson, WorkloadJson } from "../api/answers.js";
-import { formatDuration, formatMib, plural } from "../core/format.js";
+import { formatDuration, formatMib, plural, shortCardName } from "../core/format.js";
 import { shortened, table } from "./output.js";
+import { hostsTable } from "./render-hosts.js";
 
 const gib = (mib: number): string => (mib / 1024).toFixed(1);
 const since = (time: string): string =>
@@ -23,7 +24,7 @@ function bar(leased: number, foreign: number, total: number): string {
 
 function gpuRow(gpu: GpuJson): string[] {
   const { total_mib, leased_mib, held_mib, foreign_mib, free_mib } = gpu;
-  const label = `GPU ${indexOf(gpu)}  ${shortened(gpu.name.replace(/^NVIDIA (GeForce )?/, ""), roomForNames())}`;
+  const label = `GPU ${indexOf(gpu)}  ${shortened(shortCardName(gpu.name), roomForNames())}`;
   if (gpu.unified) return [label, "", "shares the host's memory"];
   if (total_mib === null || foreign_mib === null || free_mib === null)
     return [label, "", `${gib(leased_mib)} leased · cannot be read`];
@@ -53,6 +54,7 @@ const ENDS = { model: "unloads", job: "is stopped", session: "lapses", reservati
 
 function noteOf(workload: WorkloadJson): string {
   const { kind, state, in_flight, blocked_by, started_at, last_active_at, expires_at, reason } = workload;
+  if (workload.warning && workload.id.includes(":")) return `see: hotdesk why ${workload.id}`;
   if (state === "queued") {
     return blocked_by.length > 0
       ? `waits for ${blocked_by.slice(0, 4).join(", ")}${blocked_by.length > 4 ? ", …" : ""}`
@@ -92,9 +94,11 @@ export function renderStatus({
   storage_error,
   notify = [],
   system_wide,
+  hosts = [],
+  fleet_error,
 }: StatusJson): string {
-  const indexes = (uuids: string[]) =>
-    uuids.flatMap((uuid) => gpus.filter((gpu) => gpu.uuid === uuid).map(indexOf)).join(",");
+  const indexes = (uuids: string[], cards = gpus) =>
+    uuids.flatMap((uuid) => cards.filter((gpu) => gpu.uuid === uuid).map(indexOf)).join(",");
   const notices = [
     ...gpu_errors,
     ...runtime_errors,
@@ -103,7 +107,7 @@ export function renderStatus({
       return `${what} is paused ${pause.until ? `for another ${until(pause.until)}` : "until `hotdesk resume`"}.`;
     }),
     ...(config_error ? [`The edited config is not in force: ${config_error}`] : []),
-    ...(storage_error ? [storage_error] : []),
+    ...[storage_error, fleet_error].filter(Boolean),
     ...notify.flatMap(({ name, cause, since: from, unconfirmed }) =>
       from
         ? `notify ${name} has been quarantined for ${since(from)}, with ${plural(unconfirmed, "event")} kept: ${cause}.`
@@ -122,7 +126,8 @@ export function renderStatus({
       shortened(name, roomForNames()),
       ...(system_wide ? [workload.owner] : []),
       state,
-      indexes(workload.gpus) || "-",
+      ...(hosts.length > 0 ? [workload.host] : []),
+      indexes(workload.gpus, hosts.find(({ name: host }) => host === workload.host)?.gpus) || "-",
       ...sizes,
       noteOf(workload),
     ];
@@ -132,11 +137,27 @@ export function renderStatus({
   const list =
     rows.length > 0
       ? table([
-          ["ID", "KIND", "NAME", ...(system_wide ? ["OWNER"] : []), "STATE", "GPU", "VRAM", "MEMORY", "NOTE"],
+          [
+            "ID",
+            "KIND",
+            "NAME",
+            ...(system_wide ? ["OWNER"] : []),
+            "STATE",
+            ...(hosts.length > 0 ? ["HOST"] : []),
+            "GPU",
+            "VRAM",
+            "MEMORY",
+            "NOTE",
+          ],
           ...rows,
         ]) + more
       : "Nothing is running or waiting.";
-  return [table([...gpus.map(gpuRow), hostRow(budget)]), notices.join("\n"), list]
+  return [
+    table([...gpus.map(gpuRow), hostRow(budget)]),
+    hosts.length > 0 && hostsTable(hosts),
+    notices.join("\n"),
+    list,
+  ]
     .filter(Boolean)
     .join("\n\n");
 }

@@ -48,8 +48,9 @@ const seconds = (count: number): string => formatDuration(count * 1000);
 export function renderHistory({ workloads }: { workloads: WorkloadJson[] }): string {
   if (workloads.length === 0) return "Nothing has ended yet.";
   const hasOwners = workloads.some(({ owner }) => owner !== workloads[0]?.owner);
+  const hasHosts = workloads.some(({ id }) => id.includes(":"));
   const rows = workloads.map(
-    ({ id, kind, name, owner, project, reason, exit_code, started_at, ended_at }) => {
+    ({ id, kind, name, owner, host, project, reason, exit_code, started_at, ended_at }) => {
       const endedMs = Date.parse(ended_at ?? "");
       const ran = started_at ? formatDuration(endedMs - Date.parse(started_at)) : "-";
       return [
@@ -57,6 +58,7 @@ export function renderHistory({ workloads }: { workloads: WorkloadJson[] }): str
         kind,
         name,
         ...(hasOwners ? [owner] : []),
+        ...(hasHosts ? [host] : []),
         project ?? "-",
         reason ?? "-",
         `${exit_code ?? "-"}`,
@@ -66,17 +68,30 @@ export function renderHistory({ workloads }: { workloads: WorkloadJson[] }): str
     },
   );
   return table([
-    ["ID", "KIND", "NAME", ...(hasOwners ? ["OWNER"] : []), "PROJECT", "REASON", "EXIT", "RAN", "ENDED"],
+    [
+      "ID",
+      "KIND",
+      "NAME",
+      ...(hasOwners ? ["OWNER"] : []),
+      ...(hasHosts ? ["HOST"] : []),
+      "PROJECT",
+      "REASON",
+      "EXIT",
+      "RAN",
+      "ENDED",
+    ],
     ...rows,
   ]);
 }
 
 export function renderWorkload(workload: DetailsJson): string {
+  const isInFleet = workload.id.includes(":");
   const fields = {
     id: workload.id,
     kind: workload.kind,
     name: workload.name,
     owner: workload.owner,
+    host: isInFleet ? workload.host : null,
     project: workload.project,
     priority: workload.priority || null,
     command: workload.command?.map(shellWord).join(" ") ?? null,
@@ -98,8 +113,8 @@ export function renderWorkload(workload: DetailsJson): string {
     value === null || value === "" ? [] : [[name, `${value}`]],
   );
   const attempts = workload.attempts.map(
-    ({ number, waited_seconds, ran_seconds, reason, exit_code, peak }) => [
-      `${number}`,
+    ({ number, host, waited_seconds, ran_seconds, reason, exit_code, peak }) => [
+      isInFleet ? `${number} on ${host}` : `${number}`,
       seconds(waited_seconds),
       seconds(ran_seconds),
       reason,

@@ -77,6 +77,12 @@ async function run(command: string[], options: TaskOptions, self: Command): Prom
   // Whatever goes wrong before the job has run is told apart from the job's own failure.
   process.exitCode = NEVER_RAN;
   const to = daemon();
+  if (options.host !== undefined) {
+    const queued = await submit(to, ofCommand("job", command, options), options);
+    noteNoGpu(options, queued);
+    process.exitCode = await (await import("./remote-run.js")).runRemotely(to, queued.workload.id);
+    return;
+  }
   const receipt = await submitToAny(
     to,
     { ...ofCommand("job", command, options), ...inForeground(options) },
@@ -222,6 +228,7 @@ export function addTaskCommands(program: Command): void {
       add("submit [command...]", "queue a job, and print its ID", [
         "submit --vram 8G --array 1-20%4 -- python sweep.py",
         "submit --after 12 --needs chat -- python eval.py",
+        "submit --host any --gpus 1 -- python train.py",
       ]),
     ),
   )

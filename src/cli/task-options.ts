@@ -2,6 +2,7 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { parseDriver, parseImage, parseMount, parseWorkdir } from "../config/container.js";
 import {
+  JOB_ID,
   parseArray,
   parseCount,
   parseCpus,
@@ -25,6 +26,7 @@ export interface TaskOptions extends Json {
   detach?: boolean;
   engine?: string;
   image?: string;
+  host?: string;
   [flag: string]: unknown;
 }
 
@@ -121,6 +123,7 @@ export const withJob = (command: Command): Command =>
       "a model that it calls, to be loaded beside it",
       (text, earlier: string[] = []) => [...earlier, text],
     )
+    .option("--host <name>", "run it on this host of the fleet, or on any")
     .option("--retries <n>", "run it again if it fails", parsedBy(parseCount))
     .option("--preemptible", "let it yield to people and to higher priority, and be queued again");
 
@@ -147,7 +150,7 @@ export const withClocks = (command: Command): Command =>
 /** Commas or line breaks, so that the output of an array's `submit` can be given as it is. */
 function idsOf(text: string): string[] {
   const ids = text.split(/[\s,]+/).filter(Boolean);
-  if (ids.length === 0 || ids.some((id) => !/^\d+$/.test(id)))
+  if (ids.length === 0 || ids.some((id) => !JOB_ID.test(id)))
     throw new InvalidArgumentError("Give the IDs that submit printed.");
   return ids;
 }

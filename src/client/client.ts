@@ -136,23 +136,23 @@ export function surroundingsOf(
   { remote }: Transport,
   {
     image,
+    host,
     env,
     cwd,
     umask,
   }: {
     image?: string | undefined;
+    host?: string | undefined;
     env?: object | undefined;
     cwd?: string | undefined;
     umask?: number | undefined;
   },
 ) {
   if (remote) return { cwd, umask, add_env: env, env: undefined };
+  const place = { cwd: cwd ?? process.cwd(), umask: umask ?? ownUmask() };
+  if (host !== undefined) return { ...place, add_env: env, env: undefined };
   // This machine's PATH and the like would break an image.
-  return {
-    cwd: cwd ?? process.cwd(),
-    umask: umask ?? ownUmask(),
-    env: { ...(image === undefined && process.env), ...env },
-  };
+  return { ...place, env: { ...(image === undefined && process.env), ...env } };
 }
 
 /** A followed log goes on where it was after a restart of the daemon. */

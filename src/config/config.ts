@@ -1,11 +1,12 @@
 /** Finds, reads and checks the config. */
 import { existsSync } from "node:fs";
-import { homedir } from "node:os";
+import { homedir, hostname } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import type { ControlOptions } from "../api/control-address.js";
 import { type Caps, NO_CAPS } from "../core/caps.js";
 import type { DaemonConfig } from "../daemon/parts.js";
 import type { Recipe } from "../engines/recipe.js";
+import type { FleetOptions } from "../fleet/options.js";
 import type { GatewayOptions } from "../gateway/options.js";
 import type { Target } from "../notify/target.js";
 import { expandHome } from "../system/home.js";
@@ -15,6 +16,7 @@ import { isRootOwned, requireRootOwned } from "../users/trust.js";
 import type { UsersConfig } from "../users/users.js";
 import { findModelsIn, findUsualModels } from "./discovery.js";
 import { Findings } from "./findings.js";
+import { fleetOf } from "./fleet.js";
 import { translate } from "./llama-swap/translate.js";
 import { targetsOf } from "./notify.js";
 import { recipeOf } from "./recipe.js";
@@ -22,7 +24,7 @@ import {
   type ConfigFile,
   capsSchema,
   fileSchema,
-  INERT_KEYS,
+  fleetSchema,
   type ModelEntry,
   modelSchema,
   projectSchema,
@@ -47,6 +49,7 @@ export interface Config extends DaemonConfig {
   users: UsersConfig;
   gateway: GatewayOptions;
   notify: Target[];
+  fleet: FleetOptions | undefined;
   warnings: string[];
   comesFromLlamaSwap: boolean;
 }
@@ -94,10 +97,13 @@ export function loadConfig(origin: ConfigOrigin): Config {
   if (listen.length === 0) for (const { spec } of recipes) spec.preload = false;
   const apiKeys = keysOf(top.apiKeys, gateway.requireToken ? [] : listen, findings);
   const notify = targetsOf(top.notify, surroundings.folder, findings);
+  const fleet = fleetOf(parsed.data as ConfigFile, findings);
   findings.failOnErrors();
   return {
     listen,
     notify,
+    fleet,
+    hostName: fleet?.name ?? hostname(),
     control: {
       address: listen.length === 0 ? "off" : (top.control ?? "default"),
       url: top.controlUrl === undefined ? null : new URL(top.controlUrl).origin,
@@ -163,10 +169,10 @@ const capsOf = ({ gpus, vram, sessions }: ConfigFile["users"]["caps"], otherwise
   sessions: sessions ?? otherwise.sessions,
 });
 
-/** The variables that keys, and notify's URLs, headers and secrets, are read from. */
+/** The variables that keys, and the URLs, headers and secrets of notify and the fleet, are read from. */
 function secretVariablesIn(data: unknown): string[] {
-  const { apiKeys, notify } = Object.fromEntries(entriesOf(data));
-  const ofTargets = [notify]
+  const { apiKeys, notify, fleet } = Object.fromEntries(entriesOf(data));
+  const ofTargets = [notify, fleet]
     .flat()
     .flatMap(entriesOf)
     .filter(([key]) => /^(url|headers|secret)$/.test(key));
@@ -239,18 +245,15 @@ function warnOfUnknownKeys(data: unknown, findings: Findings): void {
     for (const [key] of entriesOf(value)) {
       // `x-` keys hold YAML anchors, as in Compose files.
       if (known.includes(key) || key.startsWith("x-")) continue;
-      const inert = INERT_KEYS.has([...path, key].join("."));
       const misplaced = shape !== modelSchema.shape && Object.hasOwn(modelSchema.shape, key);
       const advice = didYouMean(key, known) || (misplaced ? " It belongs below a model." : "");
-      findings.warnOnce(
-        [...path, key],
-        inert ? "This version does not act on it." : `Unknown key, ignored.${advice}`,
-      );
+      findings.warnOnce([...path, key], `Unknown key, ignored.${advice}`);
     }
   };
   check(data, fileSchema.shape, []);
   for (const [key, value] of entriesOf(data)) {
     if (Object.hasOwn(sections, key)) check(value, sections[key as keyof typeof sections].shape, [key]);
+    if (key === "fleet") check(value, fleetSchema.shape, [key]);
     const { caps, capsFor } =
       key === "users" ? Object.fromEntries(entriesOf(value)) : ({} as Record<string, unknown>);
     check(caps, capsSchema.shape, [key, "caps"]);

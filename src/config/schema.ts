@@ -201,6 +201,26 @@ export const targetSchema = section({
   timeout: limit.prefault("10s"),
 });
 
+const origin = (example: string) =>
+  name
+    .pipe(z.string().regex(/^https?:\/\/[^/\s@?#]+\/?$/i, `Write it with no path, like ${example}.`))
+    .refine(URL.canParse, "That is not a URL.");
+
+const required = (what: string) => z.string(`It has to be given: ${what}.`).pipe(name);
+
+export const fleetSchema = section({
+  url: required("where Valkey is, like redis://valkey.example.org:6379").refine(
+    (url) => /^(redis|valkey)s?:\/\/[^/]/i.test(url) && URL.canParse(url),
+    "Write it like redis://:PASSWORD@HOST:6379, or with rediss:// for TLS.",
+  ),
+  secret: required("the same on every host, like the output of `openssl rand -hex 32`"),
+  name: name.optional(),
+  advertise: origin("http://box-1:3375").optional(),
+  heartbeat: duration.prefault("15s"),
+  expiry: duration.prefault("90s"),
+  allowRoot: flag.default(false),
+});
+
 const apiKey = text.pipe(z.string().regex(/^[!-~]+$/, "A key is one word of plain ASCII."));
 
 export const fileSchema = z.object(
@@ -210,14 +230,7 @@ export const fileSchema = z.object(
       .prefault("127.0.0.1:3375"),
     apiKeys: listOf(apiKey).default([]),
     control: scalar((value) => (isOff(value) ? "off" : parseAddress(value))).optional(),
-    controlUrl: name
-      .pipe(
-        z
-          .string()
-          .regex(/^https?:\/\/[^/\s@?#]+\/?$/i, "Write it with no path, like https://gpu.example.org."),
-      )
-      .refine(URL.canParse, "That is not a URL.")
-      .optional(),
+    controlUrl: origin("https://gpu.example.org").optional(),
     users: sections.users.prefault({}),
     gateway: sections.gateway.prefault({}),
     jobs: sections.jobs.prefault({}),
@@ -232,6 +245,10 @@ export const fileSchema = z.object(
         z.array(targetSchema),
       )
       .default([]),
+    fleet: z.preprocess(
+      (value) => (typeof value === "string" && isOff(value) ? undefined : value),
+      fleetSchema.optional(),
+    ),
     budget: sections.budget.prefault({}),
     gpus: sections.gpus.prefault({}),
     sharing: sections.sharing.prefault({}),
@@ -245,6 +262,3 @@ export const fileSchema = z.object(
 export type ConfigFile = z.output<typeof fileSchema>;
 export type TargetEntry = z.output<typeof targetSchema>;
 export type ModelEntry = z.output<typeof modelSchema>;
-
-/** Keys of the config format that this version accepts and does nothing with. */
-export const INERT_KEYS = new Set(["fleet"]);

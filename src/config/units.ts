@@ -135,3 +135,8 @@ export function substituteVariables(value: string): string {
     return found;
   });
 }
+
+const HOST = /[a-z\d][\w.-]{0,62}/i.source;
+export const HOST_NAME = new RegExp(`^${HOST}$`, "i");
+/** A fleet job's ID is its origin's name and a number: `box-1:12`. */
+export const JOB_ID = new RegExp(`^(?:(${HOST}):)?\\d{1,15}$`, "i");

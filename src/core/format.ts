@@ -46,6 +46,8 @@ export function formatList(items: readonly string[]): string {
   return `${items.slice(0, -1).join(", ")} and ${items.at(-1)}`;
 }
 
+export const shortCardName = (name: string): string => name.replace(/^NVIDIA (GeForce )?/, "");
+
 export const plural = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 /** A name as it has to be typed into a shell, for the commands that hints suggest. */

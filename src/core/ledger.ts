@@ -23,7 +23,7 @@ export interface Account {
 
 export type Ledger = Map<PoolId, Account>;
 
-const NO_FOREIGN_USE = {
+export const NO_FOREIGN_USE = {
   foreign: 0,
   doubtful: 0,
   awaited: 0,

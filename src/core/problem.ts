@@ -6,6 +6,7 @@ export type ProblemCode =
   | "unknown_device"
   | "gpu_unverifiable"
   | "runtime_unavailable"
+  | "fleet_unavailable"
   | "launch_budget_exhausted"
   | "launch_failed"
   | "queue_timeout"

@@ -16,7 +16,7 @@ import { selects } from "./selectors.js";
 import { ancestorsOf, hasLastingFault, liveWorkload, type State } from "./state.js";
 import type { Step } from "./step.js";
 import { wishOf } from "./wish.js";
-import { type Holder, nameOf, type Stop, type Workload } from "./workload.js";
+import { type Holder, nameOf, RETRIED, type Stop, type Workload } from "./workload.js";
 import { canBePreempted } from "./yielding.js";
 
 const MAX_QUEUED = 100_000;
@@ -200,10 +200,7 @@ export function requeue(step: Step, holder: Holder, stop: Stop): boolean {
   const { task } = holder;
   if (!task || stop.explicit) return false;
   const preempted = stop.reason === "evicted" && canBePreempted(holder);
-  const retried =
-    !stop.unstarted &&
-    ["failed", "oom_killed", "launch_failed", "lost"].includes(stop.reason) &&
-    task.retriesLeft > 0;
+  const retried = !stop.unstarted && RETRIED.includes(stop.reason) && task.retriesLeft > 0;
   if (!preempted && !retried && !stop.unstarted) return false;
   if (preempted) task.preemptions += 1;
   if (retried) task.retriesLeft -= 1;

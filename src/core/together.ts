@@ -1,11 +1,16 @@
-/** What each configured model would be granted on an empty machine, and which of them fit together. */
+/** What each configured model would be granted, whether it could be now, and which of them fit together. */
 import { mayStartBeside } from "./company.js";
 import { type Demand, emptyRooms, resolve } from "./demand.js";
-import { ledgerOf } from "./ledger.js";
+import { budgetProblem } from "./failures.js";
+import { type Ledger, ledgerOf } from "./ledger.js";
 import { exclusionsOf } from "./models.js";
+import { pauseOf } from "./pause.js";
 import { place, placeTogether } from "./placement.js";
 import type { Problem } from "./problem.js";
+import { AS_IT_IS, roomsOf } from "./room.js";
 import type { State } from "./state.js";
+import { wishOf } from "./wish.js";
+import { isUp } from "./workload.js";
 
 /** The sets can be as many as two to the number of models. */
 const MAX_TRIES = 5000;
@@ -17,6 +22,28 @@ export function prospectOf(state: State, name: string): { demand?: Demand; probl
   const calm = { ...state, pauses: [] };
   const resolution = claim && resolve(calm, ledgerOf(calm), { kind: "model", name, claim }, false, 0);
   return typeof resolution === "object" ? resolution : {};
+}
+
+/** What it would take to serve a model, from the least to the most. */
+export const OUTLOOKS = ["ready", "loading", "fits", "evicts", "barred"] as const;
+export type Outlook = (typeof OUTLOOKS)[number];
+
+export function outlookOf(state: State, ledger: Ledger, name: string, nowMs: number): Outlook {
+  const model = state.models.get(name);
+  if (!model || state.shuttingDown || pauseOf(state)) return "barred";
+  if (isUp(model.holder)) return model.holder.state === "running" ? "ready" : "loading";
+  const wished = wishOf(
+    state,
+    ledger,
+    { kind: "model", name, claim: model.spec.claim },
+    { forced: false },
+    nowMs,
+  );
+  if (wished === "unverifiable" || "problem" in wished || state.storageFault || budgetProblem(model, nowMs))
+    return "barred";
+  const rooms = roomsOf(ledger, state.round.holds, AS_IT_IS);
+  const claims = wished.wish.demands.map(({ demand }) => demand.options);
+  return placeTogether(claims, rooms, place) ? "fits" : "evicts";
 }
 
 const isWhole = ({ options, source }: Demand) =>

@@ -28,6 +28,9 @@ export const END_REASONS = [
 ] as const;
 export type EndReason = (typeof END_REASONS)[number];
 
+/** The ends that `retries` give another attempt. */
+export const RETRIED: readonly EndReason[] = ["failed", "oom_killed", "launch_failed", "lost"];
+
 export const ON_CONFLICT = ["wait", "fail", "replace", "best_effort"] as const;
 export type OnConflict = (typeof ON_CONFLICT)[number];
 
@@ -89,6 +92,8 @@ export interface Task {
   /** It is running already, and only has to be put on the ledger. */
   adopted: boolean;
   container?: Container;
+  /** Set if it is an attempt of a fleet job: that job's ID, and the token that its origin offered it under. */
+  guest?: { id: string; origin: string; token: string };
 }
 
 export const PLAIN_TASK: Omit<Task, "submission" | "array"> = {
@@ -309,4 +314,8 @@ export const isPersonal = ({ kind }: Pick<Workload, "kind">): boolean => kind !=
 export const mayReplace = ({ limitedTo }: QueueEntry, { state, task, owner }: Workload): boolean =>
   state !== "stuck" && !task?.adopted && (limitedTo === undefined || limitedTo === owner);
 
-export const nameOf = (workload: Workload): string => `${workload.name} (${workload.id})`;
+/** The ID that people know it by. */
+export const idOf = ({ id, task }: { id: number | string; task?: Task | null }): string =>
+  task?.guest?.id ?? `${id}`;
+
+export const nameOf = (workload: Workload): string => `${workload.name} (${idOf(workload)})`;

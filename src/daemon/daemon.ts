@@ -70,8 +70,10 @@ export class Daemon {
   }
 
   model(nameOrAlias: string): Recipe {
-    const recipe = this.findModel(nameOrAlias);
-    if (recipe) return recipe;
+    return this.findModel(nameOrAlias) ?? this.refuseModel(nameOrAlias);
+  }
+
+  refuseModel(nameOrAlias: string): never {
     const message = `There is no model "${nameOrAlias.slice(0, 200)}".${didYouMean(nameOrAlias, this.byName.keys())}`;
     const hint =
       this.byName.size > 0
@@ -118,6 +120,14 @@ export class Daemon {
 
   until(condition: () => boolean, signal?: AbortSignal): Promise<void> {
     return this.runtime.loop.until(condition, signal);
+  }
+
+  /** Calls `observe` after every turn, until `signal` aborts. */
+  afterTurns(observe: () => void, signal: AbortSignal): void {
+    void this.until(() => {
+      observe();
+      return false;
+    }, signal);
   }
 
   /** Brings the state up to date with the doors. */

@@ -2,7 +2,7 @@
 import { amountOf, CPU, isCard, MEMORY } from "../core/claim.js";
 import type { Device } from "../core/hardware.js";
 import { managedDevices, type State } from "../core/state.js";
-import type { Holder } from "../core/workload.js";
+import { type Holder, idOf } from "../core/workload.js";
 import type { ContainerLaunch, ContainerOptions } from "../drivers/container/options.js";
 import type { Limits } from "../drivers/driver.js";
 import { exposeOnly } from "../hardware/gpus.js";
@@ -14,11 +14,12 @@ export interface Given {
   cards: Device[];
 }
 
-export function givenTo(state: State, { id, claim, lease }: Holder): Given {
+export function givenTo(state: State, holder: Holder): Given {
+  const { claim, lease } = holder;
   const portions = lease.portions.filter(({ pool }) => isCard(pool));
   const shown = devicesToShow(state, claim.gpus, lease.devices);
   const variables = {
-    HOTDESK_ID: `${id}`,
+    HOTDESK_ID: idOf(holder),
     HOTDESK_VRAM_MIB: portions.length > 0 ? portions.map(({ amount }) => amount).join(",") : undefined,
     // A container has no other cards, and numbers its own anew.
     ...(shown && !lease.container && exposeOnly(shown, state.devices)),

@@ -22,6 +22,7 @@ const STATUS: Record<ProblemCode, number> = {
   engine_error: 502,
   gpu_unverifiable: 503,
   runtime_unavailable: 503,
+  fleet_unavailable: 503,
   launch_budget_exhausted: 503,
   queue_timeout: 503,
   queue_full: 503,

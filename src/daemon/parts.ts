@@ -21,6 +21,7 @@ export interface Parts {
 }
 
 export interface DaemonConfig {
+  hostName: string;
   settings: Settings;
   killAfterMs: number;
   probeTimeoutMs: number;

@@ -94,7 +94,11 @@ export class Runtime implements World {
 
   commit({ workloads, sizes, pauses, submissions, attempts, notices }: Changes): void {
     const { store, logs, users, notifier } = this.parts;
-    const events = notifier.eventsOf(notices, users.owner);
+    // A fleet job's origin tells of its beginning and its end.
+    const own = notices.filter(
+      ({ type, workload }) => !(workload.task?.guest && /^(queued|ended)$/.test(type)),
+    );
+    const events = notifier.eventsOf(own, users.owner, this.config.hostName);
     const offsetMs = wallOffsetMs();
     const forgotten = store.commit({
       workloads: [...workloads].map((workload) => recordOf(workload, users.owner, offsetMs)),

@@ -57,12 +57,15 @@ export function subjectOf(daemon: Daemon, idOrName: string, asking?: string): Su
   );
 }
 
-/** A model's own workloads, or else all that have the name or are of an array that has it. */
+/** A model's own workloads, or else all that have the name or the fleet's ID, or are of an array that has it. */
 export function liveNamed(daemon: Daemon, name: string): Workload[] {
   const all = [...daemon.state.waiters.values(), ...daemon.state.holders];
   const model = daemon.findModel(name)?.spec.name;
   if (model !== undefined) return all.filter((one) => one.kind === "model" && one.name === model);
   return all.filter(
-    (one) => one.name === name || (one.task?.array && one.name === `${name}[${one.task.array.index}]`),
+    (one) =>
+      one.name === name ||
+      one.task?.guest?.id === name ||
+      (one.task?.array && one.name === `${name}[${one.task.array.index}]`),
   );
 }

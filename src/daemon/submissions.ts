@@ -97,14 +97,15 @@ export class Submissions {
     if (!isKnown()) await loop.until(isKnown);
     const { workloads, within } = await reception.submit({
       ...request,
-      failedAfter: task.after.filter((id) => this.hasFailed(id)),
+      failedAfter: task.after.filter((id) => this.hasCompleted(id) === false),
     });
     const [first] = workloads;
     if (first && !within && details.process) clients.add(first, details.process);
     return { ids: workloads.map(({ id }) => id), within, first };
   }
 
-  private hasFailed(id: number): boolean {
+  /** Nothing, while that job has not ended. */
+  hasCompleted(id: number): boolean | undefined {
     const workload = this.runtime.workload(id);
     const found = workload
       ? { kind: workload.kind, reason: workload.end?.reason }
@@ -115,7 +116,7 @@ export class Submissions {
         `There is no job ${id} to run after.`,
         "See the IDs with `hotdesk status` and `hotdesk history`.",
       );
-    return found.reason != null && found.reason !== "completed";
+    return found.reason == null ? undefined : found.reason === "completed";
   }
 
   private checkNeeds({ task }: Request): void {

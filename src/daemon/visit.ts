@@ -14,6 +14,10 @@ export class Visit {
     if (this.ticket.isOpen) this.door.setWorking(this, working);
   }
 
+  startsWork(path: string): boolean {
+    return this.door.recipe.engine?.work?.submits?.test(path.replace(/\?.*/, "")) ?? false;
+  }
+
   /** `receipt` is the answer, if it has started work that goes on. */
   answered(status: number, receipt?: string): void {
     if (!this.ticket.deliver()) return;

@@ -1,7 +1,7 @@
 /** `hotdesk doctor`: each check looks at one area, and changes nothing that runs. */
 import { messageOf } from "../core/problem.js";
 import { checkCgroups, checkContainers } from "./drivers.js";
-import { type AREAS, error, type Finding, type Patient } from "./finding.js";
+import { type AREAS, error, type Finding, type Patient, warning } from "./finding.js";
 import { checkBudget, checkGpus } from "./hardware.js";
 import { checkLeftovers } from "./leftovers.js";
 import { checkConfig, checkModels, checkPorts } from "./models.js";
@@ -20,6 +20,9 @@ const CHECKS: Record<Area, (patient: Patient) => Finding[] | Promise<Finding[]>>
   permissions: checkPermissions,
   disk: checkDisk,
   leftovers: checkLeftovers,
+  fleet: ({ config, fleet }) =>
+    fleet?.() ??
+    (config.fleet ? [warning("Only a daemon can check its fleet.", "Run `hotdesk serve`.")] : []),
 };
 
 export interface Diagnosis {

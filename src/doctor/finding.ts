@@ -15,6 +15,7 @@ export const AREAS = [
   "permissions",
   "disk",
   "leftovers",
+  "fleet",
 ] as const;
 export const LEVELS = ["ok", "warning", "error"] as const;
 
@@ -42,6 +43,8 @@ export interface Patient {
   drivers: Drivers;
   /** Where a running daemon's gateway listens. */
   daemon: { listen: string[] } | null;
+  /** What a running daemon finds of its fleet. */
+  fleet?: (() => Promise<Finding[]>) | undefined;
   /** Whom models run as, on a system-wide daemon. */
   service: string | null;
   look: Look;

@@ -38,7 +38,9 @@ export function checkPermissions({ home, file, config, state, service, look }: P
   );
   const barred = own.find((path) => !mayUse(path));
   const modeOf = (path: string | undefined) => (path ? (statOf(path)?.mode ?? 0) : 0);
-  const hasKeys = Array.isArray(config.gateway.apiKeys) && config.gateway.apiKeys.length > 0;
+  const hasKeys =
+    config.fleet !== undefined ||
+    (Array.isArray(config.gateway.apiKeys) && config.gateway.apiKeys.length > 0);
   const nodes =
     managedDevices(state).length > 0
       ? (listFolder("/dev") ?? []).filter((node) => /^(kfd|nvidiactl)$/.test(node))
@@ -69,7 +71,10 @@ export function checkPermissions({ home, file, config, state, service, look }: P
     file &&
       hasKeys &&
       modeOf(file) & 0o004 &&
-      warning(`Anyone can read ${file}, which sets API keys.`, `Run \`chmod o-r ${shellWord(file)}\`.`),
+      warning(
+        `Anyone can read ${file}, which sets keys or a secret.`,
+        `Run \`chmod o-r ${shellWord(file)}\`.`,
+      ),
     ...nodes.map(
       (node) =>
         !mayUse(`/dev/${node}`) &&

@@ -3,31 +3,54 @@ import type { Recipe } from "../engines/recipe.js";
 
 const STARTED_AT = new Date(performance.timeOrigin);
 
+/** A model as clients see it, on whichever host it is. */
+export interface Offering extends Pick<Recipe, "aliases" | "listing"> {
+  name: string;
+  isLoaded: boolean;
+}
+
+/** One for each name. This host's own come first, and are loaded if any host has them loaded. */
+export function offeringsOf(daemon: Daemon, others: Offering[] = []): Offering[] {
+  const own = daemon.recipes.map(({ spec: { name }, aliases, listing }) => ({
+    ...{ name, aliases, listing },
+    isLoaded: daemon.reception.openDoor(name) !== undefined,
+  }));
+  const byName = new Map<string, Offering>();
+  for (const offering of [...own, ...others]) {
+    const first = byName.get(offering.name) ?? offering;
+    byName.set(first.name, { ...first, isLoaded: first.isLoaded || offering.isLoaded });
+  }
+  return [...byName.values()];
+}
+
+export const isCalled = ({ name, aliases }: Pick<Offering, "name" | "aliases">, called: string): boolean =>
+  name === called || aliases.includes(called);
+
 /** OpenAI's fields and Anthropic's do not collide, so one answer serves both. */
-export function modelRow(daemon: Daemon, { spec, aliases, listing }: Recipe) {
+export function modelRow({ name, aliases, listing, isLoaded }: Offering) {
   return {
-    id: spec.name,
+    id: name,
     object: "model",
     created: Math.floor(STARTED_AT.getTime() / 1000),
     owned_by: "hotdesk",
     type: "model",
-    display_name: listing.title ?? spec.name,
+    display_name: listing.title ?? name,
     created_at: STARTED_AT.toISOString(),
     aliases,
-    status: { value: daemon.reception.openDoor(spec.name) ? "loaded" : "unloaded" },
+    status: { value: isLoaded ? "loaded" : "unloaded" },
     ...(listing.title !== null && { name: listing.title }),
     ...(listing.description !== null && { description: listing.description }),
     meta: { llamaswap: { ...listing.metadata, type: "model", ...(aliases.length > 0 && { aliases }) } },
   };
 }
 
-export function modelList(daemon: Daemon) {
-  const data = daemon.recipes.flatMap((recipe) => {
-    const { listing, aliases, spec } = recipe;
-    const row = modelRow(daemon, recipe);
-    const meta = { llamaswap: { ...listing.metadata, type: "alias", modelID: spec.name } };
+export function modelList(offerings: Offering[]) {
+  const data = offerings.flatMap((offering) => {
+    const { listing, aliases, name } = offering;
+    const row = modelRow(offering);
+    const meta = { llamaswap: { ...listing.metadata, type: "alias", modelID: name } };
     const more = listing.listsAliases
-      ? aliases.filter((id) => id !== spec.name).map((id) => ({ ...row, id, meta }))
+      ? aliases.filter((id) => id !== name).map((id) => ({ ...row, id, meta }))
       : [];
     return listing.unlisted ? [] : [row, ...more];
   });

@@ -1,11 +1,11 @@
-/** Sends one request to a ready engine, once, and passes its answer on as it comes. */
+/** Sends one request to a ready engine or another host, once, and passes its answer on as it comes. */
 import type { IncomingHttpHeaders } from "node:http";
 import type { Dispatcher } from "undici";
 import type { Problem } from "../core/problem.js";
 import { pathAt } from "../daemon/asking.js";
-import type { Visit } from "../daemon/visit.js";
 import type { Awaited } from "../delivery/channel.js";
 import { headersForClient } from "./headers.js";
+import type { Passage } from "./passage.js";
 import { EVENT_STREAM_HEADERS, type Reply } from "./reply.js";
 import { type Counts, TokenCount } from "./token-count.js";
 
@@ -26,11 +26,11 @@ export interface Delivery {
 
 /** `onUnsent` is called, in place of an answer, if the attempt ended before it was sent anything. */
 export function forward(
-  visit: Visit,
+  visit: Passage,
   reply: Reply,
   delivery: Delivery,
   onUnsent: () => void,
-  onTokens: (counts: Counts) => void,
+  onTokens?: (counts: Counts) => void,
 ): void {
   const { path, headers, body } = delivery;
   const options = {
@@ -56,11 +56,11 @@ class Forwarding implements Dispatcher.DispatchHandler {
   private tokens: TokenCount | undefined;
 
   constructor(
-    private readonly visit: Visit,
+    private readonly visit: Passage,
     private readonly reply: Reply,
     private readonly delivery: Delivery,
     private readonly onUnsent: () => void,
-    private readonly onTokens: (counts: Counts) => void,
+    private readonly onTokens: ((counts: Counts) => void) | undefined,
   ) {
     this.awaited = delivery.poll ? "nobody" : "peer";
     visit.ticket.onCut = (cause) => this.fail(cause);
@@ -83,13 +83,8 @@ class Forwarding implements Dispatcher.DispatchHandler {
     const isStream = `${engineHeaders["content-type"]}`.startsWith("text/event-stream");
     this.status = status;
     const isWork = reply.request.method === "POST" && !this.delivery.path.includes("/count_tokens");
-    if (status === 200 && isWork) this.tokens = new TokenCount();
-    const { submits } = this.visit.door.recipe.engine?.work ?? {};
-    if (
-      status < 300 &&
-      reply.request.method === "POST" &&
-      submits?.test(this.delivery.path.replace(/\?.*/, ""))
-    )
+    if (status === 200 && isWork && this.onTokens) this.tokens = new TokenCount();
+    if (status < 300 && reply.request.method === "POST" && this.visit.startsWork(this.delivery.path))
       this.receipt = "";
     // A server's HTTP side can go on serving pages and refusals with its model hung.
     if (status >= 400 || reply.request.method === "GET" || reply.request.method === "HEAD") {
@@ -133,7 +128,7 @@ class Forwarding implements Dispatcher.DispatchHandler {
     visit.answered(this.status, this.receipt);
     if (this.quoted === undefined) reply.response.end(this.held);
     else reply.fail(visit.door.problem(`answered ${this.status}: ${this.quoted}`));
-    if (this.tokens) this.onTokens(this.tokens.counts);
+    if (this.tokens) this.onTokens?.(this.tokens.counts);
   }
 
   onResponseError(_: unknown, error: NodeJS.ErrnoException): void {

@@ -7,13 +7,15 @@ import type { Visit } from "../daemon/visit.js";
 import { nowMs } from "../system/time.js";
 import { Allowance } from "./allowance.js";
 import { readBody } from "./body.js";
-import { modelList, modelRow } from "./catalog.js";
+import { isCalled, modelList, modelRow, offeringsOf } from "./catalog.js";
 import { filtered } from "./filters.js";
 import { type Delivery, forward } from "./forward.js";
 import { Guard } from "./guard.js";
 import { headersForEngine } from "./headers.js";
+import { sendOn } from "./hop.js";
 import { modelFieldOf } from "./model-field.js";
 import type { GatewayOptions } from "./options.js";
+import { PASS, type Peers } from "./passage.js";
 import { inferencePathOf, isInference, routeOf, takesGet, upstreamOf } from "./paths.js";
 import { decoded, Reply } from "./reply.js";
 import { answerSwapRoute, sayOk } from "./swap-routes.js";
@@ -31,6 +33,8 @@ const HUNG_UP = 499;
 const isRead = ({ method }: IncomingMessage): boolean => method === "GET" || method === "HEAD";
 
 export class Gateway {
+  /** Set while this host is in a fleet. */
+  peers: Peers | undefined;
   private guard: Guard;
   private readonly arriving = new Allowance("being received", () => ({
     count: Infinity,
@@ -66,10 +70,13 @@ export class Gateway {
     if (path === "/health") return reply.json(200, { status: "ok" });
     if (path === "/wol-health") return sayOk(reply);
     if (this.answerPreflight(reply)) return;
-    const known = this.guard.check(request);
+    const { peers } = this;
+    if (peers && path.startsWith("/fleet/")) return peers.answer(reply);
+    reply.hasHopped = peers !== undefined && PASS in request.headers;
+    const known = reply.hasHopped ? peers?.admit(request) : this.guard.check(request);
     if (known) reply.actor = await known;
 
-    const upstream = upstreamOf(path, (name) => this.daemon.findModel(name) !== undefined);
+    const upstream = upstreamOf(path, (name) => this.isModel(name));
     if (upstream)
       return this.passUpstream(reply, upstream, path.slice(upstream.prefix.length), query, webSocket);
     if (request.method === "OPTIONS") return void response.writeHead(204).end();
@@ -78,12 +85,11 @@ export class Gateway {
     const inference = inferencePathOf(path);
     if (inference) return this.infer(reply, inference, query);
     if ((path === "/v1/models" || path === "/models") && isRead(request))
-      return reply.json(200, modelList(this.daemon));
+      return reply.json(200, modelList(offeringsOf(this.daemon, peers?.offerings())));
     if (path.startsWith("/v1/models/") && isRead(request)) {
-      return reply.json(
-        200,
-        modelRow(this.daemon, this.daemon.model(decoded(path.slice("/v1/models/".length)))),
-      );
+      const name = decoded(path.slice("/v1/models/".length));
+      const found = offeringsOf(this.daemon, peers?.offerings()).find((one) => isCalled(one, name));
+      return reply.json(200, modelRow(found ?? this.daemon.refuseModel(name)));
     }
     if (path === "/metrics" && isRead(request)) {
       const { contentType, text } = await this.daemon.parts.metrics.scrape(this.daemon.state, nowMs());
@@ -95,6 +101,23 @@ export class Gateway {
       ? "The dashboard and the control API are at the `control` address. Open the first with `hotdesk ui`."
       : "The base URL ends in /v1 for an OpenAI client, and has no path for an Anthropic one.";
     fail("not_found", `hotdesk has no route ${request.method} ${path.slice(0, 200)}.`, hint);
+  }
+
+  private isModel(name: string): boolean {
+    return Boolean(this.daemon.findModel(name) ?? this.peers?.offerings().some((one) => isCalled(one, name)));
+  }
+
+  /** Whether another host took it. A promise is made only where one might. */
+  private sendOn(
+    reply: Reply,
+    model: string,
+    body: Buffer,
+    webSocket: boolean,
+  ): Promise<boolean> | undefined {
+    if (!this.peers || reply.hasHopped) return undefined;
+    const own = this.daemon.findModel(model);
+    if (own && this.daemon.reception.openDoor(own.spec.name)) return undefined;
+    return sendOn(this.peers, reply, { model, isOwn: own !== undefined, body, webSocket });
   }
 
   /** Also marks any answer as readable by a page that is allowed. */
@@ -126,6 +149,8 @@ export class Gateway {
     const named = model || new URLSearchParams(query).get("model");
     if (!named)
       fail("invalid_request", "The request names no model.", 'Set "model" to one of those at /v1/models.');
+    const hop = this.sendOn(reply, named, body, false);
+    if (hop && (await hop)) return;
     const { spec, useModelName, filters } = this.daemon.model(named);
     const forEngine = useModelName === null || useModelName === model ? body : renamed(useModelName);
     await this.deliver(reply, {
@@ -148,7 +173,7 @@ export class Gateway {
     webSocket: boolean,
   ): Promise<void> {
     const { request, response } = reply;
-    const recipe = this.daemon.model(name);
+    if (!this.isModel(name)) this.daemon.refuseModel(name);
     if (
       webSocket ||
       !isInference(rest) ||
@@ -159,6 +184,11 @@ export class Gateway {
       response.writeHead(308, { location: `${prefix}/${query}` }).end();
       return;
     }
+    const body = webSocket
+      ? Buffer.alloc(0)
+      : await readBody(request, this.options.maxBodyBytes, this.arriving);
+    if (await this.sendOn(reply, name, body, webSocket)) return;
+    const recipe = this.daemon.model(name);
     const route = routeOf(rest);
     if (recipe.spec.sleep && recipe.engine?.sleep?.reserved?.test(route))
       fail(
@@ -166,9 +196,6 @@ export class Gateway {
         `Only hotdesk may call ${route}, as it has to know whether ${recipe.spec.name} sleeps.`,
         "Use `hotdesk stop` and `hotdesk load`.",
       );
-    const body = webSocket
-      ? Buffer.alloc(0)
-      : await readBody(request, this.options.maxBodyBytes, this.arriving);
     const stream = !webSocket && isInference(rest) && asksForStream(body, request);
     await this.deliver(reply, {
       model: recipe.spec.name,

@@ -1,4 +1,5 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
+import { PASS } from "./passage.js";
 
 const HOP_BY_HOP = [
   "connection",
@@ -18,6 +19,7 @@ const NOT_FORWARDED = new Set([
   "content-length",
   "expect",
   "origin",
+  PASS,
 ]);
 const NOT_RETURNED = new Set(HOP_BY_HOP);
 

@@ -20,6 +20,8 @@ export class Reply {
   readonly arrivedAtMs = performance.now();
   /** Set if the request came with a token. */
   actor: Actor | undefined;
+  /** Another host has sent it on, so it goes no further. */
+  hasHopped = false;
   /** An event stream has begun, so an error has to be an event in it. */
   streaming = false;
   /** The stream was begun by us, to keep a waiting client's connection open. */

@@ -4,16 +4,16 @@ import type { Duplex } from "node:stream";
 import type { Dispatcher } from "undici";
 import type { Problem } from "../core/problem.js";
 import { pathAt } from "../daemon/asking.js";
-import type { Visit } from "../daemon/visit.js";
 import type { Delivery } from "./forward.js";
 import { FrameWatcher } from "./frames.js";
+import type { Passage } from "./passage.js";
 import type { Reply } from "./reply.js";
 
 /** A socket counts as a request in flight until it has been quiet for this long. */
 const QUIET_MS = 1000;
 
 export function tunnel(
-  visit: Visit,
+  visit: Passage,
   reply: Reply,
   { path, headers, poll }: Delivery,
   onUnsent: () => void,
@@ -56,7 +56,7 @@ export function tunnel(
 }
 
 function join(
-  visit: Visit,
+  visit: Passage,
   [client, engine]: [Duplex, Duplex],
   headers: IncomingHttpHeaders,
   poll: boolean,

@@ -1,18 +1,17 @@
 /** The JSON that a target gets. Programs depend on it, so fields are only ever added. */
 import { hostname } from "node:os";
-import type { Notice } from "../core/events.js";
 import { plural } from "../core/format.js";
+import { idOf } from "../core/workload.js";
 import { MAX_UNCONFIRMED } from "../store/outbox.js";
 import type { Letter } from "./signature.js";
+import type { News } from "./target.js";
 
-const host = hostname();
-
-export function noticeBody(id: number, notice: Notice, owner: string): string {
+export function noticeBody(id: number, notice: News, owner: string, host: string): string {
   const { type, reason, message, exitCode, attempt, workload } = notice;
   const { kind, name, project } = workload;
   return JSON.stringify({
     ...{ id: `${id}`, type, reason, message, at: new Date().toISOString(), host },
-    workload: { id: `${workload.id}`, kind, name, owner, project, attempt, exit_code: exitCode },
+    workload: { id: idOf(workload), kind, name, owner, project, attempt, exit_code: exitCode },
   });
 }
 
@@ -22,6 +21,15 @@ export function gapLetter({ missed, event }: { missed: number; event: number }):
   const at = new Date().toISOString();
   return {
     id,
-    body: JSON.stringify({ id, type: "gap", reason: null, message, at, host, workload: null, missed }),
+    body: JSON.stringify({
+      id,
+      type: "gap",
+      reason: null,
+      message,
+      at,
+      host: hostname(),
+      workload: null,
+      missed,
+    }),
   };
 }

@@ -1,11 +1,10 @@
 /** The `notify` targets: which of them hear of what, and a courier for each. */
-import type { Notice } from "../core/events.js";
 import { messageOf } from "../core/problem.js";
 import type { OutgoingEvent } from "../store/outbox.js";
 import type { Subscriptions } from "../store/subscriptions.js";
 import { Courier, type Post } from "./courier.js";
 import { noticeBody } from "./letters.js";
-import { hears, type Target } from "./target.js";
+import { hears, type News, type Target } from "./target.js";
 
 /** What an event in flight gets at shutdown. */
 const FAREWELL_MS = 2000;
@@ -52,11 +51,11 @@ export class Notifier {
   }
 
   /** To be stored together with what they are about. */
-  eventsOf(notices: readonly Notice[], daemons: string): OutgoingEvent[] {
+  eventsOf(notices: readonly News[], daemons: string, host: string): OutgoingEvent[] {
     return notices.flatMap((notice) => {
       const targets = this.couriers.flatMap(({ target }) => (hears(target, notice) ? target.key : []));
       return targets.length > 0
-        ? { targets, bodyOf: (id: number) => noticeBody(id, notice, notice.workload.owner ?? daemons) }
+        ? { targets, bodyOf: (id: number) => noticeBody(id, notice, notice.workload.owner ?? daemons, host) }
         : [];
     });
   }

@@ -1,6 +1,6 @@
 import { basename } from "node:path";
 import { NOTICE_TYPES, type Notice } from "../core/events.js";
-import { END_REASONS } from "../core/workload.js";
+import { END_REASONS, type Workload } from "../core/workload.js";
 
 export interface Webhook {
   url: string;
@@ -51,7 +51,12 @@ export const DEFAULT_OWN_ON = [
 
 export const KNOWN_ON = [...new Set([...NOTICE_TYPES, ...END_REASONS, ...DEFAULT_ON, "gap"])];
 
-export const hears = ({ on, of }: Target, { type, reason, workload }: Notice): boolean =>
+/** A notice, of a workload of this host or of a fleet job. */
+export interface News extends Omit<Notice, "workload"> {
+  workload: Pick<Workload, "kind" | "name" | "owner" | "project" | "task"> & { id: number | string };
+}
+
+export const hears = ({ on, of }: Target, { type, reason, workload }: News): boolean =>
   (!of || of.owner === workload.owner) &&
   (on.includes(type) || (type === "ended" && reason !== null && on.includes(reason)));
 

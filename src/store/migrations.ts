@@ -93,4 +93,22 @@ export const MIGRATIONS: readonly string[] = [
      end_at INTEGER NOT NULL
    ) STRICT;
    CREATE INDEX spans_by_end ON spans (end_at);`,
+
+  `-- The fleet jobs that were submitted here. One is open until it and all its attempts have ended.
+   CREATE TABLE fleet_jobs (
+     number INTEGER PRIMARY KEY,
+     id TEXT NOT NULL UNIQUE,
+     submission INTEGER NOT NULL,
+     is_open INTEGER NOT NULL,
+     ended_at INTEGER,
+     job TEXT NOT NULL  -- JSON, as are terms and guest
+   ) STRICT;
+   CREATE INDEX fleet_jobs_by_end ON fleet_jobs (ended_at);
+   CREATE TABLE fleet_submissions (id INTEGER PRIMARY KEY, key TEXT UNIQUE, terms TEXT NOT NULL) STRICT;
+
+   -- The attempts that this host was offered, so that a second delivery starts nothing.
+   CREATE TABLE fleet_tokens (token TEXT PRIMARY KEY, guest TEXT NOT NULL, saved_at INTEGER NOT NULL) STRICT;
+
+   CREATE TABLE fleet_identity (id TEXT NOT NULL) STRICT;
+   INSERT INTO fleet_identity VALUES (lower(hex(randomblob(8))));`,
 ];

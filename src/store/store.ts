@@ -3,6 +3,7 @@ import { formatMib } from "../core/format.js";
 import type { LearnedSize, Pause } from "../core/state.js";
 import type { Kind } from "../core/workload.js";
 import { type Database, lockFolder, openDatabase, peek, Queries, type Value } from "./database.js";
+import { FleetRecords } from "./fleet.js";
 import { Outbox, type OutgoingEvent } from "./outbox.js";
 import type { AttemptRecord, Details, WorkloadRecord } from "./records.js";
 import { Spans } from "./spans.js";
@@ -65,6 +66,7 @@ export const peekAtAttempts = (home: string): Map<string, number> => peek(home, 
 
 export class Store {
   readonly outbox: Outbox;
+  readonly fleet: FleetRecords;
   readonly spans: Spans;
   readonly subscriptions: Subscriptions;
   private readonly lock: Database;
@@ -77,6 +79,7 @@ export class Store {
     this.database = openDatabase(home);
     this.queries = new Queries(this.database);
     this.outbox = new Outbox(this.queries);
+    this.fleet = new FleetRecords(this.queries, this.outbox);
     this.spans = new Spans(this.queries);
     this.subscriptions = new Subscriptions(this.queries);
   }
@@ -199,10 +202,11 @@ export class Store {
     )[0];
   }
 
-  /** Newest first. A model that never got a lease is only a request that was refused. */
+  /** Newest first. A model that never got a lease is only a request that was refused, and a guest is its origin's to list. */
   history({ limit, offset = 0, project, kind, owner, reason, name }: HistoryFilter): WorkloadRecord[] {
     return this.records(
       `WHERE ended_at IS NOT NULL AND (task IS NOT NULL OR lease IS NOT NULL) AND kind = coalesce(?1, kind)
+       AND task ->> 'guest' IS NULL
        AND (?2 IS NULL OR project = ?2) AND owner = coalesce(?3, owner) AND reason = coalesce(?4, reason)
        AND (?5 IS NULL OR instr(lower(name), lower(?5)) OR ?5 = CAST(id AS TEXT))
        ORDER BY ended_at DESC, id DESC LIMIT ?6 OFFSET ?7`,

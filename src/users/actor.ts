@@ -41,7 +41,7 @@ export function requireScope(actor: Actor, needed: Scope, deed: string): void {
 
 export function requireOwner(
   actor: Actor,
-  of: { id: number; name: string; owner: string },
+  of: { id: number | string; name: string; owner: string },
   deed: string,
 ): void {
   if (mayManage(actor, of)) return;

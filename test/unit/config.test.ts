@@ -96,13 +96,10 @@ test("keys can be switched off in so many words, or come from the environment", 
 
 test("anchors and merges work, and keys that do nothing say so", () => {
   const { recipes, warnings } = load(
-    "x-base: &base\n  cmd: x ${PORT}\n  vram: 1G\nttl: 5m\nfleet: {}\nmodels:\n  a:\n    <<: *base\n    vram: 2G\n",
+    "x-base: &base\n  cmd: x ${PORT}\n  vram: 1G\nttl: 5m\nfleet: off\nmodels:\n  a:\n    <<: *base\n    vram: 2G\n",
   );
   expect(recipes[0].spec.claim.vram).toBe(2048);
-  expect(warnings).toEqual([
-    expect.stringMatching(/:4: ttl: Unknown key.*below a model/),
-    expect.stringMatching(/:5: fleet: This version does not act/),
-  ]);
+  expect(warnings).toEqual([expect.stringMatching(/:4: ttl: Unknown key.*below a model/)]);
 });
 
 test("only what changes the launch changes the fingerprint", () => {

@@ -1,8 +1,8 @@
 /** Figures, as the CLI would say them. */
-import type { ClaimJson, GpuJson, WorkloadJson } from "../../src/api/answers.js";
-import { formatDuration, formatMib, plural } from "../../src/core/format.js";
+import type { ClaimJson, GpuJson, StatusJson, WorkloadJson } from "../../src/api/answers.js";
+import { formatDuration, formatMib, plural, shortCardName } from "../../src/core/format.js";
 
-export { formatMib, plural };
+export { formatMib, plural, shortCardName as cardName };
 
 export const gib = (mib: number): string => (mib / 1024).toFixed(1).replace(/\.0$/, "");
 export const percent = (part: number, whole: number): string =>
@@ -11,9 +11,15 @@ export const span = (ms: number): string => formatDuration(Math.max(1000, Math.r
 
 export const gpuLabel = ({ index, slice }: Pick<GpuJson, "index" | "slice">): string =>
   `GPU ${index}${slice === null ? "" : `:${slice}`}`;
-export const cardName = (name: string): string => name.replace(/^NVIDIA (GeForce )?/, "");
 
-export const placeOf = (uuids: string[], gpus: GpuJson[]): string =>
+/** On another host, with that host's name. */
+export function placeOf({ host, gpus }: WorkloadJson, status: StatusJson): string {
+  if (host === status.host) return cardsOf(gpus, status.gpus);
+  const cards = cardsOf(gpus, status.hosts.find(({ name }) => name === host)?.gpus ?? []);
+  return cards ? `${host}, ${cards}` : host;
+}
+
+const cardsOf = (uuids: string[], gpus: GpuJson[]): string =>
   gpus
     .filter(({ uuid }) => uuids.includes(uuid))
     .map((gpu, nth) => (nth === 0 ? gpuLabel(gpu) : gpuLabel(gpu).slice(4)))

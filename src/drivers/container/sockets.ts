@@ -25,6 +25,9 @@ export function defaultRuntime(): RuntimeName {
   return signs.flatMap((sign) => RUNTIMES.filter(sign))[0] ?? "docker";
 }
 
+export const presentRuntimes = (): RuntimeName[] =>
+  RUNTIMES.filter((runtime) => isWritable(socketOf(runtime)));
+
 function dockerHosts(): string[] {
   const named = process.env.DOCKER_HOST || contextHost();
   return named ? [named] : ["/var/run/docker.sock", join(runtimeFolder(), "docker.sock")];

@@ -29,9 +29,10 @@ export function useAction() {
 }
 
 export function Extend({ workload }: { workload: WorkloadJson }) {
-  const { me } = useLive();
+  const { me, status } = useLive();
   const { isBusy, act, refusal } = useAction();
   const { id, name, kind, state, expires_at } = workload;
+  if (workload.host !== status.host) return null;
   if (kind === "model" || state !== "running" || !expires_at || !mayManage(me, workload)) return null;
   const extend = () => act(() => ask(workloadPath(id, "/extend"), { body: { by: "1h" } }));
   return (

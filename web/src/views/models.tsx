@@ -88,7 +88,7 @@ function Model({ model }: { model: ModelJson }) {
     size_source === "unknown"
       ? "size not known yet"
       : `${sizeOf(claim)}${size_source === "config" ? "" : `, ${size_source}`}`,
-    workload && placeOf(workload.gpus, status.gpus),
+    workload && placeOf(workload, status),
     model.pinned && "pinned",
     model.ttl_seconds > 0 && `unloads after ${span(model.ttl_seconds * 1000)} idle`,
     model.aliases.length > 0 && `also ${model.aliases.join(", ")}`,

@@ -2,6 +2,7 @@ import type { WorkloadJson } from "../../../src/api/answers.js";
 import { useLive, useNow } from "../live.js";
 import { Extend } from "../parts/actions.js";
 import { Card, Host } from "../parts/cards.js";
+import { Fleet } from "../parts/fleet.js";
 import { Empty, Prose } from "../parts/states.js";
 import { Legend, Name, State } from "../parts/workload.js";
 import { placeOf, plural, ranFor, sizeOf, span } from "../words.js";
@@ -55,7 +56,7 @@ function Leases({ holders }: { holders: WorkloadJson[] }) {
             {[
               me.system_wide && workload.kind !== "model" && workload.owner,
               workload.project,
-              placeOf(workload.gpus, status.gpus),
+              placeOf(workload, status),
               sizeOf(workload.claim),
             ]
               .filter(Boolean)
@@ -135,6 +136,7 @@ export function Now() {
         </div>
       )}
       <Host budget={status.budget} />
+      <Fleet />
       <div class="halves">
         <section class="panel" aria-label="Leases">
           <h2>

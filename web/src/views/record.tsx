@@ -44,7 +44,7 @@ function Details({ record }: { record: DetailsJson }) {
     Owner: record.owner,
     Project: record.project,
     Priority: record.priority || null,
-    On: placeOf(record.gpus, status.gpus) || null,
+    On: placeOf(record, status) || null,
     Image: record.image,
     Submitted: moment(record.created_at),
     Ran: ranFor(record, now) || null,

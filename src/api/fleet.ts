@@ -1,0 +1,40 @@
+/** What the control API asks of the fleet. Its code is loaded only on a host that is in one. */
+import type { HistoryFilter } from "../store/store.js";
+import type { Actor } from "../users/actor.js";
+import type { DetailsJson, HostJson, ReceiptJson, WhyJson, WorkloadJson } from "./answers.js";
+import type { SubmitRequest } from "./requests.js";
+
+export interface LogRange {
+  from: number;
+  tail?: number | undefined;
+  follow: boolean;
+}
+
+export interface FleetDesk {
+  /** Why this host is out of touch with the others, if it is. */
+  readonly error: string | null;
+  hosts(): HostJson[];
+  /** The fleet job that an ID or a name stands for, if that is nothing of this host's own. */
+  idOf(idOrName: string, actor: Actor): string | undefined;
+  submit(request: SubmitRequest, actor: Actor): Promise<ReceiptJson>;
+  rerun(id: string, after: string[] | undefined, actor: Actor): Promise<ReceiptJson>;
+  /** Those that are not on this host's own ledger or in its queue, and how many of them wait. */
+  live(maxQueued?: number): Promise<{ workloads: WorkloadJson[]; queued: number }>;
+  history(filter: HistoryFilter): Promise<WorkloadJson[]>;
+  show(id: string, actor: Actor): Promise<DetailsJson>;
+  why(id: string): Promise<WhyJson>;
+  /** The job now, and whenever it has changed, until it has ended. */
+  watch(id: string, signal: AbortSignal): Promise<AsyncIterable<WorkloadJson>>;
+  log(
+    id: string,
+    range: LogRange,
+    actor: Actor,
+    signal: AbortSignal,
+  ): Promise<{ start: number; chunks: AsyncIterable<Buffer> }>;
+  /** The live jobs with these IDs or names, or with none all. A name, or none, means only those of `owner`. */
+  chosen(idsOrNames: string[], owner: string | undefined): Promise<WorkloadJson[]>;
+  /** Resolves once they have ended, to those that had not. */
+  stop(ids: string[], actor: Actor, signal: AbortSignal): Promise<string[]>;
+  /** Nothing, if the job is on this host, where its terms are changed like any other's. */
+  amend(id: string, priority: number | undefined, actor: Actor): Promise<WorkloadJson | undefined>;
+}

@@ -1,0 +1,53 @@
+/** What is live and what has ended, here and in the fleet. */
+import type { Workload } from "../core/workload.js";
+import type { HistoryFilter } from "../store/store.js";
+import type { WorkloadJson } from "./answers.js";
+import type { Service } from "./machine-routes.js";
+import { liveWorkloads } from "./machine-view.js";
+import { recordJson, workloadJson } from "./workload-view.js";
+
+export type Filter = Omit<HistoryFilter, "limit" | "offset">;
+
+type Listed = Pick<WorkloadJson, "id" | "kind" | "name" | "owner" | "project"> & { reason?: string | null };
+
+/** `name` is a part of one, or an ID. */
+export const matches = ({ name = "", ...exact }: Filter, one: Listed): boolean =>
+  (["kind", "project", "owner", "reason"] as const).every((key) => (exact[key] ?? one[key]) === one[key]) &&
+  (one.id === name || one.name.toLowerCase().includes(name.toLowerCase()));
+
+/** Each is made into JSON only when it is read, as a long queue would hold up the loop. */
+export async function listLive(
+  { daemon, fleet }: Service,
+  maxQueued: number | undefined,
+  filter: Filter = {},
+): Promise<{ workloads: Iterable<WorkloadJson>; queued: number }> {
+  const isFiltered = Object.keys(filter).length > 0;
+  const others = await fleet?.live(isFiltered ? undefined : maxQueued);
+  const picks = (one: Workload) =>
+    !isFiltered || matches(filter, { ...one, id: `${one.id}`, owner: daemon.ownerOf(one) });
+  const own = liveWorkloads(daemon.state, maxQueued, picks);
+  let room = (maxQueued ?? Infinity) - own.filter(({ state }) => state === "queued").length;
+  const rest = others?.workloads.filter(
+    (one) => matches(filter, one) && (one.state !== "queued" || room-- > 0),
+  );
+  function* all() {
+    for (const one of own) yield workloadJson(daemon, one);
+    yield* rest ?? [];
+  }
+  return { workloads: all(), queued: daemon.state.waiters.size + (others?.queued ?? 0) };
+}
+
+export async function listEnded(
+  { daemon, fleet }: Service,
+  filter: HistoryFilter,
+): Promise<Iterable<WorkloadJson>> {
+  function* own(page: HistoryFilter) {
+    for (const record of daemon.parts.store.history(page)) yield recordJson(daemon, record);
+  }
+  if (!fleet) return own(filter);
+  const { offset = 0, limit } = filter;
+  const head = { ...filter, offset: 0, limit: offset + limit };
+  return [...(await fleet.history(head)), ...own(head)]
+    .sort((a, b) => Date.parse(`${b.ended_at}`) - Date.parse(`${a.ended_at}`))
+    .slice(offset, offset + limit);
+}

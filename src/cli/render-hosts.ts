@@ -1,0 +1,40 @@
+import type { HostJson, HostsJson } from "../api/answers.js";
+import { formatDuration, formatMib, plural, shortCardName } from "../core/format.js";
+import { sum } from "../core/numbers.js";
+import { table } from "./output.js";
+
+const silenceOf = ({ heard_at }: HostJson): string => formatDuration(Date.now() - Date.parse(heard_at));
+
+const stateOf = (host: HostJson): string =>
+  host.alive ? (host.paused ? "paused" : "alive") : `silent ${silenceOf(host)}`;
+
+function cardsOf({ gpus }: HostJson): string {
+  const names = gpus.map(({ name }) => shortCardName(name));
+  const counted = [...new Set(names)].map(
+    (name) => `${names.filter((one) => one === name).length} × ${name}`,
+  );
+  return counted.join(", ") || "-";
+}
+
+function rowOf(host: HostJson): string[] {
+  const { name, self, alive, gpus, budget, running, queued, models, orphans } = host;
+  const vram = (key: "free_mib" | "total_mib") => formatMib(sum(gpus, (gpu) => gpu[key] ?? 0));
+  const loaded = models.flatMap((model) => (model.loaded ? model.name : [])).join(", ");
+  const use = [
+    gpus.length > 0 ? `${vram("free_mib")} of ${vram("total_mib")}` : "-",
+    budget.cpus === null ? `${budget.leased_cpus}` : `${budget.leased_cpus} of ${budget.cpus}`,
+    `${running}`,
+    `${queued}`,
+    [loaded && `loaded: ${loaded}`, orphans.length > 0 && plural(orphans.length, "orphan")]
+      .filter(Boolean)
+      .join("; "),
+  ];
+  // What a silent host last said is no longer known to be so.
+  return [self ? `${name} (this)` : name, stateOf(host), cardsOf(host), ...(alive ? use : [])];
+}
+
+export const hostsTable = (hosts: HostJson[]): string =>
+  table([["HOST", "STATE", "GPUS", "FREE VRAM", "CPUS", "RUNNING", "QUEUED", "NOTE"], ...hosts.map(rowOf)]);
+
+export const renderHosts = ({ hosts, fleet_error }: HostsJson): string =>
+  [hostsTable(hosts), fleet_error].filter(Boolean).join("\n\n");

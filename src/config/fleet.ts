@@ -1,0 +1,46 @@
+/** Makes the `fleet` block into what a host needs to join. */
+import { createHash } from "node:crypto";
+import { hostname } from "node:os";
+import type { FleetOptions } from "../fleet/options.js";
+import type { Findings } from "./findings.js";
+import type { ConfigFile } from "./schema.js";
+import { HOST_NAME } from "./units.js";
+
+/** Whoever can read Valkey can try guesses at the secret without limit. */
+const LEAST_SECRET_LENGTH = 16;
+
+const digest = (value: unknown): string =>
+  createHash("sha256")
+    .update(JSON.stringify(value, (_, part) => (isMapping(part) ? Object.entries(part).sort() : part)))
+    .digest("hex")
+    .slice(0, 12);
+
+const isMapping = (value: unknown): value is object =>
+  typeof value === "object" && value !== null && !Array.isArray(value);
+
+export function fleetOf(file: ConfigFile, findings: Findings): FleetOptions | undefined {
+  const { fleet, jobs, sessions, sharing, projects } = file;
+  if (!fleet) return undefined;
+  const { url, secret, heartbeat, expiry, allowRoot, name = hostname().replace(/\..*/, "") } = fleet;
+  const error = (key: string, message: string) => findings.error(["fleet", key], message);
+  if (!HOST_NAME.test(name) || name === "any")
+    error(
+      "name",
+      `"${name}" cannot name a host. Use up to 63 letters, digits, dots and dashes, other than "any".`,
+    );
+  if (heartbeat < 50) error("heartbeat", "It has to be at least 50ms.");
+  if (expiry < 2 * heartbeat || expiry > 3_600_000)
+    error("expiry", "It has to be at least twice the heartbeat, and at most 1h.");
+  if (secret.length < LEAST_SECRET_LENGTH)
+    findings.warn(
+      ["fleet", "secret"],
+      "It is short enough to be guessed by whoever can read Valkey. Make one with `openssl rand -hex 32`.",
+    );
+  const shared = { jobs, sessions, sharing, projects, "fleet.heartbeat": heartbeat, "fleet.expiry": expiry };
+  return {
+    ...{ name, secret, allowRoot, heartbeatMs: heartbeat, expiryMs: expiry },
+    url: url.replace(/^valkey/i, "redis"),
+    advertise: fleet.advertise === undefined ? null : new URL(fleet.advertise).origin,
+    fingerprints: Object.fromEntries(Object.entries(shared).map(([key, value]) => [key, digest(value)])),
+  };
+}

@@ -1,0 +1,278 @@
+/** What people ask about fleet jobs, on whichever host they ask. */
+import type { DetailsJson, HostJson, ReceiptJson, WhyJson, WorkloadJson } from "../api/answers.js";
+import { adviceFor } from "../api/details-view.js";
+import type { FleetDesk, LogRange } from "../api/fleet.js";
+import { matches } from "../api/listings.js";
+import type { SubmitRequest } from "../api/requests.js";
+import { SHUTTING_DOWN } from "../core/models.js";
+import { fail, ProblemError } from "../core/problem.js";
+import type { Daemon } from "../daemon/daemon.js";
+import { liveNamed } from "../daemon/subjects.js";
+import type { HistoryFilter } from "../store/store.js";
+import { type Actor, isAdmin, mayManage, requireOwner, requireScope } from "../users/actor.js";
+import { type Directory, originOf } from "./directory.js";
+import { checkFit, type Intake, intakeOf } from "./intake.js";
+import { describe, type FleetJob, type JobRequest } from "./job.js";
+import { jobJson, type Surroundings, whyOf } from "./job-view.js";
+import type { Member } from "./member.js";
+import { readOutput } from "./output.js";
+
+/** An order that no one confirms is sent again this often. */
+const RESEND_MS = 2000;
+
+const isNamed = ({ name, array }: FleetJob, called: string): boolean =>
+  name === called || (array !== null && name === `${called}[${array.index}]`);
+
+export class Desk implements FleetDesk {
+  constructor(
+    private readonly daemon: Daemon,
+    private readonly member: Member,
+    private readonly directory: Directory,
+  ) {}
+
+  get error(): string | null {
+    return this.member.valkey.fault?.message ?? null;
+  }
+
+  hosts(): HostJson[] {
+    const { member } = this;
+    const others = member.registry.hosts.filter(({ row }) => row.name !== member.options.name);
+    return [
+      member.view().json,
+      ...others.map(({ row, state }) => ({ ...row.json, self: false, alive: state === "alive" })),
+    ].sort((a, b) => a.name.localeCompare(b.name));
+  }
+
+  idOf(idOrName: string, { account }: Actor): string | undefined {
+    const { daemon, member } = this;
+    if (/^\d+$/.test(idOrName) || daemon.findModel(idOrName)) return undefined;
+    if (liveNamed(daemon, idOrName).some(({ task }) => !task?.guest)) return undefined;
+    if (this.isId(idOrName)) return idOrName;
+    const named = member.origin.live.filter((job) => isNamed(job, idOrName) && job.owner === account.name);
+    if (named.length > 0) return named.at(-1)?.id;
+    const [ended, local] = [
+      daemon.parts.store.fleet.latest(idOrName, account.name),
+      daemon.parts.store.latest(idOrName),
+    ];
+    return ended && (!local || local.task?.guest || local.createdAt < ended.createdAtMs)
+      ? ended.id
+      : undefined;
+  }
+
+  async submit(request: SubmitRequest, actor: Actor): Promise<ReceiptJson> {
+    await this.member.refresh();
+    return this.accept(intakeOf(this.daemon, actor, request as JobRequest));
+  }
+
+  async rerun(id: string, after: string[] | undefined, actor: Actor): Promise<ReceiptJson> {
+    const job = await this.directory.find(id);
+    requireOwner(actor, job, "run it again");
+    if (!this.directory.isOwn(id) || job.owner !== actor.account.name)
+      fail(
+        "invalid_request",
+        `Only ${job.owner} on ${job.origin} has the command of ${describe(job)}.`,
+        "Rerun it there.",
+      );
+    if (!after && job.after.length > 0)
+      fail(
+        "invalid_request",
+        `${describe(job)} was to run after a job that has not completed.`,
+        "Rerun that one first, and give its new ID with --after.",
+      );
+    await this.member.refresh();
+    const { at: _at, ...request } = this.daemon.parts.store.fleet.terms(job).request;
+    const priority = isAdmin(actor) ? job.priority : Math.min(0, job.priority);
+    return this.accept(intakeOf(this.daemon, actor, { ...request, after, priority }, job.array?.index));
+  }
+
+  async live(maxQueued?: number): Promise<{ workloads: WorkloadJson[]; queued: number }> {
+    const { jobs, unlisted } = await this.directory.live(maxQueued);
+    const { waiters, holders } = this.daemon.state;
+    const here = new Set([...waiters.values(), ...holders].map(({ task }) => task?.guest?.id));
+    const surroundings = this.surroundings();
+    const workloads = jobs.flatMap((job) => (here.has(job.id) ? [] : jobJson(job, surroundings)));
+    const queued = workloads.filter(({ state }) => state === "queued");
+    return {
+      workloads: [...workloads.filter(({ state }) => state !== "queued"), ...queued],
+      queued: queued.length + unlisted,
+    };
+  }
+
+  history({ limit, ...filter }: HistoryFilter): Promise<WorkloadJson[]> {
+    const surroundings = this.surroundings();
+    return this.directory.ended(limit, (job) =>
+      [jobJson(job, surroundings)].find((one) => matches(filter, one)),
+    );
+  }
+
+  async show(id: string, actor: Actor): Promise<DetailsJson> {
+    const job = await this.directory.find(id);
+    const json = jobJson(job, this.surroundings());
+    const isOpen = mayManage(actor, job) && this.directory.isOwn(id);
+    const { command = null, cwd = null } = isOpen ? this.daemon.parts.store.fleet.terms(job).request : {};
+    const attempts = job.past.map(({ token: _token, ...attempt }) => attempt);
+    return { ...json, command, cwd, link: null, attempts, advice: adviceFor(json) };
+  }
+
+  async why(id: string): Promise<WhyJson> {
+    return whyOf(await this.directory.find(id), this.surroundings());
+  }
+
+  async watch(id: string, signal: AbortSignal): Promise<AsyncIterable<WorkloadJson>> {
+    return this.changesOf(await this.directory.find(id), signal);
+  }
+
+  async log(id: string, range: LogRange, actor: Actor, signal: AbortSignal) {
+    const job = await this.directory.find(id);
+    requireOwner(actor, job, "read its log");
+    return readOutput(job, range, { directory: this.directory, peers: this.member.peers, signal });
+  }
+
+  async chosen(idsOrNames: string[], owner: string | undefined): Promise<WorkloadJson[]> {
+    const ours = idsOrNames.filter((one) => !/^\d+$/.test(one) && !this.daemon.findModel(one));
+    const [ids, names] = [ours.filter((one) => this.isId(one)), ours.filter((one) => !this.isId(one))];
+    const pool = idsOrNames.length === 0 ? (await this.directory.live()).jobs : this.member.origin.live;
+    const picked = pool.filter(
+      (job) =>
+        job.owner === (owner ?? job.owner) &&
+        (idsOrNames.length === 0 || names.some((name) => isNamed(job, name))),
+    );
+    const surroundings = this.surroundings();
+    return [...(await this.directory.findAll(ids)), ...picked].map((job) => jobJson(job, surroundings));
+  }
+
+  async stop(ids: string[], actor: Actor, signal: AbortSignal): Promise<string[]> {
+    const { directory, member } = this;
+    const jobs = (await directory.findAll(ids)).filter(({ end }) => !end);
+    for (const job of jobs) requireOwner(actor, job, "stop it");
+    const stopMessage = this.daemon.parts.users.isSystem ? `by ${actor.account.name}` : "on request";
+    const own = jobs.filter(({ id }) => directory.isOwn(id));
+    const foreign = jobs.filter(({ id }) => !directory.isOwn(id));
+    if (own.length > 0)
+      member.origin.cancel(
+        own.map(({ id }) => id),
+        stopMessage,
+      );
+    await this.relayStop(foreign, stopMessage);
+    for (const first of await directory.findAll(jobs.map(({ id }) => id))) {
+      let sentAtMs = Date.now();
+      for await (const job of directory.follow(first, signal)) {
+        if (job.end) break;
+        this.checkProgress(job, directory.isOwn(job.id));
+        if (Date.now() - sentAtMs < RESEND_MS) continue;
+        sentAtMs = Date.now();
+        await this.relayStop(foreign, stopMessage);
+      }
+    }
+    return jobs.map(({ id }) => id);
+  }
+
+  async amend(id: string, priority: number | undefined, actor: Actor): Promise<WorkloadJson | undefined> {
+    if (liveNamed(this.daemon, id).length > 0) return undefined;
+    const { origin } = this.member;
+    const job = await this.directory.find(id);
+    requireOwner(actor, job, "change it");
+    if (job.end) fail("not_live", job.end.message, `Try \`hotdesk rerun ${id}\`.`);
+    if (job.offer || !this.directory.isOwn(id)) {
+      const host = job.offer?.host ?? job.origin;
+      fail(
+        "invalid_request",
+        `${describe(job)} is on ${host}, and only that host can change its terms.`,
+        "Run this there.",
+      );
+    }
+    if (priority === undefined)
+      fail("invalid_request", `${describe(job)} is on no host yet.`, "Extend it once it is, on that host.");
+    if (priority > Math.max(0, job.priority)) requireScope(actor, "admin", "raise a priority");
+    origin.reprioritize(job, priority);
+    return jobJson(job, this.surroundings());
+  }
+
+  /** A name may look like an ID, but hardly has a host's name in it. */
+  private isId(text: string): boolean {
+    const origin = originOf(text);
+    return Boolean(origin && (this.member.registry.host(origin) || this.error || this.directory.isOwn(text)));
+  }
+
+  private surroundings(): Surroundings {
+    return { hosts: this.member.registry.hosts, error: this.error, wallMs: Date.now() };
+  }
+
+  private async accept({ jobs, terms, key }: Intake): Promise<ReceiptJson> {
+    const { daemon, member } = this;
+    const records = daemon.parts.store.fleet;
+    const earlier = key === null ? [] : records.submitted(key);
+    const accepted = earlier.length > 0 ? earlier : jobs;
+    const first = accepted[0] as FleetJob;
+    if (earlier.length === 0) {
+      if (daemon.state.shuttingDown) throw new ProblemError(SHUTTING_DOWN);
+      checkFit(first, member.registry.hosts);
+      for (const id of first.after) member.origin.hasCompleted(id);
+      member.origin.add(jobs, terms, key);
+      // So that the ID means something on every host by the time that it is printed.
+      await member.mirror.flush();
+    } else if (JSON.stringify(records.terms(first).request.command) !== JSON.stringify(terms.request.command))
+      fail(
+        "invalid_request",
+        `That idempotency key was used for another command, as ${first.id}.`,
+        "Use a new key for each submission.",
+      );
+    return {
+      ids: accepted.map(({ id }) => id),
+      workload: jobJson(first, this.surroundings()),
+      within: false,
+    };
+  }
+
+  private async *changesOf(first: FleetJob, signal: AbortSignal): AsyncGenerator<WorkloadJson> {
+    let last: string | undefined;
+    for await (const job of this.directory.follow(first, signal)) {
+      const surroundings = this.surroundings();
+      const json = jobJson(job, surroundings);
+      const signature = [
+        json.state,
+        json.attempt,
+        json.host,
+        json.warning,
+        whyOf(job, surroundings).code,
+      ].join();
+      if (signature !== last) yield json;
+      last = signature;
+    }
+  }
+
+  /** Only its origin can cancel a job. While that is away, an attempt can still be stopped where it is. */
+  private async relayStop(jobs: FleetJob[], stopMessage: string): Promise<void> {
+    const { send } = this.member;
+    for (const origin of new Set(jobs.map((job) => job.origin))) {
+      const theirs = jobs.filter((job) => job.origin === origin);
+      if (await send(origin, { type: "cancel", ids: theirs.map(({ id }) => id), stopMessage })) continue;
+      for (const { offer } of theirs)
+        if (offer)
+          await send(offer.host, {
+            type: "orders",
+            orders: [{ token: offer.token, order: "stop", stopMessage }],
+          });
+    }
+  }
+
+  private checkProgress(job: FleetJob, isOwn: boolean): void {
+    const { valkey, registry } = this.member;
+    const { offer, origin } = job;
+    const name = describe(job);
+    if (valkey.fault)
+      fail(
+        "fleet_unavailable",
+        `${valkey.fault.message} ${name} is not known to be gone.`,
+        isOwn ? "The stop is stored, and is passed on when Valkey is back." : "Try again when it is back.",
+      );
+    if (!isOwn && registry.host(origin)?.state !== "alive")
+      fail(
+        "fleet_unavailable",
+        `Only ${origin} can cancel ${name}, and it is silent.${offer ? ` ${offer.host} has been told to stop its attempt.` : ""}`,
+        `Try again when ${origin} is back.`,
+      );
+    if (offer?.seen?.workload.state === "stuck")
+      fail("stuck", `On ${offer.host}: ${offer.seen.workload.message}`, "End what is left by hand.");
+  }
+}

@@ -1,0 +1,185 @@
+/**
+ * Decides which job goes to which host. A job goes where there is room now. With none, one job of each
+ * kind waits on each host, where it can get a hold and have idle models yield; the rest wait at the origin.
+ */
+import { isCard, type Portion } from "../core/claim.js";
+import { sum } from "../core/numbers.js";
+import type { Part } from "../core/placement.js";
+import { type Book, TOKEN_LIFE_MS } from "./book.js";
+import { fitOf, hostsFor, Vacancies } from "./fit.js";
+import { type FleetJob, isWaiting, type Offer } from "./job.js";
+import type { Host, Row } from "./row.js";
+
+/** Of one user and project: how many jobs wait on one host, and how many kinds of job are looked at. */
+const MAX_WAITING = 8;
+const DEPTH = 200;
+/** A row may show room that a job cannot have, as under a cap. Each move doubles the wait before the next. */
+const MOVE_AFTER_MS = [250, 5 * 60_000] as const;
+/** A host that has started this many younger jobs is the quicker one to wait on. Fewer could be chance. */
+const PASSES = 3;
+
+export interface Situation {
+  hosts: Host[];
+  isSilent(host: string): boolean;
+  /** Nothing, while that job has not ended. */
+  hasCompleted(id: string): boolean | undefined;
+  newToken(): string;
+  wallMs: number;
+}
+
+interface Choice {
+  row: Row;
+  options: Part[][];
+}
+
+/** Returns when it has to run again, if nothing else happens. */
+export const dispatch = (book: Book, situation: Situation): number => new Round(book, situation).run();
+
+const groupOf = ({ owner, project }: FleetJob): string => `${owner}\n${project}`;
+
+class Tally extends Map<string | number, number> {
+  add(key: string | number): void {
+    this.set(key, this.of(key) + 1);
+  }
+
+  of(key: string | number): number {
+    return this.get(key) ?? 0;
+  }
+}
+
+class Round {
+  private wakeAtMs = Infinity;
+  private readonly vacancies = new Vacancies();
+  /** Jobs that wait: by host, by host and lane, and by host and group. */
+  private readonly waiting = new Tally();
+  /** Jobs that are out, by array. */
+  private readonly out = new Tally();
+  private readonly blockedLanes = new Set<string>();
+  private readonly blockedInGroup = new Tally();
+
+  constructor(
+    private readonly book: Book,
+    private readonly situation: Situation,
+  ) {}
+
+  run(): number {
+    const { book, situation } = this;
+    for (const job of book.placed) {
+      book.forget(job, ({ atMs }) => situation.wallMs - atMs > TOKEN_LIFE_MS);
+      if (job.offer && situation.isSilent(job.offer.host)) book.noteSilence(job, situation.wallMs);
+      if (job.offer) this.count(job, job.offer);
+    }
+    for (const job of [...book.jobs.values()].sort((a, b) => b.priority - a.priority)) {
+      if (job.offer) this.reconsider(job, job.offer);
+      else if (!job.end && this.mayStart(job)) this.assign(job);
+    }
+    return this.wakeAtMs;
+  }
+
+  private isDue(atMs: number): boolean {
+    if (atMs > this.situation.wallMs) this.wakeAtMs = Math.min(this.wakeAtMs, atMs);
+    return atMs <= this.situation.wallMs;
+  }
+
+  private count(job: FleetJob, offer: Offer): void {
+    const { host, seen } = offer;
+    this.out.add(job.submission);
+    if (isWaiting(offer))
+      for (const key of ["", this.book.laneOf(job), groupOf(job)]) this.waiting.add(`${host}\n${key}`);
+    const target = this.situation.hosts.find(({ row }) => row.name === host);
+    const isInRow = target && seen && seen.code !== "checking" && seen.atMs < target.row.atMs;
+    const fit = target && !isInRow && fitOf(job, target, this.situation.wallMs);
+    if (fit && "options" in fit)
+      this.vacancies.take(target.row, this.vacancies.find(target.row, fit.options));
+  }
+
+  private mayStart(job: FleetJob): boolean {
+    const { book, situation } = this;
+    const failed = job.after.find((id) => situation.hasCompleted(id) === false);
+    if (failed) {
+      const message = `${job.name} did not run, as ${failed} did not complete.`;
+      book.end(job, { reason: "dependency_failed", message }, situation.wallMs);
+      this.wakeAtMs = situation.wallMs;
+      return false;
+    }
+    if (job.after.some((id) => !situation.hasCompleted(id))) return false;
+    if (job.after.length > 0) book.changed.add(Object.assign(job, { after: [] }));
+    return this.isDue(job.notBeforeMs ?? 0) && this.out.of(job.submission) < (job.array?.limit ?? Infinity);
+  }
+
+  private assign(job: FleetJob): void {
+    const { book, situation, waiting } = this;
+    const [lane, group] = [book.laneOf(job), groupOf(job)];
+    const isPlain = job.refusals.length === 0;
+    if (isPlain && (this.blockedLanes.has(lane) || this.blockedInGroup.of(group) >= DEPTH)) return;
+    if (this.failIfRefusedByAll(job)) return;
+    const choices = this.choicesFor(job);
+    const hasPlace = ({ row: { name } }: Choice) =>
+      waiting.of(`${name}\n${lane}`) === 0 && waiting.of(`${name}\n${group}`) < MAX_WAITING;
+    const backlog = ({ row }: Choice) => row.json.queued + waiting.of(`${row.name}\n`);
+    const row =
+      this.vacancyAmong(choices)?.row ??
+      choices.filter(hasPlace).sort((a, b) => backlog(a) - backlog(b))[0]?.row;
+    if (row) book.offer(job, row.name, situation.newToken(), situation.wallMs);
+    if (job.offer) this.count(job, job.offer);
+    else if (isPlain) {
+      this.blockedLanes.add(lane);
+      this.blockedInGroup.add(group);
+    }
+  }
+
+  /** A job that no row has a place for waits, as a config may be edited back. One that hosts have turned down does not. */
+  private failIfRefusedByAll(job: FleetJob): boolean {
+    const { hosts, wallMs } = this.situation;
+    if (!job.refusals.some(({ untilMs }) => untilMs === null)) return false;
+    const fits = hostsFor(job, hosts).map((host) => fitOf(job, host, wallMs));
+    const causes = fits.flatMap((fit) => ("cause" in fit && fit.isLasting ? fit.cause : []));
+    if (causes.length === 0 || causes.length < fits.length) return false;
+    this.book.end(
+      job,
+      { reason: "launch_failed", message: `No host can run ${job.name}. ${causes.join(" ")}` },
+      wallMs,
+    );
+    this.wakeAtMs = wallMs;
+    return true;
+  }
+
+  /** Withdraws a job that would start sooner on another host. It is offered again once that is confirmed. */
+  private reconsider(job: FleetJob, offer: Offer): void {
+    const { book, situation } = this;
+    const own = situation.hosts.find(({ row }) => row.name === offer.host);
+    const isSettled = offer.seen !== null && offer.seen.code !== "checking";
+    if (offer.order === "stop" || !isSettled || !isWaiting(offer) || own?.state !== "alive") return;
+    const others = this.choicesFor(job).filter(({ row }) => row !== own.row);
+    const vacancy = this.vacancyAmong(others);
+    const isBarred = "cause" in fitOf(job, own, situation.wallMs);
+    const isBetter = ({ row }: Choice) =>
+      isBarred || book.timesPassed(offer, row.name) >= PASSES * 2 ** job.moves;
+    if (!vacancy && !others.some(isBetter)) return;
+    const patienceMs = Math.min(MOVE_AFTER_MS[0] * 2 ** job.moves, MOVE_AFTER_MS[1]);
+    if (offer.order === "run" && !this.isDue(offer.atMs + patienceMs)) return;
+    if (vacancy) this.vacancies.take(vacancy.row, vacancy.portions);
+    if (offer.order === "run") book.withdraw(job);
+  }
+
+  private choicesFor(job: FleetJob): Choice[] {
+    const { hosts, wallMs } = this.situation;
+    for (const { untilMs } of job.refusals) this.isDue(untilMs ?? 0);
+    return hostsFor(job, hosts).flatMap((host) => {
+      const fit = fitOf(job, host, wallMs);
+      return "options" in fit ? { row: host.row, options: fit.options } : [];
+    });
+  }
+
+  /** Best fit on the cards, to keep large ones free. Among equals, the host that has least to do. */
+  private vacancyAmong(choices: Choice[]): { row: Row; portions: Portion[] } | undefined {
+    const found = choices.flatMap(({ row, options }) => {
+      const portions = this.vacancies.find(row, options);
+      if (!portions) return [];
+      const rooms = this.vacancies.roomsOn(row);
+      const roomMib = sum(portions, ({ pool }) => (isCard(pool) ? (rooms(pool)?.free ?? 0) : 0));
+      return { row, portions, roomMib, load: row.json.running + this.waiting.of(`${row.name}\n`) };
+    });
+    return found.sort((a, b) => a.roomMib - b.roomMib || a.load - b.load)[0];
+  }
+}

@@ -1,0 +1,84 @@
+/** What `doctor` says of the fleet. */
+import type { Redis } from "ioredis";
+import { formatDuration, formatList } from "../core/format.js";
+import { error, type Finding, ok, warning } from "../doctor/finding.js";
+import { VERSION } from "../system/version.js";
+import type { Member } from "./member.js";
+import type { Host } from "./row.js";
+
+/** BullMQ would only print a warning. */
+export async function checkValkey(redis: Redis): Promise<Finding[]> {
+  const info = await redis.info();
+  const field = (name: string) => info.match(new RegExp(`^${name}:(.*?)\\r?$`, "m"))?.[1];
+  const policy = field("maxmemory_policy") ?? "noeviction";
+  // A hosted one may not let anyone ask.
+  const snapshots = await redis.config("GET", "save").then(
+    (answer) => (Array.isArray(answer) ? answer[1] : Object.values(answer as object)[0]),
+    () => undefined,
+  );
+  return [
+    policy !== "noeviction" &&
+      warning(`Valkey may evict keys: its maxmemory-policy is ${policy}.`, "Set that to noeviction."),
+    field("aof_enabled") === "0" &&
+      snapshots === "" &&
+      warning(
+        "Valkey keeps nothing on disk, so a restart empties its queues and the mirror.",
+        "Set `appendonly yes`.",
+      ),
+  ].filter((finding) => finding !== false);
+}
+
+export async function checkFleet(member: Member): Promise<Finding[]> {
+  const { valkey, registry } = member;
+  const ofValkey = await member
+    .refresh()
+    .then(() => valkey.ask(({ redis }) => checkValkey(redis)))
+    .catch(() => undefined);
+  if (!ofValkey)
+    return [error(valkey.fault?.message ?? "Valkey does not answer.", valkey.fault?.hint ?? "Check it.")];
+  return [
+    ok(`This is ${member.options.name}, on Valkey at ${valkey.address}.`),
+    ...ofValkey,
+    ...registry.strangers.map((name) =>
+      warning(`${name} has another secret, so it is left out.`, "Give every host the same `fleet.secret`."),
+    ),
+    ...(await Promise.all(registry.hosts.map((host) => checkHost(member, host)))).flat(),
+  ];
+}
+
+async function checkHost({ options, peers }: Member, { row, state }: Host): Promise<Finding[]> {
+  const { name, json, aheadMs } = row;
+  const isOther = name !== options.name;
+  const isSkewed = Math.abs(aheadMs) > Math.max(1000, (options.expiryMs - options.heartbeatMs) / 4);
+  const skew = warning(
+    `The clock of ${name} is ${formatDuration(Math.abs(aheadMs))} ${aheadMs > 0 ? "ahead of" : "behind"} Valkey's.`,
+    "Have every machine keep its time by NTP: messages expire by the clock.",
+  );
+  if (state !== "alive") {
+    const silence = warning(
+      `${name} has been silent for ${formatDuration(Date.now() - row.atMs)}.`,
+      "See whether its daemon runs, and reaches Valkey. It is forgotten after 7 days.",
+    );
+    return isSkewed ? [silence, skew] : [silence];
+  }
+  const different = Object.keys(options.fingerprints).filter(
+    (key) => row.fingerprints[key] !== options.fingerprints[key],
+  );
+  const trouble = json.address === null ? "it has no gateway" : isOther && (await peers.probe(row));
+  const findings = [
+    json.version !== VERSION &&
+      warning(`${name} runs hotdesk ${json.version}, and this is ${VERSION}.`, "Upgrade the older."),
+    different.length > 0 &&
+      warning(
+        `${name} is set up differently, in ${formatList(different.map((key) => `\`${key}\``))}.`,
+        "Make that alike, or a job's terms depend on where it lands.",
+      ),
+    isSkewed && skew,
+    trouble &&
+      error(
+        `The models and logs of ${name} cannot be reached${json.address ? ` at ${json.address}` : ""}: ${trouble}.`,
+        "On that host, set `listen` to an address that the others can reach, and `fleet.advertise` to its URL.",
+      ),
+  ].filter((finding) => typeof finding === "object");
+  return findings.length > 0 || !isOther ? findings : [ok(`${name} is alive, at ${json.address}.`)];
+}

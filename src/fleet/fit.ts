@@ -1,0 +1,85 @@
+/** Whether a job could run on a host, by that host's row and the core's own rules. The host has the last word. */
+import { amountOf, type Portion } from "../core/claim.js";
+import { resolve } from "../core/demand.js";
+import { formatList } from "../core/format.js";
+import { type Ledger, NO_FOREIGN_USE } from "../core/ledger.js";
+import { type Part, place } from "../core/placement.js";
+import type { Rooms } from "../core/room.js";
+import { newState, type Settings, type State } from "../core/state.js";
+import { isCalled } from "../gateway/catalog.js";
+import type { FleetJob } from "./job.js";
+import type { Host, Row } from "./row.js";
+
+/** `cause` is a sentence. One that `isLasting` takes a person to mend. */
+export type Fit = { options: Part[][] } | { cause: string; isLasting: boolean };
+
+const supposed = new WeakMap<Row, { state: State; ledger: Ledger }>();
+
+/** As much of that host's state as placing a job reads. */
+function suppose(row: Row): { state: State; ledger: Ledger } {
+  const known = supposed.get(row);
+  if (known) return known;
+  const settings = { exclude: [] as string[] } as Settings;
+  const pauses = row.pausedDevices.map((device) => ({ device, untilMs: Infinity }));
+  const state = {
+    ...newState({ settings, tokenPrefix: "", pauses }),
+    devices: row.devices,
+    faults: row.faults,
+  };
+  const ledger: Ledger = new Map(
+    row.rooms.map(({ pool, capacity }) => [pool, { pool, capacity, leases: new Map(), ...NO_FOREIGN_USE }]),
+  );
+  supposed.set(row, { state, ledger });
+  return { state, ledger };
+}
+
+export const hostsFor = (job: FleetJob, hosts: Host[]): Host[] =>
+  hosts.filter(({ row }) => job.host === null || job.host === row.name);
+
+export function fitOf(job: FleetJob, { row, state: presence }: Host, wallMs: number): Fit {
+  const never = (cause: string): Fit => ({ cause, isLasting: true });
+  const notNow = (cause: string): Fit => ({ cause, isLasting: false });
+  const missing = job.needs.filter((name) => !row.models.some((model) => isCalled(model, name)));
+  if (missing.length > 0) return never(`${row.name} has no model ${formatList(missing)}.`);
+  const { container } = job;
+  if (container && !row.json.drivers.some((one) => one !== "process" && one === (container.driver ?? one)))
+    return never(`${row.name} has no ${container.driver ?? "container runtime"}.`);
+  const { state, ledger } = suppose(row);
+  const resolution = resolve(state, ledger, { kind: "job", name: "It", claim: job.claim }, false, 0);
+  if (resolution === "unverifiable") return notNow(`The GPUs of ${row.name} cannot be read.`);
+  if ("problem" in resolution) {
+    const { code, message } = resolution.problem;
+    return { cause: `On ${row.name}: ${message}`, isLasting: code !== "paused" };
+  }
+  const refusal = job.refusals.find(
+    ({ host, untilMs }) => host === row.name && wallMs < (untilMs ?? Infinity),
+  );
+  if (refusal) return { cause: `On ${row.name}: ${refusal.message}`, isLasting: refusal.untilMs === null };
+  if (presence !== "alive") return notNow(`${row.name} is silent.`);
+  return row.bar ? notNow(`${row.name} ${row.bar}.`) : { options: resolution.demand.options };
+}
+
+/** The room that rows show, less what has been sent to each host since. */
+export class Vacancies {
+  private readonly taken = new Map<string, Portion[][]>();
+
+  find(row: Row, options: Part[][]): Portion[] | undefined {
+    const rooms = this.roomsOn(row);
+    return options.map((parts) => place(parts, rooms)).find(Boolean);
+  }
+
+  take({ name }: Row, portions: Portion[] | undefined): void {
+    if (portions) this.taken.set(name, [...(this.taken.get(name) ?? []), portions]);
+  }
+
+  roomsOn(row: Row): Rooms {
+    return (pool) => {
+      const room = row.rooms.find((one) => one.pool === pool);
+      const taken = (this.taken.get(row.name) ?? []).reduce(
+        (all, portions) => all + amountOf(portions, pool),
+        0,
+      );
+      return room && { ...room, free: room.free - taken, vacant: room.vacant && taken === 0 };
+    };
+  }
+}

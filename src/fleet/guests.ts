@@ -1,0 +1,196 @@
+/** The attempts that origins offer to this host. Each becomes a job like any other on its ledger, once at most. */
+import { submit } from "../api/requests.js";
+import { authorize } from "../api/rights.js";
+import { read } from "../api/route.js";
+import { requestOf } from "../api/submission.js";
+import { recordJson, signatureOf, whyJson, workloadJson } from "../api/workload-view.js";
+import { pausedProblem, pauseOf } from "../core/pause.js";
+import { fail, type ProblemCode, ProblemError, problemOf } from "../core/problem.js";
+import type { Workload } from "../core/workload.js";
+import type { Daemon } from "../daemon/daemon.js";
+import type { FleetRecords, Guest } from "../store/fleet.js";
+import type { LogFile } from "../store/log-file.js";
+import { nowMs } from "../system/time.js";
+import { type Actor, covers, type Scope } from "../users/actor.js";
+import { TOKEN_LIFE_MS } from "./book.js";
+import type { OfferMessage, Order, Report, Send } from "./messages.js";
+
+/** The refusals that will not pass by themselves. */
+const LASTING: ProblemCode[] = [
+  "never_fits",
+  "unknown_device",
+  "launch_failed",
+  "model_not_found",
+  "invalid_request",
+  "forbidden",
+];
+
+/** No user's key has a line break, but after a uid. */
+const keyOf = (token: string): string => `fleet\n${token}`;
+
+export class Guests {
+  private readonly records: FleetRecords;
+  /** What each origin was last told of the live ones. */
+  private readonly told = new Map<Workload, string | undefined>();
+  /** By token: the last of the messages about it, which are taken one at a time. */
+  private readonly busy = new Map<string, Promise<unknown>>();
+
+  constructor(
+    private readonly daemon: Daemon,
+    private readonly world: { allowRoot: boolean; send: Send; stamp(): number },
+  ) {
+    this.records = daemon.parts.store.fleet;
+  }
+
+  /** Takes up those that an earlier daemon left. */
+  start(): void {
+    const { waiters, holders } = this.daemon.state;
+    for (const workload of [...waiters.values(), ...holders])
+      if (workload.task?.guest) this.told.set(workload, "");
+  }
+
+  forgetOld(): void {
+    this.records.forgetGuestsBefore(Date.now() - TOKEN_LIFE_MS);
+  }
+
+  /** Resolves once its token is stored. */
+  async take(origin: string, offer: OfferMessage): Promise<void> {
+    const { token, atMs } = offer;
+    await this.inTurn(token, async () => {
+      // Its token would have been forgotten, so it may have run already.
+      const isTooOld = Date.now() - atMs > TOKEN_LIFE_MS;
+      if (!this.find(token) && !isTooOld) this.records.saveGuest(token, await this.admit(origin, offer));
+    });
+    this.report(origin, [token]);
+  }
+
+  async obey(origin: string, orders: Order[]): Promise<void> {
+    await Promise.all(orders.map((order) => this.inTurn(order.token, () => this.carryOut(order))));
+    this.report(
+      origin,
+      orders.map(({ token }) => token),
+    );
+  }
+
+  /** Reports on those that have changed. */
+  noticeChanges(): void {
+    const byOrigin = new Map<string, string[]>();
+    for (const [workload, told] of this.told) {
+      const { origin = "", token = "" } = workload.task?.guest ?? {};
+      const signature = workload.end ? "ended" : (signatureOf(this.daemon, workload) ?? told);
+      if (signature !== told) byOrigin.set(origin, [...(byOrigin.get(origin) ?? []), token]);
+      if (workload.end) this.told.delete(workload);
+      else this.told.set(workload, signature);
+    }
+    for (const [origin, tokens] of byOrigin) this.report(origin, tokens);
+  }
+
+  logOf(token: string): { log: LogFile; isLive(): boolean } {
+    const id = this.find(token)?.workload;
+    if (id == null)
+      fail(
+        "not_found",
+        `${this.daemon.config.hostName} has no log of that attempt.`,
+        "It may have been pruned.",
+      );
+    const workload = this.daemon.workload(id);
+    return { log: this.daemon.parts.logs.ofTask(id), isLive: () => workload !== undefined && !workload.end };
+  }
+
+  /** Users map by name, and have no more rights than on either host. */
+  async actorFor(name: string, scope: Scope): Promise<Actor> {
+    const { users } = this.daemon.parts;
+    const { uid } = await users.named(name);
+    if (users.isSystem && uid === 0 && !this.world.allowRoot)
+      fail(
+        "forbidden",
+        "The fleet may do nothing as root here.",
+        "Be another user, or set `fleet.allowRoot` there.",
+      );
+    const actor = await users.ofPeer(uid);
+    return { ...actor, scope: covers(scope, actor.scope) ? actor.scope : scope };
+  }
+
+  private inTurn(token: string, work: () => Promise<void>): Promise<void> {
+    const done = (this.busy.get(token) ?? Promise.resolve()).then(work);
+    const settled: Promise<unknown> = done
+      .catch(() => undefined)
+      .then(() => this.busy.get(token) === settled && this.busy.delete(token));
+    this.busy.set(token, settled);
+    return done;
+  }
+
+  /** A job and its key are stored as one. Its token follows, and outlasts the history. */
+  private find(token: string): Guest | undefined {
+    const guest = this.records.guest(token);
+    const [workload] = guest ? [] : (this.daemon.parts.store.submitted(keyOf(token))?.ids ?? []);
+    return workload === undefined ? guest : { workload };
+  }
+
+  private async admit(origin: string, offer: OfferMessage): Promise<Guest> {
+    const { token, id, owner, scope, request, arrayIndex, priority } = offer;
+    const { daemon } = this;
+    try {
+      if (pauseOf(daemon.state)) throw new ProblemError(pausedProblem(daemon.state, [], nowMs()));
+      const actor = await this.actorFor(owner, scope);
+      const job = requestOf(daemon, actor, read(submit, request));
+      job.array = arrayIndex === null ? null : { indices: [arrayIndex], limit: null };
+      job.task.guest = { id, origin, token };
+      job.details.key = keyOf(token);
+      const { ids, first } = await daemon.submissions.submit({
+        ...(await authorize(daemon, actor, job)),
+        priority,
+      });
+      if (first) this.told.set(first, signatureOf(daemon, first));
+      return { workload: ids[0] ?? null };
+    } catch (error) {
+      const { code, message, hint } = problemOf(error);
+      return {
+        workload: null,
+        refusal: { message: `${message} ${hint}`, isLasting: LASTING.includes(code) },
+      };
+    }
+  }
+
+  private async carryOut({ token, order, stopMessage }: Order): Promise<void> {
+    if (order === "tell") return;
+    const guest = this.find(token);
+    // Its offer may yet arrive.
+    if (!guest) return this.records.saveGuest(token, { workload: null, isWithdrawn: true });
+    const workload = this.daemon.workload(guest.workload ?? 0);
+    if (!workload || workload.end || (order === "withdraw" && workload.attempts > 0)) return;
+    if (order === "withdraw") this.records.saveGuest(token, { ...guest, isWithdrawn: true });
+    // Nothing is awaited since it was seen waiting, and the next turn takes this before it grants anything.
+    const message = stopMessage ?? "to be moved to another host";
+    await this.daemon.send({ type: "stop", ids: [workload.id], drain: false, message });
+  }
+
+  private report(origin: string, tokens: string[]): void {
+    const reports = tokens.flatMap((token) => this.reportOn(token) ?? []);
+    if (reports.length > 0) void this.world.send(origin, { type: "reports", reports });
+  }
+
+  /** An end is reported only from the disk, as the origin acts on it for good. */
+  private reportOn(token: string): Report | undefined {
+    const { daemon } = this;
+    const head = { token, atMs: this.world.stamp() };
+    const guest = this.find(token);
+    if (!guest) return { ...head, is: "unknown" };
+    if (guest.refusal) return { ...head, is: "refused", ...guest.refusal };
+    if (guest.workload === null) return { ...head, is: "withdrawn" };
+    const live = daemon.workload(guest.workload);
+    if (live?.end) return undefined;
+    const record = live ? daemon.recordOf(live) : daemon.parts.store.workload(guest.workload);
+    if (!record) return { ...head, is: "unknown" };
+    if (guest.isWithdrawn && record.state === "ended" && record.attempts === 0)
+      return { ...head, is: "withdrawn" };
+    const { code, hint } = whyJson(daemon, { recipe: undefined, live: live ? [live] : [], record });
+    return {
+      ...head,
+      is: "seen",
+      code,
+      hint,
+      workload: live ? workloadJson(daemon, live) : recordJson(daemon, record),
+    };
+  }
+}

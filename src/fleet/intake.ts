@@ -1,0 +1,75 @@
+/** Makes a submission with `--host` into fleet jobs, or says why no host could run it. */
+import { submit } from "../api/requests.js";
+import { read } from "../api/route.js";
+import { requestOf } from "../api/submission.js";
+import { formatList } from "../core/format.js";
+import { fail } from "../core/problem.js";
+import type { Daemon } from "../daemon/daemon.js";
+import { didYouMean } from "../system/nearest.js";
+import { type Actor, requireScope } from "../users/actor.js";
+import { fitOf, hostsFor } from "./fit.js";
+import type { FleetJob, JobRequest, Terms } from "./job.js";
+import type { Host } from "./row.js";
+
+export interface Intake {
+  jobs: FleetJob[];
+  terms: Terms;
+  key: string | null;
+}
+
+/** `index` picks one job of an array that was submitted before. */
+export function intakeOf(daemon: Daemon, actor: Actor, given: JobRequest, index?: number): Intake {
+  const asked = read(submit, given);
+  if (asked.kind !== "job" || asked.client_pid !== undefined)
+    return fail("invalid_request", "A client cannot start a job on another host.", "Leave out `client_pid`.");
+  if ((asked.on_conflict ?? "wait") !== "wait")
+    fail("invalid_request", "A fleet job always waits for its room.", "Leave out --on-conflict, or --host.");
+  if (asked.priority > 0) requireScope(actor, "admin", "raise a priority");
+  // Its models and the jobs before it need not be this host's.
+  const { name, claim, project, priority, details } = requestOf(daemon, actor, {
+    ...asked,
+    needs: [],
+    after: [],
+  });
+  const { image, driver, array } = asked;
+  const origin = daemon.config.hostName;
+  const submission = daemon.parts.store.fleet.lastNumber() + 1;
+  const indices = index === undefined ? (array?.indices ?? [null]) : [index];
+  const jobs = indices.map(
+    (one, nth): FleetJob => ({
+      ...{ id: `${origin}:${submission + nth}`, origin, number: submission + nth, submission },
+      name: one === null ? name : `${name}[${one}]`,
+      ...{ owner: actor.account.name, project, priority, claim, needs: asked.needs },
+      host: asked.host === "any" ? null : (asked.host ?? null),
+      container:
+        image === undefined ? null : { image, driver: driver === "process" ? null : (driver ?? null) },
+      array: one === null ? null : { index: one, limit: array?.limit ?? null },
+      ...{ after: [...new Set(asked.after)], notBeforeMs: asked.at ?? null, retriesLeft: asked.retries },
+      ...{ createdAtMs: Date.now(), offer: null, moves: 0, refusals: [], abandoned: [], past: [], end: null },
+    }),
+  );
+  const { env, add_env, idempotency_key: _key, ...rest } = given;
+  return {
+    jobs,
+    key: details.key,
+    terms: { request: { ...rest, add_env: { ...env, ...add_env } }, scope: actor.scope },
+  };
+}
+
+export function checkFit(job: FleetJob, hosts: Host[]): void {
+  const names = hosts.map(({ row }) => row.name);
+  const fits = hostsFor(job, hosts).map((host) => fitOf(job, host, job.createdAtMs));
+  if (fits.length === 0)
+    fail(
+      "invalid_request",
+      `There is no host "${job.host}".${didYouMean(job.host ?? "", names)}`,
+      `The fleet has ${formatList(names)}. Name one of them, or any.`,
+    );
+  const causes = fits.flatMap((fit) => ("cause" in fit && fit.isLasting ? fit.cause : []));
+  if (causes.length === fits.length)
+    fail(
+      "never_fits",
+      `${job.name} fits ${job.host === null ? "no host" : `not on ${job.host}`}. ${causes.join(" ")}`,
+      "Ask for less. `hotdesk hosts` shows what each has.",
+    );
+}

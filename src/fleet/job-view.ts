@@ -1,0 +1,110 @@
+/** A fleet job as JSON. Any host can make this, from the job's record and the registry. */
+import type { WhyJson, WorkloadJson } from "../api/answers.js";
+import { statedClaimJson, useJson } from "../api/workload-view.js";
+import { describeClaim } from "../core/demand.js";
+import { formatDuration, formatList } from "../core/format.js";
+import { iso } from "../system/time.js";
+import { fitOf, hostsFor } from "./fit.js";
+import type { FleetJob } from "./job.js";
+import type { Host } from "./row.js";
+
+export interface Surroundings {
+  hosts: Host[];
+  /** Why this host knows no better. */
+  error: string | null;
+  wallMs: number;
+}
+
+const isAlive = (name: string, hosts: Host[]): boolean =>
+  hosts.some(({ row, state }) => row.name === name && state === "alive");
+
+/** Why what is shown of a job may no longer be so. */
+function warningOf(
+  { name, origin, offer, retriesLeft, abandoned, end }: FleetJob,
+  { hosts, error }: Surroundings,
+) {
+  if (end) return null;
+  if (error) return `${error} This is what was last known.`;
+  if (!isAlive(origin, hosts)) return `Its origin, ${origin}, is silent. This is what was last known.`;
+  if (offer && !isAlive(offer.host, hosts))
+    return retriesLeft > 0
+      ? `${offer.host} is silent, so ${name} is about to be tried elsewhere.`
+      : `${offer.host} is silent, and ${name} may be running there. With no retries, it is not run elsewhere.`;
+  const earlier = formatList([...new Set(abandoned.map(({ host }) => host))]);
+  return earlier ? `An earlier attempt may still be running on ${earlier}, so two may overlap.` : null;
+}
+
+function reasonOf(
+  job: FleetJob,
+  { hosts, wallMs }: Surroundings,
+): Pick<WhyJson, "code" | "message" | "hint"> {
+  const { name, offer, end, after, notBeforeMs, array } = job;
+  const because = (code: string, message: string, hint: string | null = null) => ({ code, message, hint });
+  if (end) return because(end.reason, end.message);
+  if (offer?.order === "stop") return because("stopping", `${name} is being stopped on ${offer.host}.`);
+  if (offer?.order === "withdraw") return because("moving", `${name} is being moved from ${offer.host}.`);
+  if (offer?.seen)
+    return because(offer.seen.code, `On ${offer.host}: ${offer.seen.workload.message}`, offer.seen.hint);
+  if (offer) return because("offered", `${name} has been sent to ${offer.host}, which has not answered yet.`);
+  if (after.length > 0)
+    return because("dependency", `${name} waits for ${formatList(after.slice(0, 10))} to complete.`);
+  if ((notBeforeMs ?? 0) > wallMs)
+    return because(
+      "start_time",
+      `${name} starts in ${formatDuration((notBeforeMs ?? 0) - wallMs)} at the earliest.`,
+    );
+  const fits = hostsFor(job, hosts).map((host) => ({ host: host.row.name, ...fitOf(job, host, wallMs) }));
+  const open = fits.flatMap((fit) => ("options" in fit ? fit.host : []));
+  if (open.length === 0) {
+    const causes = fits.flatMap((fit) => ("cause" in fit ? fit.cause : [])).join(" ");
+    const message = `No host can take ${name} now. ${causes || `${job.host ?? "The fleet"} is silent.`}`;
+    return because("no_host", message, "See `hotdesk hosts`. It waits until one can.");
+  }
+  const limit = array?.limit ? ` Its array runs ${array.limit} at a time.` : "";
+  const message = `${name} needs ${describeClaim(job.claim)}, and waits its turn for ${open.join(" or ")}.`;
+  return because("behind_waiter", `${message} No end is known.${limit}`);
+}
+
+const blockersOf = ({ end, offer, after }: FleetJob): string[] =>
+  end ? [] : (offer?.seen?.workload.blocked_by ?? after);
+
+export function whyOf(job: FleetJob, surroundings: Surroundings): WhyJson {
+  const { code, message, hint } = reasonOf(job, surroundings);
+  const warning = warningOf(job, surroundings);
+  return {
+    id: job.id,
+    code,
+    message: warning ? `${message} ${warning}` : message,
+    hint,
+    blocked_by: blockersOf(job),
+  };
+}
+
+export function jobJson(job: FleetJob, surroundings: Surroundings): WorkloadJson {
+  const { id, name, owner, project, priority, offer, end, past, container } = job;
+  const seen = end ? end.last : offer?.seen?.workload;
+  const unplaced = {
+    ...{ gpus: [], claim: statedClaimJson(job.claim), peak: useJson([]), notes: [] },
+    driver: container ? container.driver : ("process" as const),
+    image: container?.image ?? null,
+    ...{ overran: false, best_effort: false, pinned: false, in_flight: 0 },
+    ...{ started_at: null, last_active_at: null },
+  };
+  return {
+    ...{ id, kind: "job" as const, name, owner, project, priority },
+    ...(seen ?? unplaced),
+    host: offer?.host ?? seen?.host ?? past.at(-1)?.host ?? job.origin,
+    state: end ? "ended" : (seen?.state ?? "queued"),
+    reason: end?.reason ?? seen?.reason ?? null,
+    message: reasonOf(job, surroundings).message,
+    warning: warningOf(job, surroundings) ?? (end ? null : (seen?.warning ?? null)),
+    exit_code: end?.exitCode ?? null,
+    attempt: (past.at(-1)?.number ?? 0) + (offer?.seen?.workload.attempt ?? 0),
+    array_index: job.array?.index ?? null,
+    used: offer?.seen?.workload.used ?? useJson([]),
+    blocked_by: blockersOf(job),
+    created_at: iso(job.createdAtMs),
+    ended_at: iso(end?.atMs ?? null),
+    expires_at: offer?.seen?.workload.expires_at ?? null,
+  };
+}

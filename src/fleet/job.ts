@@ -1,0 +1,79 @@
+/** A fleet job, as its origin stores and mirrors it. These shapes are part of the database's format. */
+import type { AttemptJson, WorkloadJson } from "../api/answers.js";
+import type { SubmitRequest } from "../api/requests.js";
+import type { Claim } from "../core/claim.js";
+import type { RuntimeName } from "../core/runtimes.js";
+import type { EndReason } from "../core/workload.js";
+import type { Scope } from "../users/actor.js";
+
+export type JobRequest = Extract<SubmitRequest, { kind: "job" }>;
+
+/** What was asked for, and with which rights. It may hold secrets, so it is never mirrored. */
+export interface Terms {
+  request: JobRequest;
+  scope: Scope;
+}
+
+/** An attempt as its host last showed it. Times here and below are the wall clock's. */
+export interface Sighting {
+  atMs: number;
+  workload: WorkloadJson;
+  /** Of `why`. */
+  code: string;
+  hint: string | null;
+}
+
+/** An attempt that has been offered to a host, and is not known to be over. */
+export interface Offer {
+  token: string;
+  host: string;
+  atMs: number;
+  order: "run" | "withdraw" | "stop";
+  /** Completes "… was stopped". */
+  stopMessage?: string;
+  seen: Sighting | null;
+}
+
+export interface FleetJob {
+  id: string;
+  origin: string;
+  number: number;
+  /** The number of the first job of its array. */
+  submission: number;
+  name: string;
+  owner: string;
+  project: string | null;
+  priority: number;
+  claim: Claim;
+  /** `null` is any. */
+  host: string | null;
+  needs: string[];
+  /** With no `driver`, any runtime will do. */
+  container: { image: string; driver: RuntimeName | null } | null;
+  array: { index: number; limit: number | null } | null;
+  /** The jobs that have yet to complete first. */
+  after: string[];
+  notBeforeMs: number | null;
+  retriesLeft: number;
+  createdAtMs: number;
+  offer: Offer | null;
+  moves: number;
+  /** The hosts that it is not offered to: for good, or until a time. */
+  refusals: { host: string; message: string; untilMs: number | null }[];
+  /** Attempts on hosts that went silent. They are stopped when the host returns, and their results do not count. */
+  abandoned: Pick<Offer, "token" | "host" | "atMs">[];
+  past: (AttemptJson & { token: string })[];
+  end: {
+    atMs: number;
+    reason: EndReason;
+    message: string;
+    exitCode: number | null;
+    last: WorkloadJson | null;
+  } | null;
+}
+
+/** Its host has not said that it was granted a lease. */
+export const isWaiting = ({ seen }: Offer): boolean =>
+  seen === null || (seen.workload.state === "queued" && seen.workload.attempt === 0);
+
+export const describe = ({ name, id }: FleetJob): string => `${name} (${id})`;

@@ -1,0 +1,256 @@
+/** This host as a member of its fleet: puts the parts together, and keeps them in touch with Valkey. */
+import { randomUUID } from "node:crypto";
+import { hostname } from "node:os";
+import type { Redis } from "ioredis";
+import { messageOf } from "../core/problem.js";
+import type { Daemon } from "../daemon/daemon.js";
+import type { Finding } from "../doctor/finding.js";
+import { sleep } from "../system/time.js";
+import { Desk } from "./desk.js";
+import { Directory } from "./directory.js";
+import { checkFleet, checkValkey } from "./findings.js";
+import { Guests } from "./guests.js";
+import type { Message, Send } from "./messages.js";
+import { Mirror } from "./mirror.js";
+import type { FleetOptions } from "./options.js";
+import { Origin } from "./origin.js";
+import { FleetPeers } from "./peers.js";
+import { Registry } from "./registry.js";
+import { gistOf, type Host, type Row, type View, viewOf } from "./row.js";
+import { Seal } from "./seal.js";
+import { type Connection, Valkey } from "./valkey.js";
+
+/** A busy host publishes its changes no more often than this. */
+const CHANGE_GAP_MS = 100;
+/** What a last row is given at shutdown, and what a submission gives the first connection. */
+const FAREWELL_MS = 500;
+const GREETING_MS = 3000;
+
+interface Envelope {
+  from: string;
+  expiresAtMs: number;
+  message: Message;
+}
+
+export class Member {
+  readonly boot = randomUUID();
+  readonly seal: Seal;
+  readonly valkey: Valkey;
+  readonly registry: Registry;
+  readonly mirror: Mirror;
+  readonly origin: Origin;
+  readonly guests: Guests;
+  readonly peers: FleetPeers;
+  readonly desk: Desk;
+  private readonly identity: string;
+  private readonly closing = new AbortController();
+  private readonly tried = new AbortController();
+  private published = "";
+  private gap: NodeJS.Timeout | undefined;
+  private lastStampMs = 0;
+  private aheadMs = 0;
+  private said = new Set<string>();
+
+  constructor(
+    private readonly daemon: Daemon,
+    readonly options: FleetOptions,
+    private readonly listening: () => string[],
+  ) {
+    const { name, url, secret, allowRoot } = options;
+    const { send } = this;
+    const records = daemon.parts.store.fleet;
+    this.identity = records.identity;
+    this.seal = new Seal(secret);
+    this.valkey = new Valkey(url);
+    this.registry = new Registry(options, this.seal, (row, earlier) => this.noteRow(row, earlier));
+    this.mirror = new Mirror(name, records, this.valkey, this.seal);
+    const { registry, mirror } = this;
+    this.origin = new Origin(daemon, { registry, mirror, send, isConnected: () => !this.valkey.fault });
+    this.guests = new Guests(daemon, { allowRoot, send, stamp: () => this.stamp() });
+    this.peers = new FleetPeers(daemon, this);
+    this.desk = new Desk(
+      daemon,
+      this,
+      new Directory(name, { origin: this.origin, mirror, registry, records }),
+    );
+  }
+
+  /** Of its gateway, as the others reach it. */
+  get address(): string | null {
+    const urls = this.listening();
+    const own = urls.find((url) => !/\/\/(127\.|localhost|\[::1\])/.test(url)) ?? urls[0];
+    return own
+      ? (this.options.advertise ?? own.replace(/\/\/(0\.0\.0\.0|\[::\]):/, `//${hostname()}:`))
+      : null;
+  }
+
+  /** It waits for nothing: the daemon serves whether Valkey is there or not. */
+  start(): void {
+    void (async () => {
+      await this.daemon.firstReading();
+      this.guests.start();
+      this.daemon.afterTurns(() => this.noticeTurn(), this.closing.signal);
+      await this.valkey.run(
+        (connection) => this.join(connection),
+        () => this.noteConnection(),
+      );
+    })();
+  }
+
+  view(): View {
+    return viewOf(this.daemon, this.address);
+  }
+
+  /** Reads the registry now, or rejects soon. */
+  async refresh(): Promise<void> {
+    await sleep(GREETING_MS, this.tried.signal);
+    await this.valkey.ask(({ redis }) => this.registry.read(redis));
+  }
+
+  /** A message expires with its host's row, so none is still good once that host counts as silent. */
+  readonly send: Send = async (host, message) => {
+    const { row, state } = this.registry.host(host) ?? {};
+    if (!row || state !== "alive") return false;
+    const envelope: Envelope = { from: this.options.name, expiresAtMs: row.expiresAtMs, message };
+    const text = this.seal.close(["message", host, row.identity], envelope);
+    return this.valkey
+      .ask((connection) => connection.enqueue(host, message.type, text))
+      .then(
+        () => true,
+        () => false,
+      );
+  };
+
+  check(): Promise<Finding[]> {
+    return checkFleet(this);
+  }
+
+  cancelAll(): void {
+    this.origin.cancel(
+      this.origin.live.map(({ id }) => id),
+      "for shutdown",
+    );
+  }
+
+  async close(): Promise<void> {
+    this.closing.abort();
+    this.origin.close();
+    clearTimeout(this.gap);
+    const farewell = this.valkey.ask(({ redis }) => Promise.all([this.publish(redis), this.mirror.flush()]));
+    await Promise.race([farewell.catch(() => undefined), sleep(FAREWELL_MS)]);
+    this.valkey.close();
+    this.peers.close();
+  }
+
+  private async join(connection: Connection): Promise<void> {
+    const { redis, signal } = connection;
+    await this.registry.follow(connection);
+    await this.readClock(redis);
+    await this.publish(redis);
+    connection.consume(this.options.name, (data) => this.receive(data));
+    for (const { message, fix } of await checkValkey(redis)) this.warnOnce(`${message} ${fix}`);
+    void (async () => {
+      await sleep(this.options.heartbeatMs, signal);
+      for (; !signal.aborted; await sleep(this.options.heartbeatMs, signal)) await this.beat(redis);
+    })().catch(connection.end);
+  }
+
+  private async beat(redis: Redis): Promise<void> {
+    await this.readClock(redis);
+    await this.registry.read(redis);
+    await this.publish(redis);
+    this.catchUp();
+    this.peers.dropSilent();
+  }
+
+  private catchUp(): void {
+    this.origin.resend();
+    void this.mirror.flush();
+  }
+
+  private noteConnection(): void {
+    const { valkey, options, daemon } = this;
+    this.tried.abort();
+    if (valkey.fault) {
+      this.warnOnce(`${valkey.fault.message} ${valkey.fault.hint}`);
+      return;
+    }
+    daemon.parts.journal.write(`Joined the fleet as ${options.name}, on Valkey at ${valkey.address}.`);
+    this.said.clear();
+    this.catchUp();
+    this.noticeTurn();
+    this.tidy(() => this.guests.forgetOld());
+  }
+
+  private noteRow(row: Row, earlier: Host | undefined): void {
+    const isBack = earlier?.state !== "alive" || earlier.row.boot !== row.boot;
+    if (isBack) this.origin.resend(row.name);
+    else this.origin.schedule();
+  }
+
+  private noticeTurn(): void {
+    if (this.closing.signal.aborted) return;
+    this.tidy(() => this.guests.noticeChanges());
+    this.gap ??= setTimeout(() => {
+      this.gap = undefined;
+      if (gistOf(this.view()) !== this.published)
+        this.valkey.ask(({ redis }) => this.publish(redis)).catch(() => undefined);
+    }, CHANGE_GAP_MS);
+  }
+
+  private publish(redis: Redis): Promise<void> {
+    const { identity, boot, aheadMs, options } = this;
+    const view = this.view();
+    const atMs = this.stamp();
+    this.published = gistOf(view);
+    return this.registry.publish(redis, {
+      ...view,
+      ...(this.closing.signal.aborted && { bar: view.bar ?? "has left the fleet" }),
+      ...{ name: options.name, identity, boot, fingerprints: options.fingerprints },
+      ...{ atMs, expiresAtMs: atMs + options.expiryMs, aheadMs },
+    });
+  }
+
+  private async receive(data: unknown): Promise<void> {
+    const envelope = this.seal.open<Envelope>(["message", this.options.name, this.identity], data);
+    if (!envelope)
+      return this.warnOnce(
+        "A message was dropped, as it was not sealed for this host with the fleet's secret.",
+      );
+    const { from, expiresAtMs, message } = envelope;
+    if (expiresAtMs < Date.now() || this.closing.signal.aborted) return;
+    try {
+      if (message.type === "offer") await this.guests.take(from, message);
+      else if (message.type === "orders") await this.guests.obey(from, message.orders);
+      else if (message.type === "reports") this.origin.take(from, message.reports);
+      else if (message.type === "cancel") this.origin.cancel(message.ids, message.stopMessage);
+    } catch (error) {
+      this.warnOnce(`A message from ${from} could not be acted on: ${messageOf(error)}`);
+    }
+  }
+
+  private async readClock(redis: Redis): Promise<void> {
+    const [seconds = 0, micros = 0] = (await redis.time()).map(Number);
+    this.aheadMs = Math.round(Date.now() - seconds * 1000 - micros / 1000);
+  }
+
+  /** The wall clock's time, made to rise with each call. */
+  private stamp(): number {
+    this.lastStampMs = Math.max(Date.now(), this.lastStampMs + 1 / 64);
+    return this.lastStampMs;
+  }
+
+  private tidy(chore: () => void): void {
+    try {
+      chore();
+    } catch (error) {
+      this.warnOnce(`Cannot use the fleet's records: ${messageOf(error)}.`);
+    }
+  }
+
+  /** Once for each connection, as most of these would come again with every try. */
+  private warnOnce(message: string): void {
+    if (!this.said.has(message) && this.said.size < 100) this.daemon.parts.journal.warn(message);
+    if (this.said.size < 100) this.said.add(message);
+  }
+}

@@ -1,0 +1,42 @@
+/** What hosts send each other through their queues. Each may come twice, late, out of order or never. */
+import type { Guest } from "../store/fleet.js";
+import type { Sighting, Terms } from "./job.js";
+
+export interface OfferMessage extends Terms {
+  type: "offer";
+  token: string;
+  id: string;
+  owner: string;
+  arrayIndex: number | null;
+  /** As it is now. The request has it as it was asked for. */
+  priority: number;
+  /** When it was first sent. */
+  atMs: number;
+}
+
+/** `tell` only asks for a report. `withdraw` ends it only if it has not started. */
+export interface Order {
+  token: string;
+  order: "tell" | "withdraw" | "stop";
+  stopMessage?: string | undefined;
+}
+
+export type Report = { token: string; atMs: number } & (
+  | ({ is: "seen" } & Sighting)
+  | ({ is: "refused" } & NonNullable<Guest["refusal"]>)
+  /** It never started, and never will. */
+  | { is: "withdrawn" }
+  /** The host has no record of it. */
+  | { is: "unknown" }
+);
+
+export type Message =
+  // From an origin to a host.
+  | OfferMessage
+  | { type: "orders"; orders: Order[] }
+  // To an origin.
+  | { type: "reports"; reports: Report[] }
+  | { type: "cancel"; ids: string[]; stopMessage: string };
+
+/** Resolves to whether it is in that host's queue. */
+export type Send = (host: string, message: Message) => Promise<boolean>;

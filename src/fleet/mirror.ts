@@ -1,0 +1,143 @@
+/** A copy in Valkey of each origin's jobs, for the other hosts to read. It can always be made again from the disk. */
+import { randomUUID } from "node:crypto";
+import type { Redis } from "ioredis";
+import type { FleetRecords } from "../store/fleet.js";
+import type { FleetJob } from "./job.js";
+import type { Seal } from "./seal.js";
+import { PREFIX, type Valkey } from "./valkey.js";
+
+const BATCH = 200;
+
+/** `live` scores what is on some host 0, and the rest by number. `mark` changes with each write. */
+const keysOf = (origin: string) => {
+  const base = `${PREFIX}:jobs:${origin}`;
+  return { jobs: base, live: `${base}:live`, ended: `${base}:ended`, mark: `${base}:mark` };
+};
+
+export class Mirror {
+  /** IDs. Each is copied from the disk, so the mirror is never ahead of that. */
+  private readonly pending = new Set<string>();
+  private mark: string | undefined;
+  /** The number that a fresh copy has got to. */
+  private copiedTo: number | undefined;
+  private writing: Promise<void> = Promise.resolve();
+  private queued: Promise<void> | undefined;
+
+  constructor(
+    private readonly name: string,
+    private readonly records: FleetRecords,
+    private readonly valkey: Valkey,
+    private readonly seal: Seal,
+  ) {}
+
+  note(ids: string[]): void {
+    // Whatever is missed while Valkey is away is made up for by a fresh copy.
+    if (this.valkey.fault) this.mark = undefined;
+    else {
+      for (const id of ids) this.pending.add(id);
+      void this.flush();
+    }
+  }
+
+  /** Resolves once all that was noted is written, or cannot be. Valkey may have lost what it was given before. */
+  flush(): Promise<void> {
+    this.queued ??= this.writing.then(() => {
+      this.queued = undefined;
+      this.writing = this.valkey
+        .ask(({ redis }) => this.write(redis))
+        .catch(() => {
+          this.mark = undefined;
+        });
+      return this.writing;
+    });
+    return this.queued;
+  }
+
+  jobs(origin: string, ids: string[]): Promise<FleetJob[]> {
+    return this.valkey.ask(async ({ redis }) => {
+      const jobs: FleetJob[] = [];
+      for (let at = 0; at < ids.length; at += BATCH) {
+        const batch = ids.slice(at, at + BATCH);
+        const texts = await redis.hmget(keysOf(origin).jobs, ...batch);
+        jobs.push(...batch.flatMap((id, nth) => this.seal.open<FleetJob>(["job", id], texts[nth]) ?? []));
+      }
+      return jobs;
+    });
+  }
+
+  /** All that are on some host, the first of those that are not, and how many more of these there are. */
+  async live(origin: string, maxWaiting = Infinity): Promise<{ jobs: FleetJob[]; unlisted: number }> {
+    const { live } = keysOf(origin);
+    const [placed, waiting, count] = await this.valkey.ask(({ redis }) =>
+      Promise.all([
+        redis.zrangebyscore(live, 0, 0),
+        redis.zrangebyscore(live, 1, "+inf", "LIMIT", 0, maxWaiting === Infinity ? -1 : maxWaiting),
+        redis.zcount(live, 1, "+inf"),
+      ]),
+    );
+    const jobs = await this.jobs(origin, [...placed, ...waiting]);
+    return {
+      jobs: jobs.filter(({ end }) => !end).sort((a, b) => a.number - b.number),
+      unlisted: count - waiting.length,
+    };
+  }
+
+  /** Newest first. */
+  async ended(origin: string, offset: number, limit: number): Promise<FleetJob[]> {
+    const { ended } = keysOf(origin);
+    return this.jobs(
+      origin,
+      await this.valkey.ask(({ redis }) => redis.zrevrange(ended, offset, offset + limit - 1)),
+    );
+  }
+
+  private async write(redis: Redis): Promise<void> {
+    const keys = keysOf(this.name);
+    if ((await redis.get(keys.mark)) !== this.mark) {
+      await this.dropUnknown(redis);
+      this.pending.clear();
+      this.copiedTo = 0;
+    }
+    for (let batch = this.nextBatch(); batch; batch = this.nextBatch()) {
+      const writes = redis.multi();
+      for (const [id, job] of batch) {
+        if (job) writes.hset(keys.jobs, id, this.seal.close(["job", id], job));
+        else writes.hdel(keys.jobs, id).zrem(keys.ended, id);
+        if (job && !job.end) writes.zadd(keys.live, job.offer ? 0 : job.number, id);
+        else writes.zrem(keys.live, id);
+        if (job?.end) writes.zadd(keys.ended, job.end.atMs, id);
+      }
+      const mark = randomUUID();
+      const failure = (await writes.set(keys.mark, mark).exec())?.find(([error]) => error)?.[0];
+      if (failure) throw failure;
+      this.mark = mark;
+    }
+  }
+
+  /** A fresh copy goes over the old one, so that no reader finds a job missing meanwhile. */
+  private async dropUnknown(redis: Redis): Promise<void> {
+    const { jobs, live, ended } = keysOf(this.name);
+    const known = new Set(this.records.ids());
+    const unknown = (await redis.hkeys(jobs)).filter((id) => !known.has(id));
+    if (unknown.length > 0)
+      await Promise.all([
+        redis.call("hdel", [jobs, ...unknown]),
+        redis.zrem(live, unknown),
+        redis.zrem(ended, unknown),
+      ]);
+  }
+
+  /** News goes before the rest of a fresh copy. */
+  private nextBatch(): [string, FleetJob | undefined][] | undefined {
+    const news: [string, FleetJob | undefined][] = [];
+    for (const id of this.pending) {
+      this.pending.delete(id);
+      if (news.push([id, this.records.job(id)]) === BATCH) break;
+    }
+    if (news.length > 0) return news;
+    if (this.copiedTo === undefined) return undefined;
+    const stored = this.records.after(this.copiedTo, BATCH);
+    this.copiedTo = stored.at(-1)?.number;
+    return stored.map((job) => [job.id, job]);
+  }
+}

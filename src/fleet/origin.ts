@@ -1,0 +1,209 @@
+/** The loop around the jobs that were submitted here: decide, store, and only then tell the others. */
+import { randomUUID } from "node:crypto";
+import { fail, messageOf, ProblemError } from "../core/problem.js";
+import type { Daemon } from "../daemon/daemon.js";
+import { storageProblem } from "../daemon/writer.js";
+import type { FleetRecords } from "../store/fleet.js";
+import { timerMs } from "../system/time.js";
+import { Book } from "./book.js";
+import { dispatch } from "./dispatch.js";
+import type { FleetJob, Offer, Terms } from "./job.js";
+import type { OfferMessage, Order, Report, Send } from "./messages.js";
+import type { Mirror } from "./mirror.js";
+import type { Registry } from "./registry.js";
+
+const MAX_LIVE = 20_000;
+const RESAVE_MS = 1000;
+
+export class Origin {
+  readonly book = new Book();
+  private readonly records: FleetRecords;
+  private readonly watchers = new Set<() => void>();
+  private next: NodeJS.Immediate | undefined;
+  private alarm: NodeJS.Timeout | undefined;
+  private fault: unknown;
+  private isClosed = false;
+
+  constructor(
+    private readonly daemon: Daemon,
+    private readonly world: { registry: Registry; mirror: Mirror; send: Send; isConnected(): boolean },
+  ) {
+    this.records = daemon.parts.store.fleet;
+    for (const job of this.records.open()) this.book.add(job);
+  }
+
+  find(id: string): FleetJob | undefined {
+    return this.book.jobs.get(id) ?? this.records.job(id);
+  }
+
+  get live(): FleetJob[] {
+    return [...this.book.jobs.values()].filter(({ end }) => !end);
+  }
+
+  /** Nothing, while it has not ended. One that is no longer known did not complete, as far as anyone can tell. */
+  hasCompleted(id: string): boolean | undefined {
+    if (!id.includes(":")) return this.daemon.submissions.hasCompleted(Number(id));
+    const job = this.find(id);
+    if (!job)
+      fail(
+        "workload_not_found",
+        `No job ${id} was submitted on this host.`,
+        "Submit it on the origin of that job.",
+      );
+    return job.end ? job.end.reason === "completed" : undefined;
+  }
+
+  /** They are on the disk when it returns. */
+  add(jobs: FleetJob[], terms: Terms, key: string | null): void {
+    const { book, daemon } = this;
+    if (daemon.state.storageFault) throw new ProblemError(daemon.state.storageFault);
+    if (book.jobs.size + jobs.length > MAX_LIVE)
+      fail(
+        "queue_full",
+        `${book.jobs.size} fleet jobs from this host have not ended, of at most ${MAX_LIVE}.`,
+        "Wait for some to run, or cancel some with `hotdesk stop --queued`.",
+      );
+    const draft = new Book();
+    for (const job of jobs) draft.tell("queued", job, `${job.name} is queued.`);
+    try {
+      this.store(jobs, draft, { key, terms });
+    } catch (error) {
+      throw new ProblemError(storageProblem(messageOf(error)));
+    }
+    for (const job of jobs) book.add(job);
+    this.schedule();
+  }
+
+  take(from: string, reports: Report[]): void {
+    for (const report of reports) this.book.take(from, report, Date.now());
+    this.schedule();
+  }
+
+  cancel(ids: string[], stopMessage: string): void {
+    for (const job of ids.flatMap((id) => this.book.jobs.get(id) ?? []))
+      this.book.cancel(job, stopMessage, Date.now());
+    this.commit();
+  }
+
+  reprioritize(job: FleetJob, priority: number): void {
+    this.book.reprioritize(job, priority);
+    this.commit();
+  }
+
+  /** Stores what has changed now, or throws. */
+  private commit(): void {
+    this.turn();
+    if (this.fault) throw new ProblemError(storageProblem(messageOf(this.fault)));
+  }
+
+  /** Any message may have been lost, so all that is open is said again now and then. */
+  resend(host?: string): void {
+    const isThere = (attempt: { host: string } | null) =>
+      attempt !== null && attempt.host === (host ?? attempt.host);
+    for (const job of this.book.placed)
+      if ([job.offer, ...job.abandoned].some(isThere)) this.book.unsent.add(job);
+    this.schedule();
+  }
+
+  /** Resolves after the next turn that changes a job, after `atMostMs`, or on abort. */
+  nextChange(atMostMs: number, signal: AbortSignal): Promise<void> {
+    return new Promise((resolve) => {
+      const finish = () => {
+        clearTimeout(timer);
+        this.watchers.delete(finish);
+        signal.removeEventListener("abort", finish);
+        resolve();
+      };
+      const timer = setTimeout(finish, atMostMs);
+      this.watchers.add(finish);
+      signal.addEventListener("abort", finish);
+    });
+  }
+
+  schedule(): void {
+    if (!this.isClosed) this.next ??= setImmediate(() => this.turn());
+  }
+
+  close(): void {
+    this.isClosed = true;
+    clearImmediate(this.next);
+    clearTimeout(this.alarm);
+  }
+
+  private turn(): void {
+    const { book, daemon } = this;
+    clearImmediate(this.next);
+    clearTimeout(this.alarm);
+    this.next = undefined;
+    if (this.isClosed) return;
+    let wakeAtMs = this.world.isConnected() ? this.decide() : Infinity;
+    try {
+      const hasChanged = book.changed.size > 0;
+      if (hasChanged) this.store([...book.changed], book);
+      this.fault = undefined;
+      book.settle();
+      this.sendOrders();
+      if (hasChanged) for (const watcher of [...this.watchers]) watcher();
+    } catch (error) {
+      if (!this.fault) daemon.parts.journal.warn(`Cannot store the fleet's jobs: ${messageOf(error)}.`);
+      this.fault = error;
+      wakeAtMs = Date.now() + RESAVE_MS;
+    }
+    this.alarm = setTimeout(() => this.schedule(), timerMs(wakeAtMs - Date.now()));
+  }
+
+  private decide(): number {
+    const { registry } = this.world;
+    const known = new Map<string, boolean | undefined>();
+    const lookUp = (id: string) => {
+      try {
+        return this.hasCompleted(id);
+      } catch {
+        return false;
+      }
+    };
+    return dispatch(this.book, {
+      hosts: registry.hosts,
+      isSilent: (host) => registry.isSilent(host),
+      hasCompleted: (id) => (known.has(id) ? known : known.set(id, lookUp(id))).get(id),
+      newToken: randomUUID,
+      wallMs: Date.now(),
+    });
+  }
+
+  private store(jobs: FleetJob[], { news }: Book, submitted?: { key: string | null; terms: Terms }): void {
+    const { notifier, users, journal } = this.daemon.parts;
+    const events = notifier.eventsOf(news, users.owner, this.daemon.config.hostName);
+    const forgotten = this.records.save(jobs, events, submitted);
+    if (events.length > 0) notifier.noticeNews();
+    for (const { type, workload, message } of news)
+      if (type !== "queued") journal.write(`[${workload.id}] ${type}: ${message}`);
+    this.world.mirror.note([...jobs.map(({ id }) => id), ...forgotten]);
+  }
+
+  private sendOrders(): void {
+    const { book, world } = this;
+    const byHost = new Map<string, Order[]>();
+    for (const job of book.unsent) {
+      const { offer } = job;
+      if (offer?.order === "run" && !offer.seen) void world.send(offer.host, this.offerOf(job, offer));
+      for (const { host, ...order } of book.ordersOf(job))
+        byHost.set(host, [...(byHost.get(host) ?? []), order]);
+    }
+    book.unsent.clear();
+    for (const [host, orders] of byHost) void world.send(host, { type: "orders", orders });
+  }
+
+  /** The origin keeps the terms that span attempts and hosts. */
+  private offerOf(job: FleetJob, { token, atMs }: Offer): OfferMessage {
+    const { id, owner, array, priority } = job;
+    const { request, scope } = this.records.terms(job);
+    const { host: _host, array: _array, after: _after, at: _at, retries: _retries, ...rest } = request;
+    return {
+      ...{ type: "offer", token, atMs, id, owner, scope },
+      arrayIndex: array?.index ?? null,
+      request: rest,
+      priority,
+    };
+  }
+}

@@ -1,0 +1,187 @@
+/** What goes from host to host over HTTP and not through Valkey: requests to models, and logs. */
+import type { IncomingMessage } from "node:http";
+import { json } from "node:stream/consumers";
+import { pipeline } from "node:stream/promises";
+import type { LogRange } from "../api/fleet.js";
+import { logs } from "../api/requests.js";
+import { read } from "../api/route.js";
+import { ledgerOf } from "../core/ledger.js";
+import { fail, messageOf, type Problem } from "../core/problem.js";
+import { OUTLOOKS, outlookOf } from "../core/together.js";
+import type { Daemon } from "../daemon/daemon.js";
+import { isCalled, type Offering } from "../gateway/catalog.js";
+import { PASS, type Passage, type Peers } from "../gateway/passage.js";
+import type { Reply } from "../gateway/reply.js";
+import { nowMs } from "../system/time.js";
+import type { Actor } from "../users/actor.js";
+import type { Member } from "./member.js";
+import type { Output } from "./output.js";
+import { Passes } from "./passes.js";
+import { Crossing, HELLO, Peer, PROOF, proofPurpose } from "./peer.js";
+import type { Row } from "./row.js";
+
+const LOGS = "/fleet/logs/";
+const START = "hotdesk-log-start";
+/** For this long, a host that could not be reached is tried after the others. */
+const DOUBT_MS = 10_000;
+
+export class FleetPeers implements Peers {
+  private readonly byName = new Map<string, Peer>();
+  private readonly passes: Passes;
+
+  constructor(
+    private readonly daemon: Daemon,
+    private readonly member: Member,
+  ) {
+    this.passes = new Passes(member.seal, member.boot, member.options.expiryMs);
+  }
+
+  /** While Valkey is away, those that were last known. Each proves who it is in any case. */
+  private get rows(): Row[] {
+    const { registry, options } = this.member;
+    return registry.hosts.flatMap(({ row }) =>
+      row.name !== options.name && row.json.address !== null && registry.mayBeThere(row) ? row : [],
+    );
+  }
+
+  offerings(): Offering[] {
+    return this.rows.flatMap(({ models }) =>
+      models.map(({ outlook, ...model }) => ({ ...model, isLoaded: outlook === "ready" })),
+    );
+  }
+
+  *ahead(model: string, { request, actor }: Reply): Iterable<Passage> {
+    const { state } = this.daemon;
+    const own = this.daemon.findModel(model);
+    const ownRank = OUTLOOKS.indexOf(
+      own ? outlookOf(state, ledgerOf(state), own.spec.name, nowMs()) : "barred",
+    );
+    const choices = this.rows.flatMap((row) => {
+      const outlook = row.models.find((one) => isCalled(one, model))?.outlook;
+      if (!outlook || row.bar) return [];
+      const peer = this.peerOf(row);
+      const isDoubted = Date.now() - (peer.failure?.atMs ?? 0) < DOUBT_MS;
+      const rank = Math.max(OUTLOOKS.indexOf(outlook), isDoubted ? OUTLOOKS.indexOf("evicts") + 0.5 : 0);
+      // Where no host can serve it, one that has it is best placed to say why.
+      return rank < ownRank || !own ? { peer, rank } : [];
+    });
+    const admin = actor?.scope === "admin" ? actor.account.name : null;
+    for (const { peer } of choices.sort((a, b) => a.rank - b.rank || a.peer.inFlight - b.peer.inFlight)) {
+      if (peer.channel.cause) continue;
+      yield new Crossing(peer, this.passes.issue(peer.row, request.method ?? "", request.url ?? "", admin));
+    }
+  }
+
+  obstacleTo(model: string): Problem | undefined {
+    const { registry, options } = this.member;
+    const having = registry.hosts.filter(
+      ({ row }) => row.name !== options.name && row.models.some((one) => isCalled(one, model)),
+    );
+    if (having.length === 0) return undefined;
+    const causes = having.map(({ row }) => `${row.name} ${row.bar ?? this.troubleWith(row)}.`);
+    return {
+      code: having.every(({ row }) => row.json.paused) ? "paused" : "fleet_unavailable",
+      message: `No host that has ${model} can serve it now. ${causes.join(" ")}`,
+      hint: "See `hotdesk hosts` and `hotdesk doctor`.",
+      retryAfterMs: DOUBT_MS,
+    };
+  }
+
+  async admit(request: IncomingMessage): Promise<Actor | undefined> {
+    const { admin } = this.passes.redeem(request);
+    return admin === null ? undefined : this.member.guests.actorFor(admin, "admin").catch(() => undefined);
+  }
+
+  async answer({ request, response }: Reply): Promise<void> {
+    const { member } = this;
+    const { pathname, search, searchParams } = new URL(request.url ?? "", "http://host");
+    if (pathname === HELLO) {
+      const proof = member.seal.close(proofPurpose(member.boot, member.address, search.slice(1)), true);
+      response.writeHead(200, { [PROOF]: proof, "content-length": 0 }).end();
+      return;
+    }
+    this.passes.redeem(request);
+    if (!pathname.startsWith(LOGS)) fail("not_found", "This host has no such route.", "Upgrade it.");
+    const hangUp = new AbortController();
+    response.once("close", () => hangUp.abort());
+    const range = read(logs, Object.fromEntries(searchParams));
+    const { start, chunks } = this.ownLog(pathname.slice(LOGS.length), range, hangUp.signal);
+    response.writeHead(200, { [START]: start, "x-accel-buffering": "no" }).flushHeaders();
+    await pipeline(chunks, response);
+  }
+
+  async logAt(host: string, token: string, range: LogRange, signal: AbortSignal): Promise<Output> {
+    if (host === this.member.options.name) return this.ownLog(token, range, signal);
+    const refuse = (cause: string) =>
+      fail(
+        "fleet_unavailable",
+        `Its log is on ${host}, which ${cause}.`,
+        "Try again when that host is back.",
+      );
+    const row = this.rows.find(({ name }) => name === host);
+    if (!row) return refuse(this.troubleWith(this.member.registry.host(host)?.row));
+    const { from, tail, follow } = range;
+    const path = `${LOGS}${token}?from=${from}&follow=${follow}${tail === undefined ? "" : `&tail=${tail}`}`;
+    const headers = { [PASS]: this.passes.issue(row, "GET", path, null) };
+    const answer = await this.peerOf(row)
+      .pool.request({ method: "GET", path, headers, signal })
+      .catch((error) => refuse(`cannot be reached (${messageOf(error)})`));
+    if (answer.statusCode === 200) return { start: Number(answer.headers[START]), chunks: answer.body };
+    const { error } = (await json(answer.body).catch(() => ({}))) as { error?: { message?: string } };
+    return fail(
+      "not_found",
+      error?.message ?? `${host} answered ${answer.statusCode}.`,
+      `Look for it on ${host}.`,
+    );
+  }
+
+  /** Why it cannot be reached, if it cannot. */
+  async probe(row: Row): Promise<string | undefined> {
+    return this.peerOf(row)
+      .pool.request({ method: "HEAD", path: "/health" })
+      .then(
+        () => undefined,
+        (error) => messageOf(error) || "it refuses connections",
+      );
+  }
+
+  /** What is in flight to a host that has gone would otherwise wait for ever. */
+  dropSilent(): void {
+    for (const [name, peer] of this.byName) {
+      if (!this.member.registry.isSilent(name) || peer.inFlight + peer.pool.stats.running === 0) continue;
+      // It may only be cut off from Valkey.
+      void this.probe(peer.row).then((cause) => cause && this.drop(peer, "went silent."));
+    }
+  }
+
+  close(): void {
+    for (const peer of this.byName.values()) this.drop(peer, "is no longer in this host's fleet.");
+  }
+
+  private drop(peer: Peer, what: string): void {
+    if (this.byName.get(peer.row.name) === peer) this.byName.delete(peer.row.name);
+    peer.close(what);
+  }
+
+  private troubleWith(row: Row | undefined): string {
+    if (!row || !this.member.registry.mayBeThere(row)) return "is silent";
+    if (row.json.address === null) return "has no gateway";
+    return `cannot be reached (${this.byName.get(row.name)?.failure?.cause ?? "it closed the connection"})`;
+  }
+
+  private peerOf(row: Row): Peer {
+    const known = this.byName.get(row.name);
+    if (known?.row.boot === row.boot && known.row.json.address === row.json.address) return known;
+    // What it still serves may go on, if only its config was edited.
+    known?.pool.close().catch(() => undefined);
+    const peer = new Peer(row, this.member.seal);
+    this.byName.set(row.name, peer);
+    return peer;
+  }
+
+  private ownLog(token: string, { from, tail = Infinity, follow }: LogRange, signal: AbortSignal): Output {
+    const { log, isLive } = this.member.guests.logOf(token);
+    const start = log.startAt(Math.max(from, log.end - tail));
+    return { start, chunks: log.read(start, () => follow && isLive(), signal) };
+  }
+}

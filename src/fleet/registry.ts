@@ -1,0 +1,101 @@
+/** The rows of all hosts: publishes this one's, and keeps what the others last said. */
+import type { Redis } from "ioredis";
+import { HOST_NAME } from "../config/units.js";
+import { fail } from "../core/problem.js";
+import { nowMs } from "../system/time.js";
+import type { FleetOptions } from "./options.js";
+import type { Host, Row } from "./row.js";
+import type { Seal } from "./seal.js";
+import { type Connection, PREFIX } from "./valkey.js";
+
+const ROWS = `${PREFIX}:hosts`;
+/** How long a silent host stays listed. */
+const FORGET_AFTER_MS = 7 * 24 * 60 * 60_000;
+
+export class Registry {
+  /** The names of rows that the secret does not open. */
+  strangers: string[] = [];
+  private readonly rows = new Map<string, Row>();
+  /** When the last reading began, and since when they have come without a gap. */
+  private heard = { wallMs: 0, atMs: -Infinity, sinceMs: Infinity };
+
+  constructor(
+    private readonly options: FleetOptions,
+    private readonly seal: Seal,
+    private readonly onRow: (row: Row, earlier: Host | undefined) => void,
+  ) {}
+
+  get hosts(): Host[] {
+    return [...this.rows.keys()].sort().flatMap((name) => this.host(name) ?? []);
+  }
+
+  host(name: string): Host | undefined {
+    const row = this.rows.get(name);
+    if (!row) return undefined;
+    return {
+      row,
+      state: Date.now() < row.expiresAtMs ? "alive" : this.isSilent(name) ? "silent" : "unheard",
+    };
+  }
+
+  /** Only a reading can tell, and only once Valkey has been there for long enough for that host to write. */
+  isSilent(name: string): boolean {
+    const { wallMs, atMs, sinceMs } = this.heard;
+    return atMs - sinceMs >= this.options.expiryMs && (this.rows.get(name)?.expiresAtMs ?? 0) < wallMs;
+  }
+
+  /** It was alive when we last could tell. */
+  mayBeThere({ expiresAtMs }: Row): boolean {
+    return expiresAtMs > this.heard.wallMs;
+  }
+
+  async follow(connection: Connection): Promise<void> {
+    this.heard.sinceMs = Infinity;
+    this.heard.atMs = -Infinity;
+    await connection.subscribe(ROWS, (text) => this.take(text));
+    await this.read(connection.redis);
+  }
+
+  async read(redis: Redis): Promise<void> {
+    const [wallMs, atMs] = [Date.now(), nowMs()];
+    const stored = Object.entries(await redis.hgetall(ROWS));
+    this.strangers = stored.flatMap(([name, text]) => (this.take(text) || !HOST_NAME.test(name) ? [] : name));
+    const hadGap = atMs - this.heard.atMs > (this.options.expiryMs + this.options.heartbeatMs) / 2;
+    this.heard = { wallMs, atMs, sinceMs: hadGap ? atMs : this.heard.sinceMs };
+    for (const { name, expiresAtMs } of this.rows.values()) {
+      if (expiresAtMs > wallMs - FORGET_AFTER_MS) continue;
+      this.rows.delete(name);
+      await redis.hdel(ROWS, name);
+    }
+  }
+
+  async publish(redis: Redis, row: Row): Promise<void> {
+    const known = this.host(row.name);
+    if (known?.state === "alive" && known.row.identity !== row.identity)
+      fail(
+        "fleet_unavailable",
+        `Another daemon is in the fleet as ${row.name}, so this one is not.`,
+        "Give one of them another `fleet.name`. If the other is gone, this one joins once its row has expired.",
+      );
+    const text = this.seal.close(["row"], row);
+    this.keep(row);
+    await Promise.all([redis.hset(ROWS, row.name, text), redis.publish(ROWS, text)]);
+  }
+
+  /** Whether it could be opened. */
+  private take(text: string): boolean {
+    const row = this.seal.open<Row>(["row"], text);
+    if (row) this.keep(row);
+    return row !== undefined;
+  }
+
+  /** An old row that is played back changes nothing. One from a clock that was far ahead does not shut out the next. */
+  private keep(row: Row): void {
+    const earlier = this.host(row.name);
+    const isAhead =
+      (earlier?.row.atMs ?? 0) > Date.now() + this.options.expiryMs && Date.now() < row.expiresAtMs;
+    if (earlier && (earlier.row.atMs === row.atMs || (earlier.row.atMs > row.atMs && !isAhead))) return;
+    this.rows.set(row.name, row);
+    this.onRow(row, earlier);
+  }
+}

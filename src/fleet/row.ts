@@ -1,0 +1,82 @@
+/** What a host publishes of itself. It is a view, and grants nothing. */
+import type { HostJson } from "../api/answers.js";
+import { hostJson } from "../api/machine-view.js";
+import type { PoolId } from "../core/claim.js";
+import type { Device, GpuFault } from "../core/hardware.js";
+import { ledgerOf } from "../core/ledger.js";
+import { pauseOf } from "../core/pause.js";
+import { AS_IT_IS, roomsOf } from "../core/room.js";
+import { managedDevices } from "../core/state.js";
+import { type Outlook, outlookOf } from "../core/together.js";
+import type { Daemon } from "../daemon/daemon.js";
+import type { Offering } from "../gateway/catalog.js";
+import { nowMs } from "../system/time.js";
+
+/** Stands for a budget that is off, as JSON has no `Infinity`. */
+const BOUNDLESS = 2 ** 40;
+/** Host memory never holds still. A smaller change waits for the next heartbeat. */
+const GRAIN = 256;
+
+export interface View {
+  json: HostJson;
+  /** Why it takes no work, if it does not. */
+  bar: string | null;
+  devices: Device[];
+  faults: GpuFault[];
+  pausedDevices: string[];
+  rooms: { pool: PoolId; capacity: number; free: number; vacant: boolean }[];
+  models: (Omit<Offering, "isLoaded"> & { outlook: Outlook })[];
+}
+
+export interface Row extends View {
+  name: string;
+  /** Of its state folder, and of this run of its daemon. */
+  identity: string;
+  boot: string;
+  fingerprints: Record<string, string>;
+  /** By its own wall clock, as is the next. It rises with each row and each report. */
+  atMs: number;
+  expiresAtMs: number;
+  /** How far that clock is ahead of Valkey's. */
+  aheadMs: number;
+}
+
+/** A host of the registry. It is `unheard` while its row has expired, but the fault may be ours or Valkey's. */
+export interface Host {
+  row: Row;
+  state: "alive" | "unheard" | "silent";
+}
+
+export function viewOf(daemon: Daemon, address: string | null): View {
+  const { state } = daemon;
+  const ledger = ledgerOf(state);
+  const roomOn = roomsOf(ledger, state.round.holds, AS_IT_IS);
+  const bars = [
+    pauseOf(state) && "is paused",
+    state.shuttingDown && "has shut down",
+    state.storageFault && "cannot write to its state folder",
+  ];
+  return {
+    json: hostJson(daemon, address),
+    bar: bars.find(Boolean) || null,
+    devices: managedDevices(state).map((device) => ({ ...device, processes: null })),
+    faults: state.faults,
+    pausedDevices: state.pauses.flatMap(({ device }) => device ?? []),
+    rooms: [...ledger.keys()].map((pool) => {
+      const { capacity = 0, free = 0, vacant = false } = roomOn(pool) ?? {};
+      return { pool, capacity: Math.min(capacity, BOUNDLESS), free: Math.min(free, BOUNDLESS), vacant };
+    }),
+    models: daemon.recipes.map(({ spec: { name }, aliases, listing }) => ({
+      ...{ name, aliases, listing },
+      outlook: outlookOf(state, ledger, name, nowMs()),
+    })),
+  };
+}
+
+/** Changes when the others may decide differently. */
+export function gistOf({ json, bar, faults, pausedDevices, rooms, models }: View): string {
+  const { address, running, queued, holds, orphans, drivers, budget } = json;
+  const room = rooms.map(({ capacity, free, vacant }) => [capacity, Math.floor(free / GRAIN), vacant]);
+  const counts = [running, queued, budget.leased_cpus, budget.leased_memory_mib];
+  return JSON.stringify([address, counts, holds, orphans, drivers, bar, faults, pausedDevices, room, models]);
+}

@@ -1,0 +1,44 @@
+/** Where a request can be sent: through the door of a model here, or on to another host. */
+import type { IncomingMessage } from "node:http";
+import type { Dispatcher } from "undici";
+import type { Problem } from "../core/problem.js";
+import type { Ticket } from "../delivery/channel.js";
+import type { Actor } from "../users/actor.js";
+import type { Offering } from "./catalog.js";
+import type { Reply } from "./reply.js";
+
+/** One request's way there. */
+export interface Passage {
+  readonly door: {
+    readonly url: URL;
+    readonly pool: Dispatcher;
+    withKey(headers: string[]): string[];
+    problem(what: string): Problem;
+  };
+  readonly ticket: Ticket<Problem>;
+  /** Nothing of it was sent, so something else can have it. */
+  readonly mayGoElsewhere: boolean;
+  /** Whether a POST to this path starts work that outlasts its answer. */
+  startsWork(path: string): boolean;
+  setWorking(working: boolean): void;
+  answered(status: number, receipt?: string): void;
+  dropped(): void;
+  broke(error: NodeJS.ErrnoException, what: string): Problem | undefined;
+}
+
+/** The header by which one host is known to another. */
+export const PASS = "hotdesk-pass";
+
+/** What the gateway asks of the fleet. */
+export interface Peers {
+  /** The models of the other hosts. */
+  offerings(): Offering[];
+  /** Ways to the hosts that are to be tried before this one, the best first. */
+  ahead(model: string, reply: Reply): Iterable<Passage>;
+  /** Why no other host took a model that some host has. */
+  obstacleTo(model: string): Problem | undefined;
+  /** Checks a request's pass. Resolves to the admin that it is for, if it is for one. */
+  admit(request: IncomingMessage): Promise<Actor | undefined>;
+  /** For a path below /fleet/. */
+  answer(reply: Reply): Promise<void>;
+}

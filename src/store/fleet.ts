@@ -1,0 +1,148 @@
+/** A host's own part of the fleet: the jobs that it is the origin of, and the tokens that it was offered. */
+import type { FleetJob, Terms } from "../fleet/job.js";
+import type { Queries } from "./database.js";
+import type { Outbox, OutgoingEvent } from "./outbox.js";
+
+/** How many ended fleet jobs an origin remembers. */
+const HISTORY = 10_000;
+const PRUNE_EVERY = 100;
+
+/** What became of an offer. With no `workload`, it was turned down, and never runs here. */
+export interface Guest {
+  workload: number | null;
+  isWithdrawn?: true;
+  refusal?: { message: string; isLasting: boolean };
+}
+
+export class FleetRecords {
+  private endedSincePrune = PRUNE_EVERY;
+
+  constructor(
+    private readonly queries: Queries,
+    private readonly outbox: Outbox,
+  ) {}
+
+  /** Tells this state folder from any other that goes by the same name. */
+  get identity(): string {
+    return this.queries.all<{ id: string }>("SELECT id FROM fleet_identity")[0]?.id ?? "";
+  }
+
+  lastNumber(): number {
+    return (
+      this.queries.all<{ last: number | null }>("SELECT max(number) AS last FROM fleet_jobs")[0]?.last ?? 0
+    );
+  }
+
+  /** Returns the IDs that fell out of the history. */
+  save(
+    jobs: FleetJob[],
+    events: OutgoingEvent[],
+    submitted?: { key: string | null; terms: Terms },
+  ): string[] {
+    const { queries } = this;
+    let forgotten: string[] = [];
+    queries.transaction(() => {
+      if (submitted)
+        queries.run(
+          "INSERT INTO fleet_submissions VALUES (?, ?, ?)",
+          ...[jobs[0]?.submission ?? 0, submitted.key, JSON.stringify(submitted.terms)],
+        );
+      for (const job of jobs) {
+        const isOpen = !job.end || job.abandoned.length > 0;
+        queries.run(
+          "REPLACE INTO fleet_jobs VALUES (?, ?, ?, ?, ?, ?)",
+          ...[job.number, job.id, job.submission, Number(isOpen), job.end?.atMs ?? null, JSON.stringify(job)],
+        );
+        if (job.end) this.endedSincePrune += 1;
+      }
+      this.outbox.add(events, Date.now());
+      if (this.endedSincePrune >= PRUNE_EVERY) forgotten = this.prune();
+    });
+    return forgotten;
+  }
+
+  job(id: string): FleetJob | undefined {
+    return this.jobs("WHERE id = ?", id)[0];
+  }
+
+  /** Those that have not ended, or have an attempt that is yet to be stopped. */
+  open(): FleetJob[] {
+    return this.jobs("WHERE is_open ORDER BY number");
+  }
+
+  /** Newest first. */
+  ended(offset: number, limit: number): FleetJob[] {
+    return this.jobs(
+      "WHERE ended_at IS NOT NULL ORDER BY ended_at DESC, number DESC LIMIT ? OFFSET ?",
+      limit,
+      offset,
+    );
+  }
+
+  latest(name: string, owner: string): FleetJob | undefined {
+    return this.jobs(
+      "WHERE job ->> 'name' = ? AND job ->> 'owner' = ? ORDER BY number DESC LIMIT 1",
+      name,
+      owner,
+    )[0];
+  }
+
+  ids(): string[] {
+    return this.queries.all<{ id: string }>("SELECT id FROM fleet_jobs").map(({ id }) => id);
+  }
+
+  after(number: number, limit: number): FleetJob[] {
+    return this.jobs("WHERE number > ? ORDER BY number LIMIT ?", number, limit);
+  }
+
+  /** What was submitted under an idempotency key. */
+  submitted(key: string): FleetJob[] {
+    return this.jobs(
+      "WHERE submission = (SELECT id FROM fleet_submissions WHERE key = ?) ORDER BY number",
+      key,
+    );
+  }
+
+  terms({ submission }: FleetJob): Terms {
+    const [row] = this.queries.all<{ terms: string }>(
+      "SELECT terms FROM fleet_submissions WHERE id = ?",
+      submission,
+    );
+    return JSON.parse(row?.terms ?? "{}");
+  }
+
+  guest(token: string): Guest | undefined {
+    const [row] = this.queries.all<{ guest: string }>(
+      "SELECT guest FROM fleet_tokens WHERE token = ?",
+      token,
+    );
+    return row && JSON.parse(row.guest);
+  }
+
+  saveGuest(token: string, guest: Guest): void {
+    this.queries.run("REPLACE INTO fleet_tokens VALUES (?, ?, ?)", token, JSON.stringify(guest), Date.now());
+  }
+
+  forgetGuestsBefore(wallMs: number): void {
+    this.queries.run("DELETE FROM fleet_tokens WHERE saved_at < ?", wallMs);
+  }
+
+  /** The newest number always stays, so that no ID is ever used twice. */
+  private prune(): string[] {
+    const gone = this.queries.all<{ id: string }>(
+      `DELETE FROM fleet_jobs WHERE NOT is_open AND number < (SELECT max(number) FROM fleet_jobs) AND number IN
+       (SELECT number FROM fleet_jobs WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT -1 OFFSET ?) RETURNING id`,
+      HISTORY,
+    );
+    if (gone.length > 0)
+      this.queries.run("DELETE FROM fleet_submissions WHERE id NOT IN (SELECT submission FROM fleet_jobs)");
+    this.endedSincePrune = 0;
+    return gone.map(({ id }) => id);
+  }
+
+  private jobs(clause: string, ...values: (string | number)[]): FleetJob[] {
+    return this.queries
+      .all<{ job: string }>(`SELECT job FROM fleet_jobs ${clause}`, ...values)
+      .map(({ job }) => JSON.parse(job));
+  }
+}

@@ -1,0 +1,292 @@
+// Jobs across real daemons and a real Valkey.
+import { existsSync, readdirSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { Desk, eventually, job, until } from "../rig/desk.js";
+import { enlist, SECRET, sees, shows, startFleet, startValkey } from "../rig/fleet.js";
+import { labOn } from "../rig/lab.js";
+
+const any = { host: "any" };
+
+test("a job goes where it fits, and is followed, explained, stopped and listed from any host", async (context) => {
+  const notify = [{ on: ["ended"], run: "sh -c 'cat >>heard'" }];
+  const { a, b, c } = await startFleet(context, {
+    a: { cards: [8], notify },
+    b: { cards: [48], notify },
+    c: { cards: [] },
+  });
+  a.env.OF_THE_SHELL = "stays here";
+  const submit = ["submit", "--host", "any", "--vram", "30G", "--env", "KEY=open sesame", "--name", "big"];
+  const id = (await a.cli(...submit, "--", ...job("big", 30, "--exit", "3"))).stdout.trim();
+  expect(id).toBe("a:1");
+  const [followed, waited] = [c.cli("logs", id, "-f"), c.cli("wait", id)];
+  await shows(c, id, { state: "running", host: "b" });
+  const [{ env }] = await until(() => b.events("start").length > 0 && b.events("start"));
+  expect([env.KEY, env.OF_THE_SHELL, env.HOTDESK_ID]).toEqual(["open sesame", undefined, id]);
+  const traffic = Buffer.concat([a, b, c].flatMap(({ wire }) => wire.sent)).toString();
+  expect(traffic).toContain("hotdesk:to-b");
+  for (const secret of ["sesame", SECRET, "job.mjs"]) expect(traffic).not.toContain(secret);
+
+  const next = await c.submit(job("next"), { ...any, name: "next", vram: "30G" });
+  const last = await c.submit(job("last"), { ...any, name: "last", vram: "30G" });
+  expect((await a.untilWhy(next, "gpu_lease_conflict")).message).toMatch(/^On b: .*big \(a:1\)/);
+  expect((await a.cli("why", last)).stdout).toMatch(/needs 30 GiB on one GPU.* waits its turn for b/);
+  for (const desk of [a, b, c])
+    expect(await desk.states()).toEqual({ big: "running", next: "queued", last: "queued" });
+  expect((await a.cli("status")).stdout).toMatch(
+    /\nb +alive +1 × RTX 4090 .*a:1 +job +big +running +b +0 +30 GiB/s,
+  );
+  expect((await b.api(`/workloads/${last}/extend`, { by: "1h" })).error.message).toMatch(/is on c, and only/);
+  expect(await c.json("update", last, "--priority", "4")).toMatchObject({ id: last, priority: 4 });
+  expect((await a.cli("stop", next, last)).stdout).toBe("2 workloads stopped.\n");
+
+  b.cards.open("big");
+  expect([(await followed).stdout, (await waited).code]).toEqual(["big: working\nbig: done\n", 3]);
+  for (const desk of [a, b, c]) {
+    const { workloads } = await desk.api("/history");
+    expect(workloads.map(({ id, reason }) => [id, reason]).sort()).toEqual([
+      [id, "failed"],
+      [next, "cancelled"],
+      [last, "cancelled"],
+    ]);
+  }
+  expect((await a.cli("show", "big")).stdout).toMatch(/host +b\n.*command .*1 on b .* failed +3/s);
+  await eventually(() =>
+    expect(JSON.parse(a.read("heard"))).toMatchObject({ workload: { id, exit_code: 3 } }),
+  );
+  expect(existsSync(join(b.folder, "heard"))).toBe(false);
+  expect((await c.cli("rerun", id)).stderr).toMatch(/on a has the command/);
+  expect(await a.ended((await a.cli("rerun", id)).stdout.trim())).toMatchObject({ id: "a:2", exit_code: 3 });
+  expect(await c.cli("run", "--host", "a", "--", "sh", "-c", "echo far; exit 4")).toMatchObject({
+    code: 4,
+    stdout: "far\n",
+  });
+});
+
+test("what no host can run is refused at once, or ends with each host's reason", async (context) => {
+  const { a, b } = await startFleet(context, { a: { cards: [8] }, b: { cards: [24] } });
+  const refusal = async (fields) =>
+    (await a.api("/workloads", { kind: "job", command: ["sh"], ...fields })).error;
+  expect(await refusal({ ...any, vram: "30G" })).toMatchObject({
+    code: "never_fits",
+    message: expect.stringMatching(/fits no host. On a: .* 7.7 GiB .* On b: .* 23.7 GiB/),
+  });
+  expect((await refusal({ host: "a", vram: "10G" })).code).toBe("never_fits");
+  expect((await refusal({ ...any, needs: ["chat"] })).message).toMatch("b has no model chat");
+  expect((await refusal({ ...any, image: "x" })).message).toMatch("b has no container runtime");
+  expect((await refusal({ host: "z" })).hint).toMatch("The fleet has a and b");
+  expect((await refusal({ ...any, on_conflict: "fail" })).message).toMatch("always waits");
+  expect((await refusal({ ...any, after: ["b:9"] })).code).toBe("workload_not_found");
+  expect((await refusal({ after: ["a:1"] })).hint).toBe("Add --host.");
+
+  const nowhere = await a.submit(["sh"], { ...any, cwd: "/nowhere" });
+  const after = await a.submit(["sh"], { ...any, after: [nowhere] });
+  expect(await b.cli("wait", nowhere)).toMatchObject({
+    code: 125,
+    stderr: expect.stringMatching(/On a: There is no folder \/nowhere.* On b: There is no folder/),
+  });
+  expect((await a.ended(after)).reason).toBe("dependency_failed");
+  b.install("only-on-b", "exit 0");
+  const found = await a.submit(["only-on-b"], { ...any, idempotency_key: "k" });
+  expect(await a.ended(found)).toMatchObject({ reason: "completed", host: "b", attempt: 1 });
+  expect(await a.submit(["only-on-b"], { ...any, idempotency_key: "k" })).toBe(found);
+});
+
+test("a waiting job moves to a host that falls free, and a paused host gets nothing", async (context) => {
+  const { a, b } = await startFleet(context, { a: {}, b: {} });
+  for (const desk of [a, b]) await desk.submit(job("own", 20), { name: "own", vram: "20G" });
+  await b.api("/pause", {});
+  await eventually(async () => expect((await a.api("/hosts")).hosts[1].paused).toBe(true));
+  const id = await a.submit(job("guest", 20), { ...any, vram: "20G" });
+  const pinned = await a.submit(["sh"], { host: "b" });
+  await shows(a, id, { host: "a", blocked_by: ["1"] });
+  expect((await a.api(`/workloads/${pinned}/why`)).message).toMatch("b is paused");
+  await b.api("/resume", {});
+  b.cards.open("own");
+  await shows(a, id, { host: "b", state: "running", attempt: 1 });
+  expect((await a.ended(pinned)).reason).toBe("completed");
+  a.cards.open("own");
+  b.cards.open("guest");
+  expect((await a.ended(id)).reason).toBe("completed");
+  expect([a.starts(), b.starts()]).toEqual([["own"], ["own", "guest"]]);
+});
+
+test("of the jobs on a host that goes silent, only one with retries runs elsewhere, and counts once", async (context) => {
+  const { a, b } = await startFleet(context, { a: {}, b: {} }, { expiry: "4s" });
+  await a.api("/pause", {});
+  const once = await a.submit(job("once", 0, "--exit", "5"), any);
+  const again = await a.submit(job("again"), { ...any, retries: 1 });
+  const unwanted = await a.submit(job("unwanted"), any);
+  await until(() => b.starts().length === 3);
+  const followed = a.cli("logs", again, "-f");
+  await new Promise((resolve) => followed.child.stdout.once("data", resolve));
+  await a.api("/resume", {});
+  await b.crash();
+
+  await shows(a, again, {
+    host: "a",
+    state: "running",
+    attempt: 2,
+    warning: expect.stringMatching("may overlap"),
+  });
+  expect((await a.api(`/workloads/${once}/why`)).message).toMatch("With no retries, it is not run elsewhere");
+  expect((await a.cli("doctor")).stdout).toMatch(/warning +b has been silent for/);
+  expect((await a.cli("hosts")).stdout).toMatch(/\nb +silent/);
+  expect((await a.cli("logs", once)).stderr).toMatch("Its log is on b, which is silent");
+  await a.api(`/workloads/${unwanted}/stop`, {});
+  expect((await a.ended(unwanted)).message).toMatch("it is stopped when that host returns");
+  b.cards.open("once");
+  await a.crash();
+  await Promise.all([a.serveAgain(), b.serveAgain()]);
+
+  expect(await a.ended(once)).toMatchObject({ exit_code: 5, attempt: 1 });
+  await until(() => b.survivors().length === 0);
+  await shows(a, again, { state: "running", warning: null });
+  a.cards.open("again");
+  await a.ended(again);
+  expect((await a.api(`/workloads/${again}`)).attempts).toMatchObject([
+    { host: "b", reason: "lost" },
+    { host: "a", reason: "completed" },
+  ]);
+  expect((await followed).stdout).toMatch(/again: done\n$/);
+  expect(a.starts()).toEqual(["again"]);
+});
+
+test("without Valkey a host starts and works, says so, and catches up, even if Valkey has lost everything", async (context) => {
+  const { valkey, a, b } = await startFleet(context, { a: {}, b: {} }, { expiry: "4s" });
+  const id = await a.submit(job("far"), { host: "b", retries: 3 });
+  const stopped = await a.submit(job("stopped"), { host: "b" });
+  await until(() => b.starts().length === 2);
+  a.wire.cut();
+  expect((await a.api("/workloads", { kind: "job", command: ["sh"], ...any })).error).toMatchObject({
+    code: "fleet_unavailable",
+    message: expect.stringMatching(/^Valkey at 127.0.0.1:\d+ cannot be used/),
+  });
+  await valkey.kill({ wipe: true });
+  await a.crash();
+  await a.serveAgain();
+  expect((await a.ended(await a.submit(["sh", "-c", "exit 0"]))).reason).toBe("completed");
+  expect((await a.cli("status")).stdout).toMatch("cannot be used");
+  expect((await a.cli("doctor")).stdout).toMatch(/fleet\n +error +Valkey at/);
+  expect((await a.api(`/workloads/${stopped}/stop`, {})).error.hint).toMatch("The stop is stored");
+  b.cards.open("far");
+  await eventually(async () =>
+    expect((await b.api("/hosts")).hosts[0]).toMatchObject({ name: "a", alive: false }),
+  );
+  a.wire.mend();
+  await valkey.start();
+  for (const desk of [a, b]) {
+    await shows(desk, id, { reason: "completed", attempt: 1 });
+    await shows(desk, stopped, { reason: "cancelled" });
+  }
+  expect(b.survivors()).toEqual([]);
+});
+
+test("whoever has Valkey and not the secret can neither start nor repeat a job, nor pass for a host", async (context) => {
+  const { valkey, a, b } = await startFleet(context, { a: {}, b: {} });
+  await b.crash();
+  const id = await a.submit(["sh", "-c", "echo ran >>ran"], { host: "b", cwd: b.folder });
+  const { Queue } = await import("bullmq");
+  const withQueue = (host, use) =>
+    valkey.with((connection) => use(new Queue(`to-${host}`, { connection, prefix: "hotdesk" })));
+  const [{ data: offer }] = await until(async () => {
+    const waiting = await withQueue("b", (queue) => queue.getWaiting());
+    return waiting.length > 0 && waiting;
+  });
+  await b.serveAgain();
+  expect((await a.ended(id)).reason).toBe("completed");
+
+  const forged = [
+    offer,
+    `${offer.slice(0, -9)}AAAA${offer.slice(-5)}`,
+    { type: "offer", request: { command: ["sh"] } },
+  ];
+  for (const host of ["a", "b"])
+    await withQueue(host, async (queue) => {
+      for (const data of forged) await queue.add("offer", data, { removeOnComplete: true });
+      await eventually(async () => expect(await queue.getJobCountByTypes("waiting", "active")).toBe(0));
+    });
+  for (const desk of [a, b]) await until(() => desk.output.includes("A message was dropped"));
+  expect([await a.states(), await b.states(), b.read("ran")]).toEqual([{}, {}, "ran\n"]);
+
+  const stranger = await (
+    await enlist(valkey, "z", { fleet: { secret: "another-secret-altogether" } })
+  ).serve();
+  await sees(stranger, ["z"]);
+  await valkey.with(async (redis) =>
+    redis.hset("hotdesk:hosts", "y", await redis.hget("hotdesk:hosts", "b")),
+  );
+  expect((await a.cli("doctor")).stdout).toMatch("z has another secret");
+  await sees(a, ["a", "b"]);
+  const twin = await (await enlist(valkey, "b")).serve();
+  await until(() => twin.output.includes("Another daemon is in the fleet as b"));
+});
+
+test("doctor tells of a Valkey that may lose things, and of a host that is set up differently", async (context) => {
+  const valkey = await startValkey(context, ["--maxmemory-policy", "allkeys-lru"]);
+  const [a, b] = await Promise.all([
+    enlist(valkey, "a"),
+    enlist(valkey, "b", { jobs: { time: "1h" }, fleet: { advertise: "http://127.0.0.1:1" } }),
+  ]);
+  // It joins by an edit of its config.
+  a.writeConfig({});
+  await Promise.all([a.serve(), b.serve()]);
+  expect((await a.api("/hosts")).hosts).toMatchObject([
+    { self: true, alive: true, gpus: [{ total_mib: 24_576 }] },
+  ]);
+  await a.edit(a.config);
+  await sees(a, ["a", "b"]);
+  const { stdout } = await a.cli("doctor");
+  for (const finding of [
+    /may evict keys/,
+    /keeps nothing on disk/,
+    /b is set up differently, in `jobs`/,
+    /of b cannot be reached at/,
+  ])
+    expect(stdout).toMatch(finding);
+  expect(a.output).toMatch(/warning: Valkey may evict keys/);
+});
+
+test("users map by name, with no more rights than they have there, and none to root", async (context) => {
+  const valkey = await startValkey(context);
+  const labs = [];
+  for (const name of ["a", "b"]) {
+    const lab = await enlist(valkey, name, {}, await labOn(context));
+    labs.push(await lab.open(lab.config));
+  }
+  const [a, b] = labs;
+  const personal = await (await enlist(valkey, "c")).serve();
+  await sees(a, ["a", "b", "c"]);
+  const there = { host: "b", cwd: "/" };
+  const id = await a.ana.submit(["sh", "-c", "id -un; sleep 600"], there);
+  await eventually(async () => expect((await a.ana.api(`/workloads/${id}/logs`)).text).toBe("ana\n"));
+  for (const [path, body] of [["logs"], ["stop", {}]])
+    for (const lab of labs) expect((await lab.bo.api(`/workloads/${id}/${path}`, body)).status).toBe(403);
+  expect((await b.ana.api(`/workloads/${id}/stop`, {})).workloads).toMatchObject([{ reason: "cancelled" }]);
+  expect(
+    (await a.ana.api("/workloads", { kind: "job", command: ["sh"], ...there, priority: 5 })).status,
+  ).toBe(403);
+  expect((await a.ended(await a.ana.submit(["sh"], { host: "c", cwd: "/" }))).message).toMatch(
+    'On c: There is no user "ana"',
+  );
+
+  const asRoot = async () => personal.ended(await personal.submit(["/bin/true"], there));
+  expect((await asRoot()).message).toMatch("nothing as root");
+  await b.edit({ ...b.config, fleet: { ...b.config.fleet, allowRoot: true } });
+  expect((await asRoot()).reason).toBe("completed");
+});
+
+test("with no fleet block, none of its code is loaded, and any host is this one", async () => {
+  const desk = new Desk();
+  desk.env.NODE_V8_COVERAGE = join(desk.folder, "loaded");
+  desk.writeConfig({});
+  await desk.serve();
+  expect((await desk.ended(await desk.submit(["sh", "-c", ":"], any))).id).toBe("1");
+  expect((await desk.cli("submit", "--host", "b", "sh")).stderr).toMatch("is in no fleet");
+  await desk.cli("shutdown");
+  await desk.exited;
+  const loaded = readdirSync(desk.env.NODE_V8_COVERAGE)
+    .map((file) => desk.read(`loaded/${file}`))
+    .join();
+  expect([/fastify/.test(loaded), /bullmq|ioredis|cli\/member/.test(loaded)]).toEqual([true, false]);
+});

@@ -1,0 +1,80 @@
+/** The other hosts of the fleet, each with its cards. */
+import type { HostJson } from "../../../src/api/answers.js";
+import { useLive, useNow } from "../live.js";
+import { cardName, gib, gpuLabel, percent, plural, span } from "../words.js";
+import { Prose } from "./states.js";
+
+function Other({ host }: { host: HostJson }) {
+  const now = useNow();
+  const { name, alive, paused, heard_at, gpus, running, queued, models, orphans } = host;
+  const loaded = models.flatMap((model) => (model.loaded ? model.name : [])).join(", ");
+  const facts = [
+    `${running} running`,
+    `${queued} queued`,
+    loaded && `loaded: ${loaded}`,
+    orphans.length > 0 && plural(orphans.length, "orphan"),
+  ];
+  return (
+    <li aria-label={name}>
+      <span class="line">
+        <bdi class="name">{name}</bdi>
+        <span class={`tag ${alive ? (paused ? "" : "good") : "bad"}`}>
+          {alive ? (paused ? "paused" : "alive") : `silent for ${span(now - Date.parse(heard_at))}`}
+        </span>
+        {alive && <span class="end soft small">{facts.filter(Boolean).join(" · ")}</span>}
+      </span>
+      <div class="others">
+        {(alive ? gpus : []).map((gpu) => (
+          <div key={gpu.uuid}>
+            <span class="line soft small">
+              {gpuLabel(gpu)} · {cardName(gpu.name)}
+              <span class="end">
+                {gpu.free_mib === null
+                  ? "not known"
+                  : `${gib(gpu.free_mib)} of ${gib(gpu.total_mib ?? 0)} GiB free`}
+              </span>
+            </span>
+            <div class="bar thin">
+              {Object.entries({
+                plain: gpu.leased_mib,
+                foreign: gpu.foreign_mib ?? 0,
+                held: gpu.held_mib,
+              }).map(
+                ([kind, mib]) =>
+                  mib > 0 && (
+                    <span
+                      key={kind}
+                      class={`part ${kind}`}
+                      style={{ width: percent(mib, gpu.total_mib ?? 0) }}
+                    />
+                  ),
+              )}
+            </div>
+          </div>
+        ))}
+      </div>
+    </li>
+  );
+}
+
+export function Fleet() {
+  const { hosts, fleet_error } = useLive().status;
+  if (hosts.length === 0 && !fleet_error) return null;
+  return (
+    <section class="panel" aria-label="Other hosts">
+      <h2>
+        Other hosts <span class="soft">{hosts.length || ""}</span>
+      </h2>
+      <ul class="rows">
+        {fleet_error && (
+          <li role="alert">
+            <Prose text={fleet_error} />
+          </li>
+        )}
+        {hosts.map((host) => (
+          <Other key={host.name} host={host} />
+        ))}
+      </ul>
+    </section>
+  );
+}
