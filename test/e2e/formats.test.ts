@@ -5,7 +5,8 @@ import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 import { MIGRATIONS } from "../../src/store/migrations.js";
 import { databaseOf, forgetBoot, withDatabase } from "../rig/database.js";
-import { Desk, eventually, startDesk, unsized, uuidOf } from "../rig/desk.js";
+import { Desk, eventually, unsized, uuidOf } from "../rig/desk.js";
+import { enlist, SECRET, startValkey } from "../rig/fleet.js";
 
 const fixtureOf = (format) => fileURLToPath(new URL(`../fixtures/format-${format}.db`, import.meta.url));
 const config = {
@@ -16,8 +17,8 @@ const config = {
 const cards = [24, 24];
 const place = { cwd: "/", env: { PATH: "/bin", GREETING: "grüß" } };
 
-async function leaveDatabase() {
-  const desk = await startDesk({ cards, ...config });
+async function leaveDatabase(context) {
+  const desk = await (await enlist(await startValkey(context), "box", { cards, ...config })).serve();
   await desk.chat("chat");
   await eventually(async () => expect((await desk.api("/models")).models[0].size_source).toBe("measured"));
   const submit = (name, script, fields) => desk.submit(["sh", "-c", script], { name, ...place, ...fields });
@@ -33,6 +34,7 @@ async function leaveDatabase() {
   await desk.api("/notify", { run: ["/bin/true"], cwd: "/", path: "/bin", on: ["stuck"] });
   const running = async () => Object.values(await desk.states()).filter((state) => state === "running");
   await eventually(async () => expect(await running()).toHaveLength(5));
+  await desk.submit(["sh"], { host: "box", name: "of the fleet", at: "2200-01-01T00:00:00Z" });
   await desk.api("/usage");
   const copy = `${desk.folder}/copy.db`;
   withDatabase(databaseOf(desk), (database) => database.prepare("VACUUM INTO ?").run(copy));
@@ -73,10 +75,17 @@ async function expectWhole(database, format = MIGRATIONS.length) {
   if (format < 3) return;
   expect((await desk.api("/tokens")).tokens).toMatchObject([{ name: "kept", scope: "read" }]);
   expect((await desk.api("/notify")).targets).toMatchObject([{ name: "true", on: ["stuck"] }]);
+  if (format < 4) return;
+  await desk.edit({ ...config, fleet: { url: "redis://127.0.0.1:1", name: "box", secret: SECRET } });
+  expect(await desk.api("/workloads/box:1")).toMatchObject({
+    name: "of the fleet",
+    state: "queued",
+    command: ["sh"],
+  });
 }
 
-test("after a reboot, what ran is lost or tried again, and all else is as it was", async () => {
-  const database = await leaveDatabase();
+test("after a reboot, what ran is lost or tried again, and all else is as it was", async (context) => {
+  const database = await leaveDatabase(context);
   await expectWhole(database);
   const fixture = fixtureOf(MIGRATIONS.length);
   if (process.env.SAVE_FIXTURE && !existsSync(fixture)) copyFileSync(database, fixture);

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { openPage } from "../rig/browser.js";
 import { Desk, eventually, gib, job, model, startDesk, until } from "../rig/desk.js";
+import { startFleet } from "../rig/fleet.js";
 import { labOn } from "../rig/lab.js";
 import { writeDay, writeHistory } from "../rig/made-up-day.js";
 
@@ -122,6 +123,20 @@ test("a model loads with progress, a conflict offers its three ways, and the swi
   await desk.untilStates({});
   await page.locator("[role=switch][aria-checked=true][aria-busy=false]").click();
   await until(async () => (await desk.api("/status")).pauses.length === 0);
+});
+
+test("the other hosts of a fleet are shown, with their jobs and logs, and so is a Valkey that is away", async (context) => {
+  const { valkey, a } = await startFleet(context, { a: {}, b: { cards: [48, 48] } });
+  await a.submit(job("far", 30), { host: "b", name: "far", vram: "30G" });
+  const page = await openPage(context, await linkOf(a));
+  await sees(region(page, "Other hosts"), "17.7 of 48 GiB free");
+  await sees(region(page, "Leases"), "b, GPU 0");
+  await photograph(page, "fleet");
+  await region(page, "Leases").getByRole("link").click();
+  await sees(page.getByRole("log"), "far: working");
+  await valkey.kill();
+  await go(page, "Now");
+  await sees(region(page, "Other hosts"), "cannot be used");
 });
 
 test("of 10,000 jobs only a page is fetched, and filters and Back find the rest", async (context) => {

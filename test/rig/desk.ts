@@ -18,6 +18,7 @@ import { fileURLToPath } from "node:url";
 import { expect, onTestFinished, vi } from "vitest";
 import { stringify } from "yaml";
 import { Cards, isAlive } from "./cards.mjs";
+import { installNvidiaSmi } from "./nvidia-smi.mjs";
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 export const CLI = here("../../dist/cli/main.js");
@@ -92,8 +93,7 @@ export class Desk {
       ...(typeof gpu === "number" ? { totalMib: gib(gpu) } : gpu),
     }));
     this.cards.update({ gpus: described, ...machine });
-    if (cards.length > 0)
-      this.install("nvidia-smi", `exec "${process.execPath}" "${here("./nvidia-smi.mjs")}" "$@"`);
+    if (cards.length > 0) this.cleanUps.push(installNvidiaSmi(this.cards, bin));
     onTestFinished(({ task }) => this.close(task.result?.state === "fail"));
   }
 

@@ -1,0 +1,211 @@
+// Where an origin sends its jobs, and what it makes of reports, with no clock, no Valkey and no daemon.
+import { expect, test } from "vitest";
+import { ledgerOf } from "../../src/core/ledger.js";
+import { AS_IT_IS, roomsOf } from "../../src/core/room.js";
+import { Book } from "../../src/fleet/book.js";
+import { dispatch } from "../../src/fleet/dispatch.js";
+import { submissionOf } from "./keys.js";
+import { machine } from "./machine.js";
+
+/** Each host is a real core on made-up cards. Messages arrive only when `settle` delivers them. */
+class Fleet {
+  book = new Book();
+  wallMs = 0;
+  tokens = 0;
+  jobs = {};
+  /** By token. */
+  guests = new Map();
+  silent = new Set();
+
+  constructor(cards) {
+    this.hosts = Object.fromEntries(Object.entries(cards).map(([name, gpus]) => [name, machine({ gpus })]));
+  }
+
+  submit(name, { host = null, retries = 0, after = [], array = null, submission, ...keys } = {}) {
+    const { claim, owner, project, priority } = submissionOf({ name, ...keys });
+    const number = Object.keys(this.jobs).length + 1;
+    this.jobs[name] = {
+      ...{ id: name, number, submission: submission ?? number, name, claim, owner, project, priority, keys },
+      ...{ host, after, array, retriesLeft: retries, needs: [], container: null, notBeforeMs: null },
+      ...{ offer: null, moves: 0, refusals: [], abandoned: [], past: [], end: null },
+    };
+    this.book.add(this.jobs[name]);
+    return this.jobs[name];
+  }
+
+  decide() {
+    const hosts = Object.entries(this.hosts).map(([name, { state }]) => {
+      const ledger = ledgerOf(state);
+      const rooms = [...ledger.keys()].map((pool) => ({
+        pool,
+        ...roomsOf(ledger, state.round.holds, AS_IT_IS)(pool),
+      }));
+      const json = { running: state.holders.size, queued: state.waiters.size, drivers: [] };
+      const row = { name, json, rooms, devices: state.devices, faults: [], pausedDevices: [], models: [] };
+      const bar = state.pauses.length > 0 ? "is paused" : null;
+      return { row: { ...row, bar, atMs: ++this.wallMs }, state: this.silent.has(name) ? "silent" : "alive" };
+    });
+    dispatch(this.book, {
+      ...{ hosts, wallMs: this.wallMs, newToken: () => `t${++this.tokens}` },
+      isSilent: (name) => this.silent.has(name),
+      hasCompleted: (id) => (this.jobs[id].end ? this.jobs[id].end.reason === "completed" : undefined),
+    });
+    return this.places();
+  }
+
+  report(host, token, fields) {
+    this.book.take(host, { token, atMs: ++this.wallMs, ...fields }, this.wallMs);
+  }
+
+  deliver(job, { token, host, order }) {
+    const box = this.hosts[host];
+    if (!this.guests.has(token))
+      this.guests.set(token, box.submit({ ...job.keys, name: `${job.name} ${token}` }));
+    const guest = this.guests.get(token);
+    const isWithdrawn = order === "withdraw" && guest.workload.attempts === 0;
+    if (isWithdrawn || order === "stop") box.stop(guest.name);
+    const { state, attempts, end } = guest.workload;
+    const workload = {
+      state,
+      attempt: attempts,
+      priority: job.priority,
+      reason: end?.reason,
+      exit_code: end?.exitCode,
+    };
+    const started_at = attempts > 0 ? "2026-01-01" : null;
+    this.report(
+      host,
+      token,
+      isWithdrawn ? { is: "withdrawn" } : { is: "seen", code: state, workload: { ...workload, started_at } },
+    );
+  }
+
+  settle(seconds = 1) {
+    for (let round = 0; round < 8; round++) {
+      this.wallMs += (seconds * 1000) / 8;
+      for (const job of this.book.placed) {
+        const attempts = [
+          ...job.abandoned.map((one) => ({ ...one, order: "stop" })),
+          ...(job.offer ? [job.offer] : []),
+        ];
+        for (const attempt of attempts) if (!this.silent.has(attempt.host)) this.deliver(job, attempt);
+      }
+      this.decide();
+    }
+    return this.places();
+  }
+
+  exit(job, code = 0) {
+    this.guests.get(job.offer.token).exit(code);
+    return this.settle();
+  }
+
+  /** By job: its host, with a ? while it waits there. */
+  places() {
+    const placed = Object.values(this.jobs).filter(({ offer }) => offer);
+    const mark = ({ seen }) => (seen?.workload.state === "running" ? "" : "?");
+    return Object.fromEntries(placed.map(({ name, offer }) => [name, offer.host + mark(offer)]));
+  }
+}
+
+test("a burst is spread over the room that there is, smallest card first, and one of the rest waits on each host", () => {
+  const fleet = new Fleet({ big: ["48G"], small: ["24G"] });
+  for (const name of "abcdefg") fleet.submit(name, { vram: "20G" });
+  expect(fleet.decide()).toEqual({ a: "small?", b: "big?", c: "big?" });
+  expect(fleet.settle()).toEqual({ a: "small", b: "big", c: "big", d: "big?", e: "small?" });
+});
+
+test("higher priority leaves the origin first, and an array keeps its limit across hosts", () => {
+  const fleet = new Fleet({ one: ["24G"], two: ["24G"] });
+  const array = [1, 2, 3].map((index) =>
+    fleet.submit(`part${index}`, { array: { index, limit: 1 }, submission: 1 }),
+  );
+  fleet.submit("low", { gpus: 1, host: "one" });
+  fleet.submit("high", { gpus: 1, host: "one", priority: 1 });
+  expect(fleet.settle()).toEqual({ part1: "two", high: "one", low: "one?" });
+  expect(fleet.exit(array[0])).toMatchObject({ part2: "two" });
+  expect(array[2].offer).toBeNull();
+});
+
+test("a job is offered elsewhere only once its withdrawal is confirmed, and stays if it has started meanwhile", () => {
+  const fleet = new Fleet({ one: ["24G"], two: ["24G"] });
+  const own = Object.values(fleet.hosts).map((box) => box.submit({ gpus: 1 }));
+  const job = fleet.submit("job", { gpus: 1 });
+  expect(fleet.settle()).toEqual({ job: "one?" });
+  own[1].exit(0);
+  for (let round = 0; round < 3; round++) expect(fleet.decide()).toEqual({ job: "one?" });
+  expect(job.offer.order).toBe("withdraw");
+  own[0].exit(0);
+  expect(fleet.settle()).toEqual({ job: "one" });
+  expect([job.offer.order, fleet.guests.size]).toEqual(["run", 1]);
+});
+
+test("a job behind long work moves to the host on which younger ones keep passing it", () => {
+  const fleet = new Fleet({ slow: ["24G"], quick: ["24G"] });
+  fleet.hosts.slow.submit({ gpus: 1 });
+  const jobs = [..."abcdefghij"].map((name) => fleet.submit(name, { gpus: 1 }));
+  expect(fleet.settle()).toMatchObject({ a: "quick", b: "slow?" });
+  const order = [];
+  while (order.length < 6) {
+    const running = jobs.find(({ name }) => fleet.places()[name] === "quick");
+    order.push(running.name);
+    fleet.exit(running);
+  }
+  expect(order).toContain("b");
+});
+
+test("a job that waits on a host that is paused moves on, even to a busy one", () => {
+  const fleet = new Fleet({ one: ["24G"], two: ["24G"] });
+  for (const box of Object.values(fleet.hosts)) box.submit({ gpus: 1 });
+  fleet.submit("job", { gpus: 1 });
+  expect(fleet.settle()).toEqual({ job: "one?" });
+  fleet.hosts.one.send({ type: "pause", devices: null, forMs: Infinity });
+  expect(fleet.settle()).toEqual({ job: "two?" });
+});
+
+test("the result of an attempt that was given up does not count, and neither does a report that is old or from another host", () => {
+  const fleet = new Fleet({ one: ["24G"], two: ["48G"] });
+  const job = fleet.submit("job", { vram: "1G", retries: 1 });
+  fleet.settle();
+  const { token } = job.offer;
+  const completed = { is: "seen", workload: { state: "ended", reason: "completed", attempt: 1 } };
+  fleet.report("two", token, completed);
+  fleet.report("one", token, { is: "unknown", atMs: 0 });
+  fleet.report("one", token, { is: "seen", atMs: 0, workload: { state: "queued", attempt: 0 } });
+  expect(fleet.places()).toEqual({ job: "one" });
+  fleet.silent.add("one");
+  expect(fleet.settle()).toEqual({ job: "two" });
+  fleet.report("one", token, completed);
+  expect([job.end, job.abandoned]).toEqual([null, []]);
+  fleet.exit(job, 7);
+  expect([job.end.exitCode, job.past.map(({ host, reason }) => `${host} ${reason}`)]).toEqual([
+    7,
+    ["one lost", "two failed"],
+  ]);
+});
+
+test("a stopped job is not tried again, and takes those that wait for it along", () => {
+  const fleet = new Fleet({ one: ["24G"] });
+  const [first, second] = [
+    fleet.submit("first", { retries: 5 }),
+    fleet.submit("second", { after: ["first"] }),
+  ];
+  expect(fleet.settle()).toEqual({ first: "one" });
+  fleet.guests.get(first.offer.token).exit(1);
+  fleet.book.cancel(first, "on request", fleet.wallMs);
+  expect(fleet.settle()).toEqual({});
+  expect([first.end.reason, second.end.reason, fleet.guests.size]).toEqual([
+    "failed",
+    "dependency_failed",
+    1,
+  ]);
+});
+
+test("a refusal that may pass costs no retry, and that host is asked again later", () => {
+  const fleet = new Fleet({ one: ["24G"] });
+  const job = fleet.submit("job");
+  fleet.decide();
+  fleet.report("one", job.offer.token, { is: "refused", message: "Its disk is full.", isLasting: false });
+  expect(fleet.decide()).toEqual({});
+  expect([fleet.settle(10), job.past]).toEqual([{ job: "one" }, []]);
+});
