@@ -28,8 +28,10 @@ export async function interleave(contenders, rounds = ROUNDS) {
   return results;
 }
 
-export const pick = (results, of) =>
-  Object.fromEntries(Object.entries(results).map(([name, rounds]) => [name, rounds.map(of)]));
+export const each = (byName, make) =>
+  Object.fromEntries(Object.entries(byName).map(([name, one]) => [name, make(one)]));
+
+export const pick = (results, of) => each(results, (rounds) => rounds.map(of));
 
 export async function timeMs(work) {
   const startMs = performance.now();

@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { Agent, request } from "node:http";
 import { tmpdir } from "node:os";
-import { delimiter, join } from "node:path";
+import { delimiter, join, resolve } from "node:path";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
@@ -12,6 +12,9 @@ import { freePort, isListening } from "../dist/system/ports.js";
 
 export const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 export const CLI = here("../dist/cli/main.js");
+
+/** With PROFILE=FOLDER, each daemon leaves a CPU profile there. */
+const PROFILING = process.env.PROFILE ? ["--cpu-prof", `--cpu-prof-dir=${resolve(process.env.PROFILE)}`] : [];
 
 export class Missing extends Error {}
 
@@ -90,7 +93,7 @@ export class Rig {
     const daemon = await this.server(
       (port) => {
         writeFileSync(file, JSON.stringify({ listen: `127.0.0.1:${port}`, control: "off", ...config }));
-        return [process.execPath, CLI, "serve", "--config", file];
+        return [process.execPath, ...PROFILING, CLI, "serve", "--config", file];
       },
       () => ({ HOTDESK_HOME: home, ...env }),
     );

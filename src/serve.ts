@@ -169,11 +169,12 @@ export class Serving implements Service {
   /** Leaves the fleet of an earlier config, if that was another. Resolves to the member, if it is a new one. */
   private async joinFleet(): Promise<Member | undefined> {
     const { fleet } = this.config;
-    if (JSON.stringify(fleet) === JSON.stringify(this.member?.options)) return undefined;
+    if (this.member?.adapt(fleet)) return undefined;
     const joining = fleet && (await import("./fleet/member.js"));
     await this.member?.close();
     this.member = joining && new joining.Member(this.daemon, fleet, () => this.listen);
     this.gateway.peers = this.member?.peers;
+    this.daemon.hintFor = (name) => this.member?.desk.hintFor(name);
     return this.member;
   }
 

@@ -127,7 +127,9 @@ const budget = z.object({
 const host = z.object({
   name: z.string(),
   self: z.boolean().describe("It is the one that answers."),
-  alive: z.boolean().describe("Its last word has not expired. If it has, the rest is as it then was."),
+  alive: z
+    .boolean()
+    .describe("It has not shut down, and its row has not expired. If not, the rest is as it last was."),
   heard_at: time,
   version: z.string(),
   address: z.string().nullable().describe("Of its gateway."),

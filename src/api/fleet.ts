@@ -23,7 +23,7 @@ export interface FleetDesk {
   history(filter: HistoryFilter): Promise<WorkloadJson[]>;
   show(id: string, actor: Actor): Promise<DetailsJson>;
   why(id: string): Promise<WhyJson>;
-  /** The job now, and whenever it has changed, until it has ended. */
+  /** The job now, and whenever it has changed, until it has ended or this host has left the fleet. */
   watch(id: string, signal: AbortSignal): Promise<AsyncIterable<WorkloadJson>>;
   log(
     id: string,

@@ -1,8 +1,7 @@
 /** What a submission or a load may ask for, by who sends it. */
-import { JOB_ID } from "../config/units.js";
 import { formatDuration } from "../core/format.js";
 import { fail } from "../core/problem.js";
-import type { OnConflict } from "../core/workload.js";
+import { idOf, type OnConflict } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Request } from "../daemon/submissions.js";
 import type { WorkloadRecord } from "../store/records.js";
@@ -25,7 +24,7 @@ export function requireOwnIfNamed(
     !daemon.parts.users.isSystem ||
     !found?.task ||
     found.owner === actor.account.name ||
-    JOB_ID.test(idOrName)
+    [`${found.id}`, idOf(found)].includes(idOrName)
   )
     return;
   fail(

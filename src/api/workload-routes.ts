@@ -100,9 +100,11 @@ export function workloadRoutes(service: Service): Route[] {
         if (workload) await daemon.until(() => workload.state === "ended", signal);
         return subjectJson(daemon, subject);
       },
-      async ofFleet({ id, signal }, fleet) {
+      async ofFleet({ id, signal, reply }, fleet) {
         for await (const workload of await fleet.watch(id, signal))
           if (workload.state === "ended") return workload;
+        // As at a restart, which clients ride through.
+        reply.hijack().raw.destroy();
         return STREAMED;
       },
     }),
@@ -178,14 +180,17 @@ export function workloadRoutes(service: Service): Route[] {
         const isTheirs = (one: Workload) => whose === undefined || daemon.ownerOf(one) === whose;
         const isPicked = (one: Pick<Workload, "project" | "state">) =>
           (project === undefined || one.project === project) && (!queued || one.state === "queued");
-        const inFleet = new Set(ids.filter((id) => fleet?.idOf(id, actor)));
+        const inFleet = (await fleet?.chosen(ids, whose)) ?? [];
+        const isElsewhere = (id: string) =>
+          liveNamed(daemon, id).every(({ task }) => task?.guest) &&
+          (fleet?.idOf(id, actor) || inFleet.some(({ name }) => name === id || name.startsWith(`${id}[`)));
         const named =
           ids.length > 0
-            ? ids.flatMap((id) => (inFleet.has(id) ? [] : allOf(daemon, id, isTheirs)))
+            ? ids.flatMap((id) => (fleet && isElsewhere(id) ? [] : allOf(daemon, id, isTheirs)))
             : liveWorkloads(daemon.state).filter((one) => one.task && isTheirs(one));
         const chosen = named.filter(isPicked);
         checkRights(daemon, actor, chosen);
-        const elsewhere = (await fleet?.chosen(ids, whose))?.filter(isPicked).map(({ id }) => id) ?? [];
+        const elsewhere = inFleet.filter(isPicked).map(({ id }) => id);
         const [stopped] = await Promise.all([
           fleet ? stopInFleet(fleet, call, elsewhere) : [],
           stopAs(daemon, call, chosen, !now),

@@ -111,7 +111,13 @@ async function wait(names: string[], options: Json): Promise<void> {
   const to = daemon();
   // A typo shows now, not after the first job's three days.
   const ids: string[] = [];
-  for (const name of names) ids.push((await to.ask<WorkloadJson>("GET", workloadPath(name))).id);
+  const warnings = new Set<string>();
+  for (const name of names) {
+    const { id, warning } = await to.ask<WorkloadJson>("GET", workloadPath(name));
+    ids.push(id);
+    if (warning && !options.json) warnings.add(warning);
+  }
+  for (const warning of warnings) say(warning);
   const workloads: WorkloadJson[] = [];
   for (const id of ids) {
     const ended = await throughRestarts(

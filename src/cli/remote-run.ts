@@ -16,7 +16,7 @@ export async function runRemotely(daemon: Transport, id: string): Promise<number
       process.exit(1);
     });
   });
-  void tellOfWaits(daemon, id).catch(() => undefined);
+  void tellOfWaits(daemon, id, signals).catch(() => undefined);
   try {
     for await (const chunk of readLog(daemon, workloadPath(id, "/logs"), true))
       if (!process.stdout.write(chunk)) await once(process.stdout, "drain");
@@ -31,8 +31,9 @@ export async function runRemotely(daemon: Transport, id: string): Promise<number
   return exitCodeFor(ended);
 }
 
-async function tellOfWaits(daemon: Transport, id: string): Promise<void> {
+async function tellOfWaits(daemon: Transport, id: string, signals: Signals): Promise<void> {
   for await (const { data } of await daemon.events<WorkloadJson>("GET", workloadPath(id, "/watch"))) {
+    if (data.state === "ended" || signals.received) return;
     if (data.warning) say(data.warning);
     else if (data.state === "running") say(`${id} is running on ${data.host}.`);
     else if (data.blocked_by.length > 0 || data.message.startsWith("No host")) say(data.message);

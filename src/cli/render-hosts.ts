@@ -22,6 +22,9 @@ function rowOf(host: HostJson): string[] {
   const loaded = models.flatMap((model) => (model.loaded ? model.name : [])).join(", ");
   const use = [
     gpus.length > 0 ? `${vram("free_mib")} of ${vram("total_mib")}` : "-",
+    [budget.leased_memory_mib, budget.memory_mib]
+      .flatMap((mib) => (mib === null ? [] : formatMib(mib)))
+      .join(" of "),
     budget.cpus === null ? `${budget.leased_cpus}` : `${budget.leased_cpus} of ${budget.cpus}`,
     `${running}`,
     `${queued}`,
@@ -34,7 +37,10 @@ function rowOf(host: HostJson): string[] {
 }
 
 export const hostsTable = (hosts: HostJson[]): string =>
-  table([["HOST", "STATE", "GPUS", "FREE VRAM", "CPUS", "RUNNING", "QUEUED", "NOTE"], ...hosts.map(rowOf)]);
+  table([
+    ["HOST", "STATE", "GPUS", "FREE VRAM", "MEMORY", "CPUS", "RUNNING", "QUEUED", "NOTE"],
+    ...hosts.map(rowOf),
+  ]);
 
 export const renderHosts = ({ hosts, fleet_error }: HostsJson): string =>
   [hostsTable(hosts), fleet_error].filter(Boolean).join("\n\n");

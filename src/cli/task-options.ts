@@ -2,6 +2,7 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { parseDriver, parseImage, parseMount, parseWorkdir } from "../config/container.js";
 import {
+  HOST_NAME,
   JOB_ID,
   parseArray,
   parseCount,
@@ -40,6 +41,11 @@ export function priorityOf(text: string): number {
   if (!/^[+-]?\d{1,4}$/.test(text) || Math.abs(Number(text)) > 1000)
     throw new InvalidArgumentError("Write a whole number from -1000 to 1000.");
   return Number(text);
+}
+
+function hostOf(text: string): string {
+  if (!HOST_NAME.test(text)) throw new InvalidArgumentError("Name one host, or write any.");
+  return text;
 }
 
 function variableOf(text: string, earlier: Record<string, string> = {}): Record<string, string> {
@@ -123,7 +129,7 @@ export const withJob = (command: Command): Command =>
       "a model that it calls, to be loaded beside it",
       (text, earlier: string[] = []) => [...earlier, text],
     )
-    .option("--host <name>", "run it on this host of the fleet, or on any")
+    .option("--host <name>", "run it on this host of the fleet, or on any", hostOf)
     .option("--retries <n>", "run it again if it fails", parsedBy(parseCount))
     .option("--preemptible", "let it yield to people and to higher priority, and be queued again");
 

@@ -38,8 +38,7 @@ export function fleetOf(file: ConfigFile, findings: Findings): FleetOptions | un
     );
   const shared = { jobs, sessions, sharing, projects, "fleet.heartbeat": heartbeat, "fleet.expiry": expiry };
   return {
-    ...{ name, secret, allowRoot, heartbeatMs: heartbeat, expiryMs: expiry },
-    url: url.replace(/^valkey/i, "redis"),
+    ...{ url, name, secret, allowRoot, heartbeatMs: heartbeat, expiryMs: expiry },
     advertise: fleet.advertise === undefined ? null : new URL(fleet.advertise).origin,
     fingerprints: Object.fromEntries(Object.entries(shared).map(([key, value]) => [key, digest(value)])),
   };

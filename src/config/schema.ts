@@ -14,6 +14,7 @@ import {
   parsePercent,
   parseShare,
   parseSize,
+  parseValkeyUrl,
   substituteVariables,
   UnitError,
 } from "./units.js";
@@ -209,10 +210,7 @@ const origin = (example: string) =>
 const required = (what: string) => z.string(`It has to be given: ${what}.`).pipe(name);
 
 export const fleetSchema = section({
-  url: required("where Valkey is, like redis://valkey.example.org:6379").refine(
-    (url) => /^(redis|valkey)s?:\/\/[^/]/i.test(url) && URL.canParse(url),
-    "Write it like redis://:PASSWORD@HOST:6379, or with rediss:// for TLS.",
-  ),
+  url: required("where Valkey is, like redis://valkey.example.org:6379").transform(catching(parseValkeyUrl)),
   secret: required("the same on every host, like the output of `openssl rand -hex 32`"),
   name: name.optional(),
   advertise: origin("http://box-1:3375").optional(),

@@ -140,3 +140,24 @@ const HOST = /[a-z\d][\w.-]{0,62}/i.source;
 export const HOST_NAME = new RegExp(`^${HOST}$`, "i");
 /** A fleet job's ID is its origin's name and a number: `box-1:12`. */
 export const JOB_ID = new RegExp(`^(?:(${HOST}):)?\\d{1,15}$`, "i");
+
+/** A password may be written as it is, or percent-encoded. The error quotes nothing, for its sake. */
+export function parseValkeyUrl(input: string): string {
+  const [, tls, user = "", password, place] =
+    input.match(/^(?:redis|valkey)(s?):\/\/(?:([^:@]*):(.*)@)?([^@/?#]+(?:\/\d*)?)$/is) ?? [];
+  const encoded = (text: string) => encodeURIComponent(percentDecoded(text));
+  const url = `redis${tls?.toLowerCase()}://${password === undefined ? "" : `${encoded(user)}:${encoded(password)}@`}${place}`;
+  if (place === undefined || !URL.canParse(url))
+    throw new UnitError(
+      "Write it like redis://:PASSWORD@HOST:6379, with rediss:// for TLS, and /NUMBER for a database.",
+    );
+  return url;
+}
+
+function percentDecoded(text: string): string {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}

@@ -15,7 +15,7 @@ import { pullOf } from "./runtimes.js";
 import { learnedSizeOf } from "./sizes.js";
 import { jobsNeeding, type State } from "./state.js";
 import { wishOf } from "./wish.js";
-import { type Holder, isHolder, nameOf, type Verdict, type Waiter, type Workload } from "./workload.js";
+import { type Holder, idOf, isHolder, nameOf, type Verdict, type Waiter, type Workload } from "./workload.js";
 
 export interface Explanation {
   code: string;
@@ -136,7 +136,7 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
     case "behind_waiter":
       return [`${facts} The room goes first to ${who}.`, later];
     case "gpu_lease_conflict": {
-      const ids = blockedBy.slice(0, MAX_NAMED).map(({ name, id, task }) => (task ? id : shellWord(name)));
+      const ids = blockedBy.slice(0, MAX_NAMED).map((one) => (one.task ? idOf(one) : shellWord(one.name)));
       const isFromJob = !waiter.task && blockedBy.some(({ kind }) => kind === "job");
       const needs = isFromJob
         ? ` A job that calls this model has to be submitted with --needs ${shellWord(waiter.name)}.`

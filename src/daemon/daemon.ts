@@ -25,6 +25,8 @@ export class Daemon {
   readonly submissions: Submissions;
   /** Why the config as it now is on disk is not in force. */
   configError: string | null = null;
+  /** Set in a fleet: what to say of a name that means nothing here. */
+  hintFor: ((name: string) => string | undefined) | undefined;
   private readonly runtime: Runtime;
   private byName = new Map<string, Recipe>();
 
@@ -75,6 +77,9 @@ export class Daemon {
 
   refuseModel(nameOrAlias: string): never {
     const message = `There is no model "${nameOrAlias.slice(0, 200)}".${didYouMean(nameOrAlias, this.byName.keys())}`;
+    const elsewhere = this.hintFor?.(nameOrAlias);
+    if (elsewhere)
+      fail("model_not_found", `There is no model "${nameOrAlias.slice(0, 200)}" here.`, elsewhere);
     const hint =
       this.byName.size > 0
         ? "List them with `hotdesk models`, or at /v1/models."

@@ -25,7 +25,7 @@ export function subjectOf(daemon: Daemon, idOrName: string, asking?: string): Su
       fail(
         "workload_not_found",
         `There is no workload ${idOrName}.`,
-        "See the IDs with `hotdesk status` and `hotdesk history`.",
+        daemon.hintFor?.(idOrName) ?? "See the IDs with `hotdesk status` and `hotdesk history`.",
       );
     return { recipe, live: workload && !workload.end ? [workload] : [], record };
   }
@@ -53,7 +53,7 @@ export function subjectOf(daemon: Daemon, idOrName: string, asking?: string): Su
   return fail(
     "workload_not_found",
     message,
-    "See them with `hotdesk status`, `hotdesk history` and `hotdesk models`.",
+    daemon.hintFor?.(name) ?? "See them with `hotdesk status`, `hotdesk history` and `hotdesk models`.",
   );
 }
 

@@ -5,7 +5,7 @@
 import type { WorkloadJson } from "../api/answers.js";
 import { type EndReason, RETRIED } from "../core/workload.js";
 import type { News } from "../notify/target.js";
-import { type FleetJob, isWaiting, type Offer } from "./job.js";
+import { type FleetJob, isWaiting, type Offer, type Refusal } from "./job.js";
 import type { Order, Report } from "./messages.js";
 
 /** How long a host is left alone after a refusal that may pass, or after a job was taken from it. */
@@ -19,6 +19,18 @@ export interface Outcome {
   exitCode?: number | null;
 }
 
+export function newsOf(type: News["type"], job: FleetJob, message: string, how?: Outcome): News {
+  const { id, name, owner, project, past } = job;
+  return {
+    type,
+    message,
+    attempt: past.at(-1)?.number ?? 0,
+    reason: how?.reason ?? null,
+    exitCode: how?.exitCode ?? null,
+    workload: { id, kind: "job", name, owner, project },
+  };
+}
+
 export class Book {
   /** In order of number. One that has ended stays while it has an abandoned attempt. */
   readonly jobs = new Map<string, FleetJob>();
@@ -29,6 +41,8 @@ export class Book {
   private readonly byToken = new Map<string, FleetJob>();
   /** By job and host: how many younger jobs like it have started there while it waited elsewhere. */
   private readonly passes = new WeakMap<Offer, Map<string, number>>();
+  /** By host and lane: until when it is spared jobs like one that it could not take. */
+  private readonly shunned = new Map<string, number>();
   private readonly lanes = new WeakMap<FleetJob, string>();
 
   add(job: FleetJob): void {
@@ -52,6 +66,10 @@ export class Book {
 
   timesPassed(offer: Offer, host: string): number {
     return this.passes.get(offer)?.get(host) ?? 0;
+  }
+
+  shunnedUntilMs(job: FleetJob, host: string): number {
+    return this.shunned.size > 0 ? (this.shunned.get(host + this.laneOf(job)) ?? 0) : 0;
   }
 
   offer(job: FleetJob, host: string, token: string, atMs: number): void {
@@ -78,10 +96,10 @@ export class Book {
     } else this.end(job, { reason: "cancelled", message: `${job.name} was cancelled ${stopMessage}.` }, atMs);
   }
 
-  /** It may be running there, so it is given up only if that was asked for, or its retries allow. */
-  noteSilence(job: FleetJob, atMs: number): void {
+  /** It may be running there, so it is given up only if that was asked for, or its retries allow and another host can have it. */
+  noteSilence(job: FleetJob, hasOtherHost: boolean, atMs: number): void {
     const { offer, name } = job;
-    if (!offer || (offer.order !== "stop" && job.retriesLeft === 0)) return;
+    if (!offer || (offer.order !== "stop" && (job.retriesLeft === 0 || !hasOtherHost))) return;
     const { token, host, order, stopMessage } = offer;
     const rest = `${host} is silent. If it still runs there, it is stopped when that host returns.`;
     job.abandoned.push({ token, host, atMs: offer.atMs });
@@ -135,13 +153,8 @@ export class Book {
     this.tell("ended", job, message, job.end);
   }
 
-  tell(type: News["type"], job: FleetJob, message: string, how?: Outcome): void {
-    const { id, name, owner, project, past } = job;
-    this.news.push({
-      ...{ type, message, attempt: past.at(-1)?.number ?? 0, reason: how?.reason ?? null },
-      exitCode: how?.exitCode ?? null,
-      workload: { id, kind: "job", name, owner, project },
-    });
+  private tell(type: News["type"], job: FleetJob, message: string, how: Outcome): void {
+    this.news.push(newsOf(type, job, message, how));
   }
 
   /** All that had changed is on the disk. */
@@ -167,7 +180,7 @@ export class Book {
         atMs,
       );
     } else if (report.is === "refused") {
-      this.takeBack(
+      this.noteRefusal(
         job,
         { host, message: report.message, untilMs: report.isLasting ? null : atMs + SHUN_MS },
         atMs,
@@ -179,12 +192,36 @@ export class Book {
       const { workload, code, hint } = report;
       const { reason, message, exit_code: exitCode } = workload;
       const wasWaiting = isWaiting(offer);
-      offer.seen = { atMs: report.atMs, workload, code, hint };
+      const isSame = offer.seen?.code === code && offer.seen.workload.state === workload.state;
+      offer.seen = {
+        atMs: report.atMs,
+        sinceMs: (isSame && offer.seen?.sinceMs) || report.atMs,
+        workload,
+        code,
+        hint,
+      };
       job.priority = workload.priority;
       this.changed.add(job);
       if (wasWaiting && workload.attempt > 0) this.noteStart(job, offer);
       if (workload.state === "ended") this.close(job, { reason: reason ?? "lost", message, exitCode }, atMs);
     }
+  }
+
+  /** What holds for one job of an array holds for the rest, and what may pass holds for any job like it. */
+  private noteRefusal(job: FleetJob, refusal: Refusal, atMs: number): void {
+    for (const [key, untilMs] of this.shunned) if (untilMs <= atMs) this.shunned.delete(key);
+    if (refusal.untilMs !== null) this.shunned.set(refusal.host + this.laneOf(job), refusal.untilMs);
+    else if (job.array)
+      for (const other of this.jobs.values()) {
+        const knows = other.refusals.some(({ host, untilMs }) => host === refusal.host && untilMs === null);
+        if (other.submission === job.submission && !other.end && !knows) this.addRefusal(other, refusal);
+      }
+    this.takeBack(job, refusal, atMs);
+  }
+
+  private addRefusal(job: FleetJob, refusal: Refusal): void {
+    job.refusals = [...job.refusals.filter(({ host }) => host !== refusal.host), refusal];
+    this.changed.add(job);
   }
 
   private noteStart(started: FleetJob, offer: Offer): void {
@@ -197,9 +234,9 @@ export class Book {
   }
 
   /** Its host has confirmed that the attempt never started, so it costs no retry. */
-  private takeBack(job: FleetJob, refusal: FleetJob["refusals"][number], atMs: number): void {
+  private takeBack(job: FleetJob, refusal: Refusal, atMs: number): void {
     const offer = this.dropOffer(job);
-    job.refusals = [...job.refusals.filter(({ host }) => host !== refusal.host), refusal];
+    this.addRefusal(job, refusal);
     if (offer?.order === "stop") this.cancel(job, `${offer.stopMessage}`, atMs);
   }
 
@@ -219,7 +256,7 @@ export class Book {
     if (offer.order !== "stop" && job.retriesLeft > 0 && RETRIED.includes(how.reason)) {
       job.retriesLeft -= 1;
       this.tell("requeued", job, `${how.message} It is queued again.`, how);
-    } else this.end(job, how, atMs, last);
+    } else this.end(job, how, last?.ended_at ? Date.parse(last.ended_at) : atMs, last);
   }
 }
 

@@ -4,10 +4,12 @@ import { adviceFor } from "../api/details-view.js";
 import type { FleetDesk, LogRange } from "../api/fleet.js";
 import { matches } from "../api/listings.js";
 import type { SubmitRequest } from "../api/requests.js";
+import { formatList } from "../core/format.js";
 import { SHUTTING_DOWN } from "../core/models.js";
 import { fail, ProblemError } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { liveNamed } from "../daemon/subjects.js";
+import { isCalled } from "../gateway/catalog.js";
 import type { HistoryFilter } from "../store/store.js";
 import { type Actor, isAdmin, mayManage, requireOwner, requireScope } from "../users/actor.js";
 import { type Directory, originOf } from "./directory.js";
@@ -15,10 +17,9 @@ import { checkFit, type Intake, intakeOf } from "./intake.js";
 import { describe, type FleetJob, type JobRequest } from "./job.js";
 import { jobJson, type Surroundings, whyOf } from "./job-view.js";
 import type { Member } from "./member.js";
-import { readOutput } from "./output.js";
-
-/** An order that no one confirms is sent again this often. */
-const RESEND_MS = 2000;
+import { OutputReader } from "./output.js";
+import { isPresent } from "./row.js";
+import { Stopping } from "./stopping.js";
 
 const isNamed = ({ name, array }: FleetJob, called: string): boolean =>
   name === called || (array !== null && name === `${called}[${array.index}]`);
@@ -36,18 +37,27 @@ export class Desk implements FleetDesk {
 
   hosts(): HostJson[] {
     const { member } = this;
-    const others = member.registry.hosts.filter(({ row }) => row.name !== member.options.name);
-    return [
-      member.view().json,
-      ...others.map(({ row, state }) => ({ ...row.json, self: false, alive: state === "alive" })),
-    ].sort((a, b) => a.name.localeCompare(b.name));
+    const others = member.registry.hosts
+      .filter(({ row }) => row.name !== member.options.name)
+      .map((host) => ({ ...host.row.json, name: host.row.name, self: false, alive: isPresent(host) }));
+    return [member.view().json, ...others].sort((a, b) => a.name.localeCompare(b.name));
+  }
+
+  /** For a name or a number that means nothing on this host. */
+  hintFor(text: string): string | undefined {
+    const { registry, options, origin } = this.member;
+    const having = registry.hosts.filter(({ row }) => row.models.some((model) => isCalled(model, text)));
+    const names = formatList(having.flatMap(({ row }) => (row.name === options.name ? [] : row.name)));
+    if (names) return `It is a model of ${names}. Send it a request through any gateway, or run this there.`;
+    if (origin.find(`${options.name}:${text}`)) return `Did you mean the fleet job ${options.name}:${text}?`;
+    return this.error ? `It may be on another host, which cannot be asked now. ${this.error}` : undefined;
   }
 
   idOf(idOrName: string, { account }: Actor): string | undefined {
     const { daemon, member } = this;
     if (/^\d+$/.test(idOrName) || daemon.findModel(idOrName)) return undefined;
-    if (liveNamed(daemon, idOrName).some(({ task }) => !task?.guest)) return undefined;
     if (this.isId(idOrName)) return idOrName;
+    if (this.isLocal(idOrName)) return undefined;
     const named = member.origin.live.filter((job) => isNamed(job, idOrName) && job.owner === account.name);
     if (named.length > 0) return named.at(-1)?.id;
     const [ended, local] = [
@@ -125,45 +135,28 @@ export class Desk implements FleetDesk {
   async log(id: string, range: LogRange, actor: Actor, signal: AbortSignal) {
     const job = await this.directory.find(id);
     requireOwner(actor, job, "read its log");
-    return readOutput(job, range, { directory: this.directory, peers: this.member.peers, signal });
+    return new OutputReader(this.directory, this.member.peers, signal).read(job, range);
   }
 
   async chosen(idsOrNames: string[], owner: string | undefined): Promise<WorkloadJson[]> {
-    const ours = idsOrNames.filter((one) => !/^\d+$/.test(one) && !this.daemon.findModel(one));
+    const { daemon, directory } = this;
+    const ours = idsOrNames.filter((one) => !/^\d+$/.test(one) && !daemon.findModel(one));
     const [ids, names] = [ours.filter((one) => this.isId(one)), ours.filter((one) => !this.isId(one))];
-    const pool = idsOrNames.length === 0 ? (await this.directory.live()).jobs : this.member.origin.live;
-    const picked = pool.filter(
-      (job) =>
-        job.owner === (owner ?? job.owner) &&
-        (idsOrNames.length === 0 || names.some((name) => isNamed(job, name))),
+    const isAll = idsOrNames.length === 0;
+    // A name that this host's own work has means nothing of another origin's.
+    const isWide = isAll || names.some((name) => !this.isLocal(name));
+    const picked = (isWide ? (await directory.live()).jobs : this.member.origin.live).filter(
+      (job) => job.owner === (owner ?? job.owner) && (isAll || names.some((name) => isNamed(job, name))),
     );
     const surroundings = this.surroundings();
-    return [...(await this.directory.findAll(ids)), ...picked].map((job) => jobJson(job, surroundings));
+    return [...(await directory.findAll(ids)), ...picked].map((job) => jobJson(job, surroundings));
   }
 
   async stop(ids: string[], actor: Actor, signal: AbortSignal): Promise<string[]> {
-    const { directory, member } = this;
-    const jobs = (await directory.findAll(ids)).filter(({ end }) => !end);
+    const jobs = (await this.directory.findAll(ids)).filter(({ end }) => !end);
     for (const job of jobs) requireOwner(actor, job, "stop it");
     const stopMessage = this.daemon.parts.users.isSystem ? `by ${actor.account.name}` : "on request";
-    const own = jobs.filter(({ id }) => directory.isOwn(id));
-    const foreign = jobs.filter(({ id }) => !directory.isOwn(id));
-    if (own.length > 0)
-      member.origin.cancel(
-        own.map(({ id }) => id),
-        stopMessage,
-      );
-    await this.relayStop(foreign, stopMessage);
-    for (const first of await directory.findAll(jobs.map(({ id }) => id))) {
-      let sentAtMs = Date.now();
-      for await (const job of directory.follow(first, signal)) {
-        if (job.end) break;
-        this.checkProgress(job, directory.isOwn(job.id));
-        if (Date.now() - sentAtMs < RESEND_MS) continue;
-        sentAtMs = Date.now();
-        await this.relayStop(foreign, stopMessage);
-      }
-    }
+    await new Stopping(this.member, this.directory, stopMessage).run(jobs, signal);
     return jobs.map(({ id }) => id);
   }
 
@@ -177,7 +170,7 @@ export class Desk implements FleetDesk {
       const host = job.offer?.host ?? job.origin;
       fail(
         "invalid_request",
-        `${describe(job)} is on ${host}, and only that host can change its terms.`,
+        `${describe(job)} ${job.offer ? "is on" : "waits at"} ${host}, and only that host can change its terms.`,
         "Run this there.",
       );
     }
@@ -188,10 +181,17 @@ export class Desk implements FleetDesk {
     return jobJson(job, this.surroundings());
   }
 
-  /** A name may look like an ID, but hardly has a host's name in it. */
+  /** A name may look like an ID. It is taken for one if it has a host's name in it, or might. */
   private isId(text: string): boolean {
     const origin = originOf(text);
-    return Boolean(origin && (this.member.registry.host(origin) || this.error || this.directory.isOwn(text)));
+    if (!origin) return false;
+    return Boolean(
+      this.member.registry.host(origin) || this.directory.isOwn(text) || (this.error && !this.isLocal(text)),
+    );
+  }
+
+  private isLocal(name: string): boolean {
+    return liveNamed(this.daemon, name).some(({ task }) => !task?.guest);
   }
 
   private surroundings(): Surroundings {
@@ -206,7 +206,7 @@ export class Desk implements FleetDesk {
     const first = accepted[0] as FleetJob;
     if (earlier.length === 0) {
       if (daemon.state.shuttingDown) throw new ProblemError(SHUTTING_DOWN);
-      checkFit(first, member.registry.hosts);
+      checkFit(first, member.registry);
       for (const id of first.after) member.origin.hasCompleted(id);
       member.origin.add(jobs, terms, key);
       // So that the ID means something on every host by the time that it is printed.
@@ -239,40 +239,5 @@ export class Desk implements FleetDesk {
       if (signature !== last) yield json;
       last = signature;
     }
-  }
-
-  /** Only its origin can cancel a job. While that is away, an attempt can still be stopped where it is. */
-  private async relayStop(jobs: FleetJob[], stopMessage: string): Promise<void> {
-    const { send } = this.member;
-    for (const origin of new Set(jobs.map((job) => job.origin))) {
-      const theirs = jobs.filter((job) => job.origin === origin);
-      if (await send(origin, { type: "cancel", ids: theirs.map(({ id }) => id), stopMessage })) continue;
-      for (const { offer } of theirs)
-        if (offer)
-          await send(offer.host, {
-            type: "orders",
-            orders: [{ token: offer.token, order: "stop", stopMessage }],
-          });
-    }
-  }
-
-  private checkProgress(job: FleetJob, isOwn: boolean): void {
-    const { valkey, registry } = this.member;
-    const { offer, origin } = job;
-    const name = describe(job);
-    if (valkey.fault)
-      fail(
-        "fleet_unavailable",
-        `${valkey.fault.message} ${name} is not known to be gone.`,
-        isOwn ? "The stop is stored, and is passed on when Valkey is back." : "Try again when it is back.",
-      );
-    if (!isOwn && registry.host(origin)?.state !== "alive")
-      fail(
-        "fleet_unavailable",
-        `Only ${origin} can cancel ${name}, and it is silent.${offer ? ` ${offer.host} has been told to stop its attempt.` : ""}`,
-        `Try again when ${origin} is back.`,
-      );
-    if (offer?.seen?.workload.state === "stuck")
-      fail("stuck", `On ${offer.host}: ${offer.seen.workload.message}`, "End what is left by hand.");
   }
 }

@@ -18,6 +18,7 @@ export class Directory {
   constructor(
     private readonly name: string,
     private readonly parts: { origin: Origin; mirror: Mirror; registry: Registry; records: FleetRecords },
+    private readonly closing: AbortSignal,
   ) {}
 
   private get others(): string[] {
@@ -51,12 +52,16 @@ export class Directory {
     return (await this.findAll([id]))[0] as FleetJob;
   }
 
-  /** The job again and again, until it has ended. While the mirror cannot be read, it stays as it was. */
+  /** The job again and again, until it has ended or this host has left. While the mirror cannot be read, it stays as it was. */
   async *follow(first: FleetJob, signal: AbortSignal): AsyncGenerator<FleetJob> {
     const { origin } = this.parts;
     const isOwn = this.isOwn(first.id);
     let job = first;
-    for (let waitMs: number = POLL_MS[0]; !signal.aborted; waitMs = Math.min(1.25 * waitMs, POLL_MS[1])) {
+    for (
+      let waitMs: number = POLL_MS[0];
+      !signal.aborted && !this.closing.aborted;
+      waitMs = Math.min(1.25 * waitMs, POLL_MS[1])
+    ) {
       const hasEnded = job.end !== null;
       yield job;
       if (hasEnded) return;

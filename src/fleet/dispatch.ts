@@ -18,6 +18,9 @@ const MOVE_AFTER_MS = [250, 5 * 60_000] as const;
 /** A host that has started this many younger jobs is the quicker one to wait on. Fewer could be chance. */
 const PASSES = 3;
 
+const NOTHING_TRAVELS =
+  "Its folder, program and user have to be there: no file travels, and no variable but those of --env.";
+
 export interface Situation {
   hosts: Host[];
   isSilent(host: string): boolean;
@@ -50,11 +53,12 @@ class Tally extends Map<string | number, number> {
 class Round {
   private wakeAtMs = Infinity;
   private readonly vacancies = new Vacancies();
-  /** Jobs that wait: by host, by host and lane, and by host and group. */
-  private readonly waiting = new Tally();
+  /** By host: the jobs that wait there. */
+  private readonly waiting = new Map<string, FleetJob[]>();
   /** Jobs that are out, by array. */
   private readonly out = new Tally();
-  private readonly blockedLanes = new Set<string>();
+  /** Lanes, each with the hosts that refuse it, whose first job has got nothing. */
+  private readonly blocked = new Set<string>();
   private readonly blockedInGroup = new Tally();
 
   constructor(
@@ -66,7 +70,8 @@ class Round {
     const { book, situation } = this;
     for (const job of book.placed) {
       book.forget(job, ({ atMs }) => situation.wallMs - atMs > TOKEN_LIFE_MS);
-      if (job.offer && situation.isSilent(job.offer.host)) book.noteSilence(job, situation.wallMs);
+      if (job.offer && situation.isSilent(job.offer.host))
+        book.noteSilence(job, this.choicesFor(job).length > 0, situation.wallMs);
       if (job.offer) this.count(job, job.offer);
     }
     for (const job of [...book.jobs.values()].sort((a, b) => b.priority - a.priority)) {
@@ -81,13 +86,16 @@ class Round {
     return atMs <= this.situation.wallMs;
   }
 
+  private waitingOn(host: string): FleetJob[] {
+    return this.waiting.get(host) ?? [];
+  }
+
   private count(job: FleetJob, offer: Offer): void {
     const { host, seen } = offer;
     this.out.add(job.submission);
-    if (isWaiting(offer))
-      for (const key of ["", this.book.laneOf(job), groupOf(job)]) this.waiting.add(`${host}\n${key}`);
+    if (isWaiting(offer)) this.waiting.set(host, [...this.waitingOn(host), job]);
     const target = this.situation.hosts.find(({ row }) => row.name === host);
-    const isInRow = target && seen && seen.code !== "checking" && seen.atMs < target.row.atMs;
+    const isInRow = target && seen && seen.code !== "checking" && seen.sinceMs < target.row.atMs;
     const fit = target && !isInRow && fitOf(job, target, this.situation.wallMs);
     if (fit && "options" in fit)
       this.vacancies.take(target.row, this.vacancies.find(target.row, fit.options));
@@ -102,28 +110,38 @@ class Round {
       this.wakeAtMs = situation.wallMs;
       return false;
     }
-    if (job.after.some((id) => !situation.hasCompleted(id))) return false;
-    if (job.after.length > 0) book.changed.add(Object.assign(job, { after: [] }));
-    return this.isDue(job.notBeforeMs ?? 0) && this.out.of(job.submission) < (job.array?.limit ?? Infinity);
+    // One that has completed may have left the history by the time that the rest have.
+    const after = job.after.filter((id) => !situation.hasCompleted(id));
+    if (after.length < job.after.length) book.changed.add(Object.assign(job, { after }));
+    return (
+      after.length === 0 &&
+      this.isDue(job.notBeforeMs ?? 0) &&
+      this.out.of(job.submission) < (job.array?.limit ?? Infinity)
+    );
   }
 
   private assign(job: FleetJob): void {
-    const { book, situation, waiting } = this;
+    const { book, situation } = this;
     const [lane, group] = [book.laneOf(job), groupOf(job)];
-    const isPlain = job.refusals.length === 0;
-    if (isPlain && (this.blockedLanes.has(lane) || this.blockedInGroup.of(group) >= DEPTH)) return;
+    const refusing = job.refusals.flatMap(({ host, untilMs }) =>
+      this.isDue(untilMs ?? Infinity) ? [] : host,
+    );
+    const kind = refusing.length > 0 ? `${lane}${refusing}` : lane;
+    if (this.blocked.has(kind) || this.blockedInGroup.of(group) >= DEPTH) return;
     if (this.failIfRefusedByAll(job)) return;
     const choices = this.choicesFor(job);
-    const hasPlace = ({ row: { name } }: Choice) =>
-      waiting.of(`${name}\n${lane}`) === 0 && waiting.of(`${name}\n${group}`) < MAX_WAITING;
-    const backlog = ({ row }: Choice) => row.json.queued + waiting.of(`${row.name}\n`);
+    const hasPlace = ({ row }: Choice) => {
+      const ofGroup = this.waitingOn(row.name).filter((other) => groupOf(other) === group);
+      return ofGroup.length < MAX_WAITING && !ofGroup.some((other) => book.laneOf(other) === lane);
+    };
+    const backlog = ({ row }: Choice) => row.json.queued + this.waitingOn(row.name).length;
     const row =
       this.vacancyAmong(choices)?.row ??
       choices.filter(hasPlace).sort((a, b) => backlog(a) - backlog(b))[0]?.row;
     if (row) book.offer(job, row.name, situation.newToken(), situation.wallMs);
     if (job.offer) this.count(job, job.offer);
-    else if (isPlain) {
-      this.blockedLanes.add(lane);
+    else {
+      this.blocked.add(kind);
       this.blockedInGroup.add(group);
     }
   }
@@ -137,7 +155,10 @@ class Round {
     if (causes.length === 0 || causes.length < fits.length) return false;
     this.book.end(
       job,
-      { reason: "launch_failed", message: `No host can run ${job.name}. ${causes.join(" ")}` },
+      {
+        reason: "launch_failed",
+        message: `No host can run ${job.name}. ${causes.join(" ")} ${NOTHING_TRAVELS}`,
+      },
       wallMs,
     );
     this.wakeAtMs = wallMs;
@@ -164,8 +185,8 @@ class Round {
 
   private choicesFor(job: FleetJob): Choice[] {
     const { hosts, wallMs } = this.situation;
-    for (const { untilMs } of job.refusals) this.isDue(untilMs ?? 0);
     return hostsFor(job, hosts).flatMap((host) => {
+      if (!this.isDue(this.book.shunnedUntilMs(job, host.row.name))) return [];
       const fit = fitOf(job, host, wallMs);
       return "options" in fit ? { row: host.row, options: fit.options } : [];
     });
@@ -178,7 +199,7 @@ class Round {
       if (!portions) return [];
       const rooms = this.vacancies.roomsOn(row);
       const roomMib = sum(portions, ({ pool }) => (isCard(pool) ? (rooms(pool)?.free ?? 0) : 0));
-      return { row, portions, roomMib, load: row.json.running + this.waiting.of(`${row.name}\n`) };
+      return { row, portions, roomMib, load: row.json.running + this.waitingOn(row.name).length };
     });
     return found.sort((a, b) => a.roomMib - b.roomMib || a.load - b.load)[0];
   }

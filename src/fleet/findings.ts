@@ -54,6 +54,10 @@ async function checkHost({ options, peers }: Member, { row, state }: Host): Prom
     `The clock of ${name} is ${formatDuration(Math.abs(aheadMs))} ${aheadMs > 0 ? "ahead of" : "behind"} Valkey's.`,
     "Have every machine keep its time by NTP: messages expire by the clock.",
   );
+  if (row.hasLeft)
+    return [
+      warning(`${name} has shut down, or left the fleet.`, "Start its daemon. It is forgotten after 7 days."),
+    ];
   if (state !== "alive") {
     const silence = warning(
       `${name} has been silent for ${formatDuration(Date.now() - row.atMs)}.`,
@@ -77,8 +81,10 @@ async function checkHost({ options, peers }: Member, { row, state }: Host): Prom
     trouble &&
       error(
         `The models and logs of ${name} cannot be reached${json.address ? ` at ${json.address}` : ""}: ${trouble}.`,
-        "On that host, set `listen` to an address that the others can reach, and `fleet.advertise` to its URL.",
+        "If its daemon answers there, set `listen` to an address that the others can reach, and `fleet.advertise` to its URL.",
       ),
   ].filter((finding) => typeof finding === "object");
-  return findings.length > 0 || !isOther ? findings : [ok(`${name} is alive, at ${json.address}.`)];
+  return findings.length > 0 || !isOther
+    ? findings
+    : [ok(`${name} is ${json.paused ? "paused" : "alive"}, at ${json.address}.`)];
 }

@@ -25,6 +25,8 @@ const LASTING: ProblemCode[] = [
   "forbidden",
 ];
 
+const FORGET_PERIOD_MS = 60 * 60_000;
+
 /** No user's key has a line break, but after a uid. */
 const keyOf = (token: string): string => `fleet\n${token}`;
 
@@ -34,6 +36,7 @@ export class Guests {
   private readonly told = new Map<Workload, string | undefined>();
   /** By token: the last of the messages about it, which are taken one at a time. */
   private readonly busy = new Map<string, Promise<unknown>>();
+  private forgotAtMs = -Infinity;
 
   constructor(
     private readonly daemon: Daemon,
@@ -49,7 +52,13 @@ export class Guests {
       if (workload.task?.guest) this.told.set(workload, "");
   }
 
+  get count(): number {
+    return this.told.size;
+  }
+
   forgetOld(): void {
+    if (nowMs() - this.forgotAtMs < FORGET_PERIOD_MS) return;
+    this.forgotAtMs = nowMs();
     this.records.forgetGuestsBefore(Date.now() - TOKEN_LIFE_MS);
   }
 
@@ -145,9 +154,10 @@ export class Guests {
       return { workload: ids[0] ?? null };
     } catch (error) {
       const { code, message, hint } = problemOf(error);
+      const advice = code === "launch_failed" ? "" : ` ${hint}`;
       return {
         workload: null,
-        refusal: { message: `${message} ${hint}`, isLasting: LASTING.includes(code) },
+        refusal: { message: message + advice, isLasting: LASTING.includes(code) },
       };
     }
   }

@@ -9,7 +9,7 @@ import { didYouMean } from "../system/nearest.js";
 import { type Actor, requireScope } from "../users/actor.js";
 import { fitOf, hostsFor } from "./fit.js";
 import type { FleetJob, JobRequest, Terms } from "./job.js";
-import type { Host } from "./row.js";
+import type { Registry } from "./registry.js";
 
 export interface Intake {
   jobs: FleetJob[];
@@ -56,20 +56,22 @@ export function intakeOf(daemon: Daemon, actor: Actor, given: JobRequest, index?
   };
 }
 
-export function checkFit(job: FleetJob, hosts: Host[]): void {
+export function checkFit(job: FleetJob, { hosts, strangers }: Registry): void {
   const names = hosts.map(({ row }) => row.name);
   const fits = hostsFor(job, hosts).map((host) => fitOf(job, host, job.createdAtMs));
   if (fits.length === 0)
     fail(
       "invalid_request",
       `There is no host "${job.host}".${didYouMean(job.host ?? "", names)}`,
-      `The fleet has ${formatList(names)}. Name one of them, or any.`,
+      strangers.includes(job.host ?? "")
+        ? "It has another `fleet.secret`. Give every host the same."
+        : `The fleet has ${formatList(names)}. Name one of them, or any.`,
     );
   const causes = fits.flatMap((fit) => ("cause" in fit && fit.isLasting ? fit.cause : []));
   if (causes.length === fits.length)
     fail(
       "never_fits",
-      `${job.name} fits ${job.host === null ? "no host" : `not on ${job.host}`}. ${causes.join(" ")}`,
-      "Ask for less. `hotdesk hosts` shows what each has.",
+      `${job.host === null ? `${job.name} fits no host` : `${job.host} cannot run ${job.name}`}. ${causes.join(" ")}`,
+      "Ask for what one of the hosts has: see `hotdesk hosts`.",
     );
 }

@@ -6,7 +6,7 @@ import { formatDuration, formatList } from "../core/format.js";
 import { iso } from "../system/time.js";
 import { fitOf, hostsFor } from "./fit.js";
 import type { FleetJob } from "./job.js";
-import type { Host } from "./row.js";
+import { type Host, isPresent } from "./row.js";
 
 export interface Surroundings {
   hosts: Host[];
@@ -16,7 +16,7 @@ export interface Surroundings {
 }
 
 const isAlive = (name: string, hosts: Host[]): boolean =>
-  hosts.some(({ row, state }) => row.name === name && state === "alive");
+  isPresent(hosts.find(({ row }) => row.name === name));
 
 /** Why what is shown of a job may no longer be so. */
 function warningOf(
@@ -25,11 +25,9 @@ function warningOf(
 ) {
   if (end) return null;
   if (error) return `${error} This is what was last known.`;
-  if (!isAlive(origin, hosts)) return `Its origin, ${origin}, is silent. This is what was last known.`;
+  if (!isAlive(origin, hosts)) return `Its origin, ${origin}, is away. This is what was last known.`;
   if (offer && !isAlive(offer.host, hosts))
-    return retriesLeft > 0
-      ? `${offer.host} is silent, so ${name} is about to be tried elsewhere.`
-      : `${offer.host} is silent, and ${name} may be running there. With no retries, it is not run elsewhere.`;
+    return `${offer.host} is away, and ${name} may be running there. ${retriesLeft > 0 ? "Once that host is silent, it is tried on any other that can take it." : "With no retries, it is not run elsewhere."}`;
   const earlier = formatList([...new Set(abandoned.map(({ host }) => host))]);
   return earlier ? `An earlier attempt may still be running on ${earlier}, so two may overlap.` : null;
 }
@@ -43,8 +41,19 @@ function reasonOf(
   if (end) return because(end.reason, end.message);
   if (offer?.order === "stop") return because("stopping", `${name} is being stopped on ${offer.host}.`);
   if (offer?.order === "withdraw") return because("moving", `${name} is being moved from ${offer.host}.`);
+  const startedAt = offer?.seen?.workload.state === "running" && offer.seen.workload.started_at;
+  if (startedAt)
+    return because(
+      "running",
+      `${name} has run on ${offer.host} for ${formatDuration(wallMs - Date.parse(startedAt))}.`,
+    );
+  // The IDs in it that are mere numbers are that host's.
   if (offer?.seen)
-    return because(offer.seen.code, `On ${offer.host}: ${offer.seen.workload.message}`, offer.seen.hint);
+    return because(
+      offer.seen.code,
+      `On ${offer.host}: ${offer.seen.workload.message}`,
+      offer.seen.hint && `On ${offer.host}: ${offer.seen.hint}`,
+    );
   if (offer) return because("offered", `${name} has been sent to ${offer.host}, which has not answered yet.`);
   if (after.length > 0)
     return because("dependency", `${name} waits for ${formatList(after.slice(0, 10))} to complete.`);
@@ -93,7 +102,7 @@ export function jobJson(job: FleetJob, surroundings: Surroundings): WorkloadJson
   return {
     ...{ id, kind: "job" as const, name, owner, project, priority },
     ...(seen ?? unplaced),
-    host: offer?.host ?? seen?.host ?? past.at(-1)?.host ?? job.origin,
+    host: offer?.host ?? seen?.host ?? past.at(-1)?.host ?? job.host ?? "any",
     state: end ? "ended" : (seen?.state ?? "queued"),
     reason: end?.reason ?? seen?.reason ?? null,
     message: reasonOf(job, surroundings).message,

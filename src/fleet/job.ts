@@ -31,7 +31,15 @@ export interface Offer {
   order: "run" | "withdraw" | "stop";
   /** Completes "… was stopped". */
   stopMessage?: string;
-  seen: Sighting | null;
+  /** `sinceMs` is when it was first seen in that state. */
+  seen: (Sighting & { sinceMs: number }) | null;
+}
+
+/** A host that a job is not offered to: for good, or until a time. */
+export interface Refusal {
+  host: string;
+  message: string;
+  untilMs: number | null;
 }
 
 export interface FleetJob {
@@ -58,8 +66,7 @@ export interface FleetJob {
   createdAtMs: number;
   offer: Offer | null;
   moves: number;
-  /** The hosts that it is not offered to: for good, or until a time. */
-  refusals: { host: string; message: string; untilMs: number | null }[];
+  refusals: Refusal[];
   /** Attempts on hosts that went silent. They are stopped when the host returns, and their results do not count. */
   abandoned: Pick<Offer, "token" | "host" | "atMs">[];
   past: (AttemptJson & { token: string })[];

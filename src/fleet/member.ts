@@ -2,7 +2,8 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 import type { Redis } from "ioredis";
-import { messageOf } from "../core/problem.js";
+import { plural } from "../core/format.js";
+import { fail, messageOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Finding } from "../doctor/finding.js";
 import { sleep } from "../system/time.js";
@@ -71,7 +72,7 @@ export class Member {
     this.desk = new Desk(
       daemon,
       this,
-      new Directory(name, { origin: this.origin, mirror, registry, records }),
+      new Directory(name, { origin: this.origin, mirror, registry, records }, this.closing.signal),
     );
   }
 
@@ -95,6 +96,15 @@ export class Member {
         () => this.noteConnection(),
       );
     })();
+  }
+
+  /** Whether it can go on under these options. Leaving would cut the requests that it is passing on. */
+  adapt(options: FleetOptions | undefined): boolean {
+    const terms = (one: FleetOptions | undefined) => JSON.stringify({ ...one, fingerprints: null });
+    if (!options || terms(options) !== terms(this.options)) return false;
+    this.options.fingerprints = options.fingerprints;
+    this.published = "";
+    return true;
   }
 
   view(): View {
@@ -145,6 +155,7 @@ export class Member {
   private async join(connection: Connection): Promise<void> {
     const { redis, signal } = connection;
     await this.registry.follow(connection);
+    await this.takeName(redis);
     await this.readClock(redis);
     await this.publish(redis);
     connection.consume(this.options.name, (data) => this.receive(data));
@@ -155,12 +166,30 @@ export class Member {
     })().catch(connection.end);
   }
 
+  /** Jobs and their attempts know a host by its name, so that changes only while there are none. */
+  private async takeName(redis: Redis): Promise<void> {
+    const records = this.daemon.parts.store.fleet;
+    const [earlier, { name }] = [records.name, this.options];
+    if (earlier === name) return;
+    const open = this.origin.book.jobs.size + this.guests.count;
+    if (earlier !== null && open > 0)
+      fail(
+        "fleet_unavailable",
+        `This host does not join as ${name}, as it has ${plural(open, "fleet job")} under the name ${earlier}.`,
+        `Set \`fleet.name\` to ${earlier} until they have ended.`,
+      );
+    if (earlier !== null && this.registry.host(earlier)?.row.identity === this.identity)
+      await Promise.all([this.registry.remove(redis, earlier), this.mirror.remove(redis, earlier)]);
+    records.name = name;
+  }
+
   private async beat(redis: Redis): Promise<void> {
     await this.readClock(redis);
     await this.registry.read(redis);
     await this.publish(redis);
     this.catchUp();
     this.peers.dropSilent();
+    this.tidy(() => this.guests.forgetOld());
   }
 
   private catchUp(): void {
@@ -177,9 +206,10 @@ export class Member {
     }
     daemon.parts.journal.write(`Joined the fleet as ${options.name}, on Valkey at ${valkey.address}.`);
     this.said.clear();
+    for (const name of this.registry.strangers)
+      this.warnOnce(`${name} has another \`fleet.secret\`, so it is left out.`);
     this.catchUp();
     this.noticeTurn();
-    this.tidy(() => this.guests.forgetOld());
   }
 
   private noteRow(row: Row, earlier: Host | undefined): void {
@@ -202,10 +232,12 @@ export class Member {
     const { identity, boot, aheadMs, options } = this;
     const view = this.view();
     const atMs = this.stamp();
+    const hasLeft = this.closing.signal.aborted;
     this.published = gistOf(view);
     return this.registry.publish(redis, {
       ...view,
-      ...(this.closing.signal.aborted && { bar: view.bar ?? "has left the fleet" }),
+      bar: view.bar ?? (hasLeft ? "has left the fleet" : null),
+      hasLeft,
       ...{ name: options.name, identity, boot, fingerprints: options.fingerprints },
       ...{ atMs, expiresAtMs: atMs + options.expiryMs, aheadMs },
     });

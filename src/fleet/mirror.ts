@@ -53,6 +53,10 @@ export class Mirror {
     return this.queued;
   }
 
+  async remove(redis: Redis, origin: string): Promise<void> {
+    await redis.del(Object.values(keysOf(origin)));
+  }
+
   jobs(origin: string, ids: string[]): Promise<FleetJob[]> {
     return this.valkey.ask(async ({ redis }) => {
       const jobs: FleetJob[] = [];

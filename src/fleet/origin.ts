@@ -3,9 +3,10 @@ import { randomUUID } from "node:crypto";
 import { fail, messageOf, ProblemError } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { storageProblem } from "../daemon/writer.js";
+import type { News } from "../notify/target.js";
 import type { FleetRecords } from "../store/fleet.js";
 import { timerMs } from "../system/time.js";
-import { Book } from "./book.js";
+import { Book, newsOf } from "./book.js";
 import { dispatch } from "./dispatch.js";
 import type { FleetJob, Offer, Terms } from "./job.js";
 import type { OfferMessage, Order, Report, Send } from "./messages.js";
@@ -63,10 +64,9 @@ export class Origin {
         `${book.jobs.size} fleet jobs from this host have not ended, of at most ${MAX_LIVE}.`,
         "Wait for some to run, or cancel some with `hotdesk stop --queued`.",
       );
-    const draft = new Book();
-    for (const job of jobs) draft.tell("queued", job, `${job.name} is queued.`);
+    const news = jobs.map((job) => newsOf("queued", job, `${job.name} is queued.`));
     try {
-      this.store(jobs, draft, { key, terms });
+      this.store(jobs, news, { key, terms });
     } catch (error) {
       throw new ProblemError(storageProblem(messageOf(error)));
     }
@@ -98,10 +98,9 @@ export class Origin {
 
   /** Any message may have been lost, so all that is open is said again now and then. */
   resend(host?: string): void {
-    const isThere = (attempt: { host: string } | null) =>
-      attempt !== null && attempt.host === (host ?? attempt.host);
-    for (const job of this.book.placed)
-      if ([job.offer, ...job.abandoned].some(isThere)) this.book.unsent.add(job);
+    const isOnHost = ({ offer, abandoned }: FleetJob) =>
+      offer?.host === host || abandoned.some((one) => one.host === host);
+    for (const job of this.book.placed) if (host === undefined || isOnHost(job)) this.book.unsent.add(job);
     this.schedule();
   }
 
@@ -139,7 +138,7 @@ export class Origin {
     let wakeAtMs = this.world.isConnected() ? this.decide() : Infinity;
     try {
       const hasChanged = book.changed.size > 0;
-      if (hasChanged) this.store([...book.changed], book);
+      if (hasChanged) this.store([...book.changed], book.news);
       this.fault = undefined;
       book.settle();
       this.sendOrders();
@@ -165,13 +164,16 @@ export class Origin {
     return dispatch(this.book, {
       hosts: registry.hosts,
       isSilent: (host) => registry.isSilent(host),
-      hasCompleted: (id) => (known.has(id) ? known : known.set(id, lookUp(id))).get(id),
+      hasCompleted(id) {
+        if (!known.has(id)) known.set(id, lookUp(id));
+        return known.get(id);
+      },
       newToken: randomUUID,
       wallMs: Date.now(),
     });
   }
 
-  private store(jobs: FleetJob[], { news }: Book, submitted?: { key: string | null; terms: Terms }): void {
+  private store(jobs: FleetJob[], news: News[], submitted?: { key: string | null; terms: Terms }): void {
     const { notifier, users, journal } = this.daemon.parts;
     const events = notifier.eventsOf(news, users.owner, this.daemon.config.hostName);
     const forgotten = this.records.save(jobs, events, submitted);

@@ -12,61 +12,80 @@ export interface Output {
   chunks: AsyncIterable<Buffer>;
 }
 
-interface Trace {
-  host: string;
-  token: string;
-  /** Where its positions begin. */
-  base: number;
-}
+type Trace = { host: string; token: string };
 
-function tracesOf({ offer, past }: FleetJob): Trace[] {
-  const all = offer && !isWaiting(offer) ? [...past, offer] : past;
-  return all.map(({ host, token }, nth) => ({ host, token, base: nth * SPAN }));
-}
+/** The attempts that have started, in order. */
+const tracesOf = ({ offer, past }: FleetJob): Trace[] =>
+  offer && !isWaiting(offer) ? [...past, offer] : past;
 
-/** That of its latest attempt, and with `follow` those of the attempts after it. */
-export async function readOutput(
-  first: FleetJob,
-  { from, tail, follow }: LogRange,
-  { directory, peers, signal }: { directory: Directory; peers: FleetPeers; signal: AbortSignal },
-): Promise<Output> {
-  let position = from;
-  const open = async (trace: Trace, bytes?: number) => {
-    const offset = position >= trace.base && position < trace.base + SPAN ? position - trace.base : 0;
-    const { start, chunks } = await peers.logAt(
-      trace.host,
-      trace.token,
-      { from: offset, tail: bytes, follow },
-      signal,
-    );
-    position = trace.base + start;
-    return chunks;
-  };
-  const latest = tracesOf(first).at(-1);
-  const mayGoOn = follow && !first.end;
-  let opened =
-    latest && (await open(latest, tail).catch((error) => (mayGoOn ? undefined : Promise.reject(error))));
+export class OutputReader {
+  constructor(
+    private readonly directory: Directory,
+    private readonly peers: FleetPeers,
+    private readonly signal: AbortSignal,
+  ) {}
 
-  async function* read(): AsyncGenerator<Buffer> {
-    if (!mayGoOn) return yield* opened ?? [];
-    let next = latest ? latest.base / SPAN : 0;
-    for await (const job of directory.follow(first, signal)) {
-      const traces = tracesOf(job);
-      for (let trace = traces[next]; trace; trace = traces[++next]) {
+  /** That of its latest attempt, and with `follow` those of the attempts after it. */
+  async read(job: FleetJob, { from, tail, follow }: LogRange): Promise<Output> {
+    const traces = tracesOf(job);
+    const nth = Math.max(0, traces.length - 1);
+    const offset = Math.floor(from / SPAN) === nth ? from % SPAN : 0;
+    const mayGoOn = follow && !job.end;
+    const [latest, peek] = [traces[nth], new AbortController()];
+    const range = { from: offset, tail, follow: false };
+    const sofar =
+      latest &&
+      (await this.peers
+        .logAt(latest.host, latest.token, range, mayGoOn ? peek.signal : this.signal)
+        .catch((error) => (mayGoOn ? undefined : Promise.reject(error))));
+    peek.abort();
+    const start = sofar?.start ?? offset;
+    const chunks = mayGoOn || !sofar ? this.follow(job, nth, start, mayGoOn) : sofar.chunks;
+    return { start: nth * SPAN + start, chunks };
+  }
+
+  private async *follow(
+    first: FleetJob,
+    firstNth: number,
+    from: number,
+    goesOn: boolean,
+  ): AsyncGenerator<Buffer> {
+    let [nth, offset] = [firstNth, from];
+    for await (const job of goesOn ? this.directory.follow(first, this.signal) : []) {
+      for (let trace = tracesOf(job)[nth]; trace; trace = tracesOf(job)[nth]) {
         try {
-          for await (const chunk of opened ?? (await open(trace))) {
-            position += chunk.length;
+          for await (const chunk of this.followOne(job, trace, offset)) {
+            offset += chunk.length;
             yield chunk;
           }
         } catch (error) {
-          // Its host is away. It is tried again, unless another attempt has taken its place.
-          if (trace === traces.at(-1) && job.end) throw error;
-          if (trace === traces.at(-1)) break;
-        } finally {
-          opened = undefined;
+          // Its host is away. It is asked again, unless the attempt has been given up.
+          if (job.offer?.token === trace.token) break;
+          if (job.end && !isGivenUp(job, trace) && !tracesOf(job)[nth + 1]) throw error;
         }
+        [nth, offset] = [nth + 1, 0];
       }
+      if (job.end) return;
+    }
+    // It breaks the connection, so that the reader asks again.
+    if (goesOn) throw new Error("This host has left the fleet.");
+  }
+
+  /** A host that is cut off from the fleet may still send, and is not told to stop until it is back. */
+  private async *followOne(first: FleetJob, trace: Trace, from: number): AsyncGenerator<Buffer> {
+    const over = new AbortController();
+    const signal = AbortSignal.any([over.signal, this.signal]);
+    const watch = async () => {
+      for await (const job of this.directory.follow(first, signal)) if (isGivenUp(job, trace)) over.abort();
+    };
+    watch().catch(() => over.abort());
+    try {
+      yield* (await this.peers.logAt(trace.host, trace.token, { from, follow: true }, signal)).chunks;
+    } finally {
+      over.abort();
     }
   }
-  return { start: position, chunks: read() };
 }
+
+const isGivenUp = ({ abandoned }: FleetJob, trace: Trace): boolean =>
+  abandoned.some(({ token }) => token === trace.token);

@@ -126,6 +126,8 @@ export class FleetPeers implements Peers {
     const answer = await this.peerOf(row)
       .pool.request({ method: "GET", path, headers, signal })
       .catch((error) => refuse(`cannot be reached (${messageOf(error)})`));
+    // It fails when it is given up, which its reader may do without having read it.
+    answer.body.on("error", () => undefined);
     if (answer.statusCode === 200) return { start: Number(answer.headers[START]), chunks: answer.body };
     const { error } = (await json(answer.body).catch(() => ({}))) as { error?: { message?: string } };
     return fail(

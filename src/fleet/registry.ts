@@ -12,6 +12,9 @@ const ROWS = `${PREFIX}:hosts`;
 /** How long a silent host stays listed. */
 const FORGET_AFTER_MS = 7 * 24 * 60 * 60_000;
 
+/** Channels, unlike keys, are shared by all databases. */
+const channelOf = ({ options }: Redis): string => `${ROWS}:${options.db ?? 0}`;
+
 export class Registry {
   /** The names of rows that the secret does not open. */
   strangers: string[] = [];
@@ -52,7 +55,7 @@ export class Registry {
   async follow(connection: Connection): Promise<void> {
     this.heard.sinceMs = Infinity;
     this.heard.atMs = -Infinity;
-    await connection.subscribe(ROWS, (text) => this.take(text));
+    await connection.subscribe(channelOf(connection.redis), (text) => this.take(text));
     await this.read(connection.redis);
   }
 
@@ -62,11 +65,13 @@ export class Registry {
     this.strangers = stored.flatMap(([name, text]) => (this.take(text) || !HOST_NAME.test(name) ? [] : name));
     const hadGap = atMs - this.heard.atMs > (this.options.expiryMs + this.options.heartbeatMs) / 2;
     this.heard = { wallMs, atMs, sinceMs: hadGap ? atMs : this.heard.sinceMs };
-    for (const { name, expiresAtMs } of this.rows.values()) {
-      if (expiresAtMs > wallMs - FORGET_AFTER_MS) continue;
-      this.rows.delete(name);
-      await redis.hdel(ROWS, name);
-    }
+    for (const { name, expiresAtMs } of this.rows.values())
+      if (expiresAtMs < wallMs - FORGET_AFTER_MS) await this.remove(redis, name);
+  }
+
+  async remove(redis: Redis, name: string): Promise<void> {
+    this.rows.delete(name);
+    await redis.hdel(ROWS, name);
   }
 
   async publish(redis: Redis, row: Row): Promise<void> {
@@ -79,7 +84,7 @@ export class Registry {
       );
     const text = this.seal.close(["row"], row);
     this.keep(row);
-    await Promise.all([redis.hset(ROWS, row.name, text), redis.publish(ROWS, text)]);
+    await Promise.all([redis.hset(ROWS, row.name, text), redis.publish(channelOf(redis), text)]);
   }
 
   /** Whether it could be opened. */
@@ -95,6 +100,11 @@ export class Registry {
     const isAhead =
       (earlier?.row.atMs ?? 0) > Date.now() + this.options.expiryMs && Date.now() < row.expiresAtMs;
     if (earlier && (earlier.row.atMs === row.atMs || (earlier.row.atMs > row.atMs && !isAhead))) return;
+    const renamed = [...this.rows.values()].find(
+      ({ name, identity }) => identity === row.identity && name !== row.name,
+    );
+    if (renamed && renamed.atMs > row.atMs) return;
+    this.rows.delete(renamed?.name ?? "");
     this.rows.set(row.name, row);
     this.onRow(row, earlier);
   }

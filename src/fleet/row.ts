@@ -37,6 +37,8 @@ export interface Row extends View {
   /** By its own wall clock, as is the next. It rises with each row and each report. */
   atMs: number;
   expiresAtMs: number;
+  /** Its last row before a shutdown. */
+  hasLeft: boolean;
   /** How far that clock is ahead of Valkey's. */
   aheadMs: number;
 }
@@ -46,6 +48,8 @@ export interface Host {
   row: Row;
   state: "alive" | "unheard" | "silent";
 }
+
+export const isPresent = (host: Host | undefined): boolean => host?.state === "alive" && !host.row.hasLeft;
 
 export function viewOf(daemon: Daemon, address: string | null): View {
   const { state } = daemon;

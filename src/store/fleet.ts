@@ -27,6 +27,15 @@ export class FleetRecords {
     return this.queries.all<{ id: string }>("SELECT id FROM fleet_identity")[0]?.id ?? "";
   }
 
+  /** What it last joined as. */
+  get name(): string | null {
+    return this.queries.all<{ name: string | null }>("SELECT name FROM fleet_identity")[0]?.name ?? null;
+  }
+
+  set name(name: string) {
+    this.queries.run("UPDATE fleet_identity SET name = ?", name);
+  }
+
   lastNumber(): number {
     return (
       this.queries.all<{ last: number | null }>("SELECT max(number) AS last FROM fleet_jobs")[0]?.last ?? 0

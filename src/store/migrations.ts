@@ -109,6 +109,6 @@ export const MIGRATIONS: readonly string[] = [
    -- The attempts that this host was offered, so that a second delivery starts nothing.
    CREATE TABLE fleet_tokens (token TEXT PRIMARY KEY, guest TEXT NOT NULL, saved_at INTEGER NOT NULL) STRICT;
 
-   CREATE TABLE fleet_identity (id TEXT NOT NULL) STRICT;
-   INSERT INTO fleet_identity VALUES (lower(hex(randomblob(8))));`,
+   CREATE TABLE fleet_identity (id TEXT NOT NULL, name TEXT) STRICT;
+   INSERT INTO fleet_identity VALUES (lower(hex(randomblob(8))), NULL);`,
 ];

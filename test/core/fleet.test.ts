@@ -201,6 +201,38 @@ test("a stopped job is not tried again, and takes those that wait for it along",
   ]);
 });
 
+test("a job that no other host could take is not given up, whatever its retries", () => {
+  const fleet = new Fleet({ one: ["48G"], two: ["24G"] });
+  fleet.submit("named", { host: "one", retries: 1 });
+  fleet.submit("large", { vram: "30G", retries: 1 });
+  fleet.settle();
+  fleet.silent.add("one");
+  expect(fleet.settle()).toEqual({ named: "one", large: "one" });
+});
+
+test("a host that turns down one job of an array is not offered the rest", () => {
+  const fleet = new Fleet({ one: ["24G"], two: ["48G"] });
+  const jobs = [1, 2, 3, 4].map((index) =>
+    fleet.submit(`part${index}`, { gpus: 1, array: { index }, submission: 1 }),
+  );
+  expect(fleet.decide()).toMatchObject({ part1: "one?" });
+  fleet.report("one", jobs[0].offer.token, {
+    is: "refused",
+    message: "There is no folder.",
+    isLasting: true,
+  });
+  expect(fleet.settle()).toEqual({ part2: "two", part1: "two?" });
+});
+
+test("a job that has completed need not be remembered for those that still wait for another", () => {
+  const fleet = new Fleet({ one: ["24G"] });
+  const [first] = [fleet.submit("first"), fleet.submit("second")];
+  const last = fleet.submit("last", { after: ["first", "second"] });
+  fleet.settle();
+  fleet.exit(first);
+  expect(last.after).toEqual(["second"]);
+});
+
 test("a refusal that may pass costs no retry, and that host is asked again later", () => {
   const fleet = new Fleet({ one: ["24G"] });
   const job = fleet.submit("job");

@@ -1,4 +1,5 @@
 // Jobs across real daemons and a real Valkey.
+import { once } from "node:events";
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
@@ -36,7 +37,9 @@ test("a job goes where it fits, and is followed, explained, stopped and listed f
   expect((await a.cli("status")).stdout).toMatch(
     /\nb +alive +1 × RTX 4090 .*a:1 +job +big +running +b +0 +30 GiB/s,
   );
-  expect((await b.api(`/workloads/${last}/extend`, { by: "1h" })).error.message).toMatch(/is on c, and only/);
+  expect((await b.api(`/workloads/${last}/extend`, { by: "1h" })).error.message).toMatch(
+    /waits at c, and only/,
+  );
   expect(await c.json("update", last, "--priority", "4")).toMatchObject({ id: last, priority: 4 });
   expect((await a.cli("stop", next, last)).stdout).toBe("2 workloads stopped.\n");
 
@@ -114,12 +117,12 @@ test("a waiting job moves to a host that falls free, and a paused host gets noth
 test("of the jobs on a host that goes silent, only one with retries runs elsewhere, and counts once", async (context) => {
   const { a, b } = await startFleet(context, { a: {}, b: {} }, { expiry: "4s" });
   await a.api("/pause", {});
-  const once = await a.submit(job("once", 0, "--exit", "5"), any);
+  const single = await a.submit(job("once", 0, "--exit", "5"), any);
   const again = await a.submit(job("again"), { ...any, retries: 1 });
   const unwanted = await a.submit(job("unwanted"), any);
   await until(() => b.starts().length === 3);
   const followed = a.cli("logs", again, "-f");
-  await new Promise((resolve) => followed.child.stdout.once("data", resolve));
+  await once(followed.child.stdout, "data");
   await a.api("/resume", {});
   await b.crash();
 
@@ -129,17 +132,19 @@ test("of the jobs on a host that goes silent, only one with retries runs elsewhe
     attempt: 2,
     warning: expect.stringMatching("may overlap"),
   });
-  expect((await a.api(`/workloads/${once}/why`)).message).toMatch("With no retries, it is not run elsewhere");
+  expect((await a.api(`/workloads/${single}/why`)).message).toMatch(
+    "With no retries, it is not run elsewhere",
+  );
   expect((await a.cli("doctor")).stdout).toMatch(/warning +b has been silent for/);
   expect((await a.cli("hosts")).stdout).toMatch(/\nb +silent/);
-  expect((await a.cli("logs", once)).stderr).toMatch("Its log is on b, which is silent");
+  expect((await a.cli("logs", single)).stderr).toMatch("Its log is on b, which is silent");
   await a.api(`/workloads/${unwanted}/stop`, {});
   expect((await a.ended(unwanted)).message).toMatch("it is stopped when that host returns");
   b.cards.open("once");
   await a.crash();
   await Promise.all([a.serveAgain(), b.serveAgain()]);
 
-  expect(await a.ended(once)).toMatchObject({ exit_code: 5, attempt: 1 });
+  expect(await a.ended(single)).toMatchObject({ exit_code: 5, attempt: 1 });
   await until(() => b.survivors().length === 0);
   await shows(a, again, { state: "running", warning: null });
   a.cards.open("again");
@@ -150,6 +155,51 @@ test("of the jobs on a host that goes silent, only one with retries runs elsewhe
   ]);
   expect((await followed).stdout).toMatch(/again: done\n$/);
   expect(a.starts()).toEqual(["again"]);
+});
+
+test("a log is followed past an attempt that was given up, and a wait through an edit of the config", async (context) => {
+  const { a, b } = await startFleet(context, { a: { cards: [48] }, b: {} }, { expiry: "4s" });
+  const id = await a.submit(job("again"), { ...any, vram: "1G", retries: 1 });
+  const [followed, waited] = [a.cli("logs", id, "-f"), a.cli("wait", id)];
+  await once(followed.child.stdout, "data");
+  await a.edit({ ...a.config, fleet: { ...a.config.fleet, allowRoot: true } });
+  b.wire.cut();
+  a.cards.open("again");
+  expect([(await followed).stdout, (await waited).code]).toEqual([
+    "again: working\nagain: working\nagain: done\n",
+    0,
+  ]);
+  b.wire.mend();
+  await until(() => b.survivors().length === 0);
+});
+
+test("any host stops an array by its name, or an attempt whose origin has died, and a host is renamed only when it has no jobs", async (context) => {
+  const { a, b } = await startFleet(
+    context,
+    { a: { budget: { cpus: 1 } }, b: { budget: { cpus: 1 } } },
+    { expiry: "4s" },
+  );
+  await a.submit(job("part"), { ...any, name: "sweep", array: "1-9", cpus: 1 });
+  await b.submit(["sh"], { name: "a:1" });
+  await until(() => b.starts().length > 0);
+  expect((await b.api("/workloads/a:1")).name).toBe("sweep[1]");
+  expect((await b.cli("stop", "sweep")).stdout).toBe("9 workloads stopped.\n");
+  const id = await a.submit(job("far"), { host: "b" });
+  await shows(b, id, { state: "running" });
+  await a.crash();
+  expect((await b.api(`/workloads/${id}/stop`, {})).error.message).toMatch("b has been told to stop it");
+  await until(() => b.survivors().length === 0);
+  const renamed = { ...a.config, fleet: { ...a.config.fleet, name: "z" } };
+  a.writeConfig(renamed);
+  await a.serveAgain();
+  await until(() => a.output.includes("it has 1 fleet job under the name a"));
+  await a.edit(a.config);
+  await shows(b, id, { reason: "cancelled" });
+  await a.edit(renamed);
+  await eventually(async () => {
+    expect((await b.api("/hosts")).hosts.map(({ name }) => name)).toEqual(["b", "z"]);
+    expect((await b.api("/history")).workloads).toHaveLength(11);
+  });
 });
 
 test("without Valkey a host starts and works, says so, and catches up, even if Valkey has lost everything", async (context) => {

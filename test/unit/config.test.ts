@@ -102,6 +102,19 @@ test("anchors and merges work, and keys that do nothing say so", () => {
   expect(warnings).toEqual([expect.stringMatching(/:4: ttl: Unknown key.*below a model/)]);
 });
 
+test("a fleet's password may be written as it is, and an error never quotes it", () => {
+  const fleet = (url, more = "") =>
+    load(`fleet:\n  url: "${url}"\n  secret: 0123456789abcdef\n${more}`).fleet;
+  for (const password of ["a/b+c=", "a#b?", "a%zz", "a@b:c"])
+    expect(decodeURIComponent(new URL(fleet(`valkey://:${password}@box:6379/2`).url).password)).toBe(
+      password,
+    );
+  expect(fleet("rediss://box")).toMatchObject({ url: "rediss://box", heartbeatMs: 15_000, expiryMs: 90_000 });
+  expect(() => fleet("redis://:hunter2@box/abc")).toThrow(/^(?!.*hunter2).*fleet.url: Write it like/);
+  expect(() => fleet("redis://box", "  expiry: 20s")).toThrow(/twice the heartbeat/);
+  expect(() => load("fleet: {url: 'redis://box'}")).toThrow(/fleet.secret: It has to be given/);
+});
+
 test("only what changes the launch changes the fingerprint", () => {
   const fingerprint = (...lines) => load(withModel(lines)).recipes[0].spec.fingerprint;
   expect(fingerprint("ttl: 1m", "aliases: [b]", "pinned: true", "concurrencyLimit: 2")).toBe(fingerprint());
