@@ -1,13 +1,33 @@
-// Joins the command's own modules into a few files: Node takes a millisecond for each one that it loads.
-// They stay as deep in dist/ as their sources, so paths from `import.meta.url` hold.
+// Joins the command's own modules into a few files, as CommonJS: Node takes a millisecond for each module that
+// it loads, and some tens to set up its ES loader. They stay as deep in dist/ as their sources, so paths from
+// `import.meta.url` hold.
 import { defineConfig } from "vite";
 
 export default defineConfig({
+  plugins: [
+    {
+      name: "mark-as-commonjs",
+      generateBundle() {
+        this.emitFile({ type: "asset", fileName: "package.json", source: '{"type": "commonjs"}\n' });
+      },
+    },
+  ],
   build: {
     ssr: "src/cli/main.ts",
     target: "node20",
     outDir: "dist/cli",
     emptyOutDir: true,
-    rolldownOptions: { output: { chunkFileNames: "[name].js" } },
+    ssrEmitAssets: true,
+    rolldownOptions: {
+      output: {
+        format: "cjs",
+        entryFileNames: "main.js",
+        chunkFileNames: "[name].js",
+        dynamicImportInCjs: false,
+        codeSplitting: {
+          groups: [{ name: "common", tags: ["$initial"], test: (id) => !id.endsWith("/main.ts") }],
+        },
+      },
+    },
   },
 });

@@ -55,16 +55,20 @@ export class Machine {
     this.pending.push(event);
   }
 
-  /** Runs turns until nothing more happens at this moment. */
+  /** Runs turns until nothing more happens at this moment. Returns how long each took, in ms. */
   settle() {
+    const turnsMs = [];
     while (this.pending.length > 0 || this.wakeAtMs <= this.nowMs) {
+      const startMs = performance.now();
       const { effects, wakeAtMs } = advance(this.state, this.pending.splice(0), this.nowMs);
+      turnsMs.push(performance.now() - startMs);
       this.wakeAtMs = wakeAtMs;
       for (const effect of effects) {
         this[effect.type]?.(effect);
         this.world[effect.type]?.(effect);
       }
     }
+    return turnsMs;
   }
 
   read({ gauge }) {

@@ -8,6 +8,8 @@ export function percentile(values, part) {
 
 export const median = (values) => percentile(values, 0.5);
 
+export const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
+
 export const figure = (value) =>
   Math.abs(value) >= 1000 ? Math.round(value).toLocaleString("en") : `${Number(value.toPrecision(3))}`;
 

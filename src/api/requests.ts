@@ -1,6 +1,6 @@
 /** What the control API takes. Sizes and durations are written as in the config: `16G`, `1h30m`. */
 import { z } from "zod";
-import { parseImage, parseMount, parseWorkdir } from "../config/container.js";
+import { parseImage, parseMount, parseWorkdir } from "../config/container-units.js";
 import { catching } from "../config/schema.js";
 import {
   HOST_NAME,

@@ -1,4 +1,3 @@
-import { createInterface } from "node:readline/promises";
 import { HotdeskError } from "../client/transport.js";
 import { formatList } from "../core/format.js";
 import type { OnConflict } from "../core/workload.js";
@@ -16,6 +15,7 @@ export async function withConsent<T>(
     const wouldHelp =
       onConflict === "replace" && !yes && recommended_actions.some(({ type }) => type === "replace");
     if (!wouldHelp || !process.stdin.isTTY) throw error;
+    const { createInterface } = await import("node:readline/promises");
     const terminal = createInterface({ input: process.stdin, output: process.stderr });
     const victims = formatList(holders.map(({ kind, name, id }) => `the ${kind} ${name} (${id})`));
     const answer = await terminal.question(plain(`End ${victims}? [y/N] `)).catch(() => "");

@@ -1,7 +1,7 @@
 /** Commands that look at what a running daemon holds, and change nothing. */
 import { once } from "node:events";
 import { type Command, Option } from "commander";
-import type { HistoryJson, HostsJson, StatusJson, UsageJson, WorkloadJson } from "../api/answers.js";
+import type { HistoryJson, HostsJson, UsageJson, WorkloadJson } from "../api/answers.js";
 import { connect, readLog } from "../client/client.js";
 import { throughRestarts, workloadPath } from "../client/transport.js";
 import { parseCount, parseLimit } from "../config/units.js";
@@ -11,11 +11,9 @@ import { daemon, type Json, parsedBy, reportingCommands } from "./options.js";
 import { print, say, sayDaemonIsGone, tame } from "./output.js";
 import { renderHistory, renderModels, renderWhy, renderWorkload } from "./render.js";
 import { renderHosts } from "./render-hosts.js";
-import { renderStatus } from "./render-status.js";
 import { columnsFor, csvOfUsage, renderUsage } from "./render-usage.js";
+import { printStatus, QUEUED_SHOWN } from "./status.js";
 import { checked } from "./task-options.js";
-
-const QUEUED_SHOWN = 20;
 
 export function addLookingCommands(program: Command): void {
   const add = reportingCommands(program);
@@ -23,13 +21,7 @@ export function addLookingCommands(program: Command): void {
   add("status", "show the ledger, and what runs and waits", ["status", "status --watch"])
     .option("--all", `list every waiter, not only the first ${QUEUED_SHOWN}`)
     .option("-w, --watch", "keep it up to date; with --json, a line for each change")
-    .action(async (options: Json & { all?: boolean; watch?: boolean }) => {
-      const query = options.json || options.all ? "" : `?max_queued=${QUEUED_SHOWN}`;
-      const to = daemon();
-      const ask = () => to.ask<StatusJson>("GET", `/status${query}`);
-      if (!options.watch) return print(options, await ask(), renderStatus);
-      await (await import("./watch.js")).watch(to, ask, options.json ? undefined : renderStatus);
-    });
+    .action(printStatus);
   add("hosts", "list the hosts of the fleet", ["hosts"]).action(async (options: Json) =>
     print(options, await daemon().ask<HostsJson>("GET", "/hosts"), renderHosts),
   );

@@ -1,6 +1,6 @@
 /** The flags of jobs, sessions and reservations. They are checked here, and sent on as typed. */
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { parseDriver, parseImage, parseMount, parseWorkdir } from "../config/container.js";
+import { parseDriver, parseImage, parseMount, parseWorkdir } from "../config/container-units.js";
 import {
   HOST_NAME,
   JOB_ID,

@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import type {
   DetailsJson,
   ErrorJson,
@@ -107,7 +106,7 @@ export function connect(whereabouts: { home?: string; url?: string; token?: stri
     },
 
     async lease(size, { signal } = {}) {
-      const name = `lease-${process.pid}-${randomUUID().slice(0, 8)}`;
+      const name = `lease-${process.pid}-${crypto.randomUUID().slice(0, 8)}`;
       const request = {
         name,
         on_conflict: "wait",

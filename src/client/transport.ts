@@ -1,8 +1,7 @@
 /** HTTP to a daemon, over its control socket or to its control address. */
 import { existsSync } from "node:fs";
 import { type IncomingMessage, request } from "node:http";
-import { createInterface } from "node:readline";
-import { json } from "node:stream/consumers";
+import { connect } from "node:net";
 import type { ErrorJson } from "../api/answers.js";
 import { controlSocket, isSystemHome, stateFolder } from "../system/home.js";
 import { sleep } from "../system/time.js";
@@ -105,7 +104,9 @@ export class Transport {
     sending: Sending = {},
   ): Promise<AsyncGenerator<{ event: string; data: T }>> {
     const response = await this.send(method, path, { ...sending, accept: "text/event-stream" });
-    const lines = createInterface({ input: response })[Symbol.asyncIterator]();
+    const lines = (await import("node:readline"))
+      .createInterface({ input: response })
+      [Symbol.asyncIterator]();
     async function* read() {
       let event = "";
       try {
@@ -153,19 +154,19 @@ export class Transport {
       ...(body && { "content-type": "application/json" }),
       ...(remote?.token && { authorization: `Bearer ${remote.token}` }),
     };
-    const options = { method, path: `/api/v1${path}`, headers, agent: false, ...(signal && { signal }) };
+    const options = { method, path: `/api/v1${path}`, headers, ...(signal && { signal }) };
     const open = remote?.url.protocol === "https:" ? (await import("node:https")).request : request;
     return new Promise<IncomingMessage>((resolve, reject) => {
       const sent = remote
-        ? open(remote.url, options, resolve)
-        : open({ ...options, socketPath: this.socketPath }, resolve);
+        ? open(remote.url, { ...options, agent: false }, resolve)
+        : open({ ...options, createConnection: () => connect(this.socketPath) }, resolve);
       sent.on("error", reject).end(body && JSON.stringify(body));
     });
   }
 
   /** A reverse proxy answers in its own way while the daemon is down. */
   private async errorIn(response: IncomingMessage): Promise<ErrorJson> {
-    const { error } = ((await json(response).catch(() => undefined)) ?? {}) as { error?: ErrorJson };
+    const { error } = ((await readJson(response).catch(() => undefined)) ?? {}) as { error?: ErrorJson };
     // A gateway's errors have a `type`.
     if (error && "type" in error)
       return { ...this.unreachable("that is a gateway").detail, code: "invalid_request" };
@@ -212,5 +213,13 @@ function hintFor(cause: string): string {
 }
 
 function readJson<T>(response: IncomingMessage): Promise<T> {
-  return json(response).catch(() => Promise.reject(brokeOff())) as Promise<T>;
+  return new Promise<string>((resolve, reject) => {
+    let text = "";
+    response.setEncoding("utf8").on("data", (chunk) => {
+      text += chunk;
+    });
+    response.on("end", () => resolve(text)).on("error", reject);
+  })
+    .then(JSON.parse)
+    .catch(() => Promise.reject(brokeOff()));
 }

@@ -1,7 +1,7 @@
-/** How containers are written, in the config and in a submission alike. */
+/** Makes what was written of a container, in the config or in a submission, into its options. */
 import { realpathSync } from "node:fs";
-import { dirname, isAbsolute, resolve } from "node:path";
-import { DRIVERS } from "../core/runtimes.js";
+import { dirname, resolve } from "node:path";
+import type { DRIVERS } from "../core/runtimes.js";
 import {
   type ContainerOptions,
   isSystemFolder,
@@ -11,39 +11,7 @@ import {
 import { defaultRuntime } from "../drivers/container/sockets.js";
 import { statOf } from "../engines/sizes/files.js";
 import { expandHome } from "../system/home.js";
-import { didYouMean } from "../system/nearest.js";
-import { UnitError } from "./units.js";
-
-export function parseImage(text: string): string {
-  const name = text.trim();
-  if (name.length > 400 || !/^\w[\w.:-]*(\/\w[\w.:-]*)*(@\w+:[\da-f]+)?$/.test(name))
-    throw new UnitError(
-      `"${text.slice(0, 100)}" is not an image's name. Write it like pytorch/pytorch:latest.`,
-    );
-  return name;
-}
-
-export function parseDriver(text: string): (typeof DRIVERS)[number] {
-  const driver = DRIVERS.find((name) => name === text.trim().toLowerCase());
-  if (!driver)
-    throw new UnitError(`"${text}" is not a driver.${didYouMean(text, DRIVERS)} Use ${DRIVERS.join(", ")}.`);
-  return driver;
-}
-
-export function parseWorkdir(text: string): string {
-  if (!isAbsolute(text)) throw new UnitError("A path in a container has to start with /.");
-  return resolve(text);
-}
-
-/** Its source may be relative. With no target, it keeps its path. */
-export type WrittenMount = Omit<Mount, "target"> & { target: string | undefined };
-
-export function parseMount(text: string): WrittenMount {
-  const [, source, target, mode] = text.match(/^([^:]+)(?::(?!r[ow]$)([^:]+))?(?::(r[ow]))?$/) ?? [];
-  if (source === undefined)
-    throw new UnitError(`"${text}" is not a mount. Write it like /data, ./data:/data or /data:ro.`);
-  return { source, target: target && parseWorkdir(target), readOnly: mode === "ro" };
-}
+import type { WrittenMount } from "./container-units.js";
 
 export interface Written {
   image?: string | undefined;

@@ -1,7 +1,7 @@
 /** The keys of the config file, with their defaults. Every scalar arrives as text. */
 import { z } from "zod";
 import { splitCommand } from "./command.js";
-import { parseDriver, parseImage, parseMount, parseWorkdir } from "./container.js";
+import { parseDriver, parseImage, parseMount, parseWorkdir } from "./container-units.js";
 import {
   isOff,
   parseAddress,

@@ -46,7 +46,7 @@ export interface Outcome {
 }
 
 /** Rules feed each other, but only a few deep. More passes than this are a bug, not a long job. */
-const MAX_PASSES = 100;
+const MAX_PASSES = 200;
 const RESTLESS_PAUSE_MS = 1000;
 
 /**
@@ -94,7 +94,10 @@ function applyRules(step: Step): void {
     advanceStop(step, holder);
   }
   relieveGrowth(step);
+  // Planning costs the most, so it waits until the rest has come to rest.
+  if (step.moved) return;
   runPlanner(step);
+  if (step.moved) return;
   for (const model of state.models.values()) timeOutCallers(step, model);
   startReads(step, readingPeriodsMs(state, step.nowMs));
 }

@@ -64,13 +64,15 @@ export function capPassedBy(
 ): { cap: string; beside: Workload[] } | undefined {
   const { owner } = asking;
   const caps = owner === null ? undefined : (state.settings.capsFor.get(owner) ?? state.settings.caps);
-  if (!caps || Math.min(...Object.values(caps)) === Infinity) return undefined;
-  const own = [...held].filter((one) => one.owner === owner);
+  if (!caps || Math.min(caps.gpus, caps.vramMib, caps.sessions) === Infinity) return undefined;
+  const wanted = weightOf(state, asking);
+  const own = [...held].flatMap((workload) =>
+    workload.owner === owner ? { workload, weight: weightOf(state, workload) } : [],
+  );
   for (const key of KEYS) {
-    const wanted = caps[key] < Infinity ? weightOf(state, asking)[key] : 0;
-    const beside = wanted > 0 ? own.filter((one) => weightOf(state, one)[key] > 0) : [];
-    if (wanted > 0 && wanted + sum(beside, (one) => weightOf(state, one)[key]) > caps[key] + 1e-9)
-      return { cap: WORDS[key](caps[key]), beside };
+    const beside = own.filter(({ weight }) => weight[key] > 0);
+    if (wanted[key] > 0 && wanted[key] + sum(beside, ({ weight }) => weight[key]) > caps[key] + 1e-9)
+      return { cap: WORDS[key](caps[key]), beside: beside.map(({ workload }) => workload) };
   }
   return undefined;
 }

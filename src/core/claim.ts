@@ -28,5 +28,6 @@ export interface Portion {
 }
 
 export function amountOf(portions: readonly Portion[], pool: PoolId): number {
-  return portions.find((portion) => portion.pool === pool)?.amount ?? 0;
+  for (const portion of portions) if (portion.pool === pool) return portion.amount;
+  return 0;
 }

@@ -80,6 +80,7 @@ export function resolve(
   if (lacksGpu || !couldFit(demand))
     return blind ? "unverifiable" : { problem: neverFits(ledger, waiter, demand, devices) };
 
+  if (state.pauses.length === 0) return { demand };
   const isOpen = (pool: PoolId) => !pauseOf(state, pool);
   const options = demand.options.map((parts) => parts.map((p) => ({ ...p, pools: p.pools.filter(isOpen) })));
   const open = { ...demand, options };

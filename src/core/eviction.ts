@@ -1,18 +1,24 @@
 /** Past this many tries the search settles for the best set so far, which has no spare member. */
 const MAX_TRIES = 200;
 
-/** The cheapest subset of `offers` that makes room, or nothing if not even all of them would. */
+export interface Choice<T> {
+  chosen: T[];
+  cost: number;
+}
+
+/** The cheapest subset of `offers` that makes room, if there is one that costs less than `below`. */
 export function cheapestSet<T extends { cost: number }>(
   offers: readonly T[],
   makesRoom: (chosen: readonly T[]) => boolean,
-): T[] | undefined {
-  if (!makesRoom(offers)) return undefined;
-  const dearestFirst = offers.toSorted((a, b) => b.cost - a.cost);
-  let best: { chosen: T[]; cost: number } | undefined;
+  below = Infinity,
+): Choice<T> | undefined {
+  const dearestFirst = offers.filter(({ cost }) => cost < below).sort((a, b) => b.cost - a.cost);
+  if (!makesRoom(dearestFirst)) return undefined;
+  let best: Choice<T> | undefined;
   let tries = 0;
 
   const search = (next: number, chosen: T[], cost: number): void => {
-    if (best && (cost >= best.cost || ++tries > MAX_TRIES)) return;
+    if (cost >= (best?.cost ?? below) || ((best || below < Infinity) && ++tries > MAX_TRIES)) return;
     const offer = dearestFirst[next];
     if (!offer) {
       best = { chosen, cost };
@@ -22,5 +28,5 @@ export function cheapestSet<T extends { cost: number }>(
     search(next + 1, [...chosen, offer], cost + offer.cost);
   };
   search(0, [], 0);
-  return best?.chosen;
+  return best;
 }

@@ -1,8 +1,8 @@
 /** Where one waiter's wish could go, supposing that certain holders had gone. */
-import type { Portion } from "./claim.js";
+import { isCard, type PoolId, type Portion } from "./claim.js";
 import { areCompany, mayStartBeside } from "./company.js";
 import type { Ledger } from "./ledger.js";
-import { type place, placeTogether } from "./placement.js";
+import { type Part, place, placeTogether } from "./placement.js";
 import { type Hold, roomsOf, type Supposition } from "./room.js";
 import type { State } from "./state.js";
 import type { Wish } from "./wish.js";
@@ -12,8 +12,11 @@ export class Fitting {
   /** The holders that it neither needs nor wakes, and those of them that have to go wherever it is placed. */
   readonly others: Holder[];
   readonly rivals: Holder[];
+  /** A model makes do with what sleeping ones leave of a whole card. Other work means all of it. */
+  readonly wantsCardsBare: boolean;
   /** The sleeping attempts that it wakes, whose room is its own. */
   private readonly waking: Holder[];
+  private readonly claims: Part[][][];
 
   constructor(
     private readonly state: State,
@@ -21,6 +24,14 @@ export class Fitting {
     private readonly waiter: Waiter,
     private readonly wish: Wish,
   ) {
+    this.claims = wish.demands.map(({ demand }) => demand.options);
+    this.wantsCardsBare = wish.demands.some(
+      ({ model, demand }) =>
+        demand.alone ||
+        (waiter.task &&
+          !model &&
+          demand.options.some((parts) => parts.some(({ share }) => share === "whole"))),
+    );
     this.waking = wish.demands.flatMap(({ demand }) => demand.wakes ?? []);
     this.others = [...state.holders].filter(
       (holder) => !wish.beside.includes(holder) && !this.waking.includes(holder),
@@ -32,30 +43,35 @@ export class Fitting {
     return exclusions.some((key) => this.wish.exclusions.includes(key));
   }
 
-  place(placer: typeof place, holds: readonly Hold[], supposition: Supposition): Portion[][] | undefined {
+  place(
+    placer: typeof place,
+    holds: readonly Hold[],
+    supposition: Supposition,
+    claims = this.claims,
+  ): Portion[][] | undefined {
     if (!this.rivals.every((rival) => supposition.gone.has(rival))) return undefined;
     if (holds.some(({ waiter }) => this.isRival(waiter))) return undefined;
     if (!this.isGoodCompany(holds, supposition.gone)) return undefined;
     const rooms = roomsOf(this.ledger, holds, {
       settled: supposition.settled,
-      gone: this.waking.length > 0 ? new Set([...supposition.gone, ...this.waking]) : supposition.gone,
-      tolerates: (holder) => this.tolerates(holder),
-      belongsBeside: ({ task }) => this.waiter.pinned || task?.needs.includes(this.waiter.name) === true,
+      gone:
+        this.waking.length > 0
+          ? { has: (holder) => supposition.gone.has(holder) || this.waking.includes(holder) }
+          : supposition.gone,
+      tolerates: this.tolerates,
+      belongsBeside: this.belongsBeside,
     });
-    return placeTogether(
-      this.wish.demands.map(({ demand }) => demand.options),
-      rooms,
-      placer,
-    );
+    return placeTogether(claims, rooms, placer);
   }
 
-  /** A model makes do with what sleeping ones leave of a whole card. Other work means all of it. */
-  wantsCardsBare(): boolean {
-    return this.wish.demands.some(
-      ({ model, demand }) =>
-        demand.alone ||
-        (this.waiter.task && !model && demand.options.flat().some(({ share }) => share === "whole")),
-    );
+  /** If all that it lacks is room on any one card: by card, the same claim with only that one to choose, and no host part. */
+  byCard(holds: readonly Hold[], supposition: Supposition): [PoolId, Part[][][]][] | undefined {
+    const [[parts = [], otherOption] = [], otherClaim] = this.claims;
+    const [onCard, ...onMore] = parts.filter(({ pools }) => pools.every(isCard));
+    if (otherClaim || otherOption || !onCard || onMore.length > 0 || this.rivals.length > 0) return undefined;
+    const onHost = parts.filter((part) => part !== onCard);
+    if (!this.place(place, holds, supposition, [[onHost]])) return undefined;
+    return onCard.pools.map((pool) => [pool, [[[{ ...onCard, pools: [pool] }]]]]);
   }
 
   /** The models that are starting on these cards, if they or its own have to start alone. */
@@ -72,15 +88,18 @@ export class Fitting {
     );
   }
 
-  private tolerates(holder: Holder): boolean {
+  private readonly belongsBeside = ({ task }: Holder): boolean =>
+    this.waiter.pinned || task?.needs.includes(this.waiter.name) === true;
+
+  private readonly tolerates = (holder: Holder): boolean => {
     const { wish, state } = this;
     if (wish.beside.includes(holder)) return true;
-    if (holder.stop || this.wantsCardsBare()) return false;
+    if (holder.stop || this.wantsCardsBare) return false;
     return holder.state === "sleeping" || wish.models.some((name) => areCompany(state, name, holder));
-  }
+  };
 
   /** Whether the config lets its models start beside those that stay, and those ahead beside its models. */
-  private isGoodCompany(holds: readonly Hold[], gone: ReadonlySet<Holder>): boolean {
+  private isGoodCompany(holds: readonly Hold[], gone: Supposition["gone"]): boolean {
     const { state } = this;
     const { models } = this.wish;
     if (models.length === 0) return true;

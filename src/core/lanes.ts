@@ -70,7 +70,9 @@ export class Lanes {
 
   /** The waiters that the planner looks at. */
   heads(): Waiter[] {
-    return [...this.classes.values()].flatMap((heads) => heads.slice(0, DEPTH));
+    const all: Waiter[] = [];
+    for (const heads of this.classes.values()) all.push(...heads.slice(0, DEPTH));
+    return all;
   }
 
   /** The first of its lane, which may be itself. */

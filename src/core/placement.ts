@@ -53,7 +53,14 @@ export function placeTogether(
   rooms: Rooms,
   placer: typeof place,
 ): Portion[][] | undefined {
-  for (const order of claims.length > 1 ? [claims, claims.toReversed()] : [claims]) {
+  if (claims.length === 1) {
+    for (const parts of claims[0] ?? []) {
+      const portions = placer(parts, rooms);
+      if (portions) return [portions];
+    }
+    return undefined;
+  }
+  for (const order of [claims, claims.toReversed()]) {
     const placed = new Map<Part[][], Portion[]>();
     const restFor =
       (options: Part[][]): Rooms =>
@@ -81,23 +88,23 @@ export function placeTogether(
 }
 
 function assign(parts: readonly Part[], rooms: Rooms, choose: Choose): Portion[] | undefined {
-  const chosen = new Map<Part, Portion>();
-  const taken = new Set<PoolId>();
-  // The part with the fewest choices goes first, or another might take its only card.
-  for (const part of parts.toSorted((a, b) => a.pools.length - b.pools.length)) {
-    const choices = part.pools.flatMap((pool) => {
-      const room = taken.has(pool) ? undefined : rooms(pool);
-      return room ? [{ pool, room }] : [];
-    });
+  const chosen: Portion[] = [];
+  // The part with the fewest choices goes first, or another might take its only card. Only cards compete.
+  const competes = parts[1]?.pools.every(isCard);
+  for (const part of competes ? parts.toSorted((a, b) => a.pools.length - b.pools.length) : parts) {
+    const choices: Choice[] = [];
+    for (const pool of part.pools) {
+      const room = chosen.some((portion) => portion.pool === pool) ? undefined : rooms(pool);
+      if (room) choices.push({ pool, room });
+    }
     const choice = choose(part, choices);
     if (!choice) return undefined;
-    taken.add(choice.pool);
     // A forced whole claim on a full pool still has to show up among its leases.
     const least = part.share === "whole" ? 1 : 0;
     const amount = Math.max(least, amountFor(part.share, choice.room));
-    chosen.set(part, { pool: choice.pool, amount, whole: part.share === "whole" });
+    chosen[parts.indexOf(part)] = { pool: choice.pool, amount, whole: part.share === "whole" };
   }
-  return parts.flatMap((part) => chosen.get(part) ?? []);
+  return chosen;
 }
 
 export const cardsOf = (portions: readonly Portion[]): string[] =>

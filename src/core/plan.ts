@@ -3,9 +3,9 @@ import type { Portion } from "./claim.js";
 import { cheapestSet } from "./eviction.js";
 import { Fitting } from "./fitting.js";
 import type { Ledger } from "./ledger.js";
-import { force, place } from "./placement.js";
+import { force, type Part, place } from "./placement.js";
 import type { Problem } from "./problem.js";
-import { AS_IT_IS, type Hold } from "./room.js";
+import { AS_IT_IS, type Hold, type Supposition } from "./room.js";
 import { ancestorsOf, jobsNeeding, modelOf, type State } from "./state.js";
 import { type Wish, wishOf } from "./wish.js";
 import {
@@ -138,7 +138,7 @@ class Search {
           hold: { waiter, portions, after, keeps: wish.beside, wait: "making" },
           verdict,
           quick: offers.every(({ idle }) => idle),
-          sleepers: this.fitting.wantsCardsBare()
+          sleepers: this.fitting.wantsCardsBare
             ? []
             : after.filter((holder) => !this.fitting.rivals.includes(holder)),
         }
@@ -244,22 +244,32 @@ class Search {
 
   /** The dearest holder, which is the one most in the way, comes first. */
   private cheapest(allowed: (offer: Offer) => boolean, holds: readonly Hold[]): Way | undefined {
-    const placeWithout = (offers: readonly Offer[]) => {
-      const gone = new Set([...this.leaving, ...offers.map(({ holder }) => holder)]);
-      for (const [name, jobs] of this.needers) {
-        const model = this.situation.state.models.get(name)?.holder;
-        if (model && !model.stop && !jobs.every((job) => gone.has(job))) gone.delete(model);
-      }
-      return this.fitting.place(place, holds, { gone, settled: true });
-    };
-    const offers = cheapestSet(
-      this.offers.filter(
-        (offer) => allowed(offer) && !holds.some(({ keeps }) => keeps.includes(offer.holder)),
-      ),
-      (chosen) => placeWithout(chosen) !== undefined,
+    const placeWithout = (offers: readonly Offer[], claims?: Part[][][]) =>
+      this.fitting.place(place, holds, this.without(offers), claims);
+    const open = this.offers.filter(
+      (offer) => allowed(offer) && !holds.some(({ keeps }) => keeps.includes(offer.holder)),
     );
+    if (!placeWithout(open)) return undefined;
+    // A search among each card's few holders is far quicker than one among all, and need not give up early.
+    const cards = this.needers.size === 0 ? this.fitting.byCard(holds, this.without([])) : undefined;
+    let best = cards ? undefined : cheapestSet(open, (chosen) => placeWithout(chosen) !== undefined);
+    for (const [pool, claims] of cards?.toReversed() ?? []) {
+      const there = open.filter(({ holder }) => this.situation.ledger.get(pool)?.leases.has(holder));
+      best = cheapestSet(there, (chosen) => placeWithout(chosen, claims) !== undefined, best?.cost) ?? best;
+    }
+    const offers = best?.chosen;
     const placed = offers && placeWithout(offers);
     return offers && placed && { offers, portions: placed.flat(), after: offers.map(({ holder }) => holder) };
+  }
+
+  private without(offers: readonly Offer[]): Supposition {
+    const gone = new Set(this.leaving);
+    for (const { holder } of offers) gone.add(holder);
+    for (const [name, jobs] of this.needers) {
+      const model = this.situation.state.models.get(name)?.holder;
+      if (model && !model.stop && !jobs.every((job) => gone.has(job))) gone.delete(model);
+    }
+    return { gone, settled: true };
   }
 
   private wait(code: Verdict["code"], blockedBy: Workload[]): Plan {

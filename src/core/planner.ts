@@ -27,16 +27,13 @@ import { canBePreempted } from "./yielding.js";
 /** More than this wait for the next step, so that starting many jobs never stalls the loop. */
 const MAX_GRANTS_PER_STEP = 16;
 
+/** A grant changes the ledger and the order, so it ends its round. */
 export function runPlanner(step: Step): void {
-  const { state } = step;
-  // A grant changes the ledger and the order, so each one is followed by a new round.
-  while (step.grants < MAX_GRANTS_PER_STEP) {
-    const round = new Round(step, ledgerOf(state));
-    if (round.run()) continue;
-    round.conclude();
-    return;
+  if (step.grants >= MAX_GRANTS_PER_STEP) step.wakeAtMs = step.nowMs;
+  else {
+    const round = new Round(step, ledgerOf(step.state));
+    if (!round.run()) round.conclude();
   }
-  step.wakeAtMs = step.nowMs;
 }
 
 class Round {
@@ -67,7 +64,7 @@ class Round {
       return !bar;
     });
     for (const waiter of standing.inOrder(eligible)) {
-      if (waiter.state !== "queued" || this.blocked.some((other) => asksNoLess(waiter, other))) continue;
+      if (waiter.state !== "queued" || this.isHopeless(waiter)) continue;
       const plan = planFor({ state, ledger, holds, nowMs }, waiter);
       if (plan.action === "refuse") refuseWaiter(step, waiter, plan.problem);
       else if (plan.action === "wait") this.wait(waiter, plan);
@@ -86,6 +83,12 @@ class Round {
         this.setVerdict(waiter, { code: "checking", blockedBy: [], pools: [] });
       }
     }
+    return false;
+  }
+
+  private isHopeless(waiter: Waiter): boolean {
+    for (let nth = this.blocked.length - 1; nth >= 0; nth--)
+      if (asksNoLess(waiter, this.blocked[nth] as Waiter)) return true;
     return false;
   }
 
@@ -160,7 +163,8 @@ const isFresh = (step: Step, { claim, task }: Waiter): boolean =>
   ensureFresh(step, task?.needs.length ? ["gpu", "host"] : gaugesOf(claim));
 
 function asksNoLess(job: Waiter, other: Waiter): boolean {
-  const [a, b] = [job.claim, other.claim];
+  const a = job.claim;
+  const b = other.claim;
   const moreVram =
     typeof a.vram === "number" && typeof b.vram === "number" ? a.vram >= b.vram : a.vram === b.vram;
   const noLess =
@@ -173,9 +177,13 @@ function asksNoLess(job: Waiter, other: Waiter): boolean {
     job.priority <= other.priority &&
     (!canBePreempted(job) || canBePreempted(other)) &&
     (job.task.timeLimitMs ?? Infinity) >= (other.task?.timeLimitMs ?? Infinity) &&
-    `${a.selectors}/${job.task.needs}` === `${b.selectors}/${other.task?.needs}`
+    areAlike(a.selectors, b.selectors) &&
+    areAlike(job.task.needs, other.task?.needs ?? [])
   );
 }
+
+const areAlike = (a: string[], b: string[]): boolean =>
+  a.length === b.length && a.every((one, nth) => one === b[nth]);
 
 /** Whether every victim is now on its way out. */
 function sendAway(step: Step, waiter: Waiter, victims: Holder[], sleepers: Holder[]): boolean {

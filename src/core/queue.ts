@@ -11,18 +11,28 @@ import { type End, type EndReason, nameOf, type Waiter, type Workload } from "./
 /** The readings that work of this size depends on. */
 export const gaugesOf = (claim: Claim): GaugeName[] => (claim.gpus === 0 ? ["host"] : ["gpu", "host"]);
 
-type Newcomer = Pick<Workload, "kind" | "name" | "claim"> & Partial<Workload>;
+type Newcomer = Pick<Workload, "kind" | "name" | "claim"> &
+  Partial<Pick<Workload, "owner" | "project" | "priority" | "attempts" | "exclusions" | "pinned" | "task">>;
 
+/** With no spread, which for an array of thousands is most of the time that it takes to accept. */
 export function newWorkload({ state, nowMs }: Step, fields: Newcomer): Workload {
-  const defaults = { owner: null, project: null, priority: 0, attempts: 0, exclusions: [], pinned: false };
-  return {
-    ...defaults,
-    ...fields,
+  const workload: Workload = {
     id: state.nextId++,
+    kind: fields.kind,
+    name: fields.name,
+    claim: fields.claim,
     state: "queued",
+    owner: fields.owner ?? null,
+    project: fields.project ?? null,
+    priority: fields.priority ?? 0,
     createdAtMs: nowMs,
     queuedAtMs: nowMs,
+    attempts: fields.attempts ?? 0,
+    exclusions: fields.exclusions ?? [],
+    pinned: fields.pinned ?? false,
   };
+  if (fields.task) workload.task = fields.task;
+  return workload;
 }
 
 export function enqueue(step: Step, workload: Workload, intent = 0): Waiter {

@@ -9,7 +9,7 @@ import type { Step } from "./step.js";
 import type { Holder, Lease } from "./workload.js";
 
 const usedBy = (device: Device, pick: (process: DeviceProcess) => boolean): number =>
-  sum((device.processes ?? []).filter(pick), ({ usedMib }) => usedMib ?? 0);
+  sum(device.processes ?? [], (process) => (pick(process) ? (process.usedMib ?? 0) : 0));
 
 const isListed = (devices: Device[], lease: Lease): boolean =>
   devices.some((device) => usedBy(device, ({ token }) => token === lease.token) > 0);
@@ -19,7 +19,7 @@ function isVisible(state: State, { task, lease }: Holder, { processes }: Device)
   if (lease.outside || state.host?.hidden?.has(lease.token)) return false;
   if (!processes?.every(({ usedMib }) => usedMib !== null)) return false;
   // A ready model with nothing listed may be using Vulkan. A shell or a job may just not have begun.
-  return isListed(state.devices, lease) || (task !== undefined && state.listsOurs);
+  return (task !== undefined && state.listsOurs) || isListed(state.devices, lease);
 }
 
 export function takeGpuReading(step: Step, { devices, faults }: GpuReading): void {

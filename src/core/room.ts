@@ -1,7 +1,7 @@
 /** What a waiter would find on each pool, supposing that certain holders had gone. */
 import { isCard, type PoolId, type Portion } from "./claim.js";
 import { NOISE_MIB } from "./foreign.js";
-import { type Account, freeOf, type Ledger } from "./ledger.js";
+import type { Account, Ledger } from "./ledger.js";
 import { type Holder, isMakingRoom, type Waiter } from "./workload.js";
 
 export interface Room {
@@ -25,7 +25,7 @@ export interface Hold {
 }
 
 export interface Supposition {
-  gone: ReadonlySet<Holder>;
+  gone: Pick<ReadonlySet<Holder>, "has">;
   /** Doubtful and awaited memory has come back. */
   settled: boolean;
   /** Whether this holder, like a pinned one, leaves a card fit to be granted whole. */
@@ -46,20 +46,25 @@ export function roomsOf(ledger: Ledger, holds: readonly Hold[], supposition: Sup
     const room = roomOn(account, supposition, []);
     const held: Portion[] = [];
     // Each hold counts on what goes for those ahead of it, and on nothing that goes for those behind.
-    for (const [nth, { portions }] of holds.entries()) {
-      if (!portions.some((portion) => portion.pool === pool)) continue;
-      held.push(...portions.filter((portion) => portion.pool === pool));
-      const going = [...account.leases.keys()].filter(isMakingRoom);
-      const gone = new Set([
-        ...supposition.gone,
-        ...going,
-        ...holds.slice(0, nth + 1).flatMap(({ after }) => after),
-      ]);
-      room.free = Math.min(room.free, roomOn(account, { gone, settled: true }, held).free);
+    for (let nth = 0; nth < holds.length; nth++) {
+      const portions = holds[nth]?.portions.filter((portion) => portion.pool === pool) ?? [];
+      if (portions.length === 0) continue;
+      held.push(...portions);
+      const ahead = holds.slice(0, nth + 1);
+      const has = (holder: Holder) =>
+        supposition.gone.has(holder) ||
+        isMakingRoom(holder) ||
+        ahead.some(({ after }) => after.includes(holder));
+      room.free = Math.min(room.free, roomOn(account, { gone: { has }, settled: true }, held).free);
       room.vacant = false;
     }
     return room;
   };
+}
+
+function holdsWhole({ lease }: Holder, pool: PoolId): boolean {
+  for (const portion of lease.portions) if (portion.whole && portion.pool === pool) return true;
+  return false;
 }
 
 function roomOn(
@@ -68,23 +73,19 @@ function roomOn(
   held: Portion[],
 ): Room {
   const awaited = settled ? account.awaited : 0;
-  let free = freeOf(account) + (settled ? account.doubtful + awaited : 0);
+  let free = account.capacity - account.foreign + (settled ? awaited : -account.doubtful);
   let takenWhole = held.some(({ whole }) => whole);
   let vacant =
     account.foreign - awaited <= account.tolerates.foreign &&
     account.foreignCompute - awaited <= account.tolerates.compute &&
     // A whole card is worth the short wait for all of it. Host memory never holds that still.
     (settled || !isCard(account.pool) || account.doubtful + account.awaited <= NOISE_MIB);
-  for (const [holder, amount] of account.leases) {
-    if (gone.has(holder)) {
-      free += amount;
-      continue;
-    }
+  account.leases.forEach((amount, holder) => {
+    if (gone.has(holder)) return;
+    free -= amount;
     vacant &&= (holder.pinned && !holder.stop) || tolerates?.(holder) === true;
-    takenWhole ||=
-      !belongsBeside?.(holder) &&
-      holder.lease.portions.some(({ pool, whole }) => whole && pool === account.pool);
-  }
+    takenWhole ||= holdsWhole(holder, account.pool) && !belongsBeside?.(holder);
+  });
   for (const { amount } of held) free -= amount;
   return { capacity: account.capacity, free: takenWhole ? Math.min(0, free) : free, vacant };
 }

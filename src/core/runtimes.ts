@@ -28,13 +28,15 @@ export const keyOf = ({ driver, image }: Container): string => `${driver} ${imag
 /** Its own, and those of the models that would be launched with it. */
 export function containersOf(state: State, workload: Subject): Container[] {
   const { task } = workload;
+  if (task?.needs.length === 0) return task.container ? [task.container] : [];
   const models = task ? task.needs.map((name) => state.models.get(name)) : [modelOf(state, workload)];
   return [task?.container, ...models.map((model) => model?.spec.container)].flatMap((one) => one ?? []);
 }
 
 /** Why it cannot be launched now. No one is evicted for it meanwhile. */
 export function runtimeFaultOf(state: State, workload: Subject): Problem | undefined {
-  return containersOf(state, workload).flatMap(({ driver }) => state.runtimes.get(driver)?.fault ?? [])[0];
+  const containers = state.runtimes.size > 0 ? containersOf(state, workload) : [];
+  return containers.map(({ driver }) => state.runtimes.get(driver)?.fault).find(Boolean) ?? undefined;
 }
 
 /** How far the pull that it waits for has come. */

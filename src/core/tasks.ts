@@ -16,7 +16,7 @@ import { selects } from "./selectors.js";
 import { ancestorsOf, hasLastingFault, liveWorkload, type State } from "./state.js";
 import type { Step } from "./step.js";
 import { wishOf } from "./wish.js";
-import { type Holder, nameOf, RETRIED, type Stop, type Workload } from "./workload.js";
+import { type Holder, nameOf, RETRIED, type Stop, type Task, type Workload } from "./workload.js";
 import { canBePreempted } from "./yielding.js";
 
 const MAX_QUEUED = 100_000;
@@ -47,13 +47,10 @@ export function submit(step: Step, caller: number, submission: Submission): void
   const [failed] = [...submission.failedAfter, ...failedNow.map(({ id }) => id)];
   const after = submission.task.after.filter((id) => liveWorkload(state, id));
   const id = state.nextId;
+  const terms: Task = Object.assign({ submission: id, array: null }, submission.task, { after });
   const workloads = (array?.indices ?? [null]).map((index) => {
-    const task = {
-      ...submission.task,
-      submission: id,
-      after,
-      array: array && index !== null ? { index, limit: array.limit } : null,
-    };
+    const task = { ...terms };
+    if (array && index !== null) task.array = { index, limit: array.limit };
     const workload = newWorkload(step, {
       kind,
       name: index === null ? name : `${name}[${index}]`,

@@ -1,0 +1,40 @@
+/** Every command, with its flags and its help. */
+import { Command, CommanderError } from "commander";
+import { VERSION } from "../system/version.js";
+import { addAccessCommands } from "./access-commands.js";
+import { addActingCommands } from "./acting-commands.js";
+import { addDaemonCommands } from "./daemon-commands.js";
+import { OK, WRONG_USAGE } from "./exit-codes.js";
+import { addLookingCommands } from "./looking-commands.js";
+import { printError } from "./output.js";
+import { addTaskCommands } from "./task-commands.js";
+
+export function makeProgram(json = false): Command {
+  const program = new Command("hotdesk")
+    .description(
+      "Lets model servers, sessions and jobs take turns on the same GPUs, from one ledger that is checked against the hardware.",
+    )
+    .version(VERSION)
+    .enablePositionalOptions()
+    .showHelpAfterError(json ? false : "Add --help for the usage.")
+    .configureOutput({ outputError: (text, write) => json || write(text) })
+    .exitOverride();
+  addDaemonCommands(program);
+  addTaskCommands(program);
+  addLookingCommands(program);
+  addActingCommands(program);
+  addAccessCommands(program);
+  return program;
+}
+
+export async function runProgram(json: boolean): Promise<void> {
+  try {
+    await makeProgram(json).parseAsync();
+  } catch (error) {
+    if (!(error instanceof CommanderError)) throw error;
+    process.exitCode = error.exitCode === 0 ? OK : WRONG_USAGE;
+    const message = error.message.replace(/^error: /, "");
+    if (json && error.exitCode !== 0)
+      printError(true, { code: "usage", message, hint: "Add --help for the usage." });
+  }
+}
