@@ -1,7 +1,7 @@
 // From a request for a tiny real model that is not loaded, to its first token: cold, and in place of another.
 import { mkdirSync, writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Client, request } from "undici";
+import { request } from "undici";
 import { each, interleave, judge, median, pick, ratios, show, timeMs } from "./measure.mjs";
 import { here, program, until } from "./rig.mjs";
 
@@ -33,18 +33,13 @@ const CONTENDERS = {
       await unload();
       const url = `http://127.0.0.1:${await rig.port()}`;
       const flags = ["-c", `${CONTEXT}`, "--host", "127.0.0.1", "--port", new URL(url).port];
-      server = rig.start([program("llama-server"), "-m", rig.path("models", `${model}.gguf`), ...flags]);
-      const client = new Client(url);
-      const health = () => client.request({ method: "GET", path: "/health" });
-      await until(
-        () =>
-          health().then(
-            ({ body, statusCode }) => body.dump().then(() => statusCode === 200),
-            () => false,
-          ),
-        1,
+      const command = [program("llama-server"), "-m", rig.path("models", `${model}.gguf`), ...flags];
+      server = rig.start(command, {}, ["ignore", "ignore", "pipe"]);
+      // Its log tells at once, and polling would take a core from it.
+      await new Promise((resolve) =>
+        server.stderr.on("data", (text) => /listening on/.test(text) && resolve()),
       );
-      await Promise.all([ask(url, model), client.close()]);
+      await ask(url, model);
     }
     return { serve, unload };
   },

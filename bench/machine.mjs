@@ -43,6 +43,10 @@ export class Machine {
   nowMs = 1;
   wakeAtMs = Infinity;
   pending = [];
+  /** How long a reading takes that no decision waits for. */
+  routineMs = 0;
+  /** By gauge: when the reading that is under way comes in. */
+  reading = new Map();
   /** By token: the portions that each attempt takes. */
   taken = new Map();
 
@@ -58,7 +62,11 @@ export class Machine {
   /** Runs turns until nothing more happens at this moment. Returns how long each took, in ms. */
   settle() {
     const turnsMs = [];
-    while (this.pending.length > 0 || this.wakeAtMs <= this.nowMs) {
+    for (
+      this.finishReadings();
+      this.pending.length > 0 || this.wakeAtMs <= this.nowMs;
+      this.finishReadings()
+    ) {
       const startMs = performance.now();
       const { effects, wakeAtMs } = advance(this.state, this.pending.splice(0), this.nowMs);
       turnsMs.push(performance.now() - startMs);
@@ -71,7 +79,24 @@ export class Machine {
     return turnsMs;
   }
 
+  get nextAtMs() {
+    return Math.min(this.wakeAtMs, ...this.reading.values());
+  }
+
   read({ gauge }) {
+    this.reading.set(gauge, this.nowMs + this.routineMs);
+  }
+
+  finishReadings() {
+    const { gauges } = this.state;
+    for (const [gauge, dueAtMs] of this.reading) {
+      if (dueAtMs > this.nowMs && gauges[gauge].needed <= gauges[gauge].finished) continue;
+      this.reading.delete(gauge);
+      this.finishReading(gauge);
+    }
+  }
+
+  finishReading(gauge) {
     const host = { totalMib: 2 ** 20, availableMib: 2 ** 20, limitMib: 2 ** 20, limitCentiCpus: 6400 };
     if (gauge === "host")
       this.send({ type: "host_read", reading: { ...host, wallOffsetMs: 0, attemptMib: new Map() } });

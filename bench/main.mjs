@@ -2,7 +2,18 @@
 import { cpus } from "node:os";
 import { Missing, Rig } from "./rig.mjs";
 
-const ALL = ["gateway", "streams", "bodies", "loading", "jobs", "scheduling", "status", "idle", "fleet"];
+const ALL = [
+  "gateway",
+  "streams",
+  "bodies",
+  "loading",
+  "jobs",
+  "scheduling",
+  "status",
+  "idle",
+  "fleet",
+  "week",
+];
 const names = process.argv.length > 2 ? process.argv.slice(2) : ALL;
 const unknown = names.find((name) => !ALL.includes(name));
 if (unknown) {

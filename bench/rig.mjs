@@ -14,7 +14,9 @@ export const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 export const CLI = here("../dist/cli/main.js");
 
 /** With PROFILE=FOLDER, each daemon leaves a CPU profile there. */
-const PROFILING = process.env.PROFILE ? ["--cpu-prof", `--cpu-prof-dir=${resolve(process.env.PROFILE)}`] : [];
+export const PROFILING = process.env.PROFILE
+  ? ["--cpu-prof", `--cpu-prof-dir=${resolve(process.env.PROFILE)}`]
+  : [];
 
 export class Missing extends Error {}
 

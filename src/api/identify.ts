@@ -3,7 +3,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { fail } from "../core/problem.js";
 import type { Actor } from "../users/actor.js";
-import { peerUidOf } from "../users/libc.js";
+import { peerUidOf } from "../users/credentials.js";
 import type { Users } from "../users/users.js";
 
 const RECHECK_MS = 1000;

@@ -45,6 +45,9 @@ export function requestStop(step: Step, holder: Holder, { drain = true, ...inten
   if (holder.stop && isEnding(holder)) {
     if (intent.explicit && !holder.stop.explicit) {
       holder.stop.explicit = true;
+      // It would have been queued again, so this is what ends it.
+      if (holder.stop.unstarted)
+        Object.assign(holder.stop, { reason: intent.reason, message: intent.message });
       step.save(holder);
     }
     if (earlier?.name === "drain") Object.assign(earlier, limit);

@@ -42,8 +42,10 @@ export class Door {
       this.clear();
     },
   });
-  private readonly working = new Set<Visit>();
+  /** How many of its visits are work. */
+  private working = 0;
   private readonly line = new Set<Visitor>();
+  private isCleared = false;
   private admits = false;
   private lastActiveAtMs = 0;
   private served = false;
@@ -69,7 +71,7 @@ export class Door {
       recipe.engine?.work &&
       new EngineWork(recipe.engine.work, {
         ask: askerOf(this, ASK_TIMEOUT_MS),
-        hasRequests: () => this.working.size > 0,
+        hasRequests: () => this.working > 0,
         patienceMs: () => this.recipe.stallTimeoutMs,
         onChange: () => this.noteChange(true),
       });
@@ -99,7 +101,7 @@ export class Door {
   }
 
   private get canSend(): boolean {
-    return this.doubt === undefined && this.working.size < this.recipe.concurrencyLimit;
+    return this.doubt === undefined && this.working < this.recipe.concurrencyLimit;
   }
 
   /** A client's headers, as a flat list, with the engine's key in place of the client's. */
@@ -127,8 +129,8 @@ export class Door {
 
   /** `mayGoOn`: the engine may not have noticed that it is over. */
   leave(visit: Visit, served: boolean, mayGoOn = false): void {
-    if (mayGoOn && this.working.has(visit)) this.work?.suspect();
-    this.served ||= served && this.working.has(visit);
+    if (mayGoOn && visit.isWorking) this.work?.suspect();
+    this.served ||= served && visit.isWorking;
     this.setWorking(visit, false);
   }
 
@@ -151,11 +153,11 @@ export class Door {
   }
 
   setWorking(visit: Visit, working: boolean): void {
-    if (this.working.has(visit) === working) return;
-    if (working) this.working.add(visit);
-    else this.working.delete(visit);
-    if (!working) this.serveLine();
-    this.noteChange(this.working.size === (working ? 1 : 0));
+    if (visit.isWorking === working || this.isCleared) return;
+    visit.isWorking = working;
+    this.working += working ? 1 : -1;
+    if (!working && this.line.size > 0) this.serveLine();
+    this.noteChange(this.working === (working ? 1 : 0));
   }
 
   hesitate(): void {
@@ -179,7 +181,7 @@ export class Door {
     if (!this.changed) return undefined;
     const { token, lastActiveAtMs, served } = this;
     this.changed = this.served = false;
-    const inFlight = Math.max(this.working.size + this.line.size, Number(this.work?.isBusy ?? 0));
+    const inFlight = Math.max(this.working + this.line.size, Number(this.work?.isBusy ?? 0));
     return {
       type: "activity",
       token,
@@ -208,7 +210,8 @@ export class Door {
     this.work?.stop();
     const waiting = [...this.line];
     this.line.clear();
-    this.working.clear();
+    this.working = 0;
+    this.isCleared = true;
     this.changed = true;
     for (const visitor of waiting) visitor.turnBack();
   }

@@ -4,6 +4,9 @@ import type { Door } from "./door.js";
 
 /** One request at a door: its ticket, and the ways in which it can end. */
 export class Visit {
+  /** The door's to set. */
+  isWorking = false;
+
   constructor(
     readonly door: Door,
     readonly ticket: Ticket<Problem>,

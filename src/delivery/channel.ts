@@ -25,8 +25,11 @@ export class Ticket<Cause> {
   /** If not, the peer has seen nothing of it, and another channel may carry it. */
   wasSent = false;
   cause: Cause | undefined;
+  /** The channel's own: whom it waits for, and where it is among the open ones. */
+  awaited: Awaited | undefined;
+  slot = -1;
   /** Tells its holder that the channel has settled it. */
-  onCut: (cause: Cause) => void = () => undefined;
+  onCut: ((cause: Cause) => void) | undefined;
 
   constructor(private readonly channel: Channel<Cause>) {}
 
@@ -85,11 +88,14 @@ export class Ticket<Cause> {
 export class Channel<Cause> {
   /** Why it takes no more tickets. The first cause is kept. */
   cause: Cause | undefined;
-  private readonly open = new Map<Ticket<Cause>, Awaited>();
+  /** No Map: the tables that one discards keep every request alive for longer, at a tenth of the gateway's speed. */
+  private readonly open: Ticket<Cause>[] = [];
   private readonly awaiting: Record<Awaited, number> = { peer: 0, reader: 0, nobody: 0 };
   /** Time waited since the last progress. It adds up over tickets whose holders gave up. */
   private waitedMs = 0;
-  private running: { sinceMs: number; timer: NodeJS.Timeout | undefined } | undefined;
+  /** Set while time counts. The timer is left to run out when it stops, as it mostly starts again at once. */
+  private sinceMs: number | undefined;
+  private timer: NodeJS.Timeout | undefined;
   private onEmpty: (() => void)[] = [];
 
   constructor(private readonly terms: Terms<Cause>) {}
@@ -101,7 +107,7 @@ export class Channel<Cause> {
   /** One that is refused has failed already, with the channel's cause. */
   issue(): Ticket<Cause> {
     const ticket = new Ticket(this);
-    if (this.cause === undefined) this.track(ticket, "nobody");
+    if (this.cause === undefined) ticket.slot = this.open.push(ticket) - 1;
     else ticket.fail(this.cause);
     return ticket;
   }
@@ -116,7 +122,7 @@ export class Channel<Cause> {
   /** Refuses new tickets, and cancels those that are still open after `graceMs`. */
   async close(cause: Cause, graceMs = 0): Promise<void> {
     this.cause ??= cause;
-    if (graceMs > 0 && this.open.size > 0) {
+    if (graceMs > 0 && this.open.length > 0) {
       let timer: NodeJS.Timeout | undefined;
       await new Promise<void>((resolve) => {
         timer = setTimeout(resolve, graceMs);
@@ -129,46 +135,53 @@ export class Channel<Cause> {
 
   /** To be called when the terms' deadline has changed. */
   checkDeadline(): void {
-    const { running } = this;
-    if (!running) return;
-    const leftMs = () => this.terms.deadlineMs() - this.waitedMs - (performance.now() - running.sinceMs);
-    const expire = () => {
-      if (this.running !== running) return;
-      if (leftMs() > 0) this.checkDeadline();
-      else this.quarantine(this.terms.missed());
-    };
-    clearTimeout(running.timer);
+    clearTimeout(this.timer);
+    this.timer = undefined;
+    if (this.sinceMs === undefined) return;
     // If it was we who stood still, the peer's answer is waiting to be read. That goes first.
-    running.timer = setTimeout(() => setImmediate(expire), Math.max(0, Math.min(leftMs(), MAX_TIMER_MS)));
+    const expire = () =>
+      setImmediate(() => (this.leftMs > 0 ? this.checkDeadline() : this.quarantine(this.terms.missed())));
+    this.timer = setTimeout(expire, Math.max(0, Math.min(this.leftMs, MAX_TIMER_MS)));
   }
 
   /** For a ticket's own use, as are the next two. */
   track(ticket: Ticket<Cause>, awaited: Awaited | undefined): void {
-    const earlier = this.open.get(ticket);
-    if (earlier) this.awaiting[earlier] -= 1;
-    if (awaited) this.awaiting[awaited] += 1;
-    if (awaited) this.open.set(ticket, awaited);
-    else this.open.delete(ticket);
-    const { running } = this;
-    if ((this.isOwed && this.awaiting.reader === 0) === (running !== undefined)) return;
-    clearTimeout(running?.timer);
-    if (running) this.waitedMs += performance.now() - running.sinceMs;
-    this.running = running ? undefined : { sinceMs: performance.now(), timer: undefined };
-    this.checkDeadline();
+    const { awaiting, sinceMs } = this;
+    if (ticket.awaited) awaiting[ticket.awaited] -= 1;
+    if (awaited) awaiting[awaited] += 1;
+    ticket.awaited = awaited;
+    if ((this.isOwed && awaiting.reader === 0) === (sinceMs !== undefined)) return;
+    if (sinceMs !== undefined) this.waitedMs += performance.now() - sinceMs;
+    this.sinceMs = sinceMs === undefined ? performance.now() : undefined;
+    if (!this.timer) this.checkDeadline();
   }
 
   forget(ticket: Ticket<Cause>): void {
-    if (ticket.state === "delivered" && this.open.get(ticket) === "peer") this.restartDeadline();
+    const { open } = this;
+    if (ticket.state === "delivered" && ticket.awaited === "peer") this.restartDeadline();
     this.track(ticket, undefined);
-    if (this.open.size === 0) for (const resolve of this.onEmpty.splice(0)) resolve();
+    const last = ticket.slot < 0 ? undefined : open.pop();
+    if (last && last !== ticket) {
+      last.slot = ticket.slot;
+      open[last.slot] = last;
+    }
+    if (open.length === 0 && this.onEmpty.length > 0) for (const resolve of this.onEmpty.splice(0)) resolve();
   }
 
   restartDeadline(): void {
     this.waitedMs = 0;
-    if (this.running) this.running.sinceMs = performance.now();
+    if (this.sinceMs !== undefined) this.sinceMs = performance.now();
+  }
+
+  private get leftMs(): number {
+    const { sinceMs } = this;
+    return sinceMs === undefined
+      ? Infinity
+      : this.terms.deadlineMs() - this.waitedMs - (performance.now() - sinceMs);
   }
 
   private cutAll(settle: (ticket: Ticket<Cause>) => boolean, cause: Cause): void {
-    for (const ticket of [...this.open.keys()].filter(settle)) ticket.onCut(cause);
+    clearTimeout(this.timer);
+    for (const ticket of [...this.open].filter(settle)) ticket.onCut?.(cause);
   }
 }

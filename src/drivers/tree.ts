@@ -7,9 +7,12 @@ import {
   processInfo,
   uidOf,
 } from "../system/proc.js";
+import { nowMs } from "../system/time.js";
 import { TOKEN_VARIABLE } from "../system/wrapper.js";
 import type { Cgroup } from "./cgroups/cgroup.js";
 
+/** For so long after our own child was born, the kernel cannot have gone through all pids. Short jobs are spared a look at every process. */
+const FRESH_MS = 250;
 const MULTIPLEXER = /^(tmux|screen|zellij)/i;
 
 /** The processes of one attempt. Each is known by pid and start time, so a reused pid is a stranger. */
@@ -17,6 +20,7 @@ export class Tree {
   private readonly known = new Map<number, number>();
   readonly root: Identity | undefined;
   private session: number | undefined;
+  private readonly freshUntilMs: number;
   private narrowedTo: number | undefined;
 
   constructor(
@@ -30,6 +34,7 @@ export class Tree {
   ) {
     this.root = root && isOfThisBoot(root) ? root : undefined;
     this.session = this.root?.pid;
+    this.freshUntilMs = watchedSession && cgroup ? nowMs() + FRESH_MS : 0;
     if (this.root) this.include(this.root);
   }
 
@@ -59,7 +64,9 @@ export class Tree {
    * is without a cgroup, and with one it finds a program that moved itself out (a snap does).
    */
   search(): ProcessInfo[] {
-    const born = listProcesses().filter(({ startedAt }) => startedAt >= (this.root?.startedAt ?? 0));
+    const born = listProcesses(nowMs() < this.freshUntilMs ? this.root?.pid : 0).filter(
+      ({ startedAt }) => startedAt >= (this.root?.startedAt ?? 0),
+    );
     const inCgroup = new Set(this.cgroup?.pids());
     // The kernel reuses no pid while a session has its number, so a stranger there ends our claim.
     const leader = born.find(({ pid }) => pid === this.root?.pid);

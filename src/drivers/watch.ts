@@ -62,7 +62,9 @@ export class TreeWatch implements Watch {
     const members = this.tree.members();
     return {
       memoryMib: Math.ceil(sum(members, ({ pid }) => memoryKib(pid)) / 1024),
-      transferredBytes: sum(members, ({ pid }) => transferredBytes(pid)),
+      get transferredBytes() {
+        return sum(members, ({ pid }) => transferredBytes(pid));
+      },
       cpuMs: sum(members, ({ cpuMs }) => cpuMs),
     };
   }

@@ -10,40 +10,57 @@ const tooLarge = (maxBytes: number) =>
     hint: "Send less, or raise `gateway.maxBody`.",
   });
 
+const EMPTY = Buffer.alloc(0);
+/** A stated length is believed once this part of it has come. */
+const EARNEST = 1 / 64;
+
 /**
- * The whole body, which has to be held: the model's name may come last in it. After a refusal the
- * rest is read and dropped, as a client that is cut off in mid-upload never sees the reason.
+ * The whole body, which has to be held: the model's name may come last in it. It is copied into place as it
+ * comes, so that a large one never holds up the loop. After a refusal the rest is read and dropped, as a
+ * client that is cut off in mid-upload never sees the reason.
  */
 export function readBody(request: IncomingMessage, maxBytes: number, arriving: Allowance): Promise<Buffer> {
   return new Promise((resolve, reject) => {
-    if (Number(request.headers["content-length"]) > maxBytes) throw tooLarge(maxBytes);
-    let chunks: Buffer[] = [];
+    const statedBytes = Number(request.headers["content-length"] ?? 0);
+    if (statedBytes > maxBytes) throw tooLarge(maxBytes);
+    let body: Buffer = EMPTY;
     let bytes = 0;
-    const finish = () => {
+    const refuse = (error: unknown) => {
       request.off("data", take);
       arriving.giveBack(0, bytes);
-      chunks = [];
-      bytes = 0;
+      [body, bytes] = [EMPTY, 0];
+      reject(error);
     };
     const take = (chunk: Buffer) => {
+      const end = bytes + chunk.length;
       try {
-        if (bytes + chunk.length > maxBytes) throw tooLarge(maxBytes);
+        if (end > maxBytes) throw tooLarge(maxBytes);
         arriving.take(0, chunk.length);
-        chunks.push(chunk);
-        bytes += chunk.length;
       } catch (error) {
-        finish();
-        reject(error);
+        return refuse(error);
       }
+      if (bytes === 0) body = chunk;
+      else {
+        if (end > body.length)
+          body = grown(body, bytes, statedBytes > 0 && end >= statedBytes * EARNEST ? statedBytes : 2 * end);
+        chunk.copy(body, bytes);
+      }
+      bytes = end;
     };
     request.on("data", take);
     request.on("end", () => {
-      resolve(chunks.length === 1 && chunks[0] ? chunks[0] : Buffer.concat(chunks, bytes));
-      finish();
+      resolve(bytes === body.length ? body : body.subarray(0, bytes));
+      arriving.giveBack(0, bytes);
+      bytes = 0;
     });
-    request.on("error", () => {
-      finish();
-      reject(new ProblemError({ code: "cancelled", message: "The client hung up.", hint: "Try again." }));
-    });
+    request.on("error", () =>
+      refuse(new ProblemError({ code: "cancelled", message: "The client hung up.", hint: "Try again." })),
+    );
   });
+}
+
+function grown(body: Buffer, bytes: number, size: number): Buffer {
+  const larger = Buffer.allocUnsafe(size);
+  body.copy(larger, 0, 0, bytes);
+  return larger;
 }

@@ -153,12 +153,12 @@ export class Gateway {
     if (hop && (await hop)) return;
     const { spec, useModelName, filters } = this.daemon.model(named);
     const forEngine = useModelName === null || useModelName === model ? body : renamed(useModelName);
-    await this.deliver(reply, {
+    this.deliver(reply, {
       model: spec.name,
       path: path + query,
       prefix: "",
       headers: this.headersOf(reply, stream),
-      body: filters && isJsonObject ? filtered(forEngine, filters, named) : forEngine,
+      body: filters && isJsonObject?.() ? filtered(forEngine, filters, named) : forEngine,
       stream,
       poll: path === "/props",
       webSocket: false,
@@ -197,7 +197,7 @@ export class Gateway {
         "Use `hotdesk stop` and `hotdesk load`.",
       );
     const stream = !webSocket && isInference(rest) && asksForStream(body, request);
-    await this.deliver(reply, {
+    this.deliver(reply, {
       model: recipe.spec.name,
       path: (rest || "/") + query,
       prefix,
@@ -210,27 +210,37 @@ export class Gateway {
     });
   }
 
-  private async deliver(reply: Reply, call: Call, mayRetry = true): Promise<void> {
-    const { reception, parts } = this.daemon;
+  /** No promise is made for a model that is ready. */
+  private deliver(reply: Reply, call: Call, mayRetry = true): void {
+    const { reception } = this.daemon;
     if (mayRetry && !call.poll) this.count(reply, call.model);
     const door = call.poll ? reception.pollableDoor(call.model) : reception.openDoor(call.model);
-    if (call.poll && !door) {
-      fail(
-        "model_not_loaded",
-        `${call.model} is not loaded, and a poll does not load it.`,
-        `Send it a request, or run \`hotdesk load ${shellWord(call.model)}\`.`,
-      );
-    }
-    const visit = door && (call.poll || door.hasRoom) ? door.enter(!call.poll) : await this.wait(reply, call);
-    if (reply.response.destroyed) return visit.dropped();
+    if (door && (call.poll || door.hasRoom)) this.send(reply, call, door.enter(!call.poll), mayRetry);
+    else if (call.poll)
+      reply.fail({
+        code: "model_not_loaded",
+        message: `${call.model} is not loaded, and a poll does not load it.`,
+        hint: `Send it a request, or run \`hotdesk load ${shellWord(call.model)}\`.`,
+      });
+    else
+      this.wait(reply, call)
+        .then((visit) => this.send(reply, call, visit, mayRetry))
+        .catch((error) => reply.fail(problemOf(error)));
+  }
+
+  private send(reply: Reply, call: Call, visit: Visit, mayRetry: boolean): void {
     const retry = () => {
       const { cause } = visit.ticket;
       if (cause && !mayRetry) reply.fail(cause);
-      else this.deliver(reply, call, false).catch((error) => reply.fail(problemOf(error)));
+      else this.deliver(reply, call, false);
     };
-    if (!visit.ticket.isOpen) retry();
+    if (reply.response.destroyed) visit.dropped();
+    else if (!visit.ticket.isOpen) retry();
     else if (call.webSocket) tunnel(visit, reply, call, retry);
-    else forward(visit, reply, call, retry, (counts) => parts.metrics.noteTokens(call.model, counts));
+    else
+      forward(visit, reply, call, retry, (counts) =>
+        this.daemon.parts.metrics.noteTokens(call.model, counts),
+      );
   }
 
   private headersOf({ request, actor }: Reply, stream: boolean): string[] {

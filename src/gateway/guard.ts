@@ -34,6 +34,8 @@ const refuse = (given: string[]): never =>
 export class Guard {
   private readonly keys: Set<string>;
   private readonly hosts: Set<string>;
+  /** By connection: the Host that it was last let in with. */
+  private readonly passed = new WeakMap<object, string>();
 
   constructor(
     private readonly options: GatewayOptions,
@@ -55,7 +57,9 @@ export class Guard {
 
   /** Whoever has a token is known by it. A promise is made only for them. */
   check(request: IncomingMessage): Promise<Actor> | undefined {
-    const given = credentialsOf(request);
+    const { headers } = request;
+    const given =
+      headers.authorization === undefined && headers["x-api-key"] === undefined ? [] : credentialsOf(request);
     const hasKey = this.keys.size > 0 && given.some((key) => this.keys.has(digest(key)));
     const token = hasKey ? undefined : given.find(isToken);
     if (!this.hasKeys) this.checkLocal(request);
@@ -78,6 +82,8 @@ export class Guard {
   }
 
   private checkLocal({ headers, socket }: IncomingMessage): void {
+    const isPlain = headers.origin === undefined && headers["sec-fetch-site"] === undefined;
+    if (isPlain && this.passed.get(socket) === (headers.host ?? "")) return;
     // A connection can outlive the config that let it in.
     if (this.options.apiKeys !== "off" && !isLoopback(socket.localAddress ?? "")) {
       fail("forbidden", "This gateway now serves only its own machine.", "Set `apiKeys` in its config.");
@@ -102,5 +108,6 @@ export class Guard {
       const message = `Requests from the web page ${origin ?? "of another site"} are refused.`;
       fail("forbidden", message, "Add its origin to `gateway.allowedOrigins`, or set `apiKeys`.");
     }
+    this.passed.set(socket, headers.host ?? "");
   }
 }

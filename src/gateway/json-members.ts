@@ -10,6 +10,7 @@ const [QUOTE, BACKSLASH, COLON, COMMA, SPACE] = [0x22, 0x5c, 0x3a, 0x2c, 0x20];
 
 function endOfString(body: Buffer, start: number): number {
   for (let at = body.indexOf(QUOTE, start + 1); ; at = body.indexOf(QUOTE, at + 1)) {
+    if (at < 0) return body.length;
     let slashes = 0;
     while (body[at - 1 - slashes] === BACKSLASH) slashes++;
     if (slashes % 2 === 0) return at + 1;
@@ -40,4 +41,44 @@ export function membersOf(body: Buffer): Member[] {
     }
   }
   return members;
+}
+
+/** More places than this with one key are not worth telling apart. */
+const MAX_CANDIDATES = 16;
+
+/** How many more brackets open than close between two places that are outside any string. */
+function depthBetween(body: Buffer, start: number, end: number): number {
+  let depth = 0;
+  for (let at = start; at < end; at++) {
+    const byte = body[at];
+    if (byte === QUOTE) at = endOfString(body, at) - 1;
+    else if (byte === 0x7b || byte === 0x5b) depth++;
+    else if (byte === 0x7d || byte === 0x5d) depth--;
+  }
+  return depth;
+}
+
+function afterSpace(body: Buffer, start: number): number {
+  let at = start;
+  while ((body[at] ?? 0xff) <= SPACE) at++;
+  return at;
+}
+
+/**
+ * Where the last value of a top-level key is, as far as it is a string or `true`. It walks only from that key to
+ * the nearer end: a prompt has every quote escaped, so nothing in it looks like a key. `null` is that it cannot tell.
+ */
+export function findValue(body: Buffer, key: string): Member["span"] | undefined | null {
+  const quoted = `${key}"`;
+  let [span, candidates]: [Member["span"] | undefined, number] = [undefined, 0];
+  for (let at = body.indexOf(quoted); at >= 0; at = body.indexOf(quoted, at + 1)) {
+    const colon = afterSpace(body, at + quoted.length);
+    if (body[at - 1] !== QUOTE || body[at - 2] === BACKSLASH || body[colon] !== COLON) continue;
+    if (++candidates > MAX_CANDIDATES) return null;
+    const depth =
+      at < body.length / 2 ? depthBetween(body, 0, at - 1) : -depthBetween(body, colon, body.length);
+    const start = afterSpace(body, colon + 1);
+    if (depth === 1) span = [start, body[start] === QUOTE ? endOfString(body, start) : start + "true".length];
+  }
+  return span;
 }

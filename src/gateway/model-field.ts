@@ -1,16 +1,20 @@
 /** Finds the model's name in a body, and can put another in its place without touching the rest. */
 import { fail, messageOf } from "../core/problem.js";
-import { membersOf } from "./json-members.js";
+import { findValue, membersOf } from "./json-members.js";
 
 export interface ModelField {
   model: string | undefined;
   /** The client expects server-sent events. */
   stream: boolean;
   renamed(name: string): Buffer;
-  isJsonObject?: boolean;
+  /** It may have to read all of the body to tell. */
+  isJsonObject?(): boolean;
 }
 
 type Span = [start: number, end: number];
+
+/** To parse more than this would take longer than to pass it on, and hold up every other request meanwhile. */
+const MAX_PARSED_BYTES = 2 ** 14;
 
 const splice = (body: Buffer, span: Span | undefined, text: string): Buffer =>
   span ? Buffer.concat([body.subarray(0, span[0]), Buffer.from(text), body.subarray(span[1])]) : body;
@@ -18,6 +22,7 @@ const splice = (body: Buffer, span: Span | undefined, text: string): Buffer =>
 /** Whatever is not plainly a form is read as JSON: `curl -d` calls it a form, and means JSON. */
 export function modelFieldOf(body: Buffer, contentType = ""): ModelField {
   if (body.length === 0) return { model: undefined, stream: false, renamed: () => body };
+  if (contentType === "application/json") return inJson(body);
   if (/urlencoded/i.test(contentType) && /^[\w%.-]+=/.test(body.toString("latin1", 0, 256)))
     return inForm(body);
   return /^\s*multipart\//i.test(contentType) ? inMultipart(body, contentType) : inJson(body);
@@ -32,29 +37,53 @@ function inForm(body: Buffer): ModelField {
   return { model: form.get("model") ?? undefined, stream: form.get("stream") === "true", renamed };
 }
 
-function inJson(body: Buffer): ModelField {
-  let value: unknown;
+const inJson = (body: Buffer): ModelField =>
+  (body.length > MAX_PARSED_BYTES && skimmed(body)) || parsed(body);
+
+/** Nothing, unless it plainly names a model. What else is wrong with it is the engine's to refuse. */
+function skimmed(body: Buffer): ModelField | undefined {
+  const span = findValue(body, "model");
+  const model = span && body.toString("utf8", ...span).match(/^"([^"\\]+)"$/)?.[1];
+  const stream = model ? findValue(body, "stream") : null;
+  if (!model || stream === null) return undefined;
+  return {
+    model,
+    stream: stream !== undefined && body.toString("latin1", ...stream) === "true",
+    renamed: (name) => splice(body, span, JSON.stringify(name)),
+    isJsonObject: () => isObject(decode(body, "latin1")),
+  };
+}
+
+const isObject = (value: unknown): boolean =>
+  typeof value === "object" && value !== null && !Array.isArray(value);
+
+function decode(body: Buffer, encoding: "latin1" | "utf8"): { model?: unknown; stream?: unknown } | null {
   try {
-    const text = body.toString();
-    value = JSON.parse(text.charCodeAt(0) === 0xfeff ? text.slice(1) : text);
+    return JSON.parse(body.toString(encoding, body[0] === 0xef && body[1] === 0xbb ? 3 : 0));
   } catch (error) {
-    fail(
+    if (encoding === "latin1") return decode(body, "utf8");
+    return fail(
       "invalid_request",
       `The body is not valid JSON: ${messageOf(error)}.`,
       "Send an uncompressed JSON object, or a multipart form.",
     );
   }
-  const { model, stream } = (value ?? {}) as { model?: unknown; stream?: unknown };
-  if (model !== undefined && model !== null && typeof model !== "string") {
+}
+
+function parsed(body: Buffer): ModelField {
+  // Decoding is half of the time, and matters only to a name that is not ASCII.
+  let value = decode(body, "latin1");
+  if (typeof value?.model === "string" && /[^ -~]/.test(value.model)) value = decode(body, "utf8");
+  const model = value?.model ?? undefined;
+  if (model !== undefined && typeof model !== "string")
     fail("invalid_request", '"model" has to be a string.', "Put the model's name in quotes.");
-  }
   return {
-    model: model ?? undefined,
-    stream: stream === true,
+    model,
+    stream: value?.stream === true,
     // The last one counts, as in `JSON.parse`.
     renamed: (name) =>
       splice(body, membersOf(body).findLast(({ key }) => key === "model")?.span, JSON.stringify(name)),
-    isJsonObject: typeof value === "object" && value !== null && !Array.isArray(value),
+    isJsonObject: () => isObject(value),
   };
 }
 

@@ -3,22 +3,36 @@ const END_BYTES = 4096;
 /** A stream's counts come a few events before its end. */
 const LAST_CHUNKS = 4;
 
-/** OpenAI's and Anthropic's names first. llama.cpp's timings stand in for a stream that asked for no usage. */
-const namesOf = (...names: string[]) => names.map((name) => new RegExp(`"(?:${name})":\\s*(\\d{1,9})`, "g"));
-const INPUT = namesOf("prompt_tokens|input_tokens", "tokens_evaluated|prompt_eval_count", "prompt_n");
-const OUTPUT = namesOf("completion_tokens|output_tokens", "tokens_predicted|eval_count", "predicted_n");
-
-function countIn(text: string, names: RegExp[]): number {
-  for (const name of names) {
-    const counts = [...text.matchAll(name)].map(([, count]) => Number(count));
-    if (counts.length > 0) return Math.max(...counts);
-  }
-  return 0;
-}
-
 export interface Counts {
   input: number;
   output: number;
+}
+
+/** The lowest rank counts: OpenAI's and Anthropic's names. llama.cpp's timings stand in for a stream that asked for no usage. */
+const NAMES: Record<string, [of: keyof Counts, rank: number]> = {
+  prompt_tokens: ["input", 0],
+  input_tokens: ["input", 0],
+  tokens_evaluated: ["input", 1],
+  prompt_eval_count: ["input", 1],
+  prompt_n: ["input", 2],
+  completion_tokens: ["output", 0],
+  output_tokens: ["output", 0],
+  tokens_predicted: ["output", 1],
+  eval_count: ["output", 1],
+  predicted_n: ["output", 2],
+};
+const COUNT = new RegExp(`"(${Object.keys(NAMES).join("|")})":\\s*(\\d{1,9})`, "g");
+
+function countsIn(text: string): Counts {
+  const counts = { input: 0, output: 0 };
+  const ranks = { input: Infinity, output: Infinity };
+  for (let found = COUNT.exec(text); found; found = COUNT.exec(text)) {
+    const [of, rank] = NAMES[found[1] as string] as [keyof Counts, number];
+    if (rank > ranks[of]) continue;
+    counts[of] = Math.max(Number(found[2]), rank === ranks[of] ? counts[of] : 0);
+    ranks[of] = rank;
+  }
+  return counts;
 }
 
 export class TokenCount {
@@ -32,10 +46,12 @@ export class TokenCount {
   }
 
   get counts(): Counts {
-    const tails = this.last.map((chunk) => chunk.toString("latin1", Math.max(0, chunk.length - END_BYTES)));
-    const head =
-      this.first === this.last[0] && (this.first?.length ?? 0) <= END_BYTES ? undefined : this.first;
-    const text = `${head?.toString("latin1", 0, END_BYTES) ?? ""} ${tails.join("")}`;
-    return { input: countIn(text, INPUT), output: countIn(text, OUTPUT) };
+    const { first, last } = this;
+    let text =
+      first && (first !== last[0] || first.length > END_BYTES)
+        ? `${first.toString("latin1", 0, END_BYTES)} `
+        : "";
+    for (const chunk of last) text += chunk.toString("latin1", Math.max(0, chunk.length - END_BYTES));
+    return countsIn(text);
   }
 }

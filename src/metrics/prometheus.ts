@@ -10,7 +10,17 @@ import type { Holder } from "../core/workload.js";
 const BRIEF = [0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 600];
 const LONG = [0.1, 1, 10, 60, 300, 1800, 3600, 4 * 3600, 12 * 3600, 24 * 3600];
 
+/** Of one model, since the library was last told. To tell it of each request is a twentieth of the gateway's time. */
+interface Traffic {
+  byStatus: Map<number, number>;
+  seconds: number[];
+  input: number;
+  output: number;
+}
+const MAX_UNTOLD = 256;
+
 export class Metrics {
+  private readonly untold = new Map<string, Traffic>();
   private readonly registry = new Registry();
   private readonly gauges: Gauge[] = [];
   private readonly capacity = this.gauge("capacity_bytes", "Memory that can be leased.", "pool");
@@ -86,8 +96,9 @@ export class Metrics {
   }
 
   noteRequest(model: string, status: number, tookMs: number): void {
-    this.requests.inc({ model, status });
-    this.durations.observe({ model }, tookMs / 1000);
+    const { byStatus, seconds } = this.trafficOf(model);
+    byStatus.set(status, (byStatus.get(status) ?? 0) + 1);
+    if (seconds.push(tookMs / 1000) >= MAX_UNTOLD) this.tell();
   }
 
   noteRequestWait(model: string, waitedMs: number): void {
@@ -95,11 +106,13 @@ export class Metrics {
   }
 
   noteTokens(model: string, { input, output }: { input: number; output: number }): void {
-    if (input > 0) this.tokens.inc({ model, type: "input" }, input);
-    if (output > 0) this.tokens.inc({ model, type: "output" }, output);
+    const traffic = this.trafficOf(model);
+    traffic.input += input;
+    traffic.output += output;
   }
 
   async scrape(state: State, nowMs: number): Promise<{ contentType: string; text: string }> {
+    this.tell();
     for (const gauge of this.gauges) gauge.reset();
     for (const account of ledgerOf(state).values()) {
       const { pool, capacity, foreign } = account;
@@ -126,6 +139,25 @@ export class Metrics {
     for (const workload of [...state.waiters.values(), ...state.holders])
       this.workloads.inc({ kind: workload.kind, state: workload.state });
     return { contentType: this.registry.contentType, text: await this.registry.metrics() };
+  }
+
+  private trafficOf(model: string): Traffic {
+    const known = this.untold.get(model);
+    if (known) return known;
+    const traffic = { byStatus: new Map(), seconds: [], input: 0, output: 0 };
+    this.untold.set(model, traffic);
+    return traffic;
+  }
+
+  private tell(): void {
+    for (const [model, { byStatus, seconds, input, output }] of this.untold) {
+      const durations = this.durations.labels({ model });
+      for (const [status, count] of byStatus) this.requests.inc({ model, status }, count);
+      for (const took of seconds) durations.observe(took);
+      if (input > 0) this.tokens.inc({ model, type: "input" }, input);
+      if (output > 0) this.tokens.inc({ model, type: "output" }, output);
+    }
+    this.untold.clear();
   }
 
   private optionsOf(name: string, help: string, labelNames: string[]) {

@@ -248,7 +248,10 @@ export class Store {
     const { id, kind, name, owner, project, priority, state, task, attempts, reason, message, exitCode } =
       record;
     this.queries.run(
-      "REPLACE INTO workloads VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+      // To replace the row would write a page of each of its indexes too.
+      `INSERT INTO workloads VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19)
+       ON CONFLICT DO UPDATE SET owner = ?4, priority = ?6, state = ?8, claim = ?9, task = ?10, lease = ?11, memo = ?12,
+       attempts = ?13, reason = ?14, message = ?15, exit_code = ?16, created_at = ?17, started_at = ?18, ended_at = ?19`,
       ...[id, kind, name, owner, project, priority, task?.submission ?? null, state],
       ...JSON_COLUMNS.map((column) => record[column] && JSON.stringify(record[column])),
       ...[attempts, reason, message, exitCode, record.createdAt, record.startedAt, record.endedAt],

@@ -1,9 +1,13 @@
 import { randomInt } from "node:crypto";
+import { closeSync, existsSync, openSync, readSync } from "node:fs";
 import { connect, createServer, isIPv4, isIPv6 } from "node:net";
 import { readText } from "./proc.js";
 
 /** Below the kernel's own range, so that no passing connection takes the port of a slow engine. */
 const PORTS = [20_000, 32_000] as const;
+
+/** About one line of /proc/net/tcp. */
+const LINE_BYTES = 150;
 
 export interface Address {
   host: string;
@@ -55,6 +59,22 @@ export function isListening(url: URL): Promise<boolean> {
 
 const hex = (value: number, digits: number): string => value.toString(16).toUpperCase().padStart(digits, "0");
 
+/** Listeners come first. To list the rest the kernel walks a large table, which takes milliseconds. */
+function listeningIn(table: string): string[] {
+  if (!existsSync(table)) return [];
+  const [file, piece] = [openSync(table, "r"), Buffer.alloc(LINE_BYTES)];
+  try {
+    let text = "";
+    for (let count = 1; count > 0 && !/^ *\d+: \S+ \S+ (?!0A)\w\w /m.test(text.slice(-3 * LINE_BYTES)); ) {
+      count = readSync(file, piece);
+      text += piece.toString("latin1", 0, count);
+    }
+    return text.split("\n").filter((line) => line.includes(" 0A "));
+  } finally {
+    closeSync(file);
+  }
+}
+
 /** The inodes of every socket that could accept a connection to a loopback `url`. */
 export function listenersOn(url: URL): string[] {
   const host = isIPv4(hostOf(url)) ? hostOf(url) : "127.0.0.1";
@@ -64,10 +84,11 @@ export function listenersOn(url: URL): string[] {
     .map((byte) => hex(Number(byte), 2))
     .join("");
   const reachable = new RegExp(`^(0+|0{24}01000000|(0{16}FFFF0000)?${ipv4}):${hex(portOf(url), 4)}$`);
-  const table = `${readText("/proc/net/tcp") ?? ""}${readText("/proc/net/tcp6") ?? ""}`;
-  return table.split("\n").flatMap((line) => {
-    if (!line.includes(" 0A ")) return [];
-    const [, local = "", , , , , , , , inode] = line.trim().split(/\s+/);
-    return reachable.test(local) && inode ? inode : [];
-  });
+  const hasIpv6 = !/^TCP6: inuse 0$/m.test(readText("/proc/net/sockstat6") ?? "");
+  return [...listeningIn("/proc/net/tcp"), ...(hasIpv6 ? listeningIn("/proc/net/tcp6") : [])].flatMap(
+    (line) => {
+      const [, local = "", , , , , , , , inode] = line.trim().split(/\s+/);
+      return reachable.test(local) && inode ? inode : [];
+    },
+  );
 }

@@ -40,7 +40,7 @@ function ifThere<T>(read: () => T): T | undefined {
   }
 }
 
-export const readText = (path: string): string | undefined => ifThere(() => readFileSync(path, "latin1"));
+export const readText = (path: string): string | undefined => ifThere(() => readFileSync(path, "utf8"));
 
 export const listFolder = (path: string): string[] | undefined => ifThere(() => readdirSync(path));
 
@@ -67,9 +67,12 @@ export function processInfo(pid: number): ProcessInfo | undefined {
   };
 }
 
-export function listProcesses(): ProcessInfo[] {
+/** With `sincePid`, those whose pids were given out from that one on. It has to be too recent for them to have come round again. */
+export function listProcesses(sincePid = 0): ProcessInfo[] {
   if (!HAS_PROC) return listWithPs();
-  return readdirSync("/proc").flatMap((name) => (/^\d+$/.test(name) && processInfo(Number(name))) || []);
+  const pids = readdirSync("/proc").map(Number).filter(Boolean);
+  const lastPid = sincePid > 0 ? Number(readText("/proc/sys/kernel/ns_last_pid")) : 0;
+  return pids.flatMap((pid) => ((pid >= sincePid || !(lastPid >= sincePid)) && processInfo(pid)) || []);
 }
 
 function listWithPs(): ProcessInfo[] {

@@ -1,10 +1,12 @@
 import { accessSync, constants, statSync } from "node:fs";
 import { delimiter, resolve } from "node:path";
 
-function isExecutable(path: string): boolean {
+export function isExecutable(path: string): boolean {
   try {
+    // Most places have no such file, and an exception for each is slow.
+    if (!statSync(path, { throwIfNoEntry: false })?.isFile()) return false;
     accessSync(path, constants.X_OK);
-    return statSync(path).isFile();
+    return true;
   } catch {
     return false;
   }

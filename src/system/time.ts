@@ -1,6 +1,11 @@
 import { setTimeout as delay } from "node:timers/promises";
 
-const monotonicMs = (): number => Number(process.hrtime.bigint() / 1_000_000n);
+/** The kernel's clock, which all processes share. */
+function monotonicMs(): number {
+  const time = process.hrtime();
+  return time[0] * 1000 + Math.floor(time[1] / 1e6);
+}
+
 let offsetMs = Date.now() - monotonicMs();
 
 /** Starts at the wall clock's time, and then ignores its jumps and any time spent suspended. */
@@ -21,7 +26,7 @@ export const timerMs = (ms: number): number => Math.max(0, Math.min(ms, 2 ** 31 
 export const sleep = (ms: number, signal?: AbortSignal): Promise<void> =>
   delay(timerMs(ms), undefined, { signal }).catch(() => undefined);
 
-/** Asks often at first and then less: the answer is late by at most a tenth of the time waited. */
+/** Asks often at first and then less: the answer is late by at most a twentieth of the time waited. */
 export async function pollUntil(
   isDone: () => boolean | Promise<boolean>,
   { timeoutMs = Infinity, signal }: { timeoutMs?: number; signal?: AbortSignal },
@@ -31,7 +36,7 @@ export async function pollUntil(
     if (await isDone()) return true;
     const waitedMs = nowMs() - startMs;
     if (waitedMs >= timeoutMs) break;
-    await sleep(Math.min(Math.max(3, waitedMs / 10), 500, timeoutMs - waitedMs), signal);
+    await sleep(Math.min(Math.max(2, waitedMs / 20), 500, timeoutMs - waitedMs), signal);
   }
   return false;
 }

@@ -1,7 +1,8 @@
 /**
  * The shell script that every command runs under. It waits until the daemon has stored its pid,
  * outlasts the signals meant for its child, and leaves the exit code where a later daemon can find
- * it. That file is made first and then written over, which a full disk still allows. The command
+ * it. That file is made first and then written over, which a full disk still allows, and is read only once
+ * the wrapper has gone. The command
  * arrives as arguments, never as text.
  */
 import { type ChildProcess, type SpawnOptions, spawn } from "node:child_process";
@@ -12,10 +13,11 @@ export const TOKEN_VARIABLE = "HOTDESK_ATTEMPT";
 /** In the exit file, in place of a code, if it was never let go. */
 export const UNSTARTED = "unstarted";
 
+const SHELL = "/bin/sh";
 const scriptFor = (start: string): string => `exit_file=$1; shift
-record() { echo "$1" 1<>"$exit_file.new" && command -p mv "$exit_file.new" "$exit_file"; }
+record() { echo "$1" 1<>"$exit_file"; }
 exec 4>&2 2>/dev/null
-echo >"$exit_file.new"
+echo >"$exit_file"
 read -r _ <&3 || { record ${UNSTARTED}; exit 125; }
 trap : HUP INT QUIT TERM
 (${start} "$@" 2>&4 3<&- 4>&-)
@@ -59,14 +61,23 @@ export function carryOddNames(env: NodeJS.ProcessEnv, argv: string[]) {
   return { carriers, exec: ["exec", ...(odd.length > 0 ? restore : [])].join(" ") };
 }
 
-export function spawnWrapped({ exitFile, argv, env, stdio, umask, ...options }: Wrapping): ChildProcess {
+/** The wrapper's own command and environment. */
+export function wrapped({ exitFile, argv, env, umask }: Omit<Wrapping, "stdio">): {
+  argv: string[];
+  env: NodeJS.ProcessEnv;
+} {
   const { carriers, exec } = carryOddNames(env, argv);
   const start = umask == null ? exec : `umask ${umask.toString(8)}; ${exec}`;
-  return spawn("/bin/sh", ["-c", scriptFor(start), "hotdesk", exitFile, ...argv], {
-    ...options,
+  return {
+    argv: [SHELL, "-c", scriptFor(start), "hotdesk", exitFile, ...argv],
     env: { ...env, ...carriers },
-    stdio: [...stdio, "pipe"],
-  });
+  };
+}
+
+export function spawnWrapped(wrapping: Wrapping): ChildProcess {
+  const { argv, env } = wrapped(wrapping);
+  const { cwd, detached, stdio } = wrapping;
+  return spawn(SHELL, argv.slice(1), { cwd, detached, env, stdio: [...stdio, "pipe"] });
 }
 
 /** Lets the command start, or tells the wrapper that it never will. */

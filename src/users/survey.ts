@@ -3,7 +3,7 @@ import { execFile } from "node:child_process";
 import { accessSync, constants, statSync } from "node:fs";
 import { promisify } from "node:util";
 import { fail } from "../core/problem.js";
-import { searchedFor } from "../system/programs.js";
+import { isExecutable, searchedFor } from "../system/programs.js";
 import type { User } from "../system/user.js";
 import { asUser } from "./launcher.js";
 
@@ -22,9 +22,10 @@ const SCRIPT = `while [ $# -gt 0 ]; do
 done`;
 
 function answer([is, path]: Question): boolean {
+  if (is === "program") return isExecutable(path);
   try {
     accessSync(path, is === "there" ? constants.F_OK : is === "writable" ? constants.W_OK : constants.X_OK);
-    return is === "folder" ? statSync(path).isDirectory() : is !== "program" || statSync(path).isFile();
+    return is !== "folder" || statSync(path).isDirectory();
   } catch {
     return false;
   }

@@ -6,7 +6,7 @@ import { nowMs } from "../system/time.js";
 import { ownUser } from "../system/user.js";
 import { type Account, findAccount, findGroup, loginEnvOf, USERADD } from "./account.js";
 import { type Actor, covers } from "./actor.js";
-import { lookingAs } from "./libc.js";
+import { lookingAs } from "./credentials.js";
 
 /** How long a change to an account or a group may go unnoticed. */
 const REMEMBER_MS = 10_000;

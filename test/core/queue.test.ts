@@ -268,6 +268,16 @@ describe("terms", () => {
     box.advance("1m");
     expect([box.ended, box.live()]).toEqual([["stopped: cancelled", "slow: time_limit_exceeded"], []]);
   });
+
+  test("a job that is stopped just as its launch turns out never to have begun is cancelled, not lost", () => {
+    const box = machine({});
+    const { id } = box.submit({ name: "train" });
+    box.send(
+      { type: "exited", token: box.attempt("train").token, exitCode: "unstarted" },
+      { type: "stop", ids: [id], drain: true },
+    );
+    expect([box.ended, box.live()]).toEqual([["train: cancelled"], []]);
+  });
 });
 
 describe("inside a lease", () => {

@@ -117,12 +117,13 @@ test(`nothing is lost, run twice, over-committed or left behind when the daemon 
   await busy;
 
   for (const [name, { id, exitCode, isSession, isStopped }] of crowd.tasks) {
-    const { reason, exit_code } = await desk.ended(id);
+    const { reason, exit_code, message } = await desk.ended(id);
     const starts = desk.events("start", name).length;
     if (isStopped && reason === "cancelled") expect(starts, name).toBeLessThanOrEqual(1);
-    else if (isSession) expect([name, reason, starts <= 1]).toEqual([name, "session_idle_timeout", true]);
+    else if (isSession)
+      expect([name, reason, starts <= 1], message).toEqual([name, "session_idle_timeout", true]);
     else
-      expect([name, reason, exit_code, starts]).toEqual([
+      expect([name, reason, exit_code, starts], message).toEqual([
         name,
         exitCode ? "failed" : "completed",
         exitCode,

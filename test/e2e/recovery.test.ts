@@ -111,7 +111,7 @@ test("an attempt whose handle was never stored leaves no exit file behind", asyn
   await until(() => desk.events("start").length > 0);
   await desk.crash();
   desk.cards.open("train");
-  await until(() => files().some((file) => file.endsWith(".exit")));
+  await until(() => files().some((file) => desk.read(`home/attempts/${file}`) === "0\n"));
   withDatabase(databaseOf(desk), (database) => database.exec("UPDATE attempts SET handle = NULL"));
   await desk.serveAgain();
   expect(await desk.ended(id)).toMatchObject({ reason: "completed", attempt: 2 });

@@ -123,6 +123,8 @@ test("a model loads with progress, a conflict offers its three ways, and the swi
   await desk.untilStates({});
   await page.locator("[role=switch][aria-checked=true][aria-busy=false]").click();
   await until(async () => (await desk.api("/status")).pauses.length === 0);
+  await desk.json("pause", "--device", "0");
+  await sees(page, "GPU 0 is paused");
 });
 
 test("the other hosts of a fleet are shown, with their jobs and logs, and so is a Valkey that is away", async (context) => {

@@ -13,9 +13,9 @@ const MUTATIONS = [
   [
     1,
     "foreign use is not counted",
-    "core/ledger.js",
-    "account.capacity - account.foreign -",
-    "account.capacity -",
+    "core/room.js",
+    "account.capacity - account.foreign +",
+    "account.capacity +",
     7,
   ],
   [

@@ -21,6 +21,26 @@ test("renaming the model in any JSON body changes that one value", () => {
   fc.assert(property, { seed: 1 });
 });
 
+test("a long body, which is only skimmed, gives what parsing it would", () => {
+  const key = fc.constantFrom("model", "stream", 'a"model', "\\", "é", '"model":"x"', "}", "[");
+  const value = fc.oneof(key, fc.boolean(), fc.dictionary(key, fc.oneof(key, fc.boolean())), fc.array(key));
+  const members = fc.array(fc.tuple(key, value), { maxLength: 5 });
+  const long = ["text", 'He said "model": {\n'.repeat(1000)];
+  const property = fc.property(members, members, fc.constantFrom("", " \n"), (before, after, space) => {
+    const pairs = [["model", "first"], ...before, long, ...after].map((pair) =>
+      pair.map((one) => JSON.stringify(one)),
+    );
+    const text = `{${pairs.map((pair) => pair.join(`${space}:${space}`)).join(",")}}`;
+    const whole = JSON.parse(text);
+    if (typeof whole.model !== "string")
+      return void expect(() => modelFieldOf(Buffer.from(text))).toThrow("a string");
+    const { model, stream, renamed } = modelFieldOf(Buffer.from(text));
+    expect([model, stream]).toEqual([whole.model, whole.stream === true]);
+    expect(JSON.parse(renamed("other"))).toEqual({ ...whole, model: "other" });
+  });
+  fc.assert(property, { seed: 1, numRuns: 300 });
+});
+
 test("a JSON body may start with a BOM, escape its key, or repeat it", () => {
   const field = modelFieldOf(Buffer.from('\ufeff{"model":"a","mod\\u0065l":"b","stream":true}'));
   expect([field.model, field.stream, field.renamed("c").toString()]).toEqual([

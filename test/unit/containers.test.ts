@@ -2,7 +2,8 @@
 import { release } from "node:os";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { containerOf, parseImage, parseMount } from "../../src/config/container.js";
+import { containerOf } from "../../src/config/container.js";
+import { parseImage, parseMount } from "../../src/config/container-units.js";
 import { framesOf } from "../../src/drivers/container/api.js";
 import { blueprintOf } from "../../src/drivers/container/blueprint.js";
 import { creationOf } from "../../src/drivers/container/creation.js";

@@ -19,7 +19,7 @@ export function placeOf({ host, gpus }: WorkloadJson, status: StatusJson): strin
   return cards ? `${host}, ${cards}` : host;
 }
 
-const cardsOf = (uuids: string[], gpus: GpuJson[]): string =>
+export const cardsOf = (uuids: string[], gpus: GpuJson[]): string =>
   gpus
     .filter(({ uuid }) => uuids.includes(uuid))
     .map((gpu, nth) => (nth === 0 ? gpuLabel(gpu) : gpuLabel(gpu).slice(4)))

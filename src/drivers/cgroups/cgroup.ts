@@ -1,5 +1,5 @@
 /** One cgroup, of either version. A process cannot slip out of it by forking. */
-import { existsSync, mkdirSync, readdirSync, rmdirSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, rmdirSync, statSync, writeFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { numberIn, readText } from "../../system/proc.js";
@@ -94,7 +94,7 @@ export class Cgroup {
 
   /** How often the kernel has killed for memory here. Only version 2 counts what is below, too. */
   memoryKills(): number | undefined {
-    return numberIn(this.read("memory.events") ?? this.read("memory.oom_control"), "oom_kill");
+    return numberIn(this.read(this.isUnified ? "memory.events" : "memory.oom_control"), "oom_kill");
   }
 
   /** Kills even what forks meanwhile. Older kernels lack the file; the caller also goes by pid. */
@@ -104,6 +104,7 @@ export class Cgroup {
 
   /** What still holds a process stays. */
   remove(): void {
+    if (attempt(() => rmdirSync(this.path))) return;
     for (const child of this.children()) child.remove();
     this.removeIfEmpty();
   }
@@ -113,6 +114,8 @@ export class Cgroup {
   }
 
   children(): Cgroup[] {
+    // A folder has a link for each folder in it, and to list a cgroup's many files takes far longer.
+    if (statSync(this.path, { throwIfNoEntry: false })?.nlink === 2) return [];
     let names: string[] = [];
     attempt(() => {
       names = readdirSync(this.path, { withFileTypes: true }).flatMap((entry) =>

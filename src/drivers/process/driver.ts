@@ -11,15 +11,28 @@ import {
   processInfo,
   uidOf,
 } from "../../system/proc.js";
+import { canSpawnDirectly, type Gated, spawnGated } from "../../system/spawn.js";
 import type { User } from "../../system/user.js";
-import { exitCodeOf, openGate, spawnWrapped, TOKEN_VARIABLE } from "../../system/wrapper.js";
+import { exitCodeOf, openGate, spawnWrapped, TOKEN_VARIABLE, wrapped } from "../../system/wrapper.js";
 import { asUser } from "../../users/launcher.js";
 import type { Parents } from "../cgroups/parents.js";
-import type { Driver, Launch, Limits, Run, Watch } from "../driver.js";
+import type { Command, Driver, Launch, Limits, Run, Watch } from "../driver.js";
 import { Tree } from "../tree.js";
 import { TreeWatch } from "../watch.js";
 import { confine, homesOf } from "./confinement.js";
 import { type Handle, ProcessRun, removeExitFile } from "./run.js";
+
+async function spawnDetached(wrapping: Command & { exitFile: string }, log: number): Promise<Gated> {
+  if (canSpawnDirectly()) {
+    const { argv, env } = wrapped(wrapping);
+    return spawnGated(argv, env, wrapping.cwd, log);
+  }
+  const child = spawnWrapped({ ...wrapping, detached: true, stdio: ["ignore", log, log] });
+  const exited = exitCodeOf(child);
+  await once(child, "spawn");
+  child.unref();
+  return { pid: child.pid ?? 0, exited, openGate: () => openGate(child, true) };
+}
 
 export class ProcessDriver implements Driver {
   /** `folder` keeps the exit codes. */
@@ -36,20 +49,14 @@ export class ProcessDriver implements Driver {
     try {
       // So that it can open /dev/stderr. The folder stays ours.
       if (user) fchownSync(log, user.uid, user.gid);
-      const child = spawnWrapped({
-        ...command,
-        exitFile,
-        env: { ...command.env, [TOKEN_VARIABLE]: token },
-        detached: true,
-        stdio: ["ignore", log, log],
-      });
-      const exited = exitCodeOf(child);
-      await once(child, "spawn");
-      child.unref();
-      const root = identityOf(child.pid ?? 0);
+      const child = await spawnDetached(
+        { ...command, exitFile, env: { ...command.env, [TOKEN_VARIABLE]: token } },
+        log,
+      );
+      const root = identityOf(child.pid);
       if (!root) throw new Error("its wrapper ended at once");
       const { notes, ...handle } = await this.confine(token, root, limits, user);
-      return new ProcessRun(token, handle, exitFile, notes, { exited, release: () => openGate(child, true) });
+      return new ProcessRun(token, handle, exitFile, notes, child);
     } finally {
       closeSync(log);
     }
@@ -73,9 +80,9 @@ export class ProcessDriver implements Driver {
     return join(this.folder, `${token}.exit`);
   }
 
-  /** A user's wrapper can write to this file, but can neither replace it nor rename it. */
+  /** A user's wrapper can write to this file, but cannot replace it. */
   makeExitFile(token: string, { uid, gid }: User): void {
-    const file = `${this.exitFileOf(token)}.new`;
+    const file = this.exitFileOf(token);
     writeFileSync(file, "\n", { mode: 0o600 });
     chownSync(file, uid, gid);
   }

@@ -1,7 +1,8 @@
-import { rmSync, statSync } from "node:fs";
+import { existsSync, statSync, unlinkSync } from "node:fs";
 import type { Exit, MemoryKill } from "../../core/events.js";
 import { formatList } from "../../core/format.js";
 import { type Identity, isOfThisBoot, readText, sendSignal } from "../../system/proc.js";
+import type { Gated } from "../../system/spawn.js";
 import { UNSTARTED } from "../../system/wrapper.js";
 import { Cgroup } from "../cgroups/cgroup.js";
 import type { Run, Usage } from "../driver.js";
@@ -24,7 +25,7 @@ export interface Handle extends Cgroups {
 }
 
 function readExit(file: string, root: Identity): Exit {
-  // A user's own wrapper cannot rename it, and could have written anything to it.
+  // A user could have written anything to it. An earlier release's wrapper may have left it as `.new`.
   const written = [file, `${file}.new`].find(
     (path) => (statSync(path, { throwIfNoEntry: false })?.size ?? Infinity) < 100,
   );
@@ -35,7 +36,7 @@ function readExit(file: string, root: Identity): Exit {
 }
 
 export function removeExitFile(exitFile: string): void {
-  for (const file of [exitFile, `${exitFile}.new`]) rmSync(file, { force: true });
+  for (const file of [exitFile, `${exitFile}.new`]) if (existsSync(file)) unlinkSync(file);
 }
 
 export class ProcessRun extends TreeWatch implements Run {
@@ -49,7 +50,7 @@ export class ProcessRun extends TreeWatch implements Run {
     private readonly stored: Handle,
     private readonly exitFile: string,
     readonly notes: readonly string[] = [],
-    private readonly child?: { exited: Promise<Exit>; release(): void },
+    private readonly child?: Gated,
   ) {
     const cgroup = stored.cgroup === undefined ? undefined : new Cgroup(stored.cgroup);
     super(
@@ -60,7 +61,7 @@ export class ProcessRun extends TreeWatch implements Run {
   }
 
   async release(): Promise<void> {
-    this.child?.release();
+    this.child?.openGate();
   }
 
   mainPid(): number | undefined {

@@ -1,5 +1,5 @@
 import { useLive } from "../live.js";
-import { moment, placeOf, plural } from "../words.js";
+import { cardsOf, moment, plural } from "../words.js";
 import { Prose } from "./states.js";
 
 /** What is amiss with the machine as a whole. */
@@ -9,7 +9,7 @@ export function Notices() {
     me.scope === "admin" ? "Resume it under Models, or with `hotdesk resume`." : "An admin can resume it.";
   const notices = [
     ...status.pauses.map(({ device, until }) => {
-      const what = device === null ? "The machine" : placeOf([device], status.gpus);
+      const what = device === null ? "The machine" : cardsOf([device], status.gpus);
       return `${what} is paused${until ? ` until ${moment(until)}` : ""}, so nothing new starts there. ${resume}`;
     }),
     ...status.gpu_errors,

@@ -1,6 +1,6 @@
-/** The few calls of the C library that Node does not offer. */
+/** Whose a socket is, and whose rights a file is opened with, as the kernel has them. */
 import type { Socket } from "node:net";
-import koffi from "koffi";
+import { lazily } from "../system/libc.js";
 import type { User } from "../system/user.js";
 
 const IS_LINUX = process.platform === "linux";
@@ -8,14 +8,6 @@ const [SOL_SOCKET, SO_PEERCRED] = [1, process.arch === "ppc64" ? 21 : 17];
 /** The library's own `setgroups` would change every thread. */
 const SYS_SETGROUPS = ({ x64: 116, arm64: 159 } as Record<string, number>)[process.arch];
 
-const libc = koffi.load(IS_LINUX ? null : "libSystem.dylib");
-const lazily = (prototype: string) => {
-  let declared: ((...args: unknown[]) => number) | undefined;
-  return (...args: unknown[]): number => {
-    declared ??= libc.func(prototype);
-    return declared(...args);
-  };
-};
 const getsockopt = lazily("int getsockopt(int, int, int, void *, void *)");
 const getpeereid = lazily("int getpeereid(int, void *, void *)");
 const setfsuid = lazily("int setfsuid(unsigned int)");

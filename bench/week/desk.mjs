@@ -1,0 +1,156 @@
+// The lab under hotdesk's real core.
+import { CARD_MIB, configOf, Machine, submissionOf } from "../machine.mjs";
+import { MINUTE } from "./trace.mjs";
+
+/** A reading that no decision waits for comes this late, as nothing changes unannounced on these cards. */
+const ROUTINE_MS = 3 * MINUTE;
+
+/** The models that fit in half of the lab's VRAM, in the trace's order. */
+function halfOf({ cards, models }) {
+  let leftMib = (cards * CARD_MIB) / 2;
+  return Object.keys(models).filter((name) => {
+    const fits = models[name].mib <= leftMib;
+    if (fits) leftMib -= models[name].mib;
+    return fits;
+  });
+}
+
+export class Desk {
+  /** By workload name. */
+  tasks = new Map();
+  /** By token. */
+  attempts = new Map();
+  /** By model: the requests that wait. A client that is sent away asks again at once. */
+  waiting = new Map();
+  callers = [];
+
+  constructor(lab, rig, { config: keys = {}, pinned = false, preemptible = false }) {
+    const pins = pinned ? halfOf(lab.trace) : [];
+    const entries = Object.entries(lab.trace.models).map(([name, { mib }]) => [
+      name,
+      {
+        cmd: "engine ${PORT}",
+        vram: `${mib}M`,
+        memory: "1G",
+        pinned: pins.includes(name),
+        preload: pins.includes(name),
+      },
+    ]);
+    const config = configOf(rig, { ...keys, models: Object.fromEntries(entries) });
+    Object.assign(this, {
+      lab,
+      preemptible,
+      defaults: config.defaults,
+      machine: new Machine(lab.cards.length, config, this),
+    });
+    this.machine.routineMs = ROUTINE_MS;
+    this.send();
+  }
+
+  send(event) {
+    const { machine, lab } = this;
+    if (event) machine.send(event);
+    machine.nowMs = lab.nowMs + 1;
+    machine.settle();
+    lab.timeline.cancel(this.alarm);
+    this.alarm = lab.timeline.after(machine.nextAtMs - machine.nowMs, () => this.send());
+  }
+
+  submit(task, terms) {
+    const name = `${this.tasks.size}`;
+    this.tasks.set(name, Object.assign(task, { name }));
+    this.send({
+      type: "submitted",
+      caller: -1,
+      submission: submissionOf({ name, vram: task.mib, owner: task.owner, ...terms }),
+    });
+  }
+
+  job(job) {
+    this.submit(job, { preemptible: this.preemptible });
+  }
+
+  notebook(notebook) {
+    const { idleMs, maxMs } = this.defaults;
+    this.submit(notebook, { kind: "session", clocks: { idleMs, maxMs } });
+  }
+
+  giveUp({ name }) {
+    const ids = [...this.machine.state.waiters.values()].flatMap((waiter) =>
+      waiter.name === name ? waiter.id : [],
+    );
+    this.send({ type: "stop", ids, drain: false });
+  }
+
+  request(request) {
+    const attempt = [...this.attempts.values()].find(({ name, isOpen }) => name === request.model && isOpen);
+    const line = this.waiting.get(request.model);
+    if (attempt) this.serve(attempt, request);
+    else if (line) line.push(request);
+    else this.call(request.model, [request]);
+    this.send();
+  }
+
+  call(model, requests) {
+    this.waiting.set(model, requests);
+    this.machine.send({ type: "called", caller: this.callers.push(model) - 1, model, onConflict: null });
+  }
+
+  serve(attempt, request) {
+    const { token, card } = attempt;
+    const activity = () => ({
+      type: "activity",
+      token,
+      inFlight: attempt.inFlight,
+      lastActiveAtMs: this.lab.nowMs + 1,
+      served: true,
+    });
+    this.lab.serve(request, card, attempt, () => this.send(activity()));
+    this.machine.send(activity());
+  }
+
+  // The core's effects.
+
+  launch({ holder: { kind, name, lease } }) {
+    const { lab } = this;
+    const { token } = lease;
+    const attempt = { token, name, card: Number(lease.devices[0].slice("GPU-".length)) };
+    const exit = () => this.send({ type: "exited", token, exitCode: 0 });
+    this.attempts.set(token, attempt);
+    if (kind === "model") lab.load(name, () => this.send({ type: "ready", token, outside: false }));
+    else if (kind === "job") attempt.preempt = lab.startJob(this.tasks.get(name), attempt.card, exit);
+    else lab.openNotebook(this.tasks.get(name), attempt.card, exit);
+  }
+
+  open({ token }) {
+    this.attempts.get(token).isOpen = true;
+  }
+
+  close({ token }) {
+    this.attempts.get(token).isOpen = false;
+  }
+
+  end({ token }) {
+    this.attempts.get(token).preempt?.();
+    this.attempts.delete(token);
+  }
+
+  admit({ holder: { name, lease } }) {
+    for (const request of this.waiting.get(name)) this.serve(this.attempts.get(lease.token), request);
+    this.waiting.delete(name);
+  }
+
+  refuse({ caller, problem }) {
+    if (problem.code !== "queue_timeout") throw new Error(problem.message);
+    this.call(this.callers[caller], this.waiting.get(this.callers[caller]));
+  }
+
+  signs() {
+    const signsOf = ({ token, name }) => {
+      const { startedAtMs, activeMs } = this.tasks.get(name) ?? {};
+      const workAtMs = Math.min(this.lab.nowMs, startedAtMs + activeMs) + 1;
+      return activeMs ? [[token, { cpuMs: 0, workAtMs, unknown: false }]] : [];
+    };
+    return new Map([...this.attempts.values()].flatMap(signsOf));
+  }
+}
