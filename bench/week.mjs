@@ -16,7 +16,7 @@ const SETUPS = process.env.SETUPS
   : {
       hotdesk: {},
       "hotdesk, jobs preemptible": { preemptible: true },
-      "hotdesk, models pinned": { pinned: true },
+      "hotdesk, room kept for models": { keepsRoom: true },
     };
 
 export default async function measure(rig) {

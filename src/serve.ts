@@ -11,7 +11,7 @@ import { watchConfig } from "./config/watch.js";
 import { plural } from "./core/format.js";
 import { labelOf } from "./core/hardware.js";
 import { problemOf } from "./core/problem.js";
-import { selects } from "./core/selectors.js";
+import { straySelectors } from "./core/selectors.js";
 import { managedDevices } from "./core/state.js";
 import { Daemon } from "./daemon/daemon.js";
 import { Journal } from "./daemon/journal.js";
@@ -186,7 +186,7 @@ export class Serving implements Service {
         (await this.joinFleet())?.start();
         this.daemon.parts.notifier.configure(config.notify);
         this.daemon.configError = null;
-        this.checkExclusions();
+        this.checkSelectors();
         this.journal.write(`Read the config again: ${this.summary()}.`);
       } catch (error) {
         this.daemon.configError = problemOf(error).message;
@@ -197,12 +197,8 @@ export class Serving implements Service {
     });
   }
 
-  private checkExclusions(): void {
-    const { state, config } = this.daemon;
-    for (const selector of state.faults.length === 0 ? config.settings.exclude : []) {
-      if (!state.devices.some((device) => selects(selector, device)))
-        this.journal.warn(`gpus.exclude: no GPU matches "${selector}".`);
-    }
+  private checkSelectors(): void {
+    for (const message of straySelectors(this.daemon.state)) this.journal.warn(message);
   }
 
   private summary(): string {
@@ -236,7 +232,7 @@ export class Serving implements Service {
     await daemon.firstReading();
     const { state } = daemon;
     for (const { message } of state.faults) journal.warn(message);
-    this.checkExclusions();
+    this.checkSelectors();
     const devices = managedDevices(state).map((device) => `${labelOf(device)} (${device.name})`);
     if (devices.length > 0) journal.write(`Found ${devices.join(", ")}.`);
     else if (state.faults.length === 0) journal.write("Found no GPU, so models claim host memory.");

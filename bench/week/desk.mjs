@@ -1,19 +1,9 @@
 // The lab under hotdesk's real core.
-import { CARD_MIB, configOf, Machine, submissionOf } from "../machine.mjs";
+import { configOf, Machine, submissionOf } from "../machine.mjs";
 import { MINUTE } from "./trace.mjs";
 
 /** A reading that no decision waits for comes this late, as nothing changes unannounced on these cards. */
 const ROUTINE_MS = 3 * MINUTE;
-
-/** The models that fit in half of the lab's VRAM, in the trace's order. */
-function halfOf({ cards, models }) {
-  let leftMib = (cards * CARD_MIB) / 2;
-  return Object.keys(models).filter((name) => {
-    const fits = models[name].mib <= leftMib;
-    if (fits) leftMib -= models[name].mib;
-    return fits;
-  });
-}
 
 export class Desk {
   /** By workload name. */
@@ -24,19 +14,15 @@ export class Desk {
   waiting = new Map();
   callers = [];
 
-  constructor(lab, rig, { config: keys = {}, pinned = false, preemptible = false }) {
-    const pins = pinned ? halfOf(lab.trace) : [];
+  /** `keepsRoom`: the first card keeps room for the largest model. */
+  constructor(lab, rig, { config: keys = {}, keepsRoom = false, preemptible = false }) {
     const entries = Object.entries(lab.trace.models).map(([name, { mib }]) => [
       name,
-      {
-        cmd: "engine ${PORT}",
-        vram: `${mib}M`,
-        memory: "1G",
-        pinned: pins.includes(name),
-        preload: pins.includes(name),
-      },
+      { cmd: "engine ${PORT}", vram: `${mib}M`, memory: "1G" },
     ]);
-    const config = configOf(rig, { ...keys, models: Object.fromEntries(entries) });
+    const largestMib = Math.max(...Object.values(lab.trace.models).map(({ mib }) => mib));
+    const gpus = keepsRoom ? { modelRoom: { 0: `${largestMib}M` } } : {};
+    const config = configOf(rig, { gpus, ...keys, models: Object.fromEntries(entries) });
     Object.assign(this, {
       lab,
       preemptible,

@@ -128,6 +128,7 @@ export function loadConfig(origin: ConfigOrigin): Config {
       headroomMib: gpus.headroom,
       foreignToleranceMib: gpus.foreignTolerance,
       exclude: gpus.exclude,
+      modelRoom: Object.entries(gpus.modelRoom).map(([selector, mib]) => ({ selector, mib })),
       onOverrun: gpus.onOverrun,
       turnMs: sharing.turn,
       queueTimeoutMs: sharing.queueTimeout,

@@ -171,6 +171,7 @@ export const sections = {
     headroom: size.prefault("256M"),
     foreignTolerance: size.prefault("1G"),
     exclude: selectors.default([]),
+    modelRoom: z.record(z.string(), size, "Write a card and a size here, like {0: 12G}.").default({}),
     onOverrun: text
       .pipe(z.string().trim().toLowerCase())
       .pipe(z.enum(["warn", "stop"], "Write warn or stop."))

@@ -71,7 +71,9 @@ export function resolve(
     alone: model?.needsCardsAlone ?? false,
   };
   const cards = wanted.filter((device) => ledger.has(device.uuid));
-  const demand = onHost ? hostDemand(state, ledger, sizing, wanted) : cardDemand(ledger, sizing, cards);
+  const demand = onHost
+    ? hostDemand(state, ledger, sizing, wanted)
+    : cardDemand(ledger, sizing, cards, waiter.kind !== "model");
 
   const placer = forced ? force : place;
   const couldFit = ({ options }: Demand) => options.some((parts) => placer(parts, emptyRooms(ledger)));
@@ -91,8 +93,11 @@ export function resolve(
 export const emptyRooms =
   (ledger: Ledger): Rooms =>
   (pool) => {
-    const capacity = ledger.get(pool)?.capacity;
-    return capacity === undefined ? undefined : { capacity, free: capacity, vacant: true };
+    const account = ledger.get(pool);
+    if (!account) return undefined;
+    const { capacity, modelRoom } = account;
+    const room = { capacity, free: capacity, vacant: true };
+    return modelRoom > 0 ? { ...room, forTasks: { free: capacity - modelRoom, vacant: true } } : room;
   };
 
 function hostParts(memory: Share, centiCpus: number): Part[] {
@@ -144,7 +149,7 @@ function hostDemand(
   };
 }
 
-function cardDemand(ledger: Ledger, sizing: Sizing, cards: Device[]): Demand {
+function cardDemand(ledger: Ledger, sizing: Sizing, cards: Device[], isTask: boolean): Demand {
   const { claim, learned, estimate, alone } = sizing;
   const withHost = (options: Part[][], source: SizeSource, spilledMib: number): Demand => {
     const estimatedMib =
@@ -167,10 +172,15 @@ function cardDemand(ledger: Ledger, sizing: Sizing, cards: Device[]): Demand {
     return withHost(cards.length > 0 ? [parts] : [], source, 0);
   }
   const { count, share, source, spilledMib } = sharesOfCounted(ledger, sizing, claim.gpus, cards);
-  return withHost(countedParts(count, claim.selectors, share, cards), source, spilledMib);
+  return withHost(countedParts(count, claim.selectors, { share, isTask }, cards), source, spilledMib);
 }
 
-function countedParts(count: number, selectors: string[], share: Share, cards: Device[]): Part[][] {
+function countedParts(
+  count: number,
+  selectors: string[],
+  part: Omit<Part, "pools">,
+  cards: Device[],
+): Part[][] {
   // One process can use neither two MIG slices nor two vendors' cards.
   const groups =
     count === 1
@@ -182,7 +192,7 @@ function countedParts(count: number, selectors: string[], share: Share, cards: D
     Array.from({ length: count }, (_, nth) => {
       const selector = selectors.length === count ? selectors[nth] : undefined;
       const matching = group.filter((card) => selector === undefined || selects(selector, card));
-      return { pools: matching.map(({ uuid }) => uuid), share };
+      return { pools: matching.map(({ uuid }) => uuid), ...part };
     }),
   );
 }
@@ -220,7 +230,11 @@ export function describeClaim({ gpus, vram, memoryMib, centiCpus, selectors }: C
 function neverFits(ledger: Ledger, waiter: Claimant, demand: Demand, devices: Device[]): Problem {
   const capacityOf = (pool: PoolId) => ledger.get(pool)?.capacity ?? Infinity;
   const cards = devices.filter(({ uuid }) => ledger.has(uuid));
-  const has = cards.map((card) => `${formatMib(capacityOf(card.uuid))} on ${labelOf(card)}`);
+  const has = cards.map((card) => {
+    const keptMib = waiter.kind === "model" ? 0 : (ledger.get(card.uuid)?.modelRoom ?? 0);
+    const kept = keptMib > 0 ? " beside its `gpus.modelRoom`" : "";
+    return `${formatMib(Math.max(0, capacityOf(card.uuid) - keptMib))} on ${labelOf(card)}${kept}`;
+  });
   if (capacityOf(MEMORY) !== Infinity) has.push(`${formatMib(capacityOf(MEMORY))} of host memory`);
   if (capacityOf(CPU) !== Infinity) has.push(plural(capacityOf(CPU) / 100, "CPU"));
   const onHost = cards.length === 0 && waiter.claim.gpus !== 0;

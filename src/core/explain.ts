@@ -115,7 +115,7 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
     return [`${waiter.name} needs a GPU, and the GPUs cannot be read. ${cause}`, MEND_THE_DRIVER];
   }
   const facts =
-    `${describeNeed(state, waiter)} ${describePools(state, verdict.pools)}`.trim() +
+    `${describeNeed(state, waiter)} ${describePools(state, waiter, verdict.pools)}`.trim() +
     describeCompany(state, waiter);
   switch (code) {
     case "making_room":
@@ -213,14 +213,16 @@ function poolLabel(state: State, pool: PoolId): string {
   return device ? labelOf(device) : isCard(pool) ? pool : "The host";
 }
 
-function describePools(state: State, pools: PoolId[]): string {
+function describePools(state: State, { task }: Workload, pools: PoolId[]): string {
   const accounts = [...ledgerOf(state).values()].filter(
     ({ pool, capacity }) => pools.includes(pool) && capacity < Infinity,
   );
   const describe = (account: Account) => {
     const free = Math.max(0, freeOf(account));
     const amount = account.pool === CPU ? plural(free / 100, "CPU") : formatMib(free);
-    return `${poolLabel(state, account.pool)} has ${amount} free${describeForeign(state, account)}.`;
+    const kept =
+      task && account.modelRoom > 0 ? `, and keeps ${formatMib(account.modelRoom)} for models` : "";
+    return `${poolLabel(state, account.pool)} has ${amount} free${describeForeign(state, account)}${kept}.`;
   };
   return accounts.map(describe).join(" ");
 }

@@ -4,6 +4,7 @@ import { CPU, MEMORY, type PoolId } from "./claim.js";
 import { countedOn, foreignUse } from "./foreign.js";
 import { type Device, isReadable } from "./hardware.js";
 import { sum } from "./numbers.js";
+import { selects } from "./selectors.js";
 import { managedDevices, type State } from "./state.js";
 import type { Holder } from "./workload.js";
 
@@ -11,6 +12,8 @@ export interface Account {
   pool: PoolId;
   /** What can be leased when nothing else uses the pool. `Infinity` for a budget that is off. */
   capacity: number;
+  /** Of that, what no task is given. */
+  modelRoom: number;
   leases: Map<Holder, number>;
   foreign: number;
   /** Taken now and expected back shortly: it delays a grant, but is no reason to evict or refuse. */
@@ -62,6 +65,7 @@ function cardAccount(state: State, card: Device): Account {
   return {
     pool: card.uuid,
     capacity: Math.max(0, usableMib - state.settings.headroomMib),
+    modelRoom: state.settings.modelRoom.find(({ selector }) => selects(selector, card))?.mib ?? 0,
     leases: leasesOn(state, card.uuid),
     foreign: use.mib,
     doubtful: use.doubtfulMib,
@@ -77,6 +81,7 @@ function memoryAccount(state: State): Account {
   const account = {
     pool: MEMORY,
     capacity,
+    modelRoom: 0,
     leases: leasesOn(state, MEMORY),
     ...NO_FOREIGN_USE,
   };
@@ -94,6 +99,7 @@ function cpuAccount(state: State): Account {
   return {
     pool: CPU,
     capacity: cpuBudgetOf(state).capacity,
+    modelRoom: 0,
     leases: leasesOn(state, CPU),
     ...NO_FOREIGN_USE,
   };

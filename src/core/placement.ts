@@ -8,6 +8,8 @@ export interface Part {
   share: Share;
   /** Of a whole card: what will not do with less. */
   leastMib?: number;
+  /** It has to leave the room that a card keeps for models. */
+  isTask?: boolean;
 }
 
 /** Less than this hardly holds a CUDA context, and is not worth calling a whole card. */
@@ -87,6 +89,11 @@ export function placeTogether(
   return undefined;
 }
 
+const asTasksSee = (room: Room): Room =>
+  room.forTasks
+    ? { capacity: room.capacity, free: Math.min(room.free, room.forTasks.free), vacant: room.forTasks.vacant }
+    : room;
+
 function assign(parts: readonly Part[], rooms: Rooms, choose: Choose): Portion[] | undefined {
   const chosen: Portion[] = [];
   // The part with the fewest choices goes first, or another might take its only card. Only cards compete.
@@ -95,7 +102,7 @@ function assign(parts: readonly Part[], rooms: Rooms, choose: Choose): Portion[]
     const choices: Choice[] = [];
     for (const pool of part.pools) {
       const room = chosen.some((portion) => portion.pool === pool) ? undefined : rooms(pool);
-      if (room) choices.push({ pool, room });
+      if (room) choices.push({ pool, room: part.isTask ? asTasksSee(room) : room });
     }
     const choice = choose(part, choices);
     if (!choice) return undefined;

@@ -9,6 +9,8 @@ export interface Room {
   free: number;
   /** Nothing but pinned models and a desktop is on it, so it can be granted whole. */
   vacant: boolean;
+  /** On a card that keeps room for models: how it looks to a task. */
+  forTasks?: Pick<Room, "free" | "vacant">;
 }
 
 /** Room kept for a waiter. It counts on `after` going, so their room is spoken for too. */
@@ -44,19 +46,23 @@ export function roomsOf(ledger: Ledger, holds: readonly Hold[], supposition: Sup
     const account = ledger.get(pool);
     if (!account) return undefined;
     const room = roomOn(account, supposition, []);
-    const held: Portion[] = [];
+    const held: Held[] = [];
     // Each hold counts on what goes for those ahead of it, and on nothing that goes for those behind.
     for (let nth = 0; nth < holds.length; nth++) {
-      const portions = holds[nth]?.portions.filter((portion) => portion.pool === pool) ?? [];
-      if (portions.length === 0) continue;
-      held.push(...portions);
+      const { portions, waiter } = holds[nth] as Hold;
+      const here = portions.filter((portion) => portion.pool === pool);
+      if (here.length === 0) continue;
+      for (const { amount, whole } of here) held.push({ amount, whole, isTask: waiter.task !== undefined });
       const ahead = holds.slice(0, nth + 1);
       const has = (holder: Holder) =>
         supposition.gone.has(holder) ||
         isMakingRoom(holder) ||
         ahead.some(({ after }) => after.includes(holder));
-      room.free = Math.min(room.free, roomOn(account, { gone: { has }, settled: true }, held).free);
+      const left = roomOn(account, { gone: { has }, settled: true }, held);
+      room.free = Math.min(room.free, left.free);
       room.vacant = false;
+      if (room.forTasks && left.forTasks)
+        room.forTasks = { free: Math.min(room.forTasks.free, left.forTasks.free), vacant: false };
     }
     return room;
   };
@@ -67,25 +73,46 @@ function holdsWhole({ lease }: Holder, pool: PoolId): boolean {
   return false;
 }
 
+type Held = Pick<Portion, "amount" | "whole"> & { isTask: boolean };
+
 function roomOn(
   account: Account,
   { gone, settled, tolerates, belongsBeside }: Supposition,
-  held: Portion[],
+  held: Held[],
 ): Room {
+  const { pool, capacity, modelRoom } = account;
   const awaited = settled ? account.awaited : 0;
-  let free = account.capacity - account.foreign + (settled ? awaited : -account.doubtful);
-  let takenWhole = held.some(({ whole }) => whole);
-  let vacant =
+  const unleased = capacity - account.foreign + (settled ? awaited : -account.doubtful);
+  const isClear =
     account.foreign - awaited <= account.tolerates.foreign &&
     account.foreignCompute - awaited <= account.tolerates.compute &&
     // A whole card is worth the short wait for all of it. Host memory never holds that still.
-    (settled || !isCard(account.pool) || account.doubtful + account.awaited <= NOISE_MIB);
+    (settled || !isCard(pool) || account.doubtful + account.awaited <= NOISE_MIB);
+  const all = { amount: 0, whole: false };
+  const ofTasks = { amount: 0, whole: false };
+  const count = (amount: number, whole: boolean, isTask: boolean) => {
+    const isApart = isTask && modelRoom > 0;
+    all.amount += amount;
+    if (isApart) ofTasks.amount += amount;
+    // A task's whole card stops short of the models' room.
+    (isApart ? ofTasks : all).whole ||= whole;
+  };
+  let vacant = isClear;
   account.leases.forEach((amount, holder) => {
     if (gone.has(holder)) return;
-    free -= amount;
     vacant &&= (holder.pinned && !holder.stop) || tolerates?.(holder) === true;
-    takenWhole ||= holdsWhole(holder, account.pool) && !belongsBeside?.(holder);
+    count(amount, holdsWhole(holder, pool) && !belongsBeside?.(holder), holder.task !== undefined);
   });
-  for (const { amount } of held) free -= amount;
-  return { capacity: account.capacity, free: takenWhole ? Math.min(0, free) : free, vacant };
+  for (const { amount, whole, isTask } of held) count(amount, whole, isTask);
+  const free = leftOf(unleased, all);
+  if (modelRoom === 0) return { capacity, free, vacant };
+  const beyond = leftOf(unleased - modelRoom, ofTasks);
+  const forTasks = {
+    free: Math.min(free, beyond),
+    vacant: vacant || (isClear && ofTasks.amount === 0 && free >= beyond),
+  };
+  return { capacity, free, vacant, forTasks };
 }
+
+const leftOf = (room: number, { amount, whole }: Pick<Portion, "amount" | "whole">): number =>
+  whole ? Math.min(0, room - amount) : room - amount;

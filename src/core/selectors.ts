@@ -1,5 +1,6 @@
 import { type Device, indexOf, labelOf } from "./hardware.js";
 import type { Problem } from "./problem.js";
+import type { State } from "./state.js";
 
 const simplify = (text: string): string => text.toLowerCase().replaceAll(/[\s_-]+/g, " ");
 
@@ -23,4 +24,14 @@ export function unknownDevice(selector: string, devices: readonly Device[]): Pro
     message: `No GPU matches "${selector}". hotdesk has ${known.join(", ") || "no GPU to use"}.`,
     hint: "Name a device by its index, its UUID or a part of its name, and check `gpus.exclude`.",
   };
+}
+
+/** What the config says of cards that are not there, each as a sentence. Nothing, while a GPU tool cannot be read. */
+export function straySelectors({ settings, devices, faults }: State): string[] {
+  const named = { exclude: settings.exclude, modelRoom: settings.modelRoom.map(({ selector }) => selector) };
+  return Object.entries(faults.length === 0 ? named : {}).flatMap(([key, selectors]) =>
+    selectors
+      .filter((selector) => !devices.some((device) => selects(selector, device)))
+      .map((selector) => `gpus.${key}: no GPU matches "${selector}".`),
+  );
 }

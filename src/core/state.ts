@@ -18,6 +18,8 @@ export interface Settings {
   headroomMib: number;
   foreignToleranceMib: number;
   exclude: string[];
+  /** On a card, the first that selects it holds. */
+  modelRoom: { selector: string; mib: number }[];
   /** What is done about a workload that takes more of a card than it stated. */
   onOverrun: "warn" | "stop";
   turnMs: number;

@@ -4,7 +4,7 @@ import { MEMORY } from "../core/claim.js";
 import { formatList, formatMib, plural } from "../core/format.js";
 import { type Device, isReadable, labelOf } from "../core/hardware.js";
 import { ledgerOf } from "../core/ledger.js";
-import { selects } from "../core/selectors.js";
+import { straySelectors } from "../core/selectors.js";
 import { type Budget, managedDevices } from "../core/state.js";
 import { unreadVendors } from "../hardware/gpus.js";
 import { error, type Finding, ok, type Patient, warning } from "./finding.js";
@@ -27,13 +27,7 @@ export function checkGpus(patient: Patient): Finding[] {
       ),
     ),
     ...managedDevices(state).flatMap((device) => checkCard(patient, device)),
-    ...state.settings.exclude
-      .filter(
-        (selector) => state.faults.length === 0 && !state.devices.some((device) => selects(selector, device)),
-      )
-      .map((selector) =>
-        warning(`gpus.exclude: no GPU matches "${selector}".`, "Correct it, or take it out."),
-      ),
+    ...straySelectors(state).map((message) => warning(message, "Correct it, or take it out.")),
   ];
   return findings.length > 0 ? findings : [ok("There is no GPU to hand out, so models claim host memory.")];
 }

@@ -27,7 +27,10 @@ function suppose(row: Row): { state: State; ledger: Ledger } {
     faults: row.faults,
   };
   const ledger: Ledger = new Map(
-    row.rooms.map(({ pool, capacity }) => [pool, { pool, capacity, leases: new Map(), ...NO_FOREIGN_USE }]),
+    row.rooms.map(({ pool, capacity, modelRoom }) => [
+      pool,
+      { pool, capacity, modelRoom, leases: new Map(), ...NO_FOREIGN_USE },
+    ]),
   );
   supposed.set(row, { state, ledger });
   return { state, ledger };

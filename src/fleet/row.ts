@@ -24,7 +24,8 @@ export interface View {
   devices: Device[];
   faults: GpuFault[];
   pausedDevices: string[];
-  rooms: { pool: PoolId; capacity: number; free: number; vacant: boolean }[];
+  /** As a job finds them. */
+  rooms: { pool: PoolId; capacity: number; modelRoom: number; free: number; vacant: boolean }[];
   models: (Omit<Offering, "isLoaded"> & { outlook: Outlook })[];
 }
 
@@ -66,9 +67,16 @@ export function viewOf(daemon: Daemon, address: string | null): View {
     devices: managedDevices(state).map((device) => ({ ...device, processes: null })),
     faults: state.faults,
     pausedDevices: state.pauses.flatMap(({ device }) => device ?? []),
-    rooms: [...ledger.keys()].map((pool) => {
-      const { capacity = 0, free = 0, vacant = false } = roomOn(pool) ?? {};
-      return { pool, capacity: Math.min(capacity, BOUNDLESS), free: Math.min(free, BOUNDLESS), vacant };
+    rooms: [...ledger.values()].map(({ pool, capacity, modelRoom }) => {
+      const room = roomOn(pool);
+      const { free = 0, vacant = false } = room?.forTasks ?? room ?? {};
+      return {
+        pool,
+        capacity: Math.min(capacity, BOUNDLESS),
+        modelRoom,
+        free: Math.min(free, BOUNDLESS),
+        vacant,
+      };
     }),
     models: daemon.recipes.map(({ spec: { name }, aliases, listing }) => ({
       ...{ name, aliases, listing },

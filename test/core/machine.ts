@@ -58,6 +58,7 @@ class Machine {
       headroomMib: 256,
       foreignToleranceMib: 1024,
       exclude: [],
+      modelRoom: [],
       onOverrun: "warn",
       turnMs: 30_000,
       queueTimeoutMs: 600_000,

@@ -201,3 +201,55 @@ test("models that share a fixed port never run together", () => {
   box.use("b");
   expect(box.running()).toEqual(["b"]);
 });
+
+describe("room that a card keeps for models", () => {
+  const models = { chat: { vram: "9G" }, coder: { vram: "11G" }, large: { vram: "20G" } };
+  const keeping = (keys) => machine({ models, modelRoom: [{ selector: "0", mib: 11 * 1024 }], ...keys });
+
+  test("a backlog of jobs leaves it free, and models take turns in it", () => {
+    const box = keeping();
+    box.submit({ name: "sweep", vram: "6G", array: "1-9" });
+    expect(box.running()).toEqual(["sweep[1]", "sweep[2]"]);
+    expect(box.why("sweep[3]").message).toContain("keeps 11 GiB for models");
+    for (const name of ["chat", "coder"]) {
+      box.use(name);
+      box.advance("1h");
+      expect(box.running()).toEqual([name, "sweep[1]", "sweep[2]"]);
+    }
+  });
+
+  test("a model may take more while it is free, and yields that to a job", () => {
+    const box = keeping();
+    box.use("large");
+    box.submit({ name: "train", vram: "10G" });
+    box.advance("5m");
+    expect(box.running()).toEqual(["train"]);
+  });
+
+  test("a whole card is all but that room, which models still use and other jobs do not", () => {
+    const box = keeping();
+    box.use("chat");
+    box.submit({ name: "train", gpus: 1 });
+    box.submit({ name: "small", vram: "1G" });
+    expect(box.running()).toEqual(["chat", "train"]);
+    expect(box.leaseOf("train")["GPU-0"]).toBe(box.account().capacity - 11 * 1024);
+    box.use("coder");
+    expect(box.running()).toEqual(["coder", "train"]);
+  });
+
+  test("a model that a job needs goes into it", () => {
+    const box = keeping();
+    box.submit({ name: "eval", vram: "12G", needs: ["coder"] });
+    expect(box.running()).toEqual(["coder", "eval"]);
+  });
+
+  test("what needs it goes to another card, and is refused if there is none", () => {
+    expect(keeping().session({ vram: "14G" }).problem).toMatchObject({
+      code: "never_fits",
+      message: expect.stringContaining("gpus.modelRoom"),
+    });
+    const box = keeping({ gpus: ["24G", "24G"] });
+    box.session({ vram: "14G" });
+    expect(box.leaseOf("notebook")).toMatchObject({ "GPU-1": 14 * 1024 });
+  });
+});

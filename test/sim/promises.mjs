@@ -140,7 +140,7 @@ export class Promises {
     for (const { pool } of lease.portions) this.checkGrant(holder, pool);
   }
 
-  checkGrant({ name, lease }, pool) {
+  checkGrant({ name, lease, task }, pool) {
     const { daemon, hardware, setup, timeline } = this.sim;
     const { memoryBudget, cpuBudget, headroomMib } = setup.settings;
     const card = hardware.cards.find(({ uuid }) => uuid === pool);
@@ -166,6 +166,9 @@ export class Promises {
       "the claims",
     );
     if (!card) return;
+    const [kept] = card === hardware.cards[0] && task ? setup.settings.modelRoom : [];
+    const ofTasks = sum(daemon.state.holders, (one) => (one.task ? amountOf(one.lease, pool) : 0));
+    if (kept) mustFit(ofTasks + kept.mib, "the tasks and the room for models");
     if (timeline.nowMs - this.reading.atMs > FRESH_MS)
       this.broken(1, `${name} is granted on an old reading.`);
     const fresh = [...this.reading.grantedSince].filter((one) => one === lease || leases.includes(one));

@@ -2,7 +2,7 @@
 export const GIB = 1024;
 export const MODEL_NAMES = ["a", "b", "c", "d", "e"];
 
-export function randomSetup(chance) {
+export function randomSetup(chance, seed) {
   const oneOf = (...choices) => chance.among(choices);
   const listsProcesses = chance.odds(0.7);
   return {
@@ -24,6 +24,7 @@ export function randomSetup(chance) {
       headroomMib: 256,
       foreignToleranceMib: GIB,
       exclude: [],
+      modelRoom: seed % 4 === 0 ? [{ selector: "0", mib: 7 * GIB }] : [],
       onOverrun: oneOf("warn", "warn", "stop"),
       turnMs: oneOf(1000, 30_000),
       queueTimeoutMs: oneOf(20_000, 600_000),

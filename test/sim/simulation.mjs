@@ -24,7 +24,7 @@ export class Simulation {
   constructor(seed, log) {
     this.log = log;
     this.chance = new Chance(seed);
-    this.setup = randomSetup(this.chance);
+    this.setup = randomSetup(this.chance, seed);
     this.timeline = new Timeline();
     this.disk = new Disk();
     this.hardware = new Hardware(this);

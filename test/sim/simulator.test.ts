@@ -10,14 +10,7 @@ const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 
 /** The promise, what goes wrong, the edit that makes it so, and for a rare case a seed to search from. */
 const MUTATIONS = [
-  [
-    1,
-    "foreign use is not counted",
-    "core/room.js",
-    "account.capacity - account.foreign +",
-    "account.capacity +",
-    7,
-  ],
+  [1, "foreign use is not counted", "core/room.js", "capacity - account.foreign +", "capacity +", 7],
   [
     1,
     "a lease counts only as what it uses",

@@ -31,6 +31,14 @@ test("an empty file, or one of empty sections, is the defaults", () => {
   });
 });
 
+test("the room for models is given card by card", () => {
+  expect(load("gpus:\n  modelRoom: {0: 12G, RTX 3090: 512M}").settings.modelRoom).toEqual([
+    { selector: "0", mib: 12_288 },
+    { selector: "RTX 3090", mib: 512 },
+  ]);
+  expect(() => load("gpus:\n  modelRoom: 12G")).toThrow("like {0: 12G}");
+});
+
 test.each([
   [[], { gpus: "every", vram: null }],
   [["memory: 2G"], { gpus: "every", vram: null, memoryMib: 2048 }],
