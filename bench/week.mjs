@@ -37,9 +37,10 @@ export default async function measure(rig) {
     for (const name of Object.keys(results))
       console.log(`| ${name} | ${keys.map((key) => figure(median(of(name, key)))).join(" | ")} |`);
     const [better] = Object.keys(BASELINES).sort((a, b) => median(of(b, WORK)) - median(of(a, WORK)));
+    const [sooner] = Object.keys(BASELINES).sort((a, b) => median(of(a, P99)) - median(of(b, P99)));
     for (const name of Object.keys(SETUPS)) {
       judge(`${name}: work against ${better}`, ratios(of(name, WORK), of(better, WORK)), { least: 1.5 });
-      judge(`${name}: p99 against the same`, ratios(of(name, P99), of(better, P99)), { most: 1 });
+      judge(`${name}: p99 against ${sooner}`, ratios(of(name, P99), of(sooner, P99)), { most: 1 });
     }
   }
 }
