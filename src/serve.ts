@@ -187,6 +187,8 @@ export class Serving implements Service {
         this.daemon.parts.notifier.configure(config.notify);
         this.daemon.configError = null;
         this.checkSelectors();
+        // It is in force only after the next turn, until which a changed model still takes requests.
+        await this.daemon.settled();
         this.journal.write(`Read the config again: ${this.summary()}.`);
       } catch (error) {
         this.daemon.configError = problemOf(error).message;
