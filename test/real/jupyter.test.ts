@@ -8,28 +8,16 @@ import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import WebSocket from "ws";
 import { isAlive } from "../rig/cards.mjs";
-import { startDesk, until } from "../rig/desk.js";
+import { job, startDesk, until } from "../rig/desk.js";
 import { needProgram } from "../rig/needs.js";
 
 async function notebook(desk, name) {
-  const { stdout, stderr } = await desk.cli(
-    "session",
-    "--detach",
-    "--engine",
-    "jupyter",
-    "--name",
-    name,
-    "--vram",
-    "4G",
-    "--idle",
-    "5s",
-  );
+  const flags = ["--detach", "--engine", "jupyter", "--name", name, "--vram", "4G"];
+  const { stdout, stderr } = await desk.cli("session", ...flags);
   const id = stdout.trim();
   const link = new URL(stderr.match(/Jupyter is at (\S+)/)[1]);
   const api = (path, init) =>
     fetch(`${link.origin}/api${path}${link.search}`, init).then((response) => response.json());
-  // Someone who is still opening their notebook is at work; a slow machine must not make them lapse.
-  const keeping = setInterval(() => desk.api(`/workloads/${id}/extend`, {}), 500);
   const kernel = await api("/kernels", { method: "POST", body: "{}" });
   const openTab = async () => {
     const socket = new WebSocket(`${link.origin}/api/kernels/${kernel.id}/channels${link.search}`).on(
@@ -51,14 +39,16 @@ async function notebook(desk, name) {
       });
     return { socket, send, printed };
   };
-  return { id, api, openTab, settle: () => clearInterval(keeping) };
+  return { id, api, openTab };
 }
 
 test("a cell that runs with the browser closed is not idle; a tab that is left open is", {
   timeout: 120_000,
 }, async (context) => {
   const program = needProgram(context, "jupyter-server");
-  const desk = await startDesk({ budget: { memory: "32G", cpus: 32 } });
+  // The short limit applies only once a job wants the card, so no clock runs against Jupyter's start.
+  const sessions = { idleWhenWanted: "3s", warn: "1s" };
+  const desk = await startDesk({ budget: { memory: "32G", cpus: 32 }, sessions });
   desk.env.PATH += `:${dirname(realpathSync(program))}`;
 
   const working = await notebook(desk, "working");
@@ -67,19 +57,19 @@ test("a cell that runs with the browser closed is not idle; a tab that is left o
   const cell = `import os, time\nprint(os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"], flush=True)\nwhile not os.path.exists("${gate}"): time.sleep(0.2)`;
   const [kernelPid, card] = (await closed.printed(cell)).split(" ");
   closed.socket.close();
-  working.settle();
 
   const forgotten = await notebook(desk, "forgotten");
   const tab = await forgotten.openTab();
   await tab.printed("print(1)");
-  forgotten.settle();
   const polling = setInterval(() => {
     if (tab.socket.readyState === WebSocket.OPEN) tab.send("kernel_info_request");
     forgotten.api("/kernels").catch(() => {});
   }, 300);
+  desk.cleanUps.push(() => clearInterval(polling));
+  await desk.submit(job("train"), { name: "train", gpus: 1 });
   const { reason } = await desk.ended(forgotten.id);
-  clearInterval(polling);
-  expect([reason, card, await desk.states()]).toEqual(["session_idle_timeout", "0", { working: "running" }]);
+  expect([reason, card]).toEqual(["session_idle_timeout", "0"]);
+  expect(await desk.states()).toEqual({ working: "running", train: "queued" });
   expect(desk.output).toContain("warning: forgotten (2) lapses in");
 
   desk.cards.open("cell");
