@@ -4,9 +4,9 @@ import { formatList, formatMib, plural } from "./format.js";
 import { type Device, isReadable, labelOf } from "./hardware.js";
 import type { Ledger } from "./ledger.js";
 import { pausedProblem, pauseOf } from "./pause.js";
-import { force, type Part, place } from "./placement.js";
+import { force, type Options, type Part, place } from "./placement.js";
 import type { Problem } from "./problem.js";
-import type { Rooms } from "./room.js";
+import { emptyRooms } from "./room.js";
 import { selects, unknownDevice } from "./selectors.js";
 import {
   reachableOf,
@@ -18,11 +18,10 @@ import {
 } from "./shares.js";
 import { learnedSizeOf } from "./sizes.js";
 import { managedDevices, modelOf, type State } from "./state.js";
-import type { Holder, Workload } from "./workload.js";
+import { type Holder, isTask, type Workload } from "./workload.js";
 
 export interface Demand {
-  /** Any one of these will do. There are several where a claim cannot mix vendors. */
-  options: Part[][];
+  options: Options;
   /** Devices that it uses without a portion of them, as their memory is the host's. */
   unified: string[];
   source: SizeSource;
@@ -73,12 +72,12 @@ export function resolve(
   const cards = wanted.filter((device) => ledger.has(device.uuid));
   const demand = onHost
     ? hostDemand(state, ledger, sizing, wanted)
-    : cardDemand(ledger, sizing, cards, waiter.kind !== "model");
+    : cardDemand(ledger, sizing, cards, isTask(waiter));
 
   const placer = forced ? force : place;
   const couldFit = ({ options }: Demand) => options.some((parts) => placer(parts, emptyRooms(ledger)));
   // A model can run on the CPU. Other work that asks for a GPU means it.
-  const lacksGpu = waiter.kind !== "model" && claim.gpus !== 0 && wanted.length === 0;
+  const lacksGpu = isTask(waiter) && claim.gpus !== 0 && wanted.length === 0;
   if (lacksGpu || !couldFit(demand))
     return blind ? "unverifiable" : { problem: neverFits(ledger, waiter, demand, devices) };
 
@@ -89,16 +88,6 @@ export function resolve(
   if (couldFit(open) && demand.unified.every(isOpen)) return { demand: open };
   return { problem: pausedProblem(state, [...poolsOf(demand), ...demand.unified], nowMs) };
 }
-
-export const emptyRooms =
-  (ledger: Ledger): Rooms =>
-  (pool) => {
-    const account = ledger.get(pool);
-    if (!account) return undefined;
-    const { capacity, modelRoom } = account;
-    const room = { capacity, free: capacity, vacant: true };
-    return modelRoom > 0 ? { ...room, forTasks: { free: capacity - modelRoom, vacant: true } } : room;
-  };
 
 function hostParts(memory: Share, centiCpus: number): Part[] {
   const parts = [
@@ -149,9 +138,9 @@ function hostDemand(
   };
 }
 
-function cardDemand(ledger: Ledger, sizing: Sizing, cards: Device[], isTask: boolean): Demand {
+function cardDemand(ledger: Ledger, sizing: Sizing, cards: Device[], ofTask: boolean): Demand {
   const { claim, learned, estimate, alone } = sizing;
-  const withHost = (options: Part[][], source: SizeSource, spilledMib: number): Demand => {
+  const withHost = (options: Options, source: SizeSource, spilledMib: number): Demand => {
     const estimatedMib =
       estimate && claim.vram === null
         ? Math.min(estimate.memoryMib + spilledMib, reachableOf(ledger, MEMORY))
@@ -172,7 +161,7 @@ function cardDemand(ledger: Ledger, sizing: Sizing, cards: Device[], isTask: boo
     return withHost(cards.length > 0 ? [parts] : [], source, 0);
   }
   const { count, share, source, spilledMib } = sharesOfCounted(ledger, sizing, claim.gpus, cards);
-  return withHost(countedParts(count, claim.selectors, { share, isTask }, cards), source, spilledMib);
+  return withHost(countedParts(count, claim.selectors, { share, isTask: ofTask }, cards), source, spilledMib);
 }
 
 function countedParts(
@@ -180,7 +169,7 @@ function countedParts(
   selectors: string[],
   part: Omit<Part, "pools">,
   cards: Device[],
-): Part[][] {
+): Options {
   // One process can use neither two MIG slices nor two vendors' cards.
   const groups =
     count === 1
@@ -231,7 +220,7 @@ function neverFits(ledger: Ledger, waiter: Claimant, demand: Demand, devices: De
   const capacityOf = (pool: PoolId) => ledger.get(pool)?.capacity ?? Infinity;
   const cards = devices.filter(({ uuid }) => ledger.has(uuid));
   const has = cards.map((card) => {
-    const keptMib = waiter.kind === "model" ? 0 : (ledger.get(card.uuid)?.modelRoom ?? 0);
+    const keptMib = isTask(waiter) ? (ledger.get(card.uuid)?.modelRoom ?? 0) : 0;
     const kept = keptMib > 0 ? " beside its `gpus.modelRoom`" : "";
     return `${formatMib(Math.max(0, capacityOf(card.uuid) - keptMib))} on ${labelOf(card)}${kept}`;
   });

@@ -2,7 +2,7 @@
 import { isCard, type PoolId, type Portion } from "./claim.js";
 import { areCompany, mayStartBeside } from "./company.js";
 import type { Ledger } from "./ledger.js";
-import { type Part, place, placeTogether } from "./placement.js";
+import { type Options, place, placeTogether } from "./placement.js";
 import { type Hold, roomsOf, type Supposition } from "./room.js";
 import type { State } from "./state.js";
 import type { Wish } from "./wish.js";
@@ -16,7 +16,7 @@ export class Fitting {
   readonly wantsCardsBare: boolean;
   /** The sleeping attempts that it wakes, whose room is its own. */
   private readonly waking: Holder[];
-  private readonly claims: Part[][][];
+  private readonly claims: Options[];
 
   constructor(
     private readonly state: State,
@@ -65,7 +65,7 @@ export class Fitting {
   }
 
   /** If all that it lacks is room on any one card: by card, the same claim with only that one to choose, and no host part. */
-  byCard(holds: readonly Hold[], supposition: Supposition): [PoolId, Part[][][]][] | undefined {
+  byCard(holds: readonly Hold[], supposition: Supposition): [PoolId, Options[]][] | undefined {
     const [[parts = [], otherOption] = [], otherClaim] = this.claims;
     const [onCard, ...onMore] = parts.filter(({ pools }) => pools.every(isCard));
     if (otherClaim || otherOption || !onCard || onMore.length > 0 || this.rivals.length > 0) return undefined;

@@ -51,7 +51,7 @@ export function readBeforeDeciding(step: Step, names: readonly GaugeName[]): Rea
 }
 
 export const hasReached = (gauges: Record<GaugeName, Gauge>, mark: ReadMark): boolean =>
-  gauges.gpu.finished >= mark.gpu && gauges.host.finished >= mark.host && gauges.signs.finished >= mark.signs;
+  GAUGES.every((name) => gauges[name].finished >= mark[name]);
 
 /** Whether these gauges are fit to act on. If they are not, new readings are on their way. */
 export function ensureFresh(step: Step, names: readonly GaugeName[]): boolean {

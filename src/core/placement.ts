@@ -12,6 +12,9 @@ export interface Part {
   isTask?: boolean;
 }
 
+/** The ways to place one claim, of which any will do. There are several where it cannot mix vendors. */
+export type Options = Part[][];
+
 /** Less than this hardly holds a CUDA context, and is not worth calling a whole card. */
 const LEAST_WHOLE_MIB = 1024;
 
@@ -51,7 +54,7 @@ export function force(parts: readonly Part[], rooms: Rooms): Portion[] | undefin
  * Whichever goes first may take the other's only card, so both orders are tried.
  */
 export function placeTogether(
-  claims: readonly Part[][][],
+  claims: readonly Options[],
   rooms: Rooms,
   placer: typeof place,
 ): Portion[][] | undefined {
@@ -63,9 +66,9 @@ export function placeTogether(
     return undefined;
   }
   for (const order of [claims, claims.toReversed()]) {
-    const placed = new Map<Part[][], Portion[]>();
+    const placed = new Map<Options, Portion[]>();
     const restFor =
-      (options: Part[][]): Rooms =>
+      (options: Options): Rooms =>
       (pool) => {
         const room = rooms(pool);
         const taken = sum(placed.values(), (portions) => amountOf(portions, pool));

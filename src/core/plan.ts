@@ -3,7 +3,7 @@ import type { Portion } from "./claim.js";
 import { cheapestSet } from "./eviction.js";
 import { Fitting } from "./fitting.js";
 import type { Ledger } from "./ledger.js";
-import { force, type Part, place } from "./placement.js";
+import { force, type Options, place } from "./placement.js";
 import type { Problem } from "./problem.js";
 import { AS_IT_IS, type Hold, type Supposition } from "./room.js";
 import { ancestorsOf, jobsNeeding, modelOf, type State } from "./state.js";
@@ -244,7 +244,7 @@ class Search {
 
   /** The dearest holder, which is the one most in the way, comes first. */
   private cheapest(allowed: (offer: Offer) => boolean, holds: readonly Hold[]): Way | undefined {
-    const placeWithout = (offers: readonly Offer[], claims?: Part[][][]) =>
+    const placeWithout = (offers: readonly Offer[], claims?: Options[]) =>
       this.fitting.place(place, holds, this.without(offers), claims);
     const open = this.offers.filter(
       (offer) => allowed(offer) && !holds.some(({ keeps }) => keeps.includes(offer.holder)),

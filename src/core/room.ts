@@ -1,8 +1,8 @@
 /** What a waiter would find on each pool, supposing that certain holders had gone. */
 import { isCard, type PoolId, type Portion } from "./claim.js";
 import { NOISE_MIB } from "./foreign.js";
-import type { Account, Ledger } from "./ledger.js";
-import { type Holder, isMakingRoom, type Waiter } from "./workload.js";
+import { type Account, type Ledger, NO_FOREIGN_USE } from "./ledger.js";
+import { type Holder, isMakingRoom, isTask, type Waiter } from "./workload.js";
 
 export interface Room {
   capacity: number;
@@ -52,7 +52,7 @@ export function roomsOf(ledger: Ledger, holds: readonly Hold[], supposition: Sup
       const { portions, waiter } = holds[nth] as Hold;
       const here = portions.filter((portion) => portion.pool === pool);
       if (here.length === 0) continue;
-      for (const { amount, whole } of here) held.push({ amount, whole, isTask: waiter.task !== undefined });
+      for (const { amount, whole } of here) held.push({ amount, whole, ofTask: isTask(waiter) });
       const ahead = holds.slice(0, nth + 1);
       const has = (holder: Holder) =>
         supposition.gone.has(holder) ||
@@ -68,12 +68,22 @@ export function roomsOf(ledger: Ledger, holds: readonly Hold[], supposition: Sup
   };
 }
 
+/** The room on a machine that nothing uses. */
+export const emptyRooms =
+  (ledger: Ledger): Rooms =>
+  (pool) => {
+    const account = ledger.get(pool);
+    return account && roomOn({ ...account, ...NO_FOREIGN_USE, leases: NO_LEASES }, AS_IT_IS, []);
+  };
+
+const NO_LEASES: Account["leases"] = new Map();
+
 function holdsWhole({ lease }: Holder, pool: PoolId): boolean {
   for (const portion of lease.portions) if (portion.whole && portion.pool === pool) return true;
   return false;
 }
 
-type Held = Pick<Portion, "amount" | "whole"> & { isTask: boolean };
+type Held = Pick<Portion, "amount" | "whole"> & { ofTask: boolean };
 
 function roomOn(
   account: Account,
@@ -90,8 +100,8 @@ function roomOn(
     (settled || !isCard(pool) || account.doubtful + account.awaited <= NOISE_MIB);
   const all = { amount: 0, whole: false };
   const ofTasks = { amount: 0, whole: false };
-  const count = (amount: number, whole: boolean, isTask: boolean) => {
-    const isApart = isTask && modelRoom > 0;
+  const count = (amount: number, whole: boolean, ofTask: boolean) => {
+    const isApart = ofTask && modelRoom > 0;
     all.amount += amount;
     if (isApart) ofTasks.amount += amount;
     // A task's whole card stops short of the models' room.
@@ -101,9 +111,9 @@ function roomOn(
   account.leases.forEach((amount, holder) => {
     if (gone.has(holder)) return;
     vacant &&= (holder.pinned && !holder.stop) || tolerates?.(holder) === true;
-    count(amount, holdsWhole(holder, pool) && !belongsBeside?.(holder), holder.task !== undefined);
+    count(amount, holdsWhole(holder, pool) && !belongsBeside?.(holder), isTask(holder));
   });
-  for (const { amount, whole, isTask } of held) count(amount, whole, isTask);
+  for (const { amount, whole, ofTask } of held) count(amount, whole, ofTask);
   const free = leftOf(unleased, all);
   if (modelRoom === 0) return { capacity, free, vacant };
   const beyond = leftOf(unleased - modelRoom, ofTasks);

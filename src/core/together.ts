@@ -1,13 +1,13 @@
 /** What each configured model would be granted, whether it could be now, and which of them fit together. */
 import { mayStartBeside } from "./company.js";
-import { type Demand, emptyRooms, resolve } from "./demand.js";
+import { type Demand, resolve } from "./demand.js";
 import { budgetProblem } from "./failures.js";
 import { type Ledger, ledgerOf } from "./ledger.js";
 import { exclusionsOf } from "./models.js";
 import { pauseOf } from "./pause.js";
 import { place, placeTogether } from "./placement.js";
 import type { Problem } from "./problem.js";
-import { AS_IT_IS, roomsOf } from "./room.js";
+import { AS_IT_IS, emptyRooms, roomsOf } from "./room.js";
 import type { State } from "./state.js";
 import { wishOf } from "./wish.js";
 import { isUp } from "./workload.js";

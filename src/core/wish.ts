@@ -1,11 +1,13 @@
 /** All that has to be granted for one waiter: its own claim, and the models that it needs. */
-import { type Claimant, type Demand, emptyRooms, poolsOf, type Resolution, resolve } from "./demand.js";
+
+import { type Claimant, type Demand, poolsOf, type Resolution, resolve } from "./demand.js";
 import { budgetProblem } from "./failures.js";
 import { formatList } from "./format.js";
 import type { Ledger } from "./ledger.js";
 import { exclusionsOf, noLongerConfigured } from "./models.js";
 import { place, placeTogether } from "./placement.js";
 import type { Problem } from "./problem.js";
+import { emptyRooms } from "./room.js";
 import { wakeDemand } from "./sleep.js";
 import { type Model, modelOf, type State } from "./state.js";
 import { type Holder, isUp, type Task } from "./workload.js";

@@ -307,6 +307,8 @@ export const isUp = (workload: Workload | undefined): workload is Holder =>
 export const isRevocable = (workload: Workload): boolean =>
   isDraining(workload) && workload.stop?.forWaiter !== undefined && !workload.lease?.slumber;
 
+export const isTask = ({ kind }: Pick<Workload, "kind">): boolean => kind !== "model";
+
 /** A person waits for anything but a job. */
 export const isPersonal = ({ kind }: Pick<Workload, "kind">): boolean => kind !== "job";
 

@@ -3,7 +3,7 @@ import { amountOf, type Portion } from "../core/claim.js";
 import { resolve } from "../core/demand.js";
 import { formatList } from "../core/format.js";
 import { type Ledger, NO_FOREIGN_USE } from "../core/ledger.js";
-import { type Part, place } from "../core/placement.js";
+import { type Options, place } from "../core/placement.js";
 import type { Rooms } from "../core/room.js";
 import { newState, type Settings, type State } from "../core/state.js";
 import { isCalled } from "../gateway/catalog.js";
@@ -11,7 +11,7 @@ import type { FleetJob } from "./job.js";
 import type { Host, Row } from "./row.js";
 
 /** `cause` is a sentence. One that `isLasting` takes a person to mend. */
-export type Fit = { options: Part[][] } | { cause: string; isLasting: boolean };
+export type Fit = { options: Options } | { cause: string; isLasting: boolean };
 
 const supposed = new WeakMap<Row, { state: State; ledger: Ledger }>();
 
@@ -66,7 +66,7 @@ export function fitOf(job: FleetJob, { row, state: presence }: Host, wallMs: num
 export class Vacancies {
   private readonly taken = new Map<string, Portion[][]>();
 
-  find(row: Row, options: Part[][]): Portion[] | undefined {
+  find(row: Row, options: Options): Portion[] | undefined {
     const rooms = this.roomsOn(row);
     return options.map((parts) => place(parts, rooms)).find(Boolean);
   }

@@ -3,10 +3,10 @@ import type { HostJson } from "../api/answers.js";
 import { hostJson } from "../api/machine-view.js";
 import type { PoolId } from "../core/claim.js";
 import type { Device, GpuFault } from "../core/hardware.js";
-import { ledgerOf } from "../core/ledger.js";
+import { type Ledger, ledgerOf } from "../core/ledger.js";
 import { pauseOf } from "../core/pause.js";
 import { AS_IT_IS, roomsOf } from "../core/room.js";
-import { managedDevices } from "../core/state.js";
+import { managedDevices, type State } from "../core/state.js";
 import { type Outlook, outlookOf } from "../core/together.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Offering } from "../gateway/catalog.js";
@@ -52,10 +52,24 @@ export interface Host {
 
 export const isPresent = (host: Host | undefined): boolean => host?.state === "alive" && !host.row.hasLeft;
 
+export function roomsForJobs(state: State, ledger: Ledger): View["rooms"] {
+  const roomOn = roomsOf(ledger, state.round.holds, AS_IT_IS);
+  return [...ledger.values()].map(({ pool, capacity, modelRoom }) => {
+    const room = roomOn(pool);
+    const { free = 0, vacant = false } = room?.forTasks ?? room ?? {};
+    return {
+      pool,
+      capacity: Math.min(capacity, BOUNDLESS),
+      modelRoom,
+      free: Math.min(free, BOUNDLESS),
+      vacant,
+    };
+  });
+}
+
 export function viewOf(daemon: Daemon, address: string | null): View {
   const { state } = daemon;
   const ledger = ledgerOf(state);
-  const roomOn = roomsOf(ledger, state.round.holds, AS_IT_IS);
   const bars = [
     pauseOf(state) && "is paused",
     state.shuttingDown && "has shut down",
@@ -67,17 +81,7 @@ export function viewOf(daemon: Daemon, address: string | null): View {
     devices: managedDevices(state).map((device) => ({ ...device, processes: null })),
     faults: state.faults,
     pausedDevices: state.pauses.flatMap(({ device }) => device ?? []),
-    rooms: [...ledger.values()].map(({ pool, capacity, modelRoom }) => {
-      const room = roomOn(pool);
-      const { free = 0, vacant = false } = room?.forTasks ?? room ?? {};
-      return {
-        pool,
-        capacity: Math.min(capacity, BOUNDLESS),
-        modelRoom,
-        free: Math.min(free, BOUNDLESS),
-        vacant,
-      };
-    }),
+    rooms: roomsForJobs(state, ledger),
     models: daemon.recipes.map(({ spec: { name }, aliases, listing }) => ({
       ...{ name, aliases, listing },
       outlook: outlookOf(state, ledger, name, nowMs()),

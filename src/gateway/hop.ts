@@ -21,14 +21,14 @@ export async function sendOn(
   { model, isOwn, body, webSocket }: Hop,
 ): Promise<boolean> {
   const { request, response } = reply;
+  const closed = new Promise<boolean>((resolve) => response.once("close", () => resolve(true)));
   for (const passage of peers.ahead(model, reply)) {
     const headers = headersForEngine(request, { keys: true, compression: false });
     const delivery = { path: request.url ?? "/", prefix: "", headers, body, poll: false };
-    const isTaken = await new Promise<boolean>((resolve) => {
-      response.once("close", () => resolve(true));
-      (webSocket ? tunnel : forward)(passage, reply, delivery, () => resolve(false));
-    });
-    if (isTaken || response.destroyed) return true;
+    const unsent = new Promise<boolean>((resolve) =>
+      (webSocket ? tunnel : forward)(passage, reply, delivery, () => resolve(false)),
+    );
+    if ((await Promise.race([closed, unsent])) || response.destroyed) return true;
   }
   const obstacle = isOwn ? undefined : peers.obstacleTo(model);
   if (obstacle) throw new ProblemError(obstacle);

@@ -61,6 +61,7 @@ function decode(body: Buffer, encoding: "latin1" | "utf8"): { model?: unknown; s
   try {
     return JSON.parse(body.toString(encoding, body[0] === 0xef && body[1] === 0xbb ? 3 : 0));
   } catch (error) {
+    // The error quotes the body, so it has to come from the true text.
     if (encoding === "latin1") return decode(body, "utf8");
     return fail(
       "invalid_request",

@@ -1,9 +1,9 @@
 // Where an origin sends its jobs, and what it makes of reports, with no clock, no Valkey and no daemon.
 import { expect, test } from "vitest";
 import { ledgerOf } from "../../src/core/ledger.js";
-import { AS_IT_IS, roomsOf } from "../../src/core/room.js";
 import { Book } from "../../src/fleet/book.js";
 import { dispatch } from "../../src/fleet/dispatch.js";
+import { roomsForJobs } from "../../src/fleet/row.js";
 import { submissionOf } from "./keys.js";
 import { machine } from "./machine.js";
 
@@ -35,11 +35,7 @@ class Fleet {
 
   decide() {
     const hosts = Object.entries(this.hosts).map(([name, { state }]) => {
-      const ledger = ledgerOf(state);
-      const rooms = [...ledger.keys()].map((pool) => ({
-        pool,
-        ...roomsOf(ledger, state.round.holds, AS_IT_IS)(pool),
-      }));
+      const rooms = roomsForJobs(state, ledgerOf(state));
       const json = { running: state.holders.size, queued: state.waiters.size, drivers: [] };
       const row = { name, json, rooms, devices: state.devices, faults: [], pausedDevices: [], models: [] };
       const bar = state.pauses.length > 0 ? "is paused" : null;
@@ -240,4 +236,14 @@ test("a refusal that may pass costs no retry, and that host is asked again later
   fleet.report("one", job.offer.token, { is: "refused", message: "Its disk is full.", isLasting: false });
   expect(fleet.decide()).toEqual({});
   expect([fleet.settle(10), job.past]).toEqual([{ job: "one" }, []]);
+});
+
+test("a job is sent to no room that a host keeps for its models", () => {
+  const fleet = new Fleet({ two: ["24G"] });
+  fleet.hosts.one = machine({ gpus: ["24G"], modelRoom: [{ selector: "0", mib: 12 * 1024 }] });
+  const first = fleet.submit("first", { vram: "16G" });
+  fleet.submit("second", { vram: "16G" });
+  fleet.submit("small", { vram: "10G" });
+  expect(fleet.settle()).toEqual({ first: "two", second: "two?", small: "one" });
+  expect(fleet.exit(first)).toEqual({ second: "two", small: "one" });
 });

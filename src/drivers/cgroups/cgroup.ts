@@ -1,6 +1,15 @@
 /** One cgroup, of either version. A process cannot slip out of it by forking. */
-import { existsSync, mkdirSync, readdirSync, rmdirSync, statSync, writeFileSync } from "node:fs";
-import { writeFile } from "node:fs/promises";
+import {
+  closeSync,
+  existsSync,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  rmdirSync,
+  statSync,
+  write,
+  writeFileSync,
+} from "node:fs";
 import { basename, join } from "node:path";
 import { numberIn, readText } from "../../system/proc.js";
 
@@ -40,10 +49,13 @@ export class Cgroup {
 
   /** Off the main thread, as the kernel can take many milliseconds over a move. */
   take(pid: number): Promise<boolean> {
-    return writeFile(this.procsFile, `${pid}`).then(
-      () => true,
-      () => false,
-    );
+    return new Promise<boolean>((resolve) => {
+      const file = openSync(this.procsFile, "w");
+      write(file, `${pid}`, (error) => {
+        closeSync(file);
+        resolve(!error);
+      });
+    }).catch(() => false);
   }
 
   takeAll(pids: number[]): void {
