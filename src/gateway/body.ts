@@ -1,66 +1,66 @@
-import type { IncomingMessage } from "node:http";
-import { formatMib } from "../core/format.js";
-import { ProblemError } from "../core/problem.js";
-import type { Allowance } from "./allowance.js";
+export type Span = [start: number, end: number];
 
-const tooLarge = (maxBytes: number) =>
-  new ProblemError({
-    code: "body_too_large",
-    message: `The request's body is larger than ${formatMib(maxBytes / 2 ** 20)}.`,
-    hint: "Send less, or raise `gateway.maxBody`.",
-  });
+/** A request's bytes, in the pieces that they came in. To join a large one would take as long as to pass it on. */
+export class Body {
+  readonly length: number;
+  /** The piece that was last looked at, and where it starts. Most looks are near the last. */
+  private nth = 0;
+  private start = 0;
 
-const EMPTY = Buffer.alloc(0);
-/** A stated length is believed once this part of it has come. */
-const EARNEST = 1 / 64;
+  constructor(readonly pieces: readonly Buffer[] = []) {
+    this.length = pieces.reduce((length, piece) => length + piece.length, 0);
+  }
 
-/**
- * The whole body, which has to be held: the model's name may come last in it. It is copied into place as it
- * comes, so that a large one never holds up the loop. After a refusal the rest is read and dropped, as a
- * client that is cut off in mid-upload never sees the reason.
- */
-export function readBody(request: IncomingMessage, maxBytes: number, arriving: Allowance): Promise<Buffer> {
-  return new Promise((resolve, reject) => {
-    const statedBytes = Number(request.headers["content-length"] ?? 0);
-    if (statedBytes > maxBytes) throw tooLarge(maxBytes);
-    let body: Buffer = EMPTY;
-    let bytes = 0;
-    const refuse = (error: unknown) => {
-      request.off("data", take);
-      arriving.giveBack(0, bytes);
-      [body, bytes] = [EMPTY, 0];
-      reject(error);
-    };
-    const take = (chunk: Buffer) => {
-      const end = bytes + chunk.length;
-      try {
-        if (end > maxBytes) throw tooLarge(maxBytes);
-        arriving.take(0, chunk.length);
-      } catch (error) {
-        return refuse(error);
-      }
-      if (bytes === 0) body = chunk;
-      else {
-        if (end > body.length)
-          body = grown(body, bytes, statedBytes > 0 && end >= statedBytes * EARNEST ? statedBytes : 2 * end);
-        chunk.copy(body, bytes);
-      }
-      bytes = end;
-    };
-    request.on("data", take);
-    request.on("end", () => {
-      resolve(bytes === body.length ? body : body.subarray(0, bytes));
-      arriving.giveBack(0, bytes);
-      bytes = 0;
-    });
-    request.on("error", () =>
-      refuse(new ProblemError({ code: "cancelled", message: "The client hung up.", hint: "Try again." })),
-    );
-  });
-}
+  /** Nothing, outside the body. */
+  at(offset: number): number | undefined {
+    return this.seek(offset)?.[offset - this.start];
+  }
 
-function grown(body: Buffer, bytes: number, size: number): Buffer {
-  const larger = Buffer.allocUnsafe(size);
-  body.copy(larger, 0, 0, bytes);
-  return larger;
+  /** `sought` is a byte, or ASCII text. */
+  indexOf(sought: number | string, from = 0): number {
+    const reach = typeof sought === "string" ? sought.length - 1 : 0;
+    for (let at = from, piece = this.seek(at); piece; piece = this.seek(at)) {
+      const { start } = this;
+      const within = piece.indexOf(sought, at - start);
+      if (within >= 0) return start + within;
+      const end = start + piece.length;
+      const seam = Math.max(at, end - reach);
+      const across = reach > 0 && end < this.length ? this.slice(seam, end + reach).indexOf(sought) : -1;
+      if (across >= 0) return seam + across;
+      at = end;
+    }
+    return -1;
+  }
+
+  slice(start = 0, end = this.length): Buffer {
+    const pieces = this.between(start, end);
+    return pieces.length === 1 ? (pieces[0] as Buffer) : Buffer.concat(pieces);
+  }
+
+  toString(encoding: "utf8" | "latin1" = "utf8", start = 0, end = this.length): string {
+    return this.slice(start, end).toString(encoding);
+  }
+
+  /** With `text` in place of `span`. */
+  spliced([start, end]: Span, text: string): Body {
+    return new Body([...this.between(0, start), Buffer.from(text), ...this.between(end, this.length)]);
+  }
+
+  private between(start: number, end: number): Buffer[] {
+    const pieces: Buffer[] = [];
+    for (let at = start, piece = this.seek(at); piece && at < end; piece = this.seek(at)) {
+      const isWhole = at === this.start && end >= at + piece.length;
+      pieces.push(isWhole ? piece : piece.subarray(at - this.start, end - this.start));
+      at = this.start + piece.length;
+    }
+    return pieces;
+  }
+
+  private seek(offset: number): Buffer | undefined {
+    if (offset < 0 || offset >= this.length) return undefined;
+    const lengthOf = (nth: number) => (this.pieces[nth] as Buffer).length;
+    while (offset < this.start) this.start -= lengthOf(--this.nth);
+    while (offset >= this.start + lengthOf(this.nth)) this.start += lengthOf(this.nth++);
+    return this.pieces[this.nth];
+  }
 }

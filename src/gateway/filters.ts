@@ -1,4 +1,5 @@
 import type { Filters } from "../engines/recipe.js";
+import { Body } from "./body.js";
 import { membersOf } from "./json-members.js";
 
 /** `value` with what is at `path` replaced, or with `undefined` taken out. */
@@ -15,8 +16,8 @@ function changedAt(value: unknown, [key, ...rest]: string[], change: unknown): u
 }
 
 /** `body` is valid JSON, and `name` is what the request called the model. */
-export function filtered(body: Buffer, { strip, set, setByName }: Filters, name: string): Buffer {
-  const members = new Map(membersOf(body).map(({ key, span }) => [key, body.subarray(...span)]));
+export function filtered(body: Body, { strip, set, setByName }: Filters, name: string): Body {
+  const members = new Map(membersOf(body).map(({ key, span }) => [key, body.slice(...span)]));
   const changes = [
     ...strip.map((path) => [path, undefined] as const),
     ...Object.entries(set),
@@ -34,5 +35,5 @@ export function filtered(body: Buffer, { strip, set, setByName }: Filters, name:
     Buffer.from(`${nth > 0 ? "," : ""}${JSON.stringify(key)}:`),
     value,
   ]);
-  return Buffer.concat([Buffer.from("{"), ...pieces, Buffer.from("}")]);
+  return new Body([Buffer.concat([Buffer.from("{"), ...pieces, Buffer.from("}")])]);
 }

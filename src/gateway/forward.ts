@@ -1,9 +1,12 @@
 /** Sends one request to a ready engine or another host, once, and passes its answer on as it comes. */
 import type { IncomingHttpHeaders } from "node:http";
+import type { Readable } from "node:stream";
+import { setImmediate } from "node:timers/promises";
 import type { Dispatcher } from "undici";
 import type { Problem } from "../core/problem.js";
 import { pathAt } from "../daemon/asking.js";
 import type { Awaited } from "../delivery/channel.js";
+import type { Body } from "./body.js";
 import { headersForClient } from "./headers.js";
 import type { Passage } from "./passage.js";
 import { EVENT_STREAM_HEADERS, type Reply } from "./reply.js";
@@ -12,6 +15,7 @@ import { type Counts, TokenCount } from "./token-count.js";
 /** How much is held of an event that has not ended yet, or of an answer that is only quoted. */
 const MAX_HELD_BYTES = 2 ** 20;
 const QUOTED_BYTES = 2000;
+const PIECES_A_TURN = 16;
 
 export interface Delivery {
   /** At the engine, with the query. */
@@ -19,7 +23,7 @@ export interface Delivery {
   /** What the client's path has in front of it. */
   prefix: string;
   headers: string[];
-  body: Buffer;
+  body: Body;
   /** It only asks how the model is doing: it loads nothing, and keeps nothing loaded. */
   poll: boolean;
 }
@@ -33,14 +37,24 @@ export function forward(
   onTokens?: (counts: Counts) => void,
 ): void {
   const { path, headers, body } = delivery;
+  const isWhole = body.pieces.length <= 1;
   const options = {
     path: pathAt(visit.door.url, path),
     method: reply.request.method ?? "GET",
-    headers: visit.door.withKey(headers),
-    body: body.length > 0 ? body : null,
+    headers: visit.door.withKey(isWhole ? headers : [...headers, "content-length", `${body.length}`]),
+    // undici takes any iterable, though its types do not say so.
+    body: isWhole ? (body.pieces[0] ?? null) : (inTurns(body) as unknown as Readable),
     idempotent: false,
   };
   visit.door.pool.dispatch(options, new Forwarding(visit, reply, delivery, onUnsent, onTokens));
+}
+
+/** An engine that reads as fast as we write would otherwise keep every other request waiting. */
+async function* inTurns({ pieces }: Body): AsyncGenerator<Buffer> {
+  for (const [nth, piece] of pieces.entries()) {
+    if (nth > 0 && nth % PIECES_A_TURN === 0) await setImmediate();
+    yield piece;
+  }
 }
 
 class Forwarding implements Dispatcher.DispatchHandler {

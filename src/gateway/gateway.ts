@@ -6,7 +6,7 @@ import type { Daemon } from "../daemon/daemon.js";
 import type { Visit } from "../daemon/visit.js";
 import { nowMs } from "../system/time.js";
 import { Allowance } from "./allowance.js";
-import { readBody } from "./body.js";
+import { Body } from "./body.js";
 import { isCalled, modelList, modelRow, offeringsOf } from "./catalog.js";
 import { filtered } from "./filters.js";
 import { type Delivery, forward } from "./forward.js";
@@ -17,6 +17,7 @@ import { modelFieldOf } from "./model-field.js";
 import type { GatewayOptions } from "./options.js";
 import { PASS, type Peers } from "./passage.js";
 import { inferencePathOf, isInference, routeOf, takesGet, upstreamOf } from "./paths.js";
+import { readBody } from "./read-body.js";
 import { decoded, Reply } from "./reply.js";
 import { answerSwapRoute, sayOk } from "./swap-routes.js";
 import { tunnel } from "./tunnel.js";
@@ -108,12 +109,7 @@ export class Gateway {
   }
 
   /** Whether another host took it. A promise is made only where one might. */
-  private sendOn(
-    reply: Reply,
-    model: string,
-    body: Buffer,
-    webSocket: boolean,
-  ): Promise<boolean> | undefined {
+  private sendOn(reply: Reply, model: string, body: Body, webSocket: boolean): Promise<boolean> | undefined {
     if (!this.peers || reply.hasHopped) return undefined;
     const own = this.daemon.findModel(model);
     if (own && this.daemon.reception.openDoor(own.spec.name)) return undefined;
@@ -184,9 +180,7 @@ export class Gateway {
       response.writeHead(308, { location: `${prefix}/${query}` }).end();
       return;
     }
-    const body = webSocket
-      ? Buffer.alloc(0)
-      : await readBody(request, this.options.maxBodyBytes, this.arriving);
+    const body = webSocket ? new Body() : await readBody(request, this.options.maxBodyBytes, this.arriving);
     if (await this.sendOn(reply, name, body, webSocket)) return;
     const recipe = this.daemon.model(name);
     const route = routeOf(rest);
@@ -273,7 +267,7 @@ export class Gateway {
   }
 }
 
-function asksForStream(body: Buffer, { headers }: IncomingMessage): boolean {
+function asksForStream(body: Body, { headers }: IncomingMessage): boolean {
   try {
     return modelFieldOf(body, headers["content-type"]).stream;
   } catch {

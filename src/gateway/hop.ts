@@ -1,5 +1,6 @@
 /** Sends a request on to the host that is best placed to serve it. */
 import { ProblemError } from "../core/problem.js";
+import type { Body } from "./body.js";
 import { forward } from "./forward.js";
 import { headersForEngine } from "./headers.js";
 import type { Peers } from "./passage.js";
@@ -10,7 +11,7 @@ export interface Hop {
   model: string;
   /** Whether this host has a model of that name. */
   isOwn: boolean;
-  body: Buffer;
+  body: Body;
   webSocket: boolean;
 }
 

@@ -1,30 +1,31 @@
 /** Edits the top level of a JSON object as bytes, so that what is not touched stays as it was written. */
+import type { Body, Span } from "./body.js";
 
 export interface Member {
   key: string;
   /** Where its value is, with no white space around it. */
-  span: [start: number, end: number];
+  span: Span;
 }
 
 const [QUOTE, BACKSLASH, COLON, COMMA, SPACE] = [0x22, 0x5c, 0x3a, 0x2c, 0x20];
 
-function endOfString(body: Buffer, start: number): number {
+function endOfString(body: Body, start: number): number {
   for (let at = body.indexOf(QUOTE, start + 1); ; at = body.indexOf(QUOTE, at + 1)) {
     if (at < 0) return body.length;
     let slashes = 0;
-    while (body[at - 1 - slashes] === BACKSLASH) slashes++;
+    while (body.at(at - 1 - slashes) === BACKSLASH) slashes++;
     if (slashes % 2 === 0) return at + 1;
   }
 }
 
 /** `body` has to be valid JSON. */
-export function membersOf(body: Buffer): Member[] {
+export function membersOf(body: Body): Member[] {
   const members: Member[] = [];
   let depth = 0;
   let key = "";
   let start: number | undefined;
   for (let at = 0; at < body.length; at++) {
-    const byte = body[at];
+    const byte = body.at(at);
     if (byte === QUOTE) {
       const end = endOfString(body, at);
       if (depth === 1 && start === undefined) key = JSON.parse(body.toString("utf8", at, end));
@@ -34,8 +35,8 @@ export function membersOf(body: Buffer): Member[] {
     else if (byte === COMMA ? depth === 1 : (byte === 0x7d || byte === 0x5d) && --depth === 0) {
       if (start === undefined) continue;
       let end = at;
-      while ((body[start] ?? 0xff) <= SPACE) start++;
-      while ((body[end - 1] ?? 0xff) <= SPACE) end--;
+      while ((body.at(start) ?? 0xff) <= SPACE) start++;
+      while ((body.at(end - 1) ?? 0xff) <= SPACE) end--;
       members.push({ key, span: [start, end] });
       start = undefined;
     }
@@ -47,10 +48,10 @@ export function membersOf(body: Buffer): Member[] {
 const MAX_CANDIDATES = 16;
 
 /** How many more brackets open than close between two places that are outside any string. */
-function depthBetween(body: Buffer, start: number, end: number): number {
+function depthBetween(body: Body, start: number, end: number): number {
   let depth = 0;
   for (let at = start; at < end; at++) {
-    const byte = body[at];
+    const byte = body.at(at);
     if (byte === QUOTE) at = endOfString(body, at) - 1;
     else if (byte === 0x7b || byte === 0x5b) depth++;
     else if (byte === 0x7d || byte === 0x5d) depth--;
@@ -58,9 +59,9 @@ function depthBetween(body: Buffer, start: number, end: number): number {
   return depth;
 }
 
-function afterSpace(body: Buffer, start: number): number {
+function afterSpace(body: Body, start: number): number {
   let at = start;
-  while ((body[at] ?? 0xff) <= SPACE) at++;
+  while ((body.at(at) ?? 0xff) <= SPACE) at++;
   return at;
 }
 
@@ -68,17 +69,18 @@ function afterSpace(body: Buffer, start: number): number {
  * Where the last value of a top-level key is, as far as it is a string or `true`. It walks only from that key to
  * the nearer end: a prompt has every quote escaped, so nothing in it looks like a key. `null` is that it cannot tell.
  */
-export function findValue(body: Buffer, key: string): Member["span"] | undefined | null {
+export function findValue(body: Body, key: string): Span | undefined | null {
   const quoted = `${key}"`;
-  let [span, candidates]: [Member["span"] | undefined, number] = [undefined, 0];
+  let [span, candidates]: [Span | undefined, number] = [undefined, 0];
   for (let at = body.indexOf(quoted); at >= 0; at = body.indexOf(quoted, at + 1)) {
     const colon = afterSpace(body, at + quoted.length);
-    if (body[at - 1] !== QUOTE || body[at - 2] === BACKSLASH || body[colon] !== COLON) continue;
+    if (body.at(at - 1) !== QUOTE || body.at(at - 2) === BACKSLASH || body.at(colon) !== COLON) continue;
     if (++candidates > MAX_CANDIDATES) return null;
     const depth =
       at < body.length / 2 ? depthBetween(body, 0, at - 1) : -depthBetween(body, colon, body.length);
     const start = afterSpace(body, colon + 1);
-    if (depth === 1) span = [start, body[start] === QUOTE ? endOfString(body, start) : start + "true".length];
+    if (depth === 1)
+      span = [start, body.at(start) === QUOTE ? endOfString(body, start) : start + "true".length];
   }
   return span;
 }

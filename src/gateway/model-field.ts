@@ -1,26 +1,25 @@
 /** Finds the model's name in a body, and can put another in its place without touching the rest. */
 import { fail, messageOf } from "../core/problem.js";
+import { Body, type Span } from "./body.js";
 import { findValue, membersOf } from "./json-members.js";
 
 export interface ModelField {
   model: string | undefined;
   /** The client expects server-sent events. */
   stream: boolean;
-  renamed(name: string): Buffer;
+  renamed(name: string): Body;
   /** It may have to read all of the body to tell. */
   isJsonObject?(): boolean;
 }
 
-type Span = [start: number, end: number];
-
 /** To parse more than this would take longer than to pass it on, and hold up every other request meanwhile. */
 const MAX_PARSED_BYTES = 2 ** 14;
 
-const splice = (body: Buffer, span: Span | undefined, text: string): Buffer =>
-  span ? Buffer.concat([body.subarray(0, span[0]), Buffer.from(text), body.subarray(span[1])]) : body;
+const splice = (body: Body, span: Span | undefined, text: string): Body =>
+  span ? body.spliced(span, text) : body;
 
 /** Whatever is not plainly a form is read as JSON: `curl -d` calls it a form, and means JSON. */
-export function modelFieldOf(body: Buffer, contentType = ""): ModelField {
+export function modelFieldOf(body: Body, contentType = ""): ModelField {
   if (body.length === 0) return { model: undefined, stream: false, renamed: () => body };
   if (contentType === "application/json") return inJson(body);
   if (/urlencoded/i.test(contentType) && /^[\w%.-]+=/.test(body.toString("latin1", 0, 256)))
@@ -28,20 +27,19 @@ export function modelFieldOf(body: Buffer, contentType = ""): ModelField {
   return /^\s*multipart\//i.test(contentType) ? inMultipart(body, contentType) : inJson(body);
 }
 
-function inForm(body: Buffer): ModelField {
+function inForm(body: Body): ModelField {
   const form = new URLSearchParams(body.toString());
   const renamed = (name: string) => {
     form.set("model", name);
-    return Buffer.from(form.toString());
+    return new Body([Buffer.from(form.toString())]);
   };
   return { model: form.get("model") ?? undefined, stream: form.get("stream") === "true", renamed };
 }
 
-const inJson = (body: Buffer): ModelField =>
-  (body.length > MAX_PARSED_BYTES && skimmed(body)) || parsed(body);
+const inJson = (body: Body): ModelField => (body.length > MAX_PARSED_BYTES && skimmed(body)) || parsed(body);
 
 /** Nothing, unless it plainly names a model. What else is wrong with it is the engine's to refuse. */
-function skimmed(body: Buffer): ModelField | undefined {
+function skimmed(body: Body): ModelField | undefined {
   const span = findValue(body, "model");
   const model = span && body.toString("utf8", ...span).match(/^"([^"\\]+)"$/)?.[1];
   const stream = model ? findValue(body, "stream") : null;
@@ -57,9 +55,9 @@ function skimmed(body: Buffer): ModelField | undefined {
 const isObject = (value: unknown): boolean =>
   typeof value === "object" && value !== null && !Array.isArray(value);
 
-function decode(body: Buffer, encoding: "latin1" | "utf8"): { model?: unknown; stream?: unknown } | null {
+function decode(body: Body, encoding: "latin1" | "utf8"): { model?: unknown; stream?: unknown } | null {
   try {
-    return JSON.parse(body.toString(encoding, body[0] === 0xef && body[1] === 0xbb ? 3 : 0));
+    return JSON.parse(body.toString(encoding, body.at(0) === 0xef && body.at(1) === 0xbb ? 3 : 0));
   } catch (error) {
     // The error quotes the body, so it has to come from the true text.
     if (encoding === "latin1") return decode(body, "utf8");
@@ -71,7 +69,7 @@ function decode(body: Buffer, encoding: "latin1" | "utf8"): { model?: unknown; s
   }
 }
 
-function parsed(body: Buffer): ModelField {
+function parsed(body: Body): ModelField {
   // Decoding is half of the time, and matters only to a name that is not ASCII.
   let value = decode(body, "latin1");
   if (typeof value?.model === "string" && /[^ -~]/.test(value.model)) value = decode(body, "utf8");
@@ -88,7 +86,7 @@ function parsed(body: Buffer): ModelField {
   };
 }
 
-function inMultipart(body: Buffer, contentType: string): ModelField {
+function inMultipart(body: Body, contentType: string): ModelField {
   const [, quoted, bare] = contentType.match(/boundary=(?:"([^"]+)"|([^;\s]+))/i) ?? [];
   const boundary = quoted ?? bare;
   if (!boundary)

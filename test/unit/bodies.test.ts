@@ -1,8 +1,34 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Sender } from "ws";
+import { Body } from "../../src/gateway/body.js";
 import { FrameWatcher } from "../../src/gateway/frames.js";
 import { modelFieldOf } from "../../src/gateway/model-field.js";
+
+/** As a slow network might bring it. */
+function inPieces(content, size = 7) {
+  const bytes = Buffer.from(content);
+  const starts = Array.from({ length: Math.ceil(bytes.length / size) }, (_, nth) => nth * size);
+  return new Body(starts.map((start) => bytes.subarray(start, start + size)));
+}
+
+test("a body reads the same wherever its pieces break", () => {
+  const text = (maxLength, minLength = 0) =>
+    fc.string({ unit: fc.constantFrom("a", "b"), minLength, maxLength });
+  const looks = fc.array(fc.tuple(text(5, 1), fc.nat(30), fc.nat(30)));
+  const property = fc.property(fc.array(text(4)), looks, (pieces, all) => {
+    const [body, whole] = [new Body(pieces.map((piece) => Buffer.from(piece))), pieces.join("")];
+    for (const [sought, from, length] of all) {
+      const end = from + length;
+      expect(body.indexOf(sought, from)).toBe(whole.indexOf(sought, from));
+      expect(body.indexOf(0x62, from)).toBe(whole.indexOf("b", from));
+      expect(body.at(from)).toBe(whole.codePointAt(from));
+      expect(body.toString("utf8", from, end)).toBe(whole.slice(from, end));
+      expect(`${body.spliced([from, end], "X")}`).toBe(`${whole.slice(0, from)}X${whole.slice(end)}`);
+    }
+  });
+  fc.assert(property, { seed: 1, numRuns: 300 });
+});
 
 test("renaming the model in any JSON body changes that one value", () => {
   const key = fc.constantFrom("model", "a", 'mo"del', "\\", "é");
@@ -14,7 +40,7 @@ test("renaming the model in any JSON body changes that one value", () => {
     fc.nat(2),
     (rest, model, other, indent) => {
       const text = (name) => JSON.stringify({ ...rest, model: name }, null, indent);
-      const field = modelFieldOf(Buffer.from(text(model)));
+      const field = modelFieldOf(inPieces(text(model)));
       expect([field.model, field.renamed(other).toString()]).toEqual([model, text(other)]);
     },
   );
@@ -33,8 +59,8 @@ test("a long body, which is only skimmed, gives what parsing it would", () => {
     const text = `{${pairs.map((pair) => pair.join(`${space}:${space}`)).join(",")}}`;
     const whole = JSON.parse(text);
     if (typeof whole.model !== "string")
-      return void expect(() => modelFieldOf(Buffer.from(text))).toThrow("a string");
-    const { model, stream, renamed } = modelFieldOf(Buffer.from(text));
+      return void expect(() => modelFieldOf(inPieces(text, 1001))).toThrow("a string");
+    const { model, stream, renamed } = modelFieldOf(inPieces(text, 1001));
     expect([model, stream]).toEqual([whole.model, whole.stream === true]);
     expect(JSON.parse(renamed("other"))).toEqual({ ...whole, model: "other" });
   });
@@ -42,7 +68,7 @@ test("a long body, which is only skimmed, gives what parsing it would", () => {
 });
 
 test("a JSON body may start with a BOM, escape its key, or repeat it", () => {
-  const field = modelFieldOf(Buffer.from('\ufeff{"model":"a","mod\\u0065l":"b","stream":true}'));
+  const field = modelFieldOf(inPieces('\ufeff{"model":"a","mod\\u0065l":"b","stream":true}'));
   expect([field.model, field.stream, field.renamed("c").toString()]).toEqual([
     "b",
     true,
@@ -61,8 +87,10 @@ test("a multipart form's model is found among any fields, and can be renamed", a
     ];
     for (const field of modelFirst ? fields : fields.toReversed()) form.append(...field);
     const encoded = new Response(form);
-    const field = modelFieldOf(Buffer.from(await encoded.arrayBuffer()), encoded.headers.get("content-type"));
-    const renamed = await new Response(field.renamed("other"), { headers: encoded.headers }).formData();
+    const field = modelFieldOf(inPieces(await encoded.arrayBuffer()), encoded.headers.get("content-type"));
+    const renamed = await new Response(field.renamed("other").slice(), {
+      headers: encoded.headers,
+    }).formData();
     expect([field.model, renamed.get("model")]).toEqual(["a/é", "other"]);
     expect(new Uint8Array(await renamed.get("file").arrayBuffer())).toEqual(bytes);
   });
@@ -70,7 +98,7 @@ test("a multipart form's model is found among any fields, and can be renamed", a
 });
 
 test("a URL-encoded form names its model too, and JSON that is only labelled so is JSON", () => {
-  const field = (text) => modelFieldOf(Buffer.from(text), "application/x-www-form-urlencoded");
+  const field = (text) => modelFieldOf(inPieces(text), "application/x-www-form-urlencoded");
   expect([field("a=1&model=org%2Fm").model, `${field("a=1&model=m").renamed("n")}`]).toEqual([
     "org/m",
     "a=1&model=n",
@@ -79,7 +107,7 @@ test("a URL-encoded form names its model too, and JSON that is only labelled so 
 });
 
 test("a multipart form that is cut short names no model", () => {
-  const body = Buffer.from('--b\r\nContent-Disposition: form-data; name="model"\r\n\r\nch');
+  const body = inPieces('--b\r\nContent-Disposition: form-data; name="model"\r\n\r\nch');
   expect(modelFieldOf(body, 'multipart/form-data; boundary="b"').model).toBeUndefined();
 });
 

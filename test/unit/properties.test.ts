@@ -5,6 +5,7 @@ import { splitCommand } from "../../src/config/command.js";
 import { parseDuration, parseSize, UnitError } from "../../src/config/units.js";
 import { formatDuration, formatMib } from "../../src/core/format.js";
 import { ProblemError } from "../../src/core/problem.js";
+import { Body } from "../../src/gateway/body.js";
 import { modelFieldOf } from "../../src/gateway/model-field.js";
 import { readGpus } from "../../src/hardware/gpus.js";
 
@@ -116,7 +117,10 @@ test("any body names a model that can be renamed, names none, or is refused", ()
     fc.constantFrom("", '{"model":"a"}'),
     type,
     (noise, start, contentType) => {
-      const field = orRefusal(() => modelFieldOf(Buffer.from(start + noise), contentType), ProblemError);
+      const field = orRefusal(
+        () => modelFieldOf(new Body([start, noise].map((text) => Buffer.from(text))), contentType),
+        ProblemError,
+      );
       const renamed = field?.model === undefined ? "z" : modelFieldOf(field.renamed("z"), contentType).model;
       expect(renamed).toBe("z");
     },
