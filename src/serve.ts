@@ -2,6 +2,7 @@
 import type { Server } from "node:http";
 import { join } from "node:path";
 import { isatty } from "node:tty";
+import { setFlagsFromString } from "node:v8";
 import { ControlAddress } from "./api/control-address.js";
 import type { FleetDesk } from "./api/fleet.js";
 import type { Service } from "./api/machine-routes.js";
@@ -77,6 +78,8 @@ export class Serving implements Service {
   }
 
   async run(): Promise<void> {
+    // From one burst of waiting requests V8 would conclude that all requests live long, and never revise that.
+    setFlagsFromString("--no-allocation-site-pretenuring");
     const ended = new Promise<void>((resolve) => {
       this.onShutDown = resolve;
     });
