@@ -1,4 +1,5 @@
 /** Puts the daemon together, and runs it until it is told to end. */
+
 import type { Server } from "node:http";
 import { join } from "node:path";
 import { isatty } from "node:tty";
@@ -8,6 +9,7 @@ import type { FleetDesk } from "./api/fleet.js";
 import type { Service } from "./api/machine-routes.js";
 import { serveApi } from "./api/server.js";
 import { type Config, type ConfigOrigin, loadConfig } from "./config/config.js";
+import { strangersIn } from "./config/strangers.js";
 import { watchConfig } from "./config/watch.js";
 import { plural } from "./core/format.js";
 import { labelOf } from "./core/hardware.js";
@@ -25,6 +27,7 @@ import { Metrics } from "./metrics/prometheus.js";
 import { Notifier } from "./notify/notifier.js";
 import { senderFor } from "./notify/send.js";
 import { secretIn } from "./notify/signature.js";
+import { Subscriptions } from "./notify/subscriptions.js";
 import { cannotUse } from "./store/database.js";
 import { Logs } from "./store/logs.js";
 import { Store } from "./store/store.js";
@@ -33,8 +36,8 @@ import { Listeners } from "./system/listeners.js";
 import { bootId } from "./system/proc.js";
 import { anchorClock, sleep } from "./system/time.js";
 import type { Account } from "./users/account.js";
-import { strangersIn } from "./users/strangers.js";
 import { checkHome, openHome } from "./users/system-home.js";
+import { Tokens } from "./users/tokens.js";
 import { serviceAccount, Users } from "./users/users.js";
 
 /** Time for the last answers to leave their sockets. */
@@ -66,7 +69,7 @@ export class Serving implements Service {
     const store = new Store(home);
     try {
       anchorClock((proposed) => store.clockOffset(bootId(), proposed));
-      const users = new Users(origin.isSystem ?? false, store.readTokens());
+      const users = new Users(origin.isSystem ?? false, new Tokens(store.queries));
       users.configure(config.users, service);
       this.daemon = new Daemon(partsOf(store, users, echo), config);
     } catch (error) {
@@ -256,6 +259,9 @@ function partsOf(store: Store, users: Users, echo: (line: string) => void): Part
     ...{ store, logs, journal, users },
     metrics: new Metrics(),
     drivers: new Drivers(home),
-    notifier: new Notifier({ outbox, send: senderFor(users), defaultSecret, journal }, store.subscriptions),
+    notifier: new Notifier(
+      { outbox, send: senderFor(users), defaultSecret, journal },
+      new Subscriptions(store.queries),
+    ),
   };
 }

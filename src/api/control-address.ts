@@ -1,18 +1,14 @@
 /** The control API and the dashboard over TCP. No cookie is ever set, so no other page can borrow a login. */
+
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { isIP } from "node:net";
 import { hostname } from "node:os";
+import type { ControlOptions } from "../config/options.js";
 import { Listeners } from "../system/listeners.js";
 import { type Address, hostIn } from "../system/ports.js";
 import { sendDashboardFile } from "./dashboard-files.js";
 
 const DEFAULT: Address = { host: "127.0.0.1", port: 3376 };
-
-export interface ControlOptions {
-  address: Address | "default" | "off";
-  /** Where browsers reach it, if that is elsewhere, as behind a reverse proxy. */
-  url: string | null;
-}
 
 type Handle = (request: IncomingMessage, response: ServerResponse) => void;
 

@@ -4,8 +4,8 @@ import { fail } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { keyOf } from "../notify/notifier.js";
 import { newSecret } from "../notify/signature.js";
+import type { Subscription } from "../notify/subscriptions.js";
 import { DEFAULT_OWN_ON, type Hook, KNOWN_ON, nameOf, type Webhook } from "../notify/target.js";
-import type { Subscription } from "../store/subscriptions.js";
 import { didYouMean } from "../system/nearest.js";
 import { type Account, loginEnvOf } from "../users/account.js";
 import { type Actor, mayManage } from "../users/actor.js";
@@ -49,7 +49,7 @@ async function checkHook(
 }
 
 export function notifyRoutes({ parts: { store, notifier, users } }: Daemon): Route[] {
-  const { subscriptions } = store;
+  const { subscriptions } = notifier;
   const visibleTo = (actor: Actor) => subscriptions.all.filter((one) => mayManage(actor, one));
   const targetJson = ({ id, name, owner, on }: Subscription): answers.TargetJson => {
     const courier = notifier.couriers.find(({ target }) => target.key === keyOf(id));

@@ -1,7 +1,6 @@
 /** What the control API takes. Sizes and durations are written as in the config: `16G`, `1h30m`. */
 import { z } from "zod";
 import { parseImage, parseMount, parseWorkdir } from "../config/container-units.js";
-import { catching } from "../config/schema.js";
 import {
   HOST_NAME,
   JOB_ID,
@@ -12,6 +11,7 @@ import {
   parseShare,
   parseSize,
 } from "../config/units.js";
+import { catching } from "../config/values.js";
 import { DRIVERS } from "../core/runtimes.js";
 import { END_REASONS, KINDS, ON_CONFLICT } from "../core/workload.js";
 import { SCOPES } from "../users/actor.js";

@@ -1,15 +1,17 @@
 /** Makes what was asked for into a submission, with the config's defaults and within its limits. */
+
 import { basename } from "node:path";
 import type { z } from "zod";
 import { containerOf, contradictionIn } from "../config/container.js";
 import type { Claim } from "../core/claim.js";
 import { formatDuration } from "../core/format.js";
+import { finiteOrNull } from "../core/numbers.js";
 import { fail } from "../core/problem.js";
+import type { ContainerOptions } from "../core/runtimes.js";
 import { holderOf } from "../core/state.js";
 import { PLAIN_TASK, type Task } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Request } from "../daemon/submissions.js";
-import type { ContainerOptions } from "../drivers/container/options.js";
 import { type Details, NO_DETAILS, type WorkloadRecord } from "../store/records.js";
 import { expandHome } from "../system/home.js";
 import { type Identity, identityOf, processInfo, uidOf } from "../system/proc.js";
@@ -18,7 +20,6 @@ import { type Actor, requireScope } from "../users/actor.js";
 import type * as requests from "./requests.js";
 
 const invalid = (message: string, hint: string): never => fail("invalid_request", message, hint);
-const orNull = (ms: number): number | null => (ms === Infinity ? null : ms);
 
 type Size = Pick<z.output<typeof requests.adopt>, "gpus" | "vram" | "device" | "memory" | "cpus">;
 
@@ -48,7 +49,7 @@ function limited(
       `Ask for less, or raise \`${key}\` in the config.`,
     );
   }
-  return orNull(askedMs ?? Math.min(defaultMs, mostMs));
+  return finiteOrNull(askedMs ?? Math.min(defaultMs, mostMs));
 }
 
 /** A name serves as an ID, so it must not be one that stands for something else. */
@@ -122,7 +123,7 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
 
   if (kind !== "job") {
     const maxMs = limited("A lifetime", asked.max, Infinity, defaults.maxMs, "sessions.max");
-    task.clocks = { idleMs: orNull(asked.idle ?? defaults.idleMs), maxMs };
+    task.clocks = { idleMs: finiteOrNull(asked.idle ?? defaults.idleMs), maxMs };
   }
   if (kind === "reservation") {
     if (!stated.gpus && !stated.memoryMib && !stated.centiCpus)

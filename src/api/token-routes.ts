@@ -2,9 +2,9 @@
 import { randomBytes } from "node:crypto";
 import { fail } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
-import { hashOf, type Token } from "../store/tokens.js";
 import { iso, nowMs } from "../system/time.js";
 import { type Actor, covers, mayManage, requireScope } from "../users/actor.js";
+import { hashOf, type Token } from "../users/tokens.js";
 import * as answers from "./answers.js";
 import type { ControlAddress } from "./control-address.js";
 import * as requests from "./requests.js";

@@ -5,13 +5,12 @@ import { managedDevices } from "../core/state.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { timelineOf } from "../metrics/timeline.js";
 import { type Span, type Spans, TIMELINE_MS } from "../store/spans.js";
-import { iso } from "../system/time.js";
+import { DAY_MS, iso } from "../system/time.js";
 import * as answers from "./answers.js";
 import * as requests from "./requests.js";
 import { type Route, route } from "./route.js";
 
 const STEPS = 240;
-const DAY_MS = 86_400_000;
 
 const hours = (count: number): number => Math.round(count * 1e4) / 1e4;
 

@@ -1,16 +1,16 @@
 /** `hotdesk check`: the config as the daemon would take it. It needs no daemon, and starts nothing. */
 import { sizeJson, ttlSeconds } from "../api/machine-view.js";
 import { type Config, type ConfigOrigin, loadConfig } from "../config/config.js";
+import { strangersIn } from "../config/strangers.js";
 import { describeCaps } from "../core/caps.js";
 import { formatDuration, plural, shellWord } from "../core/format.js";
+import type { Mount } from "../core/runtimes.js";
 import type { State } from "../core/state.js";
 import { setsThatFit } from "../core/together.js";
-import type { Mount } from "../drivers/container/options.js";
 import { PORT } from "../engines/engine.js";
 import type { Recipe } from "../engines/recipe.js";
 import { formatAddress } from "../system/ports.js";
 import { findProgram } from "../system/programs.js";
-import { strangersIn } from "../users/strangers.js";
 import { describeSize, doubtsAbout, renderTogether } from "./check-sizes.js";
 import { supposeState } from "./machine.js";
 import { note, print, table } from "./output.js";

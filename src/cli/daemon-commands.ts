@@ -106,7 +106,7 @@ export function addDaemonCommands(program: Command): void {
     ]),
   )
     .argument("[folders...]", "where else to look for models")
-    .option("--models-dir <folder>", "the same")
+    .option("--models-dir <folder>", "one more such folder")
     .option("-c, --config <file>", "where to write it (default: hotdesk.yaml)")
     .action(async (folders: string[], options: ConfigOptions & Json) =>
       (await import("./init.js")).init(
@@ -121,9 +121,9 @@ export function addDaemonCommands(program: Command): void {
       "shutdown --now",
     ]),
   )
-    .option("--all", "end jobs, sessions and reservations too, and empty the queue", false)
-    .option("--now", "do not wait for requests in flight", false)
-    .action(async (options: Json & { all: boolean; now: boolean }) => {
+    .option("--all", "end jobs, sessions and reservations too, and empty the queue")
+    .option("--now", "do not wait for requests in flight")
+    .action(async (options: Json & { all?: boolean; now?: boolean }) => {
       const result = await daemon().ask<{ pid: number }>("POST", "/shutdown", {
         all: options.all,
         now: options.now,

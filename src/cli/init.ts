@@ -14,6 +14,8 @@ import { SystemTools } from "../hardware/tools.js";
 import { expandHome } from "../system/home.js";
 import { plain, print } from "./output.js";
 
+const FOR_EDITORS = `# yaml-language-server: $schema=${new URL("../../docs/hotdesk.schema.json", import.meta.url)}`;
+
 const EXAMPLE = `  # chat:
   #   engine: llama.cpp
   #   model: ~/models/chat.gguf
@@ -71,7 +73,7 @@ export async function init(folders: string[], options: { config?: string; json?:
     "hotdesk's config. Edits apply while it runs, and `hotdesk check` shows each model's size.",
     ...found,
   ];
-  const text = `${header.map((line) => `# ${plain(line).replaceAll("\n", " ")}\n`).join("")}\n${modelsText(models)}${SETTINGS}`;
+  const text = `${FOR_EDITORS}\n${header.map((line) => `# ${plain(line).replaceAll("\n", " ")}\n`).join("")}\n${modelsText(models)}${SETTINGS}`;
   try {
     mkdirSync(dirname(file), { recursive: true });
     writeFileSync(file, text, { flag: "wx" });

@@ -1,13 +1,14 @@
 /** A Jupyter kernelspec whose kernel runs under a session, for editors that start their own. */
+
 import { execFileSync } from "node:child_process";
-import { mkdirSync, realpathSync, writeFileSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { shellWord } from "../core/format.js";
 import { fail } from "../core/problem.js";
 import { stateFolder } from "../system/home.js";
 import { findProgram } from "../system/programs.js";
+import { selfArgv } from "./self.js";
 
 /**
  * ipykernel, with two habits more. A cell counts as work, however light. And it ends if the command
@@ -40,11 +41,6 @@ app.start()`;
 
 /** Cells are reported at most this often, unless the idle limit is so short that it takes more. */
 const REPORT_SECONDS = 60;
-
-const selfArgv = (): string[] => [
-  process.execPath,
-  realpathSync(fileURLToPath(new URL("./main.js", import.meta.url))),
-];
 
 export function kernelCommand(python: string, connectionFile: string, idleMs = Infinity): string[] {
   const every = Math.min(REPORT_SECONDS, idleMs / 4000);

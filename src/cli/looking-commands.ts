@@ -71,7 +71,7 @@ export function addLookingCommands(program: Command): void {
     "logs 15 -f",
     "logs chat | tail",
   ])
-    .option("-f, --follow", "keep printing what is added", false)
+    .option("-f, --follow", "keep printing what is added")
     .action(printLogs);
   add("wait <id...>", "wait for jobs to end, and exit as the first that failed did", [
     "wait 15",
@@ -81,7 +81,7 @@ export function addLookingCommands(program: Command): void {
 
 async function printLogs(
   id: string | undefined,
-  { follow, json }: Json & { follow: boolean },
+  { follow = false, json }: Json & { follow?: boolean },
 ): Promise<void> {
   const decoder = new TextDecoder();
   for await (const chunk of readLog(
@@ -104,7 +104,8 @@ async function wait(names: string[], options: Json): Promise<void> {
   // A typo shows now, not after the first job's three days.
   const ids: string[] = [];
   const warnings = new Set<string>();
-  for (const name of names) {
+  // zsh passes `$ids` as one word.
+  for (const name of names.flatMap((word) => word.split("\n"))) {
     const { id, warning } = await to.ask<WorkloadJson>("GET", workloadPath(name));
     ids.push(id);
     if (warning && !options.json) warnings.add(warning);

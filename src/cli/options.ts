@@ -30,6 +30,9 @@ export function parsedBy<T, Earlier>(
 export const listOf = <T>(parse: (text: string) => T) =>
   parsedBy((text, earlier: T[] = []) => [...earlier, ...text.split(",").map((part) => parse(part.trim()))]);
 
+/** Each without its `hotdesk`. The help shows them, and so does the manual. */
+export const EXAMPLES = new WeakMap<Command, string[]>();
+
 export function addCommand(
   program: Command,
   usage: string,
@@ -37,8 +40,16 @@ export function addCommand(
   examples: string[],
 ): Command {
   const help = `\nExamples:\n${examples.map((example) => `  hotdesk ${example}`).join("\n")}`;
-  return program.command(usage).description(description).addHelpText("after", help);
+  const command = program.command(usage).description(description).addHelpText("after", help);
+  EXAMPLES.set(command, examples);
+  return command;
 }
+
+/** For flags that several commands share. The help lists them under `heading`, and the manual only once. */
+export const flagGroup =
+  (heading: string, add: (command: Command) => Command) =>
+  (command: Command): Command =>
+    add(command.optionsGroup(`${heading} flags:`)).optionsGroup("Options:");
 
 export const withJson = (command: Command): Command =>
   command.option("--json", "print the result, or the error, as JSON");

@@ -2,11 +2,11 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, mkdirSync, openSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { fileURLToPath } from "node:url";
 import { isUnreachable, type Transport } from "../client/transport.js";
 import { fail } from "../core/problem.js";
 import { pollUntil } from "../system/time.js";
 import { say } from "./output.js";
+import { selfArgv } from "./self.js";
 
 const START_TIMEOUT_MS = 30_000;
 
@@ -17,9 +17,9 @@ export async function startPersonalDaemon(daemon: Transport): Promise<void> {
   const errorsFile = join(home, "start.log");
   const errors = openSync(errorsFile, "w", 0o600);
   const { HOTDESK_ID: _id, HOTDESK_ATTEMPT: _attempt, HOTDESK_CONFIG: config, ...env } = process.env;
-  const main = fileURLToPath(new URL("./main.js", import.meta.url));
+  const [node, main] = selfArgv();
   // It runs in the state folder, so that a config which happens to be in this one is not taken for its own.
-  const child = spawn(process.execPath, [main, "serve", "--socket-only", "--quiet"], {
+  const child = spawn(node, [main, "serve", "--socket-only", "--quiet"], {
     cwd: home,
     env: { ...env, HOTDESK_HOME: home, ...(config && { HOTDESK_CONFIG: resolve(config) }) },
     detached: true,

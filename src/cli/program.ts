@@ -3,8 +3,10 @@ import { Command, CommanderError } from "commander";
 import { VERSION } from "../system/version.js";
 import { addAccessCommands } from "./access-commands.js";
 import { addActingCommands } from "./acting-commands.js";
+import { addCompletionCommands } from "./completion-commands.js";
 import { addDaemonCommands } from "./daemon-commands.js";
 import { OK, WRONG_USAGE } from "./exit-codes.js";
+import { addKernelCommands } from "./kernel-commands.js";
 import { addLookingCommands } from "./looking-commands.js";
 import { printError } from "./output.js";
 import { addTaskCommands } from "./task-commands.js";
@@ -18,12 +20,16 @@ export function makeProgram(json = false): Command {
     .enablePositionalOptions()
     .showHelpAfterError(json ? false : "Add --help for the usage.")
     .configureOutput({ outputError: (text, write) => json || write(text) })
+    .configureHelp({ subcommandTerm: (command) => command.name() })
     .exitOverride();
-  addDaemonCommands(program);
-  addTaskCommands(program);
-  addLookingCommands(program);
-  addActingCommands(program);
-  addAccessCommands(program);
+  addDaemonCommands(program.commandsGroup("The daemon:"));
+  addTaskCommands(program.commandsGroup("Jobs and sessions:"));
+  addKernelCommands(program);
+  addLookingCommands(program.commandsGroup("Looking:"));
+  addActingCommands(program.commandsGroup("Acting:"));
+  addAccessCommands(program.commandsGroup("Your own:"));
+  addCompletionCommands(program);
+  program.helpCommand("help [command]", "show a command's flags and examples");
   return program;
 }
 

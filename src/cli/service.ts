@@ -1,9 +1,9 @@
 /** `hotdesk service`: a systemd unit for the daemon. */
-import { realpathSync } from "node:fs";
-import { fileURLToPath } from "node:url";
+
 import { CGROUP_VARIABLE } from "../system/cgroups.js";
 import { SYSTEM_HOME, stateFolder } from "../system/home.js";
 import { USERADD } from "../users/account.js";
+import { selfArgv } from "./self.js";
 
 /** A unit of its own: systemd cannot start a service again whose cgroup still hands controllers down. */
 const WORKLOADS = "hotdesk-workloads.service";
@@ -24,7 +24,6 @@ function quoted(word: string, isCommand: boolean): string {
 
 export function unitOf(isSystem: boolean, serveArgs: string[]): Unit {
   const manager = isSystem ? "" : " --user";
-  const main = realpathSync(fileURLToPath(new URL("./main.js", import.meta.url)));
   const env = {
     [CGROUP_VARIABLE]: `../${WORKLOADS}`,
     HOTDESK_HOME: isSystem ? SYSTEM_HOME : stateFolder(),
@@ -43,7 +42,7 @@ export function unitOf(isSystem: boolean, serveArgs: string[]): Unit {
     "[Service]",
     "# Workloads run in a delegated cgroup that is not this unit's, and so outlive its restart.",
     `ExecStartPre=/bin/sh -c 'systemctl${manager} --quiet is-active ${WORKLOADS} || ${holder}'`,
-    `ExecStart=${[process.execPath, main, "serve", ...(isSystem ? ["--system"] : []), ...serveArgs].map((word) => quoted(word, true)).join(" ")}`,
+    `ExecStart=${[...selfArgv(), "serve", ...(isSystem ? ["--system"] : []), ...serveArgs].map((word) => quoted(word, true)).join(" ")}`,
     "ExecReload=/bin/sh -c 'kill -HUP $MAINPID'",
     ...Object.entries(env).map(([name, value]) => `Environment=${quoted(`${name}=${value}`, false)}`),
     ...(isSystem

@@ -1,17 +1,13 @@
 /** Commands that start jobs, sessions and reservations. */
 import { type Command, Option } from "commander";
 import type { DetailsJson, LaunchJson, ReceiptJson, WorkloadJson } from "../api/answers.js";
-import { surroundingsOf } from "../client/client.js";
-import { isUnreachable, type Transport, workloadPath } from "../client/transport.js";
+import { type Transport, workloadPath } from "../client/transport.js";
 import { parseCount, parseLimit } from "../config/units.js";
-import { plural, shellWord } from "../core/format.js";
-import { messageOf } from "../core/problem.js";
-import { withConsent } from "./consent.js";
+import { shellWord } from "../core/format.js";
 import { NEVER_RAN } from "./exit-codes.js";
-import type { KernelTerms } from "./kernel.js";
-import { addCommand, daemon, parsedBy, reportingCommands } from "./options.js";
+import { daemon, parsedBy, reportingCommands } from "./options.js";
 import { note, print, say } from "./output.js";
-import { ownsTerminal } from "./signals.js";
+import { envOf, inForeground, ofCommand, submit, submitToAny } from "./submitting.js";
 import {
   checked,
   fieldsOf,
@@ -28,40 +24,8 @@ import {
 /** An image may have either. */
 const ANY_SHELL = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
 
-const envOf = (options: TaskOptions) => surroundingsOf(daemon(), options).env ?? {};
-const ofCommand = (kind: string, command: string[], options: TaskOptions) => ({
-  kind,
-  command,
-  ...surroundingsOf(daemon(), options),
-});
-const inForeground = ({ image }: TaskOptions) => ({
-  client_pid: process.pid,
-  within: process.env.HOTDESK_ATTEMPT,
-  ...(image !== undefined && { tty: ownsTerminal() }),
-});
-
 function checkCommand(given: string[], { image }: TaskOptions, command: Command): void {
   if (given.length === 0 && image === undefined) command.error("error: missing required argument 'command'");
-}
-
-function submit(to: Transport, fields: object, options: TaskOptions): Promise<ReceiptJson> {
-  return withConsent(options, (yes) =>
-    to.ask("POST", "/workloads", { ...fieldsOf(options), ...fields, yes }),
-  );
-}
-
-/** Where no daemon runs, it starts a personal one, or waits for the system's. */
-async function submitToAny(to: Transport, fields: object, options: TaskOptions): Promise<ReceiptJson> {
-  for (let tries = 0; ; tries++) {
-    try {
-      return await submit(to, fields, options);
-    } catch (error) {
-      const isAbsent = isUnreachable(error) && messageOf(error).startsWith("No ");
-      if (!isAbsent || to.remote || (tries > 0 && !to.isShared)) throw error;
-      if (!to.isShared) await (await import("./personal-daemon.js")).startPersonalDaemon(to);
-      else if (tries === 0) say(`${messageOf(error)} Waiting for it.`);
-    }
-  }
 }
 
 function noteNoGpu({ gpus, vram, device }: TaskOptions, { workload }: ReceiptJson): void {
@@ -151,67 +115,6 @@ async function reserve(options: TaskOptions): Promise<void> {
   });
 }
 
-async function startKernel(connectionFile: string, { python, ...options }: TaskOptions): Promise<void> {
-  const idleMs = typeof options.idle === "string" ? parseLimit(options.idle) : undefined;
-  const command = (await import("./kernel.js")).kernelCommand(`${python}`, connectionFile, idleMs);
-  const to = daemon();
-  const { workload } = await submitToAny(
-    to,
-    { ...ofCommand("session", command, options), ...inForeground(options) },
-    options,
-  );
-  const { Foreground } = await import("./foreground.js");
-  process.exitCode = await new Foreground(to, workload.id, envOf(options), false).run();
-}
-
-function addKernelCommands(program: Command): void {
-  const examples = ["kernel install --vram 8G", "kernel install --gpus 1 --python .venv/bin/python"];
-  const add = reportingCommands(
-    addCommand(program, "kernel", "run notebook kernels under sessions", examples),
-  );
-  // An editor gives up on a kernel that waits, and shows what one that fails has said.
-  const withTerms = (command: Command) =>
-    withClocks(withQueue(command, "fail")).option("--name <name>", "of the kernel, and of its sessions");
-  withTerms(add("install", "add a Jupyter kernelspec, for editors that start their own kernels", examples))
-    .option("--python <program>", "the one with ipykernel (default: python3 on the PATH)")
-    .option("--display-name <text>", "what editors call it")
-    .action(
-      async ({
-        json = false,
-        name,
-        python,
-        displayName,
-        ...terms
-      }: TaskOptions & Pick<KernelTerms, "python" | "displayName">) => {
-        const flags = Object.entries(terms).flatMap(([key, value]) => {
-          const flag = `--${key.replace(/[A-Z]/, (letter) => `-${letter.toLowerCase()}`)}`;
-          return value === true ? [flag] : [flag, `${value}`];
-        });
-        const cards = terms.gpus ?? terms.device?.length;
-        const size = terms.vram ?? (cards ? plural(cards, "GPU") : "no GPU");
-        const installed = (await import("./kernel.js")).installKernel({
-          flags,
-          size,
-          name,
-          python,
-          displayName,
-        });
-        print(
-          { json },
-          installed,
-          ({ display_name, path }) => `Choose "${display_name}" in your editor. It is in ${path}.`,
-        );
-      },
-    );
-  withTerms(
-    add("start <connection-file>", "what that kernelspec runs", [
-      "kernel start --vram 8G --python python3 kernel.json",
-    ]),
-  )
-    .requiredOption("--python <program>", "the one with ipykernel")
-    .action(startKernel);
-}
-
 export function addTaskCommands(program: Command): void {
   const add = reportingCommands(program);
 
@@ -253,8 +156,6 @@ export function addTaskCommands(program: Command): void {
     .addOption(new Option("--engine <name>", "start this server, and print its link").choices(["jupyter"]))
     .option("--detach", "leave it to the daemon, and print its ID")
     .action(session);
-
-  addKernelCommands(program);
 
   withClocks(
     withQueue(

@@ -14,7 +14,7 @@ import {
   parseStartTime,
 } from "../config/units.js";
 import { ON_CONFLICT, type OnConflict } from "../core/workload.js";
-import { type Json, listOf, parsedBy, selectorOf } from "./options.js";
+import { flagGroup, type Json, listOf, parsedBy, selectorOf } from "./options.js";
 
 export interface TaskOptions extends Json {
   gpus?: number;
@@ -54,7 +54,7 @@ function variableOf(text: string, earlier: Record<string, string> = {}): Record<
   return { ...earlier, [name]: value };
 }
 
-export const withSize = (command: Command): Command =>
+export const withSize = flagGroup("Size", (command) =>
   command
     .option("--gpus <n>", "whole cards; with --vram, how many cards", parsedBy(parseCount))
     .option("--vram <size>", "a share of each card, such as 16G or 50%", checked(parseShare))
@@ -65,7 +65,8 @@ export const withSize = (command: Command): Command =>
       "CPUs; a limit, if they are stated",
       parsedBy((text) => parseCpus(text) / 100),
     )
-    .option("--project <name>", "projects get a fair share each");
+    .option("--project <name>", "projects get a fair share each"),
+);
 
 export const withConflict = (command: Command, byDefault: OnConflict): Command =>
   command
@@ -83,7 +84,7 @@ export const withQueue = (command: Command, byDefault: OnConflict): Command =>
     priorityOf,
   );
 
-const withContainer = (command: Command): Command =>
+const withContainer = flagGroup("Container", (command) =>
   command
     .option("--image <name>", "run it in a container, with this folder mounted", checked(parseImage))
     .option("--driver <name>", "docker or podman (default: the first that is there)", parsedBy(parseDriver))
@@ -96,7 +97,8 @@ const withContainer = (command: Command): Command =>
     .option("--shm-size <size>", "the container's /dev/shm (default: half of the memory)", checked(parseSize))
     .option("--user <user>", "who it is in the container (default: you)")
     .option("--entrypoint <program>", 'in place of the image\'s; "" for none')
-    .option("--network <name>", "the container's (default: host, where that is this machine's)");
+    .option("--network <name>", "the container's (default: host, where that is this machine's)"),
+);
 
 export const withCommand = (command: Command): Command =>
   withContainer(withQueue(command, "wait"))
@@ -112,8 +114,8 @@ export const withAfter = (command: Command): Command =>
     parsedBy((text, earlier: string[] = []) => [...earlier, ...idsOf(text)]),
   );
 
-export const withJob = (command: Command): Command =>
-  withAfter(withCommand(command))
+const withJobTerms = flagGroup("Job", (command) =>
+  withAfter(command)
     .option(
       "--time <duration>",
       "stop it after this long; a limit also lets it pass larger work",
@@ -131,7 +133,10 @@ export const withJob = (command: Command): Command =>
     )
     .option("--host <name>", "run it on this host of the fleet, or on any", hostOf)
     .option("--retries <n>", "run it again if it fails", parsedBy(parseCount))
-    .option("--preemptible", "let it yield to people and to higher priority, and be queued again");
+    .option("--preemptible", "let it yield to people and to higher priority, and be queued again"),
+);
+
+export const withJob = (command: Command): Command => withJobTerms(withCommand(command));
 
 export const withArray = (command: Command): Command =>
   command.option(
@@ -140,7 +145,7 @@ export const withArray = (command: Command): Command =>
     checked(parseArray),
   );
 
-export const withClocks = (command: Command): Command =>
+export const withClocks = flagGroup("Clock", (command) =>
   command
     .option(
       "--idle <duration>",
@@ -151,7 +156,8 @@ export const withClocks = (command: Command): Command =>
       "--max <duration>",
       "lapse after this long in any case (default: sessions.max)",
       checked(parseLimit),
-    );
+    ),
+);
 
 /** Commas or line breaks, so that the output of an array's `submit` can be given as it is. */
 function idsOf(text: string): string[] {

@@ -2,15 +2,10 @@
 import { existsSync } from "node:fs";
 import { homedir, hostname } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
-import type { ControlOptions } from "../api/control-address.js";
 import { type Caps, NO_CAPS } from "../core/caps.js";
-import type { DaemonConfig } from "../daemon/parts.js";
 import type { Recipe } from "../engines/recipe.js";
-import type { FleetOptions } from "../fleet/options.js";
-import type { GatewayOptions } from "../gateway/options.js";
 import type { Target } from "../notify/target.js";
 import { expandHome } from "../system/home.js";
-import { didYouMean } from "../system/nearest.js";
 import { type Address, formatAddress, isLoopback } from "../system/ports.js";
 import { isRootOwned, requireRootOwned } from "../users/trust.js";
 import type { UsersConfig } from "../users/users.js";
@@ -18,21 +13,14 @@ import { findModelsIn, findUsualModels } from "./discovery.js";
 import { Findings } from "./findings.js";
 import { fleetOf } from "./fleet.js";
 import { translate } from "./llama-swap/translate.js";
+import { type ModelEntry, modelSchema } from "./model-schema.js";
 import { targetsOf } from "./notify.js";
+import type { ControlOptions, DaemonConfig, FleetOptions, GatewayOptions } from "./options.js";
 import { recipeOf } from "./recipe.js";
-import {
-  type ConfigFile,
-  capsSchema,
-  fileSchema,
-  fleetSchema,
-  type ModelEntry,
-  modelSchema,
-  projectSchema,
-  sections,
-  targetSchema,
-} from "./schema.js";
-import { type Path, parseSource, readConfigText } from "./source.js";
+import { type ConfigFile, fileSchema } from "./schema.js";
+import { isMapping, parseSource, readConfigText } from "./source.js";
 import { isOff } from "./units.js";
+import { warnOfUnknownKeys } from "./unknown-keys.js";
 
 /** What the command line adds to the file. */
 export interface ConfigOrigin {
@@ -71,7 +59,7 @@ export function loadConfig(origin: ConfigOrigin): Config {
     file === undefined ? { data: {}, typed: {}, locate: () => "" } : parseSource(file, readConfigText(file));
   const findings = new Findings(source);
   const { data, extras, mayBeLlamaSwap, isLlamaSwap } = translate(source, findings);
-  warnOfUnknownKeys(data, findings);
+  warnOfUnknownKeys(fileSchema, data, findings);
   const keys = entriesOf(source.data).map(([key]) => key);
   const typo = keys.includes("models") ? undefined : keys.find((key) => /^mod[el]{1,3}s?$/i.test(key));
   // As a mere warning it would unload every model.
@@ -237,31 +225,4 @@ function checkNames(recipes: Recipe[], findings: Findings): void {
   }
 }
 
-const entriesOf = (value: unknown): [string, unknown][] =>
-  typeof value === "object" && value !== null && !Array.isArray(value) ? Object.entries(value) : [];
-
-function warnOfUnknownKeys(data: unknown, findings: Findings): void {
-  const check = (value: unknown, shape: object, path: Path) => {
-    const known = Object.keys(shape);
-    for (const [key] of entriesOf(value)) {
-      // `x-` keys hold YAML anchors, as in Compose files.
-      if (known.includes(key) || key.startsWith("x-")) continue;
-      const misplaced = shape !== modelSchema.shape && Object.hasOwn(modelSchema.shape, key);
-      const advice = didYouMean(key, known) || (misplaced ? " It belongs below a model." : "");
-      findings.warnOnce([...path, key], `Unknown key, ignored.${advice}`);
-    }
-  };
-  check(data, fileSchema.shape, []);
-  for (const [key, value] of entriesOf(data)) {
-    if (Object.hasOwn(sections, key)) check(value, sections[key as keyof typeof sections].shape, [key]);
-    if (key === "fleet") check(value, fleetSchema.shape, [key]);
-    const { caps, capsFor } =
-      key === "users" ? Object.fromEntries(entriesOf(value)) : ({} as Record<string, unknown>);
-    check(caps, capsSchema.shape, [key, "caps"]);
-    for (const [name, own] of entriesOf(capsFor)) check(own, capsSchema.shape, [key, "capsFor", name]);
-    for (const [nth, target] of key === "notify" ? [value].flat().entries() : [])
-      check(target, targetSchema.shape, [key, nth]);
-    const entry = key === "models" ? modelSchema : key === "projects" ? projectSchema : undefined;
-    for (const [name, keys] of entry ? entriesOf(value) : []) check(keys, entry?.shape ?? {}, [key, name]);
-  }
-}
+const entriesOf = (value: unknown): [string, unknown][] => (isMapping(value) ? Object.entries(value) : []);

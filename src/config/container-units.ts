@@ -1,7 +1,7 @@
 /** How the keys and flags of a container are written. */
 import { isAbsolute, resolve } from "node:path";
+import type { Mount } from "../core/runtimes.js";
 import { DRIVERS } from "../core/runtimes.js";
-import type { Mount } from "../drivers/container/options.js";
 import { didYouMean } from "../system/nearest.js";
 import { UnitError } from "./units.js";
 

@@ -1,13 +1,8 @@
 /** Makes what was written of a container, in the config or in a submission, into its options. */
 import { realpathSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import type { DRIVERS } from "../core/runtimes.js";
-import {
-  type ContainerOptions,
-  isSystemFolder,
-  type Mount,
-  withoutOverlaps,
-} from "../drivers/container/options.js";
+import type { ContainerOptions, DRIVERS, Mount } from "../core/runtimes.js";
+import { isSystemFolder, withoutOverlaps } from "../drivers/container/options.js";
 import { defaultRuntime } from "../drivers/container/sockets.js";
 import { statOf } from "../engines/sizes/files.js";
 import { expandHome } from "../system/home.js";

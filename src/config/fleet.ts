@@ -1,9 +1,11 @@
 /** Makes the `fleet` block into what a host needs to join. */
+
 import { createHash } from "node:crypto";
 import { hostname } from "node:os";
-import type { FleetOptions } from "../fleet/options.js";
 import type { Findings } from "./findings.js";
+import type { FleetOptions } from "./options.js";
 import type { ConfigFile } from "./schema.js";
+import { isMapping } from "./source.js";
 import { HOST_NAME } from "./units.js";
 
 /** Whoever can read Valkey can try guesses at the secret without limit. */
@@ -14,9 +16,6 @@ const digest = (value: unknown): string =>
     .update(JSON.stringify(value, (_, part) => (isMapping(part) ? Object.entries(part).sort() : part)))
     .digest("hex")
     .slice(0, 12);
-
-const isMapping = (value: unknown): value is object =>
-  typeof value === "object" && value !== null && !Array.isArray(value);
 
 export function fleetOf(file: ConfigFile, findings: Findings): FleetOptions | undefined {
   const { fleet, jobs, sessions, sharing, projects } = file;

@@ -1,7 +1,7 @@
 /** A model's command: as it is written, or as its engine builds it. */
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
-import type { ContainerOptions } from "../drivers/container/options.js";
+import type { ContainerOptions } from "../core/runtimes.js";
 import { type Engine, PORT } from "../engines/engine.js";
 import { allWordsOf, hasFlag } from "../engines/flags.js";
 import type { Recipe } from "../engines/recipe.js";
@@ -9,7 +9,7 @@ import { expandHome } from "../system/home.js";
 import { shellisms } from "./command.js";
 import { containerOf, contradictionIn } from "./container.js";
 import type { Notes } from "./findings.js";
-import type { ModelEntry } from "./schema.js";
+import type { ModelEntry } from "./model-schema.js";
 
 export type Launch = Pick<Recipe, "argv" | "env" | "cwd" | "files" | "model" | "useModelName" | "isWritten">;
 

@@ -10,7 +10,7 @@ import { didYouMean } from "../system/nearest.js";
 import { hostOf, isLoopback, portOf } from "../system/ports.js";
 import type { Findings, Notes } from "./findings.js";
 import { builtLaunch, containerOfModel, writtenLaunch } from "./launch.js";
-import type { ModelEntry } from "./schema.js";
+import type { ModelEntry } from "./model-schema.js";
 import { isOff } from "./units.js";
 
 export interface Surroundings {

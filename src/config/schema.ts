@@ -1,263 +1,241 @@
-/** The keys of the config file, with their defaults. Every scalar arrives as text. */
+/** The keys of the config file, with their defaults. The manual's tables and the JSON Schema are made from these. */
 import { z } from "zod";
-import { splitCommand } from "./command.js";
-import { parseDriver, parseImage, parseMount, parseWorkdir } from "./container-units.js";
+import { modelSchema } from "./model-schema.js";
 import {
   isOff,
   parseAddress,
   parseCount,
   parseCpus,
-  parseDuration,
-  parseFlag,
   parseGpus,
-  parseLimit,
   parsePercent,
-  parseShare,
   parseSize,
   parseValkeyUrl,
-  substituteVariables,
-  UnitError,
 } from "./units.js";
+import {
+  byCommas,
+  byName,
+  catching,
+  command,
+  count,
+  cpus,
+  duration,
+  flag,
+  limit,
+  listOf,
+  name,
+  names,
+  origin,
+  orOff,
+  scalar,
+  section,
+  size,
+  text,
+} from "./values.js";
 
-export function catching<In, Out>(parse: (input: In) => Out) {
-  return (input: In, context: z.RefinementCtx): Out => {
-    try {
-      return parse(input);
-    } catch (error) {
-      if (!(error instanceof UnitError)) throw error;
-      context.addIssue({ code: "custom", message: error.message });
-      return z.NEVER;
-    }
-  };
-}
-
-const scalar = <T>(parse: (text: string) => T) =>
+const page = name.pipe(
   z
-    .string("Write a single value here.")
-    .transform(catching((value: string) => parse(substituteVariables(value))));
-
-const text = scalar((value) => {
-  if (value.includes("\0")) throw new UnitError("It holds a NUL character.");
-  return value;
-});
-const size = scalar(parseSize);
-const duration = scalar(parseDuration);
-const limit = scalar(parseLimit);
-const count = scalar(parseCount);
-const flag = scalar(parseFlag);
-
-/** A list, or one value that `split` makes into one. */
-const listOf = <T extends z.ZodType>(item: T, split = (value: string) => [value]) =>
-  z.preprocess(
-    catching((value: unknown) => (typeof value === "string" ? split(value) : value)),
-    z.array(item, "Write a list here, like [a, b]."),
-  );
-
-const byCommas = (value: string) => value.split(",").map((part) => part.trim());
-const name = text.pipe(z.string().trim().min(1, "It must not be empty."));
-const selectors = listOf(name, byCommas);
-const words = listOf(text, splitCommand);
-const command = words.refine((argv) => argv.length > 0, "The command is empty.");
-
-const variables = z.preprocess(
-  catching((value: unknown) => {
-    if (!Array.isArray(value) && typeof value !== "string") return value;
-    const entries = [value].flat().map((entry) => {
-      const found = typeof entry === "string" && entry.match(/^([^=\s]+)=(.*)$/s);
-      if (!found) throw new UnitError("Write each entry as NAME=value.");
-      return found.slice(1);
-    });
-    return Object.fromEntries(entries);
-  }),
-  z.record(z.string(), text),
+    .string()
+    .regex(
+      /^(\*|[\w+.-]+:\/\/[^/]*\/?)$/,
+      "Write an origin with its scheme and no path, like http://localhost:3000.",
+    ),
 );
 
-const budget = (parse: (text: string) => number) =>
-  scalar((value) => (/^auto$/i.test(value.trim()) ? "auto" : isOff(value) ? "off" : parse(value))).default(
-    "auto",
-  );
-
-const section = <Shape extends z.ZodRawShape>(shape: Shape) =>
-  z.object(shape, "Write keys and values below it.");
-
-export const modelSchema = section({
-  engine: text.optional(),
-  program: text.optional(),
-  model: text.optional(),
-  folder: text.optional(),
-  context: count.optional(),
-  args: words.default([]),
-  cmd: command.optional(),
-  cmdStop: command.optional(),
-  env: variables.default({}),
-  image: scalar(parseImage).optional(),
-  driver: scalar(parseDriver).optional(),
-  mounts: listOf(scalar(parseMount)).default([]),
-  workdir: scalar(parseWorkdir).optional(),
-  shmSize: size.optional(),
-  user: name.optional(),
-  entrypoint: text.optional(),
-  network: name.optional(),
-  proxy: text.optional(),
-  checkEndpoint: text.optional(),
-  aliases: listOf(name, byCommas).default([]),
-  useModelName: text.optional(),
-  gpus: count.pipe(z.number().max(64, "That is more GPUs than any machine has.")).optional(),
-  vram: scalar(parseShare).optional(),
-  device: selectors.default([]),
-  memory: size.optional(),
-  cpus: scalar(parseCpus).default(0),
-  ttl: duration.default(0),
-  linger: duration.default(0),
-  drain: duration.optional(),
-  startTimeout: duration.prefault("5m"),
-  stallTimeout: duration.prefault("30m"),
-  killAfter: duration.optional(),
-  sleep: flag.default(false),
-  pinned: flag.default(false),
-  preload: flag.default(false),
-  concurrencyLimit: scalar((value) => (isOff(value) ? 0 : parseCount(value))).default(0),
+const gateway = section({
+  requireToken: flag.describe("Asks for a key even with no `apiKeys`. Tokens are always taken as keys."),
+  allowedHosts: names
+    .default([])
+    .describe("With no keys: names, besides this machine's, that clients may call it by."),
+  allowedOrigins: listOf(page, byCommas)
+    .default([])
+    .describe("With no keys: web pages that may call it, such as `http://localhost:3000`."),
+  maxBody: size.prefault("100M").describe("Of one request."),
+  maxWaiting: count.prefault("1000").describe("How many requests may wait for a model."),
+  maxWaitingBodies: size.prefault("512M").describe("Their bodies together."),
+  keepAlive: duration.prefault("15s").describe("Between comments to a stream that waits."),
 });
 
-export const capsSchema = section({
-  gpus: scalar((value) => (isOff(value) ? Infinity : parseGpus(value))).optional(),
-  vram: scalar((value) => (isOff(value) ? Infinity : parseSize(value))).optional(),
-  sessions: scalar((value) => (isOff(value) ? Infinity : parseCount(value))).optional(),
+const autoOr = (parse: (text: string) => number) =>
+  scalar(
+    (value) => (/^auto$/i.test(value.trim()) ? "auto" : isOff(value) ? "off" : parse(value)),
+    ["auto", "off"],
+  ).prefault("auto");
+
+const budget = section({
+  memory: autoOr(parseSize).describe("The host memory that can be leased: `auto`, a size, or `off`."),
+  cpus: autoOr(parseCpus).describe("The CPUs that can be leased: `auto`, a number, or `off`."),
 });
 
-export const sections = {
-  users: section({
-    admins: listOf(name, byCommas).default([]),
-    containers: listOf(name, byCommas).default([]),
-    service: name.default("hotdesk"),
-    caps: capsSchema.prefault({}),
-    capsFor: z
-      .record(z.string(), capsSchema, "Write each user as `name:`, with their caps below it.")
-      .default({}),
-  }),
-  gateway: section({
-    allowedHosts: listOf(name, byCommas).default([]),
-    allowedOrigins: listOf(
-      name.pipe(
-        z
-          .string()
-          .regex(
-            /^(\*|[\w+.-]+:\/\/[^/]*\/?)$/,
-            "Write an origin with its scheme and no path, like http://localhost:3000.",
-          ),
-      ),
-      byCommas,
-    ).default([]),
-    requireToken: flag.default(false),
-    maxBody: size.prefault("100M"),
-    maxWaitingBodies: size.prefault("512M"),
-    maxWaiting: count.default(1000),
-    keepAlive: duration.prefault("15s"),
-  }),
-  jobs: section({
-    memory: size.prefault("1G"),
-    cpus: scalar(parseCpus).prefault("1"),
-    time: limit.prefault("off"),
-    maxTime: limit.prefault("off"),
-  }),
-  sessions: section({
-    idle: limit.prefault("12h"),
-    idleWhenWanted: duration.prefault("30m"),
-    max: limit.prefault("7d"),
-    warn: duration.prefault("10m").transform((ms) => (ms === Infinity ? 0 : ms)),
-  }),
-  budget: section({ memory: budget(parseSize), cpus: budget(parseCpus) }),
-  gpus: section({
-    headroom: size.prefault("256M"),
-    foreignTolerance: size.prefault("1G"),
-    exclude: selectors.default([]),
-    modelRoom: z.record(z.string(), size, "Write a card and a size here, like {0: 12G}.").default({}),
-    onOverrun: text
-      .pipe(z.string().trim().toLowerCase())
-      .pipe(z.enum(["warn", "stop"], "Write warn or stop."))
-      .default("warn"),
-    probeTimeout: limit.prefault("10s"),
-  }),
-  sharing: section({
-    turn: duration.prefault("30s"),
-    grace: duration.prefault("5m"),
-    patience: duration.prefault("30m"),
-    drain: duration.prefault("5m"),
-    queueTimeout: duration.prefault("10m"),
-    killAfter: duration.prefault("10s"),
-  }),
-};
-
-export const projectSchema = section({
-  minJobs: count.default(0),
-  hostShare: scalar(parsePercent).default(100),
+const gpus = section({
+  headroom: size.prefault("256M").describe("Left free on each card."),
+  foreignTolerance: size.prefault("1G").describe("Of others' compute processes, beside a whole-card claim."),
+  exclude: names.default([]).describe("Selectors of cards that no workload is given or shown."),
+  modelRoom: byName(size, "Write a card and a size here, like {0: 12G}.").describe(
+    "By card, VRAM that only models get, such as `{0: 12G}`.",
+  ),
+  onOverrun: text
+    .pipe(z.string().trim().toLowerCase())
+    .pipe(z.enum(["warn", "stop"], "Write warn or stop."))
+    .meta({ examples: ["warn", "stop"] })
+    .prefault("warn")
+    .describe("`warn` or `stop`, for a workload that takes more VRAM than it stated."),
+  probeTimeout: limit.prefault("10s").describe("For one call of a GPU tool."),
 });
 
-export const targetSchema = section({
-  name: name.optional(),
-  on: listOf(name, byCommas).optional(),
-  run: command.optional(),
-  url: name.optional(),
-  headers: z.record(z.string(), text, "Write each header as `Name: value`.").default({}),
-  secret: name.optional(),
-  timeout: limit.prefault("10s"),
+const sharing = section({
+  turn: duration.prefault("30s").describe("A busy model's time before it yields."),
+  grace: duration
+    .prefault("5m")
+    .describe("A model's idle time before it yields to a job, and a job's run time before it is preempted."),
+  patience: duration.prefault("30m").describe("A job's wait before even a busy model yields to it."),
+  drain: duration.prefault("5m").describe("For requests in flight, when a model has to stop."),
+  queueTimeout: duration.prefault("10m").describe("How long a request waits for room."),
+  killAfter: duration.prefault("10s").describe("From SIGTERM to SIGKILL."),
 });
 
-const origin = (example: string) =>
-  name
-    .pipe(z.string().regex(/^https?:\/\/[^/\s@?#]+\/?$/i, `Write it with no path, like ${example}.`))
-    .refine(URL.canParse, "That is not a URL.");
+const jobs = section({
+  memory: size.prefault("1G").describe("Counted for a job or a session that states none."),
+  cpus: cpus.prefault("1").describe("Counted for a job or a session that states none."),
+  time: limit.prefault("off").describe("For a job that states no `--time`."),
+  maxTime: limit.prefault("off").describe("The longest `--time`."),
+});
+
+const sessions = section({
+  idle: limit.prefault("12h").describe("A session or a reservation lapses after this long without activity."),
+  idleWhenWanted: duration.prefault("30m").describe("The same, while someone waits for its room."),
+  max: limit.prefault("7d").describe("Its lifetime, and the longest `--max`."),
+  warn: duration
+    .prefault("10m")
+    .transform((ms) => (ms === Infinity ? 0 : ms))
+    .describe("How long before a lapse its holder is warned."),
+});
+
+const project = section({
+  minJobs: count.prefault("0").describe("While fewer of its jobs run, they go ahead of all other waiters."),
+  hostShare: scalar(parsePercent).prefault("100%").describe("Its cap on the host's memory and CPU budgets."),
+});
+
+const caps = section({
+  gpus: orOff(parseGpus, Infinity)
+    .optional()
+    .describe("How many cards one user may hold. A share counts as that part of one."),
+  vram: orOff(parseSize, Infinity).optional().describe("How much VRAM."),
+  sessions: orOff(parseCount, Infinity).optional().describe("How many sessions."),
+});
+
+const users = section({
+  admins: names.default([]).describe("Besides root: names, and groups after an `@`."),
+  containers: names.default([]).describe("Who else may use `--image`."),
+  service: name.prefault("hotdesk").describe("Models and hooks run as this user."),
+  caps: caps.prefault({}).describe("For each user. By default there are none."),
+  capsFor: byName(caps, "Write each user as `name:`, with their caps below it.").describe(
+    "By user, caps of their own. What is not stated is as in `caps`, and `off` is no cap.",
+  ),
+});
+
+const target = section({
+  run: command
+    .optional()
+    .describe(
+      "A command, run in the config's folder, and by no shell unless it names one. It gets the event on stdin, and confirms it by exiting with 0.",
+    ),
+  url: name
+    .optional()
+    .describe(
+      "Or a webhook, which gets it as a POST, and confirms it with any 2xx. Redirects are not followed.",
+    ),
+  on: names.optional().describe("Event types, and reasons, which stand for `ended` with that reason."),
+  name: name
+    .optional()
+    .describe(
+      "Shown in `status` and the log, where the rest of a URL never is. By default the program, or the URL's origin.",
+    ),
+  headers: byName(text, "Write each header as `Name: value`.").describe(
+    "More headers for a webhook, as a mapping. `user:password@` in the URL works too.",
+  ),
+  secret: name.optional().describe("The key of the signature, in place of that in `notify.secret`."),
+  timeout: limit
+    .prefault("10s")
+    .describe("For one try. A command is then killed, with its process group, as it is if the daemon dies."),
+});
 
 const required = (what: string) => z.string(`It has to be given: ${what}.`).pipe(name);
 
-export const fleetSchema = section({
-  url: required("where Valkey is, like redis://valkey.example.org:6379").transform(catching(parseValkeyUrl)),
-  secret: required("the same on every host, like the output of `openssl rand -hex 32`"),
-  name: name.optional(),
-  advertise: origin("http://box-1:3375").optional(),
-  heartbeat: duration.prefault("15s"),
-  expiry: duration.prefault("90s"),
-  allowRoot: flag.default(false),
+const fleet = section({
+  url: required("where Valkey is, like redis://valkey.example.org:6379")
+    .transform(catching(parseValkeyUrl))
+    .describe(
+      "Valkey's: `redis://`, or `rediss://` for TLS. A password may be percent-encoded, and has to be if it has a `%` before two hex digits. Two fleets on one Valkey need two databases, such as `…:6379/1`.",
+    ),
+  secret: required("the same on every host, like the output of `openssl rand -hex 32`").describe(
+    "The same on every host. It is never sent.",
+  ),
+  name: name
+    .optional()
+    .describe(
+      "By default the hostname, up to its first dot. A second daemon with the name of a live one does not join. Nor does one that was renamed while it had fleet jobs.",
+    ),
+  advertise: origin("http://box-1:3375")
+    .optional()
+    .describe(
+      "This host's gateway, as the others reach it. By default where it listens, with the hostname for `0.0.0.0`.",
+    ),
+  heartbeat: duration
+    .prefault("15s")
+    .describe("How often it publishes its row. A change is published within 100 ms."),
+  expiry: duration
+    .prefault("90s")
+    .describe("How long a row holds. After that its host is silent, and after 7 days forgotten."),
+  allowRoot: flag.describe("Lets a system-wide daemon run fleet jobs as root."),
 });
 
 const apiKey = text.pipe(z.string().regex(/^[!-~]+$/, "A key is one word of plain ASCII."));
+const unlessOff = (value: unknown) => (typeof value === "string" && isOff(value) ? undefined : value);
 
 export const fileSchema = z.object(
   {
     listen: listOf(scalar(parseAddress), byCommas)
       .refine((addresses) => addresses.length > 0, "Give at least one address.")
-      .prefault("127.0.0.1:3375"),
-    apiKeys: listOf(apiKey).default([]),
-    control: scalar((value) => (isOff(value) ? "off" : parseAddress(value))).optional(),
-    controlUrl: origin("https://gpu.example.org").optional(),
-    users: sections.users.prefault({}),
-    gateway: sections.gateway.prefault({}),
-    jobs: sections.jobs.prefault({}),
-    sessions: sections.sessions.prefault({}),
-    projects: z
-      .record(z.string(), projectSchema, "Write each project as `name:`, with its keys below it.")
-      .default({}),
-    notify: z
-      .preprocess(
-        // One target may stand alone, and `off` is none.
-        (value) => (typeof value === "string" && isOff(value) ? [] : [value ?? []].flat()),
-        z.array(targetSchema),
-      )
-      .default([]),
-    fleet: z.preprocess(
-      (value) => (typeof value === "string" && isOff(value) ? undefined : value),
-      fleetSchema.optional(),
+      .prefault("127.0.0.1:3375")
+      .describe("The gateway's address, or a list of them. `--listen` overrides it."),
+    apiKeys: listOf(apiKey)
+      .default([])
+      .describe("For the gateway. Beyond loopback it needs some, or `off` to let anyone in."),
+    control: orOff(parseAddress, "off" as const)
+      .optional()
+      .describe(
+        "The address of the dashboard and the control API, or `off`. By default `127.0.0.1:3376`, or any free port if that one is taken.",
+      ),
+    controlUrl: origin("https://gpu.example.org")
+      .optional()
+      .describe("Where browsers reach that, behind a reverse proxy."),
+    gateway: gateway.prefault({}).describe("Who may call the gateway, and its bounds."),
+    budget: budget.prefault({}).describe("What can be leased of the host."),
+    gpus: gpus.prefault({}).describe("What can be leased of the cards."),
+    sharing: sharing.prefault({}).describe("When a holder yields."),
+    jobs: jobs.prefault({}).describe("What a job gets unless it says otherwise."),
+    sessions: sessions.prefault({}).describe("The clocks of sessions and reservations."),
+    models: byName(modelSchema, "Write each model as `name:`, with its keys below it.").describe(
+      "By name, the models that the gateway offers.",
     ),
-    budget: sections.budget.prefault({}),
-    gpus: sections.gpus.prefault({}),
-    sharing: sections.sharing.prefault({}),
-    models: z
-      .record(z.string(), modelSchema, "Write each model as `name:`, with its keys below it.")
-      .default({}),
+    projects: byName(project, "Write each project as `name:`, with its keys below it.").describe(
+      "By name, terms for a `--project`.",
+    ),
+    users: users.prefault({}).describe("For a system-wide daemon."),
+    notify: z
+      // One target may stand alone.
+      .preprocess((value) => [unlessOff(value) ?? []].flat(), z.array(target))
+      .meta({ type: ["array", "object", "string", "boolean"] })
+      .default([])
+      .describe("Commands and webhooks that hear of events."),
+    fleet: z
+      .preprocess(unlessOff, fleet.optional())
+      .meta({ type: ["object", "string", "boolean"] })
+      .optional()
+      .describe("Joins this host to others."),
   },
   "The file has to be a mapping of keys, such as `models:`.",
 );
 
 export type ConfigFile = z.output<typeof fileSchema>;
-export type TargetEntry = z.output<typeof targetSchema>;
-export type ModelEntry = z.output<typeof modelSchema>;
+export type TargetEntry = z.output<typeof target>;

@@ -15,6 +15,11 @@ import { fail, messageOf } from "../core/problem.js";
 
 export type Path = readonly PropertyKey[];
 
+export type Mapping = Record<string, unknown>;
+
+export const isMapping = (value: unknown): value is Mapping =>
+  typeof value === "object" && value !== null && !Array.isArray(value);
+
 export interface Source {
   /** Maps, lists and strings. Keys with no value are left out. */
   data: unknown;

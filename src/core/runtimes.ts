@@ -13,6 +13,23 @@ export interface Container {
   image: string;
 }
 
+export interface Mount {
+  source: string;
+  target: string;
+  readOnly: boolean;
+}
+
+/** What a user can say of a container. It is stored as it is. `null` is the default. */
+export interface ContainerOptions extends Container {
+  mounts: Mount[];
+  workdir: string | null;
+  shmMib: number | null;
+  user: string | null;
+  /** An empty one clears the image's. */
+  entrypoint: string | null;
+  network: string | null;
+}
+
 /** Of a runtime that is in use. */
 export interface RuntimeReading {
   fault: Problem | null;

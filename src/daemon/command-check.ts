@@ -1,7 +1,7 @@
 /** What is sure to fail is refused now, not after a day in the queue and an eviction. */
 import { relative, resolve } from "node:path";
 import { fail } from "../core/problem.js";
-import type { ContainerOptions, Mount } from "../drivers/container/options.js";
+import type { ContainerOptions, Mount } from "../core/runtimes.js";
 import { JUPYTER_PROGRAMS } from "../engines/jupyter.js";
 import type { User } from "../system/user.js";
 import { placesOf, survey } from "../users/survey.js";

@@ -1,5 +1,6 @@
 /** What the ways in (the gateway, the control API) can ask of the daemon. */
 
+import type { DaemonConfig } from "../config/options.js";
 import type { Event } from "../core/events.js";
 import { explain } from "../core/explain.js";
 import { isOnAnyOf } from "../core/pause.js";
@@ -11,7 +12,7 @@ import type { Recipe } from "../engines/recipe.js";
 import { recordOf, type WorkloadRecord } from "../store/records.js";
 import { didYouMean } from "../system/nearest.js";
 import { nowMs, wallOffsetMs } from "../system/time.js";
-import type { DaemonConfig, Parts } from "./parts.js";
+import type { Parts } from "./parts.js";
 import type { Reception } from "./reception.js";
 import { Runtime } from "./runtime.js";
 import { type Subject, subjectOf } from "./subjects.js";

@@ -2,8 +2,8 @@
 
 import { exclusionsOf } from "../core/models.js";
 import type { Problem } from "../core/problem.js";
+import type { ContainerOptions } from "../core/runtimes.js";
 import type { State } from "../core/state.js";
-import type { ContainerOptions } from "../drivers/container/options.js";
 import type { Recipe } from "../engines/recipe.js";
 import { statOf } from "../engines/sizes/files.js";
 import { weigh } from "../engines/sizes/weights.js";

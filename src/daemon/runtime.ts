@@ -1,5 +1,6 @@
 /** Carries out the core's effects, and reports back what came of them as events. */
 import { randomBytes } from "node:crypto";
+import { type DaemonConfig, sessionClocksOf } from "../config/options.js";
 import type { Changes, Effect, Event } from "../core/events.js";
 import type { GaugeName } from "../core/gauges.js";
 import { messageOf, problemOf } from "../core/problem.js";
@@ -16,7 +17,7 @@ import { Clients } from "./clients.js";
 import { Containers } from "./containers.js";
 import { Leftovers } from "./leftovers.js";
 import { Loop } from "./loop.js";
-import { type DaemonConfig, type Parts, sessionClocksOf } from "./parts.js";
+import type { Parts } from "./parts.js";
 import { obstacleTo } from "./prepare.js";
 import { Pulls } from "./pulls.js";
 import { Quotas } from "./quotas.js";

@@ -1,3 +1,4 @@
+import { strangersIn } from "../config/strangers.js";
 import { shellWord } from "../core/format.js";
 import { prospectOf } from "../core/together.js";
 import { missingPart, obstacleTo } from "../daemon/prepare.js";
@@ -6,7 +7,6 @@ import type { Recipe } from "../engines/recipe.js";
 import { weigh } from "../engines/sizes/weights.js";
 import { formatAddress, listenError } from "../system/ports.js";
 import { findProgram } from "../system/programs.js";
-import { strangersIn } from "../users/strangers.js";
 import { error, type Finding, ok, type Patient, warning } from "./finding.js";
 
 export async function checkConfig({ file, config, configError, daemon }: Patient): Promise<Finding[]> {

@@ -1,9 +1,10 @@
-import { accessSync, closeSync, constants, existsSync, openSync, statfsSync } from "node:fs";
+import { closeSync, constants, existsSync, openSync, statfsSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { formatMib, shellWord } from "../core/format.js";
 import { managedDevices } from "../core/state.js";
 import { statOf } from "../engines/sizes/files.js";
 import { listFolder } from "../system/proc.js";
+import { mayAccess } from "../system/programs.js";
 import { ownUser } from "../system/user.js";
 import { error, type Finding, ok, type Patient, warning } from "./finding.js";
 
@@ -12,14 +13,7 @@ const LOW_MIB = { state: 1024, images: 10 * 1024 };
 /** The folder itself, or where it would be made. */
 const nearest = (path: string): string => (existsSync(path) ? path : nearest(dirname(path)));
 
-function mayUse(path: string, mode = constants.R_OK | constants.W_OK): boolean {
-  try {
-    accessSync(path, mode);
-    return true;
-  } catch {
-    return false;
-  }
-}
+const mayUse = (path: string, mode = constants.R_OK | constants.W_OK): boolean => mayAccess(path, mode);
 
 /** `access` would answer for root, whoever files are opened as. */
 function mayRead(path: string): boolean {

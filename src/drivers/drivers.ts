@@ -3,13 +3,13 @@ import { createHash } from "node:crypto";
 import { mkdirSync, readdirSync, rmSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
-import type { RuntimeName } from "../core/runtimes.js";
+import type { ContainerOptions } from "../core/runtimes.js";
+import { RUNTIMES, type RuntimeName } from "../core/runtimes.js";
 import { readText } from "../system/proc.js";
 import { sleep } from "../system/time.js";
 import { Parents } from "./cgroups/parents.js";
 import { ContainerDriver } from "./container/driver.js";
 import { networkOf } from "./container/facts.js";
-import type { ContainerOptions } from "./container/options.js";
 import type { Driver, Launch, Run } from "./driver.js";
 import { ProcessDriver } from "./process/driver.js";
 
@@ -38,7 +38,7 @@ export class Drivers implements Driver {
         cgroupName: cgroupNameOf(home),
         parents: this.parents,
       });
-    this.containers = { docker: of("docker"), podman: of("podman") };
+    this.containers = Object.fromEntries(RUNTIMES.map((name) => [name, of(name)])) as Drivers["containers"];
   }
 
   start(token: string, launch: Launch): Promise<Run> {

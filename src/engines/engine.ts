@@ -66,6 +66,8 @@ export interface Sleep extends Additions {
 export interface Engine {
   name: string;
   program: string | ((folder: string) => string);
+  /** A `cmd` with such a word is sized as this engine. */
+  knownBy?: RegExp;
   /** What `model` is. A `repository` is a folder, or its name on the Hugging Face hub. */
   takes: "file" | "repository" | "tag" | "nothing";
   /** For one that is run from its checkout: a file in that. */

@@ -21,16 +21,8 @@ export const ANY_OUT_OF_MEMORY = anyOf(
   ...ALL.flatMap(({ outOfMemory, limitTooLow }) => [outOfMemory, limitTooLow ?? []].flat()),
 );
 
-const BY_PROGRAM: [RegExp, Engine][] = [
-  [/(^|\/)llama-server$/, llamaCpp],
-  [/(^|\/)vllm$|^vllm\.entrypoints/, vllm],
-  [/(^|\/)sglang$|^sglang\.launch_server$/, sglang],
-  [/(^|\/)whisper-server$/, whisperCpp],
-  [/(^|\/)sd-server$/, stableDiffusion],
-];
-
 /** For sizing, a `cmd` is known by its program. For all else it has to name its `engine`. */
 export function sizingEngineOf({ engine, argv }: Recipe): Engine | undefined {
   const words = allWordsOf(argv);
-  return engine ?? BY_PROGRAM.find(([program]) => words.some((word) => program.test(word)))?.[1];
+  return engine ?? ALL.find(({ knownBy }) => words.some((word) => knownBy?.test(word)));
 }

@@ -12,6 +12,7 @@ const MARGIN_MIB = 256;
 export const llamaCpp: Engine = {
   name: "llama.cpp",
   program: "llama-server",
+  knownBy: /(^|\/)llama-server$/,
   takes: "file",
   launch: ({ name, model, context, args }) => ({
     args: [

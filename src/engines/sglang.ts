@@ -29,6 +29,7 @@ const PASSIVE_HEALTH = { SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION: "false" };
 export const sglang: Engine = {
   name: "sglang",
   program: pythonIn,
+  knownBy: /(^|\/)sglang$|^sglang\.launch_server$/,
   takes: "repository",
   launch: ({ name, model, context, args }) => ({
     args: [

@@ -6,6 +6,7 @@ import { weighFiles } from "./sizes/files.js";
 export const stableDiffusion: Engine = {
   name: "stable-diffusion.cpp",
   program: "sd-server",
+  knownBy: /(^|\/)sd-server$/,
   takes: "file",
   launch: ({ model, args }) => ({
     args: [

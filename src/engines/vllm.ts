@@ -20,6 +20,7 @@ const MOST_OF_A_CARD = 0.9;
 export const vllm: Engine = {
   name: "vllm",
   program: "vllm",
+  knownBy: /(^|\/)vllm$|^vllm\.entrypoints/,
   takes: "repository",
   launch: ({ name, model, context, args }) => ({
     args: [

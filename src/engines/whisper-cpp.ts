@@ -6,6 +6,7 @@ import { weighFiles } from "./sizes/files.js";
 export const whisperCpp: Engine = {
   name: "whisper.cpp",
   program: "whisper-server",
+  knownBy: /(^|\/)whisper-server$/,
   takes: "file",
   launch: ({ model, args }) => ({
     args: [

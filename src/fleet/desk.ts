@@ -61,7 +61,7 @@ export class Desk implements FleetDesk {
     const named = member.origin.live.filter((job) => isNamed(job, idOrName) && job.owner === account.name);
     if (named.length > 0) return named.at(-1)?.id;
     const [ended, local] = [
-      daemon.parts.store.fleet.latest(idOrName, account.name),
+      this.member.records.latest(idOrName, account.name),
       daemon.parts.store.latest(idOrName),
     ];
     return ended && (!local || local.task?.guest || local.createdAt < ended.createdAtMs)
@@ -71,7 +71,7 @@ export class Desk implements FleetDesk {
 
   async submit(request: SubmitRequest, actor: Actor): Promise<ReceiptJson> {
     await this.member.refresh();
-    return this.accept(intakeOf(this.daemon, actor, request as JobRequest));
+    return this.accept(intakeOf(this.daemon, this.member.records, actor, request as JobRequest));
   }
 
   async rerun(id: string, after: string[] | undefined, actor: Actor): Promise<ReceiptJson> {
@@ -90,9 +90,11 @@ export class Desk implements FleetDesk {
         "Rerun that one first, and give its new ID with --after.",
       );
     await this.member.refresh();
-    const { at: _at, ...request } = this.daemon.parts.store.fleet.terms(job).request;
+    const { at: _at, ...request } = this.member.records.terms(job).request;
     const priority = isAdmin(actor) ? job.priority : Math.min(0, job.priority);
-    return this.accept(intakeOf(this.daemon, actor, { ...request, after, priority }, job.array?.index));
+    return this.accept(
+      intakeOf(this.daemon, this.member.records, actor, { ...request, after, priority }, job.array?.index),
+    );
   }
 
   async live(maxQueued?: number): Promise<{ workloads: WorkloadJson[]; queued: number }> {
@@ -119,7 +121,7 @@ export class Desk implements FleetDesk {
     const job = await this.directory.find(id);
     const json = jobJson(job, this.surroundings());
     const isOpen = mayManage(actor, job) && this.directory.isOwn(id);
-    const { command = null, cwd = null } = isOpen ? this.daemon.parts.store.fleet.terms(job).request : {};
+    const { command = null, cwd = null } = isOpen ? this.member.records.terms(job).request : {};
     const attempts = job.past.map(({ token: _token, ...attempt }) => attempt);
     return { ...json, command, cwd, link: null, attempts, advice: adviceFor(json) };
   }
@@ -200,7 +202,7 @@ export class Desk implements FleetDesk {
 
   private async accept({ jobs, terms, key }: Intake): Promise<ReceiptJson> {
     const { daemon, member } = this;
-    const records = daemon.parts.store.fleet;
+    const records = this.member.records;
     const earlier = key === null ? [] : records.submitted(key);
     const accepted = earlier.length > 0 ? earlier : jobs;
     const first = accepted[0] as FleetJob;

@@ -1,11 +1,11 @@
 /** Finds fleet jobs: this origin's own on its disk, and the others' in the mirror. */
 import { JOB_ID } from "../config/units.js";
 import { fail } from "../core/problem.js";
-import type { FleetRecords } from "../store/fleet.js";
 import { sleep } from "../system/time.js";
 import type { FleetJob } from "./job.js";
 import type { Mirror } from "./mirror.js";
 import type { Origin } from "./origin.js";
+import type { FleetRecords } from "./records.js";
 import type { Registry } from "./registry.js";
 
 const PAGE = 200;

@@ -8,12 +8,12 @@ import { pausedProblem, pauseOf } from "../core/pause.js";
 import { fail, type ProblemCode, ProblemError, problemOf } from "../core/problem.js";
 import type { Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
-import type { FleetRecords, Guest } from "../store/fleet.js";
 import type { LogFile } from "../store/log-file.js";
 import { nowMs } from "../system/time.js";
 import { type Actor, covers, type Scope } from "../users/actor.js";
 import { TOKEN_LIFE_MS } from "./book.js";
 import type { OfferMessage, Order, Report, Send } from "./messages.js";
+import type { FleetRecords, Guest } from "./records.js";
 
 /** The refusals that will not pass by themselves. */
 const LASTING: ProblemCode[] = [
@@ -31,7 +31,6 @@ const FORGET_PERIOD_MS = 60 * 60_000;
 const keyOf = (token: string): string => `fleet\n${token}`;
 
 export class Guests {
-  private readonly records: FleetRecords;
   /** What each origin was last told of the live ones. */
   private readonly told = new Map<Workload, string | undefined>();
   /** By token: the last of the messages about it, which are taken one at a time. */
@@ -40,10 +39,9 @@ export class Guests {
 
   constructor(
     private readonly daemon: Daemon,
+    private readonly records: FleetRecords,
     private readonly world: { allowRoot: boolean; send: Send; stamp(): number },
-  ) {
-    this.records = daemon.parts.store.fleet;
-  }
+  ) {}
 
   /** Takes up those that an earlier daemon left. */
   start(): void {

@@ -1,4 +1,5 @@
 /** Makes a submission with `--host` into fleet jobs, or says why no host could run it. */
+
 import { submit } from "../api/requests.js";
 import { read } from "../api/route.js";
 import { requestOf } from "../api/submission.js";
@@ -9,6 +10,7 @@ import { didYouMean } from "../system/nearest.js";
 import { type Actor, requireScope } from "../users/actor.js";
 import { fitOf, hostsFor } from "./fit.js";
 import type { FleetJob, JobRequest, Terms } from "./job.js";
+import type { FleetRecords } from "./records.js";
 import type { Registry } from "./registry.js";
 
 export interface Intake {
@@ -18,7 +20,13 @@ export interface Intake {
 }
 
 /** `index` picks one job of an array that was submitted before. */
-export function intakeOf(daemon: Daemon, actor: Actor, given: JobRequest, index?: number): Intake {
+export function intakeOf(
+  daemon: Daemon,
+  records: FleetRecords,
+  actor: Actor,
+  given: JobRequest,
+  index?: number,
+): Intake {
   const asked = read(submit, given);
   if (asked.kind !== "job" || asked.client_pid !== undefined)
     return fail("invalid_request", "A client cannot start a job on another host.", "Leave out `client_pid`.");
@@ -33,7 +41,7 @@ export function intakeOf(daemon: Daemon, actor: Actor, given: JobRequest, index?
   });
   const { image, driver, array } = asked;
   const origin = daemon.config.hostName;
-  const submission = daemon.parts.store.fleet.lastNumber() + 1;
+  const submission = records.lastNumber() + 1;
   const indices = index === undefined ? (array?.indices ?? [null]) : [index];
   const jobs = indices.map(
     (one, nth): FleetJob => ({

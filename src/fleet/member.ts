@@ -1,7 +1,9 @@
 /** This host as a member of its fleet: puts the parts together, and keeps them in touch with Valkey. */
+
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 import type { Redis } from "ioredis";
+import type { FleetOptions } from "../config/options.js";
 import { plural } from "../core/format.js";
 import { fail, messageOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
@@ -13,9 +15,9 @@ import { checkFleet, checkValkey } from "./findings.js";
 import { Guests } from "./guests.js";
 import type { Message, Send } from "./messages.js";
 import { Mirror } from "./mirror.js";
-import type { FleetOptions } from "./options.js";
 import { Origin } from "./origin.js";
 import { FleetPeers } from "./peers.js";
+import { FleetRecords } from "./records.js";
 import { Registry } from "./registry.js";
 import { gistOf, type Host, type Row, type View, viewOf } from "./row.js";
 import { Seal } from "./seal.js";
@@ -35,6 +37,7 @@ interface Envelope {
 
 export class Member {
   readonly boot = randomUUID();
+  readonly records: FleetRecords;
   readonly seal: Seal;
   readonly valkey: Valkey;
   readonly registry: Registry;
@@ -59,15 +62,22 @@ export class Member {
   ) {
     const { name, url, secret, allowRoot } = options;
     const { send } = this;
-    const records = daemon.parts.store.fleet;
+    const { queries, outbox } = daemon.parts.store;
+    const records = new FleetRecords(queries, outbox);
+    this.records = records;
     this.identity = records.identity;
     this.seal = new Seal(secret);
     this.valkey = new Valkey(url);
     this.registry = new Registry(options, this.seal, (row, earlier) => this.noteRow(row, earlier));
     this.mirror = new Mirror(name, records, this.valkey, this.seal);
     const { registry, mirror } = this;
-    this.origin = new Origin(daemon, { registry, mirror, send, isConnected: () => !this.valkey.fault });
-    this.guests = new Guests(daemon, { allowRoot, send, stamp: () => this.stamp() });
+    this.origin = new Origin(daemon, records, {
+      registry,
+      mirror,
+      send,
+      isConnected: () => !this.valkey.fault,
+    });
+    this.guests = new Guests(daemon, records, { allowRoot, send, stamp: () => this.stamp() });
     this.peers = new FleetPeers(daemon, this);
     this.desk = new Desk(
       daemon,
@@ -168,7 +178,7 @@ export class Member {
 
   /** Jobs and their attempts know a host by its name, so that changes only while there are none. */
   private async takeName(redis: Redis): Promise<void> {
-    const records = this.daemon.parts.store.fleet;
+    const { records } = this;
     const [earlier, { name }] = [records.name, this.options];
     if (earlier === name) return;
     const open = this.origin.book.jobs.size + this.guests.count;

@@ -1,6 +1,7 @@
 /** What hosts send each other through their queues. Each may come twice, late, out of order or never. */
-import type { Guest } from "../store/fleet.js";
+
 import type { Sighting, Terms } from "./job.js";
+import type { Guest } from "./records.js";
 
 export interface OfferMessage extends Terms {
   type: "offer";

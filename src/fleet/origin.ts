@@ -4,13 +4,13 @@ import { fail, messageOf, ProblemError } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { storageProblem } from "../daemon/writer.js";
 import type { News } from "../notify/target.js";
-import type { FleetRecords } from "../store/fleet.js";
 import { timerMs } from "../system/time.js";
 import { Book, newsOf } from "./book.js";
 import { dispatch } from "./dispatch.js";
 import type { FleetJob, Offer, Terms } from "./job.js";
 import type { OfferMessage, Order, Report, Send } from "./messages.js";
 import type { Mirror } from "./mirror.js";
+import type { FleetRecords } from "./records.js";
 import type { Registry } from "./registry.js";
 
 const MAX_LIVE = 20_000;
@@ -18,7 +18,6 @@ const RESAVE_MS = 1000;
 
 export class Origin {
   readonly book = new Book();
-  private readonly records: FleetRecords;
   private readonly watchers = new Set<() => void>();
   private next: NodeJS.Immediate | undefined;
   private alarm: NodeJS.Timeout | undefined;
@@ -27,9 +26,9 @@ export class Origin {
 
   constructor(
     private readonly daemon: Daemon,
+    private readonly records: FleetRecords,
     private readonly world: { registry: Registry; mirror: Mirror; send: Send; isConnected(): boolean },
   ) {
-    this.records = daemon.parts.store.fleet;
     for (const job of this.records.open()) this.book.add(job);
   }
 

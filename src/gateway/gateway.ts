@@ -1,5 +1,6 @@
 /** Routes a request to the model that it names. */
 import type { IncomingMessage, ServerResponse } from "node:http";
+import type { GatewayOptions } from "../config/options.js";
 import { shellWord } from "../core/format.js";
 import { fail, problemOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
@@ -14,7 +15,6 @@ import { Guard } from "./guard.js";
 import { headersForEngine } from "./headers.js";
 import { sendOn } from "./hop.js";
 import { modelFieldOf } from "./model-field.js";
-import type { GatewayOptions } from "./options.js";
 import { PASS, type Peers } from "./passage.js";
 import { inferencePathOf, isInference, routeOf, takesGet, upstreamOf } from "./paths.js";
 import { readBody } from "./read-body.js";

@@ -3,12 +3,12 @@ import { createHash } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { isIP } from "node:net";
 import { hostname } from "node:os";
+import type { GatewayOptions } from "../config/options.js";
 import { fail } from "../core/problem.js";
-import { isToken } from "../store/tokens.js";
 import { hostIn, isLoopback } from "../system/ports.js";
 import type { Actor } from "../users/actor.js";
+import { isToken } from "../users/tokens.js";
 import type { Users } from "../users/users.js";
-import type { GatewayOptions } from "./options.js";
 
 /** Keys are compared as digests, so that the time it takes says nothing about them. */
 const digest = (key: string): string => createHash("sha256").update(key).digest("base64");

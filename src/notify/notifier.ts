@@ -1,9 +1,9 @@
 /** The `notify` targets: which of them hear of what, and a courier for each. */
 import { messageOf } from "../core/problem.js";
 import type { OutgoingEvent } from "../store/outbox.js";
-import type { Subscriptions } from "../store/subscriptions.js";
 import { Courier, type Post } from "./courier.js";
 import { noticeBody } from "./letters.js";
+import type { Subscriptions } from "./subscriptions.js";
 import { hears, type News, type Target } from "./target.js";
 
 /** What an event in flight gets at shutdown. */
@@ -18,7 +18,7 @@ export class Notifier {
 
   constructor(
     private readonly post: Post,
-    private readonly subscriptions: Subscriptions,
+    readonly subscriptions: Subscriptions,
   ) {}
 
   /** With no targets from the config, it takes up a change to the users' own. */

@@ -1,6 +1,7 @@
 /** What is stored of workloads. These shapes are part of the database's format. */
 import type { Claim, Portion } from "../core/claim.js";
 import { exclusionsOf } from "../core/models.js";
+import type { ContainerOptions } from "../core/runtimes.js";
 import type {
   End,
   EndReason,
@@ -14,7 +15,6 @@ import type {
   Workload,
   WorkloadState,
 } from "../core/workload.js";
-import type { ContainerOptions } from "../drivers/container/options.js";
 import type { Identity } from "../system/proc.js";
 
 /** The part of a submission that the scheduler has no use for. It may hold secrets. */

@@ -1,8 +1,9 @@
 /** What each card was leased for and what was used of it, over time. */
+
 import type { Kind } from "../core/workload.js";
+import { DAY_MS } from "../system/time.js";
 import type { Queries } from "./database.js";
 
-const DAY_MS = 86_400_000;
 /** A card's own spans are only for the timeline. */
 export const TIMELINE_MS = 31 * DAY_MS;
 const KEPT_MS = 400 * DAY_MS;

@@ -3,12 +3,9 @@ import { formatMib } from "../core/format.js";
 import type { LearnedSize, Pause } from "../core/state.js";
 import type { Kind } from "../core/workload.js";
 import { type Database, lockFolder, openDatabase, peek, Queries, type Value } from "./database.js";
-import { FleetRecords } from "./fleet.js";
 import { Outbox, type OutgoingEvent } from "./outbox.js";
 import type { AttemptRecord, Details, WorkloadRecord } from "./records.js";
 import { Spans } from "./spans.js";
-import { Subscriptions } from "./subscriptions.js";
-import { Tokens } from "./tokens.js";
 
 /** How many ended workloads are remembered of each owner. */
 const HISTORY = 10_000;
@@ -66,12 +63,11 @@ export const peekAtAttempts = (home: string): Map<string, number> => peek(home, 
 
 export class Store {
   readonly outbox: Outbox;
-  readonly fleet: FleetRecords;
   readonly spans: Spans;
-  readonly subscriptions: Subscriptions;
+  /** For the tables that other folders keep: tokens, subscriptions and the fleet's. */
+  readonly queries: Queries;
   private readonly lock: Database;
   private readonly database: Database;
-  private readonly queries: Queries;
   private endedSincePrune = PRUNE_EVERY;
 
   constructor(readonly home: string) {
@@ -79,13 +75,7 @@ export class Store {
     this.database = openDatabase(home);
     this.queries = new Queries(this.database);
     this.outbox = new Outbox(this.queries);
-    this.fleet = new FleetRecords(this.queries, this.outbox);
     this.spans = new Spans(this.queries);
-    this.subscriptions = new Subscriptions(this.queries);
-  }
-
-  readTokens(): Tokens {
-    return new Tokens(this.queries);
   }
 
   /**

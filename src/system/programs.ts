@@ -1,12 +1,22 @@
 import { accessSync, constants, statSync } from "node:fs";
 import { delimiter, resolve } from "node:path";
 
+/** Root runs nothing from a folder that the environment names. */
+export const SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+export function mayAccess(path: string, mode: number): boolean {
+  try {
+    accessSync(path, mode);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
 export function isExecutable(path: string): boolean {
   try {
     // Most places have no such file, and an exception for each is slow.
-    if (!statSync(path, { throwIfNoEntry: false })?.isFile()) return false;
-    accessSync(path, constants.X_OK);
-    return true;
+    return statSync(path, { throwIfNoEntry: false })?.isFile() === true && mayAccess(path, constants.X_OK);
   } catch {
     return false;
   }

@@ -1,5 +1,7 @@
 import { setTimeout as delay } from "node:timers/promises";
 
+export const DAY_MS = 86_400_000;
+
 /** The kernel's clock, which all processes share. */
 function monotonicMs(): number {
   const time = process.hrtime();

@@ -1,12 +1,12 @@
 /** Unix accounts, as the machine's name service has them, so that LDAP and the like count too. */
+
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { fail } from "../core/problem.js";
+import { SYSTEM_PATH } from "../system/programs.js";
 import type { User } from "../system/user.js";
 
 const LOOKUP_TIMEOUT_MS = 10_000;
-/** Root runs nothing from a folder that the environment names. */
-export const SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 export interface Account extends User {
   home: string;

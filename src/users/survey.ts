@@ -1,11 +1,11 @@
 /** Asks about a user's paths. Root leaves that to a process of theirs, as it sees more, or on NFS less. */
 import { execFile } from "node:child_process";
-import { accessSync, constants, statSync } from "node:fs";
+import { constants } from "node:fs";
 import { promisify } from "node:util";
 import { fail } from "../core/problem.js";
-import { isExecutable, searchedFor } from "../system/programs.js";
+import { asUser } from "../drivers/launcher.js";
+import { isExecutable, mayAccess, searchedFor } from "../system/programs.js";
 import type { User } from "../system/user.js";
-import { asUser } from "./launcher.js";
 
 const TIMEOUT_MS = 10_000;
 
@@ -23,12 +23,9 @@ done`;
 
 function answer([is, path]: Question): boolean {
   if (is === "program") return isExecutable(path);
-  try {
-    accessSync(path, is === "there" ? constants.F_OK : is === "writable" ? constants.W_OK : constants.X_OK);
-    return is !== "folder" || statSync(path).isDirectory();
-  } catch {
-    return false;
-  }
+  // Only a folder has a ".".
+  if (is === "folder") return mayAccess(`${path}/.`, constants.X_OK);
+  return mayAccess(path, is === "there" ? constants.F_OK : constants.W_OK);
 }
 
 /** With no `user`, as the daemon itself. */

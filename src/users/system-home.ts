@@ -2,10 +2,9 @@
 import { chmodSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fail } from "../core/problem.js";
+import { SETPRIV } from "../drivers/launcher.js";
 import { isSystemHome, systemMarkOf } from "../system/home.js";
-import { findProgram } from "../system/programs.js";
-import { SYSTEM_PATH } from "./account.js";
-import { SETPRIV } from "./launcher.js";
+import { findProgram, SYSTEM_PATH } from "../system/programs.js";
 import { requireRootOwned } from "./trust.js";
 
 export function checkHome(home: string, isSystem: boolean): void {

@@ -1,12 +1,12 @@
 /** The users of one daemon: its owner alone, or on a system-wide one, all of the machine's. */
 import { homedir } from "node:os";
 import { fail } from "../core/problem.js";
-import type { Tokens } from "../store/tokens.js";
 import { nowMs } from "../system/time.js";
 import { ownUser } from "../system/user.js";
 import { type Account, findAccount, findGroup, loginEnvOf, USERADD } from "./account.js";
 import { type Actor, covers } from "./actor.js";
 import { lookingAs } from "./credentials.js";
+import type { Tokens } from "./tokens.js";
 
 /** How long a change to an account or a group may go unnoticed. */
 const REMEMBER_MS = 10_000;

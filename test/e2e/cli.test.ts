@@ -78,10 +78,7 @@ test("mistakes name the cause and the way out, with exit code 1 or 2", async () 
 
 test("every command's help has examples", async () => {
   const desk = new Desk();
-  const commands = (await desk.cli("--help")).stdout
-    .split("Commands:")[1]
-    .match(/^ {2}(?!help)\w+/gm)
-    .map((name) => name.trim());
+  const commands = (await desk.cli("--help")).stdout.match(/^ {2}(?!help)\w+/gm).map((name) => name.trim());
   expect(commands).toEqual(
     expect.arrayContaining([
       "serve",

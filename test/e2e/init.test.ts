@@ -1,4 +1,4 @@
-import { mkdirSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Desk } from "../rig/desk.js";
@@ -38,7 +38,9 @@ test("init writes a commented config of what it finds, which check accepts and s
   expect(stdout).toMatch(
     /GPU 0: NVIDIA GeForce RTX 4090, 24 GiB\nEngines on the PATH: llama.cpp and vllm\nWrote .* with 6 models/,
   );
-  expect(desk.read("hotdesk.yaml")).toMatch(/^# hotdesk's config.*model: ~\/.cache\/llama.cpp\/cached.gguf/s);
+  const [, schema] = desk.read("hotdesk.yaml").match(/^# yaml-language-server: \$schema=(.*)/);
+  expect(JSON.parse(readFileSync(new URL(schema), "utf8")).title).toBe("hotdesk.yaml");
+  expect(desk.read("hotdesk.yaml")).toMatch(/# hotdesk's config.*model: ~\/.cache\/llama.cpp\/cached.gguf/s);
   const { models, warnings } = await desk.json("check");
   expect([Object.keys(models), warnings]).toEqual([["odd: #name", ...NAMES], []]);
   expect(Object.values(models).map(({ size_source }) => size_source)).toEqual(Array(6).fill("estimated"));

@@ -1,8 +1,9 @@
 /** Turns `groups` or a `matrix` into, for each model, the sets of others that it may start beside. */
 import type { Findings } from "../findings.js";
+import type { Mapping } from "../source.js";
 import { UnitError } from "../units.js";
 import { combinationsOf } from "./matrix.js";
-import { at, flagOf, type Mapping, mappingOf, textsOf } from "./values.js";
+import { at, flagOf, mappingOf, textsOf } from "./values.js";
 
 type Company = Map<string, string[][]>;
 

@@ -1,5 +1,7 @@
 /** llama-swap's `${name}` macros. */
-import { isMapping, mappingOf } from "./values.js";
+
+import { isMapping } from "../source.js";
+import { mappingOf } from "./values.js";
 
 const RESERVED = ["PORT", "MODEL_ID", "PID"];
 const MAX_TEXT = 2 ** 20;

@@ -3,10 +3,11 @@ import type { Filters } from "../../engines/recipe.js";
 import { hasOpenQuote, splitCommand, withoutComments } from "../command.js";
 import type { Findings } from "../findings.js";
 import type { Extras } from "../recipe.js";
+import type { Mapping } from "../source.js";
 import { substituteVariables, UnitError } from "../units.js";
 import { INERT_MODEL, TRANSLATED_MODEL } from "./keys.js";
 import { type Macros, mapTexts, unknownMacroIn } from "./macros.js";
-import { at, flagOf, type Mapping, mappingOf, textsOf } from "./values.js";
+import { at, flagOf, mappingOf, textsOf } from "./values.js";
 
 export interface Dialect {
   /** The file has keys that only llama-swap knows. */

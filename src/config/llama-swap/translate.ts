@@ -2,9 +2,11 @@
 import { PORT } from "../../engines/engine.js";
 import { isLoopback } from "../../system/ports.js";
 import type { Findings } from "../findings.js";
+import { modelSchema } from "../model-schema.js";
 import type { Extras } from "../recipe.js";
-import { fileSchema, modelSchema } from "../schema.js";
+import { fileSchema } from "../schema.js";
 import type { Source } from "../source.js";
+import { isMapping, type Mapping } from "../source.js";
 import { parseAddress } from "../units.js";
 import { companyOf } from "./company.js";
 import {
@@ -17,7 +19,7 @@ import {
 } from "./keys.js";
 import { Macros, mapTexts } from "./macros.js";
 import { type Dialect, translateModel } from "./model.js";
-import { at, flagOf, isMapping, type Mapping, mappingOf, textsOf } from "./values.js";
+import { at, flagOf, mappingOf, textsOf } from "./values.js";
 
 const FIRST_PORT = 5800;
 const LEAST_HEALTH_CHECK_S = 15;

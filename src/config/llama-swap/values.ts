@@ -1,7 +1,4 @@
-export type Mapping = Record<string, unknown>;
-
-export const isMapping = (value: unknown): value is Mapping =>
-  typeof value === "object" && value !== null && !Array.isArray(value);
+import { isMapping, type Mapping } from "../source.js";
 
 export const mappingOf = (value: unknown): Mapping => (isMapping(value) ? value : {});
 

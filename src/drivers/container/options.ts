@@ -1,25 +1,8 @@
 import type { Portion } from "../../core/claim.js";
 import type { Device } from "../../core/hardware.js";
-import type { Container } from "../../core/runtimes.js";
+import type { ContainerOptions, Mount } from "../../core/runtimes.js";
 import type { Kind } from "../../core/workload.js";
 import type { Identity } from "../../system/proc.js";
-
-export interface Mount {
-  source: string;
-  target: string;
-  readOnly: boolean;
-}
-
-/** What a user can say of a container. It is stored as it is. `null` is the default. */
-export interface ContainerOptions extends Container {
-  mounts: Mount[];
-  workdir: string | null;
-  shmMib: number | null;
-  user: string | null;
-  /** An empty one clears the image's. */
-  entrypoint: string | null;
-  network: string | null;
-}
 
 /** What its labels say: enough to put it on the ledger again with no other record. */
 export interface Tenant {

@@ -1,11 +1,11 @@
 /** Where a runtime listens, as its own command would find it. */
 import { createHash } from "node:crypto";
-import { accessSync, constants, existsSync } from "node:fs";
+import { constants, existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { RUNTIMES, type RuntimeName } from "../../core/runtimes.js";
 import { readText } from "../../system/proc.js";
-import { findProgram } from "../../system/programs.js";
+import { findProgram, mayAccess } from "../../system/programs.js";
 
 /** A URL, if one was named that is no socket on this machine. */
 export function socketOf(runtime: RuntimeName): string {
@@ -52,11 +52,4 @@ function contextHost(): string | undefined {
   return hash ? field(join("contexts", "meta", hash, "meta.json"), "Host") : undefined;
 }
 
-function isWritable(path: string): boolean {
-  try {
-    accessSync(path, constants.W_OK);
-    return true;
-  } catch {
-    return false;
-  }
-}
+const isWritable = (path: string): boolean => mayAccess(path, constants.W_OK);

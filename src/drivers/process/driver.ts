@@ -14,9 +14,9 @@ import {
 import { canSpawnDirectly, type Gated, spawnGated } from "../../system/spawn.js";
 import type { User } from "../../system/user.js";
 import { exitCodeOf, openGate, spawnWrapped, TOKEN_VARIABLE, wrapped } from "../../system/wrapper.js";
-import { asUser } from "../../users/launcher.js";
 import type { Parents } from "../cgroups/parents.js";
 import type { Command, Driver, Launch, Limits, Run, Watch } from "../driver.js";
+import { asUser } from "../launcher.js";
 import { Tree } from "../tree.js";
 import { TreeWatch } from "../watch.js";
 import { confine, homesOf } from "./confinement.js";

@@ -1,8 +1,9 @@
 /** The one way in which root starts something of another user's. */
-import type { Command } from "../drivers/driver.js";
+
+import { SYSTEM_PATH } from "../system/programs.js";
 import type { User } from "../system/user.js";
 import { carryOddNames } from "../system/wrapper.js";
-import { SYSTEM_PATH } from "./account.js";
+import type { Command } from "./driver.js";
 
 /** From util-linux. It sets the groups too, which Node's own `uid` option would drop. */
 export const SETPRIV = "setpriv";

@@ -1,8 +1,8 @@
 /** API tokens. Only their hashes are kept, here and on the disk. */
 import { createHash, randomBytes } from "node:crypto";
 import { fail } from "../core/problem.js";
-import type { Scope } from "../users/actor.js";
-import type { Queries } from "./database.js";
+import type { Queries } from "../store/database.js";
+import type { Scope } from "./actor.js";
 
 const TOKEN_PREFIX = "hd_";
 const MAX_PER_USER = 100;

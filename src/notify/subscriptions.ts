@@ -1,6 +1,7 @@
 /** The `notify` targets that users have added for their own workloads. */
-import type { Target } from "../notify/target.js";
-import type { Queries } from "./database.js";
+
+import type { Queries } from "../store/database.js";
+import type { Target } from "./target.js";
 
 export interface Subscription extends Omit<Target, "key" | "of"> {
   id: number;

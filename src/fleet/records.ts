@@ -1,7 +1,8 @@
 /** A host's own part of the fleet: the jobs that it is the origin of, and the tokens that it was offered. */
-import type { FleetJob, Terms } from "../fleet/job.js";
-import type { Queries } from "./database.js";
-import type { Outbox, OutgoingEvent } from "./outbox.js";
+
+import type { Queries } from "../store/database.js";
+import type { Outbox, OutgoingEvent } from "../store/outbox.js";
+import type { FleetJob, Terms } from "./job.js";
 
 /** How many ended fleet jobs an origin remembers. */
 const HISTORY = 10_000;

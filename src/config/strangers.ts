@@ -1,5 +1,5 @@
-import type { Config } from "../config/config.js";
-import { findAccount, findGroup } from "./account.js";
+import { findAccount, findGroup } from "../users/account.js";
+import type { Config } from "./config.js";
 
 /** A warning for each name under `users` that this machine does not know. It may be a user who is yet to come. */
 export async function strangersIn({ users, settings }: Config): Promise<string[]> {

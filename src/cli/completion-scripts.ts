@@ -1,0 +1,36 @@
+/** With no choice to offer, each falls back to files. A name is only ever quoted, and never evaluated. */
+export const SCRIPTS = {
+  bash: `_hotdesk() {
+  # COMP_WORDS is split at each : and =, which are part of IDs and flags. $2 is the piece that bash replaces.
+  local line=\${COMP_LINE:0:COMP_POINT} words choice
+  read -a words <<<"$line"
+  [[ $line == *[!\\\\][[:space:]] ]] && words+=("")
+  local last=\${words[\${#words[@]} - 1]} piece=\${2//\\\\/}
+  COMPREPLY=()
+  while IFS=$'\\t' read -r choice _; do
+    printf -v choice %q "\${choice:\${#last} - \${#piece}}"
+    COMPREPLY+=("$choice")
+  done < <(command hotdesk __complete -- "\${words[@]:1}" 2>/dev/null)
+}
+complete -o default -F _hotdesk hotdesk
+`,
+  zsh: `#compdef hotdesk
+_hotdesk() {
+  local line choices=()
+  for line in \${(f)"$(command hotdesk __complete -- "\${(@Q)words[2,CURRENT]}" 2>/dev/null)"}; do
+    line=\${\${line//\\\\/\\\\\\\\}//:/\\\\:}
+    choices+=("\${line/$'\\t'/:}")
+  done
+  if (( $#choices )); then _describe hotdesk choices; else _files; fi
+}
+if [[ $funcstack[1] == _hotdesk ]]; then _hotdesk; else compdef _hotdesk hotdesk; fi
+`,
+  fish: `function __hotdesk_choices
+  set -l words (commandline --current-process --tokenize --cut-at-cursor)
+  set -l last (commandline --current-token --cut-at-cursor | string unescape)
+  set -g __hotdesk_found (command hotdesk __complete -- $words[2..-1] "$last" 2>/dev/null)
+  set -q __hotdesk_found[1]
+end
+complete --command hotdesk --condition __hotdesk_choices --no-files --arguments '$__hotdesk_found'
+`,
+};

@@ -1,0 +1,42 @@
+/** How a command hands a job, a session or a reservation to the daemon. */
+import type { ReceiptJson } from "../api/answers.js";
+import { surroundingsOf } from "../client/client.js";
+import { isUnreachable, type Transport } from "../client/transport.js";
+import { messageOf } from "../core/problem.js";
+import { withConsent } from "./consent.js";
+import { daemon } from "./options.js";
+import { say } from "./output.js";
+import { ownsTerminal } from "./signals.js";
+import { fieldsOf, type TaskOptions } from "./task-options.js";
+
+export const envOf = (options: TaskOptions) => surroundingsOf(daemon(), options).env ?? {};
+export const ofCommand = (kind: string, command: string[], options: TaskOptions) => ({
+  kind,
+  command,
+  ...surroundingsOf(daemon(), options),
+});
+export const inForeground = ({ image }: TaskOptions) => ({
+  client_pid: process.pid,
+  within: process.env.HOTDESK_ATTEMPT,
+  ...(image !== undefined && { tty: ownsTerminal() }),
+});
+
+export function submit(to: Transport, fields: object, options: TaskOptions): Promise<ReceiptJson> {
+  return withConsent(options, (yes) =>
+    to.ask("POST", "/workloads", { ...fieldsOf(options), ...fields, yes }),
+  );
+}
+
+/** Where no daemon runs, it starts a personal one, or waits for the system's. */
+export async function submitToAny(to: Transport, fields: object, options: TaskOptions): Promise<ReceiptJson> {
+  for (let tries = 0; ; tries++) {
+    try {
+      return await submit(to, fields, options);
+    } catch (error) {
+      const isAbsent = isUnreachable(error) && messageOf(error).startsWith("No ");
+      if (!isAbsent || to.remote || (tries > 0 && !to.isShared)) throw error;
+      if (!to.isShared) await (await import("./personal-daemon.js")).startPersonalDaemon(to);
+      else if (tries === 0) say(`${messageOf(error)} Waiting for it.`);
+    }
+  }
+}

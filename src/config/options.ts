@@ -1,0 +1,61 @@
+/** What each part of the daemon is given of the config. */
+import { finiteOrNull } from "../core/numbers.js";
+import type { Settings } from "../core/state.js";
+import type { Task } from "../core/workload.js";
+import type { Recipe } from "../engines/recipe.js";
+import type { Address } from "../system/ports.js";
+
+export interface DaemonConfig {
+  hostName: string;
+  settings: Settings;
+  killAfterMs: number;
+  probeTimeoutMs: number;
+  recipes: Recipe[];
+  /** For what a submission leaves unsaid, and the most that it may ask. */
+  defaults: {
+    memoryMib: number;
+    centiCpus: number;
+    timeMs: number;
+    maxTimeMs: number;
+    idleMs: number;
+    maxMs: number;
+  };
+}
+
+export const sessionClocksOf = ({ defaults }: DaemonConfig): Task["clocks"] => ({
+  idleMs: finiteOrNull(defaults.idleMs),
+  maxMs: finiteOrNull(defaults.maxMs),
+});
+
+export interface GatewayOptions {
+  /** `off` is no keys, and leave to serve other machines without them. */
+  apiKeys: string[] | "off";
+  /** Tokens are always taken as keys. This asks for one even where there are no keys. */
+  requireToken: boolean;
+  allowedHosts: string[];
+  allowedOrigins: string[];
+  maxBodyBytes: number;
+  maxWaitingBytes: number;
+  maxWaiting: number;
+  keepAliveMs: number;
+}
+
+export interface ControlOptions {
+  address: Address | "default" | "off";
+  /** Where browsers reach it, if that is elsewhere, as behind a reverse proxy. */
+  url: string | null;
+}
+
+export interface FleetOptions {
+  /** Valkey's. It may hold a password. */
+  url: string;
+  name: string;
+  /** This host's gateway, as its peers reach it. `null` is where it listens. */
+  advertise: string | null;
+  secret: string;
+  heartbeatMs: number;
+  expiryMs: number;
+  allowRoot: boolean;
+  /** By key: a digest of each setting that ought to be alike on every host. */
+  fingerprints: Record<string, string>;
+}
