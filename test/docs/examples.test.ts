@@ -23,7 +23,7 @@ const linesToRun = (page) => linesOf(page).filter((line) => line !== "" && !ONLY
 
 /** Runs a program in a reader's project folder, whose own scripts are stand-ins. */
 async function startReader() {
-  const models = { chat: model(4, { aliases: ["NAME"] }) };
+  const models = { chat: model(4) };
   const desk = await startDesk({ cards: [24, 24], budget: { cpus: 8, memory: "64G" }, models });
   const cwd = join(desk.folder, "project");
   const save = (file, text) => writeFileSync(join(cwd, file), text, { mode: 0o755 });
