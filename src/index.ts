@@ -8,4 +8,4 @@ export type {
   WorkloadJson as Workload,
 } from "./api/answers.js";
 export { type Client, connect, type JobRequest, type Lease, type LeaseRequest } from "./client/client.js";
-export { HotdeskError } from "./client/transport.js";
+export { HotdeskError } from "./client/errors.js";

@@ -109,7 +109,8 @@ const gpu = z.object({
   held_mib: z.number().describe("Free, and kept so for a waiter."),
   foreign_mib: mib,
   foreign_estimated: z.boolean(),
-  free_mib: mib.describe("What could be granted now."),
+  free_mib: mib.describe("What could be granted now, to a model."),
+  model_room_mib: z.number().describe("What jobs, sessions and reservations have to leave to models."),
   utilization_percent: z.number().nullable(),
   holders: z.array(z.object({ id, leased_mib: z.number(), used_mib: mib })),
 });

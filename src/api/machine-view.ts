@@ -61,6 +61,7 @@ function gpuJson(state: State, ledger: Ledger, device: Device): GpuJson {
     foreign_mib: ledger.get(pool)?.foreign ?? null,
     foreign_estimated: state.foreign.get(pool)?.estimated ?? false,
     free_mib: free,
+    model_room_mib: ledger.get(pool)?.modelRoom ?? 0,
     utilization_percent: device.utilizationPercent,
     holders: [...leases].map(([holder, mib]) => ({
       ...{ id: idOf(holder), leased_mib: mib },

@@ -228,4 +228,3 @@ export const target = z.strictObject({
 export type SubmitRequest = z.input<typeof submit>;
 export type Target = z.output<typeof target>;
 export type Submitted = z.output<typeof submit>;
-export type AdoptRequest = z.input<typeof adopt>;

@@ -1,8 +1,9 @@
 /** Routes that make jobs, sessions and reservations, and change their terms. */
+
+import { checkExtension } from "../core/clocks.js";
 import { formatDuration } from "../core/format.js";
 import { fail, messageOf, ProblemError } from "../core/problem.js";
 import { nameOf, type Workload } from "../core/workload.js";
-import type { Daemon } from "../daemon/daemon.js";
 import type { Receipt, Request } from "../daemon/submissions.js";
 import { linkTo } from "../engines/jupyter.js";
 import { type Actor, isAdmin, requireOwner, requireScope } from "../users/actor.js";
@@ -164,7 +165,7 @@ export function taskRoutes(service: Service): Route[] {
       answer: answers.workload,
       async handle({ id, input: { by = null }, actor, did }) {
         const workload = await liveOne(id, actor, "extend it");
-        checkExtension(daemon, workload, by);
+        checkExtension(workload, by, daemon.config.defaults.maxTimeMs);
         await daemon.send({ type: "extend", id: workload.id, byMs: by });
         did(`extended ${nameOf(workload)}${by === null ? "" : ` by ${formatDuration(by)}`}`);
         return workloadJson(daemon, workload);
@@ -231,25 +232,4 @@ function noteFleetJob(
     `${verb} the job ${workload.name} (${workload.id})${ids.length > 1 ? ` and ${ids.length - 1} more` : ""}`,
   );
   return receipt;
-}
-
-function checkExtension(daemon: Daemon, workload: Workload, byMs: number | null): void {
-  const { kind, task, lease, stop } = workload;
-  const refuse = (cause: string, hint: string) =>
-    fail("invalid_request", `${nameOf(workload)} ${cause}.`, hint);
-  if (stop) fail("not_live", `${nameOf(workload)} is already stopping.`, "Start it again.");
-  if (kind !== "job") {
-    if (!lease) refuse("is still queued", "Its clocks start when it is granted.");
-    if (kind === "model" && byMs !== null)
-      refuse("is a model, whose idle clock can only be reset", "Leave out the duration, or change its ttl.");
-    return;
-  }
-  const { maxTimeMs } = daemon.config.defaults;
-  if (task?.timeLimitMs == null) refuse("has no time limit", "It runs until it ends.");
-  if (byMs === null) refuse("is a job", "Say by how much, such as 1h.");
-  if ((task?.timeLimitMs ?? 0) + (byMs ?? 0) > maxTimeMs)
-    refuse(
-      `would pass the longest time limit, ${formatDuration(maxTimeMs)}`,
-      "Ask for less, or raise `jobs.maxTime`.",
-    );
 }

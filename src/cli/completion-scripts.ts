@@ -1,10 +1,17 @@
 /** With no choice to offer, each falls back to files. A name is only ever quoted, and never evaluated. */
 export const SCRIPTS = {
   bash: `_hotdesk() {
-  # COMP_WORDS is split at each : and =, which are part of IDs and flags. $2 is the piece that bash replaces.
-  local line=\${COMP_LINE:0:COMP_POINT} words choice
-  read -a words <<<"$line"
-  [[ $line == *[!\\\\][[:space:]] ]] && words+=("")
+  local words=() nth choice
+  # bash splits at each : and =, which are part of IDs and flags. $2 is the piece that it replaces.
+  local rest=\${COMP_LINE:0:COMP_POINT}
+  for ((nth = 0; nth <= COMP_CWORD; nth++)); do
+    local word=\${COMP_WORDS[nth]}
+    [[ $nth == 0 || $rest == [[:space:]]* ]] && words+=("")
+    rest=\${rest#"\${rest%%[![:space:]]*}"}
+    ((nth == COMP_CWORD)) && word=$rest
+    rest=\${rest#"$word"}
+    words[\${#words[@]} - 1]+=\${word//\\\\/}
+  done
   local last=\${words[\${#words[@]} - 1]} piece=\${2//\\\\/}
   COMPREPLY=()
   while IFS=$'\\t' read -r choice _; do
@@ -23,6 +30,7 @@ _hotdesk() {
   done
   if (( $#choices )); then _describe hotdesk choices; else _files; fi
 }
+(( $+functions[compdef] )) || { autoload -U compinit; compinit -i; }
 if [[ $funcstack[1] == _hotdesk ]]; then _hotdesk; else compdef _hotdesk hotdesk; fi
 `,
   fish: `function __hotdesk_choices

@@ -1,6 +1,7 @@
 /** What may come next on a command line, from the commands' own definitions and from the daemon. */
 import type { Argument, Command, Option } from "commander";
 import type { HistoryJson, HostsJson, ModelJson, StatusJson } from "../api/answers.js";
+import { DRIVERS } from "../core/runtimes.js";
 import { daemon } from "./options.js";
 import { plain } from "./output.js";
 
@@ -39,6 +40,7 @@ const SOURCES: Record<string, (() => Promise<Choice[]>)[]> = {
   model: [models],
   needs: [models],
   host: [hosts],
+  driver: [async () => DRIVERS.map((name) => [name, ""])],
   after: [live, ended],
   id: [models, live, ended],
   "stop id": [live],

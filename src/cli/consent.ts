@@ -1,4 +1,4 @@
-import { HotdeskError } from "../client/transport.js";
+import { HotdeskError } from "../client/errors.js";
 import { formatList } from "../core/format.js";
 import type { OnConflict } from "../core/workload.js";
 import { plain } from "./output.js";

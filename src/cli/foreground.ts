@@ -2,14 +2,8 @@
 import { spawn } from "node:child_process";
 import { constants } from "node:os";
 import type { LaunchJson, WorkloadJson } from "../api/answers.js";
-import {
-  HotdeskError,
-  isUnreachable,
-  RECONNECT_MS,
-  type Transport,
-  throughRestarts,
-  workloadPath,
-} from "../client/transport.js";
+import { HotdeskError, isUnreachable } from "../client/errors.js";
+import { RECONNECT_MS, type Transport, throughRestarts, workloadPath } from "../client/transport.js";
 import { messageOf } from "../core/problem.js";
 import { isMissing } from "../drivers/container/api.js";
 import { isListening } from "../system/ports.js";

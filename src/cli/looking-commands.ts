@@ -2,7 +2,8 @@
 import { once } from "node:events";
 import { type Command, Option } from "commander";
 import type { HistoryJson, HostsJson, UsageJson, WorkloadJson } from "../api/answers.js";
-import { connect, readLog } from "../client/client.js";
+import { connect } from "../client/client.js";
+import { readLog } from "../client/read-log.js";
 import { throughRestarts, workloadPath } from "../client/transport.js";
 import { parseCount, parseLimit } from "../config/units.js";
 import { END_REASONS, KINDS } from "../core/workload.js";

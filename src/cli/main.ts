@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-import { HotdeskError } from "../client/transport.js";
+import { HotdeskError } from "../client/errors.js";
 import { problemOf } from "../core/problem.js";
 import { FAILED, OK } from "./exit-codes.js";
 import { printError } from "./output.js";

@@ -1,7 +1,7 @@
 /** `run --host`: the job is a host's own, and we only print its log, and stop it when we are told to end. */
 import { once } from "node:events";
 import type { WorkloadJson } from "../api/answers.js";
-import { readLog } from "../client/client.js";
+import { readLog } from "../client/read-log.js";
 import { type Transport, throughRestarts, workloadPath } from "../client/transport.js";
 import { messageOf } from "../core/problem.js";
 import { exitCodeFor } from "./exit-codes.js";

@@ -29,10 +29,11 @@ function gpuRow(gpu: GpuJson): string[] {
   if (total_mib === null || foreign_mib === null || free_mib === null)
     return [label, "", `${gib(leased_mib)} leased · cannot be read`];
   const taken = `${gib(leased_mib)} leased${held(held_mib, gib(held_mib))} · ${gpu.foreign_estimated ? "~" : ""}${gib(foreign_mib)} foreign`;
+  const kept = gpu.model_room_mib > 0 ? ` · ${gib(gpu.model_room_mib)} only for models` : "";
   return [
     label,
     bar(leased_mib, foreign_mib, total_mib),
-    `${taken} · ${gib(free_mib)} free of ${gib(total_mib)} GiB`,
+    `${taken} · ${gib(free_mib)} free of ${gib(total_mib)} GiB${kept}`,
   ];
 }
 

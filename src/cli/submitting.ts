@@ -1,8 +1,8 @@
 /** How a command hands a job, a session or a reservation to the daemon. */
 import type { ReceiptJson } from "../api/answers.js";
-import { surroundingsOf } from "../client/client.js";
-import { isUnreachable, type Transport } from "../client/transport.js";
-import { messageOf } from "../core/problem.js";
+import { NoDaemon } from "../client/errors.js";
+import { surroundingsOf } from "../client/surroundings.js";
+import type { Transport } from "../client/transport.js";
 import { withConsent } from "./consent.js";
 import { daemon } from "./options.js";
 import { say } from "./output.js";
@@ -33,10 +33,9 @@ export async function submitToAny(to: Transport, fields: object, options: TaskOp
     try {
       return await submit(to, fields, options);
     } catch (error) {
-      const isAbsent = isUnreachable(error) && messageOf(error).startsWith("No ");
-      if (!isAbsent || to.remote || (tries > 0 && !to.isShared)) throw error;
+      if (!(error instanceof NoDaemon) || to.remote || (tries > 0 && !to.isShared)) throw error;
       if (!to.isShared) await (await import("./personal-daemon.js")).startPersonalDaemon(to);
-      else if (tries === 0) say(`${messageOf(error)} Waiting for it.`);
+      else if (tries === 0) say(`${error.message} Waiting for it.`);
     }
   }
 }

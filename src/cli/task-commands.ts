@@ -1,6 +1,8 @@
 /** Commands that start jobs, sessions and reservations. */
+
 import { type Command, Option } from "commander";
-import type { DetailsJson, LaunchJson, ReceiptJson, WorkloadJson } from "../api/answers.js";
+import type { DetailsJson, ReceiptJson, WorkloadJson } from "../api/answers.js";
+import { variablesOf } from "../client/surroundings.js";
 import { type Transport, workloadPath } from "../client/transport.js";
 import { parseCount, parseLimit } from "../config/units.js";
 import { shellWord } from "../core/format.js";
@@ -105,14 +107,10 @@ async function linkOf(to: Transport, id: string): Promise<string | null> {
 async function reserve(options: TaskOptions): Promise<void> {
   const to = daemon();
   const receipt = await submit(to, { kind: "reservation" }, options);
-  const { env } = await to.ask<LaunchJson>("GET", workloadPath(receipt.workload.id, "/launch"));
-  const exports = Object.entries(env).flatMap(([key, value]) =>
-    value === null ? [] : `${key}=${shellWord(value)}`,
-  );
+  const env = variablesOf(await to.ask("GET", workloadPath(receipt.workload.id, "/launch")));
+  const exports = Object.entries(env).map(([key, value]) => `${key}=${shellWord(value)}`);
   if (!options.json) note(`${receipt.workload.message} To use it:\n  export ${exports.join(" ")}`);
-  printReceipt(options, receipt, {
-    env: Object.fromEntries(Object.entries(env).filter(([, value]) => value !== null)),
-  });
+  printReceipt(options, receipt, { env });
 }
 
 export function addTaskCommands(program: Command): void {
@@ -166,7 +164,11 @@ export function addTaskCommands(program: Command): void {
     ),
   )
     .requiredOption("--name <name>", "asking again under this name gives the same reservation")
-    .option("--for <duration>", "lapse after this long, unless it is extended", checked(parseLimit))
+    .option(
+      "--for <duration>",
+      "lapse after this long, unless it is extended; --idle applies too",
+      checked(parseLimit),
+    )
     .action(reserve);
 
   withSize(

@@ -1,5 +1,7 @@
 /** `status --watch`: draws it again whenever something happens, and in between for its countdowns. */
-import { type HotdeskError, isUnreachable, type Transport } from "../client/transport.js";
+
+import { type HotdeskError, isUnreachable } from "../client/errors.js";
+import type { Transport } from "../client/transport.js";
 import { sleep } from "../system/time.js";
 import { plain } from "./output.js";
 

@@ -1,7 +1,7 @@
+/// <reference lib="esnext.disposable" preserve="true" />
 import type {
   DetailsJson,
   ErrorJson,
-  LaunchJson,
   ModelJson,
   ProgressJson,
   ReceiptJson,
@@ -11,8 +11,10 @@ import type {
 } from "../api/answers.js";
 import type { SubmitRequest } from "../api/requests.js";
 import type { OnConflict } from "../core/workload.js";
-import { ownUmask } from "../system/proc.js";
-import { brokeOff, HotdeskError, Transport, throughRestarts, workloadPath } from "./transport.js";
+import { brokeOff, HotdeskError } from "./errors.js";
+import { readLog } from "./read-log.js";
+import { surroundingsOf, variablesOf } from "./surroundings.js";
+import { Transport, throughRestarts, workloadPath } from "./transport.js";
 
 type Asking<Kind> = Omit<
   Extract<SubmitRequest, { kind: Kind }>,
@@ -115,60 +117,15 @@ export function connect(whereabouts: { home?: string; url?: string; token?: stri
         ...(!daemon.remote && { pid: process.pid }),
       };
       const { id, gpus } = (await daemon.ask<ReceiptJson>("POST", "/workloads", request, signal)).workload;
-      const { env } = await daemon.ask<LaunchJson>("GET", workloadPath(id, "/launch"));
+      const env = variablesOf(await daemon.ask("GET", workloadPath(id, "/launch")));
       return {
         id,
         gpus,
-        env: Object.fromEntries(
-          Object.entries(env).flatMap(([key, value]) => (value === null ? [] : [[key, value]])),
-        ),
+        env,
         extend: (by) => daemon.ask("POST", workloadPath(id, "/extend"), { by }),
         release: () => stop(id),
         [Symbol.asyncDispose]: () => stop(id),
       };
     },
   };
-}
-
-/** A job runs where its submitter is, and as they would run it. Another machine has other folders and programs. */
-export function surroundingsOf(
-  { remote }: Transport,
-  {
-    image,
-    host,
-    env,
-    cwd,
-    umask,
-  }: {
-    image?: string | undefined;
-    host?: string | undefined;
-    env?: object | undefined;
-    cwd?: string | undefined;
-    umask?: number | undefined;
-  },
-) {
-  if (remote) return { cwd, umask, add_env: env, env: undefined };
-  const place = { cwd: cwd ?? process.cwd(), umask: umask ?? ownUmask() };
-  if (host !== undefined) return { ...place, add_env: env, env: undefined };
-  // This machine's PATH and the like would break an image.
-  return { ...place, env: { ...(image === undefined && process.env), ...env } };
-}
-
-/** A followed log goes on where it was after a restart of the daemon. */
-export async function* readLog(daemon: Transport, path: string, follow: boolean): AsyncGenerator<Uint8Array> {
-  let response = await daemon.send("GET", `${path}?follow=${follow}`);
-  let position = Number(response.headers["hotdesk-log-start"]);
-  for (;;) {
-    try {
-      for await (const chunk of response) {
-        position += chunk.length;
-        yield chunk;
-      }
-      return;
-    } catch {
-      if (!follow) throw brokeOff();
-      response = await throughRestarts(() => daemon.send("GET", `${path}?follow=true&from=${position}`));
-      position = Number(response.headers["hotdesk-log-start"]);
-    }
-  }
 }

@@ -1,35 +1,16 @@
 /** HTTP to a daemon, over its control socket or to its control address. */
+
 import { existsSync } from "node:fs";
 import { type IncomingMessage, request } from "node:http";
 import { connect } from "node:net";
 import type { ErrorJson } from "../api/answers.js";
 import { controlSocket, isSystemHome, stateFolder } from "../system/home.js";
 import { sleep } from "../system/time.js";
+import { brokeOff, HotdeskError, isUnreachable, NoDaemon } from "./errors.js";
 
 export const RECONNECT_MS = 250;
 /** What a system-wide daemon is given to come back. */
 const RESTART_MS = 3000;
-
-export class HotdeskError extends Error {
-  override readonly name = "HotdeskError";
-  /** Such as `never_fits` or `gpu_lease_conflict`; `daemon_unreachable` if there was no answer. */
-  readonly code: string;
-
-  constructor(readonly detail: ErrorJson) {
-    super(detail.message);
-    this.code = detail.code;
-  }
-}
-
-export const brokeOff = (): HotdeskError =>
-  new HotdeskError({
-    code: "daemon_unreachable",
-    message: "The daemon went away before it had answered.",
-    hint: "See whether it runs with `hotdesk status`.",
-  });
-
-export const isUnreachable = (error: unknown): boolean =>
-  error instanceof HotdeskError && error.code === "daemon_unreachable";
 
 export const workloadPath = (id: string, rest = ""): string => `/workloads/${encodeURIComponent(id)}${rest}`;
 
@@ -177,7 +158,7 @@ export class Transport {
   private unreachable(cause: string | undefined): HotdeskError {
     if (cause === "ECONNRESET" || cause === "EPIPE") return brokeOff();
     if (this.isShared)
-      return new HotdeskError({
+      return new NoDaemon({
         code: "daemon_unreachable",
         message: this.remote
           ? `No hotdesk daemon answers at ${this.remote.url.origin} (${cause}).`
@@ -195,7 +176,7 @@ export class Transport {
     }
     const hint =
       "Start one with `hotdesk serve`, or set HOTDESK_HOME to its state folder. Its logs are in logs/ there.";
-    return new HotdeskError({
+    return new NoDaemon({
       code: "daemon_unreachable",
       message: `No hotdesk daemon is running in ${this.home}.`,
       hint,

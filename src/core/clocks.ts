@@ -2,6 +2,7 @@
 import { requestStop } from "./barrier.js";
 import { formatDuration } from "./format.js";
 import { hasReached, readAgain } from "./gauges.js";
+import { fail } from "./problem.js";
 import type { State } from "./state.js";
 import type { Step } from "./step.js";
 import { type EndReason, type Holder, type IdleClock, nameOf, type Workload } from "./workload.js";
@@ -98,6 +99,27 @@ export function setWanted(step: Step, { lease: { idle } }: Holder, by: Workload 
   if (wanted) idle.wantedSinceMs = step.nowMs;
   else delete idle.wantedSinceMs;
   step.moved = true;
+}
+
+/** Refuses what `extendLease` could not do. */
+export function checkExtension(workload: Workload, byMs: number | null, maxTimeMs: number): void {
+  const { kind, task, lease, stop } = workload;
+  const refuse = (cause: string, hint: string) =>
+    fail("invalid_request", `${nameOf(workload)} ${cause}.`, hint);
+  if (stop) fail("not_live", `${nameOf(workload)} is already stopping.`, "Start it again.");
+  if (kind !== "job") {
+    if (!lease) refuse("is still queued", "Its clocks start when it is granted.");
+    if (kind === "model" && byMs !== null)
+      refuse("is a model, whose idle clock can only be reset", "Leave out the duration, or change its ttl.");
+    return;
+  }
+  if (task?.timeLimitMs == null) refuse("has no time limit", "It runs until it ends.");
+  if (byMs === null) refuse("is a job", "Say by how much, such as 1h.");
+  if ((task?.timeLimitMs ?? 0) + (byMs ?? 0) > maxTimeMs)
+    refuse(
+      `would pass the longest time limit, ${formatDuration(maxTimeMs)}`,
+      "Ask for less, or raise `jobs.maxTime`.",
+    );
 }
 
 /** With no duration, it counts as activity. With one, each limit but the lifetime moves by that much. */

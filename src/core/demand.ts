@@ -231,15 +231,19 @@ function neverFits(ledger: Ledger, waiter: Claimant, demand: Demand, devices: De
   const needs = isEstimate
     ? `is estimated to need ${describeClaim(claimFor(demand))}`
     : `needs ${describeClaim(waiter.claim)}`;
+  const hint = () => {
+    if (isEstimate) return "Lower its `context`, or state its `vram` if the estimate is too high.";
+    if (cards.length === 0 || waiter.claim.gpus === 0)
+      return "Ask for less, or raise `budget` in the config.";
+    if (isTask(waiter) && cards.some(({ uuid }) => ledger.get(uuid)?.modelRoom))
+      return "Ask for less, or lower `gpus.modelRoom` in the config.";
+    return "Ask for less. The vram is on each card; for all of one, ask for one GPU and state no vram.";
+  };
   return {
     code: "never_fits",
     message:
       `${waiter.name} ${needs}, and this machine can lease at most ` +
       `${formatList(has) || "host memory"}${onHost ? `, and has no GPU${devices.length > 0 ? " memory apart from that" : ""}` : ""}.`,
-    hint: isEstimate
-      ? "Lower its `context`, or state its `vram` if the estimate is too high."
-      : cards.length > 0 && waiter.claim.gpus !== 0
-        ? "Ask for less. The vram is on each card; for all of one, ask for one GPU and state no vram."
-        : "Ask for less, or raise `budget` in the config.",
+    hint: hint(),
   };
 }

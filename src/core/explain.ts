@@ -11,6 +11,7 @@ import { isReadable, labelOf } from "./hardware.js";
 import { type Account, freeOf, ledgerOf } from "./ledger.js";
 import { Standing } from "./order.js";
 import { planFor } from "./plan.js";
+import { AS_IT_IS, roomsOf } from "./room.js";
 import { pullOf } from "./runtimes.js";
 import { learnedSizeOf } from "./sizes.js";
 import { jobsNeeding, type State } from "./state.js";
@@ -126,7 +127,7 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
     case "waiting_for_turn": {
       const model = waiter.kind === "job" ? blockedBy.find(({ kind }) => kind === "model") : undefined;
       const sooner = model
-        ? ` (see sharing.grace), or now with \`hotdesk stop ${shellWord(model.name)}\``
+        ? ` (see sharing.${model.lease?.service?.inFlight ? "patience" : "grace"}), or now with \`hotdesk stop ${shellWord(model.name)}\``
         : "";
       return [
         `${facts} It waits for ${who}. That yields ${left ? `in ${left} as things stand` : "in its turn"}${sooner}.`,
@@ -214,14 +215,17 @@ function poolLabel(state: State, pool: PoolId): string {
 }
 
 function describePools(state: State, { task }: Workload, pools: PoolId[]): string {
-  const accounts = [...ledgerOf(state).values()].filter(
+  const ledger = ledgerOf(state);
+  const accounts = [...ledger.values()].filter(
     ({ pool, capacity }) => pools.includes(pool) && capacity < Infinity,
   );
   const describe = (account: Account) => {
     const free = Math.max(0, freeOf(account));
     const amount = account.pool === CPU ? plural(free / 100, "CPU") : formatMib(free);
-    const kept =
-      task && account.modelRoom > 0 ? `, and keeps ${formatMib(account.modelRoom)} for models` : "";
+    const beyond = task && roomsOf(ledger, [], AS_IT_IS)(account.pool)?.forTasks;
+    const kept = beyond
+      ? `, but keeps ${formatMib(account.modelRoom)} for models, which leaves ${formatMib(Math.max(0, beyond.free))}`
+      : "";
     return `${poolLabel(state, account.pool)} has ${amount} free${describeForeign(state, account)}${kept}.`;
   };
   return accounts.map(describe).join(" ");

@@ -4,8 +4,8 @@ import { amountOf } from "./claim.js";
 import { recordFailure } from "./failures.js";
 import { NOISE_MIB } from "./foreign.js";
 import { formatMib } from "./format.js";
-import { labelOf } from "./hardware.js";
-import { freeOf, leasedOf, ledgerOf } from "./ledger.js";
+import { type Device, labelOf } from "./hardware.js";
+import { freeOf, leasedOf, ledgerOf, modelRoomOn } from "./ledger.js";
 import { sum } from "./numbers.js";
 import { jobsNeeding, modelOf } from "./state.js";
 import type { Step } from "./step.js";
@@ -54,15 +54,16 @@ export function relieveGrowth(step: Step): void {
   }
 }
 
-/** A GPU cannot hold anyone to a share. Only a size that a person stated is held against a workload. */
+/** A GPU cannot hold anyone to a share. Only a size that a person stated, or the room for models, is held against a workload. */
 export function flagOverrun(step: Step, holder: Holder): void {
   const { state } = step;
   const { name, claim, task, lease } = holder;
-  if (holder.stop || lease.slumber || lease.provisional || claim.vram === null || claim.vram === "whole")
-    return;
+  if (holder.stop || lease.slumber || lease.provisional || claim.vram === null) return;
+  const isBounded = (card: Device) =>
+    !card.unified && (claim.vram !== "whole" || (task !== undefined && modelRoomOn(state, card) > 0));
   const card = state.devices.find(
-    ({ uuid, unified }) =>
-      !unified && (lease.measured.get(uuid) ?? 0) > amountOf(lease.portions, uuid) + NOISE_MIB,
+    (one) =>
+      isBounded(one) && (lease.measured.get(one.uuid) ?? 0) > amountOf(lease.portions, one.uuid) + NOISE_MIB,
   );
   if (!card) return;
   const [used, granted] = [lease.measured.get(card.uuid) ?? 0, amountOf(lease.portions, card.uuid)];
@@ -76,6 +77,8 @@ export function flagOverrun(step: Step, holder: Holder): void {
   if (state.settings.onOverrun !== "stop" || task?.start === "none") return;
   const model = modelOf(state, holder);
   if (model) recordFailure(model, `${name} ${facts}.`, step.nowMs);
-  const message = `because it ${facts}. State a larger ${task ? "--vram" : "`vram`"}`;
+  const advice =
+    claim.vram === "whole" ? "The rest is kept for models" : `State a larger ${task ? "--vram" : "`vram`"}`;
+  const message = `because it ${facts}. ${advice}`;
   requestStop(step, holder, { reason: "vram_exceeded", message });
 }

@@ -59,13 +59,16 @@ export function leasesOn(state: State, pool: PoolId): Map<Holder, number> {
   return leases;
 }
 
+export const modelRoomOn = ({ settings }: State, card: Device): number =>
+  settings.modelRoom.find(({ selector }) => selects(selector, card))?.mib ?? 0;
+
 function cardAccount(state: State, card: Device): Account {
   const use = foreignUse(state, card.uuid);
   const usableMib = (card.usedMib ?? 0) + (card.freeMib ?? 0);
   return {
     pool: card.uuid,
     capacity: Math.max(0, usableMib - state.settings.headroomMib),
-    modelRoom: state.settings.modelRoom.find(({ selector }) => selects(selector, card))?.mib ?? 0,
+    modelRoom: modelRoomOn(state, card),
     leases: leasesOn(state, card.uuid),
     foreign: use.mib,
     doubtful: use.doubtfulMib,

@@ -1,6 +1,6 @@
 import { amountOf, isCard, type PoolId, type Portion, type Share } from "./claim.js";
 import { sum } from "./numbers.js";
-import type { Room, Rooms } from "./room.js";
+import { asTasksSee, type Room, type Rooms } from "./room.js";
 
 /** One piece of a claim, and the pools that could take it. No two parts share a pool. */
 export interface Part {
@@ -36,17 +36,23 @@ const roomiestFirst = (a: Choice, b: Choice) => b.room.free - a.room.free;
 const tightestFirst = (a: Choice, b: Choice) =>
   Number(a.room.vacant) - Number(b.room.vacant) || a.room.free - b.room.free;
 
-/** Best fit, to keep whole cards free. A whole-card claim takes the largest. */
+/** Whether it takes only room that is kept for models. To a task, no card has any. */
+const isInModelRoom = ({ share }: Part, room: Room): boolean =>
+  room.forTasks !== undefined && amountFor(share, room) <= room.free - Math.max(0, room.forTasks.free);
+
+/** Best fit, to keep whole cards free, but models go to their own room first. A whole-card claim takes the largest. */
 export function place(parts: readonly Part[], rooms: Rooms): Portion[] | undefined {
   return assign(parts, rooms, (part, choices) => {
     const fitting = choices.filter(({ room }) => fits(part, room));
-    return fitting.sort(part.share === "whole" ? roomiestFirst : tightestFirst)[0];
+    if (part.share === "whole") return fitting.sort(roomiestFirst)[0];
+    return fitting.sort(tightestFirst).find(({ room }) => isInModelRoom(part, room)) ?? fitting[0];
   });
 }
 
 /** For `best_effort`: wherever there is most room, enough or not. */
 export function force(parts: readonly Part[], rooms: Rooms): Portion[] | undefined {
-  return assign(parts, rooms, (_, choices) => choices.sort(roomiestFirst)[0]);
+  const heedless = parts.map((part) => ({ ...part, isTask: false }));
+  return assign(heedless, rooms, (_, choices) => choices.sort(roomiestFirst)[0]);
 }
 
 /**
@@ -91,11 +97,6 @@ export function placeTogether(
   }
   return undefined;
 }
-
-const asTasksSee = (room: Room): Room =>
-  room.forTasks
-    ? { capacity: room.capacity, free: Math.min(room.free, room.forTasks.free), vacant: room.forTasks.vacant }
-    : room;
 
 function assign(parts: readonly Part[], rooms: Rooms, choose: Choose): Portion[] | undefined {
   const chosen: Portion[] = [];

@@ -13,6 +13,11 @@ export interface Room {
   forTasks?: Pick<Room, "free" | "vacant">;
 }
 
+export const asTasksSee = (room: Room): Room =>
+  room.forTasks
+    ? { capacity: room.capacity, free: Math.min(room.free, room.forTasks.free), vacant: room.forTasks.vacant }
+    : room;
+
 /** Room kept for a waiter. It counts on `after` going, so their room is spoken for too. */
 export interface Hold {
   waiter: Waiter;

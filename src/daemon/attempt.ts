@@ -16,7 +16,7 @@ import { storageProblem } from "./writer.js";
 /** The exit of a process that is known to be gone is only a turn of the event loop away. */
 const EXIT_WAIT_MS = 1000;
 
-export interface Workshop {
+export interface AttemptParts {
   drivers: Drivers;
   store: Store;
   users: Users;
@@ -37,7 +37,7 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
   constructor(
     readonly token: string,
     readonly log: LogFile,
-    protected readonly workshop: Workshop,
+    protected readonly parts: AttemptParts,
   ) {}
 
   get processes(): Watch | undefined {
@@ -50,50 +50,50 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
 
   /** Takes over what an earlier daemon left. With no stored handle, its command was never let go. */
   recover(): void {
-    const row = this.workshop.store.attempt(this.token);
+    const row = this.parts.store.attempt(this.token);
     this.plan = row && JSON.parse(row.plan);
-    if (row?.handle) this.run = this.workshop.drivers.find(this.token, row.handle, this.log.path);
+    if (row?.handle) this.run = this.parts.drivers.find(this.token, row.handle, this.log.path);
   }
 
   async end(killAfterMs: number): Promise<void> {
-    const { token, log, workshop } = this;
+    const { token, log, parts } = this;
     this.ending.abort();
     await this.spawning;
     const { run, plan: teardown } = this;
-    if (!run || !teardown) return workshop.loop.send({ type: "gone", token });
-    const obstacle = await tearDown(workshop, { token, run, teardown, log }, killAfterMs).catch(messageOf);
-    if (obstacle !== undefined) return workshop.loop.send({ type: "survived", token, obstacle });
+    if (!run || !teardown) return parts.loop.send({ type: "gone", token });
+    const obstacle = await tearDown(parts, { token, run, teardown, log }, killAfterMs).catch(messageOf);
+    if (obstacle !== undefined) return parts.loop.send({ type: "survived", token, obstacle });
     run.check();
     const exit = await Promise.race([run.exited, sleep(EXIT_WAIT_MS)]);
-    workshop.loop.send({ type: "gone", token, ...(typeof exit === "number" && { exitCode: exit }) });
+    parts.loop.send({ type: "gone", token, ...(typeof exit === "number" && { exitCode: exit }) });
   }
 
   dispose(): void {
     this.processes?.dispose();
-    for (const port of this.ports) this.workshop.ports.delete(port);
-    if (!this.run) this.workshop.drivers.process.forget(this.token);
+    for (const port of this.ports) this.parts.ports.delete(port);
+    if (!this.run) this.parts.drivers.process.forget(this.token);
   }
 
   protected async takePort(): Promise<number> {
-    const port = await freePort((candidate) => this.workshop.ports.has(candidate));
+    const port = await freePort((candidate) => this.parts.ports.has(candidate));
     this.keepPort(port);
     return port;
   }
 
   protected keepPort(port: number): void {
-    this.workshop.ports.add(port);
+    this.parts.ports.add(port);
     this.ports.push(port);
   }
 
   /** A failed write or a silent runtime is not the workload's failure: it goes back to the queue. */
   protected failToStart(error: unknown, message: string): void {
-    const { token, workshop } = this;
+    const { token, parts } = this;
     const isFull = /^(ENOSPC|EDQUOT|EROFS)$/.test(`${(error as NodeJS.ErrnoException).code}`);
     const problem = isFull ? storageProblem(messageOf(error)) : problemOf(error);
-    if (problem.code === "storage_failed") workshop.loop.holdOff(problem);
+    if (problem.code === "storage_failed") parts.loop.holdOff(problem);
     if (problem.code === "storage_failed" || error instanceof NotNow)
-      workshop.loop.send({ type: "exited", token, exitCode: "unstarted" });
-    else workshop.loop.send({ type: "failed", token, message });
+      parts.loop.send({ type: "exited", token, exitCode: "unstarted" });
+    else parts.loop.send({ type: "failed", token, message });
   }
 
   /** The barrier waits for `work`, so that it never misses a process that is just being started. */
@@ -106,7 +106,7 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     this.plan = plan;
     try {
       const handle = this.run?.handle ?? null;
-      this.workshop.store.saveAttempt({ token: this.token, plan: JSON.stringify(plan), handle });
+      this.parts.store.saveAttempt({ token: this.token, plan: JSON.stringify(plan), handle });
     } catch (error) {
       throw new ProblemError(storageProblem(messageOf(error)));
     }
@@ -123,7 +123,7 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
   protected async create(launch: Omit<Launch, "logFile">, plan: Plan): Promise<Run | undefined> {
     if (this.ending.signal.aborted) return undefined;
     const run = this.take(
-      await this.workshop.drivers.start(this.token, {
+      await this.parts.drivers.start(this.token, {
         ...launch,
         logFile: this.log.path,
         signal: this.ending.signal,
@@ -141,7 +141,7 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
 
   protected take(run: Run): Run {
     this.run = run;
-    for (const note of run.notes) this.workshop.loop.send({ type: "noted", token: this.token, note });
+    for (const note of run.notes) this.parts.loop.send({ type: "noted", token: this.token, note });
     return run;
   }
 

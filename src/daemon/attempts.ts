@@ -4,7 +4,7 @@ import type { State } from "../core/state.js";
 import type { Holder } from "../core/workload.js";
 import type { Recipe } from "../engines/recipe.js";
 import { NO_DETAILS } from "../store/records.js";
-import type { Workshop } from "./attempt.js";
+import type { AttemptParts } from "./attempt.js";
 import type { Door } from "./door.js";
 import { engineLimitsOf } from "./engine-limits.js";
 import { givenTo } from "./environment.js";
@@ -14,13 +14,13 @@ import { TaskAttempt } from "./task-attempt.js";
 
 export class Attempts {
   private readonly byToken = new Map<string, ModelAttempt | TaskAttempt>();
-  private readonly workshop: Workshop;
+  private readonly attemptParts: AttemptParts;
 
   constructor(
     private readonly parts: Parts,
-    loop: Workshop["loop"],
+    loop: AttemptParts["loop"],
   ) {
-    this.workshop = { ...parts, ports: new Set(), loop };
+    this.attemptParts = { ...parts, ports: new Set(), loop };
   }
 
   get all(): (ModelAttempt | TaskAttempt)[] {
@@ -74,7 +74,7 @@ export class Attempts {
   recover(holders: Holder[], recipes: ReadonlyMap<string, Recipe>): void {
     for (const holder of holders) {
       if (holder.task) this.adopt(holder);
-      else this.addModel(holder).adopt(holder, recipes.get(holder.name));
+      else this.addModel(holder).recoverAs(holder, recipes.get(holder.name));
     }
     this.parts.drivers.sweep([...this.byToken.keys()]);
   }
@@ -84,7 +84,7 @@ export class Attempts {
     this.doorOf(token)?.cut(cause, final);
     const ownMs = this.taskOf(token)?.holder.task?.killAfterMs ?? this.doorOf(token)?.recipe.killAfterMs;
     if (attempt) void attempt.end(ownMs ?? killAfterMs);
-    else this.workshop.loop.send({ type: "gone", token });
+    else this.attemptParts.loop.send({ type: "gone", token });
   }
 
   release(token: string): void {
@@ -95,7 +95,7 @@ export class Attempts {
   }
 
   private addModel({ name, lease }: Holder): ModelAttempt {
-    const attempt = new ModelAttempt(lease.token, this.parts.logs.ofModel(name), this.workshop);
+    const attempt = new ModelAttempt(lease.token, this.parts.logs.ofModel(name), this.attemptParts);
     this.byToken.set(lease.token, attempt);
     return attempt;
   }
@@ -103,7 +103,7 @@ export class Attempts {
   private addTask(holder: Holder): TaskAttempt {
     const { store, logs } = this.parts;
     const details = store.details(holder.task?.submission ?? 0) ?? NO_DETAILS;
-    const attempt = new TaskAttempt(holder, details, logs.ofTask(holder.id), this.workshop);
+    const attempt = new TaskAttempt(holder, details, logs.ofTask(holder.id), this.attemptParts);
     this.byToken.set(attempt.token, attempt);
     return attempt;
   }

@@ -12,9 +12,9 @@ import type { Recipe } from "../engines/recipe.js";
 import { recordOf, type WorkloadRecord } from "../store/records.js";
 import { didYouMean } from "../system/nearest.js";
 import { nowMs, wallOffsetMs } from "../system/time.js";
+import { Executor } from "./executor.js";
 import type { Parts } from "./parts.js";
 import type { Reception } from "./reception.js";
-import { Runtime } from "./runtime.js";
 import { type Subject, subjectOf } from "./subjects.js";
 import { Submissions } from "./submissions.js";
 import type { TaskAttempt } from "./task-attempt.js";
@@ -28,43 +28,43 @@ export class Daemon {
   configError: string | null = null;
   /** Set in a fleet: what to say of a name that means nothing here. */
   hintFor: ((name: string) => string | undefined) | undefined;
-  private readonly runtime: Runtime;
+  private readonly executor: Executor;
   private byName = new Map<string, Recipe>();
 
   constructor(
     readonly parts: Parts,
     config: DaemonConfig,
   ) {
-    this.runtime = new Runtime(parts, config);
-    this.submissions = new Submissions(parts, this.runtime);
+    this.executor = new Executor(parts, config);
+    this.submissions = new Submissions(parts, this.executor);
     this.index(config.recipes);
   }
 
   get config(): DaemonConfig {
-    return this.runtime.config;
+    return this.executor.config;
   }
 
   /** To be read only. Every change goes through the loop. */
   get state(): State {
-    return this.runtime.loop.state;
+    return this.executor.loop.state;
   }
 
   get reception(): Reception {
-    return this.runtime.reception;
+    return this.executor.reception;
   }
 
   get recipes(): Recipe[] {
-    return [...this.runtime.recipes.values()];
+    return [...this.executor.recipes.values()];
   }
 
   /** Until then it only looks: a daemon that cannot start must not have launched or stopped anything. */
   async start(): Promise<void> {
-    await this.runtime.leftovers.start();
-    this.runtime.loop.start();
+    await this.executor.leftovers.start();
+    this.executor.loop.start();
   }
 
   configure(config: DaemonConfig): void {
-    this.runtime.configure(config);
+    this.executor.configure(config);
     this.index(config.recipes);
   }
 
@@ -101,7 +101,7 @@ export class Daemon {
   }
 
   workload(id: number): Workload | undefined {
-    return this.runtime.workload(id);
+    return this.executor.workload(id);
   }
 
   /** Of several with one name, those of the `asking` user come first. */
@@ -111,21 +111,21 @@ export class Daemon {
 
   /** What a job, a session or a reservation has been granted. Nothing, if it holds no lease. */
   attemptOf({ lease }: Workload): TaskAttempt | undefined {
-    return this.runtime.attempts.taskOf(lease?.token);
+    return this.executor.attempts.taskOf(lease?.token);
   }
 
   /** Where a model's attempt serves. */
   addressOf({ lease }: Holder): URL | undefined {
-    return this.runtime.attempts.doorOf(lease.token)?.url;
+    return this.executor.attempts.doorOf(lease.token)?.url;
   }
 
   send(event: Event): Promise<void> {
-    this.runtime.loop.send(event);
+    this.executor.loop.send(event);
     return this.settled();
   }
 
   until(condition: () => boolean, signal?: AbortSignal): Promise<void> {
-    return this.runtime.loop.until(condition, signal);
+    return this.executor.loop.until(condition, signal);
   }
 
   /** Calls `observe` after every turn, until `signal` aborts. */
@@ -138,16 +138,16 @@ export class Daemon {
 
   /** Brings the state up to date with the doors. */
   settled(): Promise<void> {
-    return this.runtime.loop.until(() => true);
+    return this.executor.loop.until(() => true);
   }
 
   firstReading(): Promise<void> {
-    return this.runtime.loop.until(() => this.state.gauges.gpu.finished > 0);
+    return this.executor.loop.until(() => this.state.gauges.gpu.finished > 0);
   }
 
   /** Brings it up to date with the hardware too, unless that is slow to answer. */
   refresh(maxAgeMs = REFRESH_MS): Promise<void> {
-    const { loop } = this.runtime;
+    const { loop } = this.executor;
     const { gpu, host } = this.state.gauges;
     const hangs = gpu.started > gpu.finished && nowMs() - gpu.startedAtMs > REFRESH_MS;
     const wantedAtMs = nowMs() - maxAgeMs;
@@ -161,7 +161,7 @@ export class Daemon {
 
   async stop(workloads: Workload[], drain: boolean, message = "on request"): Promise<void> {
     const gone = this.untilGone(() => workloads);
-    this.runtime.loop.send({ type: "stop", ids: workloads.map(({ id }) => id), drain, message });
+    this.executor.loop.send({ type: "stop", ids: workloads.map(({ id }) => id), drain, message });
     await gone;
   }
 
@@ -187,11 +187,11 @@ export class Daemon {
   /** Brings the spans on the disk up to now. */
   async measure(): Promise<void> {
     await this.settled();
-    this.runtime.saveSpans();
+    this.executor.saveSpans();
   }
 
   close(): void {
-    this.runtime.close();
+    this.executor.close();
   }
 
   private index(recipes: Recipe[]): void {
@@ -217,7 +217,7 @@ export class Daemon {
     const tries = new Map(workloads().map((workload) => [workload, workload.stop?.tries ?? 0]));
     const resists = (workload: Workload) =>
       workload.state === "stuck" && (workload.stop?.tries ?? 0) > (tries.get(workload) ?? 0);
-    await this.runtime.loop.until(() =>
+    await this.executor.loop.until(() =>
       workloads().every((workload) => workload.state === "ended" || resists(workload)),
     );
     const stuck = workloads().find(resists);

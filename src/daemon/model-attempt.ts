@@ -58,13 +58,13 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   }
 
   /** Goes on with what an earlier daemon left. The core stops it if `recipe` is no longer what it runs. */
-  adopt({ name, lease }: Holder, recipe: Recipe | undefined): void {
-    const { token, workshop } = this;
+  recoverAs({ name, lease }: Holder, recipe: Recipe | undefined): void {
+    const { token, parts } = this;
     this.recover();
     this.logStart = 0;
     this.isReady = lease.service !== undefined;
     if (this.run) this.reportExit(this.run, name);
-    else workshop.loop.send({ type: "exited", token, exitCode: "unstarted" });
+    else parts.loop.send({ type: "exited", token, exitCode: "unstarted" });
     if (!this.run || !this.plan?.url || !recipe) return;
     const url = new URL(this.plan.url);
     this.keepPort(portOf(url));
@@ -79,7 +79,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   }
 
   async sleep(): Promise<void> {
-    const { token, door, workshop, ending } = this;
+    const { token, door, parts, ending } = this;
     const sleep = door?.recipe.engine?.sleep;
     try {
       if (!door || !sleep) throw new Error("its engine cannot");
@@ -89,9 +89,9 @@ export class ModelAttempt extends Attempt<ModelPlan> {
       if (!(await pollUntil(isIdle, { timeoutMs: IDLE_WAIT_MS, signal: ending.signal })))
         throw new Error("it stayed busy");
       await sleep.sleep(askerOf(door, Math.min(door.recipe.startTimeoutMs, SLEEP_TIMEOUT_MS), ending.signal));
-      workshop.loop.send({ type: "slept", token });
+      parts.loop.send({ type: "slept", token });
     } catch (error) {
-      workshop.loop.send({ type: "slept", token, failure: messageOf(error) });
+      parts.loop.send({ type: "slept", token, failure: messageOf(error) });
     }
   }
 
@@ -112,7 +112,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   }
 
   private newDoor(url: URL, recipe: Recipe): Door {
-    const door = new Door(this.token, url, recipe, this.workshop.loop, this.plan?.key);
+    const door = new Door(this.token, url, recipe, this.parts.loop, this.plan?.key);
     if (door.work) door.work.onReceipt = (receipts) => this.keepReceipts(receipts);
     return door;
   }
@@ -126,7 +126,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   }
 
   private reportExit(run: Run, name: string): void {
-    const { token, workshop } = this;
+    const { token, parts } = this;
     void run.exited.then((exitCode) => {
       const memoryKill = this.memoryKillOf(exitCode);
       if (memoryKill)
@@ -135,7 +135,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
           Number(exitCode ?? KILLED),
           memoryKill,
         );
-      if (typeof exitCode !== "number") return workshop.loop.send({ type: "exited", token, exitCode });
+      if (typeof exitCode !== "number") return parts.loop.send({ type: "exited", token, exitCode });
       const early = ` before it was ready${exitCode === 0 ? ". Its command has to stay in the foreground" : ""}`;
       this.fail(`${name} ${describeExit(exitCode)}${this.isReady ? "" : early}.`, exitCode);
     });
@@ -145,8 +145,8 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     const readiness = await awaitReady(door, run, this.log, this.ending.signal);
     if (!readiness.ready) return this.fail(`${door.recipe.spec.name} ${readiness.cause}.`);
     this.isReady = true;
-    this.workshop.metrics.noteLoad(door.recipe.spec.name, nowMs() - this.loadingSinceMs);
-    this.workshop.loop.send({ type: "ready", token: this.token, outside: readiness.outside });
+    this.parts.metrics.noteLoad(door.recipe.spec.name, nowMs() - this.loadingSinceMs);
+    this.parts.loop.send({ type: "ready", token: this.token, outside: readiness.outside });
   }
 
   private async start({ holder, recipe, given, additions }: Order): Promise<Run | undefined> {
@@ -157,10 +157,10 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     if (spec.address !== null && (await takenAddress(recipe, url)))
       throw new Error(`something else already listens on ${url.host}`);
 
-    const host = recipe.isWritten ? HOST : this.workshop.drivers.hostToBind(container);
+    const host = recipe.isWritten ? HOST : this.parts.drivers.hostToBind(container);
     const filled = (word: string) =>
       withPort(word === HOST || word === `${HOST}:${PORT}` ? word.replace(HOST, host) : word);
-    const { users } = this.workshop;
+    const { users } = this.parts;
     const inherited = container ? {} : users.inherited;
     const lock = users.isSystem ? lockFor(recipe, inherited) : undefined;
     const env = {
@@ -204,7 +204,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   private fail(cause: string, exitCode?: number, memoryKill?: MemoryKill): void {
     if (this.ending.signal.aborted) return;
     const tailOf = (bytes: number) => this.log.tail(this.logStart, bytes);
-    this.workshop.loop.send({
+    this.parts.loop.send({
       type: "failed",
       token: this.token,
       ...reportFailure(
@@ -212,7 +212,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
         tailOf,
         this.door?.recipe.engine,
         this.isReady ? "serving" : "loading",
-        this.workshop.users.isSystem,
+        this.parts.users.isSystem,
       ),
       ...(exitCode !== undefined && { exitCode }),
       ...(memoryKill && { memoryKill, outOfMemory: undefined }),

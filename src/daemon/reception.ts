@@ -8,19 +8,29 @@ import type { Door, Visitor } from "./door.js";
 import type { Visit } from "./visit.js";
 
 type Answer = Extract<Effect, { caller: number }>;
-type Wish = Omit<Extract<Event, { type: "called" }>, "type" | "caller">;
+type Call = Omit<Extract<Event, { type: "called" }>, "type" | "caller">;
 type Caller = (answer: Answer) => void;
 
 const HUNG_UP: Problem = { code: "cancelled", message: "The caller hung up.", hint: "Try again." };
 
 export class Reception {
   /** By model name: the door of its latest attempt that came to be ready. */
-  readonly doors = new Map<string, Door>();
+  private readonly doors = new Map<string, Door>();
   queueTimeoutMs = Infinity;
   private readonly callers = new Map<number, Caller>();
   private nextCaller = 1;
 
   constructor(private readonly send: (event: Event) => void) {}
+
+  noteDoor(door: Door, isOpen: boolean): void {
+    door.isOpen = isOpen;
+    this.doors.set(door.recipe.spec.name, door);
+  }
+
+  forgetDoor(door: Door): void {
+    const { name } = door.recipe.spec;
+    if (this.doors.get(name) === door) this.doors.delete(name);
+  }
 
   openDoor(model: string): Door | undefined {
     const door = this.doors.get(model);
@@ -71,9 +81,9 @@ export class Reception {
     });
   }
 
-  load(wish: Wish, signal: AbortSignal): Promise<Holder> {
+  load(call: Call, signal: AbortSignal): Promise<Holder> {
     return new Promise((resolve, reject) => {
-      const hangUp = this.call(wish, (answer) => {
+      const hangUp = this.call(call, (answer) => {
         if (answer.type === "admit") resolve(answer.holder);
         else if (answer.type === "refuse") reject(new ProblemError(answer.problem));
       });
@@ -106,11 +116,11 @@ export class Reception {
     return this.nextCaller++;
   }
 
-  private call(wish: Wish, caller: Caller): () => void {
+  private call(call: Call, caller: Caller): () => void {
     const id = this.register(caller);
-    this.send({ type: "called", caller: id, ...wish });
+    this.send({ type: "called", caller: id, ...call });
     return () => {
-      if (this.callers.delete(id)) this.send({ type: "hung_up", caller: id, model: wish.model });
+      if (this.callers.delete(id)) this.send({ type: "hung_up", caller: id, model: call.model });
     };
   }
 

@@ -9,9 +9,9 @@ import type { Workload } from "../core/workload.js";
 import type { Details } from "../store/records.js";
 import type { Identity } from "../system/proc.js";
 import { checkCommand } from "./command-check.js";
+import type { Executor } from "./executor.js";
 import type { Parts } from "./parts.js";
 import { missingPart } from "./prepare.js";
-import type { Runtime } from "./runtime.js";
 
 export type Request = Omit<Submission, "failedAfter" | "details"> & { details: Details };
 
@@ -29,7 +29,7 @@ export class Submissions {
 
   constructor(
     private readonly parts: Parts,
-    private readonly runtime: Runtime,
+    private readonly executor: Executor,
   ) {}
 
   /** Resolves once it is on the disk. */
@@ -49,7 +49,7 @@ export class Submissions {
       return {
         ids: earlier.ids,
         within: false,
-        first: liveWorkload(this.runtime.loop.state, earlier.ids[0] ?? 0),
+        first: liveWorkload(this.executor.loop.state, earlier.ids[0] ?? 0),
       };
     const receipt = this.send(request).finally(() => this.pending.delete(key));
     this.pending.set(key, receipt);
@@ -58,7 +58,7 @@ export class Submissions {
 
   /** The workload that a process is on the ledger under already, if it is. */
   holderOfProcess(pid: number): Workload | undefined {
-    const { sensors, loop } = this.runtime;
+    const { sensors, loop } = this.executor;
     return holderOf(loop.state, sensors.tokensByPid().get(pid) ?? "");
   }
 
@@ -67,7 +67,7 @@ export class Submissions {
     const watch = this.parts.drivers.process.watch("", root);
     const [pids, usage] = [watch.pids(), watch.usage()];
     watch.dispose();
-    const cards = managedDevices(this.runtime.loop.state)
+    const cards = managedDevices(this.executor.loop.state)
       .map(({ uuid, processes }) => ({
         uuid,
         mib: sum(processes ?? [], ({ pid, usedMib }) => (pids.includes(pid) ? (usedMib ?? 0) : 0)),
@@ -83,14 +83,15 @@ export class Submissions {
   }
 
   private async send(request: Request): Promise<Receipt> {
-    const { loop, reception, clients } = this.runtime;
+    const { loop, reception, clients } = this.executor;
     const { claim, task, details } = request;
     this.checkNeeds(request);
     await checkCommand(
       request,
       await this.parts.users.toRunAs({ owner: request.owner ?? "", uid: details.uid }),
     );
-    for (const { driver } of containersOf(loop.state, request)) await this.runtime.containers.require(driver);
+    for (const { driver } of containersOf(loop.state, request))
+      await this.executor.containers.require(driver);
     const { gpu, host } = loop.state.gauges;
     const isKnown = () =>
       host.finished > 0 && (gpu.finished > 0 || (claim.gpus === 0 && task.needs.length === 0));
@@ -106,7 +107,7 @@ export class Submissions {
 
   /** Nothing, while that job has not ended. */
   hasCompleted(id: number): boolean | undefined {
-    const workload = this.runtime.workload(id);
+    const workload = this.executor.workload(id);
     const found = workload
       ? { kind: workload.kind, reason: workload.end?.reason }
       : this.parts.store.workload(id);
@@ -121,7 +122,7 @@ export class Submissions {
 
   private checkNeeds({ task }: Request): void {
     for (const name of task.needs) {
-      const recipe = this.runtime.recipes.get(name);
+      const recipe = this.executor.recipes.get(name);
       const problem = recipe && this.parts.users.asService(() => missingPart(recipe));
       if (problem) throw new ProblemError(problem);
     }

@@ -1,27 +1,20 @@
 /** A job, a session or a reservation while it holds its lease. */
 import { statSync } from "node:fs";
 import type { Signs } from "../core/hardware.js";
-import { clamp } from "../core/numbers.js";
 import { fail, messageOf } from "../core/problem.js";
 import type { Holder } from "../core/workload.js";
-import { INPUT_GRAIN_MS, type Watch } from "../drivers/driver.js";
-import {
-  jupyterCommand,
-  jupyterElsewhere,
-  type Notebook,
-  newNotebook,
-  readKernels,
-} from "../engines/jupyter.js";
+import type { Watch } from "../drivers/driver.js";
+import { jupyterCommand, jupyterElsewhere, type Notebook, newNotebook } from "../engines/jupyter.js";
 import type { Variables } from "../hardware/vendor.js";
 import type { LogFile } from "../store/log-file.js";
 import type { Details } from "../store/records.js";
 import { portOf } from "../system/ports.js";
 import { uidOf } from "../system/proc.js";
-import { nowMs } from "../system/time.js";
 import { TOKEN_VARIABLE, withChanges } from "../system/wrapper.js";
 import type { Account } from "../users/account.js";
-import { Attempt, type Workshop } from "./attempt.js";
+import { Attempt, type AttemptParts } from "./attempt.js";
 import { containerFor, type Given, limitsOf } from "./environment.js";
+import { SignReader } from "./signs.js";
 import type { Teardown } from "./teardown.js";
 
 export interface TaskPlan extends Teardown {
@@ -43,17 +36,16 @@ export class TaskAttempt extends Attempt<TaskPlan> {
   planned: Promise<TaskPlan | undefined> = Promise.resolve(undefined);
   private watch: Watch | undefined;
   private attaching: { pid: number; done: Promise<void> } | undefined;
-  private input = { stampMs: 0, untilMs: -Infinity };
-  private latestCell = "";
+  private readonly signs = new SignReader();
   private isFollowed = false;
 
   constructor(
     readonly holder: Holder,
     private readonly details: Details,
     log: LogFile,
-    workshop: Workshop,
+    parts: AttemptParts,
   ) {
-    super(holder.lease.token, log, workshop);
+    super(holder.lease.token, log, parts);
   }
 
   override get processes(): Watch | undefined {
@@ -80,9 +72,9 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     super.recover();
     this.planned = Promise.resolve(this.plan);
     if (this.plan && this.holder.task?.start === "none")
-      this.watch = this.workshop.drivers.process.watch(this.token, this.details.process, this.details.uid);
+      this.watch = this.parts.drivers.process.watch(this.token, this.details.process, this.details.uid);
     if (this.processes) this.follow(this.processes);
-    else this.workshop.loop.send({ type: "exited", token: this.token, exitCode: "unstarted" });
+    else this.parts.loop.send({ type: "exited", token: this.token, exitCode: "unstarted" });
   }
 
   get notebook(): Notebook | null {
@@ -91,13 +83,13 @@ export class TaskAttempt extends Attempt<TaskPlan> {
 
   /** The container that a client is to take the streams of. */
   get container(): { socket: string; id: string } | undefined {
-    const driver = this.details.container && this.workshop.drivers.containers[this.details.container.driver];
+    const driver = this.details.container && this.parts.drivers.containers[this.details.container.driver];
     return driver && this.run && { socket: driver.connection.api.socket, id: JSON.parse(this.run.handle).id };
   }
 
   /** Takes the client's wrapper, or starts its container. Asked again, as after a lost answer, it says the same. */
   async attach(pid: number): Promise<void> {
-    const { details, holder, token, workshop } = this;
+    const { details, holder, token, parts } = this;
     const plan = await this.planned;
     const isOwn = details.container
       ? pid === details.process?.pid
@@ -107,8 +99,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     const take = async () => {
       const limits = limitsOf(holder, details.stated);
       const run =
-        this.run ??
-        this.take(await workshop.drivers.process.attach(token, pid, limits, await this.findUser()));
+        this.run ?? this.take(await parts.drivers.process.attach(token, pid, limits, await this.findUser()));
       if (this.isFollowed) return;
       try {
         this.save(plan);
@@ -124,24 +115,8 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     if (this.ending.signal.aborted) fail("not_live", "That attempt is over.", "Wait for the next.");
   }
 
-  async readSigns(): Promise<Signs> {
-    const cpuMs = this.processes?.usage()?.cpuMs ?? null;
-    const notebook = this.plan?.notebook;
-    if (!notebook) return { cpuMs, workAtMs: this.run ? this.lastInputMs() : null, unknown: false };
-    const kernels = await readKernels(notebook);
-    const worked = kernels && (kernels.busy || kernels.latest > this.latestCell);
-    if (worked) this.latestCell = kernels.latest;
-    return { cpuMs, workAtMs: worked ? nowMs() : null, unknown: !kernels };
-  }
-
-  /** Input may have gone on to the end of the stamp's grain, and is given the benefit of the doubt. */
-  private lastInputMs(): number {
-    const stampMs = this.run?.inputAtMs() ?? this.input.stampMs;
-    if (stampMs !== this.input.stampMs) {
-      const grainEndMs = (Math.floor(stampMs / INPUT_GRAIN_MS) + 1) * INPUT_GRAIN_MS;
-      this.input = { stampMs, untilMs: nowMs() + clamp(grainEndMs - Date.now(), 0, INPUT_GRAIN_MS) };
-    }
-    return Math.min(nowMs(), this.input.untilMs);
+  readSigns(): Promise<Signs> {
+    return this.signs.read(this.processes, this.run !== undefined, this.notebook);
   }
 
   private async start({ variables, cards }: Given, present: number[]): Promise<TaskPlan> {
@@ -177,18 +152,18 @@ export class TaskAttempt extends Attempt<TaskPlan> {
       if (run) this.follow(run);
     } else if (container) await this.create(launch, plan);
     else {
-      if (user) this.workshop.drivers.process.makeExitFile(this.token, user);
+      if (user) this.parts.drivers.process.makeExitFile(this.token, user);
       this.save(plan);
     }
     if (start === "none") {
-      this.watch = this.workshop.drivers.process.watch(this.token, client, details.uid);
+      this.watch = this.parts.drivers.process.watch(this.token, client, details.uid);
       this.follow(this.watch);
     }
     return plan;
   }
 
   private findUser(): Promise<Account | undefined> {
-    return this.workshop.users.toRunAs({ owner: this.holder.owner ?? "", uid: this.details.uid });
+    return this.parts.users.toRunAs({ owner: this.holder.owner ?? "", uid: this.details.uid });
   }
 
   private async makePlan(
@@ -210,7 +185,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     const command = !notebook
       ? { argv, env: {} }
       : container || user
-        ? jupyterElsewhere(notebook, this.workshop.drivers.hostToBind(container), argv)
+        ? jupyterElsewhere(notebook, this.parts.drivers.hostToBind(container), argv)
         : jupyterCommand(notebook, own.PATH, argv);
     return {
       ...PLAIN_PLAN,
@@ -227,11 +202,11 @@ export class TaskAttempt extends Attempt<TaskPlan> {
   }
 
   private follow(processes: Watch): void {
-    const { token, workshop } = this;
+    const { token, parts } = this;
     this.isFollowed = true;
-    workshop.loop.send({ type: "started", token });
+    parts.loop.send({ type: "started", token });
     void processes.exited.then((exitCode) =>
-      workshop.loop.send({ type: "exited", token, exitCode, memoryKill: this.memoryKillOf(exitCode) }),
+      parts.loop.send({ type: "exited", token, exitCode, memoryKill: this.memoryKillOf(exitCode) }),
     );
   }
 }

@@ -1,4 +1,4 @@
-/** The barrier's hands: stop command or SIGTERM, SIGKILL, confirm. It can be run again at any time. */
+/** The barrier's steps in the world: stop command or SIGTERM, SIGKILL, confirm. It can be run again at any time. */
 
 import type { Exit } from "../core/events.js";
 import { type Command, type Driver, NO_LIMITS, type Run } from "../drivers/driver.js";
@@ -21,30 +21,30 @@ export interface Teardown {
   address: string | null;
 }
 
-export interface Target {
+export interface Launched {
   token: string;
   run: Run;
   teardown: Teardown;
   log: LogFile;
 }
 
-interface Hands {
+interface TeardownParts {
   drivers: Driver;
   users: Users;
 }
 
 /** Resolves to nothing once the attempt is gone, or else to what is left of it. */
 export async function tearDown(
-  hands: Hands,
-  target: Target,
+  parts: TeardownParts,
+  launched: Launched,
   killAfterMs: number,
 ): Promise<string | undefined> {
-  const { run, teardown } = target;
+  const { run, teardown } = launched;
   const answers = async () => teardown.address !== null && (await isListening(new URL(teardown.address)));
   const isGone = async () => run.remains() === undefined && !(await answers());
   const killAtMs = nowMs() + killAfterMs;
 
-  if (!(await runStopCommand(hands, target, killAfterMs))) run.terminate(teardown.signals);
+  if (!(await runStopCommand(parts, launched, killAfterMs))) run.terminate(teardown.signals);
   if (await pollUntil(isGone, { timeoutMs: killAtMs - nowMs() })) return undefined;
   const obstacle = (await killAll(run)) ? undefined : run.remains();
   if (obstacle !== undefined) return obstacle;
@@ -62,8 +62,8 @@ function killAll(run: Run): Promise<boolean> {
 
 /** Whether there is a stop command, and it succeeded. */
 async function runStopCommand(
-  { drivers, users }: Hands,
-  { token, run, teardown: { stop }, log }: Target,
+  { drivers, users }: TeardownParts,
+  { token, run, teardown: { stop }, log }: Launched,
   timeoutMs: number,
 ): Promise<boolean> {
   if (!stop) return false;

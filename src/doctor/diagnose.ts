@@ -1,7 +1,7 @@
 /** `hotdesk doctor`: each check looks at one area, and changes nothing that runs. */
 import { messageOf } from "../core/problem.js";
 import { checkCgroups, checkContainers } from "./drivers.js";
-import { type AREAS, error, type Finding, type Patient, warning } from "./finding.js";
+import { type AREAS, error, type Finding, type Machine, warning } from "./finding.js";
 import { checkBudget, checkGpus } from "./hardware.js";
 import { checkLeftovers } from "./leftovers.js";
 import { checkConfig, checkModels, checkPorts } from "./models.js";
@@ -9,7 +9,7 @@ import { checkDisk, checkPermissions } from "./storage.js";
 
 type Area = (typeof AREAS)[number];
 
-const CHECKS: Record<Area, (patient: Patient) => Finding[] | Promise<Finding[]>> = {
+const CHECKS: Record<Area, (machine: Machine) => Finding[] | Promise<Finding[]>> = {
   config: checkConfig,
   gpus: checkGpus,
   budget: checkBudget,
@@ -31,12 +31,12 @@ export interface Diagnosis {
 }
 
 /** The runtimes have to have been asked how they are. */
-export async function diagnose(patient: Patient): Promise<Diagnosis> {
+export async function diagnose(machine: Machine): Promise<Diagnosis> {
   const byArea = Object.entries(CHECKS).map(async ([area, check]) => {
-    const findings = await (async () => check(patient))().catch((cause) => [
+    const findings = await (async () => check(machine))().catch((cause) => [
       error(`This could not be checked: ${messageOf(cause)}.`, "Mend that, and run `hotdesk doctor` again."),
     ]);
     return findings.map((finding) => ({ area: area as Area, ...finding }));
   });
-  return { daemon: patient.daemon !== null, findings: (await Promise.all(byArea)).flat() };
+  return { daemon: machine.daemon !== null, findings: (await Promise.all(byArea)).flat() };
 }

@@ -8,9 +8,9 @@ import { NO_SWAP_ACCOUNT } from "../drivers/process/confinement.js";
 import { cdiSpecs } from "../hardware/cdi.js";
 import { findProgram } from "../system/programs.js";
 import { hasSwap } from "../system/swap.js";
-import { error, type Finding, lacking, ok, type Patient, warning } from "./finding.js";
+import { error, type Finding, lacking, type Machine, ok, warning } from "./finding.js";
 
-export function checkCgroups({ drivers: { parents } }: Patient): Finding[] {
+export function checkCgroups({ drivers: { parents } }: Machine): Finding[] {
   const { tree, memory, cpu } = parents.lacks;
   const where = (use: "tree" | "memory" | "cpu") => parents.cgroupOf(use, "jobs", "");
   const version = (use: "memory" | "cpu") => `cgroups ${where(use)?.isUnified ? "v2" : "v1"}`;
@@ -37,12 +37,12 @@ export function checkCgroups({ drivers: { parents } }: Patient): Finding[] {
   ];
 }
 
-export function checkContainers(patient: Patient): Finding[] {
-  const all = Object.values(patient.drivers.containers);
-  return [...all.flatMap((driver) => checkRuntime(patient, driver)), ...checkQuotas(patient, all)];
+export function checkContainers(machine: Machine): Finding[] {
+  const all = Object.values(machine.drivers.containers);
+  return [...all.flatMap((driver) => checkRuntime(machine, driver)), ...checkQuotas(machine, all)];
 }
 
-function checkQuotas({ drivers, state }: Patient, all: ContainerDriver[]): Finding[] {
+function checkQuotas({ drivers, state }: Machine, all: ContainerDriver[]): Finding[] {
   const { capacity } = cpuBudgetOf(state);
   const findings: Finding[] = [];
   const quotas = new Map<string, string[]>(
@@ -66,9 +66,9 @@ function checkQuotas({ drivers, state }: Patient, all: ContainerDriver[]): Findi
   return findings;
 }
 
-function checkRuntime(patient: Patient, { name, connection }: ContainerDriver): Finding[] {
+function checkRuntime(machine: Machine, { name, connection }: ContainerDriver): Finding[] {
   const { fault, facts } = connection;
-  const isUsed = patient.state.runtimes.has(name);
+  const isUsed = machine.state.runtimes.has(name);
   if (fault || !facts) {
     if (!isUsed && connection.isUninstalled) return [ok(`${name} is not installed.`)];
     return [
@@ -87,11 +87,11 @@ function checkRuntime(patient: Patient, { name, connection }: ContainerDriver): 
       hasSwap() &&
       lacking("A container can swap past its --memory", lackOf(name, facts, "swap")),
     !cpu && lacking("--cpus and the CPU budget are only counted", lackOf(name, facts, "cpu")),
-    checkToolkit(patient, name, facts),
+    checkToolkit(machine, name, facts),
   ].flatMap((finding) => finding || []);
 }
 
-function checkToolkit({ state }: Patient, name: string, { isLocal, isPodman }: Facts): Finding | undefined {
+function checkToolkit({ state }: Machine, name: string, { isLocal, isPodman }: Facts): Finding | undefined {
   if (!isLocal || !managedDevices(state).some(({ vendor }) => vendor === "nvidia")) return undefined;
   const hasCdi = cdiSpecs().includes("nvidia.com/gpu");
   if (hasCdi || (!isPodman && findProgram("nvidia-container-runtime-hook"))) return undefined;

@@ -33,7 +33,7 @@ export const lacking = (consequence: string, { cause, fix }: Lack): Finding =>
   warning(`${consequence}: ${cause}.`, fix);
 
 /** The machine as a running daemon sees it, or as one would that was started here. */
-export interface Patient {
+export interface Machine {
   home: string;
   file: string | undefined;
   config: Config;

@@ -7,10 +7,10 @@ import { ledgerOf } from "../core/ledger.js";
 import { straySelectors } from "../core/selectors.js";
 import { type Budget, managedDevices } from "../core/state.js";
 import { unreadVendors } from "../hardware/gpus.js";
-import { error, type Finding, ok, type Patient, warning } from "./finding.js";
+import { error, type Finding, type Machine, ok, warning } from "./finding.js";
 
-export function checkGpus(patient: Patient): Finding[] {
-  const { state } = patient;
+export function checkGpus(machine: Machine): Finding[] {
+  const { state } = machine;
   const findings = [
     ...state.faults.map(({ message, lasting }) =>
       error(
@@ -26,13 +26,13 @@ export function checkGpus(patient: Patient): Finding[] {
         `To use that card, put ${tool} on the daemon's PATH.`,
       ),
     ),
-    ...managedDevices(state).flatMap((device) => checkCard(patient, device)),
+    ...managedDevices(state).flatMap((device) => checkCard(machine, device)),
     ...straySelectors(state).map((message) => warning(message, "Correct it, or take it out.")),
   ];
   return findings.length > 0 ? findings : [ok("There is no GPU to hand out, so models claim host memory.")];
 }
 
-function checkCard({ state, daemon, attempts }: Patient, device: Device): Finding[] {
+function checkCard({ state, daemon, attempts }: Machine, device: Device): Finding[] {
   const label = `${labelOf(device)} (${device.name})`;
   const account = ledgerOf(state).get(device.uuid);
   if (device.unified) return [ok(`${label} shares the host's memory.`)];
@@ -68,7 +68,7 @@ function checkCard({ state, daemon, attempts }: Patient, device: Device): Findin
   return findings;
 }
 
-export function checkBudget({ state }: Patient): Finding[] {
+export function checkBudget({ state }: Machine): Finding[] {
   const { host, settings } = state;
   const cpus = (centiCpus: number) => plural(centiCpus / 100, "CPU");
   const foreignMib = ledgerOf(state).get(MEMORY)?.foreign ?? 0;

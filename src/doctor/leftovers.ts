@@ -2,7 +2,7 @@ import { formatList, plural } from "../core/format.js";
 import { nameOf } from "../core/workload.js";
 import { containerNameOf } from "../drivers/container/labels.js";
 import { cgroupNameOf } from "../drivers/drivers.js";
-import { type Finding, ok, type Patient, warning } from "./finding.js";
+import { type Finding, type Machine, ok, warning } from "./finding.js";
 
 export async function checkLeftovers({
   home,
@@ -10,7 +10,7 @@ export async function checkLeftovers({
   drivers,
   daemon,
   attempts,
-}: Patient): Promise<Finding[]> {
+}: Machine): Promise<Finding[]> {
   const stuck = [...state.holders]
     .filter((holder) => holder.state === "stuck")
     .map((holder) =>

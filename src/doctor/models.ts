@@ -7,9 +7,9 @@ import type { Recipe } from "../engines/recipe.js";
 import { weigh } from "../engines/sizes/weights.js";
 import { formatAddress, listenError } from "../system/ports.js";
 import { findProgram } from "../system/programs.js";
-import { error, type Finding, ok, type Patient, warning } from "./finding.js";
+import { error, type Finding, type Machine, ok, warning } from "./finding.js";
 
-export async function checkConfig({ file, config, configError, daemon }: Patient): Promise<Finding[]> {
+export async function checkConfig({ file, config, configError, daemon }: Machine): Promise<Finding[]> {
   const fix = `Correct ${file ?? "the config"}.`;
   const hooks = config.notify.flatMap(({ name, to }) =>
     "argv" in to && !findProgram(to.argv[0] ?? "", undefined, to.cwd)
@@ -30,10 +30,10 @@ export async function checkConfig({ file, config, configError, daemon }: Patient
   ];
 }
 
-export const checkModels = (patient: Patient): Promise<Finding[]> =>
-  Promise.all(patient.config.recipes.map((recipe) => checkModel(patient, recipe)));
+export const checkModels = (machine: Machine): Promise<Finding[]> =>
+  Promise.all(machine.config.recipes.map((recipe) => checkModel(machine, recipe)));
 
-async function checkModel({ state, drivers, look }: Patient, recipe: Recipe): Promise<Finding> {
+async function checkModel({ state, drivers, look }: Machine, recipe: Recipe): Promise<Finding> {
   const { spec, container, argv, env, cwd } = recipe;
   const connection = container && drivers.containers[container.driver].connection;
   const problem = look(() => missingPart(recipe)) ?? prospectOf(state, spec.name).problem;
@@ -53,7 +53,7 @@ async function checkModel({ state, drivers, look }: Patient, recipe: Recipe): Pr
       );
 }
 
-export async function checkPorts({ config, state, daemon, look }: Patient): Promise<Finding[]> {
+export async function checkPorts({ config, state, daemon, look }: Machine): Promise<Finding[]> {
   const gateway = daemon
     ? [
         ok(

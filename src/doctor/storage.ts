@@ -6,7 +6,7 @@ import { statOf } from "../engines/sizes/files.js";
 import { listFolder } from "../system/proc.js";
 import { mayAccess } from "../system/programs.js";
 import { ownUser } from "../system/user.js";
-import { error, type Finding, ok, type Patient, warning } from "./finding.js";
+import { error, type Finding, type Machine, ok, warning } from "./finding.js";
 
 const LOW_MIB = { state: 1024, images: 10 * 1024 };
 
@@ -25,7 +25,7 @@ function mayRead(path: string): boolean {
   }
 }
 
-export function checkPermissions({ home, file, config, state, service, look }: Patient): Finding[] {
+export function checkPermissions({ home, file, config, state, service, look }: Machine): Finding[] {
   const { name } = ownUser();
   const own = [nearest(home), join(home, "hotdesk.db"), join(home, "logs"), join(home, "attempts")].filter(
     existsSync,
@@ -89,7 +89,7 @@ function freeMibAt(path: string): number | undefined {
   }
 }
 
-export function checkDisk({ home, state, drivers }: Patient): Finding[] {
+export function checkDisk({ home, state, drivers }: Machine): Finding[] {
   const places = [
     {
       what: "the state folder",

@@ -16,7 +16,7 @@ export function namesIn(folder: string): string[] {
   }
 }
 
-export const hubCache = (env: Env): string =>
+const hubCache = (env: Env): string =>
   env.HF_HUB_CACHE || join(env.HF_HOME || join(cacheIn(env), "huggingface"), "hub");
 
 /** The folder of a repository, such as `org/name`, if it has been downloaded. */

@@ -1,4 +1,10 @@
+import { setImmediate } from "node:timers/promises";
+
 export type Span = [start: number, end: number];
+
+/** About what a socket takes in one write. After a second, the refusal of an engine that has hung up is lost. */
+const MAX_JOINED_BYTES = 4 * 2 ** 20;
+const PIECES_A_TURN = 16;
 
 /** A request's bytes, in the pieces that they came in. To join a large one would take as long as to pass it on. */
 export class Body {
@@ -7,7 +13,7 @@ export class Body {
   private nth = 0;
   private start = 0;
 
-  constructor(readonly pieces: readonly Buffer[] = []) {
+  constructor(private readonly pieces: readonly Buffer[] = []) {
     this.length = pieces.reduce((length, piece) => length + piece.length, 0);
   }
 
@@ -44,6 +50,18 @@ export class Body {
   /** With `text` in place of `span`. */
   spliced([start, end]: Span, text: string): Body {
     return new Body([...this.between(0, start), Buffer.from(text), ...this.between(end, this.length)]);
+  }
+
+  toSend(): Buffer | AsyncIterable<Buffer> {
+    return this.length <= MAX_JOINED_BYTES ? this.slice() : this.inTurns();
+  }
+
+  /** An engine that reads as fast as we write would otherwise keep every other request waiting. */
+  private async *inTurns(): AsyncGenerator<Buffer> {
+    for (const [nth, piece] of this.pieces.entries()) {
+      if (nth > 0 && nth % PIECES_A_TURN === 0) await setImmediate();
+      yield piece;
+    }
   }
 
   private between(start: number, end: number): Buffer[] {

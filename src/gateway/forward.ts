@@ -1,7 +1,6 @@
 /** Sends one request to a ready engine or another host, once, and passes its answer on as it comes. */
 import type { IncomingHttpHeaders } from "node:http";
 import type { Readable } from "node:stream";
-import { setImmediate } from "node:timers/promises";
 import type { Dispatcher } from "undici";
 import type { Problem } from "../core/problem.js";
 import { pathAt } from "../daemon/asking.js";
@@ -15,7 +14,6 @@ import { type Counts, TokenCount } from "./token-count.js";
 /** How much is held of an event that has not ended yet, or of an answer that is only quoted. */
 const MAX_HELD_BYTES = 2 ** 20;
 const QUOTED_BYTES = 2000;
-const PIECES_A_TURN = 16;
 
 export interface Delivery {
   /** At the engine, with the query. */
@@ -37,24 +35,17 @@ export function forward(
   onTokens?: (counts: Counts) => void,
 ): void {
   const { path, headers, body } = delivery;
-  const isWhole = body.pieces.length <= 1;
+  const sent = body.toSend();
+  const isWhole = sent instanceof Buffer;
   const options = {
     path: pathAt(visit.door.url, path),
     method: reply.request.method ?? "GET",
     headers: visit.door.withKey(isWhole ? headers : [...headers, "content-length", `${body.length}`]),
     // undici takes any iterable, though its types do not say so.
-    body: isWhole ? (body.pieces[0] ?? null) : (inTurns(body) as unknown as Readable),
+    body: body.length > 0 ? (sent as Buffer | Readable) : null,
     idempotent: false,
   };
   visit.door.pool.dispatch(options, new Forwarding(visit, reply, delivery, onUnsent, onTokens));
-}
-
-/** An engine that reads as fast as we write would otherwise keep every other request waiting. */
-async function* inTurns({ pieces }: Body): AsyncGenerator<Buffer> {
-  for (const [nth, piece] of pieces.entries()) {
-    if (nth > 0 && nth % PIECES_A_TURN === 0) await setImmediate();
-    yield piece;
-  }
 }
 
 class Forwarding implements Dispatcher.DispatchHandler {

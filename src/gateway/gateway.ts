@@ -1,16 +1,14 @@
 /** Routes a request to the model that it names. */
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { GatewayOptions } from "../config/options.js";
-import { shellWord } from "../core/format.js";
 import { fail, problemOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
-import type { Visit } from "../daemon/visit.js";
 import { nowMs } from "../system/time.js";
 import { Allowance } from "./allowance.js";
 import { Body } from "./body.js";
 import { isCalled, modelList, modelRow, offeringsOf } from "./catalog.js";
+import { Deliveries } from "./deliveries.js";
 import { filtered } from "./filters.js";
-import { type Delivery, forward } from "./forward.js";
 import { Guard } from "./guard.js";
 import { headersForEngine } from "./headers.js";
 import { sendOn } from "./hop.js";
@@ -20,16 +18,6 @@ import { inferencePathOf, isInference, routeOf, takesGet, upstreamOf } from "./p
 import { readBody } from "./read-body.js";
 import { decoded, Reply } from "./reply.js";
 import { answerSwapRoute, sayOk } from "./swap-routes.js";
-import { tunnel } from "./tunnel.js";
-
-interface Call extends Delivery {
-  model: string;
-  stream: boolean;
-  webSocket: boolean;
-}
-
-/** As nginx counts a client that left before the end. */
-const HUNG_UP = 499;
 
 const isRead = ({ method }: IncomingMessage): boolean => method === "GET" || method === "HEAD";
 
@@ -37,19 +25,17 @@ export class Gateway {
   /** Set while this host is in a fleet. */
   peers: Peers | undefined;
   private guard: Guard;
+  private readonly deliveries: Deliveries;
   private readonly arriving = new Allowance("being received", () => ({
     count: Infinity,
     bytes: Math.max(this.options.maxWaitingBytes, this.options.maxBodyBytes),
-  }));
-  private readonly waiting = new Allowance("waiting for a model", () => ({
-    count: this.options.maxWaiting,
-    bytes: this.options.maxWaitingBytes,
   }));
 
   constructor(
     private readonly daemon: Daemon,
     private options: GatewayOptions,
   ) {
+    this.deliveries = new Deliveries(daemon, () => this.options);
     this.guard = new Guard(options, this.daemon.parts.users);
   }
 
@@ -149,7 +135,7 @@ export class Gateway {
     if (hop && (await hop)) return;
     const { spec, useModelName, filters } = this.daemon.model(named);
     const forEngine = useModelName === null || useModelName === model ? body : renamed(useModelName);
-    this.deliver(reply, {
+    this.deliveries.deliver(reply, {
       model: spec.name,
       path: path + query,
       prefix: "",
@@ -191,7 +177,7 @@ export class Gateway {
         "Use `hotdesk stop` and `hotdesk load`.",
       );
     const stream = !webSocket && isInference(rest) && asksForStream(body, request);
-    this.deliver(reply, {
+    this.deliveries.deliver(reply, {
       model: recipe.spec.name,
       path: (rest || "/") + query,
       prefix,
@@ -204,66 +190,11 @@ export class Gateway {
     });
   }
 
-  /** No promise is made for a model that is ready. */
-  private deliver(reply: Reply, call: Call, mayRetry = true): void {
-    const { reception } = this.daemon;
-    if (mayRetry && !call.poll) this.count(reply, call.model);
-    const door = call.poll ? reception.pollableDoor(call.model) : reception.openDoor(call.model);
-    if (door && (call.poll || door.hasRoom)) this.send(reply, call, door.enter(!call.poll), mayRetry);
-    else if (call.poll)
-      reply.fail({
-        code: "model_not_loaded",
-        message: `${call.model} is not loaded, and a poll does not load it.`,
-        hint: `Send it a request, or run \`hotdesk load ${shellWord(call.model)}\`.`,
-      });
-    else
-      this.wait(reply, call)
-        .then((visit) => this.send(reply, call, visit, mayRetry))
-        .catch((error) => reply.fail(problemOf(error)));
-  }
-
-  private send(reply: Reply, call: Call, visit: Visit, mayRetry: boolean): void {
-    const retry = () => {
-      const { cause } = visit.ticket;
-      if (cause && !mayRetry) reply.fail(cause);
-      else this.deliver(reply, call, false);
-    };
-    if (reply.response.destroyed) visit.dropped();
-    else if (!visit.ticket.isOpen) retry();
-    else if (call.webSocket) tunnel(visit, reply, call, retry);
-    else
-      forward(visit, reply, call, retry, (counts) =>
-        this.daemon.parts.metrics.noteTokens(call.model, counts),
-      );
-  }
-
   private headersOf({ request, actor }: Reply, stream: boolean): string[] {
     return headersForEngine(request, {
       keys: this.guard.hasKeys || actor !== undefined,
       compression: stream,
     });
-  }
-
-  private count({ response, arrivedAtMs }: Reply, model: string): void {
-    response.on("close", () => {
-      const status = response.writableFinished || response.statusCode === 101 ? response.statusCode : HUNG_UP;
-      this.daemon.parts.metrics.noteRequest(model, status, performance.now() - arrivedAtMs);
-    });
-  }
-
-  private async wait(reply: Reply, { model, body, stream }: Call): Promise<Visit> {
-    this.waiting.take(1, body.length);
-    const hangUp = new AbortController();
-    const onClose = () => hangUp.abort();
-    reply.response.once("close", onClose);
-    if (stream) reply.keepAlive(this.options.keepAliveMs);
-    try {
-      return await this.daemon.reception.request(model, hangUp.signal);
-    } finally {
-      reply.response.off("close", onClose);
-      this.waiting.giveBack(1, body.length);
-      this.daemon.parts.metrics.noteRequestWait(model, performance.now() - reply.arrivedAtMs);
-    }
   }
 }
 

@@ -210,7 +210,7 @@ describe("room that a card keeps for models", () => {
     const box = keeping();
     box.submit({ name: "sweep", vram: "6G", array: "1-9" });
     expect(box.running()).toEqual(["sweep[1]", "sweep[2]"]);
-    expect(box.why("sweep[3]").message).toContain("keeps 11 GiB for models");
+    expect(box.why("sweep[3]").message).toContain("keeps 11 GiB for models, which leaves 368 MiB");
     for (const name of ["chat", "coder"]) {
       box.use(name);
       box.advance("1h");
@@ -241,6 +241,29 @@ describe("room that a card keeps for models", () => {
     const box = keeping();
     box.submit({ name: "eval", vram: "12G", needs: ["coder"] });
     expect(box.running()).toEqual(["coder", "eval"]);
+  });
+
+  test("a model goes there, and not where it would take a job's room", () => {
+    const box = keeping({ gpus: ["24G", "24G"] });
+    box.submit({ name: "large", vram: "13G" });
+    box.use("chat");
+    box.submit({ name: "middling", vram: "12G" });
+    box.submit({ name: "small", vram: "10G" });
+    expect(box.running()).toEqual(["chat", "large", "middling", "small"]);
+  });
+
+  test("a job with the whole card that takes it too is an overrun", () => {
+    const box = keeping({ onOverrun: "stop" });
+    const job = box.submit({ gpus: 1, takes: "22G" });
+    box.advance("1m");
+    expect(box.ended).toContainEqual(expect.stringMatching(`${job.name}.*vram_exceeded`));
+  });
+
+  test("best_effort ignores it", () => {
+    const box = keeping();
+    box.submit({ name: "first", vram: "12G" });
+    box.submit({ name: "forced", gpus: 1, onConflict: "best_effort" });
+    expect(box.leaseOf("forced")["GPU-0"]).toBeGreaterThan(11 * 1024);
   });
 
   test("what needs it goes to another card, and is refused if there is none", () => {

@@ -102,8 +102,11 @@ test("the TypeScript example compiles, holds its lease and gives it back", async
   symlinkSync(ROOT, join(cwd, "node_modules/hotdesk"));
   symlinkSync(join(ROOT, "node_modules/@types"), join(cwd, "node_modules/@types"));
   save("example.mts", blocksOf("docs/programs.md", "ts").join("\n"));
-  const flags = "--strict --skipLibCheck --target es2022 --module nodenext --types node example.mts";
-  await run(process.execPath, [join(ROOT, "node_modules/.bin/tsc"), ...flags.split(" ")]);
+  const flags = "--strict --target es2022 --module nodenext".split(" ");
+  const tsc = join(ROOT, "node_modules/.bin/tsc");
+  await run(process.execPath, [tsc, ...flags, "--types", "node", "example.mts"]);
+  save("bare.mts", 'export * from "hotdesk";');
+  await run(process.execPath, [tsc, ...flags, "bare.mts"]);
   expect((await run(process.execPath, ["example.mjs"])).stdout).toBe("train.py on 0\ncompleted\n");
   expect(await leasesOf(desk)).toEqual([{ gpus: [uuidOf(0)], reason: "cancelled" }]);
 });

@@ -41,7 +41,7 @@ test("models and IDs complete as far as the command can use them", async () => {
 
 const SHELLS = {
   bash: ["--norc", 'eval "$(hotdesk completion bash)"'],
-  zsh: ["-f", 'autoload -U compinit; compinit -u; eval "$(hotdesk completion zsh)"'],
+  zsh: ["-f", 'eval "$(hotdesk completion zsh)"'],
   fish: ["--no-config", "hotdesk completion fish | source"],
 };
 
@@ -60,7 +60,7 @@ test.for(Object.keys(SHELLS))("Tab in %s completes flags, odd names and files", 
   terminal.type(`${setUp}; ${note}; echo >typed\n`);
   await eventually(() => expect(desk.read("typed")).toBe("\n"));
   const cases = {
-    "subm\t--vr\t": "submit,--vram",
+    'subm\t--name "my job" --vr\t': "submit,--name,my job,--vram",
     "load llama3:\t--on-conflict=re\t": "load,llama3:8b,--on-conflict=replace",
     "load é\t": `load,${odd}`,
     "check --config la\t": "check,--config,lab.yaml",

@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { userInfo } from "node:os";
 import { expect, onTestFinished, test } from "vitest";
-import { eventually, gib, model, startDesk, unsized, until, uuidOf } from "../rig/desk.js";
+import { eventually, gib, job, model, startDesk, unsized, until, uuidOf } from "../rig/desk.js";
 
 const envOf = (desk, name) => desk.events("start", name).at(-1).env;
 
@@ -182,4 +182,14 @@ test("the rig does catch an over-commit", async () => {
   await desk.load("a");
   expect((await desk.load("b", "best_effort")).error.message).toContain("cudaMalloc failed");
   expect(desk.events("over-commit")).toHaveLength(1);
+});
+
+test("room for models keeps a second job out, lets a request in, and shows in the status", async () => {
+  const desk = await startDesk({ gpus: { modelRoom: { 0: "10G" } }, models: { chat: model(9) } });
+  await desk.submit(job("first", 8), { name: "first", vram: "8G" });
+  await desk.submit(job("second", 8), { name: "second", vram: "8G" });
+  expect((await desk.untilWhy("second", "gpu_lease_conflict")).message).toContain("keeps 10 GiB for models");
+  expect((await desk.chat("chat")).status).toBe(200);
+  await desk.untilStates({ first: "running", second: "queued", chat: "running" });
+  expect((await desk.cli("status")).stdout).toContain("10.0 only for models");
 });

@@ -30,6 +30,14 @@ test("a body reads the same wherever its pieces break", () => {
   fc.assert(property, { seed: 1, numRuns: 300 });
 });
 
+test("a prompt is sent in one write, and an upload in its pieces", async () => {
+  const [prompt, upload] = [1, 9].map((mib) => Buffer.alloc(mib * 2 ** 20, "abcdefg"));
+  expect(prompt.equals(inPieces(prompt, 2 ** 16).toSend())).toBe(true);
+  const pieces = [];
+  for await (const piece of inPieces(upload, 2 ** 16).toSend()) pieces.push(piece);
+  expect([pieces.length, upload.equals(Buffer.concat(pieces))]).toEqual([144, true]);
+});
+
 test("renaming the model in any JSON body changes that one value", () => {
   const key = fc.constantFrom("model", "a", 'mo"del', "\\", "é");
   const tricky = fc.oneof(fc.jsonValue(), fc.dictionary(key, key), fc.constant(['"model":', "model"]));

@@ -23,7 +23,7 @@ const figuresOf =
   };
 
 /** For each layer. An upper bound where some layers have a sliding window, or no cache. */
-export function cacheBytesOf(gguf: Gguf, { context, streams, keyBytes, valueBytes }: LlamaFlags): number[] {
+function cacheBytesOf(gguf: Gguf, { context, streams, keyBytes, valueBytes }: LlamaFlags): number[] {
   const figure = figuresOf(gguf);
   const asked = context || (figure("context_length") ?? 0);
   const roundUp = (tokens: number) => Math.ceil(tokens / CACHE_GRAIN) * CACHE_GRAIN;

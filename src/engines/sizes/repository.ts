@@ -29,7 +29,7 @@ const MAX_HEADER_BYTES = 2 ** 27;
 
 type Json = Record<string, unknown>;
 
-export function jsonIn(path: string): Json {
+function jsonIn(path: string): Json {
   try {
     return { ...JSON.parse(readFileSync(path, "utf8")) };
   } catch {

@@ -29,7 +29,7 @@ const ROTATION_PERIOD_MS = 2000;
 const SPANS_PERIOD_MS = 60_000;
 const REREAD_MS = 1000;
 
-export class Runtime implements World {
+export class Executor implements World {
   readonly loop: Loop;
   readonly reception = new Reception((event) => this.loop.send(event));
   readonly attempts: Attempts;
@@ -146,16 +146,13 @@ export class Runtime implements World {
         break;
       case "open":
       case "close":
-        if (!door) break;
-        door.isOpen = effect.type === "open";
-        reception.doors.set(door.recipe.spec.name, door);
+        if (door) reception.noteDoor(door, effect.type === "open");
         break;
       case "end":
         attempts.end(effect, this.config.killAfterMs);
         break;
       case "released":
-        if (door && reception.doors.get(door.recipe.spec.name) === door)
-          reception.doors.delete(door.recipe.spec.name);
+        if (door) reception.forgetDoor(door);
         this.tidy(() => attempts.release(effect.token));
         break;
       case "admit":

@@ -1,0 +1,86 @@
+/** Takes a request to its model's door, at once or after a wait, and counts it. */
+import type { GatewayOptions } from "../config/options.js";
+import { shellWord } from "../core/format.js";
+import { problemOf } from "../core/problem.js";
+import type { Daemon } from "../daemon/daemon.js";
+import type { Visit } from "../daemon/visit.js";
+import { Allowance } from "./allowance.js";
+import { type Delivery, forward } from "./forward.js";
+import type { Reply } from "./reply.js";
+import { tunnel } from "./tunnel.js";
+
+interface Call extends Delivery {
+  model: string;
+  stream: boolean;
+  webSocket: boolean;
+}
+
+/** As nginx counts a client that left before the end. */
+const HUNG_UP = 499;
+
+export class Deliveries {
+  private readonly waiting = new Allowance("waiting for a model", () => ({
+    count: this.options().maxWaiting,
+    bytes: this.options().maxWaitingBytes,
+  }));
+
+  constructor(
+    private readonly daemon: Daemon,
+    private readonly options: () => GatewayOptions,
+  ) {}
+
+  /** No promise is made for a model that is ready. */
+  deliver(reply: Reply, call: Call, mayRetry = true): void {
+    const { reception } = this.daemon;
+    if (mayRetry && !call.poll) this.count(reply, call.model);
+    const door = call.poll ? reception.pollableDoor(call.model) : reception.openDoor(call.model);
+    if (door && (call.poll || door.hasRoom)) this.send(reply, call, door.enter(!call.poll), mayRetry);
+    else if (call.poll)
+      reply.fail({
+        code: "model_not_loaded",
+        message: `${call.model} is not loaded, and a poll does not load it.`,
+        hint: `Send it a request, or run \`hotdesk load ${shellWord(call.model)}\`.`,
+      });
+    else
+      this.wait(reply, call)
+        .then((visit) => this.send(reply, call, visit, mayRetry))
+        .catch((error) => reply.fail(problemOf(error)));
+  }
+
+  private send(reply: Reply, call: Call, visit: Visit, mayRetry: boolean): void {
+    const retry = () => {
+      const { cause } = visit.ticket;
+      if (cause && !mayRetry) reply.fail(cause);
+      else this.deliver(reply, call, false);
+    };
+    if (reply.response.destroyed) visit.dropped();
+    else if (!visit.ticket.isOpen) retry();
+    else if (call.webSocket) tunnel(visit, reply, call, retry);
+    else
+      forward(visit, reply, call, retry, (counts) =>
+        this.daemon.parts.metrics.noteTokens(call.model, counts),
+      );
+  }
+
+  private count({ response, arrivedAtMs }: Reply, model: string): void {
+    response.on("close", () => {
+      const status = response.writableFinished || response.statusCode === 101 ? response.statusCode : HUNG_UP;
+      this.daemon.parts.metrics.noteRequest(model, status, performance.now() - arrivedAtMs);
+    });
+  }
+
+  private async wait(reply: Reply, { model, body, stream }: Call): Promise<Visit> {
+    this.waiting.take(1, body.length);
+    const hangUp = new AbortController();
+    const onClose = () => hangUp.abort();
+    reply.response.once("close", onClose);
+    if (stream) reply.keepAlive(this.options().keepAliveMs);
+    try {
+      return await this.daemon.reception.request(model, hangUp.signal);
+    } finally {
+      reply.response.off("close", onClose);
+      this.waiting.giveBack(1, body.length);
+      this.daemon.parts.metrics.noteRequestWait(model, performance.now() - reply.arrivedAtMs);
+    }
+  }
+}
