@@ -11,11 +11,7 @@ import { serveApi } from "./api/server.js";
 import { type Config, type ConfigOrigin, loadConfig } from "./config/config.js";
 import { strangersIn } from "./config/strangers.js";
 import { watchConfig } from "./config/watch.js";
-import { plural } from "./core/format.js";
-import { labelOf } from "./core/hardware.js";
 import { problemOf } from "./core/problem.js";
-import { straySelectors } from "./core/selectors.js";
-import { managedDevices } from "./core/state.js";
 import { Daemon } from "./daemon/daemon.js";
 import { Journal } from "./daemon/journal.js";
 import type { Parts } from "./daemon/parts.js";
@@ -23,6 +19,7 @@ import { type Diagnosis, diagnose } from "./doctor/diagnose.js";
 import { Drivers } from "./drivers/drivers.js";
 import type { Member } from "./fleet/member.js";
 import { Gateway } from "./gateway/gateway.js";
+import { greet, summaryOf, warnOfStraySelectors } from "./greeting.js";
 import { Metrics } from "./metrics/prometheus.js";
 import { Notifier } from "./notify/notifier.js";
 import { senderFor } from "./notify/send.js";
@@ -60,9 +57,9 @@ export class Serving implements Service {
   }
 
   private constructor(
-    private readonly home: string,
-    private readonly origin: ConfigOrigin,
-    private config: Config,
+    readonly home: string,
+    readonly origin: ConfigOrigin,
+    public config: Config,
     service: Account | undefined,
     echo: (line: string) => void,
   ) {
@@ -97,7 +94,7 @@ export class Serving implements Service {
       this.daemon.parts.notifier.configure(this.config.notify);
       await this.daemon.start();
       this.member?.start();
-      void this.announce();
+      void greet(this);
       await ended;
     } finally {
       stopWatching();
@@ -192,10 +189,10 @@ export class Serving implements Service {
         (await this.joinFleet())?.start();
         this.daemon.parts.notifier.configure(config.notify);
         this.daemon.configError = null;
-        this.checkSelectors();
+        warnOfStraySelectors(this.daemon);
         // It is in force only after the next turn, until which a changed model still takes requests.
         await this.daemon.settled();
-        this.journal.write(`Read the config again: ${this.summary()}.`);
+        this.journal.write(`Read the config again: ${summaryOf(this)}.`);
       } catch (error) {
         this.daemon.configError = problemOf(error).message;
         this.journal.warn(
@@ -203,47 +200,6 @@ export class Serving implements Service {
         );
       }
     });
-  }
-
-  private checkSelectors(): void {
-    for (const message of straySelectors(this.daemon.state)) this.journal.warn(message);
-  }
-
-  private summary(): string {
-    return `${plural(this.daemon.recipes.length, "model")} on ${this.listeners.urls.join(", ") || "its control socket only"}`;
-  }
-
-  private async announce(): Promise<void> {
-    const { journal, daemon, origin, control } = this;
-    if (control.listening)
-      journal.write(`The dashboard is at ${control.listening}/ui/. Open it with \`hotdesk ui\`.`);
-    journal.write(
-      `hotdesk is serving ${this.summary()} (config: ${origin.file ?? "none"}, state: ${this.home})`,
-    );
-    if (this.config.comesFromLlamaSwap && this.listen.length > 0)
-      journal.write(
-        `llama-swap listens on port 8080 of every interface, and hotdesk does not: point its clients at ${this.listen[0]}, or set \`listen\` and \`apiKeys\`.`,
-      );
-    if (daemon.recipes.length === 0 && this.listen.length > 0)
-      journal.write(
-        "To offer models, run `hotdesk init FOLDER`, or pass --models-dir with a folder of them.",
-      );
-    const { lacks } = daemon.parts.drivers.parents;
-    if (lacks.tree)
-      journal.warn(
-        "No cgroup can be made here, so process trees are found by ancestry and environment, which is weaker.",
-      );
-    if (lacks.memory ?? lacks.cpu)
-      journal.warn("Not every size can be enforced for plain processes here. `hotdesk doctor` says why.");
-    if (process.env.CUDA_VISIBLE_DEVICES !== undefined)
-      journal.warn("CUDA_VISIBLE_DEVICES does not limit hotdesk. Use gpus.exclude.");
-    await daemon.firstReading();
-    const { state } = daemon;
-    for (const { message } of state.faults) journal.warn(message);
-    this.checkSelectors();
-    const devices = managedDevices(state).map((device) => `${labelOf(device)} (${device.name})`);
-    if (devices.length > 0) journal.write(`Found ${devices.join(", ")}.`);
-    else if (state.faults.length === 0) journal.write("Found no GPU, so models claim host memory.");
   }
 }
 

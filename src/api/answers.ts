@@ -146,12 +146,14 @@ const host = z.object({
 });
 
 const fleetError = z.string().nullable().describe("Why this host is out of touch with its fleet, if it is.");
-export const hosts = z.object({ hosts: z.array(host), fleet_error: fleetError });
+const leftOut = z.array(z.string()).describe("Hosts on the same Valkey that have another secret.");
+export const hosts = z.object({ hosts: z.array(host), hosts_left_out: leftOut, fleet_error: fleetError });
 export const history = workloads.extend({ fleet_error: fleetError });
 
 export const status = workloads.extend({
   host: z.string(),
   hosts: z.array(host).describe("The others of its fleet."),
+  hosts_left_out: leftOut,
   fleet_error: fleetError,
   gpus: z.array(gpu),
   gpu_errors: z.array(z.string()),
@@ -228,6 +230,7 @@ const problem = z.object({
 });
 
 export const diagnosis = z.object({
+  version: z.string(),
   daemon: z.boolean(),
   findings: z.array(
     z.object({ area: z.enum(AREAS), level: z.enum(LEVELS), message: z.string(), fix: z.string().nullable() }),

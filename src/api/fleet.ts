@@ -13,6 +13,8 @@ export interface LogRange {
 export interface FleetDesk {
   /** Why this host is out of touch with the others, if it is. */
   readonly error: string | null;
+  /** Hosts with another secret. */
+  readonly leftOut: string[];
   hosts(): HostJson[];
   /** The fleet job that an ID or a name stands for, if that is nothing of this host's own. */
   idOf(idOrName: string, actor: Actor): string | undefined;

@@ -39,6 +39,7 @@ export function machineRoutes(service: Service): Route[] {
     ...ledgerJson(daemon, actor),
     listen: service.listen,
     hosts: service.fleet?.hosts().filter(({ self }) => !self) ?? [],
+    hosts_left_out: service.fleet?.leftOut ?? [],
     fleet_error: service.fleet?.error ?? null,
   });
   const shortStatus = (actor: Actor) => ({
@@ -68,6 +69,7 @@ export function machineRoutes(service: Service): Route[] {
         const { fleet, listen } = service;
         return {
           hosts: fleet?.hosts() ?? [hostJson(daemon, listen[0] ?? null)],
+          hosts_left_out: fleet?.leftOut ?? [],
           fleet_error: fleet?.error ?? null,
         };
       },

@@ -106,7 +106,7 @@ export function hostJson({ state, config }: Daemon, address: string | null): Hos
 export function ledgerJson(
   daemon: Daemon,
   actor: Actor,
-): Omit<StatusJson, "workloads" | "listen" | "hosts" | "fleet_error"> {
+): Omit<StatusJson, "workloads" | "listen" | "hosts" | "hosts_left_out" | "fleet_error"> {
   const { state } = daemon;
   return {
     host: daemon.config.hostName,

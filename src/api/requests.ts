@@ -16,7 +16,8 @@ import { DRIVERS } from "../core/runtimes.js";
 import { END_REASONS, KINDS, ON_CONFLICT } from "../core/workload.js";
 import { SCOPES } from "../users/actor.js";
 
-const parsed = <T>(parse: (text: string) => T) => z.string().transform(catching(parse));
+const parsed = <T>(parse: (text: string) => T) =>
+  z.string('Write it as text, like "8G" or "90s"').transform(catching(parse));
 const word = z.string().regex(/^[^\0]*$/, "It holds a NUL character");
 const label = z.string().regex(/^[^\p{Cc}]{1,200}$/u, "It has to be 1 to 200 printable characters");
 const id = z.string().regex(JOB_ID, "It has to be a job's ID");

@@ -161,13 +161,15 @@ export function whyJson(daemon: Daemon, { recipe, live: [workload], record }: Su
     id,
     code: record?.reason ?? "unloaded",
     message,
-    hint: model
-      ? "The next request for it loads it."
-      : record?.reason === "oom_killed"
-        ? `See what it used with \`hotdesk show ${id}\`.`
-        : null,
+    hint: model ? "The next request for it loads it." : record ? hintAfter(record) : null,
     blocked_by: [],
   };
+}
+
+function hintAfter(record: WorkloadRecord): string | null {
+  if (record.reason === "oom_killed") return `See what it used with \`hotdesk show ${idOf(record)}\`.`;
+  const hasLog = record.reason === "failed" && record.task?.start === "daemon";
+  return hasLog ? `See its output with \`hotdesk logs ${idOf(record)}\`.` : null;
 }
 
 /** Changes when there is something new to say. While the hardware is being read, there is not. */

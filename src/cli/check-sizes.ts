@@ -43,7 +43,8 @@ export function doubtsAbout(recipe: Recipe, state: State): string[] {
 
 export function renderTogether({ sets, isAll }: ReturnType<typeof setsThatFit>, count: number): string {
   if (count < 2) return "";
-  if (sets.length === 0) return "No two of these are known to fit, and allowed to run, together.";
+  if (sets.length === 0)
+    return "These run one at a time: no two are known to fit together, or the config keeps them apart.";
   if (sets[0]?.length === count) return "All of these fit together.";
   const shown = sets.slice(0, MAX_SETS_SHOWN).map((set) => `  ${set.join(" + ")}`);
   return [

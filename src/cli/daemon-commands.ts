@@ -48,7 +48,12 @@ export function addDaemonCommands(program: Command): void {
     )
     .option("--system", "as root: serve every user of the machine, and run their work as them")
     .option("--quiet", "write to the log file only")
-    .action(async (options: ConfigOptions & { quiet?: boolean }) => {
+    .allowExcessArguments()
+    .action(async (options: ConfigOptions & { quiet?: boolean }, command: Command) => {
+      if (command.args.length > 0)
+        command.error(
+          `error: '${plain(`${command.args[0]}`)}' needs a flag before it, with two dashes: --models-dir, --config or --listen`,
+        );
       const origin = await originOf(options);
       const serving = await (await import("../serve.js")).Serving.prepare(
         stateFolder(options.system),

@@ -6,11 +6,12 @@ import { type Config, type ConfigOrigin, loadConfig } from "../config/config.js"
 import { plural } from "../core/format.js";
 import { messageOf } from "../core/problem.js";
 import { type Diagnosis, diagnose } from "../doctor/diagnose.js";
-import { error } from "../doctor/finding.js";
+import { error, warning } from "../doctor/finding.js";
 import { Parents } from "../drivers/cgroups/parents.js";
 import { Drivers } from "../drivers/drivers.js";
 import { peekAtAttempts } from "../store/store.js";
 import { isSystemHome } from "../system/home.js";
+import { VERSION } from "../system/version.js";
 import { FAILED } from "./exit-codes.js";
 import { supposeState } from "./machine.js";
 import type { Json } from "./options.js";
@@ -40,6 +41,14 @@ export async function doctor(
       return isUnreachable(cause)
         ? own
         : { ...own, findings: [{ area: "config" as const, ...finding }, ...own.findings] };
+    });
+  if (diagnosis.version !== VERSION)
+    diagnosis.findings.unshift({
+      area: "config",
+      ...warning(
+        `This command is hotdesk ${VERSION}, and the daemon is another version.`,
+        "Restart the daemon. Jobs and sessions run on.",
+      ),
     });
   if (diagnosis.daemon && options.config)
     say("A daemon runs, so it is its config that is checked. For another, use `hotdesk check`.");

@@ -37,15 +37,27 @@ export function shortened(text: string, most: number): string {
     : text;
 }
 
-export function table(rows: string[][]): string {
+/** The last column is a note, which may run on. It is put on a line of its own only if less than this is left. */
+const LEAST_NOTE_WIDTH = 12;
+
+/** In a terminal that is too narrow, each row is folded between the same two columns. */
+export function table(rows: string[][], room = process.stdout.columns || Infinity): string {
   const widths = (rows[0] ?? []).map((_, column) =>
     rows.reduce((most, row) => Math.max(most, row[column]?.length ?? 0), 0),
   );
+  let used = 0;
+  const gaps = widths.map((width, column) => {
+    const needed = column === widths.length - 1 ? Math.min(width, LEAST_NOTE_WIDTH) : width;
+    const folds = column > 0 && used + needed > room;
+    used = (folds ? 2 : used) + width + 2;
+    return column === 0 ? "" : folds ? "\n  " : "  ";
+  });
   return rows
     .map((row) =>
       row
-        .map((cell, column) => cell.padEnd(widths[column] ?? 0))
-        .join("  ")
+        .map((cell, column) => `${gaps[column] ?? "  "}${cell.padEnd(widths[column] ?? 0)}`)
+        .join("")
+        .replaceAll(/ +\n/g, "\n")
         .trimEnd(),
     )
     .join("\n");

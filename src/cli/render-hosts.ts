@@ -38,9 +38,12 @@ function rowOf(host: HostJson): string[] {
 
 export const hostsTable = (hosts: HostJson[]): string =>
   table([
-    ["HOST", "STATE", "GPUS", "FREE VRAM", "MEMORY", "CPUS", "RUNNING", "QUEUED", "NOTE"],
+    ["HOST", "STATE", "GPUS", "FREE VRAM", "LEASED MEMORY", "LEASED CPUS", "RUNNING", "QUEUED", "NOTE"],
     ...hosts.map(rowOf),
   ]);
 
-export const renderHosts = ({ hosts, fleet_error }: HostsJson): string =>
-  [hostsTable(hosts), fleet_error].filter(Boolean).join("\n\n");
+export const leftOutNotice = (names: string[] = []): string =>
+  names.length > 0 ? `Left out, for having another \`fleet.secret\`: ${names.join(", ")}.` : "";
+
+export const renderHosts = ({ hosts, hosts_left_out, fleet_error }: HostsJson): string =>
+  [hostsTable(hosts), leftOutNotice(hosts_left_out), fleet_error].filter(Boolean).join("\n\n");

@@ -1,7 +1,7 @@
 import type { GpuJson, StatusJson, WorkloadJson } from "../api/answers.js";
 import { formatDuration, formatMib, plural, shortCardName } from "../core/format.js";
 import { shortened, table } from "./output.js";
-import { hostsTable } from "./render-hosts.js";
+import { hostsTable, leftOutNotice } from "./render-hosts.js";
 
 const gib = (mib: number): string => (mib / 1024).toFixed(1);
 const since = (time: string): string =>
@@ -96,6 +96,7 @@ export function renderStatus({
   notify = [],
   system_wide,
   hosts = [],
+  hosts_left_out,
   fleet_error,
 }: StatusJson): string {
   const indexes = (uuids: string[], cards = gpus) =>
@@ -108,7 +109,7 @@ export function renderStatus({
       return `${what} is paused ${pause.until ? `for another ${until(pause.until)}` : "until `hotdesk resume`"}.`;
     }),
     ...(config_error ? [`The edited config is not in force: ${config_error}`] : []),
-    ...[storage_error, fleet_error].filter(Boolean),
+    ...[storage_error, fleet_error, leftOutNotice(hosts_left_out)].filter(Boolean),
     ...notify.flatMap(({ name, cause, since: from, unconfirmed }) =>
       from
         ? `notify ${name} has been quarantined for ${since(from)}, with ${plural(unconfirmed, "event")} kept: ${cause}.`

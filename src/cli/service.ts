@@ -1,7 +1,8 @@
 /** `hotdesk service`: a systemd unit for the daemon. */
 
+import { fail } from "../core/problem.js";
 import { CGROUP_VARIABLE } from "../system/cgroups.js";
-import { SYSTEM_HOME, stateFolder } from "../system/home.js";
+import { isSystemHome, SYSTEM_HOME, stateFolder } from "../system/home.js";
 import { USERADD } from "../users/account.js";
 import { selfArgv } from "./self.js";
 
@@ -23,6 +24,12 @@ function quoted(word: string, isCommand: boolean): string {
 }
 
 export function unitOf(isSystem: boolean, serveArgs: string[]): Unit {
+  if (!isSystem && isSystemHome(stateFolder()))
+    fail(
+      "invalid_request",
+      "A system-wide daemon is installed, and a second ledger would hand out the same GPUs.",
+      "Use that one. `hotdesk service --system` prints its unit.",
+    );
   const manager = isSystem ? "" : " --user";
   const env = {
     [CGROUP_VARIABLE]: `../${WORKLOADS}`,
@@ -45,6 +52,8 @@ export function unitOf(isSystem: boolean, serveArgs: string[]): Unit {
     `ExecStart=${[...selfArgv(), "serve", ...(isSystem ? ["--system"] : []), ...serveArgs].map((word) => quoted(word, true)).join(" ")}`,
     "ExecReload=/bin/sh -c 'kill -HUP $MAINPID'",
     ...Object.entries(env).map(([name, value]) => `Environment=${quoted(`${name}=${value}`, false)}`),
+    "# For the keys and secrets that the config reads as ${env.NAME}.",
+    `EnvironmentFile=-${isSystem ? "/etc" : "%E"}/hotdesk/environment`,
     ...(isSystem
       ? ["User=root", "StateDirectory=hotdesk", "StateDirectoryMode=0711", "LimitMEMLOCK=infinity"]
       : []),

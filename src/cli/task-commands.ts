@@ -138,6 +138,8 @@ export function addTaskCommands(program: Command): void {
       checkCommand(command, options, self);
       const receipt = await submit(daemon(), ofCommand("job", command, options), options);
       noteNoGpu(options, receipt);
+      if (/^\d+$/.test(`${options.array}`))
+        say(`--array ${options.array} is one job, with that index. For that many, write 1-${options.array}.`);
       if (Date.parse(`${options.at}`) < Date.now())
         say("Its --at time is past, so it starts as soon as there is room.");
       printReceipt(options, receipt);

@@ -47,7 +47,7 @@ export interface Client {
     options?: { on_conflict?: OnConflict; yes?: boolean; onProgress?: (progress: ProgressJson) => void },
   ): Promise<WorkloadJson>;
   /** Resolves to the IDs once the job is stored. It runs in this program's folder, and `env` adds to this program's environment, or to its image's. */
-  submit(job: JobRequest): Promise<string[]>;
+  submit(job: JobRequest): Promise<[string, ...string[]]>;
   /** Resolves once it has ended, through any restart of the daemon. */
   wait(id: string): Promise<WorkloadJson>;
   /** Resolves once it is gone. */
@@ -90,7 +90,7 @@ export function connect(whereabouts: { home?: string; url?: string; token?: stri
           ...surroundingsOf(daemon, job),
           kind: "job",
         })
-      ).ids;
+      ).ids as [string, ...string[]];
     },
 
     async wait(idOrName) {

@@ -47,7 +47,7 @@ export function findConfigFile(given: string | undefined, isSystem = false): str
   if (named !== undefined) return resolve(expandHome(named));
   const own = join(process.env.XDG_CONFIG_HOME || join(homedir(), ".config"), "hotdesk");
   return [...(isSystem ? [] : [process.cwd(), own]), "/etc/hotdesk"]
-    .map((folder) => join(folder, "hotdesk.yaml"))
+    .flatMap((folder) => [join(folder, "hotdesk.yaml"), join(folder, "hotdesk.yml")])
     .find(existsSync);
 }
 

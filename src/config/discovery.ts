@@ -121,10 +121,11 @@ export function findModelsIn(folder: string, takes?: Takes): Map<string, Found> 
   try {
     readdirSync(folder);
   } catch (error) {
+    const stat = statOf(folder);
     fail(
       "invalid_config",
-      `Cannot read the models in ${folder}: ${statOf(folder) ? messageOf(error) : "there is no such folder"}.`,
-      "Check the folder's path.",
+      `Cannot read the models in ${folder}: ${!stat ? "there is no such folder" : stat.isFile() ? "it is a file" : messageOf(error)}.`,
+      "Name the folder that they are in.",
     );
   }
   return new Map(modelsIn(folder, installedEngines(), takes));

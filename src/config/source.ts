@@ -59,7 +59,8 @@ export function readConfigText(file: string): string {
 
 /** Windows tools save UTF-16 or their own code page as readily as UTF-8. */
 function decode(bytes: Buffer): string {
-  if (bytes[0] === 0xff && bytes[1] === 0xfe) return new TextDecoder("utf-16le").decode(bytes);
+  if ((bytes[0] === 0xff && bytes[1] === 0xfe) || bytes[1] === 0)
+    return new TextDecoder("utf-16le").decode(bytes);
   if (bytes[0] === 0xfe && bytes[1] === 0xff) return new TextDecoder("utf-16be").decode(bytes);
   try {
     return new TextDecoder("utf-8", { fatal: true }).decode(bytes);

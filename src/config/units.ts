@@ -131,7 +131,10 @@ export function parseAddress(input: string): Address {
 export function substituteVariables(value: string): string {
   return value.replaceAll(/\$\{env\.(\w+)\}/g, (_, name: string) => {
     const found = process.env[name];
-    if (found === undefined) throw new UnitError(`The environment variable ${name} is not set.`);
+    if (found === undefined)
+      throw new UnitError(
+        `The environment variable ${name} is not set. A service reads it from hotdesk/environment, in /etc or ~/.config.`,
+      );
     return found;
   });
 }

@@ -142,10 +142,18 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
       const needs = isFromJob
         ? ` A job that calls this model has to be submitted with --needs ${shellWord(waiter.name)}.`
         : "";
-      return [
-        `${facts} ${waiter.queue?.onConflict === "wait" ? "It waits for" : "In the way:"} ${who}. ${left ? `That should end within ${left}` : "No end is known"}.`,
-        `Free the room with \`hotdesk stop ${ids.join(" ")}\`, or state smaller sizes.${needs}`,
-      ];
+      const sibling = [...state.holders].find(
+        (one) =>
+          waiter.task?.array && one.task?.submission === waiter.task.submission && !blockedBy.includes(one),
+      );
+      const waits = `${facts} ${waiter.queue?.onConflict === "wait" ? "It waits for" : "In the way:"} ${who}. ${left ? `That should end within ${left}` : "No end is known"}.`;
+      if (sibling)
+        return [
+          `${waits} It may start sooner, in place of ${nameOf(sibling)}.`,
+          "More run at a time with a smaller --vram, --memory or --cpus.",
+        ];
+      const orSmaller = describeCompany(state, waiter) ? "" : ", or state smaller sizes";
+      return [waits, `Free the room with \`hotdesk stop ${ids.join(" ")}\`${orSmaller}.${needs}`];
     }
     default: {
       const isGuessed = (pool: PoolId) =>
@@ -214,11 +222,16 @@ function poolLabel(state: State, pool: PoolId): string {
   return device ? labelOf(device) : isCard(pool) ? pool : "The host";
 }
 
-function describePools(state: State, { task }: Workload, pools: PoolId[]): string {
+function describePools(state: State, { task, claim }: Workload, pools: PoolId[]): string {
   const ledger = ledgerOf(state);
   const accounts = [...ledger.values()].filter(
     ({ pool, capacity }) => pools.includes(pool) && capacity < Infinity,
   );
+  // Where the host is what a job is short of, that comes first.
+  const isShort = (account: Account) =>
+    task &&
+    !isCard(account.pool) &&
+    freeOf(account) < (account.pool === CPU ? claim.centiCpus : (claim.memoryMib ?? 0));
   const describe = (account: Account) => {
     const free = Math.max(0, freeOf(account));
     const amount = account.pool === CPU ? plural(free / 100, "CPU") : formatMib(free);
@@ -228,7 +241,7 @@ function describePools(state: State, { task }: Workload, pools: PoolId[]): strin
       : "";
     return `${poolLabel(state, account.pool)} has ${amount} free${describeForeign(state, account)}${kept}.`;
   };
-  return accounts.map(describe).join(" ");
+  return [...accounts.filter(isShort), ...accounts.filter((one) => !isShort(one))].map(describe).join(" ");
 }
 
 function describeForeign(state: State, { pool, foreign }: Account): string {

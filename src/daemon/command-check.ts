@@ -1,5 +1,7 @@
 /** What is sure to fail is refused now, not after a day in the queue and an eviction. */
+import { closeSync, openSync, readSync } from "node:fs";
 import { relative, resolve } from "node:path";
+import { shellWord } from "../core/format.js";
 import { fail } from "../core/problem.js";
 import type { ContainerOptions, Mount } from "../core/runtimes.js";
 import { JUPYTER_PROGRAMS } from "../engines/jupyter.js";
@@ -28,20 +30,48 @@ export async function checkCommand({ task, details }: Request, user: User | unde
       `There is no folder ${cwd}${whoCan(user, "enter")}.`,
       "Submit it from one that exists.",
     );
-  if (found.includes(true)) return;
+  const file = places[found.indexOf(true)]?.[1];
+  // Root opens no user's file.
+  if (file !== undefined && !user && hasWindowsShebang(file))
+    fail(
+      "launch_failed",
+      `${program} has Windows line ends, so its #! line names no program.`,
+      `Mend it with \`sed -i 's/\\r$//' ${shellWord(file)}\`.`,
+    );
+  if (file !== undefined) return;
   const cause = program.includes("/")
     ? `${program} is not a file that can be run`
     : `${program} is not on the PATH`;
-  const hint = /\s/.test(program)
-    ? "No shell runs the command. Leave out the quotes, or use sh -c '…'."
-    : program.includes("/")
-      ? "Check its path, and that it is executable (chmod +x)."
-      : "Check its name, and that its environment is active.";
   fail(
     "launch_failed",
     `${cause}.`,
-    engine ? "Install JupyterLab, or activate the environment that has it." : hint,
+    engine ? "Install JupyterLab, or activate the environment that has it." : hintFor(program),
   );
+}
+
+function hintFor(program: string): string {
+  if (/^\w+=/.test(program)) return "No shell runs the command. Set variables with --env.";
+  if (/\s/.test(program)) return "No shell runs the command. Leave out the quotes, or use sh -c '…'.";
+  if (program.includes("/")) return "Check its path, and that it is executable (chmod +x).";
+  return `Check its name, and that its environment is active. For one in this folder, write ./${program}.`;
+}
+
+/** As much as the kernel reads of a #! line. */
+const SHEBANG_BYTES = 256;
+
+function hasWindowsShebang(file: string): boolean {
+  const start = Buffer.alloc(SHEBANG_BYTES);
+  try {
+    const descriptor = openSync(file, "r");
+    try {
+      readSync(descriptor, start);
+    } finally {
+      closeSync(descriptor);
+    }
+  } catch {
+    return false; // It may be run without being read.
+  }
+  return /^#! *\S+( +\w+)?\r\n/.test(start.toString("latin1"));
 }
 
 const whoCan = (user: User | undefined, deed: string): string =>

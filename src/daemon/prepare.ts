@@ -1,5 +1,6 @@
 /** The checks that could refuse a launch. They run before anyone is evicted for it. */
 
+import { statSync } from "node:fs";
 import { exclusionsOf } from "../core/models.js";
 import type { Problem } from "../core/problem.js";
 import type { ContainerOptions } from "../core/runtimes.js";
@@ -25,6 +26,15 @@ export async function obstacleTo(recipe: Recipe, state: State, look: Look): Prom
 const missingMount = ({ mounts }: ContainerOptions): string | undefined =>
   mounts.find(({ source }) => !statOf(source))?.source;
 
+function isClosed(path: string): boolean {
+  try {
+    statSync(path);
+    return false;
+  } catch (error) {
+    return (error as NodeJS.ErrnoException).code === "EACCES";
+  }
+}
+
 export function missingPart(recipe: Recipe): Problem | undefined {
   const { spec, argv, env, cwd, files, engine, isWritten, container } = recipe;
   const problem = (cause: string, hint: string): Problem => ({
@@ -49,6 +59,11 @@ export function missingPart(recipe: Recipe): Problem | undefined {
   const absent = files.find(
     (file) => !(engine?.takes === "repository" ? statOf(file) : statOf(file)?.isFile()),
   );
+  if (absent !== undefined && isClosed(absent))
+    return problem(
+      `the user that it runs as may not reach ${absent}`,
+      "Move it, or open the folders above it to that user.",
+    );
   if (absent !== undefined)
     return problem(
       statOf(absent) ? `${absent} is a folder, and not a file` : `there is no file ${absent}`,

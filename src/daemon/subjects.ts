@@ -36,7 +36,10 @@ export function subjectOf(daemon: Daemon, idOrName: string, asking?: string): Su
   const live =
     own.length > 0 || (ownLatest && ownLatest.owner === asking && parts.users.isSystem) ? own : named;
   if (!recipe && live.length > 1) {
-    const ids = live.slice(0, 10).map(({ id }) => id);
+    const ids = live
+      .map(({ id }) => id)
+      .sort((a, b) => a - b)
+      .slice(0, 10);
     fail(
       "invalid_request",
       `${live.length} workloads are named ${name}.`,

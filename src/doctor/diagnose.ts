@@ -1,5 +1,7 @@
 /** `hotdesk doctor`: each check looks at one area, and changes nothing that runs. */
+
 import { messageOf } from "../core/problem.js";
+import { VERSION } from "../system/version.js";
 import { checkCgroups, checkContainers } from "./drivers.js";
 import { type AREAS, error, type Finding, type Machine, warning } from "./finding.js";
 import { checkBudget, checkGpus } from "./hardware.js";
@@ -26,6 +28,7 @@ const CHECKS: Record<Area, (machine: Machine) => Finding[] | Promise<Finding[]>>
 };
 
 export interface Diagnosis {
+  version: string;
   daemon: boolean;
   findings: (Finding & { area: Area })[];
 }
@@ -38,5 +41,5 @@ export async function diagnose(machine: Machine): Promise<Diagnosis> {
     ]);
     return findings.map((finding) => ({ area: area as Area, ...finding }));
   });
-  return { daemon: machine.daemon !== null, findings: (await Promise.all(byArea)).flat() };
+  return { version: VERSION, daemon: machine.daemon !== null, findings: (await Promise.all(byArea)).flat() };
 }

@@ -35,6 +35,10 @@ export class Desk implements FleetDesk {
     return this.member.valkey.fault?.message ?? null;
   }
 
+  get leftOut(): string[] {
+    return this.member.registry.strangers;
+  }
+
   hosts(): HostJson[] {
     const { member } = this;
     const others = member.registry.hosts

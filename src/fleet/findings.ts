@@ -36,13 +36,14 @@ export async function checkFleet(member: Member): Promise<Finding[]> {
     .catch(() => undefined);
   if (!ofValkey)
     return [error(valkey.fault?.message ?? "Valkey does not answer.", valkey.fault?.hint ?? "Check it.")];
+  const known = registry.hosts.filter(({ row }) => !registry.strangers.includes(row.name));
   return [
     ok(`This is ${member.options.name}, on Valkey at ${valkey.address}.`),
     ...ofValkey,
     ...registry.strangers.map((name) =>
       warning(`${name} has another secret, so it is left out.`, "Give every host the same `fleet.secret`."),
     ),
-    ...(await Promise.all(registry.hosts.map((host) => checkHost(member, host)))).flat(),
+    ...(await Promise.all(known.map((host) => checkHost(member, host)))).flat(),
   ];
 }
 
@@ -81,7 +82,7 @@ async function checkHost({ options, peers }: Member, { row, state }: Host): Prom
     trouble &&
       error(
         `The models and logs of ${name} cannot be reached${json.address ? ` at ${json.address}` : ""}: ${trouble}.`,
-        "If its daemon answers there, set `listen` to an address that the others can reach, and `fleet.advertise` to its URL.",
+        `On ${name}, set \`listen\` to an address that the others can reach, and \`fleet.advertise\` if they know it by another.`,
       ),
   ].filter((finding) => typeof finding === "object");
   return findings.length > 0 || !isOther

@@ -65,15 +65,19 @@ export function intakeOf(
 }
 
 export function checkFit(job: FleetJob, { hosts, strangers }: Registry): void {
+  if (job.host !== null && strangers.includes(job.host))
+    fail(
+      "invalid_request",
+      `${job.host} has another \`fleet.secret\`, so it is left out.`,
+      "Give every host the same.",
+    );
   const names = hosts.map(({ row }) => row.name);
   const fits = hostsFor(job, hosts).map((host) => fitOf(job, host, job.createdAtMs));
   if (fits.length === 0)
     fail(
       "invalid_request",
       `There is no host "${job.host}".${didYouMean(job.host ?? "", names)}`,
-      strangers.includes(job.host ?? "")
-        ? "It has another `fleet.secret`. Give every host the same."
-        : `The fleet has ${formatList(names)}. Name one of them, or any.`,
+      `The fleet has ${formatList(names)}. Name one of them, or any.`,
     );
   const causes = fits.flatMap((fit) => ("cause" in fit && fit.isLasting ? fit.cause : []));
   if (causes.length === fits.length)

@@ -1,10 +1,12 @@
 /** The connections to one other host. None carries anything until that host has proved who it is. */
+
 import { randomUUID } from "node:crypto";
 import type { Socket } from "node:net";
 import { buildConnector, Pool } from "undici";
 import { messageOf, type Problem } from "../core/problem.js";
 import { Channel, type Ticket } from "../delivery/channel.js";
 import { PASS, type Passage } from "../gateway/passage.js";
+import { hostOf, isLoopback } from "../system/ports.js";
 import type { Row } from "./row.js";
 import type { Purpose, Seal } from "./seal.js";
 
@@ -46,8 +48,11 @@ export class Peer {
       },
       connect: (options, done) => {
         const refuse = (error: Error) => {
-          this.failure = { atMs: Date.now(), cause: messageOf(error) || "it refuses connections" };
-          done(error, null);
+          const advice = isLoopback(hostOf(this.url))
+            ? "; its `listen` is on loopback, which no other machine can reach"
+            : "";
+          this.failure = { atMs: Date.now(), cause: (messageOf(error) || "it refuses connections") + advice };
+          done(new Error(this.failure.cause, { cause: error }), null);
         };
         connect(options, (error, socket) => {
           if (error) refuse(error);

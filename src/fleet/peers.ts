@@ -116,7 +116,7 @@ export class FleetPeers implements Peers {
       fail(
         "fleet_unavailable",
         `Its log is on ${host}, which ${cause}.`,
-        "Try again when that host is back.",
+        "Try again once it can be reached. `hotdesk doctor` tries each host.",
       );
     const row = this.rows.find(({ name }) => name === host);
     if (!row) return refuse(this.troubleWith(this.member.registry.host(host)?.row));

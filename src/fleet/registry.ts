@@ -62,7 +62,9 @@ export class Registry {
   async read(redis: Redis): Promise<void> {
     const [wallMs, atMs] = [Date.now(), nowMs()];
     const stored = Object.entries(await redis.hgetall(ROWS));
-    this.strangers = stored.flatMap(([name, text]) => (this.take(text) || !HOST_NAME.test(name) ? [] : name));
+    // Our own row, from before the secret was mended, is about to be replaced.
+    const isOther = (name: string) => HOST_NAME.test(name) && name !== this.options.name;
+    this.strangers = stored.flatMap(([name, text]) => (!this.take(text) && isOther(name) ? name : []));
     const hadGap = atMs - this.heard.atMs > (this.options.expiryMs + this.options.heartbeatMs) / 2;
     this.heard = { wallMs, atMs, sinceMs: hadGap ? atMs : this.heard.sinceMs };
     for (const { name, expiresAtMs } of this.rows.values())

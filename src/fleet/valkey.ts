@@ -125,7 +125,7 @@ export class Valkey {
     return {
       code: "fleet_unavailable",
       message: `Valkey at ${this.address} cannot be used (${text}).`,
-      hint: "Check it, and `fleet.url`. Work with no --host goes on, and the fleet catches up by itself.",
+      hint: "Check it, and the address and password in `fleet.url`. Work with no --host goes on, and the fleet catches up once it answers.",
       retryAfterMs: RETRY_MS[1],
     };
   }

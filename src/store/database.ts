@@ -60,7 +60,7 @@ export function lockFolder(home: string): Database {
       fail(
         "cannot_start",
         `Another hotdesk daemon is already running in ${home}.`,
-        "Use that one, or end it with `hotdesk shutdown`, which leaves jobs and sessions running.",
+        "End it with `hotdesk shutdown`, which leaves jobs and sessions running. One that `hotdesk run` started has no gateway.",
       );
     }
     return fail(

@@ -102,7 +102,7 @@ test("the TypeScript example compiles, holds its lease and gives it back", async
   symlinkSync(ROOT, join(cwd, "node_modules/hotdesk"));
   symlinkSync(join(ROOT, "node_modules/@types"), join(cwd, "node_modules/@types"));
   save("example.mts", blocksOf("docs/programs.md", "ts").join("\n"));
-  const flags = "--strict --target es2022 --module nodenext".split(" ");
+  const flags = "--strict --noUncheckedIndexedAccess --target es2022 --module nodenext".split(" ");
   const tsc = join(ROOT, "node_modules/.bin/tsc");
   await run(process.execPath, [tsc, ...flags, "--types", "node", "example.mts"]);
   save("bare.mts", 'export * from "hotdesk";');

@@ -267,6 +267,7 @@ test("whoever has Valkey and not the secret can neither start nor repeat a job, 
     redis.hset("hotdesk:hosts", "y", await redis.hget("hotdesk:hosts", "b")),
   );
   expect((await a.cli("doctor")).stdout).toMatch("z has another secret");
+  expect((await a.cli("hosts")).stdout).toMatch("another `fleet.secret`: z.");
   await sees(a, ["a", "b"]);
   const twin = await (await enlist(valkey, "b")).serve();
   await until(() => twin.output.includes("Another daemon is in the fleet as b"));

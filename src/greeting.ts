@@ -1,0 +1,65 @@
+/** What a daemon says as it starts: where it serves, what it found, and what will not work. */
+import type { ControlAddress } from "./api/control-address.js";
+import type { Config, ConfigOrigin } from "./config/config.js";
+import { plural } from "./core/format.js";
+import { labelOf } from "./core/hardware.js";
+import { straySelectors } from "./core/selectors.js";
+import { managedDevices } from "./core/state.js";
+import type { Daemon } from "./daemon/daemon.js";
+import { missingPart } from "./daemon/prepare.js";
+import { VERSION } from "./system/version.js";
+
+interface Started {
+  daemon: Daemon;
+  control: ControlAddress;
+  listen: string[];
+  home: string;
+  origin: ConfigOrigin;
+  config: Config;
+}
+
+export const summaryOf = ({ daemon, listen }: Started): string =>
+  `${plural(daemon.recipes.length, "model")} on ${listen.join(", ") || "its control socket only"}`;
+
+export function warnOfStraySelectors({ state, parts }: Daemon): void {
+  for (const message of straySelectors(state)) parts.journal.warn(message);
+}
+
+export async function greet(serving: Started): Promise<void> {
+  const { daemon, control, listen, home, origin, config } = serving;
+  const { journal } = daemon.parts;
+  if (control.listening)
+    journal.write(`The dashboard is at ${control.listening}/ui/. Open it with \`hotdesk ui\`.`);
+  journal.write(
+    `hotdesk is serving ${summaryOf(serving)} (config: ${origin.file ?? "none"}, state: ${home}, version: ${VERSION})`,
+  );
+  if (config.comesFromLlamaSwap && listen.length > 0 && !listen.some((url) => url.endsWith(":8080")))
+    journal.write(
+      `llama-swap listens on port 8080 of every interface, and hotdesk does not: point its clients at ${listen[0]}, or set \`listen\` and \`apiKeys\`.`,
+    );
+  if (daemon.recipes.length === 0 && listen.length > 0)
+    journal.write("To offer models, run `hotdesk init FOLDER`, or pass --models-dir with a folder of them.");
+  const problems = daemon.recipes.flatMap(
+    (recipe) => daemon.parts.users.asService(() => missingPart(recipe)) ?? [],
+  );
+  if (problems[0] && listen.length > 0)
+    journal.warn(
+      `${problems[0].message} ${problems[0].hint}${problems.length > 1 ? ` \`hotdesk doctor\` lists all ${problems.length} that cannot.` : ""}`,
+    );
+  const { lacks } = daemon.parts.drivers.parents;
+  if (lacks.tree)
+    journal.warn(
+      "No cgroup can be made here, so process trees are found by ancestry and environment, which is weaker.",
+    );
+  if (lacks.memory ?? lacks.cpu)
+    journal.warn("Not every size can be enforced for plain processes here. `hotdesk doctor` says why.");
+  if (process.env.CUDA_VISIBLE_DEVICES !== undefined)
+    journal.warn("CUDA_VISIBLE_DEVICES does not limit hotdesk. Use gpus.exclude.");
+  await daemon.firstReading();
+  const { state } = daemon;
+  for (const { message } of state.faults) journal.warn(message);
+  warnOfStraySelectors(daemon);
+  const devices = managedDevices(state).map((device) => `${labelOf(device)} (${device.name})`);
+  if (devices.length > 0) journal.write(`Found ${devices.join(", ")}.`);
+  else if (state.faults.length === 0) journal.write("Found no GPU, so models claim host memory.");
+}

@@ -1,0 +1,53 @@
+// What a newcomer gets wrong, and is told.
+import { renameSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { Desk, eventually, job, startDesk } from "../rig/desk.js";
+import { needProgram } from "../rig/needs.js";
+
+test("a command that a shell would have taken is refused, with what to write", async () => {
+  const desk = await startDesk();
+  writeFileSync(join(desk.folder, "dos.sh"), "#!/bin/sh\r\necho\r\n", { mode: 0o755 });
+  const said = async (...args) => (await desk.cli("submit", ...args)).stderr;
+  expect(await said("./dos.sh")).toContain("Windows line ends");
+  expect(await said("dos.sh")).toContain("write ./dos.sh");
+  expect(await said("SEED=1", "sleep")).toContain("--env");
+  expect(await said("--array", "20", "sleep", "0")).toContain("write 1-20");
+});
+
+test("serve names the flag that a bare path lacks, and warns at once of a model that cannot start", async () => {
+  const desk = await startDesk({ models: { chat: { cmd: "no-such-server ${PORT}" } } });
+  expect(await desk.cli("serve", "models")).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining("--models-dir"),
+  });
+  await eventually(() => expect(desk.output).toContain("no-such-server is not on the daemon's PATH"));
+});
+
+test("a config is found as .yml, and read as UTF-16 with no byte order mark", async () => {
+  const desk = new Desk();
+  desk.writeConfig(Buffer.from("models:\r\n  chat: {cmd: sleep ${PORT}}\r\n", "utf16le"));
+  renameSync(desk.configFile, join(desk.folder, "hotdesk.yml"));
+  expect(Object.keys((await desk.json("check")).models)).toEqual(["chat"]);
+});
+
+test("why names the short CPUs first and the job that will free them, and after a failure the log", async () => {
+  const desk = await startDesk({ budget: { cpus: 2 } });
+  await desk.submit(job("notebook"), { kind: "session", cpus: 1 });
+  const first = await desk.submit(job("sweep"), { name: "sweep", array: "1-2", cpus: 1, vram: "1G" });
+  await desk.untilWhy(first, "running");
+  const { message } = await desk.untilWhy(Number(first) + 1, "gpu_lease_conflict");
+  expect(message).toMatch(/1 CPU\. The host has 0 CPUs free\..*sweep\[1\]/);
+  const failed = await desk.submit(["sh", "-c", "exit 3"]);
+  await desk.ended(failed);
+  expect((await desk.cli("why", failed)).stdout).toContain(`hotdesk logs ${failed}`);
+});
+
+test("a narrow terminal gets tables that fold between their cells", async (context) => {
+  const [script, stty] = ["script", "stty"].map((name) => needProgram(context, name));
+  const desk = await startDesk();
+  await desk.ended(await desk.submit(["sleep", "0"], { name: "a-rather-long-name" }));
+  const terminal = desk.terminal(script, `${stty} cols 40; hotdesk history`);
+  await terminal.sees(/a-rather-long-name.*completed.* ago/s);
+  expect(terminal.screen.split("\r\n").filter((line) => line.length > 40)).toEqual([]);
+});
