@@ -223,7 +223,7 @@ test("models and hooks run as the service user, a user's own hook as that user, 
     /^(?!.*a prompt).*An admin can read/s,
   );
   // Root could have read it, and would have found it damaged.
-  expect((await lab.load("hers")).error.message).toContain("there is no file");
+  expect((await lab.load("hers")).error.message).toContain("may not reach");
 
   expect((await ana.cli("notify", "add", "--", ...hook("heard"))).stdout).toBe("1\n");
   expect(await statuses(bo.api("/notify/1", undefined, "DELETE"))).toEqual([404]);
