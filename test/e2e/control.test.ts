@@ -67,13 +67,9 @@ test("a token is stored only as a hash, outlasts a restart, and takes its stream
   );
   const stored = files.map(({ parentPath, name }) => readFileSync(join(parentPath, name), "latin1")).join();
   expect([stored.includes("grafana"), (stored + list).includes(token.slice(3))]).toEqual([true, false]);
+  expect(stream.resume().on("error", () => {}).destroyed).toBe(false);
   await desk.cli("token", "revoke", "1");
-  await new Promise((cut) =>
-    stream
-      .resume()
-      .on("error", () => {})
-      .on("close", cut),
-  );
+  await until(() => stream.destroyed);
   expect(await statusOf(desk, "/api/v1/status", { token })).toBe(401);
 });
 

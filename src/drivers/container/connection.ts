@@ -8,7 +8,7 @@ import type { RuntimeName, RuntimeReading } from "../../core/runtimes.js";
 import { findProgram } from "../../system/programs.js";
 import { type Call, EngineApi } from "./api.js";
 import { type Facts, factsOf, type Info } from "./facts.js";
-import { socketOf } from "./sockets.js";
+import { INSTALLATIONS, socketOf } from "./sockets.js";
 
 const PING_TIMEOUT_MS = 5000;
 /** Podman asks the package manager for this. */
@@ -109,22 +109,19 @@ export class Connection {
 
   private faultOf(code: string | undefined, said: string): Problem {
     const { name, api } = this;
-    const user = name === "podman" && process.getuid?.() !== 0;
-    const unit = name === "podman" ? "podman.socket" : "docker";
-    const systemctl = user ? "systemctl --user" : "sudo systemctl";
+    const { variable, unit, isPerUser } = INSTALLATIONS[name];
+    const systemctl = isPerUser && process.getuid?.() !== 0 ? "systemctl --user" : "sudo systemctl";
     const problem = (cause: string, hint: string): Problem => ({
       code: "runtime_unavailable",
       message: `${name} ${cause}.`,
       hint,
       retryAfterMs: 10_000,
     });
-    if (/^\w+:\/\//.test(api.socket)) {
-      const variable = name === "docker" ? "DOCKER_HOST" : "CONTAINER_HOST";
+    if (/^\w+:\/\//.test(api.socket))
       return problem(
         `is set to ${api.socket}, which is no socket on this machine`,
         `Set ${variable} to a unix:// address for the daemon.`,
       );
-    }
     if (code === "EACCES")
       return problem(
         `does not let this user open ${api.socket}`,

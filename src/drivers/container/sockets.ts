@@ -7,11 +7,24 @@ import { RUNTIMES, type RuntimeName } from "../../core/runtimes.js";
 import { readText } from "../../system/proc.js";
 import { findProgram, mayAccess } from "../../system/programs.js";
 
+interface Installation {
+  /** Where it may listen, the likeliest first. */
+  hosts(): string[];
+  /** Names another socket. */
+  variable: string;
+  /** systemd's, and whether each user has their own. */
+  unit: string;
+  isPerUser: boolean;
+}
+
+export const INSTALLATIONS: Record<RuntimeName, Installation> = {
+  docker: { hosts: dockerHosts, variable: "DOCKER_HOST", unit: "docker", isPerUser: false },
+  podman: { hosts: podmanHosts, variable: "CONTAINER_HOST", unit: "podman.socket", isPerUser: true },
+};
+
 /** A URL, if one was named that is no socket on this machine. */
 export function socketOf(runtime: RuntimeName): string {
-  const candidates = (runtime === "docker" ? dockerHosts() : podmanHosts()).map((host) =>
-    host.replace(/^unix:(\/\/)?/, ""),
-  );
+  const candidates = INSTALLATIONS[runtime].hosts().map((host) => host.replace(/^unix:(\/\/)?/, ""));
   return candidates.find(existsSync) ?? candidates[0] ?? "";
 }
 
