@@ -115,6 +115,8 @@ test("a dead target is quarantined and slows nothing, and misses nothing through
 
   await desk.crash();
   dead.status = 503;
+  // From here on it answers, and no clock is to run against that.
+  desk.writeConfig({ budget, notify: notify.map((target) => ({ ...target, timeout: "20s" })) });
   await desk.serveAgain();
   await desk.ended(await desk.submit(exit(0), { name: "c" }));
   await untilTarget(desk, { state: "quarantined", cause: "it answered 503" });

@@ -9,6 +9,14 @@ import { deskFor, interpose, RUNTIMES, relay } from "../rig/runtimes.js";
 const isCreate = ({ url }) => url.includes("/containers/create");
 
 describe.for(RUNTIMES)("in %s", (driver) => {
+  test("a kill for memory that the runtime has missed is still known as one", async (context) => {
+    const desk = await deskFor(context, driver);
+    await interpose(desk, { inspected: (json) => json.replace('"OOMKilled":true', '"OOMKilled":false') });
+    await desk.serve();
+    const id = await desk.submit(["tail", "/dev/zero"], { ...desk.fields, memory: "32M" });
+    expect(await desk.ended(id)).toMatchObject({ reason: "oom_killed" });
+  });
+
   test("a start that lands after the daemon's death does not run the job twice", async (context) => {
     const desk = await deskFor(context, driver);
     let late;

@@ -51,7 +51,8 @@ export async function deskFor(context, driver, { cards = [], ...config } = {}) {
 }
 
 /**
- * Puts a proxy before the desk's runtime. `info` gives changes to what that says of itself. Where `hold` returns
+ * Puts a proxy before the desk's runtime. `info` gives changes to what that says of itself, and `inspected`
+ * edits what it says of a container. Where `hold` returns
  * something, the request is its own to `pass` on, which resolves once the runtime has answered.
  */
 export async function interpose(desk, rules) {
@@ -67,6 +68,8 @@ export async function interpose(desk, rules) {
       if (mute) await text(response);
       else if (path === "/info")
         answer.end(JSON.stringify({ ...JSON.parse(await text(response)), ...rules.info?.() }));
+      else if (rules.inspected && /^\/containers\/\w+\/json/.test(path))
+        answer.writeHead(response.statusCode).end(rules.inspected(await text(response)));
       else pipeline(response, answer.writeHead(response.statusCode, response.headers), () => {});
     };
     if (!rules.hold?.(asked, pass, answer)) await pass().catch(() => answer.destroy());

@@ -163,11 +163,13 @@ export class ContainerDriver implements Driver<Given> {
     const witness = {
       path: parent.witnessFor(limits.parent, token)?.path,
       isUnified: own ? isUnified(own) : false,
+      // Docker can miss a kill that ends the container at once, but a counter that others share errs more.
+      isSecond: !facts.isPodman && !parent.isWitnessOwn,
     };
     const handle: Handle = {
       ...{ driver: name, id, boot: bootId() },
       limitMib: blueprint.memoryBytes && blueprint.memoryBytes / 2 ** 20,
-      ...(facts.isLocal && { witness: { ...witness, isSecond: !facts.isPodman } }),
+      ...(facts.isLocal && { witness }),
       ...(spool && { spool }),
       ...(container.client && { client: container.client.process }),
     };

@@ -14,6 +14,8 @@ export interface Parent {
   nameFor(parent: Limits["parent"], token: string): string | undefined;
   /** A memory cgroup above the container, which outlives it. */
   witnessFor(parent: Limits["parent"], token: string): Cgroup | undefined;
+  /** No other container is below that one. */
+  readonly isWitnessOwn: boolean;
   /** Why the jobs cannot be held to that together, if they cannot. It changes nothing. */
   obstacleTo(centiCpus: number): Lack | undefined;
   /** Tries, and resolves to the same. */
@@ -42,6 +44,7 @@ export function parentOf(runtime: string, facts: Facts, parents: Parents, name: 
   return {
     nameFor: (parent, token) => parents.nameOf(parent, token),
     witnessFor: (parent, token) => parents.cgroupOf("memory", parent, token),
+    isWitnessOwn: true,
     obstacleTo: () => undefined,
     holdTo: async () => undefined,
     quota: SHARED_QUOTA,
@@ -51,6 +54,7 @@ export function parentOf(runtime: string, facts: Facts, parents: Parents, name: 
 const none = (lack: Lack): Parent => ({
   nameFor: () => undefined,
   witnessFor: () => undefined,
+  isWitnessOwn: false,
   obstacleTo: () => lack,
   holdTo: async () => lack,
   quota: "",
@@ -84,6 +88,7 @@ function slices(runtime: string, facts: Facts, name: string): Parent {
   return {
     nameFor: sliceOf,
     witnessFor: (parent) => cgroupOf("memory", parent),
+    isWitnessOwn: false,
     obstacleTo,
     async holdTo(centiCpus) {
       const args = [
