@@ -232,7 +232,7 @@ test("without Valkey a host starts and works, says so, and catches up, even if V
   expect(b.survivors()).toEqual([]);
 });
 
-test("whoever has Valkey and not the secret can neither start nor repeat a job, nor pass for a host", async (context) => {
+test("whoever has Valkey and not the secret can neither start nor repeat a job", async (context) => {
   const { valkey, a, b } = await startFleet(context, { a: {}, b: {} });
   await b.crash();
   const id = await a.submit(["sh", "-c", "echo ran >>ran"], { host: "b", cwd: b.folder });
@@ -258,7 +258,10 @@ test("whoever has Valkey and not the secret can neither start nor repeat a job, 
     });
   for (const desk of [a, b]) await until(() => desk.output.includes("A message was dropped"));
   expect([await a.states(), await b.states(), b.read("ran")]).toEqual([{}, {}, "ran\n"]);
+});
 
+test("a daemon with another secret, a copied row and a second daemon of one name do not pass for hosts", async (context) => {
+  const { valkey, a } = await startFleet(context, { a: {}, b: {} });
   const stranger = await (
     await enlist(valkey, "z", { fleet: { secret: "another-secret-altogether" } })
   ).serve();
