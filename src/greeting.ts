@@ -39,10 +39,9 @@ export async function greet(serving: Started): Promise<void> {
     );
   if (daemon.recipes.length === 0 && listen.length > 0)
     journal.write("To offer models, run `hotdesk init FOLDER`, or pass --models-dir with a folder of them.");
-  const problems = daemon.recipes.flatMap(
-    (recipe) => daemon.parts.users.asService(() => missingPart(recipe)) ?? [],
-  );
-  if (problems[0] && listen.length > 0)
+  const offered = listen.length > 0 ? daemon.recipes : [];
+  const problems = offered.flatMap((recipe) => daemon.parts.users.asService(() => missingPart(recipe)) ?? []);
+  if (problems[0])
     journal.warn(
       `${problems[0].message} ${problems[0].hint}${problems.length > 1 ? ` \`hotdesk doctor\` lists all ${problems.length} that cannot.` : ""}`,
     );

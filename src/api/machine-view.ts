@@ -3,7 +3,7 @@ import { CPU, MEMORY, type PoolId } from "../core/claim.js";
 import { claimFor } from "../core/demand.js";
 import type { Device } from "../core/hardware.js";
 import { type Ledger, leasedOf, leasesOn, ledgerOf } from "../core/ledger.js";
-import { sum } from "../core/numbers.js";
+import { finiteOrNull, sum } from "../core/numbers.js";
 import { pauseOf } from "../core/pause.js";
 import { AS_IT_IS, roomsOf } from "../core/room.js";
 import { managedDevices, type State } from "../core/state.js";
@@ -17,13 +17,10 @@ import { type Actor, isAdmin } from "../users/actor.js";
 import type { GpuJson, HostJson, ModelJson, StatusJson } from "./answers.js";
 import { statedClaimJson, timeJson } from "./workload-view.js";
 
-const finite = (value: number | undefined): number | null =>
-  Number.isFinite(value) ? (value ?? null) : null;
-
 /** What could be granted on a pool now, and what more could be if no room were held for a waiter. */
 function roomOn(state: State, ledger: Ledger, pool: PoolId): { free: number | null; held: number } {
   const [withHolds, without] = [state.round.holds, []].map((holds) =>
-    finite(roomsOf(ledger, holds, AS_IT_IS)(pool)?.free),
+    finiteOrNull(roomsOf(ledger, holds, AS_IT_IS)(pool)?.free),
   );
   if (withHolds == null || without == null) return { free: null, held: 0 };
   return { free: Math.max(0, withHolds), held: Math.max(0, without) - Math.max(0, withHolds) };
@@ -76,8 +73,8 @@ function poolsJson(state: State): Pick<StatusJson, "gpus" | "budget"> {
   return {
     gpus: managedDevices(state).map((device) => gpuJson(state, ledger, device)),
     budget: {
-      memory_mib: finite(memory?.capacity),
-      cpus: finite(cpu && cpu.capacity / 100),
+      memory_mib: finiteOrNull(memory?.capacity),
+      cpus: finiteOrNull(cpu && cpu.capacity / 100),
       leased_memory_mib: memory ? leasedOf(memory) : 0,
       leased_cpus: cpu ? leasedOf(cpu) / 100 : 0,
       held_memory_mib: roomOn(state, ledger, MEMORY).held,

@@ -9,7 +9,7 @@ import { freeOf, leasedOf, ledgerOf, modelRoomOn } from "./ledger.js";
 import { sum } from "./numbers.js";
 import { jobsNeeding, modelOf } from "./state.js";
 import type { Step } from "./step.js";
-import { type Holder, isMakingRoom, nameOf } from "./workload.js";
+import { type Holder, isMakingRoom, isTask, nameOf } from "./workload.js";
 
 const lastActive = ({ lease }: Holder): number => lease.service?.lastActiveAtMs ?? 0;
 
@@ -60,7 +60,7 @@ export function flagOverrun(step: Step, holder: Holder): void {
   const { name, claim, task, lease } = holder;
   if (holder.stop || lease.slumber || lease.provisional || claim.vram === null) return;
   const isBounded = (card: Device) =>
-    !card.unified && (claim.vram !== "whole" || (task !== undefined && modelRoomOn(state, card) > 0));
+    !card.unified && (claim.vram !== "whole" || (isTask(holder) && modelRoomOn(state, card) > 0));
   const card = state.devices.find(
     (one) =>
       isBounded(one) && (lease.measured.get(one.uuid) ?? 0) > amountOf(lease.portions, one.uuid) + NOISE_MIB,

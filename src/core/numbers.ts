@@ -7,5 +7,6 @@ export function sum<T>(items: Iterable<T>, amountOf: (item: T) => number): numbe
 export const clamp = (value: number, least: number, most: number): number =>
   Math.max(least, Math.min(value, most));
 
-/** JSON has no `Infinity`, so a limit that is stored is `null` for none. */
-export const finiteOrNull = (limit: number): number | null => (limit === Infinity ? null : limit);
+/** JSON has no `Infinity`, so no limit is `null` there. */
+export const finiteOrNull = (value: number | undefined): number | null =>
+  Number.isFinite(value) ? (value ?? null) : null;

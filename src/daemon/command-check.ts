@@ -1,10 +1,10 @@
 /** What is sure to fail is refused now, not after a day in the queue and an eviction. */
-import { closeSync, openSync, readSync } from "node:fs";
 import { relative, resolve } from "node:path";
 import { shellWord } from "../core/format.js";
 import { fail } from "../core/problem.js";
 import type { ContainerOptions, Mount } from "../core/runtimes.js";
 import { JUPYTER_PROGRAMS } from "../engines/jupyter.js";
+import { readStart } from "../engines/sizes/files.js";
 import type { User } from "../system/user.js";
 import { placesOf, survey } from "../users/survey.js";
 import type { Request } from "./submissions.js";
@@ -60,18 +60,11 @@ function hintFor(program: string): string {
 const SHEBANG_BYTES = 256;
 
 function hasWindowsShebang(file: string): boolean {
-  const start = Buffer.alloc(SHEBANG_BYTES);
   try {
-    const descriptor = openSync(file, "r");
-    try {
-      readSync(descriptor, start);
-    } finally {
-      closeSync(descriptor);
-    }
+    return /^#! *\S+( +\w+)?\r\n/.test(readStart(file, SHEBANG_BYTES).toString("latin1"));
   } catch {
     return false; // It may be run without being read.
   }
-  return /^#! *\S+( +\w+)?\r\n/.test(start.toString("latin1"));
 }
 
 const whoCan = (user: User | undefined, deed: string): string =>

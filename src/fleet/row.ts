@@ -5,7 +5,7 @@ import type { PoolId } from "../core/claim.js";
 import type { Device, GpuFault } from "../core/hardware.js";
 import { type Ledger, ledgerOf } from "../core/ledger.js";
 import { pauseOf } from "../core/pause.js";
-import { AS_IT_IS, roomsOf } from "../core/room.js";
+import { AS_IT_IS, asTasksSee, roomsOf } from "../core/room.js";
 import { managedDevices, type State } from "../core/state.js";
 import { type Outlook, outlookOf } from "../core/together.js";
 import type { Daemon } from "../daemon/daemon.js";
@@ -56,7 +56,7 @@ export function roomsForJobs(state: State, ledger: Ledger): View["rooms"] {
   const roomOn = roomsOf(ledger, state.round.holds, AS_IT_IS);
   return [...ledger.values()].map(({ pool, capacity, modelRoom }) => {
     const room = roomOn(pool);
-    const { free = 0, vacant = false } = room?.forTasks ?? room ?? {};
+    const { free = 0, vacant = false } = room ? asTasksSee(room) : {};
     return {
       pool,
       capacity: Math.min(capacity, BOUNDLESS),
