@@ -2,12 +2,14 @@
  * Lets `run` and `session` reach their own container through the control socket, as a user of a
  * system-wide daemon may not open its runtime's. It speaks the few calls of the Engine API that they make.
  */
+
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { messageOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
-import { EngineApi, Refusal } from "../drivers/container/api.js";
+import { EngineApi } from "../drivers/container/api.js";
 import type { Inspection } from "../drivers/container/state.js";
+import { Refusal } from "../drivers/runtime.js";
 import { ofPeer } from "./identify.js";
 
 const CALL = /^\/containers\/([\da-f]{64})\/(json|attach|wait|kill|resize)$/;

@@ -10,7 +10,7 @@ import { managedDevices, type State } from "../core/state.js";
 import { prospectOf } from "../core/together.js";
 import { idOf, type Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
-import { presentRuntimes } from "../drivers/container/sockets.js";
+import { usableRuntimes } from "../drivers/runtimes.js";
 import type { Recipe } from "../engines/recipe.js";
 import { VERSION } from "../system/version.js";
 import { type Actor, isAdmin } from "../users/actor.js";
@@ -96,7 +96,7 @@ export function hostJson({ state, config }: Daemon, address: string | null): Hos
     holds: state.round.holds.flatMap(({ waiter, wait }) => (wait === "making" ? [] : idOf(waiter))),
     orphans: [...state.holders].filter(isOrphan).map(idOf),
     models: [...state.models].map(([name, { holder }]) => ({ name, loaded: holder?.state === "running" })),
-    drivers: ["process", ...presentRuntimes()],
+    drivers: ["process", ...usableRuntimes()],
   };
 }
 

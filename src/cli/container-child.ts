@@ -2,10 +2,12 @@
  * Joins this terminal to a container. Where `socket` is the runtime's own, a restart of the daemon cuts nothing.
  * A system-wide daemon passes the streams on itself, and they are joined again once it is back.
  */
+
 import type { Duplex } from "node:stream";
 import { isatty } from "node:tty";
-import { EngineApi, framesOf, Refusal } from "../drivers/container/api.js";
+import { EngineApi, framesOf } from "../drivers/container/api.js";
 import { type Inspection, isAlive } from "../drivers/container/state.js";
+import { Refusal } from "../drivers/runtime.js";
 import { isInForeground } from "../system/proc.js";
 import { pollUntil, sleep } from "../system/time.js";
 import type { Child } from "./child.js";

@@ -72,7 +72,7 @@ async function examine(home: string, origin: ConfigOrigin): Promise<Diagnosis> {
     await drivers.checkRuntimes();
     for (const { container } of config.recipes)
       if (container)
-        state.runtimes.set(container.driver, drivers.containers[container.driver].connection.reading);
+        state.runtimes.set(container.driver, drivers.runtimes[container.driver].connection.reading);
     return await diagnose({
       home,
       file: origin.file,

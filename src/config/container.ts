@@ -2,8 +2,8 @@
 import { realpathSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import type { ContainerOptions, DRIVERS, Mount } from "../core/runtimes.js";
-import { isSystemFolder, withoutOverlaps } from "../drivers/container/options.js";
-import { defaultRuntime } from "../drivers/container/sockets.js";
+import { isSystemFolder, withoutOverlaps } from "../drivers/mounts.js";
+import { defaultRuntime } from "../drivers/runtimes.js";
 import { statOf } from "../engines/sizes/files.js";
 import { expandHome } from "../system/home.js";
 import type { WrittenMount } from "./container-units.js";

@@ -3,7 +3,7 @@ import type { Event } from "../core/events.js";
 import { ProblemError } from "../core/problem.js";
 import { containersOf, RUNTIMES, type RuntimeName } from "../core/runtimes.js";
 import type { State } from "../core/state.js";
-import type { ContainerDriver } from "../drivers/container/driver.js";
+import type { Runtime } from "../drivers/runtime.js";
 import { nowMs } from "../system/time.js";
 import type { Parts } from "./parts.js";
 
@@ -24,12 +24,12 @@ export class Containers {
     for (const name of RUNTIMES) this.driverOf(name).connection.onChange = () => this.report(name);
   }
 
-  get used(): ContainerDriver[] {
+  get used(): Runtime[] {
     return [...this.wantedAtMs.keys()].map((name) => this.driverOf(name));
   }
 
   /** Resolves once it has been asked how it is. */
-  async use(name: RuntimeName): Promise<ContainerDriver> {
+  async use(name: RuntimeName): Promise<Runtime> {
     const driver = this.driverOf(name);
     await driver.connection.check();
     this.want(name);
@@ -39,9 +39,10 @@ export class Containers {
   /** Refuses work for a runtime that is not there. One that is only silent may yet answer. */
   async require(name: RuntimeName): Promise<void> {
     const { connection } = this.driverOf(name);
-    const isKnownSilent = connection.fault && !connection.isAbsent && this.wantedAtMs.has(name);
+    const isKnownSilent = connection.reading.fault && !connection.isAbsent && this.wantedAtMs.has(name);
     if (!isKnownSilent) await connection.check();
-    if (connection.fault && connection.isAbsent) throw new ProblemError(connection.fault);
+    const { fault } = connection.reading;
+    if (fault && connection.isAbsent) throw new ProblemError(fault);
     this.want(name);
   }
 
@@ -49,8 +50,8 @@ export class Containers {
     clearInterval(this.timer);
   }
 
-  private driverOf(name: RuntimeName): ContainerDriver {
-    return this.parts.drivers.containers[name];
+  private driverOf(name: RuntimeName): Runtime {
+    return this.parts.drivers.runtimes[name];
   }
 
   private want(name: RuntimeName): void {
@@ -61,7 +62,8 @@ export class Containers {
 
   private report(name: RuntimeName): void {
     if (!this.wantedAtMs.has(name)) return;
-    const { fault, reading } = this.driverOf(name).connection;
+    const { reading } = this.driverOf(name).connection;
+    const { fault } = reading;
     const earlier = this.told.get(name);
     this.told.set(name, fault?.message);
     if (fault && fault.message !== earlier) this.parts.journal.warn(`${fault.message} ${fault.hint}`);
@@ -78,7 +80,7 @@ export class Containers {
     ]);
     const configured = new Set([...state.models.values()].map(({ spec }) => spec.container?.driver));
     for (const name of RUNTIMES) {
-      if (busy.has(name) || (configured.has(name) && this.driverOf(name).connection.fault))
+      if (busy.has(name) || (configured.has(name) && this.driverOf(name).connection.reading.fault))
         void this.use(name);
       else if (!configured.has(name) && nowMs() - (this.wantedAtMs.get(name) ?? Infinity) > LINGER_MS) {
         this.wantedAtMs.delete(name);

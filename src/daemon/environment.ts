@@ -4,8 +4,8 @@ import type { Device } from "../core/hardware.js";
 import type { ContainerOptions } from "../core/runtimes.js";
 import { managedDevices, type State } from "../core/state.js";
 import { type Holder, idOf } from "../core/workload.js";
-import type { ContainerLaunch } from "../drivers/container/options.js";
 import type { Limits } from "../drivers/driver.js";
+import type { ContainerLaunch } from "../drivers/runtime.js";
 import { exposeOnly } from "../hardware/gpus.js";
 import type { Variables } from "../hardware/vendor.js";
 

@@ -3,7 +3,7 @@ import type { Event } from "../core/events.js";
 import { messageOf } from "../core/problem.js";
 import type { State } from "../core/state.js";
 import type { Task } from "../core/workload.js";
-import type { ContainerDriver, Listed } from "../drivers/container/driver.js";
+import type { Listed, Runtime } from "../drivers/runtime.js";
 import { NO_DETAILS } from "../store/records.js";
 import { sleep } from "../system/time.js";
 import type { Parts } from "./parts.js";
@@ -16,7 +16,7 @@ const PAUSE_POLLS = 15;
 const FIRST_WAIT_MS = 3000;
 
 export class Leftovers {
-  private readonly pauses = new Map<ContainerDriver, number>();
+  private readonly pauses = new Map<Runtime, number>();
   private timer: NodeJS.Timeout | undefined;
 
   /** `clocks` are for a session that is found. */
@@ -28,7 +28,7 @@ export class Leftovers {
 
   /** Resolves when they are on the ledger, or a runtime has been waited for long enough. */
   async start(): Promise<void> {
-    const drivers = Object.values(this.parts.drivers.containers);
+    const drivers = Object.values(this.parts.drivers.runtimes);
     const poll = () => Promise.all(drivers.map((driver) => this.poll(driver)));
     const waited = new AbortController();
     await Promise.race([poll(), sleep(FIRST_WAIT_MS, waited.signal)]);
@@ -40,7 +40,7 @@ export class Leftovers {
     clearInterval(this.timer);
   }
 
-  private async poll(driver: ContainerDriver): Promise<void> {
+  private async poll(driver: Runtime): Promise<void> {
     const pause = this.pauses.get(driver) ?? 0;
     this.pauses.set(driver, Math.max(0, pause - 1));
     if (pause > 0 || !driver.mayHaveStrays) return;
@@ -54,7 +54,7 @@ export class Leftovers {
   }
 
   /** Resolves to whether that was all, or to nothing if there was no answer. */
-  private async survey(driver: ContainerDriver): Promise<boolean | undefined> {
+  private async survey(driver: Runtime): Promise<boolean | undefined> {
     // One may end, and another begin, while the answer is on its way.
     const before = this.liveTokens();
     const listed = await driver.list().catch(() => undefined);
@@ -75,13 +75,8 @@ export class Leftovers {
     ];
   }
 
-  private adopt(driver: ContainerDriver, listed: Listed): void {
-    const { token, tenant, image } = listed;
-    this.parts.store.saveAttempt({
-      token,
-      plan: JSON.stringify(PLAIN_PLAN),
-      handle: driver.handleOf(listed),
-    });
+  private adopt(driver: Runtime, { token, handle, tenant, image }: Listed): void {
+    this.parts.store.saveAttempt({ token, plan: JSON.stringify(PLAIN_PLAN), handle });
     const container = { driver: driver.name, image };
     this.loop.send({
       type: "found",

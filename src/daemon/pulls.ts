@@ -4,8 +4,7 @@ import { formatMib } from "../core/format.js";
 import type { Problem } from "../core/problem.js";
 import { type Container, keyOf } from "../core/runtimes.js";
 import type { Workload } from "../core/workload.js";
-import { Refusal } from "../drivers/container/api.js";
-import { findImage, type PullProgress, pullImage } from "../drivers/container/image.js";
+import { type PullProgress, Refusal } from "../drivers/runtime.js";
 import { sleep } from "../system/time.js";
 import type { Containers } from "./containers.js";
 
@@ -51,12 +50,13 @@ export class Pulls {
     const isWanted = () => waiters.some(({ state }) => state === "queued");
     let refusals = 0;
     do {
-      const { connection } = await this.containers.use(container.driver);
+      const runtime = await this.containers.use(container.driver);
+      const { fault } = runtime.connection.reading;
       try {
-        if (connection.fault) throw new Error(connection.fault.message);
-        if (await findImage(connection, container.image)) return undefined;
+        if (fault) throw new Error(fault.message);
+        if (await runtime.hasImage(container.image)) return undefined;
         await this.pull(container, waiters);
-        return (await findImage(connection, container.image)) ? undefined : "it is not there afterwards";
+        return (await runtime.hasImage(container.image)) ? undefined : "it is not there afterwards";
       } catch (error) {
         if (error instanceof Refusal && (FOR_GOOD.test(error.message) || ++refusals >= TRIES))
           return error.message;
@@ -67,7 +67,7 @@ export class Pulls {
   }
 
   private async pull(container: Container, waiters: Workload[]): Promise<void> {
-    const { connection } = await this.containers.use(container.driver);
+    const runtime = await this.containers.use(container.driver);
     const unwanted = new AbortController();
     let [latest, told] = [`Pulling ${container.image}.`, ""];
     const report = () => {
@@ -82,7 +82,7 @@ export class Pulls {
     };
     const timer = setInterval(report, REPORT_MS);
     report();
-    await pullImage(connection, container.image, onProgress, unwanted.signal).finally(() => {
+    await runtime.pull(container.image, onProgress, unwanted.signal).finally(() => {
       clearInterval(timer);
       this.send({ type: "pulling", container, progress: null });
     });

@@ -83,8 +83,8 @@ export class TaskAttempt extends Attempt<TaskPlan> {
 
   /** The container that a client is to take the streams of. */
   get container(): { socket: string; id: string } | undefined {
-    const driver = this.details.container && this.parts.drivers.containers[this.details.container.driver];
-    return driver && this.run && { socket: driver.connection.api.socket, id: JSON.parse(this.run.handle).id };
+    const { container } = this.details;
+    return container && this.run && this.parts.drivers.runtimes[container.driver].streamsOf(this.run);
   }
 
   /** Takes the client's wrapper, or starts its container. Asked again, as after a lost answer, it says the same. */

@@ -1,7 +1,7 @@
 import { cpuBudgetOf } from "../core/budget.js";
 import { formatList, plural } from "../core/format.js";
 import { managedDevices } from "../core/state.js";
-import type { ContainerDriver } from "../drivers/container/driver.js";
+import { ContainerDriver } from "../drivers/container/driver.js";
 import { type Facts, lackOf } from "../drivers/container/facts.js";
 import { SHARED_QUOTA } from "../drivers/container/parent.js";
 import { NO_SWAP_ACCOUNT } from "../drivers/process/confinement.js";
@@ -37,8 +37,12 @@ export function checkCgroups({ drivers: { parents } }: Machine): Finding[] {
   ];
 }
 
+/** Those that have more to tell than whether they answer. */
+export const engineApiRuntimesOf = ({ drivers }: Machine): ContainerDriver[] =>
+  Object.values(drivers.runtimes).filter((runtime) => runtime instanceof ContainerDriver);
+
 export function checkContainers(machine: Machine): Finding[] {
-  const all = Object.values(machine.drivers.containers);
+  const all = engineApiRuntimesOf(machine);
   return [...all.flatMap((driver) => checkRuntime(machine, driver)), ...checkQuotas(machine, all)];
 }
 

@@ -38,8 +38,8 @@ export async function checkLeftovers({
       ),
     );
   const containers = await Promise.all(
-    Object.values(drivers.containers).map(async (driver) => {
-      const listed = driver.connection.fault ? [] : await driver.list().catch(() => []);
+    Object.values(drivers.runtimes).map(async (driver) => {
+      const listed = driver.connection.reading.fault ? [] : await driver.list().catch(() => []);
       return listed
         .filter(({ token }) => !attempts.has(token))
         .map(({ id, token, isRunning }) =>

@@ -2,7 +2,6 @@ import { strangersIn } from "../config/strangers.js";
 import { shellWord } from "../core/format.js";
 import { prospectOf } from "../core/together.js";
 import { missingPart, obstacleTo } from "../daemon/prepare.js";
-import { findImage } from "../drivers/container/image.js";
 import type { Recipe } from "../engines/recipe.js";
 import { weigh } from "../engines/sizes/weights.js";
 import { formatAddress, listenError } from "../system/ports.js";
@@ -35,17 +34,17 @@ export const checkModels = (machine: Machine): Promise<Finding[]> =>
 
 async function checkModel({ state, drivers, look }: Machine, recipe: Recipe): Promise<Finding> {
   const { spec, container, argv, env, cwd } = recipe;
-  const connection = container && drivers.containers[container.driver].connection;
+  const runtime = container && drivers.runtimes[container.driver];
+  const fault = runtime?.connection.reading.fault;
   const problem = look(() => missingPart(recipe)) ?? prospectOf(state, spec.name).problem;
   if (problem) return (problem.code === "paused" ? warning : error)(problem.message, problem.hint);
-  if (connection?.fault)
-    return error(`${spec.name} cannot start: ${connection.fault.message}`, connection.fault.hint);
+  if (fault) return error(`${spec.name} cannot start: ${fault.message}`, fault.hint);
   const { damage } = look(() => weigh(recipe));
   if (damage) return warning(`${spec.name}: ${damage.cause}.`, "Download it again, or state its `vram`.");
-  if (!container || !connection)
+  if (!container || !runtime)
     return ok(`${spec.name} has its files, and runs ${findProgram(argv[0] ?? "", env.PATH, cwd)}.`);
   const { driver, image } = container;
-  return (await findImage(connection, image).catch(() => undefined))
+  return (await runtime.hasImage(image).catch(() => false))
     ? ok(`${spec.name} has its files, and ${driver} has ${image}.`)
     : warning(
         `${spec.name} has to wait for ${image} at its first request.`,

@@ -6,6 +6,7 @@ import { statOf } from "../engines/sizes/files.js";
 import { listFolder } from "../system/proc.js";
 import { mayAccess } from "../system/programs.js";
 import { ownUser } from "../system/user.js";
+import { engineApiRuntimesOf } from "./drivers.js";
 import { error, type Finding, type Machine, ok, warning } from "./finding.js";
 
 const LOW_MIB = { state: 1024, images: 10 * 1024 };
@@ -89,7 +90,8 @@ function freeMibAt(path: string): number | undefined {
   }
 }
 
-export function checkDisk({ home, state, drivers }: Machine): Finding[] {
+export function checkDisk(machine: Machine): Finding[] {
+  const { home, state } = machine;
   const places = [
     {
       what: "the state folder",
@@ -97,7 +99,7 @@ export function checkDisk({ home, state, drivers }: Machine): Finding[] {
       lowMib: LOW_MIB.state,
       fix: "Free some, or set HOTDESK_HOME. On a full disk nothing new is started.",
     },
-    ...Object.values(drivers.containers).flatMap(({ name, connection: { facts } }) =>
+    ...engineApiRuntimesOf(machine).flatMap(({ name, connection: { facts } }) =>
       facts?.isLocal && facts.folder
         ? {
             what: `${name}'s images`,

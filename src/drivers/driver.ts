@@ -1,6 +1,6 @@
 import type { Exit, MemoryKill } from "../core/events.js";
 import type { User } from "../system/user.js";
-import type { ContainerLaunch } from "./container/options.js";
+import type { ContainerLaunch } from "./runtime.js";
 
 export interface Command {
   argv: string[];

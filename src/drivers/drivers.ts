@@ -8,10 +8,10 @@ import { RUNTIMES, type RuntimeName } from "../core/runtimes.js";
 import { readText } from "../system/proc.js";
 import { sleep } from "../system/time.js";
 import { Parents } from "./cgroups/parents.js";
-import { ContainerDriver } from "./container/driver.js";
-import { networkOf } from "./container/facts.js";
 import type { Driver, Launch, Run } from "./driver.js";
 import { ProcessDriver } from "./process/driver.js";
+import type { Runtime } from "./runtime.js";
+import { RUNTIME_KINDS } from "./runtimes.js";
 
 /** What is not removed by then, the next daemon finds by its labels. */
 const REMOVAL_WAIT_MS = 5000;
@@ -21,7 +21,7 @@ const digest = (text: string): string => createHash("sha256").update(text).diges
 export class Drivers implements Driver {
   readonly parents: Parents;
   readonly process: ProcessDriver;
-  readonly containers: Record<RuntimeName, ContainerDriver>;
+  readonly runtimes: Record<RuntimeName, Runtime>;
   private readonly folder: string;
 
   /** `parents` is given by one who only looks, and must leave a daemon's own cgroups alone. */
@@ -31,41 +31,35 @@ export class Drivers implements Driver {
     this.process = new ProcessDriver(this.folder, this.parents);
     // It has to survive the loss of the folder, and to tell two machines apart that share a runtime.
     const daemon = digest(`${readText("/etc/machine-id")?.trim() || hostname()} ${home}`);
-    const of = (name: RuntimeName) =>
-      new ContainerDriver(name, {
-        daemon,
-        folder: this.folder,
-        cgroupName: cgroupNameOf(home),
-        parents: this.parents,
-      });
-    this.containers = Object.fromEntries(RUNTIMES.map((name) => [name, of(name)])) as Drivers["containers"];
+    const own = { daemon, folder: this.folder, cgroupName: cgroupNameOf(home), parents: this.parents };
+    this.runtimes = Object.fromEntries(
+      RUNTIMES.map((name) => [name, RUNTIME_KINDS[name].open(own)]),
+    ) as Drivers["runtimes"];
   }
 
   start(token: string, launch: Launch): Promise<Run> {
     const { container } = launch;
     return container
-      ? this.containers[container.driver].start(token, { ...launch, container })
+      ? this.runtimes[container.driver].start(token, { ...launch, container })
       : this.process.start(token, launch);
   }
 
   find(token: string, handle: string, logFile: string): Run {
     const { driver }: { driver?: RuntimeName } = JSON.parse(handle);
-    return driver ? this.containers[driver].find(token, handle, logFile) : this.process.find(token, handle);
+    return driver ? this.runtimes[driver].find(token, handle, logFile) : this.process.find(token, handle);
   }
 
   async checkRuntimes(): Promise<void> {
-    await Promise.all(Object.values(this.containers).map(({ connection }) => connection.readAgain()));
+    await Promise.all(Object.values(this.runtimes).map(({ connection }) => connection.readAgain()));
   }
 
-  /** The address that a server has to listen on, to be reached at ours of loopback. */
   hostToBind(container: ContainerOptions | undefined): string {
-    const facts = container && this.containers[container.driver].connection.facts;
-    return facts && networkOf(facts, container.network) !== "host" ? "0.0.0.0" : "127.0.0.1";
+    return container ? this.runtimes[container.driver].hostToBind(container.network) : "127.0.0.1";
   }
 
   async close(): Promise<void> {
     const waited = new AbortController();
-    const removals = Promise.all(Object.values(this.containers).map((driver) => driver.settled()));
+    const removals = Promise.all(Object.values(this.runtimes).map((runtime) => runtime.settled()));
     await Promise.race([removals, sleep(REMOVAL_WAIT_MS, waited.signal)]);
     waited.abort();
     this.parents.close();

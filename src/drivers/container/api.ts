@@ -1,17 +1,9 @@
 /** The few calls that hotdesk makes of Docker's Engine API, which Podman speaks too. */
+
 import { type IncomingMessage, request } from "node:http";
 import type { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
-
-/** The runtime has answered, and said no. Any other error leaves open what it did. */
-export class Refusal extends Error {
-  constructor(
-    message: string,
-    readonly status: number,
-  ) {
-    super(message);
-  }
-}
+import { Refusal } from "../runtime.js";
 
 export const isMissing = (error: unknown): boolean => error instanceof Refusal && error.status === 404;
 

@@ -5,10 +5,9 @@ import { passIn } from "../../hardware/gpus.js";
 import type { Passage } from "../../hardware/vendor.js";
 import { ownUser, type User } from "../../system/user.js";
 import { TOKEN_VARIABLE } from "../../system/wrapper.js";
-import type { Launch } from "../driver.js";
+import type { ContainerLaunch, Given } from "../runtime.js";
 import { type Facts, networkOf } from "./facts.js";
 import type { Image } from "./image.js";
-import type { ContainerLaunch } from "./options.js";
 
 export interface Blueprint
   extends Pick<ContainerLaunch, "mounts" | "workdir" | "port" | "client" | "isConfined"> {
@@ -34,8 +33,6 @@ export interface Blueprint
   /** A first process that passes signals on. The kernel drops those that a pid 1 does not handle. */
   init: boolean;
 }
-
-export type Given = Launch & { container: ContainerLaunch };
 
 /** Less than this and the runtime itself cannot start. */
 const LEAST_MEMORY_MIB = 6;

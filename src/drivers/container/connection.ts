@@ -1,14 +1,13 @@
 /** The line to one runtime: whether it answers, and what it is. */
 import { setMaxListeners } from "node:events";
-import { existsSync } from "node:fs";
 import { text } from "node:stream/consumers";
 import { formatDuration } from "../../core/format.js";
 import { messageOf, type Problem } from "../../core/problem.js";
 import type { RuntimeName, RuntimeReading } from "../../core/runtimes.js";
-import { findProgram } from "../../system/programs.js";
+import type { Health } from "../runtime.js";
 import { type Call, EngineApi } from "./api.js";
 import { type Facts, factsOf, type Info } from "./facts.js";
-import { INSTALLATIONS, socketOf } from "./sockets.js";
+import { type Installation, presenceOf, socketOf } from "./installations.js";
 
 const PING_TIMEOUT_MS = 5000;
 /** Podman asks the package manager for this. */
@@ -21,19 +20,22 @@ function newSilence(): AbortController {
   return silence;
 }
 
-export class Connection {
+export class Connection implements Health {
   api: EngineApi;
   facts: Facts | undefined;
   /** Why it cannot be used, as of the last `check`. */
   fault: Problem | null = null;
-  /** It has never answered, and will not until a person acts. */
   isAbsent = false;
   onChange: () => void = () => undefined;
   private silence = newSilence();
   private checking: Promise<void> | undefined;
 
-  constructor(readonly name: RuntimeName) {
-    this.api = new EngineApi(socketOf(name));
+  constructor(private readonly installation: Installation) {
+    this.api = new EngineApi(socketOf(installation));
+  }
+
+  get name(): RuntimeName {
+    return this.installation.name;
   }
 
   get reading(): RuntimeReading {
@@ -42,12 +44,7 @@ export class Connection {
   }
 
   get isUninstalled(): boolean {
-    return (
-      this.isAbsent &&
-      !this.api.socket.includes("://") &&
-      !existsSync(this.api.socket) &&
-      !findProgram(this.name)
-    );
+    return this.isAbsent && !this.api.socket.includes("://") && presenceOf(this.installation) === "absent";
   }
 
   /** A call may take as long as it likes, until the runtime is found not to answer. */
@@ -64,10 +61,9 @@ export class Connection {
 
   /** Until it has answered, it may turn up at another of its places. */
   locate(): void {
-    if (!this.facts) this.api = new EngineApi(socketOf(this.name));
+    if (!this.facts) this.api = new EngineApi(socketOf(this.installation));
   }
 
-  /** Never rejects. */
   check(): Promise<void> {
     this.checking ??= this.probe().finally(() => {
       this.checking = undefined;
@@ -108,8 +104,8 @@ export class Connection {
   }
 
   private faultOf(code: string | undefined, said: string): Problem {
-    const { name, api } = this;
-    const { variable, unit, isPerUser } = INSTALLATIONS[name];
+    const { api } = this;
+    const { name, variable, unit, isPerUser } = this.installation;
     const systemctl = isPerUser && process.getuid?.() !== 0 ? "systemctl --user" : "sudo systemctl";
     const problem = (cause: string, hint: string): Problem => ({
       code: "runtime_unavailable",

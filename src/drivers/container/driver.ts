@@ -1,4 +1,5 @@
 /** Runs attempts as containers of one runtime. */
+
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { RuntimeName } from "../../core/runtimes.js";
@@ -6,15 +7,17 @@ import { cgroupFor, isUnified, ownCgroups } from "../../system/cgroups.js";
 import { bootId } from "../../system/proc.js";
 import { hasSwap } from "../../system/swap.js";
 import { pollUntil } from "../../system/time.js";
-import type { Parents } from "../cgroups/parents.js";
-import { type Driver, type Lack, NotNow, type Run, unenforced } from "../driver.js";
-import { isMissing, Refusal } from "./api.js";
-import { type Blueprint, blueprintOf, type Given } from "./blueprint.js";
+import { type Lack, NotNow, type Run, unenforced } from "../driver.js";
+import type { Given, Home, Listed, PullProgress, Runtime, RuntimeKind } from "../runtime.js";
+import { Refusal } from "../runtime.js";
+import { isMissing } from "./api.js";
+import { type Blueprint, blueprintOf } from "./blueprint.js";
 import { Connection } from "./connection.js";
 import { creationOf } from "./creation.js";
-import { type Facts, lackOf } from "./facts.js";
-import { findImage } from "./image.js";
-import { containerNameOf, DAEMON_LABEL, type Labelled, labelsOf, readLabels } from "./labels.js";
+import { type Facts, lackOf, networkOf } from "./facts.js";
+import { findImage, pullImage } from "./image.js";
+import { type Installation, presenceOf } from "./installations.js";
+import { containerNameOf, DAEMON_LABEL, labelsOf, readLabels } from "./labels.js";
 import { Memo } from "./memo.js";
 import { type Parent, parentOf } from "./parent.js";
 import { ContainerRun, type Handle, LAUNCH_TIMEOUT_MS } from "./run.js";
@@ -24,36 +27,28 @@ import { isAlive } from "./state.js";
 const LINGER_MS = 5000;
 const MAX_UNANSWERED = 3;
 
-/** A container that carries this daemon's label. */
-export interface Listed extends Labelled {
-  id: string;
-  image: string;
-  isRunning: boolean;
-}
+/** A runtime that speaks Docker's Engine API. */
+export const engineApiRuntime = (installation: Installation): RuntimeKind => ({
+  presence: () => presenceOf(installation),
+  open: (home) => new ContainerDriver(installation, home),
+});
 
-/** What sets one state folder's containers apart. */
-export interface Home {
-  /** What they are labelled with. */
-  daemon: string;
-  /** Keeps a file for each. */
-  folder: string;
-  cgroupName: string;
-  parents: Parents;
-}
-
-export class ContainerDriver implements Driver<Given> {
+export class ContainerDriver implements Runtime {
   readonly connection: Connection;
-  /** There may be a container of ours that no attempt will remove. */
   mayHaveStrays = true;
   private unanswered = 0;
   private readonly removals = new Set<Promise<void>>();
   private quota: { key: string; lack: Promise<Lack | undefined> } | undefined;
 
   constructor(
-    readonly name: RuntimeName,
+    installation: Installation,
     private readonly home: Home,
   ) {
-    this.connection = new Connection(name);
+    this.connection = new Connection(installation);
+  }
+
+  get name(): RuntimeName {
+    return this.connection.name;
   }
 
   get parent(): Parent | undefined {
@@ -61,7 +56,23 @@ export class ContainerDriver implements Driver<Given> {
     return facts && parentOf(this.name, facts, this.home.parents, this.home.cgroupName);
   }
 
-  /** Resolves to why its jobs cannot be held to the budget together, if they cannot. */
+  async hasImage(image: string): Promise<boolean> {
+    return (await findImage(this.connection, image)) !== undefined;
+  }
+
+  pull(image: string, onProgress: (progress: PullProgress) => void, signal: AbortSignal): Promise<void> {
+    return pullImage(this.connection, image, onProgress, signal);
+  }
+
+  hostToBind(network: string | null): string {
+    const { facts } = this.connection;
+    return facts && networkOf(facts, network) !== "host" ? "0.0.0.0" : "127.0.0.1";
+  }
+
+  streamsOf({ handle }: Run): { socket: string; id: string } {
+    return { socket: this.connection.api.socket, id: (JSON.parse(handle) as Handle).id };
+  }
+
   holdTo(centiCpus: number): Promise<Lack | undefined> {
     const { parent } = this;
     const key = `${parent?.quota} ${centiCpus}`;
@@ -105,26 +116,20 @@ export class ContainerDriver implements Driver<Given> {
       const labelled = readLabels(Labels);
       // Both drivers may have the same socket.
       if (labelled?.daemon !== this.home.daemon || labelled.driver !== this.name) return [];
-      return {
-        ...labelled,
+      const handle = JSON.stringify({
+        driver: this.name,
         id,
-        image,
-        isRunning: isAlive(State),
-      };
+        boot: bootId(),
+        limitMib: null,
+      } satisfies Handle);
+      return { id, token: labelled.token, handle, tenant: labelled.tenant, image, isRunning: isAlive(State) };
     });
   }
 
-  /** For one that `list` found, as `find` takes it. */
-  handleOf({ id }: Listed): string {
-    return JSON.stringify({ driver: this.name, id, boot: bootId(), limitMib: null } satisfies Handle);
-  }
-
-  /** Leaves one alone that has begun to run meanwhile. */
   async remove({ id }: Listed): Promise<void> {
     await this.connection.ask("DELETE", `/containers/${id}`, { query: { v: "1" } }).catch(() => undefined);
   }
 
-  /** Resolves once the containers of released attempts are removed. */
   async settled(): Promise<void> {
     await Promise.all(this.removals);
   }

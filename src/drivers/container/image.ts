@@ -1,5 +1,7 @@
 import { sum } from "../../core/numbers.js";
-import { isMissing, Refusal } from "./api.js";
+import type { PullProgress } from "../runtime.js";
+import { Refusal } from "../runtime.js";
+import { isMissing } from "./api.js";
 import type { Connection } from "./connection.js";
 
 /** Unpacking a large layer can be this quiet. */
@@ -19,12 +21,6 @@ export function findImage(
     if (isMissing(error)) return undefined;
     throw error;
   });
-}
-
-/** Of the layers whose download has begun. */
-export interface PullProgress {
-  doneBytes: number;
-  totalBytes: number;
 }
 
 interface PullLine {

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { KINDS } from "../../core/workload.js";
-import type { Tenant } from "./options.js";
+import type { Tenant } from "../runtime.js";
 
 export const DAEMON_LABEL = "hotdesk.daemon";
 

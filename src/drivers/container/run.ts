@@ -1,12 +1,14 @@
 /** One container, from its creation until its runtime confirms that it has ended. */
+
 import { uptime } from "node:os";
 import type { Exit, MemoryKill } from "../../core/events.js";
 import type { RuntimeName } from "../../core/runtimes.js";
 import { bootId, type Identity, isAlive, terminalReadAtMs } from "../../system/proc.js";
 import { sleep } from "../../system/time.js";
 import type { Run, Usage } from "../driver.js";
+import { Refusal } from "../runtime.js";
 import type { TreeWatch } from "../watch.js";
-import { isMissing, Refusal } from "./api.js";
+import { isMissing } from "./api.js";
 import type { Connection } from "./connection.js";
 import { ContainerKills, type Witness } from "./kills.js";
 import { containerNameOf } from "./labels.js";

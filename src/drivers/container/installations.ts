@@ -1,13 +1,16 @@
 /** Where a runtime listens, as its own command would find it. */
+
 import { createHash } from "node:crypto";
 import { constants, existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
-import { RUNTIMES, type RuntimeName } from "../../core/runtimes.js";
+import type { RuntimeName } from "../../core/runtimes.js";
 import { readText } from "../../system/proc.js";
 import { findProgram, mayAccess } from "../../system/programs.js";
+import type { RuntimeKind } from "../runtime.js";
 
-interface Installation {
+export interface Installation {
+  name: RuntimeName;
   /** Where it may listen, the likeliest first. */
   hosts(): string[];
   /** Names another socket. */
@@ -17,29 +20,32 @@ interface Installation {
   isPerUser: boolean;
 }
 
-export const INSTALLATIONS: Record<RuntimeName, Installation> = {
-  docker: { hosts: dockerHosts, variable: "DOCKER_HOST", unit: "docker", isPerUser: false },
-  podman: { hosts: podmanHosts, variable: "CONTAINER_HOST", unit: "podman.socket", isPerUser: true },
+export const DOCKER: Installation = {
+  name: "docker",
+  hosts: dockerHosts,
+  variable: "DOCKER_HOST",
+  unit: "docker",
+  isPerUser: false,
+};
+export const PODMAN: Installation = {
+  name: "podman",
+  hosts: podmanHosts,
+  variable: "CONTAINER_HOST",
+  unit: "podman.socket",
+  isPerUser: true,
 };
 
 /** A URL, if one was named that is no socket on this machine. */
-export function socketOf(runtime: RuntimeName): string {
-  const candidates = INSTALLATIONS[runtime].hosts().map((host) => host.replace(/^unix:(\/\/)?/, ""));
+export function socketOf(installation: Installation): string {
+  const candidates = installation.hosts().map((host) => host.replace(/^unix:(\/\/)?/, ""));
   return candidates.find(existsSync) ?? candidates[0] ?? "";
 }
 
-/** The first that this user can reach, or else the first that seems to be installed. */
-export function defaultRuntime(): RuntimeName {
-  const signs = [
-    (runtime: RuntimeName) => isWritable(socketOf(runtime)),
-    (runtime: RuntimeName) => existsSync(socketOf(runtime)),
-    (runtime: RuntimeName) => findProgram(runtime) !== undefined,
-  ];
-  return signs.flatMap((sign) => RUNTIMES.filter(sign))[0] ?? "docker";
+export function presenceOf(installation: Installation): ReturnType<RuntimeKind["presence"]> {
+  const socket = socketOf(installation);
+  if (existsSync(socket)) return mayAccess(socket, constants.W_OK) ? "usable" : "forbidden";
+  return findProgram(installation.name) ? "stopped" : "absent";
 }
-
-export const presentRuntimes = (): RuntimeName[] =>
-  RUNTIMES.filter((runtime) => isWritable(socketOf(runtime)));
 
 function dockerHosts(): string[] {
   const named = process.env.DOCKER_HOST || contextHost();
@@ -64,5 +70,3 @@ function contextHost(): string | undefined {
   const hash = context && createHash("sha256").update(context).digest("hex");
   return hash ? field(join("contexts", "meta", hash, "meta.json"), "Host") : undefined;
 }
-
-const isWritable = (path: string): boolean => mayAccess(path, constants.W_OK);

@@ -1,0 +1,103 @@
+/** A driver that runs images. This is all that the daemon knows of one. */
+import type { Portion } from "../core/claim.js";
+import type { Device } from "../core/hardware.js";
+import type { ContainerOptions, RuntimeName, RuntimeReading } from "../core/runtimes.js";
+import type { Kind } from "../core/workload.js";
+import type { Identity } from "../system/proc.js";
+import type { Parents } from "./cgroups/parents.js";
+import type { Driver, Lack, Launch, Run } from "./driver.js";
+
+export interface RuntimeKind {
+  /** What shows of it on this machine, without asking it. */
+  presence(): "usable" | "forbidden" | "stopped" | "absent";
+  open(home: Home): Runtime;
+}
+
+/** What sets one state folder's containers apart. */
+export interface Home {
+  /** What they are labelled with. */
+  daemon: string;
+  /** Keeps a file for each. */
+  folder: string;
+  cgroupName: string;
+  parents: Parents;
+}
+
+export interface Runtime extends Driver<Given> {
+  readonly name: RuntimeName;
+  readonly connection: Health;
+  /** There may be a container of ours that no attempt will remove. */
+  mayHaveStrays: boolean;
+  hasImage(image: string): Promise<boolean>;
+  pull(image: string, onProgress: (progress: PullProgress) => void, signal: AbortSignal): Promise<void>;
+  /** Resolves to why its jobs cannot be held to the budget together, if they cannot. */
+  holdTo(centiCpus: number): Promise<Lack | undefined>;
+  /** The address that a server has to listen on, to be reached at ours of loopback. */
+  hostToBind(network: string | null): string;
+  /** Where a client takes the container's streams. */
+  streamsOf(run: Run): { socket: string; id: string };
+  list(): Promise<Listed[]>;
+  /** Leaves one alone that has begun to run meanwhile. */
+  remove(listed: Listed): Promise<void>;
+  /** Resolves once the containers of released attempts are removed. */
+  settled(): Promise<void>;
+}
+
+export interface Health {
+  /** As of the last check. */
+  readonly reading: RuntimeReading;
+  /** It has never answered, and will not until a person acts. */
+  readonly isAbsent: boolean;
+  onChange: () => void;
+  /** Neither rejects. The second asks again for what it said of itself. */
+  check(): Promise<void>;
+  readAgain(): Promise<void>;
+}
+
+/** The runtime has answered, and said no. Any other error leaves open what it did. */
+export class Refusal extends Error {
+  constructor(
+    message: string,
+    readonly status: number,
+  ) {
+    super(message);
+  }
+}
+
+/** Of the layers whose download has begun. */
+export interface PullProgress {
+  doneBytes: number;
+  totalBytes: number;
+}
+
+/** What its labels say: enough to put it on the ledger again with no other record. */
+export interface Tenant {
+  kind: Kind;
+  name: string;
+  portions: Portion[];
+  devices: string[];
+}
+
+/** A container that carries this daemon's label. */
+export interface Listed {
+  id: string;
+  token: string;
+  /** As `find` takes it. */
+  handle: string;
+  tenant: Tenant;
+  image: string;
+  isRunning: boolean;
+}
+
+export interface ContainerLaunch extends ContainerOptions {
+  tenant: Tenant;
+  /** It gets no capabilities, and can gain no privileges. */
+  isConfined: boolean;
+  cards: Device[];
+  /** That it serves on. Unless it shares our network, that is published on our loopback. */
+  port: number | null;
+  /** Set if a client takes its streams. */
+  client: { process: Identity; tty: boolean } | null;
+}
+
+export type Given = Launch & { container: ContainerLaunch };
