@@ -1,6 +1,7 @@
 /** The package's whole public interface. */
 export type {
   DetailsJson as WorkloadDetails,
+  ErrorJson as ErrorDetail,
   ModelJson as Model,
   ProgressJson as Progress,
   StatusJson as Status,
@@ -9,3 +10,4 @@ export type {
 } from "./api/answers.js";
 export { type Client, connect, type JobRequest, type Lease, type LeaseRequest } from "./client/client.js";
 export { HotdeskError } from "./client/errors.js";
+export type { OnConflict } from "./core/workload.js";

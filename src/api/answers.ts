@@ -32,6 +32,7 @@ export const workload = z.object({
   warning: z.string().nullable().describe("Set while it is about to lapse."),
   exit_code: z.number().nullable(),
   attempt: z.number().describe("How many leases it has been granted."),
+  array_id: id.nullable().describe("The ID of its array's first job."),
   array_index: z.number().nullable(),
   gpus: z.array(z.string()).describe("UUIDs."),
   claim: claim.describe("As granted; until then, as stated."),
@@ -83,7 +84,7 @@ export const receipt = z.object({
 });
 
 export const launch = z.object({
-  attempt: z.string(),
+  attempt_token: z.string().describe("Its HOTDESK_ATTEMPT."),
   command: z.array(z.string()),
   env: z.record(z.string(), z.string().nullable()).describe("What uses this lease. `null` is to be unset."),
   exit_file: z.string(),
@@ -131,6 +132,7 @@ const host = z.object({
   alive: z
     .boolean()
     .describe("It has not shut down, and its row has not expired. If not, the rest is as it last was."),
+  shut_down: z.boolean().describe("It said so as it left."),
   heard_at: time,
   version: z.string(),
   address: z.string().nullable().describe("Of its gateway."),

@@ -131,7 +131,7 @@ export function machineRoutes(service: Service): Route[] {
         const { name } = daemon.model(id).spec;
         const limits = limitsOn(daemon, actor, input.on_conflict);
         did(`asked to load ${name}, on conflict ${input.on_conflict}`);
-        const loaded = daemon.reception.load(
+        const loaded = daemon.callers.load(
           { model: name, onConflict: input.on_conflict, mayEndWork: input.yes, ...limits },
           signal,
         );
@@ -160,7 +160,7 @@ export function machineRoutes(service: Service): Route[] {
       deed: "pause",
       input: requests.pause,
       answer: answers.status,
-      async handle({ input: { devices, for: forMs = Infinity }, actor, did }) {
+      async handle({ input: { device: devices, for: forMs = Infinity }, actor, did }) {
         const chosen = await daemon.select(devices);
         did(`paused ${describeDevices(devices)}${forMs < Infinity ? ` for ${formatDuration(forMs)}` : ""}`);
         await daemon.pause(chosen, forMs);
@@ -175,7 +175,7 @@ export function machineRoutes(service: Service): Route[] {
       deed: "resume",
       input: requests.resume,
       answer: answers.status,
-      async handle({ input: { devices }, actor, did }) {
+      async handle({ input: { device: devices }, actor, did }) {
         await daemon.send({ type: "resume", devices: await daemon.select(devices) });
         did(`resumed ${describeDevices(devices)}`);
         return shortStatus(actor);

@@ -157,8 +157,8 @@ export const rerun = z.strictObject({
   after: z.array(id).max(10_000).optional().describe("Required if it never got past its own `after`."),
 });
 export const update = z.strictObject({ priority });
-export const attach = z.strictObject({ attempt: z.string(), pid });
-export const resume = z.strictObject({ devices: selectors });
+export const attach = z.strictObject({ attempt_token: z.string(), pid });
+export const resume = z.strictObject({ device: selectors });
 export const pause = resume.extend({ for: parsed(parseLimit).optional() });
 export const shutdown = z.strictObject({
   now,
@@ -192,7 +192,7 @@ const filters = {
 export const search = listing.extend(filters);
 export const history = z.object({
   ...filters,
-  limit: z.coerce.number().int().min(1).max(10_000).default(100),
+  limit: z.coerce.number().int().min(1).max(10_000).default(50),
   reason: z.enum(END_REASONS).optional(),
   offset: z.coerce.number().int().min(0).max(1e9).default(0),
 });

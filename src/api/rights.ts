@@ -40,11 +40,15 @@ export function limitsOn(daemon: Daemon, actor: Actor, onConflict: OnConflict): 
   return isAdmin(actor) || !daemon.parts.users.isSystem ? {} : { limitedTo: actor.account.name };
 }
 
+export function requireMayPrioritize(actor: Actor, priority: number, earlier = 0): void {
+  if (priority > Math.max(0, earlier)) requireScope(actor, "admin", "raise a priority");
+}
+
 /** Checks a request against the actor's rights, and adds what it has to be held to. */
 export async function authorize(daemon: Daemon, actor: Actor, request: Request): Promise<Request> {
   const { users } = daemon.parts;
   const { task, details, priority } = request;
-  if (priority > 0) requireScope(actor, "admin", "raise a priority");
+  requireMayPrioritize(actor, priority);
   const mostMs = Math.max(daemon.config.killAfterMs, MOST_KILL_AFTER_MS);
   if (users.isSystem && (task.killAfterMs ?? 0) > mostMs)
     requireScope(actor, "admin", `set a --kill-after above ${formatDuration(mostMs)}`);

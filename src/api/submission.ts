@@ -12,7 +12,7 @@ import { holderOf } from "../core/state.js";
 import { PLAIN_TASK, type Task } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Request } from "../daemon/submissions.js";
-import { type Details, NO_DETAILS, type WorkloadRecord } from "../store/records.js";
+import { type Details, NO_DETAILS } from "../store/records.js";
 import { expandHome } from "../system/home.js";
 import { type Identity, identityOf, processInfo, uidOf } from "../system/proc.js";
 import { loginEnvOf } from "../users/account.js";
@@ -182,7 +182,7 @@ function containerAskedFor(
   return containerOf(written, { base: cwd, folder: asked.cwd, files: [] });
 }
 
-function ownIds(ids: string[]): number[] {
+export function ownIds(ids: string[]): number[] {
   const foreign = ids.find((id) => id.includes(":"));
   if (foreign) invalid(`${foreign} is a fleet job, and only another can run after it.`, "Add --host.");
   return [...new Set(ids.map(Number))];
@@ -236,54 +236,6 @@ export function adoptionOf(daemon: Daemon, actor: Actor, asked: z.output<typeof 
     task: { ...PLAIN_TASK, onConflict: "best_effort", adopted: true },
     details: { ...detailsFor(daemon, actor, undefined), process: identity },
     array: null,
-    withinParent: null,
-  };
-}
-
-/** The same command on the same terms, in the background. */
-export function rerunOf(
-  daemon: Daemon,
-  { id, kind, name, claim, owner, project, priority, task, reason }: WorkloadRecord,
-  after: string[] | undefined,
-): Request {
-  const details = task && daemon.parts.store.details(task.submission);
-  const isFound = task?.container && !details?.container;
-  if (
-    !task ||
-    !details ||
-    isFound ||
-    task.start === "none" ||
-    (kind === "session" && task.start === "client")
-  ) {
-    return invalid(
-      `${name} (${id}) cannot be run again in the background.`,
-      "It has no command, or needs a terminal.",
-    );
-  }
-  if (!after && (task.after.length > 0 || reason === "dependency_failed")) {
-    invalid(
-      `${name} (${id}) was to run after a job that has not completed.`,
-      "Rerun that one first, and give its new ID with --after.",
-    );
-  }
-  const { timeLimitMs, clocks, needs, preemptible, killAfterMs, array, container } = task;
-  return {
-    ...{ kind, claim, owner, project, priority },
-    name: array ? name.replace(/\[\d+\]$/, "") : name,
-    task: {
-      ...PLAIN_TASK,
-      start: "daemon",
-      after: ownIds(after ?? []),
-      timeLimitMs,
-      clocks,
-      needs,
-      preemptible,
-      killAfterMs,
-      retriesLeft: details.retries,
-      ...(container && { container }),
-    },
-    details: { ...details, process: null, key: null },
-    array: array && { indices: [array.index], limit: null },
     withinParent: null,
   };
 }

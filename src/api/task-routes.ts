@@ -6,13 +6,14 @@ import { fail, messageOf, ProblemError } from "../core/problem.js";
 import { nameOf, type Workload } from "../core/workload.js";
 import type { Receipt, Request } from "../daemon/submissions.js";
 import { linkTo } from "../engines/jupyter.js";
-import { type Actor, isAdmin, requireOwner, requireScope } from "../users/actor.js";
+import { type Actor, requireOwner } from "../users/actor.js";
 import * as answers from "./answers.js";
 import type { Service } from "./machine-routes.js";
 import * as requests from "./requests.js";
-import { authorize, requireOwnIfNamed } from "./rights.js";
+import { rerunOf } from "./rerun.js";
+import { authorize, requireMayPrioritize, requireOwnIfNamed } from "./rights.js";
 import { type Call, type Route, route } from "./route.js";
-import { adoptionOf, requestOf, rerunOf } from "./submission.js";
+import { adoptionOf, requestOf } from "./submission.js";
 import { subjectJson, workloadJson } from "./workload-view.js";
 
 export function taskRoutes(service: Service): Route[] {
@@ -47,21 +48,9 @@ export function taskRoutes(service: Service): Route[] {
     return receiptOf(receipt, signal);
   }
 
-  /** Whoever will not wait, or holds the result, is answered only once the planner has decided. */
-  async function receiptOf(
-    { ids, within, first }: Receipt,
-    signal: AbortSignal,
-  ): Promise<answers.ReceiptJson> {
-    const task = within ? undefined : first?.task;
-    if (first && task && (task.start === "none" || (task.onConflict !== "wait" && ids.length === 1))) {
-      const isBarred = () => task.after.length > 0 || first.queue?.verdict.code === "start_time";
-      const isUndecided = () =>
-        first.state === "queued" || (first.state === "starting" && task.start === "none");
-      await daemon.until(() => !isUndecided() || isBarred(), signal);
-      if (signal.aborted && first.state === "queued" && first.kind === "reservation")
-        await daemon.stop([first], false);
-      if (first.end?.problem) throw new ProblemError(first.end.problem);
-    }
+  async function receiptOf(receipt: Receipt, signal: AbortSignal): Promise<answers.ReceiptJson> {
+    const { ids, within, first } = receipt;
+    await submissions.decided(receipt, signal);
     const workload = first ? workloadJson(daemon, first) : subjectJson(daemon, daemon.subject(`${ids[0]}`));
     return { ids: ids.map(String), workload, within };
   }
@@ -124,12 +113,7 @@ export function taskRoutes(service: Service): Route[] {
         if (!record) fail("invalid_request", `${id} is a model.`, "Use `hotdesk load`.");
         requireOwner(actor, record, "run it again");
         requireOwnIfNamed(daemon, actor, id, record);
-        const priority = isAdmin(actor) ? record.priority : Math.min(0, record.priority);
-        return accept(
-          rerunOf(daemon, { ...record, priority }, input.after),
-          call,
-          `ran ${record.id} again, as`,
-        );
+        return accept(rerunOf(daemon, actor, record, input.after), call, `ran ${record.id} again, as`);
       },
       ofFleet: async (call, fleet) =>
         noteFleetJob(
@@ -146,7 +130,7 @@ export function taskRoutes(service: Service): Route[] {
       answer: answers.workload,
       async handle({ id, input: { priority }, actor, did }) {
         const workload = await liveOne(id, actor, "change its priority");
-        if (priority > Math.max(0, workload.priority)) requireScope(actor, "admin", "raise a priority");
+        requireMayPrioritize(actor, priority, workload.priority);
         await daemon.send({ type: "reprioritize", id: workload.id, priority });
         did(`set the priority of ${nameOf(workload)} to ${priority}`);
         return workloadJson(daemon, workload);
@@ -185,7 +169,7 @@ export function taskRoutes(service: Service): Route[] {
           fail("not_live", `${id} holds no lease now.`, "Ask again once it is starting.");
         const exit_file = daemon.parts.drivers.process.exitFileOf(attempt.token);
         return {
-          attempt: attempt.token,
+          attempt_token: attempt.token,
           command: plan.argv,
           env: plan.env,
           exit_file,
@@ -206,7 +190,7 @@ export function taskRoutes(service: Service): Route[] {
       async handle({ id, input, actor }) {
         const workload = await ownOne(id, actor);
         const attempt = daemon.attemptOf(workload);
-        if (attempt?.token !== input.attempt || workload.task?.start !== "client")
+        if (attempt?.token !== input.attempt_token || workload.task?.start !== "client")
           fail("not_live", "That attempt is over.", "Wait for the next.");
         await attempt.attach(input.pid).catch((error) => {
           if (error instanceof ProblemError) throw error;

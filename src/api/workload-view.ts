@@ -115,6 +115,7 @@ export function recordJson(daemon: Daemon, record: WorkloadRecord): WorkloadJson
     warning: null,
     exit_code: record.exitCode,
     attempt: record.attempts,
+    array_id: record.task?.array ? (record.task.guest?.arrayId ?? `${record.task.submission}`) : null,
     array_index: record.task?.array?.index ?? null,
     gpus: lease?.devices ?? [],
     claim: lease ? claimJson(lease, stated.vram_mib) : stated,

@@ -95,7 +95,7 @@ export function addActingCommands(program: Command): void {
     .action(async (options: Json & { device?: string[]; for?: string }) =>
       print(
         options,
-        await daemon().ask<StatusJson>("POST", "/pause", { devices: options.device, for: options.for }),
+        await daemon().ask<StatusJson>("POST", "/pause", { device: options.device, for: options.for }),
         renderStatus,
       ),
     );
@@ -105,7 +105,7 @@ export function addActingCommands(program: Command): void {
     .action(async (options: Json & { device?: string[] }) =>
       print(
         options,
-        await daemon().ask<StatusJson>("POST", "/resume", { devices: options.device }),
+        await daemon().ask<StatusJson>("POST", "/resume", { device: options.device }),
         renderStatus,
       ),
     );

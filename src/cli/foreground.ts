@@ -110,7 +110,10 @@ export class Foreground {
       : wrappedChild(launch, this.env, this.signals.hasTerminal);
     if (!child) return;
     const attach = () =>
-      daemon.ask("POST", workloadPath(id, "/attach"), { attempt: launch.attempt, pid: child.pid });
+      daemon.ask("POST", workloadPath(id, "/attach"), {
+        attempt_token: launch.attempt_token,
+        pid: child.pid,
+      });
     const attached = await throughRestarts(
       () => (this.signals.received ? Promise.resolve(undefined) : attach()),
       () => this.noteLost(),

@@ -1,20 +1,21 @@
 /** Commands that look at what a running daemon holds, and change nothing. */
+
 import { once } from "node:events";
 import { type Command, Option } from "commander";
-import type { HistoryJson, HostsJson, UsageJson, WorkloadJson } from "../api/answers.js";
+import type { HistoryJson, HostsJson, UsageJson } from "../api/answers.js";
 import { connect } from "../client/client.js";
 import { readLog } from "../client/read-log.js";
-import { throughRestarts, workloadPath } from "../client/transport.js";
+import { workloadPath } from "../client/transport.js";
 import { parseCount, parseLimit } from "../config/units.js";
 import { END_REASONS, KINDS } from "../core/workload.js";
-import { exitCodeFor } from "./exit-codes.js";
 import { daemon, type Json, parsedBy, reportingCommands } from "./options.js";
-import { print, say, sayDaemonIsGone, tame } from "./output.js";
+import { print, say, tame } from "./output.js";
 import { renderHistory, renderModels, renderWhy, renderWorkload } from "./render.js";
 import { renderHosts } from "./render-hosts.js";
 import { columnsFor, csvOfUsage, renderUsage } from "./render-usage.js";
 import { printStatus, QUEUED_SHOWN } from "./status.js";
 import { checked } from "./task-options.js";
+import { wait } from "./wait.js";
 
 export function addLookingCommands(program: Command): void {
   const add = reportingCommands(program);
@@ -26,9 +27,7 @@ export function addLookingCommands(program: Command): void {
   add("hosts", "list the hosts of the fleet", ["hosts"]).action(async (options: Json) =>
     print(options, await daemon().ask<HostsJson>("GET", "/hosts"), renderHosts),
   );
-  add("models", "list the configured models", ["models"]).action(async (options: Json) =>
-    print(options, { models: await connect().models() }, renderModels),
-  );
+  add("models", "list the configured models", ["models"]).action(printModels);
   add("show <id>", "show one workload, by its ID or its name", ["show chat", "show 12 --json"]).action(
     async (id: string, options: Json) => print(options, await connect().show(id), renderWorkload),
   );
@@ -74,10 +73,17 @@ export function addLookingCommands(program: Command): void {
   ])
     .option("-f, --follow", "keep printing what is added")
     .action(printLogs);
-  add("wait <id...>", "wait for jobs to end, and exit as the first that failed did", [
-    "wait 15",
-    "wait $(hotdesk submit --array 1-9 -- ./step.sh)",
-  ]).action(wait);
+  add(
+    "wait <id...>",
+    "wait for jobs, or an array by its name, to end, and exit as the first that failed did",
+    ["wait 15", "wait $(hotdesk submit --array 1-9 -- ./step.sh)"],
+  ).action(wait);
+}
+
+async function printModels(options: Json): Promise<void> {
+  const models = await connect().models();
+  const { hosts } = options.json ? { hosts: [] } : await daemon().ask<HostsJson>("GET", "/hosts");
+  print(options, { models }, () => renderModels(models, hosts));
 }
 
 async function printLogs(
@@ -98,29 +104,4 @@ async function printLogs(
         : chunk;
     if (!process.stdout.write(output)) await once(process.stdout, "drain");
   }
-}
-
-async function wait(names: string[], options: Json): Promise<void> {
-  const to = daemon();
-  // A typo shows now, not after the first job's three days.
-  const ids: string[] = [];
-  const warnings = new Set<string>();
-  // zsh passes `$ids` as one word.
-  for (const name of names.flatMap((word) => word.split("\n"))) {
-    const { id, warning } = await to.ask<WorkloadJson>("GET", workloadPath(name));
-    ids.push(id);
-    if (warning && !options.json) warnings.add(warning);
-  }
-  for (const warning of warnings) say(warning);
-  const workloads: WorkloadJson[] = [];
-  for (const id of ids) {
-    const ended = await throughRestarts(
-      () => to.ask<WorkloadJson>("GET", workloadPath(id, "/wait")),
-      sayDaemonIsGone,
-    );
-    if (ended.reason !== "completed" && !options.json) say(`${id}: ${ended.message}`);
-    workloads.push(ended);
-  }
-  if (options.json) print(options, { workloads }, () => "");
-  process.exitCode = workloads.map((ended) => exitCodeFor(ended)).find(Boolean) ?? 0;
 }

@@ -1,5 +1,7 @@
 /** Every command, with its flags and its help. */
+
 import { Command, CommanderError } from "commander";
+import { didYouMean } from "../system/nearest.js";
 import { VERSION } from "../system/version.js";
 import { addAccessCommands } from "./access-commands.js";
 import { addActingCommands } from "./acting-commands.js";
@@ -8,8 +10,15 @@ import { addDaemonCommands } from "./daemon-commands.js";
 import { OK, WRONG_USAGE } from "./exit-codes.js";
 import { addKernelCommands } from "./kernel-commands.js";
 import { addLookingCommands } from "./looking-commands.js";
-import { printError } from "./output.js";
+import { plain, printError } from "./output.js";
 import { addTaskCommands } from "./task-commands.js";
+
+/** What other tools call these. A mere likeness of spelling would suggest the wrong one. */
+const ELSEWHERE_CALLED = {
+  stop: ["cancel", "kill", "rm", "release", "unload"],
+  status: ["ps", "ls", "list", "queue", "top"],
+  serve: ["start", "daemon"],
+};
 
 export function makeProgram(json = false): Command {
   const program = new Command("hotdesk")
@@ -29,6 +38,16 @@ export function makeProgram(json = false): Command {
   addActingCommands(program.commandsGroup("Acting:"));
   addAccessCommands(program.commandsGroup("Your own:"));
   addCompletionCommands(program);
+  program.on("command:*", ([word = ""]: string[]) => {
+    const [meant] = Object.entries(ELSEWHERE_CALLED).find(([, others]) => others.includes(word)) ?? [];
+    const names = program
+      .createHelp()
+      .visibleCommands(program)
+      .map((command) => command.name());
+    program.error(
+      `error: unknown command '${plain(word)}'.${meant ? ` Did you mean "${meant}"?` : didYouMean(word, names)}`,
+    );
+  });
   program.helpCommand("help [command]", "show a command's flags and examples");
   return program;
 }

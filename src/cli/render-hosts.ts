@@ -6,7 +6,13 @@ import { table } from "./output.js";
 const silenceOf = ({ heard_at }: HostJson): string => formatDuration(Date.now() - Date.parse(heard_at));
 
 const stateOf = (host: HostJson): string =>
-  host.alive ? (host.paused ? "paused" : "alive") : `silent ${silenceOf(host)}`;
+  host.alive
+    ? host.paused
+      ? "paused"
+      : "alive"
+    : host.shut_down
+      ? `shut down ${silenceOf(host)} ago`
+      : `silent ${silenceOf(host)}`;
 
 function cardsOf({ gpus }: HostJson): string {
   const names = gpus.map(({ name }) => shortCardName(name));

@@ -53,7 +53,8 @@ function hostRow(budget: StatusJson["budget"]): string[] {
 
 const ENDS = { model: "unloads", job: "is stopped", session: "lapses", reservation: "lapses" };
 
-function noteOf(workload: WorkloadJson): string {
+/** `wanted` are the IDs of those that someone waits for. */
+function noteOf(workload: WorkloadJson, wanted: Set<string>): string {
   const { kind, state, in_flight, blocked_by, started_at, last_active_at, expires_at, reason } = workload;
   if (workload.warning && workload.id.includes(":")) return `see: hotdesk why ${workload.id}`;
   if (state === "queued") {
@@ -71,6 +72,7 @@ function noteOf(workload: WorkloadJson): string {
     reason,
     in_flight > 0 ? plural(in_flight, "request") : (state === "running" || state === "sleeping") && activity,
     expires_at && `${ENDS[kind]} in ${until(expires_at)}`,
+    ENDS[kind] === "lapses" && wanted.has(workload.id) && "its room is wanted",
     workload.pinned && "pinned",
     workload.best_effort && "best effort",
   ];
@@ -116,6 +118,7 @@ export function renderStatus({
         : [],
     ),
   ];
+  const wanted = new Set(workloads.flatMap(({ blocked_by }) => blocked_by));
   const rows = workloads.map((workload) => {
     const { id, kind, name, state, claim, used } = workload;
     const sizes = [
@@ -131,7 +134,7 @@ export function renderStatus({
       ...(hosts.length > 0 ? [workload.host] : []),
       indexes(workload.gpus, hosts.find(({ name: host }) => host === workload.host)?.gpus) || "-",
       ...sizes,
-      noteOf(workload),
+      noteOf(workload, wanted),
     ];
   });
   const unlisted = queued - workloads.filter(({ state }) => state === "queued").length;

@@ -1,5 +1,13 @@
 /** The daemon's answers, for people. */
-import type { ClaimJson, DetailsJson, ModelJson, UseJson, WhyJson, WorkloadJson } from "../api/answers.js";
+import type {
+  ClaimJson,
+  DetailsJson,
+  HostJson,
+  ModelJson,
+  UseJson,
+  WhyJson,
+  WorkloadJson,
+} from "../api/answers.js";
 import { formatDuration, formatMib, plural, shellWord } from "../core/format.js";
 import { table } from "./output.js";
 
@@ -15,9 +23,15 @@ export function describeClaim({ gpus, vram_mib, memory_mib, cpus }: ClaimJson): 
   return parts.filter(Boolean).join(", ") || "nothing";
 }
 
-export function renderModels({ models }: { models: ModelJson[] }): string {
+export function renderModels(models: ModelJson[], hosts: HostJson[]): string {
+  const elsewhere = hosts
+    .filter((host) => !host.self && host.alive && host.models.length > 0)
+    .map((host) => `On ${host.name}: ${host.models.map(({ name }) => name).join(", ")}`)
+    .join("\n");
   if (models.length === 0)
-    return "No models are configured. Write a config with `hotdesk init`, or serve with --models-dir.";
+    return elsewhere
+      ? `No models are configured on this host.\n${elsewhere}`
+      : "No models are configured. Write a config with `hotdesk init`, or serve with --models-dir.";
   const rows = models.map((model) => {
     const notes = [
       model.pinned && "pinned",
@@ -35,7 +49,8 @@ export function renderModels({ models }: { models: ModelJson[] }): string {
       notes.filter(Boolean).join(", "),
     ];
   });
-  return table([["NAME", "STATE", "SIZE", "ALIASES", "NOTE"], ...rows]);
+  const own = table([["NAME", "STATE", "SIZE", "ALIASES", "NOTE"], ...rows]);
+  return elsewhere ? `${own}\n\n${elsewhere}` : own;
 }
 
 const describeUse = ({ vram_mib, memory_mib }: UseJson): string =>

@@ -1,8 +1,10 @@
 /** Finds, reads and checks the config. */
+
 import { existsSync } from "node:fs";
 import { homedir, hostname } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { type Caps, NO_CAPS } from "../core/caps.js";
+import { fail } from "../core/problem.js";
 import type { Recipe } from "../engines/recipe.js";
 import type { Target } from "../notify/target.js";
 import { expandHome } from "../system/home.js";
@@ -83,7 +85,12 @@ export function loadConfig(origin: ConfigOrigin): Config {
   const listen = origin.listen ?? top.listen;
   // With no gateway, no one could ask for a preloaded model.
   if (listen.length === 0) for (const { spec } of recipes) spec.preload = false;
-  const apiKeys = keysOf(top.apiKeys, gateway.requireToken ? [] : listen, findings);
+  const apiKeys = keysOf(
+    top.apiKeys,
+    gateway.requireToken ? [] : listen,
+    origin.listen !== undefined,
+    findings,
+  );
   const notify = targetsOf(top.notify, surroundings.folder, findings);
   const fleet = fleetOf(parsed.data as ConfigFile, findings);
   findings.failOnErrors();
@@ -116,7 +123,7 @@ export function loadConfig(origin: ConfigOrigin): Config {
       headroomMib: gpus.headroom,
       foreignToleranceMib: gpus.foreignTolerance,
       exclude: gpus.exclude,
-      modelRoom: Object.entries(gpus.modelRoom).map(([selector, mib]) => ({ selector, mib })),
+      modelRoom: Object.entries(gpus.modelRoom).map(([selector, share]) => ({ selector, share })),
       onOverrun: gpus.onOverrun,
       turnMs: sharing.turn,
       queueTimeoutMs: sharing.queueTimeout,
@@ -171,16 +178,16 @@ function secretVariablesIn(data: unknown): string[] {
   return names.filter((name) => !/^(HOME|HOSTNAME|LOGNAME|PATH|USER)$/.test(name));
 }
 
-function keysOf(keys: string[], listen: Address[], findings: Findings): string[] | "off" {
+function keysOf(keys: string[], listen: Address[], isByFlag: boolean, findings: Findings): string[] | "off" {
   if (keys.length === 1 && isOff(keys[0] ?? "")) return "off";
   if (keys.some((key) => /^(on|true|yes)$/i.test(key)))
     findings.error(["apiKeys"], "List the keys themselves, or write off.");
   const exposed = listen.find(({ host }) => !isLoopback(host));
   if (exposed && keys.length === 0) {
-    findings.error(
-      ["apiKeys"],
-      `Other machines can reach ${formatAddress(exposed)}. List some apiKeys in the config, or write "apiKeys: off" to let anyone in.`,
-    );
+    const cause = `Other machines can reach ${formatAddress(exposed)}.`;
+    const mend = 'some apiKeys in the config, or write "apiKeys: off" there to let anyone in.';
+    if (isByFlag) fail("invalid_config", `--listen: ${cause}`, `Listen on 127.0.0.1, or list ${mend}`);
+    findings.error(["listen"], `${cause} List ${mend}`);
   }
   return keys;
 }

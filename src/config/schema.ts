@@ -8,6 +8,7 @@ import {
   parseCpus,
   parseGpus,
   parsePercent,
+  parseShare,
   parseSize,
   parseValkeyUrl,
 } from "./units.js";
@@ -70,9 +71,10 @@ const gpus = section({
   headroom: size.prefault("256M").describe("Left free on each card."),
   foreignTolerance: size.prefault("1G").describe("Of others' compute processes, beside a whole-card claim."),
   exclude: names.default([]).describe("Selectors of cards that no workload is given or shown."),
-  modelRoom: byName(size, "Write a card and a size here, like {0: 12G}.").describe(
-    "By card, VRAM that only models get, such as `{0: 12G}`.",
-  ),
+  modelRoom: byName(
+    scalar(parseShare, ["12G", "50%"]),
+    "Write a card and a size here, like {0: 12G}.",
+  ).describe("By card, VRAM that only models get, such as `{0: 12G}` or `{0: 50%}`."),
   onOverrun: text
     .pipe(z.string().trim().toLowerCase())
     .pipe(z.enum(["warn", "stop"], "Write warn or stop."))

@@ -27,7 +27,7 @@ export function parsePercent(input: string): number {
   throw new UnitError(`"${input}" is not a percentage. Write more than 0% and at most 100%.`);
 }
 
-export const parseShare = (input: string): Share =>
+export const parseShare = (input: string): Exclude<Share, "whole"> =>
   input.includes("%") ? { percent: parsePercent(input) } : parseSize(input);
 
 const MS_PER_UNIT: [RegExp, number][] = [
@@ -61,7 +61,7 @@ export function parseLimit(input: string): number {
   throw new UnitError(`"${input}" leaves no time at all. Write a longer duration, or off for no limit.`);
 }
 
-const MAX_ARRAY = 10_000;
+export const MAX_ARRAY = 10_000;
 
 /** `1-100`, `0-90:10` or `1,5,7-9`, and then `%2` for how many may run at a time. */
 export function parseArray(input: string): { indices: number[]; limit: number | null } {

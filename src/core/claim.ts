@@ -1,6 +1,9 @@
 /** How much of one pool: a fixed amount, a part of its capacity, or all that is left of it. */
 export type Share = number | { percent: number } | "whole";
 
+export const partOf = (capacity: number, share: Exclude<Share, "whole">): number =>
+  typeof share === "number" ? share : Math.floor((capacity * share.percent) / 100);
+
 /** What a workload needs, as it was stated. `null` is a size that hotdesk has to measure. */
 export interface Claim {
   /** `every` is for a command whose own flags may name any card. */

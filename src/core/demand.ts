@@ -1,5 +1,5 @@
 /** Turns a claim into parts that can be placed on this machine, or says why it cannot be. */
-import { type Claim, CPU, isCard, MEMORY, type PoolId, type Share } from "./claim.js";
+import { type Claim, CPU, isCard, MEMORY, type PoolId, partOf, type Share } from "./claim.js";
 import { formatList, formatMib, plural } from "./format.js";
 import { type Device, isReadable, labelOf } from "./hardware.js";
 import type { Ledger } from "./ledger.js";
@@ -127,7 +127,7 @@ function hostDemand(
     memory = memoryMib ?? within(ledger, [MEMORY], learned?.memoryMib ?? guess);
   } else {
     const poolMib = budgetMib === Infinity ? (state.host?.limitMib ?? 0) : budgetMib;
-    const vramMib = typeof vram === "number" ? vram : Math.floor((poolMib * vram.percent) / 100);
+    const vramMib = partOf(poolMib, vram);
     memory = vramMib + (memoryMib ?? 0);
   }
   const tooManyCards = claim.gpus !== "every" && claim.gpus > Math.max(1, unified.length);

@@ -274,7 +274,11 @@ function explainHolder(state: State, holder: Holder, nowMs: number): string {
   if (stop) return `${describeStop(name, stop)} Its lease ends once it is proven gone.`;
   if (holder.task && holder.state === "running") {
     const verb = holder.kind === "reservation" ? "been held" : "run";
-    return `${name} has ${verb} for ${formatDuration(nowMs - lease.grantedAtMs)}${describeEnd(state, holder, nowMs, ", and ")}.`;
+    const wanted =
+      lease.idle?.wantedSinceMs === undefined
+        ? ""
+        : " Its room is wanted, so `sessions.idleWhenWanted` applies.";
+    return `${name} has ${verb} for ${formatDuration(nowMs - lease.grantedAtMs)}${describeEnd(state, holder, nowMs, ", and ")}.${wanted}`;
   }
   if (lease.service?.inFlight) return `${name} has ${inFlight} in hand.`;
   if (lease.service)

@@ -1,6 +1,7 @@
 /** Capacity, leases and foreign use of every pool. Derived from the state, never kept. */
+
 import { cpuBudgetOf, memoryBudgetOf } from "./budget.js";
-import { CPU, MEMORY, type PoolId } from "./claim.js";
+import { CPU, MEMORY, type PoolId, partOf } from "./claim.js";
 import { countedOn, foreignUse } from "./foreign.js";
 import { type Device, isReadable } from "./hardware.js";
 import { sum } from "./numbers.js";
@@ -59,22 +60,31 @@ export function leasesOn(state: State, pool: PoolId): Map<Holder, number> {
   return leases;
 }
 
-export const modelRoomOn = ({ settings }: State, card: Device): number =>
-  settings.modelRoom.find(({ selector }) => selects(selector, card))?.mib ?? 0;
+const usableMibOf = ({ usedMib, freeMib }: Device): number => (usedMib ?? 0) + (freeMib ?? 0);
+
+const capacityOf = ({ settings }: State, card: Device): number =>
+  Math.max(0, usableMibOf(card) - settings.headroomMib);
+
+export function modelRoomOn(state: State, card: Device): number {
+  const share = state.settings.modelRoom.find(({ selector }) => selects(selector, card))?.share ?? 0;
+  return partOf(capacityOf(state, card), share);
+}
 
 function cardAccount(state: State, card: Device): Account {
   const use = foreignUse(state, card.uuid);
-  const usableMib = (card.usedMib ?? 0) + (card.freeMib ?? 0);
   return {
     pool: card.uuid,
-    capacity: Math.max(0, usableMib - state.settings.headroomMib),
+    capacity: capacityOf(state, card),
     modelRoom: modelRoomOn(state, card),
     leases: leasesOn(state, card.uuid),
     foreign: use.mib,
     doubtful: use.doubtfulMib,
     awaited: use.awaitedMib,
     foreignCompute: use.computeMib,
-    tolerates: { foreign: (card.totalMib ?? usableMib) / 4, compute: state.settings.foreignToleranceMib },
+    tolerates: {
+      foreign: (card.totalMib ?? usableMibOf(card)) / 4,
+      compute: state.settings.foreignToleranceMib,
+    },
   };
 }
 

@@ -1,4 +1,4 @@
-import { amountOf, isCard, type PoolId, type Portion, type Share } from "./claim.js";
+import { amountOf, isCard, type PoolId, type Portion, partOf, type Share } from "./claim.js";
 import { sum } from "./numbers.js";
 import { asTasksSee, type Room, type Rooms } from "./room.js";
 
@@ -20,7 +20,7 @@ const LEAST_WHOLE_MIB = 1024;
 
 export function amountFor(share: Share, room: Room): number {
   if (share === "whole") return room.free;
-  return typeof share === "number" ? share : Math.floor((room.capacity * share.percent) / 100);
+  return partOf(room.capacity, share);
 }
 
 function fits({ share, leastMib }: Part, room: Room): boolean {

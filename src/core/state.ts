@@ -1,5 +1,5 @@
 import type { Caps } from "./caps.js";
-import type { Claim, PoolId } from "./claim.js";
+import type { Claim, PoolId, Share } from "./claim.js";
 import { type Gauge, type GaugeName, newGauge } from "./gauges.js";
 import type { Device, GpuFault, HostReading } from "./hardware.js";
 import { Lanes } from "./lanes.js";
@@ -19,7 +19,7 @@ export interface Settings {
   foreignToleranceMib: number;
   exclude: string[];
   /** On a card, the first that selects it holds. */
-  modelRoom: { selector: string; mib: number }[];
+  modelRoom: { selector: string; share: Exclude<Share, "whole"> }[];
   /** What is done about a workload that takes more of a card than it stated. */
   onOverrun: "warn" | "stop";
   turnMs: number;

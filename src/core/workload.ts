@@ -93,7 +93,7 @@ export interface Task {
   adopted: boolean;
   container?: Container;
   /** Set if it is an attempt of a fleet job: that job's ID, and the token that its origin offered it under. */
-  guest?: { id: string; origin: string; token: string };
+  guest?: { id: string; origin: string; token: string; arrayId?: string };
 }
 
 export const PLAIN_TASK: Omit<Task, "submission" | "array"> = {

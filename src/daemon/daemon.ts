@@ -12,6 +12,7 @@ import type { Recipe } from "../engines/recipe.js";
 import { recordOf, type WorkloadRecord } from "../store/records.js";
 import { didYouMean } from "../system/nearest.js";
 import { nowMs, wallOffsetMs } from "../system/time.js";
+import type { Callers } from "./callers.js";
 import { Executor } from "./executor.js";
 import type { Parts } from "./parts.js";
 import type { Reception } from "./reception.js";
@@ -47,6 +48,10 @@ export class Daemon {
   /** To be read only. Every change goes through the loop. */
   get state(): State {
     return this.executor.loop.state;
+  }
+
+  get callers(): Callers {
+    return this.executor.callers;
   }
 
   get reception(): Reception {

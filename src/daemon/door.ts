@@ -1,9 +1,11 @@
 /** Counts a ready model's requests, so that neither the planner nor the disk sees them one by one. */
+
 import { Pool } from "undici";
 import type { Event } from "../core/events.js";
 import { formatDuration, shellWord } from "../core/format.js";
 import type { Problem } from "../core/problem.js";
 import { Channel } from "../delivery/channel.js";
+import { KEY_HEADERS } from "../engines/lock.js";
 import type { Recipe } from "../engines/recipe.js";
 import { nowMs } from "../system/time.js";
 import { askerOf } from "./asking.js";
@@ -107,9 +109,7 @@ export class Door {
   /** A client's headers, as a flat list, with the engine's key in place of the client's. */
   withKey(headers: string[]): string[] {
     if (this.key === undefined) return headers;
-    const others = headers.filter(
-      (_, at) => !/^(authorization|x-api-key)$/.test(`${headers[at - (at % 2)]}`),
-    );
+    const others = headers.filter((_, at) => !KEY_HEADERS.has(`${headers[at - (at % 2)]}`));
     return [...others, "authorization", `Bearer ${this.key}`];
   }
 

@@ -1,4 +1,5 @@
 /** Carries out the core's effects, and reports back what came of them as events. */
+
 import { randomBytes } from "node:crypto";
 import { type DaemonConfig, sessionClocksOf } from "../config/options.js";
 import type { Changes, Effect, Event } from "../core/events.js";
@@ -13,6 +14,7 @@ import { Meter } from "../metrics/meter.js";
 import { attemptRecordOf, type Details, recordOf, workloadFrom } from "../store/records.js";
 import { nowMs, wallOffsetMs } from "../system/time.js";
 import { Attempts } from "./attempts.js";
+import { Callers } from "./callers.js";
 import { Clients } from "./clients.js";
 import { Containers } from "./containers.js";
 import { Leftovers } from "./leftovers.js";
@@ -31,7 +33,8 @@ const REREAD_MS = 1000;
 
 export class Executor implements World {
   readonly loop: Loop;
-  readonly reception = new Reception((event) => this.loop.send(event));
+  readonly callers = new Callers((event) => this.loop.send(event));
+  readonly reception = new Reception(this.callers);
   readonly attempts: Attempts;
   readonly sensors: Sensors;
   readonly containers: Containers;
@@ -158,7 +161,7 @@ export class Executor implements World {
       case "admit":
       case "accept":
       case "refuse":
-        reception.answer(effect);
+        this.callers.answer(effect);
         break;
       case "progress": {
         const { phase, workload, message } = effect.progress;

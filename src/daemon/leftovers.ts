@@ -7,7 +7,7 @@ import type { Listed, Runtime } from "../drivers/runtime.js";
 import { NO_DETAILS } from "../store/records.js";
 import { sleep } from "../system/time.js";
 import type { Parts } from "./parts.js";
-import { PLAIN_PLAN } from "./task-attempt.js";
+import { PLAIN_PLAN } from "./task-plan.js";
 
 const POLL_MS = 1000;
 /** A runtime that did not answer is asked again after this many polls. */

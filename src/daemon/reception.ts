@@ -1,26 +1,18 @@
-/** Where requests and loads wait, between asking the core for a model and being let in. */
-import type { Effect, Event, Submission } from "../core/events.js";
+/** Where requests wait, between asking the core for a model and being let in. */
+
 import { formatDuration } from "../core/format.js";
 import { type Problem, ProblemError } from "../core/problem.js";
-import type { Holder } from "../core/workload.js";
 import { timerMs } from "../system/time.js";
+import { type Callers, HUNG_UP } from "./callers.js";
 import type { Door, Visitor } from "./door.js";
 import type { Visit } from "./visit.js";
-
-type Answer = Extract<Effect, { caller: number }>;
-type Call = Omit<Extract<Event, { type: "called" }>, "type" | "caller">;
-type Caller = (answer: Answer) => void;
-
-const HUNG_UP: Problem = { code: "cancelled", message: "The caller hung up.", hint: "Try again." };
 
 export class Reception {
   /** By model name: the door of its latest attempt that came to be ready. */
   private readonly doors = new Map<string, Door>();
   queueTimeoutMs = Infinity;
-  private readonly callers = new Map<number, Caller>();
-  private nextCaller = 1;
 
-  constructor(private readonly send: (event: Event) => void) {}
+  constructor(private readonly callers: Callers) {}
 
   noteDoor(door: Door, isOpen: boolean): void {
     door.isOpen = isOpen;
@@ -64,7 +56,7 @@ export class Reception {
       const approach = () => {
         const door = this.openDoor(model);
         if (!door) {
-          leave = this.call({ model, onConflict: null }, (answer) =>
+          leave = this.callers.call({ model, onConflict: null }, (answer) =>
             answer.type === "refuse" ? refuse(answer.problem) : approach(),
           );
           return;
@@ -79,49 +71,6 @@ export class Reception {
       signal.addEventListener("abort", () => refuse(HUNG_UP), { once: true });
       approach();
     });
-  }
-
-  load(call: Call, signal: AbortSignal): Promise<Holder> {
-    return new Promise((resolve, reject) => {
-      const hangUp = this.call(call, (answer) => {
-        if (answer.type === "admit") resolve(answer.holder);
-        else if (answer.type === "refuse") reject(new ProblemError(answer.problem));
-      });
-      signal.addEventListener("abort", () => {
-        hangUp();
-        reject(new ProblemError(HUNG_UP));
-      });
-    });
-  }
-
-  submit(submission: Submission): Promise<Extract<Answer, { type: "accept" }>> {
-    return new Promise((resolve, reject) => {
-      const caller = this.register((answer) => {
-        if (answer.type === "accept") resolve(answer);
-        else if (answer.type === "refuse") reject(new ProblemError(answer.problem));
-      });
-      this.send({ type: "submitted", caller, submission });
-    });
-  }
-
-  /** Each caller is answered once. */
-  answer(answer: Answer): void {
-    const caller = this.callers.get(answer.caller);
-    this.callers.delete(answer.caller);
-    caller?.(answer);
-  }
-
-  private register(caller: Caller): number {
-    this.callers.set(this.nextCaller, caller);
-    return this.nextCaller++;
-  }
-
-  private call(call: Call, caller: Caller): () => void {
-    const id = this.register(caller);
-    this.send({ type: "called", caller: id, ...call });
-    return () => {
-      if (this.callers.delete(id)) this.send({ type: "hung_up", caller: id, model: call.model });
-    };
   }
 
   private lineTimeout({ recipe }: Door): Problem {

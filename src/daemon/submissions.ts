@@ -23,6 +23,16 @@ export interface Receipt {
   first: Workload | undefined;
 }
 
+/** For a submission with the idempotency key of the `earlier` one, which became `id`. */
+export function requireSameCommand(command: unknown, earlier: unknown, id: string): void {
+  if (JSON.stringify(command) !== JSON.stringify(earlier))
+    fail(
+      "invalid_request",
+      `That idempotency key was used for another command, as ${id}.`,
+      "Use a new key for each submission.",
+    );
+}
+
 export class Submissions {
   /** By idempotency key: those that are not yet stored. */
   private readonly pending = new Map<string, Promise<Receipt>>();
@@ -38,13 +48,7 @@ export class Submissions {
     if (key === null) return this.send(request);
     while (this.pending.has(key)) await this.pending.get(key)?.catch(() => undefined);
     const earlier = this.parts.store.submitted(key);
-    if (earlier && JSON.stringify(earlier.details.argv) !== JSON.stringify(argv)) {
-      fail(
-        "invalid_request",
-        `That idempotency key was used for another command, as ${earlier.ids[0]}.`,
-        "Use a new key for each submission.",
-      );
-    }
+    if (earlier) requireSameCommand(argv, earlier.details.argv, `${earlier.ids[0]}`);
     if (earlier)
       return {
         ids: earlier.ids,
@@ -54,6 +58,22 @@ export class Submissions {
     const receipt = this.send(request).finally(() => this.pending.delete(key));
     this.pending.set(key, receipt);
     return receipt;
+  }
+
+  /** For one who will not wait, or holds the result: resolves once the planner has decided, and rejects if it refused. */
+  async decided({ ids, within, first }: Receipt, signal: AbortSignal): Promise<void> {
+    const { loop } = this.executor;
+    const task = within ? undefined : first?.task;
+    if (!first || !task || (task.start !== "none" && (task.onConflict === "wait" || ids.length > 1))) return;
+    const isBarred = () => task.after.length > 0 || first.queue?.verdict.code === "start_time";
+    const isUndecided = () =>
+      first.state === "queued" || (first.state === "starting" && task.start === "none");
+    await loop.until(() => !isUndecided() || isBarred(), signal);
+    if (signal.aborted && first.state === "queued" && first.kind === "reservation") {
+      loop.send({ type: "stop", ids: [first.id], drain: false, message: "as its caller hung up" });
+      await loop.until(() => true);
+    }
+    if (first.end?.problem) throw new ProblemError(first.end.problem);
   }
 
   /** The workload that a process is on the ledger under already, if it is. */
@@ -83,7 +103,7 @@ export class Submissions {
   }
 
   private async send(request: Request): Promise<Receipt> {
-    const { loop, reception, clients } = this.executor;
+    const { loop, callers, clients } = this.executor;
     const { claim, task, details } = request;
     this.checkNeeds(request);
     await checkCommand(
@@ -96,7 +116,7 @@ export class Submissions {
     const isKnown = () =>
       host.finished > 0 && (gpu.finished > 0 || (claim.gpus === 0 && task.needs.length === 0));
     if (!isKnown()) await loop.until(isKnown);
-    const { workloads, within } = await reception.submit({
+    const { workloads, within } = await callers.submit({
       ...request,
       failedAfter: task.after.filter((id) => this.hasCompleted(id) === false),
     });

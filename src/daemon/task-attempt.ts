@@ -1,35 +1,21 @@
 /** A job, a session or a reservation while it holds its lease. */
+
 import { statSync } from "node:fs";
 import type { Signs } from "../core/hardware.js";
 import { fail, messageOf } from "../core/problem.js";
 import type { Holder } from "../core/workload.js";
 import type { Watch } from "../drivers/driver.js";
-import { jupyterCommand, jupyterElsewhere, type Notebook, newNotebook } from "../engines/jupyter.js";
-import type { Variables } from "../hardware/vendor.js";
+import type { Notebook } from "../engines/jupyter.js";
 import type { LogFile } from "../store/log-file.js";
 import type { Details } from "../store/records.js";
 import { portOf } from "../system/ports.js";
 import { uidOf } from "../system/proc.js";
-import { TOKEN_VARIABLE, withChanges } from "../system/wrapper.js";
+import { withChanges } from "../system/wrapper.js";
 import type { Account } from "../users/account.js";
 import { Attempt, type AttemptParts } from "./attempt.js";
 import { containerFor, type Given, limitsOf } from "./environment.js";
 import { SignReader } from "./signs.js";
-import type { Teardown } from "./teardown.js";
-
-export interface TaskPlan extends Teardown {
-  argv: string[];
-  /** What is added to the submitter's environment, or with `null` taken out of it. */
-  env: Record<string, string | null>;
-  notebook: Notebook | null;
-  /** The processes that were on a reservation's cards before it was granted. They are not its own. */
-  present: number[];
-}
-
-export const PLAIN_PLAN: TaskPlan = {
-  ...{ argv: [], env: {}, notebook: null, present: [] },
-  ...{ stop: null, address: null, signals: ["SIGTERM"] },
-};
+import { planOf, type TaskPlan } from "./task-plan.js";
 
 export class TaskAttempt extends Attempt<TaskPlan> {
   /** Resolves once it is known how it is to be started; to nothing if it will not be. */
@@ -124,7 +110,12 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     const { cwd, umask, process: client, tty = false } = details;
     const start = holder.task?.start;
     const user = start === "none" ? undefined : await this.findUser();
-    const plan = await this.makePlan(variables, present, user);
+    const plan = await planOf(holder, details, {
+      ...{ variables, present },
+      isElsewhere: Boolean(details.container || user),
+      host: this.parts.drivers.hostToBind(details.container),
+      takePort: () => this.takePort(),
+    });
     const container =
       details.container &&
       containerFor(holder, details.container, {
@@ -164,41 +155,6 @@ export class TaskAttempt extends Attempt<TaskPlan> {
 
   private findUser(): Promise<Account | undefined> {
     return this.parts.users.toRunAs({ owner: this.holder.owner ?? "", uid: this.details.uid });
-  }
-
-  private async makePlan(
-    variables: Variables,
-    present: number[],
-    user: Account | undefined,
-  ): Promise<TaskPlan> {
-    const { kind, task, lease } = this.holder;
-    const { env: own, argv, engine, container } = this.details;
-    const env: Variables = { ...variables, [TOKEN_VARIABLE]: this.token };
-    if (kind === "job") {
-      env.HOTDESK_ARRAY_INDEX = task?.array ? `${task.array.index}` : undefined;
-      if (own.PYTHONUNBUFFERED === undefined) env.PYTHONUNBUFFERED = "1";
-      // Two torchrun jobs would otherwise both take port 29500.
-      if (lease.devices.length > 0 && own.MASTER_PORT === undefined)
-        env.MASTER_PORT = `${await this.takePort()}`;
-    }
-    const notebook = engine === "jupyter" ? newNotebook(await this.takePort()) : null;
-    const command = !notebook
-      ? { argv, env: {} }
-      : container || user
-        ? jupyterElsewhere(notebook, this.parts.drivers.hostToBind(container), argv)
-        : jupyterCommand(notebook, own.PATH, argv);
-    return {
-      ...PLAIN_PLAN,
-      argv: command.argv,
-      env: Object.fromEntries(
-        Object.entries({ ...env, ...command.env }).map(([key, value]) => [key, value ?? null]),
-      ),
-      notebook,
-      present,
-      // An interactive shell ignores SIGTERM, and leaves when it is hung up on.
-      signals:
-        kind === "session" && task?.start === "client" && !notebook ? ["SIGTERM", "SIGHUP"] : ["SIGTERM"],
-    };
   }
 
   private follow(processes: Watch): void {

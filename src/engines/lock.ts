@@ -9,3 +9,6 @@ export function lockFor({ engine, argv, env }: Recipe, inherited: Record<string,
   const key = randomBytes(24).toString("hex");
   return { key, env: { [variable]: key } };
 }
+
+/** Where a client puts its key, in OpenAI's protocol and in Anthropic's. */
+export const KEY_HEADERS = new Set(["authorization", "x-api-key"]);

@@ -1,17 +1,21 @@
 /** What people ask about fleet jobs, on whichever host they ask. */
+
 import type { DetailsJson, HostJson, ReceiptJson, WhyJson, WorkloadJson } from "../api/answers.js";
 import { adviceFor } from "../api/details-view.js";
 import type { FleetDesk, LogRange } from "../api/fleet.js";
 import { matches } from "../api/listings.js";
 import type { SubmitRequest } from "../api/requests.js";
+import { priorityAgain, refuseWithoutAfter } from "../api/rerun.js";
+import { requireMayPrioritize } from "../api/rights.js";
 import { formatList } from "../core/format.js";
 import { SHUTTING_DOWN } from "../core/models.js";
 import { fail, ProblemError } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { liveNamed } from "../daemon/subjects.js";
+import { requireSameCommand } from "../daemon/submissions.js";
 import { isCalled } from "../gateway/catalog.js";
 import type { HistoryFilter } from "../store/store.js";
-import { type Actor, isAdmin, mayManage, requireOwner, requireScope } from "../users/actor.js";
+import { type Actor, mayManage, requireOwner } from "../users/actor.js";
 import { type Directory, originOf } from "./directory.js";
 import { checkFit, type Intake, intakeOf } from "./intake.js";
 import { describe, type FleetJob, type JobRequest } from "./job.js";
@@ -43,7 +47,13 @@ export class Desk implements FleetDesk {
     const { member } = this;
     const others = member.registry.hosts
       .filter(({ row }) => row.name !== member.options.name)
-      .map((host) => ({ ...host.row.json, name: host.row.name, self: false, alive: isPresent(host) }));
+      .map((host) => ({
+        ...host.row.json,
+        name: host.row.name,
+        self: false,
+        alive: isPresent(host),
+        shut_down: host.row.hasLeft,
+      }));
     return [member.view().json, ...others].sort((a, b) => a.name.localeCompare(b.name));
   }
 
@@ -87,15 +97,10 @@ export class Desk implements FleetDesk {
         `Only ${job.owner} on ${job.origin} has the command of ${describe(job)}.`,
         "Rerun it there.",
       );
-    if (!after && job.after.length > 0)
-      fail(
-        "invalid_request",
-        `${describe(job)} was to run after a job that has not completed.`,
-        "Rerun that one first, and give its new ID with --after.",
-      );
+    if (!after && job.after.length > 0) refuseWithoutAfter(describe(job));
     await this.member.refresh();
     const { at: _at, ...request } = this.member.records.terms(job).request;
-    const priority = isAdmin(actor) ? job.priority : Math.min(0, job.priority);
+    const priority = priorityAgain(actor, job.priority);
     return this.accept(
       intakeOf(this.daemon, this.member.records, actor, { ...request, after, priority }, job.array?.index),
     );
@@ -182,7 +187,7 @@ export class Desk implements FleetDesk {
     }
     if (priority === undefined)
       fail("invalid_request", `${describe(job)} is on no host yet.`, "Extend it once it is, on that host.");
-    if (priority > Math.max(0, job.priority)) requireScope(actor, "admin", "raise a priority");
+    requireMayPrioritize(actor, priority, job.priority);
     origin.reprioritize(job, priority);
     return jobJson(job, this.surroundings());
   }
@@ -217,12 +222,7 @@ export class Desk implements FleetDesk {
       member.origin.add(jobs, terms, key);
       // So that the ID means something on every host by the time that it is printed.
       await member.mirror.flush();
-    } else if (JSON.stringify(records.terms(first).request.command) !== JSON.stringify(terms.request.command))
-      fail(
-        "invalid_request",
-        `That idempotency key was used for another command, as ${first.id}.`,
-        "Use a new key for each submission.",
-      );
+    } else requireSameCommand(terms.request.command, records.terms(first).request.command, first.id);
     return {
       ids: accepted.map(({ id }) => id),
       workload: jobJson(first, this.surroundings()),

@@ -135,14 +135,14 @@ export class Guests {
   }
 
   private async admit(origin: string, offer: OfferMessage): Promise<Guest> {
-    const { token, id, owner, scope, request, arrayIndex, priority } = offer;
+    const { token, id, owner, scope, request, array, priority } = offer;
     const { daemon } = this;
     try {
       if (pauseOf(daemon.state)) throw new ProblemError(pausedProblem(daemon.state, [], nowMs()));
       const actor = await this.actorFor(owner, scope);
       const job = requestOf(daemon, actor, read(submit, request));
-      job.array = arrayIndex === null ? null : { indices: [arrayIndex], limit: null };
-      job.task.guest = { id, origin, token };
+      job.array = array && { indices: [array.index], limit: null };
+      job.task.guest = { id, origin, token, ...(array && { arrayId: array.id }) };
       job.details.key = keyOf(token);
       const { ids, first } = await daemon.submissions.submit({
         ...(await authorize(daemon, actor, job)),

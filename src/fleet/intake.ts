@@ -1,13 +1,14 @@
 /** Makes a submission with `--host` into fleet jobs, or says why no host could run it. */
 
 import { submit } from "../api/requests.js";
+import { requireMayPrioritize } from "../api/rights.js";
 import { read } from "../api/route.js";
 import { requestOf } from "../api/submission.js";
 import { formatList } from "../core/format.js";
 import { fail } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { didYouMean } from "../system/nearest.js";
-import { type Actor, requireScope } from "../users/actor.js";
+import type { Actor } from "../users/actor.js";
 import { fitOf, hostsFor } from "./fit.js";
 import type { FleetJob, JobRequest, Terms } from "./job.js";
 import type { FleetRecords } from "./records.js";
@@ -32,7 +33,7 @@ export function intakeOf(
     return fail("invalid_request", "A client cannot start a job on another host.", "Leave out `client_pid`.");
   if ((asked.on_conflict ?? "wait") !== "wait")
     fail("invalid_request", "A fleet job always waits for its room.", "Leave out --on-conflict, or --host.");
-  if (asked.priority > 0) requireScope(actor, "admin", "raise a priority");
+  requireMayPrioritize(actor, asked.priority);
   // Its models and the jobs before it need not be this host's.
   const { name, claim, project, priority, details } = requestOf(daemon, actor, {
     ...asked,

@@ -1,4 +1,5 @@
 /** A fleet job as JSON. Any host can make this, from the job's record and the registry. */
+
 import type { WhyJson, WorkloadJson } from "../api/answers.js";
 import { statedClaimJson, useJson } from "../api/workload-view.js";
 import { describeClaim } from "../core/demand.js";
@@ -6,6 +7,7 @@ import { formatDuration, formatList } from "../core/format.js";
 import { iso } from "../system/time.js";
 import { fitOf, hostsFor } from "./fit.js";
 import type { FleetJob } from "./job.js";
+import { arrayIdOf } from "./job.js";
 import { type Host, isPresent } from "./row.js";
 
 export interface Surroundings {
@@ -109,6 +111,7 @@ export function jobJson(job: FleetJob, surroundings: Surroundings): WorkloadJson
     warning: warningOf(job, surroundings) ?? (end ? null : (seen?.warning ?? null)),
     exit_code: end?.exitCode ?? null,
     attempt: (past.at(-1)?.number ?? 0) + (offer?.seen?.workload.attempt ?? 0),
+    array_id: job.array && arrayIdOf(job),
     array_index: job.array?.index ?? null,
     used: offer?.seen?.workload.used ?? useJson([]),
     blocked_by: blockersOf(job),

@@ -84,3 +84,5 @@ export const isWaiting = ({ seen }: Offer): boolean =>
   seen === null || (seen.workload.state === "queued" && seen.workload.attempt === 0);
 
 export const describe = ({ name, id }: FleetJob): string => `${name} (${id})`;
+
+export const arrayIdOf = ({ origin, submission }: FleetJob): string => `${origin}:${submission}`;

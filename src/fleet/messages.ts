@@ -8,7 +8,7 @@ export interface OfferMessage extends Terms {
   token: string;
   id: string;
   owner: string;
-  arrayIndex: number | null;
+  array: { id: string; index: number } | null;
   /** As it is now. The request has it as it was asked for. */
   priority: number;
   /** When it was first sent. */

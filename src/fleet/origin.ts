@@ -1,4 +1,5 @@
 /** The loop around the jobs that were submitted here: decide, store, and only then tell the others. */
+
 import { randomUUID } from "node:crypto";
 import { fail, messageOf, ProblemError } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
@@ -8,6 +9,7 @@ import { timerMs } from "../system/time.js";
 import { Book, newsOf } from "./book.js";
 import { dispatch } from "./dispatch.js";
 import type { FleetJob, Offer, Terms } from "./job.js";
+import { arrayIdOf } from "./job.js";
 import type { OfferMessage, Order, Report, Send } from "./messages.js";
 import type { Mirror } from "./mirror.js";
 import type { FleetRecords } from "./records.js";
@@ -202,7 +204,7 @@ export class Origin {
     const { host: _host, array: _array, after: _after, at: _at, retries: _retries, ...rest } = request;
     return {
       ...{ type: "offer", token, atMs, id, owner, scope },
-      arrayIndex: array?.index ?? null,
+      array: array && { id: arrayIdOf(job), index: array.index },
       request: rest,
       priority,
     };

@@ -1,4 +1,5 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
+import { KEY_HEADERS } from "../engines/lock.js";
 import { PASS } from "./passage.js";
 
 const HOP_BY_HOP = [
@@ -32,7 +33,7 @@ export function headersForEngine(
   for (let at = 0; at < rawHeaders.length; at += 2) {
     const name = (rawHeaders[at] ?? "").toLowerCase();
     if (NOT_FORWARDED.has(name) || (drop.compression && name === "accept-encoding")) continue;
-    if (drop.keys && (name === "authorization" || name === "x-api-key")) continue;
+    if (drop.keys && KEY_HEADERS.has(name)) continue;
     headers.push(name, rawHeaders[at + 1] ?? "");
   }
   return headers;

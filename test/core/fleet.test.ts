@@ -240,7 +240,7 @@ test("a refusal that may pass costs no retry, and that host is asked again later
 
 test("a job is sent to no room that a host keeps for its models", () => {
   const fleet = new Fleet({ two: ["24G"] });
-  fleet.hosts.one = machine({ gpus: ["24G"], modelRoom: [{ selector: "0", mib: 12 * 1024 }] });
+  fleet.hosts.one = machine({ gpus: ["24G"], modelRoom: [{ selector: "0", share: 12 * 1024 }] });
   const first = fleet.submit("first", { vram: "16G" });
   fleet.submit("second", { vram: "16G" });
   fleet.submit("small", { vram: "10G" });

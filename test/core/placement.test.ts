@@ -204,7 +204,7 @@ test("models that share a fixed port never run together", () => {
 
 describe("room that a card keeps for models", () => {
   const models = { chat: { vram: "9G" }, coder: { vram: "11G" }, large: { vram: "20G" } };
-  const keeping = (keys) => machine({ models, modelRoom: [{ selector: "0", mib: 11 * 1024 }], ...keys });
+  const keeping = (keys) => machine({ models, modelRoom: [{ selector: "0", share: 11 * 1024 }], ...keys });
 
   test("a backlog of jobs leaves it free, and models take turns in it", () => {
     const box = keeping();
@@ -216,6 +216,12 @@ describe("room that a card keeps for models", () => {
       box.advance("1h");
       expect(box.running()).toEqual([name, "sweep[1]", "sweep[2]"]);
     }
+  });
+
+  test("it may be given as a part of the card", () => {
+    const box = keeping({ modelRoom: [{ selector: "0", share: { percent: 75 } }] });
+    box.submit({ name: "sweep", vram: "2G", array: "1-9" });
+    expect(box.running()).toEqual(["sweep[1]", "sweep[2]"]);
   });
 
   test("a model may take more while it is free, and yields that to a job", () => {

@@ -53,8 +53,9 @@ test("mistakes name the cause and the way out, with exit code 1 or 2", async () 
   });
   expect(await desk.cli("statsu")).toMatchObject({
     code: 2,
-    stderr: expect.stringContaining("Did you mean status?"),
+    stderr: expect.stringContaining('Did you mean "status"?'),
   });
+  expect((await desk.json("cancel", "4")).error.message).toContain('Did you mean "stop"?');
   expect(await desk.cli("pause", "--for", "soon")).toMatchObject({
     code: 2,
     stderr: expect.stringContaining("not a duration"),

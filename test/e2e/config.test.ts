@@ -120,7 +120,7 @@ test("beyond loopback, serve refuses to start with no keys", async () => {
   const desk = new Desk();
   expect(await desk.cli("serve", "--listen", "0.0.0.0:0")).toMatchObject({
     code: 1,
-    stderr: expect.stringContaining('"apiKeys: off"'),
+    stderr: expect.stringMatching(/--listen: Other machines can reach.*"apiKeys: off"/s),
   });
 });
 

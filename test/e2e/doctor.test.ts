@@ -1,6 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { chmodSync, existsSync, mkdirSync, readFileSync, rmdirSync, writeFileSync } from "node:fs";
+import { createServer as createHttpServer } from "node:http";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
@@ -108,6 +109,26 @@ test("by gpus.onOverrun, a job that takes more VRAM than it claimed is stopped, 
     message: expect.stringMatching(/took 6 GiB.*--vram/),
   });
   await eventually(() => expect(desk.read("heard")).toContain("vram_exceeded"));
+});
+
+test("doctor says when the daemon is of another version than the command", async () => {
+  const desk = new Desk({ cards: [] });
+  mkdirSync(desk.home);
+  const older = createHttpServer((_, response) =>
+    response.end('{"version":"0.0.0","daemon":true,"findings":[]}'),
+  );
+  await once(older.listen(join(desk.home, "control.sock")), "listening");
+  onTestFinished(() => older.close());
+  expect((await desk.json("doctor")).findings).toEqual([
+    fault("config", "warning", "another version", "Restart"),
+  ]);
+});
+
+test("service makes no personal unit beside a system-wide daemon", async () => {
+  const desk = new Desk({ cards: [] });
+  mkdirSync(desk.home);
+  writeFileSync(join(desk.home, "system-wide"), "");
+  expect((await desk.json("service", "--user")).error.message).toContain("a second ledger");
 });
 
 test.for(["--user", "--system"])(

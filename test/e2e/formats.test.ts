@@ -29,7 +29,7 @@ async function leaveDatabase(context) {
   await submit("queued", 'echo "$GREETING"', { after: [retried], array: "1-2", priority: 7 });
   await desk.submit(["sleep", "60"], { kind: "session", name: "shell", ...place });
   await desk.api("/workloads", { kind: "reservation", name: "mine", vram: "1G", device: ["0"] });
-  await desk.api("/pause", { devices: ["1"] });
+  await desk.api("/pause", { device: ["1"] });
   await desk.api("/tokens", { scope: "read", name: "kept" });
   await desk.api("/notify", { run: ["/bin/true"], cwd: "/", path: "/bin", on: ["stuck"] });
   const running = async () => Object.values(await desk.states()).filter((state) => state === "running");

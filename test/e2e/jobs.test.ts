@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { isAlive } from "../rig/cards.mjs";
@@ -155,6 +155,28 @@ test("what cannot run is refused at submission, and nothing is queued", async ()
 });
 
 describe("wait", () => {
+  test("takes an array's name for the newest of that name, with the jobs that have ended already", async () => {
+    const desk = await startDesk({ budget });
+    const name = "sweep";
+    await desk.ended(await desk.submit(["sh", "-c", "exit 9"], { name, array: "5" }));
+    const script = "[ $HOTDESK_ARRAY_INDEX = 1 ] && exit 4; until [ -e go ]; do sleep 0.05; done";
+    const first = await desk.submit(["sh", "-c", script], { name, array: "1-3", cwd: desk.folder });
+    await desk.ended(first);
+    const waiting = desk.cli("wait", name, "--json");
+    writeFileSync(join(desk.folder, "go"), "");
+    const { code, stdout } = await waiting;
+    expect(code).toBe(4);
+    expect(
+      JSON.parse(stdout).workloads.map(({ name, reason, array_id }) => [name, reason, array_id]),
+    ).toEqual([
+      ["sweep[1]", "failed", first],
+      ["sweep[2]", "completed", first],
+      ["sweep[3]", "completed", first],
+    ]);
+    await desk.ended(await desk.submit(["sh", "-c", "exit 6"], { name }));
+    expect((await desk.cli("wait", name)).code).toBe(6);
+  });
+
   test("exits as the job did, or with 125 if it never ran", async () => {
     const desk = await startDesk({ budget });
     const failing = await desk.submit(job("failing", 0, "--exit", "7"));
@@ -162,7 +184,7 @@ describe("wait", () => {
     desk.cards.open("failing");
     expect(await desk.cli("wait", failing)).toMatchObject({
       code: 7,
-      stderr: expect.stringContaining("exited with code 7"),
+      stderr: expect.stringMatching(/exited with code 7.*hotdesk logs 1/s),
     });
     expect(await desk.cli("wait", dependent)).toMatchObject({
       code: 125,

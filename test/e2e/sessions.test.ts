@@ -150,6 +150,14 @@ describe("a detached session", () => {
     ]);
   });
 
+  test("is told that it lapses sooner, as its room is wanted", async () => {
+    const desk = await startDesk({ budget });
+    await detached(desk, "notebook", job("notebook", 20), { vram: "20G" });
+    await desk.untilWhy(await desk.submit(job("train", 20), { vram: "20G" }), "gpu_lease_conflict");
+    expect((await desk.cli("status")).stdout).toMatch(/notebook .* lapses in (29|30)m.*, its room is wanted/);
+    expect((await desk.cli("why", "notebook")).stdout).toContain("`sessions.idleWhenWanted` applies");
+  });
+
   test("gives way early to a job that wants its room", async () => {
     const desk = await startDesk({ budget, sessions: { idleWhenWanted: "1s", warn: "500ms" } });
     await detached(desk, "notebook", job("notebook", 20), { vram: "20G" });

@@ -95,6 +95,27 @@ test("what no host can run is refused at once, or ends with each host's reason",
   expect(await a.submit(["only-on-b"], { ...any, idempotency_key: "k" })).toBe(found);
 });
 
+test("an array is awaited by its name wherever its jobs run, and a host that shuts down is not called silent", async (context) => {
+  const { a, b } = await startFleet(context, { a: { budget: { cpus: 1 } }, b: { budget: { cpus: 1 } } });
+  await a.submit(job("part", 0, "--exit", "3"), { ...any, name: "sweep", array: "1-3", cpus: 1 });
+  await a.untilStates({ "sweep[1]": "running", "sweep[2]": "running", "sweep[3]": "queued" });
+  expect((await a.api("/workloads")).workloads.map(({ array_id }) => array_id)).toEqual([
+    "a:1",
+    "a:1",
+    "a:1",
+  ]);
+  const waiting = a.json("wait", "sweep");
+  for (const desk of [a, b]) for (const index of [1, 2, 3]) desk.cards.open(`part${index}`);
+  expect((await waiting).workloads.map(({ id, exit_code }) => [id, exit_code])).toEqual([
+    ["a:1", 3],
+    ["a:2", 3],
+    ["a:3", 3],
+  ]);
+  await b.cli("shutdown");
+  await sees(a, ["a"]);
+  expect((await a.cli("hosts")).stdout).toMatch(/\nb +shut down/);
+});
+
 test("a waiting job moves to a host that falls free, and a paused host gets nothing", async (context) => {
   const { a, b } = await startFleet(context, { a: {}, b: {} });
   for (const desk of [a, b]) await desk.submit(job("own", 20), { name: "own", vram: "20G" });

@@ -21,6 +21,7 @@ test("any gateway lists and serves every host's models, and keys stay where they
   const headers = { authorization: "Bearer of-a" };
   const listed = async () => (await (await fetch(`${a.url}/v1/models`, { headers })).json()).data;
   expect((await listed()).map(({ id }) => id)).toEqual(["here", "there"]);
+  expect((await a.cli("models")).stdout).toMatch(/\nhere .*\n\nOn b: there\n$/);
   expect((await a.chat("there")).status).toBe(401);
   const answer = await a.chat("alias", {}, { headers });
   expect(answer).toMatchObject({ status: 200, from: "there", body: '{"model":"inner"}' });
@@ -45,7 +46,9 @@ test("any gateway lists and serves every host's models, and keys stay where they
   const cut = await a.stream("there", { hold: "never", halfEvent: true }, { headers });
   await b.crash();
   expect(await cut.rest).toMatch(/^data: {"from":"there"}\n\ndata: {"error":.*The host b broke off.*}\n\n$/);
-  expect((await a.chat("there", {}, { headers })).error.message).toMatch(/b cannot be reached/);
+  expect((await a.chat("there", {}, { headers })).error.message).toMatch(
+    /b cannot be reached.* is on loopback/,
+  );
   await b.serveAgain();
 });
 

@@ -124,3 +124,6 @@ export async function labOn(context, desk = new Desk()) {
 
 export const startLab = async (context, { cards, ...config } = {}) =>
   (await labOn(context, new Desk({ cards }))).open(config);
+
+export const statuses = async (...answers) => (await Promise.all(answers)).map(({ status }) => status);
+export const bearer = (token) => ({ headers: { authorization: `Bearer ${token}` } });

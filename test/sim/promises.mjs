@@ -168,7 +168,7 @@ export class Promises {
     if (!card) return;
     const [kept] = card === hardware.cards[0] && task ? setup.settings.modelRoom : [];
     const ofTasks = sum(daemon.state.holders, (one) => (one.task ? amountOf(one.lease, pool) : 0));
-    if (kept) mustFit(ofTasks + kept.mib, "the tasks and the room for models");
+    if (kept) mustFit(ofTasks + kept.share, "the tasks and the room for models");
     if (timeline.nowMs - this.reading.atMs > FRESH_MS)
       this.broken(1, `${name} is granted on an old reading.`);
     const fresh = [...this.reading.grantedSince].filter((one) => one === lease || leases.includes(one));

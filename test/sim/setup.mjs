@@ -24,7 +24,7 @@ export function randomSetup(chance, seed) {
       headroomMib: 256,
       foreignToleranceMib: GIB,
       exclude: [],
-      modelRoom: seed % 4 === 0 ? [{ selector: "0", mib: 7 * GIB }] : [],
+      modelRoom: seed % 4 === 0 ? [{ selector: "0", share: 7 * GIB }] : [],
       onOverrun: oneOf("warn", "warn", "stop"),
       turnMs: oneOf(1000, 30_000),
       queueTimeoutMs: oneOf(20_000, 600_000),

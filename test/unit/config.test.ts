@@ -32,9 +32,9 @@ test("an empty file, or one of empty sections, is the defaults", () => {
 });
 
 test("the room for models is given card by card", () => {
-  expect(load("gpus:\n  modelRoom: {0: 12G, RTX 3090: 512M}").settings.modelRoom).toEqual([
-    { selector: "0", mib: 12_288 },
-    { selector: "RTX 3090", mib: 512 },
+  expect(load("gpus:\n  modelRoom: {0: 12G, RTX 3090: 25%}").settings.modelRoom).toEqual([
+    { selector: "0", share: 12_288 },
+    { selector: "RTX 3090", share: { percent: 25 } },
   ]);
   expect(() => load("gpus:\n  modelRoom: 12G")).toThrow("like {0: 12G}");
 });

@@ -6,7 +6,7 @@ import { Prose } from "./states.js";
 
 function Other({ host }: { host: HostJson }) {
   const now = useNow();
-  const { name, alive, paused, heard_at, gpus, running, queued, models, orphans } = host;
+  const { name, alive, shut_down, paused, heard_at, gpus, running, queued, models, orphans } = host;
   const loaded = models.flatMap((model) => (model.loaded ? model.name : [])).join(", ");
   const facts = [
     `${running} running`,
@@ -19,7 +19,11 @@ function Other({ host }: { host: HostJson }) {
       <span class="line">
         <bdi class="name">{name}</bdi>
         <span class={`tag ${alive ? (paused ? "" : "good") : "bad"}`}>
-          {alive ? (paused ? "paused" : "alive") : `silent for ${span(now - Date.parse(heard_at))}`}
+          {alive
+            ? paused
+              ? "paused"
+              : "alive"
+            : `${shut_down ? "shut down" : "silent"} for ${span(now - Date.parse(heard_at))}`}
         </span>
         {alive && <span class="end soft small">{facts.filter(Boolean).join(" · ")}</span>}
       </span>

@@ -1,0 +1,65 @@
+/** What it means to run a workload again. */
+import { fail } from "../core/problem.js";
+import { PLAIN_TASK } from "../core/workload.js";
+import type { Daemon } from "../daemon/daemon.js";
+import type { Request } from "../daemon/submissions.js";
+import type { WorkloadRecord } from "../store/records.js";
+import { type Actor, isAdmin } from "../users/actor.js";
+import { ownIds } from "./submission.js";
+
+/** A priority that an admin gave was for that one run. */
+export const priorityAgain = (actor: Actor, priority: number): number =>
+  isAdmin(actor) ? priority : Math.min(0, priority);
+
+export const refuseWithoutAfter = (job: string): never =>
+  fail(
+    "invalid_request",
+    `${job} was to run after a job that has not completed.`,
+    "Rerun that one first, and give its new ID with --after.",
+  );
+
+/** The same command on the same terms, in the background. */
+export function rerunOf(
+  daemon: Daemon,
+  actor: Actor,
+  { id, kind, name, claim, owner, project, priority, task, reason }: WorkloadRecord,
+  after: string[] | undefined,
+): Request {
+  const details = task && daemon.parts.store.details(task.submission);
+  const isFound = task?.container && !details?.container;
+  if (
+    !task ||
+    !details ||
+    isFound ||
+    task.start === "none" ||
+    (kind === "session" && task.start === "client")
+  ) {
+    return fail(
+      "invalid_request",
+      `${name} (${id}) cannot be run again in the background.`,
+      "It has no command, or needs a terminal.",
+    );
+  }
+  if (!after && (task.after.length > 0 || reason === "dependency_failed"))
+    refuseWithoutAfter(`${name} (${id})`);
+  const { timeLimitMs, clocks, needs, preemptible, killAfterMs, array, container } = task;
+  return {
+    ...{ kind, claim, owner, project, priority: priorityAgain(actor, priority) },
+    name: array ? name.replace(/\[\d+\]$/, "") : name,
+    task: {
+      ...PLAIN_TASK,
+      start: "daemon",
+      after: ownIds(after ?? []),
+      timeLimitMs,
+      clocks,
+      needs,
+      preemptible,
+      killAfterMs,
+      retriesLeft: details.retries,
+      ...(container && { container }),
+    },
+    details: { ...details, process: null, key: null },
+    array: array && { indices: [array.index], limit: null },
+    withinParent: null,
+  };
+}
