@@ -30,6 +30,7 @@ export const workload = z.object({
   reason: z.enum(END_REASONS).nullable(),
   message: z.string().describe("What it is doing, why it waits, or how it ended."),
   warning: z.string().nullable().describe("Set while it is about to lapse."),
+  wanted: z.boolean().describe("Someone waits for its room, so `sessions.idleWhenWanted` applies."),
   exit_code: z.number().nullable(),
   attempt: z.number().describe("How many leases it has been granted."),
   array_id: id.nullable().describe("The ID of its array's first job."),

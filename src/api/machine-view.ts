@@ -88,14 +88,14 @@ function poolsJson(state: State): Pick<StatusJson, "gpus" | "budget"> {
 export function hostJson({ state, config }: Daemon, address: string | null): HostJson {
   const isOrphan = ({ state: stage, task, owner }: Workload) => stage === "stuck" || (task && owner === null);
   return {
-    ...{
-      name: config.hostName,
-      self: true,
-      alive: true,
-      shut_down: false,
-      heard_at: new Date().toISOString(),
-    },
-    ...{ version: VERSION, address, paused: pauseOf(state) !== undefined },
+    name: config.hostName,
+    self: true,
+    alive: true,
+    shut_down: false,
+    heard_at: new Date().toISOString(),
+    version: VERSION,
+    address,
+    paused: pauseOf(state) !== undefined,
     ...poolsJson(state),
     running: state.holders.size,
     queued: state.waiters.size,

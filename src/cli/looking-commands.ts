@@ -76,7 +76,7 @@ export function addLookingCommands(program: Command): void {
   add(
     "wait <id...>",
     "wait for jobs, or an array by its name, to end, and exit as the first that failed did",
-    ["wait 15", "wait $(hotdesk submit --array 1-9 -- ./step.sh)"],
+    ["wait 15", "wait sweep", "wait $(hotdesk submit --array 1-9 -- ./step.sh)"],
   ).action(wait);
 }
 

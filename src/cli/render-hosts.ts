@@ -3,16 +3,11 @@ import { formatDuration, formatMib, plural, shortCardName } from "../core/format
 import { sum } from "../core/numbers.js";
 import { table } from "./output.js";
 
-const silenceOf = ({ heard_at }: HostJson): string => formatDuration(Date.now() - Date.parse(heard_at));
-
-const stateOf = (host: HostJson): string =>
-  host.alive
-    ? host.paused
-      ? "paused"
-      : "alive"
-    : host.shut_down
-      ? `shut down ${silenceOf(host)} ago`
-      : `silent ${silenceOf(host)}`;
+function stateOf({ alive, paused, shut_down, heard_at }: HostJson): string {
+  if (alive) return paused ? "paused" : "alive";
+  const silence = formatDuration(Date.now() - Date.parse(heard_at));
+  return shut_down ? `shut down ${silence} ago` : `silent ${silence}`;
+}
 
 function cardsOf({ gpus }: HostJson): string {
   const names = gpus.map(({ name }) => shortCardName(name));

@@ -53,8 +53,7 @@ function hostRow(budget: StatusJson["budget"]): string[] {
 
 const ENDS = { model: "unloads", job: "is stopped", session: "lapses", reservation: "lapses" };
 
-/** `wanted` are the IDs of those that someone waits for. */
-function noteOf(workload: WorkloadJson, wanted: Set<string>): string {
+function noteOf(workload: WorkloadJson): string {
   const { kind, state, in_flight, blocked_by, started_at, last_active_at, expires_at, reason } = workload;
   if (workload.warning && workload.id.includes(":")) return `see: hotdesk why ${workload.id}`;
   if (state === "queued") {
@@ -72,7 +71,7 @@ function noteOf(workload: WorkloadJson, wanted: Set<string>): string {
     reason,
     in_flight > 0 ? plural(in_flight, "request") : (state === "running" || state === "sleeping") && activity,
     expires_at && `${ENDS[kind]} in ${until(expires_at)}`,
-    ENDS[kind] === "lapses" && wanted.has(workload.id) && "its room is wanted",
+    workload.wanted && "its room is wanted",
     workload.pinned && "pinned",
     workload.best_effort && "best effort",
   ];
@@ -118,7 +117,6 @@ export function renderStatus({
         : [],
     ),
   ];
-  const wanted = new Set(workloads.flatMap(({ blocked_by }) => blocked_by));
   const rows = workloads.map((workload) => {
     const { id, kind, name, state, claim, used } = workload;
     const sizes = [
@@ -134,7 +132,7 @@ export function renderStatus({
       ...(hosts.length > 0 ? [workload.host] : []),
       indexes(workload.gpus, hosts.find(({ name: host }) => host === workload.host)?.gpus) || "-",
       ...sizes,
-      noteOf(workload, wanted),
+      noteOf(workload),
     ];
   });
   const unlisted = queued - workloads.filter(({ state }) => state === "queued").length;

@@ -98,7 +98,7 @@ export function jobJson(job: FleetJob, surroundings: Surroundings): WorkloadJson
     ...{ gpus: [], claim: statedClaimJson(job.claim), peak: useJson([]), notes: [] },
     driver: container ? container.driver : ("process" as const),
     image: container?.image ?? null,
-    ...{ overran: false, best_effort: false, pinned: false, in_flight: 0 },
+    ...{ wanted: false, overran: false, best_effort: false, pinned: false, in_flight: 0 },
     ...{ started_at: null, last_active_at: null },
   };
   return {
