@@ -1,5 +1,4 @@
 /** Puts the daemon together, and runs it until it is told to end. */
-
 import type { Server } from "node:http";
 import { join } from "node:path";
 import { isatty } from "node:tty";

@@ -2,7 +2,6 @@
  * Lets `run` and `session` reach their own container through the control socket, as a user of a
  * system-wide daemon may not open its runtime's. It speaks the few calls of the Engine API that they make.
  */
-
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { messageOf } from "../core/problem.js";

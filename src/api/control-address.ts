@@ -1,5 +1,4 @@
 /** The control API and the dashboard over TCP. No cookie is ever set, so no other page can borrow a login. */
-
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { isIP } from "node:net";
 import { hostname } from "node:os";

@@ -1,5 +1,4 @@
 /** Makes what was asked for into a submission, with the config's defaults and within its limits. */
-
 import { basename } from "node:path";
 import type { z } from "zod";
 import { containerOf, contradictionIn } from "../config/container.js";

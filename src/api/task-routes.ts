@@ -1,5 +1,4 @@
 /** Routes that make jobs, sessions and reservations, and change their terms. */
-
 import { checkExtension } from "../core/clocks.js";
 import { formatDuration } from "../core/format.js";
 import { fail, messageOf, ProblemError } from "../core/problem.js";

@@ -1,5 +1,4 @@
 /** Routes that say who has had the cards, and what they made of them. */
-
 import { setImmediate } from "node:timers/promises";
 import { managedDevices } from "../core/state.js";
 import type { Daemon } from "../daemon/daemon.js";

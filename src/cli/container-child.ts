@@ -2,7 +2,6 @@
  * Joins this terminal to a container. Where `socket` is the runtime's own, a restart of the daemon cuts nothing.
  * A system-wide daemon passes the streams on itself, and they are joined again once it is back.
  */
-
 import type { Duplex } from "node:stream";
 import { isatty } from "node:tty";
 import { EngineApi, framesOf } from "../drivers/container/api.js";

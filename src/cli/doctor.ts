@@ -1,5 +1,4 @@
 /** `hotdesk doctor`. A daemon is asked for its own view, as its PATH, cgroup and config are what count. */
-
 import { HotdeskError, isUnreachable } from "../client/errors.js";
 import type { Transport } from "../client/transport.js";
 import { type Config, type ConfigOrigin, loadConfig } from "../config/config.js";

@@ -1,5 +1,4 @@
 /** A Jupyter kernelspec whose kernel runs under a session, for editors that start their own. */
-
 import { execFileSync } from "node:child_process";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";

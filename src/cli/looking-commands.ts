@@ -1,5 +1,4 @@
 /** Commands that look at what a running daemon holds, and change nothing. */
-
 import { once } from "node:events";
 import { type Command, Option } from "commander";
 import type { HistoryJson, HostsJson, UsageJson } from "../api/answers.js";

@@ -1,5 +1,4 @@
 /** Every command, with its flags and its help. */
-
 import { Command, CommanderError } from "commander";
 import { didYouMean } from "../system/nearest.js";
 import { VERSION } from "../system/version.js";

@@ -1,5 +1,4 @@
 /** `hotdesk service`: a systemd unit for the daemon. */
-
 import { fail } from "../core/problem.js";
 import { CGROUP_VARIABLE } from "../system/cgroups.js";
 import { isSystemHome, SYSTEM_HOME, stateFolder } from "../system/home.js";

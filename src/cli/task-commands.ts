@@ -1,5 +1,4 @@
 /** Commands that start jobs, sessions and reservations. */
-
 import { type Command, Option } from "commander";
 import type { DetailsJson, ReceiptJson, WorkloadJson } from "../api/answers.js";
 import { variablesOf } from "../client/surroundings.js";

@@ -1,5 +1,4 @@
 /** `status --watch`: draws it again whenever something happens, and in between for its countdowns. */
-
 import { type HotdeskError, isUnreachable } from "../client/errors.js";
 import type { Transport } from "../client/transport.js";
 import { sleep } from "../system/time.js";

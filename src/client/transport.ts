@@ -1,5 +1,4 @@
 /** HTTP to a daemon, over its control socket or to its control address. */
-
 import { existsSync } from "node:fs";
 import { type IncomingMessage, request } from "node:http";
 import { connect } from "node:net";

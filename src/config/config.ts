@@ -1,5 +1,4 @@
 /** Finds, reads and checks the config. */
-
 import { existsSync } from "node:fs";
 import { homedir, hostname } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";

@@ -1,5 +1,4 @@
 /** Makes the `fleet` block into what a host needs to join. */
-
 import { createHash } from "node:crypto";
 import { hostname } from "node:os";
 import type { Findings } from "./findings.js";

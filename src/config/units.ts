@@ -1,5 +1,4 @@
 /** Sizes, durations and addresses, as people write them. Errors say what would have been right. */
-
 import type { Share } from "../core/claim.js";
 import type { Address } from "../system/ports.js";
 

@@ -1,5 +1,4 @@
 /** The core's one entry point. */
-
 import { takeSigns } from "./activity.js";
 import { advanceStop, noteGone, noteSurvived, releaseConfirmed } from "./barrier.js";
 import { timeOutCallers } from "./callers.js";

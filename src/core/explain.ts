@@ -1,5 +1,4 @@
 /** Puts a workload's situation into words. It reports the planner's verdict and decides nothing. */
-
 import { describeStop } from "./barrier.js";
 import { capPassedBy } from "./caps.js";
 import { amountOf, CPU, isCard, MEMORY, type PoolId } from "./claim.js";

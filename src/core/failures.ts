@@ -1,5 +1,4 @@
 /** What follows when an attempt fails, and the budget that keeps a dying model from evicting others. */
-
 import { requestStop } from "./barrier.js";
 import { refuseCallers } from "./callers.js";
 import { isCard } from "./claim.js";

@@ -1,5 +1,4 @@
 /** Capacity, leases and foreign use of every pool. Derived from the state, never kept. */
-
 import { cpuBudgetOf, memoryBudgetOf } from "./budget.js";
 import { CPU, MEMORY, type PoolId, partOf } from "./claim.js";
 import { countedOn, foreignUse } from "./foreign.js";

@@ -1,5 +1,4 @@
 /** All that has to be granted for one waiter: its own claim, and the models that it needs. */
-
 import { type Claimant, type Demand, poolsOf, type Resolution, resolve } from "./demand.js";
 import { budgetProblem } from "./failures.js";
 import { formatList } from "./format.js";

@@ -1,5 +1,4 @@
 /** What the ways in (the gateway, the control API) can ask of the daemon. */
-
 import type { DaemonConfig } from "../config/options.js";
 import type { Event } from "../core/events.js";
 import { explain } from "../core/explain.js";

@@ -1,5 +1,4 @@
 /** Counts a ready model's requests, so that neither the planner nor the disk sees them one by one. */
-
 import { Pool } from "undici";
 import type { Event } from "../core/events.js";
 import { formatDuration, shellWord } from "../core/format.js";

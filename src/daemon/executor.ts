@@ -1,5 +1,4 @@
 /** Carries out the core's effects, and reports back what came of them as events. */
-
 import { randomBytes } from "node:crypto";
 import { type DaemonConfig, sessionClocksOf } from "../config/options.js";
 import type { Changes, Effect, Event } from "../core/events.js";

@@ -1,5 +1,4 @@
 /** The checks that could refuse a launch. They run before anyone is evicted for it. */
-
 import { statSync } from "node:fs";
 import { exclusionsOf } from "../core/models.js";
 import type { Problem } from "../core/problem.js";

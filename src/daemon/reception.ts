@@ -1,5 +1,4 @@
 /** Where requests wait, between asking the core for a model and being let in. */
-
 import { formatDuration } from "../core/format.js";
 import { type Problem, ProblemError } from "../core/problem.js";
 import { timerMs } from "../system/time.js";

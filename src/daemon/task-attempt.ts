@@ -1,5 +1,4 @@
 /** A job, a session or a reservation while it holds its lease. */
-
 import { statSync } from "node:fs";
 import type { Signs } from "../core/hardware.js";
 import { fail, messageOf } from "../core/problem.js";

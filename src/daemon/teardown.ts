@@ -1,5 +1,4 @@
 /** The barrier's steps in the world: stop command or SIGTERM, SIGKILL, confirm. It can be run again at any time. */
-
 import type { Exit } from "../core/events.js";
 import { type Command, type Driver, NO_LIMITS, type Run } from "../drivers/driver.js";
 import type { LogFile } from "../store/log-file.js";

@@ -1,5 +1,4 @@
 /** `hotdesk doctor`: each check looks at one area, and changes nothing that runs. */
-
 import { messageOf } from "../core/problem.js";
 import { VERSION } from "../system/version.js";
 import { checkCgroups, checkContainers } from "./drivers.js";

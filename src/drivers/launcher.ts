@@ -1,5 +1,4 @@
 /** The one way in which root starts something of another user's. */
-
 import { SYSTEM_PATH } from "../system/programs.js";
 import type { User } from "../system/user.js";
 import { carryOddNames } from "../system/wrapper.js";

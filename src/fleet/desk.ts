@@ -1,5 +1,4 @@
 /** What people ask about fleet jobs, on whichever host they ask. */
-
 import type { DetailsJson, HostJson, ReceiptJson, WhyJson, WorkloadJson } from "../api/answers.js";
 import { adviceFor } from "../api/details-view.js";
 import type { FleetDesk, LogRange } from "../api/fleet.js";

@@ -1,5 +1,4 @@
 /** Makes a submission with `--host` into fleet jobs, or says why no host could run it. */
-
 import { submit } from "../api/requests.js";
 import { requireMayPrioritize } from "../api/rights.js";
 import { read } from "../api/route.js";

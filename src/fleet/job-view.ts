@@ -1,5 +1,4 @@
 /** A fleet job as JSON. Any host can make this, from the job's record and the registry. */
-
 import type { WhyJson, WorkloadJson } from "../api/answers.js";
 import { statedClaimJson, useJson } from "../api/workload-view.js";
 import { describeClaim } from "../core/demand.js";

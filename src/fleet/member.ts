@@ -1,5 +1,4 @@
 /** This host as a member of its fleet: puts the parts together, and keeps them in touch with Valkey. */
-
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 import type { Redis } from "ioredis";

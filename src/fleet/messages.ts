@@ -1,5 +1,4 @@
 /** What hosts send each other through their queues. Each may come twice, late, out of order or never. */
-
 import type { Sighting, Terms } from "./job.js";
 import type { Guest } from "./records.js";
 

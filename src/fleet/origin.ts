@@ -1,5 +1,4 @@
 /** The loop around the jobs that were submitted here: decide, store, and only then tell the others. */
-
 import { randomUUID } from "node:crypto";
 import { fail, messageOf, ProblemError } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";

@@ -1,5 +1,4 @@
 /** The connections to one other host. None carries anything until that host has proved who it is. */
-
 import { randomUUID } from "node:crypto";
 import type { Socket } from "node:net";
 import { buildConnector, Pool } from "undici";

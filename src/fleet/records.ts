@@ -1,5 +1,4 @@
 /** A host's own part of the fleet: the jobs that it is the origin of, and the tokens that it was offered. */
-
 import type { Queries } from "../store/database.js";
 import type { Outbox, OutgoingEvent } from "../store/outbox.js";
 import type { FleetJob, Terms } from "./job.js";

@@ -1,5 +1,4 @@
 /** The `notify` targets that users have added for their own workloads. */
-
 import type { Queries } from "../store/database.js";
 import type { Target } from "./target.js";
 

@@ -1,5 +1,4 @@
 /** Unix accounts, as the machine's name service has them, so that LDAP and the like count too. */
-
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { fail } from "../core/problem.js";

@@ -1,5 +1,4 @@
 /** llama-swap's `${name}` macros. */
-
 import { isMapping } from "../source.js";
 import { mappingOf } from "./values.js";
 

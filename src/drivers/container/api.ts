@@ -1,5 +1,4 @@
 /** The few calls that hotdesk makes of Docker's Engine API, which Podman speaks too. */
-
 import { type IncomingMessage, request } from "node:http";
 import type { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";

@@ -1,5 +1,4 @@
 /** Runs attempts as containers of one runtime. */
-
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { RuntimeName } from "../../core/runtimes.js";
@@ -8,8 +7,15 @@ import { bootId } from "../../system/proc.js";
 import { hasSwap } from "../../system/swap.js";
 import { pollUntil } from "../../system/time.js";
 import { type Lack, NotNow, type Run, unenforced } from "../driver.js";
-import type { Given, Home, Listed, PullProgress, Runtime, RuntimeKind } from "../runtime.js";
-import { Refusal } from "../runtime.js";
+import {
+  type Given,
+  type Home,
+  type Listed,
+  type PullProgress,
+  Refusal,
+  type Runtime,
+  type RuntimeKind,
+} from "../runtime.js";
 import { isMissing } from "./api.js";
 import { type Blueprint, blueprintOf } from "./blueprint.js";
 import { Connection } from "./connection.js";

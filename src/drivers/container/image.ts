@@ -1,6 +1,5 @@
 import { sum } from "../../core/numbers.js";
-import type { PullProgress } from "../runtime.js";
-import { Refusal } from "../runtime.js";
+import { type PullProgress, Refusal } from "../runtime.js";
 import { isMissing } from "./api.js";
 import type { Connection } from "./connection.js";
 

@@ -1,5 +1,4 @@
 /** Where a runtime listens, as its own command would find it. */
-
 import { createHash } from "node:crypto";
 import { constants, existsSync } from "node:fs";
 import { homedir } from "node:os";

@@ -1,5 +1,4 @@
 /** One container, from its creation until its runtime confirms that it has ended. */
-
 import { uptime } from "node:os";
 import type { Exit, MemoryKill } from "../../core/events.js";
 import type { RuntimeName } from "../../core/runtimes.js";
