@@ -71,7 +71,9 @@ export const details = workload.extend({
   cwd: z.string().nullable(),
   link: z.string().nullable().describe("To its Jupyter, with the token. Only for its owner."),
   attempts: z.array(attempt).describe("Those that have ended."),
-  advice: z.array(z.string()).describe("Where it used far more or less than it claimed."),
+  advice: z
+    .array(z.string())
+    .describe("Where to look if it failed, and where it used far more or less than it claimed."),
 });
 
 export const workloads = z.object({ workloads: z.array(workload) });

@@ -5,7 +5,7 @@ import type { Subject } from "../daemon/subjects.js";
 import { linkTo } from "../engines/jupyter.js";
 import { type Actor, covers, mayManage } from "../users/actor.js";
 import type { DetailsJson, WorkloadJson } from "./answers.js";
-import { claimJson, subjectJson, useJson } from "./workload-view.js";
+import { claimJson, logHint, subjectJson, useJson } from "./workload-view.js";
 
 /** Differences below this are not worth anyone's attention. */
 const NOTICEABLE_MIB = 512;
@@ -26,6 +26,8 @@ export function detailsJson(daemon: Daemon, subject: Subject, actor: Actor): Det
     live[0] &&
     daemon.attemptOf(live[0])?.notebook;
   const attempts = record ? store.endedAttempts(record.id) : [];
+  const isJob = json.kind === "job" && !record?.task?.adopted;
+  const toLog = isOpen && record && logHint(record);
   return {
     ...json,
     command: details?.argv ?? null,
@@ -42,7 +44,7 @@ export function detailsJson(daemon: Daemon, subject: Subject, actor: Actor): Det
       reason,
       exit_code: exitCode,
     })),
-    advice: json.kind === "job" && !record?.task?.adopted ? adviceFor(json) : [],
+    advice: [...(toLog ? [toLog] : []), ...(isJob ? adviceFor(json) : [])],
   };
 }
 

@@ -171,6 +171,10 @@ export function whyJson(daemon: Daemon, { recipe, live: [workload], record }: Su
 
 function hintAfter(record: WorkloadRecord): string | null {
   if (record.reason === "oom_killed") return `See what it used with \`hotdesk show ${idOf(record)}\`.`;
+  return logHint(record);
+}
+
+export function logHint(record: WorkloadRecord): string | null {
   const hasLog = record.reason === "failed" && record.task?.start === "daemon";
   return hasLog ? `See its output with \`hotdesk logs ${idOf(record)}\`.` : null;
 }

@@ -51,7 +51,10 @@ export function resolve(
   const devices = claim.gpus === 0 ? [] : managedDevices(state);
   const blind = claim.gpus !== 0 && (state.faults.length > 0 || !devices.every(isReadable));
   const unknown = claim.selectors.find((selector) => !devices.some((d) => selects(selector, d)));
-  if (unknown !== undefined) return blind ? "unverifiable" : { problem: unknownDevice(unknown, devices) };
+  if (unknown !== undefined) {
+    const model = waiter.kind === "model" ? waiter.name : undefined;
+    return blind ? "unverifiable" : { problem: unknownDevice(unknown, devices, model) };
+  }
 
   const learned = learnedSizeOf(state, waiter);
   const wanted = devices.filter(

@@ -17,11 +17,12 @@ export function selects(selector: string, device: Device): boolean {
   return simplify(device.name).includes(simplify(selector));
 }
 
-export function unknownDevice(selector: string, devices: readonly Device[]): Problem {
+export function unknownDevice(selector: string, devices: readonly Device[], ofModel?: string): Problem {
   const known = devices.map((device) => `${labelOf(device)} (${device.name}, ${device.uuid})`);
+  const where = ofModel ? `, from the \`device\` or CUDA_VISIBLE_DEVICES of ${ofModel}` : "";
   return {
     code: "unknown_device",
-    message: `No GPU matches "${selector}". hotdesk has ${known.join(", ") || "no GPU to use"}.`,
+    message: `No GPU matches "${selector}"${where}. hotdesk has ${known.join(", ") || "no GPU to use"}.`,
     hint: "Name a device by its index, its UUID or a part of its name, and check `gpus.exclude`.",
   };
 }

@@ -131,7 +131,7 @@ describe("refusals", () => {
     const box = machine({ models: { a: { vram: "4G", gpus: 1, device: ["0", "H100"] } } });
     expect(box.request("a").problem).toMatchObject({
       code: "unknown_device",
-      message: expect.stringContaining('"H100"'),
+      message: expect.stringMatching(/"H100", from the `device` .* of a\./),
     });
   });
 

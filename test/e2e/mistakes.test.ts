@@ -40,7 +40,8 @@ test("why names the short CPUs first and the job that will free them, and after 
   expect(message).toMatch(/1 CPU\. The host has 0 CPUs free\..*sweep\[1\]/);
   const failed = await desk.submit(["sh", "-c", "exit 3"]);
   await desk.ended(failed);
-  expect((await desk.cli("why", failed)).stdout).toContain(`hotdesk logs ${failed}`);
+  for (const command of ["why", "show"])
+    expect((await desk.cli(command, failed)).stdout).toContain(`hotdesk logs ${failed}`);
 });
 
 test("a narrow terminal gets tables that fold between their cells", async (context) => {
