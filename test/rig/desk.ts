@@ -18,6 +18,7 @@ import { fileURLToPath } from "node:url";
 import { expect, onTestFinished, vi } from "vitest";
 import { stringify } from "yaml";
 import { Cards, isAlive } from "./cards.mjs";
+import { cgroupNameOf, removeCgroups } from "./cgroups.js";
 import { installNvidiaSmi } from "./nvidia-smi.mjs";
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
@@ -316,6 +317,8 @@ export class Desk {
     for (const pid of left) process.kill(pid, "SIGKILL");
     const overCommits = this.events("over-commit");
     for (const cleanUp of this.cleanUps) await cleanUp();
+    // A daemon that was killed has left its own.
+    removeCgroups(cgroupNameOf(this.home));
     rmSync(this.folder, { recursive: true, force: true, maxRetries: 3 });
     expect(left, "processes that outlived the daemon").toEqual([]);
     if (!this.allowsOverCommit) expect(overCommits, "over-commits").toEqual([]);

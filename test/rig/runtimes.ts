@@ -9,12 +9,14 @@ import { join } from "node:path";
 import { pipeline } from "node:stream";
 import { buffer, text } from "node:stream/consumers";
 import { afterAll } from "vitest";
+import { removeCgroups } from "./cgroups.js";
 import { Desk, until } from "./desk.js";
 import { need, needProgram } from "./needs.js";
 
 export const RUNTIMES = ["docker", "podman"];
 export const IMAGE = "busybox:latest";
 
+const DOCKER_CGROUP = `hotdesk-test-${process.pid}`;
 const started = new Map();
 
 afterAll(async () => {
@@ -149,7 +151,7 @@ class Runtime {
       ...{ "data-root": join(this.folder, "data"), "exec-root": join(this.folder, "exec") },
       ...{ pidfile: join(this.folder, "pid"), hosts: [`unix://${this.socket}`] },
       ...{ iptables: false, bridge: "none", "ip-forward": false, "ip-masq": false },
-      "cgroup-parent": join(own, `hotdesk-test-${process.pid}`),
+      "cgroup-parent": join(own, DOCKER_CGROUP),
     };
     return {
       argv: ["dockerd", "--config-file", this.write("daemon.json", JSON.stringify(settings))],
@@ -206,6 +208,7 @@ network_config_dir = "${this.folder}/networks"`;
       await this.ask("DELETE", `/containers/${Id}?force=1`).catch(() => {});
     this.process.kill();
     await this.exited;
+    if (this.name === "docker") removeCgroups(DOCKER_CGROUP);
     fs.rmSync(this.folder, { recursive: true, force: true, maxRetries: 3 });
   }
 }
