@@ -10,6 +10,7 @@ import { managedDevices, type State } from "../core/state.js";
 import { prospectOf } from "../core/together.js";
 import { idOf, type Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
+import { missingPart } from "../daemon/prepare.js";
 import { usableRuntimes } from "../drivers/runtimes.js";
 import type { Recipe } from "../engines/recipe.js";
 import { VERSION } from "../system/version.js";
@@ -151,7 +152,7 @@ export function sizeJson(state: State, { spec }: Recipe): Pick<ModelJson, "claim
   return { claim: { ...claim, vram_mib: estimate.sharedMib + estimate.eachMib }, size_source: "estimated" };
 }
 
-export function modelJson({ state }: Daemon, recipe: Recipe): ModelJson {
+export function modelJson({ state, parts }: Daemon, recipe: Recipe): ModelJson {
   const { name, pinned, preload } = recipe.spec;
   const model = state.models.get(name);
   const workload = model?.holder ?? model?.waiter;
@@ -161,6 +162,7 @@ export function modelJson({ state }: Daemon, recipe: Recipe): ModelJson {
     ...{ name, aliases: recipe.aliases, engine: recipe.engine?.name ?? null },
     state: workload?.state ?? "unloaded",
     id: workload ? `${workload.id}` : null,
+    cannot_start: workload ? null : (parts.users.asService(() => missingPart(recipe))?.message ?? null),
     ...size,
     ...{ pinned, preload, ttl_seconds: ttlSeconds(recipe) },
   };

@@ -1,6 +1,6 @@
 /** What it means to run a workload again. */
 import { fail } from "../core/problem.js";
-import { PLAIN_TASK } from "../core/workload.js";
+import { arrayIdOf, PLAIN_TASK } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Request } from "../daemon/submissions.js";
 import type { WorkloadRecord } from "../store/records.js";
@@ -56,6 +56,7 @@ export function rerunOf(
       preemptible,
       killAfterMs,
       retriesLeft: details.retries,
+      ...(array && { arrayId: arrayIdOf(task) }),
       ...(container && { container }),
     },
     details: { ...details, process: null, key: null },

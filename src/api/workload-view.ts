@@ -9,7 +9,7 @@ import { expiryOf } from "../core/models.js";
 import { pausedProblem, pauseOf } from "../core/pause.js";
 import { fail, type Problem } from "../core/problem.js";
 import { modelOf } from "../core/state.js";
-import { idOf, isHolder, type Workload } from "../core/workload.js";
+import { arrayIdOf, idOf, isHolder, type Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Subject } from "../daemon/subjects.js";
 import type { LeaseRecord, WorkloadRecord } from "../store/records.js";
@@ -117,7 +117,7 @@ export function recordJson(daemon: Daemon, record: WorkloadRecord): WorkloadJson
     wanted: false,
     exit_code: record.exitCode,
     attempt: record.attempts,
-    array_id: record.task?.array ? (record.task.guest?.arrayId ?? `${record.task.submission}`) : null,
+    array_id: record.task?.array ? arrayIdOf(record.task) : null,
     array_index: record.task?.array?.index ?? null,
     gpus: lease?.devices ?? [],
     claim: lease ? claimJson(lease, stated.vram_mib) : stated,

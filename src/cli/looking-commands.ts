@@ -35,6 +35,7 @@ export function addLookingCommands(program: Command): void {
   );
   add("history", "list what has ended, newest first", ["history", "history --project vision --limit 500"])
     .option("--limit <n>", "how many", parsedBy(parseCount), 50)
+    .option("--name <text>", "only what has this in its name")
     .option("--project <name>", "only this project's")
     .option("--owner <user>", "only this user's")
     .addOption(new Option("--reason <reason>", "only what ended so").choices(END_REASONS))

@@ -4,6 +4,7 @@ import { NoDaemon } from "../client/errors.js";
 import { surroundingsOf } from "../client/surroundings.js";
 import type { Transport } from "../client/transport.js";
 import { withConsent } from "./consent.js";
+import { idsOf } from "./names.js";
 import { daemon } from "./options.js";
 import { say } from "./output.js";
 import { ownsTerminal } from "./signals.js";
@@ -21,10 +22,14 @@ export const inForeground = ({ image }: TaskOptions) => ({
   ...(image !== undefined && { tty: ownsTerminal() }),
 });
 
-export function submit(to: Transport, fields: object, options: TaskOptions): Promise<ReceiptJson> {
-  return withConsent(options, (yes) =>
-    to.ask("POST", "/workloads", { ...fieldsOf(options), ...fields, yes }),
-  );
+/** The API takes only IDs for `after`. */
+export async function termsOf(to: Transport, options: TaskOptions): Promise<Record<string, unknown>> {
+  return { ...fieldsOf(options), after: options.after && (await idsOf(to, options.after)) };
+}
+
+export async function submit(to: Transport, fields: object, options: TaskOptions): Promise<ReceiptJson> {
+  const terms = await termsOf(to, options);
+  return withConsent(options, (yes) => to.ask("POST", "/workloads", { ...terms, ...fields, yes }));
 }
 
 /** Where no daemon runs, it starts a personal one, or waits for the system's. */

@@ -8,7 +8,7 @@ import { shellWord } from "../core/format.js";
 import { NEVER_RAN } from "./exit-codes.js";
 import { daemon, parsedBy, reportingCommands } from "./options.js";
 import { note, print, say } from "./output.js";
-import { envOf, inForeground, ofCommand, submit, submitToAny } from "./submitting.js";
+import { envOf, inForeground, ofCommand, submit, submitToAny, termsOf } from "./submitting.js";
 import {
   checked,
   fieldsOf,
@@ -25,8 +25,13 @@ import {
 /** An image may have either. */
 const ANY_SHELL = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
 
+const SIZE_FLAG = /^--(vram|gpus|memory|cpus)(=|$)/;
+
 function checkCommand(given: string[], { image }: TaskOptions, command: Command): void {
   if (given.length === 0 && image === undefined) command.error("error: missing required argument 'command'");
+  const late = process.argv.includes("--") ? undefined : given.find((word) => SIZE_FLAG.test(word));
+  if (late)
+    say(`${late} comes after the command, so ${given[0]} gets it. Put hotdesk's flags first, and then --.`);
 }
 
 function noteNoGpu({ gpus, vram, device }: TaskOptions, { workload }: ReceiptJson): void {
@@ -189,7 +194,8 @@ export function addTaskCommands(program: Command): void {
       "rerun 15",
       "rerun 16 --after 17",
     ]),
-  ).action(async (id: string, options: TaskOptions) =>
-    printReceipt(options, await daemon().ask("POST", workloadPath(id, "/rerun"), fieldsOf(options))),
-  );
+  ).action(async (id: string, options: TaskOptions) => {
+    const to = daemon();
+    printReceipt(options, await to.ask("POST", workloadPath(id, "/rerun"), await termsOf(to, options)));
+  });
 }

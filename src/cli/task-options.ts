@@ -3,7 +3,6 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import { parseDriver, parseImage, parseMount, parseWorkdir } from "../config/container-units.js";
 import {
   HOST_NAME,
-  JOB_ID,
   parseArray,
   parseCount,
   parseCpus,
@@ -28,6 +27,7 @@ export interface TaskOptions extends Json {
   engine?: string;
   image?: string;
   host?: string;
+  after?: string[];
   [flag: string]: unknown;
 }
 
@@ -110,8 +110,8 @@ export const withCommand = (command: Command): Command =>
 export const withAfter = (command: Command): Command =>
   command.option(
     "--after <id>",
-    "start once these jobs have completed",
-    parsedBy((text, earlier: string[] = []) => [...earlier, ...idsOf(text)]),
+    "start once these jobs, or an array by its name, have completed",
+    parsedBy((text, earlier: string[] = []) => [...earlier, ...wordsOf(text)]),
   );
 
 const withJobTerms = flagGroup("Job", (command) =>
@@ -160,11 +160,10 @@ export const withClocks = flagGroup("Clock", (command) =>
 );
 
 /** Commas or line breaks, so that the output of an array's `submit` can be given as it is. */
-function idsOf(text: string): string[] {
-  const ids = text.split(/[\s,]+/).filter(Boolean);
-  if (ids.length === 0 || ids.some((id) => !JOB_ID.test(id)))
-    throw new InvalidArgumentError("Give the IDs that submit printed.");
-  return ids;
+function wordsOf(text: string): string[] {
+  const words = text.split(/[\s,]+/).filter(Boolean);
+  if (words.length === 0) throw new InvalidArgumentError("Give the IDs that submit printed, or a name.");
+  return words;
 }
 
 /** The API's fields are the flags' names in snake case. */

@@ -82,6 +82,8 @@ export interface Task {
   /** The jobs that have yet to complete first. */
   after: number[];
   array: { index: number; limit: number | null } | null;
+  /** Set if its array is not its own submission: it is a rerun, or an attempt of a fleet job. */
+  arrayId?: string;
   needs: string[];
   retriesLeft: number;
   preemptible: boolean;
@@ -93,7 +95,7 @@ export interface Task {
   adopted: boolean;
   container?: Container;
   /** Set if it is an attempt of a fleet job: that job's ID, and the token that its origin offered it under. */
-  guest?: { id: string; origin: string; token: string; arrayId?: string };
+  guest?: { id: string; origin: string; token: string };
 }
 
 export const PLAIN_TASK: Omit<Task, "submission" | "array"> = {
@@ -319,5 +321,7 @@ export const mayReplace = ({ limitedTo }: QueueEntry, { state, task, owner }: Wo
 /** The ID that people know it by. */
 export const idOf = ({ id, task }: { id: number | string; task?: Task | null }): string =>
   task?.guest?.id ?? `${id}`;
+
+export const arrayIdOf = ({ arrayId, submission }: Task): string => arrayId ?? `${submission}`;
 
 export const nameOf = (workload: Workload): string => `${workload.name} (${idOf(workload)})`;

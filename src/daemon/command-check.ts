@@ -23,7 +23,12 @@ export async function checkCommand({ task, details }: Request, user: User | unde
 
   const [program = ""] = engine ? JUPYTER_PROGRAMS.slice(-1) : argv;
   const places = (engine ? JUPYTER_PROGRAMS : [program]).flatMap((name) => placesOf(name, env.PATH, cwd));
-  const [hasFolder, ...found] = await survey(user, [["folder", cwd], ...places]);
+  const here = resolve(cwd, program);
+  const [hasFolder, isHere = false, ...found] = await survey(user, [
+    ["folder", cwd],
+    ["there", here],
+    ...places,
+  ]);
   if (!hasFolder)
     fail(
       "launch_failed",
@@ -45,15 +50,17 @@ export async function checkCommand({ task, details }: Request, user: User | unde
   fail(
     "launch_failed",
     `${cause}.`,
-    engine ? "Install JupyterLab, or activate the environment that has it." : hintFor(program),
+    engine ? "Install JupyterLab, or activate the environment that has it." : hintFor(program, isHere),
   );
 }
 
-function hintFor(program: string): string {
-  if (/^\w+=/.test(program)) return "No shell runs the command. Set variables with --env.";
-  if (/\s/.test(program)) return "No shell runs the command. Leave out the quotes, or use sh -c '…'.";
+/** `isHere`: it names a file, so it is no command line. */
+function hintFor(program: string, isHere: boolean): string {
+  if (!isHere && /^\w+=/.test(program)) return "No shell runs the command. Set variables with --env.";
+  if (!isHere && /\s/.test(program))
+    return "No shell runs the command. Leave out the quotes, or use sh -c '…'.";
   if (program.includes("/")) return "Check its path, and that it is executable (chmod +x).";
-  return `Check its name, and that its environment is active. For one in this folder, write ./${program}.`;
+  return `Check its name, and that its environment is active. For one in this folder, write ${shellWord(`./${program}`)}.`;
 }
 
 /** As much as the kernel reads of a #! line. */

@@ -1,4 +1,5 @@
 /** What an ID or a name stands for. */
+import { shellWord } from "../core/format.js";
 import { fail } from "../core/problem.js";
 import type { Workload } from "../core/workload.js";
 import type { Recipe } from "../engines/recipe.js";
@@ -48,6 +49,13 @@ export function subjectOf(daemon: Daemon, idOrName: string, asking?: string): Su
   }
   const record = live[0] ? daemon.recordOf(live[0]) : parts.store.latest(name, recipe && "model", asking);
   if (recipe || record) return { recipe, live, record };
+  const [like] = parts.store.history({ name: `${name}[`, limit: 1 });
+  if (like?.task?.array && like.name === `${name}[${like.task.array.index}]`)
+    fail(
+      "workload_not_found",
+      `${name} is an array, and all its jobs have ended.`,
+      `Use the ID of one: see them with \`hotdesk history --name ${shellWord(name)}\`.`,
+    );
   const names = [
     ...daemon.recipes.map(({ spec }) => spec.name),
     ...[...state.holders].map((holder) => holder.name),

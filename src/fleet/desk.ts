@@ -101,7 +101,7 @@ export class Desk implements FleetDesk {
     const { at: _at, ...request } = this.member.records.terms(job).request;
     const priority = priorityAgain(actor, job.priority);
     return this.accept(
-      intakeOf(this.daemon, this.member.records, actor, { ...request, after, priority }, job.array?.index),
+      intakeOf(this.daemon, this.member.records, actor, { ...request, after, priority }, job.array),
     );
   }
 

@@ -142,7 +142,8 @@ export class Guests {
       const actor = await this.actorFor(owner, scope);
       const job = requestOf(daemon, actor, read(submit, request));
       job.array = array && { indices: [array.index], limit: null };
-      job.task.guest = { id, origin, token, ...(array && { arrayId: array.id }) };
+      if (array) job.task.arrayId = array.id;
+      job.task.guest = { id, origin, token };
       job.details.key = keyOf(token);
       const { ids, first } = await daemon.submissions.submit({
         ...(await authorize(daemon, actor, job)),

@@ -19,13 +19,13 @@ export interface Intake {
   key: string | null;
 }
 
-/** `index` picks one job of an array that was submitted before. */
+/** `again` picks one job of an array that was submitted before. */
 export function intakeOf(
   daemon: Daemon,
   records: FleetRecords,
   actor: Actor,
   given: JobRequest,
-  index?: number,
+  again?: FleetJob["array"],
 ): Intake {
   const asked = read(submit, given);
   if (asked.kind !== "job" || asked.client_pid !== undefined)
@@ -42,7 +42,8 @@ export function intakeOf(
   const { image, driver, array } = asked;
   const origin = daemon.config.hostName;
   const submission = records.lastNumber() + 1;
-  const indices = index === undefined ? (array?.indices ?? [null]) : [index];
+  const indices = again ? [again.index] : (array?.indices ?? [null]);
+  const arrayId = again?.id ?? `${origin}:${submission}`;
   const jobs = indices.map(
     (one, nth): FleetJob => ({
       ...{ id: `${origin}:${submission + nth}`, origin, number: submission + nth, submission },
@@ -51,7 +52,7 @@ export function intakeOf(
       host: asked.host === "any" ? null : (asked.host ?? null),
       container:
         image === undefined ? null : { image, driver: driver === "process" ? null : (driver ?? null) },
-      array: one === null ? null : { index: one, limit: array?.limit ?? null },
+      array: one === null ? null : { id: arrayId, index: one, limit: array?.limit ?? null },
       ...{ after: [...new Set(asked.after)], notBeforeMs: asked.at ?? null, retriesLeft: asked.retries },
       ...{ createdAtMs: Date.now(), offer: null, moves: 0, refusals: [], abandoned: [], past: [], end: null },
     }),

@@ -6,7 +6,6 @@ import { formatDuration, formatList } from "../core/format.js";
 import { iso } from "../system/time.js";
 import { fitOf, hostsFor } from "./fit.js";
 import type { FleetJob } from "./job.js";
-import { arrayIdOf } from "./job.js";
 import { type Host, isPresent } from "./row.js";
 
 export interface Surroundings {
@@ -110,7 +109,7 @@ export function jobJson(job: FleetJob, surroundings: Surroundings): WorkloadJson
     warning: warningOf(job, surroundings) ?? (end ? null : (seen?.warning ?? null)),
     exit_code: end?.exitCode ?? null,
     attempt: (past.at(-1)?.number ?? 0) + (offer?.seen?.workload.attempt ?? 0),
-    array_id: job.array && arrayIdOf(job),
+    array_id: job.array?.id ?? null,
     array_index: job.array?.index ?? null,
     used: offer?.seen?.workload.used ?? useJson([]),
     blocked_by: blockersOf(job),

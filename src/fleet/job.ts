@@ -46,7 +46,7 @@ export interface FleetJob {
   id: string;
   origin: string;
   number: number;
-  /** The number of the first job of its array. */
+  /** The number of the first job that was submitted with it. */
   submission: number;
   name: string;
   owner: string;
@@ -58,7 +58,8 @@ export interface FleetJob {
   needs: string[];
   /** With no `driver`, any runtime will do. */
   container: { image: string; driver: RuntimeName | null } | null;
-  array: { index: number; limit: number | null } | null;
+  /** `id` is that of its first job, which for a rerun is of an earlier submission. */
+  array: { id: string; index: number; limit: number | null } | null;
   /** The jobs that have yet to complete first. */
   after: string[];
   notBeforeMs: number | null;
@@ -84,5 +85,3 @@ export const isWaiting = ({ seen }: Offer): boolean =>
   seen === null || (seen.workload.state === "queued" && seen.workload.attempt === 0);
 
 export const describe = ({ name, id }: FleetJob): string => `${name} (${id})`;
-
-export const arrayIdOf = ({ origin, submission }: FleetJob): string => `${origin}:${submission}`;

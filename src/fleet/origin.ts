@@ -8,7 +8,6 @@ import { timerMs } from "../system/time.js";
 import { Book, newsOf } from "./book.js";
 import { dispatch } from "./dispatch.js";
 import type { FleetJob, Offer, Terms } from "./job.js";
-import { arrayIdOf } from "./job.js";
 import type { OfferMessage, Order, Report, Send } from "./messages.js";
 import type { Mirror } from "./mirror.js";
 import type { FleetRecords } from "./records.js";
@@ -203,7 +202,7 @@ export class Origin {
     const { host: _host, array: _array, after: _after, at: _at, retries: _retries, ...rest } = request;
     return {
       ...{ type: "offer", token, atMs, id, owner, scope },
-      array: array && { id: arrayIdOf(job), index: array.index },
+      array: array && { id: array.id, index: array.index },
       request: rest,
       priority,
     };

@@ -125,6 +125,25 @@ test("an array is stopped by its name, and a job that never got past --after is 
     await expect(desk.submit(["sh"], { name })).rejects.toThrow("would be taken for");
 });
 
+test("an array's name stands for the latest run of each of its jobs", async () => {
+  const desk = await startDesk({ budget });
+  const script = '[ -e ok ] || [ "$HOTDESK_ARRAY_INDEX" = 1 ]';
+  await desk.submit(["sh", "-c", script], { name: "sweep", array: "1-3", cwd: desk.folder });
+  expect((await desk.cli("wait", "sweep")).code).toBe(1);
+  writeFileSync(join(desk.folder, "ok"), "");
+  await desk.cli("rerun", "2");
+  const { workloads } = await desk.json("wait", "sweep");
+  expect(workloads.map(({ id, exit_code }) => `${id}: ${exit_code}`)).toEqual(["1: 0", "4: 0", "3: 1"]);
+
+  const after = async () =>
+    desk.ended((await desk.cli("submit", "--after", "sweep", "sh", "-c", ":")).stdout.trim());
+  expect((await after()).reason).toBe("dependency_failed");
+  await desk.cli("rerun", "3");
+  expect((await after()).reason).toBe("completed");
+  expect((await desk.json("why", "sweep")).error.hint).toContain("hotdesk history --name sweep");
+  expect((await desk.json("history", "--name", "sweep")).workloads).toHaveLength(5);
+});
+
 test("GPU jobs each get their card and a MASTER_PORT of their own", async () => {
   const desk = await startDesk({ budget, cards: [24, 24] });
   await desk.submit(job("j", 20), { gpus: 1, array: "1-2" });

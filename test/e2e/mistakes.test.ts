@@ -12,6 +12,11 @@ test("a command that a shell would have taken is refused, with what to write", a
   expect(await said("./dos.sh")).toContain("Windows line ends");
   expect(await said("dos.sh")).toContain("write ./dos.sh");
   expect(await said("SEED=1", "sleep")).toContain("--env");
+  writeFileSync(join(desk.folder, "my job.sh"), "");
+  expect(await said("./my job.sh")).toContain("chmod +x");
+  expect(await said("sleep 1")).toContain("Leave out the quotes");
+  expect(await said("sleep", "0", "--vram", "2G")).toContain("--vram comes after the command");
+  expect(await said("--", "sleep", "0", "--vram", "2G")).not.toContain("comes after");
   expect(await said("--array", "20", "sleep", "0")).toContain("write 1-20");
 });
 
@@ -22,6 +27,7 @@ test("serve names the flag that a bare path lacks, and warns at once of a model 
     stderr: expect.stringContaining("--models-dir"),
   });
   await eventually(() => expect(desk.output).toContain("no-such-server is not on the daemon's PATH"));
+  expect((await desk.cli("models")).stdout).toMatch(/chat .* cannot start/);
 });
 
 test("a config is found as .yml, and read as UTF-16 with no byte order mark", async () => {

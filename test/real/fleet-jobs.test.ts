@@ -111,6 +111,8 @@ test("an array is awaited by its name wherever its jobs run, and a host that shu
     ["a:2", 3],
     ["a:3", 3],
   ]);
+  await a.cli("rerun", "a:2");
+  expect((await a.json("wait", "sweep")).workloads.map(({ id }) => id)).toEqual(["a:1", "a:4", "a:3"]);
   await b.cli("shutdown");
   await sees(a, ["a"]);
   expect((await a.cli("hosts")).stdout).toMatch(/\nb +shut down/);
