@@ -3,7 +3,8 @@ import { defineConfig } from "vitest/config";
 export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
-    testTimeout: 60_000,
+    // Only a hang should reach this. On a busy machine, a test that restarts two daemons takes a minute.
+    testTimeout: 120_000,
     hookTimeout: 30_000,
     // Most of these tests wait on other processes, so more files than cores can run at once.
     maxWorkers: 4,
