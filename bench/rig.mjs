@@ -8,7 +8,8 @@ import { delimiter, join, resolve } from "node:path";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
-import { freePort, isListening } from "../dist/system/ports.js";
+import { PortPicker } from "../dist/system/port-picker.js";
+import { isListening } from "../dist/system/ports.js";
 
 export const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 export const CLI = here("../dist/cli/main.js");
@@ -46,16 +47,14 @@ export class Rig {
     CONTAINER_HOST: "unix:///none",
   };
   cleanUps = [];
-  ports = new Set();
+  ports = new PortPicker();
 
   path(...parts) {
     return join(this.folder, ...parts);
   }
 
-  async port() {
-    const port = await freePort((candidate) => this.ports.has(candidate));
-    this.ports.add(port);
-    return port;
+  port() {
+    return this.ports.pick();
   }
 
   start([file, ...args], env = {}, stdio = "ignore") {

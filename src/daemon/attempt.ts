@@ -7,7 +7,7 @@ import type { Drivers } from "../drivers/drivers.js";
 import type { Metrics } from "../metrics/prometheus.js";
 import type { LogFile } from "../store/log-file.js";
 import type { Store } from "../store/store.js";
-import { freePort } from "../system/ports.js";
+import type { PortPicker } from "../system/port-picker.js";
 import { sleep } from "../system/time.js";
 import type { Users } from "../users/users.js";
 import { type Teardown, tearDown } from "./teardown.js";
@@ -21,8 +21,7 @@ export interface AttemptParts {
   store: Store;
   users: Users;
   metrics: Metrics;
-  /** Ports given to attempts that may not have bound them yet. */
-  ports: Set<number>;
+  ports: PortPicker;
   loop: { send(event: Event): void; noticeActivity(): void; holdOff(fault: Problem): void };
 }
 
@@ -70,18 +69,18 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
 
   dispose(): void {
     this.processes?.dispose();
-    for (const port of this.ports) this.parts.ports.delete(port);
+    for (const port of this.ports) this.parts.ports.release(port);
     if (!this.run) this.parts.drivers.process.forget(this.token);
   }
 
   protected async takePort(): Promise<number> {
-    const port = await freePort((candidate) => this.parts.ports.has(candidate));
-    this.keepPort(port);
+    const port = await this.parts.ports.pick();
+    this.ports.push(port);
     return port;
   }
 
   protected keepPort(port: number): void {
-    this.parts.ports.add(port);
+    void this.parts.ports.keep(port);
     this.ports.push(port);
   }
 

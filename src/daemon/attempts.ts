@@ -1,9 +1,11 @@
 /** The attempts that are under way: makes them from grants, and finds them again after a restart. */
+
 import type { Effect } from "../core/events.js";
 import type { State } from "../core/state.js";
 import type { Holder } from "../core/workload.js";
 import type { Recipe } from "../engines/recipe.js";
 import { NO_DETAILS } from "../store/records.js";
+import { PortPicker } from "../system/port-picker.js";
 import type { AttemptParts } from "./attempt.js";
 import type { Door } from "./door.js";
 import { engineLimitsOf } from "./engine-limits.js";
@@ -20,7 +22,7 @@ export class Attempts {
     private readonly parts: Parts,
     loop: AttemptParts["loop"],
   ) {
-    this.attemptParts = { ...parts, ports: new Set(), loop };
+    this.attemptParts = { ...parts, ports: new PortPicker(), loop };
   }
 
   get all(): (ModelAttempt | TaskAttempt)[] {

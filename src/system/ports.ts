@@ -1,10 +1,6 @@
-import { randomInt } from "node:crypto";
 import { closeSync, existsSync, openSync, readSync } from "node:fs";
 import { connect, createServer, isIPv4, isIPv6 } from "node:net";
 import { readText } from "./proc.js";
-
-/** Below the kernel's own range, so that no passing connection takes the port of a slow engine. */
-const PORTS = [20_000, 32_000] as const;
 
 /** About one line of /proc/net/tcp. */
 const LINE_BYTES = 150;
@@ -36,14 +32,6 @@ export function listenError({ host, port }: Address): Promise<string | undefined
     server.once("error", (error: NodeJS.ErrnoException) => resolve(error.code ?? error.message));
     server.listen(port, host, () => server.close(() => resolve(undefined)));
   });
-}
-
-export async function freePort(isSpokenFor: (port: number) => boolean): Promise<number> {
-  for (let tries = 0; tries < 100; tries++) {
-    const port = randomInt(...PORTS);
-    if (!(await listenError({ host: "127.0.0.1", port })) && !isSpokenFor(port)) return port;
-  }
-  throw new Error(`no free port between ${PORTS.join(" and ")}`);
 }
 
 export function isListening(url: URL): Promise<boolean> {

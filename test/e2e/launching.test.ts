@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { expect, onTestFinished, test } from "vitest";
+import { PortPicker } from "../../src/system/port-picker.js";
 import { eventually, model, startDesk, until } from "../rig/desk.js";
 
 async function stranger(port = 0) {
@@ -129,6 +130,20 @@ test("nor is one that takes the port while the model loads", async () => {
   const server = await stranger(port);
   expect((await waiting).error.message).toContain("something else listens there");
   expect(server.seen).toEqual(["/health"]);
+});
+
+test("a port that a loading model has yet to bind is kept from other daemons, until it is gone", async () => {
+  const desk = await startDesk({ models: { a: model(4, {}, "--listen-after never") } });
+  const waiting = desk.chat("a");
+  const { port } = await until(() => desk.events("start")[0]);
+  const isLeftToOthers = async () => {
+    const other = new PortPicker();
+    return other.keep(port).finally(() => other.release(port));
+  };
+  expect(await isLeftToOthers()).toBe(false);
+  await desk.cli("stop", "a");
+  await waiting;
+  await until(isLeftToOthers);
 });
 
 test("load shows its progress, and loads nothing that is there already", async () => {

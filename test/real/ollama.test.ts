@@ -6,7 +6,8 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 import OpenAI from "openai";
 import { expect, test } from "vitest";
-import { freePort, isListening } from "../../src/system/ports.js";
+import { PortPicker } from "../../src/system/port-picker.js";
+import { isListening } from "../../src/system/ports.js";
 import { environmentValue, listProcesses } from "../../src/system/proc.js";
 import { Desk, makeTinyGguf, until } from "../rig/desk.js";
 import { needProgram } from "../rig/needs.js";
@@ -14,7 +15,7 @@ import { needProgram } from "../rig/needs.js";
 async function importModel(desk, program) {
   makeTinyGguf(join(desk.folder, "tiny.gguf"));
   writeFileSync(join(desk.folder, "Modelfile"), "FROM ./tiny.gguf\n");
-  const host = `127.0.0.1:${await freePort(() => false)}`;
+  const host = `127.0.0.1:${await new PortPicker().pick()}`;
   const options = { cwd: desk.folder, env: { ...desk.env, OLLAMA_HOST: host } };
   const server = spawn(program, ["serve"], { ...options, stdio: "ignore" });
   try {
