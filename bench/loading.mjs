@@ -1,7 +1,7 @@
 // From a request for a tiny real model that is not loaded, to its first token: cold, and in place of another.
 import { mkdirSync, writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Agent, getGlobalDispatcher, request } from "undici";
+import { Agent, request } from "undici";
 import { each, interleave, judge, median, pick, ratios, show, timeMs } from "./measure.mjs";
 import { here, program, until } from "./rig.mjs";
 
@@ -11,10 +11,10 @@ const SAMPLES = 5;
 /** Lets the machine fall idle, as it is before a real cold start. */
 const REST_MS = 200;
 
-/** The router may close a connection just after a completion, so what follows at once takes another. */
-const chores = new Agent();
+/** The router may close a connection just after a completion, so completions have their own. */
+const completions = new Agent();
 
-async function post(url, body, dispatcher = chores) {
+async function post(url, body, dispatcher) {
   const answer = await request(url, {
     dispatcher,
     method: "POST",
@@ -25,9 +25,9 @@ async function post(url, body, dispatcher = chores) {
   if (answer.statusCode !== 200) throw new Error(`${url} answered ${answer.statusCode}: ${text}`);
 }
 
-const get = (url) => request(url, { dispatcher: chores }).then(({ body }) => body.json());
+const get = (url) => request(url).then(({ body }) => body.json());
 const ask = (url, model) =>
-  post(`${url}/v1/completions`, { model, prompt: "Hello", max_tokens: 1 }, getGlobalDispatcher());
+  post(`${url}/v1/completions`, { model, prompt: "Hello", max_tokens: 1 }, completions);
 
 /** Each is a way to have a model answer, in place of any other, and a way to unload. */
 const CONTENDERS = {
