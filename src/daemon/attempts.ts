@@ -1,5 +1,4 @@
 /** The attempts that are under way: makes them from grants, and finds them again after a restart. */
-
 import type { Effect } from "../core/events.js";
 import type { State } from "../core/state.js";
 import type { Holder } from "../core/workload.js";
