@@ -40,11 +40,15 @@ async function startReader() {
     running.child.stdin.end();
     return running.catch(({ stdout, stderr }) => expect.fail(`${stdout}${stderr}`));
   };
+  const places = {
+    "http://127.0.0.1:3375": desk.url,
+    "https://example.org": desk.url,
+    "http://127.0.0.1:3376": desk.control,
+    "/data/run": cwd,
+  };
+  // In one pass, as the gateway's own port may begin with 3376.
   const here = (text) =>
-    text
-      .replaceAll(/http:\/\/127.0.0.1:3375|https:\/\/example.org/g, desk.url)
-      .replaceAll("http://127.0.0.1:3376", desk.control)
-      .replaceAll("/data/run", cwd);
+    text.replaceAll(new RegExp(Object.keys(places).join("|"), "g"), (one) => places[one]);
   return { desk, cwd, save, run, here };
 }
 
