@@ -50,7 +50,10 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
   /** Takes over what an earlier daemon left. With no stored handle, its command was never let go. */
   recover(): void {
     const row = this.parts.store.attempt(this.token);
-    this.plan = row && JSON.parse(row.plan);
+    const { ports = [], ...plan } = JSON.parse(row?.plan ?? "{}");
+    this.plan = row && plan;
+    this.ports.push(...ports);
+    for (const port of this.ports) void this.parts.ports.keep(port);
     if (row?.handle) this.run = this.parts.drivers.find(this.token, row.handle, this.log.path);
   }
 
@@ -79,11 +82,6 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     return port;
   }
 
-  protected keepPort(port: number): void {
-    void this.parts.ports.keep(port);
-    this.ports.push(port);
-  }
-
   /** A failed write or a silent runtime is not the workload's failure: it goes back to the queue. */
   protected failToStart(error: unknown, message: string): void {
     const { token, parts } = this;
@@ -104,8 +102,12 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
   protected save(plan: Plan): void {
     this.plan = plan;
     try {
-      const handle = this.run?.handle ?? null;
-      this.parts.store.saveAttempt({ token: this.token, plan: JSON.stringify(plan), handle });
+      const { token, ports, run } = this;
+      this.parts.store.saveAttempt({
+        token,
+        plan: JSON.stringify({ ...plan, ports }),
+        handle: run?.handle ?? null,
+      });
     } catch (error) {
       throw new ProblemError(storageProblem(messageOf(error)));
     }

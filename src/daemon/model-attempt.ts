@@ -66,9 +66,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     if (this.run) this.reportExit(this.run, name);
     else parts.loop.send({ type: "exited", token, exitCode: "unstarted" });
     if (!this.run || !this.plan?.url || !recipe) return;
-    const url = new URL(this.plan.url);
-    this.keepPort(portOf(url));
-    this.door = this.newDoor(url, recipe);
+    this.door = this.newDoor(new URL(this.plan.url), recipe);
     this.door.isAsleep = lease.slumber !== undefined;
     if (this.isReady && !lease.slumber && recipe.engine?.work?.submits)
       this.door.work?.resume(this.plan.receipts ?? []);

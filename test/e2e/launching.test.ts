@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { expect, onTestFinished, test } from "vitest";
 import { PortPicker } from "../../src/system/port-picker.js";
-import { eventually, model, startDesk, until } from "../rig/desk.js";
+import { eventually, job, model, startDesk, until } from "../rig/desk.js";
 
 async function stranger(port = 0) {
   const server = createServer((request, response) => {
@@ -132,18 +132,20 @@ test("nor is one that takes the port while the model loads", async () => {
   expect(server.seen).toEqual(["/health"]);
 });
 
-test("a port that a loading model has yet to bind is kept from other daemons, until it is gone", async () => {
-  const desk = await startDesk({ models: { a: model(4, {}, "--listen-after never") } });
-  const waiting = desk.chat("a");
-  const { port } = await until(() => desk.events("start")[0]);
-  const isLeftToOthers = async () => {
-    const other = new PortPicker();
-    return other.keep(port).finally(() => other.release(port));
-  };
-  expect(await isLeftToOthers()).toBe(false);
-  await desk.cli("stop", "a");
-  await waiting;
-  await until(isLeftToOthers);
+test("ports that a model and a job have yet to bind are kept from other daemons, also after a restart", async () => {
+  const desk = await startDesk({ models: { a: model(4, { preload: true }, "--listen-after never") } });
+  const id = await desk.submit(job("train"), { vram: "1G" });
+  await until(() => desk.starts().length === 2);
+  const ports = [desk.events("start", "a")[0].port, Number(desk.events("start", "train")[0].env.MASTER_PORT)];
+  const other = new PortPicker();
+  const leftToOthers = () =>
+    Promise.all(ports.map((port) => other.keep(port).finally(() => other.release(port))));
+  expect(await leftToOthers()).toEqual([false, false]);
+  await desk.crash();
+  await desk.serveAgain();
+  expect(await leftToOthers()).toEqual([false, false]);
+  await desk.cli("stop", "a", id);
+  await eventually(async () => expect(await leftToOthers()).toEqual([true, true]));
 });
 
 test("load shows its progress, and loads nothing that is there already", async () => {
@@ -193,8 +195,10 @@ test.each([
 
 test("a slow engine is probed less and less often", async () => {
   const desk = await startDesk({ models: { a: model(4, { startTimeout: "4s" }, "--ready-after never") } });
+  const startMs = performance.now();
   await desk.chat("a");
-  // Each pause is a tenth of the time so far, so a slower machine makes fewer probes, never more.
+  // The schedule allows this many on a machine of any speed: 20 in 40 ms, and then one for each twentieth more.
+  const most = 20 + Math.log((performance.now() - startMs) / 40) / Math.log(1.05);
   await eventually(() => expect(desk.events("health").length).toBeGreaterThan(1));
-  expect(desk.events("health").length).toBeLessThan(75);
+  expect(desk.events("health").length).toBeLessThan(most);
 });
