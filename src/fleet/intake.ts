@@ -66,12 +66,10 @@ export function intakeOf(
 }
 
 export function checkFit(job: FleetJob, { hosts, strangers }: Registry): void {
-  if (job.host !== null && strangers.includes(job.host))
-    fail(
-      "invalid_request",
-      `${job.host} has another \`fleet.secret\`, so it is left out.`,
-      "Give every host the same.",
-    );
+  const leftOut = strangers.flatMap((name) =>
+    name === (job.host ?? name) ? `${name} has another \`fleet.secret\`, so it is left out.` : [],
+  );
+  if (job.host !== null && leftOut[0]) fail("invalid_request", leftOut[0], "Give every host the same.");
   const names = hosts.map(({ row }) => row.name);
   const fits = hostsFor(job, hosts).map((host) => fitOf(job, host, job.createdAtMs));
   if (fits.length === 0)
@@ -84,7 +82,7 @@ export function checkFit(job: FleetJob, { hosts, strangers }: Registry): void {
   if (causes.length === fits.length)
     fail(
       "never_fits",
-      `${job.host === null ? `${job.name} fits no host` : `${job.host} cannot run ${job.name}`}. ${causes.join(" ")}`,
+      `${job.host === null ? `${job.name} fits no host` : `${job.host} cannot run ${job.name}`}. ${[...causes, ...leftOut].join(" ")}`,
       "Ask for what one of the hosts has: see `hotdesk hosts`.",
     );
 }

@@ -294,6 +294,10 @@ test("a daemon with another secret, a copied row and a second daemon of one name
   );
   expect((await a.cli("doctor")).stdout).toMatch("z has another secret");
   expect((await a.cli("hosts")).stdout).toMatch("another `fleet.secret`: z.");
+  for (const host of ["z", "any"])
+    await expect(a.submit(job("large"), { host, vram: "80G" })).rejects.toThrow(
+      "z has another `fleet.secret`",
+    );
   await sees(a, ["a", "b"]);
   const twin = await (await enlist(valkey, "b")).serve();
   await until(() => twin.output.includes("Another daemon is in the fleet as b"));
