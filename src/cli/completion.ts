@@ -2,6 +2,7 @@
 import type { Argument, Command, Option } from "commander";
 import type { HistoryJson, HostsJson, ModelJson, StatusJson } from "../api/answers.js";
 import { DRIVERS } from "../core/runtimes.js";
+import { programsBeginning } from "../system/programs.js";
 import { daemon } from "./options.js";
 import { plain } from "./output.js";
 
@@ -33,6 +34,10 @@ async function ended(): Promise<Choice[]> {
 async function hosts(): Promise<Choice[]> {
   const known = (await ask<HostsJson>("/hosts")).hosts.map(({ name }): Choice => [name, "host"]);
   return [["any", "whichever has room"], ...known];
+}
+
+async function programs(start: string): Promise<Choice[]> {
+  return (await programsBeginning(start)).map((name) => [name, "program"]);
 }
 
 /** By the name of an argument or a flag, or by a command's name and that. */
@@ -75,8 +80,10 @@ async function choicesFor(command: Command, earlier: string[], word: string): Pr
   const takesValue = (nth: number) => flagOf(command, earlier[nth])?.required;
   const operands = earlier.filter((one, nth) => !one.startsWith("-") && !takesValue(nth - 1));
   const { registeredArguments: slots } = command;
+  const takesCommand = slots[0]?.name() === "command";
   // From its first word on, a job's command has flags of its own.
-  if (earlier.includes("--") || (slots[0]?.name() === "command" && operands.length > 0)) return [];
+  if (takesCommand && operands.length > 0) return [];
+  if (earlier.includes("--")) return takesCommand ? programs(word) : [];
   const pending = flagOf(command, earlier.at(-1));
   if (pending?.required) return valuesOf(command, pending);
   const joined = flagOf(command, word.match(/^(--[\w-]+)=/)?.[1]);
@@ -84,6 +91,7 @@ async function choicesFor(command: Command, earlier: string[], word: string): Pr
     return (await valuesOf(command, joined)).map(([value, meaning]) => [`${joined.long}=${value}`, meaning]);
   if (word.startsWith("-"))
     return help.visibleOptions(command).map((flag) => [`${flag.long}`, flag.description]);
+  if (takesCommand) return programs(word);
   const slot = slots[operands.length] ?? slots.find(({ variadic }) => variadic);
   return slot ? valuesOf(command, slot) : [];
 }

@@ -1,4 +1,5 @@
 import { accessSync, constants, statSync } from "node:fs";
+import { readdir } from "node:fs/promises";
 import { delimiter, resolve } from "node:path";
 
 /** Root runs nothing from a folder that the environment names. */
@@ -29,3 +30,10 @@ export const searchedFor = (name: string, path = process.env.PATH ?? "", cwd = "
 /** The file that such a shell would run. */
 export const findProgram = (name: string, path?: string, cwd?: string): string | undefined =>
   searchedFor(name, path, cwd).find(isExecutable);
+
+/** The names on the PATH that begin so. */
+export async function programsBeginning(start: string): Promise<string[]> {
+  const folders = (process.env.PATH ?? "").split(delimiter);
+  const names = await Promise.all(folders.map((folder) => readdir(folder).catch(() => [])));
+  return [...new Set(names.flat())].filter((name) => name.startsWith(start) && findProgram(name));
+}

@@ -7,7 +7,7 @@ import { needProgram } from "../rig/needs.js";
 const offered = async (desk, line) =>
   (await desk.cli("__complete", "--", ...line.split(" "))).stdout.match(/^[^\t\n]+/gm) ?? [];
 
-test("commands, flags and their choices complete with no daemon", async () => {
+test("commands, flags, their choices and programs complete with no daemon", async () => {
   const desk = new Desk();
   const expected = {
     su: ["submit"],
@@ -20,6 +20,11 @@ test("commands, flags and their choices complete with no daemon", async () => {
     "completion z": ["zsh"],
     "run python --vr": [],
     "run -- --vr": [],
+    "run --gpus 1 -- sl": ["sleep"],
+    "submit to": ["touch"],
+    "submit --name to": [],
+    "run -- sleep sl": [],
+    "run ./sl": [],
     "load ": [],
   };
   for (const [line, choices] of Object.entries(expected))
