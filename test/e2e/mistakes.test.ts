@@ -1,8 +1,10 @@
 // What a newcomer gets wrong, and is told.
+import { execFile } from "node:child_process";
 import { renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { promisify } from "node:util";
 import { expect, test } from "vitest";
-import { Desk, eventually, job, startDesk } from "../rig/desk.js";
+import { CLI, Desk, eventually, job, startDesk } from "../rig/desk.js";
 import { needProgram } from "../rig/needs.js";
 
 test("a command that a shell would have taken is refused, with what to write", async () => {
@@ -57,4 +59,26 @@ test("a narrow terminal gets tables that fold between their cells", async (conte
   const terminal = desk.terminal(script, `${stty} cols 40; hotdesk history`);
   await terminal.sees(/a-rather-long-name.*completed.* ago/s);
   expect(terminal.screen.split("\r\n").filter((line) => line.length > 40)).toEqual([]);
+});
+
+test("output that is piped into head ends quietly", async (context) => {
+  const [bash, head, seq] = ["bash", "head", "seq"].map((name) => needProgram(context, name));
+  const desk = await startDesk();
+  // Far more than a pipe holds, so that head is gone first.
+  const id = await desk.submit([seq, "300000"]);
+  await desk.ended(id);
+  const script = `set -o pipefail; "$@" | ${head} -1`;
+  for (const flags of [[], ["-f"]]) {
+    const args = ["--norc", "-c", script, "bash", process.execPath, CLI, "logs", id, ...flags];
+    expect(await promisify(execFile)(bash, args, { env: desk.env })).toEqual({ stdout: "1\n", stderr: "" });
+  }
+});
+
+test("a terminal with no colour loses nothing, as hotdesk prints none", async (context) => {
+  const script = needProgram(context, "script");
+  const desk = await startDesk();
+  await desk.submit(job("train"), { name: "train", vram: "8G" });
+  const terminal = desk.terminal(script, "hotdesk --help; hotdesk status; hotdesk stop --nwo; echo over");
+  await terminal.sees(/Usage.*train.*--nwo.*over/s);
+  expect(terminal.screen).not.toContain("\x1b");
 });
