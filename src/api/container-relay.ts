@@ -1,30 +1,26 @@
 /**
  * Lets `run` and `session` reach their own container through the control socket, as a user of a
- * system-wide daemon may not open its runtime's. It speaks the few calls of the Engine API that they make.
+ * system-wide daemon may not open its runtime's.
  */
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { messageOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
-import { EngineApi } from "../drivers/container/api.js";
-import type { Inspection } from "../drivers/container/state.js";
+import { isAttachmentCall, relayedCall } from "../drivers/container/attachment.js";
 import { Refusal } from "../drivers/runtime.js";
 import { ofPeer } from "./identify.js";
 
-const CALL = /^\/containers\/([\da-f]{64})\/(json|attach|wait|kill|resize)$/;
-
-export const isRelayed = ({ url = "" }: IncomingMessage): boolean => url.startsWith("/containers/");
+export const isRelayed = ({ url = "" }: IncomingMessage): boolean => isAttachmentCall(url);
 
 async function callOf(daemon: Daemon, { url = "", socket }: IncomingMessage) {
   const { account } = await ofPeer(daemon.parts.users, socket);
-  const { pathname: path, searchParams } = new URL(url, "http://relay");
-  const [, id, action] = path.match(CALL) ?? [];
+  const call = relayedCall(url);
   const container = [...daemon.state.holders]
     .filter(({ owner, task }) => owner === account.name && task?.start === "client")
     .map((holder) => daemon.attemptOf(holder)?.container)
-    .find((one) => one && one.id === id);
+    .find((one) => one && one.id === call.id);
   if (!container) throw new Refusal("no such container of yours", 404);
-  return { api: new EngineApi(container.socket), path, action, query: Object.fromEntries(searchParams) };
+  return { call, socket: container.socket };
 }
 
 const refusalOf = (error: unknown) => ({
@@ -40,17 +36,8 @@ export async function relay(
   const hangUp = new AbortController();
   response.once("close", () => hangUp.abort());
   try {
-    const { api, path, action, query } = await callOf(daemon, request);
-    const answer = await api.ask<Inspection>(action === "json" ? "GET" : "POST", path, {
-      query,
-      signal: hangUp.signal,
-    });
-    // The rest has its environment, and paths of root's.
-    response.end(
-      JSON.stringify(
-        action === "json" ? { Config: { Tty: answer.Config.Tty }, State: answer.State } : answer,
-      ),
-    );
+    const { call, socket } = await callOf(daemon, request);
+    response.end(JSON.stringify(await call.ask(socket, hangUp.signal)));
   } catch (error) {
     // To the client, a runtime that is away has to look as it would with no relay.
     if (error instanceof Refusal) response.writeHead(error.status).end(refusalOf(error).body);
@@ -61,9 +48,8 @@ export async function relay(
 export async function relayStreams(daemon: Daemon, request: IncomingMessage, near: Socket): Promise<void> {
   near.on("error", () => near.destroy());
   try {
-    const { api, path, action, query } = await callOf(daemon, request);
-    if (action !== "attach") throw new Refusal("only attach has streams", 400);
-    const far = await api.upgrade(path, query);
+    const { call, socket } = await callOf(daemon, request);
+    const far = await call.open(socket);
     far.on("error", () => near.destroy()).pipe(near);
     near.write("HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n");
     near.once("close", () => far.destroy()).pipe(far);

@@ -5,7 +5,7 @@ import type { LaunchJson, WorkloadJson } from "../api/answers.js";
 import { HotdeskError, isUnreachable } from "../client/errors.js";
 import { RECONNECT_MS, type Transport, throughRestarts, workloadPath } from "../client/transport.js";
 import { messageOf } from "../core/problem.js";
-import { isMissing } from "../drivers/container/api.js";
+import { isMissing } from "../drivers/runtime.js";
 import { isListening } from "../system/ports.js";
 import { pollUntil, sleep } from "../system/time.js";
 import { exitCodeOf } from "../system/wrapper.js";

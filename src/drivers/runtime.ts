@@ -64,6 +64,8 @@ export class Refusal extends Error {
   }
 }
 
+export const isMissing = (error: unknown): boolean => error instanceof Refusal && error.status === 404;
+
 /** Of the layers whose download has begun. */
 export interface PullProgress {
   doneBytes: number;

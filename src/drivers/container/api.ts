@@ -4,8 +4,6 @@ import type { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
 import { Refusal } from "../runtime.js";
 
-export const isMissing = (error: unknown): boolean => error instanceof Refusal && error.status === 404;
-
 export interface Call {
   query?: Record<string, string>;
   body?: object;

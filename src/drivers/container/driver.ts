@@ -10,13 +10,13 @@ import { type Lack, NotNow, type Run, unenforced } from "../driver.js";
 import {
   type Given,
   type Home,
+  isMissing,
   type Listed,
   type PullProgress,
   Refusal,
   type Runtime,
   type RuntimeKind,
 } from "../runtime.js";
-import { isMissing } from "./api.js";
 import { type Blueprint, blueprintOf } from "./blueprint.js";
 import { Connection } from "./connection.js";
 import { creationOf } from "./creation.js";

@@ -1,6 +1,5 @@
 import { sum } from "../../core/numbers.js";
-import { type PullProgress, Refusal } from "../runtime.js";
-import { isMissing } from "./api.js";
+import { isMissing, type PullProgress, Refusal } from "../runtime.js";
 import type { Connection } from "./connection.js";
 
 /** Unpacking a large layer can be this quiet. */

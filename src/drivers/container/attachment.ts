@@ -1,0 +1,81 @@
+/** The calls of the Engine API that join a terminal to a container: as a client makes them, and as a relay passes them on. */
+import type { Duplex } from "node:stream";
+import { Refusal } from "../runtime.js";
+import { EngineApi, type Frame, framesOf } from "./api.js";
+import { type Inspection, isAlive } from "./state.js";
+
+/** The runtime's own, Ctrl-P Ctrl-Q, would hold back the Ctrl-P of a shell. */
+const DETACH_KEYS = "ctrl-@,ctrl-^,ctrl-_";
+const CALL = /^\/containers\/([\da-f]{64})\/(json|attach|wait|kill|resize)$/;
+
+export class Attachment {
+  private constructor(
+    private readonly api: EngineApi,
+    private readonly path: string,
+    readonly isTty: boolean,
+  ) {}
+
+  static async to({ socket, id }: { socket: string; id: string }): Promise<Attachment> {
+    const [api, path] = [new EngineApi(socket), `/containers/${id}`];
+    return new Attachment(api, path, (await api.ask<Inspection>("GET", `${path}/json`)).Config.Tty);
+  }
+
+  /** Nothing, while its runtime does not answer. */
+  isAlive(): Promise<boolean | undefined> {
+    return this.api.ask<Inspection>("GET", `${this.path}/json`).then(
+      ({ State }) => isAlive(State.Status),
+      (error) => (error instanceof Refusal ? false : undefined),
+    );
+  }
+
+  /** What is written to it is the container's input. Read it with `outputOf`. */
+  async open(): Promise<Duplex> {
+    const query = { stream: "1", stdin: "1", stdout: "1", stderr: "1", detachKeys: DETACH_KEYS };
+    return (await this.api.upgrade(`${this.path}/attach`, query)).on("error", () => undefined);
+  }
+
+  async *outputOf(stream: Duplex): AsyncGenerator<Frame> {
+    if (this.isTty) for await (const data of stream) yield { isStderr: false, data };
+    else for await (const frames of framesOf(stream)) yield* frames;
+  }
+
+  /** Nothing, if the line broke first. */
+  async exitCode(): Promise<number | undefined> {
+    return (await this.post<{ StatusCode: number }>("wait"))?.StatusCode;
+  }
+
+  resize({ rows, columns }: { rows: number; columns: number }): void {
+    void this.post("resize", { h: `${rows}`, w: `${columns}` });
+  }
+
+  signal(signal: NodeJS.Signals): void {
+    void this.post("kill", { signal });
+  }
+
+  private post<T>(action: string, query: Record<string, string> = {}): Promise<T | undefined> {
+    return this.api.ask<T>("POST", `${this.path}/${action}`, { query }).catch(() => undefined);
+  }
+}
+
+export const isAttachmentCall = (url: string): boolean => url.startsWith("/containers/");
+
+/** An attachment's call, for the runtime at `socket`. Any other has no `id`. */
+export function relayedCall(url: string) {
+  const { pathname: path, searchParams } = new URL(url, "http://relay");
+  const [, id, action] = path.match(CALL) ?? [];
+  const query = Object.fromEntries(searchParams);
+  return {
+    id,
+    async ask(socket: string, signal: AbortSignal): Promise<unknown> {
+      const api = new EngineApi(socket);
+      if (action !== "json") return api.ask("POST", path, { query, signal });
+      // The rest has its environment, and paths of root's.
+      const { Config, State } = await api.ask<Inspection>("GET", path, { query, signal });
+      return { Config: { Tty: Config.Tty }, State };
+    },
+    async open(socket: string): Promise<Duplex> {
+      if (action !== "attach") throw new Refusal("only attach has streams", 400);
+      return new EngineApi(socket).upgrade(path, query);
+    },
+  };
+}
