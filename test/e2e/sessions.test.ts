@@ -153,6 +153,7 @@ describe("a detached session", () => {
   test("is told that it lapses sooner, as its room is wanted", async () => {
     const desk = await startDesk({ budget });
     await detached(desk, "notebook", job("notebook", 20), { vram: "20G" });
+    await desk.untilStates({ notebook: "running" });
     expect((await desk.cli("status")).stdout).toMatch(/notebook .* lapses in [^,]*$/m);
     await desk.untilWhy(await desk.submit(job("train", 20), { vram: "20G" }), "gpu_lease_conflict");
     expect((await desk.cli("status")).stdout).toMatch(/notebook .* lapses in (29|30)m.*, its room is wanted/);
