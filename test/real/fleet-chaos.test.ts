@@ -47,7 +47,8 @@ async function strike(fault, desk, { valkey, desks, chance }) {
 }
 
 test(`of ${JOBS} jobs none is lost or counted twice, and no card is over-committed`, {
-  timeout: 420_000,
+  // Only a hang should reach this: on a busy machine, a job takes up to half a second.
+  timeout: 120_000 + 600 * JOBS,
 }, async (context) => {
   const chance = new Chance(SEED);
   const budget = { memory: "off", cpus: 8 };
