@@ -45,9 +45,9 @@ export class FleetPeers implements Peers {
   }
 
   offerings(): Offering[] {
-    return this.rows.flatMap(({ models }) =>
-      models.map(({ outlook, ...model }) => ({ ...model, isLoaded: outlook === "ready" })),
-    );
+    return this.rows
+      .flatMap(({ hasLeft, models }) => (hasLeft ? [] : models))
+      .map(({ outlook, ...model }) => ({ ...model, isLoaded: outlook === "ready" }));
   }
 
   *ahead(model: string, { request, actor }: Reply): Iterable<Passage> {

@@ -52,6 +52,17 @@ test("any gateway lists and serves every host's models, and keys stay where they
   await b.serveAgain();
 });
 
+test("a host that shuts down takes its models off the list at once, and a request for one says why", async (context) => {
+  const { a, b } = await startFleet(context, { a: {}, b: { models: { there: model(2) } } });
+  const listed = async () => (await (await fetch(`${a.url}/v1/models`)).json()).data.map(({ id }) => id);
+  expect(await listed()).toEqual(["there"]);
+  await b.cli("shutdown");
+  await hears(a, "b", { shut_down: true });
+  expect(await listed()).toEqual([]);
+  expect((await a.chat("there")).error.message).toMatch("b has shut down");
+  await b.serveAgain();
+});
+
 test("a host where it is ready goes first, then one where it fits, and a sent request is never sent again", async (context) => {
   const models = { chat: model(16), other: model(16) };
   const { valkey, a, b, c } = await startFleet(context, { a: { models }, b: { models }, c: { models } });
