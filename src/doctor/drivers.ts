@@ -1,13 +1,9 @@
 import { cpuBudgetOf } from "../core/budget.js";
 import { formatList, plural } from "../core/format.js";
 import { managedDevices } from "../core/state.js";
-import { ContainerDriver } from "../drivers/container/driver.js";
-import { type Facts, lackOf } from "../drivers/container/facts.js";
-import { SHARED_QUOTA } from "../drivers/container/parent.js";
-import { NO_SWAP_ACCOUNT } from "../drivers/process/confinement.js";
-import { cdiSpecs } from "../hardware/cdi.js";
-import { findProgram } from "../system/programs.js";
-import { hasSwap } from "../system/swap.js";
+import { OWN_QUOTA } from "../drivers/cgroups/parents.js";
+import type { Runtime } from "../drivers/runtime.js";
+import { hasSwap, NO_SWAP_ACCOUNT } from "../system/swap.js";
 import { error, type Finding, lacking, type Machine, ok, warning } from "./finding.js";
 
 export function checkCgroups({ drivers: { parents } }: Machine): Finding[] {
@@ -37,26 +33,24 @@ export function checkCgroups({ drivers: { parents } }: Machine): Finding[] {
   ];
 }
 
-/** Those that have more to tell than whether they answer. */
-export const engineApiRuntimesOf = ({ drivers }: Machine): ContainerDriver[] =>
-  Object.values(drivers.runtimes).filter((runtime) => runtime instanceof ContainerDriver);
-
 export function checkContainers(machine: Machine): Finding[] {
-  const all = engineApiRuntimesOf(machine);
-  return [...all.flatMap((driver) => checkRuntime(machine, driver)), ...checkQuotas(machine, all)];
+  const all = Object.values(machine.drivers.runtimes);
+  return [...all.flatMap((runtime) => checkRuntime(machine, runtime)), ...checkQuotas(machine, all)];
 }
 
-function checkQuotas({ drivers, state }: Machine, all: ContainerDriver[]): Finding[] {
+function checkQuotas({ drivers, state }: Machine, all: Runtime[]): Finding[] {
   const { capacity } = cpuBudgetOf(state);
   const findings: Finding[] = [];
   const quotas = new Map<string, string[]>(
-    drivers.parents.lacks.cpu ? [] : [[SHARED_QUOTA, ["plain processes"]]],
+    drivers.parents.lacks.cpu ? [] : [[OWN_QUOTA, ["plain processes"]]],
   );
-  for (const { name, parent, connection } of capacity === Infinity ? [] : all) {
-    if (!parent || connection.fault || !connection.facts?.enforces.cpu) continue;
-    const lack = parent.obstacleTo(capacity);
-    if (lack) findings.push(lacking(`Jobs in ${name} are not held to the CPU budget together`, lack));
-    else quotas.set(parent.quota, [...(quotas.get(parent.quota) ?? []), name]);
+  for (const runtime of capacity === Infinity ? [] : all) {
+    const checkup = runtime.checkup();
+    if (!checkup || checkup.lacks.cpu) continue;
+    const { quota } = checkup;
+    const lack = quota.obstacleTo(capacity);
+    if (lack) findings.push(lacking(`Jobs in ${runtime.name} are not held to the CPU budget together`, lack));
+    else quotas.set(quota.name, [...(quotas.get(quota.name) ?? []), runtime.name]);
   }
   const sharers = [...quotas].map(([quota, names]) => `${formatList(names)} in ${quota}`);
   if (quotas.size > 1)
@@ -70,37 +64,26 @@ function checkQuotas({ drivers, state }: Machine, all: ContainerDriver[]): Findi
   return findings;
 }
 
-function checkRuntime(machine: Machine, { name, connection }: ContainerDriver): Finding[] {
-  const { fault, facts } = connection;
-  const isUsed = machine.state.runtimes.has(name);
-  if (fault || !facts) {
+function checkRuntime({ state }: Machine, runtime: Runtime): Finding[] {
+  const { name, connection } = runtime;
+  const checkup = runtime.checkup();
+  if (!checkup) {
+    const { fault } = connection.reading;
+    const isUsed = state.runtimes.has(name);
     if (!isUsed && connection.isUninstalled) return [ok(`${name} is not installed.`)];
     return [
       (isUsed ? error : warning)(fault?.message ?? `${name} does not answer.`, fault?.hint ?? "Start it."),
     ];
   }
-  const traits = [facts.isRootless && "rootless", !facts.isLocal && "in a virtual machine"].filter(Boolean);
-  const { memory, swap, cpu } = facts.enforces;
+  const { summary, lacks, nvidiaFix } = checkup;
+  const hasNvidia = managedDevices(state).some(({ vendor }) => vendor === "nvidia");
   return [
-    ok(
-      `${name} ${facts.version} answers at ${connection.api.socket}${traits.length > 0 ? ` (${traits.join(", ")})` : ""}.`,
-    ),
-    !memory && lacking("--memory is only counted", lackOf(name, facts, "memory")),
-    memory &&
-      !swap &&
-      hasSwap() &&
-      lacking("A container can swap past its --memory", lackOf(name, facts, "swap")),
-    !cpu && lacking("--cpus and the CPU budget are only counted", lackOf(name, facts, "cpu")),
-    checkToolkit(machine, name, facts),
+    ok(`${name} ${summary}.`),
+    lacks.memory && lacking("--memory is only counted", lacks.memory),
+    lacks.swap && lacking("A container can swap past its --memory", lacks.swap),
+    lacks.cpu && lacking("--cpus and the CPU budget are only counted", lacks.cpu),
+    hasNvidia &&
+      nvidiaFix &&
+      warning(`${name} has no way to pass an NVIDIA card into a container.`, nvidiaFix),
   ].flatMap((finding) => finding || []);
-}
-
-function checkToolkit({ state }: Machine, name: string, { isLocal, isPodman }: Facts): Finding | undefined {
-  if (!isLocal || !managedDevices(state).some(({ vendor }) => vendor === "nvidia")) return undefined;
-  const hasCdi = cdiSpecs().includes("nvidia.com/gpu");
-  if (hasCdi || (!isPodman && findProgram("nvidia-container-runtime-hook"))) return undefined;
-  return warning(
-    `${name} has no way to pass an NVIDIA card into a container.`,
-    `Install the NVIDIA Container Toolkit, and ${isPodman ? "run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`" : "restart docker"}.`,
-  );
 }

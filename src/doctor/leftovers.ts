@@ -1,6 +1,5 @@
 import { formatList, plural } from "../core/format.js";
 import { nameOf } from "../core/workload.js";
-import { containerNameOf } from "../drivers/container/labels.js";
 import { cgroupNameOf } from "../drivers/drivers.js";
 import { type Finding, type Machine, ok, warning } from "./finding.js";
 
@@ -42,9 +41,9 @@ export async function checkLeftovers({
       const listed = driver.connection.reading.fault ? [] : await driver.list().catch(() => []);
       return listed
         .filter(({ token }) => !attempts.has(token))
-        .map(({ id, token, isRunning }) =>
+        .map(({ id, name, isRunning }) =>
           warning(
-            `The container ${containerNameOf(token)} ${isRunning ? "runs" : "is kept"} in ${driver.name}, with no record.`,
+            `The container ${name} ${isRunning ? "runs" : "is kept"} in ${driver.name}, with no record.`,
             `${daemon ? "Restart" : "Start"} the daemon, which ${isRunning ? "puts it on the ledger" : "removes it"}, or run \`${driver.name} rm -f ${id.slice(0, 12)}\`.`,
           ),
         );

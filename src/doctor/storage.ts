@@ -6,7 +6,6 @@ import { statOf } from "../engines/sizes/files.js";
 import { listFolder } from "../system/proc.js";
 import { mayAccess } from "../system/programs.js";
 import { ownUser } from "../system/user.js";
-import { engineApiRuntimesOf } from "./drivers.js";
 import { error, type Finding, type Machine, ok, warning } from "./finding.js";
 
 const LOW_MIB = { state: 1024, images: 10 * 1024 };
@@ -99,16 +98,11 @@ export function checkDisk(machine: Machine): Finding[] {
       lowMib: LOW_MIB.state,
       fix: "Free some, or set HOTDESK_HOME. On a full disk nothing new is started.",
     },
-    ...engineApiRuntimesOf(machine).flatMap(({ name, connection: { facts } }) =>
-      facts?.isLocal && facts.folder
-        ? {
-            what: `${name}'s images`,
-            path: facts.folder,
-            lowMib: LOW_MIB.images,
-            fix: `A GPU image takes more. See \`${name} system df\`.`,
-          }
-        : [],
-    ),
+    ...Object.values(machine.drivers.runtimes).flatMap((runtime) => {
+      const path = runtime.checkup()?.imageFolder;
+      const fix = `A GPU image takes more. See \`${runtime.name} system df\`.`;
+      return path ? { what: `${runtime.name}'s images`, path, lowMib: LOW_MIB.images, fix } : [];
+    }),
   ];
   return [
     ...(state.storageFault ? [error(state.storageFault.message, state.storageFault.hint)] : []),

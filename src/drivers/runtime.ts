@@ -1,4 +1,4 @@
-/** A driver that runs images. This is all that the daemon knows of one. */
+/** A driver that runs images. This is all that the daemon and `doctor` know of one. */
 import type { Portion } from "../core/claim.js";
 import type { Device } from "../core/hardware.js";
 import type { ContainerOptions, RuntimeName, RuntimeReading } from "../core/runtimes.js";
@@ -36,6 +36,8 @@ export interface Runtime extends Driver<Given> {
   hostToBind(network: string | null): string;
   /** Where a client takes the container's streams. */
   streamsOf(run: Run): { socket: string; id: string };
+  /** Nothing, unless it answered at the last check. */
+  checkup(): Checkup | undefined;
   list(): Promise<Listed[]>;
   /** Leaves one alone that has begun to run meanwhile. */
   remove(listed: Listed): Promise<void>;
@@ -48,10 +50,33 @@ export interface Health {
   readonly reading: RuntimeReading;
   /** It has never answered, and will not until a person acts. */
   readonly isAbsent: boolean;
+  /** There is no sign of it on this machine. */
+  readonly isUninstalled: boolean;
   onChange: () => void;
   /** Neither rejects. The second asks again for what it said of itself. */
   check(): Promise<void>;
   readAgain(): Promise<void>;
+}
+
+/** What `doctor` tells of a runtime that answers. */
+export interface Checkup {
+  /** Its version and where it answers, as a clause after its name. */
+  summary: string;
+  /** The limits that it cannot set. */
+  lacks: Partial<Record<"memory" | "swap" | "cpu", Lack>>;
+  quota: Quota;
+  /** Where it keeps its images, if that is on this machine. */
+  imageFolder: string | undefined;
+  /** What is left to do before it can pass an NVIDIA card into a container. */
+  nvidiaFix: string | undefined;
+}
+
+/** What holds a runtime's jobs to the CPU budget together. */
+export interface Quota {
+  /** Drivers that give the same here share one. */
+  readonly name: string;
+  /** Why it cannot be set to that, if it cannot. It changes nothing. */
+  obstacleTo(centiCpus: number): Lack | undefined;
 }
 
 /** The runtime has answered, and said no. Any other error leaves open what it did. */
@@ -83,6 +108,8 @@ export interface Tenant {
 /** A container that carries this daemon's label. */
 export interface Listed {
   id: string;
+  /** As the runtime's own command shows it. */
+  name: string;
   token: string;
   /** As `find` takes it. */
   handle: string;

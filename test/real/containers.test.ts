@@ -1,7 +1,8 @@
 // What only containers have, on real Docker and real Podman.
 import * as fs from "node:fs";
-import { dirname, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { cdiSpecs } from "../../src/hardware/cdi.js";
 import { eventually, gib, makeTinyGguf, model, until, uuidOf } from "../rig/desk.js";
 import { asNobody, needProgram } from "../rig/needs.js";
 import { commandOf, pidsOf } from "../rig/processes.js";
@@ -97,6 +98,19 @@ describe.for(RUNTIMES)("in %s", (driver) => {
     expect(await desk.states()).toEqual({ chat: "running" });
   });
 
+  test("doctor tells of the runtime, its images, its quota and what it lacks for a card", async (context) => {
+    const desk = await deskFor(context, driver, { cards: [24], budget: { cpus: 1 } });
+    await desk.serve();
+    const { stdout } = await desk.cli("doctor");
+    expect(stdout).toMatch(
+      new RegExp(`ok +${driver} [\\d.]+\\S* answers at \\S*${basename(desk.runtime.socket)}`),
+    );
+    expect(stdout).toMatch(`${driver}'s images`);
+    expect(stdout).toMatch(new RegExp(`CPU quota.*${driver}|${driver} .*CPU budget`));
+    const hasToolkit = cdiSpecs().includes("nvidia.com/gpu");
+    expect(stdout.includes(`${driver} has no way to pass an NVIDIA card`)).toBe(!hasToolkit);
+  });
+
   test("a container with no record goes on the ledger by its labels, and another daemon's is left alone", async (context) => {
     const [desk, other] = [await serve(context, { cards: [24] }), await serve(context)];
     const [ours, theirs] = [
@@ -107,7 +121,10 @@ describe.for(RUNTIMES)("in %s", (driver) => {
     await desk.crash();
     fs.rmSync(desk.home, { recursive: true });
     expect((await desk.json("doctor")).findings).toContainEqual(
-      expect.objectContaining({ area: "leftovers", message: expect.stringContaining("with no record") }),
+      expect.objectContaining({
+        area: "leftovers",
+        message: expect.stringMatching(/container hotdesk-.* with no record/),
+      }),
     );
 
     await desk.serveAgain();

@@ -8,6 +8,9 @@ import { admitsProcesses, CONTROLLERS, clearOut, handDown, notDelegated } from "
 
 const PARENTS = ["jobs", "models"] as const;
 
+/** What `doctor` calls the quota on `NAME/jobs`. */
+export const OWN_QUOTA = "the daemon's own cgroup";
+
 /** What a cgroup is wanted for. Under version 2 one cgroup does all three. */
 export const USES = ["tree", ...CONTROLLERS] as const;
 export type Use = (typeof USES)[number];

@@ -4,10 +4,10 @@ import { join } from "node:path";
 import type { RuntimeName } from "../../core/runtimes.js";
 import { cgroupFor, isUnified, ownCgroups } from "../../system/cgroups.js";
 import { bootId } from "../../system/proc.js";
-import { hasSwap } from "../../system/swap.js";
 import { pollUntil } from "../../system/time.js";
 import { type Lack, NotNow, type Run, unenforced } from "../driver.js";
 import {
+  type Checkup,
   type Given,
   type Home,
   isMissing,
@@ -20,7 +20,7 @@ import {
 import { type Blueprint, blueprintOf } from "./blueprint.js";
 import { Connection } from "./connection.js";
 import { creationOf } from "./creation.js";
-import { type Facts, lackOf, networkOf } from "./facts.js";
+import { type Facts, lacksOf, networkOf, nvidiaFixOf } from "./facts.js";
 import { findImage, pullImage } from "./image.js";
 import { type Installation, presenceOf } from "./installations.js";
 import { containerNameOf, DAEMON_LABEL, labelsOf, readLabels } from "./labels.js";
@@ -39,7 +39,7 @@ export const engineApiRuntime = (installation: Installation): RuntimeKind => ({
   open: (home) => new ContainerDriver(installation, home),
 });
 
-export class ContainerDriver implements Runtime {
+class ContainerDriver implements Runtime {
   readonly connection: Connection;
   mayHaveStrays = true;
   private unanswered = 0;
@@ -57,7 +57,7 @@ export class ContainerDriver implements Runtime {
     return this.connection.name;
   }
 
-  get parent(): Parent | undefined {
+  private get parent(): Parent | undefined {
     const { facts } = this.connection;
     return facts && parentOf(this.name, facts, this.home.parents, this.home.cgroupName);
   }
@@ -81,7 +81,7 @@ export class ContainerDriver implements Runtime {
 
   holdTo(centiCpus: number): Promise<Lack | undefined> {
     const { parent } = this;
-    const key = `${parent?.quota} ${centiCpus}`;
+    const key = `${parent?.quota.name} ${centiCpus}`;
     if (this.quota?.key !== key)
       this.quota = { key, lack: parent?.holdTo(centiCpus) ?? Promise.resolve(undefined) };
     return this.quota.lack;
@@ -110,6 +110,20 @@ export class ContainerDriver implements Runtime {
     return run;
   }
 
+  checkup(): Checkup | undefined {
+    const { parent, connection } = this;
+    const { facts } = connection;
+    if (connection.fault || !facts || !parent) return undefined;
+    const traits = [facts.isRootless && "rootless", !facts.isLocal && "in a virtual machine"].filter(Boolean);
+    return {
+      summary: `${facts.version} answers at ${connection.api.socket}${traits.length > 0 ? ` (${traits.join(", ")})` : ""}`,
+      lacks: lacksOf(this.name, facts),
+      quota: parent.quota,
+      imageFolder: facts.isLocal ? facts.folder : undefined,
+      nvidiaFix: nvidiaFixOf(facts),
+    };
+  }
+
   async list(): Promise<Listed[]> {
     this.connection.locate();
     const filters = JSON.stringify({ label: [`${DAEMON_LABEL}=${this.home.daemon}`] });
@@ -128,7 +142,8 @@ export class ContainerDriver implements Runtime {
         boot: bootId(),
         limitMib: null,
       } satisfies Handle);
-      return { id, token: labelled.token, handle, tenant: labelled.tenant, image, isRunning: isAlive(State) };
+      const { token, tenant } = labelled;
+      return { id, name: containerNameOf(token), token, handle, tenant, image, isRunning: isAlive(State) };
     });
   }
 
@@ -229,13 +244,10 @@ const isOfTheLine = (error: unknown): boolean =>
   (error as NodeJS.ErrnoException).syscall === "connect";
 
 function notesOn(runtime: string, facts: Facts, { limits }: Given): string[] {
-  const { memory, swap, cpu } = facts.enforces;
-  const hasMemory = limits.memoryMib !== null;
+  const { memory, swap, cpu } = lacksOf(runtime, facts);
   return [
-    hasMemory && !memory ? unenforced("memory", lackOf(runtime, facts, "memory")) : [],
-    hasMemory && memory && !swap && hasSwap()
-      ? unenforced("use of swap", lackOf(runtime, facts, "swap"))
-      : [],
-    limits.centiCpus !== null && !cpu ? unenforced("CPU", lackOf(runtime, facts, "cpu")) : [],
+    limits.memoryMib !== null && memory ? unenforced("memory", memory) : [],
+    limits.memoryMib !== null && swap ? unenforced("use of swap", swap) : [],
+    limits.centiCpus !== null && cpu ? unenforced("CPU", cpu) : [],
   ].flat();
 }

@@ -1,11 +1,15 @@
 /** What a runtime says of itself. */
 import { release } from "node:os";
 import { join } from "node:path";
+import { cdiSpecs } from "../../hardware/cdi.js";
 import { cgroupLimits } from "../../hardware/host.js";
 import { cgroupFor, ownCgroups, renamed } from "../../system/cgroups.js";
 import { readText } from "../../system/proc.js";
+import { findProgram } from "../../system/programs.js";
+import { hasSwap, NO_SWAP_ACCOUNT } from "../../system/swap.js";
 import { DELEGATE_TO_USERS } from "../cgroups/delegation.js";
 import type { Lack } from "../driver.js";
+import type { Checkup } from "../runtime.js";
 
 /** The part of `GET /info` that is used. */
 export interface Info {
@@ -88,6 +92,21 @@ export const networkOf = ({ isLocal, isRootless, isPodman }: Facts, asked: strin
 
 export function lackOf(runtime: string, facts: Facts, what: keyof Facts["enforces"]): Lack {
   const cause = `${runtime} cannot limit ${what === "cpu" ? "CPU" : what} here`;
-  if (what === "swap") return { cause, fix: "Boot with swapaccount=1." };
+  if (what === "swap") return { cause, fix: NO_SWAP_ACCOUNT.fix };
   return { cause, fix: facts.isRootless ? DELEGATE_TO_USERS : "Turn on the kernel's cgroup controllers." };
+}
+
+export function lacksOf(runtime: string, facts: Facts): Checkup["lacks"] {
+  const { memory, swap, cpu } = facts.enforces;
+  return {
+    ...(!memory && { memory: lackOf(runtime, facts, "memory") }),
+    ...(memory && !swap && hasSwap() && { swap: lackOf(runtime, facts, "swap") }),
+    ...(!cpu && { cpu: lackOf(runtime, facts, "cpu") }),
+  };
+}
+
+export function nvidiaFixOf({ isLocal, isPodman }: Facts): string | undefined {
+  if (!isLocal || cdiSpecs().includes("nvidia.com/gpu")) return undefined;
+  if (!isPodman && findProgram("nvidia-container-runtime-hook")) return undefined;
+  return `Install the NVIDIA Container Toolkit, and ${isPodman ? "run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`" : "restart docker"}.`;
 }

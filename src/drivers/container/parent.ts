@@ -3,8 +3,9 @@ import { execFile } from "node:child_process";
 import { join } from "node:path";
 import { cgroupFor, ownCgroups, renamed } from "../../system/cgroups.js";
 import { Cgroup, quotaUsOf } from "../cgroups/cgroup.js";
-import type { Parents } from "../cgroups/parents.js";
+import { OWN_QUOTA, type Parents } from "../cgroups/parents.js";
 import type { Lack, Limits } from "../driver.js";
+import type { Quota } from "../runtime.js";
 import { type Facts, lackOf, managerOf } from "./facts.js";
 
 const SYSTEMD_TIMEOUT_MS = 10_000;
@@ -16,15 +17,10 @@ export interface Parent {
   witnessFor(parent: Limits["parent"], token: string): Cgroup | undefined;
   /** No other container is below that one. */
   readonly isWitnessOwn: boolean;
-  /** Why the jobs cannot be held to that together, if they cannot. It changes nothing. */
-  obstacleTo(centiCpus: number): Lack | undefined;
-  /** Tries, and resolves to the same. */
+  readonly quota: Quota;
+  /** Sets the quota, or resolves to why it could not. */
   holdTo(centiCpus: number): Promise<Lack | undefined>;
-  /** Drivers that give the same here share one quota. */
-  readonly quota: string;
 }
-
-export const SHARED_QUOTA = "the daemon's own cgroup";
 
 export function parentOf(runtime: string, facts: Facts, parents: Parents, name: string): Parent {
   if (!facts.isLocal)
@@ -45,9 +41,8 @@ export function parentOf(runtime: string, facts: Facts, parents: Parents, name: 
     nameFor: (parent, token) => parents.nameOf(parent, token),
     witnessFor: (parent, token) => parents.cgroupOf("memory", parent, token),
     isWitnessOwn: true,
-    obstacleTo: () => undefined,
+    quota: { name: OWN_QUOTA, obstacleTo: () => undefined },
     holdTo: async () => undefined,
-    quota: SHARED_QUOTA,
   };
 }
 
@@ -55,9 +50,8 @@ const none = (lack: Lack): Parent => ({
   nameFor: () => undefined,
   witnessFor: () => undefined,
   isWitnessOwn: false,
-  obstacleTo: () => lack,
+  quota: { name: "", obstacleTo: () => lack },
   holdTo: async () => lack,
-  quota: "",
 });
 
 /** Where systemd makes the cgroups, a parent has to be a slice. Each dash in its name is a level. */
@@ -89,7 +83,7 @@ function slices(runtime: string, facts: Facts, name: string): Parent {
     nameFor: sliceOf,
     witnessFor: (parent) => cgroupOf("memory", parent),
     isWitnessOwn: false,
-    obstacleTo,
+    quota: { name: `${facts.isRootless ? "the user's" : "the system's"} ${sliceOf("jobs")}`, obstacleTo },
     async holdTo(centiCpus) {
       const args = [
         ...(facts.isRootless ? ["--user"] : []),
@@ -99,7 +93,6 @@ function slices(runtime: string, facts: Facts, name: string): Parent {
       ];
       return obstacleTo(centiCpus) ?? ((await systemctl(args)) ? undefined : notAllowed(centiCpus));
     },
-    quota: `${facts.isRootless ? "the user's" : "the system's"} ${sliceOf("jobs")}`,
   };
 }
 

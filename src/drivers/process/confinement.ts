@@ -1,7 +1,7 @@
 /** Puts a wrapper into its attempt's cgroups. It has not forked yet, so all that it starts will be there too. */
 import { execFile } from "node:child_process";
 import { cgroupFor, cgroupsOf, treeCgroup } from "../../system/cgroups.js";
-import { hasSwap } from "../../system/swap.js";
+import { hasSwap, NO_SWAP_ACCOUNT } from "../../system/swap.js";
 import { Cgroup } from "../cgroups/cgroup.js";
 import { type Parents, USES, type Use } from "../cgroups/parents.js";
 import { type Limits, unenforced } from "../driver.js";
@@ -46,11 +46,6 @@ export async function confine(
     notes,
   };
 }
-
-export const NO_SWAP_ACCOUNT = {
-  cause: "the kernel does not account for swap",
-  fix: "Boot with swapaccount=1.",
-};
 
 /** The cgroups that a process is in now. */
 export function homesOf(pid: number): Partial<Record<Use, string>> {
