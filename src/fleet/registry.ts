@@ -92,8 +92,10 @@ export class Registry {
   /** Whether it could be opened. */
   private take(text: string): boolean {
     const row = this.seal.open<Row>(["row"], text);
-    if (row) this.keep(row);
-    return row !== undefined;
+    if (!row) return false;
+    this.strangers = this.strangers.filter((name) => name !== row.name);
+    this.keep(row);
+    return true;
   }
 
   /** An old row that is played back changes nothing. One from a clock that was far ahead does not shut out the next. */
