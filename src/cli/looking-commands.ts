@@ -1,12 +1,14 @@
 /** Commands that look at what a running daemon holds, and change nothing. */
 import { once } from "node:events";
 import { type Command, Option } from "commander";
-import type { HistoryJson, HostsJson, UsageJson } from "../api/answers.js";
+import type { HistoryJson, HostsJson, UsageJson, WhyJson } from "../api/answers.js";
 import { connect } from "../client/client.js";
+import type { HotdeskError } from "../client/errors.js";
 import { readLog } from "../client/read-log.js";
 import { workloadPath } from "../client/transport.js";
 import { parseCount, parseLimit } from "../config/units.js";
 import { END_REASONS, KINDS } from "../core/workload.js";
+import { mostTellingOf } from "./names.js";
 import { daemon, type Json, parsedBy, reportingCommands } from "./options.js";
 import { print, say, tame } from "./output.js";
 import { renderHistory, renderModels, renderWhy, renderWorkload } from "./render.js";
@@ -15,6 +17,17 @@ import { columnsFor, csvOfUsage, renderUsage } from "./render-usage.js";
 import { printStatus, QUEUED_SHOWN } from "./status.js";
 import { checked } from "./task-options.js";
 import { wait } from "./wait.js";
+
+async function whyOf(idOrName: string): Promise<WhyJson> {
+  const { why } = connect();
+  return why(idOrName).catch(async (error: HotdeskError) => {
+    // The daemon takes a name for one workload, and refuses that of several.
+    const mayBeArray = error.code === "invalid_request" || error.code === "workload_not_found";
+    const job = mayBeArray && (await mostTellingOf(daemon(), idOrName));
+    if (!job) throw error;
+    return why(job.id);
+  });
+}
 
 export function addLookingCommands(program: Command): void {
   const add = reportingCommands(program);
@@ -31,7 +44,7 @@ export function addLookingCommands(program: Command): void {
     async (id: string, options: Json) => print(options, await connect().show(id), renderWorkload),
   );
   add("why <id>", "say why a workload waits, or why it ended", ["why chat", "why 15"]).action(
-    async (id: string, options: Json) => print(options, await connect().why(id), renderWhy),
+    async (id: string, options: Json) => print(options, await whyOf(id), renderWhy),
   );
   add("history", "list what has ended, newest first", ["history", "history --project vision --limit 500"])
     .option("--limit <n>", "how many", parsedBy(parseCount), 50)

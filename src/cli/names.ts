@@ -19,6 +19,17 @@ export async function meantBy(to: Transport, name: string): Promise<WorkloadJson
   return [...byIndex.values()].sort((a, b) => Number(a.array_index) - Number(b.array_index));
 }
 
+/** The job of an array that `why` is most likely asked about. */
+export async function mostTellingOf(to: Transport, name: string): Promise<WorkloadJson | undefined> {
+  const jobs = (await meantBy(to, name).catch(() => [])).filter(({ array_id }) => array_id !== null);
+  return (
+    jobs.find(({ state }) => state === "queued") ??
+    jobs.find(({ state }) => state !== "ended") ??
+    jobs.find(({ reason }) => reason !== "completed") ??
+    jobs.at(-1)
+  );
+}
+
 /** An ID is left for the daemon to check, as there may be thousands. */
 export async function idsOf(to: Transport, idsOrNames: string[]): Promise<string[]> {
   const ids: string[] = [];

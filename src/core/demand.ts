@@ -80,8 +80,8 @@ export function resolve(
   const placer = forced ? force : place;
   const couldFit = ({ options }: Demand) => options.some((parts) => placer(parts, emptyRooms(ledger)));
   // A model can run on the CPU. Other work that asks for a GPU means it.
-  const lacksGpu = isTask(waiter) && claim.gpus !== 0 && wanted.length === 0;
-  if (lacksGpu || !couldFit(demand))
+  if (isTask(waiter) && claim.gpus !== 0 && wanted.length === 0) return { problem: lacksGpu(waiter) };
+  if (!couldFit(demand))
     return blind ? "unverifiable" : { problem: neverFits(ledger, waiter, demand, devices) };
 
   if (state.pauses.length === 0) return { demand };
@@ -218,6 +218,12 @@ export function describeClaim({ gpus, vram, memoryMib, centiCpus, selectors }: C
   if (centiCpus) needs.push(plural(centiCpus / 100, "CPU"));
   return formatList(needs) || "room";
 }
+
+const lacksGpu = ({ name }: Claimant): Problem => ({
+  code: "never_fits",
+  message: `${name} needs a GPU, and this machine has none.`,
+  hint: "To run it on the CPU, leave out --vram and --gpus. In a fleet, a job can go to another host with --host any.",
+});
 
 function neverFits(ledger: Ledger, waiter: Claimant, demand: Demand, devices: Device[]): Problem {
   const capacityOf = (pool: PoolId) => ledger.get(pool)?.capacity ?? Infinity;

@@ -3,18 +3,14 @@ import { describeStop } from "./barrier.js";
 import { capPassedBy } from "./caps.js";
 import { amountOf, CPU, isCard, MEMORY, type PoolId } from "./claim.js";
 import { lapseOf } from "./clocks.js";
-import { mayStartBeside } from "./company.js";
-import { claimFor, describeClaim } from "./demand.js";
 import { formatDuration, formatList, formatMib, plural, shellWord } from "./format.js";
 import { isReadable, labelOf } from "./hardware.js";
-import { type Account, freeOf, ledgerOf } from "./ledger.js";
+import { ledgerOf } from "./ledger.js";
 import { Standing } from "./order.js";
 import { planFor } from "./plan.js";
-import { AS_IT_IS, roomsOf } from "./room.js";
 import { pullOf } from "./runtimes.js";
-import { learnedSizeOf } from "./sizes.js";
+import { describeCompany, describeNeed, describePools, poolLabel, shortOnHost } from "./shortfall.js";
 import { jobsNeeding, type State } from "./state.js";
-import { wishOf } from "./wish.js";
 import { type Holder, idOf, isHolder, nameOf, type Verdict, type Waiter, type Workload } from "./workload.js";
 
 export interface Explanation {
@@ -136,23 +132,10 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
     case "behind_waiter":
       return [`${facts} The room goes first to ${who}.`, later];
     case "gpu_lease_conflict": {
-      const ids = blockedBy.slice(0, MAX_NAMED).map((one) => (one.task ? idOf(one) : shellWord(one.name)));
-      const isFromJob = !waiter.task && blockedBy.some(({ kind }) => kind === "job");
-      const needs = isFromJob
-        ? ` A job that calls this model has to be submitted with --needs ${shellWord(waiter.name)}.`
-        : "";
-      const sibling = [...state.holders].find(
-        (one) =>
-          waiter.task?.array && one.task?.submission === waiter.task.submission && !blockedBy.includes(one),
-      );
-      const waits = `${facts} ${waiter.queue?.onConflict === "wait" ? "It waits for" : "In the way:"} ${who}. ${left ? `That should end within ${left}` : "No end is known"}.`;
-      if (sibling)
-        return [
-          `${waits} It may start sooner, in place of ${nameOf(sibling)}.`,
-          "More run at a time with a smaller --vram, --memory or --cpus.",
-        ];
-      const orSmaller = describeCompany(state, waiter) ? "" : ", or state smaller sizes";
-      return [waits, `Free the room with \`hotdesk stop ${ids.join(" ")}\`${orSmaller}.${needs}`];
+      const waits = waiter.queue?.onConflict === "wait" ? "It waits for" : "In the way:";
+      const end = left ? `That should end within ${left}` : "No end is known";
+      const [sooner, hint] = waysOut(state, waiter, verdict);
+      return [`${facts} ${waits} ${who}. ${end}.${sooner}`, hint];
     }
     default: {
       const isGuessed = (pool: PoolId) =>
@@ -167,10 +150,45 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
   }
 }
 
-const describeCompany = (state: State, { task, name }: Workload): string =>
-  task || mayStartBeside(state, name, [...state.holders])
-    ? ""
-    : " The config does not let it start beside all the models that run.";
+/** What else may let it start, as a sentence to add, and what a person can do. */
+function waysOut(state: State, waiter: Workload, { blockedBy, pools }: Verdict): [string, string] {
+  const { task, name } = waiter;
+  const others = [...state.holders].filter((one) => one.kind === "job" && !blockedBy.includes(one));
+  const sibling = others.find((one) => task?.array && one.task?.submission === task.submission);
+  if (sibling) {
+    const flags = shortOnHost(ledgerOf(state), waiter).map((pool) => (pool === CPU ? "--cpus" : "--memory"));
+    return [
+      ` It may start sooner, when ${nameOf(sibling)} ends.`,
+      `More run at a time with a smaller ${formatList(flags) || "--vram, --memory or --cpus"}.`,
+    ];
+  }
+  const named = blockedBy.slice(0, MAX_NAMED);
+  const limitedTo = waiter.queue?.limitedTo;
+  const strangers = new Set(
+    named.flatMap(({ owner }) =>
+      limitedTo === undefined || owner === limitedTo ? [] : (owner ?? "an admin"),
+    ),
+  );
+  const free = strangers.size > 0 ? `Ask ${formatList([...strangers])} to free` : "Free";
+  const ids = named.map((one) => (one.task ? idOf(one) : shellWord(one.name)));
+  const stop = `${free} the room with \`hotdesk stop ${ids.join(" ")}\`${describeCompany(state, waiter) ? "" : ", or state smaller sizes"}.`;
+  if (task) return ["", stop];
+
+  const isOnCard = ({ lease }: Workload) =>
+    lease?.portions.some(({ pool }) => isCard(pool) && pools.includes(pool));
+  const jobs = others.filter(isOnCard);
+  const hints = [
+    stop,
+    [...blockedBy, ...jobs].some((one) => one.task && isOnCard(one)) &&
+      "`gpus.modelRoom` keeps room for models.",
+    blockedBy.some(({ kind }) => kind === "job") &&
+      `A job that calls this model has to be submitted with --needs ${shellWord(name)}.`,
+  ];
+  return [
+    jobs.length > 0 ? ` Room is also held by ${plural(jobs.length, "job")}, so it may start sooner.` : "",
+    hints.filter(Boolean).join(" "),
+  ];
+}
 
 function describeBlocker(state: State, blocker: Workload, nowMs: number): string {
   if (blocker.state !== "running" || !isHolder(blocker)) return `, which is ${blocker.state}`;
@@ -186,72 +204,6 @@ function describeEnd(state: State, holder: Holder, nowMs: number, lead: string):
   const left = formatDuration(lapse.atMs - nowMs);
   if (holder.kind === "job") return `${lead}has ${left} left at most`;
   return `${lead}lapses in ${left}${lapse.reason === "session_idle_timeout" ? " unless it is used" : ", at the end of its lifetime"}`;
-}
-
-function describeNeed(state: State, waiter: Workload): string {
-  const { claim, name } = waiter;
-  const onHost = claim.gpus === 0 || state.devices.every(({ unified }) => unified);
-  if (onHost && typeof claim.vram === "number") {
-    return `${name} needs ${formatMib(claim.vram + (claim.memoryMib ?? 0))} of host memory.`;
-  }
-  const wished = waiter.task ? undefined : wishOf(state, ledgerOf(state), waiter, { forced: true }, 0);
-  const demand = typeof wished === "object" && "wish" in wished ? wished.wish.demands[0]?.demand : undefined;
-  if (demand?.wakes) return `${name} is asleep, and needs ${describeClaim(claimFor(demand))} to wake.`;
-  if (demand?.alone) return `${name} ran out of GPU memory beside others, so it needs its cards to itself.`;
-  if (demand?.source === "estimated")
-    return `${name} is estimated to need ${describeClaim(claimFor(demand))}.`;
-  if (
-    waiter.task ||
-    (claim.vram !== null && demand?.source !== "measured") ||
-    (onHost && claim.memoryMib !== null)
-  )
-    return `${name} needs ${formatList([describeClaim(claim), ...(waiter.task?.needs ?? []).map((model) => `the model ${model}`)])}.`;
-  const learned = learnedSizeOf(state, waiter);
-  const cards = claim.gpus === "every" ? "every GPU" : plural(claim.gpus, "GPU");
-  if (!learned)
-    return `${name} has no known size yet, so it needs ${onHost ? "the host's memory" : cards} to itself.`;
-  const peaks = Object.entries(learned.cards)
-    .filter(([, peak]) => peak !== 0)
-    .map(([uuid, peak]) => `${peak === "whole" ? "all" : formatMib(peak)} of ${poolLabel(state, uuid)}`);
-  return `${name} was measured at ${formatList(peaks) || `${formatMib(learned.memoryMib)} of host memory`}.`;
-}
-
-function poolLabel(state: State, pool: PoolId): string {
-  const device = state.devices.find(({ uuid }) => uuid === pool);
-  return device ? labelOf(device) : isCard(pool) ? pool : "The host";
-}
-
-function describePools(state: State, { task, claim }: Workload, pools: PoolId[]): string {
-  const ledger = ledgerOf(state);
-  const accounts = [...ledger.values()].filter(
-    ({ pool, capacity }) => pools.includes(pool) && capacity < Infinity,
-  );
-  // Where the host is what a job is short of, that comes first.
-  const isShort = (account: Account) =>
-    task &&
-    !isCard(account.pool) &&
-    freeOf(account) < (account.pool === CPU ? claim.centiCpus : (claim.memoryMib ?? 0));
-  const describe = (account: Account) => {
-    const free = Math.max(0, freeOf(account));
-    const amount = account.pool === CPU ? plural(free / 100, "CPU") : formatMib(free);
-    const beyond = task && roomsOf(ledger, [], AS_IT_IS)(account.pool)?.forTasks;
-    const kept = beyond
-      ? `, but keeps ${formatMib(account.modelRoom)} for models, which leaves ${formatMib(Math.max(0, beyond.free))}`
-      : "";
-    return `${poolLabel(state, account.pool)} has ${amount} free${describeForeign(state, account)}${kept}.`;
-  };
-  return [...accounts.filter(isShort), ...accounts.filter((one) => !isShort(one))].map(describe).join(" ");
-}
-
-function describeForeign(state: State, { pool, foreign }: Account): string {
-  if (foreign === 0) return "";
-  const named = (state.devices.find(({ uuid }) => uuid === pool)?.processes ?? [])
-    .filter(({ token }) => token === undefined)
-    .sort((a, b) => (b.usedMib ?? 0) - (a.usedMib ?? 0))
-    .slice(0, 3)
-    .map(({ name, pid, user }) => `${name} (pid ${pid}${user ? `, user ${user}` : ""})`);
-  const about = state.foreign.get(pool)?.estimated ? "about " : "";
-  return `, with ${about}${formatMib(foreign)} in foreign use${named.length > 0 ? ` by ${formatList(named)}` : ""}`;
 }
 
 function explainHolder(state: State, holder: Holder, nowMs: number): string {

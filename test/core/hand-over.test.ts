@@ -59,6 +59,18 @@ describe("from a model to a job", () => {
 });
 
 describe("from a job to a model", () => {
+  test("a request that waits for a notebook is told of the jobs beside it, and of room for models", () => {
+    const box = machine({ models: { chat: { vram: "6G" } } });
+    box.session({ vram: "6G" });
+    box.submit({ vram: "8G", array: "1-2" });
+    const request = box.request("chat");
+    box.advance("30s");
+    expect(request.problem).toMatchObject({
+      message: expect.stringMatching(/It waits for notebook.*Room is also held by 2 jobs/),
+      hint: expect.stringContaining("`gpus.modelRoom`"),
+    });
+  });
+
   test("a request behind a job gets its 503 after a turn, with a word on --needs", () => {
     const box = machine({ models: { chat: big } });
     box.submit({ vram: "16G", name: "eval" });

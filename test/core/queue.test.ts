@@ -31,7 +31,10 @@ test.each([
 });
 
 test("a job that asks for a GPU is refused where there is none", () => {
-  expect(machine({ gpus: [] }).submit({ vram: "1G" }).problem.message).toContain("has no GPU");
+  expect(machine({ gpus: [] }).submit({ vram: "1G" }).problem).toMatchObject({
+    message: expect.stringContaining("needs a GPU, and this machine has none"),
+    hint: expect.stringContaining("leave out --vram"),
+  });
 });
 
 test("a queued job outlasts a pause and a budget that is cut, and says why it waits", () => {

@@ -5,6 +5,17 @@ import { machine } from "./machine.js";
 const capped = (caps, rest = {}) =>
   machine({ gpus: ["24G", "24G", "24G"], caps: { ...NO_CAPS, ...caps }, ...rest });
 
+test("a user who waits for another's job is told whom to ask, and may stop only their own", () => {
+  const hintBehind = (owner) => {
+    const box = machine({});
+    box.submit({ name: "long", owner, gpus: 1 });
+    box.submit({ name: "next", owner: "cy", limited: true, gpus: 1 });
+    return box.why("next").hint;
+  };
+  expect(hintBehind("bo")).toMatch(/^Ask bo to free the room with `hotdesk stop 1`/);
+  expect(hintBehind("cy")).toMatch(/^Free the room with `hotdesk stop 1`/);
+});
+
 test("users of one project take turns, however many jobs the first has queued", () => {
   const box = machine({ gpus: ["24G", "24G"] });
   const jobs = ["ana", "ana", "ana", "ana", "bo", "bo"].map((owner, nth) =>

@@ -44,12 +44,26 @@ test("why names the short CPUs first and the job that will free them, and after 
   await desk.submit(job("notebook"), { kind: "session", cpus: 1 });
   const first = await desk.submit(job("sweep"), { name: "sweep", array: "1-2", cpus: 1, vram: "1G" });
   await desk.untilWhy(first, "running");
-  const { message } = await desk.untilWhy(Number(first) + 1, "gpu_lease_conflict");
-  expect(message).toMatch(/1 CPU\. The host has 0 CPUs free\..*sweep\[1\]/);
+  const { message, hint } = await desk.untilWhy(Number(first) + 1, "gpu_lease_conflict");
+  expect(message).toMatch(/1 CPU\. It is short of CPUs: the host has 0 CPUs free\..*sweep\[1\]/);
+  expect(hint).toBe("More run at a time with a smaller --cpus.");
   const failed = await desk.submit(["sh", "-c", "exit 3"]);
   await desk.ended(failed);
   for (const command of ["why", "show"])
     expect((await desk.cli(command, failed)).stdout).toContain(`hotdesk logs ${failed}`);
+});
+
+test("why takes an array's name, and tells of a job that waits, and in the end of one that did not complete", async () => {
+  const desk = await startDesk();
+  const first = await desk.submit(job("sweep"), { name: "sweep", array: "1-3%2" });
+  const ids = [0, 1, 2].map((nth) => `${Number(first) + nth}`);
+  await desk.untilWhy(ids[2], "array_limit");
+  expect(await desk.json("why", "sweep")).toMatchObject({ id: ids[2], code: "array_limit" });
+  await desk.cli("stop", ids[1]);
+  for (const gate of ["sweep1", "sweep3"]) desk.cards.open(gate);
+  for (const id of ids) await desk.ended(id);
+  expect(await desk.json("why", "sweep")).toMatchObject({ id: ids[1], code: "cancelled" });
+  expect((await desk.cli("why", "swept")).stderr).toContain('There is no workload or model "swept"');
 });
 
 test("a narrow terminal gets tables that fold between their cells", async (context) => {

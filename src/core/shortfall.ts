@@ -1,0 +1,94 @@
+/** Puts into words what a waiter needs, and what there is. */
+import { CPU, isCard, MEMORY, type PoolId } from "./claim.js";
+import { mayStartBeside } from "./company.js";
+import { claimFor, describeClaim } from "./demand.js";
+import { formatList, formatMib, plural } from "./format.js";
+import { labelOf } from "./hardware.js";
+import { type Account, freeOf, type Ledger, ledgerOf } from "./ledger.js";
+import { AS_IT_IS, roomsOf } from "./room.js";
+import { learnedSizeOf } from "./sizes.js";
+import type { State } from "./state.js";
+import { wishOf } from "./wish.js";
+import type { Workload } from "./workload.js";
+
+/** The host's pools that have less free than a task claims. */
+export function shortOnHost(ledger: Ledger, { task, claim }: Workload): PoolId[] {
+  const isShort = (pool: PoolId) => {
+    const account = ledger.get(pool);
+    const claimed = pool === CPU ? claim.centiCpus : (claim.memoryMib ?? 0);
+    return account && claimed > 0 && freeOf(account) < claimed;
+  };
+  return task ? [MEMORY, CPU].filter(isShort) : [];
+}
+
+export const describeCompany = (state: State, { task, name }: Workload): string =>
+  task || mayStartBeside(state, name, [...state.holders])
+    ? ""
+    : " The config does not let it start beside all the models that run.";
+
+export function describeNeed(state: State, waiter: Workload): string {
+  const { claim, name } = waiter;
+  const onHost = claim.gpus === 0 || state.devices.every(({ unified }) => unified);
+  if (onHost && typeof claim.vram === "number") {
+    return `${name} needs ${formatMib(claim.vram + (claim.memoryMib ?? 0))} of host memory.`;
+  }
+  const wished = waiter.task ? undefined : wishOf(state, ledgerOf(state), waiter, { forced: true }, 0);
+  const demand = typeof wished === "object" && "wish" in wished ? wished.wish.demands[0]?.demand : undefined;
+  if (demand?.wakes) return `${name} is asleep, and needs ${describeClaim(claimFor(demand))} to wake.`;
+  if (demand?.alone) return `${name} ran out of GPU memory beside others, so it needs its cards to itself.`;
+  if (demand?.source === "estimated")
+    return `${name} is estimated to need ${describeClaim(claimFor(demand))}.`;
+  if (
+    waiter.task ||
+    (claim.vram !== null && demand?.source !== "measured") ||
+    (onHost && claim.memoryMib !== null)
+  )
+    return `${name} needs ${formatList([describeClaim(claim), ...(waiter.task?.needs ?? []).map((model) => `the model ${model}`)])}.`;
+  const learned = learnedSizeOf(state, waiter);
+  const cards = claim.gpus === "every" ? "every GPU" : plural(claim.gpus, "GPU");
+  if (!learned)
+    return `${name} has no known size yet, so it needs ${onHost ? "the host's memory" : cards} to itself.`;
+  const peaks = Object.entries(learned.cards)
+    .filter(([, peak]) => peak !== 0)
+    .map(([uuid, peak]) => `${peak === "whole" ? "all" : formatMib(peak)} of ${poolLabel(state, uuid)}`);
+  return `${name} was measured at ${formatList(peaks) || `${formatMib(learned.memoryMib)} of host memory`}.`;
+}
+
+export function poolLabel(state: State, pool: PoolId): string {
+  const device = state.devices.find(({ uuid }) => uuid === pool);
+  return device ? labelOf(device) : isCard(pool) ? pool : "The host";
+}
+
+/** What the host is short of comes first. */
+export function describePools(state: State, waiter: Workload, pools: PoolId[]): string {
+  const ledger = ledgerOf(state);
+  const accounts = [...ledger.values()].filter(
+    ({ pool, capacity }) => pools.includes(pool) && capacity < Infinity,
+  );
+  const short = shortOnHost(ledger, waiter);
+  const isShort = ({ pool }: Account) => short.includes(pool);
+  const describe = (account: Account) => {
+    const free = Math.max(0, freeOf(account));
+    const amount = account.pool === CPU ? plural(free / 100, "CPU") : formatMib(free);
+    const beyond = waiter.task && roomsOf(ledger, [], AS_IT_IS)(account.pool)?.forTasks;
+    const kept = beyond
+      ? `, but keeps ${formatMib(account.modelRoom)} for models, which leaves ${formatMib(Math.max(0, beyond.free))}`
+      : "";
+    const lead = isShort(account)
+      ? `It is short of ${account.pool === CPU ? "CPUs" : "memory"}: the host`
+      : poolLabel(state, account.pool);
+    return `${lead} has ${amount} free${describeForeign(state, account)}${kept}.`;
+  };
+  return [...accounts.filter(isShort), ...accounts.filter((one) => !isShort(one))].map(describe).join(" ");
+}
+
+function describeForeign(state: State, { pool, foreign }: Account): string {
+  if (foreign === 0) return "";
+  const named = (state.devices.find(({ uuid }) => uuid === pool)?.processes ?? [])
+    .filter(({ token }) => token === undefined)
+    .sort((a, b) => (b.usedMib ?? 0) - (a.usedMib ?? 0))
+    .slice(0, 3)
+    .map(({ name, pid, user }) => `${name} (pid ${pid}${user ? `, user ${user}` : ""})`);
+  const about = state.foreign.get(pool)?.estimated ? "about " : "";
+  return `, with ${about}${formatMib(foreign)} in foreign use${named.length > 0 ? ` by ${formatList(named)}` : ""}`;
+}
