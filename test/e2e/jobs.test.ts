@@ -140,7 +140,7 @@ test("an array's name stands for the latest run of each of its jobs", async () =
   expect((await after()).reason).toBe("dependency_failed");
   await desk.cli("rerun", "3");
   expect((await after()).reason).toBe("completed");
-  expect((await desk.json("why", "sweep")).error.hint).toContain("hotdesk history --name sweep");
+  expect((await desk.json("show", "sweep")).error.hint).toContain("hotdesk history --name sweep");
   expect((await desk.json("history", "--name", "sweep")).workloads).toHaveLength(5);
 });
 
