@@ -17,6 +17,27 @@ describe.for(RUNTIMES)("in %s", (driver) => {
     expect(await desk.ended(id)).toMatchObject({ reason: "oom_killed" });
   });
 
+  test("a container that is being removed does not come back as a stray", async (context) => {
+    const desk = await deskFor(context, driver);
+    const removals = [];
+    await interpose(desk, { hold: ({ method }, pass) => method === "DELETE" && removals.push(pass) });
+    await desk.serve();
+    const id = await desk.submit(["true"], desk.fields);
+    await until(() => removals.length > 0);
+    await desk.crash();
+    let isRemoved = false;
+    desk.proxy.listed = (json) =>
+      JSON.stringify(JSON.parse(json).map((row) => ({ ...row, State: "removing" })));
+    // Only a daemon that takes it for over asks to remove it.
+    desk.proxy.hold = ({ method, url }) => {
+      isRemoved ||= method === "DELETE" && !url.includes("force");
+    };
+    await desk.serveAgain();
+    const ids = async (path) => (await desk.api(path)).workloads.map((one) => one.id);
+    await until(() => isRemoved || desk.output.includes("with no record"));
+    expect([await ids("/status"), await ids("/history")]).toEqual([[], [id]]);
+  });
+
   test("a start that lands after the daemon's death does not run the job twice", async (context) => {
     const desk = await deskFor(context, driver);
     let late;

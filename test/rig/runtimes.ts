@@ -53,8 +53,8 @@ export async function deskFor(context, driver, { cards = [], ...config } = {}) {
 }
 
 /**
- * Puts a proxy before the desk's runtime. `info` gives changes to what that says of itself, and `inspected`
- * edits what it says of a container. Where `hold` returns
+ * Puts a proxy before the desk's runtime. `info` gives changes to what that says of itself, `inspected`
+ * edits what it says of a container, and `listed` its list of them. Where `hold` returns
  * something, the request is its own to `pass` on, which resolves once the runtime has answered.
  */
 export async function interpose(desk, rules) {
@@ -72,6 +72,8 @@ export async function interpose(desk, rules) {
         answer.end(JSON.stringify({ ...JSON.parse(await text(response)), ...rules.info?.() }));
       else if (rules.inspected && /^\/containers\/\w+\/json/.test(path))
         answer.writeHead(response.statusCode).end(rules.inspected(await text(response)));
+      else if (rules.listed && path.startsWith("/containers/json"))
+        answer.writeHead(response.statusCode).end(rules.listed(await text(response)));
       else pipeline(response, answer.writeHead(response.statusCode, response.headers), () => {});
     };
     if (!rules.hold?.(asked, pass, answer)) await pass().catch(() => answer.destroy());

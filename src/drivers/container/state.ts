@@ -18,7 +18,8 @@ export interface Inspection {
 }
 
 const NOT_STARTED = /^(created|configured|initialized)$/;
-const OVER = /^(exited|stopped|dead)$/;
+/** A runtime says `removing` only once it has stopped, even under `rm -f`. */
+const OVER = /^(exited|stopped|removing|dead)$/;
 
 export const isAlive = (status: string): boolean => !NOT_STARTED.test(status) && !OVER.test(status);
 
