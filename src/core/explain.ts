@@ -5,7 +5,7 @@ import { amountOf, CPU, isCard, MEMORY, type PoolId } from "./claim.js";
 import { lapseOf } from "./clocks.js";
 import { formatDuration, formatList, formatMib, plural, shellWord } from "./format.js";
 import { isReadable, labelOf } from "./hardware.js";
-import { ledgerOf } from "./ledger.js";
+import { type Ledger, ledgerOf } from "./ledger.js";
 import { Standing } from "./order.js";
 import { planFor } from "./plan.js";
 import { pullOf } from "./runtimes.js";
@@ -110,8 +110,9 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
       `${formatList(unread)} gives no memory figures.`;
     return [`${waiter.name} needs a GPU, and the GPUs cannot be read. ${cause}`, MEND_THE_DRIVER];
   }
+  const ledger = ledgerOf(state);
   const facts =
-    `${describeNeed(state, waiter)} ${describePools(state, waiter, verdict.pools)}`.trim() +
+    `${describeNeed(state, ledger, waiter)} ${describePools(state, ledger, waiter, verdict.pools)}`.trim() +
     describeCompany(state, waiter);
   switch (code) {
     case "making_room":
@@ -134,7 +135,7 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
     case "gpu_lease_conflict": {
       const waits = waiter.queue?.onConflict === "wait" ? "It waits for" : "In the way:";
       const end = left ? `That should end within ${left}` : "No end is known";
-      const [sooner, hint] = waysOut(state, waiter, verdict);
+      const [sooner, hint] = waysOut(state, ledger, waiter, verdict);
       return [`${facts} ${waits} ${who}. ${end}.${sooner}`, hint];
     }
     default: {
@@ -151,12 +152,17 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
 }
 
 /** What else may let it start, as a sentence to add, and what a person can do. */
-function waysOut(state: State, waiter: Workload, { blockedBy, pools }: Verdict): [string, string] {
+function waysOut(
+  state: State,
+  ledger: Ledger,
+  waiter: Workload,
+  { blockedBy, pools }: Verdict,
+): [string, string] {
   const { task, name } = waiter;
   const others = [...state.holders].filter((one) => one.kind === "job" && !blockedBy.includes(one));
   const sibling = others.find((one) => task?.array && one.task?.submission === task.submission);
   if (sibling) {
-    const flags = shortOnHost(ledgerOf(state), waiter).map((pool) => (pool === CPU ? "--cpus" : "--memory"));
+    const flags = shortOnHost(ledger, waiter).map((pool) => (pool === CPU ? "--cpus" : "--memory"));
     return [
       ` It may start sooner, when ${nameOf(sibling)} ends.`,
       `More run at a time with a smaller ${formatList(flags) || "--vram, --memory or --cpus"}.`,

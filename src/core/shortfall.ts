@@ -4,7 +4,7 @@ import { mayStartBeside } from "./company.js";
 import { claimFor, describeClaim } from "./demand.js";
 import { formatList, formatMib, plural } from "./format.js";
 import { labelOf } from "./hardware.js";
-import { type Account, freeOf, type Ledger, ledgerOf } from "./ledger.js";
+import { type Account, freeOf, type Ledger } from "./ledger.js";
 import { AS_IT_IS, roomsOf } from "./room.js";
 import { learnedSizeOf } from "./sizes.js";
 import type { State } from "./state.js";
@@ -26,13 +26,13 @@ export const describeCompany = (state: State, { task, name }: Workload): string 
     ? ""
     : " The config does not let it start beside all the models that run.";
 
-export function describeNeed(state: State, waiter: Workload): string {
+export function describeNeed(state: State, ledger: Ledger, waiter: Workload): string {
   const { claim, name } = waiter;
   const onHost = claim.gpus === 0 || state.devices.every(({ unified }) => unified);
   if (onHost && typeof claim.vram === "number") {
     return `${name} needs ${formatMib(claim.vram + (claim.memoryMib ?? 0))} of host memory.`;
   }
-  const wished = waiter.task ? undefined : wishOf(state, ledgerOf(state), waiter, { forced: true }, 0);
+  const wished = waiter.task ? undefined : wishOf(state, ledger, waiter, { forced: true }, 0);
   const demand = typeof wished === "object" && "wish" in wished ? wished.wish.demands[0]?.demand : undefined;
   if (demand?.wakes) return `${name} is asleep, and needs ${describeClaim(claimFor(demand))} to wake.`;
   if (demand?.alone) return `${name} ran out of GPU memory beside others, so it needs its cards to itself.`;
@@ -60,8 +60,7 @@ export function poolLabel(state: State, pool: PoolId): string {
 }
 
 /** What the host is short of comes first. */
-export function describePools(state: State, waiter: Workload, pools: PoolId[]): string {
-  const ledger = ledgerOf(state);
+export function describePools(state: State, ledger: Ledger, waiter: Workload, pools: PoolId[]): string {
   const accounts = [...ledger.values()].filter(
     ({ pool, capacity }) => pools.includes(pool) && capacity < Infinity,
   );
