@@ -98,10 +98,9 @@ export function checkDisk(machine: Machine): Finding[] {
       lowMib: LOW_MIB.state,
       fix: "Free some, or set HOTDESK_HOME. On a full disk nothing new is started.",
     },
-    ...Object.values(machine.drivers.runtimes).flatMap((runtime) => {
-      const path = runtime.checkup()?.imageFolder;
-      const fix = `A GPU image takes more. See \`${runtime.name} system df\`.`;
-      return path ? { what: `${runtime.name}'s images`, path, lowMib: LOW_MIB.images, fix } : [];
+    ...Object.values(machine.drivers.runtimes).flatMap(({ name, imageFolder: path }) => {
+      const fix = `A GPU image takes more. See \`${name} system df\`.`;
+      return path ? { what: `${name}'s images`, path, lowMib: LOW_MIB.images, fix } : [];
     }),
   ];
   return [

@@ -26,6 +26,8 @@ export interface Home {
 export interface Runtime extends Driver<Given> {
   readonly name: RuntimeName;
   readonly connection: Health;
+  /** Where it last said that it keeps its images, if that is on this machine. */
+  readonly imageFolder: string | undefined;
   /** There may be a container of ours that no attempt will remove. */
   mayHaveStrays: boolean;
   hasImage(image: string): Promise<boolean>;
@@ -65,8 +67,6 @@ export interface Checkup {
   /** The limits that it cannot set. */
   lacks: Partial<Record<"memory" | "swap" | "cpu", Lack>>;
   quota: Quota;
-  /** Where it keeps its images, if that is on this machine. */
-  imageFolder: string | undefined;
   /** What is left to do before it can pass an NVIDIA card into a container. */
   nvidiaFix: string | undefined;
 }

@@ -138,6 +138,17 @@ test("a runtime that refuses a CPU count is read again", async (context) => {
   expect(readings).toBe(2);
 });
 
+test("doctor still checks the disk of a runtime that has stopped answering", async (context) => {
+  const desk = await deskFor(context, "docker");
+  await interpose(desk, {});
+  await desk.serve();
+  expect((await desk.cli("doctor")).stdout).toMatch(/docker \S+ answers at/);
+  desk.proxy.hold = (_asked, _pass, answer) => answer.destroy();
+  const { stdout } = await desk.cli("doctor");
+  expect(stdout).toContain("docker does not answer");
+  expect(stdout).toContain("docker's images");
+});
+
 test("a runtime that cannot set a limit says so in the record and in doctor, and the job runs", async (context) => {
   const desk = await deskFor(context, "docker");
   await interpose(desk, { info: () => ({ MemoryLimit: false }) });

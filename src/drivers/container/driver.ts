@@ -57,6 +57,11 @@ class ContainerDriver implements Runtime {
     return this.connection.name;
   }
 
+  get imageFolder(): string | undefined {
+    const { facts } = this.connection;
+    return facts?.isLocal ? facts.folder : undefined;
+  }
+
   private get parent(): Parent | undefined {
     const { facts } = this.connection;
     return facts && parentOf(this.name, facts, this.home.parents, this.home.cgroupName);
@@ -119,7 +124,6 @@ class ContainerDriver implements Runtime {
       summary: `${facts.version} answers at ${connection.api.socket}${traits.length > 0 ? ` (${traits.join(", ")})` : ""}`,
       lacks: lacksOf(this.name, facts),
       quota: parent.quota,
-      imageFolder: facts.isLocal ? facts.folder : undefined,
       nvidiaFix: nvidiaFixOf(facts),
     };
   }
