@@ -1,12 +1,14 @@
 /** What a daemon says as it starts: where it serves, what it found, and what will not work. */
+
 import type { ControlAddress } from "./api/control-address.js";
 import type { Config, ConfigOrigin } from "./config/config.js";
-import { plural } from "./core/format.js";
+import { plural, shellWord } from "./core/format.js";
 import { labelOf } from "./core/hardware.js";
 import { straySelectors } from "./core/selectors.js";
 import { managedDevices } from "./core/state.js";
 import type { Daemon } from "./daemon/daemon.js";
 import { missingPart } from "./daemon/prepare.js";
+import { findProgram } from "./system/programs.js";
 import { VERSION } from "./system/version.js";
 
 interface Started {
@@ -25,6 +27,27 @@ export function warnOfStraySelectors({ state, parts }: Daemon): void {
   for (const message of straySelectors(state)) parts.journal.warn(message);
 }
 
+/** For a daemon with no model. A folder that was named is watched, and the usual ones are read only at the start. */
+function nextSteps({ modelsDir, file }: ConfigOrigin): string {
+  // Under `npm start` there may be no such command yet.
+  const command = findProgram("hotdesk") ? "hotdesk" : `node ${shellWord(process.argv[1] ?? "")}`;
+  const addModel = modelsDir
+    ? `Put a .gguf file into ${modelsDir}. It is offered at once, under its file name.`
+    : file
+      ? `Add it under \`models:\` in ${file}. It is offered at once.`
+      : "Put a .gguf file into ~/models, and start hotdesk again. It is offered under its file name.";
+  const steps = [
+    ...(findProgram("llama-server")
+      ? []
+      : ["Install llama.cpp, so that llama-server is on the daemon's PATH."]),
+    addModel,
+  ];
+  return [
+    `There is no model yet, but jobs can run: try \`${command} run -- echo hello\`. To serve a model:`,
+    ...steps.map((step, nth) => `  ${nth + 1}. ${step}`),
+  ].join("\n");
+}
+
 export async function greet(serving: Started): Promise<void> {
   const { daemon, control, listen, home, origin, config } = serving;
   const { journal } = daemon.parts;
@@ -37,8 +60,7 @@ export async function greet(serving: Started): Promise<void> {
     journal.write(
       `llama-swap listens on port 8080 of every interface, and hotdesk does not: point its clients at ${listen[0]}, or set \`listen\` and \`apiKeys\`.`,
     );
-  if (daemon.recipes.length === 0 && listen.length > 0)
-    journal.write("To offer models, run `hotdesk init FOLDER`, or pass --models-dir with a folder of them.");
+  if (daemon.recipes.length === 0 && listen.length > 0) journal.write(nextSteps(origin));
   const offered = listen.length > 0 ? daemon.recipes : [];
   const problems = offered.flatMap((recipe) => daemon.parts.users.asService(() => missingPart(recipe)) ?? []);
   if (problems[0])

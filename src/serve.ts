@@ -1,4 +1,5 @@
 /** Puts the daemon together, and runs it until it is told to end. */
+
 import type { Server } from "node:http";
 import { join } from "node:path";
 import { isatty } from "node:tty";
@@ -10,7 +11,7 @@ import { serveApi } from "./api/server.js";
 import { type Config, type ConfigOrigin, loadConfig } from "./config/config.js";
 import { strangersIn } from "./config/strangers.js";
 import { watchConfig } from "./config/watch.js";
-import { problemOf } from "./core/problem.js";
+import { fail, problemOf } from "./core/problem.js";
 import { Daemon } from "./daemon/daemon.js";
 import { Journal } from "./daemon/journal.js";
 import type { Parts } from "./daemon/parts.js";
@@ -31,6 +32,7 @@ import { controlSocket } from "./system/home.js";
 import { Listeners } from "./system/listeners.js";
 import { bootId } from "./system/proc.js";
 import { anchorClock, sleep } from "./system/time.js";
+import { invalidVariables } from "./system/utf8.js";
 import type { Account } from "./users/account.js";
 import { checkHome, openHome } from "./users/system-home.js";
 import { Tokens } from "./users/tokens.js";
@@ -38,6 +40,7 @@ import { serviceAccount, Users } from "./users/users.js";
 
 /** Time for the last answers to leave their sockets. */
 const FAREWELL_MS = 50;
+const FOLDER_PERIOD_MS = 1000;
 
 export class Serving implements Service {
   readonly daemon: Daemon;
@@ -84,7 +87,12 @@ export class Serving implements Service {
     });
     const stopWatching = watchConfig(this.origin, () => this.reload());
     let api: Server | undefined;
+    const folderWatch = setInterval(() => this.leaveIfFolderIsGone(), FOLDER_PERIOD_MS);
     try {
+      for (const name of invalidVariables()) {
+        delete process.env[name];
+        this.journal.warn(`The variable ${name} is not valid UTF-8, so it is passed on to nothing.`);
+      }
       await this.apply(this.config);
       await this.joinFleet();
       this.handleSignals();
@@ -97,10 +105,12 @@ export class Serving implements Service {
       await ended;
     } finally {
       stopWatching();
+      clearInterval(folderWatch);
       await this.member?.close();
       this.listeners.close();
       this.control.close();
-      api?.close();
+      // To close it removes the socket's path, which may by now be another daemon's.
+      if (!this.daemon.parts.store.isGone) api?.close();
       this.daemon.close();
       await this.daemon.parts.notifier.close();
       await this.daemon.parts.drivers.close();
@@ -142,6 +152,20 @@ export class Serving implements Service {
     const answered = () => setImmediate(() => this.onShutDown(outcome));
     outcome.then(answered, answered);
     return outcome;
+  }
+
+  /** No command can reach it any more, and nothing that it stored could be found again. */
+  private leaveIfFolderIsGone(): void {
+    if (!this.daemon.parts.store.isGone || this.daemon.state.shuttingDown) return;
+    const leave = async () => {
+      await this.daemon.shutDown(false, false);
+      fail(
+        "storage_failed",
+        `The state folder ${this.home} was deleted or moved, so the daemon has stopped. Its jobs run on, as foreign use.`,
+        "Start it again, after you have put the folder back or restored a backup if you can.",
+      );
+    };
+    this.onShutDown(leave());
   }
 
   private handleSignals(): void {
@@ -207,8 +231,14 @@ const serviceOf = ({ isSystem }: ConfigOrigin, { users }: Config): Promise<Accou
 
 function partsOf(store: Store, users: Users, echo: (line: string) => void): Parts {
   const { home, outbox } = store;
-  const logs = new Logs(home);
+  const logs = new Logs(home, store.identity);
   const journal = new Journal(logs.daemon, echo);
+  if (store.setAside)
+    journal.warn(
+      `hotdesk.db-wal belonged to another state of the database, and was moved to ${store.setAside}.`,
+    );
+  if (logs.setAside)
+    journal.warn(`The jobs' logs belonged to another database, and were moved to ${logs.setAside}.`);
   const defaultSecret = () => secretIn(join(home, "notify.secret"));
   return {
     ...{ store, logs, journal, users },

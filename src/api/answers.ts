@@ -78,12 +78,21 @@ export const details = workload.extend({
 
 export const workloads = z.object({ workloads: z.array(workload) });
 
+export const arrayJobs = z.object({
+  jobs: z.array(workload.pick({ id: true, state: true, reason: true, warning: true })),
+});
+
 export const receipt = z.object({
   ids: z.array(id).describe("One for each job of an array."),
   workload: workload.describe("The first of them."),
   within: z
     .boolean()
     .describe("Nothing was queued: it fits in the lease that `within` named, which is the workload."),
+  notice: z.string().optional().describe("Set if it will get less than it seems to ask for."),
+});
+
+export const nested = z.object({
+  env: z.record(z.string(), z.string().nullable()).nullable().describe("`null` while it has no share."),
 });
 
 export const launch = z.object({
@@ -162,6 +171,10 @@ export const status = workloads.extend({
   fleet_error: fleetError,
   gpus: z.array(gpu),
   gpu_errors: z.array(z.string()),
+  gpus_stale_seconds: z
+    .number()
+    .nullable()
+    .describe("Set while a GPU tool is slow to answer: how old the figures in `gpus` are."),
   runtime_errors: z.array(z.string()).describe("Of the container runtimes in use."),
   budget,
   queued: z.number().describe("How many wait, whether listed or not."),
@@ -175,7 +188,9 @@ export const status = workloads.extend({
   storage_error: z
     .string()
     .nullable()
-    .describe("Why nothing new is started, if the state folder cannot be written."),
+    .describe(
+      "Why nothing new is started: the state folder cannot be written, or the daemon is out of descriptors or processes.",
+    ),
   notify: z.array(
     z.object({
       name: z.string(),
@@ -196,7 +211,10 @@ const model = z.object({
   state: z.enum([...STATES, "unloaded"]),
   id: id.nullable().describe("Of its live workload."),
   claim,
-  cannot_start: z.string().nullable().describe("Set if its program or a file of it is missing."),
+  cannot_start: z
+    .string()
+    .nullable()
+    .describe("Why a request for it would be refused now, whatever else ran."),
   size_source: z.enum(["config", "measured", "estimated", "unknown"]),
   pinned: z.boolean(),
   preload: z.boolean(),
@@ -305,6 +323,7 @@ export const ended = z.object({ pid: z.number() });
 export type ClaimJson = z.infer<typeof claim>;
 export type UseJson = z.infer<typeof use>;
 export type WorkloadJson = z.infer<typeof workload>;
+export type ArrayJobJson = z.infer<typeof arrayJobs>["jobs"][number];
 export type DetailsJson = z.infer<typeof details>;
 export type ReceiptJson = z.infer<typeof receipt>;
 export type LaunchJson = z.infer<typeof launch>;

@@ -99,7 +99,11 @@ export function machineRoutes(service: Service): Route[] {
       needs: "admin",
       deed: "read the daemon's log",
       input: requests.logs,
-      handle: ({ input, reply, signal }) => sendLog(reply, logs.daemon, input, () => input.follow, signal),
+      handle: ({ input, reply, signal }) =>
+        sendLog(
+          reply,
+          logs.daemon.read(input, () => input.follow, signal),
+        ),
     }),
     route({
       method: "GET",
@@ -115,10 +119,10 @@ export function machineRoutes(service: Service): Route[] {
       path: "/models",
       summary: "The configured models",
       answer: answers.models,
-      handle: () =>
-        daemon
-          .refresh(60_000)
-          .then(() => ({ models: daemon.recipes.map((recipe) => modelJson(daemon, recipe)) })),
+      async handle() {
+        await daemon.refresh(60_000);
+        return { models: await Promise.all(daemon.recipes.map((recipe) => modelJson(daemon, recipe))) };
+      },
     }),
     route({
       method: "POST",
@@ -132,7 +136,7 @@ export function machineRoutes(service: Service): Route[] {
         const limits = limitsOn(daemon, actor, input.on_conflict);
         did(`asked to load ${name}, on conflict ${input.on_conflict}`);
         const loaded = daemon.callers.load(
-          { model: name, onConflict: input.on_conflict, mayEndWork: input.yes, ...limits },
+          { model: name, onConflict: input.on_conflict, mayEndWork: input.may_end ?? input.yes, ...limits },
           signal,
         );
         if (!request.headers.accept?.includes("text/event-stream")) return workloadJson(daemon, await loaded);

@@ -1,6 +1,8 @@
 /** The ledger and the configured models, as JSON. */
+
 import { CPU, MEMORY, type PoolId } from "../core/claim.js";
 import { claimFor } from "../core/demand.js";
+import type { Gauge } from "../core/gauges.js";
 import type { Device } from "../core/hardware.js";
 import { type Ledger, leasedOf, leasesOn, ledgerOf } from "../core/ledger.js";
 import { finiteOrNull, sum } from "../core/numbers.js";
@@ -10,9 +12,9 @@ import { managedDevices, type State } from "../core/state.js";
 import { prospectOf } from "../core/together.js";
 import { idOf, type Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
-import { missingPart } from "../daemon/prepare.js";
 import { usableRuntimes } from "../drivers/runtimes.js";
 import type { Recipe } from "../engines/recipe.js";
+import { nowMs } from "../system/time.js";
 import { VERSION } from "../system/version.js";
 import { type Actor, isAdmin } from "../users/actor.js";
 import type { GpuJson, HostJson, ModelJson, StatusJson } from "./answers.js";
@@ -107,6 +109,12 @@ export function hostJson({ state, config }: Daemon, address: string | null): Hos
   };
 }
 
+/** `status` asks for a reading no older than a second. Before the first, it counts from when that was asked for. */
+function staleSecondsOf({ started, finished, startedAtMs, finishedAtMs }: Gauge): number | null {
+  const ageMs = nowMs() - (finished > 0 ? finishedAtMs : startedAtMs);
+  return started > finished && nowMs() - startedAtMs > 900 ? Math.round(ageMs / 1000) : null;
+}
+
 export function ledgerJson(
   daemon: Daemon,
   actor: Actor,
@@ -115,6 +123,7 @@ export function ledgerJson(
   return {
     host: daemon.config.hostName,
     ...poolsJson(state),
+    gpus_stale_seconds: staleSecondsOf(state.gauges.gpu),
     gpu_errors: state.faults.map(({ message }) => message),
     runtime_errors: [...state.runtimes.values()].flatMap(({ fault }) =>
       fault ? `${fault.message} ${fault.hint}` : [],
@@ -122,7 +131,7 @@ export function ledgerJson(
     queued: state.waiters.size,
     // It may quote the file.
     config_error: daemon.configError && (isAdmin(actor) ? daemon.configError : "An admin can see why."),
-    storage_error: state.storageFault && `${state.storageFault.message} ${state.storageFault.hint}`,
+    storage_error: state.machineFault && `${state.machineFault.message} ${state.machineFault.hint}`,
     system_wide: daemon.parts.users.isSystem,
     notify: daemon.parts.notifier.couriers
       .filter(({ target }) => !target.of || target.of.owner === actor.account.name)
@@ -152,7 +161,9 @@ export function sizeJson(state: State, { spec }: Recipe): Pick<ModelJson, "claim
   return { claim: { ...claim, vram_mib: estimate.sharedMib + estimate.eachMib }, size_source: "estimated" };
 }
 
-export function modelJson({ state, parts }: Daemon, recipe: Recipe): ModelJson {
+export async function modelJson(daemon: Daemon, recipe: Recipe): Promise<ModelJson> {
+  const { state } = daemon;
+  const refusal = await daemon.launchRefusal(recipe);
   const { name, pinned, preload } = recipe.spec;
   const model = state.models.get(name);
   const workload = model?.holder ?? model?.waiter;
@@ -162,7 +173,7 @@ export function modelJson({ state, parts }: Daemon, recipe: Recipe): ModelJson {
     ...{ name, aliases: recipe.aliases, engine: recipe.engine?.name ?? null },
     state: workload?.state ?? "unloaded",
     id: workload ? `${workload.id}` : null,
-    cannot_start: workload ? null : (parts.users.asService(() => missingPart(recipe))?.message ?? null),
+    cannot_start: refusal?.message ?? null,
     ...size,
     ...{ pinned, preload, ttl_seconds: ttlSeconds(recipe) },
   };

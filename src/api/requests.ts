@@ -1,4 +1,5 @@
 /** What the control API takes. Sizes and durations are written as in the config: `16G`, `1h30m`. */
+
 import { z } from "zod";
 import { parseImage, parseMount, parseWorkdir } from "../config/container-units.js";
 import {
@@ -10,6 +11,7 @@ import {
   parseLimit,
   parseShare,
   parseSize,
+  parseWarningSignal,
 } from "../config/units.js";
 import { catching } from "../config/values.js";
 import { DRIVERS } from "../core/runtimes.js";
@@ -18,13 +20,28 @@ import { SCOPES } from "../users/actor.js";
 
 const parsed = <T>(parse: (text: string) => T) =>
   z.string('Write it as text, like "8G" or "90s"').transform(catching(parse));
-const word = z.string().regex(/^[^\0]*$/, "It holds a NUL character");
+const word = z
+  .string()
+  .regex(/^[^\0]*$/, "It holds a NUL character")
+  .refine((text) => !/\p{Cs}/u.test(text), "It is not valid Unicode");
 const label = z.string().regex(/^[^\p{Cc}]{1,200}$/u, "It has to be 1 to 200 printable characters");
 const id = z.string().regex(JOB_ID, "It has to be a job's ID");
 const pid = z.int().positive();
 const priority = z.int().min(-1000).max(1000);
 const selectors = z.array(z.string().min(1)).max(64).default([]);
-const yes = z.boolean().default(false).describe("Lets `replace` end jobs, sessions and reservations.");
+const consent = {
+  yes: z
+    .boolean()
+    .default(false)
+    .describe("Lets `replace` end whichever jobs, sessions and reservations it has to."),
+  may_end: z
+    .array(z.string().max(100))
+    .max(1000)
+    .optional()
+    .describe(
+      "Lets it end only those with these IDs, as a conflict's `holders` gave them. It overrules `yes`.",
+    ),
+};
 const now = z.boolean().default(false).describe("Does not wait for requests in flight.");
 
 const size = {
@@ -49,7 +66,7 @@ const common = {
     .enum(ON_CONFLICT)
     .optional()
     .describe("By default `fail` for a reservation, and otherwise `wait`."),
-  yes,
+  ...consent,
   idempotency_key: label
     .optional()
     .describe("A second submission with the same key gets the first one's answer."),
@@ -92,6 +109,7 @@ const command = {
   kill_after: parsed(parseDuration).optional(),
   client_pid: pid.optional().describe("This process will start it, through `launch` and `attach`."),
   within: z.string().optional().describe("The HOTDESK_ATTEMPT of the lease that the client is in."),
+  within_run: z.string().max(100).optional().describe("Its HOTDESK_NESTED_RUN."),
 };
 
 const job = z.strictObject({
@@ -100,6 +118,9 @@ const job = z.strictObject({
   ...common,
   ...command,
   time: parsed(parseLimit).optional(),
+  signal: parsed(parseWarningSignal)
+    .optional()
+    .describe("Such as `USR1@5m`: sent to its main program that long before its time limit."),
   at: z.iso.datetime({ offset: true }).transform(Date.parse).optional(),
   after: z.array(id).max(10_000).default([]),
   array: parsed(parseArray).optional(),
@@ -119,6 +140,7 @@ const session = z.strictObject({
   kind: z.literal("session"),
   command: z.array(word).default([]).describe("With an engine, more arguments for it."),
   engine: z.literal("jupyter").optional(),
+  kernel: z.boolean().default(false).describe("It is an editor's notebook kernel."),
   ...common,
   ...command,
   ...clocks,
@@ -135,7 +157,7 @@ const reservation = z.strictObject({
 
 export const submit = z.discriminatedUnion("kind", [job, session, reservation]);
 export const adopt = z.strictObject({ pid, ...size, name: label.optional(), project: label.optional() });
-export const load = z.strictObject({ on_conflict: z.enum(ON_CONFLICT).default("fail"), yes });
+export const load = z.strictObject({ on_conflict: z.enum(ON_CONFLICT).default("fail"), ...consent });
 export const stop = z.strictObject({ now });
 export const stopMany = z.strictObject({
   ids: z
@@ -158,6 +180,11 @@ export const rerun = z.strictObject({
 });
 export const update = z.strictObject({ priority });
 export const attach = z.strictObject({ attempt_token: z.string(), pid });
+export const nestedEnd = z.strictObject({ client_pid: pid });
+export const nested = nestedEnd.extend({ env: variables, wait: z.boolean() });
+export const show = z.object({
+  own: z.stringbool().default(false).describe("A name has to be that of a workload of the caller's."),
+});
 export const resume = z.strictObject({ device: selectors });
 export const pause = resume.extend({ for: parsed(parseLimit).optional() });
 export const shutdown = z.strictObject({
@@ -172,7 +199,9 @@ export const logs = z.object({
     .int()
     .min(0)
     .default(0)
-    .describe("A position: an earlier answer's `hotdesk-log-start` header, plus the bytes read."),
+    .describe(
+      "A position: an earlier answer's `hotdesk-log-start` header, plus the bytes read. If it has a `hotdesk-log-head` of `START,N` and no more than N were read, count from START.",
+    ),
   tail: z.coerce
     .number()
     .int()

@@ -1,8 +1,10 @@
 /** What it means to run a workload again. */
+
 import { fail } from "../core/problem.js";
 import { arrayIdOf, PLAIN_TASK } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Request } from "../daemon/submissions.js";
+import { withoutIndex } from "../store/history.js";
 import type { WorkloadRecord } from "../store/records.js";
 import { type Actor, isAdmin } from "../users/actor.js";
 import { ownIds } from "./submission.js";
@@ -16,6 +18,13 @@ export const refuseWithoutAfter = (job: string): never =>
     "invalid_request",
     `${job} was to run after a job that has not completed.`,
     "Rerun that one first, and give its new ID with --after.",
+  );
+
+export const refuseStandIn = (job: string): never =>
+  fail(
+    "invalid_request",
+    `${job} stands for other jobs of its array that did not complete either, and that have left the history.`,
+    "Submit the array again.",
   );
 
 /** The same command on the same terms, in the background. */
@@ -40,12 +49,13 @@ export function rerunOf(
       "It has no command, or needs a terminal.",
     );
   }
+  if (task.standsForOthers) refuseStandIn(`${name} (${id})`);
   if (!after && (task.after.length > 0 || reason === "dependency_failed"))
     refuseWithoutAfter(`${name} (${id})`);
-  const { timeLimitMs, clocks, needs, preemptible, killAfterMs, array, container } = task;
+  const { timeLimitMs, clocks, needs, preemptible, killAfterMs, warningSignal, array, container } = task;
   return {
     ...{ kind, claim, owner, project, priority: priorityAgain(actor, priority) },
-    name: array ? name.replace(/\[\d+\]$/, "") : name,
+    name: array ? withoutIndex(name) : name,
     task: {
       ...PLAIN_TASK,
       start: "daemon",
@@ -56,6 +66,7 @@ export function rerunOf(
       preemptible,
       killAfterMs,
       retriesLeft: details.retries,
+      ...(warningSignal && { warningSignal }),
       ...(array && { arrayId: arrayIdOf(task) }),
       ...(container && { container }),
     },

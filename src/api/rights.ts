@@ -30,7 +30,7 @@ export function requireOwnIfNamed(
   fail(
     "forbidden",
     `${found.name} (${found.id}) belongs to ${found.owner}.`,
-    "An admin can name it by its ID.",
+    "A name means a workload of your own. Give the ID, if it is that one that you mean.",
   );
 }
 
@@ -49,7 +49,7 @@ export async function authorize(daemon: Daemon, actor: Actor, request: Request):
   const { users } = daemon.parts;
   const { task, details, priority } = request;
   requireMayPrioritize(actor, priority);
-  const mostMs = Math.max(daemon.config.killAfterMs, MOST_KILL_AFTER_MS);
+  const mostMs = Math.max(daemon.config.killAfterMs.ofJob, MOST_KILL_AFTER_MS);
   if (users.isSystem && (task.killAfterMs ?? 0) > mostMs)
     requireScope(actor, "admin", `set a --kill-after above ${formatDuration(mostMs)}`);
   if (!task.adopted) Object.assign(task, limitsOn(daemon, actor, task.onConflict));

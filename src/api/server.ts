@@ -5,6 +5,7 @@ import type { Socket } from "node:net";
 import { type FastifyError, type FastifyRequest, fastify } from "fastify";
 import { fail, messageOf, type Problem, problemOf } from "../core/problem.js";
 import { httpHeadOf } from "../daemon/http-status.js";
+import { MAX_BODY_BYTES } from "../system/home.js";
 import { type Actor, describeActor } from "../users/actor.js";
 import { isRelayed, relay, relayStreams } from "./container-relay.js";
 import { ofBearer, ofPeer } from "./identify.js";
@@ -18,7 +19,6 @@ import { usageRoutes } from "./usage-routes.js";
 import { workloadRoutes } from "./workload-routes.js";
 import { errorJson } from "./workload-view.js";
 
-const MAX_BODY_BYTES = 2 ** 20;
 /** Where the dashboard trades its one-time code for a token. */
 const LOGIN = "/ui/login";
 

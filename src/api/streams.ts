@@ -1,8 +1,9 @@
 /** Answers that are written bit by bit. */
+
 import { Readable } from "node:stream";
 import { setImmediate } from "node:timers/promises";
 import type { FastifyReply } from "fastify";
-import type { LogFile } from "../store/log-file.js";
+import type { LogOutput } from "../store/log-file.js";
 import { STREAMED } from "./route.js";
 
 /** A reader this far behind is dropped rather than buffered for. */
@@ -42,22 +43,16 @@ function sendChunks(
 }
 
 /** Says where in the log it starts, so that a client can ask for the rest later. */
-export function sendLog(
-  reply: FastifyReply,
-  log: LogFile,
-  { from, tail = Infinity }: { from: number; tail?: number | undefined },
-  follows: () => boolean,
-  signal: AbortSignal,
-): typeof STREAMED {
-  const start = log.startAt(Math.max(from, log.end - tail));
-  return sendOutput(reply, { start, chunks: log.read(start, follows, signal) });
-}
-
-export const sendOutput = (
-  reply: FastifyReply,
-  { start, chunks }: { start: number; chunks: AsyncIterable<Buffer> },
-): typeof STREAMED =>
-  sendChunks(reply, { "content-type": "text/plain; charset=utf-8", "hotdesk-log-start": `${start}` }, chunks);
+export const sendLog = (reply: FastifyReply, { start, head, chunks }: LogOutput): typeof STREAMED =>
+  sendChunks(
+    reply,
+    {
+      "content-type": "text/plain; charset=utf-8",
+      "hotdesk-log-start": `${start}`,
+      ...(head && { "hotdesk-log-head": `${head.start},${head.bytes}` }),
+    },
+    chunks,
+  );
 
 /** Sends `{...head, workloads}` in slices, so that a long queue does not hold up the models. */
 export function sendListing(

@@ -1,4 +1,5 @@
 /** Makes what was asked for into a submission, with the config's defaults and within its limits. */
+
 import { basename } from "node:path";
 import type { z } from "zod";
 import { containerOf, contradictionIn } from "../config/container.js";
@@ -10,6 +11,7 @@ import type { ContainerOptions } from "../core/runtimes.js";
 import { holderOf } from "../core/state.js";
 import { PLAIN_TASK, type Task } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
+import { nestedKeyOf } from "../daemon/nested-runs.js";
 import type { Request } from "../daemon/submissions.js";
 import { type Details, NO_DETAILS } from "../store/records.js";
 import { expandHome } from "../system/home.js";
@@ -60,7 +62,7 @@ function checkName(daemon: Daemon, name: string | undefined): void {
   );
 }
 
-function ownProcess({ account, token }: Actor, pid: number): Identity {
+export function ownProcess({ account, token }: Actor, pid: number): Identity {
   if (token)
     invalid(
       "Work in the foreground, and a pid, need the control socket on the daemon's own machine.",
@@ -105,7 +107,7 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
   const stated = statedClaim(asked);
   checkName(daemon, asked.name);
   const onConflict = asked.on_conflict ?? (kind === "reservation" ? "fail" : "wait");
-  const task: Request["task"] = { ...PLAIN_TASK, onConflict, mayEndWork: asked.yes };
+  const task: Request["task"] = { ...PLAIN_TASK, onConflict, mayEndWork: asked.may_end ?? asked.yes };
   const details = detailsFor(daemon, actor, asked.idempotency_key);
   const request: Request = {
     kind,
@@ -164,6 +166,7 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
     task.parent = parent && (!users.isSystem || parent.owner === account.name) ? parent.lease.token : null;
   }
   if (kind === "job") addJobTerms(daemon, request, asked, stated);
+  else if (asked.kernel) task.isKernel = true;
   return request;
 }
 
@@ -205,11 +208,25 @@ function addJobTerms(
     retriesLeft: retries,
     preemptible,
   } satisfies Partial<Task>);
+  if (asked.signal) request.task.warningSignal = checkedWarning(asked.signal, request.task.timeLimitMs);
   request.array = array;
   request.details.retries = retries;
   // These terms are the scheduler's to keep, so a job that has any needs a lease of its own.
-  const hasTerms = asked.time ?? asked.at ?? asked.image ?? (after.length || asked.needs.length || retries);
-  if (!hasTerms && request.task.parent !== null) request.withinParent = stated;
+  const hasTerms =
+    asked.time ?? asked.signal ?? asked.at ?? asked.image ?? (after.length || asked.needs.length || retries);
+  const client = request.details.process;
+  if (!hasTerms && request.task.parent !== null && client)
+    request.withinParent = { key: nestedKeyOf(client), within: asked.within_run ?? null, claim: stated };
+}
+
+function checkedWarning(signal: NonNullable<Task["warningSignal"]>, timeLimitMs: number | null) {
+  if (timeLimitMs === null) invalid("--signal warns of a time limit, and the job has none.", "Add --time.");
+  else if (signal.beforeMs >= timeLimitMs)
+    invalid(
+      `--signal would be sent as the job starts, since its time limit is ${formatDuration(timeLimitMs)}.`,
+      "Give a shorter time after the @, or a longer --time.",
+    );
+  return signal;
 }
 
 export function adoptionOf(daemon: Daemon, actor: Actor, asked: z.output<typeof requests.adopt>): Request {

@@ -1,13 +1,15 @@
 /** Routes that make jobs, sessions and reservations, and change their terms. */
-import { checkExtension } from "../core/clocks.js";
+
 import { formatDuration } from "../core/format.js";
 import { fail, messageOf, ProblemError } from "../core/problem.js";
+import { describePartialCards } from "../core/shortfall.js";
 import { nameOf, type Workload } from "../core/workload.js";
 import type { Receipt, Request } from "../daemon/submissions.js";
 import { linkTo } from "../engines/jupyter.js";
 import { type Actor, requireOwner } from "../users/actor.js";
 import * as answers from "./answers.js";
 import type { Service } from "./machine-routes.js";
+import { nestedRoutes } from "./nested-routes.js";
 import * as requests from "./requests.js";
 import { rerunOf } from "./rerun.js";
 import { authorize, requireMayPrioritize, requireOwnIfNamed } from "./rights.js";
@@ -51,7 +53,8 @@ export function taskRoutes(service: Service): Route[] {
     const { ids, within, first } = receipt;
     await submissions.decided(receipt, signal);
     const workload = first ? workloadJson(daemon, first) : subjectJson(daemon, daemon.subject(`${ids[0]}`));
-    return { ids: ids.map(String), workload, within };
+    const notice = first && !within ? describePartialCards(daemon.state, first) : undefined;
+    return { ids: ids.map(String), workload, within, ...(notice && { notice }) };
   }
 
   return [
@@ -148,8 +151,11 @@ export function taskRoutes(service: Service): Route[] {
       answer: answers.workload,
       async handle({ id, input: { by = null }, actor, did }) {
         const workload = await liveOne(id, actor, "extend it");
-        checkExtension(workload, by, daemon.config.defaults.maxTimeMs);
-        await daemon.send({ type: "extend", id: workload.id, byMs: by });
+        await daemon.callers.extend({
+          id: workload.id,
+          byMs: by,
+          maxTimeMs: daemon.config.defaults.maxTimeMs,
+        });
         did(`extended ${nameOf(workload)}${by === null ? "" : ` by ${formatDuration(by)}`}`);
         return workloadJson(daemon, workload);
       },
@@ -202,6 +208,7 @@ export function taskRoutes(service: Service): Route[] {
         return workloadJson(daemon, workload);
       },
     }),
+    ...nestedRoutes(daemon),
   ];
 }
 

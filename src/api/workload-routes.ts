@@ -1,10 +1,12 @@
 /** Routes that look at workloads of any kind, and stop them. */
+
 import { fail } from "../core/problem.js";
 import { idOf, nameOf, type Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { liveNamed } from "../daemon/subjects.js";
-import { type Actor, requireOwner, requireScope } from "../users/actor.js";
+import { type Actor, isAdmin, requireOwner, requireScope } from "../users/actor.js";
 import * as answers from "./answers.js";
+import { arrayNamed } from "./arrays.js";
 import { detailsJson } from "./details-view.js";
 import type { FleetDesk } from "./fleet.js";
 import { listEnded, listLive } from "./listings.js";
@@ -13,7 +15,7 @@ import { liveWorkloads } from "./machine-view.js";
 import * as requests from "./requests.js";
 import { requireOwnIfNamed } from "./rights.js";
 import { type Call, type Route, route, STREAMED } from "./route.js";
-import { openEventStream, sendListing, sendLog, sendOutput } from "./streams.js";
+import { openEventStream, sendListing, sendLog } from "./streams.js";
 import { signatureOf, subjectJson, whyJson, workloadJson } from "./workload-view.js";
 
 const MAX_NAMED = 20;
@@ -50,16 +52,38 @@ export function workloadRoutes(service: Service): Route[] {
       method: "GET",
       path: "/workloads/{id}",
       summary: "One workload, with its command and its attempts",
+      input: requests.show,
       answer: answers.details,
-      handle: async ({ id, actor }) => detailsJson(daemon, await subjectOf(id, actor), actor),
+      async handle({ id, input, actor }) {
+        const subject = await subjectOf(id, actor);
+        if (input.own) requireOwnIfNamed(daemon, actor, id, subject.record);
+        return detailsJson(daemon, subject, actor);
+      },
       ofFleet: ({ id, actor }, fleet) => fleet.show(id, actor),
+    }),
+    route({
+      method: "GET",
+      path: "/workloads/{id}/array",
+      summary:
+        "The latest run of each job of the caller's newest array of that name. Empty if the name is no array's",
+      answer: answers.arrayJobs,
+      handle: async ({ id, actor }) => ({
+        jobs: daemon.findModel(id) ? [] : await arrayNamed(service, id, actor.account.name),
+      }),
     }),
     route({
       method: "GET",
       path: "/workloads/{id}/why",
       summary: "Why it waits, or why it ended",
       answer: answers.why,
-      handle: async ({ id, actor }) => whyJson(daemon, await subjectOf(id, actor)),
+      async handle({ id, actor }) {
+        const { live, recipe } = await subjectOf(id, actor);
+        if (live[0]) await daemon.checked(live[0]);
+        else if (recipe) await daemon.refresh();
+        const refusal = recipe && (await daemon.launchRefusal(recipe));
+        // It may have started or ended meanwhile.
+        return whyJson(daemon, daemon.subject(id, actor.account.name), refusal);
+      },
       ofFleet: ({ id }, fleet) => fleet.why(id),
     }),
     route({
@@ -83,10 +107,10 @@ export function workloadRoutes(service: Service): Route[] {
         }
         const goesOn = () =>
           input.follow && (recipe !== undefined || live.some(({ state }) => state !== "ended"));
-        return sendLog(reply, log, input, goesOn, signal);
+        return sendLog(reply, log.read(input, goesOn, signal));
       },
       ofFleet: async ({ id, input, reply, signal, actor }, fleet) =>
-        sendOutput(reply, await fleet.log(id, input, actor, signal)),
+        sendLog(reply, await fleet.log(id, input, actor, signal)),
     }),
     route({
       method: "GET",
@@ -95,6 +119,7 @@ export function workloadRoutes(service: Service): Route[] {
       answer: answers.workload,
       async handle({ id, signal, actor }) {
         const subject = await subjectOf(id, actor);
+        requireOwnIfNamed(daemon, actor, id, subject.record);
         const [workload] = subject.live;
         if (workload) daemon.attemptOf(workload)?.processes?.check();
         if (workload) await daemon.until(() => workload.state === "ended", signal);
@@ -149,7 +174,7 @@ export function workloadRoutes(service: Service): Route[] {
       async handle({ id, input, actor, did }) {
         const { live, record } = await subjectOf(id, actor);
         requireOwnIfNamed(daemon, actor, id, record);
-        await stopAs(daemon, { actor, did }, live, !input.now);
+        await stopAs(daemon, { actor, did }, live, [id], !input.now);
         return { workloads: live.map((workload) => workloadJson(daemon, workload)) };
       },
       async ofFleet(call, fleet) {
@@ -193,7 +218,7 @@ export function workloadRoutes(service: Service): Route[] {
         const elsewhere = inFleet.filter(isPicked).map(({ id }) => id);
         const [stopped] = await Promise.all([
           fleet ? stopInFleet(fleet, call, elsewhere) : [],
-          stopAs(daemon, call, chosen, !now),
+          stopAs(daemon, call, chosen, queued ? [] : ids, !now),
         ]);
         return { ids: [...new Set([...chosen.map(idOf), ...stopped])] };
       },
@@ -217,11 +242,15 @@ async function stopAs(
   daemon: Daemon,
   { actor, did }: Pick<Call<unknown>, "actor" | "did">,
   workloads: Workload[],
+  names: string[],
   drain: boolean,
 ): Promise<void> {
   checkRights(daemon, actor, workloads);
   noteStop({ did }, workloads.map(nameOf));
-  await daemon.stop(workloads, drain, daemon.parts.users.isSystem ? `by ${actor.account.name}` : undefined);
+  const { isSystem } = daemon.parts.users;
+  const models =
+    isSystem && !isAdmin(actor) ? [] : names.flatMap((name) => daemon.findModel(name)?.spec.name ?? []);
+  await daemon.stop(workloads, drain, isSystem ? `by ${actor.account.name}` : undefined, models);
 }
 
 async function stopInFleet(fleet: FleetDesk, call: Call<unknown>, ids: string[]): Promise<string[]> {

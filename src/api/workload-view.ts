@@ -1,12 +1,12 @@
 /** Workloads, and what happens to them, as JSON. */
+
 import { amountOf, type Claim, CPU, isCard, MEMORY } from "../core/claim.js";
 import { lapseOf } from "../core/clocks.js";
 import type { Progress } from "../core/events.js";
 import { explain } from "../core/explain.js";
-import { budgetProblem } from "../core/failures.js";
 import { formatList } from "../core/format.js";
 import { expiryOf } from "../core/models.js";
-import { pausedProblem, pauseOf } from "../core/pause.js";
+import type { ProblemCode } from "../core/problem.js";
 import { fail, type Problem } from "../core/problem.js";
 import { modelOf } from "../core/state.js";
 import { arrayIdOf, idOf, isHolder, type Workload } from "../core/workload.js";
@@ -139,10 +139,27 @@ export function recordJson(daemon: Daemon, record: WorkloadRecord): WorkloadJson
   };
 }
 
-export function whyJson(daemon: Daemon, { recipe, live: [workload], record }: Subject): WhyJson {
+/** What its last caller was told of these is over, unless `refusal` says it again. */
+const CHECKED_AFRESH = new Set<ProblemCode>([
+  "paused",
+  "storage_failed",
+  "out_of_resources",
+  "runtime_unavailable",
+  "gpu_unverifiable",
+  "launch_budget_exhausted",
+  "never_fits",
+  "unknown_device",
+]);
+
+/** `refusal` is what a request for the model would meet now. */
+export function whyJson(
+  daemon: Daemon,
+  { recipe, live: [workload], record }: Subject,
+  refusal?: Problem,
+): WhyJson {
   const { state } = daemon;
   const id = record ? idOf(record) : null;
-  if (workload) {
+  if (workload && !(refusal && workload.state === "sleeping")) {
     const { code, message, hint, blockedBy } = explain(state, workload, nowMs());
     const blindness = workload.stop ? undefined : blindnessOf(daemon, workload);
     return {
@@ -153,11 +170,8 @@ export function whyJson(daemon: Daemon, { recipe, live: [workload], record }: Su
   }
   const model = recipe && state.models.get(recipe.spec.name);
   const bar =
-    model &&
-    (pauseOf(state)
-      ? pausedProblem(state, [], nowMs())
-      : (budgetProblem(model, nowMs()) ??
-        (model.lastRefusal?.code === "paused" ? undefined : model.lastRefusal)));
+    refusal ??
+    (model?.lastRefusal && !CHECKED_AFRESH.has(model.lastRefusal.code) ? model.lastRefusal : undefined);
   if (bar) return { id, code: bar.code, message: bar.message, hint: bar.hint, blocked_by: [] };
   const message = record?.message ?? `${recipe?.spec.name} has not been asked for.`;
   return {

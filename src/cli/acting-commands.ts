@@ -18,8 +18,8 @@ async function load(model: string, options: Json & { onConflict: OnConflict; yes
     note(
       `${phase.padEnd(9)}  ${phase === "error" ? `${message.split(/\.\s/)[0]?.replace(/\.$/, "")}.` : message}`,
     );
-  const workload = await withConsent(options, (yes) =>
-    connect().load(model, { on_conflict: options.onConflict, yes, onProgress }),
+  const workload = await withConsent(options, (consent) =>
+    connect().load(model, { on_conflict: options.onConflict, ...consent, onProgress }),
   );
   print(options, workload, ({ name, id }) => `${name} is loaded (${id}).`);
 }

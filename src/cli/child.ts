@@ -1,6 +1,10 @@
 /** The command of a foreground job or session, made ready and not yet let go. */
+
 import type { LaunchJson } from "../api/answers.js";
+import type { ProcessInfo } from "../system/proc.js";
 import { listProcesses, sendSignal } from "../system/proc.js";
+import { pollUntil } from "../system/time.js";
+import { TopDownStop } from "../system/top-down.js";
 import { exitCodeOf, openGate, spawnWrapped, withChanges } from "../system/wrapper.js";
 
 export interface Child {
@@ -28,10 +32,24 @@ export function wrappedChild(launch: LaunchJson, env: NodeJS.ProcessEnv, hasTerm
     },
     signal(signal, hasReachedGroup) {
       if (wrapper.pid === undefined) return;
-      if (!hasTerminal) sendSignal(-wrapper.pid, signal);
+      if (signal === "SIGTERM") void terminateBelow(wrapper.pid);
+      else if (!hasTerminal) sendSignal(-wrapper.pid, signal);
       // The group is the user's too, so the signal goes to the command alone: the wrapper's child.
       else if (!hasReachedGroup)
         for (const { pid, parent } of listProcesses()) if (parent === wrapper.pid) sendSignal(pid, signal);
     },
   };
+}
+
+/** Sends SIGTERM to all that runs below a process, its main program first. */
+export async function terminateBelow(top: number): Promise<void> {
+  const below = () => {
+    const all = listProcesses();
+    const childrenOf = (pid: number): ProcessInfo[] =>
+      all.flatMap((info) => (info.parent === pid ? [info, ...childrenOf(info.pid)] : []));
+    return childrenOf(top);
+  };
+  const stop = new TopDownStop(below);
+  await pollUntil(() => !stop.advance(), {});
+  for (const { pid } of below()) sendSignal(pid, "SIGTERM");
 }

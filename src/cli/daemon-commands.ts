@@ -1,7 +1,10 @@
 /** Commands that run, check and end the daemon. The heavy parts load only when they are used. */
+
 import { resolve } from "node:path";
 import { type Command, Option } from "commander";
 import { parseAddress } from "../config/units.js";
+import { formatBytes } from "../core/format.js";
+import { fail } from "../core/problem.js";
 import { expandHome, stateFolder } from "../system/home.js";
 import type { Address } from "../system/ports.js";
 import { processInfo } from "../system/proc.js";
@@ -119,6 +122,23 @@ export function addDaemonCommands(program: Command): void {
         options,
       ),
     );
+
+  withJson(
+    addCommand(program, "backup <file>", "copy the database, whether or not the daemon runs", [
+      "backup hotdesk-backup.db",
+    ]),
+  ).action(async (file: string, options: Json) => {
+    const { home, remote } = daemon();
+    if (remote)
+      fail(
+        "invalid_request",
+        "A backup is made on the daemon's own machine.",
+        "Run it there, without HOTDESK_URL.",
+      );
+    const path = resolve(expandHome(file));
+    const bytes = (await import("../store/backup.js")).backUp(home, path);
+    print(options, { path, bytes }, () => `The database is backed up in ${path} (${formatBytes(bytes)}).`);
+  });
 
   withJson(
     addCommand(program, "shutdown", "drain and stop the models, and end the daemon", [

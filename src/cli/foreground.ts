@@ -1,5 +1,3 @@
-/** Runs a job or a session in the user's own terminal, under a lease. */
-import { spawn } from "node:child_process";
 import { constants } from "node:os";
 import type { LaunchJson, WorkloadJson } from "../api/answers.js";
 import { HotdeskError, isUnreachable } from "../client/errors.js";
@@ -8,21 +6,11 @@ import { messageOf } from "../core/problem.js";
 import { isMissing } from "../drivers/runtime.js";
 import { isListening } from "../system/ports.js";
 import { pollUntil, sleep } from "../system/time.js";
-import { exitCodeOf } from "../system/wrapper.js";
 import { type Child, wrappedChild } from "./child.js";
 import { containerChild } from "./container-child.js";
 import { exitCodeFor, NEVER_RAN } from "./exit-codes.js";
 import { say, sayDaemonIsGone } from "./output.js";
 import { Signals } from "./signals.js";
-
-/** For a command that fits in the lease that we are in already. */
-export async function runWithin([program = "", ...args]: string[], env: NodeJS.ProcessEnv): Promise<number> {
-  const child = spawn(program, args, { env, stdio: "inherit" });
-  const signals = new Signals((signal, hasReachedGroup) => hasReachedGroup || child.kill(signal));
-  const exitCode = await exitCodeOf(child);
-  signals.dieAsTheCommandDid(exitCode);
-  return exitCode;
-}
 
 export class Foreground {
   private readonly signals = new Signals((signal, hasReachedGroup) => this.onSignal(signal, hasReachedGroup));

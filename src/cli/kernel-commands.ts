@@ -14,7 +14,7 @@ async function startKernel(connectionFile: string, { python, ...options }: TaskO
   const to = daemon();
   const { workload } = await submitToAny(
     to,
-    { ...ofCommand("session", command, options), ...inForeground(options) },
+    { ...ofCommand("session", command, options), ...inForeground(options), kernel: true },
     options,
   );
   const { Foreground } = await import("./foreground.js");

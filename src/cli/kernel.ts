@@ -11,7 +11,8 @@ import { selfArgv } from "./self.js";
 
 /**
  * ipykernel, with two habits more. A cell counts as work, however light. And it ends if the command
- * that the editor knows as the kernel is killed outright, so that its lease does not wait to lapse.
+ * that the editor knows as the kernel is killed outright, so that its lease does not wait to lapse,
+ * and quickly, as until then it answers in the place of the kernel that the editor starts next.
  */
 const BOOTSTRAP = `import os, subprocess, sys, threading, time
 import psutil
@@ -28,7 +29,7 @@ def follow():
     try:
         command = psutil.Process(client)
         while command.is_running() and command.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(1)
+            time.sleep(0.05)
     finally:
         os._exit(1)
 app = IPKernelApp.instance()

@@ -1,9 +1,8 @@
 /** Commands that look at what a running daemon holds, and change nothing. */
 import { once } from "node:events";
 import { type Command, Option } from "commander";
-import type { HistoryJson, HostsJson, UsageJson, WhyJson } from "../api/answers.js";
+import type { HistoryJson, HostsJson, UsageJson } from "../api/answers.js";
 import { connect } from "../client/client.js";
-import type { HotdeskError } from "../client/errors.js";
 import { readLog } from "../client/read-log.js";
 import { workloadPath } from "../client/transport.js";
 import { parseCount, parseLimit } from "../config/units.js";
@@ -18,15 +17,9 @@ import { printStatus, QUEUED_SHOWN } from "./status.js";
 import { checked } from "./task-options.js";
 import { wait } from "./wait.js";
 
-async function whyOf(idOrName: string): Promise<WhyJson> {
-  const { why } = connect();
-  return why(idOrName).catch(async (error: HotdeskError) => {
-    // The daemon takes a name for one workload, and refuses that of several.
-    const mayBeArray = error.code === "invalid_request" || error.code === "workload_not_found";
-    const job = mayBeArray && (await mostTellingOf(daemon(), idOrName));
-    if (!job) throw error;
-    return why(job.id);
-  });
+/** Asks about one workload, or for an array's name about its most telling job. */
+async function askAbout<T>(idOrName: string, ask: (id: string) => Promise<T>): Promise<T> {
+  return ask((await mostTellingOf(daemon(), idOrName))?.id ?? idOrName);
 }
 
 export function addLookingCommands(program: Command): void {
@@ -41,10 +34,10 @@ export function addLookingCommands(program: Command): void {
   );
   add("models", "list the configured models", ["models"]).action(printModels);
   add("show <id>", "show one workload, by its ID or its name", ["show chat", "show 12 --json"]).action(
-    async (id: string, options: Json) => print(options, await connect().show(id), renderWorkload),
+    async (id: string, options: Json) => print(options, await askAbout(id, connect().show), renderWorkload),
   );
   add("why <id>", "say why a workload waits, or why it ended", ["why chat", "why 15"]).action(
-    async (id: string, options: Json) => print(options, await whyOf(id), renderWhy),
+    async (id: string, options: Json) => print(options, await askAbout(id, connect().why), renderWhy),
   );
   add("history", "list what has ended, newest first", ["history", "history --project vision --limit 500"])
     .option("--limit <n>", "how many", parsedBy(parseCount), 50)

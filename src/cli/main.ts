@@ -1,5 +1,6 @@
 #!/usr/bin/env node
 import { HotdeskError } from "../client/errors.js";
+import { FOLDER_IS_GONE } from "../client/surroundings.js";
 import { problemOf } from "../core/problem.js";
 import { FAILED, OK } from "./exit-codes.js";
 import { printError } from "./output.js";
@@ -15,7 +16,8 @@ async function main(args: string[]): Promise<number> {
     await (isPlainStatus ? printStatus({ json }) : (await import("./program.js")).runProgram(json));
     return Number(process.exitCode ?? OK);
   } catch (error) {
-    const { code, message, hint } = problemOf(error);
+    const isFolderGone = (error as NodeJS.ErrnoException).syscall === "uv_cwd";
+    const { code, message, hint } = isFolderGone ? FOLDER_IS_GONE : problemOf(error);
     printError(json, error instanceof HotdeskError ? error.detail : { code, message, hint });
     return Number(process.exitCode ?? FAILED);
   }

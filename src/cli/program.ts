@@ -1,6 +1,9 @@
 /** Every command, with its flags and its help. */
+
 import { Command, CommanderError } from "commander";
+import { fail } from "../core/problem.js";
 import { didYouMean } from "../system/nearest.js";
+import { invalidArguments } from "../system/utf8.js";
 import { VERSION } from "../system/version.js";
 import { addAccessCommands } from "./access-commands.js";
 import { addActingCommands } from "./acting-commands.js";
@@ -52,6 +55,13 @@ export function makeProgram(json = false): Command {
 }
 
 export async function runProgram(json: boolean): Promise<void> {
+  const [invalid] = invalidArguments();
+  if (invalid !== undefined)
+    fail(
+      "invalid_request",
+      `The argument "${invalid.slice(0, 200)}" is not valid UTF-8, so it cannot be passed on as it is.`,
+      "Convert it with iconv, or put it into a script, and run that.",
+    );
   try {
     await makeProgram(json).parseAsync();
   } catch (error) {

@@ -87,6 +87,7 @@ function counted(claimed: number | null, used: number | null): string {
 export function renderStatus({
   gpus,
   gpu_errors,
+  gpus_stale_seconds,
   runtime_errors = [],
   budget,
   workloads,
@@ -103,6 +104,11 @@ export function renderStatus({
   const indexes = (uuids: string[], cards = gpus) =>
     uuids.flatMap((uuid) => cards.filter((gpu) => gpu.uuid === uuid).map(indexOf)).join(",");
   const notices = [
+    ...(gpus_stale_seconds
+      ? [
+          `The GPU tool is not answering, so the GPUs' figures are ${formatDuration(gpus_stale_seconds * 1000)} old.`,
+        ]
+      : []),
     ...gpu_errors,
     ...runtime_errors,
     ...pauses.map((pause) => {

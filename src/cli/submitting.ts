@@ -19,6 +19,7 @@ export const ofCommand = (kind: string, command: string[], options: TaskOptions)
 export const inForeground = ({ image }: TaskOptions) => ({
   client_pid: process.pid,
   within: process.env.HOTDESK_ATTEMPT,
+  within_run: process.env.HOTDESK_NESTED_RUN,
   ...(image !== undefined && { tty: ownsTerminal() }),
 });
 
@@ -29,7 +30,12 @@ export async function termsOf(to: Transport, options: TaskOptions): Promise<Reco
 
 export async function submit(to: Transport, fields: object, options: TaskOptions): Promise<ReceiptJson> {
   const terms = await termsOf(to, options);
-  return withConsent(options, (yes) => to.ask("POST", "/workloads", { ...terms, ...fields, yes }));
+  const receipt = await withConsent(options, (consent) =>
+    to.ask<ReceiptJson>("POST", "/workloads", { ...terms, ...fields, ...consent }),
+  );
+  // In the foreground it is said when the job starts, with the exact size.
+  if (receipt.notice && !("client_pid" in fields && receipt.workload.state !== "queued")) say(receipt.notice);
+  return receipt;
 }
 
 /** Where no daemon runs, it starts a personal one, or waits for the system's. */

@@ -58,12 +58,15 @@ async function run(command: string[], options: TaskOptions, self: Command): Prom
     { ...ofCommand("job", command, options), ...inForeground(options) },
     options,
   );
-  const { Foreground, runWithin } = await import("./foreground.js");
-  if (!receipt.within) noteNoGpu(options, receipt);
+  if (receipt.within) {
+    const { runNested } = await import("./nested-run.js");
+    process.exitCode = await runNested(to, receipt.workload, command, envOf(options));
+    return;
+  }
+  const { Foreground } = await import("./foreground.js");
+  noteNoGpu(options, receipt);
   const mayRunAgain = Boolean(options.retries || options.preemptible);
-  process.exitCode = await (receipt.within
-    ? runWithin(command, envOf(options))
-    : new Foreground(to, receipt.workload.id, envOf(options), mayRunAgain).run());
+  process.exitCode = await new Foreground(to, receipt.workload.id, envOf(options), mayRunAgain).run();
 }
 
 async function session(given: string[], options: TaskOptions, command: Command): Promise<void> {

@@ -1,6 +1,8 @@
 /** The flags of jobs, sessions and reservations. They are checked here, and sent on as typed. */
+
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { parseDriver, parseImage, parseMount, parseWorkdir } from "../config/container-units.js";
+import { parseStartTime } from "../config/start-time.js";
 import {
   HOST_NAME,
   parseArray,
@@ -10,7 +12,7 @@ import {
   parseLimit,
   parseShare,
   parseSize,
-  parseStartTime,
+  parseWarningSignal,
 } from "../config/units.js";
 import { ON_CONFLICT, type OnConflict } from "../core/workload.js";
 import { flagGroup, type Json, listOf, parsedBy, selectorOf } from "./options.js";
@@ -120,6 +122,11 @@ const withJobTerms = flagGroup("Job", (command) =>
       "--time <duration>",
       "stop it after this long; a limit also lets it pass larger work",
       checked(parseLimit),
+    )
+    .option(
+      "--signal <signal@duration>",
+      "warn its main program that long before --time runs out, such as USR1@5m",
+      checked(parseWarningSignal),
     )
     .option(
       "--at <time>",

@@ -1,5 +1,5 @@
 /** `hotdesk wait`. */
-import type { WhyJson, WorkloadJson } from "../api/answers.js";
+import type { ArrayJobJson, WhyJson, WorkloadJson } from "../api/answers.js";
 import { throughRestarts, workloadPath } from "../client/transport.js";
 import { exitCodeFor } from "./exit-codes.js";
 import { meantBy } from "./names.js";
@@ -10,7 +10,7 @@ export async function wait(names: string[], options: Json): Promise<void> {
   const to = daemon();
   const tell = (message: string | null) => message && !options.json && say(message);
   // A typo shows now, not after the first job's three days. zsh passes `$ids` as one word.
-  const awaited: WorkloadJson[] = [];
+  const awaited: ArrayJobJson[] = [];
   for (const name of names.flatMap((word) => word.split("\n"))) awaited.push(...(await meantBy(to, name)));
   for (const warning of new Set(awaited.map(({ warning }) => warning))) tell(warning);
   const workloads: WorkloadJson[] = [];

@@ -18,7 +18,7 @@ import { Transport, throughRestarts, workloadPath } from "./transport.js";
 
 type Asking<Kind> = Omit<
   Extract<SubmitRequest, { kind: Kind }>,
-  "kind" | "add_env" | "client_pid" | "tty" | "within" | "pid"
+  "kind" | "add_env" | "client_pid" | "tty" | "within" | "within_run" | "pid"
 >;
 export type JobRequest = Asking<"job">;
 export type LeaseRequest = Partial<Asking<"reservation">>;
@@ -44,7 +44,12 @@ export interface Client {
   /** Resolves once the model is ready. */
   load(
     model: string,
-    options?: { on_conflict?: OnConflict; yes?: boolean; onProgress?: (progress: ProgressJson) => void },
+    options?: {
+      on_conflict?: OnConflict;
+      yes?: boolean;
+      may_end?: string[];
+      onProgress?: (progress: ProgressJson) => void;
+    },
   ): Promise<WorkloadJson>;
   /** Resolves to the IDs once the job is stored. It runs in this program's folder, and `env` adds to this program's environment, or to its image's. */
   submit(job: JobRequest): Promise<[string, ...string[]]>;
@@ -94,7 +99,7 @@ export function connect(whereabouts: { home?: string; url?: string; token?: stri
     },
 
     async wait(idOrName) {
-      const { id } = await daemon.ask<WorkloadJson>("GET", workloadPath(idOrName));
+      const { id } = await daemon.ask<WorkloadJson>("GET", workloadPath(idOrName, "?own=true"));
       return throughRestarts(() => daemon.ask("GET", workloadPath(id, "/wait")));
     },
 

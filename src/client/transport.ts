@@ -1,9 +1,11 @@
 /** HTTP to a daemon, over its control socket or to its control address. */
+
 import { existsSync } from "node:fs";
 import { type IncomingMessage, request } from "node:http";
 import { connect } from "node:net";
 import type { ErrorJson } from "../api/answers.js";
-import { controlSocket, isSystemHome, stateFolder } from "../system/home.js";
+import { formatBytes } from "../core/format.js";
+import { controlSocket, isSystemHome, MAX_BODY_BYTES, stateFolder } from "../system/home.js";
 import { sleep } from "../system/time.js";
 import { brokeOff, HotdeskError, isUnreachable, NoDaemon } from "./errors.js";
 
@@ -106,6 +108,13 @@ export class Transport {
   }
 
   async send(method: string, path: string, sending: Sending = {}): Promise<IncomingMessage> {
+    const bytes = sending.body ? Buffer.byteLength(JSON.stringify(sending.body)) : 0;
+    if (bytes > MAX_BODY_BYTES)
+      throw new HotdeskError({
+        code: "body_too_large",
+        message: `The command line and the environment are ${formatBytes(bytes)} together, and hotdesk takes at most 1 MiB.`,
+        hint: "Put a long list into a file, or have the job expand it: sh -c 'program *.png'.",
+      });
     const untilMs = performance.now() + RESTART_MS;
     for (;;) {
       const answer = await this.sendOnce(method, path, sending).catch(

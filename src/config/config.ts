@@ -1,5 +1,6 @@
 /** Finds, reads and checks the config. */
-import { existsSync } from "node:fs";
+
+import { constants, existsSync } from "node:fs";
 import { homedir, hostname } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { type Caps, NO_CAPS } from "../core/caps.js";
@@ -8,6 +9,7 @@ import type { Recipe } from "../engines/recipe.js";
 import type { Target } from "../notify/target.js";
 import { expandHome } from "../system/home.js";
 import { type Address, formatAddress, isLoopback } from "../system/ports.js";
+import { mayAccess } from "../system/programs.js";
 import { isRootOwned, requireRootOwned } from "../users/trust.js";
 import type { UsersConfig } from "../users/users.js";
 import { findModelsIn, findUsualModels } from "./discovery.js";
@@ -56,12 +58,16 @@ export function loadConfig(origin: ConfigOrigin): Config {
   const { file, modelsDir, isSystem } = origin;
   if (isSystem && file !== undefined) requireRootOwned("config", file);
   if (isSystem && modelsDir !== undefined) requireRootOwned("folder", modelsDir);
-  const source =
-    file === undefined ? { data: {}, typed: {}, locate: () => "" } : parseSource(file, readConfigText(file));
+  const text = file === undefined ? "" : readConfigText(file);
+  const source = file === undefined ? { data: {}, typed: {}, locate: () => "" } : parseSource(file, text);
   const findings = new Findings(source);
   const { data, extras, mayBeLlamaSwap, isLlamaSwap } = translate(source, findings);
   warnOfUnknownKeys(fileSchema, data, findings);
   const keys = entriesOf(source.data).map(([key]) => key);
+  if (file !== undefined && text.trim() === "")
+    findings.warnings.push(
+      `${file} is empty, so it sets nothing and offers no model. \`hotdesk init\` writes a config.`,
+    );
   const typo = keys.includes("models") ? undefined : keys.find((key) => /^mod[el]{1,3}s?$/i.test(key));
   // As a mere warning it would unload every model.
   if (typo) findings.error([typo], 'The models have to be under "models".');
@@ -150,7 +156,8 @@ export function loadConfig(origin: ConfigOrigin): Config {
       idleMs: sessions.idle,
       maxMs: sessions.max,
     },
-    killAfterMs: sharing.killAfter,
+    killAfterMs: { ofJob: sharing.killAfter ?? 60_000, ofOther: sharing.killAfter ?? 10_000 },
+    logLimits: { eachBytes: top.logs.maxSize * 2 ** 20, totalBytes: top.logs.maxTotal * 2 ** 20 },
     probeTimeoutMs: gpus.probeTimeout,
     recipes,
     warnings: findings.warnings,
@@ -204,11 +211,15 @@ function withFoundModels(
     findings.warnings.push(`${path} is left out, as a user other than root can change it.`);
     return false;
   };
+  const folder = modelsDir === undefined ? undefined : resolve(expandHome(modelsDir));
+  // It is watched, so it may be made while the daemon runs.
+  if (folder !== undefined && !existsSync(folder) && mayAccess(dirname(folder), constants.X_OK)) {
+    findings.warnings.push(`There is no folder ${folder} yet.`);
+    return entries;
+  }
   const found =
-    modelsDir === undefined
-      ? findUsualModels()
-      : findModelsIn(resolve(expandHome(modelsDir)), isSystem ? isTrusted : undefined);
-  if (modelsDir !== undefined && found.size === 0)
+    folder === undefined ? findUsualModels() : findModelsIn(folder, isSystem ? isTrusted : undefined);
+  if (folder !== undefined && found.size === 0)
     findings.warnings.push(`There is no .gguf file in ${modelsDir}.`);
   const taken = new Set(entries.flatMap(([name, { aliases }]) => [name, ...aliases]));
   const plain = modelSchema.parse({});

@@ -1,4 +1,5 @@
 /** What each part of the daemon is given of the config. */
+
 import { finiteOrNull } from "../core/numbers.js";
 import type { Settings } from "../core/state.js";
 import type { Task } from "../core/workload.js";
@@ -8,7 +9,8 @@ import type { Address } from "../system/ports.js";
 export interface DaemonConfig {
   hostName: string;
   settings: Settings;
-  killAfterMs: number;
+  killAfterMs: { ofJob: number; ofOther: number };
+  logLimits: { eachBytes: number; totalBytes: number };
   probeTimeoutMs: number;
   recipes: Recipe[];
   /** For what a submission leaves unsaid, and the most that it may ask. */

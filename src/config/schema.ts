@@ -92,7 +92,11 @@ const sharing = section({
   patience: duration.prefault("30m").describe("A job's wait before even a busy model yields to it."),
   drain: duration.prefault("5m").describe("For requests in flight, when a model has to stop."),
   queueTimeout: duration.prefault("10m").describe("How long a request waits for room."),
-  killAfter: duration.prefault("10s").describe("From SIGTERM to SIGKILL."),
+  killAfter: duration
+    .optional()
+    .describe(
+      "From SIGTERM to SIGKILL. By default a job gets `1m`, to save a checkpoint, and all else `10s`.",
+    ),
 });
 
 const jobs = section({
@@ -110,6 +114,15 @@ const sessions = section({
     .prefault("10m")
     .transform((ms) => (ms === Infinity ? 0 : ms))
     .describe("How long before a lapse its holder is warned."),
+});
+
+const logSize = size.refine((mib) => mib > 0, "Write at least 1M.");
+
+const logs = section({
+  maxSize: logSize.prefault("1G").describe("Of one job's or session's log. Past it, the middle is cut out."),
+  maxTotal: logSize
+    .prefault("10G")
+    .describe("Of all logs together. Past it, the oldest ended ones are removed."),
 });
 
 const project = section({
@@ -217,6 +230,7 @@ export const fileSchema = z.object(
     sharing: sharing.prefault({}).describe("When a holder yields."),
     jobs: jobs.prefault({}).describe("What a job gets unless it says otherwise."),
     sessions: sessions.prefault({}).describe("The clocks of sessions and reservations."),
+    logs: logs.prefault({}).describe("How much output is kept."),
     models: byName(modelSchema, "Write each model as `name:`, with its keys below it.").describe(
       "By name, the models that the gateway offers.",
     ),

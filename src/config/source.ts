@@ -69,12 +69,33 @@ function decode(bytes: Buffer): string {
   }
 }
 
+const withPlainSpaces = (text: string): string => text.replaceAll("\u00a0", " ");
+
+/** Text that was pasted from a page may have no-break spaces between its words. Only those inside quotes are meant. */
+function withoutStraySpaces(text: string): string {
+  const plain = withPlainSpaces(text);
+  let [result, done] = ["", 0];
+  if (plain !== text)
+    visit(parseDocument(plain), {
+      Scalar(_, { range }) {
+        const [start = 0, end = 0] = range ?? [];
+        // The quotes are the scalar's own, or those of a word in a command.
+        for (const { index, 0: quoted } of plain.slice(start, end).matchAll(/"(?:[^"\\]|\\.)*"|'[^']*'/gs)) {
+          result +=
+            plain.slice(done, start + index) + text.slice(start + index, start + index + quoted.length);
+          done = start + index + quoted.length;
+        }
+      },
+    });
+  return result + plain.slice(done);
+}
+
 /** Undoes what pasting and editors do to a file, and moves no line. */
 function tidy(text: string): string {
   const clean = text
     .replaceAll(/\r\n?/g, "\n")
-    .replaceAll("\u00a0", " ")
-    .replaceAll(/^```\w* *$/gm, "")
+    .replaceAll(/^[\t \u00a0]+/gm, withPlainSpaces)
+    .replaceAll(/^```\w*[ \u00a0]*$/gm, "")
     .replace(/\n---\s*$/, "");
   // Tabs mean one thing where they are all the indentation. Among spaces they stay an error.
   return /^\t* +\S/m.test(clean) ? clean : clean.replaceAll(/^\t+/gm, (tabs) => "  ".repeat(tabs.length));
@@ -87,7 +108,7 @@ const showPlaceholders = (text: string): string => text.replaceAll(OPEN, "{").re
 
 export function parseSource(file: string, text: string): Source {
   const lineCounter = new LineCounter();
-  const document = parseDocument(hidePlaceholders(tidy(text)), {
+  const document = parseDocument(withoutStraySpaces(hidePlaceholders(tidy(text))), {
     lineCounter,
     merge: true,
     prettyErrors: false,
@@ -130,6 +151,9 @@ export function parseSource(file: string, text: string): Source {
 function withoutNulls(value: unknown, path: string[] = []): unknown {
   if (Array.isArray(value)) return value.map((item) => withoutNulls(item, [...path, ""]));
   if (typeof value !== "object" || value === null) return value;
+  // `NAME:` sets a variable to nothing, which is not the same as leaving it unset.
+  if (path.length === 3 && path[2] === "env")
+    return Object.fromEntries(Object.entries(value).map(([name, text]) => [name, text ?? ""]));
   // A model with nothing below its name is a mistake to report, not one to skip.
   const entries = Object.entries(value).filter(([, inner]) => inner !== null || path.join() === "models");
   return Object.fromEntries(entries.map(([key, inner]) => [key, withoutNulls(inner ?? {}, [...path, key])]));

@@ -1,4 +1,5 @@
 /** Sizes, durations and addresses, as people write them. Errors say what would have been right. */
+import { constants } from "node:os";
 import type { Share } from "../core/claim.js";
 import type { Address } from "../system/ports.js";
 
@@ -80,18 +81,19 @@ export function parseArray(input: string): { indices: number[]; limit: number | 
   return { indices: [...indices], limit: limit ? Number(limit) : null };
 }
 
-/** `01:00` is the next time that it is one o'clock here. A date may go before it. */
-export function parseStartTime(input: string, now = new Date()): Date {
-  const [, hours, minutes, seconds = "0"] =
-    input.trim().match(/^([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?$/) ?? [];
-  const time = new Date(hours === undefined ? input.trim().replace(" ", "T") : now);
-  if (hours !== undefined) {
-    time.setHours(Number(hours), Number(minutes), Number(seconds), 0);
-    if (time <= now) time.setDate(time.getDate() + 1);
-  } else if (!/^\d{4}-\d\d-\d\d[T ]\d\d:\d\d/.test(input.trim()) || Number.isNaN(time.getTime())) {
-    throw new UnitError(`"${input}" is not a time. Write it like 01:00 or 2030-12-31T18:30.`);
-  }
-  return time;
+const WARNING_SIGNALS = ["HUP", "INT", "QUIT", "ALRM", "TERM", "USR1", "USR2", "URG", "XCPU", "CONT"];
+
+/** `USR1@5m`. As in Slurm, the signal may have its `SIG`, or be a number, and a bare time is seconds. */
+export function parseWarningSignal(input: string): { name: string; beforeMs: number } {
+  const [, signal = "", before] = input.trim().match(/^(?:SIG)?(\w+)@(.+)$/i) ?? [];
+  const isMeant = (name: string) =>
+    name === signal.toUpperCase() || `${constants.signals[`SIG${name}` as NodeJS.Signals]}` === signal;
+  const name = WARNING_SIGNALS.find(isMeant);
+  if (!name || before === undefined || isOff(before))
+    throw new UnitError(
+      `"${input}" is not a signal and a time. Write it like USR1@5m, with one of ${WARNING_SIGNALS.join(", ")}.`,
+    );
+  return { name: `SIG${name}`, beforeMs: parseLimit(before) };
 }
 
 export function parseCpus(input: string): number {

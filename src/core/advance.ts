@@ -1,4 +1,5 @@
 /** The core's one entry point. */
+
 import { takeSigns } from "./activity.js";
 import { advanceStop, noteGone, noteSurvived, releaseConfirmed } from "./barrier.js";
 import { timeOutCallers } from "./callers.js";
@@ -7,6 +8,7 @@ import {
   configureModels,
   extend,
   noteClient,
+  noteStopped,
   reprioritize,
   retireOutdated,
   shutDown,
@@ -16,8 +18,10 @@ import type { Changes, Effect, Event } from "./events.js";
 import { noteFailure, noteQuarantine } from "./failures.js";
 import { expireAwaited } from "./foreign.js";
 import { readIfOlder, startReads } from "./gauges.js";
-import { flagOverrun, relieveGrowth } from "./growth.js";
+import { relieveGrowth } from "./growth.js";
 import { call, expireIdle, noteActivity, noteReady, serveCallers } from "./models.js";
+import { noteNestedEnd, startNested } from "./nested.js";
+import { flagOverrun } from "./overrun.js";
 import { pause, resume } from "./pause.js";
 import { runPlanner } from "./planner.js";
 import { refuseWaiter } from "./queue.js";
@@ -29,6 +33,7 @@ import {
   takeHostReading,
 } from "./readings.js";
 import { adoptLeftover, recover, saveActivity } from "./recovery.js";
+import { expireRestartHolds } from "./restarts.js";
 import { notePull } from "./runtimes.js";
 import { settleSize } from "./sizes.js";
 import { followSleep, noteSlept } from "./sleep.js";
@@ -79,6 +84,7 @@ function applyRules(step: Step): void {
   const { state } = step;
   resume(step, ({ untilMs }) => step.isDue(untilMs));
   expireAwaited(step);
+  expireRestartHolds(step);
   for (const holder of state.holders) retireOutdated(step, holder);
   for (const model of state.models.values()) {
     serveCallers(step, model);
@@ -122,6 +128,7 @@ function take(step: Step, event: Event): void {
     }
     case "stop":
       stop(step, event.ids, event.drain, event.message);
+      for (const name of event.models ?? []) noteStopped(state.models.get(name));
       break;
     case "pause":
       pause(step, event.devices, event.forMs);
@@ -139,13 +146,19 @@ function take(step: Step, event: Event): void {
       submit(step, event.caller, event.submission);
       break;
     case "extend":
-      extend(step, event.id, event.byMs);
+      extend(step, event);
+      break;
+    case "nested_ended":
+      noteNestedEnd(step, event);
+      break;
+    case "other_grants":
+      state.otherGrants = event.grants;
       break;
     case "reprioritize":
       reprioritize(step, event.id, event.priority);
       break;
-    case "storage":
-      state.storageFault = event.fault;
+    case "machine_fault":
+      state.machineFault = event.fault;
       break;
     case "client":
       noteClient(step, event.id, event.is);
@@ -169,6 +182,8 @@ function take(step: Step, event: Event): void {
       releaseConfirmed(step);
       measureDevices(state);
       measureHost(state);
+      // A daemon that has just started could place none until it knew the cards.
+      for (const holder of state.holders) startNested(step, holder);
       break;
     case "runtime_read":
       if (event.reading) state.runtimes.set(event.driver, event.reading);

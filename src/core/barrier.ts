@@ -2,18 +2,21 @@
  * The one teardown path. Everything else only records an intent with `requestStop`; the steps are
  * always: close the door, drain, end the attempt, read the hardware again, release, record.
  */
+
 import { MEMORY } from "./claim.js";
 import { awaitMemory, countedOn } from "./foreign.js";
 import { hasReached, readAgain } from "./gauges.js";
 import { noteGivenUp } from "./models.js";
+import { overrunBeside } from "./overrun.js";
 import type { Problem } from "./problem.js";
 import { finish, gaugesOf } from "./queue.js";
+import { holdForRestart } from "./restarts.js";
 import { learn } from "./sizes.js";
 import { beginSleep } from "./sleep.js";
 import { modelOf } from "./state.js";
 import type { Step } from "./step.js";
 import { requeue } from "./tasks.js";
-import { type EndReason, type Holder, isEnding, type Stop } from "./workload.js";
+import { type EndReason, type Holder, isEnding, type Stop, satisfiesAfter } from "./workload.js";
 
 const MAX_RETRY_DELAY_MS = 30_000;
 
@@ -26,7 +29,10 @@ const ENDS_BY_ITSELF = new Set<EndReason>([
   "gpu_out_of_memory",
   "quarantined",
   "lost",
+  "unknown",
 ]);
+
+const MAY_LACK_VRAM = new Set<EndReason>(["failed", "launch_failed", "gpu_out_of_memory"]);
 
 type Intent = Pick<
   Stop,
@@ -60,7 +66,7 @@ export function requestStop(step: Step, holder: Holder, { drain = true, ...inten
   step.save(holder);
   step.emit({ type: "close", token: holder.lease.token });
   const { reason, message, forWaiter } = intent;
-  if (ENDS_BY_ITSELF.has(reason)) step.report(reason === "completed" ? "stopping" : "error", holder, message);
+  if (ENDS_BY_ITSELF.has(reason)) step.report(satisfiesAfter(reason) ? "stopping" : "error", holder, message);
   else if (launching)
     step.report("cancelled", holder, `Cancelled the launch of ${holder.name} ${message}.`, forWaiter);
   else if (intent.toSleep)
@@ -138,6 +144,12 @@ export function releaseConfirmed(step: Step): void {
     }
     state.holders.delete(holder);
     noteGivenUp(step, holder, stop);
+    holdForRestart(step, holder, stop);
+    const cause = MAY_LACK_VRAM.has(stop.reason) ? overrunBeside(step, holder) : undefined;
+    if (cause) {
+      step.note(holder, cause);
+      stop.message += `${stop.message.includes("\n") ? "\n" : " "}${cause}`;
+    }
     const end = {
       reason: stop.reason,
       message: describeStop(holder.name, stop),

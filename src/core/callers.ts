@@ -1,11 +1,13 @@
 /** Requests and loads that wait for a model, and how long they do. */
+
 import { explain } from "./explain.js";
 import { formatDuration } from "./format.js";
+import { victimsOfReplace } from "./plan.js";
 import type { Problem } from "./problem.js";
 import { refuseWaiter } from "./queue.js";
 import { type Caller, hasLastingFault, type Model, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
-import { mayReplace, type QueueEntry, type Verdict, type Waiter, type Workload } from "./workload.js";
+import type { QueueEntry, Verdict, Waiter, Workload } from "./workload.js";
 
 const RETRY_AFTER_MS = 10_000;
 /** A client may sleep for as long as it is told, and a holder may well end early. */
@@ -39,28 +41,38 @@ export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): b
     return true;
   }
   if (!(model ? model.callers.some(isImpatient) : isImpatient(waiter.queue))) return false;
-  const { message } = explain(step.state, waiter, step.nowMs, verdict);
   const { queue } = waiter;
-  const replaceable =
-    verdict.code !== "foreign_use" &&
-    !isAtLimit(verdict) &&
-    verdict.blockedBy.every((one) => mayReplace(queue, one));
+  const victims = isAtLimit(verdict) ? undefined : victimsOfReplace(step.state, waiter, step.nowMs);
+  const replaceable = victims !== undefined && victims.length > 0;
+  // Whoever goes on to `replace` has to have been shown what that would end.
+  const { pools, blockedBy } = verdict;
+  const isShown = !replaceable || victims.every((victim) => blockedBy.includes(victim));
+  const shown: Verdict = isShown ? verdict : { code: "gpu_lease_conflict", blockedBy: victims, pools };
+  const { message } = explain(step.state, waiter, step.nowMs, shown);
   const problem: Problem = {
     code: "gpu_lease_conflict",
     message,
     hint: hintFor(queue, verdict, replaceable),
-    conflict: { requested: waiter, holders: verdict.blockedBy, replaceable },
+    conflict: { requested: waiter, holders: replaceable ? victims : blockedBy, replaceable },
   };
+  if (queue.onConflict === "replace" && willNotPass(verdict)) waiter.replacedWork = false;
   if (!model) refuseWaiter(step, waiter, problem);
   else {
     step.report("error", waiter, message);
     refuseCallers(step, waiter, problem, isImpatient);
   }
-  return !model || model.callers.length === 0;
+  return !model || (model.callers.length === 0 && !waiter.replacedWork);
 }
 
-function hintFor({ onConflict, limitedTo }: QueueEntry, verdict: Verdict, replaceable: boolean): string {
-  if (replaceable && onConflict === "replace") return "To end a job, a session or a reservation, add --yes.";
+function hintFor(
+  { onConflict, limitedTo, mayEndWork }: QueueEntry,
+  verdict: Verdict,
+  replaceable: boolean,
+): string {
+  if (replaceable && onConflict === "replace")
+    return Array.isArray(mayEndWork) && mayEndWork.length > 0
+      ? "That is not the work that you agreed to end. Agree again, if you still want it."
+      : "To end a job, a session or a reservation, add --yes.";
   if (isAtLimit(verdict))
     return "Wait with --on-conflict wait, or make room under that limit with `hotdesk stop ID`.";
   if (limitedTo === undefined)
@@ -106,7 +118,13 @@ export function timeOutUnverifiable(step: Step, waiter: Waiter): void {
 /** Only time in the queue counts: once the model is launching, `startTimeout` takes over. */
 export function timeOutCallers(step: Step, { waiter, callers }: Model): void {
   if (!waiter) return;
-  const { verdict } = waiter.queue;
+  const { verdict, verdictAtMs } = waiter.queue;
+  // With no caller left to give up, a replacement that something else has come to block would wait for ever.
+  const isBlocked = waiter.replacedWork && verdict.code !== "making_room";
+  if (isBlocked && step.isDue(verdictAtMs + step.state.settings.queueTimeoutMs)) {
+    waiter.replacedWork = false;
+    step.save(waiter);
+  }
   for (const caller of callers) {
     if (!step.isDue(deadlineOf(step.state, caller, waiter.queue))) continue;
     const { code, message, hint } = explain(step.state, waiter, step.nowMs);

@@ -1,8 +1,9 @@
 /** Time limits, and the two clocks of a session or a reservation. */
+
 import { requestStop } from "./barrier.js";
 import { formatDuration } from "./format.js";
 import { hasReached, readAgain } from "./gauges.js";
-import { fail } from "./problem.js";
+import type { Problem } from "./problem.js";
 import type { State } from "./state.js";
 import type { Step } from "./step.js";
 import { type EndReason, type Holder, type IdleClock, nameOf, type Workload } from "./workload.js";
@@ -41,6 +42,7 @@ export function runClocks(step: Step, holder: Holder): void {
   const clock = holder.lease.idle;
   if (!lapse) return;
   if (clock) warn(step, holder, clock, lapse);
+  sendWarningSignal(step, holder);
   step.isDue(Math.min(holder.lease.endsAtMs ?? Infinity, lifetimeEndOf(holder)));
   if (!step.isDue(lapse.atMs)) {
     delete clock?.lapseMark;
@@ -48,6 +50,18 @@ export function runClocks(step: Step, holder: Holder): void {
   }
   if (clock && lapse.reason === "session_idle_timeout" && !isProvenIdle(step, holder, clock)) return;
   requestStop(step, holder, { reason: lapse.reason, message: describeLapse(holder, lapse) });
+}
+
+function sendWarningSignal(step: Step, holder: Holder): void {
+  const { lease, task } = holder;
+  const signal = task?.warningSignal;
+  if (!signal || lease.endsAtMs === null || lease.signalledForMs === lease.endsAtMs) return;
+  if (holder.state !== "running" || !step.isDue(lease.endsAtMs - signal.beforeMs)) return;
+  lease.signalledForMs = lease.endsAtMs;
+  step.save(holder);
+  step.emit({ type: "signal", token: lease.token, signal: signal.name });
+  const left = formatDuration(lease.endsAtMs - step.nowMs);
+  step.note(holder, `It was sent ${signal.name}, ${left} before its time limit.`);
 }
 
 /** Work may have begun since the last look, so an idle lease is looked at once more before it goes. */
@@ -101,25 +115,33 @@ export function setWanted(step: Step, { lease: { idle } }: Holder, by: Workload 
   step.moved = true;
 }
 
-/** Refuses what `extendLease` could not do. */
-export function checkExtension(workload: Workload, byMs: number | null, maxTimeMs: number): void {
+/** Why it cannot be extended by that much, if it cannot. */
+export function extensionProblem(
+  workload: Workload,
+  byMs: number | null,
+  maxTimeMs: number,
+): Problem | undefined {
   const { kind, task, lease, stop } = workload;
-  const refuse = (cause: string, hint: string) =>
-    fail("invalid_request", `${nameOf(workload)} ${cause}.`, hint);
-  if (stop) fail("not_live", `${nameOf(workload)} is already stopping.`, "Start it again.");
-  if (kind !== "job") {
-    if (!lease) refuse("is still queued", "Its clocks start when it is granted.");
-    if (kind === "model" && byMs !== null)
-      refuse("is a model, whose idle clock can only be reset", "Leave out the duration, or change its ttl.");
-    return;
-  }
-  if (task?.timeLimitMs == null) refuse("has no time limit", "It runs until it ends.");
-  if (byMs === null) refuse("is a job", "Say by how much, such as 1h.");
-  if ((task?.timeLimitMs ?? 0) + (byMs ?? 0) > maxTimeMs)
-    refuse(
-      `would pass the longest time limit, ${formatDuration(maxTimeMs)}`,
-      "Ask for less, or raise `jobs.maxTime`.",
+  const problem = (cause: string, hint: string): Problem => ({
+    code: stop ? "not_live" : "invalid_request",
+    message: `${nameOf(workload)} ${cause}.`,
+    hint,
+  });
+  if (stop) return problem("is already stopping", "Start it again.");
+  if (kind !== "job" && !lease) return problem("is still queued", "Its clocks start when it is granted.");
+  if (kind === "model" && byMs !== null)
+    return problem(
+      "is a model, whose idle clock can only be reset",
+      "Leave out the duration, or change its ttl.",
     );
+  if (kind !== "job") return undefined;
+  if (task?.timeLimitMs == null) return problem("has no time limit", "It runs until it ends.");
+  if (byMs === null) return problem("is a job", "Say by how much, such as 1h.");
+  if (task.timeLimitMs + byMs <= maxTimeMs) return undefined;
+  return problem(
+    `would pass the longest time limit, ${formatDuration(maxTimeMs)}`,
+    "Ask for less, or raise `jobs.maxTime`.",
+  );
 }
 
 /** With no duration, it counts as activity. With one, each limit but the lifetime moves by that much. */

@@ -1,11 +1,13 @@
 /** What people tell the daemon. Each of these cancels the launches that it overtakes. */
+
 import { requestStop } from "./barrier.js";
 import { refuseCallers } from "./callers.js";
-import { extendLease } from "./clocks.js";
-import type { ClientState } from "./events.js";
-import { noLongerConfigured, SHUTTING_DOWN } from "./models.js";
+import { extendLease, extensionProblem } from "./clocks.js";
+import type { ClientState, EventOf } from "./events.js";
+import { noLongerConfigured } from "./models.js";
 import type { Problem } from "./problem.js";
 import { dequeue, refuseWaiter } from "./queue.js";
+import { SHUTTING_DOWN } from "./refusal.js";
 import { jobsNeeding, liveWorkload, type Model, type ModelSpec, modelOf } from "./state.js";
 import type { Step } from "./step.js";
 import { type Holder, isEnding, isHolder, type Workload } from "./workload.js";
@@ -44,7 +46,8 @@ function reconfigure(step: Step, model: Model, spec: ModelSpec): void {
   // Live workloads share the claim of the spec that they were made from.
   model.spec = changed ? spec : { ...spec, claim: old.claim };
   if (JSON.stringify(spec) !== JSON.stringify(old)) model.failures = [];
-  if (changed || spec.preload !== old.preload) model.wantsPreload = spec.preload;
+  if (changed || spec.preload !== old.preload)
+    Object.assign(model, { wantsPreload: spec.preload, wasStopped: false });
   for (const workload of [model.holder, model.waiter]) if (workload) workload.pinned = spec.pinned;
   if (!changed) return;
   model.needsCardsAlone = false;
@@ -83,16 +86,21 @@ export function stop(step: Step, ids: number[], drain: boolean, message = "on re
   // The last first, so that a job is cancelled itself, and not through the one that it waits for.
   for (const id of ids.toSorted((a, b) => b - a)) {
     const waiter = state.waiters.get(id);
-    if (waiter) refuseWaiter(step, waiter, cancelled(waiter));
+    if (!waiter) continue;
+    refuseWaiter(step, waiter, cancelled(waiter));
+    noteStopped(modelOf(state, waiter));
   }
   for (const holder of state.holders) {
     if (!named.has(holder.id)) continue;
     const launching = holder.state === "starting";
     requestStop(step, holder, { reason: "cancelled", message, drain, explicit: true });
     if (launching) refuseCallers(step, holder, cancelled(holder));
-    const model = modelOf(state, holder);
-    if (model) model.wantsPreload = false;
+    noteStopped(modelOf(state, holder));
   }
+}
+
+export function noteStopped(model: Model | undefined): void {
+  if (model) Object.assign(model, { wantsPreload: false, wasStopped: true });
 }
 
 /** Jobs, sessions and reservations are left to the next daemon, unless `all` is set. */
@@ -148,7 +156,16 @@ export function reprioritize(step: Step, id: number, priority: number): void {
   });
 }
 
-export function extend(step: Step, id: number, byMs: number | null): void {
+export function extend(step: Step, { caller, id, byMs, maxTimeMs }: EventOf<"extend">): void {
+  const found = liveWorkload(step.state, id);
+  const problem: Problem | undefined = found
+    ? extensionProblem(found, byMs, maxTimeMs)
+    : { code: "not_live", message: `Workload ${id} has ended.`, hint: "Start it again." };
+  if (problem) {
+    step.emit({ type: "refuse", caller, problem });
+    return;
+  }
+  step.emit({ type: "extended", caller });
   amend(step, id, (workload) => {
     // A job's next attempt, or its first, has the longer limit too.
     if (workload.kind === "job" && workload.task?.timeLimitMs != null) workload.task.timeLimitMs += byMs ?? 0;

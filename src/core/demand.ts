@@ -1,4 +1,5 @@
 /** Turns a claim into parts that can be placed on this machine, or says why it cannot be. */
+
 import { type Claim, CPU, isCard, MEMORY, type PoolId, partOf, type Share } from "./claim.js";
 import { formatList, formatMib, plural } from "./format.js";
 import { type Device, isReadable, labelOf } from "./hardware.js";
@@ -72,7 +73,9 @@ export function resolve(
     estimate: model?.weights.estimate,
     alone: model?.needsCardsAlone ?? false,
   };
-  const cards = wanted.filter((device) => ledger.has(device.uuid));
+  const cards = (isTask(waiter) ? wholeCardsFirst(ledger, claim, wanted) : wanted).filter(({ uuid }) =>
+    ledger.has(uuid),
+  );
   const demand = onHost
     ? hostDemand(state, ledger, sizing, wanted)
     : cardDemand(ledger, sizing, cards, isTask(waiter));
@@ -90,6 +93,17 @@ export function resolve(
   const open = { ...demand, options };
   if (couldFit(open) && demand.unified.every(isOpen)) return { demand: open };
   return { problem: pausedProblem(state, [...poolsOf(demand), ...demand.unified], nowMs) };
+}
+
+/** A task that asks for whole cards is kept off those that keep room for models, if the others are enough for it. */
+function wholeCardsFirst(ledger: Ledger, { gpus, vram, selectors }: Claim, devices: Device[]): Device[] {
+  if (vram !== "whole") return devices;
+  const others = devices.filter(({ uuid, unified }) => !unified && !ledger.get(uuid)?.modelRoom);
+  const options = countedParts(Number(gpus), selectors, { share: vram }, others);
+  const isEnough = (parts: Part[]) =>
+    parts.every(({ pools }) => pools.length > 0) &&
+    new Set(parts.flatMap(({ pools }) => pools)).size >= parts.length;
+  return options.some(isEnough) ? others : devices;
 }
 
 function hostParts(memory: Share, centiCpus: number): Part[] {

@@ -1,10 +1,11 @@
-import type { Claim, Portion } from "./claim.js";
+import type { Portion } from "./claim.js";
 import type { GaugeName } from "./gauges.js";
 import type { GpuReading, HostReading, Signs } from "./hardware.js";
+import type { OtherGrant } from "./other-daemons.js";
 import type { Problem } from "./problem.js";
 import type { Container, RuntimeName, RuntimeReading } from "./runtimes.js";
 import type { LearnedSize, ModelSpec, Pause, Settings, Weights } from "./state.js";
-import type { End, EndReason, Holder, OnConflict, Task, Workload } from "./workload.js";
+import type { Consent, End, EndReason, Holder, NestedRun, OnConflict, Task, Workload } from "./workload.js";
 
 /** Of the program that waits to start a task, or to hold it. */
 export type ClientState = "running" | "suspended" | "gone";
@@ -40,8 +41,8 @@ export interface Submission
   array: { indices: number[]; limit: number | null } | null;
   /** The jobs of `task.after` that had ended, and not completed, when it was sent. */
   failedAfter: number[];
-  /** What of `claim` was stated, if it may run in the lease of `task.parent`. */
-  withinParent: Claim | null;
+  /** Set if it may run in the lease of `task.parent`. Its claim has only what was stated. */
+  withinParent: Omit<NestedRun, "share"> | null;
   /** Its command and the like: stored with it, and none of the core's business. */
   details: unknown;
 }
@@ -55,19 +56,22 @@ export type Event =
       caller: number;
       model: string;
       onConflict: OnConflict | null;
-      mayEndWork?: boolean;
+      mayEndWork?: Consent;
       limitedTo?: string;
     }
   | { type: "hung_up"; caller: number; model: string }
-  | { type: "stop"; ids: number[]; drain: boolean; message?: string }
+  /** `models` are those that were named, loaded or not. */
+  | { type: "stop"; ids: number[]; models?: string[]; drain: boolean; message?: string }
   | { type: "pause"; devices: string[] | null; forMs: number }
   | { type: "resume"; devices: string[] | null }
   | { type: "submitted"; caller: number; submission: Submission }
-  | { type: "extend"; id: number; byMs: number | null }
+  | { type: "extend"; caller: number; id: number; byMs: number | null; maxTimeMs: number }
+  | { type: "nested_ended"; lease: string; key: string }
   | { type: "reprioritize"; id: number; priority: number }
   | { type: "shutdown"; drain: boolean; all: boolean }
   | { type: "refresh"; maxAgeMs: number }
-  | { type: "storage"; fault: Problem | null }
+  | { type: "machine_fault"; fault: Problem | null }
+  | { type: "other_grants"; grants: OtherGrant[] }
   // From the hardware.
   | { type: "gpus_read"; reading: GpuReading }
   | { type: "host_read"; reading: HostReading }
@@ -151,6 +155,7 @@ export type Effect =
   | { type: "prepare"; workload: Workload }
   | { type: "launch"; holder: Holder }
   | { type: "adopt"; holder: Holder }
+  | { type: "signal"; token: string; signal: string }
   | { type: "sleep"; token: string }
   | { type: "wake"; holder: Holder }
   | { type: "open"; token: string }
@@ -161,6 +166,7 @@ export type Effect =
   | { type: "admit"; caller: number; holder: Holder }
   /** `within`: no lease was made, as the one that it came from will do. */
   | { type: "accept"; caller: number; workloads: Workload[]; within: boolean }
+  | { type: "extended"; caller: number }
   | { type: "refuse"; caller: number; problem: Problem }
   | { type: "progress"; progress: Progress };
 
@@ -168,7 +174,7 @@ export type Effect =
 export interface Changes {
   workloads: Set<Workload>;
   sizes: Map<string, LearnedSize>;
-  submissions: { id: number; details: unknown }[];
+  submissions: { id: number; details: unknown; after: number[] }[];
   /** Each as it was when its lease was released. */
   attempts: (Holder & { end: End })[];
   notices: Notice[];

@@ -27,7 +27,7 @@ const MEND_THE_DRIVER = "Mend the GPU driver, or set `gpus: 0` on a model that s
  * The verdict on a waiter is that on the first of its lane. Where the planner's last round had no
  * need to plan for that one, it is asked now, against the same holds.
  */
-function verdictOf(state: State, waiter: Waiter, nowMs: number): Verdict {
+export function verdictOf(state: State, waiter: Waiter, nowMs: number): Verdict {
   const head = state.lanes.headOf(waiter);
   if (head.queue.round === state.round.number) return head.queue.verdict;
   const ledger = ledgerOf(state);
@@ -197,6 +197,7 @@ function waysOut(
 }
 
 function describeBlocker(state: State, blocker: Workload, nowMs: number): string {
+  if (blocker.end && blocker.task?.isKernel) return ", a kernel that may be restarting";
   if (blocker.state !== "running" || !isHolder(blocker)) return `, which is ${blocker.state}`;
   if (blocker.pinned) return ", which is pinned";
   if (blocker.task) return describeEnd(state, blocker, nowMs, ", which ");

@@ -3,6 +3,9 @@ export function formatMib(mib: number): string {
   return `${Number((mib / 1024).toFixed(1))} GiB`;
 }
 
+export const formatBytes = (bytes: number): string =>
+  bytes < 2 ** 20 ? `${Math.ceil(bytes / 1024)} KiB` : formatMib(bytes / 2 ** 20);
+
 const UNITS = [
   ["d", 86_400],
   ["h", 3600],

@@ -5,7 +5,9 @@ import { newModelWorkload } from "./models.js";
 import { cardsOf } from "./placement.js";
 import type { Plan } from "./plan.js";
 import { leaveQueue } from "./queue.js";
+import { restartHoldFor } from "./restarts.js";
 import type { Hold } from "./room.js";
+import { describePartialCards } from "./shortfall.js";
 import { wake } from "./sleep.js";
 import { modelOf } from "./state.js";
 import type { Step } from "./step.js";
@@ -18,6 +20,8 @@ export function grant(
   plan: Extract<Plan, { action: "grant" }>,
   holds: readonly Hold[],
 ): void {
+  const taken = restartHoldFor(step.state, waiter);
+  step.state.restartHolds = step.state.restartHolds.filter((hold) => hold !== taken);
   for (const [nth, { model, demand }] of plan.wish.demands.entries()) {
     const portions = plan.placed[nth] ?? [];
     const lenders = holds.filter((hold) =>
@@ -28,6 +32,7 @@ export function grant(
       intent: waiter.queue.intent,
       borrowedFrom: lenders.map((hold) => hold.waiter.id),
     };
+    if (demand.wakes) demand.wakes.replacedWork = waiter.replacedWork ?? false;
     if (demand.wakes) wake(step, demand.wakes, { ...terms, portions });
     else
       startLease(
@@ -88,10 +93,12 @@ function startLease(
   };
   const holder: Holder = Object.assign(workload, { lease, state: "starting" as const });
   state.holders.add(holder);
-  if (model) Object.assign(model, { holder, wantsPreload: false, lastRefusal: undefined });
+  if (model) Object.assign(model, { holder, wantsPreload: false, wasStopped: false, lastRefusal: undefined });
   if (model && queue?.onConflict !== "spare") model.evictedIdleSinceMs = undefined;
   step.grants += 1;
   step.save(holder);
   step.report("launching", holder, explain(state, holder, nowMs).message);
+  const partial = describePartialCards(state, holder);
+  if (partial) step.note(holder, partial);
   step.emit({ type: "launch", holder });
 }

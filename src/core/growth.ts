@@ -1,15 +1,11 @@
 /** What is done about a lease that takes more than it was granted. */
 import { requestStop } from "./barrier.js";
 import { amountOf } from "./claim.js";
-import { recordFailure } from "./failures.js";
-import { NOISE_MIB } from "./foreign.js";
-import { formatMib } from "./format.js";
-import { type Device, labelOf } from "./hardware.js";
-import { freeOf, leasedOf, ledgerOf, modelRoomOn } from "./ledger.js";
+import { freeOf, leasedOf, ledgerOf } from "./ledger.js";
 import { sum } from "./numbers.js";
-import { jobsNeeding, modelOf } from "./state.js";
+import { jobsNeeding } from "./state.js";
 import type { Step } from "./step.js";
-import { type Holder, isMakingRoom, isTask, nameOf } from "./workload.js";
+import { type Holder, isMakingRoom, nameOf } from "./workload.js";
 
 const lastActive = ({ lease }: Holder): number => lease.service?.lastActiveAtMs ?? 0;
 
@@ -52,33 +48,4 @@ export function relieveGrowth(step: Step): void {
       short -= amount;
     }
   }
-}
-
-/** A GPU cannot hold anyone to a share. Only a size that a person stated, or the room for models, is held against a workload. */
-export function flagOverrun(step: Step, holder: Holder): void {
-  const { state } = step;
-  const { name, claim, task, lease } = holder;
-  if (holder.stop || lease.slumber || lease.provisional || claim.vram === null) return;
-  const isBounded = (card: Device) =>
-    !card.unified && (claim.vram !== "whole" || (isTask(holder) && modelRoomOn(state, card) > 0));
-  const card = state.devices.find(
-    (one) =>
-      isBounded(one) && (lease.measured.get(one.uuid) ?? 0) > amountOf(lease.portions, one.uuid) + NOISE_MIB,
-  );
-  if (!card) return;
-  const [used, granted] = [lease.measured.get(card.uuid) ?? 0, amountOf(lease.portions, card.uuid)];
-  const facts = `took ${formatMib(used)} of ${labelOf(card)}, and had claimed ${formatMib(granted)}`;
-  if (!lease.overran) {
-    lease.overran = true;
-    step.note(holder, `It ${facts}. It is counted at its real size.`);
-    step.notify("overrun", holder, `${name} ${facts}.`);
-  }
-  // What hotdesk did not start is never signalled, so to end its lease would free nothing.
-  if (state.settings.onOverrun !== "stop" || task?.start === "none") return;
-  const model = modelOf(state, holder);
-  if (model) recordFailure(model, `${name} ${facts}.`, step.nowMs);
-  const advice =
-    claim.vram === "whole" ? "The rest is kept for models" : `State a larger ${task ? "--vram" : "`vram`"}`;
-  const message = `because it ${facts}. ${advice}`;
-  requestStop(step, holder, { reason: "vram_exceeded", message });
 }

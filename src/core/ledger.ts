@@ -1,9 +1,11 @@
 /** Capacity, leases and foreign use of every pool. Derived from the state, never kept. */
+
 import { cpuBudgetOf, memoryBudgetOf } from "./budget.js";
 import { CPU, MEMORY, type PoolId, partOf } from "./claim.js";
 import { countedOn, foreignUse } from "./foreign.js";
 import { type Device, isReadable } from "./hardware.js";
 import { sum } from "./numbers.js";
+import { unallocatedByOthers } from "./other-daemons.js";
 import { selects } from "./selectors.js";
 import { managedDevices, type State } from "./state.js";
 import type { Holder } from "./workload.js";
@@ -71,15 +73,16 @@ export function modelRoomOn(state: State, card: Device): number {
 
 function cardAccount(state: State, card: Device): Account {
   const use = foreignUse(state, card.uuid);
+  const grantedMib = unallocatedByOthers(state, card, use.mib);
   return {
     pool: card.uuid,
     capacity: capacityOf(state, card),
     modelRoom: modelRoomOn(state, card),
     leases: leasesOn(state, card.uuid),
-    foreign: use.mib,
+    foreign: use.mib + grantedMib,
     doubtful: use.doubtfulMib,
     awaited: use.awaitedMib,
-    foreignCompute: use.computeMib,
+    foreignCompute: use.computeMib + grantedMib,
     tolerates: {
       foreign: (card.totalMib ?? usableMibOf(card)) / 4,
       compute: state.settings.foreignToleranceMib,
@@ -102,8 +105,10 @@ function memoryAccount(state: State): Account {
   const use = foreignUse(state, MEMORY);
   // Others may fill what lies beyond our limit without taking anything from us.
   const beyondMib = host.totalMib - ceiling;
-  const foreign = Math.max(0, use.mib - beyondMib);
-  const doubtful = Math.max(0, use.mib + use.doubtfulMib - beyondMib) - foreign;
+  const unified = state.devices.filter((device) => device.unified);
+  const takenMib = use.mib + sum(unified, (device) => unallocatedByOthers(state, device, use.mib));
+  const foreign = Math.max(0, takenMib - beyondMib);
+  const doubtful = Math.max(0, takenMib + use.doubtfulMib - beyondMib) - foreign;
   return { ...account, foreign, doubtful, awaited: Math.min(use.awaitedMib, foreign) };
 }
 

@@ -1,14 +1,14 @@
 /** A model's life: called for, queued, launched, serving, idle. */
+
 import { callOff, requestStop } from "./barrier.js";
 import { refuseCallers } from "./callers.js";
 import type { EventOf } from "./events.js";
-import { budgetProblem } from "./failures.js";
 import { formatDuration } from "./format.js";
 import { readAgain } from "./gauges.js";
-import { pausedProblem, pauseOf } from "./pause.js";
 import type { Problem } from "./problem.js";
 import { dequeue, enqueue, gaugesOf, newWorkload, refuseWaiter } from "./queue.js";
-import { runtimeFaultOf } from "./runtimes.js";
+import { barredBy } from "./refusal.js";
+import { jointConsent } from "./replacing.js";
 import { canSleep, noteAwake } from "./sleep.js";
 import { jobsNeeding, type Model, type ModelSpec, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
@@ -21,12 +21,6 @@ import {
   type Stop,
   type Workload,
 } from "./workload.js";
-
-export const SHUTTING_DOWN: Problem = {
-  code: "shutting_down",
-  message: "hotdesk is shutting down.",
-  hint: "Try again once it has been started again.",
-};
 
 export const noLongerConfigured = (name: string): Problem => ({
   code: "model_not_found",
@@ -72,21 +66,23 @@ export function serveCallers(step: Step, model: Model): void {
   }
   // It would only come back to be unloaded again.
   if (step.nowMs >= (model.evictedIdleSinceMs ?? Infinity) + spec.ttlMs) model.wantsPreload = false;
-  if (model.callers.length === 0 && !model.wantsPreload) {
+  if (model.callers.length === 0 && !model.wantsPreload && !model.waiter?.replacedWork) {
     model.needsCardsAlone = false;
     if (model.waiter) dequeue(step, model.waiter, "cancelled", `No one waits for ${spec.name} any more.`);
     return;
   }
-  const problem = barredBy(step, model);
+  const problem = barredBy(step.state, model, step.nowMs);
   if (problem) {
     const { wantsPreload } = model;
     if (model.waiter) refuseWaiter(step, model.waiter, problem);
     else refuseCallers(step, { kind: "model", name: spec.name }, problem);
-    model.wantsPreload = wantsPreload && ["storage_failed", "runtime_unavailable"].includes(problem.code);
+    model.wantsPreload =
+      wantsPreload && ["storage_failed", "out_of_resources", "runtime_unavailable"].includes(problem.code);
     return;
   }
   model.waiter ??= enqueue(step, newModelWorkload(step, model));
-  Object.assign(model.waiter.queue, strongestWish(step, model));
+  const wish = strongestWish(step, model);
+  if (!model.waiter.replacedWork || wish.onConflict === "replace") Object.assign(model.waiter.queue, wish);
 }
 
 export const exclusionsOf = ({ name, address }: Pick<ModelSpec, "name" | "address">): string[] => [
@@ -104,13 +100,6 @@ export function newModelWorkload(step: Step, { spec }: Model): Workload {
   });
 }
 
-function barredBy({ state, nowMs }: Step, model: Model): Problem | undefined {
-  if (state.shuttingDown) return SHUTTING_DOWN;
-  if (state.storageFault) return state.storageFault;
-  if (pauseOf(state)) return pausedProblem(state, [], nowMs);
-  return budgetProblem(model, nowMs) ?? runtimeFaultOf(state, { kind: "model", name: model.spec.name });
-}
-
 function strongestWish(
   { state }: Step,
   { callers, spec }: Model,
@@ -126,7 +115,9 @@ function strongestWish(
   return {
     onConflict: strongest ?? (jobsNeeding(state, spec.name).length > 0 ? "wait" : "spare"),
     limitedTo,
-    mayEndWork: asking.some((one) => one.mayEndWork && one.limitedTo === limitedTo),
+    mayEndWork: jointConsent(
+      asking.filter((one) => one.limitedTo === limitedTo).map((one) => one.mayEndWork),
+    ),
     intent: callers.findLast(({ onConflict }) => onConflict !== null)?.id ?? 0,
   };
 }

@@ -1,10 +1,12 @@
 /** Who goes first, and who may not go yet. */
+
 import { capPassedBy, capProblem } from "./caps.js";
 import { amountOf, CPU, isCard, MEMORY } from "./claim.js";
 import { hasReached } from "./gauges.js";
 import type { Ledger } from "./ledger.js";
 import { sum } from "./numbers.js";
 import { pausedProblem, pauseOf } from "./pause.js";
+import { restartHoldFor } from "./restarts.js";
 import { pullOf, runtimeFaultOf } from "./runtimes.js";
 import { ancestorsOf, liveWorkload, type State } from "./state.js";
 import { type Holder, isPersonal, type Verdict, type Waiter, type Workload } from "./workload.js";
@@ -115,6 +117,7 @@ export class Standing {
     const { queue, priority, id } = waiter;
     const passesAll = queue.onConflict === "replace" && queue.limitedTo === undefined;
     if (passesAll || waiter.task?.adopted) return [0, -queue.intent, id];
+    if (restartHoldFor(this.state, waiter)) return [1, 0];
     if (queue.committed) return [1, id];
     if (queue.onConflict === "spare") return [4, waiter.pinned ? 0 : 1, id];
     const sinceMs = Math.max(waitingSinceMs(this.state, waiter), servedAtMs);
@@ -140,13 +143,13 @@ export class Standing {
       if (task.after.length > 0)
         return verdict(
           "dependency",
-          task.after.slice(0, 10).flatMap((id) => liveWorkload(state, id) ?? []),
+          state.dependencies.pendingFor(waiter, 10).flatMap((id) => liveWorkload(state, id) ?? []),
         );
       if (waiter.suspended) return verdict("suspended");
       if (task.notBeforeWallMs !== null && startOf(state, waiter) > this.nowMs)
         return { ...verdict("start_time"), untilMs: startOf(state, waiter) };
       if (pauseOf(state)) return { ...verdict("barred"), problem: pausedProblem(state, [], this.nowMs) };
-      if (state.storageFault) return { ...verdict("barred"), problem: state.storageFault };
+      if (state.machineFault) return { ...verdict("barred"), problem: state.machineFault };
       const fault = runtimeFaultOf(state, waiter);
       if (fault) return { ...verdict("barred"), problem: fault };
       const limit = task.array?.limit ?? Infinity;

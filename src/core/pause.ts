@@ -54,7 +54,8 @@ export function resume(step: Step, ends: (pause: Pause) => boolean): void {
   if (staying.length === state.pauses.length) return;
   state.pauses = step.changes.pauses = staying;
   for (const model of state.models.values()) {
-    model.wantsPreload = model.spec.preload || jobsNeeding(state, model.spec.name).length > 0;
+    model.wantsPreload =
+      (model.spec.preload && !model.wasStopped) || jobsNeeding(state, model.spec.name).length > 0;
     model.evictedIdleSinceMs = undefined;
   }
 }

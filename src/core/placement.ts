@@ -44,7 +44,10 @@ const isInModelRoom = ({ share }: Part, room: Room): boolean =>
 export function place(parts: readonly Part[], rooms: Rooms): Portion[] | undefined {
   return assign(parts, rooms, (part, choices) => {
     const fitting = choices.filter(({ room }) => fits(part, room));
-    if (part.share === "whole") return fitting.sort(roomiestFirst)[0];
+    if (part.share === "whole") {
+      const keepsModelRoom = ({ pool }: Choice) => Number(part.isTask === true && !!rooms(pool)?.forTasks);
+      return fitting.sort((a, b) => keepsModelRoom(a) - keepsModelRoom(b) || roomiestFirst(a, b))[0];
+    }
     return fitting.sort(tightestFirst).find(({ room }) => isInModelRoom(part, room)) ?? fitting[0];
   });
 }

@@ -1,13 +1,18 @@
 /** Decides what can be done for one waiter. It changes nothing: the planner acts on the plan. */
+
 import type { Portion } from "./claim.js";
 import { cheapestSet } from "./eviction.js";
 import { Fitting } from "./fitting.js";
 import type { Ledger } from "./ledger.js";
+import { ledgerOf } from "./ledger.js";
 import { force, type Options, place } from "./placement.js";
 import type { Problem } from "./problem.js";
+import { consentsTo, replacementTiers } from "./replacing.js";
+import { restartHoldFor } from "./restarts.js";
 import { AS_IT_IS, type Hold, type Supposition } from "./room.js";
 import { ancestorsOf, jobsNeeding, modelOf, type State } from "./state.js";
 import { type Wish, wishOf } from "./wish.js";
+import type { QueueEntry } from "./workload.js";
 import {
   type Holder,
   isMakingRoom,
@@ -49,6 +54,16 @@ export function planFor(situation: Situation, waiter: Waiter): Plan {
     afresh.action !== "wait" ||
     (isHopeless ? afresh.verdict.code !== "foreign_use" : afresh.verdict.code === "barred");
   return isBetter ? afresh : plan;
+}
+
+/** What a `replace` by this waiter would end, if it had everyone's consent. Nothing, if that would not make room. */
+export function victimsOfReplace(state: State, waiter: Waiter, nowMs: number): Holder[] | undefined {
+  const queue: QueueEntry = { ...waiter.queue, onConflict: "replace", mayEndWork: true };
+  // Only an admin's `replace` goes ahead of those for whom room is held.
+  const holds =
+    queue.limitedTo === undefined ? [] : state.round.holds.filter((hold) => hold.waiter !== waiter);
+  const plan = planFor({ state, ledger: ledgerOf(state), holds, nowMs }, { ...waiter, queue });
+  return plan.action === "evict" ? plan.hold.after : undefined;
 }
 
 function planWith(situation: Situation, waiter: Waiter, relaunches: boolean): Plan {
@@ -93,7 +108,10 @@ class Search {
     // A hold that waits for the lease which this waiter came from waits, in effect, for this waiter.
     const ancestors = ancestorsOf(state, waiter.task);
     this.holds = holds.filter(
-      (hold) => !mayBorrow(waiter, hold, nowMs) && !hold.after.some((one) => ancestors.includes(one)),
+      (hold) =>
+        hold !== restartHoldFor(state, waiter) &&
+        !mayBorrow(waiter, hold, nowMs) &&
+        !hold.after.some((one) => ancestors.includes(one)),
     );
     const nearby = this.fitting.others.filter(
       (holder) =>
@@ -128,7 +146,7 @@ class Search {
     );
     if (measuring.length > 0) return this.wait("making_room", measuring);
 
-    const eviction = this.cheapest((offer) => this.mayEvict(offer), this.holds);
+    const eviction = this.eviction();
     if (eviction) {
       const { offers, portions, after } = eviction;
       const verdict = this.verdict("making_room", [...after, ...this.leaving]);
@@ -160,6 +178,16 @@ class Search {
     return { action: "wait", hold, verdict: { code: "waiting_for_load", blockedBy: loading, pools: [] } };
   }
 
+  private eviction(): Way | undefined {
+    const allowed = this.offers.filter((offer) => this.mayEvict(offer));
+    const replaces = this.waiter.queue.onConflict === "replace";
+    for (const offers of replaces ? replacementTiers(allowed, this.situation.nowMs) : [allowed]) {
+      const way = this.cheapest(() => true, this.holds, offers);
+      if (way) return way;
+    }
+    return undefined;
+  }
+
   private mayEvict(offer: Offer): boolean {
     const { onConflict, mayEndWork } = this.waiter.queue;
     const { holder } = offer;
@@ -171,7 +199,9 @@ class Search {
     if (onConflict !== "replace")
       return yieldsNow(offer, this.situation.nowMs) && (offer.idle || onConflict === "wait");
     if (yieldsNow(offer, this.situation.nowMs)) return true;
-    return mayReplace(this.waiter.queue, holder) && (holder.kind === "model" || mayEndWork);
+    return (
+      mayReplace(this.waiter.queue, holder) && (holder.kind === "model" || consentsTo(mayEndWork, holder))
+    );
   }
 
   private isUnusedPreload(offer: Offer): boolean {
@@ -243,10 +273,14 @@ class Search {
   }
 
   /** The dearest holder, which is the one most in the way, comes first. */
-  private cheapest(allowed: (offer: Offer) => boolean, holds: readonly Hold[]): Way | undefined {
+  private cheapest(
+    allowed: (offer: Offer) => boolean,
+    holds: readonly Hold[],
+    among = this.offers,
+  ): Way | undefined {
     const placeWithout = (offers: readonly Offer[], claims?: Options[]) =>
       this.fitting.place(place, holds, this.without(offers), claims);
-    const open = this.offers.filter(
+    const open = among.filter(
       (offer) => allowed(offer) && !holds.some(({ keeps }) => keeps.includes(offer.holder)),
     );
     if (!placeWithout(open)) return undefined;

@@ -1,4 +1,5 @@
 /** Goes through the queue in order, and carries out the plan for each waiter. */
+
 import { callOff, requestStop } from "./barrier.js";
 import { refuseCallers, refuseImpatient, timeOutUnverifiable } from "./callers.js";
 import { setWanted } from "./clocks.js";
@@ -17,6 +18,7 @@ import {
   type Holder,
   isPersonal,
   isRevocable,
+  isTask,
   nameOf,
   type Verdict,
   type Waiter,
@@ -37,7 +39,7 @@ export function runPlanner(step: Step): void {
 }
 
 class Round {
-  private readonly holds: Hold[] = [];
+  private readonly holds: Hold[];
   /** Holders that a waiter is making room from, and those that are merely in one's way. */
   private readonly evicting = new Set<Workload>();
   private readonly wanted = new Map<Workload, Waiter>();
@@ -49,6 +51,7 @@ class Round {
     private readonly ledger: Ledger,
   ) {
     step.state.round.number += 1;
+    this.holds = [...step.state.restartHolds];
   }
 
   /** Whether it granted a lease. */
@@ -105,7 +108,7 @@ class Round {
 
   /** A model goes ahead of a job, but is a borrower all the same in room that was held for one. */
   private lendersOf(waiter: Waiter): Hold[] {
-    if (waiter.kind !== "model") return this.holds;
+    if (waiter.kind !== "model") return this.holds.filter(({ wait }) => wait !== "restarting");
     return [...this.holds, ...this.step.state.round.holds].filter(({ wait }) => wait === "ending");
   }
 
@@ -113,7 +116,9 @@ class Round {
     const { step, holds } = this;
     // One hold for people and one for jobs are enough against starvation, and idle the least room.
     const isHeld = holds.some(
-      (other) => other.wait !== "making" && isPersonal(other.waiter) === isPersonal(waiter),
+      (other) =>
+        (other.wait === "yielding" || other.wait === "ending") &&
+        isPersonal(other.waiter) === isPersonal(waiter),
     );
     if (verdict.code !== "checking") waiter.queue.committed = verdict.code === "making_room";
     if (refuseImpatient(step, waiter, verdict)) return;
@@ -191,6 +196,7 @@ function sendAway(step: Step, waiter: Waiter, victims: Holder[], sleepers: Holde
   if (newer && waiter.queue.onConflict === "replace") {
     const message = `${waiter.name} was overtaken by ${nameOf(newer)}, which was asked for later.`;
     const problem = { code: "cancelled", message, hint: "Ask again if you still want it." } as const;
+    waiter.replacedWork = false;
     if (modelOf(step.state, waiter))
       refuseCallers(step, waiter, problem, ({ onConflict }) => onConflict === "replace");
     else refuseWaiter(step, waiter, problem);
@@ -203,6 +209,10 @@ function sendAway(step: Step, waiter: Waiter, victims: Holder[], sleepers: Holde
     if (stop?.forWaiter) stop.forWaiter = waiter;
   }
   if (staying.length > 0 && !isFresh(step, waiter)) return false;
+  if (waiter.queue.onConflict === "replace" && staying.some(isTask)) {
+    waiter.replacedWork = true;
+    step.save(waiter);
+  }
   for (const victim of staying) {
     const message = `to make room for ${nameOf(waiter)}`;
     if (victim.state === "starting") {

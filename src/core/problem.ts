@@ -18,6 +18,7 @@ export type ProblemCode =
   | "cancelled"
   | "not_live"
   | "storage_failed"
+  | "out_of_resources"
   | "stuck"
   | "paused"
   | "shutting_down"

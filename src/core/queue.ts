@@ -1,12 +1,13 @@
 /** Entering and leaving the queue, and ending. */
+
 import { refuseCallers } from "./callers.js";
 import type { Claim } from "./claim.js";
 import { type GaugeName, readAgain } from "./gauges.js";
 import type { Problem } from "./problem.js";
 import { containersOf } from "./runtimes.js";
-import { modelOf, type State } from "./state.js";
+import { liveWorkload, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
-import { type End, type EndReason, nameOf, type Waiter, type Workload } from "./workload.js";
+import { type End, type EndReason, nameOf, satisfiesAfter, type Waiter, type Workload } from "./workload.js";
 
 /** The readings that work of this size depends on. */
 export const gaugesOf = (claim: Claim): GaugeName[] => (claim.gpus === 0 ? ["host"] : ["gpu", "host"]);
@@ -54,9 +55,8 @@ export function enqueue(step: Step, workload: Workload, intent = 0): Waiter {
     },
   });
   state.waiters.set(waiter.id, waiter);
+  state.dependencies.join(waiter, (id) => liveWorkload(state, id) !== undefined);
   state.lanes.join(waiter);
-  for (const id of task?.after ?? [])
-    state.dependents.set(id, (state.dependents.get(id) ?? new Set()).add(waiter));
   step.save(waiter);
   prepare(step, waiter);
   return waiter;
@@ -72,7 +72,7 @@ export function leaveQueue(state: State, waiter: Waiter): void {
   if (model) model.waiter = undefined;
   state.waiters.delete(waiter.id);
   state.lanes.leave(waiter);
-  for (const id of waiter.task?.after ?? []) state.dependents.get(id)?.delete(waiter);
+  state.dependencies.leave(waiter);
 }
 
 /** Records the end, and passes it on to the jobs that waited for this one, and so on down. */
@@ -88,19 +88,20 @@ export function finish(step: Step, workload: Workload, end: Omit<End, "atMs">): 
       how.reason === "launch_failed" && modelOf(state, ended)?.lastRefusal?.message !== how.message;
     if (ended.task || ended.lease || isNews) step.notify("ended", ended, how.message);
     if (ended !== workload) step.report("cancelled", ended, how.message);
-    for (const dependent of [...(state.dependents.get(ended.id) ?? [])]) {
-      if (how.reason !== "completed") {
+    const hasCompleted = satisfiesAfter(how.reason);
+    for (const dependent of state.dependencies.settle(ended.id, hasCompleted)) {
+      if (!hasCompleted) {
         leaveQueue(state, dependent);
         ending.push({ workload: dependent, end: dependencyFailed(dependent, nameOf(ended)) });
       } else if (dependent.task) {
-        dependent.task.after = dependent.task.after.filter((id) => id !== ended.id);
+        state.dependencies.leave(dependent);
+        dependent.task.after = [];
         dependent.queuedAtMs = step.nowMs;
         state.lanes.join(dependent);
         step.save(dependent);
         prepare(step, dependent);
       }
     }
-    state.dependents.delete(ended.id);
   }
 }
 

@@ -1,9 +1,11 @@
 /** Takes over what an earlier daemon left, and keeps the stored clocks fit for the next. */
+
 import { requestStop } from "./barrier.js";
 import { amountOf, CPU, isCard, MEMORY } from "./claim.js";
 import type { Leftover } from "./events.js";
 import { readAgain } from "./gauges.js";
 import { newLease } from "./grant.js";
+import { exclusionsOf } from "./models.js";
 import { enqueue, finish, gaugesOf, newWorkload } from "./queue.js";
 import { holderOf, modelOf } from "./state.js";
 import type { Step } from "./step.js";
@@ -14,9 +16,21 @@ const SAVE_PERIOD_MS = 15_000;
 
 export function recover(step: Step, workloads: Workload[]): void {
   for (const workload of workloads) {
+    const model = modelOf(step.state, workload);
     if (isHolder(workload)) recoverHolder(step, workload);
     else if (workload.task) enqueue(step, workload);
-    else
+    else if (model && workload.replacedWork) {
+      model.waiter = enqueue(
+        step,
+        Object.assign(workload, {
+          claim: model.spec.claim,
+          pinned: model.spec.pinned,
+          exclusions: exclusionsOf(model.spec),
+        }),
+      );
+      // It keeps its place at the front, but no consent to end more work.
+      model.waiter.queue.committed = true;
+    } else
       finish(step, workload, { reason: "lost", message: "The daemon died while it waited.", exitCode: null });
   }
 }
@@ -87,7 +101,7 @@ export function adoptLeftover(step: Step, leftover: Leftover): void {
   const lease = newLease(step, workload, { token, portions, devices });
   const holder: Holder = Object.assign(workload, { lease, state: "starting" as const });
   state.holders.add(holder);
-  step.changes.submissions.push({ id: holder.id, details });
+  step.changes.submissions.push({ id: holder.id, details, after: [] });
   step.emit({ type: "adopt", holder });
   step.note(
     holder,

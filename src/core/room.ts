@@ -1,8 +1,10 @@
 /** What a waiter would find on each pool, supposing that certain holders had gone. */
+
 import { isCard, type PoolId, type Portion } from "./claim.js";
 import { NOISE_MIB } from "./foreign.js";
 import { type Account, type Ledger, NO_FOREIGN_USE } from "./ledger.js";
-import { type Holder, isMakingRoom, isTask, type Waiter } from "./workload.js";
+import type { Workload } from "./workload.js";
+import { type Holder, isMakingRoom, isTask } from "./workload.js";
 
 export interface Room {
   capacity: number;
@@ -20,13 +22,14 @@ export const asTasksSee = (room: Room): Room =>
 
 /** Room kept for a waiter. It counts on `after` going, so their room is spoken for too. */
 export interface Hold {
-  waiter: Waiter;
+  /** With `restarting`, the kernel that has ended. */
+  waiter: Workload;
   portions: Portion[];
   after: Holder[];
   /** The models that it needs, and counts on staying. */
   keeps: Holder[];
-  /** `making`: they are on their way out. `yielding`: they will yield. `ending`: they have to end. */
-  wait: "making" | "yielding" | "ending";
+  /** `making`: they are on their way out. `yielding`: they will yield. `ending`: they have to end. `restarting`: the room is free. */
+  wait: "making" | "yielding" | "ending" | "restarting";
   /** When that is expected. */
   untilMs?: number;
 }

@@ -1,15 +1,18 @@
 /** Puts into words what a waiter needs, and what there is. */
-import { CPU, isCard, MEMORY, type PoolId } from "./claim.js";
+import { amountOf, CPU, isCard, MEMORY, type PoolId } from "./claim.js";
 import { mayStartBeside } from "./company.js";
-import { claimFor, describeClaim } from "./demand.js";
+import { claimFor, describeClaim, poolsOf, resolve } from "./demand.js";
 import { formatList, formatMib, plural } from "./format.js";
 import { labelOf } from "./hardware.js";
-import { type Account, freeOf, type Ledger } from "./ledger.js";
+import { type Account, freeOf, type Ledger, ledgerOf } from "./ledger.js";
+import { otherGrantsOn } from "./other-daemons.js";
 import { AS_IT_IS, roomsOf } from "./room.js";
 import { learnedSizeOf } from "./sizes.js";
 import type { State } from "./state.js";
+import { modelOf } from "./state.js";
 import { wishOf } from "./wish.js";
 import type { Workload } from "./workload.js";
+import { isTask } from "./workload.js";
 
 /** The host's pools that have less free than a task claims. */
 export function shortOnHost(ledger: Ledger, { task, claim }: Workload): PoolId[] {
@@ -54,6 +57,24 @@ export function describeNeed(state: State, ledger: Ledger, waiter: Workload): st
   return `${name} was measured at ${formatList(peaks) || `${formatMib(learned.memoryMib)} of host memory`}.`;
 }
 
+/** For a task that asks for whole cards, and has or may get one that keeps room for models: what it gets of that. */
+export function describePartialCards(state: State, workload: Workload): string | undefined {
+  const { name, claim, lease } = workload;
+  if (claim.vram !== "whole" || !isTask(workload) || state.settings.modelRoom.length === 0) return undefined;
+  const ledger = ledgerOf(state);
+  const resolution = lease ? undefined : resolve({ ...state, pauses: [] }, ledger, workload, false, 0);
+  const possible = typeof resolution === "object" && "demand" in resolution ? poolsOf(resolution.demand) : [];
+  const parts = (lease?.bestEffort ? [] : (lease?.devices ?? possible)).flatMap((pool) => {
+    const { capacity = 0, modelRoom = 0 } = ledger.get(pool) ?? {};
+    const size = lease
+      ? formatMib(amountOf(lease.portions, pool))
+      : `at most ${formatMib(capacity - modelRoom)}`;
+    return modelRoom > 0 ? `${size} of ${poolLabel(state, pool)}` : [];
+  });
+  if (parts.length === 0) return undefined;
+  return `${name} gets ${parts.join(" or ")}, and not the whole card: gpus.modelRoom keeps the rest for models.`;
+}
+
 export function poolLabel(state: State, pool: PoolId): string {
   const device = state.devices.find(({ uuid }) => uuid === pool);
   return device ? labelOf(device) : isCard(pool) ? pool : "The host";
@@ -67,7 +88,10 @@ export function describePools(state: State, ledger: Ledger, waiter: Workload, po
   const short = shortOnHost(ledger, waiter);
   const isShort = ({ pool }: Account) => short.includes(pool);
   const describe = (account: Account) => {
-    const free = Math.max(0, freeOf(account));
+    // What a sleeping model has kept is its own to wake in.
+    const sleeper = modelOf(state, waiter)?.holder;
+    const ownMib = sleeper?.state === "sleeping" ? (account.leases.get(sleeper) ?? 0) : 0;
+    const free = Math.max(0, freeOf(account) + ownMib);
     const amount = account.pool === CPU ? plural(free / 100, "CPU") : formatMib(free);
     const beyond = waiter.task && roomsOf(ledger, [], AS_IT_IS)(account.pool)?.forTasks;
     const kept = beyond
@@ -88,6 +112,9 @@ function describeForeign(state: State, { pool, foreign }: Account): string {
     .sort((a, b) => (b.usedMib ?? 0) - (a.usedMib ?? 0))
     .slice(0, 3)
     .map(({ name, pid, user }) => `${name} (pid ${pid}${user ? `, user ${user}` : ""})`);
+  const device = state.devices.find(({ uuid }) => uuid === pool);
+  const users = new Set((device ? otherGrantsOn(state, device) : []).map(({ user }) => user));
+  named.unshift(...[...users].map((user) => `what another hotdesk daemon, of ${user}, has granted`));
   const about = state.foreign.get(pool)?.estimated ? "about " : "";
   return `, with ${about}${formatMib(foreign)} in foreign use${named.length > 0 ? ` by ${formatList(named)}` : ""}`;
 }

@@ -158,7 +158,12 @@ export function wake(
   if (model?.waiter)
     dequeue(step, model.waiter, "cancelled", `${holder.name} was woken, and not launched again.`);
   if (model)
-    Object.assign(model, { wantsPreload: false, lastRefusal: undefined, evictedIdleSinceMs: undefined });
+    Object.assign(model, {
+      wantsPreload: false,
+      wasStopped: false,
+      lastRefusal: undefined,
+      evictedIdleSinceMs: undefined,
+    });
   Object.assign(lease, terms);
   Object.assign(lease.slumber ?? {}, { phase: "waking", sinceMs: step.nowMs });
   delete lease.service;

@@ -1,13 +1,15 @@
 import type { Caps } from "./caps.js";
 import type { Claim, PoolId, Share } from "./claim.js";
+import { Dependencies } from "./dependencies.js";
 import { type Gauge, type GaugeName, newGauge } from "./gauges.js";
 import type { Device, GpuFault, HostReading } from "./hardware.js";
 import { Lanes } from "./lanes.js";
+import type { OtherGrant } from "./other-daemons.js";
 import type { Problem } from "./problem.js";
 import type { Hold } from "./room.js";
 import type { Container, RuntimeName, RuntimeReading } from "./runtimes.js";
 import { selects } from "./selectors.js";
-import type { Holder, OnConflict, Waiter } from "./workload.js";
+import type { Consent, Holder, OnConflict, Waiter } from "./workload.js";
 
 export type Budget = "auto" | "off" | number;
 
@@ -66,7 +68,7 @@ export interface Caller {
   id: number;
   /** `null` for a request, which waits like `wait` but has timeouts. */
   onConflict: OnConflict | null;
-  mayEndWork: boolean;
+  mayEndWork: Consent;
   limitedTo: string | undefined;
   sinceMs: number;
 }
@@ -110,6 +112,8 @@ export interface Model {
   holder?: Holder | undefined;
   waiter?: Waiter | undefined;
   wantsPreload: boolean;
+  /** Someone has stopped it, and no one has asked for it since, so the end of a pause does not preload it. */
+  wasStopped?: boolean;
   /** When it was last used before it was evicted. To come back unasked does not move its idle clock. */
   evictedIdleSinceMs?: number | undefined;
   failures: { atMs: number; message: string }[];
@@ -160,8 +164,10 @@ export interface State {
   nextId: number;
   waiters: Map<number, Waiter>;
   lanes: Lanes;
-  /** By the ID of the job that they wait for. */
-  dependents: Map<number, Set<Waiter>>;
+  dependencies: Dependencies;
+  /** The room of editors' kernels that have just ended. */
+  restartHolds: Hold[];
+  otherGrants: OtherGrant[];
   /** What the planner's last round came to. */
   round: { number: number; holds: Hold[]; contested: boolean };
   /** How much of the machine each project, and each user in it, has had of late, and when each priority last had some. */
@@ -171,8 +177,8 @@ export interface State {
   sizes: Map<string, LearnedSize>;
   pauses: Pause[];
   shuttingDown: boolean;
-  /** Set while the store cannot be written. Nothing is granted that could not be found again. */
-  storageFault: Problem | null;
+  /** Set while any launch would fail: the store cannot be written, or the daemon is out of descriptors or processes. */
+  machineFault: Problem | null;
   gauges: Record<GaugeName, Gauge>;
   devices: Device[];
   faults: GpuFault[];
@@ -198,14 +204,16 @@ export function newState(
     ...start,
     waiters: new Map(),
     lanes: new Lanes(),
-    dependents: new Map(),
+    dependencies: new Dependencies(),
+    restartHolds: [],
+    otherGrants: [],
     round: { number: 0, holds: [], contested: false },
     usage: { atMs: 0, byGroup: new Map(), servedAtMs: new Map() },
     listsOurs: false,
     holders: new Set(),
     models: new Map(),
     shuttingDown: false,
-    storageFault: null,
+    machineFault: null,
     gauges: { gpu: newGauge(), host: newGauge(), signs: { ...newGauge(), finishedAtMs: 0, needed: 0 } },
     devices: [],
     faults: [],

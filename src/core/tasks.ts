@@ -1,22 +1,30 @@
 /** The life of a job, a session or a reservation: submitted, started, exited, and perhaps queued again. */
+
 import { describeStop, requestStop } from "./barrier.js";
 import { capProblem } from "./caps.js";
-import { amountOf, type Claim, CPU, isCard, MEMORY } from "./claim.js";
+import type { Claim } from "./claim.js";
 import { describeClaim } from "./demand.js";
 import type { EventOf, Submission } from "./events.js";
 import { describeExit, describeMemoryKill, KILLED } from "./format.js";
 import { readAgain } from "./gauges.js";
 import { ledgerOf } from "./ledger.js";
-import { SHUTTING_DOWN } from "./models.js";
+import { fitsWithin, nest } from "./nested.js";
 import { Standing } from "./order.js";
-import { amountFor } from "./placement.js";
 import type { Problem } from "./problem.js";
 import { dependencyFailed, enqueue, finish, gaugesOf, newWorkload } from "./queue.js";
-import { selects } from "./selectors.js";
-import { ancestorsOf, hasLastingFault, liveWorkload, type State } from "./state.js";
+import { SHUTTING_DOWN } from "./refusal.js";
+import { ancestorsOf, hasLastingFault, liveWorkload } from "./state.js";
 import type { Step } from "./step.js";
 import { wishOf } from "./wish.js";
-import { type Holder, nameOf, RETRIED, type Stop, type Task, type Workload } from "./workload.js";
+import {
+  type Holder,
+  nameOf,
+  RETRIED,
+  type Stop,
+  satisfiesAfter,
+  type Task,
+  type Workload,
+} from "./workload.js";
 import { canBePreempted } from "./yielding.js";
 
 const MAX_QUEUED = 100_000;
@@ -26,7 +34,7 @@ export function submit(step: Step, caller: number, submission: Submission): void
   const { state } = step;
   const { kind, name, claim, owner, project, priority, array, withinParent } = submission;
   const [parent] = ancestorsOf(state, submission.task);
-  const within = parent !== undefined && withinParent !== null && fitsWithin(state, withinParent, parent);
+  const within = parent !== undefined && withinParent !== null && fitsWithin(state, parent, withinParent);
   const isSame = (other: Workload) =>
     other.kind === "reservation" && other.name === name && other.owner === owner && !other.stop;
   const existing = within
@@ -34,16 +42,19 @@ export function submit(step: Step, caller: number, submission: Submission): void
     : kind === "reservation"
       ? [...state.holders, ...state.lanes.heads()].find(isSame)
       : undefined;
-  const problem = within ? undefined : existing ? mismatchOf(existing, claim) : refusalOf(step, submission);
+  const problem = within
+    ? nest(step, parent, withinParent)
+    : existing
+      ? mismatchOf(existing, claim)
+      : refusalOf(step, submission);
   if (problem) step.emit({ type: "refuse", caller, problem });
   else if (existing) step.emit({ type: "accept", caller, workloads: [existing], within });
   if (problem || existing) return;
 
   // One that is no longer live has ended in this very step, or the submission would have said so.
-  const changed = submission.task.after.length > 0 ? [...step.changes.workloads] : [];
-  const failedNow = changed.filter(
-    ({ id, end }) => end && end.reason !== "completed" && submission.task.after.includes(id),
-  );
+  const named = new Set(submission.task.after);
+  const changed = named.size > 0 ? [...step.changes.workloads] : [];
+  const failedNow = changed.filter(({ id, end }) => end && !satisfiesAfter(end.reason) && named.has(id));
   const [failed] = [...submission.failedAfter, ...failedNow.map(({ id }) => id)];
   const after = submission.task.after.filter((id) => liveWorkload(state, id));
   const id = state.nextId;
@@ -66,7 +77,7 @@ export function submit(step: Step, caller: number, submission: Submission): void
     } else finish(step, workload, dependencyFailed(workload, `${failed}`));
     return workload;
   });
-  step.changes.submissions.push({ id, details: submission.details });
+  step.changes.submissions.push({ id, details: submission.details, after });
   step.emit({ type: "accept", caller, workloads, within: false });
   const [first] = workloads;
   const more = workloads.length > 1 ? `, with ${workloads.length - 1} more of its array` : "";
@@ -98,7 +109,7 @@ const queueFull = (message: string): Problem => ({
 function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | undefined {
   const { name, project, task, array } = submission;
   if (state.shuttingDown) return SHUTTING_DOWN;
-  if (state.storageFault) return state.storageFault;
+  if (state.machineFault?.code === "storage_failed") return state.machineFault;
   const wanted = array?.indices.length ?? 1;
   if (state.waiters.size + wanted > MAX_QUEUED)
     return queueFull(`The queue holds ${state.waiters.size} of at most ${MAX_QUEUED}.`);
@@ -124,26 +135,6 @@ function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | un
   if (!new Standing(state, ledger, nowMs).passesHostShare(submission, above)) return undefined;
   const message = `${name}${above.length > 0 ? ", with the lease that it was started from," : " alone"} is more than the hostShare of the project ${project}.`;
   return { code: "never_fits", message, hint: "Ask for less, or raise that `hostShare` in the config." };
-}
-
-function fitsWithin(state: State, claim: Claim, { lease, stop }: Holder): boolean {
-  const ledger = ledgerOf(state);
-  const devices = state.devices.filter(({ uuid }) => lease.devices.includes(uuid));
-  const isEnough = (uuid: string) => {
-    const pool = ledger.has(uuid) && isCard(uuid) ? uuid : MEMORY;
-    const portion = lease.portions.find((one) => one.pool === pool);
-    const room = { capacity: ledger.get(pool)?.capacity ?? 0, free: 0, vacant: false };
-    return claim.vram === "whole"
-      ? portion?.whole
-      : amountFor(claim.vram ?? 0, room) <= (portion?.amount ?? 0);
-  };
-  return (
-    !stop &&
-    devices.filter(({ uuid }) => isEnough(uuid)).length >= Number(claim.gpus) &&
-    claim.selectors.every((selector) => devices.some((device) => selects(selector, device))) &&
-    (claim.memoryMib ?? 0) <= amountOf(lease.portions, MEMORY) &&
-    claim.centiCpus <= amountOf(lease.portions, CPU)
-  );
 }
 
 export function noteStarted(step: Step, holder: Holder): void {
@@ -183,8 +174,8 @@ export function noteExit(step: Step, holder: Holder, { exitCode, memoryKill }: E
     requestStop(step, holder, { reason: "lost", message: `${name} was running when the machine went down.` });
   } else if (task?.start === "none") {
     requestStop(step, holder, {
-      reason: "completed",
-      message: `The process of ${name} has ended. hotdesk did not start it, so its exit code is not known.`,
+      reason: task.adopted ? "unknown" : "completed",
+      message: `The process of ${name} has ended. hotdesk did not start it, so whether it succeeded is not known.`,
     });
   } else {
     const message = `${name} is gone and left no exit code: it was killed outright.`;
@@ -204,6 +195,7 @@ export function requeue(step: Step, holder: Holder, stop: Stop): boolean {
   if (!stop.unstarted)
     step.notify("requeued", holder, `${describeStop(holder.name, stop)} It is queued again.`);
   task.onConflict = "wait";
+  delete holder.replacedWork;
   const workload: Workload = holder;
   delete workload.lease;
   delete workload.stop;

@@ -1,12 +1,13 @@
 /** What each configured model would be granted, whether it could be now, and which of them fit together. */
+
 import { mayStartBeside } from "./company.js";
 import { type Demand, resolve } from "./demand.js";
-import { budgetProblem } from "./failures.js";
 import { type Ledger, ledgerOf } from "./ledger.js";
 import { exclusionsOf } from "./models.js";
 import { pauseOf } from "./pause.js";
 import { place, placeTogether } from "./placement.js";
 import type { Problem } from "./problem.js";
+import { barredBy } from "./refusal.js";
 import { AS_IT_IS, emptyRooms, roomsOf } from "./room.js";
 import type { State } from "./state.js";
 import { wishOf } from "./wish.js";
@@ -39,9 +40,10 @@ export function outlookOf(state: State, ledger: Ledger, name: string, nowMs: num
     { forced: false },
     nowMs,
   );
-  if (wished === "unverifiable" || "problem" in wished || state.storageFault || budgetProblem(model, nowMs))
-    return "barred";
-  const rooms = roomsOf(ledger, state.round.holds, AS_IT_IS);
+  if (wished === "unverifiable" || "problem" in wished || barredBy(state, model, nowMs)) return "barred";
+  // What a sleeping model has kept is its own to wake in.
+  const gone = new Set(wished.wish.demands.flatMap(({ demand }) => demand.wakes ?? []));
+  const rooms = roomsOf(ledger, state.round.holds, { ...AS_IT_IS, gone });
   const claims = wished.wish.demands.map(({ demand }) => demand.options);
   return placeTogether(claims, rooms, place) ? "fits" : "evicts";
 }

@@ -25,14 +25,21 @@ export const END_REASONS = [
   "quarantined",
   "dependency_failed",
   "lost",
+  "unknown",
 ] as const;
 export type EndReason = (typeof END_REASONS)[number];
 
 /** The ends that `retries` give another attempt. */
 export const RETRIED: readonly EndReason[] = ["failed", "oom_killed", "launch_failed", "lost"];
 
+/** The ends that let a job run which waits for it. An adopted process has only to be gone. */
+export const satisfiesAfter = (reason: EndReason): boolean => reason === "completed" || reason === "unknown";
+
 export const ON_CONFLICT = ["wait", "fail", "replace", "best_effort"] as const;
 export type OnConflict = (typeof ON_CONFLICT)[number];
+
+/** The jobs, sessions and reservations that a `replace` may end: any, none, or those with these IDs. */
+export type Consent = boolean | string[];
 
 /** The planner, the ledger and the barrier know workloads only by this shape, whatever the kind. */
 export interface Workload {
@@ -57,6 +64,8 @@ export interface Workload {
   task?: Task;
   /** The client that would start it is stopped, as by Ctrl-Z, so a lease would be wasted on it. */
   suspended?: boolean;
+  /** Someone's work has been ended to make room for it, so it goes on even if its caller hangs up, and gets its turn. */
+  replacedWork?: boolean;
   queue?: QueueEntry;
   lease?: Lease;
   stop?: Stop;
@@ -70,8 +79,7 @@ export interface Task {
   /** Who starts its process: the daemon, the submitter in their terminal, or no one. */
   start: "daemon" | "client" | "none";
   onConflict: OnConflict;
-  /** Its `replace` may end jobs, sessions and reservations too. */
-  mayEndWork: boolean;
+  mayEndWork: Consent;
   /** Set unless an admin asked: its `replace` ends only this user's work, and passes no one in the queue. */
   limitedTo?: string;
   /** A job's time limit, or a reservation's term. */
@@ -79,7 +87,7 @@ export interface Task {
   /** Of a session or a reservation. */
   clocks: { idleMs: number | null; maxMs: number | null } | null;
   notBeforeWallMs: number | null;
-  /** The jobs that have yet to complete first. */
+  /** The jobs that have to complete first. It is emptied once all have. */
   after: number[];
   array: { index: number; limit: number | null } | null;
   /** Set if its array is not its own submission: it is a rerun, or an attempt of a fleet job. */
@@ -89,6 +97,12 @@ export interface Task {
   preemptible: boolean;
   preemptions: number;
   killAfterMs: number | null;
+  /** Sent to its main program this long before its time limit. */
+  warningSignal?: { name: string; beforeMs: number };
+  /** It is an editor's notebook kernel, which cannot wait, and is restarted by starting another. */
+  isKernel?: true;
+  /** Set in the history, on the one job that keeps its array's outcome after others of it were forgotten. */
+  standsForOthers?: true;
   /** The token of the lease that it was submitted from within. */
   parent: string | null;
   /** It is running already, and only has to be put on the ledger. */
@@ -118,7 +132,7 @@ export const PLAIN_TASK: Omit<Task, "submission" | "array"> = {
 export interface QueueEntry {
   /** `spare` takes room that no one wants, and displaces nothing. */
   onConflict: OnConflict | "spare";
-  mayEndWork: boolean;
+  mayEndWork: Consent;
   limitedTo?: string | undefined;
   /** Orders explicit commands, so that the newest wins. 0 where there was none. */
   intent: number;
@@ -179,6 +193,11 @@ export interface Lease {
   notes?: string[];
   /** It has taken more of a card than it stated. */
   overran?: true;
+  /** The last overrun that was seen on one of its cards. */
+  overrunBeside?: { facts: string; atMs: number };
+  /** The `endsAtMs` that its warning signal was sent for. `extend` makes another one due. */
+  signalledForMs?: number;
+  nested?: NestedRun[];
   /** Of the config that a model was launched from. */
   fingerprint?: string;
   /** The state's `listsOurs` at its grant, for a later daemon that finds it with nothing allocated. */
@@ -199,6 +218,19 @@ export interface Lease {
   slumber?: Slumber;
   idle?: IdleClock;
 }
+
+/** A `hotdesk run` inside a lease. Plain data, stored as it is. */
+export interface NestedRun {
+  /** Names the process that asked. */
+  key: string;
+  /** The key of the run that it was started from, if that is one too. */
+  within: string | null;
+  claim: Claim;
+  /** `null` while it waits. */
+  share: NestedShare | null;
+}
+
+export type NestedShare = Pick<Lease, "portions" | "devices">;
 
 /** From when a model is asked to sleep until it is awake again. Plain data, stored as it is. */
 export interface Slumber {

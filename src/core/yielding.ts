@@ -72,21 +72,29 @@ export function offerOf(state: State, holder: Holder, waiter: Waiter, nowMs: num
     if (!canBePreempted(holder) || !(borrowed || outranked)) return stays(endOf(state, holder));
     // The longer it has run, the more is lost.
     const cost = 2 * BUSY + Math.min((nowMs - lease.grantedAtMs) / 1000, DRAINING);
+    // An editor gives up on a kernel that waits.
+    if (waiter.task?.isKernel) return yields(nowMs, true, cost);
     return yields(borrowed ? nowMs : lease.grantedAtMs + state.settings.graceMs, false, cost);
   }
   const needers = jobsNeeding(state, holder.name);
   if (needers.length > 0) {
     const offers = needers.map((job) => offerOf(state, job, waiter, nowMs));
     if (!offers.every(yieldsEver)) return stays(Math.max(...needers.map((job) => endOf(state, job))));
-    return yields(Math.max(...offers.map(({ atMs }) => Number(atMs))), false, BUSY);
+    return yields(
+      Math.max(...offers.map(({ atMs }) => Number(atMs))),
+      offers.every(({ idle }) => idle),
+      BUSY,
+    );
   }
   const { service } = lease;
   if (!service) return yields(null, false, NOT_YET);
   const idle = service.inFlight === 0;
-  const atMs =
+  const atMs = Math.max(
     isPersonal(waiter) || borrowed
       ? yieldToPerson(model, service, waiter)
-      : yieldToJob(state, service, waiter);
+      : yieldToJob(state, service, waiter),
+    holder.replacedWork ? service.turnEndsAtMs : -Infinity,
+  );
   // The time that a reload takes, times the rate at which it seems to be asked for.
   const reloadCost = (service.loadMs + 1000) / (Math.max(0, nowMs - service.lastActiveAtMs) + 100);
   return atMs === Infinity ? stays(Infinity) : yields(atMs, idle, reloadCost + (idle ? 0 : BUSY));
@@ -116,6 +124,7 @@ function yieldToJob(
 
 /** Held room may be used by what will be gone, or can be sent away, when the waiter's time comes. */
 export function mayBorrow(waiter: Waiter, hold: Hold, nowMs: number): boolean {
+  if (hold.wait === "restarting") return waiter.queue.onConflict === "replace";
   if (hold.wait === "making" || waiter.queue.onConflict === "spare") return false;
   if (waiter.kind === "model") return !waiter.pinned && (hold.wait === "ending" || !isPersonal(hold.waiter));
   const endsAtMs = nowMs + (waiter.task?.timeLimitMs ?? Infinity);

@@ -27,8 +27,9 @@ export function askerOf(
       body: json === undefined ? null : JSON.stringify(json),
     });
     let text = "";
+    const decoder = new TextDecoder();
     for await (const chunk of body) {
-      text += chunk;
+      text += decoder.decode(chunk, { stream: true });
       if (text.length > MAX_ANSWER_CHARACTERS) break;
     }
     if (statusCode < 300) return text;

@@ -1,17 +1,20 @@
 /** One launch of a workload, from its grant until it is proven gone. */
+
 import { once } from "node:events";
 import type { Event, Exit, MemoryKill } from "../core/events.js";
-import { messageOf, type Problem, ProblemError, problemOf } from "../core/problem.js";
+import { messageOf, type Problem, ProblemError } from "../core/problem.js";
+import type { Holder } from "../core/workload.js";
 import { type Launch, NotNow, type Run, type Watch } from "../drivers/driver.js";
 import type { Drivers } from "../drivers/drivers.js";
 import type { Metrics } from "../metrics/prometheus.js";
 import type { LogFile } from "../store/log-file.js";
+import type { Logs } from "../store/logs.js";
 import type { Store } from "../store/store.js";
 import type { PortPicker } from "../system/port-picker.js";
 import { sleep } from "../system/time.js";
 import type { Users } from "../users/users.js";
+import { machineFaultOf, storageProblem } from "./machine-faults.js";
 import { type Teardown, tearDown } from "./teardown.js";
-import { storageProblem } from "./writer.js";
 
 /** The exit of a process that is known to be gone is only a turn of the event loop away. */
 const EXIT_WAIT_MS = 1000;
@@ -19,6 +22,7 @@ const EXIT_WAIT_MS = 1000;
 export interface AttemptParts {
   drivers: Drivers;
   store: Store;
+  logs: Logs;
   users: Users;
   metrics: Metrics;
   ports: PortPicker;
@@ -33,11 +37,16 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
   private spawning: Promise<unknown> = Promise.resolve();
   private readonly ports: number[] = [];
 
+  readonly token: string;
+  readonly log: LogFile;
+
   constructor(
-    readonly token: string,
-    readonly log: LogFile,
+    readonly holder: Holder,
     protected readonly parts: AttemptParts,
-  ) {}
+  ) {
+    this.token = holder.lease.token;
+    this.log = parts.logs.of(holder);
+  }
 
   get processes(): Watch | undefined {
     return this.run;
@@ -63,7 +72,11 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     await this.spawning;
     const { run, plan: teardown } = this;
     if (!run || !teardown) return parts.loop.send({ type: "gone", token });
-    const obstacle = await tearDown(parts, { token, run, teardown, log }, killAfterMs).catch(messageOf);
+    // A model has nothing to save, and an interactive shell has to be hung up on.
+    const isTopDown = this.holder.task !== undefined && !teardown.signals.includes("SIGHUP");
+    const obstacle = await tearDown(parts, { token, run, teardown, log, isTopDown }, killAfterMs).catch(
+      messageOf,
+    );
     if (obstacle !== undefined) return parts.loop.send({ type: "survived", token, obstacle });
     run.check();
     const exit = await Promise.race([run.exited, sleep(EXIT_WAIT_MS)]);
@@ -76,20 +89,23 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     if (!this.run) this.parts.drivers.process.forget(this.token);
   }
 
+  protected releasePort(port: number): void {
+    this.ports.splice(this.ports.indexOf(port), 1);
+    this.parts.ports.release(port);
+  }
+
   protected async takePort(): Promise<number> {
     const port = await this.parts.ports.pick();
     this.ports.push(port);
     return port;
   }
 
-  /** A failed write or a silent runtime is not the workload's failure: it goes back to the queue. */
+  /** A fault of the machine or a silent runtime is not the workload's failure: it goes back to the queue. */
   protected failToStart(error: unknown, message: string): void {
     const { token, parts } = this;
-    const isFull = /^(ENOSPC|EDQUOT|EROFS)$/.test(`${(error as NodeJS.ErrnoException).code}`);
-    const problem = isFull ? storageProblem(messageOf(error)) : problemOf(error);
-    if (problem.code === "storage_failed") parts.loop.holdOff(problem);
-    if (problem.code === "storage_failed" || error instanceof NotNow)
-      parts.loop.send({ type: "exited", token, exitCode: "unstarted" });
+    const fault = machineFaultOf(error);
+    if (fault) parts.loop.holdOff(fault);
+    if (fault || error instanceof NotNow) parts.loop.send({ type: "exited", token, exitCode: "unstarted" });
     else parts.loop.send({ type: "failed", token, message });
   }
 

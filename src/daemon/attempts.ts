@@ -1,4 +1,5 @@
 /** The attempts that are under way: makes them from grants, and finds them again after a restart. */
+import type { DaemonConfig } from "../config/options.js";
 import type { Effect } from "../core/events.js";
 import type { State } from "../core/state.js";
 import type { Holder } from "../core/workload.js";
@@ -80,31 +81,34 @@ export class Attempts {
     this.parts.drivers.sweep([...this.byToken.keys()]);
   }
 
-  end({ token, cause, final }: Extract<Effect, { type: "end" }>, killAfterMs: number): void {
+  end(
+    { token, cause, final }: Extract<Effect, { type: "end" }>,
+    killAfterMs: DaemonConfig["killAfterMs"],
+  ): void {
     const attempt = this.byToken.get(token);
     this.doorOf(token)?.cut(cause, final);
     const ownMs = this.taskOf(token)?.holder.task?.killAfterMs ?? this.doorOf(token)?.recipe.killAfterMs;
-    if (attempt) void attempt.end(ownMs ?? killAfterMs);
+    if (attempt)
+      void attempt.end(ownMs ?? (attempt.holder.kind === "job" ? killAfterMs.ofJob : killAfterMs.ofOther));
     else this.attemptParts.loop.send({ type: "gone", token });
   }
 
   release(token: string): void {
     const attempt = this.byToken.get(token);
     this.byToken.delete(token);
-    attempt?.log.rotateIfLarge();
     attempt?.dispose();
+    if (attempt) this.parts.logs.noteFinished(attempt.holder);
   }
 
-  private addModel({ name, lease }: Holder): ModelAttempt {
-    const attempt = new ModelAttempt(lease.token, this.parts.logs.ofModel(name), this.attemptParts);
-    this.byToken.set(lease.token, attempt);
+  private addModel(holder: Holder): ModelAttempt {
+    const attempt = new ModelAttempt(holder, this.attemptParts);
+    this.byToken.set(attempt.token, attempt);
     return attempt;
   }
 
   private addTask(holder: Holder): TaskAttempt {
-    const { store, logs } = this.parts;
-    const details = store.details(holder.task?.submission ?? 0) ?? NO_DETAILS;
-    const attempt = new TaskAttempt(holder, details, logs.ofTask(holder.id), this.attemptParts);
+    const details = this.parts.store.details(holder.task?.submission ?? 0) ?? NO_DETAILS;
+    const attempt = new TaskAttempt(holder, details, this.attemptParts);
     this.byToken.set(attempt.token, attempt);
     return attempt;
   }

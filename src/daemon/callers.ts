@@ -1,5 +1,5 @@
 /** Asks the core for a model or a place in the queue, and takes each answer to the one who asked. */
-import type { Effect, Event, Submission } from "../core/events.js";
+import type { Effect, Event, EventOf, Submission } from "../core/events.js";
 import { type Problem, ProblemError } from "../core/problem.js";
 import type { Holder } from "../core/workload.js";
 
@@ -44,6 +44,15 @@ export class Callers {
         else if (answer.type === "refuse") reject(new ProblemError(answer.problem));
       });
       this.send({ type: "submitted", caller, submission });
+    });
+  }
+
+  extend(extension: Omit<EventOf<"extend">, "type" | "caller">): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const caller = this.register((answer) =>
+        answer.type === "refuse" ? reject(new ProblemError(answer.problem)) : resolve(),
+      );
+      this.send({ type: "extend", caller, ...extension });
     });
   }
 

@@ -1,6 +1,7 @@
 /** What is sure to fail is refused now, not after a day in the queue and an eviction. */
+
 import { relative, resolve } from "node:path";
-import { shellWord } from "../core/format.js";
+import { formatBytes, shellWord } from "../core/format.js";
 import { fail } from "../core/problem.js";
 import type { ContainerOptions, Mount } from "../core/runtimes.js";
 import { JUPYTER_PROGRAMS } from "../engines/jupyter.js";
@@ -12,6 +13,7 @@ import type { Request } from "./submissions.js";
 /** With no `user`, it is looked at as the daemon's own. */
 export async function checkCommand({ task, details }: Request, user: User | undefined): Promise<void> {
   const { argv, cwd, env, engine, container, isConfined } = details;
+  checkLengths(argv, env);
   if (container && isConfined) return confine(container, user);
   // An earlier job may yet make its folder or its program.
   if (task.start === "none" || task.after.length > 0) return;
@@ -52,6 +54,26 @@ export async function checkCommand({ task, details }: Request, user: User | unde
     `${cause}.`,
     engine ? "Install JupyterLab, or activate the environment that has it." : hintFor(program, isHere),
   );
+}
+
+/** Linux starts no program with a longer argument or variable. */
+const MAX_WORD_BYTES = 128 * 1024 - 1;
+
+function checkLengths(argv: string[], env: Record<string, string>): void {
+  const words = [
+    ...argv.map((word, nth) => ({ what: `Argument ${nth}`, word })),
+    ...Object.entries(env).map(([name, value]) => ({
+      what: `The variable ${name}`,
+      word: `${name}=${value}`,
+    })),
+  ];
+  const long = words.find(({ word }) => Buffer.byteLength(word) > MAX_WORD_BYTES);
+  if (long)
+    fail(
+      "invalid_request",
+      `${long.what.slice(0, 200)} is ${formatBytes(Buffer.byteLength(long.word))} long, and no program can be given 128 KiB or more in one.`,
+      "Put the text into a file, and pass its name.",
+    );
 }
 
 /** `isHere`: it names a file, so it is no command line. */

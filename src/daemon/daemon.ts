@@ -1,12 +1,16 @@
 /** What the ways in (the gateway, the control API) can ask of the daemon. */
+
 import type { DaemonConfig } from "../config/options.js";
 import type { Event } from "../core/events.js";
-import { explain } from "../core/explain.js";
+import { explain, verdictOf } from "../core/explain.js";
 import { isOnAnyOf } from "../core/pause.js";
+import type { Problem } from "../core/problem.js";
 import { fail, ProblemError } from "../core/problem.js";
+import { launchRefusal } from "../core/refusal.js";
 import { selects, unknownDevice } from "../core/selectors.js";
 import { managedDevices, type State } from "../core/state.js";
 import type { Holder, Workload } from "../core/workload.js";
+import { isUp } from "../core/workload.js";
 import type { Recipe } from "../engines/recipe.js";
 import { recordOf, type WorkloadRecord } from "../store/records.js";
 import { didYouMean } from "../system/nearest.js";
@@ -14,6 +18,7 @@ import { nowMs, wallOffsetMs } from "../system/time.js";
 import type { Callers } from "./callers.js";
 import { Executor } from "./executor.js";
 import type { Parts } from "./parts.js";
+import { obstacleTo } from "./prepare.js";
 import type { Reception } from "./reception.js";
 import { type Subject, subjectOf } from "./subjects.js";
 import { Submissions } from "./submissions.js";
@@ -21,6 +26,8 @@ import type { TaskAttempt } from "./task-attempt.js";
 
 /** A person who asks for the status gets a reading this fresh, if it comes this quickly. */
 const REFRESH_MS = 1000;
+/** Long enough for a GPU tool that is slow, and takes a second for each of its calls. */
+const CHECK_TIMEOUT_MS = 8000;
 
 export class Daemon {
   readonly submissions: Submissions;
@@ -63,6 +70,7 @@ export class Daemon {
 
   /** Until then it only looks: a daemon that cannot start must not have launched or stopped anything. */
   async start(): Promise<void> {
+    this.parts.store.start();
     await this.executor.leftovers.start();
     this.executor.loop.start();
   }
@@ -163,10 +171,33 @@ export class Daemon {
     );
   }
 
-  async stop(workloads: Workload[], drain: boolean, message = "on request"): Promise<void> {
+  /** Resolves once the planner has more to say of it than that the hardware is being read, unless that hangs. */
+  async checked(workload: Workload): Promise<void> {
+    const isChecking = () => {
+      const waiter = this.state.waiters.get(workload.id);
+      return waiter !== undefined && verdictOf(this.state, waiter, nowMs()).code === "checking";
+    };
+    if (isChecking()) await this.until(() => !isChecking(), AbortSignal.timeout(CHECK_TIMEOUT_MS));
+  }
+
+  /** `models` are those that were named, whether or not they have a workload. */
+  async stop(
+    workloads: Workload[],
+    drain: boolean,
+    message = "on request",
+    models: string[] = [],
+  ): Promise<void> {
     const gone = this.untilGone(() => workloads);
-    this.executor.loop.send({ type: "stop", ids: workloads.map(({ id }) => id), drain, message });
+    this.executor.loop.send({ type: "stop", ids: workloads.map(({ id }) => id), models, drain, message });
     await gone;
+  }
+
+  /** Why a model that is not loaded would be refused, if it would, whatever else ran. */
+  async launchRefusal(recipe: Recipe): Promise<Problem | undefined> {
+    const model = this.state.models.get(recipe.spec.name);
+    if (!model || isUp(model.holder)) return undefined;
+    const refusal = launchRefusal(this.state, model, nowMs());
+    return refusal ?? (await obstacleTo(recipe, this.state, this.parts.users.asService));
   }
 
   /** Resolves once the models are unloaded. `null` is the whole machine. */

@@ -1,31 +1,52 @@
 /** What an attempt is given of its lease. */
+
+import type { Claim } from "../core/claim.js";
 import { amountOf, CPU, isCard, MEMORY } from "../core/claim.js";
 import type { Device } from "../core/hardware.js";
 import type { ContainerOptions } from "../core/runtimes.js";
 import { managedDevices, type State } from "../core/state.js";
+import type { NestedShare } from "../core/workload.js";
 import { type Holder, idOf } from "../core/workload.js";
 import type { Limits } from "../drivers/driver.js";
 import type { ContainerLaunch } from "../drivers/runtime.js";
 import { exposeOnly } from "../hardware/gpus.js";
 import type { Variables } from "../hardware/vendor.js";
+import type { CardShare } from "./default-variables.js";
 
 export interface Given {
   variables: Variables;
   /** Those that it may use. */
   cards: Device[];
+  /** Of those that it does not have whole. */
+  shares: CardShare[];
 }
 
-export function givenTo(state: State, holder: Holder): Given {
-  const { claim, lease } = holder;
-  const portions = lease.portions.filter(({ pool }) => isCard(pool));
-  const shown = devicesToShow(state, claim.gpus, lease.devices);
+/** A whole-card lease with less than this is short of room for models, or for pinned ones. */
+const NEARLY_WHOLE = 0.9;
+
+function sharesOf(state: State, { vram }: Claim, { portions, devices }: NestedShare): CardShare[] {
+  return state.devices.flatMap(({ uuid, unified, ...device }) => {
+    const portion = portions.find(({ pool }) => pool === uuid);
+    const mib = unified && typeof vram === "number" ? vram : portion?.amount;
+    const totalMib = unified ? state.host?.totalMib : device.totalMib;
+    if (!devices.includes(uuid) || !mib || !totalMib) return [];
+    return portion?.whole && mib >= NEARLY_WHOLE * totalMib ? [] : { mib, totalMib };
+  });
+}
+
+/** With `nested`, what a run inside its lease is given. */
+export function givenTo(state: State, holder: Holder, nested?: { claim: Claim; share: NestedShare }): Given {
+  const { lease } = holder;
+  const { claim, share } = nested ?? { claim: holder.claim, share: lease };
+  const portions = share.portions.filter(({ pool }) => isCard(pool));
+  const shown = devicesToShow(state, claim.gpus, share.devices);
   const variables = {
     HOTDESK_ID: idOf(holder),
     HOTDESK_VRAM_MIB: portions.length > 0 ? portions.map(({ amount }) => amount).join(",") : undefined,
     // A container has no other cards, and numbers its own anew.
     ...(shown && !lease.container && exposeOnly(shown, state.devices)),
   };
-  return { variables, cards: shown ?? managedDevices(state) };
+  return { variables, cards: shown ?? managedDevices(state), shares: sharesOf(state, claim, share) };
 }
 
 /** Nothing, where the program is to see what it would see without hotdesk. */

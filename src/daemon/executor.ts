@@ -1,8 +1,10 @@
 /** Carries out the core's effects, and reports back what came of them as events. */
+
 import { randomBytes } from "node:crypto";
 import { type DaemonConfig, sessionClocksOf } from "../config/options.js";
 import type { Changes, Effect, Event } from "../core/events.js";
 import type { GaugeName } from "../core/gauges.js";
+import { ownGrants } from "../core/other-daemons.js";
 import { messageOf, problemOf } from "../core/problem.js";
 import { containersOf } from "../core/runtimes.js";
 import { liveWorkload, newState } from "../core/state.js";
@@ -10,23 +12,28 @@ import { isHolder, type Workload } from "../core/workload.js";
 import type { Recipe } from "../engines/recipe.js";
 import { weigh } from "../engines/sizes/weights.js";
 import { Meter } from "../metrics/meter.js";
-import { attemptRecordOf, type Details, recordOf, workloadFrom } from "../store/records.js";
+import { attemptRecordOf, recordOf } from "../store/records.js";
+import type { Batch } from "../store/store.js";
 import { nowMs, wallOffsetMs } from "../system/time.js";
 import { Attempts } from "./attempts.js";
 import { Callers } from "./callers.js";
 import { Clients } from "./clients.js";
 import { Containers } from "./containers.js";
+import { GRANTS_HEARTBEAT_MS, GrantFiles } from "./grant-files.js";
 import { Leftovers } from "./leftovers.js";
 import { Loop } from "./loop.js";
+import { machineFaultOf } from "./machine-faults.js";
+import { NestedRuns } from "./nested-runs.js";
 import type { Parts } from "./parts.js";
 import { obstacleTo } from "./prepare.js";
 import { Pulls } from "./pulls.js";
 import { Quotas } from "./quotas.js";
 import { Reception } from "./reception.js";
 import { Sensors } from "./sensors.js";
+import { TaskAttempt } from "./task-attempt.js";
 import type { World } from "./writer.js";
 
-const ROTATION_PERIOD_MS = 2000;
+const TIDY_PERIOD_MS = 2000;
 const SPANS_PERIOD_MS = 60_000;
 const REREAD_MS = 1000;
 
@@ -42,7 +49,11 @@ export class Executor implements World {
   private readonly quotas: Quotas;
   readonly clients = new Clients(({ id }, is) => this.loop.send({ type: "client", id, is }));
   recipes = new Map<string, Recipe>();
-  private readonly rotation = setInterval(() => this.rotateLogs(), ROTATION_PERIOD_MS);
+  private readonly tidying = setInterval(() => this.tidyFolder(), TIDY_PERIOD_MS);
+  private isTidyingLogs = false;
+  private readonly grantFiles: GrantFiles;
+  private readonly heartbeat = setInterval(() => this.publishGrants(), GRANTS_HEARTBEAT_MS);
+  private readonly nestedRuns: NestedRuns;
   private readonly meter = new Meter();
   private readonly metering = setInterval(() => this.keepSpans(), SPANS_PERIOD_MS);
 
@@ -51,14 +62,20 @@ export class Executor implements World {
     public config: DaemonConfig,
   ) {
     const { store } = parts;
-    const stored = { nextId: store.lastId() + 1, sizes: store.sizes(), pauses: store.pauses() };
+    const stored = {
+      nextId: Math.max(store.lastId(), parts.logs.lastId) + 1,
+      sizes: store.sizes(),
+      pauses: store.pauses(),
+    };
     this.loop = new Loop(
       newState({ settings: config.settings, tokenPrefix: randomBytes(6).toString("hex"), ...stored }),
       this,
-      () => this.meter.note(this.loop.state, parts.users.owner, nowMs(), wallOffsetMs()),
+      { before: () => this.beforeTurn(), after: () => this.afterTurn() },
     );
+    this.grantFiles = new GrantFiles(store.home, (message) => this.warn(message));
     this.attempts = new Attempts(parts, this.loop);
     this.sensors = new Sensors(this.attempts);
+    this.nestedRuns = new NestedRuns(this.loop, this.attempts);
     this.containers = new Containers(parts, this.loop);
     this.leftovers = new Leftovers(parts, this.loop, () => sessionClocksOf(this.config));
     this.pulls = new Pulls(this.containers, (event) => this.loop.send(event));
@@ -97,6 +114,8 @@ export class Executor implements World {
 
   commit({ workloads, sizes, pauses, submissions, attempts, notices }: Changes): void {
     const { store, logs, users, notifier } = this.parts;
+    // Before the write to the disk, which the other daemons need not wait for.
+    this.publishGrants();
     // A fleet job's origin tells of its beginning and its end.
     const own = notices.filter(
       ({ type, workload }) => !(workload.task?.guest && /^(queued|ended)$/.test(type)),
@@ -105,7 +124,7 @@ export class Executor implements World {
     const offsetMs = wallOffsetMs();
     const forgotten = store.commit({
       workloads: [...workloads].map((workload) => recordOf(workload, users.owner, offsetMs)),
-      submissions: submissions as { id: number; details: Details }[],
+      submissions: submissions as Batch["submissions"],
       attempts: attempts
         .filter(({ stop }) => !stop?.unstarted)
         .map((attempt) => attemptRecordOf(attempt, offsetMs)),
@@ -115,7 +134,7 @@ export class Executor implements World {
       events,
     });
     if (events.length > 0) notifier.noticeNews();
-    for (const id of forgotten) logs.removeTask(id);
+    for (const id of forgotten) this.tidy(() => logs.removeTask(id));
   }
 
   warn(message: string): void {
@@ -140,6 +159,9 @@ export class Executor implements World {
         this.parts.metrics.noteGrant(this.loop.state, effect.holder);
         attempts.launch(this.loop.state, effect.holder, this.recipes.get(effect.holder.name));
         break;
+      case "signal":
+        this.tidy(() => attempts.taskOf(effect.token)?.signal(effect.signal as NodeJS.Signals));
+        break;
       case "sleep":
         void attempts.modelOf(effect.token)?.sleep();
         break;
@@ -159,12 +181,14 @@ export class Executor implements World {
         break;
       case "admit":
       case "accept":
+      case "extended":
       case "refuse":
         this.callers.answer(effect);
         break;
       case "progress": {
         const { phase, workload, message } = effect.progress;
-        if (phase === "warning") this.parts.logs.ofTask(workload.id).append(`[hotdesk] ${message}\n`);
+        if (phase === "warning")
+          this.tidy(() => this.parts.logs.of(workload).append(`[hotdesk] ${message}\n`));
         this.parts.metrics.noteProgress(effect.progress);
         this.parts.journal.publish(effect.progress);
         break;
@@ -179,8 +203,10 @@ export class Executor implements World {
   }
 
   close(): void {
-    clearInterval(this.rotation);
+    clearInterval(this.tidying);
     clearInterval(this.metering);
+    clearInterval(this.heartbeat);
+    this.nestedRuns.close();
     this.saveSpans();
     this.loop.close();
     this.containers.close();
@@ -189,10 +215,31 @@ export class Executor implements World {
     this.parts.journal.flush();
   }
 
+  private beforeTurn(): boolean {
+    const { state, writer } = this.loop;
+    // The first reading, which finds the cards, may lead to a grant in the same turn.
+    if (state.gauges.gpu.finished > 0 && state.devices.length === 0 && state.faults.length === 0) return true;
+    if (!this.grantFiles.lock()) return false;
+    const grants = this.grantFiles.readOthers();
+    if (grants && grants.length + state.otherGrants.length > 0) writer.send({ type: "other_grants", grants });
+    return true;
+  }
+
+  private afterTurn(): void {
+    const { state } = this.loop;
+    this.publishGrants();
+    this.meter.note(state, this.parts.users.owner, nowMs(), wallOffsetMs());
+    for (const attempt of this.attempts.all) if (attempt instanceof TaskAttempt) attempt.showWarning();
+  }
+
+  private publishGrants(): void {
+    this.grantFiles.publish(ownGrants(this.loop.state));
+  }
+
   /** What an earlier daemon left goes on the ledger before anything else is looked at. */
   private recover(): void {
     const { store } = this.parts;
-    const workloads = store.unfinished().map(workloadFrom);
+    const workloads = store.unfinished();
     this.loop.send({ type: "recovered", workloads });
     this.attempts.recover(workloads.filter(isHolder), this.recipes);
     // A turn takes the doors' news first, which would be before it knows of their leases.
@@ -215,6 +262,8 @@ export class Executor implements World {
       else loop.send({ type: "signs_read", signs: await sensors.readSigns() });
     } catch (error) {
       this.warn(`Cannot read the hardware: ${messageOf(error)}.`);
+      const fault = machineFaultOf(error);
+      if (fault) loop.holdOff(fault);
       setTimeout(() => this.read(gauge), REREAD_MS).unref();
     }
   }
@@ -237,7 +286,10 @@ export class Executor implements World {
       if (recipe) this.weigh(recipe);
       this.loop.send(problem ? { type: "unlaunchable", id, problem } : { type: "prepared", id });
     } catch (error) {
-      this.loop.send({ type: "unlaunchable", id, problem: problemOf(error) });
+      const fault = machineFaultOf(error);
+      if (fault) this.loop.holdOff(fault);
+      if (!fault || !task) this.loop.send({ type: "unlaunchable", id, problem: problemOf(error) });
+      else if (workload.state === "queued") setTimeout(() => this.prepare(workload), REREAD_MS).unref();
     }
   }
 
@@ -245,9 +297,21 @@ export class Executor implements World {
     void this.loop.until(() => true).then(() => this.saveSpans());
   }
 
-  private rotateLogs(): void {
-    for (const log of [this.parts.logs.daemon, ...this.attempts.all.map((attempt) => attempt.log)])
-      this.tidy(() => log.rotateIfLarge());
+  private tidyFolder(): void {
+    this.tidy(() => this.parts.store.tidy());
+    if (!this.isTidyingLogs) void this.tidyLogs();
+  }
+
+  private async tidyLogs(): Promise<void> {
+    this.isTidyingLogs = true;
+    await this.parts.logs
+      .tidy(this.config.logLimits, {
+        written: () => this.attempts.all.map(({ log }) => log),
+        isLive: (id) => liveWorkload(this.loop.state, id) !== undefined,
+        warn: (message) => this.warn(message),
+      })
+      .catch((error) => this.warn(`Cannot keep the logs within their limits: ${messageOf(error)}.`));
+    this.isTidyingLogs = false;
   }
 
   private tidy(chore: () => void): void {

@@ -21,6 +21,7 @@ const STATUS: Record<ProblemCode, number> = {
   launch_failed: 502,
   engine_error: 502,
   gpu_unverifiable: 503,
+  out_of_resources: 503,
   runtime_unavailable: 503,
   fleet_unavailable: 503,
   launch_budget_exhausted: 503,

@@ -1,3 +1,11 @@
+const RETRY_TURN_MS = 1;
+
+export interface TurnHooks {
+  /** False puts the turn off for a moment. */
+  before(): boolean;
+  after(): void;
+}
+
 /** Gives the writer a turn whenever something has happened, or a time of the core's has come. */
 import { watchesActivity } from "../core/advance.js";
 import type { Event } from "../core/events.js";
@@ -17,7 +25,7 @@ export class Loop {
   constructor(
     readonly state: State,
     world: World,
-    private readonly afterTurn: () => void,
+    private readonly hooks: TurnHooks,
   ) {
     this.writer = new Writer(state, world);
   }
@@ -35,6 +43,7 @@ export class Loop {
 
   holdOff(fault: Problem): void {
     this.writer.holdOff(fault, nowMs());
+    this.schedule();
   }
 
   /** A model turned busy or idle. Most of the time nothing hangs on that, and no turn is run. */
@@ -68,9 +77,14 @@ export class Loop {
   }
 
   private turn(): void {
+    const mayTurn = this.hooks.before();
     this.next = undefined;
+    if (!mayTurn) {
+      setTimeout(() => this.schedule(), RETRY_TURN_MS);
+      return;
+    }
     const wakeAtMs = this.writer.turn(nowMs());
-    this.afterTurn();
+    this.hooks.after();
     this.watchesActivity = watchesActivity(this.state);
     clearTimeout(this.alarm);
     this.alarm = setTimeout(() => this.schedule(), timerMs(wakeAtMs - nowMs()));

@@ -125,7 +125,9 @@ export class ModelAttempt extends Attempt<ModelPlan> {
 
   private reportExit(run: Run, name: string): void {
     const { token, parts } = this;
-    void run.exited.then((exitCode) => {
+    void run.exited.then(async (exitCode) => {
+      // The report quotes its last lines.
+      await run.flushed().catch(() => undefined);
       const memoryKill = this.memoryKillOf(exitCode);
       if (memoryKill)
         return this.fail(

@@ -1,23 +1,24 @@
 /** Reads the signs of a person's work in one session or reservation. The core judges them. */
+
 import type { Signs } from "../core/hardware.js";
 import { clamp } from "../core/numbers.js";
 import { INPUT_GRAIN_MS, type Watch } from "../drivers/driver.js";
-import { type Notebook, readKernels } from "../engines/jupyter.js";
+import type { Notebook } from "../engines/jupyter.js";
+import { JupyterActivity } from "../engines/jupyter-activity.js";
 import { nowMs } from "../system/time.js";
 
 export class SignReader {
   private input = { stampMs: 0, untilMs: -Infinity };
-  private latestCell = "";
+  jupyter: JupyterActivity | undefined;
 
   /** Input counts only in the terminal of what hotdesk started. */
   async read(processes: Watch | undefined, isOwn: boolean, notebook: Notebook | null): Promise<Signs> {
     const cpuMs = processes?.usage()?.cpuMs ?? null;
-    if (!notebook)
-      return { cpuMs, workAtMs: processes && isOwn ? this.lastInputMs(processes) : null, unknown: false };
-    const kernels = await readKernels(notebook);
-    const worked = kernels && (kernels.busy || kernels.latest > this.latestCell);
-    if (worked) this.latestCell = kernels.latest;
-    return { cpuMs, workAtMs: worked ? nowMs() : null, unknown: !kernels };
+    const inputAtMs = processes && isOwn ? this.lastInputMs(processes) : null;
+    if (!notebook) return { cpuMs, workAtMs: inputAtMs, unknown: false };
+    this.jupyter ??= new JupyterActivity(notebook);
+    const hasWorked = await this.jupyter.poll();
+    return { cpuMs, workAtMs: hasWorked ? nowMs() : inputAtMs, unknown: hasWorked === undefined };
   }
 
   /** Input may have gone on to the end of the stamp's grain, and is given the benefit of the doubt. */

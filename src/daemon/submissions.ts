@@ -1,13 +1,16 @@
 /** Checks a job, a session or a reservation against the world, and hands it to the core. */
+
 import type { Claim } from "../core/claim.js";
 import type { Submission } from "../core/events.js";
 import { sum } from "../core/numbers.js";
 import { fail, ProblemError } from "../core/problem.js";
+import { isSameKernel } from "../core/restarts.js";
 import { containersOf } from "../core/runtimes.js";
 import { holderOf, liveWorkload, managedDevices } from "../core/state.js";
 import type { Workload } from "../core/workload.js";
+import { satisfiesAfter } from "../core/workload.js";
 import type { Details } from "../store/records.js";
-import type { Identity } from "../system/proc.js";
+import { type Identity, isAlive } from "../system/proc.js";
 import { checkCommand } from "./command-check.js";
 import type { Executor } from "./executor.js";
 import type { Parts } from "./parts.js";
@@ -32,6 +35,8 @@ export function requireSameCommand(command: unknown, earlier: unknown, id: strin
       "Use a new key for each submission.",
     );
 }
+
+const PREDECESSOR_TIMEOUT_MS = 15_000;
 
 export class Submissions {
   /** By idempotency key: those that are not yet stored. */
@@ -69,7 +74,7 @@ export class Submissions {
     const isUndecided = () =>
       first.state === "queued" || (first.state === "starting" && task.start === "none");
     await loop.until(() => !isUndecided() || isBarred(), signal);
-    if (signal.aborted && first.state === "queued" && first.kind === "reservation") {
+    if (signal.aborted && first.state === "queued" && first.kind === "reservation" && !first.replacedWork) {
       loop.send({ type: "stop", ids: [first.id], drain: false, message: "as its caller hung up" });
       await loop.until(() => true);
     }
@@ -112,6 +117,7 @@ export class Submissions {
     );
     for (const { driver } of containersOf(loop.state, request))
       await this.executor.containers.require(driver);
+    if (task.isKernel) await this.predecessorsGone(request);
     const { gpu, host } = loop.state.gauges;
     const isKnown = () =>
       host.finished > 0 && (gpu.finished > 0 || (claim.gpus === 0 && task.needs.length === 0));
@@ -123,6 +129,18 @@ export class Submissions {
     const [first] = workloads;
     if (first && !within && details.process) clients.add(first, details.process);
     return { ids: workloads.map(({ id }) => id), within, first };
+  }
+
+  /** An editor starts the next kernel as soon as it has killed the client of the last, whose room is not yet free. */
+  private async predecessorsGone(kernel: Request): Promise<void> {
+    const { loop } = this.executor;
+    const ending = [...loop.state.holders].filter((holder) => {
+      const client =
+        isSameKernel(kernel, holder) && this.parts.store.details(holder.task?.submission ?? 0)?.process;
+      return client && (holder.stop || !isAlive(client));
+    });
+    if (ending.length > 0)
+      await loop.until(() => ending.every(({ end }) => end), AbortSignal.timeout(PREDECESSOR_TIMEOUT_MS));
   }
 
   /** Nothing, while that job has not ended. */
@@ -137,7 +155,7 @@ export class Submissions {
         `There is no job ${id} to run after.`,
         "See the IDs with `hotdesk status` and `hotdesk history`.",
       );
-    return found.reason == null ? undefined : found.reason === "completed";
+    return found.reason == null ? undefined : satisfiesAfter(found.reason);
   }
 
   private checkNeeds({ task }: Request): void {

@@ -1,20 +1,23 @@
 /** A job, a session or a reservation while it holds its lease. */
+
 import { statSync } from "node:fs";
 import type { Signs } from "../core/hardware.js";
 import { fail, messageOf } from "../core/problem.js";
-import type { Holder } from "../core/workload.js";
+import type { Holder, NestedRun } from "../core/workload.js";
 import type { Watch } from "../drivers/driver.js";
 import type { Notebook } from "../engines/jupyter.js";
-import type { LogFile } from "../store/log-file.js";
 import type { Details } from "../store/records.js";
 import { portOf } from "../system/ports.js";
 import { uidOf } from "../system/proc.js";
-import { withChanges } from "../system/wrapper.js";
+import { NESTED_VARIABLE, withChanges } from "../system/wrapper.js";
 import type { Account } from "../users/account.js";
 import { Attempt, type AttemptParts } from "./attempt.js";
+import { frameworkLimits, rendezvousPorts, usersOwn, withDefaults } from "./default-variables.js";
 import { containerFor, type Given, limitsOf } from "./environment.js";
+import { machineFaultOf } from "./machine-faults.js";
+import { SessionWarnings } from "./session-warnings.js";
 import { SignReader } from "./signs.js";
-import { planOf, type TaskPlan } from "./task-plan.js";
+import { asChanges, planOf, type TaskPlan } from "./task-plan.js";
 
 export class TaskAttempt extends Attempt<TaskPlan> {
   /** Resolves once it is known how it is to be started; to nothing if it will not be. */
@@ -22,15 +25,17 @@ export class TaskAttempt extends Attempt<TaskPlan> {
   private watch: Watch | undefined;
   private attaching: { pid: number; done: Promise<void> } | undefined;
   private readonly signs = new SignReader();
+  private readonly warnings = new SessionWarnings(this.parts.drivers.folder, this.token);
+  /** By key, the port of each run inside its lease. */
+  private readonly nestedPorts = new Map<string, number>();
   private isFollowed = false;
 
   constructor(
-    readonly holder: Holder,
+    holder: Holder,
     private readonly details: Details,
-    log: LogFile,
     parts: AttemptParts,
   ) {
-    super(holder.lease.token, log, parts);
+    super(holder, parts);
   }
 
   override get processes(): Watch | undefined {
@@ -83,46 +88,100 @@ export class TaskAttempt extends Attempt<TaskPlan> {
       fail("not_live", "That attempt is over, or has its process.", "Wait for the next.");
     const take = async () => {
       const limits = limitsOf(holder, details.stated);
-      const run =
-        this.run ?? this.take(await parts.drivers.process.attach(token, pid, limits, await this.findUser()));
-      if (this.isFollowed) return;
       try {
+        const run =
+          this.run ??
+          this.take(await parts.drivers.process.attach(token, pid, limits, await this.findUser()));
+        if (this.isFollowed) return;
         this.save(plan);
         await this.letGo(run);
+        this.follow(run);
       } catch (error) {
+        if (!this.run && !machineFaultOf(error)) throw error;
         this.failToStart(error, `${holder.name} could not be started: ${messageOf(error)}.`);
         fail("not_live", "That attempt could not be started.", "Wait for the next.");
       }
-      this.follow(run);
     };
     this.attaching ??= { pid, done: this.beforeEnd(take()) };
     await this.attaching.done;
     if (this.ending.signal.aborted) fail("not_live", "That attempt is over.", "Wait for the next.");
   }
 
+  signal(signal: NodeJS.Signals): void {
+    this.run?.signal(signal);
+  }
+
   readSigns(): Promise<Signs> {
     return this.signs.read(this.processes, this.run !== undefined, this.notebook);
   }
 
-  private async start({ variables, cards }: Given, present: number[]): Promise<TaskPlan> {
+  /** Brings a session's warning of its lapse to its notebooks and their terminals. */
+  showWarning(): void {
+    const { kind, lease } = this.holder;
+    if (kind !== "session" || !this.run) return;
+    const warning = lease?.idle?.warning;
+    const isShown = this.warnings.show(warning, this.signs.jupyter, this.notebook ? this.run : undefined);
+    if (isShown) this.signs.jupyter?.expectAutosaves();
+  }
+
+  /** The changes to `env` that put a command on its share of this lease. */
+  async nestedEnvironment(
+    given: Given,
+    { key, claim }: NestedRun,
+    env: Record<string, string>,
+  ): Promise<TaskPlan["env"]> {
+    for (const [other, port] of this.nestedPorts) {
+      if (this.holder.lease.nested?.some((run) => run.key === other)) continue;
+      this.nestedPorts.delete(other);
+      this.releasePort(port);
+    }
+    // One that asks for no GPU sees all that the lease has, as it would if it were run directly.
+    if (claim.gpus === 0) return { [NESTED_VARIABLE]: key };
+    const takePort = async () => {
+      const port = this.nestedPorts.get(key) ?? (await this.takePort());
+      this.nestedPorts.set(key, port);
+      return port;
+    };
+    const own = usersOwn(env);
+    const defaults = {
+      ...frameworkLimits(given.shares, own),
+      ...(await rendezvousPorts(own, true, takePort)),
+    };
+    return asChanges({ ...given.variables, ...withDefaults(env, defaults), [NESTED_VARIABLE]: key });
+  }
+
+  override dispose(): void {
+    this.signs.jupyter?.close();
+    this.warnings.remove();
+    super.dispose();
+  }
+
+  private async start(given: Given, present: number[]): Promise<TaskPlan> {
     const { details, holder } = this;
     const { cwd, umask, process: client, tty = false } = details;
     const start = holder.task?.start;
     const user = start === "none" ? undefined : await this.findUser();
+    const hasNotebooks = details.engine === "jupyter" || holder.task?.isKernel === true;
     const plan = await planOf(holder, details, {
-      ...{ variables, present },
+      ...{ given, present },
+      warningVariables: hasNotebooks ? this.warnings.prepare(details.env) : {},
       isElsewhere: Boolean(details.container || user),
       host: this.parts.drivers.hostToBind(details.container),
       takePort: () => this.takePort(),
     });
+    const mounts = [...(details.container?.mounts ?? []), ...(hasNotebooks ? this.warnings.mounts : [])];
     const container =
       details.container &&
-      containerFor(holder, details.container, {
-        cards,
-        isConfined: details.isConfined ?? false,
-        port: plan.notebook && portOf(new URL(plan.notebook.origin)),
-        client: start === "client" && client ? { process: client, tty } : null,
-      });
+      containerFor(
+        holder,
+        { ...details.container, mounts },
+        {
+          cards: given.cards,
+          isConfined: details.isConfined ?? false,
+          port: plan.notebook && portOf(new URL(plan.notebook.origin)),
+          client: start === "client" && client ? { process: client, tty } : null,
+        },
+      );
     const env = withChanges(details.env, plan.env);
     const launch = {
       argv: plan.argv,
@@ -136,7 +195,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     if (start === "daemon") {
       // `spawn` would blame the shell. Another user's folder is for their own shell to find.
       if (!container && !user && !statSync(cwd, { throwIfNoEntry: false })?.isDirectory())
-        throw new Error(`its folder ${cwd} is gone`);
+        throw new Error(`its folder ${cwd} has been deleted or moved since it was submitted`);
       if (holder.attempts > 1) this.log.append(`[hotdesk] attempt ${holder.attempts}\n`);
       const run = await this.spawn(launch, plan);
       if (run) this.follow(run);

@@ -1,9 +1,12 @@
 /** How a job or a session is to be started: its command, and what its lease adds to its environment. */
+
 import type { Holder } from "../core/workload.js";
 import { jupyterCommand, jupyterElsewhere, type Notebook, newNotebook } from "../engines/jupyter.js";
 import type { Variables } from "../hardware/vendor.js";
 import type { Details } from "../store/records.js";
-import { TOKEN_VARIABLE } from "../system/wrapper.js";
+import { NESTED_VARIABLE, TOKEN_VARIABLE } from "../system/wrapper.js";
+import { frameworkLimits, rendezvousPorts, usersOwn, withDefaults } from "./default-variables.js";
+import type { Given } from "./environment.js";
 import type { Teardown } from "./teardown.js";
 
 export interface TaskPlan extends Teardown {
@@ -21,8 +24,10 @@ export const PLAIN_PLAN: TaskPlan = {
 };
 
 interface Setting {
-  variables: Variables;
+  given: Given;
   present: number[];
+  /** What shows a session's warnings in its notebooks. */
+  warningVariables: Variables;
   /** It runs in a container or as another user, so our own files say nothing of what it has. */
   isElsewhere: boolean;
   /** Where a server of its has to listen. */
@@ -32,15 +37,20 @@ interface Setting {
 
 export async function planOf(
   { kind, task, lease }: Holder,
-  { env: own, argv, engine }: Details,
-  { variables, present, isElsewhere, host, takePort }: Setting,
+  { env: submitted, argv, engine }: Details,
+  { given, present, warningVariables, isElsewhere, host, takePort }: Setting,
 ): Promise<TaskPlan> {
-  const env: Variables = { ...variables, [TOKEN_VARIABLE]: lease.token };
+  const own = usersOwn(submitted);
+  const env: Variables = { ...given.variables, [TOKEN_VARIABLE]: lease.token };
+  // A reservation's variables are added to environments that we have not seen.
+  if (kind !== "reservation") {
+    const ports = await rendezvousPorts(own, kind === "job" && lease.devices.length > 0, takePort);
+    Object.assign(env, withDefaults(submitted, { ...frameworkLimits(given.shares, own), ...ports }));
+    Object.assign(env, { [NESTED_VARIABLE]: undefined }, warningVariables);
+  }
   if (kind === "job") {
     env.HOTDESK_ARRAY_INDEX = task?.array ? `${task.array.index}` : undefined;
     if (own.PYTHONUNBUFFERED === undefined) env.PYTHONUNBUFFERED = "1";
-    // Two torchrun jobs would otherwise both take port 29500.
-    if (lease.devices.length > 0 && own.MASTER_PORT === undefined) env.MASTER_PORT = `${await takePort()}`;
   }
   const notebook = engine === "jupyter" ? newNotebook(await takePort()) : null;
   const command = !notebook
@@ -51,9 +61,7 @@ export async function planOf(
   return {
     ...PLAIN_PLAN,
     argv: command.argv,
-    env: Object.fromEntries(
-      Object.entries({ ...env, ...command.env }).map(([key, value]) => [key, value ?? null]),
-    ),
+    env: asChanges({ ...env, ...command.env }),
     notebook,
     present,
     // An interactive shell ignores SIGTERM, and leaves when it is hung up on.
@@ -61,3 +69,6 @@ export async function planOf(
       kind === "session" && task?.start === "client" && !notebook ? ["SIGTERM", "SIGHUP"] : ["SIGTERM"],
   };
 }
+
+export const asChanges = (variables: Variables): TaskPlan["env"] =>
+  Object.fromEntries(Object.entries(variables).map(([key, value]) => [key, value ?? null]));

@@ -1,9 +1,11 @@
 /** The barrier's steps in the world: stop command or SIGTERM, SIGKILL, confirm. It can be run again at any time. */
+
 import type { Exit } from "../core/events.js";
 import { type Command, type Driver, NO_LIMITS, type Run } from "../drivers/driver.js";
 import type { LogFile } from "../store/log-file.js";
 import { isListening } from "../system/ports.js";
 import { nowMs, pollUntil } from "../system/time.js";
+import { TopDownStop } from "../system/top-down.js";
 import type { Users } from "../users/users.js";
 
 /** SIGKILL is not instant: a large process takes seconds to hand back its memory. */
@@ -25,6 +27,8 @@ export interface Launched {
   run: Run;
   teardown: Teardown;
   log: LogFile;
+  /** Its main program is signalled before the rest. */
+  isTopDown: boolean;
 }
 
 interface TeardownParts {
@@ -43,6 +47,10 @@ export async function tearDown(
   const isGone = async () => run.remains() === undefined && !(await answers());
   const killAtMs = nowMs() + killAfterMs;
 
+  if (launched.isTopDown) {
+    const stop = new TopDownStop(() => run.programs());
+    await pollUntil(() => !stop.advance(), { timeoutMs: killAfterMs });
+  }
   if (!(await runStopCommand(parts, launched, killAfterMs))) run.terminate(teardown.signals);
   if (await pollUntil(isGone, { timeoutMs: killAtMs - nowMs() })) return undefined;
   const obstacle = (await killAll(run)) ? undefined : run.remains();
@@ -86,6 +94,7 @@ async function runStopCommand(
     exitCode = code;
   });
   await pollUntil(() => exitCode !== undefined, { timeoutMs });
+  await stopper.flushed();
   const succeeded = exitCode === 0;
   if (!succeeded)
     log.append(

@@ -1,12 +1,14 @@
 /** The single writer: events in, through the core, to the store, and only then out as effects. */
+
 import { advance } from "../core/advance.js";
 import type { Changes, Effect, Event } from "../core/events.js";
 import { messageOf, type Problem } from "../core/problem.js";
 import type { State } from "../core/state.js";
 import type { Workload } from "../core/workload.js";
+import { storageProblem } from "./machine-faults.js";
 
 const RESAVE_MS = 1000;
-/** How long nothing is started after a launch found that it could not write. */
+/** How long nothing is started after a launch has met a fault of the machine. */
 const HOLD_OFF_MS = 5000;
 
 export interface World {
@@ -18,15 +20,6 @@ export interface World {
   carryOut(effect: Effect): void;
   warn(message: string): void;
 }
-
-export const storageProblem = (cause: string): Problem => ({
-  code: "storage_failed",
-  message: `The state folder cannot be written (${cause}), so nothing new is started.`,
-  hint: /malformed|not a database/.test(cause)
-    ? "Its database is damaged. What runs is not affected: let that end, and then restart the daemon."
-    : "Free some space on its disk. What runs is not affected.",
-  retryAfterMs: 10_000,
-});
 
 /** It has no timer and no clock of its own, so that the simulator can drive it. */
 export class Writer {
@@ -51,14 +44,14 @@ export class Writer {
     return [...(this.unsaved?.changes.workloads ?? [])].find((workload) => workload.id === id);
   }
 
-  /** A write outside of a turn has failed. */
+  /** A launch has met a fault of the machine. */
   holdOff(fault: Problem, nowMs: number): void {
     this.heldOff = { untilMs: nowMs + HOLD_OFF_MS, fault };
   }
 
   /** Returns when it has to run again, if nothing else happens. */
   turn(nowMs: number): number {
-    const events = [...this.storageNews(nowMs), ...this.world.takeActivity(), ...this.pending];
+    const events = [...this.faultNews(nowMs), ...this.world.takeActivity(), ...this.pending];
     this.pending = [];
     const { changes, effects, wakeAtMs, restless } = advance(this.state, events, nowMs);
     if (restless)
@@ -67,16 +60,16 @@ export class Writer {
     this.save(changes);
     for (const effect of [...this.unreleased.splice(0), ...effects]) this.carryOut(effect);
     if (this.pending.length > 0 || hadFailed !== (this.unsaved !== undefined)) return nowMs;
-    return Math.min(wakeAtMs, this.state.storageFault ? nowMs + RESAVE_MS : Infinity);
+    return Math.min(wakeAtMs, this.state.machineFault ? nowMs + RESAVE_MS : Infinity);
   }
 
-  private storageNews(nowMs: number): Event[] {
+  private faultNews(nowMs: number): Event[] {
     if (this.heldOff && nowMs >= this.heldOff.untilMs) this.heldOff = undefined;
     const shortage = this.world.shortage();
     const fault = (this.unsaved ?? this.heldOff)?.fault ?? (shortage ? storageProblem(shortage) : null);
-    if (fault?.message === this.state.storageFault?.message) return [];
-    if (fault && !this.state.storageFault) this.world.warn(fault.message);
-    return [{ type: "storage", fault }];
+    if (fault?.message === this.state.machineFault?.message) return [];
+    if (fault && !this.state.machineFault) this.world.warn(fault.message);
+    return [{ type: "machine_fault", fault }];
   }
 
   /** What is not on the disk could not be found again after a crash: it is neither started nor accepted. */

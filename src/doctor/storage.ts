@@ -104,7 +104,7 @@ export function checkDisk(machine: Machine): Finding[] {
     }),
   ];
   return [
-    ...(state.storageFault ? [error(state.storageFault.message, state.storageFault.hint)] : []),
+    ...(state.machineFault ? [error(state.machineFault.message, state.machineFault.hint)] : []),
     ...places.flatMap(({ what, path, lowMib, fix }) => {
       const freeMib = freeMibAt(path);
       const message = `The disk of ${what} has ${formatMib(freeMib ?? 0)} free.`;

@@ -1,4 +1,5 @@
 import type { Exit, MemoryKill } from "../core/events.js";
+import type { ProcessInfo } from "../system/proc.js";
 import type { User } from "../system/user.js";
 import type { ContainerLaunch } from "./runtime.js";
 
@@ -92,6 +93,13 @@ export interface Run extends Watch {
   listensAt(url: URL): boolean | null;
   /** Once it has exited: set if the kernel killed it, or a part of it, for memory. */
   memoryKill(): MemoryKill | undefined;
+  /** Its processes that this machine shows, without those that hotdesk or a runtime put around the command. */
+  programs(): ProcessInfo[];
+  /** Once it has exited: resolves when what it printed is in its log. */
+  flushed(): Promise<void>;
+  /** Signals its main program alone. */
+  signal(signal: NodeJS.Signals): void;
+  /** Signals all of it at once. */
   terminate(signals: readonly NodeJS.Signals[]): void;
   kill(): void;
   /** What is left of it, as a clause. Nothing, once it is proven gone. */

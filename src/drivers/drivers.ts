@@ -22,7 +22,8 @@ export class Drivers implements Driver {
   readonly parents: Parents;
   readonly process: ProcessDriver;
   readonly runtimes: Record<RuntimeName, Runtime>;
-  private readonly folder: string;
+  /** Keeps files for the attempts that are under way, each named after its token. */
+  readonly folder: string;
 
   /** `parents` is given by one who only looks, and must leave a daemon's own cgroups alone. */
   constructor(home: string, parents?: Parents) {

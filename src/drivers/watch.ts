@@ -1,6 +1,7 @@
 import type { Exit } from "../core/events.js";
 import { sum } from "../core/numbers.js";
 import { hostOf, isLoopback, listenersOn } from "../system/ports.js";
+import type { ProcessInfo } from "../system/proc.js";
 import {
   HAS_PROC,
   isAlive,
@@ -50,6 +51,10 @@ export class TreeWatch implements Watch {
     const members = this.tree.members();
     // One search can miss a process that forks and exits while it is under way.
     return (members.length > 0 || this.tree.cgroup ? members : this.tree.members()).map(({ pid }) => pid);
+  }
+
+  members(): ProcessInfo[] {
+    return this.tree.members();
   }
 
   include(pid: number): void {

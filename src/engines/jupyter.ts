@@ -2,8 +2,6 @@
 import { randomBytes } from "node:crypto";
 import { findProgram } from "../system/programs.js";
 
-const POLL_TIMEOUT_MS = 5000;
-
 export interface Notebook {
   origin: string;
   token: string;
@@ -40,29 +38,4 @@ export function jupyterElsewhere(notebook: Notebook, host: string, args: string[
   const either = ["sh", "-c", 'exec "$(command -v jupyter-lab || echo jupyter-server)" "$@"', "jupyter"];
   const argv = [...either, ...flagsOf(notebook, host), "--allow-root", ...args];
   return { argv, env: { JUPYTER_TOKEN: notebook.token } };
-}
-
-/** Whether a cell is running, and when one last did, in Jupyter's own words. Nothing if it does not say. */
-export async function readKernels({
-  origin,
-  token,
-}: Notebook): Promise<{ busy: boolean; latest: string } | undefined> {
-  try {
-    // Without the parameter, this very question would count as activity.
-    const response = await fetch(`${origin}/api/kernels?no_track_activity=1`, {
-      headers: { authorization: `token ${token}` },
-      signal: AbortSignal.timeout(POLL_TIMEOUT_MS),
-    });
-    const kernels = (await response.json()) as { execution_state: string; last_activity: string }[];
-    return {
-      busy: kernels.some((kernel) => kernel.execution_state === "busy"),
-      latest:
-        kernels
-          .map((kernel) => kernel.last_activity)
-          .sort()
-          .at(-1) ?? "",
-    };
-  } catch {
-    return undefined;
-  }
 }

@@ -37,6 +37,9 @@ export class Book {
   readonly changed = new Set<FleetJob>();
   /** Those whose host has yet to be sent what they now ask of it. */
   readonly unsent = new Set<FleetJob>();
+  /** By submission, what an array's jobs still wait for, where they share one list. */
+  readonly sharedAfter = new Map<number, string[]>();
+  readonly changedAfter = new Set<number>();
   news: News[] = [];
   private readonly byToken = new Map<string, FleetJob>();
   /** By job and host: how many younger jobs like it have started there while it waited elsewhere. */

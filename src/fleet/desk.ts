@@ -1,14 +1,15 @@
 /** What people ask about fleet jobs, on whichever host they ask. */
+
 import type { DetailsJson, HostJson, ReceiptJson, WhyJson, WorkloadJson } from "../api/answers.js";
 import { adviceFor } from "../api/details-view.js";
 import type { FleetDesk, LogRange } from "../api/fleet.js";
 import { matches } from "../api/listings.js";
 import type { SubmitRequest } from "../api/requests.js";
-import { priorityAgain, refuseWithoutAfter } from "../api/rerun.js";
+import { priorityAgain, refuseStandIn, refuseWithoutAfter } from "../api/rerun.js";
 import { requireMayPrioritize } from "../api/rights.js";
 import { formatList } from "../core/format.js";
-import { SHUTTING_DOWN } from "../core/models.js";
 import { fail, ProblemError } from "../core/problem.js";
+import { SHUTTING_DOWN } from "../core/refusal.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { liveNamed } from "../daemon/subjects.js";
 import { requireSameCommand } from "../daemon/submissions.js";
@@ -96,6 +97,7 @@ export class Desk implements FleetDesk {
         `Only ${job.owner} on ${job.origin} has the command of ${describe(job)}.`,
         "Rerun it there.",
       );
+    if (job.standsForOthers) refuseStandIn(describe(job));
     if (!after && job.after.length > 0) refuseWithoutAfter(describe(job));
     await this.member.refresh();
     const { at: _at, ...request } = this.member.records.terms(job).request;
@@ -208,7 +210,7 @@ export class Desk implements FleetDesk {
     return { hosts: this.member.registry.hosts, error: this.error, wallMs: Date.now() };
   }
 
-  private async accept({ jobs, terms, key }: Intake): Promise<ReceiptJson> {
+  private async accept({ jobs, terms, key, after }: Intake): Promise<ReceiptJson> {
     const { daemon, member } = this;
     const records = this.member.records;
     const earlier = key === null ? [] : records.submitted(key);
@@ -217,8 +219,8 @@ export class Desk implements FleetDesk {
     if (earlier.length === 0) {
       if (daemon.state.shuttingDown) throw new ProblemError(SHUTTING_DOWN);
       checkFit(first, member.registry);
-      for (const id of first.after) member.origin.hasCompleted(id);
-      member.origin.add(jobs, terms, key);
+      for (const id of after) member.origin.hasCompleted(id);
+      member.origin.add(jobs, terms, key, after);
       // So that the ID means something on every host by the time that it is printed.
       await member.mirror.flush();
     } else requireSameCommand(terms.request.command, records.terms(first).request.command, first.id);

@@ -30,6 +30,11 @@ export interface Situation {
   wallMs: number;
 }
 
+interface Dependencies {
+  failed: string | undefined;
+  pending: string[];
+}
+
 interface Choice {
   row: Row;
   options: Part[][];
@@ -51,6 +56,8 @@ class Tally extends Map<string | number, number> {
 }
 
 class Round {
+  /** By submission. */
+  private readonly sharedDependencies = new Map<number, Dependencies>();
   private wakeAtMs = Infinity;
   private readonly vacancies = new Vacancies();
   /** By host: the jobs that wait there. */
@@ -103,7 +110,7 @@ class Round {
 
   private mayStart(job: FleetJob): boolean {
     const { book, situation } = this;
-    const failed = job.after.find((id) => situation.hasCompleted(id) === false);
+    const { failed, pending } = this.dependenciesOf(job);
     if (failed) {
       const message = `${job.name} did not run, as ${failed} did not complete.`;
       book.end(job, { reason: "dependency_failed", message }, situation.wallMs);
@@ -111,13 +118,31 @@ class Round {
       return false;
     }
     // One that has completed may have left the history by the time that the rest have.
-    const after = job.after.filter((id) => !situation.hasCompleted(id));
-    if (after.length < job.after.length) book.changed.add(Object.assign(job, { after }));
+    if (job.after.length > 0 && (job.sharesAfter ? pending.length === 0 : pending.length < job.after.length))
+      book.changed.add(Object.assign(job, { after: pending }));
     return (
-      after.length === 0 &&
+      pending.length === 0 &&
       this.isDue(job.notBeforeMs ?? 0) &&
       this.out.of(job.submission) < (job.array?.limit ?? Infinity)
     );
+  }
+
+  /** Looked up once for all the jobs that share a list. */
+  private dependenciesOf({ after, sharesAfter, submission }: FleetJob): Dependencies {
+    const { book, situation } = this;
+    const lookUp = (ids: string[]) => ({
+      failed: ids.find((id) => situation.hasCompleted(id) === false),
+      pending: ids.filter((id) => !situation.hasCompleted(id)),
+    });
+    if (!sharesAfter || after.length === 0) return lookUp(after);
+    const shared = book.sharedAfter.get(submission) ?? [];
+    const found = this.sharedDependencies.get(submission) ?? lookUp(shared);
+    this.sharedDependencies.set(submission, found);
+    if (found.pending.length < shared.length) {
+      book.sharedAfter.set(submission, found.pending);
+      book.changedAfter.add(submission);
+    }
+    return found;
   }
 
   private assign(job: FleetJob): void {

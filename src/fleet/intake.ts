@@ -17,7 +17,11 @@ export interface Intake {
   jobs: FleetJob[];
   terms: Terms;
   key: string | null;
+  after: string[];
 }
+
+/** A longer `after` is not copied into each job of an array. */
+const MAX_COPIED_AFTER = 10;
 
 /** `again` picks one job of an array that was submitted before. */
 export function intakeOf(
@@ -44,6 +48,8 @@ export function intakeOf(
   const submission = records.lastNumber() + 1;
   const indices = again ? [again.index] : (array?.indices ?? [null]);
   const arrayId = again?.id ?? `${origin}:${submission}`;
+  const after = [...new Set(asked.after)];
+  const sharesAfter = indices.length > 1 && after.length > MAX_COPIED_AFTER;
   const jobs = indices.map(
     (one, nth): FleetJob => ({
       ...{ id: `${origin}:${submission + nth}`, origin, number: submission + nth, submission },
@@ -53,7 +59,8 @@ export function intakeOf(
       container:
         image === undefined ? null : { image, driver: driver === "process" ? null : (driver ?? null) },
       array: one === null ? null : { id: arrayId, index: one, limit: array?.limit ?? null },
-      ...{ after: [...new Set(asked.after)], notBeforeMs: asked.at ?? null, retriesLeft: asked.retries },
+      ...(sharesAfter ? { after: after.slice(0, MAX_COPIED_AFTER), sharesAfter } : { after }),
+      ...{ notBeforeMs: asked.at ?? null, retriesLeft: asked.retries },
       ...{ createdAtMs: Date.now(), offer: null, moves: 0, refusals: [], abandoned: [], past: [], end: null },
     }),
   );
@@ -61,6 +68,7 @@ export function intakeOf(
   return {
     jobs,
     key: details.key,
+    after,
     terms: { request: { ...rest, add_env: { ...env, ...add_env } }, scope: actor.scope },
   };
 }

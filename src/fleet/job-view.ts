@@ -56,7 +56,10 @@ function reasonOf(
     );
   if (offer) return because("offered", `${name} has been sent to ${offer.host}, which has not answered yet.`);
   if (after.length > 0)
-    return because("dependency", `${name} waits for ${formatList(after.slice(0, 10))} to complete.`);
+    return because(
+      "dependency",
+      `${name} waits for ${formatList([...after.slice(0, 10), ...(job.sharesAfter ? ["the rest of its --after"] : [])])} to complete.`,
+    );
   if ((notBeforeMs ?? 0) > wallMs)
     return because(
       "start_time",

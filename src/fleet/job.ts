@@ -62,6 +62,10 @@ export interface FleetJob {
   array: { id: string; index: number; limit: number | null } | null;
   /** The jobs that have yet to complete first. */
   after: string[];
+  /** Its `after` has only the first few, as they were at submission. The book has the list, once for its whole array. */
+  sharesAfter?: true;
+  /** As on a task. */
+  standsForOthers?: true;
   notBeforeMs: number | null;
   retriesLeft: number;
   createdAtMs: number;

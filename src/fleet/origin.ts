@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { fail, messageOf, ProblemError } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
-import { storageProblem } from "../daemon/writer.js";
+import { storageProblem } from "../daemon/machine-faults.js";
 import type { News } from "../notify/target.js";
 import { timerMs } from "../system/time.js";
 import { Book, newsOf } from "./book.js";
@@ -30,6 +30,8 @@ export class Origin {
     private readonly world: { registry: Registry; mirror: Mirror; send: Send; isConnected(): boolean },
   ) {
     for (const job of this.records.open()) this.book.add(job);
+    for (const [submission, after] of this.records.sharedAfter())
+      this.book.sharedAfter.set(submission, after);
   }
 
   find(id: string): FleetJob | undefined {
@@ -54,15 +56,21 @@ export class Origin {
   }
 
   /** They are on the disk when it returns. */
-  add(jobs: FleetJob[], terms: Terms, key: string | null): void {
+  add(jobs: FleetJob[], terms: Terms, key: string | null, after: string[]): void {
     const { book, daemon } = this;
-    if (daemon.state.storageFault) throw new ProblemError(daemon.state.storageFault);
+    if (daemon.state.machineFault?.code === "storage_failed")
+      throw new ProblemError(daemon.state.machineFault);
     if (book.jobs.size + jobs.length > MAX_LIVE)
       fail(
         "queue_full",
         `${book.jobs.size} fleet jobs from this host have not ended, of at most ${MAX_LIVE}.`,
         "Wait for some to run, or cancel some with `hotdesk stop --queued`.",
       );
+    const [first] = jobs;
+    if (first?.sharesAfter) {
+      book.sharedAfter.set(first.submission, after);
+      book.changedAfter.add(first.submission);
+    }
     const news = jobs.map((job) => newsOf("queued", job, `${job.name} is queued.`));
     try {
       this.store(jobs, news, { key, terms });
@@ -136,7 +144,7 @@ export class Origin {
     if (this.isClosed) return;
     let wakeAtMs = this.world.isConnected() ? this.decide() : Infinity;
     try {
-      const hasChanged = book.changed.size > 0;
+      const hasChanged = book.changed.size + book.changedAfter.size > 0;
       if (hasChanged) this.store([...book.changed], book.news);
       this.fault = undefined;
       book.settle();
@@ -175,7 +183,15 @@ export class Origin {
   private store(jobs: FleetJob[], news: News[], submitted?: { key: string | null; terms: Terms }): void {
     const { notifier, users, journal } = this.daemon.parts;
     const events = notifier.eventsOf(news, users.owner, this.daemon.config.hostName);
-    const forgotten = this.records.save(jobs, events, submitted);
+    const { sharedAfter, changedAfter } = this.book;
+    const lists = [...sharedAfter].filter(([submission]) => changedAfter.has(submission));
+    const forgotten = this.records.save(jobs, events, lists, submitted);
+    changedAfter.clear();
+    const all = sharedAfter.size > 0 ? [...jobs, ...this.book.jobs.values()] : [];
+    const waiting = new Set(
+      all.flatMap(({ submission, after, end }) => (after.length > 0 && !end ? submission : [])),
+    );
+    for (const submission of sharedAfter.keys()) if (!waiting.has(submission)) sharedAfter.delete(submission);
     if (events.length > 0) notifier.noticeNews();
     for (const { type, workload, message } of news)
       if (type !== "queued") journal.write(`[${workload.id}] ${type}: ${message}`);

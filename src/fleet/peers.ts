@@ -181,9 +181,8 @@ export class FleetPeers implements Peers {
     return peer;
   }
 
-  private ownLog(token: string, { from, tail = Infinity, follow }: LogRange, signal: AbortSignal): Output {
+  private ownLog(token: string, range: LogRange, signal: AbortSignal): Output {
     const { log, isLive } = this.member.guests.logOf(token);
-    const start = log.startAt(Math.max(from, log.end - tail));
-    return { start, chunks: log.read(start, () => follow && isLive(), signal) };
+    return log.read(range, () => range.follow && isLive(), signal);
   }
 }

@@ -1,11 +1,10 @@
 /** A host's own part of the fleet: the jobs that it is the origin of, and the tokens that it was offered. */
+
 import type { Queries } from "../store/database.js";
+import type { PastJob } from "../store/history.js";
+import { HISTORY, PRUNE_EVERY, pruneName, withoutIndex } from "../store/history.js";
 import type { Outbox, OutgoingEvent } from "../store/outbox.js";
 import type { FleetJob, Terms } from "./job.js";
-
-/** How many ended fleet jobs an origin remembers. */
-const HISTORY = 10_000;
-const PRUNE_EVERY = 100;
 
 /** What became of an offer. With no `workload`, it was turned down, and never runs here. */
 export interface Guest {
@@ -46,6 +45,7 @@ export class FleetRecords {
   save(
     jobs: FleetJob[],
     events: OutgoingEvent[],
+    sharedAfter: [submission: number, after: string[]][],
     submitted?: { key: string | null; terms: Terms },
   ): string[] {
     const { queries } = this;
@@ -53,8 +53,14 @@ export class FleetRecords {
     queries.transaction(() => {
       if (submitted)
         queries.run(
-          "INSERT INTO fleet_submissions VALUES (?, ?, ?)",
+          "INSERT INTO fleet_submissions VALUES (?, ?, ?, NULL)",
           ...[jobs[0]?.submission ?? 0, submitted.key, JSON.stringify(submitted.terms)],
+        );
+      for (const [submission, after] of sharedAfter)
+        queries.run(
+          "UPDATE fleet_submissions SET after_jobs = ? WHERE id = ?",
+          JSON.stringify(after),
+          submission,
         );
       for (const job of jobs) {
         const isOpen = !job.end || job.abandoned.length > 0;
@@ -77,6 +83,15 @@ export class FleetRecords {
   /** Those that have not ended, or have an attempt that is yet to be stopped. */
   open(): FleetJob[] {
     return this.jobs("WHERE is_open ORDER BY number");
+  }
+
+  /** By submission, what the open jobs that share their `after` still wait for. */
+  sharedAfter(): [number, string[]][] {
+    const rows = this.queries.all<{ id: number; jobs: string }>(
+      `SELECT id, after_jobs AS jobs FROM fleet_submissions WHERE after_jobs IS NOT NULL
+       AND id IN (SELECT submission FROM fleet_jobs WHERE is_open)`,
+    );
+    return rows.map(({ id, jobs }) => [id, JSON.parse(jobs)]);
   }
 
   /** Newest first. */
@@ -138,11 +153,37 @@ export class FleetRecords {
 
   /** The newest number always stays, so that no ID is ever used twice. */
   private prune(): string[] {
-    const gone = this.queries.all<{ id: string }>(
-      `DELETE FROM fleet_jobs WHERE NOT is_open AND number < (SELECT max(number) FROM fleet_jobs) AND number IN
-       (SELECT number FROM fleet_jobs WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT -1 OFFSET ?) RETURNING id`,
+    const { queries } = this;
+    const rows = queries.all<{ number: number }>(
+      `SELECT number FROM (SELECT number, is_open, row_number() OVER (
+         PARTITION BY job ->> 'owner', json_array_length(job, '$.past') = 0 OR job ->> '$.end.reason' = 'launch_failed'
+         ORDER BY ended_at DESC, number DESC) AS nth FROM fleet_jobs WHERE ended_at IS NOT NULL)
+       WHERE nth > ? AND NOT is_open AND number < (SELECT max(number) FROM fleet_jobs)`,
       HISTORY,
     );
+    const due = new Set(rows.map(({ number }) => number));
+    const byName = new Map<string, PastJob[]>();
+    for (const { number, owner, name, array, end } of due.size > 0 ? this.jobs("ORDER BY number") : []) {
+      const key = `${owner}\n${array ? withoutIndex(name) : name}`;
+      const job: PastJob = {
+        ...{ id: number, array: array?.id ?? null, index: array?.index ?? null },
+        ...{ hasFailed: end !== null && end.reason !== "completed", isDue: due.has(number) },
+      };
+      byName.get(key)?.push(job) ?? byName.set(key, [job]);
+    }
+    const gone = [...byName.values()].map(pruneName).flatMap(({ forgotten, standIns }) => {
+      for (const number of standIns)
+        queries.run(
+          "UPDATE fleet_jobs SET job = json_set(job, '$.standsForOthers', json('true')) WHERE number = ?",
+          number,
+        );
+      return forgotten.flatMap((number) =>
+        queries.all<{ id: string }>(
+          "DELETE FROM fleet_jobs WHERE number = ? AND NOT is_open RETURNING id",
+          number,
+        ),
+      );
+    });
     if (gone.length > 0)
       this.queries.run("DELETE FROM fleet_submissions WHERE id NOT IN (SELECT submission FROM fleet_jobs)");
     this.endedSincePrune = 0;

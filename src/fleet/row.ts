@@ -73,7 +73,7 @@ export function viewOf(daemon: Daemon, address: string | null): View {
   const bars = [
     pauseOf(state) && "is paused",
     state.shuttingDown && "has shut down",
-    state.storageFault && "cannot write to its state folder",
+    state.machineFault && "cannot write to its state folder",
   ];
   return {
     json: hostJson(daemon, address),

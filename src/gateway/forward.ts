@@ -57,6 +57,7 @@ class Forwarding implements Dispatcher.DispatchHandler {
   /** An answer that is no stream, for a client that has been promised one. */
   private quoted: string | undefined;
   /** An answer that says that work has been started. */
+  private decoder: InstanceType<typeof TextDecoder> | undefined;
   private receipt: string | undefined;
   private tokens: TokenCount | undefined;
 
@@ -107,14 +108,21 @@ class Forwarding implements Dispatcher.DispatchHandler {
     if (isStream) reply.response.flushHeaders();
   }
 
+  /** A character may be split between two chunks. */
+  private decode(chunk: Buffer): string {
+    this.decoder ??= new TextDecoder();
+    return this.decoder.decode(chunk, { stream: true });
+  }
+
   onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {
     const { response, streaming } = this.reply;
     const { ticket } = this.visit;
     if (this.awaited === "peer" && !(streaming && isHeartbeat(chunk))) ticket.progress();
     this.tokens?.add(chunk);
-    if (this.receipt !== undefined) this.receipt = (this.receipt + chunk.toString()).slice(0, QUOTED_BYTES);
+    const text = (this.receipt ?? this.quoted) === undefined ? "" : this.decode(chunk);
+    if (this.receipt !== undefined) this.receipt = (this.receipt + text).slice(0, QUOTED_BYTES);
     if (this.quoted !== undefined) {
-      this.quoted = (this.quoted + chunk.toString()).slice(0, QUOTED_BYTES);
+      this.quoted = (this.quoted + text).slice(0, QUOTED_BYTES);
       return;
     }
     const data = streaming ? this.wholeEvents(chunk) : chunk;

@@ -171,9 +171,10 @@ async function sendLogs({ request, response }: Reply, logs: LogFile[], follows: 
   response.setMaxListeners(0).once("close", () => hungUp.abort());
   response.writeHead(200, { ...TEXT, "x-accel-buffering": "no" }).flushHeaders();
   const send = async (log: LogFile) => {
-    for await (const chunk of log.read(Math.max(0, log.end - historyBytes), () => follows, signal))
+    for await (const chunk of log.read({ from: 0, tail: historyBytes }, () => follows, signal).chunks)
       if (!response.write(chunk)) await once(response, "drain", { signal }).catch(() => undefined);
   };
-  await Promise.all(logs.map(send));
+  // A reader that falls a whole log behind is dropped.
+  await Promise.all(logs.map(send)).catch(() => response.destroy());
   response.end();
 }

@@ -1,9 +1,10 @@
 /** Opens the state folder's database: alone, durable, and in the current format. */
-import { closeSync, mkdirSync, openSync, statSync } from "node:fs";
+import { closeSync, existsSync, mkdirSync, openSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { DatabaseSync } from "@photostructure/sqlite";
 import { fail, messageOf, ProblemError } from "../core/problem.js";
 import { MIGRATIONS } from "./migrations.js";
+import { disableAutomaticCheckpoints, hasForeignWal, sizeOf } from "./wal.js";
 
 export type Database = InstanceType<typeof DatabaseSync>;
 
@@ -71,8 +72,23 @@ export function lockFolder(home: string): Database {
   }
 }
 
-export function openDatabase(home: string): Database {
-  const path = join(home, "hotdesk.db");
+/** Returns where it has put a write-ahead log that is another database's, as after a backup was restored. */
+export function setAsideForeignWal(path: string): string | undefined {
+  const [wal, aside] = [`${path}-wal`, `${path}-wal.${Date.now()}.stale`];
+  try {
+    if (!hasForeignWal(path)) return undefined;
+    renameSync(wal, aside);
+    rmSync(`${path}-shm`, { force: true });
+    formatOf(path);
+    return aside;
+  } catch (error) {
+    // It is the database that is damaged, and all stays as it was found.
+    if (existsSync(aside)) renameSync(aside, wal);
+    return cannotUse(path, error);
+  }
+}
+
+export function openDatabase(path: string): Database {
   const format = formatOf(path);
   if (format > MIGRATIONS.length) {
     fail(
@@ -84,6 +100,7 @@ export function openDatabase(home: string): Database {
   try {
     const database = openOwnerOnly(path);
     database.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
+    disableAutomaticCheckpoints(database);
     for (const [before, migration] of MIGRATIONS.entries()) {
       if (before >= format)
         new Queries(database).transaction(() =>
@@ -115,8 +132,6 @@ export function cannotUse(path: string, error: unknown): never {
     "Check that its disk has space, and that you may write to its folder.",
   );
 }
-
-const sizeOf = (path: string): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0;
 
 /** Looks without the right to write: even to close a database may fold its journal into it. */
 function formatOf(path: string): number {

@@ -1,45 +1,93 @@
+/**
+ * A log that other processes append to. It is never truncated or moved under a writer, so no line is lost or read
+ * twice. Past its bound, the bytes after its head are cut out: readers skip them, and a hole is punched there.
+ * A position counts every byte that was ever written, cut or not.
+ */
+
 import {
   appendFileSync,
   closeSync,
   openSync,
   readSync,
+  renameSync,
+  rmSync,
+  statfsSync,
   statSync,
-  truncateSync,
   writeFileSync,
 } from "node:fs";
-import { rm } from "node:fs/promises";
+import { rm, writeFile } from "node:fs/promises";
+import { dirname } from "node:path";
+import { formatBytes } from "../core/format.js";
+import { punchHole } from "../system/files.js";
+import { readText } from "../system/proc.js";
 import { sleep } from "../system/time.js";
 
-/** Past this size a log is rotated, and its last `MAX_LOG_BYTES` become the one older file. */
-const MAX_LOG_BYTES = 10 * 2 ** 20;
 const CHUNK_BYTES = 256 * 2 ** 10;
 const FOLLOW_PERIOD_MS = 100;
+/** A cut moves to the next line end, if there is one this near. */
+const LINE_SEARCH_BYTES = 16 * 2 ** 10;
+
+/** Stored beside the log, as `NAME.log.cut`. The positions from `headEnd` to `tailStart` are missing. */
+interface Cut {
+  /** Of the file that it describes. It says nothing of one that has replaced it. */
+  inode: number;
+  headEnd: number;
+  tailStart: number;
+  /** How much nearer to the start of the file the tail is than its position says, since the file was compacted. */
+  shift: number;
+}
+
+const NO_CUT: Cut = { inode: 0, headEnd: 0, tailStart: 0, shift: 0 };
+
+export interface LogBound {
+  bytes: number;
+  /** The part of that which is kept from its start. */
+  headBytes: number;
+}
+
+export interface LogOutput {
+  /** With the number of bytes read, the position to go on from, once `head` has been read. */
+  start: number;
+  /** Set if it begins before a cut: where it does, and how many bytes come before the cut. */
+  head?: { start: number; bytes: number };
+  chunks: AsyncIterable<Buffer>;
+}
 
 const sizeOf = (path: string): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0;
 
-function readRange(path: string, from: number, to: number): Buffer {
-  const buffer = Buffer.allocUnsafe(Math.max(0, to - from));
+function readAt(path: string, offset: number, length: number): Buffer {
+  const buffer = Buffer.allocUnsafe(Math.max(0, length));
   if (buffer.length === 0) return buffer;
   const file = openSync(path, "r");
   try {
-    return buffer.subarray(0, readSync(file, buffer, 0, buffer.length, from));
+    return buffer.subarray(0, readSync(file, buffer, 0, buffer.length, offset));
   } finally {
     closeSync(file);
   }
 }
 
-/** A log that other processes append to. Positions count every byte, rotated ones too. */
+const noticeOf = (missingBytes: number): Buffer =>
+  Buffer.from(
+    `[hotdesk] ${formatBytes(missingBytes)} of output is missing here, as the log grew past its limit.\n`,
+  );
+
 export class LogFile {
-  private readonly older: string;
-  private rotatedBytes: number;
+  private cut: Cut;
+  /** Of `NAME.log.1`, where a release up to format 4 left the earlier part of a log. It is read as the log's start. */
+  private olderBytes: number;
 
   constructor(readonly path: string) {
-    this.older = `${path}.1`;
-    this.rotatedBytes = sizeOf(this.older);
+    const stored: Cut = JSON.parse(readText(`${path}.cut`) || JSON.stringify(NO_CUT));
+    this.cut = stored.inode === statSync(path, { throwIfNoEntry: false })?.ino ? stored : NO_CUT;
+    this.olderBytes = sizeOf(`${path}.1`);
   }
 
   get end(): number {
-    return this.rotatedBytes + sizeOf(this.path);
+    return this.olderBytes + sizeOf(this.path) + this.cut.shift;
+  }
+
+  get keptBytes(): number {
+    return this.end - (this.cut.tailStart - this.cut.headEnd);
   }
 
   append(text: string): void {
@@ -50,54 +98,127 @@ export class LogFile {
     }
   }
 
-  /** Copies and truncates, as its writer keeps the file open. Bytes written in between are lost. */
-  rotateIfLarge(): void {
-    const size = sizeOf(this.path);
-    if (size <= MAX_LOG_BYTES) return;
-    let end = size;
+  /** Cuts it down to its bound, if it has passed that. Resolves to false if the disk space could not be freed. */
+  async trim({ bytes, headBytes }: LogBound): Promise<boolean> {
+    if (this.keptBytes <= bytes) return true;
+    const { cut, olderBytes } = this;
+    const headEnd = cut === NO_CUT ? headBytes && this.lineStartFrom(headBytes) : cut.headEnd;
+    // An eighth more than is needed, so that a log which keeps growing is not cut at every look.
+    const tailBytes = Math.floor(Math.max(0, bytes - headEnd) * 0.875);
+    const tailStart = this.lineStartFrom(Math.max(this.end - tailBytes, headEnd));
+    this.saveCut({ inode: statSync(this.path).ino, headEnd, tailStart, shift: cut.shift });
+    const [from, to] = [Math.max(0, headEnd - olderBytes), tailStart - cut.shift - olderBytes];
+    return to <= from || punchHole(this.path, from, to);
+  }
+
+  /** Writes a log that was cut anew, with no hole, for people who open the file. Only while nothing has it open. */
+  async compact(hasWriter: () => boolean): Promise<void> {
+    const { cut, path, end } = this;
+    const notice = noticeOf(cut.tailStart - cut.headEnd);
+    const shift = cut.tailStart - cut.headEnd - notice.length;
+    if (cut === NO_CUT || shift === cut.shift || hasWriter()) return;
+    const { bavail, bsize } = statfsSync(dirname(path));
+    if (bavail * bsize < 2 * this.keptBytes) return;
+    const copy = `${path}.new`;
     try {
-      writeFileSync(this.older, readRange(this.path, size - MAX_LOG_BYTES, size), { mode: 0o600 });
-      end = sizeOf(this.path);
-      appendFileSync(this.older, readRange(this.path, size, Math.min(end, size + MAX_LOG_BYTES)));
+      await writeFile(
+        copy,
+        this.chunksFrom(0, () => false),
+        { mode: 0o600 },
+      );
+      if (hasWriter() || this.cut !== cut || this.end !== end) return;
+      renameSync(copy, path);
+      rmSync(`${path}.1`, { force: true });
+      this.olderBytes = 0;
+      this.cut = { ...cut, inode: statSync(path).ino, shift };
+      this.saveCut(this.cut);
     } finally {
-      truncateSync(this.path);
-      this.rotatedBytes += end;
+      await rm(copy, { force: true });
     }
   }
 
-  remove(): void {
-    for (const path of [this.path, this.older]) rm(path, { force: true }).catch(() => undefined);
+  /** With `farewell`, that line is all that is left of it. */
+  remove(farewell?: string): void {
+    for (const suffix of ["", ".1", ".cut", ".new"]) rmSync(this.path + suffix, { force: true });
+    [this.cut, this.olderBytes] = [NO_CUT, 0];
+    if (farewell) this.append(farewell);
   }
 
   /** The last bytes after position `from`. */
   tail(from: number, maxBytes: number): string {
     try {
-      const size = sizeOf(this.path);
-      return readRange(this.path, Math.max(0, from - this.rotatedBytes, size - maxBytes), size).toString();
+      return this.bytesAt(Math.max(from, this.cut.tailStart, this.end - maxBytes), maxBytes).toString();
     } catch {
       return ""; // It is only ever quoted, in a report that matters more than the quote.
     }
   }
 
-  /** The first position from `from` on that is still kept. One beyond the end is another file's. */
-  startAt(from: number): number {
-    return from > this.end ? this.rotatedBytes : Math.max(from, this.rotatedBytes - sizeOf(this.older));
+  /** What is kept from `from` on, but no more than the last `tail` bytes. Then, while `follows` says so, what is added. */
+  read(
+    { from, tail = Infinity }: { from: number; tail?: number | undefined },
+    follows: () => boolean,
+    signal: AbortSignal,
+  ): LogOutput {
+    const { cut, end } = this;
+    // A position beyond the end is of a log that has been removed since.
+    const position = Math.max(from > end ? 0 : from, end - tail);
+    const chunks = this.chunksFrom(position, follows, signal, cut);
+    if (position >= cut.tailStart) return { start: position, chunks };
+    const headBytes = Math.max(0, cut.headEnd - position);
+    return {
+      start: Math.max(0, cut.tailStart - this.noticeFor(position, cut).length - headBytes),
+      ...(headBytes > 0 && { head: { start: position, bytes: headBytes } }),
+      chunks,
+    };
   }
 
-  /** All that is kept from `from` on, and then, for as long as `follows` says, what is added. */
-  async *read(from: number, follows: () => boolean, signal: AbortSignal): AsyncGenerator<Buffer> {
+  private noticeFor(position: number, { headEnd, tailStart }: Cut): Buffer {
+    return noticeOf(tailStart - Math.max(position, headEnd));
+  }
+
+  /** `known` is the cut that the reader's positions allow for. */
+  private async *chunksFrom(
+    from: number,
+    follows: () => boolean,
+    signal?: AbortSignal,
+    known = this.cut,
+  ): AsyncGenerator<Buffer> {
     let position = from;
-    while (!signal.aborted) {
+    while (!signal?.aborted) {
       const wasFollowing = follows();
-      const olderStart = this.rotatedBytes - sizeOf(this.older);
-      position = this.startAt(position);
-      const [path, start] =
-        position < this.rotatedBytes ? [this.older, olderStart] : [this.path, this.rotatedBytes];
-      const chunk = readRange(path, position - start, Math.min(sizeOf(path), position - start + CHUNK_BYTES));
+      const { cut } = this;
+      if (position >= cut.headEnd && position < cut.tailStart) {
+        // The follower's count of bytes would no longer give its position, so it has to ask again.
+        if (wasFollowing && cut.tailStart !== known.tailStart) throw new Error("A cut overtook its reader.");
+        yield this.noticeFor(position, cut);
+        position = cut.tailStart;
+        continue;
+      }
+      const chunk = this.bytesAt(position, CHUNK_BYTES);
       position += chunk.length;
       if (chunk.length > 0) yield chunk;
       else if (wasFollowing) await sleep(FOLLOW_PERIOD_MS, signal);
       else return;
     }
+  }
+
+  /** It stops short at a cut, and at the end of a file. */
+  private bytesAt(position: number, maxBytes: number): Buffer {
+    const { cut, olderBytes } = this;
+    const isInHead = position < cut.headEnd;
+    const length = Math.min(maxBytes, (isInHead ? cut.headEnd : this.end) - position);
+    if (position < olderBytes) return readAt(`${this.path}.1`, position, length);
+    return readAt(this.path, position - olderBytes - (isInHead ? 0 : cut.shift), length);
+  }
+
+  private lineStartFrom(position: number): number {
+    return position + this.bytesAt(position, LINE_SEARCH_BYTES).indexOf("\n") + 1;
+  }
+
+  /** Before any hole is punched, so that a later daemon never takes one for output. */
+  private saveCut(cut: Cut): void {
+    writeFileSync(`${this.path}.cut.new`, JSON.stringify(cut), { mode: 0o600, flush: true });
+    renameSync(`${this.path}.cut.new`, `${this.path}.cut`);
+    this.cut = cut;
   }
 }

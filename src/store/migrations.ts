@@ -111,4 +111,10 @@ export const MIGRATIONS: readonly string[] = [
 
    CREATE TABLE fleet_identity (id TEXT NOT NULL, name TEXT) STRICT;
    INSERT INTO fleet_identity VALUES (lower(hex(randomblob(8))), NULL);`,
+
+  `-- The jobs that all of an array waits for, as JSON. Its own rows name only the first few.
+   ALTER TABLE submissions ADD COLUMN after_jobs TEXT;
+   ALTER TABLE fleet_submissions ADD COLUMN after_jobs TEXT;
+   UPDATE submissions SET after_jobs = (SELECT task -> 'after' FROM workloads
+     WHERE submission = submissions.id AND ended_at IS NULL LIMIT 1);`,
 ];

@@ -58,8 +58,8 @@ export interface LeaseRecord
 }
 
 /** What a later daemon needs to go on with a live workload. Its times are the core's own. */
-interface Memo extends Pick<Workload, "createdAtMs" | "queuedAtMs"> {
-  lease?: Pick<Lease, "grantedAtMs" | "endsAtMs" | "borrowedFrom"> & {
+interface Memo extends Pick<Workload, "createdAtMs" | "queuedAtMs" | "replacedWork"> {
+  lease?: Pick<Lease, "grantedAtMs" | "endsAtMs" | "borrowedFrom" | "signalledForMs" | "nested"> & {
     /** From format 2 on, as is `model`. */
     listsOurs?: boolean;
     idle?: Pick<IdleClock, "lastActiveAtMs" | "keptUntilMs" | "firmUntilMs">;
@@ -116,14 +116,16 @@ function leaseRecordOf(lease: Lease): LeaseRecord {
   };
 }
 
-function memoOf({ createdAtMs, queuedAtMs, exclusions, lease, stop }: Workload): Memo {
-  const memo: Memo = { createdAtMs, queuedAtMs };
+function memoOf({ createdAtMs, queuedAtMs, replacedWork, exclusions, lease, stop }: Workload): Memo {
+  const memo: Memo = { createdAtMs, queuedAtMs, ...(replacedWork && { replacedWork }) };
   if (lease)
     memo.lease = {
       grantedAtMs: lease.grantedAtMs,
       endsAtMs: lease.endsAtMs,
       borrowedFrom: lease.borrowedFrom,
       listsOurs: lease.listsOurs,
+      ...(lease.signalledForMs !== undefined && { signalledForMs: lease.signalledForMs }),
+      ...(lease.nested && { nested: lease.nested }),
     };
   if (memo.lease && lease?.idle) {
     const { lastActiveAtMs, keptUntilMs, firmUntilMs } = lease.idle;
@@ -164,7 +166,8 @@ export function recordOf(workload: Workload, daemons: string, wallOffsetMs: numb
   return {
     ...{ id, kind, name, project, priority, state, claim, attempts },
     owner: workload.owner ?? daemons,
-    task: task ?? null,
+    // The whole list is stored once, with its submission.
+    task: task && task.after.length > 1 ? { ...task, after: task.after.slice(0, 1) } : (task ?? null),
     lease: lease ? leaseRecordOf(lease) : null,
     memo: end ? null : memoOf(workload),
     reason: (end ?? stop)?.reason ?? null,
@@ -192,8 +195,8 @@ export function attemptRecordOf(
   };
 }
 
-/** The live workload that a record describes. */
-export function workloadFrom(record: WorkloadRecord): Workload {
+/** The live workload that a record describes. `afterOf` gives the jobs that a submission was to run after. */
+export function workloadFrom(record: WorkloadRecord, afterOf: (submission: number) => number[]): Workload {
   const { id, kind, name, project, priority, claim, attempts, task, lease, createdAt } = record;
   const memo = record.memo ?? { createdAtMs: createdAt, queuedAtMs: createdAt };
   const workload: Workload = {
@@ -204,7 +207,8 @@ export function workloadFrom(record: WorkloadRecord): Workload {
     queuedAtMs: memo.queuedAtMs,
     exclusions: memo.model?.exclusions ?? (task ? [] : exclusionsOf({ name, address: null })),
     pinned: false,
-    ...(task && { task }),
+    ...(task && { task: task.after.length > 0 ? { ...task, after: afterOf(task.submission) } : task }),
+    ...(memo.replacedWork && { replacedWork: true }),
   };
   if (lease && memo.lease) {
     const fresh = { intent: 0, measured: new Map(), outside: false, unsized: false, listsOurs: false };

@@ -1,15 +1,28 @@
-import { statfsSync } from "node:fs";
+import { statfsSync, statSync } from "node:fs";
+import { join } from "node:path";
 import { formatMib } from "../core/format.js";
 import type { LearnedSize, Pause } from "../core/state.js";
-import type { Kind } from "../core/workload.js";
-import { type Database, lockFolder, openDatabase, peek, Queries, type Value } from "./database.js";
+import type { Kind, Workload } from "../core/workload.js";
+import {
+  type Database,
+  lockFolder,
+  openDatabase,
+  peek,
+  Queries,
+  setAsideForeignWal,
+  type Value,
+} from "./database.js";
+import { PRUNE_EVERY } from "./history.js";
+import { LastId } from "./last-id.js";
+import type { ArrayMember } from "./named-jobs.js";
+import { jobsNamed } from "./named-jobs.js";
 import { Outbox, type OutgoingEvent } from "./outbox.js";
+import { pruneWorkloads } from "./pruning.js";
 import type { AttemptRecord, Details, WorkloadRecord } from "./records.js";
+import { workloadFrom } from "./records.js";
 import { Spans } from "./spans.js";
+import { checkpointIfLarge, renewTags } from "./wal.js";
 
-/** How many ended workloads are remembered of each owner. */
-const HISTORY = 10_000;
-const PRUNE_EVERY = 100;
 /** Kept for the records of what runs already. */
 const RESERVE_BYTES = 16 * 2 ** 20;
 
@@ -34,7 +47,7 @@ export type HistoryFilter = { limit: number; offset?: number } & Partial<
 /** One turn of the loop, committed as a whole. */
 export interface Batch {
   workloads: WorkloadRecord[];
-  submissions: { id: number; details: Details }[];
+  submissions: { id: number; details: Details; after: number[] }[];
   attempts: AttemptRecord[];
   /** The tokens of attempts that are proven gone. */
   released: string[];
@@ -66,16 +79,35 @@ export class Store {
   readonly spans: Spans;
   /** For the tables that other folders keep: tokens, subscriptions and the fleet's. */
   readonly queries: Queries;
+  /** Where a write-ahead log of another database was moved to, at start-up. */
+  readonly setAside: string | undefined;
+  private readonly path: string;
+  private readonly lockInode: number | undefined;
+  private readonly lastIdMark: LastId;
   private readonly lock: Database;
   private readonly database: Database;
   private endedSincePrune = PRUNE_EVERY;
 
   constructor(readonly home: string) {
     this.lock = lockFolder(home);
-    this.database = openDatabase(home);
+    this.lockInode = this.inodeOfLock();
+    this.path = join(home, "hotdesk.db");
+    this.setAside = setAsideForeignWal(this.path);
+    this.database = openDatabase(this.path);
+    this.lastIdMark = new LastId(home);
     this.queries = new Queries(this.database);
     this.outbox = new Outbox(this.queries);
     this.spans = new Spans(this.queries);
+  }
+
+  /** Tells this database, and its backups, from any other. */
+  get identity(): string {
+    return this.queries.all<{ id: string }>("SELECT id FROM fleet_identity")[0]?.id ?? "";
+  }
+
+  /** The state folder has been deleted or moved, and whatever is at its path now is another daemon's. */
+  get isGone(): boolean {
+    return this.inodeOfLock() !== this.lockInode;
   }
 
   /**
@@ -84,6 +116,7 @@ export class Store {
    */
   shortage(): string | undefined {
     try {
+      if (this.isGone) return "it has been deleted or moved";
       const { bsize, blocks, bfree, bavail, files, ffree } = statfsSync(this.home);
       const leastBytes = Math.min(RESERVE_BYTES, (blocks * bsize) / 20);
       if (files > 0 && ffree === 0) return "its disk is full of files";
@@ -100,12 +133,10 @@ export class Store {
   commit({ workloads, submissions, attempts, released, sizes, pauses, events }: Batch): number[] {
     let forgotten: number[] = [];
     this.queries.transaction(() => {
-      for (const { id, details } of submissions)
+      for (const { id, details, after } of submissions)
         this.queries.run(
-          "REPLACE INTO submissions VALUES (?, ?, ?)",
-          id,
-          details.key,
-          JSON.stringify(details),
+          "REPLACE INTO submissions VALUES (?, ?, ?, ?)",
+          ...[id, details.key, JSON.stringify(details), JSON.stringify(after)],
         );
       for (const record of workloads) this.save(record);
       for (const attempt of attempts)
@@ -124,7 +155,18 @@ export class Store {
       this.outbox.add(events, Date.now());
       if (this.endedSincePrune >= PRUNE_EVERY) forgotten = this.prune();
     });
+    this.lastIdMark.raiseTo(workloads.reduce((last, { id }) => Math.max(last, id), 0));
+    this.tidy();
     return forgotten;
+  }
+
+  /** Once its records have been read and found sound. Until then the database file is left as it is. */
+  start(): void {
+    renewTags(this.database);
+  }
+
+  tidy(): void {
+    checkpointIfLarge(this.database, this.path);
   }
 
   saveAttempt({ token, plan, handle }: AttemptRow): void {
@@ -184,10 +226,10 @@ export class Store {
     return this.records("WHERE id = ?", id)[0];
   }
 
-  /** The latest of that name that was launched, or else the latest of all. The `owner`'s go before anyone else's. */
+  /** The latest of that name, but of a model the latest that was launched. The `owner`'s go before anyone else's. */
   latest(name: string, kind?: Kind, owner = ""): WorkloadRecord | undefined {
     return this.records(
-      "WHERE name = ? AND kind = coalesce(?, kind) ORDER BY owner != ?, lease IS NULL, id DESC LIMIT 1",
+      "WHERE name = ? AND kind = coalesce(?, kind) ORDER BY owner != ?, task IS NULL AND lease IS NULL, id DESC LIMIT 1",
       ...[name, kind ?? null, owner],
     )[0];
   }
@@ -204,12 +246,25 @@ export class Store {
     );
   }
 
-  unfinished(): WorkloadRecord[] {
-    return this.records("WHERE ended_at IS NULL ORDER BY id");
+  /** The ended jobs of the owner's that have that name, or may be of an array that has. A guest is its origin's to list. */
+  endedNamed(name: string, owner: string): ArrayMember[] {
+    return jobsNamed(this.queries, owner, name, "ended").filter(({ isGuest }) => !isGuest);
+  }
+
+  unfinished(): Workload[] {
+    const rows = this.queries.all<{ id: number; jobs: string }>(
+      `SELECT id, after_jobs AS jobs FROM submissions WHERE after_jobs != '[]'
+       AND id IN (SELECT submission FROM workloads WHERE ended_at IS NULL)`,
+    );
+    const after = new Map(rows.map(({ id, jobs }) => [id, JSON.parse(jobs)]));
+    return this.records("WHERE ended_at IS NULL ORDER BY id").map((record) =>
+      workloadFrom(record, (submission) => after.get(submission)),
+    );
   }
 
   lastId(): number {
-    return this.queries.all<{ id: number | null }>("SELECT max(id) AS id FROM workloads")[0]?.id ?? 0;
+    const [row] = this.queries.all<{ id: number | null }>("SELECT max(id) AS id FROM workloads");
+    return Math.max(row?.id ?? 0, this.lastIdMark.value);
   }
 
   sizes(): Map<string, LearnedSize> {
@@ -231,7 +286,12 @@ export class Store {
       // On a full disk the journal stays beside it, and nothing is lost.
     }
     this.database.close();
+    this.lastIdMark.close();
     this.lock.close();
+  }
+
+  private inodeOfLock(): number | undefined {
+    return statSync(join(this.home, "daemon.lock"), { throwIfNoEntry: false })?.ino;
   }
 
   private save(record: WorkloadRecord): void {
@@ -249,24 +309,10 @@ export class Store {
     if (state === "ended") this.endedSincePrune += 1;
   }
 
-  /** The newest ID always stays, so that no ID is ever used twice. */
   private prune(): number[] {
-    const gone = this.queries.all<{ id: number; submission: number | null }>(
-      `DELETE FROM workloads WHERE id < (SELECT max(id) FROM workloads) AND id IN
-       (SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY owner ORDER BY ended_at DESC, id DESC) AS nth
-        FROM workloads WHERE ended_at IS NOT NULL) WHERE nth > ?) RETURNING id, submission`,
-      HISTORY,
-    );
-    for (const { id, submission } of gone) {
-      this.queries.run("DELETE FROM ended_attempts WHERE workload = ?", id);
-      this.queries.run(
-        "DELETE FROM submissions WHERE id = ? AND NOT EXISTS (SELECT 1 FROM workloads WHERE submission = ?)",
-        submission,
-        submission,
-      );
-    }
+    const forgotten = pruneWorkloads(this.queries);
     this.endedSincePrune = 0;
-    return gone.map(({ id }) => id);
+    return forgotten;
   }
 
   private records(clause: string, ...values: Value[]): WorkloadRecord[] {

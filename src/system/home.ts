@@ -30,3 +30,6 @@ export function controlSocket(home: string): string {
   if (Buffer.byteLength(path) <= MAX_SOCKET_PATH_BYTES || process.platform !== "linux") return path;
   return `/proc/self/fd/${openSync(home, O_PATH)}/${SOCKET}`;
 }
+
+/** Of a request to the control API, on that socket or over TCP. */
+export const MAX_BODY_BYTES = 2 ** 20;

@@ -1,10 +1,12 @@
 /** The way to the few calls of the C library that Node does not offer. */
+import { getSystemErrorName, promisify } from "node:util";
 import koffi from "koffi";
 
 const libc = koffi.load(process.platform === "linux" ? null : "libSystem.dylib");
-const declared = new Map<string, (...args: unknown[]) => number>();
+type Declared = ReturnType<typeof libc.func>;
+const declared = new Map<string, Declared>();
 
-function declare(prototype: string): (...args: unknown[]) => number {
+function declare(prototype: string): Declared {
   const call = declared.get(prototype) ?? libc.func(prototype);
   declared.set(prototype, call);
   return call;
@@ -16,6 +18,12 @@ export const lazily =
   (...args: unknown[]): number =>
     declare(prototype)(...args);
 
+/** The same, for a call that may wait for the disk. */
+export const inThreadPool =
+  (prototype: string) =>
+  (...args: unknown[]): Promise<number> =>
+    promisify(declare(prototype).async)(...args);
+
 export function hasFunction(prototype: string): boolean {
   try {
     return Boolean(declare(prototype));
@@ -25,3 +33,8 @@ export function hasFunction(prototype: string): boolean {
 }
 
 export const errno = (): number => koffi.errno();
+
+export function systemError(number: number, what: string): NodeJS.ErrnoException {
+  const code = getSystemErrorName(-number);
+  return Object.assign(new Error(`${what} ${code}`), { code });
+}

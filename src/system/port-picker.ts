@@ -1,7 +1,9 @@
 /** Picks ports for programs that will bind them later, so that nothing else is given the same one meanwhile. */
+
 import { randomInt } from "node:crypto";
 import { createServer, type Server } from "node:net";
 import { listenError } from "./ports.js";
+import { isOutOfResources } from "./proc.js";
 
 /** Below the kernel's own range, so that no passing connection takes the port of a slow engine. */
 const PORTS = [20_000, 32_000] as const;
@@ -10,9 +12,11 @@ const PORTS = [20_000, 32_000] as const;
 const NAME_BYTES = 108;
 
 /** `localhost` may lead to either, but a machine need not have IPv6. */
-const isFree = async (port: number): Promise<boolean> =>
-  !(await listenError({ host: "127.0.0.1", port })) &&
-  (await listenError({ host: "::1", port })) !== "EADDRINUSE";
+async function isFree(port: number): Promise<boolean> {
+  const code = await listenError({ host: "127.0.0.1", port });
+  if (isOutOfResources({ code })) throw Object.assign(new Error(`listen ${code}`), { code });
+  return !code && (await listenError({ host: "::1", port })) !== "EADDRINUSE";
+}
 
 export class PortPicker {
   /** An abstract socket for each port. Other daemons on this machine see it, and it goes if this one is killed. */
@@ -22,8 +26,13 @@ export class PortPicker {
     for (let tries = 0; tries < 100; tries++) {
       const port = randomInt(...PORTS);
       if (this.marks.has(port)) continue;
-      if ((await this.keep(port)) && (await isFree(port))) return port;
-      this.release(port);
+      let isTaken = false;
+      try {
+        isTaken = (await this.keep(port)) && (await isFree(port));
+        if (isTaken) return port;
+      } finally {
+        if (!isTaken) this.release(port);
+      }
     }
     throw new Error(`no free port between ${PORTS.join(" and ")}`);
   }

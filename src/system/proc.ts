@@ -1,8 +1,9 @@
 /** Facts about processes: from /proc on Linux, and what little `ps` gives elsewhere. */
+
 import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
-
-import { uptime } from "node:os";
+import { constants, uptime } from "node:os";
+import { basename } from "node:path";
 
 export const HAS_PROC = existsSync("/proc/self/stat");
 
@@ -15,6 +16,8 @@ export interface ProcessInfo {
   startedAt: number;
   name: string;
   stopped: boolean;
+  /** It waits for an event, such as input, and not for a CPU or the disk. */
+  sleeping: boolean;
   /** Its own, and that of the children it has waited for. */
   cpuMs: number;
 }
@@ -29,13 +32,16 @@ export interface Identity {
 /** /proc counts time in hundredths of a second on every architecture. */
 const TICK_MS = 10;
 
+/** This process lacks descriptors, memory or the right to fork. The error says nothing of what it was trying. */
+export const isOutOfResources = (error: unknown): boolean =>
+  /^(EMFILE|ENFILE|ENOMEM|EAGAIN)$/.test(`${(error as NodeJS.ErrnoException | undefined)?.code}`);
+
 /** Files under /proc and /sys vanish, or are someone else's, all the time. */
 function ifThere<T>(read: () => T): T | undefined {
   try {
     return read();
   } catch (error) {
-    // Our own want of descriptors or memory says nothing of whether a process is gone.
-    if (/^(EMFILE|ENFILE|ENOMEM)$/.test(`${(error as NodeJS.ErrnoException).code}`)) throw error;
+    if (isOutOfResources(error)) throw error;
     return undefined;
   }
 }
@@ -64,6 +70,7 @@ export function processInfo(pid: number): ProcessInfo | undefined {
     name,
     cpuMs,
     stopped: fields[0] === "T",
+    sleeping: fields[0] === "S",
   };
 }
 
@@ -88,6 +95,7 @@ function listWithPs(): ProcessInfo[] {
       name: "",
       cpuMs: 0,
       stopped: state.startsWith("T"),
+      sleeping: /^[SI]/.test(state),
     };
   });
 }
@@ -128,7 +136,10 @@ export function uidOf(pid: number): number | undefined {
 
 export function userOf(pid: number): string | undefined {
   const uid = uidOf(pid);
-  if (uid === undefined) return undefined;
+  return uid === undefined ? undefined : nameOfUid(uid);
+}
+
+export function nameOfUid(uid: number): string {
   return readText("/etc/passwd")?.match(new RegExp(`^([^:\\n]+):[^:\\n]*:${uid}:`, "m"))?.[1] ?? `${uid}`;
 }
 
@@ -148,13 +159,29 @@ export function isInForeground(): boolean {
   return group === foregroundGroup;
 }
 
-export function sendSignal(pid: number, signal: NodeJS.Signals): void {
+/** False if it has gone already, or is not ours to signal. */
+export function sendSignal(pid: number, signal: NodeJS.Signals): boolean {
   try {
-    process.kill(pid, signal);
+    return process.kill(pid, signal);
   } catch {
-    // It has gone already, or is not ours to signal. Whether it is gone is checked apart.
+    return false;
   }
 }
+
+export type Disposition = "handled" | "ignored" | "default";
+
+export function dispositionOf(pid: number, signal: NodeJS.Signals): Disposition {
+  const status = readText(`/proc/${pid}/status`);
+  const isIn = (mask: string) => {
+    const digits = status?.match(new RegExp(`^${mask}:\\s+(\\w+)`, "m"))?.[1] ?? "0";
+    return ((BigInt(`0x${digits}`) >> BigInt(constants.signals[signal] - 1)) & 1n) === 1n;
+  };
+  return isIn("SigCgt") ? "handled" : isIn("SigIgn") ? "ignored" : "default";
+}
+
+/** The name of its program's file. For a script, that is the interpreter. */
+export const executableOf = (pid: number): string | undefined =>
+  ifThere(() => basename(readlinkSync(`/proc/${pid}/exe`)).replace(/ \(deleted\)$/, ""));
 
 /** `process.umask()` would set it twice to read it. */
 export function ownUmask(): number | undefined {

@@ -2,12 +2,16 @@
  * Starts a process with `posix_spawn`. Node forks instead, which copies the daemon's page tables and then has it
  * fault on every page that it writes to: for a short job, several times all the rest.
  */
+
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { closeSync, writeSync } from "node:fs";
 import { constants } from "node:os";
-import { getSystemErrorName } from "node:util";
-import { errno, hasFunction, lazily } from "./libc.js";
+import { makePipe } from "./files.js";
+import { hasFunction, lazily, systemError } from "./libc.js";
+import { exitCodeOf } from "./wrapper.js";
 
-const [O_CLOEXEC, WNOHANG] = [0o2000000, 1];
+const WNOHANG = 1;
 /** A session of its own, with no signal ignored or blocked. */
 const FLAGS = 0x80 | 0x04 | 0x08;
 /** More than any C library needs for either of its opaque structures. */
@@ -15,7 +19,7 @@ const OPAQUE_BYTES = 512;
 const SIGNAL_SET_BYTES = 128;
 
 const CHDIR = "int posix_spawn_file_actions_addchdir_np(void *, const char *)";
-const pipe2 = lazily("int pipe2(void *, int)");
+
 const waitpid = lazily("int waitpid(int, void *, int)");
 const posixSpawn = lazily(
   "int posix_spawn(void *, const char *, void *, void *, const char **, const char **)",
@@ -35,14 +39,14 @@ const attributes = {
 };
 
 /** It takes glibc 2.29, or musl. */
-export const canSpawnDirectly = (): boolean => process.platform === "linux" && hasFunction(CHDIR);
+const canSpawnDirectly = (): boolean => process.platform === "linux" && hasFunction(CHDIR);
 
 export interface Gated {
   pid: number;
   /** As a shell reports it: 128 and the number, for a signal. */
   exited: Promise<number>;
-  /** Writes a line to its descriptor 3, and closes that. */
-  openGate(): void;
+  /** Writes a line to its descriptor 3 if it is to go on, and closes that. */
+  closeGate(goes: boolean): void;
 }
 
 /** By pid: those that have not been waited for. */
@@ -69,51 +73,87 @@ function setUp(): Buffer {
   return opaque;
 }
 
-function systemError(number: number, what: string): NodeJS.ErrnoException {
-  const code = getSystemErrorName(-number);
-  return Object.assign(new Error(`${what} ${code}`), { code });
+interface Command {
+  argv: string[];
+  env: NodeJS.ProcessEnv;
+  cwd: string;
 }
 
-/** Its input is empty, and both its outputs go to the descriptor `output`. */
-export function spawnGated(argv: string[], env: NodeJS.ProcessEnv, cwd: string, output: number): Gated {
+/** Starts it in a session of its own. Both its outputs go to the descriptor `output`. With no `input`, that is empty. */
+export async function spawnGated(command: Command, input: number | null, output: number): Promise<Gated> {
+  const gate = makePipe();
+  let isOpen = true;
+  const closeGate = (goes: boolean) => {
+    if (!isOpen) return;
+    isOpen = false;
+    try {
+      if (goes) writeSync(gate.write, "\n");
+    } catch {
+      // It has been killed, which `exited` will tell.
+    }
+    closeSync(gate.write);
+  };
+  try {
+    const { pid, exited } = await (canSpawnDirectly() ? spawnDirectly : fork)(
+      command,
+      input,
+      output,
+      gate.read,
+    );
+    void exited.then(() => closeGate(false));
+    return { pid, exited, closeGate };
+  } catch (error) {
+    closeGate(false);
+    throw error;
+  } finally {
+    closeSync(gate.read);
+  }
+}
+
+type Spawned = Omit<Gated, "closeGate">;
+
+function spawnDirectly(
+  { argv, env, cwd }: Command,
+  input: number | null,
+  output: number,
+  gate: number,
+): Spawned {
   const entries = Object.entries(env).flatMap(([name, value]) =>
     value === undefined ? [] : `${name}=${value}`,
   );
   if ([...argv, ...entries, cwd].some((text) => text.includes("\0")))
     throw systemError(constants.errno.EINVAL, "spawn");
   settings ??= setUp();
-  const [ends, pids, plan] = [new Int32Array(2), new Int32Array(1), Buffer.alloc(OPAQUE_BYTES)];
-  if (pipe2(ends, O_CLOEXEC) !== 0) throw systemError(errno(), "pipe");
-  const [far = -1, gate = -1] = ends;
+  const [pids, plan] = [new Int32Array(1), Buffer.alloc(OPAQUE_BYTES)];
   actions.init(plan);
   const failure =
-    actions.open(plan, 0, "/dev/null", 0, 0) ||
+    (input === null ? actions.open(plan, 0, "/dev/null", 0, 0) : actions.dup2(plan, input, 0)) ||
     actions.dup2(plan, output, 1) ||
     actions.dup2(plan, output, 2) ||
-    actions.dup2(plan, far, 3) ||
+    actions.dup2(plan, gate, 3) ||
     actions.chdir(plan, cwd) ||
     posixSpawn(pids, argv[0], plan, settings, [...argv, null], [...entries, null]);
   actions.destroy(plan);
-  closeSync(far);
-  let isOpen = true;
-  const close = () => {
-    if (isOpen) closeSync(gate);
-    isOpen = false;
-  };
-  if (failure) {
-    close();
-    throw systemError(failure, `spawn ${argv[0]}`);
-  }
+  if (failure) throw systemError(failure, `spawn ${argv[0]}`);
   const [pid = 0] = pids;
-  const exited = new Promise<number>((resolve) => children.set(pid, resolve));
-  void exited.then(close);
-  const openGate = () => {
-    try {
-      if (isOpen) writeSync(gate, "\n");
-    } catch {
-      // It has been killed, which `exited` will tell.
-    }
-    close();
-  };
-  return { pid, exited, openGate };
+  return { pid, exited: new Promise<number>((resolve) => children.set(pid, resolve)) };
+}
+
+async function fork(
+  { argv, env, cwd }: Command,
+  input: number | null,
+  output: number,
+  gate: number,
+): Promise<Spawned> {
+  const [program = "", ...args] = argv;
+  const child = spawn(program, args, {
+    env,
+    cwd,
+    detached: true,
+    stdio: [input ?? "ignore", output, output, gate],
+  });
+  const exited = exitCodeOf(child);
+  await once(child, "spawn");
+  child.unref();
+  return { pid: child.pid ?? 0, exited };
 }

@@ -3,7 +3,7 @@ import { setTimeout as delay } from "node:timers/promises";
 export const DAY_MS = 86_400_000;
 
 /** The kernel's clock, which all processes share. */
-function monotonicMs(): number {
+export function monotonicMs(): number {
   const time = process.hrtime();
   return time[0] * 1000 + Math.floor(time[1] / 1e6);
 }

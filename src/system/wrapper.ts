@@ -10,6 +10,8 @@ import { constants } from "node:os";
 import type { Writable } from "node:stream";
 
 export const TOKEN_VARIABLE = "HOTDESK_ATTEMPT";
+/** Names the `hotdesk run` inside that attempt's lease that a process belongs to. */
+export const NESTED_VARIABLE = "HOTDESK_NESTED_RUN";
 /** In the exit file, in place of a code, if it was never let go. */
 export const UNSTARTED = "unstarted";
 

@@ -1,7 +1,9 @@
 /** Unix accounts, as the machine's name service has them, so that LDAP and the like count too. */
+
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { fail } from "../core/problem.js";
+import { isOutOfResources } from "../system/proc.js";
 import { SYSTEM_PATH } from "../system/programs.js";
 import type { User } from "../system/user.js";
 
@@ -19,6 +21,7 @@ async function ask(program: "getent" | "id", ...args: string[]): Promise<string 
     return (await promisify(execFile)(program, args, options)).stdout.trim() || undefined;
   } catch (error) {
     if (typeof (error as { code?: unknown }).code === "number") return undefined;
+    if (isOutOfResources(error)) throw error;
     return fail(
       "internal_error",
       `\`${program}\` does not say who ${args.at(-1)} is.`,

@@ -1,5 +1,11 @@
 // Makes what the core takes in from keys and flags as a user would write them.
-import { parseArray, parseDuration, parseShare, parseSize } from "../../src/config/units.js";
+import {
+  parseArray,
+  parseDuration,
+  parseShare,
+  parseSize,
+  parseWarningSignal,
+} from "../../src/config/units.js";
 
 export function specOf(name, keys) {
   const { vram, memory, cpus = 0, device = [], ttl = "off", linger = "0", drain = "5m" } = keys;
@@ -35,7 +41,7 @@ export function submissionOf(
   const ms = (text) => (text === undefined ? null : parseDuration(text));
   const stated = specOf(name, { gpus: keys.vram || keys.device ? undefined : 0, ...keys }).claim;
   const task = {
-    start: kind === "reservation" ? "none" : "daemon",
+    start: kind === "reservation" || keys.adopted ? "none" : "daemon",
     onConflict: keys.onConflict ?? "wait",
     mayEndWork: keys.yes ?? false,
     ...(keys.limited && { limitedTo: owner }),
@@ -49,7 +55,9 @@ export function submissionOf(
     preemptions: 0,
     killAfterMs: null,
     parent: keys.inside?.workload.lease.token ?? null,
-    adopted: false,
+    adopted: keys.adopted ?? false,
+    ...(keys.kernel && { isKernel: true }),
+    ...(keys.signal && { warningSignal: parseWarningSignal(keys.signal) }),
     container: keys.image && { driver: "docker", image: keys.image },
   };
   const claim = { ...stated, memoryMib: stated.memoryMib ?? 0 };
@@ -64,7 +72,7 @@ export function submissionOf(
     task,
     array,
     failedAfter: [],
-    withinParent: keys.inside ? claim : null,
+    withinParent: keys.inside ? { key: name, within: keys.withinRun ?? null, claim } : null,
     details: null,
   };
 }

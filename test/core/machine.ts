@@ -59,9 +59,29 @@ class Machine extends World {
       this.exit(this.attempt(workload.name), code);
       this.send();
     };
-    const extend = (by) =>
-      this.send({ type: "extend", id: workload.id, byMs: by ? parseDuration(by) : null });
+    const extend = (by) => {
+      const [extension] = this.extendAtOnce(workload, [by]);
+      return extension;
+    };
     return { ...caller, workload, id: workload?.id, exit, extend };
+  }
+
+  /** Sends them all in one turn. Each result's `state` is extended or refused. */
+  extendAtOnce({ id }, durations, maxTime = "off") {
+    const extensions = durations.map((by) => {
+      const [caller, result] = [this.callers.size + 1, { state: "waiting" }];
+      this.callers.set(caller, result);
+      this.pending.push({
+        type: "extend",
+        caller,
+        id,
+        byMs: by ? parseDuration(by) : null,
+        maxTimeMs: parseDuration(maxTime),
+      });
+      return result;
+    });
+    this.send();
+    return extensions;
   }
 
   session(keys = {}) {

@@ -20,6 +20,7 @@ export class World {
   ended = [];
   progress = [];
   warnings = [];
+  signals = [];
   gpuReads = 0;
   foreign = [];
   pulling = [];
@@ -308,6 +309,14 @@ export class World {
     caller.state = caller.onConflict ? "loaded" : "sent";
     caller.attempt = this.attempts.get(holder.lease.token);
     if (!caller.onConflict) caller.attempt.inFlight.add(caller);
+  }
+
+  on_extended({ caller: id }) {
+    this.answer(id).state = "extended";
+  }
+
+  on_signal({ token, signal }) {
+    this.signals.push(`${this.attempts.get(token).name} ${signal}`);
   }
 
   on_refuse({ caller: id, problem }) {

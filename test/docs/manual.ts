@@ -6,6 +6,7 @@ export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 
 export const PAGES = [
   "README.md",
+  "CHANGELOG.md",
   "CONTRIBUTING.md",
   ...readdirSync(join(ROOT, "docs")).flatMap((file) => (file.endsWith(".md") ? `docs/${file}` : [])),
 ];

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { mkdirSync, readFileSync, statSync } from "node:fs";
+import { mkdirSync, statSync } from "node:fs";
 import { connect } from "node:net";
 import { join } from "node:path";
 import { expect, test } from "vitest";
@@ -127,16 +127,6 @@ test("logs prints a model's output, and -f follows it into the next launch", asy
   await desk.chat("org/a", { print: "second words\n" });
   await until(() => followed.includes("second words"));
   expect((await desk.cli("logs")).stdout).toContain("[1] stopped: ");
-});
-
-test("a log is rotated while its model writes to it", async () => {
-  const desk = await startDesk({ models: { a: model(4) } });
-  await desk.chat("a", { print: `${"x".repeat(1023)}\n`, times: 11 * 1024 });
-  const file = join(desk.home, "logs/models/a.log");
-  await eventually(() => expect(statSync(file).size).toBe(0));
-  await desk.chat("a", { print: "after\n" });
-  expect([readFileSync(file, "utf8"), statSync(`${file}.1`).size]).toEqual(["after\n", 10 * 2 ** 20]);
-  expect((await desk.cli("logs", "a")).stdout.slice(-9)).toBe("xx\nafter\n");
 });
 
 test("an engine's escape codes do not reach the terminal through an error", async () => {

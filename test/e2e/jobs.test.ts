@@ -140,7 +140,7 @@ test("an array's name stands for the latest run of each of its jobs", async () =
   expect((await after()).reason).toBe("dependency_failed");
   await desk.cli("rerun", "3");
   expect((await after()).reason).toBe("completed");
-  expect((await desk.json("show", "sweep")).error.hint).toContain("hotdesk history --name sweep");
+  expect(await desk.json("show", "sweep")).toMatchObject({ array_id: "1", reason: "completed" });
   expect((await desk.json("history", "--name", "sweep")).workloads).toHaveLength(5);
 });
 
@@ -343,7 +343,7 @@ test("a job whose folder has gone fails to launch, and says so", async () => {
   const second = await desk.submit(["sh"], { cwd: join(desk.folder, "work"), after: [first] });
   expect(await desk.ended(second)).toMatchObject({
     reason: "launch_failed",
-    message: expect.stringContaining("is gone"),
+    message: expect.stringContaining("has been deleted"),
   });
 });
 
@@ -360,8 +360,12 @@ test("adopt puts a running script on the ledger until it exits, and never signal
   expect([isAlive(script.pid), (await desk.api("/status")).gpus[0].foreign_mib]).toEqual([true, gib(10)]);
 
   expect(await adopt()).toBe("2\n");
+  const next = await desk.submit(["sh", "-c", "true"], { after: ["2"] });
   desk.cards.open("stray");
-  expect((await desk.ended("2")).reason).toBe("completed");
+  expect(await desk.ended("2")).toMatchObject({ reason: "unknown", exit_code: null });
+  expect((await desk.cli("wait", "2")).code).toBe(1);
+  const late = await desk.submit(["sh", "-c", "true"], { after: ["2"] });
+  for (const id of [next, late]) expect((await desk.ended(id)).reason).toBe("completed");
   expect((await desk.json("adopt", "--pid", `${script.pid}`)).error.message).toContain("no process");
 });
 

@@ -1,6 +1,6 @@
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { databaseOf, withDatabase } from "../rig/database.js";
@@ -49,29 +49,49 @@ test.for(["it is mended", "the daemon is killed"])(
   },
 );
 
+/** On a disk of 8 MiB, in a mount namespace of its own, which others reach through its process. */
+async function serveOnSmallDisk(context) {
+  const desk = new Desk();
+  mkdirSync(desk.home);
+  const script = 'mount -t tmpfs -o size=8m none "$0" && echo mounted && exec sleep 300';
+  const holder = spawn(needProgram(context, "unshare"), ["-rm", "sh", "-c", script, desk.home]);
+  desk.cleanUps.push(() => holder.kill());
+  const [said] = await Promise.race([once(holder.stdout, "data"), once(holder, "exit")]);
+  need(context, `${said}` === "mounted\n", "this user cannot mount a tmpfs");
+  const inside = [
+    needProgram(context, "nsenter"),
+    "-U",
+    "-m",
+    "--preserve-credentials",
+    "-t",
+    `${holder.pid}`,
+  ];
+  const prefix = [...inside, "/usr/bin/env", "-C", desk.folder, `HOTDESK_HOME=${desk.home}`];
+  desk.home = desk.env.HOTDESK_HOME = `/proc/${holder.pid}/root${desk.home}`;
+  desk.writeConfig(config);
+  return desk.serve([], prefix);
+}
+
+test("a job that fills the disk runs on, and its log keeps what it had and says where it has a gap", async (context) => {
+  const desk = await serveOnSmallDisk(context);
+  const filler = join(desk.home, "filler");
+  writeFileSync(filler, Buffer.alloc(6 * 2 ** 20));
+  const script = "/usr/bin/seq 400000; touch printed; until [ -e gates/go ]; do sleep 0.05; done; echo last";
+  await desk.submit(["sh", "-c", script], { cwd: desk.folder });
+  await until(() => existsSync(join(desk.folder, "printed")));
+  rmSync(filler);
+  desk.cards.open("go");
+  expect((await desk.ended("1")).reason).toBe("completed");
+  const { stdout } = await desk.cli("logs", "1");
+  const lines = stdout.split("\n");
+  expect(lines.slice(0, 100_000).every((line, nth) => line === `${nth + 1}`)).toBe(true);
+  expect([stdout.includes("[hotdesk] Output is missing here"), lines.at(-2)]).toEqual([true, "last"]);
+});
+
 test.for(["space is freed", "the daemon is killed"])(
-  "so does a full disk, until %s",
+  "a full disk holds new work and harms none, until %s",
   async (how, context) => {
-    const desk = new Desk();
-    mkdirSync(desk.home);
-    // A small disk in a mount namespace of its own, which others reach through its process.
-    const script = 'mount -t tmpfs -o size=8m none "$0" && echo mounted && exec sleep 300';
-    const holder = spawn(needProgram(context, "unshare"), ["-rm", "sh", "-c", script, desk.home]);
-    desk.cleanUps.push(() => holder.kill());
-    const [said] = await Promise.race([once(holder.stdout, "data"), once(holder, "exit")]);
-    need(context, `${said}` === "mounted\n", "this user cannot mount a tmpfs");
-    const inside = [
-      needProgram(context, "nsenter"),
-      "-U",
-      "-m",
-      "--preserve-credentials",
-      "-t",
-      `${holder.pid}`,
-    ];
-    const prefix = [...inside, "/usr/bin/env", "-C", desk.folder, `HOTDESK_HOME=${desk.home}`];
-    desk.home = desk.env.HOTDESK_HOME = `/proc/${holder.pid}/root${desk.home}`;
-    desk.writeConfig(config);
-    await desk.serve([], prefix);
+    const desk = await serveOnSmallDisk(context);
     await expectNoHarm(desk, () => {
       const filler = join(desk.home, "filler");
       expect(() => writeFileSync(filler, Buffer.alloc(2 ** 23))).toThrow("ENOSPC");

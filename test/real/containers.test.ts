@@ -40,6 +40,16 @@ describe.for(RUNTIMES)("in %s", (driver) => {
     );
   });
 
+  test("its main program gets SIGTERM and --signal though it runs below a shell, and has its workers", async (context) => {
+    const desk = await serve(context);
+    const main = `trap "echo warned" USR1; sleep 600 & trap "sleep 0.3; kill -0 $! && echo saved; exit" TERM; while :; do wait; done`;
+    const fields = { ...desk.fields, time: "1h", signal: "USR1@59m55s" };
+    const id = await desk.submit(["sh", "-c", `sh -c '${main}'; true`], fields);
+    await until(async () => (await desk.cli("logs", id)).stdout.includes("warned"));
+    await desk.cli("stop", id);
+    expect((await desk.cli("logs", id)).stdout).toContain("saved\n");
+  });
+
   test("its files are the submitter's", async (context) => {
     const desk = await deskFor(context, driver);
     fs.chmodSync(desk.runtime.folder, 0o711);

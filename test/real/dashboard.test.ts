@@ -127,6 +127,27 @@ test("a model loads with progress, a conflict offers its three ways, and the swi
   await sees(page, "GPU 0 is paused");
 });
 
+test("Replace ends only what its dialog named, and goes through though the page is reloaded", async (context) => {
+  const desk = await startDesk({ budget: { cpus: 8 }, models: { big: model(20) } });
+  await desk.submit(job("first"), { name: "first", gpus: 1 });
+  await desk.submit(job("second", 0, "--ignore-sigterm"), { name: "second", gpus: 1 });
+  const page = await openPage(context, await linkOf(desk));
+  const press = (name) => page.getByRole("button", { name, exact: true }).click();
+  await go(page, "Models");
+  await press("Load big");
+  await sees(page.getByRole("dialog"), "In the way: first");
+  desk.cards.open("first");
+  await until(() => desk.starts().includes("second"));
+  await press("Replace");
+  await sees(page.getByRole("dialog"), "In the way: second");
+  expect(await desk.states()).toEqual({ second: "running" });
+  await press("Replace");
+  await desk.untilStates({ second: "stopping", big: "queued" });
+  await page.reload();
+  desk.cards.open("second");
+  await desk.untilStates({ big: "running" });
+});
+
 test("the other hosts of a fleet are shown, with their jobs and logs, and so is a Valkey that is away", async (context) => {
   const { valkey, a } = await startFleet(context, { a: {}, b: { cards: [48, 48] } });
   await a.submit(job("far", 30), { host: "b", name: "far", vram: "30G" });

@@ -371,3 +371,33 @@ test("with no fleet block, none of its code is loaded, and any host is this one"
     .join();
   expect([/fastify/.test(loaded), /bullmq|ioredis|cli\/member/.test(loaded)]).toEqual([true, false]);
 });
+
+test("an array that waits for another stores the list once, and keeps it through a restart", async (context) => {
+  const { a } = await startFleet(context, { a: {} });
+  await a.submit(job("first"), { host: "a", name: "first", array: "1-12" });
+  await a.cli(
+    "submit",
+    "--host",
+    "a",
+    "--name",
+    "second",
+    "--array",
+    "1-2",
+    "--after",
+    "first",
+    "--",
+    "sh",
+    "-c",
+    "true",
+  );
+  for (let index = 1; index <= 11; index++) a.cards.open(`first${index}`);
+  for (let index = 1; index <= 11; index++) await a.ended(`a:${index}`);
+  await a.crash();
+  await a.serveAgain();
+  const waiting = await a.api("/workloads/a:14");
+  expect([waiting.state, waiting.blocked_by.length]).toEqual(["queued", 10]);
+  a.cards.open("first12");
+  expect((await a.cli("wait", "second")).code).toBe(0);
+  const [last, next] = [await a.ended("a:12"), await a.ended("a:13")];
+  expect(next.started_at >= last.ended_at).toBe(true);
+});

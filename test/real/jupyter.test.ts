@@ -3,7 +3,7 @@
 import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { realpathSync } from "node:fs";
+import { realpathSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import WebSocket from "ws";
@@ -39,7 +39,7 @@ async function notebook(desk, name) {
       });
     return { socket, send, printed };
   };
-  return { id, api, openTab };
+  return { id, api, openTab, link, kernel };
 }
 
 test("a cell that runs with the browser closed is not idle; a tab that is left open is", {
@@ -75,6 +75,100 @@ test("a cell that runs with the browser closed is not idle; a tab that is left o
   desk.cards.open("cell");
   expect((await desk.ended(working.id)).reason).toBe("session_idle_timeout");
   await until(() => !isAlive(Number(kernelPid)));
+});
+
+async function serveJupyter(context, config) {
+  const program = needProgram(context, "jupyter-server");
+  const desk = await startDesk({ budget: { memory: "32G", cpus: 32 }, ...config });
+  desk.env.PATH += `:${dirname(realpathSync(program))}`;
+  return desk;
+}
+
+/** All that a socket has received, as text. */
+function transcriptOf(socket) {
+  const transcript = { text: "" };
+  socket.on("message", (data) => (transcript.text += data));
+  return transcript;
+}
+
+test("saving a file and typing in a terminal are activity, and a warning reaches the notebook and is none", async (context) => {
+  const desk = await serveJupyter(context, { sessions: { idleWhenWanted: "4s", warn: "1h" } });
+  writeFileSync(join(desk.folder, "startup.py"), "greeting = 'mine'");
+  desk.env.PYTHONSTARTUP = join(desk.folder, "startup.py");
+  const { id, api, openTab, link, kernel } = await notebook(desk, "notebook");
+  const tab = await openTab();
+  expect(await tab.printed("print(greeting)")).toBe("mine");
+  const activeAt = async () => (await desk.api(`/workloads/${id}`)).last_active_at;
+  const expectActivity = async (deed) => {
+    const now = new Date(Date.now() + 1000).toISOString();
+    await until(async () => {
+      await deed();
+      return (await activeAt()) > now;
+    });
+  };
+  const content = { cells: [], metadata: {}, nbformat: 4, nbformat_minor: 5 };
+  const save = () =>
+    api("/contents/work.ipynb", { method: "PUT", body: JSON.stringify({ type: "notebook", content }) });
+  await expectActivity(save);
+
+  const { name } = await api("/terminals", { method: "POST", body: "{}" });
+  const terminal = new WebSocket(`${link.origin}/terminals/websocket/${name}${link.search}`).on(
+    "error",
+    () => {},
+  );
+  const [screen, output] = [transcriptOf(terminal), transcriptOf(tab.socket)];
+  await once(terminal, "open");
+  const type = (keys) => terminal.send(JSON.stringify(["stdin", keys]));
+  type("while sleep 0.2; do echo tick; done &\n");
+  // The kernel stamps a terminal once in 8 s, so that which its opening gave has run out by then.
+  const opened = Date.now();
+  await until(async () => {
+    type(":\n");
+    return Date.parse(await activeAt()) > opened + 10_000;
+  });
+
+  await api("/sessions", {
+    method: "POST",
+    body: JSON.stringify({ path: "work.ipynb", type: "notebook", name: "", kernel: { id: kernel.id } }),
+  });
+  await desk.edit({ budget: { memory: "32G", cpus: 32 }, sessions: { idleWhenWanted: "12s", warn: "6s" } });
+  await desk.submit(job("train"), { name: "train", gpus: 1 });
+  await until(() => output.text.includes("hotdesk: notebook (1) lapses in"));
+  await until(() => screen.text.includes("hotdesk: notebook (1) lapses in"));
+  // As its tab does once the warning has changed it.
+  await save();
+  expect((await desk.ended(id)).reason).toBe("session_idle_timeout");
+  expect(desk.output.match(/warning: notebook \(1\) lapses/g)).toHaveLength(1);
+});
+
+test("an editor's kernel keeps its room when it is killed and started again, and is warned in its output", async (context) => {
+  const python = join(dirname(realpathSync(needProgram(context, "jupyter-server"))), "python");
+  const desk = await startDesk({ budget: { cpus: 8 }, sessions: { warn: "1h" } });
+  await desk.submit(job("spare"), { name: "spare", gpus: 1, preemptible: true });
+  await desk.untilStates({ spare: "running" });
+  const { name } = await desk.json("kernel", "install", "--gpus", "1", "--python", python);
+  const editor = `import sys
+from jupyter_client.manager import start_new_kernel
+manager, client = start_new_kernel(kernel_name=sys.argv[1])
+manager.restart_kernel(now=True)
+sys.stdin.readline()
+client.wait_for_ready()
+cell = client.execute("1")
+while (message := client.get_iopub_msg())["msg_type"] != "stream": pass
+print(message["parent_header"]["msg_id"] == cell, message["content"]["text"], flush=True)
+sys.stdin.read()`;
+  const child = spawn(python, ["-c", editor, name], {
+    env: desk.env,
+    cwd: desk.folder,
+    stdio: ["pipe", "pipe", "ignore"],
+  });
+  desk.cleanUps.push(() => child.kill("SIGKILL"));
+  let said = "";
+  child.stdout.on("data", (chunk) => (said += chunk));
+  await until(async () => (await desk.api("/workloads/3")).state === "running");
+  expect(await desk.api("/workloads/1")).toMatchObject({ state: "queued", attempt: 1 });
+  child.stdin.write("go\n");
+  await until(() => said.includes("True hotdesk: hotdesk-1-gpu (3) lapses in"));
 });
 
 test("an editor's kernel runs under a session, which its cells keep, and which ends with it", async (context) => {

@@ -196,3 +196,19 @@ test("a token acts as its user, and never for more than they may", async (contex
   expect(lab.output).toMatch(/no user "staff". For the group, write "@staff".*no group "stuff"/s);
   expect((await remote(cys, "resume")).stderr).toContain("this token has submit");
 });
+
+test("wait and --after take a name for one's own job alone", async (context) => {
+  const { ana, bo } = await startLab(context);
+  const id = await ana.submit(["sh", "-c", "echo one; echo two > /dev/stderr"], { name: "train" });
+  expect((await ana.cli("wait", "train")).code).toBe(0);
+  expect((await ana.cli("logs", "train")).stdout).toBe("one\ntwo\n");
+  for (const args of [
+    ["wait", "train"],
+    ["submit", "--after", "train", "--", "true"],
+  ])
+    expect(await bo.cli(...args)).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining("belongs to ana"),
+    });
+  expect([(await bo.api("/workloads/train/wait")).status, (await bo.cli("wait", id)).code]).toEqual([403, 0]);
+});

@@ -77,6 +77,7 @@ export class Desk {
   constructor({ cards = [24], machine = {} } = {}) {
     const bin = join(this.folder, "bin");
     mkdirSync(bin);
+    mkdirSync(join(this.folder, "run"));
     for (const program of ["sh", "sleep", "kill", "touch", "cat"])
       symlinkSync(`/bin/${program}`, join(bin, program));
     // A PATH of its own keeps the machine's real GPU tools out of the test.
@@ -85,6 +86,8 @@ export class Desk {
       HOME: this.folder,
       HOTDESK_HOME: this.home,
       RIG_FOLDER: this.folder,
+      // Every desk's cards have the same UUIDs, and are not the same cards.
+      HOTDESK_RUNTIME_DIR: join(this.folder, "run"),
       DOCKER_HOST: `unix://${this.folder}/none`,
       CONTAINER_HOST: `unix://${this.folder}/none`,
     };

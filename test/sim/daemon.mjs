@@ -1,7 +1,8 @@
 // One life of a daemon: the product's writer and core, with a stand-in for what carries out their effects.
 import { watchesActivity } from "../../dist/core/advance.js";
 import { newState } from "../../dist/core/state.js";
-import { storageProblem, Writer } from "../../dist/daemon/writer.js";
+import { storageProblem } from "../../dist/daemon/machine-faults.js";
+import { Writer } from "../../dist/daemon/writer.js";
 
 const SURVIVAL_NOTICE_MS = 20_000;
 

@@ -8,17 +8,19 @@ export class Disk {
   unfinished = new Set();
   /** The tokens of attempts whose pid is stored. */
   handles = new Set();
+  after = new Map();
   sizes = new Map();
   pauses = [];
   lastId = 0;
 
-  commit({ workloads, attempts, sizes, pauses }) {
+  commit({ workloads, submissions, attempts, sizes, pauses }) {
     if (this.fault === "fails") throw new Error("disk I/O error");
     for (const workload of workloads) {
       this.workloads.set(workload.id, JSON.stringify(recordOf(workload, "me", 0)));
       this.unfinished[workload.end ? "delete" : "add"](workload.id);
       this.lastId = Math.max(this.lastId, workload.id);
     }
+    for (const { id, after } of submissions) this.after.set(id, [...after]);
     for (const { lease } of attempts) this.handles.delete(lease.token);
     for (const [model, size] of sizes) this.sizes.set(model, structuredClone(size));
     if (pauses) this.pauses = structuredClone(pauses);
@@ -34,7 +36,9 @@ export class Disk {
   }
 
   load() {
-    const workloads = [...this.unfinished].sort((a, b) => a - b).map((id) => workloadFrom(this.record(id)));
+    const workloads = [...this.unfinished]
+      .sort((a, b) => a - b)
+      .map((id) => workloadFrom(this.record(id), (submission) => this.after.get(submission)));
     const [sizes, pauses] = structuredClone([this.sizes, this.pauses]);
     return { workloads, stored: { nextId: this.lastId + 1, sizes, pauses } };
   }

@@ -207,7 +207,8 @@ export class Promises {
 
   onReceipt(terms, { type, workloads = [], problem }) {
     const { state } = this.sim.daemon;
-    if (type === "refuse") this.refusedNames.add(terms.name);
+    // Kernels share a name, as restarts of one another.
+    if (type === "refuse" && !terms.task.isKernel) this.refusedNames.add(terms.name);
     if (problem?.code === "gpu_unverifiable" && terms.claim.gpus === 0)
       this.broken(10, "CPU work is refused for a GPU.");
     for (const { id, name } of workloads) {
@@ -330,7 +331,10 @@ export class Promises {
     if (
       namesNoOne ||
       /undefined|NaN|Infinity/.test(message) ||
-      blockedBy.some((one) => one.state === "ended")
+      // A kernel's room is held for its restart, for half a minute.
+      blockedBy.some(
+        ({ end, task }) => end && !(task?.isKernel && this.sim.timeline.nowMs - end.atMs <= 30_100),
+      )
     )
       this.broken(5, `${waiter.name} has no true reason to wait: ${code}: ${message}`);
   }

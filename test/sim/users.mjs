@@ -112,7 +112,7 @@ export class Users {
       !this.live.some((one) => one.id === id) && disk.record(id).reason !== "completed";
     const submission = {
       ...drawn,
-      name: `t${++this.submissions}`,
+      name: drawn.task.isKernel ? "kernel" : `t${++this.submissions}`,
       failedAfter: drawn.task.after.filter(hasFailed),
     };
     const terms = structuredClone(submission);
@@ -128,7 +128,9 @@ export class Users {
   }
 
   extend() {
-    this.toSome(({ id }) => ({ type: "extend", id, byMs: this.sim.chance.oneOf(null, 30_000) }));
+    const { daemon, chance } = this.sim;
+    const { id } = chance.among(this.live) ?? {};
+    if (id) daemon.call({ type: "extend", id, byMs: chance.oneOf(null, 30_000), maxTimeMs: 120_000 });
   }
 
   reprioritize() {

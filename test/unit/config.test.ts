@@ -15,7 +15,8 @@ const withModel = (lines) =>
   `models:\n  a:\n    cmd: serve \${PORT}\n${lines.map((line) => `    ${line}\n`).join("")}`;
 
 test("an empty file, or one of empty sections, is the defaults", () => {
-  expect(load("models:\nsharing:\n  turn:\n")).toEqual(load(""));
+  expect(load("models:\nsharing:\n  turn:\n")).toEqual({ ...load(""), warnings: [] });
+  expect(load(" \n").warnings).toEqual([expect.stringContaining("is empty")]);
   expect(load("# nothing")).toMatchObject({
     listen: [{ host: "127.0.0.1", port: 3375 }],
     gateway: { apiKeys: [], maxBodyBytes: 100 * 2 ** 20, keepAliveMs: 15_000 },
@@ -27,7 +28,7 @@ test("an empty file, or one of empty sections, is the defaults", () => {
       drainMs: 300_000,
       queueTimeoutMs: 600_000,
     },
-    killAfterMs: 10_000,
+    logLimits: { eachBytes: 2 ** 30, totalBytes: 10 * 2 ** 30 },
   });
 });
 
@@ -128,4 +129,22 @@ test("only what changes the launch changes the fingerprint", () => {
   expect(fingerprint("ttl: 1m", "aliases: [b]", "pinned: true", "concurrencyLimit: 2")).toBe(fingerprint());
   for (const line of ["env: [A=1]", "vram: 1G", "cmdStop: x"])
     expect(fingerprint(line)).not.toBe(fingerprint());
+});
+
+test("a job gets a minute to stop, unless killAfter is stated", () => {
+  expect(load("").killAfterMs).toEqual({ ofJob: 60_000, ofOther: 10_000 });
+  expect(load("sharing: {killAfter: 10s}").killAfterMs).toEqual({ ofJob: 10_000, ofOther: 10_000 });
+});
+
+test("a variable with no value is set to nothing", () => {
+  const [{ env }] = load(
+    'models:\n  a:\n    cmd: x ${PORT}\n    env:\n      BARE:\n      QUOTED: ""\n',
+  ).recipes;
+  expect(env).toEqual({ BARE: "", QUOTED: "" });
+});
+
+test("a no-break space stays inside quotes, and is a space anywhere else", () => {
+  const text = `models:\n~~a:\n~~~~cmd:~x~\${PORT}~--say~"1~km" # it's~so\n~~~~env:~{A:~"2~km",~B:~'3~km'}\n`;
+  const [{ argv, env }] = load(text.replaceAll("~", "\u00a0")).recipes;
+  expect([argv.length, argv.at(-1), env]).toEqual([4, "1\u00a0km", { A: "2\u00a0km", B: "3\u00a0km" }]);
 });

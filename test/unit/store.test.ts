@@ -1,11 +1,12 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { Store } from "../../src/store/store.js";
 
-test("history is bounded for each owner, and what is live is never pruned", () => {
+test("history is bounded for each owner and each kind, and what is live is never pruned", () => {
   const home = mkdtempSync(join(tmpdir(), "hotdesk-"));
+  vi.stubEnv("HOTDESK_RUNTIME_DIR", home);
   const store = new Store(home);
   onTestFinished(() => {
     store.close();
@@ -38,6 +39,8 @@ test("history is bounded for each owner, and what is live is never pruned", () =
     workloads: [
       { ...blank, id: 1, state: "running", endedAt: null },
       { ...ended[0], id: 0, owner: "other" },
+      { ...ended[0], id: -1, kind: "job", attempts: 1, reason: "completed" },
+      { ...ended[0], id: -2, attempts: 1 },
       ...ended,
     ],
     submissions: [],
@@ -47,5 +50,6 @@ test("history is bounded for each owner, and what is live is never pruned", () =
     sizes: new Map(),
   });
   expect([0, 1, 2, 500, 502].map((id) => store.workload(id)?.id)).toEqual([0, 1, undefined, undefined, 502]);
+  expect([-1, -2].map((id) => store.workload(id)?.id)).toEqual([-1, -2]);
   expect(store.lastId()).toBe(10_501);
 });

@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { splitCommand } from "../../src/config/command.js";
+import { parseStartTime } from "../../src/config/start-time.js";
 import {
   parseAddress,
   parseArray,
@@ -8,7 +9,6 @@ import {
   parseDuration,
   parseShare,
   parseSize,
-  parseStartTime,
 } from "../../src/config/units.js";
 import { formatDuration, shellWord } from "../../src/core/format.js";
 import { selects } from "../../src/core/selectors.js";

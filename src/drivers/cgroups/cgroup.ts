@@ -1,4 +1,5 @@
 /** One cgroup, of either version. A process cannot slip out of it by forking. */
+
 import {
   closeSync,
   existsSync,
@@ -11,7 +12,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { basename, join } from "node:path";
-import { numberIn, readText } from "../../system/proc.js";
+import { isOutOfResources, numberIn, readText } from "../../system/proc.js";
 
 export const CPU_PERIOD_US = 100_000;
 export const quotaUsOf = (centiCpus: number): number => (Math.max(1, centiCpus) * CPU_PERIOD_US) / 100;
@@ -55,7 +56,7 @@ export class Cgroup {
         closeSync(file);
         resolve(!error);
       });
-    }).catch(() => false);
+    }).catch((error) => (isOutOfResources(error) ? Promise.reject(error) : false));
   }
 
   takeAll(pids: number[]): void {

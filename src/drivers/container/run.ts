@@ -1,9 +1,12 @@
 /** One container, from its creation until its runtime confirms that it has ended. */
+
 import { uptime } from "node:os";
 import type { Exit, MemoryKill } from "../../core/events.js";
 import type { RuntimeName } from "../../core/runtimes.js";
+import type { ProcessInfo } from "../../system/proc.js";
 import { bootId, type Identity, isAlive, terminalReadAtMs } from "../../system/proc.js";
 import { sleep } from "../../system/time.js";
+import { signalMainPrograms } from "../../system/top-down.js";
 import type { Run, Usage } from "../driver.js";
 import { isMissing, Refusal } from "../runtime.js";
 import type { TreeWatch } from "../watch.js";
@@ -17,6 +20,8 @@ import { type ContainerState, exitOf } from "./state.js";
 
 const RETRY_MS = 250;
 const SAMPLE_MS = 1000;
+/** What a runtime runs the command under. */
+const INIT = /^(docker-init|podman-init|catatonit|tini|init)$/;
 /** To make or to start one. Rootless Podman may first copy the whole image. */
 export const LAUNCH_TIMEOUT_MS = 10 * 60_000;
 
@@ -140,7 +145,10 @@ export class ContainerRun implements Run {
 
   inputAtMs(): number | null {
     const { client } = this.stored;
-    return (client && isAlive(client) ? terminalReadAtMs(client.pid) : undefined) ?? null;
+    const ofClient = client && isAlive(client) ? terminalReadAtMs(client.pid) : undefined;
+    // A server in it, such as Jupyter, may have terminals of its own.
+    const times = [ofClient, this.watch?.inputAtMs()].flatMap((atMs) => atMs ?? []);
+    return times.length > 0 ? Math.max(...times) : null;
   }
 
   listensAt(url: URL): boolean | null {
@@ -152,14 +160,27 @@ export class ContainerRun implements Run {
     return this.kills.areRecent ? { limitMib: this.stored.limitMib } : undefined;
   }
 
+  programs(): ProcessInfo[] {
+    const root = this.memo.sighting?.root.pid;
+    return this.watch?.members().filter(({ pid, name }) => pid !== root || !INIT.test(name)) ?? [];
+  }
+
+  async flushed(): Promise<void> {
+    // It has not exited until its output has been copied.
+  }
+
+  signal(signal: NodeJS.Signals): void {
+    if (!signalMainPrograms(this.programs(), signal)) void this.sendToFirstProcess(signal);
+  }
+
   terminate(signals: readonly NodeJS.Signals[]): void {
-    for (const signal of signals) void this.signal(signal);
+    for (const signal of signals) void this.end(signal);
   }
 
   kill(): void {
     if (this.isKilling) return;
     this.isKilling = true;
-    void this.signal("SIGKILL").then(() => (this.isKilling = false));
+    void this.end("SIGKILL").then(() => (this.isKilling = false));
   }
 
   remains(): string | undefined {
@@ -189,9 +210,13 @@ export class ContainerRun implements Run {
     return (await this.connection.ask<{ State: ContainerState }>("GET", `${this.path}/json`)).State;
   }
 
-  private async signal(signal: NodeJS.Signals): Promise<void> {
+  private end(signal: NodeJS.Signals): Promise<void> {
     this.isToEnd = true;
     this.follow();
+    return this.sendToFirstProcess(signal);
+  }
+
+  private async sendToFirstProcess(signal: NodeJS.Signals): Promise<void> {
     await this.starting;
     if (this.hasEnded) return;
     await this.connection.ask("POST", `${this.path}/kill`, { query: { signal } }).catch(() => undefined);

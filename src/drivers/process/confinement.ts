@@ -47,6 +47,17 @@ export async function confine(
   };
 }
 
+/** Puts a process into the cgroup that holds the attempt's tree, if there is one. */
+export async function joinTree(
+  parents: Parents,
+  token: string,
+  pid: number,
+  { parent }: Limits,
+): Promise<void> {
+  const path = parents.cgroupOf("tree", parent, token)?.path;
+  if (path) await enter(new Cgroup(path), pid);
+}
+
 /** The cgroups that a process is in now. */
 export function homesOf(pid: number): Partial<Record<Use, string>> {
   const own = cgroupsOf(pid);

@@ -1,7 +1,8 @@
 /** Runs attempts as plain processes. */
-import { once } from "node:events";
+
 import { chownSync, closeSync, fchownSync, openSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { makePipe } from "../../system/files.js";
 import {
   environmentValue,
   HAS_PROC,
@@ -11,28 +12,17 @@ import {
   processInfo,
   uidOf,
 } from "../../system/proc.js";
-import { canSpawnDirectly, type Gated, spawnGated } from "../../system/spawn.js";
+import { type Gated, spawnGated } from "../../system/spawn.js";
 import type { User } from "../../system/user.js";
-import { exitCodeOf, openGate, spawnWrapped, TOKEN_VARIABLE, wrapped } from "../../system/wrapper.js";
+import { TOKEN_VARIABLE, wrapped } from "../../system/wrapper.js";
 import type { Parents } from "../cgroups/parents.js";
-import type { Command, Driver, Launch, Limits, Run, Watch } from "../driver.js";
+import type { Driver, Launch, Limits, Run, Watch } from "../driver.js";
 import { asUser } from "../launcher.js";
 import { Tree } from "../tree.js";
 import { TreeWatch } from "../watch.js";
-import { confine, homesOf } from "./confinement.js";
+import { confine, homesOf, joinTree } from "./confinement.js";
+import { startRelay } from "./relay.js";
 import { type Handle, ProcessRun, removeExitFile } from "./run.js";
-
-async function spawnDetached(wrapping: Command & { exitFile: string }, log: number): Promise<Gated> {
-  if (canSpawnDirectly()) {
-    const { argv, env } = wrapped(wrapping);
-    return spawnGated(argv, env, wrapping.cwd, log);
-  }
-  const child = spawnWrapped({ ...wrapping, detached: true, stdio: ["ignore", log, log] });
-  const exited = exitCodeOf(child);
-  await once(child, "spawn");
-  child.unref();
-  return { pid: child.pid ?? 0, exited, openGate: () => openGate(child, true) };
-}
 
 export class ProcessDriver implements Driver {
   /** `folder` keeps the exit codes. */
@@ -45,20 +35,31 @@ export class ProcessDriver implements Driver {
     const own = { argv, cwd, umask, env: { ...env, [TOKEN_VARIABLE]: token } };
     const command = user ? asUser(user, own) : own;
     const exitFile = this.exitFileOf(token);
-    const log = openSync(logFile, "a", 0o600);
+    const opened: number[] = [];
+    const children: Gated[] = [];
     try {
-      // So that it can open /dev/stderr. The folder stays ours.
-      if (user) fchownSync(log, user.uid, user.gid);
-      const child = await spawnDetached(
-        { ...command, exitFile, env: { ...command.env, [TOKEN_VARIABLE]: token } },
-        log,
-      );
-      const root = identityOf(child.pid);
-      if (!root) throw new Error("its wrapper ended at once");
-      const { notes, ...handle } = await this.confine(token, root, limits, user);
-      return new ProcessRun(token, handle, exitFile, notes, child);
+      const log = openSync(logFile, "a", 0o600);
+      opened.push(log);
+      const pipe = makePipe();
+      opened.push(pipe.read, pipe.write);
+      // So that it can open /dev/stderr.
+      if (user) fchownSync(pipe.write, user.uid, user.gid);
+      const wrapper = wrapped({ ...command, exitFile, env: { ...command.env, [TOKEN_VARIABLE]: token } });
+      children.push(await spawnGated({ ...wrapper, cwd: command.cwd }, null, pipe.write));
+      children.push(await startRelay(pipe.read, log));
+      const [root, relay] = children.map(({ pid }) => identityOf(pid));
+      if (!root || !relay) throw new Error("its wrapper ended at once");
+      // The relay has to be among the workloads, or a service manager would end it with the daemon.
+      const [{ notes, ...handle }] = await Promise.all([
+        this.confine(token, root, limits, user),
+        joinTree(this.parents, token, relay.pid, limits),
+      ]);
+      return new ProcessRun(token, { ...handle, relay }, exitFile, notes, children);
+    } catch (error) {
+      for (const child of children) child.closeGate(false);
+      throw error;
     } finally {
-      closeSync(log);
+      for (const descriptor of opened) closeSync(descriptor);
     }
   }
 

@@ -1,14 +1,18 @@
 import { existsSync, statSync, unlinkSync } from "node:fs";
 import type { Exit, MemoryKill } from "../../core/events.js";
 import { formatList } from "../../core/format.js";
+import type { ProcessInfo } from "../../system/proc.js";
 import { type Identity, isOfThisBoot, readText, sendSignal } from "../../system/proc.js";
 import type { Gated } from "../../system/spawn.js";
+import { nowMs, pollUntil } from "../../system/time.js";
+import { signalMainPrograms } from "../../system/top-down.js";
 import { UNSTARTED } from "../../system/wrapper.js";
 import { Cgroup } from "../cgroups/cgroup.js";
 import type { Run, Usage } from "../driver.js";
 import { MemoryKills } from "../memory-kills.js";
 import { Tree } from "../tree.js";
 import { exitAfterReboot, TreeWatch } from "../watch.js";
+import { isOfRelay } from "./relay.js";
 
 /** Paths of cgroups: the one that holds its tree, and those of its limits, which format 1 did not have. */
 type Cgroups = Partial<Record<(typeof HIERARCHIES)[number], string | undefined>>;
@@ -17,12 +21,17 @@ const HIERARCHIES = ["cgroup", "memory", "cpu"] as const;
 export interface Handle extends Cgroups {
   /** The wrapper. */
   root: Identity;
+  /** Copies its output to the log. Work in a terminal has none, nor has what was started up to format 4. */
+  relay?: Identity;
   limitMib?: number | null;
   /** Whom it runs as, where that is not the daemon's own user. */
   uid?: number;
   /** Of work in a user's terminal: the session that it shares with them, and the cgroups it came from. */
   terminal?: Cgroups & { session: number };
 }
+
+/** The relay normally needs no time at all. This is for a disk that hangs. */
+const FLUSH_TIMEOUT_MS = 2000;
 
 function readExit(file: string, root: Identity): Exit {
   // A user could have written anything to it. An earlier release's wrapper may have left it as `.new`.
@@ -44,24 +53,42 @@ export class ProcessRun extends TreeWatch implements Run {
   readonly isHidden = false;
   private readonly kills = new MemoryKills();
 
-  /** `child` is given if the wrapper is this daemon's own child. */
+  private flushingSinceMs: number | undefined;
+
+  /** `children` are the wrapper and the relay, if this daemon started them. */
   constructor(
     token: string,
     private readonly stored: Handle,
     private readonly exitFile: string,
     readonly notes: readonly string[] = [],
-    private readonly child?: Gated,
+    private readonly children: Gated[] = [],
   ) {
+    const [child] = children;
     const cgroup = stored.cgroup === undefined ? undefined : new Cgroup(stored.cgroup);
     super(
       new Tree(token, stored.root, cgroup, child !== undefined, stored.uid),
       child?.exited ?? (() => readExit(exitFile, stored.root)),
     );
     this.handle = JSON.stringify(stored);
+    if (stored.relay && isOfThisBoot(stored.relay)) this.tree.include(stored.relay);
   }
 
   async release(): Promise<void> {
-    this.child?.openGate();
+    for (const child of this.children.toReversed()) child.closeGate(true);
+  }
+
+  programs(): ProcessInfo[] {
+    const { root, terminal } = this.stored;
+    if (terminal) this.tree.spareMultiplexers(terminal.session);
+    return this.tree.search().filter((member) => member.pid !== root.pid && !this.isOfRelay(member));
+  }
+
+  async flushed(): Promise<void> {
+    await pollUntil(() => this.isFlushed(this.tree.members()), { timeoutMs: FLUSH_TIMEOUT_MS });
+  }
+
+  signal(signal: NodeJS.Signals): void {
+    signalMainPrograms(this.programs(), signal);
   }
 
   mainPid(): number | undefined {
@@ -81,7 +108,7 @@ export class ProcessRun extends TreeWatch implements Run {
   terminate(signals: readonly NodeJS.Signals[]): void {
     const { root, terminal } = this.stored;
     if (terminal) this.tree.spareMultiplexers(terminal.session);
-    const members = this.tree.search();
+    const members = this.tree.search().filter((member) => !this.isOfRelay(member));
     // Signalling its own group also reaches a child that is being forked at this moment. A group
     // that it shares, as it does in a terminal, holds the user's processes too.
     const group = members.find(({ pid, group }) => pid === root.pid && group === pid)?.pid;
@@ -95,12 +122,18 @@ export class ProcessRun extends TreeWatch implements Run {
 
   kill(): void {
     const members = this.tree.members();
-    if (!this.tree.isNarrowed) this.tree.cgroup?.kill();
-    for (const { pid } of members) sendSignal(pid, "SIGKILL");
+    this.flushingSinceMs ??= nowMs();
+    // The relay goes last, so that what the command printed in its last moment is in the log.
+    const isOverdue = nowMs() - this.flushingSinceMs > FLUSH_TIMEOUT_MS;
+    const sparesRelay = !isOverdue && members.some((member) => this.isOfRelay(member));
+    if (!sparesRelay && !this.tree.isNarrowed) this.tree.cgroup?.kill();
+    for (const member of members)
+      if (!(sparesRelay && this.isOfRelay(member))) sendSignal(member.pid, "SIGKILL");
   }
 
   remains(): string | undefined {
     const pids = this.pids().slice(0, 5).map(String);
+    if (pids.length > 0) this.endIdleRelay();
     return pids.length > 0 ? `SIGKILL has not ended pid ${formatList(pids)}` : undefined;
   }
 
@@ -116,6 +149,23 @@ export class ProcessRun extends TreeWatch implements Run {
       if (cgroup.exists) cgroup.lift();
     }
     removeExitFile(this.exitFile);
+  }
+
+  private isOfRelay(member: ProcessInfo): boolean {
+    return isOfRelay(member, this.stored.relay?.pid);
+  }
+
+  /** A relay that sleeps is waiting for more to read, so it has written all that there was. */
+  private isFlushed(members: ProcessInfo[]): boolean {
+    const relay = members.filter((member) => this.isOfRelay(member));
+    return relay.length !== 1 && relay.every(({ sleeping }) => sleeping);
+  }
+
+  /** A process outside the attempt, such as a shared ssh connection, may have been handed the pipe, and keep it open. */
+  private endIdleRelay(): void {
+    const members = this.tree.members();
+    if (members.every((member) => this.isOfRelay(member)) && this.isFlushed(members))
+      for (const { pid } of members) sendSignal(pid, "SIGKILL");
   }
 
   private sampleKills(): void {

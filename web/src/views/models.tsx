@@ -11,9 +11,9 @@ import { placeOf, sizeOf, span } from "../words.js";
 
 const CHOICES = { replace: "Replace", best_effort: "Best effort", cancel: "Cancel" };
 
-/** The dialog is the consent that `replace` asks for. */
-async function load(name: string, on_conflict: string): Promise<void> {
-  const body = { on_conflict, yes: on_conflict === "replace" };
+/** The dialog is the consent that `replace` asks for, to end the holders that it `showed` and no others. */
+async function load(name: string, on_conflict: string, showed: string[]): Promise<void> {
+  const body = { on_conflict, may_end: showed };
   const response = await send(`/models/${encodeURIComponent(name)}/load`, {
     body,
     accept: "text/event-stream",
@@ -69,7 +69,7 @@ function Model({ model }: { model: ModelJson }) {
   const workload = status.workloads.find((one) => one.id === id);
   const start = async (onConflict: string) => {
     setIsLoading(true);
-    await load(name, onConflict).catch(
+    await load(name, onConflict, error?.holders?.map((holder) => holder.id) ?? []).catch(
       (cause) => errorOf(cause).code === "cancelled" || setError(errorOf(cause)),
     );
     setIsLoading(false);
@@ -120,6 +120,9 @@ function Model({ model }: { model: ModelJson }) {
           </button>
         )}
       </span>
+      {model.cannot_start && !isMoving && status.pauses.length === 0 && (
+        <p class="progress soft">{model.cannot_start}</p>
+      )}
       {isMoving && (
         <p class="progress" role="status">
           <progress />

@@ -1,0 +1,54 @@
+/** What `--after` waits for. All the jobs of an array share one list, so two arrays cost their sum and not their product. */
+
+import type { Waiter } from "./workload.js";
+
+interface Dependency {
+  /** The jobs that have yet to complete. */
+  pending: Set<number>;
+  waiters: Set<Waiter>;
+}
+
+export class Dependencies {
+  private readonly bySubmission = new Map<number, Dependency>();
+  private readonly byJob = new Map<number, Set<Dependency>>();
+
+  /** A job of its list that is not live has completed, as any other end would have ended the waiter too. */
+  join(waiter: Waiter, isLive: (id: number) => boolean): void {
+    const { task } = waiter;
+    if (!task?.after.length) return;
+    let dependency = this.bySubmission.get(task.submission);
+    if (!dependency) {
+      dependency = { pending: new Set(task.after.filter(isLive)), waiters: new Set() };
+      this.bySubmission.set(task.submission, dependency);
+      for (const id of dependency.pending)
+        this.byJob.set(id, (this.byJob.get(id) ?? new Set()).add(dependency));
+    }
+    dependency.waiters.add(waiter);
+  }
+
+  leave(waiter: Waiter): void {
+    const submission = waiter.task?.submission ?? -1;
+    const dependency = this.bySubmission.get(submission);
+    if (!dependency?.waiters.delete(waiter) || dependency.waiters.size > 0) return;
+    this.bySubmission.delete(submission);
+    for (const id of dependency.pending) this.byJob.get(id)?.delete(dependency);
+  }
+
+  /** The first few jobs that it still waits for. */
+  pendingFor({ task }: Waiter, most: number): number[] {
+    const first: number[] = [];
+    for (const id of this.bySubmission.get(task?.submission ?? -1)?.pending ?? [])
+      if (first.push(id) >= most) break;
+    return first;
+  }
+
+  /** The waiters whose fate this end decides: all of them if it failed, and else those that waited for it alone. */
+  settle(id: number, hasCompleted: boolean): Waiter[] {
+    const dependencies = [...(this.byJob.get(id) ?? [])];
+    this.byJob.delete(id);
+    return dependencies.flatMap(({ pending, waiters }) => {
+      pending.delete(id);
+      return hasCompleted && pending.size > 0 ? [] : [...waiters];
+    });
+  }
+}

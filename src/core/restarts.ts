@@ -1,0 +1,28 @@
+/** An editor restarts a kernel by ending it and starting another. Its room is held in between, or the queue would take it. */
+
+import type { Hold } from "./room.js";
+import type { State } from "./state.js";
+import type { Step } from "./step.js";
+import type { Holder, Stop, Workload } from "./workload.js";
+
+const RESTART_HOLD_MS = 30_000;
+
+export const isSameKernel = (a: Pick<Workload, "name" | "owner">, b: Workload): boolean =>
+  b.task?.isKernel === true && a.name === b.name && a.owner === b.owner;
+
+/** One that lapsed, or that someone stopped, is not coming back. */
+export function holdForRestart({ state, nowMs }: Step, holder: Holder, { reason }: Stop): void {
+  if (!holder.task?.isKernel || !["completed", "failed", "oom_killed", "lost"].includes(reason)) return;
+  const { portions } = holder.lease;
+  const untilMs = nowMs + RESTART_HOLD_MS;
+  state.restartHolds.push({ waiter: holder, portions, after: [], keeps: [], wait: "restarting", untilMs });
+}
+
+/** The hold that this waiter would take over. */
+export const restartHoldFor = ({ restartHolds }: State, waiter: Workload): Hold | undefined =>
+  restartHolds.find((hold) => isSameKernel(hold.waiter, waiter));
+
+export function expireRestartHolds(step: Step): void {
+  const { state } = step;
+  state.restartHolds = state.restartHolds.filter(({ untilMs = 0 }) => !step.isDue(untilMs));
+}

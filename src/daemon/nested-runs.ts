@@ -1,0 +1,48 @@
+/** Follows the commands that run inside a lease, and tells the core of each one whose client died. */
+
+import type { Event } from "../core/events.js";
+import type { State } from "../core/state.js";
+import { environmentValue, type Identity, isAlive } from "../system/proc.js";
+import { NESTED_VARIABLE } from "../system/wrapper.js";
+import type { Attempts } from "./attempts.js";
+
+const POLL_MS = 500;
+
+/** A run is known by its client's process, so that it can be found again after a restart. */
+export const nestedKeyOf = ({ pid, startedAt, boot }: Identity): string => `${pid}/${startedAt}/${boot}`;
+
+function clientOf(key: string): Identity {
+  const [pid, startedAt, boot = ""] = key.split("/");
+  return { pid: Number(pid), startedAt: Number(startedAt), boot };
+}
+
+export class NestedRuns {
+  private readonly timer = setInterval(() => this.check(), POLL_MS).unref();
+
+  constructor(
+    private readonly loop: { state: State; send(event: Event): void },
+    private readonly attempts: Attempts,
+  ) {}
+
+  close(): void {
+    clearInterval(this.timer);
+  }
+
+  private check(): void {
+    try {
+      for (const { lease } of this.loop.state.holders)
+        for (const { key } of lease.nested ?? [])
+          if (this.isGone(lease.token, key))
+            this.loop.send({ type: "nested_ended", lease: lease.token, key });
+    } catch {
+      // We are out of descriptors, so nothing is known. The next poll asks again.
+    }
+  }
+
+  /** The command of a client that was killed runs on, and keeps its share. */
+  private isGone(token: string, key: string): boolean {
+    if (isAlive(clientOf(key))) return false;
+    const pids = this.attempts.taskOf(token)?.processes?.pids() ?? [];
+    return !pids.some((pid) => environmentValue(pid, NESTED_VARIABLE) === key);
+  }
+}

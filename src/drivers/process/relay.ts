@@ -1,0 +1,27 @@
+/**
+ * A command writes to a pipe, and its relay, a `cat`, appends that to the log. Given the file itself, a command that
+ * opened /dev/stderr would truncate it. Like the command, the relay outlives the daemon.
+ */
+
+import { delimiter } from "node:path";
+import type { ProcessInfo } from "../../system/proc.js";
+import { SYSTEM_PATH } from "../../system/programs.js";
+import { type Gated, spawnGated } from "../../system/spawn.js";
+
+/** On a full disk it drops lines, so that the command is neither blocked nor sent SIGPIPE, and then says so. */
+const SCRIPT = `trap '' HUP INT QUIT TERM XFSZ
+read -r _ <&3 || exit
+exec 3<&- 2>/dev/null
+until cat; do
+  while IFS= read -r line || exit; do
+    printf '\\n%s\\n%s\\n' '[hotdesk] Output is missing here, as the log could not be written.' "$line" && break
+  done
+done`;
+
+export function startRelay(pipe: number, log: number): Promise<Gated> {
+  const env = { PATH: [SYSTEM_PATH, process.env.PATH].join(delimiter) };
+  return spawnGated({ argv: ["/bin/sh", "-c", SCRIPT, "hotdesk-log"], env, cwd: "/" }, pipe, log);
+}
+
+export const isOfRelay = ({ pid, parent }: ProcessInfo, relay: number | undefined): boolean =>
+  pid === relay || parent === relay;

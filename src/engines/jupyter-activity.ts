@@ -1,0 +1,98 @@
+/** Asks a Jupyter server whether anyone has worked in it: run a cell, or saved a file. An open tab does neither. */
+
+import { WebSocket } from "undici";
+import type { Notebook } from "./jupyter.js";
+
+const POLL_TIMEOUT_MS = 5000;
+/** A tab that is merely open sends only `get`. */
+const EDITS = new Set(["save", "create", "upload", "rename", "copy", "delete"]);
+/** Earlier servers take any output of a kernel for activity, a warning of ours included. */
+const IGNORES_WARNINGS_FROM = [2, 15] as const;
+
+export class JupyterActivity {
+  /** Nothing, until the server has answered. */
+  takesOutputForActivity: boolean | undefined;
+  private latestCell = "";
+  private events: WebSocket | undefined;
+  private hasEdits = false;
+  /** The paths of open notebooks that a warning has changed, and whose tabs will save them unasked. */
+  private autosaves = new Set<string>();
+  private isClosed = false;
+
+  constructor(private readonly notebook: Notebook) {}
+
+  /** Whether there has been work since the last call. Nothing, if the server does not say. */
+  async poll(): Promise<boolean | undefined> {
+    try {
+      const kernels = await this.get<{ execution_state: string; last_activity: string }[]>("/kernels");
+      const latest =
+        kernels
+          .map((kernel) => kernel.last_activity)
+          .sort()
+          .at(-1) ?? "";
+      this.takesOutputForActivity ??= isBefore((await this.get<{ version: string }>("")).version);
+      this.followEdits();
+      const hasWorked =
+        this.hasEdits ||
+        latest > this.latestCell ||
+        kernels.some((kernel) => kernel.execution_state === "busy");
+      this.hasEdits = false;
+      if (latest > this.latestCell) this.latestCell = latest;
+      return hasWorked;
+    } catch {
+      return undefined;
+    }
+  }
+
+  expectAutosaves(): void {
+    this.get<{ path: string; kernel: { connections: number } }[]>("/sessions")
+      .then((sessions) => {
+        this.autosaves = new Set(
+          sessions.filter(({ kernel }) => kernel.connections > 0).map(({ path }) => path),
+        );
+      })
+      .catch(() => undefined);
+  }
+
+  close(): void {
+    this.isClosed = true;
+    this.events?.close();
+  }
+
+  private async get<T>(path: string): Promise<T> {
+    const { origin, token } = this.notebook;
+    // Without the parameter, Jupyter's own culling would take this very question for activity.
+    const response = await fetch(`${origin}/api${path}?no_track_activity=1`, {
+      headers: { authorization: `token ${token}` },
+      signal: AbortSignal.timeout(POLL_TIMEOUT_MS),
+    });
+    return (await response.json()) as T;
+  }
+
+  /** Jupyter Server 2 announces every change to a file. A socket that has closed is opened again at the next poll. */
+  private followEdits(): void {
+    if (this.events || this.isClosed) return;
+    const { origin, token } = this.notebook;
+    const headers = { authorization: `token ${token}` };
+    this.events = new WebSocket(`${origin.replace("http", "ws")}/api/events/subscribe`, { headers });
+    this.events.onmessage = ({ data }) => this.noteEvent(`${data}`);
+    this.events.onclose = () => {
+      this.events = undefined;
+    };
+  }
+
+  private noteEvent(text: string): void {
+    try {
+      const { schema_id, action, path } = JSON.parse(text);
+      if (!`${schema_id}`.includes("/contents_service/") || !EDITS.has(action)) return;
+      if (!(action === "save" && this.autosaves.delete(path))) this.hasEdits = true;
+    } catch {
+      // It is no event of Jupyter's.
+    }
+  }
+}
+
+function isBefore(version: string): boolean {
+  const [major = 0, minor = 0] = version.split(".").map(Number);
+  return (major - IGNORES_WARNINGS_FROM[0] || minor - IGNORES_WARNINGS_FROM[1]) < 0;
+}

@@ -1,0 +1,28 @@
+import type { Queries } from "./database.js";
+import { withoutIndex } from "./history.js";
+import type { WorkloadRecord } from "./records.js";
+
+/** A job, as far as the outcome of its name depends on it. */
+export interface ArrayMember extends Pick<WorkloadRecord, "id" | "name" | "state" | "reason" | "createdAt"> {
+  array: string | null;
+  index: number | null;
+}
+
+/** The owner's jobs that have that name, or are of an array that has it, in order of ID. */
+export function jobsNamed(
+  queries: Queries,
+  owner: string,
+  name: string,
+  state?: "ended",
+): (ArrayMember & { isGuest: number })[] {
+  const rows = queries.all<ArrayMember & { isGuest: number }>(
+    // In ASCII, a backslash follows the bracket.
+    `SELECT id, name, state, reason, created_at AS createdAt, task ->> '$.array.index' AS "index",
+       iif(task ->> '$.array.index' IS NULL, NULL, coalesce(task ->> 'arrayId', CAST(submission AS TEXT))) AS array,
+       task ->> 'guest' IS NOT NULL AS isGuest
+     FROM workloads WHERE (name = ?2 OR (name > ?2 || '[' AND name < ?2 || '\\')) AND owner = ?1 AND kind = 'job'
+     AND state = coalesce(?3, state) ORDER BY id`,
+    ...[owner, name, state ?? null],
+  );
+  return rows.filter((row) => row.name === name || withoutIndex(row.name) === name);
+}

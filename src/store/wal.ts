@@ -1,0 +1,83 @@
+/**
+ * Ties the write-ahead log to its database. SQLite replays any log that it finds, so a backup that is restored beside
+ * the log of a crashed daemon would become a mixture of the two.
+ *
+ * The first write after each checkpoint sets `application_id` to two tags: the last one, and a new one. The database
+ * file alone therefore has one of the two tags in the first frame of its own log.
+ */
+
+import { randomInt } from "node:crypto";
+import { closeSync, openSync, readSync, statSync } from "node:fs";
+import type { DatabaseSync } from "@photostructure/sqlite";
+
+type Database = InstanceType<typeof DatabaseSync>;
+
+/** About where SQLite would checkpoint by itself. */
+const MAX_WAL_BYTES = 4 * 2 ** 20;
+const TAGS = 2 ** 15;
+const [MAGIC, APPLICATION_ID_OFFSET] = ["SQLite format 3\0", 68];
+
+const HEADER_BYTES = 100;
+/** In a log, after its own header and that of its first frame. */
+const FIRST_PAGE_OFFSET = 32 + 24;
+
+export const sizeOf = (path: string): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0;
+
+const tagsOf = (database: Database): number =>
+  Number(database.prepare("PRAGMA application_id").get()?.application_id);
+
+function startOf(path: string, length: number): Buffer {
+  const start = Buffer.alloc(length);
+  if (sizeOf(path) < length) return start;
+  const file = openSync(path, "r");
+  try {
+    readSync(file, start);
+    return start;
+  } finally {
+    closeSync(file);
+  }
+}
+
+/** The tags in a database's first page. Nothing, if it is no such page. */
+const tagsIn = (page: Buffer): number | undefined =>
+  page.toString("latin1", 0, MAGIC.length) === MAGIC ? page.readInt32BE(APPLICATION_ID_OFFSET) : undefined;
+
+/** Only while this process has no connection to it: to close any descriptor of a file drops SQLite's locks on it. */
+export const isDatabase = (path: string): boolean => tagsIn(startOf(path, HEADER_BYTES)) !== undefined;
+
+/** The same holds for this. It reads the files itself, as SQLite may not even open such a pair. */
+export function hasForeignWal(path: string): boolean {
+  const ofWal = tagsIn(startOf(`${path}-wal`, FIRST_PAGE_OFFSET + HEADER_BYTES).subarray(FIRST_PAGE_OFFSET));
+  const own = tagsIn(startOf(path, HEADER_BYTES));
+  if (ofWal === undefined || own === undefined) return false;
+  return own % TAGS !== ofWal % TAGS && own % TAGS !== Math.floor(ofWal / TAGS);
+}
+
+function checkpoint(database: Database): void {
+  // A backup that is being made holds it up, and the next look tries again.
+  if (database.prepare("PRAGMA wal_checkpoint(RESTART)").get()?.busy) return;
+  database.exec(`PRAGMA application_id = ${(tagsOf(database) % TAGS) * TAGS + randomInt(1, TAGS)}`);
+}
+
+/** SQLite's own would write no new tag. */
+export function disableAutomaticCheckpoints(database: Database): void {
+  database.exec(`PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = ${MAX_WAL_BYTES}`);
+}
+
+export function renewTags(database: Database): void {
+  try {
+    // Twice, so that no copy of the file as it was before has either tag.
+    checkpoint(database);
+    checkpoint(database);
+  } catch {
+    // A daemon has to start on a full disk too, where the log stays as it is.
+  }
+}
+
+export function checkpointIfLarge(database: Database, path: string): void {
+  try {
+    if (sizeOf(`${path}-wal`) > MAX_WAL_BYTES) checkpoint(database);
+  } catch {
+    // What was committed is safe in the log. The next commit reports a disk that is full.
+  }
+}

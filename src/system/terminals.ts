@@ -1,0 +1,22 @@
+/** Writes to the terminals of other processes, as `wall` does. */
+
+import { closeSync, constants, openSync, readlinkSync, writeSync } from "node:fs";
+import { isatty } from "node:tty";
+import { processInfo } from "./proc.js";
+
+/** Only those that one of `pids` leads, and so not the terminal that they were all started from. */
+export function writeToTerminals(pids: number[], text: string): void {
+  for (const pid of pids.filter((one) => processInfo(one)?.session === one)) {
+    let terminal: number | undefined;
+    try {
+      const input = `/proc/${pid}/fd/0`;
+      if (!readlinkSync(input).startsWith("/dev/pts/")) continue;
+      terminal = openSync(input, constants.O_WRONLY | constants.O_NOCTTY | constants.O_NONBLOCK);
+      if (isatty(terminal)) writeSync(terminal, text);
+    } catch {
+      // It has closed, or no one reads it.
+    } finally {
+      if (terminal !== undefined) closeSync(terminal);
+    }
+  }
+}
