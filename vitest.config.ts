@@ -8,5 +8,7 @@ export default defineConfig({
     hookTimeout: 30_000,
     // Most of these tests wait on other processes, so more files than cores can run at once.
     maxWorkers: 4,
+    // A store that a test opens itself is to leave nothing in the machine's runtime folder.
+    env: { HOTDESK_RUNTIME_DIR: "/nonexistent" },
   },
 });

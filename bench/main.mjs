@@ -8,6 +8,7 @@ const ALL = [
   "bodies",
   "loading",
   "jobs",
+  "arrays",
   "scheduling",
   "status",
   "idle",

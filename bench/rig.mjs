@@ -96,7 +96,7 @@ export class Rig {
         writeFileSync(file, JSON.stringify({ listen: `127.0.0.1:${port}`, control: "off", ...config }));
         return [process.execPath, ...PROFILING, CLI, "serve", "--config", file];
       },
-      () => ({ HOTDESK_HOME: home, ...env }),
+      () => ({ HOTDESK_HOME: home, HOTDESK_RUNTIME_DIR: home, ...env }),
     );
     const agent = new Agent({ keepAlive: true });
     const api = async (path, body) => {

@@ -41,12 +41,14 @@ export function nestedRoutes(daemon: Daemon): Route[] {
     route({
       method: "POST",
       path: "/workloads/{id}/nested-end",
-      summary: "Gives back a client's share of this lease, once its command has exited",
+      summary:
+        "Gives back a client's share of this lease, once its command and all that it started have gone",
       input: requests.nestedEnd,
       answer: answers.nested,
       async handle({ id, input, actor }) {
         const { holder, key } = await find(id, actor, input.client_pid);
-        if (holder) await daemon.send({ type: "nested_ended", lease: holder.lease.token, key });
+        if (holder) daemon.nestedRuns.endIfGone(holder.lease.token, key);
+        await daemon.settled();
         return { env: null };
       },
     }),

@@ -1,3 +1,4 @@
+import { isUtf8 } from "node:buffer";
 import { once } from "node:events";
 import { rmSync } from "node:fs";
 import { createServer, type IncomingMessage, type Server } from "node:http";
@@ -83,6 +84,11 @@ export async function serveApi(service: Service, socket: string): Promise<Server
     record: (actor, deed) => journal.record(describeActor(actor), deed),
   });
   app.get(`${PREFIX}/openapi.json`, () => openApiOf(routes));
+  const parseJson = app.getDefaultJsonParser("error", "error");
+  app.addContentTypeParser("application/json", { parseAs: "buffer" }, (request, body: Buffer, done) => {
+    if (isUtf8(body)) return parseJson(request, body.toString(), done);
+    done(Object.assign(new Error("The body is not valid UTF-8"), { statusCode: 400 }));
+  });
   app.post(LOGIN, { bodyLimit: 1024 }, ({ body }) => links.redeem((body as { code?: unknown } | null)?.code));
   await app.ready();
   control.onRequest = (request, response) => app.routing(request, response);

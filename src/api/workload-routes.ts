@@ -241,10 +241,13 @@ function noteStop({ did }: Pick<Call<unknown>, "did">, names: string[]): void {
 async function stopAs(
   daemon: Daemon,
   { actor, did }: Pick<Call<unknown>, "actor" | "did">,
-  workloads: Workload[],
+  live: Workload[],
   names: string[],
   drain: boolean,
 ): Promise<void> {
+  // A kernel that has just ended still has its room held.
+  const kernels = daemon.state.restartHolds.map(({ waiter }) => waiter);
+  const workloads = [...live, ...kernels.filter(({ id }) => names.includes(`${id}`))];
   checkRights(daemon, actor, workloads);
   noteStop({ did }, workloads.map(nameOf));
   const { isSystem } = daemon.parts.users;

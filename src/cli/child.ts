@@ -1,5 +1,6 @@
 /** The command of a foreground job or session, made ready and not yet let go. */
 
+import { type ChildProcess, type SpawnOptions, spawn } from "node:child_process";
 import type { LaunchJson } from "../api/answers.js";
 import type { ProcessInfo } from "../system/proc.js";
 import { listProcesses, sendSignal } from "../system/proc.js";
@@ -43,13 +44,22 @@ export function wrappedChild(launch: LaunchJson, env: NodeJS.ProcessEnv, hasTerm
 
 /** Sends SIGTERM to all that runs below a process, its main program first. */
 export async function terminateBelow(top: number): Promise<void> {
+  const guards: ChildProcess[] = [];
+  // If we are killed meanwhile, the end of its input has a shell do what we would have done.
+  const guard = (pids: number[]) => {
+    const script = 'read -r _ || { kill -TERM "$@"; kill -CONT "$@"; }';
+    const options: SpawnOptions = { detached: true, stdio: ["pipe", "ignore", "ignore"] };
+    if (pids.length > 0)
+      guards.push(spawn("/bin/sh", ["-c", script, "hotdesk", ...pids.map(String)], options));
+  };
   const below = () => {
-    const all = listProcesses();
+    const all = listProcesses().filter(({ pid }) => !guards.some((one) => one.pid === pid));
     const childrenOf = (pid: number): ProcessInfo[] =>
       all.flatMap((info) => (info.parent === pid ? [info, ...childrenOf(info.pid)] : []));
     return childrenOf(top);
   };
-  const stop = new TopDownStop(below);
+  const stop = new TopDownStop(below, guard);
   await pollUntil(() => !stop.advance(), {});
+  for (const one of guards) one.kill("SIGKILL");
   for (const { pid } of below()) sendSignal(pid, "SIGTERM");
 }

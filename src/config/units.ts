@@ -1,6 +1,8 @@
 /** Sizes, durations and addresses, as people write them. Errors say what would have been right. */
+
 import { constants } from "node:os";
 import type { Share } from "../core/claim.js";
+import type { Task } from "../core/workload.js";
 import type { Address } from "../system/ports.js";
 
 export class UnitError extends Error {}
@@ -84,16 +86,16 @@ export function parseArray(input: string): { indices: number[]; limit: number | 
 const WARNING_SIGNALS = ["HUP", "INT", "QUIT", "ALRM", "TERM", "USR1", "USR2", "URG", "XCPU", "CONT"];
 
 /** `USR1@5m`. As in Slurm, the signal may have its `SIG`, or be a number, and a bare time is seconds. */
-export function parseWarningSignal(input: string): { name: string; beforeMs: number } {
+export function parseWarningSignal(input: string): NonNullable<Task["warningSignal"]> {
   const [, signal = "", before] = input.trim().match(/^(?:SIG)?(\w+)@(.+)$/i) ?? [];
-  const isMeant = (name: string) =>
-    name === signal.toUpperCase() || `${constants.signals[`SIG${name}` as NodeJS.Signals]}` === signal;
+  const numberOf = (name: string) => constants.signals[`SIG${name}` as NodeJS.Signals];
+  const isMeant = (name: string) => name === signal.toUpperCase() || `${numberOf(name)}` === signal;
   const name = WARNING_SIGNALS.find(isMeant);
   if (!name || before === undefined || isOff(before))
     throw new UnitError(
       `"${input}" is not a signal and a time. Write it like USR1@5m, with one of ${WARNING_SIGNALS.join(", ")}.`,
     );
-  return { name: `SIG${name}`, beforeMs: parseLimit(before) };
+  return { name: `SIG${name}`, number: numberOf(name), beforeMs: parseLimit(before) };
 }
 
 export function parseCpus(input: string): number {

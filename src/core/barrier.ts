@@ -145,6 +145,11 @@ export function releaseConfirmed(step: Step): void {
     state.holders.delete(holder);
     noteGivenUp(step, holder, stop);
     holdForRestart(step, holder, stop);
+    if (state.machineFault?.code === "storage_failed" && holder.task?.start === "daemon")
+      step.note(
+        holder,
+        "The state folder could not be written as it ended, so its log may lack its last output.",
+      );
     const cause = MAY_LACK_VRAM.has(stop.reason) ? overrunBeside(step, holder) : undefined;
     if (cause) {
       step.note(holder, cause);

@@ -83,6 +83,7 @@ export function stop(step: Step, ids: number[], drain: boolean, message = "on re
     hint: "Try again if you still want it.",
   });
   const named = new Set(ids);
+  state.restartHolds = state.restartHolds.filter(({ waiter }) => !named.has(waiter.id));
   // The last first, so that a job is cancelled itself, and not through the one that it waits for.
   for (const id of ids.toSorted((a, b) => b - a)) {
     const waiter = state.waiters.get(id);

@@ -34,6 +34,10 @@ export class Dependencies {
     for (const id of dependency.pending) this.byJob.get(id)?.delete(dependency);
   }
 
+  countFor({ task }: Pick<Waiter, "task">): number {
+    return this.bySubmission.get(task?.submission ?? -1)?.pending.size ?? 0;
+  }
+
   /** The first few jobs that it still waits for. */
   pendingFor({ task }: Waiter, most: number): number[] {
     const first: number[] = [];

@@ -71,9 +71,8 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
   const named = blockedBy
     .slice(0, MAX_NAMED)
     .map((blocker) => `${nameOf(blocker)}${describeBlocker(state, blocker, nowMs)}`);
-  const who = formatList(
-    blockedBy.length > MAX_NAMED ? [...named, `${blockedBy.length - MAX_NAMED} more`] : named,
-  );
+  const count = code === "dependency" ? state.dependencies.countFor(waiter) : blockedBy.length;
+  const who = formatList(count > MAX_NAMED ? [...named, `${count - MAX_NAMED} more`] : named);
   const later = waiter.task ? "" : "Try again later, or raise `sharing.queueTimeout`.";
   const left = untilMs === undefined || untilMs <= nowMs ? undefined : formatDuration(untilMs - nowMs);
   if (code === "start_time") return [`${waiter.name} may start in ${left}.`, ""];

@@ -9,7 +9,8 @@ import type { Problem } from "./problem.js";
 import { selects } from "./selectors.js";
 import { holderOf, type State } from "./state.js";
 import type { Step } from "./step.js";
-import type { Holder, NestedRun, NestedShare } from "./workload.js";
+import type { Holder, NestedRun, NestedShare, OnConflict } from "./workload.js";
+import { nameOf } from "./workload.js";
 
 const MAX_NESTED_RUNS = 1000;
 
@@ -84,7 +85,12 @@ export function fitsWithin(state: State, holder: Holder, request: Request): bool
   return !holder.stop && shareFor(state, holder, request, outer) !== undefined;
 }
 
-export function nest(step: Step, holder: Holder, run: Omit<NestedRun, "share">): Problem | undefined {
+export function nest(
+  step: Step,
+  holder: Holder,
+  run: Omit<NestedRun, "share">,
+  onConflict: OnConflict,
+): Problem | undefined {
   const runs = holder.lease.nested ?? [];
   if (runs.some(({ key }) => key === run.key)) return undefined;
   if (runs.length >= MAX_NESTED_RUNS)
@@ -94,10 +100,18 @@ export function nest(step: Step, holder: Holder, run: Omit<NestedRun, "share">):
       hint: "Start fewer at a time, or queue them with `hotdesk submit`.",
     };
   const within = runs.some(({ key }) => key === run.within) ? run.within : null;
-  holder.lease.nested = [...runs, { ...run, within, share: null }];
+  const added: NestedRun = { ...run, within, share: null };
+  holder.lease.nested = [...runs, added];
   step.save(holder);
   startNested(step, holder);
-  return undefined;
+  if (onConflict === "best_effort") added.share ??= shareFor(step.state, holder, added, []) ?? null;
+  if (added.share || onConflict !== "fail") return undefined;
+  holder.lease.nested = runs;
+  return {
+    code: "gpu_lease_conflict",
+    message: `Other commands are using the lease of ${nameOf(holder)}, and leave no room for this one.`,
+    hint: "Wait for them with --on-conflict wait.",
+  };
 }
 
 export function noteNestedEnd(step: Step, { lease, key }: EventOf<"nested_ended">): void {
@@ -110,16 +124,18 @@ export function noteNestedEnd(step: Step, { lease, key }: EventOf<"nested_ended"
   startNested(step, holder);
 }
 
-/** In the order in which they came, each that has room. Those that ask alike are refused alike, at no further cost. */
+/** Each that has room, but none ahead of an earlier one beside it that waits for the same resource. */
 export function startNested(step: Step, holder: Holder): void {
   const runs = holder.lease.nested ?? [];
-  const blocked = new Set<string>();
+  const awaited = new Set<string>();
   for (const run of runs) {
     if (run.share) continue;
-    const request = JSON.stringify([run.claim, run.within]);
-    if (blocked.has(request)) continue;
-    run.share = shareFor(step.state, holder, run, runs) ?? null;
+    const resources = (["gpus", "memoryMib", "centiCpus"] as const).flatMap((resource) =>
+      run.claim[resource] ? `${run.within} ${resource}` : [],
+    );
+    if (!resources.some((resource) => awaited.has(resource)))
+      run.share = shareFor(step.state, holder, run, runs) ?? null;
     if (run.share) step.save(holder);
-    else blocked.add(request);
+    else for (const resource of resources) awaited.add(resource);
   }
 }

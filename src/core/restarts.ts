@@ -7,8 +7,9 @@ import type { Holder, Stop, Workload } from "./workload.js";
 
 const RESTART_HOLD_MS = 30_000;
 
-export const isSameKernel = (a: Pick<Workload, "name" | "owner">, b: Workload): boolean =>
-  b.task?.isKernel === true && a.name === b.name && a.owner === b.owner;
+/** To switch a notebook to another kernel is a restart too. */
+export const isKernelOf = (owner: string | null, workload: Workload): boolean =>
+  workload.task?.isKernel === true && workload.owner === owner;
 
 /** One that lapsed, or that someone stopped, is not coming back. */
 export function holdForRestart({ state, nowMs }: Step, holder: Holder, { reason }: Stop): void {
@@ -19,8 +20,10 @@ export function holdForRestart({ state, nowMs }: Step, holder: Holder, { reason 
 }
 
 /** The hold that this waiter would take over. */
-export const restartHoldFor = ({ restartHolds }: State, waiter: Workload): Hold | undefined =>
-  restartHolds.find((hold) => isSameKernel(hold.waiter, waiter));
+export function restartHoldFor({ restartHolds }: State, waiter: Workload): Hold | undefined {
+  const own = restartHolds.filter((hold) => isKernelOf(hold.waiter.owner, waiter));
+  return own.find((hold) => hold.waiter.name === waiter.name) ?? own[0];
+}
 
 export function expireRestartHolds(step: Step): void {
   const { state } = step;

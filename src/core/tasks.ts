@@ -43,7 +43,7 @@ export function submit(step: Step, caller: number, submission: Submission): void
       ? [...state.holders, ...state.lanes.heads()].find(isSame)
       : undefined;
   const problem = within
-    ? nest(step, parent, withinParent)
+    ? nest(step, parent, withinParent, submission.task.onConflict)
     : existing
       ? mismatchOf(existing, claim)
       : refusalOf(step, submission);
@@ -150,7 +150,7 @@ export function noteStarted(step: Step, holder: Holder): void {
 }
 
 export function noteExit(step: Step, holder: Holder, { exitCode, memoryKill }: EventOf<"exited">): void {
-  const { name, task } = holder;
+  const { name, task, lease } = holder;
   if (memoryKill) {
     const message = describeMemoryKill(name, memoryKill, task ? "--memory" : "`memory`");
     requestStop(step, holder, {
@@ -158,6 +158,13 @@ export function noteExit(step: Step, holder: Holder, { exitCode, memoryKill }: E
       message,
       exitCode: typeof exitCode === "number" ? exitCode : KILLED,
     });
+  } else if (
+    task?.warningSignal &&
+    lease.signalledForMs !== undefined &&
+    exitCode === 128 + task.warningSignal.number
+  ) {
+    const message = `near its time limit, by the ${task.warningSignal.name} of its --signal, which it does not handle`;
+    requestStop(step, holder, { reason: "time_limit_exceeded", message, exitCode });
   } else if (typeof exitCode === "number") {
     requestStop(step, holder, {
       reason: exitCode === 0 ? "completed" : "failed",
@@ -178,7 +185,7 @@ export function noteExit(step: Step, holder: Holder, { exitCode, memoryKill }: E
       message: `The process of ${name} has ended. hotdesk did not start it, so whether it succeeded is not known.`,
     });
   } else {
-    const message = `${name} is gone and left no exit code: it was killed outright.`;
+    const message = `${name} is gone and left no exit code: it was killed outright, or the database is a backup from before its end.`;
     requestStop(step, holder, { reason: "lost", message, drain: false });
   }
 }

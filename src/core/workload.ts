@@ -98,7 +98,7 @@ export interface Task {
   preemptions: number;
   killAfterMs: number | null;
   /** Sent to its main program this long before its time limit. */
-  warningSignal?: { name: string; beforeMs: number };
+  warningSignal?: { name: string; number: number; beforeMs: number };
   /** It is an editor's notebook kernel, which cannot wait, and is restarted by starting another. */
   isKernel?: true;
   /** Set in the history, on the one job that keeps its array's outcome after others of it were forgotten. */

@@ -17,6 +17,7 @@ import { didYouMean } from "../system/nearest.js";
 import { nowMs, wallOffsetMs } from "../system/time.js";
 import type { Callers } from "./callers.js";
 import { Executor } from "./executor.js";
+import type { NestedRuns } from "./nested-runs.js";
 import type { Parts } from "./parts.js";
 import { obstacleTo } from "./prepare.js";
 import type { Reception } from "./reception.js";
@@ -58,6 +59,10 @@ export class Daemon {
 
   get callers(): Callers {
     return this.executor.callers;
+  }
+
+  get nestedRuns(): NestedRuns {
+    return this.executor.nestedRuns;
   }
 
   get reception(): Reception {

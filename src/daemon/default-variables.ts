@@ -14,7 +14,7 @@ export interface CardShare {
   totalMib: number;
 }
 
-function recordedIn(env: Environment): Map<string, string> {
+export function recordedIn(env: Environment): Map<string, string> {
   const entries = (env[RECORD] ?? "").split(" ").map((entry) => entry.split("="));
   return new Map(
     entries.flatMap(([name = "", value]) => (value && env[name] === value ? [[name, value]] : [])),

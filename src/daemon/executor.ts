@@ -8,6 +8,7 @@ import { ownGrants } from "../core/other-daemons.js";
 import { messageOf, problemOf } from "../core/problem.js";
 import { containersOf } from "../core/runtimes.js";
 import { liveWorkload, newState } from "../core/state.js";
+import type { Holder } from "../core/workload.js";
 import { isHolder, type Workload } from "../core/workload.js";
 import type { Recipe } from "../engines/recipe.js";
 import { weigh } from "../engines/sizes/weights.js";
@@ -53,7 +54,7 @@ export class Executor implements World {
   private isTidyingLogs = false;
   private readonly grantFiles: GrantFiles;
   private readonly heartbeat = setInterval(() => this.publishGrants(), GRANTS_HEARTBEAT_MS);
-  private readonly nestedRuns: NestedRuns;
+  readonly nestedRuns: NestedRuns;
   private readonly meter = new Meter();
   private readonly metering = setInterval(() => this.keepSpans(), SPANS_PERIOD_MS);
 
@@ -155,9 +156,7 @@ export class Executor implements World {
         attempts.adopt(effect.holder);
         break;
       case "launch":
-        this.quotas.follow(this.loop.state);
-        this.parts.metrics.noteGrant(this.loop.state, effect.holder);
-        attempts.launch(this.loop.state, effect.holder, this.recipes.get(effect.holder.name));
+        this.launch(effect.holder);
         break;
       case "signal":
         this.tidy(() => attempts.taskOf(effect.token)?.signal(effect.signal as NodeJS.Signals));
@@ -213,6 +212,20 @@ export class Executor implements World {
     this.leftovers.close();
     this.sensors.tools.close();
     this.parts.journal.flush();
+  }
+
+  private launch(holder: Holder): void {
+    const { loop } = this;
+    try {
+      this.quotas.follow(loop.state);
+      this.parts.metrics.noteGrant(loop.state, holder);
+      this.attempts.launch(loop.state, holder, this.recipes.get(holder.name));
+    } catch (error) {
+      const fault = machineFaultOf(error);
+      if (!fault) throw error;
+      loop.holdOff(fault);
+      loop.send({ type: "exited", token: holder.lease.token, exitCode: "unstarted" });
+    }
   }
 
   private beforeTurn(): boolean {

@@ -18,7 +18,8 @@ export const GRANTS_HEARTBEAT_MS = 5000;
 const EXPIRY_MS = 30_000;
 /** A daemon that was suspended with the lock must not hold up the others. */
 const LOCK_TIMEOUT_MS = 1000;
-const [MAX_FILES, MAX_FILE_BYTES] = [256, 2 ** 18];
+const ABANDONED_MS = 60 * 60_000;
+const [MAX_FILES, MAX_FILE_BYTES] = [1024, 2 ** 18];
 
 const mib = z
   .number()
@@ -112,7 +113,9 @@ function grantsIn(path: string): OtherGrant[] {
   try {
     const { text, uid } = readPlainFile(path, MAX_FILE_BYTES);
     const { boot, writtenAtMs, grants } = grantFile.parse(JSON.parse(text));
-    if (boot !== bootId() || Math.abs(monotonicMs() - writtenAtMs) > EXPIRY_MS) return [];
+    const ageMs = boot === bootId() ? Math.abs(monotonicMs() - writtenAtMs) : Infinity;
+    if (ageMs > ABANDONED_MS && uid === process.getuid?.()) rmSync(path);
+    if (ageMs > EXPIRY_MS) return [];
     const user = nameOfUid(uid);
     return grants.map((grant) => ({ ...grant, user }));
   } catch (error) {

@@ -1,11 +1,3 @@
-const RETRY_TURN_MS = 1;
-
-export interface TurnHooks {
-  /** False puts the turn off for a moment. */
-  before(): boolean;
-  after(): void;
-}
-
 /** Gives the writer a turn whenever something has happened, or a time of the core's has come. */
 import { watchesActivity } from "../core/advance.js";
 import type { Event } from "../core/events.js";
@@ -13,6 +5,14 @@ import type { Problem } from "../core/problem.js";
 import type { State } from "../core/state.js";
 import { nowMs, timerMs } from "../system/time.js";
 import { type World, Writer } from "./writer.js";
+
+const RETRY_TURN_MS = 1;
+
+export interface TurnHooks {
+  /** False puts the turn off for a moment. */
+  before(): boolean;
+  after(): void;
+}
 
 export class Loop {
   readonly writer: Writer;

@@ -1,4 +1,4 @@
-/** Follows the commands that run inside a lease, and tells the core of each one whose client died. */
+/** Follows the commands that run inside a lease, and tells the core of each one that has gone. */
 
 import type { Event } from "../core/events.js";
 import type { State } from "../core/state.js";
@@ -28,21 +28,20 @@ export class NestedRuns {
     clearInterval(this.timer);
   }
 
+  /** Its client has seen the command exit, or has died. What that left running keeps the share. */
+  endIfGone(token: string, key: string): void {
+    const pids = this.attempts.taskOf(token)?.processes?.pids() ?? [];
+    if (!pids.some((pid) => environmentValue(pid, NESTED_VARIABLE) === key))
+      this.loop.send({ type: "nested_ended", lease: token, key });
+  }
+
   private check(): void {
     try {
       for (const { lease } of this.loop.state.holders)
         for (const { key } of lease.nested ?? [])
-          if (this.isGone(lease.token, key))
-            this.loop.send({ type: "nested_ended", lease: lease.token, key });
+          if (!isAlive(clientOf(key))) this.endIfGone(lease.token, key);
     } catch {
       // We are out of descriptors, so nothing is known. The next poll asks again.
     }
-  }
-
-  /** The command of a client that was killed runs on, and keeps its share. */
-  private isGone(token: string, key: string): boolean {
-    if (isAlive(clientOf(key))) return false;
-    const pids = this.attempts.taskOf(token)?.processes?.pids() ?? [];
-    return !pids.some((pid) => environmentValue(pid, NESTED_VARIABLE) === key);
   }
 }

@@ -49,7 +49,7 @@ export function subjectOf(daemon: Daemon, idOrName: string, asking?: string): Su
   }
   const record = live[0] ? daemon.recordOf(live[0]) : parts.store.latest(name, recipe && "model", asking);
   if (recipe || record) return { recipe, live, record };
-  const [like] = parts.store.history({ name: `${name}[`, limit: 1 });
+  const [like] = parts.store.history({ name: `${name}[`, owner: asking, limit: 1 });
   if (like?.task?.array && like.name === `${name}[${like.task.array.index}]`)
     fail(
       "workload_not_found",

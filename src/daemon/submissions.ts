@@ -4,7 +4,7 @@ import type { Claim } from "../core/claim.js";
 import type { Submission } from "../core/events.js";
 import { sum } from "../core/numbers.js";
 import { fail, ProblemError } from "../core/problem.js";
-import { isSameKernel } from "../core/restarts.js";
+import { isKernelOf } from "../core/restarts.js";
 import { containersOf } from "../core/runtimes.js";
 import { holderOf, liveWorkload, managedDevices } from "../core/state.js";
 import type { Workload } from "../core/workload.js";
@@ -136,7 +136,7 @@ export class Submissions {
     const { loop } = this.executor;
     const ending = [...loop.state.holders].filter((holder) => {
       const client =
-        isSameKernel(kernel, holder) && this.parts.store.details(holder.task?.submission ?? 0)?.process;
+        isKernelOf(kernel.owner, holder) && this.parts.store.details(holder.task?.submission ?? 0)?.process;
       return client && (holder.stop || !isAlive(client));
     });
     if (ending.length > 0)

@@ -12,7 +12,7 @@ import { uidOf } from "../system/proc.js";
 import { NESTED_VARIABLE, withChanges } from "../system/wrapper.js";
 import type { Account } from "../users/account.js";
 import { Attempt, type AttemptParts } from "./attempt.js";
-import { frameworkLimits, rendezvousPorts, usersOwn, withDefaults } from "./default-variables.js";
+import { frameworkLimits, recordedIn, rendezvousPorts, usersOwn, withDefaults } from "./default-variables.js";
 import { containerFor, type Given, limitsOf } from "./environment.js";
 import { machineFaultOf } from "./machine-faults.js";
 import { SessionWarnings } from "./session-warnings.js";
@@ -135,19 +135,22 @@ export class TaskAttempt extends Attempt<TaskPlan> {
       this.nestedPorts.delete(other);
       this.releasePort(port);
     }
-    // One that asks for no GPU sees all that the lease has, as it would if it were run directly.
-    if (claim.gpus === 0) return { [NESTED_VARIABLE]: key };
+
     const takePort = async () => {
       const port = this.nestedPorts.get(key) ?? (await this.takePort());
       this.nestedPorts.set(key, port);
       return port;
     };
     const own = usersOwn(env);
-    const defaults = {
-      ...frameworkLimits(given.shares, own),
-      ...(await rendezvousPorts(own, true, takePort)),
-    };
-    return asChanges({ ...given.variables, ...withDefaults(env, defaults), [NESTED_VARIABLE]: key });
+    // One that asks for no GPU sees all that the lease has, as it would if it were run directly.
+    const hasShare = claim.gpus !== 0;
+    const limits = hasShare ? frameworkLimits(given.shares, own) : Object.fromEntries(recordedIn(env));
+    const ports = await rendezvousPorts(own, this.holder.lease.devices.length > 0, takePort);
+    return asChanges({
+      ...(hasShare && given.variables),
+      ...withDefaults(env, { ...limits, ...ports }),
+      [NESTED_VARIABLE]: key,
+    });
   }
 
   override dispose(): void {

@@ -2,7 +2,7 @@ import { NOISE_MIB } from "../core/foreign.js";
 import type { Device, GpuReading } from "../core/hardware.js";
 import { sum } from "../core/numbers.js";
 import { messageOf } from "../core/problem.js";
-import { listFolder, readText } from "../system/proc.js";
+import { isOutOfResources, listFolder, readText } from "../system/proc.js";
 import { amd } from "./amd.js";
 import { apple } from "./apple.js";
 import { nvidia } from "./nvidia.js";
@@ -33,12 +33,14 @@ async function readSteadily(
     : found;
 }
 
-/** Never rejects: what cannot be read is a fault in the reading. `known` are the devices seen so far. */
+/** What cannot be read is a fault in the reading. It rejects only for our own want of resources. `known` are the devices seen so far. */
 export async function readGpus(tools: Tools, known: readonly Device[]): Promise<GpuReading> {
   const reading: GpuReading = { devices: [], faults: [] };
   for (const vendor of VENDORS) {
     const failed = (message: string): VendorReading => ({ devices: [], fault: { message, lasting: false } });
-    let found = await readSteadily(vendor, tools, known).catch((error) => failed(messageOf(error)));
+    let found = await readSteadily(vendor, tools, known).catch((error) =>
+      isOutOfResources(error) ? Promise.reject(error) : failed(messageOf(error)),
+    );
     // A driver upgrade takes the tool away for a while. The cards are still there.
     if (known.some((device) => device.vendor === vendor.name))
       found ??= failed("The GPU tool is no longer on the PATH.");

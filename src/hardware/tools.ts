@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import type { Readable } from "node:stream";
 import { formatDuration } from "../core/format.js";
-import { sendSignal } from "../system/proc.js";
+import { isOutOfResources, sendSignal } from "../system/proc.js";
 import { findProgram } from "../system/programs.js";
 import { timerMs } from "../system/time.js";
 import type { ToolOutput, Tools } from "./vendor.js";
@@ -25,7 +25,9 @@ export class SystemTools implements Tools {
     if (this.closed || this.running.has(program)) return Promise.reject(hung);
     return new Promise((resolve, reject) => {
       const child = spawn(program, args, { detached: true, stdio: ["ignore", "pipe", "pipe"] });
-      child.once("error", (error) => reject(new Error(`${program} could not be run: ${error.message}.`)));
+      child.once("error", (error) =>
+        reject(isOutOfResources(error) ? error : new Error(`${program} could not be run: ${error.message}.`)),
+      );
       if (child.pid === undefined) return;
       this.running.set(program, child);
       const [stdout, stderr] = [collect(child.stdout), collect(child.stderr)];

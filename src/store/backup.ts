@@ -2,20 +2,31 @@
 
 import { randomBytes } from "node:crypto";
 import { existsSync, realpathSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { dirname, join, relative } from "node:path";
 import { DatabaseSync } from "@photostructure/sqlite";
 import { fail, messageOf, ProblemError } from "../core/problem.js";
-import { hasForeignWal, isDatabase, sizeOf } from "./wal.js";
+import { hasForeignWal, isPlainDatabase, sizeOf } from "./wal.js";
 
 const LOCK_TIMEOUT_MS = 5000;
+
+function isBackup(file: string): boolean {
+  try {
+    if (!isPlainDatabase(file)) return false;
+    execute(file, true, "SELECT 1 FROM workloads, submissions, ended_attempts LIMIT 0");
+    return true;
+  } catch {
+    return false;
+  }
+}
 
 function checkTarget(source: string, file: string): void {
   const refuse = (cause: string) => fail("invalid_request", `${file} ${cause}.`, "Name another file.");
   if (!existsSync(dirname(file))) refuse("is in a folder that does not exist");
+  if (/^(hotdesk\.db-|daemon\.lock)/.test(relative(dirname(source), file))) refuse("is the daemon's own");
   if (!existsSync(file)) return;
   if (!statSync(file).isFile()) refuse("is not a file");
   if (realpathSync(file) === realpathSync(source)) refuse("is the database itself");
-  if (sizeOf(file) > 0 && !isDatabase(file)) refuse("is there already, and is no earlier backup");
+  if (sizeOf(file) > 0 && !isBackup(file)) refuse("is there already, and is no earlier backup");
 }
 
 function execute(path: string, readOnly: boolean, sql: string, ...values: string[]): void {

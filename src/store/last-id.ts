@@ -6,38 +6,35 @@
 import { closeSync, constants, readFileSync, writeSync } from "node:fs";
 import { openPlainFile, runtimeFileOf } from "../system/runtime-folder.js";
 
-const DIGITS = 15;
-
 export class LastId {
   value = 0;
-  private descriptor: number | undefined;
+  private readonly path: string;
 
   constructor(home: string) {
-    try {
-      const { descriptor, uid } = openPlainFile(
-        runtimeFileOf(home, "last-id"),
-        constants.O_RDWR | constants.O_CREAT,
-      );
-      if (uid === process.getuid?.()) this.descriptor = descriptor;
-      else closeSync(descriptor);
-      if (this.descriptor !== undefined) this.value = Number(readFileSync(descriptor, "latin1")) || 0;
-    } catch {
-      // The database and the logs remain to go by.
-    }
+    this.path = runtimeFileOf(home, "last-id");
+    this.sync();
   }
 
   raiseTo(id: number): void {
-    if (id <= this.value || this.descriptor === undefined) return;
+    if (id <= this.value) return;
     this.value = id;
-    try {
-      writeSync(this.descriptor, `${id}`.padStart(DIGITS), 0);
-    } catch {
-      // As above.
-    }
+    this.sync();
   }
 
-  close(): void {
-    if (this.descriptor !== undefined) closeSync(this.descriptor);
-    this.descriptor = undefined;
+  /** Brings the file and `value` to the higher of the two. logind removes a user's files when they log out. */
+  sync(): void {
+    let descriptor: number | undefined;
+    try {
+      const file = openPlainFile(this.path, constants.O_RDWR | constants.O_CREAT);
+      descriptor = file.descriptor;
+      if (file.uid !== process.getuid?.()) return;
+      const stored = Number(readFileSync(descriptor, "latin1")) || 0;
+      if (stored < this.value) writeSync(descriptor, `${this.value}`, 0);
+      else this.value = stored;
+    } catch {
+      // The database and the logs remain to go by.
+    } finally {
+      if (descriptor !== undefined) closeSync(descriptor);
+    }
   }
 }

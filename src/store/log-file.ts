@@ -8,6 +8,7 @@ import {
   appendFileSync,
   closeSync,
   openSync,
+  readFileSync,
   readSync,
   renameSync,
   rmSync,
@@ -19,11 +20,11 @@ import { rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { formatBytes } from "../core/format.js";
 import { punchHole } from "../system/files.js";
-import { readText } from "../system/proc.js";
 import { sleep } from "../system/time.js";
 
 const CHUNK_BYTES = 256 * 2 ** 10;
 const FOLLOW_PERIOD_MS = 100;
+const MAX_UNWRITTEN = 64 * 2 ** 10;
 /** A cut moves to the next line end, if there is one this near. */
 const LINE_SEARCH_BYTES = 16 * 2 ** 10;
 
@@ -73,12 +74,15 @@ const noticeOf = (missingBytes: number): Buffer =>
 
 export class LogFile {
   private cut: Cut;
+  private unwritten = "";
   /** Of `NAME.log.1`, where a release up to format 4 left the earlier part of a log. It is read as the log's start. */
   private olderBytes: number;
 
   constructor(readonly path: string) {
-    const stored: Cut = JSON.parse(readText(`${path}.cut`) || JSON.stringify(NO_CUT));
-    this.cut = stored.inode === statSync(path, { throwIfNoEntry: false })?.ino ? stored : NO_CUT;
+    // Most logs have none, and this takes no descriptor to find that out.
+    const stored: Cut | undefined =
+      sizeOf(`${path}.cut`) > 0 ? JSON.parse(readFileSync(`${path}.cut`, "utf8")) : undefined;
+    this.cut = stored && stored.inode === statSync(path, { throwIfNoEntry: false })?.ino ? stored : NO_CUT;
     this.olderBytes = sizeOf(`${path}.1`);
   }
 
@@ -90,25 +94,40 @@ export class LogFile {
     return this.end - (this.cut.tailStart - this.cut.headEnd);
   }
 
+  /** What cannot be written is kept for the next call. A full disk must not stop the work that the line is about. */
   append(text: string): void {
     try {
-      appendFileSync(this.path, text, { mode: 0o600 });
+      if (this.unwritten + text !== "") appendFileSync(this.path, this.unwritten + text, { mode: 0o600 });
+      this.unwritten = "";
     } catch {
-      // A full disk must not stop the work that the line is about.
+      this.unwritten = `\n${(this.unwritten + text).slice(-MAX_UNWRITTEN).trimStart()}`;
     }
+  }
+
+  get hasUnwritten(): boolean {
+    return this.unwritten !== "";
   }
 
   /** Cuts it down to its bound, if it has passed that. Resolves to false if the disk space could not be freed. */
   async trim({ bytes, headBytes }: LogBound): Promise<boolean> {
     if (this.keptBytes <= bytes) return true;
     const { cut, olderBytes } = this;
-    const headEnd = cut === NO_CUT ? headBytes && this.lineStartFrom(headBytes) : cut.headEnd;
+    const keepsHead = cut !== NO_CUT && cut.headEnd <= headBytes + LINE_SEARCH_BYTES;
+    const headEnd = keepsHead ? cut.headEnd : headBytes && this.lineStartFrom(headBytes);
     // An eighth more than is needed, so that a log which keeps growing is not cut at every look.
     const tailBytes = Math.floor(Math.max(0, bytes - headEnd) * 0.875);
-    const tailStart = this.lineStartFrom(Math.max(this.end - tailBytes, headEnd));
-    this.saveCut({ inode: statSync(this.path).ino, headEnd, tailStart, shift: cut.shift });
+    const tailStart = this.lineStartFrom(Math.max(this.end - tailBytes, headEnd, cut.tailStart));
+    this.cut = { inode: statSync(this.path).ino, headEnd, tailStart, shift: cut.shift };
     const [from, to] = [Math.max(0, headEnd - olderBytes), tailStart - cut.shift - olderBytes];
-    return to <= from || punchHole(this.path, from, to);
+    const punch = async () => to <= from || punchHole(this.path, from, to);
+    try {
+      this.saveCut();
+    } catch {
+      // On a full disk, it takes the hole to make room for that.
+      await punch();
+      this.saveCut();
+    }
+    return punch();
   }
 
   /** Writes a log that was cut anew, with no hole, for people who open the file. Only while nothing has it open. */
@@ -116,7 +135,8 @@ export class LogFile {
     const { cut, path, end } = this;
     const notice = noticeOf(cut.tailStart - cut.headEnd);
     const shift = cut.tailStart - cut.headEnd - notice.length;
-    if (cut === NO_CUT || shift === cut.shift || hasWriter()) return;
+    const hasHole = cut !== NO_CUT && shift !== cut.shift;
+    if (!hasHole || hasWriter()) return;
     const { bavail, bsize } = statfsSync(dirname(path));
     if (bavail * bsize < 2 * this.keptBytes) return;
     const copy = `${path}.new`;
@@ -131,7 +151,7 @@ export class LogFile {
       rmSync(`${path}.1`, { force: true });
       this.olderBytes = 0;
       this.cut = { ...cut, inode: statSync(path).ino, shift };
-      this.saveCut(this.cut);
+      this.saveCut();
     } finally {
       await rm(copy, { force: true });
     }
@@ -139,8 +159,8 @@ export class LogFile {
 
   /** With `farewell`, that line is all that is left of it. */
   remove(farewell?: string): void {
-    for (const suffix of ["", ".1", ".cut", ".new"]) rmSync(this.path + suffix, { force: true });
-    [this.cut, this.olderBytes] = [NO_CUT, 0];
+    for (const suffix of ["", ".1", ".cut", ".cut.new", ".new"]) rmSync(this.path + suffix, { force: true });
+    [this.cut, this.olderBytes, this.unwritten] = [NO_CUT, 0, ""];
     if (farewell) this.append(farewell);
   }
 
@@ -212,13 +232,19 @@ export class LogFile {
   }
 
   private lineStartFrom(position: number): number {
-    return position + this.bytesAt(position, LINE_SEARCH_BYTES).indexOf("\n") + 1;
+    // A progress bar has only carriage returns.
+    return (
+      position +
+      this.bytesAt(position, LINE_SEARCH_BYTES)
+        .toString("latin1")
+        .search(/\n|\r(?!\n)/) +
+      1
+    );
   }
 
   /** Before any hole is punched, so that a later daemon never takes one for output. */
-  private saveCut(cut: Cut): void {
-    writeFileSync(`${this.path}.cut.new`, JSON.stringify(cut), { mode: 0o600, flush: true });
+  private saveCut(): void {
+    writeFileSync(`${this.path}.cut.new`, JSON.stringify(this.cut), { mode: 0o600, flush: true });
     renameSync(`${this.path}.cut.new`, `${this.path}.cut`);
-    this.cut = cut;
   }
 }

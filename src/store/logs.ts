@@ -102,14 +102,22 @@ export class Logs {
       const bytes = Math.min(eachBytes, isCrowded ? totalBytes / written.length : totalBytes);
       return { bytes, headBytes: Math.floor(bytes / 8) };
     };
+    // Trouble with one log must not let the others grow.
+    const errors: unknown[] = [];
+    const noteError = (error: unknown) => errors.push(error);
     for (const log of new Set([this.daemon, ...users.written(), ...finished])) {
-      if ((await log.trim(boundOf(log))) || this.hasWarned) continue;
+      if ((await log.trim(boundOf(log)).catch(noteError)) || this.hasWarned) continue;
       this.hasWarned = true;
       users.warn("This file system cannot punch holes, so a log's space is freed only when its writer ends.");
     }
-    for (const log of finished) this.finished.delete(log);
+    for (const log of finished) {
+      log.append("");
+      if (!log.hasUnwritten) this.finished.delete(log);
+    }
     this.removeOldest(totalBytes, [...endless, ...written], users);
-    for (const log of [this.daemon, ...finished]) await log.compact(() => users.written().includes(log));
+    for (const log of [this.daemon, ...finished])
+      await log.compact(() => users.written().includes(log)).catch(noteError);
+    if (errors.length > 0) throw errors[0];
   }
 
   private removeOldest(totalBytes: number, inUse: LogFile[], users: LogUsers): void {

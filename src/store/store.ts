@@ -107,7 +107,11 @@ export class Store {
 
   /** The state folder has been deleted or moved, and whatever is at its path now is another daemon's. */
   get isGone(): boolean {
-    return this.inodeOfLock() !== this.lockInode;
+    try {
+      return this.inodeOfLock() !== this.lockInode;
+    } catch {
+      return false; // A folder that cannot be reached, as on a network that is down, may well come back.
+    }
   }
 
   /**
@@ -156,7 +160,7 @@ export class Store {
       if (this.endedSincePrune >= PRUNE_EVERY) forgotten = this.prune();
     });
     this.lastIdMark.raiseTo(workloads.reduce((last, { id }) => Math.max(last, id), 0));
-    this.tidy();
+    checkpointIfLarge(this.database, this.path);
     return forgotten;
   }
 
@@ -166,6 +170,7 @@ export class Store {
   }
 
   tidy(): void {
+    this.lastIdMark.sync();
     checkpointIfLarge(this.database, this.path);
   }
 
@@ -286,7 +291,7 @@ export class Store {
       // On a full disk the journal stays beside it, and nothing is lost.
     }
     this.database.close();
-    this.lastIdMark.close();
+
     this.lock.close();
   }
 

@@ -17,7 +17,7 @@ const MAX_WAL_BYTES = 4 * 2 ** 20;
 const TAGS = 2 ** 15;
 const [MAGIC, APPLICATION_ID_OFFSET] = ["SQLite format 3\0", 68];
 
-const HEADER_BYTES = 100;
+const [HEADER_BYTES, WRITE_VERSION_OFFSET] = [100, 18];
 /** In a log, after its own header and that of its first frame. */
 const FIRST_PAGE_OFFSET = 32 + 24;
 
@@ -42,10 +42,16 @@ function startOf(path: string, length: number): Buffer {
 const tagsIn = (page: Buffer): number | undefined =>
   page.toString("latin1", 0, MAGIC.length) === MAGIC ? page.readInt32BE(APPLICATION_ID_OFFSET) : undefined;
 
-/** Only while this process has no connection to it: to close any descriptor of a file drops SQLite's locks on it. */
-export const isDatabase = (path: string): boolean => tagsIn(startOf(path, HEADER_BYTES)) !== undefined;
+/** A daemon's own database is in WAL mode, and a backup of it is not. */
+export function isPlainDatabase(path: string): boolean {
+  const header = startOf(path, HEADER_BYTES);
+  return tagsIn(header) !== undefined && header[WRITE_VERSION_OFFSET] === 1;
+}
 
-/** The same holds for this. It reads the files itself, as SQLite may not even open such a pair. */
+/**
+ * It reads the files itself, as SQLite may not even open such a pair. Call it only while this process has no connection
+ * to the database: to close any descriptor of a file drops SQLite's locks on it.
+ */
 export function hasForeignWal(path: string): boolean {
   const ofWal = tagsIn(startOf(`${path}-wal`, FIRST_PAGE_OFFSET + HEADER_BYTES).subarray(FIRST_PAGE_OFFSET));
   const own = tagsIn(startOf(path, HEADER_BYTES));

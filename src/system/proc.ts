@@ -127,6 +127,10 @@ export function socketsOf(pid: number): string[] | undefined {
   return listFolder(`/proc/${pid}/fd`)?.flatMap((fd) => targetOf(fd)?.match(/^socket:\[(\d+)\]$/)?.[1] ?? []);
 }
 
+/** What one of its descriptors is, such as a path or `pipe:[123]`. */
+export const descriptorOf = (pid: number, descriptor: number): string | undefined =>
+  ifThere(() => readlinkSync(`/proc/${pid}/fd/${descriptor}`));
+
 export const networkOf = (pid: number): string | undefined =>
   ifThere(() => readlinkSync(`/proc/${pid}/ns/net`));
 

@@ -1,8 +1,8 @@
 /** Writes to the terminals of other processes, as `wall` does. */
 
-import { closeSync, constants, openSync, readlinkSync, writeSync } from "node:fs";
+import { closeSync, constants, fstatSync, openSync, readlinkSync, writeSync } from "node:fs";
 import { isatty } from "node:tty";
-import { processInfo } from "./proc.js";
+import { processInfo, uidOf } from "./proc.js";
 
 /** Only those that one of `pids` leads, and so not the terminal that they were all started from. */
 export function writeToTerminals(pids: number[], text: string): void {
@@ -12,7 +12,8 @@ export function writeToTerminals(pids: number[], text: string): void {
       const input = `/proc/${pid}/fd/0`;
       if (!readlinkSync(input).startsWith("/dev/pts/")) continue;
       terminal = openSync(input, constants.O_WRONLY | constants.O_NOCTTY | constants.O_NONBLOCK);
-      if (isatty(terminal)) writeSync(terminal, text);
+      // The process may have swapped the descriptor since, and root can open anyone's terminal.
+      if (isatty(terminal) && fstatSync(terminal).uid === uidOf(pid)) writeSync(terminal, text);
     } catch {
       // It has closed, or no one reads it.
     } finally {

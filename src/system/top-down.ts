@@ -5,20 +5,27 @@
 
 import {
   type Disposition,
+  descriptorOf,
   dispositionOf,
   executableOf,
   type ProcessInfo,
   processInfo,
+  readText,
   sendSignal,
 } from "./proc.js";
 
 /** `timeout` is no shell, but passes a signal on to its whole process group. */
 const SHELL = /^(sh|ash|dash|bash|zsh|[mk]?ksh\d*|t?csh|fish|busybox|timeout)$/;
 
+/** These pass a signal on to each rank's whole process group, or kill its tree. They serve their ranks, so they keep running. */
+const RANK_LAUNCHER =
+  /^(\S*python[\d.]* (-\w )*)?(\S*\/)?(torchrun|torch\.distributed\.(run|launch)|accelerate|deepspeed(\.launcher\.launch)?|mpirun|mpiexec)( |$)/;
+
 interface Member {
   info: ProcessInfo;
   disposition: Disposition;
   isShell: boolean;
+  launchesRanks: boolean;
   children: Member[];
 }
 
@@ -38,6 +45,7 @@ function treeOf(processes: ProcessInfo[], signal: NodeJS.Signals): Member[] {
       info,
       disposition: name === "timeout" ? "default" : dispositionOf(info.pid, signal),
       isShell: SHELL.test(name),
+      launchesRanks: RANK_LAUNCHER.test(readText(`/proc/${info.pid}/cmdline`)?.replaceAll("\0", " ") ?? ""),
       children: processes.filter(({ parent }) => parent === info.pid).map(memberOf),
     };
   };
@@ -50,10 +58,29 @@ const withDescendants = (member: Member): Member[] => [member, ...member.childre
 /** A script's shell starts its background commands with SIGQUIT ignored. */
 const isInForeground = ({ info }: Member): boolean => dispositionOf(info.pid, "SIGQUIT") !== "ignored";
 
+/** Whether it comes after one of `targets` in a pipeline, as a logger does. */
+function readsFromAny(reader: Member, targets: Member[], siblings: Member[], seen = [reader]): boolean {
+  const input = descriptorOf(reader.info.pid, 0);
+  if (targets.length < 2 || !input?.startsWith("pipe:")) return false;
+  return [...targets, ...siblings]
+    .filter((writer) => !seen.includes(writer) && descriptorOf(writer.info.pid, 1) === input)
+    .some((writer) => targets.includes(writer) || readsFromAny(writer, targets, siblings, [...seen, writer]));
+}
+
+/** A launcher that collects its child's output has to go on reading it. */
+const maySuspend = ({ info, isShell, children }: Member): boolean =>
+  isShell ||
+  children.every((child) =>
+    [1, 2].every((output) => {
+      const target = descriptorOf(child.info.pid, output);
+      return target === descriptorOf(info.pid, output) || !/^(pipe:|socket:|\/dev\/pts\/)/.test(target ?? "");
+    }),
+  );
+
 /** The topmost processes that handle the signal, looking through shells, and through launchers such as `conda run`. */
 function mainProgramsOf(members: Member[]): MainPrograms {
   const found = members.map((member): MainPrograms => {
-    const { disposition, isShell, children } = member;
+    const { disposition, isShell, launchesRanks, children } = member;
     const below = (some: Member[]) => {
       const inner = mainProgramsOf(some);
       return inner.targets.length > 0 ? { ...inner, above: [member, ...inner.above] } : inner;
@@ -61,11 +88,19 @@ function mainProgramsOf(members: Member[]): MainPrograms {
     const foreground = isShell ? children.filter(isInForeground) : [];
     const awaited = below(foreground);
     if (awaited.targets.length > 0) return awaited;
-    if (disposition === "handled") return { targets: [member], above: [], blocking: foreground };
-    return below(isShell || disposition === "ignored" || children.length === 1 ? children : []);
+    const looksThrough =
+      isShell ||
+      launchesRanks ||
+      disposition === "ignored" ||
+      (disposition === "default" && children.length === 1);
+    const inner = below(looksThrough ? children : []);
+    // A trap may only clean up, or pass the signal on and exit. Its programs are better told once, and first.
+    if (disposition !== "handled" || inner.targets.some((target) => !target.isShell)) return inner;
+    return { targets: [member], above: [], blocking: foreground };
   });
+  const all = found.flatMap(({ targets }) => targets);
   return {
-    targets: found.flatMap(({ targets }) => targets),
+    targets: all.filter((target) => !readsFromAny(target, all, members)),
     above: found.flatMap(({ above }) => above),
     blocking: found.flatMap(({ blocking }) => blocking),
   };
@@ -88,7 +123,11 @@ export class TopDownStop {
   private awaited: Member[] = [];
   private above: Member[] = [];
 
-  constructor(private readonly list: () => ProcessInfo[]) {}
+  /** `onSuspend` is told of the processes that it is about to suspend, which would stay so if it were never polled again. */
+  constructor(
+    private readonly list: () => ProcessInfo[],
+    private readonly onSuspend: (pids: number[]) => void = () => undefined,
+  ) {}
 
   /** Signals those whose turn has come. False once nothing is left that handles SIGTERM, or may be signalled. */
   advance(): boolean {
@@ -101,7 +140,11 @@ export class TopDownStop {
     if (main.targets.length === 0) return this.terminate(tree.flatMap(aboveHandlers));
     this.above = main.above;
     // Suspended, a script can neither clean up under its program nor go on to its next command.
-    for (const { info, isShell } of main.above) if (isShell) sendSignal(info.pid, "SIGSTOP");
+    const pids = main.above
+      .filter((member) => !member.launchesRanks && maySuspend(member))
+      .map(({ info }) => info.pid);
+    this.onSuspend(pids);
+    for (const pid of pids) sendSignal(pid, "SIGSTOP");
     return this.terminate([...main.targets, ...main.blocking.flatMap(aboveHandlers)]);
   }
 

@@ -14,8 +14,18 @@ test("a kernel that restarts gets its room back, ahead of any queue", () => {
     [],
     expect.stringContaining("may be restarting"),
   ]);
-  box.session(kernel);
-  expect(box.running()).toEqual(["kernel"]);
+  expect(box.session({ ...kernel, owner: "other" }).workload.state).toBe("ended");
+  box.session({ ...kernel, name: "switched" });
+  expect(box.running()).toEqual(["switched"]);
+});
+
+test("a stop ends the hold on a kernel's room", () => {
+  const box = machine({});
+  const first = box.session(kernel);
+  box.submit({ name: "train", gpus: 1 });
+  first.exit(0);
+  box.send({ type: "stop", ids: [first.id], drain: true });
+  expect(box.running()).toEqual(["train"]);
 });
 
 test("its room goes to the queue after half a minute, or at once if it was stopped", () => {

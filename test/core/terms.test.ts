@@ -27,6 +27,17 @@ test("a warning signal is sent once for each time limit", () => {
   expect(box.signals).toHaveLength(2);
 });
 
+test("a job that dies of its warning signal has run out of time, and is not tried again", () => {
+  const box = machine({});
+  const train = box.submit({ time: "1h", signal: "USR1@5m", retries: 1 });
+  box.advance("56m");
+  train.exit(138);
+  expect(train.workload.end).toMatchObject({
+    reason: "time_limit_exceeded",
+    message: expect.stringContaining("SIGUSR1"),
+  });
+});
+
 test("the end of a pause loads no preload model that someone had stopped, before it or during it", () => {
   const preloaded = { vram: "4G", preload: true };
   const box = machine({ models: { before: preloaded, during: preloaded, left: preloaded } });
@@ -37,7 +48,7 @@ test("the end of a pause loads no preload model that someone had stopped, before
   expect(box.running()).toEqual(["left"]);
 });
 
-test("a job's end writes only itself, however large the array that waits for it", () => {
+test("the jobs of an array share one list of what they wait for, which no end rewrites", () => {
   const box = machine({});
   const first = box.submit({ name: "a", array: "1-3%1" });
   const second = box.submit({ name: "b", array: "1-200%1", after: first.workloads });
@@ -100,4 +111,18 @@ test("what a sleeping model has kept is not counted against it", () => {
   box.submit({ name: "train", vram: "4G" });
   box.request("chat");
   expect(box.why("chat").message).toContain("GPU 0 has 19.4 GiB free");
+});
+
+test("small runs inside a lease do not starve a large one, and one that will not wait is refused", () => {
+  const box = machine({});
+  const inside = box.submit({ vram: "8G" });
+  const { lease } = inside.workload;
+  const started = () => lease.nested.filter(({ share }) => share).map(({ key }) => key);
+  for (const [name, vram] of Object.entries({ small: "2G", large: "8G", later: "2G" }))
+    box.submit({ name, vram, inside });
+  box.submit({ name: "inner", vram: "2G", inside, withinRun: "small" });
+  expect(box.submit({ vram: "2G", inside, onConflict: "fail" }).problem.code).toBe("gpu_lease_conflict");
+  expect(started()).toEqual(["small", "inner"]);
+  for (const key of ["inner", "small"]) box.send({ type: "nested_ended", lease: lease.token, key });
+  expect(started()).toEqual(["large"]);
 });

@@ -70,6 +70,16 @@ test("a run whose client is killed keeps its share until its command has gone", 
   expect((await desk.ended("1")).reason).toBe("completed");
 });
 
+test("what a run has left in the background keeps its share", async () => {
+  const desk = await startDesk({ cards: [9], budget });
+  const script = `${run("--vram 8G", ["sh", "-c", "\\$0 \\$@ &", ...job("a", 8)])}; ${run("--vram 8G", job("b", 8))}`;
+  await desk.submit(["sh", "-c", script], { vram: "8G" });
+  await envOf(desk, "a");
+  await eventually(() => expect(desk.read("home/logs/tasks/1.log")).toContain("Waiting for room"));
+  for (const name of ["a", "b"]) desk.cards.open(name);
+  expect((await desk.ended("1")).reason).toBe("completed");
+});
+
 /** A second personal daemon, on the same cards. */
 async function neighbourOf(desk) {
   const other = new Desk({ cards: [] });

@@ -48,6 +48,21 @@ test.for([0, 2, 4, 6])(
   },
 );
 
+test("descriptors that run out between a reading and its grant hold the queue too", async (context) => {
+  const prlimit = needProgram(context, "prlimit");
+  const desk = await startDesk({ cards: [] });
+  const limit = (count) => execFileSync(prlimit, [`--pid=${desk.daemon.pid}`, `--nofile=${count}:`]);
+  await desk.api("/pause", { for: "1500ms" });
+  await desk.submit(["sh", "-c", "true"]);
+  await until(() =>
+    desk.api("/status").then(({ pauses }) => Date.parse(pauses[0]?.until ?? 0) - Date.now() < 1000),
+  );
+  limit(3);
+  await until(() => /run out of file descriptors|\[1] stopped/.test(desk.output));
+  limit(1024);
+  expect((await desk.ended("1")).reason).toBe("completed");
+});
+
 test("an array that waits for another stores the list once, and keeps it through a restart", async () => {
   const desk = await startDesk({ budget: { cpus: 8 } });
   await desk.submit(job("a"), { name: "first", array: "1-3" });
@@ -143,6 +158,13 @@ test("the API refuses a word that no program could be given, and passes on any t
   const desk = await startDesk({ cards: [] });
   await expect(desk.submit(["sh", "\ud800"])).rejects.toThrow("not valid Unicode");
   await expect(desk.submit(["sh", "x".repeat(140_000)])).rejects.toThrow("Argument 1 is 137 KiB long");
+  const { token } = await desk.api("/tokens", { scope: "submit" });
+  const answer = await fetch(`${desk.control}/api/v1/workloads`, {
+    method: "POST",
+    headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
+    body: Buffer.from('{"kind": "job", "command": ["sh", "café"]}', "latin1"),
+  });
+  expect((await answer.json()).error.message).toBe("The body is not valid UTF-8.");
   const { stdout } = await desk.cli("run", "--", "sh", "-c", 'printf %s "$0"', "\ufffd é 😀");
   expect(stdout).toBe("\ufffd é 😀");
 });

@@ -1,7 +1,7 @@
 import { copyFileSync, existsSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { databaseOf } from "../rig/database.js";
+import { databaseOf, withDatabase } from "../rig/database.js";
 import { job, startDesk, until } from "../rig/desk.js";
 
 const echo = async (desk, name) =>
@@ -90,6 +90,9 @@ test("a backup replaces an earlier one, and no other file", async () => {
   writeFileSync(join(desk.folder, "thesis.tex"), "years of work");
   const messageFor = async (file) => (await desk.json("backup", file)).error?.message;
   expect(await messageFor("thesis.tex")).toContain("is no earlier backup");
+  withDatabase(join(desk.folder, "study.db"), (database) => database.exec("CREATE TABLE trials (id)"));
+  expect(await messageFor("study.db")).toContain("is no earlier backup");
+  expect(await messageFor(`${databaseOf(desk)}-wal`)).toContain("is the daemon's own");
   expect(await messageFor(databaseOf(desk))).toContain("is the database itself");
   expect(await messageFor("absent/b.db")).toContain("a folder that does not exist");
   expect([await messageFor("b.db"), await messageFor("b.db")]).toEqual([undefined, undefined]);

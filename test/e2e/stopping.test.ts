@@ -4,6 +4,7 @@ import { Desk, eventually, startDesk, until } from "../rig/desk.js";
 import { serveWith } from "../rig/needs.js";
 
 const TRAINER = `"${process.execPath}" "${fileURLToPath(new URL("../rig/trainer.mjs", import.meta.url))}"`;
+const LOGGER = `"${process.execPath}" -e "process.stdin.pipe(process.stdout)"`;
 const logOf = (desk) => desk.read("home/logs/tasks/1.log");
 
 async function stopAndSave(desk) {
@@ -20,11 +21,17 @@ test.for([
   ["below a shell, which does not go on", `${TRAINER}; echo next`, ""],
   ["below two shells", `sh -c '${TRAINER}; true'; true`, ""],
   ["in a pipeline", `${TRAINER} | cat`, ""],
+  ["in a pipeline whose other programs handle the signal", `${TRAINER} | cat | ${LOGGER}`, ""],
+  [
+    "in the background of a script that cleans up",
+    `exec /bin/bash -c 'trap "echo clean" EXIT; ${TRAINER} & wait'`,
+    "clean\n",
+  ],
   ["in the background of a script", `${TRAINER} & wait`, ""],
   ["below timeout", `/usr/bin/timeout 1h ${TRAINER}; true`, ""],
   [
-    "below a launcher that ignores what its child does",
-    `/usr/bin/perl -e 'system(@ARGV); sleep 60' ${TRAINER}`,
+    "below a launcher, which does not go on",
+    `/usr/bin/perl -e 'system(@ARGV); syswrite(STDOUT, "next")' ${TRAINER}`,
     "",
   ],
   ["before a script's trap", `trap 'echo trap; exit' TERM; ${TRAINER}`, "trap\n"],
@@ -34,6 +41,17 @@ test.for([
   const desk = await startDesk();
   await desk.submit(["sh", "-c", script]);
   expect(await stopAndSave(desk)).toBe(`saving\nsaved\n${after}`);
+});
+
+test("a rank saves its checkpoint below torchrun, which would signal its workers too", async () => {
+  const desk = await startDesk();
+  // As torchrun does: the rank leads a session, whose whole group gets the signal.
+  const launcher = `const rank = require("child_process").spawn("sh", ["-c", process.argv[1]], { detached: true, stdio: "inherit" });
+    process.title = "torchrun";
+    process.on("SIGTERM", () => process.kill(-rank.pid));
+    rank.on("exit", () => process.exit());`;
+  await desk.submit([process.execPath, "-e", launcher, `exec ${TRAINER}`]);
+  expect(await stopAndSave(desk)).toBe("saving\nsaved\n");
 });
 
 test("it does so with no cgroup too", async (context) => {
@@ -61,6 +79,24 @@ test("SIGTERM to `run` reaches the main program first", async () => {
   desk.cards.open("disk");
   running.child.kill("SIGTERM");
   expect((await running).stdout).toBe("saving\nsaved\n");
+});
+
+test("a `run` that is killed while its job saves leaves no script suspended", async () => {
+  const desk = await startDesk();
+  const running = desk.cli("run", "--", "sh", "-c", `${TRAINER} > out; true`);
+  await until(() => desk.starts().length > 0);
+  running.child.kill("SIGTERM");
+  await until(() => desk.read("out").includes("saving"));
+  running.child.kill("SIGKILL");
+  desk.cards.open("disk");
+  expect((await desk.ended("1")).reason).toBe("failed");
+});
+
+test("a job that is stopped as it is being started goes at once", async () => {
+  const desk = await startDesk({ sharing: { killAfter: "1h" } });
+  for (let count = 0; count < 10; count++)
+    await desk.api(`/workloads/${await desk.submit(["sleep", "600"])}/stop`, {});
+  expect(await desk.states()).toEqual({});
 });
 
 test("one that does not finish saving is killed when its time is up, with what it printed kept", async () => {

@@ -50,7 +50,7 @@ test.for(["it is mended", "the daemon is killed"])(
 );
 
 /** On a disk of 8 MiB, in a mount namespace of its own, which others reach through its process. */
-async function serveOnSmallDisk(context) {
+async function serveOnSmallDisk(context, keys = {}) {
   const desk = new Desk();
   mkdirSync(desk.home);
   const script = 'mount -t tmpfs -o size=8m none "$0" && echo mounted && exec sleep 300';
@@ -68,9 +68,34 @@ async function serveOnSmallDisk(context) {
   ];
   const prefix = [...inside, "/usr/bin/env", "-C", desk.folder, `HOTDESK_HOME=${desk.home}`];
   desk.home = desk.env.HOTDESK_HOME = `/proc/${holder.pid}/root${desk.home}`;
-  desk.writeConfig(config);
+  desk.writeConfig({ ...config, ...keys });
   return desk.serve([], prefix);
 }
+
+test("the log of a job that ended on a full disk says so, once there is space", async (context) => {
+  const desk = await serveOnSmallDisk(context);
+  const filler = join(desk.home, "filler");
+  await desk.submit(
+    ["sh", "-c", "echo start; until [ -e gates/go ]; do sleep 0.05; done; /usr/bin/seq 5000"],
+    { cwd: desk.folder },
+  );
+  await eventually(async () => expect((await desk.cli("logs", "1")).stdout).toBe("start\n"));
+  expect(() => writeFileSync(filler, Buffer.alloc(2 ** 23))).toThrow("ENOSPC");
+  desk.cards.open("go");
+  await desk.ended("1");
+  rmSync(filler);
+  await eventually(async () =>
+    expect((await desk.cli("logs", "1")).stdout).toMatch(/\n\[hotdesk] .* may lack its last output/),
+  );
+});
+
+test("a log that has filled the disk is cut to its limit all the same", async (context) => {
+  const desk = await serveOnSmallDisk(context, { logs: { maxSize: "1M" } });
+  await desk.submit(["sh", "-c", "/usr/bin/seq 2000000; touch printed; sleep 600"], { cwd: desk.folder });
+  await until(() => existsSync(join(desk.folder, "printed")));
+  await eventually(async () => expect((await desk.cli("logs", "1")).stdout).toContain("grew past its limit"));
+  await eventually(async () => expect((await desk.api("/status")).storage_error).toBe(null));
+});
 
 test("a job that fills the disk runs on, and its log keeps what it had and says where it has a gap", async (context) => {
   const desk = await serveOnSmallDisk(context);

@@ -230,7 +230,8 @@ export class Promises {
     const { id, name, kind } = process;
     if (this.refusedNames.has(name.replace(/\[.*/, "")))
       this.broken(6, `${name} runs, though it was refused.`);
-    if (this.sim.hardware.living.some((other) => other !== process && other.name === name))
+    const isSame = (other) => (kind === "model" ? other.name === name : other.id === id);
+    if (this.sim.hardware.living.some((other) => other !== process && isSame(other)))
       this.broken(6, `${name} runs twice at once.`);
     const earlier = this.runs.get(id) ?? [];
     this.runs.set(id, [...earlier, process]);

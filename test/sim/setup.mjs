@@ -142,7 +142,8 @@ export function randomSubmission(chance, { nowWallMs, earlierIds, parent, tame }
     ...(kind !== "reservation" && sometimesInContainer(chance)),
   };
   if (kind === "session" && task.clocks.maxMs === null) task.isKernel = true;
-  if (isJob && task.timeLimitMs !== null) task.warningSignal = { name: "SIGUSR1", beforeMs: 10_000 };
+  if (isJob && task.timeLimitMs !== null)
+    task.warningSignal = { name: "SIGUSR1", number: 10, beforeMs: 10_000 };
   return {
     ...{ kind, claim, owner, task, withinParent: null, details: null },
     project: chance.oneOf(null, "p", "q"),

@@ -8,13 +8,13 @@ import type { ProcessInfo } from "../../system/proc.js";
 import { SYSTEM_PATH } from "../../system/programs.js";
 import { type Gated, spawnGated } from "../../system/spawn.js";
 
-/** On a full disk it drops lines, so that the command is neither blocked nor sent SIGPIPE, and then says so. */
+/** On a full disk it drops output, so that the command is neither blocked nor sent SIGPIPE, and then says so. */
 const SCRIPT = `trap '' HUP INT QUIT TERM XFSZ
 read -r _ <&3 || exit
 exec 3<&- 2>/dev/null
 until cat; do
-  while IFS= read -r line || exit; do
-    printf '\\n%s\\n%s\\n' '[hotdesk] Output is missing here, as the log could not be written.' "$line" && break
+  while chunk=$(dd bs=65536 count=1; echo .); [ "$chunk" != . ] || exit; do
+    printf '\\n%s\\n%s' '[hotdesk] Output is missing here, as the log could not be written.' "\${chunk%.}" && break
   done
 done`;
 

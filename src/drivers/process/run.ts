@@ -107,6 +107,8 @@ export class ProcessRun extends TreeWatch implements Run {
 
   terminate(signals: readonly NodeJS.Signals[]): void {
     const { root, terminal } = this.stored;
+    // A relay that was never let go would wait for that, and it ignores signals.
+    this.children[1]?.closeGate(false);
     if (terminal) this.tree.spareMultiplexers(terminal.session);
     const members = this.tree.search().filter((member) => !this.isOfRelay(member));
     // Signalling its own group also reaches a child that is being forked at this moment. A group
@@ -155,7 +157,7 @@ export class ProcessRun extends TreeWatch implements Run {
     return isOfRelay(member, this.stored.relay?.pid);
   }
 
-  /** A relay that sleeps is waiting for more to read, so it has written all that there was. */
+  /** A relay is a shell and its `cat`. When both are there and sleep, it waits for more to read, so it has written all that there was. */
   private isFlushed(members: ProcessInfo[]): boolean {
     const relay = members.filter((member) => this.isOfRelay(member));
     return relay.length !== 1 && relay.every(({ sleeping }) => sleeping);
