@@ -21,6 +21,7 @@ import { Callers } from "./callers.js";
 import { Clients } from "./clients.js";
 import { Containers } from "./containers.js";
 import { GRANTS_HEARTBEAT_MS, GrantFiles } from "./grant-files.js";
+import { Housekeeping } from "./housekeeping.js";
 import { Leftovers } from "./leftovers.js";
 import { Loop } from "./loop.js";
 import { machineFaultOf } from "./machine-faults.js";
@@ -34,7 +35,6 @@ import { Sensors } from "./sensors.js";
 import { TaskAttempt } from "./task-attempt.js";
 import type { World } from "./writer.js";
 
-const TIDY_PERIOD_MS = 2000;
 const SPANS_PERIOD_MS = 60_000;
 const REREAD_MS = 1000;
 
@@ -50,8 +50,7 @@ export class Executor implements World {
   private readonly quotas: Quotas;
   readonly clients = new Clients(({ id }, is) => this.loop.send({ type: "client", id, is }));
   recipes = new Map<string, Recipe>();
-  private readonly tidying = setInterval(() => this.tidyFolder(), TIDY_PERIOD_MS);
-  private isTidyingLogs = false;
+  private readonly housekeeping: Housekeeping;
   private readonly grantFiles: GrantFiles;
   private readonly heartbeat = setInterval(() => this.publishGrants(), GRANTS_HEARTBEAT_MS);
   readonly nestedRuns: NestedRuns;
@@ -76,6 +75,10 @@ export class Executor implements World {
     this.grantFiles = new GrantFiles(store.home, (message) => this.warn(message));
     this.attempts = new Attempts(parts, this.loop);
     this.sensors = new Sensors(this.attempts);
+    this.housekeeping = new Housekeeping(parts, () => this.config.logLimits, {
+      written: () => this.attempts.all.map(({ log }) => log),
+      isLive: (id) => liveWorkload(this.loop.state, id) !== undefined,
+    });
     this.nestedRuns = new NestedRuns(this.loop, this.attempts);
     this.containers = new Containers(parts, this.loop);
     this.leftovers = new Leftovers(parts, this.loop, () => sessionClocksOf(this.config));
@@ -135,7 +138,7 @@ export class Executor implements World {
       events,
     });
     if (events.length > 0) notifier.noticeNews();
-    for (const id of forgotten) this.tidy(() => logs.removeTask(id));
+    for (const id of forgotten) this.housekeeping.attempt(() => logs.removeTask(id));
   }
 
   warn(message: string): void {
@@ -159,7 +162,7 @@ export class Executor implements World {
         this.launch(effect.holder);
         break;
       case "signal":
-        this.tidy(() => attempts.taskOf(effect.token)?.signal(effect.signal as NodeJS.Signals));
+        attempts.taskOf(effect.token)?.signal(effect.signal as NodeJS.Signals);
         break;
       case "sleep":
         void attempts.modelOf(effect.token)?.sleep();
@@ -176,7 +179,7 @@ export class Executor implements World {
         break;
       case "released":
         if (door) reception.forgetDoor(door);
-        this.tidy(() => attempts.release(effect.token));
+        this.housekeeping.attempt(() => attempts.release(effect.token));
         break;
       case "admit":
       case "accept":
@@ -187,7 +190,7 @@ export class Executor implements World {
       case "progress": {
         const { phase, workload, message } = effect.progress;
         if (phase === "warning")
-          this.tidy(() => this.parts.logs.of(workload).append(`[hotdesk] ${message}\n`));
+          this.housekeeping.attempt(() => this.parts.logs.of(workload).append(`[hotdesk] ${message}\n`));
         this.parts.metrics.noteProgress(effect.progress);
         this.parts.journal.publish(effect.progress);
         break;
@@ -198,11 +201,11 @@ export class Executor implements World {
   }
 
   saveSpans(): void {
-    this.tidy(() => this.meter.flush((spans) => this.parts.store.spans.save(spans)));
+    this.housekeeping.attempt(() => this.meter.flush((spans) => this.parts.store.spans.save(spans)));
   }
 
   close(): void {
-    clearInterval(this.tidying);
+    this.housekeeping.close();
     clearInterval(this.metering);
     clearInterval(this.heartbeat);
     this.nestedRuns.close();
@@ -308,30 +311,5 @@ export class Executor implements World {
 
   private keepSpans(): void {
     void this.loop.until(() => true).then(() => this.saveSpans());
-  }
-
-  private tidyFolder(): void {
-    this.tidy(() => this.parts.store.tidy());
-    if (!this.isTidyingLogs) void this.tidyLogs();
-  }
-
-  private async tidyLogs(): Promise<void> {
-    this.isTidyingLogs = true;
-    await this.parts.logs
-      .tidy(this.config.logLimits, {
-        written: () => this.attempts.all.map(({ log }) => log),
-        isLive: (id) => liveWorkload(this.loop.state, id) !== undefined,
-        warn: (message) => this.warn(message),
-      })
-      .catch((error) => this.warn(`Cannot keep the logs within their limits: ${messageOf(error)}.`));
-    this.isTidyingLogs = false;
-  }
-
-  private tidy(chore: () => void): void {
-    try {
-      chore();
-    } catch (error) {
-      this.warn(`Cannot tidy the state folder: ${messageOf(error)}.`);
-    }
   }
 }

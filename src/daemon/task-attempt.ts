@@ -108,7 +108,15 @@ export class TaskAttempt extends Attempt<TaskPlan> {
   }
 
   signal(signal: NodeJS.Signals): void {
-    this.run?.signal(signal);
+    try {
+      this.run?.signal(signal);
+    } catch (error) {
+      this.parts.loop.send({
+        type: "noted",
+        token: this.token,
+        note: `${signal} could not be sent: ${messageOf(error)}.`,
+      });
+    }
   }
 
   readSigns(): Promise<Signs> {
@@ -117,9 +125,8 @@ export class TaskAttempt extends Attempt<TaskPlan> {
 
   /** Brings a session's warning of its lapse to its notebooks and their terminals. */
   showWarning(): void {
-    const { kind, lease } = this.holder;
-    if (kind !== "session" || !this.run) return;
-    const warning = lease?.idle?.warning;
+    if (!this.hasNotebooks || !this.run) return;
+    const warning = this.holder.lease?.idle?.warning;
     const isShown = this.warnings.show(warning, this.signs.jupyter, this.notebook ? this.run : undefined);
     if (isShown) this.signs.jupyter?.expectAutosaves();
   }
@@ -155,7 +162,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
 
   override dispose(): void {
     this.signs.jupyter?.close();
-    this.warnings.remove();
+    if (this.hasNotebooks) this.warnings.remove();
     super.dispose();
   }
 
@@ -164,7 +171,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     const { cwd, umask, process: client, tty = false } = details;
     const start = holder.task?.start;
     const user = start === "none" ? undefined : await this.findUser();
-    const hasNotebooks = details.engine === "jupyter" || holder.task?.isKernel === true;
+    const { hasNotebooks } = this;
     const plan = await planOf(holder, details, {
       ...{ given, present },
       warningVariables: hasNotebooks ? this.warnings.prepare(details.env) : {},
@@ -212,6 +219,10 @@ export class TaskAttempt extends Attempt<TaskPlan> {
       this.follow(this.watch);
     }
     return plan;
+  }
+
+  private get hasNotebooks(): boolean {
+    return this.details.engine === "jupyter" || this.holder.task?.isKernel === true;
   }
 
   private findUser(): Promise<Account | undefined> {

@@ -24,12 +24,12 @@ test("replace ends any model before any work, and two lesser jobs before a great
 
 test("among equals, replace ends what loses the least work", () => {
   const box = machine({ gpus: ["24G", "24G"] });
-  box.submit({ name: "week", gpus: 1, time: "8d" });
-  box.advance("7d");
+  box.submit({ name: "old", gpus: 1, time: "70m" });
+  box.advance("1h");
   for (const name of ["young", "younger"]) box.submit({ name, vram: "10G" });
   box.advance("1m");
   box.submit({ name: "urgent", ...replace });
-  expect(box.running()).toEqual(["urgent", "week"]);
+  expect(box.running()).toEqual(["old", "urgent"]);
 });
 
 test("a conflict names what replace would end, and consent covers that alone", () => {
