@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { existsSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
@@ -59,19 +60,14 @@ test("30 MiB are kept whole, and a follower gets each line once", async () => {
   const desk = await startDesk();
   await desk.submit(counter(15, "more"));
   const following = desk.cli("logs", "1", "-f");
-  await until(
-    () =>
-      existsSync(join(desk.home, "logs/tasks/1.log")) &&
-      statSync(join(desk.home, "logs/tasks/1.log")).size === 15 * MIB,
-  );
+  await once(following.child.stdout, "data");
   await desk.crash();
   await desk.serveAgain();
   desk.cards.open("more");
   const whole = [[0, (30 * MIB) / 64 - 1]];
   expect(runsOf(await logsOf(desk, (await desk.ended("1")).id))).toEqual(whole);
   const { code, stdout } = await following;
-  // It may have been too slow to connect before the crash.
-  expect(code === 0 ? runsOf(stdout) : whole).toEqual(whole);
+  expect([code, runsOf(stdout)]).toEqual([0, whole]);
 });
 
 test("past its limit a log keeps its start and its end, and says how much is missing", async () => {
