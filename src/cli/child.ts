@@ -2,8 +2,7 @@
 
 import { type ChildProcess, type SpawnOptions, spawn } from "node:child_process";
 import type { LaunchJson } from "../api/answers.js";
-import type { ProcessInfo } from "../system/proc.js";
-import { listProcesses, sendSignal } from "../system/proc.js";
+import { listProcesses, type ProcessInfo, sendSignal } from "../system/proc.js";
 import { pollUntil } from "../system/time.js";
 import { TopDownStop } from "../system/top-down.js";
 import { exitCodeOf, openGate, spawnWrapped, withChanges } from "../system/wrapper.js";

@@ -1,3 +1,5 @@
+/** Runs a job or a session in the user's own terminal, under a lease. */
+
 import { constants } from "node:os";
 import type { LaunchJson, WorkloadJson } from "../api/answers.js";
 import { HotdeskError, isUnreachable } from "../client/errors.js";

@@ -8,6 +8,7 @@ import { isReadable, labelOf } from "./hardware.js";
 import { type Ledger, ledgerOf } from "./ledger.js";
 import { Standing } from "./order.js";
 import { planFor } from "./plan.js";
+import { MEND_THE_DRIVER } from "./refusal.js";
 import { pullOf } from "./runtimes.js";
 import { describeCompany, describeNeed, describePools, poolLabel, shortOnHost } from "./shortfall.js";
 import { jobsNeeding, type State } from "./state.js";
@@ -21,7 +22,6 @@ export interface Explanation {
 }
 
 const MAX_NAMED = 5;
-const MEND_THE_DRIVER = "Mend the GPU driver, or set `gpus: 0` on a model that should run on the CPU.";
 
 /**
  * The verdict on a waiter is that on the first of its lane. Where the planner's last round had no

@@ -9,8 +9,7 @@ import type { Problem } from "./problem.js";
 import { selects } from "./selectors.js";
 import { holderOf, type State } from "./state.js";
 import type { Step } from "./step.js";
-import type { Holder, NestedRun, NestedShare, OnConflict } from "./workload.js";
-import { nameOf } from "./workload.js";
+import { type Holder, type NestedRun, type NestedShare, nameOf, type OnConflict } from "./workload.js";
 
 const MAX_NESTED_RUNS = 1000;
 

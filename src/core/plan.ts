@@ -3,8 +3,7 @@
 import type { Portion } from "./claim.js";
 import { cheapestSet } from "./eviction.js";
 import { Fitting } from "./fitting.js";
-import type { Ledger } from "./ledger.js";
-import { ledgerOf } from "./ledger.js";
+import { type Ledger, ledgerOf } from "./ledger.js";
 import { force, type Options, place } from "./placement.js";
 import type { Problem } from "./problem.js";
 import { consentsTo, replacementTiers } from "./replacing.js";
@@ -12,13 +11,13 @@ import { restartHoldFor } from "./restarts.js";
 import { AS_IT_IS, type Hold, type Supposition } from "./room.js";
 import { ancestorsOf, jobsNeeding, modelOf, type State } from "./state.js";
 import { type Wish, wishOf } from "./wish.js";
-import type { QueueEntry } from "./workload.js";
 import {
   type Holder,
   isMakingRoom,
   isRevocable,
   mayReplace,
   nameOf,
+  type QueueEntry,
   type Verdict,
   type Waiter,
   type Workload,
@@ -107,9 +106,10 @@ class Search {
     const keepsCompany = wish.models.some((name) => state.models.get(name)?.spec.company);
     // A hold that waits for the lease which this waiter came from waits, in effect, for this waiter.
     const ancestors = ancestorsOf(state, waiter.task);
+    const ownHold = restartHoldFor(state, waiter);
     this.holds = holds.filter(
       (hold) =>
-        hold !== restartHoldFor(state, waiter) &&
+        hold !== ownHold &&
         !mayBorrow(waiter, hold, nowMs) &&
         !hold.after.some((one) => ancestors.includes(one)),
     );
@@ -182,7 +182,7 @@ class Search {
     const allowed = this.offers.filter((offer) => this.mayEvict(offer));
     const replaces = this.waiter.queue.onConflict === "replace";
     for (const offers of replaces ? replacementTiers(allowed, this.situation.nowMs) : [allowed]) {
-      const way = this.cheapest(() => true, this.holds, offers);
+      const way = this.cheapest(offers, this.holds);
       if (way) return way;
     }
     return undefined;
@@ -216,8 +216,11 @@ class Search {
     const [parent] = ancestors;
     if (
       !parent ||
-      this.cheapest(({ holder }) => !ancestors.includes(holder), []) ||
-      !this.cheapest(() => true, [])
+      this.cheapest(
+        this.offers.filter(({ holder }) => !ancestors.includes(holder)),
+        [],
+      ) ||
+      !this.cheapest(this.offers, [])
     )
       return undefined;
     const problem: Problem = {
@@ -232,11 +235,12 @@ class Search {
   /** Finds what is in the way, from the mildest cause to the worst. */
   private explainWait(): Plan {
     const { holds } = this;
-    const yielding = this.cheapest(yieldsEver, holds);
+    const willYield = this.offers.filter(yieldsEver);
+    const yielding = this.cheapest(willYield, holds);
     if (yielding && this.waiter.queue.onConflict === "spare")
       return this.wait("gpu_lease_conflict", yielding.after);
     if (yielding) return this.holdFor(yielding, "yielding");
-    if (holds.length > 0 && this.cheapest(yieldsEver, [])) {
+    if (holds.length > 0 && this.cheapest(willYield, [])) {
       const ahead = holds.filter(
         ({ waiter, portions }) =>
           this.fitting.isRival(waiter) || portions.some(({ pool }) => this.wish.pools.includes(pool)),
@@ -247,9 +251,12 @@ class Search {
         (ahead.length > 0 ? ahead : holds).map(({ waiter }) => waiter),
       );
     }
-    const ending = this.cheapest(({ endsAtMs }) => endsAtMs !== null, holds);
+    const ending = this.cheapest(
+      this.offers.filter(({ endsAtMs }) => endsAtMs !== null),
+      holds,
+    );
     if (ending) return this.holdFor(ending, "ending");
-    const byForce = this.cheapest(() => true, []);
+    const byForce = this.cheapest(this.offers, []);
     if (byForce) return this.wait("gpu_lease_conflict", unyielding(byForce.offers));
     return this.wait("foreign_use", []);
   }
@@ -273,16 +280,10 @@ class Search {
   }
 
   /** The dearest holder, which is the one most in the way, comes first. */
-  private cheapest(
-    allowed: (offer: Offer) => boolean,
-    holds: readonly Hold[],
-    among = this.offers,
-  ): Way | undefined {
+  private cheapest(among: readonly Offer[], holds: readonly Hold[]): Way | undefined {
     const placeWithout = (offers: readonly Offer[], claims?: Options[]) =>
       this.fitting.place(place, holds, this.without(offers), claims);
-    const open = among.filter(
-      (offer) => allowed(offer) && !holds.some(({ keeps }) => keeps.includes(offer.holder)),
-    );
+    const open = among.filter((offer) => !holds.some(({ keeps }) => keeps.includes(offer.holder)));
     if (!placeWithout(open)) return undefined;
     // A search among each card's few holders is far quicker than one among all, and need not give up early.
     const cards = this.needers.size === 0 ? this.fitting.byCard(holds, this.without([])) : undefined;

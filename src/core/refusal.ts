@@ -8,6 +8,8 @@ import { runtimeFaultOf } from "./runtimes.js";
 import type { Model, State } from "./state.js";
 import { wishOf } from "./wish.js";
 
+export const MEND_THE_DRIVER = "Mend the GPU driver, or set `gpus: 0` on a model that should run on the CPU.";
+
 export const SHUTTING_DOWN: Problem = {
   code: "shutting_down",
   message: "hotdesk is shutting down.",
@@ -33,6 +35,6 @@ export function launchRefusal(state: State, model: Model, nowMs: number): Proble
   return {
     code: "gpu_unverifiable",
     message: [`${name} needs a GPU, and the GPUs cannot be read.`, ...causes].join(" "),
-    hint: "Mend the GPU driver, or set `gpus: 0` on a model that should run on the CPU.",
+    hint: MEND_THE_DRIVER,
   };
 }

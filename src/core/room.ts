@@ -3,8 +3,7 @@
 import { isCard, type PoolId, type Portion } from "./claim.js";
 import { NOISE_MIB } from "./foreign.js";
 import { type Account, type Ledger, NO_FOREIGN_USE } from "./ledger.js";
-import type { Workload } from "./workload.js";
-import { type Holder, isMakingRoom, isTask } from "./workload.js";
+import { type Holder, isMakingRoom, isTask, type Workload } from "./workload.js";
 
 export interface Room {
   capacity: number;

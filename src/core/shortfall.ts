@@ -8,11 +8,9 @@ import { type Account, freeOf, type Ledger, ledgerOf } from "./ledger.js";
 import { otherGrantsOn } from "./other-daemons.js";
 import { AS_IT_IS, roomsOf } from "./room.js";
 import { learnedSizeOf } from "./sizes.js";
-import type { State } from "./state.js";
-import { modelOf } from "./state.js";
+import { modelOf, type State } from "./state.js";
 import { wishOf } from "./wish.js";
-import type { Workload } from "./workload.js";
-import { isTask } from "./workload.js";
+import { isTask, type Workload } from "./workload.js";
 
 /** The host's pools that have less free than a task claims. */
 export function shortOnHost(ledger: Ledger, { task, claim }: Workload): PoolId[] {

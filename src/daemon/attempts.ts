@@ -87,7 +87,7 @@ export class Attempts {
   ): void {
     const attempt = this.byToken.get(token);
     this.doorOf(token)?.cut(cause, final);
-    const ownMs = this.taskOf(token)?.holder.task?.killAfterMs ?? this.doorOf(token)?.recipe.killAfterMs;
+    const ownMs = attempt?.holder.task?.killAfterMs ?? this.doorOf(token)?.recipe.killAfterMs;
     if (attempt)
       void attempt.end(ownMs ?? (attempt.holder.kind === "job" ? killAfterMs.ofJob : killAfterMs.ofOther));
     else this.attemptParts.loop.send({ type: "gone", token });

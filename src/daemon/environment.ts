@@ -1,12 +1,10 @@
 /** What an attempt is given of its lease. */
 
-import type { Claim } from "../core/claim.js";
-import { amountOf, CPU, isCard, MEMORY } from "../core/claim.js";
+import { amountOf, type Claim, CPU, isCard, MEMORY } from "../core/claim.js";
 import type { Device } from "../core/hardware.js";
 import type { ContainerOptions } from "../core/runtimes.js";
 import { managedDevices, type State } from "../core/state.js";
-import type { NestedShare } from "../core/workload.js";
-import { type Holder, idOf } from "../core/workload.js";
+import { type Holder, idOf, type NestedShare } from "../core/workload.js";
 import type { Limits } from "../drivers/driver.js";
 import type { ContainerLaunch } from "../drivers/runtime.js";
 import { exposeOnly } from "../hardware/gpus.js";

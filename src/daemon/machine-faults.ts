@@ -1,7 +1,6 @@
 /** Faults that would fail any launch. They hold the queue, and count against no workload. */
 
 import { messageOf, type Problem, ProblemError } from "../core/problem.js";
-import { isOutOfResources } from "../system/proc.js";
 
 export const storageProblem = (cause: string): Problem => ({
   code: "storage_failed",
@@ -28,7 +27,7 @@ export function machineFaultOf(error: unknown): Problem | undefined {
   const code = `${(error as NodeJS.ErrnoException).code}`;
   if (/^(ENOSPC|EDQUOT|EROFS|EIO)$/.test(code)) return storageProblem(messageOf(error));
   const [what, hint] = SHORTAGES[code] ?? [];
-  if (!isOutOfResources(error) || !hint) return undefined;
+  if (!hint) return undefined;
   return {
     code: "out_of_resources",
     message: `The daemon has run out of ${what} (${code}), so nothing new is started.`,

@@ -1,12 +1,12 @@
 import type { Exit } from "../core/events.js";
 import { sum } from "../core/numbers.js";
 import { hostOf, isLoopback, listenersOn } from "../system/ports.js";
-import type { ProcessInfo } from "../system/proc.js";
 import {
   HAS_PROC,
   isAlive,
   memoryKib,
   networkOf,
+  type ProcessInfo,
   processInfo,
   socketsOf,
   terminalReadAtMs,

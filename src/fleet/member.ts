@@ -61,10 +61,10 @@ export class Member {
   ) {
     const { name, url, secret, allowRoot } = options;
     const { send } = this;
-    const { queries, outbox } = daemon.parts.store;
+    const { queries, outbox, identity } = daemon.parts.store;
     const records = new FleetRecords(queries, outbox);
     this.records = records;
-    this.identity = records.identity;
+    this.identity = identity;
     this.seal = new Seal(secret);
     this.valkey = new Valkey(url);
     this.registry = new Registry(options, this.seal, (row, earlier) => this.noteRow(row, earlier));

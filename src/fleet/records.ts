@@ -1,8 +1,7 @@
 /** A host's own part of the fleet: the jobs that it is the origin of, and the tokens that it was offered. */
 
 import type { Queries } from "../store/database.js";
-import type { PastJob } from "../store/history.js";
-import { HISTORY, PRUNE_EVERY, pruneName, withoutIndex } from "../store/history.js";
+import { HISTORY, type PastJob, PRUNE_EVERY, pruneName, withoutIndex } from "../store/history.js";
 import type { Outbox, OutgoingEvent } from "../store/outbox.js";
 import type { FleetJob, Terms } from "./job.js";
 
@@ -20,11 +19,6 @@ export class FleetRecords {
     private readonly queries: Queries,
     private readonly outbox: Outbox,
   ) {}
-
-  /** Tells this state folder from any other that goes by the same name. */
-  get identity(): string {
-    return this.queries.all<{ id: string }>("SELECT id FROM fleet_identity")[0]?.id ?? "";
-  }
 
   /** What it last joined as. */
   get name(): string | null {

@@ -56,8 +56,8 @@ class Forwarding implements Dispatcher.DispatchHandler {
   private held: Buffer | undefined;
   /** An answer that is no stream, for a client that has been promised one. */
   private quoted: string | undefined;
-  /** An answer that says that work has been started. */
   private decoder: InstanceType<typeof TextDecoder> | undefined;
+  /** An answer that says that work has been started. */
   private receipt: string | undefined;
   private tokens: TokenCount | undefined;
 

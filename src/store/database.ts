@@ -4,7 +4,8 @@ import { join } from "node:path";
 import { DatabaseSync } from "@photostructure/sqlite";
 import { fail, messageOf, ProblemError } from "../core/problem.js";
 import { MIGRATIONS } from "./migrations.js";
-import { disableAutomaticCheckpoints, hasForeignWal, sizeOf } from "./wal.js";
+import { sizeOf } from "./read-file.js";
+import { disableAutomaticCheckpoints, hasForeignWal } from "./wal.js";
 
 export type Database = InstanceType<typeof DatabaseSync>;
 

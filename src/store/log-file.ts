@@ -6,10 +6,7 @@
 
 import {
   appendFileSync,
-  closeSync,
-  openSync,
   readFileSync,
-  readSync,
   renameSync,
   rmSync,
   statfsSync,
@@ -21,6 +18,7 @@ import { dirname } from "node:path";
 import { formatBytes } from "../core/format.js";
 import { punchHole } from "../system/files.js";
 import { sleep } from "../system/time.js";
+import { readAt, sizeOf } from "./read-file.js";
 
 const CHUNK_BYTES = 256 * 2 ** 10;
 const FOLLOW_PERIOD_MS = 100;
@@ -52,19 +50,6 @@ export interface LogOutput {
   /** Set if it begins before a cut: where it does, and how many bytes come before the cut. */
   head?: { start: number; bytes: number };
   chunks: AsyncIterable<Buffer>;
-}
-
-const sizeOf = (path: string): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0;
-
-function readAt(path: string, offset: number, length: number): Buffer {
-  const buffer = Buffer.allocUnsafe(Math.max(0, length));
-  if (buffer.length === 0) return buffer;
-  const file = openSync(path, "r");
-  try {
-    return buffer.subarray(0, readSync(file, buffer, 0, buffer.length, offset));
-  } finally {
-    closeSync(file);
-  }
 }
 
 const noticeOf = (missingBytes: number): Buffer =>

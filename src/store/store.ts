@@ -14,12 +14,10 @@ import {
 } from "./database.js";
 import { PRUNE_EVERY } from "./history.js";
 import { LastId } from "./last-id.js";
-import type { ArrayMember } from "./named-jobs.js";
-import { jobsNamed } from "./named-jobs.js";
+import { type ArrayMember, jobsNamed } from "./named-jobs.js";
 import { Outbox, type OutgoingEvent } from "./outbox.js";
 import { pruneWorkloads } from "./pruning.js";
-import type { AttemptRecord, Details, WorkloadRecord } from "./records.js";
-import { workloadFrom } from "./records.js";
+import { type AttemptRecord, type Details, type WorkloadRecord, workloadFrom } from "./records.js";
 import { Spans } from "./spans.js";
 import { checkpointIfLarge, renewTags } from "./wal.js";
 
@@ -291,7 +289,6 @@ export class Store {
       // On a full disk the journal stays beside it, and nothing is lost.
     }
     this.database.close();
-
     this.lock.close();
   }
 

@@ -7,8 +7,8 @@
  */
 
 import { randomInt } from "node:crypto";
-import { closeSync, openSync, readSync, statSync } from "node:fs";
 import type { DatabaseSync } from "@photostructure/sqlite";
+import { readAt, sizeOf } from "./read-file.js";
 
 type Database = InstanceType<typeof DatabaseSync>;
 
@@ -21,21 +21,14 @@ const [HEADER_BYTES, WRITE_VERSION_OFFSET] = [100, 18];
 /** In a log, after its own header and that of its first frame. */
 const FIRST_PAGE_OFFSET = 32 + 24;
 
-export const sizeOf = (path: string): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0;
-
 const tagsOf = (database: Database): number =>
   Number(database.prepare("PRAGMA application_id").get()?.application_id);
 
+/** Always `length` bytes: zeros for a file that is shorter, or that shrinks as it is read. */
 function startOf(path: string, length: number): Buffer {
   const start = Buffer.alloc(length);
-  if (sizeOf(path) < length) return start;
-  const file = openSync(path, "r");
-  try {
-    readSync(file, start);
-    return start;
-  } finally {
-    closeSync(file);
-  }
+  if (sizeOf(path) >= length) readAt(path, 0, length).copy(start);
+  return start;
 }
 
 /** The tags in a database's first page. Nothing, if it is no such page. */

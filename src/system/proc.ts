@@ -123,8 +123,9 @@ export function transferredBytes(pid: number): number {
 
 /** The inodes of its sockets, or nothing if we may not look. */
 export function socketsOf(pid: number): string[] | undefined {
-  const targetOf = (fd: string) => ifThere(() => readlinkSync(`/proc/${pid}/fd/${fd}`));
-  return listFolder(`/proc/${pid}/fd`)?.flatMap((fd) => targetOf(fd)?.match(/^socket:\[(\d+)\]$/)?.[1] ?? []);
+  return listFolder(`/proc/${pid}/fd`)?.flatMap(
+    (fd) => descriptorOf(pid, Number(fd))?.match(/^socket:\[(\d+)\]$/)?.[1] ?? [],
+  );
 }
 
 /** What one of its descriptors is, such as a path or `pipe:[123]`. */

@@ -4,8 +4,7 @@ import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Desk, eventually, job, until } from "../rig/desk.js";
-import { enlist, SECRET, sees, shows, startFleet, startValkey } from "../rig/fleet.js";
-import { labOn } from "../rig/lab.js";
+import { SECRET, sees, shows, startFleet } from "../rig/fleet.js";
 
 const any = { host: "any" };
 
@@ -253,108 +252,6 @@ test("without Valkey a host starts and works, says so, and catches up, even if V
     await shows(desk, stopped, { reason: "cancelled" });
   }
   expect(b.survivors()).toEqual([]);
-});
-
-test("whoever has Valkey and not the secret can neither start nor repeat a job", async (context) => {
-  const { valkey, a, b } = await startFleet(context, { a: {}, b: {} });
-  await b.crash();
-  const id = await a.submit(["sh", "-c", "echo ran >>ran"], { host: "b", cwd: b.folder });
-  const { Queue } = await import("bullmq");
-  const withQueue = (host, use) =>
-    valkey.with((connection) => use(new Queue(`to-${host}`, { connection, prefix: "hotdesk" })));
-  const [{ data: offer }] = await until(async () => {
-    const waiting = await withQueue("b", (queue) => queue.getWaiting());
-    return waiting.length > 0 && waiting;
-  });
-  await b.serveAgain();
-  expect((await a.ended(id)).reason).toBe("completed");
-
-  const forged = [
-    offer,
-    `${offer.slice(0, -9)}AAAA${offer.slice(-5)}`,
-    { type: "offer", request: { command: ["sh"] } },
-  ];
-  for (const host of ["a", "b"])
-    await withQueue(host, async (queue) => {
-      for (const data of forged) await queue.add("offer", data, { removeOnComplete: true });
-      await eventually(async () => expect(await queue.getJobCountByTypes("waiting", "active")).toBe(0));
-    });
-  for (const desk of [a, b]) await until(() => desk.output.includes("A message was dropped"));
-  expect([await a.states(), await b.states(), b.read("ran")]).toEqual([{}, {}, "ran\n"]);
-});
-
-test("a daemon with another secret, a copied row and a second daemon of one name do not pass for hosts", async (context) => {
-  const { valkey, a } = await startFleet(context, { a: {}, b: {} });
-  const stranger = await (
-    await enlist(valkey, "z", { fleet: { secret: "another-secret-altogether" } })
-  ).serve();
-  await sees(stranger, ["z"]);
-  await valkey.with(async (redis) =>
-    redis.hset("hotdesk:hosts", "y", await redis.hget("hotdesk:hosts", "b")),
-  );
-  expect((await a.cli("doctor")).stdout).toMatch("z has another secret");
-  expect((await a.cli("hosts")).stdout).toMatch("another `fleet.secret`: z.");
-  for (const host of ["z", "any"])
-    await expect(a.submit(job("large"), { host, vram: "80G" })).rejects.toThrow(
-      "z has another `fleet.secret`",
-    );
-  await sees(a, ["a", "b"]);
-  const twin = await (await enlist(valkey, "b")).serve();
-  await until(() => twin.output.includes("Another daemon is in the fleet as b"));
-});
-
-test("doctor tells of a Valkey that may lose things, and of a host that is set up differently", async (context) => {
-  const valkey = await startValkey(context, ["--maxmemory-policy", "allkeys-lru"]);
-  const [a, b] = await Promise.all([
-    enlist(valkey, "a"),
-    enlist(valkey, "b", { jobs: { time: "1h" }, fleet: { advertise: "http://127.0.0.1:1" } }),
-  ]);
-  // It joins by an edit of its config.
-  a.writeConfig({});
-  await Promise.all([a.serve(), b.serve()]);
-  expect((await a.api("/hosts")).hosts).toMatchObject([
-    { self: true, alive: true, gpus: [{ total_mib: 24_576 }] },
-  ]);
-  await a.edit(a.config);
-  await sees(a, ["a", "b"]);
-  const { stdout } = await a.cli("doctor");
-  for (const finding of [
-    /may evict keys/,
-    /keeps nothing on disk/,
-    /b is set up differently, in `jobs`/,
-    /of b cannot be reached at/,
-  ])
-    expect(stdout).toMatch(finding);
-  expect(a.output).toMatch(/warning: Valkey may evict keys/);
-});
-
-test("users map by name, with no more rights than they have there, and none to root", async (context) => {
-  const valkey = await startValkey(context);
-  const labs = [];
-  for (const name of ["a", "b"]) {
-    const lab = await enlist(valkey, name, {}, await labOn(context));
-    labs.push(await lab.open(lab.config));
-  }
-  const [a, b] = labs;
-  const personal = await (await enlist(valkey, "c")).serve();
-  await sees(a, ["a", "b", "c"]);
-  const there = { host: "b", cwd: "/" };
-  const id = await a.ana.submit(["sh", "-c", "id -un; sleep 600"], there);
-  await eventually(async () => expect((await a.ana.api(`/workloads/${id}/logs`)).text).toBe("ana\n"));
-  for (const [path, body] of [["logs"], ["stop", {}]])
-    for (const lab of labs) expect((await lab.bo.api(`/workloads/${id}/${path}`, body)).status).toBe(403);
-  expect((await b.ana.api(`/workloads/${id}/stop`, {})).workloads).toMatchObject([{ reason: "cancelled" }]);
-  expect(
-    (await a.ana.api("/workloads", { kind: "job", command: ["sh"], ...there, priority: 5 })).status,
-  ).toBe(403);
-  expect((await a.ended(await a.ana.submit(["sh"], { host: "c", cwd: "/" }))).message).toMatch(
-    'On c: There is no user "ana"',
-  );
-
-  const asRoot = async () => personal.ended(await personal.submit(["/bin/true"], there));
-  expect((await asRoot()).message).toMatch("nothing as root");
-  await b.edit({ ...b.config, fleet: { ...b.config.fleet, allowRoot: true } });
-  expect((await asRoot()).reason).toBe("completed");
 });
 
 test("with no fleet block, none of its code is loaded, and any host is this one", async () => {

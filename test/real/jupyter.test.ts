@@ -11,6 +11,17 @@ import { isAlive } from "../rig/cards.mjs";
 import { job, startDesk, until } from "../rig/desk.js";
 import { needProgram } from "../rig/needs.js";
 
+/** Runs `editor`, a Python script that drives the kernel `name` as an editor would. */
+function startEditor(desk, python, editor, name) {
+  const child = spawn(python, ["-c", editor, name], {
+    env: desk.env,
+    cwd: desk.folder,
+    stdio: ["pipe", "pipe", "ignore"],
+  });
+  desk.cleanUps.push(() => child.kill("SIGKILL"));
+  return child;
+}
+
 async function notebook(desk, name) {
   const flags = ["--detach", "--engine", "jupyter", "--name", name, "--vram", "4G"];
   const { stdout, stderr } = await desk.cli("session", ...flags);
@@ -157,12 +168,7 @@ cell = client.execute("1")
 while (message := client.get_iopub_msg())["msg_type"] != "stream": pass
 print(message["parent_header"]["msg_id"] == cell, message["content"]["text"], flush=True)
 sys.stdin.read()`;
-  const child = spawn(python, ["-c", editor, name], {
-    env: desk.env,
-    cwd: desk.folder,
-    stdio: ["pipe", "pipe", "ignore"],
-  });
-  desk.cleanUps.push(() => child.kill("SIGKILL"));
+  const child = startEditor(desk, python, editor, name);
   let said = "";
   child.stdout.on("data", (chunk) => (said += chunk));
   await until(async () => (await desk.api("/workloads/3")).state === "running");
@@ -187,12 +193,7 @@ for line in sys.stdin:
     elif line == "restart\\n": manager.restart_kernel()
     else: client.execute_interactive(line)
     sys.stdout.flush()`;
-  const child = spawn(python, ["-c", editor, name], {
-    env: desk.env,
-    cwd: desk.folder,
-    stdio: ["pipe", "pipe", "ignore"],
-  });
-  desk.cleanUps.push(() => child.kill("SIGKILL"));
+  const child = startEditor(desk, python, editor, name);
   child.stdin.write("import os; print(os.environ['CUDA_VISIBLE_DEVICES'], os.environ['HOTDESK_VRAM_MIB'])\n");
   expect(`${await once(child.stdout, "data")}`).toMatch(/^0 8192/);
   const first = await desk.api("/workloads/1");

@@ -3,8 +3,7 @@
 import { uptime } from "node:os";
 import type { Exit, MemoryKill } from "../../core/events.js";
 import type { RuntimeName } from "../../core/runtimes.js";
-import type { ProcessInfo } from "../../system/proc.js";
-import { bootId, type Identity, isAlive, terminalReadAtMs } from "../../system/proc.js";
+import { bootId, type Identity, isAlive, type ProcessInfo, terminalReadAtMs } from "../../system/proc.js";
 import { sleep } from "../../system/time.js";
 import { signalMainPrograms } from "../../system/top-down.js";
 import type { Run, Usage } from "../driver.js";

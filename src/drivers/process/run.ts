@@ -1,8 +1,7 @@
 import { existsSync, statSync, unlinkSync } from "node:fs";
 import type { Exit, MemoryKill } from "../../core/events.js";
 import { formatList } from "../../core/format.js";
-import type { ProcessInfo } from "../../system/proc.js";
-import { type Identity, isOfThisBoot, readText, sendSignal } from "../../system/proc.js";
+import { type Identity, isOfThisBoot, type ProcessInfo, readText, sendSignal } from "../../system/proc.js";
 import type { Gated } from "../../system/spawn.js";
 import { nowMs, pollUntil } from "../../system/time.js";
 import { signalMainPrograms } from "../../system/top-down.js";
