@@ -67,17 +67,22 @@ export function roomsForJobs(state: State, ledger: Ledger): View["rooms"] {
   });
 }
 
+/** Why this host takes no work, as a clause after its name. */
+export function barOf(state: State): string | null {
+  if (pauseOf(state)) return "is paused";
+  if (state.shuttingDown) return "has shut down";
+  if (!state.machineFault) return null;
+  return state.machineFault.code === "storage_failed"
+    ? "cannot write to its state folder"
+    : "is out of file descriptors, processes or memory";
+}
+
 export function viewOf(daemon: Daemon, address: string | null): View {
   const { state } = daemon;
   const ledger = ledgerOf(state);
-  const bars = [
-    pauseOf(state) && "is paused",
-    state.shuttingDown && "has shut down",
-    state.machineFault && "cannot write to its state folder",
-  ];
   return {
     json: hostJson(daemon, address),
-    bar: bars.find(Boolean) || null,
+    bar: barOf(state),
     devices: managedDevices(state).map((device) => ({ ...device, processes: null })),
     faults: state.faults,
     pausedDevices: state.pauses.flatMap(({ device }) => device ?? []),

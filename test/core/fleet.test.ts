@@ -1,9 +1,10 @@
 // Where an origin sends its jobs, and what it makes of reports, with no clock, no Valkey and no daemon.
 import { expect, test } from "vitest";
 import { ledgerOf } from "../../src/core/ledger.js";
+import { machineFaultOf } from "../../src/daemon/machine-faults.js";
 import { Book } from "../../src/fleet/book.js";
 import { dispatch } from "../../src/fleet/dispatch.js";
-import { roomsForJobs } from "../../src/fleet/row.js";
+import { barOf, roomsForJobs } from "../../src/fleet/row.js";
 import { submissionOf } from "./keys.js";
 import { machine } from "./machine.js";
 
@@ -246,4 +247,13 @@ test("a job is sent to no room that a host keeps for its models", () => {
   fleet.submit("small", { vram: "10G" });
   expect(fleet.settle()).toEqual({ first: "two", second: "two?", small: "one" });
   expect(fleet.exit(first)).toEqual({ second: "two", small: "one" });
+});
+
+test.for([
+  ["ENOSPC", "cannot write to its state folder"],
+  ["EMFILE", "is out of file descriptors, processes or memory"],
+])("a host that has met %s tells the others that it %s", ([code, clause]) => {
+  const box = machine({ gpus: ["24G"] });
+  box.send({ type: "machine_fault", fault: machineFaultOf(Object.assign(new Error(code), { code })) });
+  expect(barOf(box.state)).toBe(clause);
 });
