@@ -38,15 +38,17 @@ async function notebook(desk, name) {
     const send = (msg_type, content = {}) => {
       const header = { msg_id: randomUUID(), msg_type, session: "test", username: "", version: "5.3" };
       socket.send(JSON.stringify({ header, parent_header: {}, metadata: {}, content, channel: "shell" }));
+      return header.msg_id;
     };
     await once(socket, "open");
     const printed = (code) =>
       new Promise((resolve) => {
-        socket.on(
-          "message",
-          (data) => JSON.parse(data).msg_type === "stream" && resolve(JSON.parse(data).content.text.trim()),
-        );
-        send("execute_request", { code, silent: false });
+        const cell = send("execute_request", { code, silent: false });
+        socket.on("message", (data) => {
+          const { msg_type, parent_header, content } = JSON.parse(data);
+          // A kernel that has just started also prints notices of its own.
+          if (msg_type === "stream" && parent_header.msg_id === cell) resolve(content.text.trim());
+        });
       });
     return { socket, send, printed };
   };
@@ -163,18 +165,23 @@ from jupyter_client.manager import start_new_kernel
 manager, client = start_new_kernel(kernel_name=sys.argv[1])
 manager.restart_kernel(now=True)
 sys.stdin.readline()
+# Unread replies of the killed kernel would make the first client take the new one for ready.
+client.stop_channels()
+client = manager.client()
+client.start_channels()
 client.wait_for_ready()
 cell = client.execute("1")
-while (message := client.get_iopub_msg())["msg_type"] != "stream": pass
-print(message["parent_header"]["msg_id"] == cell, message["content"]["text"], flush=True)
-sys.stdin.read()`;
+while True:
+    message = client.get_iopub_msg()
+    if message["msg_type"] == "stream" and message["parent_header"].get("msg_id") == cell:
+        print(message["content"]["text"], flush=True)`;
   const child = startEditor(desk, python, editor, name);
   let said = "";
   child.stdout.on("data", (chunk) => (said += chunk));
   await until(async () => (await desk.api("/workloads/3")).state === "running");
   expect(await desk.api("/workloads/1")).toMatchObject({ state: "queued", attempt: 1 });
   child.stdin.write("go\n");
-  await until(() => said.includes("True hotdesk: hotdesk-1-gpu (3) lapses in"));
+  await until(() => said.includes("hotdesk: hotdesk-1-gpu (3) lapses in"));
 });
 
 test("an editor's kernel runs under a session, which its cells keep, and which ends with it", async (context) => {
