@@ -1,6 +1,6 @@
 import { renameSync, rmSync, writeFileSync } from "node:fs";
 import { readText } from "../../system/proc.js";
-import type { Cursor } from "./output.js";
+import type { Cursor, Write } from "./output.js";
 import type { Sighting } from "./sighting.js";
 import type { Place } from "./spool.js";
 
@@ -10,6 +10,9 @@ export class Memo {
   isStartSent = false;
   cursor: Cursor = { second: 0, pieces: 0 };
   place: Place = { inode: 0, offset: 0 };
+  /** How much of the output after `cursor` or `place` is in the log already, from a write that was cut short. */
+  skipBytes = 0;
+  lastWrite: Write | undefined;
   sighting: Sighting | undefined;
   /** The count of kills above it, when it was last seen alive. */
   killsBefore: number | undefined;
@@ -29,7 +32,10 @@ export class Memo {
     renameSync(`${this.#file}.new`, this.#file);
   }
 
-  /** For what a later daemon can do without. At worst it copies some output twice. */
+  /**
+   * For what a later daemon can do without. If this fails and the daemon dies before the next save, the later one may
+   * repeat some output, or skip as many bytes as hotdesk's own lines have added to the log since a write failed.
+   */
   trySave(): void {
     try {
       this.save();

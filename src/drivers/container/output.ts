@@ -1,10 +1,10 @@
 /** Copies what a container prints into its log, and goes on from there after a restart. */
-import { appendFileSync } from "node:fs";
+import { appendFileSync, statSync } from "node:fs";
 import { sleep } from "../../system/time.js";
 import { framesOf } from "./api.js";
 import type { Connection } from "./connection.js";
 import type { Memo } from "./memo.js";
-import { Spool } from "./spool.js";
+import { type Place, Spool } from "./spool.js";
 
 const SPOOL_PERIOD_MS = 100;
 const RECONNECT_MS = 1000;
@@ -17,8 +17,18 @@ export interface Cursor {
   pieces: number;
 }
 
+/** An append to the log. It is saved before it is made, so that the log's size shows how far it got. */
+export interface Write {
+  /** Where the copy stood before it. */
+  from: Pick<Memo, "cursor" | "place" | "skipBytes">;
+  logStart: number;
+  logEnd: number;
+}
+
 export class Output {
   private readonly spool: Spool | undefined;
+  /** How far the output has been read. The memo gets this only together with the write that goes with it. */
+  private readonly read: { cursor: Cursor; place: Place };
 
   /** With no `spool`, it is asked of the runtime. */
   constructor(
@@ -27,7 +37,9 @@ export class Output {
     private readonly logFile: string,
     private readonly memo: Memo,
   ) {
-    this.spool = container.spool === undefined ? undefined : new Spool(container.spool, memo.place);
+    this.read = structuredClone({ cursor: memo.cursor, place: memo.place });
+    this.spool = container.spool === undefined ? undefined : new Spool(container.spool, this.read.place);
+    this.rewindUnfinishedWrite();
   }
 
   async follow(signal: AbortSignal): Promise<void> {
@@ -46,24 +58,46 @@ export class Output {
     try {
       for await (const text of this.spool?.read() ?? this.askFor(follow, signal)) {
         this.append(text);
-        this.memo.trySave();
         if (signal.aborted) return;
       }
     } catch {
-      // The next call goes on from the same place.
+      // The runtime keeps the output, and the next call goes on from the same place.
     }
   }
 
-  private append(text: Buffer): void {
+  private append(piece: Buffer): void {
+    const { cursor, place, skipBytes } = this.memo;
+    const text = piece.subarray(skipBytes);
+    const logStart = this.logSize;
+    Object.assign(this.memo, structuredClone(this.read), {
+      skipBytes: Math.max(0, skipBytes - piece.length),
+      lastWrite: { from: { cursor, place, skipBytes }, logStart, logEnd: logStart + text.length },
+    }).trySave();
     try {
       appendFileSync(this.logFile, text, { mode: 0o600 });
-    } catch {
-      // A full disk loses output, as it does a process's.
+    } catch (error) {
+      this.rewindUnfinishedWrite();
+      throw error;
     }
+  }
+
+  /** After a crash or a failed write. It has to run before the daemon adds lines of its own to the log. */
+  private rewindUnfinishedWrite(): void {
+    const { memo, logSize } = this;
+    if (!memo.lastWrite || logSize >= memo.lastWrite.logEnd) return;
+    const { from, logStart } = memo.lastWrite;
+    const skipBytes = from.skipBytes + Math.max(0, logSize - logStart);
+    Object.assign(memo, from, { skipBytes, lastWrite: undefined }).trySave();
+    Object.assign(this.read.cursor, from.cursor);
+    Object.assign(this.read.place, from.place);
+  }
+
+  private get logSize(): number {
+    return statSync(this.logFile, { throwIfNoEntry: false })?.size ?? 0;
   }
 
   private async *askFor(follow: boolean, signal: AbortSignal): AsyncGenerator<Buffer> {
-    const { cursor } = this.memo;
+    const { cursor } = this.read;
     const from = { ...cursor };
     // A second early, as Podman leaves out what is stamped exactly then.
     const since = `${Math.max(0, from.second - 1)}`;
