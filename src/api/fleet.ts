@@ -1,4 +1,6 @@
 /** What the control API asks of the fleet. Its code is loaded only on a host that is in one. */
+
+import type { LogOutput } from "../store/log-file.js";
 import type { HistoryFilter } from "../store/store.js";
 import type { Actor } from "../users/actor.js";
 import type { DetailsJson, HostJson, ReceiptJson, WhyJson, WorkloadJson } from "./answers.js";
@@ -27,12 +29,7 @@ export interface FleetDesk {
   why(id: string): Promise<WhyJson>;
   /** The job now, and whenever it has changed, until it has ended or this host has left the fleet. */
   watch(id: string, signal: AbortSignal): Promise<AsyncIterable<WorkloadJson>>;
-  log(
-    id: string,
-    range: LogRange,
-    actor: Actor,
-    signal: AbortSignal,
-  ): Promise<{ start: number; chunks: AsyncIterable<Buffer> }>;
+  log(id: string, range: LogRange, actor: Actor, signal: AbortSignal): Promise<LogOutput>;
   /** The live jobs with these IDs or names, or with none all. A name, or none, means only those of `owner`. */
   chosen(idsOrNames: string[], owner: string | undefined): Promise<WorkloadJson[]>;
   /** Resolves once they have ended, to those that had not. */

@@ -4,6 +4,7 @@ import { Readable } from "node:stream";
 import { setImmediate } from "node:timers/promises";
 import type { FastifyReply } from "fastify";
 import type { LogOutput } from "../store/log-file.js";
+import { logHeadersOf } from "../system/log-position.js";
 import { STREAMED } from "./route.js";
 
 /** A reader this far behind is dropped rather than buffered for. */
@@ -42,17 +43,8 @@ function sendChunks(
   return STREAMED;
 }
 
-/** Says where in the log it starts, so that a client can ask for the rest later. */
-export const sendLog = (reply: FastifyReply, { start, head, chunks }: LogOutput): typeof STREAMED =>
-  sendChunks(
-    reply,
-    {
-      "content-type": "text/plain; charset=utf-8",
-      "hotdesk-log-start": `${start}`,
-      ...(head && { "hotdesk-log-head": `${head.start},${head.bytes}` }),
-    },
-    chunks,
-  );
+export const sendLog = (reply: FastifyReply, output: LogOutput): typeof STREAMED =>
+  sendChunks(reply, { "content-type": "text/plain; charset=utf-8", ...logHeadersOf(output) }, output.chunks);
 
 /** Sends `{...head, workloads}` in slices, so that a long queue does not hold up the models. */
 export function sendListing(

@@ -12,16 +12,16 @@ import type { Daemon } from "../daemon/daemon.js";
 import { isCalled, type Offering } from "../gateway/catalog.js";
 import { PASS, type Passage, type Peers } from "../gateway/passage.js";
 import type { Reply } from "../gateway/reply.js";
+import type { LogOutput } from "../store/log-file.js";
+import { logHeadersOf, logStartIn } from "../system/log-position.js";
 import { nowMs } from "../system/time.js";
 import type { Actor } from "../users/actor.js";
 import type { Member } from "./member.js";
-import type { Output } from "./output.js";
 import { Passes } from "./passes.js";
 import { Crossing, HELLO, Peer, PROOF, proofPurpose } from "./peer.js";
 import type { Row } from "./row.js";
 
 const LOGS = "/fleet/logs/";
-const START = "hotdesk-log-start";
 /** For this long, a host that could not be reached is tried after the others. */
 const DOUBT_MS = 10_000;
 
@@ -105,12 +105,12 @@ export class FleetPeers implements Peers {
     const hangUp = new AbortController();
     response.once("close", () => hangUp.abort());
     const range = read(logs, Object.fromEntries(searchParams));
-    const { start, chunks } = this.ownLog(pathname.slice(LOGS.length), range, hangUp.signal);
-    response.writeHead(200, { [START]: start, "x-accel-buffering": "no" }).flushHeaders();
-    await pipeline(chunks, response);
+    const output = this.ownLog(pathname.slice(LOGS.length), range, hangUp.signal);
+    response.writeHead(200, { ...logHeadersOf(output), "x-accel-buffering": "no" }).flushHeaders();
+    await pipeline(output.chunks, response);
   }
 
-  async logAt(host: string, token: string, range: LogRange, signal: AbortSignal): Promise<Output> {
+  async logAt(host: string, token: string, range: LogRange, signal: AbortSignal): Promise<LogOutput> {
     if (host === this.member.options.name) return this.ownLog(token, range, signal);
     const refuse = (cause: string) =>
       fail(
@@ -128,7 +128,7 @@ export class FleetPeers implements Peers {
       .catch((error) => refuse(`cannot be reached (${messageOf(error)})`));
     // It fails when it is given up, which its reader may do without having read it.
     answer.body.on("error", () => undefined);
-    if (answer.statusCode === 200) return { start: Number(answer.headers[START]), chunks: answer.body };
+    if (answer.statusCode === 200) return { ...logStartIn(answer.headers), chunks: answer.body };
     const { error } = (await json(answer.body).catch(() => ({}))) as { error?: { message?: string } };
     return fail(
       "not_found",
@@ -181,7 +181,7 @@ export class FleetPeers implements Peers {
     return peer;
   }
 
-  private ownLog(token: string, range: LogRange, signal: AbortSignal): Output {
+  private ownLog(token: string, range: LogRange, signal: AbortSignal): LogOutput {
     const { log, isLive } = this.member.guests.logOf(token);
     return log.read(range, () => range.follow && isLive(), signal);
   }

@@ -5,7 +5,7 @@ import { existsSync, realpathSync, renameSync, rmSync, statSync, writeFileSync }
 import { dirname, join, relative } from "node:path";
 import { DatabaseSync } from "@photostructure/sqlite";
 import { fail, messageOf, ProblemError } from "../core/problem.js";
-import { sizeOf } from "./read-file.js";
+import { sizeOf } from "../system/read-file.js";
 import { hasForeignWal, isPlainDatabase } from "./wal.js";
 
 const LOCK_TIMEOUT_MS = 5000;

@@ -3,8 +3,8 @@ import { closeSync, existsSync, mkdirSync, openSync, renameSync, rmSync } from "
 import { join } from "node:path";
 import { DatabaseSync } from "@photostructure/sqlite";
 import { fail, messageOf, ProblemError } from "../core/problem.js";
+import { sizeOf } from "../system/read-file.js";
 import { MIGRATIONS } from "./migrations.js";
-import { sizeOf } from "./read-file.js";
 import { disableAutomaticCheckpoints, hasForeignWal } from "./wal.js";
 
 export type Database = InstanceType<typeof DatabaseSync>;

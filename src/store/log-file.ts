@@ -17,8 +17,9 @@ import { rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { formatBytes } from "../core/format.js";
 import { punchHole } from "../system/files.js";
+import type { LogStart } from "../system/log-position.js";
+import { readAt, sizeOf } from "../system/read-file.js";
 import { sleep } from "../system/time.js";
-import { readAt, sizeOf } from "./read-file.js";
 
 const CHUNK_BYTES = 256 * 2 ** 10;
 const FOLLOW_PERIOD_MS = 100;
@@ -44,11 +45,7 @@ export interface LogBound {
   headBytes: number;
 }
 
-export interface LogOutput {
-  /** With the number of bytes read, the position to go on from, once `head` has been read. */
-  start: number;
-  /** Set if it begins before a cut: where it does, and how many bytes come before the cut. */
-  head?: { start: number; bytes: number };
+export interface LogOutput extends LogStart {
   chunks: AsyncIterable<Buffer>;
 }
 

@@ -8,7 +8,7 @@
 
 import { randomInt } from "node:crypto";
 import type { DatabaseSync } from "@photostructure/sqlite";
-import { readAt, sizeOf } from "./read-file.js";
+import { readAt, sizeOf } from "../system/read-file.js";
 
 type Database = InstanceType<typeof DatabaseSync>;
 

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Desk, eventually, job, until } from "../rig/desk.js";
 import { SECRET, sees, shows, startFleet } from "../rig/fleet.js";
+import { counter, MIB, runsOf } from "../rig/numbered-lines.js";
 
 const any = { host: "any" };
 
@@ -193,6 +194,28 @@ test("a log is followed past an attempt that was given up, and a wait through an
   ]);
   b.wire.mend();
   await until(() => b.survivors().length === 0);
+});
+
+test("a log that was cut is followed from its start on another host, through a crash of either", async (context) => {
+  const { a, b } = await startFleet(context, { a: {}, b: { logs: { maxSize: "2M" } } });
+  const id = await a.submit(counter(8, "more"), { host: "b" });
+  const lastLineOf = (mib) => (mib * MIB) / 64 - 1;
+  const [head, notice, tail] = await eventually(async () => {
+    const { stdout } = await a.cli("logs", id);
+    expect([stdout.length <= 2 * MIB, runsOf(stdout)[2]?.[1]]).toEqual([true, lastLineOf(8)]);
+    return runsOf(stdout);
+  });
+  const following = a.cli("logs", id, "-f");
+  let seen = "";
+  following.child.stdout.on("data", (chunk) => (seen += chunk));
+  await until(() => seen.includes(`${lastLineOf(8)}`));
+  await b.crash();
+  b.writeConfig({ ...b.config, logs: { maxSize: "1G" } });
+  await b.serveAgain();
+  await a.crash();
+  await a.serveAgain();
+  b.cards.open("more");
+  expect(runsOf((await following).stdout)).toEqual([head, notice, [tail[0], lastLineOf(16)]]);
 });
 
 test("any host stops an array by its name, or an attempt whose origin has died, and a host is renamed only when it has no jobs", async (context) => {
