@@ -16,13 +16,10 @@ export interface Child {
 }
 
 export function wrappedChild(launch: LaunchJson, env: NodeJS.ProcessEnv, hasTerminal: boolean): Child {
-  const wrapper = spawnWrapped({
-    exitFile: launch.exit_file,
-    argv: launch.command,
-    env: withChanges(env, launch.env),
-    stdio: ["inherit", "inherit", "inherit"],
-    detached: !hasTerminal,
-  });
+  const wrapper = spawnWrapped(
+    { exitFile: launch.exit_file, argv: launch.command, env: withChanges(env, launch.env) },
+    { detached: !hasTerminal },
+  );
   const exited = exitCodeOf(wrapper);
   return {
     pid: wrapper.pid,

@@ -108,7 +108,8 @@ export class Transport {
   }
 
   async send(method: string, path: string, sending: Sending = {}): Promise<IncomingMessage> {
-    const bytes = sending.body ? Buffer.byteLength(JSON.stringify(sending.body)) : 0;
+    const json = sending.body && JSON.stringify(sending.body);
+    const bytes = Buffer.byteLength(json ?? "");
     if (bytes > MAX_BODY_BYTES)
       throw new HotdeskError({
         code: "body_too_large",
@@ -117,7 +118,7 @@ export class Transport {
       });
     const untilMs = performance.now() + RESTART_MS;
     for (;;) {
-      const answer = await this.sendOnce(method, path, sending).catch(
+      const answer = await this.sendOnce(method, path, json, sending).catch(
         (error: NodeJS.ErrnoException) => error,
       );
       if (answer instanceof Error) {
@@ -134,13 +135,14 @@ export class Transport {
   private async sendOnce(
     method: string,
     path: string,
-    { body, accept = "application/json", signal }: Sending,
+    json: string | undefined,
+    { accept = "application/json", signal }: Sending,
   ) {
     const { remote } = this;
     if (!remote && !existsSync(this.home)) throw Object.assign(new Error(), { code: "ENOENT" });
     const headers = {
       accept,
-      ...(body && { "content-type": "application/json" }),
+      ...(json && { "content-type": "application/json" }),
       ...(remote?.token && { authorization: `Bearer ${remote.token}` }),
     };
     const options = { method, path: `/api/v1${path}`, headers, ...(signal && { signal }) };
@@ -149,7 +151,7 @@ export class Transport {
       const sent = remote
         ? open(remote.url, { ...options, agent: false }, resolve)
         : open({ ...options, createConnection: () => connect(this.socketPath) }, resolve);
-      sent.on("error", reject).end(body && JSON.stringify(body));
+      sent.on("error", reject).end(json);
     });
   }
 

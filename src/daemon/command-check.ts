@@ -5,7 +5,7 @@ import { formatBytes, shellWord } from "../core/format.js";
 import { fail } from "../core/problem.js";
 import type { ContainerOptions, Mount } from "../core/runtimes.js";
 import { JUPYTER_PROGRAMS } from "../engines/jupyter.js";
-import { readStart } from "../engines/sizes/files.js";
+import { readAt } from "../system/read-file.js";
 import type { User } from "../system/user.js";
 import { placesOf, survey } from "../users/survey.js";
 import type { Request } from "./submissions.js";
@@ -90,7 +90,7 @@ const SHEBANG_BYTES = 256;
 
 function hasWindowsShebang(file: string): boolean {
   try {
-    return /^#! *\S+( +\w+)?\r\n/.test(readStart(file, SHEBANG_BYTES).toString("latin1"));
+    return /^#! *\S+( +\w+)?\r\n/.test(readAt(file, 0, SHEBANG_BYTES).toString("latin1"));
   } catch {
     return false; // It may be run without being read.
   }

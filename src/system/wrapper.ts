@@ -5,7 +5,7 @@
  * the wrapper has gone. The command
  * arrives as arguments, never as text.
  */
-import { type ChildProcess, type SpawnOptions, spawn } from "node:child_process";
+import { type ChildProcess, spawn } from "node:child_process";
 import { constants } from "node:os";
 import type { Writable } from "node:stream";
 
@@ -36,11 +36,10 @@ export const withChanges = (
   ...Object.fromEntries(Object.entries(changes).map(([key, value]) => [key, value ?? undefined])),
 });
 
-export interface Wrapping extends Pick<SpawnOptions, "cwd" | "detached"> {
+export interface Wrapping {
   exitFile: string;
   argv: string[];
   env: NodeJS.ProcessEnv;
-  stdio: ["ignore" | "inherit", number | "inherit", number | "inherit"];
   umask?: number | null | undefined;
 }
 
@@ -64,7 +63,7 @@ export function carryOddNames(env: NodeJS.ProcessEnv, argv: string[]) {
 }
 
 /** The wrapper's own command and environment. */
-export function wrapped({ exitFile, argv, env, umask }: Omit<Wrapping, "stdio">): {
+export function wrapped({ exitFile, argv, env, umask }: Wrapping): {
   argv: string[];
   env: NodeJS.ProcessEnv;
 } {
@@ -76,10 +75,10 @@ export function wrapped({ exitFile, argv, env, umask }: Omit<Wrapping, "stdio">)
   };
 }
 
-export function spawnWrapped(wrapping: Wrapping): ChildProcess {
+/** On this process's own standard streams, as `run` and `session` need it. */
+export function spawnWrapped(wrapping: Wrapping, { detached }: { detached: boolean }): ChildProcess {
   const { argv, env } = wrapped(wrapping);
-  const { cwd, detached, stdio } = wrapping;
-  return spawn(SHELL, argv.slice(1), { cwd, detached, env, stdio: [...stdio, "pipe"] });
+  return spawn(SHELL, argv.slice(1), { detached, env, stdio: ["inherit", "inherit", "inherit", "pipe"] });
 }
 
 /** Lets the command start, or tells the wrapper that it never will. */

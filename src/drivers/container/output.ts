@@ -1,5 +1,6 @@
 /** Copies what a container prints into its log, and goes on from there after a restart. */
-import { appendFileSync, statSync } from "node:fs";
+import { appendFileSync } from "node:fs";
+import { sizeOf } from "../../system/read-file.js";
 import { sleep } from "../../system/time.js";
 import { framesOf } from "./api.js";
 import type { Connection } from "./connection.js";
@@ -68,7 +69,7 @@ export class Output {
   private append(piece: Buffer): void {
     const { cursor, place, skipBytes } = this.memo;
     const text = piece.subarray(skipBytes);
-    const logStart = this.logSize;
+    const logStart = sizeOf(this.logFile);
     Object.assign(this.memo, structuredClone(this.read), {
       skipBytes: Math.max(0, skipBytes - piece.length),
       lastWrite: { from: { cursor, place, skipBytes }, logStart, logEnd: logStart + text.length },
@@ -83,17 +84,14 @@ export class Output {
 
   /** After a crash or a failed write. It has to run before the daemon adds lines of its own to the log. */
   private rewindUnfinishedWrite(): void {
-    const { memo, logSize } = this;
+    const { memo } = this;
+    const logSize = sizeOf(this.logFile);
     if (!memo.lastWrite || logSize >= memo.lastWrite.logEnd) return;
     const { from, logStart } = memo.lastWrite;
     const skipBytes = from.skipBytes + Math.max(0, logSize - logStart);
     Object.assign(memo, from, { skipBytes, lastWrite: undefined }).trySave();
     Object.assign(this.read.cursor, from.cursor);
     Object.assign(this.read.place, from.place);
-  }
-
-  private get logSize(): number {
-    return statSync(this.logFile, { throwIfNoEntry: false })?.size ?? 0;
   }
 
   private async *askFor(follow: boolean, signal: AbortSignal): AsyncGenerator<Buffer> {

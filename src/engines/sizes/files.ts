@@ -1,5 +1,5 @@
 /** Model files as they are on disk now. */
-import { closeSync, openSync, readSync, type Stats, statSync } from "node:fs";
+import { type Stats, statSync } from "node:fs";
 import { resolve } from "node:path";
 import { sum } from "../../core/numbers.js";
 import type { Estimate, Weights } from "../../core/state.js";
@@ -53,16 +53,6 @@ export function weightsIn(files: string[]): Weights {
     mappedMib: mibOf(sum(stats, ({ size }) => size)),
     stamp: stats.map(({ size, mtimeMs }) => `${size}@${Math.round(mtimeMs)}`).join(),
   };
-}
-
-export function readStart(path: string, bytes: number): Buffer {
-  const buffer = Buffer.allocUnsafe(bytes);
-  const file = openSync(path, "r");
-  try {
-    return buffer.subarray(0, readSync(file, buffer, 0, bytes, 0));
-  } finally {
-    closeSync(file);
-  }
 }
 
 /** Reads a file again only once it has changed. */

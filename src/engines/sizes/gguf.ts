@@ -3,7 +3,8 @@
  * parser would decode, and checks that the file is as long as its header says.
  */
 import { formatMib } from "../../core/format.js";
-import { BadModelFile, readStart, remembering } from "./files.js";
+import { readAt } from "../../system/read-file.js";
+import { BadModelFile, remembering } from "./files.js";
 
 export type Value = number | string | number[];
 
@@ -112,7 +113,7 @@ function parse(bytes: Buffer, size: number): Gguf & { leastSize: number } {
 export const readGguf = remembering((path, size): Gguf => {
   const truncated = (detail: string) => new BadModelFile(`${path} is truncated: ${detail}`, true);
   for (let length = FIRST_READ_BYTES; ; length *= 8) {
-    const bytes = readStart(path, Math.min(length, size));
+    const bytes = readAt(path, 0, Math.min(length, size));
     if (bytes.toString("latin1", 0, 4) !== "GGUF")
       throw new BadModelFile(`${path} is not a GGUF file: ${guessAt(bytes)}`);
     try {

@@ -2,10 +2,11 @@
 import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import type { Weights } from "../../core/state.js";
+import { readAt } from "../../system/read-file.js";
 import { allWordsOf, flagNumber, flagValue, hasFlag } from "../flags.js";
 import type { Recipe } from "../recipe.js";
 import { namesIn, snapshotOf } from "../stores.js";
-import { BadModelFile, mibOf, readStart, remembering, statOf, weightsIn } from "./files.js";
+import { BadModelFile, mibOf, remembering, statOf, weightsIn } from "./files.js";
 
 /** The flags of a server that turns all the memory that it may have into cache. */
 export interface ServerFlags {
@@ -60,12 +61,12 @@ export function weightFilesIn(folder: string): string[] {
 
 /** Only a header that can be read is held against the file. */
 const checkWhole = remembering((path, size) => {
-  const start = readStart(path, 64);
+  const start = readAt(path, 0, 64);
   if (start.toString().startsWith("version https:"))
     throw new BadModelFile(`${path} is only a Git LFS pointer`);
   const headerBytes = start[8] === 0x7b ? Number(start.readBigUInt64LE(0)) : Infinity;
   if (headerBytes > MAX_HEADER_BYTES) return true;
-  const ends = readStart(path, 8 + headerBytes)
+  const ends = readAt(path, 0, 8 + headerBytes)
     .toString("latin1")
     .matchAll(/"data_offsets":\s*\[\s*\d+,\s*(\d+)/g);
   const wholeSize = 8 + headerBytes + [...ends].reduce((most, [, end]) => Math.max(most, Number(end)), 0);
