@@ -1,9 +1,7 @@
 /** What a name stands for, where it may be that of a whole array. */
 
-import { arrayIdOf, idOf } from "../core/workload.js";
-import { liveNamed } from "../daemon/subjects.js";
+import { idOf } from "../core/workload.js";
 import type { ArrayMember } from "../store/named-jobs.js";
-import { wallOffsetMs } from "../system/time.js";
 import type { ArrayJobJson } from "./answers.js";
 import type { Service } from "./machine-routes.js";
 
@@ -11,33 +9,32 @@ type Member = Omit<ArrayMember, "id"> & { id: string; warning?: string | null };
 
 /** Each costs a few fields, and no explanation, as an array has up to 10,000. */
 async function jobsNamed({ daemon, fleet }: Service, name: string, owner: string): Promise<Member[]> {
-  const filter = { owner, kind: "job", name, limit: Infinity };
-  const inFleet = fleet ? [...(await fleet.live()).workloads, ...(await fleet.history(filter))] : [];
+  const inFleet = (await fleet?.named(name, owner)) ?? [];
+  const fleetIds = new Set(inFleet.map(({ id }) => id));
   await daemon.settled();
-  const live = liveNamed(daemon, name).flatMap((job): Member | [] => {
-    const { kind, task, state, createdAtMs } = job;
-    if (kind !== "job" || !task || daemon.ownerOf(job) !== owner) return [];
-    const [array, index] = task.array ? [arrayIdOf(task), task.array.index] : [null, null];
-    return {
-      id: idOf(job),
-      name: job.name,
-      array,
-      index,
-      state,
-      reason: null,
-      createdAt: createdAtMs + wallOffsetMs(),
-    };
+  // The store has every job that was accepted, but on a full disk not its latest state.
+  const local = daemon.parts.store.jobsNamed(name, owner).flatMap(({ isGuest, ...stored }): Member | [] => {
+    const job = daemon.workload(stored.id);
+    // A guest is its origin's to list, and stands in only while that cannot be asked.
+    if (isGuest && (!job || fleetIds.has(idOf(job)))) return [];
+    if (!job) return { ...stored, id: `${stored.id}` };
+    return { ...stored, id: idOf(job), state: job.state, reason: job.end?.reason ?? null };
   });
   const all = [
-    ...inFleet.flatMap((job): Member | [] => {
+    ...inFleet.map((job): Member => {
       const { id, state, reason, warning, array_id: array, array_index: index } = job;
-      const createdAt = Date.parse(job.created_at);
-      return job.owner === owner
-        ? { id, name: job.name, array, index, state, reason, warning, createdAt }
-        : [];
+      return {
+        id,
+        name: job.name,
+        array,
+        index,
+        state,
+        reason,
+        warning,
+        createdAt: Date.parse(job.created_at),
+      };
     }),
-    ...daemon.parts.store.endedNamed(name, owner).map((job) => ({ ...job, id: `${job.id}` })),
-    ...live,
+    ...local,
   ];
   return all.filter((job) => job.name === (job.index === null ? name : `${name}[${job.index}]`));
 }

@@ -25,6 +25,8 @@ export interface FleetDesk {
   /** Those that are not on this host's own ledger or in its queue, and how many of them wait. */
   live(maxQueued?: number): Promise<{ workloads: WorkloadJson[]; queued: number }>;
   history(filter: HistoryFilter): Promise<WorkloadJson[]>;
+  /** The jobs of `owner` that have that name or are of an array that has it, ended or not, on any host. */
+  named(name: string, owner: string): Promise<WorkloadJson[]>;
   show(id: string, actor: Actor): Promise<DetailsJson>;
   why(id: string): Promise<WhyJson>;
   /** The job now, and whenever it has changed, until it has ended or this host has left the fleet. */

@@ -47,7 +47,10 @@ export function subjectOf(daemon: Daemon, idOrName: string, asking?: string): Su
       `Use an ID: ${ids.join(", ")}${live.length > 10 ? ", …" : ""}.`,
     );
   }
-  const record = live[0] ? daemon.recordOf(live[0]) : parts.store.latest(name, recipe && "model", asking);
+  const stored = live[0] ? undefined : parts.store.latest(name, recipe && "model", asking);
+  // On a full disk, the end of the stored one may be only in memory.
+  const workload = live[0] ?? (stored && daemon.workload(stored.id));
+  const record = workload ? daemon.recordOf(workload) : stored;
   if (recipe || record) return { recipe, live, record };
   const [like] = parts.store.history({ name: `${name}[`, owner: asking, limit: 1 });
   if (like?.task?.array && like.name === `${name}[${like.task.array.index}]`)

@@ -41,7 +41,8 @@ export class Writer {
   }
 
   unsavedWorkload(id: number): Workload | undefined {
-    return [...(this.unsaved?.changes.workloads ?? [])].find((workload) => workload.id === id);
+    for (const workload of this.unsaved?.changes.workloads ?? []) if (workload.id === id) return workload;
+    return undefined;
   }
 
   /** A launch has met a fault of the machine. */

@@ -18,15 +18,12 @@ import type { HistoryFilter } from "../store/store.js";
 import { type Actor, mayManage, requireOwner } from "../users/actor.js";
 import { type Directory, originOf } from "./directory.js";
 import { checkFit, type Intake, intakeOf } from "./intake.js";
-import { describe, type FleetJob, type JobRequest } from "./job.js";
+import { describe, type FleetJob, isNamed, type JobRequest } from "./job.js";
 import { jobJson, type Surroundings, whyOf } from "./job-view.js";
 import type { Member } from "./member.js";
 import { OutputReader } from "./output.js";
 import { isPresent } from "./row.js";
 import { Stopping } from "./stopping.js";
-
-const isNamed = ({ name, array }: FleetJob, called: string): boolean =>
-  name === called || (array !== null && name === `${called}[${array.index}]`);
 
 export class Desk implements FleetDesk {
   constructor(
@@ -125,6 +122,12 @@ export class Desk implements FleetDesk {
     return this.directory.ended(limit, (job) =>
       [jobJson(job, surroundings)].find((one) => matches(filter, one)),
     );
+  }
+
+  async named(name: string, owner: string): Promise<WorkloadJson[]> {
+    const jobs = await this.directory.named(name, owner);
+    const surroundings = this.surroundings();
+    return jobs.map((job) => jobJson(job, surroundings));
   }
 
   async show(id: string, actor: Actor): Promise<DetailsJson> {

@@ -2,7 +2,7 @@
 import { JOB_ID } from "../config/units.js";
 import { fail } from "../core/problem.js";
 import { sleep } from "../system/time.js";
-import type { FleetJob } from "./job.js";
+import { type FleetJob, isNamed } from "./job.js";
 import type { Mirror } from "./mirror.js";
 import type { Origin } from "./origin.js";
 import type { FleetRecords } from "./records.js";
@@ -82,6 +82,14 @@ export class Directory {
       jobs: [...own, ...lists.flatMap((list) => list?.jobs ?? [])],
       unlisted: lists.reduce((count, list) => count + (list?.unlisted ?? 0), Math.max(0, -room)),
     };
+  }
+
+  /** Live or ended. Each origin adds all of its own or none, as a part of an array would pass for the whole. */
+  async named(name: string, owner: string): Promise<FleetJob[]> {
+    const { origin, mirror, records } = this.parts;
+    const foreign = await Promise.all(this.others.map((other) => mirror.all(other).catch(() => [])));
+    const own = records.startingWith(name, owner).map((stored) => origin.book.jobs.get(stored.id) ?? stored);
+    return [...own, ...foreign.flat()].filter((job) => job.owner === owner && isNamed(job, name));
   }
 
   /** Of each origin, the newest `limit` that `picks`. */

@@ -88,4 +88,7 @@ export interface FleetJob {
 export const isWaiting = ({ seen }: Offer): boolean =>
   seen === null || (seen.workload.state === "queued" && seen.workload.attempt === 0);
 
+export const isNamed = ({ name, array }: FleetJob, called: string): boolean =>
+  name === called || (array !== null && name === `${called}[${array.index}]`);
+
 export const describe = ({ name, id }: FleetJob): string => `${name} (${id})`;

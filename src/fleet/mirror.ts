@@ -14,6 +14,13 @@ const keysOf = (origin: string) => {
   return { jobs: base, live: `${base}:live`, ended: `${base}:ended`, mark: `${base}:mark` };
 };
 
+/** A transaction resolves even if a command in it has failed. */
+const resultsOf = (replies: [Error | null, unknown][] | null): unknown[] =>
+  (replies ?? []).map(([error, result]) => {
+    if (error) throw error;
+    return result;
+  });
+
 export class Mirror {
   /** IDs. Each is copied from the disk, so the mirror is never ahead of that. */
   private readonly pending = new Set<string>();
@@ -72,18 +79,27 @@ export class Mirror {
   /** All that are on some host, the first of those that are not, and how many more of these there are. */
   async live(origin: string, maxWaiting = Infinity): Promise<{ jobs: FleetJob[]; unlisted: number }> {
     const { live } = keysOf(origin);
-    const [placed, waiting, count] = await this.valkey.ask(({ redis }) =>
-      Promise.all([
-        redis.zrangebyscore(live, 0, 0),
-        redis.zrangebyscore(live, 1, "+inf", "LIMIT", 0, maxWaiting === Infinity ? -1 : maxWaiting),
-        redis.zcount(live, 1, "+inf"),
-      ]),
+    // In one transaction, or a job that is placed meanwhile would be in neither list.
+    const replies = await this.valkey.ask(({ redis }) =>
+      redis
+        .multi()
+        .zrangebyscore(live, 0, 0)
+        .zrangebyscore(live, 1, "+inf", "LIMIT", 0, maxWaiting === Infinity ? -1 : maxWaiting)
+        .zcount(live, 1, "+inf")
+        .exec()
+        .then(resultsOf),
     );
+    const [placed, waiting, count] = replies as [string[], string[], number];
     const jobs = await this.jobs(origin, [...placed, ...waiting]);
     return {
       jobs: jobs.filter(({ end }) => !end).sort((a, b) => a.number - b.number),
       unlisted: count - waiting.length,
     };
+  }
+
+  /** Live and ended from one list, so that none is missed as it passes from the one to the other. */
+  async all(origin: string): Promise<FleetJob[]> {
+    return this.jobs(origin, await this.valkey.ask(({ redis }) => redis.hkeys(keysOf(origin).jobs)));
   }
 
   /** Newest first. */
@@ -112,8 +128,7 @@ export class Mirror {
         if (job?.end) writes.zadd(keys.ended, job.end.atMs, id);
       }
       const mark = randomUUID();
-      const failure = (await writes.set(keys.mark, mark).exec())?.find(([error]) => error)?.[0];
-      if (failure) throw failure;
+      resultsOf(await writes.set(keys.mark, mark).exec());
       this.mark = mark;
     }
   }

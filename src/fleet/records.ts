@@ -105,6 +105,11 @@ export class FleetRecords {
     )[0];
   }
 
+  /** Those whose name starts like that, as the names of an array's jobs do. */
+  startingWith(name: string, owner: string): FleetJob[] {
+    return this.jobs("WHERE instr(job ->> 'name', ?) = 1 AND job ->> 'owner' = ?", name, owner);
+  }
+
   ids(): string[] {
     return this.queries.all<{ id: string }>("SELECT id FROM fleet_jobs").map(({ id }) => id);
   }

@@ -13,7 +13,6 @@ export function jobsNamed(
   queries: Queries,
   owner: string,
   name: string,
-  state?: "ended",
 ): (ArrayMember & { isGuest: number })[] {
   const rows = queries.all<ArrayMember & { isGuest: number }>(
     // In ASCII, a backslash follows the bracket.
@@ -21,8 +20,8 @@ export function jobsNamed(
        iif(task ->> '$.array.index' IS NULL, NULL, coalesce(task ->> 'arrayId', CAST(submission AS TEXT))) AS array,
        task ->> 'guest' IS NOT NULL AS isGuest
      FROM workloads WHERE (name = ?2 OR (name > ?2 || '[' AND name < ?2 || '\\')) AND owner = ?1 AND kind = 'job'
-     AND state = coalesce(?3, state) ORDER BY id`,
-    ...[owner, name, state ?? null],
+     ORDER BY id`,
+    ...[owner, name],
   );
   return rows.filter((row) => row.name === name || withoutIndex(row.name) === name);
 }

@@ -14,7 +14,7 @@ import {
 } from "./database.js";
 import { PRUNE_EVERY } from "./history.js";
 import { LastId } from "./last-id.js";
-import { type ArrayMember, jobsNamed } from "./named-jobs.js";
+import { jobsNamed } from "./named-jobs.js";
 import { Outbox, type OutgoingEvent } from "./outbox.js";
 import { pruneWorkloads } from "./pruning.js";
 import { type AttemptRecord, type Details, type WorkloadRecord, workloadFrom } from "./records.js";
@@ -249,9 +249,8 @@ export class Store {
     );
   }
 
-  /** The ended jobs of the owner's that have that name, or may be of an array that has. A guest is its origin's to list. */
-  endedNamed(name: string, owner: string): ArrayMember[] {
-    return jobsNamed(this.queries, owner, name, "ended").filter(({ isGuest }) => !isGuest);
+  jobsNamed(name: string, owner: string): ReturnType<typeof jobsNamed> {
+    return jobsNamed(this.queries, owner, name);
   }
 
   unfinished(): Workload[] {

@@ -49,6 +49,31 @@ test.for(["it is mended", "the daemon is killed"])(
   },
 );
 
+test("a name has its true outcome while the end of its job cannot be stored", async (context) => {
+  const prlimit = needProgram(context, "prlimit");
+  const desk = await startDesk(config);
+  desk.cards.open("part1");
+  await desk.submit(
+    [
+      "sh",
+      "-c",
+      "until [ -e gates/part$HOTDESK_ARRAY_INDEX ]; do sleep 0.05; done; exit $((HOTDESK_ARRAY_INDEX - 1))",
+    ],
+    { name: "sweep", array: "1-2", cwd: desk.folder },
+  );
+  const single = await desk.submit(job("single", 0, "--exit", "5"), { name: "single" });
+  await desk.untilStates({ "sweep[2]": "running", single: "running" });
+  await desk.chat("loaded");
+  execFileSync(prlimit, ["--pid", `${desk.daemon.pid}`, "--fsize=65536:"]);
+  for (const gate of ["part2", "single"]) desk.cards.open(gate);
+  for (const id of ["2", single]) await desk.ended(id);
+  expect((await desk.cli("status")).stdout).toContain("The state folder cannot be written");
+  expect([
+    (await desk.cli("wait", "sweep")).code,
+    (await desk.api("/workloads/single/wait")).exit_code,
+  ]).toEqual([1, 5]);
+});
+
 /** On a disk of 8 MiB, in a mount namespace of its own, which others reach through its process. */
 async function serveOnSmallDisk(context, keys = {}) {
   const desk = new Desk();

@@ -118,6 +118,18 @@ test("an array is awaited by its name wherever its jobs run, and a host that shu
   expect((await a.cli("hosts")).stdout).toMatch(/\nb +shut down/);
 });
 
+test("an array's name means all its jobs on every host, also at the instant when one starts or ends", async (context) => {
+  const { a, b } = await startFleet(context, { a: { budget: { cpus: 1 } }, b: { budget: { cpus: 1 } } });
+  await a.submit(["sh", "-c", ":"], { ...any, name: "sweep", array: "1-40", cpus: 1 });
+  const sizes = new Set();
+  const watch = async (desk) => {
+    for (let jobs; !jobs?.every(({ state }) => state === "ended"); sizes.add(jobs.length))
+      ({ jobs } = await desk.api("/workloads/sweep/array"));
+  };
+  await Promise.all([a, a, b, b].map(watch));
+  expect([...sizes]).toEqual([40]);
+});
+
 test("a waiting job moves to a host that falls free, and a paused host gets nothing", async (context) => {
   const { a, b } = await startFleet(context, { a: {}, b: {} });
   for (const desk of [a, b]) await desk.submit(job("own", 20), { name: "own", vram: "20G" });
