@@ -44,7 +44,7 @@ const FOLDER_PERIOD_MS = 1000;
 
 export class Serving implements Service {
   readonly daemon: Daemon;
-  readonly control = new ControlAddress();
+  readonly control: ControlAddress;
   private member: Member | undefined;
   private readonly gateway: Gateway;
   private readonly listeners: Listeners;
@@ -76,7 +76,8 @@ export class Serving implements Service {
     }
     this.journal = this.daemon.parts.journal;
     this.gateway = new Gateway(this.daemon, config.gateway);
-    this.listeners = new Listeners(this.gateway, "listen");
+    this.listeners = new Listeners(this.gateway, "listen", (socket) => this.gateway.limits.admit(socket));
+    this.control = new ControlAddress(this.daemon.parts.users);
   }
 
   async run(): Promise<void> {
@@ -198,7 +199,7 @@ export class Serving implements Service {
     if (this.member?.adapt(fleet)) return undefined;
     const joining = fleet && (await import("./fleet/member.js"));
     await this.member?.close();
-    this.member = joining && new joining.Member(this.daemon, fleet, () => this.listen);
+    this.member = joining && new joining.Member(this.daemon, this.gateway, fleet, () => this.listen);
     this.gateway.peers = this.member?.peers;
     this.daemon.hintFor = (name) => this.member?.desk.hintFor(name);
     return this.member;
@@ -207,7 +208,7 @@ export class Serving implements Service {
   private reload(): void {
     this.reloading = this.reloading.then(async () => {
       try {
-        const config = loadConfig(this.origin);
+        const config = loadConfig(this.origin, true);
         await this.apply(config);
         (await this.joinFleet())?.start();
         this.daemon.parts.notifier.configure(config.notify);

@@ -23,6 +23,7 @@ export const workload = z.object({
   kind: z.enum(KINDS),
   name: z.string(),
   owner: z.string(),
+  uid: z.number().nullable().describe("Its owner's, on a system-wide daemon."),
   project: z.string().nullable(),
   priority: z.number(),
   host: z.string(),

@@ -8,6 +8,8 @@ import { messageOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { isAttachmentCall, relayedCall } from "../drivers/container/attachment.js";
 import { Refusal } from "../drivers/runtime.js";
+import { owns } from "../users/actor.js";
+import type { UserLimits } from "../users/user-limits.js";
 import { ofPeer } from "./identify.js";
 
 export const isRelayed = ({ url = "" }: IncomingMessage): boolean => isAttachmentCall(url);
@@ -16,7 +18,7 @@ async function callOf(daemon: Daemon, { url = "", socket }: IncomingMessage) {
   const { account } = await ofPeer(daemon.parts.users, socket);
   const call = relayedCall(url);
   const container = [...daemon.state.holders]
-    .filter(({ owner, task }) => owner === account.name && task?.start === "client")
+    .filter((holder) => owns(account, daemon.ownerOf(holder)) && holder.task?.start === "client")
     .map((holder) => daemon.attemptOf(holder)?.container)
     .find((one) => one && one.id === call.id);
   if (!container) throw new Refusal("no such container of yours", 404);
@@ -30,12 +32,14 @@ const refusalOf = (error: unknown) => ({
 
 export async function relay(
   daemon: Daemon,
+  limits: UserLimits,
   request: IncomingMessage,
   response: ServerResponse,
 ): Promise<void> {
   const hangUp = new AbortController();
   response.once("close", () => hangUp.abort());
   try {
+    limits.count("calls to containers", limits.originOf(request.socket), request, response);
     const { call, socket } = await callOf(daemon, request);
     response.end(JSON.stringify(await call.ask(socket, hangUp.signal)));
   } catch (error) {

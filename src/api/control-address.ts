@@ -5,6 +5,8 @@ import { hostname } from "node:os";
 import type { ControlOptions } from "../config/options.js";
 import { Listeners } from "../system/listeners.js";
 import { type Address, hostIn } from "../system/ports.js";
+import { UserLimits } from "../users/user-limits.js";
+import type { Users } from "../users/users.js";
 import { sendDashboardFile } from "./dashboard-files.js";
 
 const DEFAULT: Address = { host: "127.0.0.1", port: 3376 };
@@ -14,8 +16,15 @@ type Handle = (request: IncomingMessage, response: ServerResponse) => void;
 export class ControlAddress {
   /** Answers for the API. */
   onRequest: Handle = (_, response) => response.writeHead(503).end();
-  private readonly listeners = new Listeners(this, "control");
+  /** Shared with the control socket. */
+  readonly limits: UserLimits;
+  private readonly listeners: Listeners;
   private options: ControlOptions = { address: "off", url: null };
+
+  constructor(private readonly users: Users) {
+    this.limits = new UserLimits(users);
+    this.listeners = new Listeners(this, "control", (socket) => this.limits.admit(socket));
+  }
 
   get listening(): string | undefined {
     return this.listeners.urls[0];
@@ -27,15 +36,24 @@ export class ControlAddress {
     return own && (this.options.url ?? own);
   }
 
-  /** A second daemon on the machine is not kept from starting by a port that its config never named. */
   async configure(options: ControlOptions): Promise<void> {
-    const { address } = options;
+    const before = this.listening;
+    try {
+      await this.listen(options);
+      this.options = options;
+    } finally {
+      // Someone else may have had the port meanwhile, or take it now, and be sent these by a browser.
+      if (this.listening !== before) this.users.tokens.revoke(({ boundTo }) => boundTo === "listener");
+    }
+  }
+
+  /** A second daemon on the machine is not kept from starting by a port that its config never named. */
+  private async listen({ address }: ControlOptions): Promise<void> {
     if (address !== "default") await this.listeners.listenOn(address === "off" ? [] : [address]);
     else if (this.options.address !== "default")
       await this.listeners
         .listenOn([DEFAULT])
         .catch(() => this.listeners.listenOn([{ ...DEFAULT, port: 0 }]));
-    this.options = options;
   }
 
   close(): void {
@@ -63,9 +81,10 @@ export class ControlAddress {
     // A page can point a name of its own at this machine (DNS rebinding), but not an address.
     const name = hostIn(host);
     const names = ["localhost", hostname().toLowerCase(), url && new URL(url).hostname];
-    if (!isIP(name) && !names.includes(name)) return `Requests for the host "${name}" are refused.`;
+    if (!isIP(name) && !names.includes(name))
+      return `Requests for the host "${name.slice(0, 200)}" are refused.`;
     const isOwn =
       origin === undefined || origin === url || origin.toLowerCase() === `http://${host.toLowerCase()}`;
-    return isOwn ? undefined : `Requests from the web page ${origin} are refused.`;
+    return isOwn ? undefined : `Requests from the web page ${origin.slice(0, 200)} are refused.`;
   }
 }

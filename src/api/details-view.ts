@@ -3,8 +3,9 @@ import { formatMib } from "../core/format.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Subject } from "../daemon/subjects.js";
 import { linkTo } from "../engines/jupyter.js";
-import { type Actor, covers, mayManage } from "../users/actor.js";
+import { type Actor, covers, mayManage, owns } from "../users/actor.js";
 import type { DetailsJson, WorkloadJson } from "./answers.js";
+import { shownTo } from "./privacy.js";
 import { claimJson, logHint, subjectJson, useJson } from "./workload-view.js";
 
 /** Differences below this are not worth anyone's attention. */
@@ -21,7 +22,7 @@ export function detailsJson(daemon: Daemon, subject: Subject, actor: Actor): Det
       : undefined;
   // Its link is as good as a shell.
   const notebook =
-    actor.account.name === json.owner &&
+    owns(actor.account, json) &&
     covers(actor.scope, "submit") &&
     live[0] &&
     daemon.attemptOf(live[0])?.notebook;
@@ -29,7 +30,7 @@ export function detailsJson(daemon: Daemon, subject: Subject, actor: Actor): Det
   const isJob = json.kind === "job" && !record?.task?.adopted;
   const toLog = isOpen && record && logHint(record);
   return {
-    ...json,
+    ...shownTo(actor, json),
     command: details?.argv ?? null,
     cwd: details?.cwd ?? null,
     link: notebook ? linkTo(notebook) : null,

@@ -2,7 +2,7 @@
 
 import type { LogOutput } from "../store/log-file.js";
 import type { HistoryFilter } from "../store/store.js";
-import type { Actor } from "../users/actor.js";
+import type { Actor, Owned } from "../users/actor.js";
 import type { DetailsJson, HostJson, ReceiptJson, WhyJson, WorkloadJson } from "./answers.js";
 import type { SubmitRequest } from "./requests.js";
 
@@ -28,12 +28,12 @@ export interface FleetDesk {
   /** The jobs of `owner` that have that name or are of an array that has it, ended or not, on any host. */
   named(name: string, owner: string): Promise<WorkloadJson[]>;
   show(id: string, actor: Actor): Promise<DetailsJson>;
-  why(id: string): Promise<WhyJson>;
+  why(id: string, actor: Actor): Promise<WhyJson>;
   /** The job now, and whenever it has changed, until it has ended or this host has left the fleet. */
   watch(id: string, signal: AbortSignal): Promise<AsyncIterable<WorkloadJson>>;
   log(id: string, range: LogRange, actor: Actor, signal: AbortSignal): Promise<LogOutput>;
-  /** The live jobs with these IDs or names, or with none all. A name, or none, means only those of `owner`. */
-  chosen(idsOrNames: string[], owner: string | undefined): Promise<WorkloadJson[]>;
+  /** The live jobs with these IDs or names, or with none all. A name, or none, means only those of a chosen owner. */
+  chosen(idsOrNames: string[], isChosenOwner: (owned: Owned) => boolean): Promise<WorkloadJson[]>;
   /** Resolves once they have ended, to those that had not. */
   stop(ids: string[], actor: Actor, signal: AbortSignal): Promise<string[]>;
   /** Nothing, if the job is on this host, where its terms are changed like any other's. */

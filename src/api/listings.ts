@@ -24,7 +24,7 @@ export async function listLive(
   const isFiltered = Object.keys(filter).length > 0;
   const others = await fleet?.live(isFiltered ? undefined : maxQueued);
   const picks = (one: Workload) =>
-    !isFiltered || matches(filter, { ...one, id: `${one.id}`, owner: daemon.ownerOf(one) });
+    !isFiltered || matches(filter, { ...one, id: `${one.id}`, ...daemon.ownerOf(one) });
   const own = liveWorkloads(daemon.state, maxQueued, picks);
   let room = (maxQueued ?? Infinity) - own.filter(({ state }) => state === "queued").length;
   const rest = others?.workloads.filter(

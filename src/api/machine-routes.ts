@@ -1,14 +1,15 @@
 /** Routes about the machine and the daemon as a whole. */
 import { formatDuration } from "../core/format.js";
-import { problemOf } from "../core/problem.js";
+import { ProblemError, problemOf, withoutDetails } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Diagnosis } from "../doctor/diagnose.js";
-import type { Actor } from "../users/actor.js";
+import { type Actor, mayManage } from "../users/actor.js";
 import * as answers from "./answers.js";
 import type { ControlAddress } from "./control-address.js";
 import type { FleetDesk } from "./fleet.js";
 import { listLive } from "./listings.js";
 import { hostJson, ledgerJson, liveWorkloads, modelJson } from "./machine-view.js";
+import { allShownTo, shownTo } from "./privacy.js";
 import * as requests from "./requests.js";
 import { limitsOn } from "./rights.js";
 import { type Route, route, STREAMED } from "./route.js";
@@ -34,7 +35,7 @@ const describeDevices = (selectors: string[]): string =>
 
 export function machineRoutes(service: Service): Route[] {
   const { daemon } = service;
-  const { journal, logs } = daemon.parts;
+  const { journal, logs, users } = daemon.parts;
   const head = (actor: Actor) => ({
     ...ledgerJson(daemon, actor),
     listen: service.listen,
@@ -44,7 +45,9 @@ export function machineRoutes(service: Service): Route[] {
   });
   const shortStatus = (actor: Actor) => ({
     ...head(actor),
-    workloads: liveWorkloads(daemon.state, FEW_QUEUED).map((one) => workloadJson(daemon, one)),
+    workloads: liveWorkloads(daemon.state, FEW_QUEUED).map((one) =>
+      shownTo(actor, workloadJson(daemon, one)),
+    ),
   });
   return [
     route({
@@ -56,7 +59,7 @@ export function machineRoutes(service: Service): Route[] {
       async handle({ input, reply, actor }) {
         await daemon.refresh();
         const { workloads, queued } = await listLive(service, input.max_queued);
-        return sendListing(reply, { ...head(actor), queued }, workloads);
+        return sendListing(reply, { ...head(actor), queued }, allShownTo(actor, workloads));
       },
     }),
     route({
@@ -81,13 +84,13 @@ export function machineRoutes(service: Service): Route[] {
       input: requests.events,
       answer: answers.progress,
       events: true,
-      handle({ input, reply, signal }) {
+      handle({ input, reply, signal, actor }) {
         const stream = openEventStream(reply);
         const tell = (message: string) => stream.send("change", { message, at: new Date().toISOString() });
         if (input.changes) signal.addEventListener("abort", journal.followChanges(tell));
         signal.addEventListener(
           "abort",
-          journal.follow((progress) => stream.send("progress", progressJson(progress))),
+          journal.follow((progress) => stream.send("progress", progressJson(daemon, progress, actor))),
         );
         return STREAMED;
       },
@@ -119,9 +122,11 @@ export function machineRoutes(service: Service): Route[] {
       path: "/models",
       summary: "The configured models",
       answer: answers.models,
-      async handle() {
+      async handle({ actor }) {
         await daemon.refresh(60_000);
-        return { models: await Promise.all(daemon.recipes.map((recipe) => modelJson(daemon, recipe))) };
+        return {
+          models: await Promise.all(daemon.recipes.map((recipe) => modelJson(daemon, recipe, actor))),
+        };
       },
     }),
     route({
@@ -135,17 +140,23 @@ export function machineRoutes(service: Service): Route[] {
         const { name } = daemon.model(id).spec;
         const limits = limitsOn(daemon, actor, input.on_conflict);
         did(`asked to load ${name}, on conflict ${input.on_conflict}`);
-        const loaded = daemon.callers.load(
-          { model: name, onConflict: input.on_conflict, mayEndWork: input.may_end ?? input.yes, ...limits },
-          signal,
-        );
+        const loaded = daemon.callers
+          .load(
+            { model: name, onConflict: input.on_conflict, mayEndWork: input.may_end ?? input.yes, ...limits },
+            signal,
+          )
+          .catch((error) => {
+            if (error instanceof ProblemError && !mayManage(actor, { owner: users.owner }))
+              throw new ProblemError(withoutDetails(error.problem));
+            throw error;
+          });
         if (!request.headers.accept?.includes("text/event-stream")) return workloadJson(daemon, await loaded);
         const stream = openEventStream(reply);
         const unfollow = journal.follow((progress) => {
           const isOurs = [progress.workload, progress.forWaiter].some(
             (one) => one?.kind === "model" && one.name === name,
           );
-          if (isOurs) stream.send("progress", progressJson(progress));
+          if (isOurs) stream.send("progress", progressJson(daemon, progress, actor));
         });
         await loaded.then(
           (holder) => stream.send("result", workloadJson(daemon, holder)),

@@ -16,8 +16,9 @@ import { usableRuntimes } from "../drivers/runtimes.js";
 import type { Recipe } from "../engines/recipe.js";
 import { nowMs } from "../system/time.js";
 import { VERSION } from "../system/version.js";
-import { type Actor, isAdmin } from "../users/actor.js";
+import { type Actor, isAdmin, owns } from "../users/actor.js";
 import type { GpuJson, HostJson, ModelJson, StatusJson } from "./answers.js";
+import { messageFor } from "./privacy.js";
 import { statedClaimJson, timeJson } from "./workload-view.js";
 
 /** What could be granted on a pool now, and what more could be if no room were held for a waiter. */
@@ -134,11 +135,12 @@ export function ledgerJson(
     storage_error: state.machineFault && `${state.machineFault.message} ${state.machineFault.hint}`,
     system_wide: daemon.parts.users.isSystem,
     notify: daemon.parts.notifier.couriers
-      .filter(({ target }) => !target.of || target.of.owner === actor.account.name)
+      .filter(({ target }) => !target.of || owns(actor.account, target.of))
       .map(({ target, quarantine, unconfirmed }) => ({
         name: target.name,
         state: quarantine ? "quarantined" : "ok",
-        cause: quarantine?.cause ?? null,
+        // It may quote a command's output.
+        cause: quarantine ? (target.of || isAdmin(actor) ? quarantine.cause : "an admin can see why") : null,
         since: quarantine ? new Date(quarantine.sinceWallMs).toISOString() : null,
         unconfirmed,
       })),
@@ -161,7 +163,7 @@ export function sizeJson(state: State, { spec }: Recipe): Pick<ModelJson, "claim
   return { claim: { ...claim, vram_mib: estimate.sharedMib + estimate.eachMib }, size_source: "estimated" };
 }
 
-export async function modelJson(daemon: Daemon, recipe: Recipe): Promise<ModelJson> {
+export async function modelJson(daemon: Daemon, recipe: Recipe, actor: Actor): Promise<ModelJson> {
   const { state } = daemon;
   const refusal = await daemon.launchRefusal(recipe);
   const { name, pinned, preload } = recipe.spec;
@@ -173,7 +175,9 @@ export async function modelJson(daemon: Daemon, recipe: Recipe): Promise<ModelJs
     ...{ name, aliases: recipe.aliases, engine: recipe.engine?.name ?? null },
     state: workload?.state ?? "unloaded",
     id: workload ? `${workload.id}` : null,
-    cannot_start: refusal?.message ?? null,
+    cannot_start: refusal
+      ? messageFor(actor, { name, owner: daemon.parts.users.owner }, refusal.code, refusal.message)
+      : null,
     ...size,
     ...{ pinned, preload, ttl_seconds: ttlSeconds(recipe) },
   };

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { VERSION } from "../system/version.js";
 import { error } from "./answers.js";
+import { idOrName } from "./requests.js";
 import { PREFIX, type Route, scopeOf } from "./route.js";
 
 /** As input, an object may have more fields than it lists, which is true of our answers too. */
@@ -19,7 +20,7 @@ function operationOf(route: Route) {
     in: "path",
     required: true,
     description: "An ID or a name.",
-    schema: { type: "string" },
+    schema: schemaOf(idOrName),
   };
   const text = { "text/plain": { schema: { type: "string" } } };
   const content = !answer

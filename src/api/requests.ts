@@ -13,30 +13,45 @@ import {
   parseSize,
   parseWarningSignal,
 } from "../config/units.js";
-import { catching } from "../config/values.js";
 import { DRIVERS } from "../core/runtimes.js";
 import { END_REASONS, KINDS, ON_CONFLICT } from "../core/workload.js";
 import { SCOPES } from "../users/actor.js";
+import {
+  hasFewFolders,
+  label,
+  list,
+  MAX_PATH,
+  MAX_WORD,
+  mapping,
+  parsed,
+  TOO_MANY_FOLDERS,
+  text,
+  word,
+} from "./fields.js";
 
-const parsed = <T>(parse: (text: string) => T) =>
-  z.string('Write it as text, like "8G" or "90s"').transform(catching(parse));
-const word = z
-  .string()
-  .regex(/^[^\0]*$/, "It holds a NUL character")
-  .refine((text) => !/\p{Cs}/u.test(text), "It is not valid Unicode");
-const label = z.string().regex(/^[^\p{Cc}]{1,200}$/u, "It has to be 1 to 200 printable characters");
-const id = z.string().regex(JOB_ID, "It has to be a job's ID");
-const pid = z.int().positive();
+/** No kernel has a larger one. */
+const MAX_PID = 2 ** 22;
+const MAX_NAMES = 200;
+
+const id = text(100).regex(JOB_ID, "It has to be a job's ID");
+/** A name has up to 200 characters, and a job of an array its index too. */
+export const idOrName = text(256);
+const pid = z.int().positive().max(MAX_PID);
 const priority = z.int().min(-1000).max(1000);
-const selectors = z.array(z.string().min(1)).max(64).default([]);
+const selectors = list(text(200).min(1), 64).default([]);
+const commandLine = (least = 0) =>
+  list(word(MAX_WORD), 100_000, least).refine(
+    ([program = ""]) => program.length <= MAX_PATH,
+    `Its program can have at most ${MAX_PATH} characters`,
+  );
+const flag = text(10).pipe(z.stringbool()).default(false);
+const after = list(id, 10_000);
 const consent = {
   yes: z
     .boolean()
     .default(false)
     .describe("Lets `replace` end whichever jobs, sessions and reservations it has to."),
-  may_end: z
-    .array(z.string().max(100))
-    .max(1000)
+  may_end: list(text(100), 1000)
     .optional()
     .describe(
       "Lets it end only those with these IDs, as a conflict's `holders` gave them. It overrules `yes`.",
@@ -73,29 +88,30 @@ const common = {
 };
 
 const container = {
-  image: parsed(parseImage).optional(),
+  image: parsed(parseImage, 500).optional(),
   driver: z.enum(DRIVERS).optional().describe("With an image, by default the first runtime that is there."),
-  mount: z
-    .array(word.pipe(parsed(parseMount)))
-    .max(64)
+  mount: list(word(2 * MAX_PATH).pipe(parsed(parseMount, 2 * MAX_PATH)), 64)
     .default([])
     .describe("Each is `SOURCE[:TARGET][:ro]`."),
-  workdir: word
-    .pipe(parsed(parseWorkdir))
+  workdir: word(MAX_PATH)
+    .pipe(parsed(parseWorkdir, MAX_PATH))
     .optional()
     .describe("By default `cwd`, which is mounted in place."),
   shm_size: parsed(parseSize).optional(),
   user: label.optional(),
-  entrypoint: word.optional(),
+  entrypoint: word(MAX_PATH).optional(),
   network: label.optional(),
   tty: z.boolean().default(false).describe("With `client_pid`: its container gets a terminal."),
 };
 
-const variables = z.record(word.regex(/^[^=]+$/), word);
+const variables = mapping(word(1000).regex(/^[^=]+$/), word(MAX_WORD), 10_000).refine(
+  ({ PATH }) => hasFewFolders(PATH),
+  TOO_MANY_FOLDERS,
+);
 
 const command = {
   ...container,
-  cwd: word
+  cwd: word(MAX_PATH)
     .startsWith("/", "It has to be an absolute path")
     .optional()
     .describe("By default the daemon's; on a system-wide one, the user's home."),
@@ -108,27 +124,32 @@ const command = {
   umask: z.int().min(0).max(0o777).optional(),
   kill_after: parsed(parseDuration).optional(),
   client_pid: pid.optional().describe("This process will start it, through `launch` and `attach`."),
-  within: z.string().optional().describe("The HOTDESK_ATTEMPT of the lease that the client is in."),
-  within_run: z.string().max(100).optional().describe("Its HOTDESK_NESTED_RUN."),
+  within: text(100).optional().describe("The HOTDESK_ATTEMPT of the lease that the client is in."),
+  within_run: text(100).optional().describe("Its HOTDESK_NESTED_RUN."),
 };
 
 const job = z.strictObject({
   kind: z.literal("job"),
-  command: z.array(word).default([]).describe("It may be left to an image."),
+  command: commandLine().default([]).describe("It may be left to an image."),
   ...common,
   ...command,
   time: parsed(parseLimit).optional(),
   signal: parsed(parseWarningSignal)
     .optional()
     .describe("Such as `USR1@5m`: sent to its main program that long before its time limit."),
-  at: z.iso.datetime({ offset: true }).transform(Date.parse).optional(),
-  after: z.array(id).max(10_000).default([]),
-  array: parsed(parseArray).optional(),
-  needs: z.array(z.string()).max(16).default([]),
+  at: z.iso.datetime({ offset: true }).max(100).transform(Date.parse).optional(),
+  after: after.default([]),
+  array: parsed(parseArray, 100_000).optional(),
+  needs: list(text(200), 16).default([]),
   retries: z.int().min(0).max(100).default(0),
+  allow_overlap: z
+    .boolean()
+    .default(false)
+    .describe(
+      "Lets a fleet job use a retry on another host while its own is silent, and may still be running it.",
+    ),
   preemptible: z.boolean().default(false),
-  host: z
-    .string()
+  host: text(100)
     .regex(HOST_NAME, "It has to be a host's name, or any")
     .optional()
     .describe("A host of the fleet, or `any`. There, `env` only adds to the default environment."),
@@ -138,7 +159,7 @@ const clocks = { idle: parsed(parseLimit).optional(), max: parsed(parseLimit).op
 
 const session = z.strictObject({
   kind: z.literal("session"),
-  command: z.array(word).default([]).describe("With an engine, more arguments for it."),
+  command: commandLine().default([]).describe("With an engine, more arguments for it."),
   engine: z.literal("jupyter").optional(),
   kernel: z.boolean().default(false).describe("It is an editor's notebook kernel."),
   ...common,
@@ -160,13 +181,16 @@ export const adopt = z.strictObject({ pid, ...size, name: label.optional(), proj
 export const load = z.strictObject({ on_conflict: z.enum(ON_CONFLICT).default("fail"), ...consent });
 export const stop = z.strictObject({ now });
 export const stopMany = z.strictObject({
-  ids: z
-    .array(z.string())
+  ids: list(idOrName, 100_000)
+    // Each name is looked for in the whole queue.
+    .refine(
+      (ids) => ids.filter((one) => !JOB_ID.test(one)).length <= MAX_NAMES,
+      `At most ${MAX_NAMES} can be names`,
+    )
     .default([])
     .describe("IDs or names. With none, every job, session and reservation that matches."),
-  project: z.string().optional(),
-  owner: z
-    .string()
+  project: text(200).optional(),
+  owner: text(200)
     .optional()
     .describe("Whose, where a name, `project` or `queued` chooses. By default the caller's."),
   queued: z.boolean().default(false),
@@ -176,14 +200,14 @@ export const extend = z.strictObject({
   by: parsed(parseLimit).refine(Number.isFinite, "It cannot be off").optional(),
 });
 export const rerun = z.strictObject({
-  after: z.array(id).max(10_000).optional().describe("Required if it never got past its own `after`."),
+  after: after.optional().describe("Required if it never got past its own `after`."),
 });
 export const update = z.strictObject({ priority });
-export const attach = z.strictObject({ attempt_token: z.string(), pid });
+export const attach = z.strictObject({ attempt_token: text(100), pid });
 export const nestedEnd = z.strictObject({ client_pid: pid });
 export const nested = nestedEnd.extend({ env: variables, wait: z.boolean() });
 export const show = z.object({
-  own: z.stringbool().default(false).describe("A name has to be that of a workload of the caller's."),
+  own: flag.describe("A name has to be that of a workload of the caller's."),
 });
 export const resume = z.strictObject({ device: selectors });
 export const pause = resume.extend({ for: parsed(parseLimit).optional() });
@@ -193,7 +217,7 @@ export const shutdown = z.strictObject({
 });
 
 export const logs = z.object({
-  follow: z.stringbool().default(false),
+  follow: flag,
   from: z.coerce
     .number()
     .int()
@@ -213,10 +237,10 @@ export const listing = z.object({
   max_queued: z.coerce.number().int().min(0).optional().describe("Lists no more waiters than this."),
 });
 const filters = {
-  project: z.string().optional(),
+  project: text(200).optional(),
   kind: z.enum(KINDS).optional(),
-  owner: z.string().optional(),
-  name: z.string().optional().describe("A part of the name, or an ID."),
+  owner: text(200).optional(),
+  name: idOrName.optional().describe("A part of the name, or an ID."),
 };
 export const search = listing.extend(filters);
 export const history = z.object({
@@ -226,10 +250,7 @@ export const history = z.object({
   offset: z.coerce.number().int().min(0).max(1e9).default(0),
 });
 export const events = z.object({
-  changes: z
-    .stringbool()
-    .default(false)
-    .describe("Also sends a `change` event for whatever a person changes."),
+  changes: flag.describe("Also sends a `change` event for whatever a person changes."),
 });
 const since = (byDefault: string) =>
   parsed(parseLimit).prefault(byDefault).describe("How far back, such as `12h` or `7d`.");
@@ -239,6 +260,9 @@ export const usage = z.object({
 });
 export const timeline = z.object({ since: since("24h") });
 
+export const idempotencyHeader = z.object({ "idempotency-key": label.optional() });
+export const login = z.object({ code: text(100) });
+
 export const token = z.strictObject({
   scope: z.enum(SCOPES),
   name: label.optional(),
@@ -247,12 +271,12 @@ export const token = z.strictObject({
 });
 export const target = z.strictObject({
   name: label.optional(),
-  on: z.array(label).min(1).max(50).optional(),
-  url: z.string().max(4000).optional(),
-  headers: z.record(z.string(), z.string().max(4000)).default({}),
-  run: z.array(word).min(1).optional(),
+  on: list(label, 50, 1).optional(),
+  url: text(4000).optional(),
+  headers: mapping(text(200), text(4000), 50).default({}),
+  run: commandLine(1).optional(),
   cwd: command.cwd.describe("Of the command. By default the user's home."),
-  path: word.optional().describe("The command's PATH."),
+  path: word(MAX_WORD).refine(hasFewFolders, TOO_MANY_FOLDERS).optional().describe("The command's PATH."),
 });
 
 export type SubmitRequest = z.input<typeof submit>;

@@ -6,12 +6,9 @@ import type { Daemon } from "../daemon/daemon.js";
 import type { Request } from "../daemon/submissions.js";
 import { withoutIndex } from "../store/history.js";
 import type { WorkloadRecord } from "../store/records.js";
-import { type Actor, isAdmin } from "../users/actor.js";
+import type { Actor } from "../users/actor.js";
+import { allowedPriority } from "./rights.js";
 import { ownIds } from "./submission.js";
-
-/** A priority that an admin gave was for that one run. */
-export const priorityAgain = (actor: Actor, priority: number): number =>
-  isAdmin(actor) ? priority : Math.min(0, priority);
 
 export const refuseWithoutAfter = (job: string): never =>
   fail(
@@ -25,6 +22,13 @@ export const refuseStandIn = (job: string): never =>
     "invalid_request",
     `${job} stands for other jobs of its array that did not complete either, and that have left the history.`,
     "Submit the array again.",
+  );
+
+export const refuseWithoutEnvironment = (job: string, id: number | string): never =>
+  fail(
+    "invalid_request",
+    `The environment of ${job} has been erased, so it cannot be run again as it was.`,
+    `Submit it again: \`hotdesk show ${id}\` has its command and folder. \`jobs.keepEnvironment\` sets how long one is kept.`,
   );
 
 /** The same command on the same terms, in the background. */
@@ -52,9 +56,10 @@ export function rerunOf(
   if (task.standsForOthers) refuseStandIn(`${name} (${id})`);
   if (!after && (task.after.length > 0 || reason === "dependency_failed"))
     refuseWithoutAfter(`${name} (${id})`);
-  const { timeLimitMs, clocks, needs, preemptible, killAfterMs, warningSignal, array, container } = task;
+  if (details.isEnvErased) refuseWithoutEnvironment(`${name} (${id})`, id);
+  const { uid, timeLimitMs, clocks, needs, preemptible, killAfterMs, warningSignal, array, container } = task;
   return {
-    ...{ kind, claim, owner, project, priority: priorityAgain(actor, priority) },
+    ...{ kind, claim, owner, project, priority: allowedPriority(actor, priority) },
     name: array ? withoutIndex(name) : name,
     task: {
       ...PLAIN_TASK,
@@ -66,6 +71,7 @@ export function rerunOf(
       preemptible,
       killAfterMs,
       retriesLeft: details.retries,
+      ...(uid !== undefined && { uid }),
       ...(warningSignal && { warningSignal }),
       ...(array && { arrayId: arrayIdOf(task) }),
       ...(container && { container }),

@@ -1,11 +1,11 @@
 /** What a submission or a load may ask for, by who sends it. */
 import { formatDuration } from "../core/format.js";
 import { fail } from "../core/problem.js";
-import { idOf, type OnConflict } from "../core/workload.js";
+import { idOf, type OnConflict, ownerKey } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Request } from "../daemon/submissions.js";
-import type { WorkloadRecord } from "../store/records.js";
-import { type Actor, isAdmin, requireScope } from "../users/actor.js";
+import type { Details, WorkloadRecord } from "../store/records.js";
+import { type Actor, describeOwner, isAdmin, owns, requireScope } from "../users/actor.js";
 
 /** A network of another name may be another container's. */
 const OPEN_NETWORKS = [null, "host", "bridge", "none"];
@@ -23,13 +23,13 @@ export function requireOwnIfNamed(
   if (
     !daemon.parts.users.isSystem ||
     !found?.task ||
-    found.owner === actor.account.name ||
+    owns(actor.account, found) ||
     [`${found.id}`, idOf(found)].includes(idOrName)
   )
     return;
   fail(
     "forbidden",
-    `${found.name} (${found.id}) belongs to ${found.owner}.`,
+    `${found.name} (${found.id}) belongs to ${describeOwner(actor, found)}.`,
     "A name means a workload of your own. Give the ID, if it is that one that you mean.",
   );
 }
@@ -37,11 +37,27 @@ export function requireOwnIfNamed(
 /** For the core, which alone knows what is in the way. */
 export function limitsOn(daemon: Daemon, actor: Actor, onConflict: OnConflict): { limitedTo?: string } {
   if (onConflict === "best_effort") requireScope(actor, "admin", "force best_effort");
-  return isAdmin(actor) || !daemon.parts.users.isSystem ? {} : { limitedTo: actor.account.name };
+  const { name: owner, uid } = actor.account;
+  return isAdmin(actor) || !daemon.parts.users.isSystem
+    ? {}
+    : { limitedTo: `${ownerKey({ owner, task: { uid } })}` };
 }
 
 export function requireMayPrioritize(actor: Actor, priority: number, earlier = 0): void {
   if (priority > Math.max(0, earlier)) requireScope(actor, "admin", "raise a priority");
+}
+
+/** A priority that an admin gave holds for that one run, on that one host. */
+export const allowedPriority = (actor: Actor, priority: number): number =>
+  isAdmin(actor) ? priority : Math.min(0, priority);
+
+/** Its container runs as its user, with no privileges. `refuse` is given what it asked for beyond that. */
+export function confineContainer(details: Details, refuse: (deed: string) => void): void {
+  if (!details.container) return;
+  if (details.container.user !== null) refuse("choose a container's --user");
+  if (!OPEN_NETWORKS.includes(details.container.network))
+    refuse("choose a network other than host, bridge or none");
+  details.isConfined = true;
 }
 
 /** Checks a request against the actor's rights, and adds what it has to be held to. */
@@ -53,6 +69,16 @@ export async function authorize(daemon: Daemon, actor: Actor, request: Request):
   if (users.isSystem && (task.killAfterMs ?? 0) > mostMs)
     requireScope(actor, "admin", `set a --kill-after above ${formatDuration(mostMs)}`);
   if (!task.adopted) Object.assign(task, limitsOn(daemon, actor, task.onConflict));
+  if (users.isSystem && task.start !== "none") {
+    // A size of 0 would be neither counted nor limited.
+    const { memoryMib, centiCpus } = daemon.config.defaults;
+    const { claim } = request;
+    request.claim = {
+      ...claim,
+      memoryMib: claim.memoryMib || memoryMib,
+      centiCpus: claim.centiCpus || centiCpus,
+    };
+  }
   if (!users.isSystem || !details.container || isAdmin(actor)) return request;
   if (!(await users.mayUseContainers(actor.account)))
     fail(
@@ -60,9 +86,6 @@ export async function authorize(daemon: Daemon, actor: Actor, request: Request):
       `${actor.account.name} may not run containers here: a system-wide daemon's runtime works as root.`,
       "Ask an admin to list you in `users.containers`, or run rootless Podman as a plain command.",
     );
-  if (details.container.user !== null) requireScope(actor, "admin", "choose a container's --user");
-  if (!OPEN_NETWORKS.includes(details.container.network))
-    requireScope(actor, "admin", "choose a network other than host, bridge or none");
-  details.isConfined = true;
+  confineContainer(details, (deed) => requireScope(actor, "admin", deed));
   return request;
 }

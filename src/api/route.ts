@@ -4,8 +4,11 @@ import { z } from "zod";
 import { fail } from "../core/problem.js";
 import { type Actor, requireScope, type Scope } from "../users/actor.js";
 import type { FleetDesk } from "./fleet.js";
+import { idOrName } from "./requests.js";
 
 export const PREFIX = "/api/v1";
+
+const PARAMETERS = z.object({ id: idOrName.default("") });
 
 /** A handler's answer when it has written the response itself. */
 export const STREAMED = { streamed: true } as const;
@@ -45,12 +48,33 @@ type Answered<Answer> = Answer | typeof STREAMED | Promise<Answer | typeof STREA
 
 export const route = <Input, Answer>(declared: Route<Input, Answer>): Route => declared as Route;
 
+const [MAX_QUOTED, MAX_MESSAGE] = [40, 300];
+
+/** Keeps the end too, where a message says how to mend it. */
+const clipped = (text: string, most: number): string =>
+  text.length > most ? `${text.slice(0, most / 2)}…${text.slice(-most / 2)}` : text;
+
+const unknownFields: z.core.$ZodErrorMap = (issue) =>
+  issue.code === "unrecognized_keys"
+    ? `Unrecognized key: ${issue.keys
+        .slice(0, 3)
+        .map((key) => `"${clipped(key, MAX_QUOTED)}"`)
+        .join(", ")}`
+    : undefined;
+
 export function read<T>(schema: z.ZodType<T>, input: unknown): T {
-  const { data, error } = schema.safeParse(input ?? {});
+  const { data, error } = schema.safeParse(input ?? {}, { error: unknownFields });
   if (!error) return data;
   const faults = error.issues
     .slice(0, 5)
-    .map(({ path, message }) => [path.join("."), message.replace(/\.$/, "")].filter(Boolean).join(": "));
+    .map(({ path, message }) =>
+      [
+        path.map((part) => clipped(String(part), MAX_QUOTED)).join("."),
+        clipped(message.replace(/\.$/, ""), MAX_MESSAGE),
+      ]
+        .filter(Boolean)
+        .join(": "),
+    );
   return fail(
     "invalid_request",
     `${faults.join("; ")}.`,
@@ -83,7 +107,7 @@ export function serveRoutes(
         requireScope(actor, scopeOf(declared), deed);
         const hangUp = new AbortController();
         reply.raw.once("close", () => hangUp.abort());
-        const { id = "" } = request.params as { id?: string };
+        const { id } = read(PARAMETERS, request.params);
         const given = read(input ?? z.unknown(), method === "GET" ? request.query : request.body);
         const did = (done: string) => record(actor, done);
         const call = { id, input: given, request, reply, signal: hangUp.signal, actor, did };

@@ -1,9 +1,10 @@
 import { isUtf8 } from "node:buffer";
 import { once } from "node:events";
 import { rmSync } from "node:fs";
-import { createServer, type IncomingMessage, type Server } from "node:http";
+import { createServer, type IncomingMessage, maxHeaderSize, type Server } from "node:http";
 import type { Socket } from "node:net";
-import { type FastifyError, type FastifyRequest, fastify } from "fastify";
+import { type FastifyError, type FastifyReply, type FastifyRequest, fastify } from "fastify";
+import { z } from "zod";
 import { fail, messageOf, type Problem, problemOf } from "../core/problem.js";
 import { httpHeadOf } from "../daemon/http-status.js";
 import { MAX_BODY_BYTES } from "../system/home.js";
@@ -13,7 +14,8 @@ import { ofBearer, ofPeer } from "./identify.js";
 import { machineRoutes, type Service } from "./machine-routes.js";
 import { notifyRoutes } from "./notify-routes.js";
 import { openApiOf } from "./openapi.js";
-import { PREFIX, serveRoutes } from "./route.js";
+import { login } from "./requests.js";
+import { PREFIX, type Route, read, route, serveRoutes } from "./route.js";
 import { taskRoutes } from "./task-routes.js";
 import { Links, tokenRoutes } from "./token-routes.js";
 import { usageRoutes } from "./usage-routes.js";
@@ -26,6 +28,12 @@ const LOGIN = "/ui/login";
 /** Routes are checked by zod. This keeps Fastify from loading compilers of its own. */
 const unused = () => fail("internal_error", "A route has a schema of Fastify's.", "Give it one of zod's.");
 const NO_SCHEMAS = { compilersFactory: { buildValidator: unused, buildSerializer: unused } };
+
+const BAD_PATH = {
+  code: "invalid_request",
+  message: "The path is not valid.",
+  hint: "URL-encode each part of it.",
+};
 
 function problemFrom(error: FastifyError): Problem {
   if (error.statusCode === undefined || error.statusCode >= 500) return problemOf(error);
@@ -43,7 +51,9 @@ export async function serveApi(service: Service, socket: string): Promise<Server
   const { users, journal } = daemon.parts;
   const app = fastify({
     bodyLimit: MAX_BODY_BYTES,
-    routerOptions: { maxParamLength: 2400 },
+    // As long as Node lets a request's head be. Routes have their own bound, with a clearer refusal.
+    routerOptions: { maxParamLength: maxHeaderSize },
+    frameworkErrors: (_error, _request, reply) => (reply as FastifyReply).code(400).send({ error: BAD_PATH }),
     schemaController: NO_SCHEMAS,
   });
   const fromSocket = new WeakSet<IncomingMessage>();
@@ -52,10 +62,11 @@ export async function serveApi(service: Service, socket: string): Promise<Server
   app.addHook("onRequest", async (request, reply) => {
     const { raw } = request;
     if (request.routeOptions.url === LOGIN) return;
-    actors.set(
-      request,
-      await (fromSocket.has(raw) ? ofPeer(users, raw.socket) : ofBearer(users, raw, reply.raw)),
-    );
+    const actor = await (fromSocket.has(raw) ? ofPeer(users, raw.socket) : ofBearer(users, raw, reply.raw));
+    actors.set(request, actor);
+    // Apart, so that a user with too many waits can still stop what they wait for.
+    const kind = raw.method === "GET" ? "streams, waits and other reads" : "requests for a change";
+    control.limits.count(kind, control.limits.originOf(raw.socket, actor.account.uid), raw, reply.raw);
   });
   app.setErrorHandler((error: FastifyError, request, reply) => {
     const problem = problemFrom(error);
@@ -67,10 +78,21 @@ export async function serveApi(service: Service, socket: string): Promise<Server
       .send({ error: errorJson(daemon, problem, actors.get(request)) });
   });
   app.setNotFoundHandler(({ method, url }) =>
-    fail("not_found", `There is no route ${method} ${url}.`, `The routes are at ${PREFIX}/openapi.json.`),
+    fail(
+      "not_found",
+      `There is no route ${method} ${url.slice(0, 200)}.`,
+      `The routes are at ${PREFIX}/openapi.json.`,
+    ),
   );
   const links = new Links(daemon);
-  const routes = [
+  const routes: Route[] = [
+    route({
+      method: "GET",
+      path: "/openapi.json",
+      summary: "This description",
+      answer: z.looseObject({}),
+      handle: () => openApiOf(routes),
+    }),
     ...machineRoutes(service),
     ...workloadRoutes(service),
     ...taskRoutes(service),
@@ -83,21 +105,21 @@ export async function serveApi(service: Service, socket: string): Promise<Server
     actorOf: (request) => actors.get(request) as Actor,
     record: (actor, deed) => journal.record(describeActor(actor), deed),
   });
-  app.get(`${PREFIX}/openapi.json`, () => openApiOf(routes));
   const parseJson = app.getDefaultJsonParser("error", "error");
   app.addContentTypeParser("application/json", { parseAs: "buffer" }, (request, body: Buffer, done) => {
     if (isUtf8(body)) return parseJson(request, body.toString(), done);
     done(Object.assign(new Error("The body is not valid UTF-8"), { statusCode: 400 }));
   });
-  app.post(LOGIN, { bodyLimit: 1024 }, ({ body }) => links.redeem((body as { code?: unknown } | null)?.code));
+  app.post(LOGIN, { bodyLimit: 1024 }, ({ body, socket }) => links.redeem(read(login, body).code, socket));
   await app.ready();
   control.onRequest = (request, response) => app.routing(request, response);
 
   const server = createServer({ requestTimeout: 0 }, (request, response) => {
     fromSocket.add(request);
-    if (users.isSystem && isRelayed(request)) void relay(daemon, request, response);
+    if (users.isSystem && isRelayed(request)) void relay(daemon, control.limits, request, response);
     else app.routing(request, response);
   });
+  server.on("connection", (connection) => control.limits.admit(connection));
   if (users.isSystem)
     server.on("upgrade", (request, near: Socket) => void relayStreams(daemon, request, near));
   return listenAt(server, socket, users.isSystem ? 0o666 : 0o600);

@@ -17,7 +17,7 @@ import { type Details, NO_DETAILS } from "../store/records.js";
 import { expandHome } from "../system/home.js";
 import { type Identity, identityOf, processInfo, uidOf } from "../system/proc.js";
 import { loginEnvOf } from "../users/account.js";
-import { type Actor, requireScope } from "../users/actor.js";
+import { type Actor, owns, requireScope } from "../users/actor.js";
 import type * as requests from "./requests.js";
 
 const invalid = (message: string, hint: string): never => fail("invalid_request", message, hint);
@@ -89,14 +89,14 @@ function nameOf([program = "", ...args]: string[]): string {
   );
 }
 
-/** What makes a submission its user's own. Two users may well choose the same key. */
-function detailsFor(
-  { parts: { users } }: Daemon,
-  { account: { uid } }: Actor,
-  key: string | undefined,
-): Details {
-  if (!users.isSystem) return { ...NO_DETAILS, key: key ?? null };
-  return { ...NO_DETAILS, uid, key: key === undefined ? null : `${uid}\n${key}` };
+/** A task that is this user's own. */
+const taskOf = ({ parts: { users } }: Daemon, { account: { uid } }: Actor): Request["task"] =>
+  users.isSystem ? { ...PLAIN_TASK, uid } : PLAIN_TASK;
+
+/** Two users may well choose the same idempotency key. */
+function keyOf({ parts: { users } }: Daemon, { account }: Actor, key: string | undefined): string | null {
+  if (key === undefined) return null;
+  return users.isSystem ? `${account.name}:${account.uid}\n${key}` : key;
 }
 
 export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitted): Request {
@@ -107,8 +107,12 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
   const stated = statedClaim(asked);
   checkName(daemon, asked.name);
   const onConflict = asked.on_conflict ?? (kind === "reservation" ? "fail" : "wait");
-  const task: Request["task"] = { ...PLAIN_TASK, onConflict, mayEndWork: asked.may_end ?? asked.yes };
-  const details = detailsFor(daemon, actor, asked.idempotency_key);
+  const task: Request["task"] = {
+    ...taskOf(daemon, actor),
+    onConflict,
+    mayEndWork: asked.may_end ?? asked.yes,
+  };
+  const details: Details = { ...NO_DETAILS, key: keyOf(daemon, actor, asked.idempotency_key) };
   const request: Request = {
     kind,
     name: asked.name ?? "",
@@ -163,7 +167,8 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
   if (asked.client_pid !== undefined) {
     details.process = ownProcess(actor, asked.client_pid);
     const parent = holderOf(daemon.state, asked.within ?? "");
-    task.parent = parent && (!users.isSystem || parent.owner === account.name) ? parent.lease.token : null;
+    task.parent =
+      parent && (!users.isSystem || owns(account, daemon.ownerOf(parent))) ? parent.lease.token : null;
   }
   if (kind === "job") addJobTerms(daemon, request, asked, stated);
   else if (asked.kernel) task.isKernel = true;
@@ -249,8 +254,8 @@ export function adoptionOf(daemon: Daemon, actor: Actor, asked: z.output<typeof 
     owner: actor.account.name,
     project: asked.project ?? null,
     priority: 0,
-    task: { ...PLAIN_TASK, onConflict: "best_effort", adopted: true },
-    details: { ...detailsFor(daemon, actor, undefined), process: identity },
+    task: { ...taskOf(daemon, actor), onConflict: "best_effort", adopted: true },
+    details: { ...NO_DETAILS, process: identity },
     array: null,
     withinParent: null,
   };

@@ -13,7 +13,7 @@ import { nestedRoutes } from "./nested-routes.js";
 import * as requests from "./requests.js";
 import { rerunOf } from "./rerun.js";
 import { authorize, requireMayPrioritize, requireOwnIfNamed } from "./rights.js";
-import { type Call, type Route, route } from "./route.js";
+import { type Call, type Route, read, route } from "./route.js";
 import { adoptionOf, requestOf } from "./submission.js";
 import { subjectJson, workloadJson } from "./workload-view.js";
 
@@ -24,7 +24,7 @@ export function taskRoutes(service: Service): Route[] {
   /** `deed` completes "only its owner or an admin may …". */
   async function liveOne(id: string, actor: Actor, deed: string): Promise<Workload> {
     await daemon.settled();
-    const { live, record } = daemon.subject(id, actor.account.name);
+    const { live, record } = daemon.subject(id, actor.account);
     if (record) requireOwner(actor, record, deed);
     requireOwnIfNamed(daemon, actor, id, record);
     return (
@@ -67,8 +67,7 @@ export function taskRoutes(service: Service): Route[] {
       answer: answers.receipt,
       async handle(call) {
         const { input, request, actor } = call;
-        const header = request.headers["idempotency-key"];
-        if (typeof header === "string") input.idempotency_key ??= header;
+        input.idempotency_key ??= read(requests.idempotencyHeader, request.headers)["idempotency-key"];
         const host = input.kind === "job" ? input.host : undefined;
         if (host !== undefined && service.fleet) {
           const asked = {
@@ -111,7 +110,7 @@ export function taskRoutes(service: Service): Route[] {
       answer: answers.receipt,
       async handle(call) {
         const { id, input, actor } = call;
-        const { record } = daemon.subject(id, actor.account.name);
+        const { record } = daemon.subject(id, actor.account);
         if (!record) fail("invalid_request", `${id} is a model.`, "Use `hotdesk load`.");
         requireOwner(actor, record, "run it again");
         requireOwnIfNamed(daemon, actor, id, record);

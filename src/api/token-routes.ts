@@ -1,7 +1,9 @@
 /** Routes for tokens, and for the one-time links that give the dashboard one. */
 import { randomBytes } from "node:crypto";
+import type { Socket } from "node:net";
 import { fail } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
+import { tcpPeerUidOf } from "../system/tcp-peer.js";
 import { iso, nowMs } from "../system/time.js";
 import { type Actor, covers, mayManage, requireScope } from "../users/actor.js";
 import { hashOf, type Token } from "../users/tokens.js";
@@ -45,22 +47,22 @@ export class Links {
   }
 
   /** Gives a token for a code, once. */
-  redeem(code: unknown): { token: string } {
-    const link = this.links.find(
-      ({ hash, untilMs }) => hash === (typeof code === "string" && hashOf(code)) && untilMs > nowMs(),
-    );
+  redeem(code: string, socket: Socket): { token: string } {
+    const link = this.links.find(({ hash, untilMs }) => hash === hashOf(code) && untilMs > nowMs());
     const { users, journal } = this.daemon.parts;
-    if (!link || (link.actor.token && !users.tokens.all.some(({ id }) => id === link.actor.token?.id)))
+    if (!link)
       fail("unauthorized", "That link has been used, or is too old.", "Get another with `hotdesk ui`.");
     this.links = this.links.filter((other) => other !== link);
     const { account, scope } = link.actor;
     const surplus = users.tokens.all
-      .filter(({ uid, name }) => uid === account.uid && name === DASHBOARD)
+      .filter(({ uid, boundTo }) => uid === account.uid && boundTo !== null)
       .at(-MAX_LOGINS);
-    if (surplus) users.tokens.revoke(surplus.id);
+    users.tokens.revoke((token) => token === surplus);
     const { token, secret } = users.tokens.create({
       ...{ name: DASHBOARD, owner: account.name, uid: account.uid, scope },
       expiresAt: expiryOf(link.actor, LOGIN_MS),
+      parent: link.actor.token?.id ?? null,
+      boundTo: tcpPeerUidOf(socket) === account.uid ? "user" : "listener",
     });
     journal.record(account.name, `opened the dashboard, with token ${token.id}`);
     return { token: secret };
@@ -105,13 +107,10 @@ export function tokenRoutes(daemon: Daemon, control: ControlAddress, links: Link
             `Only root may make a token that runs commands as ${account.name}.`,
             "Let them make their own.",
           );
-        const expiresAt = expiryOf(actor, forMs);
         const { token, secret } = users.tokens.create({
-          name,
-          owner: account.name,
-          uid: account.uid,
-          scope,
-          expiresAt,
+          ...{ name, owner: account.name, uid: account.uid, scope, boundTo: null },
+          expiresAt: expiryOf(actor, forMs),
+          parent: actor.token?.id ?? null,
         });
         did(`made token ${token.id} for ${account.name}, with the scope ${scope}`);
         return { ...tokenJson(token), token: secret };
@@ -120,7 +119,7 @@ export function tokenRoutes(daemon: Daemon, control: ControlAddress, links: Link
     route({
       method: "DELETE",
       path: "/tokens/{id}",
-      summary: "Revokes a token. Any token may revoke itself",
+      summary: "Revokes a token, and those that were made with it. Any token may revoke itself",
       needs: "read",
       answer: answers.token,
       handle({ id, actor, did }) {
@@ -132,7 +131,7 @@ export function tokenRoutes(daemon: Daemon, control: ControlAddress, links: Link
             "See their IDs with `hotdesk token list`.",
           );
         if (token.id !== actor.token?.id) requireScope(actor, "submit", "revoke another token");
-        users.tokens.revoke(token.id);
+        users.tokens.revoke((one) => one === token);
         did(`revoked token ${token.id} of ${token.owner}`);
         return tokenJson(token);
       },

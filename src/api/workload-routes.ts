@@ -1,10 +1,11 @@
 /** Routes that look at workloads of any kind, and stop them. */
 
+import { JOB_ID } from "../config/units.js";
 import { fail } from "../core/problem.js";
 import { idOf, nameOf, type Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { liveNamed } from "../daemon/subjects.js";
-import { type Actor, isAdmin, requireOwner, requireScope } from "../users/actor.js";
+import { type Actor, isAdmin, type Owned, owns, requireOwner, requireScope } from "../users/actor.js";
 import * as answers from "./answers.js";
 import { arrayNamed } from "./arrays.js";
 import { detailsJson } from "./details-view.js";
@@ -12,6 +13,7 @@ import type { FleetDesk } from "./fleet.js";
 import { listEnded, listLive } from "./listings.js";
 import type { Service } from "./machine-routes.js";
 import { liveWorkloads } from "./machine-view.js";
+import { allShownTo, messageFor, shownTo } from "./privacy.js";
 import * as requests from "./requests.js";
 import { requireOwnIfNamed } from "./rights.js";
 import { type Call, type Route, route, STREAMED } from "./route.js";
@@ -24,7 +26,7 @@ export function workloadRoutes(service: Service): Route[] {
   const { daemon } = service;
   const { logs, users } = daemon.parts;
   const subjectOf = (id: string, actor: Actor) =>
-    daemon.settled().then(() => daemon.subject(id, actor.account.name));
+    daemon.settled().then(() => daemon.subject(id, actor.account));
   return [
     route({
       method: "GET",
@@ -32,9 +34,13 @@ export function workloadRoutes(service: Service): Route[] {
       summary: "The live workloads",
       input: requests.search,
       answer: answers.workloads,
-      async handle({ input: { max_queued, ...filter }, reply }) {
+      async handle({ input: { max_queued, ...filter }, reply, actor }) {
         await daemon.settled();
-        return sendListing(reply, {}, (await listLive(service, max_queued, filter)).workloads);
+        return sendListing(
+          reply,
+          {},
+          allShownTo(actor, (await listLive(service, max_queued, filter)).workloads),
+        );
       },
     }),
     route({
@@ -43,9 +49,13 @@ export function workloadRoutes(service: Service): Route[] {
       summary: "Ended workloads, newest first",
       input: requests.history,
       answer: answers.history,
-      async handle({ input, reply }) {
+      async handle({ input, reply, actor }) {
         const workloads = await listEnded(service, input);
-        return sendListing(reply, { fleet_error: service.fleet?.error ?? null }, workloads);
+        return sendListing(
+          reply,
+          { fleet_error: service.fleet?.error ?? null },
+          allShownTo(actor, workloads),
+        );
       },
     }),
     route({
@@ -68,7 +78,7 @@ export function workloadRoutes(service: Service): Route[] {
         "The latest run of each job of the caller's newest array of that name. Empty if the name is no array's",
       answer: answers.arrayJobs,
       handle: async ({ id, actor }) => ({
-        jobs: daemon.findModel(id) ? [] : await arrayNamed(service, id, actor.account.name),
+        jobs: daemon.findModel(id) ? [] : await arrayNamed(service, id, actor.account),
       }),
     }),
     route({
@@ -82,9 +92,13 @@ export function workloadRoutes(service: Service): Route[] {
         else if (recipe) await daemon.refresh();
         const refusal = recipe && (await daemon.launchRefusal(recipe));
         // It may have started or ended meanwhile.
-        return whyJson(daemon, daemon.subject(id, actor.account.name), refusal);
+        const subject = daemon.subject(id, actor.account);
+        const why = whyJson(daemon, subject, refusal);
+        const about = subject.record ?? { name: id, owner: users.owner };
+        const cause = subject.live[0]?.stop?.reason ?? why.code;
+        return { ...why, message: messageFor(actor, about, cause, why.message) };
       },
-      ofFleet: ({ id }, fleet) => fleet.why(id),
+      ofFleet: ({ id, actor }, fleet) => fleet.why(id, actor),
     }),
     route({
       method: "GET",
@@ -123,11 +137,11 @@ export function workloadRoutes(service: Service): Route[] {
         const [workload] = subject.live;
         if (workload) daemon.attemptOf(workload)?.processes?.check();
         if (workload) await daemon.until(() => workload.state === "ended", signal);
-        return subjectJson(daemon, subject);
+        return shownTo(actor, subjectJson(daemon, subject));
       },
-      async ofFleet({ id, signal, reply }, fleet) {
+      async ofFleet({ id, signal, reply, actor }, fleet) {
         for await (const workload of await fleet.watch(id, signal))
-          if (workload.state === "ended") return workload;
+          if (workload.state === "ended") return shownTo(actor, workload);
         // As at a restart, which clients ride through.
         reply.hijack().raw.destroy();
         return STREAMED;
@@ -149,7 +163,7 @@ export function workloadRoutes(service: Service): Route[] {
         const sendChange = () => {
           const seen = workload && signatureOf(daemon, workload);
           if (!workload || (seen !== last && seen !== undefined))
-            stream.send("workload", workload ? workloadJson(daemon, workload) : first);
+            stream.send("workload", shownTo(actor, workload ? workloadJson(daemon, workload) : first));
           last = seen ?? last;
           return !workload || workload.state === "ended";
         };
@@ -157,10 +171,10 @@ export function workloadRoutes(service: Service): Route[] {
         stream.end();
         return STREAMED;
       },
-      async ofFleet({ id, reply, signal }, fleet) {
+      async ofFleet({ id, reply, signal, actor }, fleet) {
         const changes = await fleet.watch(id, signal);
         const stream = openEventStream(reply);
-        for await (const workload of changes) stream.send("workload", workload);
+        for await (const workload of changes) stream.send("workload", shownTo(actor, workload));
         stream.end();
         return STREAMED;
       },
@@ -201,14 +215,20 @@ export function workloadRoutes(service: Service): Route[] {
           if (!liveWorkloads(daemon.state).some((one) => one.owner === owner)) await users.named(owner);
         }
         // An admin who clears their queue does not mean everyone's.
-        const whose = owner ?? (users.isSystem ? actor.account.name : undefined);
-        const isTheirs = (one: Workload) => whose === undefined || daemon.ownerOf(one) === whose;
+        const isChosenOwner = (owned: Owned) =>
+          owner !== undefined && owner !== actor.account.name
+            ? owned.owner === owner
+            : (owner === undefined && !users.isSystem) || owns(actor.account, owned);
+        const isTheirs = (one: Workload) => isChosenOwner(daemon.ownerOf(one));
         const isPicked = (one: Pick<Workload, "project" | "state">) =>
           (project === undefined || one.project === project) && (!queued || one.state === "queued");
-        const inFleet = (await fleet?.chosen(ids, whose)) ?? [];
+        const inFleet = (await fleet?.chosen(ids, isChosenOwner)) ?? [];
         const isElsewhere = (id: string) =>
-          liveNamed(daemon, id).every(({ task }) => task?.guest) &&
-          (fleet?.idOf(id, actor) || inFleet.some(({ name }) => name === id || name.startsWith(`${id}[`)));
+          JOB_ID.test(id)
+            ? fleet?.idOf(id, actor)
+            : liveNamed(daemon, id).every(({ task }) => task?.guest) &&
+              (fleet?.idOf(id, actor) ||
+                inFleet.some(({ name }) => name === id || name.startsWith(`${id}[`)));
         const named =
           ids.length > 0
             ? ids.flatMap((id) => (fleet && isElsewhere(id) ? [] : allOf(daemon, id, isTheirs)))
@@ -229,7 +249,7 @@ export function workloadRoutes(service: Service): Route[] {
 function checkRights(daemon: Daemon, actor: Actor, workloads: Workload[]): void {
   if (daemon.parts.users.isSystem && workloads.some(({ task }) => !task))
     requireScope(actor, "admin", "stop a model");
-  for (const one of workloads) requireOwner(actor, { ...one, owner: daemon.ownerOf(one) }, "stop it");
+  for (const one of workloads) requireOwner(actor, { ...one, ...daemon.ownerOf(one) }, "stop it");
 }
 
 function noteStop({ did }: Pick<Call<unknown>, "did">, names: string[]): void {

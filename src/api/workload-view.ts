@@ -6,7 +6,7 @@ import type { Progress } from "../core/events.js";
 import { explain } from "../core/explain.js";
 import { formatList } from "../core/format.js";
 import { expiryOf } from "../core/models.js";
-import { fail, type Problem, type ProblemCode } from "../core/problem.js";
+import { fail, firstLineOf, type Problem, type ProblemCode } from "../core/problem.js";
 import { modelOf } from "../core/state.js";
 import { arrayIdOf, idOf, isHolder, type Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
@@ -23,6 +23,7 @@ import type {
   WhyJson,
   WorkloadJson,
 } from "./answers.js";
+import { messageFor, shownTo } from "./privacy.js";
 
 /** A time of the core's, which may be never. */
 export const timeJson = (atMs = Infinity): string | null => (atMs < 8e15 ? iso(atMs + wallOffsetMs()) : null);
@@ -106,6 +107,7 @@ export function recordJson(daemon: Daemon, record: WorkloadRecord): WorkloadJson
     kind: record.kind,
     name: record.name,
     owner: record.owner,
+    uid: record.uid,
     project: record.project,
     priority: record.priority,
     host: daemon.config.hostName,
@@ -213,13 +215,17 @@ const serviceJson = (workload: Workload): ServiceJson => ({
   name: workload.name,
 });
 
-export function progressJson({ phase, workload, reason, message, forWaiter }: Progress): ProgressJson {
+export function progressJson(
+  daemon: Daemon,
+  { phase, workload, reason, message, forWaiter }: Progress,
+  actor: Actor,
+): ProgressJson {
   const forJson = forWaiter ? serviceJson(forWaiter) : null;
   return {
     phase,
     ...serviceJson(workload),
     reason: reason ?? null,
-    message,
+    message: messageFor(actor, { name: workload.name, ...daemon.ownerOf(workload) }, reason ?? null, message),
     for: forJson,
     at: new Date().toISOString(),
   };
@@ -230,7 +236,8 @@ export function errorJson(
   { code, message, hint, conflict }: Problem,
   actor: Actor | undefined,
 ): ErrorJson {
-  if (!conflict) return { code, message, hint };
+  const isAboutModel = code === "launch_budget_exhausted" && !(actor && isAdmin(actor));
+  if (!conflict || !actor) return { code, message: isAboutModel ? firstLineOf(message) : message, hint };
   const { requested, holders, replaceable } = conflict;
   const replace = {
     type: "replace",
@@ -244,10 +251,10 @@ export function errorJson(
     ...{ code, message, hint },
     requested_service: serviceJson(requested),
     holder_service: holders[0] ? serviceJson(holders[0]) : null,
-    holders: holders.map((holder) => workloadJson(daemon, holder)),
+    holders: holders.map((holder) => shownTo(actor, workloadJson(daemon, holder))),
     recommended_actions: [
       ...(replaceable ? [replace] : []),
-      ...(actor && isAdmin(actor) ? [force] : []),
+      ...(isAdmin(actor) ? [force] : []),
       { type: "cancel", label: "Leave everything as it is" },
     ],
   };

@@ -1,5 +1,4 @@
 /** Commands for what is a user's own: tokens, the dashboard's link, and notify targets. */
-import { spawn } from "node:child_process";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { TargetJson, TokenJson } from "../api/answers.js";
 import { parseLimit } from "../config/units.js";
@@ -36,14 +35,6 @@ function headerOf(text: string, earlier: Record<string, string> = {}): Record<st
   return { ...earlier, [name]: value };
 }
 
-/** Not for a shared daemon: another user could read the link in the arguments, and be the first to open it. */
-function openInBrowser(url: string): void {
-  const opener = process.platform === "darwin" ? "open" : "xdg-open";
-  spawn(opener, [url], { detached: true, stdio: "ignore" })
-    .on("error", () => note(`There is no ${opener} here. Open the link yourself.`))
-    .unref();
-}
-
 function addTokenCommands(program: Command): void {
   const examples = ["token create --scope infer --name open-webui", "token list", "token revoke 3"];
   const add = reportingCommands(addCommand(program, "token", "make, list and revoke API tokens", examples));
@@ -60,7 +51,7 @@ function addTokenCommands(program: Command): void {
   add("list", "list your tokens, or as an admin everyone's", ["token list"]).action(async (options: Json) =>
     print(options, await daemon().ask<{ tokens: TokenJson[] }>("GET", "/tokens"), renderTokens),
   );
-  add("revoke <id>", "make a token stop working, by its ID", ["token revoke 3"]).action(
+  add("revoke <id>", "make a token stop working, and those made with it", ["token revoke 3"]).action(
     async (id: string, options: Json) =>
       print(
         options,
@@ -114,8 +105,7 @@ export function addAccessCommands(program: Command): void {
   reportingCommands(program)("ui", "open the dashboard, by a link that works once", ["ui", "ui --no-open"])
     .option("--no-open", "only print the link")
     .action(async (options: Json & { open: boolean }) => {
-      const to = daemon();
-      const link = await to.ask<{ url: string }>("POST", "/ui", {});
+      const link = await daemon().ask<{ url: string }>("POST", "/ui", {});
       print(options, link, ({ url }) => url);
       if (options.json) return;
       const { hostname, port } = new URL(link.url);
@@ -126,8 +116,8 @@ export function addAccessCommands(program: Command): void {
           : "";
       note(`It works once, within 10 minutes.${tunnel}`);
       const hasScreen = process.platform === "darwin" || DISPLAY || WAYLAND_DISPLAY;
-      if (options.open && hasScreen && !SSH_CONNECTION && process.stdout.isTTY && !to.isShared)
-        openInBrowser(link.url);
+      if (options.open && hasScreen && !SSH_CONNECTION && process.stdout.isTTY)
+        await (await import("./browser.js")).openInBrowser(link.url);
     });
   addTokenCommands(program);
   addNotifyCommands(program);

@@ -30,7 +30,7 @@ const withConfig = (command: Command): Command =>
 
 async function originOf({ config, modelsDir, listen, socketOnly, system: isSystem }: ConfigOptions) {
   const { findConfigFile } = await import("../config/config.js");
-  return { file: findConfigFile(config, isSystem), isSystem, modelsDir, listen: socketOnly ? [] : listen };
+  return { ...findConfigFile(config, isSystem), isSystem, modelsDir, listen: socketOnly ? [] : listen };
 }
 
 export function addDaemonCommands(program: Command): void {
@@ -99,7 +99,10 @@ export function addDaemonCommands(program: Command): void {
       const origin = await originOf(options);
       // A unit that names a file which cannot be read would only fail over and over.
       if (options.config) (await import("../config/config.js")).loadConfig(origin);
-      const { file, modelsDir } = origin;
+      const { file, isFound, modelsDir } = origin;
+      // The unit names it, and the daemon then trusts it.
+      if (isFound && file !== undefined && !options.system)
+        (await import("../users/trust.js")).requireOwnConfig(file);
       const config = file !== undefined && (!options.system || options.config) ? ["--config", file] : [];
       const models = modelsDir === undefined ? [] : ["--models-dir", resolve(expandHome(modelsDir))];
       const service = (await import("./service.js")).unitOf(options.system ?? false, [...config, ...models]);

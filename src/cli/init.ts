@@ -46,7 +46,7 @@ function modelsText(models: Map<string, Found>): string {
 }
 
 export async function init(folders: string[], options: { config?: string; json?: boolean }): Promise<void> {
-  const file = findConfigFile(options.config) ?? resolve("hotdesk.yaml");
+  const file = findConfigFile(options.config).file ?? resolve("hotdesk.yaml");
   const exists = (): never =>
     fail(
       "invalid_request",

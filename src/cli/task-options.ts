@@ -15,6 +15,7 @@ import {
   parseWarningSignal,
 } from "../config/units.js";
 import { ON_CONFLICT, type OnConflict } from "../core/workload.js";
+import { invalidVariables } from "../system/utf8.js";
 import { flagGroup, type Json, listOf, parsedBy, selectorOf } from "./options.js";
 
 export interface TaskOptions extends Json {
@@ -51,8 +52,14 @@ function hostOf(text: string): string {
 }
 
 function variableOf(text: string, earlier: Record<string, string> = {}): Record<string, string> {
-  const [, name, value = ""] = text.match(/^([^=\s]+)=(.*)$/s) ?? [];
-  if (name === undefined) throw new InvalidArgumentError("Write it as NAME=value.");
+  const [, name, written] = text.match(/^([^=\s]+)(?:=(.*))?$/s) ?? [];
+  if (name === undefined)
+    throw new InvalidArgumentError("Write it as NAME=value, or as NAME for your own value.");
+  const value = written ?? (Object.hasOwn(process.env, name) ? process.env[name] : undefined);
+  if (value === undefined)
+    throw new InvalidArgumentError("You have no such variable. Export it, or write NAME=value.");
+  if (written === undefined && invalidVariables().includes(name))
+    throw new InvalidArgumentError("Its value is not valid UTF-8. Convert it with iconv.");
   return { ...earlier, [name]: value };
 }
 
@@ -105,7 +112,11 @@ const withContainer = flagGroup("Container", (command) =>
 export const withCommand = (command: Command): Command =>
   withContainer(withQueue(command, "wait"))
     .option("--name <name>", "what status calls it")
-    .option("--env <name=value>", "add to its environment", variableOf)
+    .option(
+      "--env <name[=value]>",
+      "add to its environment; a name alone takes your value, unseen by others",
+      variableOf,
+    )
     .option("--kill-after <duration>", "from SIGTERM to SIGKILL, when it is stopped", checked(parseDuration))
     .passThroughOptions();
 
@@ -140,6 +151,10 @@ const withJobTerms = flagGroup("Job", (command) =>
     )
     .option("--host <name>", "run it on this host of the fleet, or on any", hostOf)
     .option("--retries <n>", "run it again if it fails", parsedBy(parseCount))
+    .option(
+      "--allow-overlap",
+      "with --host and --retries: retry it while its host is silent, and may still run it",
+    )
     .option("--preemptible", "let it yield to people and to higher priority, and be queued again"),
 );
 

@@ -10,7 +10,7 @@ import type { Target } from "../notify/target.js";
 import { expandHome } from "../system/home.js";
 import { type Address, formatAddress, isLoopback } from "../system/ports.js";
 import { mayAccess } from "../system/programs.js";
-import { isRootOwned, requireRootOwned } from "../users/trust.js";
+import { isRootOwned, requireOwnConfig, requireRootOwned } from "../users/trust.js";
 import type { UsersConfig } from "../users/users.js";
 import { findModelsIn, findUsualModels } from "./discovery.js";
 import { Findings } from "./findings.js";
@@ -28,6 +28,8 @@ import { warnOfUnknownKeys } from "./unknown-keys.js";
 /** What the command line adds to the file. */
 export interface ConfigOrigin {
   file: string | undefined;
+  /** No one named it. */
+  isFound?: boolean | undefined;
   modelsDir?: string | undefined;
   listen?: Address[] | undefined;
   /** For a system-wide daemon, which reads only what no user can change. */
@@ -45,20 +47,26 @@ export interface Config extends DaemonConfig {
   comesFromLlamaSwap: boolean;
 }
 
-export function findConfigFile(given: string | undefined, isSystem = false): string | undefined {
+export function findConfigFile(
+  given: string | undefined,
+  isSystem = false,
+): Pick<ConfigOrigin, "file" | "isFound"> {
   const named = given ?? (process.env.HOTDESK_CONFIG || undefined);
-  if (named !== undefined) return resolve(expandHome(named));
+  if (named !== undefined) return { file: resolve(expandHome(named)) };
   const own = join(process.env.XDG_CONFIG_HOME || join(homedir(), ".config"), "hotdesk");
-  return [...(isSystem ? [] : [process.cwd(), own]), "/etc/hotdesk"]
+  const file = [...(isSystem ? [] : [process.cwd(), own]), "/etc/hotdesk"]
     .flatMap((folder) => [join(folder, "hotdesk.yaml"), join(folder, "hotdesk.yml")])
     .find(existsSync);
+  return { file, isFound: file !== undefined };
 }
 
-export function loadConfig(origin: ConfigOrigin): Config {
+/** With `isReload`, a daemon is at work, which must not wait on a pipe. */
+export function loadConfig(origin: ConfigOrigin, isReload = false): Config {
   const { file, modelsDir, isSystem } = origin;
   if (isSystem && file !== undefined) requireRootOwned("config", file);
+  else if (origin.isFound && file !== undefined) requireOwnConfig(file);
   if (isSystem && modelsDir !== undefined) requireRootOwned("folder", modelsDir);
-  const text = file === undefined ? "" : readConfigText(file);
+  const text = file === undefined ? "" : readConfigText(file, !origin.isFound && !isReload);
   const source = file === undefined ? { data: {}, typed: {}, locate: () => "" } : parseSource(file, text);
   const findings = new Findings(source);
   const { data, extras, mayBeLlamaSwap, isLlamaSwap } = translate(source, findings);
@@ -109,7 +117,8 @@ export function loadConfig(origin: ConfigOrigin): Config {
       url: top.controlUrl === undefined ? null : new URL(top.controlUrl).origin,
     },
     users: {
-      ...{ admins: users.admins, containers: users.containers, service: users.service },
+      ...{ admins: users.admins, containers: users.containers, allowLocked: users.allowLocked },
+      ...{ maxRequests: users.maxRequests, service: users.service },
       secrets: secretVariablesIn(source.data),
     },
     gateway: {
@@ -158,6 +167,8 @@ export function loadConfig(origin: ConfigOrigin): Config {
     },
     killAfterMs: { ofJob: sharing.killAfter ?? 60_000, ofOther: sharing.killAfter ?? 10_000 },
     logLimits: { eachBytes: top.logs.maxSize * 2 ** 20, totalBytes: top.logs.maxTotal * 2 ** 20 },
+    keepEnvironmentMs: jobs.keepEnvironment,
+    maxProcesses: isSystem ? jobs.maxProcesses : "off",
     probeTimeoutMs: gpus.probeTimeout,
     recipes,
     warnings: findings.warnings,

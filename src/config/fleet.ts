@@ -7,8 +7,18 @@ import type { ConfigFile } from "./schema.js";
 import { isMapping } from "./source.js";
 import { HOST_NAME } from "./units.js";
 
-/** Whoever can read Valkey can try guesses at the secret without limit. */
-const LEAST_SECRET_LENGTH = 16;
+/** Whoever can read Valkey, or record a connection, can try guesses at the secret without limit. */
+const LEAST_SECRET_LENGTH = 32;
+/** 32 random hex digits have some 24, and fewer than this once in a million. */
+const LEAST_PAIRS = 12;
+
+/** Pairs of neighbours that come again, or that count up or down, add nothing to a secret. */
+function isGuessable(secret: string): boolean {
+  const pairs = [...secret.matchAll(/(?=(.)(.))/gs)].flatMap(([, first = "", second = ""]) =>
+    Math.abs(first.charCodeAt(0) - second.charCodeAt(0)) > 1 ? first + second : [],
+  );
+  return secret.length < LEAST_SECRET_LENGTH || new Set(pairs).size < LEAST_PAIRS;
+}
 
 const digest = (value: unknown): string =>
   createHash("sha256")
@@ -29,10 +39,10 @@ export function fleetOf(file: ConfigFile, findings: Findings): FleetOptions | un
   if (heartbeat < 50) error("heartbeat", "It has to be at least 50ms.");
   if (expiry < 2 * heartbeat || expiry > 3_600_000)
     error("expiry", "It has to be at least twice the heartbeat, and at most 1h.");
-  if (secret.length < LEAST_SECRET_LENGTH)
-    findings.warn(
-      ["fleet", "secret"],
-      "It is short enough to be guessed by whoever can read Valkey. Make one with `openssl rand -hex 32`.",
+  if (isGuessable(secret))
+    error(
+      "secret",
+      `It could be guessed, as it has fewer than ${LEAST_SECRET_LENGTH} characters or repeats itself. Make one with \`openssl rand -hex 32\`, and give it to every host.`,
     );
   const shared = { jobs, sessions, sharing, projects, "fleet.heartbeat": heartbeat, "fleet.expiry": expiry };
   return {

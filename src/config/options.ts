@@ -11,6 +11,9 @@ export interface DaemonConfig {
   settings: Settings;
   killAfterMs: { ofJob: number; ofOther: number };
   logLimits: { eachBytes: number; totalBytes: number };
+  keepEnvironmentMs: number;
+  /** Of one job or session, on a system-wide daemon. */
+  maxProcesses: number | "auto" | "off";
   probeTimeoutMs: number;
   recipes: Recipe[];
   /** For what a submission leaves unsaid, and the most that it may ask. */

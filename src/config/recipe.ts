@@ -118,6 +118,7 @@ export function recipeOf(
     ...extras,
     ...{ argv, env, proxy, checkEndpoint, container },
     engine: engine ?? null,
+    mayUseSocket: !isWritten && entry.proxy === undefined && entry.cmdStop === undefined,
     maySpread:
       entry.gpus === undefined && engine?.cardsIn?.(argv) === undefined && claim.selectors.length === 0,
     stopArgv: entry.cmdStop?.map(withName) ?? null,

@@ -49,7 +49,9 @@ const gateway = section({
     .describe("With no keys: names, besides this machine's, that clients may call it by."),
   allowedOrigins: listOf(page, byCommas)
     .default([])
-    .describe("With no keys: web pages that may call it, such as `http://localhost:3000`."),
+    .describe(
+      "Web pages that may call it with no key, or with a browser's login, such as `http://localhost:3000`.",
+    ),
   maxBody: size.prefault("100M").describe("Of one request."),
   maxWaiting: count.prefault("1000").describe("How many requests may wait for a model."),
   maxWaitingBodies: size.prefault("512M").describe("Their bodies together."),
@@ -104,6 +106,14 @@ const jobs = section({
   cpus: cpus.prefault("1").describe("Counted for a job or a session that states none."),
   time: limit.prefault("off").describe("For a job that states no `--time`."),
   maxTime: limit.prefault("off").describe("The longest `--time`."),
+  maxProcesses: autoOr(parseCount).describe(
+    "On a system-wide daemon, the processes and threads of one job or session: `auto`, a number, or `off`.",
+  ),
+  keepEnvironment: duration
+    .prefault("7d")
+    .describe(
+      "How long after its end a job's environment is kept for `rerun`. `off` keeps it with its record.",
+    ),
 });
 
 const sessions = section({
@@ -141,6 +151,15 @@ const caps = section({
 const users = section({
   admins: names.default([]).describe("Besides root: names, and groups after an `@`."),
   containers: names.default([]).describe("Who else may use `--image`."),
+  allowLocked: names
+    .default([])
+    .describe("Who may run work although their account has expired or has `nologin` as its shell."),
+  maxRequests: count
+    .refine((most) => most > 0, "Write at least 1.")
+    .prefault("1000")
+    .describe(
+      "How many requests, streams and waits one user may have open. A personal daemon reads this too.",
+    ),
   service: name.prefault("hotdesk").describe("Models and hooks run as this user."),
   caps: caps.prefault({}).describe("For each user. By default there are none."),
   capsFor: byName(caps, "Write each user as `name:`, with their caps below it.").describe(
@@ -183,7 +202,7 @@ const fleet = section({
       "Valkey's: `redis://`, or `rediss://` for TLS. A password may be percent-encoded, and has to be if it has a `%` before two hex digits. Two fleets on one Valkey need two databases, such as `…:6379/1`.",
     ),
   secret: required("the same on every host, like the output of `openssl rand -hex 32`").describe(
-    "The same on every host. It is never sent.",
+    "The same on every host: 32 or more random characters. It is never sent.",
   ),
   name: name
     .optional()
@@ -201,7 +220,9 @@ const fleet = section({
   expiry: duration
     .prefault("90s")
     .describe("How long a row holds. After that its host is silent, and after 7 days forgotten."),
-  allowRoot: flag.describe("Lets a system-wide daemon run fleet jobs as root."),
+  allowRoot: flag.describe(
+    "Lets fleet jobs be root here: as their user on a system-wide daemon, and in a container.",
+  ),
 });
 
 const apiKey = text.pipe(z.string().regex(/^[!-~]+$/, "A key is one word of plain ASCII."));

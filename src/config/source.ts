@@ -12,6 +12,7 @@ import {
   visit,
 } from "yaml";
 import { fail, messageOf } from "../core/problem.js";
+import { readWhole } from "../system/read-file.js";
 
 export type Path = readonly PropertyKey[];
 
@@ -42,10 +43,11 @@ const YAML_HINTS: Record<string, string> = {
   BAD_DQ_ESCAPE: "Use single quotes around text with backslashes.",
 };
 
-export function readConfigText(file: string): string {
+/** `mayBePipe` is for `--config <(…)`. */
+export function readConfigText(file: string, mayBePipe: boolean): string {
   try {
     if (statSync(file).size > MAX_BYTES) throw new Error("it is larger than 4 MiB");
-    return decode(readFileSync(file));
+    return decode(mayBePipe ? readFileSync(file) : readWhole(file, MAX_BYTES));
   } catch (error) {
     const reason =
       (error as NodeJS.ErrnoException).code === "ENOENT" ? "there is no such file" : messageOf(error);

@@ -3,11 +3,12 @@ import type { Config } from "./config.js";
 
 /** A warning for each name under `users` that this machine does not know. It may be a user who is yet to come. */
 export async function strangersIn({ users, settings }: Config): Promise<string[]> {
-  const lists = { admins: users.admins, containers: users.containers, capsFor: [...settings.capsFor.keys()] };
+  const { admins, containers, allowLocked } = users;
+  const lists = { admins, containers, allowLocked, capsFor: [...settings.capsFor.keys()] };
   const named = Object.entries(lists).flatMap(([key, names]) => names.map((name) => ({ key, name })));
   if (users.service !== "hotdesk") named.push({ key: "service", name: users.service });
   const warnings = named.map(async ({ key, name }) => {
-    const takesGroups = key === "admins" || key === "containers";
+    const takesGroups = key !== "capsFor" && key !== "service";
     if (name.startsWith("@")) {
       if (!takesGroups) return `users.${key} takes users, and "${name}" is a group.`;
       return (await findGroup(name.slice(1))) === undefined

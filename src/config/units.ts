@@ -72,11 +72,13 @@ export function parseArray(input: string): { indices: number[]; limit: number | 
     input.replaceAll(" ", "").match(new RegExp(`^(${range}(?:,${range})*)(?:%([1-9]\\d{0,8}))?$`)) ?? [];
   if (!ranges) throw new UnitError(`"${input}" is not an array. Write it like 1-100, 1,3,5 or 1-100%2.`);
   const indices = new Set<number>();
+  let listed = 0;
   for (const part of ranges.split(",")) {
     const [from = 0, to = from, stride = 1] = part.split(/[-:]/).map(Number);
     if (to < from) throw new UnitError(`"${part}" counts backwards. Write the lower number first.`);
     for (let index = from; index <= to; index += stride) {
-      if (indices.add(index).size > MAX_ARRAY)
+      // Repeats count too, or they could keep this loop going for seconds.
+      if (indices.add(index).size > MAX_ARRAY || ++listed > 10 * MAX_ARRAY)
         throw new UnitError(`An array has at most ${MAX_ARRAY} jobs. Submit it in parts.`);
     }
   }

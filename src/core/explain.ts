@@ -8,11 +8,21 @@ import { isReadable, labelOf } from "./hardware.js";
 import { type Ledger, ledgerOf } from "./ledger.js";
 import { Standing } from "./order.js";
 import { planFor } from "./plan.js";
+import { firstLineOf } from "./problem.js";
 import { MEND_THE_DRIVER } from "./refusal.js";
 import { pullOf } from "./runtimes.js";
 import { describeCompany, describeNeed, describePools, poolLabel, shortOnHost } from "./shortfall.js";
 import { jobsNeeding, type State } from "./state.js";
-import { type Holder, idOf, isHolder, nameOf, type Verdict, type Waiter, type Workload } from "./workload.js";
+import {
+  type Holder,
+  idOf,
+  isHolder,
+  nameOf,
+  ownerKey,
+  type Verdict,
+  type Waiter,
+  type Workload,
+} from "./workload.js";
 
 export interface Explanation {
   code: string;
@@ -46,7 +56,9 @@ export function explain(
   nowMs: number,
   verdict = workload.state === "queued" ? verdictOf(state, workload as Waiter, nowMs) : undefined,
 ): Explanation {
-  if (verdict?.problem) return { ...verdict.problem, blockedBy: [] };
+  // What more it says is of a model that it needs, whose log is not its owner's to read.
+  if (verdict?.problem)
+    return { ...verdict.problem, message: firstLineOf(verdict.problem.message), blockedBy: [] };
   const { gpu } = state.gauges;
   const silentMs = gpu.started > gpu.finished ? nowMs - gpu.startedAtMs : 0;
   if (verdict?.code === "checking" && workload.claim.gpus !== 0 && silentMs > 1000) {
@@ -170,8 +182,8 @@ function waysOut(
   const named = blockedBy.slice(0, MAX_NAMED);
   const limitedTo = waiter.queue?.limitedTo;
   const strangers = new Set(
-    named.flatMap(({ owner }) =>
-      limitedTo === undefined || owner === limitedTo ? [] : (owner ?? "an admin"),
+    named.flatMap((one) =>
+      limitedTo === undefined || ownerKey(one) === limitedTo ? [] : (one.owner ?? "an admin"),
     ),
   );
   const free = strangers.size > 0 ? `Ask ${formatList([...strangers])} to free` : "Free";

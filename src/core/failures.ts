@@ -79,7 +79,7 @@ export function budgetProblem({ failures, spec }: Model, nowMs: number): Problem
     code: "launch_budget_exhausted",
     message:
       `${spec.name} failed ${MAX_FAILURES} times in ${formatDuration(WINDOW_MS)}, and is not started again ` +
-      `for ${formatDuration(retryAfterMs)}. The last time: ${failures.at(-1)?.message}`,
+      `for ${formatDuration(retryAfterMs)}.\nThe last time: ${failures.at(-1)?.message}`,
     hint: `Fix the cause, then edit its config or run \`hotdesk load ${shellWord(spec.name)}\`.`,
     retryAfterMs,
   };

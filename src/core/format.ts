@@ -67,6 +67,6 @@ export function describeMemoryKill(
   setting: string,
 ): string {
   return limitMib === null
-    ? `${name} was killed for memory, as the machine ran out. State what it needs with ${setting}, so that room is kept for it.`
+    ? `${name} was killed for memory, as the machine, or its budget for jobs, ran out. State what it needs with ${setting}, so that room is kept for it.`
     : `${name} was killed for memory, at its limit of ${formatMib(limitMib)}. Give it more with ${setting}, or have it use less.`;
 }

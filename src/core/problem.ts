@@ -36,6 +36,7 @@ export type ProblemCode =
 /** A refusal or a failure: its cause, and what to do next. */
 export interface Problem {
   code: ProblemCode;
+  /** Its first line is for everyone. More lines quote output or paths, and are for those who may read the log. */
   message: string;
   hint: string;
   retryAfterMs?: number;
@@ -60,6 +61,14 @@ export function fail(code: ProblemCode, message: string, hint: string): never {
 }
 
 export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error));
+
+export const firstLineOf = (message: string): string => message.split("\n", 1)[0] ?? "";
+
+/** As someone is told it who may read neither a model's config nor its log. */
+export const withoutDetails = (problem: Problem): Problem =>
+  problem.code === "launch_failed"
+    ? { ...problem, message: "The model could not be started.", hint: "An admin can see why." }
+    : { ...problem, message: firstLineOf(problem.message) };
 
 export function problemOf(error: unknown): Problem {
   if (error instanceof ProblemError) return error.problem;

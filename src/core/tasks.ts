@@ -19,6 +19,7 @@ import { wishOf } from "./wish.js";
 import {
   type Holder,
   nameOf,
+  ownerKey,
   RETRIED,
   type Stop,
   satisfiesAfter,
@@ -36,7 +37,10 @@ export function submit(step: Step, caller: number, submission: Submission): void
   const [parent] = ancestorsOf(state, submission.task);
   const within = parent !== undefined && withinParent !== null && fitsWithin(state, parent, withinParent);
   const isSame = (other: Workload) =>
-    other.kind === "reservation" && other.name === name && other.owner === owner && !other.stop;
+    other.kind === "reservation" &&
+    other.name === name &&
+    ownerKey(other) === ownerKey(submission) &&
+    !other.stop;
   const existing = within
     ? parent
     : kind === "reservation"
@@ -114,8 +118,8 @@ function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | un
   if (state.waiters.size + wanted > MAX_QUEUED)
     return queueFull(`The queue holds ${state.waiters.size} of at most ${MAX_QUEUED}.`);
   if (task.limitedTo !== undefined && state.waiters.size + wanted > MAX_QUEUED_OF_USER) {
-    const own = [...state.waiters.values()].filter(({ owner }) => owner === task.limitedTo).length;
-    const message = `${task.limitedTo} has ${own} in the queue, of at most ${MAX_QUEUED_OF_USER}.`;
+    const own = [...state.waiters.values()].filter((one) => ownerKey(one) === task.limitedTo).length;
+    const message = `${submission.owner} has ${own} in the queue, of at most ${MAX_QUEUED_OF_USER}.`;
     if (own + wanted > MAX_QUEUED_OF_USER) return queueFull(message);
   }
   const ledger = ledgerOf(state);

@@ -80,7 +80,9 @@ export interface Task {
   start: "daemon" | "client" | "none";
   onConflict: OnConflict;
   mayEndWork: Consent;
-  /** Set unless an admin asked: its `replace` ends only this user's work, and passes no one in the queue. */
+  /** Its owner's, on a system-wide daemon. */
+  uid?: number;
+  /** Set unless an admin asked: its `replace` ends only the work with this `ownerKey`, and passes no one in the queue. */
   limitedTo?: string;
   /** A job's time limit, or a reservation's term. */
   timeLimitMs: number | null;
@@ -346,13 +348,29 @@ export const isTask = ({ kind }: Pick<Workload, "kind">): boolean => kind !== "m
 /** A person waits for anything but a job. */
 export const isPersonal = ({ kind }: Pick<Workload, "kind">): boolean => kind !== "job";
 
+/** Tells a user's work from that of an earlier account with the same name. */
+export const ownerKey = ({
+  owner,
+  task,
+}: {
+  owner: string | null;
+  task?: Pick<Task, "uid">;
+}): string | null => (task?.uid === undefined ? owner : `${owner}:${task.uid}`);
+
 /** An adopted process is never signalled, so to end its lease would free nothing. */
-export const mayReplace = ({ limitedTo }: QueueEntry, { state, task, owner }: Workload): boolean =>
-  state !== "stuck" && !task?.adopted && (limitedTo === undefined || limitedTo === owner);
+export const mayReplace = ({ limitedTo }: QueueEntry, holder: Workload): boolean =>
+  holder.state !== "stuck" &&
+  !holder.task?.adopted &&
+  (limitedTo === undefined || limitedTo === ownerKey(holder));
 
 /** The ID that people know it by. */
-export const idOf = ({ id, task }: { id: number | string; task?: Task | null }): string =>
-  task?.guest?.id ?? `${id}`;
+export const idOf = ({
+  id,
+  task,
+}: {
+  id: number | string;
+  task?: Pick<Task, "guest"> | null | undefined;
+}): string => task?.guest?.id ?? `${id}`;
 
 export const arrayIdOf = ({ arrayId, submission }: Task): string => arrayId ?? `${submission}`;
 

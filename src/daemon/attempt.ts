@@ -26,6 +26,8 @@ export interface AttemptParts {
   users: Users;
   metrics: Metrics;
   ports: PortPicker;
+  /** Of one job or session. */
+  maxPids(): number | null;
   loop: { send(event: Event): void; noticeActivity(): void; holdOff(fault: Problem): void };
 }
 

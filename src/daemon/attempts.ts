@@ -21,8 +21,9 @@ export class Attempts {
   constructor(
     private readonly parts: Parts,
     loop: AttemptParts["loop"],
+    maxPids: AttemptParts["maxPids"],
   ) {
-    this.attemptParts = { ...parts, ports: new PortPicker(), loop };
+    this.attemptParts = { ...parts, ports: new PortPicker(), loop, maxPids };
   }
 
   get all(): (ModelAttempt | TaskAttempt)[] {
@@ -61,8 +62,8 @@ export class Attempts {
         .append(`[hotdesk] ${new Date().toISOString()} launching workload ${holder.id}\n`);
       void this.addModel(holder).launch(
         { holder, recipe, given, additions: engineLimitsOf(state, holder, recipe) },
-        ({ url }) => {
-          const message = `Waiting for ${holder.name} to answer at ${url.host}${recipe.checkEndpoint ?? ""}.`;
+        ({ checkedAt }) => {
+          const message = `Waiting for ${holder.name} to answer at ${checkedAt}.`;
           this.parts.journal.publish({ phase: "waiting", workload: holder, message });
         },
       );

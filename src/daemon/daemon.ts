@@ -13,6 +13,8 @@ import type { Recipe } from "../engines/recipe.js";
 import { recordOf, type WorkloadRecord } from "../store/records.js";
 import { didYouMean } from "../system/nearest.js";
 import { nowMs, wallOffsetMs } from "../system/time.js";
+import type { Account } from "../users/account.js";
+import type { Owned } from "../users/actor.js";
 import type { Callers } from "./callers.js";
 import { Executor } from "./executor.js";
 import type { NestedRuns } from "./nested-runs.js";
@@ -111,8 +113,8 @@ export class Daemon {
     return recordOf(workload, this.parts.users.owner, wallOffsetMs());
   }
 
-  ownerOf({ owner }: Workload): string {
-    return owner ?? this.parts.users.owner;
+  ownerOf({ owner, task }: Workload): Owned {
+    return { owner: owner ?? this.parts.users.owner, uid: task?.uid };
   }
 
   workload(id: number): Workload | undefined {
@@ -120,7 +122,7 @@ export class Daemon {
   }
 
   /** Of several with one name, those of the `asking` user come first. */
-  subject(idOrName: string, asking?: string): Subject {
+  subject(idOrName: string, asking?: Account): Subject {
     return subjectOf(this, idOrName, asking);
   }
 
@@ -130,8 +132,8 @@ export class Daemon {
   }
 
   /** Where a model's attempt serves. */
-  addressOf({ lease }: Holder): URL | undefined {
-    return this.executor.attempts.doorOf(lease.token)?.url;
+  addressOf({ lease }: Holder): { url: URL; socket: string | undefined } | undefined {
+    return this.executor.attempts.doorOf(lease.token);
   }
 
   send(event: Event): Promise<void> {

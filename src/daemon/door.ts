@@ -8,7 +8,9 @@ import { KEY_HEADERS } from "../engines/lock.js";
 import type { Recipe } from "../engines/recipe.js";
 import { nowMs } from "../system/time.js";
 import { askerOf } from "./asking.js";
+import { type Locked, socketConnector } from "./engine-address.js";
 import { EngineWork } from "./engine-work.js";
+import type { Look } from "./prepare.js";
 import { Visit } from "./visit.js";
 
 /** Shorter than any engine keeps an idle connection, so that none is closed under a request. */
@@ -28,6 +30,9 @@ export interface Visitor {
 
 export class Door {
   readonly pool: Pool;
+  /** That hotdesk gave its engine. */
+  readonly key: string | undefined;
+  readonly socket: string | undefined;
   readonly work: EngineWork | undefined;
   isAsleep = false;
   private readonly channel = new Channel<Problem>({
@@ -58,16 +63,21 @@ export class Door {
     readonly url: URL,
     public recipe: Recipe,
     private readonly loop: { send(event: Event): void; noticeActivity(): void },
-    /** That hotdesk gave its engine. */
-    readonly key?: string,
+    { key, socket }: Locked,
+    asEngine: Look,
   ) {
+    this.key = key;
+    this.socket = socket;
     const timeouts = {
       headersTimeout: 0,
       bodyTimeout: 0,
       keepAliveTimeout: KEEP_ALIVE_MS,
       keepAliveMaxTimeout: KEEP_ALIVE_MS,
     };
-    this.pool = new Pool(url.origin, timeouts);
+    this.pool = new Pool(url.origin, {
+      ...timeouts,
+      ...(socket && { connect: socketConnector(socket, asEngine) }),
+    });
     this.work =
       recipe.engine?.work &&
       new EngineWork(recipe.engine.work, {
@@ -76,6 +86,12 @@ export class Door {
         patienceMs: () => this.recipe.stallTimeoutMs,
         onChange: () => this.noteChange(true),
       });
+  }
+
+  /** What hotdesk asks to learn whether it is ready, in words. */
+  get checkedAt(): string {
+    const path = this.recipe.checkEndpoint ?? "";
+    return this.socket ? `its socket${path && `'s ${path}`}` : this.url.host + path;
   }
 
   get isOpen(): boolean {

@@ -5,7 +5,7 @@ import type { Device } from "../core/hardware.js";
 import type { ContainerOptions } from "../core/runtimes.js";
 import { managedDevices, type State } from "../core/state.js";
 import { type Holder, idOf, type NestedShare } from "../core/workload.js";
-import type { Limits } from "../drivers/driver.js";
+import { type Limits, NO_LIMITS } from "../drivers/driver.js";
 import type { ContainerLaunch } from "../drivers/runtime.js";
 import { exposeOnly } from "../hardware/gpus.js";
 import type { Variables } from "../hardware/vendor.js";
@@ -60,6 +60,7 @@ function devicesToShow(state: State, gpus: number | "every", granted: string[]):
 /** They are the lease's, which has its VRAM too where that is the host's memory. A size of 0 is no limit. */
 export function limitsOf({ task, lease }: Holder, stated = { memory: false, cpus: false }): Limits {
   return {
+    ...NO_LIMITS,
     parent: task ? "jobs" : "models",
     memoryMib: (stated.memory && amountOf(lease.portions, MEMORY)) || null,
     centiCpus: (stated.cpus && amountOf(lease.portions, CPU)) || null,

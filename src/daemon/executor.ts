@@ -28,7 +28,7 @@ import { NestedRuns } from "./nested-runs.js";
 import type { Parts } from "./parts.js";
 import { obstacleTo } from "./prepare.js";
 import { Pulls } from "./pulls.js";
-import { Quotas } from "./quotas.js";
+import { maxPidsOf, Quotas } from "./quotas.js";
 import { Reception } from "./reception.js";
 import { Sensors } from "./sensors.js";
 import { TaskAttempt } from "./task-attempt.js";
@@ -72,9 +72,9 @@ export class Executor implements World {
       { before: () => this.beforeTurn(), after: () => this.afterTurn() },
     );
     this.grantFiles = new GrantFiles(store.home, (message) => this.warn(message));
-    this.attempts = new Attempts(parts, this.loop);
+    this.attempts = new Attempts(parts, this.loop, () => maxPidsOf(this.config));
     this.sensors = new Sensors(this.attempts);
-    this.housekeeping = new Housekeeping(parts, () => this.config.logLimits, {
+    this.housekeeping = new Housekeeping(parts, () => this.config, {
       written: () => this.attempts.all.map(({ log }) => log),
       isLive: (id) => liveWorkload(this.loop.state, id) !== undefined,
     });
@@ -82,7 +82,7 @@ export class Executor implements World {
     this.containers = new Containers(parts, this.loop);
     this.leftovers = new Leftovers(parts, this.loop, () => sessionClocksOf(this.config));
     this.pulls = new Pulls(this.containers, (event) => this.loop.send(event));
-    this.quotas = new Quotas(parts, this.containers);
+    this.quotas = new Quotas(parts, this.containers, this.attempts);
     this.configure(config);
     this.recover();
   }
@@ -208,6 +208,7 @@ export class Executor implements World {
     clearInterval(this.metering);
     clearInterval(this.heartbeat);
     this.nestedRuns.close();
+    this.quotas.close();
     this.saveSpans();
     this.loop.close();
     this.containers.close();

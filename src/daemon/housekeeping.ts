@@ -1,7 +1,8 @@
 /** Keeps the state folder within its bounds. None of it may stop the daemon. */
 
+import type { DaemonConfig } from "../config/options.js";
 import { messageOf } from "../core/problem.js";
-import type { LogLimits, LogUsers } from "../store/logs.js";
+import type { LogUsers } from "../store/logs.js";
 import type { Parts } from "./parts.js";
 
 const PERIOD_MS = 2000;
@@ -12,7 +13,7 @@ export class Housekeeping {
 
   constructor(
     private readonly parts: Parts,
-    private readonly limits: () => LogLimits,
+    private readonly config: () => DaemonConfig,
     private readonly users: Omit<LogUsers, "warn">,
   ) {}
 
@@ -29,7 +30,7 @@ export class Housekeeping {
   }
 
   private tidy(): void {
-    this.attempt(() => this.parts.store.tidy());
+    this.attempt(() => this.parts.store.tidy(this.config().keepEnvironmentMs));
     if (!this.isTidyingLogs) void this.tidyLogs();
   }
 
@@ -37,7 +38,7 @@ export class Housekeeping {
     const { logs, journal } = this.parts;
     this.isTidyingLogs = true;
     await logs
-      .tidy(this.limits(), { ...this.users, warn: (message) => journal.warn(message) })
+      .tidy(this.config().logLimits, { ...this.users, warn: (message) => journal.warn(message) })
       .catch((error) => journal.warn(`Cannot keep the logs within their limits: ${messageOf(error)}.`));
     this.isTidyingLogs = false;
   }

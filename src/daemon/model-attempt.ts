@@ -1,16 +1,19 @@
+import { join } from "node:path";
 import type { MemoryKill } from "../core/events.js";
 import { describeExit, describeMemoryKill, KILLED } from "../core/format.js";
 import { messageOf } from "../core/problem.js";
 import type { Holder } from "../core/workload.js";
 import type { Run } from "../drivers/driver.js";
 import { type Additions, HOST, PORT } from "../engines/engine.js";
-import { lockFor } from "../engines/lock.js";
+import { lockFor, onSocket } from "../engines/lock.js";
 import type { Recipe } from "../engines/recipe.js";
 import { portOf } from "../system/ports.js";
+import { removePrivateFolder } from "../system/private-folder.js";
 import { nowMs, pollUntil } from "../system/time.js";
 import { askerOf } from "./asking.js";
 import { Attempt } from "./attempt.js";
 import { Door } from "./door.js";
+import { type Locked, setUpLock } from "./engine-address.js";
 import { containerFor, type Given, limitsOf } from "./environment.js";
 import { reportFailure } from "./failure-report.js";
 import { ownsAddress, takenAddress } from "./prepare.js";
@@ -21,13 +24,11 @@ const IDLE_WAIT_MS = 30_000;
 /** For one call to sleep or to wake, which copies the weights. */
 const SLEEP_TIMEOUT_MS = 120_000;
 
-interface ModelPlan extends Teardown {
+interface ModelPlan extends Teardown, Locked {
   /** Where it serves. Format 1 did not store it. */
   url?: string;
   /** Of renders that only its answers tell of. */
   receipts?: string[];
-  /** Closes its port to the machine's other users. */
-  key?: string;
 }
 
 interface Order {
@@ -41,6 +42,7 @@ interface Order {
 export class ModelAttempt extends Attempt<ModelPlan> {
   door: Door | undefined;
   private isReady = false;
+  private privateFolder: string | undefined;
   private logStart = this.log.end;
   private loadingSinceMs = nowMs();
 
@@ -61,6 +63,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   recoverAs({ name, lease }: Holder, recipe: Recipe | undefined): void {
     const { token, parts } = this;
     this.recover();
+    this.privateFolder = this.plan?.privateFolder;
     this.logStart = 0;
     this.isReady = lease.service !== undefined;
     if (this.run) this.reportExit(this.run, name);
@@ -109,8 +112,20 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     }
   }
 
+  override dispose(): void {
+    super.dispose();
+    if (this.privateFolder) removePrivateFolder(this.privateFolder);
+  }
+
   private newDoor(url: URL, recipe: Recipe): Door {
-    const door = new Door(this.token, url, recipe, this.parts.loop, this.plan?.key);
+    const door = new Door(
+      this.token,
+      url,
+      recipe,
+      this.parts.loop,
+      this.plan ?? {},
+      this.parts.users.asService,
+    );
     if (door.work) door.work.onReceipt = (receipts) => this.keepReceipts(receipts);
     return door;
   }
@@ -151,23 +166,31 @@ export class ModelAttempt extends Attempt<ModelPlan> {
 
   private async start({ holder, recipe, given, additions }: Order): Promise<Run | undefined> {
     const { spec, cwd, stopArgv, container } = recipe;
-    const port = spec.address === null ? await this.takePort() : undefined;
+    const { users, drivers } = this.parts;
+    const inherited = container ? {} : users.inherited;
+    // A command that its owner wrote may be meant to be reached on its own port.
+    const lock =
+      users.isSystem || !recipe.isWritten
+        ? lockFor(recipe, { inherited, sharesFiles: drivers.sharesFilesWith(container) })
+        : undefined;
+    const port = spec.address === null && lock?.by !== "socket" ? await this.takePort() : undefined;
     const withPort = (text: string) => text.replaceAll(PORT, `${port}`);
-    const url = new URL(withPort(recipe.proxy));
+    const url = new URL(lock?.by === "socket" ? "http://localhost" : withPort(recipe.proxy));
     if (spec.address !== null && (await takenAddress(recipe, url)))
       throw new Error(`something else already listens on ${url.host}`);
 
-    const host = recipe.isWritten ? HOST : this.parts.drivers.hostToBind(container);
+    const host = recipe.isWritten ? HOST : drivers.hostToBind(container);
     const filled = (word: string) =>
       withPort(word === HOST || word === `${HOST}:${PORT}` ? word.replace(HOST, host) : word);
-    const { users } = this.parts;
-    const inherited = container ? {} : users.inherited;
-    const lock = users.isSystem ? lockFor(recipe, inherited) : undefined;
+    const { locked, ...ofLock } = setUpLock(lock, join(drivers.folder, `${this.token}.`), users.service);
+    const { socket, privateFolder } = locked;
+    this.privateFolder = privateFolder;
+    const mounts = privateFolder ? [{ source: privateFolder, target: privateFolder, readOnly: false }] : [];
     const env = {
       ...Object.fromEntries(Object.entries(additions.env ?? {}).filter(([key]) => !(key in inherited))),
       ...Object.fromEntries(Object.entries(recipe.env).map(([key, value]) => [key, filled(value)])),
       ...given.variables,
-      ...lock?.env,
+      ...ofLock.env,
     };
     // Weights that sleep in host memory would pass any limit that fits the model awake.
     const stated = container
@@ -175,23 +198,31 @@ export class ModelAttempt extends Attempt<ModelPlan> {
       : undefined;
     const run = await this.spawn(
       {
-        argv: [...recipe.argv.map(filled), ...(additions.args ?? [])],
+        argv: [
+          ...(socket ? onSocket(recipe, socket) : recipe.argv).map(filled),
+          ...(additions.args ?? []),
+          ...(ofLock.args ?? []),
+        ],
         env: { ...inherited, ...env },
         cwd,
         user: users.service,
         limits: limitsOf(holder, stated),
         container:
           container &&
-          containerFor(holder, container, {
-            cards: given.cards,
-            port: portOf(url),
-            client: null,
-            isConfined: false,
-          }),
+          containerFor(
+            holder,
+            { ...container, mounts: [...container.mounts, ...mounts] },
+            {
+              cards: given.cards,
+              port: socket ? null : portOf(url),
+              client: null,
+              isConfined: false,
+            },
+          ),
       },
       {
         url: url.href,
-        ...(lock && { key: lock.key }),
+        ...locked,
         stop: stopArgv && { argv: stopArgv.map(withPort), env, cwd },
         signals: ["SIGTERM"],
         address: spec.mayRunOutside && ownsAddress(recipe, url) ? url.origin : null,

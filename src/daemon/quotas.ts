@@ -1,30 +1,97 @@
-/** Keeps each driver's jobs, together, within the CPU budget. */
-import { cpuBudgetOf } from "../core/budget.js";
+/** Keeps each driver's jobs, together, within the CPU budget, and on a system-wide daemon within that of memory. */
+import type { DaemonConfig } from "../config/options.js";
+import { cpuBudgetOf, memoryBudgetOf } from "../core/budget.js";
+import { amountOf, MEMORY } from "../core/claim.js";
+import { sum } from "../core/numbers.js";
 import type { State } from "../core/state.js";
+import { orderOomKills } from "../drivers/cgroups/oom-order.js";
+import type { JobsBudget } from "../drivers/driver.js";
+import { kernelMaxPids } from "../system/proc.js";
+import type { Attempts } from "./attempts.js";
 import type { Containers } from "./containers.js";
 import type { Parts } from "./parts.js";
+import { TaskAttempt } from "./task-attempt.js";
+
+const OOM_ORDER_PERIOD_MS = 500;
+/** Of the processes that the kernel allows. The first is what systemd gives a service. */
+const PIDS_SHARE = { ofOne: 0.15, ofAll: 0.75 };
+
+export const maxPidsOf = ({ maxProcesses }: DaemonConfig): number | null =>
+  maxProcesses === "off"
+    ? null
+    : maxProcesses === "auto"
+      ? Math.floor(kernelMaxPids() * PIDS_SHARE.ofOne)
+      : maxProcesses;
 
 export class Quotas {
   private readonly told = new Set<string>();
+  private memoryMib = Infinity;
+  private readonly pids: number;
+  private readonly timer: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly parts: Parts,
     private readonly containers: Containers,
-  ) {}
+    private readonly attempts: Attempts,
+  ) {
+    const { isSystem } = parts.users;
+    this.pids = isSystem ? Math.floor(kernelMaxPids() * PIDS_SHARE.ofAll) : Infinity;
+    if (isSystem) this.timer = setInterval(() => this.orderKills(), OOM_ORDER_PERIOD_MS);
+  }
 
   /** It costs nothing while the budget stays as it is. */
   follow(state: State): void {
     if (!state.host) return;
-    const { capacity } = cpuBudgetOf(state);
-    this.parts.drivers.parents.holdTo(capacity);
+    if (this.parts.users.isSystem) this.memoryMib = this.memoryLimitOf(state);
+    const budget: JobsBudget = {
+      centiCpus: cpuBudgetOf(state).capacity,
+      memoryMib: this.memoryMib,
+      pids: this.pids,
+    };
+    this.parts.drivers.parents.holdTo(budget);
     for (const driver of this.containers.used) {
-      void driver.holdTo(capacity).then((lack) => {
-        if (!lack || capacity === Infinity || this.told.has(lack.cause)) return;
+      void driver.holdTo(budget).then((lack) => {
+        if (!lack || budget.centiCpus === Infinity || this.told.has(lack.cause)) return;
         this.told.add(lack.cause);
         this.parts.journal.warn(
           `Jobs in ${driver.name} are not held to the CPU budget together: ${lack.cause}. ${lack.fix}`,
         );
       });
+    }
+  }
+
+  close(): void {
+    clearInterval(this.timer);
+  }
+
+  /** An edit that lowers the budget takes nothing from what has been granted, and kills nothing for what it has taken. */
+  private memoryLimitOf(state: State): number {
+    const leases = [...state.holders].flatMap(({ task, lease }) =>
+      task && task.start !== "none" ? lease : [],
+    );
+    const wantedMib = Math.max(
+      memoryBudgetOf(state).capacity,
+      sum(leases, ({ portions }) => amountOf(portions, MEMORY)),
+    );
+    const usedMib = sum(leases, ({ measured }) => measured.get(MEMORY) ?? 0);
+    return usedMib > wantedMib ? Math.max(this.memoryMib, wantedMib) : wantedMib;
+  }
+
+  private orderKills(): void {
+    try {
+      const jobs = this.attempts.all.flatMap((attempt) =>
+        attempt instanceof TaskAttempt &&
+        attempt.holder.task?.start !== "none" &&
+        attempt.limits.isKilledFirst
+          ? {
+              pids: attempt.processes?.pids() ?? [],
+              claimMib: amountOf(attempt.holder.lease.portions, MEMORY),
+            }
+          : [],
+      );
+      orderOomKills(jobs, this.memoryMib);
+    } catch {
+      // We are out of descriptors. The order stays as it was.
     }
   }
 }

@@ -22,6 +22,8 @@ export async function awaitReady(
   signal: AbortSignal,
 ): Promise<Readiness> {
   const { recipe, url } = door;
+  // No one else can get into a socket's folder.
+  const listensThere = () => door.socket !== undefined || run.listensAt(url);
   const done = new AbortController();
   const finish = () => done.abort();
   signal.addEventListener("abort", finish);
@@ -41,7 +43,7 @@ export async function awaitReady(
   );
   const { warmUp } = recipe.engine ?? {};
   const refusal =
-    answered && warmUp && (recipe.spec.mayRunOutside || run.listensAt(url) !== false)
+    answered && warmUp && (recipe.spec.mayRunOutside || listensThere() !== false)
       ? await warmUp(askerOf(door, Infinity, done.signal), recipe.model).then(() => undefined, messageOf)
       : undefined;
   const hasStalled = done.signal.aborted;
@@ -49,13 +51,12 @@ export async function awaitReady(
   if (refusal !== undefined && !hasStalled) return { ready: false, cause: `did not load: ${refusal}` };
   if (!answered || refusal !== undefined) {
     await stalled;
-    const target = `${url.host}${recipe.checkEndpoint ?? ""}`;
     return {
       ready: false,
-      cause: `made no progress for ${formatDuration(recipe.startTimeoutMs)} (startTimeout), and ${target} ${answer}`,
+      cause: `made no progress for ${formatDuration(recipe.startTimeoutMs)} (startTimeout), and ${door.checkedAt} ${answer}`,
     };
   }
-  const listens = run.listensAt(url);
+  const listens = listensThere();
   if (listens === false && !recipe.spec.mayRunOutside) {
     const advice = "If its command starts the server elsewhere, such as in a container, give it a cmdStop";
     return { ready: false, cause: `does not own ${url.host}: something else listens there. ${advice}` };
@@ -65,7 +66,7 @@ export async function awaitReady(
 
 async function probe(door: Door, signal: AbortSignal): Promise<number | undefined> {
   const { pool, url, recipe } = door;
-  if (recipe.checkEndpoint === null) return (await isListening(url)) ? 200 : undefined;
+  if (recipe.checkEndpoint === null) return (await isListening(door.socket ?? url)) ? 200 : undefined;
   try {
     const path = pathAt(url, recipe.checkEndpoint);
     const timeouts = { headersTimeout: PROBE_TIMEOUT_MS, bodyTimeout: PROBE_TIMEOUT_MS };

@@ -2,7 +2,7 @@
 
 import type { Signs } from "../core/hardware.js";
 import { clamp } from "../core/numbers.js";
-import { INPUT_GRAIN_MS, type Watch } from "../drivers/driver.js";
+import { INPUT_GRAIN_MS, type Run, type Watch } from "../drivers/driver.js";
 import type { Notebook } from "../engines/jupyter.js";
 import { JupyterActivity } from "../engines/jupyter-activity.js";
 import { nowMs } from "../system/time.js";
@@ -11,12 +11,13 @@ export class SignReader {
   private input = { stampMs: 0, untilMs: -Infinity };
   jupyter: JupyterActivity | undefined;
 
-  /** Input counts only in the terminal of what hotdesk started. */
-  async read(processes: Watch | undefined, isOwn: boolean, notebook: Notebook | null): Promise<Signs> {
+  /** `run` is set for what hotdesk started. Input counts only in the terminal of that. */
+  async read(processes: Watch | undefined, run: Run | undefined, notebook: Notebook | null): Promise<Signs> {
     const cpuMs = processes?.usage()?.cpuMs ?? null;
-    const inputAtMs = processes && isOwn ? this.lastInputMs(processes) : null;
+    const inputAtMs = run ? this.lastInputMs(run) : null;
     if (!notebook) return { cpuMs, workAtMs: inputAtMs, unknown: false };
-    this.jupyter ??= new JupyterActivity(notebook);
+    if (!run) return { cpuMs, workAtMs: null, unknown: true };
+    this.jupyter ??= new JupyterActivity(notebook, () => run.ownsPort(new URL(notebook.origin)));
     const hasWorked = await this.jupyter.poll();
     return { cpuMs, workAtMs: hasWorked ? nowMs() : inputAtMs, unknown: hasWorked === undefined };
   }

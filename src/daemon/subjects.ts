@@ -5,6 +5,8 @@ import type { Workload } from "../core/workload.js";
 import type { Recipe } from "../engines/recipe.js";
 import type { WorkloadRecord } from "../store/records.js";
 import { didYouMean } from "../system/nearest.js";
+import type { Account } from "../users/account.js";
+import { type Owned, owns } from "../users/actor.js";
 import type { Daemon } from "./daemon.js";
 
 export interface Subject {
@@ -16,7 +18,7 @@ export interface Subject {
 }
 
 /** A model's name wins over an ID. Any other name serves while just one live workload has it. */
-export function subjectOf(daemon: Daemon, idOrName: string, asking?: string): Subject {
+export function subjectOf(daemon: Daemon, idOrName: string, asking?: Account): Subject {
   const { state, parts } = daemon;
   const recipe = daemon.findModel(idOrName);
   if (!recipe && /^\d{1,15}$/.test(idOrName)) {
@@ -32,10 +34,10 @@ export function subjectOf(daemon: Daemon, idOrName: string, asking?: string): Su
   }
   const name = recipe?.spec.name ?? idOrName;
   const named = liveNamed(daemon, idOrName);
-  const own = named.filter(({ owner }) => owner === asking);
+  const isOwn = (owned: Owned) => asking !== undefined && owns(asking, owned);
+  const own = named.filter((one) => one.task && isOwn(daemon.ownerOf(one)));
   const ownLatest = recipe || own.length > 0 ? undefined : parts.store.latest(name, undefined, asking);
-  const live =
-    own.length > 0 || (ownLatest && ownLatest.owner === asking && parts.users.isSystem) ? own : named;
+  const live = own.length > 0 || (ownLatest && isOwn(ownLatest) && parts.users.isSystem) ? own : named;
   if (!recipe && live.length > 1) {
     const ids = live
       .map(({ id }) => id)
@@ -52,7 +54,7 @@ export function subjectOf(daemon: Daemon, idOrName: string, asking?: string): Su
   const workload = live[0] ?? (stored && daemon.workload(stored.id));
   const record = workload ? daemon.recordOf(workload) : stored;
   if (recipe || record) return { recipe, live, record };
-  const [like] = parts.store.history({ name: `${name}[`, owner: asking, limit: 1 });
+  const [like] = parts.store.history({ name: `${name}[`, owner: asking?.name, limit: 1 });
   if (like?.task?.array && like.name === `${name}[${like.task.array.index}]`)
     fail(
       "workload_not_found",

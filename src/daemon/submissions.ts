@@ -3,7 +3,7 @@
 import type { Claim } from "../core/claim.js";
 import type { Submission } from "../core/events.js";
 import { sum } from "../core/numbers.js";
-import { fail, ProblemError } from "../core/problem.js";
+import { fail, ProblemError, withoutDetails } from "../core/problem.js";
 import { isKernelOf } from "../core/restarts.js";
 import { containersOf } from "../core/runtimes.js";
 import { holderOf, liveWorkload, managedDevices } from "../core/state.js";
@@ -52,7 +52,7 @@ export class Submissions {
     if (key === null) return this.send(request);
     while (this.pending.has(key)) await this.pending.get(key)?.catch(() => undefined);
     const earlier = this.parts.store.submitted(key);
-    if (earlier) requireSameCommand(argv, earlier.details.argv, `${earlier.ids[0]}`);
+    if (earlier) requireSameCommand(argv, earlier.argv, `${earlier.ids[0]}`);
     if (earlier)
       return {
         ids: earlier.ids,
@@ -112,7 +112,7 @@ export class Submissions {
     this.checkNeeds(request);
     await checkCommand(
       request,
-      await this.parts.users.toRunAs({ owner: request.owner ?? "", uid: details.uid }),
+      await this.parts.users.toRunAs({ owner: request.owner ?? "", uid: task.uid }),
     );
     for (const { driver } of containersOf(loop.state, request))
       await this.executor.containers.require(driver);
@@ -161,7 +161,12 @@ export class Submissions {
     for (const name of task.needs) {
       const recipe = this.executor.recipes.get(name);
       const problem = recipe && this.parts.users.asService(() => missingPart(recipe));
-      if (problem) throw new ProblemError(problem);
+      if (problem)
+        throw new ProblemError(
+          task.limitedTo === undefined
+            ? problem
+            : { ...withoutDetails(problem), message: `${name} cannot be started.` },
+        );
     }
   }
 }

@@ -4,7 +4,7 @@ import { statSync } from "node:fs";
 import type { Signs } from "../core/hardware.js";
 import { fail, messageOf } from "../core/problem.js";
 import type { Holder, NestedRun } from "../core/workload.js";
-import type { Watch } from "../drivers/driver.js";
+import type { Limits, Watch } from "../drivers/driver.js";
 import type { Notebook } from "../engines/jupyter.js";
 import type { Details } from "../store/records.js";
 import { portOf } from "../system/ports.js";
@@ -47,7 +47,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     const { kind, lease } = this.holder;
     const isNew =
       kind === "reservation" && lease?.devices.includes(device) && this.plan?.present.includes(pid) === false;
-    return isNew && uidOf(pid) === (this.details.uid ?? process.getuid?.());
+    return isNew && uidOf(pid) === (this.holder.task?.uid ?? process.getuid?.());
   }
 
   launch(given: Given, present: number[]): void {
@@ -62,9 +62,15 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     super.recover();
     this.planned = Promise.resolve(this.plan);
     if (this.plan && this.holder.task?.start === "none")
-      this.watch = this.parts.drivers.process.watch(this.token, this.details.process, this.details.uid);
+      this.watch = this.parts.drivers.process.watch(this.token, this.details.process, this.holder.task?.uid);
     if (this.processes) this.follow(this.processes);
     else this.parts.loop.send({ type: "exited", token: this.token, exitCode: "unstarted" });
+  }
+
+  get limits(): Limits {
+    const limits = limitsOf(this.holder, this.details.stated);
+    const { users, maxPids } = this.parts;
+    return { ...limits, pids: maxPids(), isKilledFirst: users.isSystem && limits.memoryMib === null };
   }
 
   get notebook(): Notebook | null {
@@ -87,7 +93,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     if (!plan || !(this.attaching ? this.attaching.pid === pid : isOwn) || this.ending.signal.aborted)
       fail("not_live", "That attempt is over, or has its process.", "Wait for the next.");
     const take = async () => {
-      const limits = limitsOf(holder, details.stated);
+      const { limits } = this;
       try {
         const run =
           this.run ??
@@ -120,7 +126,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
   }
 
   readSigns(): Promise<Signs> {
-    return this.signs.read(this.processes, this.run !== undefined, this.notebook);
+    return this.signs.read(this.processes, this.run, this.notebook);
   }
 
   /** Brings a session's warning of its lapse to its notebooks and their terminals. */
@@ -200,7 +206,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
       umask,
       user,
       container,
-      limits: limitsOf(holder, details.stated),
+      limits: this.limits,
     };
     if (start === "daemon") {
       // `spawn` would blame the shell. Another user's folder is for their own shell to find.
@@ -215,7 +221,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
       this.save(plan);
     }
     if (start === "none") {
-      this.watch = this.parts.drivers.process.watch(this.token, client, details.uid);
+      this.watch = this.parts.drivers.process.watch(this.token, client, holder.task?.uid);
       this.follow(this.watch);
     }
     return plan;
@@ -226,7 +232,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
   }
 
   private findUser(): Promise<Account | undefined> {
-    return this.parts.users.toRunAs({ owner: this.holder.owner ?? "", uid: this.details.uid });
+    return this.parts.users.toRunAs({ owner: this.holder.owner ?? "", uid: this.holder.task?.uid });
   }
 
   private follow(processes: Watch): void {

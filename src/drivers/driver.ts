@@ -17,9 +17,26 @@ export interface Limits {
   parent: "jobs" | "models";
   memoryMib: number | null;
   centiCpus: number | null;
+  /** Processes and threads. */
+  pids: number | null;
+  /** It can pass its claim, so when memory runs out the kernel is to kill it before what cannot. */
+  isKilledFirst: boolean;
 }
 
-export const NO_LIMITS: Limits = { parent: "models", memoryMib: null, centiCpus: null };
+/** What all jobs and sessions are held to together. `Infinity` is no limit. */
+export interface JobsBudget {
+  centiCpus: number;
+  memoryMib: number;
+  pids: number;
+}
+
+export const NO_LIMITS: Limits = {
+  parent: "models",
+  memoryMib: null,
+  centiCpus: null,
+  pids: null,
+  isKilledFirst: false,
+};
 
 export interface Launch extends Command {
   /** Its output is appended to this. */
@@ -91,6 +108,8 @@ export interface Run extends Watch {
   mainPid(): number | undefined;
   /** Whether it, and nothing else, listens at `url`; `null` where that cannot be known. */
   listensAt(url: URL): boolean | null;
+  /** Whether that is sure, so that a secret of its own may be sent there. */
+  ownsPort(url: URL): boolean;
   /** Once it has exited: set if the kernel killed it, or a part of it, for memory. */
   memoryKill(): MemoryKill | undefined;
   /** Its processes that this machine shows, without those that hotdesk or a runtime put around the command. */

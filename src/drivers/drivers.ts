@@ -4,6 +4,7 @@ import { mkdirSync, readdirSync, rmSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { type ContainerOptions, RUNTIMES, type RuntimeName } from "../core/runtimes.js";
+import { removePrivateFolder } from "../system/private-folder.js";
 import { readText } from "../system/proc.js";
 import { sleep } from "../system/time.js";
 import { Parents } from "./cgroups/parents.js";
@@ -57,6 +58,11 @@ export class Drivers implements Driver {
     return container ? this.runtimes[container.driver].hostToBind(container.network) : "127.0.0.1";
   }
 
+  /** Whether it can use a folder, and a socket in that, that only the user whom it is started as can enter. */
+  sharesFilesWith(container: ContainerOptions | undefined): boolean {
+    return !container || (container.user === null && this.runtimes[container.driver].isLocal);
+  }
+
   async close(): Promise<void> {
     const waited = new AbortController();
     const removals = Promise.all(Object.values(this.runtimes).map((runtime) => runtime.settled()));
@@ -69,8 +75,9 @@ export class Drivers implements Driver {
   sweep(tokens: string[]): void {
     const isOver = (name: string) => !tokens.some((token) => name === token || name.startsWith(`${token}.`));
     mkdirSync(this.folder, { recursive: true, mode: 0o700 });
-    for (const file of readdirSync(this.folder).filter(isOver))
-      rmSync(join(this.folder, file), { force: true });
+    for (const entry of readdirSync(this.folder, { withFileTypes: true }).filter(({ name }) => isOver(name)))
+      if (entry.isDirectory()) removePrivateFolder(join(this.folder, entry.name));
+      else rmSync(join(this.folder, entry.name), { force: true });
     this.parents.sweep(isOver);
   }
 }

@@ -8,16 +8,17 @@ import type { Command } from "./driver.js";
 export const SETPRIV = "setpriv";
 
 /** Runs as the user already. Their variables have come this far under names that mean nothing to root's programs. */
-const UNPACK = `HOTDESK_N=$2
+const UNPACK = `HOTDESK_N=$1
 while [ "$((HOTDESK_N -= 1))" -ge 0 ]; do
   eval "command export \\"\\$HOTDESK_$HOTDESK_N\\" 2>/dev/null; unset HOTDESK_$HOTDESK_N"
 done
-cd "$1" || exit 125
-shift 2`;
+cd "$HOTDESK_CARRIED_FOLDER" || exit 125
+unset HOTDESK_CARRIED_FOLDER
+shift`;
 
 /** The same command, for root to run. No part of it is read before the groups, the gid and the uid are set. */
 export function asUser({ uid, gid, groups }: User, { argv, env, cwd, umask }: Command): Command {
-  // Not as arguments, which every user can read.
+  // Neither these nor its folder go as arguments, which every user can read.
   const packed = Object.entries(env).flatMap(([name, value]) =>
     value !== undefined && /^[A-Za-z_]\w*$/.test(name) ? `${name}=${value}` : [],
   );
@@ -25,9 +26,10 @@ export function asUser({ uid, gid, groups }: User, { argv, env, cwd, umask }: Co
   const become = [SETPRIV, `--reuid=${uid}`, `--regid=${gid}`, `--groups=${groups}`, "--inh-caps=-all", "--"];
   const script = `${UNPACK}\numask ${(umask ?? 0o022).toString(8)}\n${exec} "$@"`;
   return {
-    argv: [...become, "/bin/sh", "-c", script, "hotdesk", cwd, `${packed.length}`, ...argv],
+    argv: [...become, "/bin/sh", "-c", script, "hotdesk", `${packed.length}`, ...argv],
     env: {
       PATH: SYSTEM_PATH,
+      HOTDESK_CARRIED_FOLDER: cwd,
       ...Object.fromEntries(packed.map((entry, nth) => [`HOTDESK_${nth}`, entry])),
       ...carriers,
     },

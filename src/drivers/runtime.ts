@@ -5,7 +5,7 @@ import type { ContainerOptions, RuntimeName, RuntimeReading } from "../core/runt
 import type { Kind } from "../core/workload.js";
 import type { Identity } from "../system/proc.js";
 import type { Parents } from "./cgroups/parents.js";
-import type { Driver, Lack, Launch, Run } from "./driver.js";
+import type { Driver, JobsBudget, Lack, Launch, Run } from "./driver.js";
 
 export interface RuntimeKind {
   /** What shows of it on this machine, without asking it. */
@@ -28,12 +28,14 @@ export interface Runtime extends Driver<Given> {
   readonly connection: Health;
   /** Where it last said that it keeps its images, if that is on this machine. */
   readonly imageFolder: string | undefined;
+  /** It last said that it runs on this kernel, and not in a virtual machine. */
+  readonly isLocal: boolean;
   /** There may be a container of ours that no attempt will remove. */
   mayHaveStrays: boolean;
   hasImage(image: string): Promise<boolean>;
   pull(image: string, onProgress: (progress: PullProgress) => void, signal: AbortSignal): Promise<void>;
   /** Resolves to why its jobs cannot be held to the budget together, if they cannot. */
-  holdTo(centiCpus: number): Promise<Lack | undefined>;
+  holdTo(budget: JobsBudget): Promise<Lack | undefined>;
   /** The address that a server has to listen on, to be reached at ours of loopback. */
   hostToBind(network: string | null): string;
   /** Where a client takes the container's streams. */

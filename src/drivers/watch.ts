@@ -1,6 +1,6 @@
 import type { Exit } from "../core/events.js";
 import { sum } from "../core/numbers.js";
-import { hostOf, isLoopback, listenersOn } from "../system/ports.js";
+import { hostOf, isLoopback, listenersOn, portOf } from "../system/ports.js";
 import {
   HAS_PROC,
   isAlive,
@@ -11,7 +11,9 @@ import {
   socketsOf,
   terminalReadAtMs,
   transferredBytes,
+  uidOf,
 } from "../system/proc.js";
+import { lsof } from "../system/tcp-peer.js";
 import type { Usage, Watch } from "./driver.js";
 import type { Tree } from "./tree.js";
 
@@ -84,10 +86,24 @@ export class TreeWatch implements Watch {
     if (listeners.length === 0) return null;
     const ownedBy = (members: { pid: number }[]) => {
       const sockets = members.map(({ pid }) => socketsOf(pid));
-      if (listeners.every((inode) => sockets.some((own) => own?.includes(inode)))) return true;
+      if (listeners.every(({ inode }) => sockets.some((own) => own?.includes(inode)))) return true;
       return sockets.includes(undefined) ? null : false;
     };
     return ownedBy(this.tree.members()) || ownedBy(this.tree.search());
+  }
+
+  ownsPort(url: URL): boolean {
+    if (!HAS_PROC) {
+      const pids = lsof(`-iTCP:${portOf(url)}`, "-sTCP:LISTEN", "-t")
+        .filter(Boolean)
+        .map(Number);
+      return pids.length > 0 && pids.every((pid) => this.pids().includes(pid));
+    }
+    // The descriptors of another user's container cannot be read, but whose it is can.
+    const isOfOurUser = ({ uid }: { uid: number }) => this.pids().some((pid) => uidOf(pid) === uid);
+    const isOurs = this.listensAt(url);
+    const listeners = isOurs === null ? listenersOn(url) : [];
+    return isOurs ?? (listeners.length > 0 && listeners.every(isOfOurUser));
   }
 
   inputAtMs(): number | null {

@@ -86,8 +86,12 @@ export interface Engine {
   cardsIn?(argv: string[]): number | undefined;
   /** By default, from the GGUF files or the Hugging Face folder that its command names. */
   weigh?(recipe: Recipe): Weights;
+  /** The flag that has it listen on a Unix socket, in place of `--host` and `--port`. */
+  socketFlag?: string;
   /** Gives it an API key. A flag would not do, as every user can read those. */
   keyVariable?: string;
+  /** For one with no such variable: the flag that names a YAML file of more flags, with `api-key` among them. */
+  keyFileFlag?: string;
   checkEndpoint: string;
   /** For one that answers its health check before it has loaded. */
   warmUp?(ask: Ask, model: string | null): Promise<unknown>;

@@ -1,9 +1,11 @@
 /** Asks a Jupyter server whether anyone has worked in it: run a cell, or saved a file. An open tab does neither. */
 
-import { WebSocket } from "undici";
+import { Agent, buildConnector, WebSocket } from "undici";
 import type { Notebook } from "./jupyter.js";
 
 const POLL_TIMEOUT_MS = 5000;
+/** Of an answer or an event. The server is a user's own program. */
+const MAX_BYTES = 4 * 2 ** 20;
 /** A tab that is merely open sends only `get`. */
 const EDITS = new Set(["save", "create", "upload", "rename", "copy", "delete"]);
 /** Earlier servers take any output of a kernel for activity, a warning of ours included. */
@@ -19,7 +21,27 @@ export class JupyterActivity {
   private autosaves = new Set<string>();
   private isClosed = false;
 
-  constructor(private readonly notebook: Notebook) {}
+  private readonly agent: Agent;
+
+  /** Its token goes only where `isOwnPort` holds: before the server is up, any user could listen there. */
+  constructor(
+    private readonly notebook: Notebook,
+    isOwnPort: () => boolean,
+  ) {
+    const connector = buildConnector({ timeout: POLL_TIMEOUT_MS });
+    const connect: buildConnector.connector = (options, done) => {
+      const refuse = () => done(new Error("Its port is not the session's own."), null);
+      if (!isOwnPort()) return refuse();
+      connector(options, (error, socket) => {
+        if (error) return done(error, null);
+        // Again, as the port may have changed hands while the connection was being made.
+        if (isOwnPort()) return done(null, socket);
+        socket.destroy();
+        refuse();
+      });
+    };
+    this.agent = new Agent({ connect, maxResponseSize: MAX_BYTES, webSocket: { maxPayloadSize: MAX_BYTES } });
+  }
 
   /** Whether there has been work since the last call. Nothing, if the server does not say. */
   async poll(): Promise<boolean | undefined> {
@@ -57,16 +79,19 @@ export class JupyterActivity {
   close(): void {
     this.isClosed = true;
     this.events?.close();
+    this.agent.destroy().catch(() => undefined);
   }
 
   private async get<T>(path: string): Promise<T> {
     const { origin, token } = this.notebook;
     // Without the parameter, Jupyter's own culling would take this very question for activity.
-    const response = await fetch(`${origin}/api${path}?no_track_activity=1`, {
+    // Unlike `fetch`, this follows no redirect.
+    const { body } = await this.agent.request({
+      ...{ origin, method: "GET", path: `/api${path}?no_track_activity=1` },
       headers: { authorization: `token ${token}` },
       signal: AbortSignal.timeout(POLL_TIMEOUT_MS),
     });
-    return (await response.json()) as T;
+    return (await body.json()) as T;
   }
 
   /** Jupyter Server 2 announces every change to a file. A socket that has closed is opened again at the next poll. */
@@ -74,7 +99,10 @@ export class JupyterActivity {
     if (this.events || this.isClosed) return;
     const { origin, token } = this.notebook;
     const headers = { authorization: `token ${token}` };
-    this.events = new WebSocket(`${origin.replace("http", "ws")}/api/events/subscribe`, { headers });
+    this.events = new WebSocket(`${origin.replace("http", "ws")}/api/events/subscribe`, {
+      headers,
+      dispatcher: this.agent,
+    });
     this.events.onmessage = ({ data }) => this.noteEvent(`${data}`);
     this.events.onclose = () => {
       this.events = undefined;

@@ -17,6 +17,7 @@ export const kokoro: Engine = {
     },
   }),
   servedName: () => "kokoro",
+  socketFlag: "--uds",
   checkEndpoint: "/health",
   outOfMemory: TORCH_OUT_OF_MEMORY,
 };

@@ -32,6 +32,8 @@ export const llamaCpp: Engine = {
       },
     };
   },
+  // It takes a host that ends in .sock for a path.
+  socketFlag: "--host",
   keyVariable: "LLAMA_API_KEY",
   checkEndpoint: "/health",
   polls: /^\/lora-adapters$/,

@@ -1,14 +1,30 @@
+/** Keeps the machine's other users from an engine: by a Unix socket where it can listen on one, and else by a key. */
+
 import { randomBytes } from "node:crypto";
+import { hasFlag } from "./flags.js";
 import type { Recipe } from "./recipe.js";
 
-/** A new key for its port. Nothing, if its engine takes none from the environment, or it has one of its own. */
-export function lockFor({ engine, argv, env }: Recipe, inherited: Record<string, string | undefined>) {
-  const variable = engine?.keyVariable;
-  if (!variable || env[variable] || inherited[variable] || argv.some((word) => word.includes("--api-key")))
-    return undefined;
+export type Lock =
+  | { by: "socket" }
+  | { by: "variable"; key: string; variable: string }
+  | { by: "file"; key: string; flag: string };
+
+/** Nothing, if its engine has no way to be closed, or the config gives it a key of its own. */
+export function lockFor(
+  { engine, argv, env, isWritten, mayUseSocket }: Recipe,
+  { inherited, sharesFiles }: { inherited: Record<string, string>; sharesFiles: boolean },
+): Lock | undefined {
+  const { socketFlag, keyVariable: variable, keyFileFlag: flag } = engine ?? {};
+  if (socketFlag && mayUseSocket && sharesFiles) return { by: "socket" };
+  if (argv.some((word) => word.includes("--api-key"))) return undefined;
   const key = randomBytes(24).toString("hex");
-  return { key, env: { [variable]: key } };
+  if (variable) return env[variable] || inherited[variable] ? undefined : { by: "variable", key, variable };
+  return flag && sharesFiles && !isWritten && !hasFlag(argv, flag) ? { by: "file", key, flag } : undefined;
 }
+
+/** Its command as it is built, with the socket in place of the address. */
+export const onSocket = ({ argv, engine }: Recipe, socket: string): string[] =>
+  argv.toSpliced(argv.indexOf("--host"), 4, `${engine?.socketFlag}`, socket);
 
 /** Where a client puts its key, in OpenAI's protocol and in Anthropic's. */
 export const KEY_HEADERS = new Set(["authorization", "x-api-key"]);

@@ -36,6 +36,8 @@ export interface Recipe {
   /** What has to exist for the launch to have a chance. */
   files: string[];
   proxy: string;
+  /** The config does not say where it listens, so that is for hotdesk to choose. */
+  mayUseSocket: boolean;
   /** `null`: it is ready once its port accepts connections. */
   checkEndpoint: string | null;
   stopArgv: string[] | null;

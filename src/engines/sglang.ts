@@ -52,6 +52,7 @@ export const sglang: Engine = {
   startsAlone: true,
   cardsIn: (argv) => cardsAskedFor(argv, FLAGS),
   weigh: (recipe) => weighRepository(recipe, FLAGS),
+  keyFileFlag: "--config",
   checkEndpoint: "/health",
   polls: /^\/((get_)?(model|server)_info|get_load|v1\/loads)$/,
   work: {

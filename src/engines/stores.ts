@@ -1,7 +1,12 @@
 /** Where other programs keep the models that they download. */
-import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
+import { ifThere } from "../system/proc.js";
+import { readWhole } from "../system/read-file.js";
+
+/** Of a manifest, or a file that names a revision. */
+const MAX_BYTES = 2 ** 20;
 
 type Env = NodeJS.ProcessEnv;
 
@@ -23,9 +28,8 @@ const hubCache = (env: Env): string =>
 export function snapshotOf(repository: string, env: Env): string | undefined {
   const folder = join(hubCache(env), `models--${repository.replaceAll("/", "--")}`);
   const ref = join(folder, "refs", "main");
-  const revision = existsSync(ref)
-    ? readFileSync(ref, "utf8").trim()
-    : namesIn(join(folder, "snapshots")).at(-1);
+  const revision =
+    ifThere(() => readWhole(ref, MAX_BYTES).toString().trim()) ?? namesIn(join(folder, "snapshots")).at(-1);
   const snapshot = revision && join(folder, "snapshots", revision);
   return snapshot && existsSync(snapshot) ? snapshot : undefined;
 }
@@ -61,7 +65,9 @@ export function ollamaModels(env: Env): Map<string, string[]> {
 
 function blobsOf(manifest: string): string[] {
   try {
-    const layers: { mediaType: string; digest: string }[] = JSON.parse(readFileSync(manifest, "utf8")).layers;
+    const layers: { mediaType: string; digest: string }[] = JSON.parse(
+      readWhole(manifest, MAX_BYTES).toString(),
+    ).layers;
     return [".model", ".projector"].flatMap(
       (kind) => layers.find(({ mediaType }) => mediaType.endsWith(kind))?.digest.replace(":", "-") ?? [],
     );

@@ -40,6 +40,8 @@ export const vllm: Engine = {
   startsAlone: true,
   cardsIn: (argv) => cardsAskedFor(argv, FLAGS),
   weigh: (recipe) => weighRepository(recipe, FLAGS),
+  // Its key guards only /v1, and not the routes that sleep mode adds.
+  socketFlag: "--uds",
   keyVariable: "VLLM_API_KEY",
   checkEndpoint: "/health",
   polls: /^\/(ping|load|is_sleeping|server_info)$/,

@@ -5,7 +5,7 @@
 import type { WorkloadJson } from "../api/answers.js";
 import { type EndReason, RETRIED } from "../core/workload.js";
 import type { News } from "../notify/target.js";
-import { type FleetJob, isWaiting, type Offer, type Refusal } from "./job.js";
+import { type FleetJob, isWaiting, mayRetryElsewhere, type Offer, type Refusal } from "./job.js";
 import type { Order, Report } from "./messages.js";
 
 /** How long a host is left alone after a refusal that may pass, or after a job was taken from it. */
@@ -20,14 +20,14 @@ export interface Outcome {
 }
 
 export function newsOf(type: News["type"], job: FleetJob, message: string, how?: Outcome): News {
-  const { id, name, owner, project, past } = job;
+  const { id, name, owner, uid, project, past } = job;
   return {
     type,
     message,
     attempt: past.at(-1)?.number ?? 0,
     reason: how?.reason ?? null,
     exitCode: how?.exitCode ?? null,
-    workload: { id, kind: "job", name, owner, project },
+    workload: { id, kind: "job", name, owner, project, task: uid === undefined ? undefined : { uid } },
   };
 }
 
@@ -99,10 +99,10 @@ export class Book {
     } else this.end(job, { reason: "cancelled", message: `${job.name} was cancelled ${stopMessage}.` }, atMs);
   }
 
-  /** It may be running there, so it is given up only if that was asked for, or its retries allow and another host can have it. */
+  /** It may be running there, so it is given up only if that was asked for, or if it may overlap and another host can have it. */
   noteSilence(job: FleetJob, hasOtherHost: boolean, atMs: number): void {
     const { offer, name } = job;
-    if (!offer || (offer.order !== "stop" && (job.retriesLeft === 0 || !hasOtherHost))) return;
+    if (!offer || (offer.order !== "stop" && !(mayRetryElsewhere(job) && hasOtherHost))) return;
     const { token, host, order, stopMessage } = offer;
     const rest = `${host} is silent. If it still runs there, it is stopped when that host returns.`;
     job.abandoned.push({ token, host, atMs: offer.atMs });
@@ -189,8 +189,11 @@ export class Book {
         atMs,
       );
     } else if (report.is === "unknown") {
-      if (isNew)
-        this.close(job, { reason: "lost", message: `${host} no longer has a record of ${job.name}.` }, atMs);
+      if (!isNew) return;
+      // A job outlives the loss of its daemon's state folder.
+      if (!job.mayOverlap) job.retriesLeft = 0;
+      const message = `${host} no longer has a record of ${job.name}, which may still be running there.`;
+      this.close(job, { reason: "lost", message }, atMs);
     } else if (isNew || report.workload.state === "ended") {
       const { workload, code, hint } = report;
       const { reason, message, exit_code: exitCode } = workload;

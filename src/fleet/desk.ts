@@ -4,9 +4,10 @@ import type { DetailsJson, HostJson, ReceiptJson, WhyJson, WorkloadJson } from "
 import { adviceFor } from "../api/details-view.js";
 import type { FleetDesk, LogRange } from "../api/fleet.js";
 import { matches } from "../api/listings.js";
+import { messageFor, shownTo } from "../api/privacy.js";
 import type { SubmitRequest } from "../api/requests.js";
-import { priorityAgain, refuseStandIn, refuseWithoutAfter } from "../api/rerun.js";
-import { requireMayPrioritize } from "../api/rights.js";
+import { refuseStandIn, refuseWithoutAfter, refuseWithoutEnvironment } from "../api/rerun.js";
+import { allowedPriority, requireMayPrioritize } from "../api/rights.js";
 import { formatList } from "../core/format.js";
 import { fail, ProblemError } from "../core/problem.js";
 import { SHUTTING_DOWN } from "../core/refusal.js";
@@ -15,8 +16,9 @@ import { liveNamed } from "../daemon/subjects.js";
 import { requireSameCommand } from "../daemon/submissions.js";
 import { isCalled } from "../gateway/catalog.js";
 import type { HistoryFilter } from "../store/store.js";
-import { type Actor, mayManage, requireOwner } from "../users/actor.js";
+import { type Actor, mayManage, type Owned, owns, requireOwner } from "../users/actor.js";
 import { type Directory, originOf } from "./directory.js";
+import { ownerOf } from "./former-owners.js";
 import { checkFit, type Intake, intakeOf } from "./intake.js";
 import { describe, type FleetJob, isNamed, type JobRequest } from "./job.js";
 import { jobJson, type Surroundings, whyOf } from "./job-view.js";
@@ -69,10 +71,10 @@ export class Desk implements FleetDesk {
     if (/^\d+$/.test(idOrName) || daemon.findModel(idOrName)) return undefined;
     if (this.isId(idOrName)) return idOrName;
     if (this.isLocal(idOrName)) return undefined;
-    const named = member.origin.live.filter((job) => isNamed(job, idOrName) && job.owner === account.name);
+    const named = member.origin.live.filter((job) => isNamed(job, idOrName) && owns(account, job));
     if (named.length > 0) return named.at(-1)?.id;
     const [ended, local] = [
-      this.member.records.latest(idOrName, account.name),
+      this.member.records.latest(idOrName, account),
       daemon.parts.store.latest(idOrName),
     ];
     return ended && (!local || local.task?.guest || local.createdAt < ended.createdAtMs)
@@ -87,8 +89,8 @@ export class Desk implements FleetDesk {
 
   async rerun(id: string, after: string[] | undefined, actor: Actor): Promise<ReceiptJson> {
     const job = await this.directory.find(id);
-    requireOwner(actor, job, "run it again");
-    if (!this.directory.isOwn(id) || job.owner !== actor.account.name)
+    this.requireOwner(actor, job, "run it again");
+    if (!this.directory.isOwn(id) || !owns(actor.account, job))
       fail(
         "invalid_request",
         `Only ${job.owner} on ${job.origin} has the command of ${describe(job)}.`,
@@ -96,9 +98,10 @@ export class Desk implements FleetDesk {
       );
     if (job.standsForOthers) refuseStandIn(describe(job));
     if (!after && job.after.length > 0) refuseWithoutAfter(describe(job));
-    await this.member.refresh();
     const { at: _at, ...request } = this.member.records.terms(job).request;
-    const priority = priorityAgain(actor, job.priority);
+    if (!request.add_env) refuseWithoutEnvironment(describe(job), id);
+    await this.member.refresh();
+    const priority = allowedPriority(actor, job.priority);
     return this.accept(
       intakeOf(this.daemon, this.member.records, actor, { ...request, after, priority }, job.array),
     );
@@ -136,11 +139,13 @@ export class Desk implements FleetDesk {
     const isOpen = mayManage(actor, job) && this.directory.isOwn(id);
     const { command = null, cwd = null } = isOpen ? this.member.records.terms(job).request : {};
     const attempts = job.past.map(({ token: _token, ...attempt }) => attempt);
-    return { ...json, command, cwd, link: null, attempts, advice: adviceFor(json) };
+    return { ...shownTo(actor, json), command, cwd, link: null, attempts, advice: adviceFor(json) };
   }
 
-  async why(id: string): Promise<WhyJson> {
-    return whyOf(await this.directory.find(id), this.surroundings());
+  async why(id: string, actor: Actor): Promise<WhyJson> {
+    const [job, surroundings] = [await this.directory.find(id), this.surroundings()];
+    const [json, why] = [jobJson(job, surroundings), whyOf(job, surroundings)];
+    return { ...why, message: messageFor(actor, json, json.reason, why.message) };
   }
 
   async watch(id: string, signal: AbortSignal): Promise<AsyncIterable<WorkloadJson>> {
@@ -149,27 +154,28 @@ export class Desk implements FleetDesk {
 
   async log(id: string, range: LogRange, actor: Actor, signal: AbortSignal) {
     const job = await this.directory.find(id);
-    requireOwner(actor, job, "read its log");
+    this.requireOwner(actor, job, "read its log");
     return new OutputReader(this.directory, this.member.peers, signal).read(job, range);
   }
 
-  async chosen(idsOrNames: string[], owner: string | undefined): Promise<WorkloadJson[]> {
+  async chosen(idsOrNames: string[], isChosenOwner: (owned: Owned) => boolean): Promise<WorkloadJson[]> {
     const { daemon, directory } = this;
     const ours = idsOrNames.filter((one) => !/^\d+$/.test(one) && !daemon.findModel(one));
     const [ids, names] = [ours.filter((one) => this.isId(one)), ours.filter((one) => !this.isId(one))];
     const isAll = idsOrNames.length === 0;
     // A name that this host's own work has means nothing of another origin's.
     const isWide = isAll || names.some((name) => !this.isLocal(name));
-    const picked = (isWide ? (await directory.live()).jobs : this.member.origin.live).filter(
-      (job) => job.owner === (owner ?? job.owner) && (isAll || names.some((name) => isNamed(job, name))),
-    );
     const surroundings = this.surroundings();
+    const picked = (isWide ? (await directory.live()).jobs : this.member.origin.live).filter(
+      (job) =>
+        isChosenOwner(ownerOf(job, surroundings)) && (isAll || names.some((name) => isNamed(job, name))),
+    );
     return [...(await directory.findAll(ids)), ...picked].map((job) => jobJson(job, surroundings));
   }
 
   async stop(ids: string[], actor: Actor, signal: AbortSignal): Promise<string[]> {
     const jobs = (await this.directory.findAll(ids)).filter(({ end }) => !end);
-    for (const job of jobs) requireOwner(actor, job, "stop it");
+    for (const job of jobs) this.requireOwner(actor, job, "stop it");
     const stopMessage = this.daemon.parts.users.isSystem ? `by ${actor.account.name}` : "on request";
     await new Stopping(this.member, this.directory, stopMessage).run(jobs, signal);
     return jobs.map(({ id }) => id);
@@ -179,7 +185,7 @@ export class Desk implements FleetDesk {
     if (liveNamed(this.daemon, id).length > 0) return undefined;
     const { origin } = this.member;
     const job = await this.directory.find(id);
-    requireOwner(actor, job, "change it");
+    this.requireOwner(actor, job, "change it");
     if (job.end) fail("not_live", job.end.message, `Try \`hotdesk rerun ${id}\`.`);
     if (job.offer || !this.directory.isOwn(id)) {
       const host = job.offer?.host ?? job.origin;
@@ -209,8 +215,13 @@ export class Desk implements FleetDesk {
     return liveNamed(this.daemon, name).some(({ task }) => !task?.guest);
   }
 
+  private requireOwner(actor: Actor, job: FleetJob, deed: string): void {
+    requireOwner(actor, { ...job, ...ownerOf(job, this.surroundings()) }, deed);
+  }
+
   private surroundings(): Surroundings {
-    return { hosts: this.member.registry.hosts, error: this.error, wallMs: Date.now() };
+    const { options, registry } = this.member;
+    return { self: options.name, hosts: registry.hosts, error: this.error, wallMs: Date.now() };
   }
 
   private async accept({ jobs, terms, key, after }: Intake): Promise<ReceiptJson> {

@@ -5,8 +5,10 @@
 import { isCard, type Portion } from "../core/claim.js";
 import { sum } from "../core/numbers.js";
 import type { Part } from "../core/placement.js";
+import type { Owned } from "../users/actor.js";
 import { type Book, TOKEN_LIFE_MS } from "./book.js";
 import { fitOf, hostsFor, Vacancies } from "./fit.js";
+import { isAmong } from "./former-owners.js";
 import { type FleetJob, isWaiting, type Offer } from "./job.js";
 import type { Host, Row } from "./row.js";
 
@@ -24,6 +26,8 @@ const NOTHING_TRAVELS =
 export interface Situation {
   hosts: Host[];
   isSilent(host: string): boolean;
+  /** Their jobs go nowhere, as a host would run them as whoever has the name now. */
+  formerOwners?: Owned[];
   /** Nothing, while that job has not ended. */
   hasCompleted(id: string): boolean | undefined;
   newToken(): string;
@@ -122,6 +126,7 @@ class Round {
       book.changed.add(Object.assign(job, { after: pending }));
     return (
       pending.length === 0 &&
+      !isAmong(job, situation.formerOwners) &&
       this.isDue(job.notBeforeMs ?? 0) &&
       this.out.of(job.submission) < (job.array?.limit ?? Infinity)
     );

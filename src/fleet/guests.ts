@@ -1,6 +1,6 @@
 /** The attempts that origins offer to this host. Each becomes a job like any other on its ledger, once at most. */
 import { submit } from "../api/requests.js";
-import { authorize } from "../api/rights.js";
+import { allowedPriority, authorize, confineContainer } from "../api/rights.js";
 import { read } from "../api/route.js";
 import { requestOf } from "../api/submission.js";
 import { recordJson, signatureOf, whyJson, workloadJson } from "../api/workload-view.js";
@@ -29,6 +29,13 @@ const FORGET_PERIOD_MS = 60 * 60_000;
 
 /** No user's key has a line break, but after a uid. */
 const keyOf = (token: string): string => `fleet\n${token}`;
+
+const refuseRootsChoice = (deed: string): never =>
+  fail(
+    "forbidden",
+    `A job from another host may not ${deed} here.`,
+    "Leave that out, or set `fleet.allowRoot` there.",
+  );
 
 export class Guests {
   /** What each origin was last told of the live ones. */
@@ -145,9 +152,13 @@ export class Guests {
       if (array) job.task.arrayId = array.id;
       job.task.guest = { id, origin, token };
       job.details.key = keyOf(token);
+      // Root in a container is root on this host, for whoever may choose its mounts.
+      const mayBeRoot = this.world.allowRoot || actor.account.uid === 0;
+      if (!mayBeRoot) confineContainer(job.details, refuseRootsChoice);
       const { ids, first } = await daemon.submissions.submit({
         ...(await authorize(daemon, actor, job)),
-        priority,
+        // An admin of its origin may have raised it since, who need not be one here.
+        priority: allowedPriority(actor, priority),
       });
       if (first) this.told.set(first, signatureOf(daemon, first));
       return { workload: ids[0] ?? null };

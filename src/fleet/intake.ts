@@ -38,7 +38,7 @@ export function intakeOf(
     fail("invalid_request", "A fleet job always waits for its room.", "Leave out --on-conflict, or --host.");
   requireMayPrioritize(actor, asked.priority);
   // Its models and the jobs before it need not be this host's.
-  const { name, claim, project, priority, details } = requestOf(daemon, actor, {
+  const { name, claim, project, priority, task, details } = requestOf(daemon, actor, {
     ...asked,
     needs: [],
     after: [],
@@ -55,6 +55,8 @@ export function intakeOf(
       ...{ id: `${origin}:${submission + nth}`, origin, number: submission + nth, submission },
       name: one === null ? name : `${name}[${one}]`,
       ...{ owner: actor.account.name, project, priority, claim, needs: asked.needs },
+      ...(task.uid !== undefined && { uid: task.uid }),
+      ...(asked.allow_overlap && { mayOverlap: true }),
       host: asked.host === "any" ? null : (asked.host ?? null),
       container:
         image === undefined ? null : { image, driver: driver === "process" ? null : (driver ?? null) },

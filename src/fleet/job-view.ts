@@ -5,10 +5,13 @@ import { describeClaim } from "../core/demand.js";
 import { formatDuration, formatList } from "../core/format.js";
 import { iso } from "../system/time.js";
 import { fitOf, hostsFor } from "./fit.js";
-import type { FleetJob } from "./job.js";
+import { hasLostOwner, ownerOf } from "./former-owners.js";
+import { type FleetJob, mayRetryElsewhere } from "./job.js";
 import { type Host, isPresent } from "./row.js";
 
 export interface Surroundings {
+  /** This host's name. */
+  self: string;
   hosts: Host[];
   /** Why this host knows no better. */
   error: string | null;
@@ -19,15 +22,13 @@ const isAlive = (name: string, hosts: Host[]): boolean =>
   isPresent(hosts.find(({ row }) => row.name === name));
 
 /** Why what is shown of a job may no longer be so. */
-function warningOf(
-  { name, origin, offer, retriesLeft, abandoned, end }: FleetJob,
-  { hosts, error }: Surroundings,
-) {
+function warningOf(job: FleetJob, { hosts, error }: Surroundings) {
+  const { name, origin, offer, abandoned, end } = job;
   if (end) return null;
   if (error) return `${error} This is what was last known.`;
   if (!isAlive(origin, hosts)) return `Its origin, ${origin}, is away. This is what was last known.`;
   if (offer && !isAlive(offer.host, hosts))
-    return `${offer.host} is away, and ${name} may be running there. ${retriesLeft > 0 ? "Once that host is silent, it is tried on any other that can take it." : "With no retries, it is not run elsewhere."}`;
+    return `${offer.host} is away, and ${name} may be running there. ${mayRetryElsewhere(job) ? "Once that host is silent, it is tried on any other that can take it." : "It is not run elsewhere meanwhile."}`;
   const earlier = formatList([...new Set(abandoned.map(({ host }) => host))]);
   return earlier ? `An earlier attempt may still be running on ${earlier}, so two may overlap.` : null;
 }
@@ -55,6 +56,12 @@ function reasonOf(
       offer.seen.hint && `On ${offer.host}: ${offer.seen.hint}`,
     );
   if (offer) return because("offered", `${name} has been sent to ${offer.host}, which has not answered yet.`);
+  if (hasLostOwner(job, hosts))
+    return because(
+      "owner_gone",
+      `${name} waits, as its owner's account is gone from ${job.origin}.`,
+      "An admin can stop it.",
+    );
   if (after.length > 0)
     return because(
       "dependency",
@@ -69,7 +76,7 @@ function reasonOf(
   const open = fits.flatMap((fit) => ("options" in fit ? fit.host : []));
   if (open.length === 0) {
     const causes = fits.flatMap((fit) => ("cause" in fit ? fit.cause : [])).join(" ");
-    const message = `No host can take ${name} now. ${causes || `${job.host ?? "The fleet"} is silent.`}`;
+    const message = `No host can take ${name} now.\n${causes || `${job.host ?? "The fleet"} is silent.`}`;
     return because("no_host", message, "See `hotdesk hosts`. It waits until one can.");
   }
   const limit = array?.limit ? ` Its array runs ${array.limit} at a time.` : "";
@@ -93,7 +100,7 @@ export function whyOf(job: FleetJob, surroundings: Surroundings): WhyJson {
 }
 
 export function jobJson(job: FleetJob, surroundings: Surroundings): WorkloadJson {
-  const { id, name, owner, project, priority, offer, end, past, container } = job;
+  const { id, name, project, priority, offer, end, past, container } = job;
   const seen = end ? end.last : offer?.seen?.workload;
   const unplaced = {
     ...{ gpus: [], claim: statedClaimJson(job.claim), peak: useJson([]), notes: [] },
@@ -103,8 +110,9 @@ export function jobJson(job: FleetJob, surroundings: Surroundings): WorkloadJson
     ...{ started_at: null, last_active_at: null },
   };
   return {
-    ...{ id, kind: "job" as const, name, owner, project, priority },
+    ...{ id, kind: "job" as const, name, project, priority },
     ...(seen ?? unplaced),
+    ...ownerOf(job, surroundings),
     host: offer?.host ?? seen?.host ?? past.at(-1)?.host ?? job.host ?? "any",
     state: end ? "ended" : (seen?.state ?? "queued"),
     reason: end?.reason ?? seen?.reason ?? null,

@@ -50,6 +50,8 @@ export interface FleetJob {
   submission: number;
   name: string;
   owner: string;
+  /** Its owner's on its origin, if that is a system-wide daemon. From format 6 on, as is `mayOverlap`. */
+  uid?: number;
   project: string | null;
   priority: number;
   claim: Claim;
@@ -68,6 +70,8 @@ export interface FleetJob {
   standsForOthers?: true;
   notBeforeMs: number | null;
   retriesLeft: number;
+  /** A retry may start while an earlier attempt is not known to have ended. */
+  mayOverlap?: true;
   createdAtMs: number;
   offer: Offer | null;
   moves: number;
@@ -87,6 +91,10 @@ export interface FleetJob {
 /** Its host has not said that it was granted a lease. */
 export const isWaiting = ({ seen }: Offer): boolean =>
   seen === null || (seen.workload.state === "queued" && seen.workload.attempt === 0);
+
+/** Whether it is tried on another host while its own is silent. */
+export const mayRetryElsewhere = ({ mayOverlap, retriesLeft }: FleetJob): boolean =>
+  mayOverlap === true && retriesLeft > 0;
 
 export const isNamed = ({ name, array }: FleetJob, called: string): boolean =>
   name === called || (array !== null && name === `${called}[${array.index}]`);

@@ -7,6 +7,7 @@ import { plural } from "../core/format.js";
 import { fail, messageOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Finding } from "../doctor/finding.js";
+import type { Gateway } from "../gateway/gateway.js";
 import { sleep } from "../system/time.js";
 import { Desk } from "./desk.js";
 import { Directory } from "./directory.js";
@@ -56,13 +57,14 @@ export class Member {
 
   constructor(
     private readonly daemon: Daemon,
+    gateway: Gateway,
     readonly options: FleetOptions,
     private readonly listening: () => string[],
   ) {
     const { name, url, secret, allowRoot } = options;
     const { send } = this;
-    const { queries, outbox, identity } = daemon.parts.store;
-    const records = new FleetRecords(queries, outbox);
+    const { queries, outbox, environments, identity } = daemon.parts.store;
+    const records = new FleetRecords(queries, outbox, environments);
     this.records = records;
     this.identity = identity;
     this.seal = new Seal(secret);
@@ -77,7 +79,7 @@ export class Member {
       isConnected: () => !this.valkey.fault,
     });
     this.guests = new Guests(daemon, records, { allowRoot, send, stamp: () => this.stamp() });
-    this.peers = new FleetPeers(daemon, this);
+    this.peers = new FleetPeers(daemon, this, gateway);
     this.desk = new Desk(
       daemon,
       this,
@@ -166,6 +168,7 @@ export class Member {
     await this.registry.follow(connection);
     await this.takeName(redis);
     await this.readClock(redis);
+    await this.origin.formerOwners.refresh();
     await this.publish(redis);
     connection.consume(this.options.name, (data) => this.receive(data));
     for (const { message, fix } of await checkValkey(redis)) this.warnOnce(`${message} ${fix}`);
@@ -195,6 +198,7 @@ export class Member {
   private async beat(redis: Redis): Promise<void> {
     await this.readClock(redis);
     await this.registry.read(redis);
+    void this.origin.formerOwners.refresh();
     await this.publish(redis);
     this.catchUp();
     this.peers.dropSilent();
@@ -247,6 +251,7 @@ export class Member {
       ...view,
       bar: view.bar ?? (hasLeft ? "has left the fleet" : null),
       hasLeft,
+      formerOwners: this.origin.formerOwners.list,
       ...{ name: options.name, identity, boot, fingerprints: options.fingerprints },
       ...{ atMs, expiresAtMs: atMs + options.expiryMs, aheadMs },
     });

@@ -7,6 +7,7 @@ import type { News } from "../notify/target.js";
 import { timerMs } from "../system/time.js";
 import { Book, newsOf } from "./book.js";
 import { dispatch } from "./dispatch.js";
+import { FormerOwners } from "./former-owners.js";
 import type { FleetJob, Offer, Terms } from "./job.js";
 import type { OfferMessage, Order, Report, Send } from "./messages.js";
 import type { Mirror } from "./mirror.js";
@@ -18,6 +19,7 @@ const RESAVE_MS = 1000;
 
 export class Origin {
   readonly book = new Book();
+  readonly formerOwners: FormerOwners;
   private readonly watchers = new Set<() => void>();
   private next: NodeJS.Immediate | undefined;
   private alarm: NodeJS.Timeout | undefined;
@@ -29,6 +31,7 @@ export class Origin {
     private readonly records: FleetRecords,
     private readonly world: { registry: Registry; mirror: Mirror; send: Send; isConnected(): boolean },
   ) {
+    this.formerOwners = new FormerOwners(records.owners());
     for (const job of this.records.open()) this.book.add(job);
     for (const [submission, after] of this.records.sharedAfter())
       this.book.sharedAfter.set(submission, after);
@@ -78,6 +81,7 @@ export class Origin {
       throw new ProblemError(storageProblem(messageOf(error)));
     }
     for (const job of jobs) book.add(job);
+    if (first) this.formerOwners.note(first);
     this.schedule();
   }
 
@@ -170,6 +174,7 @@ export class Origin {
     };
     return dispatch(this.book, {
       hosts: registry.hosts,
+      formerOwners: this.formerOwners.list,
       isSilent: (host) => registry.isSilent(host),
       hasCompleted(id) {
         if (!known.has(id)) known.set(id, lookUp(id));
@@ -215,7 +220,8 @@ export class Origin {
   private offerOf(job: FleetJob, { token, atMs }: Offer): OfferMessage {
     const { id, owner, array, priority } = job;
     const { request, scope } = this.records.terms(job);
-    const { host: _host, array: _array, after: _after, at: _at, retries: _retries, ...rest } = request;
+    const { host: _host, array: _array, after: _after, at: _at, retries: _retries, ...terms } = request;
+    const { allow_overlap: _overlap, ...rest } = terms;
     return {
       ...{ type: "offer", token, atMs, id, owner, scope },
       array: array && { id: array.id, index: array.index },

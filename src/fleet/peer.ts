@@ -1,25 +1,15 @@
 /** The connections to one other host. None carries anything until that host has proved who it is. */
-import { randomUUID } from "node:crypto";
-import type { Socket } from "node:net";
-import { buildConnector, Pool } from "undici";
+import { Pool } from "undici";
 import { messageOf, type Problem } from "../core/problem.js";
 import { Channel, type Ticket } from "../delivery/channel.js";
-import { PASS, type Passage } from "../gateway/passage.js";
+import { ADMIN_HEADER, type Passage } from "../gateway/passage.js";
 import { hostOf, isLoopback } from "../system/ports.js";
 import type { Row } from "./row.js";
-import type { Purpose, Seal } from "./seal.js";
+import type { Seal } from "./seal.js";
+import { connectTo } from "./tls.js";
 
-export const HELLO = "/fleet/hello";
-export const PROOF = "hotdesk-proof";
-const CONNECT_MS = 3000;
 /** Short, so that a host that has been cut off is found out before a request is sent to it. */
 const KEEP_ALIVE_MS = 2000;
-const MAX_HEAD_BYTES = 16 * 2 ** 10;
-
-/** It names the address, so a proof cannot be fetched from a host that has moved, by whoever has its old one. */
-export const proofPurpose = (boot: string, address: string | null, nonce: string): Purpose => [
-  ...["proof", boot, `${address}`, nonce],
-];
 
 export class Peer {
   readonly url: URL;
@@ -34,10 +24,9 @@ export class Peer {
 
   constructor(
     readonly row: Row,
-    private readonly seal: Seal,
+    seal: Seal,
   ) {
     this.url = new URL(`${row.json.address}`);
-    const connect = buildConnector({ timeout: CONNECT_MS, allowH2: false });
     this.pool = new Pool(this.url.origin, {
       ...{
         headersTimeout: 0,
@@ -45,7 +34,7 @@ export class Peer {
         keepAliveTimeout: KEEP_ALIVE_MS,
         keepAliveMaxTimeout: KEEP_ALIVE_MS,
       },
-      connect: (options, done) => {
+      connect: (_, done) => {
         const refuse = (error: Error) => {
           const advice = isLoopback(hostOf(this.url))
             ? "; its `listen` is on loopback, which no other machine can reach"
@@ -53,10 +42,10 @@ export class Peer {
           this.failure = { atMs: Date.now(), cause: (messageOf(error) || "it refuses connections") + advice };
           done(new Error(this.failure.cause, { cause: error }), null);
         };
-        connect(options, (error, socket) => {
-          if (error) refuse(error);
-          else this.greet(socket).then(() => done(null, socket), refuse);
-        });
+        connectTo(this.url, row.name, seal.preSharedKey(row.boot)).then((socket) => {
+          this.failure = undefined;
+          done(null, socket);
+        }, refuse);
       },
     });
   }
@@ -74,40 +63,6 @@ export class Peer {
     this.channel.quarantine(this.problem(what));
     this.pool.destroy().catch(() => undefined);
   }
-
-  private async greet(socket: Socket): Promise<void> {
-    const nonce = randomUUID();
-    socket.write(`HEAD ${HELLO}?${nonce} HTTP/1.1\r\nhost: ${this.url.host}\r\n\r\n`);
-    try {
-      const proof = (await headOf(socket)).match(new RegExp(`^${PROOF}: *(\\S+)`, "im"))?.[1];
-      if (!this.seal.open(proofPurpose(this.row.boot, this.row.json.address, nonce), proof))
-        throw new Error(`what answers at ${this.url.host} cannot prove that it is ${this.row.name}`);
-      this.failure = undefined;
-    } catch (error) {
-      socket.destroy();
-      throw error;
-    }
-  }
-}
-
-/** Leaves the socket as it found it, for undici to take over. */
-function headOf(socket: Socket): Promise<string> {
-  return new Promise((resolve, reject) => {
-    let head = "";
-    const finish = (error?: Error) => {
-      clearTimeout(timer);
-      socket.off("readable", read).off("close", closed).off("error", finish);
-      if (error) reject(error);
-      else resolve(head);
-    };
-    const closed = () => finish(new Error("it closed the connection"));
-    const read = () => {
-      head += socket.read()?.toString("latin1") ?? "";
-      if (head.includes("\r\n\r\n") || head.length > MAX_HEAD_BYTES) finish();
-    };
-    const timer = setTimeout(() => finish(new Error("it does not answer")), CONNECT_MS);
-    socket.on("readable", read).on("close", closed).on("error", finish);
-  });
 }
 
 /** One request on its way to a peer. */
@@ -117,14 +72,16 @@ export class Crossing implements Passage {
 
   constructor(
     private readonly peer: Peer,
-    pass: string,
+    /** Whose request it is, if it is an admin's. */
+    admin: string | undefined,
   ) {
     const { url, pool } = peer;
     this.ticket = peer.channel.issue();
     this.door = {
       url,
       pool,
-      withKey: (headers) => [...headers, PASS, pass],
+      withKey: (headers) =>
+        admin === undefined ? headers : [...headers, ADMIN_HEADER, encodeURIComponent(admin)],
       problem: (what) => peer.problem(what),
     };
     peer.inFlight += 1;

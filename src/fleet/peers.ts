@@ -1,25 +1,25 @@
-/** What goes from host to host over HTTP and not through Valkey: requests to models, and logs. */
-import type { IncomingMessage } from "node:http";
+/** What goes from host to host directly, and not through Valkey: requests to models, and logs. */
+import type { IncomingMessage, ServerResponse } from "node:http";
 import { json } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import type { LogRange } from "../api/fleet.js";
 import { logs } from "../api/requests.js";
 import { read } from "../api/route.js";
 import { ledgerOf } from "../core/ledger.js";
-import { fail, messageOf, type Problem } from "../core/problem.js";
+import { fail, messageOf, type Problem, problemOf } from "../core/problem.js";
 import { OUTLOOKS, outlookOf } from "../core/together.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { isCalled, type Offering } from "../gateway/catalog.js";
-import { PASS, type Passage, type Peers } from "../gateway/passage.js";
-import type { Reply } from "../gateway/reply.js";
+import type { Gateway } from "../gateway/gateway.js";
+import { ADMIN_HEADER, type Passage, type Peers } from "../gateway/passage.js";
+import { type Caller, decoded, Reply } from "../gateway/reply.js";
 import type { LogOutput } from "../store/log-file.js";
 import { logHeadersOf, logStartIn } from "../system/log-position.js";
 import { nowMs } from "../system/time.js";
-import type { Actor } from "../users/actor.js";
 import type { Member } from "./member.js";
-import { Passes } from "./passes.js";
-import { Crossing, HELLO, Peer, PROOF, proofPurpose } from "./peer.js";
+import { Crossing, Peer } from "./peer.js";
 import type { Row } from "./row.js";
+import { TlsAcceptor } from "./tls.js";
 
 const LOGS = "/fleet/logs/";
 /** For this long, a host that could not be reached is tried after the others. */
@@ -27,13 +27,14 @@ const DOUBT_MS = 10_000;
 
 export class FleetPeers implements Peers {
   private readonly byName = new Map<string, Peer>();
-  private readonly passes: Passes;
+  private readonly acceptor: TlsAcceptor;
 
   constructor(
     private readonly daemon: Daemon,
     private readonly member: Member,
+    private readonly gateway: Gateway,
   ) {
-    this.passes = new Passes(member.seal, member.boot, member.options.expiryMs);
+    this.acceptor = new TlsAcceptor(member.seal.preSharedKey(member.boot), this);
   }
 
   /** While Valkey is away, those that were last known. Each proves who it is in any case. */
@@ -50,7 +51,7 @@ export class FleetPeers implements Peers {
       .map(({ outlook, ...model }) => ({ ...model, isLoaded: outlook === "ready" }));
   }
 
-  *ahead(model: string, { request, actor }: Reply): Iterable<Passage> {
+  *ahead(model: string, reply: Reply): Iterable<Passage> {
     const { state } = this.daemon;
     const own = this.daemon.findModel(model);
     const ownRank = OUTLOOKS.indexOf(
@@ -65,10 +66,9 @@ export class FleetPeers implements Peers {
       // Where no host can serve it, one that has it is best placed to say why.
       return rank < ownRank || !own ? { peer, rank } : [];
     });
-    const admin = actor?.scope === "admin" ? actor.account.name : null;
     for (const { peer } of choices.sort((a, b) => a.rank - b.rank || a.peer.inFlight - b.peer.inFlight)) {
       if (peer.channel.cause) continue;
-      yield new Crossing(peer, this.passes.issue(peer.row, request.method ?? "", request.url ?? "", admin));
+      yield new Crossing(peer, reply.admin?.account.name);
     }
   }
 
@@ -87,27 +87,18 @@ export class FleetPeers implements Peers {
     };
   }
 
-  async admit(request: IncomingMessage): Promise<Actor | undefined> {
-    const { admin } = this.passes.redeem(request);
-    return admin === null ? undefined : this.member.guests.actorFor(admin, "admin").catch(() => undefined);
+  accept(reply: Reply): void {
+    this.acceptor.accept(reply);
   }
 
-  async answer({ request, response }: Reply): Promise<void> {
-    const { member } = this;
-    const { pathname, search, searchParams } = new URL(request.url ?? "", "http://host");
-    if (pathname === HELLO) {
-      const proof = member.seal.close(proofPurpose(member.boot, member.address, search.slice(1)), true);
-      response.writeHead(200, { [PROOF]: proof, "content-length": 0 }).end();
+  /** For a request on a connection that another host has proved to be its own. */
+  handle(request: IncomingMessage, response: ServerResponse, isUpgrade: boolean): void {
+    if (!request.url?.startsWith(LOGS)) {
+      this.gateway.handle(request, response, isUpgrade, this.callerOf(request));
       return;
     }
-    this.passes.redeem(request);
-    if (!pathname.startsWith(LOGS)) fail("not_found", "This host has no such route.", "Upgrade it.");
-    const hangUp = new AbortController();
-    response.once("close", () => hangUp.abort());
-    const range = read(logs, Object.fromEntries(searchParams));
-    const output = this.ownLog(pathname.slice(LOGS.length), range, hangUp.signal);
-    response.writeHead(200, { ...logHeadersOf(output), "x-accel-buffering": "no" }).flushHeaders();
-    await pipeline(output.chunks, response);
+    const reply = new Reply(request, response, { adminOf: () => undefined });
+    this.sendLog(reply).catch((error) => reply.fail(problemOf(error)));
   }
 
   async logAt(host: string, token: string, range: LogRange, signal: AbortSignal): Promise<LogOutput> {
@@ -122,9 +113,8 @@ export class FleetPeers implements Peers {
     if (!row) return refuse(this.troubleWith(this.member.registry.host(host)?.row));
     const { from, tail, follow } = range;
     const path = `${LOGS}${token}?from=${from}&follow=${follow}${tail === undefined ? "" : `&tail=${tail}`}`;
-    const headers = { [PASS]: this.passes.issue(row, "GET", path, null) };
     const answer = await this.peerOf(row)
-      .pool.request({ method: "GET", path, headers, signal })
+      .pool.request({ method: "GET", path, signal })
       .catch((error) => refuse(`cannot be reached (${messageOf(error)})`));
     // It fails when it is given up, which its reader may do without having read it.
     answer.body.on("error", () => undefined);
@@ -158,6 +148,26 @@ export class FleetPeers implements Peers {
 
   close(): void {
     for (const peer of this.byName.values()) this.drop(peer, "is no longer in this host's fleet.");
+    this.acceptor.close();
+  }
+
+  private async callerOf({ headers }: IncomingMessage): Promise<Caller> {
+    const admin = headers[ADMIN_HEADER];
+    if (typeof admin !== "string") return { knownBy: "fleet" };
+    return {
+      knownBy: "fleet",
+      actor: await this.member.guests.actorFor(decoded(admin), "admin").catch(() => undefined),
+    };
+  }
+
+  private async sendLog({ request, response }: Reply): Promise<void> {
+    const { pathname, searchParams } = new URL(request.url ?? "", "http://host");
+    const hangUp = new AbortController();
+    response.once("close", () => hangUp.abort());
+    const range = read(logs, Object.fromEntries(searchParams));
+    const output = this.ownLog(pathname.slice(LOGS.length), range, hangUp.signal);
+    response.writeHead(200, { ...logHeadersOf(output), "x-accel-buffering": "no" }).flushHeaders();
+    await pipeline(output.chunks, response);
   }
 
   private drop(peer: Peer, what: string): void {

@@ -1,8 +1,11 @@
 /** A host's own part of the fleet: the jobs that it is the origin of, and the tokens that it was offered. */
 
 import type { Queries } from "../store/database.js";
+import type { Environments } from "../store/environments.js";
 import { HISTORY, type PastJob, PRUNE_EVERY, pruneName, withoutIndex } from "../store/history.js";
 import type { Outbox, OutgoingEvent } from "../store/outbox.js";
+import type { User } from "../system/user.js";
+import type { Owned } from "../users/actor.js";
 import type { FleetJob, Terms } from "./job.js";
 
 /** What became of an offer. With no `workload`, it was turned down, and never runs here. */
@@ -18,6 +21,7 @@ export class FleetRecords {
   constructor(
     private readonly queries: Queries,
     private readonly outbox: Outbox,
+    private readonly environments: Environments,
   ) {}
 
   /** What it last joined as. */
@@ -45,11 +49,7 @@ export class FleetRecords {
     const { queries } = this;
     let forgotten: string[] = [];
     queries.transaction(() => {
-      if (submitted)
-        queries.run(
-          "INSERT INTO fleet_submissions VALUES (?, ?, ?, NULL)",
-          ...[jobs[0]?.submission ?? 0, submitted.key, JSON.stringify(submitted.terms)],
-        );
+      if (submitted) this.saveSubmission(jobs[0]?.submission ?? 0, submitted.key, submitted.terms);
       for (const [submission, after] of sharedAfter)
         queries.run(
           "UPDATE fleet_submissions SET after_jobs = ? WHERE id = ?",
@@ -63,6 +63,7 @@ export class FleetRecords {
           ...[job.number, job.id, job.submission, Number(isOpen), job.end?.atMs ?? null, JSON.stringify(job)],
         );
         if (job.end) this.endedSincePrune += 1;
+        if (!isOpen) this.environments.noteEnd();
       }
       this.outbox.add(events, Date.now());
       if (this.endedSincePrune >= PRUNE_EVERY) forgotten = this.prune();
@@ -97,11 +98,11 @@ export class FleetRecords {
     );
   }
 
-  latest(name: string, owner: string): FleetJob | undefined {
+  latest(name: string, owner: Pick<User, "name" | "uid">): FleetJob | undefined {
     return this.jobs(
-      "WHERE job ->> 'name' = ? AND job ->> 'owner' = ? ORDER BY number DESC LIMIT 1",
-      name,
-      owner,
+      `WHERE job ->> 'name' = ?1 AND job ->> 'owner' = ?2 AND coalesce(job ->> 'uid', ?3) = ?3
+       ORDER BY number DESC LIMIT 1`,
+      ...[name, owner.name, owner.uid],
     )[0];
   }
 
@@ -126,12 +127,18 @@ export class FleetRecords {
     );
   }
 
+  /** Its request has no `add_env` once that has been erased. */
   terms({ submission }: FleetJob): Terms {
     const [row] = this.queries.all<{ terms: string }>(
       "SELECT terms FROM fleet_submissions WHERE id = ?",
       submission,
     );
-    return JSON.parse(row?.terms ?? "{}");
+    const { request, scope } = JSON.parse(row?.terms ?? "{}");
+    return { scope, request: { add_env: this.environments.find("fleet", submission), ...request } };
+  }
+
+  owners(): Owned[] {
+    return this.queries.all("SELECT DISTINCT job ->> 'owner' AS owner, job ->> 'uid' AS uid FROM fleet_jobs");
   }
 
   guest(token: string): Guest | undefined {
@@ -148,6 +155,14 @@ export class FleetRecords {
 
   forgetGuestsBefore(wallMs: number): void {
     this.queries.run("DELETE FROM fleet_tokens WHERE saved_at < ?", wallMs);
+  }
+
+  private saveSubmission(id: number, key: string | null, { request, scope }: Terms): void {
+    const terms = {
+      scope,
+      request: { ...request, add_env: this.environments.save("fleet", id, request.add_env) },
+    };
+    this.queries.run("INSERT INTO fleet_submissions VALUES (?, ?, ?, NULL)", id, key, JSON.stringify(terms));
   }
 
   /** The newest number always stays, so that no ID is ever used twice. */

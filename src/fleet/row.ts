@@ -11,6 +11,7 @@ import { type Outlook, outlookOf } from "../core/together.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Offering } from "../gateway/catalog.js";
 import { nowMs } from "../system/time.js";
+import type { Owned } from "../users/actor.js";
 
 /** Stands for a budget that is off, as JSON has no `Infinity`. */
 const BOUNDLESS = 2 ** 40;
@@ -35,6 +36,7 @@ export interface Row extends View {
   identity: string;
   boot: string;
   fingerprints: Record<string, string>;
+  formerOwners?: Owned[];
   /** By its own wall clock, as is the next. It rises with each row and each report. */
   atMs: number;
   expiresAtMs: number;

@@ -38,6 +38,11 @@ export class Seal {
     }
   }
 
+  /** For TLS to the daemon with that boot ID. */
+  preSharedKey(boot: string): Buffer {
+    return this.keyFor(["tls", boot], Buffer.alloc(0));
+  }
+
   private keyFor(purpose: Purpose, salt: Buffer): Buffer {
     return createHmac("sha256", this.key).update(JSON.stringify(purpose)).update(salt).digest();
   }

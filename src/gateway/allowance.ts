@@ -1,33 +1,64 @@
 import { formatMib } from "../core/format.js";
 import { ProblemError } from "../core/problem.js";
+import type { Origin } from "../users/user-limits.js";
 
-/** A bound on how many requests, and how many of their bytes, are held in one place. */
+interface Amount {
+  count: number;
+  bytes: number;
+}
+
+/** A bound on how many requests, and how many of their bytes, are held in one place. No one user gets more than half. */
 export class Allowance {
-  private count = 0;
-  private bytes = 0;
+  private readonly all: Amount = { count: 0, bytes: 0 };
+  private readonly byOrigin = new Map<Origin, Amount>();
 
+  /** `maxBodyBytes` is what one user may have in any case. */
   constructor(
     private readonly what: string,
-    private readonly limits: () => { count: number; bytes: number },
+    private readonly limits: () => Amount & { maxBodyBytes: number },
   ) {}
 
-  take(count: number, bytes: number): void {
+  take(origin: Origin | undefined, count: number, bytes: number): void {
     const limits = this.limits();
-    if (this.count + count > limits.count)
-      this.refuse(`${this.count} requests are ${this.what}`, "maxWaiting");
-    if (this.bytes + bytes > limits.bytes) {
+    this.check("requests", this.all, limits, count, bytes);
+    if (origin !== undefined) {
+      const half = {
+        count: Math.ceil(limits.count / 2),
+        bytes: Math.max(limits.bytes / 2, limits.maxBodyBytes),
+      };
+      this.check(
+        "requests of yours",
+        this.byOrigin.get(origin) ?? { count: 0, bytes: 0 },
+        half,
+        count,
+        bytes,
+      );
+    }
+    this.add(origin, count, bytes);
+  }
+
+  giveBack(origin: Origin | undefined, count: number, bytes: number): void {
+    this.add(origin, -count, -bytes);
+  }
+
+  private add(origin: Origin | undefined, count: number, bytes: number): void {
+    this.all.count += count;
+    this.all.bytes += bytes;
+    if (origin === undefined) return;
+    const held = this.byOrigin.get(origin) ?? { count: 0, bytes: 0 };
+    const now = { count: held.count + count, bytes: held.bytes + bytes };
+    if (now.count + now.bytes > 0) this.byOrigin.set(origin, now);
+    else this.byOrigin.delete(origin);
+  }
+
+  private check(whose: string, held: Amount, most: Amount, count: number, bytes: number): void {
+    if (held.count + count > most.count) this.refuse(`${held.count} ${whose} are ${this.what}`, "maxWaiting");
+    if (held.bytes + bytes > most.bytes) {
       this.refuse(
-        `The bodies of the requests that are ${this.what} would pass ${formatMib(limits.bytes / 2 ** 20)}`,
+        `The bodies of the ${whose} that are ${this.what} would pass ${formatMib(most.bytes / 2 ** 20)}`,
         "maxWaitingBodies",
       );
     }
-    this.count += count;
-    this.bytes += bytes;
-  }
-
-  giveBack(count: number, bytes: number): void {
-    this.count -= count;
-    this.bytes -= bytes;
   }
 
   private refuse(cause: string, key: string): never {

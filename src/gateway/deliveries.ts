@@ -22,6 +22,7 @@ export class Deliveries {
   private readonly waiting = new Allowance("waiting for a model", () => ({
     count: this.options().maxWaiting,
     bytes: this.options().maxWaitingBytes,
+    maxBodyBytes: this.options().maxBodyBytes,
   }));
 
   constructor(
@@ -70,7 +71,7 @@ export class Deliveries {
   }
 
   private async wait(reply: Reply, { model, body, stream }: Call): Promise<Visit> {
-    this.waiting.take(1, body.length);
+    this.waiting.take(reply.origin, 1, body.length);
     const hangUp = new AbortController();
     const onClose = () => hangUp.abort();
     reply.response.once("close", onClose);
@@ -79,7 +80,7 @@ export class Deliveries {
       return await this.daemon.reception.request(model, hangUp.signal);
     } finally {
       reply.response.off("close", onClose);
-      this.waiting.giveBack(1, body.length);
+      this.waiting.giveBack(reply.origin, 1, body.length);
       this.daemon.parts.metrics.noteRequestWait(model, performance.now() - reply.arrivedAtMs);
     }
   }

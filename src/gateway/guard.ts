@@ -1,4 +1,4 @@
-/** Who may use the gateway: holders of a key, or, with no keys, local programs but not web pages. */
+/** Who may use the gateway, and who may do more there than infer. No page of another site may, by what a browser sends unasked. */
 import { createHash } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { isIP } from "node:net";
@@ -6,9 +6,12 @@ import { hostname } from "node:os";
 import type { GatewayOptions } from "../config/options.js";
 import { fail } from "../core/problem.js";
 import { hostIn, isLoopback } from "../system/ports.js";
+import { tcpPeerUidOf } from "../system/tcp-peer.js";
 import type { Actor } from "../users/actor.js";
 import { isToken } from "../users/tokens.js";
 import type { Users } from "../users/users.js";
+import { isFromOtherSite, isNavigation, mayBeLinkedFromOtherSite } from "./other-sites.js";
+import type { Caller, Reply } from "./reply.js";
 
 /** Keys are compared as digests, so that the time it takes says nothing about them. */
 const digest = (key: string): string => createHash("sha256").update(key).digest("base64");
@@ -24,12 +27,18 @@ function credentialsOf({ headers }: IncomingMessage): string[] {
   );
 }
 
+/** Once its user has typed such a password, a browser sends it with any page's requests. */
+const isBasic = ({ headers: { authorization = "" } }: IncomingMessage): boolean =>
+  /^Basic\s/i.test(authorization);
+
 const refuse = (given: string[]): never =>
   fail(
     "unauthorized",
     given.length > 0 ? "That API key is not one of this gateway's." : "This gateway needs an API key.",
-    "Send one of its `apiKeys`, or a token from `hotdesk token create`, as `Authorization: Bearer KEY` or `x-api-key: KEY`.",
+    "Send one of its `apiKeys`, or a token from `hotdesk token create`, as `Authorization: Bearer KEY` or `x-api-key: KEY`, or in a browser as the password.",
   );
+
+const ANONYMOUS: Caller = { knownBy: "nothing" };
 
 export class Guard {
   private readonly keys: Set<string>;
@@ -51,37 +60,76 @@ export class Guard {
 
   /** With keys, any page may ask: it gets nowhere without one. */
   allowsOrigin(origin: string): boolean {
-    const { allowedOrigins } = this.options;
-    return this.hasKeys || allowedOrigins.includes("*") || allowedOrigins.includes(origin.toLowerCase());
+    return this.hasKeys || this.isListed(origin);
   }
 
-  /** Whoever has a token is known by it. A promise is made only for them. */
-  check(request: IncomingMessage): Promise<Actor> | undefined {
-    const { headers } = request;
+  /** A promise is made only for a token. */
+  identify(request: IncomingMessage): Caller | Promise<Caller> {
+    const { headers, socket } = request;
     const given =
       headers.authorization === undefined && headers["x-api-key"] === undefined ? [] : credentialsOf(request);
     const hasKey = this.keys.size > 0 && given.some((key) => this.keys.has(digest(key)));
     const token = hasKey ? undefined : given.find(isToken);
     if (!this.hasKeys) this.checkLocal(request);
-    if (token !== undefined) return this.users.ofToken(token).then((actor) => actor ?? refuse(given));
-    return hasKey || !this.hasKeys ? undefined : refuse(given);
+    else if (isBasic(request)) this.refuseOtherSites(request);
+    if (token !== undefined)
+      return this.users
+        .ofToken(token, socket)
+        .then((actor) => (actor ? { knownBy: "token", actor } : refuse(given)));
+    if (hasKey) return { knownBy: "key" };
+    return this.hasKeys ? refuse(given) : ANONYMOUS;
   }
 
-  /** On a system-wide daemon, a key is good for inference and no more. */
-  requireAdmin(actor: Actor | undefined, deed: string): void {
-    if (this.isAdmin(actor)) return;
-    fail(
-      "forbidden",
-      `On a system-wide daemon, only an admin may ${deed}.`,
-      "Send an admin's token as the key. `hotdesk token create --scope admin` makes one.",
-    );
+  /** The admin whose request it is. On a personal daemon its keys are its owner's, and so are the owner's connections. */
+  adminOf({ caller, request }: Reply): Actor | undefined {
+    const { isSystem, self } = this.users;
+    if (!caller) return undefined;
+    if (caller.actor) return caller.actor.scope === "admin" ? caller.actor : undefined;
+    const isOwner =
+      !isSystem &&
+      (caller.knownBy === "key" ||
+        (caller.knownBy === "nothing" && tcpPeerUidOf(request.socket) === self.uid));
+    return isOwner ? { account: self, scope: "admin", token: null } : undefined;
   }
 
-  isAdmin(actor: Actor | undefined): boolean {
-    return !this.users.isSystem || actor?.scope === "admin";
+  /** `deed` completes "Only an admin may …". */
+  requireAdmin(reply: Reply, deed: string): void {
+    const { headers } = reply.request;
+    const admin = this.adminOf(reply);
+    if (!admin)
+      fail(
+        isNavigation(headers) ? "unauthorized" : "forbidden",
+        `Only ${this.users.isSystem ? "an admin" : "the owner of this daemon"} may ${deed}.`,
+        "Send their token as the key, or in a browser as the password. `hotdesk token create --scope admin` makes one.",
+      );
+    if (!isNavigation(headers)) this.refuseLinks(reply, deed);
+    this.users.cutIfRevoked(admin, reply.response);
   }
 
-  private checkLocal({ headers, socket }: IncomingMessage): void {
+  /** For a GET that changes something. */
+  refuseLinks({ caller, request }: Reply, deed: string): void {
+    const isSentUnasked = caller?.knownBy === "nothing" || isBasic(request);
+    if (isSentUnasked && mayBeLinkedFromOtherSite(request.headers) && !this.isListed("*"))
+      fail("forbidden", `A link on another site cannot ${deed}.`, "Use `hotdesk`, or a client such as curl.");
+  }
+
+  private isListed(origin: string): boolean {
+    const { allowedOrigins } = this.options;
+    return allowedOrigins.includes("*") || allowedOrigins.includes(origin.toLowerCase());
+  }
+
+  private refuseOtherSites({ headers }: IncomingMessage): void {
+    const { origin } = headers;
+    if (isFromOtherSite(headers) && !this.isListed(origin ?? ""))
+      fail(
+        "forbidden",
+        `Requests from the web page ${origin?.slice(0, 200) ?? "of another site"} are refused.`,
+        "Add its origin to `gateway.allowedOrigins`, or have it send one of the `apiKeys` as a Bearer token.",
+      );
+  }
+
+  private checkLocal(request: IncomingMessage): void {
+    const { headers, socket } = request;
     const isPlain = headers.origin === undefined && headers["sec-fetch-site"] === undefined;
     if (isPlain && this.passed.get(socket) === (headers.host ?? "")) return;
     // A connection can outlive the config that let it in.
@@ -89,25 +137,15 @@ export class Guard {
       fail("forbidden", "This gateway now serves only its own machine.", "Set `apiKeys` in its config.");
     }
     // A page can point a name of its own at this machine (DNS rebinding), but not an address.
-    const host = (headers.host ?? "localhost").toLowerCase();
-    const name = hostIn(host);
+    const name = hostIn(headers.host ?? "localhost");
     if (!this.hosts.has(name) && !isIP(name) && !this.hosts.has("*")) {
       fail(
         "forbidden",
-        `Requests for the host "${name}" are refused.`,
+        `Requests for the host "${name.slice(0, 200)}" are refused.`,
         "Add it to `gateway.allowedHosts`, or set `apiKeys`.",
       );
     }
-    const { origin } = headers;
-    // Images and scripts are fetched with no Origin. Following a link is the user's own doing.
-    const isEmbedded =
-      /-site$/.test(`${headers["sec-fetch-site"]}`) && headers["sec-fetch-dest"] !== "document";
-    const isForeign =
-      origin === undefined ? isEmbedded : origin.toLowerCase().replace(/^https?:\/\//, "") !== host;
-    if (isForeign && !this.allowsOrigin(origin ?? "")) {
-      const message = `Requests from the web page ${origin ?? "of another site"} are refused.`;
-      fail("forbidden", message, "Add its origin to `gateway.allowedOrigins`, or set `apiKeys`.");
-    }
+    this.refuseOtherSites(request);
     this.passed.set(socket, headers.host ?? "");
   }
 }

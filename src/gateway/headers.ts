@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
 import { KEY_HEADERS } from "../engines/lock.js";
-import { PASS } from "./passage.js";
+import { ADMIN_HEADER } from "./passage.js";
 
 const HOP_BY_HOP = [
   "connection",
@@ -20,7 +20,7 @@ const NOT_FORWARDED = new Set([
   "content-length",
   "expect",
   "origin",
-  PASS,
+  ADMIN_HEADER,
 ]);
 const NOT_RETURNED = new Set(HOP_BY_HOP);
 

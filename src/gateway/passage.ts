@@ -1,9 +1,7 @@
 /** Where a request can be sent: through the door of a model here, or on to another host. */
-import type { IncomingMessage } from "node:http";
 import type { Dispatcher } from "undici";
 import type { Problem } from "../core/problem.js";
 import type { Ticket } from "../delivery/channel.js";
-import type { Actor } from "../users/actor.js";
 import type { Offering } from "./catalog.js";
 import type { Reply } from "./reply.js";
 
@@ -26,8 +24,8 @@ export interface Passage {
   broke(error: NodeJS.ErrnoException, what: string): Problem | undefined;
 }
 
-/** The header by which one host is known to another. */
-export const PASS = "hotdesk-pass";
+/** Names the admin whose request one host sends on to another. It is believed only on a connection between hosts. */
+export const ADMIN_HEADER = "hotdesk-admin";
 
 /** What the gateway asks of the fleet. */
 export interface Peers {
@@ -37,8 +35,6 @@ export interface Peers {
   ahead(model: string, reply: Reply): Iterable<Passage>;
   /** Why no other host took a model that some host has. */
   obstacleTo(model: string): Problem | undefined;
-  /** Checks a request's pass. Resolves to the admin that it is for, if it is for one. */
-  admit(request: IncomingMessage): Promise<Actor | undefined>;
-  /** For a path below /fleet/. */
-  answer(reply: Reply): Promise<void>;
+  /** Takes over a connection that another host asks to have encrypted. */
+  accept(reply: Reply): void;
 }

@@ -1,8 +1,8 @@
-import type { IncomingMessage } from "node:http";
 import { formatMib } from "../core/format.js";
 import { ProblemError } from "../core/problem.js";
 import type { Allowance } from "./allowance.js";
 import { Body } from "./body.js";
+import type { Reply } from "./reply.js";
 
 const tooLarge = (maxBytes: number) =>
   new ProblemError({
@@ -18,13 +18,17 @@ const LEAST_PIECE_BYTES = 4096;
  * The whole body, which has to be held: the model's name may come last in it. After a refusal the rest is
  * read and dropped, as a client that is cut off in mid-upload never sees the reason.
  */
-export function readBody(request: IncomingMessage, maxBytes: number, arriving: Allowance): Promise<Body> {
+export function readBody(
+  { request, origin }: Pick<Reply, "request" | "origin">,
+  maxBytes: number,
+  arriving: Allowance,
+): Promise<Body> {
   return new Promise((resolve, reject) => {
     if (Number(request.headers["content-length"] ?? 0) > maxBytes) throw tooLarge(maxBytes);
     let pieces: Buffer[] = [];
     let bytes = 0;
     const letGo = () => {
-      arriving.giveBack(0, bytes);
+      arriving.giveBack(origin, 0, bytes);
       [pieces, bytes] = [[], 0];
     };
     const refuse = (error: unknown) => {
@@ -35,7 +39,7 @@ export function readBody(request: IncomingMessage, maxBytes: number, arriving: A
     const take = (chunk: Buffer) => {
       try {
         if (bytes + chunk.length > maxBytes) throw tooLarge(maxBytes);
-        arriving.take(0, chunk.length);
+        arriving.take(origin, 0, chunk.length);
       } catch (error) {
         return refuse(error);
       }

@@ -1,12 +1,16 @@
 /** The answer to one client, and its errors in the protocol that the client spoke. */
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http";
-import type { Problem } from "../core/problem.js";
+import { type Problem, withoutDetails } from "../core/problem.js";
 import { httpHeadOf } from "../daemon/http-status.js";
 import { timerMs } from "../system/time.js";
 import type { Actor } from "../users/actor.js";
+import type { Origin } from "../users/user-limits.js";
 
 /** The last keeps a reverse proxy from holding chunks back. */
 export const EVENT_STREAM_HEADERS = { "cache-control": "no-cache", "x-accel-buffering": "no" };
+
+/** The first makes a browser ask for a key. It reads only one from each header. */
+const CHALLENGES = ['Basic realm="hotdesk"', "Bearer"];
 
 const ANTHROPIC_TYPES: Record<number, string> = {
   401: "authentication_error",
@@ -16,12 +20,19 @@ const ANTHROPIC_TYPES: Record<number, string> = {
   503: "overloaded_error",
 };
 
+export interface Caller {
+  /** `fleet`: another host has sent it on, so it goes no further. */
+  knownBy: "nothing" | "key" | "token" | "fleet";
+  /** A token's user, or the admin that another host has sent it on for. */
+  actor?: Actor | undefined;
+}
+
 export class Reply {
   readonly arrivedAtMs = performance.now();
-  /** Set if the request came with a token. */
-  actor: Actor | undefined;
-  /** Another host has sent it on, so it goes no further. */
-  hasHopped = false;
+  /** Set once it has been let in. */
+  caller: Caller | undefined;
+  /** Whose bounds it counts against. */
+  origin: Origin | undefined;
   /** An event stream has begun, so an error has to be an event in it. */
   streaming = false;
   /** The stream was begun by us, to keep a waiting client's connection open. */
@@ -31,12 +42,18 @@ export class Reply {
   constructor(
     readonly request: IncomingMessage,
     readonly response: ServerResponse,
+    private readonly guard: { adminOf(reply: Reply): Actor | undefined },
   ) {
     if (response.socket) return;
     // Node tells the answer to a pipelined request nothing of a hang-up until it is that one's turn.
     const hangUp = () => response.destroy().emit("close");
     request.socket.setMaxListeners(0).once("close", hangUp);
     response.once("socket", () => request.socket.off("close", hangUp));
+  }
+
+  /** The admin whose request it is, if it is one's. */
+  get admin(): Actor | undefined {
+    return this.guard.adminOf(this);
   }
 
   json(status: number, value: unknown, headers: OutgoingHttpHeaders = {}): void {
@@ -65,11 +82,14 @@ export class Reply {
     clearInterval(this.timer);
   }
 
-  fail(problem: Problem): void {
+  fail(cause: Problem): void {
     const { response } = this;
     this.stopKeepAlive();
     if (response.writableEnded || response.destroyed) return;
-    const { status, headers } = httpHeadOf(problem);
+    const hasDetails = cause.code === "launch_failed" || cause.message.includes("\n");
+    const problem = hasDetails && !this.admin ? withoutDetails(cause) : cause;
+    const { status, headers: own } = httpHeadOf(problem);
+    const headers = status === 401 ? { ...own, "www-authenticate": CHALLENGES } : own;
     if (!response.headersSent) this.json(status, this.envelope(problem, status), headers);
     else if (this.streaming) response.end(this.errorEvent(problem, status));
     // Half of a plain body must not pass for all of it.

@@ -5,13 +5,12 @@ import { fail } from "../core/problem.js";
 import { jobsNeeding } from "../core/state.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { PORT } from "../engines/engine.js";
+import { onSocket } from "../engines/lock.js";
 import type { Recipe } from "../engines/recipe.js";
 import type { LogFile } from "../store/log-file.js";
 import { portOf } from "../system/ports.js";
-import { VERSION } from "../system/version.js";
 import { describeActor } from "../users/actor.js";
-import type { Guard } from "./guard.js";
-import { decoded, type Reply } from "./reply.js";
+import type { Reply } from "./reply.js";
 
 const HISTORY_BYTES = 100 * 2 ** 10;
 const TEXT = { "content-type": "text/plain; charset=utf-8", "x-content-type-options": "nosniff" };
@@ -26,81 +25,25 @@ const SECRET_FLAG = /^(-hft|--[\w-]*(key|token|secret|password))$/;
 const SECRET_PAIR =
   /((?:-hft |--[\w-]*(?:key|token|secret|password)[= ]|\b\w*(?:KEY|TOKEN|SECRET|PASSWORD)=))\S+/g;
 
-type Handle = (daemon: Daemon, reply: Reply, name: string, isAdmin: boolean) => unknown;
-
-const ROUTES: [method: string, path: RegExp, handle: Handle][] = [
-  ["GET", /^\/api\/profiles$/, (_, reply) => reply.json(200, { active: null, profiles: [] })],
-  [
-    "GET",
-    /^\/running$/,
-    (daemon, reply, _, isAdmin) =>
-      daemon.settled().then(() => reply.json(200, { running: running(daemon, isAdmin) })),
-  ],
-  ["GET", /^\/unload$/, (daemon, reply) => unload(daemon, reply).then(() => sayOk(reply))],
-  [
-    "POST",
-    /^\/api\/models\/unload\/?$/,
-    (daemon, reply) => unload(daemon, reply).then(() => reply.json(200, { msg: "ok" })),
-  ],
-  [
-    "POST",
-    /^\/api\/models\/unload\/(.+)$/,
-    (daemon, reply, name) => unload(daemon, reply, daemon.model(name)).then(() => sayOk(reply)),
-  ],
-  ["GET", /^\/logs$/, (daemon, reply) => sendLogs(reply, [daemon.parts.logs.daemon], false)],
-  [
-    "GET",
-    /^\/logs\/stream(?:\/(.*))?$/,
-    (daemon, reply, name) => sendLogs(reply, logsNamed(daemon, name), true),
-  ],
-  [
-    "GET",
-    /^\/api\/version$/,
-    (_, reply) => reply.json(200, { version: `hotdesk ${VERSION}`, commit: "", build_date: "" }),
-  ],
-];
-
-/** Whether it was one of these. */
-export async function answerSwapRoute(
-  daemon: Daemon,
-  reply: Reply,
-  path: string,
-  guard: Guard,
-): Promise<boolean> {
-  const route = ROUTES.find(([, pattern]) => pattern.test(path));
-  if (!route) return false;
-  const [method, pattern, handle] = route;
-  if (reply.request.method !== method) {
-    reply.response.setHeader("allow", method);
-    fail(
-      "method_not_allowed",
-      `${path.slice(0, 200)} does not take ${reply.request.method}.`,
-      `Send a ${method}.`,
-    );
-  }
-  if (path.startsWith("/logs")) guard.requireAdmin(reply.actor, "read logs");
-  else if (path.includes("/unload")) guard.requireAdmin(reply.actor, "unload models");
-  await handle(daemon, reply, decoded(path.match(pattern)?.[1] ?? ""), guard.isAdmin(reply.actor));
-  return true;
-}
-
 export function sayOk({ response }: Reply): void {
   response.writeHead(200, TEXT).end("OK");
 }
 
-function running(daemon: Daemon, isAdmin: boolean) {
-  const rows = daemon.recipes.flatMap(({ spec, argv, proxy, listing }) => {
+export function running(daemon: Daemon, isAdmin: boolean) {
+  const rows = daemon.recipes.flatMap((recipe) => {
+    const { spec, proxy, listing } = recipe;
     const holder = daemon.state.models.get(spec.name)?.holder;
     const state = STATES[holder?.state ?? ""];
     if (!holder || !state) return [];
-    const url = daemon.addressOf(holder);
+    const { url, socket } = daemon.addressOf(holder) ?? {};
+    const argv = socket && recipe.mayUseSocket ? onSocket(recipe, socket) : recipe.argv;
     const withPort = (text: string) => (url ? text.replaceAll(PORT, `${portOf(url)}`) : text);
     return {
       ...{
         model: spec.name,
         state,
         cmd: isAdmin ? withoutSecrets(argv.map(withPort)).map(shellWord).join(" ") : "",
-        proxy: isAdmin ? withPort(proxy) : "",
+        proxy: isAdmin ? (socket ? `unix://${socket}` : withPort(proxy)) : "",
       },
       ttl: spec.ttlMs === Infinity ? 0 : Math.ceil(spec.ttlMs / 1000),
       ...{ name: listing.title ?? "", description: listing.description ?? "" },
@@ -123,20 +66,16 @@ function withoutSecrets(argv: string[]): string[] {
 }
 
 /** As there, it does not wait for requests in flight. It does for a render, and leaves jobs what they need. */
-async function unload(daemon: Daemon, { request, actor }: Reply, only?: Recipe): Promise<void> {
-  if (/-site$/.test(`${request.headers["sec-fetch-site"]}`) && request.headers.origin === undefined)
-    fail(
-      "forbidden",
-      "A link on another site cannot unload models.",
-      "Type the address, or use `hotdesk stop`.",
-    );
+export async function unload(daemon: Daemon, { request, caller }: Reply, only?: Recipe): Promise<void> {
   await daemon.settled();
   const { state } = daemon;
   const models = [...state.models.values()].filter(({ spec: { name } }) =>
     only ? name === only.spec.name : jobsNeeding(state, name).length === 0,
   );
   daemon.parts.journal.record(
-    actor ? describeActor(actor) : `A client of the gateway at ${request.socket.remoteAddress}`,
+    caller?.actor
+      ? describeActor(caller.actor)
+      : `A client of the gateway at ${request.socket.remoteAddress}`,
     `unloaded ${only?.spec.name ?? "every model"}`,
   );
   await Promise.all(
@@ -149,7 +88,7 @@ async function unload(daemon: Daemon, { request, actor }: Reply, only?: Recipe):
   );
 }
 
-function logsNamed(daemon: Daemon, name: string): LogFile[] {
+export function logsNamed(daemon: Daemon, name: string): LogFile[] {
   const { logs } = daemon.parts;
   if (name === "" || name === "proxy") return [logs.daemon];
   if (name === "upstream") return daemon.recipes.map(({ spec }) => logs.ofModel(spec.name));
@@ -163,7 +102,11 @@ function logsNamed(daemon: Daemon, name: string): LogFile[] {
   return [logs.ofModel(recipe.spec.name)];
 }
 
-async function sendLogs({ request, response }: Reply, logs: LogFile[], follows: boolean): Promise<void> {
+export async function sendLogs(
+  { request, response }: Reply,
+  logs: LogFile[],
+  follows: boolean,
+): Promise<void> {
   const historyBytes = /[?&]no-history\b/.test(request.url ?? "") ? 0 : HISTORY_BYTES;
   const hungUp = new AbortController();
   const { signal } = hungUp;

@@ -1,7 +1,7 @@
 /** One try at handing one event to a webhook or a command. */
 import { spawn } from "node:child_process";
 import type { Socket } from "node:net";
-import { request } from "undici";
+import { fileURLToPath } from "node:url";
 import { describeExit } from "../core/format.js";
 import { messageOf } from "../core/problem.js";
 import type { Command } from "../drivers/driver.js";
@@ -14,17 +14,15 @@ import { loginEnvOf } from "../users/account.js";
 import type { Users } from "../users/users.js";
 import type { Signed } from "./signature.js";
 import type { Target, Webhook } from "./target.js";
+import { FAILED_FOR_GOOD, type Failure, type Posting, post } from "./webhook.js";
 
 const QUOTED_CHARACTERS = 200;
 
 /** Its process group is killed if the pipe on 3 closes with no word, as it does when the daemon dies. */
 const ON_A_LEASH = '(read -r _ <&3 || kill -s KILL 0) 2>&- & exec "$@" 3<&-';
 
-export interface Failure {
-  cause: string;
-  /** To try again at once would be of no use. */
-  permanent: boolean;
-}
+/** This file runs from dist/notify or dist/cli. */
+const WEBHOOK_PROCESS = fileURLToPath(new URL("../notify/webhook-process.js", import.meta.url));
 
 /** Resolves to nothing once the target has confirmed the event. It gives up on abort. */
 export type Send = (target: Target, event: Signed, signal: AbortSignal) => Promise<Failure | undefined>;
@@ -32,52 +30,59 @@ export type Send = (target: Target, event: Signed, signal: AbortSignal) => Promi
 export const senderFor =
   (users: Users): Send =>
   async ({ to, of }, event, signal) => {
-    if ("url" in to) return post(to, event, signal);
     try {
-      const user = of && users.isSystem ? await users.toRunAs(of) : users.service;
-      const env = { ...(of && user ? loginEnvOf(user) : users.inherited), ...(to.path && { PATH: to.path }) };
-      return await run({ ...to, env }, user, event, signal);
+      const user = of && users.isSystem ? await users.toRunAs(of) : undefined;
+      if ("url" in to) {
+        const posting = postingOf(to, event);
+        return await (user ? postAs(user, posting, signal) : post(posting, signal));
+      }
+      const env = {
+        ...(user ? loginEnvOf(user) : users.inherited),
+        ...(to.path && { PATH: to.path }),
+        HOTDESK_EVENT_ID: event.id,
+        HOTDESK_EVENT_TIMESTAMP: event.timestamp,
+        HOTDESK_EVENT_SIGNATURE: event.signature,
+      };
+      return await run({ ...to, env }, user ?? users.service, event.body, signal, (code, said) => ({
+        cause: `it ${describeExit(code)}${said ? ` (${said})` : ""}`,
+        permanent: false,
+      }));
     } catch (error) {
       return { cause: messageOf(error), permanent: true };
     }
   };
 
-async function post({ url, headers }: Webhook, event: Signed, signal: AbortSignal): ReturnType<Send> {
-  try {
-    const { statusCode, body } = await request(url, {
-      method: "POST",
-      headers: {
-        "content-type": "application/json",
-        "user-agent": `hotdesk/${VERSION}`,
-        ...headers,
-        "webhook-id": event.id,
-        "webhook-timestamp": event.timestamp,
-        "webhook-signature": event.signature,
-      },
-      body: event.body,
-      signal,
-      headersTimeout: 0,
-    });
-    // The status is the answer. A body that never ends must not undo it.
-    body.dump({ limit: 2 ** 16, signal: AbortSignal.timeout(1000) }).catch(() => undefined);
-    if (statusCode < 300) return undefined;
-    const advice = statusCode < 400 ? ", and redirects are not followed" : "";
-    const permanent = statusCode < 500 && statusCode !== 408 && statusCode !== 429;
-    return { cause: `it answered ${statusCode}${advice}`, permanent };
-  } catch (error) {
-    const { code } = error as NodeJS.ErrnoException;
-    return { cause: `it cannot be reached (${code ?? messageOf(error)})`, permanent: false };
-  }
+const postingOf = ({ url, headers }: Webhook, { id, timestamp, signature, body }: Signed): Posting => ({
+  url,
+  body,
+  headers: {
+    "content-type": "application/json",
+    "user-agent": `hotdesk/${VERSION}`,
+    ...headers,
+    "webhook-id": id,
+    "webhook-timestamp": timestamp,
+    "webhook-signature": signature,
+  },
+});
+
+function postAs(user: User, posting: Posting, signal: AbortSignal): ReturnType<Send> {
+  const { NODE_EXTRA_CA_CERTS } = process.env;
+  const command = { argv: [process.execPath, WEBHOOK_PROCESS], env: { NODE_EXTRA_CA_CERTS }, cwd: "/" };
+  return run(command, user, JSON.stringify(posting), signal, (code, said) => ({
+    cause: said || `its sender ${describeExit(code)}`,
+    permanent: code === FAILED_FOR_GOOD,
+  }));
 }
 
-function run(hook: Command, user: User | undefined, event: Signed, signal: AbortSignal): ReturnType<Send> {
-  const own: Command["env"] = {
-    ...hook.env,
-    HOTDESK_EVENT_ID: event.id,
-    HOTDESK_EVENT_TIMESTAMP: event.timestamp,
-    HOTDESK_EVENT_SIGNATURE: event.signature,
-  };
-  const { argv, env, cwd } = user ? asUser(user, { ...hook, env: own }) : { ...hook, env: own };
+/** `failureOf` is given an exit code other than 0, and the last line of its stderr. */
+function run(
+  command: Command,
+  user: User | undefined,
+  input: string,
+  signal: AbortSignal,
+  failureOf: (code: number, said: string) => Failure,
+): ReturnType<Send> {
+  const { argv, env, cwd } = user ? asUser(user, command) : command;
   if (signal.aborted) return Promise.resolve({ cause: "it was called off", permanent: false });
   if (!findProgram(argv[0] ?? "", env.PATH, cwd))
     return Promise.resolve({ cause: "its program cannot be found or run", permanent: true });
@@ -99,17 +104,15 @@ function run(hook: Command, user: User | undefined, event: Signed, signal: Abort
         said = (said + text).slice(-QUOTED_CHARACTERS);
       });
     // A command need not read its input.
-    child.stdin?.on("error", () => undefined).end(`${event.body}\n`);
+    child.stdin?.on("error", () => undefined).end(`${input}\n`);
     const kill = () => openGate(child, false);
     signal.addEventListener("abort", kill);
     void exitCodeOf(child).then((code) => {
       signal.removeEventListener("abort", kill);
       if (!signal.aborted) openGate(child, true);
-      setImmediate(() => {
-        const lastLine = said.trim().split("\n").at(-1);
-        const cause = `it ${describeExit(code)}${lastLine ? ` (${lastLine})` : ""}`;
-        resolve(code === 0 ? undefined : { cause, permanent: false });
-      });
+      setImmediate(() =>
+        resolve(code === 0 ? undefined : failureOf(code, said.trim().split("\n").at(-1) ?? "")),
+      );
     });
   });
 }

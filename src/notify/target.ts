@@ -1,6 +1,7 @@
 import { basename } from "node:path";
 import { NOTICE_TYPES, type Notice } from "../core/events.js";
-import { END_REASONS, type Workload } from "../core/workload.js";
+import { END_REASONS, type Task, type Workload } from "../core/workload.js";
+import { owns } from "../users/actor.js";
 
 export interface Webhook {
   url: string;
@@ -53,11 +54,14 @@ export const KNOWN_ON = [...new Set([...NOTICE_TYPES, ...END_REASONS, ...DEFAULT
 
 /** A notice, of a workload of this host or of a fleet job. */
 export interface News extends Omit<Notice, "workload"> {
-  workload: Pick<Workload, "kind" | "name" | "owner" | "project" | "task"> & { id: number | string };
+  workload: Pick<Workload, "kind" | "name" | "owner" | "project"> & {
+    id: number | string;
+    task?: Pick<Task, "uid" | "guest"> | undefined;
+  };
 }
 
 export const hears = ({ on, of }: Target, { type, reason, workload }: News): boolean =>
-  (!of || of.owner === workload.owner) &&
+  (!of || owns({ name: of.owner, uid: of.uid }, { owner: workload.owner ?? "", uid: workload.task?.uid })) &&
   (on.includes(type) || (type === "ended" && reason !== null && on.includes(reason)));
 
 export const nameOf = (to: Webhook | Hook): string =>

@@ -100,7 +100,7 @@ export function openDatabase(path: string): Database {
   }
   try {
     const database = openOwnerOnly(path);
-    database.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
+    database.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON");
     disableAutomaticCheckpoints(database);
     for (const [before, migration] of MIGRATIONS.entries()) {
       if (before >= format)
@@ -108,9 +108,19 @@ export function openDatabase(path: string): Database {
           database.exec(`${migration}; PRAGMA user_version = ${before + 1}`),
         );
     }
+    if (format > 0 && format < MIGRATIONS.length) dropUnusedSpace(database);
     return database;
   } catch (error) {
     return cannotUse(path, error);
+  }
+}
+
+/** What an earlier format deleted, or a migration moved, may still be in the file, and hold secrets. */
+function dropUnusedSpace(database: Database): void {
+  try {
+    database.exec("VACUUM");
+  } catch {
+    // It takes room for a second copy, and a daemon has to start without that too.
   }
 }
 

@@ -117,4 +117,34 @@ export const MIGRATIONS: readonly string[] = [
    ALTER TABLE fleet_submissions ADD COLUMN after_jobs TEXT;
    UPDATE submissions SET after_jobs = (SELECT task -> 'after' FROM workloads
      WHERE submission = submissions.id AND ended_at IS NULL LIMIT 1);`,
+
+  `ALTER TABLE tokens ADD COLUMN parent INTEGER;
+   ALTER TABLE tokens ADD COLUMN bound_to TEXT;
+   UPDATE tokens SET bound_to = 'user' WHERE name = 'dashboard' AND expires_at - created_at <= 604800000;
+
+   -- An owner is a name and a uid: in a task, and in front of an idempotency key.
+   UPDATE workloads SET task = json_set(task, '$.uid', details ->> 'uid')
+     FROM submissions WHERE submissions.id = submission AND details ->> 'uid' IS NOT NULL;
+   UPDATE workloads SET task = json_set(task, '$.limitedTo', (task ->> 'limitedTo') || ':' || (task ->> 'uid'))
+     WHERE task ->> 'limitedTo' IS NOT NULL AND task ->> 'uid' IS NOT NULL;
+   UPDATE submissions SET key = (SELECT owner FROM workloads WHERE submission = submissions.id) || ':' || key
+     WHERE key GLOB '[0-9]*' || char(10) || '*';
+   UPDATE fleet_submissions SET key = owners.owner || ':' || key
+     FROM (SELECT submission, job ->> 'owner' AS owner FROM fleet_jobs GROUP BY submission) AS owners
+     WHERE owners.submission = fleet_submissions.id AND key GLOB '[0-9]*' || char(10) || '*';
+
+   -- Apart from their submissions, so that they can be erased. environments.ts explains the padding.
+   CREATE TABLE environments (
+     scope TEXT NOT NULL,  -- 'host' or 'fleet'
+     submission INTEGER NOT NULL,
+     padding BLOB NOT NULL,
+     variables TEXT NOT NULL,  -- JSON
+     PRIMARY KEY (scope, submission)
+   ) STRICT, WITHOUT ROWID;
+   INSERT INTO environments SELECT 'host', id, zeroblob(1024), details -> 'env' FROM submissions
+     WHERE details -> 'env' != '{}';
+   UPDATE submissions SET details = json_remove(details, '$.uid', iif(details -> 'env' != '{}', '$.env', '$.uid'));
+   INSERT INTO environments SELECT 'fleet', id, zeroblob(1024), terms -> '$.request.add_env' FROM fleet_submissions
+     WHERE terms -> '$.request.add_env' != '{}';
+   UPDATE fleet_submissions SET terms = json_remove(terms, '$.request.add_env') WHERE terms -> '$.request.add_env' != '{}';`,
 ];

@@ -8,15 +8,15 @@ export interface ArrayMember extends Pick<WorkloadRecord, "id" | "name" | "state
   index: number | null;
 }
 
+interface NamedJob extends ArrayMember, Pick<WorkloadRecord, "owner" | "uid"> {
+  isGuest: number;
+}
+
 /** The owner's jobs that have that name, or are of an array that has it, in order of ID. */
-export function jobsNamed(
-  queries: Queries,
-  owner: string,
-  name: string,
-): (ArrayMember & { isGuest: number })[] {
-  const rows = queries.all<ArrayMember & { isGuest: number }>(
+export function jobsNamed(queries: Queries, owner: string, name: string): NamedJob[] {
+  const rows = queries.all<NamedJob>(
     // In ASCII, a backslash follows the bracket.
-    `SELECT id, name, state, reason, created_at AS createdAt, task ->> '$.array.index' AS "index",
+    `SELECT id, name, owner, task ->> 'uid' AS uid, state, reason, created_at AS createdAt, task ->> '$.array.index' AS "index",
        iif(task ->> '$.array.index' IS NULL, NULL, coalesce(task ->> 'arrayId', CAST(submission AS TEXT))) AS array,
        task ->> 'guest' IS NOT NULL AS isGuest
      FROM workloads WHERE (name = ?2 OR (name > ?2 || '[' AND name < ?2 || '\\')) AND owner = ?1 AND kind = 'job'

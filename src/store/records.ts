@@ -34,10 +34,10 @@ export interface Details {
   container?: ContainerOptions;
   /** Its client has a terminal, so its container gets one. */
   tty?: boolean;
-  /** Its owner's, on a system-wide daemon. From format 3 on, as is the next. */
-  uid?: number;
-  /** Its container gets no capabilities, and no new privileges. */
+  /** Its container gets no capabilities, and no new privileges. From format 3 on. */
   isConfined?: boolean;
+  /** Set as it is read, once its `env` has been erased. */
+  isEnvErased?: true;
 }
 
 export const NO_DETAILS: Details = {
@@ -78,6 +78,8 @@ export interface WorkloadRecord {
   kind: Kind;
   name: string;
   owner: string;
+  /** That of its task. */
+  uid: number | null;
   project: string | null;
   priority: number;
   state: WorkloadState;
@@ -166,6 +168,7 @@ export function recordOf(workload: Workload, daemons: string, wallOffsetMs: numb
   return {
     ...{ id, kind, name, project, priority, state, claim, attempts },
     owner: workload.owner ?? daemons,
+    uid: task?.uid ?? null,
     // The whole list is stored once, with its submission.
     task: task && task.after.length > 1 ? { ...task, after: task.after.slice(0, 1) } : (task ?? null),
     lease: lease ? leaseRecordOf(lease) : null,

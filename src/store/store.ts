@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { formatMib } from "../core/format.js";
 import type { LearnedSize, Pause } from "../core/state.js";
 import type { Kind, Workload } from "../core/workload.js";
+import type { User } from "../system/user.js";
 import {
   type Database,
   lockFolder,
@@ -12,6 +13,7 @@ import {
   setAsideForeignWal,
   type Value,
 } from "./database.js";
+import { Environments } from "./environments.js";
 import { PRUNE_EVERY } from "./history.js";
 import { LastId } from "./last-id.js";
 import { jobsNamed } from "./named-jobs.js";
@@ -19,13 +21,13 @@ import { Outbox, type OutgoingEvent } from "./outbox.js";
 import { pruneWorkloads } from "./pruning.js";
 import { type AttemptRecord, type Details, type WorkloadRecord, workloadFrom } from "./records.js";
 import { Spans } from "./spans.js";
-import { checkpointIfLarge, renewTags } from "./wal.js";
+import { checkpointIfLarge, emptyWal, renewTags } from "./wal.js";
 
 /** Kept for the records of what runs already. */
 const RESERVE_BYTES = 16 * 2 ** 20;
 
-const COLUMNS = `id, kind, name, owner, project, priority, state, claim, task, lease, memo, attempts, reason, message,
-  exit_code AS exitCode, created_at AS createdAt, started_at AS startedAt, ended_at AS endedAt`;
+const COLUMNS = `id, kind, name, owner, task ->> 'uid' AS uid, project, priority, state, claim, task, lease, memo, attempts,
+  reason, message, exit_code AS exitCode, created_at AS createdAt, started_at AS startedAt, ended_at AS endedAt`;
 const JSON_COLUMNS = ["claim", "task", "lease", "memo"] as const;
 
 type Row = Omit<WorkloadRecord, (typeof JSON_COLUMNS)[number]> &
@@ -75,6 +77,7 @@ export const peekAtAttempts = (home: string): Map<string, number> => peek(home, 
 export class Store {
   readonly outbox: Outbox;
   readonly spans: Spans;
+  readonly environments: Environments;
   /** For the tables that other folders keep: tokens, subscriptions and the fleet's. */
   readonly queries: Queries;
   /** Where a write-ahead log of another database was moved to, at start-up. */
@@ -85,6 +88,7 @@ export class Store {
   private readonly lock: Database;
   private readonly database: Database;
   private endedSincePrune = PRUNE_EVERY;
+  private walHasErased = false;
 
   constructor(readonly home: string) {
     this.lock = lockFolder(home);
@@ -96,6 +100,7 @@ export class Store {
     this.queries = new Queries(this.database);
     this.outbox = new Outbox(this.queries);
     this.spans = new Spans(this.queries);
+    this.environments = new Environments(this.queries);
   }
 
   /** Tells this database, and its backups, from any other. */
@@ -135,11 +140,13 @@ export class Store {
   commit({ workloads, submissions, attempts, released, sizes, pauses, events }: Batch): number[] {
     let forgotten: number[] = [];
     this.queries.transaction(() => {
-      for (const { id, details, after } of submissions)
+      for (const { id, details, after } of submissions) {
+        const env = this.environments.save("host", id, details.env);
         this.queries.run(
           "REPLACE INTO submissions VALUES (?, ?, ?, ?)",
-          ...[id, details.key, JSON.stringify(details), JSON.stringify(after)],
+          ...[id, details.key, JSON.stringify({ ...details, env }), JSON.stringify(after)],
         );
+      }
       for (const record of workloads) this.save(record);
       for (const attempt of attempts)
         this.queries.run(
@@ -167,8 +174,10 @@ export class Store {
     renewTags(this.database);
   }
 
-  tidy(): void {
+  tidy(keepEnvironmentMs: number): void {
     this.lastIdMark.sync();
+    if (this.environments.sweep(keepEnvironmentMs, Date.now())) this.walHasErased = true;
+    if (this.walHasErased) this.walHasErased = !emptyWal(this.database);
     checkpointIfLarge(this.database, this.path);
   }
 
@@ -208,11 +217,14 @@ export class Store {
       "SELECT details FROM submissions WHERE id = ?",
       submission,
     );
-    return row && JSON.parse(row.details);
+    if (!row) return undefined;
+    const details = JSON.parse(row.details);
+    const env = details.env ?? this.environments.find("host", submission);
+    return env ? { ...details, env } : { ...details, env: {}, isEnvErased: true };
   }
 
   /** What was submitted under an idempotency key. */
-  submitted(key: string): { ids: number[]; details: Details } | undefined {
+  submitted(key: string): { ids: number[]; argv: string[] } | undefined {
     const [row] = this.queries.all<{ id: number; details: string }>(
       "SELECT id, details FROM submissions WHERE key = ?",
       key,
@@ -222,7 +234,7 @@ export class Store {
       "SELECT id FROM workloads WHERE submission = ? ORDER BY id",
       row.id,
     );
-    return { ids: members.map(({ id }) => id), details: JSON.parse(row.details) };
+    return { ids: members.map(({ id }) => id), argv: JSON.parse(row.details).argv };
   }
 
   workload(id: number): WorkloadRecord | undefined {
@@ -230,10 +242,11 @@ export class Store {
   }
 
   /** The latest of that name, but of a model the latest that was launched. The `owner`'s go before anyone else's. */
-  latest(name: string, kind?: Kind, owner = ""): WorkloadRecord | undefined {
+  latest(name: string, kind?: Kind, owner?: Pick<User, "name" | "uid">): WorkloadRecord | undefined {
     return this.records(
-      "WHERE name = ? AND kind = coalesce(?, kind) ORDER BY owner != ?, task IS NULL AND lease IS NULL, id DESC LIMIT 1",
-      ...[name, kind ?? null, owner],
+      `WHERE name = ?1 AND kind = coalesce(?2, kind)
+       ORDER BY owner != ?3 OR coalesce(uid, ?4) != ?4, task IS NULL AND lease IS NULL, id DESC LIMIT 1`,
+      ...[name, kind ?? null, owner?.name ?? "", owner?.uid ?? 0],
     )[0];
   }
 
@@ -307,7 +320,9 @@ export class Store {
       ...JSON_COLUMNS.map((column) => record[column] && JSON.stringify(record[column])),
       ...[attempts, reason, message, exitCode, record.createdAt, record.startedAt, record.endedAt],
     );
-    if (state === "ended") this.endedSincePrune += 1;
+    if (state !== "ended") return;
+    this.endedSincePrune += 1;
+    if (task) this.environments.noteEnd();
   }
 
   private prune(): number[] {

@@ -52,11 +52,15 @@ export function hasForeignWal(path: string): boolean {
   return own % TAGS !== ofWal % TAGS && own % TAGS !== Math.floor(ofWal / TAGS);
 }
 
-function checkpoint(database: Database): void {
-  // A backup that is being made holds it up, and the next look tries again.
-  if (database.prepare("PRAGMA wal_checkpoint(RESTART)").get()?.busy) return;
+/** False while a backup that is being made holds it up. */
+function checkpoint(database: Database, mode: "RESTART" | "TRUNCATE" = "RESTART"): boolean {
+  if (database.prepare(`PRAGMA wal_checkpoint(${mode})`).get()?.busy) return false;
   database.exec(`PRAGMA application_id = ${(tagsOf(database) % TAGS) * TAGS + randomInt(1, TAGS)}`);
+  return true;
 }
+
+/** So that the log holds nothing that has been deleted. False, if that has to be tried again. */
+export const emptyWal = (database: Database): boolean => checkpoint(database, "TRUNCATE");
 
 /** SQLite's own would write no new tag. */
 export function disableAutomaticCheckpoints(database: Database): void {
@@ -67,7 +71,7 @@ export function renewTags(database: Database): void {
   try {
     // Twice, so that no copy of the file as it was before has either tag.
     checkpoint(database);
-    checkpoint(database);
+    emptyWal(database);
   } catch {
     // A daemon has to start on a full disk too, where the log stays as it is.
   }

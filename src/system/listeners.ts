@@ -8,14 +8,21 @@ import { type Address, formatAddress } from "./ports.js";
 /** Longer than clients and reverse proxies keep a connection, so that it is they who close it. */
 const KEEP_ALIVE_MS = 75_000;
 
+/** What one host of a fleet asks another to turn a connection into. */
+export const FLEET_UPGRADE = "hotdesk-tls";
+const UPGRADES = new RegExp(`^(websocket|${FLEET_UPGRADE})$`, "i");
+
+export interface Handler {
+  /** With `isUpgrade`, the request's socket is the handler's to take over. */
+  handle(request: IncomingMessage, response: ServerResponse, isUpgrade: boolean): void;
+}
+
 /** Node takes any `Upgrade` for the end of HTTP, and Java's client offers HTTP/2 on every request. */
 class Request extends IncomingMessage {
   private wantsUpgrade = false;
 
   get upgrade(): boolean {
-    return (
-      this.wantsUpgrade && (this.method === "CONNECT" || this.headers.upgrade?.toLowerCase() === "websocket")
-    );
+    return this.wantsUpgrade && (this.method === "CONNECT" || UPGRADES.test(this.headers.upgrade ?? ""));
   }
 
   set upgrade(value: boolean) {
@@ -23,15 +30,35 @@ class Request extends IncomingMessage {
   }
 }
 
+export function httpServerFor(handler: Handler): Server {
+  const server = createServer(
+    { IncomingMessage: Request, keepAliveTimeout: KEEP_ALIVE_MS },
+    (request, response) => handler.handle(request, response, false),
+  );
+  return server.on("upgrade", (request, socket: Socket, head) => {
+    socket.on("error", () => socket.destroy()).once("end", () => socket.destroySoon());
+    const response = new ServerResponse(request);
+    try {
+      response.assignSocket(socket);
+    } catch {
+      socket.destroy(); // It was pipelined behind a request that has not been answered.
+      return;
+    }
+    response.shouldKeepAlive = false;
+    response.once("finish", () => socket.destroySoon());
+    if (head.length > 0) socket.unshift(head);
+    handler.handle(request, response, true);
+  });
+}
+
 export class Listeners {
   private readonly servers = new Map<string, { address: Address; server: Server }>();
 
   /** `key` is the config's, for the hint when an address cannot be had. */
   constructor(
-    private readonly handler: {
-      handle(request: IncomingMessage, response: ServerResponse, webSocket: boolean): void;
-    },
+    private readonly handler: Handler,
     private readonly key: "listen" | "control",
+    private readonly onConnection: (socket: Socket) => void,
   ) {}
 
   get urls(): string[] {
@@ -69,24 +96,7 @@ export class Listeners {
   }
 
   private async open(address: Address): Promise<Server> {
-    const server = createServer(
-      { IncomingMessage: Request, keepAliveTimeout: KEEP_ALIVE_MS },
-      (request, response) => this.handler.handle(request, response, false),
-    );
-    server.on("upgrade", (request, socket: Socket, head) => {
-      socket.on("error", () => socket.destroy()).once("end", () => socket.destroySoon());
-      const response = new ServerResponse(request);
-      try {
-        response.assignSocket(socket);
-      } catch {
-        socket.destroy(); // It was pipelined behind a request that has not been answered.
-        return;
-      }
-      response.shouldKeepAlive = false;
-      response.once("finish", () => socket.destroySoon());
-      if (head.length > 0) socket.unshift(head);
-      this.handler.handle(request, response, true);
-    });
+    const server = httpServerFor(this.handler).on("connection", this.onConnection);
     try {
       await once(server.listen({ ...address, backlog: 4096 }), "listening");
       return server;

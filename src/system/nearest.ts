@@ -2,9 +2,9 @@ import { distance } from "fastest-levenshtein";
 
 const simplify = (word: string): string =>
   word
+    .slice(0, 200)
     .toLowerCase()
-    .replaceAll(/[\s_.-]/g, "")
-    .slice(0, 200);
+    .replaceAll(/[\s_.-]/g, "");
 
 /** A known word that only ends a much longer one says little of it: "maxRunningModels" is no typo of "models". */
 function overlap(typed: string, known: string): boolean {

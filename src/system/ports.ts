@@ -34,9 +34,11 @@ export function listenError({ host, port }: Address): Promise<string | undefined
   });
 }
 
-export function isListening(url: URL): Promise<boolean> {
+/** A string is the path of a Unix socket. */
+export function isListening(at: URL | string): Promise<boolean> {
   return new Promise((resolve) => {
-    const socket = connect({ host: hostOf(url), port: portOf(url), timeout: 1000 });
+    const address = typeof at === "string" ? { path: at } : { host: hostOf(at), port: portOf(at) };
+    const socket = connect({ ...address, timeout: 1000 });
     const answer = (listening: boolean) => () => {
       socket.destroy();
       resolve(listening);
@@ -63,8 +65,8 @@ function listeningIn(table: string): string[] {
   }
 }
 
-/** The inodes of every socket that could accept a connection to a loopback `url`. */
-export function listenersOn(url: URL): string[] {
+/** Every socket that could accept a connection to a loopback `url`. */
+export function listenersOn(url: URL): { inode: string; uid: number }[] {
   const host = isIPv4(hostOf(url)) ? hostOf(url) : "127.0.0.1";
   const ipv4 = host
     .split(".")
@@ -75,8 +77,8 @@ export function listenersOn(url: URL): string[] {
   const hasIpv6 = !/^TCP6: inuse 0$/m.test(readText("/proc/net/sockstat6") ?? "");
   return [...listeningIn("/proc/net/tcp"), ...(hasIpv6 ? listeningIn("/proc/net/tcp6") : [])].flatMap(
     (line) => {
-      const [, local = "", , , , , , , , inode] = line.trim().split(/\s+/);
-      return reachable.test(local) && inode ? inode : [];
+      const [, local = "", , , , , , uid, , inode] = line.trim().split(/\s+/);
+      return reachable.test(local) && inode ? { inode, uid: Number(uid) } : [];
     },
   );
 }

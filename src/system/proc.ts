@@ -37,7 +37,7 @@ export const isOutOfResources = (error: unknown): boolean =>
   /^(EMFILE|ENFILE|ENOMEM|EAGAIN)$/.test(`${(error as NodeJS.ErrnoException | undefined)?.code}`);
 
 /** Files under /proc and /sys vanish, or are someone else's, all the time. */
-function ifThere<T>(read: () => T): T | undefined {
+export function ifThere<T>(read: () => T): T | undefined {
   try {
     return read();
   } catch (error) {
@@ -187,6 +187,16 @@ export function dispositionOf(pid: number, signal: NodeJS.Signals): Disposition 
 /** The name of its program's file. For a script, that is the interpreter. */
 export const executableOf = (pid: number): string | undefined =>
   ifThere(() => basename(readlinkSync(`/proc/${pid}/exe`)).replace(/ \(deleted\)$/, ""));
+
+let maxPids: number | undefined;
+
+/** How many processes and threads the machine can have. */
+export function kernelMaxPids(): number {
+  maxPids ??= Math.min(
+    ...["pid_max", "threads-max"].map((name) => Number(readText(`/proc/sys/kernel/${name}`) ?? 2 ** 15)),
+  );
+  return maxPids;
+}
 
 /** `process.umask()` would set it twice to read it. */
 export function ownUmask(): number | undefined {

@@ -25,7 +25,9 @@ export function isExecutable(path: string): boolean {
 
 /** Where a shell in `cwd`, with this PATH, would look for a program. */
 export const searchedFor = (name: string, path = process.env.PATH ?? "", cwd = "."): string[] =>
-  (name.includes("/") ? [""] : path.split(delimiter)).map((folder) => resolve(cwd, folder, name));
+  (name.includes("/") ? [""] : [...new Set(path.split(delimiter))]).map((folder) =>
+    resolve(cwd, folder, name),
+  );
 
 /** The file that such a shell would run. */
 export const findProgram = (name: string, path?: string, cwd?: string): string | undefined =>

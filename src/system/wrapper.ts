@@ -53,13 +53,9 @@ export function carryOddNames(env: NodeJS.ProcessEnv, argv: string[]) {
     odd.map((name, nth) => [`HOTDESK_CARRIED_${nth}`, `${name}=${env[name]}`]),
   );
   const names = Object.keys(carriers);
-  const restore = [
-    "/usr/bin/env",
-    ...names.map((name) => `-u ${name}`),
-    "--",
-    ...names.map((name) => `"$${name}"`),
-  ];
-  return { carriers, exec: ["exec", ...(odd.length > 0 ? restore : [])].join(" ") };
+  // With -S it is `env` that fills the values in, so they are never among its arguments, which every user can read.
+  const words = [...names.map((name) => `-u ${name}`), "--", ...names.map((name) => `\${${name}}`)];
+  return { carriers, exec: odd.length > 0 ? `exec /usr/bin/env -S '${words.join(" ")}'` : "exec" };
 }
 
 /** The wrapper's own command and environment. */

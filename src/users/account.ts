@@ -5,6 +5,7 @@ import { promisify } from "node:util";
 import { fail } from "../core/problem.js";
 import { isOutOfResources } from "../system/proc.js";
 import { SYSTEM_PATH } from "../system/programs.js";
+import { DAY_MS } from "../system/time.js";
 import type { User } from "../system/user.js";
 
 const LOOKUP_TIMEOUT_MS = 10_000;
@@ -12,15 +13,18 @@ const LOOKUP_TIMEOUT_MS = 10_000;
 export interface Account extends User {
   home: string;
   shell: string;
+  /** Set if it may not log in. */
+  lock?: "expired" | "nologin";
 }
 
-/** Nothing, if there is no such entry. A name service that does not answer is no word that there is none. */
+/** What it has found, if anything. A name service that does not answer is no word that there is no such entry. */
 async function ask(program: "getent" | "id", ...args: string[]): Promise<string | undefined> {
   const options = { env: { PATH: SYSTEM_PATH }, timeout: LOOKUP_TIMEOUT_MS };
   try {
     return (await promisify(execFile)(program, args, options)).stdout.trim() || undefined;
   } catch (error) {
-    if (typeof (error as { code?: unknown }).code === "number") return undefined;
+    const { code, stdout } = error as { code?: unknown; stdout?: string };
+    if (typeof code === "number") return stdout?.trim() || undefined;
     if (isOutOfResources(error)) throw error;
     return fail(
       "internal_error",
@@ -34,8 +38,39 @@ export async function findAccount(nameOrUid: string | number): Promise<Account |
   const entry = await ask("getent", "passwd", "--", `${nameOrUid}`);
   const [name, , uid, gid, , home, shell] = entry?.split("\n")[0]?.split(":") ?? [];
   if (name === undefined) return undefined;
-  const groups = (await ask("id", "-G", "--", name))?.split(" ").map(Number) ?? [Number(gid)];
-  return { name, uid: Number(uid), gid: Number(gid), groups, home: home || "/", shell: shell || "/bin/sh" };
+  const [gids, shadow] = await Promise.all([
+    ask("id", "-G", "--", name),
+    ask("getent", "shadow", "--", name),
+  ]);
+  const groups = gids?.split(" ").map(Number) ?? [Number(gid)];
+  const lock = lockOf(shell ?? "", shadow?.split(":")[7] ?? "");
+  return {
+    ...{ name, uid: Number(uid), gid: Number(gid), groups, home: home || "/", shell: shell || "/bin/sh" },
+    ...(lock && { lock }),
+  };
+}
+
+/** `expiry` is a day since 1970, as in shadow(5). A locked password is no lock, as ssh keys still work with one. */
+function lockOf(shell: string, expiry: string): Account["lock"] {
+  if (/^\d+$/.test(expiry) && Number(expiry) * DAY_MS <= Date.now()) return "expired";
+  return /(^|\/)(nologin|false)$/.test(shell) ? "nologin" : undefined;
+}
+
+/** Ends the request, if that account may start no work. */
+export function requireUnlocked({ name, lock }: Account): void {
+  if (lock)
+    fail(
+      "forbidden",
+      `The account ${name} ${lock === "expired" ? "has expired" : "has no login shell"}, so it may start and change nothing.`,
+      "An admin can mend the account, or list it in `users.allowLocked`.",
+    );
+}
+
+/** The uid that each of these names has now. */
+export async function findUids(names: string[]): Promise<Map<string, number>> {
+  const entries = names.length === 0 ? undefined : await ask("getent", "passwd", "--", ...names);
+  const rows = entries?.split("\n").map((entry) => entry.split(":")) ?? [];
+  return new Map(rows.map(([name = "", , uid]) => [name, Number(uid)]));
 }
 
 export async function findGroup(name: string): Promise<number | undefined> {

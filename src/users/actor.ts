@@ -1,6 +1,6 @@
 /** Who asks, and what they may do. */
 import { fail } from "../core/problem.js";
-import type { Account } from "./account.js";
+import { type Account, requireUnlocked } from "./account.js";
 
 /** Each includes those before it. */
 export const SCOPES = ["infer", "read", "submit", "admin"] as const;
@@ -17,8 +17,22 @@ export const covers = (held: Scope, needed: Scope): boolean => SCOPES.indexOf(he
 
 export const isAdmin = ({ scope }: Actor): boolean => scope === "admin";
 
-export const mayManage = (actor: Actor, { owner }: { owner: string }): boolean =>
-  isAdmin(actor) || actor.account.name === owner;
+/** What belongs to a user. Work of a personal daemon has no uid. */
+export interface Owned {
+  owner: string;
+  uid?: number | null | undefined;
+}
+
+/** A name may be given to someone else, and so may a uid, so it takes both. */
+export const owns = ({ name, uid }: Pick<Account, "name" | "uid">, owned: Owned): boolean =>
+  owned.owner === name && (owned.uid ?? uid) === uid;
+
+export const mayManage = (actor: Actor, owned: Owned): boolean =>
+  isAdmin(actor) || owns(actor.account, owned);
+
+/** For a refusal: whose it is, to someone who is not its owner. */
+export const describeOwner = ({ account }: Actor, { owner }: Pick<Owned, "owner">): string =>
+  owner === account.name ? `an earlier account named ${owner}` : owner;
 
 export const describeActor = ({ account, token }: Actor): string =>
   token ? `${account.name} (token ${token.id})` : account.name;
@@ -26,6 +40,7 @@ export const describeActor = ({ account, token }: Actor): string =>
 /** `deed` completes "Only an admin may …". */
 export function requireScope(actor: Actor, needed: Scope, deed: string): void {
   if (covers(actor.scope, needed)) return;
+  requireUnlocked(actor.account);
   if (actor.token)
     fail(
       "forbidden",
@@ -41,13 +56,13 @@ export function requireScope(actor: Actor, needed: Scope, deed: string): void {
 
 export function requireOwner(
   actor: Actor,
-  of: { id: number | string; name: string; owner: string },
+  of: Owned & { id: number | string; name: string },
   deed: string,
 ): void {
   if (mayManage(actor, of)) return;
   fail(
     "forbidden",
-    `${of.name} (${of.id}) belongs to ${of.owner}, and only its owner or an admin may ${deed}.`,
+    `${of.name} (${of.id}) belongs to ${describeOwner(actor, of)}, and only its owner or an admin may ${deed}.`,
     "Ask one of them.",
   );
 }

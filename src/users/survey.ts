@@ -11,15 +11,18 @@ const TIMEOUT_MS = 10_000;
 
 export type Question = [is: "there" | "folder" | "program" | "writable", path: string];
 
-const SCRIPT = `while [ $# -gt 0 ]; do
-  case $1 in
-    there) [ -e "$2" ] ;;
-    folder) [ -d "$2" ] && [ -x "$2" ] ;;
-    program) [ -f "$2" ] && [ -x "$2" ] ;;
-    writable) [ -w "$2" ] ;;
-  esac && printf y || printf n
-  shift 2
-done`;
+const TESTS: Record<Question[0], string> = {
+  there: '[ -e "$p" ]',
+  folder: '[ -d "$p" ] && [ -x "$p" ]',
+  program: '[ -f "$p" ] && [ -x "$p" ]',
+  writable: '[ -w "$p" ]',
+};
+
+/** It goes to the shell's input, as every user could read the paths in its arguments. */
+const scriptFor = (questions: Question[]): string =>
+  questions
+    .map(([is, path]) => `p='${path.replaceAll("'", "'\\''")}'; ${TESTS[is]} && printf y || printf n\n`)
+    .join("");
 
 function answer([is, path]: Question): boolean {
   if (is === "program") return isExecutable(path);
@@ -31,11 +34,12 @@ function answer([is, path]: Question): boolean {
 /** With no `user`, as the daemon itself. */
 export async function survey(user: User | undefined, questions: Question[]): Promise<boolean[]> {
   if (!user || questions.length === 0) return questions.map(answer);
-  const command = { argv: ["/bin/sh", "-c", SCRIPT, "hotdesk", ...questions.flat()], env: {}, cwd: "/" };
-  const { argv, env, cwd } = asUser(user, command);
+  const { argv, env, cwd } = asUser(user, { argv: ["/bin/sh"], env: {}, cwd: "/" });
   const [program = "", ...args] = argv;
   const options = { env, cwd, timeout: TIMEOUT_MS, killSignal: "SIGKILL" } as const;
-  const { stdout } = await promisify(execFile)(program, args, options).catch(() =>
+  const answered = promisify(execFile)(program, args, options);
+  answered.child.stdin?.on("error", () => undefined).end(scriptFor(questions));
+  const { stdout } = await answered.catch(() =>
     fail(
       "launch_failed",
       `Its folder could not be looked at as ${user.name}.`,

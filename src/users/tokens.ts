@@ -18,6 +18,13 @@ export interface Token {
   createdAt: number;
   expiresAt: number | null;
   usedAt: number | null;
+  /** The token that it was made with, and that it does not outlive. */
+  parent: number | null;
+  /**
+   * Set for a browser's sign-in, which the browser hands to whoever has the dashboard's port. With `user` it works only on
+   * connections that its user opens on this machine. With `listener` it is revoked when the daemon gives up that port.
+   */
+  boundTo: "user" | "listener" | null;
 }
 
 /** 256 random bits cannot be guessed, so a quick hash will do. */
@@ -32,8 +39,8 @@ export class Tokens {
 
   constructor(private readonly queries: Queries) {
     const rows = queries.all<Token & { hash: string }>(
-      `SELECT id, hash, name, owner, uid, scope, created_at AS createdAt, expires_at AS expiresAt, used_at AS usedAt
-       FROM tokens ORDER BY id`,
+      `SELECT id, hash, name, owner, uid, scope, created_at AS createdAt, expires_at AS expiresAt, used_at AS usedAt,
+       parent, bound_to AS boundTo FROM tokens ORDER BY id`,
     );
     for (const { hash, ...token } of rows) this.byHash.set(hash, token);
   }
@@ -42,9 +49,15 @@ export class Tokens {
     return [...this.byHash.values()].filter(isLive);
   }
 
+  find(id: number): Token | undefined {
+    return this.all.find((token) => token.id === id);
+  }
+
   create(terms: Omit<Token, "id" | "createdAt" | "usedAt">): { token: Token; secret: string } {
-    const { name, owner, uid, scope, expiresAt } = terms;
-    for (const expired of [...this.byHash.values()].filter((one) => !isLive(one))) this.revoke(expired.id);
+    const { name, owner, uid, scope, expiresAt, parent, boundTo } = terms;
+    this.revoke((one) => !isLive(one));
+    if (parent !== null && !this.find(parent))
+      fail("unauthorized", "The token that this was asked for with has been revoked.", "Sign in again.");
     if (this.all.filter((one) => one.uid === uid).length >= MAX_PER_USER)
       fail(
         "queue_full",
@@ -54,18 +67,28 @@ export class Tokens {
     const secret = TOKEN_PREFIX + randomBytes(32).toString("base64url");
     const createdAt = Date.now();
     const [row] = this.queries.all<{ id: number }>(
-      "INSERT INTO tokens VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL) RETURNING id",
-      ...[hashOf(secret), name, owner, uid, scope, createdAt, expiresAt],
+      "INSERT INTO tokens VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?) RETURNING id",
+      ...[hashOf(secret), name, owner, uid, scope, createdAt, expiresAt, parent, boundTo],
     );
     const token = { ...terms, id: row?.id ?? 0, createdAt, usedAt: null };
     this.byHash.set(hashOf(secret), token);
     return { token, secret };
   }
 
-  /** It stops working at once, even if the disk then fails. */
-  revoke(id: number): void {
-    for (const [hash, token] of this.byHash) if (token.id === id) this.byHash.delete(hash);
-    this.queries.run("DELETE FROM tokens WHERE id = ?", id);
+  /** Revokes those and all that were made with them. They stop working at once, even if the disk then fails. */
+  revoke(picks: (token: Token) => boolean): void {
+    const ids = new Set<number | null>();
+    // In order of ID, so a parent comes before its children.
+    for (const [hash, token] of this.byHash) {
+      if (!picks(token) && !ids.has(token.parent)) continue;
+      ids.add(token.id);
+      this.byHash.delete(hash);
+    }
+    if (ids.size > 0)
+      this.queries.run(
+        "DELETE FROM tokens WHERE id IN (SELECT value FROM json_each(?))",
+        JSON.stringify([...ids]),
+      );
   }
 
   use(secret: string): Token | undefined {

@@ -1,20 +1,26 @@
 /** The users of one daemon: its owner alone, or on a system-wide one, all of the machine's. */
+import type { ServerResponse } from "node:http";
+import type { Socket } from "node:net";
 import { homedir } from "node:os";
 import { fail } from "../core/problem.js";
+import { tcpPeerUidOf } from "../system/tcp-peer.js";
 import { nowMs } from "../system/time.js";
 import { ownUser } from "../system/user.js";
-import { type Account, findAccount, findGroup, loginEnvOf, USERADD } from "./account.js";
-import { type Actor, covers } from "./actor.js";
+import { type Account, findAccount, findGroup, loginEnvOf, requireUnlocked, USERADD } from "./account.js";
+import { type Actor, covers, type Owned, owns, type Scope } from "./actor.js";
 import { lookingAs } from "./credentials.js";
-import type { Tokens } from "./tokens.js";
+import type { Token, Tokens } from "./tokens.js";
 
 /** How long a change to an account or a group may go unnoticed. */
 const REMEMBER_MS = 10_000;
+const RECHECK_TOKEN_MS = 1000;
 
 /** Each entry of a list is a user's name, or `@` and a group's. */
 export interface UsersConfig {
   admins: string[];
   containers: string[];
+  allowLocked: string[];
+  maxRequests: number;
   service: string;
   /** Variables that the config reads keys and secrets from. None is passed on. */
   secrets: string[];
@@ -23,8 +29,15 @@ export interface UsersConfig {
 export class Users {
   /** What models and hooks run as. Nothing, on a personal daemon. */
   service: Account | undefined;
-  private readonly self: Account = { ...ownUser(), home: homedir(), shell: "/bin/sh" };
-  private config: UsersConfig = { admins: [], containers: [], service: "", secrets: [] };
+  readonly self: Account = { ...ownUser(), home: homedir(), shell: "/bin/sh" };
+  config: UsersConfig = {
+    admins: [],
+    containers: [],
+    allowLocked: [],
+    maxRequests: 0,
+    service: "",
+    secrets: [],
+  };
   private readonly remembered = new Map<string, { untilMs: number; found: Promise<unknown> }>();
 
   constructor(
@@ -53,16 +66,26 @@ export class Users {
     const account = this.isSystem ? await this.find(uid) : this.self;
     if (!account)
       fail("forbidden", `The uid ${uid} has no account on this machine.`, "Run this as a user who has.");
-    return { account, scope: (await this.isAdmin(account)) ? "admin" : "submit", token: null };
+    return { account, scope: await this.scopeOf(account), token: null };
   }
 
-  /** A token gives no more than its user has now, and nothing once their account is gone. */
-  async ofToken(secret: string): Promise<Actor | undefined> {
+  /** `socket` is the connection that the token came on. */
+  async ofToken(secret: string, socket: Socket): Promise<Actor | undefined> {
     const token = this.tokens.use(secret);
-    const account = token && (await this.findAgain(token));
-    if (!token || !account) return undefined;
-    const scope = covers("submit", token.scope) || (await this.isAdmin(account)) ? token.scope : "submit";
-    return { account, scope, token: { id: token.id, expiresAt: token.expiresAt } };
+    if (token?.boundTo === "user" && tcpPeerUidOf(socket) !== token.uid) return undefined;
+    return this.actorOf(token);
+  }
+
+  /** Cuts an answer that goes on, as a stream does, once its token gives less than it did. */
+  cutIfRevoked(actor: Actor, response: ServerResponse): void {
+    const { token } = actor;
+    if (!token) return;
+    const recheck = async () => {
+      const now = await this.actorOf(this.tokens.find(token.id)).catch(() => actor);
+      if (now?.scope !== actor.scope) response.destroy();
+      if (response.destroyed || response.writableEnded) clearInterval(timer);
+    };
+    const timer = setInterval(recheck, RECHECK_TOKEN_MS).unref();
   }
 
   /** On a personal daemon there is only its owner. */
@@ -73,12 +96,13 @@ export class Users {
   }
 
   /** Who a user's work is launched as. Nothing, where that is the daemon's own user. */
-  async toRunAs(who: { owner: string; uid?: number | undefined }): Promise<Account | undefined> {
-    const { owner, uid } = who;
+  async toRunAs(owned: Owned): Promise<Account | undefined> {
+    const { owner, uid } = owned;
     // What has no uid was submitted to a personal daemon.
-    if (uid === undefined && (!this.isSystem || owner === this.self.name)) return undefined;
-    const account = this.isSystem && uid !== undefined ? await this.findAgain({ owner, uid }) : undefined;
-    if (!account) throw new Error(`its owner ${who.owner} is no user of this daemon any more`);
+    if (uid == null && (!this.isSystem || owner === this.self.name)) return undefined;
+    const account = this.isSystem && uid != null ? await this.findAgain({ owner, uid }) : undefined;
+    if (!account) throw new Error(`its owner ${owner} is no user of this daemon any more`);
+    requireUnlocked(account);
     return account;
   }
 
@@ -99,6 +123,21 @@ export class Users {
     return { ...Object.fromEntries(harmless), ...login };
   }
 
+  /** A token gives no more than its user has now, and nothing once their account, or that of its maker, is gone. */
+  private async actorOf(token: Token | undefined): Promise<Actor | undefined> {
+    const account = token && (await this.findAgain(token));
+    if (!token || !account || account.lock === "expired") return undefined;
+    if (token.parent !== null && !(await this.actorOf(this.tokens.find(token.parent)))) return undefined;
+    const most = await this.scopeOf(account);
+    const scope = covers(most, token.scope) ? token.scope : most;
+    return { account, scope, token: { id: token.id, expiresAt: token.expiresAt } };
+  }
+
+  private async scopeOf(account: Account): Promise<Scope> {
+    if (account.lock) return "read";
+    return (await this.isAdmin(account)) ? "admin" : "submit";
+  }
+
   private async isAdmin(account: Account): Promise<boolean> {
     return !this.isSystem || account.uid === 0 || this.isListed(account, this.config.admins);
   }
@@ -111,14 +150,19 @@ export class Users {
     return list.includes(name) || gids.some((gid) => gid !== undefined && groups.includes(gid));
   }
 
-  /** A name may have been given to someone else since, and so may a uid. */
   private async findAgain({ owner, uid }: { owner: string; uid: number }): Promise<Account | undefined> {
-    const account = this.isSystem ? await this.find(uid) : this.self;
-    return account?.uid === uid && (!this.isSystem || account.name === owner) ? account : undefined;
+    if (!this.isSystem) return uid === this.self.uid ? this.self : undefined;
+    const account = await this.find(uid);
+    return account && owns(account, { owner, uid }) ? account : undefined;
   }
 
   private find(nameOrUid: string | number): Promise<Account | undefined> {
-    return this.remember(`user ${nameOrUid}`, () => findAccount(nameOrUid));
+    return this.remember(`user ${nameOrUid}`, async () => {
+      const account = await findAccount(nameOrUid);
+      if (account?.lock && (account.uid === 0 || (await this.isListed(account, this.config.allowLocked))))
+        delete account.lock;
+      return account;
+    });
   }
 
   private remember<T>(key: string, find: () => Promise<T>): Promise<T> {

@@ -35,7 +35,7 @@ test("whoever has Valkey and not the secret can neither start nor repeat a job",
 test("a daemon with another secret, a copied row and a second daemon of one name do not pass for hosts", async (context) => {
   const { valkey, a } = await startFleet(context, { a: {}, b: {} });
   const stranger = await (
-    await enlist(valkey, "z", { fleet: { secret: "another-secret-altogether" } })
+    await enlist(valkey, "z", { fleet: { secret: "c81e47a0d93f265b08f7a4e1b6d09c35" } })
   ).serve();
   await sees(stranger, ["z"]);
   await valkey.with(async (redis) =>

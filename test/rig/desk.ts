@@ -68,6 +68,7 @@ export class Desk {
   cards = new Cards(this.folder);
   output = "";
   allowsOverCommit = false;
+  main = CLI;
   cleanUps = [];
   env;
   daemon;
@@ -133,7 +134,7 @@ export class Desk {
   /** `prefix` is a command that the daemon is run under. */
   async serve(args = [], prefix = []) {
     this.lastServe = [args, prefix];
-    const [program, ...rest] = [...prefix, process.execPath, CLI, "serve", ...args];
+    const [program, ...rest] = [...prefix, process.execPath, this.main, "serve", ...args];
     const from = this.output.length;
     const daemon = spawn(program, rest, {
       cwd: this.folder,

@@ -4,7 +4,7 @@ import { Desk, eventually } from "./desk.js";
 import { needProgram } from "./needs.js";
 import { Valkey } from "./valkey.mjs";
 
-export const SECRET = "a-secret-that-is-long-enough";
+export const SECRET = "5f0c9a7e31d84b62a0e6c3f9172d8b45";
 
 export async function startValkey(context, flags) {
   const valkey = await new Valkey(needProgram(context, "valkey-server"), flags).start();

@@ -1,6 +1,7 @@
 // Stands in for each known engine, written from its documentation: its flags, its routes and its traps.
 // $HABITS is JSON: `mib` (what one with no fraction takes), `keepsMib` asleep, `loadsAfter` and `freesAfter`
 // (gates), and `fails` ("sleep" or "wake").
+import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { basename } from "node:path";
 import { buffer } from "node:stream/consumers";
@@ -126,6 +127,10 @@ const ROUTES = {
     "POST /free": fallAsleep,
   },
 }[kind];
+const key =
+  kind === "sglang"
+    ? flag("--config") && readFileSync(flag("--config"), "utf8").match(/^api-key: "(.*)"$/m)[1]
+    : (process.env.LLAMA_API_KEY ?? process.env.VLLM_API_KEY);
 const speaksText = /llama|vllm|sglang|mlx/.test(kind);
 
 record("start", { argv, env: process.env, cwd: process.cwd() });
@@ -134,7 +139,9 @@ if (kind === "vllm" && cards.visible().length !== Number(flag("--tensor-parallel
 take(kind === "comfyui" ? () => 400 : awakeMib);
 const server = createServer(async (request, response) => {
   const text = `${await buffer(request)}`;
-  const { method, url } = request;
+  const { method, url, headers } = request;
+  const isLocked = key && !/^\/(health|metrics)/.test(url) && (kind !== "vllm" || url.startsWith("/v1"));
+  if (isLocked && headers.authorization !== `Bearer ${key}`) return response.writeHead(401).end("{}");
   const handle =
     ROUTES[`${method} ${url.split("?")[0]}`] ??
     (speaksText && /^\/v1\/.*completions/.test(url) ? infer : () => 404);
@@ -149,4 +156,8 @@ server.on("upgrade", async (request, socket, head) => {
     client.on("close", () => clearInterval(timer));
   });
 });
-server.listen(Number(flag("--port", "--listen-port")), flag("--host", "--listen-ip", "--listen"));
+const host = flag("--host", "--listen-ip", "--listen");
+const socket = flag("--uds") ?? (kind === "llama-server" && host.endsWith(".sock") && host);
+// As uvicorn does, it leaves its socket open to all.
+if (socket) server.listen({ path: socket, readableAll: true, writableAll: true });
+else server.listen(Number(flag("--port", "--listen-port")), host);

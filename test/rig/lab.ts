@@ -12,7 +12,8 @@ const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 export const UIDS = { ana: 61001, bo: 61002, cy: 61003, hotdesk: 61004 };
 export const GROUPS = { vision: [61101, "ana"], staff: [61102, "cy"] };
 
-const MOUNTS = `mount --bind passwd /etc/passwd && mount --bind group /etc/group && mount --bind "$1" build &&
+const MOUNTS = `mount --bind passwd /etc/passwd && mount --bind group /etc/group && mount --bind shadow /etc/shadow &&
+mount --bind "$1" build &&
 mount -t tmpfs -o mode=755 none /var/lib && mkdir /var/lib/hotdesk && mount --bind home /var/lib/hotdesk && echo && read _`;
 
 export async function labOn(context, desk = new Desk()) {
@@ -29,10 +30,25 @@ export async function labOn(context, desk = new Desk()) {
   }
   const users = Object.entries({ root: 0, ...UIDS });
   const lines = (rows) => rows.map((row) => `${row.join(":")}\n`).join("");
-  fs.writeFileSync(
-    at("passwd"),
-    lines(users.map(([name, id]) => [name, "x", id, id, "", at(name), "/bin/sh"])),
-  );
+  /** `changes` has by name a new `uid`, `shell`, or day on which it `expires`. */
+  const writeAccounts = (changes = {}) => {
+    const accounts = users.map(([name, uid]) => ({
+      name,
+      uid,
+      shell: "/bin/sh",
+      expires: "",
+      ...changes[name],
+    }));
+    fs.writeFileSync(
+      at("passwd"),
+      lines(accounts.map(({ name, uid, shell }) => [name, "x", uid, uid, "", at(name), shell])),
+    );
+    fs.writeFileSync(
+      at("shadow"),
+      lines(accounts.map(({ name, expires }) => [name, "*", "", "", "", "", "", expires, ""])),
+    );
+  };
+  writeAccounts();
   const groups = [...users.map(([name, id]) => [name, [id, ""]]), ...Object.entries(GROUPS)];
   fs.writeFileSync(at("group"), lines(groups.map(([name, rest]) => [name, "x", ...rest])));
   // Stand-ins of any user write to the imaginary cards.
@@ -55,10 +71,10 @@ export async function labOn(context, desk = new Desk()) {
   const readable = (text) => text.replaceAll(ROOT, `${at("build")}/`);
 
   /** A user's own shell: it knows of no HOTDESK_HOME. */
-  const as = (name) => {
+  const as = (name, uid = UIDS[name]) => {
     const home = at(name);
     const env = { PATH: "/usr/bin:/bin", HOME: home, RIG_FOLDER: desk.folder };
-    const become = [setpriv, `--reuid=${UIDS[name]}`, `--regid=${UIDS[name]}`, "--init-groups"];
+    const become = [setpriv, `--reuid=${uid}`, `--regid=${uid}`, "--init-groups"];
     const exec = (argv, more = {}) => {
       const [program, ...args] = [...inside(home), ...become, ...argv.map(readable)];
       let child;
@@ -102,11 +118,14 @@ export async function labOn(context, desk = new Desk()) {
       if (error) throw new Error(error.message);
       return ids[0];
     };
-    return { home, uid: UIDS[name], exec, main, cli, api, submit };
+    return { home, uid, exec, main, cli, api, submit };
   };
 
   return Object.assign(desk, {
     ...Object.fromEntries(["ana", "bo", "cy"].map((name) => [name, as(name)])),
+    as,
+    writeAccounts,
+    main: readable(desk.main),
     /** Makes a folder that may be root's alone appear in the desk's. */
     share(folder, name) {
       fs.mkdirSync(at(name));
@@ -114,10 +133,24 @@ export async function labOn(context, desk = new Desk()) {
       execFileSync(program, [...args, "mount", "--bind", folder, at(name)]);
     },
     open(config = {}) {
-      desk.writeConfig(
-        JSON.parse(readable(JSON.stringify({ ...config, users: { admins: ["@staff"], ...config.users } }))),
-      );
+      desk.writeConfig(config);
       return desk.serve(["--system", "--config", desk.configFile], inside(desk.folder));
+    },
+    /** A personal daemon of that user's, in the same place. */
+    openAs(name, config = {}) {
+      desk.writeConfig(config);
+      for (const folder of ["home", "run"]) fs.chownSync(at(folder), UIDS[name], UIDS[name]);
+      const become = [setpriv, `--reuid=${UIDS[name]}`, `--regid=${UIDS[name]}`, "--init-groups"];
+      return desk.serve(["--config", desk.configFile], [...inside(desk.folder), ...become]);
+    },
+    /** Every job counts here, and the machine may have few CPUs. */
+    writeConfig({ budget, users, ...config }) {
+      const whole = {
+        ...config,
+        budget: { cpus: "off", ...budget },
+        users: { admins: ["@staff"], ...users },
+      };
+      Desk.prototype.writeConfig.call(desk, JSON.parse(readable(JSON.stringify(whole))));
     },
   });
 }

@@ -88,6 +88,28 @@ export class Cgroup {
     return true;
   }
 
+  /** The same, in place of an earlier limit. */
+  changeMemoryLimit(mib: number): boolean {
+    // Version 1 keeps the limit on memory below that on memory and swap together.
+    if (!this.isUnified) this.write("memory.memsw.limit_in_bytes", -1);
+    if (mib < Infinity) return this.limitMemory(mib);
+    if (this.isUnified) this.write("memory.swap.max", "max");
+    return this.isUnified ? this.write("memory.max", "max") : this.write("memory.limit_in_bytes", -1);
+  }
+
+  /** Its anonymous and shared memory, which the kernel cannot take back. */
+  heldMib(): number | undefined {
+    const stat = this.read("memory.stat");
+    const [anonymous, shared] = (this.isUnified ? ["anon", "shmem"] : ["total_rss", "total_shmem"]).map(
+      (key) => numberIn(stat, key),
+    );
+    return anonymous === undefined ? undefined : (anonymous + (shared ?? 0)) / 2 ** 20;
+  }
+
+  limitPids(count: number): boolean {
+    return this.write("pids.max", count);
+  }
+
   get limitsSwap(): boolean {
     return this.has(this.isUnified ? "memory.swap.max" : "memory.swappiness");
   }
@@ -102,7 +124,7 @@ export class Cgroup {
 
   lift(): void {
     this.limitCpu(Infinity);
-    for (const file of ["memory.max", "memory.swap.max"]) this.write(file, "max");
+    for (const file of ["memory.max", "memory.swap.max", "pids.max"]) this.write(file, "max");
   }
 
   /** How often the kernel has killed for memory here. Only version 2 counts what is below, too. */

@@ -5,7 +5,7 @@ import { CGROUP_VARIABLE, isUnified, type OwnCgroup } from "../../system/cgroups
 import type { Lack } from "../driver.js";
 import type { Cgroup } from "./cgroup.js";
 
-export const CONTROLLERS = ["memory", "cpu"] as const;
+export const CONTROLLERS = ["memory", "cpu", "pids"] as const;
 export type Controller = (typeof CONTROLLERS)[number];
 
 export const DELEGATE_TO_USERS =

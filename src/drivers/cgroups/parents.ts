@@ -1,8 +1,8 @@
-/** The cgroups that attempts sit under: `NAME/jobs`, whose CPU quota is the budget, and `NAME/models`. */
+/** The cgroups that attempts sit under: `NAME/jobs`, whose limits are the budget, and `NAME/models`. */
 import { dirname, join } from "node:path";
 import { cgroupLimits } from "../../hardware/host.js";
 import { cgroupFor, type OwnCgroup, renamed, treeCgroup, workloadCgroups } from "../../system/cgroups.js";
-import type { Lack, Limits } from "../driver.js";
+import type { JobsBudget, Lack, Limits } from "../driver.js";
 import { Cgroup } from "./cgroup.js";
 import { admitsProcesses, CONTROLLERS, clearOut, handDown, notDelegated } from "./delegation.js";
 
@@ -11,7 +11,7 @@ const PARENTS = ["jobs", "models"] as const;
 /** What `doctor` calls the quota on `NAME/jobs`. */
 export const OWN_QUOTA = "the daemon's own cgroup";
 
-/** What a cgroup is wanted for. Under version 2 one cgroup does all three. */
+/** What a cgroup is wanted for. Under version 2 one cgroup does them all. */
 export const USES = ["tree", ...CONTROLLERS] as const;
 export type Use = (typeof USES)[number];
 
@@ -26,6 +26,8 @@ export class Parents {
   /** What had to be made on the way to `sharedName`, deepest first. */
   private readonly made: Cgroup[] = [];
   private readonly aboveCentiCpus: number;
+  /** The limit that the jobs have together. An earlier daemon's may be in force until it is set. */
+  private memoryMib: number | undefined;
 
   /** `name` sets this state folder's cgroups apart from others'. */
   constructor(private readonly name: string) {
@@ -37,7 +39,8 @@ export class Parents {
     for (const { path } of this.bases)
       for (let cgroup = new Cgroup(path); !cgroup.exists; cgroup = new Cgroup(dirname(cgroup.path)))
         this.made.push(cgroup);
-    for (const use of USES) this.claim(use, use === "tree" ? treeCgroup(own) : cgroupFor(use, this.bases));
+    this.claim("tree", treeCgroup(own));
+    for (const use of ["memory", "cpu"] as const) this.claim(use, cgroupFor(use, this.bases));
     // An earlier daemon's may still be set.
     this.roots.cpu?.child("jobs").limitCpu(Infinity);
   }
@@ -52,7 +55,14 @@ export class Parents {
     return this.roots.cpu && this.sharedName && join(this.sharedName, this.name, parent, token);
   }
 
-  holdTo(centiCpus: number): void {
+  holdTo({ centiCpus, memoryMib, pids }: JobsBudget): void {
+    // Only a system-wide daemon has a use for it.
+    if (pids < Infinity && !this.roots.pids && !this.lacks.pids) {
+      this.claim("pids", cgroupFor("pids", this.bases));
+      this.cgroupOf("pids", "jobs", "")?.limitPids(pids);
+    }
+    if (memoryMib !== this.memoryMib && this.cgroupOf("memory", "jobs", "")?.changeMemoryLimit(memoryMib))
+      this.memoryMib = memoryMib;
     const wanted = Math.min(centiCpus, this.aboveCentiCpus);
     if (wanted !== this.centiCpus && this.roots.cpu?.child("jobs").limitCpu(wanted)) this.centiCpus = wanted;
   }

@@ -5,6 +5,7 @@ import { passIn } from "../../hardware/gpus.js";
 import type { Passage } from "../../hardware/vendor.js";
 import { ownUser, type User } from "../../system/user.js";
 import { TOKEN_VARIABLE } from "../../system/wrapper.js";
+import { KILLED_FIRST } from "../cgroups/oom-order.js";
 import type { ContainerLaunch, Given } from "../runtime.js";
 import { type Facts, networkOf } from "./facts.js";
 import type { Image } from "./image.js";
@@ -29,6 +30,9 @@ export interface Blueprint
   /** Memory and swap together. */
   swapBytes: number | null;
   centiCpus: number | null;
+  pids: number | null;
+  /** `null` is the runtime's own. */
+  oomScore: number | null;
   cards: Omit<Passage, "env">;
   /** A first process that passes signals on. The kernel drops those that a pid 1 does not handle. */
   init: boolean;
@@ -66,6 +70,8 @@ export function blueprintOf(
     port: network === "host" ? null : container.port,
     // The runtimes' own 64 MiB is too little for PyTorch. This is what a machine itself has.
     shmBytes: (container.shmMib ?? Math.ceil(facts.machine.memoryMib / 2)) * 2 ** 20,
+    pids: limits.pids,
+    oomScore: limits.isKilledFirst ? KILLED_FIRST : null,
     swapBytes: enforces.swap ? memoryBytes : null,
     centiCpus:
       limits.centiCpus !== null && enforces.cpu

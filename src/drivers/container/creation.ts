@@ -42,6 +42,8 @@ function forDocker(blueprint: Blueprint, { cdiDevices }: Facts): object {
       Memory: blueprint.memoryBytes ?? 0,
       MemorySwap: blueprint.swapBytes ?? 0,
       NanoCpus: (centiCpus ?? 0) * 1e7,
+      PidsLimit: blueprint.pids ?? undefined,
+      OomScoreAdj: blueprint.oomScore ?? undefined,
       ShmSize: blueprint.shmBytes,
       GroupAdd: blueprint.groups,
       NetworkMode: blueprint.network,
@@ -93,7 +95,9 @@ function forPodman(blueprint: Blueprint): object {
     resource_limits: {
       ...(memoryBytes !== null && { memory: { limit: memoryBytes, swap: swapBytes ?? undefined } }),
       ...(centiCpus !== null && { cpu: { quota: quotaUsOf(centiCpus), period: CPU_PERIOD_US } }),
+      ...(blueprint.pids !== null && { pids: { limit: blueprint.pids } }),
     },
+    oom_score_adj: blueprint.oomScore ?? undefined,
     shm_size: blueprint.shmBytes,
     ...(/^(host|none|bridge|slirp4netns|pasta)$/.test(network)
       ? { netns: { nsmode: network } }

@@ -5,7 +5,7 @@ import type { RuntimeName } from "../../core/runtimes.js";
 import { cgroupFor, isUnified, ownCgroups } from "../../system/cgroups.js";
 import { bootId } from "../../system/proc.js";
 import { pollUntil } from "../../system/time.js";
-import { type Lack, NotNow, type Run, unenforced } from "../driver.js";
+import { type JobsBudget, type Lack, NotNow, type Run, unenforced } from "../driver.js";
 import {
   type Checkup,
   type Given,
@@ -62,6 +62,10 @@ class ContainerDriver implements Runtime {
     return facts?.isLocal ? facts.folder : undefined;
   }
 
+  get isLocal(): boolean {
+    return this.connection.facts?.isLocal ?? false;
+  }
+
   private get parent(): Parent | undefined {
     const { facts } = this.connection;
     return facts && parentOf(this.name, facts, this.home.parents, this.home.cgroupName);
@@ -84,11 +88,11 @@ class ContainerDriver implements Runtime {
     return { socket: this.connection.api.socket, id: (JSON.parse(handle) as Handle).id };
   }
 
-  holdTo(centiCpus: number): Promise<Lack | undefined> {
+  holdTo(budget: JobsBudget): Promise<Lack | undefined> {
     const { parent } = this;
-    const key = `${parent?.quota.name} ${centiCpus}`;
+    const key = `${parent?.quota.name} ${Object.values(budget)}`;
     if (this.quota?.key !== key)
-      this.quota = { key, lack: parent?.holdTo(centiCpus) ?? Promise.resolve(undefined) };
+      this.quota = { key, lack: parent?.holdTo(budget) ?? Promise.resolve(undefined) };
     return this.quota.lack;
   }
 
@@ -201,6 +205,7 @@ class ContainerDriver implements Runtime {
       limitMib: blueprint.memoryBytes && blueprint.memoryBytes / 2 ** 20,
       ...(facts.isLocal && { witness }),
       ...(spool && { spool }),
+      ...(blueprint.port !== null && { publishesPort: true }),
       ...(container.client && { client: container.client.process }),
     };
     return this.runOf(token, handle, logFile, notesOn(name, facts, launch));

@@ -1,10 +1,10 @@
-/** The cgroup that a runtime is told to put containers under, and its CPU quota. */
+/** The cgroup that a runtime is told to put containers under, and its limits. */
 import { execFile } from "node:child_process";
 import { join } from "node:path";
 import { cgroupFor, ownCgroups, renamed } from "../../system/cgroups.js";
 import { Cgroup, quotaUsOf } from "../cgroups/cgroup.js";
 import { OWN_QUOTA, type Parents } from "../cgroups/parents.js";
-import type { Lack, Limits } from "../driver.js";
+import type { JobsBudget, Lack, Limits } from "../driver.js";
 import type { Quota } from "../runtime.js";
 import { type Facts, lackOf, managerOf } from "./facts.js";
 
@@ -18,8 +18,8 @@ export interface Parent {
   /** No other container is below that one. */
   readonly isWitnessOwn: boolean;
   readonly quota: Quota;
-  /** Sets the quota, or resolves to why it could not. */
-  holdTo(centiCpus: number): Promise<Lack | undefined>;
+  /** Sets them, or resolves to why it could not. */
+  holdTo(budget: JobsBudget): Promise<Lack | undefined>;
 }
 
 export function parentOf(runtime: string, facts: Facts, parents: Parents, name: string): Parent {
@@ -84,12 +84,16 @@ function slices(runtime: string, facts: Facts, name: string): Parent {
     witnessFor: (parent) => cgroupOf("memory", parent),
     isWitnessOwn: false,
     quota: { name: `${facts.isRootless ? "the user's" : "the system's"} ${sliceOf("jobs")}`, obstacleTo },
-    async holdTo(centiCpus) {
+    async holdTo({ centiCpus, memoryMib, pids }) {
       const args = [
         ...(facts.isRootless ? ["--user"] : []),
         "set-property",
         "--runtime",
         ...settingOf(centiCpus),
+        // Only a system-wide daemon bounds these.
+        ...(pids < Infinity
+          ? [`TasksMax=${pids}`, `MemoryMax=${memoryMib < Infinity ? `${memoryMib}M` : "infinity"}`]
+          : []),
       ];
       return obstacleTo(centiCpus) ?? ((await systemctl(args)) ? undefined : notAllowed(centiCpus));
     },

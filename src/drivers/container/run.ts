@@ -29,6 +29,8 @@ export interface Handle {
   id: string;
   boot: string;
   limitMib: number | null;
+  /** From format 6 on. */
+  publishesPort?: true;
   witness?: Witness;
   /** Takes its streams, in place of a log. */
   client?: Identity;
@@ -153,6 +155,12 @@ export class ContainerRun implements Run {
   listensAt(url: URL): boolean | null {
     // A published port is the runtime's own.
     return this.watch?.sharesNetwork ? this.watch.listensAt(url) : null;
+  }
+
+  ownsPort(url: URL): boolean {
+    // The runtime holds a published port for as long as the container runs, and would not have started it otherwise.
+    if (this.stored.publishesPort) return !this.hasEnded && (this.isHidden || this.pids().length > 0);
+    return this.watch?.ownsPort(url) ?? false;
   }
 
   memoryKill(): MemoryKill | undefined {

@@ -3,6 +3,7 @@ import { execFile } from "node:child_process";
 import { cgroupFor, cgroupsOf, treeCgroup } from "../../system/cgroups.js";
 import { hasSwap, NO_SWAP_ACCOUNT } from "../../system/swap.js";
 import { Cgroup } from "../cgroups/cgroup.js";
+import { KILLED_FIRST, setOomScore } from "../cgroups/oom-order.js";
 import { type Parents, USES, type Use } from "../cgroups/parents.js";
 import { type Limits, unenforced } from "../driver.js";
 
@@ -20,11 +21,11 @@ export async function confine(
   parents: Parents,
   token: string,
   pid: number,
-  { parent, memoryMib, centiCpus }: Limits,
+  { parent, memoryMib, centiCpus, pids: maxPids, isKilledFirst }: Limits,
 ): Promise<Confinement> {
   const paths = new Set(USES.flatMap((use) => parents.cgroupOf(use, parent, token)?.path ?? []));
   const entered = await Promise.all([...paths].map((path) => enter(new Cgroup(path), pid)));
-  const [tree, memory, cpu] = USES.map((use) =>
+  const [tree, memory, cpu, pids] = USES.map((use) =>
     entered.find((cgroup) => cgroup && cgroup.path === parents.cgroupOf(use, parent, token)?.path),
   );
   const notes: string[] = [];
@@ -36,11 +37,17 @@ export async function confine(
   if (memoryMib !== null && !isLimited) note("memory", "memory");
   if (isLimited && !memory.limitsSwap && hasSwap()) notes.push(unenforced("use of swap", NO_SWAP_ACCOUNT));
   if (centiCpus !== null && !cpu?.limitCpu(Math.min(centiCpus, parents.centiCpus))) note("CPU", "cpu");
+  if (maxPids !== null && !pids?.limitPids(maxPids))
+    notes.push(
+      `Its number of processes is not limited: ${parents.lacks.pids?.cause ?? "the kernel refused"}.`,
+    );
+  if (isKilledFirst) setOomScore(pid, KILLED_FIRST);
   return {
     cgroups: {
       ...(tree && { tree: tree.path }),
       ...(memory && { memory: memory.path }),
       ...(cpu && { cpu: cpu.path }),
+      ...(pids && { pids: pids.path }),
     },
     limitMib: isLimited ? memoryMib : null,
     notes,

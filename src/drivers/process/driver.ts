@@ -117,6 +117,7 @@ export class ProcessDriver implements Driver {
       cgroup: cgroups.tree,
       memory: cgroups.memory,
       cpu: cgroups.cpu,
+      pids: cgroups.pids,
       ...rest,
       ...(user && { uid: user.uid }),
     };

@@ -1,7 +1,8 @@
-import { existsSync, statSync, unlinkSync } from "node:fs";
+import { existsSync, unlinkSync } from "node:fs";
 import type { Exit, MemoryKill } from "../../core/events.js";
 import { formatList } from "../../core/format.js";
-import { type Identity, isOfThisBoot, type ProcessInfo, readText, sendSignal } from "../../system/proc.js";
+import { type Identity, ifThere, isOfThisBoot, type ProcessInfo, sendSignal } from "../../system/proc.js";
+import { readWhole } from "../../system/read-file.js";
 import type { Gated } from "../../system/spawn.js";
 import { nowMs, pollUntil } from "../../system/time.js";
 import { signalMainPrograms } from "../../system/top-down.js";
@@ -15,7 +16,7 @@ import { isOfRelay } from "./relay.js";
 
 /** Paths of cgroups: the one that holds its tree, and those of its limits, which format 1 did not have. */
 type Cgroups = Partial<Record<(typeof HIERARCHIES)[number], string | undefined>>;
-const HIERARCHIES = ["cgroup", "memory", "cpu"] as const;
+const HIERARCHIES = ["cgroup", "memory", "cpu", "pids"] as const;
 
 export interface Handle extends Cgroups {
   /** The wrapper. */
@@ -31,13 +32,17 @@ export interface Handle extends Cgroups {
 
 /** The relay normally needs no time at all. This is for a disk that hangs. */
 const FLUSH_TIMEOUT_MS = 2000;
+const MAX_EXIT_BYTES = 100;
 
 function readExit(file: string, root: Identity): Exit {
   // A user could have written anything to it. An earlier release's wrapper may have left it as `.new`.
-  const written = [file, `${file}.new`].find(
-    (path) => (statSync(path, { throwIfNoEntry: false })?.size ?? Infinity) < 100,
-  );
-  const text = (written && readText(written)?.trim()) ?? "";
+  const written = [file, `${file}.new`].find((path) => existsSync(path));
+  const text =
+    (written &&
+      ifThere(() => readWhole(written, MAX_EXIT_BYTES))
+        ?.toString()
+        .trim()) ??
+    "";
   if (text === UNSTARTED) return UNSTARTED;
   const code = /^\d{1,3}$/.test(text) ? Number(text) : null;
   return isOfThisBoot(root) ? code : exitAfterReboot(code);

@@ -1,8 +1,7 @@
 /** What a model in a Hugging Face folder will take: the least that serves one request of full length. */
-import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import type { Weights } from "../../core/state.js";
-import { readAt } from "../../system/read-file.js";
+import { readAt, readWhole } from "../../system/read-file.js";
 import { allWordsOf, flagNumber, flagValue, hasFlag } from "../flags.js";
 import type { Recipe } from "../recipe.js";
 import { namesIn, snapshotOf } from "../stores.js";
@@ -27,12 +26,14 @@ const DEFAULT_FRACTION = 0.92;
 /** For a program whose cache grows as it is used. */
 const USUAL_CONTEXT = 8192;
 const MAX_HEADER_BYTES = 2 ** 27;
+/** The index of the largest models has some 10 MiB. */
+const MAX_JSON_BYTES = 2 ** 26;
 
 type Json = Record<string, unknown>;
 
 function jsonIn(path: string): Json {
   try {
-    return { ...JSON.parse(readFileSync(path, "utf8")) };
+    return { ...JSON.parse(readWhole(path, MAX_JSON_BYTES).toString()) };
   } catch {
     throw new BadModelFile(`${path} cannot be read as JSON`);
   }

@@ -1,0 +1,65 @@
+/**
+ * When memory runs out, the kernel kills the process with the highest score: its memory in thousandths of the limit,
+ * plus its `oom_score_adj`. That is set here so that the highest is in the job that is furthest over its claim.
+ */
+
+import { writeFileSync } from "node:fs";
+import { totalmem } from "node:os";
+import { clamp, sum } from "../../core/numbers.js";
+import { cgroupFor, cgroupsOf } from "../../system/cgroups.js";
+import { memoryKib, readText } from "../../system/proc.js";
+import { Cgroup } from "./cgroup.js";
+
+/** What a job that can pass its claim starts with. One that cannot keeps 0. */
+export const KILLED_FIRST = 1000;
+
+/** Below the parent of all jobs, or below the slice of those in containers. */
+const JOB_CGROUP = /\/hotdesk-\w+(\/jobs|-jobs\.slice)\//;
+
+/** Once root has set it, its user cannot lower it. */
+export function setOomScore(pid: number, adjustment: number): void {
+  const file = `/proc/${pid}/oom_score_adj`;
+  try {
+    if (Number(readText(file)) !== adjustment) writeFileSync(file, `${adjustment}`);
+  } catch {
+    // It has ended.
+  }
+}
+
+export interface JobMemory {
+  usedMib: number;
+  /** Of its largest process. */
+  largestMib: number;
+  claimMib: number;
+}
+
+/** With these, the largest process of each job scores by how far that whole job is over its claim. */
+export function oomAdjustments(jobs: JobMemory[], limitMib: number): number[] {
+  const wanted = jobs.map(
+    ({ usedMib, largestMib, claimMib }) => (1000 * (usedMib - claimMib - largestMib)) / limitMib,
+  );
+  const highest = Math.max(...wanted);
+  return wanted.map((one) => clamp(Math.round(KILLED_FIRST + one - highest), 1, KILLED_FIRST));
+}
+
+function measure(pids: number[]): Omit<JobMemory, "claimMib"> {
+  const sizes = pids.map((pid) => memoryKib(pid) / 1024);
+  const largestMib = Math.max(...sizes);
+  const path = cgroupFor("memory", cgroupsOf(pids[sizes.indexOf(largestMib)] ?? 0))?.path;
+  // Forked workers share pages, which only a cgroup counts once. It may be a login's, where the job could get none.
+  const heldMib = path && JOB_CGROUP.test(path) ? new Cgroup(path).heldMib() : undefined;
+  return { usedMib: heldMib ?? sum(sizes, (mib) => mib), largestMib };
+}
+
+export function orderOomKills(jobs: { pids: number[]; claimMib: number }[], limitMib: number): void {
+  const running = jobs.filter(({ pids }) => pids.length > 0);
+  const adjustments =
+    running.length > 1
+      ? oomAdjustments(
+          running.map(({ pids, claimMib }) => ({ ...measure(pids), claimMib })),
+          Math.min(limitMib, totalmem() / 2 ** 20),
+        )
+      : [];
+  for (const [nth, { pids }] of running.entries())
+    for (const pid of pids) setOomScore(pid, adjustments[nth] ?? KILLED_FIRST);
+}

@@ -1,0 +1,81 @@
+/** The environments that work was submitted with. They hold secrets, so each is erased once `rerun` is done with it. */
+
+import type { Queries } from "./database.js";
+
+export type Variables = Record<string, string>;
+
+/** Whose numbers a submission has: this host's own, or those of its fleet jobs. */
+type Scope = "host" | "fleet";
+
+/**
+ * SQLite moves the start of a row about within its pages, and leaves copies behind that `secure_delete` does not find.
+ * In this kind of table that is at most 1,002 bytes, so what follows the padding lies in overflow pages, which never move.
+ */
+const PADDING_BYTES = 1024;
+/** Each sweep reads the end of every job that has an environment. */
+const SWEEP_GAP_MS = 60_000;
+
+/** When each submission's last job ended. Nothing can rerun a shell session, and a guest is rerun by its origin. */
+const ENDED = `
+  SELECT scope, e.submission, max(ended_at) AS endedAt,
+    max(task ->> 'guest' IS NULL AND NOT (kind = 'session' AND task ->> 'start' = 'client')) AS mayRerun
+  FROM environments AS e LEFT JOIN workloads AS w ON w.submission = e.submission WHERE scope = 'host'
+  GROUP BY e.submission HAVING count(w.id) = count(ended_at)
+  UNION ALL
+  SELECT scope, e.submission, endedAt, 1 FROM environments AS e
+  LEFT JOIN (SELECT submission, max(ended_at) AS endedAt, max(is_open) AS isOpen FROM fleet_jobs GROUP BY submission) AS j
+  ON j.submission = e.submission WHERE scope = 'fleet' AND isOpen IS NOT 1`;
+
+export class Environments {
+  private swept = { atMs: -Infinity, keepMs: 0, nextDueAtMs: 0 };
+
+  constructor(private readonly queries: Queries) {}
+
+  /** Part of the transaction that stores its submission. Returns what that is to hold in its place. */
+  save(scope: Scope, submission: number, variables: Variables = {}): Variables | undefined {
+    if (Object.keys(variables).length === 0) return variables;
+    this.queries.run(
+      "REPLACE INTO environments VALUES (?, ?, zeroblob(?), ?)",
+      ...[scope, submission, PADDING_BYTES, JSON.stringify(variables)],
+    );
+    return undefined;
+  }
+
+  /** Nothing, once it has been erased. */
+  find(scope: Scope, submission: number): Variables | undefined {
+    const [row] = this.queries.all<{ variables: string }>(
+      "SELECT variables FROM environments WHERE scope = ? AND submission = ?",
+      ...[scope, submission],
+    );
+    return row && JSON.parse(row.variables);
+  }
+
+  noteEnd(): void {
+    this.swept.nextDueAtMs = 0;
+  }
+
+  /** Deletes those that are due, and returns whether there were any. The write-ahead log still has them then. */
+  sweep(keepMs: number, wallMs: number): boolean {
+    const { queries, swept } = this;
+    const nextAtMs = Math.max(swept.nextDueAtMs, swept.atMs + Math.min(keepMs, SWEEP_GAP_MS));
+    if (keepMs === swept.keepMs && wallMs < nextAtMs && wallMs >= swept.atMs) return false;
+    const ended = queries
+      .all<{ scope: Scope; submission: number; endedAt: number | null; mayRerun: number | null }>(ENDED)
+      .map(({ endedAt, mayRerun, ...key }) => ({
+        ...key,
+        dueAtMs: endedAt && mayRerun ? endedAt + keepMs : 0,
+      }));
+    const due = ended.filter(({ dueAtMs }) => dueAtMs <= wallMs);
+    if (due.length > 0)
+      queries.transaction(() => {
+        for (const { scope, submission } of due)
+          queries.run("DELETE FROM environments WHERE scope = ? AND submission = ?", scope, submission);
+      });
+    const nextDueAtMs = ended.reduce(
+      (next, { dueAtMs }) => (dueAtMs > wallMs ? Math.min(next, dueAtMs) : next),
+      Infinity,
+    );
+    this.swept = { atMs: wallMs, keepMs, nextDueAtMs };
+    return due.length > 0;
+  }
+}
