@@ -9,7 +9,7 @@ import { interleave, percentile, pick, show, timeMs } from "./measure.mjs";
 import { program, until } from "./rig.mjs";
 
 const NAMES = ["a", "b", "c"];
-const SECRET = "the-secret-of-the-benchmark";
+const SECRET = "the-secret-of-the-benchmark-and-no-other";
 const IDLE_S = 60;
 const [SAMPLES, BURST] = [40, 1000];
 

@@ -65,7 +65,7 @@ export function missingPart(recipe: Recipe): Problem | undefined {
     );
   if (absent !== undefined)
     return problem(
-      statOf(absent) ? `${absent} is a folder, and not a file` : `there is no file ${absent}`,
+      statOf(absent) ? `${absent} is a folder or a pipe, and not a file` : `there is no file ${absent}`,
       engine?.checkout
         ? `Set its \`folder\` to your checkout of ${engine.name}.`
         : "Correct its `model` in the config.",

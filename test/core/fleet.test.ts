@@ -22,12 +22,21 @@ class Fleet {
     this.hosts = Object.fromEntries(Object.entries(cards).map(([name, gpus]) => [name, machine({ gpus })]));
   }
 
-  submit(name, { host = null, retries = 0, after = [], array = null, submission, ...keys } = {}) {
+  submit(name, { host = null, retries = 0, mayOverlap, after = [], array = null, submission, ...keys } = {}) {
     const { claim, owner, project, priority } = submissionOf({ name, ...keys });
     const number = Object.keys(this.jobs).length + 1;
     this.jobs[name] = {
       ...{ id: name, number, submission: submission ?? number, name, claim, owner, project, priority, keys },
-      ...{ host, after, array, retriesLeft: retries, needs: [], container: null, notBeforeMs: null },
+      ...{
+        host,
+        after,
+        array,
+        retriesLeft: retries,
+        mayOverlap,
+        needs: [],
+        container: null,
+        notBeforeMs: null,
+      },
       ...{ offer: null, moves: 0, refusals: [], abandoned: [], past: [], end: null },
     };
     this.book.add(this.jobs[name]);
@@ -162,7 +171,7 @@ test("a job that waits on a host that is paused moves on, even to a busy one", (
 
 test("the result of an attempt that was given up does not count, and neither does a report that is old or from another host", () => {
   const fleet = new Fleet({ one: ["24G"], two: ["48G"] });
-  const job = fleet.submit("job", { vram: "1G", retries: 1 });
+  const job = fleet.submit("job", { vram: "1G", retries: 1, mayOverlap: true });
   fleet.settle();
   const { token } = job.offer;
   const completed = { is: "seen", workload: { state: "ended", reason: "completed", attempt: 1 } };
@@ -179,6 +188,18 @@ test("the result of an attempt that was given up does not count, and neither doe
     7,
     ["one lost", "two failed"],
   ]);
+});
+
+test("retries alone start no job beside an attempt that may still be running", () => {
+  const fleet = new Fleet({ one: ["24G"], two: ["48G"] });
+  const [job, forgotten] = ["job", "forgotten"].map((name) => fleet.submit(name, { vram: "1G", retries: 1 }));
+  expect(fleet.settle()).toEqual({ job: "one", forgotten: "one" });
+  fleet.report("one", forgotten.offer.token, { is: "unknown" });
+  fleet.silent.add("one");
+  expect([fleet.settle(3600), forgotten.end.reason]).toEqual([{ job: "one" }, "lost"]);
+  fleet.silent.clear();
+  fleet.exit(job, 1);
+  expect([job.end, job.past.map(({ reason }) => reason)]).toEqual([null, ["failed"]]);
 });
 
 test("a stopped job is not tried again, and takes those that wait for it along", () => {
@@ -200,8 +221,8 @@ test("a stopped job is not tried again, and takes those that wait for it along",
 
 test("a job that no other host could take is not given up, whatever its retries", () => {
   const fleet = new Fleet({ one: ["48G"], two: ["24G"] });
-  fleet.submit("named", { host: "one", retries: 1 });
-  fleet.submit("large", { vram: "30G", retries: 1 });
+  fleet.submit("named", { host: "one", retries: 1, mayOverlap: true });
+  fleet.submit("large", { vram: "30G", retries: 1, mayOverlap: true });
   fleet.settle();
   fleet.silent.add("one");
   expect(fleet.settle()).toEqual({ named: "one", large: "one" });

@@ -57,6 +57,6 @@ test("a job that is killed for memory uses a retry, and ends as oom_killed", () 
   expect(workload.end).toMatchObject({
     reason: "oom_killed",
     exitCode: 137,
-    message: expect.stringContaining("the machine ran out"),
+    message: expect.stringContaining("the machine, or its budget for jobs, ran out"),
   });
 });

@@ -10,6 +10,7 @@ import { makeProgram } from "../../src/cli/program.js";
 import { splitCommand } from "../../src/config/command.js";
 import { loadConfig } from "../../src/config/config.js";
 import { CLI, Desk, model, startDesk, uuidOf } from "../rig/desk.js";
+import { SECRET } from "../rig/fleet.js";
 import { needProgram } from "../rig/needs.js";
 import { leavesOf } from "./cli-reference.js";
 import { blocksOf, PAGES, pagesWith, ROOT, read } from "./manual.js";
@@ -85,7 +86,7 @@ const fitsSchema = new Ajv({ strict: false }).compile(JSON.parse(read("docs/hotd
 
 test.for(pagesWith("yaml"))("the configs of %s are read with no warning, and an editor agrees", (page) => {
   const desk = new Desk({ cards: [] });
-  for (const name of ["API_KEY", "VALKEY_PASSWORD", "FLEET_SECRET"]) vi.stubEnv(name, "0123456789abcdef");
+  for (const name of ["API_KEY", "VALKEY_PASSWORD", "FLEET_SECRET"]) vi.stubEnv(name, SECRET);
   for (const text of blocksOf(page, "yaml")) {
     desk.writeConfig(text);
     expect(loadConfig({ file: desk.configFile }).warnings).toEqual([]);

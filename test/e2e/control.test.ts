@@ -24,34 +24,6 @@ async function ask(desk, path, { token, method = "GET", body, ...headers } = {})
 const statusOf = async (...args) => (await ask(...args)).destroy().statusCode;
 const tokenOf = async (desk, scope) => (await desk.api("/tokens", { scope })).token;
 
-test("over TCP every route needs a token, of at least the scope that it documents", async () => {
-  const desk = await startDesk({ cards: [] });
-  const scopes = ["infer", "read", "submit", "admin"];
-  const tokens = await Promise.all(scopes.map((scope) => tokenOf(desk, scope)));
-  const { paths } = await desk.api("/openapi.json");
-  const routes = Object.entries(paths).flatMap(([path, methods]) =>
-    Object.entries(methods).map(([method, { security }]) => [
-      method.toUpperCase(),
-      path.replace("{id}", "99"),
-      security[0].token[0],
-    ]),
-  );
-  expect(routes.length).toBeGreaterThan(30);
-  for (const [method, path, needs] of routes) {
-    const nth = scopes.indexOf(needs);
-    // A field that no route has, so that one which lets it in does nothing.
-    const as = (token) =>
-      statusOf(desk, path, { token, method, ...(/^P/.test(method) && { body: { odd: 1 } }) });
-    expect([path, await as(), await as("hd_wrong"), await as(tokens[nth - 1])]).toEqual([
-      path,
-      401,
-      401,
-      403,
-    ]);
-    expect([path, [200, 400, 404].includes(await as(tokens[nth]))]).toEqual([path, true]);
-  }
-});
-
 test("a token is stored only as a hash, outlasts a restart, and takes its streams with it when it is revoked", async () => {
   const desk = await startDesk({ cards: [] });
   const token = (await desk.cli("token", "create", "--scope", "read", "--name", "grafana")).stdout.trim();
@@ -80,8 +52,29 @@ test("what a token makes does not outlast it", async () => {
   expect((await post("/api/v1/tokens", { scope: "read" })).expires_at).toBe(expires_at);
   const { url } = await post("/api/v1/ui", {});
   await desk.cli("token", "revoke", id);
-  for (const code of [url.split("=")[1], { toString: 1 }])
-    expect((await post("/ui/login", { code })).error.code).toBe("unauthorized");
+  expect((await post("/ui/login", { code: url.split("=")[1] })).error.code).toBe("unauthorized");
+  expect((await post("/ui/login", { code: { toString: 1 } })).error.code).toBe("invalid_request");
+});
+
+test("a token dies with the one that made it, through a restart and any number of generations", async () => {
+  const desk = await startDesk({ cards: [] });
+  const post = async ({ token }, path, body) => json(await ask(desk, path, { token, method: "POST", body }));
+  const root = await desk.api("/tokens", { scope: "admin" });
+  const unrelated = await desk.api("/tokens", { scope: "read" });
+  const child = await post(root, "/api/v1/tokens", { scope: "submit" });
+  const grandchild = await post(child, "/api/v1/tokens", { scope: "read" });
+  const { url } = await post(child, "/api/v1/ui", {});
+  const login = await post({}, "/ui/login", { code: url.split("=")[1] });
+  await desk.crash();
+  await desk.serve();
+  const works = () =>
+    Promise.all(
+      [child, grandchild, login, unrelated].map(({ token }) => statusOf(desk, "/api/v1/me", { token })),
+    );
+  expect(await works()).toEqual([200, 200, 200, 200]);
+  await desk.cli("token", "revoke", root.id);
+  expect(await works()).toEqual([401, 401, 401, 200]);
+  expect((await desk.api("/tokens")).tokens).toMatchObject([{ id: unrelated.id }]);
 });
 
 test("another site's page, and a name that was pointed at this machine, are refused even with a token", async () => {

@@ -1,7 +1,7 @@
 // Each engine that cannot be run here for real, against a stand-in written from its documentation.
 import { once } from "node:events";
-import { mkdirSync, truncateSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, mkdirSync, statSync, truncateSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { WebSocket } from "ws";
 import { Desk, eventually, gib, model, until } from "../rig/desk.js";
@@ -37,6 +37,41 @@ test.each([
     expect((await json(desk.post(path, { model: "a" }))).body.model).toBe(served);
   },
 );
+
+test.each([
+  ["llama.cpp", { model: "m.gguf" }],
+  ["vllm", { model: "small", vram: "18G", sleep: true }],
+  ["kokoro", {}],
+])(
+  "%s has no port, but a socket that only its user can reach, through a restart too",
+  async (engine, keys) => {
+    const desk = await deskWith({ a: { engine, ...keys } });
+    const ask = async () =>
+      (await desk.post(engine === "kokoro" ? "/v1/audio/speech" : "/v1/completions", { model: "a" })).status;
+    expect(await ask()).toBe(200);
+    const [{ argv }] = desk.events("start");
+    const folder = dirname(argv.find((word) => word.endsWith(".sock")));
+    expect([argv.includes("--port"), statSync(folder).mode & 0o777]).toEqual([false, 0o700]);
+    await desk.crash();
+    await desk.serve();
+    expect([await ask(), desk.starts().length]).toEqual([200, 1]);
+    await desk.cli("shutdown");
+    expect(existsSync(folder)).toBe(false);
+  },
+);
+
+test.each([
+  ["sglang", { model: "small" }],
+  ["llama.cpp", { model: "m.gguf", proxy: "http://127.0.0.1:${PORT}" }],
+])("%s on a port is closed with a key, which is not in its arguments", async (engine, keys) => {
+  const desk = await deskWith({ a: { engine, ...keys } });
+  expect((await desk.chat("a")).status).toBe(200);
+  const [{ argv }] = desk.events("start");
+  const direct = await fetch(`http://127.0.0.1:${argv[argv.indexOf("--port") + 1]}/v1/completions`, {
+    method: "POST",
+  });
+  expect([direct.status, argv.includes("--api-key")]).toEqual([401, false]);
+});
 
 test("MLX is not ready until it has made a token, though its health check passes", async () => {
   const desk = await deskWith({ a: { engine: "mlx", model: "small" } }, { habits: { loadsAfter: "loaded" } });

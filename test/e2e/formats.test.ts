@@ -6,7 +6,8 @@ import { expect, test } from "vitest";
 import { MIGRATIONS } from "../../src/store/migrations.js";
 import { databaseOf, forgetBoot, withDatabase } from "../rig/database.js";
 import { Desk, eventually, unsized, uuidOf } from "../rig/desk.js";
-import { enlist, SECRET, startValkey } from "../rig/fleet.js";
+import { enlist, SECRET, sees, startValkey } from "../rig/fleet.js";
+import { bearer, labOn, requestAs, statuses } from "../rig/lab.js";
 
 const fixtureOf = (format) => fileURLToPath(new URL(`../fixtures/format-${format}.db`, import.meta.url));
 const config = {
@@ -94,3 +95,38 @@ test("after a reboot, what ran is lost or tried again, and all else is as it was
 test.each(MIGRATIONS.map((_, before) => before + 1))("a database of format %i opens whole", (format) =>
   expectWhole(fixtureOf(format), format),
 );
+
+// That release left it with one job of ana's ended, one queued and one in the fleet's queue, and two tokens.
+test("a system-wide daemon's database of format 4 keeps each job's owner, key and environment", async (context) => {
+  const lab = await enlist(
+    await startValkey(context),
+    "box",
+    { jobs: { keepEnvironment: "off" } },
+    await labOn(context, new Desk({ cards: [] })),
+  );
+  copyFileSync(fixtureOf("4-system-wide"), databaseOf(lab));
+  await lab.open(lab.config);
+  await sees(lab, ["box"]);
+  const { ana, bo } = lab;
+  const echo = ["sh", "-c", 'echo "$WORD"; id -u'];
+  expect(await ana.submit(echo, { idempotency_key: "k" })).toBe("1");
+  expect(await ana.submit(echo, { idempotency_key: "f", host: "any" })).toBe("box:1");
+  expect(await statuses(bo.api("/workloads/1/rerun", {}), bo.api("/workloads/2/stop", {}))).toEqual([
+    403, 403,
+  ]);
+  await lab.api("/resume", {});
+  const [again] = (await ana.api("/workloads/1/rerun", {})).ids;
+  for (const [id, word] of [
+    [again, "ended"],
+    ["queued", "queued"],
+    ["box:1", "of the fleet"],
+  ]) {
+    await ana.api(`/workloads/${id}/wait`);
+    expect((await ana.api(`/workloads/${id}/logs`)).text).toBe(`${word}\n${ana.uid}\n`);
+  }
+  expect((await lab.api("/workloads/1")).uid).toBe(ana.uid);
+  const use = (user, token) => requestAs(user, lab.control, "GET /api/v1/me", bearer(token));
+  expect(await statuses(use("bo", "hd_kept"), use("ana", "hd_dashboard"), use("bo", "hd_dashboard"))).toEqual(
+    [200, 200, 401],
+  );
+});

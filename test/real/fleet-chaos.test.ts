@@ -70,6 +70,7 @@ test(`of ${JOBS} jobs none is lost or counted twice, and no card is over-committ
     const size = chance.odds(0.2) ? chance.oneOf(4, 6, 12, 20, 40, "whole") : 0;
     const count = Math.min(chance.odds(0.1) ? 10 : 1, JOBS - submitted.size);
     const [exitCode, retries] = [chance.odds(0.1) ? 1 + chance.upTo(99) : 0, chance.oneOf(0, 0, 2)];
+    const mayOverlap = submitted.size % 3 > 0;
     const work = size
       ? job("gpu", size === "whole" ? 7 : size, "--for", `${chance.upTo(200)}`)
       : ["sleep", `${chance.oneOf(0, 0, 0.1, 0.5, retries ? 4 : 1)}`];
@@ -77,6 +78,7 @@ test(`of ${JOBS} jobs none is lost or counted twice, and no card is over-committ
       ...{
         kind: "job",
         retries,
+        allow_overlap: mayOverlap,
         cpus: 1,
         project: chance.oneOf("p", "q"),
         idempotency_key: `${submitted.size}`,
@@ -88,7 +90,7 @@ test(`of ${JOBS} jobs none is lost or counted twice, and no card is over-committ
     });
     expect(error).toBeUndefined();
     const isStopped = chance.odds(0.02);
-    for (const id of ids) submitted.set(id, { origin, exitCode, retries, isStopped });
+    for (const id of ids) submitted.set(id, { origin, exitCode, retries, mayOverlap, isStopped });
     if (isStopped) await ask(chance.among(desks), "/stop", { ids });
   }
 
@@ -111,7 +113,7 @@ test(`of ${JOBS} jobs none is lost or counted twice, and no card is over-committ
   const counts = new Map();
   for (const id of starts()) counts.set(id, (counts.get(id) ?? 0) + 1);
   let givenUp = 0;
-  for (const [id, { origin, exitCode, retries, isStopped }] of submitted) {
+  for (const [id, { origin, exitCode, retries, mayOverlap, isStopped }] of submitted) {
     const { reason, exit_code, attempts } = await origin.api(`/workloads/${id}`);
     const [count, counted] = [
       counts.get(id) ?? 0,
@@ -120,6 +122,7 @@ test(`of ${JOBS} jobs none is lost or counted twice, and no card is over-committ
     givenUp += attempts.length - counted;
     expect(count, id).toBeLessThanOrEqual(retries + 1);
     if (isStopped && reason === "cancelled") continue;
+    if (!mayOverlap) expect([id, counted]).toEqual([id, attempts.length]);
     expect([id, reason, exit_code]).toEqual([id, exitCode ? "failed" : "completed", exitCode]);
     expect([id, count >= counted, count <= attempts.length]).toEqual([id, true, true]);
     expect([id, exitCode ? attempts.length : counted]).toEqual([id, exitCode ? retries + 1 : 1]);

@@ -149,13 +149,14 @@ test("a waiting job moves to a host that falls free, and a paused host gets noth
   expect([a.starts(), b.starts()]).toEqual([["own"], ["own", "guest"]]);
 });
 
-test("of the jobs on a host that goes silent, only one with retries runs elsewhere, and counts once", async (context) => {
+test("of the jobs on a host that goes silent, only one that may overlap runs elsewhere, and counts once", async (context) => {
   const { a, b } = await startFleet(context, { a: {}, b: {} }, { expiry: "4s" });
   await a.api("/pause", {});
   const single = await a.submit(job("once", 0, "--exit", "5"), any);
-  const again = await a.submit(job("again"), { ...any, retries: 1 });
+  const patient = await a.submit(job("patient"), { ...any, retries: 1 });
+  const again = await a.submit(job("again"), { ...any, retries: 1, allow_overlap: true });
   const unwanted = await a.submit(job("unwanted"), any);
-  await until(() => b.starts().length === 3);
+  await until(() => b.starts().length === 4);
   const followed = a.cli("logs", again, "-f");
   await once(followed.child.stdout, "data");
   await a.api("/resume", {});
@@ -167,19 +168,18 @@ test("of the jobs on a host that goes silent, only one with retries runs elsewhe
     attempt: 2,
     warning: expect.stringMatching("may overlap"),
   });
-  expect((await a.api(`/workloads/${single}/why`)).message).toMatch(
-    "With no retries, it is not run elsewhere",
-  );
+  expect((await a.api(`/workloads/${patient}/why`)).message).toMatch("It is not run elsewhere meanwhile");
   expect((await a.cli("doctor")).stdout).toMatch(/warning +b has been silent for/);
   expect((await a.cli("hosts")).stdout).toMatch(/\nb +silent/);
   expect((await a.cli("logs", single)).stderr).toMatch("Its log is on b, which is silent");
   await a.api(`/workloads/${unwanted}/stop`, {});
   expect((await a.ended(unwanted)).message).toMatch("it is stopped when that host returns");
-  b.cards.open("once");
+  for (const gate of ["once", "patient"]) b.cards.open(gate);
   await a.crash();
   await Promise.all([a.serveAgain(), b.serveAgain()]);
 
   expect(await a.ended(single)).toMatchObject({ exit_code: 5, attempt: 1 });
+  expect(await a.ended(patient)).toMatchObject({ exit_code: 0, attempt: 1 });
   await until(() => b.survivors().length === 0);
   await shows(a, again, { state: "running", warning: null });
   a.cards.open("again");
@@ -194,7 +194,8 @@ test("of the jobs on a host that goes silent, only one with retries runs elsewhe
 
 test("a log is followed past an attempt that was given up, and a wait through an edit of the config", async (context) => {
   const { a, b } = await startFleet(context, { a: { cards: [48] }, b: {} }, { expiry: "4s" });
-  const id = await a.submit(job("again"), { ...any, vram: "1G", retries: 1 });
+  const flags = ["--host", "any", "--vram", "1G", "--retries", "1", "--allow-overlap"];
+  const id = (await a.cli("submit", ...flags, "--", ...job("again"))).stdout.trim();
   const [followed, waited] = [a.cli("logs", id, "-f"), a.cli("wait", id)];
   await once(followed.child.stdout, "data");
   await a.edit({ ...a.config, fleet: { ...a.config.fleet, allowRoot: true } });

@@ -1,8 +1,11 @@
 // One endpoint for the models of several hosts.
 import { once } from "node:events";
 import { createServer } from "node:http";
+import { userInfo } from "node:os";
+import { createServer as createTlsServer } from "node:tls";
 import { expect, test } from "vitest";
 import WebSocket from "ws";
+import { connectTo } from "../../src/fleet/tls.js";
 import { eventually, job, model, until } from "../rig/desk.js";
 import { startFleet } from "../rig/fleet.js";
 import { Wire } from "../rig/valkey.mjs";
@@ -25,7 +28,7 @@ test("any gateway lists and serves every host's models, and keys stay where they
   expect((await a.chat("there")).status).toBe(401);
   const answer = await a.chat("alias", {}, { headers });
   expect(answer).toMatchObject({ status: 200, from: "there", body: '{"model":"inner"}' });
-  expect(Object.keys(answer.headers).filter((name) => /authorization|pass/.test(name))).toEqual([]);
+  expect(Object.keys(answer.headers).filter((name) => /authorization|hotdesk/.test(name))).toEqual([]);
   await eventually(async () => expect((await listed())[1].status.value).toBe("loaded"));
   expect((await a.chat("absent", {}, { headers })).error.code).toBe("model_not_found");
 
@@ -83,11 +86,15 @@ test("a host where it is ready goes first, then one where it fits, and a sent re
   await c.serveAgain();
 });
 
-test("hosts prove themselves to each other: a false one gets no prompt, and a pass works once", async (context) => {
+test("a false host gets no prompt, and one who listens in reads neither a prompt nor a log", async (context) => {
   const seen = [];
-  const impostor = createServer((request, response) => {
-    seen.push(`${request.method} ${request.url.replace(/\?.*/, "")}`);
-    response.writeHead(200, { "hotdesk-proof": "trust-me", "content-length": 0 }).end();
+  const impostorTls = createTlsServer({ pskCallback: () => Buffer.alloc(32) }, () =>
+    seen.push("a handshake"),
+  );
+  const impostor = createServer().on("upgrade", ({ url }, socket) => {
+    seen.push(url);
+    socket.write("HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: hotdesk-tls\r\n\r\n");
+    impostorTls.emit("connection", socket);
   });
   await once(impostor.listen(0, "127.0.0.1"), "listening");
   const wire = await new Wire({ host: "127.0.0.1", port: impostor.address().port }).listen();
@@ -101,15 +108,30 @@ test("hosts prove themselves to each other: a false one gets no prompt, and a pa
     },
   });
   expect((await a.chat("chat", { tag: "private" })).error.message).toMatch("cannot prove that it is b");
-  expect(seen).toEqual(["HEAD /fleet/hello"]);
+  expect(seen).toEqual(["/fleet/connect"]);
 
   wire.to.port = Number(new URL(b.url).port);
-  expect((await a.chat("chat")).status).toBe(200);
-  const [, pass] = Buffer.concat(wire.sent)
-    .toString()
-    .match(/hotdesk-pass: (\S+)/);
-  for (const text of [pass, "forged"])
-    expect((await b.chat("chat", {}, { headers: { "hotdesk-pass": text } })).status).toBe(401);
-  expect((await fetch(`${b.url}/fleet/logs/any`)).status).toBe(401);
+  expect((await a.chat("chat", { tag: "private" })).body).toContain("private");
+  const id = await a.submit(["sh", "-c", "echo private"], { host: "b" });
+  await a.ended(id);
+  expect((await a.cli("logs", id)).stdout).toBe("private\n");
+  const traffic = `${Buffer.concat([...wire.sent, ...wire.received])}`;
+  expect(traffic).toContain("101 Switching Protocols");
+  expect(traffic).not.toMatch(/private|completions|\/fleet\/logs/);
   expect(served([b])).toEqual([1]);
+});
+
+test("what only a host may say counts for nothing from a client, over HTTP or over TLS with another key", async (context) => {
+  const { a, b } = await startFleet(context, { a: {}, b: { models: { chat: model(2) } } });
+  const asClientOf = async (desk, scope, path) => {
+    const { token } = await desk.api("/tokens", { scope });
+    const headers = { authorization: `Bearer ${token}`, "hotdesk-admin": userInfo().username };
+    return (await fetch(desk.url + path, { headers })).status;
+  };
+  for (const desk of [a, b]) {
+    expect(await asClientOf(desk, "infer", "/upstream/chat/files")).toBe(403);
+    expect(await asClientOf(desk, "admin", "/upstream/chat/files")).toBe(200);
+  }
+  expect(await asClientOf(b, "admin", "/fleet/logs/any")).toBe(404);
+  await expect(connectTo(new URL(b.url), "b", Buffer.alloc(32))).rejects.toThrow("cannot prove");
 });

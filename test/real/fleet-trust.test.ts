@@ -2,7 +2,8 @@
 import { expect, test } from "vitest";
 import { eventually, job, until } from "../rig/desk.js";
 import { enlist, sees, startFleet, startValkey } from "../rig/fleet.js";
-import { labOn } from "../rig/lab.js";
+import { labOn, UIDS } from "../rig/lab.js";
+import { deskFor } from "../rig/runtimes.js";
 
 test("whoever has Valkey and not the secret can neither start nor repeat a job", async (context) => {
   const { valkey, a, b } = await startFleet(context, { a: {}, b: {} });
@@ -104,4 +105,34 @@ test("users map by name, with no more rights than they have there, and none to r
   expect((await asRoot()).message).toMatch("nothing as root");
   await b.edit({ ...b.config, fleet: { ...b.config.fleet, allowRoot: true } });
   expect((await asRoot()).reason).toBe("completed");
+});
+
+test("the host that runs a job applies its own rules to its priority and to its container", async (context) => {
+  const valkey = await startValkey(context);
+  const origin = await enlist(valkey, "a", {}, await labOn(context));
+  await origin.open(origin.config);
+  // cy is an admin of the origin alone.
+  const users = { admins: ["bo"], containers: ["cy"] };
+  const target = await enlist(valkey, "b", { users }, await labOn(context, await deskFor(context, "docker")));
+  await target.open(target.config);
+  await sees(origin, ["a", "b"]);
+  const there = { host: "b", cwd: "/tmp" };
+  await target.api("/pause", {});
+  const waiting = await origin.cy.submit(["true"], { ...there, priority: 5 });
+  await origin.cy.api(`/workloads/${waiting}`, { priority: 9 }, "PATCH");
+  await target.api("/resume", {});
+  await origin.ended(waiting);
+  expect((await target.api("/history")).workloads.filter(({ priority }) => priority > 0)).toEqual([]);
+
+  // Now of both, and root in a container is still for `fleet.allowRoot` to give.
+  await target.edit({ ...target.config, users: {} });
+  const uidIn = async (fields) => {
+    const id = await origin.cy.submit(["id", "-u"], { ...target.fields, ...there, ...fields });
+    const { reason, message } = await origin.ended(id);
+    return reason === "completed" ? (await origin.cy.api(`/workloads/${id}/logs`)).text : message;
+  };
+  expect(await uidIn({})).toBe(`${UIDS.cy}\n`);
+  expect(await uidIn({ user: "0" })).toMatch("may not choose a container's --user");
+  await target.edit({ ...target.config, users: {}, fleet: { ...target.config.fleet, allowRoot: true } });
+  expect(await uidIn({ user: "0" })).toBe("0\n");
 });

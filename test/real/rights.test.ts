@@ -106,7 +106,7 @@ test("only admins raise a priority, pause, force, stop a model, or read the daem
   expect((await lab.ended(await lab.cy.submit(["true"], { gpus: 1 }))).reason).toBe("completed");
 });
 
-test("a gateway key is good for inference, and the engine's own port for no one", async (context) => {
+test("a gateway key is good for inference, and no user reaches the engine itself", async (context) => {
   const lab = await labOn(context, new Desk({ cards: [] }));
   const program = fs.realpathSync(needProgram(context, "llama-server"));
   // Its files may be where only root can read them.
@@ -148,9 +148,12 @@ test("a gateway key is good for inference, and the engine's own port for no one"
     ]);
   }
   const [{ proxy }] = (await (await get("/running", cys)).json()).running;
-  expect(
-    await statuses(fetch(`${proxy}/v1/chat/completions`, { method: "POST", body: JSON.stringify(chat) })),
-  ).toEqual([401]);
+  const socket = proxy.replace("unix://", "");
+  const direct = (user) => user.exec(["curl", "-sS", "--unix-socket", socket, "http://engine/health"]);
+  expect([(await direct(lab.as("hotdesk"))).stdout, (await direct(lab.ana)).code]).toEqual([
+    '{"status":"ok"}',
+    7,
+  ]);
   await lab.crash();
   await lab.serveAgain();
   expect(

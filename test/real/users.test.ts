@@ -117,8 +117,8 @@ test("models and hooks run as the service user, a user's own hook as that user, 
     "hotdesk",
     undefined,
   ]);
-  expect((await bo.api("/models/loud/load", {})).error.message).toMatch(
-    /^(?!.*a prompt).*An admin can read/s,
+  expect(JSON.stringify(await bo.api("/models/loud/load", {}))).toMatch(
+    /^(?!.*a prompt).*An admin can see why/s,
   );
   // Root could have read it, and would have found it damaged.
   expect((await lab.load("hers")).error.message).toContain("may not reach");
@@ -162,11 +162,10 @@ test("a system-wide daemon reads no config, and uses no folder, that a user coul
 
 test("a personal daemon serves only its owner, even with its socket left open to all", async (context) => {
   const lab = await labOn(context, new Desk({ cards: [] }));
-  lab.writeConfig({});
-  await lab.serve();
+  await lab.openAs("ana");
   fs.chmodSync(join(lab.home, "control.sock"), 0o666);
   expect([(await lab.bo.api("/status")).error.message, (await lab.api("/status")).status]).toEqual([
-    "This is the personal daemon of root.",
+    "This is the personal daemon of ana.",
     200,
   ]);
 });

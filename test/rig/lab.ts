@@ -2,10 +2,13 @@
 import { execFile, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import * as fs from "node:fs";
+import { request } from "node:http";
+import { connect } from "node:net";
 import { join } from "node:path";
+import { text } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
 import { Desk } from "./desk.js";
-import { need, needProgram } from "./needs.js";
+import { needProgram, needRoot } from "./needs.js";
 
 const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 /** ana is in the group `vision`, and cy in `staff`, whose members are admins. */
@@ -17,7 +20,7 @@ mount --bind "$1" build &&
 mount -t tmpfs -o mode=755 none /var/lib && mkdir /var/lib/hotdesk && mount --bind home /var/lib/hotdesk && echo && read _`;
 
 export async function labOn(context, desk = new Desk()) {
-  need(context, process.getuid() === 0, "only root can become other users");
+  needRoot(context);
   needProgram(context, "curl");
   const [unshare, nsenter, setpriv] = ["unshare", "nsenter", "setpriv"].map((name) =>
     needProgram(context, name),
@@ -68,7 +71,7 @@ export async function labOn(context, desk = new Desk()) {
   desk.cleanUps.push(() => holder.stdin.end() && once(holder, "exit"));
   const inside = (folder) => [nsenter, `--target=${holder.pid}`, "--mount", `--wdns=${folder}`];
   /** The checkout may be where only root can read it. */
-  const readable = (text) => text.replaceAll(ROOT, `${at("build")}/`);
+  const readable = (words) => words.replaceAll(ROOT, `${at("build")}/`);
 
   /** A user's own shell: it knows of no HOTDESK_HOME. */
   const as = (name, uid = UIDS[name]) => {
@@ -101,10 +104,10 @@ export async function labOn(context, desk = new Desk()) {
         "-X",
         method,
       ];
-      const [, text, status] = (await exec([...curl, ...json, `http://hotdesk/api/v1${path}`])).stdout.match(
+      const [, said, status] = (await exec([...curl, ...json, `http://hotdesk/api/v1${path}`])).stdout.match(
         /^(.*)\n(\d+)$/s,
       );
-      return { ...(text.startsWith("{") ? JSON.parse(text) : { text }), status: Number(status) };
+      return { ...(said.startsWith("{") ? JSON.parse(said) : { text: said }), status: Number(status) };
     };
     const submit = async (command, fields = {}) => {
       const { ids, error } = await api("/workloads", {
@@ -118,7 +121,13 @@ export async function labOn(context, desk = new Desk()) {
       if (error) throw new Error(error.message);
       return ids[0];
     };
-    return { home, uid, exec, main, cli, api, submit };
+    /** Resolves to the pid of a process of this user's. */
+    const startSleeper = async () => {
+      const { child } = exec(["sh", "-c", "echo; exec sleep 600"]);
+      await once(child.stdout, "data");
+      return child.pid;
+    };
+    return { home, uid, exec, main, cli, api, submit, startSleeper };
   };
 
   return Object.assign(desk, {
@@ -157,6 +166,49 @@ export async function labOn(context, desk = new Desk()) {
 
 export const startLab = async (context, { cards, ...config } = {}) =>
   (await labOn(context, new Desk({ cards }))).open(config);
+
+let lastConnection;
+
+/** A connection that the kernel takes for that user's. `place` is a socket's path, or a URL. */
+export function connectAs(user, place) {
+  // One at a time, as this process has only one effective uid.
+  lastConnection = Promise.allSettled([lastConnection]).then(() => connectWithUidOf(user, place));
+  return lastConnection;
+}
+
+async function connectWithUidOf(user, place) {
+  const { hostname, port } = place.startsWith("/") ? {} : new URL(place);
+  process.seteuid(UIDS[user] ?? 0);
+  try {
+    const socket = connect(port ? { host: hostname, port } : place).on("error", () => {});
+    // Node makes a TCP socket in the next tick.
+    await new Promise(process.nextTick);
+    return socket;
+  } finally {
+    process.seteuid(0);
+  }
+}
+
+/** Resolves once the head of the answer is in. `line` is like `GET /health`. */
+export async function requestAs(user, place, line, { body, headers } = {}) {
+  const socket = await connectAs(user, place);
+  const [method, path] = line.split(" ");
+  const sent = { host: "127.0.0.1", ...(body && { "content-type": "application/json" }), ...headers };
+  const asked = request({ createConnection: () => socket, method, path, headers: sent });
+  const response = await new Promise((resolve, reject) =>
+    asked
+      .on("response", resolve)
+      .on("upgrade", resolve)
+      .on("error", reject)
+      .end(body && JSON.stringify(body)),
+  );
+  return {
+    ...{ status: response.statusCode, headers: response.headers, response },
+    text: () => text(response),
+    json: async () => JSON.parse(await text(response)),
+    close: () => void [response.on("error", () => {}), socket.destroy()],
+  };
+}
 
 export const statuses = async (...answers) => (await Promise.all(answers)).map(({ status }) => status);
 export const bearer = (token) => ({ headers: { authorization: `Bearer ${token}` } });

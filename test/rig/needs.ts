@@ -10,6 +10,9 @@ export function need(context, found, reason) {
   return context.skip(reason);
 }
 
+export const needRoot = (context) =>
+  need(context, process.getuid() === 0, "only root can become another user");
+
 export function needProgram(context, name) {
   const found = process.env.PATH.split(delimiter)
     .map((folder) => join(folder, name))
@@ -57,7 +60,7 @@ export async function serveWith(context, desk, { cgroups }) {
 
 /** What runs the daemon as a user who may make no cgroup. It may still read the build, wherever that is. */
 export function asNobody(context, desk) {
-  need(context, process.getuid() === 0, "only root can become another user");
+  needRoot(context);
   execFileSync("chown", ["-R", "65534:65534", desk.folder]);
   const reads = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"];
   return [needProgram(context, "setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups", ...reads];

@@ -73,13 +73,15 @@ export class Valkey {
 /** While it is cut it swallows everything, as a pulled cable does. Connections from before stay dead. */
 export class Wire {
   isCut = false;
-  /** All that its clients have sent. */
+  /** All that its clients have sent, and been sent. Neither is kept once `sent` is unset. */
   sent = [];
+  received = [];
   pairs = new Set();
   server = createServer({ noDelay: true }, (near) => {
     const pair = { near, far: connect(this.to), isDead: this.isCut };
     this.pairs.add(pair);
     near.on("data", (chunk) => this.sent?.push(chunk));
+    pair.far.on("data", (chunk) => this.sent && this.received.push(chunk));
     for (const [from, to] of [
       [near, pair.far],
       [pair.far, near],

@@ -1,8 +1,10 @@
+import { createHash } from "node:crypto";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { loadConfig } from "../../src/config/config.js";
+import { SECRET } from "../rig/fleet.js";
 
 function load(text) {
   const folder = mkdtempSync(join(tmpdir(), "hotdesk-"));
@@ -112,8 +114,7 @@ test("anchors and merges work, and keys that do nothing say so", () => {
 });
 
 test("a fleet's password may be written as it is, and an error never quotes it", () => {
-  const fleet = (url, more = "") =>
-    load(`fleet:\n  url: "${url}"\n  secret: 0123456789abcdef\n${more}`).fleet;
+  const fleet = (url, more = "") => load(`fleet:\n  url: "${url}"\n  secret: ${SECRET}\n${more}`).fleet;
   for (const password of ["a/b+c=", "a#b?", "a%zz", "a@b:c"])
     expect(decodeURIComponent(new URL(fleet(`valkey://:${password}@box:6379/2`).url).password)).toBe(
       password,
@@ -122,6 +123,15 @@ test("a fleet's password may be written as it is, and an error never quotes it",
   expect(() => fleet("redis://:hunter2@box/abc")).toThrow(/^(?!.*hunter2).*fleet.url: Write it like/);
   expect(() => fleet("redis://box", "  expiry: 20s")).toThrow(/twice the heartbeat/);
   expect(() => load("fleet: {url: 'redis://box'}")).toThrow(/fleet.secret: It has to be given/);
+});
+
+test("a fleet's secret that could be guessed is refused, with the way to make one", () => {
+  const withSecret = (secret) => () => load(`fleet: {url: "redis://box", secret: "${secret}"}`);
+  const alphabet = "abcdefghijklmnopqrstuvwxyz0123456789";
+  for (const secret of ["hunter2", SECRET.slice(1), "x".repeat(64), "changeme".repeat(8), alphabet])
+    expect(withSecret(secret)).toThrow(/fleet.secret: It could be guessed.*openssl rand -hex 32/);
+  for (let seed = 0; seed < 50; seed++)
+    expect(withSecret(createHash("md5").update(`${seed}`).digest("hex"))).not.toThrow();
 });
 
 test("only what changes the launch changes the fingerprint", () => {

@@ -26,7 +26,7 @@ function bodyFor(info, container = {}, isPodman = false) {
     { image: "a", driver: "docker", mounts: [] },
     { base: "/", folder: undefined, files: [] },
   );
-  const limits = { parent: "jobs", memoryMib: 64, centiCpus: 50 };
+  const limits = { parent: "jobs", memoryMib: 64, centiCpus: 50, pids: null, isKilledFirst: false };
   const launch = {
     argv: ["x"],
     env: {},

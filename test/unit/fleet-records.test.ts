@@ -14,7 +14,7 @@ function origin() {
     store.close();
     rmSync(home, { recursive: true });
   });
-  const records = new FleetRecords(store.queries, store.outbox);
+  const records = new FleetRecords(store.queries, store.outbox, store.environments);
   const add = (name, reasons) => {
     const submission = records.lastNumber() + 1;
     const jobs = reasons.map((reason, index) => ({
