@@ -190,7 +190,13 @@ export const ACTIONS = [
  */
 export const CALLERS = [
   { caller: "on the control socket, root", on: "socket", as: ["root"], personal: "admin", system: "admin" },
-  { caller: "… the user who started the daemon", on: "socket", as: ["ana"], personal: "admin" },
+  {
+    caller: "… the user who started the daemon",
+    on: "socket",
+    as: { personal: ["ana"], system: ["root"] },
+    personal: "admin",
+    system: "admin",
+  },
   { caller: "… one of `users.admins`", on: "socket", as: ["cy"], personal: "nothing", system: "admin" },
   {
     caller: "… an account that has expired, or has no login shell",

@@ -157,7 +157,8 @@ test.for([
 test("the API refuses a word that no program could be given, and passes on any that is valid", async () => {
   const desk = await startDesk({ cards: [] });
   await expect(desk.submit(["sh", "\ud800"])).rejects.toThrow("not valid Unicode");
-  await expect(desk.submit(["sh", "x".repeat(140_000)])).rejects.toThrow("Argument 1 is 137 KiB long");
+  await expect(desk.submit(["sh", "x".repeat(140_000)])).rejects.toThrow("command.1: It can have at most");
+  await expect(desk.submit(["sh", "é".repeat(70_000)])).rejects.toThrow("Argument 1 is 137 KiB long");
   const { token } = await desk.api("/tokens", { scope: "submit" });
   const answer = await fetch(`${desk.control}/api/v1/workloads`, {
     method: "POST",

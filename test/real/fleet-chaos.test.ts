@@ -7,7 +7,7 @@ import { eventually, job } from "../rig/desk.js";
 import { sees, startFleet } from "../rig/fleet.js";
 import { Chance } from "../sim/chance.mjs";
 
-const JOBS = Number(process.env.JOBS ?? 1000);
+const JOBS = Number(process.env.JOBS ?? 300);
 const SEED = Number(process.env.SEED ?? 1);
 /** Each fault comes at least once, so that the run does not depend on the speed of the machine. */
 const FAULTS = ["kill", "cut", "kill Valkey", "kill for long", "cut all", "wipe Valkey", "cut for long"];

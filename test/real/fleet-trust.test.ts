@@ -117,12 +117,14 @@ test("the host that runs a job applies its own rules to its priority and to its 
   await target.open(target.config);
   await sees(origin, ["a", "b"]);
   const there = { host: "b", cwd: "/tmp" };
+  const stated = await origin.cy.submit(["true"], { ...there, priority: 5 });
+  expect((await origin.ended(stated)).message).toMatch("On b: Only an admin may raise a priority");
   await target.api("/pause", {});
-  const waiting = await origin.cy.submit(["true"], { ...there, priority: 5 });
-  await origin.cy.api(`/workloads/${waiting}`, { priority: 9 }, "PATCH");
+  await eventually(async () => expect((await origin.cli("hosts")).stdout).toMatch("paused"));
+  const raised = await origin.cy.submit(["true"], there);
+  expect((await origin.cy.api(`/workloads/${raised}`, { priority: 9 }, "PATCH")).priority).toBe(9);
   await target.api("/resume", {});
-  await origin.ended(waiting);
-  expect((await target.api("/history")).workloads.filter(({ priority }) => priority > 0)).toEqual([]);
+  expect(await origin.ended(raised)).toMatchObject({ reason: "completed", priority: 0 });
 
   // Now of both, and root in a container is still for `fleet.allowRoot` to give.
   await target.edit({ ...target.config, users: {} });

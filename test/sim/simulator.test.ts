@@ -74,7 +74,7 @@ const MUTATIONS = [
     "core/barrier.js",
     "holder.stop.exitCode ??= exitCode",
     "0",
-    46,
+    47,
   ],
   [6, "a restart forgets the queue", "core/recovery.js", "enqueue(step, workload);", ";", 2],
   [7, "two attempts share a token", "core/grant.js", "-${workload.attempts}`", "`", 5],
@@ -91,7 +91,7 @@ const MUTATIONS = [
     "core/commands.js",
     'refuseCallers(step, { kind: "model", name }, noLongerConfigured(name));',
     "",
-    58,
+    72,
   ],
   [
     9,
@@ -99,7 +99,7 @@ const MUTATIONS = [
     "core/commands.js",
     "if (!named.has(holder.id))",
     'if (!named.has(holder.id) || holder.state === "starting")',
-    5,
+    6,
   ],
   [
     9,
@@ -107,7 +107,7 @@ const MUTATIONS = [
     "core/advance.js",
     "holderOf(step.state, event.token)",
     '[...step.state.holders].find(({ id }) => id === Number(event.token.split("-")[1]))',
-    69,
+    74,
   ],
   [
     10,
@@ -115,7 +115,7 @@ const MUTATIONS = [
     "core/readings.js",
     "usedMib: null, freeMib: null, ",
     "",
-    9,
+    15,
   ],
   [
     10,

@@ -25,7 +25,7 @@ function origin() {
       abandoned: [],
       end: { reason, atMs: submission + index },
     }));
-    records.save(jobs, [], [], { key: null, terms: {} });
+    records.save(jobs, [], [], { key: null, terms: { request: {} } });
     return jobs.map(({ id }) => id);
   };
   return { records, add };
