@@ -42,8 +42,16 @@ export class ControlAddress {
       await this.listen(options);
       this.options = options;
     } finally {
-      // Someone else may have had the port meanwhile, or take it now, and be sent these by a browser.
-      if (this.listening !== before) this.users.tokens.revoke(({ boundTo }) => boundTo === "listener");
+      if (this.listening !== before) this.endSignIns();
+    }
+  }
+
+  /** Someone else may have had the port meanwhile, or take it now, and be sent these by a browser. */
+  private endSignIns(): void {
+    try {
+      this.users.tokens.revoke(({ boundTo }) => boundTo === "listener");
+    } catch {
+      // The disk is full. This daemon has forgotten them all the same, and the next revokes them again.
     }
   }
 

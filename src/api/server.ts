@@ -64,8 +64,9 @@ export async function serveApi(service: Service, socket: string): Promise<Server
     if (request.routeOptions.url === LOGIN) return;
     const actor = await (fromSocket.has(raw) ? ofPeer(users, raw.socket) : ofBearer(users, raw, reply.raw));
     actors.set(request, actor);
-    // Apart, so that a user with too many waits can still stop what they wait for.
-    const kind = raw.method === "GET" ? "streams, waits and other reads" : "requests for a change";
+    // Apart, so that a user with too many waits can still start or stop what they wait for.
+    const isRead = raw.method === "GET" && !request.routeOptions.url?.endsWith("/launch");
+    const kind = isRead ? "streams, waits and other reads" : "requests for a change";
     control.limits.count(kind, control.limits.originOf(raw.socket, actor.account.uid), raw, reply.raw);
   });
   app.setErrorHandler((error: FastifyError, request, reply) => {

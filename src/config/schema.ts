@@ -106,9 +106,11 @@ const jobs = section({
   cpus: cpus.prefault("1").describe("Counted for a job or a session that states none."),
   time: limit.prefault("off").describe("For a job that states no `--time`."),
   maxTime: limit.prefault("off").describe("The longest `--time`."),
-  maxProcesses: autoOr(parseCount).describe(
-    "On a system-wide daemon, the processes and threads of one job or session: `auto`, a number, or `off`.",
-  ),
+  maxProcesses: autoOr(parseCount)
+    .refine((most) => most !== 0, "Write at least 1, or `off` for no limit.")
+    .describe(
+      "On a system-wide daemon, the processes and threads of one job or session: `auto`, a number, or `off`.",
+    ),
   keepEnvironment: duration
     .prefault("7d")
     .describe(

@@ -56,9 +56,12 @@ export function explain(
   nowMs: number,
   verdict = workload.state === "queued" ? verdictOf(state, workload as Waiter, nowMs) : undefined,
 ): Explanation {
-  // What more it says is of a model that it needs, whose log is not its owner's to read.
-  if (verdict?.problem)
-    return { ...verdict.problem, message: firstLineOf(verdict.problem.message), blockedBy: [] };
+  if (verdict?.problem) {
+    const { message } = verdict.problem;
+    // Its later lines are about a model that the job needs, which a system-wide daemon tells only to admins.
+    const isUsers = workload.task?.uid !== undefined;
+    return { ...verdict.problem, message: isUsers ? firstLineOf(message) : message, blockedBy: [] };
+  }
   const { gpu } = state.gauges;
   const silentMs = gpu.started > gpu.finished ? nowMs - gpu.startedAtMs : 0;
   if (verdict?.code === "checking" && workload.claim.gpus !== 0 && silentMs > 1000) {

@@ -1,4 +1,5 @@
 /** Keeps each driver's jobs, together, within the CPU budget, and on a system-wide daemon within that of memory. */
+import { freemem, totalmem } from "node:os";
 import type { DaemonConfig } from "../config/options.js";
 import { cpuBudgetOf, memoryBudgetOf } from "../core/budget.js";
 import { amountOf, MEMORY } from "../core/claim.js";
@@ -7,12 +8,16 @@ import type { State } from "../core/state.js";
 import { orderOomKills } from "../drivers/cgroups/oom-order.js";
 import type { JobsBudget } from "../drivers/driver.js";
 import { kernelMaxPids } from "../system/proc.js";
+import { nowMs } from "../system/time.js";
 import type { Attempts } from "./attempts.js";
 import type { Containers } from "./containers.js";
 import type { Parts } from "./parts.js";
 import { TaskAttempt } from "./task-attempt.js";
 
-const OOM_ORDER_PERIOD_MS = 500;
+/** To set the order reads a few files for each process of each job, so it is done often only while memory is short. */
+const OOM_ORDER_PERIOD_MS = { whileShort: 500, otherwise: 10_000 };
+/** Memory is short with less than this share of it left. */
+const SHORT = 0.25;
 /** Of the processes that the kernel allows. The first is what systemd gives a service. */
 const PIDS_SHARE = { ofOne: 0.15, ofAll: 0.75 };
 
@@ -26,6 +31,7 @@ export const maxPidsOf = ({ maxProcesses }: DaemonConfig): number | null =>
 export class Quotas {
   private readonly told = new Set<string>();
   private memoryMib = Infinity;
+  private orderedAtMs = -Infinity;
   private readonly pids: number;
   private readonly timer: NodeJS.Timeout | undefined;
 
@@ -36,7 +42,7 @@ export class Quotas {
   ) {
     const { isSystem } = parts.users;
     this.pids = isSystem ? Math.floor(kernelMaxPids() * PIDS_SHARE.ofAll) : Infinity;
-    if (isSystem) this.timer = setInterval(() => this.orderKills(), OOM_ORDER_PERIOD_MS);
+    if (isSystem) this.timer = setInterval(() => this.orderKills(), OOM_ORDER_PERIOD_MS.whileShort);
   }
 
   /** It costs nothing while the budget stays as it is. */
@@ -73,12 +79,19 @@ export class Quotas {
       memoryBudgetOf(state).capacity,
       sum(leases, ({ portions }) => amountOf(portions, MEMORY)),
     );
-    const usedMib = sum(leases, ({ measured }) => measured.get(MEMORY) ?? 0);
-    return usedMib > wantedMib ? Math.max(this.memoryMib, wantedMib) : wantedMib;
+    const wouldKill = wantedMib < this.memoryMib && this.parts.drivers.parents.heldByJobsMib > wantedMib;
+    return wouldKill ? this.memoryMib : wantedMib;
   }
 
   private orderKills(): void {
     try {
+      const [totalMib, machineRoomMib] = [totalmem() / 2 ** 20, freemem() / 2 ** 20];
+      const limitMib = Math.min(this.memoryMib, totalMib);
+      const jobsRoomMib = limitMib - this.parts.drivers.parents.heldByJobsMib;
+      const isMachineShort = machineRoomMib < Math.min(jobsRoomMib, totalMib * SHORT);
+      const isShort = isMachineShort || jobsRoomMib < limitMib * SHORT;
+      if (!isShort && nowMs() - this.orderedAtMs < OOM_ORDER_PERIOD_MS.otherwise) return;
+      this.orderedAtMs = nowMs();
       const jobs = this.attempts.all.flatMap((attempt) =>
         attempt instanceof TaskAttempt &&
         attempt.holder.task?.start !== "none" &&
@@ -89,7 +102,7 @@ export class Quotas {
             }
           : [],
       );
-      orderOomKills(jobs, this.memoryMib);
+      orderOomKills(jobs, { limitMib, isMachineShort });
     } catch {
       // We are out of descriptors. The order stays as it was.
     }

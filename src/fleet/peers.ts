@@ -154,9 +154,12 @@ export class FleetPeers implements Peers {
   private async callerOf({ headers }: IncomingMessage): Promise<Caller> {
     const admin = headers[ADMIN_HEADER];
     if (typeof admin !== "string") return { knownBy: "fleet" };
+    // One person's daemons may well run under different logins.
+    const { isSystem, self } = this.daemon.parts.users;
+    const name = isSystem ? decoded(admin) : self.name;
     return {
       knownBy: "fleet",
-      actor: await this.member.guests.actorFor(decoded(admin), "admin").catch(() => undefined),
+      actor: await this.member.guests.actorFor(name, "admin").catch(() => undefined),
     };
   }
 

@@ -143,7 +143,8 @@ export const MIGRATIONS: readonly string[] = [
    ) STRICT, WITHOUT ROWID;
    INSERT INTO environments SELECT 'host', id, zeroblob(1024), details -> 'env' FROM submissions
      WHERE details -> 'env' != '{}';
-   UPDATE submissions SET details = json_remove(details, '$.uid', iif(details -> 'env' != '{}', '$.env', '$.uid'));
+   UPDATE submissions SET details = json_remove(details, '$.env') WHERE details -> 'env' != '{}';
+   UPDATE submissions SET details = json_remove(details, '$.uid');
    INSERT INTO environments SELECT 'fleet', id, zeroblob(1024), terms -> '$.request.add_env' FROM fleet_submissions
      WHERE terms -> '$.request.add_env' != '{}';
    UPDATE fleet_submissions SET terms = json_remove(terms, '$.request.add_env') WHERE terms -> '$.request.add_env' != '{}';`,

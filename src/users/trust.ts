@@ -61,6 +61,6 @@ export function requireOwnConfig(file: string): void {
   fail(
     "invalid_config",
     `${file} is not used, as another user can change ${weak === file ? "it" : weak}, and it has commands that would run as you.`,
-    `If you trust it, name it: --config ${shellWord(file)}. Or work in another folder.`,
+    `If it is yours, run \`chmod go-w ${shellWord(weak)}\`. To use it as it is, name it with --config or HOTDESK_CONFIG.`,
   );
 }

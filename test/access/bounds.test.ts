@@ -92,6 +92,7 @@ test("a user at the bound on streams, waits or connections is refused, can still
     code: "queue_full",
     hint: expect.stringContaining("users.maxRequests"),
   });
+  expect((await lab.ana.api(`/workloads/${id}/launch`)).error?.code).not.toBe("queue_full");
   expect([
     (await lab.bo.api("/status")).status,
     (await lab.ana.api(`/workloads/${id}/stop`, {})).status,

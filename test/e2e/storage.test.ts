@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { databaseOf, withDatabase } from "../rig/database.js";
 import { Desk, eventually, job, model, startDesk, until } from "../rig/desk.js";
+import { bearer, requestAs } from "../rig/lab.js";
 import { need, needProgram } from "../rig/needs.js";
 
 const config = { budget: { memory: "off", cpus: "off" }, models: { loaded: model(2), cold: model(2) } };
@@ -112,6 +113,17 @@ test("the log of a job that ended on a full disk says so, once there is space", 
   await eventually(async () =>
     expect((await desk.cli("logs", "1")).stdout).toMatch(/\n\[hotdesk] .* may lack its last output/),
   );
+});
+
+test("a daemon starts on a full disk, and ends the dashboard's sign-ins that it has to", async (context) => {
+  const desk = await serveOnSmallDisk(context);
+  const body = { code: (await desk.api("/ui", {})).url.split("=")[1] };
+  // As from a reverse proxy, whose connections are not the user's.
+  const { token } = await (await requestAs("bo", desk.control, "POST /ui/login", { body })).json();
+  await desk.crash();
+  expect(() => writeFileSync(join(desk.home, "filler"), Buffer.alloc(2 ** 23))).toThrow("ENOSPC");
+  await desk.serveAgain();
+  expect((await fetch(`${desk.control}/api/v1/me`, bearer(token))).status).toBe(401);
 });
 
 test("a log that has filled the disk is cut to its limit all the same", async (context) => {

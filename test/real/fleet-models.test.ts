@@ -7,7 +7,8 @@ import { expect, test } from "vitest";
 import WebSocket from "ws";
 import { connectTo } from "../../src/fleet/tls.js";
 import { eventually, job, model, until } from "../rig/desk.js";
-import { startFleet } from "../rig/fleet.js";
+import { enlist, sees, startFleet, startValkey } from "../rig/fleet.js";
+import { labOn, requestAs, statuses } from "../rig/lab.js";
 import { Wire } from "../rig/valkey.mjs";
 
 const served = (desks) => desks.map((desk) => desk.events("request").length);
@@ -134,4 +135,14 @@ test("what only a host may say counts for nothing from a client, over HTTP or ov
   }
   expect(await asClientOf(b, "admin", "/fleet/logs/any")).toBe(404);
   await expect(connectTo(new URL(b.url), "b", Buffer.alloc(32))).rejects.toThrow("cannot prove");
+});
+
+test("the owner of personal daemons reaches an engine's own routes on a host where they have another login", async (context) => {
+  const valkey = await startValkey(context);
+  const laptop = await (await enlist(valkey, "laptop")).serve();
+  const box = await enlist(valkey, "box", { models: { comfy: model(2) } }, await labOn(context));
+  await box.openAs("ana", box.config);
+  await sees(laptop, ["box", "laptop"]);
+  const open = (user) => requestAs(user, laptop.url, "GET /upstream/comfy/files");
+  expect(await statuses(open("root"), open("ana"))).toEqual([200, 403]);
 });

@@ -61,6 +61,7 @@ test.each([
   ["models:\n  a: {}\n  a: {}\n", ":3: Map keys must be unique"],
   ["model:\n  a: {}\n", ':1: model: The models have to be under "models"'],
   ["models:\n  a: {engine: llama.cpp, model: x, args: [--port, 80]}\n", "hotdesk sets --port itself"],
+  ["jobs: {maxProcesses: 0}", "Write at least 1"],
   ["gpus: {probeTimeout: 0}", "leaves no time at all"],
   ["gateway: {allowedOrigins: [localhost:3000]}", "with its scheme"],
   ["projects:\n  p: {hostShare: 50}", ":2: projects.p.hostShare: "],

@@ -4,7 +4,6 @@
  */
 
 import { writeFileSync } from "node:fs";
-import { totalmem } from "node:os";
 import { clamp, sum } from "../../core/numbers.js";
 import { cgroupFor, cgroupsOf } from "../../system/cgroups.js";
 import { memoryKib, readText } from "../../system/proc.js";
@@ -33,13 +32,24 @@ export interface JobMemory {
   claimMib: number;
 }
 
+export interface Pressure {
+  /** Of all jobs together. */
+  limitMib: number;
+  /** The machine is about to run out before the jobs reach that, so the cause may be no job at all. */
+  isMachineShort: boolean;
+}
+
 /** With these, the largest process of each job scores by how far that whole job is over its claim. */
-export function oomAdjustments(jobs: JobMemory[], limitMib: number): number[] {
+export function oomAdjustments(jobs: JobMemory[], { limitMib, isMachineShort }: Pressure): number[] {
   const wanted = jobs.map(
     ({ usedMib, largestMib, claimMib }) => (1000 * (usedMib - claimMib - largestMib)) / limitMib,
   );
   const highest = Math.max(...wanted);
-  return wanted.map((one) => clamp(Math.round(KILLED_FIRST + one - highest), 1, KILLED_FIRST));
+  return jobs.map(({ usedMib, claimMib }, nth) =>
+    isMachineShort && usedMib <= claimMib
+      ? 0
+      : clamp(Math.round(KILLED_FIRST + (wanted[nth] ?? 0) - highest), 1, KILLED_FIRST),
+  );
 }
 
 function measure(pids: number[]): Omit<JobMemory, "claimMib"> {
@@ -51,15 +61,12 @@ function measure(pids: number[]): Omit<JobMemory, "claimMib"> {
   return { usedMib: heldMib ?? sum(sizes, (mib) => mib), largestMib };
 }
 
-export function orderOomKills(jobs: { pids: number[]; claimMib: number }[], limitMib: number): void {
+export function orderOomKills(jobs: { pids: number[]; claimMib: number }[], pressure: Pressure): void {
   const running = jobs.filter(({ pids }) => pids.length > 0);
-  const adjustments =
-    running.length > 1
-      ? oomAdjustments(
-          running.map(({ pids, claimMib }) => ({ ...measure(pids), claimMib })),
-          Math.min(limitMib, totalmem() / 2 ** 20),
-        )
-      : [];
+  const adjustments = oomAdjustments(
+    running.map(({ pids, claimMib }) => ({ ...measure(pids), claimMib })),
+    pressure,
+  );
   for (const [nth, { pids }] of running.entries())
     for (const pid of pids) setOomScore(pid, adjustments[nth] ?? KILLED_FIRST);
 }

@@ -50,7 +50,12 @@ export class Parents {
     return this.roots[use]?.child(join(parent, token));
   }
 
-  /** The same, as a runtime that writes to the cgroup files itself is told. */
+  /** What all jobs hold of memory. Pages that forked workers share count once. */
+  get heldByJobsMib(): number {
+    return this.cgroupOf("memory", "jobs", "")?.heldMib() ?? 0;
+  }
+
+  /** An attempt's cgroup, as a runtime that writes to the cgroup files itself is told. */
   nameOf(parent: Limits["parent"], token: string): string | undefined {
     return this.roots.cpu && this.sharedName && join(this.sharedName, this.name, parent, token);
   }
