@@ -28,9 +28,9 @@ export const ENGINE = here("./engine.mjs");
 
 export const gib = (count) => count * 1024;
 
-/** Waits for `check` to stop throwing, or to return something truthy. */
-export const eventually = (check) => vi.waitFor(check, { timeout: 25_000, interval: 20 });
-export const until = (check) => vi.waitUntil(check, { timeout: 25_000, interval: 20 });
+/** Waits for `check` to stop throwing, or to return something truthy. More frequent checks only take CPU from what they wait for. */
+export const eventually = (check) => vi.waitFor(check, { timeout: 25_000, interval: 50 });
+export const until = (check) => vi.waitUntil(check, { timeout: 25_000, interval: 50 });
 
 /** A model that states `sizeGib` and takes it. `flags` go to the stand-in engine. */
 export function model(sizeGib, keys = {}, flags = "") {
