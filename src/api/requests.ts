@@ -38,7 +38,10 @@ const id = text(100).regex(JOB_ID, "It has to be a job's ID");
 export const idOrName = text(256);
 const pid = z.int().positive().max(MAX_PID);
 const priority = z.int().min(-1000).max(1000);
-const selectors = list(text(200).min(1), 64).default([]);
+const selectors = list(text(200).min(1), 64)
+  // Each job of an array is stored with them. 64 UUIDs have 2,560.
+  .refine((all) => all.join("").length <= 3000, "They can have at most 3000 characters together")
+  .default([]);
 const commandLine = (least = 0) =>
   list(word(MAX_WORD), 100_000, least).refine(
     ([program = ""]) => program.length <= MAX_PATH,

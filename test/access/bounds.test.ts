@@ -63,6 +63,9 @@ test("what is within each field's bound, and multiplies, has a bound of its own"
   expect(await refusalOf({ env: { PATH: ":".repeat(100_000) } })).toBe(
     "env: A PATH can have at most 512 folders.",
   );
+  expect(await refusalOf({ device: Array(64).fill("x".repeat(200)) })).toMatch(
+    /^device: They can have at most/,
+  );
   expect(await refusalOf({ array: Array(5000).fill("1-9999").join() })).toMatch(
     /^array: An array has at most/,
   );
