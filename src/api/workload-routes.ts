@@ -5,7 +5,15 @@ import { fail } from "../core/problem.js";
 import { idOf, nameOf, type Workload } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { liveNamed } from "../daemon/subjects.js";
-import { type Actor, isAdmin, type Owned, owns, requireOwner, requireScope } from "../users/actor.js";
+import {
+  type Actor,
+  isAdmin,
+  mayManage,
+  type Owned,
+  owns,
+  requireOwner,
+  requireScope,
+} from "../users/actor.js";
 import * as answers from "./answers.js";
 import { arrayNamed } from "./arrays.js";
 import { detailsJson } from "./details-view.js";
@@ -96,7 +104,15 @@ export function workloadRoutes(service: Service): Route[] {
         const why = whyJson(daemon, subject, refusal);
         const about = subject.record ?? { name: id, owner: users.owner };
         const cause = subject.live[0]?.stop?.reason ?? why.code;
-        return { ...why, message: messageFor(actor, about, cause, why.message) };
+        // The hint after a failure is to read the log.
+        const isHintClosed =
+          !mayManage(actor, about) &&
+          (cause === "launch_failed" || (subject.record?.task && !subject.live[0]));
+        return {
+          ...why,
+          message: messageFor(actor, about, cause, why.message),
+          hint: isHintClosed ? null : why.hint,
+        };
       },
       ofFleet: ({ id, actor }, fleet) => fleet.why(id, actor),
     }),

@@ -48,6 +48,10 @@ function renderRecipe(recipe: Recipe, state: State): string {
   const { spec, argv, env, proxy, checkEndpoint, stopArgv, aliases, container } = recipe;
   const fields = {
     command: commandLine(argv),
+    socket:
+      recipe.mayUseSocket && recipe.engine?.socketFlag && !container
+        ? "a private one takes the place of --host and --port, at each launch"
+        : null,
     image: container && `${container.image} (${container.driver})`,
     mounts: container?.mounts.map(mountText).join(", "),
     stop: stopArgv && commandLine(stopArgv),

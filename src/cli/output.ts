@@ -55,7 +55,10 @@ export function table(rows: string[][], room = process.stdout.columns || Infinit
   return rows
     .map((row) =>
       row
-        .map((cell, column) => `${gaps[column] ?? "  "}${cell.padEnd(widths[column] ?? 0)}`)
+        .map(
+          (cell, column) =>
+            `${gaps[column] ?? "  "}${cell.replaceAll("\n", " ").padEnd(widths[column] ?? 0)}`,
+        )
         .join("")
         .replaceAll(/ +\n/g, "\n")
         .trimEnd(),

@@ -82,7 +82,7 @@ async function checkHost({ options, peers }: Member, { row, state }: Host): Prom
     trouble &&
       error(
         `The models and logs of ${name} cannot be reached${json.address ? ` at ${json.address}` : ""}: ${trouble}.`,
-        `On ${name}, set \`listen\` to an address that the others can reach, and \`fleet.advertise\` if they know it by another.`,
+        `On ${name}, set \`listen\` to an address that the others can reach, and \`fleet.advertise\` if they know it by another. A proxy there has to pass upgrades on.`,
       ),
   ].filter((finding) => typeof finding === "object");
   return findings.length > 0 || !isOther

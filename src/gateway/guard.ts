@@ -96,11 +96,14 @@ export class Guard {
   requireAdmin(reply: Reply, deed: string): void {
     const { headers } = reply.request;
     const admin = this.adminOf(reply);
+    const scope = reply.caller?.actor?.token && reply.caller.actor.scope;
     if (!admin)
       fail(
         isNavigation(headers) ? "unauthorized" : "forbidden",
-        `Only ${this.users.isSystem ? "an admin" : "the owner of this daemon"} may ${deed}.`,
-        "Send their token as the key, or in a browser as the password. `hotdesk token create --scope admin` makes one.",
+        scope
+          ? `It takes the scope admin to ${deed} through the gateway, and this token has ${scope}.`
+          : `Only ${this.users.isSystem ? "an admin" : "the owner of this daemon"} may ${deed}.`,
+        "Send an admin's token as the key, or in a browser as the password. `hotdesk token create --scope admin` makes one.",
       );
     if (!isNavigation(headers)) this.refuseLinks(reply, deed);
     this.users.cutIfRevoked(admin, reply.response);

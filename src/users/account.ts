@@ -56,12 +56,14 @@ function lockOf(shell: string, expiry: string): Account["lock"] {
   return /(^|\/)(nologin|false)$/.test(shell) ? "nologin" : undefined;
 }
 
+export const LOCKS = { expired: "has expired", nologin: "has no login shell" };
+
 /** Ends the request, if that account may start no work. */
 export function requireUnlocked({ name, lock }: Account): void {
   if (lock)
     fail(
       "forbidden",
-      `The account ${name} ${lock === "expired" ? "has expired" : "has no login shell"}, so it may start and change nothing.`,
+      `The account ${name} ${LOCKS[lock]}, so it cannot start or change anything.`,
       "An admin can mend the account, or list it in `users.allowLocked`.",
     );
 }

@@ -56,11 +56,13 @@ export function requireRootOwned(what: string, path: string, hint?: string): voi
 
 /** For a config that was found and not named: anyone can leave one in /tmp. */
 export function requireOwnConfig(file: string): void {
-  const weak = weakPartOf(resolve(file), ownUser());
+  const user = ownUser();
+  const weak = weakPartOf(resolve(file), user);
   if (weak === undefined) return;
+  const isOthers = ![0, user.uid].includes(lstatSync(weak).uid);
   fail(
     "invalid_config",
-    `${file} is not used, as another user can change ${weak === file ? "it" : weak}, and it has commands that would run as you.`,
-    `If it is yours, run \`chmod go-w ${shellWord(weak)}\`. To use it as it is, name it with --config or HOTDESK_CONFIG.`,
+    `${file} is not used, as another user ${isOthers ? "owns" : "can change"} ${weak === file ? "it" : weak}, and could have it run commands as you.`,
+    `${isOthers ? "Work in another folder" : `Run \`chmod go-w ${shellWord(weak)}\``}. To use it as it is, name it with --config or HOTDESK_CONFIG.`,
   );
 }

@@ -6,7 +6,7 @@ import { fail } from "../core/problem.js";
 import { tcpPeerUidOf } from "../system/tcp-peer.js";
 import { nowMs } from "../system/time.js";
 import { ownUser } from "../system/user.js";
-import { type Account, findAccount, findGroup, loginEnvOf, requireUnlocked, USERADD } from "./account.js";
+import { type Account, findAccount, findGroup, LOCKS, loginEnvOf, USERADD } from "./account.js";
 import { type Actor, covers, type Owned, owns, type Scope } from "./actor.js";
 import { lookingAs } from "./credentials.js";
 import type { Token, Tokens } from "./tokens.js";
@@ -102,7 +102,7 @@ export class Users {
     if (uid == null && (!this.isSystem || owner === this.self.name)) return undefined;
     const account = this.isSystem && uid != null ? await this.findAgain({ owner, uid }) : undefined;
     if (!account) throw new Error(`its owner ${owner} is no user of this daemon any more`);
-    requireUnlocked(account);
+    if (account.lock) throw new Error(`the account ${owner} ${LOCKS[account.lock]}`);
     return account;
   }
 

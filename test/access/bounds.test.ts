@@ -158,7 +158,7 @@ for nth, mib in enumerate(${JSON.stringify(mibs)}):
     while nth and not os.path.exists("${lab.folder}/gates/${name}"): time.sleep(0.05)
     if not os.fork():
         held = b"x" * (mib << 20)
-        print("holds", os.getpid(), flush=True)
+        os.write(1, b"holds %d " % os.getpid())
         time.sleep(600)
 os.wait()
 exit(1)`,

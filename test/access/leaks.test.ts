@@ -87,6 +87,7 @@ test("no answer and no command line tells another user a job's folder or variabl
     told += await (await fetch(lab.url + path)).text();
   events.close();
   expect(told).toContain("Its owner or an admin can see why");
+  expect((await bo.api("/workloads/2/why")).hint).toBeNull();
   expect(told.match(new RegExp(`.{0,200}${secret}`, "g"))).toBeNull();
 });
 
@@ -144,12 +145,12 @@ test("serve refuses a config that it found and that another user can change, and
   const serveIn = async (folder, ...args) =>
     (await lab.ana.exec(["sh", "-c", 'cd "$0" && exec "$@"', folder, ...lab.ana.main, "serve", ...args]))
       .stderr;
-  const [refused, read] = [/another user can change it.*--config/s, /hotdesk.yaml:1: listen/];
+  const read = /hotdesk.yaml:1: listen/;
   leave(shared, "bo", 0o644);
-  expect(await serveIn(shared)).toMatch(refused);
+  expect(await serveIn(shared)).toMatch(/another user owns it.*--config/s);
   expect(await serveIn(shared, "--config", "hotdesk.yaml")).toMatch(read);
   leave(own, "ana", 0o666);
-  expect(await serveIn(own)).toMatch(refused);
+  expect(await serveIn(own)).toMatch(/another user can change it.*chmod go-w/s);
   // Her group has no one else in it.
   leave(own, "ana", 0o664);
   expect(await serveIn(own)).toMatch(read);

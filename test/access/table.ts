@@ -28,7 +28,8 @@ export const ACTIONS = [
     ],
   },
   {
-    action: "on the gateway: infer, also under `/upstream`; list the models; read `/metrics` and `/running`",
+    action:
+      "on the gateway: infer, also by the same paths under `/upstream/MODEL`; list the models; read `/metrics` and `/running`",
     needs: "infer",
     calls: [
       gateway("/v1/chat/completions", { send: "POST /v1/chat/completions", body: CHAT }),
@@ -130,12 +131,12 @@ export const ACTIONS = [
     ].map((call) => ({ ...call, needsSocket: true })),
   },
   {
-    action: "read a model's log",
+    action: "read a model's log with `hotdesk logs`",
     needs: { personal: "read", system: "admin" },
     calls: [onWorkload("GET /workloads/{id}/logs", "chat")],
   },
   {
-    action: "stop a model; set a `--kill-after` above 5 minutes",
+    action: "stop a model with `hotdesk stop`; set a `--kill-after` above 5 minutes",
     needs: { personal: "submit", system: "admin" },
     calls: [
       onWorkload("POST /workloads/{id}/stop", "{loaded}"),

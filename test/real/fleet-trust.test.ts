@@ -122,6 +122,7 @@ test("the host that runs a job applies its own rules to its priority and to its 
   await target.api("/pause", {});
   await eventually(async () => expect((await origin.cli("hosts")).stdout).toMatch("paused"));
   const raised = await origin.cy.submit(["true"], there);
+  expect((await origin.cy.cli("status")).stdout).toMatch("No host can take true now. b is paused.");
   expect((await origin.cy.api(`/workloads/${raised}`, { priority: 9 }, "PATCH")).priority).toBe(9);
   await target.api("/resume", {});
   expect(await origin.ended(raised)).toMatchObject({ reason: "completed", priority: 0 });

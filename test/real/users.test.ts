@@ -173,7 +173,7 @@ test("a personal daemon serves only its owner, even with its socket left open to
 describe.for(RUNTIMES)("in %s", (driver) => {
   test("a user gets containers only where the config says so, and then as themselves, with no privileges", async (context) => {
     const lab = await labOn(context, await deskFor(context, driver));
-    await lab.open({ users: { containers: ["@vision"] } });
+    await lab.open({ users: { containers: ["@vision"] }, jobs: { maxProcesses: 77 } });
     const { ana, bo, cy, flags } = lab;
     expect((await bo.cli("submit", ...flags, "--", "true")).stderr).toContain(
       "bo may not run containers here",
@@ -193,6 +193,9 @@ describe.for(RUNTIMES)("in %s", (driver) => {
       stdout: "61001\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\n1\ntyped\n",
     });
     expect(fs.statSync(join(ana.home, "made")).uid).toBe(ana.uid);
+
+    const limits = "cat /proc/self/oom_score_adj /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max";
+    expect((await ana.cli("run", ...flags, "--", "sh", "-c", limits)).stdout).toBe("1000\n77\n");
 
     ana.cli("run", ...flags, "--name", "hers", "--", "sleep", "600");
     await lab.untilStates({ hers: "running" });
