@@ -1,7 +1,7 @@
 /** What a submission or a load may ask for, by who sends it. */
 import { formatDuration } from "../core/format.js";
 import { fail } from "../core/problem.js";
-import { idOf, type OnConflict, ownerKey } from "../core/workload.js";
+import { accountKey, idOf, type OnConflict } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Request } from "../daemon/submissions.js";
 import type { Details, WorkloadRecord } from "../store/records.js";
@@ -37,10 +37,8 @@ export function requireOwnIfNamed(
 /** For the core, which alone knows what is in the way. */
 export function limitsOn(daemon: Daemon, actor: Actor, onConflict: OnConflict): { limitedTo?: string } {
   if (onConflict === "best_effort") requireScope(actor, "admin", "force best_effort");
-  const { name: owner, uid } = actor.account;
-  return isAdmin(actor) || !daemon.parts.users.isSystem
-    ? {}
-    : { limitedTo: `${ownerKey({ owner, task: { uid } })}` };
+  const { name, uid } = actor.account;
+  return isAdmin(actor) || !daemon.parts.users.isSystem ? {} : { limitedTo: accountKey(name, uid) };
 }
 
 export function requireMayPrioritize(actor: Actor, priority: number, earlier = 0): void {

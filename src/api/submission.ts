@@ -9,7 +9,7 @@ import { finiteOrNull } from "../core/numbers.js";
 import { fail } from "../core/problem.js";
 import type { ContainerOptions } from "../core/runtimes.js";
 import { holderOf } from "../core/state.js";
-import { PLAIN_TASK, type Task } from "../core/workload.js";
+import { accountKey, PLAIN_TASK, type Task } from "../core/workload.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { nestedKeyOf } from "../daemon/nested-runs.js";
 import type { Request } from "../daemon/submissions.js";
@@ -96,7 +96,7 @@ const taskOf = ({ parts: { users } }: Daemon, { account: { uid } }: Actor): Requ
 /** Two users may well choose the same idempotency key. */
 function keyOf({ parts: { users } }: Daemon, { account }: Actor, key: string | undefined): string | null {
   if (key === undefined) return null;
-  return users.isSystem ? `${account.name}:${account.uid}\n${key}` : key;
+  return users.isSystem ? `${accountKey(account.name, account.uid)}\n${key}` : key;
 }
 
 export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitted): Request {

@@ -53,7 +53,7 @@ export const shortCardName = (name: string): string => name.replace(/^NVIDIA (Ge
 
 export const plural = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
-/** A name as it has to be typed into a shell, for the commands that hints suggest. */
+/** A name as it has to be typed into a shell, in a script or in a command that a hint suggests. */
 export const shellWord = (word: string): string =>
   /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 

@@ -348,14 +348,16 @@ export const isTask = ({ kind }: Pick<Workload, "kind">): boolean => kind !== "m
 /** A person waits for anything but a job. */
 export const isPersonal = ({ kind }: Pick<Workload, "kind">): boolean => kind !== "job";
 
-/** Tells a user's work from that of an earlier account with the same name. */
+/** Tells a user from an earlier account with the same name. It is stored, in tasks and in front of idempotency keys. */
+export const accountKey = (name: string | null, uid: number): string => `${name}:${uid}`;
+
 export const ownerKey = ({
   owner,
   task,
 }: {
   owner: string | null;
   task?: Pick<Task, "uid">;
-}): string | null => (task?.uid === undefined ? owner : `${owner}:${task.uid}`);
+}): string | null => (task?.uid === undefined ? owner : accountKey(owner, task.uid));
 
 /** An adopted process is never signalled, so to end its lease would free nothing. */
 export const mayReplace = ({ limitedTo }: QueueEntry, holder: Workload): boolean =>

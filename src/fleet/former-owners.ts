@@ -3,6 +3,7 @@
  * name, each origin publishes which of its jobs' owners no longer have their account.
  */
 
+import { accountKey } from "../core/workload.js";
 import { findUids } from "../users/account.js";
 import type { Owned } from "../users/actor.js";
 import type { FleetJob } from "./job.js";
@@ -17,7 +18,7 @@ export class FormerOwners {
   }
 
   note({ owner, uid }: Owned): void {
-    if (uid != null) this.owners.set(`${owner}:${uid}`, { owner, uid });
+    if (uid != null) this.owners.set(accountKey(owner, uid), { owner, uid });
   }
 
   /** While the name service does not answer, the list stays as it is. */

@@ -7,7 +7,7 @@ const TAG_BYTES = 16;
 const NONCE = Buffer.alloc(12);
 
 /** What a message is, and for whom. It does not travel: one opens only under the purpose that it was sealed for. */
-export type Purpose = readonly string[];
+type Purpose = readonly string[];
 
 export class Seal {
   private readonly key: Buffer;

@@ -76,10 +76,7 @@ export class Gateway {
     }
     const { methods, needs } = route;
     if (methods && !methods.includes(method)) refuseMethod(reply, path, `${methods[0]}`);
-    if (typeof needs === "object") {
-      this.guard.requireAdmin(reply, needs.admin);
-      if (needs.changesByGet) this.guard.refuseLinks(reply, needs.admin);
-    }
+    if (typeof needs === "object") this.guard.requireAdmin(reply, needs.admin, needs.changesByGet);
     return route;
   }
 

@@ -92,8 +92,8 @@ export class Guard {
     return isOwner ? { account: self, scope: "admin", token: null } : undefined;
   }
 
-  /** `deed` completes "Only an admin may …". */
-  requireAdmin(reply: Reply, deed: string): void {
+  /** `deed` completes "Only an admin may …". A link on another site may open a page, unless that `changesByGet`. */
+  requireAdmin(reply: Reply, deed: string, changesByGet = false): void {
     const { headers } = reply.request;
     const admin = this.adminOf(reply);
     const scope = reply.caller?.actor?.token && reply.caller.actor.scope;
@@ -105,12 +105,11 @@ export class Guard {
           : `Only ${this.users.isSystem ? "an admin" : "the owner of this daemon"} may ${deed}.`,
         "Send an admin's token as the key, or in a browser as the password. `hotdesk token create --scope admin` makes one.",
       );
-    if (!isNavigation(headers)) this.refuseLinks(reply, deed);
+    if (changesByGet || !isNavigation(headers)) this.refuseLinks(reply, deed);
     this.users.cutIfRevoked(admin, reply.response);
   }
 
-  /** For a GET that changes something. */
-  refuseLinks({ caller, request }: Reply, deed: string): void {
+  private refuseLinks({ caller, request }: Reply, deed: string): void {
     const isSentUnasked = caller?.knownBy === "nothing" || isBasic(request);
     if (isSentUnasked && mayBeLinkedFromOtherSite(request.headers) && !this.isListed("*"))
       fail("forbidden", `A link on another site cannot ${deed}.`, "Use `hotdesk`, or a client such as curl.");

@@ -13,11 +13,9 @@ import { headersForEngine } from "./headers.js";
 import { sendOn } from "./hop.js";
 import { modelFieldOf } from "./model-field.js";
 import type { Peers } from "./passage.js";
-import { isInference, routeOf } from "./paths.js";
+import { isInference, isRead, routeOf, type Upstream } from "./paths.js";
 import { readBody } from "./read-body.js";
 import type { Reply } from "./reply.js";
-
-const isRead = ({ method }: IncomingMessage): boolean => method === "GET" || method === "HEAD";
 
 export class ModelRequests {
   private readonly deliveries: Deliveries;
@@ -64,8 +62,7 @@ export class ModelRequests {
 
   async passUpstream(
     reply: Reply,
-    { name, prefix }: { name: string; prefix: string },
-    rest: string,
+    { name, prefix, rest }: Upstream,
     query: string,
     webSocket: boolean,
   ): Promise<void> {
@@ -96,7 +93,8 @@ export class ModelRequests {
       body,
       stream,
       poll:
-        isRead(request) && (webSocket ? recipe.pollSockets : recipe.polls).some((paths) => paths.test(route)),
+        isRead(request.method) &&
+        (webSocket ? recipe.pollSockets : recipe.polls).some((paths) => paths.test(route)),
       webSocket,
     });
   }

@@ -14,7 +14,13 @@ const INFERENCE = anyPathOf(
 const READS = /^\/(v1\/(audio|images)\/|sdapi\/v1\/loras$|props$)/;
 
 export const isInference = (path: string): boolean => INFERENCE.test(path);
-export const takesGet = (path: string): boolean => READS.test(path);
+
+export const READ_METHODS = ["GET", "HEAD"];
+export const isRead = (method = ""): boolean => READ_METHODS.includes(method);
+
+/** Whether an inference path takes that method. */
+export const takesMethod = (path: string, method: string): boolean =>
+  method === "POST" || (isRead(method) && READS.test(path));
 
 /** The path at the engine. llama-swap also has these with no version, and under /audioapi. */
 export function inferencePathOf(path: string): string | undefined {
@@ -27,16 +33,21 @@ const UPSTREAM = "/upstream/";
 /** Short for the model of one name, as llama-swap has it. */
 const COMFYUI = /^\/comfyui(\/|$)/;
 
+export interface Upstream {
+  name: string;
+  /** The part of the path that names the model, and the part that is for its engine. */
+  prefix: string;
+  rest: string;
+}
+
 /** A name may hold slashes, so the longest run of segments that names a model wins. */
-export function upstreamOf(
-  path: string,
-  isModel: (name: string) => boolean,
-): { name: string; prefix: string } | undefined {
-  if (COMFYUI.test(path)) return { name: "comfyui_auto", prefix: "/comfyui" };
+export function upstreamOf(path: string, isModel: (name: string) => boolean): Upstream | undefined {
+  const upstream = (name: string, prefix: string) => ({ name, prefix, rest: path.slice(prefix.length) });
+  if (COMFYUI.test(path)) return upstream("comfyui_auto", "/comfyui");
   if (!path.startsWith(UPSTREAM)) return undefined;
   const segments = path.slice(UPSTREAM.length).split("/", 16);
   while (segments.length > 1 && !isModel(decoded(segments.join("/")))) segments.pop();
-  return { name: decoded(segments.join("/")), prefix: UPSTREAM + segments.join("/") };
+  return upstream(decoded(segments.join("/")), UPSTREAM + segments.join("/"));
 }
 
 /** A path as an engine's router may come to see it. */

@@ -7,7 +7,7 @@ import { VERSION } from "../system/version.js";
 import { isCalled, modelList, modelRow, offeringsOf } from "./catalog.js";
 import type { ModelRequests } from "./model-requests.js";
 import type { Peers } from "./passage.js";
-import { inferencePathOf, isInference, takesGet, upstreamOf } from "./paths.js";
+import { inferencePathOf, isInference, isRead, READ_METHODS, takesMethod, upstreamOf } from "./paths.js";
 import { decoded, type Reply } from "./reply.js";
 import { logsNamed, running, sayOk, sendLogs, unload } from "./swap-routes.js";
 
@@ -34,33 +34,24 @@ export interface GatewayRoute {
   handle(call: Call): unknown;
 }
 
-const READ = ["GET", "HEAD"];
 const at = (pattern: RegExp) => (call: Call) => pattern.test(call.path);
 const after = (prefix: string, { path }: Call): string => decoded(path.slice(prefix.length));
 const upstreamIn = ({ path, models }: Call) => upstreamOf(path, (name) => models.has(name));
 const UNLOAD = { admin: "unload models", changesByGet: true } as const;
 
 function isUpstreamInference(call: Call): boolean {
-  const upstream = upstreamIn(call);
-  if (!upstream || call.webSocket) return false;
-  const rest = call.path.slice(upstream.prefix.length);
-  return isInference(rest) && (call.method === "POST" || (READ.includes(call.method) && takesGet(rest)));
+  const rest = upstreamIn(call)?.rest;
+  return rest !== undefined && !call.webSocket && isInference(rest) && takesMethod(rest, call.method);
 }
 
-function passUpstream(call: Call): Promise<void> {
-  const { name = "", prefix = "" } = upstreamIn(call) ?? {};
-  return call.models.passUpstream(
-    call.reply,
-    { name, prefix },
-    call.path.slice(prefix.length),
-    call.query,
-    call.webSocket,
-  );
+function passUpstream(call: Call): Promise<void> | undefined {
+  const upstream = upstreamIn(call);
+  return upstream && call.models.passUpstream(call.reply, upstream, call.query, call.webSocket);
 }
 
 function infer({ models, reply, path, query, method }: Call): Promise<void> {
   const atEngine = inferencePathOf(path) ?? path;
-  if (method !== "POST" && !(READ.includes(method) && takesGet(atEngine))) refuseMethod(reply, path, "POST");
+  if (!takesMethod(atEngine, method)) refuseMethod(reply, path, "POST");
   return models.infer(reply, atEngine, query);
 }
 
@@ -121,7 +112,7 @@ export const GATEWAY_ROUTES: GatewayRoute[] = [
   },
   {
     name: "GET /props",
-    matches: ({ path, method }) => path === "/props" && READ.includes(method),
+    matches: ({ path, method }) => path === "/props" && isRead(method),
     needs: "client",
     handle: infer,
   },
@@ -135,14 +126,14 @@ export const GATEWAY_ROUTES: GatewayRoute[] = [
   {
     name: "/v1/models",
     matches: at(/^(\/v1)?\/models$/),
-    methods: READ,
+    methods: READ_METHODS,
     needs: "client",
     handle: ({ daemon, peers, reply }) => reply.json(200, modelList(offeringsOf(daemon, peers?.offerings()))),
   },
   {
     name: "/v1/models/NAME",
     matches: at(/^\/v1\/models\//),
-    methods: READ,
+    methods: READ_METHODS,
     needs: "client",
     handle(call) {
       const { daemon, peers, reply } = call;
@@ -154,7 +145,7 @@ export const GATEWAY_ROUTES: GatewayRoute[] = [
   {
     name: "/metrics",
     matches: at(/^\/metrics$/),
-    methods: READ,
+    methods: READ_METHODS,
     needs: "client",
     async handle({ daemon, reply }) {
       const { contentType, text } = await daemon.parts.metrics.scrape(daemon.state, nowMs());

@@ -2,6 +2,7 @@
 import { execFile } from "node:child_process";
 import { constants } from "node:fs";
 import { promisify } from "node:util";
+import { shellWord } from "../core/format.js";
 import { fail } from "../core/problem.js";
 import { asUser } from "../drivers/launcher.js";
 import { isExecutable, mayAccess, searchedFor } from "../system/programs.js";
@@ -20,9 +21,7 @@ const TESTS: Record<Question[0], string> = {
 
 /** It goes to the shell's input, as every user could read the paths in its arguments. */
 const scriptFor = (questions: Question[]): string =>
-  questions
-    .map(([is, path]) => `p='${path.replaceAll("'", "'\\''")}'; ${TESTS[is]} && printf y || printf n\n`)
-    .join("");
+  questions.map(([is, path]) => `p=${shellWord(path)}; ${TESTS[is]} && printf y || printf n\n`).join("");
 
 function answer([is, path]: Question): boolean {
   if (is === "program") return isExecutable(path);
