@@ -1,8 +1,9 @@
 // Whom a fleet trusts, and what doctor says of its set-up, with real daemons and a real Valkey.
+import { chownSync } from "node:fs";
 import { expect, test } from "vitest";
 import { eventually, job, until } from "../rig/desk.js";
 import { enlist, sees, startFleet, startValkey } from "../rig/fleet.js";
-import { labOn, UIDS } from "../rig/lab.js";
+import { labOn, statuses, UIDS } from "../rig/lab.js";
 import { deskFor } from "../rig/runtimes.js";
 
 test("whoever has Valkey and not the secret can neither start nor repeat a job", async (context) => {
@@ -138,4 +139,30 @@ test("the host that runs a job applies its own rules to its priority and to its 
   expect(await uidIn({ user: "0" })).toMatch("may not choose a container's --user");
   await target.edit({ ...target.config, users: {}, fleet: { ...target.config.fleet, allowRoot: true } });
   expect(await uidIn({ user: "0" })).toBe("0\n");
+});
+
+test("no host gives a new account with an old name that one's fleet jobs", async (context) => {
+  const valkey = await startValkey(context);
+  const labs = [];
+  for (const name of ["a", "b"]) {
+    const lab = await enlist(valkey, name, {}, await labOn(context));
+    labs.push(await lab.open(lab.config));
+  }
+  const [a, b] = labs;
+  await sees(a, ["a", "b"]);
+  const there = { host: "b", cwd: "/" };
+  const running = await a.ana.submit(["sleep", "600"], there);
+  const waiting = await a.ana.submit(["true"], { ...there, after: [running] });
+  await eventually(async () => expect((await b.ana.api(`/workloads/${running}/logs`)).status).toBe(200));
+
+  for (const lab of labs) {
+    chownSync(lab.ana.home, 61050, 61050);
+    lab.writeAccounts({ ana: { uid: 61050 } });
+    await lab.edit(lab.config);
+  }
+  await b.untilWhy(waiting, "owner_gone");
+  const heir = b.as("ana", 61050);
+  expect(
+    await statuses(heir.api(`/workloads/${running}/logs`), heir.api(`/workloads/${waiting}/stop`, {})),
+  ).toEqual([403, 403]);
 });
