@@ -27,6 +27,7 @@ import { secretIn } from "./notify/signature.js";
 import { Subscriptions } from "./notify/subscriptions.js";
 import { cannotUse } from "./store/database.js";
 import { Logs } from "./store/logs.js";
+import { rehearsalsIn } from "./store/rehearsals.js";
 import { Store } from "./store/store.js";
 import { controlSocket } from "./system/home.js";
 import { Listeners } from "./system/listeners.js";
@@ -138,6 +139,7 @@ export class Serving implements Service {
       ...{ home, file: origin.file, config: this.config, configError, state, drivers },
       ...{ daemon: { listen }, attempts: store.liveAttempts(), fleet: member && (() => member.check()) },
       ...{ service: users.service?.name ?? null, look: users.asService },
+      rehearsals: rehearsalsIn(store.queries),
     });
   }
 

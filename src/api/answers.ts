@@ -116,6 +116,9 @@ const gpu = z.object({
   index: z.number(),
   slice: z.number().nullable(),
   name: z.string(),
+  vendor: z.string().describe("`nvidia`, `amd`, `intel` or `apple`."),
+  driver_version: z.string().nullable(),
+  mps: z.boolean().describe("An MPS server is on it."),
   unified: z.boolean().describe("Its figures are those of the host's memory."),
   total_mib: mib,
   used_mib: mib,
@@ -126,7 +129,20 @@ const gpu = z.object({
   free_mib: mib.describe("What could be granted now, to a model."),
   model_room_mib: z.number().describe("What jobs, sessions and reservations have to leave to models."),
   utilization_percent: z.number().nullable(),
-  holders: z.array(z.object({ id, leased_mib: z.number(), used_mib: mib })),
+  power_watts: z.number().nullable(),
+  temperature_celsius: z.number().nullable(),
+  last_xid: z
+    .number()
+    .nullable()
+    .describe("The last error that NVIDIA's driver has reported while it was in use."),
+  holders: z.array(
+    z.object({
+      id,
+      leased_mib: z.number(),
+      used_mib: mib.describe("It may be an estimate."),
+      listed_mib: mib.describe("What the card lists against its processes, if it lists any."),
+    }),
+  ),
 });
 
 const budget = z.object({
@@ -318,6 +334,7 @@ export const timeline = z.object({
 });
 
 export const error = z.object({ error: problem });
+export const rehearsal = z.object({ stored_at: time });
 export const stopped = z.object({ ids: z.array(id) });
 export const ended = z.object({ pid: z.number() });
 

@@ -1,9 +1,11 @@
 /** Routes about the machine and the daemon as a whole. */
 import { formatDuration } from "../core/format.js";
-import { ProblemError, problemOf, withoutDetails } from "../core/problem.js";
+import { fail, ProblemError, problemOf, withoutDetails } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Diagnosis } from "../doctor/diagnose.js";
-import { type Actor, mayManage } from "../users/actor.js";
+import { saveRehearsal } from "../store/rehearsals.js";
+import { iso } from "../system/time.js";
+import { type Actor, covers, mayManage } from "../users/actor.js";
 import * as answers from "./answers.js";
 import type { ControlAddress } from "./control-address.js";
 import type { FleetDesk } from "./fleet.js";
@@ -57,7 +59,8 @@ export function machineRoutes(service: Service): Route[] {
       input: requests.listing,
       answer: answers.status,
       async handle({ input, reply, actor }) {
-        await daemon.refresh();
+        // A token that may only read cannot keep the GPU tools running.
+        await daemon.refresh(input.fresh && covers(actor.scope, "submit") ? 0 : undefined);
         const { workloads, queued } = await listLive(service, input.max_queued);
         return sendListing(reply, { ...head(actor), queued }, allShownTo(actor, workloads));
       },
@@ -116,6 +119,27 @@ export function machineRoutes(service: Service): Route[] {
       deed: "have the daemon checked",
       answer: answers.diagnosis,
       handle: () => service.diagnose(),
+    }),
+    route({
+      method: "POST",
+      path: "/doctor/gpu",
+      summary: "Stores what `hotdesk doctor --gpu` has found of one card and driver version",
+      needs: "admin",
+      deed: "store a rehearsal",
+      input: requests.rehearsal,
+      answer: answers.rehearsal,
+      handle({ input: { uuid, driver_version: driverVersion, size_mib: sizeMib, checks }, did }) {
+        if (!daemon.state.devices.some((one) => one.uuid === uuid && one.driverVersion === driverVersion))
+          fail(
+            "unknown_device",
+            "This machine has no such card with that driver.",
+            "Run `hotdesk doctor --gpu` again.",
+          );
+        const at = Date.now();
+        saveRehearsal(daemon.parts.store.queries, { uuid, driverVersion, at, sizeMib, checks });
+        did(`stored a rehearsal of ${uuid}`);
+        return { stored_at: iso(at) };
+      },
     }),
     route({
       method: "GET",

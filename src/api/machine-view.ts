@@ -43,6 +43,11 @@ export function liveWorkloads(
   ];
 }
 
+function listedMibOf({ processes }: Device, token: string): number | null {
+  const own = processes?.filter((process) => process.token === token && process.usedMib !== null) ?? [];
+  return own.length > 0 ? sum(own, ({ usedMib }) => usedMib ?? 0) : null;
+}
+
 function gpuJson(state: State, ledger: Ledger, device: Device): GpuJson {
   const pool = device.unified ? MEMORY : device.uuid;
   const { host } = state;
@@ -54,6 +59,9 @@ function gpuJson(state: State, ledger: Ledger, device: Device): GpuJson {
     index: device.index,
     slice: device.slice ?? null,
     name: device.name,
+    vendor: device.vendor,
+    driver_version: device.driverVersion ?? null,
+    mps: device.mps ?? false,
     unified: device.unified,
     total_mib: device.unified ? (host?.totalMib ?? null) : device.totalMib,
     used_mib: device.unified ? hostUsedMib : device.usedMib,
@@ -64,9 +72,14 @@ function gpuJson(state: State, ledger: Ledger, device: Device): GpuJson {
     free_mib: free,
     model_room_mib: ledger.get(pool)?.modelRoom ?? 0,
     utilization_percent: device.utilizationPercent,
+    power_watts: device.powerWatts ?? null,
+    temperature_celsius: device.temperatureCelsius ?? null,
+    last_xid: state.xidErrors.get(device.uuid)?.last ?? null,
     holders: [...leases].map(([holder, mib]) => ({
-      ...{ id: idOf(holder), leased_mib: mib },
+      id: idOf(holder),
+      leased_mib: mib,
       used_mib: holder.lease.measured.get(pool) ?? null,
+      listed_mib: listedMibOf(device, holder.lease.token),
     })),
   };
 }

@@ -13,6 +13,7 @@ import {
   parseSize,
   parseWarningSignal,
 } from "../config/units.js";
+import { CHECK_RESULTS, MAX_CHECK_MESSAGE, REHEARSAL_CHECKS } from "../core/rehearsal.js";
 import { DRIVERS } from "../core/runtimes.js";
 import { END_REASONS, KINDS, ON_CONFLICT } from "../core/workload.js";
 import { SCOPES } from "../users/actor.js";
@@ -152,6 +153,10 @@ const job = z.strictObject({
       "Lets a fleet job use a retry on another host while its own is silent, and may still be running it.",
     ),
   preemptible: z.boolean().default(false),
+  free_room_only: z
+    .boolean()
+    .default(false)
+    .describe("With `on_conflict: fail`: it is refused rather than evict even an idle model."),
   host: text(100)
     .regex(HOST_NAME, "It has to be a host's name, or any")
     .optional()
@@ -181,6 +186,24 @@ const reservation = z.strictObject({
 
 export const submit = z.discriminatedUnion("kind", [job, session, reservation]);
 export const adopt = z.strictObject({ pid, ...size, name: label.optional(), project: label.optional() });
+export const rehearsal = z.strictObject({
+  uuid: text(100),
+  driver_version: text(80),
+  size_mib: z
+    .int()
+    .min(1)
+    .max(2 ** 20),
+  checks: list(
+    z.strictObject({
+      name: z.enum(REHEARSAL_CHECKS),
+      result: z.enum(CHECK_RESULTS),
+      message: text(MAX_CHECK_MESSAGE),
+      took_ms: z.int().min(0).max(1e9).nullable(),
+    }),
+    REHEARSAL_CHECKS.length,
+    1,
+  ),
+});
 export const load = z.strictObject({ on_conflict: z.enum(ON_CONFLICT).default("fail"), ...consent });
 export const stop = z.strictObject({ now });
 export const stopMany = z.strictObject({
@@ -238,6 +261,7 @@ export const logs = z.object({
 });
 export const listing = z.object({
   max_queued: z.coerce.number().int().min(0).optional().describe("Lists no more waiters than this."),
+  fresh: flag.describe("Waits for a new reading of the hardware, where one of the last second would do."),
 });
 const filters = {
   project: text(200).optional(),

@@ -112,6 +112,14 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
     onConflict,
     mayEndWork: asked.may_end ?? asked.yes,
   };
+  if (kind === "job" && asked.free_room_only) {
+    if (onConflict !== "fail" || asked.retries > 0 || asked.preemptible)
+      invalid(
+        "A job with `free_room_only` cannot wait.",
+        "Give it `on_conflict: fail`, no retries, and no `preemptible`.",
+      );
+    task.freeRoomOnly = true;
+  }
   const details: Details = { ...NO_DETAILS, key: keyOf(daemon, actor, asked.idempotency_key) };
   const request: Request = {
     kind,

@@ -79,11 +79,28 @@ export function addDaemonCommands(program: Command): void {
 
   withJson(
     withConfig(
-      addCommand(program, "doctor", "check the machine, and say how to mend what is wrong", ["doctor"]),
+      addCommand(program, "doctor", "check the machine, and say how to mend what is wrong", [
+        "doctor",
+        "doctor --gpu",
+      ]),
     ),
-  ).action(async (options: ConfigOptions & Json) =>
-    (await import("./doctor.js")).doctor(daemon(), await originOf(options), options),
-  );
+  )
+    .addOption(
+      new Option(
+        "--gpu",
+        "rehearse on each NVIDIA card: take memory, move it off and back, and free it",
+      ).conflicts(["config", "modelsDir"]),
+    )
+    .addOption(
+      new Option("--device <gpu>", "rehearse only on this card: its index, UUID or name")
+        .argParser(listOf(String))
+        .implies({ gpu: true }),
+    )
+    .action(async (options: ConfigOptions & Json & { gpu?: boolean; device?: string[] }) =>
+      options.gpu
+        ? (await import("./rehearsal/command.js")).rehearse(daemon(), options)
+        : (await import("./doctor.js")).doctor(daemon(), await originOf(options), options),
+    );
 
   withJson(
     withConfig(

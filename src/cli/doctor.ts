@@ -8,6 +8,7 @@ import { type Diagnosis, diagnose } from "../doctor/diagnose.js";
 import { error, warning } from "../doctor/finding.js";
 import { Parents } from "../drivers/cgroups/parents.js";
 import { Drivers } from "../drivers/drivers.js";
+import { peekAtRehearsals } from "../store/rehearsals.js";
 import { peekAtAttempts } from "../store/store.js";
 import { isSystemHome } from "../system/home.js";
 import { VERSION } from "../system/version.js";
@@ -83,6 +84,7 @@ async function examine(home: string, origin: ConfigOrigin): Promise<Diagnosis> {
       service: isSystemHome(home) ? config.users.service : null,
       look: (look) => look(),
       attempts: peekAtAttempts(home),
+      rehearsals: peekAtRehearsals(home),
     });
   } finally {
     parents.close();

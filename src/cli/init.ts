@@ -55,14 +55,14 @@ export async function init(folders: string[], options: { config?: string; json?:
     );
   if (lstatSync(file, { throwIfNoEntry: false })) exists();
 
-  const { devices, faults } = await readGpus(new SystemTools(), []);
+  const { devices, faults } = await readGpus(new SystemTools());
   const engines = installedEngines();
   const models = findUsualModels(
     new Map(folders.flatMap((folder) => [...findModelsIn(resolve(expandHome(folder)))])),
   );
-  const gpus = devices.map(
-    (one) => `${labelOf(one)}: ${one.name}${one.totalMib ? `, ${formatMib(one.totalMib)}` : ""}`,
-  );
+  const gpus = devices
+    .filter(({ namedOnly }) => !namedOnly)
+    .map((one) => `${labelOf(one)}: ${one.name}${one.totalMib ? `, ${formatMib(one.totalMib)}` : ""}`);
   const found = [
     ...(gpus.length + faults.length > 0
       ? [...gpus, ...faults.map(({ message }) => message)]

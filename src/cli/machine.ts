@@ -21,7 +21,7 @@ export async function supposeState({ settings, recipes, probeTimeoutMs }: Config
         model: recipe.spec.name,
         weights: weigh(recipe).weights,
       })),
-      { type: "gpus_read", reading: await readGpus(tools, []) },
+      { type: "gpus_read", reading: await readGpus(tools) },
       { type: "host_read", reading: { ...readHost(cgroupLimits()), attemptMib: new Map(), wallOffsetMs: 0 } },
     ],
     0,

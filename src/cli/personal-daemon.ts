@@ -6,7 +6,6 @@ import { isUnreachable } from "../client/errors.js";
 import type { Transport } from "../client/transport.js";
 import { fail } from "../core/problem.js";
 import { pollUntil } from "../system/time.js";
-import { say } from "./output.js";
 import { selfArgv } from "./self.js";
 
 const START_TIMEOUT_MS = 30_000;
@@ -45,5 +44,4 @@ export async function startPersonalDaemon(daemon: Transport): Promise<void> {
       `No daemon was running, and one could not be started.\n${complaint()}`,
       "Try `hotdesk serve`.",
     );
-  say(`No daemon was running, so a personal one was started, with no gateway. \`hotdesk shutdown\` ends it.`);
 }

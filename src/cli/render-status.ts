@@ -1,5 +1,6 @@
 import type { GpuJson, StatusJson, WorkloadJson } from "../api/answers.js";
 import { formatDuration, formatMib, plural, shortCardName } from "../core/format.js";
+import { describeXid } from "../core/xid.js";
 import { shortened, table } from "./output.js";
 import { hostsTable, leftOutNotice } from "./render-hosts.js";
 
@@ -30,10 +31,16 @@ function gpuRow(gpu: GpuJson): string[] {
     return [label, "", `${gib(leased_mib)} leased · cannot be read`];
   const taken = `${gib(leased_mib)} leased${held(held_mib, gib(held_mib))} · ${gpu.foreign_estimated ? "~" : ""}${gib(foreign_mib)} foreign`;
   const kept = gpu.model_room_mib > 0 ? ` · ${gib(gpu.model_room_mib)} only for models` : "";
+  const sensors = [
+    gpu.temperature_celsius && `${gpu.temperature_celsius} °C`,
+    gpu.power_watts && `${gpu.power_watts} W`,
+  ];
+  // A narrow terminal has no room for them.
+  const shown = (process.stdout.columns ?? Infinity) < 120 ? [] : sensors.filter(Boolean);
   return [
     label,
     bar(leased_mib, foreign_mib, total_mib),
-    `${taken} · ${gib(free_mib)} free of ${gib(total_mib)} GiB${kept}`,
+    [`${taken} · ${gib(free_mib)} free of ${gib(total_mib)} GiB${kept}`, ...shown].join(" · "),
   ];
 }
 
@@ -110,6 +117,9 @@ export function renderStatus({
         ]
       : []),
     ...gpu_errors,
+    ...gpus.flatMap((gpu) =>
+      gpu.last_xid ? `GPU ${indexOf(gpu)} has had the error ${describeXid(gpu.last_xid)}.` : [],
+    ),
     ...runtime_errors,
     ...pauses.map((pause) => {
       const what = pause.device === null ? "hotdesk" : `GPU ${indexes([pause.device])}`;

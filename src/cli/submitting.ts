@@ -45,8 +45,14 @@ export async function submitToAny(to: Transport, fields: object, options: TaskOp
       return await submit(to, fields, options);
     } catch (error) {
       if (!(error instanceof NoDaemon) || to.remote || (tries > 0 && !to.isShared)) throw error;
-      if (!to.isShared) await (await import("./personal-daemon.js")).startPersonalDaemon(to);
-      else if (tries === 0) say(`${error.message} Waiting for it.`);
+      if (to.isShared) {
+        if (tries === 0) say(`${error.message} Waiting for it.`);
+        continue;
+      }
+      await (await import("./personal-daemon.js")).startPersonalDaemon(to);
+      say(
+        "No daemon was running, so a personal one was started, with no gateway. `hotdesk shutdown` ends it.",
+      );
     }
   }
 }

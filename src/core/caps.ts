@@ -3,7 +3,7 @@ import { formatMib, plural } from "./format.js";
 import { sum } from "./numbers.js";
 import type { Problem } from "./problem.js";
 import { selects } from "./selectors.js";
-import { managedDevices, type State } from "./state.js";
+import { managedDevices, nameableDevices, type State } from "./state.js";
 import type { Workload } from "./workload.js";
 
 /** `Infinity` is none. A share of a card counts as that part of a GPU. */
@@ -20,11 +20,12 @@ type Asking = Pick<Workload, "kind" | "claim" | "owner" | "lease">;
 /** Until it is placed, it is counted on whichever of its possible cards it would weigh most. */
 function weightOf(state: State, { kind, claim, lease }: Asking): Caps {
   const { gpus, vram, selectors } = claim;
-  const sizes = managedDevices(state)
+  const sizes = nameableDevices(state)
     .filter((device) =>
       lease
         ? lease.devices.includes(device.uuid)
-        : selectors.length === 0 || selectors.some((selector) => selects(selector, device)),
+        : (selectors.length === 0 && !device.namedOnly) ||
+          selectors.some((selector) => selects(selector, device)),
     )
     .map(({ totalMib }) => totalMib ?? state.host?.totalMib ?? 1)
     .filter((totalMib) => typeof vram !== "number" || vram <= totalMib);

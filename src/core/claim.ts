@@ -15,12 +15,14 @@ export interface Claim {
   centiCpus: number;
 }
 
-/** Something that the ledger divides: a device by its UUID, or one of the two host budgets. */
+/** Something that the ledger divides: a device by its UUID, or a budget of the host's. */
 export type PoolId = string;
 export const MEMORY: PoolId = "memory";
 export const CPU: PoolId = "cpu";
+/** The part of host memory that a built-in GPU may map (GTT). What is claimed of it is claimed of `MEMORY` too. */
+export const SHARED_MEMORY: PoolId = "shared_gpu_memory";
 
-export const isCard = (pool: PoolId): boolean => pool !== MEMORY && pool !== CPU;
+export const isCard = (pool: PoolId): boolean => pool !== MEMORY && pool !== CPU && pool !== SHARED_MEMORY;
 
 /** A granted or held piece of one pool: MiB, or hundredths of a CPU. */
 export interface Portion {

@@ -1,6 +1,6 @@
 /** Turns a claim into parts that can be placed on this machine, or says why it cannot be. */
 
-import { type Claim, CPU, isCard, MEMORY, type PoolId, partOf, type Share } from "./claim.js";
+import { type Claim, CPU, isCard, MEMORY, type PoolId, partOf, SHARED_MEMORY, type Share } from "./claim.js";
 import { formatList, formatMib, plural } from "./format.js";
 import { type Device, isReadable, labelOf } from "./hardware.js";
 import type { Ledger } from "./ledger.js";
@@ -18,7 +18,7 @@ import {
   within,
 } from "./shares.js";
 import { learnedSizeOf } from "./sizes.js";
-import { managedDevices, modelOf, type State } from "./state.js";
+import { managedDevices, modelOf, nameableDevices, type State } from "./state.js";
 import { type Holder, isTask, type Workload } from "./workload.js";
 
 export interface Demand {
@@ -49,12 +49,15 @@ export function resolve(
   nowMs: number,
 ): Resolution {
   const { claim } = waiter;
-  const devices = claim.gpus === 0 ? [] : managedDevices(state);
+  const nameable = claim.gpus === 0 ? [] : nameableDevices(state);
+  const devices = nameable.filter(
+    (device) => !device.namedOnly || claim.selectors.some((s) => selects(s, device)),
+  );
   const blind = claim.gpus !== 0 && (state.faults.length > 0 || !devices.every(isReadable));
   const unknown = claim.selectors.find((selector) => !devices.some((d) => selects(selector, d)));
   if (unknown !== undefined) {
     const model = waiter.kind === "model" ? waiter.name : undefined;
-    return blind ? "unverifiable" : { problem: unknownDevice(unknown, devices, model) };
+    return blind ? "unverifiable" : { problem: unknownDevice(unknown, nameable, model) };
   }
 
   const learned = learnedSizeOf(state, waiter);
@@ -147,9 +150,16 @@ function hostDemand(
     const vramMib = partOf(poolMib, vram);
     memory = vramMib + (memoryMib ?? 0);
   }
+  // It is never refused for a built-in GPU's limit, as it may keep a part of itself on the CPU, or all.
+  const limitMib = unified.some(({ sharedLimitMib }) => sharedLimitMib)
+    ? ledger.get(SHARED_MEMORY)?.capacity
+    : 0;
+  const onGpuMib = typeof memory === "number" ? memory - (vram === null ? 0 : (memoryMib ?? 0)) : Infinity;
+  const sharedParts =
+    limitMib && onGpuMib ? [{ pools: [SHARED_MEMORY], share: Math.min(onGpuMib, limitMib) }] : [];
   const tooManyCards = claim.gpus !== "every" && claim.gpus > Math.max(1, unified.length);
   return {
-    options: tooManyCards ? [] : [hostParts(memory, claim.centiCpus)],
+    options: tooManyCards ? [] : [[...hostParts(memory, claim.centiCpus), ...sharedParts]],
     unified: unified.map(({ uuid }) => uuid),
     source,
   };

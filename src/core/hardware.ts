@@ -4,6 +4,10 @@ export interface DeviceProcess {
   pid: number;
   name: string;
   usedMib: number | null;
+  /** The process is not known to compute: it may be a desktop, or a Vulkan program. */
+  graphics?: true;
+  /** The process's own part of the card's utilization, where the driver can tell. */
+  busyPercent?: number;
   /** Set when the pid is a live process that this daemon can see. */
   user?: string;
   /** Set when the process belongs to one of our attempts. */
@@ -15,20 +19,43 @@ export interface Device {
   /** A MIG slice has the index of its card, and a `slice` number. */
   index: number;
   slice?: number;
+  /** Of a MIG slice: its card's UUID. */
+  cardUuid?: string;
   name: string;
   vendor: string;
-  /** Its PCI address, where its device file has to be found by that. */
+  /** The PCI address, as `0000:01:00.0`. */
   bus?: string | undefined;
+  driverVersion?: string | undefined;
   /** What the vendor's runtime calls it in a list of visible devices. */
   runtimeId: string;
+  /** The device's place in Vulkan's list. `null` if Vulkan does not list it, and unset if Vulkan was not asked. */
+  vulkanIndex?: number | null;
   /** It has no memory of its own, and draws on the host's. */
   unified: boolean;
+  /** The most host memory that a unified device can use, where its driver sets a limit. */
+  sharedLimitMib?: number;
+  /** Why only work that names the device is placed on it, as a clause. */
+  namedOnly?: string;
+  /** In exclusive compute mode, the card takes one process at a time. */
+  exclusive?: boolean;
+  /** An MPS server runs the work of the card's processes. */
+  mps?: boolean;
+  /** The process list comes from our own /proc, so a process of ours that is not in it holds nothing. */
+  listsOwnProcesses?: true;
   totalMib: number | null;
   usedMib: number | null;
   /** Less than total minus used: drivers reserve some. */
   freeMib: number | null;
   utilizationPercent: number | null;
+  powerWatts?: number | null;
+  temperatureCelsius?: number | null;
   processes: DeviceProcess[] | null;
+}
+
+/** An error that NVIDIA's driver has reported for a card. */
+export interface XidError {
+  uuid: string;
+  xid: number;
 }
 
 export interface GpuFault {
@@ -41,6 +68,8 @@ export interface GpuFault {
 export interface GpuReading {
   devices: Device[];
   faults: GpuFault[];
+  /** Those since the last reading. */
+  xidErrors?: XidError[];
 }
 
 export interface HostReading {
@@ -66,6 +95,15 @@ export interface Signs {
   /** Its server should have said whether a cell runs, and did not. */
   unknown: boolean;
 }
+
+export const NO_FIGURES = {
+  usedMib: null,
+  freeMib: null,
+  utilizationPercent: null,
+  powerWatts: null,
+  temperatureCelsius: null,
+  processes: null,
+} as const;
 
 export const isReadable = (device: Device): boolean =>
   device.unified || (device.usedMib !== null && device.freeMib !== null);

@@ -1,13 +1,13 @@
 /** Capacity, leases and foreign use of every pool. Derived from the state, never kept. */
 
 import { cpuBudgetOf, memoryBudgetOf } from "./budget.js";
-import { CPU, MEMORY, type PoolId, partOf } from "./claim.js";
+import { CPU, MEMORY, type PoolId, partOf, SHARED_MEMORY } from "./claim.js";
 import { countedOn, foreignUse } from "./foreign.js";
 import { type Device, isReadable } from "./hardware.js";
 import { sum } from "./numbers.js";
 import { unallocatedByOthers } from "./other-daemons.js";
 import { selects } from "./selectors.js";
-import { managedDevices, type State } from "./state.js";
+import { nameableDevices, type State } from "./state.js";
 import type { Holder } from "./workload.js";
 
 export interface Account {
@@ -24,6 +24,8 @@ export interface Account {
   /** The most foreign use that a whole-pool claim puts up with: in all, and by compute processes. */
   tolerates: { foreign: number; compute: number };
   foreignCompute: number;
+  /** The card takes one process, so it has room for no one while anyone is on it. */
+  exclusive?: boolean;
 }
 
 export type Ledger = Map<PoolId, Account>;
@@ -37,11 +39,14 @@ export const NO_FOREIGN_USE = {
 };
 
 export function ledgerOf(state: State): Ledger {
-  const cards = managedDevices(state).filter((device) => !device.unified && isReadable(device));
+  const devices = nameableDevices(state);
+  const cards = devices.filter((device) => !device.unified && isReadable(device));
+  const sharedLimitMib = sum(devices, (device) => device.sharedLimitMib ?? 0);
   const accounts = [
     ...cards.map((card) => cardAccount(state, card)),
     memoryAccount(state),
-    cpuAccount(state),
+    plainAccount(state, CPU, cpuBudgetOf(state).capacity),
+    ...(sharedLimitMib > 0 ? [plainAccount(state, SHARED_MEMORY, sharedLimitMib)] : []),
   ];
   return new Map(accounts.map((account) => [account.pool, account]));
 }
@@ -87,19 +92,14 @@ function cardAccount(state: State, card: Device): Account {
       foreign: (card.totalMib ?? usableMibOf(card)) / 4,
       compute: state.settings.foreignToleranceMib,
     },
+    exclusive: card.exclusive === true,
   };
 }
 
 function memoryAccount(state: State): Account {
   const { host, settings } = state;
   const { capacity, ceiling } = memoryBudgetOf(state);
-  const account = {
-    pool: MEMORY,
-    capacity,
-    modelRoom: 0,
-    leases: leasesOn(state, MEMORY),
-    ...NO_FOREIGN_USE,
-  };
+  const account = plainAccount(state, MEMORY, capacity);
   // A stated budget is believed, whatever else the machine is doing.
   if (settings.memoryBudget !== "auto" || !host) return account;
   const use = foreignUse(state, MEMORY);
@@ -112,12 +112,6 @@ function memoryAccount(state: State): Account {
   return { ...account, foreign, doubtful, awaited: Math.min(use.awaitedMib, foreign) };
 }
 
-function cpuAccount(state: State): Account {
-  return {
-    pool: CPU,
-    capacity: cpuBudgetOf(state).capacity,
-    modelRoom: 0,
-    leases: leasesOn(state, CPU),
-    ...NO_FOREIGN_USE,
-  };
+function plainAccount(state: State, pool: PoolId, capacity: number): Account {
+  return { pool, capacity, modelRoom: 0, leases: leasesOn(state, pool), ...NO_FOREIGN_USE };
 }

@@ -81,6 +81,7 @@ export function placeTogether(
       (pool) => {
         const room = rooms(pool);
         const taken = sum(placed.values(), (portions) => amountOf(portions, pool));
+        if (room?.exclusive && taken > 0) return undefined;
         // The last claim is the job's. It may have all that its models leave of a card, but not they of it.
         return (
           room && {

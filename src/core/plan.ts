@@ -191,6 +191,7 @@ class Search {
   private mayEvict(offer: Offer): boolean {
     const { onConflict, mayEndWork } = this.waiter.queue;
     const { holder } = offer;
+    if (this.waiter.task?.freeRoomOnly) return false;
     // Preloaded models that no one has used yet step aside, and come back, for one to be measured.
     if (onConflict === "spare")
       return (

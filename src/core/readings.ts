@@ -1,12 +1,19 @@
 /** Takes in what the hardware said, and decides how soon to ask again. */
-import { MEMORY } from "./claim.js";
+import { MEMORY, SHARED_MEMORY } from "./claim.js";
 import { attribute, recordUse } from "./foreign.js";
 import { finishRead, type GaugeName } from "./gauges.js";
-import type { Device, DeviceProcess, GpuReading, HostReading } from "./hardware.js";
+import {
+  type Device,
+  type DeviceProcess,
+  type GpuReading,
+  type HostReading,
+  NO_FIGURES,
+} from "./hardware.js";
 import { clamp, sum } from "./numbers.js";
 import type { State } from "./state.js";
 import type { Step } from "./step.js";
 import type { Holder, Lease } from "./workload.js";
+import { noteXidError } from "./xid.js";
 
 const usedBy = (device: Device, pick: (process: DeviceProcess) => boolean): number =>
   sum(device.processes ?? [], (process) => (pick(process) ? (process.usedMib ?? 0) : 0));
@@ -15,36 +22,44 @@ const isListed = (devices: Device[], lease: Lease): boolean =>
   devices.some((device) => usedBy(device, ({ token }) => token === lease.token) > 0);
 
 /** Whether a device that lists no process of the lease can be believed to hold none. */
-function isVisible(state: State, { task, lease }: Holder, { processes }: Device): boolean {
+function isVisible(state: State, { task, lease }: Holder, device: Device): boolean {
+  const { processes } = device;
   if (lease.outside || state.host?.hidden?.has(lease.token)) return false;
+  if (processes && device.listsOwnProcesses)
+    return processes.every(({ token, usedMib }) => token !== lease.token || usedMib !== null);
   if (!processes?.every(({ usedMib }) => usedMib !== null)) return false;
   // A ready model with nothing listed may be using Vulkan. A shell or a job may just not have begun.
   return (task !== undefined && state.listsOurs) || isListed(state.devices, lease);
 }
 
-export function takeGpuReading(step: Step, { devices, faults }: GpuReading): void {
+export function takeGpuReading(step: Step, { devices, faults, xidErrors = [] }: GpuReading): void {
   const { state } = step;
   finishRead(step, "gpu");
   // A card that cannot be read has not gone away: it stays, with unknown use.
   const unread = state.devices
     .filter((old) => faults.some(({ vendor }) => vendor === old.vendor))
     .filter((old) => !devices.some(({ uuid }) => uuid === old.uuid))
-    .map((old) => ({ ...old, usedMib: null, freeMib: null, utilizationPercent: null, processes: null }));
-  state.devices = [...devices, ...unread].sort(
-    (a, b) => a.vendor.localeCompare(b.vendor) || a.index - b.index,
-  );
+    .map((old) => ({ ...old, ...NO_FIGURES }));
+  state.devices = [...devices, ...unread].sort((a, b) => a.index - b.index);
+  for (const error of xidErrors) noteXidError(step, error);
   state.faults = faults;
   state.faultySinceMs = faults.length > 0 ? (state.faultySinceMs ?? step.nowMs) : null;
 }
 
 export function measureDevices(state: State): void {
   const tokens = new Set([...state.holders].map(({ lease }) => lease.token));
-  const isUnowned = ({ token }: DeviceProcess) => token === undefined || !tokens.has(token);
-  state.listsOurs ||= [...state.holders].some(({ lease }) => isListed(state.devices, lease));
+  // A desktop is on every card that has a screen, and is no reason to refuse that card whole.
+  const isUnowned = ({ token, graphics }: DeviceProcess) =>
+    !graphics && (token === undefined || !tokens.has(token));
+  const listedByDriver = state.devices.filter((device) => !device.listsOwnProcesses);
+  state.listsOurs ||= [...state.holders].some(({ lease }) => isListed(listedByDriver, lease));
   for (const device of state.devices) {
     const ownMib = (lease: Lease) => usedBy(device, ({ token }) => token === lease.token);
     if (device.unified) {
-      for (const { lease } of state.holders) recordUse(lease, device.uuid, ownMib(lease));
+      for (const holder of state.holders) {
+        recordUse(holder.lease, device.uuid, ownMib(holder.lease));
+        if (device.sharedLimitMib) measureSharedMemory(state, holder, device);
+      }
     } else if (device.usedMib !== null) {
       attribute(state, device.uuid, {
         gauge: "gpu",
@@ -55,6 +70,15 @@ export function measureDevices(state: State): void {
       });
     }
   }
+}
+
+/** Once it has loaded, a model with no stated `vram` counts as what it has mapped, which on the CPU is nothing. */
+function measureSharedMemory(state: State, holder: Holder, device: Device): void {
+  const { lease, claim } = holder;
+  if (!lease.devices.includes(device.uuid) || !isVisible(state, holder, device)) return;
+  recordUse(lease, SHARED_MEMORY, lease.measured.get(device.uuid) ?? 0);
+  if (claim.vram === null && state.gauges.gpu.finished >= (lease.readyMark?.gpu ?? Infinity))
+    lease.portions = lease.portions.filter(({ pool }) => pool !== SHARED_MEMORY);
 }
 
 export function takeHostReading(step: Step, reading: HostReading): void {

@@ -10,6 +10,8 @@ export interface Room {
   free: number;
   /** Nothing but pinned models and a desktop is on it, so it can be granted whole. */
   vacant: boolean;
+  /** The card takes one process, so it has room for only one of several claims. */
+  exclusive?: boolean;
   /** On a card that keeps room for models: how it looks to a task. */
   forTasks?: Pick<Room, "free" | "vacant">;
 }
@@ -121,14 +123,17 @@ function roomOn(
     count(amount, holdsWhole(holder, pool) && !belongsBeside?.(holder), isTask(holder));
   });
   for (const { amount, whole, ofTask } of held) count(amount, whole, ofTask);
+  const { exclusive = false } = account;
+  if (exclusive && (all.amount > 0 || account.foreignCompute > awaited))
+    return { capacity, free: 0, vacant: false, exclusive };
   const free = leftOf(unleased, all);
-  if (modelRoom === 0) return { capacity, free, vacant };
+  if (modelRoom === 0) return { capacity, free, vacant, exclusive };
   const beyond = leftOf(unleased - modelRoom, ofTasks);
   const forTasks = {
     free: Math.min(free, beyond),
     vacant: vacant || (isClear && ofTasks.amount === 0 && free >= beyond),
   };
-  return { capacity, free, vacant, forTasks };
+  return { capacity, free, vacant, exclusive, forTasks };
 }
 
 const leftOf = (room: number, { amount, whole }: Pick<Portion, "amount" | "whole">): number =>

@@ -5,7 +5,10 @@ import type { State } from "./state.js";
 const simplify = (text: string): string => text.toLowerCase().replaceAll(/[\s_-]+/g, " ");
 
 /** An index (`0`, or `0:1` for a MIG slice), a UUID or its prefix, or a part of the name. */
-export function selects(selector: string, device: Device): boolean {
+export function selects(
+  selector: string,
+  device: Pick<Device, "uuid" | "index" | "slice" | "name">,
+): boolean {
   if (/^\d{1,2}(:\d+)?$/.test(selector)) {
     return selector === indexOf(device) || selector === `${device.index}`;
   }

@@ -1,5 +1,5 @@
 /** Puts into words what a waiter needs, and what there is. */
-import { amountOf, CPU, isCard, MEMORY, type PoolId } from "./claim.js";
+import { amountOf, CPU, isCard, MEMORY, type PoolId, SHARED_MEMORY } from "./claim.js";
 import { mayStartBeside } from "./company.js";
 import { claimFor, describeClaim, poolsOf, resolve } from "./demand.js";
 import { formatList, formatMib, plural } from "./format.js";
@@ -75,6 +75,7 @@ export function describePartialCards(state: State, workload: Workload): string |
 
 export function poolLabel(state: State, pool: PoolId): string {
   const device = state.devices.find(({ uuid }) => uuid === pool);
+  if (pool === SHARED_MEMORY) return "The memory that the built-in GPU may map";
   return device ? labelOf(device) : isCard(pool) ? pool : "The host";
 }
 
@@ -98,7 +99,10 @@ export function describePools(state: State, ledger: Ledger, waiter: Workload, po
     const lead = isShort(account)
       ? `It is short of ${account.pool === CPU ? "CPUs" : "memory"}: the host`
       : poolLabel(state, account.pool);
-    return `${lead} has ${amount} free${describeForeign(state, account)}${kept}.`;
+    const exclusive = account.exclusive
+      ? " It is in exclusive compute mode, and takes one process at a time."
+      : "";
+    return `${lead} has ${amount} free${describeForeign(state, account)}${kept}.${exclusive}`;
   };
   return [...accounts.filter(isShort), ...accounts.filter((one) => !isShort(one))].map(describe).join(" ");
 }

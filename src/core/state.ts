@@ -182,6 +182,8 @@ export interface State {
   gauges: Record<GaugeName, Gauge>;
   devices: Device[];
   faults: GpuFault[];
+  /** By card: the Xid errors since the daemon started. */
+  xidErrors: Map<string, { last: number; count: number }>;
   /** The devices have listed a process of ours, so one that they do not list holds nothing. */
   listsOurs: boolean;
   /** When the GPU tools began to fail; `-Infinity` if they have never worked. */
@@ -217,6 +219,7 @@ export function newState(
     gauges: { gpu: newGauge(), host: newGauge(), signs: { ...newGauge(), finishedAtMs: 0, needed: 0 } },
     devices: [],
     faults: [],
+    xidErrors: new Map(),
     faultySinceMs: -Infinity,
     host: null,
     foreign: new Map(),
@@ -229,9 +232,16 @@ export function newState(
 export const hasLastingFault = ({ faults }: State): boolean =>
   faults.length > 0 && faults.every(({ lasting }) => lasting);
 
-/** The devices that hotdesk may hand out. */
-export const managedDevices = ({ devices, settings }: State): Device[] =>
+/** The devices that a claim may name. */
+export const nameableDevices = ({ devices, settings }: State): Device[] =>
   devices.filter((device) => !settings.exclude.some((selector) => selects(selector, device)));
+
+/** The devices that hotdesk hands out and shows. One that has to be named is among them only while it is leased. */
+export const managedDevices = (state: State): Device[] =>
+  nameableDevices(state).filter(
+    ({ uuid, namedOnly }) =>
+      !namedOnly || [...state.holders].some(({ lease }) => lease.devices.includes(uuid)),
+  );
 
 export function liveWorkload(state: State, id: number): Waiter | Holder | undefined {
   return state.waiters.get(id) ?? [...state.holders].find((holder) => holder.id === id);

@@ -205,7 +205,7 @@ export function requeue(step: Step, holder: Holder, stop: Stop): boolean {
   if (retried) task.retriesLeft -= 1;
   if (!stop.unstarted)
     step.notify("requeued", holder, `${describeStop(holder.name, stop)} It is queued again.`);
-  task.onConflict = "wait";
+  task.onConflict = task.freeRoomOnly ? "fail" : "wait";
   delete holder.replacedWork;
   const workload: Workload = holder;
   delete workload.lease;

@@ -80,6 +80,8 @@ export interface Task {
   start: "daemon" | "client" | "none";
   onConflict: OnConflict;
   mayEndWork: Consent;
+  /** It evicts nothing, not even an idle model. */
+  freeRoomOnly?: true;
   /** Its owner's, on a system-wide daemon. */
   uid?: number;
   /** Set unless an admin asked: its `replace` ends only the work with this `ownerKey`, and passes no one in the queue. */

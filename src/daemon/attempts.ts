@@ -60,8 +60,9 @@ export class Attempts {
       this.parts.logs
         .ofModel(holder.name)
         .append(`[hotdesk] ${new Date().toISOString()} launching workload ${holder.id}\n`);
+      const limits = engineLimitsOf(state, holder, recipe);
       void this.addModel(holder).launch(
-        { holder, recipe, given, additions: engineLimitsOf(state, holder, recipe) },
+        { holder, recipe, given, additions: { ...limits, env: { ...given.defaults, ...limits.env } } },
         ({ checkedAt }) => {
           const message = `Waiting for ${holder.name} to answer at ${checkedAt}.`;
           this.parts.journal.publish({ phase: "waiting", workload: holder, message });

@@ -7,7 +7,7 @@ import { isOnAnyOf } from "../core/pause.js";
 import { fail, type Problem, ProblemError } from "../core/problem.js";
 import { launchRefusal } from "../core/refusal.js";
 import { selects, unknownDevice } from "../core/selectors.js";
-import { managedDevices, type State } from "../core/state.js";
+import { nameableDevices, type State } from "../core/state.js";
 import { type Holder, isUp, type Workload } from "../core/workload.js";
 import type { Recipe } from "../engines/recipe.js";
 import { recordOf, type WorkloadRecord } from "../store/records.js";
@@ -244,7 +244,7 @@ export class Daemon {
   async select(selectors: string[]): Promise<string[] | null> {
     if (selectors.length === 0) return null;
     await this.firstReading();
-    const devices = managedDevices(this.state);
+    const devices = nameableDevices(this.state);
     return selectors.flatMap((selector) => {
       const matching = devices.filter((device) => selects(selector, device));
       if (matching.length === 0) throw new ProblemError(unknownDevice(selector, devices));

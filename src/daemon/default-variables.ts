@@ -37,8 +37,17 @@ export function withDefaults(env: Environment, defaults: Record<string, string>)
   };
 }
 
+/** Those that a lease comes with, less those that the user has set. */
+export const leaseDefaults = (
+  { shares, defaults }: { shares: CardShare[]; defaults: Record<string, string> },
+  own: Environment,
+): Record<string, string> => ({
+  ...Object.fromEntries(Object.entries(defaults).filter(([name]) => own[name] === undefined)),
+  ...frameworkLimits(shares, own),
+});
+
 /** `shares` are of the cards that it does not have whole. One figure has to do for all of them. */
-export function frameworkLimits(shares: CardShare[], own: Environment): Record<string, string> {
+function frameworkLimits(shares: CardShare[], own: Environment): Record<string, string> {
   if (shares.length === 0) return {};
   const usableMib = ({ mib }: CardShare) => Math.max(1, Math.floor(mib - Math.min(CONTEXT_MIB, mib / 2)));
   const least = Math.min(...shares.map((share) => usableMib(share) / share.totalMib));

@@ -3,16 +3,19 @@
 import { amountOf, type Claim, CPU, isCard, MEMORY } from "../core/claim.js";
 import type { Device } from "../core/hardware.js";
 import type { ContainerOptions } from "../core/runtimes.js";
-import { managedDevices, type State } from "../core/state.js";
+import { managedDevices, nameableDevices, type State } from "../core/state.js";
 import { type Holder, idOf, type NestedShare } from "../core/workload.js";
 import { type Limits, NO_LIMITS } from "../drivers/driver.js";
 import type { ContainerLaunch } from "../drivers/runtime.js";
 import { exposeOnly } from "../hardware/gpus.js";
 import type { Variables } from "../hardware/vendor.js";
+import { ollamaDefaults } from "../hardware/vulkan.js";
 import type { CardShare } from "./default-variables.js";
 
 export interface Given {
   variables: Variables;
+  /** Variables that a user's own win over. */
+  defaults: Record<string, string>;
   /** Those that it may use. */
   cards: Device[];
   /** Of those that it does not have whole. */
@@ -44,14 +47,20 @@ export function givenTo(state: State, holder: Holder, nested?: { claim: Claim; s
     // A container has no other cards, and numbers its own anew.
     ...(shown && !lease.container && exposeOnly(shown, state.devices)),
   };
-  return { variables, cards: shown ?? managedDevices(state), shares: sharesOf(state, claim, share) };
+  return {
+    variables,
+    defaults: shown && !lease.container ? ollamaDefaults(shown, state.devices) : {},
+    cards: shown ?? managedDevices(state),
+    shares: sharesOf(state, claim, share),
+  };
 }
 
 /** Nothing, where the program is to see what it would see without hotdesk. */
 function devicesToShow(state: State, gpus: number | "every", granted: string[]): Device[] | undefined {
   if (gpus === 0) return [];
-  const managed = managedDevices(state);
-  if (gpus === "every") return managed.length < state.devices.length ? managed : undefined;
+  // The command's own flags may name any card that is not excluded.
+  const nameable = nameableDevices(state);
+  if (gpus === "every") return nameable.length < state.devices.length ? nameable : undefined;
   // A machine with no GPU that we know of may still have one that the engine knows of.
   if (state.devices.length === 0) return undefined;
   return granted.flatMap((uuid) => state.devices.find((device) => device.uuid === uuid) ?? []);

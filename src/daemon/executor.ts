@@ -4,11 +4,13 @@ import { randomBytes } from "node:crypto";
 import { type DaemonConfig, sessionClocksOf } from "../config/options.js";
 import type { Changes, Effect, Event } from "../core/events.js";
 import type { GaugeName } from "../core/gauges.js";
+import type { GpuReading } from "../core/hardware.js";
 import { ownGrants } from "../core/other-daemons.js";
 import { messageOf, problemOf } from "../core/problem.js";
 import { containersOf } from "../core/runtimes.js";
 import { liveWorkload, newState } from "../core/state.js";
 import { type Holder, isHolder, type Workload } from "../core/workload.js";
+import { describeXid } from "../core/xid.js";
 import type { Recipe } from "../engines/recipe.js";
 import { weigh } from "../engines/sizes/weights.js";
 import { Meter } from "../metrics/meter.js";
@@ -273,8 +275,7 @@ export class Executor implements World {
     try {
       this.quotas.follow(loop.state);
       if (gauge === "host") loop.send({ type: "host_read", reading: sensors.readHost() });
-      else if (gauge === "gpu")
-        loop.send({ type: "gpus_read", reading: await sensors.readGpus(loop.state.devices) });
+      else if (gauge === "gpu") loop.send({ type: "gpus_read", reading: await this.readGpus() });
       else loop.send({ type: "signs_read", signs: await sensors.readSigns() });
     } catch (error) {
       this.warn(`Cannot read the hardware: ${messageOf(error)}.`);
@@ -282,6 +283,13 @@ export class Executor implements World {
       if (fault) loop.holdOff(fault);
       setTimeout(() => this.read(gauge), REREAD_MS).unref();
     }
+  }
+
+  private async readGpus(): Promise<GpuReading> {
+    const reading = await this.sensors.readGpus(this.loop.state);
+    const errors = reading.xidErrors?.map(({ uuid, xid }) => `${describeXid(xid)} on ${uuid}`);
+    for (const error of new Set(errors)) this.warn(`NVIDIA's driver has reported ${error}.`);
+    return reading;
   }
 
   private weigh(recipe: Recipe): void {

@@ -1,5 +1,6 @@
 /** Reads the hardware, and marks which of the processes on it are ours. */
-import type { Device, GpuReading, HostReading, Signs } from "../core/hardware.js";
+import type { GpuReading, HostReading, Signs } from "../core/hardware.js";
+import type { State } from "../core/state.js";
 import { readGpus } from "../hardware/gpus.js";
 import { cgroupLimits, readHost } from "../hardware/host.js";
 import { SystemTools } from "../hardware/tools.js";
@@ -37,15 +38,20 @@ export class Sensors {
     );
   }
 
-  async readGpus(known: readonly Device[]): Promise<GpuReading> {
-    const reading = await readGpus(this.tools, known);
+  async readGpus({ devices, holders, lanes }: State): Promise<GpuReading> {
+    const leased = [...holders].flatMap(({ lease }) => lease.devices);
+    this.tools.areGpusInUse =
+      leased.length > 0 ||
+      lanes.heads().some(({ claim, queue }) => claim.gpus !== 0 && queue.verdict.code !== "start_time");
+    const reading = await readGpus(this.tools, devices, leased);
     if (!reading.devices.some(({ processes }) => processes?.length)) return reading;
     // Ours first, users second: a process of ours that ends in between cannot pass for a stranger.
     const tokens = this.tokensByPid();
     for (const { uuid, processes } of reading.devices) {
       for (const listed of processes ?? []) {
         const [token, user] = [
-          tokens.get(listed.pid) ?? this.reservationOf(uuid, listed.pid),
+          // The owner's browser is no part of their reservation.
+          tokens.get(listed.pid) ?? (listed.graphics ? undefined : this.reservationOf(uuid, listed.pid)),
           userOf(listed.pid),
         ];
         if (token !== undefined) listed.token = token;

@@ -12,7 +12,7 @@ import { uidOf } from "../system/proc.js";
 import { NESTED_VARIABLE, withChanges } from "../system/wrapper.js";
 import type { Account } from "../users/account.js";
 import { Attempt, type AttemptParts } from "./attempt.js";
-import { frameworkLimits, recordedIn, rendezvousPorts, usersOwn, withDefaults } from "./default-variables.js";
+import { leaseDefaults, recordedIn, rendezvousPorts, usersOwn, withDefaults } from "./default-variables.js";
 import { containerFor, type Given, limitsOf } from "./environment.js";
 import { machineFaultOf } from "./machine-faults.js";
 import { SessionWarnings } from "./session-warnings.js";
@@ -157,7 +157,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     const own = usersOwn(env);
     // One that asks for no GPU sees all that the lease has, as it would if it were run directly.
     const hasShare = claim.gpus !== 0;
-    const limits = hasShare ? frameworkLimits(given.shares, own) : Object.fromEntries(recordedIn(env));
+    const limits = hasShare ? leaseDefaults(given, own) : Object.fromEntries(recordedIn(env));
     const ports = await rendezvousPorts(own, this.holder.lease.devices.length > 0, takePort);
     return asChanges({
       ...(hasShare && given.variables),

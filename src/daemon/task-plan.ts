@@ -5,7 +5,7 @@ import { jupyterCommand, jupyterElsewhere, type Notebook, newNotebook } from "..
 import type { Variables } from "../hardware/vendor.js";
 import type { Details } from "../store/records.js";
 import { NESTED_VARIABLE, TOKEN_VARIABLE } from "../system/wrapper.js";
-import { frameworkLimits, rendezvousPorts, usersOwn, withDefaults } from "./default-variables.js";
+import { leaseDefaults, rendezvousPorts, usersOwn, withDefaults } from "./default-variables.js";
 import type { Given } from "./environment.js";
 import type { Teardown } from "./teardown.js";
 
@@ -43,9 +43,11 @@ export async function planOf(
   const own = usersOwn(submitted);
   const env: Variables = { ...given.variables, [TOKEN_VARIABLE]: lease.token };
   // A reservation's variables are added to environments that we have not seen.
-  if (kind !== "reservation") {
+  if (kind === "reservation") {
+    Object.assign(env, given.defaults);
+  } else {
     const ports = await rendezvousPorts(own, kind === "job" && lease.devices.length > 0, takePort);
-    Object.assign(env, withDefaults(submitted, { ...frameworkLimits(given.shares, own), ...ports }));
+    Object.assign(env, withDefaults(submitted, { ...leaseDefaults(given, own), ...ports }));
     Object.assign(env, { [NESTED_VARIABLE]: undefined }, warningVariables);
   }
   if (kind === "job") {

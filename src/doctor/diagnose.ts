@@ -1,9 +1,10 @@
 /** `hotdesk doctor`: each check looks at one area, and changes nothing that runs. */
 import { messageOf } from "../core/problem.js";
 import { VERSION } from "../system/version.js";
+import { checkBudget } from "./budget.js";
 import { checkCgroups, checkContainers } from "./drivers.js";
 import { type AREAS, error, type Finding, type Machine, warning } from "./finding.js";
-import { checkBudget, checkGpus } from "./hardware.js";
+import { checkGpus } from "./gpus.js";
 import { checkLeftovers } from "./leftovers.js";
 import { checkConfig, checkModels, checkPorts } from "./models.js";
 import { checkDisk, checkPermissions } from "./storage.js";

@@ -1,4 +1,5 @@
 import type { Config } from "../config/config.js";
+import type { Rehearsal } from "../core/rehearsal.js";
 import type { State } from "../core/state.js";
 import type { Look } from "../daemon/prepare.js";
 import type { Lack } from "../drivers/driver.js";
@@ -50,4 +51,5 @@ export interface Machine {
   look: Look;
   /** The attempts that are on record, with the ID of each. */
   attempts: ReadonlyMap<string, number>;
+  rehearsals: Rehearsal[];
 }

@@ -6,7 +6,7 @@ import type { Device, GpuFault } from "../core/hardware.js";
 import { type Ledger, ledgerOf } from "../core/ledger.js";
 import { pauseOf } from "../core/pause.js";
 import { AS_IT_IS, asTasksSee, roomsOf } from "../core/room.js";
-import { managedDevices, type State } from "../core/state.js";
+import { nameableDevices, type State } from "../core/state.js";
 import { type Outlook, outlookOf } from "../core/together.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Offering } from "../gateway/catalog.js";
@@ -85,7 +85,7 @@ export function viewOf(daemon: Daemon, address: string | null): View {
   return {
     json: hostJson(daemon, address),
     bar: barOf(state),
-    devices: managedDevices(state).map((device) => ({ ...device, processes: null })),
+    devices: nameableDevices(state).map((device) => ({ ...device, processes: null })),
     faults: state.faults,
     pausedDevices: state.pauses.flatMap(({ device }) => device ?? []),
     rooms: roomsForJobs(state, ledger),

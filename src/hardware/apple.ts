@@ -19,5 +19,6 @@ export const apple: Vendor = {
     };
     return { devices: [{ ...identity, ...figures, unified: true }] };
   },
+  classOf: () => "compute",
   expose: () => ({}),
 };

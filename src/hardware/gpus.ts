@@ -1,14 +1,27 @@
+import { join } from "node:path";
 import { NOISE_MIB } from "../core/foreign.js";
-import type { Device, GpuReading } from "../core/hardware.js";
+import type { Device, GpuFault, GpuReading } from "../core/hardware.js";
 import { sum } from "../core/numbers.js";
 import { messageOf } from "../core/problem.js";
 import { isOutOfResources, listFolder, readText } from "../system/proc.js";
-import { amd } from "./amd.js";
 import { apple } from "./apple.js";
-import { nvidia } from "./nvidia.js";
-import type { Passage, Tools, Variables, Vendor, VendorReading } from "./vendor.js";
+import { amd } from "./drm/amd.js";
+import { intel } from "./drm/intel.js";
+import { nvidia } from "./nvidia/nvidia.js";
+import {
+  type DeviceClass,
+  hardwareRoot,
+  type Passage,
+  type ReadingContext,
+  type Tools,
+  type Variables,
+  type Vendor,
+  type VendorReading,
+} from "./vendor.js";
+import { exposeToVulkan, withVulkanIndices } from "./vulkan.js";
 
-const VENDORS: Vendor[] = [nvidia, amd, apple];
+/** Cards are numbered in this order. */
+const VENDORS: Vendor[] = [nvidia, amd, intel, apple];
 
 /** Memory that a process takes between two queries shows in one and not in the other. */
 const MAX_REREADS = 2;
@@ -20,34 +33,73 @@ const unlistedMib = ({ usedMib, processes }: Device): number =>
 async function readSteadily(
   vendor: Vendor,
   tools: Tools,
-  known: readonly Device[],
+  context: ReadingContext,
   rereads = MAX_REREADS,
 ): Promise<VendorReading | undefined> {
-  const found = await vendor.read(tools);
+  const found = await vendor.read(tools, context);
   const hasRisen = (device: Device) => {
-    const earlier = known.find(({ uuid }) => uuid === device.uuid);
+    const earlier = context.known.find(({ uuid }) => uuid === device.uuid);
     return earlier && device.processes && unlistedMib(device) > Math.max(0, unlistedMib(earlier)) + NOISE_MIB;
   };
-  return rereads > 0 && found?.devices.some(hasRisen)
-    ? readSteadily(vendor, tools, found.devices, rereads - 1)
-    : found;
+  if (rereads === 0 || !found?.devices.some(hasRisen)) return found;
+  const again = await readSteadily(vendor, tools, { ...context, known: found.devices }, rereads - 1);
+  return again && { ...again, xidErrors: [...(found.xidErrors ?? []), ...(again.xidErrors ?? [])] };
 }
 
-/** What cannot be read is a fault in the reading. It rejects only for our own want of resources. `known` are the devices seen so far. */
-export async function readGpus(tools: Tools, known: readonly Device[]): Promise<GpuReading> {
-  const reading: GpuReading = { devices: [], faults: [] };
+async function readVendor(vendor: Vendor, tools: Tools, context: ReadingContext): Promise<VendorReading> {
+  const failed = (message: string): VendorReading => ({ devices: [], fault: { message, lasting: false } });
+  const found = await readSteadily(vendor, tools, context).catch((error) =>
+    isOutOfResources(error) ? Promise.reject(error) : failed(messageOf(error)),
+  );
+  if (found) return found;
+  // A driver upgrade takes the library and the tool away for a while. The cards are still there.
+  return context.known.some((device) => device.vendor === vendor.name && !device.namedOnly)
+    ? failed(`The driver of the ${vendor.pci?.label} GPU is no longer there.`)
+    : { devices: [] };
+}
+
+/** What cannot be read is a fault in the reading. It rejects only for our own want of resources. */
+export async function readGpus(
+  tools: Tools,
+  known: readonly Device[] = [],
+  leased: readonly string[] = [],
+): Promise<GpuReading> {
+  const reading: Required<GpuReading> = { devices: [], faults: [], xidErrors: [] };
+  const classes = new Map<Device, DeviceClass>();
+  let firstIndex = 0;
   for (const vendor of VENDORS) {
-    const failed = (message: string): VendorReading => ({ devices: [], fault: { message, lasting: false } });
-    let found = await readSteadily(vendor, tools, known).catch((error) =>
-      isOutOfResources(error) ? Promise.reject(error) : failed(messageOf(error)),
+    const { devices, fault, xidErrors = [] } = await readVendor(vendor, tools, { known, leased });
+    const numbered = devices.map((device) => ({ ...device, index: firstIndex + device.index }));
+    for (const device of numbered) classes.set(device, vendor.classOf(device, tools));
+    reading.xidErrors.push(...xidErrors);
+    if (fault) reading.faults.push({ ...fault, vendor: vendor.name });
+    // Cards that cannot be read keep their numbers, so that `device: 0` never comes to mean another maker's.
+    const unread = fault ? known.filter((device) => device.vendor === vendor.name) : [];
+    firstIndex = Math.max(
+      firstIndex + (fault ? cardsOnBus(vendor, tools.root) : 0),
+      ...[...numbered, ...unread].map(({ index }) => index + 1),
     );
-    // A driver upgrade takes the tool away for a while. The cards are still there.
-    if (known.some((device) => device.vendor === vendor.name))
-      found ??= failed("The GPU tool is no longer on the PATH.");
-    reading.devices.push(...(found?.devices ?? []));
-    if (found?.fault) reading.faults.push({ ...found.fault, vendor: vendor.name });
   }
-  return reading;
+  return { ...reading, devices: await withVulkanIndices(tools, setAside(classes, reading.faults, known)) };
+}
+
+const NAMED_ONLY: Record<DeviceClass, string | undefined> = {
+  compute: undefined,
+  vulkan: "it has neither CUDA nor ROCm, as another card here has",
+  "built-in": "it is built into the processor, and there is a card",
+};
+
+/** Only the best class of device takes work unasked: a CUDA job would fail on the others, and a built-in GPU is slow. */
+function setAside(classes: Map<Device, DeviceClass>, faults: GpuFault[], known: readonly Device[]): Device[] {
+  const present = new Set([...classes].flatMap(([device, its]) => (device.namedOnly ? [] : its)));
+  // A broken driver is no reason to send its cards' work elsewhere.
+  if (faults.some(({ vendor }) => vendor === nvidia.name)) present.add("compute");
+  const best = (["compute", "vulkan", "built-in"] as const).find((one) => present.has(one));
+  return [...classes].map(([device, its]) => {
+    const earlier = faults.length > 0 ? known.find(({ uuid }) => uuid === device.uuid) : undefined;
+    const namedOnly = device.namedOnly ?? earlier?.namedOnly ?? (its === best ? undefined : NAMED_ONLY[its]);
+    return namedOnly ? { ...device, namedOnly } : device;
+  });
 }
 
 /** The variables that show a program `granted`, and hide the rest of `all`. */
@@ -58,7 +110,10 @@ export function exposeOnly(granted: readonly Device[], all: readonly Device[]): 
   );
   // The vendors share a variable, so the one with devices to show has the last word.
   present.sort((a, b) => ownOf(a).length - ownOf(b).length);
-  return Object.assign({}, ...present.map((vendor) => vendor.expose(ownOf(vendor))));
+  return Object.assign(
+    exposeToVulkan(granted, all),
+    ...present.map((vendor) => vendor.expose(ownOf(vendor))),
+  );
 }
 
 /** The same for a container, which has no other card to hide. */
@@ -74,16 +129,20 @@ export function passIn(granted: readonly Device[]): Passage {
   };
 }
 
-/** Those that have a display controller on the PCI bus, and of whom the reading says nothing. */
-export function unreadVendors({ devices, faults }: GpuReading): { name: string; tool: string }[] {
-  const bus = "/sys/bus/pci/devices";
-  const cards = (listFolder(bus) ?? []).filter((slot) =>
-    readText(`${bus}/${slot}/class`)?.startsWith("0x03"),
-  );
-  const ids = cards.map((slot) => readText(`${bus}/${slot}/vendor`)?.trim());
-  return VENDORS.flatMap(({ name, pci }) =>
-    pci && ids.includes(pci.id) && ![...devices, ...faults].some(({ vendor }) => vendor === name)
-      ? { name, tool: pci.tool }
-      : [],
-  );
+/** How many display controllers of that vendor's are on the PCI bus, whatever their driver. */
+function cardsOnBus({ pci }: Vendor, root: string): number {
+  const bus = join(root, "sys/bus/pci/devices");
+  const attribute = (slot: string, name: string) => readText(join(bus, slot, name))?.trim() ?? "";
+  return (listFolder(bus) ?? []).filter(
+    (slot) => attribute(slot, "class").startsWith("0x03") && attribute(slot, "vendor") === pci?.id,
+  ).length;
 }
+
+/** The vendors that have a card on the PCI bus, and of whom the reading says nothing. */
+export const unreadVendors = ({
+  devices,
+  faults,
+}: Omit<GpuReading, "xidErrors">): NonNullable<Vendor["pci"]>[] =>
+  VENDORS.filter((one) => ![...devices, ...faults].some(({ vendor }) => vendor === one.name)).flatMap(
+    (vendor) => (vendor.pci && cardsOnBus(vendor, hardwareRoot()) > 0 ? vendor.pci : []),
+  );

@@ -4,24 +4,32 @@ import { formatDuration } from "../core/format.js";
 import { isOutOfResources, sendSignal } from "../system/proc.js";
 import { findProgram } from "../system/programs.js";
 import { timerMs } from "../system/time.js";
-import type { ToolOutput, Tools } from "./vendor.js";
+import { canLoad } from "./native.js";
+import { Probe, ProbeTimeout } from "./probe.js";
+import type { ProbeAnswer, ProbeName, ProbeRequest } from "./probe-process.js";
+import { hardwareRoot, type ToolOutput, type Tools } from "./vendor.js";
 
 const MAX_OUTPUT_CHARS = 4 * 2 ** 20;
+/** How long a probe's process stays: past the next reading while GPUs are in use, and otherwise past a burst of them. */
+const LINGER_MS = { inUse: 30_000, unused: 5000 };
 
-/** Runs GPU tools. A stuck driver can hang one beyond SIGKILL, so no second is ever sent after it. */
+/** Runs GPU tools and probes. A stuck driver can hang one beyond SIGKILL, so no second is ever sent after it. */
 export class SystemTools implements Tools {
+  readonly root = hardwareRoot();
   timeoutMs = 10_000;
+  /** Whether any work holds or wants a GPU. An open driver keeps a laptop's card awake, and blocks a reset. */
+  areGpusInUse = false;
   private closed = false;
   private readonly running = new Map<string, ChildProcess>();
+  private readonly probes = new Map<ProbeName, Probe<ProbeName>>();
+  private readonly libraries = new Set<string>();
 
   has(program: string): boolean {
     return findProgram(program) !== undefined;
   }
 
   run(program: string, args: string[]): Promise<ToolOutput> {
-    const hung = new Error(
-      `${program} did not answer within ${formatDuration(this.timeoutMs)} (gpus.probeTimeout).`,
-    );
+    const hung = new Error(this.describeHang(program));
     if (this.closed || this.running.has(program)) return Promise.reject(hung);
     return new Promise((resolve, reject) => {
       const child = spawn(program, args, { detached: true, stdio: ["ignore", "pipe", "pipe"] });
@@ -43,9 +51,31 @@ export class SystemTools implements Tools {
     });
   }
 
+  findLibrary(candidates: string[]): string | undefined {
+    const found = candidates.find((file) => this.libraries.has(file) || canLoad(file));
+    if (found) this.libraries.add(found);
+    return found;
+  }
+
+  async probe<Name extends ProbeName>(name: Name, request: ProbeRequest<Name>): Promise<ProbeAnswer<Name>> {
+    const hung = new ProbeTimeout(this.describeHang(name === "nvml" ? "NVIDIA's driver" : "The GPU driver"));
+    if (this.closed) throw hung;
+    const probe = this.probes.get(name) ?? new Probe(name);
+    this.probes.set(name, probe);
+    const lingerMs = name === "vulkan" ? 0 : LINGER_MS[this.areGpusInUse ? "inUse" : "unused"];
+    return probe.ask(request, this.timeoutMs, lingerMs).catch((error) => {
+      throw error instanceof ProbeTimeout ? hung : error;
+    }) as Promise<ProbeAnswer<Name>>;
+  }
+
   close(): void {
     this.closed = true;
     for (const child of this.running.values()) killGroup(child);
+    for (const probe of this.probes.values()) probe.close();
+  }
+
+  private describeHang(subject: string): string {
+    return `${subject} did not answer within ${formatDuration(this.timeoutMs)} (gpus.probeTimeout).`;
   }
 }
 

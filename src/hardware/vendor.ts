@@ -1,4 +1,5 @@
-import type { Device, GpuFault } from "../core/hardware.js";
+import type { Device, GpuFault, XidError } from "../core/hardware.js";
+import type { ProbeAnswer, ProbeName, ProbeRequest } from "./probe-process.js";
 
 export interface ToolOutput {
   stdout: string;
@@ -6,16 +7,32 @@ export interface ToolOutput {
   exitCode: number | null;
 }
 
+/** The ways to ask the machine about its GPUs. Each rejects, with a sentence as its message, if no answer comes in time. */
 export interface Tools {
+  /** The folder that holds the machine's `sys`, `dev` and `proc`. */
+  root: string;
   has(program: string): boolean;
-  /** Rejects, with a sentence as its message, if the program cannot be run or does not end in time. */
   run(program: string, args: string[]): Promise<ToolOutput>;
+  /** The first of these names and paths that the loader can load. */
+  findLibrary(candidates: string[]): string | undefined;
+  probe<Name extends ProbeName>(name: Name, request: ProbeRequest<Name>): Promise<ProbeAnswer<Name>>;
 }
 
 export interface VendorReading {
   devices: Device[];
   fault?: Omit<GpuFault, "vendor">;
+  xidErrors?: XidError[];
 }
+
+export interface ReadingContext {
+  /** The devices of the last reading. */
+  known: readonly Device[];
+  /** The UUIDs of those that some lease is on. */
+  leased: readonly string[];
+}
+
+/** What programs can use a device with: its maker's own runtime (CUDA, ROCm, Metal), or perhaps only Vulkan. */
+export type DeviceClass = "compute" | "vulkan" | "built-in";
 
 /** A variable that is `undefined` is taken out of the environment. */
 export type Variables = Record<string, string | undefined>;
@@ -34,10 +51,11 @@ export interface Passage {
 /** One maker's GPUs. Add a vendor with a file like this, and a line in `gpus.ts`. */
 export interface Vendor {
   name: string;
-  /** To tell a machine that lacks its tool from one that lacks its cards. */
-  pci?: { id: string; tool: string };
-  /** Nothing, on a machine that lacks its tool. */
-  read(tools: Tools): Promise<VendorReading | undefined>;
+  /** To tell a machine that cannot read its cards from one that has none. `fix` is a sentence. */
+  pci?: { id: string; label: string; fix: string };
+  /** Nothing, on a machine that lacks the vendor's driver. */
+  read(tools: Tools, context: ReadingContext): Promise<VendorReading | undefined>;
+  classOf(device: Device, tools: Tools): DeviceClass;
   /** The variables that show a program these devices, and none of the vendor's others. */
   expose(devices: Device[]): Variables;
   /** Left out where no container can use them. */
@@ -64,3 +82,10 @@ export function complaintOf(program: string, text: string, exitCode: number | nu
     ? `${program} says: "${said}".`
     : `${program} printed nothing, and exited with code ${exitCode}.`;
 }
+
+/** NVIDIA writes a PCI domain with eight digits, and the kernel with four. Anything else is no address. */
+export const pciAddressOf = (text: string | undefined): string | undefined =>
+  text?.toLowerCase().match(/[\da-f]{4}:[\da-f]{2}:[\da-f]{2}\.\d$/)?.[0];
+
+/** In a container, the host's `sys`, `dev` and `proc` may be mounted in another folder. */
+export const hardwareRoot = (): string => process.env.HOTDESK_ROOTFS || "/";

@@ -32,6 +32,9 @@ export class Metrics {
   );
   private readonly used = this.gauge("used_bytes", "Memory in use, as the card reports it.", "pool");
   private readonly busy = this.gauge("utilization_ratio", "How busy the card is.", "pool");
+  private readonly power = this.gauge("power_watts", "What the card draws.", "pool");
+  private readonly temperature = this.gauge("temperature_celsius", "How hot the card is.", "pool");
+  private readonly xid = this.gauge("last_xid", "The last error that NVIDIA's driver has reported.", "pool");
   private readonly cpus = this.gauge("cpus", "The CPU budget, and what is leased of it.", "of");
   private readonly workloads = this.gauge("workloads", "Live workloads.", "kind", "state");
   private readonly oldest = this.gauge(
@@ -125,7 +128,13 @@ export class Metrics {
       this.leased.set({ pool }, leasedOf(account) * 2 ** 20);
       this.foreign.set({ pool }, foreign * 2 ** 20);
     }
-    for (const { uuid: pool, usedMib, utilizationPercent } of managedDevices(state)) {
+    for (const { uuid: pool, usedMib, utilizationPercent, powerWatts, temperatureCelsius } of managedDevices(
+      state,
+    )) {
+      const xid = state.xidErrors.get(pool)?.last;
+      if (powerWatts != null) this.power.set({ pool }, powerWatts);
+      if (temperatureCelsius != null) this.temperature.set({ pool }, temperatureCelsius);
+      if (xid !== undefined) this.xid.set({ pool }, xid);
       if (usedMib !== null) this.used.set({ pool }, usedMib * 2 ** 20);
       if (utilizationPercent !== null) this.busy.set({ pool }, utilizationPercent / 100);
     }

@@ -148,4 +148,13 @@ export const MIGRATIONS: readonly string[] = [
    INSERT INTO environments SELECT 'fleet', id, zeroblob(1024), terms -> '$.request.add_env' FROM fleet_submissions
      WHERE terms -> '$.request.add_env' != '{}';
    UPDATE fleet_submissions SET terms = json_remove(terms, '$.request.add_env') WHERE terms -> '$.request.add_env' != '{}';`,
+
+  `CREATE TABLE rehearsals (
+     uuid TEXT NOT NULL,
+     driver_version TEXT NOT NULL,
+     rehearsed_at INTEGER NOT NULL,
+     size_mib INTEGER NOT NULL,
+     checks TEXT NOT NULL,  -- JSON
+     PRIMARY KEY (uuid, driver_version)
+   ) STRICT;`,
 ];

@@ -158,12 +158,13 @@ export const ACTIONS = [
     ],
   },
   {
-    action: "`pause`, `resume`, `shutdown`, `doctor`; read the daemon's log",
+    action: "`pause`, `resume`, `shutdown`, `doctor`; store a rehearsal; read the daemon's log",
     needs: "admin",
     calls: [
       ...["POST /pause", "POST /resume", "GET /doctor", "GET /logs"].map((route) => control(route)),
       // A field that it does not have, which is refused only after the caller has been let in.
       control("POST /shutdown", { body: { not: "now" }, ok: 400 }),
+      control("POST /doctor/gpu", { body: { not: "now" }, ok: 400 }),
     ],
   },
   {

@@ -86,6 +86,16 @@ describe("activity", () => {
     ).toBe(true);
   });
 
+  test("on a shared card goes by each process's own part, where the driver tells that", () => {
+    const sharing = (neighbours) => (box) => {
+      busyGpu(box);
+      box.doing.neighbour = { gpuPercent: neighbours };
+      box.submit({ name: "neighbour", vram: "4G" });
+    };
+    expect(lapses(() => ({ gpuPercent: 40 }), sharing(50))).toBe(false);
+    expect(lapses(() => ({ gpuPercent: 0 }), sharing(90))).toBe(true);
+  });
+
   test("that cannot be read is not taken for none", () => {
     expect(lapses(() => ({ unknown: true }))).toBe(false);
   });

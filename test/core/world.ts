@@ -29,7 +29,7 @@ export class World {
   foreignMemoryMib = 0;
   wallOffsetMs = 0;
   tasks = new Map();
-  /** By name: `cpu` (CPUs that it keeps busy), `workAtMs`, `unknown`. */
+  /** By name: `cpu` (CPUs that it keeps busy), `gpuPercent`, `workAtMs`, `unknown`. */
   doing = {};
   cpuMs = {};
   signsAtMs = 0;
@@ -120,7 +120,8 @@ export class World {
   deviceOf({ size, ...gpu }) {
     const own = [...this.attempts.values()].filter(({ uses }) => uses[gpu.uuid]);
     const processes = [
-      ...own.map(({ uses, token, alive, model }) => ({
+      ...own.map(({ uses, token, alive, model, name }) => ({
+        busyPercent: this.doing[name]?.gpuPercent,
         pid: 1,
         name: "engine",
         usedMib: uses[gpu.uuid],

@@ -1,4 +1,4 @@
-// Imaginary GPUs, shared through a folder by the stand-in nvidia-smi, the stand-in engine and a test.
+// Imaginary GPUs, shared through a folder by the stand-in driver and nvidia-smi, the stand-in engine and a test.
 import {
   appendFileSync,
   existsSync,
@@ -51,13 +51,12 @@ export class Cards {
     return held.reduce((total, { mib }) => total + mib, 0);
   }
 
-  /** The devices that this process may use, in the order that CUDA would number them. */
-  visible() {
+  /** The devices that a process may use, by default this one, in the order that CUDA would number them. */
+  visible(list = process.env.CUDA_VISIBLE_DEVICES) {
     const { gpus } = this.machine;
     const slices = gpus.flatMap(({ uuid, slices = [] }) =>
       slices.map((slice) => ({ ...slice, parent: uuid })),
     );
-    const list = process.env.CUDA_VISIBLE_DEVICES;
     if (list === undefined) return gpus;
     return list
       .split(",")
@@ -66,18 +65,19 @@ export class Cards {
 
   /** Takes first and looks after, so that two takers at once cannot both get the last of a card. */
   allocate({ uuid, parent, totalMib, unified }, mib, details) {
-    const file = `allocations/${process.pid}-${uuid}-${process.hrtime.bigint()}.json`;
-    this.write(file, { uuid, parent, mib, pid: process.pid, ...details });
+    const { pid = process.pid } = details;
+    const file = `allocations/${pid}-${uuid}-${process.hrtime.bigint()}.json`;
+    this.write(file, { uuid, parent, mib, pid, ...details });
     if (unified || this.usedMib(uuid) <= totalMib - (parent ? 0 : RESERVED_MIB)) return;
     this.record({ event: "over-commit", name: details.name, uuid, mib });
-    this.write(file, { uuid, mib: 0, pid: process.pid });
+    this.write(file, { uuid, mib: 0, pid });
     throw new Error(`cudaMalloc failed: out of memory (allocating ${mib} MiB)`);
   }
 
-  /** Gives back all that this process holds. */
-  free() {
+  /** Gives back all that a process holds. */
+  free(pid = process.pid) {
     for (const name of readdirSync(join(this.folder, "allocations"))) {
-      if (name.startsWith(`${process.pid}-`)) this.write(`allocations/${name}`, { mib: 0, pid: process.pid });
+      if (name.startsWith(`${pid}-`)) this.write(`allocations/${name}`, { mib: 0, pid });
     }
   }
 

@@ -19,6 +19,7 @@ import { expect, onTestFinished, vi } from "vitest";
 import { stringify } from "yaml";
 import { Cards, isAlive } from "./cards.mjs";
 import { cgroupNameOf, removeCgroups } from "./cgroups.js";
+import { installDriver } from "./driver/driver.mjs";
 import { installNvidiaSmi } from "./nvidia-smi.mjs";
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
@@ -87,6 +88,9 @@ export class Desk {
       HOME: this.folder,
       HOTDESK_HOME: this.home,
       RIG_FOLDER: this.folder,
+      // So do these, of its real driver and cards.
+      HOTDESK_NVML: join(this.folder, "none"),
+      HOTDESK_ROOTFS: join(this.folder, "rootfs"),
       // Every desk's cards have the same UUIDs, and are not the same cards.
       HOTDESK_RUNTIME_DIR: join(this.folder, "run"),
       DOCKER_HOST: `unix://${this.folder}/none`,
@@ -100,6 +104,14 @@ export class Desk {
     this.cards.update({ gpus: described, ...machine });
     if (cards.length > 0) this.cleanUps.push(installNvidiaSmi(this.cards, bin));
     onTestFinished(({ task }) => this.close(task.result?.state === "fail"));
+  }
+
+  /** Has the cards read through the stand-in NVML. The options are those of driver.mjs. */
+  installDriver(options) {
+    const { env, close } = installDriver(this.cards, options);
+    Object.assign(this.env, env);
+    this.cleanUps.push(close);
+    return this;
   }
 
   install(program, script) {
@@ -330,8 +342,9 @@ export class Desk {
 }
 
 /** A daemon with this config, on these `cards`. */
-export function startDesk({ cards, machine, ...config } = {}) {
+export function startDesk({ cards, machine, driver, ...config } = {}) {
   const desk = new Desk({ cards, machine });
+  if (driver) desk.installDriver(driver);
   desk.writeConfig(config);
   return desk.serve();
 }

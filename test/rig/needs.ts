@@ -65,3 +65,9 @@ export function asNobody(context, desk) {
   const reads = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"];
   return [needProgram(context, "setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups", ...reads];
 }
+
+/** A file among the drivers' own headers and libraries, which .ci/run fetches. */
+export function needDriverFile(context, path) {
+  const file = join(process.env.HOTDESK_TEST_DRIVERS ?? "/nonexistent", path);
+  return need(context, existsSync(file) && file, `${path} is not there (HOTDESK_TEST_DRIVERS)`);
+}

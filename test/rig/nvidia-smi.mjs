@@ -3,6 +3,7 @@
 import { writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { RESERVED_MIB } from "./cards.mjs";
 
 const SCRIPT = `#!/bin/bash
@@ -33,10 +34,12 @@ export function installNvidiaSmi(cards, bin) {
 
 /** The exit code, and then the lines. */
 async function answer(cards, query, isWanted) {
-  const { gpus, fault, hideProcesses } = cards.machine;
+  const { gpus, fault, hideProcesses, smiMs } = cards.machine;
   cards.record({ event: "nvidia-smi", query: query.split("=")[0] });
   if (fault?.hang) await cards.untilOpen(fault.hang, isWanted);
   else if (fault) return [fault.exitCode, fault.text];
+
+  if (smiMs) await sleep(smiMs);
 
   const fields = query.split("=")[1]?.split(",");
   const table = (rows) => [0, ...rows.map((row) => fields.map((field) => row[field] ?? "[N/A]").join(", "))];
@@ -49,23 +52,27 @@ async function answer(cards, query, isWanted) {
   }
   if (query.startsWith("--query-gpu=")) {
     return table(
-      gpus.map(({ uuid, name, totalMib, unified, slices, utilization = 0 }, index) => {
-        const used = cards.usedMib(uuid);
-        const memory = {
-          "memory.total": totalMib,
-          "memory.used": used,
-          "memory.free": Math.max(0, totalMib - RESERVED_MIB - used),
-        };
-        const mode = slices ? { "mig.mode.current": "Enabled" } : { "utilization.gpu": utilization };
-        return {
-          index,
-          uuid,
-          name,
-          "pci.bus_id": `00000000:0${index}:00.0`,
-          ...mode,
-          ...(!unified && memory),
-        };
-      }),
+      gpus.map(
+        ({ uuid, name, totalMib, unified, slices, utilization = 0, computeMode = "Default" }, index) => {
+          const used = cards.usedMib(uuid);
+          const memory = {
+            "memory.total": totalMib,
+            "memory.used": used,
+            "memory.free": Math.max(0, totalMib - RESERVED_MIB - used),
+          };
+          const mode = slices ? { "mig.mode.current": "Enabled" } : { "utilization.gpu": utilization };
+          return {
+            index,
+            uuid,
+            name,
+            "pci.bus_id": `00000000:0${index}:00.0`,
+            compute_mode: computeMode,
+            driver_version: "580.65.06",
+            ...mode,
+            ...(!unified && memory),
+          };
+        },
+      ),
     );
   }
   if (query.startsWith("--query-compute-apps=")) {

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { rocmSmiProcesses } from "../../src/hardware/amd.js";
+import { rocmSmiProcesses } from "../../src/hardware/drm/rocm-tools.js";
 import { exposeOnly, readGpus } from "../../src/hardware/gpus.js";
 import { needShared } from "../rig/needs.js";
 
@@ -16,14 +16,18 @@ function read(program, answer, known = []) {
       ...(typeof output === "string" ? { stdout: output } : output),
     };
   };
-  return readGpus({ has: (name) => name === program, run }, known);
+  return readGpus(
+    { root: "/nonexistent", has: (name) => name === program, run, findLibrary: () => undefined },
+    known,
+  );
 }
 
 const cardsOnly =
   (text) =>
   ([query]) =>
     query.startsWith("--query-gpu") ? text : "";
-const ROW = "0, GPU-a, NVIDIA H100, 00000000:00:09.0, 81559, 10, 81071, 3, Disabled";
+const ROW =
+  "0, GPU-a, NVIDIA H100, 00000000:00:09.0, 81559, 10, 81071, 3, 71.40, 48, Default, 580.65.06, Disabled";
 
 const facts = ({ index, uuid, name, totalMib, usedMib, utilizationPercent }) => ({
   index,
@@ -179,6 +183,42 @@ describe("nvidia-smi", () => {
     expect(devices).toMatchObject([{ usedMib: 8010, processes: [{ pid: 42, usedMib: 8000 }] }]);
   });
 
+  test("a driver from before MIG is asked again without that field", async () => {
+    const refusal = { stdout: 'Field "mig.mode.current" is not a valid field to query.\n', exitCode: 2 };
+    const reading = await read("nvidia-smi", ([query]) =>
+      query.includes("mig.") ? refusal : cardsOnly(ROW.replace(", Disabled", ""))([query]),
+    );
+    expect(reading).toMatchObject({
+      faults: [],
+      devices: [{ freeMib: 81071, powerWatts: 71, temperatureCelsius: 48 }],
+    });
+  });
+
+  test("it is found where WSL keeps it, off the PATH", async () => {
+    expect((await read("/usr/lib/wsl/lib/nvidia-smi", cardsOnly(ROW))).devices).toHaveLength(1);
+  });
+
+  test("a Jetson's UUID has no prefix, and its memory is the host's", async () => {
+    const uuid = "5e2f7c1a-3b4d-5e6f-8a9b-0c1d2e3f4a5b";
+    const row = `0, ${uuid}, Orin (nvgpu), ${"[N/A], ".repeat(8)}540.4.0, [N/A]`;
+    expect(await read("nvidia-smi", cardsOnly(row))).toMatchObject({
+      faults: [],
+      devices: [{ uuid, unified: true }],
+    });
+  });
+
+  test("a card in exclusive mode is shared only under MPS, whose server hides who uses what", async () => {
+    const readWith = async (processes) => {
+      const row = ROW.replace("Default", "Exclusive_Process");
+      return (await read("nvidia-smi", ([query]) => (query.startsWith("--query-gpu") ? row : processes)))
+        .devices;
+    };
+    expect(await readWith("")).toMatchObject([{ exclusive: true }]);
+    expect(await readWith("GPU-a, 7, 9000, nvidia-cuda-mps-server")).toMatchObject([
+      { exclusive: false, processes: null },
+    ]);
+  });
+
   test("a tool that disappears is a fault, not a machine with no GPU", async () => {
     expect((await read("none", () => "")).faults).toEqual([]);
     expect((await read("none", () => "", [{ vendor: "nvidia" }])).faults).toHaveLength(1);
@@ -216,5 +256,23 @@ test("amd-smi's cards are read in both of its layouts, and numbered as ROCm does
       processes: [],
     },
     { uuid: "AMD-0000:0c:00.0", runtimeId: "0", totalMib: null, processes: null },
+  ]);
+});
+
+test("rocm-smi's APUs share the host's memory, and one beside a card has to be named", async () => {
+  const card = (target, vramGib, gttGib) => ({
+    "GFX Version": target,
+    "VRAM Total Memory (B)": `${vramGib * 2 ** 30}`,
+    "VRAM Total Used Memory (B)": "0",
+    "GTT Total Memory (B)": `${gttGib * 2 ** 30}`,
+  });
+  const devicesOf = async (report) => (await read("rocm-smi", () => JSON.stringify(report))).devices;
+  expect(await devicesOf({ card0: card("gfx11501", 0.5, 96) })).toMatchObject([
+    { unified: true, totalMib: null, sharedLimitMib: 96.5 * 1024 },
+  ]);
+  const desktop = await devicesOf({ card0: card("gfx1100", 24, 32), card1: card("gfx1036", 2, 32) });
+  expect(desktop.map(({ unified, namedOnly }) => [unified, namedOnly !== undefined])).toEqual([
+    [false, false],
+    [true, true],
   ]);
 });

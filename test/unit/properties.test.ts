@@ -131,6 +131,8 @@ describe("GPU tools", () => {
   const read = (program, stdoutOf) =>
     readGpus(
       {
+        root: "/nonexistent",
+        findLibrary: () => undefined,
         has: (name) => name === program,
         run: async (_, args) => ({ stdout: stdoutOf(args), stderr: "", exitCode: 0 }),
       },
@@ -154,7 +156,9 @@ describe("GPU tools", () => {
         `GPU-${n}`,
         one.name,
         "0:0.0",
-        ...[one.totalMib, one.usedMib, one.freeMib, 0].map(cell),
+        ...[one.totalMib, one.usedMib, one.freeMib, 0, 70, 40].map(cell),
+        "Default",
+        "580.65.06",
         "[N/A]",
       ].join(", "),
     );
@@ -186,7 +190,11 @@ describe("GPU tools", () => {
       const bytes = (mib) => (mib === null ? "N/A" : `${mib * 2 ** 20}`);
       const report = all.map((one, n) => [
         `card${n}`,
-        { "VRAM Total Memory (B)": bytes(one.totalMib), "VRAM Total Used Memory (B)": bytes(one.usedMib) },
+        {
+          "VRAM Total Memory (B)": bytes(one.totalMib),
+          "VRAM Total Used Memory (B)": bytes(one.usedMib),
+          "GTT Total Memory (B)": "0",
+        },
       ]);
       const { devices } = await read("rocm-smi", () => JSON.stringify(Object.fromEntries(report)));
       expect(devices).toMatchObject(all.map(({ totalMib, usedMib }) => ({ totalMib, usedMib })));

@@ -1,8 +1,8 @@
 /** What a runtime says of itself. */
 import { release } from "node:os";
 import { join } from "node:path";
-import { cdiSpecs } from "../../hardware/cdi.js";
 import { cgroupLimits } from "../../hardware/host.js";
+import { cdiSpecs } from "../../hardware/nvidia/cdi.js";
 import { cgroupFor, ownCgroups, renamed } from "../../system/cgroups.js";
 import { readText } from "../../system/proc.js";
 import { findProgram } from "../../system/programs.js";

@@ -1,9 +1,10 @@
-/** MIG slices as devices. The CSV queries report only their card, so this errs on the safe side. */
-import type { Device } from "../core/hardware.js";
-import { sum } from "../core/numbers.js";
-import { environmentValue, processInfo } from "../system/proc.js";
+/** MIG slices as devices. nvidia-smi's CSV queries report only their card, so this errs on the safe side. */
+import type { Device } from "../../core/hardware.js";
+import { sum } from "../../core/numbers.js";
+import { environmentValue, processInfo } from "../../system/proc.js";
+import { migShareOf } from "./cards.js";
 
-const SLICE = /^\s+MIG\s+((?:(\d+)c\.)?(\d+)g\.(\d+)gb\S*)\s+Device\s+(\d+):\s+\(UUID:\s+(MIG-[^)]+)\)/gm;
+const SLICE = /^\s+MIG\s+((?:\d+c\.)?\d+g\.(\d+)gb\S*)\s+Device\s+(\d+):\s+\(UUID:\s+(MIG-[^)]+)\)/gm;
 
 /** A profile's name overstates its memory: by about a tenth in small slices, a few GiB in large. */
 const usableMib = (nominalGb: number): number => Math.floor(Math.max(0.88 * nominalGb, nominalGb - 3) * 1024);
@@ -21,10 +22,10 @@ function sliceOf(pid: number): string | undefined {
 export function slicesOf(card: Device, listing: string): Device[] {
   const block = listing.split(/^(?=GPU \d)/m).find((text) => text.includes(`(UUID: ${card.uuid})`)) ?? "";
   const placed = card.processes?.map((process) => ({ process, slice: sliceOf(process.pid) }));
-  return [...block.matchAll(SLICE)].map(([, profile, computeUnits, units, gb, number, uuid = ""]) => {
+  return [...block.matchAll(SLICE)].map(([, profile = "", gb, number, uuid = ""]) => {
     const instanceMib = usableMib(Number(gb));
     // Compute instances (`1c.3g`) share their GPU instance's memory, so each gets its part.
-    const totalMib = Math.floor(instanceMib * (computeUnits ? Number(computeUnits) / Number(units) : 1));
+    const totalMib = Math.floor(instanceMib * (migShareOf(profile) ?? 1));
     // A process whose slice is unknown counts on every slice that could hold it.
     const processes = placed
       ?.filter(({ process, slice }) =>
@@ -42,6 +43,7 @@ export function slicesOf(card: Device, listing: string): Device[] {
       slice: Number(number),
       name: `${card.name} MIG ${profile}`,
       runtimeId: uuid,
+      unified: false,
       totalMib,
       usedMib,
       freeMib: usedMib === null ? null : totalMib - usedMib,

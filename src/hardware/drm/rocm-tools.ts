@@ -1,6 +1,9 @@
-import { type Device, type DeviceProcess, labelOf } from "../core/hardware.js";
-import { listFolder } from "../system/proc.js";
-import { complaintOf, mibOf, numberOf, type Tools, type Vendor } from "./vendor.js";
+/** Reads AMD's cards with ROCm's tools, where sysfs does not show them. */
+import type { Device, DeviceProcess } from "../../core/hardware.js";
+import { complaintOf, mibOf, numberOf, pciAddressOf, type Tools, type VendorReading } from "../vendor.js";
+import { type AmdMemory, sharingOf } from "./apu.js";
+
+export const ROCM_TOOLS = ["rocm-smi", "amd-smi"];
 
 type Json = Record<string, unknown>;
 
@@ -30,14 +33,17 @@ type Figures = Pick<
   "uuid" | "index" | "bus" | "runtimeId" | "totalMib" | "usedMib" | "utilizationPercent" | "processes"
 >;
 
-function deviceOf(name: string | undefined, figures: Figures): Device {
-  const { totalMib, usedMib } = figures;
+function deviceOf(name: string | undefined, memory: Omit<AmdMemory, "vramMib">, figures: Figures): Device {
+  const sharing = sharingOf({ ...memory, vramMib: figures.totalMib });
+  const { totalMib = null, usedMib = null } = sharing.unified ? {} : figures;
   return {
     ...figures,
+    ...sharing,
+    totalMib,
+    usedMib,
     // Some releases print a bare PCI id for the name.
     name: name && !/^0x[\da-f]+$/i.test(name) ? name : "AMD GPU",
-    vendor: amd.name,
-    unified: false,
+    vendor: "amd",
     freeMib: totalMib === null || usedMib === null ? null : totalMib - usedMib,
   };
 }
@@ -56,6 +62,7 @@ async function readRocmSmi(tools: Tools): Promise<Device[]> {
   const flags = [
     "--showmeminfo",
     "vram",
+    "gtt",
     "--showuse",
     "--showuniqueid",
     "--showbus",
@@ -68,10 +75,14 @@ async function readRocmSmi(tools: Tools): Promise<Device[]> {
     .sort((a, b) => a.index - b.index);
   return cards.map(({ index, card }, position) => {
     const uniqueId = textOf(at(card, "unique id"))?.match(/^(?:0x)?0*[1-9a-f][\da-f]*$/i)?.[0];
-    return deviceOf(textOf(at(card, "card series")), {
+    const memory = {
+      target: textOf(at(card, "gfx version")),
+      gttMib: mibOf(numberOf(at(card, "gtt total memory (b)"))),
+    };
+    return deviceOf(textOf(at(card, "card series")), memory, {
       uuid: uniqueId ?? `AMD-${textOf(at(card, "pci bus")) ?? index}`,
       index,
-      bus: textOf(at(card, "pci bus")),
+      bus: pciAddressOf(textOf(at(card, "pci bus"))),
       runtimeId: uniqueId ? `GPU-${uniqueId.replace("0x", "").padStart(16, "0")}` : `${position}`,
       totalMib: mibOf(numberOf(at(card, "vram total memory (b)"))),
       usedMib: mibOf(numberOf(at(card, "vram total used memory (b)"))),
@@ -112,11 +123,15 @@ async function readAmdSmi(tools: Tools): Promise<Device[]> {
   // ROCm numbers devices in the order of their KFD nodes.
   const nodeOf = (index: number) => numberOf(at(cards.get(index), "node_id")) ?? index;
   const byNode = [...cards.keys()].sort((a, b) => nodeOf(a) - nodeOf(b));
+  const memoryOf = (index: number) => ({
+    target: textOf(at(asics.get(index), "asic", "target_graphics_version")),
+    gttMib: quantityMib(at(metrics.get(index), "mem_usage", "total_gtt")),
+  });
   return [...cards].map(([index, card]) =>
-    deviceOf(textOf(at(asics.get(index), "asic", "market_name")), {
+    deviceOf(textOf(at(asics.get(index), "asic", "market_name")), memoryOf(index), {
       uuid: textOf(at(card, "uuid")) ?? `AMD-${textOf(at(card, "bdf")) ?? index}`,
       index,
-      bus: textOf(at(card, "bdf")),
+      bus: pciAddressOf(textOf(at(card, "bdf"))),
       runtimeId: `${byNode.indexOf(index)}`,
       totalMib: quantityMib(at(metrics.get(index), "mem_usage", "total_vram")),
       usedMib: quantityMib(at(metrics.get(index), "mem_usage", "used_vram")),
@@ -126,28 +141,11 @@ async function readAmdSmi(tools: Tools): Promise<Device[]> {
   );
 }
 
-function renderNodeOf(device: Device): string {
-  const names = device.bus && listFolder(`/sys/bus/pci/devices/${device.bus.toLowerCase()}/drm`);
-  const node = names ? names.find((name) => name.startsWith("renderD")) : undefined;
-  if (!node) throw new Error(`${labelOf(device)} has no device file in /dev/dri to pass in`);
-  return `/dev/dri/${node}`;
+export async function readRocmTools(tools: Tools): Promise<VendorReading | undefined> {
+  const program = ROCM_TOOLS.find((name) => tools.has(name));
+  if (!program) return undefined;
+  const devices = await (program === "rocm-smi" ? readRocmSmi(tools) : readAmdSmi(tools));
+  return devices.length > 0
+    ? { devices }
+    : { devices, fault: { message: `${program} lists no GPU.`, lasting: true } };
 }
-
-export const amd: Vendor = {
-  name: "amd",
-  pci: { id: "0x1002", tool: "rocm-smi" },
-  async read(tools) {
-    const program = ["rocm-smi", "amd-smi"].find((name) => tools.has(name));
-    if (!program) return undefined;
-    const devices = await (program === "rocm-smi" ? readRocmSmi(tools) : readAmdSmi(tools));
-    return devices.length > 0
-      ? { devices }
-      : { devices, fault: { message: `${program} lists no GPU.`, lasting: true } };
-  },
-  // HIP picks among what ROCR leaves, by either of the other two variables, so they have to go.
-  expose: (devices) => ({
-    ROCR_VISIBLE_DEVICES: devices.map(({ runtimeId }) => runtimeId).join(","),
-    ...(devices.length > 0 && { HIP_VISIBLE_DEVICES: undefined, CUDA_VISIBLE_DEVICES: undefined }),
-  }),
-  passIn: (devices) => ({ nodes: devices.length > 0 ? ["/dev/kfd", ...devices.map(renderNodeOf)] : [] }),
-};

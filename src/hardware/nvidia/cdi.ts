@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { listFolder, readText } from "../system/proc.js";
+import { listFolder, readText } from "../../system/proc.js";
 
 /** The text of this machine's specs for the Container Device Interface, to look for a name in. */
 export const cdiSpecs = (): string =>

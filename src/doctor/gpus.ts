@@ -1,11 +1,9 @@
-import { availableParallelism } from "node:os";
-import { cpuBudgetOf, type Figure, memoryBudgetOf } from "../core/budget.js";
-import { MEMORY } from "../core/claim.js";
 import { formatList, formatMib, plural } from "../core/format.js";
 import { type Device, isReadable, labelOf } from "../core/hardware.js";
 import { ledgerOf } from "../core/ledger.js";
 import { straySelectors } from "../core/selectors.js";
-import { type Budget, managedDevices } from "../core/state.js";
+import { nameableDevices } from "../core/state.js";
+import { describeXid } from "../core/xid.js";
 import { unreadVendors } from "../hardware/gpus.js";
 import { error, type Finding, type Machine, ok, warning } from "./finding.js";
 
@@ -17,16 +15,16 @@ export function checkGpus(machine: Machine): Finding[] {
         message,
         lasting
           ? "Mend the GPU driver, which may take a reboot."
-          : "Run that tool by hand. If it is only slow, raise `gpus.probeTimeout`.",
+          : "Run nvidia-smi or rocm-smi by hand. If it is only slow, raise `gpus.probeTimeout`.",
       ),
     ),
-    ...unreadVendors(state).map(({ name, tool }) =>
-      warning(
-        `There is an ${name.toUpperCase()} card, and no ${tool} to read it with.`,
-        `To use that card, put ${tool} on the daemon's PATH.`,
-      ),
+    ...unreadVendors(state).map(({ label, fix }) =>
+      warning(`There is an ${label} GPU that cannot be read.`, fix),
     ),
-    ...managedDevices(state).flatMap((device) => checkCard(machine, device)),
+    ...nameableDevices(state).flatMap((device) => [
+      ...checkCard(machine, device),
+      ...checkDriver(machine, device),
+    ]),
     ...straySelectors(state).map((message) => warning(message, "Correct it, or take it out.")),
   ];
   return findings.length > 0 ? findings : [ok("There is no GPU to hand out, so models claim host memory.")];
@@ -35,6 +33,8 @@ export function checkGpus(machine: Machine): Finding[] {
 function checkCard({ state, daemon, attempts }: Machine, device: Device): Finding[] {
   const label = `${labelOf(device)} (${device.name})`;
   const account = ledgerOf(state).get(device.uuid);
+  if (device.namedOnly)
+    return [ok(`${label} is used only by work that names it with \`device\`: ${device.namedOnly}.`)];
   if (device.unified) return [ok(`${label} shares the host's memory.`)];
   if (!account || !isReadable(device))
     return [error(`${label} gives no memory figures.`, "Mend its driver, or list it under `gpus.exclude`.")];
@@ -47,6 +47,7 @@ function checkCard({ state, daemon, attempts }: Machine, device: Device): Findin
   if (foreign > tolerates.foreign || foreignCompute > tolerates.compute) {
     const named = (device.processes ?? [])
       .filter(({ token }) => token === undefined)
+      .sort((a, b) => (b.usedMib ?? 0) - (a.usedMib ?? 0))
       .slice(0, 5)
       .map(({ name, pid }) => `${name} (pid ${pid})`);
     const isOurs =
@@ -68,46 +69,34 @@ function checkCard({ state, daemon, attempts }: Machine, device: Device): Findin
   return findings;
 }
 
-export function checkBudget({ state }: Machine): Finding[] {
-  const { host, settings } = state;
-  const cpus = (centiCpus: number) => plural(centiCpus / 100, "CPU");
-  const foreignMib = ledgerOf(state).get(MEMORY)?.foreign ?? 0;
-  const memory = memoryBudgetOf(state);
+function checkDriver({ state, rehearsals }: Machine, device: Device): Finding[] {
+  if (device.vendor !== "nvidia" || device.namedOnly) return [];
+  const label = labelOf(device);
+  const xid = state.xidErrors.get(device.uuid);
+  const rehearsal = rehearsals.find(
+    ({ uuid, driverVersion }) => uuid === device.uuid && driverVersion === device.driverVersion,
+  );
+  const checksThat = (wanted: string) => rehearsal?.checks.filter(({ result }) => result === wanted) ?? [];
+  const [[failure], unsupported] = [checksThat("failed"), checksThat("unsupported").map(({ name }) => name)];
+  const but =
+    unsupported.length > 0 ? `, but for ${formatList(unsupported)}, which the driver does not support` : "";
   return [
-    describe("memory", settings.memoryBudget, memory, host?.totalMib ?? 0, formatMib),
-    describe("cpus", settings.cpuBudget, cpuBudgetOf(state), availableParallelism() * 100, cpus),
-    ...(foreignMib > memory.capacity / 2
-      ? [
-          warning(
-            `${formatMib(foreignMib)} of that memory is in foreign use.`,
-            "End what takes it, or state `budget.memory`.",
-          ),
-        ]
-      : []),
-  ];
-}
-
-function describe(
-  key: string,
-  budget: Budget,
-  { capacity, ceiling, setBy }: Figure,
-  machine: number,
-  format: (amount: number) => string,
-): Finding {
-  const source =
-    setBy !== "host"
-      ? `what ${setBy} has`
-      : ceiling < machine
-        ? "a limit that is set above the daemon"
-        : "what the machine has";
-  if (budget === "off") return ok(`budget.${key} is off, so there is no limit.`);
-  if (budget === "auto") {
-    const reserve = ceiling > capacity ? `, less a reserve of ${format(ceiling - capacity)}` : "";
-    const message = `budget.${key} is ${format(capacity)}: ${source} (${format(ceiling)})${reserve}.`;
-    return capacity > 0 ? ok(message) : error(message, `State \`budget.${key}\`.`);
-  }
-  const message = `budget.${key} is ${format(capacity)}, from the config`;
-  return capacity > ceiling
-    ? warning(`${message}. That is more than ${source} (${format(ceiling)}).`, "Lower it, or write auto.")
-    : ok(`${message}.`);
+    device.exclusive &&
+      ok(`${label} is in exclusive compute mode, so it is given to one workload at a time.`),
+    xid &&
+      warning(
+        `${label} has had ${plural(xid.count, "driver error")}, the last ${describeXid(xid.last)}.`,
+        "See the kernel's log: dmesg | grep Xid.",
+      ),
+    failure
+      ? warning(
+          `${label} failed its rehearsal with this driver. ${failure.message}`,
+          "Run `hotdesk doctor --gpu` again.",
+        )
+      : ok(
+          rehearsal
+            ? `${label} has passed its rehearsal with driver ${device.driverVersion}${but}.`
+            : `${label} has not been rehearsed with this driver: \`hotdesk doctor --gpu\` tries hotdesk on it.`,
+        ),
+  ].flatMap((finding) => finding || []);
 }

@@ -1,0 +1,180 @@
+/** The rehearsal on one card. It believes no return code: each step has to show in the daemon's own readings. */
+import type { GpuJson, StatusJson } from "../../api/answers.js";
+import { HotdeskError } from "../../client/errors.js";
+import type { Transport } from "../../client/transport.js";
+import { formatMib, plural } from "../../core/format.js";
+import { sum } from "../../core/numbers.js";
+import { messageOf } from "../../core/problem.js";
+import { MAX_CHECK_MESSAGE, REHEARSAL_CHECKS, type RehearsalCheck } from "../../core/rehearsal.js";
+import { nowMs, pollUntil } from "../../system/time.js";
+import { LEASE, RehearsalJob, SIZE_MIB } from "./job.js";
+
+/** As long as the daemon waits for a driver to free memory. */
+const SETTLE_MS = 10_000;
+/** A desktop on the same card moves a little by itself. */
+const MOST_OF_IT_MIB = 0.75 * SIZE_MIB;
+
+type Outcome = Pick<RehearsalCheck, "result" | "message">;
+const passed = (message: string): Outcome => ({ result: "passed", message });
+const failed = (message: string): Outcome => ({ result: "failed", message });
+const unsupported = (message: string): Outcome => ({ result: "unsupported", message });
+
+export const allChecks = (outcome: Outcome): RehearsalCheck[] =>
+  REHEARSAL_CHECKS.map((name) => ({ name, ...outcome, took_ms: null }));
+
+/** What the daemon reads of the card. */
+interface Reading {
+  /** All that is used, but for what other workloads are known to use. */
+  usedMib: number;
+  /** What the card lists against the job's processes, and what the daemon puts down to the job. */
+  listedMib: number | null;
+  countedMib: number | null;
+}
+
+export class CardRehearsal {
+  private job: RehearsalJob | undefined;
+  private before: Reading = { usedMib: 0, listedMib: null, countedMib: null };
+  private onCard = this.before;
+  private cannotCheckpoint: string | undefined;
+
+  constructor(
+    private readonly daemon: Transport,
+    private readonly gpu: GpuJson,
+    isWsl: boolean,
+  ) {
+    this.cannotCheckpoint = obstacleTo(gpu, isWsl);
+  }
+
+  async run(): Promise<RehearsalCheck[]> {
+    const checks = allChecks({ result: "skipped", message: "An earlier check has failed." });
+    try {
+      for (const check of checks) {
+        const startMs = nowMs();
+        const { result, message } = await this[check.name]().catch((error) => {
+          if (error instanceof HotdeskError) throw error;
+          return failed(`${messageOf(error).replace(/\.$/, "")}.`);
+        });
+        const took_ms = result === "unsupported" ? null : nowMs() - startMs;
+        Object.assign(check, { result, message: message.slice(0, MAX_CHECK_MESSAGE), took_ms });
+        if (result === "failed") break;
+      }
+      return checks;
+    } catch (error) {
+      if (this.job || !(error instanceof HotdeskError)) throw error;
+      // That refusal's message names other people's work, which has no place in a bug report.
+      const isBusy = error.code === "gpu_lease_conflict";
+      const busy = `It takes ${LEASE.vram} of the card and ${LEASE.memory} of host memory that nothing else is using or waiting for.`;
+      return allChecks({ result: "skipped", message: isBusy ? busy : error.message });
+    } finally {
+      await this.job?.stop(this.daemon).catch(() => undefined);
+    }
+  }
+
+  private async placement(): Promise<Outcome> {
+    this.before = await this.read();
+    this.job = await RehearsalJob.start(this.daemon, this.gpu.uuid);
+    const { deviceCount, uuidDigits } = await this.job.take("allocate");
+    if (deviceCount !== 1)
+      return failed(`A job with a lease on one card saw ${plural(deviceCount, "card")}.`);
+    // Before driver 470, a slice's UUID was its card's with two numbers after it.
+    return this.gpu.uuid.replaceAll("-", "").toLowerCase().includes(uuidDigits)
+      ? passed(`A job took ${formatMib(SIZE_MIB)} on the card of its lease, and saw no other.`)
+      : failed("A job landed on another card than that of its lease.");
+  }
+
+  private async attribution(): Promise<Outcome> {
+    const hasRisen = ({ usedMib }: Reading) => usedMib - this.before.usedMib >= MOST_OF_IT_MIB;
+    const isListed = ({ listedMib }: Reading) => (listedMib ?? 0) >= SIZE_MIB;
+    const isEstimated = (reading: Reading) =>
+      reading.listedMib === null &&
+      hasRisen(reading) &&
+      (this.gpu.unified || (reading.countedMib ?? 0) >= MOST_OF_IT_MIB);
+    // A reading from the middle of the allocation may show the memory, and not yet the process.
+    await this.readUntil((reading) => isListed(reading) || isEstimated(reading));
+    this.onCard = await this.readUntil(isListed, 1500);
+    const { listedMib, countedMib, usedMib } = this.onCard;
+    if (isListed(this.onCard)) return passed(`The card lists ${formatMib(listedMib ?? 0)} against the job.`);
+    const rise = formatMib(Math.max(0, usedMib - this.before.usedMib));
+    return isEstimated(this.onCard)
+      ? unsupported(
+          `The card does not say which process uses what, as on WSL or in a container. Its use rose by ${rise}, so hotdesk goes by an estimate.`,
+        )
+      : failed(
+          `The card's use rose by ${rise}, of which hotdesk put ${formatMib(countedMib ?? 0)} down to the job.`,
+        );
+  }
+
+  private async checkpoint(): Promise<Outcome> {
+    for (const step of ["prepare", "checkpoint"] as const)
+      this.cannotCheckpoint ??= (await this.job?.take(step))?.unsupported;
+    if (this.cannotCheckpoint) return unsupported(this.cannotCheckpoint);
+    const reading = await this.readUntil(this.hasLeft);
+    return this.hasLeft(reading)
+      ? passed(`The driver moved ${formatMib(this.freedMib(reading))} off the card.`)
+      : failed(
+          `The driver reported a checkpoint, but only ${formatMib(this.freedMib(reading))} left the card.`,
+        );
+  }
+
+  private async restore(): Promise<Outcome> {
+    if (this.cannotCheckpoint) return unsupported("There is no checkpoint to restore.");
+    await this.job?.take("restore");
+    const { changedMib } = (await this.job?.take("compare")) ?? {};
+    if (changedMib !== 0) return failed(`${changedMib} of the ${SIZE_MIB} MiB came back changed.`);
+    this.onCard = await this.readUntil((reading) => !this.hasLeft(reading));
+    return this.onCard.usedMib - this.before.usedMib >= MOST_OF_IT_MIB ||
+      (this.onCard.listedMib ?? 0) >= SIZE_MIB
+      ? passed(`All ${formatMib(SIZE_MIB)} came back unchanged.`)
+      : failed("The memory is unchanged, but the card does not show it again.");
+  }
+
+  private async release(): Promise<Outcome> {
+    await this.job?.stop(this.daemon);
+    const reading = await this.readUntil(this.hasLeft);
+    return this.hasLeft(reading)
+      ? passed(`After a stop, ${formatMib(this.freedMib(reading))} came back.`)
+      : failed(`After a stop, only ${formatMib(this.freedMib(reading))} came back.`);
+  }
+
+  private freedMib({ usedMib }: Reading): number {
+    return Math.max(0, this.onCard.usedMib - usedMib);
+  }
+
+  private readonly hasLeft = (reading: Reading): boolean =>
+    this.freedMib(reading) >= MOST_OF_IT_MIB && (reading.listedMib ?? 0) < SIZE_MIB;
+
+  private async read(): Promise<Reading> {
+    const { gpus, gpu_errors } = await this.daemon.ask<StatusJson>("GET", "/status?max_queued=0&fresh=true");
+    const gpu = gpus.find(({ uuid }) => uuid === this.gpu.uuid);
+    if (!gpu || gpu.used_mib === null)
+      throw new Error(`The card cannot be read. ${gpu_errors.join(" ")}`.trim());
+    const own = gpu.holders.find(({ id }) => id === this.job?.id);
+    const othersMib = sum(gpu.holders, (holder) => (holder === own ? 0 : (holder.listed_mib ?? 0)));
+    return {
+      usedMib: gpu.used_mib - othersMib,
+      listedMib: own?.listed_mib ?? null,
+      countedMib: own?.used_mib ?? null,
+    };
+  }
+
+  /** Resolves to the last reading, whether or not it is the one that was waited for. */
+  private async readUntil(isDone: (reading: Reading) => boolean, timeoutMs = SETTLE_MS): Promise<Reading> {
+    let last = this.before;
+    await pollUntil(
+      async () => {
+        last = await this.read();
+        return isDone(last);
+      },
+      { timeoutMs },
+    );
+    return last;
+  }
+}
+
+/** Where a checkpoint is known not to work. To try one under MPS could take other people's work down. */
+function obstacleTo({ slice, mps, unified }: GpuJson, isWsl: boolean): string | undefined {
+  if (slice !== null) return "The driver cannot checkpoint on a MIG slice.";
+  if (mps) return "The driver cannot checkpoint under MPS.";
+  if (unified) return "This GPU's memory is the host's, so a checkpoint would free nothing.";
+  return isWsl ? "The driver is not known to checkpoint on WSL, so it was not tried." : undefined;
+}

@@ -1,0 +1,157 @@
+/** `hotdesk doctor --gpu`: tries hotdesk on the user's own cards, one after another. */
+import { release } from "node:os";
+import type { GpuJson, StatusJson } from "../../api/answers.js";
+import { HotdeskError, NoDaemon } from "../../client/errors.js";
+import type { Transport } from "../../client/transport.js";
+import { indexOf } from "../../core/hardware.js";
+import { fail } from "../../core/problem.js";
+import type { RehearsalCheck } from "../../core/rehearsal.js";
+import { selects } from "../../core/selectors.js";
+import { processInfo } from "../../system/proc.js";
+import { pollUntil } from "../../system/time.js";
+import { VERSION } from "../../system/version.js";
+import { FAILED } from "../exit-codes.js";
+import type { Json } from "../options.js";
+import { note, print } from "../output.js";
+import { startPersonalDaemon } from "../personal-daemon.js";
+import { allChecks, CardRehearsal } from "./checks.js";
+import { SIZE_MIB } from "./job.js";
+
+const IS_WSL = /microsoft/i.test(release());
+
+/** It names no host, user, path or UUID, so that it can be pasted in public. */
+interface Report {
+  /** Some card was rehearsed, and every check on every card passed or is not supported. */
+  ok: boolean;
+  version: string;
+  node: string;
+  platform: string;
+  kernel: string;
+  size_mib: number;
+  gpu_errors: string[];
+  gpus: CardReport[];
+}
+
+type CardReport = Pick<GpuJson, "index" | "slice" | "name" | "vendor" | "driver_version" | "total_mib"> & {
+  stored: boolean;
+  checks: RehearsalCheck[];
+};
+
+const asDevice = ({ slice, ...gpu }: Pick<GpuJson, "index" | "slice">) => ({
+  ...gpu,
+  ...(slice !== null && { slice }),
+});
+
+export async function rehearse(daemon: Transport, options: Json & { device?: string[] }): Promise<void> {
+  if (daemon.remote)
+    fail(
+      "invalid_request",
+      "A rehearsal runs on the daemon's own machine.",
+      "Run it there, without HOTDESK_URL.",
+    );
+  const report = await withDaemon(daemon, async ({ gpus, gpu_errors }) => {
+    const cards: CardReport[] = [];
+    for (const gpu of chosenAmong(gpus, options.device ?? [])) {
+      if (!options.json && process.stderr.isTTY) note(`Rehearsing on GPU ${indexOf(asDevice(gpu))}…`);
+      cards.push(await rehearseOn(daemon, gpu));
+    }
+    return reportOf(cards, gpu_errors);
+  });
+  print(options, report, render);
+  if (!report.ok) process.exitCode = FAILED;
+}
+
+const statusOf = (daemon: Transport) => daemon.ask<StatusJson>("GET", "/status?max_queued=1&fresh=true");
+
+/** A daemon that was started for this is ended afterwards, or it would be in the way of `hotdesk serve`. */
+async function withDaemon<T>(daemon: Transport, use: (status: StatusJson) => Promise<T>): Promise<T> {
+  const status = await statusOf(daemon).catch((error) => {
+    if (!(error instanceof NoDaemon) || daemon.isShared) throw error;
+  });
+  if (status) return use(status);
+  await startPersonalDaemon(daemon);
+  try {
+    return await use(await statusOf(daemon));
+  } finally {
+    if ((await statusOf(daemon)).workloads.length > 0) {
+      note("A personal daemon was started, and runs on as it has other work. `hotdesk shutdown` ends it.");
+    } else {
+      const { pid } = await daemon.ask<{ pid: number }>("POST", "/shutdown", {});
+      await pollUntil(() => !processInfo(pid), { timeoutMs: 10_000 });
+    }
+  }
+}
+
+function chosenAmong(gpus: GpuJson[], selectors: string[]): GpuJson[] {
+  const matches = (selector: string, gpu: GpuJson) =>
+    selects(selector, { uuid: gpu.uuid, name: gpu.name, ...asDevice(gpu) });
+  const unknown = selectors.find((selector) => !gpus.some((gpu) => matches(selector, gpu)));
+  if (unknown !== undefined)
+    fail("unknown_device", `No GPU matches "${unknown}".`, "`hotdesk status` lists the cards.");
+  return gpus.filter((gpu) => selectors.length === 0 || selectors.some((selector) => matches(selector, gpu)));
+}
+
+async function rehearseOn(daemon: Transport, gpu: GpuJson): Promise<CardReport> {
+  const { uuid, index, slice, name, vendor, driver_version, total_mib } = gpu;
+  const checks =
+    vendor === "nvidia"
+      ? await new CardRehearsal(daemon, gpu, IS_WSL).run()
+      : allChecks({
+          result: "unsupported",
+          message: "The rehearsal uses CUDA, which only NVIDIA's cards have.",
+        });
+  const stored =
+    wasRehearsed(checks) &&
+    driver_version !== null &&
+    (await daemon.ask("POST", "/doctor/gpu", { uuid, driver_version, size_mib: SIZE_MIB, checks }).then(
+      () => true,
+      (error) =>
+        error instanceof HotdeskError && error.code === "forbidden" ? false : Promise.reject(error),
+    ));
+  return { index, slice, name, vendor, driver_version, total_mib, stored, checks };
+}
+
+const has = (checks: RehearsalCheck[], wanted: RehearsalCheck["result"]) =>
+  checks.some(({ result }) => result === wanted);
+const wasRehearsed = (checks: RehearsalCheck[]) => has(checks, "passed") || has(checks, "failed");
+
+function reportOf(gpus: CardReport[], gpu_errors: string[]): Report {
+  const checks = gpus.flatMap((gpu) => gpu.checks);
+  return {
+    ok: has(checks, "passed") && !has(checks, "failed") && !has(checks, "skipped") && gpu_errors.length === 0,
+    version: VERSION,
+    node: process.version,
+    platform: `${process.platform} ${process.arch}`,
+    kernel: release(),
+    size_mib: SIZE_MIB,
+    gpu_errors,
+    gpus,
+  };
+}
+
+function renderCard({ checks, stored, ...gpu }: CardReport): string {
+  const driver = gpu.driver_version ? `, driver ${gpu.driver_version}` : "";
+  const lines = checks.map(({ name, result, message, took_ms }) => {
+    const took = took_ms === null ? "" : `${(took_ms / 1000).toFixed(2)} s`;
+    return `  ${name.padEnd(13)}${result.padEnd(13)}${took.padStart(7)}  ${message}`;
+  });
+  return [
+    `GPU ${indexOf(asDevice(gpu))}  ${gpu.name}${driver}`,
+    ...(wasRehearsed(checks) ? lines : [`  Not rehearsed. ${checks[0]?.message}`]),
+    ...(wasRehearsed(checks) && !stored ? ["  The result was not stored, which takes an admin."] : []),
+  ].join("\n");
+}
+
+function verdictOf({ ok, gpus, gpu_errors }: Report): string {
+  const checks = gpus.flatMap((gpu) => gpu.checks);
+  if (ok) return has(checks, "unsupported") ? "All that the driver supports works." : "Everything works.";
+  if (has(checks, "failed"))
+    return "A check has failed. For a bug report, run `hotdesk doctor --gpu --json`.";
+  if (has(checks, "skipped"))
+    return "Not every card was rehearsed. Try again later, or choose cards with --device.";
+  if (gpu_errors.length > 0) return "Not every card can be read. `hotdesk doctor` says more.";
+  return "There is no NVIDIA card to rehearse on. `hotdesk doctor` says what hotdesk sees.";
+}
+
+const render = (report: Report): string =>
+  [...report.gpus.map(renderCard), ...report.gpu_errors, verdictOf(report)].join("\n\n");

@@ -1,0 +1,87 @@
+/** The rehearsal's job, as the command sees it: an ordinary job of the daemon's, which takes its steps over a socket. */
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { chmodSync, mkdtempSync, rmSync } from "node:fs";
+import { createServer, type Socket } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { fileURLToPath } from "node:url";
+import type { ReceiptJson, WorkloadJson } from "../../api/answers.js";
+import { surroundingsOf } from "../../client/surroundings.js";
+import { type Transport, workloadPath } from "../../client/transport.js";
+import type { RehearsalStep, StepAnswer } from "../../hardware/nvidia/rehearsal-process.js";
+
+// This file runs from the command's bundle, in dist/cli.
+const PROGRAM = fileURLToPath(new URL("../hardware/nvidia/rehearsal-process.js", import.meta.url));
+
+export const SIZE_MIB = 256;
+/** A CUDA context takes up to 800 MiB beside that, and a checkpoint copies both to the host. */
+export const LEASE = { vram: "1280M", memory: "2G" };
+
+export class RehearsalJob {
+  private readonly answers: AsyncIterator<string>;
+
+  private constructor(
+    readonly id: string,
+    private readonly socket: Socket,
+    private readonly ended: Promise<WorkloadJson>,
+  ) {
+    // A broken connection ends the lines too.
+    socket.on("error", () => undefined);
+    this.answers = createInterface(socket)[Symbol.asyncIterator]();
+  }
+
+  /** It rejects with the daemon's refusal if the card has no free room. */
+  static async start(daemon: Transport, uuid: string): Promise<RehearsalJob> {
+    // The job may run as another user than root's command does. Only it is told the socket's name.
+    const folder = mkdtempSync(join(tmpdir(), "hotdesk-"));
+    const path = join(folder, randomUUID());
+    const server = createServer();
+    try {
+      chmodSync(folder, 0o711);
+      await once(server.listen({ path, readableAll: true, writableAll: true }), "listening");
+      const connected = once(server, "connection");
+      const { workload } = await daemon.ask<ReceiptJson>("POST", "/workloads", {
+        kind: "job",
+        name: "doctor-gpu",
+        command: [process.execPath, PROGRAM, `${SIZE_MIB}`],
+        ...surroundingsOf(daemon, { cwd: "/", env: { HOTDESK_REHEARSAL_SOCKET: path } }),
+        ...LEASE,
+        device: [uuid],
+        cpus: 0,
+        time: "5m",
+        on_conflict: "fail",
+        free_room_only: true,
+      });
+      const ended = daemon.ask<WorkloadJson>("GET", workloadPath(workload.id, "/wait"));
+      const [socket] = await Promise.race([connected, ended.then(throwEnd)]);
+      return new RehearsalJob(workload.id, socket, ended);
+    } finally {
+      server.close();
+      rmSync(folder, { recursive: true, force: true });
+    }
+  }
+
+  async take<Step extends RehearsalStep>(step: Step): Promise<StepAnswer<Step>> {
+    this.socket.write(`${step}\n`);
+    const { value, done } = await this.answers.next().catch(() => ({ value: "", done: true }));
+    if (done) return throwEnd(await this.ended);
+    const answer = JSON.parse(value);
+    if ("error" in answer) throw new Error(answer.error);
+    return answer;
+  }
+
+  /** Resolves once the daemon has released its lease, or has given up on ending it. */
+  async stop(daemon: Transport): Promise<void> {
+    try {
+      await daemon.ask("POST", workloadPath(this.id, "/stop"), {});
+    } finally {
+      this.socket.destroy();
+    }
+  }
+}
+
+function throwEnd({ message }: WorkloadJson): never {
+  throw new Error(message);
+}

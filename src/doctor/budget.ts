@@ -1,0 +1,51 @@
+import { availableParallelism } from "node:os";
+import { cpuBudgetOf, type Figure, memoryBudgetOf } from "../core/budget.js";
+import { MEMORY } from "../core/claim.js";
+import { formatMib, plural } from "../core/format.js";
+import { ledgerOf } from "../core/ledger.js";
+import type { Budget } from "../core/state.js";
+import { error, type Finding, type Machine, ok, warning } from "./finding.js";
+
+export function checkBudget({ state }: Machine): Finding[] {
+  const { host, settings } = state;
+  const cpus = (centiCpus: number) => plural(centiCpus / 100, "CPU");
+  const foreignMib = ledgerOf(state).get(MEMORY)?.foreign ?? 0;
+  const memory = memoryBudgetOf(state);
+  return [
+    describe("memory", settings.memoryBudget, memory, host?.totalMib ?? 0, formatMib),
+    describe("cpus", settings.cpuBudget, cpuBudgetOf(state), availableParallelism() * 100, cpus),
+    ...(foreignMib > memory.capacity / 2
+      ? [
+          warning(
+            `${formatMib(foreignMib)} of that memory is in foreign use.`,
+            "End what takes it, or state `budget.memory`.",
+          ),
+        ]
+      : []),
+  ];
+}
+
+function describe(
+  key: string,
+  budget: Budget,
+  { capacity, ceiling, setBy }: Figure,
+  machine: number,
+  format: (amount: number) => string,
+): Finding {
+  const source =
+    setBy !== "host"
+      ? `what ${setBy} has`
+      : ceiling < machine
+        ? "a limit that is set above the daemon"
+        : "what the machine has";
+  if (budget === "off") return ok(`budget.${key} is off, so there is no limit.`);
+  if (budget === "auto") {
+    const reserve = ceiling > capacity ? `, less a reserve of ${format(ceiling - capacity)}` : "";
+    const message = `budget.${key} is ${format(capacity)}: ${source} (${format(ceiling)})${reserve}.`;
+    return capacity > 0 ? ok(message) : error(message, `State \`budget.${key}\`.`);
+  }
+  const message = `budget.${key} is ${format(capacity)}, from the config`;
+  return capacity > ceiling
+    ? warning(`${message}. That is more than ${source} (${format(ceiling)}).`, "Lower it, or write auto.")
+    : ok(`${message}.`);
+}

@@ -1,0 +1,35 @@
+/** Finds AMD's and Intel's cards in sysfs. It reads only files that the kernel answers without asking the card. */
+import { constants, readlinkSync } from "node:fs";
+import { basename, join } from "node:path";
+import { ifThere, listFolder, readText } from "../../system/proc.js";
+import { mayAccess } from "../../system/programs.js";
+import { pciAddressOf } from "../vendor.js";
+
+export interface DrmCard {
+  /** The PCI device's folder in sysfs. */
+  folder: string;
+  bus: string;
+  driver: string;
+  /** Such as `renderD128`. */
+  renderNode: string;
+}
+
+export const attributeOf = ({ folder }: Pick<DrmCard, "folder">, name: string): string | undefined =>
+  readText(join(folder, name))?.trim();
+
+/** In the order of their PCI addresses. A card whose device file we may not open is of no use to our workloads either. */
+export function findCards(root: string, drivers: string[]): DrmCard[] {
+  const nodes = listFolder(join(root, "sys/class/drm"))?.filter((name) => /^renderD\d+$/.test(name)) ?? [];
+  const cards = nodes.flatMap((renderNode) => {
+    const folder = join(root, "sys/class/drm", renderNode, "device");
+    const nameOf = (link: string) => basename(ifThere(() => readlinkSync(link)) ?? "");
+    const [bus, driver] = [pciAddressOf(nameOf(folder)), nameOf(join(folder, "driver"))];
+    const mayOpen = () => mayAccess(join(root, "dev/dri", renderNode), constants.R_OK | constants.W_OK);
+    return bus && drivers.includes(driver) && mayOpen() ? { folder, bus, driver, renderNode } : [];
+  });
+  return cards.sort((a, b) => a.bus.localeCompare(b.bus));
+}
+
+/** The folders of the card's sensors. */
+export const hwmonOf = ({ folder }: DrmCard): { folder: string }[] =>
+  (listFolder(join(folder, "hwmon")) ?? []).map((name) => ({ folder: join(folder, "hwmon", name) }));

@@ -1,0 +1,44 @@
+/** What each process holds of a card, from the kernel's DRM usage statistics in /proc/PID/fdinfo. */
+import { readlinkSync } from "node:fs";
+import { join } from "node:path";
+import { ifThere, listFolder, readText } from "../../system/proc.js";
+
+/** One open device file, however many descriptors and processes share it. */
+export interface DrmClient {
+  pid: number;
+  bus: string;
+  /** By memory region, such as `vram`, `gtt`, `local0` or `system0`. Empty on a kernel that does not tell. */
+  bytes: Map<string, number>;
+}
+
+const BYTES_PER_UNIT: Record<string, number> = { KiB: 2 ** 10, MiB: 2 ** 20 };
+/** The best figure comes last. `memory` is amdgpu's older word for `resident`. */
+const KINDS = ["total", "memory", "resident"];
+
+function bytesIn(fdinfo: string): Map<string, number> {
+  const lines = [...fdinfo.matchAll(/^drm-(total|memory|resident)-(?!cycles)(\w+):\s*(\d+) ?([KM]iB)?$/gm)];
+  lines.sort(([, a = ""], [, b = ""]) => KINDS.indexOf(a) - KINDS.indexOf(b));
+  return new Map(
+    lines.map(([, , region = "", amount, unit = ""]) => [
+      region,
+      Number(amount) * (BYTES_PER_UNIT[unit] ?? 1),
+    ]),
+  );
+}
+
+/** Only root sees the clients of other users. One that is shared counts for the lowest pid, which is mostly the parent. */
+export function listClients(root: string): DrmClient[] {
+  const clients = new Map<string, DrmClient>();
+  const pids = (listFolder(join(root, "proc")) ?? []).map(Number).filter(Boolean);
+  for (const pid of pids.sort((a, b) => a - b)) {
+    const folder = join(root, "proc", `${pid}`);
+    for (const descriptor of listFolder(`${folder}/fd`) ?? []) {
+      if (!ifThere(() => readlinkSync(`${folder}/fd/${descriptor}`))?.startsWith("/dev/dri/")) continue;
+      const fdinfo = readText(`${folder}/fdinfo/${descriptor}`) ?? "";
+      const bus = fdinfo.match(/^drm-pdev:\s*(\S+)/m)?.[1];
+      const key = `${bus} ${fdinfo.match(/^drm-client-id:\s*(\d+)/m)?.[1] ?? `${pid}/${descriptor}`}`;
+      if (bus && !clients.has(key)) clients.set(key, { pid, bus, bytes: bytesIn(fdinfo) });
+    }
+  }
+  return [...clients.values()];
+}

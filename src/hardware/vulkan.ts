@@ -1,0 +1,61 @@
+/** Keeps Vulkan programs to their cards. Vulkan ignores the vendors' variables, and numbers devices in its own order. */
+import { join } from "node:path";
+import type { Device } from "../core/hardware.js";
+import { isOutOfResources, listFolder } from "../system/proc.js";
+import type { Tools, Variables } from "./vendor.js";
+import type { VulkanDevice } from "./vulkan-devices.js";
+
+/** Mesa's device selection layer would put the card of the caller's display first, and the daemon has no display. */
+const FIXED_ORDER = { NODEVICE_SELECT: "1" };
+const DRIVER_FOLDERS = ["usr/share/vulkan/icd.d", "etc/vulkan/icd.d"];
+
+/** To ask can take a second, so the answer stands until the cards or Vulkan's drivers change. */
+const lastAnswers = new WeakMap<Tools, { key: string; listed: VulkanDevice[] | undefined }>();
+
+async function vulkanDevices(tools: Tools, devices: Device[]): Promise<VulkanDevice[] | undefined> {
+  const drivers = DRIVER_FOLDERS.map((folder) => listFolder(join(tools.root, folder)));
+  const key = JSON.stringify([devices.map(({ uuid, driverVersion }) => [uuid, driverVersion]), drivers]);
+  const last = lastAnswers.get(tools);
+  if (last?.key === key) return last.listed;
+  const library = tools.findLibrary(["libvulkan.so.1"]);
+  const listed = library
+    ? await tools
+        .probe("vulkan", { library, env: FIXED_ORDER })
+        .catch((error) => (isOutOfResources(error) ? Promise.reject(error) : undefined))
+    : undefined;
+  lastAnswers.set(tools, { key, listed });
+  return listed;
+}
+
+export async function withVulkanIndices(tools: Tools, devices: Device[]): Promise<Device[]> {
+  const listed = devices.length > 1 ? await vulkanDevices(tools, devices) : undefined;
+  if (!listed) return devices;
+  return devices.map((device) => {
+    const own = listed.filter(({ bus }) => bus === device.bus && device.slice === undefined);
+    const chosen = own.find(({ isSecondChoice }) => !isSecondChoice) ?? own[0];
+    return { ...device, vulkanIndex: chosen ? listed.indexOf(chosen) : null };
+  });
+}
+
+/** The variables that show a Vulkan build of ggml `granted`, and hide the rest of `all`. */
+export function exposeToVulkan(granted: readonly Device[], all: readonly Device[]): Variables {
+  // A machine with no GPU that we know of may still have one that Vulkan knows of.
+  if (all.length === 0) return {};
+  if (granted.length === 0) return { GGML_VK_VISIBLE_DEVICES: "" };
+  if (granted.some(({ vulkanIndex }) => vulkanIndex === undefined))
+    return { GGML_VK_VISIBLE_DEVICES: undefined };
+  return {
+    ...FIXED_ORDER,
+    GGML_VK_VISIBLE_DEVICES: granted.flatMap(({ vulkanIndex }) => vulkanIndex ?? []).join(","),
+  };
+}
+
+/**
+ * From 0.30, Ollama looks for cards through Vulkan too, and finds those that CUDA and ROCm hide. It keeps Vulkan for
+ * Intel's cards, and for AMD's, many of which its ROCm does not support, unless it could then take a card of another's.
+ */
+export function ollamaDefaults(granted: readonly Device[], all: readonly Device[]): Record<string, string> {
+  const keepsVulkan = ({ vendor, vulkanIndex }: Device) =>
+    vendor !== "nvidia" && (vendor !== "amd" || vulkanIndex !== undefined || granted.length === all.length);
+  return all.length === 0 || granted.some(keepsVulkan) ? {} : { OLLAMA_VULKAN: "0" };
+}

@@ -1,0 +1,49 @@
+// Stands in for NVIDIA's driver: small libraries, compiled from C, that pass each call to a server in the test's process.
+import { execFileSync } from "node:child_process";
+import { mkdirSync } from "node:fs";
+import { createServer } from "node:net";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { fileURLToPath } from "node:url";
+import { cudaSession } from "./cuda.mjs";
+import { nvmlSession } from "./nvml.mjs";
+
+const LIBRARIES = {
+  nvml: "libnvidia-ml.so.1",
+  cuda: "libcuda.so.1",
+  vulkan: "libvulkan.so.1",
+  intel: "intel.so",
+};
+
+/** Compiles one of `LIBRARIES` into `folder`, and returns its path. */
+export function compile(name, folder, flags = []) {
+  const library = join(folder, LIBRARIES[name]);
+  const source = fileURLToPath(new URL(`./${name}.c`, import.meta.url));
+  mkdirSync(folder, { recursive: true });
+  execFileSync("cc", ["-shared", "-fPIC", "-Wall", "-Werror", ...flags, "-o", library, source]);
+  return library;
+}
+
+/** Returns the variables that have a program load the stand-ins, and the way to end their server. */
+export function installDriver(cards, { libraries = ["nvml"], isOld = false } = {}) {
+  const folder = join(cards.folder, "lib");
+  for (const name of libraries) compile(name, folder, isOld ? ["-DOLD"] : []);
+  const targets = new Map();
+  const server = createServer((socket) => {
+    let session;
+    socket.on("error", () => {});
+    createInterface(socket)
+      .on("error", () => {})
+      .on("line", async (line) => {
+        const [pid, question, ...values] = line
+          .split(" ")
+          .map((word) => (/^\d+$/.test(word) ? Number(word) : word));
+        session ??= { ...nvmlSession(cards, pid), ...cudaSession(cards, pid, targets) };
+        // The test's folder may be gone before the last process is.
+        const answer = await (async () => session[question](...values))().catch(() => [999]);
+        socket.write(`${answer.join(" ")}\n`);
+      });
+  });
+  server.listen(join(cards.folder, "driver.sock"));
+  return { env: { LD_LIBRARY_PATH: folder, HOTDESK_NVML: "" }, close: () => void server.close() };
+}
