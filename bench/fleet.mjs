@@ -29,7 +29,9 @@ async function startHosts(rig, url) {
   const hosts = [];
   for (const name of NAMES) {
     const config = { budget: { memory: "off", cpus: 8 }, models, fleet: { url, name, secret: SECRET } };
-    hosts.push(await rig.daemon(config, name, { PATH: `${rig.path("bin")}:${rig.env.PATH}` }));
+    hosts.push(
+      await rig.daemon(config, name, { PATH: `${rig.path("bin")}:${rig.env.PATH}`, HOTDESK_NVML: "/none" }),
+    );
   }
   await until(async () => (await hosts[0].api("/hosts")).hosts.length === NAMES.length);
   return hosts;

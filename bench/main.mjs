@@ -7,6 +7,7 @@ const ALL = [
   "streams",
   "bodies",
   "loading",
+  "driver",
   "jobs",
   "arrays",
   "scheduling",
