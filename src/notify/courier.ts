@@ -1,4 +1,5 @@
 /** Takes one target's events to it: in order, one at a time, and at least once. */
+import { isDeepStrictEqual } from "node:util";
 import { formatDuration } from "../core/format.js";
 import { messageOf } from "../core/problem.js";
 import { Channel } from "../delivery/channel.js";
@@ -28,6 +29,8 @@ export class Courier {
   /** Kept here too, so that a full disk does not have one event sent over and over. */
   private confirmed = 0;
   private isClosed = false;
+  /** How long the receiver asked us to wait after the last try. */
+  private retryAfterMs = 0;
   private waiting: { forNews: boolean; end(): void } | undefined;
 
   constructor(
@@ -45,10 +48,11 @@ export class Courier {
     if (this.waiting?.forNews) this.waiting.end();
   }
 
-  /** An edit may have mended it, so it is tried again now. */
+  /** An edit may have mended the target, so it is tried now. Only an edit of its own overrides its Retry-After or 410. */
   reconfigure(target: Target): void {
+    if (!isDeepStrictEqual(target, this.target)) this.retryAfterMs = 0;
     this.target = target;
-    this.waiting?.end();
+    if (this.retryAfterMs === 0) this.waiting?.end();
   }
 
   /** What is not confirmed within `graceMs` stays in the outbox. */
@@ -64,7 +68,10 @@ export class Courier {
         const next = this.next();
         if (!next) await this.wait();
         else if (await this.carry(next.letter)) next.confirm();
-        else await this.wait(Math.min(FIRST_PAUSE_MS * 2 ** (this.failures - 1), MAX_PAUSE_MS));
+        else {
+          const backoffMs = Math.min(FIRST_PAUSE_MS * 2 ** (this.failures - 1), MAX_PAUSE_MS);
+          await this.wait(Math.max(backoffMs, this.retryAfterMs));
+        }
       } catch (error) {
         this.post.journal.warn(`notify ${this.target.name}: ${messageOf(error)}.`);
         await this.wait(MAX_PAUSE_MS);
@@ -101,6 +108,7 @@ export class Courier {
       post.send(target, signed, cut.signal),
       new Promise<undefined>((resolve) => cut.signal.addEventListener("abort", () => resolve(undefined))),
     ]);
+    this.retryAfterMs = isDeepStrictEqual(target, this.target) ? (failure?.retryAfterMs ?? 0) : 0;
     if (!failure && ticket.deliver()) {
       if (this.quarantine) post.journal.write(`notify ${target.name} is back.`);
       this.quarantine = undefined;
@@ -127,7 +135,7 @@ export class Courier {
     });
   }
 
-  /** With no time, until there is news. */
+  /** With no time, until there is news. With an infinite one, until an edit or the end. */
   private wait(ms?: number): Promise<void> {
     return new Promise((resolve) => {
       const end = () => {
@@ -135,7 +143,7 @@ export class Courier {
         this.waiting = undefined;
         resolve();
       };
-      const timer = ms === undefined ? undefined : setTimeout(end, ms);
+      const timer = ms === undefined || ms === Infinity ? undefined : setTimeout(end, ms);
       this.waiting = { forNews: ms === undefined, end };
       if (this.isClosed) end();
     });

@@ -14,7 +14,7 @@ import { loginEnvOf } from "../users/account.js";
 import type { Users } from "../users/users.js";
 import type { Signed } from "./signature.js";
 import type { Target, Webhook } from "./target.js";
-import { FAILED_FOR_GOOD, type Failure, type Posting, post } from "./webhook.js";
+import { type Failure, failureOf, type Outcome, type Posting, post } from "./webhook.js";
 
 const QUOTED_CHARACTERS = 200;
 
@@ -34,7 +34,7 @@ export const senderFor =
       const user = of && users.isSystem ? await users.toRunAs(of) : undefined;
       if ("url" in to) {
         const posting = postingOf(to, event);
-        return await (user ? postAs(user, posting, signal) : post(posting, signal));
+        return user ? await postAs(user, posting, signal) : failureOf(await post(posting, signal));
       }
       const env = {
         ...(user ? loginEnvOf(user) : users.inherited),
@@ -68,19 +68,32 @@ const postingOf = ({ url, headers }: Webhook, { id, timestamp, signature, body }
 function postAs(user: User, posting: Posting, signal: AbortSignal): ReturnType<Send> {
   const { NODE_EXTRA_CA_CERTS } = process.env;
   const command = { argv: [process.execPath, WEBHOOK_PROCESS], env: { NODE_EXTRA_CA_CERTS }, cwd: "/" };
-  return run(command, user, JSON.stringify(posting), signal, (code, said) => ({
-    cause: said || `its sender ${describeExit(code)}`,
-    permanent: code === FAILED_FOR_GOOD,
-  }));
+  return run(
+    command,
+    user,
+    JSON.stringify(posting),
+    signal,
+    (code, said) =>
+      failureIn(said) ?? { cause: said || `its sender ${describeExit(code)}`, permanent: false },
+  );
 }
 
-/** `failureOf` is given an exit code other than 0, and the last line of its stderr. */
+/** Nothing, if the sender crashed before it wrote an `Outcome`. */
+function failureIn(line: string): Failure | undefined {
+  try {
+    return failureOf(JSON.parse(line) as Outcome);
+  } catch {
+    return undefined;
+  }
+}
+
+/** `failureAfter` is given an exit code other than 0, and the last line of its stderr. */
 function run(
   command: Command,
   user: User | undefined,
   input: string,
   signal: AbortSignal,
-  failureOf: (code: number, said: string) => Failure,
+  failureAfter: (code: number, said: string) => Failure,
 ): ReturnType<Send> {
   const { argv, env, cwd } = user ? asUser(user, command) : command;
   if (signal.aborted) return Promise.resolve({ cause: "it was called off", permanent: false });
@@ -111,7 +124,7 @@ function run(
       signal.removeEventListener("abort", kill);
       if (!signal.aborted) openGate(child, true);
       setImmediate(() =>
-        resolve(code === 0 ? undefined : failureOf(code, said.trim().split("\n").at(-1) ?? "")),
+        resolve(code === 0 ? undefined : failureAfter(code, said.trim().split("\n").at(-1) ?? "")),
       );
     });
   });

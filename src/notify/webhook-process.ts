@@ -1,13 +1,13 @@
 /**
  * The program that posts a user's webhook as that user, so that it reaches only what they could themselves.
- * It reads a `Posting` from its input. If that fails, it writes the cause to stderr, and says by its exit code how.
+ * It reads a `Posting` from its input. Unless the webhook confirms it, it writes the `Outcome` to stderr and exits with 1.
  */
 
 import { json } from "node:stream/consumers";
-import { FAILED_FOR_GOOD, type Posting, post } from "./webhook.js";
+import { failureOf, type Posting, post } from "./webhook.js";
 
-const failure = await post((await json(process.stdin)) as Posting);
-if (failure) {
-  process.stderr.write(failure.cause);
-  process.exitCode = failure.permanent ? FAILED_FOR_GOOD : 1;
+const outcome = await post((await json(process.stdin)) as Posting);
+if (failureOf(outcome)) {
+  process.stderr.write(JSON.stringify(outcome));
+  process.exitCode = 1;
 }

@@ -8,10 +8,21 @@ export interface Failure {
   cause: string;
   /** To try again at once would be of no use. */
   permanent: boolean;
+  /** How long the receiver asked us to wait. After a 410 that is for ever. */
+  retryAfterMs?: number;
 }
 
-/** The exit code of `webhook-process.ts` after a permanent failure. */
-export const FAILED_FOR_GOOD = 64;
+/** What came of a post: the receiver's answer, or why there was none. */
+export interface Outcome {
+  status?: number;
+  retryAfter?: string | undefined;
+  error?: string;
+}
+
+const GONE = 410;
+const MAX_RETRY_AFTER_MS = 60 * 60_000;
+/** For each text of an `Outcome`, which has to fit into the part of a sender's stderr that is kept. */
+const MAX_TEXT_CHARACTERS = 80;
 
 export interface Posting {
   url: string;
@@ -19,24 +30,42 @@ export interface Posting {
   body: string;
 }
 
-/** Resolves to nothing once the webhook has confirmed it. */
-export async function post(
-  { url, headers, body }: Posting,
-  signal?: AbortSignal,
-): Promise<Failure | undefined> {
+export async function post({ url, headers, body }: Posting, signal?: AbortSignal): Promise<Outcome> {
   try {
     const send = url.startsWith("https:") ? (await import("node:https")).request : httpRequest;
     const request = send(url, { method: "POST", headers, agent: false, ...(signal && { signal }) });
     request.on("error", () => undefined).end(body);
-    const [{ statusCode = 0 }] = (await once(request, "response")) as [IncomingMessage];
+    const [response] = (await once(request, "response")) as [IncomingMessage];
     // The status is the answer, and its body may never end.
     request.destroy();
-    if (statusCode < 300) return undefined;
-    const advice = statusCode < 400 ? ", and redirects are not followed" : "";
-    const permanent = statusCode < 500 && statusCode !== 408 && statusCode !== 429;
-    return { cause: `it answered ${statusCode}${advice}`, permanent };
+    return {
+      status: response.statusCode ?? 0,
+      retryAfter: response.headers["retry-after"]?.slice(0, MAX_TEXT_CHARACTERS),
+    };
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
-    return { cause: `it cannot be reached (${code ?? messageOf(error)})`, permanent: false };
+    return { error: (code ?? messageOf(error)).slice(0, MAX_TEXT_CHARACTERS) };
   }
+}
+
+/** Nothing, if the webhook has confirmed the event. The statuses mean what Standard Webhooks says. */
+export function failureOf({ status, retryAfter, error }: Outcome): Failure | undefined {
+  if (status === undefined) return { cause: `it cannot be reached (${error})`, permanent: false };
+  if (status < 300) return undefined;
+  if (status === GONE)
+    return {
+      cause: `it answered ${GONE}, and wants no more events`,
+      permanent: true,
+      retryAfterMs: Infinity,
+    };
+  const advice = status < 400 ? ", and redirects are not followed" : "";
+  return { cause: `it answered ${status}${advice}`, permanent: false, retryAfterMs: delayMsOf(retryAfter) };
+}
+
+/** Retry-After has seconds or an HTTP date. Anything else asks for no delay. */
+function delayMsOf(header = ""): number {
+  // The oldest of HTTP's three forms of a date names no zone, and `Date.parse` would take it as local.
+  const date = /^[a-z]{3}/i.test(header) ? Date.parse(header.replace(/( GMT)?$/, " GMT")) : Number.NaN;
+  const ms = /^\d+$/.test(header) ? Number(header) * 1000 : date - Date.now();
+  return ms > 0 ? Math.min(ms, MAX_RETRY_AFTER_MS) : 0;
 }

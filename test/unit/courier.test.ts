@@ -1,9 +1,12 @@
 // The order, retries and quarantine of a notify target, on a real outbox and a made-up clock.
+import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
+import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Courier } from "../../src/notify/courier.js";
+import { failureOf, post as postTo } from "../../src/notify/webhook.js";
 import { MAX_UNCONFIRMED } from "../../src/store/outbox.js";
 import { Store } from "../../src/store/store.js";
 
@@ -62,11 +65,55 @@ test("a dead target is probed less and less, and goes on from its first unconfir
   expect([box.ids(), box.courier.quarantine]).toEqual([["1", "2", "3"], undefined]);
 });
 
-test("a permanent failure quarantines at once", async () => {
-  const box = post(() => ({ cause: "it answered 404", permanent: true }));
+test.each([301, 400, 401, 404])("one answer of %i is retried, and quarantines nothing", async (status) => {
+  const statuses = [status, 204];
+  const box = post(() => failureOf({ status: statuses.shift() }));
+  box.add(1);
+  await vi.advanceTimersByTimeAsync(250);
+  expect([box.ids(), box.warnings]).toEqual([["1", "1"], []]);
+});
+
+test("after a 410 nothing more is sent, until that target is edited", async () => {
+  const box = post(() => failureOf({ status: 410 }));
   box.add(1);
   await vi.advanceTimersByTimeAsync(0);
-  expect(box.courier.quarantine.cause).toBe("it answered 404");
+  expect(box.courier.quarantine.cause).toContain("wants no more");
+  box.add(1);
+  box.courier.reconfigure({ ...box.courier.target });
+  await vi.advanceTimersByTimeAsync(7 * 86_400_000);
+  expect(box.ids()).toEqual(["1"]);
+
+  box.answer = () => undefined;
+  box.courier.reconfigure({ ...box.courier.target, secret: "new" });
+  await vi.advanceTimersByTimeAsync(0);
+  expect([box.ids(), box.courier.quarantine]).toEqual([["1", "1", "2"], undefined]);
+});
+
+test.each([
+  ["120", 120_000],
+  ["Thu, 31 Jan 2030 09:35:00 GMT", 300_000],
+  ["Thu Jan 31 09:35:00 2030", 300_000],
+  ["9".repeat(30), 3_600_000],
+  ["Thu, 31 Jan 2030 09:00:00 GMT", 250],
+  ["-5", 250],
+  ["soon", 250],
+])("with Retry-After: %s, the next try comes after %i ms", async (retryAfter, ms) => {
+  const box = post(() => failureOf({ status: 503, retryAfter }));
+  vi.setSystemTime("2030-01-31T09:30:00Z");
+  box.add(1);
+  await vi.advanceTimersByTimeAsync(ms - 1);
+  box.add(1);
+  expect(box.ids()).toEqual(["1"]);
+  await vi.advanceTimersByTimeAsync(1);
+  expect(box.ids()).toEqual(["1", "1"]);
+});
+
+test("Retry-After is read from a receiver's answer", async () => {
+  const server = createServer((_, response) => response.writeHead(429, { "Retry-After": "7" }).end());
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void server.close());
+  const posting = { url: `http://127.0.0.1:${server.address().port}`, headers: {}, body: "{}" };
+  expect(failureOf(await postTo(posting))).toMatchObject({ retryAfterMs: 7000 });
 });
 
 test("a missed deadline quarantines, and an answer after it confirms nothing", async () => {
