@@ -96,7 +96,7 @@ describe.for(RUNTIMES)("in %s", (driver) => {
 test("a runtime that breaks off every launch, and every pull, fails the job and not the daemon", async (context) => {
   const desk = await deskFor(context, "docker");
   const hold = ({ url, socket }, _, answer) => {
-    if (url.startsWith("/images/create"))
+    if (url.includes("/images/create"))
       return answer.write('{"error": "no route"}\n', () => socket.destroy()) || true;
     return isCreate({ url }) && socket.destroy();
   };

@@ -60,11 +60,14 @@ export async function deskFor(context, driver, { cards = [], ...config } = {}) {
 export async function interpose(desk, rules) {
   desk.proxy = rules;
   const server = createServer(async (asked, answer) => {
-    const { method, url: path, headers } = asked;
+    const { method, url, headers } = asked;
+    const path = url.replace(/^\/v[\d.]+/, "");
+    // Docker has deprecated paths with no version, which only the negotiation may use.
+    if (path === url && path !== "/_ping") return answer.writeHead(400).end("the path has no API version");
     const body = await buffer(asked);
     const pass = async ({ mute = false } = {}) => {
       const [response] = await once(
-        request({ socketPath: desk.runtime.socket, method, path, headers }).end(body),
+        request({ socketPath: desk.runtime.socket, method, path: url, headers }).end(body),
         "response",
       );
       if (mute) await text(response);

@@ -1,5 +1,5 @@
 /** The few calls that hotdesk makes of Docker's Engine API, which Podman speaks too. */
-import { type IncomingMessage, request } from "node:http";
+import { type IncomingHttpHeaders, type IncomingMessage, request } from "node:http";
 import type { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
 import { Refusal } from "../runtime.js";
@@ -12,16 +12,73 @@ export interface Call {
 
 type Method = "GET" | "POST" | "DELETE";
 
-/** No path names a version of the API: no one version is served by both Docker 20 and Docker 29. */
+/** The newest API version that hotdesk uses anything of: it added the CDI devices to `/info`. */
+const NEWEST_VERSION = "1.50";
+
+const isNewer = (version: string, than: string): boolean =>
+  version.localeCompare(than, "en", { numeric: true }) > 0;
+
+/** The API version is negotiated, as Docker 20.10 serves none above 1.41, and Docker 29.0 none below 1.44. */
 export class EngineApi {
+  /** Such as `/v1.41`. It is empty for a server that names no version, as hotdesk's own relay. */
+  private prefix: string | undefined;
+
   constructor(readonly socket: string) {}
+
+  /** Negotiates the version anew, as the runtime may have been replaced. Resolves to the answer's headers. */
+  async ping(signal?: AbortSignal): Promise<IncomingHttpHeaders> {
+    const pong = await this.send("GET", "/_ping", { signal });
+    await text(pong);
+    const newest = `${pong.headers["api-version"]}`.match(/^\d{1,3}\.\d{1,3}$/)?.[0];
+    this.prefix = newest ? `/v${await this.chooseVersion(newest, signal)}` : "";
+    return pong.headers;
+  }
 
   async ask<T>(method: Method, path: string, call: Call = {}): Promise<T> {
     const body = await text(await this.open(method, path, call));
     return /^\s*[[{]/.test(body) ? JSON.parse(body) : (undefined as T);
   }
 
-  open(method: Method, path: string, { query, body, signal }: Call = {}): Promise<IncomingMessage> {
+  async open(method: Method, path: string, call: Call = {}): Promise<IncomingMessage> {
+    return this.send(method, await this.versioned(path, call.signal), call);
+  }
+
+  /** A connection that goes both ways. */
+  async upgrade(path: string, query: Record<string, string>): Promise<Duplex> {
+    const target = this.target("POST", await this.versioned(path), query);
+    return new Promise((resolve, reject) => {
+      request({ ...target, headers: { connection: "Upgrade", upgrade: "tcp" } })
+        .on("upgrade", (_, socket, head) => {
+          socket.unshift(head);
+          resolve(socket);
+        })
+        .on("response", (response) => refusalOf(response).then(reject, reject))
+        .on("error", reject)
+        .end();
+    });
+  }
+
+  private async chooseVersion(newest: string, signal: Call["signal"]): Promise<string> {
+    if (!isNewer(newest, NEWEST_VERSION)) return newest;
+    const path = `/v${newest}/version`;
+    const { MinAPIVersion: oldest = "" } = await this.ask<{ MinAPIVersion?: string }>("GET", path, {
+      signal,
+    });
+    return isNewer(oldest, NEWEST_VERSION) ? oldest : NEWEST_VERSION;
+  }
+
+  /** A path of Podman's own API has its version already. */
+  private async versioned(path: string, signal?: AbortSignal): Promise<string> {
+    if (/^\/v\d/.test(path)) return path;
+    if (this.prefix === undefined)
+      await this.ping(signal).catch((error) => {
+        if (!(error instanceof Refusal && error.status === 404)) throw error;
+        this.prefix = "";
+      });
+    return `${this.prefix}${path}`;
+  }
+
+  private send(method: Method, path: string, { query, body, signal }: Call): Promise<IncomingMessage> {
     return new Promise((resolve, reject) => {
       const headers = body && { "content-type": "application/json" };
       request({ ...this.target(method, path, query), headers, signal }, (response) => {
@@ -30,20 +87,6 @@ export class EngineApi {
       })
         .on("error", reject)
         .end(body && JSON.stringify(body));
-    });
-  }
-
-  /** A connection that goes both ways. */
-  upgrade(path: string, query: Record<string, string>): Promise<Duplex> {
-    return new Promise((resolve, reject) => {
-      request({ ...this.target("POST", path, query), headers: { connection: "Upgrade", upgrade: "tcp" } })
-        .on("upgrade", (_, socket, head) => {
-          socket.unshift(head);
-          resolve(socket);
-        })
-        .on("response", (response) => refusalOf(response).then(reject, reject))
-        .on("error", reject)
-        .end();
     });
   }
 

@@ -1,6 +1,5 @@
 /** The line to one runtime: whether it answers, and what it is. */
 import { setMaxListeners } from "node:events";
-import { text } from "node:stream/consumers";
 import { formatDuration } from "../../core/format.js";
 import { messageOf, type Problem } from "../../core/problem.js";
 import type { RuntimeName, RuntimeReading } from "../../core/runtimes.js";
@@ -83,13 +82,12 @@ export class Connection implements Health {
     const before = JSON.stringify([this.fault, this.facts]);
     this.locate();
     try {
-      const pong = await this.api.open("GET", "/_ping", { signal: AbortSignal.timeout(PING_TIMEOUT_MS) });
-      await text(pong);
+      const headers = await this.api.ping(AbortSignal.timeout(PING_TIMEOUT_MS));
       if (isStale || !this.facts) {
         const info = await this.api.ask<Info>("GET", "/info", {
           signal: AbortSignal.timeout(INFO_TIMEOUT_MS),
         });
-        this.facts = factsOf(info, "libpod-api-version" in pong.headers);
+        this.facts = factsOf(info, "libpod-api-version" in headers);
       }
       this.fault = null;
       this.isAbsent = false;
