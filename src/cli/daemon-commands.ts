@@ -122,7 +122,11 @@ export function addDaemonCommands(program: Command): void {
         (await import("../users/trust.js")).requireOwnConfig(file);
       const config = file !== undefined && (!options.system || options.config) ? ["--config", file] : [];
       const models = modelsDir === undefined ? [] : ["--models-dir", resolve(expandHome(modelsDir))];
-      const service = (await import("./service.js")).unitOf(options.system ?? false, [...config, ...models]);
+      const service = (await import("./service.js")).unitOf(
+        options.system ?? false,
+        [...config, ...models],
+        file,
+      );
       print(options, service, ({ unit }) => unit);
       if (!options.json) note(`Save this as ${service.path}, and run:\n  ${service.commands.join("\n  ")}`);
     });

@@ -2,12 +2,13 @@
 import { fail } from "../core/problem.js";
 import { CGROUP_VARIABLE } from "../system/cgroups.js";
 import { isSystemHome, SYSTEM_HOME, stateFolder } from "../system/home.js";
+import { readText } from "../system/proc.js";
 import { USERADD } from "../users/account.js";
 import { selfArgv } from "./self.js";
+import { commandsToSave, serviceEnvironment } from "./service-environment.js";
 
 /** A unit of its own: systemd cannot start a service again whose cgroup still hands controllers down. */
 const WORKLOADS = "hotdesk-workloads.service";
-const CARRIED = ["PATH", "DOCKER_HOST", "CONTAINER_HOST", "HF_HOME"];
 
 export interface Unit {
   path: string;
@@ -22,7 +23,13 @@ function quoted(word: string, isCommand: boolean): string {
   return /^[\w%$=:,./+@-]+$/.test(escaped) ? escaped : JSON.stringify(escaped);
 }
 
-export function unitOf(isSystem: boolean, serveArgs: string[]): Unit {
+/** A `cmd` runs in the daemon's folder. This setting takes no quotes, so some names cannot be written in it. */
+function workingDirectory(): string[] {
+  const folder = process.cwd();
+  return /\p{Cc}|[\s\\]$/u.test(folder) ? [] : [`WorkingDirectory=-${folder.replaceAll("%", "%%")}`];
+}
+
+export function unitOf(isSystem: boolean, serveArgs: string[], configFile: string | undefined): Unit {
   if (!isSystem && isSystemHome(stateFolder()))
     fail(
       "invalid_request",
@@ -30,13 +37,15 @@ export function unitOf(isSystem: boolean, serveArgs: string[]): Unit {
       "Use that one. `hotdesk service --system` prints its unit.",
     );
   const manager = isSystem ? "" : " --user";
+  // Root is not to run what happens to be on a user's PATH.
+  const { open, secret } = serviceEnvironment(
+    isSystem ? {} : process.env,
+    (configFile && readText(configFile)) ?? "",
+  );
   const env = {
     [CGROUP_VARIABLE]: `../${WORKLOADS}`,
     HOTDESK_HOME: isSystem ? SYSTEM_HOME : stateFolder(),
-    // Root is not to run what happens to be on a user's PATH.
-    ...Object.fromEntries(
-      (isSystem ? [] : CARRIED).flatMap((name) => (process.env[name] ? [[name, process.env[name]]] : [])),
-    ),
+    ...open,
   };
   const holder = `systemd-run${manager} --quiet --collect --unit=${WORKLOADS} -p Delegate=yes -p OOMPolicy=continue -p TasksMax=infinity sleep infinity`;
   const unit = [
@@ -50,8 +59,9 @@ export function unitOf(isSystem: boolean, serveArgs: string[]): Unit {
     `ExecStartPre=/bin/sh -c 'systemctl${manager} --quiet is-active ${WORKLOADS} || ${holder}'`,
     `ExecStart=${[...selfArgv(), "serve", ...(isSystem ? ["--system"] : []), ...serveArgs].map((word) => quoted(word, true)).join(" ")}`,
     "ExecReload=/bin/sh -c 'kill -HUP $MAINPID'",
+    ...(isSystem ? [] : workingDirectory()),
     ...Object.entries(env).map(([name, value]) => `Environment=${quoted(`${name}=${value}`, false)}`),
-    "# For the keys and secrets that the config reads as ${env.NAME}.",
+    `# Every user can read a unit, so keys and secrets go into this file${secret.length > 0 ? `: ${secret.join(", ")}` : ""}.`,
     `EnvironmentFile=-${isSystem ? "/etc" : "%E"}/hotdesk/environment`,
     ...(isSystem
       ? ["User=root", "StateDirectory=hotdesk", "StateDirectoryMode=0711", "LimitMEMLOCK=infinity"]
@@ -77,6 +87,7 @@ export function unitOf(isSystem: boolean, serveArgs: string[]): Unit {
         unit,
         path: "~/.config/systemd/user/hotdesk.service",
         commands: [
+          ...commandsToSave(secret, "~/.config/hotdesk"),
           "loginctl enable-linger",
           "systemctl --user daemon-reload",
           "systemctl --user enable --now hotdesk",

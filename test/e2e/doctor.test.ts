@@ -137,6 +137,7 @@ test.for(["--user", "--system"])(
     const analyze = needProgram(context, "systemd-analyze");
     const desk = new Desk({ cards: [] });
     const config = 'my 100% "own" $HOME.yaml';
+    desk.env.LD_LIBRARY_PATH = '/my 100% "own"\n$LIB\\';
     expect((await desk.json("service", flag, "--config", config)).error.code).toBe("invalid_config");
     writeFileSync(join(desk.folder, config), "");
     need(context, flag === "--user" || process.getuid() === 0, "only root can make a config of root's");
