@@ -3,10 +3,11 @@ import { readdirSync } from "node:fs";
 import { basename, dirname, join, relative } from "node:path";
 import { fail, messageOf } from "../core/problem.js";
 import { DEFAULT_CONTEXT } from "../engines/llama-cpp.js";
+import { ollamaModels } from "../engines/ollama-store.js";
 import { SHARD, statOf } from "../engines/sizes/files.js";
 import { readGguf } from "../engines/sizes/gguf.js";
 import { configIn, weightFilesIn } from "../engines/sizes/repository.js";
-import { hubRepositories, modelFolders, namesIn, ollamaModels, snapshotOf } from "../engines/stores.js";
+import { hubRepositories, modelFolders, namesIn, snapshotOf } from "../engines/stores.js";
 import { findProgram } from "../system/programs.js";
 
 const MAX_DEPTH = 4;

@@ -105,6 +105,8 @@ export type Event =
       message: string;
       exitCode?: number;
       outOfMemory?: OutOfMemory | undefined;
+      /** Another launch on the same claim may succeed. */
+      isRetryable?: boolean;
       memoryKill?: MemoryKill | undefined;
     }
   | { type: "slept"; token: string; failure?: string }

@@ -16,14 +16,19 @@ const WINDOW_MS = 10 * 60_000;
 export function noteFailure(
   step: Step,
   holder: Holder,
-  { message, exitCode, outOfMemory, memoryKill }: EventOf<"failed">,
+  { message, exitCode, outOfMemory, isRetryable, memoryKill }: EventOf<"failed">,
 ): void {
   // Those who waited for a wake that failed get a fresh launch.
   const launching = holder.state === "starting" && !holder.lease.slumber;
   const model = modelOf(step.state, holder);
-  const retries = launching && outOfMemory && model && couldHaveMore(step.state, model, holder, outOfMemory);
-  if (model && launching) model.needsCardsAlone = retries === true;
-  if (model && !isEnding(holder) && !retries) recordFailure(model, message, step.nowMs);
+  const retry =
+    model && launching ? chooseRetry(step.state, model, holder, outOfMemory, isRetryable) : undefined;
+  if (model && launching) {
+    // A retry on the same claim leaves this as it is, as a launch with its cards alone overrules the model's size.
+    if (retry !== "same") model.needsCardsAlone = retry === "alone";
+    model.wasRetried = retry === "same" || (retry === "alone" && model.wasRetried === true);
+  }
+  if (model && !isEnding(holder) && !retry) recordFailure(model, message, step.nowMs);
   requestStop(step, holder, {
     reason: memoryKill
       ? "oom_killed"
@@ -32,19 +37,33 @@ export function noteFailure(
         : launching
           ? "launch_failed"
           : "failed",
-    message: retries
-      ? `${holder.name} ran out of GPU memory, and is tried once more with its cards to itself.`
-      : message,
+    message: {
+      alone: `${holder.name} ran out of GPU memory, and is tried once more with its cards to itself.`,
+      same: `${holder.name} is tried once more. ${message}`,
+      none: message,
+    }[retry ?? "none"],
     drain: false,
     ...(exitCode !== undefined && { exitCode }),
   });
-  if (retries) for (const caller of model.callers) caller.sinceMs = step.nowMs;
+  if (retry && model) for (const caller of model.callers) caller.sinceMs = step.nowMs;
   else if (launching && model) {
     const hint = outOfMemory
       ? "Lower its context, choose a smaller file, or give it more `vram` or `gpus`."
       : `See its output with \`hotdesk logs ${shellWord(holder.name)}\`.`;
     refuseCallers(step, holder, { code: "launch_failed", message, hint });
   }
+}
+
+/** `same`: on the same claim. `alone`: with its cards to itself. A launch gets each at most once. */
+function chooseRetry(
+  state: State,
+  model: Model,
+  holder: Holder,
+  outOfMemory: OutOfMemory | undefined,
+  isRetryable = false,
+): "same" | "alone" | undefined {
+  if (isRetryable && !model.wasRetried) return "same";
+  return outOfMemory && couldHaveMore(state, model, holder, outOfMemory) ? "alone" : undefined;
 }
 
 /** Whether a launch that ran out of memory shared a card, or was held to a size that was only our guess. */

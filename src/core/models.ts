@@ -67,7 +67,7 @@ export function serveCallers(step: Step, model: Model): void {
   // It would only come back to be unloaded again.
   if (step.nowMs >= (model.evictedIdleSinceMs ?? Infinity) + spec.ttlMs) model.wantsPreload = false;
   if (model.callers.length === 0 && !model.wantsPreload && !model.waiter?.replacedWork) {
-    model.needsCardsAlone = false;
+    Object.assign(model, { needsCardsAlone: false, wasRetried: false });
     if (model.waiter) dequeue(step, model.waiter, "cancelled", `No one waits for ${spec.name} any more.`);
     return;
   }
@@ -127,7 +127,7 @@ export function noteReady(step: Step, holder: Holder, outside: boolean): void {
   if (holder.state !== "starting") return;
   const loadMs = step.nowMs - (lease.slumber?.sinceMs ?? lease.grantedAtMs);
   const model = modelOf(step.state, holder);
-  if (model) model.needsCardsAlone = false;
+  if (model) Object.assign(model, { needsCardsAlone: false, wasRetried: false });
   noteAwake(lease);
   lease.outside = outside;
   lease.readyMark = readAgain(step, gaugesOf(holder.claim));

@@ -120,6 +120,8 @@ export interface Model {
   weights: Weights;
   /** It ran out of GPU memory beside others, and its next launch has its cards to itself. */
   needsCardsAlone?: boolean;
+  /** Its launch has had the one retry that a retryable failure gets. */
+  wasRetried?: boolean;
   /** What its last caller was told, until it is next launched. */
   lastRefusal?: Problem | undefined;
 }

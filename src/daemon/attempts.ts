@@ -8,7 +8,7 @@ import { NO_DETAILS } from "../store/records.js";
 import { PortPicker } from "../system/port-picker.js";
 import type { AttemptParts } from "./attempt.js";
 import type { Door } from "./door.js";
-import { engineLimitsOf } from "./engine-limits.js";
+import { engineLimitsOf, grantOf } from "./engine-limits.js";
 import { givenTo } from "./environment.js";
 import { ModelAttempt } from "./model-attempt.js";
 import type { Parts } from "./parts.js";
@@ -62,7 +62,13 @@ export class Attempts {
         .append(`[hotdesk] ${new Date().toISOString()} launching workload ${holder.id}\n`);
       const limits = engineLimitsOf(state, holder, recipe);
       void this.addModel(holder).launch(
-        { holder, recipe, given, additions: { ...limits, env: { ...given.defaults, ...limits.env } } },
+        {
+          holder,
+          recipe,
+          given,
+          grant: grantOf(state, holder, recipe),
+          additions: { ...limits, env: { ...given.defaults, ...limits.env } },
+        },
         ({ checkedAt }) => {
           const message = `Waiting for ${holder.name} to answer at ${checkedAt}.`;
           this.parts.journal.publish({ phase: "waiting", workload: holder, message });

@@ -3,7 +3,7 @@ import { amountOf, isCard, MEMORY } from "../core/claim.js";
 import { ledgerOf } from "../core/ledger.js";
 import { amountFor } from "../core/placement.js";
 import { learnedSizeOf } from "../core/sizes.js";
-import { managedDevices, type State } from "../core/state.js";
+import { managedDevices, modelOf, type State } from "../core/state.js";
 import type { Holder } from "../core/workload.js";
 import type { Additions, Grant } from "../engines/engine.js";
 import { sizingEngineOf } from "../engines/index.js";
@@ -18,7 +18,7 @@ export function engineLimitsOf(state: State, holder: Holder, recipe: Recipe): Ad
   return { args: recipe.isWritten ? [] : args, env };
 }
 
-function grantOf(state: State, holder: Holder, { spec }: Recipe): Grant {
+export function grantOf(state: State, holder: Holder, { spec }: Recipe): Grant {
   const { lease, claim } = holder;
   const ledger = ledgerOf(state);
   const stated = claim.vram === "whole" ? null : claim.vram;
@@ -42,5 +42,6 @@ function grantOf(state: State, holder: Holder, { spec }: Recipe): Grant {
   return {
     cards: cards.filter(({ grantedMib }) => grantedMib > 0),
     size: isStated ? "stated" : isWhole ? "whole" : "expected",
+    weights: modelOf(state, holder)?.weights ?? { mappedMib: 0, stamp: "" },
   };
 }

@@ -4,16 +4,17 @@ import { describeExit, describeMemoryKill, KILLED } from "../core/format.js";
 import { messageOf } from "../core/problem.js";
 import type { Holder } from "../core/workload.js";
 import type { Run } from "../drivers/driver.js";
-import { type Additions, HOST, PORT } from "../engines/engine.js";
+import { type Additions, type Grant, HOST, PORT } from "../engines/engine.js";
 import { lockFor, onSocket } from "../engines/lock.js";
 import type { Recipe } from "../engines/recipe.js";
 import { portOf } from "../system/ports.js";
-import { removePrivateFolder } from "../system/private-folder.js";
+import { makePrivateFolder, removePrivateFolder } from "../system/private-folder.js";
 import { nowMs, pollUntil } from "../system/time.js";
 import { askerOf } from "./asking.js";
 import { Attempt } from "./attempt.js";
 import { Door } from "./door.js";
 import { type Locked, setUpLock } from "./engine-address.js";
+import { correctPreparation, emptyTempFolder, preparationOf } from "./engine-preparation.js";
 import { containerFor, type Given, limitsOf } from "./environment.js";
 import { reportFailure } from "./failure-report.js";
 import { ownsAddress, takenAddress } from "./prepare.js";
@@ -29,12 +30,14 @@ interface ModelPlan extends Teardown, Locked {
   url?: string;
   /** Of renders that only its answers tell of. */
   receipts?: string[];
+  tempFolder?: string | undefined;
 }
 
 interface Order {
   holder: Holder;
   recipe: Recipe;
   given: Given;
+  grant: Grant;
   /** What holds its engine to the lease. */
   additions: Additions;
 }
@@ -43,6 +46,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   door: Door | undefined;
   private isReady = false;
   private privateFolder: string | undefined;
+  private tempFolder: string | undefined;
   private logStart = this.log.end;
   private loadingSinceMs = nowMs();
 
@@ -64,6 +68,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     const { token, parts } = this;
     this.recover();
     this.privateFolder = this.plan?.privateFolder;
+    this.tempFolder = this.plan?.tempFolder;
     this.logStart = 0;
     this.isReady = lease.service !== undefined;
     if (this.run) this.reportExit(this.run, name);
@@ -114,7 +119,9 @@ export class ModelAttempt extends Attempt<ModelPlan> {
 
   override dispose(): void {
     super.dispose();
-    if (this.privateFolder) removePrivateFolder(this.privateFolder);
+    const { privateFolder, tempFolder } = this;
+    if (tempFolder) this.parts.users.asService(() => emptyTempFolder(tempFolder));
+    for (const folder of [privateFolder, tempFolder]) if (folder) removePrivateFolder(folder);
   }
 
   private newDoor(url: URL, recipe: Recipe): Door {
@@ -164,7 +171,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     this.parts.loop.send({ type: "ready", token: this.token, outside: readiness.outside });
   }
 
-  private async start({ holder, recipe, given, additions }: Order): Promise<Run | undefined> {
+  private async start({ holder, recipe, given, grant, additions: limits }: Order): Promise<Run | undefined> {
     const { spec, cwd, stopArgv, container } = recipe;
     const { users, drivers } = this.parts;
     const inherited = container ? {} : users.inherited;
@@ -182,12 +189,22 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     const host = recipe.isWritten ? HOST : drivers.hostToBind(container);
     const filled = (word: string) =>
       withPort(word === HOST || word === `${HOST}:${PORT}` ? word.replace(HOST, host) : word);
-    const { locked, ...ofLock } = setUpLock(lock, join(drivers.folder, `${this.token}.`), users.service);
+    const folderPrefix = join(drivers.folder, `${this.token}.`);
+    const { locked, ...ofLock } = setUpLock(lock, folderPrefix, users.service);
     const { socket, privateFolder } = locked;
     this.privateFolder = privateFolder;
+    const prepared = users.asService(() => preparationOf(recipe, inherited, grant));
+    const additions = {
+      args: [...(limits.args ?? []), ...(prepared.args ?? [])],
+      env: { ...limits.env, ...prepared.env },
+    };
+    if (prepared.tempFolderFlag) {
+      this.tempFolder = makePrivateFolder(folderPrefix, {}, users.service);
+      additions.args.push(prepared.tempFolderFlag, this.tempFolder);
+    }
     const mounts = privateFolder ? [{ source: privateFolder, target: privateFolder, readOnly: false }] : [];
     const env = {
-      ...Object.fromEntries(Object.entries(additions.env ?? {}).filter(([key]) => !(key in inherited))),
+      ...Object.fromEntries(Object.entries(additions.env).filter(([key]) => !(key in inherited))),
       ...Object.fromEntries(Object.entries(recipe.env).map(([key, value]) => [key, filled(value)])),
       ...given.variables,
       ...ofLock.env,
@@ -200,7 +217,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
       {
         argv: [
           ...(socket ? onSocket(recipe, socket) : recipe.argv).map(filled),
-          ...(additions.args ?? []),
+          ...additions.args,
           ...(ofLock.args ?? []),
         ],
         env: { ...inherited, ...env },
@@ -223,6 +240,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
       {
         url: url.href,
         ...locked,
+        tempFolder: this.tempFolder,
         stop: stopArgv && { argv: stopArgv.map(withPort), env, cwd },
         signals: ["SIGTERM"],
         address: spec.mayRunOutside && ownsAddress(recipe, url) ? url.origin : null,
@@ -235,16 +253,15 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   private fail(cause: string, exitCode?: number, memoryKill?: MemoryKill): void {
     if (this.ending.signal.aborted) return;
     const tailOf = (bytes: number) => this.log.tail(this.logStart, bytes);
+    const recipe = this.door?.recipe;
+    const stage = this.isReady ? "serving" : "loading";
+    const { retry, ...report } = reportFailure(cause, tailOf, recipe, stage, this.parts.users.isSystem);
+    if (recipe && retry?.args) correctPreparation(recipe, retry.args);
     this.parts.loop.send({
       type: "failed",
       token: this.token,
-      ...reportFailure(
-        cause,
-        tailOf,
-        this.door?.recipe.engine,
-        this.isReady ? "serving" : "loading",
-        this.parts.users.isSystem,
-      ),
+      ...report,
+      ...(retry && !memoryKill && { isRetryable: true }),
       ...(exitCode !== undefined && { exitCode }),
       ...(memoryKill && { memoryKill, outOfMemory: undefined }),
     });

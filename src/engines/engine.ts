@@ -31,6 +31,32 @@ export interface Grant {
   cards: GrantedCard[];
   /** `whole`: it has all that there is. `stated`: the config's figure. `expected`: hotdesk's own. */
   size: "whole" | "stated" | "expected";
+  /** What the model's files say of its size. */
+  weights: Weights;
+}
+
+/** What an engine adds to a launch after a look at the machine. */
+export interface Preparation extends Additions {
+  /** This flag is given a private folder for temporary files, which is removed when the engine stops. */
+  tempFolderFlag?: string;
+}
+
+/** A failure to load that hotdesk knows by the engine's output. */
+export interface KnownFailure {
+  pattern: RegExp;
+  /** The cause and the way out, in whole sentences. */
+  advice: string;
+  /** Says whether one more launch can mend it. Its `args` then replace those of `prepare`. */
+  retry?(match: RegExpMatchArray, recipe: Recipe): { args?: string[] } | undefined;
+}
+
+/** For an engine that loads whichever model a request's JSON names, with the settings that it gives. */
+export interface Reloading {
+  /** The routes that can make it load. */
+  routes: RegExp;
+  /** The keys of a request's `options` that make it load again. */
+  options: string[];
+  isSameModel(name: string, other: string): boolean;
 }
 
 /** One request to the engine, and its answer's body. It rejects with an `EngineRefusal` unless that is a 2xx. */
@@ -78,6 +104,8 @@ export interface Engine {
   servedName?(options: EngineOptions): string;
   /** Holds it to its lease. A `cmd` gets only the `env`. */
   limit?(grant: Grant, recipe: Recipe): Additions;
+  /** Called at each launch, with the model's own rights and its environment. A `cmd` gets only the `env`. */
+  prepare?(recipe: Recipe, env: NodeJS.ProcessEnv, grant: Grant): Preparation;
   /** It takes whatever it may, so to measure it says nothing of what it needs. */
   sizesItself?: true;
   /** It reckons its share from what is free while it loads. */
@@ -98,9 +126,13 @@ export interface Engine {
   /** Beyond the common ones: paths whose GET only asks how the server is doing, and such WebSockets. */
   polls?: RegExp;
   pollSockets?: RegExp;
+  /** Paths that no client may call, as they halt the engine while hotdesk takes it for ready. */
+  reserved?: RegExp;
+  reloading?: Reloading;
   work?: Work;
   sleep?: Sleep;
   outOfMemory: RegExp;
   /** What it says when its own limit is too low, which more room on the card would not mend. */
   limitTooLow?: RegExp;
+  knownFailures?: KnownFailure[];
 }

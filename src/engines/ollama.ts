@@ -1,8 +1,11 @@
 import { GGML_OUT_OF_MEMORY } from "./common.js";
 import { type Engine, EngineRefusal, HOST, PORT } from "./engine.js";
 import { DEFAULT_CONTEXT } from "./llama-cpp.js";
+import { findOllamaModel, fullTag } from "./ollama-store.js";
 import { weighGguf } from "./sizes/gguf-estimate.js";
-import { ollamaModels } from "./stores.js";
+
+/** From 0.30 Ollama runs llama-server, which moves layers to the CPU until this much is free: by default 1 GiB. */
+const FIT_MARGIN_MIB = 256;
 
 export const ollama: Engine = {
   name: "ollama",
@@ -21,15 +24,27 @@ export const ollama: Engine = {
     },
   }),
   servedName: ({ model }) => model,
-  limit: ({ cards, size }) =>
-    cards.length > 1 && size !== "whole" ? { env: { OLLAMA_SCHED_SPREAD: "1" } } : {},
+  limit({ cards, size }) {
+    if (size === "whole") return {};
+    return {
+      env: {
+        LLAMA_ARG_FIT_TARGET: `${FIT_MARGIN_MIB}`,
+        ...(cards.length > 1 && { OLLAMA_SCHED_SPREAD: "1" }),
+      },
+    };
+  },
+  prepare({ model, container }, env) {
+    const store = container ? undefined : findOllamaModel(model, env)?.store;
+    return store ? { env: { OLLAMA_MODELS: store } } : {};
+  },
   weigh(recipe) {
     const env = { ...process.env, ...recipe.env };
-    const tag = recipe.model?.includes(":") ? recipe.model : `${recipe.model}:latest`;
-    const [model, projector] = ollamaModels(env).get(tag) ?? [];
+    const found = findOllamaModel(recipe.model, env);
+    const [model, projector] = found?.files ?? [];
     if (!model) return { mappedMib: 0, stamp: "" };
     const tokens =
-      Number(env.OLLAMA_CONTEXT_LENGTH || DEFAULT_CONTEXT) * Number(env.OLLAMA_NUM_PARALLEL || 1);
+      (found?.context ?? Number(env.OLLAMA_CONTEXT_LENGTH || DEFAULT_CONTEXT)) *
+      Number(env.OLLAMA_NUM_PARALLEL || 1);
     const cache = env.OLLAMA_KV_CACHE_TYPE || "f16";
     const argv = ["-c", `${tokens}`, "-ctk", cache, "-ctv", cache];
     return weighGguf({ model, others: projector ? [projector] : [] }, { ...recipe, argv }, true);
@@ -44,5 +59,10 @@ export const ollama: Engine = {
     });
   },
   polls: /^\/api\/(version|ps|tags)$/,
+  reloading: {
+    routes: /^\/(api\/(generate|chat|embed|embeddings)$|v1\/)/,
+    options: ["num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap", "draft_num_predict"],
+    isSameModel: (name, other) => fullTag(name) === fullTag(other),
+  },
   outOfMemory: GGML_OUT_OF_MEMORY,
 };

@@ -7,23 +7,34 @@ import {
   TORCH_OUT_OF_MEMORY,
 } from "./common.js";
 import { type Engine, HOST, PORT } from "./engine.js";
-import { flagValue, unlessGiven } from "./flags.js";
+import { flagNumber, flagValue, hasFlag, unlessGiven } from "./flags.js";
+import { reserveFor } from "./sglang-reserve.js";
 import { type ServerFlags, weighRepository } from "./sizes/repository.js";
+
+/** SGLang takes `--tp` and `--dp` only as abbreviations, which a new flag can make ambiguous. */
+const TENSOR_PARALLEL = ["--tp-size", "--tensor-parallel-size", "--tp"];
+const PIPELINE_PARALLEL = ["--pp-size", "--pipeline-parallel-size"];
+const DATA_PARALLEL = ["--dp-size", "--data-parallel-size", "--dp"];
+const CHUNK = ["--chunked-prefill-size"];
 
 const FLAGS: ServerFlags = {
   context: ["--context-length"],
   fraction: ["--mem-fraction-static"],
-  cards: ["--tp", "--tp-size", "--tensor-parallel-size"],
-  copies: [
-    ["--pp-size", "--pipeline-parallel-size"],
-    ["--dp", "--dp-size", "--data-parallel-size"],
-  ],
+  cards: TENSOR_PARALLEL,
+  copies: [PIPELINE_PARALLEL, DATA_PARALLEL],
   needsFullContext: false,
 };
-/** Activations and CUDA graphs come on top of its fraction. */
-const ON_TOP_MIB = 2048;
 
-/** Or each health check would generate a token, and take a second. */
+/** With data-parallel attention, the copies divide the tensor-parallel cards among them, and take no more. */
+const attentionCopiesIn = (argv: string[]): number | undefined =>
+  hasFlag(argv, "--enable-dp-attention") ? flagNumber(argv, ...DATA_PARALLEL) : undefined;
+
+const flagsFor = (argv: string[]): ServerFlags =>
+  attentionCopiesIn(argv) && hasFlag(argv, ...TENSOR_PARALLEL)
+    ? { ...FLAGS, copies: [PIPELINE_PARALLEL] }
+    : FLAGS;
+
+/** Without this, SGLang generates a token for each health check, which takes a second. */
 const PASSIVE_HEALTH = { SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION: "false" };
 
 export const sglang: Engine = {
@@ -41,20 +52,33 @@ export const sglang: Engine = {
     env: PASSIVE_HEALTH,
   }),
   servedName: ({ name, args }) => flagValue(args, "--served-model-name") ?? name,
-  limit({ cards }, { argv }) {
+  limit(grant, { argv }) {
+    const { cards } = grant;
+    const attentionCopies = attentionCopiesIn(argv);
+    const { reservedMib, chunkTokens } = reserveFor(grant, {
+      chunkTokens: flagNumber(argv, ...CHUNK),
+      attentionCopies: attentionCopies ?? 0,
+    });
     // Its fraction is of what is free, on the card where that is least.
     const grantedMib = Math.min(...cards.map((card) => card.grantedMib));
     const freeMib = Math.min(...cards.map((card) => card.freeMib));
-    const fraction = (grantedMib - Math.min(ON_TOP_MIB, grantedMib / 4)) / Math.max(freeMib, grantedMib);
-    return serverLimits(argv, FLAGS, fraction, cards.length);
+    const fraction = (grantedMib - reservedMib) / Math.max(freeMib, grantedMib);
+    return {
+      args: [
+        ...(serverLimits(argv, FLAGS, fraction, cards.length).args ?? []),
+        ...unlessGiven(argv, TENSOR_PARALLEL, attentionCopies),
+        ...(hasFlag(argv, ...FLAGS.fraction) ? [] : unlessGiven(argv, CHUNK, chunkTokens)),
+      ],
+    };
   },
   sizesItself: true,
   startsAlone: true,
-  cardsIn: (argv) => cardsAskedFor(argv, FLAGS),
-  weigh: (recipe) => weighRepository(recipe, FLAGS),
+  cardsIn: (argv) => cardsAskedFor(argv, flagsFor(argv)),
+  weigh: (recipe) => weighRepository(recipe, flagsFor(recipe.argv)),
   keyFileFlag: "--config",
   checkEndpoint: "/health",
   polls: /^\/((get_)?(model|server)_info|get_load|v1\/loads)$/,
+  reserved: /^\/(pause|continue)_generation$/,
   work: {
     // The gauges are for builds that lack the route.
     async isBusy(ask, receipts) {
@@ -77,5 +101,9 @@ export const sglang: Engine = {
     reserved: /^\/(release|resume)_memory_occupation$/,
   },
   outOfMemory: anyOf(TORCH_OUT_OF_MEMORY, /The memory capacity is unbalanced/),
-  limitTooLow: /Not enough memory\. Please try/i,
+  limitTooLow: anyOf(
+    /Not enough memory\. Please try|leave no GPU memory for the KV cache/,
+    /Not enough GPU memory for hybrid|state cache is too small to serve/,
+    /out of memory\. Try to lower your batch size/,
+  ),
 };

@@ -1,7 +1,35 @@
+import { readAt } from "../system/read-file.js";
 import { GGML_OUT_OF_MEMORY } from "./common.js";
 import { type Engine, EngineRefusal, HOST, PORT } from "./engine.js";
 import { hasFlag, unlessGiven } from "./flags.js";
 import { weighFiles } from "./sizes/files.js";
+
+/** `--max-vram` counts only the weights and buffers that sd-server manages, and not the driver's context. */
+const CONTEXT_MIB = 512;
+/** It takes 0 for no limit, and a negative figure for what to leave free. */
+const MIN_BUDGET_GIB = 0.1;
+/** Safetensors and GGUF files begin with the names of their tensors. */
+const HEADER_BYTES = 2 ** 21;
+
+/** Whether the file has a diffusion transformer and no VAE, as a model that works on pixels does. */
+function isBareTransformer(file: string): boolean {
+  try {
+    const header = readAt(file, 0, HEADER_BYTES).toString("latin1");
+    return /(double|single|transformer)_blocks\./.test(header) && !/first_stage_model\.|vae\./.test(header);
+  } catch {
+    return false;
+  }
+}
+
+/** `--diffusion-model` loads no VAE from its file, so a checkpoint that lacks only text encoders is a `--model`. */
+function modelFlagFor(file: string, args: string[]): string {
+  const hasEncoder = hasFlag(args, "--llm", "--t5xxl", "--clip-l", "--clip-g");
+  const isInParts = hasEncoder && (hasFlag(args, "--vae", "--taesd", "--tae") || isBareTransformer(file));
+  return isInParts ? "--diffusion-model" : "--model";
+}
+
+const budgetGib = (grantedMib: number): number =>
+  Math.max(MIN_BUDGET_GIB, Math.floor(((grantedMib - CONTEXT_MIB) * 10) / 1024) / 10);
 
 export const stableDiffusion: Engine = {
   name: "stable-diffusion.cpp",
@@ -10,8 +38,7 @@ export const stableDiffusion: Engine = {
   takes: "file",
   launch: ({ model, args }) => ({
     args: [
-      // A model that comes in parts has its text encoders in files of their own.
-      ...[hasFlag(args, "--llm", "--t5xxl", "--clip-l") ? "--diffusion-model" : "--model", model],
+      ...[modelFlagFor(model, args), model],
       ...["--listen-ip", HOST, "--listen-port", PORT, "--eager-load"],
     ],
   }),
@@ -19,7 +46,7 @@ export const stableDiffusion: Engine = {
     args: unlessGiven(
       argv,
       ["--max-vram"],
-      card && size === "stated" ? Math.floor(card.grantedMib / 102.4) / 10 : undefined,
+      card && size === "stated" ? budgetGib(card.grantedMib) : undefined,
     ),
   }),
   weigh: (recipe) => weighFiles(recipe, { workingMib: 3072 }),

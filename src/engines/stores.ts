@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { ifThere } from "../system/proc.js";
 import { readWhole } from "../system/read-file.js";
 
-/** Of a manifest, or a file that names a revision. */
+/** Of a file that names a revision. */
 const MAX_BYTES = 2 ** 20;
 
 type Env = NodeJS.ProcessEnv;
@@ -47,31 +47,3 @@ export const modelFolders = (env: Env): string[] => [
   join(homedir(), ".lmstudio", "models"),
   join(cacheIn(env), "lm-studio", "models"),
 ];
-
-/** By tag: the GGUF file of each model that Ollama has, and then its projector's. */
-export function ollamaModels(env: Env): Map<string, string[]> {
-  const root = env.OLLAMA_MODELS || join(homedir(), ".ollama", "models");
-  const below = (paths: string[][]) =>
-    paths.flatMap((path) => namesIn(join(root, "manifests", ...path)).map((name) => [...path, name]));
-  const models = new Map<string, string[]>();
-  for (const path of below(below(below(below([[]]))))) {
-    const [host = "", owner, name, version] = path;
-    const prefix = host.includes("ollama") ? (owner === "library" ? [] : [owner]) : [host, owner];
-    const files = blobsOf(join(root, "manifests", ...path)).map((blob) => join(root, "blobs", blob));
-    if (files.length > 0) models.set(`${[...prefix, name].join("/")}:${version}`, files);
-  }
-  return models;
-}
-
-function blobsOf(manifest: string): string[] {
-  try {
-    const layers: { mediaType: string; digest: string }[] = JSON.parse(
-      readWhole(manifest, MAX_BYTES).toString(),
-    ).layers;
-    return [".model", ".projector"].flatMap(
-      (kind) => layers.find(({ mediaType }) => mediaType.endsWith(kind))?.digest.replace(":", "-") ?? [],
-    );
-  } catch {
-    return [];
-  }
-}

@@ -2,6 +2,7 @@ import { anyOf, busyByMetrics, cardsAskedFor, serverLimits, TORCH_OUT_OF_MEMORY 
 import { type Engine, HOST, PORT } from "./engine.js";
 import { flagValue, unlessGiven } from "./flags.js";
 import { type ServerFlags, weighRepository } from "./sizes/repository.js";
+import { limitSequences, TOO_FEW_BLOCKS } from "./vllm-hybrid.js";
 
 const FLAGS: ServerFlags = {
   context: ["--max-model-len"],
@@ -36,6 +37,7 @@ export const vllm: Engine = {
     const fraction = Math.min(...fractions, size === "whole" ? MOST_OF_A_CARD : 1);
     return serverLimits(argv, FLAGS, fraction, cards.length);
   },
+  prepare: limitSequences,
   sizesItself: true,
   startsAlone: true,
   cardsIn: (argv) => cardsAskedFor(argv, FLAGS),
@@ -44,7 +46,8 @@ export const vllm: Engine = {
   socketFlag: "--uds",
   keyVariable: "VLLM_API_KEY",
   checkEndpoint: "/health",
-  polls: /^\/(ping|load|is_sleeping|server_info)$/,
+  polls: /^\/(ping|load|is_sleeping|is_paused|server_info)$/,
+  reserved: /^\/(pause|resume)$/,
   work: { isBusy: busyByMetrics("vllm:num_requests_running", "vllm:num_requests_waiting") },
   sleep: {
     args: ["--enable-sleep-mode"],
@@ -59,5 +62,23 @@ export const vllm: Engine = {
     reserved: /^\/(sleep|wake_up|collective_rpc)$/,
   },
   outOfMemory: anyOf(TORCH_OUT_OF_MEMORY, /is less than desired GPU memory utilization/),
-  limitTooLow: /No available memory for the cache blocks|larger than the available KV cache memory/i,
+  limitTooLow: anyOf(
+    /No available memory for the cache blocks|larger than the available KV cache memory/,
+    TOO_FEW_BLOCKS.pattern,
+  ),
+  knownFailures: [
+    TOO_FEW_BLOCKS,
+    {
+      pattern: /Error in memory profiling/,
+      advice: "Another process freed GPU memory while vLLM was measuring its own.",
+      retry: () => ({}),
+    },
+    {
+      // No index can stand in for the UUID, as an index does not choose among a card's slices.
+      pattern: /invalid literal for int\(\) with base 10: '(MIG|GPU)-/,
+      advice:
+        "This version of vLLM cannot read the UUID that names its GPU, and a MIG slice has no other name. " +
+        "Upgrade vLLM, or choose a card without MIG with `device`.",
+    },
+  ],
 };

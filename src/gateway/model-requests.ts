@@ -15,6 +15,7 @@ import { modelFieldOf } from "./model-field.js";
 import type { Peers } from "./passage.js";
 import { isInference, isRead, routeOf, type Upstream } from "./paths.js";
 import { readBody } from "./read-body.js";
+import { withoutReloads } from "./reloading.js";
 import type { Reply } from "./reply.js";
 
 export class ModelRequests {
@@ -46,14 +47,16 @@ export class ModelRequests {
       fail("invalid_request", "The request names no model.", 'Set "model" to one of those at /v1/models.');
     const hop = this.sendOn(reply, named, body, false);
     if (hop && (await hop)) return;
-    const { spec, useModelName, filters } = this.daemon.model(named);
+    const recipe = this.daemon.model(named);
+    const { spec, useModelName, filters } = recipe;
     const forEngine = useModelName === null || useModelName === model ? body : renamed(useModelName);
+    const edited = filters && isJsonObject?.() ? filtered(forEngine, filters, named) : forEngine;
     this.deliveries.deliver(reply, {
       model: spec.name,
       path: path + query,
       prefix: "",
       headers: headersOf(reply, stream),
-      body: filters && isJsonObject?.() ? filtered(forEngine, filters, named) : forEngine,
+      body: withoutReloads(recipe, path, edited, request.headers["content-type"]),
       stream,
       poll: path === "/props",
       webSocket: false,
@@ -84,13 +87,19 @@ export class ModelRequests {
         `Only hotdesk may call ${route}, as it has to know whether ${recipe.spec.name} sleeps.`,
         "Use `hotdesk stop` and `hotdesk load`.",
       );
+    if (recipe.engine?.reserved?.test(route))
+      fail(
+        "forbidden",
+        `No client may call ${route}, as hotdesk would go on sending requests to ${recipe.spec.name} while it is paused.`,
+        "Use `hotdesk stop` and `hotdesk load`.",
+      );
     const stream = !webSocket && isInference(rest) && asksForStream(body, request);
     this.deliveries.deliver(reply, {
       model: recipe.spec.name,
       path: (rest || "/") + query,
       prefix,
       headers: headersOf(reply, stream),
-      body,
+      body: withoutReloads(recipe, route, body, request.headers["content-type"]),
       stream,
       poll:
         isRead(request.method) &&

@@ -1,6 +1,6 @@
 // Each engine that cannot be run here for real, against a stand-in written from its documentation.
 import { once } from "node:events";
-import { existsSync, mkdirSync, statSync, truncateSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { WebSocket } from "ws";
@@ -15,6 +15,7 @@ async function deskWith(models, { habits, cards, ...config } = {}) {
   for (const program of PROGRAMS) desk.installEngine(program, habits);
   writeRepository(join(desk.folder, "small"), 4);
   writeRepository(join(desk.folder, "large"), 30);
+  writeRepository(join(desk.folder, "hybrid"), 4, { full_attention_interval: 4 });
   writeSparseGguf(join(desk.folder, "m.gguf"), 4);
   mkdirSync(join(desk.folder, "api/src"), { recursive: true });
   for (const file of ["main.py", "api/src/main.py", "ggml.bin"]) writeFileSync(join(desk.folder, file), "x");
@@ -101,7 +102,7 @@ describe.each(["vllm", "sglang"])("%s", (engine) => {
     const desk = await deskWith({ a: { engine, model: "large" } }, { cards: [24, 24, 24] });
     expect((await desk.chat("a")).status).toBe(200);
     expect(usedMib(desk).map((mib) => mib > gib(15))).toEqual([true, true, false]);
-    expect(desk.events("start")[0].argv.join(" ")).toMatch(/--t(p|ensor-parallel-size) 2/);
+    expect(desk.events("start")[0].argv.join(" ")).toMatch(/--t(p|ensor-parallel)-size 2/);
   });
 
   test("drains, sleeps with its rest and its weights on the ledger, and wakes after a crash of the daemon", async () => {
@@ -156,10 +157,71 @@ test.each(["sleep", "wake"])(
   },
 );
 
-test("no client can put an engine to sleep behind hotdesk's back", async () => {
-  const desk = await deskWith({ a: { engine: "vllm", model: "small", sleep: true } });
-  for (const path of ["sleep?level=2", "%73leep", "/wake_up/"])
-    expect((await desk.post(`/upstream/a/${path}`, {})).status).toBe(403);
+test("no client can put an engine to sleep, or pause it, behind hotdesk's back", async () => {
+  const desk = await deskWith({
+    a: { engine: "vllm", model: "small", sleep: true },
+    b: { engine: "vllm", model: "small" },
+    c: { engine: "sglang", model: "small" },
+  });
+  for (const path of [
+    "a/sleep?level=2",
+    "a/%73leep",
+    "a//wake_up/",
+    "a/pause",
+    "b/pause",
+    "b/resume",
+    "c/pause_generation",
+  ])
+    expect((await desk.post(`/upstream/${path}`, {})).status).toBe(403);
+});
+
+test("a hybrid vLLM model starts on a tight grant: at once if its config shows it, or else with vLLM's own figure", async () => {
+  const models = {
+    known: { engine: "vllm", model: "./hybrid", vram: "8G" },
+    unknown: { engine: "vllm", model: "small" },
+  };
+  const desk = await deskWith(models, { habits: { mambaBlocks: 30 } });
+  for (const name of ["known", "unknown"]) expect((await desk.chat(name)).status).toBe(200);
+  await desk.api("/workloads/unknown/stop", {});
+  expect((await desk.chat("unknown")).status).toBe(200);
+  const sequences = desk.events("start").map(({ argv }) => argv.join(" ").match(/--max-num-seqs (\d+)/)?.[1]);
+  expect(sequences).toEqual(["16", undefined, "27", "27"]);
+});
+
+test("a vLLM load that a neighbour disturbs is tried once more on the same grant, and no more than once", async () => {
+  const models = { other: model(8), a: { engine: "vllm", model: "small", vram: "10G" } };
+  const desk = await deskWith(models, { habits: { disturbedLoads: 3 } });
+  await desk.chat("other");
+  expect((await desk.chat("a")).error.message).toContain("Another process freed GPU memory");
+  expect(desk.events("start", "a").length).toBe(2);
+  expect((await desk.chat("a")).status).toBe(200);
+  const fractions = desk
+    .events("start", "a")
+    .map(({ argv }) => argv[argv.indexOf("--gpu-memory-utilization") + 1]);
+  expect([fractions, await desk.states()]).toEqual([
+    Array(4).fill("0.4"),
+    { other: "running", a: "running" },
+  ]);
+});
+
+test("whisper.cpp converts uploads only where ffmpeg is, in a private folder that goes with it", async () => {
+  const desk = await deskWith({ a: { engine: "whisper.cpp", model: "ggml.bin" } });
+  const transcribe = async () => {
+    expect((await desk.post("/v1/audio/transcriptions", { model: "a" })).status).toBe(200);
+    return desk.events("start").at(-1).argv;
+  };
+  expect((await transcribe()).join(" ")).toMatch(/--language auto$/);
+  await desk.cli("stop", "a");
+
+  desk.install("ffmpeg", "");
+  const argv = await transcribe();
+  const folder = argv[argv.indexOf("--tmp-dir") + 1];
+  expect([statSync(folder).mode & 0o777, readdirSync(folder).length]).toEqual([0o700, 1]);
+  await desk.cli("stop", "a");
+  await until(() => !existsSync(folder));
+
+  desk.installEngine("whisper-server", { lacksTmpDir: true });
+  expect([await transcribe(), desk.starts().length]).toEqual([expect.not.arrayContaining(["--convert"]), 4]);
 });
 
 test.each([

@@ -1,7 +1,7 @@
 // The real Ollama, with a tiny model of random weights in a store of its own.
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { symlinkSync, writeFileSync } from "node:fs";
+import { mkdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import OpenAI from "openai";
@@ -10,7 +10,7 @@ import { PortPicker } from "../../src/system/port-picker.js";
 import { isListening } from "../../src/system/ports.js";
 import { environmentValue, listProcesses } from "../../src/system/proc.js";
 import { Desk, makeTinyGguf, until } from "../rig/desk.js";
-import { needProgram } from "../rig/needs.js";
+import { needProgram, needRoot } from "../rig/needs.js";
 
 async function importModel(desk, program) {
   makeTinyGguf(join(desk.folder, "tiny.gguf"));
@@ -59,15 +59,54 @@ test("a model of Ollama's is found, sized, loaded before it is ready, served, an
 
   const isIts = ({ pid }) =>
     environmentValue(pid, "RIG_FOLDER") === desk.folder && environmentValue(pid, "HOTDESK_ID") === id;
-  expect(
-    listProcesses()
-      .filter(isIts)
-      .filter(({ name }) => name !== "sh").length,
-  ).toBeGreaterThanOrEqual(2);
+  const pids = () => listProcesses().flatMap((one) => (isIts(one) && one.name !== "sh" ? one.pid : []));
+  const loaded = pids();
+  expect(loaded.length).toBeGreaterThanOrEqual(2);
+
+  // Each of these options would start a new runner, if Ollama saw it.
+  const options = {
+    num_ctx: 1024,
+    num_batch: 64,
+    num_gpu: 0,
+    num_thread: 1,
+    use_mmap: false,
+    num_predict: 2,
+  };
+  const messages = [{ role: "user", content: "Hi" }];
+  for (const [path, fields] of [
+    ["/upstream/chat/api/chat", { messages, options }],
+    ["/upstream/chat/api/generate", { prompt: "Hi", Options: options }],
+    ["/v1/chat/completions", { messages, max_tokens: 2, num_ctx: 1024, options }],
+  ]) {
+    const reply = await (await desk.post(path, { model: "chat", stream: false, ...fields })).json();
+    expect([path, reply.eval_count ?? reply.usage.completion_tokens, pids()]).toEqual([path, 2, loaded]);
+  }
+  for (const route of ["embed", "embeddings"])
+    await desk.post(`/upstream/chat/api/${route}`, { model: "tiny", input: "Hi", prompt: "Hi", options });
+  expect(pids()).toEqual(loaded);
+
   await desk.cli("stop", "chat");
   expect(listProcesses().filter(isIts)).toEqual([]);
   expect((await desk.chat("absent")).error).toMatchObject({
     code: "launch_failed",
     message: expect.stringMatching(/did not load.*not found/),
   });
+});
+
+test("a model in the store of Ollama's Linux installer is sized and served, though that store is read-only", async (context) => {
+  needRoot(context);
+  const program = needProgram(context, "ollama");
+  const desk = new Desk({ cards: [] });
+  desk.env.OLLAMA_NO_CLOUD = "1";
+  symlinkSync(program, join(desk.env.PATH, "ollama"));
+  await importModel(desk, program);
+  mkdirSync(join(desk.folder, "share/ollama"), { recursive: true });
+  renameSync(join(desk.folder, ".ollama"), join(desk.folder, "share/ollama/.ollama"));
+  desk.writeConfig({ models: { chat: { engine: "ollama", model: "tiny", context: 512 } } });
+  const mounting = `${needProgram(context, "mount")} --bind -o ro share /usr/share && exec "$@"`;
+  await desk.serve([], [needProgram(context, "unshare"), "--mount", "sh", "-c", mounting, "sh"]);
+  expect((await desk.api("/models")).models).toMatchObject([{ size_source: "estimated" }]);
+  expect(
+    (await desk.chat("chat", { max_tokens: 1, messages: [{ role: "user", content: "Hi" }] })).status,
+  ).toBe(200);
 });

@@ -1,9 +1,10 @@
 // Stands in for each known engine, written from its documentation: its flags, its routes and its traps.
 // $HABITS is JSON: `mib` (what one with no fraction takes), `keepsMib` asleep, `loadsAfter` and `freesAfter`
-// (gates), and `fails` ("sleep" or "wake").
-import { readFileSync } from "node:fs";
+// (gates), `fails` ("sleep" or "wake"), `mambaBlocks` (of a hybrid model), `disturbedLoads` (how many of vLLM's
+// first loads see a neighbour free memory) and `lacksTmpDir` (an older whisper-server).
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
-import { basename } from "node:path";
+import { basename, join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { Cards, RESERVED_MIB } from "./cards.mjs";
 
@@ -19,9 +20,9 @@ const isLoaded = () => !habits.loadsAfter || cards.isOpen(habits.loadsAfter);
 let running = 0;
 let asleep = false;
 
-function die(message) {
+function die(message, code = 1) {
   console.error(message);
-  process.exit(1);
+  process.exit(code);
 }
 
 function take(mibOf) {
@@ -34,9 +35,11 @@ function take(mibOf) {
 
 const freeOf = (card) => card.totalMib - RESERVED_MIB - cards.usedMib(card.uuid);
 const leastFree = Math.min(...cards.visible().map(freeOf));
+const sglangChunk = (card) =>
+  Number(flag("--chunked-prefill-size") ?? (card.totalMib > 60 * 1024 ? 8192 : 2048));
 const AWAKE_MIB = {
   vllm: (card) => card.totalMib * (flag("--gpu-memory-utilization") ?? 0.9),
-  sglang: () => leastFree * (flag("--mem-fraction-static") ?? 0.9) + 1024,
+  sglang: (card) => leastFree * (flag("--mem-fraction-static") ?? 0.9) + 400 + sglangChunk(card),
 };
 const awakeMib = AWAKE_MIB[kind] ?? (() => habits.mib);
 
@@ -70,6 +73,13 @@ async function infer({ body, url }) {
   if (body.hold) await cards.untilOpen(body.hold);
   running -= 1;
   return { from: name, body };
+}
+
+/** As whisper-server does when ffmpeg cannot read the upload, it leaves its temporary file behind. */
+function transcribe(request) {
+  if (argv.includes("--convert"))
+    writeFileSync(join(flag("--tmp-dir") ?? ".", "whisper-server-1.wav"), request.text);
+  return infer(request);
 }
 
 /** Work that goes on after its answer, until its gate opens. */
@@ -111,7 +121,10 @@ const ROUTES = {
       }),
   },
   "mlx_lm.server": { "GET /health": () => ({}) },
-  "whisper-server": { "GET /health": health, [`POST ${flag("--inference-path") ?? "/inference"}`]: infer },
+  "whisper-server": {
+    "GET /health": health,
+    [`POST ${flag("--inference-path") ?? "/inference"}`]: transcribe,
+  },
   kokoro: { "GET /health": health, "POST /v1/audio/speech": infer },
   "sd-server": {
     "GET /v1/models": () => ({}),
@@ -136,6 +149,23 @@ const speaksText = /llama|vllm|sglang|mlx/.test(kind);
 record("start", { argv, env: process.env, cwd: process.cwd() });
 if (kind === "vllm" && cards.visible().length !== Number(flag("--tensor-parallel-size") ?? 1))
   die("Cards lie idle.");
+const sequences = Number(flag("--max-num-seqs") ?? 256);
+if (kind === "vllm" && sequences > habits.mambaBlocks)
+  die(
+    `ValueError: max_num_seqs (${sequences}) exceeds available Mamba cache blocks (${habits.mambaBlocks}).`,
+  );
+if (kind === "vllm" && habits.disturbedLoads) {
+  const load = [...Array(habits.disturbedLoads).keys()].find((nth) => !cards.isOpen(`disturbed-${nth}`));
+  if (load !== undefined) {
+    cards.open(`disturbed-${load}`);
+    die(
+      "AssertionError: Error in memory profiling. Initial free memory 15.4 GiB, current free memory 17.6 GiB.",
+    );
+  }
+}
+if (habits.lacksTmpDir && argv.includes("--tmp-dir")) die("error: unknown argument: --tmp-dir", 0);
+if (argv.includes("--convert") && !existsSync(join(process.env.PATH, "ffmpeg")))
+  die("ffmpeg is not found.", 0);
 take(kind === "comfyui" ? () => 400 : awakeMib);
 const server = createServer(async (request, response) => {
   const text = `${await buffer(request)}`;

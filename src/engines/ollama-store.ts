@@ -1,0 +1,80 @@
+/** The models that Ollama has downloaded. */
+import { homedir } from "node:os";
+import { join } from "node:path";
+import { readWhole } from "../system/read-file.js";
+import { namesIn } from "./stores.js";
+
+/** Ollama's Linux installer runs it as a user of its own, who has this store. */
+const INSTALLER_STORE = "/usr/share/ollama/.ollama/models";
+/** Of a manifest, or a model's parameters. */
+const MAX_BYTES = 2 ** 20;
+
+export interface OllamaModel {
+  store: string;
+  /** Its GGUF file, and then its projector's. */
+  files: string[];
+  /** The `num_ctx` of its Modelfile, which wins over `OLLAMA_CONTEXT_LENGTH`. */
+  context: number | undefined;
+}
+
+interface Manifest {
+  layers?: { mediaType: string; digest: string }[];
+  /** In place of layers: the manifests of the same model in several formats. */
+  manifests?: { format?: string; digest: string }[];
+}
+
+/** Ollama ignores case in a name, and takes one with no version for `latest`. */
+export const fullTag = (name: string): string =>
+  (/:[^/]*$/.test(name) ? name : `${name}:latest`).toLowerCase();
+
+/** By tag. Of two with one tag, the user's own is kept. */
+export function ollamaModels(env: NodeJS.ProcessEnv): Map<string, OllamaModel> {
+  const stores = env.OLLAMA_MODELS
+    ? [env.OLLAMA_MODELS]
+    : [join(env.HOME || homedir(), ".ollama", "models"), INSTALLER_STORE];
+  const models = new Map<string, OllamaModel>();
+  for (const store of stores)
+    for (const [tag, manifest] of ["manifests-v2", "manifests"].flatMap((name) =>
+      manifestsIn(join(store, name)),
+    )) {
+      const model = models.get(tag) ?? modelIn(store, manifest);
+      if (model) models.set(tag, model);
+    }
+  return models;
+}
+
+export const findOllamaModel = (name: string | null, env: NodeJS.ProcessEnv): OllamaModel | undefined =>
+  name === null ? undefined : [...ollamaModels(env)].find(([tag]) => fullTag(tag) === fullTag(name))?.[1];
+
+function manifestsIn(folder: string): [tag: string, file: string][] {
+  const below = (paths: string[][]) =>
+    paths.flatMap((path) => namesIn(join(folder, ...path)).map((name) => [...path, name]));
+  return below(below(below(below([[]])))).map((path) => {
+    const [host = "", owner, name, version] = path;
+    const prefix = host.includes("ollama") ? (owner === "library" ? [] : [owner]) : [host, owner];
+    return [`${[...prefix, name].join("/")}:${version}`, join(folder, ...path)];
+  });
+}
+
+const jsonIn = <T>(file: string): T => JSON.parse(readWhole(file, MAX_BYTES).toString());
+
+function modelIn(store: string, manifestFile: string): OllamaModel | undefined {
+  const blob = ({ digest }: { digest: string }) => join(store, "blobs", digest.replace(":", "-"));
+  try {
+    const manifest = jsonIn<Manifest>(manifestFile);
+    const variant = manifest.manifests?.find(({ format }) => format === "gguf");
+    const { layers = [] } = variant ? jsonIn<Manifest>(blob(variant)) : manifest;
+    const blobsOf = (kind: string) =>
+      layers
+        .filter(({ mediaType }) => mediaType.endsWith(kind))
+        .slice(0, 1)
+        .map(blob);
+    const files = [".model", ".projector"].flatMap(blobsOf);
+    const [context] = blobsOf(".params").map((file) => Number(jsonIn<{ num_ctx?: unknown }>(file).num_ctx));
+    return files.length > 0
+      ? { store, files, context: context && context > 0 ? context : undefined }
+      : undefined;
+  } catch {
+    return undefined;
+  }
+}
