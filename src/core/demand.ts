@@ -4,6 +4,7 @@ import { type Claim, CPU, isCard, MEMORY, type PoolId, partOf, SHARED_MEMORY, ty
 import { formatList, formatMib, plural } from "./format.js";
 import { type Device, isReadable, labelOf } from "./hardware.js";
 import type { Ledger } from "./ledger.js";
+import { clamp } from "./numbers.js";
 import { pausedProblem, pauseOf } from "./pause.js";
 import { force, type Options, type Part, place } from "./placement.js";
 import type { Problem } from "./problem.js";
@@ -134,6 +135,7 @@ function hostDemand(
         : estimate
           ? "estimated"
           : "unknown";
+  const promptCacheMib = estimate?.promptCacheMib ?? 0;
   let memory: Share;
   if (source === "unknown" || vram === "whole") {
     // Beside cards, all of the host for one CPU model would evict every model on them.
@@ -144,11 +146,15 @@ function hostDemand(
       unified.length > 0 && estimate ? estimate.sharedMib + estimate.eachMib + estimate.memoryMib : undefined;
     const estimatedMib = onDeviceMib ?? estimate?.onCpuMib ?? 0;
     const guess = estimatedMib <= reachableOf(ledger, MEMORY) ? estimatedMib : "whole";
-    memory = memoryMib ?? within(ledger, [MEMORY], learned?.memoryMib ?? guess);
+    // A peak may be from before its prompt cache had filled.
+    const filledMib = (peakMib: number) =>
+      Math.max(peakMib, Math.min(peakMib + promptCacheMib, estimatedMib, reachableOf(ledger, MEMORY)));
+    memory = memoryMib ?? within(ledger, [MEMORY], learned ? filledMib(learned.memoryMib) : guess);
   } else {
     const poolMib = budgetMib === Infinity ? (state.host?.limitMib ?? 0) : budgetMib;
     const vramMib = partOf(poolMib, vram);
-    memory = vramMib + (memoryMib ?? 0);
+    const cacheMib = clamp(promptCacheMib, 0, reachableOf(ledger, MEMORY) - vramMib);
+    memory = vramMib + (memoryMib ?? cacheMib);
   }
   // It is never refused for a built-in GPU's limit, as it may keep a part of itself on the CPU, or all.
   const limitMib = unified.some(({ sharedLimitMib }) => sharedLimitMib)
@@ -168,10 +174,10 @@ function hostDemand(
 function cardDemand(ledger: Ledger, sizing: Sizing, cards: Device[], ofTask: boolean): Demand {
   const { claim, learned, estimate, alone } = sizing;
   const withHost = (options: Options, source: SizeSource, spilledMib: number): Demand => {
-    const estimatedMib =
-      estimate && claim.vram === null
-        ? Math.min(estimate.memoryMib + spilledMib, reachableOf(ledger, MEMORY))
-        : 0;
+    // A stated `vram` replaces the estimate, but says nothing of a prompt cache in host memory.
+    const neededMib =
+      estimate && claim.vram === null ? estimate.memoryMib + spilledMib : (estimate?.promptCacheMib ?? 0);
+    const estimatedMib = Math.min(neededMib, reachableOf(ledger, MEMORY));
     // Weights on the CPU are file cache, and show in no measurement.
     const knownMib = Math.max(learned?.memoryMib ?? 0, estimatedMib);
     const host = hostParts(

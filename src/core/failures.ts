@@ -1,6 +1,7 @@
 /** What follows when an attempt fails, and the budget that keeps a dying model from evicting others. */
 import { requestStop } from "./barrier.js";
 import { refuseCallers } from "./callers.js";
+import { restoreCardCount } from "./card-count.js";
 import { isCard } from "./claim.js";
 import type { EventOf, OutOfMemory } from "./events.js";
 import { formatDuration, shellWord } from "./format.js";
@@ -21,12 +22,17 @@ export function noteFailure(
   // Those who waited for a wake that failed get a fresh launch.
   const launching = holder.state === "starting" && !holder.lease.slumber;
   const model = modelOf(step.state, holder);
+  const getsMoreCards = Boolean(outOfMemory) && restoreCardCount(step, holder);
   const retry =
-    model && launching ? chooseRetry(step.state, model, holder, outOfMemory, isRetryable) : undefined;
+    model && launching
+      ? getsMoreCards
+        ? "spread"
+        : chooseRetry(step.state, model, holder, outOfMemory, isRetryable)
+      : undefined;
   if (model && launching) {
     // A retry on the same claim leaves this as it is, as a launch with its cards alone overrules the model's size.
     if (retry !== "same") model.needsCardsAlone = retry === "alone";
-    model.wasRetried = retry === "same" || (retry === "alone" && model.wasRetried === true);
+    model.wasRetried = retry === "same" || (retry !== undefined && model.wasRetried === true);
   }
   if (model && !isEnding(holder) && !retry) recordFailure(model, message, step.nowMs);
   requestStop(step, holder, {
@@ -39,6 +45,7 @@ export function noteFailure(
           : "failed",
     message: {
       alone: `${holder.name} ran out of GPU memory, and is tried once more with its cards to itself.`,
+      spread: `${holder.name} ran out of GPU memory, and is tried once more on more cards.`,
       same: `${holder.name} is tried once more. ${message}`,
       none: message,
     }[retry ?? "none"],

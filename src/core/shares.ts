@@ -1,4 +1,5 @@
 /** How much a claim asks of each card, from the best that is known: its config, its peak, or its files. */
+import { measuredMibOn } from "./card-count.js";
 import type { Claim, PoolId, Share } from "./claim.js";
 import type { Device } from "./hardware.js";
 import type { Ledger } from "./ledger.js";
@@ -29,11 +30,12 @@ export function reachableOf(ledger: Ledger, pool: PoolId): number {
   return Math.max(0, capacity - (foreign - awaited) - sum(leases, ([{ pinned }, mib]) => (pinned ? mib : 0)));
 }
 
-const estimatedMib = (
-  { sharedMib, eachMib, fraction = 0 }: Estimate,
-  part: number,
-  card: Device | undefined,
-): number => Math.ceil(Math.max(sharedMib * part + eachMib, fraction * (card?.totalMib ?? 0)));
+function estimatedMib(estimate: Estimate, part: number, card: Device | undefined, lessMib = 0): number {
+  const { eachMib, fraction = 0, onLargeCards } = estimate;
+  const totalMib = card?.totalMib ?? 0;
+  const { sharedMib } = onLargeCards && totalMib >= onLargeCards.fromMib ? onLargeCards : estimate;
+  return Math.ceil(Math.max((sharedMib - lessMib) * part + eachMib, fraction * totalMib));
+}
 
 /** For a command that sees every card, and divides a model among them by their size. */
 export function sharesOfEvery(
@@ -55,34 +57,86 @@ export function sharesOfEvery(
   return { shares: fits ? shares : whole, source: "estimated" };
 }
 
-/** The fewest cards that hold it. Where none do, the most that it can use, and the rest of it goes to the host. */
-function spread(ledger: Ledger, estimate: Estimate, stated: number, cards: Device[]) {
+/** The cards that one process can use `count` of, largest first: neither two MIG slices nor two vendors' cards. */
+function joinableOf(ledger: Ledger, cards: Device[], count: number): Device[] {
   const largest = cards.toSorted((a, b) => capacityOf(ledger, b.uuid) - capacityOf(ledger, a.uuid));
-  // One process can use neither two MIG slices nor two vendors' cards.
-  const joinable = largest.filter(
-    ({ slice, vendor }) => slice === undefined && vendor === largest[0]?.vendor,
-  );
-  const cardsFor = (count: number) => (count === 1 ? largest : joinable).slice(0, count);
-  const allowed = stated > 1 ? [stated] : estimate.cardCounts;
-  const possible = allowed.filter((count) => cardsFor(count).length === count);
-  const mibOn = (count: number) => estimatedMib(estimate, 1 / count, cardsFor(count).at(-1));
+  if (count === 1) return largest;
+  return largest.filter(({ slice, vendor }) => slice === undefined && vendor === largest[0]?.vendor);
+}
+
+/** The numbers of cards that it may have and this machine can give, rising. */
+function possibleCounts(ledger: Ledger, allowed: number[], cards: Device[], leastCount = 1): number[] {
+  const possible = allowed.filter((count) => joinableOf(ledger, cards, count).length >= count);
+  const enough = possible.filter((count) => count >= leastCount);
+  return enough.length > 0 ? enough : possible;
+}
+
+type Spread = { count: number; share: Share; spilledMib: number };
+
+/** The fewest cards that hold it. Where none do, the most that it can use, and the rest of it goes to the host. */
+function spread(
+  ledger: Ledger,
+  estimate: Estimate,
+  allowed: number[],
+  cards: Device[],
+  leastCount?: number,
+): Spread {
+  const cardsFor = (count: number) => joinableOf(ledger, cards, count).slice(0, count);
+  const possible = possibleCounts(ledger, allowed, cards, leastCount);
+  const mibOn = (count: number, lessMib = 0) =>
+    estimatedMib(estimate, 1 / count, cardsFor(count).at(-1), lessMib);
   const fitting = possible.find((count) =>
-    cardsFor(count).every(({ uuid }) => mibOn(count) <= capacityOf(ledger, uuid)),
+    cardsFor(count).every(({ uuid }) => mibOn(count, estimate.optionalMib) <= capacityOf(ledger, uuid)),
   );
   const count = fitting ?? possible.at(-1) ?? allowed[0] ?? 1;
   const isReachable = cards.filter(({ uuid }) => mibOn(count) <= reachableOf(ledger, uuid)).length >= count;
   if (isReachable || estimate.bound === "least") return { count, share: mibOn(count), spilledMib: 0 };
   const roomMib = sum(cardsFor(count), ({ uuid }) => capacityOf(ledger, uuid) - estimate.eachMib);
-  return { count, share: "whole" as const, spilledMib: Math.max(0, estimate.spillableMib - roomMib) };
+  return { count, share: "whole", spilledMib: Math.max(0, estimate.spillableMib - roomMib) };
 }
 
-export function sharesOfCounted(
+/** The fewest cards that hold what it was measured at, beside foreign use and pinned models. */
+function spreadAsMeasured(
+  ledger: Ledger,
+  learned: LearnedSize,
+  allowed: number[],
+  cards: Device[],
+): Spread | undefined {
+  for (const count of possibleCounts(ledger, allowed, cards, learned.leastCount)) {
+    const share = measuredMibOn(learned, count);
+    if (share === undefined) break;
+    const roomy = joinableOf(ledger, cards, count).filter(({ uuid }) => share <= reachableOf(ledger, uuid));
+    if (roomy.length >= count) return { count, share, spilledMib: 0 };
+  }
+  return undefined;
+}
+
+function spreadOf(
   ledger: Ledger,
   { claim, learned, estimate, alone }: Sizing,
   stated: number,
   cards: Device[],
-): { count: number; share: Share; spilledMib: number; source: SizeSource } {
-  const guess = estimate && claim.vram === null ? spread(ledger, estimate, stated, cards) : undefined;
+): Spread | undefined {
+  if (!estimate || claim.vram !== null) return undefined;
+  const allowed = stated > 1 ? [stated] : estimate.cardCounts;
+  const estimated = spread(ledger, estimate, allowed, cards, learned?.leastCount);
+  // A command that takes a fraction of each card takes the same however many it has.
+  if (!learned || alone || estimate.fraction !== undefined) return estimated;
+  const measured = spreadAsMeasured(ledger, learned, allowed, cards);
+  // On as many cards as the estimate gives, the weights that it puts on the CPU are still claimed there.
+  return measured && (measured.count !== estimated.count || measured.count !== learned.count)
+    ? measured
+    : estimated;
+}
+
+export function sharesOfCounted(
+  ledger: Ledger,
+  sizing: Sizing,
+  stated: number,
+  cards: Device[],
+): Spread & { source: SizeSource } {
+  const { claim, learned, alone } = sizing;
+  const guess = spreadOf(ledger, sizing, stated, cards);
   const rest = { count: guess?.count ?? stated, spilledMib: guess?.spilledMib ?? 0 };
   const peaks = (learned?.count ?? rest.count) === rest.count ? Object.values(learned?.cards ?? {}) : [];
   if (alone) return { ...rest, share: "whole", source: "unknown" };

@@ -81,7 +81,12 @@ function peakOf(state: State, model: Model, holder: Holder): LearnedSize | undef
   }
   const onGpu = lease.devices.some((uuid) => (lease.peak.get(uuid) ?? 0) > NOISE_MIB);
   const memoryMib = (lease.peak.get(MEMORY) ?? 0) + (onGpu ? 0 : model.weights.mappedMib);
-  const size = { key: keyOf(model), count, cards, memoryMib: Math.max(memoryMib, earlier?.memoryMib ?? 0) };
+  const loweredFrom = known?.count !== undefined && known.count > count ? known.count : earlier?.loweredFrom;
+  const size = {
+    ...{ key: keyOf(model), count, cards, memoryMib: Math.max(memoryMib, earlier?.memoryMib ?? 0) },
+    ...(loweredFrom && { loweredFrom }),
+    ...(known?.leastCount && { leastCount: known.leastCount }),
+  };
   return claim.vram === null ? size : { ...size, overrules: true };
 }
 
@@ -97,11 +102,14 @@ export function learn(step: Step, holder: Holder): LearnedSize | undefined {
   if (holder.claim.vram !== null && holder.lease.provisional !== "retry" && !learnedSizeOf(state, holder))
     return undefined;
   const size = peakOf(state, model, holder);
-  if (size && JSON.stringify(size) !== JSON.stringify(state.sizes.get(holder.name))) {
-    state.sizes.set(holder.name, size);
-    step.changes.sizes.set(holder.name, size);
-  }
+  if (size) storeSize(step, holder.name, size);
   return size;
+}
+
+export function storeSize({ state, changes }: Step, name: string, size: LearnedSize): void {
+  if (JSON.stringify(size) === JSON.stringify(state.sizes.get(name))) return;
+  state.sizes.set(name, size);
+  changes.sizes.set(name, size);
 }
 
 /** When a model with no sure size first falls idle, it is read, and its lease shrinks to what it took. */
@@ -120,8 +128,10 @@ export function settleSize(step: Step, holder: Holder): void {
 
   // Beside cards, an estimate of host memory stands for weights that no measurement shows.
   const isShrunk = ({ pool }: Portion) => isCard(pool) || !lease.portions.some((one) => isCard(one.pool));
+  // A prompt cache is all but empty at this first measurement.
+  const cacheMib = modelOf(step.state, holder)?.weights.estimate?.promptCacheMib ?? 0;
   const portions: Portion[] = lease.portions.map((portion) => {
-    const amount = portion.pool === MEMORY ? size.memoryMib : size.cards[portion.pool];
+    const amount = portion.pool === MEMORY ? size.memoryMib + cacheMib : size.cards[portion.pool];
     if (!(portion.whole || (lease.provisional && isShrunk(portion))) || typeof amount !== "number")
       return portion;
     const statedMib = isCard(portion.pool) && typeof holder.claim.vram === "number" ? holder.claim.vram : 0;

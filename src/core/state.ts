@@ -88,11 +88,19 @@ export interface Estimate {
   /** Weights and cache, which several cards divide, and what each takes beside its part. */
   sharedMib: number;
   eachMib: number;
+  /** Of the cache, what it does without where there is no room. That is no reason to take more cards. */
+  optionalMib?: number;
+  /** What `sharedMib` is instead on cards of at least this size, where its engine has other defaults. */
+  onLargeCards?: { fromMib: number; sharedMib: number };
   /** The part of each card's total that its command takes in any case. */
   fraction?: number;
   /** Host memory: beside cards, and with none. */
   memoryMib: number;
   onCpuMib: number;
+  /** Of both of those, a cache that is empty after the load and fills with use. */
+  promptCacheMib?: number;
+  /** The host memory that one context checkpoint in each slot takes. Neither figure above includes it. */
+  checkpointMib?: number;
   /** The numbers of cards that it can be given, rising. */
   cardCounts: number[];
   /** The weights that it would keep on the CPU rather than fail. */
@@ -134,6 +142,10 @@ export interface LearnedSize {
   memoryMib: number;
   /** How many cards it had. Format 1 did not store it. */
   count?: number;
+  /** How many it had before a measurement lowered that. */
+  loweredFrom?: number;
+  /** It ran out of memory on fewer cards than this, and is not given fewer again. */
+  leastCount?: number;
   /** It was measured after the stated size had proved too small. */
   overrules?: true;
 }

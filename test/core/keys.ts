@@ -30,6 +30,7 @@ export function specOf(name, keys) {
     ...(keys.sleep && { sleep: { keepsWeights: true } }),
     company: keys.company,
     startsAlone: keys.startsAlone,
+    sizesItself: keys.sizesItself,
     container: keys.image && { driver: "docker", image: keys.image },
   };
 }

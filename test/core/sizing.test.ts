@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { spareHostMibOf } from "../../src/core/spare-memory.js";
 import { setsThatFit } from "../../src/core/together.js";
 import { machine } from "./machine.js";
 
@@ -32,6 +33,145 @@ test.each([
   });
   box.request("a");
   expect(box.leaseOf("a")).toEqual(lease);
+});
+
+/** A model that is estimated at `gib`, and really takes 512 MiB of each card and its part of `divides`. */
+const overestimated = (gib, divides, keys = {}, gpus = ["24G", "24G", "24G"]) =>
+  machine({
+    gpus,
+    models: { a: { estimate: estimate(gib), takes: "512M", divides, mayRunOut: true, ...keys } },
+  });
+
+/** Loads it, and stops it again. Returns what it had of each card once it was idle. */
+function loadOnce(box) {
+  box.use("a");
+  box.advance("5s");
+  const { memory, ...cards } = box.leaseOf("a");
+  box.stop("a");
+  box.advance("5s");
+  return Object.values(cards);
+}
+
+test.each([
+  [40, "18G", [9728, 9728], [18_944]],
+  [60, "18G", [6656, 6656, 6656], [18_944]],
+  [60, "30G", [10_752, 10_752, 10_752], [15_872, 15_872]],
+  [40, "30G", [15_872, 15_872], [15_872, 15_872]],
+  // The weights would fit on one card, but not with what a card takes beside them.
+  [40, "23G", [12_288, 12_288], [12_288, 12_288]],
+])(
+  "a model estimated at %i GiB and measured at %s goes on the fewest cards that hold it",
+  (gib, divides, first, later) => {
+    const box = overestimated(gib, divides);
+    expect([loadOnce(box), loadOnce(box), loadOnce(box)]).toEqual([first, later, later]);
+    expect(box.launches).toHaveLength(3);
+  },
+);
+
+test("a model that is measured to fit on cards no longer claims host memory for its weights", () => {
+  const box = overestimated(60, "18G", {}, ["24G", "24G"]);
+  loadOnce(box);
+  box.use("a");
+  expect(box.leaseOf("a")).toEqual({ "GPU-0": 18_944 });
+});
+
+test.each([
+  ["states its cards", 40, "18G", { gpus: 2 }],
+  ["sizes itself", 40, "18G", { sizesItself: true }],
+  ["takes a fraction of each", 40, "18G", { estimate: estimate(40, { fraction: 0.4 }) }],
+])("a model that %s keeps their number", (_, gib, divides, keys) => {
+  const box = overestimated(gib, divides, keys, ["24G", "24G"]);
+  expect([loadOnce(box).length, loadOnce(box).length]).toEqual([2, 2]);
+});
+
+test("a model is not moved to one card that a desktop leaves too little of", () => {
+  const box = overestimated(40, "21G", {}, ["24G", "24G"]);
+  loadOnce(box);
+  const desktops = [0, 1].map((gpu) => box.addForeign("3G", { gpu, compute: false }));
+  expect(loadOnce(box)).toHaveLength(2);
+  for (const close of desktops) close();
+  expect(loadOnce(box)).toHaveLength(1);
+});
+
+test.each([
+  ["at once", 0],
+  ["after it has run there", 1],
+])("a model that runs out on fewer cards %s goes back, serves its request, and stays", (_, goodLoads) => {
+  const box = overestimated(40, "18G");
+  for (let loads = 0; loads <= goodLoads; loads++) loadOnce(box);
+  box.models.a.divides = "26G";
+  expect(loadOnce(box)).toHaveLength(2);
+  // Even a peak that would fit on one card does not send it there again.
+  box.models.a.divides = "18G";
+  box.state.sizes.get("a").cards = { "GPU-0": 9728, "GPU-1": 9728 };
+  expect([loadOnce(box).length, loadOnce(box).length]).toEqual([2, 2]);
+  expect(box.ended.filter((end) => end.includes("out_of_memory"))).toHaveLength(1);
+});
+
+test("a model that runs out on fewer cards while it serves has them back at its next load", () => {
+  const box = overestimated(40, "18G");
+  loadOnce(box);
+  box.use("a");
+  box.advance("5s");
+  const attempt = box.attempt("a");
+  box.die(attempt);
+  box.send({ type: "failed", token: attempt.token, message: "It ran out.", outOfMemory: "card" });
+  box.advance("5s");
+  expect([loadOnce(box).length, loadOnce(box).length]).toEqual([2, 2]);
+});
+
+test("a measurement on two cards outweighs a later estimate of one", () => {
+  const box = overestimated(40, "30G");
+  loadOnce(box);
+  box.configure({ a: { ...box.models.a, estimate: estimate(20) } });
+  expect([loadOnce(box), box.launches.length]).toEqual([[15_872, 15_872], 2]);
+});
+
+test.each([
+  [["24G", "24G"], { optionalMib: 15 * 1024 }, { "GPU-0": 23_920 }],
+  [["48G"], { optionalMib: 15 * 1024 }, { "GPU-0": 31_232 }],
+  [["48G"], { onLargeCards: { fromMib: 71_680, sharedMib: 40_960 } }, { "GPU-0": 31_232 }],
+  [["80G"], { onLargeCards: { fromMib: 71_680, sharedMib: 40_960 } }, { "GPU-0": 41_472 }],
+])("on %j, 30 GiB with %j are leased as %j", (gpus, more, lease) => {
+  const box = machine({
+    gpus,
+    models: { a: { estimate: estimate(30, { spillableMib: 0, ...more }), loads: "1m" } },
+  });
+  box.request("a");
+  expect(box.leaseOf("a")).toEqual(lease);
+});
+
+const withPromptCache = estimate(4, { promptCacheMib: 2048, memoryMib: 2048, onCpuMib: 6144 });
+
+test.each([
+  ["on the CPU", [], {}, 3072 + 2048],
+  ["beside a stated vram", ["24G"], { vram: "4G" }, 2048],
+  ["in one pool with a stated vram", [], { vram: "4G" }, 4096 + 2048],
+])("a stated prompt cache stays claimed after a measurement, %s", (_, gpus, keys, mib) => {
+  const box = machine({ gpus, models: { a: { estimate: withPromptCache, takesMemory: "3G", ...keys } } });
+  box.use("a");
+  box.advance("5s");
+  const first = box.leaseOf("a").memory;
+  loadOnce(box);
+  box.use("a");
+  expect([first, box.leaseOf("a").memory]).toEqual([mib, mib]);
+});
+
+test.each([
+  ["a quarter of the budget", { estimate: estimate(2) }, 4096],
+  ["what the others leave", { estimate: estimate(9) }, 1024],
+  ["what a stated memory leaves", { estimate: estimate(2), memory: "3G" }, 1024],
+  ["nothing of a stated memory that is used up", { estimate: estimate(4), memory: "3G" }, 0],
+  ["a quarter of a stated memory, with no estimate", { memory: "8G" }, 2048],
+])("a model's caches in host memory may take %s", (_, keys, mib) => {
+  const box = machine({
+    gpus: [],
+    memoryBudget: 16_384,
+    models: { a: { ...keys, loads: "1m" }, b: { memory: "6G" } },
+  });
+  box.use("b");
+  box.request("a");
+  expect(spareHostMibOf(box.state, box.state.models.get("a").holder, keys.estimate)).toBe(mib);
 });
 
 test("an engine that cannot keep layers on the CPU is refused on its estimate, before anyone is evicted", () => {

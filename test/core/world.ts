@@ -220,13 +220,15 @@ export class World {
     expect(this.attempt(name)?.alive ?? false, `${name} runs twice`).toBe(false);
     const takes = model.takes ?? (model.vram?.endsWith("%") ? "1G" : model.vram) ?? "1G";
     const cards = model.on === undefined ? lease.devices : [`GPU-${model.on}`];
+    // What it `divides` among its cards comes on top of what it takes of each.
+    const takesMib = parseSize(takes) + Math.ceil(parseSize(model.divides ?? "0") / cards.length);
     const attempt = {
       name,
       token,
       model,
       alive: true,
       inFlight: new Set(),
-      uses: Object.fromEntries(cards.map((uuid) => [uuid, parseSize(takes)])),
+      uses: Object.fromEntries(cards.map((uuid) => [uuid, takesMib])),
     };
     this.attempts.set(token, attempt);
     this.launches.push(name);
