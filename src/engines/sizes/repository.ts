@@ -1,11 +1,19 @@
 /** What a model in a Hugging Face folder will take: the least that serves one request of full length. */
 import { join, resolve } from "node:path";
-import type { Weights } from "../../core/state.js";
+import type { Estimate, Weights } from "../../core/state.js";
 import { readAt, readWhole } from "../../system/read-file.js";
 import { allWordsOf, flagNumber, flagValue, hasFlag } from "../flags.js";
 import type { Recipe } from "../recipe.js";
 import { namesIn, snapshotOf } from "../stores.js";
 import { BadModelFile, mibOf, remembering, statOf, weightsIn } from "./files.js";
+import {
+  growingCacheBytes,
+  sglangCacheBytes,
+  tokensIn,
+  VLLM_BATCH,
+  vllmCacheBytes,
+} from "./repository-cache.js";
+import { type Json, type Layers, layersOf, withDefaults } from "./repository-layers.js";
 
 /** The flags of a server that turns all the memory that it may have into cache. */
 export interface ServerFlags {
@@ -14,7 +22,7 @@ export interface ServerFlags {
   /** For tensor parallelism, and for each other kind, which takes that many times the cards. */
   cards: string[];
   copies: string[][];
-  /** It refuses to start unless one request of full length fits. */
+  /** It refuses to start unless one request of full length fits. Its cache is then sized as vLLM's, and else as SGLang's. */
   needsFullContext: boolean;
 }
 
@@ -25,15 +33,17 @@ const PYTHON_MIB = 1024;
 const DEFAULT_FRACTION = 0.92;
 /** For a program whose cache grows as it is used. */
 const USUAL_CONTEXT = 8192;
+const DATA_PARALLEL_FLAGS = ["--data-parallel-size", "--dp-size", "--dp", "-dp"];
 const MAX_HEADER_BYTES = 2 ** 27;
 /** The index of the largest models has some 10 MiB. */
 const MAX_JSON_BYTES = 2 ** 26;
 
-type Json = Record<string, unknown>;
+/** Python writes these numbers though JSON has none, as in the `time_step_limit` of a Mamba model. */
+const NOT_FINITE = /(?<=[\s:,[])(-?Infinity|NaN)(?=[\s,\]}])/g;
 
 function jsonIn(path: string): Json {
   try {
-    return { ...JSON.parse(readWhole(path, MAX_JSON_BYTES).toString()) };
+    return { ...JSON.parse(readWhole(path, MAX_JSON_BYTES).toString().replace(NOT_FINITE, "null")) };
   } catch {
     throw new BadModelFile(`${path} cannot be read as JSON`);
   }
@@ -42,7 +52,7 @@ function jsonIn(path: string): Json {
 /** Of the language model, where that is a part of a larger one. */
 export function configIn(folder: string): Json {
   const config = jsonIn(join(folder, "config.json"));
-  return { ...config, ...(config.text_config as Json | undefined) };
+  return withDefaults({ ...config, ...(config.text_config as Json | undefined) });
 }
 
 /** A folder often holds the same weights twice, in two formats. */
@@ -98,70 +108,96 @@ export function weighRepository(recipe: Recipe, server?: ServerFlags): Weights {
   const isPartial = recipe.files.length === 0 && !files.every(statOf);
   if (!folder || files.length === 0 || isPartial) return { mappedMib: 0, stamp: "" };
   for (const file of files) checkWhole(file);
-  const argv = allWordsOf(recipe.argv);
   const config = configIn(folder);
   const onDisk = weightsIn(files);
-  const cache = cacheOf(config);
-  if (!cache) return onDisk;
+  const layers = layersOf(config);
+  if (!layers) return onDisk;
   const isHalved =
     server &&
     (config.torch_dtype ?? config.dtype) === "float32" &&
-    !/^float(32)?$/.test(flagValue(argv, "--dtype") ?? "");
+    !/^float(32)?$/.test(flagValue(allWordsOf(recipe.argv), "--dtype") ?? "");
   const weightsMib = Math.ceil(onDisk.mappedMib / (isHalved && !config.quantization_config ? 2 : 1));
+  const estimate = estimateOf({ config, layers, weightsMib }, recipe, server);
+  return { mappedMib: weightsMib, stamp: onDisk.stamp, estimate };
+}
+
+interface Model {
+  config: Json;
+  layers: Layers;
+  weightsMib: number;
+}
+
+function estimateOf(model: Model, recipe: Recipe, server: ServerFlags | undefined): Estimate {
+  const { config, layers } = model;
+  const argv = allWordsOf(recipe.argv);
   const trained = Number(config.max_position_embeddings) || USUAL_CONTEXT;
+  const usual = Math.min(trained, USUAL_CONTEXT);
   const context =
-    (server && contextIn(argv, server)) ??
-    (server?.needsFullContext ? trained : Math.min(trained, USUAL_CONTEXT));
-  const cacheMib = mibOf(
-    context * cache.elements * (flagValue(argv, "--kv-cache-dtype")?.startsWith("fp8") ? 1 : 2),
-  );
+    (server && tokensIn(argv, ...server.context)) ?? (server?.needsFullContext ? trained : usual);
+  // vLLM then takes the longest context that fits, up to the model's own.
+  const fitsContext =
+    server?.needsFullContext && /^(auto|-1)$/i.test(flagValue(argv, ...server.context) ?? "");
+  const { copies, headCards, weightsMib } = parallelismOf(model, argv, server);
+  const cacheMibOf = (tokens: number, vllmBatch = VLLM_BATCH.usual) => {
+    const request = { layers, modelType: `${config.model_type}`, context: tokens, argv, headCards };
+    if (!server) return mibOf(growingCacheBytes(request));
+    return mibOf(server.needsFullContext ? vllmCacheBytes(request, vllmBatch) : sglangCacheBytes(request));
+  };
+  const [cacheMib, largeCacheMib] = [cacheMibOf(context), cacheMibOf(context, VLLM_BATCH.large)];
+  const sharedMibWith = (mib: number) => weightsMib + (layers.isLatent ? 0 : copies * mib);
   const fraction =
     server && (flagNumber(argv, ...server.fraction) ?? (recipe.isWritten ? DEFAULT_FRACTION : undefined));
   // Only a server that hotdesk starts, with nothing that makes it smaller, is known well enough to refuse.
   const isLeast =
     server &&
     !recipe.isWritten &&
-    !config.sliding_window &&
+    !fitsContext &&
+    copies === 1 &&
+    !(config.sliding_window || config.attention_chunk_size || layers.stateCount > 0) &&
     !hasFlag(argv, "--cpu-offload-gb", "--quantization", "-q");
   return {
-    mappedMib: weightsMib,
-    stamp: onDisk.stamp,
-    estimate: {
-      sharedMib: weightsMib + (cache.isCopied ? 0 : cacheMib),
-      eachMib: (server ? SERVER_WORKING_MIB : WORKING_MIB) + (cache.isCopied ? cacheMib : 0),
-      ...(fraction !== undefined && { fraction }),
-      memoryMib: PYTHON_MIB,
-      onCpuMib: weightsMib + cacheMib + PYTHON_MIB,
-      cardCounts:
-        server && recipe.maySpread ? [1, 2, 4, 8].filter((count) => cache.heads % count === 0) : [1],
-      spillableMib: 0,
-      ...(isLeast && { bound: "least" }),
-      spreadsEvenly: false,
-      parts: { weights: weightsMib, [`KV cache for ${context} tokens`]: cacheMib },
-    },
+    sharedMib: sharedMibWith(cacheMib),
+    eachMib: (server ? SERVER_WORKING_MIB : WORKING_MIB) + (layers.isLatent ? cacheMib : 0),
+    ...(fitsContext && { optionalMib: (layers.isLatent ? 1 : copies) * (cacheMib - cacheMibOf(usual)) }),
+    ...(largeCacheMib > cacheMib && {
+      onLargeCards: { fromMib: VLLM_BATCH.largeFromMib, sharedMib: sharedMibWith(largeCacheMib) },
+    }),
+    ...(fraction !== undefined && { fraction }),
+    memoryMib: PYTHON_MIB,
+    onCpuMib: weightsMib + copies * cacheMib + PYTHON_MIB,
+    cardCounts: server && recipe.maySpread ? [1, 2, 4, 8].filter((count) => layers.heads % count === 0) : [1],
+    spillableMib: 0,
+    ...(isLeast && { bound: "least" }),
+    spreadsEvenly: false,
+    parts: { weights: weightsMib, [`KV cache for ${context} tokens`]: copies * cacheMib },
   };
 }
 
-/** The elements that one token takes. Nothing, where the config leaves its shape to the library's defaults. */
-function cacheOf(config: Json): { elements: number; heads: number; isCopied: boolean } | undefined {
-  const figure = (key: string) => (typeof config[key] === "number" ? config[key] : undefined);
-  const [heads, depth, rank] = ["num_attention_heads", "num_hidden_layers", "kv_lora_rank"].map(figure);
-  if (!heads || !depth) return undefined;
-  const layers = Array.isArray(config.layer_types)
-    ? config.layer_types.filter((type) => !/linear|mamba|conv/.test(type)).length
-    : Math.ceil(depth / (figure("full_attention_interval") || 1));
-  // A latent cache is not divided among cards: each has all of it.
-  if (rank) return { heads, elements: layers * (rank + (figure("qk_rope_head_dim") ?? 0)), isCopied: true };
-  const headSize = figure("head_dim") ?? (figure("hidden_size") ?? 0) / heads;
+/**
+ * Data parallelism runs `copies` of the attention layers, each with a cache of its own on `headCards` cards.
+ * `weightsMib` is what all cards hold together.
+ */
+function parallelismOf(
+  { config, layers, weightsMib }: Model,
+  argv: string[],
+  server: ServerFlags | undefined,
+) {
+  const countOf = (flags: string[]) => Math.max(1, (server && flagNumber(argv, ...flags)) || 1);
+  const [copies, tensorCards] = [countOf(DATA_PARALLEL_FLAGS), countOf(server?.cards ?? [])];
+  // With this, SGLang's copies divide the tensor-parallel cards among them, and take no others.
+  const sharesCards = hasFlag(argv, "--enable-dp-attention");
+  // vLLM divides a model's experts among all of its copies.
+  const sharesExperts =
+    server?.needsFullContext &&
+    Boolean(config.num_experts ?? config.num_local_experts ?? config.n_routed_experts);
+  const weightBytes = (config.quantization_config as Json | undefined)?.quant_method === "fp8" ? 1 : 2;
+  const copiedMib =
+    sharesCards || sharesExperts
+      ? Math.min(weightsMib, mibOf(layers.attentionWeights * weightBytes))
+      : weightsMib;
   return {
-    heads,
-    elements: layers * 2 * (figure("num_key_value_heads") ?? heads) * headSize,
-    isCopied: false,
+    copies,
+    headCards: sharesCards ? tensorCards / copies : tensorCards,
+    weightsMib: weightsMib + (copies - 1) * copiedMib,
   };
-}
-
-/** vLLM also takes `32k` and `32K`. */
-function contextIn(argv: string[], { context }: ServerFlags): number | undefined {
-  const [, digits, unit] = flagValue(argv, ...context)?.match(/^([\d.]+)(k?)$/i) ?? [];
-  return digits ? Number(digits) * (unit === "k" ? 1000 : unit === "K" ? 1024 : 1) : undefined;
 }
