@@ -84,6 +84,7 @@ export function builtLaunch(
     model,
     folder,
     context: entry.context,
+    program: entry.program,
     args: entry.args.map((word) => expandHome(word)),
   };
   const { args = [], env } = engine.launch(options);

@@ -3,6 +3,7 @@ import { amountOf, isCard, MEMORY } from "../core/claim.js";
 import { ledgerOf } from "../core/ledger.js";
 import { amountFor } from "../core/placement.js";
 import { learnedSizeOf } from "../core/sizes.js";
+import { spareHostMibOf } from "../core/spare-memory.js";
 import { managedDevices, modelOf, type State } from "../core/state.js";
 import type { Holder } from "../core/workload.js";
 import type { Additions, Grant } from "../engines/engine.js";
@@ -10,6 +11,13 @@ import { sizingEngineOf } from "../engines/index.js";
 import type { Recipe } from "../engines/recipe.js";
 
 export function engineLimitsOf(state: State, holder: Holder, recipe: Recipe): Additions {
+  const { args = [], env } = cardLimitsOf(state, holder, recipe);
+  const estimate = modelOf(state, holder)?.weights.estimate;
+  const spareMib = spareHostMibOf(state, holder, estimate);
+  return { args, env: { ...sizingEngineOf(recipe)?.limitHostCaches?.(spareMib, recipe, estimate), ...env } };
+}
+
+function cardLimitsOf(state: State, holder: Holder, recipe: Recipe): Additions {
   const grant = grantOf(state, holder, recipe);
   // Figures for each card would not line up with the cards that it sees.
   const seesOthers = holder.claim.gpus === "every" && grant.cards.length < managedDevices(state).length;

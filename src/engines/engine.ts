@@ -1,4 +1,4 @@
-import type { Weights } from "../core/state.js";
+import type { Estimate, Weights } from "../core/state.js";
 import type { Recipe } from "./recipe.js";
 
 /** Stands for a model's port wherever it is needed, until the launch picks one. */
@@ -12,6 +12,8 @@ export interface EngineOptions {
   context: number | undefined;
   args: string[];
   folder: string;
+  /** As the config names it, if it does. */
+  program?: string | undefined;
 }
 
 export interface Additions {
@@ -92,7 +94,7 @@ export interface Sleep extends Additions {
 export interface Engine {
   name: string;
   program: string | ((folder: string) => string);
-  /** A `cmd` with such a word is sized as this engine. */
+  /** A `cmd` with such a word, or such a word and its subcommand, is sized as this engine. */
   knownBy?: RegExp;
   /** What `model` is. A `repository` is a folder, or its name on the Hugging Face hub. */
   takes: "file" | "repository" | "tag" | "nothing";
@@ -106,6 +108,8 @@ export interface Engine {
   limit?(grant: Grant, recipe: Recipe): Additions;
   /** Called at each launch, with the model's own rights and its environment. A `cmd` gets only the `env`. */
   prepare?(recipe: Recipe, env: NodeJS.ProcessEnv, grant: Grant): Preparation;
+  /** Variables that keep its caches in host memory within `spareMib`, with or without a card. */
+  limitHostCaches?(spareMib: number, recipe: Recipe, estimate: Estimate | undefined): Record<string, string>;
   /** It takes whatever it may, so to measure it says nothing of what it needs. */
   sizesItself?: true;
   /** It reckons its share from what is free while it loads. */

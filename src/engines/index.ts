@@ -24,5 +24,6 @@ export const ANY_OUT_OF_MEMORY = anyOf(
 /** For sizing, a `cmd` is known by its program. For all else it has to name its `engine`. */
 export function sizingEngineOf({ engine, argv }: Recipe): Engine | undefined {
   const words = allWordsOf(argv);
-  return engine ?? ALL.find(({ knownBy }) => words.some((word) => knownBy?.test(word)));
+  const names = words.flatMap((word, at) => [word, `${word} ${words[at + 1]}`]);
+  return engine ?? ALL.find(({ knownBy }) => names.some((name) => knownBy?.test(name)));
 }

@@ -1,7 +1,9 @@
+import { basename } from "node:path";
+import { clamp } from "../core/numbers.js";
 import { GGML_OUT_OF_MEMORY } from "./common.js";
 import { type Engine, HOST, PORT } from "./engine.js";
-import { allWordsOf, unlessGiven } from "./flags.js";
-import { namesCards } from "./sizes/llama-flags.js";
+import { allWordsOf, hasFlag, unlessGiven } from "./flags.js";
+import { CHECKPOINT_FLAGS, namesCards, PROMPT_CACHE_FLAGS } from "./sizes/llama-flags.js";
 
 /** Left to itself, llama-server sizes its context to fill the card, which no lease can account for. */
 export const DEFAULT_CONTEXT = 8192;
@@ -9,13 +11,20 @@ export const DEFAULT_CONTEXT = 8192;
 /** It moves layers to the CPU until this much stays free. By default that is more than a neighbour may leave. */
 const MARGIN_MIB = 256;
 
+/** llama-server's own defaults, which hotdesk only ever lowers. */
+const [MOST_PROMPT_CACHE_MIB, MOST_CHECKPOINTS] = [8192, 32];
+/** It makes two near the end of each prompt. Without them, each turn of a chat may read the whole prompt again. */
+const FEWEST_CHECKPOINTS = 2;
+
 export const llamaCpp: Engine = {
   name: "llama.cpp",
   program: "llama-server",
-  knownBy: /(^|\/)llama-server$/,
+  knownBy: /(^|\/)(llama-server|llama server?)$/,
   takes: "file",
-  launch: ({ name, model, context, args }) => ({
+  launch: ({ name, model, context, args, program = "" }) => ({
     args: [
+      // `llama` is all of llama.cpp's tools in one program.
+      ...(basename(program) === "llama" ? ["serve"] : []),
       ...["--model", model, "--host", HOST, "--port", PORT],
       ...unlessGiven(args, ["--alias", "-a"], name),
       ...unlessGiven(args, ["--ctx-size", "-c"], context ?? DEFAULT_CONTEXT),
@@ -31,6 +40,19 @@ export const llamaCpp: Engine = {
         ...(cards.length > 1 && { LLAMA_ARG_TENSOR_SPLIT: split }),
       },
     };
+  },
+  // Half is for the prompt cache, and half for the checkpoints of a sliding-window or recurrent model.
+  limitHostCaches(spareMib, { argv }, estimate) {
+    const words = allWordsOf(argv);
+    const halfMib = Math.floor(spareMib / 2);
+    const env: Record<string, string> = {};
+    if (!hasFlag(words, ...PROMPT_CACHE_FLAGS))
+      env.LLAMA_ARG_CACHE_RAM = `${Math.min(halfMib, MOST_PROMPT_CACHE_MIB)}`;
+    if (estimate?.checkpointMib && !hasFlag(words, ...CHECKPOINT_FLAGS)) {
+      const fitting = Math.floor(halfMib / estimate.checkpointMib);
+      env.LLAMA_ARG_CTX_CHECKPOINTS = `${clamp(fitting, FEWEST_CHECKPOINTS, MOST_CHECKPOINTS)}`;
+    }
+    return env;
   },
   // It takes a host that ends in .sock for a path.
   socketFlag: "--host",

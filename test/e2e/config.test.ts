@@ -58,7 +58,7 @@ describe("check", () => {
       check_endpoint: "/health",
       ttl_seconds: 900,
       aliases: ["gpt-4o-mini"],
-      claim: { gpus: 1, vram_mib: 6721 },
+      claim: { gpus: 1, vram_mib: 6769 },
       size_source: "estimated",
     });
     expect(models["3.10"]).toMatchObject({

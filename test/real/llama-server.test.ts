@@ -1,11 +1,15 @@
 // The official clients, through hotdesk, to the real llama-server with tiny models of random weights.
-import { mkdirSync, symlinkSync } from "node:fs";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdirSync, mkdtempSync, rmSync, symlinkSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { Desk, eventually, job, makeTinyGguf } from "../rig/desk.js";
 import { needProgram } from "../rig/needs.js";
+import { weighModel } from "../rig/recipes.js";
 
 const messages = [{ role: "user", content: "Hello" }];
 const WORDS = /^( ?[a-z]+)+$/;
@@ -167,6 +171,56 @@ test.for([
   await desk.load("a");
   const logged = (await desk.cli("logs", "a")).stdout.match(/llama_kv_cache: size = +([\d.]+) MiB/g).at(-1);
   expect(estimate).toBe(Math.ceil(logged.match(/[\d.]+(?= MiB)/)[0]));
+});
+
+/** The MiB of all caches and states that llama-server logs, by the time it reserves its compute buffers. */
+async function loggedCacheMib(program, args) {
+  const server = spawn(program, [...args, "-v", "-t", "1", "--fit", "off"]);
+  let log = "";
+  for (const stream of [server.stdout, server.stderr])
+    stream.on("data", (text) => {
+      log += text;
+      if (log.includes("compute buffer size")) server.kill("SIGKILL");
+    });
+  await once(server, "close");
+  expect(log).toContain("compute buffer size");
+  const sizes = [...log.matchAll(/llama_(?:kv_cache|memory_recurrent): size = +([\d.]+) MiB/g)];
+  return sizes.reduce((total, [, mib]) => total + Number(mib), 0);
+}
+
+test.for([
+  ["gemma3", ["", "-np 3", "-np 3 -kvu", "-ub 2048", "--swa-full"]],
+  ["gemma4", ["", "-np 1 -ctk q8_0"]],
+  ["gpt-oss", [""]],
+  ["qwen3next", ["", "-np 8"]],
+  ["granitehybrid", [""]],
+])("the cache and state of a tiny %s are what llama-server logs", async ([arch, variants], context) => {
+  const program = needProgram(context, "llama-server");
+  const folder = mkdtempSync(join(tmpdir(), "hotdesk-"));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const model = join(folder, "tiny.gguf");
+  makeTinyGguf(model, "--arch", arch, ..."--layers 12 --embd 64 --head-size 64".split(" "));
+  for (const [nth, variant] of variants.entries()) {
+    const args = `-c 32768 ${variant}`.trim().split(" ");
+    const { parts } = weighModel(folder, { engine: "llama.cpp", model, args }).weights.estimate;
+    const loggedMib = await loggedCacheMib(program, [
+      "-m",
+      model,
+      "--host",
+      join(folder, `${nth}.sock`),
+      ...args,
+    ]);
+    expect(parts["KV cache"], variant).toBe(Math.ceil(loggedMib));
+  }
+});
+
+test("llama-server's prompt cache is held to an eighth of a small budget", async (context) => {
+  const desk = llamaDesk(context);
+  const a = { engine: "llama.cpp", model: "models/first.gguf", args: "-v -t 1" };
+  desk.writeConfig({ budget: { memory: "2G" }, models: { a } });
+  await desk.serve();
+  await desk.load("a");
+  expect((await desk.cli("logs", "a")).stdout).toContain("prompt cache is enabled, size limit: 256 MiB");
 });
 
 test("a job takes the budget from an idle model, which serves again when the job is done", async (context) => {

@@ -1,11 +1,12 @@
 #!/usr/bin/env node
-// Writes a tiny random-weight GGUF (v3, llama, F32) that llama-server loads and serves.
+// Writes a tiny random-weight GGUF (v3, F32) that llama-server loads and serves. Only llama's output is words.
 import { closeSync, openSync, statSync, writeFileSync } from "node:fs";
 import { parseArgs } from "node:util";
-import { array, elements, float, headerOf, raw, str, string, uint } from "./gguf.mjs";
+import { array, elements, encode, float, headerOf, paddedBytes, raw, str, string, uint } from "./gguf.mjs";
+import { TINY_ARCHITECTURES } from "./tiny-architectures.mjs";
 
 const USAGE =
-  "usage: make-tiny-gguf.mjs OUT.gguf [--seed N] [--layers N] [--embd N] [--kv-heads N] [--head-size N] [--pad-mib N]";
+  "usage: make-tiny-gguf.mjs OUT.gguf [--arch NAME] [--seed N] [--layers N] [--embd N] [--kv-heads N] [--head-size N] [--pad-mib N]";
 const HEAD_SIZE = 32;
 const TEMPLATE =
   "{% for m in messages %}{{ m['role'] + ': ' + m['content'] + '\\n' }}{% endfor %}" +
@@ -16,6 +17,7 @@ function readOptions() {
   const { values, positionals } = parseArgs({
     allowPositionals: true,
     options: {
+      arch: flag("llama"),
       seed: flag("1"),
       layers: flag("2"),
       embd: flag("64"),
@@ -30,6 +32,8 @@ function readOptions() {
     throw new Error(`--${name} must be an integer from ${min} to ${max}`);
   };
   if (positionals.length !== 1) throw new Error("expected one output path");
+  const known = ["llama", ...Object.keys(TINY_ARCHITECTURES)];
+  if (!known.includes(values.arch)) throw new Error(`--arch must be one of ${known.join(", ")}`);
   const embd = int("embd", HEAD_SIZE, 8192);
   if (embd % HEAD_SIZE) throw new Error(`--embd must be a multiple of ${HEAD_SIZE}`);
   const [seed, layers, padMib] = [
@@ -41,6 +45,7 @@ function readOptions() {
   const kvHeads = values["kv-heads"] ? int("kv-heads", 1, heads) : heads;
   return {
     out: positionals[0],
+    arch: values.arch,
     seed,
     layers,
     embd,
@@ -82,7 +87,8 @@ function makeVocab() {
 // A tensor is { name, dims, at(row, col) }; dims[0] is the row length.
 // Random byte tokens would form invalid UTF-8, so channel 0 is a positive constant that no layer
 // writes, and every token but the whole words weighs it at -50 and is never sampled.
-function makeTensors({ seed, layers, embd, heads, kvHeads, headSize }, vocab, ff, experts) {
+function makeTensors(shape, vocab, ff, experts) {
+  const { arch, seed, layers, embd, heads, kvHeads, headSize } = shape;
   const noise = makeNoise(seed);
   const isWord = vocab.map(({ text }) => /^▁[a-z]+$/.test(text));
   const tensor = (name, dims, at) => ({ name: `${name}.weight`, dims, at });
@@ -101,32 +107,43 @@ function makeTensors({ seed, layers, embd, heads, kvHeads, headSize }, vocab, ff
     ...["gate", "up"].map((x) => tensor(`blk.${i}.ffn_${x}${exps}`, [embd, ff, ...stack], read)),
     tensor(`blk.${i}.ffn_down${exps}`, [ff, embd, ...stack], write(ff)),
   ];
+  const other = TINY_ARCHITECTURES[arch];
+  const listed = (prefix, tensors = {}) =>
+    Object.entries(tensors).map(([name, dims]) => ({
+      name: prefix + (name.includes(".") ? name.replace(/\.$/, "") : `${name}.weight`),
+      dims,
+      at: read,
+    }));
+  const otherBlock = (_, i) => listed(`blk.${i}.`, other.layer(shape, i));
   return [
     // Small embeddings let the context, not just the last token, decide the output.
     tensor("token_embd", [embd, vocab.length], (_, col) => (col === 0 ? 2 : noise() / 4)),
-    ...Array.from({ length: layers }, block).flat(),
+    ...Array.from({ length: layers }, other ? otherBlock : block).flat(),
+    ...listed("", other?.others?.(shape)),
     norm("output_norm"),
     tensor("output", [embd, vocab.length], logit),
   ];
 }
 
-function makeMetadata({ seed, layers, embd, heads, kvHeads, headSize }, vocab, ff, experts) {
+function makeMetadata(shape, vocab, ff, experts) {
+  const { arch, seed, layers, embd, heads, kvHeads, headSize } = shape;
+  const figures = {
+    context_length: 4096,
+    embedding_length: embd,
+    block_count: layers,
+    feed_forward_length: ff,
+    "attention.head_count": heads,
+    "attention.head_count_kv": kvHeads,
+    ...(headSize !== HEAD_SIZE && { "attention.key_length": headSize, "attention.value_length": headSize }),
+    ...(experts ? { expert_count: experts, expert_used_count: 1 } : {}),
+    ...TINY_ARCHITECTURES[arch]?.keys(shape),
+  };
   return {
-    "general.architecture": string("llama"),
+    "general.architecture": string(arch),
     "general.name": string(`tiny-random-${seed}`),
     "general.file_type": uint(0),
-    "llama.context_length": uint(4096),
-    "llama.embedding_length": uint(embd),
-    "llama.block_count": uint(layers),
-    "llama.feed_forward_length": uint(ff),
-    "llama.attention.head_count": uint(heads),
-    "llama.attention.head_count_kv": uint(kvHeads),
-    ...(headSize !== HEAD_SIZE && {
-      "llama.attention.key_length": uint(headSize),
-      "llama.attention.value_length": uint(headSize),
-    }),
-    "llama.attention.layer_norm_rms_epsilon": float(1e-5),
-    ...(experts ? { "llama.expert_count": uint(experts), "llama.expert_used_count": uint(1) } : {}),
+    ...Object.fromEntries(Object.entries(figures).map(([key, value]) => [`${arch}.${key}`, encode(value)])),
+    [`${arch}.attention.layer_norm_rms_epsilon`]: float(1e-5),
     "tokenizer.ggml.model": string("llama"),
     "tokenizer.ggml.tokens": array(8, vocab.length, Buffer.concat(vocab.map((t) => str(t.text)))),
     "tokenizer.ggml.scores": array(
@@ -167,6 +184,7 @@ function writeGguf(path, metadata, tensors) {
       }
     }
     writeFileSync(fd, chunk.subarray(0, n));
+    writeFileSync(fd, Buffer.alloc(paddedBytes(dims) - elements(dims) * 4));
   }
   closeSync(fd);
 }

@@ -3,21 +3,16 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import fc from "fast-check";
 import { afterAll, expect, test } from "vitest";
-import { stringify } from "yaml";
-import { loadConfig } from "../../src/config/config.js";
-import { weigh } from "../../src/engines/sizes/weights.js";
-import { writeSparseGguf } from "../rig/gguf.mjs";
+import { llamaCpp } from "../../src/engines/llama-cpp.js";
+import { headerOf, writeSparseGguf } from "../rig/gguf.mjs";
+import { recipeOf, weighModel } from "../rig/recipes.js";
 import { writeRepository } from "../rig/repository.js";
 
 const folder = mkdtempSync(join(tmpdir(), "hotdesk-"));
 afterAll(() => rmSync(folder, { recursive: true }));
 const at = (name) => join(folder, name);
 
-function weighed(keys) {
-  writeFileSync(at("h.yaml"), stringify({ models: { a: { folder, ...keys } } }));
-  return weigh(loadConfig({ file: at("h.yaml") }).recipes[0]);
-}
-
+const weighed = (keys) => weighModel(folder, keys);
 const llama = (model, args = "") => weighed({ engine: "llama.cpp", model, args });
 /** In GiB: on the cards and, beyond the server's own, on the host. Headers add a MiB or two. */
 const split = ({ weights: { estimate } }) =>
@@ -35,6 +30,8 @@ test.each([
   ["-ngl 0", [0, 9]],
   ["-ngl 99", [9, 0]],
   ["--no-kv-offload", [8, 1]],
+  ["--cache-ram 2048", [9, 2]],
+  ["--cache-ram -1", [9, 0]],
   ["--cpu-moe", [5, 4]],
   ["--n-cpu-moe 8", [8, 1]],
   [`-ot 'blk\\.[0-7]\\.attn=CPU'`, [8, 1]],
@@ -73,6 +70,65 @@ test.each([
   `sh -c 'exec llama-server --port \${PORT} -m "m.gguf" -c 16384'`,
   "my-wrapper ${PORT} m.gguf -c 16384",
 ])("the file is found in %j", (cmd) => expect(split(weighed({ cmd }))).toEqual([10, 0]));
+
+test.each([
+  ["llama serve", true],
+  ["/opt/llama/llama server", true],
+  ["llama cli", false],
+  ["ollama serve", false],
+])("%s is llama-server: %s", (start, isLlama) =>
+  expect(weighed({ cmd: `${start} --port \${PORT} -m m.gguf` }).weights.estimate.spreadsEvenly).toBe(isLlama),
+);
+
+test("the program llama is started with its subcommand", () => {
+  const startOf = (program) => recipeOf(folder, { engine: "llama.cpp", model, program }).argv.slice(0, 2);
+  expect([startOf("/opt/llama"), startOf(undefined)]).toEqual([
+    ["/opt/llama", "serve"],
+    ["llama-server", "--model"],
+  ]);
+});
+
+test("a larger batch takes more on each card, up to the logical batch", () =>
+  expect(
+    ["", "-ub 2048", "-ub 4096", "-ub 4096 -b 4096"].map(
+      (args) => llama(model, args).weights.estimate.eachMib,
+    ),
+  ).toEqual([512 + 88, 512 + 4 * 88, 512 + 4 * 88, 512 + 8 * 88]));
+
+test.each([
+  [{ args: "--load-mode mmap+mlock" }, true],
+  [{ args: "--no-mmap --mmap" }, true],
+  [{ args: "--no-mmap" }, false],
+  [{ args: "--direct-io" }, false],
+  [{ args: "--load-mode none" }, false],
+  [{ args: "-lm mlock" }, false],
+  [{ env: { LLAMA_ARG_LOAD_MODE: "dio" } }, false],
+])("with %j, its files are mapped: %s", (keys, isMapped) =>
+  expect(weighed({ engine: "llama.cpp", model, ...keys }).weights.mappedMib > 0).toBe(isMapped),
+);
+
+test("token embeddings that are not mapped take host memory, even beside a card", () => {
+  const header = headerOf({}, [{ name: "token_embd.weight", dims: [1024, 2 ** 18] }]);
+  writeFileSync(at("embeddings.gguf"), header);
+  truncateSync(at("embeddings.gguf"), header.length + 2 ** 30);
+  expect(["", "-lm none"].map((args) => split(llama("embeddings.gguf", args))[1])).toEqual([0, 1]);
+});
+
+test.each([
+  ["", 2000, undefined, ["1000", undefined]],
+  ["", 0, 300, ["0", "2"]],
+  ["", 6000, 300, ["3000", "10"]],
+  ["", 60_000, 300, ["8192", "32"]],
+  ["-cram 100 --ctx-checkpoints 64", 6000, 300, [undefined, undefined]],
+])(
+  "with %j, %i MiB to spare and checkpoints of %s, llama-server's host caches are bounded",
+  (args, spareMib, checkpointMib, limits) => {
+    const env = llamaCpp.limitHostCaches(spareMib, recipeOf(folder, { engine: "llama.cpp", model, args }), {
+      checkpointMib,
+    });
+    expect([env.LLAMA_ARG_CACHE_RAM, env.LLAMA_ARG_CTX_CHECKPOINTS]).toEqual(limits);
+  },
+);
 
 test("a path that llama-server will not find is a warning", () =>
   expect(weighed({ cmd: "llama-server --port ${PORT} -m typo.gguf" }).damage).toEqual({
@@ -147,11 +203,13 @@ test("a repository is found in the hub's cache, and inside a cmd, which takes it
 
 test("a server's own flags for several cards decide how many it claims", () => {
   const args = "-tp 2 --pipeline-parallel-size 2";
-  writeFileSync(
-    at("h.yaml"),
-    stringify({ models: { a: { engine: "vllm", model: "x", vram: "10G", args } } }),
-  );
-  expect(loadConfig({ file: at("h.yaml") }).recipes[0].spec.claim.gpus).toBe(4);
+  expect(recipeOf(folder, { engine: "vllm", model: "x", vram: "10G", args }).spec.claim.gpus).toBe(4);
+});
+
+test("a config with Python's Infinity in it is read", () => {
+  const file = join(writeRepository(at("mamba"), 2, { time_step_limit: [0, "?"] }), "config.json");
+  writeFileSync(file, readFileSync(file, "utf8").replace('"?"', "Infinity"));
+  expect(weighed({ engine: "vllm", model: "./mamba" }).weights.estimate.sharedMib).toBe(3072);
 });
 
 test("a shard of a folder that is cut short is named", () => {

@@ -4,43 +4,26 @@ import type { Weights } from "../../core/state.js";
 import { allWordsOf } from "../flags.js";
 import type { Recipe } from "../recipe.js";
 import { BadModelFile, mibOf, SERVER_MIB, SHARD, shardsOf, statOf, weightsIn } from "./files.js";
-import { type Gguf, readGguf } from "./gguf.js";
+import { type Gguf, numberIn, readGguf } from "./gguf.js";
+import { layerCachesOf, streamTokensOf } from "./gguf-cache.js";
 import { type LlamaFlags, llamaFlagsOf, namesCards } from "./llama-flags.js";
 
 /** The driver's context and its libraries' workspace, on each card. */
 const CONTEXT_MIB = 512;
-/** Tokens that are worked on at once, and the number that a cache is rounded up to. */
-const [BATCH, CACHE_GRAIN] = [512, 256];
 const MAX_CARDS = 8;
+/** llama.cpp looks tokens up on the CPU, wherever the layers are. */
+const INPUT_TENSORS = /^(per_layer_)?token_embd\./;
 
-/** A number from the model's metadata, which may be a list with one for each layer. */
-const figuresOf =
-  ({ metadata }: Gguf) =>
-  (key: string, layer = 0): number | undefined => {
-    const value = metadata.get(`${metadata.get("general.architecture")}.${key}`);
-    const figure = Array.isArray(value) ? value[layer] : value;
-    return typeof figure === "number" ? figure : undefined;
-  };
-
-/** For each layer. An upper bound where some layers have a sliding window, or no cache. */
-function cacheBytesOf(gguf: Gguf, { context, streams, keyBytes, valueBytes }: LlamaFlags): number[] {
-  const figure = figuresOf(gguf);
-  const asked = context || (figure("context_length") ?? 0);
-  const roundUp = (tokens: number) => Math.ceil(tokens / CACHE_GRAIN) * CACHE_GRAIN;
-  const tokens = roundUp(Math.floor(roundUp(asked) / streams)) * streams;
-  return Array.from({ length: Math.min(figure("block_count") ?? 0, 1024) }, (_, layer) => {
-    const heads = figure("attention.head_count", layer) ?? 0;
-    if (heads === 0 || figure("attention.causal") === 0) return 0;
-    if (figure("attention.key_length_mla"))
-      return (
-        tokens * keyBytes * ((figure("attention.kv_lora_rank") ?? 0) + (figure("rope.dimension_count") ?? 0))
-      );
-    const headSize = (figure("embedding_length") ?? 0) / heads;
-    const perHead =
-      (figure("attention.key_length") ?? headSize) * keyBytes +
-      (figure("attention.value_length") ?? headSize) * valueBytes;
-    return tokens * (figure("attention.head_count_kv", layer) ?? heads) * perHead;
-  });
+/** The buffers for one batch: its activations, and then its logits or its attention mask, which reuse one space. */
+function workingMibOf(gguf: Gguf, flags: LlamaFlags): number {
+  const vocabulary = gguf.metadata.get("tokenizer.ggml.tokens");
+  const tokens = streamTokensOf(gguf, flags);
+  // The mask is held as float32 and as float16.
+  const rowBytes = Math.max(4 * (typeof vocabulary === "number" ? vocabulary : 0), (4 + 2) * tokens);
+  const activationBytes = 4 * 8 * (numberIn(gguf, "embedding_length") ?? 0);
+  return mibOf(
+    Math.min(flags.batchTokens, tokens * flags.streams || Infinity) * (rowBytes + activationBytes),
+  );
 }
 
 /** `others` are a projector, a draft model or adapters. `isLlama`: it places layers as llama.cpp does. */
@@ -50,13 +33,15 @@ export function weighGguf(
   isLlama: boolean,
 ): Weights {
   const argv = allWordsOf(recipe.argv);
-  const flags = llamaFlagsOf(argv, recipe.env);
+  const given = llamaFlagsOf(argv, recipe.env);
+  // Other programs that are built on llama.cpp's library get its default, a full cache for a sliding window.
+  const flags = { ...given, fullWindowCache: given.fullWindowCache || !isLlama };
   if (Number(files.model.match(SHARD)?.[1] ?? 1) > 1)
     throw new BadModelFile(`${files.model} is not the first of its shards, which is the one to name`);
   const shards = shardsOf(files.model).map(readGguf);
   const [header] = shards as [Gguf];
-  const figure = figuresOf(header);
-  const firstGpuLayer = (figure("block_count") ?? 0) - flags.gpuLayers;
+  const layers = numberIn(header, "block_count") ?? 0;
+  const firstGpuLayer = layers - flags.gpuLayers;
   const isOnCpu = (name: string) =>
     flags.gpuLayers === 0 ||
     Number(name.match(/^blk\.(\d+)\./)?.[1]) < firstGpuLayer ||
@@ -70,28 +55,34 @@ export function weighGguf(
   const keptMib =
     tensors.length > 0
       ? mibOf(sum(tensors, ({ name, bytes }) => (isOnCpu(name) ? bytes : 0)))
-      : Math.floor((modelMib * Math.max(0, firstGpuLayer)) / (figure("block_count") || 1));
-  const cache = cacheBytesOf(header, flags);
-  const draftCacheBytes = sum(others, (file) => sum(cacheBytesOf(readGguf(file), flags), (bytes) => bytes));
-  const cacheMib = mibOf(sum(cache, (bytes) => bytes) + draftCacheBytes);
+      : Math.floor((modelMib * Math.max(0, firstGpuLayer)) / (layers || 1));
+  const cache = layerCachesOf(header, flags);
+  const withDrafts = [...cache, ...others.flatMap((file) => layerCachesOf(readGguf(file), flags))];
+  const cacheMib = mibOf(sum(withDrafts, ({ bytes }) => bytes));
   const cacheKeptMib = flags.cacheOnCpu
     ? cacheMib
-    : mibOf(sum(cache.slice(0, Math.max(0, firstGpuLayer)), (bytes) => bytes));
-  const vocabulary = header.metadata.get("tokenizer.ggml.tokens");
-  const workingMib = mibOf(
-    BATCH * 4 * ((typeof vocabulary === "number" ? vocabulary : 0) + 8 * (figure("embedding_length") ?? 0)),
-  );
+    : mibOf(sum(cache.slice(0, Math.max(0, firstGpuLayer)), ({ bytes }) => bytes));
+  const checkpointMib = mibOf(flags.slots * sum(withDrafts, ({ checkpointBytes }) => checkpointBytes));
+  const workingMib = workingMibOf(header, flags);
+  const inputMib = flags.mapsFiles
+    ? 0
+    : mibOf(sum(tensors, ({ name, bytes }) => (INPUT_TENSORS.test(name) && !isOnCpu(name) ? bytes : 0)));
+  const { promptCacheMib } = flags;
 
   const allMib = modelMib + othersMib + cacheMib;
   const cpuMib = Math.min(allMib, keptMib + cacheKeptMib + (flags.projectorOnCpu ? othersMib : 0));
   const spreadsEvenly = isLlama && !namesCards(argv, recipe.env);
   return {
     ...weightsIn([files.model, ...files.others].flatMap(shardsOf)),
+    // Weights that are read into its own memory show in a measurement, and must not be added to it.
+    ...(!flags.mapsFiles && { mappedMib: 0 }),
     estimate: {
       sharedMib: allMib - cpuMib,
       eachMib: CONTEXT_MIB + workingMib,
-      memoryMib: SERVER_MIB + cpuMib,
-      onCpuMib: SERVER_MIB + allMib + workingMib,
+      memoryMib: SERVER_MIB + cpuMib + inputMib + promptCacheMib,
+      onCpuMib: SERVER_MIB + allMib + workingMib + promptCacheMib,
+      ...(promptCacheMib > 0 && { promptCacheMib }),
+      ...(checkpointMib > 0 && { checkpointMib }),
       cardCounts: Array.from({ length: spreadsEvenly && recipe.maySpread ? MAX_CARDS : 1 }, (_, n) => n + 1),
       // It would sooner shrink its cache than move that.
       spillableMib: modelMib - keptMib,
@@ -101,6 +92,7 @@ export function weighGguf(
         "other files": othersMib,
         "KV cache": cacheMib,
         "of which on the CPU": cpuMib,
+        ...(promptCacheMib > 0 && { "prompt cache in host memory": promptCacheMib }),
       },
     },
   };

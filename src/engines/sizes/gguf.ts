@@ -17,7 +17,7 @@ export interface Gguf {
 const FIRST_READ_BYTES = 2 ** 18;
 const MAX_HEADER_BYTES = 2 ** 28;
 /** More than any model has layers. */
-const MAX_LIST_KEPT = 1024;
+export const MAX_LAYERS = 1024;
 const [STRING, LIST] = [8, 9];
 
 /** By type ID: the width of a number, and how to read it. */
@@ -67,7 +67,7 @@ class Cursor {
     if (type !== LIST) return this.number(type);
     const [itemType, count] = [this.number(U32), this.number(U64)];
     const width = NUMBERS[itemType]?.[0];
-    if (width && count <= MAX_LIST_KEPT) return Array.from({ length: count }, () => this.number(itemType));
+    if (width && count <= MAX_LAYERS) return Array.from({ length: count }, () => this.number(itemType));
     if (width) this.skip(count * width);
     else if (itemType !== STRING) throw new Nonsense();
     else for (let left = count; left > 0; left--) this.skip(this.number(U64));
@@ -128,6 +128,17 @@ export const readGguf = remembering((path, size): Gguf => {
     }
   }
 });
+
+/** The value of a key of the file's own architecture. */
+export const metadataOf = ({ metadata }: Gguf, key: string): Value | undefined =>
+  metadata.get(`${metadata.get("general.architecture")}.${key}`);
+
+/** A count or a size of the architecture, which may be a list with one for each layer. */
+export function numberIn(gguf: Gguf, key: string, layer = 0): number | undefined {
+  const value = metadataOf(gguf, key);
+  const number = Array.isArray(value) ? value[layer] : value;
+  return typeof number === "number" && Number.isSafeInteger(number) && number >= 0 ? number : undefined;
+}
 
 function guessAt(bytes: Buffer): string {
   const start = bytes.toString("latin1", 0, 64);

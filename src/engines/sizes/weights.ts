@@ -43,10 +43,9 @@ function weighByCommand(recipe: Recipe, named: string[]): Weights {
   const model =
     isLlama || named.includes(flagged ?? "") ? flagged : named.find((file) => !/mmproj/i.test(file));
   // Behind a wrapper, the path may be a container's.
-  if (model && !statOf(model) && basename(argv[0] ?? "") === llamaCpp.program)
+  if (model && !statOf(model) && isLlama && /^llama(-server)?$/.test(basename(argv[0] ?? "")))
     throw new Error(`there is no file ${model}`);
   if (model === undefined || !statOf(model))
     return isLlama || named.length > 0 ? weightsIn(named.flatMap(shardsOf)) : weighRepository(recipe);
-  const weights = weighGguf({ model, others: named.filter((file) => file !== model) }, recipe, isLlama);
-  return argv.includes("--no-mmap") ? { ...weights, mappedMib: 0 } : weights;
+  return weighGguf({ model, others: named.filter((file) => file !== model) }, recipe, isLlama);
 }
