@@ -2,7 +2,7 @@
 
 /** Where programs, libraries, caches and certificates are found. */
 const PATHS =
-  /^(PATH|LD_(LIBRARY_PATH|PRELOAD)|(C|LIBRARY_)PATH|CC|CXX|TMPDIR|XDG_(CACHE|CONFIG|DATA)_HOME|VIRTUAL_ENV|CONDA_PREFIX|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|HOTDESK_RUNTIME_DIR)$/;
+  /^(PATH|LD_(LIBRARY_PATH|PRELOAD)|(C|LIBRARY_)PATH|CC|CXX|TMPDIR|XDG_(CACHE|CONFIG|DATA)_HOME|VIRTUAL_ENV|CONDA_PREFIX|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|HOTDESK_(RUNTIME_DIR|NVML|ROOTFS))$/;
 const PROXIES = /^(https?|all|no)_proxy$/i;
 /** How the settings of model stores, engines, frameworks, GPU libraries and container runtimes begin. */
 const PREFIXES = [

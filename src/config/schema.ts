@@ -83,7 +83,7 @@ const gpus = section({
     .meta({ examples: ["warn", "stop"] })
     .prefault("warn")
     .describe("`warn` or `stop`, for a workload that takes more VRAM than it stated."),
-  probeTimeout: limit.prefault("10s").describe("For one call of a GPU tool."),
+  probeTimeout: limit.prefault("10s").describe("For one call of a GPU driver or tool."),
 });
 
 const sharing = section({

@@ -90,7 +90,8 @@ function spread(
   );
   const count = fitting ?? possible.at(-1) ?? allowed[0] ?? 1;
   const isReachable = cards.filter(({ uuid }) => mibOn(count) <= reachableOf(ledger, uuid)).length >= count;
-  if (isReachable || estimate.bound === "least") return { count, share: mibOn(count), spilledMib: 0 };
+  const needsAllOfIt = estimate.bound === "least" && (fitting === undefined || !estimate.optionalMib);
+  if (isReachable || needsAllOfIt) return { count, share: mibOn(count), spilledMib: 0 };
   const roomMib = sum(cardsFor(count), ({ uuid }) => capacityOf(ledger, uuid) - estimate.eachMib);
   return { count, share: "whole", spilledMib: Math.max(0, estimate.spillableMib - roomMib) };
 }

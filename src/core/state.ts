@@ -88,7 +88,7 @@ export interface Estimate {
   /** Weights and cache, which several cards divide, and what each takes beside its part. */
   sharedMib: number;
   eachMib: number;
-  /** Of the cache, what it does without where there is no room. That is no reason to take more cards. */
+  /** What the model does without where there is no room. That is no reason to take more cards. */
   optionalMib?: number;
   /** What `sharedMib` is instead on cards of at least this size, where its engine has other defaults. */
   onLargeCards?: { fromMib: number; sharedMib: number };

@@ -42,11 +42,10 @@ export const ollama: Engine = {
     const found = findOllamaModel(recipe.model, env);
     const [model, projector] = found?.files ?? [];
     if (!model) return { mappedMib: 0, stamp: "" };
-    const tokens =
-      (found?.context ?? Number(env.OLLAMA_CONTEXT_LENGTH || DEFAULT_CONTEXT)) *
-      Number(env.OLLAMA_NUM_PARALLEL || 1);
+    const slots = Number(env.OLLAMA_NUM_PARALLEL || 1);
+    const tokens = (found?.context ?? Number(env.OLLAMA_CONTEXT_LENGTH || DEFAULT_CONTEXT)) * slots;
     const cache = env.OLLAMA_KV_CACHE_TYPE || "f16";
-    const argv = ["-c", `${tokens}`, "-ctk", cache, "-ctv", cache];
+    const argv = ["-c", `${tokens}`, "-np", `${slots}`, "-kvu", "-ctk", cache, "-ctv", cache];
     return weighGguf({ model, others: projector ? [projector] : [] }, { ...recipe, argv }, true);
   },
   checkEndpoint: "/api/version",

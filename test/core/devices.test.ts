@@ -49,8 +49,8 @@ describe("a built-in GPU that may map half of the host's memory", () => {
     const box = machine({
       gpus,
       models: {
-        a: { gpus: 1, vram: null, memory: "20G", ...habits },
-        b: { gpus: 1, vram: null, memory: "20G", ...habits },
+        a: { memory: "20G", ...habits },
+        b: { memory: "20G", ...habits },
       },
     });
     box.use("a");

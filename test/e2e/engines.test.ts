@@ -91,11 +91,12 @@ describe.each(["vllm", "sglang"])("%s", (engine) => {
     await desk.chat("other");
     expect((await desk.chat("gpt")).from).toBe("a");
     const [used] = usedMib(desk);
+    const claimedMib = { vllm: gib(8), sglang: gib(8) + 1664 }[engine];
     expect([
       (await desk.api("/workloads/a")).claim.vram_mib,
-      used - gib(8) <= gib(8),
+      used - gib(8) <= claimedMib,
       used - gib(8) > gib(6.5),
-    ]).toEqual([gib(8), true, true]);
+    ]).toEqual([claimedMib, true, true]);
   });
 
   test("is spread over two cards where one is too small", async () => {

@@ -9,7 +9,7 @@ import { CUDA_HEADER } from "../../src/hardware/nvidia/cuda-header.js";
 import { NVML_HEADER } from "../../src/hardware/nvidia/nvml-header.js";
 import { VULKAN_HEADER } from "../../src/hardware/vulkan-devices.js";
 import { Desk } from "../rig/desk.js";
-import { need, needDriverFile, needProgram } from "../rig/needs.js";
+import { asNobody, need, needDriverFile, needProgram } from "../rig/needs.js";
 
 const NVIDIA_INCLUDE = "targets/x86_64-linux/include";
 const KERNEL_INCLUDE = "x86_64-conda-linux-gnu/sysroot/usr/include";
@@ -101,36 +101,41 @@ test.for([
 
 const dist = (path) => fileURLToPath(new URL(`../../dist/hardware/${path}`, import.meta.url));
 
-function probe(name, request, env) {
+/** Run by root, NVIDIA's libraries try to load the kernel's module and make its device files. */
+const unprivileged = (context, desk) => (process.getuid() === 0 ? asNobody(context, desk) : []);
+
+/** The request's `pid` is that of the probe's parent, which has not started CUDA. */
+function probe(context, name, request, env) {
   const script = `
     const { Probe } = await import(${JSON.stringify(dist("probe.js"))});
-    const asked = new Probe("${name}").ask(${JSON.stringify(request)}, 60_000, 0);
+    const asked = new Probe("${name}").ask({ ...${JSON.stringify(request)}, pid: process.pid }, 60_000, 0);
     console.log(JSON.stringify(await asked.catch((error) => error.message)));`;
+  const [program, ...args] = [...unprivileged(context, new Desk({ cards: [] })), process.execPath];
   return JSON.parse(
-    execFileSync(process.execPath, ["--input-type=module", "-e", script], { env, encoding: "utf8" }),
+    execFileSync(program, [...args, "--input-type=module", "-e", script], { env, encoding: "utf8" }),
   );
 }
 
 const withoutDriver = (context) => {
-  if (existsSync("/dev/nvidiactl")) context.skip("this machine has NVIDIA's driver");
+  if (existsSync("/proc/driver/nvidia")) context.skip("this machine has NVIDIA's driver");
 };
 
 test("the real NVML with no driver behind it is a machine with no GPU, and no fault", async (context) => {
   withoutDriver(context);
   const library = needDriverFile(context, NVML);
-  expect(probe("nvml", { library }, {})).toBe(null);
+  expect(probe(context, "nvml", { library }, {})).toBe(null);
   const desk = new Desk({ cards: [] });
   Object.assign(desk.env, { HOTDESK_NVML: "", LD_LIBRARY_PATH: dirname(library) });
   desk.writeConfig({});
-  expect(await (await desk.serve()).api("/status?fresh=true")).toMatchObject({ gpus: [], gpu_errors: [] });
+  await desk.serve([], unprivileged(context, desk));
+  expect(await desk.api("/status?fresh=true")).toMatchObject({ gpus: [], gpu_errors: [] });
 });
 
 test("the real CUDA library takes our calls, and its errors have their names", (context) => {
   withoutDriver(context);
   const env = { LD_LIBRARY_PATH: dirname(needDriverFile(context, CUDA)) };
-  const call = (step) => probe("checkpoint", { step, pid: process.pid }, env);
+  const call = (step) => probe(context, "checkpoint", { step }, env);
   expect(call("prepare")).toBe("cuInit failed with CUDA_ERROR_NO_DEVICE (100)");
-  // This process has not started CUDA, so nothing is sent to it.
   expect(call("checkpoint")).toBe("cuCheckpointProcessLock failed with CUDA_ERROR_NOT_INITIALIZED (3)");
 });
 
@@ -138,5 +143,5 @@ test("the real Vulkan loader lists Mesa's software renderer, which is on no bus"
   const driver = "/usr/share/vulkan/icd.d/lvp_icd.x86_64.json";
   need(context, existsSync(driver), "mesa-vulkan-drivers is not installed");
   const request = { library: "libvulkan.so.1", env: { VK_ICD_FILENAMES: driver } };
-  expect(probe("vulkan", request, {})).toEqual([{ bus: "0000:00:00.0", isSecondChoice: false }]);
+  expect(probe(context, "vulkan", request, {})).toEqual([{ bus: "0000:00:00.0", isSecondChoice: false }]);
 });

@@ -28,6 +28,8 @@ export interface ServerFlags {
 
 /** On each card: the driver's context, activations and CUDA graphs. */
 const SERVER_WORKING_MIB = 3072;
+/** SGLang sets aside this much more for its smallest prefill chunk. It can run with less, on a card that has no more. */
+const SGLANG_EXTRA_MIB = 1664;
 const WORKING_MIB = 1024;
 const PYTHON_MIB = 1024;
 const DEFAULT_FRACTION = 0.92;
@@ -155,9 +157,11 @@ function estimateOf(model: Model, recipe: Recipe, server: ServerFlags | undefine
     copies === 1 &&
     !(config.sliding_window || config.attention_chunk_size || layers.stateCount > 0) &&
     !hasFlag(argv, "--cpu-offload-gb", "--quantization", "-q");
+  const extraMib = server && !server.needsFullContext ? SGLANG_EXTRA_MIB : 0;
   return {
     sharedMib: sharedMibWith(cacheMib),
-    eachMib: (server ? SERVER_WORKING_MIB : WORKING_MIB) + (layers.isLatent ? cacheMib : 0),
+    eachMib: (server ? SERVER_WORKING_MIB : WORKING_MIB) + extraMib + (layers.isLatent ? cacheMib : 0),
+    ...(extraMib > 0 && { optionalMib: extraMib }),
     ...(fitsContext && { optionalMib: (layers.isLatent ? 1 : copies) * (cacheMib - cacheMibOf(usual)) }),
     ...(largeCacheMib > cacheMib && {
       onLargeCards: { fromMib: VLLM_BATCH.largeFromMib, sharedMib: sharedMibWith(largeCacheMib) },

@@ -12,6 +12,12 @@ export function Card({ gpu }: { gpu: GpuJson }) {
   const holders = gpu.holders.flatMap((part) =>
     status.workloads.filter(({ id }) => id === part.id).map((workload) => ({ ...workload, ...part })),
   );
+  const sensors = [
+    utilization_percent !== null && `${utilization_percent}% busy`,
+    gpu.temperature_celsius && `${gpu.temperature_celsius} °C`,
+    gpu.power_watts && `${gpu.power_watts} W`,
+    gpu.last_xid && `Xid ${gpu.last_xid}`,
+  ].filter(Boolean);
   const foreign = `${gpu.foreign_estimated ? "about " : ""}${formatMib(foreign_mib ?? 0)}`;
   return (
     <section class="panel card" aria-label={gpuLabel(gpu)}>
@@ -82,7 +88,7 @@ export function Card({ gpu }: { gpu: GpuJson }) {
           {held_mib > 0 && ` · ${gib(held_mib)} held`}
           {gpu.unified && " · shares the host's memory"}
         </span>
-        {utilization_percent !== null && <span class="end">{utilization_percent}% busy</span>}
+        {sensors.length > 0 && <span class="end">{sensors.join(" · ")}</span>}
       </p>
     </section>
   );
