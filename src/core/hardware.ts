@@ -14,6 +14,10 @@ export interface DeviceProcess {
   token?: string;
 }
 
+/** Best first. `compute` has its maker's own runtime: CUDA, ROCm or Metal. `vulkan` is any other card. */
+export const DEVICE_CLASSES = ["compute", "vulkan", "built-in"] as const;
+export type DeviceClass = (typeof DEVICE_CLASSES)[number];
+
 export interface Device {
   uuid: string;
   /** A MIG slice has the index of its card, and a `slice` number. */
@@ -34,6 +38,7 @@ export interface Device {
   unified: boolean;
   /** The most host memory that a unified device can use, where its driver sets a limit. */
   sharedLimitMib?: number;
+  class?: DeviceClass;
   /** Why only work that names the device is placed on it, as a clause. */
   namedOnly?: string;
   /** In exclusive compute mode, the card takes one process at a time. */
@@ -104,6 +109,10 @@ export const NO_FIGURES = {
   temperatureCelsius: null,
   processes: null,
 } as const;
+
+/** Work that names no device goes only to this class: a CUDA job would fail on the others, and a built-in GPU is slow. */
+export const bestClassOf = (devices: readonly Device[]): DeviceClass | undefined =>
+  DEVICE_CLASSES.find((one) => devices.some((device) => device.class === one && !device.namedOnly));
 
 export const isReadable = (device: Device): boolean =>
   device.unified || (device.usedMib !== null && device.freeMib !== null);

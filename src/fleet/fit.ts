@@ -2,6 +2,7 @@
 import { amountOf, type Portion } from "../core/claim.js";
 import { resolve } from "../core/demand.js";
 import { formatList } from "../core/format.js";
+import { bestClassOf } from "../core/hardware.js";
 import { type Ledger, NO_FOREIGN_USE } from "../core/ledger.js";
 import { type Options, place } from "../core/placement.js";
 import type { Rooms } from "../core/room.js";
@@ -36,8 +37,13 @@ function suppose(row: Row): { state: State; ledger: Ledger } {
   return { state, ledger };
 }
 
-export const hostsFor = (job: FleetJob, hosts: Host[]): Host[] =>
-  hosts.filter(({ row }) => job.host === null || job.host === row.name);
+/** Among hosts as among one host's devices, a job that names none goes only to the best class of GPU. */
+export function hostsFor({ host, claim }: FleetJob, hosts: Host[]): Host[] {
+  if (host !== null) return hosts.filter(({ row }) => host === row.name);
+  if (claim.gpus === 0 || claim.selectors.length > 0) return hosts;
+  const best = bestClassOf(hosts.flatMap(({ row }) => row.devices));
+  return hosts.filter(({ row }) => (bestClassOf(row.devices) ?? best) === best);
+}
 
 export function fitOf(job: FleetJob, { row, state: presence }: Host, wallMs: number): Fit {
   const never = (cause: string): Fit => ({ cause, isLasting: true });

@@ -1,6 +1,12 @@
 import { join } from "node:path";
 import { NOISE_MIB } from "../core/foreign.js";
-import type { Device, GpuFault, GpuReading } from "../core/hardware.js";
+import {
+  bestClassOf,
+  type Device,
+  type DeviceClass,
+  type GpuFault,
+  type GpuReading,
+} from "../core/hardware.js";
 import { sum } from "../core/numbers.js";
 import { messageOf } from "../core/problem.js";
 import { isOutOfResources, listFolder, readText } from "../system/proc.js";
@@ -9,7 +15,6 @@ import { amd } from "./drm/amd.js";
 import { intel } from "./drm/intel.js";
 import { nvidia } from "./nvidia/nvidia.js";
 import {
-  type DeviceClass,
   hardwareRoot,
   type Passage,
   type ReadingContext,
@@ -65,12 +70,15 @@ export async function readGpus(
   leased: readonly string[] = [],
 ): Promise<GpuReading> {
   const reading: Required<GpuReading> = { devices: [], faults: [], xidErrors: [] };
-  const classes = new Map<Device, DeviceClass>();
   let firstIndex = 0;
   for (const vendor of VENDORS) {
     const { devices, fault, xidErrors = [] } = await readVendor(vendor, tools, { known, leased });
-    const numbered = devices.map((device) => ({ ...device, index: firstIndex + device.index }));
-    for (const device of numbered) classes.set(device, vendor.classOf(device, tools));
+    const numbered = devices.map((device) => ({
+      ...device,
+      index: firstIndex + device.index,
+      class: vendor.classOf(device, tools),
+    }));
+    reading.devices.push(...numbered);
     reading.xidErrors.push(...xidErrors);
     if (fault) reading.faults.push({ ...fault, vendor: vendor.name });
     // Cards that cannot be read keep their numbers, so that `device: 0` never comes to mean another maker's.
@@ -80,7 +88,10 @@ export async function readGpus(
       ...[...numbered, ...unread].map(({ index }) => index + 1),
     );
   }
-  return { ...reading, devices: await withVulkanIndices(tools, setAside(classes, reading.faults, known)) };
+  return {
+    ...reading,
+    devices: await withVulkanIndices(tools, setAside(reading.devices, reading.faults, known)),
+  };
 }
 
 const NAMED_ONLY: Record<DeviceClass, string | undefined> = {
@@ -89,15 +100,15 @@ const NAMED_ONLY: Record<DeviceClass, string | undefined> = {
   "built-in": "it is built into the processor, and there is a card",
 };
 
-/** Only the best class of device takes work unasked: a CUDA job would fail on the others, and a built-in GPU is slow. */
-function setAside(classes: Map<Device, DeviceClass>, faults: GpuFault[], known: readonly Device[]): Device[] {
-  const present = new Set([...classes].flatMap(([device, its]) => (device.namedOnly ? [] : its)));
-  // A broken driver is no reason to send its cards' work elsewhere.
-  if (faults.some(({ vendor }) => vendor === nvidia.name)) present.add("compute");
-  const best = (["compute", "vulkan", "built-in"] as const).find((one) => present.has(one));
-  return [...classes].map(([device, its]) => {
-    const earlier = faults.length > 0 ? known.find(({ uuid }) => uuid === device.uuid) : undefined;
-    const namedOnly = device.namedOnly ?? earlier?.namedOnly ?? (its === best ? undefined : NAMED_ONLY[its]);
+/** A broken driver is no reason to send its cards' work to a lesser device. */
+function setAside(devices: Device[], faults: GpuFault[], known: readonly Device[]): Device[] {
+  const unread = known.filter((device) => faults.some(({ vendor }) => vendor === device.vendor));
+  const best = faults.some(({ vendor }) => vendor === nvidia.name)
+    ? "compute"
+    : bestClassOf([...devices, ...unread]);
+  return devices.map((device) => {
+    const namedOnly =
+      device.namedOnly ?? (device.class && device.class !== best ? NAMED_ONLY[device.class] : undefined);
     return namedOnly ? { ...device, namedOnly } : device;
   });
 }

@@ -1,4 +1,4 @@
-import type { Device, GpuFault, XidError } from "../core/hardware.js";
+import type { Device, DeviceClass, GpuFault, XidError } from "../core/hardware.js";
 import type { ProbeAnswer, ProbeName, ProbeRequest } from "./probe-process.js";
 
 export interface ToolOutput {
@@ -30,9 +30,6 @@ export interface ReadingContext {
   /** The UUIDs of those that some lease is on. */
   leased: readonly string[];
 }
-
-/** What programs can use a device with: its maker's own runtime (CUDA, ROCm, Metal), or perhaps only Vulkan. */
-export type DeviceClass = "compute" | "vulkan" | "built-in";
 
 /** A variable that is `undefined` is taken out of the environment. */
 export type Variables = Record<string, string | undefined>;

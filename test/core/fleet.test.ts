@@ -278,3 +278,14 @@ test.for([
   box.send({ type: "machine_fault", fault: machineFaultOf(Object.assign(new Error(code), { code })) });
   expect(barOf(box.state)).toBe(clause);
 });
+
+test("a GPU job waits for a card, and goes to a host's built-in GPU only if it names that host", () => {
+  const fleet = new Fleet({
+    laptop: [{ size: "unified", class: "built-in" }],
+    server: [{ size: "24G", class: "compute" }],
+  });
+  fleet.submit("first", { vram: "20G" });
+  fleet.submit("second", { vram: "20G" });
+  fleet.submit("named", { vram: "20G", host: "laptop" });
+  expect(fleet.settle()).toEqual({ first: "server", second: "server?", named: "laptop" });
+});

@@ -72,6 +72,11 @@ test("an Xid error goes on the record of the card's work, and a card that falls 
   await eventually(() => expect(envOf(desk, "next").CUDA_VISIBLE_DEVICES).toBe(uuidOf(1)));
   expect((await desk.cli("doctor")).stdout).toContain("GPU 0 has had 2 driver errors, the last Xid 79");
   expect(desk.output).toContain(`Xid 79 (the card has fallen off the bus) on ${uuidOf(0)}`);
+
+  const { pid } = desk.events("nvml").at(-1);
+  await desk.crash();
+  await until(() => !isAlive(pid));
+  await desk.serveAgain();
 });
 
 test("a desktop does not keep a card from being leased whole, and is no part of a reservation", async () => {

@@ -51,7 +51,10 @@ try {
       `#!/bin/sh\nhere=$(cd "\${0%/*}" && pwd)\nexec "$here/node" ${args}\n`,
       { mode: 0o755 },
     );
-  const unused = ["*.map", "*.d.ts", "*.md"].map((pattern) => `--exclude=${pattern}`);
+  const otherPlatforms = ["win32-*", "darwin-*", process.arch === "x64" ? "linux-arm64" : "linux-x64"];
+  const unused = ["*.map", "*.d.ts", "*.md", "*.c", ...otherPlatforms.map((name) => `prebuilds/${name}`)].map(
+    (pattern) => `--exclude=${pattern}`,
+  );
   execFileSync("tar", [
     "-c",
     "-I",

@@ -52,7 +52,7 @@ export class GpuDesk {
     const file = join(this.folder, "hotdesk.yaml");
     writeFileSync(
       file,
-      JSON.stringify({ listen: "127.0.0.1:0", control: "off", killAfter: "1s", ...config }),
+      JSON.stringify({ listen: "127.0.0.1:0", control: "off", sharing: { killAfter: "1s" }, ...config }),
     );
     const options = { env: this.env, stdio: ["ignore", "ignore", "pipe"] };
     this.daemon = spawn(process.execPath, [CLI, "serve", "--config", file], options);
