@@ -62,10 +62,9 @@ function computes(
 /** Where a card gives only one figure for all who use it, that counts if no one else can be the cause. */
 function keepsGpuBusy(state: State, holder: Holder, sinceMs: number): boolean {
   return state.devices.some(({ uuid, utilizationPercent, processes }) => {
-    if (processes?.some(({ busyPercent }) => busyPercent !== undefined)) {
-      const own = processes.filter(({ token }) => token === holder.lease.token);
+    const own = processes?.filter(({ token }) => token === holder.lease.token) ?? [];
+    if (own.some(({ busyPercent }) => busyPercent !== undefined))
       return sum(own, ({ busyPercent }) => busyPercent ?? 0) >= BUSY_GPU_PERCENT;
-    }
     if ((utilizationPercent ?? 0) < BUSY_GPU_PERCENT || !holder.lease.measured.get(uuid)) return false;
     const mayBeBusy = ({ lease: { service, measured } }: Holder) =>
       measured.get(uuid) && (!service || service.inFlight > 0 || service.lastActiveAtMs >= sinceMs);

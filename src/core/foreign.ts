@@ -16,6 +16,8 @@ export interface Measurement {
   usedMib: number;
   /** A lease's use, or `null` where the hardware cannot tell. */
   useOf: (holder: Holder) => number | null;
+  /** `usedMib` leaves out the leases whose use is `null`, so nothing can be inferred of them. */
+  omitsUnseen?: boolean | undefined;
   /** Use by processes that are known not to be ours. */
   strangersMib: number;
   /** Use by all listed processes that no lease owns. */
@@ -71,6 +73,12 @@ export function attribute(state: State, pool: PoolId, measurement: Measurement):
     // What a leaving attempt held stays on its lease: the driver may not have freed it.
     if (seenMib !== null && !(isLeaving(holder) && seenMib < countedMib)) recordUse(lease, pool, seenMib);
     restMib -= seenMib ?? 0;
+    if (seenMib === null && measurement.omitsUnseen) {
+      // A reading from before it opened the card must not pass for its size.
+      if (lease.peak.get(pool) === 0)
+        for (const figures of [lease.peak, lease.measured]) figures.delete(pool);
+      continue;
+    }
     if (countedMib === 0) continue;
     anyOutside ||= lease.outside;
     if (isInFlux(state, holder, pool, measurement.gauge)) fluxMib += Math.max(0, countedMib - (seenMib ?? 0));

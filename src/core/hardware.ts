@@ -47,6 +47,8 @@ export interface Device {
   mps?: boolean;
   /** The process list comes from our own /proc, so a process of ours that is not in it holds nothing. */
   listsOwnProcesses?: true;
+  /** The driver gives no total use, so `usedMib` leaves out every process whose own use is unknown. */
+  countsOnlyListed?: boolean;
   totalMib: number | null;
   usedMib: number | null;
   /** Less than total minus used: drivers reserve some. */

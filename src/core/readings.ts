@@ -65,6 +65,7 @@ export function measureDevices(state: State): void {
         gauge: "gpu",
         usedMib: device.usedMib,
         useOf: (holder) => (isVisible(state, holder, device) ? ownMib(holder.lease) : null),
+        omitsUnseen: device.countsOnlyListed,
         strangersMib: usedBy(device, ({ token, user }) => token === undefined && user !== undefined),
         unownedMib: usedBy(device, isUnowned),
       });

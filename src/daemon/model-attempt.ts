@@ -7,6 +7,7 @@ import type { Run } from "../drivers/driver.js";
 import { type Additions, type Grant, HOST, PORT } from "../engines/engine.js";
 import { lockFor, onSocket } from "../engines/lock.js";
 import type { Recipe } from "../engines/recipe.js";
+import { keepingOwnVulkanDevices } from "../hardware/vulkan.js";
 import { portOf } from "../system/ports.js";
 import { makePrivateFolder, removePrivateFolder } from "../system/private-folder.js";
 import { nowMs, pollUntil } from "../system/time.js";
@@ -206,7 +207,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     const env = {
       ...Object.fromEntries(Object.entries(additions.env).filter(([key]) => !(key in inherited))),
       ...Object.fromEntries(Object.entries(recipe.env).map(([key, value]) => [key, filled(value)])),
-      ...given.variables,
+      ...keepingOwnVulkanDevices(given.variables, inherited),
       ...ofLock.env,
     };
     // Weights that sleep in host memory would pass any limit that fits the model awake.

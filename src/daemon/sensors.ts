@@ -1,15 +1,28 @@
 /** Reads the hardware, and marks which of the processes on it are ours. */
-import type { GpuReading, HostReading, Signs } from "../core/hardware.js";
+import { constants } from "node:fs";
+import type { Device, GpuReading, HostReading, Signs } from "../core/hardware.js";
 import type { State } from "../core/state.js";
+import type { Holder } from "../core/workload.js";
 import { readGpus } from "../hardware/gpus.js";
 import { cgroupLimits, readHost } from "../hardware/host.js";
 import { SystemTools } from "../hardware/tools.js";
-import { userOf } from "../system/proc.js";
+import { processInfo, userOf } from "../system/proc.js";
+import { mayAccess } from "../system/programs.js";
 import { wallOffsetMs } from "../system/time.js";
 import type { Attempts } from "./attempts.js";
 import { TaskAttempt } from "./task-attempt.js";
 
 const LIMITS_PERIOD_MS = 60_000;
+
+/**
+ * How long the driver stays open after a reading. To open it can take a second, which a swap must not wait for. But an
+ * open driver keeps a laptop's card awake, and blocks the reset or the MIG change that a pause or a fault may be for.
+ */
+function driverLingerMs({ pauses, faults }: State, gpuHolders: Holder[]): number {
+  if (pauses.length + faults.length > 0 && gpuHolders.every(({ stop }) => stop)) return 0;
+  // Longer than the time between two readings, while anything runs.
+  return gpuHolders.length > 0 ? 30_000 : 3000;
+}
 
 export class Sensors {
   readonly tools = new SystemTools();
@@ -38,12 +51,12 @@ export class Sensors {
     );
   }
 
-  async readGpus({ devices, holders, lanes }: State): Promise<GpuReading> {
-    const leased = [...holders].flatMap(({ lease }) => lease.devices);
-    this.tools.areGpusInUse =
-      leased.length > 0 ||
-      lanes.heads().some(({ claim, queue }) => claim.gpus !== 0 && queue.verdict.code !== "start_time");
-    const reading = await readGpus(this.tools, devices, leased);
+  async readGpus(state: State): Promise<GpuReading> {
+    const holders = [...state.holders].filter(({ lease }) => lease.devices.length > 0);
+    this.tools.lingerMs = driverLingerMs(state, holders);
+    const leased = holders.flatMap(({ lease }) => lease.devices);
+    const reading = await readGpus(this.tools, state.devices, leased);
+    for (const device of reading.devices) if (device.listsOwnProcesses) this.listUnreadable(device, holders);
     if (!reading.devices.some(({ processes }) => processes?.length)) return reading;
     // Ours first, users second: a process of ours that ends in between cannot pass for a stranger.
     const tokens = this.tokensByPid();
@@ -76,6 +89,17 @@ export class Sensors {
     return new Map(
       await Promise.all(clocked.map(async (attempt) => [attempt.token, await attempt.readSigns()] as const)),
     );
+  }
+
+  /** A container's process may be another user's, whose descriptors are closed to us. Its use is unknown, not zero. */
+  private listUnreadable({ uuid, processes }: Device, holders: Holder[]): void {
+    const tokens = holders.flatMap(({ lease }) => (lease.devices.includes(uuid) ? lease.token : []));
+    for (const attempt of this.attempts.all.filter(({ token }) => tokens.includes(token))) {
+      const pids = attempt.processes?.pids() ?? [];
+      if (processes?.some(({ pid }) => pids.includes(pid))) continue;
+      const closed = pids.find((pid) => !mayAccess(`/proc/${pid}/fd`, constants.R_OK) && processInfo(pid));
+      if (closed !== undefined) processes?.push({ pid: closed, name: "unknown", usedMib: null });
+    }
   }
 
   /** What its owner starts on a reserved card is the reservation's, with or without its environment. */

@@ -3,6 +3,7 @@
 import type { Holder } from "../core/workload.js";
 import { jupyterCommand, jupyterElsewhere, type Notebook, newNotebook } from "../engines/jupyter.js";
 import type { Variables } from "../hardware/vendor.js";
+import { keepingOwnVulkanDevices } from "../hardware/vulkan.js";
 import type { Details } from "../store/records.js";
 import { NESTED_VARIABLE, TOKEN_VARIABLE } from "../system/wrapper.js";
 import { leaseDefaults, rendezvousPorts, usersOwn, withDefaults } from "./default-variables.js";
@@ -41,7 +42,10 @@ export async function planOf(
   { given, present, warningVariables, isElsewhere, host, takePort }: Setting,
 ): Promise<TaskPlan> {
   const own = usersOwn(submitted);
-  const env: Variables = { ...given.variables, [TOKEN_VARIABLE]: lease.token };
+  const env: Variables = {
+    ...keepingOwnVulkanDevices(given.variables, submitted),
+    [TOKEN_VARIABLE]: lease.token,
+  };
   // A reservation's variables are added to environments that we have not seen.
   if (kind === "reservation") {
     Object.assign(env, given.defaults);

@@ -24,6 +24,7 @@ export function checkGpus(machine: Machine): Finding[] {
     ...nameableDevices(state).flatMap((device) => [
       ...checkCard(machine, device),
       ...checkDriver(machine, device),
+      ...checkVulkan(machine, device),
     ]),
     ...straySelectors(state).map((message) => warning(message, "Correct it, or take it out.")),
   ];
@@ -99,4 +100,18 @@ function checkDriver({ state, rehearsals }: Machine, device: Device): Finding[] 
             : `${label} has not been rehearsed with this driver: \`hotdesk doctor --gpu\` tries hotdesk on it.`,
         ),
   ].flatMap((finding) => finding || []);
+}
+
+/** NVIDIA's cards are mostly used through CUDA, and a machine's only GPU needs no choosing. */
+function checkVulkan({ state }: Machine, device: Device): Finding[] {
+  const { vendor, namedOnly, vulkanIndex } = device;
+  if (vendor === "nvidia" || namedOnly || state.devices.length === 1 || typeof vulkanIndex === "number")
+    return [];
+  const consequence = vulkanIndex === null ? "runs on the CPU" : "can take another card";
+  return [
+    warning(
+      `Vulkan does not list ${labelOf(device)}, so a Vulkan program with a lease on it ${consequence}.`,
+      "If you use Vulkan, install its loader and Mesa's drivers, and restart the daemon.",
+    ),
+  ];
 }

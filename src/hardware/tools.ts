@@ -10,15 +10,13 @@ import type { ProbeAnswer, ProbeName, ProbeRequest } from "./probe-process.js";
 import { hardwareRoot, type ToolOutput, type Tools } from "./vendor.js";
 
 const MAX_OUTPUT_CHARS = 4 * 2 ** 20;
-/** How long a probe's process stays: past the next reading while GPUs are in use, and otherwise past a burst of them. */
-const LINGER_MS = { inUse: 30_000, unused: 5000 };
 
 /** Runs GPU tools and probes. A stuck driver can hang one beyond SIGKILL, so no second is ever sent after it. */
 export class SystemTools implements Tools {
   readonly root = hardwareRoot();
   timeoutMs = 10_000;
-  /** Whether any work holds or wants a GPU. An open driver keeps a laptop's card awake, and blocks a reset. */
-  areGpusInUse = false;
+  /** How long a probe's process stays after its answer. */
+  lingerMs = 3000;
   private closed = false;
   private readonly running = new Map<string, ChildProcess>();
   private readonly probes = new Map<ProbeName, Probe<ProbeName>>();
@@ -62,7 +60,7 @@ export class SystemTools implements Tools {
     if (this.closed) throw hung;
     const probe = this.probes.get(name) ?? new Probe(name);
     this.probes.set(name, probe);
-    const lingerMs = name === "vulkan" ? 0 : LINGER_MS[this.areGpusInUse ? "inUse" : "unused"];
+    const lingerMs = name === "vulkan" ? 0 : this.lingerMs;
     return probe.ask(request, this.timeoutMs, lingerMs).catch((error) => {
       throw error instanceof ProbeTimeout ? hung : error;
     }) as Promise<ProbeAnswer<Name>>;

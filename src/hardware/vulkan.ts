@@ -2,6 +2,7 @@
 import { join } from "node:path";
 import type { Device } from "../core/hardware.js";
 import { isOutOfResources, listFolder } from "../system/proc.js";
+import { nowMs } from "../system/time.js";
 import type { Tools, Variables } from "./vendor.js";
 import type { VulkanDevice } from "./vulkan-devices.js";
 
@@ -9,27 +10,40 @@ import type { VulkanDevice } from "./vulkan-devices.js";
 const FIXED_ORDER = { NODEVICE_SELECT: "1" };
 const DRIVER_FOLDERS = ["usr/share/vulkan/icd.d", "etc/vulkan/icd.d"];
 
+/** A driver may not be ready at boot. Each try can hold up a reading, so there are few. */
+const RETRY = { afterMs: 60_000, tries: 3 };
+
+interface Answer {
+  key: string;
+  listed: VulkanDevice[] | undefined;
+  atMs: number;
+  tries: number;
+}
+
 /** To ask can take a second, so the answer stands until the cards or Vulkan's drivers change. */
-const lastAnswers = new WeakMap<Tools, { key: string; listed: VulkanDevice[] | undefined }>();
+const lastAnswers = new WeakMap<Tools, Answer>();
 
 async function vulkanDevices(tools: Tools, devices: Device[]): Promise<VulkanDevice[] | undefined> {
   const drivers = DRIVER_FOLDERS.map((folder) => listFolder(join(tools.root, folder)));
   const key = JSON.stringify([devices.map(({ uuid, driverVersion }) => [uuid, driverVersion]), drivers]);
-  const last = lastAnswers.get(tools);
-  if (last?.key === key) return last.listed;
+  const earlier = lastAnswers.get(tools);
+  const last = earlier?.key === key ? earlier : undefined;
+  if (last && (last.listed || last.tries >= RETRY.tries || nowMs() < last.atMs + RETRY.afterMs))
+    return last.listed;
   const library = tools.findLibrary(["libvulkan.so.1"]);
   const listed = library
     ? await tools
         .probe("vulkan", { library, env: FIXED_ORDER })
         .catch((error) => (isOutOfResources(error) ? Promise.reject(error) : undefined))
     : undefined;
-  lastAnswers.set(tools, { key, listed });
+  lastAnswers.set(tools, { key, listed, atMs: nowMs(), tries: (last?.tries ?? 0) + 1 });
   return listed;
 }
 
 export async function withVulkanIndices(tools: Tools, devices: Device[]): Promise<Device[]> {
   const listed = devices.length > 1 ? await vulkanDevices(tools, devices) : undefined;
-  if (!listed) return devices;
+  // With none of the cards in the machine's own list, a program that uses Vulkan brings its own driver, and its own order.
+  if (!listed?.some(({ bus }) => devices.some((device) => device.bus === bus))) return devices;
   return devices.map((device) => {
     const own = listed.filter(({ bus }) => bus === device.bus && device.slice === undefined);
     const chosen = own.find(({ isSecondChoice }) => !isSecondChoice) ?? own[0];
@@ -48,6 +62,12 @@ export function exposeToVulkan(granted: readonly Device[], all: readonly Device[
     ...FIXED_ORDER,
     GGML_VK_VISIBLE_DEVICES: granted.flatMap(({ vulkanIndex }) => vulkanIndex ?? []).join(","),
   };
+}
+
+/** Where hotdesk has no choice of Vulkan devices to make, the user's own stands. An enclosing lease's does not. */
+export function keepingOwnVulkanDevices(variables: Variables, env: Variables): Variables {
+  const { GGML_VK_VISIBLE_DEVICES: chosen, ...others } = variables;
+  return chosen === undefined && env.HOTDESK_ID === undefined ? others : variables;
 }
 
 /**

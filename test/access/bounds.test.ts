@@ -20,7 +20,12 @@ function pastBounds(schema, path) {
   if (type === "string") return [MARK.repeat(stated(maxLength) + 1)];
   if (type === "array")
     return [Array(stated(maxItems) + 1).fill("1"), ...pastBounds(items, `${path}[]`).map((item) => [item])];
+  if (schema.anyOf) return schema.anyOf.flatMap((one) => (one.type === "null" ? [] : pastBounds(one, path)));
   if (type !== "object") return [stated(maximum) * 2];
+  if (additionalProperties === false)
+    return Object.entries(schema.properties).flatMap(([name, field]) =>
+      pastBounds(field, `${path}.${name}`).map((value) => ({ [name]: value })),
+    );
   return [
     Object.fromEntries(Array.from({ length: stated(maxProperties) + 1 }, (_, nth) => [`v${nth}`, ""])),
     ...pastBounds(propertyNames, `the keys of ${path}`).map((key) => ({ [key]: "" })),

@@ -96,6 +96,19 @@ describe("activity", () => {
     expect(lapses(() => ({ gpuPercent: 0 }), sharing(90))).toBe(true);
   });
 
+  test("goes by the whole card where the driver's processes cannot be matched with ours", () => {
+    const inContainer = (box) => {
+      busyGpu(box);
+      const deviceOf = box.deviceOf.bind(box);
+      box.deviceOf = (gpu) => {
+        const device = deviceOf(gpu);
+        return { ...device, processes: device.processes.map(({ token, user, ...process }) => process) };
+      };
+      box.state.listsOurs = false;
+    };
+    expect(lapses(() => ({ gpuPercent: 90 }), inContainer)).toBe(false);
+  });
+
   test("that cannot be read is not taken for none", () => {
     expect(lapses(() => ({ unknown: true }))).toBe(false);
   });

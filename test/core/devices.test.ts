@@ -58,3 +58,21 @@ describe("a built-in GPU that may map half of the host's memory", () => {
     expect(box.running()).toEqual(running);
   });
 });
+
+test("a model keeps its claim on a card that counts only the processes whose use it knows", () => {
+  const box = machine({
+    gpus: [{ size: "16G", listsOwnProcesses: true, countsOnlyListed: true }],
+    models: { a: { takes: "12G", loads: "3s" }, b: { vram: "14G" } },
+  });
+  const deviceOf = box.deviceOf.bind(box);
+  box.deviceOf = (gpu) => {
+    const device = deviceOf(gpu);
+    const isOpen = box.stateOf("a") === "running";
+    const processes = isOpen ? device.processes.map((one) => ({ ...one, usedMib: null })) : [];
+    return { ...device, usedMib: 0, freeMib: device.totalMib, processes };
+  };
+  box.use("a");
+  box.advance("1m");
+  box.use("b");
+  expect(box.running()).toEqual(["b"]);
+});

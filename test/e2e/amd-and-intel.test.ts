@@ -1,11 +1,12 @@
 // AMD's and Intel's GPUs, from a sysfs that is laid out in a folder. No vendor's tool is on the PATH.
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { readGpus } from "../../dist/hardware/gpus.js";
 import { SystemTools } from "../../dist/hardware/tools.js";
 import { Desk, eventually, gib, job, model, unsized } from "../rig/desk.js";
 import { compile } from "../rig/driver/driver.mjs";
-import { needDriverFile, needProgram } from "../rig/needs.js";
+import { asNobody, need, needDriverFile, needProgram } from "../rig/needs.js";
 import { Rootfs } from "../rig/rootfs.js";
 
 const [CARD, SECOND, APU, INTEL_BUILT_IN] = ["0000:03:00.0", "0000:0a:00.0", "0000:12:00.0", "0000:00:02.0"];
@@ -61,6 +62,7 @@ test("an AMD card is read from sysfs, and its processes from fdinfo and KFD", as
   rootfs.addProcess(101, "its child", vulkan);
   rootfs.addProcess(200, "python", { pdev: CARD, "client-id": 9, "memory-vram": "20 MiB" });
   rootfs.write("sys/class/kfd/kfd/proc/200", { [`vram_${gpuId}`]: 6000 * MIB });
+  rootfs.addProcess(300, "on an old kernel", {});
   const [card, second, ...rest] = await read(desk);
   expect(card).toMatchObject({
     ...{ uuid: "0xc88007d760374f3", name: "AMD Radeon RX 7900 XTX", runtimeId: "GPU-0c88007d760374f3" },
@@ -75,6 +77,7 @@ test("an AMD card is read from sysfs, and its processes from fdinfo and KFD", as
   expect(card.processes).toEqual([
     { pid: 100, name: "llama-server", usedMib: 3100, graphics: true },
     { pid: 200, name: "python", usedMib: 6000 },
+    { pid: 300, name: "on an old kernel", usedMib: null, graphics: true },
   ]);
   expect([second, rest]).toMatchObject([
     {
@@ -123,7 +126,7 @@ test("Intel's cards are sized by their drivers' ioctl, and used by no less than 
     "total-cycles-rcs": 99,
   });
   expect(await read(desk)).toMatchObject([
-    { uuid: `Intel-${CARD}`, runtimeId: "0", totalMib: 16_288, usedMib: 5000 },
+    { uuid: `Intel-${CARD}`, runtimeId: "0", totalMib: 16_288, usedMib: 5000, countsOnlyListed: true },
     { totalMib: 12_216, usedMib: 700, processes: [{ pid: 101, usedMib: 200 }] },
     { unified: true, runtimeId: "2", namedOnly: expect.stringContaining("built into") },
   ]);
@@ -203,4 +206,45 @@ test("beside NVIDIA's cards, others are numbered after them and take no CUDA job
   expect(await envOf(desk, "named", { vram: "1G", device: ["1"] })).toMatchObject({
     ROCR_VISIBLE_DEVICES: "0",
   });
+});
+
+test("the user's own choice of Vulkan devices stands where Vulkan lists none of the cards", async (context) => {
+  needProgram(context, "cc");
+  const [desk, rootfs] = machineOf();
+  for (const bus of [CARD, SECOND]) rootfs.addAmd(bus, { vramMib: gib(24), target: 110_000 });
+  compile("vulkan", join(desk.folder, "lib"));
+  Object.assign(desk.env, { LD_LIBRARY_PATH: join(desk.folder, "lib"), RIG_VULKAN: "0 13" });
+  desk.writeConfig({ models: { own: model(0, { vram: "1G", env: { GGML_VK_VISIBLE_DEVICES: "1" } }) } });
+  await (await desk.serve()).chat("own");
+  expect(desk.events("start", "own")[0].env).toMatchObject({
+    GGML_VK_VISIBLE_DEVICES: "1",
+    OLLAMA_VULKAN: "0",
+  });
+  const fromCpuLease = { ...desk.env, HOTDESK_ID: "7", GGML_VK_VISIBLE_DEVICES: "" };
+  expect(await envOf(desk, "inner", { vram: "1G", env: fromCpuLease })).not.toHaveProperty(
+    "GGML_VK_VISIBLE_DEVICES",
+  );
+  expect((await desk.cli("doctor")).stdout).toContain("Vulkan does not list GPU 1");
+});
+
+test("a job whose descriptors the daemon may not read is not counted twice", async (context) => {
+  const python = need(
+    context,
+    existsSync("/usr/bin/python3") && "/usr/bin/python3",
+    "Python is not installed",
+  );
+  const [desk, rootfs] = machineOf();
+  rootfs.addAmd(CARD, { vramMib: gib(24), target: 110_000 });
+  desk.writeConfig({});
+  await desk.serve([], asNobody(context, desk));
+  // PR_SET_DUMPABLE closes its /proc/PID/fd to its own user.
+  const script = "import ctypes, time; ctypes.CDLL(None).prctl(4, 0); open('closed', 'w'); time.sleep(600)";
+  await desk.submit([python, "-c", script], { vram: "16G", cwd: desk.folder });
+  await eventually(() => desk.read("closed"));
+  rootfs.write(`sys/bus/pci/devices/${CARD}`, { mem_info_vram_used: gib(15) * MIB });
+  await eventually(async () =>
+    expect((await desk.api("/status?fresh=true")).gpus).toMatchObject([
+      { used_mib: gib(15), foreign_mib: 0 },
+    ]),
+  );
 });

@@ -31,6 +31,13 @@ test("swaps run no nvidia-smi and start the driver once, and its process ends wh
   await desk.api("/stop", { ids: ["a"] });
   await status(desk);
   await until(() => !isAlive(desk.events("nvml").at(-1).pid));
+
+  // A job that waits for the end of a pause has the card read all the time.
+  await desk.api("/pause", {});
+  await desk.submit(job("waits"), { vram: "1G" });
+  await status(desk);
+  const { pid } = desk.events("nvml").at(-1);
+  await until(async () => (await status(desk)) && !isAlive(pid));
 });
 
 test("a call that hangs is killed, only new GPU work waits, and a crash falls back on nvidia-smi", async () => {

@@ -2,7 +2,7 @@
 import * as fs from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { cdiSpecs } from "../../src/hardware/cdi.js";
+import { cdiSpecs } from "../../src/hardware/nvidia/cdi.js";
 import { eventually, gib, makeTinyGguf, model, until, uuidOf } from "../rig/desk.js";
 import { asNobody, needProgram } from "../rig/needs.js";
 import { commandOf, pidsOf } from "../rig/processes.js";

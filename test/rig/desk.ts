@@ -90,6 +90,7 @@ export class Desk {
       RIG_FOLDER: this.folder,
       // So do these, of its real driver and cards.
       HOTDESK_NVML: join(this.folder, "none"),
+      VK_ICD_FILENAMES: join(this.folder, "none"),
       HOTDESK_ROOTFS: join(this.folder, "rootfs"),
       // Every desk's cards have the same UUIDs, and are not the same cards.
       HOTDESK_RUNTIME_DIR: join(this.folder, "run"),

@@ -113,8 +113,8 @@ const MUTATIONS = [
     10,
     "a card that cannot be read counts as it last did",
     "core/readings.js",
-    "usedMib: null, freeMib: null, ",
-    "",
+    "...old, ...NO_FIGURES",
+    "...old, processes: null",
     15,
   ],
   [

@@ -6,7 +6,9 @@ import { ifThere, listFolder, readText } from "../../system/proc.js";
 /** One open device file, however many descriptors and processes share it. */
 export interface DrmClient {
   pid: number;
-  bus: string;
+  /** Kernels before 5.19 do not name the card, which leaves the name of the device file. */
+  bus: string | undefined;
+  deviceFile: string;
   /** By memory region, such as `vram`, `gtt`, `local0` or `system0`. Empty on a kernel that does not tell. */
   bytes: Map<string, number>;
 }
@@ -33,11 +35,14 @@ export function listClients(root: string): DrmClient[] {
   for (const pid of pids.sort((a, b) => a - b)) {
     const folder = join(root, "proc", `${pid}`);
     for (const descriptor of listFolder(`${folder}/fd`) ?? []) {
-      if (!ifThere(() => readlinkSync(`${folder}/fd/${descriptor}`))?.startsWith("/dev/dri/")) continue;
+      const deviceFile = ifThere(() => readlinkSync(`${folder}/fd/${descriptor}`))?.match(
+        /^\/dev\/dri\/(.*)/,
+      )?.[1];
+      if (!deviceFile) continue;
       const fdinfo = readText(`${folder}/fdinfo/${descriptor}`) ?? "";
       const bus = fdinfo.match(/^drm-pdev:\s*(\S+)/m)?.[1];
       const key = `${bus} ${fdinfo.match(/^drm-client-id:\s*(\d+)/m)?.[1] ?? `${pid}/${descriptor}`}`;
-      if (bus && !clients.has(key)) clients.set(key, { pid, bus, bytes: bytesIn(fdinfo) });
+      if (!clients.has(key)) clients.set(key, { pid, bus, deviceFile, bytes: bytesIn(fdinfo) });
     }
   }
   return [...clients.values()];

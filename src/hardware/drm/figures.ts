@@ -14,7 +14,7 @@ export interface CardToRead extends DrmCard {
   kfdGpuId?: string | undefined;
 }
 
-export type Figures = Pick<Device, keyof typeof NO_FIGURES | "totalMib">;
+export type Figures = Pick<Device, keyof typeof NO_FIGURES | "totalMib" | "countsOnlyListed">;
 
 export function readFigures({ root, cards }: { root: string; cards: CardToRead[] }): Figures[] {
   // Processes first: memory that is taken in between then shows as too much, not too little.
@@ -36,8 +36,10 @@ function processesOn(root: string, card: CardToRead, clients: DrmClient[]): Devi
   // A card also maps host memory, which is none of its own.
   const counts = (region: string) =>
     /^(vram|local)/.test(region) || (card.unified && /^(gtt|system)/.test(region));
+  const isOnCard = ({ bus, deviceFile }: DrmClient) =>
+    bus ? bus === card.bus : deviceFile === card.renderNode;
   const bytesByPid = new Map<number, number | null>();
-  for (const { pid, bytes } of clients.filter(({ bus }) => bus === card.bus)) {
+  for (const { pid, bytes } of clients.filter(isOnCard)) {
     const own = sum(bytes, ([region, amount]) => (counts(region) ? amount : 0));
     bytesByPid.set(pid, bytes.size === 0 ? null : (bytesByPid.get(pid) ?? 0) + own);
   }
@@ -74,7 +76,8 @@ function memoryOf(root: string, card: CardToRead, processes: DeviceProcess[]) {
   // Intel's drivers tell an unprivileged caller that nothing is used.
   const listedMib = card.driver === "amdgpu" ? 0 : sum(processes, ({ usedMib }) => usedMib ?? 0);
   const usedMib = Math.min(totalMib, Math.max(reportedMib, listedMib));
-  return { totalMib, usedMib, freeMib: totalMib - usedMib };
+  const countsOnlyListed = card.driver !== "amdgpu" && reportedMib === 0;
+  return { totalMib, usedMib, freeMib: totalMib - usedMib, countsOnlyListed };
 }
 
 function sensorsOf(card: DrmCard) {

@@ -178,7 +178,9 @@ export class Nvml {
   processSamples(device: Handle, sinceMs: number): { pid: number; smUtil: number }[] {
     const call = (count: number[], memory: Buffer) =>
       this.library.nvmlDeviceGetProcessUtilization(device, memory, count, sinceMs * 1000);
-    return listOf(PROCESS_SAMPLE, call) ?? [];
+    const samples = listOf<{ pid: number; smUtil: number }>(PROCESS_SAMPLE, call) ?? [];
+    // Some drivers fill the rest of the list with entries that mean nothing.
+    return samples.filter(({ pid, smUtil }) => pid > 0 && smUtil <= 100);
   }
 
   /** By slice number. Nothing, unless MIG is on. */
