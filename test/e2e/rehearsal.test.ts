@@ -104,6 +104,30 @@ test("an old driver passes without the checkpoint, and a command that is killed 
   expect(desk.cards.usedMib(uuidOf(0))).toBe(0);
 });
 
+test("Ctrl-C ends its job and the daemon that it started, and stores no result", async () => {
+  const desk = new Desk({ machine: { cuda: { hang: "never" } } }).installDriver(driver);
+  const rehearsing = desk.cli("doctor", "--gpu");
+  await until(() => desk.events("checkpoint").length > 0);
+  rehearsing.child.kill("SIGINT");
+  await rehearsing;
+  expect(rehearsing.child.signalCode).toBe("SIGINT");
+  expect([desk.cards.usedMib(uuidOf(0)), existsSync(join(desk.home, "control.sock"))]).toEqual([0, false]);
+  expect((await desk.cli("doctor")).stdout).toContain("GPU 0 has not been rehearsed");
+});
+
+test("a job that someone stops is not stored as a failure of the card", async () => {
+  const desk = await startDesk({ driver, machine: { cuda: { hang: "never" } } });
+  const rehearsing = rehearse(desk);
+  await until(() => desk.events("checkpoint").length > 0);
+  await desk.cli("stop", "doctor-gpu");
+  const { code, gpus } = await rehearsing;
+  expect([code, gpus[0].stored, resultsOf(gpus[0])]).toEqual([
+    1,
+    false,
+    "skipped skipped skipped skipped skipped",
+  ]);
+});
+
 test("with no NVIDIA card it says so, and does not pass", async () => {
   const desk = await startDesk({ cards: [] });
   expect(await desk.cli("doctor", "--gpu")).toMatchObject({

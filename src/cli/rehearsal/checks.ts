@@ -41,12 +41,15 @@ export class CardRehearsal {
     private readonly daemon: Transport,
     private readonly gpu: GpuJson,
     isWsl: boolean,
+    private readonly interruption: AbortSignal,
   ) {
     this.cannotCheckpoint = obstacleTo(gpu, isWsl);
   }
 
   async run(): Promise<RehearsalCheck[]> {
     const checks = allChecks({ result: "skipped", message: "An earlier check has failed." });
+    const stopJob = () => this.job?.stop(this.daemon).catch(() => undefined);
+    this.interruption.addEventListener("abort", stopJob);
     try {
       for (const check of checks) {
         const startMs = nowMs();
@@ -54,6 +57,10 @@ export class CardRehearsal {
           if (error instanceof HotdeskError) throw error;
           return failed(`${messageOf(error).replace(/\.$/, "")}.`);
         });
+        this.interruption.throwIfAborted();
+        // A job that someone stopped says nothing of the card, and must not be stored as its failure.
+        if (result === "failed" && (await this.job?.wasStoppedByAnother(this.daemon)))
+          return allChecks({ result: "skipped", message: "Its job was stopped before it had finished." });
         const took_ms = result === "unsupported" ? null : nowMs() - startMs;
         Object.assign(check, { result, message: message.slice(0, MAX_CHECK_MESSAGE), took_ms });
         if (result === "failed") break;
@@ -66,13 +73,15 @@ export class CardRehearsal {
       const busy = `It takes ${LEASE.vram} of the card and ${LEASE.memory} of host memory that nothing else is using or waiting for.`;
       return allChecks({ result: "skipped", message: isBusy ? busy : error.message });
     } finally {
-      await this.job?.stop(this.daemon).catch(() => undefined);
+      this.interruption.removeEventListener("abort", stopJob);
+      await stopJob();
     }
   }
 
   private async placement(): Promise<Outcome> {
     this.before = await this.read();
     this.job = await RehearsalJob.start(this.daemon, this.gpu.uuid);
+    this.interruption.throwIfAborted();
     const { deviceCount, uuidDigits } = await this.job.take("allocate");
     if (deviceCount !== 1)
       return failed(`A job with a lease on one card saw ${plural(deviceCount, "card")}.`);
@@ -144,6 +153,7 @@ export class CardRehearsal {
     this.freedMib(reading) >= MOST_OF_IT_MIB && (reading.listedMib ?? 0) < SIZE_MIB;
 
   private async read(): Promise<Reading> {
+    this.interruption.throwIfAborted();
     const { gpus, gpu_errors } = await this.daemon.ask<StatusJson>("GET", "/status?max_queued=0&fresh=true");
     const gpu = gpus.find(({ uuid }) => uuid === this.gpu.uuid);
     if (!gpu || gpu.used_mib === null)

@@ -49,16 +49,35 @@ export async function rehearse(daemon: Transport, options: Json & { device?: str
       "A rehearsal runs on the daemon's own machine.",
       "Run it there, without HOTDESK_URL.",
     );
-  const report = await withDaemon(daemon, async ({ gpus, gpu_errors }) => {
-    const cards: CardReport[] = [];
-    for (const gpu of chosenAmong(gpus, options.device ?? [])) {
-      if (!options.json && process.stderr.isTTY) note(`Rehearsing on GPU ${indexOf(asDevice(gpu))}…`);
-      cards.push(await rehearseOn(daemon, gpu));
-    }
-    return reportOf(cards, gpu_errors);
-  });
+  const report = await withInterruption((interruption) =>
+    withDaemon(daemon, async ({ gpus, gpu_errors }) => {
+      const cards: CardReport[] = [];
+      for (const gpu of chosenAmong(gpus, options.device ?? [])) {
+        if (!options.json && process.stderr.isTTY) note(`Rehearsing on GPU ${indexOf(asDevice(gpu))}…`);
+        cards.push(await rehearseOn(daemon, gpu, interruption));
+      }
+      return reportOf(cards, gpu_errors);
+    }),
+  );
   print(options, report, render);
   if (!report.ok) process.exitCode = FAILED;
+}
+
+/** At Ctrl-C or SIGTERM, lets `use` clean up before the command dies of that signal. A second one kills at once. */
+async function withInterruption<T>(use: (interruption: AbortSignal) => Promise<T>): Promise<T> {
+  const controller = new AbortController();
+  const stopListening = () => process.off("SIGINT", interrupt).off("SIGTERM", interrupt);
+  function interrupt(signal: NodeJS.Signals) {
+    stopListening();
+    controller.abort(signal);
+  }
+  process.on("SIGINT", interrupt).on("SIGTERM", interrupt);
+  try {
+    return await use(controller.signal);
+  } finally {
+    stopListening();
+    if (controller.signal.aborted) process.kill(process.pid, controller.signal.reason);
+  }
 }
 
 const statusOf = (daemon: Transport) => daemon.ask<StatusJson>("GET", "/status?max_queued=1&fresh=true");
@@ -91,11 +110,11 @@ function chosenAmong(gpus: GpuJson[], selectors: string[]): GpuJson[] {
   return gpus.filter((gpu) => selectors.length === 0 || selectors.some((selector) => matches(selector, gpu)));
 }
 
-async function rehearseOn(daemon: Transport, gpu: GpuJson): Promise<CardReport> {
+async function rehearseOn(daemon: Transport, gpu: GpuJson, interruption: AbortSignal): Promise<CardReport> {
   const { uuid, index, slice, name, vendor, driver_version, total_mib } = gpu;
   const checks =
     vendor === "nvidia"
-      ? await new CardRehearsal(daemon, gpu, IS_WSL).run()
+      ? await new CardRehearsal(daemon, gpu, IS_WSL, interruption).run()
       : allChecks({
           result: "unsupported",
           message: "The rehearsal uses CUDA, which only NVIDIA's cards have.",

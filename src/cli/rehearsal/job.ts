@@ -21,6 +21,7 @@ export const LEASE = { vram: "1280M", memory: "2G" };
 
 export class RehearsalJob {
   private readonly answers: AsyncIterator<string>;
+  private hasAskedToStop = false;
 
   private constructor(
     readonly id: string,
@@ -74,11 +75,17 @@ export class RehearsalJob {
 
   /** Resolves once the daemon has released its lease, or has given up on ending it. */
   async stop(daemon: Transport): Promise<void> {
+    this.hasAskedToStop = true;
     try {
       await daemon.ask("POST", workloadPath(this.id, "/stop"), {});
     } finally {
       this.socket.destroy();
     }
+  }
+
+  async wasStoppedByAnother(daemon: Transport): Promise<boolean> {
+    if (this.hasAskedToStop) return false;
+    return (await daemon.ask<WorkloadJson>("GET", workloadPath(this.id))).reason === "cancelled";
   }
 }
 

@@ -1,5 +1,7 @@
 // What the stand-in CUDA answers. It reads from the machine:
-//   cuda: { initStatus, statuses: { step: status }, landsOn: index, keepsMemory, corrupts, freeAfter: gate }
+//   cuda: { initStatus, statuses: { step: status }, landsOn: index, keepsMemory, corrupts, freeAfter: gate, hang: gate }
+import { isAlive } from "../cards.mjs";
+
 const [OUT_OF_MEMORY, NOT_INITIALIZED, NO_DEVICE, ILLEGAL_STATE] = [2, 3, 100, 401];
 const CONTEXT_MIB = 300;
 
@@ -46,10 +48,11 @@ export function cudaSession(cards, pid, targets) {
       self.wasRestored = false;
       return [self.state === "running" ? 0 : ILLEGAL_STATE, flips ? 1 : 0];
     },
-    cuStep(of, step) {
-      const { statuses = {}, keepsMemory } = habits();
+    async cuStep(of, step) {
+      const { statuses = {}, keepsMemory, hang } = habits();
       const target = targets.get(of);
       cards.record({ event: "checkpoint", step, pid, target: of });
+      if (hang) await cards.untilOpen(hang, () => isAlive(pid));
       if (!target) return [NOT_INITIALIZED];
       if (statuses[step] || target.state !== STEPS[step][0]) return [statuses[step] ?? ILLEGAL_STATE];
       target.state = STEPS[step][1];
