@@ -88,6 +88,8 @@ export interface Estimate {
   /** Weights and cache, which several cards divide, and what each takes beside its part. */
   sharedMib: number;
   eachMib: number;
+  /** Of `eachMib`, a cache that is not divided. */
+  cacheOnEachMib?: number;
   /** What the model does without where there is no room. That is no reason to take more cards. */
   optionalMib?: number;
   /** What `sharedMib` is instead on cards of at least this size, where its engine has other defaults. */

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { sum } from "../core/numbers.js";
 import type { Additions, Work } from "./engine.js";
 import { flagNumber, unlessGiven } from "./flags.js";
-import type { ServerFlags } from "./sizes/repository.js";
+import type { ServerFlags } from "./sizes/repository-estimate.js";
 
 /** Paths that monitors poll on many servers, whatever the engine. */
 export const COMMON_POLLS = /^\/(health|healthz|v1\/health|metrics|props|slots|models|v1\/models|version)$/;

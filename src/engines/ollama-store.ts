@@ -11,10 +11,12 @@ const MAX_BYTES = 2 ** 20;
 
 export interface OllamaModel {
   store: string;
-  /** Its GGUF file, and then its projector's. */
+  /** Its GGUF file, and then those of its projector, draft model and adapter. */
   files: string[];
   /** The `num_ctx` of its Modelfile, which wins over `OLLAMA_CONTEXT_LENGTH`. */
   context: number | undefined;
+  /** The `num_batch` of its Modelfile. */
+  batch: number | undefined;
 }
 
 interface Manifest {
@@ -23,9 +25,12 @@ interface Manifest {
   manifests?: { format?: string; digest: string }[];
 }
 
-/** Ollama ignores case in a name, and takes one with no version for `latest`. */
+/** Ollama ignores case in a name, and has defaults for its host, its owner and its version. */
 export const fullTag = (name: string): string =>
-  (/:[^/]*$/.test(name) ? name : `${name}:latest`).toLowerCase();
+  (/:[^/]*$/.test(name) ? name : `${name}:latest`)
+    .toLowerCase()
+    .replace(/^registry\.ollama\.ai\/(?=[^/]+\/[^/]+$)/, "")
+    .replace(/^library\/(?=[^/]+$)/, "");
 
 /** By tag. Of two with one tag, the user's own is kept. */
 export function ollamaModels(env: NodeJS.ProcessEnv): Map<string, OllamaModel> {
@@ -69,10 +74,11 @@ function modelIn(store: string, manifestFile: string): OllamaModel | undefined {
         .filter(({ mediaType }) => mediaType.endsWith(kind))
         .slice(0, 1)
         .map(blob);
-    const files = [".model", ".projector"].flatMap(blobsOf);
-    const [context] = blobsOf(".params").map((file) => Number(jsonIn<{ num_ctx?: unknown }>(file).num_ctx));
+    const files = [".model", ".projector", ".draft", ".adapter"].flatMap(blobsOf);
+    const [parameters] = blobsOf(".params").map(jsonIn<Record<string, unknown>>);
+    const countOf = (key: string) => (Number(parameters?.[key]) > 0 ? Number(parameters?.[key]) : undefined);
     return files.length > 0
-      ? { store, files, context: context && context > 0 ? context : undefined }
+      ? { store, files, context: countOf("num_ctx"), batch: countOf("num_batch") }
       : undefined;
   } catch {
     return undefined;

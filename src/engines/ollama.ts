@@ -1,11 +1,55 @@
+import type { Weights } from "../core/state.js";
 import { GGML_OUT_OF_MEMORY } from "./common.js";
 import { type Engine, EngineRefusal, HOST, PORT } from "./engine.js";
 import { DEFAULT_CONTEXT } from "./llama-cpp.js";
 import { findOllamaModel, fullTag } from "./ollama-store.js";
+import type { Recipe } from "./recipe.js";
 import { weighGguf } from "./sizes/gguf-estimate.js";
 
 /** From 0.30 Ollama runs llama-server, which moves layers to the CPU until this much is free: by default 1 GiB. */
 const FIT_MARGIN_MIB = 256;
+
+const SMALLEST_BATCH = 512;
+
+/** From 0.30 Ollama takes this batch if the card has room for it, whatever the lease. */
+const batchFor = (tokens: number): number => (tokens > 32_768 ? 2048 : tokens > 4096 ? 1024 : SMALLEST_BATCH);
+
+/** As llama-server would be weighed, with the flags that Ollama's settings come to. */
+function weigh(recipe: Recipe): Weights {
+  const env = { ...process.env, ...recipe.env };
+  const found = findOllamaModel(recipe.model, env);
+  const [model, ...others] = found?.files ?? [];
+  if (!model) return { mappedMib: 0, stamp: "" };
+  const slots = Number(env.OLLAMA_NUM_PARALLEL || 1);
+  const tokens = (found?.context ?? Number(env.OLLAMA_CONTEXT_LENGTH || DEFAULT_CONTEXT)) * slots;
+  const flash = env.OLLAMA_FLASH_ATTENTION ?? "";
+  // Before 0.30, Ollama ignores the cache type for most models unless flash attention is asked for.
+  const cache = (/^(1|t|true)$/i.test(flash) && env.OLLAMA_KV_CACHE_TYPE) || "f16";
+  const isFlashOff = /^(0|f|false)$/i.test(flash);
+  const weighWith = (batch: number) => {
+    const flags = {
+      "-c": tokens,
+      "-np": slots,
+      "-b": batch,
+      "-ub": batch,
+      "-ctk": cache,
+      "-ctv": cache,
+      "-fa": isFlashOff ? "off" : "auto",
+    };
+    return weighGguf(
+      { model, others },
+      { ...recipe, argv: ["-kvu", ...Object.entries(flags).flat().map(String)] },
+      true,
+    );
+  };
+  const least = weighWith(found?.batch ?? SMALLEST_BATCH);
+  if (found?.batch || isFlashOff) return least;
+  const usual = weighWith(batchFor(tokens));
+  const optionalMib = totalMibOf(usual) - totalMibOf(least);
+  return usual.estimate ? { ...usual, estimate: { ...usual.estimate, optionalMib } } : usual;
+}
+
+const totalMibOf = ({ estimate }: Weights): number => (estimate ? estimate.sharedMib + estimate.eachMib : 0);
 
 export const ollama: Engine = {
   name: "ollama",
@@ -37,17 +81,7 @@ export const ollama: Engine = {
     const store = container ? undefined : findOllamaModel(model, env)?.store;
     return store ? { env: { OLLAMA_MODELS: store } } : {};
   },
-  weigh(recipe) {
-    const env = { ...process.env, ...recipe.env };
-    const found = findOllamaModel(recipe.model, env);
-    const [model, projector] = found?.files ?? [];
-    if (!model) return { mappedMib: 0, stamp: "" };
-    const slots = Number(env.OLLAMA_NUM_PARALLEL || 1);
-    const tokens = (found?.context ?? Number(env.OLLAMA_CONTEXT_LENGTH || DEFAULT_CONTEXT)) * slots;
-    const cache = env.OLLAMA_KV_CACHE_TYPE || "f16";
-    const argv = ["-c", `${tokens}`, "-np", `${slots}`, "-kvu", "-ctk", cache, "-ctv", cache];
-    return weighGguf({ model, others: projector ? [projector] : [] }, { ...recipe, argv }, true);
-  },
+  weigh,
   checkEndpoint: "/api/version",
   async warmUp(ask, model) {
     if (model === null) return;

@@ -2,7 +2,6 @@
  * SGLang's memory fraction covers only weights and cache. Activations and CUDA graphs come on top, and grow with the
  * prefill chunk, which it chooses by the card's size. This follows the rule by which it sets that memory aside itself.
  */
-import { sum } from "../core/numbers.js";
 import type { Grant } from "./engine.js";
 
 const MIN_CHUNK_TOKENS = 2048;
@@ -26,6 +25,16 @@ const SLACK_MIB = 512;
 /** However tight the grant is: this much, or a quarter of it. */
 const MIN_RESERVED_MIB = 2048;
 
+/** What an estimate allows for the smallest chunk, beyond what it does for any server. */
+const SMALLEST_EXTRA_MIB = 1664;
+
+const activationsMib = (chunkTokens: number): number =>
+  1.5 * Math.max(chunkTokens > 0 ? chunkTokens : UNCHUNKED_TOKENS, MIN_CHUNK_TOKENS);
+
+/** For an estimate. Without a chunk of the user's, hotdesk chooses one that fits the grant. */
+export const extraMibFor = (chunkTokens = MIN_CHUNK_TOKENS): number =>
+  Math.ceil(SMALLEST_EXTRA_MIB + activationsMib(chunkTokens) - activationsMib(MIN_CHUNK_TOKENS));
+
 interface Settings {
   /** The user's `--chunked-prefill-size`. */
   chunkTokens: number | undefined;
@@ -43,15 +52,11 @@ export function reserveFor(
   const defaults = DEFAULTS.find(({ belowGib }) => totalMib < belowGib * 1024) ?? LARGEST;
   const batch = cards.length < 4 ? defaults.graphBatch : defaults.graphBatchFromFourCards;
   const graphsMib = batch * (2 + given.attentionCopies * (batch > 300 ? 4.5 : 3));
-  const wantedMib = (tokens: number) =>
-    512 +
-    1.5 * Math.max(tokens > 0 ? tokens : UNCHUNKED_TOKENS, MIN_CHUNK_TOKENS) +
-    128 * cards.length +
-    graphsMib;
+  const wantedMib = (tokens: number) => 512 + activationsMib(tokens) + 128 * cards.length + graphsMib;
 
   // The weights and one request's cache come first. A model that has not been downloaded is taken to be large.
-  const modelMib = sum(Object.values(weights.estimate?.parts ?? {}), (mib) => mib) || weights.mappedMib;
-  const spareMib = modelMib > 0 ? grantedMib - modelMib / cards.length : grantedMib / 4;
+  const { sharedMib = weights.mappedMib, cacheOnEachMib = 0 } = weights.estimate ?? {};
+  const spareMib = sharedMib > 0 ? grantedMib - sharedMib / cards.length - cacheOnEachMib : grantedMib / 4;
   let fitting = defaults.chunkTokens;
   while (fitting > MIN_CHUNK_TOKENS && wantedMib(fitting) > spareMib * MAX_RESERVED_PART) fitting /= 2;
   const chunkTokens = given.chunkTokens ?? fitting;

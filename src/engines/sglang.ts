@@ -8,8 +8,9 @@ import {
 } from "./common.js";
 import { type Engine, HOST, PORT } from "./engine.js";
 import { flagNumber, flagValue, hasFlag, unlessGiven } from "./flags.js";
-import { reserveFor } from "./sglang-reserve.js";
-import { type ServerFlags, weighRepository } from "./sizes/repository.js";
+import { extraMibFor, reserveFor } from "./sglang-reserve.js";
+import { weighRepository } from "./sizes/repository.js";
+import type { ServerFlags } from "./sizes/repository-estimate.js";
 
 /** SGLang takes `--tp` and `--dp` only as abbreviations, which a new flag can make ambiguous. */
 const TENSOR_PARALLEL = ["--tp-size", "--tensor-parallel-size", "--tp"];
@@ -74,7 +75,11 @@ export const sglang: Engine = {
   sizesItself: true,
   startsAlone: true,
   cardsIn: (argv) => cardsAskedFor(argv, flagsFor(argv)),
-  weigh: (recipe) => weighRepository(recipe, flagsFor(recipe.argv)),
+  weigh: (recipe) =>
+    weighRepository(recipe, {
+      ...flagsFor(recipe.argv),
+      extraMib: extraMibFor(flagNumber(recipe.argv, ...CHUNK)),
+    }),
   keyFileFlag: "--config",
   checkEndpoint: "/health",
   polls: /^\/((get_)?(model|server)_info|get_load|v1\/loads)$/,

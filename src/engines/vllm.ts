@@ -1,7 +1,8 @@
 import { anyOf, busyByMetrics, cardsAskedFor, serverLimits, TORCH_OUT_OF_MEMORY } from "./common.js";
 import { type Engine, HOST, PORT } from "./engine.js";
 import { flagValue, unlessGiven } from "./flags.js";
-import { type ServerFlags, weighRepository } from "./sizes/repository.js";
+import { weighRepository } from "./sizes/repository.js";
+import type { ServerFlags } from "./sizes/repository-estimate.js";
 import { limitSequences, TOO_FEW_BLOCKS } from "./vllm-hybrid.js";
 
 const FLAGS: ServerFlags = {

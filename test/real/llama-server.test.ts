@@ -190,7 +190,7 @@ async function loggedCacheMib(program, args) {
 
 test.for([
   ["gemma3", ["", "-np 3", "-np 3 -kvu", "-ub 2048", "--swa-full"]],
-  ["gemma4", ["", "-np 1 -ctk q8_0"]],
+  ["gemma4", ["", "-np 1 -ctk q8_0", "-fa off"]],
   ["gpt-oss", [""]],
   ["qwen3next", ["", "-np 8"]],
   ["granitehybrid", [""]],

@@ -149,6 +149,12 @@ describe("Ollama", () => {
       files: [join(store, "blobs/sha256-model")],
       context: 32_768,
     });
+    const isFound = (name) => findOllamaModel(name, { OLLAMA_MODELS: store }) !== undefined;
+    expect(["library/tiny", "registry.ollama.ai/library/tiny:latest", "other/tiny"].map(isFound)).toEqual([
+      true,
+      true,
+      false,
+    ]);
   });
 
   const recipe = { engine: ollama, model: "tiny", useModelName: "tiny", spec: { name: "chat" }, aliases: [] };

@@ -3,7 +3,9 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import fc from "fast-check";
 import { afterAll, expect, test } from "vitest";
+import { flagNumber } from "../../src/engines/flags.js";
 import { llamaCpp } from "../../src/engines/llama-cpp.js";
+import { sglang } from "../../src/engines/sglang.js";
 import { headerOf, writeSparseGguf } from "../rig/gguf.mjs";
 import { recipeOf, weighModel } from "../rig/recipes.js";
 import { writeRepository } from "../rig/repository.js";
@@ -18,7 +20,9 @@ const llama = (model, args = "") => weighed({ engine: "llama.cpp", model, args }
 const split = ({ weights: { estimate } }) =>
   [estimate.sharedMib, estimate.memoryMib - 128].map((mib) => Math.round(mib / 64) / 16);
 const model = writeSparseGguf(at("m.gguf"), 8);
-writeSparseGguf(at("mmproj.gguf"), 1, { "attention.head_count": 0 });
+for (const name of ["mmproj.gguf", "adapter.gguf"])
+  writeSparseGguf(at(name), 1, { "attention.head_count": 0 });
+writeSparseGguf(at("draft.gguf"), 1);
 
 test.each([
   ["", [9, 0]],
@@ -35,9 +39,59 @@ test.each([
   ["--cpu-moe", [5, 4]],
   ["--n-cpu-moe 8", [8, 1]],
   [`-ot 'blk\\.[0-7]\\.attn=CPU'`, [8, 1]],
+  [`-ot 'blk\\.[0-7]\\.=CUDA0,exps=CPU'`, [6, 3]],
+  [`-ot 'blk\\.[0-7]\\.=CUDA0' --cpu-moe`, [6, 3]],
+  [`--cpu-moe -ot 'blk\\.[0-7]\\.=CUDA0'`, [5, 4]],
+  ["-ngl 8 -ot attn=CUDA0", [5.25, 3.75]],
+  ["-md draft.gguf -ctk q4_0 -ctv q4_0", [8 + 0.3125 + 1 + 1, 0]],
+  ["-md draft.gguf -ctkd f32", [9 + 1 + 1.5, 0]],
+  ["-md draft.gguf --mmproj mmproj.gguf --no-mmproj-offload", [11, 1]],
+  ["--lora mmproj.gguf,adapter.gguf", [11, 0]],
+  ["--lora-scaled adapter.gguf:0.5", [10, 0]],
   ["--mmproj mmproj.gguf", [10, 0]],
   ["--mmproj mmproj.gguf --no-mmproj-offload", [9, 1]],
 ])("a model of 8 GiB with %j", (args, expected) => expect(split(llama(model, args))).toEqual(expected));
+
+test.each([
+  [{ LLAMA_ARG_MMPROJ: "mmproj.gguf" }, [10, 0]],
+  [{ LLAMA_ARG_SPEC_DRAFT_MODEL: "draft.gguf" }, [11, 0]],
+  [{ LLAMA_ARG_N_CPU_MOE: "8" }, [8, 1]],
+  [{ LLAMA_ARG_CPU_MOE: "1" }, [5, 4]],
+  [{ LLAMA_ARG_OVERRIDE_TENSOR: "exps=CPU" }, [5, 4]],
+])("a model of 8 GiB with the variable %j", (env, expected) =>
+  expect(split(weighed({ engine: "llama.cpp", model, env }))).toEqual(expected),
+);
+
+test("a draft model has buffers of its own, and attention scores need one without flash attention", () =>
+  expect(["-md draft.gguf", "-fa off"].map((args) => llama(model, args).weights.estimate.eachMib)).toEqual([
+    512 + 2 * 88,
+    512 + 88 + 512,
+  ]));
+
+test.each([
+  [{}, {}, [1024, 2 * 88, 88]],
+  [{ OLLAMA_KV_CACHE_TYPE: "q8_0" }, {}, [1024, 2 * 88, 88]],
+  [{ OLLAMA_KV_CACHE_TYPE: "q8_0", OLLAMA_FLASH_ATTENTION: "1" }, {}, [544, 2 * 88, 88]],
+  [{ OLLAMA_FLASH_ATTENTION: "0" }, {}, [1024, 88 + 512, undefined]],
+  [{}, { num_batch: 2048 }, [1024, 4 * 88, undefined]],
+  [{}, { num_ctx: 4096 }, [512, 76, 0]],
+])("Ollama with %j and the parameters %j", (env, parameters, expected) => {
+  const store = mkdtempSync(at("ollama-"));
+  const layers = ["model", "params"].map((kind) => ({
+    mediaType: `application/vnd.ollama.image.${kind}`,
+    digest: kind,
+  }));
+  writeSparseGguf(join(store, "blobs/model"), 1);
+  writeFileSync(join(store, "blobs/params"), JSON.stringify(parameters));
+  mkdirSync(join(store, "manifests/registry.ollama.ai/library/tiny"), { recursive: true });
+  writeFileSync(join(store, "manifests/registry.ollama.ai/library/tiny/latest"), JSON.stringify({ layers }));
+  const { estimate } = weighed({
+    engine: "ollama",
+    model: "tiny",
+    env: { ...env, OLLAMA_MODELS: store },
+  }).weights;
+  expect([estimate.parts["KV cache"], estimate.eachMib - 512, estimate.optionalMib]).toEqual(expected);
+});
 
 test.each([
   [
@@ -179,6 +233,18 @@ test.each([
   ["with an 8-bit cache", {}, { args: "--max-model-len 32K --kv-cache-dtype fp8" }, 16],
   ["where one layer in four attends", { full_attention_interval: 4 }, {}, 14.25],
   ["of float32, which loads at half", { torch_dtype: "float32" }, {}, 8],
+  ["loaded as float32", {}, { args: "--dtype float32" }, 30],
+  ["with scaled positions", { rope_scaling: { type: "linear", factor: 4 } }, {}, 18],
+  [
+    "with YaRN",
+    { rope_parameters: { rope_type: "yarn", factor: 4, original_max_position_embeddings: 4096 } },
+    {},
+    16,
+  ],
+  ["whose length is scaled already", { rope_scaling: { rope_type: "llama3", factor: 8 } }, {}, 15],
+  ["with LongRoPE", { rope_scaling: { type: "longrope" }, original_max_position_embeddings: 4096 }, {}, 14.5],
+  ["with an absurd length", { max_position_embeddings: 1e308 }, {}, 15],
+  ["with one KV head", { multi_query: true }, {}, 14.125],
   ["with a language model inside", { text_config: { num_hidden_layers: 64 } }, {}, 16],
 ])("a Hugging Face folder of 14 GiB, %s", (name, config, keys, gib) => {
   const { estimate } = weighed({
@@ -187,6 +253,39 @@ test.each([
     ...keys,
   }).weights;
   expect([estimate.sharedMib / 1024, estimate.cardCounts]).toEqual([gib, [1, 2, 4, 8]]);
+});
+
+test("layers that are described one by one are counted so, and guessed KV heads refuse no model", () => {
+  const block_configs = Array.from({ length: 32 }, (_, n) => ({
+    attention: n % 2 ? { no_op: true } : { n_heads_in_group: 8 },
+  }));
+  const [described, guessed] = [{ block_configs }, {}].map((config, nth) => {
+    const model = writeRepository(at(`blocks-${nth}`), 14, { num_key_value_heads: null, ...config });
+    return weighed({ engine: "vllm", model }).weights.estimate;
+  });
+  expect([described.sharedMib / 1024, described.bound]).toEqual([14.25, "least"]);
+  expect([guessed.sharedMib / 1024, guessed.bound]).toEqual([18, undefined]);
+});
+
+test.each([
+  ["vllm", ["--speculative-config", '{"model": "./draft", "num_speculative_tokens": 3}'], 15 + 2.25],
+  ["sglang", ["--speculative-draft-model-path", "./draft"], 15 + 2.25],
+  ["sglang", ["--speculative-draft-model-path", "./target"], 15],
+])("the draft model of %s counts: %j", (engine, args, gib) => {
+  writeRepository(at("draft"), 2, { num_hidden_layers: 8 });
+  const model = writeRepository(at("target"), 14);
+  expect(weighed({ engine, model, args }).weights.estimate.sharedMib / 1024).toBe(gib);
+});
+
+test("SGLang's estimate grows with a stated prefill chunk, and its fraction leaves each card a whole latent cache", () => {
+  const model = writeRepository(at("latent"), 64, { kv_lora_rank: 448, qk_rope_head_dim: 64 });
+  const weightsWith = (args) => weighed({ engine: "sglang", model, context: 262_144, args }).weights;
+  const weights = weightsWith("");
+  expect(weightsWith("--chunked-prefill-size 8192").estimate.eachMib - weights.estimate.eachMib).toBe(9216);
+  const grantedMib = weights.estimate.sharedMib / 8 + weights.estimate.eachMib;
+  const cards = Array(8).fill({ grantedMib, totalMib: 81_920, freeMib: 81_920 });
+  const { args } = sglang.limit({ cards, size: "expected", weights }, { argv: [] });
+  expect(flagNumber(args, "--mem-fraction-static") * 81_920).toBeGreaterThan(8192 + 8192);
 });
 
 test("a repository is found in the hub's cache, and inside a cmd, which takes its own fraction", () => {

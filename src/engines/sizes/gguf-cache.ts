@@ -21,15 +21,27 @@ const roundUp = (tokens: number): number => Math.ceil(tokens / CACHE_GRAIN) * CA
 export const streamTokensOf = (gguf: Gguf, { context, streams }: LlamaFlags): number =>
   roundUp(Math.floor(roundUp(context || (numberIn(gguf, "context_length") ?? 0)) / streams));
 
+/** The largest of a figure that may differ by layer. */
+export function mostOf(gguf: Gguf, figureOf: (layer: number) => number): number {
+  const layers = Math.min(numberIn(gguf, "block_count") ?? 0, MAX_LAYERS);
+  return Math.max(0, ...Array.from({ length: layers }, (_, layer) => figureOf(layer)));
+}
+
 export function layerCachesOf(gguf: Gguf, flags: LlamaFlags): LayerCache[] {
   const architecture = ARCHITECTURES.get(`${gguf.metadata.get("general.architecture")}`) ?? {};
   const layers = Math.min(numberIn(gguf, "block_count") ?? 0, MAX_LAYERS);
   const fullTokens = streamTokensOf(gguf, flags);
   const stateBytes = stateElementsOf(gguf) * STATE_ELEMENT_BYTES;
+  const rowsAt = (layer: number) =>
+    rowsOf(gguf, layer, sizesFor(architecture, windowOf(gguf, architecture, layer)));
+  // Without flash attention the values are transposed, and each layer's are padded to the widest.
+  const leastValues = flags.flashAttention ? 0 : mostOf(gguf, (layer) => rowsAt(layer).values);
   return Array.from({ length: layers }, (_, layer) => {
     const { hasCache, hasState } = memoryOf(gguf, architecture, layer, flags);
     const window = windowOf(gguf, architecture, layer);
-    const tokenBytes = hasCache ? tokenBytesOf(gguf, layer, flags, sizesFor(architecture, window)) : 0;
+    const { keys, values } = rowsAt(layer);
+    const tokenBytes =
+      hasCache && keys > 0 ? keys * flags.keyBytes + Math.max(values, leastValues) * flags.valueBytes : 0;
     const isShort = window > 0 && !flags.fullWindowCache;
     // A stream holds a window for each of its slots, and one batch.
     const tokens = isShort
@@ -101,28 +113,24 @@ const sizesFor = (architecture: Architecture, window: number): HeadSizes =>
 const kvHeadsOf = (gguf: Gguf, layer: number): number =>
   numberIn(gguf, "attention.head_count_kv", layer) ?? numberIn(gguf, "attention.head_count", layer) ?? 0;
 
-function tokenBytesOf(
-  gguf: Gguf,
-  layer: number,
-  { keyBytes, valueBytes }: LlamaFlags,
-  sizes: HeadSizes,
-): number {
+/** The elements that a layer keeps for one token. */
+function rowsOf(gguf: Gguf, layer: number, sizes: HeadSizes): { keys: number; values: number } {
   const attention = (key: string) => numberIn(gguf, `attention.${key}`, layer);
   const [heads, kvHeads] = [attention("head_count") ?? 0, kvHeadsOf(gguf, layer)];
-  if (heads === 0 || kvHeads === 0) return 0;
+  if (heads === 0 || kvHeads === 0) return { keys: 0, values: 0 };
   // Sparse attention keeps one more key for each token, to choose tokens by.
-  const indexBytes = (attention("indexer.key_length") ?? 0) * keyBytes;
+  const index = attention("indexer.key_length") ?? 0;
   // A latent cache has one key for all heads, and no values.
   if (attention("key_length_mla")) {
     const latent = (attention("kv_lora_rank") ?? 0) + (numberIn(gguf, "rope.dimension_count") ?? 0);
-    return latent * keyBytes + indexBytes;
+    return { keys: latent + index, values: 0 };
   }
   const lengthOf = (key: string) => {
     const full = attention(key) ?? (numberIn(gguf, "embedding_length") ?? 0) / heads;
     const window = attention(`${key}_swa`) ?? full;
     return { full, window, larger: Math.max(full, window) }[sizes];
   };
-  return kvHeads * (lengthOf("key_length") * keyBytes + lengthOf("value_length") * valueBytes) + indexBytes;
+  return { keys: kvHeads * lengthOf("key_length") + index, values: kvHeads * lengthOf("value_length") };
 }
 
 /** For one layer and one slot: the last inputs of its convolution, and the state itself. 0 for a model with none. */

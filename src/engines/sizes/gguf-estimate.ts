@@ -5,7 +5,7 @@ import { allWordsOf } from "../flags.js";
 import type { Recipe } from "../recipe.js";
 import { BadModelFile, mibOf, SERVER_MIB, SHARD, shardsOf, statOf, weightsIn } from "./files.js";
 import { type Gguf, numberIn, readGguf } from "./gguf.js";
-import { layerCachesOf, streamTokensOf } from "./gguf-cache.js";
+import { layerCachesOf, mostOf, streamTokensOf } from "./gguf-cache.js";
 import { type LlamaFlags, llamaFlagsOf, namesCards } from "./llama-flags.js";
 
 /** The driver's context and its libraries' workspace, on each card. */
@@ -21,8 +21,13 @@ function workingMibOf(gguf: Gguf, flags: LlamaFlags): number {
   // The mask is held as float32 and as float16.
   const rowBytes = Math.max(4 * (typeof vocabulary === "number" ? vocabulary : 0), (4 + 2) * tokens);
   const activationBytes = 4 * 8 * (numberIn(gguf, "embedding_length") ?? 0);
+  // Without flash attention, each head's scores for the whole context are held at once, as float32.
+  const scoreBytes = flags.flashAttention
+    ? 0
+    : 4 * mostOf(gguf, (layer) => numberIn(gguf, "attention.head_count", layer) ?? 0) * tokens;
   return mibOf(
-    Math.min(flags.batchTokens, tokens * flags.streams || Infinity) * (rowBytes + activationBytes),
+    Math.min(flags.batchTokens, tokens * flags.streams || Infinity) *
+      (rowBytes + activationBytes + scoreBytes),
   );
 }
 
@@ -43,9 +48,8 @@ export function weighGguf(
   const layers = numberIn(header, "block_count") ?? 0;
   const firstGpuLayer = layers - flags.gpuLayers;
   const isOnCpu = (name: string) =>
-    flags.gpuLayers === 0 ||
-    Number(name.match(/^blk\.(\d+)\./)?.[1]) < firstGpuLayer ||
-    flags.onCpu.some((pattern) => pattern.test(name));
+    flags.overrides.find(({ pattern }) => pattern.test(name))?.isOnCpu ??
+    (flags.gpuLayers === 0 || Number(name.match(/^blk\.(\d+)\./)?.[1]) < firstGpuLayer);
 
   const others = files.others.filter(statOf);
   const sizeOf = (paths: string[]) => weightsIn(paths.flatMap(shardsOf)).mappedMib;
@@ -57,20 +61,26 @@ export function weighGguf(
       ? mibOf(sum(tensors, ({ name, bytes }) => (isOnCpu(name) ? bytes : 0)))
       : Math.floor((modelMib * Math.max(0, firstGpuLayer)) / (layers || 1));
   const cache = layerCachesOf(header, flags);
-  const withDrafts = [...cache, ...others.flatMap((file) => layerCachesOf(readGguf(file), flags))];
+  const draftFlags = { ...flags, ...flags.draftCache };
+  const isDraft = (file: string) => layerCachesOf(readGguf(file), draftFlags).some(({ bytes }) => bytes > 0);
+  const drafts = others.filter(isDraft).map(readGguf);
+  const projectors = others.filter(
+    (file) => !isDraft(file) && readGguf(file).metadata.get("general.type") !== "adapter",
+  );
+  const withDrafts = [...cache, ...drafts.flatMap((draft) => layerCachesOf(draft, draftFlags))];
   const cacheMib = mibOf(sum(withDrafts, ({ bytes }) => bytes));
   const cacheKeptMib = flags.cacheOnCpu
     ? cacheMib
     : mibOf(sum(cache.slice(0, Math.max(0, firstGpuLayer)), ({ bytes }) => bytes));
   const checkpointMib = mibOf(flags.slots * sum(withDrafts, ({ checkpointBytes }) => checkpointBytes));
-  const workingMib = workingMibOf(header, flags);
+  const workingMib = sum([header, ...drafts], (gguf) => workingMibOf(gguf, flags));
   const inputMib = flags.mapsFiles
     ? 0
     : mibOf(sum(tensors, ({ name, bytes }) => (INPUT_TENSORS.test(name) && !isOnCpu(name) ? bytes : 0)));
   const { promptCacheMib } = flags;
 
   const allMib = modelMib + othersMib + cacheMib;
-  const cpuMib = Math.min(allMib, keptMib + cacheKeptMib + (flags.projectorOnCpu ? othersMib : 0));
+  const cpuMib = Math.min(allMib, keptMib + cacheKeptMib + (flags.projectorOnCpu ? sizeOf(projectors) : 0));
   const spreadsEvenly = isLlama && !namesCards(argv, recipe.env);
   return {
     ...weightsIn([files.model, ...files.others].flatMap(shardsOf)),

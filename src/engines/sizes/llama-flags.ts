@@ -11,7 +11,15 @@ const BYTES_PER_ELEMENT: Record<string, number> = {
 /** Without `-np`, llama-server has this many slots, which share one cache. */
 const DEFAULT_SLOTS = 4;
 const [DEFAULT_BATCH, DEFAULT_PHYSICAL_BATCH] = [2048, 512];
-const DEFAULT_DRAFT_TOKENS = 3;
+/** Some builds draft only 3. */
+const DEFAULT_DRAFT_TOKENS = 16;
+const MAX_EXPERT_LAYERS = 1000;
+const IS_ON = /^(on|enabled|true|1)$/;
+
+interface TensorOverride {
+  pattern: RegExp;
+  isOnCpu: boolean;
+}
 
 export interface LlamaFlags {
   /** 0 is the context that the model was trained for. */
@@ -28,11 +36,14 @@ export interface LlamaFlags {
   draftTokens: number;
   keyBytes: number;
   valueBytes: number;
+  /** The cache of a draft model has types of its own. */
+  draftCache: { keyBytes: number; valueBytes: number };
+  flashAttention: boolean;
   gpuLayers: number;
   cacheOnCpu: boolean;
   projectorOnCpu: boolean;
-  /** The names of tensors that stay on the CPU, wherever their layer is. */
-  onCpu: RegExp[];
+  /** Where tensors go by their names, wherever their layer is. The first that matches decides. */
+  overrides: TensorOverride[];
   /** The weights are mapped from their files, and not read into the server's own memory. */
   mapsFiles: boolean;
   /** The size that the command gives its prompt cache. 0 if it gives none, or no limit. */
@@ -55,19 +66,15 @@ export function llamaFlagsOf(argv: string[], env: Env): LlamaFlags {
     if (last !== undefined) return hasFlag([last], ...on);
     if (off.length > 0 && `LLAMA_ARG_NO_${variable}` in env) return false;
     const value = env[`LLAMA_ARG_${variable}`];
-    return value === undefined ? undefined : /^(on|enabled|true|1)$/.test(value);
+    return value === undefined ? undefined : IS_ON.test(value);
   };
   const statedSlots = count("N_PARALLEL", "-np", "--parallel");
   const isUnified = isOn("KV_UNIFIED", ["-kvu", "--kv-unified"], ["-no-kvu", "--no-kv-unified"]);
   const batch = count("BATCH", "-b", "--batch-size") || DEFAULT_BATCH;
   const physicalBatch = count("UBATCH", "-ub", "--ubatch-size") ?? DEFAULT_PHYSICAL_BATCH;
   const loadMode = text("LOAD_MODE", "-lm", "--load-mode");
-  const expertLayers = hasFlag(argv, "-cmoe", "--cpu-moe")
-    ? 1000
-    : (count("N_CPU_MOE", "-ncmoe", "--n-cpu-moe") ?? 0);
-  const experts = `^blk\\.(${Array.from({ length: Math.min(expertLayers, 1000) }, (_, n) => n).join("|")})\\.ffn_\\w+_exps`;
-  const overrides = flagValues(argv, "-ot", "--override-tensor").flatMap((value) => value.split(","));
-  const patterns = [experts, ...overrides.flatMap((override) => override.match(/^(.*)=CPU$/)?.[1] ?? [])];
+  const bytesOf = (variable: string, ...names: string[]) =>
+    BYTES_PER_ELEMENT[text(variable, ...names) ?? ""] ?? 2;
   return {
     context: count("CTX_SIZE", "-c", "--ctx-size") ?? 0,
     slots: statedSlots || DEFAULT_SLOTS,
@@ -77,15 +84,20 @@ export function llamaFlagsOf(argv: string[], env: Env): LlamaFlags {
     draftTokens: /mtp|eagle3|dflash|dspark/.test(text("SPEC_TYPE", "--spec-type") ?? "")
       ? (count("SPEC_DRAFT_N_MAX", "--spec-draft-n-max") ?? DEFAULT_DRAFT_TOKENS)
       : 0,
-    keyBytes: BYTES_PER_ELEMENT[text("CACHE_TYPE_K", "-ctk", "--cache-type-k") ?? ""] ?? 2,
-    valueBytes: BYTES_PER_ELEMENT[text("CACHE_TYPE_V", "-ctv", "--cache-type-v") ?? ""] ?? 2,
+    keyBytes: bytesOf("CACHE_TYPE_K", "-ctk", "--cache-type-k"),
+    valueBytes: bytesOf("CACHE_TYPE_V", "-ctv", "--cache-type-v"),
+    draftCache: {
+      keyBytes: bytesOf("SPEC_DRAFT_CACHE_TYPE_K", "-ctkd", "--cache-type-k-draft", "--spec-draft-type-k"),
+      valueBytes: bytesOf("SPEC_DRAFT_CACHE_TYPE_V", "-ctvd", "--cache-type-v-draft", "--spec-draft-type-v"),
+    },
+    flashAttention: !/^(off|disabled|false|0)$/.test(text("FLASH_ATTN", "-fa", "--flash-attn") ?? ""),
     gpuLayers:
       text("DEVICE", "-dev", "--device") === "none"
         ? 0
         : (count("N_GPU_LAYERS", "-ngl", "--gpu-layers", "--n-gpu-layers") ?? Infinity),
-    cacheOnCpu: hasFlag(argv, "-nkvo", "--no-kv-offload"),
-    projectorOnCpu: hasFlag(argv, "--no-mmproj-offload"),
-    onCpu: patterns.flatMap(regExpOf),
+    cacheOnCpu: isOn("KV_OFFLOAD", ["-kvo", "--kv-offload"], ["-nkvo", "--no-kv-offload"]) === false,
+    projectorOnCpu: isOn("MMPROJ_OFFLOAD", ["--mmproj-offload"], ["--no-mmproj-offload"]) === false,
+    overrides: overridesIn([...overrideFlagsIn(env), ...argv]),
     mapsFiles:
       loadMode === undefined
         ? isOn("MMAP", ["--mmap"], ["--no-mmap"]) !== false &&
@@ -110,10 +122,45 @@ export const namesCards = (argv: string[], env: Env): boolean =>
     "--rpc",
   ) || ["DEVICE", "TENSOR_SPLIT", "SPLIT_MODE", "MAIN_GPU"].some((name) => `LLAMA_ARG_${name}` in env);
 
-function regExpOf(pattern: string): RegExp[] {
+/** The projector, the draft model and the adapters. A variable or a list may name them, and not only a word of their own. */
+export function listedFilesOf(argv: string[], env: Env): string[] {
+  const adapters = flagValues(argv, "--lora", "--lora-scaled").flatMap((list) => list.split(","));
+  return [
+    flagValue(argv, "-mm", "--mmproj") ?? env.LLAMA_ARG_MMPROJ,
+    flagValue(argv, "-md", "--model-draft", "--spec-draft-model") ?? env.LLAMA_ARG_SPEC_DRAFT_MODEL,
+    ...adapters.map((adapter) => adapter.replace(/:-?[\d.]+$/, "")),
+  ].flatMap((file) => file || []);
+}
+
+/** llama-server reads its variables before its flags. */
+const overrideFlagsIn = (env: Env): string[] => [
+  `-ot=${env.LLAMA_ARG_OVERRIDE_TENSOR ?? ""}`,
+  ...(IS_ON.test(env.LLAMA_ARG_CPU_MOE ?? "") ? ["-cmoe"] : []),
+  `-ncmoe=${env.LLAMA_ARG_N_CPU_MOE ?? 0}`,
+];
+
+/** In the command's order, as `--cpu-moe` and `--n-cpu-moe` only add to the list of `-ot`. */
+function overridesIn(argv: string[]): TensorOverride[] {
+  const rules = argv.flatMap((word, at) => {
+    const value = word.includes("=") ? word.slice(word.indexOf("=") + 1) : (argv[at + 1] ?? "");
+    if (hasFlag([word], "-cmoe", "--cpu-moe")) return expertsOnCpu(MAX_EXPERT_LAYERS);
+    if (hasFlag([word], "-ncmoe", "--n-cpu-moe")) return expertsOnCpu(Number(value));
+    return hasFlag([word], "-ot", "--override-tensor") ? value.split(",") : [];
+  });
+  return rules.flatMap(overrideOf);
+}
+
+function expertsOnCpu(layers: number): string {
+  const numbers = Array.from({ length: Math.min(layers, MAX_EXPERT_LAYERS) }, (_, layer) => layer);
+  return `^blk\\.(${numbers.join("|")})\\.ffn_\\w+_exps=CPU`;
+}
+
+function overrideOf(rule: string): TensorOverride[] {
+  const [, pattern, buffer] = rule.match(/^(.*)=(\w+)$/) ?? [];
   try {
-    return [new RegExp(pattern)];
+    return pattern === undefined ? [] : [{ pattern: new RegExp(pattern), isOnCpu: buffer === "CPU" }];
   } catch {
-    return []; // Its tensors are then counted on the card, which errs on the safe side.
+    // A pattern that JavaScript cannot read is taken to keep tensors on the card, which errs on the safe side.
+    return buffer === "CPU" ? [] : [{ pattern: /^/, isOnCpu: false }];
   }
 }

@@ -33,13 +33,15 @@ export function tokensIn(argv: string[], ...names: string[]): number | undefined
   return Math.floor(Number(digits) * multiplier) || undefined;
 }
 
+export const asksFloat32 = (argv: string[]): boolean => /^float(32)?$/.test(flagValue(argv, "--dtype") ?? "");
+
 /** For these layers, of which one with a sliding window keeps `windowTokens(its window)`. */
 function kvBytesOf(
   { context, argv, headCards, layers: { isLatent } }: CacheRequest,
   attention: Attention[],
   windowTokens: (window: number) => number,
 ): number {
-  const elementBytes = flagValue(argv, "--kv-cache-dtype")?.startsWith("fp8") ? 1 : 2;
+  const elementBytes = flagValue(argv, "--kv-cache-dtype")?.startsWith("fp8") ? 1 : asksFloat32(argv) ? 4 : 2;
   return sum(attention, ({ window, kvHeads, headElements }) => {
     const tokens = window > 0 ? Math.min(context, windowTokens(window)) : context;
     return tokens * (isLatent ? kvHeads : Math.max(kvHeads, headCards)) * headElements * elementBytes;

@@ -17,6 +17,8 @@ export interface Layers {
   attention: Attention[];
   /** The cache is a latent one, which is not divided among cards: each has all of it. */
   isLatent: boolean;
+  /** If not, each query head is taken to have a KV head of its own, which may be far too many. */
+  statesKvHeads: boolean;
   /** How many layers have a recurrent state, and the size of one for one request. */
   stateCount: number;
   stateBytes: number;
@@ -46,19 +48,35 @@ function sizeIn(config: Json, ...keys: string[]): number | undefined {
     .find((value): value is number => Number.isSafeInteger(value) && Number(value) > 0);
 }
 
+/** The longest request, in tokens, as vLLM works it out from the scaling of the model's positions. */
+export function fullLengthOf(config: Json): number | undefined {
+  const positions = sizeIn(config, "max_position_embeddings");
+  const rope: Json = { ...((config.rope_scaling ?? config.rope_parameters) as Json | undefined) };
+  const type = rope.rope_type ?? rope.type;
+  if (type === "longrope" || type === "su")
+    return sizeIn(config, "original_max_position_embeddings") ?? positions;
+  // These state a length that is scaled already.
+  if (!positions || type === "llama3" || `${config.model_type}`.includes("gemma3")) return positions;
+  const unscaled = (type === "yarn" && sizeIn(rope, "original_max_position_embeddings")) || positions;
+  const scaled = Math.floor(unscaled * Number(rope.factor ?? 1));
+  return Number.isSafeInteger(scaled) && scaled > 0 ? scaled : positions;
+}
+
 /** Nothing, where the config leaves the model's shape to the library's defaults. */
 export function layersOf(config: Json): Layers | undefined {
   const [heads, depth] = [sizeIn(config, "num_attention_heads"), sizeIn(config, "num_hidden_layers")];
   if (!heads || !depth || depth > MAX_LAYERS) return undefined;
   const kinds = Array.from({ length: depth }, (_, layer) => kindOf(config, layer));
   const ownCaches = kinds.slice(0, Math.max(1, depth - (sizeIn(config, "num_kv_shared_layers") ?? 0)));
-  const attention = ownCaches.flatMap((kind) =>
-    kind === "state" || kind === "none" ? [] : attentionOf(config, heads, kind === "window"),
+  const attention = ownCaches.flatMap((kind, layer) =>
+    kind === "state" || kind === "none" ? [] : attentionOf(config, heads, layer, kind === "window"),
   );
+  const isLatent = sizeIn(config, "kv_lora_rank") !== undefined;
   return {
     heads,
     attention,
-    isLatent: sizeIn(config, "kv_lora_rank") !== undefined,
+    isLatent,
+    statesKvHeads: isLatent || kinds.some((_, layer) => kvHeadsOf(config, heads, layer) !== undefined),
     stateCount: kinds.filter((kind) => kind === "state" || kind === "both").length,
     stateBytes: stateBytesOf(config),
     attentionWeights: attention.length * attentionWeightsOf(config, heads),
@@ -70,6 +88,8 @@ type Kind = "full" | "window" | "state" | "both" | "none";
 
 /** A kind that is not known is taken for full attention, which errs high. */
 function kindOf(config: Json, layer: number): Kind {
+  const block = blockAttentionOf(config, layer);
+  if (block.no_op === true || block.replace_with_linear === true) return "none";
   const named = [config.layer_types, config.layers_block_type].find(Array.isArray)?.[layer];
   if (typeof named === "string") {
     if (/linear|mamba|conv/.test(named)) return "state";
@@ -105,7 +125,19 @@ function hybridLayerAttends(config: Json, layer: number): boolean | undefined {
 const headSizeOf = (config: Json, heads: number): number =>
   sizeIn(config, "head_dim", "attention_head_dim") ?? (sizeIn(config, "hidden_size") ?? 0) / heads;
 
-function attentionOf(config: Json, heads: number, isWindowed: boolean): Attention {
+/** NVIDIA's pruned Llama models describe each layer by itself. */
+const blockAttentionOf = ({ block_configs: blocks }: Json, layer: number): Json => ({
+  ...(Array.isArray(blocks) && blocks[layer]?.attention),
+});
+
+function kvHeadsOf(config: Json, heads: number, layer: number): number | undefined {
+  const group = sizeIn(blockAttentionOf(config, layer), "n_heads_in_group");
+  if (group) return Math.ceil(heads / group);
+  if (config.multi_query === true && config.new_decoder_architecture !== true) return 1;
+  return sizeIn(config, "num_key_value_heads", "num_kv_heads", "n_head_kv", "multi_query_group_num");
+}
+
+function attentionOf(config: Json, heads: number, layer: number, isWindowed: boolean): Attention {
   const window = isWindowed && config.use_sliding_window !== false ? sizeIn(config, "sliding_window") : 0;
   const rank = sizeIn(config, "kv_lora_rank");
   if (rank)
@@ -119,7 +151,7 @@ function attentionOf(config: Json, heads: number, isWindowed: boolean): Attentio
   const globalSize = isWindowed ? undefined : sizeIn(config, "global_head_dim");
   return {
     window: window ?? 0,
-    kvHeads: sizeIn(config, ...globalHeads, "num_key_value_heads") ?? heads,
+    kvHeads: sizeIn(config, ...globalHeads) ?? kvHeadsOf(config, heads, layer) ?? heads,
     headElements: 2 * (globalSize ?? headSizeOf(config, heads)),
   };
 }

@@ -1,41 +1,15 @@
-/** What a model in a Hugging Face folder will take: the least that serves one request of full length. */
+/** Finds and reads the Hugging Face folders that a command names. */
 import { join, resolve } from "node:path";
-import type { Estimate, Weights } from "../../core/state.js";
+import type { Weights } from "../../core/state.js";
 import { readAt, readWhole } from "../../system/read-file.js";
-import { allWordsOf, flagNumber, flagValue, hasFlag } from "../flags.js";
+import { allWordsOf, flagValue } from "../flags.js";
 import type { Recipe } from "../recipe.js";
 import { namesIn, snapshotOf } from "../stores.js";
-import { BadModelFile, mibOf, remembering, statOf, weightsIn } from "./files.js";
-import {
-  growingCacheBytes,
-  sglangCacheBytes,
-  tokensIn,
-  VLLM_BATCH,
-  vllmCacheBytes,
-} from "./repository-cache.js";
-import { type Json, type Layers, layersOf, withDefaults } from "./repository-layers.js";
+import { BadModelFile, remembering, statOf, weightsIn } from "./files.js";
+import { asksFloat32 } from "./repository-cache.js";
+import { estimateOf, type ServerFlags } from "./repository-estimate.js";
+import { type Json, layersOf, withDefaults } from "./repository-layers.js";
 
-/** The flags of a server that turns all the memory that it may have into cache. */
-export interface ServerFlags {
-  context: string[];
-  fraction: string[];
-  /** For tensor parallelism, and for each other kind, which takes that many times the cards. */
-  cards: string[];
-  copies: string[][];
-  /** It refuses to start unless one request of full length fits. Its cache is then sized as vLLM's, and else as SGLang's. */
-  needsFullContext: boolean;
-}
-
-/** On each card: the driver's context, activations and CUDA graphs. */
-const SERVER_WORKING_MIB = 3072;
-/** SGLang sets aside this much more for its smallest prefill chunk. It can run with less, on a card that has no more. */
-const SGLANG_EXTRA_MIB = 1664;
-const WORKING_MIB = 1024;
-const PYTHON_MIB = 1024;
-const DEFAULT_FRACTION = 0.92;
-/** For a program whose cache grows as it is used. */
-const USUAL_CONTEXT = 8192;
-const DATA_PARALLEL_FLAGS = ["--data-parallel-size", "--dp-size", "--dp", "-dp"];
 const MAX_HEADER_BYTES = 2 ** 27;
 /** The index of the largest models has some 10 MiB. */
 const MAX_JSON_BYTES = 2 ** 26;
@@ -88,8 +62,8 @@ const checkWhole = remembering((path, size) => {
   return true;
 });
 
-function folderOf({ model, argv, cwd, env }: Recipe): string | undefined {
-  const words = model === null ? allWordsOf(argv).slice(1) : [model];
+/** The first of these words that names a folder, or a repository in the hub's cache. */
+function folderAmong(words: string[], { cwd, env }: Recipe): string | undefined {
   return words
     .map((word) => word.replace(/^--[\w-]+=/, ""))
     .filter((word) => word !== "")
@@ -102,9 +76,28 @@ function folderOf({ model, argv, cwd, env }: Recipe): string | undefined {
     );
 }
 
+/** The draft model of speculative decoding, as SGLang and vLLM name it. */
+function draftFolderOf(argv: string[], recipe: Recipe): string | undefined {
+  const name =
+    flagValue(
+      argv,
+      "--speculative-draft-model-path",
+      "--speculative-draft-model",
+      "--speculative-config.model",
+    ) ?? flagValue(argv, "--speculative-config", "-sc")?.match(/"model"\s*:\s*"([^"]+)"/)?.[1];
+  return name === undefined ? undefined : folderAmong([name], recipe);
+}
+
+/** The size of the weights on the card, for each byte of their files. A server loads float32 as 16 bits unless told otherwise. */
+function loadedPartOf(config: Json, argv: string[]): number {
+  if (config.quantization_config) return 1;
+  return (asksFloat32(argv) ? 4 : 2) / ((config.torch_dtype ?? config.dtype) === "float32" ? 4 : 2);
+}
+
 /** By default, for a program that takes only what it needs. */
 export function weighRepository(recipe: Recipe, server?: ServerFlags): Weights {
-  const folder = folderOf(recipe);
+  const argv = allWordsOf(recipe.argv);
+  const folder = folderAmong(recipe.model === null ? argv.slice(1) : [recipe.model], recipe);
   const files = folder ? weightFilesIn(folder) : [];
   // The engine will finish a download from the hub that was broken off.
   const isPartial = recipe.files.length === 0 && !files.every(statOf);
@@ -114,94 +107,14 @@ export function weighRepository(recipe: Recipe, server?: ServerFlags): Weights {
   const onDisk = weightsIn(files);
   const layers = layersOf(config);
   if (!layers) return onDisk;
-  const isHalved =
-    server &&
-    (config.torch_dtype ?? config.dtype) === "float32" &&
-    !/^float(32)?$/.test(flagValue(allWordsOf(recipe.argv), "--dtype") ?? "");
-  const weightsMib = Math.ceil(onDisk.mappedMib / (isHalved && !config.quantization_config ? 2 : 1));
+  let weightsMib = Math.ceil(onDisk.mappedMib * (server ? loadedPartOf(config, argv) : 1));
+  const draft = draftFolderOf(argv, recipe);
+  // A model that drafts for itself has those layers in its own files.
+  if (draft && draft !== folder) {
+    const draftConfig = configIn(draft);
+    weightsMib += Math.ceil(weightsIn(weightFilesIn(draft)).mappedMib * loadedPartOf(draftConfig, argv));
+    layers.attention.push(...(layersOf(draftConfig)?.attention ?? []));
+  }
   const estimate = estimateOf({ config, layers, weightsMib }, recipe, server);
   return { mappedMib: weightsMib, stamp: onDisk.stamp, estimate };
-}
-
-interface Model {
-  config: Json;
-  layers: Layers;
-  weightsMib: number;
-}
-
-function estimateOf(model: Model, recipe: Recipe, server: ServerFlags | undefined): Estimate {
-  const { config, layers } = model;
-  const argv = allWordsOf(recipe.argv);
-  const trained = Number(config.max_position_embeddings) || USUAL_CONTEXT;
-  const usual = Math.min(trained, USUAL_CONTEXT);
-  const context =
-    (server && tokensIn(argv, ...server.context)) ?? (server?.needsFullContext ? trained : usual);
-  // vLLM then takes the longest context that fits, up to the model's own.
-  const fitsContext =
-    server?.needsFullContext && /^(auto|-1)$/i.test(flagValue(argv, ...server.context) ?? "");
-  const { copies, headCards, weightsMib } = parallelismOf(model, argv, server);
-  const cacheMibOf = (tokens: number, vllmBatch = VLLM_BATCH.usual) => {
-    const request = { layers, modelType: `${config.model_type}`, context: tokens, argv, headCards };
-    if (!server) return mibOf(growingCacheBytes(request));
-    return mibOf(server.needsFullContext ? vllmCacheBytes(request, vllmBatch) : sglangCacheBytes(request));
-  };
-  const [cacheMib, largeCacheMib] = [cacheMibOf(context), cacheMibOf(context, VLLM_BATCH.large)];
-  const sharedMibWith = (mib: number) => weightsMib + (layers.isLatent ? 0 : copies * mib);
-  const fraction =
-    server && (flagNumber(argv, ...server.fraction) ?? (recipe.isWritten ? DEFAULT_FRACTION : undefined));
-  // Only a server that hotdesk starts, with nothing that makes it smaller, is known well enough to refuse.
-  const isLeast =
-    server &&
-    !recipe.isWritten &&
-    !fitsContext &&
-    copies === 1 &&
-    !(config.sliding_window || config.attention_chunk_size || layers.stateCount > 0) &&
-    !hasFlag(argv, "--cpu-offload-gb", "--quantization", "-q");
-  const extraMib = server && !server.needsFullContext ? SGLANG_EXTRA_MIB : 0;
-  return {
-    sharedMib: sharedMibWith(cacheMib),
-    eachMib: (server ? SERVER_WORKING_MIB : WORKING_MIB) + extraMib + (layers.isLatent ? cacheMib : 0),
-    ...(extraMib > 0 && { optionalMib: extraMib }),
-    ...(fitsContext && { optionalMib: (layers.isLatent ? 1 : copies) * (cacheMib - cacheMibOf(usual)) }),
-    ...(largeCacheMib > cacheMib && {
-      onLargeCards: { fromMib: VLLM_BATCH.largeFromMib, sharedMib: sharedMibWith(largeCacheMib) },
-    }),
-    ...(fraction !== undefined && { fraction }),
-    memoryMib: PYTHON_MIB,
-    onCpuMib: weightsMib + copies * cacheMib + PYTHON_MIB,
-    cardCounts: server && recipe.maySpread ? [1, 2, 4, 8].filter((count) => layers.heads % count === 0) : [1],
-    spillableMib: 0,
-    ...(isLeast && { bound: "least" }),
-    spreadsEvenly: false,
-    parts: { weights: weightsMib, [`KV cache for ${context} tokens`]: copies * cacheMib },
-  };
-}
-
-/**
- * Data parallelism runs `copies` of the attention layers, each with a cache of its own on `headCards` cards.
- * `weightsMib` is what all cards hold together.
- */
-function parallelismOf(
-  { config, layers, weightsMib }: Model,
-  argv: string[],
-  server: ServerFlags | undefined,
-) {
-  const countOf = (flags: string[]) => Math.max(1, (server && flagNumber(argv, ...flags)) || 1);
-  const [copies, tensorCards] = [countOf(DATA_PARALLEL_FLAGS), countOf(server?.cards ?? [])];
-  // With this, SGLang's copies divide the tensor-parallel cards among them, and take no others.
-  const sharesCards = hasFlag(argv, "--enable-dp-attention");
-  // vLLM divides a model's experts among all of its copies.
-  const sharesExperts =
-    server?.needsFullContext &&
-    Boolean(config.num_experts ?? config.num_local_experts ?? config.n_routed_experts);
-  const weightBytes = (config.quantization_config as Json | undefined)?.quant_method === "fp8" ? 1 : 2;
-  const copiedMib =
-    sharesCards || sharesExperts
-      ? Math.min(weightsMib, mibOf(layers.attentionWeights * weightBytes))
-      : weightsMib;
-  return {
-    copies,
-    headCards: sharesCards ? tensorCards / copies : tensorCards,
-    weightsMib: weightsMib + (copies - 1) * copiedMib,
-  };
 }

@@ -8,6 +8,7 @@ import { llamaCpp } from "../llama-cpp.js";
 import type { Recipe } from "../recipe.js";
 import { BadModelFile, pathsIn, shardsOf, statOf, weightsIn } from "./files.js";
 import { weighGguf } from "./gguf-estimate.js";
+import { listedFilesOf } from "./llama-flags.js";
 import { weighRepository } from "./repository.js";
 
 export interface Weighing {
@@ -47,5 +48,7 @@ function weighByCommand(recipe: Recipe, named: string[]): Weights {
     throw new Error(`there is no file ${model}`);
   if (model === undefined || !statOf(model))
     return isLlama || named.length > 0 ? weightsIn(named.flatMap(shardsOf)) : weighRepository(recipe);
-  return weighGguf({ model, others: named.filter((file) => file !== model) }, recipe, isLlama);
+  const listed = isLlama ? listedFilesOf(argv, recipe.env).map((file) => resolve(recipe.cwd, file)) : [];
+  const others = [...new Set([...named, ...listed])].filter((file) => file !== model);
+  return weighGguf({ model, others }, recipe, isLlama);
 }
