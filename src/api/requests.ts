@@ -261,7 +261,9 @@ export const logs = z.object({
 });
 export const listing = z.object({
   max_queued: z.coerce.number().int().min(0).optional().describe("Lists no more waiters than this."),
-  fresh: flag.describe("Waits for a new reading of the hardware, where one of the last second would do."),
+  fresh: flag.describe(
+    "Waits for a new reading of the hardware, where one of the last second would do. If one hangs, `gpus_stale_seconds` says so.",
+  ),
 });
 const filters = {
   project: text(200).optional(),

@@ -9,6 +9,7 @@ import { expiryOf } from "../core/models.js";
 import { fail, firstLineOf, type Problem, type ProblemCode } from "../core/problem.js";
 import { modelOf } from "../core/state.js";
 import { arrayIdOf, idOf, isHolder, type Workload } from "../core/workload.js";
+import { lastXidNote } from "../core/xid.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Subject } from "../daemon/subjects.js";
 import type { LeaseRecord, WorkloadRecord } from "../store/records.js";
@@ -164,7 +165,11 @@ export function whyJson(
     const { code, message, hint, blockedBy } = explain(state, workload, nowMs());
     const blindness = workload.stop ? undefined : blindnessOf(daemon, workload);
     return {
-      ...{ id, code, message: blindness ? `${message} ${blindness.message}` : message },
+      ...{
+        id,
+        code,
+        message: [message, blindness?.message, lastXidNote(workload.lease?.notes)].filter(Boolean).join(" "),
+      },
       hint: hint || (blindness?.hint ?? null),
       blocked_by: blockedBy.map(idOf),
     };
@@ -178,7 +183,7 @@ export function whyJson(
   return {
     id,
     code: record?.reason ?? "unloaded",
-    message,
+    message: [message, lastXidNote(record?.lease?.notes)].filter(Boolean).join(" "),
     hint: model ? "The next request for it loads it." : record ? hintAfter(record) : null,
     blocked_by: [],
   };

@@ -81,7 +81,7 @@ export function resolve(
     ledger.has(uuid),
   );
   const demand = onHost
-    ? hostDemand(state, ledger, sizing, wanted)
+    ? hostDemand(state, ledger, sizing, wanted, isTask(waiter))
     : cardDemand(ledger, sizing, cards, isTask(waiter));
 
   const placer = forced ? force : place;
@@ -124,6 +124,7 @@ function hostDemand(
   ledger: Ledger,
   { claim, learned, estimate }: Sizing,
   unified: Device[],
+  ofTask: boolean,
 ): Demand {
   const budgetMib = ledger.get(MEMORY)?.capacity ?? 0;
   const { vram, memoryMib } = claim;
@@ -156,13 +157,16 @@ function hostDemand(
     const cacheMib = clamp(promptCacheMib, 0, reachableOf(ledger, MEMORY) - vramMib);
     memory = vramMib + (memoryMib ?? cacheMib);
   }
-  // It is never refused for a built-in GPU's limit, as it may keep a part of itself on the CPU, or all.
   const limitMib = unified.some(({ sharedLimitMib }) => sharedLimitMib)
     ? ledger.get(SHARED_MEMORY)?.capacity
     : 0;
   const onGpuMib = typeof memory === "number" ? memory - (vram === null ? 0 : (memoryMib ?? 0)) : Infinity;
+  // A model is never refused for a built-in GPU's limit, as it may keep a part of itself on the CPU, or all.
+  const needsAll = ofTask && typeof vram === "number";
   const sharedParts =
-    limitMib && onGpuMib ? [{ pools: [SHARED_MEMORY], share: Math.min(onGpuMib, limitMib) }] : [];
+    limitMib && onGpuMib
+      ? [{ pools: [SHARED_MEMORY], share: needsAll ? onGpuMib : Math.min(onGpuMib, limitMib) }]
+      : [];
   const tooManyCards = claim.gpus !== "every" && claim.gpus > Math.max(1, unified.length);
   return {
     options: tooManyCards ? [] : [[...hostParts(memory, claim.centiCpus), ...sharedParts]],
@@ -255,6 +259,12 @@ const lacksGpu = ({ name }: Claimant): Problem => ({
   hint: "To run it on the CPU, leave out --vram and --gpus. In a fleet, a job can go to another host with --host any.",
 });
 
+const beyondSharedLimit = ({ name, claim }: Claimant, limitMib: number): Problem => ({
+  code: "never_fits",
+  message: `${name} needs ${describeClaim(claim)}, and the built-in GPU may use at most ${formatMib(limitMib)} of the host's memory.`,
+  hint: "Ask for less, or raise its GTT with the kernel's `ttm.pages_limit`.",
+});
+
 function neverFits(ledger: Ledger, waiter: Claimant, demand: Demand, devices: Device[]): Problem {
   const capacityOf = (pool: PoolId) => ledger.get(pool)?.capacity ?? Infinity;
   const cards = devices.filter(({ uuid }) => ledger.has(uuid));
@@ -266,6 +276,9 @@ function neverFits(ledger: Ledger, waiter: Claimant, demand: Demand, devices: De
   if (capacityOf(MEMORY) !== Infinity) has.push(`${formatMib(capacityOf(MEMORY))} of host memory`);
   if (capacityOf(CPU) !== Infinity) has.push(plural(capacityOf(CPU) / 100, "CPU"));
   const onHost = cards.length === 0 && waiter.claim.gpus !== 0;
+  const sharedPart = demand.options[0]?.find(({ pools }) => pools.includes(SHARED_MEMORY));
+  if (Number(sharedPart?.share) > capacityOf(SHARED_MEMORY))
+    return beyondSharedLimit(waiter, capacityOf(SHARED_MEMORY));
   const isEstimate = demand.source === "estimated";
   const needs = isEstimate
     ? `is estimated to need ${describeClaim(claimFor(demand))}`

@@ -159,7 +159,10 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
       const doubt = ` The card does not say whose that is: it may be what ${formatList(suspects.map(nameOf))} takes beyond its claim.`;
       return [
         `${facts} Foreign use is in the way, with no end known.${suspects.length > 0 ? doubt : ""}`,
-        "End the other process, or state a `vram` that fits beside it.",
+        verdict.pools.filter(isCard).every((pool) => ledger.get(pool)?.exclusive) &&
+        verdict.pools.some(isCard)
+          ? "End the other process, or take the card out of exclusive compute mode."
+          : "End the other process, or state a `vram` that fits beside it.",
       ];
     }
   }

@@ -17,6 +17,12 @@ const MEANINGS: Record<number, string> = {
 
 export const describeXid = (xid: number): string => `Xid ${xid}${MEANINGS[xid] ? ` (${MEANINGS[xid]})` : ""}`;
 
+const REPORTED = "NVIDIA's driver has reported";
+
+/** Among the notes of a lease. */
+export const lastXidNote = (notes: readonly string[] = []): string | undefined =>
+  notes.findLast((note) => note.startsWith(REPORTED));
+
 /** It goes on the record of everything that is on the card, as it may be why one of them fails. */
 export function noteXidError(step: Step, { uuid, xid }: XidError): void {
   const { state } = step;
@@ -28,6 +34,6 @@ export function noteXidError(step: Step, { uuid, xid }: XidError): void {
     });
     for (const holder of state.holders)
       if (holder.lease.devices.includes(device.uuid))
-        step.note(holder, `NVIDIA's driver has reported ${describeXid(xid)} on GPU ${device.index}.`);
+        step.note(holder, `${REPORTED} ${describeXid(xid)} on GPU ${device.index}.`);
   }
 }

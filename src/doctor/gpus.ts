@@ -36,7 +36,8 @@ function checkCard({ state, daemon, attempts }: Machine, device: Device): Findin
   const account = ledgerOf(state).get(device.uuid);
   if (device.namedOnly)
     return [ok(`${label} is used only by work that names it with \`device\`: ${device.namedOnly}.`)];
-  if (device.unified) return [ok(`${label} shares the host's memory.`)];
+  const limit = device.sharedLimitMib ? `, of which it may use ${formatMib(device.sharedLimitMib)}` : "";
+  if (device.unified) return [ok(`${label} shares the host's memory${limit}.`)];
   if (!account || !isReadable(device))
     return [error(`${label} gives no memory figures.`, "Mend its driver, or list it under `gpus.exclude`.")];
   const findings = [
@@ -92,7 +93,7 @@ function checkDriver({ state, rehearsals }: Machine, device: Device): Finding[] 
     failure
       ? warning(
           `${label} failed its rehearsal with this driver. ${failure.message}`,
-          "Run `hotdesk doctor --gpu` again.",
+          "Mend that, and run `hotdesk doctor --gpu` again. Its --json gives a bug report.",
         )
       : ok(
           rehearsal

@@ -123,7 +123,7 @@ export function exposeOnly(granted: readonly Device[], all: readonly Device[]): 
   present.sort((a, b) => ownOf(a).length - ownOf(b).length);
   return Object.assign(
     exposeToVulkan(granted, all),
-    ...present.map((vendor) => vendor.expose(ownOf(vendor))),
+    ...present.map((vendor) => vendor.expose(ownOf(vendor), all)),
   );
 }
 

@@ -53,8 +53,8 @@ export interface Vendor {
   /** Nothing, on a machine that lacks the vendor's driver. */
   read(tools: Tools, context: ReadingContext): Promise<VendorReading | undefined>;
   classOf(device: Device, tools: Tools): DeviceClass;
-  /** The variables that show a program these devices, and none of the vendor's others. */
-  expose(devices: Device[]): Variables;
+  /** The variables that show a program these devices, and none of the vendor's others. `all` are the machine's. */
+  expose(devices: Device[], all: readonly Device[]): Variables;
   /** Left out where no container can use them. */
   passIn?(devices: Device[]): Partial<Passage>;
 }

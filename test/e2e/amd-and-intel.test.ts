@@ -153,6 +153,10 @@ test("a Strix Halo runs models from host memory, up to its GTT", async () => {
     undefined,
     undefined,
   ]);
+  expect((await desk.cli("submit", "--vram", "100G", "--", ...job("large"))).stderr).toMatch(
+    /may use at most 96.5 GiB.*never_fits/s,
+  );
+  expect((await desk.cli("doctor")).stdout).toContain("of which it may use 96.5 GiB");
 });
 
 test("a built-in Radeon beside a card gets only what names it, and Vulkan is held to the lease", async (context) => {
@@ -205,6 +209,8 @@ test("beside NVIDIA's cards, others are numbered after them and take no CUDA job
   await desk.untilWhy("waits", "gpu_unverifiable");
   expect(await envOf(desk, "named", { vram: "1G", device: ["1"] })).toMatchObject({
     ROCR_VISIBLE_DEVICES: "0",
+    HIP_VISIBLE_DEVICES: "0",
+    CUDA_VISIBLE_DEVICES: "",
   });
 });
 

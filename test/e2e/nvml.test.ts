@@ -68,6 +68,7 @@ test("an Xid error goes on the record of the card's work, and a card that falls 
   expect((await desk.api(`/workloads/${id}`)).notes.join()).toContain(
     "Xid 31 (a program has used an invalid address)",
   );
+  expect((await desk.cli("why", "train")).stdout).toContain("Xid 31");
 
   changeCard(desk, 0, { xids: [31, 79] });
   expect(await status(desk)).toMatchObject({
@@ -79,6 +80,8 @@ test("an Xid error goes on the record of the card's work, and a card that falls 
   await eventually(() => expect(envOf(desk, "next").CUDA_VISIBLE_DEVICES).toBe(uuidOf(1)));
   expect((await desk.cli("doctor")).stdout).toContain("GPU 0 has had 2 driver errors, the last Xid 79");
   expect(desk.output).toContain(`Xid 79 (the card has fallen off the bus) on ${uuidOf(0)}`);
+  await desk.cli("stop", "train");
+  expect((await desk.cli("why", "train")).stdout).toContain("Xid 79");
 
   const { pid } = desk.events("nvml").at(-1);
   await desk.crash();

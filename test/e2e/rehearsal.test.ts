@@ -128,6 +128,37 @@ test("a job that someone stops is not stored as a failure of the card", async ()
   ]);
 });
 
+test("a driver that is slow to start is waited for, and one that hangs is named", async () => {
+  const desk = new Desk({ machine: { driver: { initMs: 2500 } } }).installDriver(driver);
+  expect(await rehearse(desk, "--device", "0")).toMatchObject({ code: 0, gpus: [{ stored: true }] });
+
+  desk.cards.update({ driver: { hang: "never" } });
+  desk.writeConfig({ gpus: { probeTimeout: "2s" } });
+  desk.env.HOTDESK_CONFIG = desk.configFile;
+  expect(await rehearse(desk, "--device", "0")).toMatchObject({
+    code: 1,
+    gpu_errors: [expect.stringContaining("answer")],
+  });
+});
+
+test("a card that was lost beforehand keeps its last result", async () => {
+  const desk = await startDesk({ driver });
+  await rehearse(desk);
+  const { gpus } = desk.cards.machine;
+  desk.cards.update({ gpus: [{ ...gpus[0], status: 15 }] });
+  expect(await rehearse(desk)).toMatchObject({ code: 1, gpus: [{ stored: false }] });
+  desk.cards.update({ gpus });
+  await desk.api("/status?fresh=true");
+  expect((await desk.cli("doctor")).stdout).toContain("GPU 0 has passed its rehearsal");
+});
+
+test("a skipped card's message says the way out, and names no UUID", async () => {
+  const desk = await startDesk({ driver, budget: { memory: "1500M" } });
+  const report = JSON.stringify(await rehearse(desk));
+  expect(report).toContain("budget.memory");
+  expect(report).not.toContain("GPU-");
+});
+
 test("with no NVIDIA card it says so, and does not pass", async () => {
   const desk = await startDesk({ cards: [] });
   expect(await desk.cli("doctor", "--gpu")).toMatchObject({

@@ -7,7 +7,7 @@ import { sum } from "../../core/numbers.js";
 import { messageOf } from "../../core/problem.js";
 import { MAX_CHECK_MESSAGE, REHEARSAL_CHECKS, type RehearsalCheck } from "../../core/rehearsal.js";
 import { nowMs, pollUntil } from "../../system/time.js";
-import { LEASE, RehearsalJob, SIZE_MIB } from "./job.js";
+import { LEASE_MIB, RehearsalJob, SIZE_MIB } from "./job.js";
 
 /** As long as the daemon waits for a driver to free memory. */
 const SETTLE_MS = 10_000;
@@ -31,6 +31,8 @@ interface Reading {
   countedMib: number | null;
 }
 
+class UnreadableCard extends Error {}
+
 export class CardRehearsal {
   private job: RehearsalJob | undefined;
   private before: Reading = { usedMib: 0, listedMib: null, countedMib: null };
@@ -51,6 +53,7 @@ export class CardRehearsal {
     const stopJob = () => this.job?.stop(this.daemon).catch(() => undefined);
     this.interruption.addEventListener("abort", stopJob);
     try {
+      this.before = await this.read();
       for (const check of checks) {
         const startMs = nowMs();
         const { result, message } = await this[check.name]().catch((error) => {
@@ -67,11 +70,11 @@ export class CardRehearsal {
       }
       return checks;
     } catch (error) {
+      // A driver that was out of order before the rehearsal must not replace the card's last result.
+      if (error instanceof UnreadableCard)
+        return allChecks({ result: "skipped", message: "The card cannot be read." });
       if (this.job || !(error instanceof HotdeskError)) throw error;
-      // That refusal's message names other people's work, which has no place in a bug report.
-      const isBusy = error.code === "gpu_lease_conflict";
-      const busy = `It takes ${LEASE.vram} of the card and ${LEASE.memory} of host memory that nothing else is using or waiting for.`;
-      return allChecks({ result: "skipped", message: isBusy ? busy : error.message });
+      return allChecks({ result: "skipped", message: describeRefusal(error) });
     } finally {
       this.interruption.removeEventListener("abort", stopJob);
       await stopJob();
@@ -79,7 +82,6 @@ export class CardRehearsal {
   }
 
   private async placement(): Promise<Outcome> {
-    this.before = await this.read();
     this.job = await RehearsalJob.start(this.daemon, this.gpu.uuid);
     this.interruption.throwIfAborted();
     const { deviceCount, uuidDigits } = await this.job.take("allocate");
@@ -157,7 +159,7 @@ export class CardRehearsal {
     const { gpus, gpu_errors } = await this.daemon.ask<StatusJson>("GET", "/status?max_queued=0&fresh=true");
     const gpu = gpus.find(({ uuid }) => uuid === this.gpu.uuid);
     if (!gpu || gpu.used_mib === null)
-      throw new Error(`The card cannot be read. ${gpu_errors.join(" ")}`.trim());
+      throw new UnreadableCard(`The card cannot be read. ${gpu_errors.join(" ")}`.trim());
     const own = gpu.holders.find(({ id }) => id === this.job?.id);
     const othersMib = sum(gpu.holders, (holder) => (holder === own ? 0 : (holder.listed_mib ?? 0)));
     return {
@@ -179,6 +181,16 @@ export class CardRehearsal {
     );
     return last;
   }
+}
+
+/** The daemon's words for a lack of room name other people's work and the card's UUID, which have no place in a bug report. */
+function describeRefusal({ code, detail }: HotdeskError): string {
+  const needs = `It needs ${formatMib(LEASE_MIB.vram)} of the card and ${formatMib(LEASE_MIB.memory)} of host memory`;
+  if (code === "gpu_lease_conflict")
+    return `${needs} that nothing else is using or waiting for, and a card in exclusive compute mode to itself. See \`hotdesk status\`, and try again later.`;
+  if (code === "never_fits")
+    return `${needs}, which is more than \`budget.memory\` or \`gpus.modelRoom\` leaves to a job.`;
+  return `${detail.message} ${detail.hint ?? ""}`.trim();
 }
 
 /** Where a checkpoint is known not to work. To try one under MPS could take other people's work down. */

@@ -7,6 +7,7 @@ import { indexOf } from "../../core/hardware.js";
 import { fail } from "../../core/problem.js";
 import type { RehearsalCheck } from "../../core/rehearsal.js";
 import { selects } from "../../core/selectors.js";
+import { describeXid } from "../../core/xid.js";
 import { processInfo } from "../../system/proc.js";
 import { pollUntil } from "../../system/time.js";
 import { VERSION } from "../../system/version.js";
@@ -18,6 +19,7 @@ import { allChecks, CardRehearsal } from "./checks.js";
 import { SIZE_MIB } from "./job.js";
 
 const IS_WSL = /microsoft/i.test(release());
+const READING_TIMEOUT_MS = 60_000;
 
 /** It names no host, user, path or UUID, so that it can be pasted in public. */
 interface Report {
@@ -32,7 +34,10 @@ interface Report {
   gpus: CardReport[];
 }
 
-type CardReport = Pick<GpuJson, "index" | "slice" | "name" | "vendor" | "driver_version" | "total_mib"> & {
+type CardReport = Pick<
+  GpuJson,
+  "index" | "slice" | "name" | "vendor" | "driver_version" | "total_mib" | "last_xid"
+> & {
   stored: boolean;
   checks: RehearsalCheck[];
 };
@@ -50,9 +55,10 @@ export async function rehearse(daemon: Transport, options: Json & { device?: str
       "Run it there, without HOTDESK_URL.",
     );
   const report = await withInterruption((interruption) =>
-    withDaemon(daemon, async ({ gpus, gpu_errors }) => {
+    withDaemon(daemon, async () => {
+      const { gpus, gpu_errors } = await statusOnceRead(daemon, interruption);
       const cards: CardReport[] = [];
-      for (const gpu of chosenAmong(gpus, options.device ?? [])) {
+      for (const gpu of chosenAmong(gpus, options.device ?? [], gpu_errors.length === 0)) {
         if (!options.json && process.stderr.isTTY) note(`Rehearsing on GPU ${indexOf(asDevice(gpu))}…`);
         cards.push(await rehearseOn(daemon, gpu, interruption));
       }
@@ -82,15 +88,29 @@ async function withInterruption<T>(use: (interruption: AbortSignal) => Promise<T
 
 const statusOf = (daemon: Transport) => daemon.ask<StatusJson>("GET", "/status?max_queued=1&fresh=true");
 
+/** Without persistence mode a driver takes seconds to start, and until then the daemon knows of no card. */
+async function statusOnceRead(daemon: Transport, interruption: AbortSignal): Promise<StatusJson> {
+  let status = await statusOf(daemon);
+  const isRead = () => status.gpus_stale_seconds === null || status.gpu_errors.length > 0;
+  const askAgain = async () => {
+    status = await statusOf(daemon);
+    interruption.throwIfAborted();
+    return isRead();
+  };
+  await pollUntil(() => isRead() || askAgain(), { timeoutMs: READING_TIMEOUT_MS });
+  if (!isRead()) status.gpu_errors.push("The GPU driver has not answered for a minute.");
+  return status;
+}
+
 /** A daemon that was started for this is ended afterwards, or it would be in the way of `hotdesk serve`. */
-async function withDaemon<T>(daemon: Transport, use: (status: StatusJson) => Promise<T>): Promise<T> {
+async function withDaemon<T>(daemon: Transport, use: () => Promise<T>): Promise<T> {
   const status = await statusOf(daemon).catch((error) => {
     if (!(error instanceof NoDaemon) || daemon.isShared) throw error;
   });
-  if (status) return use(status);
+  if (status) return use();
   await startPersonalDaemon(daemon);
   try {
-    return await use(await statusOf(daemon));
+    return await use();
   } finally {
     if ((await statusOf(daemon)).workloads.length > 0) {
       note("A personal daemon was started, and runs on as it has other work. `hotdesk shutdown` ends it.");
@@ -101,17 +121,22 @@ async function withDaemon<T>(daemon: Transport, use: (status: StatusJson) => Pro
   }
 }
 
-function chosenAmong(gpus: GpuJson[], selectors: string[]): GpuJson[] {
+/** Unless `isComplete`, a selector may name a card that cannot be read, and the report then says why. */
+function chosenAmong(gpus: GpuJson[], selectors: string[], isComplete: boolean): GpuJson[] {
   const matches = (selector: string, gpu: GpuJson) =>
     selects(selector, { uuid: gpu.uuid, name: gpu.name, ...asDevice(gpu) });
   const unknown = selectors.find((selector) => !gpus.some((gpu) => matches(selector, gpu)));
-  if (unknown !== undefined)
-    fail("unknown_device", `No GPU matches "${unknown}".`, "`hotdesk status` lists the cards.");
+  if (unknown !== undefined && isComplete)
+    fail(
+      "unknown_device",
+      `No GPU matches "${unknown}" among those that hotdesk hands out.`,
+      "`hotdesk doctor` lists the cards, and says which are left alone.",
+    );
   return gpus.filter((gpu) => selectors.length === 0 || selectors.some((selector) => matches(selector, gpu)));
 }
 
 async function rehearseOn(daemon: Transport, gpu: GpuJson, interruption: AbortSignal): Promise<CardReport> {
-  const { uuid, index, slice, name, vendor, driver_version, total_mib } = gpu;
+  const { uuid, index, slice, name, vendor, driver_version, total_mib, last_xid } = gpu;
   const checks =
     vendor === "nvidia"
       ? await new CardRehearsal(daemon, gpu, IS_WSL, interruption).run()
@@ -127,7 +152,7 @@ async function rehearseOn(daemon: Transport, gpu: GpuJson, interruption: AbortSi
       (error) =>
         error instanceof HotdeskError && error.code === "forbidden" ? false : Promise.reject(error),
     ));
-  return { index, slice, name, vendor, driver_version, total_mib, stored, checks };
+  return { index, slice, name, vendor, driver_version, total_mib, last_xid, stored, checks };
 }
 
 const has = (checks: RehearsalCheck[], wanted: RehearsalCheck["result"]) =>
@@ -157,6 +182,7 @@ function renderCard({ checks, stored, ...gpu }: CardReport): string {
   return [
     `GPU ${indexOf(asDevice(gpu))}  ${gpu.name}${driver}`,
     ...(wasRehearsed(checks) ? lines : [`  Not rehearsed. ${checks[0]?.message}`]),
+    ...(gpu.last_xid === null ? [] : [`  Before this, the driver reported ${describeXid(gpu.last_xid)}.`]),
     ...(wasRehearsed(checks) && !stored ? ["  The result was not stored, which takes an admin."] : []),
   ].join("\n");
 }
@@ -166,8 +192,7 @@ function verdictOf({ ok, gpus, gpu_errors }: Report): string {
   if (ok) return has(checks, "unsupported") ? "All that the driver supports works." : "Everything works.";
   if (has(checks, "failed"))
     return "A check has failed. For a bug report, run `hotdesk doctor --gpu --json`.";
-  if (has(checks, "skipped"))
-    return "Not every card was rehearsed. Try again later, or choose cards with --device.";
+  if (has(checks, "skipped")) return "Not every card was rehearsed.";
   if (gpu_errors.length > 0) return "Not every card can be read. `hotdesk doctor` says more.";
   return "There is no NVIDIA card to rehearse on. `hotdesk doctor` says what hotdesk sees.";
 }

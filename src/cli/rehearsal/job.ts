@@ -17,7 +17,7 @@ const PROGRAM = fileURLToPath(new URL("../hardware/nvidia/rehearsal-process.js",
 
 export const SIZE_MIB = 256;
 /** A CUDA context takes up to 800 MiB beside that, and a checkpoint copies both to the host. */
-export const LEASE = { vram: "1280M", memory: "2G" };
+export const LEASE_MIB = { vram: 1280, memory: 2048 };
 
 export class RehearsalJob {
   private readonly answers: AsyncIterator<string>;
@@ -48,7 +48,8 @@ export class RehearsalJob {
         name: "doctor-gpu",
         command: [process.execPath, PROGRAM, `${SIZE_MIB}`],
         ...surroundingsOf(daemon, { cwd: "/", env: { HOTDESK_REHEARSAL_SOCKET: path } }),
-        ...LEASE,
+        vram: `${LEASE_MIB.vram}M`,
+        memory: `${LEASE_MIB.memory}M`,
         device: [uuid],
         cpus: 0,
         time: "5m",

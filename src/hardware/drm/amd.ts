@@ -93,11 +93,15 @@ export const amd: Vendor = {
     return found.length > 0 ? { devices: await withFigures(tools, context, found) } : readRocmTools(tools);
   },
   classOf: ({ unified }, tools) => (unified ? "built-in" : hasRocm(tools) ? "compute" : "vulkan"),
-  // HIP picks among what ROCR leaves, by either of the other two variables, so they have to go.
-  expose: (devices) => ({
-    ROCR_VISIBLE_DEVICES: devices.flatMap(({ runtimeId }) => runtimeId || []).join(","),
-    ...(devices.length > 0 && { HIP_VISIBLE_DEVICES: undefined, CUDA_VISIBLE_DEVICES: undefined }),
-  }),
+  expose(devices, all) {
+    const ids = devices.flatMap(({ runtimeId }) => runtimeId || []);
+    const rocr = { ROCR_VISIBLE_DEVICES: ids.join(",") };
+    if (devices.length === 0) return rocr;
+    // HIP picks among what ROCR leaves by its own variable, or else by CUDA's, which is needed to hide NVIDIA's cards.
+    return all.some(({ vendor }) => vendor === "nvidia")
+      ? { ...rocr, HIP_VISIBLE_DEVICES: [...ids.keys()].join(","), CUDA_VISIBLE_DEVICES: "" }
+      : { ...rocr, HIP_VISIBLE_DEVICES: undefined, CUDA_VISIBLE_DEVICES: undefined };
+  },
   passIn(devices) {
     // Vulkan needs no /dev/kfd, and a runtime refuses a device file that is not there.
     const kfd = devices.length > 0 && existsSync(join(hardwareRoot(), "dev/kfd")) ? ["/dev/kfd"] : [];

@@ -45,7 +45,7 @@ export const nvidia: Vendor = {
     );
     return {
       env: {
-        ...nvidia.expose([]),
+        ...nvidia.expose([], []),
         CUDA_VISIBLE_DEVICES: renumbered.join(","),
         NVIDIA_VISIBLE_DEVICES: "void",
       },
