@@ -165,11 +165,9 @@ export function whyJson(
     const { code, message, hint, blockedBy } = explain(state, workload, nowMs());
     const blindness = workload.stop ? undefined : blindnessOf(daemon, workload);
     return {
-      ...{
-        id,
-        code,
-        message: [message, blindness?.message, lastXidNote(workload.lease?.notes)].filter(Boolean).join(" "),
-      },
+      id,
+      code,
+      message: [message, blindness?.message, lastXidNote(workload.lease?.notes)].filter(Boolean).join(" "),
       hint: hint || (blindness?.hint ?? null),
       blocked_by: blockedBy.map(idOf),
     };

@@ -267,6 +267,9 @@ const beyondSharedLimit = ({ name, claim }: Claimant, limitMib: number): Problem
 
 function neverFits(ledger: Ledger, waiter: Claimant, demand: Demand, devices: Device[]): Problem {
   const capacityOf = (pool: PoolId) => ledger.get(pool)?.capacity ?? Infinity;
+  const sharedPart = demand.options[0]?.find(({ pools }) => pools.includes(SHARED_MEMORY));
+  if (Number(sharedPart?.share) > capacityOf(SHARED_MEMORY))
+    return beyondSharedLimit(waiter, capacityOf(SHARED_MEMORY));
   const cards = devices.filter(({ uuid }) => ledger.has(uuid));
   const has = cards.map((card) => {
     const keptMib = isTask(waiter) ? (ledger.get(card.uuid)?.modelRoom ?? 0) : 0;
@@ -276,9 +279,6 @@ function neverFits(ledger: Ledger, waiter: Claimant, demand: Demand, devices: De
   if (capacityOf(MEMORY) !== Infinity) has.push(`${formatMib(capacityOf(MEMORY))} of host memory`);
   if (capacityOf(CPU) !== Infinity) has.push(plural(capacityOf(CPU) / 100, "CPU"));
   const onHost = cards.length === 0 && waiter.claim.gpus !== 0;
-  const sharedPart = demand.options[0]?.find(({ pools }) => pools.includes(SHARED_MEMORY));
-  if (Number(sharedPart?.share) > capacityOf(SHARED_MEMORY))
-    return beyondSharedLimit(waiter, capacityOf(SHARED_MEMORY));
   const isEstimate = demand.source === "estimated";
   const needs = isEstimate
     ? `is estimated to need ${describeClaim(claimFor(demand))}`

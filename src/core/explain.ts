@@ -157,10 +157,11 @@ function explainWait(state: State, waiter: Workload, verdict: Verdict, nowMs: nu
         verdict.pools.includes(pool) && isCard(pool) && state.foreign.get(pool)?.estimated;
       const suspects = [...state.holders].filter(({ task, lease }) => !task && lease.devices.some(isGuessed));
       const doubt = ` The card does not say whose that is: it may be what ${formatList(suspects.map(nameOf))} takes beyond its claim.`;
+      const cards = verdict.pools.filter(isCard);
+      const isExclusive = cards.length > 0 && cards.every((pool) => ledger.get(pool)?.exclusive);
       return [
         `${facts} Foreign use is in the way, with no end known.${suspects.length > 0 ? doubt : ""}`,
-        verdict.pools.filter(isCard).every((pool) => ledger.get(pool)?.exclusive) &&
-        verdict.pools.some(isCard)
+        isExclusive
           ? "End the other process, or take the card out of exclusive compute mode."
           : "End the other process, or state a `vram` that fits beside it.",
       ];

@@ -86,14 +86,15 @@ async function withInterruption<T>(use: (interruption: AbortSignal) => Promise<T
   }
 }
 
-const statusOf = (daemon: Transport) => daemon.ask<StatusJson>("GET", "/status?max_queued=1&fresh=true");
+const statusOf = (daemon: Transport, { fresh = false } = {}) =>
+  daemon.ask<StatusJson>("GET", `/status?max_queued=1&fresh=${fresh}`);
 
 /** Without persistence mode a driver takes seconds to start, and until then the daemon knows of no card. */
 async function statusOnceRead(daemon: Transport, interruption: AbortSignal): Promise<StatusJson> {
-  let status = await statusOf(daemon);
+  let status = await statusOf(daemon, { fresh: true });
   const isRead = () => status.gpus_stale_seconds === null || status.gpu_errors.length > 0;
   const askAgain = async () => {
-    status = await statusOf(daemon);
+    status = await statusOf(daemon, { fresh: true });
     interruption.throwIfAborted();
     return isRead();
   };

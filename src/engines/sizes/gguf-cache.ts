@@ -21,22 +21,22 @@ const roundUp = (tokens: number): number => Math.ceil(tokens / CACHE_GRAIN) * CA
 export const streamTokensOf = (gguf: Gguf, { context, streams }: LlamaFlags): number =>
   roundUp(Math.floor(roundUp(context || (numberIn(gguf, "context_length") ?? 0)) / streams));
 
+const layersIn = (gguf: Gguf): number[] =>
+  Array.from({ length: Math.min(numberIn(gguf, "block_count") ?? 0, MAX_LAYERS) }, (_, layer) => layer);
+
 /** The largest of a figure that may differ by layer. */
-export function mostOf(gguf: Gguf, figureOf: (layer: number) => number): number {
-  const layers = Math.min(numberIn(gguf, "block_count") ?? 0, MAX_LAYERS);
-  return Math.max(0, ...Array.from({ length: layers }, (_, layer) => figureOf(layer)));
-}
+export const mostOf = (gguf: Gguf, figureOf: (layer: number) => number): number =>
+  Math.max(0, ...layersIn(gguf).map(figureOf));
 
 export function layerCachesOf(gguf: Gguf, flags: LlamaFlags): LayerCache[] {
   const architecture = ARCHITECTURES.get(`${gguf.metadata.get("general.architecture")}`) ?? {};
-  const layers = Math.min(numberIn(gguf, "block_count") ?? 0, MAX_LAYERS);
   const fullTokens = streamTokensOf(gguf, flags);
   const stateBytes = stateElementsOf(gguf) * STATE_ELEMENT_BYTES;
   const rowsAt = (layer: number) =>
     rowsOf(gguf, layer, sizesFor(architecture, windowOf(gguf, architecture, layer)));
   // Without flash attention the values are transposed, and each layer's are padded to the widest.
   const leastValues = flags.flashAttention ? 0 : mostOf(gguf, (layer) => rowsAt(layer).values);
-  return Array.from({ length: layers }, (_, layer) => {
+  return layersIn(gguf).map((layer) => {
     const { hasCache, hasState } = memoryOf(gguf, architecture, layer, flags);
     const window = windowOf(gguf, architecture, layer);
     const { keys, values } = rowsAt(layer);

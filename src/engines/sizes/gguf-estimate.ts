@@ -62,18 +62,21 @@ export function weighGguf(
       : Math.floor((modelMib * Math.max(0, firstGpuLayer)) / (layers || 1));
   const cache = layerCachesOf(header, flags);
   const draftFlags = { ...flags, ...flags.draftCache };
-  const isDraft = (file: string) => layerCachesOf(readGguf(file), draftFlags).some(({ bytes }) => bytes > 0);
-  const drafts = others.filter(isDraft).map(readGguf);
-  const projectors = others.filter(
-    (file) => !isDraft(file) && readGguf(file).metadata.get("general.type") !== "adapter",
-  );
-  const withDrafts = [...cache, ...drafts.flatMap((draft) => layerCachesOf(draft, draftFlags))];
+  const extras = others.map((file) => {
+    const gguf = readGguf(file);
+    return { file, gguf, cache: layerCachesOf(gguf, draftFlags) };
+  });
+  const drafts = extras.filter((extra) => extra.cache.some(({ bytes }) => bytes > 0));
+  const projectors = extras
+    .filter((extra) => !drafts.includes(extra) && extra.gguf.metadata.get("general.type") !== "adapter")
+    .map(({ file }) => file);
+  const withDrafts = [...cache, ...drafts.flatMap((draft) => draft.cache)];
   const cacheMib = mibOf(sum(withDrafts, ({ bytes }) => bytes));
   const cacheKeptMib = flags.cacheOnCpu
     ? cacheMib
     : mibOf(sum(cache.slice(0, Math.max(0, firstGpuLayer)), ({ bytes }) => bytes));
   const checkpointMib = mibOf(flags.slots * sum(withDrafts, ({ checkpointBytes }) => checkpointBytes));
-  const workingMib = sum([header, ...drafts], (gguf) => workingMibOf(gguf, flags));
+  const workingMib = workingMibOf(header, flags) + sum(drafts, ({ gguf }) => workingMibOf(gguf, flags));
   const inputMib = flags.mapsFiles
     ? 0
     : mibOf(sum(tensors, ({ name, bytes }) => (INPUT_TENSORS.test(name) && !isOnCpu(name) ? bytes : 0)));

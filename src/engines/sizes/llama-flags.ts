@@ -1,5 +1,5 @@
 /** What a llama-server command says about where a model goes, and how large its cache is. */
-import { flagValue, flagValues, hasFlag } from "../flags.js";
+import { flagValue, flagValues, hasFlag, valueAt } from "../flags.js";
 
 type Env = Record<string, string>;
 
@@ -142,7 +142,7 @@ const overrideFlagsIn = (env: Env): string[] => [
 /** In the command's order, as `--cpu-moe` and `--n-cpu-moe` only add to the list of `-ot`. */
 function overridesIn(argv: string[]): TensorOverride[] {
   const rules = argv.flatMap((word, at) => {
-    const value = word.includes("=") ? word.slice(word.indexOf("=") + 1) : (argv[at + 1] ?? "");
+    const value = valueAt(argv, at) ?? "";
     if (hasFlag([word], "-cmoe", "--cpu-moe")) return expertsOnCpu(MAX_EXPERT_LAYERS);
     if (hasFlag([word], "-ncmoe", "--n-cpu-moe")) return expertsOnCpu(Number(value));
     return hasFlag([word], "-ot", "--override-tensor") ? value.split(",") : [];
