@@ -45,7 +45,7 @@ export class Machine {
   pending = [];
   /** How long a reading takes that no decision waits for. */
   routineMs = 0;
-  /** By gauge: when the reading that is under way comes in. */
+  /** By sensor: when the reading that is under way comes in. */
   reading = new Map();
   /** By token: the portions that each attempt takes. */
   taken = new Map();
@@ -83,25 +83,25 @@ export class Machine {
     return Math.min(this.wakeAtMs, ...this.reading.values());
   }
 
-  read({ gauge }) {
-    this.reading.set(gauge, this.nowMs + this.routineMs);
+  read({ sensor }) {
+    this.reading.set(sensor, this.nowMs + this.routineMs);
   }
 
   finishReadings() {
     const { gauges } = this.state;
-    for (const [gauge, dueAtMs] of this.reading) {
-      if (dueAtMs > this.nowMs && gauges[gauge].needed <= gauges[gauge].finished) continue;
-      this.reading.delete(gauge);
-      this.finishReading(gauge);
+    for (const [sensor, dueAtMs] of this.reading) {
+      if (dueAtMs > this.nowMs && gauges[sensor].needed <= gauges[sensor].finished) continue;
+      this.reading.delete(sensor);
+      this.finishReading(sensor);
     }
   }
 
-  finishReading(gauge) {
+  finishReading(sensor) {
     const host = { totalMib: 2 ** 20, availableMib: 2 ** 20, limitMib: 2 ** 20, limitCentiCpus: 6400 };
-    if (gauge === "host")
+    if (sensor === "host")
       this.send({ type: "host_read", reading: { ...host, wallOffsetMs: 0, attemptMib: new Map() } });
-    if (gauge === "gpu") this.send({ type: "gpus_read", reading: { devices: this.devices(), faults: [] } });
-    if (gauge === "signs") this.send({ type: "signs_read", signs: this.world.signs() });
+    if (sensor === "gpu") this.send({ type: "gpus_read", reading: { devices: this.devices(), faults: [] } });
+    if (sensor === "sessions") this.send({ type: "sessions_read", sessions: this.world.sessions() });
   }
 
   devices() {

@@ -11,7 +11,7 @@ const QUEUES = {
 };
 
 function decider(config, waiting, sizeOf) {
-  const [machine, chance] = [new Machine(8, config, { signs: () => new Map() }), new Chance(1)];
+  const [machine, chance] = [new Machine(8, config, { sessions: () => new Map() }), new Chance(1)];
   const { holders, waiters } = machine.state;
   const submit = (terms) => machine.send({ type: "submitted", caller: 0, submission: submissionOf(terms) });
   machine.settle();

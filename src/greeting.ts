@@ -1,13 +1,11 @@
 /** What a daemon says as it starts: where it serves, what it found, and what will not work. */
 
 import type { ControlAddress } from "./api/control-address.js";
+import { plural, shellWord } from "./common/format.js";
 import type { Config, ConfigOrigin } from "./config/config.js";
-import { plural, shellWord } from "./core/format.js";
-import { labelOf } from "./core/hardware.js";
-import { straySelectors } from "./core/selectors.js";
-import { managedDevices } from "./core/state.js";
+import { labelOf, managedDevices, straySelectors } from "./core/index.js";
 import type { Daemon } from "./daemon/daemon.js";
-import { missingPart } from "./daemon/prepare.js";
+import { missingPart } from "./daemon/launch/prepare.js";
 import { findProgram } from "./system/programs.js";
 import { VERSION } from "./system/version.js";
 

@@ -10,4 +10,4 @@ export type {
 } from "./api/answers.js";
 export { type Client, connect, type JobRequest, type Lease, type LeaseRequest } from "./client/client.js";
 export { HotdeskError } from "./client/errors.js";
-export type { OnConflict } from "./core/workload.js";
+export type { OnConflict } from "./core/index.js";

@@ -5,13 +5,13 @@ import { join } from "node:path";
 import { isatty } from "node:tty";
 import { setFlagsFromString } from "node:v8";
 import { ControlAddress } from "./api/control-address.js";
-import type { FleetDesk } from "./api/fleet.js";
-import type { Service } from "./api/machine-routes.js";
+import type { FleetApi } from "./api/fleet.js";
+import type { ApiContext } from "./api/machine-routes.js";
 import { serveApi } from "./api/server.js";
+import { fail, problemOf } from "./common/problem.js";
 import { type Config, type ConfigOrigin, loadConfig } from "./config/config.js";
-import { strangersIn } from "./config/strangers.js";
+import { unknownUsersIn } from "./config/unknown-users.js";
 import { watchConfig } from "./config/watch.js";
-import { fail, problemOf } from "./core/problem.js";
 import { Daemon } from "./daemon/daemon.js";
 import { Journal } from "./daemon/journal.js";
 import type { Parts } from "./daemon/parts.js";
@@ -43,7 +43,7 @@ import { serviceAccount, Users } from "./users/users.js";
 const FAREWELL_MS = 50;
 const FOLDER_PERIOD_MS = 1000;
 
-export class Serving implements Service {
+export class Serving implements ApiContext {
   readonly daemon: Daemon;
   readonly control: ControlAddress;
   private member: Member | undefined;
@@ -125,7 +125,7 @@ export class Serving implements Service {
     return this.listeners.urls;
   }
 
-  get fleet(): FleetDesk | undefined {
+  get fleet(): FleetApi | undefined {
     return this.member?.desk;
   }
 
@@ -192,7 +192,7 @@ export class Serving implements Service {
     this.gateway.configure(config.gateway);
     this.daemon.configure(config);
     this.config = config;
-    for (const warning of [...config.warnings, ...(await strangersIn(config))]) this.journal.warn(warning);
+    for (const warning of [...config.warnings, ...(await unknownUsersIn(config))]) this.journal.warn(warning);
   }
 
   /** Leaves the fleet of an earlier config, if that was another. Resolves to the member, if it is a new one. */

@@ -131,7 +131,7 @@ export class Desk {
     this.call(this.callers[caller], this.waiting.get(this.callers[caller]));
   }
 
-  signs() {
+  sessions() {
     const signsOf = ({ token, name }) => {
       const { startedAtMs, activeMs } = this.tasks.get(name) ?? {};
       const workAtMs = Math.min(this.lab.nowMs, startedAtMs + activeMs) + 1;

@@ -1,8 +1,6 @@
 /** What the control API answers, and `--json` prints. Times are ISO 8601; `null` is unknown or none. */
 import { z } from "zod";
-import { PHASES } from "../core/events.js";
-import { DRIVERS } from "../core/runtimes.js";
-import { END_REASONS, KINDS, STATES } from "../core/workload.js";
+import { DRIVERS, END_REASONS, KINDS, PROGRESS_PHASES, STATES } from "../core/index.js";
 import { AREAS, LEVELS } from "../doctor/finding.js";
 import { SCOPES } from "../users/actor.js";
 
@@ -251,7 +249,7 @@ export const why = z.object({
 const service = z.object({ id, kind: z.enum(KINDS), name: z.string() });
 
 export const progress = service.extend({
-  phase: z.enum(PHASES),
+  phase: z.enum(PROGRESS_PHASES),
   reason: z.enum(END_REASONS).nullable().describe("Why it stops, has stopped, or is about to."),
   message: z.string(),
   for: service.nullable().describe("The waiter on whose behalf it happens."),

@@ -1,27 +1,27 @@
 /** What a name stands for, where it may be that of a whole array. */
 
-import { idOf } from "../core/workload.js";
+import { idOf } from "../core/index.js";
 import type { ArrayMember } from "../store/named-jobs.js";
 import type { Account } from "../users/account.js";
 import { owns } from "../users/actor.js";
 import type { ArrayJobJson } from "./answers.js";
-import type { Service } from "./machine-routes.js";
+import type { ApiContext } from "./machine-routes.js";
 
 type Member = Omit<ArrayMember, "id"> & { id: string; warning?: string | null };
 
 /** Each costs a few fields, and no explanation, as an array has up to 10,000. */
-async function jobsNamed({ daemon, fleet }: Service, name: string, owner: Account): Promise<Member[]> {
+async function jobsNamed({ daemon, fleet }: ApiContext, name: string, owner: Account): Promise<Member[]> {
   const inFleet = (await fleet?.named(name, owner.name))?.filter((job) => owns(owner, job)) ?? [];
   const fleetIds = new Set(inFleet.map(({ id }) => id));
   await daemon.settled();
   // The store has every job that was accepted, but on a full disk not its latest state.
   const local = daemon.parts.store
     .jobsNamed(name, owner.name)
-    .flatMap(({ isGuest, ...stored }): Member | [] => {
+    .flatMap(({ isFleetAttempt, ...stored }): Member | [] => {
       if (!owns(owner, stored)) return [];
       const job = daemon.workload(stored.id);
       // A guest is its origin's to list, and stands in only while that cannot be asked.
-      if (isGuest && (!job || fleetIds.has(idOf(job)))) return [];
+      if (isFleetAttempt && (!job || fleetIds.has(idOf(job)))) return [];
       if (!job) return { ...stored, id: `${stored.id}` };
       return { ...stored, id: idOf(job), state: job.state, reason: job.end?.reason ?? null };
     });
@@ -45,7 +45,7 @@ async function jobsNamed({ daemon, fleet }: Service, name: string, owner: Accoun
 }
 
 /** The jobs of the owner's newest array of that name, ended or not. None, if the name was last given to a single job. */
-export async function arrayNamed(service: Service, name: string, owner: Account): Promise<ArrayJobJson[]> {
+export async function arrayNamed(service: ApiContext, name: string, owner: Account): Promise<ArrayJobJson[]> {
   const numberOf = ({ id }: Member) => Number(id.slice(id.indexOf(":") + 1));
   // IDs tell the order on this host, whatever its wall clock did. Between hosts there is only that clock.
   const isLocal = ({ id }: Member) => !id.includes(":");

@@ -4,7 +4,7 @@
  */
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
-import { messageOf } from "../core/problem.js";
+import { messageOf } from "../common/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { isAttachmentCall, relayedCall } from "../drivers/container/attachment.js";
 import { Refusal } from "../drivers/runtime.js";

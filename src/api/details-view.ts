@@ -1,5 +1,5 @@
 /** All that is known of one workload. Its environment is no part of that. */
-import { formatMib } from "../core/format.js";
+import { formatMib } from "../common/format.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Subject } from "../daemon/subjects.js";
 import { linkTo } from "../engines/jupyter.js";

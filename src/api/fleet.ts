@@ -12,7 +12,7 @@ export interface LogRange {
   follow: boolean;
 }
 
-export interface FleetDesk {
+export interface FleetApi {
   /** Why this host is out of touch with the others, if it is. */
   readonly error: string | null;
   /** Hosts with another secret. */

@@ -1,7 +1,7 @@
 /** Who a request is from: on the socket by the kernel's word, and over TCP by a token. */
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import type { Actor } from "../users/actor.js";
 import { peerUidOf } from "../users/credentials.js";
 import type { Users } from "../users/users.js";

@@ -1,8 +1,8 @@
 /** What is live and what has ended, here and in the fleet. */
-import type { Workload } from "../core/workload.js";
+import type { Workload } from "../core/index.js";
 import type { HistoryFilter } from "../store/store.js";
 import type { WorkloadJson } from "./answers.js";
-import type { Service } from "./machine-routes.js";
+import type { ApiContext } from "./machine-routes.js";
 import { liveWorkloads } from "./machine-view.js";
 import { recordJson, workloadJson } from "./workload-view.js";
 
@@ -17,7 +17,7 @@ export const matches = ({ name = "", ...exact }: Filter, one: Listed): boolean =
 
 /** Each is made into JSON only when it is read, as a long queue would hold up the loop. */
 export async function listLive(
-  { daemon, fleet }: Service,
+  { daemon, fleet }: ApiContext,
   maxQueued: number | undefined,
   filter: Filter = {},
 ): Promise<{ workloads: Iterable<WorkloadJson>; queued: number }> {
@@ -38,7 +38,7 @@ export async function listLive(
 }
 
 export async function listEnded(
-  { daemon, fleet }: Service,
+  { daemon, fleet }: ApiContext,
   filter: HistoryFilter,
 ): Promise<Iterable<WorkloadJson>> {
   function* own(page: HistoryFilter) {

@@ -1,6 +1,7 @@
 /** Routes about the machine and the daemon as a whole. */
-import { formatDuration } from "../core/format.js";
-import { fail, ProblemError, problemOf, withoutDetails } from "../core/problem.js";
+
+import { formatDuration } from "../common/format.js";
+import { fail, ProblemError, problemOf, withoutDetails } from "../common/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Diagnosis } from "../doctor/diagnose.js";
 import { saveRehearsal } from "../store/rehearsals.js";
@@ -8,7 +9,7 @@ import { iso } from "../system/time.js";
 import { type Actor, covers, mayManage } from "../users/actor.js";
 import * as answers from "./answers.js";
 import type { ControlAddress } from "./control-address.js";
-import type { FleetDesk } from "./fleet.js";
+import type { FleetApi } from "./fleet.js";
 import { listLive } from "./listings.js";
 import { hostJson, ledgerJson, liveWorkloads, modelJson } from "./machine-view.js";
 import { allShownTo, shownTo } from "./privacy.js";
@@ -19,9 +20,9 @@ import { openEventStream, sendListing, sendLog } from "./streams.js";
 import { errorJson, progressJson, workloadJson } from "./workload-view.js";
 
 /** The running program around the daemon. */
-export interface Service {
+export interface ApiContext {
   daemon: Daemon;
-  fleet: FleetDesk | undefined;
+  fleet: FleetApi | undefined;
   listen: string[];
   control: ControlAddress;
   diagnose(): Promise<Diagnosis>;
@@ -35,7 +36,7 @@ const FEW_QUEUED = 20;
 const describeDevices = (selectors: string[]): string =>
   selectors.length > 0 ? `GPU ${selectors.join(", ")}` : "the machine";
 
-export function machineRoutes(service: Service): Route[] {
+export function machineRoutes(service: ApiContext): Route[] {
   const { daemon } = service;
   const { journal, logs, users } = daemon.parts;
   const head = (actor: Actor) => ({
@@ -166,7 +167,12 @@ export function machineRoutes(service: Service): Route[] {
         did(`asked to load ${name}, on conflict ${input.on_conflict}`);
         const loaded = daemon.callers
           .load(
-            { model: name, onConflict: input.on_conflict, mayEndWork: input.may_end ?? input.yes, ...limits },
+            {
+              model: name,
+              onConflict: input.on_conflict,
+              mayReplaceJobs: input.may_end ?? input.yes,
+              ...limits,
+            },
             signal,
           )
           .catch((error) => {

@@ -1,16 +1,26 @@
 /** The ledger and the configured models, as JSON. */
 
-import { CPU, MEMORY, type PoolId } from "../core/claim.js";
-import { claimFor } from "../core/demand.js";
-import type { Gauge } from "../core/gauges.js";
-import type { Device } from "../core/hardware.js";
-import { type Ledger, leasedOf, leasesOn, ledgerOf } from "../core/ledger.js";
-import { finiteOrNull, sum } from "../core/numbers.js";
-import { pauseOf } from "../core/pause.js";
-import { AS_IT_IS, roomsOf } from "../core/room.js";
-import { managedDevices, type State } from "../core/state.js";
-import { prospectOf } from "../core/together.js";
-import { idOf, type Workload } from "../core/workload.js";
+import { finiteOrNull, sum } from "../common/numbers.js";
+import {
+  AS_IT_IS,
+  CPU,
+  claimFor,
+  type Device,
+  idOf,
+  type Ledger,
+  leasedOf,
+  leasesOn,
+  ledgerOf,
+  MEMORY,
+  managedDevices,
+  type PoolId,
+  pauseOf,
+  prospectOf,
+  roomsOf,
+  type Sensor,
+  type State,
+  type Workload,
+} from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { usableRuntimes } from "../drivers/runtimes.js";
 import type { Recipe } from "../engines/recipe.js";
@@ -124,7 +134,7 @@ export function hostJson({ state, config }: Daemon, address: string | null): Hos
 }
 
 /** `status` asks for a reading no older than a second. Before the first, it counts from when that was asked for. */
-function staleSecondsOf({ started, finished, startedAtMs, finishedAtMs }: Gauge): number | null {
+function staleSecondsOf({ started, finished, startedAtMs, finishedAtMs }: Sensor): number | null {
   const ageMs = nowMs() - (finished > 0 ? finishedAtMs : startedAtMs);
   return started > finished && nowMs() - startedAtMs > 900 ? Math.round(ageMs / 1000) : null;
 }
@@ -137,7 +147,7 @@ export function ledgerJson(
   return {
     host: daemon.config.hostName,
     ...poolsJson(state),
-    gpus_stale_seconds: staleSecondsOf(state.gauges.gpu),
+    gpus_stale_seconds: staleSecondsOf(state.sensors.gpu),
     gpu_errors: state.faults.map(({ message }) => message),
     runtime_errors: [...state.runtimes.values()].flatMap(({ fault }) =>
       fault ? `${fault.message} ${fault.hint}` : [],

@@ -1,10 +1,10 @@
 /** Routes for a `hotdesk run` that was accepted into the lease that it was started in. */
 
-import { fail } from "../core/problem.js";
-import { idOf } from "../core/workload.js";
+import { fail } from "../common/problem.js";
+import { idOf } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
-import { givenTo } from "../daemon/environment.js";
-import { nestedKeyOf } from "../daemon/nested-runs.js";
+import { givenTo } from "../daemon/launch/environment.js";
+import { nestedKeyOf } from "../daemon/submissions/nested-runs.js";
 import type { Actor } from "../users/actor.js";
 import * as answers from "./answers.js";
 import * as requests from "./requests.js";

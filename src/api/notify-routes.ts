@@ -1,6 +1,7 @@
 /** Routes by which a user has news of their own workloads sent to their own command or webhook. */
+
+import { fail } from "../common/problem.js";
 import { webhookOf } from "../config/notify.js";
-import { fail } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { keyOf } from "../notify/notifier.js";
 import { newSecret } from "../notify/signature.js";

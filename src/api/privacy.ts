@@ -1,6 +1,6 @@
 /** What a caller is told of work that is not theirs. Why a launch failed names its folder, program and mounts. */
 
-import { firstLineOf } from "../core/problem.js";
+import { firstLineOf } from "../common/problem.js";
 import { type Actor, mayManage, type Owned } from "../users/actor.js";
 
 interface Subject extends Owned {

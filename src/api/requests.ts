@@ -13,9 +13,15 @@ import {
   parseSize,
   parseWarningSignal,
 } from "../config/units.js";
-import { CHECK_RESULTS, MAX_CHECK_MESSAGE, REHEARSAL_CHECKS } from "../core/rehearsal.js";
-import { DRIVERS } from "../core/runtimes.js";
-import { END_REASONS, KINDS, ON_CONFLICT } from "../core/workload.js";
+import {
+  CHECK_RESULTS,
+  DRIVERS,
+  END_REASONS,
+  KINDS,
+  MAX_CHECK_MESSAGE,
+  ON_CONFLICT,
+  REHEARSAL_CHECKS,
+} from "../core/index.js";
 import { SCOPES } from "../users/actor.js";
 import {
   hasFewFolders,

@@ -1,9 +1,9 @@
 /** What it means to run a workload again. */
 
-import { fail } from "../core/problem.js";
-import { arrayIdOf, PLAIN_TASK } from "../core/workload.js";
+import { fail } from "../common/problem.js";
+import { arrayIdOf, PLAIN_TASK } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
-import type { Request } from "../daemon/submissions.js";
+import type { Request } from "../daemon/submissions/submissions.js";
 import { withoutIndex } from "../store/history.js";
 import type { WorkloadRecord } from "../store/records.js";
 import type { Actor } from "../users/actor.js";

@@ -1,9 +1,10 @@
 /** What a submission or a load may ask for, by who sends it. */
-import { formatDuration } from "../core/format.js";
-import { fail } from "../core/problem.js";
-import { accountKey, idOf, type OnConflict } from "../core/workload.js";
+
+import { formatDuration } from "../common/format.js";
+import { fail } from "../common/problem.js";
+import { accountKey, idOf, type OnConflict } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
-import type { Request } from "../daemon/submissions.js";
+import type { Request } from "../daemon/submissions/submissions.js";
 import type { Details, WorkloadRecord } from "../store/records.js";
 import { type Actor, describeOwner, isAdmin, owns, requireScope } from "../users/actor.js";
 

@@ -1,9 +1,9 @@
 /** A route is declared once. It is served, checked and documented from that. */
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import { z } from "zod";
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import { type Actor, requireScope, type Scope } from "../users/actor.js";
-import type { FleetDesk } from "./fleet.js";
+import type { FleetApi } from "./fleet.js";
 import { idOrName } from "./requests.js";
 
 export const PREFIX = "/api/v1";
@@ -41,7 +41,7 @@ export interface Route<Input = unknown, Answer = unknown> {
   events?: boolean;
   handle(call: Call<Input>): Answered<NoInfer<Answer>>;
   /** Takes its place where `{id}` is a fleet job, unless it resolves to nothing. */
-  ofFleet?(call: Call<Input>, fleet: FleetDesk): Answered<NoInfer<Answer> | undefined>;
+  ofFleet?(call: Call<Input>, fleet: FleetApi): Answered<NoInfer<Answer> | undefined>;
 }
 
 type Answered<Answer> = Answer | typeof STREAMED | Promise<Answer | typeof STREAMED>;
@@ -92,7 +92,7 @@ export function serveRoutes(
     record,
     fleetNow,
   }: {
-    fleetNow(): FleetDesk | undefined;
+    fleetNow(): FleetApi | undefined;
     actorOf(request: FastifyRequest): Actor;
     record(actor: Actor, deed: string): void;
   },

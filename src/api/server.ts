@@ -5,13 +5,13 @@ import { createServer, type IncomingMessage, maxHeaderSize, type Server } from "
 import type { Socket } from "node:net";
 import { type FastifyError, type FastifyReply, type FastifyRequest, fastify } from "fastify";
 import { z } from "zod";
-import { fail, messageOf, type Problem, problemOf } from "../core/problem.js";
+import { fail, messageOf, type Problem, problemOf } from "../common/problem.js";
 import { httpHeadOf } from "../daemon/http-status.js";
 import { MAX_BODY_BYTES } from "../system/home.js";
 import { type Actor, describeActor } from "../users/actor.js";
 import { isRelayed, relay, relayStreams } from "./container-relay.js";
 import { ofBearer, ofPeer } from "./identify.js";
-import { machineRoutes, type Service } from "./machine-routes.js";
+import { type ApiContext, machineRoutes } from "./machine-routes.js";
 import { notifyRoutes } from "./notify-routes.js";
 import { openApiOf } from "./openapi.js";
 import { login } from "./requests.js";
@@ -46,7 +46,7 @@ function problemFrom(error: FastifyError): Problem {
 }
 
 /** Serves the control API on its socket, and hands it to the control address. */
-export async function serveApi(service: Service, socket: string): Promise<Server> {
+export async function serveApi(service: ApiContext, socket: string): Promise<Server> {
   const { daemon, control } = service;
   const { users, journal } = daemon.parts;
   const app = fastify({

@@ -2,17 +2,21 @@
 
 import { basename } from "node:path";
 import type { z } from "zod";
+import { formatDuration } from "../common/format.js";
+import { finiteOrNull } from "../common/numbers.js";
+import { fail } from "../common/problem.js";
 import { containerOf, contradictionIn } from "../config/container.js";
-import type { Claim } from "../core/claim.js";
-import { formatDuration } from "../core/format.js";
-import { finiteOrNull } from "../core/numbers.js";
-import { fail } from "../core/problem.js";
-import type { ContainerOptions } from "../core/runtimes.js";
-import { holderOf } from "../core/state.js";
-import { accountKey, PLAIN_TASK, type Task } from "../core/workload.js";
+import {
+  accountKey,
+  type Claim,
+  type ContainerOptions,
+  holderOf,
+  PLAIN_TASK,
+  type Task,
+} from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
-import { nestedKeyOf } from "../daemon/nested-runs.js";
-import type { Request } from "../daemon/submissions.js";
+import { nestedKeyOf } from "../daemon/submissions/nested-runs.js";
+import type { Request } from "../daemon/submissions/submissions.js";
 import { type Details, NO_DETAILS } from "../store/records.js";
 import { expandHome } from "../system/home.js";
 import { type Identity, identityOf, processInfo, uidOf } from "../system/proc.js";
@@ -110,7 +114,7 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
   const task: Request["task"] = {
     ...taskOf(daemon, actor),
     onConflict,
-    mayEndWork: asked.may_end ?? asked.yes,
+    mayReplaceJobs: asked.may_end ?? asked.yes,
   };
   if (kind === "job" && asked.free_room_only) {
     if (onConflict !== "fail" || asked.retries > 0 || asked.preemptible)

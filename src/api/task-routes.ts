@@ -1,14 +1,13 @@
 /** Routes that make jobs, sessions and reservations, and change their terms. */
 
-import { formatDuration } from "../core/format.js";
-import { fail, messageOf, ProblemError } from "../core/problem.js";
-import { describePartialCards } from "../core/shortfall.js";
-import { nameOf, type Workload } from "../core/workload.js";
-import type { Receipt, Request } from "../daemon/submissions.js";
+import { formatDuration } from "../common/format.js";
+import { fail, messageOf, ProblemError } from "../common/problem.js";
+import { describePartialCards, nameOf, type Workload } from "../core/index.js";
+import type { Receipt, Request } from "../daemon/submissions/submissions.js";
 import { linkTo } from "../engines/jupyter.js";
 import { type Actor, requireOwner } from "../users/actor.js";
 import * as answers from "./answers.js";
-import type { Service } from "./machine-routes.js";
+import type { ApiContext } from "./machine-routes.js";
 import { nestedRoutes } from "./nested-routes.js";
 import * as requests from "./requests.js";
 import { rerunOf } from "./rerun.js";
@@ -17,7 +16,7 @@ import { type Call, type Route, read, route } from "./route.js";
 import { adoptionOf, requestOf } from "./submission.js";
 import { subjectJson, workloadJson } from "./workload-view.js";
 
-export function taskRoutes(service: Service): Route[] {
+export function taskRoutes(service: ApiContext): Route[] {
   const { daemon } = service;
   const { submissions } = daemon;
 

@@ -1,7 +1,7 @@
 /** Routes for tokens, and for the one-time links that give the dashboard one. */
 import { randomBytes } from "node:crypto";
 import type { Socket } from "node:net";
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { tcpPeerUidOf } from "../system/tcp-peer.js";
 import { iso, nowMs } from "../system/time.js";

@@ -1,6 +1,6 @@
 /** Routes that say who has had the cards, and what they made of them. */
 import { setImmediate } from "node:timers/promises";
-import { managedDevices } from "../core/state.js";
+import { managedDevices } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { timelineOf } from "../metrics/timeline.js";
 import { type Span, type Spans, TIMELINE_MS } from "../store/spans.js";

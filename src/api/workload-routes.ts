@@ -1,8 +1,8 @@
 /** Routes that look at workloads of any kind, and stop them. */
 
+import { fail } from "../common/problem.js";
 import { JOB_ID } from "../config/units.js";
-import { fail } from "../core/problem.js";
-import { idOf, nameOf, type Workload } from "../core/workload.js";
+import { idOf, nameOf, type Workload } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { liveNamed } from "../daemon/subjects.js";
 import {
@@ -17,9 +17,9 @@ import {
 import * as answers from "./answers.js";
 import { arrayNamed } from "./arrays.js";
 import { detailsJson } from "./details-view.js";
-import type { FleetDesk } from "./fleet.js";
+import type { FleetApi } from "./fleet.js";
 import { listEnded, listLive } from "./listings.js";
-import type { Service } from "./machine-routes.js";
+import type { ApiContext } from "./machine-routes.js";
 import { liveWorkloads } from "./machine-view.js";
 import { allShownTo, messageFor, shownTo } from "./privacy.js";
 import * as requests from "./requests.js";
@@ -30,7 +30,7 @@ import { signatureOf, subjectJson, whyJson, workloadJson } from "./workload-view
 
 const MAX_NAMED = 20;
 
-export function workloadRoutes(service: Service): Route[] {
+export function workloadRoutes(service: ApiContext): Route[] {
   const { daemon } = service;
   const { logs, users } = daemon.parts;
   const subjectOf = (id: string, actor: Actor) =>
@@ -242,7 +242,7 @@ export function workloadRoutes(service: Service): Route[] {
         const isElsewhere = (id: string) =>
           JOB_ID.test(id)
             ? fleet?.idOf(id, actor)
-            : liveNamed(daemon, id).every(({ task }) => task?.guest) &&
+            : liveNamed(daemon, id).every(({ task }) => task?.fleetAttempt) &&
               (fleet?.idOf(id, actor) ||
                 inFleet.some(({ name }) => name === id || name.startsWith(`${id}[`)));
         const named =
@@ -292,7 +292,7 @@ async function stopAs(
   await daemon.stop(workloads, drain, isSystem ? `by ${actor.account.name}` : undefined, models);
 }
 
-async function stopInFleet(fleet: FleetDesk, call: Call<unknown>, ids: string[]): Promise<string[]> {
+async function stopInFleet(fleet: FleetApi, call: Call<unknown>, ids: string[]): Promise<string[]> {
   const stopped = await fleet.stop(ids, call.actor, call.signal);
   noteStop(call, stopped);
   return stopped;

@@ -1,15 +1,25 @@
 /** Workloads, and what happens to them, as JSON. */
 
-import { amountOf, type Claim, CPU, isCard, MEMORY } from "../core/claim.js";
-import { lapseOf } from "../core/clocks.js";
-import type { Progress } from "../core/events.js";
-import { explain } from "../core/explain.js";
-import { formatList } from "../core/format.js";
-import { expiryOf } from "../core/models.js";
-import { fail, firstLineOf, type Problem, type ProblemCode } from "../core/problem.js";
-import { modelOf } from "../core/state.js";
-import { arrayIdOf, idOf, isHolder, type Workload } from "../core/workload.js";
-import { lastXidNote } from "../core/xid.js";
+import { formatList } from "../common/format.js";
+import { fail, firstLineOf, type Problem, type ProblemCode } from "../common/problem.js";
+import {
+  amountOf,
+  arrayIdOf,
+  type Claim,
+  CPU,
+  expiryOf,
+  explain,
+  idOf,
+  isCard,
+  isConflict,
+  isHolder,
+  lapseOf,
+  lastXidNote,
+  MEMORY,
+  modelOf,
+  type Progress,
+  type Workload,
+} from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Subject } from "../daemon/subjects.js";
 import type { LeaseRecord, WorkloadRecord } from "../store/records.js";
@@ -234,14 +244,12 @@ export function progressJson(
   };
 }
 
-export function errorJson(
-  daemon: Daemon,
-  { code, message, hint, conflict }: Problem,
-  actor: Actor | undefined,
-): ErrorJson {
+export function errorJson(daemon: Daemon, problem: Problem, actor: Actor | undefined): ErrorJson {
+  const { code, message, hint } = problem;
   const isAboutModel = code === "launch_budget_exhausted" && !(actor && isAdmin(actor));
-  if (!conflict || !actor) return { code, message: isAboutModel ? firstLineOf(message) : message, hint };
-  const { requested, holders, replaceable } = conflict;
+  if (!isConflict(problem) || !actor)
+    return { code, message: isAboutModel ? firstLineOf(message) : message, hint };
+  const { requested, holders, replaceable } = problem.conflict;
   const replace = {
     type: "replace",
     label: `Stop ${formatList(holders.map(({ name }) => name))} and start ${requested.name}`,

@@ -1,8 +1,8 @@
 /** Commands for what is a user's own: tokens, the dashboard's link, and notify targets. */
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { TargetJson, TokenJson } from "../api/answers.js";
+import { formatDuration } from "../common/format.js";
 import { parseLimit } from "../config/units.js";
-import { formatDuration } from "../core/format.js";
 import { SCOPES } from "../users/actor.js";
 import { addCommand, daemon, type Json, listOf, reportingCommands } from "./options.js";
 import { note, print, table } from "./output.js";

@@ -1,10 +1,8 @@
 /** What `check` has to say of sizes, for people. */
 import { sizeJson } from "../api/machine-view.js";
-import { claimFor, describeClaim } from "../core/demand.js";
-import { formatMib } from "../core/format.js";
-import type { State } from "../core/state.js";
-import { prospectOf, type setsThatFit } from "../core/together.js";
-import { missingPart } from "../daemon/prepare.js";
+import { formatMib } from "../common/format.js";
+import { claimFor, describeClaim, prospectOf, type State, type setsThatFit } from "../core/index.js";
+import { missingPart } from "../daemon/launch/prepare.js";
 import type { Recipe } from "../engines/recipe.js";
 import { weigh } from "../engines/sizes/weights.js";
 

@@ -1,12 +1,9 @@
 /** `hotdesk check`: the config as the daemon would take it. It needs no daemon, and starts nothing. */
 import { sizeJson, ttlSeconds } from "../api/machine-view.js";
+import { formatDuration, plural, shellWord } from "../common/format.js";
 import { type Config, type ConfigOrigin, loadConfig } from "../config/config.js";
-import { strangersIn } from "../config/strangers.js";
-import { describeCaps } from "../core/caps.js";
-import { formatDuration, plural, shellWord } from "../core/format.js";
-import type { Mount } from "../core/runtimes.js";
-import type { State } from "../core/state.js";
-import { setsThatFit } from "../core/together.js";
+import { unknownUsersIn } from "../config/unknown-users.js";
+import { describeCaps, type Mount, type State, setsThatFit } from "../core/index.js";
 import { PORT } from "../engines/engine.js";
 import type { Recipe } from "../engines/recipe.js";
 import { formatAddress } from "../system/ports.js";
@@ -101,7 +98,7 @@ export async function check(origin: ConfigOrigin, options: { json?: boolean }): 
     fit_together: together.sets,
     notify: notify.map(({ name, on }) => ({ name, on })),
     fleet: fleet ? { name: fleet.name, valkey: new URL(fleet.url).host, advertise: fleet.advertise } : null,
-    warnings: [...config.warnings, ...(await strangersIn(config)), ...missing],
+    warnings: [...config.warnings, ...(await unknownUsersIn(config)), ...missing],
   };
   const summary = `${report.file ?? "No config file"}: ${plural(recipes.length, "model")}, on ${report.listen.join(", ")}`;
   const targets = notify.map(({ name, on }) => `notify ${name} on ${on.join(", ") || "nothing"}`).join("\n");

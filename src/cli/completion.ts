@@ -1,7 +1,7 @@
 /** What may come next on a command line, from the commands' own definitions and from the daemon. */
 import type { Argument, Command, Option } from "commander";
 import type { HistoryJson, HostsJson, ModelJson, StatusJson } from "../api/answers.js";
-import { DRIVERS } from "../core/runtimes.js";
+import { DRIVERS } from "../core/index.js";
 import { programsBeginning } from "../system/programs.js";
 import { daemon } from "./options.js";
 import { plain } from "./output.js";

@@ -1,6 +1,6 @@
 import { HotdeskError } from "../client/errors.js";
-import { formatList } from "../core/format.js";
-import type { OnConflict } from "../core/workload.js";
+import { formatList } from "../common/format.js";
+import type { OnConflict } from "../core/index.js";
 import { plain } from "./output.js";
 
 /**

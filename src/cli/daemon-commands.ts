@@ -2,9 +2,9 @@
 
 import { resolve } from "node:path";
 import { type Command, Option } from "commander";
+import { formatBytes } from "../common/format.js";
+import { fail } from "../common/problem.js";
 import { parseAddress } from "../config/units.js";
-import { formatBytes } from "../core/format.js";
-import { fail } from "../core/problem.js";
 import { expandHome, stateFolder } from "../system/home.js";
 import type { Address } from "../system/ports.js";
 import { processInfo } from "../system/proc.js";

@@ -1,9 +1,9 @@
 /** `hotdesk doctor`. A daemon is asked for its own view, as its PATH, cgroup and config are what count. */
 import { HotdeskError, isUnreachable } from "../client/errors.js";
 import type { Transport } from "../client/transport.js";
+import { plural } from "../common/format.js";
+import { messageOf } from "../common/problem.js";
 import { type Config, type ConfigOrigin, loadConfig } from "../config/config.js";
-import { plural } from "../core/format.js";
-import { messageOf } from "../core/problem.js";
 import { type Diagnosis, diagnose } from "../doctor/diagnose.js";
 import { error, warning } from "../doctor/finding.js";
 import { Parents } from "../drivers/cgroups/parents.js";

@@ -4,7 +4,7 @@ import { constants } from "node:os";
 import type { LaunchJson, WorkloadJson } from "../api/answers.js";
 import { HotdeskError, isUnreachable } from "../client/errors.js";
 import { RECONNECT_MS, type Transport, throughRestarts, workloadPath } from "../client/transport.js";
-import { messageOf } from "../core/problem.js";
+import { messageOf } from "../common/problem.js";
 import { isMissing } from "../drivers/runtime.js";
 import { isListening } from "../system/ports.js";
 import { pollUntil, sleep } from "../system/time.js";

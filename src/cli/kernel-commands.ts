@@ -1,7 +1,7 @@
 /** Commands that put an editor's notebook kernels under sessions. */
 import type { Command } from "commander";
+import { plural } from "../common/format.js";
 import { parseLimit } from "../config/units.js";
-import { plural } from "../core/format.js";
 import type { KernelTerms } from "./kernel.js";
 import { addCommand, daemon, reportingCommands } from "./options.js";
 import { print } from "./output.js";

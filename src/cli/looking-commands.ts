@@ -6,7 +6,7 @@ import { connect } from "../client/client.js";
 import { readLog } from "../client/read-log.js";
 import { workloadPath } from "../client/transport.js";
 import { parseCount, parseLimit } from "../config/units.js";
-import { END_REASONS, KINDS } from "../core/workload.js";
+import { END_REASONS, KINDS } from "../core/index.js";
 import { mostTellingOf } from "./names.js";
 import { daemon, type Json, parsedBy, reportingCommands } from "./options.js";
 import { print, say, tame } from "./output.js";

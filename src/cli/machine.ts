@@ -1,7 +1,6 @@
 /** What the daemon would make of a config on this machine, for commands that run without one. */
 import type { Config } from "../config/config.js";
-import { advance } from "../core/advance.js";
-import { newState, type State } from "../core/state.js";
+import { advance, newState, type State } from "../core/index.js";
 import { weigh } from "../engines/sizes/weights.js";
 import { readGpus } from "../hardware/gpus.js";
 import { cgroupLimits, readHost } from "../hardware/host.js";

@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { HotdeskError } from "../client/errors.js";
 import { FOLDER_IS_GONE } from "../client/surroundings.js";
-import { problemOf } from "../core/problem.js";
+import { problemOf } from "../common/problem.js";
 import { FAILED, OK } from "./exit-codes.js";
 import { printError } from "./output.js";
 import { printStatus } from "./status.js";

@@ -4,7 +4,7 @@ import { closeSync, mkdirSync, openSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { isUnreachable } from "../client/errors.js";
 import type { Transport } from "../client/transport.js";
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import { pollUntil } from "../system/time.js";
 import { selfArgv } from "./self.js";
 

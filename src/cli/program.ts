@@ -1,7 +1,7 @@
 /** Every command, with its flags and its help. */
 
 import { Command, CommanderError } from "commander";
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import { didYouMean } from "../system/nearest.js";
 import { invalidArguments } from "../system/utf8.js";
 import { VERSION } from "../system/version.js";

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import type { WorkloadJson } from "../api/answers.js";
 import { readLog } from "../client/read-log.js";
 import { type Transport, throughRestarts, workloadPath } from "../client/transport.js";
-import { messageOf } from "../core/problem.js";
+import { messageOf } from "../common/problem.js";
 import { exitCodeFor } from "./exit-codes.js";
 import { say, sayDaemonIsGone } from "./output.js";
 import { Signals } from "./signals.js";

@@ -1,6 +1,6 @@
 import type { HostJson, HostsJson } from "../api/answers.js";
-import { formatDuration, formatMib, plural, shortCardName } from "../core/format.js";
-import { sum } from "../core/numbers.js";
+import { formatDuration, formatMib, plural, shortCardName } from "../common/format.js";
+import { sum } from "../common/numbers.js";
 import { table } from "./output.js";
 
 function stateOf({ alive, paused, shut_down, heard_at }: HostJson): string {

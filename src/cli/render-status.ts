@@ -1,6 +1,6 @@
 import type { GpuJson, StatusJson, WorkloadJson } from "../api/answers.js";
-import { formatDuration, formatMib, plural, shortCardName } from "../core/format.js";
-import { describeXid } from "../core/xid.js";
+import { formatDuration, formatMib, plural, shortCardName } from "../common/format.js";
+import { describeXid } from "../core/index.js";
 import { shortened, table } from "./output.js";
 import { hostsTable, leftOutNotice } from "./render-hosts.js";
 

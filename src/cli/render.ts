@@ -8,7 +8,7 @@ import type {
   WhyJson,
   WorkloadJson,
 } from "../api/answers.js";
-import { formatDuration, formatMib, plural, shellWord } from "../core/format.js";
+import { formatDuration, formatMib, plural, shellWord } from "../common/format.js";
 import { table } from "./output.js";
 
 export function describeClaim({ gpus, vram_mib, memory_mib, cpus }: ClaimJson): string {

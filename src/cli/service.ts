@@ -1,5 +1,5 @@
 /** `hotdesk service`: a systemd unit for the daemon. */
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import { CGROUP_VARIABLE } from "../system/cgroups.js";
 import { isSystemHome, SYSTEM_HOME, stateFolder } from "../system/home.js";
 import { readText } from "../system/proc.js";

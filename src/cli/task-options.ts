@@ -14,7 +14,7 @@ import {
   parseSize,
   parseWarningSignal,
 } from "../config/units.js";
-import { ON_CONFLICT, type OnConflict } from "../core/workload.js";
+import { ON_CONFLICT, type OnConflict } from "../core/index.js";
 import { invalidVariables } from "../system/utf8.js";
 import { flagGroup, type Json, listOf, parsedBy, selectorOf } from "./options.js";
 

@@ -10,7 +10,7 @@ import type {
   WorkloadJson,
 } from "../api/answers.js";
 import type { SubmitRequest } from "../api/requests.js";
-import type { OnConflict } from "../core/workload.js";
+import type { OnConflict } from "../core/index.js";
 import { brokeOff, HotdeskError } from "./errors.js";
 import { readLog } from "./read-log.js";
 import { surroundingsOf, variablesOf } from "./surroundings.js";

@@ -1,6 +1,6 @@
 import { realpathSync } from "node:fs";
 import type { LaunchJson } from "../api/answers.js";
-import { shellWord } from "../core/format.js";
+import { shellWord } from "../common/format.js";
 import { ownUmask } from "../system/proc.js";
 import { invalidVariables, isFolderInvalid } from "../system/utf8.js";
 import { HotdeskError } from "./errors.js";

@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { type IncomingMessage, request } from "node:http";
 import { connect } from "node:net";
 import type { ErrorJson } from "../api/answers.js";
-import { formatBytes } from "../core/format.js";
+import { formatBytes } from "../common/format.js";
 import { controlSocket, isSystemHome, MAX_BODY_BYTES, stateFolder } from "../system/home.js";
 import { sleep } from "../system/time.js";
 import { brokeOff, HotdeskError, isUnreachable, NoDaemon } from "./errors.js";

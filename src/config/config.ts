@@ -3,8 +3,8 @@
 import { constants, existsSync } from "node:fs";
 import { homedir, hostname } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
-import { type Caps, NO_CAPS } from "../core/caps.js";
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
+import { type Caps, NO_CAPS } from "../core/index.js";
 import type { Recipe } from "../engines/recipe.js";
 import type { Target } from "../notify/target.js";
 import { expandHome } from "../system/home.js";

@@ -1,7 +1,6 @@
 /** How the keys and flags of a container are written. */
 import { isAbsolute, resolve } from "node:path";
-import type { Mount } from "../core/runtimes.js";
-import { DRIVERS } from "../core/runtimes.js";
+import { DRIVERS, type Mount } from "../core/index.js";
 import { didYouMean } from "../system/nearest.js";
 import { UnitError } from "./units.js";
 

@@ -1,7 +1,7 @@
 /** Makes what was written of a container, in the config or in a submission, into its options. */
 import { realpathSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import type { ContainerOptions, DRIVERS, Mount } from "../core/runtimes.js";
+import type { ContainerOptions, DRIVERS, Mount } from "../core/index.js";
 import { isSystemFolder, withoutOverlaps } from "../drivers/mounts.js";
 import { defaultRuntime } from "../drivers/runtimes.js";
 import { statOf } from "../engines/sizes/files.js";

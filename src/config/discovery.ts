@@ -1,7 +1,7 @@
 /** Finds the models on this machine, and makes an entry for each. */
 import { readdirSync } from "node:fs";
 import { basename, dirname, join, relative } from "node:path";
-import { fail, messageOf } from "../core/problem.js";
+import { fail, messageOf } from "../common/problem.js";
 import { DEFAULT_CONTEXT } from "../engines/llama-cpp.js";
 import { ollamaModels } from "../engines/ollama-store.js";
 import { SHARD, statOf } from "../engines/sizes/files.js";

@@ -1,4 +1,4 @@
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import type { Path, Source } from "./source.js";
 
 const MAX_SHOWN = 20;

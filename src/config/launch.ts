@@ -1,7 +1,7 @@
 /** A model's command: as it is written, or as its engine builds it. */
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
-import type { ContainerOptions } from "../core/runtimes.js";
+import type { ContainerOptions } from "../core/index.js";
 import { type Engine, PORT } from "../engines/engine.js";
 import { allWordsOf, hasFlag } from "../engines/flags.js";
 import type { Recipe } from "../engines/recipe.js";

@@ -1,6 +1,6 @@
 /** The keys of one model. The manual's tables and the JSON Schema are made from these. */
 import { z } from "zod";
-import { DRIVERS, RUNTIMES } from "../core/runtimes.js";
+import { DRIVERS, RUNTIMES } from "../core/index.js";
 import { ENGINES } from "../engines/index.js";
 import { parseDriver, parseImage, parseMount, parseWorkdir } from "./container-units.js";
 import { parseCount, parseShare } from "./units.js";

@@ -1,8 +1,7 @@
 /** What each part of the daemon is given of the config. */
 
-import { finiteOrNull } from "../core/numbers.js";
-import type { Settings } from "../core/state.js";
-import type { Task } from "../core/workload.js";
+import { finiteOrNull } from "../common/numbers.js";
+import type { Settings, Task } from "../core/index.js";
 import type { Recipe } from "../engines/recipe.js";
 import type { Address } from "../system/ports.js";
 

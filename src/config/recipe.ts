@@ -1,6 +1,6 @@
 /** Makes one model's entry into a recipe. */
 import { createHash } from "node:crypto";
-import type { Claim } from "../core/claim.js";
+import type { Claim } from "../core/index.js";
 import { COMMON_POLLS } from "../engines/common.js";
 import { type Engine, PORT } from "../engines/engine.js";
 import { ENGINES } from "../engines/index.js";
@@ -23,7 +23,7 @@ export interface Surroundings {
 
 /** What only llama-swap's keys can say. */
 export interface Extras extends Pick<Recipe, "filters" | "listing" | "polls" | "pollSockets"> {
-  company?: string[][] | undefined;
+  runsWith?: string[][] | undefined;
 }
 
 const NO_EXTRAS: Extras = {
@@ -40,7 +40,7 @@ export function recipeOf(
   name: string,
   entry: ModelEntry,
   { folder, drainMs, findings, isLlamaSwap }: Surroundings,
-  { company, ...extras }: Extras = NO_EXTRAS,
+  { runsWith, ...extras }: Extras = NO_EXTRAS,
 ): Recipe {
   const pathOf = (key: string | null) => ["models", name, ...(key ? [key] : [])];
   const notes: Notes = {
@@ -111,7 +111,7 @@ export function recipeOf(
       // A command that is written has its own fixed share, unless it has no such limit at all.
       ...(engine?.sizesItself && (!isWritten || engine.takes === "nothing") && { sizesItself: true }),
       ...(engine?.startsAlone && { startsAlone: true }),
-      ...(company && { company }),
+      ...(runsWith && { runsWith }),
       ...(container && { container: { driver: container.driver, image: container.image } }),
     },
     ...command,

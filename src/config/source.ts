@@ -11,7 +11,7 @@ import {
   parseDocument,
   visit,
 } from "yaml";
-import { fail, messageOf } from "../core/problem.js";
+import { fail, messageOf } from "../common/problem.js";
 import { readWhole } from "../system/read-file.js";
 
 export type Path = readonly PropertyKey[];

@@ -1,8 +1,7 @@
 /** Sizes, durations and addresses, as people write them. Errors say what would have been right. */
 
 import { constants } from "node:os";
-import type { Share } from "../core/claim.js";
-import type { Task } from "../core/workload.js";
+import type { Share, Task } from "../core/index.js";
 import type { Address } from "../system/ports.js";
 
 export class UnitError extends Error {}

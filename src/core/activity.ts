@@ -1,8 +1,9 @@
 /** Tells a person's work in a session or a reservation from its merely being alive. */
+
+import { sum } from "../common/numbers.js";
 import { NOISE_MIB } from "./foreign.js";
 import { finishRead } from "./gauges.js";
-import type { Signs } from "./hardware.js";
-import { sum } from "./numbers.js";
+import type { SessionActivity } from "./hardware.js";
 import type { State } from "./state.js";
 import type { Step } from "./step.js";
 import type { Holder, IdleClock } from "./workload.js";
@@ -15,10 +16,10 @@ const BUSY_GPU_PERCENT = 10;
 const LEAST_SPAN_MS = 200;
 const SAVE_PERIOD_MS = 60_000;
 
-export function takeSigns(step: Step, signs: ReadonlyMap<string, Signs>): void {
-  finishRead(step, "signs");
+export function takeSessionActivity(step: Step, sessions: ReadonlyMap<string, SessionActivity>): void {
+  finishRead(step, "sessions");
   for (const holder of step.state.holders) {
-    const [clock, found] = [holder.lease.idle, signs.get(holder.lease.token)];
+    const [clock, found] = [holder.lease.idle, sessions.get(holder.lease.token)];
     if (!clock || !found || holder.stop) continue;
     const activeAtMs = Math.max(
       found.workAtMs ?? -Infinity,
@@ -36,7 +37,7 @@ function computes(
   { state, nowMs }: Step,
   holder: Holder,
   clock: IdleClock,
-  { cpuMs, unknown }: Signs,
+  { cpuMs, unknown }: SessionActivity,
 ): boolean {
   const { lease, task, kind } = holder;
   const last = clock.sample;

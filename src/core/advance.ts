@@ -1,6 +1,6 @@
 /** The core's one entry point. */
 
-import { takeSigns } from "./activity.js";
+import { takeSessionActivity } from "./activity.js";
 import { advanceStop, noteGone, noteSurvived, releaseConfirmed } from "./barrier.js";
 import { timeOutCallers } from "./callers.js";
 import { runClocks } from "./clocks.js";
@@ -12,17 +12,17 @@ import {
   reprioritize,
   retireOutdated,
   shutDown,
-  stop,
+  stopWorkloads,
 } from "./commands.js";
 import type { Changes, Effect, Event } from "./events.js";
 import { noteFailure, noteQuarantine } from "./failures.js";
 import { expireAwaited } from "./foreign.js";
 import { readIfOlder, startReads } from "./gauges.js";
 import { relieveGrowth } from "./growth.js";
-import { call, expireIdle, noteActivity, noteReady, serveCallers } from "./models.js";
+import { addCaller, expireIdle, noteActivity, noteReady, serveCallers } from "./models.js";
 import { noteNestedEnd, startNested } from "./nested.js";
 import { flagOverrun } from "./overrun.js";
-import { pause, resume } from "./pause.js";
+import { beginPause, endPauses } from "./pause.js";
 import { runPlanner } from "./planner.js";
 import { refuseWaiter } from "./queue.js";
 import {
@@ -32,7 +32,7 @@ import {
   takeGpuReading,
   takeHostReading,
 } from "./readings.js";
-import { adoptLeftover, recover, saveActivity } from "./recovery.js";
+import { adoptOrphan, recover, saveActivity } from "./recovery.js";
 import { expireRestartHolds } from "./restarts.js";
 import { notePull } from "./runtimes.js";
 import { settleSize } from "./sizes.js";
@@ -41,7 +41,7 @@ import { holderOf, type State } from "./state.js";
 import { Step } from "./step.js";
 import { noteExit, noteStarted, submit } from "./tasks.js";
 
-export interface Outcome {
+export interface TurnResult {
   changes: Changes;
   effects: Effect[];
   wakeAtMs: number;
@@ -57,7 +57,7 @@ const RESTLESS_PAUSE_MS = 1000;
  * Takes in `events`, then applies the rules until nothing more follows. The state is changed in
  * place; the same state, events and time always give the same result.
  */
-export function advance(state: State, events: readonly Event[], nowMs: number): Outcome {
+export function advance(state: State, events: readonly Event[], nowMs: number): TurnResult {
   const step = new Step(state, nowMs);
   for (const event of events) take(step, event);
   for (let pass = 0; step.moved && pass < MAX_PASSES; pass++) {
@@ -82,7 +82,7 @@ export function watchesActivity({ round, holders }: State): boolean {
 
 function applyRules(step: Step): void {
   const { state } = step;
-  resume(step, ({ untilMs }) => step.isDue(untilMs));
+  endPauses(step, ({ untilMs }) => step.isDue(untilMs));
   expireAwaited(step);
   expireRestartHolds(step);
   for (const holder of state.holders) retireOutdated(step, holder);
@@ -119,7 +119,7 @@ function take(step: Step, event: Event): void {
       configureModels(step, event.models);
       break;
     case "called":
-      call(step, event);
+      addCaller(step, event);
       break;
     case "hung_up": {
       const model = state.models.get(event.model);
@@ -127,14 +127,14 @@ function take(step: Step, event: Event): void {
       break;
     }
     case "stop":
-      stop(step, event.ids, event.drain, event.message);
+      stopWorkloads(step, event.ids, event.drain, event.message);
       for (const name of event.models ?? []) noteStopped(state.models.get(name));
       break;
     case "pause":
-      pause(step, event.devices, event.forMs);
+      beginPause(step, event.devices, event.forMs);
       break;
     case "resume":
-      resume(
+      endPauses(
         step,
         ({ device }) => event.devices === null || (device !== null && event.devices.includes(device)),
       );
@@ -163,8 +163,8 @@ function take(step: Step, event: Event): void {
     case "client":
       noteClient(step, event.id, event.is);
       break;
-    case "signs_read":
-      takeSigns(step, event.signs);
+    case "sessions_read":
+      takeSessionActivity(step, event.sessions);
       break;
     case "weighed": {
       const model = state.models.get(event.model);
@@ -172,7 +172,7 @@ function take(step: Step, event: Event): void {
       break;
     }
     case "refresh":
-      for (const gauge of ["gpu", "host"] as const) readIfOlder(step, gauge, event.maxAgeMs);
+      for (const sensor of ["gpu", "host"] as const) readIfOlder(step, sensor, event.maxAgeMs);
       break;
     case "gpus_read":
     case "host_read":
@@ -193,7 +193,7 @@ function take(step: Step, event: Event): void {
       notePull(step, event.container, event.progress);
       break;
     case "found":
-      adoptLeftover(step, event.leftover);
+      adoptOrphan(step, event.orphan);
       break;
     case "recovered":
       recover(step, event.workloads);

@@ -3,20 +3,20 @@
  * always: close the door, drain, end the attempt, read the hardware again, release, record.
  */
 
+import type { Problem } from "../common/problem.js";
 import { MEMORY } from "./claim.js";
 import { awaitMemory, countedOn } from "./foreign.js";
 import { hasReached, readAgain } from "./gauges.js";
 import { noteGivenUp } from "./models.js";
 import { overrunBeside } from "./overrun.js";
-import type { Problem } from "./problem.js";
-import { finish, gaugesOf } from "./queue.js";
+import { finish, sensorsOf } from "./queue.js";
 import { holdForRestart } from "./restarts.js";
-import { learn } from "./sizes.js";
+import { learnSize } from "./sizes.js";
 import { beginSleep } from "./sleep.js";
 import { modelOf } from "./state.js";
 import type { Step } from "./step.js";
 import { requeue } from "./tasks.js";
-import { type EndReason, type Holder, isEnding, type Stop, satisfiesAfter } from "./workload.js";
+import { type EndReason, type Holder, isEnding, type StopRequest, satisfiesAfter } from "./workload.js";
 
 const MAX_RETRY_DELAY_MS = 30_000;
 
@@ -35,7 +35,7 @@ const ENDS_BY_ITSELF = new Set<EndReason>([
 const MAY_LACK_VRAM = new Set<EndReason>(["failed", "launch_failed", "gpu_out_of_memory"]);
 
 type Intent = Pick<
-  Stop,
+  StopRequest,
   "reason" | "message" | "forWaiter" | "exitCode" | "explicit" | "unstarted" | "toSleep"
 > & {
   drain?: boolean;
@@ -74,7 +74,7 @@ export function requestStop(step: Step, holder: Holder, { drain = true, ...inten
   else step.report("stopping", holder, `Stopping ${holder.name} ${message}.`, forWaiter);
 }
 
-export function callOff(step: Step, holder: Holder): void {
+export function cancelDrain(step: Step, holder: Holder): void {
   delete holder.stop;
   holder.state = "running";
   step.save(holder);
@@ -82,7 +82,10 @@ export function callOff(step: Step, holder: Holder): void {
   step.report("ready", holder, `${holder.name} stays loaded after all.`);
 }
 
-export function describeStop(name: string, { reason, message }: Pick<Stop, "reason" | "message">): string {
+export function describeStop(
+  name: string,
+  { reason, message }: Pick<StopRequest, "reason" | "message">,
+): string {
   return ENDS_BY_ITSELF.has(reason) ? message : `${name} was stopped ${message}.`;
 }
 
@@ -112,7 +115,7 @@ export function noteGone(step: Step, holder: Holder, exitCode: number | undefine
   if (holder.stop?.step.name !== "end") return;
   if (exitCode !== undefined) holder.stop.exitCode ??= exitCode;
   holder.state = "stopping";
-  holder.stop.step = { name: "read", mark: readAgain(step, gaugesOf(holder.claim)) };
+  holder.stop.step = { name: "read", mark: readAgain(step, sensorsOf(holder.claim)) };
 }
 
 export function noteSurvived(step: Step, holder: Holder, obstacle: string): void {
@@ -136,8 +139,8 @@ export function releaseConfirmed(step: Step): void {
   const { state } = step;
   for (const holder of state.holders) {
     const { stop, lease } = holder;
-    if (stop?.step.name !== "read" || !hasReached(state.gauges, stop.step.mark)) continue;
-    learn(step, holder);
+    if (stop?.step.name !== "read" || !hasReached(state.sensors, stop.step.mark)) continue;
+    learnSize(step, holder);
     for (const { uuid, unified } of state.devices) {
       if (unified) awaitMemory(step, MEMORY, lease.peak.get(uuid) ?? 0);
       else awaitMemory(step, uuid, countedOn(lease, uuid));

@@ -1,9 +1,10 @@
 /** How much of the host's memory and CPU can be leased, and why that much. */
-import { clamp } from "./numbers.js";
+
+import { clamp } from "../common/numbers.js";
 import type { RuntimeName } from "./runtimes.js";
 import type { Budget, State } from "./state.js";
 
-export interface Figure {
+export interface HostBudget {
   /** `Infinity` if it is off. */
   capacity: number;
   /** The least of the host's size and that of each runtime in use, and which that is. */
@@ -17,20 +18,20 @@ function figureOf(
   host: number,
   unit: "memoryMib" | "centiCpus",
   reserveOf: (ceiling: number) => number,
-): Figure {
-  let least: Omit<Figure, "capacity"> = { ceiling: host, setBy: "host" };
+): HostBudget {
+  let least: Omit<HostBudget, "capacity"> = { ceiling: host, setBy: "host" };
   for (const [setBy, runtime] of state.runtimes)
     if (runtime[unit] < least.ceiling) least = { ceiling: runtime[unit], setBy };
   const auto = Math.max(0, least.ceiling - reserveOf(least.ceiling));
   return { ...least, capacity: budget === "off" ? Infinity : budget === "auto" ? auto : budget };
 }
 
-export const memoryBudgetOf = (state: State): Figure =>
+export const memoryBudgetOf = (state: State): HostBudget =>
   figureOf(state, state.settings.memoryBudget, state.host?.limitMib ?? 0, "memoryMib", (mib) =>
     clamp(Math.round(mib / 10), 1024, 4096),
   );
 
-export const cpuBudgetOf = (state: State): Figure =>
+export const cpuBudgetOf = (state: State): HostBudget =>
   figureOf(state, state.settings.cpuBudget, state.host?.limitCentiCpus ?? 0, "centiCpus", (centiCpus) =>
     centiCpus >= 400 ? 100 : 0,
   );

@@ -1,13 +1,13 @@
 /** Requests and loads that wait for a model, and how long they do. */
 
+import { formatDuration } from "../common/format.js";
+import type { Problem } from "../common/problem.js";
 import { explain } from "./explain.js";
-import { formatDuration } from "./format.js";
 import { victimsOfReplace } from "./plan.js";
-import type { Problem } from "./problem.js";
 import { refuseWaiter } from "./queue.js";
 import { type Caller, hasLastingFault, type Model, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
-import type { QueueEntry, Verdict, Waiter, Workload } from "./workload.js";
+import type { ConflictProblem, QueueEntry, Verdict, Waiter, Workload } from "./workload.js";
 
 const RETRY_AFTER_MS = 10_000;
 /** A client may sleep for as long as it is told, and a holder may well end early. */
@@ -49,7 +49,7 @@ export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): b
   const isShown = !replaceable || victims.every((victim) => blockedBy.includes(victim));
   const shown: Verdict = isShown ? verdict : { code: "gpu_lease_conflict", blockedBy: victims, pools };
   const { message } = explain(step.state, waiter, step.nowMs, shown);
-  const problem: Problem = {
+  const problem: ConflictProblem = {
     code: "gpu_lease_conflict",
     message,
     hint: hintFor(queue, verdict, replaceable),
@@ -65,12 +65,12 @@ export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): b
 }
 
 function hintFor(
-  { onConflict, limitedTo, mayEndWork }: QueueEntry,
+  { onConflict, limitedTo, mayReplaceJobs }: QueueEntry,
   verdict: Verdict,
   replaceable: boolean,
 ): string {
   if (replaceable && onConflict === "replace")
-    return Array.isArray(mayEndWork) && mayEndWork.length > 0
+    return Array.isArray(mayReplaceJobs) && mayReplaceJobs.length > 0
       ? "That is not the work that you agreed to end. Agree again, if you still want it."
       : "To end a job, a session or a reservation, add --yes.";
   if (isAtLimit(verdict))

@@ -1,7 +1,8 @@
 /** The most that one user may hold at a time. */
-import { formatMib, plural } from "./format.js";
-import { sum } from "./numbers.js";
-import type { Problem } from "./problem.js";
+
+import { formatMib, plural } from "../common/format.js";
+import { sum } from "../common/numbers.js";
+import type { Problem } from "../common/problem.js";
 import { selects } from "./selectors.js";
 import { managedDevices, nameableDevices, type State } from "./state.js";
 import type { Workload } from "./workload.js";
@@ -15,10 +16,10 @@ export interface Caps {
 
 export const NO_CAPS: Caps = { gpus: Infinity, vramMib: Infinity, sessions: Infinity };
 
-type Asking = Pick<Workload, "kind" | "claim" | "owner" | "lease">;
+type CapSubject = Pick<Workload, "kind" | "claim" | "owner" | "lease">;
 
 /** Until it is placed, it is counted on whichever of its possible cards it would weigh most. */
-function weightOf(state: State, { kind, claim, lease }: Asking): Caps {
+function weightOf(state: State, { kind, claim, lease }: CapSubject): Caps {
   const { gpus, vram, selectors } = claim;
   const sizes = nameableDevices(state)
     .filter((device) =>
@@ -60,7 +61,7 @@ export const describeCaps = (caps: Caps): string =>
 /** The cap that it would take its owner past, beside those of `held` that are theirs, and which of them count. */
 export function capPassedBy(
   state: State,
-  asking: Asking,
+  asking: CapSubject,
   held: Iterable<Workload> = state.holders,
 ): { cap: string; beside: Workload[] } | undefined {
   const { owner } = asking;
@@ -81,7 +82,7 @@ export function capPassedBy(
 /** Why it can never run under its owner's caps, beside the leases that it comes from, which outlast it. */
 export function capProblem(
   state: State,
-  asking: Asking & Pick<Workload, "name">,
+  asking: CapSubject & Pick<Workload, "name">,
   above: Workload[],
 ): Problem | undefined {
   const passed = capPassedBy(state, asking, above);

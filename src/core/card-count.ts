@@ -1,6 +1,7 @@
 /** Lets a measurement put a model on fewer cards than its estimate did, and undoes that if it then runs out. */
+
+import { sum } from "../common/numbers.js";
 import { isCard } from "./claim.js";
-import { sum } from "./numbers.js";
 import { learnedSizeOf, storeSize } from "./sizes.js";
 import { type LearnedSize, modelOf } from "./state.js";
 import type { Step } from "./step.js";

@@ -1,9 +1,9 @@
 /** Time limits, and the two clocks of a session or a reservation. */
 
+import { formatDuration } from "../common/format.js";
+import type { Problem } from "../common/problem.js";
 import { requestStop } from "./barrier.js";
-import { formatDuration } from "./format.js";
 import { hasReached, readAgain } from "./gauges.js";
-import type { Problem } from "./problem.js";
 import type { State } from "./state.js";
 import type { Step } from "./step.js";
 import { type EndReason, type Holder, type IdleClock, nameOf, type Workload } from "./workload.js";
@@ -66,9 +66,9 @@ function sendWarningSignal(step: Step, holder: Holder): void {
 
 /** Work may have begun since the last look, so an idle lease is looked at once more before it goes. */
 function isProvenIdle(step: Step, { lease }: Holder, clock: IdleClock): boolean {
-  clock.lapseMark ??= readAgain(step, lease.devices.length > 0 ? ["gpu", "signs"] : ["signs"]);
+  clock.lapseMark ??= readAgain(step, lease.devices.length > 0 ? ["gpu", "sessions"] : ["sessions"]);
   return (
-    hasReached(step.state.gauges, clock.lapseMark) &&
+    hasReached(step.state.sensors, clock.lapseMark) &&
     !clock.sample?.unknown &&
     clock.sample?.busySinceMs == null
   );
@@ -102,7 +102,7 @@ function warn(step: Step, holder: Holder, clock: IdleClock, { atMs, reason, limi
   step.announce("warning", holder, message);
 }
 
-/** A request is sent away long before a session lapses, and told to come back. Its wish stands meanwhile. */
+/** A request is sent away long before a session lapses, and told to come back. Its request stands meanwhile. */
 const REQUEST_MEMORY_MS = 2 * 60_000;
 
 export function setWanted(step: Step, { lease: { idle } }: Holder, by: Workload | undefined): void {

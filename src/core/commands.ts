@@ -1,11 +1,11 @@
 /** What people tell the daemon. Each of these cancels the launches that it overtakes. */
 
+import type { Problem } from "../common/problem.js";
 import { requestStop } from "./barrier.js";
 import { refuseCallers } from "./callers.js";
 import { extendLease, extensionProblem } from "./clocks.js";
 import type { ClientState, EventOf } from "./events.js";
 import { noLongerConfigured } from "./models.js";
-import type { Problem } from "./problem.js";
 import { dequeue, refuseWaiter } from "./queue.js";
 import { SHUTTING_DOWN } from "./refusal.js";
 import { jobsNeeding, liveWorkload, type Model, type ModelSpec, modelOf } from "./state.js";
@@ -75,7 +75,7 @@ export function retireOutdated(step: Step, holder: Holder): void {
   );
 }
 
-export function stop(step: Step, ids: number[], drain: boolean, message = "on request"): void {
+export function stopWorkloads(step: Step, ids: number[], drain: boolean, message = "on request"): void {
   const { state } = step;
   const cancelled = ({ name, kind }: Workload): Problem => ({
     code: "cancelled",
@@ -109,7 +109,7 @@ export function shutDown(step: Step, drain: boolean, all: boolean): void {
   const { state } = step;
   state.shuttingDown = true;
   const tasks = all ? [...state.waiters.values(), ...state.holders].filter(({ task }) => task) : [];
-  stop(
+  stopWorkloads(
     step,
     tasks.map(({ id }) => id),
     drain,
@@ -137,7 +137,7 @@ export function noteClient(step: Step, id: number, client: ClientState): void {
   const workload = liveWorkload(step.state, id);
   const isWaiting = workload?.state === "queued" || workload?.state === "starting";
   if (client === "gone") {
-    if (isWaiting) stop(step, [id], false, "because the program that waited for it has gone");
+    if (isWaiting) stopWorkloads(step, [id], false, "because the program that waited for it has gone");
     return;
   }
   const suspended = client === "suspended";

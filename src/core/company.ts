@@ -7,7 +7,7 @@ export function mayStartBeside(
   model: string,
   others: readonly Pick<Workload, "kind" | "name" | "state">[],
 ): boolean {
-  const company = state.models.get(model)?.spec.company;
+  const company = state.models.get(model)?.spec.runsWith;
   const names = others.flatMap((other) =>
     other.kind === "model" && other.name !== model && other.state !== "sleeping" ? other.name : [],
   );
@@ -15,9 +15,9 @@ export function mayStartBeside(
 }
 
 /** Whoever wrote that two models run together has said that they fit. */
-export const areCompany = (state: State, model: string, other: Workload): boolean =>
+export const mayRunTogether = (state: State, model: string, other: Workload): boolean =>
   modelOf(state, other) !== undefined &&
-  (state.models.get(model)?.spec.company?.some((set) => set.includes(other.name)) ?? false);
+  (state.models.get(model)?.spec.runsWith?.some((set) => set.includes(other.name)) ?? false);
 
-export const hasCompany = (state: State, model: string): boolean =>
-  [...state.models.values()].some(({ spec }) => spec.company?.some((set) => set.includes(model)));
+export const isInModelSet = (state: State, model: string): boolean =>
+  [...state.models.values()].some(({ spec }) => spec.runsWith?.some((set) => set.includes(model)));

@@ -1,13 +1,13 @@
 /** Turns a claim into parts that can be placed on this machine, or says why it cannot be. */
 
+import { formatList, formatMib, plural } from "../common/format.js";
+import { clamp } from "../common/numbers.js";
+import type { Problem } from "../common/problem.js";
 import { type Claim, CPU, isCard, MEMORY, type PoolId, partOf, SHARED_MEMORY, type Share } from "./claim.js";
-import { formatList, formatMib, plural } from "./format.js";
 import { type Device, isReadable, labelOf } from "./hardware.js";
 import type { Ledger } from "./ledger.js";
-import { clamp } from "./numbers.js";
 import { pausedProblem, pauseOf } from "./pause.js";
-import { force, type Options, type Part, place } from "./placement.js";
-import type { Problem } from "./problem.js";
+import { type Options, type Part, place, placeByForce } from "./placement.js";
 import { emptyRooms } from "./room.js";
 import { selects, unknownDevice } from "./selectors.js";
 import {
@@ -16,7 +16,7 @@ import {
   type Sizing,
   sharesOfCounted,
   sharesOfEvery,
-  within,
+  shareWithin,
 } from "./shares.js";
 import { learnedSizeOf } from "./sizes.js";
 import { managedDevices, modelOf, nameableDevices, type State } from "./state.js";
@@ -42,7 +42,7 @@ export const poolsOf = ({ options }: Demand): PoolId[] => [
 export type Claimant = Pick<Workload, "kind" | "name" | "claim">;
 
 /** `forced`: it will be granted whatever its size. */
-export function resolve(
+export function demandOf(
   state: State,
   ledger: Ledger,
   waiter: Claimant,
@@ -84,7 +84,7 @@ export function resolve(
     ? hostDemand(state, ledger, sizing, wanted, isTask(waiter))
     : cardDemand(ledger, sizing, cards, isTask(waiter));
 
-  const placer = forced ? force : place;
+  const placer = forced ? placeByForce : place;
   const couldFit = ({ options }: Demand) => options.some((parts) => placer(parts, emptyRooms(ledger)));
   // A model can run on the CPU. Other work that asks for a GPU means it.
   if (isTask(waiter) && claim.gpus !== 0 && wanted.length === 0) return { problem: lacksGpu(waiter) };
@@ -150,7 +150,7 @@ function hostDemand(
     // A peak may be from before its prompt cache had filled.
     const filledMib = (peakMib: number) =>
       Math.max(peakMib, Math.min(peakMib + promptCacheMib, estimatedMib, reachableOf(ledger, MEMORY)));
-    memory = memoryMib ?? within(ledger, [MEMORY], learned ? filledMib(learned.memoryMib) : guess);
+    memory = memoryMib ?? shareWithin(ledger, [MEMORY], learned ? filledMib(learned.memoryMib) : guess);
   } else {
     const poolMib = budgetMib === Infinity ? (state.host?.limitMib ?? 0) : budgetMib;
     const vramMib = partOf(poolMib, vram);

@@ -8,7 +8,7 @@ interface Dependency {
   waiters: Set<Waiter>;
 }
 
-export class Dependencies {
+export class JobDependencies {
   private readonly bySubmission = new Map<number, Dependency>();
   private readonly byJob = new Map<number, Set<Dependency>>();
 

@@ -1,8 +1,8 @@
+import type { Problem } from "../common/problem.js";
 import type { Portion } from "./claim.js";
-import type { GaugeName } from "./gauges.js";
-import type { GpuReading, HostReading, Signs } from "./hardware.js";
+import type { SensorName } from "./gauges.js";
+import type { GpuReading, HostReading, SessionActivity } from "./hardware.js";
 import type { OtherGrant } from "./other-daemons.js";
-import type { Problem } from "./problem.js";
 import type { Container, RuntimeName, RuntimeReading } from "./runtimes.js";
 import type { LearnedSize, ModelSpec, Pause, Settings, Weights } from "./state.js";
 import type { Consent, End, EndReason, Holder, NestedRun, OnConflict, Task, Workload } from "./workload.js";
@@ -25,7 +25,7 @@ export interface MemoryKill {
 }
 
 /** A container of ours that runs, and that the store knows nothing of. */
-export interface Leftover extends Pick<Workload, "kind" | "name"> {
+export interface Orphan extends Pick<Workload, "kind" | "name"> {
   token: string;
   container: Container;
   portions: Portion[];
@@ -56,7 +56,7 @@ export type Event =
       caller: number;
       model: string;
       onConflict: OnConflict | null;
-      mayEndWork?: Consent;
+      mayReplaceJobs?: Consent;
       limitedTo?: string;
     }
   | { type: "hung_up"; caller: number; model: string }
@@ -75,14 +75,14 @@ export type Event =
   // From the hardware.
   | { type: "gpus_read"; reading: GpuReading }
   | { type: "host_read"; reading: HostReading }
-  | { type: "signs_read"; signs: ReadonlyMap<string, Signs> }
+  | { type: "sessions_read"; sessions: ReadonlyMap<string, SessionActivity> }
   | { type: "weighed"; model: string; weights: Weights }
   /** `null`: it is no longer in use. */
   | { type: "runtime_read"; driver: RuntimeName; reading: RuntimeReading | null }
   /** `null`: the pull is over. */
   | { type: "pulling"; container: Container; progress: string | null }
   // From attempts.
-  | { type: "found"; leftover: Leftover }
+  | { type: "found"; orphan: Orphan }
   | { type: "recovered"; workloads: Workload[] }
   | { type: "client"; id: number; is: ClientState }
   | { type: "prepared"; id: number }
@@ -116,7 +116,7 @@ export type Event =
 
 export type EventOf<Type> = Extract<Event, { type: Type }>;
 
-export const PHASES = [
+export const PROGRESS_PHASES = [
   "stopping",
   "stopped",
   "launching",
@@ -128,10 +128,10 @@ export const PHASES = [
   "warning",
   "sleeping",
 ] as const;
-export type Phase = (typeof PHASES)[number];
+export type ProgressPhase = (typeof PROGRESS_PHASES)[number];
 
 export interface Progress {
-  phase: Phase;
+  phase: ProgressPhase;
   workload: Workload;
   message: string;
   reason?: EndReason | undefined;
@@ -153,7 +153,7 @@ export interface Notice {
 
 /** What the core wants done, in order, once its changes are stored. */
 export type Effect =
-  | { type: "read"; gauge: GaugeName }
+  | { type: "read"; sensor: SensorName }
   | { type: "prepare"; workload: Workload }
   | { type: "launch"; holder: Holder }
   | { type: "adopt"; holder: Holder }

@@ -1,14 +1,15 @@
 /** Puts a workload's situation into words. It reports the planner's verdict and decides nothing. */
+
+import { formatDuration, formatList, formatMib, plural, shellWord } from "../common/format.js";
+import { firstLineOf } from "../common/problem.js";
 import { describeStop } from "./barrier.js";
 import { capPassedBy } from "./caps.js";
 import { amountOf, CPU, isCard, MEMORY, type PoolId } from "./claim.js";
 import { lapseOf } from "./clocks.js";
-import { formatDuration, formatList, formatMib, plural, shellWord } from "./format.js";
 import { isReadable, labelOf } from "./hardware.js";
 import { type Ledger, ledgerOf } from "./ledger.js";
-import { Standing } from "./order.js";
+import { QueueOrder } from "./order.js";
 import { planFor } from "./plan.js";
-import { firstLineOf } from "./problem.js";
 import { MEND_THE_DRIVER } from "./refusal.js";
 import { pullOf } from "./runtimes.js";
 import { describeCompany, describeNeed, describePools, poolLabel, shortOnHost } from "./shortfall.js";
@@ -41,7 +42,7 @@ export function verdictOf(state: State, waiter: Waiter, nowMs: number): Verdict 
   const head = state.lanes.headOf(waiter);
   if (head.queue.round === state.round.number) return head.queue.verdict;
   const ledger = ledgerOf(state);
-  const bar = new Standing(state, ledger, nowMs).barOf(head);
+  const bar = new QueueOrder(state, ledger, nowMs).barOf(head);
   const plan = bar ? { verdict: bar } : planFor({ state, ledger, holds: state.round.holds, nowMs }, head);
   if ("verdict" in plan) return plan.verdict;
   const leader = state.lanes.leaderOf(head);
@@ -62,7 +63,7 @@ export function explain(
     const isUsers = workload.task?.uid !== undefined;
     return { ...verdict.problem, message: isUsers ? firstLineOf(message) : message, blockedBy: [] };
   }
-  const { gpu } = state.gauges;
+  const { gpu } = state.sensors;
   const silentMs = gpu.started > gpu.finished ? nowMs - gpu.startedAtMs : 0;
   if (verdict?.code === "checking" && workload.claim.gpus !== 0 && silentMs > 1000) {
     const message = `${workload.name} needs a GPU, and the GPU tool has not answered for ${formatDuration(silentMs)}.`;

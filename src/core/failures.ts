@@ -1,12 +1,13 @@
 /** What follows when an attempt fails, and the budget that keeps a dying model from evicting others. */
+
+import { formatDuration, shellWord } from "../common/format.js";
+import type { Problem } from "../common/problem.js";
 import { requestStop } from "./barrier.js";
 import { refuseCallers } from "./callers.js";
 import { restoreCardCount } from "./card-count.js";
 import { isCard } from "./claim.js";
 import type { EventOf, OutOfMemory } from "./events.js";
-import { formatDuration, shellWord } from "./format.js";
 import { leasesOn } from "./ledger.js";
-import type { Problem } from "./problem.js";
 import { type Model, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
 import { type Holder, isEnding } from "./workload.js";

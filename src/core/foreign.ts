@@ -1,7 +1,8 @@
 /** Splits what a pool is measured to hold between the leases and everyone else. */
+
+import { clamp, sum } from "../common/numbers.js";
 import { amountOf, type PoolId } from "./claim.js";
-import { type GaugeName, hasReached } from "./gauges.js";
-import { clamp, sum } from "./numbers.js";
+import { hasReached, type SensorName } from "./gauges.js";
 import type { ForeignUse, State } from "./state.js";
 import type { Step } from "./step.js";
 import { type Holder, isLeaving, type Lease } from "./workload.js";
@@ -12,7 +13,7 @@ export const NOISE_MIB = 64;
 const AWAIT_MS = 10_000;
 
 export interface Measurement {
-  gauge: GaugeName;
+  sensor: SensorName;
   usedMib: number;
   /** A lease's use, or `null` where the hardware cannot tell. */
   useOf: (holder: Holder) => number | null;
@@ -51,13 +52,13 @@ export function recordUse(lease: Lease, pool: PoolId, mib: number): void {
 }
 
 /** Its use may have changed between two queries of the same reading, or since it. */
-function isInFlux(state: State, holder: Holder, pool: PoolId, gauge: GaugeName): boolean {
+function isInFlux(state: State, holder: Holder, pool: PoolId, sensor: SensorName): boolean {
   const { readyMark, grantMark } = holder.lease;
   if (holder.state === "starting" || isLeaving(holder)) return true;
-  if (grantMark && state.gauges[gauge].finished < grantMark[gauge]) return true;
+  if (grantMark && state.sensors[sensor].finished < grantMark[sensor]) return true;
   // One that went to sleep before it was ever measured may be newer than the reading.
   const isSettling = holder.state === "sleeping" && holder.lease.measured.has(pool);
-  return !isSettling && readyMark !== undefined && !hasReached(state.gauges, readyMark);
+  return !isSettling && readyMark !== undefined && !hasReached(state.sensors, readyMark);
 }
 
 export function attribute(state: State, pool: PoolId, measurement: Measurement): void {
@@ -81,7 +82,8 @@ export function attribute(state: State, pool: PoolId, measurement: Measurement):
     }
     if (countedMib === 0) continue;
     anyOutside ||= lease.outside;
-    if (isInFlux(state, holder, pool, measurement.gauge)) fluxMib += Math.max(0, countedMib - (seenMib ?? 0));
+    if (isInFlux(state, holder, pool, measurement.sensor))
+      fluxMib += Math.max(0, countedMib - (seenMib ?? 0));
     else if (seenMib === null) unseen.push(lease);
   }
   restMib = Math.max(0, restMib);

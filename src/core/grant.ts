@@ -22,7 +22,7 @@ export function grant(
 ): void {
   const taken = restartHoldFor(step.state, waiter);
   step.state.restartHolds = step.state.restartHolds.filter((hold) => hold !== taken);
-  for (const [nth, { model, demand }] of plan.wish.demands.entries()) {
+  for (const [nth, { model, demand }] of plan.request.demands.entries()) {
     const portions = plan.placed[nth] ?? [];
     const lenders = holds.filter((hold) =>
       hold.portions.some((held) => portions.some(({ pool }) => pool === held.pool)),
@@ -55,10 +55,10 @@ export function newLease(
     ...room,
     ...{ bestEffort: false, intent: 0, borrowedFrom: [], outside: false, unsized: false },
     grantedAtMs: nowMs,
-    grantMark: { gpu: state.gauges.gpu.finished + 1, host: state.gauges.host.finished + 1, signs: 0 },
+    grantMark: { gpu: state.sensors.gpu.finished + 1, host: state.sensors.host.finished + 1, sessions: 0 },
     measured: new Map(),
     peak: new Map(),
-    listsOurs: state.listsOurs,
+    driverReportsOurPids: state.driverReportsOurPids,
     endsAtMs: task?.timeLimitMs == null ? null : nowMs + task.timeLimitMs,
     ...(task?.container && { container: task.container }),
     ...(task?.clocks && { idle: { lastActiveAtMs: nowMs, keptUntilMs: nowMs, firmUntilMs: nowMs } }),

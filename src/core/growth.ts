@@ -1,8 +1,9 @@
 /** What is done about a lease that takes more than it was granted. */
+
+import { sum } from "../common/numbers.js";
 import { requestStop } from "./barrier.js";
 import { amountOf } from "./claim.js";
 import { freeOf, leasedOf, ledgerOf } from "./ledger.js";
-import { sum } from "./numbers.js";
 import { jobsNeeding } from "./state.js";
 import type { Step } from "./step.js";
 import { type Holder, isMakingRoom, nameOf } from "./workload.js";

@@ -15,7 +15,7 @@ export interface DeviceProcess {
 }
 
 /** Best first. `compute` has its maker's own runtime: CUDA, ROCm or Metal. `vulkan` is any other card. */
-export const DEVICE_CLASSES = ["compute", "vulkan", "built-in"] as const;
+const DEVICE_CLASSES = ["compute", "vulkan", "built-in"] as const;
 export type DeviceClass = (typeof DEVICE_CLASSES)[number];
 
 export interface Device {
@@ -94,7 +94,7 @@ export interface HostReading {
 }
 
 /** Signs of a person's work in one session or reservation. */
-export interface Signs {
+export interface SessionActivity {
   /** CPU time so far. */
   cpuMs: number | null;
   /** The last input in its terminal, or the last time that a cell ran. */
@@ -119,7 +119,7 @@ export const bestClassOf = (devices: readonly Device[]): DeviceClass | undefined
 export const isReadable = (device: Device): boolean =>
   device.unified || (device.usedMib !== null && device.freeMib !== null);
 
-export const indexOf = (device: Pick<Device, "index" | "slice">): string =>
+export const deviceIndexOf = (device: Pick<Device, "index" | "slice">): string =>
   device.slice === undefined ? `${device.index}` : `${device.index}:${device.slice}`;
 
-export const labelOf = (device: Device): string => `GPU ${indexOf(device)}`;
+export const labelOf = (device: Device): string => `GPU ${deviceIndexOf(device)}`;

@@ -1,16 +1,16 @@
 /** Capacity, leases and foreign use of every pool. Derived from the state, never kept. */
 
+import { sum } from "../common/numbers.js";
 import { cpuBudgetOf, memoryBudgetOf } from "./budget.js";
 import { CPU, MEMORY, type PoolId, partOf, SHARED_MEMORY } from "./claim.js";
 import { countedOn, foreignUse } from "./foreign.js";
 import { type Device, isReadable } from "./hardware.js";
-import { sum } from "./numbers.js";
 import { unallocatedByOthers } from "./other-daemons.js";
 import { selects } from "./selectors.js";
 import { nameableDevices, type State } from "./state.js";
 import type { Holder } from "./workload.js";
 
-export interface Account {
+export interface PoolAccount {
   pool: PoolId;
   /** What can be leased when nothing else uses the pool. `Infinity` for a budget that is off. */
   capacity: number;
@@ -28,7 +28,7 @@ export interface Account {
   exclusive?: boolean;
 }
 
-export type Ledger = Map<PoolId, Account>;
+export type Ledger = Map<PoolId, PoolAccount>;
 
 export const NO_FOREIGN_USE = {
   foreign: 0,
@@ -51,10 +51,10 @@ export function ledgerOf(state: State): Ledger {
   return new Map(accounts.map((account) => [account.pool, account]));
 }
 
-export const leasedOf = (account: Account): number => sum(account.leases.values(), (amount) => amount);
+export const leasedOf = (account: PoolAccount): number => sum(account.leases.values(), (amount) => amount);
 
 /** Equal to what is measured free, less the headroom and grants not yet allocated. */
-export const freeOf = (account: Account): number =>
+export const freeOf = (account: PoolAccount): number =>
   account.capacity - account.foreign - account.doubtful - leasedOf(account);
 
 export function leasesOn(state: State, pool: PoolId): Map<Holder, number> {
@@ -76,7 +76,7 @@ export function modelRoomOn(state: State, card: Device): number {
   return partOf(capacityOf(state, card), share);
 }
 
-function cardAccount(state: State, card: Device): Account {
+function cardAccount(state: State, card: Device): PoolAccount {
   const use = foreignUse(state, card.uuid);
   const grantedMib = unallocatedByOthers(state, card, use.mib);
   return {
@@ -96,7 +96,7 @@ function cardAccount(state: State, card: Device): Account {
   };
 }
 
-function memoryAccount(state: State): Account {
+function memoryAccount(state: State): PoolAccount {
   const { host, settings } = state;
   const { capacity, ceiling } = memoryBudgetOf(state);
   const account = plainAccount(state, MEMORY, capacity);
@@ -112,6 +112,6 @@ function memoryAccount(state: State): Account {
   return { ...account, foreign, doubtful, awaited: Math.min(use.awaitedMib, foreign) };
 }
 
-function plainAccount(state: State, pool: PoolId, capacity: number): Account {
+function plainAccount(state: State, pool: PoolId, capacity: number): PoolAccount {
   return { pool, capacity, modelRoom: 0, leases: leasesOn(state, pool), ...NO_FOREIGN_USE };
 }

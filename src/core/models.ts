@@ -1,12 +1,12 @@
 /** A model's life: called for, queued, launched, serving, idle. */
 
-import { callOff, requestStop } from "./barrier.js";
+import { formatDuration } from "../common/format.js";
+import type { Problem } from "../common/problem.js";
+import { cancelDrain, requestStop } from "./barrier.js";
 import { refuseCallers } from "./callers.js";
 import type { EventOf } from "./events.js";
-import { formatDuration } from "./format.js";
 import { readAgain } from "./gauges.js";
-import type { Problem } from "./problem.js";
-import { dequeue, enqueue, gaugesOf, newWorkload, refuseWaiter } from "./queue.js";
+import { dequeue, enqueue, newWorkload, refuseWaiter, sensorsOf } from "./queue.js";
 import { barredBy } from "./refusal.js";
 import { jointConsent } from "./replacing.js";
 import { canSleep, noteAwake } from "./sleep.js";
@@ -18,7 +18,7 @@ import {
   isRevocable,
   isUp,
   type QueueEntry,
-  type Stop,
+  type StopRequest,
   type Workload,
 } from "./workload.js";
 
@@ -28,23 +28,23 @@ export const noLongerConfigured = (name: string): Problem => ({
   hint: "See the models with `hotdesk models`.",
 });
 
-export function call(
+export function addCaller(
   step: Step,
-  { caller: id, model: name, onConflict, mayEndWork = false, limitedTo }: EventOf<"called">,
+  { caller: id, model: name, onConflict, mayReplaceJobs = false, limitedTo }: EventOf<"called">,
 ): void {
   const model = step.state.models.get(name);
   if (!model) {
     step.emit({ type: "refuse", caller: id, problem: noLongerConfigured(name) });
     return;
   }
-  model.callers.push({ id, onConflict, mayEndWork, limitedTo, sinceMs: step.nowMs });
+  model.callers.push({ id, onConflict, mayReplaceJobs, limitedTo, sinceMs: step.nowMs });
   if (onConflict === null) return;
   model.failures = [];
   const { holder } = model;
   if (!holder) return;
   if (onConflict === "replace" && limitedTo === undefined && isRevocable(holder) && holder.lease.service) {
     holder.lease.service.turnEndsAtMs = step.nowMs + step.state.settings.turnMs;
-    callOff(step, holder);
+    cancelDrain(step, holder);
   }
   if (!holder.stop) holder.lease.intent = id;
 }
@@ -81,8 +81,9 @@ export function serveCallers(step: Step, model: Model): void {
     return;
   }
   model.waiter ??= enqueue(step, newModelWorkload(step, model));
-  const wish = strongestWish(step, model);
-  if (!model.waiter.replacedWork || wish.onConflict === "replace") Object.assign(model.waiter.queue, wish);
+  const request = strongestWish(step, model);
+  if (!model.waiter.replacedWork || request.onConflict === "replace")
+    Object.assign(model.waiter.queue, request);
 }
 
 export const exclusionsOf = ({ name, address }: Pick<ModelSpec, "name" | "address">): string[] => [
@@ -103,20 +104,21 @@ export function newModelWorkload(step: Step, { spec }: Model): Workload {
 function strongestWish(
   { state }: Step,
   { callers, spec }: Model,
-): Pick<QueueEntry, "onConflict" | "intent" | "mayEndWork" | "limitedTo"> {
+): Pick<QueueEntry, "onConflict" | "intent" | "mayReplaceJobs" | "limitedTo"> {
   const wishes = callers.map(({ onConflict }) => onConflict ?? "wait");
   const byStrength = ["replace", "best_effort", "wait", "fail"] as const;
-  const isForced = (wish: string) =>
-    callers.some((one) => one.onConflict === wish && one.limitedTo === undefined);
-  const strongest = byStrength.slice(0, 2).find(isForced) ?? byStrength.find((wish) => wishes.includes(wish));
+  const isForced = (request: string) =>
+    callers.some((one) => one.onConflict === request && one.limitedTo === undefined);
+  const strongest =
+    byStrength.slice(0, 2).find(isForced) ?? byStrength.find((request) => wishes.includes(request));
   // No one's consent, and no one's rights, are lent to another.
   const asking = callers.filter(({ onConflict }) => onConflict === strongest);
   const { limitedTo } = asking.find((one) => one.limitedTo === undefined) ?? asking.at(-1) ?? {};
   return {
     onConflict: strongest ?? (jobsNeeding(state, spec.name).length > 0 ? "wait" : "spare"),
     limitedTo,
-    mayEndWork: jointConsent(
-      asking.filter((one) => one.limitedTo === limitedTo).map((one) => one.mayEndWork),
+    mayReplaceJobs: jointConsent(
+      asking.filter((one) => one.limitedTo === limitedTo).map((one) => one.mayReplaceJobs),
     ),
     intent: callers.findLast(({ onConflict }) => onConflict !== null)?.id ?? 0,
   };
@@ -130,7 +132,7 @@ export function noteReady(step: Step, holder: Holder, outside: boolean): void {
   if (model) Object.assign(model, { needsCardsAlone: false, wasRetried: false });
   noteAwake(lease);
   lease.outside = outside;
-  lease.readyMark = readAgain(step, gaugesOf(holder.claim));
+  lease.readyMark = readAgain(step, sensorsOf(holder.claim));
   lease.service = {
     loadMs,
     turnEndsAtMs: step.nowMs + Math.max(step.state.settings.turnMs, loadMs),
@@ -168,7 +170,7 @@ const COMES_BACK_AFTER = new Set<EndReason>([
 ]);
 
 /** Its lease is released, or it sleeps. It comes back unasked if it is preloaded and was evicted or died, or if a running job needs it. */
-export function noteGivenUp({ state }: Step, holder: Holder, { reason, explicit }: Stop): void {
+export function noteGivenUp({ state }: Step, holder: Holder, { reason, explicit }: StopRequest): void {
   const model = modelOf(state, holder);
   if (!model) return;
   if (model.holder === holder && !state.holders.has(holder)) model.holder = undefined;

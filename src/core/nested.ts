@@ -1,11 +1,11 @@
 /** Commands that `hotdesk run` starts inside a lease. They divide that lease, and wait while it has no room. */
 
+import { sum } from "../common/numbers.js";
+import type { Problem } from "../common/problem.js";
 import { amountOf, CPU, isCard, MEMORY, type PoolId, type Portion, partOf } from "./claim.js";
 import type { EventOf } from "./events.js";
 import type { Device } from "./hardware.js";
 import { ledgerOf } from "./ledger.js";
-import { sum } from "./numbers.js";
-import type { Problem } from "./problem.js";
 import { selects } from "./selectors.js";
 import { holderOf, type State } from "./state.js";
 import type { Step } from "./step.js";
@@ -13,7 +13,7 @@ import { type Holder, type NestedRun, type NestedShare, nameOf, type OnConflict 
 
 const MAX_NESTED_RUNS = 1000;
 
-type Request = Pick<NestedRun, "claim" | "within">;
+type NestedRequest = Pick<NestedRun, "claim" | "within">;
 
 /** The shares of the runs that a run is nested in, from the nearest outwards. */
 function enclosingShares(runs: NestedRun[], within: string | null): NestedShare[] {
@@ -34,7 +34,7 @@ function usedBy(runs: NestedRun[], within: string | null, pool: PoolId): number 
 function shareFor(
   state: State,
   { lease }: Holder,
-  request: Request,
+  request: NestedRequest,
   others: NestedRun[],
 ): NestedShare | undefined {
   const { gpus, vram, selectors, memoryMib, centiCpus } = request.claim;
@@ -77,14 +77,14 @@ function shareFor(
 }
 
 /** Whether it would fit with no other run in the lease but those that it is inside of. */
-export function fitsWithin(state: State, holder: Holder, request: Request): boolean {
+export function fitsWithin(state: State, holder: Holder, request: NestedRequest): boolean {
   const runs = holder.lease.nested ?? [];
   const enclosing = enclosingShares(runs, request.within);
   const outer = runs.filter(({ share }) => share && enclosing.includes(share));
   return !holder.stop && shareFor(state, holder, request, outer) !== undefined;
 }
 
-export function nest(
+export function addNestedRun(
   step: Step,
   holder: Holder,
   run: Omit<NestedRun, "share">,

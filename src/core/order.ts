@@ -1,10 +1,10 @@
 /** Who goes first, and who may not go yet. */
 
+import { sum } from "../common/numbers.js";
 import { capPassedBy, capProblem } from "./caps.js";
 import { amountOf, CPU, isCard, MEMORY } from "./claim.js";
 import { hasReached } from "./gauges.js";
 import type { Ledger } from "./ledger.js";
-import { sum } from "./numbers.js";
 import { pausedProblem, pauseOf } from "./pause.js";
 import { restartHoldFor } from "./restarts.js";
 import { pullOf, runtimeFaultOf } from "./runtimes.js";
@@ -30,7 +30,7 @@ function shareOf(ledger: Ledger, cardsMib: number, { lease }: Holder): number {
 const groupsOf = ({ project, owner }: Workload): string[] => [project ?? "", `${project ?? ""}\n${owner}`];
 
 /** What decides the rank of all waiters of one kind, owner, project and priority. */
-interface Peers {
+interface RankGroup {
   first: Waiter;
   isOwed: boolean;
   servedAtMs: number;
@@ -55,7 +55,7 @@ const verdict = (code: Verdict["code"], blockedBy: Workload[] = []): Verdict => 
   pools: [],
 });
 
-export class Standing {
+export class QueueOrder {
   private readonly tasks = new Map<string | null, Holder[]>();
   private readonly shares = new Map<string, number>();
 
@@ -89,7 +89,7 @@ export class Standing {
   }
 
   inOrder(waiters: Waiter[]): Waiter[] {
-    let peers: Peers | undefined;
+    let peers: RankGroup | undefined;
     const ranked = waiters.map((waiter) => {
       // Those of one class come together, and there may be hundreds of them.
       if (!peers || !arePeers(peers.first, waiter)) peers = this.peersOf(waiter);
@@ -98,7 +98,7 @@ export class Standing {
     return ranked.sort((a, b) => compare(a.rank, b.rank)).map(({ waiter }) => waiter);
   }
 
-  private peersOf(first: Waiter): Peers {
+  private peersOf(first: Waiter): RankGroup {
     const { kind, project, task } = first;
     const { usage, settings } = this.state;
     const minJobs = kind === "job" && project !== null ? (settings.projects.get(project)?.minJobs ?? 0) : 0;
@@ -113,7 +113,7 @@ export class Standing {
   }
 
   /** Lower goes first, and an earlier figure decides over all later ones. */
-  private rankOf(waiter: Waiter, { isOwed, servedAtMs, fairness }: Peers): number[] {
+  private rankOf(waiter: Waiter, { isOwed, servedAtMs, fairness }: RankGroup): number[] {
     const { queue, priority, id } = waiter;
     const passesAll = queue.onConflict === "replace" && queue.limitedTo === undefined;
     if (passesAll || waiter.task?.adopted) return [0, -queue.intent, id];
@@ -164,7 +164,7 @@ export class Standing {
       if (passed) return verdict("user_limit", passed.beside);
     }
     if (!queue.prepared && pullOf(state, waiter)) return verdict("pulling");
-    return queue.prepared && hasReached(state.gauges, queue.mark) ? undefined : verdict("checking");
+    return queue.prepared && hasReached(state.sensors, queue.mark) ? undefined : verdict("checking");
   }
 
   /** Whether it would take its project past its `hostShare`, beside the leases in `held`. */

@@ -1,9 +1,9 @@
 /** What other daemons on this machine have granted. Until that is allocated, no reading shows it. */
 
+import { sum } from "../common/numbers.js";
 import { isCard, MEMORY } from "./claim.js";
 import { countedOn } from "./foreign.js";
 import type { Device } from "./hardware.js";
-import { sum } from "./numbers.js";
 import type { State } from "./state.js";
 
 /** One lease on one card, as its daemon tells the others. */

@@ -1,13 +1,13 @@
 /** A GPU cannot hold anyone to a share. What takes more is flagged, and whatever fails beside it is told. */
 
+import { formatMib } from "../common/format.js";
+import { sum } from "../common/numbers.js";
 import { requestStop } from "./barrier.js";
 import { amountOf } from "./claim.js";
 import { recordFailure } from "./failures.js";
 import { NOISE_MIB } from "./foreign.js";
-import { formatMib } from "./format.js";
 import { type Device, labelOf } from "./hardware.js";
 import { modelRoomOn } from "./ledger.js";
-import { sum } from "./numbers.js";
 import { modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
 import { type Holder, isTask, nameOf } from "./workload.js";

@@ -1,9 +1,9 @@
+import { formatDuration } from "../common/format.js";
+import type { Problem } from "../common/problem.js";
 import { requestStop } from "./barrier.js";
 import { refuseCallers } from "./callers.js";
 import type { PoolId } from "./claim.js";
-import { formatDuration } from "./format.js";
 import { labelOf } from "./hardware.js";
-import type { Problem } from "./problem.js";
 import { jobsNeeding, type Pause, type State } from "./state.js";
 import type { Step } from "./step.js";
 import type { Holder } from "./workload.js";
@@ -28,7 +28,7 @@ export function pausedProblem(state: State, pools: PoolId[], nowMs: number): Pro
 export const isOnAnyOf = ({ lease }: Holder, devices: string[] | null): boolean =>
   devices === null || devices.some((uuid) => lease.devices.includes(uuid) || lease.measured.get(uuid));
 
-export function pause(step: Step, devices: string[] | null, forMs: number): void {
+export function beginPause(step: Step, devices: string[] | null, forMs: number): void {
   const { state, nowMs } = step;
   const targets: (string | null)[] = devices ?? [null];
   const others = state.pauses.filter(({ device }) => !targets.includes(device));
@@ -48,7 +48,7 @@ export function pause(step: Step, devices: string[] | null, forMs: number): void
   }
 }
 
-export function resume(step: Step, ends: (pause: Pause) => boolean): void {
+export function endPauses(step: Step, ends: (pause: Pause) => boolean): void {
   const { state } = step;
   const staying = state.pauses.filter((pause) => !ends(pause));
   if (staying.length === state.pauses.length) return;

@@ -1,5 +1,5 @@
+import { sum } from "../common/numbers.js";
 import { amountOf, isCard, type PoolId, type Portion, partOf, type Share } from "./claim.js";
-import { sum } from "./numbers.js";
 import { asTasksSee, type Room, type Rooms } from "./room.js";
 
 /** One piece of a claim, and the pools that could take it. No two parts share a pool. */
@@ -29,11 +29,11 @@ function fits({ share, leastMib }: Part, room: Room): boolean {
   return share === 0 || amountFor(share, room) <= room.free;
 }
 
-type Choice = { pool: PoolId; room: Room };
-type Choose = (part: Part, choices: Choice[]) => Choice | undefined;
+type PoolOption = { pool: PoolId; room: Room };
+type ChoosePool = (part: Part, choices: PoolOption[]) => PoolOption | undefined;
 
-const roomiestFirst = (a: Choice, b: Choice) => b.room.free - a.room.free;
-const tightestFirst = (a: Choice, b: Choice) =>
+const roomiestFirst = (a: PoolOption, b: PoolOption) => b.room.free - a.room.free;
+const tightestFirst = (a: PoolOption, b: PoolOption) =>
   Number(a.room.vacant) - Number(b.room.vacant) || a.room.free - b.room.free;
 
 /** Whether it takes only room that is kept for models. To a task, no card has any. */
@@ -45,7 +45,8 @@ export function place(parts: readonly Part[], rooms: Rooms): Portion[] | undefin
   return assign(parts, rooms, (part, choices) => {
     const fitting = choices.filter(({ room }) => fits(part, room));
     if (part.share === "whole") {
-      const keepsModelRoom = ({ pool }: Choice) => Number(part.isTask === true && !!rooms(pool)?.forTasks);
+      const keepsModelRoom = ({ pool }: PoolOption) =>
+        Number(part.isTask === true && !!rooms(pool)?.forTasks);
       return fitting.sort((a, b) => keepsModelRoom(a) - keepsModelRoom(b) || roomiestFirst(a, b))[0];
     }
     return fitting.sort(tightestFirst).find(({ room }) => isInModelRoom(part, room)) ?? fitting[0];
@@ -53,7 +54,7 @@ export function place(parts: readonly Part[], rooms: Rooms): Portion[] | undefin
 }
 
 /** For `best_effort`: wherever there is most room, enough or not. */
-export function force(parts: readonly Part[], rooms: Rooms): Portion[] | undefined {
+export function placeByForce(parts: readonly Part[], rooms: Rooms): Portion[] | undefined {
   const heedless = parts.map((part) => ({ ...part, isTask: false }));
   return assign(heedless, rooms, (_, choices) => choices.sort(roomiestFirst)[0]);
 }
@@ -102,12 +103,12 @@ export function placeTogether(
   return undefined;
 }
 
-function assign(parts: readonly Part[], rooms: Rooms, choose: Choose): Portion[] | undefined {
+function assign(parts: readonly Part[], rooms: Rooms, choose: ChoosePool): Portion[] | undefined {
   const chosen: Portion[] = [];
   // The part with the fewest choices goes first, or another might take its only card. Only cards compete.
   const competes = parts[1]?.pools.every(isCard);
   for (const part of competes ? parts.toSorted((a, b) => a.pools.length - b.pools.length) : parts) {
-    const choices: Choice[] = [];
+    const choices: PoolOption[] = [];
     for (const pool of part.pools) {
       const room = chosen.some((portion) => portion.pool === pool) ? undefined : rooms(pool);
       if (room) choices.push({ pool, room: part.isTask ? asTasksSee(room) : room });

@@ -1,17 +1,18 @@
 /** Decides what can be done for one waiter. It changes nothing: the planner acts on the plan. */
 
+import type { Problem } from "../common/problem.js";
 import type { Portion } from "./claim.js";
 import { cheapestSet } from "./eviction.js";
-import { Fitting } from "./fitting.js";
+import { Feasibility } from "./fitting.js";
 import { type Ledger, ledgerOf } from "./ledger.js";
-import { force, type Options, place } from "./placement.js";
-import type { Problem } from "./problem.js";
+import { type Options, place, placeByForce } from "./placement.js";
 import { consentsTo, replacementTiers } from "./replacing.js";
 import { restartHoldFor } from "./restarts.js";
-import { AS_IT_IS, type Hold, type Supposition } from "./room.js";
+import { AS_IT_IS, type Assumption, type Hold } from "./room.js";
 import { ancestorsOf, jobsNeeding, modelOf, type State } from "./state.js";
-import { type Wish, wishOf } from "./wish.js";
+import { type ResourceRequest, resourceRequestOf } from "./wish.js";
 import {
+  type ConflictProblem,
   type Holder,
   isMakingRoom,
   isRevocable,
@@ -22,17 +23,17 @@ import {
   type Waiter,
   type Workload,
 } from "./workload.js";
-import { mayBorrow, type Offer, offerOf, yieldsEver, yieldsNow } from "./yielding.js";
+import { type Candidate, candidateOf, mayBorrow, yieldsEver, yieldsNow } from "./yielding.js";
 
 export type Plan =
-  /** One list of portions for each of the wish's demands. */
-  | { action: "grant"; wish: Wish; placed: Portion[][]; bestEffort: boolean }
+  /** One list of portions for each of the request's demands. */
+  | { action: "grant"; request: ResourceRequest; placed: Portion[][]; bestEffort: boolean }
   /** `quick`: only idle holders have to go, so even a caller who will not wait is served. `sleepers` need only sleep. */
   | { action: "evict"; hold: Hold; verdict: Verdict; quick: boolean; sleepers: Holder[] }
   | { action: "wait"; hold?: Hold; verdict: Verdict }
   | { action: "refuse"; problem: Problem };
 
-export interface Situation {
+export interface PlanContext {
   state: State;
   ledger: Ledger;
   /** Of the waiters ahead. */
@@ -40,7 +41,7 @@ export interface Situation {
   nowMs: number;
 }
 
-export function planFor(situation: Situation, waiter: Waiter): Plan {
+export function planFor(situation: PlanContext, waiter: Waiter): Plan {
   const plan = planWith(situation, waiter, false);
   if (plan.action !== "wait") return plan;
   // A model that it wakes or needs is tied to its cards, and another placement may leave room.
@@ -57,7 +58,7 @@ export function planFor(situation: Situation, waiter: Waiter): Plan {
 
 /** What a `replace` by this waiter would end, if it had everyone's consent. Nothing, if that would not make room. */
 export function victimsOfReplace(state: State, waiter: Waiter, nowMs: number): Holder[] | undefined {
-  const queue: QueueEntry = { ...waiter.queue, onConflict: "replace", mayEndWork: true };
+  const queue: QueueEntry = { ...waiter.queue, onConflict: "replace", mayReplaceJobs: true };
   // Only an admin's `replace` goes ahead of those for whom room is held.
   const holds =
     queue.limitedTo === undefined ? [] : state.round.holds.filter((hold) => hold.waiter !== waiter);
@@ -65,45 +66,51 @@ export function victimsOfReplace(state: State, waiter: Waiter, nowMs: number): H
   return plan.action === "evict" ? plan.hold.after : undefined;
 }
 
-function planWith(situation: Situation, waiter: Waiter, relaunches: boolean): Plan {
+function planWith(situation: PlanContext, waiter: Waiter, relaunches: boolean): Plan {
   const { state, ledger, nowMs } = situation;
   const { onConflict } = waiter.queue;
-  const wished = wishOf(state, ledger, waiter, { forced: onConflict === "best_effort", relaunches }, nowMs);
-  if (wished === "unverifiable")
+  const resolved = resourceRequestOf(
+    state,
+    ledger,
+    waiter,
+    { forced: onConflict === "best_effort", relaunches },
+    nowMs,
+  );
+  if (resolved === "unverifiable")
     return { action: "wait", verdict: { code: "gpu_unverifiable", blockedBy: [], pools: [] } };
-  if ("wish" in wished) return new Search(situation, waiter, wished.wish).plan();
+  if ("request" in resolved) return new Search(situation, waiter, resolved.request).plan();
   // What was accepted is not thrown away for a pause, or for an edit that may yet be taken back.
-  if (!waiter.task || onConflict !== "wait") return { action: "refuse", problem: wished.problem };
-  return { action: "wait", verdict: { code: "barred", blockedBy: [], pools: [], problem: wished.problem } };
+  if (!waiter.task || onConflict !== "wait") return { action: "refuse", problem: resolved.problem };
+  return { action: "wait", verdict: { code: "barred", blockedBy: [], pools: [], problem: resolved.problem } };
 }
 
 interface Way {
-  offers: Offer[];
+  candidates: Candidate[];
   portions: Portion[];
   after: Holder[];
 }
 
 /** Those that would yield are not what is in the way. */
-const unyielding = (offers: Offer[]): Holder[] =>
-  offers.flatMap((offer) => (yieldsEver(offer) ? [] : offer.holder));
+const unyielding = (candidates: Candidate[]): Holder[] =>
+  candidates.flatMap((candidate) => (yieldsEver(candidate) ? [] : candidate.holder));
 
 class Search {
-  private readonly fitting: Fitting;
+  private readonly fitting: Feasibility;
   private readonly leaving: Holder[];
-  private readonly offers: Offer[];
+  private readonly candidates: Candidate[];
   /** The holds that it has to leave intact. */
   private readonly holds: Hold[];
   /** By model: the jobs that it stays for. It goes only together with them. */
   private readonly needers = new Map<string, Holder[]>();
 
   constructor(
-    private readonly situation: Situation,
+    private readonly situation: PlanContext,
     private readonly waiter: Waiter,
-    private readonly wish: Wish,
+    private readonly request: ResourceRequest,
   ) {
     const { state, ledger, holds, nowMs } = situation;
-    this.fitting = new Fitting(state, ledger, waiter, wish);
-    const keepsCompany = wish.models.some((name) => state.models.get(name)?.spec.company);
+    this.fitting = new Feasibility(state, ledger, waiter, request);
+    const keepsCompany = request.models.some((name) => state.models.get(name)?.spec.runsWith);
     // A hold that waits for the lease which this waiter came from waits, in effect, for this waiter.
     const ancestors = ancestorsOf(state, waiter.task);
     const ownHold = restartHoldFor(state, waiter);
@@ -117,7 +124,7 @@ class Search {
       (holder) =>
         this.fitting.rivals.includes(holder) ||
         (keepsCompany && holder.kind === "model") ||
-        wish.pools.some((pool) => ledger.get(pool)?.leases.has(holder)),
+        request.pools.some((pool) => ledger.get(pool)?.leases.has(holder)),
     );
     for (const { kind, name } of [...nearby]) {
       const jobs = kind === "model" ? jobsNeeding(state, name) : [];
@@ -125,13 +132,13 @@ class Search {
       nearby.push(...jobs.filter((job) => !nearby.includes(job)));
     }
     this.leaving = nearby.filter(isMakingRoom);
-    this.offers = nearby
+    this.candidates = nearby
       .filter((holder) => !isMakingRoom(holder))
-      .map((holder) => offerOf(state, holder, waiter, nowMs));
+      .map((holder) => candidateOf(state, holder, waiter, nowMs));
   }
 
   plan(): Plan {
-    const { waiter, wish } = this;
+    const { waiter, request } = this;
     const { onConflict } = waiter.queue;
     // The model's last attempt drains for someone else. To count on that would keep the drain going.
     const isOwn = ({ name }: Holder) => name === waiter.name || waiter.task?.needs.includes(name);
@@ -139,76 +146,78 @@ class Search {
       ?.forWaiter;
     if (drainsFor && drainsFor !== waiter) return this.wait("behind_waiter", [drainsFor]);
 
-    const placed = this.fitting.place(waiter.task?.adopted ? force : place, this.holds, AS_IT_IS);
-    if (placed) return this.afterLoads(placed.flat()) ?? { action: "grant", wish, placed, bestEffort: false };
-    const measuring = wish.beside.filter(
+    const placed = this.fitting.place(waiter.task?.adopted ? placeByForce : place, this.holds, AS_IT_IS);
+    if (placed)
+      return this.afterLoads(placed.flat()) ?? { action: "grant", request, placed, bestEffort: false };
+    const measuring = request.beside.filter(
       ({ lease }) => lease.unsized && !lease.bestEffort && lease.portions.some(({ whole }) => whole),
     );
     if (measuring.length > 0) return this.wait("making_room", measuring);
 
     const eviction = this.eviction();
     if (eviction) {
-      const { offers, portions, after } = eviction;
+      const { candidates, portions, after } = eviction;
       const verdict = this.verdict("making_room", [...after, ...this.leaving]);
       return (
         this.afterLoads(portions, after) ?? {
           action: "evict",
-          hold: { waiter, portions, after, keeps: wish.beside, wait: "making" },
+          hold: { waiter, portions, after, keeps: request.beside, wait: "making" },
           verdict,
-          quick: offers.every(({ idle }) => idle),
+          quick: candidates.every(({ idle }) => idle),
           sleepers: this.fitting.wantsCardsBare
             ? []
             : after.filter((holder) => !this.fitting.rivals.includes(holder)),
         }
       );
     }
-    const forced = onConflict === "best_effort" && this.fitting.place(force, this.holds, AS_IT_IS);
-    if (forced) return { action: "grant", wish, placed: forced, bestEffort: true };
+    const forced = onConflict === "best_effort" && this.fitting.place(placeByForce, this.holds, AS_IT_IS);
+    if (forced) return { action: "grant", request, placed: forced, bestEffort: true };
     return this.deadlock() ?? this.explainWait();
   }
 
   /** Keeps the room, and waits, while to take it would upset a model that is measuring what is free. */
   private afterLoads(portions: Portion[], after: Holder[] = []): Plan | undefined {
-    const { waiter, wish } = this;
+    const { waiter, request } = this;
     const { onConflict, limitedTo } = waiter.queue;
     const isForced = (onConflict === "replace" && limitedTo === undefined) || onConflict === "best_effort";
     const loading = isForced ? [] : this.fitting.loadsInTheWay(portions);
     if (loading.length === 0 || after.some(({ stop }) => stop)) return undefined;
-    const hold: Hold = { waiter, portions, after, keeps: wish.beside, wait: "making" };
+    const hold: Hold = { waiter, portions, after, keeps: request.beside, wait: "making" };
     return { action: "wait", hold, verdict: { code: "waiting_for_load", blockedBy: loading, pools: [] } };
   }
 
   private eviction(): Way | undefined {
-    const allowed = this.offers.filter((offer) => this.mayEvict(offer));
+    const allowed = this.candidates.filter((candidate) => this.mayEvict(candidate));
     const replaces = this.waiter.queue.onConflict === "replace";
-    for (const offers of replaces ? replacementTiers(allowed, this.situation.nowMs) : [allowed]) {
-      const way = this.cheapest(offers, this.holds);
+    for (const candidates of replaces ? replacementTiers(allowed, this.situation.nowMs) : [allowed]) {
+      const way = this.cheapest(candidates, this.holds);
       if (way) return way;
     }
     return undefined;
   }
 
-  private mayEvict(offer: Offer): boolean {
-    const { onConflict, mayEndWork } = this.waiter.queue;
-    const { holder } = offer;
+  private mayEvict(candidate: Candidate): boolean {
+    const { onConflict, mayReplaceJobs } = this.waiter.queue;
+    const { holder } = candidate;
     if (this.waiter.task?.freeRoomOnly) return false;
     // Preloaded models that no one has used yet step aside, and come back, for one to be measured.
     if (onConflict === "spare")
       return (
-        this.wish.demands.some(({ demand }) => demand.source === "unknown") && this.isUnusedPreload(offer)
+        this.request.demands.some(({ demand }) => demand.source === "unknown") &&
+        this.isUnusedPreload(candidate)
       );
     if (onConflict !== "replace")
-      return yieldsNow(offer, this.situation.nowMs) && (offer.idle || onConflict === "wait");
-    if (yieldsNow(offer, this.situation.nowMs)) return true;
+      return yieldsNow(candidate, this.situation.nowMs) && (candidate.idle || onConflict === "wait");
+    if (yieldsNow(candidate, this.situation.nowMs)) return true;
     return (
-      mayReplace(this.waiter.queue, holder) && (holder.kind === "model" || consentsTo(mayEndWork, holder))
+      mayReplace(this.waiter.queue, holder) && (holder.kind === "model" || consentsTo(mayReplaceJobs, holder))
     );
   }
 
-  private isUnusedPreload(offer: Offer): boolean {
-    const { service, unsized } = offer.holder.lease;
-    const isPreloaded = modelOf(this.situation.state, offer.holder)?.spec.preload === true;
-    return isPreloaded && offer.idle && yieldsEver(offer) && service?.served === false && !unsized;
+  private isUnusedPreload(candidate: Candidate): boolean {
+    const { service, unsized } = candidate.holder.lease;
+    const isPreloaded = modelOf(this.situation.state, candidate.holder)?.spec.preload === true;
+    return isPreloaded && candidate.idle && yieldsEver(candidate) && service?.served === false && !unsized;
   }
 
   /** It was submitted from within a lease that waits for it, and that it would have to wait for. */
@@ -218,13 +227,13 @@ class Search {
     if (
       !parent ||
       this.cheapest(
-        this.offers.filter(({ holder }) => !ancestors.includes(holder)),
+        this.candidates.filter(({ holder }) => !ancestors.includes(holder)),
         [],
       ) ||
-      !this.cheapest(this.offers, [])
+      !this.cheapest(this.candidates, [])
     )
       return undefined;
-    const problem: Problem = {
+    const problem: ConflictProblem = {
       code: "gpu_lease_conflict",
       message: `${this.waiter.name} needs a lease of its own, and there is no room for one beside ${nameOf(parent)}, which it was started from.`,
       hint: "To run in that lease, ask for no more than it has, with no --time, --at, --after, --needs or --retries. Or use `hotdesk submit`.",
@@ -236,7 +245,7 @@ class Search {
   /** Finds what is in the way, from the mildest cause to the worst. */
   private explainWait(): Plan {
     const { holds } = this;
-    const willYield = this.offers.filter(yieldsEver);
+    const willYield = this.candidates.filter(yieldsEver);
     const yielding = this.cheapest(willYield, holds);
     if (yielding && this.waiter.queue.onConflict === "spare")
       return this.wait("gpu_lease_conflict", yielding.after);
@@ -244,7 +253,7 @@ class Search {
     if (holds.length > 0 && this.cheapest(willYield, [])) {
       const ahead = holds.filter(
         ({ waiter, portions }) =>
-          this.fitting.isRival(waiter) || portions.some(({ pool }) => this.wish.pools.includes(pool)),
+          this.fitting.isRival(waiter) || portions.some(({ pool }) => this.request.pools.includes(pool)),
       );
       // A hold can also be in the way through the models that it needs, or may not run beside.
       return this.wait(
@@ -253,22 +262,24 @@ class Search {
       );
     }
     const ending = this.cheapest(
-      this.offers.filter(({ endsAtMs }) => endsAtMs !== null),
+      this.candidates.filter(({ endsAtMs }) => endsAtMs !== null),
       holds,
     );
     if (ending) return this.holdFor(ending, "ending");
-    const byForce = this.cheapest(this.offers, []);
-    if (byForce) return this.wait("gpu_lease_conflict", unyielding(byForce.offers));
+    const byForce = this.cheapest(this.candidates, []);
+    if (byForce) return this.wait("gpu_lease_conflict", unyielding(byForce.candidates));
     return this.wait("foreign_use", []);
   }
 
-  private holdFor({ offers, portions, after }: Way, wait: "yielding" | "ending"): Plan {
-    const times = offers.map((offer) => (yieldsEver(offer) ? offer.atMs : offer.endsAtMs) ?? Infinity);
+  private holdFor({ candidates, portions, after }: Way, wait: "yielding" | "ending"): Plan {
+    const times = candidates.map(
+      (candidate) => (yieldsEver(candidate) ? candidate.atMs : candidate.endsAtMs) ?? Infinity,
+    );
     const untilMs = Math.max(this.situation.nowMs, ...times);
     const until = untilMs < Infinity && { untilMs };
     const verdict = {
       ...(wait === "ending"
-        ? this.verdict("gpu_lease_conflict", unyielding(offers))
+        ? this.verdict("gpu_lease_conflict", unyielding(candidates))
         : this.verdict("waiting_for_turn", after)),
       ...until,
     };
@@ -276,15 +287,15 @@ class Search {
     return {
       action: "wait",
       verdict,
-      hold: { waiter: this.waiter, portions, after, keeps: this.wish.beside, wait, ...until },
+      hold: { waiter: this.waiter, portions, after, keeps: this.request.beside, wait, ...until },
     };
   }
 
   /** The dearest holder, which is the one most in the way, comes first. */
-  private cheapest(among: readonly Offer[], holds: readonly Hold[]): Way | undefined {
-    const placeWithout = (offers: readonly Offer[], claims?: Options[]) =>
-      this.fitting.place(place, holds, this.without(offers), claims);
-    const open = among.filter((offer) => !holds.some(({ keeps }) => keeps.includes(offer.holder)));
+  private cheapest(among: readonly Candidate[], holds: readonly Hold[]): Way | undefined {
+    const placeWithout = (candidates: readonly Candidate[], claims?: Options[]) =>
+      this.fitting.place(place, holds, this.without(candidates), claims);
+    const open = among.filter((candidate) => !holds.some(({ keeps }) => keeps.includes(candidate.holder)));
     if (!placeWithout(open)) return undefined;
     // A search among each card's few holders is far quicker than one among all, and need not give up early.
     const cards = this.needers.size === 0 ? this.fitting.byCard(holds, this.without([])) : undefined;
@@ -293,14 +304,17 @@ class Search {
       const there = open.filter(({ holder }) => this.situation.ledger.get(pool)?.leases.has(holder));
       best = cheapestSet(there, (chosen) => placeWithout(chosen, claims) !== undefined, best?.cost) ?? best;
     }
-    const offers = best?.chosen;
-    const placed = offers && placeWithout(offers);
-    return offers && placed && { offers, portions: placed.flat(), after: offers.map(({ holder }) => holder) };
+    const candidates = best?.chosen;
+    const placed = candidates && placeWithout(candidates);
+    return (
+      candidates &&
+      placed && { candidates, portions: placed.flat(), after: candidates.map(({ holder }) => holder) }
+    );
   }
 
-  private without(offers: readonly Offer[]): Supposition {
+  private without(candidates: readonly Candidate[]): Assumption {
     const gone = new Set(this.leaving);
-    for (const { holder } of offers) gone.add(holder);
+    for (const { holder } of candidates) gone.add(holder);
     for (const [name, jobs] of this.needers) {
       const model = this.situation.state.models.get(name)?.holder;
       if (model && !model.stop && !jobs.every((job) => gone.has(job))) gone.delete(model);
@@ -313,6 +327,6 @@ class Search {
   }
 
   private verdict(code: Verdict["code"], blockedBy: Workload[]): Verdict {
-    return { code, blockedBy, pools: this.wish.pools };
+    return { code, blockedBy, pools: this.request.pools };
   }
 }

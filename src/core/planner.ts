@@ -1,15 +1,15 @@
 /** Goes through the queue in order, and carries out the plan for each waiter. */
 
-import { callOff, requestStop } from "./barrier.js";
+import { cancelDrain, requestStop } from "./barrier.js";
 import { refuseCallers, refuseImpatient, timeOutUnverifiable } from "./callers.js";
 import { setWanted } from "./clocks.js";
 import { explain } from "./explain.js";
 import { ensureFresh } from "./gauges.js";
 import { grant } from "./grant.js";
 import { type Ledger, ledgerOf } from "./ledger.js";
-import { Standing } from "./order.js";
+import { QueueOrder } from "./order.js";
 import { type Plan, planFor } from "./plan.js";
-import { gaugesOf, refuseWaiter } from "./queue.js";
+import { refuseWaiter, sensorsOf } from "./queue.js";
 import type { Hold } from "./room.js";
 import { canSleep } from "./sleep.js";
 import { modelOf } from "./state.js";
@@ -33,12 +33,12 @@ const MAX_GRANTS_PER_STEP = 16;
 export function runPlanner(step: Step): void {
   if (step.grants >= MAX_GRANTS_PER_STEP) step.wakeAtMs = step.nowMs;
   else {
-    const round = new Round(step, ledgerOf(step.state));
+    const round = new PlanningRound(step, ledgerOf(step.state));
     if (!round.run()) round.conclude();
   }
 }
 
-class Round {
+class PlanningRound {
   private readonly holds: Hold[];
   /** Holders that a waiter is making room from, and those that are merely in one's way. */
   private readonly evicting = new Set<Workload>();
@@ -58,7 +58,7 @@ class Round {
   run(): boolean {
     const { step, ledger, holds } = this;
     const { state, nowMs } = step;
-    const standing = new Standing(state, ledger, nowMs);
+    const standing = new QueueOrder(state, ledger, nowMs);
     standing.accrue();
     if (state.shuttingDown) return false;
     const eligible = state.lanes.heads().filter((waiter) => {
@@ -80,7 +80,7 @@ class Round {
           waiter,
           portions: plan.placed.flat(),
           after: [],
-          keeps: plan.wish.beside,
+          keeps: plan.request.beside,
           wait: "making",
         });
         this.setVerdict(waiter, { code: "checking", blockedBy: [], pools: [] });
@@ -99,7 +99,7 @@ class Round {
     const { step, holds, wanted } = this;
     const { state } = step;
     for (const holder of state.holders) {
-      if (isRevocable(holder) && !this.evicting.has(holder)) callOff(step, holder);
+      if (isRevocable(holder) && !this.evicting.has(holder)) cancelDrain(step, holder);
       setWanted(step, holder, wanted.get(holder));
     }
     Object.assign(state.round, { holds, contested: [...wanted.keys()].some(({ kind }) => kind === "model") });
@@ -165,7 +165,7 @@ class Round {
 
 /** The models that a job needs may need a GPU where the job does not. */
 const isFresh = (step: Step, { claim, task }: Waiter): boolean =>
-  ensureFresh(step, task?.needs.length ? ["gpu", "host"] : gaugesOf(claim));
+  ensureFresh(step, task?.needs.length ? ["gpu", "host"] : sensorsOf(claim));
 
 function asksNoLess(job: Waiter, other: Waiter): boolean {
   const a = job.claim;

@@ -1,16 +1,16 @@
 /** Entering and leaving the queue, and ending. */
 
+import type { Problem } from "../common/problem.js";
 import { refuseCallers } from "./callers.js";
 import type { Claim } from "./claim.js";
-import { type GaugeName, readAgain } from "./gauges.js";
-import type { Problem } from "./problem.js";
+import { readAgain, type SensorName } from "./gauges.js";
 import { containersOf } from "./runtimes.js";
 import { liveWorkload, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
 import { type End, type EndReason, nameOf, satisfiesAfter, type Waiter, type Workload } from "./workload.js";
 
 /** The readings that work of this size depends on. */
-export const gaugesOf = (claim: Claim): GaugeName[] => (claim.gpus === 0 ? ["host"] : ["gpu", "host"]);
+export const sensorsOf = (claim: Claim): SensorName[] => (claim.gpus === 0 ? ["host"] : ["gpu", "host"]);
 
 type Newcomer = Pick<Workload, "kind" | "name" | "claim"> &
   Partial<Pick<Workload, "owner" | "project" | "priority" | "attempts" | "exclusions" | "pinned" | "task">>;
@@ -43,12 +43,12 @@ export function enqueue(step: Step, workload: Workload, intent = 0): Waiter {
     state: "queued" as const,
     queue: {
       onConflict: task?.onConflict ?? "wait",
-      mayEndWork: task?.mayEndWork ?? false,
+      mayReplaceJobs: task?.mayReplaceJobs ?? false,
       limitedTo: task?.limitedTo,
       intent,
       prepared: task !== undefined && containersOf(state, workload).length === 0,
       committed: false,
-      mark: readAgain(step, gaugesOf(workload.claim)),
+      mark: readAgain(step, sensorsOf(workload.claim)),
       verdict: { code: "checking" as const, blockedBy: [], pools: [] },
       verdictAtMs: nowMs,
       round: 0,

@@ -1,7 +1,9 @@
 /** Takes in what the hardware said, and decides how soon to ask again. */
+
+import { clamp, sum } from "../common/numbers.js";
 import { MEMORY, SHARED_MEMORY } from "./claim.js";
 import { attribute, recordUse } from "./foreign.js";
-import { finishRead, type GaugeName } from "./gauges.js";
+import { finishRead, type SensorName } from "./gauges.js";
 import {
   type Device,
   type DeviceProcess,
@@ -9,7 +11,6 @@ import {
   type HostReading,
   NO_FIGURES,
 } from "./hardware.js";
-import { clamp, sum } from "./numbers.js";
 import type { State } from "./state.js";
 import type { Step } from "./step.js";
 import type { Holder, Lease } from "./workload.js";
@@ -29,7 +30,7 @@ function isVisible(state: State, { task, lease }: Holder, device: Device): boole
     return processes.every(({ token, usedMib }) => token !== lease.token || usedMib !== null);
   if (!processes?.every(({ usedMib }) => usedMib !== null)) return false;
   // A ready model with nothing listed may be using Vulkan. A shell or a job may just not have begun.
-  return (task !== undefined && state.listsOurs) || isListed(state.devices, lease);
+  return (task !== undefined && state.driverReportsOurPids) || isListed(state.devices, lease);
 }
 
 export function takeGpuReading(step: Step, { devices, faults, xidErrors = [] }: GpuReading): void {
@@ -52,7 +53,7 @@ export function measureDevices(state: State): void {
   const isUnowned = ({ token, graphics }: DeviceProcess) =>
     !graphics && (token === undefined || !tokens.has(token));
   const listedByDriver = state.devices.filter((device) => !device.listsOwnProcesses);
-  state.listsOurs ||= [...state.holders].some(({ lease }) => isListed(listedByDriver, lease));
+  state.driverReportsOurPids ||= [...state.holders].some(({ lease }) => isListed(listedByDriver, lease));
   for (const device of state.devices) {
     const ownMib = (lease: Lease) => usedBy(device, ({ token }) => token === lease.token);
     if (device.unified) {
@@ -62,7 +63,7 @@ export function measureDevices(state: State): void {
       }
     } else if (device.usedMib !== null) {
       attribute(state, device.uuid, {
-        gauge: "gpu",
+        sensor: "gpu",
         usedMib: device.usedMib,
         useOf: (holder) => (isVisible(state, holder, device) ? ownMib(holder.lease) : null),
         omitsUnseen: device.countsOnlyListed,
@@ -78,7 +79,7 @@ function measureSharedMemory(state: State, holder: Holder, device: Device): void
   const { lease, claim } = holder;
   if (!lease.devices.includes(device.uuid) || !isVisible(state, holder, device)) return;
   recordUse(lease, SHARED_MEMORY, lease.measured.get(device.uuid) ?? 0);
-  if (claim.vram === null && state.gauges.gpu.finished >= (lease.readyMark?.gpu ?? Infinity))
+  if (claim.vram === null && state.sensors.gpu.finished >= (lease.readyMark?.gpu ?? Infinity))
     lease.portions = lease.portions.filter(({ pool }) => pool !== SHARED_MEMORY);
 }
 
@@ -102,7 +103,7 @@ export function measureHost(state: State): void {
   };
   const usedMib = host.totalMib - (host.availableMib ?? host.totalMib);
   attribute(state, MEMORY, {
-    gauge: "host",
+    sensor: "host",
     usedMib,
     useOf,
     strangersMib: 0,
@@ -111,9 +112,9 @@ export function measureHost(state: State): void {
 }
 
 /** Often while a reading could change a decision or catch a peak, and rarely otherwise. */
-export function readingPeriodsMs(state: State, nowMs: number): Record<GaugeName, number> {
+export function readingPeriodsMs(state: State, nowMs: number): Record<SensorName, number> {
   let hardware = state.holders.size > 0 || state.waiters.size > 0 ? 15_000 : 60_000;
-  let signs = Infinity;
+  let sessions = Infinity;
   const isAwaited = [...state.foreign.values()].some(({ awaitedMib }) => awaitedMib > 0);
   for (const { kind, queue } of state.lanes.heads()) {
     const { code } = queue.verdict;
@@ -127,7 +128,7 @@ export function readingPeriodsMs(state: State, nowMs: number): Record<GaugeName,
     if (lease.slumber?.phase === "settling") hardware = Math.min(hardware, 100);
     if (task) hardware = Math.min(hardware, clamp((nowMs - lease.grantedAtMs) / 4, 500, 15_000));
     const idleMs = Math.min(task?.clocks?.idleMs ?? Infinity, state.settings.idleWhenWantedMs);
-    if (lease.idle) signs = Math.min(signs, clamp(idleMs / 4, 250, 15_000));
+    if (lease.idle) sessions = Math.min(sessions, clamp(idleMs / 4, 250, 15_000));
   }
-  return { gpu: Math.min(hardware, signs), host: hardware, signs };
+  return { gpu: Math.min(hardware, sessions), host: hardware, sessions };
 }

@@ -2,11 +2,11 @@
 
 import { requestStop } from "./barrier.js";
 import { amountOf, CPU, isCard, MEMORY } from "./claim.js";
-import type { Leftover } from "./events.js";
+import type { Orphan } from "./events.js";
 import { readAgain } from "./gauges.js";
 import { newLease } from "./grant.js";
 import { exclusionsOf } from "./models.js";
-import { enqueue, finish, gaugesOf, newWorkload } from "./queue.js";
+import { enqueue, finish, newWorkload, sensorsOf } from "./queue.js";
 import { holderOf, modelOf } from "./state.js";
 import type { Step } from "./step.js";
 import { type Holder, isHolder, PLAIN_TASK, type Workload } from "./workload.js";
@@ -40,7 +40,7 @@ function recoverHolder(step: Step, holder: Holder): void {
   const { task, stop, lease } = holder;
   const model = modelOf(state, holder);
   state.holders.add(holder);
-  state.listsOurs ||= lease.listsOurs;
+  state.driverReportsOurPids ||= lease.driverReportsOurPids;
   if (model) model.holder = holder;
   // A reboot takes its time from the wall clock, which may have been set back.
   const clock = lease.service ?? lease.idle;
@@ -50,7 +50,7 @@ function recoverHolder(step: Step, holder: Holder): void {
     const graceMs = Math.min(state.settings.warnMs, task?.clocks?.idleMs ?? 0);
     lease.idle.keptUntilMs = Math.max(lease.idle.keptUntilMs, nowMs + graceMs);
   }
-  if (holder.state !== "starting") lease.readyMark = readAgain(step, gaugesOf(holder.claim));
+  if (holder.state !== "starting") lease.readyMark = readAgain(step, sensorsOf(holder.claim));
   if (stop) {
     delete holder.stop;
     requestStop(step, holder, { ...stop, drain: false });
@@ -77,11 +77,11 @@ function adoptModel(step: Step, holder: Holder): void {
  * It goes on the ledger whether it fits or not, as it runs already. A job or a session is left to
  * finish. A model can no longer be reached, so it is counted as a job until the barrier has ended it.
  */
-export function adoptLeftover(step: Step, leftover: Leftover): void {
+export function adoptOrphan(step: Step, orphan: Orphan): void {
   const { state } = step;
-  const { token, name, portions, devices, container, clocks, details } = leftover;
+  const { token, name, portions, devices, container, clocks, details } = orphan;
   if (holderOf(state, token)) return;
-  const kind = leftover.kind === "session" ? "session" : "job";
+  const kind = orphan.kind === "session" ? "session" : "job";
   const onCards = portions.flatMap(({ pool, amount }) => (isCard(pool) ? amount : []));
   const workload = newWorkload(step, {
     ...{ kind, name, attempts: 1 },
@@ -107,7 +107,7 @@ export function adoptLeftover(step: Step, leftover: Leftover): void {
     holder,
     `It was found running in ${container.driver} with no record, and is counted by its labels.`,
   );
-  if (leftover.kind === "model")
+  if (orphan.kind === "model")
     requestStop(step, holder, {
       reason: "lost",
       message: `${name} was stopped, as no request can reach it.`,

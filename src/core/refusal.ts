@@ -1,12 +1,12 @@
 /** Why a model would be refused now. A launch, `why`, the model list and the fleet all ask here. */
 
+import type { Problem } from "../common/problem.js";
 import { budgetProblem } from "./failures.js";
 import { ledgerOf } from "./ledger.js";
 import { pausedProblem, pauseOf } from "./pause.js";
-import type { Problem } from "./problem.js";
 import { runtimeFaultOf } from "./runtimes.js";
 import type { Model, State } from "./state.js";
-import { wishOf } from "./wish.js";
+import { resourceRequestOf } from "./wish.js";
 
 export const MEND_THE_DRIVER = "Mend the GPU driver, or set `gpus: 0` on a model that should run on the CPU.";
 
@@ -27,10 +27,16 @@ export function barredBy(state: State, model: Model, nowMs: number): Problem | u
 /** That, or what the planner would refuse it for whatever else ran. */
 export function launchRefusal(state: State, model: Model, nowMs: number): Problem | undefined {
   const barred = barredBy(state, model, nowMs);
-  if (barred || !state.host || state.gauges.gpu.finished === 0) return barred;
+  if (barred || !state.host || state.sensors.gpu.finished === 0) return barred;
   const { name, claim } = model.spec;
-  const wished = wishOf(state, ledgerOf(state), { kind: "model", name, claim }, { forced: false }, nowMs);
-  if (wished !== "unverifiable") return "problem" in wished ? wished.problem : undefined;
+  const resolved = resourceRequestOf(
+    state,
+    ledgerOf(state),
+    { kind: "model", name, claim },
+    { forced: false },
+    nowMs,
+  );
+  if (resolved !== "unverifiable") return "problem" in resolved ? resolved.problem : undefined;
   const causes = state.faults.map(({ message }) => message);
   return {
     code: "gpu_unverifiable",

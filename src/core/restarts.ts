@@ -3,7 +3,7 @@
 import type { Hold } from "./room.js";
 import type { State } from "./state.js";
 import type { Step } from "./step.js";
-import type { Holder, Stop, Workload } from "./workload.js";
+import type { Holder, StopRequest, Workload } from "./workload.js";
 
 const RESTART_HOLD_MS = 30_000;
 
@@ -12,7 +12,7 @@ export const isKernelOf = (owner: string | null, workload: Workload): boolean =>
   workload.task?.isKernel === true && workload.owner === owner;
 
 /** One that lapsed, or that someone stopped, is not coming back. */
-export function holdForRestart({ state, nowMs }: Step, holder: Holder, { reason }: Stop): void {
+export function holdForRestart({ state, nowMs }: Step, holder: Holder, { reason }: StopRequest): void {
   if (!holder.task?.isKernel || !["completed", "failed", "oom_killed", "lost"].includes(reason)) return;
   const { portions } = holder.lease;
   const untilMs = nowMs + RESTART_HOLD_MS;

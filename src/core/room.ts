@@ -2,7 +2,7 @@
 
 import { isCard, type PoolId, type Portion } from "./claim.js";
 import { NOISE_MIB } from "./foreign.js";
-import { type Account, type Ledger, NO_FOREIGN_USE } from "./ledger.js";
+import { type Ledger, NO_FOREIGN_USE, type PoolAccount } from "./ledger.js";
 import { type Holder, isMakingRoom, isTask, type Workload } from "./workload.js";
 
 export interface Room {
@@ -35,7 +35,7 @@ export interface Hold {
   untilMs?: number;
 }
 
-export interface Supposition {
+export interface Assumption {
   gone: Pick<ReadonlySet<Holder>, "has">;
   /** Doubtful and awaited memory has come back. */
   settled: boolean;
@@ -45,16 +45,16 @@ export interface Supposition {
   belongsBeside?: (holder: Holder) => boolean;
 }
 
-export const AS_IT_IS: Supposition = { gone: new Set(), settled: false };
+export const AS_IT_IS: Assumption = { gone: new Set(), settled: false };
 
 export type Rooms = (pool: PoolId) => Room | undefined;
 
-/** The room that is there under `supposition`, and that can be taken with every hold left intact. */
-export function roomsOf(ledger: Ledger, holds: readonly Hold[], supposition: Supposition): Rooms {
+/** The room that is there under `assumption`, and that can be taken with every hold left intact. */
+export function roomsOf(ledger: Ledger, holds: readonly Hold[], assumption: Assumption): Rooms {
   return (pool) => {
     const account = ledger.get(pool);
     if (!account) return undefined;
-    const room = roomOn(account, supposition, []);
+    const room = roomOn(account, assumption, []);
     const held: Held[] = [];
     // Each hold counts on what goes for those ahead of it, and on nothing that goes for those behind.
     for (let nth = 0; nth < holds.length; nth++) {
@@ -64,7 +64,7 @@ export function roomsOf(ledger: Ledger, holds: readonly Hold[], supposition: Sup
       for (const { amount, whole } of here) held.push({ amount, whole, ofTask: isTask(waiter) });
       const ahead = holds.slice(0, nth + 1);
       const has = (holder: Holder) =>
-        supposition.gone.has(holder) ||
+        assumption.gone.has(holder) ||
         isMakingRoom(holder) ||
         ahead.some(({ after }) => after.includes(holder));
       const left = roomOn(account, { gone: { has }, settled: true }, held);
@@ -85,7 +85,7 @@ export const emptyRooms =
     return account && roomOn({ ...account, ...NO_FOREIGN_USE, leases: NO_LEASES }, AS_IT_IS, []);
   };
 
-const NO_LEASES: Account["leases"] = new Map();
+const NO_LEASES: PoolAccount["leases"] = new Map();
 
 function holdsWhole({ lease }: Holder, pool: PoolId): boolean {
   for (const portion of lease.portions) if (portion.whole && portion.pool === pool) return true;
@@ -95,8 +95,8 @@ function holdsWhole({ lease }: Holder, pool: PoolId): boolean {
 type Held = Pick<Portion, "amount" | "whole"> & { ofTask: boolean };
 
 function roomOn(
-  account: Account,
-  { gone, settled, tolerates, belongsBeside }: Supposition,
+  account: PoolAccount,
+  { gone, settled, tolerates, belongsBeside }: Assumption,
   held: Held[],
 ): Room {
   const { pool, capacity, modelRoom } = account;

@@ -1,5 +1,5 @@
-import { type Device, indexOf, labelOf } from "./hardware.js";
-import type { Problem } from "./problem.js";
+import type { Problem } from "../common/problem.js";
+import { type Device, deviceIndexOf, labelOf } from "./hardware.js";
 import type { State } from "./state.js";
 
 const simplify = (text: string): string => text.toLowerCase().replaceAll(/[\s_-]+/g, " ");
@@ -10,7 +10,7 @@ export function selects(
   device: Pick<Device, "uuid" | "index" | "slice" | "name">,
 ): boolean {
   if (/^\d{1,2}(:\d+)?$/.test(selector)) {
-    return selector === indexOf(device) || selector === `${device.index}`;
+    return selector === deviceIndexOf(device) || selector === `${device.index}`;
   }
   const wanted = selector.toLowerCase();
   const uuid = device.uuid.toLowerCase();

@@ -1,9 +1,10 @@
 /** How much a claim asks of each card, from the best that is known: its config, its peak, or its files. */
+
+import { sum } from "../common/numbers.js";
 import { measuredMibOn } from "./card-count.js";
 import type { Claim, PoolId, Share } from "./claim.js";
 import type { Device } from "./hardware.js";
 import type { Ledger } from "./ledger.js";
-import { sum } from "./numbers.js";
 import { amountFor } from "./placement.js";
 import type { Estimate, LearnedSize } from "./state.js";
 
@@ -20,7 +21,7 @@ export interface Sizing {
 const capacityOf = (ledger: Ledger, pool: PoolId): number => ledger.get(pool)?.capacity ?? 0;
 
 /** What was measured is no ground for a refusal: past the pool's size, it asks for the whole. */
-export function within(ledger: Ledger, pools: PoolId[], mib: number | "whole"): Share {
+export function shareWithin(ledger: Ledger, pools: PoolId[], mib: number | "whole"): Share {
   return pools.some((pool) => mib !== "whole" && mib <= capacityOf(ledger, pool)) ? mib : "whole";
 }
 
@@ -46,7 +47,7 @@ export function sharesOfEvery(
   const whole = cards.map(() => "whole" as const);
   if (!alone && cards.every(({ uuid }) => learned?.cards[uuid] !== undefined))
     return {
-      shares: cards.map(({ uuid }) => within(ledger, [uuid], learned?.cards[uuid] ?? "whole")),
+      shares: cards.map(({ uuid }) => shareWithin(ledger, [uuid], learned?.cards[uuid] ?? "whole")),
       source: "measured",
     };
   if (alone || !estimate || (cards.length > 1 && !estimate.spreadsEvenly))
@@ -147,7 +148,7 @@ export function sharesOfCounted(
   const statedMib =
     claim.vram === null ? -1 : amountFor(claim.vram, { capacity, free: capacity, vacant: true });
   if (peak === "whole" || peak > statedMib)
-    return { ...rest, share: within(ledger, pools, peak), source: "measured" };
+    return { ...rest, share: shareWithin(ledger, pools, peak), source: "measured" };
   if (claim.vram !== null) return { ...rest, share: claim.vram, source: "config" };
   return { ...rest, share: guess?.share ?? "whole", source: guess ? "estimated" : "unknown" };
 }

@@ -1,15 +1,16 @@
 /** Puts into words what a waiter needs, and what there is. */
+
+import { formatList, formatMib, plural } from "../common/format.js";
 import { amountOf, CPU, isCard, MEMORY, type PoolId, SHARED_MEMORY } from "./claim.js";
 import { mayStartBeside } from "./company.js";
-import { claimFor, describeClaim, poolsOf, resolve } from "./demand.js";
-import { formatList, formatMib, plural } from "./format.js";
+import { claimFor, demandOf, describeClaim, poolsOf } from "./demand.js";
 import { labelOf } from "./hardware.js";
-import { type Account, freeOf, type Ledger, ledgerOf } from "./ledger.js";
+import { freeOf, type Ledger, ledgerOf, type PoolAccount } from "./ledger.js";
 import { otherGrantsOn } from "./other-daemons.js";
 import { AS_IT_IS, roomsOf } from "./room.js";
 import { learnedSizeOf } from "./sizes.js";
 import { modelOf, type State } from "./state.js";
-import { wishOf } from "./wish.js";
+import { resourceRequestOf } from "./wish.js";
 import { isTask, type Workload } from "./workload.js";
 
 /** The host's pools that have less free than a task claims. */
@@ -33,8 +34,9 @@ export function describeNeed(state: State, ledger: Ledger, waiter: Workload): st
   if (onHost && typeof claim.vram === "number") {
     return `${name} needs ${formatMib(claim.vram + (claim.memoryMib ?? 0))} of host memory.`;
   }
-  const wished = waiter.task ? undefined : wishOf(state, ledger, waiter, { forced: true }, 0);
-  const demand = typeof wished === "object" && "wish" in wished ? wished.wish.demands[0]?.demand : undefined;
+  const resolved = waiter.task ? undefined : resourceRequestOf(state, ledger, waiter, { forced: true }, 0);
+  const demand =
+    typeof resolved === "object" && "request" in resolved ? resolved.request.demands[0]?.demand : undefined;
   if (demand?.wakes) return `${name} is asleep, and needs ${describeClaim(claimFor(demand))} to wake.`;
   if (demand?.alone) return `${name} ran out of GPU memory beside others, so it needs its cards to itself.`;
   if (demand?.source === "estimated")
@@ -60,7 +62,7 @@ export function describePartialCards(state: State, workload: Workload): string |
   const { name, claim, lease } = workload;
   if (claim.vram !== "whole" || !isTask(workload) || state.settings.modelRoom.length === 0) return undefined;
   const ledger = ledgerOf(state);
-  const resolution = lease ? undefined : resolve({ ...state, pauses: [] }, ledger, workload, false, 0);
+  const resolution = lease ? undefined : demandOf({ ...state, pauses: [] }, ledger, workload, false, 0);
   const possible = typeof resolution === "object" && "demand" in resolution ? poolsOf(resolution.demand) : [];
   const parts = (lease?.bestEffort ? [] : (lease?.devices ?? possible)).flatMap((pool) => {
     const { capacity = 0, modelRoom = 0 } = ledger.get(pool) ?? {};
@@ -85,8 +87,8 @@ export function describePools(state: State, ledger: Ledger, waiter: Workload, po
     ({ pool, capacity }) => pools.includes(pool) && capacity < Infinity,
   );
   const short = shortOnHost(ledger, waiter);
-  const isShort = ({ pool }: Account) => short.includes(pool);
-  const describe = (account: Account) => {
+  const isShort = ({ pool }: PoolAccount) => short.includes(pool);
+  const describe = (account: PoolAccount) => {
     // What a sleeping model has kept is its own to wake in.
     const sleeper = modelOf(state, waiter)?.holder;
     const ownMib = sleeper?.state === "sleeping" ? (account.leases.get(sleeper) ?? 0) : 0;
@@ -107,7 +109,7 @@ export function describePools(state: State, ledger: Ledger, waiter: Workload, po
   return [...accounts.filter(isShort), ...accounts.filter((one) => !isShort(one))].map(describe).join(" ");
 }
 
-function describeForeign(state: State, { pool, foreign }: Account): string {
+function describeForeign(state: State, { pool, foreign }: PoolAccount): string {
   if (foreign === 0) return "";
   const named = (state.devices.find(({ uuid }) => uuid === pool)?.processes ?? [])
     .filter(({ token }) => token === undefined)

@@ -1,11 +1,12 @@
 /** Learns the size of a model that states none. */
+
+import { sum } from "../common/numbers.js";
 import { isCard, MEMORY, type Portion } from "./claim.js";
-import { hasCompany } from "./company.js";
+import { isInModelSet } from "./company.js";
 import { NOISE_MIB } from "./foreign.js";
 import { hasReached, readBeforeDeciding } from "./gauges.js";
 import { isReadable } from "./hardware.js";
-import { sum } from "./numbers.js";
-import { gaugesOf } from "./queue.js";
+import { sensorsOf } from "./queue.js";
 import { type LearnedSize, type Model, modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
 import type { Holder, Workload } from "./workload.js";
@@ -33,7 +34,7 @@ export function learnedSizeOf(
 /** Whether the readings so far show it loaded. */
 function isMeasurable(state: State, model: Model, { lease }: Holder, held: Portion[]): boolean {
   const { service, readyMark, peak } = lease;
-  if (!service || !readyMark || !hasReached(state.gauges, readyMark) || lease.bestEffort) return false;
+  if (!service || !readyMark || !hasReached(state.sensors, readyMark) || lease.bestEffort) return false;
   const devices = state.devices.filter(({ uuid }) => lease.devices.includes(uuid));
   if (!devices.every(isReadable) || held.some(({ pool }) => !peak.has(pool))) return false;
   if (held.length === 0) return Boolean(peak.get(MEMORY));
@@ -92,9 +93,9 @@ function peakOf(state: State, model: Model, holder: Holder): LearnedSize | undef
 
 /** Something is meant to run beside it, and would wait for ever if no request came first. */
 const isWantedBeside = (state: State, { spec: { name } }: Model): boolean =>
-  hasCompany(state, name) || state.lanes.heads().some(({ task }) => task?.needs.includes(name));
+  isInModelSet(state, name) || state.lanes.heads().some(({ task }) => task?.needs.includes(name));
 
-export function learn(step: Step, holder: Holder): LearnedSize | undefined {
+export function learnSize(step: Step, holder: Holder): LearnedSize | undefined {
   const { state } = step;
   const model = modelOf(state, holder);
   // After a config edit, the holder is no longer the command that the model now describes.
@@ -118,12 +119,13 @@ export function settleSize(step: Step, holder: Holder): void {
   const { service } = lease;
   if (!service || holder.state !== "running") return;
   if (!lease.unsized && !lease.provisional) {
-    learn(step, holder);
+    learnSize(step, holder);
     return;
   }
   if (!service.sizeMark && service.inFlight === 0)
-    service.sizeMark = readBeforeDeciding(step, gaugesOf(holder.claim));
-  const size = service.sizeMark && hasReached(step.state.gauges, service.sizeMark) && learn(step, holder);
+    service.sizeMark = readBeforeDeciding(step, sensorsOf(holder.claim));
+  const size =
+    service.sizeMark && hasReached(step.state.sensors, service.sizeMark) && learnSize(step, holder);
   if (!size) return;
 
   // Beside cards, an estimate of host memory stands for weights that no measurement shows.

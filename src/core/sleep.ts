@@ -2,20 +2,21 @@
  * Sleep in place of a stop. It leaves the barrier after the drain, and its lease shrinks only as far
  * as the card is then seen to empty. Whatever goes wrong on the way goes back to the barrier.
  */
+
+import { formatMib } from "../common/format.js";
+import { clamp, sum } from "../common/numbers.js";
 import { requestStop } from "./barrier.js";
 import { amountOf, isCard, MEMORY, type Portion } from "./claim.js";
 import type { Demand } from "./demand.js";
 import { countedOn, NOISE_MIB } from "./foreign.js";
-import { formatMib } from "./format.js";
 import { hasReached, readAgain } from "./gauges.js";
 import { type Ledger, ledgerOf } from "./ledger.js";
 import { noteGivenUp } from "./models.js";
-import { clamp, sum } from "./numbers.js";
-import { dequeue, gaugesOf } from "./queue.js";
+import { dequeue, sensorsOf } from "./queue.js";
 import { AS_IT_IS, roomsOf } from "./room.js";
 import { modelOf, type State } from "./state.js";
 import type { Step } from "./step.js";
-import type { Holder, Lease, Slumber, Stop } from "./workload.js";
+import type { Holder, Lease, Slumber, StopRequest } from "./workload.js";
 
 /** An engine answers before its memory is free. This long after, what is left is taken to stay. */
 const SETTLE_MS = 10_000;
@@ -34,7 +35,7 @@ const withMemory = (portions: Portion[], amount: number): Portion[] => [
 ];
 
 /** Whether it is on its way. It is not where the host has no room for its weights. */
-export function beginSleep(step: Step, holder: Holder, stop: Stop): boolean {
+export function beginSleep(step: Step, holder: Holder, stop: StopRequest): boolean {
   const { state } = step;
   const { lease } = holder;
   const model = modelOf(state, holder);
@@ -70,7 +71,7 @@ export function noteSlept(step: Step, holder: Holder, failure: string | undefine
   holder.state = "sleeping";
   noteGivenUp(step, holder, stop);
   Object.assign(lease.slumber, { phase: "settling", sinceMs: step.nowMs });
-  lease.readyMark = readAgain(step, gaugesOf(holder.claim));
+  lease.readyMark = readAgain(step, sensorsOf(holder.claim));
   step.save(holder);
 }
 
@@ -92,7 +93,7 @@ export function followSleep(step: Step, holder: Holder): void {
     .map((card) => ({ ...card, restMib: lease.measured.get(card.pool) ?? 0 }));
   const isRead =
     readyMark !== undefined &&
-    hasReached(step.state.gauges, readyMark) &&
+    hasReached(step.state.sensors, readyMark) &&
     cards.every(({ pool }) => ledger.has(pool) && lease.measured.has(pool));
   if (slumber.phase === "settling") settle(step, holder, slumber, isRead ? cards : undefined);
   else if (isRead && cards.some(({ pool, restMib }) => restMib < amountOf(lease.portions, pool) - NOISE_MIB))

@@ -1,4 +1,5 @@
 /** How much host memory a model may fill with caches that it could do without. */
+
 import { amountOf, isCard, MEMORY } from "./claim.js";
 import { freeOf, ledgerOf } from "./ledger.js";
 import type { Estimate, State } from "./state.js";

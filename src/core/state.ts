@@ -1,11 +1,11 @@
+import type { Problem } from "../common/problem.js";
 import type { Caps } from "./caps.js";
 import type { Claim, PoolId, Share } from "./claim.js";
-import { Dependencies } from "./dependencies.js";
-import { type Gauge, type GaugeName, newGauge } from "./gauges.js";
+import { JobDependencies } from "./dependencies.js";
+import { newSensor, type Sensor, type SensorName } from "./gauges.js";
 import type { Device, GpuFault, HostReading } from "./hardware.js";
 import { Lanes } from "./lanes.js";
 import type { OtherGrant } from "./other-daemons.js";
-import type { Problem } from "./problem.js";
 import type { Hold } from "./room.js";
 import type { Container, RuntimeName, RuntimeReading } from "./runtimes.js";
 import { selects } from "./selectors.js";
@@ -59,7 +59,7 @@ export interface ModelSpec {
   /** It sizes itself by what is free while it loads, so no other model on its cards may start or go meanwhile. */
   startsAlone?: true;
   /** It starts only beside models that are all in one of these sets. */
-  company?: string[][];
+  runsWith?: string[][];
   container?: Container;
 }
 
@@ -68,7 +68,7 @@ export interface Caller {
   id: number;
   /** `null` for a request, which waits like `wait` but has timeouts. */
   onConflict: OnConflict | null;
-  mayEndWork: Consent;
+  mayReplaceJobs: Consent;
   limitedTo: string | undefined;
   sinceMs: number;
 }
@@ -180,7 +180,7 @@ export interface State {
   nextId: number;
   waiters: Map<number, Waiter>;
   lanes: Lanes;
-  dependencies: Dependencies;
+  dependencies: JobDependencies;
   /** The room of editors' kernels that have just ended. */
   restartHolds: Hold[];
   otherGrants: OtherGrant[];
@@ -195,13 +195,13 @@ export interface State {
   shuttingDown: boolean;
   /** Set while any launch would fail: the store cannot be written, or the daemon is out of descriptors or processes. */
   machineFault: Problem | null;
-  gauges: Record<GaugeName, Gauge>;
+  sensors: Record<SensorName, Sensor>;
   devices: Device[];
   faults: GpuFault[];
   /** By card: the Xid errors since the daemon started. */
   xidErrors: Map<string, { last: number; count: number }>;
   /** The devices have listed a process of ours, so one that they do not list holds nothing. */
-  listsOurs: boolean;
+  driverReportsOurPids: boolean;
   /** When the GPU tools began to fail; `-Infinity` if they have never worked. */
   faultySinceMs: number | null;
   host: HostReading | null;
@@ -222,17 +222,21 @@ export function newState(
     ...start,
     waiters: new Map(),
     lanes: new Lanes(),
-    dependencies: new Dependencies(),
+    dependencies: new JobDependencies(),
     restartHolds: [],
     otherGrants: [],
     round: { number: 0, holds: [], contested: false },
     usage: { atMs: 0, byGroup: new Map(), servedAtMs: new Map() },
-    listsOurs: false,
+    driverReportsOurPids: false,
     holders: new Set(),
     models: new Map(),
     shuttingDown: false,
     machineFault: null,
-    gauges: { gpu: newGauge(), host: newGauge(), signs: { ...newGauge(), finishedAtMs: 0, needed: 0 } },
+    sensors: {
+      gpu: newSensor(),
+      host: newSensor(),
+      sessions: { ...newSensor(), finishedAtMs: 0, needed: 0 },
+    },
     devices: [],
     faults: [],
     xidErrors: new Map(),

@@ -1,4 +1,4 @@
-import { type Changes, type Effect, type Notice, noChanges, type Phase } from "./events.js";
+import { type Changes, type Effect, type Notice, noChanges, type ProgressPhase } from "./events.js";
 import type { State } from "./state.js";
 import type { Holder, Workload } from "./workload.js";
 
@@ -29,7 +29,7 @@ export class Step {
     this.moved = true;
   }
 
-  report(phase: Phase, workload: Workload, message: string, forWaiter?: Workload): void {
+  report(phase: ProgressPhase, workload: Workload, message: string, forWaiter?: Workload): void {
     const reason = reasonOf(workload);
     this.emit({ type: "progress", progress: { phase, workload, message, reason, forWaiter } });
   }
@@ -50,7 +50,7 @@ export class Step {
   }
 
   /** Reports and notifies, for what goes by the same name in either. */
-  announce(phase: Phase & Notice["type"], workload: Workload, message: string): void {
+  announce(phase: ProgressPhase & Notice["type"], workload: Workload, message: string): void {
     this.report(phase, workload, message);
     this.notify(phase, workload, message);
   }

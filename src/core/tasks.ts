@@ -1,27 +1,27 @@
 /** The life of a job, a session or a reservation: submitted, started, exited, and perhaps queued again. */
 
+import { describeExit, describeMemoryKill, KILLED } from "../common/format.js";
+import type { Problem } from "../common/problem.js";
 import { describeStop, requestStop } from "./barrier.js";
 import { capProblem } from "./caps.js";
 import type { Claim } from "./claim.js";
 import { describeClaim } from "./demand.js";
 import type { EventOf, Submission } from "./events.js";
-import { describeExit, describeMemoryKill, KILLED } from "./format.js";
 import { readAgain } from "./gauges.js";
 import { ledgerOf } from "./ledger.js";
-import { fitsWithin, nest } from "./nested.js";
-import { Standing } from "./order.js";
-import type { Problem } from "./problem.js";
-import { dependencyFailed, enqueue, finish, gaugesOf, newWorkload } from "./queue.js";
+import { addNestedRun, fitsWithin } from "./nested.js";
+import { QueueOrder } from "./order.js";
+import { dependencyFailed, enqueue, finish, newWorkload, sensorsOf } from "./queue.js";
 import { SHUTTING_DOWN } from "./refusal.js";
 import { ancestorsOf, hasLastingFault, liveWorkload } from "./state.js";
 import type { Step } from "./step.js";
-import { wishOf } from "./wish.js";
+import { resourceRequestOf } from "./wish.js";
 import {
   type Holder,
   nameOf,
   ownerKey,
   RETRIED,
-  type Stop,
+  type StopRequest,
   satisfiesAfter,
   type Task,
   type Workload,
@@ -47,7 +47,7 @@ export function submit(step: Step, caller: number, submission: Submission): void
       ? [...state.holders, ...state.lanes.heads()].find(isSame)
       : undefined;
   const problem = within
-    ? nest(step, parent, withinParent, submission.task.onConflict)
+    ? addNestedRun(step, parent, withinParent, submission.task.onConflict)
     : existing
       ? mismatchOf(existing, claim)
       : refusalOf(step, submission);
@@ -123,20 +123,26 @@ function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | un
     if (own + wanted > MAX_QUEUED_OF_USER) return queueFull(message);
   }
   const ledger = ledgerOf(state);
-  const wished = wishOf(state, ledger, submission, { forced: task.onConflict === "best_effort" }, nowMs);
-  if (wished === "unverifiable") {
+  const resolved = resourceRequestOf(
+    state,
+    ledger,
+    submission,
+    { forced: task.onConflict === "best_effort" },
+    nowMs,
+  );
+  if (resolved === "unverifiable") {
     if (!hasLastingFault(state)) return undefined;
     const message = `${name} needs a GPU, and the GPUs cannot be read. ${state.faults.map((fault) => fault.message).join(" ")}`;
     return { code: "gpu_unverifiable", message, hint: "Mend the GPU driver, which may take a reboot." };
   }
-  if ("problem" in wished && wished.problem.code !== "paused") return wished.problem;
+  if ("problem" in resolved && resolved.problem.code !== "paused") return resolved.problem;
   // The leases that it comes from will not end before it does.
   const ancestors = ancestorsOf(state, task);
   if (task.adopted) return undefined;
   const pastCap = capProblem(state, submission, ancestors);
   if (pastCap) return pastCap;
   const above = ancestors.filter((holder) => holder.project === project);
-  if (!new Standing(state, ledger, nowMs).passesHostShare(submission, above)) return undefined;
+  if (!new QueueOrder(state, ledger, nowMs).passesHostShare(submission, above)) return undefined;
   const message = `${name}${above.length > 0 ? ", with the lease that it was started from," : " alone"} is more than the hostShare of the project ${project}.`;
   return { code: "never_fits", message, hint: "Ask for less, or raise that `hostShare` in the config." };
 }
@@ -144,7 +150,7 @@ function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | un
 export function noteStarted(step: Step, holder: Holder): void {
   if (holder.state !== "starting") return;
   holder.state = "running";
-  holder.lease.readyMark = readAgain(step, gaugesOf(holder.claim));
+  holder.lease.readyMark = readAgain(step, sensorsOf(holder.claim));
   step.save(holder);
   step.announce(
     "ready",
@@ -195,7 +201,7 @@ export function noteExit(step: Step, holder: Holder, { exitCode, memoryKill }: E
 }
 
 /** Puts a task whose lease has ended back in the queue, if it has another attempt coming. */
-export function requeue(step: Step, holder: Holder, stop: Stop): boolean {
+export function requeue(step: Step, holder: Holder, stop: StopRequest): boolean {
   const { task } = holder;
   if (!task || stop.explicit) return false;
   const preempted = stop.reason === "evicted" && canBePreempted(holder);

@@ -1,16 +1,16 @@
 /** What each configured model would be granted, whether it could be now, and which of them fit together. */
 
+import type { Problem } from "../common/problem.js";
 import { mayStartBeside } from "./company.js";
-import { type Demand, resolve } from "./demand.js";
+import { type Demand, demandOf } from "./demand.js";
 import { type Ledger, ledgerOf } from "./ledger.js";
 import { exclusionsOf } from "./models.js";
 import { pauseOf } from "./pause.js";
 import { place, placeTogether } from "./placement.js";
-import type { Problem } from "./problem.js";
 import { barredBy } from "./refusal.js";
 import { AS_IT_IS, emptyRooms, roomsOf } from "./room.js";
 import type { State } from "./state.js";
-import { wishOf } from "./wish.js";
+import { resourceRequestOf } from "./wish.js";
 import { isUp } from "./workload.js";
 
 /** The sets can be as many as two to the number of models. */
@@ -21,30 +21,30 @@ const MAX_SETS = 50;
 export function prospectOf(state: State, name: string): { demand?: Demand; problem?: Problem } {
   const claim = state.models.get(name)?.spec.claim;
   const calm = { ...state, pauses: [] };
-  const resolution = claim && resolve(calm, ledgerOf(calm), { kind: "model", name, claim }, false, 0);
+  const resolution = claim && demandOf(calm, ledgerOf(calm), { kind: "model", name, claim }, false, 0);
   return typeof resolution === "object" ? resolution : {};
 }
 
 /** What it would take to serve a model, from the least to the most. */
-export const OUTLOOKS = ["ready", "loading", "fits", "evicts", "barred"] as const;
-export type Outlook = (typeof OUTLOOKS)[number];
+export const AVAILABILITIES = ["ready", "loading", "fits", "evicts", "barred"] as const;
+export type Availability = (typeof AVAILABILITIES)[number];
 
-export function outlookOf(state: State, ledger: Ledger, name: string, nowMs: number): Outlook {
+export function availabilityOf(state: State, ledger: Ledger, name: string, nowMs: number): Availability {
   const model = state.models.get(name);
   if (!model || state.shuttingDown || pauseOf(state)) return "barred";
   if (isUp(model.holder)) return model.holder.state === "running" ? "ready" : "loading";
-  const wished = wishOf(
+  const resolved = resourceRequestOf(
     state,
     ledger,
     { kind: "model", name, claim: model.spec.claim },
     { forced: false },
     nowMs,
   );
-  if (wished === "unverifiable" || "problem" in wished || barredBy(state, model, nowMs)) return "barred";
+  if (resolved === "unverifiable" || "problem" in resolved || barredBy(state, model, nowMs)) return "barred";
   // What a sleeping model has kept is its own to wake in.
-  const gone = new Set(wished.wish.demands.flatMap(({ demand }) => demand.wakes ?? []));
+  const gone = new Set(resolved.request.demands.flatMap(({ demand }) => demand.wakes ?? []));
   const rooms = roomsOf(ledger, state.round.holds, { ...AS_IT_IS, gone });
-  const claims = wished.wish.demands.map(({ demand }) => demand.options);
+  const claims = resolved.request.demands.map(({ demand }) => demand.options);
   return placeTogether(claims, rooms, place) ? "fits" : "evicts";
 }
 

@@ -1,6 +1,6 @@
+import type { Problem } from "../common/problem.js";
 import type { Claim, PoolId, Portion } from "./claim.js";
 import type { ReadMark } from "./gauges.js";
-import type { Problem } from "./problem.js";
 import type { Container } from "./runtimes.js";
 
 export const KINDS = ["model", "job", "session", "reservation"] as const;
@@ -68,7 +68,7 @@ export interface Workload {
   replacedWork?: boolean;
   queue?: QueueEntry;
   lease?: Lease;
-  stop?: Stop;
+  stop?: StopRequest;
   end?: End;
 }
 
@@ -79,7 +79,7 @@ export interface Task {
   /** Who starts its process: the daemon, the submitter in their terminal, or no one. */
   start: "daemon" | "client" | "none";
   onConflict: OnConflict;
-  mayEndWork: Consent;
+  mayReplaceJobs: Consent;
   /** It evicts nothing, not even an idle model. */
   freeRoomOnly?: true;
   /** Its owner's, on a system-wide daemon. */
@@ -113,13 +113,13 @@ export interface Task {
   adopted: boolean;
   container?: Container;
   /** Set if it is an attempt of a fleet job: that job's ID, and the token that its origin offered it under. */
-  guest?: { id: string; origin: string; token: string };
+  fleetAttempt?: { id: string; origin: string; token: string };
 }
 
 export const PLAIN_TASK: Omit<Task, "submission" | "array"> = {
   start: "none",
   onConflict: "wait",
-  mayEndWork: false,
+  mayReplaceJobs: false,
   timeLimitMs: null,
   clocks: null,
   notBeforeWallMs: null,
@@ -136,7 +136,7 @@ export const PLAIN_TASK: Omit<Task, "submission" | "array"> = {
 export interface QueueEntry {
   /** `spare` takes room that no one wants, and displaces nothing. */
   onConflict: OnConflict | "spare";
-  mayEndWork: Consent;
+  mayReplaceJobs: Consent;
   limitedTo?: string | undefined;
   /** Orders explicit commands, so that the newest wins. 0 where there was none. */
   intent: number;
@@ -204,8 +204,8 @@ export interface Lease {
   nested?: NestedRun[];
   /** Of the config that a model was launched from. */
   fingerprint?: string;
-  /** The state's `listsOurs` at its grant, for a later daemon that finds it with nothing allocated. */
-  listsOurs: boolean;
+  /** The state's `driverReportsOurPids` at its grant, for a later daemon that finds it with nothing allocated. */
+  driverReportsOurPids: boolean;
   /** It holds whole pools only because its size is unknown. */
   unsized: boolean;
   /** Its size is to be learned though it had one: a mere estimate, or a stated one that proved too small. */
@@ -218,7 +218,7 @@ export interface Lease {
   grantMark?: ReadMark;
   /** Readings from here on were begun after it was running, and show a model fully loaded. */
   readyMark?: ReadMark;
-  service?: Service;
+  service?: ServiceState;
   slumber?: Slumber;
   idle?: IdleClock;
 }
@@ -270,7 +270,7 @@ export interface IdleClock {
 }
 
 /** A model's side of its lease, from the moment it is ready. */
-export interface Service {
+export interface ServiceState {
   loadMs: number;
   turnEndsAtMs: number;
   inFlight: number;
@@ -286,7 +286,7 @@ export interface Service {
 }
 
 /** An intent to stop, and how far the barrier has come with it. */
-export interface Stop {
+export interface StopRequest {
   reason: EndReason;
   message: string;
   /** The waiter that it makes room for. Such a drain is called off when no one waits any more. */
@@ -373,9 +373,21 @@ export const idOf = ({
   task,
 }: {
   id: number | string;
-  task?: Pick<Task, "guest"> | null | undefined;
-}): string => task?.guest?.id ?? `${id}`;
+  task?: Pick<Task, "fleetAttempt"> | null | undefined;
+}): string => task?.fleetAttempt?.id ?? `${id}`;
 
 export const arrayIdOf = ({ arrayId, submission }: Task): string => arrayId ?? `${submission}`;
 
 export const nameOf = (workload: Workload): string => `${workload.name} (${idOf(workload)})`;
+
+/** A refusal because other workloads hold the room. */
+export interface ConflictProblem extends Problem {
+  conflict: {
+    requested: Workload;
+    holders: Workload[];
+    /** Whether ending the holders would make room. It would not where foreign use is in the way. */
+    replaceable: boolean;
+  };
+}
+
+export const isConflict = (problem: Problem): problem is ConflictProblem => "conflict" in problem;

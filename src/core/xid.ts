@@ -1,4 +1,5 @@
 /** Xid errors, by which NVIDIA's driver reports a fault of a card or of a program on it. They name no process. */
+
 import type { XidError } from "./hardware.js";
 import type { Step } from "./step.js";
 

@@ -1,4 +1,5 @@
 /** Who yields to whom, and what it costs. */
+
 import { lapseOf } from "./clocks.js";
 import { waitingSinceMs } from "./order.js";
 import type { Hold } from "./room.js";
@@ -8,7 +9,7 @@ import {
   isDraining,
   isPersonal,
   isRevocable,
-  type Service,
+  type ServiceState,
   type Waiter,
   type Workload,
 } from "./workload.js";
@@ -23,7 +24,7 @@ const NOT_YET = 1e10;
 const ENDING = 1e12;
 const NEVER = 1e14;
 
-export interface Offer {
+export interface Candidate {
   holder: Holder;
   /** When it would yield: `Infinity` is never, and `null` is some time after it has loaded. */
   atMs: number | null;
@@ -34,16 +35,16 @@ export interface Offer {
   cost: number;
 }
 
-export const yieldsNow = ({ atMs }: Offer, nowMs: number): boolean => atMs !== null && atMs <= nowMs;
-export const yieldsEver = ({ atMs }: Offer): boolean => atMs !== Infinity;
+export const yieldsNow = ({ atMs }: Candidate, nowMs: number): boolean => atMs !== null && atMs <= nowMs;
+export const yieldsEver = ({ atMs }: Candidate): boolean => atMs !== Infinity;
 
 export const canBePreempted = ({ task }: Workload): boolean =>
   task?.preemptible === true && task.preemptions < MAX_PREEMPTIONS;
 
 const endOf = (state: State, holder: Holder): number => lapseOf(state, holder)?.atMs ?? Infinity;
 
-export function offerOf(state: State, holder: Holder, waiter: Waiter, nowMs: number): Offer {
-  const yields = (atMs: number | null, idle: boolean, cost: number): Offer => {
+export function candidateOf(state: State, holder: Holder, waiter: Waiter, nowMs: number): Candidate {
+  const yields = (atMs: number | null, idle: boolean, cost: number): Candidate => {
     const later = atMs === null || atMs > nowMs;
     return {
       holder,
@@ -53,7 +54,7 @@ export function offerOf(state: State, holder: Holder, waiter: Waiter, nowMs: num
       cost: later ? NOT_YET + Math.min((atMs ?? Infinity) - nowMs, BUSY) : cost,
     };
   };
-  const stays = (endsAtMs: number | null): Offer => {
+  const stays = (endsAtMs: number | null): Candidate => {
     const cost = endsAtMs === null ? NEVER : ENDING + Math.min(endsAtMs - nowMs, NOT_YET);
     return { holder, atMs: Infinity, endsAtMs, idle: false, cost };
   };
@@ -78,11 +79,11 @@ export function offerOf(state: State, holder: Holder, waiter: Waiter, nowMs: num
   }
   const needers = jobsNeeding(state, holder.name);
   if (needers.length > 0) {
-    const offers = needers.map((job) => offerOf(state, job, waiter, nowMs));
-    if (!offers.every(yieldsEver)) return stays(Math.max(...needers.map((job) => endOf(state, job))));
+    const candidates = needers.map((job) => candidateOf(state, job, waiter, nowMs));
+    if (!candidates.every(yieldsEver)) return stays(Math.max(...needers.map((job) => endOf(state, job))));
     return yields(
-      Math.max(...offers.map(({ atMs }) => Number(atMs))),
-      offers.every(({ idle }) => idle),
+      Math.max(...candidates.map(({ atMs }) => Number(atMs))),
+      candidates.every(({ idle }) => idle),
       BUSY,
     );
   }
@@ -102,7 +103,7 @@ export function offerOf(state: State, holder: Holder, waiter: Waiter, nowMs: num
 
 function yieldToPerson(
   { spec }: Model,
-  { inFlight, lastActiveAtMs, turnEndsAtMs }: Service,
+  { inFlight, lastActiveAtMs, turnEndsAtMs }: ServiceState,
   waiter: Waiter,
 ): number {
   if (inFlight > 0) return turnEndsAtMs;
@@ -113,7 +114,7 @@ function yieldToPerson(
 
 function yieldToJob(
   state: State,
-  { inFlight, lastActiveAtMs, turnEndsAtMs }: Service,
+  { inFlight, lastActiveAtMs, turnEndsAtMs }: ServiceState,
   waiter: Waiter,
 ): number {
   const { graceMs, patienceMs } = state.settings;

@@ -1,29 +1,36 @@
 /** What the ways in (the gateway, the control API) can ask of the daemon. */
 
+import { fail, type Problem, ProblemError } from "../common/problem.js";
 import type { DaemonConfig } from "../config/options.js";
-import type { Event } from "../core/events.js";
-import { explain, verdictOf } from "../core/explain.js";
-import { isOnAnyOf } from "../core/pause.js";
-import { fail, type Problem, ProblemError } from "../core/problem.js";
-import { launchRefusal } from "../core/refusal.js";
-import { selects, unknownDevice } from "../core/selectors.js";
-import { nameableDevices, type State } from "../core/state.js";
-import { type Holder, isUp, type Workload } from "../core/workload.js";
+import {
+  type Event,
+  explain,
+  type Holder,
+  isOnAnyOf,
+  isUp,
+  launchRefusal,
+  nameableDevices,
+  type State,
+  selects,
+  unknownDevice,
+  verdictOf,
+  type Workload,
+} from "../core/index.js";
 import type { Recipe } from "../engines/recipe.js";
 import { recordOf, type WorkloadRecord } from "../store/records.js";
 import { didYouMean } from "../system/nearest.js";
 import { nowMs, wallOffsetMs } from "../system/time.js";
 import type { Account } from "../users/account.js";
 import type { Owned } from "../users/actor.js";
-import type { Callers } from "./callers.js";
-import { Executor } from "./executor.js";
-import type { NestedRuns } from "./nested-runs.js";
+import type { TaskAttempt } from "./attempts/task-attempt.js";
+import type { Backends } from "./backends/backends.js";
+import { obstacleTo } from "./launch/prepare.js";
+import type { Callers } from "./loop/callers.js";
+import { Executor } from "./loop/executor.js";
 import type { Parts } from "./parts.js";
-import { obstacleTo } from "./prepare.js";
-import type { Reception } from "./reception.js";
 import { type Subject, subjectOf } from "./subjects.js";
-import { Submissions } from "./submissions.js";
-import type { TaskAttempt } from "./task-attempt.js";
+import type { NestedRuns } from "./submissions/nested-runs.js";
+import { Submissions } from "./submissions/submissions.js";
 
 /** A person who asks for the status gets a reading this fresh, if it comes this quickly. */
 const REFRESH_MS = 1000;
@@ -65,8 +72,8 @@ export class Daemon {
     return this.executor.nestedRuns;
   }
 
-  get reception(): Reception {
-    return this.executor.reception;
+  get backends(): Backends {
+    return this.executor.backends;
   }
 
   get recipes(): Recipe[] {
@@ -76,7 +83,7 @@ export class Daemon {
   /** Until then it only looks: a daemon that cannot start must not have launched or stopped anything. */
   async start(): Promise<void> {
     this.parts.store.start();
-    await this.executor.leftovers.start();
+    await this.executor.orphans.start();
     this.executor.loop.start();
   }
 
@@ -133,7 +140,7 @@ export class Daemon {
 
   /** Where a model's attempt serves. */
   addressOf({ lease }: Holder): { url: URL; socket: string | undefined } | undefined {
-    return this.executor.attempts.doorOf(lease.token);
+    return this.executor.attempts.backendOf(lease.token);
   }
 
   send(event: Event): Promise<void> {
@@ -153,19 +160,19 @@ export class Daemon {
     }, signal);
   }
 
-  /** Brings the state up to date with the doors. */
+  /** Brings the state up to date with the backends. */
   settled(): Promise<void> {
     return this.executor.loop.until(() => true);
   }
 
   firstReading(): Promise<void> {
-    return this.executor.loop.until(() => this.state.gauges.gpu.finished > 0);
+    return this.executor.loop.until(() => this.state.sensors.gpu.finished > 0);
   }
 
   /** Brings it up to date with the hardware too, unless that is slow to answer. */
   refresh(maxAgeMs = REFRESH_MS): Promise<void> {
     const { loop } = this.executor;
-    const { gpu, host } = this.state.gauges;
+    const { gpu, host } = this.state.sensors;
     const hangs = gpu.started > gpu.finished && nowMs() - gpu.startedAtMs > REFRESH_MS;
     const wantedAtMs = nowMs() - maxAgeMs;
     const isFresh = () => [gpu, host].every(({ finishedAtMs }) => finishedAtMs >= wantedAtMs);

@@ -1,4 +1,4 @@
-import type { Problem, ProblemCode } from "../core/problem.js";
+import type { Problem, ProblemCode } from "../common/problem.js";
 
 const STATUS: Record<ProblemCode, number> = {
   invalid_request: 400,

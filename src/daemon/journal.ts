@@ -1,4 +1,4 @@
-import type { Progress } from "../core/events.js";
+import type { Progress } from "../core/index.js";
 import type { LogFile } from "../store/log-file.js";
 
 const MAX_DEED_CHARACTERS = 1000;

@@ -1,7 +1,8 @@
 /** What an ID or a name stands for. */
-import { shellWord } from "../core/format.js";
-import { fail } from "../core/problem.js";
-import type { Workload } from "../core/workload.js";
+
+import { shellWord } from "../common/format.js";
+import { fail } from "../common/problem.js";
+import type { Workload } from "../core/index.js";
 import type { Recipe } from "../engines/recipe.js";
 import type { WorkloadRecord } from "../store/records.js";
 import { didYouMean } from "../system/nearest.js";
@@ -81,7 +82,7 @@ export function liveNamed(daemon: Daemon, name: string): Workload[] {
   return all.filter(
     (one) =>
       one.name === name ||
-      one.task?.guest?.id === name ||
+      one.task?.fleetAttempt?.id === name ||
       (one.task?.array && one.name === `${name}[${one.task.array.index}]`),
   );
 }

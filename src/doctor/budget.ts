@@ -1,9 +1,13 @@
 import { availableParallelism } from "node:os";
-import { cpuBudgetOf, type Figure, memoryBudgetOf } from "../core/budget.js";
-import { MEMORY } from "../core/claim.js";
-import { formatMib, plural } from "../core/format.js";
-import { ledgerOf } from "../core/ledger.js";
-import type { Budget } from "../core/state.js";
+import { formatMib, plural } from "../common/format.js";
+import {
+  type Budget,
+  cpuBudgetOf,
+  type HostBudget,
+  ledgerOf,
+  MEMORY,
+  memoryBudgetOf,
+} from "../core/index.js";
 import { error, type Finding, type Machine, ok, warning } from "./finding.js";
 
 export function checkBudget({ state }: Machine): Finding[] {
@@ -28,7 +32,7 @@ export function checkBudget({ state }: Machine): Finding[] {
 function describe(
   key: string,
   budget: Budget,
-  { capacity, ceiling, setBy }: Figure,
+  { capacity, ceiling, setBy }: HostBudget,
   machine: number,
   format: (amount: number) => string,
 ): Finding {

@@ -1,5 +1,5 @@
 /** `hotdesk doctor`: each check looks at one area, and changes nothing that runs. */
-import { messageOf } from "../core/problem.js";
+import { messageOf } from "../common/problem.js";
 import { VERSION } from "../system/version.js";
 import { checkBudget } from "./budget.js";
 import { checkCgroups, checkContainers } from "./drivers.js";

@@ -1,6 +1,5 @@
-import { cpuBudgetOf } from "../core/budget.js";
-import { formatList, plural } from "../core/format.js";
-import { managedDevices } from "../core/state.js";
+import { formatList, plural } from "../common/format.js";
+import { cpuBudgetOf, managedDevices } from "../core/index.js";
 import { OWN_QUOTA } from "../drivers/cgroups/parents.js";
 import type { Runtime } from "../drivers/runtime.js";
 import { hasSwap, NO_SWAP_ACCOUNT } from "../system/swap.js";

@@ -1,7 +1,6 @@
 import type { Config } from "../config/config.js";
-import type { Rehearsal } from "../core/rehearsal.js";
-import type { State } from "../core/state.js";
-import type { Look } from "../daemon/prepare.js";
+import type { Rehearsal, State } from "../core/index.js";
+import type { Look } from "../daemon/launch/prepare.js";
 import type { Lack } from "../drivers/driver.js";
 import type { Drivers } from "../drivers/drivers.js";
 

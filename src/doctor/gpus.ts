@@ -1,9 +1,13 @@
-import { formatList, formatMib, plural } from "../core/format.js";
-import { type Device, isReadable, labelOf } from "../core/hardware.js";
-import { ledgerOf } from "../core/ledger.js";
-import { straySelectors } from "../core/selectors.js";
-import { nameableDevices } from "../core/state.js";
-import { describeXid } from "../core/xid.js";
+import { formatList, formatMib, plural } from "../common/format.js";
+import {
+  type Device,
+  describeXid,
+  isReadable,
+  labelOf,
+  ledgerOf,
+  nameableDevices,
+  straySelectors,
+} from "../core/index.js";
 import { unreadVendors } from "../hardware/gpus.js";
 import { error, type Finding, type Machine, ok, warning } from "./finding.js";
 

@@ -1,5 +1,5 @@
-import { formatList, plural } from "../core/format.js";
-import { nameOf } from "../core/workload.js";
+import { formatList, plural } from "../common/format.js";
+import { nameOf } from "../core/index.js";
 import { cgroupNameOf } from "../drivers/drivers.js";
 import { type Finding, type Machine, ok, warning } from "./finding.js";
 

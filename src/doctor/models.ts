@@ -1,7 +1,7 @@
-import { strangersIn } from "../config/strangers.js";
-import { shellWord } from "../core/format.js";
-import { prospectOf } from "../core/together.js";
-import { missingPart, obstacleTo } from "../daemon/prepare.js";
+import { shellWord } from "../common/format.js";
+import { unknownUsersIn } from "../config/unknown-users.js";
+import { prospectOf } from "../core/index.js";
+import { missingPart, obstacleTo } from "../daemon/launch/prepare.js";
 import type { Recipe } from "../engines/recipe.js";
 import { weigh } from "../engines/sizes/weights.js";
 import { formatAddress, listenError } from "../system/ports.js";
@@ -24,7 +24,7 @@ export async function checkConfig({ file, config, configError, daemon }: Machine
     ];
   return [
     ok(file ? `${file} is in order.` : "There is no config file, so the defaults apply."),
-    ...[...config.warnings, ...(await strangersIn(config))].map((message) => warning(message, fix)),
+    ...[...config.warnings, ...(await unknownUsersIn(config))].map((message) => warning(message, fix)),
     ...hooks,
   ];
 }

@@ -1,7 +1,7 @@
 import { closeSync, constants, existsSync, openSync, statfsSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { formatMib, shellWord } from "../core/format.js";
-import { managedDevices } from "../core/state.js";
+import { formatMib, shellWord } from "../common/format.js";
+import { managedDevices } from "../core/index.js";
 import { statOf } from "../engines/sizes/files.js";
 import { listFolder } from "../system/proc.js";
 import { mayAccess } from "../system/programs.js";

@@ -1,4 +1,4 @@
-import type { Exit, MemoryKill } from "../core/events.js";
+import type { Exit, MemoryKill } from "../core/index.js";
 import type { ProcessInfo } from "../system/proc.js";
 import type { User } from "../system/user.js";
 import type { ContainerLaunch } from "./runtime.js";

@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 import { mkdirSync, readdirSync, rmSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
-import { type ContainerOptions, RUNTIMES, type RuntimeName } from "../core/runtimes.js";
+import { type ContainerOptions, RUNTIMES, type RuntimeName } from "../core/index.js";
 import { removePrivateFolder } from "../system/private-folder.js";
 import { readText } from "../system/proc.js";
 import { sleep } from "../system/time.js";

@@ -1,4 +1,4 @@
-import type { Mount } from "../core/runtimes.js";
+import type { Mount } from "../core/index.js";
 
 /** Of two at one target, the later stands. */
 export const withoutOverlaps = (mounts: Mount[]): Mount[] => [

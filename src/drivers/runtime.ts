@@ -1,8 +1,5 @@
 /** A driver that runs images. This is all that the daemon and `doctor` know of one. */
-import type { Portion } from "../core/claim.js";
-import type { Device } from "../core/hardware.js";
-import type { ContainerOptions, RuntimeName, RuntimeReading } from "../core/runtimes.js";
-import type { Kind } from "../core/workload.js";
+import type { ContainerOptions, Device, Kind, Portion, RuntimeName, RuntimeReading } from "../core/index.js";
 import type { Identity } from "../system/proc.js";
 import type { Parents } from "./cgroups/parents.js";
 import type { Driver, JobsBudget, Lack, Launch, Run } from "./driver.js";

@@ -1,5 +1,5 @@
 /** The runtimes that hotdesk can drive. */
-import { RUNTIMES, type RuntimeName } from "../core/runtimes.js";
+import { RUNTIMES, type RuntimeName } from "../core/index.js";
 import { engineApiRuntime } from "./container/driver.js";
 import { DOCKER, PODMAN } from "./container/installations.js";
 import type { RuntimeKind } from "./runtime.js";

@@ -1,5 +1,5 @@
-import type { Exit } from "../core/events.js";
-import { sum } from "../core/numbers.js";
+import { sum } from "../common/numbers.js";
+import type { Exit } from "../core/index.js";
 import { hostOf, isLoopback, listenersOn, portOf } from "../system/ports.js";
 import {
   HAS_PROC,

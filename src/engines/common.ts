@@ -1,7 +1,7 @@
 /** What several engines have in common. */
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { sum } from "../core/numbers.js";
+import { sum } from "../common/numbers.js";
 import type { Additions, Work } from "./engine.js";
 import { flagNumber, unlessGiven } from "./flags.js";
 import type { ServerFlags } from "./sizes/repository-estimate.js";

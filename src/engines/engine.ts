@@ -1,4 +1,4 @@
-import type { Estimate, Weights } from "../core/state.js";
+import type { Estimate, Weights } from "../core/index.js";
 import type { Recipe } from "./recipe.js";
 
 /** Stands for a model's port wherever it is needed, until the launch picks one. */

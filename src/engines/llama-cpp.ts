@@ -1,5 +1,5 @@
 import { basename } from "node:path";
-import { clamp } from "../core/numbers.js";
+import { clamp } from "../common/numbers.js";
 import { GGML_OUT_OF_MEMORY } from "./common.js";
 import { type Engine, HOST, PORT } from "./engine.js";
 import { allWordsOf, hasFlag, unlessGiven } from "./flags.js";

@@ -1,4 +1,4 @@
-import type { Weights } from "../core/state.js";
+import type { Weights } from "../core/index.js";
 import { GGML_OUT_OF_MEMORY } from "./common.js";
 import { type Engine, EngineRefusal, HOST, PORT } from "./engine.js";
 import { DEFAULT_CONTEXT } from "./llama-cpp.js";

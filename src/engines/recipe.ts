@@ -1,5 +1,4 @@
-import type { ContainerOptions } from "../core/runtimes.js";
-import type { ModelSpec } from "../core/state.js";
+import type { ContainerOptions, ModelSpec } from "../core/index.js";
 import type { Engine } from "./engine.js";
 
 /** Changes to the JSON of an inference request. A key with dots reaches into objects. */

@@ -3,7 +3,7 @@
  * its cache has a block for each of `--max-num-seqs`, which is 256 or 1024 by default.
  */
 import { join, resolve } from "node:path";
-import { sum } from "../core/numbers.js";
+import { sum } from "../common/numbers.js";
 import { readWhole } from "../system/read-file.js";
 import type { Grant, KnownFailure, Preparation } from "./engine.js";
 import { hasFlag } from "./flags.js";

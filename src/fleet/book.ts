@@ -3,7 +3,7 @@
  * and no clock. What it changes has to be stored before any order that follows from it is sent.
  */
 import type { WorkloadJson } from "../api/answers.js";
-import { type EndReason, RETRIED } from "../core/workload.js";
+import { type EndReason, RETRIED } from "../core/index.js";
 import type { News } from "../notify/target.js";
 import { type FleetJob, isWaiting, mayRetryElsewhere, type Offer, type Refusal } from "./job.js";
 import type { Order, Report } from "./messages.js";

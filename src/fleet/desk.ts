@@ -2,18 +2,18 @@
 
 import type { DetailsJson, HostJson, ReceiptJson, WhyJson, WorkloadJson } from "../api/answers.js";
 import { adviceFor } from "../api/details-view.js";
-import type { FleetDesk, LogRange } from "../api/fleet.js";
+import type { FleetApi, LogRange } from "../api/fleet.js";
 import { matches } from "../api/listings.js";
 import { messageFor, shownTo } from "../api/privacy.js";
 import type { SubmitRequest } from "../api/requests.js";
 import { refuseStandIn, refuseWithoutAfter, refuseWithoutEnvironment } from "../api/rerun.js";
 import { allowedPriority, requireMayPrioritize } from "../api/rights.js";
-import { formatList } from "../core/format.js";
-import { fail, ProblemError } from "../core/problem.js";
-import { SHUTTING_DOWN } from "../core/refusal.js";
+import { formatList } from "../common/format.js";
+import { fail, ProblemError } from "../common/problem.js";
+import { SHUTTING_DOWN } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { liveNamed } from "../daemon/subjects.js";
-import { requireSameCommand } from "../daemon/submissions.js";
+import { requireSameCommand } from "../daemon/submissions/submissions.js";
 import { isCalled } from "../gateway/catalog.js";
 import type { HistoryFilter } from "../store/store.js";
 import { type Actor, mayManage, type Owned, owns, requireOwner } from "../users/actor.js";
@@ -27,7 +27,7 @@ import { OutputReader } from "./output.js";
 import { isPresent } from "./row.js";
 import { Stopping } from "./stopping.js";
 
-export class Desk implements FleetDesk {
+export class Desk implements FleetApi {
   constructor(
     private readonly daemon: Daemon,
     private readonly member: Member,
@@ -77,7 +77,7 @@ export class Desk implements FleetDesk {
       this.member.records.latest(idOrName, account),
       daemon.parts.store.latest(idOrName),
     ];
-    return ended && (!local || local.task?.guest || local.createdAt < ended.createdAtMs)
+    return ended && (!local || local.task?.fleetAttempt || local.createdAt < ended.createdAtMs)
       ? ended.id
       : undefined;
   }
@@ -110,7 +110,7 @@ export class Desk implements FleetDesk {
   async live(maxQueued?: number): Promise<{ workloads: WorkloadJson[]; queued: number }> {
     const { jobs, unlisted } = await this.directory.live(maxQueued);
     const { waiters, holders } = this.daemon.state;
-    const here = new Set([...waiters.values(), ...holders].map(({ task }) => task?.guest?.id));
+    const here = new Set([...waiters.values(), ...holders].map(({ task }) => task?.fleetAttempt?.id));
     const surroundings = this.surroundings();
     const workloads = jobs.flatMap((job) => (here.has(job.id) ? [] : jobJson(job, surroundings)));
     const queued = workloads.filter(({ state }) => state === "queued");
@@ -212,7 +212,7 @@ export class Desk implements FleetDesk {
   }
 
   private isLocal(name: string): boolean {
-    return liveNamed(this.daemon, name).some(({ task }) => !task?.guest);
+    return liveNamed(this.daemon, name).some(({ task }) => !task?.fleetAttempt);
   }
 
   private requireOwner(actor: Actor, job: FleetJob, deed: string): void {

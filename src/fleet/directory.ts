@@ -1,6 +1,7 @@
 /** Finds fleet jobs: this origin's own on its disk, and the others' in the mirror. */
+
+import { fail } from "../common/problem.js";
 import { JOB_ID } from "../config/units.js";
-import { fail } from "../core/problem.js";
 import { sleep } from "../system/time.js";
 import { type FleetJob, isNamed } from "./job.js";
 import type { Mirror } from "./mirror.js";

@@ -2,9 +2,9 @@
  * Decides which job goes to which host. A job goes where there is room now. With none, one job of each
  * kind waits on each host, where it can get a hold and have idle models yield; the rest wait at the origin.
  */
-import { isCard, type Portion } from "../core/claim.js";
-import { sum } from "../core/numbers.js";
-import type { Part } from "../core/placement.js";
+
+import { sum } from "../common/numbers.js";
+import { isCard, type Part, type Portion } from "../core/index.js";
 import type { Owned } from "../users/actor.js";
 import { type Book, TOKEN_LIFE_MS } from "./book.js";
 import { fitOf, hostsFor, Vacancies } from "./fit.js";

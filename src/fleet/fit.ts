@@ -1,12 +1,20 @@
 /** Whether a job could run on a host, by that host's row and the core's own rules. The host has the last word. */
-import { amountOf, type Portion } from "../core/claim.js";
-import { resolve } from "../core/demand.js";
-import { formatList } from "../core/format.js";
-import { bestClassOf } from "../core/hardware.js";
-import { type Ledger, NO_FOREIGN_USE } from "../core/ledger.js";
-import { type Options, place } from "../core/placement.js";
-import type { Rooms } from "../core/room.js";
-import { newState, type Settings, type State } from "../core/state.js";
+
+import { formatList } from "../common/format.js";
+import {
+  amountOf,
+  bestClassOf,
+  demandOf,
+  type Ledger,
+  NO_FOREIGN_USE,
+  newState,
+  type Options,
+  type Portion,
+  place,
+  type Rooms,
+  type Settings,
+  type State,
+} from "../core/index.js";
 import { isCalled } from "../gateway/catalog.js";
 import type { FleetJob } from "./job.js";
 import type { Host, Row } from "./row.js";
@@ -54,7 +62,7 @@ export function fitOf(job: FleetJob, { row, state: presence }: Host, wallMs: num
   if (container && !row.json.drivers.some((one) => one !== "process" && one === (container.driver ?? one)))
     return never(`${row.name} has no ${container.driver ?? "container runtime"}.`);
   const { state, ledger } = suppose(row);
-  const resolution = resolve(state, ledger, { kind: "job", name: "It", claim: job.claim }, false, 0);
+  const resolution = demandOf(state, ledger, { kind: "job", name: "It", claim: job.claim }, false, 0);
   if (resolution === "unverifiable") return notNow(`The GPUs of ${row.name} cannot be read.`);
   if ("problem" in resolution) {
     const { code, message } = resolution.problem;

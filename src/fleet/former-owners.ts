@@ -3,7 +3,7 @@
  * name, each origin publishes which of its jobs' owners no longer have their account.
  */
 
-import { accountKey } from "../core/workload.js";
+import { accountKey } from "../core/index.js";
 import { findUids } from "../users/account.js";
 import type { Owned } from "../users/actor.js";
 import type { FleetJob } from "./job.js";

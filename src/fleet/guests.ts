@@ -4,9 +4,8 @@ import { allowedPriority, authorize, confineContainer } from "../api/rights.js";
 import { read } from "../api/route.js";
 import { requestOf } from "../api/submission.js";
 import { recordJson, signatureOf, whyJson, workloadJson } from "../api/workload-view.js";
-import { pausedProblem, pauseOf } from "../core/pause.js";
-import { fail, type ProblemCode, ProblemError, problemOf } from "../core/problem.js";
-import type { Workload } from "../core/workload.js";
+import { fail, type ProblemCode, ProblemError, problemOf } from "../common/problem.js";
+import { pausedProblem, pauseOf, type Workload } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { LogFile } from "../store/log-file.js";
 import { nowMs } from "../system/time.js";
@@ -54,7 +53,7 @@ export class Guests {
   start(): void {
     const { waiters, holders } = this.daemon.state;
     for (const workload of [...waiters.values(), ...holders])
-      if (workload.task?.guest) this.told.set(workload, "");
+      if (workload.task?.fleetAttempt) this.told.set(workload, "");
   }
 
   get count(): number {
@@ -90,7 +89,7 @@ export class Guests {
   noticeChanges(): void {
     const byOrigin = new Map<string, string[]>();
     for (const [workload, told] of this.told) {
-      const { origin = "", token = "" } = workload.task?.guest ?? {};
+      const { origin = "", token = "" } = workload.task?.fleetAttempt ?? {};
       const signature = workload.end ? "ended" : (signatureOf(this.daemon, workload) ?? told);
       if (signature !== told) byOrigin.set(origin, [...(byOrigin.get(origin) ?? []), token]);
       if (workload.end) this.told.delete(workload);
@@ -150,7 +149,7 @@ export class Guests {
       const job = requestOf(daemon, actor, read(submit, request));
       job.array = array && { indices: [array.index], limit: null };
       if (array) job.task.arrayId = array.id;
-      job.task.guest = { id, origin, token };
+      job.task.fleetAttempt = { id, origin, token };
       job.details.key = keyOf(token);
       // Root in a container is root on this host, for whoever may choose its mounts.
       const mayBeRoot = this.world.allowRoot || actor.account.uid === 0;

@@ -1,8 +1,8 @@
 /** A fleet job as JSON. Any host can make this, from the job's record and the registry. */
 import type { WhyJson, WorkloadJson } from "../api/answers.js";
 import { statedClaimJson, useJson } from "../api/workload-view.js";
-import { describeClaim } from "../core/demand.js";
-import { formatDuration, formatList } from "../core/format.js";
+import { formatDuration, formatList } from "../common/format.js";
+import { describeClaim } from "../core/index.js";
 import { iso } from "../system/time.js";
 import { fitOf, hostsFor } from "./fit.js";
 import { hasLostOwner, ownerOf } from "./former-owners.js";

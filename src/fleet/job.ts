@@ -1,9 +1,7 @@
 /** A fleet job, as its origin stores and mirrors it. These shapes are part of the database's format. */
 import type { AttemptJson, WorkloadJson } from "../api/answers.js";
 import type { SubmitRequest } from "../api/requests.js";
-import type { Claim } from "../core/claim.js";
-import type { RuntimeName } from "../core/runtimes.js";
-import type { EndReason } from "../core/workload.js";
+import type { Claim, EndReason, RuntimeName } from "../core/index.js";
 import type { Scope } from "../users/actor.js";
 
 export type JobRequest = Extract<SubmitRequest, { kind: "job" }>;

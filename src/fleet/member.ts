@@ -2,9 +2,9 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 import type { Redis } from "ioredis";
+import { plural } from "../common/format.js";
+import { fail, messageOf } from "../common/problem.js";
 import type { FleetOptions } from "../config/options.js";
-import { plural } from "../core/format.js";
-import { fail, messageOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Finding } from "../doctor/finding.js";
 import type { Gateway } from "../gateway/gateway.js";

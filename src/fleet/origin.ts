@@ -1,8 +1,8 @@
 /** The loop around the jobs that were submitted here: decide, store, and only then tell the others. */
 import { randomUUID } from "node:crypto";
-import { fail, messageOf, ProblemError } from "../core/problem.js";
+import { fail, messageOf, ProblemError } from "../common/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
-import { storageProblem } from "../daemon/machine-faults.js";
+import { storageProblem } from "../daemon/machine/faults.js";
 import type { News } from "../notify/target.js";
 import { timerMs } from "../system/time.js";
 import { Book, newsOf } from "./book.js";

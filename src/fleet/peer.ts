@@ -1,8 +1,9 @@
 /** The connections to one other host. None carries anything until that host has proved who it is. */
 import { Pool } from "undici";
-import { messageOf, type Problem } from "../core/problem.js";
+import { messageOf, type Problem } from "../common/problem.js";
 import { Channel, type Ticket } from "../delivery/channel.js";
-import { ADMIN_HEADER, type Passage } from "../gateway/passage.js";
+import type { ProxiedRequest } from "../gateway/forward.js";
+import { ADMIN_HEADER } from "../gateway/headers.js";
 import { hostOf, isLoopback } from "../system/ports.js";
 import type { Row } from "./row.js";
 import type { Seal } from "./seal.js";
@@ -66,9 +67,9 @@ export class Peer {
 }
 
 /** One request on its way to a peer. */
-export class Crossing implements Passage {
+export class Crossing implements ProxiedRequest {
   readonly ticket: Ticket<Problem>;
-  readonly door: Passage["door"];
+  readonly backend: ProxiedRequest["backend"];
 
   constructor(
     private readonly peer: Peer,
@@ -77,7 +78,7 @@ export class Crossing implements Passage {
   ) {
     const { url, pool } = peer;
     this.ticket = peer.channel.issue();
-    this.door = {
+    this.backend = {
       url,
       pool,
       withKey: (headers) =>

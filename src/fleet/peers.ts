@@ -5,13 +5,14 @@ import { pipeline } from "node:stream/promises";
 import type { LogRange } from "../api/fleet.js";
 import { logs } from "../api/requests.js";
 import { read } from "../api/route.js";
-import { ledgerOf } from "../core/ledger.js";
-import { fail, messageOf, type Problem, problemOf } from "../core/problem.js";
-import { OUTLOOKS, outlookOf } from "../core/together.js";
+import { fail, messageOf, type Problem, problemOf } from "../common/problem.js";
+import { AVAILABILITIES, availabilityOf, ledgerOf } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { isCalled, type Offering } from "../gateway/catalog.js";
+import type { ProxiedRequest } from "../gateway/forward.js";
 import type { Gateway } from "../gateway/gateway.js";
-import { ADMIN_HEADER, type Passage, type Peers } from "../gateway/passage.js";
+import { ADMIN_HEADER } from "../gateway/headers.js";
+import type { Peers } from "../gateway/peers.js";
 import { type Caller, decoded, Reply } from "../gateway/reply.js";
 import type { LogOutput } from "../store/log-file.js";
 import { logHeadersOf, logStartIn } from "../system/log-position.js";
@@ -51,18 +52,21 @@ export class FleetPeers implements Peers {
       .map(({ outlook, ...model }) => ({ ...model, isLoaded: outlook === "ready" }));
   }
 
-  *ahead(model: string, reply: Reply): Iterable<Passage> {
+  *ahead(model: string, reply: Reply): Iterable<ProxiedRequest> {
     const { state } = this.daemon;
     const own = this.daemon.findModel(model);
-    const ownRank = OUTLOOKS.indexOf(
-      own ? outlookOf(state, ledgerOf(state), own.spec.name, nowMs()) : "barred",
+    const ownRank = AVAILABILITIES.indexOf(
+      own ? availabilityOf(state, ledgerOf(state), own.spec.name, nowMs()) : "barred",
     );
     const choices = this.rows.flatMap((row) => {
       const outlook = row.models.find((one) => isCalled(one, model))?.outlook;
       if (!outlook || row.bar) return [];
       const peer = this.peerOf(row);
       const isDoubted = Date.now() - (peer.failure?.atMs ?? 0) < DOUBT_MS;
-      const rank = Math.max(OUTLOOKS.indexOf(outlook), isDoubted ? OUTLOOKS.indexOf("evicts") + 0.5 : 0);
+      const rank = Math.max(
+        AVAILABILITIES.indexOf(outlook),
+        isDoubted ? AVAILABILITIES.indexOf("evicts") + 0.5 : 0,
+      );
       // Where no host can serve it, one that has it is best placed to say why.
       return rank < ownRank || !own ? { peer, rank } : [];
     });

@@ -1,8 +1,8 @@
 /** The rows of all hosts: publishes this one's, and keeps what the others last said. */
 import type { Redis } from "ioredis";
+import { fail } from "../common/problem.js";
 import type { FleetOptions } from "../config/options.js";
 import { HOST_NAME } from "../config/units.js";
-import { fail } from "../core/problem.js";
 import { nowMs } from "../system/time.js";
 import type { Host, Row } from "./row.js";
 import type { Seal } from "./seal.js";

@@ -1,13 +1,21 @@
 /** What a host publishes of itself. It is a view, and grants nothing. */
 import type { HostJson } from "../api/answers.js";
 import { hostJson } from "../api/machine-view.js";
-import type { PoolId } from "../core/claim.js";
-import type { Device, GpuFault } from "../core/hardware.js";
-import { type Ledger, ledgerOf } from "../core/ledger.js";
-import { pauseOf } from "../core/pause.js";
-import { AS_IT_IS, asTasksSee, roomsOf } from "../core/room.js";
-import { nameableDevices, type State } from "../core/state.js";
-import { type Outlook, outlookOf } from "../core/together.js";
+import {
+  AS_IT_IS,
+  type Availability,
+  asTasksSee,
+  availabilityOf,
+  type Device,
+  type GpuFault,
+  type Ledger,
+  ledgerOf,
+  nameableDevices,
+  type PoolId,
+  pauseOf,
+  roomsOf,
+  type State,
+} from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Offering } from "../gateway/catalog.js";
 import { nowMs } from "../system/time.js";
@@ -27,7 +35,7 @@ export interface View {
   pausedDevices: string[];
   /** As a job finds them. */
   rooms: { pool: PoolId; capacity: number; modelRoom: number; free: number; vacant: boolean }[];
-  models: (Omit<Offering, "isLoaded"> & { outlook: Outlook })[];
+  models: (Omit<Offering, "isLoaded"> & { outlook: Availability })[];
 }
 
 export interface Row extends View {
@@ -91,7 +99,7 @@ export function viewOf(daemon: Daemon, address: string | null): View {
     rooms: roomsForJobs(state, ledger),
     models: daemon.recipes.map(({ spec: { name }, aliases, listing }) => ({
       ...{ name, aliases, listing },
-      outlook: outlookOf(state, ledger, name, nowMs()),
+      outlook: availabilityOf(state, ledger, name, nowMs()),
     })),
   };
 }

@@ -1,5 +1,5 @@
 /** Stops fleet jobs, whatever their origins, and waits until they have ended. */
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import { pollUntil } from "../system/time.js";
 import type { Directory } from "./directory.js";
 import { describe, type FleetJob } from "./job.js";

@@ -8,7 +8,7 @@ import { request as httpRequest } from "node:http";
 import { request as httpsRequest } from "node:https";
 import type { Socket } from "node:net";
 import { connect, createSecureContext, createServer, type TLSSocket } from "node:tls";
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import type { Reply } from "../gateway/reply.js";
 import { FLEET_UPGRADE, type Handler, httpServerFor } from "../system/listeners.js";
 

@@ -1,7 +1,7 @@
 /** The connections to Valkey. They fail together and are made again together, so none is ever half alive. */
 import { Queue, Worker } from "bullmq";
 import { Redis, type RedisOptions } from "ioredis";
-import { messageOf, type Problem, ProblemError } from "../core/problem.js";
+import { messageOf, type Problem, ProblemError } from "../common/problem.js";
 import { sleep } from "../system/time.js";
 
 const TIMEOUT_MS = 3000;

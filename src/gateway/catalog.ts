@@ -13,7 +13,7 @@ export interface Offering extends Pick<Recipe, "aliases" | "listing"> {
 export function offeringsOf(daemon: Daemon, others: Offering[] = []): Offering[] {
   const own = daemon.recipes.map(({ spec: { name }, aliases, listing }) => ({
     ...{ name, aliases, listing },
-    isLoaded: daemon.reception.openDoor(name) !== undefined,
+    isLoaded: daemon.backends.openBackend(name) !== undefined,
   }));
   const byName = new Map<string, Offering>();
   for (const offering of [...own, ...others]) {

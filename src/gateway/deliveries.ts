@@ -1,9 +1,10 @@
-/** Takes a request to its model's door, at once or after a wait, and counts it. */
+/** Takes a request to its model's backend, at once or after a wait, and counts it. */
+
+import { shellWord } from "../common/format.js";
+import { problemOf } from "../common/problem.js";
 import type { GatewayOptions } from "../config/options.js";
-import { shellWord } from "../core/format.js";
-import { problemOf } from "../core/problem.js";
+import type { BackendRequest } from "../daemon/backends/backend.js";
 import type { Daemon } from "../daemon/daemon.js";
-import type { Visit } from "../daemon/visit.js";
 import { Allowance } from "./allowance.js";
 import { type Delivery, forward } from "./forward.js";
 import type { Reply } from "./reply.js";
@@ -32,10 +33,11 @@ export class Deliveries {
 
   /** No promise is made for a model that is ready. */
   deliver(reply: Reply, call: Call, mayRetry = true): void {
-    const { reception } = this.daemon;
+    const { backends } = this.daemon;
     if (mayRetry && !call.poll) this.count(reply, call.model);
-    const door = call.poll ? reception.pollableDoor(call.model) : reception.openDoor(call.model);
-    if (door && (call.poll || door.hasRoom)) this.send(reply, call, door.enter(!call.poll), mayRetry);
+    const backend = call.poll ? backends.pollableBackend(call.model) : backends.openBackend(call.model);
+    if (backend && (call.poll || backend.hasRoom))
+      this.send(reply, call, backend.enter(!call.poll), mayRetry);
     else if (call.poll)
       reply.fail({
         code: "model_not_loaded",
@@ -44,21 +46,21 @@ export class Deliveries {
       });
     else
       this.wait(reply, call)
-        .then((visit) => this.send(reply, call, visit, mayRetry))
+        .then((proxied) => this.send(reply, call, proxied, mayRetry))
         .catch((error) => reply.fail(problemOf(error)));
   }
 
-  private send(reply: Reply, call: Call, visit: Visit, mayRetry: boolean): void {
+  private send(reply: Reply, call: Call, proxied: BackendRequest, mayRetry: boolean): void {
     const retry = () => {
-      const { cause } = visit.ticket;
+      const { cause } = proxied.ticket;
       if (cause && !mayRetry) reply.fail(cause);
       else this.deliver(reply, call, false);
     };
-    if (reply.response.destroyed) visit.dropped();
-    else if (!visit.ticket.isOpen) retry();
-    else if (call.webSocket) tunnel(visit, reply, call, retry);
+    if (reply.response.destroyed) proxied.dropped();
+    else if (!proxied.ticket.isOpen) retry();
+    else if (call.webSocket) tunnel(proxied, reply, call, retry);
     else
-      forward(visit, reply, call, retry, (counts) =>
+      forward(proxied, reply, call, retry, (counts) =>
         this.daemon.parts.metrics.noteTokens(call.model, counts),
       );
   }
@@ -70,14 +72,14 @@ export class Deliveries {
     });
   }
 
-  private async wait(reply: Reply, { model, body, stream }: Call): Promise<Visit> {
+  private async wait(reply: Reply, { model, body, stream }: Call): Promise<BackendRequest> {
     this.waiting.take(reply.origin, 1, body.length);
     const hangUp = new AbortController();
     const onClose = () => hangUp.abort();
     reply.response.once("close", onClose);
     if (stream) reply.keepAlive(this.options().keepAliveMs);
     try {
-      return await this.daemon.reception.request(model, hangUp.signal);
+      return await this.daemon.backends.request(model, hangUp.signal);
     } finally {
       reply.response.off("close", onClose);
       this.waiting.giveBack(reply.origin, 1, body.length);

@@ -2,18 +2,36 @@
 import type { IncomingHttpHeaders } from "node:http";
 import type { Readable } from "node:stream";
 import type { Dispatcher } from "undici";
-import type { Problem } from "../core/problem.js";
-import { pathAt } from "../daemon/asking.js";
-import type { Awaited } from "../delivery/channel.js";
+import type { Problem } from "../common/problem.js";
+import { pathAt } from "../daemon/backends/engine-client.js";
+import type { Awaited, Ticket } from "../delivery/channel.js";
 import type { Body } from "./body.js";
 import { headersForClient } from "./headers.js";
-import type { Passage } from "./passage.js";
 import { EVENT_STREAM_HEADERS, type Reply } from "./reply.js";
 import { type Counts, TokenCount } from "./token-count.js";
 
 /** How much is held of an event that has not ended yet, or of an answer that is only quoted. */
 const MAX_HELD_BYTES = 2 ** 20;
 const QUOTED_BYTES = 2000;
+
+/** One request's way there. */
+export interface ProxiedRequest {
+  readonly backend: {
+    readonly url: URL;
+    readonly pool: Dispatcher;
+    withKey(headers: string[]): string[];
+    problem(what: string): Problem;
+  };
+  readonly ticket: Ticket<Problem>;
+  /** Nothing of it was sent, so something else can have it. */
+  readonly mayGoElsewhere: boolean;
+  /** Whether a POST to this path starts work that outlasts its answer. */
+  startsWork(path: string): boolean;
+  setWorking(working: boolean): void;
+  answered(status: number, receipt?: string): void;
+  dropped(): void;
+  broke(error: NodeJS.ErrnoException, what: string): Problem | undefined;
+}
 
 export interface Delivery {
   /** At the engine, with the query. */
@@ -28,7 +46,7 @@ export interface Delivery {
 
 /** `onUnsent` is called, in place of an answer, if the attempt ended before it was sent anything. */
 export function forward(
-  visit: Passage,
+  proxied: ProxiedRequest,
   reply: Reply,
   delivery: Delivery,
   onUnsent: () => void,
@@ -38,14 +56,14 @@ export function forward(
   const sent = body.toSend();
   const isWhole = sent instanceof Buffer;
   const options = {
-    path: pathAt(visit.door.url, path),
+    path: pathAt(proxied.backend.url, path),
     method: reply.request.method ?? "GET",
-    headers: visit.door.withKey(isWhole ? headers : [...headers, "content-length", `${body.length}`]),
+    headers: proxied.backend.withKey(isWhole ? headers : [...headers, "content-length", `${body.length}`]),
     // undici takes any iterable, though its types do not say so.
     body: body.length > 0 ? (sent as Buffer | Readable) : null,
     idempotent: false,
   };
-  visit.door.pool.dispatch(options, new Forwarding(visit, reply, delivery, onUnsent, onTokens));
+  proxied.backend.pool.dispatch(options, new Forwarding(proxied, reply, delivery, onUnsent, onTokens));
 }
 
 class Forwarding implements Dispatcher.DispatchHandler {
@@ -62,25 +80,25 @@ class Forwarding implements Dispatcher.DispatchHandler {
   private tokens: TokenCount | undefined;
 
   constructor(
-    private readonly visit: Passage,
+    private readonly proxied: ProxiedRequest,
     private readonly reply: Reply,
     private readonly delivery: Delivery,
     private readonly onUnsent: () => void,
     private readonly onTokens: ((counts: Counts) => void) | undefined,
   ) {
     this.awaited = delivery.poll ? "nobody" : "peer";
-    visit.ticket.onCut = (cause) => this.fail(cause);
+    proxied.ticket.onCut = (cause) => this.fail(cause);
     // Closing the engine's connection is what makes it stop generating.
     reply.response.on("close", () => {
-      if (!visit.ticket.isOpen) return;
-      visit.dropped();
+      if (!proxied.ticket.isOpen) return;
+      proxied.dropped();
       this.abort();
     });
   }
 
   onRequestStart(controller: Dispatcher.DispatchController): void {
     this.controller = controller;
-    if (!this.visit.ticket.send(this.awaited)) this.abort();
+    if (!this.proxied.ticket.send(this.awaited)) this.abort();
   }
 
   onResponseStart(_: unknown, status: number, engineHeaders: IncomingHttpHeaders): void {
@@ -90,11 +108,11 @@ class Forwarding implements Dispatcher.DispatchHandler {
     this.status = status;
     const isWork = reply.request.method === "POST" && !this.delivery.path.includes("/count_tokens");
     if (status === 200 && isWork && this.onTokens) this.tokens = new TokenCount();
-    if (status < 300 && reply.request.method === "POST" && this.visit.startsWork(this.delivery.path))
+    if (status < 300 && reply.request.method === "POST" && this.proxied.startsWork(this.delivery.path))
       this.receipt = "";
     // A server's HTTP side can go on serving pages and refusals with its model hung.
     if (status >= 400 || reply.request.method === "GET" || reply.request.method === "HEAD") {
-      if (this.awaited === "peer") this.visit.ticket.excuse();
+      if (this.awaited === "peer") this.proxied.ticket.excuse();
       this.awaited = "nobody";
     }
     reply.stopKeepAlive();
@@ -116,7 +134,7 @@ class Forwarding implements Dispatcher.DispatchHandler {
 
   onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {
     const { response, streaming } = this.reply;
-    const { ticket } = this.visit;
+    const { ticket } = this.proxied;
     if (this.awaited === "peer" && !(streaming && isHeartbeat(chunk))) ticket.progress();
     this.tokens?.add(chunk);
     const text = (this.receipt ?? this.quoted) === undefined ? "" : this.decode(chunk);
@@ -136,22 +154,25 @@ class Forwarding implements Dispatcher.DispatchHandler {
   }
 
   onResponseEnd(): void {
-    const { visit, reply } = this;
-    if (!visit.ticket.isOpen) return;
-    visit.answered(this.status, this.receipt);
+    const { proxied, reply } = this;
+    if (!proxied.ticket.isOpen) return;
+    proxied.answered(this.status, this.receipt);
     if (this.quoted === undefined) reply.response.end(this.held);
-    else reply.fail(visit.door.problem(`answered ${this.status}: ${this.quoted}`));
+    else reply.fail(proxied.backend.problem(`answered ${this.status}: ${this.quoted}`));
     if (this.tokens) this.onTokens?.(this.tokens.counts);
   }
 
   onResponseError(_: unknown, error: NodeJS.ErrnoException): void {
-    const cause = this.visit.broke(error, `broke off the request (${error.message}). It is not sent again.`);
+    const cause = this.proxied.broke(
+      error,
+      `broke off the request (${error.message}). It is not sent again.`,
+    );
     if (cause) this.fail(cause);
   }
 
   private fail(cause: Problem): void {
     this.abort();
-    if (this.visit.mayGoElsewhere) this.onUnsent();
+    if (this.proxied.mayGoElsewhere) this.onUnsent();
     else this.reply.fail(cause);
   }
 

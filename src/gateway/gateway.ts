@@ -1,13 +1,13 @@
 /** Finds a request's route, and lets it in if its caller may use that. */
 
 import type { IncomingMessage, ServerResponse } from "node:http";
+import { fail, problemOf } from "../common/problem.js";
 import type { GatewayOptions } from "../config/options.js";
-import { fail, problemOf } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { UserLimits } from "../users/user-limits.js";
 import { Guard } from "./guard.js";
 import { ModelRequests } from "./model-requests.js";
-import type { Peers } from "./passage.js";
+import type { Peers } from "./peers.js";
 import { type Caller, Reply } from "./reply.js";
 import { type Call, GATEWAY_ROUTES, type GatewayRoute, refuseMethod } from "./routes.js";
 

@@ -1,6 +1,8 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
 import { KEY_HEADERS } from "../engines/lock.js";
-import { ADMIN_HEADER } from "./passage.js";
+
+/** Names the admin whose request one host sends on to another. It is believed only on a connection between hosts. */
+export const ADMIN_HEADER = "hotdesk-admin";
 
 const HOP_BY_HOP = [
   "connection",

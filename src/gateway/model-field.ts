@@ -1,5 +1,5 @@
 /** Finds the model's name in a body, and can put another in its place without touching the rest. */
-import { fail, messageOf } from "../core/problem.js";
+import { fail, messageOf } from "../common/problem.js";
 import { Body, type Span } from "./body.js";
 import { findValue, membersOf } from "./json-members.js";
 

@@ -1,8 +1,8 @@
 /** Takes a request to the model that its body or its path names, on this host or another. */
 
 import type { IncomingMessage } from "node:http";
+import { fail } from "../common/problem.js";
 import type { GatewayOptions } from "../config/options.js";
-import { fail } from "../core/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { Allowance } from "./allowance.js";
 import { Body } from "./body.js";
@@ -10,10 +10,10 @@ import { isCalled } from "./catalog.js";
 import { Deliveries } from "./deliveries.js";
 import { filtered } from "./filters.js";
 import { headersForEngine } from "./headers.js";
-import { sendOn } from "./hop.js";
 import { modelFieldOf } from "./model-field.js";
-import type { Peers } from "./passage.js";
 import { isInference, isRead, routeOf, type Upstream } from "./paths.js";
+import type { Peers } from "./peers.js";
+import { forwardToPeer } from "./peers.js";
 import { readBody } from "./read-body.js";
 import { withoutReloads } from "./reloading.js";
 import type { Reply } from "./reply.js";
@@ -113,8 +113,8 @@ export class ModelRequests {
     const { peers } = this.gateway;
     if (!peers || reply.caller?.knownBy === "fleet") return undefined;
     const own = this.daemon.findModel(model);
-    if (own && this.daemon.reception.openDoor(own.spec.name)) return undefined;
-    return sendOn(peers, reply, { model, isOwn: own !== undefined, body, webSocket });
+    if (own && this.daemon.backends.openBackend(own.spec.name)) return undefined;
+    return forwardToPeer(peers, reply, { model, isOwn: own !== undefined, body, webSocket });
   }
 }
 

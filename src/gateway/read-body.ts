@@ -1,5 +1,5 @@
-import { formatMib } from "../core/format.js";
-import { ProblemError } from "../core/problem.js";
+import { formatMib } from "../common/format.js";
+import { ProblemError } from "../common/problem.js";
 import type { Allowance } from "./allowance.js";
 import { Body } from "./body.js";
 import type { Reply } from "./reply.js";

@@ -1,5 +1,5 @@
 /** Keeps a request from making its engine load another model, or the same one at another size, outside its lease. */
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import type { Reloading } from "../engines/engine.js";
 import type { Recipe } from "../engines/recipe.js";
 import type { Body } from "./body.js";

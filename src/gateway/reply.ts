@@ -1,6 +1,6 @@
 /** The answer to one client, and its errors in the protocol that the client spoke. */
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http";
-import { type Problem, withoutDetails } from "../core/problem.js";
+import { type Problem, withoutDetails } from "../common/problem.js";
 import { httpHeadOf } from "../daemon/http-status.js";
 import { timerMs } from "../system/time.js";
 import type { Actor } from "../users/actor.js";

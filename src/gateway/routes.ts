@@ -1,13 +1,13 @@
 /** Every route of the gateway, with what it takes to call it. The first that matches answers. */
 
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { nowMs } from "../system/time.js";
 import { VERSION } from "../system/version.js";
 import { isCalled, modelList, modelRow, offeringsOf } from "./catalog.js";
 import type { ModelRequests } from "./model-requests.js";
-import type { Peers } from "./passage.js";
 import { inferencePathOf, isInference, isRead, READ_METHODS, takesMethod, upstreamOf } from "./paths.js";
+import type { Peers } from "./peers.js";
 import { decoded, type Reply } from "./reply.js";
 import { logsNamed, running, sayOk, sendLogs, unload } from "./swap-routes.js";
 

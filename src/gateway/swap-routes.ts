@@ -1,8 +1,8 @@
 /** The routes that llama-swap's clients and scripts use to look and to unload, in its shapes. */
 import { once, setMaxListeners } from "node:events";
-import { shellWord } from "../core/format.js";
-import { fail } from "../core/problem.js";
-import { jobsNeeding } from "../core/state.js";
+import { shellWord } from "../common/format.js";
+import { fail } from "../common/problem.js";
+import { jobsNeeding } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { PORT } from "../engines/engine.js";
 import { onSocket } from "../engines/lock.js";

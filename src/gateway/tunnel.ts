@@ -2,42 +2,46 @@
 import type { IncomingHttpHeaders } from "node:http";
 import type { Duplex } from "node:stream";
 import type { Dispatcher } from "undici";
-import type { Problem } from "../core/problem.js";
-import { pathAt } from "../daemon/asking.js";
-import type { Delivery } from "./forward.js";
+import type { Problem } from "../common/problem.js";
+import { pathAt } from "../daemon/backends/engine-client.js";
+import type { Delivery, ProxiedRequest } from "./forward.js";
 import { FrameWatcher } from "./frames.js";
-import type { Passage } from "./passage.js";
 import type { Reply } from "./reply.js";
 
 /** A socket counts as a request in flight until it has been quiet for this long. */
 const QUIET_MS = 1000;
 
 export function tunnel(
-  visit: Passage,
+  proxied: ProxiedRequest,
   reply: Reply,
   { path, headers, poll }: Delivery,
   onUnsent: () => void,
 ): void {
-  const { door, ticket } = visit;
+  const { backend, ticket } = proxied;
   const client = reply.request.socket;
   let handshake: Dispatcher.DispatchController | undefined;
   const abort = () => handshake?.abort(new Error("The socket is no longer wanted."));
   const fail = (cause: Problem) => {
     abort();
-    if (visit.mayGoElsewhere) onUnsent();
+    if (proxied.mayGoElsewhere) onUnsent();
     else reply.fail(cause);
   };
   const refuse = (error: Error) => {
-    const cause = visit.broke(error, `did not accept a WebSocket at ${path} (${error.message}).`);
+    const cause = proxied.broke(error, `did not accept a WebSocket at ${path} (${error.message}).`);
     if (cause) fail(cause);
   };
   client.once("close", () => {
-    visit.dropped();
+    proxied.dropped();
     abort();
   });
   ticket.onCut = fail;
-  door.pool.dispatch(
-    { path: pathAt(door.url, path), method: "GET", headers: door.withKey(headers), upgrade: "websocket" },
+  backend.pool.dispatch(
+    {
+      path: pathAt(backend.url, path),
+      method: "GET",
+      headers: backend.withKey(headers),
+      upgrade: "websocket",
+    },
     {
       onRequestStart(controller) {
         handshake = controller;
@@ -45,7 +49,7 @@ export function tunnel(
       },
       onRequestUpgrade(_, __, engineHeaders, engine) {
         handshake = undefined;
-        join(visit, [client, engine], engineHeaders, poll);
+        join(proxied, [client, engine], engineHeaders, poll);
       },
       onResponseStart(_, status) {
         if (status >= 200) refuse(new Error(`it answered ${status}`));
@@ -56,16 +60,16 @@ export function tunnel(
 }
 
 function join(
-  visit: Passage,
+  proxied: ProxiedRequest,
   [client, engine]: [Duplex, Duplex],
   headers: IncomingHttpHeaders,
   poll: boolean,
 ): void {
-  const { ticket } = visit;
-  const quiet = setTimeout(() => visit.setWorking(false), QUIET_MS);
+  const { ticket } = proxied;
+  const quiet = setTimeout(() => proxied.setWorking(false), QUIET_MS);
   const close = () => {
     clearTimeout(quiet);
-    visit.dropped();
+    proxied.dropped();
     // Each side still gets what was on its way, such as the closing frame.
     for (const socket of [client, engine]) socket.end(() => socket.destroy());
   };
@@ -83,7 +87,7 @@ function join(
     from.on("error", close).once("close", close).pipe(to);
     from.on("data", (chunk: Buffer) => {
       if (poll || !watcher.hasMessage(chunk)) return;
-      visit.setWorking(true);
+      proxied.setWorking(true);
       if (from === engine) ticket.progress();
       quiet.refresh();
     });

@@ -1,14 +1,14 @@
 import { join } from "node:path";
-import { NOISE_MIB } from "../core/foreign.js";
+import { sum } from "../common/numbers.js";
+import { messageOf } from "../common/problem.js";
 import {
   bestClassOf,
   type Device,
   type DeviceClass,
   type GpuFault,
   type GpuReading,
-} from "../core/hardware.js";
-import { sum } from "../core/numbers.js";
-import { messageOf } from "../core/problem.js";
+  NOISE_MIB,
+} from "../core/index.js";
 import { isOutOfResources, listFolder, readText } from "../system/proc.js";
 import { apple } from "./apple.js";
 import { amd } from "./drm/amd.js";

@@ -1,6 +1,6 @@
 import { availableParallelism, totalmem } from "node:os";
 import { dirname, join } from "node:path";
-import type { HostReading } from "../core/hardware.js";
+import type { HostReading } from "../core/index.js";
 import { type OwnCgroup, workloadCgroups } from "../system/cgroups.js";
 import { numberIn, readText } from "../system/proc.js";
 import { IS_APPLE_SILICON, METAL_SHARE } from "./apple.js";

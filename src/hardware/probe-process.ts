@@ -2,7 +2,7 @@
  * The program that makes the calls into a GPU driver. Such a call can hang, and only a process can be killed.
  * It runs the probe that its argument names for each message, and ends when its parent disconnects.
  */
-import { messageOf } from "../core/problem.js";
+import { messageOf } from "../common/problem.js";
 
 const PROBES = {
   nvml: async () => (await import("./nvidia/nvml.js")).readNvml,

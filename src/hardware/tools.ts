@@ -1,6 +1,6 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import type { Readable } from "node:stream";
-import { formatDuration } from "../core/format.js";
+import { formatDuration } from "../common/format.js";
 import { isOutOfResources, sendSignal } from "../system/proc.js";
 import { findProgram } from "../system/programs.js";
 import { timerMs } from "../system/time.js";

@@ -1,4 +1,4 @@
-import type { Device, DeviceClass, GpuFault, XidError } from "../core/hardware.js";
+import type { Device, DeviceClass, GpuFault, XidError } from "../core/index.js";
 import type { ProbeAnswer, ProbeName, ProbeRequest } from "./probe-process.js";
 
 export interface ToolOutput {

@@ -1,6 +1,6 @@
 /** Keeps Vulkan programs to their cards. Vulkan ignores the vendors' variables, and numbers devices in its own order. */
 import { join } from "node:path";
-import type { Device } from "../core/hardware.js";
+import type { Device } from "../core/index.js";
 import { isOutOfResources, listFolder } from "../system/proc.js";
 import { nowMs } from "../system/time.js";
 import type { Tools, Variables } from "./vendor.js";

@@ -1,8 +1,5 @@
 /** Turns the ledger, as it is after each turn, into spans. It has no clock and no timer of its own. */
-import { amountOf, MEMORY } from "../core/claim.js";
-import { countedOn } from "../core/foreign.js";
-import { ledgerOf } from "../core/ledger.js";
-import { managedDevices, type State } from "../core/state.js";
+import { amountOf, countedOn, ledgerOf, MEMORY, managedDevices, type State } from "../core/index.js";
 import type { Span } from "../store/spans.js";
 
 /** A span ends when its use has moved this far from its mean, unless it is younger than the least. */

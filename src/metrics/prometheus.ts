@@ -1,11 +1,15 @@
 /** What Prometheus is told. Gauges are as of the last reading: a scrape never reads the hardware. */
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
-import { CPU } from "../core/claim.js";
-import type { Progress } from "../core/events.js";
-import { leasedOf, ledgerOf } from "../core/ledger.js";
-import { waitingSinceMs } from "../core/order.js";
-import { managedDevices, type State } from "../core/state.js";
-import type { Holder } from "../core/workload.js";
+import {
+  CPU,
+  type Holder,
+  leasedOf,
+  ledgerOf,
+  managedDevices,
+  type Progress,
+  type State,
+  waitingSinceMs,
+} from "../core/index.js";
 
 const BRIEF = [0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 600];
 const LONG = [0.1, 1, 10, 60, 300, 1800, 3600, 4 * 3600, 12 * 3600, 24 * 3600];

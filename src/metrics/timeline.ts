@@ -1,5 +1,5 @@
 /** Lays spans over even steps of time, so that a picture of any length costs the same to draw. */
-import type { Kind } from "../core/workload.js";
+import type { Kind } from "../core/index.js";
 import type { Span } from "../store/spans.js";
 
 /** One holder of one card. Its figures are means, for each step from `first` on. */

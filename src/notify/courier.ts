@@ -1,7 +1,7 @@
 /** Takes one target's events to it: in order, one at a time, and at least once. */
 import { isDeepStrictEqual } from "node:util";
-import { formatDuration } from "../core/format.js";
-import { messageOf } from "../core/problem.js";
+import { formatDuration } from "../common/format.js";
+import { messageOf } from "../common/problem.js";
 import { Channel } from "../delivery/channel.js";
 import type { Outbox } from "../store/outbox.js";
 import { gapLetter } from "./letters.js";

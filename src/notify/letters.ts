@@ -1,7 +1,7 @@
 /** The JSON that a target gets. Programs depend on it, so fields are only ever added. */
 import { hostname } from "node:os";
-import { plural } from "../core/format.js";
-import { idOf } from "../core/workload.js";
+import { plural } from "../common/format.js";
+import { idOf } from "../core/index.js";
 import { MAX_UNCONFIRMED } from "../store/outbox.js";
 import type { Letter } from "./signature.js";
 import type { News } from "./target.js";

@@ -1,5 +1,5 @@
 /** The `notify` targets: which of them hear of what, and a courier for each. */
-import { messageOf } from "../core/problem.js";
+import { messageOf } from "../common/problem.js";
 import type { OutgoingEvent } from "../store/outbox.js";
 import { Courier, type Post } from "./courier.js";
 import { noticeBody } from "./letters.js";

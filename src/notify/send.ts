@@ -2,8 +2,8 @@
 import { spawn } from "node:child_process";
 import type { Socket } from "node:net";
 import { fileURLToPath } from "node:url";
-import { describeExit } from "../core/format.js";
-import { messageOf } from "../core/problem.js";
+import { describeExit } from "../common/format.js";
+import { messageOf } from "../common/problem.js";
 import type { Command } from "../drivers/driver.js";
 import { asUser } from "../drivers/launcher.js";
 import { findProgram } from "../system/programs.js";

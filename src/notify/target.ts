@@ -1,6 +1,5 @@
 import { basename } from "node:path";
-import { NOTICE_TYPES, type Notice } from "../core/events.js";
-import { END_REASONS, type Task, type Workload } from "../core/workload.js";
+import { END_REASONS, NOTICE_TYPES, type Notice, type Task, type Workload } from "../core/index.js";
 import { owns } from "../users/actor.js";
 
 export interface Webhook {
@@ -56,7 +55,7 @@ export const KNOWN_ON = [...new Set([...NOTICE_TYPES, ...END_REASONS, ...DEFAULT
 export interface News extends Omit<Notice, "workload"> {
   workload: Pick<Workload, "kind" | "name" | "owner" | "project"> & {
     id: number | string;
-    task?: Pick<Task, "uid" | "guest"> | undefined;
+    task?: Pick<Task, "uid" | "fleetAttempt"> | undefined;
   };
 }
 

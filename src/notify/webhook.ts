@@ -2,7 +2,7 @@
 
 import { once } from "node:events";
 import { request as httpRequest, type IncomingMessage } from "node:http";
-import { messageOf } from "../core/problem.js";
+import { messageOf } from "../common/problem.js";
 
 export interface Failure {
   cause: string;

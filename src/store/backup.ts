@@ -4,7 +4,7 @@ import { randomBytes } from "node:crypto";
 import { existsSync, realpathSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import { DatabaseSync } from "@photostructure/sqlite";
-import { fail, messageOf, ProblemError } from "../core/problem.js";
+import { fail, messageOf, ProblemError } from "../common/problem.js";
 import { sizeOf } from "../system/read-file.js";
 import { hasForeignWal, isPlainDatabase } from "./wal.js";
 

@@ -2,9 +2,9 @@
 import { closeSync, existsSync, mkdirSync, openSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { DatabaseSync } from "@photostructure/sqlite";
-import { fail, messageOf, ProblemError } from "../core/problem.js";
+import { fail, messageOf, ProblemError } from "../common/problem.js";
 import { sizeOf } from "../system/read-file.js";
-import { MIGRATIONS } from "./migrations.js";
+import { CURRENT_FORMAT, FIRST_FORMAT, MIGRATIONS } from "./migrations.js";
 import { disableAutomaticCheckpoints, hasForeignWal } from "./wal.js";
 
 export type Database = InstanceType<typeof DatabaseSync>;
@@ -91,10 +91,10 @@ export function setAsideForeignWal(path: string): string | undefined {
 
 export function openDatabase(path: string): Database {
   const format = formatOf(path);
-  if (format > MIGRATIONS.length) {
+  if (format > CURRENT_FORMAT) {
     fail(
       "cannot_start",
-      `${path} has format ${format}, and this hotdesk reads up to ${MIGRATIONS.length}.`,
+      `${path} has format ${format}, and this hotdesk reads up to ${CURRENT_FORMAT}.`,
       "Upgrade hotdesk. The file was not changed.",
     );
   }
@@ -102,13 +102,13 @@ export function openDatabase(path: string): Database {
     const database = openOwnerOnly(path);
     database.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON");
     disableAutomaticCheckpoints(database);
-    for (const [before, migration] of MIGRATIONS.entries()) {
-      if (before >= format)
+    for (const [nth, migration] of MIGRATIONS.entries()) {
+      if (FIRST_FORMAT + nth > format)
         new Queries(database).transaction(() =>
-          database.exec(`${migration}; PRAGMA user_version = ${before + 1}`),
+          database.exec(`${migration}; PRAGMA user_version = ${FIRST_FORMAT + nth}`),
         );
     }
-    if (format > 0 && format < MIGRATIONS.length) dropUnusedSpace(database);
+    if (format > 0 && format < CURRENT_FORMAT) dropUnusedSpace(database);
     return database;
   } catch (error) {
     return cannotUse(path, error);
@@ -156,10 +156,11 @@ function formatOf(path: string): number {
     database = new DatabaseSync(path, { readOnly: true });
     const ask = (sql: string) => Object.values(database?.prepare(sql).get() ?? {})[0];
     const format = Number(ask("PRAGMA user_version"));
-    if (format > MIGRATIONS.length) return format;
+    if (format > CURRENT_FORMAT) return format;
     const verdict = `${ask("PRAGMA quick_check(1)")}`;
     if (verdict !== "ok") damaged(path, verdict.replace(/^.*\n/s, ""));
-    if (format < 1 && ask("SELECT count(*) FROM sqlite_schema")) damaged(path, "it is not hotdesk's");
+    if (format < FIRST_FORMAT && ask("SELECT count(*) FROM sqlite_schema"))
+      damaged(path, "it is not hotdesk's");
     return format;
   } catch (error) {
     return cannotUse(path, error);

@@ -18,7 +18,7 @@ const SWEEP_GAP_MS = 60_000;
 /** When each submission's last job ended. Nothing can rerun a shell session, and a guest is rerun by its origin. */
 const ENDED = `
   SELECT scope, e.submission, max(ended_at) AS endedAt,
-    max(task ->> 'guest' IS NULL AND NOT (kind = 'session' AND task ->> 'start' = 'client')) AS mayRerun
+    max(task ->> 'fleetAttempt' IS NULL AND NOT (kind = 'session' AND task ->> 'start' = 'client')) AS mayRerun
   FROM environments AS e LEFT JOIN workloads AS w ON w.submission = e.submission WHERE scope = 'host'
   GROUP BY e.submission HAVING count(w.id) = count(ended_at)
   UNION ALL

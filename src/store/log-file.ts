@@ -15,7 +15,7 @@ import {
 } from "node:fs";
 import { rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
-import { formatBytes } from "../core/format.js";
+import { formatBytes } from "../common/format.js";
 import { punchHole } from "../system/files.js";
 import type { LogStart } from "../system/log-position.js";
 import { readAt, sizeOf } from "../system/read-file.js";

@@ -3,9 +3,9 @@
 import { createHash } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, renameSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { formatBytes } from "../core/format.js";
-import { sum } from "../core/numbers.js";
-import type { Workload } from "../core/workload.js";
+import { formatBytes } from "../common/format.js";
+import { sum } from "../common/numbers.js";
+import type { Workload } from "../core/index.js";
 import { readText } from "../system/proc.js";
 import { type LogBound, LogFile } from "./log-file.js";
 

@@ -1,7 +1,9 @@
-/**
- * Format N is what the first N of these make; SQLite's `user_version` holds N. A released migration
- * is never edited: add another. Columns that end in `_at` are Unix milliseconds.
- */
+/** Columns that end in `_at` are Unix milliseconds. SQLite's `user_version` holds the format. */
+
+/** The format of the first release. */
+export const FIRST_FORMAT = 4;
+
+/** The first entry creates the first format, and each later one makes the next. Never edit a released entry: add another. */
 export const MIGRATIONS: readonly string[] = [
   `CREATE TABLE workloads (
      id INTEGER PRIMARY KEY,
@@ -47,9 +49,9 @@ export const MIGRATIONS: readonly string[] = [
    CREATE TABLE pauses (device TEXT, until_ms INTEGER) STRICT;
 
    -- Times in a memo or a pause are the kernel's monotonic clock plus this, which each boot sets anew.
-   CREATE TABLE clock (boot TEXT NOT NULL, offset_ms INTEGER NOT NULL) STRICT;`,
+   CREATE TABLE clock (boot TEXT NOT NULL, offset_ms INTEGER NOT NULL) STRICT;
 
-  `-- Events that a notify target has not confirmed, and what it lost when there were too many.
+   -- Events that a notify target has not confirmed, and what it lost when there were too many.
    CREATE TABLE outbox (
      target TEXT NOT NULL,
      event INTEGER NOT NULL,
@@ -59,9 +61,9 @@ export const MIGRATIONS: readonly string[] = [
    ) STRICT;
    CREATE TABLE gaps (target TEXT PRIMARY KEY, missed INTEGER NOT NULL, event INTEGER NOT NULL) STRICT;
    CREATE TABLE event_ids (last INTEGER NOT NULL) STRICT;
-   INSERT INTO event_ids VALUES (0);`,
+   INSERT INTO event_ids VALUES (0);
 
-  `CREATE TABLE tokens (
+   CREATE TABLE tokens (
      id INTEGER PRIMARY KEY AUTOINCREMENT,
      hash TEXT NOT NULL,  -- SHA-256, in hex
      name TEXT NOT NULL,
@@ -92,9 +94,9 @@ export const MIGRATIONS: readonly string[] = [
      start_at INTEGER NOT NULL,
      end_at INTEGER NOT NULL
    ) STRICT;
-   CREATE INDEX spans_by_end ON spans (end_at);`,
+   CREATE INDEX spans_by_end ON spans (end_at);
 
-  `-- The fleet jobs that were submitted here. One is open until it and all its attempts have ended.
+   -- The fleet jobs that were submitted here. One is open until it and all its attempts have ended.
    CREATE TABLE fleet_jobs (
      number INTEGER PRIMARY KEY,
      id TEXT NOT NULL UNIQUE,
@@ -157,4 +159,14 @@ export const MIGRATIONS: readonly string[] = [
      checks TEXT NOT NULL,  -- JSON
      PRIMARY KEY (uuid, driver_version)
    ) STRICT;`,
+
+  `ALTER TABLE workloads RENAME COLUMN memo TO recovery;
+   UPDATE workloads SET task = json_remove(
+     json_patch(task, json_object('mayReplaceJobs', task -> 'mayEndWork', 'fleetAttempt', task -> 'guest')),
+     '$.mayEndWork', '$.guest') WHERE task IS NOT NULL;
+   UPDATE workloads SET recovery = json_remove(
+     json_set(recovery, '$.lease.driverReportsOurPids', recovery -> '$.lease.listsOurs'),
+     '$.lease.listsOurs') WHERE recovery -> 'lease' IS NOT NULL;`,
 ];
+
+export const CURRENT_FORMAT = FIRST_FORMAT + MIGRATIONS.length - 1;

@@ -9,7 +9,7 @@ export interface ArrayMember extends Pick<WorkloadRecord, "id" | "name" | "state
 }
 
 interface NamedJob extends ArrayMember, Pick<WorkloadRecord, "owner" | "uid"> {
-  isGuest: number;
+  isFleetAttempt: number;
 }
 
 /** The owner's jobs that have that name, or are of an array that has it, in order of ID. */
@@ -18,7 +18,7 @@ export function jobsNamed(queries: Queries, owner: string, name: string): NamedJ
     // In ASCII, a backslash follows the bracket.
     `SELECT id, name, owner, task ->> 'uid' AS uid, state, reason, created_at AS createdAt, task ->> '$.array.index' AS "index",
        iif(task ->> '$.array.index' IS NULL, NULL, coalesce(task ->> 'arrayId', CAST(submission AS TEXT))) AS array,
-       task ->> 'guest' IS NOT NULL AS isGuest
+       task ->> 'fleetAttempt' IS NOT NULL AS isFleetAttempt
      FROM workloads WHERE (name = ?2 OR (name > ?2 || '[' AND name < ?2 || '\\')) AND owner = ?1 AND kind = 'job'
      ORDER BY id`,
     ...[owner, name],

@@ -1,20 +1,21 @@
 /** What is stored of workloads. These shapes are part of the database's format. */
-import type { Claim, Portion } from "../core/claim.js";
-import { exclusionsOf } from "../core/models.js";
-import type { ContainerOptions } from "../core/runtimes.js";
-import type {
-  End,
-  EndReason,
-  Holder,
-  IdleClock,
-  Kind,
-  Lease,
-  Service,
-  Stop,
-  Task,
-  Workload,
-  WorkloadState,
-} from "../core/workload.js";
+import {
+  type Claim,
+  type ContainerOptions,
+  type End,
+  type EndReason,
+  exclusionsOf,
+  type Holder,
+  type IdleClock,
+  type Kind,
+  type Lease,
+  type Portion,
+  type ServiceState,
+  type StopRequest,
+  type Task,
+  type Workload,
+  type WorkloadState,
+} from "../core/index.js";
 import type { Identity } from "../system/proc.js";
 
 /** The part of a submission that the scheduler has no use for. It may hold secrets. */
@@ -58,18 +59,18 @@ export interface LeaseRecord
 }
 
 /** What a later daemon needs to go on with a live workload. Its times are the core's own. */
-interface Memo extends Pick<Workload, "createdAtMs" | "queuedAtMs" | "replacedWork"> {
+interface Recovery extends Pick<Workload, "createdAtMs" | "queuedAtMs" | "replacedWork"> {
   lease?: Pick<Lease, "grantedAtMs" | "endsAtMs" | "borrowedFrom" | "signalledForMs" | "nested"> & {
     /** From format 2 on, as is `model`. */
-    listsOurs?: boolean;
+    driverReportsOurPids?: boolean;
     idle?: Pick<IdleClock, "lastActiveAtMs" | "keptUntilMs" | "firmUntilMs">;
   };
   model?: Pick<Lease, "outside" | "unsized" | "provisional" | "slumber"> & {
     fingerprint: string;
     exclusions: string[];
-    service?: Pick<Service, "loadMs" | "lastActiveAtMs" | "served">;
+    service?: Pick<ServiceState, "loadMs" | "lastActiveAtMs" | "served">;
   };
-  stop?: Pick<Stop, "reason" | "message" | "exitCode" | "explicit" | "unstarted">;
+  stop?: Pick<StopRequest, "reason" | "message" | "exitCode" | "explicit" | "unstarted">;
 }
 
 /** A workload as it is stored and shown, by the wall clock. */
@@ -86,7 +87,7 @@ export interface WorkloadRecord {
   claim: Claim;
   task: Task | null;
   lease: LeaseRecord | null;
-  memo: Memo | null;
+  recovery: Recovery | null;
   attempts: number;
   reason: EndReason | null;
   message: string | null;
@@ -118,24 +119,24 @@ function leaseRecordOf(lease: Lease): LeaseRecord {
   };
 }
 
-function memoOf({ createdAtMs, queuedAtMs, replacedWork, exclusions, lease, stop }: Workload): Memo {
-  const memo: Memo = { createdAtMs, queuedAtMs, ...(replacedWork && { replacedWork }) };
+function recoveryOf({ createdAtMs, queuedAtMs, replacedWork, exclusions, lease, stop }: Workload): Recovery {
+  const recovery: Recovery = { createdAtMs, queuedAtMs, ...(replacedWork && { replacedWork }) };
   if (lease)
-    memo.lease = {
+    recovery.lease = {
       grantedAtMs: lease.grantedAtMs,
       endsAtMs: lease.endsAtMs,
       borrowedFrom: lease.borrowedFrom,
-      listsOurs: lease.listsOurs,
+      driverReportsOurPids: lease.driverReportsOurPids,
       ...(lease.signalledForMs !== undefined && { signalledForMs: lease.signalledForMs }),
       ...(lease.nested && { nested: lease.nested }),
     };
-  if (memo.lease && lease?.idle) {
+  if (recovery.lease && lease?.idle) {
     const { lastActiveAtMs, keptUntilMs, firmUntilMs } = lease.idle;
-    memo.lease.idle = { lastActiveAtMs, keptUntilMs, firmUntilMs };
+    recovery.lease.idle = { lastActiveAtMs, keptUntilMs, firmUntilMs };
   }
   if (lease?.fingerprint !== undefined) {
     const { fingerprint, outside, unsized, provisional, slumber, service } = lease;
-    memo.model = {
+    recovery.model = {
       fingerprint,
       exclusions,
       outside,
@@ -145,7 +146,7 @@ function memoOf({ createdAtMs, queuedAtMs, replacedWork, exclusions, lease, stop
     };
     if (service) {
       const lastActiveAtMs = Math.max(service.lastActiveAtMs, service.savedActiveAtMs);
-      memo.model.service = { loadMs: service.loadMs, lastActiveAtMs, served: service.served };
+      recovery.model.service = { loadMs: service.loadMs, lastActiveAtMs, served: service.served };
     }
   }
   if (stop) {
@@ -157,9 +158,9 @@ function memoOf({ createdAtMs, queuedAtMs, replacedWork, exclusions, lease, stop
       toSleep: _toSleep,
       ...intent
     } = stop;
-    memo.stop = intent;
+    recovery.stop = intent;
   }
-  return memo;
+  return recovery;
 }
 
 /** `daemons` owns what is the daemon's own. */
@@ -172,7 +173,7 @@ export function recordOf(workload: Workload, daemons: string, wallOffsetMs: numb
     // The whole list is stored once, with its submission.
     task: task && task.after.length > 1 ? { ...task, after: task.after.slice(0, 1) } : (task ?? null),
     lease: lease ? leaseRecordOf(lease) : null,
-    memo: end ? null : memoOf(workload),
+    recovery: end ? null : recoveryOf(workload),
     reason: (end ?? stop)?.reason ?? null,
     message: end?.message ?? null,
     exitCode: end?.exitCode ?? null,
@@ -201,24 +202,30 @@ export function attemptRecordOf(
 /** The live workload that a record describes. `afterOf` gives the jobs that a submission was to run after. */
 export function workloadFrom(record: WorkloadRecord, afterOf: (submission: number) => number[]): Workload {
   const { id, kind, name, project, priority, claim, attempts, task, lease, createdAt } = record;
-  const memo = record.memo ?? { createdAtMs: createdAt, queuedAtMs: createdAt };
+  const recovery = record.recovery ?? { createdAtMs: createdAt, queuedAtMs: createdAt };
   const workload: Workload = {
     ...{ id, kind, name, project, priority, claim, attempts },
     owner: task ? record.owner : null,
-    state: !lease ? "queued" : memo.model && !memo.model.service ? "starting" : "running",
-    createdAtMs: memo.createdAtMs,
-    queuedAtMs: memo.queuedAtMs,
-    exclusions: memo.model?.exclusions ?? (task ? [] : exclusionsOf({ name, address: null })),
+    state: !lease ? "queued" : recovery.model && !recovery.model.service ? "starting" : "running",
+    createdAtMs: recovery.createdAtMs,
+    queuedAtMs: recovery.queuedAtMs,
+    exclusions: recovery.model?.exclusions ?? (task ? [] : exclusionsOf({ name, address: null })),
     pinned: false,
     ...(task && { task: task.after.length > 0 ? { ...task, after: afterOf(task.submission) } : task }),
-    ...(memo.replacedWork && { replacedWork: true }),
+    ...(recovery.replacedWork && { replacedWork: true }),
   };
-  if (lease && memo.lease) {
-    const fresh = { intent: 0, measured: new Map(), outside: false, unsized: false, listsOurs: false };
-    workload.lease = { ...fresh, ...lease, ...memo.lease, peak: new Map(Object.entries(lease.peak)) };
+  if (lease && recovery.lease) {
+    const fresh = {
+      intent: 0,
+      measured: new Map(),
+      outside: false,
+      unsized: false,
+      driverReportsOurPids: false,
+    };
+    workload.lease = { ...fresh, ...lease, ...recovery.lease, peak: new Map(Object.entries(lease.peak)) };
   }
-  if (workload.lease && memo.model) {
-    const { exclusions: _exclusions, service, ...terms } = memo.model;
+  if (workload.lease && recovery.model) {
+    const { exclusions: _exclusions, service, ...terms } = recovery.model;
     Object.assign(workload.lease, terms);
     if (service && terms.slumber) workload.state = "sleeping";
     if (service)
@@ -229,6 +236,6 @@ export function workloadFrom(record: WorkloadRecord, afterOf: (submission: numbe
         inFlight: 0,
       };
   }
-  if (memo.stop) workload.stop = { ...memo.stop, step: { name: "end" }, tries: 0 };
+  if (recovery.stop) workload.stop = { ...recovery.stop, step: { name: "end" }, tries: 0 };
   return workload;
 }

@@ -1,5 +1,5 @@
 /** What each card was leased for and what was used of it, over time. */
-import type { Kind } from "../core/workload.js";
+import type { Kind } from "../core/index.js";
 import { DAY_MS } from "../system/time.js";
 import type { Queries } from "./database.js";
 

@@ -1,8 +1,7 @@
 import { statfsSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { formatMib } from "../core/format.js";
-import type { LearnedSize, Pause } from "../core/state.js";
-import type { Kind, Workload } from "../core/workload.js";
+import { formatMib } from "../common/format.js";
+import type { Kind, LearnedSize, Pause, Workload } from "../core/index.js";
 import type { User } from "../system/user.js";
 import {
   type Database,
@@ -26,9 +25,9 @@ import { checkpointIfLarge, emptyWal, renewTags } from "./wal.js";
 /** Kept for the records of what runs already. */
 const RESERVE_BYTES = 16 * 2 ** 20;
 
-const COLUMNS = `id, kind, name, owner, task ->> 'uid' AS uid, project, priority, state, claim, task, lease, memo, attempts,
+const COLUMNS = `id, kind, name, owner, task ->> 'uid' AS uid, project, priority, state, claim, task, lease, recovery, attempts,
   reason, message, exit_code AS exitCode, created_at AS createdAt, started_at AS startedAt, ended_at AS endedAt`;
-const JSON_COLUMNS = ["claim", "task", "lease", "memo"] as const;
+const JSON_COLUMNS = ["claim", "task", "lease", "recovery"] as const;
 
 type Row = Omit<WorkloadRecord, (typeof JSON_COLUMNS)[number]> &
   Record<(typeof JSON_COLUMNS)[number], string | null>;
@@ -254,7 +253,7 @@ export class Store {
   history({ limit, offset = 0, project, kind, owner, reason, name }: HistoryFilter): WorkloadRecord[] {
     return this.records(
       `WHERE ended_at IS NOT NULL AND (task IS NOT NULL OR lease IS NOT NULL) AND kind = coalesce(?1, kind)
-       AND task ->> 'guest' IS NULL
+       AND task ->> 'fleetAttempt' IS NULL
        AND (?2 IS NULL OR project = ?2) AND owner = coalesce(?3, owner) AND reason = coalesce(?4, reason)
        AND (?5 IS NULL OR instr(lower(name), lower(?5)) OR ?5 = CAST(id AS TEXT))
        ORDER BY ended_at DESC, id DESC LIMIT ?6 OFFSET ?7`,
@@ -314,7 +313,7 @@ export class Store {
     this.queries.run(
       // To replace the row would write a page of each of its indexes too.
       `INSERT INTO workloads VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19)
-       ON CONFLICT DO UPDATE SET owner = ?4, priority = ?6, state = ?8, claim = ?9, task = ?10, lease = ?11, memo = ?12,
+       ON CONFLICT DO UPDATE SET owner = ?4, priority = ?6, state = ?8, claim = ?9, task = ?10, lease = ?11, recovery = ?12,
        attempts = ?13, reason = ?14, message = ?15, exit_code = ?16, created_at = ?17, started_at = ?18, ended_at = ?19`,
       ...[id, kind, name, owner, project, priority, task?.submission ?? null, state],
       ...JSON_COLUMNS.map((column) => record[column] && JSON.stringify(record[column])),
@@ -333,8 +332,8 @@ export class Store {
 
   private records(clause: string, ...values: Value[]): WorkloadRecord[] {
     return this.queries.all<Row>(`SELECT ${COLUMNS} FROM workloads ${clause}`, ...values).map((row) => {
-      const [claim, task, lease, memo] = JSON_COLUMNS.map((column) => JSON.parse(row[column] ?? "null"));
-      return { ...row, claim, task, lease, memo };
+      const [claim, task, lease, recovery] = JSON_COLUMNS.map((column) => JSON.parse(row[column] ?? "null"));
+      return { ...row, claim, task, lease, recovery };
     });
   }
 }

@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { createServer, IncomingMessage, type Server, ServerResponse } from "node:http";
 import type { AddressInfo, Socket } from "node:net";
-import { fail, messageOf } from "../core/problem.js";
+import { fail, messageOf } from "../common/problem.js";
 import { type Address, formatAddress } from "./ports.js";
 
 /** Longer than clients and reverse proxies keep a connection, so that it is they who close it. */

@@ -2,7 +2,7 @@
 
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import { isOutOfResources } from "../system/proc.js";
 import { SYSTEM_PATH } from "../system/programs.js";
 import { DAY_MS } from "../system/time.js";

@@ -1,5 +1,5 @@
 /** Who asks, and what they may do. */
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import { type Account, requireUnlocked } from "./account.js";
 
 /** Each includes those before it. */

@@ -2,8 +2,8 @@
 import { execFile } from "node:child_process";
 import { constants } from "node:fs";
 import { promisify } from "node:util";
-import { shellWord } from "../core/format.js";
-import { fail } from "../core/problem.js";
+import { shellWord } from "../common/format.js";
+import { fail } from "../common/problem.js";
 import { asUser } from "../drivers/launcher.js";
 import { isExecutable, mayAccess, searchedFor } from "../system/programs.js";
 import type { User } from "../system/user.js";

@@ -1,7 +1,7 @@
 /** Makes a state folder fit for a system-wide daemon, and keeps a personal one out of it. */
 import { chmodSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import { SETPRIV } from "../drivers/launcher.js";
 import { isSystemHome, systemMarkOf } from "../system/home.js";
 import { findProgram, SYSTEM_PATH } from "../system/programs.js";

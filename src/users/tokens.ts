@@ -1,6 +1,6 @@
 /** API tokens. Only their hashes are kept, here and on the disk. */
 import { createHash, randomBytes } from "node:crypto";
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import type { Queries } from "../store/database.js";
 import type { Scope } from "./actor.js";
 

@@ -2,8 +2,8 @@
 import { spawnSync } from "node:child_process";
 import { lstatSync, readlinkSync, type Stats } from "node:fs";
 import { dirname, join, resolve } from "node:path";
-import { shellWord } from "../core/format.js";
-import { fail } from "../core/problem.js";
+import { shellWord } from "../common/format.js";
+import { fail } from "../common/problem.js";
 import { SYSTEM_PATH } from "../system/programs.js";
 import { ownUser, type User } from "../system/user.js";
 

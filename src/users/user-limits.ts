@@ -3,7 +3,7 @@
 import type { EventEmitter } from "node:events";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
-import { ProblemError } from "../core/problem.js";
+import { ProblemError } from "../common/problem.js";
 import { hasSockDiag, tcpPeerUidOf } from "../system/tcp-peer.js";
 import { peerUidOf } from "./credentials.js";
 import type { Users } from "./users.js";

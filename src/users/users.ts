@@ -2,7 +2,7 @@
 import type { ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { homedir } from "node:os";
-import { fail } from "../core/problem.js";
+import { fail } from "../common/problem.js";
 import { tcpPeerUidOf } from "../system/tcp-peer.js";
 import { nowMs } from "../system/time.js";
 import { ownUser } from "../system/user.js";

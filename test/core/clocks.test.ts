@@ -104,7 +104,7 @@ describe("activity", () => {
         const device = deviceOf(gpu);
         return { ...device, processes: device.processes.map(({ token, user, ...process }) => process) };
       };
-      box.state.listsOurs = false;
+      box.state.driverReportsOurPids = false;
     };
     expect(lapses(() => ({ gpuPercent: 90 }), inContainer)).toBe(false);
   });

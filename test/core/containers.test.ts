@@ -91,7 +91,7 @@ test("a model's container with no record stays on the ledger until it is confirm
   const container = { driver: "docker", image: "a" };
   box.send({
     type: "found",
-    leftover: { kind: "model", name: "old", token: attempt.token, container, ...room },
+    orphan: { kind: "model", name: "old", token: attempt.token, container, ...room },
   });
   const request = box.request("chat");
   box.advance("10s");

@@ -1,7 +1,7 @@
 // Where an origin sends its jobs, and what it makes of reports, with no clock, no Valkey and no daemon.
 import { expect, test } from "vitest";
 import { ledgerOf } from "../../src/core/ledger.js";
-import { machineFaultOf } from "../../src/daemon/machine-faults.js";
+import { machineFaultOf } from "../../src/daemon/machine/faults.js";
 import { Book } from "../../src/fleet/book.js";
 import { dispatch } from "../../src/fleet/dispatch.js";
 import { barOf, roomsForJobs } from "../../src/fleet/row.js";

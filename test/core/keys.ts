@@ -28,7 +28,7 @@ export function specOf(name, keys) {
     lingerMs: parseDuration(linger),
     drainMs: parseDuration(drain),
     ...(keys.sleep && { sleep: { keepsWeights: true } }),
-    company: keys.company,
+    runsWith: keys.company,
     startsAlone: keys.startsAlone,
     sizesItself: keys.sizesItself,
     container: keys.image && { driver: "docker", image: keys.image },
@@ -44,7 +44,7 @@ export function submissionOf(
   const task = {
     start: kind === "reservation" || keys.adopted ? "none" : "daemon",
     onConflict: keys.onConflict ?? "wait",
-    mayEndWork: keys.yes ?? false,
+    mayReplaceJobs: keys.yes ?? false,
     ...(keys.limited && { limitedTo: owner }),
     timeLimitMs: ms(keys.time),
     clocks: kind === "job" ? null : { idleMs: ms(keys.idle ?? "12h"), maxMs: ms(keys.max ?? "7d") },

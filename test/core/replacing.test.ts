@@ -43,9 +43,9 @@ test("a conflict names what replace would end, and consent covers that alone", (
     expect.stringContaining("In the way: least"),
   ]);
   least.exit(0);
-  const stale = box.load("chat", "replace", { mayEndWork: [`${least.id}`] });
+  const stale = box.load("chat", "replace", { mayReplaceJobs: [`${least.id}`] });
   expect([stale.problem.conflict.holders[0].name, box.running()]).toEqual(["later", ["later", "soon"]]);
-  box.load("chat", "replace", { mayEndWork: [`${stale.problem.conflict.holders[0].id}`] });
+  box.load("chat", "replace", { mayReplaceJobs: [`${stale.problem.conflict.holders[0].id}`] });
   expect(box.running()).toEqual(["chat", "soon"]);
 });
 
@@ -53,7 +53,7 @@ test("once a job has been ended for a model, it loads though its caller hangs up
   const box = machine({ models: { chat: { vram: "20G", loads: "5s" } } });
   box.submit({ name: "train", gpus: 1, takes: "20G", freesAfter: "2s" });
   box.session({ gpus: 1 });
-  box.load("chat", "replace", { mayEndWork: true }).hangUp();
+  box.load("chat", "replace", { mayReplaceJobs: true }).hangUp();
   box.advance("30s");
   expect([box.running(), box.why("notebook").code]).toEqual([["chat"], "waiting_for_turn"]);
   box.advance("10s");
@@ -63,7 +63,7 @@ test("once a job has been ended for a model, it loads though its caller hangs up
 test("a replacement that no one waits for gives up when something else stays in its way", () => {
   const box = machine({ models: { chat: { vram: "20G" } } });
   box.submit({ name: "train", gpus: 1, takes: "20G", freesAfter: "2s" });
-  box.load("chat", "replace", { mayEndWork: true }).hangUp();
+  box.load("chat", "replace", { mayReplaceJobs: true }).hangUp();
   box.addForeign("10G");
   box.advance("11m");
   expect(box.live()).toEqual([]);

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { ledgerOf } from "../../src/core/ledger.js";
-import { outlookOf } from "../../src/core/together.js";
+import { availabilityOf } from "../../src/core/together.js";
 import { machine } from "./machine.js";
 
 test("two extensions at once cannot pass the longest time limit", () => {
@@ -104,7 +104,7 @@ test("what a sleeping model has kept is not counted against it", () => {
   const box = machine({ models: { chat: { vram: "22G", sleep: true, keeps: "2G", ttl: "1m" } } });
   box.use("chat");
   box.advance("2m");
-  expect([box.stateOf("chat"), outlookOf(box.state, ledgerOf(box.state), "chat", box.nowMs)]).toEqual([
+  expect([box.stateOf("chat"), availabilityOf(box.state, ledgerOf(box.state), "chat", box.nowMs)]).toEqual([
     "sleeping",
     "fits",
   ]);

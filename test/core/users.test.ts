@@ -105,11 +105,11 @@ test("a user's replace passes no one in the queue", () => {
 test("a load does not borrow the consent of another caller", () => {
   const box = machine({ models: { chat: { vram: "20G" } } });
   box.submit({ name: "bos", owner: "bo", gpus: 1 });
-  box.load("chat", "wait", { mayEndWork: true, limitedTo: "ana" });
-  box.load("chat", "replace", { mayEndWork: true, limitedTo: "ana" });
+  box.load("chat", "wait", { mayReplaceJobs: true, limitedTo: "ana" });
+  box.load("chat", "replace", { mayReplaceJobs: true, limitedTo: "ana" });
   box.load("chat", "replace");
   expect(box.running()).toEqual(["bos"]);
-  box.load("chat", "replace", { mayEndWork: true });
+  box.load("chat", "replace", { mayReplaceJobs: true });
   expect(box.running()).toEqual(["chat"]);
 });
 

@@ -148,22 +148,22 @@ export class World {
     return { type: "gpus_read", reading };
   }
 
-  readSigns() {
-    const signs = [...this.attempts.values()].map(({ token, name }) => {
+  readSessionActivity() {
+    const sessions = [...this.attempts.values()].map(({ token, name }) => {
       const { cpu = 0, workAtMs = null, unknown = false } = this.doing[name] ?? {};
       this.cpuMs[token] = (this.cpuMs[token] ?? 0) + cpu * (this.nowMs - this.signsAtMs);
       return [token, { cpuMs: this.cpuMs[token], workAtMs, unknown }];
     });
     this.signsAtMs = this.nowMs;
-    return { type: "signs_read", signs: new Map(signs) };
+    return { type: "sessions_read", sessions: new Map(sessions) };
   }
 
-  on_read({ gauge }) {
-    if (gauge === "signs") {
-      this.pending.push(this.readSigns());
+  on_read({ sensor }) {
+    if (sensor === "sessions") {
+      this.pending.push(this.readSessionActivity());
       return;
     }
-    if (gauge === "gpu") {
+    if (sensor === "gpu") {
       if (!this.hanging) this.pending.push(this.readGpus());
       return;
     }

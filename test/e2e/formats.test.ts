@@ -3,7 +3,7 @@
 import { copyFileSync, existsSync, mkdirSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
-import { MIGRATIONS } from "../../src/store/migrations.js";
+import { CURRENT_FORMAT, FIRST_FORMAT, MIGRATIONS } from "../../src/store/migrations.js";
 import { databaseOf, forgetBoot, withDatabase } from "../rig/database.js";
 import { Desk, eventually, unsized, uuidOf } from "../rig/desk.js";
 import { enlist, SECRET, sees, startValkey } from "../rig/fleet.js";
@@ -44,7 +44,7 @@ async function leaveDatabase(context) {
   return copy;
 }
 
-async function expectWhole(database, format = MIGRATIONS.length) {
+async function expectWhole(database) {
   const desk = new Desk({ cards });
   mkdirSync(desk.home);
   copyFileSync(database, databaseOf(desk));
@@ -73,10 +73,8 @@ async function expectWhole(database, format = MIGRATIONS.length) {
   expect(await desk.submit(["sh"])).toBe("9");
   const sizes = withDatabase(databaseOf(desk), (one) => one.prepare("SELECT size FROM sizes").all());
   expect(sizes.map(({ size }) => JSON.parse(size).cards[uuidOf(0)])).toEqual([4096]);
-  if (format < 3) return;
   expect((await desk.api("/tokens")).tokens).toMatchObject([{ name: "kept", scope: "read" }]);
   expect((await desk.api("/notify")).targets).toMatchObject([{ name: "true", on: ["stuck"] }]);
-  if (format < 4) return;
   await desk.edit({ ...config, fleet: { url: "redis://127.0.0.1:1", name: "box", secret: SECRET } });
   expect(await desk.api("/workloads/box:1")).toMatchObject({
     name: "of the fleet",
@@ -88,12 +86,12 @@ async function expectWhole(database, format = MIGRATIONS.length) {
 test("after a reboot, what ran is lost or tried again, and all else is as it was", async (context) => {
   const database = await leaveDatabase(context);
   await expectWhole(database);
-  const fixture = fixtureOf(MIGRATIONS.length);
+  const fixture = fixtureOf(CURRENT_FORMAT);
   if (process.env.SAVE_FIXTURE && !existsSync(fixture)) copyFileSync(database, fixture);
 });
 
-test.each(MIGRATIONS.map((_, before) => before + 1))("a database of format %i opens whole", (format) =>
-  expectWhole(fixtureOf(format), format),
+test.each(MIGRATIONS.map((_, nth) => FIRST_FORMAT + nth))("a database of format %i opens whole", (format) =>
+  expectWhole(fixtureOf(format)),
 );
 
 // That release left it with one job of ana's ended, one queued and one in the fleet's queue, and two tokens.

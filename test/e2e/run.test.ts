@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { shellWord } from "../../src/core/format.js";
+import { shellWord } from "../../src/common/format.js";
 import { CLI, Desk, job, startDesk, until } from "../rig/desk.js";
 import { needProgram } from "../rig/needs.js";
 

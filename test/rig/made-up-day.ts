@@ -94,7 +94,7 @@ export function writeHistory(home, count, owners = ["root"]) {
         priority: 0,
         state: "ended",
         task: { submission: 0 },
-        memo: null,
+        recovery: null,
         attempts: 1,
         message: "It is made up.",
       },

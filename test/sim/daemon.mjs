@@ -1,8 +1,9 @@
 // One life of a daemon: the product's writer and core, with a stand-in for what carries out their effects.
+
 import { watchesActivity } from "../../dist/core/advance.js";
 import { newState } from "../../dist/core/state.js";
-import { storageProblem } from "../../dist/daemon/machine-faults.js";
-import { Writer } from "../../dist/daemon/writer.js";
+import { Writer } from "../../dist/daemon/loop/writer.js";
+import { storageProblem } from "../../dist/daemon/machine/faults.js";
 
 const SURVIVAL_NOTICE_MS = 20_000;
 
@@ -131,15 +132,15 @@ export class Daemon {
     onAnswer?.(answer);
   }
 
-  read({ gauge }) {
+  read({ sensor }) {
     const { hardware, faults, users, chance } = this.sim;
     const startedAt = this.sim.tick();
-    const delayMs = gauge === "gpu" ? faults.readingDelayMs() : 0;
+    const delayMs = sensor === "gpu" ? faults.readingDelayMs() : 0;
     const sampleMs = chance.upTo(Math.min(delayMs, 200));
     this.after(sampleMs, () => {
-      if (gauge === "host") return this.send({ type: "host_read", reading: hardware.readHost() });
-      if (gauge === "signs")
-        return this.send({ type: "signs_read", signs: users.signsOf(this.attempts.keys()) });
+      if (sensor === "host") return this.send({ type: "host_read", reading: hardware.readHost() });
+      if (sensor === "sessions")
+        return this.send({ type: "sessions_read", sessions: users.signsOf(this.attempts.keys()) });
       const { reading, truth } = hardware.readGpus();
       this.after(delayMs - sampleMs, () =>
         this.send({ type: "gpus_read", reading }, { ...truth, startedAt }),

@@ -51,8 +51,8 @@ export class Promises {
     if (event.type === "gpus_read")
       this.reading = { ...truth, atMs: timeline.nowMs, grantedSince: new Set() };
     else if (event.type === "configured") this.specs = event.models;
-    else if (event.type === "signs_read")
-      this.signsAreUnknown = [...event.signs.values()].some(({ unknown }) => unknown);
+    else if (event.type === "sessions_read")
+      this.signsAreUnknown = [...event.sessions.values()].some(({ unknown }) => unknown);
     else if (event.type === "ready") this.onWork(event.token);
     else if (event.type === "called") this.onWork(daemon.state.models.get(event.model)?.holder?.lease.token);
     else if (event.type === "extend") this.onWork(this.leaseOf(event.id)?.token);
@@ -119,7 +119,7 @@ export class Promises {
   onGrant(holder) {
     const { state } = this.sim.daemon;
     const { id, name, lease } = holder;
-    const company = this.specs.find((spec) => spec.name === name)?.company;
+    const company = this.specs.find((spec) => spec.name === name)?.runsWith;
     const earlier = [...state.holders].filter(
       (other) => other.kind === "model" && other !== holder && other.state === "running",
     );
@@ -181,7 +181,7 @@ export class Promises {
       "what was read and the grants since",
     );
     // Until a card has listed a process of ours, foreign use on it is an estimate.
-    const isGuess = !daemon.state.listsOurs && daemon.state.foreign.get(pool).estimated;
+    const isGuess = !daemon.state.driverReportsOurPids && daemon.state.foreign.get(pool).estimated;
     this.hasGuessed ||= isGuess;
     if (setup.exact && !isGuess)
       mustFit(usedMib + sum(leases, unusedOf), "what was read and what is yet to be allocated");
@@ -290,7 +290,7 @@ export class Promises {
     if ((state === "stopping" || state === "stuck") !== Boolean(stop?.reason))
       this.broken(3, `${name} is ${state}.`);
     // On a card that lists no processes, a reservation's owner cannot be told from anyone else.
-    if (kind === "reservation" && !(setup.exact && daemon.state.listsOurs))
+    if (kind === "reservation" && !(setup.exact && daemon.state.driverReportsOurPids))
       this.workAtMs.set(token, Infinity);
     const clock = service ?? idle;
     if (clock?.lastActiveAtMs > (this.workAtMs.get(token) ?? timeline.nowMs))

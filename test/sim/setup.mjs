@@ -84,7 +84,7 @@ export function randomModel(chance, name, version, { exact, tame, settings, hasC
     ...(chance.odds(0.15) && { sizesItself: true }),
     ...(chance.odds(0.15) && { startsAlone: true }),
     ...sometimesInContainer(chance),
-    ...(hasCompany && { company: [1, 2].map(() => MODEL_NAMES.filter(() => chance.odds(0.5))) }),
+    ...(hasCompany && { runsWith: [1, 2].map(() => MODEL_NAMES.filter(() => chance.odds(0.5))) }),
   };
   const estimate = {
     ...{
@@ -126,7 +126,7 @@ export function randomSubmission(chance, { nowWallMs, earlierIds, parent, tame }
     onConflict: chance.odds(0.75)
       ? "wait"
       : chance.oneOf("fail", "replace", tame ? "replace" : "best_effort"),
-    mayEndWork: chance.odds(0.5),
+    mayReplaceJobs: chance.odds(0.5),
     ...(owner !== "admin" && { limitedTo: owner }),
     timeLimitMs: chance.odds(0.2) ? 30_000 : null,
     clocks: isJob ? null : { idleMs: chance.oneOf(20_000, 120_000), maxMs: chance.oneOf(null, 200_000) },

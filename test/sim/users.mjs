@@ -86,7 +86,7 @@ export class Users {
     const { chance, setup } = this.sim;
     const onConflict = chance.oneOf("fail", "wait", "replace", setup.tame ? "fail" : "best_effort");
     const limitedTo = chance.oneOf(undefined, undefined, "ana");
-    this.call({ model: chance.among(MODEL_NAMES), onConflict, mayEndWork: chance.odds(0.3), limitedTo });
+    this.call({ model: chance.among(MODEL_NAMES), onConflict, mayReplaceJobs: chance.odds(0.3), limitedTo });
   }
 
   call(wish, onAdmit) {
@@ -100,7 +100,7 @@ export class Users {
 
   submit() {
     const { daemon, chance, timeline, setup, disk, promises } = this.sim;
-    if (daemon.state.gauges.gpu.finished === 0 || daemon.state.gauges.host.finished === 0) return;
+    if (daemon.state.sensors.gpu.finished === 0 || daemon.state.sensors.host.finished === 0) return;
     if (this.live.filter(({ task }) => task).length >= setup.maxLive) return;
     const drawn = randomSubmission(chance, {
       nowWallMs: timeline.nowMs + timeline.wallOffsetMs,

@@ -3,7 +3,7 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { reportFailure } from "../../src/daemon/failure-report.js";
+import { reportFailure } from "../../src/daemon/attempts/failure-report.js";
 import { flagNumber } from "../../src/engines/flags.js";
 import { ollama } from "../../src/engines/ollama.js";
 import { findOllamaModel } from "../../src/engines/ollama-store.js";

@@ -18,7 +18,7 @@ const companyOf = (text) =>
   Object.fromEntries(
     load(MODELS + text).recipes.map(({ spec }) => [
       spec.name,
-      spec.company?.map((set) => set.join("")).join("|"),
+      spec.runsWith?.map((set) => set.join("")).join("|"),
     ]),
   );
 const argvOf = (cmd, top = "logLevel: info") =>

@@ -1,10 +1,10 @@
 // Each parser reads back whatever was written well, and answers all else with its own clear error.
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { formatDuration, formatMib } from "../../src/common/format.js";
+import { ProblemError } from "../../src/common/problem.js";
 import { splitCommand } from "../../src/config/command.js";
 import { parseDuration, parseSize, UnitError } from "../../src/config/units.js";
-import { formatDuration, formatMib } from "../../src/core/format.js";
-import { ProblemError } from "../../src/core/problem.js";
 import { Body } from "../../src/gateway/body.js";
 import { modelFieldOf } from "../../src/gateway/model-field.js";
 import { readGpus } from "../../src/hardware/gpus.js";

@@ -19,7 +19,7 @@ test("history is bounded for each owner and each kind, and what is live is never
     project: null,
     priority: 0,
     task: null,
-    memo: null,
+    recovery: null,
     attempts: 0,
     claim: {},
     lease: null,

@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { formatDuration, shellWord } from "../../src/common/format.js";
 import { splitCommand } from "../../src/config/command.js";
 import { parseStartTime } from "../../src/config/start-time.js";
 import {
@@ -10,7 +11,6 @@ import {
   parseShare,
   parseSize,
 } from "../../src/config/units.js";
-import { formatDuration, shellWord } from "../../src/core/format.js";
 import { selects } from "../../src/core/selectors.js";
 
 test("sizes are binary, however they are spelt", () => {

@@ -1,6 +1,6 @@
 /** Figures, as the CLI would say them. */
 import type { ClaimJson, GpuJson, StatusJson, WorkloadJson } from "../../src/api/answers.js";
-import { formatDuration, formatMib, plural, shortCardName } from "../../src/core/format.js";
+import { formatDuration, formatMib, plural, shortCardName } from "../../src/common/format.js";
 
 export { formatMib, plural, shortCardName as cardName };
 

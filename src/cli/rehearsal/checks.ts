@@ -2,10 +2,10 @@
 import type { GpuJson, StatusJson } from "../../api/answers.js";
 import { HotdeskError } from "../../client/errors.js";
 import type { Transport } from "../../client/transport.js";
-import { formatMib, plural } from "../../core/format.js";
-import { sum } from "../../core/numbers.js";
-import { messageOf } from "../../core/problem.js";
-import { MAX_CHECK_MESSAGE, REHEARSAL_CHECKS, type RehearsalCheck } from "../../core/rehearsal.js";
+import { formatMib, plural } from "../../common/format.js";
+import { sum } from "../../common/numbers.js";
+import { messageOf } from "../../common/problem.js";
+import { MAX_CHECK_MESSAGE, REHEARSAL_CHECKS, type RehearsalCheck } from "../../core/index.js";
 import { nowMs, pollUntil } from "../../system/time.js";
 import { LEASE_MIB, RehearsalJob, SIZE_MIB } from "./job.js";
 

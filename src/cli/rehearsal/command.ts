@@ -3,11 +3,8 @@ import { release } from "node:os";
 import type { GpuJson, StatusJson } from "../../api/answers.js";
 import { HotdeskError, NoDaemon } from "../../client/errors.js";
 import type { Transport } from "../../client/transport.js";
-import { indexOf } from "../../core/hardware.js";
-import { fail } from "../../core/problem.js";
-import type { RehearsalCheck } from "../../core/rehearsal.js";
-import { selects } from "../../core/selectors.js";
-import { describeXid } from "../../core/xid.js";
+import { fail } from "../../common/problem.js";
+import { describeXid, deviceIndexOf, type RehearsalCheck, selects } from "../../core/index.js";
 import { processInfo } from "../../system/proc.js";
 import { pollUntil } from "../../system/time.js";
 import { VERSION } from "../../system/version.js";
@@ -59,7 +56,7 @@ export async function rehearse(daemon: Transport, options: Json & { device?: str
       const { gpus, gpu_errors } = await statusOnceRead(daemon, interruption);
       const cards: CardReport[] = [];
       for (const gpu of chosenAmong(gpus, options.device ?? [], gpu_errors.length === 0)) {
-        if (!options.json && process.stderr.isTTY) note(`Rehearsing on GPU ${indexOf(asDevice(gpu))}…`);
+        if (!options.json && process.stderr.isTTY) note(`Rehearsing on GPU ${deviceIndexOf(asDevice(gpu))}…`);
         cards.push(await rehearseOn(daemon, gpu, interruption));
       }
       return reportOf(cards, gpu_errors);
@@ -181,7 +178,7 @@ function renderCard({ checks, stored, ...gpu }: CardReport): string {
     return `  ${name.padEnd(13)}${result.padEnd(13)}${took.padStart(7)}  ${message}`;
   });
   return [
-    `GPU ${indexOf(asDevice(gpu))}  ${gpu.name}${driver}`,
+    `GPU ${deviceIndexOf(asDevice(gpu))}  ${gpu.name}${driver}`,
     ...(wasRehearsed(checks) ? lines : [`  Not rehearsed. ${checks[0]?.message}`]),
     ...(gpu.last_xid === null ? [] : [`  Before this, the driver reported ${describeXid(gpu.last_xid)}.`]),
     ...(wasRehearsed(checks) && !stored ? ["  The result was not stored, which takes an admin."] : []),

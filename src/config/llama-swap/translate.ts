@@ -8,7 +8,6 @@ import { fileSchema } from "../schema.js";
 import type { Source } from "../source.js";
 import { isMapping, type Mapping } from "../source.js";
 import { parseAddress } from "../units.js";
-import { companyOf } from "./company.js";
 import {
   INERT_MODEL,
   INERT_TOP,
@@ -19,6 +18,7 @@ import {
 } from "./keys.js";
 import { Macros, mapTexts } from "./macros.js";
 import { type Dialect, translateModel } from "./model.js";
+import { companyOf } from "./model-sets.js";
 import { at, flagOf, mappingOf, textsOf } from "./values.js";
 
 const FIRST_PORT = 5800;
@@ -63,10 +63,10 @@ export function translate({ data, typed }: Source, findings: Findings): Translat
     extras.set(name, translated.extras);
   }
   applyToEntries(top, entries, dialect);
-  const company = companyOf(top, [...entries.keys()], findings);
+  const runsWith = companyOf(top, [...entries.keys()], findings);
   const polls = pollsOf(top, dialect);
   for (const [name, extra] of extras) {
-    Object.assign(extra, { company: company.get(name), polls });
+    Object.assign(extra, { runsWith: runsWith.get(name), polls });
     extra.listing.listsAliases = flagOf(top.includeAliasesInList, false);
   }
 

@@ -4,7 +4,7 @@
  */
 
 import { writeFileSync } from "node:fs";
-import { clamp, sum } from "../../core/numbers.js";
+import { clamp, sum } from "../../common/numbers.js";
 import { cgroupFor, cgroupsOf } from "../../system/cgroups.js";
 import { memoryKib, readText } from "../../system/proc.js";
 import { Cgroup } from "./cgroup.js";

@@ -1,8 +1,8 @@
 /** The line to one runtime: whether it answers, and what it is. */
 import { setMaxListeners } from "node:events";
-import { formatDuration } from "../../core/format.js";
-import { messageOf, type Problem } from "../../core/problem.js";
-import type { RuntimeName, RuntimeReading } from "../../core/runtimes.js";
+import { formatDuration } from "../../common/format.js";
+import { messageOf, type Problem } from "../../common/problem.js";
+import type { RuntimeName, RuntimeReading } from "../../core/index.js";
 import type { Health } from "../runtime.js";
 import { type Call, EngineApi } from "./api.js";
 import { type Facts, factsOf, type Info } from "./facts.js";

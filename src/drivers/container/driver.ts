@@ -1,7 +1,7 @@
 /** Runs attempts as containers of one runtime. */
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
-import type { RuntimeName } from "../../core/runtimes.js";
+import type { RuntimeName } from "../../core/index.js";
 import { cgroupFor, isUnified, ownCgroups } from "../../system/cgroups.js";
 import { bootId } from "../../system/proc.js";
 import { pollUntil } from "../../system/time.js";

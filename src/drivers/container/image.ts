@@ -1,4 +1,4 @@
-import { sum } from "../../core/numbers.js";
+import { sum } from "../../common/numbers.js";
 import { isMissing, type PullProgress, Refusal } from "../runtime.js";
 import type { Connection } from "./connection.js";
 

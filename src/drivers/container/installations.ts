@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 import { constants, existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
-import type { RuntimeName } from "../../core/runtimes.js";
+import type { RuntimeName } from "../../core/index.js";
 import { readText } from "../../system/proc.js";
 import { findProgram, mayAccess } from "../../system/programs.js";
 import type { RuntimeKind } from "../runtime.js";

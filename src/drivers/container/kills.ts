@@ -2,7 +2,7 @@
  * Whether a container was killed for memory. Its own counter goes with its cgroup, Docker says only
  * that it ever was, and Podman 4.3 not even that. So a counter above it is read too.
  */
-import { KILLED } from "../../core/format.js";
+import { KILLED } from "../../common/format.js";
 import { numberIn, readText } from "../../system/proc.js";
 import { Cgroup } from "../cgroups/cgroup.js";
 import { MemoryKills } from "../memory-kills.js";

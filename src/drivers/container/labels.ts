@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { KINDS } from "../../core/workload.js";
+import { KINDS } from "../../core/index.js";
 import type { Tenant } from "../runtime.js";
 
 export const DAEMON_LABEL = "hotdesk.daemon";

@@ -1,8 +1,7 @@
 /** One container, from its creation until its runtime confirms that it has ended. */
 
 import { uptime } from "node:os";
-import type { Exit, MemoryKill } from "../../core/events.js";
-import type { RuntimeName } from "../../core/runtimes.js";
+import type { Exit, MemoryKill, RuntimeName } from "../../core/index.js";
 import { bootId, type Identity, isAlive, type ProcessInfo, terminalReadAtMs } from "../../system/proc.js";
 import { sleep } from "../../system/time.js";
 import { signalMainPrograms } from "../../system/top-down.js";

@@ -1,5 +1,5 @@
 /** What a runtime's word on a container means. */
-import type { Exit } from "../../core/events.js";
+import type { Exit } from "../../core/index.js";
 import { exitAfterReboot } from "../watch.js";
 
 export interface ContainerState {

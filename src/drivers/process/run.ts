@@ -1,6 +1,6 @@
 import { existsSync, unlinkSync } from "node:fs";
-import type { Exit, MemoryKill } from "../../core/events.js";
-import { formatList } from "../../core/format.js";
+import { formatList } from "../../common/format.js";
+import type { Exit, MemoryKill } from "../../core/index.js";
 import { type Identity, ifThere, isOfThisBoot, type ProcessInfo, sendSignal } from "../../system/proc.js";
 import { readWhole } from "../../system/read-file.js";
 import type { Gated } from "../../system/spawn.js";

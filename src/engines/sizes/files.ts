@@ -1,8 +1,8 @@
 /** Model files as they are on disk now. */
 import { type Stats, statSync } from "node:fs";
 import { resolve } from "node:path";
-import { sum } from "../../core/numbers.js";
-import type { Estimate, Weights } from "../../core/state.js";
+import { sum } from "../../common/numbers.js";
+import type { Estimate, Weights } from "../../core/index.js";
 import { allWordsOf } from "../flags.js";
 import type { Recipe } from "../recipe.js";
 

@@ -1,6 +1,7 @@
 /** What a GGUF model will take, from its headers and its command. */
-import { sum } from "../../core/numbers.js";
-import type { Weights } from "../../core/state.js";
+
+import { sum } from "../../common/numbers.js";
+import type { Weights } from "../../core/index.js";
 import { allWordsOf } from "../flags.js";
 import type { Recipe } from "../recipe.js";
 import { BadModelFile, mibOf, SERVER_MIB, SHARD, shardsOf, statOf, weightsIn } from "./files.js";

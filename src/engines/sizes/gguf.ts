@@ -2,7 +2,7 @@
  * Reads the header of a GGUF file. It steps over the tokenizer's megabytes of strings, which a general
  * parser would decode, and checks that the file is as long as its header says.
  */
-import { formatMib } from "../../core/format.js";
+import { formatMib } from "../../common/format.js";
 import { readAt } from "../../system/read-file.js";
 import { BadModelFile, remembering } from "./files.js";
 

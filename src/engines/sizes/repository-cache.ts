@@ -1,5 +1,5 @@
 /** The cache that each kind of server needs, for one request of a given length to a Hugging Face model. */
-import { sum } from "../../core/numbers.js";
+import { sum } from "../../common/numbers.js";
 import { flagNumber, flagValue, hasFlag } from "../flags.js";
 import type { Attention, Layers } from "./repository-layers.js";
 

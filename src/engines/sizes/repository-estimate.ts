@@ -1,5 +1,5 @@
 /** What a Hugging Face model will take: the least that serves one request of full length. */
-import type { Estimate } from "../../core/state.js";
+import type { Estimate } from "../../core/index.js";
 import { allWordsOf, flagNumber, flagValue, hasFlag } from "../flags.js";
 import type { Recipe } from "../recipe.js";
 import { mibOf } from "./files.js";

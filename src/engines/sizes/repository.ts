@@ -1,6 +1,6 @@
 /** Finds and reads the Hugging Face folders that a command names. */
 import { join, resolve } from "node:path";
-import type { Weights } from "../../core/state.js";
+import type { Weights } from "../../core/index.js";
 import { readAt, readWhole } from "../../system/read-file.js";
 import { allWordsOf, flagValue } from "../flags.js";
 import type { Recipe } from "../recipe.js";

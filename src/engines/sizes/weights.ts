@@ -1,7 +1,7 @@
 /** The model files that a recipe names, and what they say of its size. */
 import { basename, resolve } from "node:path";
-import { messageOf } from "../../core/problem.js";
-import type { Weights } from "../../core/state.js";
+import { messageOf } from "../../common/problem.js";
+import type { Weights } from "../../core/index.js";
 import { allWordsOf, flagValue } from "../flags.js";
 import { sizingEngineOf } from "../index.js";
 import { llamaCpp } from "../llama-cpp.js";

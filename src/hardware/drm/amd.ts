@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import type { Device } from "../../core/hardware.js";
+import type { Device } from "../../core/index.js";
 import { listFolder, numberIn, readText } from "../../system/proc.js";
 import { hardwareRoot, mibOf, numberOf, type Tools, type Vendor } from "../vendor.js";
 import { sharingOf } from "./apu.js";

@@ -1,5 +1,5 @@
 /** Tells AMD's built-in GPUs (APUs) from its cards. */
-import type { Device } from "../../core/hardware.js";
+import type { Device } from "../../core/index.js";
 
 /** Some releases of rocm-smi write the last digit as two: gfx10306 for gfx1036, gfx9012 for gfx90c. */
 const APU_TARGET = /^gfx(90[29c]|90(02|09|12)|1030?[3567]|1100?3|1150?\d)$/;

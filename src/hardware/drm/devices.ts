@@ -1,6 +1,6 @@
 /** What AMD's and Intel's cards have in common once they are found. */
 import { join } from "node:path";
-import { type Device, labelOf, NO_FIGURES } from "../../core/hardware.js";
+import { type Device, labelOf, NO_FIGURES } from "../../core/index.js";
 import { listFolder } from "../../system/proc.js";
 import { hardwareRoot, type ReadingContext, type Tools } from "../vendor.js";
 import type { CardToRead, Figures } from "./figures.js";

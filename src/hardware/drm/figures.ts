@@ -1,7 +1,7 @@
 /** The use of AMD's and Intel's cards. It runs in the probe's process: it asks the cards, and walks all of /proc. */
 import { join } from "node:path";
-import { type Device, type DeviceProcess, NO_FIGURES } from "../../core/hardware.js";
-import { sum } from "../../core/numbers.js";
+import { sum } from "../../common/numbers.js";
+import { type Device, type DeviceProcess, NO_FIGURES } from "../../core/index.js";
 import { ifThere, listFolder, readText } from "../../system/proc.js";
 import { mibOf, numberOf } from "../vendor.js";
 import { attributeOf, type DrmCard, hwmonOf } from "./cards.js";

@@ -1,7 +1,7 @@
 /** The size of an Intel card's memory, which only an ioctl tells. The layouts are those of i915_drm.h and xe_drm.h. */
 import { closeSync, openSync } from "node:fs";
 import koffi, { type TypeObject } from "koffi";
-import { sum } from "../../core/numbers.js";
+import { sum } from "../../common/numbers.js";
 import { errno, lazily, systemError } from "../../system/libc.js";
 import { allocate, decodeArray, type Header } from "../native.js";
 

@@ -1,5 +1,5 @@
 /** Reads AMD's cards with ROCm's tools, where sysfs does not show them. */
-import type { Device, DeviceProcess } from "../../core/hardware.js";
+import type { Device, DeviceProcess } from "../../core/index.js";
 import { complaintOf, mibOf, numberOf, pciAddressOf, type Tools, type VendorReading } from "../vendor.js";
 import { type AmdMemory, sharingOf } from "./apu.js";
 

@@ -1,6 +1,7 @@
 /** What a reading of NVIDIA's cards means, whether NVML or nvidia-smi gave it. */
-import type { Device } from "../../core/hardware.js";
-import { sum } from "../../core/numbers.js";
+
+import { sum } from "../../common/numbers.js";
+import type { Device } from "../../core/index.js";
 import type { VendorReading } from "../vendor.js";
 
 export interface Card {

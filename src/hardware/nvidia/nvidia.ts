@@ -1,5 +1,5 @@
-import { indexOf } from "../../core/hardware.js";
-import { messageOf } from "../../core/problem.js";
+import { messageOf } from "../../common/problem.js";
+import { deviceIndexOf } from "../../core/index.js";
 import { isOutOfResources } from "../../system/proc.js";
 import { ProbeTimeout } from "../probe.js";
 import type { Tools, Vendor, VendorReading } from "../vendor.js";
@@ -50,7 +50,9 @@ export const nvidia: Vendor = {
         NVIDIA_VISIBLE_DEVICES: "void",
       },
       // Toolkits before 1.15 name a card only by its index.
-      cdi: devices.map((card) => `nvidia.com/gpu=${specs.includes(card.uuid) ? card.uuid : indexOf(card)}`),
+      cdi: devices.map(
+        (card) => `nvidia.com/gpu=${specs.includes(card.uuid) ? card.uuid : deviceIndexOf(card)}`,
+      ),
       requests: devices.map(({ uuid }) => uuid),
     };
   },

@@ -1,6 +1,7 @@
 /** One reading of NVIDIA's cards through NVML. It runs in the probe's process. */
-import type { Device, DeviceProcess, XidError } from "../../core/hardware.js";
-import { sum } from "../../core/numbers.js";
+
+import { sum } from "../../common/numbers.js";
+import type { Device, DeviceProcess, XidError } from "../../core/index.js";
 import { mibOf, pciAddressOf, type VendorReading } from "../vendor.js";
 import { type Card, migShareOf, readingOf } from "./cards.js";
 import { type Handle, Nvml, NvmlError, type ProcessList } from "./nvml-calls.js";

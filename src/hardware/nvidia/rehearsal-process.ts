@@ -4,7 +4,7 @@
  */
 import { connect } from "node:net";
 import { createInterface } from "node:readline";
-import { messageOf } from "../../core/problem.js";
+import { messageOf } from "../../common/problem.js";
 import { Probe, ProbeTimeout } from "../probe.js";
 import type { CheckpointRequest } from "./checkpoint.js";
 import { CudaMemory } from "./cuda-memory.js";

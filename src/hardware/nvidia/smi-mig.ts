@@ -1,6 +1,7 @@
 /** MIG slices as devices. nvidia-smi's CSV queries report only their card, so this errs on the safe side. */
-import type { Device } from "../../core/hardware.js";
-import { sum } from "../../core/numbers.js";
+
+import { sum } from "../../common/numbers.js";
+import type { Device } from "../../core/index.js";
 import { environmentValue, processInfo } from "../../system/proc.js";
 import { migShareOf } from "./cards.js";
 

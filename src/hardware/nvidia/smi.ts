@@ -1,5 +1,5 @@
 /** Reads NVIDIA's cards with nvidia-smi, where NVML cannot be loaded. */
-import type { DeviceProcess } from "../../core/hardware.js";
+import type { DeviceProcess } from "../../core/index.js";
 import { complaintOf, numberOf, pciAddressOf, type Tools, type VendorReading } from "../vendor.js";
 import { type Card, readingOf } from "./cards.js";
 import { slicesOf } from "./smi-mig.js";

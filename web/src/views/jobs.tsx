@@ -1,5 +1,5 @@
 import type { WorkloadJson } from "../../../src/api/answers.js";
-import { END_REASONS, KINDS } from "../../../src/core/workload.js";
+import { END_REASONS, KINDS } from "../../../src/core/index.js";
 import { useAnswer, useLive } from "../live.js";
 import { Await, Empty, Prose } from "../parts/states.js";
 import { Name, State } from "../parts/workload.js";

@@ -1,5 +1,5 @@
 import type { DetailsJson } from "../../../src/api/answers.js";
-import { shellWord } from "../../../src/core/format.js";
+import { shellWord } from "../../../src/common/format.js";
 import { workloadPath } from "../api.js";
 import { useAnswer, useLive, useNow } from "../live.js";
 import { Extend, Stop } from "../parts/actions.js";

@@ -1,0 +1,70 @@
+export type ProblemCode =
+  | "never_fits"
+  | "gpu_lease_conflict"
+  | "unknown_device"
+  | "gpu_unverifiable"
+  | "runtime_unavailable"
+  | "fleet_unavailable"
+  | "launch_budget_exhausted"
+  | "launch_failed"
+  | "queue_timeout"
+  | "queue_full"
+  | "model_not_found"
+  | "model_not_loaded"
+  | "model_stopped"
+  | "workload_not_found"
+  | "cancelled"
+  | "not_live"
+  | "storage_failed"
+  | "out_of_resources"
+  | "stuck"
+  | "paused"
+  | "shutting_down"
+  | "engine_error"
+  | "invalid_request"
+  | "body_too_large"
+  | "unauthorized"
+  | "forbidden"
+  | "not_found"
+  | "method_not_allowed"
+  | "invalid_config"
+  | "cannot_start"
+  | "internal_error";
+
+/** A refusal or a failure: its cause, and what to do next. */
+export interface Problem {
+  code: ProblemCode;
+  /** Its first line is for everyone. More lines quote output or paths, and are for those who may read the log. */
+  message: string;
+  hint: string;
+  retryAfterMs?: number;
+}
+
+export class ProblemError extends Error {
+  constructor(readonly problem: Problem) {
+    super(problem.message);
+  }
+}
+
+export function fail(code: ProblemCode, message: string, hint: string): never {
+  throw new ProblemError({ code, message, hint });
+}
+
+export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error));
+
+export const firstLineOf = (message: string): string => message.split("\n", 1)[0] ?? "";
+
+/** As someone is told it who may read neither a model's config nor its log. */
+export const withoutDetails = (problem: Problem): Problem =>
+  problem.code === "launch_failed"
+    ? { ...problem, message: "The model could not be started.", hint: "An admin can see why." }
+    : { ...problem, message: firstLineOf(problem.message) };
+
+export function problemOf(error: unknown): Problem {
+  if (error instanceof ProblemError) return error.problem;
+  return {
+    code: "internal_error",
+    message: messageOf(error),
+    hint: "See the daemon's log with `hotdesk logs`.",
+  };
+}

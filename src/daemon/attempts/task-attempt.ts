@@ -1,0 +1,251 @@
+/** A job, a session or a reservation while it holds its lease. */
+
+import { statSync } from "node:fs";
+import { fail, messageOf } from "../../common/problem.js";
+import type { Holder, NestedRun, SessionActivity } from "../../core/index.js";
+import type { Limits, Watch } from "../../drivers/driver.js";
+import type { Notebook } from "../../engines/jupyter.js";
+import type { Details } from "../../store/records.js";
+import { portOf } from "../../system/ports.js";
+import { uidOf } from "../../system/proc.js";
+import { NESTED_VARIABLE, withChanges } from "../../system/wrapper.js";
+import type { Account } from "../../users/account.js";
+import {
+  leaseDefaults,
+  recordedIn,
+  rendezvousPorts,
+  usersOwn,
+  withDefaults,
+} from "../launch/default-variables.js";
+import { containerFor, type Given, limitsOf } from "../launch/environment.js";
+import { machineFaultOf } from "../machine/faults.js";
+import { Attempt, type AttemptParts } from "./attempt.js";
+import { SessionActivityReader } from "./session-activity.js";
+import { SessionWarnings } from "./session-warnings.js";
+import { asChanges, planOf, type TaskPlan } from "./task-plan.js";
+
+export class TaskAttempt extends Attempt<TaskPlan> {
+  /** Resolves once it is known how it is to be started; to nothing if it will not be. */
+  planned: Promise<TaskPlan | undefined> = Promise.resolve(undefined);
+  private watch: Watch | undefined;
+  private attaching: { pid: number; done: Promise<void> } | undefined;
+  private readonly signs = new SessionActivityReader();
+  private readonly warnings = new SessionWarnings(this.parts.drivers.folder, this.token);
+  /** By key, the port of each run inside its lease. */
+  private readonly nestedPorts = new Map<string, number>();
+  private isFollowed = false;
+
+  constructor(
+    holder: Holder,
+    private readonly details: Details,
+    parts: AttemptParts,
+  ) {
+    super(holder, parts);
+  }
+
+  override get processes(): Watch | undefined {
+    return this.run ?? this.watch;
+  }
+
+  /** Whether a process on this device is taken for the reservation's, as its owner's new ones are. */
+  claims(device: string, pid: number): boolean {
+    const { kind, lease } = this.holder;
+    const isNew =
+      kind === "reservation" && lease?.devices.includes(device) && this.plan?.present.includes(pid) === false;
+    return isNew && uidOf(pid) === (this.holder.task?.uid ?? process.getuid?.());
+  }
+
+  launch(given: Given, present: number[]): void {
+    const launching = this.beforeEnd(this.start(given, present));
+    this.planned = launching.catch((error) => {
+      this.failToStart(error, `${this.holder.name} could not be started: ${messageOf(error)}.`);
+      return undefined;
+    });
+  }
+
+  override recover(): void {
+    super.recover();
+    this.planned = Promise.resolve(this.plan);
+    if (this.plan && this.holder.task?.start === "none")
+      this.watch = this.parts.drivers.process.watch(this.token, this.details.process, this.holder.task?.uid);
+    if (this.processes) this.follow(this.processes);
+    else this.parts.loop.send({ type: "exited", token: this.token, exitCode: "unstarted" });
+  }
+
+  get limits(): Limits {
+    const limits = limitsOf(this.holder, this.details.stated);
+    const { users, maxPids } = this.parts;
+    return { ...limits, pids: maxPids(), isKilledFirst: users.isSystem && limits.memoryMib === null };
+  }
+
+  get notebook(): Notebook | null {
+    return this.plan?.notebook ?? null;
+  }
+
+  /** The container that a client is to take the streams of. */
+  get container(): { socket: string; id: string } | undefined {
+    const { container } = this.details;
+    return container && this.run && this.parts.drivers.runtimes[container.driver].streamsOf(this.run);
+  }
+
+  /** Takes the client's wrapper, or starts its container. Asked again, as after a lost answer, it says the same. */
+  async attach(pid: number): Promise<void> {
+    const { details, holder, token, parts } = this;
+    const plan = await this.planned;
+    const isOwn = details.container
+      ? pid === details.process?.pid
+      : !this.run || this.run.pids().includes(pid);
+    if (!plan || !(this.attaching ? this.attaching.pid === pid : isOwn) || this.ending.signal.aborted)
+      fail("not_live", "That attempt is over, or has its process.", "Wait for the next.");
+    const take = async () => {
+      const { limits } = this;
+      try {
+        const run =
+          this.run ??
+          this.take(await parts.drivers.process.attach(token, pid, limits, await this.findUser()));
+        if (this.isFollowed) return;
+        this.save(plan);
+        await this.letGo(run);
+        this.follow(run);
+      } catch (error) {
+        if (!this.run && !machineFaultOf(error)) throw error;
+        this.failToStart(error, `${holder.name} could not be started: ${messageOf(error)}.`);
+        fail("not_live", "That attempt could not be started.", "Wait for the next.");
+      }
+    };
+    this.attaching ??= { pid, done: this.beforeEnd(take()) };
+    await this.attaching.done;
+    if (this.ending.signal.aborted) fail("not_live", "That attempt is over.", "Wait for the next.");
+  }
+
+  signal(signal: NodeJS.Signals): void {
+    try {
+      this.run?.signal(signal);
+    } catch (error) {
+      this.parts.loop.send({
+        type: "noted",
+        token: this.token,
+        note: `${signal} could not be sent: ${messageOf(error)}.`,
+      });
+    }
+  }
+
+  readSessionActivity(): Promise<SessionActivity> {
+    return this.signs.read(this.processes, this.run, this.notebook);
+  }
+
+  /** Brings a session's warning of its lapse to its notebooks and their terminals. */
+  showWarning(): void {
+    if (!this.hasNotebooks || !this.run) return;
+    const warning = this.holder.lease?.idle?.warning;
+    const isShown = this.warnings.show(warning, this.signs.jupyter, this.notebook ? this.run : undefined);
+    if (isShown) this.signs.jupyter?.expectAutosaves();
+  }
+
+  /** The changes to `env` that put a command on its share of this lease. */
+  async nestedEnvironment(
+    given: Given,
+    { key, claim }: NestedRun,
+    env: Record<string, string>,
+  ): Promise<TaskPlan["env"]> {
+    for (const [other, port] of this.nestedPorts) {
+      if (this.holder.lease.nested?.some((run) => run.key === other)) continue;
+      this.nestedPorts.delete(other);
+      this.releasePort(port);
+    }
+
+    const takePort = async () => {
+      const port = this.nestedPorts.get(key) ?? (await this.takePort());
+      this.nestedPorts.set(key, port);
+      return port;
+    };
+    const own = usersOwn(env);
+    // One that asks for no GPU sees all that the lease has, as it would if it were run directly.
+    const hasShare = claim.gpus !== 0;
+    const limits = hasShare ? leaseDefaults(given, own) : Object.fromEntries(recordedIn(env));
+    const ports = await rendezvousPorts(own, this.holder.lease.devices.length > 0, takePort);
+    return asChanges({
+      ...(hasShare && given.variables),
+      ...withDefaults(env, { ...limits, ...ports }),
+      [NESTED_VARIABLE]: key,
+    });
+  }
+
+  override dispose(): void {
+    this.signs.jupyter?.close();
+    if (this.hasNotebooks) this.warnings.remove();
+    super.dispose();
+  }
+
+  private async start(given: Given, present: number[]): Promise<TaskPlan> {
+    const { details, holder } = this;
+    const { cwd, umask, process: client, tty = false } = details;
+    const start = holder.task?.start;
+    const user = start === "none" ? undefined : await this.findUser();
+    const { hasNotebooks } = this;
+    const plan = await planOf(holder, details, {
+      ...{ given, present },
+      warningVariables: hasNotebooks ? this.warnings.prepare(details.env) : {},
+      isElsewhere: Boolean(details.container || user),
+      host: this.parts.drivers.hostToBind(details.container),
+      takePort: () => this.takePort(),
+    });
+    const mounts = [...(details.container?.mounts ?? []), ...(hasNotebooks ? this.warnings.mounts : [])];
+    const container =
+      details.container &&
+      containerFor(
+        holder,
+        { ...details.container, mounts },
+        {
+          cards: given.cards,
+          isConfined: details.isConfined ?? false,
+          port: plan.notebook && portOf(new URL(plan.notebook.origin)),
+          client: start === "client" && client ? { process: client, tty } : null,
+        },
+      );
+    const env = withChanges(details.env, plan.env);
+    const launch = {
+      argv: plan.argv,
+      env,
+      cwd,
+      umask,
+      user,
+      container,
+      limits: this.limits,
+    };
+    if (start === "daemon") {
+      // `spawn` would blame the shell. Another user's folder is for their own shell to find.
+      if (!container && !user && !statSync(cwd, { throwIfNoEntry: false })?.isDirectory())
+        throw new Error(`its folder ${cwd} has been deleted or moved since it was submitted`);
+      if (holder.attempts > 1) this.log.append(`[hotdesk] attempt ${holder.attempts}\n`);
+      const run = await this.spawn(launch, plan);
+      if (run) this.follow(run);
+    } else if (container) await this.create(launch, plan);
+    else {
+      if (user) this.parts.drivers.process.makeExitFile(this.token, user);
+      this.save(plan);
+    }
+    if (start === "none") {
+      this.watch = this.parts.drivers.process.watch(this.token, client, holder.task?.uid);
+      this.follow(this.watch);
+    }
+    return plan;
+  }
+
+  private get hasNotebooks(): boolean {
+    return this.details.engine === "jupyter" || this.holder.task?.isKernel === true;
+  }
+
+  private findUser(): Promise<Account | undefined> {
+    return this.parts.users.toRunAs({ owner: this.holder.owner ?? "", uid: this.holder.task?.uid });
+  }
+
+  private follow(processes: Watch): void {
+    const { token, parts } = this;
+    this.isFollowed = true;
+    parts.loop.send({ type: "started", token });
+    void processes.exited.then((exitCode) =>
+      parts.loop.send({ type: "exited", token, exitCode, memoryKill: this.memoryKillOf(exitCode) }),
+    );
+  }
+}

@@ -1,0 +1,41 @@
+import type { Pool } from "undici";
+import { type Ask, EngineRefusal } from "../../engines/engine.js";
+import { flagValue } from "../../engines/flags.js";
+import type { Recipe } from "../../engines/recipe.js";
+import { timerMs } from "../../system/time.js";
+
+const MAX_ANSWER_CHARACTERS = 4 * 2 ** 20;
+const QUOTED_CHARACTERS = 300;
+
+export const pathAt = (url: URL, path: string): string => (url.pathname === "/" ? path : url.pathname + path);
+
+/** How hotdesk itself talks to an engine. None of it counts as a request. */
+export function engineClientOf(
+  { pool, url, recipe, key: given }: { pool: Pool; url: URL; recipe: Recipe; key?: string | undefined },
+  timeoutMs: number,
+  signal?: AbortSignal,
+): Ask {
+  const key = given ?? flagValue(recipe.argv, "--api-key");
+  return async (method, path, json) => {
+    const { statusCode, body } = await pool.request({
+      ...{ method, signal, path: pathAt(url, path), idempotent: false },
+      ...{ headersTimeout: timerMs(timeoutMs), bodyTimeout: timerMs(timeoutMs) },
+      headers: {
+        ...(json !== undefined && { "content-type": "application/json" }),
+        ...(key && { authorization: `Bearer ${key}` }),
+      },
+      body: json === undefined ? null : JSON.stringify(json),
+    });
+    let text = "";
+    const decoder = new TextDecoder();
+    for await (const chunk of body) {
+      text += decoder.decode(chunk, { stream: true });
+      if (text.length > MAX_ANSWER_CHARACTERS) break;
+    }
+    if (statusCode < 300) return text;
+    throw new EngineRefusal(
+      `${method} ${path} answered ${statusCode} ${text.slice(0, QUOTED_CHARACTERS)}`.trim(),
+      statusCode,
+    );
+  };
+}

@@ -1,0 +1,61 @@
+/** Tells an engine how much it has been granted, in the engine's own terms. */
+import {
+  amountFor,
+  amountOf,
+  type Holder,
+  isCard,
+  learnedSizeOf,
+  ledgerOf,
+  MEMORY,
+  managedDevices,
+  modelOf,
+  type State,
+  spareHostMibOf,
+} from "../../core/index.js";
+import type { Additions, Grant } from "../../engines/engine.js";
+import { sizingEngineOf } from "../../engines/index.js";
+import type { Recipe } from "../../engines/recipe.js";
+
+export function engineLimitsOf(state: State, holder: Holder, recipe: Recipe): Additions {
+  const { args = [], env } = cardLimitsOf(state, holder, recipe);
+  const estimate = modelOf(state, holder)?.weights.estimate;
+  const spareMib = spareHostMibOf(state, holder, estimate);
+  return { args, env: { ...sizingEngineOf(recipe)?.limitHostCaches?.(spareMib, recipe, estimate), ...env } };
+}
+
+function cardLimitsOf(state: State, holder: Holder, recipe: Recipe): Additions {
+  const grant = grantOf(state, holder, recipe);
+  // Figures for each card would not line up with the cards that it sees.
+  const seesOthers = holder.claim.gpus === "every" && grant.cards.length < managedDevices(state).length;
+  if (grant.cards.length === 0 || seesOthers) return {};
+  const { args = [], env = {} } = sizingEngineOf(recipe)?.limit?.(grant, recipe) ?? {};
+  return { args: recipe.isWritten ? [] : args, env };
+}
+
+export function grantOf(state: State, holder: Holder, { spec }: Recipe): Grant {
+  const { lease, claim } = holder;
+  const ledger = ledgerOf(state);
+  const stated = claim.vram === "whole" ? null : claim.vram;
+  // One that sizes itself keeps to what was stated, even with the card to itself.
+  const isStated =
+    stated !== null && (spec.sizesItself || !(lease.provisional || learnedSizeOf(state, holder)));
+  const cards = lease.devices.flatMap((uuid) => {
+    const device = state.devices.find((one) => one.uuid === uuid);
+    const account = ledger.get(device?.unified ? MEMORY : uuid);
+    if (!device || !account) return [];
+    const statedMib = isStated
+      ? amountFor(stated, { capacity: account.capacity, free: 0, vacant: false })
+      : Infinity;
+    return {
+      grantedMib: Math.min(statedMib, amountOf(lease.portions, account.pool)),
+      totalMib: (device.unified ? state.host?.totalMib : device.totalMib) ?? account.capacity,
+      freeMib: (device.unified ? state.host?.availableMib : device.freeMib) ?? 0,
+    };
+  });
+  const isWhole = lease.portions.some(({ pool, whole }) => whole && (isCard(pool) || pool === MEMORY));
+  return {
+    cards: cards.filter(({ grantedMib }) => grantedMib > 0),
+    size: isStated ? "stated" : isWhole ? "whole" : "expected",
+    weights: modelOf(state, holder)?.weights ?? { mappedMib: 0, stamp: "" },
+  };
+}

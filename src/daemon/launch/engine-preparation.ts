@@ -1,0 +1,30 @@
+/** What an engine adds to a launch after a look at the machine, and what a failed launch corrects of that. */
+import { rmSync } from "node:fs";
+import { join } from "node:path";
+import type { Grant, Preparation } from "../../engines/engine.js";
+import type { Recipe } from "../../engines/recipe.js";
+import { namesIn } from "../../engines/stores.js";
+
+/** One entry for each configured model at most. It lasts until the config is loaded again. */
+const correctedArgs = new WeakMap<Recipe, string[]>();
+
+/** So that later launches do not have to fail first. */
+export function correctPreparation(recipe: Recipe, args: string[]): void {
+  correctedArgs.set(recipe, args);
+}
+
+/** Call it with the model's own rights, as it reads files. */
+export function preparationOf(recipe: Recipe, inherited: NodeJS.ProcessEnv, grant: Grant): Preparation {
+  const prepared = recipe.engine?.prepare?.(recipe, { ...inherited, ...recipe.env }, grant) ?? {};
+  const args = recipe.isWritten ? [] : correctedArgs.get(recipe);
+  return args ? { args, env: prepared.env ?? {} } : prepared;
+}
+
+/** Call it with the model's own rights, as the model could have put a link in the folder's place. */
+export function emptyTempFolder(folder: string): void {
+  try {
+    for (const name of namesIn(folder)) rmSync(join(folder, name), { force: true });
+  } catch {
+    // What is not a plain file of the engine's stays, and so does the folder.
+  }
+}

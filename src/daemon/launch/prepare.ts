@@ -1,0 +1,89 @@
+/** The checks that could refuse a launch. They run before anyone is evicted for it. */
+import { statSync } from "node:fs";
+import type { Problem } from "../../common/problem.js";
+import { type ContainerOptions, exclusionsOf, type State } from "../../core/index.js";
+import type { Recipe } from "../../engines/recipe.js";
+import { statOf } from "../../engines/sizes/files.js";
+import { weigh } from "../../engines/sizes/weights.js";
+import { hostOf, isListening, isLoopback } from "../../system/ports.js";
+import { findProgram } from "../../system/programs.js";
+
+/** Looks at files with the rights that a model has. */
+export type Look = <T>(look: () => T) => T;
+
+export async function obstacleTo(recipe: Recipe, state: State, look: Look): Promise<Problem | undefined> {
+  const { spec, proxy } = recipe;
+  // A port that one of our own attempts has is the planner's to free.
+  const isOurs = () =>
+    [...state.holders].some(({ exclusions }) => exclusionsOf(spec).some((key) => exclusions.includes(key)));
+  const taken = spec.address !== null && !isOurs() && (await takenAddress(recipe, new URL(proxy)));
+  return look(() => missingPart(recipe)) ?? (taken && !isOurs() ? taken : undefined);
+}
+
+const missingMount = ({ mounts }: ContainerOptions): string | undefined =>
+  mounts.find(({ source }) => !statOf(source))?.source;
+
+function isClosed(path: string): boolean {
+  try {
+    statSync(path);
+    return false;
+  } catch (error) {
+    return (error as NodeJS.ErrnoException).code === "EACCES";
+  }
+}
+
+export function missingPart(recipe: Recipe): Problem | undefined {
+  const { spec, argv, env, cwd, files, engine, isWritten, container } = recipe;
+  const problem = (cause: string, hint: string): Problem => ({
+    code: "launch_failed",
+    message: `${spec.name} cannot start: ${cause}.`,
+    hint,
+  });
+  const [program] = argv;
+  if (program === undefined && !container)
+    return problem("it has no cmd", "Give it one: hotdesk serves only what it starts.");
+  if (!statOf(cwd)?.isDirectory())
+    return problem(`there is no folder ${cwd}`, "Correct its `folder` in the config.");
+  if (program !== undefined && !container && !findProgram(program, env.PATH, cwd)) {
+    const cause = program.includes("/")
+      ? `${program} is not a file that can be run`
+      : `${program} is not on the daemon's PATH`;
+    return problem(
+      cause,
+      `Install it, or give its full path in the model's ${isWritten ? "`cmd`" : "`program`"}.`,
+    );
+  }
+  const absent = files.find(
+    (file) => !(engine?.takes === "repository" ? statOf(file) : statOf(file)?.isFile()),
+  );
+  if (absent !== undefined && isClosed(absent))
+    return problem(
+      `the user that it runs as may not reach ${absent}`,
+      "Move it, or open the folders above it to that user.",
+    );
+  if (absent !== undefined)
+    return problem(
+      statOf(absent) ? `${absent} is a folder or a pipe, and not a file` : `there is no file ${absent}`,
+      engine?.checkout
+        ? `Set its \`folder\` to your checkout of ${engine.name}.`
+        : "Correct its `model` in the config.",
+    );
+  const mount = container && missingMount(container);
+  if (mount !== undefined)
+    return problem(`there is no ${mount} to mount`, "Make it, or correct its `mounts`.");
+  const { damage } = weigh(recipe);
+  return damage?.refuses ? problem(damage.cause, "Download it again, or name another file.") : undefined;
+}
+
+/** Whether its address falls silent when it stops. A server on another machine may just stay up. */
+export const ownsAddress = (recipe: Recipe, url: URL): boolean =>
+  recipe.stopArgv !== null || isLoopback(hostOf(url));
+
+export async function takenAddress(recipe: Recipe, url: URL): Promise<Problem | undefined> {
+  if (!ownsAddress(recipe, url) || !(await isListening(url))) return undefined;
+  return {
+    code: "launch_failed",
+    message: `${recipe.spec.name} cannot start: something else already listens on ${url.host}.`,
+    hint: "Stop that program, or give the model another port.",
+  };
+}

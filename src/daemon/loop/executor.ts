@@ -1,0 +1,331 @@
+/** Carries out the core's effects, and reports back what came of them as events. */
+
+import { randomBytes } from "node:crypto";
+import { messageOf, problemOf } from "../../common/problem.js";
+import { type DaemonConfig, sessionClocksOf } from "../../config/options.js";
+import {
+  type Changes,
+  containersOf,
+  describeXid,
+  type Effect,
+  type Event,
+  type GpuReading,
+  type Holder,
+  isHolder,
+  liveWorkload,
+  newState,
+  ownGrants,
+  type SensorName,
+  type Workload,
+} from "../../core/index.js";
+import type { Recipe } from "../../engines/recipe.js";
+import { weigh } from "../../engines/sizes/weights.js";
+import { Meter } from "../../metrics/meter.js";
+import { attemptRecordOf, recordOf } from "../../store/records.js";
+import type { Batch } from "../../store/store.js";
+import { nowMs, wallOffsetMs } from "../../system/time.js";
+import { Attempts } from "../attempts/attempts.js";
+import { TaskAttempt } from "../attempts/task-attempt.js";
+import { Backends } from "../backends/backends.js";
+import { obstacleTo } from "../launch/prepare.js";
+import { Containers } from "../machine/containers.js";
+import { machineFaultOf } from "../machine/faults.js";
+import { GRANTS_HEARTBEAT_MS, GrantFiles } from "../machine/grant-files.js";
+import { Housekeeping } from "../machine/housekeeping.js";
+import { Orphans } from "../machine/orphans.js";
+import { Pulls } from "../machine/pulls.js";
+import { maxPidsOf, Quotas } from "../machine/quotas.js";
+import { Sensors } from "../machine/sensors.js";
+import type { Parts } from "../parts.js";
+import { Clients } from "../submissions/clients.js";
+import { NestedRuns } from "../submissions/nested-runs.js";
+import { Callers } from "./callers.js";
+import { Loop } from "./loop.js";
+import type { World } from "./writer.js";
+
+const SPANS_PERIOD_MS = 60_000;
+const REREAD_MS = 1000;
+
+export class Executor implements World {
+  readonly loop: Loop;
+  readonly callers = new Callers((event) => this.loop.send(event));
+  readonly backends = new Backends(this.callers);
+  readonly attempts: Attempts;
+  readonly sensors: Sensors;
+  readonly containers: Containers;
+  readonly orphans: Orphans;
+  private readonly pulls: Pulls;
+  private readonly quotas: Quotas;
+  readonly clients = new Clients(({ id }, is) => this.loop.send({ type: "client", id, is }));
+  recipes = new Map<string, Recipe>();
+  private readonly housekeeping: Housekeeping;
+  private readonly grantFiles: GrantFiles;
+  private readonly heartbeat = setInterval(() => this.publishGrants(), GRANTS_HEARTBEAT_MS);
+  readonly nestedRuns: NestedRuns;
+  private readonly meter = new Meter();
+  private readonly metering = setInterval(() => this.keepSpans(), SPANS_PERIOD_MS);
+
+  constructor(
+    private readonly parts: Parts,
+    public config: DaemonConfig,
+  ) {
+    const { store } = parts;
+    const stored = {
+      nextId: Math.max(store.lastId(), parts.logs.lastId) + 1,
+      sizes: store.sizes(),
+      pauses: store.pauses(),
+    };
+    this.loop = new Loop(
+      newState({ settings: config.settings, tokenPrefix: randomBytes(6).toString("hex"), ...stored }),
+      this,
+      { before: () => this.beforeTurn(), after: () => this.afterTurn() },
+    );
+    this.grantFiles = new GrantFiles(store.home, (message) => this.warn(message));
+    this.attempts = new Attempts(parts, this.loop, () => maxPidsOf(this.config));
+    this.sensors = new Sensors(this.attempts);
+    this.housekeeping = new Housekeeping(parts, () => this.config, {
+      written: () => this.attempts.all.map(({ log }) => log),
+      isLive: (id) => liveWorkload(this.loop.state, id) !== undefined,
+    });
+    this.nestedRuns = new NestedRuns(this.loop, this.attempts);
+    this.containers = new Containers(parts, this.loop);
+    this.orphans = new Orphans(parts, this.loop, () => sessionClocksOf(this.config));
+    this.pulls = new Pulls(this.containers, (event) => this.loop.send(event));
+    this.quotas = new Quotas(parts, this.containers, this.attempts);
+    this.configure(config);
+    this.recover();
+  }
+
+  configure(config: DaemonConfig): void {
+    const { settings, probeTimeoutMs, recipes } = config;
+    this.config = config;
+    this.recipes = new Map(recipes.map((recipe) => [recipe.spec.name, recipe]));
+    this.sensors.tools.timeoutMs = probeTimeoutMs;
+    this.backends.queueTimeoutMs = settings.queueTimeoutMs;
+    for (const backend of this.attempts.backends) {
+      const recipe = this.recipes.get(backend.recipe.spec.name);
+      if (recipe?.spec.fingerprint === backend.recipe.spec.fingerprint) backend.reconfigure(recipe);
+    }
+    this.loop.send({ type: "configured", settings, models: recipes.map(({ spec }) => spec) });
+    for (const recipe of recipes) this.weigh(recipe);
+    for (const { container } of recipes) if (container) void this.containers.use(container.driver);
+  }
+
+  /** The live workload, or one that has ended where the store does not yet say so. */
+  workload(id: number): Workload | undefined {
+    return liveWorkload(this.loop.state, id) ?? this.loop.writer.unsavedWorkload(id);
+  }
+
+  takeActivity(): Event[] {
+    return this.attempts.backends.flatMap((backend) => backend.takeActivity() ?? []);
+  }
+
+  shortage(): string | undefined {
+    return this.parts.store.shortage();
+  }
+
+  commit({ workloads, sizes, pauses, submissions, attempts, notices }: Changes): void {
+    const { store, logs, users, notifier } = this.parts;
+    // Before the write to the disk, which the other daemons need not wait for.
+    this.publishGrants();
+    // A fleet job's origin tells of its beginning and its end.
+    const own = notices.filter(
+      ({ type, workload }) => !(workload.task?.fleetAttempt && /^(queued|ended)$/.test(type)),
+    );
+    const events = notifier.eventsOf(own, users.owner, this.config.hostName);
+    const offsetMs = wallOffsetMs();
+    const forgotten = store.commit({
+      workloads: [...workloads].map((workload) => recordOf(workload, users.owner, offsetMs)),
+      submissions: submissions as Batch["submissions"],
+      attempts: attempts
+        .filter(({ stop }) => !stop?.unstarted)
+        .map((attempt) => attemptRecordOf(attempt, offsetMs)),
+      released: attempts.map(({ lease }) => lease.token),
+      sizes,
+      pauses,
+      events,
+    });
+    if (events.length > 0) notifier.noticeNews();
+    for (const id of forgotten) this.housekeeping.attempt(() => logs.removeTask(id));
+  }
+
+  warn(message: string): void {
+    this.parts.journal.warn(message);
+  }
+
+  carryOut(effect: Effect): void {
+    const { backends, attempts } = this;
+    const backend = "token" in effect ? attempts.backendOf(effect.token) : undefined;
+    switch (effect.type) {
+      case "read":
+        void this.read(effect.sensor);
+        break;
+      case "prepare":
+        void this.prepare(effect.workload);
+        break;
+      case "adopt":
+        attempts.adopt(effect.holder);
+        break;
+      case "launch":
+        this.launch(effect.holder);
+        break;
+      case "signal":
+        attempts.taskOf(effect.token)?.signal(effect.signal as NodeJS.Signals);
+        break;
+      case "sleep":
+        void attempts.modelOf(effect.token)?.sleep();
+        break;
+      case "wake":
+        void attempts.modelOf(effect.holder.lease.token)?.wake(effect.holder.name);
+        break;
+      case "open":
+      case "close":
+        if (backend) backends.noteBackend(backend, effect.type === "open");
+        break;
+      case "end":
+        attempts.end(effect, this.config.killAfterMs);
+        break;
+      case "released":
+        if (backend) backends.forgetBackend(backend);
+        this.housekeeping.attempt(() => attempts.release(effect.token));
+        break;
+      case "admit":
+      case "accept":
+      case "extended":
+      case "refuse":
+        this.callers.answer(effect);
+        break;
+      case "progress": {
+        const { phase, workload, message } = effect.progress;
+        if (phase === "warning")
+          this.housekeeping.attempt(() => this.parts.logs.of(workload).append(`[hotdesk] ${message}\n`));
+        this.parts.metrics.noteProgress(effect.progress);
+        this.parts.journal.publish(effect.progress);
+        break;
+      }
+      default:
+        effect satisfies never;
+    }
+  }
+
+  saveSpans(): void {
+    this.housekeeping.attempt(() => this.meter.flush((spans) => this.parts.store.spans.save(spans)));
+  }
+
+  close(): void {
+    this.housekeeping.close();
+    clearInterval(this.metering);
+    clearInterval(this.heartbeat);
+    this.nestedRuns.close();
+    this.quotas.close();
+    this.saveSpans();
+    this.loop.close();
+    this.containers.close();
+    this.orphans.close();
+    this.sensors.tools.close();
+    this.parts.journal.flush();
+  }
+
+  private launch(holder: Holder): void {
+    const { loop } = this;
+    try {
+      this.quotas.follow(loop.state);
+      this.parts.metrics.noteGrant(loop.state, holder);
+      this.attempts.launch(loop.state, holder, this.recipes.get(holder.name));
+    } catch (error) {
+      const fault = machineFaultOf(error);
+      if (!fault) throw error;
+      loop.holdOff(fault);
+      loop.send({ type: "exited", token: holder.lease.token, exitCode: "unstarted" });
+    }
+  }
+
+  private beforeTurn(): boolean {
+    const { state, writer } = this.loop;
+    // The first reading, which finds the cards, may lead to a grant in the same turn.
+    if (state.sensors.gpu.finished > 0 && state.devices.length === 0 && state.faults.length === 0)
+      return true;
+    if (!this.grantFiles.lock()) return false;
+    const grants = this.grantFiles.readOthers();
+    if (grants && grants.length + state.otherGrants.length > 0) writer.send({ type: "other_grants", grants });
+    return true;
+  }
+
+  private afterTurn(): void {
+    const { state } = this.loop;
+    this.publishGrants();
+    this.meter.note(state, this.parts.users.owner, nowMs(), wallOffsetMs());
+    for (const attempt of this.attempts.all) if (attempt instanceof TaskAttempt) attempt.showWarning();
+  }
+
+  private publishGrants(): void {
+    this.grantFiles.publish(ownGrants(this.loop.state));
+  }
+
+  /** What an earlier daemon left goes on the ledger before anything else is looked at. */
+  private recover(): void {
+    const { store } = this.parts;
+    const workloads = store.unfinished();
+    this.loop.send({ type: "recovered", workloads });
+    this.attempts.recover(workloads.filter(isHolder), this.recipes);
+    // A turn takes the backends' news first, which would be before it knows of their leases.
+    for (const event of this.takeActivity()) this.loop.send(event);
+    for (const workload of workloads) {
+      const client =
+        workload.task && workload.task.start !== "daemon" && store.details(workload.task.submission)?.process;
+      if (client) this.clients.add(workload, client);
+    }
+  }
+
+  /** A tool's failure is a reading like any other. Our own (no descriptors left) is tried again. */
+  private async read(sensor: SensorName): Promise<void> {
+    const { loop, sensors } = this;
+    try {
+      this.quotas.follow(loop.state);
+      if (sensor === "host") loop.send({ type: "host_read", reading: sensors.readHost() });
+      else if (sensor === "gpu") loop.send({ type: "gpus_read", reading: await this.readGpus() });
+      else loop.send({ type: "sessions_read", sessions: await sensors.readSessionActivity() });
+    } catch (error) {
+      this.warn(`Cannot read the hardware: ${messageOf(error)}.`);
+      const fault = machineFaultOf(error);
+      if (fault) loop.holdOff(fault);
+      setTimeout(() => this.read(sensor), REREAD_MS).unref();
+    }
+  }
+
+  private async readGpus(): Promise<GpuReading> {
+    const reading = await this.sensors.readGpus(this.loop.state);
+    const errors = reading.xidErrors?.map(({ uuid, xid }) => `${describeXid(xid)} on ${uuid}`);
+    for (const error of new Set(errors)) this.warn(`NVIDIA's driver has reported ${error}.`);
+    return reading;
+  }
+
+  private weigh(recipe: Recipe): void {
+    this.loop.send({
+      type: "weighed",
+      model: recipe.spec.name,
+      weights: this.parts.users.asService(() => weigh(recipe).weights),
+    });
+  }
+
+  private async prepare(workload: Workload): Promise<void> {
+    const { id, name, task } = workload;
+    const recipe = task ? undefined : this.recipes.get(name);
+    try {
+      let problem = recipe && (await obstacleTo(recipe, this.loop.state, this.parts.users.asService));
+      for (const container of containersOf(this.loop.state, workload))
+        problem ??= await this.pulls.ensure(container, workload);
+      if (recipe) this.weigh(recipe);
+      this.loop.send(problem ? { type: "unlaunchable", id, problem } : { type: "prepared", id });
+    } catch (error) {
+      const fault = machineFaultOf(error);
+      if (fault) this.loop.holdOff(fault);
+      if (!fault || !task) this.loop.send({ type: "unlaunchable", id, problem: problemOf(error) });
+      else if (workload.state === "queued") setTimeout(() => this.prepare(workload), REREAD_MS).unref();
+    }
+  }
+
+  private keepSpans(): void {
+    void this.loop.until(() => true).then(() => this.saveSpans());
+  }
+}

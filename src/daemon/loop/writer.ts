@@ -1,0 +1,124 @@
+/** The single writer: events in, through the core, to the store, and only then out as effects. */
+
+import { messageOf, type Problem } from "../../common/problem.js";
+import {
+  advance,
+  type Changes,
+  type Effect,
+  type Event,
+  type State,
+  type Workload,
+} from "../../core/index.js";
+import { storageProblem } from "../machine/faults.js";
+
+const RESAVE_MS = 1000;
+/** How long nothing is started after a launch has met a fault of the machine. */
+const HOLD_OFF_MS = 5000;
+
+export interface World {
+  /** What has happened at the backends since the last turn. */
+  takeActivity(): Event[];
+  /** Why the disk has too little room for new work, if it has. */
+  shortage(): string | undefined;
+  commit(changes: Changes): void;
+  carryOut(effect: Effect): void;
+  warn(message: string): void;
+}
+
+/** It has no timer and no clock of its own, so that the simulator can drive it. */
+export class Writer {
+  private pending: Event[] = [];
+  private unsaved: { changes: Changes; fault: Problem } | undefined;
+  private heldOff: { untilMs: number; fault: Problem } | undefined;
+  /** An attempt's exit file is the only record of its end until that is stored. */
+  private unreleased: Effect[] = [];
+  /** Submitted in a turn whose write failed. To the world they never were. */
+  private readonly refused = new WeakSet<Workload>();
+
+  constructor(
+    readonly state: State,
+    private readonly world: World,
+  ) {}
+
+  send(event: Event): void {
+    this.pending.push(event);
+  }
+
+  unsavedWorkload(id: number): Workload | undefined {
+    for (const workload of this.unsaved?.changes.workloads ?? []) if (workload.id === id) return workload;
+    return undefined;
+  }
+
+  /** A launch has met a fault of the machine. */
+  holdOff(fault: Problem, nowMs: number): void {
+    this.heldOff = { untilMs: nowMs + HOLD_OFF_MS, fault };
+  }
+
+  /** Returns when it has to run again, if nothing else happens. */
+  turn(nowMs: number): number {
+    const events = [...this.faultNews(nowMs), ...this.world.takeActivity(), ...this.pending];
+    this.pending = [];
+    const { changes, effects, wakeAtMs, restless } = advance(this.state, events, nowMs);
+    if (restless)
+      this.world.warn("The scheduler keeps changing its mind. Please report this, with this log.");
+    const hadFailed = this.unsaved !== undefined;
+    this.save(changes);
+    for (const effect of [...this.unreleased.splice(0), ...effects]) this.carryOut(effect);
+    if (this.pending.length > 0 || hadFailed !== (this.unsaved !== undefined)) return nowMs;
+    return Math.min(wakeAtMs, this.state.machineFault ? nowMs + RESAVE_MS : Infinity);
+  }
+
+  private faultNews(nowMs: number): Event[] {
+    if (this.heldOff && nowMs >= this.heldOff.untilMs) this.heldOff = undefined;
+    const shortage = this.world.shortage();
+    const fault = (this.unsaved ?? this.heldOff)?.fault ?? (shortage ? storageProblem(shortage) : null);
+    if (fault?.message === this.state.machineFault?.message) return [];
+    if (fault && !this.state.machineFault) this.world.warn(fault.message);
+    return [{ type: "machine_fault", fault }];
+  }
+
+  /** What is not on the disk could not be found again after a crash: it is neither started nor accepted. */
+  private carryOut(effect: Effect): void {
+    const fault = this.unsaved?.fault;
+    if (fault && effect.type === "launch") {
+      this.send({ type: "exited", token: effect.holder.lease.token, exitCode: "unstarted" });
+    } else if (fault && effect.type === "wake") {
+      this.send({ type: "failed", token: effect.holder.lease.token, message: fault.message });
+    } else if (fault && effect.type === "sleep") {
+      this.send({ type: "slept", token: effect.token, failure: "that could not be stored" });
+    } else if (fault && effect.type === "accept" && !effect.within) {
+      this.world.carryOut({ type: "refuse", caller: effect.caller, problem: fault });
+    } else if (fault && effect.type === "released") this.unreleased.push(effect);
+    else this.world.carryOut(effect);
+  }
+
+  /** Changes that could not be written are kept, and go out with a later turn's. */
+  private save(latest: Changes): void {
+    const changes = this.unsaved ? merged(this.unsaved.changes, latest) : latest;
+    changes.notices = changes.notices.filter(({ workload }) => !this.refused.has(workload));
+    const { workloads, sizes, pauses, notices, submissions } = changes;
+    if (workloads.size === 0 && sizes.size === 0 && notices.length === 0 && !pauses) return;
+    try {
+      this.world.commit(changes);
+      this.unsaved = undefined;
+    } catch (error) {
+      const refused = [...workloads].filter(({ task }) =>
+        submissions.some(({ id }) => id === task?.submission),
+      );
+      for (const workload of refused) this.refused.add(workload);
+      const message = "as its submission could not be stored";
+      if (refused.length > 0)
+        this.send({ type: "stop", ids: refused.map(({ id }) => id), drain: false, message });
+      this.unsaved = { changes: { ...changes, submissions: [] }, fault: storageProblem(messageOf(error)) };
+    }
+  }
+}
+
+const merged = (earlier: Changes, later: Changes): Changes => ({
+  ...earlier,
+  ...later,
+  workloads: new Set([...earlier.workloads, ...later.workloads]),
+  sizes: new Map([...earlier.sizes, ...later.sizes]),
+  attempts: [...earlier.attempts, ...later.attempts],
+  notices: [...earlier.notices, ...later.notices],
+});

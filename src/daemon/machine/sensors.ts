@@ -1,0 +1,112 @@
+/** Reads the hardware, and marks which of the processes on it are ours. */
+import { constants } from "node:fs";
+import type { Device, GpuReading, Holder, HostReading, SessionActivity, State } from "../../core/index.js";
+import { readGpus } from "../../hardware/gpus.js";
+import { cgroupLimits, readHost } from "../../hardware/host.js";
+import { SystemTools } from "../../hardware/tools.js";
+import { processInfo, userOf } from "../../system/proc.js";
+import { mayAccess } from "../../system/programs.js";
+import { wallOffsetMs } from "../../system/time.js";
+import type { Attempts } from "../attempts/attempts.js";
+import { TaskAttempt } from "../attempts/task-attempt.js";
+
+const LIMITS_PERIOD_MS = 60_000;
+
+/**
+ * How long the driver stays open after a reading. To open it can take a second, which a swap must not wait for. But an
+ * open driver keeps a laptop's card awake, and blocks the reset or the MIG change that a pause or a fault may be for.
+ */
+function driverLingerMs({ pauses, faults }: State, gpuHolders: Holder[]): number {
+  if (pauses.length + faults.length > 0 && gpuHolders.every(({ stop }) => stop)) return 0;
+  // Longer than the time between two readings, while anything runs.
+  return gpuHolders.length > 0 ? 30_000 : 3000;
+}
+
+export class Sensors {
+  readonly tools = new SystemTools();
+  private limits = cgroupLimits();
+
+  constructor(private readonly attempts: Attempts) {
+    // On a timer of its own, so that no job waits for it.
+    const reread = async () => {
+      this.limits = cgroupLimits();
+    };
+    setInterval(() => reread().catch(() => undefined), LIMITS_PERIOD_MS).unref();
+  }
+
+  private get tasks(): TaskAttempt[] {
+    return this.attempts.all.filter((attempt) => attempt instanceof TaskAttempt);
+  }
+
+  /** The token of each process that is on the ledger. What hotdesk started goes before what it only watches. */
+  tokensByPid(): Map<number, string> {
+    const watched = this.tasks.filter(({ holder }) => holder.task?.start === "none");
+    const attempts = new Set([...watched, ...this.attempts.all]);
+    return new Map(
+      [...attempts].flatMap(({ token, processes }) =>
+        (processes?.pids() ?? []).map((pid) => [pid, token] as const),
+      ),
+    );
+  }
+
+  async readGpus(state: State): Promise<GpuReading> {
+    const holders = [...state.holders].filter(({ lease }) => lease.devices.length > 0);
+    this.tools.lingerMs = driverLingerMs(state, holders);
+    const leased = holders.flatMap(({ lease }) => lease.devices);
+    const reading = await readGpus(this.tools, state.devices, leased);
+    for (const device of reading.devices) if (device.listsOwnProcesses) this.listUnreadable(device, holders);
+    if (!reading.devices.some(({ processes }) => processes?.length)) return reading;
+    // Ours first, users second: a process of ours that ends in between cannot pass for a stranger.
+    const tokens = this.tokensByPid();
+    for (const { uuid, processes } of reading.devices) {
+      for (const listed of processes ?? []) {
+        const [token, user] = [
+          // The owner's browser is no part of their reservation.
+          tokens.get(listed.pid) ?? (listed.graphics ? undefined : this.reservationOf(uuid, listed.pid)),
+          userOf(listed.pid),
+        ];
+        if (token !== undefined) listed.token = token;
+        if (user !== undefined) listed.user = user;
+      }
+    }
+    return reading;
+  }
+
+  readHost(): HostReading {
+    const attemptMib = new Map<string, number>();
+    for (const { token, processes } of this.attempts.all) {
+      const usage = processes?.usage();
+      if (usage) attemptMib.set(token, usage.memoryMib);
+    }
+    const hidden = new Set(this.attempts.all.flatMap(({ token, isHidden }) => (isHidden ? token : [])));
+    return { ...readHost(this.limits), attemptMib, hidden, wallOffsetMs: wallOffsetMs() };
+  }
+
+  async readSessionActivity(): Promise<Map<string, SessionActivity>> {
+    const clocked = this.tasks.filter(({ holder }) => holder.task?.clocks);
+    return new Map(
+      await Promise.all(
+        clocked.map(async (attempt) => [attempt.token, await attempt.readSessionActivity()] as const),
+      ),
+    );
+  }
+
+  /** A container's process may be another user's, whose descriptors are closed to us. Its use is unknown, not zero. */
+  private listUnreadable({ uuid, processes }: Device, holders: Holder[]): void {
+    const tokens = holders.flatMap(({ lease }) => (lease.devices.includes(uuid) ? lease.token : []));
+    for (const attempt of this.attempts.all.filter(({ token }) => tokens.includes(token))) {
+      const pids = attempt.processes?.pids() ?? [];
+      if (processes?.some(({ pid }) => pids.includes(pid))) continue;
+      const closed = pids.find((pid) => !mayAccess(`/proc/${pid}/fd`, constants.R_OK) && processInfo(pid));
+      if (closed !== undefined) processes?.push({ pid: closed, name: "unknown", usedMib: null });
+    }
+  }
+
+  /** What its owner starts on a reserved card is the reservation's, with or without its environment. */
+  private reservationOf(device: string, pid: number): string | undefined {
+    const attempt = this.tasks.find((task) => task.claims(device, pid));
+    if (!attempt) return undefined;
+    attempt.processes?.include(pid);
+    return attempt.token;
+  }
+}

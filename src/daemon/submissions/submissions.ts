@@ -1,0 +1,177 @@
+/** Checks a job, a session or a reservation against the world, and hands it to the core. */
+
+import { sum } from "../../common/numbers.js";
+import { fail, ProblemError, withoutDetails } from "../../common/problem.js";
+import {
+  type Claim,
+  containersOf,
+  holderOf,
+  isKernelOf,
+  liveWorkload,
+  managedDevices,
+  type Submission,
+  satisfiesAfter,
+  type Workload,
+} from "../../core/index.js";
+import type { Details } from "../../store/records.js";
+import { type Identity, isAlive } from "../../system/proc.js";
+import { missingPart } from "../launch/prepare.js";
+import type { Executor } from "../loop/executor.js";
+import type { Parts } from "../parts.js";
+import { checkCommand } from "./command-check.js";
+
+export type Request = Omit<Submission, "failedAfter" | "details"> & { details: Details };
+
+export interface Receipt {
+  ids: number[];
+  /** The one ID is that of the lease which it came from, and fits in. */
+  within: boolean;
+  /** The first of them, unless it had ended before this submission was repeated. */
+  first: Workload | undefined;
+}
+
+/** For a submission with the idempotency key of the `earlier` one, which became `id`. */
+export function requireSameCommand(command: unknown, earlier: unknown, id: string): void {
+  if (JSON.stringify(command) !== JSON.stringify(earlier))
+    fail(
+      "invalid_request",
+      `That idempotency key was used for another command, as ${id}.`,
+      "Use a new key for each submission.",
+    );
+}
+
+const PREDECESSOR_TIMEOUT_MS = 15_000;
+
+export class Submissions {
+  /** By idempotency key: those that are not yet stored. */
+  private readonly pending = new Map<string, Promise<Receipt>>();
+
+  constructor(
+    private readonly parts: Parts,
+    private readonly executor: Executor,
+  ) {}
+
+  /** Resolves once it is on the disk. */
+  async submit(request: Request): Promise<Receipt> {
+    const { key, argv } = request.details;
+    if (key === null) return this.send(request);
+    while (this.pending.has(key)) await this.pending.get(key)?.catch(() => undefined);
+    const earlier = this.parts.store.submitted(key);
+    if (earlier) requireSameCommand(argv, earlier.argv, `${earlier.ids[0]}`);
+    if (earlier)
+      return {
+        ids: earlier.ids,
+        within: false,
+        first: liveWorkload(this.executor.loop.state, earlier.ids[0] ?? 0),
+      };
+    const receipt = this.send(request).finally(() => this.pending.delete(key));
+    this.pending.set(key, receipt);
+    return receipt;
+  }
+
+  /** For one who will not wait, or holds the result: resolves once the planner has decided, and rejects if it refused. */
+  async decided({ ids, within, first }: Receipt, signal: AbortSignal): Promise<void> {
+    const { loop } = this.executor;
+    const task = within ? undefined : first?.task;
+    if (!first || !task || (task.start !== "none" && (task.onConflict === "wait" || ids.length > 1))) return;
+    const isBarred = () => task.after.length > 0 || first.queue?.verdict.code === "start_time";
+    const isUndecided = () =>
+      first.state === "queued" || (first.state === "starting" && task.start === "none");
+    await loop.until(() => !isUndecided() || isBarred(), signal);
+    if (signal.aborted && first.state === "queued" && first.kind === "reservation" && !first.replacedWork) {
+      loop.send({ type: "stop", ids: [first.id], drain: false, message: "as its caller hung up" });
+      await loop.until(() => true);
+    }
+    if (first.end?.problem) throw new ProblemError(first.end.problem);
+  }
+
+  /** The workload that a process is on the ledger under already, if it is. */
+  holderOfProcess(pid: number): Workload | undefined {
+    const { sensors, loop } = this.executor;
+    return holderOf(loop.state, sensors.tokensByPid().get(pid) ?? "");
+  }
+
+  /** What a running process takes now, with its descendants. Any more is counted as it is measured. */
+  measure(root: Identity): Claim {
+    const watch = this.parts.drivers.process.watch("", root);
+    const [pids, usage] = [watch.pids(), watch.usage()];
+    watch.dispose();
+    const cards = managedDevices(this.executor.loop.state)
+      .map(({ uuid, processes }) => ({
+        uuid,
+        mib: sum(processes ?? [], ({ pid, usedMib }) => (pids.includes(pid) ? (usedMib ?? 0) : 0)),
+      }))
+      .filter(({ mib }) => mib > 0);
+    return {
+      gpus: cards.length,
+      vram: cards.length > 0 ? Math.min(...cards.map(({ mib }) => mib)) : null,
+      selectors: cards.map(({ uuid }) => uuid),
+      memoryMib: usage?.memoryMib ?? 0,
+      centiCpus: 0,
+    };
+  }
+
+  private async send(request: Request): Promise<Receipt> {
+    const { loop, callers, clients } = this.executor;
+    const { claim, task, details } = request;
+    this.checkNeeds(request);
+    await checkCommand(
+      request,
+      await this.parts.users.toRunAs({ owner: request.owner ?? "", uid: task.uid }),
+    );
+    for (const { driver } of containersOf(loop.state, request))
+      await this.executor.containers.require(driver);
+    if (task.isKernel) await this.predecessorsGone(request);
+    const { gpu, host } = loop.state.sensors;
+    const isKnown = () =>
+      host.finished > 0 && (gpu.finished > 0 || (claim.gpus === 0 && task.needs.length === 0));
+    if (!isKnown()) await loop.until(isKnown);
+    const { workloads, within } = await callers.submit({
+      ...request,
+      failedAfter: task.after.filter((id) => this.hasCompleted(id) === false),
+    });
+    const [first] = workloads;
+    if (first && !within && details.process) clients.add(first, details.process);
+    return { ids: workloads.map(({ id }) => id), within, first };
+  }
+
+  /** An editor starts the next kernel as soon as it has killed the client of the last, whose room is not yet free. */
+  private async predecessorsGone(kernel: Request): Promise<void> {
+    const { loop } = this.executor;
+    const ending = [...loop.state.holders].filter((holder) => {
+      const client =
+        isKernelOf(kernel.owner, holder) && this.parts.store.details(holder.task?.submission ?? 0)?.process;
+      return client && (holder.stop || !isAlive(client));
+    });
+    if (ending.length > 0)
+      await loop.until(() => ending.every(({ end }) => end), AbortSignal.timeout(PREDECESSOR_TIMEOUT_MS));
+  }
+
+  /** Nothing, while that job has not ended. */
+  hasCompleted(id: number): boolean | undefined {
+    const workload = this.executor.workload(id);
+    const found = workload
+      ? { kind: workload.kind, reason: workload.end?.reason }
+      : this.parts.store.workload(id);
+    if (found?.kind !== "job")
+      fail(
+        "workload_not_found",
+        `There is no job ${id} to run after.`,
+        "See the IDs with `hotdesk status` and `hotdesk history`.",
+      );
+    return found.reason == null ? undefined : satisfiesAfter(found.reason);
+  }
+
+  private checkNeeds({ task }: Request): void {
+    for (const name of task.needs) {
+      const recipe = this.executor.recipes.get(name);
+      const problem = recipe && this.parts.users.asService(() => missingPart(recipe));
+      if (problem)
+        throw new ProblemError(
+          task.limitedTo === undefined
+            ? problem
+            : { ...withoutDetails(problem), message: `${name} cannot be started.` },
+        );
+    }
+  }
+}
