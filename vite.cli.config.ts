@@ -1,6 +1,6 @@
 // Joins the command's own modules into a few files, as CommonJS: Node takes a millisecond for each module that
-// it loads, and some tens to set up its ES loader. They stay as deep in dist/ as their sources, so paths from
-// `import.meta.url` hold.
+// it loads, and some tens to set up its ES loader. Every file lands directly in dist/cli, so
+// `import.meta.url` is in that folder, wherever the source is.
 import { defineConfig } from "vite";
 
 export default defineConfig({

@@ -9,7 +9,7 @@ import { missingPart } from "./daemon/launch/prepare.js";
 import { findProgram } from "./system/programs.js";
 import { VERSION } from "./system/version.js";
 
-interface Started {
+interface StartedDaemon {
   daemon: Daemon;
   control: ControlAddress;
   listen: string[];
@@ -18,7 +18,7 @@ interface Started {
   config: Config;
 }
 
-export const summaryOf = ({ daemon, listen }: Started): string =>
+export const summaryOf = ({ daemon, listen }: StartedDaemon): string =>
   `${plural(daemon.recipes.length, "model")} on ${listen.join(", ") || "its control socket only"}`;
 
 export function warnOfStraySelectors({ state, parts }: Daemon): void {
@@ -46,7 +46,7 @@ function nextSteps({ modelsDir, file }: ConfigOrigin): string {
   ].join("\n");
 }
 
-export async function greet(serving: Started): Promise<void> {
+export async function greet(serving: StartedDaemon): Promise<void> {
   const { daemon, control, listen, home, origin, config } = serving;
   const { journal } = daemon.parts;
   if (control.listening)

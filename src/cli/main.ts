@@ -1,10 +1,10 @@
 #!/usr/bin/env node
 import { HotdeskError } from "../client/errors.js";
-import { FOLDER_IS_GONE } from "../client/surroundings.js";
+import { FOLDER_IS_GONE } from "../client/job-context.js";
 import { problemOf } from "../common/problem.js";
+import { printStatus } from "./commands/status.js";
 import { FAILED, OK } from "./exit-codes.js";
-import { printError } from "./output.js";
-import { printStatus } from "./status.js";
+import { printError } from "./output/print.js";
 
 /** A command may set `process.exitCode`, for its success or for its failure. */
 async function main(args: string[]): Promise<number> {

@@ -5,18 +5,18 @@ import { fail } from "../common/problem.js";
 import { didYouMean } from "../system/nearest.js";
 import { invalidArguments } from "../system/utf8.js";
 import { VERSION } from "../system/version.js";
-import { addAccessCommands } from "./access-commands.js";
-import { addActingCommands } from "./acting-commands.js";
-import { addCompletionCommands } from "./completion-commands.js";
-import { addDaemonCommands } from "./daemon-commands.js";
+import { addAccessCommands } from "./commands/access.js";
+import { addControlCommands } from "./commands/control.js";
+import { addDaemonCommands } from "./commands/daemon.js";
+import { addInspectCommands } from "./commands/inspect.js";
+import { addKernelCommands } from "./commands/kernel.js";
+import { addTaskCommands } from "./commands/tasks.js";
+import { addCompletionCommands } from "./completion/commands.js";
 import { OK, WRONG_USAGE } from "./exit-codes.js";
-import { addKernelCommands } from "./kernel-commands.js";
-import { addLookingCommands } from "./looking-commands.js";
-import { plain, printError } from "./output.js";
-import { addTaskCommands } from "./task-commands.js";
+import { printable, printError } from "./output/print.js";
 
 /** What other tools call these. A mere likeness of spelling would suggest the wrong one. */
-const ELSEWHERE_CALLED = {
+const SYNONYMS = {
   stop: ["cancel", "kill", "rm", "release", "unload"],
   status: ["ps", "ls", "list", "queue", "top"],
   serve: ["start", "daemon"],
@@ -36,18 +36,18 @@ export function makeProgram(json = false): Command {
   addDaemonCommands(program.commandsGroup("The daemon:"));
   addTaskCommands(program.commandsGroup("Jobs and sessions:"));
   addKernelCommands(program);
-  addLookingCommands(program.commandsGroup("Looking:"));
-  addActingCommands(program.commandsGroup("Acting:"));
+  addInspectCommands(program.commandsGroup("Looking:"));
+  addControlCommands(program.commandsGroup("Acting:"));
   addAccessCommands(program.commandsGroup("Your own:"));
   addCompletionCommands(program);
   program.on("command:*", ([word = ""]: string[]) => {
-    const [meant] = Object.entries(ELSEWHERE_CALLED).find(([, others]) => others.includes(word)) ?? [];
+    const [meant] = Object.entries(SYNONYMS).find(([, others]) => others.includes(word)) ?? [];
     const names = program
       .createHelp()
       .visibleCommands(program)
       .map((command) => command.name());
     program.error(
-      `error: unknown command '${plain(word)}'.${meant ? ` Did you mean "${meant}"?` : didYouMean(word, names)}`,
+      `error: unknown command '${printable(word)}'.${meant ? ` Did you mean "${meant}"?` : didYouMean(word, names)}`,
     );
   });
   program.helpCommand("help [command]", "show a command's flags and examples");

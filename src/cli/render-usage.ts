@@ -1,12 +1,12 @@
 /** Usage, for people and for spreadsheets. */
 import type { UsageJson } from "../api/answers.js";
-import { table } from "./output.js";
+import { table } from "./output/print.js";
 
-type Column = "user" | "project";
+type UsageGroup = "user" | "project";
 
-export const columnsFor = (by: Column | undefined): Column[] => (by ? [by] : ["user", "project"]);
+export const columnsFor = (by: UsageGroup | undefined): UsageGroup[] => (by ? [by] : ["user", "project"]);
 
-export function renderUsage({ usage }: UsageJson, columns: Column[]): string {
+export function renderUsage({ usage }: UsageJson, columns: UsageGroup[]): string {
   if (usage.length === 0) return "No GPU was leased in that time.";
   const figures = (leased: number, used: number) => [
     ...[leased, used].map((hours, nth) => hours.toFixed(2).padStart(nth === 0 ? 16 : 14)),
@@ -33,7 +33,7 @@ function cell(text: string): string {
 }
 
 /** The byte order mark is what makes Excel read it as UTF-8. */
-export function csvOfUsage({ usage }: UsageJson, columns: Column[]): string {
+export function csvOfUsage({ usage }: UsageJson, columns: UsageGroup[]): string {
   const rows = usage.map((row) => [
     ...columns.map((column) => cell(row[column] ?? "")),
     row.gpu_hours_leased,

@@ -11,17 +11,17 @@ import type {
 } from "../api/answers.js";
 import type { SubmitRequest } from "../api/requests.js";
 import type { OnConflict } from "../core/index.js";
-import { brokeOff, HotdeskError } from "./errors.js";
+import { connectionLost, HotdeskError } from "./errors.js";
+import { jobContextOf, variablesOf } from "./job-context.js";
 import { readLog } from "./read-log.js";
-import { surroundingsOf, variablesOf } from "./surroundings.js";
 import { Transport, throughRestarts, workloadPath } from "./transport.js";
 
-type Asking<Kind> = Omit<
+type RequestFields<Kind> = Omit<
   Extract<SubmitRequest, { kind: Kind }>,
   "kind" | "add_env" | "client_pid" | "tty" | "within" | "within_run" | "pid"
 >;
-export type JobRequest = Asking<"job">;
-export type LeaseRequest = Partial<Asking<"reservation">>;
+export type JobRequest = RequestFields<"job">;
+export type LeaseRequest = Partial<RequestFields<"reservation">>;
 
 /** Room for this program. It ends when it is released, when the program exits, or when it lapses. */
 export interface Lease extends AsyncDisposable {
@@ -65,8 +65,8 @@ export interface Client {
 }
 
 /** A client of the daemon in the state folder `home`, or at the control address `url`. By default it is the CLI's. */
-export function connect(whereabouts: { home?: string; url?: string; token?: string } = {}): Client {
-  const daemon = Transport.to(whereabouts);
+export function connect(address: { home?: string; url?: string; token?: string } = {}): Client {
+  const daemon = Transport.to(address);
   const stop = async (id: string) => void (await daemon.ask("POST", workloadPath(id, "/stop"), {}));
   return {
     status: () => daemon.ask("GET", "/status"),
@@ -85,14 +85,14 @@ export function connect(whereabouts: { home?: string; url?: string; token?: stri
         if (event === "error") throw new HotdeskError((data as { error: ErrorJson }).error);
         onProgress?.(data as ProgressJson);
       }
-      throw brokeOff();
+      throw connectionLost();
     },
 
     async submit(job) {
       return (
         await daemon.ask<ReceiptJson>("POST", "/workloads", {
           ...job,
-          ...surroundingsOf(daemon, job),
+          ...jobContextOf(daemon, job),
           kind: "job",
         })
       ).ids as [string, ...string[]];

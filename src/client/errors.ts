@@ -14,7 +14,7 @@ export class HotdeskError extends Error {
 /** No connection was made, so nothing was asked. */
 export class NoDaemon extends HotdeskError {}
 
-export const brokeOff = (): HotdeskError =>
+export const connectionLost = (): HotdeskError =>
   new HotdeskError({
     code: "daemon_unreachable",
     message: "The daemon went away before it had answered.",

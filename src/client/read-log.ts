@@ -1,5 +1,5 @@
 import { logStartIn, positionAfter } from "../system/log-position.js";
-import { brokeOff } from "./errors.js";
+import { connectionLost } from "./errors.js";
 import { type Transport, throughRestarts } from "./transport.js";
 
 /** A followed log goes on where it was after a restart of the daemon. */
@@ -14,7 +14,7 @@ export async function* readLog(daemon: Transport, path: string, follow: boolean)
       }
       return;
     } catch {
-      if (!follow) throw brokeOff();
+      if (!follow) throw connectionLost();
       const position = positionAfter(logStartIn(response.headers), readBytes);
       response = await throughRestarts(() => daemon.send("GET", `${path}?follow=true&from=${position}`));
     }

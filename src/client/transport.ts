@@ -7,7 +7,7 @@ import type { ErrorJson } from "../api/answers.js";
 import { formatBytes } from "../common/format.js";
 import { controlSocket, isSystemHome, MAX_BODY_BYTES, stateFolder } from "../system/home.js";
 import { sleep } from "../system/time.js";
-import { brokeOff, HotdeskError, isUnreachable, NoDaemon } from "./errors.js";
+import { connectionLost, HotdeskError, isUnreachable, NoDaemon } from "./errors.js";
 
 export const RECONNECT_MS = 250;
 /** What a system-wide daemon is given to come back. */
@@ -31,13 +31,13 @@ export async function throughRestarts<T>(
   }
 }
 
-export interface Sending {
+export interface SendOptions {
   body?: object;
   accept?: string;
   signal?: AbortSignal | undefined;
 }
 
-export interface Whereabouts {
+export interface DaemonAddress {
   home?: string;
   url?: string;
   token?: string;
@@ -52,7 +52,7 @@ export class Transport {
   ) {}
 
   /** The daemon that the environment names, unless a folder or an address is given. */
-  static to({ home, url, token = process.env.HOTDESK_TOKEN }: Whereabouts = {}): Transport {
+  static to({ home, url, token = process.env.HOTDESK_TOKEN }: DaemonAddress = {}): Transport {
     const address = url ?? (home === undefined ? process.env.HOTDESK_URL : undefined);
     if (!address) return new Transport(home ?? stateFolder());
     const parsed = URL.parse(address.includes("://") ? address : `http://${address}`);
@@ -83,7 +83,7 @@ export class Transport {
   async events<T>(
     method: string,
     path: string,
-    sending: Sending = {},
+    sending: SendOptions = {},
   ): Promise<AsyncGenerator<{ event: string; data: T }>> {
     const response = await this.send(method, path, { ...sending, accept: "text/event-stream" });
     const lines = (await import("node:readline"))
@@ -102,12 +102,12 @@ export class Transport {
         response.destroy();
       }
       sending.signal?.throwIfAborted();
-      throw brokeOff();
+      throw connectionLost();
     }
     return read();
   }
 
-  async send(method: string, path: string, sending: Sending = {}): Promise<IncomingMessage> {
+  async send(method: string, path: string, sending: SendOptions = {}): Promise<IncomingMessage> {
     const json = sending.body && JSON.stringify(sending.body);
     const bytes = Buffer.byteLength(json ?? "");
     if (bytes > MAX_BODY_BYTES)
@@ -136,7 +136,7 @@ export class Transport {
     method: string,
     path: string,
     json: string | undefined,
-    { accept = "application/json", signal }: Sending,
+    { accept = "application/json", signal }: SendOptions,
   ) {
     const { remote } = this;
     if (!remote && !existsSync(this.home)) throw Object.assign(new Error(), { code: "ENOENT" });
@@ -162,11 +162,11 @@ export class Transport {
     if (error && "type" in error)
       return { ...this.unreachable("that is a gateway").detail, code: "invalid_request" };
     if (typeof error?.hint === "string") return error;
-    return this.remote ? this.unreachable(`status ${response.statusCode}`).detail : brokeOff().detail;
+    return this.remote ? this.unreachable(`status ${response.statusCode}`).detail : connectionLost().detail;
   }
 
   private unreachable(cause: string | undefined): HotdeskError {
-    if (cause === "ECONNRESET" || cause === "EPIPE") return brokeOff();
+    if (cause === "ECONNRESET" || cause === "EPIPE") return connectionLost();
     if (this.isShared)
       return new NoDaemon({
         code: "daemon_unreachable",
@@ -212,5 +212,5 @@ function readJson<T>(response: IncomingMessage): Promise<T> {
     response.on("end", () => resolve(text)).on("error", reject);
   })
     .then(JSON.parse)
-    .catch(() => Promise.reject(brokeOff()));
+    .catch(() => Promise.reject(connectionLost()));
 }

@@ -44,7 +44,7 @@ export function splitCommand(command: string, { closesQuotes = false, expandsHom
 }
 
 /** Warnings about words that were meant for a shell. */
-export function shellisms(argv: string[]): string[] {
+export function shellSyntaxWarnings(argv: string[]): string[] {
   const operator = argv.find((word) => /^(&&|\|\|?|2?>>?|2>&1)$/.test(word));
   return [
     operator &&

@@ -85,14 +85,14 @@ export function loadConfig(origin: ConfigOrigin, isReload = false): Config {
   const { gateway, budget, gpus, sharing, jobs, sessions, projects, models, users, ...top } =
     parsed.data as ConfigFile;
 
-  const surroundings = {
+  const context = {
     folder: file !== undefined ? dirname(file) : isSystem ? "/" : process.cwd(),
     drainMs: sharing.drain,
     findings,
     isLlamaSwap,
   };
   const entries = withFoundModels(models, origin, findings);
-  const recipes = entries.map(([name, entry]) => recipeOf(name, entry, surroundings, extras.get(name)));
+  const recipes = entries.map(([name, entry]) => recipeOf(name, entry, context, extras.get(name)));
   checkNames(recipes, findings);
 
   const listen = origin.listen ?? top.listen;
@@ -104,7 +104,7 @@ export function loadConfig(origin: ConfigOrigin, isReload = false): Config {
     origin.listen !== undefined,
     findings,
   );
-  const notify = targetsOf(top.notify, surroundings.folder, findings);
+  const notify = targetsOf(top.notify, context.folder, findings);
   const fleet = fleetOf(parsed.data as ConfigFile, findings);
   findings.failOnErrors();
   return {

@@ -8,7 +8,7 @@ import { statOf } from "../engines/sizes/files.js";
 import { expandHome } from "../system/home.js";
 import type { WrittenMount } from "./container-units.js";
 
-export interface Written {
+export interface ContainerKeys {
   image?: string | undefined;
   driver?: (typeof DRIVERS)[number] | undefined;
   mounts: WrittenMount[];
@@ -19,7 +19,7 @@ export interface Written {
   network?: string | undefined;
 }
 
-export interface Whereabouts {
+export interface MountContext {
   /** What a relative source is read against. */
   base: string;
   /** Mounted where it is, and worked in. */
@@ -34,7 +34,7 @@ export function contradictionIn({
   driver,
   mounts,
   ...rest
-}: Written): [keyof Written, string] | undefined {
+}: ContainerKeys): [keyof ContainerKeys, string] | undefined {
   if (image !== undefined)
     return driver === "process" ? ["driver", "A plain process cannot have an image."] : undefined;
   if (driver !== undefined && driver !== "process") return ["driver", `${driver} needs an image.`];
@@ -44,8 +44,8 @@ export function contradictionIn({
 }
 
 export function containerOf(
-  written: Written,
-  { base, folder, files }: Whereabouts,
+  written: ContainerKeys,
+  { base, folder, files }: MountContext,
 ): ContainerOptions | undefined {
   const { image, driver, workdir, shmSize, user, entrypoint, network } = written;
   if (image === undefined || driver === "process") return undefined;

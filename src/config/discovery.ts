@@ -13,7 +13,7 @@ import { findProgram } from "../system/programs.js";
 const MAX_DEPTH = 4;
 
 /** As it would be written in a config. */
-export interface Found {
+export interface FoundModel {
   engine: string;
   model: string;
   context?: number;
@@ -40,19 +40,19 @@ const isFirstShard = (path: string): boolean => Number(path.match(SHARD)?.[1] ??
 const stemOf = (path: string): string => path.replace(SHARD, "").replace(/\.(gguf|bin)$/i, "");
 
 /** Whether a file or a folder may be looked at. */
-type Takes = (path: string) => boolean;
+type PathFilter = (path: string) => boolean;
 
-function filesIn(folder: string, takes: Takes, depth = 0): string[] {
+function filesIn(folder: string, accepts: PathFilter, depth = 0): string[] {
   return namesIn(folder).flatMap((name) => {
     const path = join(folder, name);
-    const stats = name.startsWith(".") || !takes(path) ? undefined : statOf(path);
-    if (stats?.isDirectory()) return depth < MAX_DEPTH ? filesIn(path, takes, depth + 1) : [];
+    const stats = name.startsWith(".") || !accepts(path) ? undefined : statOf(path);
+    if (stats?.isDirectory()) return depth < MAX_DEPTH ? filesIn(path, accepts, depth + 1) : [];
     return stats ? path : [];
   });
 }
 
 /** A key of its architecture, or a full one. Nothing, in a file that cannot be read. */
-function figureIn(file: string, key: string): unknown {
+function metadataIn(file: string, key: string): unknown {
   try {
     const { metadata } = readGguf(file);
     return metadata.get(key) ?? metadata.get(`${metadata.get("general.architecture")}.${key}`);
@@ -67,15 +67,15 @@ function projectorOf(model: string, files: string[]): string | undefined {
     (file) => isGguf(file) && isFirstShard(file) && dirname(file) === dirname(model),
   );
   const kindOf = (file: string) =>
-    `${figureIn(file, "general.architecture")} ${figureIn(file, "embedding_length")}`;
-  const width = figureIn(model, "embedding_length");
+    `${metadataIn(file, "general.architecture")} ${metadataIn(file, "embedding_length")}`;
+  const width = metadataIn(model, "embedding_length");
   if (!width || beside.some((file) => !isProjector(file) && kindOf(file) !== kindOf(model))) return undefined;
-  return beside.find((file) => isProjector(file) && figureIn(file, "clip.vision.projection_dim") === width);
+  return beside.find((file) => isProjector(file) && metadataIn(file, "clip.vision.projection_dim") === width);
 }
 
-function ggufEntry(model: string, files: string[]): Found {
+function ggufEntry(model: string, files: string[]): FoundModel {
   const projector = files.some(isProjector) ? projectorOf(model, files) : undefined;
-  const pooling = figureIn(model, "pooling_type");
+  const pooling = metadataIn(model, "pooling_type");
   const [NONE, RANK] = [0, 4];
   const args = [
     ...(projector ? ["--mmproj", projector] : []),
@@ -85,7 +85,7 @@ function ggufEntry(model: string, files: string[]): Found {
 }
 
 /** Only a language model, and only if something here can serve it. */
-function repositoryEntry(folder: string, model: string, engines: string[]): Found | undefined {
+function repositoryEntry(folder: string, model: string, engines: string[]): FoundModel | undefined {
   const engine = engines.find((one) => ["vllm", "sglang", "mlx"].includes(one));
   try {
     const config = engine ? configIn(folder) : {};
@@ -101,9 +101,13 @@ function repositoryEntry(folder: string, model: string, engines: string[]): Foun
 }
 
 /** By file name; by their path in `folder` where names collide. */
-function modelsIn(folder: string, engines: string[], takes: Takes = () => true): [string, Found][] {
-  const files = filesIn(folder, takes);
-  const found = files.flatMap((file): [string, Found][] => {
+function modelsIn(
+  folder: string,
+  engines: string[],
+  accepts: PathFilter = () => true,
+): [string, FoundModel][] {
+  const files = filesIn(folder, accepts);
+  const found = files.flatMap((file): [string, FoundModel][] => {
     if (isGguf(file)) return isProjector(file) || !isFirstShard(file) ? [] : [[file, ggufEntry(file, files)]];
     if (/^ggml-.*\.bin$/.test(basename(file)) && engines.includes("whisper.cpp"))
       return [[file, { engine: "whisper.cpp", model: file }]];
@@ -118,7 +122,7 @@ function modelsIn(folder: string, engines: string[], takes: Takes = () => true):
   ]);
 }
 
-export function findModelsIn(folder: string, takes?: Takes): Map<string, Found> {
+export function findModelsIn(folder: string, accepts?: PathFilter): Map<string, FoundModel> {
   try {
     readdirSync(folder);
   } catch (error) {
@@ -129,14 +133,14 @@ export function findModelsIn(folder: string, takes?: Takes): Map<string, Found> 
       "Name the folder that they are in.",
     );
   }
-  return new Map(modelsIn(folder, installedEngines(), takes));
+  return new Map(modelsIn(folder, installedEngines(), accepts));
 }
 
 /** In `first`, and in the places where programs download them. Of two with one name, the earlier is kept. */
-export function findUsualModels(first: ReadonlyMap<string, Found> = new Map()): Map<string, Found> {
+export function findUsualModels(first: ReadonlyMap<string, FoundModel> = new Map()): Map<string, FoundModel> {
   const { env } = process;
   const engines = installedEngines();
-  const fromHub = hubRepositories(env).flatMap((repository): [string, Found][] => {
+  const fromHub = hubRepositories(env).flatMap((repository): [string, FoundModel][] => {
     const folder = snapshotOf(repository, env);
     const entry = folder && repositoryEntry(folder, repository, engines);
     return entry ? [[repository, entry]] : folder ? modelsIn(folder, engines) : [];
@@ -146,7 +150,10 @@ export function findUsualModels(first: ReadonlyMap<string, Found> = new Map()): 
     ...first,
     ...modelFolders(env).flatMap((folder) => modelsIn(folder, engines)),
     ...fromHub,
-    ...tags.map((model): [string, Found] => [model.replace(/:latest$/, ""), { engine: "ollama", model }]),
+    ...tags.map((model): [string, FoundModel] => [
+      model.replace(/:latest$/, ""),
+      { engine: "ollama", model },
+    ]),
   ];
   return new Map(
     all.filter(

@@ -1,15 +1,15 @@
 import { fail } from "../common/problem.js";
-import type { Path, Source } from "./source.js";
+import type { KeyPath, YamlSource } from "./source.js";
 
 const MAX_SHOWN = 20;
 
-type Report = (key: string | null, message: string) => void;
+type KeyReporter = (key: string | null, message: string) => void;
 
 /** Findings about one model. What it `refuse`s is only a warning in a file that llama-swap would open. */
-export interface Notes {
-  error: Report;
-  warn: Report;
-  refuse: Report;
+export interface ModelFindings {
+  error: KeyReporter;
+  warn: KeyReporter;
+  refuse: KeyReporter;
 }
 
 /** Errors and warnings about a config, each with its file, line and key. */
@@ -18,24 +18,24 @@ export class Findings {
   private readonly warned = new Set<string>();
   private readonly errors: string[] = [];
 
-  constructor(private readonly source: Source) {}
+  constructor(private readonly source: YamlSource) {}
 
-  warn(path: Path, message: string): void {
+  warn(path: KeyPath, message: string): void {
     this.warnings.push(this.describe(path, message));
   }
 
   /** For a key that many models may repeat. */
-  warnOnce(path: Path, message: string): void {
+  warnOnce(path: KeyPath, message: string): void {
     const key = `${String(path.at(-1))} ${message}`;
     if (!this.warned.has(key)) this.warn(path, message);
     this.warned.add(key);
   }
 
-  warnInert(path: Path): void {
+  warnInert(path: KeyPath): void {
     this.warnOnce(path, "hotdesk does not act on this key of llama-swap's.");
   }
 
-  error(path: Path, message: string): void {
+  error(path: KeyPath, message: string): void {
     this.errors.push(this.describe(path, message));
   }
 
@@ -51,7 +51,7 @@ export class Findings {
     );
   }
 
-  private describe(path: Path, message: string): string {
+  private describe(path: KeyPath, message: string): string {
     const key = path.filter((part) => typeof part === "string").join(".");
     return [this.source.locate(path), key, message].filter(Boolean).join(": ");
   }

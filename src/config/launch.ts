@@ -6,12 +6,15 @@ import { type Engine, PORT } from "../engines/engine.js";
 import { allWordsOf, hasFlag } from "../engines/flags.js";
 import type { Recipe } from "../engines/recipe.js";
 import { expandHome } from "../system/home.js";
-import { shellisms } from "./command.js";
+import { shellSyntaxWarnings } from "./command.js";
 import { containerOf, contradictionIn } from "./container.js";
-import type { Notes } from "./findings.js";
+import type { ModelFindings } from "./findings.js";
 import type { ModelEntry } from "./model-schema.js";
 
-export type Launch = Pick<Recipe, "argv" | "env" | "cwd" | "files" | "model" | "useModelName" | "isWritten">;
+export type ModelCommand = Pick<
+  Recipe,
+  "argv" | "env" | "cwd" | "files" | "model" | "useModelName" | "isWritten"
+>;
 
 const NEEDS = {
   file: "the path of its weights",
@@ -23,8 +26,8 @@ export function writtenLaunch(
   entry: ModelEntry,
   engine: Engine | undefined,
   configFolder: string,
-  notes: Notes,
-): Launch {
+  notes: ModelFindings,
+): ModelCommand {
   const argv = entry.cmd ?? [];
   const usesModel = engine?.takes === "tag";
   for (const key of ["program", "model", "context", "args"] as const) {
@@ -34,7 +37,7 @@ export function writtenLaunch(
   const [program = ""] = argv;
   if (/^\w+=/.test(program))
     notes.refuse("cmd", `No shell runs the command, so move ${program.split("=")[0]} to env.`);
-  for (const warning of shellisms(argv)) notes.warn("cmd", warning);
+  for (const warning of shellSyntaxWarnings(argv)) notes.warn("cmd", warning);
   const sleep = entry.sleep ? engine?.sleep : undefined;
   const lacking = sleep?.args?.filter((flag) => !hasFlag(allWordsOf(argv), flag)) ?? [];
   if (lacking.length > 0)
@@ -51,8 +54,8 @@ export function builtLaunch(
   entry: ModelEntry,
   engine: Engine | undefined,
   configFolder: string,
-  notes: Notes,
-): Launch {
+  notes: ModelFindings,
+): ModelCommand {
   const folder = resolve(configFolder, expandHome(entry.folder ?? "."));
   const nothing = {
     argv: [PORT],
@@ -119,9 +122,9 @@ function modelOf(
 export function containerOfModel(
   entry: ModelEntry,
   engine: Engine | undefined,
-  { cwd, files, isWritten }: Launch,
+  { cwd, files, isWritten }: ModelCommand,
   configFolder: string,
-  notes: Notes,
+  notes: ModelFindings,
 ): ContainerOptions | undefined {
   const contradiction = contradictionIn(entry);
   if (contradiction) notes[contradiction[0] === "driver" ? "error" : "warn"](...contradiction);

@@ -5,7 +5,7 @@ import { unescape as percentDecoded } from "node:querystring";
 import { isSecret } from "../notify/signature.js";
 import { DEFAULT_ON, KNOWN_ON, nameOf, type Target, type Webhook } from "../notify/target.js";
 import { didYouMean } from "../system/nearest.js";
-import { shellisms } from "./command.js";
+import { shellSyntaxWarnings } from "./command.js";
 import type { Findings } from "./findings.js";
 import type { TargetEntry } from "./schema.js";
 
@@ -28,7 +28,8 @@ export function targetsOf(entries: TargetEntry[], folder: string, findings: Find
     }
     if (entry.secret !== undefined && !isSecret(entry.secret))
       error("secret", "After whsec_ it has to be base64.");
-    for (const message of shellisms(entry.run ?? [])) findings.warn(["notify", nth, "run"], message);
+    for (const message of shellSyntaxWarnings(entry.run ?? []))
+      findings.warn(["notify", nth, "run"], message);
     const to = entry.run ? { argv: entry.run, cwd: folder } : webhookOf(entry, error);
     if (!to) return [];
     const destination = JSON.stringify(entry.run ?? entry.url);

@@ -8,12 +8,12 @@ import type { Recipe } from "../engines/recipe.js";
 import { expandHome } from "../system/home.js";
 import { didYouMean } from "../system/nearest.js";
 import { hostOf, isLoopback, portOf } from "../system/ports.js";
-import type { Findings, Notes } from "./findings.js";
+import type { Findings, ModelFindings } from "./findings.js";
 import { builtLaunch, containerOfModel, writtenLaunch } from "./launch.js";
 import type { ModelEntry } from "./model-schema.js";
 import { isOff } from "./units.js";
 
-export interface Surroundings {
+export interface RecipeContext {
   /** The config's folder, against which an engine's paths are read. */
   folder: string;
   drainMs: number;
@@ -22,11 +22,11 @@ export interface Surroundings {
 }
 
 /** What only llama-swap's keys can say. */
-export interface Extras extends Pick<Recipe, "filters" | "listing" | "polls" | "pollSockets"> {
+export interface LlamaSwapExtras extends Pick<Recipe, "filters" | "listing" | "polls" | "pollSockets"> {
   runsWith?: string[][] | undefined;
 }
 
-const NO_EXTRAS: Extras = {
+const NO_EXTRAS: LlamaSwapExtras = {
   filters: null,
   listing: { title: null, description: null, metadata: {}, unlisted: false, listsAliases: false },
   polls: [],
@@ -39,11 +39,11 @@ const exactly = (path: string): RegExp =>
 export function recipeOf(
   name: string,
   entry: ModelEntry,
-  { folder, drainMs, findings, isLlamaSwap }: Surroundings,
-  { runsWith, ...extras }: Extras = NO_EXTRAS,
+  { folder, drainMs, findings, isLlamaSwap }: RecipeContext,
+  { runsWith, ...extras }: LlamaSwapExtras = NO_EXTRAS,
 ): Recipe {
   const pathOf = (key: string | null) => ["models", name, ...(key ? [key] : [])];
-  const notes: Notes = {
+  const notes: ModelFindings = {
     error: (key, message) => findings.error(pathOf(key), message),
     warn: (key, message) => findings.warn(pathOf(key), message),
     refuse: (key, message) => notes[isLlamaSwap ? "warn" : "error"](key, message),
@@ -138,7 +138,7 @@ export function recipeOf(
   };
 }
 
-function engineOf({ engine: name }: ModelEntry, notes: Notes): Engine | undefined {
+function engineOf({ engine: name }: ModelEntry, notes: ModelFindings): Engine | undefined {
   const engine = name === undefined ? undefined : ENGINES.get(name.toLowerCase().trim());
   if (name !== undefined && !engine) {
     const known = [...ENGINES.keys()];
@@ -151,7 +151,7 @@ function engineOf({ engine: name }: ModelEntry, notes: Notes): Engine | undefine
 }
 
 /** `asked` is the number of cards that its engine's own flags ask for. */
-function claimOf(entry: ModelEntry, asked: number | undefined, notes: Notes): Claim {
+function claimOf(entry: ModelEntry, asked: number | undefined, notes: ModelFindings): Claim {
   const visible = entry.env.CUDA_VISIBLE_DEVICES;
   const fromEnv = visible
     ?.split(",")
@@ -172,7 +172,7 @@ function claimOf(entry: ModelEntry, asked: number | undefined, notes: Notes): Cl
   return { gpus, vram, selectors, memoryMib: entry.memory ?? null, centiCpus: entry.cpus };
 }
 
-function urlOf(proxy: string, given: string[], notes: Notes): URL | undefined {
+function urlOf(proxy: string, given: string[], notes: ModelFindings): URL | undefined {
   const text = proxy.replaceAll(PORT, "1");
   if (!/^https?:\/\//.test(text) || !URL.canParse(text)) {
     notes.error("proxy", `"${proxy}" is not a URL. Write it like http://127.0.0.1:8080.`);

@@ -14,20 +14,20 @@ import {
 import { fail, messageOf } from "../common/problem.js";
 import { readWhole } from "../system/read-file.js";
 
-export type Path = readonly PropertyKey[];
+export type KeyPath = readonly PropertyKey[];
 
 export type Mapping = Record<string, unknown>;
 
 export const isMapping = (value: unknown): value is Mapping =>
   typeof value === "object" && value !== null && !Array.isArray(value);
 
-export interface Source {
+export interface YamlSource {
   /** Maps, lists and strings. Keys with no value are left out. */
   data: unknown;
   /** The same, with numbers, booleans and nulls as YAML reads them. */
   typed: unknown;
   /** `file:line` of the key at `path`, or of the nearest one above it. */
-  locate(path: Path): string;
+  locate(path: KeyPath): string;
 }
 
 const MAX_BYTES = 4 * 2 ** 20;
@@ -108,7 +108,7 @@ const [OPEN, CLOSE] = ["\ue000", "\ue001"];
 const hidePlaceholders = (text: string): string => text.replaceAll(/\$\{([\w.-]+)\}/g, `$$${OPEN}$1${CLOSE}`);
 const showPlaceholders = (text: string): string => text.replaceAll(OPEN, "{").replaceAll(CLOSE, "}");
 
-export function parseSource(file: string, text: string): Source {
+export function parseSource(file: string, text: string): YamlSource {
   const lineCounter = new LineCounter();
   const document = parseDocument(withoutStraySpaces(hidePlaceholders(tidy(text))), {
     lineCounter,
@@ -161,7 +161,7 @@ function withoutNulls(value: unknown, path: string[] = []): unknown {
   return Object.fromEntries(entries.map(([key, inner]) => [key, withoutNulls(inner ?? {}, [...path, key])]));
 }
 
-function offsetOf(document: Document, path: Path): number {
+function offsetOf(document: Document, path: KeyPath): number {
   let node: unknown = document.contents;
   let offset = 0;
   for (const key of path) {

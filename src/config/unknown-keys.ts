@@ -3,16 +3,16 @@ import { z } from "zod";
 import { didYouMean } from "../system/nearest.js";
 import type { Findings } from "./findings.js";
 import { modelSchema } from "./model-schema.js";
-import type { Path } from "./source.js";
+import type { KeyPath } from "./source.js";
 import { isMapping } from "./source.js";
 
 export function warnOfUnknownKeys(
   schema: unknown,
   value: unknown,
   findings: Findings,
-  path: Path = [],
+  path: KeyPath = [],
 ): void {
-  const descend = (inner: unknown, part: unknown, ...key: Path) =>
+  const descend = (inner: unknown, part: unknown, ...key: KeyPath) =>
     warnOfUnknownKeys(inner, part, findings, [...path, ...key]);
   const entries = isMapping(value) ? Object.entries(value) : [];
   if (schema instanceof z.ZodPipe) descend(schema.out, value);

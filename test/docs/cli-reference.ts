@@ -1,5 +1,5 @@
 // The manual's list of commands, from their definitions.
-import { EXAMPLES } from "../../src/cli/options.js";
+import { EXAMPLES } from "../../src/cli/commands/options.js";
 import { makeProgram } from "../../src/cli/program.js";
 import { anchorOf, table } from "./manual.js";
 

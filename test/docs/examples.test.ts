@@ -5,7 +5,7 @@ import { promisify } from "node:util";
 import { Ajv } from "ajv";
 import { expect, test, vi } from "vitest";
 import { parse } from "yaml";
-import { EXAMPLES } from "../../src/cli/options.js";
+import { EXAMPLES } from "../../src/cli/commands/options.js";
 import { makeProgram } from "../../src/cli/program.js";
 import { splitCommand } from "../../src/config/command.js";
 import { loadConfig } from "../../src/config/config.js";

@@ -37,14 +37,14 @@ export function forgetToken(): void {
   token = null;
 }
 
-interface Sending {
+interface SendOptions {
   method?: string;
   body?: object;
   accept?: string;
   signal?: AbortSignal;
 }
 
-async function fetchOk(url: string, { body, method = body ? "POST" : "GET", accept, signal }: Sending) {
+async function fetchOk(url: string, { body, method = body ? "POST" : "GET", accept, signal }: SendOptions) {
   const headers = {
     ...(accept && { accept }),
     ...(token && { authorization: `Bearer ${token}` }),
@@ -60,10 +60,10 @@ async function fetchOk(url: string, { body, method = body ? "POST" : "GET", acce
   throw new ApiError((await response.json().catch(() => undefined))?.error ?? UNREACHABLE);
 }
 
-export const send = (path: string, sending: Sending = {}): Promise<Response> =>
+export const send = (path: string, sending: SendOptions = {}): Promise<Response> =>
   fetchOk(`/api/v1${path}`, sending);
 
-export const ask = async <T>(path: string, sending?: Sending): Promise<T> =>
+export const ask = async <T>(path: string, sending?: SendOptions): Promise<T> =>
   (await send(path, sending)).json();
 
 export async function logIn(code: string): Promise<void> {
@@ -93,4 +93,4 @@ export async function* eventsOf(response: Response): AsyncGenerator<{ event: str
 
 export const workloadPath = (id: string, rest = ""): string => `/workloads/${encodeURIComponent(id)}${rest}`;
 
-export const pause = (ms: number): Promise<void> => new Promise((resolve) => setTimeout(resolve, ms));
+export const sleep = (ms: number): Promise<void> => new Promise((resolve) => setTimeout(resolve, ms));

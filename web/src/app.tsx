@@ -2,10 +2,10 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import type { ErrorJson, MeJson, StatusJson } from "../../src/api/answers.js";
 import { ask, forgetToken, hasToken } from "./api.js";
-import { LiveContext, useAnswer, useBeat } from "./live.js";
+import { LiveContext, useAnswer, useRevision } from "./live.js";
 import { Notices } from "./parts/notices.js";
 import { Empty, Failure, Loading, Prose } from "./parts/states.js";
-import { type Place, usePlace } from "./place.js";
+import { type Route, useRoute } from "./route.js";
 import { Jobs } from "./views/jobs.js";
 import { Models } from "./views/models.js";
 import { Now } from "./views/now.js";
@@ -23,18 +23,18 @@ const Brand = () => (
 );
 
 export function App({ refusal }: { refusal: ErrorJson | undefined }) {
-  const [farewell, setFarewell] = useState(
+  const [signOutReason, setSignOutReason] = useState(
     hasToken() ? undefined : (refusal?.message ?? "You are not signed in."),
   );
   const leave = (why: string) => {
     forgetToken();
-    setFarewell(why);
+    setSignOutReason(why);
   };
-  if (farewell === undefined) return <Frame leave={leave} />;
+  if (signOutReason === undefined) return <Frame leave={leave} />;
   return (
     <main class="gate">
       <Brand />
-      <Empty title={farewell}>
+      <Empty title={signOutReason}>
         {refusal?.code === "forbidden" && <Prose text={`${refusal.hint} `} />}
         <Prose text="Run `hotdesk ui` on the GPU machine, and open the link that it prints. It signs this browser in as you, for a week." />
       </Empty>
@@ -42,7 +42,7 @@ export function App({ refusal }: { refusal: ErrorJson | undefined }) {
   );
 }
 
-function View({ view, id, query }: Place) {
+function View({ view, id, query }: Route) {
   if (view === "timeline") return <Timeline query={query} />;
   if (view === "models") return <Models />;
   if (view === "jobs") return id ? <RecordView key={id} id={id} /> : <Jobs query={query} />;
@@ -50,20 +50,20 @@ function View({ view, id, query }: Place) {
 }
 
 function Frame({ leave }: { leave(why: string): void }) {
-  const place = usePlace();
-  const { beat, progress } = useBeat();
-  const { answer: me } = useAnswer<MeJson>("/me", beat);
-  const { answer: status, error } = useAnswer<StatusJson>(`/status?max_queued=${QUEUED_SHOWN}`, beat);
+  const route = useRoute();
+  const { revision, progress } = useRevision();
+  const { answer: me } = useAnswer<MeJson>("/me", revision);
+  const { answer: status, error } = useAnswer<StatusJson>(`/status?max_queued=${QUEUED_SHOWN}`, revision);
   const main = useRef<HTMLElement>(null);
-  const title = VIEWS[place.view as keyof typeof VIEWS] ?? VIEWS.now;
+  const title = VIEWS[route.view as keyof typeof VIEWS] ?? VIEWS.now;
   useEffect(() => {
     if (error?.code === "unauthorized") leave("Your sign-in has ended.");
   });
   useEffect(() => {
     document.title = `${title} · hotdesk`;
     // The link that led here is gone, and the keyboard must not be left at the top of the page.
-    if (place.id) main.current?.focus();
-  }, [title, place.id]);
+    if (route.id) main.current?.focus();
+  }, [title, route.id]);
   const signOut = () =>
     ask(`/tokens/${me?.token}`, { method: "DELETE" })
       .catch(() => undefined)
@@ -102,10 +102,10 @@ function Frame({ leave }: { leave(why: string): void }) {
           />
         )}
         {me && status ? (
-          <LiveContext.Provider value={{ me, status, beat, progress }}>
+          <LiveContext.Provider value={{ me, status, revision, progress }}>
             <div class={error ? "page stale" : "page"}>
               <Notices />
-              <View {...place} />
+              <View {...route} />
             </div>
           </LiveContext.Provider>
         ) : (

@@ -2,7 +2,7 @@
 import { createContext } from "preact";
 import { useContext, useEffect, useRef, useState } from "preact/hooks";
 import type { ErrorJson, MeJson, ProgressJson, StatusJson } from "../../src/api/answers.js";
-import { ask, errorOf, eventsOf, pause, send } from "./api.js";
+import { ask, errorOf, eventsOf, send, sleep } from "./api.js";
 import { throttled } from "./throttle.js";
 
 /** Use changes with no event. */
@@ -14,7 +14,7 @@ export interface Live {
   me: MeJson;
   status: StatusJson;
   /** Goes up whenever something may have changed. */
-  beat: number;
+  revision: number;
   /** By model: the last thing that was done for it. */
   progress: ReadonlyMap<string, ProgressJson>;
 }
@@ -36,14 +36,14 @@ function useIsVisible(): boolean {
 }
 
 /** A tab that no one looks at lets go: a browser has few connections for one address, and each look reads the cards. */
-export function useBeat(): Pick<Live, "beat" | "progress"> {
-  const [beat, setBeat] = useState(0);
+export function useRevision(): Pick<Live, "revision" | "progress"> {
+  const [revision, setRevision] = useState(0);
   const [progress] = useState(() => new Map<string, ProgressJson>());
   const isVisible = useIsVisible();
   useEffect(() => {
     if (!isVisible) return;
     const leaving = new AbortController();
-    const bump = throttled(() => setBeat((count) => count + 1), LEAST_GAP_MS);
+    const bump = throttled(() => setRevision((count) => count + 1), LEAST_GAP_MS);
     const listen = async () => {
       const response = await send("/events?changes=true", { signal: leaving.signal });
       bump();
@@ -58,7 +58,7 @@ export function useBeat(): Pick<Live, "beat" | "progress"> {
       while (!leaving.signal.aborted) {
         await listen().catch(() => undefined);
         bump();
-        await pause(RECONNECT_MS);
+        await sleep(RECONNECT_MS);
       }
     })();
     const timer = setInterval(bump, PERIOD_MS);
@@ -67,28 +67,28 @@ export function useBeat(): Pick<Live, "beat" | "progress"> {
       clearInterval(timer);
     };
   }, [isVisible, progress]);
-  return { beat, progress };
+  return { revision, progress };
 }
 
-export interface Asked<T> {
+export interface Fetched<T> {
   /** The last answer, which stays through an error, and while the next path's is on its way. */
   answer?: T | undefined;
   error?: ErrorJson | undefined;
   isStale: boolean;
 }
 
-/** Asks again at each `beat`, one request at a time. */
-export function useAnswer<T>(path: string, beat: number): Asked<T> {
+/** Asks again at each `revision`, one request at a time. */
+export function useAnswer<T>(path: string, revision: number): Fetched<T> {
   const [got, setGot] = useState<{ path?: string; answer?: T | undefined; error?: ErrorJson }>({});
-  const line = useRef({ path, isBusy: false, isWanted: false }).current;
+  const request = useRef({ path, isBusy: false, isWanted: false }).current;
   useEffect(() => {
-    Object.assign(line, { path, isWanted: true });
-    if (line.isBusy) return;
-    line.isBusy = true;
+    Object.assign(request, { path, isWanted: true });
+    if (request.isBusy) return;
+    request.isBusy = true;
     void (async () => {
-      while (line.isWanted) {
-        const asked = line.path;
-        line.isWanted = false;
+      while (request.isWanted) {
+        const asked = request.path;
+        request.isWanted = false;
         await ask<T>(asked, { signal: AbortSignal.timeout(3 * PERIOD_MS) }).then(
           (answer) => setGot({ path: asked, answer }),
           (error) =>
@@ -99,9 +99,9 @@ export function useAnswer<T>(path: string, beat: number): Asked<T> {
             })),
         );
       }
-      line.isBusy = false;
+      request.isBusy = false;
     })();
-  }, [path, beat, line]);
+  }, [path, revision, request]);
   return { answer: got.answer, error: got.error, isStale: got.path !== path };
 }
 

@@ -12,18 +12,18 @@ import { LEASE_MIB, RehearsalJob, SIZE_MIB } from "./job.js";
 /** As long as the daemon waits for a driver to free memory. */
 const SETTLE_MS = 10_000;
 /** A desktop on the same card moves a little by itself. */
-const MOST_OF_IT_MIB = 0.75 * SIZE_MIB;
+const THRESHOLD_MIB = 0.75 * SIZE_MIB;
 
-type Outcome = Pick<RehearsalCheck, "result" | "message">;
-const passed = (message: string): Outcome => ({ result: "passed", message });
-const failed = (message: string): Outcome => ({ result: "failed", message });
-const unsupported = (message: string): Outcome => ({ result: "unsupported", message });
+type CheckOutcome = Pick<RehearsalCheck, "result" | "message">;
+const passed = (message: string): CheckOutcome => ({ result: "passed", message });
+const failed = (message: string): CheckOutcome => ({ result: "failed", message });
+const unsupported = (message: string): CheckOutcome => ({ result: "unsupported", message });
 
-export const allChecks = (outcome: Outcome): RehearsalCheck[] =>
+export const allChecks = (outcome: CheckOutcome): RehearsalCheck[] =>
   REHEARSAL_CHECKS.map((name) => ({ name, ...outcome, took_ms: null }));
 
 /** What the daemon reads of the card. */
-interface Reading {
+interface CardUsage {
   /** All that is used, but for what other workloads are known to use. */
   usedMib: number;
   /** What the card lists against the job's processes, and what the daemon puts down to the job. */
@@ -35,7 +35,7 @@ class UnreadableCard extends Error {}
 
 export class CardRehearsal {
   private job: RehearsalJob | undefined;
-  private before: Reading = { usedMib: 0, listedMib: null, countedMib: null };
+  private before: CardUsage = { usedMib: 0, listedMib: null, countedMib: null };
   private onCard = this.before;
   private cannotCheckpoint: string | undefined;
 
@@ -81,7 +81,7 @@ export class CardRehearsal {
     }
   }
 
-  private async placement(): Promise<Outcome> {
+  private async placement(): Promise<CheckOutcome> {
     this.job = await RehearsalJob.start(this.daemon, this.gpu.uuid);
     this.interruption.throwIfAborted();
     const { deviceCount, uuidDigits } = await this.job.take("allocate");
@@ -93,13 +93,13 @@ export class CardRehearsal {
       : failed("A job landed on another card than that of its lease.");
   }
 
-  private async attribution(): Promise<Outcome> {
-    const hasRisen = ({ usedMib }: Reading) => usedMib - this.before.usedMib >= MOST_OF_IT_MIB;
-    const isListed = ({ listedMib }: Reading) => (listedMib ?? 0) >= SIZE_MIB;
-    const isEstimated = (reading: Reading) =>
+  private async attribution(): Promise<CheckOutcome> {
+    const hasRisen = ({ usedMib }: CardUsage) => usedMib - this.before.usedMib >= THRESHOLD_MIB;
+    const isListed = ({ listedMib }: CardUsage) => (listedMib ?? 0) >= SIZE_MIB;
+    const isEstimated = (reading: CardUsage) =>
       reading.listedMib === null &&
       hasRisen(reading) &&
-      (this.gpu.unified || (reading.countedMib ?? 0) >= MOST_OF_IT_MIB);
+      (this.gpu.unified || (reading.countedMib ?? 0) >= THRESHOLD_MIB);
     // A reading from the middle of the allocation may show the memory, and not yet the process.
     await this.readUntil((reading) => isListed(reading) || isEstimated(reading));
     this.onCard = await this.readUntil(isListed, 1500);
@@ -115,7 +115,7 @@ export class CardRehearsal {
         );
   }
 
-  private async checkpoint(): Promise<Outcome> {
+  private async checkpoint(): Promise<CheckOutcome> {
     for (const step of ["prepare", "checkpoint"] as const)
       this.cannotCheckpoint ??= (await this.job?.take(step))?.unsupported;
     if (this.cannotCheckpoint) return unsupported(this.cannotCheckpoint);
@@ -127,19 +127,19 @@ export class CardRehearsal {
         );
   }
 
-  private async restore(): Promise<Outcome> {
+  private async restore(): Promise<CheckOutcome> {
     if (this.cannotCheckpoint) return unsupported("There is no checkpoint to restore.");
     await this.job?.take("restore");
     const { changedMib } = (await this.job?.take("compare")) ?? {};
     if (changedMib !== 0) return failed(`${changedMib} of the ${SIZE_MIB} MiB came back changed.`);
     this.onCard = await this.readUntil((reading) => !this.hasLeft(reading));
-    return this.onCard.usedMib - this.before.usedMib >= MOST_OF_IT_MIB ||
+    return this.onCard.usedMib - this.before.usedMib >= THRESHOLD_MIB ||
       (this.onCard.listedMib ?? 0) >= SIZE_MIB
       ? passed(`All ${formatMib(SIZE_MIB)} came back unchanged.`)
       : failed("The memory is unchanged, but the card does not show it again.");
   }
 
-  private async release(): Promise<Outcome> {
+  private async release(): Promise<CheckOutcome> {
     await this.job?.stop(this.daemon);
     const reading = await this.readUntil(this.hasLeft);
     return this.hasLeft(reading)
@@ -147,14 +147,14 @@ export class CardRehearsal {
       : failed(`After a stop, only ${formatMib(this.freedMib(reading))} came back.`);
   }
 
-  private freedMib({ usedMib }: Reading): number {
+  private freedMib({ usedMib }: CardUsage): number {
     return Math.max(0, this.onCard.usedMib - usedMib);
   }
 
-  private readonly hasLeft = (reading: Reading): boolean =>
-    this.freedMib(reading) >= MOST_OF_IT_MIB && (reading.listedMib ?? 0) < SIZE_MIB;
+  private readonly hasLeft = (reading: CardUsage): boolean =>
+    this.freedMib(reading) >= THRESHOLD_MIB && (reading.listedMib ?? 0) < SIZE_MIB;
 
-  private async read(): Promise<Reading> {
+  private async read(): Promise<CardUsage> {
     this.interruption.throwIfAborted();
     const { gpus, gpu_errors } = await this.daemon.ask<StatusJson>("GET", "/status?max_queued=0&fresh=true");
     const gpu = gpus.find(({ uuid }) => uuid === this.gpu.uuid);
@@ -170,7 +170,10 @@ export class CardRehearsal {
   }
 
   /** Resolves to the last reading, whether or not it is the one that was waited for. */
-  private async readUntil(isDone: (reading: Reading) => boolean, timeoutMs = SETTLE_MS): Promise<Reading> {
+  private async readUntil(
+    isDone: (reading: CardUsage) => boolean,
+    timeoutMs = SETTLE_MS,
+  ): Promise<CardUsage> {
     let last = this.before;
     await pollUntil(
       async () => {

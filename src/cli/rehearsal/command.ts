@@ -8,10 +8,10 @@ import { describeXid, deviceIndexOf, type RehearsalCheck, selects } from "../../
 import { processInfo } from "../../system/proc.js";
 import { pollUntil } from "../../system/time.js";
 import { VERSION } from "../../system/version.js";
+import type { JsonFlag } from "../commands/options.js";
 import { FAILED } from "../exit-codes.js";
-import type { Json } from "../options.js";
-import { note, print } from "../output.js";
-import { startPersonalDaemon } from "../personal-daemon.js";
+import { note, print } from "../output/print.js";
+import { startPersonalDaemon } from "../requests/personal-daemon.js";
 import { allChecks, CardRehearsal } from "./checks.js";
 import { SIZE_MIB } from "./job.js";
 
@@ -19,7 +19,7 @@ const IS_WSL = /microsoft/i.test(release());
 const READING_TIMEOUT_MS = 60_000;
 
 /** It names no host, user, path or UUID, so that it can be pasted in public. */
-interface Report {
+interface RehearsalReport {
   /** Some card was rehearsed, and every check on every card passed or is not supported. */
   ok: boolean;
   version: string;
@@ -44,7 +44,7 @@ const asDevice = ({ slice, ...gpu }: Pick<GpuJson, "index" | "slice">) => ({
   ...(slice !== null && { slice }),
 });
 
-export async function rehearse(daemon: Transport, options: Json & { device?: string[] }): Promise<void> {
+export async function rehearse(daemon: Transport, options: JsonFlag & { device?: string[] }): Promise<void> {
   if (daemon.remote)
     fail(
       "invalid_request",
@@ -157,7 +157,7 @@ const has = (checks: RehearsalCheck[], wanted: RehearsalCheck["result"]) =>
   checks.some(({ result }) => result === wanted);
 const wasRehearsed = (checks: RehearsalCheck[]) => has(checks, "passed") || has(checks, "failed");
 
-function reportOf(gpus: CardReport[], gpu_errors: string[]): Report {
+function reportOf(gpus: CardReport[], gpu_errors: string[]): RehearsalReport {
   const checks = gpus.flatMap((gpu) => gpu.checks);
   return {
     ok: has(checks, "passed") && !has(checks, "failed") && !has(checks, "skipped") && gpu_errors.length === 0,
@@ -185,7 +185,7 @@ function renderCard({ checks, stored, ...gpu }: CardReport): string {
   ].join("\n");
 }
 
-function verdictOf({ ok, gpus, gpu_errors }: Report): string {
+function verdictOf({ ok, gpus, gpu_errors }: RehearsalReport): string {
   const checks = gpus.flatMap((gpu) => gpu.checks);
   if (ok) return has(checks, "unsupported") ? "All that the driver supports works." : "Everything works.";
   if (has(checks, "failed"))
@@ -195,5 +195,5 @@ function verdictOf({ ok, gpus, gpu_errors }: Report): string {
   return "There is no NVIDIA card to rehearse on. `hotdesk doctor` says what hotdesk sees.";
 }
 
-const render = (report: Report): string =>
+const render = (report: RehearsalReport): string =>
   [...report.gpus.map(renderCard), ...report.gpu_errors, verdictOf(report)].join("\n\n");

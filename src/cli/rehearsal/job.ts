@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import type { ReceiptJson, WorkloadJson } from "../../api/answers.js";
-import { surroundingsOf } from "../../client/surroundings.js";
+import { jobContextOf } from "../../client/job-context.js";
 import { type Transport, workloadPath } from "../../client/transport.js";
 import type { RehearsalStep, StepAnswer } from "../../hardware/nvidia/rehearsal-process.js";
 
@@ -47,7 +47,7 @@ export class RehearsalJob {
         kind: "job",
         name: "doctor-gpu",
         command: [process.execPath, PROGRAM, `${SIZE_MIB}`],
-        ...surroundingsOf(daemon, { cwd: "/", env: { HOTDESK_REHEARSAL_SOCKET: path } }),
+        ...jobContextOf(daemon, { cwd: "/", env: { HOTDESK_REHEARSAL_SOCKET: path } }),
         vram: `${LEASE_MIB.vram}M`,
         memory: `${LEASE_MIB.memory}M`,
         device: [uuid],

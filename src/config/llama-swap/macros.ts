@@ -5,17 +5,17 @@ import { mappingOf } from "./values.js";
 const RESERVED = ["PORT", "MODEL_ID", "PID"];
 const MAX_TEXT = 2 ** 20;
 
-type Scalar = string | number | boolean;
+type MacroValue = string | number | boolean;
 
 /** As Go prints it: `1.0` is 1, and `0.00001` is 1e-05. */
-function textOf(value: Scalar): string {
+function textOf(value: MacroValue): string {
   const isTiny = typeof value === "number" && value !== 0 && Math.abs(value) < 1e-4;
   return isTiny ? value.toExponential().replace(/e-(\d)$/, "e-0$1") : `${value}`;
 }
 
 export class Macros {
   /** In the order of their first definition. */
-  private constructor(private readonly values: ReadonlyMap<string, Scalar>) {}
+  private constructor(private readonly values: ReadonlyMap<string, MacroValue>) {}
 
   static readonly none = new Macros(new Map());
 
@@ -27,7 +27,7 @@ export class Macros {
       else if (!/^[\w-]{1,63}$/.test(name)) onError(name, "A macro's name is letters, digits, _ and -.");
       else if (typeof value === "object") onError(name, "A macro is text, a number, true or false.");
       else if (`${value}`.includes(`\${${name}}`)) onError(name, "A macro cannot use itself.");
-      else values.set(name, value as Scalar);
+      else values.set(name, value as MacroValue);
     }
     return new Macros(values);
   }
@@ -37,7 +37,7 @@ export class Macros {
   }
 
   /** The last goes first, so a macro can use only those before it. A value that is just a macro takes its type. */
-  expand(text: string): Scalar {
+  expand(text: string): MacroValue {
     let expanded = text;
     for (const [name, value] of [...this.values].reverse()) {
       if (expanded === `\${${name}}` && typeof value !== "string") return value;

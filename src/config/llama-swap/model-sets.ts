@@ -5,10 +5,10 @@ import { UnitError } from "../units.js";
 import { combinationsOf } from "./matrix.js";
 import { at, flagOf, mappingOf, textsOf } from "./values.js";
 
-type Company = Map<string, string[][]>;
+type SetsByModel = Map<string, string[][]>;
 
 /** Empty, if the file has neither: then what fits runs together. */
-export function companyOf(data: Mapping, models: string[], findings: Findings): Company {
+export function modelSetsOf(data: Mapping, models: string[], findings: Findings): SetsByModel {
   const routed = ["routing", "router", "settings"];
   const use = at(data, "routing", "router", "use") ?? "group";
   if (use !== "group" && use !== "matrix")
@@ -25,7 +25,7 @@ export function companyOf(data: Mapping, models: string[], findings: Findings): 
   );
 }
 
-function byGroups(groups: Mapping, models: string[], path: string[], findings: Findings): Company {
+function byGroups(groups: Mapping, models: string[], path: string[], findings: Findings): SetsByModel {
   const termsOf = (group: unknown) => ({
     swap: flagOf(at(group, "swap"), true),
     exclusive: flagOf(at(group, "exclusive"), true),
@@ -56,7 +56,7 @@ function byGroups(groups: Mapping, models: string[], path: string[], findings: F
   );
 }
 
-function byMatrix(matrix: Mapping, models: string[], path: string[], findings: Findings): Company {
+function byMatrix(matrix: Mapping, models: string[], path: string[], findings: Findings): SetsByModel {
   for (const key of Object.keys(matrix))
     if (key !== "sets" && key !== "vars") findings.warnInert([...path, key]);
   const modelOf = (name: string) => models.find((model) => model === (at(matrix, "vars", name) ?? name));

@@ -2,7 +2,7 @@
 import type { Filters } from "../../engines/recipe.js";
 import { hasOpenQuote, splitCommand, withoutComments } from "../command.js";
 import type { Findings } from "../findings.js";
-import type { Extras } from "../recipe.js";
+import type { LlamaSwapExtras } from "../recipe.js";
 import type { Mapping } from "../source.js";
 import { substituteVariables, UnitError } from "../units.js";
 import { INERT_MODEL, TRANSLATED_MODEL } from "./keys.js";
@@ -25,7 +25,7 @@ export function translateModel(
   text: Mapping,
   typed: unknown,
   dialect: Dialect,
-): { entry: Mapping; extras: Extras } {
+): { entry: Mapping; extras: LlamaSwapExtras } {
   const { findings } = dialect;
   const pathOf = (...keys: string[]) => ["models", name, ...keys];
   const macros = dialect.macros

@@ -3,9 +3,9 @@ import { PORT } from "../../engines/engine.js";
 import { isLoopback } from "../../system/ports.js";
 import type { Findings } from "../findings.js";
 import { modelSchema } from "../model-schema.js";
-import type { Extras } from "../recipe.js";
+import type { LlamaSwapExtras } from "../recipe.js";
 import { fileSchema } from "../schema.js";
-import type { Source } from "../source.js";
+import type { YamlSource } from "../source.js";
 import { isMapping, type Mapping } from "../source.js";
 import { parseAddress } from "../units.js";
 import {
@@ -18,7 +18,7 @@ import {
 } from "./keys.js";
 import { Macros, mapTexts } from "./macros.js";
 import { type Dialect, translateModel } from "./model.js";
-import { companyOf } from "./model-sets.js";
+import { modelSetsOf } from "./model-sets.js";
 import { at, flagOf, mappingOf, textsOf } from "./values.js";
 
 const FIRST_PORT = 5800;
@@ -41,15 +41,15 @@ const RE2_SPELLINGS = Object.entries({
 export interface Translation {
   data: unknown;
   /** By model: what hotdesk has no key of its own for. */
-  extras: Map<string, Extras>;
+  extras: Map<string, LlamaSwapExtras>;
   /** Something in it is only llama-swap's. */
   isLlamaSwap: boolean;
   /** Nothing in it is only hotdesk's. */
   mayBeLlamaSwap: boolean;
 }
 
-export function translate({ data, typed }: Source, findings: Findings): Translation {
-  const extras = new Map<string, Extras>();
+export function translate({ data, typed }: YamlSource, findings: Findings): Translation {
+  const extras = new Map<string, LlamaSwapExtras>();
   if (!isMapping(data)) return { data, extras, isLlamaSwap: false, mayBeLlamaSwap: false };
   const dialect = dialectOf(data, typed, findings);
   const { models, macros: _, ...settings } = data;
@@ -63,7 +63,7 @@ export function translate({ data, typed }: Source, findings: Findings): Translat
     extras.set(name, translated.extras);
   }
   applyToEntries(top, entries, dialect);
-  const runsWith = companyOf(top, [...entries.keys()], findings);
+  const runsWith = modelSetsOf(top, [...entries.keys()], findings);
   const polls = pollsOf(top, dialect);
   for (const [name, extra] of extras) {
     Object.assign(extra, { runsWith: runsWith.get(name), polls });

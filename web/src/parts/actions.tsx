@@ -19,10 +19,10 @@ export const Refusal = ({ error, onClose }: { error: ErrorJson; onClose(): void 
 export function useAction() {
   const [isBusy, setIsBusy] = useState(false);
   const [error, setError] = useState<ErrorJson>();
-  const act = async (deed: () => Promise<unknown>) => {
+  const act = async (action: () => Promise<unknown>) => {
     if (isBusy) return;
     setIsBusy(true);
-    await deed().catch((cause) => setError(errorOf(cause)));
+    await action().catch((cause) => setError(errorOf(cause)));
     setIsBusy(false);
   };
   return { isBusy, act, refusal: error && <Refusal error={error} onClose={() => setError(undefined)} /> };
@@ -60,7 +60,7 @@ export function Stop({ workload }: { workload: WorkloadJson }) {
       {isAsking && (
         <Dialog
           title={`Stop ${name}?`}
-          choices={[{ label: "Stop it", isGrave: true, act: stop }, { label: "Leave it" }]}
+          choices={[{ label: "Stop it", isDestructive: true, act: stop }, { label: "Leave it" }]}
           onClose={() => setIsAsking(false)}
         >
           <p>

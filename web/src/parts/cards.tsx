@@ -1,8 +1,8 @@
 /** Each card, and the host, as a bar. */
 import type { GpuJson, StatusJson } from "../../../src/api/answers.js";
+import { cardName, formatMib, gib, gpuLabel, percent } from "../format.js";
 import { useLive } from "../live.js";
-import { recordLink } from "../place.js";
-import { cardName, formatMib, gib, gpuLabel, percent } from "../words.js";
+import { recordLink } from "../route.js";
 
 export function Card({ gpu }: { gpu: GpuJson }) {
   const { status, me } = useLive();

@@ -1,6 +1,6 @@
 /** One card over time: each holder is a band as high as its lease, filled as far as it used that. */
 import type { TimelineJson } from "../../../src/api/answers.js";
-import { cardName, formatMib, gib, gpuLabel, percent } from "../words.js";
+import { cardName, formatMib, gib, gpuLabel, percent } from "../format.js";
 
 type CardJson = TimelineJson["gpus"][number];
 type Band = Omit<CardJson["holders"][number], "kind"> & { kind: string; floors: number[]; heights: number[] };
@@ -42,7 +42,7 @@ function outline(first: number, floors: number[], heights: number[]): string {
 }
 
 /** The stretches in which the band is level, and large enough for words. */
-function roomsIn({ first, floors, heights }: Band, scale: number, steps: number) {
+function labelAreas({ first, floors, heights }: Band, scale: number, steps: number) {
   const runs: { from: number; length: number; topMib: number; stay: number }[] = [];
   let stay = 0;
   for (const [nth, mib] of heights.entries()) {
@@ -139,7 +139,7 @@ export function Chart({ card, steps, showsOwners, pointed, point }: Props) {
             ))}
           </svg>
           {bands.flatMap((band) =>
-            roomsIn(band, scale, steps).map(({ from, length, topMib }) => (
+            labelAreas(band, scale, steps).map(({ from, length, topMib }) => (
               <span
                 key={`${band.id} ${band.name} ${from}`}
                 class="caption"

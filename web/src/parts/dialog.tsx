@@ -3,7 +3,7 @@ import { useId, useLayoutEffect, useRef } from "preact/hooks";
 
 export interface Choice {
   label: string;
-  isGrave?: boolean;
+  isDestructive?: boolean;
   act?(): void;
 }
 
@@ -35,7 +35,7 @@ export function Dialog(props: {
           <button
             key={choice.label}
             type="button"
-            class={choice.isGrave ? "grave" : ""}
+            class={choice.isDestructive ? "destructive" : ""}
             onClick={() => choose(choice)}
           >
             {choice.label}

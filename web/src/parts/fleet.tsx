@@ -1,10 +1,10 @@
 /** The other hosts of the fleet, each with its cards. */
 import type { HostJson } from "../../../src/api/answers.js";
+import { cardName, formatSpan, gib, gpuLabel, percent, plural } from "../format.js";
 import { useLive, useNow } from "../live.js";
-import { cardName, gib, gpuLabel, percent, plural, span } from "../words.js";
 import { Prose } from "./states.js";
 
-function Other({ host }: { host: HostJson }) {
+function OtherHost({ host }: { host: HostJson }) {
   const now = useNow();
   const { name, alive, shut_down, paused, heard_at, gpus, running, queued, models, orphans } = host;
   const loaded = models.flatMap((model) => (model.loaded ? model.name : [])).join(", ");
@@ -23,7 +23,7 @@ function Other({ host }: { host: HostJson }) {
             ? paused
               ? "paused"
               : "alive"
-            : `${shut_down ? "shut down" : "silent"} for ${span(now - Date.parse(heard_at))}`}
+            : `${shut_down ? "shut down" : "silent"} for ${formatSpan(now - Date.parse(heard_at))}`}
         </span>
         {alive && <span class="end soft small">{facts.filter(Boolean).join(" · ")}</span>}
       </span>
@@ -76,7 +76,7 @@ export function Fleet() {
           </li>
         )}
         {hosts.map((host) => (
-          <Other key={host.name} host={host} />
+          <OtherHost key={host.name} host={host} />
         ))}
       </ul>
     </section>

@@ -1,6 +1,6 @@
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { ErrorJson } from "../../../src/api/answers.js";
-import { chunksOf, errorOf, pause, send, workloadPath } from "../api.js";
+import { chunksOf, errorOf, send, sleep, workloadPath } from "../api.js";
 import { throttled } from "../throttle.js";
 import { Empty, Loading, Prose } from "./states.js";
 
@@ -18,14 +18,14 @@ const readable = (text: string): string =>
     .join("\n")
     .replaceAll(/[^\P{Cc}\n\t]/gu, "");
 
-interface Seen {
+interface LogState {
   text?: string;
   isCut?: boolean;
   error?: ErrorJson;
 }
 
 /** Goes on from where it was when the daemon comes back. */
-async function follow(id: string, signal: AbortSignal, show: (seen: Seen) => void): Promise<void> {
+async function follow(id: string, signal: AbortSignal, show: (seen: LogState) => void): Promise<void> {
   const decoder = new TextDecoder();
   let [text, position] = ["", 0];
   const draw = throttled(() => {
@@ -48,13 +48,13 @@ async function follow(id: string, signal: AbortSignal, show: (seen: Seen) => voi
     } catch (cause) {
       const error = errorOf(cause);
       if (error.code !== "daemon_unreachable") return show({ error });
-      await pause(RECONNECT_MS);
+      await sleep(RECONNECT_MS);
     }
   }
 }
 
 export function Log({ id, isLive }: { id: string; isLive: boolean }) {
-  const [{ text, isCut, error }, show] = useState<Seen>({});
+  const [{ text, isCut, error }, show] = useState<LogState>({});
   const box = useRef<HTMLPreElement>(null);
   const isAtEnd = useRef(true);
   useEffect(() => {

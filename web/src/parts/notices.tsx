@@ -1,5 +1,5 @@
+import { cardsOf, formatSpan, formatTime, plural } from "../format.js";
 import { useLive } from "../live.js";
-import { cardsOf, moment, plural, span } from "../words.js";
 import { Prose } from "./states.js";
 
 /** What is amiss with the machine as a whole. */
@@ -10,10 +10,10 @@ export function Notices() {
   const notices = [
     ...status.pauses.map(({ device, until }) => {
       const what = device === null ? "The machine" : cardsOf([device], status.gpus);
-      return `${what} is paused${until ? ` until ${moment(until)}` : ""}, so nothing new starts there. ${resume}`;
+      return `${what} is paused${until ? ` until ${formatTime(until)}` : ""}, so nothing new starts there. ${resume}`;
     }),
     status.gpus_stale_seconds !== null &&
-      `The GPU tool is not answering, so the GPUs' figures are ${span(status.gpus_stale_seconds * 1000)} old.`,
+      `The GPU tool is not answering, so the GPUs' figures are ${formatSpan(status.gpus_stale_seconds * 1000)} old.`,
     ...status.gpu_errors,
     ...status.runtime_errors,
     status.config_error && `The edited config is not in force. ${status.config_error}`,

@@ -1,7 +1,7 @@
 /** What stands in for content: while it comes, where there is none, and when it cannot be had. */
 import type { ComponentChildren } from "preact";
 import type { ErrorJson } from "../../../src/api/answers.js";
-import type { Asked } from "../live.js";
+import type { Fetched } from "../live.js";
 
 /** The daemon's sentences mark commands with backticks. */
 export const Prose = ({ text }: { text: string }) => (
@@ -33,7 +33,7 @@ export function Await<T>({
   what,
   children,
 }: {
-  asked: Asked<T>;
+  asked: Fetched<T>;
   what: string;
   children(answer: T): ComponentChildren;
 }) {

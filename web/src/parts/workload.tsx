@@ -1,7 +1,7 @@
 /** The ways in which a workload is named and marked, alike in every view. */
 import type { WorkloadJson } from "../../../src/api/answers.js";
-import { recordLink } from "../place.js";
-import { reasonText } from "../words.js";
+import { reasonText } from "../format.js";
+import { recordLink } from "../route.js";
 
 export const Name = ({ id, name, kind }: Pick<WorkloadJson, "id" | "name" | "kind">) => (
   <a class="name" href={recordLink(id)}>

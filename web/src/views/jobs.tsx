@@ -1,10 +1,10 @@
 import type { WorkloadJson } from "../../../src/api/answers.js";
 import { END_REASONS, KINDS } from "../../../src/core/index.js";
+import { formatMib, formatTime, ranFor, reasonText, sizeOf } from "../format.js";
 import { useAnswer, useLive } from "../live.js";
 import { Await, Empty, Prose } from "../parts/states.js";
 import { Name, State } from "../parts/workload.js";
-import { setQuery } from "../place.js";
-import { formatMib, moment, ranFor, reasonText, sizeOf } from "../words.js";
+import { setQuery } from "../route.js";
 
 const PAGE = 50;
 const QUEUED = 25;
@@ -82,7 +82,7 @@ function Table({ workloads }: { workloads: WorkloadJson[] }) {
             <td class="wide figure">{sizeOf(workload.claim)}</td>
             <td class="wide figure">{workload.peak.vram_mib ? formatMib(workload.peak.vram_mib) : ""}</td>
             <td class="wide figure">{ranFor(workload, Date.now())}</td>
-            <td class="wide figure soft">{workload.ended_at && moment(workload.ended_at)}</td>
+            <td class="wide figure soft">{workload.ended_at && formatTime(workload.ended_at)}</td>
           </tr>
         ))}
       </tbody>
@@ -91,7 +91,7 @@ function Table({ workloads }: { workloads: WorkloadJson[] }) {
 }
 
 export function Jobs({ query }: { query: URLSearchParams }) {
-  const { beat } = useLive();
+  const { revision } = useLive();
   const page = Math.max(0, Math.floor(Number(query.get("page"))) || 0);
   const filters = FILTERS.flatMap((key) =>
     query
@@ -101,10 +101,10 @@ export function Jobs({ query }: { query: URLSearchParams }) {
   );
   // One more than is shown tells whether there is a next page.
   const path = `/history?${new URLSearchParams({ ...Object.fromEntries(filters), limit: `${PAGE + 1}`, offset: `${page * PAGE}` })}`;
-  const asked = useAnswer<{ workloads: WorkloadJson[] }>(path, beat);
+  const asked = useAnswer<{ workloads: WorkloadJson[] }>(path, revision);
   const current = useAnswer<{ workloads: WorkloadJson[] }>(
     `/workloads?${new URLSearchParams({ ...Object.fromEntries(filters), max_queued: `${QUEUED + 1}` })}`,
-    beat,
+    revision,
   );
   const found =
     page === 0 && !query.has("reason")

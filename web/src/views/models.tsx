@@ -1,13 +1,13 @@
 import { useState } from "preact/hooks";
 import type { ErrorJson, ModelJson } from "../../../src/api/answers.js";
 import { ApiError, ask, errorOf, eventsOf, send, workloadPath } from "../api.js";
+import { formatSpan, placeOf, sizeOf } from "../format.js";
 import { useAnswer, useLive } from "../live.js";
 import { Refusal, useAction } from "../parts/actions.js";
 import { Dialog } from "../parts/dialog.js";
 import { Await, Empty, Prose } from "../parts/states.js";
 import { State } from "../parts/workload.js";
-import { recordLink } from "../place.js";
-import { placeOf, sizeOf, span } from "../words.js";
+import { recordLink } from "../route.js";
 
 const CHOICES = { replace: "Replace", best_effort: "Best effort", cancel: "Cancel" };
 
@@ -28,7 +28,7 @@ function Conflict(props: { name: string; error: ErrorJson; retry(choice: string)
   const actions = error.recommended_actions ?? [];
   const choices = actions.map(({ type }) => ({
     label: CHOICES[type],
-    isGrave: type === "replace",
+    isDestructive: type === "replace",
     ...(type !== "cancel" && { act: () => retry(type) }),
   }));
   const owners = [
@@ -90,7 +90,7 @@ function Model({ model }: { model: ModelJson }) {
       : `${sizeOf(claim)}${size_source === "config" ? "" : `, ${size_source}`}`,
     workload && placeOf(workload, status),
     model.pinned && "pinned",
-    model.ttl_seconds > 0 && `unloads after ${span(model.ttl_seconds * 1000)} idle`,
+    model.ttl_seconds > 0 && `unloads after ${formatSpan(model.ttl_seconds * 1000)} idle`,
     model.aliases.length > 0 && `also ${model.aliases.join(", ")}`,
   ];
   const close = () => setError(undefined);
@@ -165,7 +165,7 @@ function PauseSwitch() {
 }
 
 export function Models() {
-  const asked = useAnswer<{ models: ModelJson[] }>("/models", useLive().beat);
+  const asked = useAnswer<{ models: ModelJson[] }>("/models", useLive().revision);
   return (
     <>
       <div class="line heading">

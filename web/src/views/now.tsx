@@ -1,11 +1,11 @@
 import type { WorkloadJson } from "../../../src/api/answers.js";
+import { formatSpan, placeOf, plural, ranFor, sizeOf } from "../format.js";
 import { useLive, useNow } from "../live.js";
 import { Extend } from "../parts/actions.js";
 import { Card, Host } from "../parts/cards.js";
 import { Fleet } from "../parts/fleet.js";
 import { Empty, Prose } from "../parts/states.js";
 import { Legend, Name, State } from "../parts/workload.js";
-import { placeOf, plural, ranFor, sizeOf, span } from "../words.js";
 
 const ENDS = { model: "unloads", job: "stops", session: "lapses", reservation: "lapses" };
 const SOON_MS = 15 * 60_000;
@@ -19,14 +19,14 @@ function Clock({ workload }: { workload: WorkloadJson }) {
     in_flight > 0
       ? plural(in_flight, "request")
       : idleMs >= IDLE_MS
-        ? `idle ${span(idleMs)}`
+        ? `idle ${formatSpan(idleMs)}`
         : `for ${ranFor(workload, now)}`;
   const leftMs = expires_at ? Date.parse(expires_at) - now : undefined;
   return (
     <>
       {leftMs !== undefined && (
         <span class={kind !== "model" && (warning || leftMs < SOON_MS) ? "countdown urgent" : "countdown"}>
-          {ENDS[kind]} in {span(leftMs)}
+          {ENDS[kind]} in {formatSpan(leftMs)}
         </span>
       )}
       <span class="soft">{pinned ? `pinned, ${activity}` : activity}</span>
@@ -95,7 +95,7 @@ function Queue({ waiters }: { waiters: WorkloadJson[] }) {
                   .filter(Boolean)
                   .join(" · ")}
               </span>
-              <span class="end soft small">{span(now - Date.parse(waiter.created_at))}</span>
+              <span class="end soft small">{formatSpan(now - Date.parse(waiter.created_at))}</span>
             </span>
             <p class="reason">
               <Prose text={waiter.message} />

@@ -1,12 +1,12 @@
 import type { DetailsJson } from "../../../src/api/answers.js";
 import { shellWord } from "../../../src/common/format.js";
 import { workloadPath } from "../api.js";
+import { formatMib, formatSpan, formatTime, percent, placeOf, ranFor } from "../format.js";
 import { useAnswer, useLive, useNow } from "../live.js";
 import { Extend, Stop } from "../parts/actions.js";
 import { Log } from "../parts/log.js";
 import { Await, Prose } from "../parts/states.js";
 import { State } from "../parts/workload.js";
-import { formatMib, moment, percent, placeOf, ranFor, span } from "../words.js";
 
 function Peak({
   label,
@@ -46,10 +46,10 @@ function Details({ record }: { record: DetailsJson }) {
     Priority: record.priority || null,
     On: placeOf(record, status) || null,
     Image: record.image,
-    Submitted: moment(record.created_at),
+    Submitted: formatTime(record.created_at),
     Ran: ranFor(record, now) || null,
-    Ended: record.ended_at && moment(record.ended_at),
-    "Ends in": record.expires_at && span(Date.parse(record.expires_at) - now),
+    Ended: record.ended_at && formatTime(record.ended_at),
+    "Ends in": record.expires_at && formatSpan(Date.parse(record.expires_at) - now),
     "Exit code": record.exit_code,
   };
   const written = { Command: record.command?.map(shellWord).join(" "), Folder: record.cwd };
@@ -114,7 +114,7 @@ function Details({ record }: { record: DetailsJson }) {
                 <strong>{number}</strong>
                 <State state="ended" reason={reason} />
                 <span class="soft">
-                  waited {span(waited_seconds * 1000)}, ran {span(ran_seconds * 1000)}
+                  waited {formatSpan(waited_seconds * 1000)}, ran {formatSpan(ran_seconds * 1000)}
                   {exit_code !== null && `, exit code ${exit_code}`}
                 </span>
               </li>
@@ -133,7 +133,7 @@ function Details({ record }: { record: DetailsJson }) {
 }
 
 export function RecordView({ id }: { id: string }) {
-  const asked = useAnswer<DetailsJson>(workloadPath(id), useLive().beat);
+  const asked = useAnswer<DetailsJson>(workloadPath(id), useLive().revision);
   return (
     <Await asked={asked} what="its record">
       {(record) => <Details record={record} />}

@@ -1,11 +1,11 @@
 import { useState } from "preact/hooks";
 import type { TimelineJson, UsageJson } from "../../../src/api/answers.js";
+import { formatTime, percent } from "../format.js";
 import { useAnswer, useLive, useNow } from "../live.js";
 import { Chart } from "../parts/chart.js";
 import { Await, Empty, Prose } from "../parts/states.js";
 import { Legend } from "../parts/workload.js";
-import { setQuery } from "../place.js";
-import { moment, percent } from "../words.js";
+import { setQuery } from "../route.js";
 
 const HOUR_MS = 3_600_000;
 /** With the time between two marks of the axis. */
@@ -63,7 +63,7 @@ function Charts({ timeline, everyMs }: { timeline: TimelineJson; everyMs: number
             pointed && {
               step: pointed.step,
               isHere: pointed.uuid === card.uuid,
-              when: moment(from + ((pointed.step + 0.5) * (to - from)) / steps),
+              when: formatTime(from + ((pointed.step + 0.5) * (to - from)) / steps),
             }
           }
           point={(step) => setPointed(step === undefined ? undefined : { uuid: card.uuid, step })}
@@ -115,9 +115,9 @@ function Usage({ usage }: UsageJson) {
 
 export function Timeline({ query }: { query: URLSearchParams }) {
   const since = Object.keys(RANGES).find((range) => range === query.get("since")) ?? "24h";
-  const beat = Math.floor(useNow() / REDRAW_MS);
-  const timeline = useAnswer<TimelineJson>(`/timeline?since=${since}`, beat);
-  const { answer: usage } = useAnswer<UsageJson>(`/usage?since=${since}`, beat);
+  const revision = Math.floor(useNow() / REDRAW_MS);
+  const timeline = useAnswer<TimelineJson>(`/timeline?since=${since}`, revision);
+  const { answer: usage } = useAnswer<UsageJson>(`/usage?since=${since}`, revision);
   const everyMs = (answer: TimelineJson) =>
     timeline.isStale ? Date.parse(answer.to) - Date.parse(answer.from) : (RANGES[since] ?? HOUR_MS);
   return (

@@ -1,0 +1,127 @@
+/** Commands for what is a user's own: tokens, the dashboard's link, and notify targets. */
+import { type Command, InvalidArgumentError, Option } from "commander";
+import type { TargetJson, TokenJson } from "../../api/answers.js";
+import { formatDuration } from "../../common/format.js";
+import { parseLimit } from "../../config/units.js";
+import { SCOPES } from "../../users/actor.js";
+import { note, print, table } from "../output/print.js";
+import { addCommand, daemon, type JsonFlag, listOf, reportingCommands } from "./options.js";
+import { checked } from "./task-options.js";
+
+const away = (time: string): string => formatDuration(Math.abs(Date.parse(time) - Date.now()));
+
+function renderTokens({ tokens }: { tokens: TokenJson[] }): string {
+  if (tokens.length === 0) return "There is no token. Make one with `hotdesk token create --scope infer`.";
+  const rows = tokens.map(({ id, name, user, scope, created_at, last_used_at, expires_at }) => [
+    ...[id, name, user, scope, `${away(created_at)} ago`],
+    last_used_at ? `${away(last_used_at)} ago` : "never",
+    expires_at ? `in ${away(expires_at)}` : "never",
+  ]);
+  return table([["ID", "NAME", "USER", "SCOPE", "MADE", "USED", "EXPIRES"], ...rows]);
+}
+
+function renderTargets({ targets }: { targets: TargetJson[] }): string {
+  if (targets.length === 0) return "There is no target. Add one with `hotdesk notify add`.";
+  const rows = targets.map(({ id, name, user, state, cause, unconfirmed }) => [
+    ...[id, name, user, `${unconfirmed}`],
+    cause ? `${state}: ${cause}` : state,
+  ]);
+  return table([["ID", "NAME", "USER", "WAITING", "STATE"], ...rows]);
+}
+
+function headerOf(text: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const [, name, value = ""] = text.match(/^([^:\s]+):\s*(.*)$/s) ?? [];
+  if (name === undefined) throw new InvalidArgumentError('Write it as "Name: value".');
+  return { ...earlier, [name]: value };
+}
+
+function addTokenCommands(program: Command): void {
+  const examples = ["token create --scope infer --name open-webui", "token list", "token revoke 3"];
+  const add = reportingCommands(addCommand(program, "token", "make, list and revoke API tokens", examples));
+  add("create", "make a token, and print it: it is never shown again", examples.slice(0, 1))
+    .addOption(
+      new Option("--scope <scope>", "each includes those before it").choices(SCOPES).makeOptionMandatory(),
+    )
+    .option("--name <name>", "what it is for")
+    .option("--user <name>", "whose it is (default: yours)")
+    .option("--for <duration>", "expire after this long", checked(parseLimit))
+    .action(async ({ json = false, ...terms }: JsonFlag) =>
+      print({ json }, await daemon().ask<{ token: string }>("POST", "/tokens", terms), ({ token }) => token),
+    );
+  add("list", "list your tokens, or as an admin everyone's", ["token list"]).action(
+    async (options: JsonFlag) =>
+      print(options, await daemon().ask<{ tokens: TokenJson[] }>("GET", "/tokens"), renderTokens),
+  );
+  add("revoke <id>", "make a token stop working, and those made with it", ["token revoke 3"]).action(
+    async (id: string, options: JsonFlag) =>
+      print(
+        options,
+        await daemon().ask<TokenJson>("DELETE", `/tokens/${encodeURIComponent(id)}`),
+        ({ name }) => `Token ${id} (${name}) is revoked.`,
+      ),
+  );
+}
+
+function addNotifyCommands(program: Command): void {
+  const examples = [
+    "notify add --url https://ntfy.example.org/me",
+    "notify add --on warning -- ./tell-me.sh",
+  ];
+  const add = reportingCommands(
+    addCommand(program, "notify", "have warnings and results of your workloads sent to you", examples),
+  );
+  add("add [command...]", "add a webhook, or a command that gets each event on stdin", examples)
+    .passThroughOptions()
+    .option("--url <url>", "a webhook")
+    .option("--header <header>", 'for the webhook, as "Name: value"', headerOf)
+    .option(
+      "--on <events>",
+      "event types and reasons (default: warnings, and ends but for cancelled)",
+      listOf(String),
+    )
+    .option("--name <name>", "what the list calls it")
+    .action(async (run: string[], { json = false, header, ...terms }: JsonFlag & { header?: object }) => {
+      const hook = run.length > 0 && { run, cwd: process.cwd(), path: process.env.PATH };
+      const added = await daemon().ask<TargetJson & { secret: string }>("POST", "/notify", {
+        ...terms,
+        ...hook,
+        headers: header,
+      });
+      if (!json) note(`Its events are signed with ${added.secret}, which is not shown again.`);
+      print({ json }, added, ({ id }) => id);
+    });
+  add("list", "list your targets, and how they are doing", ["notify list"]).action(
+    async (options: JsonFlag) =>
+      print(options, await daemon().ask<{ targets: TargetJson[] }>("GET", "/notify"), renderTargets),
+  );
+  add("remove <id>", "take a target away", ["notify remove 2"]).action(
+    async (id: string, options: JsonFlag) =>
+      print(
+        options,
+        await daemon().ask<TargetJson>("DELETE", `/notify/${encodeURIComponent(id)}`),
+        ({ name }) => `Target ${id} (${name}) is removed.`,
+      ),
+  );
+}
+
+export function addAccessCommands(program: Command): void {
+  reportingCommands(program)("ui", "open the dashboard, by a link that works once", ["ui", "ui --no-open"])
+    .option("--no-open", "only print the link")
+    .action(async (options: JsonFlag & { open: boolean }) => {
+      const link = await daemon().ask<{ url: string }>("POST", "/ui", {});
+      print(options, link, ({ url }) => url);
+      if (options.json) return;
+      const { hostname, port } = new URL(link.url);
+      const { DISPLAY, WAYLAND_DISPLAY, SSH_CONNECTION } = process.env;
+      const tunnel =
+        SSH_CONNECTION && hostname === "127.0.0.1"
+          ? ` From your own machine, add -L ${port}:127.0.0.1:${port} to ssh.`
+          : "";
+      note(`It works once, within 10 minutes.${tunnel}`);
+      const hasScreen = process.platform === "darwin" || DISPLAY || WAYLAND_DISPLAY;
+      if (options.open && hasScreen && !SSH_CONNECTION && process.stdout.isTTY)
+        await (await import("../output/browser.js")).openInBrowser(link.url);
+    });
+  addTokenCommands(program);
+  addNotifyCommands(program);
+}

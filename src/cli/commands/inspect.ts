@@ -1,0 +1,114 @@
+/** Commands that look at what a running daemon holds, and change nothing. */
+import { once } from "node:events";
+import { type Command, Option } from "commander";
+import type { HistoryJson, HostsJson, UsageJson } from "../../api/answers.js";
+import { connect } from "../../client/client.js";
+import { readLog } from "../../client/read-log.js";
+import { workloadPath } from "../../client/transport.js";
+import { parseCount, parseLimit } from "../../config/units.js";
+import { END_REASONS, KINDS } from "../../core/index.js";
+import { renderHosts } from "../output/hosts.js";
+import { print, printableLog, say } from "../output/print.js";
+import { renderHistory, renderModels, renderWhy, renderWorkload } from "../output/workloads.js";
+import { columnsFor, csvOfUsage, renderUsage } from "../render-usage.js";
+import { representativeJob } from "../requests/names.js";
+import { daemon, type JsonFlag, parsedBy, reportingCommands } from "./options.js";
+import { printStatus, QUEUED_SHOWN } from "./status.js";
+import { checked } from "./task-options.js";
+import { wait } from "./wait.js";
+
+/** Asks about one workload, or for an array's name about its most telling job. */
+async function askAbout<T>(idOrName: string, ask: (id: string) => Promise<T>): Promise<T> {
+  return ask((await representativeJob(daemon(), idOrName))?.id ?? idOrName);
+}
+
+export function addInspectCommands(program: Command): void {
+  const add = reportingCommands(program);
+
+  add("status", "show the ledger, and what runs and waits", ["status", "status --watch"])
+    .option("--all", `list every waiter, not only the first ${QUEUED_SHOWN}`)
+    .option("-w, --watch", "keep it up to date; with --json, a line for each change")
+    .action(printStatus);
+  add("hosts", "list the hosts of the fleet", ["hosts"]).action(async (options: JsonFlag) =>
+    print(options, await daemon().ask<HostsJson>("GET", "/hosts"), renderHosts),
+  );
+  add("models", "list the configured models", ["models"]).action(printModels);
+  add("show <id>", "show one workload, by its ID or its name", ["show chat", "show 12 --json"]).action(
+    async (id: string, options: JsonFlag) =>
+      print(options, await askAbout(id, connect().show), renderWorkload),
+  );
+  add("why <id>", "say why a workload waits, or why it ended", ["why chat", "why 15"]).action(
+    async (id: string, options: JsonFlag) => print(options, await askAbout(id, connect().why), renderWhy),
+  );
+  add("history", "list what has ended, newest first", ["history", "history --project vision --limit 500"])
+    .option("--limit <n>", "how many", parsedBy(parseCount), 50)
+    .option("--name <text>", "only what has this in its name")
+    .option("--project <name>", "only this project's")
+    .option("--owner <user>", "only this user's")
+    .addOption(new Option("--reason <reason>", "only what ended so").choices(END_REASONS))
+    .addOption(new Option("--kind <kind>", "only this kind").choices(KINDS))
+    .action(async ({ json = false, ...filters }: JsonFlag & Record<string, string>) => {
+      const history = await daemon().ask<HistoryJson>("GET", `/history?${new URLSearchParams(filters)}`);
+      if (history.fleet_error) say(`${history.fleet_error} What other hosts submitted is left out.`);
+      print({ json }, history, renderHistory);
+    });
+  add("usage", "show GPU-hours leased and used, by user and project", [
+    "usage",
+    "usage --since 7d --by user --csv > week.csv",
+  ])
+    .option("--since <duration>", "how far back", checked(parseLimit), "30d")
+    .addOption(new Option("--by <group>", "only by user, or only by project").choices(["user", "project"]))
+    .addOption(new Option("--csv", "for a spreadsheet").conflicts("json"))
+    .action(
+      async ({
+        since,
+        by,
+        csv,
+        ...options
+      }: JsonFlag & { since: string; by?: "user" | "project"; csv?: boolean }) => {
+        const usage = await daemon().ask<UsageJson>(
+          "GET",
+          `/usage?${new URLSearchParams({ since, ...(by && { by }) })}`,
+        );
+        if (csv) process.stdout.write(csvOfUsage(usage, columnsFor(by)));
+        else print(options, usage, () => renderUsage(usage, columnsFor(by)));
+      },
+    );
+  add("logs [id]", "print a workload's output, or with no ID the daemon's log", [
+    "logs 15 -f",
+    "logs chat | tail",
+  ])
+    .option("-f, --follow", "keep printing what is added")
+    .action(printLogs);
+  add(
+    "wait <id...>",
+    "wait for jobs, or an array by its name, to end, and exit as the first that failed did",
+    ["wait 15", "wait sweep", "wait $(hotdesk submit --array 1-9 -- ./step.sh)"],
+  ).action(wait);
+}
+
+async function printModels(options: JsonFlag): Promise<void> {
+  const models = await connect().models();
+  const { hosts } = options.json ? { hosts: [] } : await daemon().ask<HostsJson>("GET", "/hosts");
+  print(options, { models }, () => renderModels(models, hosts));
+}
+
+async function printLogs(
+  id: string | undefined,
+  { follow = false, json }: JsonFlag & { follow?: boolean },
+): Promise<void> {
+  const decoder = new TextDecoder();
+  for await (const chunk of readLog(
+    daemon(),
+    id === undefined ? "/logs" : workloadPath(id, "/logs"),
+    follow,
+  )) {
+    const text = () => decoder.decode(chunk, { stream: true });
+    const output = json
+      ? `${JSON.stringify({ text: text() })}\n`
+      : process.stdout.isTTY
+        ? printableLog(text())
+        : chunk;
+    if (!process.stdout.write(output)) await once(process.stdout, "drain");
+  }
+}

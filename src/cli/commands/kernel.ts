@@ -1,0 +1,70 @@
+/** Commands that put an editor's notebook kernels under sessions. */
+import type { Command } from "commander";
+import { plural } from "../../common/format.js";
+import { parseLimit } from "../../config/units.js";
+import { print } from "../output/print.js";
+import { commandFields, envOf, foregroundFields, submitEnsuringDaemon } from "../requests/submit.js";
+import type { KernelOptions } from "../setup/kernelspec.js";
+import { addCommand, daemon, reportingCommands } from "./options.js";
+import { type TaskOptions, withClocks, withQueue } from "./task-options.js";
+
+async function startKernel(connectionFile: string, { python, ...options }: TaskOptions): Promise<void> {
+  const idleMs = typeof options.idle === "string" ? parseLimit(options.idle) : undefined;
+  const command = (await import("../setup/kernelspec.js")).kernelCommand(`${python}`, connectionFile, idleMs);
+  const to = daemon();
+  const { workload } = await submitEnsuringDaemon(
+    to,
+    { ...commandFields("session", command, options), ...foregroundFields(options), kernel: true },
+    options,
+  );
+  const { Foreground } = await import("../foreground/foreground.js");
+  process.exitCode = await new Foreground(to, workload.id, envOf(options), false).run();
+}
+
+export function addKernelCommands(program: Command): void {
+  const examples = ["kernel install --vram 8G", "kernel install --gpus 1 --python .venv/bin/python"];
+  const add = reportingCommands(
+    addCommand(program, "kernel", "run notebook kernels under sessions", examples),
+  );
+  // An editor gives up on a kernel that waits, and shows what one that fails has said.
+  const withTerms = (command: Command) =>
+    withClocks(withQueue(command, "fail")).option("--name <name>", "of the kernel, and of its sessions");
+  withTerms(add("install", "add a Jupyter kernelspec, for editors that start their own kernels", examples))
+    .option("--python <program>", "the one with ipykernel (default: python3 on the PATH)")
+    .option("--display-name <text>", "what editors call it")
+    .action(
+      async ({
+        json = false,
+        name,
+        python,
+        displayName,
+        ...terms
+      }: TaskOptions & Pick<KernelOptions, "python" | "displayName">) => {
+        const flags = Object.entries(terms).flatMap(([key, value]) => {
+          const flag = `--${key.replace(/[A-Z]/, (letter) => `-${letter.toLowerCase()}`)}`;
+          return value === true ? [flag] : [flag, `${value}`];
+        });
+        const cards = terms.gpus ?? terms.device?.length;
+        const size = terms.vram ?? (cards ? plural(cards, "GPU") : "no GPU");
+        const installed = (await import("../setup/kernelspec.js")).installKernel({
+          flags,
+          size,
+          name,
+          python,
+          displayName,
+        });
+        print(
+          { json },
+          installed,
+          ({ display_name, path }) => `Choose "${display_name}" in your editor. It is in ${path}.`,
+        );
+      },
+    );
+  withTerms(
+    add("start <connection-file>", "what that kernelspec runs", [
+      "kernel start --vram 8G --python python3 kernel.json",
+    ]),
+  )
+    .requiredOption("--python <program>", "the one with ipykernel")
+    .action(startKernel);
+}

@@ -1,0 +1,18 @@
+import type { StatusJson } from "../../api/answers.js";
+import { Transport } from "../../client/transport.js";
+import { print } from "../output/print.js";
+import { renderStatus } from "../output/status.js";
+
+export const QUEUED_SHOWN = 20;
+
+export async function printStatus(options: {
+  json?: boolean;
+  all?: boolean;
+  watch?: boolean;
+}): Promise<void> {
+  const query = options.json || options.all ? "" : `?max_queued=${QUEUED_SHOWN}`;
+  const to = Transport.to();
+  const ask = () => to.ask<StatusJson>("GET", `/status${query}`);
+  if (!options.watch) return print(options, await ask(), renderStatus);
+  await (await import("../output/watch.js")).watch(to, ask, options.json ? undefined : renderStatus);
+}

@@ -1,0 +1,214 @@
+/** Commands that start jobs, sessions and reservations. */
+import { type Command, Option } from "commander";
+import type { DetailsJson, ReceiptJson, WorkloadJson } from "../../api/answers.js";
+import { variablesOf } from "../../client/job-context.js";
+import { type Transport, workloadPath } from "../../client/transport.js";
+import { shellWord } from "../../common/format.js";
+import { parseCount, parseLimit } from "../../config/units.js";
+import { NEVER_RAN } from "../exit-codes.js";
+import { note, print, say } from "../output/print.js";
+import {
+  commandFields,
+  envOf,
+  flagFields,
+  foregroundFields,
+  submit,
+  submitEnsuringDaemon,
+} from "../requests/submit.js";
+import { daemon, parsedBy, reportingCommands } from "./options.js";
+import {
+  checked,
+  fieldsOf,
+  type TaskOptions,
+  withAfter,
+  withArray,
+  withClocks,
+  withCommand,
+  withJob,
+  withQueue,
+  withSize,
+} from "./task-options.js";
+
+/** An image may have either. */
+const ANY_SHELL = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
+
+const SIZE_FLAG = /^--(vram|gpus|memory|cpus)(=|$)/;
+
+function checkCommand(given: string[], { image }: TaskOptions, command: Command): void {
+  if (given.length === 0 && image === undefined) command.error("error: missing required argument 'command'");
+  const late = process.argv.includes("--") ? undefined : given.find((word) => SIZE_FLAG.test(word));
+  if (late)
+    say(`${late} comes after the command, so ${given[0]} gets it. Put hotdesk's flags first, and then --.`);
+}
+
+function noteNoGpu({ gpus, vram, device }: TaskOptions, { workload }: ReceiptJson): void {
+  if (gpus === undefined && vram === undefined && device === undefined)
+    say(`${workload.name} sees no GPU. Add --vram or --gpus for one.`);
+}
+
+const printReceipt = (options: TaskOptions, { ids, workload }: ReceiptJson, more = {}): void =>
+  print(options, { ...workload, ids, ...more }, () => ids.join("\n"));
+
+async function run(command: string[], options: TaskOptions, self: Command): Promise<void> {
+  checkCommand(command, options, self);
+  // Whatever goes wrong before the job has run is told apart from the job's own failure.
+  process.exitCode = NEVER_RAN;
+  const to = daemon();
+  if (options.host !== undefined) {
+    const queued = await submit(to, commandFields("job", command, options), options);
+    noteNoGpu(options, queued);
+    process.exitCode = await (await import("../foreground/remote-run.js")).runRemotely(
+      to,
+      queued.workload.id,
+    );
+    return;
+  }
+  const receipt = await submitEnsuringDaemon(
+    to,
+    { ...commandFields("job", command, options), ...foregroundFields(options) },
+    options,
+  );
+  if (receipt.within) {
+    const { runNested } = await import("../foreground/nested-run.js");
+    process.exitCode = await runNested(to, receipt.workload, command, envOf(options));
+    return;
+  }
+  const { Foreground } = await import("../foreground/foreground.js");
+  noteNoGpu(options, receipt);
+  const mayRunAgain = Boolean(options.retries || options.preemptible);
+  process.exitCode = await new Foreground(to, receipt.workload.id, envOf(options), mayRunAgain).run();
+}
+
+async function session(given: string[], options: TaskOptions, command: Command): Promise<void> {
+  const isShell = given.length === 0 && !options.engine;
+  if (isShell && options.detach)
+    command.error("error: --detach needs a command or --engine, as a shell needs your terminal");
+  const to = daemon();
+  const shell = options.image === undefined ? [process.env.SHELL || "/bin/sh"] : ANY_SHELL;
+  const fields = commandFields("session", isShell ? shell : given, options);
+  const receipt = await submit(
+    to,
+    options.detach ? fields : { ...fields, ...foregroundFields(options) },
+    options,
+  );
+  const { id, name } = receipt.workload;
+  const { Foreground, announceJupyter } = await import("../foreground/foreground.js");
+  noteNoGpu(options, receipt);
+  if (!options.detach) {
+    say(`This is session ${id}. It lapses when it is idle${isShell ? ", and ends when you exit" : ""}.`);
+    process.exitCode = await new Foreground(to, id, envOf(options), false).run();
+    return;
+  }
+  if (!options.json) printReceipt(options, receipt);
+  const link = options.engine ? await linkOf(to, id) : null;
+  const show = () => to.ask<DetailsJson>("GET", workloadPath(id));
+  if (link) await announceJupyter(link, async () => (await show()).state === "ended");
+  const workload = await show();
+  if (options.json) printReceipt(options, { ...receipt, workload });
+  else if (workload.state === "queued" && workload.blocked_by.length > 0) say(workload.message);
+  if (options.engine && workload.state === "ended") {
+    say(`${workload.message} See \`hotdesk logs ${id}\` for what ${name} said.`);
+    process.exitCode = 1;
+  }
+}
+
+/** There is none until the session has its lease. */
+async function linkOf(to: Transport, id: string): Promise<string | null> {
+  for await (const { data } of await to.events<WorkloadJson>("GET", workloadPath(id, "/watch"))) {
+    if (data.state === "queued") say(data.message);
+    else if (data.state !== "starting") break;
+  }
+  return (await to.ask<DetailsJson>("GET", workloadPath(id))).link;
+}
+
+async function reserve(options: TaskOptions): Promise<void> {
+  const to = daemon();
+  const receipt = await submit(to, { kind: "reservation" }, options);
+  const env = variablesOf(await to.ask("GET", workloadPath(receipt.workload.id, "/launch")));
+  const exports = Object.entries(env).map(([key, value]) => `${key}=${shellWord(value)}`);
+  if (!options.json) note(`${receipt.workload.message} To use it:\n  export ${exports.join(" ")}`);
+  printReceipt(options, receipt, { env });
+}
+
+export function addTaskCommands(program: Command): void {
+  const add = reportingCommands(program);
+
+  withJob(
+    add("run [command...]", "run a job in the foreground, once there is room", [
+      "run --vram 16G -- python train.py",
+      "run --gpus 1 --image pytorch/pytorch -- python train.py",
+      "run --gpus 2 --time 4h -- torchrun train.py",
+    ]),
+  ).action(run);
+
+  withArray(
+    withJob(
+      add("submit [command...]", "queue a job, and print its ID", [
+        "submit --vram 8G --array 1-20%4 -- python sweep.py",
+        "submit --after 12 --needs chat -- python eval.py",
+        "submit --host any --gpus 1 -- python train.py",
+      ]),
+    ),
+  )
+    .option("--idempotency-key <key>", "a second submit with this key queues nothing, and prints the same ID")
+    .action(async (command: string[], options: TaskOptions, self: Command) => {
+      checkCommand(command, options, self);
+      const receipt = await submit(daemon(), commandFields("job", command, options), options);
+      noteNoGpu(options, receipt);
+      if (/^\d+$/.test(`${options.array}`))
+        say(`--array ${options.array} is one job, with that index. For that many, write 1-${options.array}.`);
+      if (Date.parse(`${options.at}`) < Date.now())
+        say("Its --at time is past, so it starts as soon as there is room.");
+      printReceipt(options, receipt);
+    });
+
+  withClocks(
+    withCommand(
+      add("session [command...]", "a shell or a server, under a lease that lapses when idle", [
+        "session --vram 8G",
+        "session --gpus 1 --engine jupyter --detach",
+      ]),
+    ),
+  )
+    .addOption(new Option("--engine <name>", "start this server, and print its link").choices(["jupyter"]))
+    .option("--detach", "leave it to the daemon, and print its ID")
+    .action(session);
+
+  withClocks(
+    withQueue(
+      add("reserve", "take room with no process, and print its ID", [
+        "reserve --vram 10G --name demo --for 2h",
+      ]),
+      "fail",
+    ),
+  )
+    .requiredOption("--name <name>", "asking again under this name gives the same reservation")
+    .option(
+      "--for <duration>",
+      "lapse after this long, unless it is extended; --idle applies too",
+      checked(parseLimit),
+    )
+    .action(reserve);
+
+  withSize(
+    add("adopt", "put a running process of yours on the ledger, until it exits", [
+      "adopt --pid 4242",
+      "adopt --pid 4242 --vram 20G",
+    ]),
+  )
+    .requiredOption("--pid <pid>", "the process; its children count too", parsedBy(parseCount))
+    .option("--name <name>", "what status calls it")
+    .action(async (options: TaskOptions) =>
+      printReceipt(options, await daemon().ask("POST", "/adopt", fieldsOf(options))),
+    );
+
+  withAfter(
+    add("rerun <id>", "queue a job again as it was, and print the new ID", [
+      "rerun 15",
+      "rerun 16 --after 17",
+    ]),
+  ).action(async (id: string, options: TaskOptions) => {
+    const to = daemon();
+    printReceipt(options, await to.ask("POST", workloadPath(id, "/rerun"), await flagFields(to, options)));
+  });
+}

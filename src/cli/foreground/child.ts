@@ -1,0 +1,65 @@
+/** The command of a foreground job or session, made ready and not yet let go. */
+
+import { type ChildProcess, type SpawnOptions, spawn } from "node:child_process";
+import type { LaunchJson } from "../../api/answers.js";
+import { listProcesses, type ProcessInfo, sendSignal } from "../../system/proc.js";
+import { pollUntil } from "../../system/time.js";
+import { TopDownStop } from "../../system/top-down.js";
+import { exitCodeOf, openGate, spawnWrapped, withChanges } from "../../system/wrapper.js";
+
+export interface ForegroundChild {
+  /** What the daemon is to attach to. */
+  readonly pid: number | undefined;
+  /** Lets it run, or tells it that it never will. Resolves to its exit code, if that can be seen from here. */
+  release(goes: boolean): Promise<number | undefined>;
+  signal(signal: NodeJS.Signals, hasReachedGroup: boolean): void;
+}
+
+export function wrappedChild(
+  launch: LaunchJson,
+  env: NodeJS.ProcessEnv,
+  hasTerminal: boolean,
+): ForegroundChild {
+  const wrapper = spawnWrapped(
+    { exitFile: launch.exit_file, argv: launch.command, env: withChanges(env, launch.env) },
+    { detached: !hasTerminal },
+  );
+  const exited = exitCodeOf(wrapper);
+  return {
+    pid: wrapper.pid,
+    release(goes) {
+      openGate(wrapper, goes);
+      return exited;
+    },
+    signal(signal, hasReachedGroup) {
+      if (wrapper.pid === undefined) return;
+      if (signal === "SIGTERM") void terminateBelow(wrapper.pid);
+      else if (!hasTerminal) sendSignal(-wrapper.pid, signal);
+      // The group is the user's too, so the signal goes to the command alone: the wrapper's child.
+      else if (!hasReachedGroup)
+        for (const { pid, parent } of listProcesses()) if (parent === wrapper.pid) sendSignal(pid, signal);
+    },
+  };
+}
+
+/** Sends SIGTERM to all that runs below a process, its main program first. */
+export async function terminateBelow(top: number): Promise<void> {
+  const guards: ChildProcess[] = [];
+  // If we are killed meanwhile, the end of its input has a shell do what we would have done.
+  const guard = (pids: number[]) => {
+    const script = 'read -r _ || { kill -TERM "$@"; kill -CONT "$@"; }';
+    const options: SpawnOptions = { detached: true, stdio: ["pipe", "ignore", "ignore"] };
+    if (pids.length > 0)
+      guards.push(spawn("/bin/sh", ["-c", script, "hotdesk", ...pids.map(String)], options));
+  };
+  const below = () => {
+    const all = listProcesses().filter(({ pid }) => !guards.some((one) => one.pid === pid));
+    const childrenOf = (pid: number): ProcessInfo[] =>
+      all.flatMap((info) => (info.parent === pid ? [info, ...childrenOf(info.pid)] : []));
+    return childrenOf(top);
+  };
+  const stop = new TopDownStop(below, guard);
+  await pollUntil(() => !stop.advance(), {});
+  for (const one of guards) one.kill("SIGKILL");
+  for (const { pid } of below()) sendSignal(pid, "SIGTERM");
+}

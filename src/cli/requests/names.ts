@@ -1,0 +1,36 @@
+/** What a name stands for, where it may be that of a whole array. */
+
+import type { ArrayJobJson, WorkloadJson } from "../../api/answers.js";
+import { type Transport, workloadPath } from "../../client/transport.js";
+import { JOB_ID } from "../../config/units.js";
+
+async function arrayNamed(to: Transport, name: string): Promise<ArrayJobJson[]> {
+  return JOB_ID.test(name)
+    ? []
+    : (await to.ask<{ jobs: ArrayJobJson[] }>("GET", workloadPath(name, "/array"))).jobs;
+}
+
+/** A name means the user's own, and an array's name all its jobs. */
+export async function resolveName(to: Transport, name: string): Promise<ArrayJobJson[]> {
+  const jobs = await arrayNamed(to, name);
+  return jobs.length > 0 ? jobs : [await to.ask<WorkloadJson>("GET", workloadPath(name, "?own=true"))];
+}
+
+/** The job of an array that `why` or `show` is most likely asked about. */
+export async function representativeJob(to: Transport, name: string): Promise<ArrayJobJson | undefined> {
+  const jobs = await arrayNamed(to, name);
+  return (
+    jobs.find(({ state }) => state === "queued") ??
+    jobs.find(({ state }) => state !== "ended") ??
+    jobs.find(({ reason }) => reason !== "completed") ??
+    jobs.at(-1)
+  );
+}
+
+/** An ID is left for the daemon to check, as there may be thousands. */
+export async function idsOf(to: Transport, idsOrNames: string[]): Promise<string[]> {
+  const ids: string[] = [];
+  for (const word of idsOrNames)
+    ids.push(...(JOB_ID.test(word) ? [word] : (await resolveName(to, word)).map(({ id }) => id)));
+  return ids;
+}

@@ -1,0 +1,62 @@
+/** How a command hands a job, a session or a reservation to the daemon. */
+import type { ReceiptJson } from "../../api/answers.js";
+import { NoDaemon } from "../../client/errors.js";
+import { jobContextOf } from "../../client/job-context.js";
+import type { Transport } from "../../client/transport.js";
+import { daemon } from "../commands/options.js";
+import { fieldsOf, type TaskOptions } from "../commands/task-options.js";
+import { ownsTerminal } from "../foreground/signals.js";
+import { say } from "../output/print.js";
+import { withConsent } from "./consent.js";
+import { idsOf } from "./names.js";
+
+export const envOf = (options: TaskOptions) => jobContextOf(daemon(), options).env ?? {};
+export const commandFields = (kind: string, command: string[], options: TaskOptions) => ({
+  kind,
+  command,
+  ...jobContextOf(daemon(), options),
+});
+export const foregroundFields = ({ image }: TaskOptions) => ({
+  client_pid: process.pid,
+  within: process.env.HOTDESK_ATTEMPT,
+  within_run: process.env.HOTDESK_NESTED_RUN,
+  ...(image !== undefined && { tty: ownsTerminal() }),
+});
+
+/** The API takes only IDs for `after`. */
+export async function flagFields(to: Transport, options: TaskOptions): Promise<Record<string, unknown>> {
+  return { ...fieldsOf(options), after: options.after && (await idsOf(to, options.after)) };
+}
+
+export async function submit(to: Transport, fields: object, options: TaskOptions): Promise<ReceiptJson> {
+  const terms = await flagFields(to, options);
+  const receipt = await withConsent(options, (consent) =>
+    to.ask<ReceiptJson>("POST", "/workloads", { ...terms, ...fields, ...consent }),
+  );
+  // In the foreground it is said when the job starts, with the exact size.
+  if (receipt.notice && !("client_pid" in fields && receipt.workload.state !== "queued")) say(receipt.notice);
+  return receipt;
+}
+
+/** Where no daemon runs, it starts a personal one, or waits for the system's. */
+export async function submitEnsuringDaemon(
+  to: Transport,
+  fields: object,
+  options: TaskOptions,
+): Promise<ReceiptJson> {
+  for (let tries = 0; ; tries++) {
+    try {
+      return await submit(to, fields, options);
+    } catch (error) {
+      if (!(error instanceof NoDaemon) || to.remote || (tries > 0 && !to.isShared)) throw error;
+      if (to.isShared) {
+        if (tries === 0) say(`${error.message} Waiting for it.`);
+        continue;
+      }
+      await (await import("./personal-daemon.js")).startPersonalDaemon(to);
+      say(
+        "No daemon was running, so a personal one was started, with no gateway. `hotdesk shutdown` ends it.",
+      );
+    }
+  }
+}

@@ -1,0 +1,29 @@
+/** What the daemon would make of a config on this machine, for commands that run without one. */
+import type { Config } from "../../config/config.js";
+import { advance, newState, type State } from "../../core/index.js";
+import { weigh } from "../../engines/sizes/weights.js";
+import { readGpus } from "../../hardware/gpus.js";
+import { cgroupLimits, readHost } from "../../hardware/host.js";
+import { SystemTools } from "../../hardware/tools.js";
+import { peekAtSizes } from "../../store/store.js";
+import { stateFolder } from "../../system/home.js";
+
+export async function offlineState({ settings, recipes, probeTimeoutMs }: Config): Promise<State> {
+  const tools = Object.assign(new SystemTools(), { timeoutMs: probeTimeoutMs });
+  const state = newState({ settings, tokenPrefix: "", sizes: peekAtSizes(stateFolder()) });
+  advance(
+    state,
+    [
+      { type: "configured", settings, models: recipes.map(({ spec }) => ({ ...spec, preload: false })) },
+      ...recipes.map((recipe) => ({
+        type: "weighed" as const,
+        model: recipe.spec.name,
+        weights: weigh(recipe).weights,
+      })),
+      { type: "gpus_read", reading: await readGpus(tools) },
+      { type: "host_read", reading: { ...readHost(cgroupLimits()), attemptMib: new Map(), wallOffsetMs: 0 } },
+    ],
+    0,
+  );
+  return state;
+}

@@ -1,0 +1,33 @@
+/** Where on the dashboard one is. It is all in the fragment, so that Back and bookmarks work. */
+import { useEffect, useState } from "preact/hooks";
+
+export interface Route {
+  view: string;
+  id: string | undefined;
+  query: URLSearchParams;
+}
+
+export function useRoute(): Route {
+  const [hash, setHash] = useState(location.hash);
+  useEffect(() => {
+    const update = () => setHash(location.hash);
+    addEventListener("hashchange", update);
+    update();
+    return () => removeEventListener("hashchange", update);
+  }, []);
+  const [path = "", query] = hash.slice(1).split("?");
+  const [, view, id] = path.split("/");
+  return { view: view || "now", id, query: new URLSearchParams(query) };
+}
+
+/** Changes the query in place. An empty value takes its key out. */
+export function setQuery(changes: Record<string, string>): void {
+  const [path, old] = location.hash.split("?");
+  const query = new URLSearchParams(old);
+  for (const [key, value] of Object.entries(changes))
+    if (value) query.set(key, value);
+    else query.delete(key);
+  location.replace(`${path}${`${query}` && `?${query}`}`);
+}
+
+export const recordLink = (id: string): string => `#/jobs/${id}`;
