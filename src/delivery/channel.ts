@@ -8,7 +8,7 @@ export type TicketState = "queued" | "in_flight" | "delivered" | "failed" | "can
  */
 export type Awaited = "peer" | "reader" | "nobody";
 
-export interface Terms<Cause> {
+export interface ChannelOptions<Cause> {
   /** How long the peer may make no progress on any ticket. */
   deadlineMs(): number;
   /** The cause, when it has. */
@@ -98,7 +98,7 @@ export class Channel<Cause> {
   private timer: NodeJS.Timeout | undefined;
   private onEmpty: (() => void)[] = [];
 
-  constructor(private readonly terms: Terms<Cause>) {}
+  constructor(private readonly terms: ChannelOptions<Cause>) {}
 
   get isOwed(): boolean {
     return this.awaiting.peer > 0;

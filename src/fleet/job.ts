@@ -4,16 +4,16 @@ import type { SubmitRequest } from "../api/requests.js";
 import type { Claim, EndReason, RuntimeName } from "../core/index.js";
 import type { Scope } from "../users/actor.js";
 
-export type JobRequest = Extract<SubmitRequest, { kind: "job" }>;
+export type FleetJobRequest = Extract<SubmitRequest, { kind: "job" }>;
 
 /** What was asked for, and with which rights. It may hold secrets, so it is never mirrored. */
-export interface Terms {
-  request: JobRequest;
+export interface JobTerms {
+  request: FleetJobRequest;
   scope: Scope;
 }
 
 /** An attempt as its host last showed it. Times here and below are the wall clock's. */
-export interface Sighting {
+export interface AttemptStatus {
   atMs: number;
   workload: WorkloadJson;
   /** Of `why`. */
@@ -30,11 +30,11 @@ export interface Offer {
   /** Completes "… was stopped". */
   stopMessage?: string;
   /** `sinceMs` is when it was first seen in that state. */
-  seen: (Sighting & { sinceMs: number }) | null;
+  seen: (AttemptStatus & { sinceMs: number }) | null;
 }
 
 /** A host that a job is not offered to: for good, or until a time. */
-export interface Refusal {
+export interface HostRefusal {
   host: string;
   message: string;
   untilMs: number | null;
@@ -73,7 +73,7 @@ export interface FleetJob {
   createdAtMs: number;
   offer: Offer | null;
   moves: number;
-  refusals: Refusal[];
+  refusals: HostRefusal[];
   /** Attempts on hosts that went silent. They are stopped when the host returns, and their results do not count. */
   abandoned: Pick<Offer, "token" | "host" | "atMs">[];
   past: (AttemptJson & { token: string })[];

@@ -9,19 +9,19 @@ import type { Daemon } from "../daemon/daemon.js";
 import type { Finding } from "../doctor/finding.js";
 import type { Gateway } from "../gateway/gateway.js";
 import { sleep } from "../system/time.js";
-import { Desk } from "./desk.js";
-import { Directory } from "./directory.js";
-import { checkFleet, checkValkey } from "./findings.js";
-import { Guests } from "./guests.js";
-import type { Message, Send } from "./messages.js";
-import { Mirror } from "./mirror.js";
-import { Origin } from "./origin.js";
-import { FleetPeers } from "./peers.js";
+import { checkFleet, checkValkey } from "./hosts/doctor.js";
+import { FleetPeers } from "./hosts/peers.js";
+import { changeKeyOf, type Host, type HostRow, type HostView, viewOf } from "./hosts/row.js";
+import { Valkey, type ValkeyConnection } from "./hosts/valkey.js";
+import type { Message, SendMessage } from "./messages.js";
+import { JobFinder } from "./origin/job-finder.js";
+import { OriginLoop } from "./origin/loop.js";
+import { Mirror } from "./origin/mirror.js";
 import { FleetRecords } from "./records.js";
 import { Registry } from "./registry.js";
-import { gistOf, type Host, type Row, type View, viewOf } from "./row.js";
 import { Seal } from "./seal.js";
-import { type Connection, Valkey } from "./valkey.js";
+import { FleetService } from "./service.js";
+import { TargetAttempts } from "./target/attempts.js";
 
 /** A busy host publishes its changes no more often than this. */
 const CHANGE_GAP_MS = 100;
@@ -42,10 +42,10 @@ export class Member {
   readonly valkey: Valkey;
   readonly registry: Registry;
   readonly mirror: Mirror;
-  readonly origin: Origin;
-  readonly guests: Guests;
+  readonly origin: OriginLoop;
+  readonly guests: TargetAttempts;
   readonly peers: FleetPeers;
-  readonly desk: Desk;
+  readonly desk: FleetService;
   private readonly identity: string;
   private readonly closing = new AbortController();
   private readonly tried = new AbortController();
@@ -72,18 +72,18 @@ export class Member {
     this.registry = new Registry(options, this.seal, (row, earlier) => this.noteRow(row, earlier));
     this.mirror = new Mirror(name, records, this.valkey, this.seal);
     const { registry, mirror } = this;
-    this.origin = new Origin(daemon, records, {
+    this.origin = new OriginLoop(daemon, records, {
       registry,
       mirror,
       send,
       isConnected: () => !this.valkey.fault,
     });
-    this.guests = new Guests(daemon, records, { allowRoot, send, stamp: () => this.stamp() });
+    this.guests = new TargetAttempts(daemon, records, { allowRoot, send, stamp: () => this.stamp() });
     this.peers = new FleetPeers(daemon, this, gateway);
-    this.desk = new Desk(
+    this.desk = new FleetService(
       daemon,
       this,
-      new Directory(name, { origin: this.origin, mirror, registry, records }, this.closing.signal),
+      new JobFinder(name, { origin: this.origin, mirror, registry, records }, this.closing.signal),
     );
   }
 
@@ -118,7 +118,7 @@ export class Member {
     return true;
   }
 
-  view(): View {
+  view(): HostView {
     return viewOf(this.daemon, this.address);
   }
 
@@ -129,7 +129,7 @@ export class Member {
   }
 
   /** A message expires with its host's row, so none is still good once that host counts as silent. */
-  readonly send: Send = async (host, message) => {
+  readonly send: SendMessage = async (host, message) => {
     const { row, state } = this.registry.host(host) ?? {};
     if (!row || state !== "alive") return false;
     const envelope: Envelope = { from: this.options.name, expiresAtMs: row.expiresAtMs, message };
@@ -163,7 +163,7 @@ export class Member {
     this.peers.close();
   }
 
-  private async join(connection: Connection): Promise<void> {
+  private async join(connection: ValkeyConnection): Promise<void> {
     const { redis, signal } = connection;
     await this.registry.follow(connection);
     await this.takeName(redis);
@@ -183,7 +183,7 @@ export class Member {
     const { records } = this;
     const [earlier, { name }] = [records.name, this.options];
     if (earlier === name) return;
-    const open = this.origin.book.jobs.size + this.guests.count;
+    const open = this.origin.table.jobs.size + this.guests.count;
     if (earlier !== null && open > 0)
       fail(
         "fleet_unavailable",
@@ -225,7 +225,7 @@ export class Member {
     this.noticeTurn();
   }
 
-  private noteRow(row: Row, earlier: Host | undefined): void {
+  private noteRow(row: HostRow, earlier: Host | undefined): void {
     const isBack = earlier?.state !== "alive" || earlier.row.boot !== row.boot;
     if (isBack) this.origin.resend(row.name);
     else this.origin.schedule();
@@ -236,7 +236,7 @@ export class Member {
     this.tidy(() => this.guests.noticeChanges());
     this.gap ??= setTimeout(() => {
       this.gap = undefined;
-      if (gistOf(this.view()) !== this.published)
+      if (changeKeyOf(this.view()) !== this.published)
         this.valkey.ask(({ redis }) => this.publish(redis)).catch(() => undefined);
     }, CHANGE_GAP_MS);
   }
@@ -246,7 +246,7 @@ export class Member {
     const view = this.view();
     const atMs = this.stamp();
     const hasLeft = this.closing.signal.aborted;
-    this.published = gistOf(view);
+    this.published = changeKeyOf(view);
     return this.registry.publish(redis, {
       ...view,
       bar: view.bar ?? (hasLeft ? "has left the fleet" : null),

@@ -1,8 +1,8 @@
 /** What hosts send each other through their queues. Each may come twice, late, out of order or never. */
-import type { Sighting, Terms } from "./job.js";
-import type { Guest } from "./records.js";
+import type { AttemptStatus, JobTerms } from "./job.js";
+import type { OfferOutcome } from "./records.js";
 
-export interface OfferMessage extends Terms {
+export interface OfferMessage extends JobTerms {
   type: "offer";
   token: string;
   id: string;
@@ -15,15 +15,15 @@ export interface OfferMessage extends Terms {
 }
 
 /** `tell` only asks for a report. `withdraw` ends it only if it has not started. */
-export interface Order {
+export interface AttemptOrder {
   token: string;
   order: "tell" | "withdraw" | "stop";
   stopMessage?: string | undefined;
 }
 
-export type Report = { token: string; atMs: number } & (
-  | ({ is: "seen" } & Sighting)
-  | ({ is: "refused" } & NonNullable<Guest["refusal"]>)
+export type AttemptReport = { token: string; atMs: number } & (
+  | ({ is: "seen" } & AttemptStatus)
+  | ({ is: "refused" } & NonNullable<OfferOutcome["refusal"]>)
   /** It never started, and never will. */
   | { is: "withdrawn" }
   /** The host has no record of it. */
@@ -33,10 +33,10 @@ export type Report = { token: string; atMs: number } & (
 export type Message =
   // From an origin to a host.
   | OfferMessage
-  | { type: "orders"; orders: Order[] }
+  | { type: "orders"; orders: AttemptOrder[] }
   // To an origin.
-  | { type: "reports"; reports: Report[] }
+  | { type: "reports"; reports: AttemptReport[] }
   | { type: "cancel"; ids: string[]; stopMessage: string };
 
 /** Resolves to whether it is in that host's queue. */
-export type Send = (host: string, message: Message) => Promise<boolean>;
+export type SendMessage = (host: string, message: Message) => Promise<boolean>;

@@ -6,10 +6,10 @@ import { HISTORY, type PastJob, PRUNE_EVERY, pruneName, withoutIndex } from "../
 import type { Outbox, OutgoingEvent } from "../store/outbox.js";
 import type { User } from "../system/user.js";
 import type { Owned } from "../users/actor.js";
-import type { FleetJob, Terms } from "./job.js";
+import type { FleetJob, JobTerms } from "./job.js";
 
 /** What became of an offer. With no `workload`, it was turned down, and never runs here. */
-export interface Guest {
+export interface OfferOutcome {
   workload: number | null;
   isWithdrawn?: true;
   refusal?: { message: string; isLasting: boolean };
@@ -44,7 +44,7 @@ export class FleetRecords {
     jobs: FleetJob[],
     events: OutgoingEvent[],
     sharedAfter: [submission: number, after: string[]][],
-    submitted?: { key: string | null; terms: Terms },
+    submitted?: { key: string | null; terms: JobTerms },
   ): string[] {
     const { queries } = this;
     let forgotten: string[] = [];
@@ -128,7 +128,7 @@ export class FleetRecords {
   }
 
   /** Its request has no `add_env` once that has been erased. */
-  terms({ submission }: FleetJob): Terms {
+  terms({ submission }: FleetJob): JobTerms {
     const [row] = this.queries.all<{ terms: string }>(
       "SELECT terms FROM fleet_submissions WHERE id = ?",
       submission,
@@ -141,7 +141,7 @@ export class FleetRecords {
     return this.queries.all("SELECT DISTINCT job ->> 'owner' AS owner, job ->> 'uid' AS uid FROM fleet_jobs");
   }
 
-  guest(token: string): Guest | undefined {
+  outcome(token: string): OfferOutcome | undefined {
     const [row] = this.queries.all<{ guest: string }>(
       "SELECT guest FROM fleet_tokens WHERE token = ?",
       token,
@@ -149,15 +149,15 @@ export class FleetRecords {
     return row && JSON.parse(row.guest);
   }
 
-  saveGuest(token: string, guest: Guest): void {
+  saveOutcome(token: string, guest: OfferOutcome): void {
     this.queries.run("REPLACE INTO fleet_tokens VALUES (?, ?, ?)", token, JSON.stringify(guest), Date.now());
   }
 
-  forgetGuestsBefore(wallMs: number): void {
+  forgetTokensBefore(wallMs: number): void {
     this.queries.run("DELETE FROM fleet_tokens WHERE saved_at < ?", wallMs);
   }
 
-  private saveSubmission(id: number, key: string | null, { request, scope }: Terms): void {
+  private saveSubmission(id: number, key: string | null, { request, scope }: JobTerms): void {
     const terms = {
       scope,
       request: { ...request, add_env: this.environments.save("fleet", id, request.add_env) },

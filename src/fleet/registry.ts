@@ -4,9 +4,9 @@ import { fail } from "../common/problem.js";
 import type { FleetOptions } from "../config/options.js";
 import { HOST_NAME } from "../config/units.js";
 import { nowMs } from "../system/time.js";
-import type { Host, Row } from "./row.js";
+import type { Host, HostRow } from "./hosts/row.js";
+import { PREFIX, type ValkeyConnection } from "./hosts/valkey.js";
 import type { Seal } from "./seal.js";
-import { type Connection, PREFIX } from "./valkey.js";
 
 const ROWS = `${PREFIX}:hosts`;
 /** How long a silent host stays listed. */
@@ -18,14 +18,14 @@ const channelOf = ({ options }: Redis): string => `${ROWS}:${options.db ?? 0}`;
 export class Registry {
   /** The names of rows that the secret does not open. */
   strangers: string[] = [];
-  private readonly rows = new Map<string, Row>();
+  private readonly rows = new Map<string, HostRow>();
   /** When the last reading began, and since when they have come without a gap. */
   private heard = { wallMs: 0, atMs: -Infinity, sinceMs: Infinity };
 
   constructor(
     private readonly options: FleetOptions,
     private readonly seal: Seal,
-    private readonly onRow: (row: Row, earlier: Host | undefined) => void,
+    private readonly onRow: (row: HostRow, earlier: Host | undefined) => void,
   ) {}
 
   get hosts(): Host[] {
@@ -48,11 +48,11 @@ export class Registry {
   }
 
   /** It was alive when we last could tell. */
-  mayBeThere({ expiresAtMs }: Row): boolean {
+  mayBeThere({ expiresAtMs }: HostRow): boolean {
     return expiresAtMs > this.heard.wallMs;
   }
 
-  async follow(connection: Connection): Promise<void> {
+  async follow(connection: ValkeyConnection): Promise<void> {
     this.heard.sinceMs = Infinity;
     this.heard.atMs = -Infinity;
     await connection.subscribe(channelOf(connection.redis), (text) => this.take(text));
@@ -76,7 +76,7 @@ export class Registry {
     await redis.hdel(ROWS, name);
   }
 
-  async publish(redis: Redis, row: Row): Promise<void> {
+  async publish(redis: Redis, row: HostRow): Promise<void> {
     const known = this.host(row.name);
     if (known?.state === "alive" && known.row.identity !== row.identity)
       fail(
@@ -91,7 +91,7 @@ export class Registry {
 
   /** Whether it could be opened. */
   private take(text: string): boolean {
-    const row = this.seal.open<Row>(["row"], text);
+    const row = this.seal.open<HostRow>(["row"], text);
     if (!row) return false;
     this.strangers = this.strangers.filter((name) => name !== row.name);
     this.keep(row);
@@ -99,7 +99,7 @@ export class Registry {
   }
 
   /** An old row that is played back changes nothing. One from a clock that was far ahead does not shut out the next. */
-  private keep(row: Row): void {
+  private keep(row: HostRow): void {
     const earlier = this.host(row.name);
     const isAhead =
       (earlier?.row.atMs ?? 0) > Date.now() + this.options.expiryMs && Date.now() < row.expiresAtMs;

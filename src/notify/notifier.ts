@@ -1,10 +1,10 @@
 /** The `notify` targets: which of them hear of what, and a courier for each. */
 import { messageOf } from "../common/problem.js";
 import type { OutgoingEvent } from "../store/outbox.js";
-import { Courier, type Post } from "./courier.js";
-import { noticeBody } from "./letters.js";
+import { noticeBody } from "./payload.js";
+import { EventSender, type SenderParts } from "./sender.js";
 import type { Subscriptions } from "./subscriptions.js";
-import { hears, type News, type Target } from "./target.js";
+import { hears, type OutgoingNotice, type Target } from "./target.js";
 
 /** What an event in flight gets at shutdown. */
 const FAREWELL_MS = 2000;
@@ -13,11 +13,11 @@ const FAREWELL_MS = 2000;
 export const keyOf = (subscription: number): string => `\n${subscription}`;
 
 export class Notifier {
-  couriers: Courier[] = [];
+  couriers: EventSender[] = [];
   private configured: Target[] = [];
 
   constructor(
-    private readonly post: Post,
+    private readonly post: SenderParts,
     readonly subscriptions: Subscriptions,
   ) {}
 
@@ -35,7 +35,7 @@ export class Notifier {
       const courier = earlier.get(target.key);
       earlier.delete(target.key);
       courier?.reconfigure(target);
-      return courier ?? new Courier(target, post);
+      return courier ?? new EventSender(target, post);
     });
     for (const courier of earlier.values()) void courier.close(0);
     try {
@@ -51,7 +51,7 @@ export class Notifier {
   }
 
   /** To be stored together with what they are about. */
-  eventsOf(notices: readonly News[], daemons: string, host: string): OutgoingEvent[] {
+  eventsOf(notices: readonly OutgoingNotice[], daemons: string, host: string): OutgoingEvent[] {
     return notices.flatMap((notice) => {
       const targets = this.couriers.flatMap(({ target }) => (hears(target, notice) ? target.key : []));
       return targets.length > 0

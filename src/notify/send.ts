@@ -14,7 +14,7 @@ import { loginEnvOf } from "../users/account.js";
 import type { Users } from "../users/users.js";
 import type { Signed } from "./signature.js";
 import type { Target, Webhook } from "./target.js";
-import { type Failure, failureOf, type Outcome, type Posting, post } from "./webhook.js";
+import { type Failure, failureOf, post, type WebhookRequest, type WebhookResult } from "./webhook.js";
 
 const QUOTED_CHARACTERS = 200;
 
@@ -25,10 +25,10 @@ const ON_A_LEASH = '(read -r _ <&3 || kill -s KILL 0) 2>&- & exec "$@" 3<&-';
 const WEBHOOK_PROCESS = fileURLToPath(new URL("../notify/webhook-process.js", import.meta.url));
 
 /** Resolves to nothing once the target has confirmed the event. It gives up on abort. */
-export type Send = (target: Target, event: Signed, signal: AbortSignal) => Promise<Failure | undefined>;
+export type SendEvent = (target: Target, event: Signed, signal: AbortSignal) => Promise<Failure | undefined>;
 
 export const senderFor =
-  (users: Users): Send =>
+  (users: Users): SendEvent =>
   async ({ to, of }, event, signal) => {
     try {
       const user = of && users.isSystem ? await users.toRunAs(of) : undefined;
@@ -52,7 +52,10 @@ export const senderFor =
     }
   };
 
-const postingOf = ({ url, headers }: Webhook, { id, timestamp, signature, body }: Signed): Posting => ({
+const postingOf = (
+  { url, headers }: Webhook,
+  { id, timestamp, signature, body }: Signed,
+): WebhookRequest => ({
   url,
   body,
   headers: {
@@ -65,7 +68,7 @@ const postingOf = ({ url, headers }: Webhook, { id, timestamp, signature, body }
   },
 });
 
-function postAs(user: User, posting: Posting, signal: AbortSignal): ReturnType<Send> {
+function postAs(user: User, posting: WebhookRequest, signal: AbortSignal): ReturnType<SendEvent> {
   const { NODE_EXTRA_CA_CERTS } = process.env;
   const command = { argv: [process.execPath, WEBHOOK_PROCESS], env: { NODE_EXTRA_CA_CERTS }, cwd: "/" };
   return run(
@@ -81,7 +84,7 @@ function postAs(user: User, posting: Posting, signal: AbortSignal): ReturnType<S
 /** Nothing, if the sender crashed before it wrote an `Outcome`. */
 function failureIn(line: string): Failure | undefined {
   try {
-    return failureOf(JSON.parse(line) as Outcome);
+    return failureOf(JSON.parse(line) as WebhookResult);
   } catch {
     return undefined;
   }
@@ -94,7 +97,7 @@ function run(
   input: string,
   signal: AbortSignal,
   failureAfter: (code: number, said: string) => Failure,
-): ReturnType<Send> {
+): ReturnType<SendEvent> {
   const { argv, env, cwd } = user ? asUser(user, command) : command;
   if (signal.aborted) return Promise.resolve({ cause: "it was called off", permanent: false });
   if (!findProgram(argv[0] ?? "", env.PATH, cwd))

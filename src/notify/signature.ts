@@ -4,18 +4,18 @@ import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 
 const PREFIX = "whsec_";
 
-export interface Letter {
+export interface Payload {
   id: string;
   body: string;
 }
 
-export interface Signed extends Letter {
+export interface Signed extends Payload {
   /** In Unix seconds, of this try. */
   timestamp: string;
   signature: string;
 }
 
-export function sign({ id, body }: Letter, secret: string): Signed {
+export function sign({ id, body }: Payload, secret: string): Signed {
   const key = secret.startsWith(PREFIX) ? Buffer.from(secret.slice(PREFIX.length), "base64") : secret;
   const timestamp = `${Math.floor(Date.now() / 1000)}`;
   const digest = createHmac("sha256", key).update(`${id}.${timestamp}.${body}`).digest("base64");

@@ -52,14 +52,14 @@ export const DEFAULT_OWN_ON = [
 export const KNOWN_ON = [...new Set([...NOTICE_TYPES, ...END_REASONS, ...DEFAULT_ON, "gap"])];
 
 /** A notice, of a workload of this host or of a fleet job. */
-export interface News extends Omit<Notice, "workload"> {
+export interface OutgoingNotice extends Omit<Notice, "workload"> {
   workload: Pick<Workload, "kind" | "name" | "owner" | "project"> & {
     id: number | string;
     task?: Pick<Task, "uid" | "fleetAttempt"> | undefined;
   };
 }
 
-export const hears = ({ on, of }: Target, { type, reason, workload }: News): boolean =>
+export const hears = ({ on, of }: Target, { type, reason, workload }: OutgoingNotice): boolean =>
   (!of || owns({ name: of.owner, uid: of.uid }, { owner: workload.owner ?? "", uid: workload.task?.uid })) &&
   (on.includes(type) || (type === "ended" && reason !== null && on.includes(reason)));
 

@@ -4,9 +4,9 @@
  */
 
 import { json } from "node:stream/consumers";
-import { failureOf, type Posting, post } from "./webhook.js";
+import { failureOf, post, type WebhookRequest } from "./webhook.js";
 
-const outcome = await post((await json(process.stdin)) as Posting);
+const outcome = await post((await json(process.stdin)) as WebhookRequest);
 if (failureOf(outcome)) {
   process.stderr.write(JSON.stringify(outcome));
   process.exitCode = 1;

@@ -13,7 +13,7 @@ export interface Failure {
 }
 
 /** What came of a post: the receiver's answer, or why there was none. */
-export interface Outcome {
+export interface WebhookResult {
   status?: number;
   retryAfter?: string | undefined;
   error?: string;
@@ -24,13 +24,16 @@ const MAX_RETRY_AFTER_MS = 60 * 60_000;
 /** For each text of an `Outcome`, which has to fit into the part of a sender's stderr that is kept. */
 const MAX_TEXT_CHARACTERS = 80;
 
-export interface Posting {
+export interface WebhookRequest {
   url: string;
   headers: Record<string, string>;
   body: string;
 }
 
-export async function post({ url, headers, body }: Posting, signal?: AbortSignal): Promise<Outcome> {
+export async function post(
+  { url, headers, body }: WebhookRequest,
+  signal?: AbortSignal,
+): Promise<WebhookResult> {
   try {
     const send = url.startsWith("https:") ? (await import("node:https")).request : httpRequest;
     const request = send(url, { method: "POST", headers, agent: false, ...(signal && { signal }) });
@@ -49,7 +52,7 @@ export async function post({ url, headers, body }: Posting, signal?: AbortSignal
 }
 
 /** Nothing, if the webhook has confirmed the event. The statuses mean what Standard Webhooks says. */
-export function failureOf({ status, retryAfter, error }: Outcome): Failure | undefined {
+export function failureOf({ status, retryAfter, error }: WebhookResult): Failure | undefined {
   if (status === undefined) return { cause: `it cannot be reached (${error})`, permanent: false };
   if (status < 300) return undefined;
   if (status === GONE)

@@ -32,7 +32,7 @@ function touchFilesAs({ uid, gid, groups }: Omit<User, "name">): void {
 }
 
 /** For root: what `look` opens is opened with that user's rights. Only this thread changes, so it must not await. */
-export function lookingAs<T>(user: User, look: () => T): T {
+export function withFileRightsOf<T>(user: User, look: () => T): T {
   const root = { uid: 0, gid: process.getgid?.() ?? 0, groups: process.getgroups?.() ?? [] };
   touchFilesAs(user);
   try {

@@ -10,9 +10,9 @@ import type { User } from "../system/user.js";
 
 const TIMEOUT_MS = 10_000;
 
-export type Question = [is: "there" | "folder" | "program" | "writable", path: string];
+export type PathCheck = [is: "there" | "folder" | "program" | "writable", path: string];
 
-const TESTS: Record<Question[0], string> = {
+const TESTS: Record<PathCheck[0], string> = {
   there: '[ -e "$p" ]',
   folder: '[ -d "$p" ] && [ -x "$p" ]',
   program: '[ -f "$p" ] && [ -x "$p" ]',
@@ -20,10 +20,10 @@ const TESTS: Record<Question[0], string> = {
 };
 
 /** It goes to the shell's input, as every user could read the paths in its arguments. */
-const scriptFor = (questions: Question[]): string =>
+const scriptFor = (questions: PathCheck[]): string =>
   questions.map(([is, path]) => `p=${shellWord(path)}; ${TESTS[is]} && printf y || printf n\n`).join("");
 
-function answer([is, path]: Question): boolean {
+function answer([is, path]: PathCheck): boolean {
   if (is === "program") return isExecutable(path);
   // Only a folder has a ".".
   if (is === "folder") return mayAccess(`${path}/.`, constants.X_OK);
@@ -31,7 +31,7 @@ function answer([is, path]: Question): boolean {
 }
 
 /** With no `user`, as the daemon itself. */
-export async function survey(user: User | undefined, questions: Question[]): Promise<boolean[]> {
+export async function survey(user: User | undefined, questions: PathCheck[]): Promise<boolean[]> {
   if (!user || questions.length === 0) return questions.map(answer);
   const { argv, env, cwd } = asUser(user, { argv: ["/bin/sh"], env: {}, cwd: "/" });
   const [program = "", ...args] = argv;
@@ -49,5 +49,5 @@ export async function survey(user: User | undefined, questions: Question[]): Pro
 }
 
 /** One question for each place where the program could be. */
-export const placesOf = (program: string, path?: string, cwd?: string): Question[] =>
+export const placesOf = (program: string, path?: string, cwd?: string): PathCheck[] =>
   searchedFor(program, path, cwd).map((place) => ["program", place]);

@@ -8,7 +8,7 @@ import { nowMs } from "../system/time.js";
 import { ownUser } from "../system/user.js";
 import { type Account, findAccount, findGroup, LOCKS, loginEnvOf, USERADD } from "./account.js";
 import { type Actor, covers, type Owned, owns, type Scope } from "./actor.js";
-import { lookingAs } from "./credentials.js";
+import { withFileRightsOf } from "./credentials.js";
 import type { Token, Tokens } from "./tokens.js";
 
 /** How long a change to an account or a group may go unnoticed. */
@@ -111,7 +111,8 @@ export class Users {
   }
 
   /** Models' files may lie where users can replace them, so they are opened with the rights that a model has. */
-  readonly asService = <T>(look: () => T): T => (this.service ? lookingAs(this.service, look) : look());
+  readonly asService = <T>(look: () => T): T =>
+    this.service ? withFileRightsOf(this.service, look) : look();
 
   /** The daemon's own environment, as far as a model or a hook gets it. */
   get inherited(): Record<string, string> {

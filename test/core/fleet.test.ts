@@ -2,20 +2,20 @@
 import { expect, test } from "vitest";
 import { ledgerOf } from "../../src/core/ledger.js";
 import { machineFaultOf } from "../../src/daemon/machine/faults.js";
-import { Book } from "../../src/fleet/book.js";
-import { dispatch } from "../../src/fleet/dispatch.js";
-import { barOf, roomsForJobs } from "../../src/fleet/row.js";
+import { roomsForJobs, whyClosed } from "../../src/fleet/hosts/row.js";
+import { dispatch } from "../../src/fleet/origin/dispatch.js";
+import { JobTable } from "../../src/fleet/origin/job-table.js";
 import { submissionOf } from "./keys.js";
 import { machine } from "./machine.js";
 
 /** Each host is a real core on made-up cards. Messages arrive only when `settle` delivers them. */
 class Fleet {
-  book = new Book();
+  table = new JobTable();
   wallMs = 0;
   tokens = 0;
   jobs = {};
   /** By token. */
-  guests = new Map();
+  attempts = new Map();
   silent = new Set();
 
   constructor(cards) {
@@ -39,7 +39,7 @@ class Fleet {
       },
       ...{ offer: null, moves: 0, refusals: [], abandoned: [], past: [], end: null },
     };
-    this.book.add(this.jobs[name]);
+    this.table.add(this.jobs[name]);
     return this.jobs[name];
   }
 
@@ -51,7 +51,7 @@ class Fleet {
       const bar = state.pauses.length > 0 ? "is paused" : null;
       return { row: { ...row, bar, atMs: ++this.wallMs }, state: this.silent.has(name) ? "silent" : "alive" };
     });
-    dispatch(this.book, {
+    dispatch(this.table, {
       ...{ hosts, wallMs: this.wallMs, newToken: () => `t${++this.tokens}` },
       isSilent: (name) => this.silent.has(name),
       hasCompleted: (id) => (this.jobs[id].end ? this.jobs[id].end.reason === "completed" : undefined),
@@ -60,17 +60,17 @@ class Fleet {
   }
 
   report(host, token, fields) {
-    this.book.take(host, { token, atMs: ++this.wallMs, ...fields }, this.wallMs);
+    this.table.take(host, { token, atMs: ++this.wallMs, ...fields }, this.wallMs);
   }
 
   deliver(job, { token, host, order }) {
     const box = this.hosts[host];
-    if (!this.guests.has(token))
-      this.guests.set(token, box.submit({ ...job.keys, name: `${job.name} ${token}` }));
-    const guest = this.guests.get(token);
-    const isWithdrawn = order === "withdraw" && guest.workload.attempts === 0;
-    if (isWithdrawn || order === "stop") box.stop(guest.name);
-    const { state, attempts, end } = guest.workload;
+    if (!this.attempts.has(token))
+      this.attempts.set(token, box.submit({ ...job.keys, name: `${job.name} ${token}` }));
+    const attempt = this.attempts.get(token);
+    const isWithdrawn = order === "withdraw" && attempt.workload.attempts === 0;
+    if (isWithdrawn || order === "stop") box.stop(attempt.name);
+    const { state, attempts, end } = attempt.workload;
     const workload = {
       state,
       attempt: attempts,
@@ -89,7 +89,7 @@ class Fleet {
   settle(seconds = 1) {
     for (let round = 0; round < 8; round++) {
       this.wallMs += (seconds * 1000) / 8;
-      for (const job of this.book.placed) {
+      for (const job of this.table.placed) {
         const attempts = [
           ...job.abandoned.map((one) => ({ ...one, order: "stop" })),
           ...(job.offer ? [job.offer] : []),
@@ -102,7 +102,7 @@ class Fleet {
   }
 
   exit(job, code = 0) {
-    this.guests.get(job.offer.token).exit(code);
+    this.attempts.get(job.offer.token).exit(code);
     return this.settle();
   }
 
@@ -143,7 +143,7 @@ test("a job is offered elsewhere only once its withdrawal is confirmed, and stay
   expect(job.offer.order).toBe("withdraw");
   own[0].exit(0);
   expect(fleet.settle()).toEqual({ job: "one" });
-  expect([job.offer.order, fleet.guests.size]).toEqual(["run", 1]);
+  expect([job.offer.order, fleet.attempts.size]).toEqual(["run", 1]);
 });
 
 test("a job behind long work moves to the host on which younger ones keep passing it", () => {
@@ -209,10 +209,10 @@ test("a stopped job is not tried again, and takes those that wait for it along",
     fleet.submit("second", { after: ["first"] }),
   ];
   expect(fleet.settle()).toEqual({ first: "one" });
-  fleet.guests.get(first.offer.token).exit(1);
-  fleet.book.cancel(first, "on request", fleet.wallMs);
+  fleet.attempts.get(first.offer.token).exit(1);
+  fleet.table.cancel(first, "on request", fleet.wallMs);
   expect(fleet.settle()).toEqual({});
-  expect([first.end.reason, second.end.reason, fleet.guests.size]).toEqual([
+  expect([first.end.reason, second.end.reason, fleet.attempts.size]).toEqual([
     "failed",
     "dependency_failed",
     1,
@@ -276,7 +276,7 @@ test.for([
 ])("a host that has met %s tells the others that it %s", ([code, clause]) => {
   const box = machine({ gpus: ["24G"] });
   box.send({ type: "machine_fault", fault: machineFaultOf(Object.assign(new Error(code), { code })) });
-  expect(barOf(box.state)).toBe(clause);
+  expect(whyClosed(box.state)).toBe(clause);
 });
 
 test("a GPU job waits for a card, and goes to a host's built-in GPU only if it names that host", () => {

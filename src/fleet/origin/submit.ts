@@ -1,21 +1,21 @@
 /** Makes a submission with `--host` into fleet jobs, or says why no host could run it. */
-import { submit } from "../api/requests.js";
-import { requireMayPrioritize } from "../api/rights.js";
-import { read } from "../api/route.js";
-import { requestOf } from "../api/submission.js";
-import { formatList } from "../common/format.js";
-import { fail } from "../common/problem.js";
-import type { Daemon } from "../daemon/daemon.js";
-import { didYouMean } from "../system/nearest.js";
-import type { Actor } from "../users/actor.js";
+import { submit } from "../../api/requests.js";
+import { requireMayPrioritize } from "../../api/rights.js";
+import { read } from "../../api/route.js";
+import { requestOf } from "../../api/submission.js";
+import { formatList } from "../../common/format.js";
+import { fail } from "../../common/problem.js";
+import type { Daemon } from "../../daemon/daemon.js";
+import { didYouMean } from "../../system/nearest.js";
+import type { Actor } from "../../users/actor.js";
+import type { FleetJob, FleetJobRequest, JobTerms } from "../job.js";
+import type { FleetRecords } from "../records.js";
+import type { Registry } from "../registry.js";
 import { fitOf, hostsFor } from "./fit.js";
-import type { FleetJob, JobRequest, Terms } from "./job.js";
-import type { FleetRecords } from "./records.js";
-import type { Registry } from "./registry.js";
 
 export interface Intake {
   jobs: FleetJob[];
-  terms: Terms;
+  terms: JobTerms;
   key: string | null;
   after: string[];
 }
@@ -28,7 +28,7 @@ export function intakeOf(
   daemon: Daemon,
   records: FleetRecords,
   actor: Actor,
-  given: JobRequest,
+  given: FleetJobRequest,
   again?: FleetJob["array"],
 ): Intake {
   const asked = read(submit, given);

@@ -1,13 +1,13 @@
 /** Finds fleet jobs: this origin's own on its disk, and the others' in the mirror. */
 
-import { fail } from "../common/problem.js";
-import { JOB_ID } from "../config/units.js";
-import { sleep } from "../system/time.js";
-import { type FleetJob, isNamed } from "./job.js";
+import { fail } from "../../common/problem.js";
+import { JOB_ID } from "../../config/units.js";
+import { sleep } from "../../system/time.js";
+import { type FleetJob, isNamed } from "../job.js";
+import type { FleetRecords } from "../records.js";
+import type { Registry } from "../registry.js";
+import type { OriginLoop } from "./loop.js";
 import type { Mirror } from "./mirror.js";
-import type { Origin } from "./origin.js";
-import type { FleetRecords } from "./records.js";
-import type { Registry } from "./registry.js";
 
 const PAGE = 200;
 /** How often the mirror is asked after a job: at first, and at the least. */
@@ -15,10 +15,10 @@ const POLL_MS = [20, 1000] as const;
 
 export const originOf = (id: string): string | undefined => id.match(JOB_ID)?.[1];
 
-export class Directory {
+export class JobFinder {
   constructor(
     private readonly name: string,
-    private readonly parts: { origin: Origin; mirror: Mirror; registry: Registry; records: FleetRecords },
+    private readonly parts: { origin: OriginLoop; mirror: Mirror; registry: Registry; records: FleetRecords },
     private readonly closing: AbortSignal,
   ) {}
 
@@ -89,7 +89,7 @@ export class Directory {
   async named(name: string, owner: string): Promise<FleetJob[]> {
     const { origin, mirror, records } = this.parts;
     const foreign = await Promise.all(this.others.map((other) => mirror.all(other).catch(() => [])));
-    const own = records.startingWith(name, owner).map((stored) => origin.book.jobs.get(stored.id) ?? stored);
+    const own = records.startingWith(name, owner).map((stored) => origin.table.jobs.get(stored.id) ?? stored);
     return [...own, ...foreign.flat()].filter((job) => job.owner === owner && isNamed(job, name));
   }
 

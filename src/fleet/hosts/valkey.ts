@@ -1,8 +1,8 @@
 /** The connections to Valkey. They fail together and are made again together, so none is ever half alive. */
 import { Queue, Worker } from "bullmq";
 import { Redis, type RedisOptions } from "ioredis";
-import { messageOf, type Problem, ProblemError } from "../common/problem.js";
-import { sleep } from "../system/time.js";
+import { messageOf, type Problem, ProblemError } from "../../common/problem.js";
+import { sleep } from "../../system/time.js";
 
 const TIMEOUT_MS = 3000;
 const RETRY_MS = [100, 2000] as const;
@@ -14,7 +14,7 @@ const BULLMQ = { prefix: PREFIX, skipVersionCheck: true };
 const KEEP_NOTHING = { removeOnComplete: true, removeOnFail: true };
 
 /** From one connect until the first failure. */
-export class Connection {
+export class ValkeyConnection {
   readonly redis: Redis;
   private readonly failure = new AbortController();
   private readonly clients: Redis[] = [];
@@ -71,7 +71,7 @@ export class Valkey {
   /** Where it is, without the password. */
   readonly address: string;
   fault: Problem | null;
-  private connection: Connection | undefined;
+  private connection: ValkeyConnection | undefined;
   private readonly closing = new AbortController();
 
   constructor(private readonly url: string) {
@@ -80,10 +80,10 @@ export class Valkey {
   }
 
   /** Keeps connecting until it is closed. It counts as connected once `onUp` has resolved. */
-  async run(onUp: (connection: Connection) => Promise<void>, onChange: () => void): Promise<void> {
+  async run(onUp: (connection: ValkeyConnection) => Promise<void>, onChange: () => void): Promise<void> {
     const { signal } = this.closing;
     for (let waitMs: number = RETRY_MS[0]; !signal.aborted; waitMs = Math.min(2 * waitMs, RETRY_MS[1])) {
-      const connection = new Connection(this.url);
+      const connection = new ValkeyConnection(this.url);
       const ended = new Promise((resolve) => connection.signal.addEventListener("abort", resolve));
       const connect = async () => {
         await connection.redis.connect();
@@ -103,7 +103,7 @@ export class Valkey {
   }
 
   /** Rejects at once while there is no connection. Any failure ends the one that there is. */
-  async ask<T>(question: (connection: Connection) => Promise<T>): Promise<T> {
+  async ask<T>(question: (connection: ValkeyConnection) => Promise<T>): Promise<T> {
     const { connection, fault } = this;
     if (fault || !connection) throw new ProblemError(fault ?? this.problemOf("it has not answered yet"));
     try {

@@ -1,18 +1,18 @@
 /** The attempts that origins offer to this host. Each becomes a job like any other on its ledger, once at most. */
-import { submit } from "../api/requests.js";
-import { allowedPriority, authorize, confineContainer } from "../api/rights.js";
-import { read } from "../api/route.js";
-import { requestOf } from "../api/submission.js";
-import { recordJson, signatureOf, whyJson, workloadJson } from "../api/workload-view.js";
-import { fail, type ProblemCode, ProblemError, problemOf } from "../common/problem.js";
-import { pausedProblem, pauseOf, type Workload } from "../core/index.js";
-import type { Daemon } from "../daemon/daemon.js";
-import type { LogFile } from "../store/log-file.js";
-import { nowMs } from "../system/time.js";
-import { type Actor, covers, type Scope } from "../users/actor.js";
-import { TOKEN_LIFE_MS } from "./book.js";
-import type { OfferMessage, Order, Report, Send } from "./messages.js";
-import type { FleetRecords, Guest } from "./records.js";
+import { submit } from "../../api/requests.js";
+import { allowedPriority, authorize, confineContainer } from "../../api/rights.js";
+import { read } from "../../api/route.js";
+import { requestOf } from "../../api/submission.js";
+import { recordJson, signatureOf, whyJson, workloadJson } from "../../api/workload-view.js";
+import { fail, type ProblemCode, ProblemError, problemOf } from "../../common/problem.js";
+import { pausedProblem, pauseOf, type Workload } from "../../core/index.js";
+import type { Daemon } from "../../daemon/daemon.js";
+import type { LogFile } from "../../store/log-file.js";
+import { nowMs } from "../../system/time.js";
+import { type Actor, covers, type Scope } from "../../users/actor.js";
+import type { AttemptOrder, AttemptReport, OfferMessage, SendMessage } from "../messages.js";
+import { TOKEN_LIFE_MS } from "../origin/job-table.js";
+import type { FleetRecords, OfferOutcome } from "../records.js";
 
 /** The refusals that will not pass by themselves. */
 const LASTING: ProblemCode[] = [
@@ -36,7 +36,7 @@ const refuseRootsChoice = (deed: string): never =>
     "Leave that out, or set `fleet.allowRoot` there.",
   );
 
-export class Guests {
+export class TargetAttempts {
   /** What each origin was last told of the live ones. */
   private readonly told = new Map<Workload, string | undefined>();
   /** By token: the last of the messages about it, which are taken one at a time. */
@@ -46,7 +46,7 @@ export class Guests {
   constructor(
     private readonly daemon: Daemon,
     private readonly records: FleetRecords,
-    private readonly world: { allowRoot: boolean; send: Send; stamp(): number },
+    private readonly world: { allowRoot: boolean; send: SendMessage; stamp(): number },
   ) {}
 
   /** Takes up those that an earlier daemon left. */
@@ -63,7 +63,7 @@ export class Guests {
   forgetOld(): void {
     if (nowMs() - this.forgotAtMs < FORGET_PERIOD_MS) return;
     this.forgotAtMs = nowMs();
-    this.records.forgetGuestsBefore(Date.now() - TOKEN_LIFE_MS);
+    this.records.forgetTokensBefore(Date.now() - TOKEN_LIFE_MS);
   }
 
   /** Resolves once its token is stored. */
@@ -72,12 +72,12 @@ export class Guests {
     await this.inTurn(token, async () => {
       // Its token would have been forgotten, so it may have run already.
       const isTooOld = Date.now() - atMs > TOKEN_LIFE_MS;
-      if (!this.find(token) && !isTooOld) this.records.saveGuest(token, await this.admit(origin, offer));
+      if (!this.find(token) && !isTooOld) this.records.saveOutcome(token, await this.admit(origin, offer));
     });
     this.report(origin, [token]);
   }
 
-  async obey(origin: string, orders: Order[]): Promise<void> {
+  async obey(origin: string, orders: AttemptOrder[]): Promise<void> {
     await Promise.all(orders.map((order) => this.inTurn(order.token, () => this.carryOut(order))));
     this.report(
       origin,
@@ -134,13 +134,13 @@ export class Guests {
   }
 
   /** A job and its key are stored as one. Its token follows, and outlasts the history. */
-  private find(token: string): Guest | undefined {
-    const guest = this.records.guest(token);
-    const [workload] = guest ? [] : (this.daemon.parts.store.submitted(keyOf(token))?.ids ?? []);
-    return workload === undefined ? guest : { workload };
+  private find(token: string): OfferOutcome | undefined {
+    const outcome = this.records.outcome(token);
+    const [workload] = outcome ? [] : (this.daemon.parts.store.submitted(keyOf(token))?.ids ?? []);
+    return workload === undefined ? outcome : { workload };
   }
 
-  private async admit(origin: string, offer: OfferMessage): Promise<Guest> {
+  private async admit(origin: string, offer: OfferMessage): Promise<OfferOutcome> {
     const { token, id, owner, scope, request, array, priority } = offer;
     const { daemon } = this;
     try {
@@ -171,14 +171,14 @@ export class Guests {
     }
   }
 
-  private async carryOut({ token, order, stopMessage }: Order): Promise<void> {
+  private async carryOut({ token, order, stopMessage }: AttemptOrder): Promise<void> {
     if (order === "tell") return;
-    const guest = this.find(token);
+    const outcome = this.find(token);
     // Its offer may yet arrive.
-    if (!guest) return this.records.saveGuest(token, { workload: null, isWithdrawn: true });
-    const workload = this.daemon.workload(guest.workload ?? 0);
+    if (!outcome) return this.records.saveOutcome(token, { workload: null, isWithdrawn: true });
+    const workload = this.daemon.workload(outcome.workload ?? 0);
     if (!workload || workload.end || (order === "withdraw" && workload.attempts > 0)) return;
-    if (order === "withdraw") this.records.saveGuest(token, { ...guest, isWithdrawn: true });
+    if (order === "withdraw") this.records.saveOutcome(token, { ...outcome, isWithdrawn: true });
     // Nothing is awaited since it was seen waiting, and the next turn takes this before it grants anything.
     const message = stopMessage ?? "to be moved to another host";
     await this.daemon.send({ type: "stop", ids: [workload.id], drain: false, message });
@@ -190,18 +190,18 @@ export class Guests {
   }
 
   /** An end is reported only from the disk, as the origin acts on it for good. */
-  private reportOn(token: string): Report | undefined {
+  private reportOn(token: string): AttemptReport | undefined {
     const { daemon } = this;
     const head = { token, atMs: this.world.stamp() };
-    const guest = this.find(token);
-    if (!guest) return { ...head, is: "unknown" };
-    if (guest.refusal) return { ...head, is: "refused", ...guest.refusal };
-    if (guest.workload === null) return { ...head, is: "withdrawn" };
-    const live = daemon.workload(guest.workload);
+    const outcome = this.find(token);
+    if (!outcome) return { ...head, is: "unknown" };
+    if (outcome.refusal) return { ...head, is: "refused", ...outcome.refusal };
+    if (outcome.workload === null) return { ...head, is: "withdrawn" };
+    const live = daemon.workload(outcome.workload);
     if (live?.end) return undefined;
-    const record = live ? daemon.recordOf(live) : daemon.parts.store.workload(guest.workload);
+    const record = live ? daemon.recordOf(live) : daemon.parts.store.workload(outcome.workload);
     if (!record) return { ...head, is: "unknown" };
-    if (guest.isWithdrawn && record.state === "ended" && record.attempts === 0)
+    if (outcome.isWithdrawn && record.state === "ended" && record.attempts === 0)
       return { ...head, is: "withdrawn" };
     const { code, hint } = whyJson(daemon, { recipe: undefined, live: live ? [live] : [], record });
     return {

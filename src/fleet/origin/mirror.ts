@@ -1,10 +1,10 @@
 /** A copy in Valkey of each origin's jobs, for the other hosts to read. It can always be made again from the disk. */
 import { randomUUID } from "node:crypto";
 import type { Redis } from "ioredis";
-import type { FleetJob } from "./job.js";
-import type { FleetRecords } from "./records.js";
-import type { Seal } from "./seal.js";
-import { PREFIX, type Valkey } from "./valkey.js";
+import { PREFIX, type Valkey } from "../hosts/valkey.js";
+import type { FleetJob } from "../job.js";
+import type { FleetRecords } from "../records.js";
+import type { Seal } from "../seal.js";
 
 const BATCH = 200;
 

@@ -1,24 +1,24 @@
 /** The loop around the jobs that were submitted here: decide, store, and only then tell the others. */
 import { randomUUID } from "node:crypto";
-import { fail, messageOf, ProblemError } from "../common/problem.js";
-import type { Daemon } from "../daemon/daemon.js";
-import { storageProblem } from "../daemon/machine/faults.js";
-import type { News } from "../notify/target.js";
-import { timerMs } from "../system/time.js";
-import { Book, newsOf } from "./book.js";
+import { fail, messageOf, ProblemError } from "../../common/problem.js";
+import type { Daemon } from "../../daemon/daemon.js";
+import { storageProblem } from "../../daemon/machine/faults.js";
+import type { OutgoingNotice } from "../../notify/target.js";
+import { timerMs } from "../../system/time.js";
+import type { FleetJob, JobTerms, Offer } from "../job.js";
+import type { AttemptOrder, AttemptReport, OfferMessage, SendMessage } from "../messages.js";
+import type { FleetRecords } from "../records.js";
+import type { Registry } from "../registry.js";
 import { dispatch } from "./dispatch.js";
 import { FormerOwners } from "./former-owners.js";
-import type { FleetJob, Offer, Terms } from "./job.js";
-import type { OfferMessage, Order, Report, Send } from "./messages.js";
+import { JobTable, noticeOf } from "./job-table.js";
 import type { Mirror } from "./mirror.js";
-import type { FleetRecords } from "./records.js";
-import type { Registry } from "./registry.js";
 
 const MAX_LIVE = 20_000;
 const RESAVE_MS = 1000;
 
-export class Origin {
-  readonly book = new Book();
+export class OriginLoop {
+  readonly table = new JobTable();
   readonly formerOwners: FormerOwners;
   private readonly watchers = new Set<() => void>();
   private next: NodeJS.Immediate | undefined;
@@ -29,20 +29,20 @@ export class Origin {
   constructor(
     private readonly daemon: Daemon,
     private readonly records: FleetRecords,
-    private readonly world: { registry: Registry; mirror: Mirror; send: Send; isConnected(): boolean },
+    private readonly world: { registry: Registry; mirror: Mirror; send: SendMessage; isConnected(): boolean },
   ) {
     this.formerOwners = new FormerOwners(records.owners());
-    for (const job of this.records.open()) this.book.add(job);
+    for (const job of this.records.open()) this.table.add(job);
     for (const [submission, after] of this.records.sharedAfter())
-      this.book.sharedAfter.set(submission, after);
+      this.table.sharedAfter.set(submission, after);
   }
 
   find(id: string): FleetJob | undefined {
-    return this.book.jobs.get(id) ?? this.records.job(id);
+    return this.table.jobs.get(id) ?? this.records.job(id);
   }
 
   get live(): FleetJob[] {
-    return [...this.book.jobs.values()].filter(({ end }) => !end);
+    return [...this.table.jobs.values()].filter(({ end }) => !end);
   }
 
   /** Nothing, while it has not ended. One that is no longer known did not complete, as far as anyone can tell. */
@@ -59,45 +59,45 @@ export class Origin {
   }
 
   /** They are on the disk when it returns. */
-  add(jobs: FleetJob[], terms: Terms, key: string | null, after: string[]): void {
-    const { book, daemon } = this;
+  add(jobs: FleetJob[], terms: JobTerms, key: string | null, after: string[]): void {
+    const { table, daemon } = this;
     if (daemon.state.machineFault?.code === "storage_failed")
       throw new ProblemError(daemon.state.machineFault);
-    if (book.jobs.size + jobs.length > MAX_LIVE)
+    if (table.jobs.size + jobs.length > MAX_LIVE)
       fail(
         "queue_full",
-        `${book.jobs.size} fleet jobs from this host have not ended, of at most ${MAX_LIVE}.`,
+        `${table.jobs.size} fleet jobs from this host have not ended, of at most ${MAX_LIVE}.`,
         "Wait for some to run, or cancel some with `hotdesk stop --queued`.",
       );
     const [first] = jobs;
     if (first?.sharesAfter) {
-      book.sharedAfter.set(first.submission, after);
-      book.changedAfter.add(first.submission);
+      table.sharedAfter.set(first.submission, after);
+      table.changedAfter.add(first.submission);
     }
-    const news = jobs.map((job) => newsOf("queued", job, `${job.name} is queued.`));
+    const news = jobs.map((job) => noticeOf("queued", job, `${job.name} is queued.`));
     try {
       this.store(jobs, news, { key, terms });
     } catch (error) {
       throw new ProblemError(storageProblem(messageOf(error)));
     }
-    for (const job of jobs) book.add(job);
+    for (const job of jobs) table.add(job);
     if (first) this.formerOwners.note(first);
     this.schedule();
   }
 
-  take(from: string, reports: Report[]): void {
-    for (const report of reports) this.book.take(from, report, Date.now());
+  take(from: string, reports: AttemptReport[]): void {
+    for (const report of reports) this.table.take(from, report, Date.now());
     this.schedule();
   }
 
   cancel(ids: string[], stopMessage: string): void {
-    for (const job of ids.flatMap((id) => this.book.jobs.get(id) ?? []))
-      this.book.cancel(job, stopMessage, Date.now());
+    for (const job of ids.flatMap((id) => this.table.jobs.get(id) ?? []))
+      this.table.cancel(job, stopMessage, Date.now());
     this.commit();
   }
 
   reprioritize(job: FleetJob, priority: number): void {
-    this.book.reprioritize(job, priority);
+    this.table.reprioritize(job, priority);
     this.commit();
   }
 
@@ -111,7 +111,7 @@ export class Origin {
   resend(host?: string): void {
     const isOnHost = ({ offer, abandoned }: FleetJob) =>
       offer?.host === host || abandoned.some((one) => one.host === host);
-    for (const job of this.book.placed) if (host === undefined || isOnHost(job)) this.book.unsent.add(job);
+    for (const job of this.table.placed) if (host === undefined || isOnHost(job)) this.table.unsent.add(job);
     this.schedule();
   }
 
@@ -141,17 +141,17 @@ export class Origin {
   }
 
   private turn(): void {
-    const { book, daemon } = this;
+    const { table, daemon } = this;
     clearImmediate(this.next);
     clearTimeout(this.alarm);
     this.next = undefined;
     if (this.isClosed) return;
     let wakeAtMs = this.world.isConnected() ? this.decide() : Infinity;
     try {
-      const hasChanged = book.changed.size + book.changedAfter.size > 0;
-      if (hasChanged) this.store([...book.changed], book.news);
+      const hasChanged = table.changed.size + table.changedAfter.size > 0;
+      if (hasChanged) this.store([...table.changed], table.notices);
       this.fault = undefined;
-      book.settle();
+      table.settle();
       this.sendOrders();
       if (hasChanged) for (const watcher of [...this.watchers]) watcher();
     } catch (error) {
@@ -172,7 +172,7 @@ export class Origin {
         return false;
       }
     };
-    return dispatch(this.book, {
+    return dispatch(this.table, {
       hosts: registry.hosts,
       formerOwners: this.formerOwners.list,
       isSilent: (host) => registry.isSilent(host),
@@ -185,14 +185,18 @@ export class Origin {
     });
   }
 
-  private store(jobs: FleetJob[], news: News[], submitted?: { key: string | null; terms: Terms }): void {
+  private store(
+    jobs: FleetJob[],
+    news: OutgoingNotice[],
+    submitted?: { key: string | null; terms: JobTerms },
+  ): void {
     const { notifier, users, journal } = this.daemon.parts;
     const events = notifier.eventsOf(news, users.owner, this.daemon.config.hostName);
-    const { sharedAfter, changedAfter } = this.book;
+    const { sharedAfter, changedAfter } = this.table;
     const lists = [...sharedAfter].filter(([submission]) => changedAfter.has(submission));
     const forgotten = this.records.save(jobs, events, lists, submitted);
     changedAfter.clear();
-    const all = sharedAfter.size > 0 ? [...jobs, ...this.book.jobs.values()] : [];
+    const all = sharedAfter.size > 0 ? [...jobs, ...this.table.jobs.values()] : [];
     const waiting = new Set(
       all.flatMap(({ submission, after, end }) => (after.length > 0 && !end ? submission : [])),
     );
@@ -204,15 +208,15 @@ export class Origin {
   }
 
   private sendOrders(): void {
-    const { book, world } = this;
-    const byHost = new Map<string, Order[]>();
-    for (const job of book.unsent) {
+    const { table, world } = this;
+    const byHost = new Map<string, AttemptOrder[]>();
+    for (const job of table.unsent) {
       const { offer } = job;
       if (offer?.order === "run" && !offer.seen) void world.send(offer.host, this.offerOf(job, offer));
-      for (const { host, ...order } of book.ordersOf(job))
+      for (const { host, ...order } of table.ordersOf(job))
         byHost.set(host, [...(byHost.get(host) ?? []), order]);
     }
-    book.unsent.clear();
+    table.unsent.clear();
     for (const [host, orders] of byHost) void world.send(host, { type: "orders", orders });
   }
 

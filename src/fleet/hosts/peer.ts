@@ -1,13 +1,13 @@
 /** The connections to one other host. None carries anything until that host has proved who it is. */
 import { Pool } from "undici";
-import { messageOf, type Problem } from "../common/problem.js";
-import { Channel, type Ticket } from "../delivery/channel.js";
-import type { ProxiedRequest } from "../gateway/forward.js";
-import { ADMIN_HEADER } from "../gateway/headers.js";
-import { hostOf, isLoopback } from "../system/ports.js";
-import type { Row } from "./row.js";
-import type { Seal } from "./seal.js";
-import { connectTo } from "./tls.js";
+import { messageOf, type Problem } from "../../common/problem.js";
+import { Channel, type Ticket } from "../../delivery/channel.js";
+import type { ProxiedRequest } from "../../gateway/forward.js";
+import { ADMIN_HEADER } from "../../gateway/headers.js";
+import { hostOf, isLoopback } from "../../system/ports.js";
+import type { Seal } from "../seal.js";
+import { connectTo } from "../tls.js";
+import type { HostRow } from "./row.js";
 
 /** Short, so that a host that has been cut off is found out before a request is sent to it. */
 const KEEP_ALIVE_MS = 2000;
@@ -24,7 +24,7 @@ export class Peer {
   failure: { atMs: number; cause: string } | undefined;
 
   constructor(
-    readonly row: Row,
+    readonly row: HostRow,
     seal: Seal,
   ) {
     this.url = new URL(`${row.json.address}`);
@@ -67,7 +67,7 @@ export class Peer {
 }
 
 /** One request on its way to a peer. */
-export class Crossing implements ProxiedRequest {
+export class PeerRequest implements ProxiedRequest {
   readonly ticket: Ticket<Problem>;
   readonly backend: ProxiedRequest["backend"];
 

@@ -1,6 +1,6 @@
 /** What a host publishes of itself. It is a view, and grants nothing. */
-import type { HostJson } from "../api/answers.js";
-import { hostJson } from "../api/machine-view.js";
+import type { HostJson } from "../../api/answers.js";
+import { hostJson } from "../../api/machine-view.js";
 import {
   AS_IT_IS,
   type Availability,
@@ -15,18 +15,18 @@ import {
   pauseOf,
   roomsOf,
   type State,
-} from "../core/index.js";
-import type { Daemon } from "../daemon/daemon.js";
-import type { Offering } from "../gateway/catalog.js";
-import { nowMs } from "../system/time.js";
-import type { Owned } from "../users/actor.js";
+} from "../../core/index.js";
+import type { Daemon } from "../../daemon/daemon.js";
+import type { Offering } from "../../gateway/catalog.js";
+import { nowMs } from "../../system/time.js";
+import type { Owned } from "../../users/actor.js";
 
 /** Stands for a budget that is off, as JSON has no `Infinity`. */
 const BOUNDLESS = 2 ** 40;
 /** Host memory never holds still. A smaller change waits for the next heartbeat. */
 const GRAIN = 256;
 
-export interface View {
+export interface HostView {
   json: HostJson;
   /** Why it takes no work, if it does not. */
   bar: string | null;
@@ -38,7 +38,7 @@ export interface View {
   models: (Omit<Offering, "isLoaded"> & { outlook: Availability })[];
 }
 
-export interface Row extends View {
+export interface HostRow extends HostView {
   name: string;
   /** Of its state folder, and of this run of its daemon. */
   identity: string;
@@ -56,13 +56,13 @@ export interface Row extends View {
 
 /** A host of the registry. It is `unheard` while its row has expired, but the fault may be ours or Valkey's. */
 export interface Host {
-  row: Row;
+  row: HostRow;
   state: "alive" | "unheard" | "silent";
 }
 
 export const isPresent = (host: Host | undefined): boolean => host?.state === "alive" && !host.row.hasLeft;
 
-export function roomsForJobs(state: State, ledger: Ledger): View["rooms"] {
+export function roomsForJobs(state: State, ledger: Ledger): HostView["rooms"] {
   const roomOn = roomsOf(ledger, state.round.holds, AS_IT_IS);
   return [...ledger.values()].map(({ pool, capacity, modelRoom }) => {
     const room = roomOn(pool);
@@ -78,7 +78,7 @@ export function roomsForJobs(state: State, ledger: Ledger): View["rooms"] {
 }
 
 /** Why this host takes no work, as a clause after its name. */
-export function barOf(state: State): string | null {
+export function whyClosed(state: State): string | null {
   if (pauseOf(state)) return "is paused";
   if (state.shuttingDown) return "has shut down";
   if (!state.machineFault) return null;
@@ -87,12 +87,12 @@ export function barOf(state: State): string | null {
     : "is out of file descriptors, processes or memory";
 }
 
-export function viewOf(daemon: Daemon, address: string | null): View {
+export function viewOf(daemon: Daemon, address: string | null): HostView {
   const { state } = daemon;
   const ledger = ledgerOf(state);
   return {
     json: hostJson(daemon, address),
-    bar: barOf(state),
+    bar: whyClosed(state),
     devices: nameableDevices(state).map((device) => ({ ...device, processes: null })),
     faults: state.faults,
     pausedDevices: state.pauses.flatMap(({ device }) => device ?? []),
@@ -105,7 +105,7 @@ export function viewOf(daemon: Daemon, address: string | null): View {
 }
 
 /** Changes when the others may decide differently. */
-export function gistOf({ json, bar, faults, pausedDevices, rooms, models }: View): string {
+export function changeKeyOf({ json, bar, faults, pausedDevices, rooms, models }: HostView): string {
   const { address, running, queued, holds, orphans, drivers, budget } = json;
   const room = rooms.map(({ capacity, free, vacant }) => [capacity, Math.floor(free / GRAIN), vacant]);
   const counts = [running, queued, budget.leased_cpus, budget.leased_memory_mib];

@@ -1,6 +1,6 @@
 /** Whether a job could run on a host, by that host's row and the core's own rules. The host has the last word. */
 
-import { formatList } from "../common/format.js";
+import { formatList } from "../../common/format.js";
 import {
   amountOf,
   bestClassOf,
@@ -14,18 +14,18 @@ import {
   type Rooms,
   type Settings,
   type State,
-} from "../core/index.js";
-import { isCalled } from "../gateway/catalog.js";
-import type { FleetJob } from "./job.js";
-import type { Host, Row } from "./row.js";
+} from "../../core/index.js";
+import { isCalled } from "../../gateway/catalog.js";
+import type { Host, HostRow } from "../hosts/row.js";
+import type { FleetJob } from "../job.js";
 
 /** `cause` is a sentence. One that `isLasting` takes a person to mend. */
 export type Fit = { options: Options } | { cause: string; isLasting: boolean };
 
-const supposed = new WeakMap<Row, { state: State; ledger: Ledger }>();
+const supposed = new WeakMap<HostRow, { state: State; ledger: Ledger }>();
 
 /** As much of that host's state as placing a job reads. */
-function suppose(row: Row): { state: State; ledger: Ledger } {
+function suppose(row: HostRow): { state: State; ledger: Ledger } {
   const known = supposed.get(row);
   if (known) return known;
   const settings = { exclude: [] as string[] } as Settings;
@@ -77,19 +77,19 @@ export function fitOf(job: FleetJob, { row, state: presence }: Host, wallMs: num
 }
 
 /** The room that rows show, less what has been sent to each host since. */
-export class Vacancies {
+export class FreeRoom {
   private readonly taken = new Map<string, Portion[][]>();
 
-  find(row: Row, options: Options): Portion[] | undefined {
+  find(row: HostRow, options: Options): Portion[] | undefined {
     const rooms = this.roomsOn(row);
     return options.map((parts) => place(parts, rooms)).find(Boolean);
   }
 
-  take({ name }: Row, portions: Portion[] | undefined): void {
+  take({ name }: HostRow, portions: Portion[] | undefined): void {
     if (portions) this.taken.set(name, [...(this.taken.get(name) ?? []), portions]);
   }
 
-  roomsOn(row: Row): Rooms {
+  roomsOn(row: HostRow): Rooms {
     return (pool) => {
       const room = row.rooms.find((one) => one.pool === pool);
       const taken = (this.taken.get(row.name) ?? []).reduce(

@@ -4,9 +4,9 @@ import { formatDuration } from "../common/format.js";
 import { messageOf } from "../common/problem.js";
 import { Channel } from "../delivery/channel.js";
 import type { Outbox } from "../store/outbox.js";
-import { gapLetter } from "./letters.js";
-import type { Send } from "./send.js";
-import { type Letter, sign } from "./signature.js";
+import { gapPayload } from "./payload.js";
+import type { SendEvent } from "./send.js";
+import { type Payload, sign } from "./signature.js";
 import type { Target } from "./target.js";
 
 /** Failures in a row that quarantine a channel. */
@@ -14,14 +14,14 @@ const MAX_FAILURES = 3;
 const FIRST_PAUSE_MS = 250;
 const MAX_PAUSE_MS = 15_000;
 
-export interface Post {
+export interface SenderParts {
   outbox: Outbox;
-  send: Send;
+  send: SendEvent;
   defaultSecret(): string;
   journal: { write(message: string): void; warn(message: string): void };
 }
 
-export class Courier {
+export class EventSender {
   /** From a channel's quarantine until a new one has delivered. */
   quarantine: { cause: string; sinceWallMs: number } | undefined;
   private channel = this.newChannel();
@@ -35,7 +35,7 @@ export class Courier {
 
   constructor(
     public target: Target,
-    private readonly post: Post,
+    private readonly post: SenderParts,
   ) {
     void this.run();
   }
@@ -79,14 +79,14 @@ export class Courier {
     }
   }
 
-  private next(): { letter: Letter; confirm(): void } | undefined {
+  private next(): { letter: Payload; confirm(): void } | undefined {
     const { outbox } = this.post;
     const { key } = this.target;
     const { gap, next } = outbox.backlog(key, this.confirmed);
     const first = gap ?? next;
     if (!first) return undefined;
     return {
-      letter: "body" in first ? { id: `${first.event}`, body: first.body } : gapLetter(first),
+      letter: "body" in first ? { id: `${first.event}`, body: first.body } : gapPayload(first),
       confirm: () => {
         this.confirmed = first.event;
         if (gap) outbox.confirmGap(key, gap.missed);
@@ -96,7 +96,7 @@ export class Courier {
   }
 
   /** After a quarantine this is the probe: only an event can show that a target takes events. */
-  private async carry(letter: Letter): Promise<boolean> {
+  private async carry(letter: Payload): Promise<boolean> {
     const { target, post } = this;
     const signed = sign(letter, target.secret ?? post.defaultSecret());
     if (this.channel.cause !== undefined) this.channel = this.newChannel();

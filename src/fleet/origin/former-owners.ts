@@ -3,11 +3,11 @@
  * name, each origin publishes which of its jobs' owners no longer have their account.
  */
 
-import { accountKey } from "../core/index.js";
-import { findUids } from "../users/account.js";
-import type { Owned } from "../users/actor.js";
-import type { FleetJob } from "./job.js";
-import type { Host } from "./row.js";
+import { accountKey } from "../../core/index.js";
+import { findUids } from "../../users/account.js";
+import type { Owned } from "../../users/actor.js";
+import type { Host } from "../hosts/row.js";
+import type { FleetJob } from "../job.js";
 
 export class FormerOwners {
   list: Owned[] = [];

@@ -3,14 +3,14 @@
  * kind waits on each host, where it can get a hold and have idle models yield; the rest wait at the origin.
  */
 
-import { sum } from "../common/numbers.js";
-import { isCard, type Part, type Portion } from "../core/index.js";
-import type { Owned } from "../users/actor.js";
-import { type Book, TOKEN_LIFE_MS } from "./book.js";
-import { fitOf, hostsFor, Vacancies } from "./fit.js";
+import { sum } from "../../common/numbers.js";
+import { isCard, type Part, type Portion } from "../../core/index.js";
+import type { Owned } from "../../users/actor.js";
+import type { Host, HostRow } from "../hosts/row.js";
+import { type FleetJob, isWaiting, type Offer } from "../job.js";
+import { FreeRoom, fitOf, hostsFor } from "./fit.js";
 import { isAmong } from "./former-owners.js";
-import { type FleetJob, isWaiting, type Offer } from "./job.js";
-import type { Host, Row } from "./row.js";
+import { type JobTable, TOKEN_LIFE_MS } from "./job-table.js";
 
 /** Of one user and project: how many jobs wait on one host, and how many kinds of job are looked at. */
 const MAX_WAITING = 8;
@@ -23,7 +23,7 @@ const PASSES = 3;
 const NOTHING_TRAVELS =
   "Its folder, program and user have to be there: no file travels, and no variable but those of --env.";
 
-export interface Situation {
+export interface DispatchInput {
   hosts: Host[];
   isSilent(host: string): boolean;
   /** Their jobs go nowhere, as a host would run them as whoever has the name now. */
@@ -39,13 +39,14 @@ interface Dependencies {
   pending: string[];
 }
 
-interface Choice {
-  row: Row;
+interface HostChoice {
+  row: HostRow;
   options: Part[][];
 }
 
 /** Returns when it has to run again, if nothing else happens. */
-export const dispatch = (book: Book, situation: Situation): number => new Round(book, situation).run();
+export const dispatch = (table: JobTable, situation: DispatchInput): number =>
+  new DispatchRound(table, situation).run();
 
 const groupOf = ({ owner, project }: FleetJob): string => `${owner}\n${project}`;
 
@@ -59,11 +60,11 @@ class Tally extends Map<string | number, number> {
   }
 }
 
-class Round {
+class DispatchRound {
   /** By submission. */
   private readonly sharedDependencies = new Map<number, Dependencies>();
   private wakeAtMs = Infinity;
-  private readonly vacancies = new Vacancies();
+  private readonly vacancies = new FreeRoom();
   /** By host: the jobs that wait there. */
   private readonly waiting = new Map<string, FleetJob[]>();
   /** Jobs that are out, by array. */
@@ -73,19 +74,19 @@ class Round {
   private readonly blockedInGroup = new Tally();
 
   constructor(
-    private readonly book: Book,
-    private readonly situation: Situation,
+    private readonly table: JobTable,
+    private readonly situation: DispatchInput,
   ) {}
 
   run(): number {
-    const { book, situation } = this;
-    for (const job of book.placed) {
-      book.forget(job, ({ atMs }) => situation.wallMs - atMs > TOKEN_LIFE_MS);
+    const { table, situation } = this;
+    for (const job of table.placed) {
+      table.forget(job, ({ atMs }) => situation.wallMs - atMs > TOKEN_LIFE_MS);
       if (job.offer && situation.isSilent(job.offer.host))
-        book.noteSilence(job, this.choicesFor(job).length > 0, situation.wallMs);
+        table.noteSilence(job, this.choicesFor(job).length > 0, situation.wallMs);
       if (job.offer) this.count(job, job.offer);
     }
-    for (const job of [...book.jobs.values()].sort((a, b) => b.priority - a.priority)) {
+    for (const job of [...table.jobs.values()].sort((a, b) => b.priority - a.priority)) {
       if (job.offer) this.reconsider(job, job.offer);
       else if (!job.end && this.mayStart(job)) this.assign(job);
     }
@@ -113,17 +114,17 @@ class Round {
   }
 
   private mayStart(job: FleetJob): boolean {
-    const { book, situation } = this;
+    const { table, situation } = this;
     const { failed, pending } = this.dependenciesOf(job);
     if (failed) {
       const message = `${job.name} did not run, as ${failed} did not complete.`;
-      book.end(job, { reason: "dependency_failed", message }, situation.wallMs);
+      table.end(job, { reason: "dependency_failed", message }, situation.wallMs);
       this.wakeAtMs = situation.wallMs;
       return false;
     }
     // One that has completed may have left the history by the time that the rest have.
     if (job.after.length > 0 && (job.sharesAfter ? pending.length === 0 : pending.length < job.after.length))
-      book.changed.add(Object.assign(job, { after: pending }));
+      table.changed.add(Object.assign(job, { after: pending }));
     return (
       pending.length === 0 &&
       !isAmong(job, situation.formerOwners) &&
@@ -134,25 +135,25 @@ class Round {
 
   /** Looked up once for all the jobs that share a list. */
   private dependenciesOf({ after, sharesAfter, submission }: FleetJob): Dependencies {
-    const { book, situation } = this;
+    const { table, situation } = this;
     const lookUp = (ids: string[]) => ({
       failed: ids.find((id) => situation.hasCompleted(id) === false),
       pending: ids.filter((id) => !situation.hasCompleted(id)),
     });
     if (!sharesAfter || after.length === 0) return lookUp(after);
-    const shared = book.sharedAfter.get(submission) ?? [];
+    const shared = table.sharedAfter.get(submission) ?? [];
     const found = this.sharedDependencies.get(submission) ?? lookUp(shared);
     this.sharedDependencies.set(submission, found);
     if (found.pending.length < shared.length) {
-      book.sharedAfter.set(submission, found.pending);
-      book.changedAfter.add(submission);
+      table.sharedAfter.set(submission, found.pending);
+      table.changedAfter.add(submission);
     }
     return found;
   }
 
   private assign(job: FleetJob): void {
-    const { book, situation } = this;
-    const [lane, group] = [book.laneOf(job), groupOf(job)];
+    const { table, situation } = this;
+    const [lane, group] = [table.laneOf(job), groupOf(job)];
     const refusing = job.refusals.flatMap(({ host, untilMs }) =>
       this.isDue(untilMs ?? Infinity) ? [] : host,
     );
@@ -160,15 +161,15 @@ class Round {
     if (this.blocked.has(kind) || this.blockedInGroup.of(group) >= DEPTH) return;
     if (this.failIfRefusedByAll(job)) return;
     const choices = this.choicesFor(job);
-    const hasPlace = ({ row }: Choice) => {
+    const hasPlace = ({ row }: HostChoice) => {
       const ofGroup = this.waitingOn(row.name).filter((other) => groupOf(other) === group);
-      return ofGroup.length < MAX_WAITING && !ofGroup.some((other) => book.laneOf(other) === lane);
+      return ofGroup.length < MAX_WAITING && !ofGroup.some((other) => table.laneOf(other) === lane);
     };
-    const backlog = ({ row }: Choice) => row.json.queued + this.waitingOn(row.name).length;
+    const backlog = ({ row }: HostChoice) => row.json.queued + this.waitingOn(row.name).length;
     const row =
       this.vacancyAmong(choices)?.row ??
       choices.filter(hasPlace).sort((a, b) => backlog(a) - backlog(b))[0]?.row;
-    if (row) book.offer(job, row.name, situation.newToken(), situation.wallMs);
+    if (row) table.offer(job, row.name, situation.newToken(), situation.wallMs);
     if (job.offer) this.count(job, job.offer);
     else {
       this.blocked.add(kind);
@@ -183,7 +184,7 @@ class Round {
     const fits = hostsFor(job, hosts).map((host) => fitOf(job, host, wallMs));
     const causes = fits.flatMap((fit) => ("cause" in fit && fit.isLasting ? fit.cause : []));
     if (causes.length === 0 || causes.length < fits.length) return false;
-    this.book.end(
+    this.table.end(
       job,
       {
         reason: "launch_failed",
@@ -197,33 +198,33 @@ class Round {
 
   /** Withdraws a job that would start sooner on another host. It is offered again once that is confirmed. */
   private reconsider(job: FleetJob, offer: Offer): void {
-    const { book, situation } = this;
+    const { table, situation } = this;
     const own = situation.hosts.find(({ row }) => row.name === offer.host);
     const isSettled = offer.seen !== null && offer.seen.code !== "checking";
     if (offer.order === "stop" || !isSettled || !isWaiting(offer) || own?.state !== "alive") return;
     const others = this.choicesFor(job).filter(({ row }) => row !== own.row);
     const vacancy = this.vacancyAmong(others);
     const isBarred = "cause" in fitOf(job, own, situation.wallMs);
-    const isBetter = ({ row }: Choice) =>
-      isBarred || book.timesPassed(offer, row.name) >= PASSES * 2 ** job.moves;
+    const isBetter = ({ row }: HostChoice) =>
+      isBarred || table.timesPassed(offer, row.name) >= PASSES * 2 ** job.moves;
     if (!vacancy && !others.some(isBetter)) return;
     const patienceMs = Math.min(MOVE_AFTER_MS[0] * 2 ** job.moves, MOVE_AFTER_MS[1]);
     if (offer.order === "run" && !this.isDue(offer.atMs + patienceMs)) return;
     if (vacancy) this.vacancies.take(vacancy.row, vacancy.portions);
-    if (offer.order === "run") book.withdraw(job);
+    if (offer.order === "run") table.withdraw(job);
   }
 
-  private choicesFor(job: FleetJob): Choice[] {
+  private choicesFor(job: FleetJob): HostChoice[] {
     const { hosts, wallMs } = this.situation;
     return hostsFor(job, hosts).flatMap((host) => {
-      if (!this.isDue(this.book.shunnedUntilMs(job, host.row.name))) return [];
+      if (!this.isDue(this.table.backoffUntilMs(job, host.row.name))) return [];
       const fit = fitOf(job, host, wallMs);
       return "options" in fit ? { row: host.row, options: fit.options } : [];
     });
   }
 
   /** Best fit on the cards, to keep large ones free. Among equals, the host that has least to do. */
-  private vacancyAmong(choices: Choice[]): { row: Row; portions: Portion[] } | undefined {
+  private vacancyAmong(choices: HostChoice[]): { row: HostRow; portions: Portion[] } | undefined {
     const found = choices.flatMap(({ row, options }) => {
       const portions = this.vacancies.find(row, options);
       if (!portions) return [];

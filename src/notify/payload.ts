@@ -3,10 +3,10 @@ import { hostname } from "node:os";
 import { plural } from "../common/format.js";
 import { idOf } from "../core/index.js";
 import { MAX_UNCONFIRMED } from "../store/outbox.js";
-import type { Letter } from "./signature.js";
-import type { News } from "./target.js";
+import type { Payload } from "./signature.js";
+import type { OutgoingNotice } from "./target.js";
 
-export function noticeBody(id: number, notice: News, owner: string, host: string): string {
+export function noticeBody(id: number, notice: OutgoingNotice, owner: string, host: string): string {
   const { type, reason, message, exitCode, attempt, workload } = notice;
   const { kind, name, project } = workload;
   return JSON.stringify({
@@ -15,7 +15,7 @@ export function noticeBody(id: number, notice: News, owner: string, host: string
   });
 }
 
-export function gapLetter({ missed, event }: { missed: number; event: number }): Letter {
+export function gapPayload({ missed, event }: { missed: number; event: number }): Payload {
   const id = `${event}-gap`;
   const message = `${plural(missed, "event")} went unsent, as more than ${MAX_UNCONFIRMED} were waiting.`;
   const at = new Date().toISOString();

@@ -1,9 +1,9 @@
 /** What `doctor` says of the fleet. */
 import type { Redis } from "ioredis";
-import { formatDuration, formatList } from "../common/format.js";
-import { error, type Finding, ok, warning } from "../doctor/finding.js";
-import { VERSION } from "../system/version.js";
-import type { Member } from "./member.js";
+import { formatDuration, formatList } from "../../common/format.js";
+import { error, type Finding, ok, warning } from "../../doctor/finding.js";
+import { VERSION } from "../../system/version.js";
+import type { Member } from "../member.js";
 import type { Host } from "./row.js";
 
 /** BullMQ would only print a warning. */

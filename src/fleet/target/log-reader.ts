@@ -1,11 +1,11 @@
 /** A fleet job's log. It stays on the host that ran the attempt, and is read from there. */
 import { Readable } from "node:stream";
-import type { LogRange } from "../api/fleet.js";
-import type { LogOutput } from "../store/log-file.js";
-import { type LogStart, positionAfter } from "../system/log-position.js";
-import type { Directory } from "./directory.js";
-import { type FleetJob, isWaiting } from "./job.js";
-import type { FleetPeers } from "./peers.js";
+import type { LogRange } from "../../api/fleet.js";
+import type { LogOutput } from "../../store/log-file.js";
+import { type LogStart, positionAfter } from "../../system/log-position.js";
+import type { FleetPeers } from "../hosts/peers.js";
+import { type FleetJob, isWaiting } from "../job.js";
+import type { JobFinder } from "../origin/job-finder.js";
 
 /** A position names the attempt too, so that a reader who comes back is not sent into the middle of the next. */
 const SPAN = 2 ** 40;
@@ -19,9 +19,9 @@ type Trace = { host: string; token: string };
 const tracesOf = ({ offer, past }: FleetJob): Trace[] =>
   offer && !isWaiting(offer) ? [...past, offer] : past;
 
-export class OutputReader {
+export class LogReader {
   constructor(
-    private readonly directory: Directory,
+    private readonly directory: JobFinder,
     private readonly peers: FleetPeers,
     private readonly signal: AbortSignal,
   ) {}

@@ -2,24 +2,29 @@
  * The life of an origin's jobs: offered, seen, moved, tried again, ended. Like the core it has no I/O
  * and no clock. What it changes has to be stored before any order that follows from it is sent.
  */
-import type { WorkloadJson } from "../api/answers.js";
-import { type EndReason, RETRIED } from "../core/index.js";
-import type { News } from "../notify/target.js";
-import { type FleetJob, isWaiting, mayRetryElsewhere, type Offer, type Refusal } from "./job.js";
-import type { Order, Report } from "./messages.js";
+import type { WorkloadJson } from "../../api/answers.js";
+import { type EndReason, RETRIED } from "../../core/index.js";
+import type { OutgoingNotice } from "../../notify/target.js";
+import { type FleetJob, type HostRefusal, isWaiting, mayRetryElsewhere, type Offer } from "../job.js";
+import type { AttemptOrder, AttemptReport } from "../messages.js";
 
 /** How long a host is left alone after a refusal that may pass, or after a job was taken from it. */
-const SHUN_MS = 2000;
+const BACKOFF_MS = 2000;
 /** Hosts remember tokens for this long, so an attempt that is older is past stopping. */
 export const TOKEN_LIFE_MS = 30 * 24 * 60 * 60_000;
 
-export interface Outcome {
+export interface JobResult {
   reason: EndReason;
   message: string;
   exitCode?: number | null;
 }
 
-export function newsOf(type: News["type"], job: FleetJob, message: string, how?: Outcome): News {
+export function noticeOf(
+  type: OutgoingNotice["type"],
+  job: FleetJob,
+  message: string,
+  how?: JobResult,
+): OutgoingNotice {
   const { id, name, owner, uid, project, past } = job;
   return {
     type,
@@ -31,7 +36,7 @@ export function newsOf(type: News["type"], job: FleetJob, message: string, how?:
   };
 }
 
-export class Book {
+export class JobTable {
   /** In order of number. One that has ended stays while it has an abandoned attempt. */
   readonly jobs = new Map<string, FleetJob>();
   readonly changed = new Set<FleetJob>();
@@ -40,12 +45,12 @@ export class Book {
   /** By submission, what an array's jobs still wait for, where they share one list. */
   readonly sharedAfter = new Map<number, string[]>();
   readonly changedAfter = new Set<number>();
-  news: News[] = [];
+  notices: OutgoingNotice[] = [];
   private readonly byToken = new Map<string, FleetJob>();
   /** By job and host: how many younger jobs like it have started there while it waited elsewhere. */
   private readonly passes = new WeakMap<Offer, Map<string, number>>();
   /** By host and lane: until when it is spared jobs like one that it could not take. */
-  private readonly shunned = new Map<string, number>();
+  private readonly backoffs = new Map<string, number>();
   private readonly lanes = new WeakMap<FleetJob, string>();
 
   add(job: FleetJob): void {
@@ -71,8 +76,8 @@ export class Book {
     return this.passes.get(offer)?.get(host) ?? 0;
   }
 
-  shunnedUntilMs(job: FleetJob, host: string): number {
-    return this.shunned.size > 0 ? (this.shunned.get(host + this.laneOf(job)) ?? 0) : 0;
+  backoffUntilMs(job: FleetJob, host: string): number {
+    return this.backoffs.size > 0 ? (this.backoffs.get(host + this.laneOf(job)) ?? 0) : 0;
   }
 
   offer(job: FleetJob, host: string, token: string, atMs: number): void {
@@ -117,7 +122,7 @@ export class Book {
   }
 
   /** Only the host that a token went to is believed about it. */
-  take(from: string, report: Report, atMs: number): void {
+  take(from: string, report: AttemptReport, atMs: number): void {
     const job = this.byToken.get(report.token);
     const isOver = report.is !== "seen" || report.workload.state === "ended";
     if (job?.offer?.token === report.token && job.offer.host === from)
@@ -134,7 +139,7 @@ export class Book {
   }
 
   /** What its hosts are to be told. An offer that is not known to have arrived has to be made again instead. */
-  ordersOf({ offer, abandoned }: FleetJob): (Order & { host: string })[] {
+  ordersOf({ offer, abandoned }: FleetJob): (AttemptOrder & { host: string })[] {
     const stopMessage = "as its origin had given it up";
     const stops = abandoned.map(({ token, host }) => ({ token, host, order: "stop" as const, stopMessage }));
     if (!offer || (offer.order === "run" && !offer.seen)) return stops;
@@ -147,7 +152,7 @@ export class Book {
 
   end(
     job: FleetJob,
-    { reason, message, exitCode = null }: Outcome,
+    { reason, message, exitCode = null }: JobResult,
     atMs: number,
     last: WorkloadJson | null = null,
   ): void {
@@ -156,15 +161,15 @@ export class Book {
     this.tell("ended", job, message, job.end);
   }
 
-  private tell(type: News["type"], job: FleetJob, message: string, how: Outcome): void {
-    this.news.push(newsOf(type, job, message, how));
+  private tell(type: OutgoingNotice["type"], job: FleetJob, message: string, how: JobResult): void {
+    this.notices.push(noticeOf(type, job, message, how));
   }
 
   /** All that had changed is on the disk. */
   settle(): void {
     for (const job of this.changed) if (job.end && job.abandoned.length === 0) this.jobs.delete(job.id);
     this.changed.clear();
-    this.news = [];
+    this.notices = [];
   }
 
   private order(job: FleetJob): void {
@@ -172,20 +177,20 @@ export class Book {
     this.unsent.add(job);
   }
 
-  private takeOwn(job: FleetJob, offer: Offer, report: Report, atMs: number): void {
+  private takeOwn(job: FleetJob, offer: Offer, report: AttemptReport, atMs: number): void {
     const { host } = offer;
     const isNew = report.atMs > (offer.seen?.atMs ?? 0);
     if (report.is === "withdrawn") {
       job.moves += 1;
       this.takeBack(
         job,
-        { host, message: "It has just been moved from there.", untilMs: atMs + SHUN_MS },
+        { host, message: "It has just been moved from there.", untilMs: atMs + BACKOFF_MS },
         atMs,
       );
     } else if (report.is === "refused") {
       this.noteRefusal(
         job,
-        { host, message: report.message, untilMs: report.isLasting ? null : atMs + SHUN_MS },
+        { host, message: report.message, untilMs: report.isLasting ? null : atMs + BACKOFF_MS },
         atMs,
       );
     } else if (report.is === "unknown") {
@@ -214,9 +219,9 @@ export class Book {
   }
 
   /** What holds for one job of an array holds for the rest, and what may pass holds for any job like it. */
-  private noteRefusal(job: FleetJob, refusal: Refusal, atMs: number): void {
-    for (const [key, untilMs] of this.shunned) if (untilMs <= atMs) this.shunned.delete(key);
-    if (refusal.untilMs !== null) this.shunned.set(refusal.host + this.laneOf(job), refusal.untilMs);
+  private noteRefusal(job: FleetJob, refusal: HostRefusal, atMs: number): void {
+    for (const [key, untilMs] of this.backoffs) if (untilMs <= atMs) this.backoffs.delete(key);
+    if (refusal.untilMs !== null) this.backoffs.set(refusal.host + this.laneOf(job), refusal.untilMs);
     else if (job.array)
       for (const other of this.jobs.values()) {
         const knows = other.refusals.some(({ host, untilMs }) => host === refusal.host && untilMs === null);
@@ -225,7 +230,7 @@ export class Book {
     this.takeBack(job, refusal, atMs);
   }
 
-  private addRefusal(job: FleetJob, refusal: Refusal): void {
+  private addRefusal(job: FleetJob, refusal: HostRefusal): void {
     job.refusals = [...job.refusals.filter(({ host }) => host !== refusal.host), refusal];
     this.changed.add(job);
   }
@@ -240,7 +245,7 @@ export class Book {
   }
 
   /** Its host has confirmed that the attempt never started, so it costs no retry. */
-  private takeBack(job: FleetJob, refusal: Refusal, atMs: number): void {
+  private takeBack(job: FleetJob, refusal: HostRefusal, atMs: number): void {
     const offer = this.dropOffer(job);
     this.addRefusal(job, refusal);
     if (offer?.order === "stop") this.cancel(job, `${offer.stopMessage}`, atMs);
@@ -254,7 +259,7 @@ export class Book {
     return offer;
   }
 
-  private close(job: FleetJob, how: Outcome, atMs: number): void {
+  private close(job: FleetJob, how: JobResult, atMs: number): void {
     const offer = this.dropOffer(job);
     if (!offer) return;
     const last = offer.seen?.workload ?? null;
@@ -269,7 +274,7 @@ export class Book {
 function attemptOf(
   job: FleetJob,
   { token, host, seen }: Offer,
-  how: Outcome,
+  how: JobResult,
   atMs: number,
 ): FleetJob["past"][number] {
   const { gpus = [], claim, peak, attempt = 0, created_at, started_at, ended_at } = seen?.workload ?? {};

@@ -5,7 +5,7 @@ import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { Courier } from "../../src/notify/courier.js";
+import { EventSender } from "../../src/notify/sender.js";
 import { failureOf, post as postTo } from "../../src/notify/webhook.js";
 import { MAX_UNCONFIRMED } from "../../src/store/outbox.js";
 import { Store } from "../../src/store/store.js";
@@ -22,18 +22,18 @@ function post(answer = () => undefined) {
     return box.answer();
   };
   const journal = { write() {}, warn: (message) => box.warnings.push(message) };
-  box.courier = new Courier(
+  box.sender = new EventSender(
     { key: "k", name: "hook", secret: "s", timeoutMs: 10_000 },
     { outbox: store.outbox, send, journal },
   );
   box.add = (count) => {
     const events = Array(count).fill({ targets: ["k"], bodyOf: () => `{"id": "${++box.added}"}` });
     store.commit({ workloads: [], submissions: [], attempts: [], released: [], sizes: new Map(), events });
-    box.courier.noticeNews();
+    box.sender.noticeNews();
   };
   box.ids = () => box.tried.map(({ id }) => id);
   onTestFinished(async () => {
-    await box.courier.close(0);
+    await box.sender.close(0);
     vi.useRealTimers();
     store.close();
     rmSync(home, { recursive: true });
@@ -46,23 +46,23 @@ test("a failure is retried before anything later is sent, and quarantines nothin
   const box = post(() => answers.shift());
   box.add(3);
   await vi.advanceTimersByTimeAsync(1000);
-  expect([box.ids(), box.warnings, box.courier.unconfirmed]).toEqual([["1", "2", "2", "2", "3"], [], 0]);
+  expect([box.ids(), box.warnings, box.sender.unconfirmed]).toEqual([["1", "2", "2", "2", "3"], [], 0]);
 });
 
 test("a dead target is probed less and less, and goes on from its first unconfirmed event", async () => {
   const box = post(() => DOWN);
   box.add(2);
   await vi.advanceTimersByTimeAsync(1000);
-  expect(box.courier.quarantine.cause).toBe("it is down");
+  expect(box.sender.quarantine.cause).toBe("it is down");
   box.answer = () => ({ cause: "another cause", permanent: true });
   box.add(1);
   await vi.advanceTimersByTimeAsync(600_000);
-  expect([box.courier.quarantine.cause, box.warnings.length]).toEqual(["it is down", 1]);
+  expect([box.sender.quarantine.cause, box.warnings.length]).toEqual(["it is down", 1]);
   expect([new Set(box.ids()), box.tried.length < 50]).toEqual([new Set(["1"]), true]);
 
   Object.assign(box, { answer: () => undefined, tried: [] });
   await vi.advanceTimersByTimeAsync(15_000);
-  expect([box.ids(), box.courier.quarantine]).toEqual([["1", "2", "3"], undefined]);
+  expect([box.ids(), box.sender.quarantine]).toEqual([["1", "2", "3"], undefined]);
 });
 
 test.each([301, 400, 401, 404])("one answer of %i is retried, and quarantines nothing", async (status) => {
@@ -77,16 +77,16 @@ test("after a 410 nothing more is sent, until that target is edited", async () =
   const box = post(() => failureOf({ status: 410 }));
   box.add(1);
   await vi.advanceTimersByTimeAsync(0);
-  expect(box.courier.quarantine.cause).toContain("wants no more");
+  expect(box.sender.quarantine.cause).toContain("wants no more");
   box.add(1);
-  box.courier.reconfigure({ ...box.courier.target });
+  box.sender.reconfigure({ ...box.sender.target });
   await vi.advanceTimersByTimeAsync(7 * 86_400_000);
   expect(box.ids()).toEqual(["1"]);
 
   box.answer = () => undefined;
-  box.courier.reconfigure({ ...box.courier.target, secret: "new" });
+  box.sender.reconfigure({ ...box.sender.target, secret: "new" });
   await vi.advanceTimersByTimeAsync(0);
-  expect([box.ids(), box.courier.quarantine]).toEqual([["1", "1", "2"], undefined]);
+  expect([box.ids(), box.sender.quarantine]).toEqual([["1", "1", "2"], undefined]);
 });
 
 test.each([
@@ -120,10 +120,7 @@ test("a missed deadline quarantines, and an answer after it confirms nothing", a
   const box = post(() => new Promise((resolve) => setTimeout(resolve, 10_100)));
   box.add(1);
   await vi.advanceTimersByTimeAsync(10_200);
-  expect([box.courier.quarantine.cause, box.courier.unconfirmed]).toEqual([
-    expect.stringContaining("10s"),
-    1,
-  ]);
+  expect([box.sender.quarantine.cause, box.sender.unconfirmed]).toEqual([expect.stringContaining("10s"), 1]);
 });
 
 test("past the bound the oldest events go, and the target is told how many", async () => {
@@ -132,7 +129,7 @@ test("past the bound the oldest events go, and the target is told how many", asy
   await vi.advanceTimersByTimeAsync(0);
   box.add(3);
   box.add(4);
-  expect(box.courier.unconfirmed).toBe(MAX_UNCONFIRMED);
+  expect(box.sender.unconfirmed).toBe(MAX_UNCONFIRMED);
   Object.assign(box, { answer: () => (box.tried.length > 2 ? DOWN : undefined), tried: [] });
   await vi.advanceTimersByTimeAsync(250);
   expect(box.tried).toMatchObject([{ type: "gap", missed: 7 }, { id: "8" }, { id: "9" }]);

@@ -2,25 +2,25 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { json } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
-import type { LogRange } from "../api/fleet.js";
-import { logs } from "../api/requests.js";
-import { read } from "../api/route.js";
-import { fail, messageOf, type Problem, problemOf } from "../common/problem.js";
-import { AVAILABILITIES, availabilityOf, ledgerOf } from "../core/index.js";
-import type { Daemon } from "../daemon/daemon.js";
-import { isCalled, type Offering } from "../gateway/catalog.js";
-import type { ProxiedRequest } from "../gateway/forward.js";
-import type { Gateway } from "../gateway/gateway.js";
-import { ADMIN_HEADER } from "../gateway/headers.js";
-import type { Peers } from "../gateway/peers.js";
-import { type Caller, decoded, Reply } from "../gateway/reply.js";
-import type { LogOutput } from "../store/log-file.js";
-import { logHeadersOf, logStartIn } from "../system/log-position.js";
-import { nowMs } from "../system/time.js";
-import type { Member } from "./member.js";
-import { Crossing, Peer } from "./peer.js";
-import type { Row } from "./row.js";
-import { TlsAcceptor } from "./tls.js";
+import type { LogRange } from "../../api/fleet.js";
+import { logs } from "../../api/requests.js";
+import { read } from "../../api/route.js";
+import { fail, messageOf, type Problem, problemOf } from "../../common/problem.js";
+import { AVAILABILITIES, availabilityOf, ledgerOf } from "../../core/index.js";
+import type { Daemon } from "../../daemon/daemon.js";
+import { isCalled, type Offering } from "../../gateway/catalog.js";
+import type { ProxiedRequest } from "../../gateway/forward.js";
+import type { Gateway } from "../../gateway/gateway.js";
+import { ADMIN_HEADER } from "../../gateway/headers.js";
+import type { Peers } from "../../gateway/peers.js";
+import { type Caller, decoded, Reply } from "../../gateway/reply.js";
+import type { LogOutput } from "../../store/log-file.js";
+import { logHeadersOf, logStartIn } from "../../system/log-position.js";
+import { nowMs } from "../../system/time.js";
+import type { Member } from "../member.js";
+import { TlsAcceptor } from "../tls.js";
+import { Peer, PeerRequest } from "./peer.js";
+import type { HostRow } from "./row.js";
 
 const LOGS = "/fleet/logs/";
 /** For this long, a host that could not be reached is tried after the others. */
@@ -39,7 +39,7 @@ export class FleetPeers implements Peers {
   }
 
   /** While Valkey is away, those that were last known. Each proves who it is in any case. */
-  private get rows(): Row[] {
+  private get rows(): HostRow[] {
     const { registry, options } = this.member;
     return registry.hosts.flatMap(({ row }) =>
       row.name !== options.name && row.json.address !== null && registry.mayBeThere(row) ? row : [],
@@ -72,7 +72,7 @@ export class FleetPeers implements Peers {
     });
     for (const { peer } of choices.sort((a, b) => a.rank - b.rank || a.peer.inFlight - b.peer.inFlight)) {
       if (peer.channel.cause) continue;
-      yield new Crossing(peer, reply.admin?.account.name);
+      yield new PeerRequest(peer, reply.admin?.account.name);
     }
   }
 
@@ -132,7 +132,7 @@ export class FleetPeers implements Peers {
   }
 
   /** Why it cannot be reached, if it cannot. */
-  async probe(row: Row): Promise<string | undefined> {
+  async probe(row: HostRow): Promise<string | undefined> {
     return this.peerOf(row)
       .pool.request({ method: "HEAD", path: "/health" })
       .then(
@@ -182,13 +182,13 @@ export class FleetPeers implements Peers {
     peer.close(what);
   }
 
-  private troubleWith(row: Row | undefined): string {
+  private troubleWith(row: HostRow | undefined): string {
     if (!row || !this.member.registry.mayBeThere(row)) return "is silent";
     if (row.json.address === null) return "has no gateway";
     return `cannot be reached (${this.byName.get(row.name)?.failure?.cause ?? "it closed the connection"})`;
   }
 
-  private peerOf(row: Row): Peer {
+  private peerOf(row: HostRow): Peer {
     const known = this.byName.get(row.name);
     if (known?.row.boot === row.boot && known.row.json.address === row.json.address) return known;
     // What it still serves may go on, if only its config was edited.

@@ -1,15 +1,15 @@
 /** A fleet job as JSON. Any host can make this, from the job's record and the registry. */
-import type { WhyJson, WorkloadJson } from "../api/answers.js";
-import { statedClaimJson, useJson } from "../api/workload-view.js";
-import { formatDuration, formatList } from "../common/format.js";
-import { describeClaim } from "../core/index.js";
-import { iso } from "../system/time.js";
+import type { WhyJson, WorkloadJson } from "../../api/answers.js";
+import { statedClaimJson, useJson } from "../../api/workload-view.js";
+import { formatDuration, formatList } from "../../common/format.js";
+import { describeClaim } from "../../core/index.js";
+import { iso } from "../../system/time.js";
+import { type Host, isPresent } from "../hosts/row.js";
+import { type FleetJob, mayRetryElsewhere } from "../job.js";
 import { fitOf, hostsFor } from "./fit.js";
 import { hasLostOwner, ownerOf } from "./former-owners.js";
-import { type FleetJob, mayRetryElsewhere } from "./job.js";
-import { type Host, isPresent } from "./row.js";
 
-export interface Surroundings {
+export interface FleetSnapshot {
   /** This host's name. */
   self: string;
   hosts: Host[];
@@ -22,7 +22,7 @@ const isAlive = (name: string, hosts: Host[]): boolean =>
   isPresent(hosts.find(({ row }) => row.name === name));
 
 /** Why what is shown of a job may no longer be so. */
-function warningOf(job: FleetJob, { hosts, error }: Surroundings) {
+function warningOf(job: FleetJob, { hosts, error }: FleetSnapshot) {
   const { name, origin, offer, abandoned, end } = job;
   if (end) return null;
   if (error) return `${error} This is what was last known.`;
@@ -35,7 +35,7 @@ function warningOf(job: FleetJob, { hosts, error }: Surroundings) {
 
 function reasonOf(
   job: FleetJob,
-  { hosts, wallMs }: Surroundings,
+  { hosts, wallMs }: FleetSnapshot,
 ): Pick<WhyJson, "code" | "message" | "hint"> {
   const { name, offer, end, after, notBeforeMs, array } = job;
   const because = (code: string, message: string, hint: string | null = null) => ({ code, message, hint });
@@ -87,7 +87,7 @@ function reasonOf(
 const blockersOf = ({ end, offer, after }: FleetJob): string[] =>
   end ? [] : (offer?.seen?.workload.blocked_by ?? after);
 
-export function whyOf(job: FleetJob, surroundings: Surroundings): WhyJson {
+export function whyOf(job: FleetJob, surroundings: FleetSnapshot): WhyJson {
   const { code, message, hint } = reasonOf(job, surroundings);
   const warning = warningOf(job, surroundings);
   return {
@@ -99,7 +99,7 @@ export function whyOf(job: FleetJob, surroundings: Surroundings): WhyJson {
   };
 }
 
-export function jobJson(job: FleetJob, surroundings: Surroundings): WorkloadJson {
+export function jobJson(job: FleetJob, surroundings: FleetSnapshot): WorkloadJson {
   const { id, name, project, priority, offer, end, past, container } = job;
   const seen = end ? end.last : offer?.seen?.workload;
   const unplaced = {

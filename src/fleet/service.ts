@@ -17,21 +17,21 @@ import { requireSameCommand } from "../daemon/submissions/submissions.js";
 import { isCalled } from "../gateway/catalog.js";
 import type { HistoryFilter } from "../store/store.js";
 import { type Actor, mayManage, type Owned, owns, requireOwner } from "../users/actor.js";
-import { type Directory, originOf } from "./directory.js";
-import { ownerOf } from "./former-owners.js";
-import { checkFit, type Intake, intakeOf } from "./intake.js";
-import { describe, type FleetJob, isNamed, type JobRequest } from "./job.js";
-import { jobJson, type Surroundings, whyOf } from "./job-view.js";
+import { isPresent } from "./hosts/row.js";
+import { describe, type FleetJob, type FleetJobRequest, isNamed } from "./job.js";
 import type { Member } from "./member.js";
-import { OutputReader } from "./output.js";
-import { isPresent } from "./row.js";
-import { Stopping } from "./stopping.js";
+import { ownerOf } from "./origin/former-owners.js";
+import { type JobFinder, originOf } from "./origin/job-finder.js";
+import { type FleetSnapshot, jobJson, whyOf } from "./origin/job-view.js";
+import { Stopping } from "./origin/stop.js";
+import { checkFit, type Intake, intakeOf } from "./origin/submit.js";
+import { LogReader } from "./target/log-reader.js";
 
-export class Desk implements FleetApi {
+export class FleetService implements FleetApi {
   constructor(
     private readonly daemon: Daemon,
     private readonly member: Member,
-    private readonly directory: Directory,
+    private readonly directory: JobFinder,
   ) {}
 
   get error(): string | null {
@@ -84,7 +84,7 @@ export class Desk implements FleetApi {
 
   async submit(request: SubmitRequest, actor: Actor): Promise<ReceiptJson> {
     await this.member.refresh();
-    return this.accept(intakeOf(this.daemon, this.member.records, actor, request as JobRequest));
+    return this.accept(intakeOf(this.daemon, this.member.records, actor, request as FleetJobRequest));
   }
 
   async rerun(id: string, after: string[] | undefined, actor: Actor): Promise<ReceiptJson> {
@@ -155,7 +155,7 @@ export class Desk implements FleetApi {
   async log(id: string, range: LogRange, actor: Actor, signal: AbortSignal) {
     const job = await this.directory.find(id);
     this.requireOwner(actor, job, "read its log");
-    return new OutputReader(this.directory, this.member.peers, signal).read(job, range);
+    return new LogReader(this.directory, this.member.peers, signal).read(job, range);
   }
 
   async chosen(idsOrNames: string[], isChosenOwner: (owned: Owned) => boolean): Promise<WorkloadJson[]> {
@@ -219,7 +219,7 @@ export class Desk implements FleetApi {
     requireOwner(actor, { ...job, ...ownerOf(job, this.surroundings()) }, deed);
   }
 
-  private surroundings(): Surroundings {
+  private surroundings(): FleetSnapshot {
     const { options, registry } = this.member;
     return { self: options.name, hosts: registry.hosts, error: this.error, wallMs: Date.now() };
   }

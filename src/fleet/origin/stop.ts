@@ -1,10 +1,10 @@
 /** Stops fleet jobs, whatever their origins, and waits until they have ended. */
-import { fail } from "../common/problem.js";
-import { pollUntil } from "../system/time.js";
-import type { Directory } from "./directory.js";
-import { describe, type FleetJob } from "./job.js";
-import type { Member } from "./member.js";
-import { isPresent } from "./row.js";
+import { fail } from "../../common/problem.js";
+import { pollUntil } from "../../system/time.js";
+import { isPresent } from "../hosts/row.js";
+import { describe, type FleetJob } from "../job.js";
+import type { Member } from "../member.js";
+import type { JobFinder } from "./job-finder.js";
 
 /** A request that no origin confirms is sent again this often. */
 const RESEND_MS = 2000;
@@ -14,7 +14,7 @@ const idsOf = (jobs: FleetJob[]): string[] => jobs.map(({ id }) => id);
 export class Stopping {
   constructor(
     private readonly member: Member,
-    private readonly directory: Directory,
+    private readonly directory: JobFinder,
     private readonly stopMessage: string,
   ) {}
 
