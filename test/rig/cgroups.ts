@@ -5,8 +5,9 @@ import { join } from "node:path";
 const column = (file, pattern) =>
   existsSync(file) ? [...readFileSync(file, "utf8").matchAll(pattern)].map(([, field]) => field) : [];
 
-export const cgroupNameOf = (home) =>
-  `hotdesk-${createHash("sha256").update(home).digest("hex").slice(0, 12)}`;
+/** A daemon's cgroup and its attempts' tokens are named for its state folder. */
+export const idOfHome = (home) => createHash("sha256").update(home).digest("hex").slice(0, 12);
+export const cgroupNameOf = (home) => `hotdesk-${idOfHome(home)}`;
 
 /** The kernel refuses where there are processes, so this ends none. */
 function removeTree(path) {

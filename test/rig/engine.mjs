@@ -85,6 +85,7 @@ async function serve() {
     answer(request, response, server).catch(() => response.destroy()),
   );
   server.on("upgrade", echoSocket).listen(Number(options.port), "127.0.0.1");
+  if (options.port === "0") server.on("listening", () => record("listening", server.address()));
   if (!options["ready-after"]) return;
   await cards.untilOpen(options["ready-after"], () => {
     if (options.loading === "print") console.log("still loading");

@@ -191,3 +191,4 @@ const socket = flag("--uds") ?? (kind === "llama-server" && host.endsWith(".sock
 // As uvicorn does, it leaves its socket open to all.
 if (socket) server.listen({ path: socket, readableAll: true, writableAll: true });
 else server.listen(Number(flag("--port", "--listen-port")), host);
+if (flag("--port") === "0") server.on("listening", () => record("listening", server.address()));
