@@ -1,6 +1,6 @@
 /** Deliveries that end exactly once, and the channel that ends them all when it cannot be trusted. */
 
-export type TicketState = "queued" | "in_flight" | "delivered" | "failed" | "cancelled";
+type TicketState = "queued" | "in_flight" | "delivered" | "failed" | "cancelled";
 
 /**
  * Whom a ticket in flight waits for. Time counts towards the deadline while some ticket waits for the
@@ -8,12 +8,12 @@ export type TicketState = "queued" | "in_flight" | "delivered" | "failed" | "can
  */
 export type Awaited = "peer" | "reader" | "nobody";
 
-export interface ChannelOptions<Cause> {
+interface ChannelOptions<Cause> {
   /** How long the peer may make no progress on any ticket. */
   deadlineMs(): number;
-  /** The cause, when it has. */
+  /** The cause to give when the deadline is missed. */
   missed(): Cause;
-  /** Called before any ticket hears of it. */
+  /** Called before any ticket hears of the quarantine. */
   onQuarantine?(cause: Cause): void;
 }
 
@@ -22,13 +22,13 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export class Ticket<Cause> {
   state: TicketState = "queued";
-  /** If not, the peer has seen nothing of it, and another channel may carry it. */
+  /** While false, the peer has seen nothing of the delivery, so another channel may carry it. */
   wasSent = false;
   cause: Cause | undefined;
-  /** The channel's own: whom it waits for, and where it is among the open ones. */
+  /** `awaited` and `slot`, the index among the open tickets, are set only by the channel. */
   awaited: Awaited | undefined;
   slot = -1;
-  /** Tells its holder that the channel has settled it. */
+  /** Tells the ticket's holder that the channel has settled it. */
   onCut: ((cause: Cause) => void) | undefined;
 
   constructor(private readonly channel: Channel<Cause>) {}
@@ -37,7 +37,7 @@ export class Ticket<Cause> {
     return this.state === "queued" || this.state === "in_flight";
   }
 
-  /** Whether it may be sent, which is true once at most. */
+  /** Returns whether the delivery may be sent, which is true once at most. */
   send(awaited: Awaited = "peer"): boolean {
     if (this.state !== "queued") return false;
     this.state = "in_flight";
@@ -54,14 +54,14 @@ export class Ticket<Cause> {
     if (this.state === "in_flight") this.channel.restartDeadline();
   }
 
-  /** The peer has answered this one in a way that says nothing of the others, as with an error. */
+  /** Stops waiting for the peer, whose answer, such as an error, says nothing of the other tickets. */
   excuse(): void {
     if (this.state !== "in_flight") return;
     this.awaits("nobody");
-    if (!this.channel.isOwed) this.channel.restartDeadline();
+    if (!this.channel.awaitsPeer) this.channel.restartDeadline();
   }
 
-  /** These return whether they settled it. A late result changes nothing. */
+  /** `deliver`, `fail` and `cancel` return whether they settled the ticket. A late result changes nothing. */
   deliver(): boolean {
     return this.state === "in_flight" && this.settle("delivered");
   }
@@ -86,25 +86,25 @@ export class Ticket<Cause> {
 }
 
 export class Channel<Cause> {
-  /** Why it takes no more tickets. The first cause is kept. */
+  /** Why the channel takes no more tickets. The first cause is kept. */
   cause: Cause | undefined;
-  /** No Map: the tables that one discards keep every request alive for longer, at a tenth of the gateway's speed. */
+  /** Not a Map, whose discarded tables keep every request alive for longer, which costs a tenth of the gateway's speed. */
   private readonly open: Ticket<Cause>[] = [];
   private readonly awaiting: Record<Awaited, number> = { peer: 0, reader: 0, nobody: 0 };
-  /** Time waited since the last progress. It adds up over tickets whose holders gave up. */
+  /** Time waited since the last progress, which adds up over tickets whose holders gave up. */
   private waitedMs = 0;
-  /** Set while time counts. The timer is left to run out when it stops, as it mostly starts again at once. */
+  /** Set while time counts. The timer is left to run out when counting stops, as that mostly resumes at once. */
   private sinceMs: number | undefined;
   private timer: NodeJS.Timeout | undefined;
   private onEmpty: (() => void)[] = [];
 
-  constructor(private readonly terms: ChannelOptions<Cause>) {}
+  constructor(private readonly options: ChannelOptions<Cause>) {}
 
-  get isOwed(): boolean {
+  get awaitsPeer(): boolean {
     return this.awaiting.peer > 0;
   }
 
-  /** One that is refused has failed already, with the channel's cause. */
+  /** A ticket that is refused has failed already, with the channel's cause. */
   issue(): Ticket<Cause> {
     const ticket = new Ticket(this);
     if (this.cause === undefined) ticket.slot = this.open.push(ticket) - 1;
@@ -115,7 +115,7 @@ export class Channel<Cause> {
   quarantine(cause: Cause): void {
     if (this.cause !== undefined) return;
     this.cause = cause;
-    this.terms.onQuarantine?.(cause);
+    this.options.onQuarantine?.(cause);
     this.cutAll((ticket) => ticket.fail(cause), cause);
   }
 
@@ -133,24 +133,24 @@ export class Channel<Cause> {
     this.cutAll((ticket) => ticket.cancel(cause), cause);
   }
 
-  /** To be called when the terms' deadline has changed. */
+  /** To be called when `deadlineMs` has changed. */
   checkDeadline(): void {
     clearTimeout(this.timer);
     this.timer = undefined;
     if (this.sinceMs === undefined) return;
-    // If it was we who stood still, the peer's answer is waiting to be read. That goes first.
+    // If this process was the one that stalled, the peer's answer is waiting: setImmediate lets it be read first.
     const expire = () =>
-      setImmediate(() => (this.leftMs > 0 ? this.checkDeadline() : this.quarantine(this.terms.missed())));
+      setImmediate(() => (this.leftMs > 0 ? this.checkDeadline() : this.quarantine(this.options.missed())));
     this.timer = setTimeout(expire, Math.max(0, Math.min(this.leftMs, MAX_TIMER_MS)));
   }
 
-  /** For a ticket's own use, as are the next two. */
+  /** `track`, `forget` and `restartDeadline` are only for `Ticket`. */
   track(ticket: Ticket<Cause>, awaited: Awaited | undefined): void {
     const { awaiting, sinceMs } = this;
     if (ticket.awaited) awaiting[ticket.awaited] -= 1;
     if (awaited) awaiting[awaited] += 1;
     ticket.awaited = awaited;
-    if ((this.isOwed && awaiting.reader === 0) === (sinceMs !== undefined)) return;
+    if ((this.awaitsPeer && awaiting.reader === 0) === (sinceMs !== undefined)) return;
     if (sinceMs !== undefined) this.waitedMs += performance.now() - sinceMs;
     this.sinceMs = sinceMs === undefined ? performance.now() : undefined;
     if (!this.timer) this.checkDeadline();
@@ -177,7 +177,7 @@ export class Channel<Cause> {
     const { sinceMs } = this;
     return sinceMs === undefined
       ? Infinity
-      : this.terms.deadlineMs() - this.waitedMs - (performance.now() - sinceMs);
+      : this.options.deadlineMs() - this.waitedMs - (performance.now() - sinceMs);
   }
 
   private cutAll(settle: (ticket: Ticket<Cause>) => boolean, cause: Cause): void {

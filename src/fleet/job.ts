@@ -2,21 +2,25 @@
 import type { AttemptJson, WorkloadJson } from "../api/answers.js";
 import type { SubmitRequest } from "../api/requests.js";
 import type { Claim, EndReason, RuntimeName } from "../core/index.js";
+import { DAY_MS } from "../system/time.js";
 import type { Scope } from "../users/actor.js";
+
+/** Hosts remember an attempt's token for this long, so an older attempt can no longer be stopped. */
+export const TOKEN_LIFE_MS = 30 * DAY_MS;
 
 export type FleetJobRequest = Extract<SubmitRequest, { kind: "job" }>;
 
-/** What was asked for, and with which rights. It may hold secrets, so it is never mirrored. */
+/** The request, and the rights that it was made with. A request may hold secrets, so it is never mirrored. */
 export interface JobTerms {
   request: FleetJobRequest;
   scope: Scope;
 }
 
-/** An attempt as its host last showed it. Times here and below are the wall clock's. */
+/** An attempt as its host last reported it. All times in this file are the wall clock's. */
 export interface AttemptStatus {
   atMs: number;
   workload: WorkloadJson;
-  /** Of `why`. */
+  /** `code` and `hint` are those of `why`. */
   code: string;
   hint: string | null;
 }
@@ -29,7 +33,7 @@ export interface Offer {
   order: "run" | "withdraw" | "stop";
   /** Completes "… was stopped". */
   stopMessage?: string;
-  /** `sinceMs` is when it was first seen in that state. */
+  /** `sinceMs` is when the attempt was first seen in that state. */
   seen: (AttemptStatus & { sinceMs: number }) | null;
 }
 
@@ -40,31 +44,33 @@ export interface HostRefusal {
   untilMs: number | null;
 }
 
+export type PastAttempt = AttemptJson & { token: string };
+
 export interface FleetJob {
   id: string;
   origin: string;
   number: number;
-  /** The number of the first job that was submitted with it. */
+  /** The number of the first job of the same submission. */
   submission: number;
   name: string;
   owner: string;
-  /** Its owner's on its origin, if that is a system-wide daemon. From format 6 on, as is `mayOverlap`. */
+  /** The owner's uid on a system-wide origin. Stored from format 6 on, as is `mayOverlap`. */
   uid?: number;
   project: string | null;
   priority: number;
   claim: Claim;
-  /** `null` is any. */
+  /** `null` is any host. */
   host: string | null;
   needs: string[];
   /** With no `driver`, any runtime will do. */
   container: { image: string; driver: RuntimeName | null } | null;
-  /** `id` is that of its first job, which for a rerun is of an earlier submission. */
+  /** `id` is that of the array's first job, which for a rerun is of an earlier submission. */
   array: { id: string; index: number; limit: number | null } | null;
   /** The jobs that have yet to complete first. */
   after: string[];
-  /** Its `after` has only the first few, as they were at submission. The book has the list, once for its whole array. */
+  /** Set if `after` has only the first few, as at submission. `JobTable.sharedAfter` has the array's whole list. */
   sharesAfter?: true;
-  /** As on a task. */
+  /** Set if the history keeps this job to show its array's outcome, as others of it were forgotten. */
   standsForOthers?: true;
   notBeforeMs: number | null;
   retriesLeft: number;
@@ -76,7 +82,7 @@ export interface FleetJob {
   refusals: HostRefusal[];
   /** Attempts on hosts that went silent. They are stopped when the host returns, and their results do not count. */
   abandoned: Pick<Offer, "token" | "host" | "atMs">[];
-  past: (AttemptJson & { token: string })[];
+  past: PastAttempt[];
   end: {
     atMs: number;
     reason: EndReason;
@@ -86,15 +92,17 @@ export interface FleetJob {
   } | null;
 }
 
-/** Its host has not said that it was granted a lease. */
+/** Whether the attempt's host has yet to report a lease for it. */
 export const isWaiting = ({ seen }: Offer): boolean =>
   seen === null || (seen.workload.state === "queued" && seen.workload.attempt === 0);
 
-/** Whether it is tried on another host while its own is silent. */
+/** Whether the job may be tried on another host while its own is silent. */
 export const mayRetryElsewhere = ({ mayOverlap, retriesLeft }: FleetJob): boolean =>
   mayOverlap === true && retriesLeft > 0;
 
 export const isNamed = ({ name, array }: FleetJob, called: string): boolean =>
   name === called || (array !== null && name === `${called}[${array.index}]`);
+
+export const idsOf = (jobs: FleetJob[]): string[] => jobs.map(({ id }) => id);
 
 export const describe = ({ name, id }: FleetJob): string => `${name} (${id})`;

@@ -1,5 +1,4 @@
 /** This host as a member of its fleet: puts the parts together, and keeps them in touch with Valkey. */
-import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 import type { Redis } from "ioredis";
 import { plural } from "../common/format.js";
@@ -10,162 +9,114 @@ import type { Finding } from "../doctor/finding.js";
 import type { Gateway } from "../gateway/gateway.js";
 import { sleep } from "../system/time.js";
 import { checkFleet, checkValkey } from "./hosts/doctor.js";
+import { FleetNetwork } from "./hosts/network.js";
 import { FleetPeers } from "./hosts/peers.js";
-import { changeKeyOf, type Host, type HostRow, type HostView, viewOf } from "./hosts/row.js";
-import { Valkey, type ValkeyConnection } from "./hosts/valkey.js";
-import type { Message, SendMessage } from "./messages.js";
+import { changeKeyOf, type HostView, viewOf } from "./hosts/row.js";
+import type { ValkeyConnection } from "./hosts/valkey.js";
+import { idsOf } from "./job.js";
 import { JobFinder } from "./origin/job-finder.js";
 import { OriginLoop } from "./origin/loop.js";
-import { Mirror } from "./origin/mirror.js";
 import { FleetRecords } from "./records.js";
-import { Registry } from "./registry.js";
-import { Seal } from "./seal.js";
 import { FleetService } from "./service.js";
 import { TargetAttempts } from "./target/attempts.js";
 
 /** A busy host publishes its changes no more often than this. */
 const CHANGE_GAP_MS = 100;
-/** What a last row is given at shutdown, and what a submission gives the first connection. */
-const FAREWELL_MS = 500;
-const GREETING_MS = 3000;
-
-interface Envelope {
-  from: string;
-  expiresAtMs: number;
-  message: Message;
-}
+/** How long a shutdown waits for the last row to be published. */
+const SHUTDOWN_GRACE_MS = 500;
 
 export class Member {
-  readonly boot = randomUUID();
-  readonly records: FleetRecords;
-  readonly seal: Seal;
-  readonly valkey: Valkey;
-  readonly registry: Registry;
-  readonly mirror: Mirror;
-  readonly origin: OriginLoop;
-  readonly guests: TargetAttempts;
   readonly peers: FleetPeers;
   readonly desk: FleetService;
-  private readonly identity: string;
+  private readonly network: FleetNetwork;
+  private readonly origin: OriginLoop;
+  private readonly target: TargetAttempts;
   private readonly closing = new AbortController();
-  private readonly tried = new AbortController();
-  private published = "";
+  private readonly warned = new Set<string>();
+  private publishedKey = "";
   private gap: NodeJS.Timeout | undefined;
-  private lastStampMs = 0;
   private aheadMs = 0;
-  private said = new Set<string>();
 
   constructor(
     private readonly daemon: Daemon,
     gateway: Gateway,
-    readonly options: FleetOptions,
+    private readonly options: FleetOptions,
     private readonly listening: () => string[],
   ) {
-    const { name, url, secret, allowRoot } = options;
-    const { send } = this;
     const { queries, outbox, environments, identity } = daemon.parts.store;
     const records = new FleetRecords(queries, outbox, environments);
-    this.records = records;
-    this.identity = identity;
-    this.seal = new Seal(secret);
-    this.valkey = new Valkey(url);
-    this.registry = new Registry(options, this.seal, (row, earlier) => this.noteRow(row, earlier));
-    this.mirror = new Mirror(name, records, this.valkey, this.seal);
-    const { registry, mirror } = this;
-    this.origin = new OriginLoop(daemon, records, {
-      registry,
-      mirror,
-      send,
-      isConnected: () => !this.valkey.fault,
+    this.network = new FleetNetwork(options, identity, (row, earlier) => {
+      const isBack = earlier?.state !== "alive" || earlier.row.boot !== row.boot;
+      if (isBack) this.origin.resend(row.name);
+      else this.origin.schedule();
     });
-    this.guests = new TargetAttempts(daemon, records, { allowRoot, send, stamp: () => this.stamp() });
-    this.peers = new FleetPeers(daemon, this, gateway);
+    this.origin = new OriginLoop(daemon, this.network, records);
+    this.target = new TargetAttempts(daemon, this.network, records);
+    this.peers = new FleetPeers(daemon, this.network, gateway, this.target);
+    const finder = new JobFinder(this.network, this.origin, this.closing.signal);
     this.desk = new FleetService(
       daemon,
-      this,
-      new JobFinder(name, { origin: this.origin, mirror, registry, records }, this.closing.signal),
+      this.network,
+      this.origin,
+      finder,
+      this.peers,
+      () => this.view().json,
     );
   }
 
-  /** Of its gateway, as the others reach it. */
-  get address(): string | null {
-    const urls = this.listening();
-    const own = urls.find((url) => !/\/\/(127\.|localhost|\[::1\])/.test(url)) ?? urls[0];
-    return own
-      ? (this.options.advertise ?? own.replace(/\/\/(0\.0\.0\.0|\[::\]):/, `//${hostname()}:`))
-      : null;
-  }
-
-  /** It waits for nothing: the daemon serves whether Valkey is there or not. */
+  /** Returns at once: the daemon serves whether Valkey is there or not. */
   start(): void {
     void (async () => {
       await this.daemon.firstReading();
-      this.guests.start();
-      this.daemon.afterTurns(() => this.noticeTurn(), this.closing.signal);
-      await this.valkey.run(
+      this.target.start();
+      this.daemon.afterTurns(() => this.afterTurn(), this.closing.signal);
+      await this.network.valkey.run(
         (connection) => this.join(connection),
-        () => this.noteConnection(),
+        () => this.onConnectionChange(),
       );
     })();
   }
 
-  /** Whether it can go on under these options. Leaving would cut the requests that it is passing on. */
+  /** Takes up an edited config, unless that needs a new member. Leaving would cut the requests being forwarded. */
   adapt(options: FleetOptions | undefined): boolean {
-    const terms = (one: FleetOptions | undefined) => JSON.stringify({ ...one, fingerprints: null });
-    if (!options || terms(options) !== terms(this.options)) return false;
+    const fixedPart = (one: FleetOptions) => JSON.stringify({ ...one, fingerprints: null });
+    if (!options || fixedPart(options) !== fixedPart(this.options)) return false;
     this.options.fingerprints = options.fingerprints;
-    this.published = "";
+    this.publishedKey = "";
     return true;
   }
 
-  view(): HostView {
-    return viewOf(this.daemon, this.address);
-  }
-
-  /** Reads the registry now, or rejects soon. */
-  async refresh(): Promise<void> {
-    await sleep(GREETING_MS, this.tried.signal);
-    await this.valkey.ask(({ redis }) => this.registry.read(redis));
-  }
-
-  /** A message expires with its host's row, so none is still good once that host counts as silent. */
-  readonly send: SendMessage = async (host, message) => {
-    const { row, state } = this.registry.host(host) ?? {};
-    if (!row || state !== "alive") return false;
-    const envelope: Envelope = { from: this.options.name, expiresAtMs: row.expiresAtMs, message };
-    const text = this.seal.close(["message", host, row.identity], envelope);
-    return this.valkey
-      .ask((connection) => connection.enqueue(host, message.type, text))
-      .then(
-        () => true,
-        () => false,
-      );
-  };
-
   check(): Promise<Finding[]> {
-    return checkFleet(this);
+    return checkFleet(this.network, this.peers);
   }
 
   cancelAll(): void {
-    this.origin.cancel(
-      this.origin.live.map(({ id }) => id),
-      "for shutdown",
-    );
+    this.origin.cancel(idsOf(this.origin.live), "for shutdown");
   }
 
   async close(): Promise<void> {
+    const { origin, network } = this;
     this.closing.abort();
-    this.origin.close();
+    origin.close();
     clearTimeout(this.gap);
-    const farewell = this.valkey.ask(({ redis }) => Promise.all([this.publish(redis), this.mirror.flush()]));
-    await Promise.race([farewell.catch(() => undefined), sleep(FAREWELL_MS)]);
-    this.valkey.close();
+    const written = network.valkey.ask(({ redis }) =>
+      Promise.all([this.publish(redis), origin.mirror.flush()]),
+    );
+    await Promise.race([written.catch(() => undefined), sleep(SHUTDOWN_GRACE_MS)]);
+    network.valkey.close();
     this.peers.close();
+  }
+
+  private view(): HostView {
+    const urls = this.listening();
+    const own = urls.find((url) => !/\/\/(127\.|localhost|\[::1\])/.test(url)) ?? urls[0];
+    const reachable = own?.replace(/\/\/(0\.0\.0\.0|\[::\]):/, `//${hostname()}:`);
+    return viewOf(this.daemon, reachable ? (this.options.advertise ?? reachable) : null);
   }
 
   private async join(connection: ValkeyConnection): Promise<void> {
     const { redis, signal } = connection;
-    await this.registry.follow(connection);
+    await this.network.registry.follow(connection);
     await this.takeName(redis);
     await this.readClock(redis);
     await this.origin.formerOwners.refresh();
@@ -174,91 +125,84 @@ export class Member {
     for (const { message, fix } of await checkValkey(redis)) this.warnOnce(`${message} ${fix}`);
     void (async () => {
       await sleep(this.options.heartbeatMs, signal);
-      for (; !signal.aborted; await sleep(this.options.heartbeatMs, signal)) await this.beat(redis);
+      for (; !signal.aborted; await sleep(this.options.heartbeatMs, signal)) await this.heartbeat(redis);
     })().catch(connection.end);
   }
 
-  /** Jobs and their attempts know a host by its name, so that changes only while there are none. */
+  /** Jobs and their attempts know a host by its name, so the name changes only while there are none. */
   private async takeName(redis: Redis): Promise<void> {
-    const { records } = this;
+    const { records, table, mirror } = this.origin;
+    const { registry, identity } = this.network;
     const [earlier, { name }] = [records.name, this.options];
     if (earlier === name) return;
-    const open = this.origin.table.jobs.size + this.guests.count;
+    const open = table.jobs.size + this.target.count;
     if (earlier !== null && open > 0)
       fail(
         "fleet_unavailable",
         `This host does not join as ${name}, as it has ${plural(open, "fleet job")} under the name ${earlier}.`,
         `Set \`fleet.name\` to ${earlier} until they have ended.`,
       );
-    if (earlier !== null && this.registry.host(earlier)?.row.identity === this.identity)
-      await Promise.all([this.registry.remove(redis, earlier), this.mirror.remove(redis, earlier)]);
+    if (earlier !== null && registry.host(earlier)?.row.identity === identity)
+      await Promise.all([registry.remove(redis, earlier), mirror.remove(redis, earlier)]);
     records.name = name;
   }
 
-  private async beat(redis: Redis): Promise<void> {
+  private async heartbeat(redis: Redis): Promise<void> {
     await this.readClock(redis);
-    await this.registry.read(redis);
+    await this.network.registry.read(redis);
     void this.origin.formerOwners.refresh();
     await this.publish(redis);
     this.catchUp();
     this.peers.dropSilent();
-    this.tidy(() => this.guests.forgetOld());
+    this.warnOnFailure(() => this.target.forgetOldTokens());
   }
 
   private catchUp(): void {
     this.origin.resend();
-    void this.mirror.flush();
+    void this.origin.mirror.flush();
   }
 
-  private noteConnection(): void {
-    const { valkey, options, daemon } = this;
-    this.tried.abort();
+  private onConnectionChange(): void {
+    const { valkey, registry, firstTry } = this.network;
+    firstTry.abort();
     if (valkey.fault) {
       this.warnOnce(`${valkey.fault.message} ${valkey.fault.hint}`);
       return;
     }
-    daemon.parts.journal.write(`Joined the fleet as ${options.name}, on Valkey at ${valkey.address}.`);
-    this.said.clear();
-    for (const name of this.registry.strangers)
+    const { journal } = this.daemon.parts;
+    journal.write(`Joined the fleet as ${this.options.name}, on Valkey at ${valkey.address}.`);
+    this.warned.clear();
+    for (const name of registry.strangers)
       this.warnOnce(`${name} has another \`fleet.secret\`, so it is left out.`);
     this.catchUp();
-    this.noticeTurn();
+    this.afterTurn();
   }
 
-  private noteRow(row: HostRow, earlier: Host | undefined): void {
-    const isBack = earlier?.state !== "alive" || earlier.row.boot !== row.boot;
-    if (isBack) this.origin.resend(row.name);
-    else this.origin.schedule();
-  }
-
-  private noticeTurn(): void {
+  private afterTurn(): void {
     if (this.closing.signal.aborted) return;
-    this.tidy(() => this.guests.noticeChanges());
+    this.warnOnFailure(() => this.target.reportChanges());
     this.gap ??= setTimeout(() => {
       this.gap = undefined;
-      if (changeKeyOf(this.view()) !== this.published)
-        this.valkey.ask(({ redis }) => this.publish(redis)).catch(() => undefined);
+      if (changeKeyOf(this.view()) !== this.publishedKey)
+        this.network.valkey.ask(({ redis }) => this.publish(redis)).catch(() => undefined);
     }, CHANGE_GAP_MS);
   }
 
   private publish(redis: Redis): Promise<void> {
-    const { identity, boot, aheadMs, options } = this;
+    const { identity, boot, registry } = this.network;
+    const { name, fingerprints, expiryMs } = this.options;
     const view = this.view();
-    const atMs = this.stamp();
+    const atMs = this.network.stamp();
     const hasLeft = this.closing.signal.aborted;
-    this.published = changeKeyOf(view);
-    return this.registry.publish(redis, {
-      ...view,
-      bar: view.bar ?? (hasLeft ? "has left the fleet" : null),
-      hasLeft,
-      formerOwners: this.origin.formerOwners.list,
-      ...{ name: options.name, identity, boot, fingerprints: options.fingerprints },
-      ...{ atMs, expiresAtMs: atMs + options.expiryMs, aheadMs },
-    });
+    const bar = view.bar ?? (hasLeft ? "has left the fleet" : null);
+    const who = { name, identity, boot, fingerprints, formerOwners: this.origin.formerOwners.list };
+    const clock = { atMs, expiresAtMs: atMs + expiryMs, aheadMs: this.aheadMs };
+    this.publishedKey = changeKeyOf(view);
+    return registry.publish(redis, { ...view, ...who, ...clock, bar, hasLeft });
   }
 
   private async receive(data: unknown): Promise<void> {
-    const envelope = this.seal.open<Envelope>(["message", this.options.name, this.identity], data);
+    const envelope = this.network.open(data);
     if (!envelope)
       return this.warnOnce(
         "A message was dropped, as it was not sealed for this host with the fleet's secret.",
@@ -266,9 +210,9 @@ export class Member {
     const { from, expiresAtMs, message } = envelope;
     if (expiresAtMs < Date.now() || this.closing.signal.aborted) return;
     try {
-      if (message.type === "offer") await this.guests.take(from, message);
-      else if (message.type === "orders") await this.guests.obey(from, message.orders);
-      else if (message.type === "reports") this.origin.take(from, message.reports);
+      if (message.type === "offer") await this.target.takeOffer(from, message);
+      else if (message.type === "orders") await this.target.takeOrders(from, message.orders);
+      else if (message.type === "reports") this.origin.takeReports(from, message.reports);
       else if (message.type === "cancel") this.origin.cancel(message.ids, message.stopMessage);
     } catch (error) {
       this.warnOnce(`A message from ${from} could not be acted on: ${messageOf(error)}`);
@@ -280,23 +224,18 @@ export class Member {
     this.aheadMs = Math.round(Date.now() - seconds * 1000 - micros / 1000);
   }
 
-  /** The wall clock's time, made to rise with each call. */
-  private stamp(): number {
-    this.lastStampMs = Math.max(Date.now(), this.lastStampMs + 1 / 64);
-    return this.lastStampMs;
-  }
-
-  private tidy(chore: () => void): void {
+  private warnOnFailure(useRecords: () => void): void {
     try {
-      chore();
+      useRecords();
     } catch (error) {
       this.warnOnce(`Cannot use the fleet's records: ${messageOf(error)}.`);
     }
   }
 
-  /** Once for each connection, as most of these would come again with every try. */
+  /** Warns once for each connection, as most warnings would come again with every try. */
   private warnOnce(message: string): void {
-    if (!this.said.has(message) && this.said.size < 100) this.daemon.parts.journal.warn(message);
-    if (this.said.size < 100) this.said.add(message);
+    if (this.warned.has(message) || this.warned.size >= 100) return;
+    this.warned.add(message);
+    this.daemon.parts.journal.warn(message);
   }
 }

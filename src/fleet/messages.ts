@@ -1,4 +1,4 @@
-/** What hosts send each other through their queues. Each may come twice, late, out of order or never. */
+/** The messages that hosts send each other through their queues. Each may come twice, late, out of order or never. */
 import type { AttemptStatus, JobTerms } from "./job.js";
 import type { OfferOutcome } from "./records.js";
 
@@ -8,13 +8,13 @@ export interface OfferMessage extends JobTerms {
   id: string;
   owner: string;
   array: { id: string; index: number } | null;
-  /** As it is now. The request has it as it was asked for. */
+  /** The current priority. `request` has the one that was asked for. */
   priority: number;
-  /** When it was first sent. */
+  /** When the offer was first sent. */
   atMs: number;
 }
 
-/** `tell` only asks for a report. `withdraw` ends it only if it has not started. */
+/** `tell` only asks for a report. `withdraw` ends the attempt only if it has not started. */
 export interface AttemptOrder {
   token: string;
   order: "tell" | "withdraw" | "stop";
@@ -24,9 +24,9 @@ export interface AttemptOrder {
 export type AttemptReport = { token: string; atMs: number } & (
   | ({ is: "seen" } & AttemptStatus)
   | ({ is: "refused" } & NonNullable<OfferOutcome["refusal"]>)
-  /** It never started, and never will. */
+  /** The attempt never started, and never will. */
   | { is: "withdrawn" }
-  /** The host has no record of it. */
+  /** The host has no record of the token. */
   | { is: "unknown" }
 );
 
@@ -37,6 +37,3 @@ export type Message =
   // To an origin.
   | { type: "reports"; reports: AttemptReport[] }
   | { type: "cancel"; ids: string[]; stopMessage: string };
-
-/** Resolves to whether it is in that host's queue. */
-export type SendMessage = (host: string, message: Message) => Promise<boolean>;

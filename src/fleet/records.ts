@@ -8,12 +8,14 @@ import type { User } from "../system/user.js";
 import type { Owned } from "../users/actor.js";
 import type { FleetJob, JobTerms } from "./job.js";
 
-/** What became of an offer. With no `workload`, it was turned down, and never runs here. */
+/** The outcome of an offer to this host. With no `workload`, the offer was turned down, and never runs here. */
 export interface OfferOutcome {
   workload: number | null;
   isWithdrawn?: true;
   refusal?: { message: string; isLasting: boolean };
 }
+
+export type NewSubmission = { key: string | null; terms: JobTerms };
 
 export class FleetRecords {
   private endedSincePrune = PRUNE_EVERY;
@@ -24,9 +26,9 @@ export class FleetRecords {
     private readonly environments: Environments,
   ) {}
 
-  /** What it last joined as. */
+  /** The name that this host last joined under. */
   get name(): string | null {
-    return this.queries.all<{ name: string | null }>("SELECT name FROM fleet_identity")[0]?.name ?? null;
+    return this.column<string | null>("SELECT name FROM fleet_identity")[0] ?? null;
   }
 
   set name(name: string) {
@@ -34,9 +36,7 @@ export class FleetRecords {
   }
 
   lastNumber(): number {
-    return (
-      this.queries.all<{ last: number | null }>("SELECT max(number) AS last FROM fleet_jobs")[0]?.last ?? 0
-    );
+    return this.column<number | null>("SELECT max(number) FROM fleet_jobs")[0] ?? 0;
   }
 
   /** Returns the IDs that fell out of the history. */
@@ -44,24 +44,18 @@ export class FleetRecords {
     jobs: FleetJob[],
     events: OutgoingEvent[],
     sharedAfter: [submission: number, after: string[]][],
-    submitted?: { key: string | null; terms: JobTerms },
+    submitted?: NewSubmission,
   ): string[] {
     const { queries } = this;
     let forgotten: string[] = [];
     queries.transaction(() => {
-      if (submitted) this.saveSubmission(jobs[0]?.submission ?? 0, submitted.key, submitted.terms);
-      for (const [submission, after] of sharedAfter)
-        queries.run(
-          "UPDATE fleet_submissions SET after_jobs = ? WHERE id = ?",
-          JSON.stringify(after),
-          submission,
-        );
+      if (submitted) this.saveSubmission(jobs[0]?.submission ?? 0, submitted);
+      for (const [id, after] of sharedAfter)
+        queries.run("UPDATE fleet_submissions SET after_jobs = ? WHERE id = ?", JSON.stringify(after), id);
       for (const job of jobs) {
         const isOpen = !job.end || job.abandoned.length > 0;
-        queries.run(
-          "REPLACE INTO fleet_jobs VALUES (?, ?, ?, ?, ?, ?)",
-          ...[job.number, job.id, job.submission, Number(isOpen), job.end?.atMs ?? null, JSON.stringify(job)],
-        );
+        const row = [job.number, job.id, job.submission, Number(isOpen), job.end?.atMs ?? null];
+        queries.run("REPLACE INTO fleet_jobs VALUES (?, ?, ?, ?, ?, ?)", ...row, JSON.stringify(job));
         if (job.end) this.endedSincePrune += 1;
         if (!isOpen) this.environments.noteEnd();
       }
@@ -75,7 +69,7 @@ export class FleetRecords {
     return this.jobs("WHERE id = ?", id)[0];
   }
 
-  /** Those that have not ended, or have an attempt that is yet to be stopped. */
+  /** The jobs that have not ended, or have an attempt that is yet to be stopped. */
   open(): FleetJob[] {
     return this.jobs("WHERE is_open ORDER BY number");
   }
@@ -91,49 +85,38 @@ export class FleetRecords {
 
   /** Newest first. */
   ended(offset: number, limit: number): FleetJob[] {
-    return this.jobs(
-      "WHERE ended_at IS NOT NULL ORDER BY ended_at DESC, number DESC LIMIT ? OFFSET ?",
-      limit,
-      offset,
-    );
+    const clause = "WHERE ended_at IS NOT NULL ORDER BY ended_at DESC, number DESC LIMIT ? OFFSET ?";
+    return this.jobs(clause, limit, offset);
   }
 
   latest(name: string, owner: Pick<User, "name" | "uid">): FleetJob | undefined {
-    return this.jobs(
-      `WHERE job ->> 'name' = ?1 AND job ->> 'owner' = ?2 AND coalesce(job ->> 'uid', ?3) = ?3
-       ORDER BY number DESC LIMIT 1`,
-      ...[name, owner.name, owner.uid],
-    )[0];
+    const where = "job ->> 'name' = ?1 AND job ->> 'owner' = ?2 AND coalesce(job ->> 'uid', ?3) = ?3";
+    return this.jobs(`WHERE ${where} ORDER BY number DESC LIMIT 1`, name, owner.name, owner.uid)[0];
   }
 
-  /** Those whose name starts like that, as the names of an array's jobs do. */
+  /** The jobs whose name starts with `name`, as the names of an array's jobs do. */
   startingWith(name: string, owner: string): FleetJob[] {
     return this.jobs("WHERE instr(job ->> 'name', ?) = 1 AND job ->> 'owner' = ?", name, owner);
   }
 
   ids(): string[] {
-    return this.queries.all<{ id: string }>("SELECT id FROM fleet_jobs").map(({ id }) => id);
+    return this.column("SELECT id FROM fleet_jobs");
   }
 
   after(number: number, limit: number): FleetJob[] {
     return this.jobs("WHERE number > ? ORDER BY number LIMIT ?", number, limit);
   }
 
-  /** What was submitted under an idempotency key. */
+  /** The jobs that were submitted under an idempotency key. */
   submitted(key: string): FleetJob[] {
-    return this.jobs(
-      "WHERE submission = (SELECT id FROM fleet_submissions WHERE key = ?) ORDER BY number",
-      key,
-    );
+    const clause = "WHERE submission = (SELECT id FROM fleet_submissions WHERE key = ?) ORDER BY number";
+    return this.jobs(clause, key);
   }
 
-  /** Its request has no `add_env` once that has been erased. */
+  /** The request has no `add_env` once its environment has been erased. */
   terms({ submission }: FleetJob): JobTerms {
-    const [row] = this.queries.all<{ terms: string }>(
-      "SELECT terms FROM fleet_submissions WHERE id = ?",
-      submission,
-    );
-    const { request, scope } = JSON.parse(row?.terms ?? "{}");
+    const [json] = this.column("SELECT terms FROM fleet_submissions WHERE id = ?", submission);
+    const { request, scope } = JSON.parse(json ?? "{}");
     return { scope, request: { add_env: this.environments.find("fleet", submission), ...request } };
   }
 
@@ -142,46 +125,49 @@ export class FleetRecords {
   }
 
   outcome(token: string): OfferOutcome | undefined {
-    const [row] = this.queries.all<{ guest: string }>(
-      "SELECT guest FROM fleet_tokens WHERE token = ?",
-      token,
-    );
-    return row && JSON.parse(row.guest);
+    const [json] = this.column("SELECT guest FROM fleet_tokens WHERE token = ?", token);
+    return json === undefined ? undefined : JSON.parse(json);
   }
 
-  saveOutcome(token: string, guest: OfferOutcome): void {
-    this.queries.run("REPLACE INTO fleet_tokens VALUES (?, ?, ?)", token, JSON.stringify(guest), Date.now());
+  saveOutcome(token: string, outcome: OfferOutcome): void {
+    this.queries.run(
+      "REPLACE INTO fleet_tokens VALUES (?, ?, ?)",
+      token,
+      JSON.stringify(outcome),
+      Date.now(),
+    );
   }
 
   forgetTokensBefore(wallMs: number): void {
     this.queries.run("DELETE FROM fleet_tokens WHERE saved_at < ?", wallMs);
   }
 
-  private saveSubmission(id: number, key: string | null, { request, scope }: JobTerms): void {
-    const terms = {
-      scope,
-      request: { ...request, add_env: this.environments.save("fleet", id, request.add_env) },
-    };
-    this.queries.run("INSERT INTO fleet_submissions VALUES (?, ?, ?, NULL)", id, key, JSON.stringify(terms));
+  private saveSubmission(id: number, { key, terms: { request, scope } }: NewSubmission): void {
+    const add_env = this.environments.save("fleet", id, request.add_env);
+    const terms = JSON.stringify({ scope, request: { ...request, add_env } });
+    this.queries.run("INSERT INTO fleet_submissions VALUES (?, ?, ?, NULL)", id, key, terms);
   }
 
   /** The newest number always stays, so that no ID is ever used twice. */
   private prune(): string[] {
     const { queries } = this;
-    const rows = queries.all<{ number: number }>(
+    const rows = this.column<number>(
       `SELECT number FROM (SELECT number, is_open, row_number() OVER (
          PARTITION BY job ->> 'owner', json_array_length(job, '$.past') = 0 OR job ->> '$.end.reason' = 'launch_failed'
          ORDER BY ended_at DESC, number DESC) AS nth FROM fleet_jobs WHERE ended_at IS NOT NULL)
        WHERE nth > ? AND NOT is_open AND number < (SELECT max(number) FROM fleet_jobs)`,
       HISTORY,
     );
-    const due = new Set(rows.map(({ number }) => number));
+    const due = new Set(rows);
     const byName = new Map<string, PastJob[]>();
     for (const { number, owner, name, array, end } of due.size > 0 ? this.jobs("ORDER BY number") : []) {
       const key = `${owner}\n${array ? withoutIndex(name) : name}`;
       const job: PastJob = {
-        ...{ id: number, array: array?.id ?? null, index: array?.index ?? null },
-        ...{ hasFailed: end !== null && end.reason !== "completed", isDue: due.has(number) },
+        id: number,
+        array: array?.id ?? null,
+        index: array?.index ?? null,
+        hasFailed: end !== null && end.reason !== "completed",
+        isDue: due.has(number),
       };
       byName.get(key)?.push(job) ?? byName.set(key, [job]);
     }
@@ -192,21 +178,21 @@ export class FleetRecords {
           number,
         );
       return forgotten.flatMap((number) =>
-        queries.all<{ id: string }>(
-          "DELETE FROM fleet_jobs WHERE number = ? AND NOT is_open RETURNING id",
-          number,
-        ),
+        this.column("DELETE FROM fleet_jobs WHERE number = ? AND NOT is_open RETURNING id", number),
       );
     });
     if (gone.length > 0)
       this.queries.run("DELETE FROM fleet_submissions WHERE id NOT IN (SELECT submission FROM fleet_jobs)");
     this.endedSincePrune = 0;
-    return gone.map(({ id }) => id);
+    return gone;
   }
 
   private jobs(clause: string, ...values: (string | number)[]): FleetJob[] {
-    return this.queries
-      .all<{ job: string }>(`SELECT job FROM fleet_jobs ${clause}`, ...values)
-      .map(({ job }) => JSON.parse(job));
+    return this.column(`SELECT job FROM fleet_jobs ${clause}`, ...values).map((job) => JSON.parse(job));
+  }
+
+  /** The values of a query that has one column. */
+  private column<T = string>(sql: string, ...values: (string | number)[]): T[] {
+    return this.queries.all<Record<string, T>>(sql, ...values).flatMap((row) => Object.values(row));
   }
 }

@@ -3,51 +3,55 @@ import type { Redis } from "ioredis";
 import { fail } from "../common/problem.js";
 import type { FleetOptions } from "../config/options.js";
 import { HOST_NAME } from "../config/units.js";
-import { nowMs } from "../system/time.js";
+import { DAY_MS, nowMs } from "../system/time.js";
 import type { Host, HostRow } from "./hosts/row.js";
 import { PREFIX, type ValkeyConnection } from "./hosts/valkey.js";
 import type { Seal } from "./seal.js";
 
 const ROWS = `${PREFIX}:hosts`;
 /** How long a silent host stays listed. */
-const FORGET_AFTER_MS = 7 * 24 * 60 * 60_000;
+const FORGET_AFTER_MS = 7 * DAY_MS;
 
 /** Channels, unlike keys, are shared by all databases. */
 const channelOf = ({ options }: Redis): string => `${ROWS}:${options.db ?? 0}`;
+
+export type OnRow = (row: HostRow, earlier: Host | undefined) => void;
 
 export class Registry {
   /** The names of rows that the secret does not open. */
   strangers: string[] = [];
   private readonly rows = new Map<string, HostRow>();
-  /** When the last reading began, and since when they have come without a gap. */
+  /** When the last reading of all rows began, and since when readings have come without a gap. */
   private heard = { wallMs: 0, atMs: -Infinity, sinceMs: Infinity };
 
   constructor(
     private readonly options: FleetOptions,
     private readonly seal: Seal,
-    private readonly onRow: (row: HostRow, earlier: Host | undefined) => void,
+    private readonly onRow: OnRow,
   ) {}
 
   get hosts(): Host[] {
     return [...this.rows.keys()].sort().flatMap((name) => this.host(name) ?? []);
   }
 
+  get others(): Host[] {
+    return this.hosts.filter(({ row }) => row.name !== this.options.name);
+  }
+
   host(name: string): Host | undefined {
     const row = this.rows.get(name);
     if (!row) return undefined;
-    return {
-      row,
-      state: Date.now() < row.expiresAtMs ? "alive" : this.isSilent(name) ? "silent" : "unheard",
-    };
+    const isAlive = Date.now() < row.expiresAtMs;
+    return { row, state: isAlive ? "alive" : this.isSilent(name) ? "silent" : "unheard" };
   }
 
-  /** Only a reading can tell, and only once Valkey has been there for long enough for that host to write. */
+  /** A host counts as silent only by a reading, and only once Valkey has been up for long enough for it to publish. */
   isSilent(name: string): boolean {
     const { wallMs, atMs, sinceMs } = this.heard;
     return atMs - sinceMs >= this.options.expiryMs && (this.rows.get(name)?.expiresAtMs ?? 0) < wallMs;
   }
 
-  /** It was alive when we last could tell. */
+  /** Whether the host was alive at the last reading. */
   mayBeThere({ expiresAtMs }: HostRow): boolean {
     return expiresAtMs > this.heard.wallMs;
   }
@@ -89,7 +93,7 @@ export class Registry {
     await Promise.all([redis.hset(ROWS, row.name, text), redis.publish(channelOf(redis), text)]);
   }
 
-  /** Whether it could be opened. */
+  /** Returns whether the fleet's secret opens the row. */
   private take(text: string): boolean {
     const row = this.seal.open<HostRow>(["row"], text);
     if (!row) return false;
@@ -98,7 +102,7 @@ export class Registry {
     return true;
   }
 
-  /** An old row that is played back changes nothing. One from a clock that was far ahead does not shut out the next. */
+  /** An old row that is played back changes nothing. A row from a clock that was far ahead does not shut out the next. */
   private keep(row: HostRow): void {
     const earlier = this.host(row.name);
     const isAhead =

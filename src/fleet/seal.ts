@@ -6,7 +6,7 @@ const TAG_BYTES = 16;
 /** Each message has a key of its own, so there is no need for the nonce to vary. */
 const NONCE = Buffer.alloc(12);
 
-/** What a message is, and for whom. It does not travel: one opens only under the purpose that it was sealed for. */
+/** A message's kind and recipient. The purpose is not sent: a message opens only under the one that sealed it. */
 type Purpose = readonly string[];
 
 export class Seal {
@@ -23,7 +23,7 @@ export class Seal {
     return Buffer.concat([salt, cipher.getAuthTag(), body]).toString("base64url");
   }
 
-  /** Nothing, if it was changed, or sealed with another secret or for another purpose. */
+  /** `undefined` if the text was changed, or sealed with another secret or for another purpose. */
   open<T>(purpose: Purpose, text: unknown): T | undefined {
     if (typeof text !== "string") return undefined;
     const sealed = Buffer.from(text, "base64url");
@@ -38,7 +38,7 @@ export class Seal {
     }
   }
 
-  /** For TLS to the daemon with that boot ID. */
+  /** The key for TLS to the daemon with that boot ID. */
   preSharedKey(boot: string): Buffer {
     return this.keyFor(["tls", boot], Buffer.alloc(0));
   }

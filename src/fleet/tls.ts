@@ -1,6 +1,6 @@
 /**
- * Connections between hosts. One asks the other's gateway for an HTTP upgrade, and both then speak TLS 1.3 with a
- * pre-shared key. That key comes from the fleet's secret and the far daemon's boot ID, so it proves both ends.
+ * Connections between hosts. A host asks the other's gateway for an HTTP upgrade, and both then speak TLS 1.3 with a
+ * pre-shared key. The key comes from the fleet's secret and the far daemon's boot ID, so it proves both ends.
  */
 
 import { once } from "node:events";
@@ -15,25 +15,20 @@ import { FLEET_UPGRADE, type Handler, httpServerFor } from "../system/listeners.
 const HANDSHAKE_MS = 3000;
 /** OpenSSL ties a key that a callback gives it to SHA-256. */
 const PROTOCOL = { minVersion: "TLSv1.3", ciphers: "TLS_AES_128_GCM_SHA256" } as const;
-/** It trusts no authority, so a server that shows a certificate in place of the key is refused. */
+/** The client trusts no authority, so a server that shows a certificate in place of the key is refused. */
 const CLIENT_CONTEXT = createSecureContext({ ...PROTOCOL, ca: [] });
 
 async function upgradeAt(address: URL, signal: AbortSignal): Promise<Socket> {
   const headers = { connection: "upgrade", upgrade: FLEET_UPGRADE };
   const send = address.protocol === "https:" ? httpsRequest : httpRequest;
   const request = send(new URL("/fleet/connect", address), { headers, signal, agent: false });
-  request.on("response", ({ statusCode }) =>
-    request.destroy(
-      new Error(
-        `it answers ${statusCode} when it is asked for TLS, as an older hotdesk does, or a proxy that passes no upgrades`,
-      ),
-    ),
-  );
+  const why = "when it is asked for TLS, as an older hotdesk does, or a proxy that passes no upgrades";
+  request.on("response", ({ statusCode }) => request.destroy(new Error(`it answers ${statusCode} ${why}`)));
   const [, socket] = await once(request.end(), "upgrade");
   return socket;
 }
 
-/** Rejects with the cause, as a clause. `name` is the host's that has to be there. */
+/** Rejects with the cause, as a clause. `name` is the host that has to answer at `address`. */
 export async function connectTo(address: URL, name: string, psk: Buffer): Promise<TLSSocket> {
   const deadline = new AbortController();
   const { signal } = deadline;
@@ -67,7 +62,7 @@ export class TlsAcceptor {
 
   constructor(psk: Buffer, handler: Handler) {
     const http = httpServerFor(handler);
-    // With no certificate, it can complete no handshake but by the key.
+    // With no certificate, the server can complete a handshake only by the key.
     this.tls = createServer(
       { ...PROTOCOL, pskCallback: () => psk, handshakeTimeout: HANDSHAKE_MS },
       (socket) => http.emit("connection", socket),
@@ -83,12 +78,10 @@ export class TlsAcceptor {
       );
     response.detachSocket(socket);
     this.sockets.add(socket.once("close", () => this.sockets.delete(socket)));
-    socket.write(
-      `HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: ${FLEET_UPGRADE}\r\n\r\n`,
-      () => {
-        if (!socket.destroyed) this.tls.emit("connection", socket);
-      },
-    );
+    const head = `HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: ${FLEET_UPGRADE}\r\n\r\n`;
+    socket.write(head, () => {
+      if (!socket.destroyed) this.tls.emit("connection", socket);
+    });
   }
 
   close(): void {

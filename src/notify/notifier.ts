@@ -1,4 +1,4 @@
-/** The `notify` targets: which of them hear of what, and a courier for each. */
+/** The `notify` targets: which of them hear of what, and a sender for each. */
 import { messageOf } from "../common/problem.js";
 import type { OutgoingEvent } from "../store/outbox.js";
 import { noticeBody } from "./payload.js";
@@ -6,10 +6,10 @@ import { EventSender, type SenderParts } from "./sender.js";
 import type { Subscriptions } from "./subscriptions.js";
 import { hears, type OutgoingNotice, type Target } from "./target.js";
 
-/** What an event in flight gets at shutdown. */
-const FAREWELL_MS = 2000;
+/** How long a shutdown waits for an event in flight. */
+const SHUTDOWN_GRACE_MS = 2000;
 
-/** No name in the config has a line break. */
+/** The key of a user's own target. No key from the config can match, as none has a line break. */
 export const keyOf = (subscription: number): string => `\n${subscription}`;
 
 export class Notifier {
@@ -17,57 +17,57 @@ export class Notifier {
   private configured: Target[] = [];
 
   constructor(
-    private readonly post: SenderParts,
+    private readonly parts: SenderParts,
     readonly subscriptions: Subscriptions,
   ) {}
 
-  /** With no targets from the config, it takes up a change to the users' own. */
+  /** With no argument, takes up a change to the users' own targets. */
   configure(configured = this.configured): void {
-    const { post } = this;
+    const { parts } = this;
     this.configured = configured;
     const own = this.subscriptions.all.map(({ id, owner, uid, ...target }) => ({
-      ...{ ...target, key: keyOf(id) },
+      ...target,
+      key: keyOf(id),
       of: { owner, uid },
     }));
     const targets = [...configured, ...own];
-    const earlier = new Map(this.couriers.map((courier) => [courier.target.key, courier]));
+    const earlier = new Map(this.couriers.map((sender) => [sender.target.key, sender]));
     this.couriers = targets.map((target) => {
-      const courier = earlier.get(target.key);
+      const sender = earlier.get(target.key);
       earlier.delete(target.key);
-      courier?.reconfigure(target);
-      return courier ?? new EventSender(target, post);
+      sender?.reconfigure(target);
+      return sender ?? new EventSender(target, parts);
     });
-    for (const courier of earlier.values()) void courier.close(0);
+    for (const sender of earlier.values()) void sender.close(0);
     try {
-      // Made now, so that a receiver can be given it before the first event.
-      if (targets.some(({ secret }) => secret === null)) post.defaultSecret();
-      post.outbox.forgetAllBut(
-        targets.map(({ key }) => key),
-        Date.now(),
-      );
+      // The default secret is made now, so that a receiver can be given it before the first event.
+      if (targets.some(({ secret }) => secret === null)) parts.defaultSecret();
+      const keys = targets.map(({ key }) => key);
+      parts.outbox.forgetAllBut(keys, Date.now());
     } catch (error) {
-      post.journal.warn(`notify: ${messageOf(error)}.`);
+      parts.journal.warn(`notify: ${messageOf(error)}.`);
     }
   }
 
-  /** To be stored together with what they are about. */
-  eventsOf(notices: readonly OutgoingNotice[], daemons: string, host: string): OutgoingEvent[] {
+  /** The events have to be stored in the same write as the changes that they tell of. */
+  eventsOf(notices: readonly OutgoingNotice[], defaultOwner: string, host: string): OutgoingEvent[] {
     return notices.flatMap((notice) => {
       const targets = this.couriers.flatMap(({ target }) => (hears(target, notice) ? target.key : []));
+      const owner = notice.workload.owner ?? defaultOwner;
       return targets.length > 0
-        ? { targets, bodyOf: (id: number) => noticeBody(id, notice, notice.workload.owner ?? daemons, host) }
+        ? { targets, bodyOf: (id: number) => noticeBody(id, notice, owner, host) }
         : [];
     });
   }
 
-  /** On a later turn of the event loop, so that a hook's start holds up no effect. */
+  /** Wakes the senders on a later turn of the event loop, so that a hook's start holds up no effect. */
   noticeNews(): void {
     setImmediate(() => {
-      for (const courier of this.couriers) courier.noticeNews();
+      for (const sender of this.couriers) sender.wake();
     });
   }
 
   async close(): Promise<void> {
-    await Promise.all(this.couriers.map((courier) => courier.close(FAREWELL_MS)));
+    await Promise.all(this.couriers.map((sender) => sender.close(SHUTDOWN_GRACE_MS)));
   }
 }

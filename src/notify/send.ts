@@ -18,13 +18,13 @@ import { type Failure, failureOf, post, type WebhookRequest, type WebhookResult 
 
 const QUOTED_CHARACTERS = 200;
 
-/** Its process group is killed if the pipe on 3 closes with no word, as it does when the daemon dies. */
-const ON_A_LEASH = '(read -r _ <&3 || kill -s KILL 0) 2>&- & exec "$@" 3<&-';
+/** Kills the command's process group if the pipe on fd 3 closes with nothing written, as it does when the daemon dies. */
+const DIE_WITH_DAEMON = '(read -r _ <&3 || kill -s KILL 0) 2>&- & exec "$@" 3<&-';
 
 /** This file runs from dist/notify or dist/cli. */
 const WEBHOOK_PROCESS = fileURLToPath(new URL("../notify/webhook-process.js", import.meta.url));
 
-/** Resolves to nothing once the target has confirmed the event. It gives up on abort. */
+/** Resolves to `undefined` once the target has confirmed the event. Gives up on abort. */
 export type SendEvent = (target: Target, event: Signed, signal: AbortSignal) => Promise<Failure | undefined>;
 
 export const senderFor =
@@ -33,8 +33,8 @@ export const senderFor =
     try {
       const user = of && users.isSystem ? await users.toRunAs(of) : undefined;
       if ("url" in to) {
-        const posting = postingOf(to, event);
-        return user ? await postAs(user, posting, signal) : failureOf(await post(posting, signal));
+        const request = requestOf(to, event);
+        return user ? await postAs(user, request, signal) : failureOf(await post(request, signal));
       }
       const env = {
         ...(user ? loginEnvOf(user) : users.inherited),
@@ -43,8 +43,8 @@ export const senderFor =
         HOTDESK_EVENT_TIMESTAMP: event.timestamp,
         HOTDESK_EVENT_SIGNATURE: event.signature,
       };
-      return await run({ ...to, env }, user ?? users.service, event.body, signal, (code, said) => ({
-        cause: `it ${describeExit(code)}${said ? ` (${said})` : ""}`,
+      return await run({ ...to, env }, user ?? users.service, event.body, signal, (code, stderr) => ({
+        cause: `it ${describeExit(code)}${stderr ? ` (${stderr})` : ""}`,
         permanent: false,
       }));
     } catch (error) {
@@ -52,7 +52,7 @@ export const senderFor =
     }
   };
 
-const postingOf = (
+const requestOf = (
   { url, headers }: Webhook,
   { id, timestamp, signature, body }: Signed,
 ): WebhookRequest => ({
@@ -68,56 +68,53 @@ const postingOf = (
   },
 });
 
-function postAs(user: User, posting: WebhookRequest, signal: AbortSignal): ReturnType<SendEvent> {
+function postAs(user: User, request: WebhookRequest, signal: AbortSignal): ReturnType<SendEvent> {
   const { NODE_EXTRA_CA_CERTS } = process.env;
   const command = { argv: [process.execPath, WEBHOOK_PROCESS], env: { NODE_EXTRA_CA_CERTS }, cwd: "/" };
-  return run(
-    command,
-    user,
-    JSON.stringify(posting),
-    signal,
-    (code, said) =>
-      failureIn(said) ?? { cause: said || `its sender ${describeExit(code)}`, permanent: false },
-  );
+  return run(command, user, JSON.stringify(request), signal, senderFailure);
 }
 
-/** Nothing, if the sender crashed before it wrote an `Outcome`. */
-function failureIn(line: string): Failure | undefined {
+/** `line` is a `WebhookResult`, unless the webhook's process crashed. */
+function senderFailure(code: number, line: string): Failure {
+  const crash = { cause: line || `its sender ${describeExit(code)}`, permanent: false };
   try {
-    return failureOf(JSON.parse(line) as WebhookResult);
+    return failureOf(JSON.parse(line) as WebhookResult) ?? crash;
   } catch {
-    return undefined;
+    return crash;
   }
 }
 
-/** `failureAfter` is given an exit code other than 0, and the last line of its stderr. */
+/** `failureAfter` is given an exit code other than 0, and the last line of stderr. */
 function run(
   command: Command,
   user: User | undefined,
   input: string,
   signal: AbortSignal,
-  failureAfter: (code: number, said: string) => Failure,
+  failureAfter: (code: number, stderr: string) => Failure,
 ): ReturnType<SendEvent> {
   const { argv, env, cwd } = user ? asUser(user, command) : command;
   if (signal.aborted) return Promise.resolve({ cause: "it was called off", permanent: false });
   if (!findProgram(argv[0] ?? "", env.PATH, cwd))
     return Promise.resolve({ cause: "its program cannot be found or run", permanent: true });
   return new Promise((resolve) => {
-    const child = spawn("/bin/sh", ["-c", ON_A_LEASH, "hotdesk", ...argv], {
-      ...{ cwd, env, detached: true },
+    const args = ["-c", DIE_WITH_DAEMON, "hotdesk", ...argv];
+    const child = spawn("/bin/sh", args, {
+      cwd,
+      env,
+      detached: true,
       stdio: ["pipe", "ignore", "pipe", "pipe"],
     });
     child.once("error", (error) =>
       resolve({ cause: `it cannot be run (${error.message})`, permanent: false }),
     );
     if (child.pid === undefined) return;
-    let said = "";
-    // Read to its end, as what the command leaves in the background may still write to it.
+    let stderr = "";
+    // stderr is read to its end, as a process that the command left in the background may still write to it.
     (child.stderr as Socket)
       .unref()
       .setEncoding("utf8")
       .on("data", (text: string) => {
-        said = (said + text).slice(-QUOTED_CHARACTERS);
+        stderr = (stderr + text).slice(-QUOTED_CHARACTERS);
       });
     // A command need not read its input.
     child.stdin?.on("error", () => undefined).end(`${input}\n`);
@@ -126,9 +123,8 @@ function run(
     void exitCodeOf(child).then((code) => {
       signal.removeEventListener("abort", kill);
       if (!signal.aborted) openGate(child, true);
-      setImmediate(() =>
-        resolve(code === 0 ? undefined : failureAfter(code, said.trim().split("\n").at(-1) ?? "")),
-      );
+      const lastLine = () => stderr.trim().split("\n").at(-1) ?? "";
+      setImmediate(() => resolve(code === 0 ? undefined : failureAfter(code, lastLine())));
     });
   });
 }

@@ -10,7 +10,7 @@ export interface Payload {
 }
 
 export interface Signed extends Payload {
-  /** In Unix seconds, of this try. */
+  /** The time of this try, in Unix seconds. */
   timestamp: string;
   signature: string;
 }
@@ -30,10 +30,7 @@ export const newSecret = (): string => PREFIX + randomBytes(32).toString("base64
 /** The secret in `file`, which is made if there is none. */
 export function secretIn(file: string): string {
   if (!existsSync(file) || !isSecret(readFileSync(file, "utf8").trim())) {
-    writeFileSync(`${file}.new`, `${newSecret()}\n`, {
-      mode: 0o600,
-      flush: true,
-    });
+    writeFileSync(`${file}.new`, `${newSecret()}\n`, { mode: 0o600, flush: true });
     renameSync(`${file}.new`, file);
   }
   return readFileSync(file, "utf8").trim();

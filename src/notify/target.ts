@@ -10,23 +10,23 @@ export interface Webhook {
 export interface Hook {
   argv: string[];
   cwd: string;
-  /** Where it is not the daemon's. */
+  /** The command's PATH, if not the daemon's. */
   path?: string;
 }
 
 /** One entry of the config's `notify`, or one that a user has added. */
 export interface Target {
-  /** Ties it to its stored events, across edits and restarts. */
+  /** Ties the target to its stored events, across edits and restarts. */
   key: string;
-  /** For people. It holds no part of a URL or a command that could be a secret. */
+  /** Shown to people, so never holds a part of a URL or a command that could be a secret. */
   name: string;
   to: Webhook | Hook;
   /** Event types, and reasons for ending. */
   on: string[];
-  /** `null`: the state folder's own. */
+  /** `null` is the state folder's secret. */
   secret: string | null;
   timeoutMs: number;
-  /** Set for a user's own: it hears only of their workloads, and its command runs as them. */
+  /** Set for a user's own target, which hears only of their workloads and runs as them. */
   of?: { owner: string; uid: number };
 }
 

@@ -1,4 +1,4 @@
-/** One try at posting one event to a webhook. It loads little, as a process of a user's own runs it too. */
+/** One try at posting one event to a webhook. Imports little, as webhook-process.ts loads it for each try. */
 
 import { once } from "node:events";
 import { request as httpRequest, type IncomingMessage } from "node:http";
@@ -12,16 +12,15 @@ export interface Failure {
   retryAfterMs?: number;
 }
 
-/** What came of a post: the receiver's answer, or why there was none. */
+/** The receiver's answer, or why there was none. */
 export interface WebhookResult {
   status?: number;
   retryAfter?: string | undefined;
   error?: string;
 }
 
-const GONE = 410;
 const MAX_RETRY_AFTER_MS = 60 * 60_000;
-/** For each text of an `Outcome`, which has to fit into the part of a sender's stderr that is kept. */
+/** Bounds each text of a `WebhookResult`, which has to fit into the tail of stderr that send.ts keeps. */
 const MAX_TEXT_CHARACTERS = 80;
 
 export interface WebhookRequest {
@@ -41,26 +40,20 @@ export async function post(
     const [response] = (await once(request, "response")) as [IncomingMessage];
     // The status is the answer, and its body may never end.
     request.destroy();
-    return {
-      status: response.statusCode ?? 0,
-      retryAfter: response.headers["retry-after"]?.slice(0, MAX_TEXT_CHARACTERS),
-    };
+    const retryAfter = response.headers["retry-after"]?.slice(0, MAX_TEXT_CHARACTERS);
+    return { status: response.statusCode ?? 0, retryAfter };
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
     return { error: (code ?? messageOf(error)).slice(0, MAX_TEXT_CHARACTERS) };
   }
 }
 
-/** Nothing, if the webhook has confirmed the event. The statuses mean what Standard Webhooks says. */
+/** `undefined` if the webhook has confirmed the event. The statuses mean what Standard Webhooks says. */
 export function failureOf({ status, retryAfter, error }: WebhookResult): Failure | undefined {
   if (status === undefined) return { cause: `it cannot be reached (${error})`, permanent: false };
   if (status < 300) return undefined;
-  if (status === GONE)
-    return {
-      cause: `it answered ${GONE}, and wants no more events`,
-      permanent: true,
-      retryAfterMs: Infinity,
-    };
+  if (status === 410)
+    return { cause: "it answered 410, and wants no more events", permanent: true, retryAfterMs: Infinity };
   const advice = status < 400 ? ", and redirects are not followed" : "";
   return { cause: `it answered ${status}${advice}`, permanent: false, retryAfterMs: delayMsOf(retryAfter) };
 }

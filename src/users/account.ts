@@ -13,11 +13,11 @@ const LOOKUP_TIMEOUT_MS = 10_000;
 export interface Account extends User {
   home: string;
   shell: string;
-  /** Set if it may not log in. */
+  /** Set if the user may not log in. */
   lock?: "expired" | "nologin";
 }
 
-/** What it has found, if anything. A name service that does not answer is no word that there is no such entry. */
+/** `undefined` if there is no such entry. Throws if the name service does not answer, as the entry may then exist. */
 async function ask(program: "getent" | "id", ...args: string[]): Promise<string | undefined> {
   const options = { env: { PATH: SYSTEM_PATH }, timeout: LOOKUP_TIMEOUT_MS };
   try {
@@ -26,11 +26,8 @@ async function ask(program: "getent" | "id", ...args: string[]): Promise<string 
     const { code, stdout } = error as { code?: unknown; stdout?: string };
     if (typeof code === "number") return stdout?.trim() || undefined;
     if (isOutOfResources(error)) throw error;
-    return fail(
-      "internal_error",
-      `\`${program}\` does not say who ${args.at(-1)} is.`,
-      "Mend the name service.",
-    );
+    const message = `\`${program}\` does not say who ${args.at(-1)} is.`;
+    return fail("internal_error", message, "Mend the name service.");
   }
 }
 
@@ -44,10 +41,8 @@ export async function findAccount(nameOrUid: string | number): Promise<Account |
   ]);
   const groups = gids?.split(" ").map(Number) ?? [Number(gid)];
   const lock = lockOf(shell ?? "", shadow?.split(":")[7] ?? "");
-  return {
-    ...{ name, uid: Number(uid), gid: Number(gid), groups, home: home || "/", shell: shell || "/bin/sh" },
-    ...(lock && { lock }),
-  };
+  const user = { name, uid: Number(uid), gid: Number(gid), groups };
+  return { ...user, home: home || "/", shell: shell || "/bin/sh", ...(lock && { lock }) };
 }
 
 /** `expiry` is a day since 1970, as in shadow(5). A locked password is no lock, as ssh keys still work with one. */
@@ -58,7 +53,6 @@ function lockOf(shell: string, expiry: string): Account["lock"] {
 
 export const LOCKS = { expired: "has expired", nologin: "has no login shell" };
 
-/** Ends the request, if that account may start no work. */
 export function requireUnlocked({ name, lock }: Account): void {
   if (lock)
     fail(
@@ -80,9 +74,12 @@ export async function findGroup(name: string): Promise<number | undefined> {
   return gid === undefined ? undefined : Number(gid);
 }
 
-/** What a login would set, and no more. */
+/** The variables that a login would set, and no more. */
 export const loginEnvOf = ({ name, home, shell }: Account): Record<string, string> => ({
-  ...{ HOME: home, USER: name, LOGNAME: name, SHELL: shell },
+  HOME: home,
+  USER: name,
+  LOGNAME: name,
+  SHELL: shell,
   PATH: "/usr/local/bin:/usr/bin:/bin",
 });
 

@@ -2,7 +2,7 @@
 import { fail } from "../common/problem.js";
 import { type Account, requireUnlocked } from "./account.js";
 
-/** Each includes those before it. */
+/** Each scope includes those before it. */
 export const SCOPES = ["infer", "read", "submit", "admin"] as const;
 export type Scope = (typeof SCOPES)[number];
 
@@ -17,39 +17,39 @@ export const covers = (held: Scope, needed: Scope): boolean => SCOPES.indexOf(he
 
 export const isAdmin = ({ scope }: Actor): boolean => scope === "admin";
 
-/** What belongs to a user. Work of a personal daemon has no uid. */
+/** Work of a personal daemon has no uid. */
 export interface Owned {
   owner: string;
   uid?: number | null | undefined;
 }
 
-/** A name may be given to someone else, and so may a uid, so it takes both. */
+/** A name may be given to someone else, and so may a uid, so both have to match. */
 export const owns = ({ name, uid }: Pick<Account, "name" | "uid">, owned: Owned): boolean =>
   owned.owner === name && (owned.uid ?? uid) === uid;
 
 export const mayManage = (actor: Actor, owned: Owned): boolean =>
   isAdmin(actor) || owns(actor.account, owned);
 
-/** For a refusal: whose it is, to someone who is not its owner. */
+/** Names the owner in a refusal to someone else, who may have the same name. */
 export const describeOwner = ({ account }: Actor, { owner }: Pick<Owned, "owner">): string =>
   owner === account.name ? `an earlier account named ${owner}` : owner;
 
 export const describeActor = ({ account, token }: Actor): string =>
   token ? `${account.name} (token ${token.id})` : account.name;
 
-/** `deed` completes "Only an admin may …". */
-export function requireScope(actor: Actor, needed: Scope, deed: string): void {
+/** `action` completes "Only an admin may …". */
+export function requireScope(actor: Actor, needed: Scope, action: string): void {
   if (covers(actor.scope, needed)) return;
   requireUnlocked(actor.account);
   if (actor.token)
     fail(
       "forbidden",
-      `It takes the scope ${needed} to ${deed}, and this token has ${actor.scope}.`,
+      `It takes the scope ${needed} to ${action}, and this token has ${actor.scope}.`,
       needed === "admin" ? "Ask an admin." : `Make one with \`hotdesk token create --scope ${needed}\`.`,
     );
   fail(
     "forbidden",
-    `Only an admin may ${deed}.`,
+    `Only an admin may ${action}.`,
     "Ask one. They are root, and `users.admins` in the config.",
   );
 }
@@ -57,12 +57,12 @@ export function requireScope(actor: Actor, needed: Scope, deed: string): void {
 export function requireOwner(
   actor: Actor,
   of: Owned & { id: number | string; name: string },
-  deed: string,
+  action: string,
 ): void {
   if (mayManage(actor, of)) return;
   fail(
     "forbidden",
-    `${of.name} (${of.id}) belongs to ${describeOwner(actor, of)}, and only its owner or an admin may ${deed}.`,
+    `${of.name} (${of.id}) belongs to ${describeOwner(actor, of)}, and only its owner or an admin may ${action}.`,
     "Ask one of them.",
   );
 }

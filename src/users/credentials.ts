@@ -1,11 +1,11 @@
-/** Whose a socket is, and whose rights a file is opened with, as the kernel has them. */
+/** The kernel's credentials: whose a socket is, and whose rights a file is opened with. */
 import type { Socket } from "node:net";
 import { lazily } from "../system/libc.js";
 import type { User } from "../system/user.js";
 
 const IS_LINUX = process.platform === "linux";
 const [SOL_SOCKET, SO_PEERCRED] = [1, process.arch === "ppc64" ? 21 : 17];
-/** The library's own `setgroups` would change every thread. */
+/** The C library's `setgroups` would change every thread. */
 const SYS_SETGROUPS = ({ x64: 116, arm64: 159 } as Record<string, number>)[process.arch];
 
 const getsockopt = lazily("int getsockopt(int, int, int, void *, void *)");
@@ -14,7 +14,7 @@ const setfsuid = lazily("int setfsuid(unsigned int)");
 const setfsgid = lazily("int setfsgid(unsigned int)");
 const syscall = lazily("long syscall(long, size_t, void *)");
 
-/** Who opened the other end of a Unix socket, on the kernel's word. Nothing, once it has closed. */
+/** The uid that opened the other end of a Unix socket, or `undefined` once the socket has closed. */
 export function peerUidOf(socket: Socket): number | undefined {
   const fd = (socket as Socket & { _handle?: { fd: number } })._handle?.fd;
   if (fd === undefined) return undefined;
@@ -31,12 +31,12 @@ function touchFilesAs({ uid, gid, groups }: Omit<User, "name">): void {
   setfsuid(uid);
 }
 
-/** For root: what `look` opens is opened with that user's rights. Only this thread changes, so it must not await. */
-export function withFileRightsOf<T>(user: User, look: () => T): T {
+/** Lets root open files with a user's rights. Only this thread changes, so `open` must not await. */
+export function withFileRightsOf<T>(user: User, open: () => T): T {
   const root = { uid: 0, gid: process.getgid?.() ?? 0, groups: process.getgroups?.() ?? [] };
   touchFilesAs(user);
   try {
-    return look();
+    return open();
   } finally {
     touchFilesAs(root);
   }

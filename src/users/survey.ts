@@ -1,4 +1,4 @@
-/** Asks about a user's paths. Root leaves that to a process of theirs, as it sees more, or on NFS less. */
+/** Checks a user's paths. Root has a process of that user do it, as root sees more than they do, or on NFS less. */
 import { execFile } from "node:child_process";
 import { constants } from "node:fs";
 import { promisify } from "node:util";
@@ -19,35 +19,32 @@ const TESTS: Record<PathCheck[0], string> = {
   writable: '[ -w "$p" ]',
 };
 
-/** It goes to the shell's input, as every user could read the paths in its arguments. */
-const scriptFor = (questions: PathCheck[]): string =>
-  questions.map(([is, path]) => `p=${shellWord(path)}; ${TESTS[is]} && printf y || printf n\n`).join("");
+/** The script goes to the shell's stdin, as every user could read paths in the shell's arguments. */
+const scriptFor = (checks: PathCheck[]): string =>
+  checks.map(([is, path]) => `p=${shellWord(path)}; ${TESTS[is]} && printf y || printf n\n`).join("");
 
-function answer([is, path]: PathCheck): boolean {
+function passes([is, path]: PathCheck): boolean {
   if (is === "program") return isExecutable(path);
   // Only a folder has a ".".
   if (is === "folder") return mayAccess(`${path}/.`, constants.X_OK);
   return mayAccess(path, is === "there" ? constants.F_OK : constants.W_OK);
 }
 
-/** With no `user`, as the daemon itself. */
-export async function survey(user: User | undefined, questions: PathCheck[]): Promise<boolean[]> {
-  if (!user || questions.length === 0) return questions.map(answer);
+/** With no `user`, checks as the daemon itself. */
+export async function survey(user: User | undefined, checks: PathCheck[]): Promise<boolean[]> {
+  if (!user || checks.length === 0) return checks.map(passes);
   const { argv, env, cwd } = asUser(user, { argv: ["/bin/sh"], env: {}, cwd: "/" });
   const [program = "", ...args] = argv;
   const options = { env, cwd, timeout: TIMEOUT_MS, killSignal: "SIGKILL" } as const;
   const answered = promisify(execFile)(program, args, options);
-  answered.child.stdin?.on("error", () => undefined).end(scriptFor(questions));
+  answered.child.stdin?.on("error", () => undefined).end(scriptFor(checks));
+  const message = `Its folder could not be looked at as ${user.name}.`;
   const { stdout } = await answered.catch(() =>
-    fail(
-      "launch_failed",
-      `Its folder could not be looked at as ${user.name}.`,
-      "See whether its disk answers.",
-    ),
+    fail("launch_failed", message, "See whether its disk answers."),
   );
   return [...stdout].map((letter) => letter === "y");
 }
 
-/** One question for each place where the program could be. */
+/** A check for each place where the program could be. */
 export const placesOf = (program: string, path?: string, cwd?: string): PathCheck[] =>
   searchedFor(program, path, cwd).map((place) => ["program", place]);

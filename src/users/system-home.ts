@@ -23,7 +23,7 @@ export function checkHome(home: string, isSystem: boolean): void {
     );
   if (!findProgram(SETPRIV, SYSTEM_PATH))
     fail("cannot_start", `There is no ${SETPRIV} to start users' work with.`, "Install util-linux.");
-  // Whoever could write to its database could have any command run as root.
+  // Whoever could write to the database could have any command run as root.
   const inside = [
     "hotdesk.db",
     "hotdesk.db-wal",
@@ -41,10 +41,9 @@ export function checkHome(home: string, isSystem: boolean): void {
   mkdirSync(home, { recursive: true, mode: 0o700 });
 }
 
-/** Once nothing can keep it from starting. Users get to its socket and their own exit files, and to nothing else. */
+/** Lets users reach the socket and their own exit files, and nothing else. Call it once the daemon is sure to start. */
 export function openHome(home: string): void {
-  writeFileSync(systemMarkOf(home), "While this file is here, `hotdesk` starts no personal daemon.\n", {
-    mode: 0o644,
-  });
+  const note = "While this file is here, `hotdesk` starts no personal daemon.\n";
+  writeFileSync(systemMarkOf(home), note, { mode: 0o644 });
   for (const folder of [home, join(home, "attempts")]) chmodSync(folder, 0o711);
 }

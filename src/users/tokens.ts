@@ -18,10 +18,10 @@ export interface Token {
   createdAt: number;
   expiresAt: number | null;
   usedAt: number | null;
-  /** The token that it was made with, and that it does not outlive. */
+  /** The token that this one was made with, and does not outlive. */
   parent: number | null;
   /**
-   * Set for a browser's sign-in, which the browser hands to whoever has the dashboard's port. With `user` it works only on
+   * Set for a browser's sign-in, which the browser hands to whoever has the dashboard's port. With `user` the token works only on
    * connections that its user opens on this machine. With `listener` it is revoked when the daemon gives up that port.
    */
   boundTo: "user" | "listener" | null;
@@ -66,16 +66,15 @@ export class Tokens {
       );
     const secret = TOKEN_PREFIX + randomBytes(32).toString("base64url");
     const createdAt = Date.now();
-    const [row] = this.queries.all<{ id: number }>(
-      "INSERT INTO tokens VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?) RETURNING id",
-      ...[hashOf(secret), name, owner, uid, scope, createdAt, expiresAt, parent, boundTo],
-    );
+    const values = [hashOf(secret), name, owner, uid, scope, createdAt, expiresAt, parent, boundTo];
+    const sql = "INSERT INTO tokens VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?) RETURNING id";
+    const [row] = this.queries.all<{ id: number }>(sql, ...values);
     const token = { ...terms, id: row?.id ?? 0, createdAt, usedAt: null };
     this.byHash.set(hashOf(secret), token);
     return { token, secret };
   }
 
-  /** Revokes those and all that were made with them. They stop working at once, even if the disk then fails. */
+  /** Revokes the picked tokens and all that were made with them. Each stops working at once, even if the disk then fails. */
   revoke(picks: (token: Token) => boolean): void {
     const ids = new Set<number | null>();
     // In order of ID, so a parent comes before its children.
@@ -84,11 +83,8 @@ export class Tokens {
       ids.add(token.id);
       this.byHash.delete(hash);
     }
-    if (ids.size > 0)
-      this.queries.run(
-        "DELETE FROM tokens WHERE id IN (SELECT value FROM json_each(?))",
-        JSON.stringify([...ids]),
-      );
+    const sql = "DELETE FROM tokens WHERE id IN (SELECT value FROM json_each(?))";
+    if (ids.size > 0) this.queries.run(sql, JSON.stringify([...ids]));
   }
 
   use(secret: string): Token | undefined {

@@ -19,7 +19,7 @@ export class UserLimits {
 
   constructor(private readonly users: Users) {}
 
-  /** Whose connection it is. Nothing for the daemon's own user, who is not bounded. */
+  /** Whose connection this is. `undefined` for the daemon's own user, who is not bounded. */
   originOf(socket: Socket, uid = uidOf(socket)): Origin | undefined {
     // Where the kernel does not tell local users apart, the owner may be any of them.
     const mayBeOwner = !this.users.isSystem && !hasSockDiag() && socket.remoteAddress === socket.localAddress;
@@ -42,7 +42,7 @@ export class UserLimits {
   ): void {
     const { maxRequests } = this.users.config;
     if (socket.destroyed || response.closed) return;
-    // The answer to a pipelined request does not close with its connection until it is that one's turn.
+    // The answer to a pipelined request does not close with its connection until its turn has come.
     if (this.hold(kind, origin, maxRequests, response.socket ? [response] : [response, socket])) return;
     throw new ProblemError({
       code: "queue_full",

@@ -27,7 +27,7 @@ export interface UsersConfig {
 }
 
 export class Users {
-  /** What models and hooks run as. Nothing, on a personal daemon. */
+  /** The account that models and hooks run as. Unset on a personal daemon. */
   service: Account | undefined;
   readonly self: Account = { ...ownUser(), home: homedir(), shell: "/bin/sh" };
   config: UsersConfig = {
@@ -45,7 +45,7 @@ export class Users {
     readonly tokens: Tokens,
   ) {}
 
-  /** The owner of what is no user's own. */
+  /** The owner of work that no user submitted, such as a model. */
   get owner(): string {
     return (this.service ?? this.self).name;
   }
@@ -88,17 +88,16 @@ export class Users {
     const timer = setInterval(recheck, RECHECK_TOKEN_MS).unref();
   }
 
-  /** On a personal daemon there is only its owner. */
   async named(name: string): Promise<Account> {
     const account = this.isSystem ? await this.find(name) : name === this.self.name ? this.self : undefined;
     const hint = this.isSystem ? "Check the name." : "A personal daemon has only its owner.";
     return account ?? fail("invalid_request", `There is no user "${name}".`, hint);
   }
 
-  /** Who a user's work is launched as. Nothing, where that is the daemon's own user. */
+  /** The account to launch a user's work as, or `undefined` for the daemon's own. */
   async toRunAs(owned: Owned): Promise<Account | undefined> {
     const { owner, uid } = owned;
-    // What has no uid was submitted to a personal daemon.
+    // Work with no uid was submitted to a personal daemon.
     if (uid == null && (!this.isSystem || owner === this.self.name)) return undefined;
     const account = this.isSystem && uid != null ? await this.findAgain({ owner, uid }) : undefined;
     if (!account) throw new Error(`its owner ${owner} is no user of this daemon any more`);
@@ -111,8 +110,8 @@ export class Users {
   }
 
   /** Models' files may lie where users can replace them, so they are opened with the rights that a model has. */
-  readonly asService = <T>(look: () => T): T =>
-    this.service ? withFileRightsOf(this.service, look) : look();
+  readonly asService = <T>(open: () => T): T =>
+    this.service ? withFileRightsOf(this.service, open) : open();
 
   /** The daemon's own environment, as far as a model or a hook gets it. */
   get inherited(): Record<string, string> {

@@ -60,7 +60,7 @@ class Fleet {
   }
 
   report(host, token, fields) {
-    this.table.take(host, { token, atMs: ++this.wallMs, ...fields }, this.wallMs);
+    this.table.takeReport(host, { token, atMs: ++this.wallMs, ...fields }, this.wallMs);
   }
 
   deliver(job, { token, host, order }) {

@@ -1,17 +1,18 @@
-/** What `doctor` says of the fleet. */
+/** The findings of `doctor` about Valkey and the fleet's hosts. */
 import type { Redis } from "ioredis";
 import { formatDuration, formatList } from "../../common/format.js";
 import { error, type Finding, ok, warning } from "../../doctor/finding.js";
 import { VERSION } from "../../system/version.js";
-import type { Member } from "../member.js";
+import type { FleetNetwork } from "./network.js";
+import type { FleetPeers } from "./peers.js";
 import type { Host } from "./row.js";
 
-/** BullMQ would only print a warning. */
+/** Checks the settings that lose data, of which BullMQ would only print a warning. */
 export async function checkValkey(redis: Redis): Promise<Finding[]> {
   const info = await redis.info();
   const field = (name: string) => info.match(new RegExp(`^${name}:(.*?)\\r?$`, "m"))?.[1];
   const policy = field("maxmemory_policy") ?? "noeviction";
-  // A hosted one may not let anyone ask.
+  // A hosted Valkey may forbid CONFIG.
   const snapshots = await redis.config("GET", "save").then(
     (answer) => (Array.isArray(answer) ? answer[1] : Object.values(answer as object)[0]),
     () => undefined,
@@ -28,9 +29,9 @@ export async function checkValkey(redis: Redis): Promise<Finding[]> {
   ].filter((finding) => finding !== false);
 }
 
-export async function checkFleet(member: Member): Promise<Finding[]> {
-  const { valkey, registry } = member;
-  const ofValkey = await member
+export async function checkFleet(network: FleetNetwork, peers: FleetPeers): Promise<Finding[]> {
+  const { valkey, registry, options } = network;
+  const ofValkey = await network
     .refresh()
     .then(() => valkey.ask(({ redis }) => checkValkey(redis)))
     .catch(() => undefined);
@@ -38,16 +39,16 @@ export async function checkFleet(member: Member): Promise<Finding[]> {
     return [error(valkey.fault?.message ?? "Valkey does not answer.", valkey.fault?.hint ?? "Check it.")];
   const known = registry.hosts.filter(({ row }) => !registry.strangers.includes(row.name));
   return [
-    ok(`This is ${member.options.name}, on Valkey at ${valkey.address}.`),
+    ok(`This is ${options.name}, on Valkey at ${valkey.address}.`),
     ...ofValkey,
     ...registry.strangers.map((name) =>
       warning(`${name} has another secret, so it is left out.`, "Give every host the same `fleet.secret`."),
     ),
-    ...(await Promise.all(known.map((host) => checkHost(member, host)))).flat(),
+    ...(await Promise.all(known.map((host) => checkHost(network, peers, host)))).flat(),
   ];
 }
 
-async function checkHost({ options, peers }: Member, { row, state }: Host): Promise<Finding[]> {
+async function checkHost({ options }: FleetNetwork, peers: FleetPeers, { row, state }: Host) {
   const { name, json, aheadMs } = row;
   const isOther = name !== options.name;
   const isSkewed = Math.abs(aheadMs) > Math.max(1000, (options.expiryMs - options.heartbeatMs) / 4);
@@ -55,20 +56,16 @@ async function checkHost({ options, peers }: Member, { row, state }: Host): Prom
     `The clock of ${name} is ${formatDuration(Math.abs(aheadMs))} ${aheadMs > 0 ? "ahead of" : "behind"} Valkey's.`,
     "Have every machine keep its time by NTP: messages expire by the clock.",
   );
+  const forgotten = "It is forgotten after 7 days.";
   if (row.hasLeft)
-    return [
-      warning(`${name} has shut down, or left the fleet.`, "Start its daemon. It is forgotten after 7 days."),
-    ];
+    return [warning(`${name} has shut down, or left the fleet.`, `Start its daemon. ${forgotten}`)];
   if (state !== "alive") {
-    const silence = warning(
-      `${name} has been silent for ${formatDuration(Date.now() - row.atMs)}.`,
-      "See whether its daemon runs, and reaches Valkey. It is forgotten after 7 days.",
-    );
+    const message = `${name} has been silent for ${formatDuration(Date.now() - row.atMs)}.`;
+    const silence = warning(message, `See whether its daemon runs, and reaches Valkey. ${forgotten}`);
     return isSkewed ? [silence, skew] : [silence];
   }
-  const different = Object.keys(options.fingerprints).filter(
-    (key) => row.fingerprints[key] !== options.fingerprints[key],
-  );
+  const { fingerprints } = options;
+  const different = Object.keys(fingerprints).filter((key) => row.fingerprints[key] !== fingerprints[key]);
   const trouble = json.address === null ? "it has no gateway" : isOther && (await peers.probe(row));
   const findings = [
     json.version !== VERSION &&
@@ -85,7 +82,6 @@ async function checkHost({ options, peers }: Member, { row, state }: Host): Prom
         `On ${name}, set \`listen\` to an address that the others can reach, and \`fleet.advertise\` if they know it by another. A proxy there has to pass upgrades on.`,
       ),
   ].filter((finding) => typeof finding === "object");
-  return findings.length > 0 || !isOther
-    ? findings
-    : [ok(`${name} is ${json.paused ? "paused" : "alive"}, at ${json.address}.`)];
+  if (findings.length > 0 || !isOther) return findings;
+  return [ok(`${name} is ${json.paused ? "paused" : "alive"}, at ${json.address}.`)];
 }

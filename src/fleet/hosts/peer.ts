@@ -1,4 +1,4 @@
-/** The connections to one other host. None carries anything until that host has proved who it is. */
+/** The connections to one other host, which carry nothing until that host has proved who it is. */
 import { Pool } from "undici";
 import { messageOf, type Problem } from "../../common/problem.js";
 import { Channel, type Ticket } from "../../delivery/channel.js";
@@ -11,6 +11,7 @@ import type { HostRow } from "./row.js";
 
 /** Short, so that a host that has been cut off is found out before a request is sent to it. */
 const KEEP_ALIVE_MS = 2000;
+const ON_LOOPBACK = "; its `listen` is on loopback, which no other machine can reach";
 
 export class Peer {
   readonly url: URL;
@@ -29,17 +30,13 @@ export class Peer {
   ) {
     this.url = new URL(`${row.json.address}`);
     this.pool = new Pool(this.url.origin, {
-      ...{
-        headersTimeout: 0,
-        bodyTimeout: 0,
-        keepAliveTimeout: KEEP_ALIVE_MS,
-        keepAliveMaxTimeout: KEEP_ALIVE_MS,
-      },
+      headersTimeout: 0,
+      bodyTimeout: 0,
+      keepAliveTimeout: KEEP_ALIVE_MS,
+      keepAliveMaxTimeout: KEEP_ALIVE_MS,
       connect: (_, done) => {
         const refuse = (error: Error) => {
-          const advice = isLoopback(hostOf(this.url))
-            ? "; its `listen` is on loopback, which no other machine can reach"
-            : "";
+          const advice = isLoopback(hostOf(this.url)) ? ON_LOOPBACK : "";
           this.failure = { atMs: Date.now(), cause: (messageOf(error) || "it refuses connections") + advice };
           done(new Error(this.failure.cause, { cause: error }), null);
         };
@@ -52,11 +49,8 @@ export class Peer {
   }
 
   problem(what: string): Problem {
-    return {
-      code: "fleet_unavailable",
-      message: `The host ${this.row.name} ${what}`,
-      hint: "See `hotdesk hosts`.",
-    };
+    const message = `The host ${this.row.name} ${what}`;
+    return { code: "fleet_unavailable", message, hint: "See `hotdesk hosts`." };
   }
 
   /** Fails all that is in flight. */
@@ -73,7 +67,7 @@ export class PeerRequest implements ProxiedRequest {
 
   constructor(
     private readonly peer: Peer,
-    /** Whose request it is, if it is an admin's. */
+    /** The admin who made the request, if one did. */
     admin: string | undefined,
   ) {
     const { url, pool } = peer;
@@ -92,7 +86,7 @@ export class PeerRequest implements ProxiedRequest {
     return !this.ticket.wasSent;
   }
 
-  /** The host that serves it keeps count of its work. */
+  /** Only the host that serves a request keeps count of its work. */
   startsWork = (): boolean => false;
   setWorking = (): void => undefined;
 

@@ -1,4 +1,4 @@
-/** What goes from host to host directly, and not through Valkey: requests to models, and logs. */
+/** The traffic that goes from host to host directly, and not through Valkey: requests to models, and logs. */
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { json } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
@@ -6,9 +6,9 @@ import type { LogRange } from "../../api/fleet.js";
 import { logs } from "../../api/requests.js";
 import { read } from "../../api/route.js";
 import { fail, messageOf, type Problem, problemOf } from "../../common/problem.js";
-import { AVAILABILITIES, availabilityOf, ledgerOf } from "../../core/index.js";
+import { AVAILABILITIES, type Availability, availabilityOf, ledgerOf } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
-import { isCalled, type Offering } from "../../gateway/catalog.js";
+import type { Offering } from "../../gateway/catalog.js";
 import type { ProxiedRequest } from "../../gateway/forward.js";
 import type { Gateway } from "../../gateway/gateway.js";
 import { ADMIN_HEADER } from "../../gateway/headers.js";
@@ -17,14 +17,17 @@ import { type Caller, decoded, Reply } from "../../gateway/reply.js";
 import type { LogOutput } from "../../store/log-file.js";
 import { logHeadersOf, logStartIn } from "../../system/log-position.js";
 import { nowMs } from "../../system/time.js";
-import type { Member } from "../member.js";
+import type { TargetAttempts } from "../target/attempts.js";
 import { TlsAcceptor } from "../tls.js";
+import type { FleetNetwork } from "./network.js";
 import { Peer, PeerRequest } from "./peer.js";
-import type { HostRow } from "./row.js";
+import { type HostRow, modelOn } from "./row.js";
 
 const LOGS = "/fleet/logs/";
 /** For this long, a host that could not be reached is tried after the others. */
 const DOUBT_MS = 10_000;
+
+const rankOf = (availability: Availability): number => AVAILABILITIES.indexOf(availability);
 
 export class FleetPeers implements Peers {
   private readonly byName = new Map<string, Peer>();
@@ -32,17 +35,18 @@ export class FleetPeers implements Peers {
 
   constructor(
     private readonly daemon: Daemon,
-    private readonly member: Member,
+    private readonly network: FleetNetwork,
     private readonly gateway: Gateway,
+    private readonly target: Pick<TargetAttempts, "actorFor" | "logOf">,
   ) {
-    this.acceptor = new TlsAcceptor(member.seal.preSharedKey(member.boot), this);
+    this.acceptor = new TlsAcceptor(network.seal.preSharedKey(network.boot), this);
   }
 
-  /** While Valkey is away, those that were last known. Each proves who it is in any case. */
+  /** The other hosts that have a gateway. While Valkey is away the last known will do, as each proves who it is. */
   private get rows(): HostRow[] {
-    const { registry, options } = this.member;
-    return registry.hosts.flatMap(({ row }) =>
-      row.name !== options.name && row.json.address !== null && registry.mayBeThere(row) ? row : [],
+    const { registry } = this.network;
+    return registry.others.flatMap(({ row }) =>
+      row.json.address !== null && registry.mayBeThere(row) ? row : [],
     );
   }
 
@@ -55,32 +59,22 @@ export class FleetPeers implements Peers {
   *ahead(model: string, reply: Reply): Iterable<ProxiedRequest> {
     const { state } = this.daemon;
     const own = this.daemon.findModel(model);
-    const ownRank = AVAILABILITIES.indexOf(
-      own ? availabilityOf(state, ledgerOf(state), own.spec.name, nowMs()) : "barred",
-    );
+    const ownRank = rankOf(own ? availabilityOf(state, ledgerOf(state), own.spec.name, nowMs()) : "barred");
     const choices = this.rows.flatMap((row) => {
-      const outlook = row.models.find((one) => isCalled(one, model))?.outlook;
+      const outlook = modelOn(row, model)?.outlook;
       if (!outlook || row.bar) return [];
       const peer = this.peerOf(row);
       const isDoubted = Date.now() - (peer.failure?.atMs ?? 0) < DOUBT_MS;
-      const rank = Math.max(
-        AVAILABILITIES.indexOf(outlook),
-        isDoubted ? AVAILABILITIES.indexOf("evicts") + 0.5 : 0,
-      );
-      // Where no host can serve it, one that has it is best placed to say why.
+      const rank = Math.max(rankOf(outlook), isDoubted ? rankOf("evicts") + 0.5 : 0);
+      // If no host can serve the model, a host that has it is best placed to say why.
       return rank < ownRank || !own ? { peer, rank } : [];
     });
-    for (const { peer } of choices.sort((a, b) => a.rank - b.rank || a.peer.inFlight - b.peer.inFlight)) {
-      if (peer.channel.cause) continue;
-      yield new PeerRequest(peer, reply.admin?.account.name);
-    }
+    for (const { peer } of choices.sort((a, b) => a.rank - b.rank || a.peer.inFlight - b.peer.inFlight))
+      if (!peer.channel.cause) yield new PeerRequest(peer, reply.admin?.account.name);
   }
 
   obstacleTo(model: string): Problem | undefined {
-    const { registry, options } = this.member;
-    const having = registry.hosts.filter(
-      ({ row }) => row.name !== options.name && row.models.some((one) => isCalled(one, model)),
-    );
+    const having = this.network.registry.others.filter(({ row }) => modelOn(row, model));
     if (having.length === 0) return undefined;
     const causes = having.map(({ row }) => `${row.name} ${row.bar ?? this.troubleWith(row)}.`);
     return {
@@ -95,7 +89,7 @@ export class FleetPeers implements Peers {
     this.acceptor.accept(reply);
   }
 
-  /** For a request on a connection that another host has proved to be its own. */
+  /** Serves a request on a connection whose other end has proved to be a host of the fleet. */
   handle(request: IncomingMessage, response: ServerResponse, isUpgrade: boolean): void {
     if (!request.url?.startsWith(LOGS)) {
       this.gateway.handle(request, response, isUpgrade, this.callerOf(request));
@@ -106,7 +100,7 @@ export class FleetPeers implements Peers {
   }
 
   async logAt(host: string, token: string, range: LogRange, signal: AbortSignal): Promise<LogOutput> {
-    if (host === this.member.options.name) return this.ownLog(token, range, signal);
+    if (host === this.network.options.name) return this.ownLog(token, range, signal);
     const refuse = (cause: string) =>
       fail(
         "fleet_unavailable",
@@ -114,24 +108,21 @@ export class FleetPeers implements Peers {
         "Try again once it can be reached. `hotdesk doctor` tries each host.",
       );
     const row = this.rows.find(({ name }) => name === host);
-    if (!row) return refuse(this.troubleWith(this.member.registry.host(host)?.row));
+    if (!row) return refuse(this.troubleWith(this.network.registry.host(host)?.row));
     const { from, tail, follow } = range;
     const path = `${LOGS}${token}?from=${from}&follow=${follow}${tail === undefined ? "" : `&tail=${tail}`}`;
     const answer = await this.peerOf(row)
       .pool.request({ method: "GET", path, signal })
       .catch((error) => refuse(`cannot be reached (${messageOf(error)})`));
-    // It fails when it is given up, which its reader may do without having read it.
+    // The body emits an error on abort, even if it was never read.
     answer.body.on("error", () => undefined);
     if (answer.statusCode === 200) return { ...logStartIn(answer.headers), chunks: answer.body };
     const { error } = (await json(answer.body).catch(() => ({}))) as { error?: { message?: string } };
-    return fail(
-      "not_found",
-      error?.message ?? `${host} answered ${answer.statusCode}.`,
-      `Look for it on ${host}.`,
-    );
+    const message = error?.message ?? `${host} answered ${answer.statusCode}.`;
+    return fail("not_found", message, `Look for it on ${host}.`);
   }
 
-  /** Why it cannot be reached, if it cannot. */
+  /** Resolves to why the host cannot be reached, if it cannot. */
   async probe(row: HostRow): Promise<string | undefined> {
     return this.peerOf(row)
       .pool.request({ method: "HEAD", path: "/health" })
@@ -141,11 +132,11 @@ export class FleetPeers implements Peers {
       );
   }
 
-  /** What is in flight to a host that has gone would otherwise wait for ever. */
+  /** Fails the requests in flight to silent hosts, which would otherwise wait for ever. */
   dropSilent(): void {
     for (const [name, peer] of this.byName) {
-      if (!this.member.registry.isSilent(name) || peer.inFlight + peer.pool.stats.running === 0) continue;
-      // It may only be cut off from Valkey.
+      if (!this.network.registry.isSilent(name) || peer.inFlight + peer.pool.stats.running === 0) continue;
+      // A silent host may only be cut off from Valkey.
       void this.probe(peer.row).then((cause) => cause && this.drop(peer, "went silent."));
     }
   }
@@ -161,10 +152,7 @@ export class FleetPeers implements Peers {
     // One person's daemons may well run under different logins.
     const { isSystem, self } = this.daemon.parts.users;
     const name = isSystem ? decoded(admin) : self.name;
-    return {
-      knownBy: "fleet",
-      actor: await this.member.guests.actorFor(name, "admin").catch(() => undefined),
-    };
+    return { knownBy: "fleet", actor: await this.target.actorFor(name, "admin").catch(() => undefined) };
   }
 
   private async sendLog({ request, response }: Reply): Promise<void> {
@@ -183,7 +171,7 @@ export class FleetPeers implements Peers {
   }
 
   private troubleWith(row: HostRow | undefined): string {
-    if (!row || !this.member.registry.mayBeThere(row)) return "is silent";
+    if (!row || !this.network.registry.mayBeThere(row)) return "is silent";
     if (row.json.address === null) return "has no gateway";
     return `cannot be reached (${this.byName.get(row.name)?.failure?.cause ?? "it closed the connection"})`;
   }
@@ -191,15 +179,15 @@ export class FleetPeers implements Peers {
   private peerOf(row: HostRow): Peer {
     const known = this.byName.get(row.name);
     if (known?.row.boot === row.boot && known.row.json.address === row.json.address) return known;
-    // What it still serves may go on, if only its config was edited.
+    // Requests in flight may finish, as the host may only have had its config edited.
     known?.pool.close().catch(() => undefined);
-    const peer = new Peer(row, this.member.seal);
+    const peer = new Peer(row, this.network.seal);
     this.byName.set(row.name, peer);
     return peer;
   }
 
   private ownLog(token: string, range: LogRange, signal: AbortSignal): LogOutput {
-    const { log, isLive } = this.member.guests.logOf(token);
+    const { log, isLive } = this.target.logOf(token);
     return log.read(range, () => range.follow && isLive(), signal);
   }
 }

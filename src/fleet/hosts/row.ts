@@ -1,4 +1,4 @@
-/** What a host publishes of itself. It is a view, and grants nothing. */
+/** A host's row: what it publishes about itself. A row is only a view, and grants nothing. */
 import type { HostJson } from "../../api/answers.js";
 import { hostJson } from "../../api/machine-view.js";
 import {
@@ -17,44 +17,44 @@ import {
   type State,
 } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
-import type { Offering } from "../../gateway/catalog.js";
+import { isCalled, type Offering } from "../../gateway/catalog.js";
 import { nowMs } from "../../system/time.js";
 import type { Owned } from "../../users/actor.js";
 
-/** Stands for a budget that is off, as JSON has no `Infinity`. */
-const BOUNDLESS = 2 ** 40;
+/** A budget that is off is published as a huge number, as JSON has no `Infinity`. */
+const bounded = (amount: number): number => Math.min(amount, 2 ** 40);
 /** Host memory never holds still. A smaller change waits for the next heartbeat. */
 const GRAIN = 256;
 
 export interface HostView {
   json: HostJson;
-  /** Why it takes no work, if it does not. */
+  /** Why the host takes no work, as a clause after its name. */
   bar: string | null;
   devices: Device[];
   faults: GpuFault[];
   pausedDevices: string[];
-  /** As a job finds them. */
+  /** The host's pools, with the room that a job could have. */
   rooms: { pool: PoolId; capacity: number; modelRoom: number; free: number; vacant: boolean }[];
   models: (Omit<Offering, "isLoaded"> & { outlook: Availability })[];
 }
 
 export interface HostRow extends HostView {
   name: string;
-  /** Of its state folder, and of this run of its daemon. */
+  /** `identity` names the host's state folder, and `boot` this run of its daemon. */
   identity: string;
   boot: string;
   fingerprints: Record<string, string>;
   formerOwners?: Owned[];
-  /** By its own wall clock, as is the next. It rises with each row and each report. */
+  /** By the host's wall clock, as is `expiresAtMs`. Rises with each row and each report. */
   atMs: number;
   expiresAtMs: number;
-  /** Its last row before a shutdown. */
+  /** Set in the last row before a shutdown. */
   hasLeft: boolean;
-  /** How far that clock is ahead of Valkey's. */
+  /** How far the host's clock is ahead of Valkey's. */
   aheadMs: number;
 }
 
-/** A host of the registry. It is `unheard` while its row has expired, but the fault may be ours or Valkey's. */
+/** A host is `unheard` if its row has expired but the fault may be ours or Valkey's, and `silent` once it cannot be. */
 export interface Host {
   row: HostRow;
   state: "alive" | "unheard" | "silent";
@@ -62,22 +62,19 @@ export interface Host {
 
 export const isPresent = (host: Host | undefined): boolean => host?.state === "alive" && !host.row.hasLeft;
 
+export const hostNamed = (hosts: Host[], name: string) => hosts.find(({ row }) => row.name === name);
+
+export const modelOn = (row: HostRow, name: string) => row.models.find((model) => isCalled(model, name));
+
 export function roomsForJobs(state: State, ledger: Ledger): HostView["rooms"] {
   const roomOn = roomsOf(ledger, state.round.holds, AS_IT_IS);
   return [...ledger.values()].map(({ pool, capacity, modelRoom }) => {
     const room = roomOn(pool);
     const { free = 0, vacant = false } = room ? asTasksSee(room) : {};
-    return {
-      pool,
-      capacity: Math.min(capacity, BOUNDLESS),
-      modelRoom,
-      free: Math.min(free, BOUNDLESS),
-      vacant,
-    };
+    return { pool, capacity: bounded(capacity), modelRoom, free: bounded(free), vacant };
   });
 }
 
-/** Why this host takes no work, as a clause after its name. */
 export function whyClosed(state: State): string | null {
   if (pauseOf(state)) return "is paused";
   if (state.shuttingDown) return "has shut down";
@@ -97,14 +94,13 @@ export function viewOf(daemon: Daemon, address: string | null): HostView {
     faults: state.faults,
     pausedDevices: state.pauses.flatMap(({ device }) => device ?? []),
     rooms: roomsForJobs(state, ledger),
-    models: daemon.recipes.map(({ spec: { name }, aliases, listing }) => ({
-      ...{ name, aliases, listing },
-      outlook: availabilityOf(state, ledger, name, nowMs()),
-    })),
+    models: daemon.recipes.map(({ spec: { name }, aliases, listing }) => {
+      return { name, aliases, listing, outlook: availabilityOf(state, ledger, name, nowMs()) };
+    }),
   };
 }
 
-/** Changes when the others may decide differently. */
+/** A key that changes whenever the other hosts might decide differently, and the row is worth publishing. */
 export function changeKeyOf({ json, bar, faults, pausedDevices, rooms, models }: HostView): string {
   const { address, running, queued, holds, orphans, drivers, budget } = json;
   const room = rooms.map(({ capacity, free, vacant }) => [capacity, Math.floor(free / GRAIN), vacant]);

@@ -1,4 +1,4 @@
-/** The connections to Valkey. They fail together and are made again together, so none is ever half alive. */
+/** The connections to Valkey, which fail together and are made again together, so that the set is never half alive. */
 import { Queue, Worker } from "bullmq";
 import { Redis, type RedisOptions } from "ioredis";
 import { messageOf, type Problem, ProblemError } from "../../common/problem.js";
@@ -13,7 +13,7 @@ const OPTIONS = { lazyConnect: true, retryStrategy: null, connectTimeout: TIMEOU
 const BULLMQ = { prefix: PREFIX, skipVersionCheck: true };
 const KEEP_NOTHING = { removeOnComplete: true, removeOnFail: true };
 
-/** From one connect until the first failure. */
+/** One set of clients, from connecting until the first failure of any. */
 export class ValkeyConnection {
   readonly redis: Redis;
   private readonly failure = new AbortController();
@@ -25,7 +25,7 @@ export class ValkeyConnection {
     this.redis = this.client({ enableOfflineQueue: false, commandTimeout: TIMEOUT_MS });
   }
 
-  /** Aborts, with the cause, when it is over. */
+  /** Aborts, with the cause, when the connection is over. */
   get signal(): AbortSignal {
     return this.failure.signal;
   }
@@ -57,9 +57,7 @@ export class ValkeyConnection {
     for (const client of this.clients) client.disconnect();
   };
 
-  private client(
-    options: Pick<RedisOptions, "enableOfflineQueue" | "commandTimeout" | "maxRetriesPerRequest">,
-  ): Redis {
+  private client(options: Omit<RedisOptions, "replyMapping">): Redis {
     this.signal.throwIfAborted();
     const client = new Redis(this.url, { ...OPTIONS, ...options });
     this.clients.push(client);
@@ -68,7 +66,7 @@ export class ValkeyConnection {
 }
 
 export class Valkey {
-  /** Where it is, without the password. */
+  /** Valkey's host and port, without the password. */
   readonly address: string;
   fault: Problem | null;
   private connection: ValkeyConnection | undefined;
@@ -79,7 +77,7 @@ export class Valkey {
     this.fault = this.problemOf("it has not answered yet");
   }
 
-  /** Keeps connecting until it is closed. It counts as connected once `onUp` has resolved. */
+  /** Keeps connecting until `close`. Valkey counts as connected once `onUp` has resolved. */
   async run(onUp: (connection: ValkeyConnection) => Promise<void>, onChange: () => void): Promise<void> {
     const { signal } = this.closing;
     for (let waitMs: number = RETRY_MS[0]; !signal.aborted; waitMs = Math.min(2 * waitMs, RETRY_MS[1])) {
@@ -102,7 +100,7 @@ export class Valkey {
     }
   }
 
-  /** Rejects at once while there is no connection. Any failure ends the one that there is. */
+  /** Rejects at once while there is no connection. Any failure of `question` ends the connection. */
   async ask<T>(question: (connection: ValkeyConnection) => Promise<T>): Promise<T> {
     const { connection, fault } = this;
     if (fault || !connection) throw new ProblemError(fault ?? this.problemOf("it has not answered yet"));

@@ -4,15 +4,15 @@
  */
 
 import { sum } from "../../common/numbers.js";
-import { isCard, type Part, type Portion } from "../../core/index.js";
+import { type EndReason, isCard, type Part, type Portion } from "../../core/index.js";
 import type { Owned } from "../../users/actor.js";
-import type { Host, HostRow } from "../hosts/row.js";
-import { type FleetJob, isWaiting, type Offer } from "../job.js";
-import { FreeRoom, fitOf, hostsFor } from "./fit.js";
+import { type Host, type HostRow, hostNamed } from "../hosts/row.js";
+import { type FleetJob, isWaiting, type Offer, TOKEN_LIFE_MS } from "../job.js";
+import { FreeRoom, fitOf, hostsFor, lastingCauses } from "./fit.js";
 import { isAmong } from "./former-owners.js";
-import { type JobTable, TOKEN_LIFE_MS } from "./job-table.js";
+import type { JobTable } from "./job-table.js";
 
-/** Of one user and project: how many jobs wait on one host, and how many kinds of job are looked at. */
+/** For each user and project: how many jobs wait on one host, and how many kinds of job are looked at. */
 const MAX_WAITING = 8;
 const DEPTH = 200;
 /** A row may show room that a job cannot have, as under a cap. Each move doubles the wait before the next. */
@@ -23,12 +23,12 @@ const PASSES = 3;
 const NOTHING_TRAVELS =
   "Its folder, program and user have to be there: no file travels, and no variable but those of --env.";
 
-export interface DispatchInput {
+interface DispatchInput {
   hosts: Host[];
   isSilent(host: string): boolean;
-  /** Their jobs go nowhere, as a host would run them as whoever has the name now. */
+  /** A former owner's jobs go nowhere, as a host would run them as whoever has the name now. */
   formerOwners?: Owned[];
-  /** Nothing, while that job has not ended. */
+  /** `undefined` while the job has not ended. */
   hasCompleted(id: string): boolean | undefined;
   newToken(): string;
   wallMs: number;
@@ -44,46 +44,36 @@ interface HostChoice {
   options: Part[][];
 }
 
-/** Returns when it has to run again, if nothing else happens. */
-export const dispatch = (table: JobTable, situation: DispatchInput): number =>
-  new DispatchRound(table, situation).run();
+/** Returns the time by which to dispatch again, if nothing else happens. */
+export const dispatch = (table: JobTable, input: DispatchInput): number =>
+  new DispatchRound(table, input).run();
 
 const groupOf = ({ owner, project }: FleetJob): string => `${owner}\n${project}`;
 
-class Tally extends Map<string | number, number> {
-  add(key: string | number): void {
-    this.set(key, this.of(key) + 1);
-  }
-
-  of(key: string | number): number {
-    return this.get(key) ?? 0;
-  }
-}
+const increment = <K>(counts: Map<K, number>, key: K) => counts.set(key, (counts.get(key) ?? 0) + 1);
 
 class DispatchRound {
-  /** By submission. */
-  private readonly sharedDependencies = new Map<number, Dependencies>();
+  private readonly dependenciesBySubmission = new Map<number, Dependencies>();
   private wakeAtMs = Infinity;
-  private readonly vacancies = new FreeRoom();
+  private readonly room = new FreeRoom();
   /** By host: the jobs that wait there. */
   private readonly waiting = new Map<string, FleetJob[]>();
-  /** Jobs that are out, by array. */
-  private readonly out = new Tally();
+  private readonly placedInArray = new Map<number, number>();
   /** Lanes, each with the hosts that refuse it, whose first job has got nothing. */
   private readonly blocked = new Set<string>();
-  private readonly blockedInGroup = new Tally();
+  private readonly blockedInGroup = new Map<string, number>();
 
   constructor(
     private readonly table: JobTable,
-    private readonly situation: DispatchInput,
+    private readonly input: DispatchInput,
   ) {}
 
   run(): number {
-    const { table, situation } = this;
+    const { table, input } = this;
     for (const job of table.placed) {
-      table.forget(job, ({ atMs }) => situation.wallMs - atMs > TOKEN_LIFE_MS);
-      if (job.offer && situation.isSilent(job.offer.host))
-        table.noteSilence(job, this.choicesFor(job).length > 0, situation.wallMs);
+      table.forget(job, ({ atMs }) => input.wallMs - atMs > TOKEN_LIFE_MS);
+      if (job.offer && input.isSilent(job.offer.host))
+        table.noteSilence(job, this.choicesFor(job).length > 0, input.wallMs);
       if (job.offer) this.count(job, job.offer);
     }
     for (const job of [...table.jobs.values()].sort((a, b) => b.priority - a.priority)) {
@@ -94,8 +84,14 @@ class DispatchRound {
   }
 
   private isDue(atMs: number): boolean {
-    if (atMs > this.situation.wallMs) this.wakeAtMs = Math.min(this.wakeAtMs, atMs);
-    return atMs <= this.situation.wallMs;
+    if (atMs > this.input.wallMs) this.wakeAtMs = Math.min(this.wakeAtMs, atMs);
+    return atMs <= this.input.wallMs;
+  }
+
+  /** Asks for another round at once, as other jobs may wait for the failed one. */
+  private fail(job: FleetJob, reason: EndReason, message: string): void {
+    this.table.end(job, { reason, message }, this.input.wallMs);
+    this.wakeAtMs = this.input.wallMs;
   }
 
   private waitingOn(host: string): FleetJob[] {
@@ -104,46 +100,43 @@ class DispatchRound {
 
   private count(job: FleetJob, offer: Offer): void {
     const { host, seen } = offer;
-    this.out.add(job.submission);
+    increment(this.placedInArray, job.submission);
     if (isWaiting(offer)) this.waiting.set(host, [...this.waitingOn(host), job]);
-    const target = this.situation.hosts.find(({ row }) => row.name === host);
+    const target = hostNamed(this.input.hosts, host);
     const isInRow = target && seen && seen.code !== "checking" && seen.sinceMs < target.row.atMs;
-    const fit = target && !isInRow && fitOf(job, target, this.situation.wallMs);
-    if (fit && "options" in fit)
-      this.vacancies.take(target.row, this.vacancies.find(target.row, fit.options));
+    const fit = target && !isInRow && fitOf(job, target, this.input.wallMs);
+    if (fit && "options" in fit) this.room.take(target.row, this.room.find(target.row, fit.options));
   }
 
   private mayStart(job: FleetJob): boolean {
-    const { table, situation } = this;
+    const { table, input } = this;
     const { failed, pending } = this.dependenciesOf(job);
     if (failed) {
-      const message = `${job.name} did not run, as ${failed} did not complete.`;
-      table.end(job, { reason: "dependency_failed", message }, situation.wallMs);
-      this.wakeAtMs = situation.wallMs;
+      this.fail(job, "dependency_failed", `${job.name} did not run, as ${failed} did not complete.`);
       return false;
     }
-    // One that has completed may have left the history by the time that the rest have.
+    // Completed jobs are dropped from `after`, as they may leave the history before the rest complete.
     if (job.after.length > 0 && (job.sharesAfter ? pending.length === 0 : pending.length < job.after.length))
       table.changed.add(Object.assign(job, { after: pending }));
     return (
       pending.length === 0 &&
-      !isAmong(job, situation.formerOwners) &&
+      !isAmong(job, input.formerOwners) &&
       this.isDue(job.notBeforeMs ?? 0) &&
-      this.out.of(job.submission) < (job.array?.limit ?? Infinity)
+      (this.placedInArray.get(job.submission) ?? 0) < (job.array?.limit ?? Infinity)
     );
   }
 
-  /** Looked up once for all the jobs that share a list. */
+  /** A list that an array's jobs share is looked up only once. */
   private dependenciesOf({ after, sharesAfter, submission }: FleetJob): Dependencies {
-    const { table, situation } = this;
+    const { table, input } = this;
     const lookUp = (ids: string[]) => ({
-      failed: ids.find((id) => situation.hasCompleted(id) === false),
-      pending: ids.filter((id) => !situation.hasCompleted(id)),
+      failed: ids.find((id) => input.hasCompleted(id) === false),
+      pending: ids.filter((id) => !input.hasCompleted(id)),
     });
     if (!sharesAfter || after.length === 0) return lookUp(after);
     const shared = table.sharedAfter.get(submission) ?? [];
-    const found = this.sharedDependencies.get(submission) ?? lookUp(shared);
-    this.sharedDependencies.set(submission, found);
+    const found = this.dependenciesBySubmission.get(submission) ?? lookUp(shared);
+    this.dependenciesBySubmission.set(submission, found);
     if (found.pending.length < shared.length) {
       table.sharedAfter.set(submission, found.pending);
       table.changedAfter.add(submission);
@@ -152,13 +145,11 @@ class DispatchRound {
   }
 
   private assign(job: FleetJob): void {
-    const { table, situation } = this;
+    const { table, input } = this;
     const [lane, group] = [table.laneOf(job), groupOf(job)];
-    const refusing = job.refusals.flatMap(({ host, untilMs }) =>
-      this.isDue(untilMs ?? Infinity) ? [] : host,
-    );
-    const kind = refusing.length > 0 ? `${lane}${refusing}` : lane;
-    if (this.blocked.has(kind) || this.blockedInGroup.of(group) >= DEPTH) return;
+    const refusing = job.refusals.filter(({ untilMs }) => !this.isDue(untilMs ?? Infinity));
+    const kind = `${lane}${refusing.map(({ host }) => host)}`;
+    if (this.blocked.has(kind) || (this.blockedInGroup.get(group) ?? 0) >= DEPTH) return;
     if (this.failIfRefusedByAll(job)) return;
     const choices = this.choicesFor(job);
     const hasPlace = ({ row }: HostChoice) => {
@@ -167,55 +158,46 @@ class DispatchRound {
     };
     const backlog = ({ row }: HostChoice) => row.json.queued + this.waitingOn(row.name).length;
     const row =
-      this.vacancyAmong(choices)?.row ??
+      this.bestFitAmong(choices)?.row ??
       choices.filter(hasPlace).sort((a, b) => backlog(a) - backlog(b))[0]?.row;
-    if (row) table.offer(job, row.name, situation.newToken(), situation.wallMs);
+    if (row) table.offer(job, row.name, input.newToken(), input.wallMs);
     if (job.offer) this.count(job, job.offer);
     else {
       this.blocked.add(kind);
-      this.blockedInGroup.add(group);
+      increment(this.blockedInGroup, group);
     }
   }
 
-  /** A job that no row has a place for waits, as a config may be edited back. One that hosts have turned down does not. */
+  /** A job that merely fits no row waits, as a config may be edited back. It takes a refusal to fail it. */
   private failIfRefusedByAll(job: FleetJob): boolean {
-    const { hosts, wallMs } = this.situation;
+    const { hosts, wallMs } = this.input;
     if (!job.refusals.some(({ untilMs }) => untilMs === null)) return false;
-    const fits = hostsFor(job, hosts).map((host) => fitOf(job, host, wallMs));
-    const causes = fits.flatMap((fit) => ("cause" in fit && fit.isLasting ? fit.cause : []));
-    if (causes.length === 0 || causes.length < fits.length) return false;
-    this.table.end(
-      job,
-      {
-        reason: "launch_failed",
-        message: `No host can run ${job.name}. ${causes.join(" ")} ${NOTHING_TRAVELS}`,
-      },
-      wallMs,
-    );
-    this.wakeAtMs = wallMs;
+    const causes = lastingCauses(job, hosts, wallMs);
+    if (!causes?.length) return false;
+    this.fail(job, "launch_failed", `No host can run ${job.name}. ${causes.join(" ")} ${NOTHING_TRAVELS}`);
     return true;
   }
 
-  /** Withdraws a job that would start sooner on another host. It is offered again once that is confirmed. */
+  /** Withdraws a job that would start sooner elsewhere, to be offered again once its host confirms. */
   private reconsider(job: FleetJob, offer: Offer): void {
-    const { table, situation } = this;
-    const own = situation.hosts.find(({ row }) => row.name === offer.host);
+    const { table, input } = this;
+    const own = hostNamed(input.hosts, offer.host);
     const isSettled = offer.seen !== null && offer.seen.code !== "checking";
     if (offer.order === "stop" || !isSettled || !isWaiting(offer) || own?.state !== "alive") return;
     const others = this.choicesFor(job).filter(({ row }) => row !== own.row);
-    const vacancy = this.vacancyAmong(others);
-    const isBarred = "cause" in fitOf(job, own, situation.wallMs);
+    const bestFit = this.bestFitAmong(others);
+    const isBarred = "cause" in fitOf(job, own, input.wallMs);
     const isBetter = ({ row }: HostChoice) =>
       isBarred || table.timesPassed(offer, row.name) >= PASSES * 2 ** job.moves;
-    if (!vacancy && !others.some(isBetter)) return;
+    if (!bestFit && !others.some(isBetter)) return;
     const patienceMs = Math.min(MOVE_AFTER_MS[0] * 2 ** job.moves, MOVE_AFTER_MS[1]);
     if (offer.order === "run" && !this.isDue(offer.atMs + patienceMs)) return;
-    if (vacancy) this.vacancies.take(vacancy.row, vacancy.portions);
+    if (bestFit) this.room.take(bestFit.row, bestFit.portions);
     if (offer.order === "run") table.withdraw(job);
   }
 
   private choicesFor(job: FleetJob): HostChoice[] {
-    const { hosts, wallMs } = this.situation;
+    const { hosts, wallMs } = this.input;
     return hostsFor(job, hosts).flatMap((host) => {
       if (!this.isDue(this.table.backoffUntilMs(job, host.row.name))) return [];
       const fit = fitOf(job, host, wallMs);
@@ -224,11 +206,11 @@ class DispatchRound {
   }
 
   /** Best fit on the cards, to keep large ones free. Among equals, the host that has least to do. */
-  private vacancyAmong(choices: HostChoice[]): { row: HostRow; portions: Portion[] } | undefined {
+  private bestFitAmong(choices: HostChoice[]): { row: HostRow; portions: Portion[] } | undefined {
     const found = choices.flatMap(({ row, options }) => {
-      const portions = this.vacancies.find(row, options);
+      const portions = this.room.find(row, options);
       if (!portions) return [];
-      const rooms = this.vacancies.roomsOn(row);
+      const rooms = this.room.roomsOn(row);
       const roomMib = sum(portions, ({ pool }) => (isCard(pool) ? (rooms(pool)?.free ?? 0) : 0));
       return { row, portions, roomMib, load: row.json.running + this.waitingOn(row.name).length };
     });

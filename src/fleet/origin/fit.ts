@@ -1,6 +1,7 @@
 /** Whether a job could run on a host, by that host's row and the core's own rules. The host has the last word. */
 
 import { formatList } from "../../common/format.js";
+import { sum } from "../../common/numbers.js";
 import {
   amountOf,
   bestClassOf,
@@ -15,33 +16,29 @@ import {
   type Settings,
   type State,
 } from "../../core/index.js";
-import { isCalled } from "../../gateway/catalog.js";
-import type { Host, HostRow } from "../hosts/row.js";
+import { type Host, type HostRow, modelOn } from "../hosts/row.js";
 import type { FleetJob } from "../job.js";
 
-/** `cause` is a sentence. One that `isLasting` takes a person to mend. */
-export type Fit = { options: Options } | { cause: string; isLasting: boolean };
+/** `cause` is a sentence. With `isLasting`, only a person can mend it. */
+type Fit = { options: Options } | { cause: string; isLasting: boolean };
 
-const supposed = new WeakMap<HostRow, { state: State; ledger: Ledger }>();
+const rebuilt = new WeakMap<HostRow, { state: State; ledger: Ledger }>();
 
-/** As much of that host's state as placing a job reads. */
-function suppose(row: HostRow): { state: State; ledger: Ledger } {
-  const known = supposed.get(row);
+/** Rebuilds from a row as much of a host's state as placing a job reads. */
+function stateOf(row: HostRow): { state: State; ledger: Ledger } {
+  const known = rebuilt.get(row);
   if (known) return known;
   const settings = { exclude: [] as string[] } as Settings;
   const pauses = row.pausedDevices.map((device) => ({ device, untilMs: Infinity }));
-  const state = {
-    ...newState({ settings, tokenPrefix: "", pauses }),
-    devices: row.devices,
-    faults: row.faults,
-  };
+  const { devices, faults } = row;
+  const state = { ...newState({ settings, tokenPrefix: "", pauses }), devices, faults };
   const ledger: Ledger = new Map(
     row.rooms.map(({ pool, capacity, modelRoom }) => [
       pool,
       { pool, capacity, modelRoom, leases: new Map(), ...NO_FOREIGN_USE },
     ]),
   );
-  supposed.set(row, { state, ledger });
+  rebuilt.set(row, { state, ledger });
   return { state, ledger };
 }
 
@@ -56,12 +53,12 @@ export function hostsFor({ host, claim }: FleetJob, hosts: Host[]): Host[] {
 export function fitOf(job: FleetJob, { row, state: presence }: Host, wallMs: number): Fit {
   const never = (cause: string): Fit => ({ cause, isLasting: true });
   const notNow = (cause: string): Fit => ({ cause, isLasting: false });
-  const missing = job.needs.filter((name) => !row.models.some((model) => isCalled(model, name)));
+  const missing = job.needs.filter((name) => !modelOn(row, name));
   if (missing.length > 0) return never(`${row.name} has no model ${formatList(missing)}.`);
   const { container } = job;
   if (container && !row.json.drivers.some((one) => one !== "process" && one === (container.driver ?? one)))
     return never(`${row.name} has no ${container.driver ?? "container runtime"}.`);
-  const { state, ledger } = suppose(row);
+  const { state, ledger } = stateOf(row);
   const resolution = demandOf(state, ledger, { kind: "job", name: "It", claim: job.claim }, false, 0);
   if (resolution === "unverifiable") return notNow(`The GPUs of ${row.name} cannot be read.`);
   if ("problem" in resolution) {
@@ -74,6 +71,13 @@ export function fitOf(job: FleetJob, { row, state: presence }: Host, wallMs: num
   if (refusal) return { cause: `On ${row.name}: ${refusal.message}`, isLasting: refusal.untilMs === null };
   if (presence !== "alive") return notNow(`${row.name} is silent.`);
   return row.bar ? notNow(`${row.name} ${row.bar}.`) : { options: resolution.demand.options };
+}
+
+/** Why each of the job's hosts can never run it, or `undefined` if some host may. */
+export function lastingCauses(job: FleetJob, hosts: Host[], wallMs: number): string[] | undefined {
+  const fits = hostsFor(job, hosts).map((host) => fitOf(job, host, wallMs));
+  const causes = fits.flatMap((fit) => ("cause" in fit && fit.isLasting ? fit.cause : []));
+  return causes.length === fits.length ? causes : undefined;
 }
 
 /** The room that rows show, less what has been sent to each host since. */
@@ -92,10 +96,7 @@ export class FreeRoom {
   roomsOn(row: HostRow): Rooms {
     return (pool) => {
       const room = row.rooms.find((one) => one.pool === pool);
-      const taken = (this.taken.get(row.name) ?? []).reduce(
-        (all, portions) => all + amountOf(portions, pool),
-        0,
-      );
+      const taken = sum(this.taken.get(row.name) ?? [], (portions) => amountOf(portions, pool));
       return room && { ...room, free: room.free - taken, vacant: room.vacant && taken === 0 };
     };
   }

@@ -6,7 +6,7 @@
 import { accountKey } from "../../core/index.js";
 import { findUids } from "../../users/account.js";
 import type { Owned } from "../../users/actor.js";
-import type { Host } from "../hosts/row.js";
+import { type Host, hostNamed } from "../hosts/row.js";
 import type { FleetJob } from "../job.js";
 
 export class FormerOwners {
@@ -33,9 +33,9 @@ export const isAmong = (job: FleetJob, formerOwners: Owned[] = []): boolean =>
   formerOwners.some(({ owner, uid }) => owner === job.owner && uid === job.uid);
 
 export const hasLostOwner = (job: FleetJob, hosts: Host[]): boolean =>
-  isAmong(job, hosts.find(({ row }) => row.name === job.origin)?.row.formerOwners);
+  isAmong(job, hostNamed(hosts, job.origin)?.row.formerOwners);
 
-/** As the host `self` is to judge it. On another host, the same person may well have another uid. */
+/** A job's owner, for checking rights on the host `self`. The same person may have another uid on each host. */
 export function ownerOf(job: FleetJob, { self, hosts }: { self: string; hosts: Host[] }) {
   const goesByUid = job.origin === self || hasLostOwner(job, hosts);
   return { owner: job.owner, uid: goesByUid ? (job.uid ?? null) : null };

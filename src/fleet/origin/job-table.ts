@@ -1,19 +1,24 @@
 /**
- * The life of an origin's jobs: offered, seen, moved, tried again, ended. Like the core it has no I/O
- * and no clock. What it changes has to be stored before any order that follows from it is sent.
+ * The life of an origin's jobs: offered, seen, moved, tried again, ended. Like the core, this has no I/O
+ * and no clock. A change has to be stored before any order that follows from it is sent.
  */
 import type { WorkloadJson } from "../../api/answers.js";
 import { type EndReason, RETRIED } from "../../core/index.js";
 import type { OutgoingNotice } from "../../notify/target.js";
-import { type FleetJob, type HostRefusal, isWaiting, mayRetryElsewhere, type Offer } from "../job.js";
+import {
+  type FleetJob,
+  type HostRefusal,
+  isWaiting,
+  mayRetryElsewhere,
+  type Offer,
+  type PastAttempt,
+} from "../job.js";
 import type { AttemptOrder, AttemptReport } from "../messages.js";
 
 /** How long a host is left alone after a refusal that may pass, or after a job was taken from it. */
 const BACKOFF_MS = 2000;
-/** Hosts remember tokens for this long, so an attempt that is older is past stopping. */
-export const TOKEN_LIFE_MS = 30 * 24 * 60 * 60_000;
 
-export interface JobResult {
+interface JobResult {
   reason: EndReason;
   message: string;
   exitCode?: number | null;
@@ -37,19 +42,19 @@ export function noticeOf(
 }
 
 export class JobTable {
-  /** In order of number. One that has ended stays while it has an abandoned attempt. */
+  /** In order of number. An ended job stays while it has an abandoned attempt. */
   readonly jobs = new Map<string, FleetJob>();
   readonly changed = new Set<FleetJob>();
-  /** Those whose host has yet to be sent what they now ask of it. */
+  /** Jobs whose current offer or order has yet to be sent. */
   readonly unsent = new Set<FleetJob>();
   /** By submission, what an array's jobs still wait for, where they share one list. */
   readonly sharedAfter = new Map<number, string[]>();
   readonly changedAfter = new Set<number>();
   notices: OutgoingNotice[] = [];
   private readonly byToken = new Map<string, FleetJob>();
-  /** By job and host: how many younger jobs like it have started there while it waited elsewhere. */
+  /** By offer and host: how many younger jobs of the lane have started there while the offer waited. */
   private readonly passes = new WeakMap<Offer, Map<string, number>>();
-  /** By host and lane: until when it is spared jobs like one that it could not take. */
+  /** By host and lane: until when a host that refused a job is offered no other of that lane. */
   private readonly backoffs = new Map<string, number>();
   private readonly lanes = new WeakMap<FleetJob, string>();
 
@@ -59,12 +64,12 @@ export class JobTable {
       this.byToken.set(token, job);
   }
 
-  /** Those that some host has an attempt of. */
+  /** Jobs that have an attempt on some host. */
   get placed(): FleetJob[] {
     return [...new Set(this.byToken.values())];
   }
 
-  /** Jobs that are alike in all but age share one. */
+  /** Jobs that are alike in all but age share a lane. */
   laneOf(job: FleetJob): string {
     const { claim, owner, project, host, needs, container } = job;
     const lane = this.lanes.get(job) ?? JSON.stringify([claim, owner, project, host, needs, container]);
@@ -86,11 +91,6 @@ export class JobTable {
     this.order(job);
   }
 
-  reprioritize(job: FleetJob, priority: number): void {
-    job.priority = priority;
-    this.changed.add(job);
-  }
-
   withdraw(job: FleetJob): void {
     if (job.offer) job.offer.order = "withdraw";
     this.order(job);
@@ -104,29 +104,25 @@ export class JobTable {
     } else this.end(job, { reason: "cancelled", message: `${job.name} was cancelled ${stopMessage}.` }, atMs);
   }
 
-  /** It may be running there, so it is given up only if that was asked for, or if it may overlap and another host can have it. */
+  /** A silent host may still run the job, so it is given up only on a stop, or to overlap on another host. */
   noteSilence(job: FleetJob, hasOtherHost: boolean, atMs: number): void {
     const { offer, name } = job;
-    if (!offer || (offer.order !== "stop" && !(mayRetryElsewhere(job) && hasOtherHost))) return;
-    const { token, host, order, stopMessage } = offer;
+    const isStop = offer?.order === "stop";
+    if (!offer || !(isStop || (mayRetryElsewhere(job) && hasOtherHost))) return;
+    const { token, host, stopMessage } = offer;
     const rest = `${host} is silent. If it still runs there, it is stopped when that host returns.`;
+    const what = isStop ? `was cancelled ${stopMessage}.` : "was given up for lost, as";
     job.abandoned.push({ token, host, atMs: offer.atMs });
-    this.close(
-      job,
-      order === "stop"
-        ? { reason: "cancelled", message: `${name} was cancelled ${stopMessage}. ${rest}` }
-        : { reason: "lost", message: `${name} was given up for lost, as ${rest}` },
-      atMs,
-    );
+    this.close(job, { reason: isStop ? "cancelled" : "lost", message: `${name} ${what} ${rest}` }, atMs);
     this.byToken.set(token, job);
   }
 
   /** Only the host that a token went to is believed about it. */
-  take(from: string, report: AttemptReport, atMs: number): void {
+  takeReport(from: string, report: AttemptReport, atMs: number): void {
     const job = this.byToken.get(report.token);
     const isOver = report.is !== "seen" || report.workload.state === "ended";
     if (job?.offer?.token === report.token && job.offer.host === from)
-      this.takeOwn(job, job.offer, report, atMs);
+      this.takeCurrent(job, job.offer, report, atMs);
     else if (job && isOver) this.forget(job, ({ token, host }) => token === report.token && host === from);
   }
 
@@ -138,35 +134,23 @@ export class JobTable {
     }
   }
 
-  /** What its hosts are to be told. An offer that is not known to have arrived has to be made again instead. */
+  /** An offer that is not known to have arrived gets no order, and is sent again instead. */
   ordersOf({ offer, abandoned }: FleetJob): (AttemptOrder & { host: string })[] {
     const stopMessage = "as its origin had given it up";
     const stops = abandoned.map(({ token, host }) => ({ token, host, order: "stop" as const, stopMessage }));
     if (!offer || (offer.order === "run" && !offer.seen)) return stops;
-    const { token, host, order } = offer;
-    return [
-      ...stops,
-      { token, host, order: order === "run" ? "tell" : order, stopMessage: offer.stopMessage },
-    ];
+    const order = offer.order === "run" ? "tell" : offer.order;
+    return [...stops, { token: offer.token, host: offer.host, order, stopMessage: offer.stopMessage }];
   }
 
-  end(
-    job: FleetJob,
-    { reason, message, exitCode = null }: JobResult,
-    atMs: number,
-    last: WorkloadJson | null = null,
-  ): void {
+  end(job: FleetJob, how: JobResult, atMs: number, last: WorkloadJson | null = null): void {
+    const { reason, message, exitCode = null } = how;
     job.end = { atMs, reason, message, exitCode, last };
     this.changed.add(job);
-    this.tell("ended", job, message, job.end);
+    this.notices.push(noticeOf("ended", job, message, job.end));
   }
 
-  private tell(type: OutgoingNotice["type"], job: FleetJob, message: string, how: JobResult): void {
-    this.notices.push(noticeOf(type, job, message, how));
-  }
-
-  /** All that had changed is on the disk. */
-  settle(): void {
+  markStored(): void {
     for (const job of this.changed) if (job.end && job.abandoned.length === 0) this.jobs.delete(job.id);
     this.changed.clear();
     this.notices = [];
@@ -177,22 +161,16 @@ export class JobTable {
     this.unsent.add(job);
   }
 
-  private takeOwn(job: FleetJob, offer: Offer, report: AttemptReport, atMs: number): void {
+  private takeCurrent(job: FleetJob, offer: Offer, report: AttemptReport, atMs: number): void {
     const { host } = offer;
     const isNew = report.atMs > (offer.seen?.atMs ?? 0);
+    const untilMs = atMs + BACKOFF_MS;
     if (report.is === "withdrawn") {
       job.moves += 1;
-      this.takeBack(
-        job,
-        { host, message: "It has just been moved from there.", untilMs: atMs + BACKOFF_MS },
-        atMs,
-      );
+      this.takeBack(job, { host, message: "It has just been moved from there.", untilMs }, atMs);
     } else if (report.is === "refused") {
-      this.noteRefusal(
-        job,
-        { host, message: report.message, untilMs: report.isLasting ? null : atMs + BACKOFF_MS },
-        atMs,
-      );
+      const { message, isLasting } = report;
+      this.noteRefusal(job, { host, message, untilMs: isLasting ? null : untilMs }, atMs);
     } else if (report.is === "unknown") {
       if (!isNew) return;
       // A job outlives the loss of its daemon's state folder.
@@ -204,13 +182,8 @@ export class JobTable {
       const { reason, message, exit_code: exitCode } = workload;
       const wasWaiting = isWaiting(offer);
       const isSame = offer.seen?.code === code && offer.seen.workload.state === workload.state;
-      offer.seen = {
-        atMs: report.atMs,
-        sinceMs: (isSame && offer.seen?.sinceMs) || report.atMs,
-        workload,
-        code,
-        hint,
-      };
+      const sinceMs = (isSame && offer.seen?.sinceMs) || report.atMs;
+      offer.seen = { atMs: report.atMs, sinceMs, workload, code, hint };
       job.priority = workload.priority;
       this.changed.add(job);
       if (wasWaiting && workload.attempt > 0) this.noteStart(job, offer);
@@ -218,7 +191,7 @@ export class JobTable {
     }
   }
 
-  /** What holds for one job of an array holds for the rest, and what may pass holds for any job like it. */
+  /** A lasting refusal holds for the rest of the job's array, and a passing one for its whole lane. */
   private noteRefusal(job: FleetJob, refusal: HostRefusal, atMs: number): void {
     for (const [key, untilMs] of this.backoffs) if (untilMs <= atMs) this.backoffs.delete(key);
     if (refusal.untilMs !== null) this.backoffs.set(refusal.host + this.laneOf(job), refusal.untilMs);
@@ -244,7 +217,7 @@ export class JobTable {
     }
   }
 
-  /** Its host has confirmed that the attempt never started, so it costs no retry. */
+  /** The host has confirmed that the attempt never started, so it costs no retry. */
   private takeBack(job: FleetJob, refusal: HostRefusal, atMs: number): void {
     const offer = this.dropOffer(job);
     this.addRefusal(job, refusal);
@@ -266,21 +239,20 @@ export class JobTable {
     if (how.reason === "lost" || last?.started_at) job.past.push(attemptOf(job, offer, how, atMs));
     if (offer.order !== "stop" && job.retriesLeft > 0 && RETRIED.includes(how.reason)) {
       job.retriesLeft -= 1;
-      this.tell("requeued", job, `${how.message} It is queued again.`, how);
+      this.notices.push(noticeOf("requeued", job, `${how.message} It is queued again.`, how));
     } else this.end(job, how, last?.ended_at ? Date.parse(last.ended_at) : atMs, last);
   }
 }
 
-function attemptOf(
-  job: FleetJob,
-  { token, host, seen }: Offer,
-  how: JobResult,
-  atMs: number,
-): FleetJob["past"][number] {
+function attemptOf(job: FleetJob, { token, host, seen }: Offer, how: JobResult, atMs: number): PastAttempt {
   const { gpus = [], claim, peak, attempt = 0, created_at, started_at, ended_at } = seen?.workload ?? {};
   const msOf = (time: string | null | undefined) => (time ? Date.parse(time) : atMs);
   return {
-    ...{ token, host, gpus, reason: how.reason, exit_code: how.exitCode ?? null },
+    token,
+    host,
+    gpus,
+    reason: how.reason,
+    exit_code: how.exitCode ?? null,
     number: (job.past.at(-1)?.number ?? 0) + Math.max(1, attempt),
     claim: claim ?? { gpus: 0, vram_mib: null, memory_mib: null, cpus: 0 },
     peak: peak ?? { vram_mib: null, memory_mib: null },

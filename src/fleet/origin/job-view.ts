@@ -1,10 +1,10 @@
-/** A fleet job as JSON. Any host can make this, from the job's record and the registry. */
+/** A fleet job as JSON. Any host can make it, from the job's record and the registry. */
 import type { WhyJson, WorkloadJson } from "../../api/answers.js";
 import { statedClaimJson, useJson } from "../../api/workload-view.js";
 import { formatDuration, formatList } from "../../common/format.js";
 import { describeClaim } from "../../core/index.js";
 import { iso } from "../../system/time.js";
-import { type Host, isPresent } from "../hosts/row.js";
+import { type Host, hostNamed, isPresent } from "../hosts/row.js";
 import { type FleetJob, mayRetryElsewhere } from "../job.js";
 import { fitOf, hostsFor } from "./fit.js";
 import { hasLostOwner, ownerOf } from "./former-owners.js";
@@ -13,65 +13,50 @@ export interface FleetSnapshot {
   /** This host's name. */
   self: string;
   hosts: Host[];
-  /** Why this host knows no better. */
+  /** Why `hosts` may be out of date. */
   error: string | null;
   wallMs: number;
 }
-
-const isAlive = (name: string, hosts: Host[]): boolean =>
-  isPresent(hosts.find(({ row }) => row.name === name));
 
 /** Why what is shown of a job may no longer be so. */
 function warningOf(job: FleetJob, { hosts, error }: FleetSnapshot) {
   const { name, origin, offer, abandoned, end } = job;
   if (end) return null;
   if (error) return `${error} This is what was last known.`;
-  if (!isAlive(origin, hosts)) return `Its origin, ${origin}, is away. This is what was last known.`;
-  if (offer && !isAlive(offer.host, hosts))
+  if (!isPresent(hostNamed(hosts, origin)))
+    return `Its origin, ${origin}, is away. This is what was last known.`;
+  if (offer && !isPresent(hostNamed(hosts, offer.host)))
     return `${offer.host} is away, and ${name} may be running there. ${mayRetryElsewhere(job) ? "Once that host is silent, it is tried on any other that can take it." : "It is not run elsewhere meanwhile."}`;
   const earlier = formatList([...new Set(abandoned.map(({ host }) => host))]);
   return earlier ? `An earlier attempt may still be running on ${earlier}, so two may overlap.` : null;
 }
 
-function reasonOf(
-  job: FleetJob,
-  { hosts, wallMs }: FleetSnapshot,
-): Pick<WhyJson, "code" | "message" | "hint"> {
+function reasonOf(job: FleetJob, { hosts, wallMs }: FleetSnapshot) {
   const { name, offer, end, after, notBeforeMs, array } = job;
   const because = (code: string, message: string, hint: string | null = null) => ({ code, message, hint });
   if (end) return because(end.reason, end.message);
-  if (offer?.order === "stop") return because("stopping", `${name} is being stopped on ${offer.host}.`);
-  if (offer?.order === "withdraw") return because("moving", `${name} is being moved from ${offer.host}.`);
-  const startedAt = offer?.seen?.workload.state === "running" && offer.seen.workload.started_at;
-  if (startedAt)
-    return because(
-      "running",
-      `${name} has run on ${offer.host} for ${formatDuration(wallMs - Date.parse(startedAt))}.`,
-    );
-  // The IDs in it that are mere numbers are that host's.
-  if (offer?.seen)
-    return because(
-      offer.seen.code,
-      `On ${offer.host}: ${offer.seen.workload.message}`,
-      offer.seen.hint && `On ${offer.host}: ${offer.seen.hint}`,
-    );
-  if (offer) return because("offered", `${name} has been sent to ${offer.host}, which has not answered yet.`);
+  if (offer) {
+    const { host, order, seen } = offer;
+    if (order === "stop") return because("stopping", `${name} is being stopped on ${host}.`);
+    if (order === "withdraw") return because("moving", `${name} is being moved from ${host}.`);
+    if (!seen) return because("offered", `${name} has been sent to ${host}, which has not answered yet.`);
+    const { state, started_at, message } = seen.workload;
+    const ran = state === "running" && started_at && formatDuration(wallMs - Date.parse(started_at));
+    if (ran) return because("running", `${name} has run on ${host} for ${ran}.`);
+    // The host is named, as a plain number in its message is an ID on that host.
+    return because(seen.code, `On ${host}: ${message}`, seen.hint && `On ${host}: ${seen.hint}`);
+  }
   if (hasLostOwner(job, hosts))
     return because(
       "owner_gone",
       `${name} waits, as its owner's account is gone from ${job.origin}.`,
       "An admin can stop it.",
     );
-  if (after.length > 0)
-    return because(
-      "dependency",
-      `${name} waits for ${formatList([...after.slice(0, 10), ...(job.sharesAfter ? ["the rest of its --after"] : [])])} to complete.`,
-    );
-  if ((notBeforeMs ?? 0) > wallMs)
-    return because(
-      "start_time",
-      `${name} starts in ${formatDuration((notBeforeMs ?? 0) - wallMs)} at the earliest.`,
-    );
+  const awaited = [...after.slice(0, 10), ...(job.sharesAfter ? ["the rest of its --after"] : [])];
+  if (after.length > 0) return because("dependency", `${name} waits for ${formatList(awaited)} to complete.`);
+  const leftMs = (notBeforeMs ?? 0) - wallMs;
+  if (leftMs > 0)
+    return because("start_time", `${name} starts in ${formatDuration(leftMs)} at the earliest.`);
   const fits = hostsFor(job, hosts).map((host) => ({ host: host.row.name, ...fitOf(job, host, wallMs) }));
   const open = fits.flatMap((fit) => ("options" in fit ? fit.host : []));
   if (open.length === 0) {
@@ -87,37 +72,46 @@ function reasonOf(
 const blockersOf = ({ end, offer, after }: FleetJob): string[] =>
   end ? [] : (offer?.seen?.workload.blocked_by ?? after);
 
-export function whyOf(job: FleetJob, surroundings: FleetSnapshot): WhyJson {
-  const { code, message, hint } = reasonOf(job, surroundings);
-  const warning = warningOf(job, surroundings);
-  return {
-    id: job.id,
-    code,
-    message: warning ? `${message} ${warning}` : message,
-    hint,
-    blocked_by: blockersOf(job),
-  };
+export function whyOf(job: FleetJob, fleet: FleetSnapshot): WhyJson {
+  const { code, message, hint } = reasonOf(job, fleet);
+  const warning = warningOf(job, fleet);
+  const text = warning ? `${message} ${warning}` : message;
+  return { id: job.id, code, message: text, hint, blocked_by: blockersOf(job) };
 }
 
-export function jobJson(job: FleetJob, surroundings: FleetSnapshot): WorkloadJson {
-  const { id, name, project, priority, offer, end, past, container } = job;
+/** The fields that a host's report supplies, for a job that has no report. */
+const unreportedJson = ({ id, name, project, priority, claim, container }: FleetJob) => ({
+  id,
+  kind: "job" as const,
+  name,
+  project,
+  priority,
+  gpus: [],
+  claim: statedClaimJson(claim),
+  peak: useJson([]),
+  notes: [],
+  driver: container ? container.driver : ("process" as const),
+  image: container?.image ?? null,
+  wanted: false,
+  overran: false,
+  best_effort: false,
+  pinned: false,
+  in_flight: 0,
+  started_at: null,
+  last_active_at: null,
+});
+
+export function jobJson(job: FleetJob, fleet: FleetSnapshot): WorkloadJson {
+  const { offer, end, past } = job;
   const seen = end ? end.last : offer?.seen?.workload;
-  const unplaced = {
-    ...{ gpus: [], claim: statedClaimJson(job.claim), peak: useJson([]), notes: [] },
-    driver: container ? container.driver : ("process" as const),
-    image: container?.image ?? null,
-    ...{ wanted: false, overran: false, best_effort: false, pinned: false, in_flight: 0 },
-    ...{ started_at: null, last_active_at: null },
-  };
   return {
-    ...{ id, kind: "job" as const, name, project, priority },
-    ...(seen ?? unplaced),
-    ...ownerOf(job, surroundings),
+    ...(seen ?? unreportedJson(job)),
+    ...ownerOf(job, fleet),
     host: offer?.host ?? seen?.host ?? past.at(-1)?.host ?? job.host ?? "any",
     state: end ? "ended" : (seen?.state ?? "queued"),
     reason: end?.reason ?? seen?.reason ?? null,
-    message: reasonOf(job, surroundings).message,
-    warning: warningOf(job, surroundings) ?? (end ? null : (seen?.warning ?? null)),
+    message: reasonOf(job, fleet).message,
+    warning: warningOf(job, fleet) ?? (end ? null : (seen?.warning ?? null)),
     exit_code: end?.exitCode ?? null,
     attempt: (past.at(-1)?.number ?? 0) + (offer?.seen?.workload.attempt ?? 0),
     array_id: job.array?.id ?? null,

@@ -5,14 +5,14 @@ import type { Daemon } from "../../daemon/daemon.js";
 import { storageProblem } from "../../daemon/machine/faults.js";
 import type { OutgoingNotice } from "../../notify/target.js";
 import { timerMs } from "../../system/time.js";
-import type { FleetJob, JobTerms, Offer } from "../job.js";
-import type { AttemptOrder, AttemptReport, OfferMessage, SendMessage } from "../messages.js";
-import type { FleetRecords } from "../records.js";
-import type { Registry } from "../registry.js";
+import type { FleetNetwork } from "../hosts/network.js";
+import { type FleetJob, idsOf, type Offer } from "../job.js";
+import type { AttemptOrder, AttemptReport, OfferMessage } from "../messages.js";
+import type { FleetRecords, NewSubmission } from "../records.js";
 import { dispatch } from "./dispatch.js";
 import { FormerOwners } from "./former-owners.js";
 import { JobTable, noticeOf } from "./job-table.js";
-import type { Mirror } from "./mirror.js";
+import { Mirror } from "./mirror.js";
 
 const MAX_LIVE = 20_000;
 const RESAVE_MS = 1000;
@@ -20,6 +20,7 @@ const RESAVE_MS = 1000;
 export class OriginLoop {
   readonly table = new JobTable();
   readonly formerOwners: FormerOwners;
+  readonly mirror: Mirror;
   private readonly watchers = new Set<() => void>();
   private next: NodeJS.Immediate | undefined;
   private alarm: NodeJS.Timeout | undefined;
@@ -28,13 +29,13 @@ export class OriginLoop {
 
   constructor(
     private readonly daemon: Daemon,
-    private readonly records: FleetRecords,
-    private readonly world: { registry: Registry; mirror: Mirror; send: SendMessage; isConnected(): boolean },
+    readonly network: FleetNetwork,
+    readonly records: FleetRecords,
   ) {
+    this.mirror = new Mirror(network, records);
     this.formerOwners = new FormerOwners(records.owners());
-    for (const job of this.records.open()) this.table.add(job);
-    for (const [submission, after] of this.records.sharedAfter())
-      this.table.sharedAfter.set(submission, after);
+    for (const job of records.open()) this.table.add(job);
+    for (const [submission, after] of records.sharedAfter()) this.table.sharedAfter.set(submission, after);
   }
 
   find(id: string): FleetJob | undefined {
@@ -45,7 +46,7 @@ export class OriginLoop {
     return [...this.table.jobs.values()].filter(({ end }) => !end);
   }
 
-  /** Nothing, while it has not ended. One that is no longer known did not complete, as far as anyone can tell. */
+  /** `undefined` while the job has not ended. Throws if the job is not known. */
   hasCompleted(id: string): boolean | undefined {
     if (!id.includes(":")) return this.daemon.submissions.hasCompleted(Number(id));
     const job = this.find(id);
@@ -58,8 +59,8 @@ export class OriginLoop {
     return job.end ? job.end.reason === "completed" : undefined;
   }
 
-  /** They are on the disk when it returns. */
-  add(jobs: FleetJob[], terms: JobTerms, key: string | null, after: string[]): void {
+  /** Stores new jobs now, or throws. */
+  add(jobs: FleetJob[], submitted: NewSubmission, after: string[]): void {
     const { table, daemon } = this;
     if (daemon.state.machineFault?.code === "storage_failed")
       throw new ProblemError(daemon.state.machineFault);
@@ -74,9 +75,9 @@ export class OriginLoop {
       table.sharedAfter.set(first.submission, after);
       table.changedAfter.add(first.submission);
     }
-    const news = jobs.map((job) => noticeOf("queued", job, `${job.name} is queued.`));
+    const notices = jobs.map((job) => noticeOf("queued", job, `${job.name} is queued.`));
     try {
-      this.store(jobs, news, { key, terms });
+      this.store(jobs, notices, submitted);
     } catch (error) {
       throw new ProblemError(storageProblem(messageOf(error)));
     }
@@ -85,8 +86,8 @@ export class OriginLoop {
     this.schedule();
   }
 
-  take(from: string, reports: AttemptReport[]): void {
-    for (const report of reports) this.table.take(from, report, Date.now());
+  takeReports(from: string, reports: AttemptReport[]): void {
+    for (const report of reports) this.table.takeReport(from, report, Date.now());
     this.schedule();
   }
 
@@ -97,7 +98,8 @@ export class OriginLoop {
   }
 
   reprioritize(job: FleetJob, priority: number): void {
-    this.table.reprioritize(job, priority);
+    job.priority = priority;
+    this.table.changed.add(job);
     this.commit();
   }
 
@@ -146,12 +148,12 @@ export class OriginLoop {
     clearTimeout(this.alarm);
     this.next = undefined;
     if (this.isClosed) return;
-    let wakeAtMs = this.world.isConnected() ? this.decide() : Infinity;
+    let wakeAtMs = this.network.valkey.fault ? Infinity : this.decide();
     try {
       const hasChanged = table.changed.size + table.changedAfter.size > 0;
       if (hasChanged) this.store([...table.changed], table.notices);
       this.fault = undefined;
-      table.settle();
+      table.markStored();
       this.sendOrders();
       if (hasChanged) for (const watcher of [...this.watchers]) watcher();
     } catch (error) {
@@ -163,13 +165,13 @@ export class OriginLoop {
   }
 
   private decide(): number {
-    const { registry } = this.world;
+    const { registry } = this.network;
     const known = new Map<string, boolean | undefined>();
     const lookUp = (id: string) => {
       try {
         return this.hasCompleted(id);
       } catch {
-        return false;
+        return false; // A job that is no longer known is not known to have completed.
       }
     };
     return dispatch(this.table, {
@@ -185,52 +187,42 @@ export class OriginLoop {
     });
   }
 
-  private store(
-    jobs: FleetJob[],
-    news: OutgoingNotice[],
-    submitted?: { key: string | null; terms: JobTerms },
-  ): void {
+  private store(jobs: FleetJob[], notices: OutgoingNotice[], submitted?: NewSubmission): void {
     const { notifier, users, journal } = this.daemon.parts;
-    const events = notifier.eventsOf(news, users.owner, this.daemon.config.hostName);
+    const events = notifier.eventsOf(notices, users.owner, this.daemon.config.hostName);
     const { sharedAfter, changedAfter } = this.table;
     const lists = [...sharedAfter].filter(([submission]) => changedAfter.has(submission));
     const forgotten = this.records.save(jobs, events, lists, submitted);
     changedAfter.clear();
     const all = sharedAfter.size > 0 ? [...jobs, ...this.table.jobs.values()] : [];
-    const waiting = new Set(
-      all.flatMap(({ submission, after, end }) => (after.length > 0 && !end ? submission : [])),
-    );
+    const waiting = new Set(all.flatMap((job) => (job.after.length > 0 && !job.end ? job.submission : [])));
     for (const submission of sharedAfter.keys()) if (!waiting.has(submission)) sharedAfter.delete(submission);
     if (events.length > 0) notifier.noticeNews();
-    for (const { type, workload, message } of news)
+    for (const { type, workload, message } of notices)
       if (type !== "queued") journal.write(`[${workload.id}] ${type}: ${message}`);
-    this.world.mirror.note([...jobs.map(({ id }) => id), ...forgotten]);
+    this.mirror.note([...idsOf(jobs), ...forgotten]);
   }
 
   private sendOrders(): void {
-    const { table, world } = this;
+    const { table, network } = this;
     const byHost = new Map<string, AttemptOrder[]>();
     for (const job of table.unsent) {
       const { offer } = job;
-      if (offer?.order === "run" && !offer.seen) void world.send(offer.host, this.offerOf(job, offer));
+      if (offer?.order === "run" && !offer.seen) void network.send(offer.host, this.offerOf(job, offer));
       for (const { host, ...order } of table.ordersOf(job))
         byHost.set(host, [...(byHost.get(host) ?? []), order]);
     }
     table.unsent.clear();
-    for (const [host, orders] of byHost) void world.send(host, { type: "orders", orders });
+    for (const [host, orders] of byHost) void network.send(host, { type: "orders", orders });
   }
 
-  /** The origin keeps the terms that span attempts and hosts. */
+  /** Leaves out the terms that span attempts and hosts, which the origin applies itself. */
   private offerOf(job: FleetJob, { token, atMs }: Offer): OfferMessage {
-    const { id, owner, array, priority } = job;
-    const { request, scope } = this.records.terms(job);
-    const { host: _host, array: _array, after: _after, at: _at, retries: _retries, ...terms } = request;
-    const { allow_overlap: _overlap, ...rest } = terms;
-    return {
-      ...{ type: "offer", token, atMs, id, owner, scope },
-      array: array && { id: array.id, index: array.index },
-      request: rest,
-      priority,
-    };
+    const { id, owner, priority } = job;
+    const { request: asked, scope } = this.records.terms(job);
+    const { host: _host, array: _array, after: _after, at: _at, retries: _retries, ...rest } = asked;
+    const { allow_overlap: _overlap, ...request } = rest;
+    const array = job.array && { id: job.array.id, index: job.array.index };
+    return { type: "offer", token, atMs, id, owner, scope, array, request, priority };
   }
 }

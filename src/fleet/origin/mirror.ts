@@ -1,14 +1,14 @@
-/** A copy in Valkey of each origin's jobs, for the other hosts to read. It can always be made again from the disk. */
+/** A copy in Valkey of each origin's jobs, for the other hosts to read. The copy can always be made again from the disk. */
 import { randomUUID } from "node:crypto";
 import type { Redis } from "ioredis";
-import { PREFIX, type Valkey } from "../hosts/valkey.js";
+import type { FleetNetwork } from "../hosts/network.js";
+import { PREFIX } from "../hosts/valkey.js";
 import type { FleetJob } from "../job.js";
 import type { FleetRecords } from "../records.js";
-import type { Seal } from "../seal.js";
 
 const BATCH = 200;
 
-/** `live` scores what is on some host 0, and the rest by number. `mark` changes with each write. */
+/** `live` scores a job that is on some host 0, and the rest by number. `mark` changes with each write. */
 const keysOf = (origin: string) => {
   const base = `${PREFIX}:jobs:${origin}`;
   return { jobs: base, live: `${base}:live`, ended: `${base}:ended`, mark: `${base}:mark` };
@@ -22,7 +22,7 @@ const resultsOf = (replies: [Error | null, unknown][] | null): unknown[] =>
   });
 
 export class Mirror {
-  /** IDs. Each is copied from the disk, so the mirror is never ahead of that. */
+  /** The IDs of changed jobs. Each is copied from the disk, so the mirror is never ahead of the disk. */
   private readonly pending = new Set<string>();
   private mark: string | undefined;
   /** The number that a fresh copy has got to. */
@@ -31,15 +31,13 @@ export class Mirror {
   private queued: Promise<void> | undefined;
 
   constructor(
-    private readonly name: string,
+    private readonly network: FleetNetwork,
     private readonly records: FleetRecords,
-    private readonly valkey: Valkey,
-    private readonly seal: Seal,
   ) {}
 
   note(ids: string[]): void {
     // Whatever is missed while Valkey is away is made up for by a fresh copy.
-    if (this.valkey.fault) this.mark = undefined;
+    if (this.network.valkey.fault) this.mark = undefined;
     else {
       for (const id of ids) this.pending.add(id);
       void this.flush();
@@ -50,11 +48,9 @@ export class Mirror {
   flush(): Promise<void> {
     this.queued ??= this.writing.then(() => {
       this.queued = undefined;
-      this.writing = this.valkey
-        .ask(({ redis }) => this.write(redis))
-        .catch(() => {
-          this.mark = undefined;
-        });
+      this.writing = this.ask((redis) => this.write(redis)).catch(() => {
+        this.mark = undefined;
+      });
       return this.writing;
     });
     return this.queued;
@@ -65,22 +61,23 @@ export class Mirror {
   }
 
   jobs(origin: string, ids: string[]): Promise<FleetJob[]> {
-    return this.valkey.ask(async ({ redis }) => {
+    const { seal } = this.network;
+    return this.ask(async (redis) => {
       const jobs: FleetJob[] = [];
       for (let at = 0; at < ids.length; at += BATCH) {
         const batch = ids.slice(at, at + BATCH);
         const texts = await redis.hmget(keysOf(origin).jobs, ...batch);
-        jobs.push(...batch.flatMap((id, nth) => this.seal.open<FleetJob>(["job", id], texts[nth]) ?? []));
+        jobs.push(...batch.flatMap((id, nth) => seal.open<FleetJob>(["job", id], texts[nth]) ?? []));
       }
       return jobs;
     });
   }
 
-  /** All that are on some host, the first of those that are not, and how many more of these there are. */
+  /** Every job that is on some host, the first `maxWaiting` of the rest, and how many were left out. */
   async live(origin: string, maxWaiting = Infinity): Promise<{ jobs: FleetJob[]; unlisted: number }> {
     const { live } = keysOf(origin);
     // In one transaction, or a job that is placed meanwhile would be in neither list.
-    const replies = await this.valkey.ask(({ redis }) =>
+    const replies = await this.ask((redis) =>
       redis
         .multi()
         .zrangebyscore(live, 0, 0)
@@ -91,37 +88,36 @@ export class Mirror {
     );
     const [placed, waiting, count] = replies as [string[], string[], number];
     const jobs = await this.jobs(origin, [...placed, ...waiting]);
-    return {
-      jobs: jobs.filter(({ end }) => !end).sort((a, b) => a.number - b.number),
-      unlisted: count - waiting.length,
-    };
+    const open = jobs.filter(({ end }) => !end).sort((a, b) => a.number - b.number);
+    return { jobs: open, unlisted: count - waiting.length };
   }
 
-  /** Live and ended from one list, so that none is missed as it passes from the one to the other. */
+  /** Reads live and ended jobs from one list, so that a job that ends meanwhile is not missed. */
   async all(origin: string): Promise<FleetJob[]> {
-    return this.jobs(origin, await this.valkey.ask(({ redis }) => redis.hkeys(keysOf(origin).jobs)));
+    return this.jobs(origin, await this.ask((redis) => redis.hkeys(keysOf(origin).jobs)));
   }
 
   /** Newest first. */
   async ended(origin: string, offset: number, limit: number): Promise<FleetJob[]> {
     const { ended } = keysOf(origin);
-    return this.jobs(
-      origin,
-      await this.valkey.ask(({ redis }) => redis.zrevrange(ended, offset, offset + limit - 1)),
-    );
+    return this.jobs(origin, await this.ask((redis) => redis.zrevrange(ended, offset, offset + limit - 1)));
+  }
+
+  private ask<T>(question: (redis: Redis) => Promise<T>): Promise<T> {
+    return this.network.valkey.ask(({ redis }) => question(redis));
   }
 
   private async write(redis: Redis): Promise<void> {
-    const keys = keysOf(this.name);
+    const keys = keysOf(this.network.options.name);
     if ((await redis.get(keys.mark)) !== this.mark) {
-      await this.dropUnknown(redis);
+      await this.dropUnknown(redis, keys);
       this.pending.clear();
       this.copiedTo = 0;
     }
     for (let batch = this.nextBatch(); batch; batch = this.nextBatch()) {
       const writes = redis.multi();
       for (const [id, job] of batch) {
-        if (job) writes.hset(keys.jobs, id, this.seal.close(["job", id], job));
+        if (job) writes.hset(keys.jobs, id, this.network.seal.close(["job", id], job));
         else writes.hdel(keys.jobs, id).zrem(keys.ended, id);
         if (job && !job.end) writes.zadd(keys.live, job.offer ? 0 : job.number, id);
         else writes.zrem(keys.live, id);
@@ -134,8 +130,7 @@ export class Mirror {
   }
 
   /** A fresh copy goes over the old one, so that no reader finds a job missing meanwhile. */
-  private async dropUnknown(redis: Redis): Promise<void> {
-    const { jobs, live, ended } = keysOf(this.name);
+  private async dropUnknown(redis: Redis, { jobs, live, ended }: ReturnType<typeof keysOf>): Promise<void> {
     const known = new Set(this.records.ids());
     const unknown = (await redis.hkeys(jobs)).filter((id) => !known.has(id));
     if (unknown.length > 0)
@@ -146,14 +141,14 @@ export class Mirror {
       ]);
   }
 
-  /** News goes before the rest of a fresh copy. */
+  /** Changed jobs go before the rest of a fresh copy. */
   private nextBatch(): [string, FleetJob | undefined][] | undefined {
-    const news: [string, FleetJob | undefined][] = [];
+    const changed: [string, FleetJob | undefined][] = [];
     for (const id of this.pending) {
       this.pending.delete(id);
-      if (news.push([id, this.records.job(id)]) === BATCH) break;
+      if (changed.push([id, this.records.job(id)]) === BATCH) break;
     }
-    if (news.length > 0) return news;
+    if (changed.length > 0) return changed;
     if (this.copiedTo === undefined) return undefined;
     const stored = this.records.after(this.copiedTo, BATCH);
     this.copiedTo = stored.at(-1)?.number;

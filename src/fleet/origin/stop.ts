@@ -1,83 +1,66 @@
 /** Stops fleet jobs, whatever their origins, and waits until they have ended. */
 import { fail } from "../../common/problem.js";
 import { pollUntil } from "../../system/time.js";
+import type { FleetNetwork } from "../hosts/network.js";
 import { isPresent } from "../hosts/row.js";
-import { describe, type FleetJob } from "../job.js";
-import type { Member } from "../member.js";
+import { describe, type FleetJob, idsOf } from "../job.js";
 import type { JobFinder } from "./job-finder.js";
+import type { OriginLoop } from "./loop.js";
 
 /** A request that no origin confirms is sent again this often. */
 const RESEND_MS = 2000;
 
-const idsOf = (jobs: FleetJob[]): string[] => jobs.map(({ id }) => id);
-
-export class Stopping {
-  constructor(
-    private readonly member: Member,
-    private readonly directory: JobFinder,
-    private readonly stopMessage: string,
-  ) {}
-
-  async run(jobs: FleetJob[], signal: AbortSignal): Promise<void> {
-    const { member, directory } = this;
-    const own = jobs.filter(({ id }) => directory.isOwn(id));
-    if (own.length > 0) member.origin.cancel(idsOf(own), this.stopMessage);
-    let [left, sentAtMs] = [jobs, 0];
-    const haveEnded = async () => {
-      left = (await directory.findAll(idsOf(left))).filter(({ end }) => !end);
-      const foreign = left.filter(({ id }) => !directory.isOwn(id));
-      this.checkValkey(left, foreign);
-      await this.checkOrigins(foreign);
-      if (Date.now() - sentAtMs > RESEND_MS) {
-        sentAtMs = Date.now();
-        await this.askOrigins(foreign);
+export async function stopJobs(
+  origin: OriginLoop,
+  finder: JobFinder,
+  jobs: FleetJob[],
+  stopMessage: string,
+  signal: AbortSignal,
+): Promise<void> {
+  const { network } = origin;
+  const own = jobs.filter(({ id }) => finder.isOwn(id));
+  if (own.length > 0) origin.cancel(idsOf(own), stopMessage);
+  let [left, sentAtMs] = [jobs, 0];
+  const haveEnded = async () => {
+    left = (await finder.findAll(idsOf(left))).filter(({ end }) => !end);
+    if (!left[0]) return true;
+    const foreign = left.filter(({ id }) => !finder.isOwn(id));
+    if (network.valkey.fault)
+      fail(
+        "fleet_unavailable",
+        `${network.valkey.fault.message} ${describe(left[0])} is not known to be gone.`,
+        foreign.length === 0
+          ? "The stop is stored, and is passed on when Valkey is back."
+          : "Try again when it is back.",
+      );
+    await requireOrigins(network, foreign, stopMessage);
+    if (Date.now() - sentAtMs > RESEND_MS) {
+      sentAtMs = Date.now();
+      for (const host of new Set(foreign.map((job) => job.origin))) {
+        const ids = idsOf(foreign.filter((job) => job.origin === host));
+        await network.send(host, { type: "cancel", ids, stopMessage });
       }
-      const stuck = left.find(({ offer }) => offer?.seen?.workload.state === "stuck")?.offer;
-      if (stuck)
-        fail("stuck", `On ${stuck.host}: ${stuck.seen?.workload.message}`, "End what is left by hand.");
-      return left.length === 0;
-    };
-    await pollUntil(haveEnded, { signal });
-  }
-
-  private async askOrigins(jobs: FleetJob[]): Promise<void> {
-    for (const origin of new Set(jobs.map((job) => job.origin))) {
-      const ids = idsOf(jobs.filter((job) => job.origin === origin));
-      await this.member.send(origin, { type: "cancel", ids, stopMessage: this.stopMessage });
     }
-  }
+    const stuck = left.find(({ offer }) => offer?.seen?.workload.state === "stuck")?.offer;
+    if (stuck)
+      fail("stuck", `On ${stuck.host}: ${stuck.seen?.workload.message}`, "End what is left by hand.");
+    return false;
+  };
+  await pollUntil(haveEnded, { signal });
+}
 
-  private checkValkey([first]: FleetJob[], foreign: FleetJob[]): void {
-    const { fault } = this.member.valkey;
-    if (!fault || !first) return;
-    fail(
-      "fleet_unavailable",
-      `${fault.message} ${describe(first)} is not known to be gone.`,
-      foreign.length === 0
-        ? "The stop is stored, and is passed on when Valkey is back."
-        : "Try again when it is back.",
-    );
-  }
-
-  /** Only its origin can end a job. While that is away, an attempt can still be stopped where it is. */
-  private async checkOrigins(jobs: FleetJob[]): Promise<void> {
-    const { member, stopMessage } = this;
-    const orphans = jobs.filter(({ origin }) => !isPresent(member.registry.host(origin)));
-    const [first] = orphans;
-    if (!first) return;
-    for (const { offer } of orphans)
-      if (offer)
-        await member.send(offer.host, {
-          type: "orders",
-          orders: [{ token: offer.token, order: "stop", stopMessage }],
-        });
-    const isAllPlaced = orphans.every(({ offer }) => offer);
-    fail(
-      "fleet_unavailable",
-      `${first.origin}, the origin of ${describe(first)}, is away.${first.offer ? ` ${first.offer.host} has been told to stop it.` : ""}`,
-      isAllPlaced
-        ? `It is shown as cancelled once ${first.origin} is back.`
-        : `What waits at ${first.origin} can be cancelled only when that is back.`,
-    );
-  }
+/** Only its origin can end a job. If that is away, stops the attempt on its target, and then fails. */
+async function requireOrigins(network: FleetNetwork, jobs: FleetJob[], stopMessage: string): Promise<void> {
+  const orphans = jobs.filter(({ origin }) => !isPresent(network.registry.host(origin)));
+  const [first] = orphans;
+  if (!first) return;
+  for (const { host, token } of orphans.flatMap(({ offer }) => offer ?? []))
+    await network.send(host, { type: "orders", orders: [{ token, order: "stop", stopMessage }] });
+  fail(
+    "fleet_unavailable",
+    `${first.origin}, the origin of ${describe(first)}, is away.${first.offer ? ` ${first.offer.host} has been told to stop it.` : ""}`,
+    orphans.every(({ offer }) => offer)
+      ? `It is shown as cancelled once ${first.origin} is back.`
+      : `What waits at ${first.origin} can be cancelled only when that is back.`,
+  );
 }

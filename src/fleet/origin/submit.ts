@@ -4,95 +4,107 @@ import { requireMayPrioritize } from "../../api/rights.js";
 import { read } from "../../api/route.js";
 import { requestOf } from "../../api/submission.js";
 import { formatList } from "../../common/format.js";
-import { fail } from "../../common/problem.js";
+import { fail, ProblemError } from "../../common/problem.js";
+import { SHUTTING_DOWN } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
+import { requireSameCommand } from "../../daemon/submissions/submissions.js";
 import { didYouMean } from "../../system/nearest.js";
 import type { Actor } from "../../users/actor.js";
-import type { FleetJob, FleetJobRequest, JobTerms } from "../job.js";
-import type { FleetRecords } from "../records.js";
+import type { FleetJob, FleetJobRequest } from "../job.js";
 import type { Registry } from "../registry.js";
-import { fitOf, hostsFor } from "./fit.js";
-
-export interface Intake {
-  jobs: FleetJob[];
-  terms: JobTerms;
-  key: string | null;
-  after: string[];
-}
+import { lastingCauses } from "./fit.js";
+import type { OriginLoop } from "./loop.js";
 
 /** A longer `after` is not copied into each job of an array. */
 const MAX_COPIED_AFTER = 10;
 
-/** `again` picks one job of an array that was submitted before. */
-export function intakeOf(
+/** Resolves to the new jobs, or to those that were submitted under the same idempotency key. */
+export async function submitJobs(
   daemon: Daemon,
-  records: FleetRecords,
+  origin: OriginLoop,
   actor: Actor,
   given: FleetJobRequest,
-  again?: FleetJob["array"],
-): Intake {
+  rerunOf?: FleetJob,
+): Promise<FleetJob[]> {
+  const { records } = origin;
   const asked = read(submit, given);
   if (asked.kind !== "job" || asked.client_pid !== undefined)
     return fail("invalid_request", "A client cannot start a job on another host.", "Leave out `client_pid`.");
   if ((asked.on_conflict ?? "wait") !== "wait")
     fail("invalid_request", "A fleet job always waits for its room.", "Leave out --on-conflict, or --host.");
   requireMayPrioritize(actor, asked.priority);
-  // Its models and the jobs before it need not be this host's.
-  const { name, claim, project, priority, task, details } = requestOf(daemon, actor, {
-    ...asked,
-    needs: [],
-    after: [],
-  });
+  // The models that the job needs and the jobs that it waits for need not be this host's.
+  const local = requestOf(daemon, actor, { ...asked, needs: [], after: [] });
+  const { key } = local.details;
+  const earlier = key === null ? [] : records.submitted(key);
+  if (earlier[0]) {
+    requireSameCommand(given.command, records.terms(earlier[0]).request.command, earlier[0].id);
+    return earlier;
+  }
+  if (daemon.state.shuttingDown) throw new ProblemError(SHUTTING_DOWN);
+
   const { image, driver, array } = asked;
-  const origin = daemon.config.hostName;
+  const { hostName } = daemon.config;
   const submission = records.lastNumber() + 1;
-  const indices = again ? [again.index] : (array?.indices ?? [null]);
-  const arrayId = again?.id ?? `${origin}:${submission}`;
+  const indices = rerunOf?.array ? [rerunOf.array.index] : (array?.indices ?? [null]);
+  const arrayId = rerunOf?.array?.id ?? `${hostName}:${submission}`;
   const after = [...new Set(asked.after)];
   const sharesAfter = indices.length > 1 && after.length > MAX_COPIED_AFTER;
-  const jobs = indices.map(
-    (one, nth): FleetJob => ({
-      ...{ id: `${origin}:${submission + nth}`, origin, number: submission + nth, submission },
-      name: one === null ? name : `${name}[${one}]`,
-      ...{ owner: actor.account.name, project, priority, claim, needs: asked.needs },
-      ...(task.uid !== undefined && { uid: task.uid }),
-      ...(asked.allow_overlap && { mayOverlap: true }),
-      host: asked.host === "any" ? null : (asked.host ?? null),
-      container:
-        image === undefined ? null : { image, driver: driver === "process" ? null : (driver ?? null) },
-      array: one === null ? null : { id: arrayId, index: one, limit: array?.limit ?? null },
-      ...(sharesAfter ? { after: after.slice(0, MAX_COPIED_AFTER), sharesAfter } : { after }),
-      ...{ notBeforeMs: asked.at ?? null, retriesLeft: asked.retries },
-      ...{ createdAtMs: Date.now(), offer: null, moves: 0, refusals: [], abandoned: [], past: [], end: null },
-    }),
-  );
+  const jobs = indices.map<FleetJob>((index, nth) => ({
+    id: `${hostName}:${submission + nth}`,
+    origin: hostName,
+    number: submission + nth,
+    submission,
+    name: index === null ? local.name : `${local.name}[${index}]`,
+    owner: actor.account.name,
+    project: local.project,
+    priority: local.priority,
+    claim: local.claim,
+    needs: asked.needs,
+    ...(local.task.uid !== undefined && { uid: local.task.uid }),
+    ...(asked.allow_overlap && { mayOverlap: true }),
+    host: asked.host === "any" ? null : (asked.host ?? null),
+    container: image === undefined ? null : { image, driver: driver === "process" ? null : (driver ?? null) },
+    array: index === null ? null : { id: arrayId, index, limit: array?.limit ?? null },
+    ...(sharesAfter ? { after: after.slice(0, MAX_COPIED_AFTER), sharesAfter } : { after }),
+    notBeforeMs: asked.at ?? null,
+    retriesLeft: asked.retries,
+    createdAtMs: Date.now(),
+    offer: null,
+    moves: 0,
+    refusals: [],
+    abandoned: [],
+    past: [],
+    end: null,
+  }));
+  requireHost(jobs[0] as FleetJob, origin.network.registry);
+  // `hasCompleted` throws for a job that is not known.
+  for (const id of after) origin.hasCompleted(id);
   const { env, add_env, idempotency_key: _key, ...rest } = given;
-  return {
-    jobs,
-    key: details.key,
-    after,
-    terms: { request: { ...rest, add_env: { ...env, ...add_env } }, scope: actor.scope },
-  };
+  const terms = { request: { ...rest, add_env: { ...env, ...add_env } }, scope: actor.scope };
+  origin.add(jobs, { key, terms }, after);
+  // Every host has to know the ID by the time that it is printed.
+  await origin.mirror.flush();
+  return jobs;
 }
 
-export function checkFit(job: FleetJob, { hosts, strangers }: Registry): void {
+function requireHost(job: FleetJob, { hosts, strangers }: Registry): void {
   const leftOut = strangers.flatMap((name) =>
     name === (job.host ?? name) ? `${name} has another \`fleet.secret\`, so it is left out.` : [],
   );
   if (job.host !== null && leftOut[0]) fail("invalid_request", leftOut[0], "Give every host the same.");
+  const causes = lastingCauses(job, hosts, job.createdAtMs);
+  if (!causes) return;
   const names = hosts.map(({ row }) => row.name);
-  const fits = hostsFor(job, hosts).map((host) => fitOf(job, host, job.createdAtMs));
-  if (fits.length === 0)
+  if (causes.length === 0)
     fail(
       "invalid_request",
       `There is no host "${job.host}".${didYouMean(job.host ?? "", names)}`,
       `The fleet has ${formatList(names)}. Name one of them, or any.`,
     );
-  const causes = fits.flatMap((fit) => ("cause" in fit && fit.isLasting ? fit.cause : []));
-  if (causes.length === fits.length)
-    fail(
-      "never_fits",
-      `${job.host === null ? `${job.name} fits no host` : `${job.host} cannot run ${job.name}`}. ${[...causes, ...leftOut].join(" ")}`,
-      "Ask for what one of the hosts has: see `hotdesk hosts`.",
-    );
+  fail(
+    "never_fits",
+    `${job.host === null ? `${job.name} fits no host` : `${job.host} cannot run ${job.name}`}. ${[...causes, ...leftOut].join(" ")}`,
+    "Ask for what one of the hosts has: see `hotdesk hosts`.",
+  );
 }

@@ -1,4 +1,4 @@
-/** The attempts that origins offer to this host. Each becomes a job like any other on its ledger, once at most. */
+/** The attempts that origins offer to this host. Each becomes an ordinary job here, once at most. */
 import { submit } from "../../api/requests.js";
 import { allowedPriority, authorize, confineContainer } from "../../api/rights.js";
 import { read } from "../../api/route.js";
@@ -10,8 +10,9 @@ import type { Daemon } from "../../daemon/daemon.js";
 import type { LogFile } from "../../store/log-file.js";
 import { nowMs } from "../../system/time.js";
 import { type Actor, covers, type Scope } from "../../users/actor.js";
-import type { AttemptOrder, AttemptReport, OfferMessage, SendMessage } from "../messages.js";
-import { TOKEN_LIFE_MS } from "../origin/job-table.js";
+import type { FleetNetwork } from "../hosts/network.js";
+import { TOKEN_LIFE_MS } from "../job.js";
+import type { AttemptOrder, AttemptReport, OfferMessage } from "../messages.js";
 import type { FleetRecords, OfferOutcome } from "../records.js";
 
 /** The refusals that will not pass by themselves. */
@@ -26,30 +27,30 @@ const LASTING: ProblemCode[] = [
 
 const FORGET_PERIOD_MS = 60 * 60_000;
 
-/** No user's key has a line break, but after a uid. */
+/** An attempt's idempotency key. No user's key can match, as those have a line break only after a uid. */
 const keyOf = (token: string): string => `fleet\n${token}`;
 
-const refuseRootsChoice = (deed: string): never =>
+const refuseRootsChoice = (action: string): never =>
   fail(
     "forbidden",
-    `A job from another host may not ${deed} here.`,
+    `A job from another host may not ${action} here.`,
     "Leave that out, or set `fleet.allowRoot` there.",
   );
 
 export class TargetAttempts {
-  /** What each origin was last told of the live ones. */
+  /** For each live attempt, the signature of what its origin was last told. */
   private readonly told = new Map<Workload, string | undefined>();
-  /** By token: the last of the messages about it, which are taken one at a time. */
+  /** By token: the work on the last message. Messages about one token are handled one at a time. */
   private readonly busy = new Map<string, Promise<unknown>>();
   private forgotAtMs = -Infinity;
 
   constructor(
     private readonly daemon: Daemon,
+    private readonly network: FleetNetwork,
     private readonly records: FleetRecords,
-    private readonly world: { allowRoot: boolean; send: SendMessage; stamp(): number },
   ) {}
 
-  /** Takes up those that an earlier daemon left. */
+  /** Takes up the attempts that an earlier daemon left. */
   start(): void {
     const { waiters, holders } = this.daemon.state;
     for (const workload of [...waiters.values(), ...holders])
@@ -60,33 +61,30 @@ export class TargetAttempts {
     return this.told.size;
   }
 
-  forgetOld(): void {
+  forgetOldTokens(): void {
     if (nowMs() - this.forgotAtMs < FORGET_PERIOD_MS) return;
     this.forgotAtMs = nowMs();
     this.records.forgetTokensBefore(Date.now() - TOKEN_LIFE_MS);
   }
 
-  /** Resolves once its token is stored. */
-  async take(origin: string, offer: OfferMessage): Promise<void> {
+  /** Resolves once the offer's token is stored. */
+  async takeOffer(origin: string, offer: OfferMessage): Promise<void> {
     const { token, atMs } = offer;
     await this.inTurn(token, async () => {
-      // Its token would have been forgotten, so it may have run already.
+      // An offer this old may have run already, and had its token forgotten.
       const isTooOld = Date.now() - atMs > TOKEN_LIFE_MS;
       if (!this.find(token) && !isTooOld) this.records.saveOutcome(token, await this.admit(origin, offer));
     });
     this.report(origin, [token]);
   }
 
-  async obey(origin: string, orders: AttemptOrder[]): Promise<void> {
+  async takeOrders(origin: string, orders: AttemptOrder[]): Promise<void> {
+    const tokens = orders.map(({ token }) => token);
     await Promise.all(orders.map((order) => this.inTurn(order.token, () => this.carryOut(order))));
-    this.report(
-      origin,
-      orders.map(({ token }) => token),
-    );
+    this.report(origin, tokens);
   }
 
-  /** Reports on those that have changed. */
-  noticeChanges(): void {
+  reportChanges(): void {
     const byOrigin = new Map<string, string[]>();
     for (const [workload, told] of this.told) {
       const { origin = "", token = "" } = workload.task?.fleetAttempt ?? {};
@@ -114,7 +112,7 @@ export class TargetAttempts {
   async actorFor(name: string, scope: Scope): Promise<Actor> {
     const { users } = this.daemon.parts;
     const { uid } = await users.named(name);
-    if (users.isSystem && uid === 0 && !this.world.allowRoot)
+    if (users.isSystem && uid === 0 && !this.network.options.allowRoot)
       fail(
         "forbidden",
         "The fleet may do nothing as root here.",
@@ -133,7 +131,7 @@ export class TargetAttempts {
     return done;
   }
 
-  /** A job and its key are stored as one. Its token follows, and outlasts the history. */
+  /** The token is stored after the job and its key, so the key covers a crash in between. Only the token outlasts the history. */
   private find(token: string): OfferOutcome | undefined {
     const outcome = this.records.outcome(token);
     const [workload] = outcome ? [] : (this.daemon.parts.store.submitted(keyOf(token))?.ids ?? []);
@@ -152,11 +150,11 @@ export class TargetAttempts {
       job.task.fleetAttempt = { id, origin, token };
       job.details.key = keyOf(token);
       // Root in a container is root on this host, for whoever may choose its mounts.
-      const mayBeRoot = this.world.allowRoot || actor.account.uid === 0;
+      const mayBeRoot = this.network.options.allowRoot || actor.account.uid === 0;
       if (!mayBeRoot) confineContainer(job.details, refuseRootsChoice);
       const { ids, first } = await daemon.submissions.submit({
         ...(await authorize(daemon, actor, job)),
-        // An admin of its origin may have raised it since, who need not be one here.
+        // An admin of the origin, who need not be an admin here, may have raised the priority since.
         priority: allowedPriority(actor, priority),
       });
       if (first) this.told.set(first, signatureOf(daemon, first));
@@ -164,35 +162,32 @@ export class TargetAttempts {
     } catch (error) {
       const { code, message, hint } = problemOf(error);
       const advice = code === "launch_failed" ? "" : ` ${hint}`;
-      return {
-        workload: null,
-        refusal: { message: message + advice, isLasting: LASTING.includes(code) },
-      };
+      return { workload: null, refusal: { message: message + advice, isLasting: LASTING.includes(code) } };
     }
   }
 
   private async carryOut({ token, order, stopMessage }: AttemptOrder): Promise<void> {
     if (order === "tell") return;
     const outcome = this.find(token);
-    // Its offer may yet arrive.
+    // The offer may yet arrive, and must not run then.
     if (!outcome) return this.records.saveOutcome(token, { workload: null, isWithdrawn: true });
     const workload = this.daemon.workload(outcome.workload ?? 0);
     if (!workload || workload.end || (order === "withdraw" && workload.attempts > 0)) return;
     if (order === "withdraw") this.records.saveOutcome(token, { ...outcome, isWithdrawn: true });
-    // Nothing is awaited since it was seen waiting, and the next turn takes this before it grants anything.
+    // Nothing is awaited since the job was seen waiting, and the next turn takes the stop before it grants anything.
     const message = stopMessage ?? "to be moved to another host";
     await this.daemon.send({ type: "stop", ids: [workload.id], drain: false, message });
   }
 
   private report(origin: string, tokens: string[]): void {
     const reports = tokens.flatMap((token) => this.reportOn(token) ?? []);
-    if (reports.length > 0) void this.world.send(origin, { type: "reports", reports });
+    if (reports.length > 0) void this.network.send(origin, { type: "reports", reports });
   }
 
   /** An end is reported only from the disk, as the origin acts on it for good. */
   private reportOn(token: string): AttemptReport | undefined {
     const { daemon } = this;
-    const head = { token, atMs: this.world.stamp() };
+    const head = { token, atMs: this.network.stamp() };
     const outcome = this.find(token);
     if (!outcome) return { ...head, is: "unknown" };
     if (outcome.refusal) return { ...head, is: "refused", ...outcome.refusal };
@@ -204,12 +199,7 @@ export class TargetAttempts {
     if (outcome.isWithdrawn && record.state === "ended" && record.attempts === 0)
       return { ...head, is: "withdrawn" };
     const { code, hint } = whyJson(daemon, { recipe: undefined, live: live ? [live] : [], record });
-    return {
-      ...head,
-      is: "seen",
-      code,
-      hint,
-      workload: live ? workloadJson(daemon, live) : recordJson(daemon, record),
-    };
+    const workload = live ? workloadJson(daemon, live) : recordJson(daemon, record);
+    return { ...head, is: "seen", code, hint, workload };
   }
 }

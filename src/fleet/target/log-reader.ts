@@ -1,9 +1,8 @@
-/** A fleet job's log. It stays on the host that ran the attempt, and is read from there. */
+/** Reads a fleet job's log, of which each attempt's part stays on the host that ran it. */
 import { Readable } from "node:stream";
 import type { LogRange } from "../../api/fleet.js";
 import type { LogOutput } from "../../store/log-file.js";
 import { type LogStart, positionAfter } from "../../system/log-position.js";
-import type { FleetPeers } from "../hosts/peers.js";
 import { type FleetJob, isWaiting } from "../job.js";
 import type { JobFinder } from "../origin/job-finder.js";
 
@@ -13,24 +12,28 @@ const SPAN = 2 ** 40;
 /** Breaks the connection, so that the reader asks again from its position. */
 class AskAgain extends Error {}
 
-type Trace = { host: string; token: string };
+export interface LogSource {
+  logAt(host: string, token: string, range: LogRange, signal: AbortSignal): Promise<LogOutput>;
+}
+
+type AttemptRef = { host: string; token: string };
 
 /** The attempts that have started, in order. */
-const tracesOf = ({ offer, past }: FleetJob): Trace[] =>
+const startedOf = ({ offer, past }: FleetJob): AttemptRef[] =>
   offer && !isWaiting(offer) ? [...past, offer] : past;
 
 export class LogReader {
   constructor(
-    private readonly directory: JobFinder,
-    private readonly peers: FleetPeers,
+    private readonly finder: JobFinder,
+    private readonly source: LogSource,
     private readonly signal: AbortSignal,
   ) {}
 
-  /** That of its latest attempt, and with `follow` those of the attempts after it. */
+  /** Reads the log of the latest attempt, and with `follow` those of any later ones. */
   async read(job: FleetJob, { from, tail, follow }: LogRange): Promise<LogOutput> {
-    const traces = tracesOf(job);
-    const nth = Math.max(0, traces.length - 1);
-    const latest = traces[nth];
+    const started = startedOf(job);
+    const nth = Math.max(0, started.length - 1);
+    const latest = started[nth];
     const range = {
       from: Math.floor(from / SPAN) === nth ? from % SPAN : 0,
       tail,
@@ -40,7 +43,7 @@ export class LogReader {
       latest &&
       (range.follow
         ? await this.followOne(job, latest, range).catch(() => undefined)
-        : await this.peers.logAt(latest.host, latest.token, range, this.signal));
+        : await this.source.logAt(latest.host, latest.token, range, this.signal));
     const output: LogOutput = opened ?? { start: range.from, chunks: Readable.from([]) };
     const { start, head } = output;
     return {
@@ -50,7 +53,7 @@ export class LogReader {
     };
   }
 
-  /** `told` is where the reader was told that it starts. */
+  /** `told` is the start position that the reader was given. */
   private async *follow(
     first: FleetJob,
     firstNth: number,
@@ -58,11 +61,11 @@ export class LogReader {
     opened: LogOutput | undefined,
   ): AsyncGenerator<Buffer> {
     let [nth, begin, readBytes] = [firstNth, told, 0];
-    for await (const job of this.directory.follow(first, this.signal)) {
-      for (let trace = tracesOf(job)[nth]; trace; trace = tracesOf(job)[nth]) {
+    for await (const job of this.finder.follow(first, this.signal)) {
+      for (let attempt = startedOf(job)[nth]; attempt; attempt = startedOf(job)[nth]) {
         try {
           const output =
-            opened ?? (await this.followOne(job, trace, { from: positionAfter(begin, readBytes) }));
+            opened ?? (await this.followOne(job, attempt, { from: positionAfter(begin, readBytes) }));
           opened = undefined;
           // The reader's count of bytes has to keep giving its position.
           if (nth === firstNth && output.start !== begin.start + readBytes)
@@ -74,9 +77,9 @@ export class LogReader {
           }
         } catch (error) {
           if (error instanceof AskAgain) throw error;
-          // Its host is away. It is asked again, unless the attempt has been given up.
-          if (job.offer?.token === trace.token) break;
-          if (job.end && !isGivenUp(job, trace) && !tracesOf(job)[nth + 1]) throw error;
+          // The attempt's host is away, and is asked again unless the attempt has been given up.
+          if (job.offer?.token === attempt.token) break;
+          if (job.end && !isGivenUp(job, attempt) && !startedOf(job)[nth + 1]) throw error;
         }
         [nth, begin, readBytes] = [nth + 1, { start: 0 }, 0];
       }
@@ -86,19 +89,15 @@ export class LogReader {
   }
 
   /** A host that is cut off from the fleet may still send, and is not told to stop until it is back. */
-  private async followOne(
-    first: FleetJob,
-    trace: Trace,
-    range: Omit<LogRange, "follow">,
-  ): Promise<LogOutput> {
+  private async followOne(first: FleetJob, attempt: AttemptRef, range: Omit<LogRange, "follow">) {
     const over = new AbortController();
     const signal = AbortSignal.any([over.signal, this.signal]);
     const watch = async () => {
-      for await (const job of this.directory.follow(first, signal)) if (isGivenUp(job, trace)) over.abort();
+      for await (const job of this.finder.follow(first, signal)) if (isGivenUp(job, attempt)) over.abort();
     };
     watch().catch(() => over.abort());
     try {
-      const output = await this.peers.logAt(trace.host, trace.token, { ...range, follow: true }, signal);
+      const output = await this.source.logAt(attempt.host, attempt.token, { ...range, follow: true }, signal);
       return { ...output, chunks: abortingAfter(output.chunks, over) };
     } catch (error) {
       over.abort();
@@ -115,5 +114,5 @@ async function* abortingAfter(chunks: AsyncIterable<Buffer>, over: AbortControll
   }
 }
 
-const isGivenUp = ({ abandoned }: FleetJob, trace: Trace): boolean =>
-  abandoned.some(({ token }) => token === trace.token);
+const isGivenUp = ({ abandoned }: FleetJob, attempt: AttemptRef): boolean =>
+  abandoned.some(({ token }) => token === attempt.token);
