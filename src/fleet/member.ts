@@ -54,14 +54,8 @@ export class Member {
     this.target = new TargetAttempts(daemon, this.network, records);
     this.peers = new FleetPeers(daemon, this.network, gateway, this.target);
     const finder = new JobFinder(this.network, this.origin, this.closing.signal);
-    this.desk = new FleetService(
-      daemon,
-      this.network,
-      this.origin,
-      finder,
-      this.peers,
-      () => this.view().json,
-    );
+    const hostJson = () => this.view().json;
+    this.desk = new FleetService(daemon, this.network, this.origin, finder, this.peers, hostJson);
   }
 
   /** Returns at once: the daemon serves whether Valkey is there or not. */

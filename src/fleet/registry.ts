@@ -45,7 +45,7 @@ export class Registry {
     return { row, state: isAlive ? "alive" : this.isSilent(name) ? "silent" : "unheard" };
   }
 
-  /** A host counts as silent only by a reading, and only once Valkey has been up for long enough for it to publish. */
+  /** Only a reading shows silence, and only once Valkey has been up long enough for the host to publish. */
   isSilent(name: string): boolean {
     const { wallMs, atMs, sinceMs } = this.heard;
     return atMs - sinceMs >= this.options.expiryMs && (this.rows.get(name)?.expiresAtMs ?? 0) < wallMs;
@@ -102,7 +102,7 @@ export class Registry {
     return true;
   }
 
-  /** An old row that is played back changes nothing. A row from a clock that was far ahead does not shut out the next. */
+  /** Ignores an old row that is played back, unless the kept row came from a clock that was far ahead. */
   private keep(row: HostRow): void {
     const earlier = this.host(row.name);
     const isAhead =

@@ -18,7 +18,7 @@ import { type Failure, failureOf, post, type WebhookRequest, type WebhookResult 
 
 const QUOTED_CHARACTERS = 200;
 
-/** Kills the command's process group if the pipe on fd 3 closes with nothing written, as it does when the daemon dies. */
+/** Kills the command's process group if fd 3 closes with nothing written, as when the daemon dies. */
 const DIE_WITH_DAEMON = '(read -r _ <&3 || kill -s KILL 0) 2>&- & exec "$@" 3<&-';
 
 /** This file runs from dist/notify or dist/cli. */

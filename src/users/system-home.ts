@@ -41,7 +41,7 @@ export function checkHome(home: string, isSystem: boolean): void {
   mkdirSync(home, { recursive: true, mode: 0o700 });
 }
 
-/** Lets users reach the socket and their own exit files, and nothing else. Call it once the daemon is sure to start. */
+/** Once the daemon is sure to start, lets users reach the socket and their own exit files, and no more. */
 export function openHome(home: string): void {
   const note = "While this file is here, `hotdesk` starts no personal daemon.\n";
   writeFileSync(systemMarkOf(home), note, { mode: 0o644 });

@@ -21,8 +21,8 @@ export interface Token {
   /** The token that this one was made with, and does not outlive. */
   parent: number | null;
   /**
-   * Set for a browser's sign-in, which the browser hands to whoever has the dashboard's port. With `user` the token works only on
-   * connections that its user opens on this machine. With `listener` it is revoked when the daemon gives up that port.
+   * Set for a browser's sign-in, which the browser hands to whoever has the dashboard's port. A `user` token works
+   * only on its user's own local connections. A `listener` token is revoked when the daemon gives up that port.
    */
   boundTo: "user" | "listener" | null;
 }
@@ -74,7 +74,7 @@ export class Tokens {
     return { token, secret };
   }
 
-  /** Revokes the picked tokens and all that were made with them. Each stops working at once, even if the disk then fails. */
+  /** Revokes the picked tokens and their descendants, at once and even if the disk then fails. */
   revoke(picks: (token: Token) => boolean): void {
     const ids = new Set<number | null>();
     // In order of ID, so a parent comes before its children.

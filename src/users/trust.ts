@@ -54,7 +54,7 @@ export function requireRootOwned(what: string, path: string, hint?: string): voi
   );
 }
 
-/** For a config that was found and not named: anyone can leave one in /tmp. */
+/** Checks a config that was found and not named, as anyone can leave one in /tmp. */
 export function requireOwnConfig(file: string): void {
   const user = ownUser();
   const weak = weakPartOf(resolve(file), user);

@@ -26,18 +26,29 @@ class Fleet {
     const { claim, owner, project, priority } = submissionOf({ name, ...keys });
     const number = Object.keys(this.jobs).length + 1;
     this.jobs[name] = {
-      ...{ id: name, number, submission: submission ?? number, name, claim, owner, project, priority, keys },
-      ...{
-        host,
-        after,
-        array,
-        retriesLeft: retries,
-        mayOverlap,
-        needs: [],
-        container: null,
-        notBeforeMs: null,
-      },
-      ...{ offer: null, moves: 0, refusals: [], abandoned: [], past: [], end: null },
+      id: name,
+      number,
+      submission: submission ?? number,
+      name,
+      claim,
+      owner,
+      project,
+      priority,
+      keys,
+      host,
+      after,
+      array,
+      retriesLeft: retries,
+      mayOverlap,
+      needs: [],
+      container: null,
+      notBeforeMs: null,
+      offer: null,
+      moves: 0,
+      refusals: [],
+      abandoned: [],
+      past: [],
+      end: null,
     };
     this.table.add(this.jobs[name]);
     return this.jobs[name];
@@ -52,7 +63,9 @@ class Fleet {
       return { row: { ...row, bar, atMs: ++this.wallMs }, state: this.silent.has(name) ? "silent" : "alive" };
     });
     dispatch(this.table, {
-      ...{ hosts, wallMs: this.wallMs, newToken: () => `t${++this.tokens}` },
+      hosts,
+      wallMs: this.wallMs,
+      newToken: () => `t${++this.tokens}`,
       isSilent: (name) => this.silent.has(name),
       hasCompleted: (id) => (this.jobs[id].end ? this.jobs[id].end.reason === "completed" : undefined),
     });

@@ -18,7 +18,10 @@ function origin() {
   const add = (name, reasons) => {
     const submission = records.lastNumber() + 1;
     const jobs = reasons.map((reason, index) => ({
-      ...{ id: `a:${submission + index}`, number: submission + index, submission, owner: "me" },
+      id: `a:${submission + index}`,
+      number: submission + index,
+      submission,
+      owner: "me",
       name: reasons.length > 1 ? `${name}[${index}]` : name,
       array: reasons.length > 1 ? { id: `a:${submission}`, index } : null,
       past: reason === "cancelled" ? [] : [{ host: "a" }],

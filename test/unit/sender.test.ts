@@ -29,7 +29,7 @@ function post(answer = () => undefined) {
   box.add = (count) => {
     const events = Array(count).fill({ targets: ["k"], bodyOf: () => `{"id": "${++box.added}"}` });
     store.commit({ workloads: [], submissions: [], attempts: [], released: [], sizes: new Map(), events });
-    box.sender.noticeNews();
+    box.sender.wake();
   };
   box.ids = () => box.tried.map(({ id }) => id);
   onTestFinished(async () => {

@@ -54,7 +54,7 @@ export interface HostRow extends HostView {
   aheadMs: number;
 }
 
-/** A host is `unheard` if its row has expired but the fault may be ours or Valkey's, and `silent` once it cannot be. */
+/** A host whose row has expired is `unheard` while the fault may be ours or Valkey's, and then `silent`. */
 export interface Host {
   row: HostRow;
   state: "alive" | "unheard" | "silent";

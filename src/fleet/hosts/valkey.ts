@@ -1,4 +1,4 @@
-/** The connections to Valkey, which fail together and are made again together, so that the set is never half alive. */
+/** The connections to Valkey, which fail and reconnect together, so that the set is never half alive. */
 import { Queue, Worker } from "bullmq";
 import { Redis, type RedisOptions } from "ioredis";
 import { messageOf, type Problem, ProblemError } from "../../common/problem.js";

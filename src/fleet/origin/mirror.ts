@@ -1,4 +1,4 @@
-/** A copy in Valkey of each origin's jobs, for the other hosts to read. The copy can always be made again from the disk. */
+/** A copy in Valkey of each origin's jobs, for the others to read, which can always be made again from the disk. */
 import { randomUUID } from "node:crypto";
 import type { Redis } from "ioredis";
 import type { FleetNetwork } from "../hosts/network.js";

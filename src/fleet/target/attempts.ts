@@ -131,7 +131,7 @@ export class TargetAttempts {
     return done;
   }
 
-  /** The token is stored after the job and its key, so the key covers a crash in between. Only the token outlasts the history. */
+  /** A job is stored with its key, and its token only afterwards. The token outlasts the history. */
   private find(token: string): OfferOutcome | undefined {
     const outcome = this.records.outcome(token);
     const [workload] = outcome ? [] : (this.daemon.parts.store.submitted(keyOf(token))?.ids ?? []);
