@@ -1,25 +1,36 @@
 import { defineConfig } from "vitest/config";
 import { BaseSequencer, type TestSpecification } from "vitest/node";
 
-const isSlow = ({ moduleId }: TestSpecification) => /\/(simulator|fleet-chaos)\.test\.ts$/.test(moduleId);
+/** The quick tests need no build and no program but Node, so `.ci/run` runs them while it downloads the rest. */
+const QUICK = ["test/core/*.test.ts", "test/unit/!(tcp-peer).test.ts"];
 
-/** In a new clone Vitest starts the largest files first. These two are small and take minutes, so they would end alone. */
-class SlowFirst extends BaseSequencer {
+/** These two files are small and take minutes. In a new clone Vitest starts the largest first, so they would end alone. */
+const LONG = /\/(simulator|fleet-chaos)\.test\.ts$/;
+
+function rankOf({ project, moduleId }: TestSpecification): number {
+  if (project.name === "quick") return 0;
+  return LONG.test(moduleId) ? 1 : 2;
+}
+
+/** Most mistakes show in the quick tests, so those go first. */
+class QuickFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]) {
-    const sorted = await super.sort(files);
-    return [...sorted.filter(isSlow), ...sorted.filter((file) => !isSlow(file))];
+    return (await super.sort(files)).sort((a, b) => rankOf(a) - rankOf(b));
   }
 }
 
 export default defineConfig({
   test: {
-    include: ["test/**/*.test.ts"],
+    projects: [
+      { extends: true, test: { name: "quick", include: QUICK } },
+      { extends: true, test: { name: "slow", include: ["test/**/*.test.ts"], exclude: QUICK } },
+    ],
     // Only a hang should reach this. On a busy machine, a test that restarts two daemons takes a minute.
     testTimeout: 120_000,
     hookTimeout: 30_000,
     // Most of these tests wait on other processes, so more files than cores can run at once.
     maxWorkers: 4,
-    sequence: { sequencer: SlowFirst },
+    sequence: { sequencer: QuickFirst },
     // A store that a test opens itself is to leave nothing in the machine's runtime folder.
     env: { HOTDESK_RUNTIME_DIR: "/nonexistent" },
   },
