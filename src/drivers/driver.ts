@@ -1,7 +1,6 @@
-import type { Exit, MemoryKill } from "../core/index.js";
-import type { ProcessInfo } from "../system/proc.js";
+import type { ContainerOptions, Device, Exit, Kind, MemoryKill, Portion } from "../core/index.js";
+import type { Identity, ProcessInfo } from "../system/proc.js";
 import type { User } from "../system/user.js";
-import type { ContainerLaunch } from "./runtime.js";
 
 export interface Command {
   argv: string[];
@@ -49,9 +48,28 @@ export interface Launch extends Command {
   container?: ContainerLaunch | undefined;
 }
 
-export interface Driver<Given extends Launch = Launch> {
+export interface ContainerLaunch extends ContainerOptions {
+  tenant: LeaseLabels;
+  /** It gets no capabilities, and can gain no privileges. */
+  isConfined: boolean;
+  cards: Device[];
+  /** That it serves on. Unless it shares our network, that is published on our loopback. */
+  port: number | null;
+  /** Set if a client takes its streams. */
+  client: { process: Identity; tty: boolean } | null;
+}
+
+/** What its labels say: enough to put it on the ledger again with no other record. */
+export interface LeaseLabels {
+  kind: Kind;
+  name: string;
+  portions: Portion[];
+  devices: string[];
+}
+
+export interface Driver<Accepted extends Launch = Launch> {
   /** The command waits for the run's `release`. From then on it does not depend on the daemon. */
-  start(token: string, launch: Given): Promise<Run>;
+  start(token: string, launch: Accepted): Promise<Run>;
   /** Finds what an earlier daemon started. */
   find(token: string, handle: string, logFile: string): Run;
 }

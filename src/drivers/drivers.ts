@@ -5,7 +5,7 @@ import { hostname } from "node:os";
 import { join } from "node:path";
 import { type ContainerOptions, RUNTIMES, type RuntimeName } from "../core/index.js";
 import { removePrivateFolder } from "../system/private-folder.js";
-import { readText } from "../system/proc.js";
+import { readValue } from "../system/proc.js";
 import { sleep } from "../system/time.js";
 import { Parents } from "./cgroups/parents.js";
 import type { Driver, Launch, Run } from "./driver.js";
@@ -31,7 +31,7 @@ export class Drivers implements Driver {
     this.parents = parents ?? new Parents(cgroupNameOf(home));
     this.process = new ProcessDriver(this.folder, this.parents);
     // It has to survive the loss of the folder, and to tell two machines apart that share a runtime.
-    const daemon = digest(`${readText("/etc/machine-id")?.trim() || hostname()} ${home}`);
+    const daemon = digest(`${readValue("/etc/machine-id") || hostname()} ${home}`);
     const own = { daemon, folder: this.folder, cgroupName: cgroupNameOf(home), parents: this.parents };
     this.runtimes = Object.fromEntries(
       RUNTIMES.map((name) => [name, RUNTIME_KINDS[name].open(own)]),

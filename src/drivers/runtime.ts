@@ -1,17 +1,18 @@
 /** A driver that runs images. This is all that the daemon and `doctor` know of one. */
-import type { ContainerOptions, Device, Kind, Portion, RuntimeName, RuntimeReading } from "../core/index.js";
-import type { Identity } from "../system/proc.js";
+import type { RuntimeName, RuntimeReading } from "../core/index.js";
 import type { Parents } from "./cgroups/parents.js";
-import type { Driver, JobsBudget, Lack, Launch, Run } from "./driver.js";
+import type { ContainerLaunch, Driver, JobsBudget, Lack, Launch, LeaseLabels, Run } from "./driver.js";
+
+export type { ContainerLaunch };
 
 export interface RuntimeKind {
   /** What shows of it on this machine, without asking it. */
   presence(): "usable" | "forbidden" | "stopped" | "absent";
-  open(home: Home): Runtime;
+  open(scope: RuntimeScope): Runtime;
 }
 
 /** What sets one state folder's containers apart. */
-export interface Home {
+export interface RuntimeScope {
   /** What they are labelled with. */
   daemon: string;
   /** Keeps a file for each. */
@@ -20,9 +21,9 @@ export interface Home {
   parents: Parents;
 }
 
-export interface Runtime extends Driver<Given> {
+export interface Runtime extends Driver<ImageLaunch> {
   readonly name: RuntimeName;
-  readonly connection: Health;
+  readonly connection: RuntimeHealth;
   /** Where it last said that it keeps its images, if that is on this machine. */
   readonly imageFolder: string | undefined;
   /** It last said that it runs on this kernel, and not in a virtual machine. */
@@ -38,7 +39,7 @@ export interface Runtime extends Driver<Given> {
   /** Where a client takes the container's streams. */
   streamsOf(run: Run): { socket: string; id: string };
   /** Nothing, unless it answered at the last check. */
-  checkup(): Checkup | undefined;
+  checkup(): RuntimeReport | undefined;
   list(): Promise<Listed[]>;
   /** Leaves one alone that has begun to run meanwhile. */
   remove(listed: Listed): Promise<void>;
@@ -46,7 +47,7 @@ export interface Runtime extends Driver<Given> {
   settled(): Promise<void>;
 }
 
-export interface Health {
+export interface RuntimeHealth {
   /** As of the last check. */
   readonly reading: RuntimeReading;
   /** It has never answered, and will not until a person acts. */
@@ -60,7 +61,7 @@ export interface Health {
 }
 
 /** What `doctor` tells of a runtime that answers. */
-export interface Checkup {
+export interface RuntimeReport {
   /** Its version and where it answers, as a clause after its name. */
   summary: string;
   /** The limits that it cannot set. */
@@ -96,14 +97,6 @@ export interface PullProgress {
   totalBytes: number;
 }
 
-/** What its labels say: enough to put it on the ledger again with no other record. */
-export interface Tenant {
-  kind: Kind;
-  name: string;
-  portions: Portion[];
-  devices: string[];
-}
-
 /** A container that carries this daemon's label. */
 export interface Listed {
   id: string;
@@ -112,20 +105,9 @@ export interface Listed {
   token: string;
   /** As `find` takes it. */
   handle: string;
-  tenant: Tenant;
+  tenant: LeaseLabels;
   image: string;
   isRunning: boolean;
 }
 
-export interface ContainerLaunch extends ContainerOptions {
-  tenant: Tenant;
-  /** It gets no capabilities, and can gain no privileges. */
-  isConfined: boolean;
-  cards: Device[];
-  /** That it serves on. Unless it shares our network, that is published on our loopback. */
-  port: number | null;
-  /** Set if a client takes its streams. */
-  client: { process: Identity; tty: boolean } | null;
-}
-
-export type Given = Launch & { container: ContainerLaunch };
+export type ImageLaunch = Launch & { container: ContainerLaunch };

@@ -2,7 +2,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { sum } from "../common/numbers.js";
-import type { Additions, Work } from "./engine.js";
+import type { Work } from "./engine.js";
 import { flagNumber, unlessGiven } from "./flags.js";
 import type { ServerFlags } from "./sizes/repository-estimate.js";
 
@@ -38,14 +38,7 @@ export function cardsAskedFor(argv: string[], { cards, copies }: ServerFlags): n
 }
 
 /** The fraction is rounded down, so that it stays within the lease. */
-export const serverLimits = (
-  argv: string[],
-  flags: ServerFlags,
-  fraction: number,
-  cards: number,
-): Additions => ({
-  args: [
-    ...unlessGiven(argv, flags.fraction, Math.max(0.001, Math.floor(fraction * 1000) / 1000)),
-    ...unlessGiven(argv, flags.cards, cards > 1 && !cardsAskedFor(argv, flags) ? cards : undefined),
-  ],
-});
+export const limitArgs = (argv: string[], flags: ServerFlags, fraction: number, cards: number): string[] => [
+  ...unlessGiven(argv, flags.fraction, Math.max(0.001, Math.floor(fraction * 1000) / 1000)),
+  ...unlessGiven(argv, flags.cards, cards > 1 && !cardsAskedFor(argv, flags) ? cards : undefined),
+];

@@ -1,12 +1,12 @@
-import type { Estimate, Weights } from "../core/index.js";
-import type { Recipe } from "./recipe.js";
+import type { ContainerOptions, Estimate, Weights } from "../core/index.js";
 
 /** Stands for a model's port wherever it is needed, until the launch picks one. */
 export const PORT = "${PORT}";
 export const HOST = "127.0.0.1";
+export const ADDRESS_ARGS = ["--host", HOST, "--port", PORT];
 
 /** What the config says of a model that leaves its command to an engine. */
-export interface EngineOptions {
+interface EngineOptions {
   name: string;
   model: string;
   context: number | undefined;
@@ -16,13 +16,29 @@ export interface EngineOptions {
   program?: string | undefined;
 }
 
+/** The part of a model's recipe that an engine looks at. */
+export interface ModelCommand {
+  /** The command is a `cmd` from the config, and runs as written. */
+  isWritten: boolean;
+  /** The file, repository or tag that the engine is to load. */
+  model: string | null;
+  /** The config leaves the number of cards open. */
+  maySpread: boolean;
+  argv: string[];
+  env: Record<string, string>;
+  cwd: string;
+  container: ContainerOptions | undefined;
+  /** Paths without which the launch cannot succeed. */
+  files: string[];
+}
+
 export interface Additions {
   args?: string[];
   env?: Record<string, string>;
 }
 
 /** One card of a lease, at the moment of the launch. */
-export interface GrantedCard {
+interface GrantedCard {
   grantedMib: number;
   totalMib: number;
   /** As measured. */
@@ -49,7 +65,7 @@ export interface KnownFailure {
   /** The cause and the way out, in whole sentences. */
   advice: string;
   /** Says whether one more launch can mend it. Its `args` then replace those of `prepare`. */
-  retry?(match: RegExpMatchArray, recipe: Recipe): { args?: string[] } | undefined;
+  retry?(match: RegExpMatchArray, command: ModelCommand): { args?: string[] } | undefined;
 }
 
 /** For an engine that loads whichever model a request's JSON names, with the settings that it gives. */
@@ -81,7 +97,7 @@ export interface Work {
   submits?: RegExp;
 }
 
-export interface Sleep extends Additions {
+interface Sleep extends Additions {
   /** They move to host memory, and are not dropped. */
   keepsWeights: boolean;
   sleep(ask: Ask): Promise<unknown>;
@@ -105,11 +121,15 @@ export interface Engine {
   /** The name that requests have to use, if it checks that. */
   servedName?(options: EngineOptions): string;
   /** Holds it to its lease. A `cmd` gets only the `env`. */
-  limit?(grant: Grant, recipe: Recipe): Additions;
+  limit?(grant: Grant, command: ModelCommand): Additions;
   /** Called at each launch, with the model's own rights and its environment. A `cmd` gets only the `env`. */
-  prepare?(recipe: Recipe, env: NodeJS.ProcessEnv, grant: Grant): Preparation;
+  prepare?(command: ModelCommand, env: NodeJS.ProcessEnv, grant: Grant): Preparation;
   /** Variables that keep its caches in host memory within `spareMib`, with or without a card. */
-  limitHostCaches?(spareMib: number, recipe: Recipe, estimate: Estimate | undefined): Record<string, string>;
+  limitHostCaches?(
+    spareMib: number,
+    command: ModelCommand,
+    estimate: Estimate | undefined,
+  ): Record<string, string>;
   /** It takes whatever it may, so to measure it says nothing of what it needs. */
   sizesItself?: true;
   /** It reckons its share from what is free while it loads. */
@@ -117,7 +137,7 @@ export interface Engine {
   /** How many cards these arguments ask for, if they say. */
   cardsIn?(argv: string[]): number | undefined;
   /** By default, from the GGUF files or the Hugging Face folder that its command names. */
-  weigh?(recipe: Recipe): Weights;
+  weigh?(command: ModelCommand): Weights;
   /** The flag that has it listen on a Unix socket, in place of `--host` and `--port`. */
   socketFlag?: string;
   /** Gives it an API key. A flag would not do, as every user can read those. */

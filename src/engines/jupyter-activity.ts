@@ -8,8 +8,8 @@ const POLL_TIMEOUT_MS = 5000;
 const MAX_BYTES = 4 * 2 ** 20;
 /** A tab that is merely open sends only `get`. */
 const EDITS = new Set(["save", "create", "upload", "rename", "copy", "delete"]);
-/** Earlier servers take any output of a kernel for activity, a warning of ours included. */
-const IGNORES_WARNINGS_FROM = [2, 15] as const;
+/** Before 2.15, Jupyter Server takes any output of a kernel for activity, a warning of ours included. */
+const countsWarnings = (version: string) => version.localeCompare("2.15", "en", { numeric: true }) < 0;
 
 export class JupyterActivity {
   /** Nothing, until the server has answered. */
@@ -20,7 +20,6 @@ export class JupyterActivity {
   /** The paths of open notebooks that a warning has changed, and whose tabs will save them unasked. */
   private autosaves = new Set<string>();
   private isClosed = false;
-
   private readonly agent: Agent;
 
   /** Its token goes only where `isOwnPort` holds: before the server is up, any user could listen there. */
@@ -47,12 +46,9 @@ export class JupyterActivity {
   async poll(): Promise<boolean | undefined> {
     try {
       const kernels = await this.get<{ execution_state: string; last_activity: string }[]>("/kernels");
-      const latest =
-        kernels
-          .map((kernel) => kernel.last_activity)
-          .sort()
-          .at(-1) ?? "";
-      this.takesOutputForActivity ??= isBefore((await this.get<{ version: string }>("")).version);
+      const times = kernels.map((kernel) => kernel.last_activity);
+      const latest = times.sort().at(-1) ?? "";
+      this.takesOutputForActivity ??= countsWarnings((await this.get<{ version: string }>("")).version);
       this.followEdits();
       const hasWorked =
         this.hasEdits ||
@@ -69,9 +65,8 @@ export class JupyterActivity {
   expectAutosaves(): void {
     this.get<{ path: string; kernel: { connections: number } }[]>("/sessions")
       .then((sessions) => {
-        this.autosaves = new Set(
-          sessions.filter(({ kernel }) => kernel.connections > 0).map(({ path }) => path),
-        );
+        const open = sessions.filter(({ kernel }) => kernel.connections > 0);
+        this.autosaves = new Set(open.map(({ path }) => path));
       })
       .catch(() => undefined);
   }
@@ -87,7 +82,9 @@ export class JupyterActivity {
     // Without the parameter, Jupyter's own culling would take this very question for activity.
     // Unlike `fetch`, this follows no redirect.
     const { body } = await this.agent.request({
-      ...{ origin, method: "GET", path: `/api${path}?no_track_activity=1` },
+      origin,
+      method: "GET",
+      path: `/api${path}?no_track_activity=1`,
       headers: { authorization: `token ${token}` },
       signal: AbortSignal.timeout(POLL_TIMEOUT_MS),
     });
@@ -98,11 +95,8 @@ export class JupyterActivity {
   private followEdits(): void {
     if (this.events || this.isClosed) return;
     const { origin, token } = this.notebook;
-    const headers = { authorization: `token ${token}` };
-    this.events = new WebSocket(`${origin.replace("http", "ws")}/api/events/subscribe`, {
-      headers,
-      dispatcher: this.agent,
-    });
+    const options = { headers: { authorization: `token ${token}` }, dispatcher: this.agent };
+    this.events = new WebSocket(`${origin.replace("http", "ws")}/api/events/subscribe`, options);
     this.events.onmessage = ({ data }) => this.noteEvent(`${data}`);
     this.events.onclose = () => {
       this.events = undefined;
@@ -118,9 +112,4 @@ export class JupyterActivity {
       // It is no event of Jupyter's.
     }
   }
-}
-
-function isBefore(version: string): boolean {
-  const [major = 0, minor = 0] = version.split(".").map(Number);
-  return (major - IGNORES_WARNINGS_FROM[0] || minor - IGNORES_WARNINGS_FROM[1]) < 0;
 }

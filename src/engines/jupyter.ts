@@ -16,10 +16,6 @@ export const linkTo = ({ origin, token }: Notebook): string => `${origin}/?token
 
 export const JUPYTER_PROGRAMS = ["jupyter-lab", "jupyter-server"];
 
-/** JupyterLab where it is installed, and else the bare server, which editors can connect to. */
-const jupyterProgram = (path: string | undefined): string =>
-  findProgram("jupyter-lab", path) ? "jupyter-lab" : "jupyter-server";
-
 const flagsOf = ({ origin }: Notebook, host: string): string[] => [
   `--ip=${host}`,
   `--port=${new URL(origin).port}`,
@@ -27,9 +23,11 @@ const flagsOf = ({ origin }: Notebook, host: string): string[] => [
   "--ServerApp.port_retries=0",
 ];
 
+/** Runs JupyterLab where it is installed, and else the bare server, which editors can connect to. */
 export function jupyterCommand(notebook: Notebook, path: string | undefined, args: string[]) {
+  const program = findProgram("jupyter-lab", path) ? "jupyter-lab" : "jupyter-server";
   const asRoot = process.getuid?.() === 0 ? ["--allow-root"] : [];
-  const argv = [jupyterProgram(path), ...flagsOf(notebook, "127.0.0.1"), ...asRoot, ...args];
+  const argv = [program, ...flagsOf(notebook, "127.0.0.1"), ...asRoot, ...args];
   return { argv, env: { JUPYTER_TOKEN: notebook.token } };
 }
 

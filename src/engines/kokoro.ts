@@ -1,5 +1,5 @@
 import { pythonIn, TORCH_OUT_OF_MEMORY } from "./common.js";
-import { type Engine, HOST, PORT } from "./engine.js";
+import { ADDRESS_ARGS, type Engine } from "./engine.js";
 
 /** Kokoro-FastAPI. Its own script would install and download first, and listen on every interface. */
 export const kokoro: Engine = {
@@ -8,7 +8,7 @@ export const kokoro: Engine = {
   takes: "nothing",
   checkout: "api/src/main.py",
   launch: ({ folder }) => ({
-    args: ["-m", "uvicorn", "api.src.main:app", "--host", HOST, "--port", PORT],
+    args: ["-m", "uvicorn", "api.src.main:app", ...ADDRESS_ARGS],
     env: {
       USE_GPU: "true",
       MODEL_DIR: "src/models",

@@ -1,7 +1,7 @@
 import { basename } from "node:path";
 import { clamp } from "../common/numbers.js";
 import { GGML_OUT_OF_MEMORY } from "./common.js";
-import { type Engine, HOST, PORT } from "./engine.js";
+import { ADDRESS_ARGS, type Engine } from "./engine.js";
 import { allWordsOf, hasFlag, unlessGiven } from "./flags.js";
 import { CHECKPOINT_FLAGS, namesCards, PROMPT_CACHE_FLAGS } from "./sizes/llama-flags.js";
 
@@ -9,7 +9,7 @@ import { CHECKPOINT_FLAGS, namesCards, PROMPT_CACHE_FLAGS } from "./sizes/llama-
 export const DEFAULT_CONTEXT = 8192;
 
 /** It moves layers to the CPU until this much stays free. By default that is more than a neighbour may leave. */
-const MARGIN_MIB = 256;
+export const FIT_MARGIN_MIB = 256;
 
 /** llama-server's own defaults, which hotdesk only ever lowers. */
 const [MOST_PROMPT_CACHE_MIB, MOST_CHECKPOINTS] = [8192, 32];
@@ -25,7 +25,9 @@ export const llamaCpp: Engine = {
     args: [
       // `llama` is all of llama.cpp's tools in one program.
       ...(basename(program) === "llama" ? ["serve"] : []),
-      ...["--model", model, "--host", HOST, "--port", PORT],
+      "--model",
+      model,
+      ...ADDRESS_ARGS,
       ...unlessGiven(args, ["--alias", "-a"], name),
       ...unlessGiven(args, ["--ctx-size", "-c"], context ?? DEFAULT_CONTEXT),
     ],
@@ -33,13 +35,8 @@ export const llamaCpp: Engine = {
   // As variables, which a flag overrides and an older build ignores.
   limit({ cards, size }, { argv, env }) {
     if (size === "whole" || namesCards(allWordsOf(argv), env)) return {};
-    const split = cards.map(({ grantedMib }) => grantedMib).join();
-    return {
-      env: {
-        LLAMA_ARG_FIT_TARGET: `${MARGIN_MIB}`,
-        ...(cards.length > 1 && { LLAMA_ARG_TENSOR_SPLIT: split }),
-      },
-    };
+    const split = cards.length > 1 && { LLAMA_ARG_TENSOR_SPLIT: cards.map((card) => card.grantedMib).join() };
+    return { env: { LLAMA_ARG_FIT_TARGET: `${FIT_MARGIN_MIB}`, ...split } };
   },
   // Half is for the prompt cache, and half for the checkpoints of a sliding-window or recurrent model.
   limitHostCaches(spareMib, { argv }, estimate) {

@@ -1,5 +1,5 @@
 import { METAL_OUT_OF_MEMORY } from "./common.js";
-import { type Engine, HOST, PORT } from "./engine.js";
+import { ADDRESS_ARGS, type Engine } from "./engine.js";
 
 /** Any other name in a request would make it load another model. */
 const SERVED_NAME = "default_model";
@@ -8,7 +8,7 @@ export const mlx: Engine = {
   name: "mlx",
   program: "mlx_lm.server",
   takes: "repository",
-  launch: ({ model }) => ({ args: ["--model", model, "--host", HOST, "--port", PORT] }),
+  launch: ({ model }) => ({ args: ["--model", model, ...ADDRESS_ARGS] }),
   servedName: () => SERVED_NAME,
   checkEndpoint: "/health",
   warmUp: (ask) => ask("POST", "/v1/completions", { model: SERVED_NAME, prompt: "Hi", max_tokens: 1 }),

@@ -1,15 +1,18 @@
 /** The models that Ollama has downloaded. */
+
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { readWhole } from "../system/read-file.js";
+import { tryGet } from "../system/try.js";
 import { namesIn } from "./stores.js";
 
 /** Ollama's Linux installer runs it as a user of its own, who has this store. */
 const INSTALLER_STORE = "/usr/share/ollama/.ollama/models";
+const MANIFEST_FOLDERS = ["manifests-v2", "manifests"];
 /** Of a manifest, or a model's parameters. */
 const MAX_BYTES = 2 ** 20;
 
-export interface OllamaModel {
+interface OllamaModel {
   store: string;
   /** Its GGUF file, and then those of its projector, draft model and adapter. */
   files: string[];
@@ -39,10 +42,8 @@ export function ollamaModels(env: NodeJS.ProcessEnv): Map<string, OllamaModel> {
     : [join(env.HOME || homedir(), ".ollama", "models"), INSTALLER_STORE];
   const models = new Map<string, OllamaModel>();
   for (const store of stores)
-    for (const [tag, manifest] of ["manifests-v2", "manifests"].flatMap((name) =>
-      manifestsIn(join(store, name)),
-    )) {
-      const model = models.get(tag) ?? modelIn(store, manifest);
+    for (const [tag, manifest] of MANIFEST_FOLDERS.flatMap((name) => manifestsIn(join(store, name)))) {
+      const model = models.get(tag) ?? tryGet(() => modelIn(store, manifest));
       if (model) models.set(tag, model);
     }
   return models;
@@ -65,22 +66,17 @@ const jsonIn = <T>(file: string): T => JSON.parse(readWhole(file, MAX_BYTES).toS
 
 function modelIn(store: string, manifestFile: string): OllamaModel | undefined {
   const blob = ({ digest }: { digest: string }) => join(store, "blobs", digest.replace(":", "-"));
-  try {
-    const manifest = jsonIn<Manifest>(manifestFile);
-    const variant = manifest.manifests?.find(({ format }) => format === "gguf");
-    const { layers = [] } = variant ? jsonIn<Manifest>(blob(variant)) : manifest;
-    const blobsOf = (kind: string) =>
-      layers
-        .filter(({ mediaType }) => mediaType.endsWith(kind))
-        .slice(0, 1)
-        .map(blob);
-    const files = [".model", ".projector", ".draft", ".adapter"].flatMap(blobsOf);
-    const [parameters] = blobsOf(".params").map(jsonIn<Record<string, unknown>>);
-    const countOf = (key: string) => (Number(parameters?.[key]) > 0 ? Number(parameters?.[key]) : undefined);
-    return files.length > 0
-      ? { store, files, context: countOf("num_ctx"), batch: countOf("num_batch") }
-      : undefined;
-  } catch {
-    return undefined;
-  }
+  const manifest = jsonIn<Manifest>(manifestFile);
+  const variant = manifest.manifests?.find(({ format }) => format === "gguf");
+  const { layers = [] } = variant ? jsonIn<Manifest>(blob(variant)) : manifest;
+  const blobOf = (kind: string) => {
+    const layer = layers.find(({ mediaType }) => mediaType.endsWith(kind));
+    return layer && blob(layer);
+  };
+  const files = [".model", ".projector", ".draft", ".adapter"].flatMap((kind) => blobOf(kind) ?? []);
+  if (files.length === 0) return undefined;
+  const parametersFile = blobOf(".params");
+  const parameters = parametersFile ? jsonIn<Record<string, unknown> | null>(parametersFile) : null;
+  const countOf = (key: string) => (Number(parameters?.[key]) > 0 ? Number(parameters?.[key]) : undefined);
+  return { store, files, context: countOf("num_ctx"), batch: countOf("num_batch") };
 }

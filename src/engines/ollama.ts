@@ -1,13 +1,9 @@
 import type { Weights } from "../core/index.js";
 import { GGML_OUT_OF_MEMORY } from "./common.js";
-import { type Engine, EngineRefusal, HOST, PORT } from "./engine.js";
-import { DEFAULT_CONTEXT } from "./llama-cpp.js";
+import { type Engine, EngineRefusal, HOST, type ModelCommand, PORT } from "./engine.js";
+import { DEFAULT_CONTEXT, FIT_MARGIN_MIB } from "./llama-cpp.js";
 import { findOllamaModel, fullTag } from "./ollama-store.js";
-import type { Recipe } from "./recipe.js";
 import { weighGguf } from "./sizes/gguf-estimate.js";
-
-/** From 0.30 Ollama runs llama-server, which moves layers to the CPU until this much is free: by default 1 GiB. */
-const FIT_MARGIN_MIB = 256;
 
 const SMALLEST_BATCH = 512;
 
@@ -15,9 +11,9 @@ const SMALLEST_BATCH = 512;
 const batchFor = (tokens: number): number => (tokens > 32_768 ? 2048 : tokens > 4096 ? 1024 : SMALLEST_BATCH);
 
 /** As llama-server would be weighed, with the flags that Ollama's settings come to. */
-function weigh(recipe: Recipe): Weights {
-  const env = { ...process.env, ...recipe.env };
-  const found = findOllamaModel(recipe.model, env);
+function weigh(command: ModelCommand): Weights {
+  const env = { ...process.env, ...command.env };
+  const found = findOllamaModel(command.model, env);
   const [model, ...others] = found?.files ?? [];
   if (!model) return { mappedMib: 0, stamp: "" };
   const slots = Number(env.OLLAMA_NUM_PARALLEL || 1);
@@ -36,11 +32,8 @@ function weigh(recipe: Recipe): Weights {
       "-ctv": cache,
       "-fa": isFlashOff ? "off" : "auto",
     };
-    return weighGguf(
-      { model, others },
-      { ...recipe, argv: ["-kvu", ...Object.entries(flags).flat().map(String)] },
-      true,
-    );
+    const argv = ["-kvu", ...Object.entries(flags).flat().map(String)];
+    return weighGguf({ model, others }, { ...command, argv }, true);
   };
   const least = weighWith(found?.batch ?? SMALLEST_BATCH);
   if (found?.batch || isFlashOff) return least;
@@ -68,14 +61,11 @@ export const ollama: Engine = {
     },
   }),
   servedName: ({ model }) => model,
+  // From 0.30 Ollama runs llama-server, which by default leaves 1 GiB free.
   limit({ cards, size }) {
     if (size === "whole") return {};
-    return {
-      env: {
-        LLAMA_ARG_FIT_TARGET: `${FIT_MARGIN_MIB}`,
-        ...(cards.length > 1 && { OLLAMA_SCHED_SPREAD: "1" }),
-      },
-    };
+    const spread = cards.length > 1 && { OLLAMA_SCHED_SPREAD: "1" };
+    return { env: { LLAMA_ARG_FIT_TARGET: `${FIT_MARGIN_MIB}`, ...spread } };
   },
   prepare({ model, container }, env) {
     const store = container ? undefined : findOllamaModel(model, env)?.store;

@@ -1,5 +1,5 @@
-import type { ContainerOptions, ModelSpec } from "../core/index.js";
-import type { Engine } from "./engine.js";
+import type { ModelSpec } from "../core/index.js";
+import type { Engine, ModelCommand } from "./engine.js";
 
 /** Changes to the JSON of an inference request. A key with dots reaches into objects. */
 export interface Filters {
@@ -10,7 +10,7 @@ export interface Filters {
 }
 
 /** How a model appears in lists. */
-export interface Listing {
+interface Listing {
   title: string | null;
   description: string | null;
   metadata: Record<string, unknown>;
@@ -19,21 +19,9 @@ export interface Listing {
 }
 
 /** All that it takes to launch a configured model and pass requests to it. */
-export interface Recipe {
+export interface Recipe extends ModelCommand {
   spec: ModelSpec;
   engine: Engine | null;
-  /** Its command is a `cmd`, and runs as written. */
-  isWritten: boolean;
-  /** What its engine is to load. */
-  model: string | null;
-  /** The config leaves the number of cards open. */
-  maySpread: boolean;
-  argv: string[];
-  env: Record<string, string>;
-  cwd: string;
-  container: ContainerOptions | undefined;
-  /** What has to exist for the launch to have a chance. */
-  files: string[];
   proxy: string;
   /** The config does not say where it listens, so that is for hotdesk to choose. */
   mayUseSocket: boolean;

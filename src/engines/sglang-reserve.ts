@@ -35,7 +35,7 @@ const activationsMib = (chunkTokens: number): number =>
 export const extraMibFor = (chunkTokens = MIN_CHUNK_TOKENS): number =>
   Math.ceil(SMALLEST_EXTRA_MIB + activationsMib(chunkTokens) - activationsMib(MIN_CHUNK_TOKENS));
 
-interface Settings {
+interface SglangFlags {
   /** The user's `--chunked-prefill-size`. */
   chunkTokens: number | undefined;
   /** The copies of data-parallel attention, or 0 without it. */
@@ -43,10 +43,7 @@ interface Settings {
 }
 
 /** For each card: what to keep out of the fraction, and the prefill chunk that fits into that. */
-export function reserveFor(
-  { cards, weights }: Grant,
-  given: Settings,
-): { reservedMib: number; chunkTokens: number } {
+export function reserveFor({ cards, weights }: Grant, given: SglangFlags) {
   const grantedMib = Math.min(...cards.map((card) => card.grantedMib));
   const totalMib = Math.min(...cards.map((card) => card.totalMib));
   const defaults = DEFAULTS.find(({ belowGib }) => totalMib < belowGib * 1024) ?? LARGEST;

@@ -1,12 +1,5 @@
-import {
-  anyOf,
-  busyByMetrics,
-  cardsAskedFor,
-  pythonIn,
-  serverLimits,
-  TORCH_OUT_OF_MEMORY,
-} from "./common.js";
-import { type Engine, HOST, PORT } from "./engine.js";
+import { anyOf, busyByMetrics, cardsAskedFor, limitArgs, pythonIn, TORCH_OUT_OF_MEMORY } from "./common.js";
+import { ADDRESS_ARGS, type Engine } from "./engine.js";
 import { flagNumber, flagValue, hasFlag, unlessGiven } from "./flags.js";
 import { extraMibFor, reserveFor } from "./sglang-reserve.js";
 import { weighRepository } from "./sizes/repository.js";
@@ -44,12 +37,11 @@ export const sglang: Engine = {
   knownBy: /(^|\/)sglang$|^sglang\.launch_server$/,
   takes: "repository",
   launch: ({ name, model, context, args }) => ({
-    args: [
-      ...["-m", "sglang.launch_server", "--model-path", model, "--host", HOST, "--port", PORT],
-      ...unlessGiven(args, ["--served-model-name"], name),
-      ...unlessGiven(args, FLAGS.context, context),
+    args: ["-m", "sglang.launch_server", "--model-path", model, ...ADDRESS_ARGS].concat(
+      unlessGiven(args, ["--served-model-name"], name),
+      unlessGiven(args, FLAGS.context, context),
       "--enable-metrics",
-    ],
+    ),
     env: PASSIVE_HEALTH,
   }),
   servedName: ({ name, args }) => flagValue(args, "--served-model-name") ?? name,
@@ -60,13 +52,13 @@ export const sglang: Engine = {
       chunkTokens: flagNumber(argv, ...CHUNK),
       attentionCopies: attentionCopies ?? 0,
     });
-    // Its fraction is of what is free, on the card where that is least.
+    // SGLang's fraction is of the free memory, on the card that has the least.
     const grantedMib = Math.min(...cards.map((card) => card.grantedMib));
     const freeMib = Math.min(...cards.map((card) => card.freeMib));
     const fraction = (grantedMib - reservedMib) / Math.max(freeMib, grantedMib);
     return {
       args: [
-        ...(serverLimits(argv, FLAGS, fraction, cards.length).args ?? []),
+        ...limitArgs(argv, FLAGS, fraction, cards.length),
         ...unlessGiven(argv, TENSOR_PARALLEL, attentionCopies),
         ...(hasFlag(argv, ...FLAGS.fraction) ? [] : unlessGiven(argv, CHUNK, chunkTokens)),
       ],
@@ -87,13 +79,10 @@ export const sglang: Engine = {
   work: {
     // The gauges are for builds that lack the route.
     async isBusy(ask, receipts) {
-      const counts = (await ask("GET", "/v1/loads").catch(() => "")).match(
-        /(?<="num_(running|waiting)_reqs":\s*)\d+/g,
-      );
-      return (
-        counts?.some((count) => count !== "0") ??
-        busyByMetrics("sglang:num_running_reqs", "sglang:num_queue_reqs")(ask, receipts)
-      );
+      const loads = await ask("GET", "/v1/loads").catch(() => "");
+      const counts = loads.match(/(?<="num_(running|waiting)_reqs":\s*)\d+/g);
+      if (counts) return counts.some((count) => count !== "0");
+      return busyByMetrics("sglang:num_running_reqs", "sglang:num_queue_reqs")(ask, receipts);
     },
   },
   sleep: {

@@ -1,4 +1,5 @@
 import { readAt } from "../system/read-file.js";
+import { tryGet } from "../system/try.js";
 import { GGML_OUT_OF_MEMORY } from "./common.js";
 import { type Engine, EngineRefusal, HOST, PORT } from "./engine.js";
 import { hasFlag, unlessGiven } from "./flags.js";
@@ -13,12 +14,8 @@ const HEADER_BYTES = 2 ** 21;
 
 /** Whether the file has a diffusion transformer and no VAE, as a model that works on pixels does. */
 function isBareTransformer(file: string): boolean {
-  try {
-    const header = readAt(file, 0, HEADER_BYTES).toString("latin1");
-    return /(double|single|transformer)_blocks\./.test(header) && !/first_stage_model\.|vae\./.test(header);
-  } catch {
-    return false;
-  }
+  const header = tryGet(() => readAt(file, 0, HEADER_BYTES).toString("latin1")) ?? "";
+  return /(double|single|transformer)_blocks\./.test(header) && !/first_stage_model\.|vae\./.test(header);
 }
 
 /** `--diffusion-model` loads no VAE from its file, so a checkpoint that lacks only text encoders is a `--model`. */
@@ -37,17 +34,10 @@ export const stableDiffusion: Engine = {
   knownBy: /(^|\/)sd-server$/,
   takes: "file",
   launch: ({ model, args }) => ({
-    args: [
-      ...[modelFlagFor(model, args), model],
-      ...["--listen-ip", HOST, "--listen-port", PORT, "--eager-load"],
-    ],
+    args: [modelFlagFor(model, args), model, "--listen-ip", HOST, "--listen-port", PORT, "--eager-load"],
   }),
   limit: ({ cards: [card], size }, { argv }) => ({
-    args: unlessGiven(
-      argv,
-      ["--max-vram"],
-      card && size === "stated" ? budgetGib(card.grantedMib) : undefined,
-    ),
+    args: card && size === "stated" ? unlessGiven(argv, ["--max-vram"], budgetGib(card.grantedMib)) : [],
   }),
   weigh: (recipe) => weighFiles(recipe, { workingMib: 3072 }),
   checkEndpoint: "/v1/models",

@@ -1,31 +1,25 @@
 /** Where other programs keep the models that they download. */
+
 import { existsSync, readdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { ifThere } from "../system/proc.js";
 import { readWhole } from "../system/read-file.js";
+import { tryGet } from "../system/try.js";
 
 /** Of a file that names a revision. */
 const MAX_BYTES = 2 ** 20;
 
-type Env = NodeJS.ProcessEnv;
-
-const cacheIn = (env: Env): string => env.XDG_CACHE_HOME || join(homedir(), ".cache");
+const cacheIn = (env: NodeJS.ProcessEnv): string => env.XDG_CACHE_HOME || join(homedir(), ".cache");
 
 /** Nothing, for a folder that is not there or not ours. */
-export function namesIn(folder: string): string[] {
-  try {
-    return readdirSync(folder).sort();
-  } catch {
-    return [];
-  }
-}
+export const namesIn = (folder: string): string[] => tryGet(() => readdirSync(folder).sort()) ?? [];
 
-const hubCache = (env: Env): string =>
+const hubCache = (env: NodeJS.ProcessEnv): string =>
   env.HF_HUB_CACHE || join(env.HF_HOME || join(cacheIn(env), "huggingface"), "hub");
 
 /** The folder of a repository, such as `org/name`, if it has been downloaded. */
-export function snapshotOf(repository: string, env: Env): string | undefined {
+export function snapshotOf(repository: string, env: NodeJS.ProcessEnv): string | undefined {
   const folder = join(hubCache(env), `models--${repository.replaceAll("/", "--")}`);
   const ref = join(folder, "refs", "main");
   const revision =
@@ -34,13 +28,13 @@ export function snapshotOf(repository: string, env: Env): string | undefined {
   return snapshot && existsSync(snapshot) ? snapshot : undefined;
 }
 
-export const hubRepositories = (env: Env): string[] =>
+export const hubRepositories = (env: NodeJS.ProcessEnv): string[] =>
   namesIn(hubCache(env)).flatMap((name) =>
     name.startsWith("models--") ? name.split("--").slice(1).join("/") : [],
   );
 
 /** Folders of model files, apart from the hub's cache. */
-export const modelFolders = (env: Env): string[] => [
+export const modelFolders = (env: NodeJS.ProcessEnv): string[] => [
   join(homedir(), "models"),
   env.LLAMA_CACHE || join(cacheIn(env), "llama.cpp"),
   join(homedir(), "Library", "Caches", "llama.cpp"),

@@ -3,11 +3,10 @@
  * its cache has a block for each of `--max-num-seqs`, which is 256 or 1024 by default.
  */
 import { join, resolve } from "node:path";
-import { sum } from "../common/numbers.js";
+import { clamp, sum } from "../common/numbers.js";
 import { readWhole } from "../system/read-file.js";
-import type { Grant, KnownFailure, Preparation } from "./engine.js";
+import type { Grant, KnownFailure, ModelCommand, Preparation } from "./engine.js";
 import { hasFlag } from "./flags.js";
-import type { Recipe } from "./recipe.js";
 import { snapshotOf } from "./stores.js";
 
 const FLAG = "--max-num-seqs";
@@ -23,7 +22,7 @@ const [MIN_SEQUENCES, MAX_SEQUENCES] = [4, 256];
 /** The number of blocks varies a little from one launch to the next. */
 const USABLE_BLOCKS = 0.9;
 
-function isHybrid({ model, cwd }: Recipe, env: NodeJS.ProcessEnv): boolean {
+function isHybrid({ model, cwd }: ModelCommand, env: NodeJS.ProcessEnv): boolean {
   try {
     const folder = model && (snapshotOf(model, env) ?? resolve(cwd, model));
     return !!folder && RECURRENT.test(readWhole(join(folder, "config.json"), MAX_CONFIG_BYTES).toString());
@@ -34,13 +33,13 @@ function isHybrid({ model, cwd }: Recipe, env: NodeJS.ProcessEnv): boolean {
 
 /** As many sequences as the grant leaves blocks for. */
 export function limitSequences(
-  recipe: Recipe,
+  command: ModelCommand,
   env: NodeJS.ProcessEnv,
   { cards, weights }: Grant,
 ): Preparation {
-  if (cards.length === 0 || hasFlag(recipe.argv, FLAG) || !isHybrid(recipe, env)) return {};
+  if (cards.length === 0 || hasFlag(command.argv, FLAG) || !isHybrid(command, env)) return {};
   const cacheMib = sum(cards, ({ grantedMib }) => grantedMib - WORKING_MIB) - weights.mappedMib;
-  const sequences = Math.min(MAX_SEQUENCES, Math.max(MIN_SEQUENCES, Math.floor(cacheMib / BLOCK_MIB)));
+  const sequences = clamp(Math.floor(cacheMib / BLOCK_MIB), MIN_SEQUENCES, MAX_SEQUENCES);
   return { args: [FLAG, `${sequences}`] };
 }
 

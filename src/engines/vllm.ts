@@ -1,5 +1,5 @@
-import { anyOf, busyByMetrics, cardsAskedFor, serverLimits, TORCH_OUT_OF_MEMORY } from "./common.js";
-import { type Engine, HOST, PORT } from "./engine.js";
+import { anyOf, busyByMetrics, cardsAskedFor, limitArgs, TORCH_OUT_OF_MEMORY } from "./common.js";
+import { ADDRESS_ARGS, type Engine } from "./engine.js";
 import { flagValue, unlessGiven } from "./flags.js";
 import { weighRepository } from "./sizes/repository.js";
 import type { ServerFlags } from "./sizes/repository-estimate.js";
@@ -25,18 +25,17 @@ export const vllm: Engine = {
   knownBy: /(^|\/)vllm$|^vllm\.entrypoints/,
   takes: "repository",
   launch: ({ name, model, context, args }) => ({
-    args: [
-      ...["serve", model, "--host", HOST, "--port", PORT],
-      ...unlessGiven(args, ["--served-model-name"], name),
-      ...unlessGiven(args, FLAGS.context, context),
-    ],
+    args: ["serve", model, ...ADDRESS_ARGS].concat(
+      unlessGiven(args, ["--served-model-name"], name),
+      unlessGiven(args, FLAGS.context, context),
+    ),
   }),
   servedName: ({ name, args }) => flagValue(args, "--served-model-name") ?? name,
   limit({ cards, size }, { argv }) {
     // Its fraction is of each card's total, and is the same for all.
     const fractions = cards.map(({ grantedMib, totalMib }) => (grantedMib - CONTEXT_MIB) / totalMib);
     const fraction = Math.min(...fractions, size === "whole" ? MOST_OF_A_CARD : 1);
-    return serverLimits(argv, FLAGS, fraction, cards.length);
+    return { args: limitArgs(argv, FLAGS, fraction, cards.length) };
   },
   prepare: limitSequences,
   sizesItself: true,

@@ -1,6 +1,6 @@
 import { findProgram } from "../system/programs.js";
 import { GGML_OUT_OF_MEMORY } from "./common.js";
-import { type Engine, HOST, PORT } from "./engine.js";
+import { ADDRESS_ARGS, type Engine } from "./engine.js";
 import { hasFlag, unlessGiven } from "./flags.js";
 import { weighFiles } from "./sizes/files.js";
 
@@ -10,12 +10,11 @@ export const whisperCpp: Engine = {
   knownBy: /(^|\/)whisper-server$/,
   takes: "file",
   launch: ({ model, args }) => ({
-    args: [
-      ...["--model", model, "--host", HOST, "--port", PORT],
-      ...unlessGiven(args, ["--inference-path"], "/v1/audio/transcriptions"),
+    args: ["--model", model, ...ADDRESS_ARGS].concat(
+      unlessGiven(args, ["--inference-path"], "/v1/audio/transcriptions"),
       // Its own default is English, whatever is spoken.
-      ...unlessGiven(args, ["--language", "-l"], "auto"),
-    ],
+      unlessGiven(args, ["--language", "-l"], "auto"),
+    ),
   }),
   // Browsers record WebM and MP4, which it reads only through ffmpeg. With --convert and no ffmpeg it exits.
   prepare({ argv, cwd, container }, env) {

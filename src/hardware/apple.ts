@@ -1,3 +1,4 @@
+import { NO_FIGURES } from "../core/index.js";
 import type { Vendor } from "./vendor.js";
 
 export const IS_APPLE_SILICON = process.platform === "darwin" && process.arch === "arm64";
@@ -10,14 +11,7 @@ export const apple: Vendor = {
   async read() {
     if (!IS_APPLE_SILICON) return undefined;
     const identity = { uuid: "GPU-apple", index: 0, name: "Apple GPU", vendor: "apple", runtimeId: "0" };
-    const figures = {
-      totalMib: null,
-      usedMib: null,
-      freeMib: null,
-      utilizationPercent: null,
-      processes: null,
-    };
-    return { devices: [{ ...identity, ...figures, unified: true }] };
+    return { devices: [{ ...identity, ...NO_FIGURES, totalMib: null, unified: true }] };
   },
   classOf: () => "compute",
   expose: () => ({}),

@@ -9,19 +9,19 @@ import {
   type GpuReading,
   NOISE_MIB,
 } from "../core/index.js";
-import { isOutOfResources, listFolder, readText } from "../system/proc.js";
+import { isOutOfResources, listFolder, readValue } from "../system/proc.js";
 import { apple } from "./apple.js";
 import { amd } from "./drm/amd.js";
 import { intel } from "./drm/intel.js";
 import { nvidia } from "./nvidia/nvidia.js";
+import type { VendorReading } from "./reading.js";
 import {
   hardwareRoot,
-  type Passage,
+  type Passthrough,
   type ReadingContext,
   type Tools,
   type Variables,
   type Vendor,
-  type VendorReading,
 } from "./vendor.js";
 import { exposeToVulkan, withVulkanIndices } from "./vulkan.js";
 
@@ -30,6 +30,9 @@ const VENDORS: Vendor[] = [nvidia, amd, intel, apple];
 
 /** Memory that a process takes between two queries shows in one and not in the other. */
 const MAX_REREADS = 2;
+
+const ofVendor = (devices: readonly Device[], { name }: Vendor): Device[] =>
+  devices.filter(({ vendor }) => vendor === name);
 
 const unlistedMib = ({ usedMib, processes }: Device): number =>
   (usedMib ?? 0) - sum(processes ?? [], (one) => one.usedMib ?? 0);
@@ -58,7 +61,7 @@ async function readVendor(vendor: Vendor, tools: Tools, context: ReadingContext)
   );
   if (found) return found;
   // A driver upgrade takes the library and the tool away for a while. The cards are still there.
-  return context.known.some((device) => device.vendor === vendor.name && !device.namedOnly)
+  return ofVendor(context.known, vendor).some(({ namedOnly }) => !namedOnly)
     ? failed(`The driver of the ${vendor.pci?.label} GPU is no longer there.`)
     : { devices: [] };
 }
@@ -82,16 +85,14 @@ export async function readGpus(
     reading.xidErrors.push(...xidErrors);
     if (fault) reading.faults.push({ ...fault, vendor: vendor.name });
     // Cards that cannot be read keep their numbers, so that `device: 0` never comes to mean another maker's.
-    const unread = fault ? known.filter((device) => device.vendor === vendor.name) : [];
+    const unread = fault ? ofVendor(known, vendor) : [];
     firstIndex = Math.max(
       firstIndex + (fault ? cardsOnBus(vendor, tools.root) : 0),
       ...[...numbered, ...unread].map(({ index }) => index + 1),
     );
   }
-  return {
-    ...reading,
-    devices: await withVulkanIndices(tools, setAside(reading.devices, reading.faults, known)),
-  };
+  const devices = markNamedOnly(reading.devices, reading.faults, known);
+  return { ...reading, devices: await withVulkanIndices(tools, devices) };
 }
 
 const NAMED_ONLY: Record<DeviceClass, string | undefined> = {
@@ -101,7 +102,7 @@ const NAMED_ONLY: Record<DeviceClass, string | undefined> = {
 };
 
 /** A broken driver is no reason to send its cards' work to a lesser device. */
-function setAside(devices: Device[], faults: GpuFault[], known: readonly Device[]): Device[] {
+function markNamedOnly(devices: Device[], faults: GpuFault[], known: readonly Device[]): Device[] {
   const unread = known.filter((device) => faults.some(({ vendor }) => vendor === device.vendor));
   const best = faults.some(({ vendor }) => vendor === nvidia.name)
     ? "compute"
@@ -115,10 +116,8 @@ function setAside(devices: Device[], faults: GpuFault[], known: readonly Device[
 
 /** The variables that show a program `granted`, and hide the rest of `all`. */
 export function exposeOnly(granted: readonly Device[], all: readonly Device[]): Variables {
-  const ownOf = (vendor: Vendor) => granted.filter((device) => device.vendor === vendor.name);
-  const present = VENDORS.filter(
-    (vendor) => vendor === nvidia || all.some((device) => device.vendor === vendor.name),
-  );
+  const ownOf = (vendor: Vendor) => ofVendor(granted, vendor);
+  const present = VENDORS.filter((vendor) => vendor === nvidia || ofVendor(all, vendor).length > 0);
   // The vendors share a variable, so the one with devices to show has the last word.
   present.sort((a, b) => ownOf(a).length - ownOf(b).length);
   return Object.assign(
@@ -128,10 +127,8 @@ export function exposeOnly(granted: readonly Device[], all: readonly Device[]): 
 }
 
 /** The same for a container, which has no other card to hide. */
-export function passIn(granted: readonly Device[]): Passage {
-  const parts = VENDORS.flatMap(
-    (vendor) => vendor.passIn?.(granted.filter((device) => device.vendor === vendor.name)) ?? [],
-  );
+export function passIn(granted: readonly Device[]): Passthrough {
+  const parts = VENDORS.flatMap((vendor) => vendor.passIn?.(ofVendor(granted, vendor)) ?? []);
   return {
     env: Object.assign({}, ...parts.map(({ env }) => env)),
     cdi: parts.flatMap(({ cdi = [] }) => cdi),
@@ -143,17 +140,14 @@ export function passIn(granted: readonly Device[]): Passage {
 /** How many display controllers of that vendor's are on the PCI bus, whatever their driver. */
 function cardsOnBus({ pci }: Vendor, root: string): number {
   const bus = join(root, "sys/bus/pci/devices");
-  const attribute = (slot: string, name: string) => readText(join(bus, slot, name))?.trim() ?? "";
   return (listFolder(bus) ?? []).filter(
-    (slot) => attribute(slot, "class").startsWith("0x03") && attribute(slot, "vendor") === pci?.id,
+    (slot) =>
+      pci && readValue(bus, slot, "class")?.startsWith("0x03") && readValue(bus, slot, "vendor") === pci.id,
   ).length;
 }
 
 /** The vendors that have a card on the PCI bus, and of whom the reading says nothing. */
-export const unreadVendors = ({
-  devices,
-  faults,
-}: Omit<GpuReading, "xidErrors">): NonNullable<Vendor["pci"]>[] =>
-  VENDORS.filter((one) => ![...devices, ...faults].some(({ vendor }) => vendor === one.name)).flatMap(
-    (vendor) => (vendor.pci && cardsOnBus(vendor, hardwareRoot()) > 0 ? vendor.pci : []),
-  );
+export function unreadVendors({ devices, faults }: Omit<GpuReading, "xidErrors">) {
+  const unread = VENDORS.filter((one) => ![...devices, ...faults].some(({ vendor }) => vendor === one.name));
+  return unread.flatMap((vendor) => (vendor.pci && cardsOnBus(vendor, hardwareRoot()) > 0 ? vendor.pci : []));
+}

@@ -1,5 +1,7 @@
 /** Declares a C library in the words of its own header, so that a test can have the compiler compare the two. */
+
 import koffi, { type TypeObject } from "koffi";
+import { succeeds } from "../system/try.js";
 
 /** What hotdesk assumes of one header. */
 export interface Header<Call extends string = string> {
@@ -33,14 +35,7 @@ export function loadLibrary<Call extends string>(
   return { ...Object.fromEntries(functions), has: (call: Call) => found.has(call) };
 }
 
-export function canLoad(file: string): boolean {
-  try {
-    koffi.load(file, { lazy: true }).unload();
-    return true;
-  } catch {
-    return false;
-  }
-}
+export const canLoad = (file: string): boolean => succeeds(() => koffi.load(file, { lazy: true }).unload());
 
 /** Zeroed memory for `count` structs, of which the first has these fields set. */
 export function allocate(type: TypeObject, fields: Record<string, unknown> = {}, count = 1): Buffer {

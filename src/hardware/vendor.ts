@@ -1,5 +1,6 @@
-import type { Device, DeviceClass, GpuFault, XidError } from "../core/index.js";
+import type { Device, DeviceClass } from "../core/index.js";
 import type { ProbeAnswer, ProbeName, ProbeRequest } from "./probe-process.js";
+import type { VendorReading } from "./reading.js";
 
 export interface ToolOutput {
   stdout: string;
@@ -18,12 +19,6 @@ export interface Tools {
   probe<Name extends ProbeName>(name: Name, request: ProbeRequest<Name>): Promise<ProbeAnswer<Name>>;
 }
 
-export interface VendorReading {
-  devices: Device[];
-  fault?: Omit<GpuFault, "vendor">;
-  xidErrors?: XidError[];
-}
-
 export interface ReadingContext {
   /** The devices of the last reading. */
   known: readonly Device[];
@@ -35,7 +30,7 @@ export interface ReadingContext {
 export type Variables = Record<string, string | undefined>;
 
 /** How a container is given some cards. A runtime takes either `cdi` or `requests`. */
-export interface Passage {
+export interface Passthrough {
   env: Variables;
   /** Names in the Container Device Interface. */
   cdi: string[];
@@ -56,33 +51,8 @@ export interface Vendor {
   /** The variables that show a program these devices, and none of the vendor's others. `all` are the machine's. */
   expose(devices: Device[], all: readonly Device[]): Variables;
   /** Left out where no container can use them. */
-  passIn?(devices: Device[]): Partial<Passage>;
+  passIn?(devices: Device[]): Partial<Passthrough>;
 }
-
-/** Anything that is not a number (`[N/A]`, `[Unknown Error]`) is unknown. Units are dropped. */
-export function numberOf(value: unknown): number | null {
-  const found = String(value ?? "").match(/^\s*(\d+(?:\.\d+)?)(?: ?(?:MiB|%))?\s*$/);
-  return found ? Number(found[1]) : null;
-}
-
-export const mibOf = (bytes: number | null): number | null =>
-  bytes === null ? null : Math.floor(bytes / 2 ** 20);
-
-export function complaintOf(program: string, text: string, exitCode: number | null): string {
-  const said = text
-    .trim()
-    .split(/\s*\n\s*/)
-    .slice(0, 3)
-    .join(" ")
-    .slice(0, 300);
-  return said
-    ? `${program} says: "${said}".`
-    : `${program} printed nothing, and exited with code ${exitCode}.`;
-}
-
-/** NVIDIA writes a PCI domain with eight digits, and the kernel with four. Anything else is no address. */
-export const pciAddressOf = (text: string | undefined): string | undefined =>
-  text?.toLowerCase().match(/[\da-f]{4}:[\da-f]{2}:[\da-f]{2}\.\d$/)?.[0];
 
 /** In a container, the host's `sys`, `dev` and `proc` may be mounted in another folder. */
 export const hardwareRoot = (): string => process.env.HOTDESK_ROOTFS || "/";

@@ -84,15 +84,9 @@ export interface VulkanDevice {
 }
 
 /** `env` has to be what the workloads get too, as the order depends on it. */
-export function listVulkanDevices({
-  library,
-  env,
-}: {
-  library: string;
-  env: Record<string, string>;
-}): VulkanDevice[] {
-  Object.assign(process.env, env);
-  const vulkan = loadLibrary(library, VULKAN_HEADER, VK.VK_ERROR_INCOMPATIBLE_DRIVER);
+export function listVulkanDevices(request: { library: string; env: Record<string, string> }): VulkanDevice[] {
+  Object.assign(process.env, request.env);
+  const vulkan = loadLibrary(request.library, VULKAN_HEADER, VK.VK_ERROR_INCOMPATIBLE_DRIVER);
   const application = allocate(APPLICATION, {
     sType: VK.VK_STRUCTURE_TYPE_APPLICATION_INFO,
     apiVersion: VK.VK_API_VERSION_1_2,

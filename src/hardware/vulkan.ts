@@ -13,7 +13,7 @@ const DRIVER_FOLDERS = ["usr/share/vulkan/icd.d", "etc/vulkan/icd.d"];
 /** A driver may not be ready at boot. Each try can hold up a reading, so there are few. */
 const RETRY = { afterMs: 60_000, tries: 3 };
 
-interface Answer {
+interface VulkanListing {
   key: string;
   listed: VulkanDevice[] | undefined;
   atMs: number;
@@ -21,12 +21,12 @@ interface Answer {
 }
 
 /** To ask can take a second, so the answer stands until the cards or Vulkan's drivers change. */
-const lastAnswers = new WeakMap<Tools, Answer>();
+const listings = new WeakMap<Tools, VulkanListing>();
 
 async function vulkanDevices(tools: Tools, devices: Device[]): Promise<VulkanDevice[] | undefined> {
   const drivers = DRIVER_FOLDERS.map((folder) => listFolder(join(tools.root, folder)));
   const key = JSON.stringify([devices.map(({ uuid, driverVersion }) => [uuid, driverVersion]), drivers]);
-  const earlier = lastAnswers.get(tools);
+  const earlier = listings.get(tools);
   const last = earlier?.key === key ? earlier : undefined;
   if (last && (last.listed || last.tries >= RETRY.tries || nowMs() < last.atMs + RETRY.afterMs))
     return last.listed;
@@ -36,7 +36,7 @@ async function vulkanDevices(tools: Tools, devices: Device[]): Promise<VulkanDev
         .probe("vulkan", { library, env: FIXED_ORDER })
         .catch((error) => (isOutOfResources(error) ? Promise.reject(error) : undefined))
     : undefined;
-  lastAnswers.set(tools, { key, listed, atMs: nowMs(), tries: (last?.tries ?? 0) + 1 });
+  listings.set(tools, { key, listed, atMs: nowMs(), tries: (last?.tries ?? 0) + 1 });
   return listed;
 }
 

@@ -1,6 +1,8 @@
 /** The way to the few calls of the C library that Node does not offer. */
+
 import { getSystemErrorName, promisify } from "node:util";
 import koffi from "koffi";
+import { succeeds } from "./try.js";
 
 const libc = koffi.load(process.platform === "linux" ? null : "libSystem.dylib");
 type Declared = ReturnType<typeof libc.func>;
@@ -24,13 +26,7 @@ export const inThreadPool =
   (...args: unknown[]): Promise<number> =>
     promisify(declare(prototype).async)(...args);
 
-export function hasFunction(prototype: string): boolean {
-  try {
-    return Boolean(declare(prototype));
-  } catch {
-    return false;
-  }
-}
+export const hasFunction = (prototype: string): boolean => succeeds(() => declare(prototype));
 
 export const errno = (): number => koffi.errno();
 

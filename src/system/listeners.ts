@@ -18,7 +18,7 @@ export interface Handler {
 }
 
 /** Node takes any `Upgrade` for the end of HTTP, and Java's client offers HTTP/2 on every request. */
-class Request extends IncomingMessage {
+class UpgradeFilter extends IncomingMessage {
   private wantsUpgrade = false;
 
   get upgrade(): boolean {
@@ -32,7 +32,7 @@ class Request extends IncomingMessage {
 
 export function httpServerFor(handler: Handler): Server {
   const server = createServer(
-    { IncomingMessage: Request, keepAliveTimeout: KEEP_ALIVE_MS },
+    { IncomingMessage: UpgradeFilter, keepAliveTimeout: KEEP_ALIVE_MS },
     (request, response) => handler.handle(request, response, false),
   );
   return server.on("upgrade", (request, socket: Socket, head) => {

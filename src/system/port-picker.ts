@@ -26,12 +26,12 @@ export class PortPicker {
     for (let tries = 0; tries < 100; tries++) {
       const port = randomInt(...PORTS);
       if (this.marks.has(port)) continue;
-      let isTaken = false;
+      let isOurs = false;
       try {
-        isTaken = (await this.keep(port)) && (await isFree(port));
-        if (isTaken) return port;
+        isOurs = (await this.keep(port)) && (await isFree(port));
+        if (isOurs) return port;
       } finally {
-        if (!isTaken) this.release(port);
+        if (!isOurs) this.release(port);
       }
     }
     throw new Error(`no free port between ${PORTS.join(" and ")}`);

@@ -1,6 +1,7 @@
-import { closeSync, existsSync, openSync, readSync } from "node:fs";
+import { existsSync, readSync } from "node:fs";
 import { connect, createServer, isIPv4, isIPv6 } from "node:net";
 import { readText } from "./proc.js";
+import { withOpenFile } from "./read-file.js";
 
 /** About one line of /proc/net/tcp. */
 const LINE_BYTES = 150;
@@ -52,17 +53,15 @@ const hex = (value: number, digits: number): string => value.toString(16).toUppe
 /** Listeners come first. To list the rest the kernel walks a large table, which takes milliseconds. */
 function listeningIn(table: string): string[] {
   if (!existsSync(table)) return [];
-  const [file, piece] = [openSync(table, "r"), Buffer.alloc(LINE_BYTES)];
-  try {
+  const piece = Buffer.alloc(LINE_BYTES);
+  return withOpenFile(table, "r", (file) => {
     let text = "";
     for (let count = 1; count > 0 && !/^ *\d+: \S+ \S+ (?!0A)\w\w /m.test(text.slice(-3 * LINE_BYTES)); ) {
       count = readSync(file, piece);
       text += piece.toString("latin1", 0, count);
     }
     return text.split("\n").filter((line) => line.includes(" 0A "));
-  } finally {
-    closeSync(file);
-  }
+  });
 }
 
 /** Every socket that could accept a connection to a loopback `url`. */
@@ -75,10 +74,9 @@ export function listenersOn(url: URL): { inode: string; uid: number }[] {
     .join("");
   const reachable = new RegExp(`^(0+|0{24}01000000|(0{16}FFFF0000)?${ipv4}):${hex(portOf(url), 4)}$`);
   const hasIpv6 = !/^TCP6: inuse 0$/m.test(readText("/proc/net/sockstat6") ?? "");
-  return [...listeningIn("/proc/net/tcp"), ...(hasIpv6 ? listeningIn("/proc/net/tcp6") : [])].flatMap(
-    (line) => {
-      const [, local = "", , , , , , uid, , inode] = line.trim().split(/\s+/);
-      return reachable.test(local) && inode ? { inode, uid: Number(uid) } : [];
-    },
-  );
+  const tables = hasIpv6 ? ["/proc/net/tcp", "/proc/net/tcp6"] : ["/proc/net/tcp"];
+  return tables.flatMap(listeningIn).flatMap((line) => {
+    const [, local = "", , , , , , uid, , inode] = line.trim().split(/\s+/);
+    return reachable.test(local) && inode ? { inode, uid: Number(uid) } : [];
+  });
 }

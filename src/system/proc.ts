@@ -3,7 +3,8 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { constants, uptime } from "node:os";
-import { basename } from "node:path";
+import { basename, join } from "node:path";
+import { succeeds } from "./try.js";
 
 export const HAS_PROC = existsSync("/proc/self/stat");
 
@@ -48,6 +49,9 @@ export function ifThere<T>(read: () => T): T | undefined {
 
 export const readText = (path: string): string | undefined => ifThere(() => readFileSync(path, "utf8"));
 
+/** One value from a file of sysfs, procfs or a cgroup. */
+export const readValue = (...path: string[]): string | undefined => readText(join(...path))?.trim();
+
 export const listFolder = (path: string): string[] | undefined => ifThere(() => readdirSync(path));
 
 /** A live process. A zombie is not one, unless threads of it still run. */
@@ -88,9 +92,11 @@ function listWithPs(): ProcessInfo[] {
   return table.split("\n").flatMap((line) => {
     const [pid, parent, group, state, ...started] = line.trim().split(/\s+/);
     if (!state || state.startsWith("Z")) return [];
-    const ids = { pid: Number(pid), parent: Number(parent), group: Number(group), session: Number(group) };
     return {
-      ...ids,
+      pid: Number(pid),
+      parent: Number(parent),
+      group: Number(group),
+      session: Number(group),
       startedAt: Date.parse(started.join(" ")),
       name: "",
       cpuMs: 0,
@@ -165,13 +171,8 @@ export function isInForeground(): boolean {
 }
 
 /** False if it has gone already, or is not ours to signal. */
-export function sendSignal(pid: number, signal: NodeJS.Signals): boolean {
-  try {
-    return process.kill(pid, signal);
-  } catch {
-    return false;
-  }
-}
+export const sendSignal = (pid: number, signal: NodeJS.Signals): boolean =>
+  succeeds(() => process.kill(pid, signal));
 
 export type Disposition = "handled" | "ignored" | "default";
 

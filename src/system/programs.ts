@@ -1,27 +1,22 @@
+import { execFile } from "node:child_process";
 import { accessSync, constants, statSync } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { delimiter, resolve } from "node:path";
+import { succeeds, tryGet } from "./try.js";
 
 /** Root runs nothing from a folder that the environment names. */
 export const SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-export function mayAccess(path: string, mode: number): boolean {
-  try {
-    accessSync(path, mode);
-    return true;
-  } catch {
-    return false;
-  }
-}
+export const mayAccess = (path: string, mode: number): boolean => succeeds(() => accessSync(path, mode));
 
 export function isExecutable(path: string): boolean {
-  try {
-    // Most places have no such file, and an exception for each is slow.
-    return statSync(path, { throwIfNoEntry: false })?.isFile() === true && mayAccess(path, constants.X_OK);
-  } catch {
-    return false;
-  }
+  // Most places have no such file, and an exception for each is slow.
+  const stats = tryGet(() => statSync(path, { throwIfNoEntry: false }));
+  return stats?.isFile() === true && mayAccess(path, constants.X_OK);
 }
+
+export const runsCleanly = (program: string, args: string[], timeout: number): Promise<boolean> =>
+  new Promise((resolve) => execFile(program, args, { timeout }, (error) => resolve(!error)));
 
 /** Where a shell in `cwd`, with this PATH, would look for a program. */
 export const searchedFor = (name: string, path = process.env.PATH ?? "", cwd = "."): string[] =>

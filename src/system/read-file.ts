@@ -4,21 +4,30 @@ import { closeSync, constants, fstatSync, openSync, readSync, statSync } from "n
 
 export const sizeOf = (path: string): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0;
 
-/** To open a FIFO, or a file that its owner holds a lease on, would otherwise block the whole daemon. */
-function withRegularFile(path: string, read: (descriptor: number, size: number) => Buffer): Buffer {
-  let descriptor: number;
+export function withOpenFile<T>(path: string, flags: string | number, use: (descriptor: number) => T): T {
+  const descriptor = openSync(path, flags);
   try {
-    descriptor = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOCTTY);
-  } catch (error) {
-    // That code would pass for this process's being out of resources.
-    throw (error as NodeJS.ErrnoException).code === "EAGAIN" ? new Error(`${path} is locked`) : error;
-  }
-  try {
-    const stats = fstatSync(descriptor);
-    if (!stats.isFile()) throw new Error(`${path} is not a regular file`);
-    return read(descriptor, stats.size);
+    return use(descriptor);
   } finally {
     closeSync(descriptor);
+  }
+}
+
+/** Does not wait for a FIFO, or for a file that its owner holds a lease on: either would block the whole daemon. */
+function withRegularFile(path: string, read: (descriptor: number, size: number) => Buffer): Buffer {
+  try {
+    return withOpenFile(
+      path,
+      constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOCTTY,
+      (descriptor) => {
+        const stats = fstatSync(descriptor);
+        if (!stats.isFile()) throw new Error(`${path} is not a regular file`);
+        return read(descriptor, stats.size);
+      },
+    );
+  } catch (error) {
+    // Callers would take EAGAIN to mean that this process is out of resources.
+    throw (error as NodeJS.ErrnoException).code === "EAGAIN" ? new Error(`${path} is locked`) : error;
   }
 }
 

@@ -15,10 +15,7 @@ export function runtimeFileOf(home: string, extension: string): string {
 }
 
 /** Opens a plain file only, as another user may have put a link or a FIFO in its place. */
-export function openPlainFile(
-  path: string,
-  flags: number,
-): { descriptor: number; uid: number; size: number } {
+export function openPlainFile(path: string, flags: number) {
   const descriptor = openSync(path, flags | constants.O_NOFOLLOW | constants.O_NONBLOCK, 0o600);
   const stats = fstatSync(descriptor);
   if (stats.isFile() && stats.nlink <= 1) return { descriptor, uid: stats.uid, size: stats.size };

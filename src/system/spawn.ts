@@ -3,12 +3,13 @@
  * fault on every page that it writes to: for a short job, several times all the rest.
  */
 
-import { spawn } from "node:child_process";
+import { type StdioOptions, spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, writeSync } from "node:fs";
 import { constants } from "node:os";
 import { makePipe } from "./files.js";
 import { hasFunction, lazily, systemError } from "./libc.js";
+import { succeeds } from "./try.js";
 import { exitCodeOf } from "./wrapper.js";
 
 const WNOHANG = 1;
@@ -41,7 +42,7 @@ const attributes = {
 /** It takes glibc 2.29, or musl. */
 const canSpawnDirectly = (): boolean => process.platform === "linux" && hasFunction(CHDIR);
 
-export interface Gated {
+export interface GatedProcess {
   pid: number;
   /** As a shell reports it: 128 and the number, for a signal. */
   exited: Promise<number>;
@@ -73,33 +74,29 @@ function setUp(): Buffer {
   return opaque;
 }
 
-interface Command {
+interface SpawnRequest {
   argv: string[];
   env: NodeJS.ProcessEnv;
   cwd: string;
+  /** The descriptor for stdin. The default is /dev/null. */
+  input?: number;
+  /** The descriptor for both stdout and stderr. */
+  output: number;
 }
 
-/** Starts it in a session of its own. Both its outputs go to the descriptor `output`. With no `input`, that is empty. */
-export async function spawnGated(command: Command, input: number | null, output: number): Promise<Gated> {
+/** Starts a process in a session of its own, with a pipe as descriptor 3 that it can wait on: its gate. */
+export async function spawnGated(request: SpawnRequest): Promise<GatedProcess> {
   const gate = makePipe();
   let isOpen = true;
   const closeGate = (goes: boolean) => {
     if (!isOpen) return;
     isOpen = false;
-    try {
-      if (goes) writeSync(gate.write, "\n");
-    } catch {
-      // It has been killed, which `exited` will tell.
-    }
+    // The write fails if the process has been killed, which `exited` will tell.
+    if (goes) succeeds(() => writeSync(gate.write, "\n"));
     closeSync(gate.write);
   };
   try {
-    const { pid, exited } = await (canSpawnDirectly() ? spawnDirectly : fork)(
-      command,
-      input,
-      output,
-      gate.read,
-    );
+    const { pid, exited } = await (canSpawnDirectly() ? spawnDirectly : fork)(request, gate.read);
     void exited.then(() => closeGate(false));
     return { pid, exited, closeGate };
   } catch (error) {
@@ -110,14 +107,9 @@ export async function spawnGated(command: Command, input: number | null, output:
   }
 }
 
-type Spawned = Omit<Gated, "closeGate">;
+type Spawned = Omit<GatedProcess, "closeGate">;
 
-function spawnDirectly(
-  { argv, env, cwd }: Command,
-  input: number | null,
-  output: number,
-  gate: number,
-): Spawned {
+function spawnDirectly({ argv, env, cwd, input, output }: SpawnRequest, gate: number): Spawned {
   const entries = Object.entries(env).flatMap(([name, value]) =>
     value === undefined ? [] : `${name}=${value}`,
   );
@@ -127,7 +119,7 @@ function spawnDirectly(
   const [pids, plan] = [new Int32Array(1), Buffer.alloc(OPAQUE_BYTES)];
   actions.init(plan);
   const failure =
-    (input === null ? actions.open(plan, 0, "/dev/null", 0, 0) : actions.dup2(plan, input, 0)) ||
+    (input === undefined ? actions.open(plan, 0, "/dev/null", 0, 0) : actions.dup2(plan, input, 0)) ||
     actions.dup2(plan, output, 1) ||
     actions.dup2(plan, output, 2) ||
     actions.dup2(plan, gate, 3) ||
@@ -139,19 +131,10 @@ function spawnDirectly(
   return { pid, exited: new Promise<number>((resolve) => children.set(pid, resolve)) };
 }
 
-async function fork(
-  { argv, env, cwd }: Command,
-  input: number | null,
-  output: number,
-  gate: number,
-): Promise<Spawned> {
+async function fork({ argv, env, cwd, input, output }: SpawnRequest, gate: number): Promise<Spawned> {
   const [program = "", ...args] = argv;
-  const child = spawn(program, args, {
-    env,
-    cwd,
-    detached: true,
-    stdio: [input ?? "ignore", output, output, gate],
-  });
+  const stdio: StdioOptions = [input ?? "ignore", output, output, gate];
+  const child = spawn(program, args, { env, cwd, stdio, detached: true });
   const exited = exitCodeOf(child);
   await once(child, "spawn");
   child.unref();

@@ -5,7 +5,7 @@ import { closeSync, readSync, writeSync } from "node:fs";
 import { isIPv4, type Socket } from "node:net";
 import { endianness } from "node:os";
 import { errno, lazily } from "./libc.js";
-import { formatAddress } from "./ports.js";
+import { type Address, formatAddress } from "./ports.js";
 import { SYSTEM_PATH } from "./programs.js";
 
 const [AF_INET, AF_INET6, AF_NETLINK, NETLINK_SOCK_DIAG, IPPROTO_TCP] = [2, 10, 16, 4, 6];
@@ -20,11 +20,6 @@ const IS_LITTLE_ENDIAN = endianness() === "LE";
 
 const openSocket = lazily("int socket(int, int, int)");
 const inetPton = lazily("int inet_pton(int, const char *, void *)");
-
-interface End {
-  host: string;
-  port: number;
-}
 
 const known = new WeakMap<Socket, number | undefined>();
 
@@ -53,7 +48,7 @@ export function hasSockDiag(): boolean {
 const openNetlink = (): number =>
   openSocket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
 
-function askKernel(from: End, to: End): number | undefined {
+function askKernel(from: Address, to: Address): number | undefined {
   const family = isIPv4(from.host) ? AF_INET : AF_INET6;
   const message = Buffer.alloc(512);
   const view = new DataView(message.buffer, message.byteOffset);
@@ -93,7 +88,7 @@ export function lsof(...args: string[]): string[] {
   return (spawnSync("lsof", ["-nP", ...args], options).stdout ?? "").split("\n");
 }
 
-export function askLsof(from: End, to: End): number | undefined {
+export function askLsof(from: Address, to: Address): number | undefined {
   const lines = lsof(`-iTCP:${from.port}`, "-Fun");
   const at = lines.indexOf(`n${formatAddress(from)}->${formatAddress(to)}`);
   const uid = lines.slice(0, Math.max(0, at)).findLast((line) => line.startsWith("u"));

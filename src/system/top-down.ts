@@ -21,45 +21,45 @@ const SHELL = /^(sh|ash|dash|bash|zsh|[mk]?ksh\d*|t?csh|fish|busybox|timeout)$/;
 const RANK_LAUNCHER =
   /^(\S*python[\d.]* (-\w )*)?(\S*\/)?(torchrun|torch\.distributed\.(run|launch)|accelerate|deepspeed(\.launcher\.launch)?|mpirun|mpiexec)( |$)/;
 
-interface Member {
+interface TreeNode {
   info: ProcessInfo;
   disposition: Disposition;
   isShell: boolean;
   launchesRanks: boolean;
-  children: Member[];
+  children: TreeNode[];
 }
 
 interface MainPrograms {
   /** They handle the signal. */
-  targets: Member[];
+  targets: TreeNode[];
   /** The shells and launchers that they run below. */
-  above: Member[];
+  above: TreeNode[];
   /** Commands that a target waits for, and that have to end before its trap can run. */
-  blocking: Member[];
+  blocking: TreeNode[];
 }
 
-function treeOf(processes: ProcessInfo[], signal: NodeJS.Signals): Member[] {
-  const memberOf = (info: ProcessInfo): Member => {
+function treeOf(processes: ProcessInfo[], signal: NodeJS.Signals): TreeNode[] {
+  const nodeOf = (info: ProcessInfo): TreeNode => {
     const name = executableOf(info.pid) ?? "";
     return {
       info,
       disposition: name === "timeout" ? "default" : dispositionOf(info.pid, signal),
       isShell: SHELL.test(name),
       launchesRanks: RANK_LAUNCHER.test(readText(`/proc/${info.pid}/cmdline`)?.replaceAll("\0", " ") ?? ""),
-      children: processes.filter(({ parent }) => parent === info.pid).map(memberOf),
+      children: processes.filter(({ parent }) => parent === info.pid).map(nodeOf),
     };
   };
   const pids = new Set(processes.map(({ pid }) => pid));
-  return processes.filter(({ parent }) => !pids.has(parent)).map(memberOf);
+  return processes.filter(({ parent }) => !pids.has(parent)).map(nodeOf);
 }
 
-const withDescendants = (member: Member): Member[] => [member, ...member.children.flatMap(withDescendants)];
+const withDescendants = (node: TreeNode): TreeNode[] => [node, ...node.children.flatMap(withDescendants)];
 
 /** A script's shell starts its background commands with SIGQUIT ignored. */
-const isInForeground = ({ info }: Member): boolean => dispositionOf(info.pid, "SIGQUIT") !== "ignored";
+const isInForeground = ({ info }: TreeNode): boolean => dispositionOf(info.pid, "SIGQUIT") !== "ignored";
 
 /** Whether it comes after one of `targets` in a pipeline, as a logger does. */
-function readsFromAny(reader: Member, targets: Member[], siblings: Member[], seen = [reader]): boolean {
+function readsFromAny(reader: TreeNode, targets: TreeNode[], siblings: TreeNode[], seen = [reader]): boolean {
   const input = descriptorOf(reader.info.pid, 0);
   if (targets.length < 2 || !input?.startsWith("pipe:")) return false;
   return [...targets, ...siblings]
@@ -68,7 +68,7 @@ function readsFromAny(reader: Member, targets: Member[], siblings: Member[], see
 }
 
 /** A launcher that collects its child's output has to go on reading it. */
-const maySuspend = ({ info, isShell, children }: Member): boolean =>
+const maySuspend = ({ info, isShell, children }: TreeNode): boolean =>
   isShell ||
   children.every((child) =>
     [1, 2].every((output) => {
@@ -78,12 +78,12 @@ const maySuspend = ({ info, isShell, children }: Member): boolean =>
   );
 
 /** The topmost processes that handle the signal, looking through shells, and through launchers such as `conda run`. */
-function mainProgramsOf(members: Member[]): MainPrograms {
-  const found = members.map((member): MainPrograms => {
-    const { disposition, isShell, launchesRanks, children } = member;
-    const below = (some: Member[]) => {
+function mainProgramsOf(nodes: TreeNode[]): MainPrograms {
+  const found = nodes.map((node): MainPrograms => {
+    const { disposition, isShell, launchesRanks, children } = node;
+    const below = (some: TreeNode[]) => {
       const inner = mainProgramsOf(some);
-      return inner.targets.length > 0 ? { ...inner, above: [member, ...inner.above] } : inner;
+      return inner.targets.length > 0 ? { ...inner, above: [node, ...inner.above] } : inner;
     };
     const foreground = isShell ? children.filter(isInForeground) : [];
     const awaited = below(foreground);
@@ -96,11 +96,11 @@ function mainProgramsOf(members: Member[]): MainPrograms {
     const inner = below(looksThrough ? children : []);
     // A trap may only clean up, or pass the signal on and exit. Its programs are better told once, and first.
     if (disposition !== "handled" || inner.targets.some((target) => !target.isShell)) return inner;
-    return { targets: [member], above: [], blocking: foreground };
+    return { targets: [node], above: [], blocking: foreground };
   });
   const all = found.flatMap(({ targets }) => targets);
   return {
-    targets: all.filter((target) => !readsFromAny(target, all, members)),
+    targets: all.filter((target) => !readsFromAny(target, all, nodes)),
     above: found.flatMap(({ above }) => above),
     blocking: found.flatMap(({ blocking }) => blocking),
   };
@@ -109,19 +109,19 @@ function mainProgramsOf(members: Member[]): MainPrograms {
 /** Sends a warning to the main programs alone. False if there is none that may be signalled. */
 export function signalMainPrograms(processes: ProcessInfo[], signal: NodeJS.Signals): boolean {
   const tree = treeOf(processes, signal);
-  const belowShells = (member: Member): Member[] =>
-    member.isShell && member.children.length > 0 ? member.children.flatMap(belowShells) : [member];
+  const belowShells = (node: TreeNode): TreeNode[] =>
+    node.isShell && node.children.length > 0 ? node.children.flatMap(belowShells) : [node];
   const { targets } = mainProgramsOf(tree);
   const chosen = targets.length > 0 ? targets : tree.flatMap(belowShells);
   return chosen.filter(({ info }) => sendSignal(info.pid, signal)).length > 0;
 }
 
-const isStillThere = ({ info }: Member): boolean => processInfo(info.pid)?.startedAt === info.startedAt;
+const isStillThere = ({ info }: TreeNode): boolean => processInfo(info.pid)?.startedAt === info.startedAt;
 
 /** One orderly stop. It has no clock: its caller polls it, and decides when the time is up. */
 export class TopDownStop {
-  private awaited: Member[] = [];
-  private above: Member[] = [];
+  private awaited: TreeNode[] = [];
+  private above: TreeNode[] = [];
 
   /** `onSuspend` is told of the processes that it is about to suspend, which would stay so if it were never polled again. */
   constructor(
@@ -141,15 +141,15 @@ export class TopDownStop {
     this.above = main.above;
     // Suspended, a script can neither clean up under its program nor go on to its next command.
     const pids = main.above
-      .filter((member) => !member.launchesRanks && maySuspend(member))
+      .filter((node) => !node.launchesRanks && maySuspend(node))
       .map(({ info }) => info.pid);
     this.onSuspend(pids);
     for (const pid of pids) sendSignal(pid, "SIGSTOP");
     return this.terminate([...main.targets, ...main.blocking.flatMap(aboveHandlers)]);
   }
 
-  private terminate(members: Member[]): boolean {
-    const reached = members.filter(({ info }) => sendSignal(info.pid, "SIGTERM"));
+  private terminate(nodes: TreeNode[]): boolean {
+    const reached = nodes.filter(({ info }) => sendSignal(info.pid, "SIGTERM"));
     for (const { info } of reached) sendSignal(info.pid, "SIGCONT");
     this.awaited = reached.filter(({ disposition }) => disposition !== "ignored");
     return reached.length > 0;
@@ -157,5 +157,5 @@ export class TopDownStop {
 }
 
 /** Those that SIGTERM simply ends, down to the first that would handle it. */
-const aboveHandlers = (member: Member): Member[] =>
-  member.disposition === "handled" ? [] : [member, ...member.children.flatMap(aboveHandlers)];
+const aboveHandlers = (node: TreeNode): TreeNode[] =>
+  node.disposition === "handled" ? [] : [node, ...node.children.flatMap(aboveHandlers)];

@@ -1,4 +1,5 @@
 import { userInfo } from "node:os";
+import { tryGet } from "./try.js";
 
 export interface User {
   name: string;
@@ -9,9 +10,6 @@ export interface User {
 
 export function ownUser(): User {
   const [uid, gid, groups] = [process.getuid?.() ?? 0, process.getgid?.() ?? 0, process.getgroups?.() ?? []];
-  try {
-    return { name: userInfo().username, uid, gid, groups };
-  } catch {
-    return { name: `${uid}`, uid, gid, groups }; // A container's user may have no name.
-  }
+  // A container's user may have no name.
+  return { name: tryGet(() => userInfo().username) ?? `${uid}`, uid, gid, groups };
 }

@@ -36,7 +36,7 @@ export const withChanges = (
   ...Object.fromEntries(Object.entries(changes).map(([key, value]) => [key, value ?? undefined])),
 });
 
-export interface Wrapping {
+interface Wrapping {
   exitFile: string;
   argv: string[];
   env: NodeJS.ProcessEnv;
@@ -59,16 +59,10 @@ export function carryOddNames(env: NodeJS.ProcessEnv, argv: string[]) {
 }
 
 /** The wrapper's own command and environment. */
-export function wrapped({ exitFile, argv, env, umask }: Wrapping): {
-  argv: string[];
-  env: NodeJS.ProcessEnv;
-} {
+export function wrapped({ exitFile, argv, env, umask }: Wrapping): Pick<Wrapping, "argv" | "env"> {
   const { carriers, exec } = carryOddNames(env, argv);
-  const start = umask == null ? exec : `umask ${umask.toString(8)}; ${exec}`;
-  return {
-    argv: [SHELL, "-c", scriptFor(start), "hotdesk", exitFile, ...argv],
-    env: { ...env, ...carriers },
-  };
+  const script = scriptFor(umask == null ? exec : `umask ${umask.toString(8)}; ${exec}`);
+  return { argv: [SHELL, "-c", script, "hotdesk", exitFile, ...argv], env: { ...env, ...carriers } };
 }
 
 /** On this process's own standard streams, as `run` and `session` need it. */

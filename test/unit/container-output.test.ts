@@ -4,8 +4,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test, vi } from "vitest";
-import { Memo } from "../../src/drivers/container/memo.js";
 import { Output } from "../../src/drivers/container/output.js";
+import { RecoveryFile } from "../../src/drivers/container/recovery.js";
 
 /** Each appended byte and each rename uses up a step. Past the last, nothing is written, as after `kill -9`. */
 const disk = vi.hoisted(() => ({ steps: Infinity }));
@@ -51,11 +51,11 @@ test.for(["the runtime's API", "Podman's file"])("through %s, no byte is lost or
   fc.assert(
     fc.asyncProperty(fc.array(turn, { maxLength: 6 }), async (turns) => {
       const folder = mkdtempSync(join(tmpdir(), "hotdesk-"));
-      const [log, spool, memo] = ["log", "spool", "memo"].map((name) => join(folder, name));
+      const [log, spool, recovery] = ["log", "spool", "recovery"].map((name) => join(folder, name));
       const lines = [];
       const runtime = { chunks: [], api: { open: async () => runtime.chunks } };
       const container = { id: "a", spool: source === "Podman's file" ? spool : undefined };
-      let output = new Output(runtime, container, log, new Memo(memo));
+      let output = new Output(runtime, container, log, new RecoveryFile(recovery));
       for (const [nth, { printed, steps, dies, framesPerChunk }] of [...turns, LAST_TURN].entries()) {
         for (let count = 0; count < printed; count++) lines.push(`line ${lines.length}\n`);
         writeFileSync(spool, lines.map(recordOf).join(""));
@@ -65,8 +65,8 @@ test.for(["the runtime's API", "Podman's file"])("through %s, no byte is lost or
         disk.steps = steps;
         await output.finish();
         disk.steps = Infinity;
-        if (dies) output = new Output(runtime, container, log, new Memo(memo));
-        // The one case left out is the limit that `Memo.trySave` states.
+        if (dies) output = new Output(runtime, container, log, new RecoveryFile(recovery));
+        // The one case left out is the limit that `RecoveryFile.trySave` states.
         if (dies || !turns.slice(nth).some((later) => later.dies)) appendFileSync(log, NOTICE);
       }
       const logged = readFileSync(log, "utf8");

@@ -5,9 +5,9 @@ import { expect, test } from "vitest";
 import { containerOf } from "../../src/config/container.js";
 import { parseImage, parseMount } from "../../src/config/container-units.js";
 import { framesOf } from "../../src/drivers/container/api.js";
-import { blueprintOf } from "../../src/drivers/container/blueprint.js";
 import { creationOf } from "../../src/drivers/container/creation.js";
 import { factsOf } from "../../src/drivers/container/facts.js";
+import { specOf } from "../../src/drivers/container/spec.js";
 import { exitOf } from "../../src/drivers/container/state.js";
 
 const INFO = {
@@ -33,8 +33,7 @@ function bodyFor(info, container = {}, isPodman = false) {
     limits,
     container: { ...options, cards: [], port: 9000, client: null, ...container },
   };
-  return creationOf(blueprintOf(launch, { Id: "a" }, facts, { token: "t", mostCentiCpus: Infinity }), facts)
-    .body;
+  return creationOf(specOf(launch, { Id: "a" }, facts, { token: "t", mostCentiCpus: Infinity }), facts).body;
 }
 
 test("swap is part of the memory limit", () => {

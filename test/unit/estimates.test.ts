@@ -192,7 +192,7 @@ test("a path that llama-server will not find is a warning", () =>
 
 test("a path that is only a container's has no estimate, and is no error", () =>
   expect(weighed({ cmd: "docker run -p ${PORT}:80 image -m /models/m.gguf" })).toEqual({
-    weights: { mappedMib: 0, stamp: "", formerStamp: "" },
+    weights: { mappedMib: 0, stamp: "" },
   }));
 
 test.each([

@@ -12,7 +12,8 @@ import {
   writeFileSync,
 } from "node:fs";
 import { basename, join } from "node:path";
-import { isOutOfResources, numberIn, readText } from "../../system/proc.js";
+import { isOutOfResources, numberIn, readValue } from "../../system/proc.js";
+import { succeeds, tryGet } from "../../system/try.js";
 
 export const CPU_PERIOD_US = 100_000;
 export const quotaUsOf = (centiCpus: number): number => (Math.max(1, centiCpus) * CPU_PERIOD_US) / 100;
@@ -41,11 +42,11 @@ export class Cgroup {
   }
 
   read(file: string): string | undefined {
-    return readText(join(this.path, file))?.trim();
+    return readValue(this.path, file);
   }
 
   write(file: string, value: string | number): boolean {
-    return attempt(() => writeFileSync(join(this.path, file), `${value}`, { flag: "r+" }));
+    return succeeds(() => writeFileSync(join(this.path, file), `${value}`, { flag: "r+" }));
   }
 
   /** Off the main thread, as the kernel can take many milliseconds over a move. */
@@ -68,7 +69,7 @@ export class Cgroup {
   }
 
   create(): boolean {
-    return attempt(() => mkdirSync(this.path, { recursive: true }));
+    return succeeds(() => mkdirSync(this.path, { recursive: true }));
   }
 
   ownPids(): number[] {
@@ -100,9 +101,8 @@ export class Cgroup {
   /** Its anonymous and shared memory, which the kernel cannot take back. */
   heldMib(): number | undefined {
     const stat = this.read("memory.stat");
-    const [anonymous, shared] = (this.isUnified ? ["anon", "shmem"] : ["total_rss", "total_shmem"]).map(
-      (key) => numberIn(stat, key),
-    );
+    const anonymous = numberIn(stat, this.isUnified ? "anon" : "total_rss");
+    const shared = numberIn(stat, this.isUnified ? "shmem" : "total_shmem");
     return anonymous === undefined ? undefined : (anonymous + (shared ?? 0)) / 2 ** 20;
   }
 
@@ -139,33 +139,19 @@ export class Cgroup {
 
   /** What still holds a process stays. */
   remove(): void {
-    if (attempt(() => rmdirSync(this.path))) return;
+    if (this.removeIfEmpty()) return;
     for (const child of this.children()) child.remove();
     this.removeIfEmpty();
   }
 
-  removeIfEmpty(): void {
-    attempt(() => rmdirSync(this.path));
+  removeIfEmpty(): boolean {
+    return succeeds(() => rmdirSync(this.path));
   }
 
   children(): Cgroup[] {
     // A folder has a link for each folder in it, and to list a cgroup's many files takes far longer.
     if (statSync(this.path, { throwIfNoEntry: false })?.nlink === 2) return [];
-    let names: string[] = [];
-    attempt(() => {
-      names = readdirSync(this.path, { withFileTypes: true }).flatMap((entry) =>
-        entry.isDirectory() ? entry.name : [],
-      );
-    });
-    return names.map((name) => this.child(name));
-  }
-}
-
-function attempt(action: () => void): boolean {
-  try {
-    action();
-    return true;
-  } catch {
-    return false;
+    const entries = tryGet(() => readdirSync(this.path, { withFileTypes: true })) ?? [];
+    return entries.filter((entry) => entry.isDirectory()).map(({ name }) => this.child(name));
   }
 }

@@ -6,10 +6,11 @@ import type { Lack } from "../driver.js";
 import type { Cgroup } from "./cgroup.js";
 
 export const CONTROLLERS = ["memory", "cpu", "pids"] as const;
-export type Controller = (typeof CONTROLLERS)[number];
+type Controller = (typeof CONTROLLERS)[number];
 
 export const DELEGATE_TO_USERS =
   "It takes cgroups v2, and `Delegate=cpu memory pids` under [Service] in `sudo systemctl edit user@.service`. Then reboot.";
+const RUN_AS_SERVICE = "Run it as a service: see `hotdesk service --help`.";
 
 const hasSystemd = (): boolean => existsSync("/run/systemd/system");
 
@@ -19,7 +20,7 @@ export function notDelegated(base: OwnCgroup | undefined): Lack {
   const cause = `the daemon cannot make cgroups in ${base.path}`;
   if (!hasSystemd()) return { cause, fix: "Run it as root, with /sys/fs/cgroup mounted writable." };
   const fix = isUnified(base)
-    ? "Run it as a service: see `hotdesk service --help`."
+    ? RUN_AS_SERVICE
     : "Only root can under cgroups v1: see `hotdesk service --system`.";
   return { cause, fix };
 }
@@ -37,40 +38,35 @@ export function admitsProcesses(parent: Cgroup): boolean {
  * Under version 2, a cgroup hands controllers down only while it has no process of its own. So those
  * move to a leaf, if the cgroup was made for us. A service's own is not: systemd could not start it again.
  */
-export function clearOut(base: Cgroup): void {
+export function moveToLeaf(base: Cgroup): void {
   const pids = base.ownPids();
   const isAlone = pids.every((pid) => pid === process.pid) && !base.name.endsWith(".service");
   const isGiven = Boolean(process.env[CGROUP_VARIABLE]) && !pids.includes(process.pid);
-  if (!isCrowded(base) || !(isAlone || isGiven)) return;
+  if (!hasOwnProcesses(base) || !(isAlone || isGiven)) return;
   const leaf = base.child("own");
   if (leaf.create()) leaf.takeAll(pids);
 }
 
 /** The root is exempt from that rule, and has no type. */
-const isCrowded = (cgroup: Cgroup): boolean => cgroup.has("cgroup.type") && cgroup.ownPids().length > 0;
+const hasOwnProcesses = (cgroup: Cgroup): boolean => cgroup.has("cgroup.type") && cgroup.ownPids().length > 0;
 
 const lists = (cgroup: Cgroup, file: string, controller: Controller): boolean =>
   cgroup.read(file)?.split(" ").includes(controller) ?? false;
 
 /** Turns a controller on for the children of each of `chain`, from the top down. */
-export function handDown(controller: Controller, chain: [Cgroup, ...Cgroup[]]): Lack | undefined {
+export function enableController(controller: Controller, chain: [Cgroup, ...Cgroup[]]): Lack | undefined {
   const [base] = chain;
   if (!lists(base, "cgroup.controllers", controller)) {
-    const fix =
-      hasSystemd() && base.path.includes("/user@")
-        ? DELEGATE_TO_USERS
-        : "Run it as a service: see `hotdesk service --help`.";
+    const fix = hasSystemd() && base.path.includes("/user@") ? DELEGATE_TO_USERS : RUN_AS_SERVICE;
     return { cause: `the ${controller} controller is not delegated to ${base.path}`, fix };
   }
   const enable = (cgroup: Cgroup) =>
     lists(cgroup, "cgroup.subtree_control", controller) ||
     // The kernel would take `cpu` there, and then admit no process below.
-    (!isCrowded(cgroup) && cgroup.write("cgroup.subtree_control", `+${controller}`));
+    (!hasOwnProcesses(cgroup) && cgroup.write("cgroup.subtree_control", `+${controller}`));
   if (chain.every(enable)) return undefined;
   return {
     cause: `${base.path} is not delegated to the daemon alone`,
-    fix: hasSystemd()
-      ? "Run it as a service: see `hotdesk service --help`."
-      : `Make an empty cgroup for it, and name that in ${CGROUP_VARIABLE}.`,
+    fix: hasSystemd() ? RUN_AS_SERVICE : `Make an empty cgroup for it, and name that in ${CGROUP_VARIABLE}.`,
   };
 }

@@ -7,6 +7,7 @@ import { writeFileSync } from "node:fs";
 import { clamp, sum } from "../../common/numbers.js";
 import { cgroupFor, cgroupsOf } from "../../system/cgroups.js";
 import { memoryKib, readText } from "../../system/proc.js";
+import { succeeds } from "../../system/try.js";
 import { Cgroup } from "./cgroup.js";
 
 /** What a job that can pass its claim starts with. One that cannot keeps 0. */
@@ -18,21 +19,18 @@ const JOB_CGROUP = /\/hotdesk-\w+(\/jobs|-jobs\.slice)\//;
 /** Once root has set it, its user cannot lower it. */
 export function setOomScore(pid: number, adjustment: number): void {
   const file = `/proc/${pid}/oom_score_adj`;
-  try {
-    if (Number(readText(file)) !== adjustment) writeFileSync(file, `${adjustment}`);
-  } catch {
-    // It has ended.
-  }
+  // The write fails if the process has ended.
+  succeeds(() => Number(readText(file)) === adjustment || writeFileSync(file, `${adjustment}`));
 }
 
-export interface JobMemory {
+interface JobMemory {
   usedMib: number;
   /** Of its largest process. */
   largestMib: number;
   claimMib: number;
 }
 
-export interface Pressure {
+interface MemoryPressure {
   /** Of all jobs together. */
   limitMib: number;
   /** The machine is about to run out before the jobs reach that, so the cause may be no job at all. */
@@ -40,7 +38,7 @@ export interface Pressure {
 }
 
 /** With these, the largest process of each job scores by how far that whole job is over its claim. */
-export function oomAdjustments(jobs: JobMemory[], { limitMib, isMachineShort }: Pressure): number[] {
+export function oomAdjustments(jobs: JobMemory[], { limitMib, isMachineShort }: MemoryPressure): number[] {
   const wanted = jobs.map(
     ({ usedMib, largestMib, claimMib }) => (1000 * (usedMib - claimMib - largestMib)) / limitMib,
   );
@@ -61,7 +59,7 @@ function measure(pids: number[]): Omit<JobMemory, "claimMib"> {
   return { usedMib: heldMib ?? sum(sizes, (mib) => mib), largestMib };
 }
 
-export function orderOomKills(jobs: { pids: number[]; claimMib: number }[], pressure: Pressure): void {
+export function orderOomKills(jobs: { pids: number[]; claimMib: number }[], pressure: MemoryPressure): void {
   const running = jobs.filter(({ pids }) => pids.length > 0);
   const adjustments = oomAdjustments(
     running.map(({ pids, claimMib }) => ({ ...measure(pids), claimMib })),

@@ -4,25 +4,26 @@ import { cgroupLimits } from "../../hardware/host.js";
 import { cgroupFor, type OwnCgroup, renamed, treeCgroup, workloadCgroups } from "../../system/cgroups.js";
 import type { JobsBudget, Lack, Limits } from "../driver.js";
 import { Cgroup } from "./cgroup.js";
-import { admitsProcesses, CONTROLLERS, clearOut, handDown, notDelegated } from "./delegation.js";
+import { admitsProcesses, CONTROLLERS, enableController, moveToLeaf, notDelegated } from "./delegation.js";
 
-const PARENTS = ["jobs", "models"] as const;
+const parentsIn = (root: Cgroup): Cgroup[] => [root.child("jobs"), root.child("models")];
+const attemptsIn = (root: Cgroup): Cgroup[] => parentsIn(root).flatMap((parent) => parent.children());
 
 /** What `doctor` calls the quota on `NAME/jobs`. */
 export const OWN_QUOTA = "the daemon's own cgroup";
 
 /** What a cgroup is wanted for. Under version 2 one cgroup does them all. */
 export const USES = ["tree", ...CONTROLLERS] as const;
-export type Use = (typeof USES)[number];
+export type CgroupUse = (typeof USES)[number];
 
 export class Parents {
-  readonly lacks: Partial<Record<Use, Lack>> = {};
+  readonly lacks: Partial<Record<CgroupUse, Lack>> = {};
   /** The CPU quota that the jobs have together, from the budget or from above. */
   centiCpus: number;
   private readonly bases: OwnCgroup[];
   /** A container runtime takes one name for all hierarchies. This one is at or below our own in each. */
   private readonly sharedName: string | undefined;
-  private readonly roots: Partial<Record<Use, Cgroup>> = {};
+  private readonly roots: Partial<Record<CgroupUse, Cgroup>> = {};
   /** What had to be made on the way to `sharedName`, deepest first. */
   private readonly made: Cgroup[] = [];
   private readonly aboveCentiCpus: number;
@@ -39,14 +40,14 @@ export class Parents {
     for (const { path } of this.bases)
       for (let cgroup = new Cgroup(path); !cgroup.exists; cgroup = new Cgroup(dirname(cgroup.path)))
         this.made.push(cgroup);
-    this.claim("tree", treeCgroup(own));
-    for (const use of ["memory", "cpu"] as const) this.claim(use, cgroupFor(use, this.bases));
+    this.setUp("tree", treeCgroup(own));
+    for (const use of ["memory", "cpu"] as const) this.setUp(use, cgroupFor(use, this.bases));
     // An earlier daemon's may still be set.
     this.roots.cpu?.child("jobs").limitCpu(Infinity);
   }
 
   /** Where an attempt's cgroup goes, if the machine has one for that use. */
-  cgroupOf(use: Use, parent: Limits["parent"], token: string): Cgroup | undefined {
+  cgroupOf(use: CgroupUse, parent: Limits["parent"], token: string): Cgroup | undefined {
     return this.roots[use]?.child(join(parent, token));
   }
 
@@ -63,7 +64,7 @@ export class Parents {
   holdTo({ centiCpus, memoryMib, pids }: JobsBudget): void {
     // Only a system-wide daemon has a use for it.
     if (pids < Infinity && !this.roots.pids && !this.lacks.pids) {
-      this.claim("pids", cgroupFor("pids", this.bases));
+      this.setUp("pids", cgroupFor("pids", this.bases));
       this.cgroupOf("pids", "jobs", "")?.limitPids(pids);
     }
     if (memoryMib !== this.memoryMib && this.cgroupOf("memory", "jobs", "")?.changeMemoryLimit(memoryMib))
@@ -74,15 +75,13 @@ export class Parents {
 
   /** Removes the cgroups of the attempts that `isOver` picks, where they are empty. */
   sweep(isOver: (token: string) => boolean): void {
-    for (const root of this.everyRoot)
-      for (const cgroup of PARENTS.flatMap((parent) => root.child(parent).children()))
-        if (isOver(cgroup.name)) cgroup.remove();
+    for (const cgroup of this.everyRoot.flatMap(attemptsIn)) if (isOver(cgroup.name)) cgroup.remove();
   }
 
   /** By token, the processes under a daemon of that name which sits where we do. */
   populated(name: string): Map<string, number[]> {
     const root = this.roots.tree && new Cgroup(join(dirname(this.roots.tree.path), name));
-    const cgroups = PARENTS.flatMap((parent) => root?.child(parent).children() ?? []);
+    const cgroups = root ? attemptsIn(root) : [];
     return new Map(
       cgroups.map((cgroup) => [cgroup.name, cgroup.pids()] as const).filter(([, pids]) => pids.length > 0),
     );
@@ -90,9 +89,7 @@ export class Parents {
 
   /** Whether that attempt's are all gone. */
   remove(token: string): boolean {
-    const cgroups = this.everyRoot.flatMap((root) =>
-      PARENTS.map((parent) => root.child(join(parent, token))),
-    );
+    const cgroups = this.everyRoot.flatMap(parentsIn).map((parent) => parent.child(token));
     for (const cgroup of cgroups) cgroup.remove();
     return !cgroups.some(({ exists }) => exists);
   }
@@ -105,21 +102,20 @@ export class Parents {
   /** A runtime makes ours in every hierarchy. */
   private get everyRoot(): Cgroup[] {
     const paths = this.bases.map(({ path }) => join(path, this.name));
-    return [...new Set([...paths, ...Object.values(this.roots).map(({ path }) => path)])].map(
-      (path) => new Cgroup(path),
-    );
+    const unique = new Set([...paths, ...Object.values(this.roots).map(({ path }) => path)]);
+    return [...unique].map((path) => new Cgroup(path));
   }
 
-  private claim(use: Use, base: OwnCgroup | undefined): void {
+  private setUp(use: CgroupUse, base: OwnCgroup | undefined): void {
     const root = base && new Cgroup(join(base.path, this.name));
     const isKnown = Object.values(this.roots).some(({ path }) => path === root?.path);
-    const parents = PARENTS.flatMap((parent) => root?.child(parent) ?? []);
+    const parents = root ? parentsIn(root) : [];
     let lack: Lack | undefined;
     if (!base || !root || !(isKnown || (admitsProcesses(root) && parents.every((one) => one.create()))))
       lack = notDelegated(base);
     else if (use !== "tree" && root.isUnified) {
-      clearOut(new Cgroup(base.path));
-      lack = handDown(use, [new Cgroup(base.path), root, ...parents]);
+      moveToLeaf(new Cgroup(base.path));
+      lack = enableController(use, [new Cgroup(base.path), root, ...parents]);
     }
     if (lack) this.lacks[use] = lack;
     else if (root) this.roots[use] = root;

@@ -4,7 +4,7 @@ import type { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
 import { Refusal } from "../runtime.js";
 
-export interface Call {
+export interface EngineCall {
   query?: Record<string, string>;
   body?: object;
   signal?: AbortSignal | undefined;
@@ -34,12 +34,12 @@ export class EngineApi {
     return pong.headers;
   }
 
-  async ask<T>(method: Method, path: string, call: Call = {}): Promise<T> {
+  async ask<T>(method: Method, path: string, call: EngineCall = {}): Promise<T> {
     const body = await text(await this.open(method, path, call));
     return /^\s*[[{]/.test(body) ? JSON.parse(body) : (undefined as T);
   }
 
-  async open(method: Method, path: string, call: Call = {}): Promise<IncomingMessage> {
+  async open(method: Method, path: string, call: EngineCall = {}): Promise<IncomingMessage> {
     return this.send(method, await this.versioned(path, call.signal), call);
   }
 
@@ -58,12 +58,10 @@ export class EngineApi {
     });
   }
 
-  private async chooseVersion(newest: string, signal: Call["signal"]): Promise<string> {
+  private async chooseVersion(newest: string, signal: EngineCall["signal"]): Promise<string> {
     if (!isNewer(newest, NEWEST_VERSION)) return newest;
-    const path = `/v${newest}/version`;
-    const { MinAPIVersion: oldest = "" } = await this.ask<{ MinAPIVersion?: string }>("GET", path, {
-      signal,
-    });
+    const answer = await this.ask<{ MinAPIVersion?: string }>("GET", `/v${newest}/version`, { signal });
+    const oldest = answer.MinAPIVersion ?? "";
     return isNewer(oldest, NEWEST_VERSION) ? oldest : NEWEST_VERSION;
   }
 
@@ -78,7 +76,7 @@ export class EngineApi {
     return `${this.prefix}${path}`;
   }
 
-  private send(method: Method, path: string, { query, body, signal }: Call): Promise<IncomingMessage> {
+  private send(method: Method, path: string, { query, body, signal }: EngineCall): Promise<IncomingMessage> {
     return new Promise((resolve, reject) => {
       const headers = body && { "content-type": "application/json" };
       request({ ...this.target(method, path, query), headers, signal }, (response) => {
@@ -90,13 +88,9 @@ export class EngineApi {
     });
   }
 
-  private target(method: Method, path: string, query: Call["query"]) {
-    return {
-      socketPath: this.socket,
-      method,
-      agent: false,
-      path: query ? `${path}?${new URLSearchParams(query)}` : path,
-    };
+  private target(method: Method, path: string, query: EngineCall["query"]) {
+    const search = query ? `?${new URLSearchParams(query)}` : "";
+    return { socketPath: this.socket, method, agent: false, path: path + search };
   }
 }
 

@@ -3,8 +3,8 @@ import { setMaxListeners } from "node:events";
 import { formatDuration } from "../../common/format.js";
 import { messageOf, type Problem } from "../../common/problem.js";
 import type { RuntimeName, RuntimeReading } from "../../core/index.js";
-import type { Health } from "../runtime.js";
-import { type Call, EngineApi } from "./api.js";
+import type { RuntimeHealth } from "../runtime.js";
+import { EngineApi, type EngineCall } from "./api.js";
 import { type Facts, factsOf, type Info } from "./facts.js";
 import { type Installation, presenceOf, socketOf } from "./installations.js";
 
@@ -13,20 +13,20 @@ const PING_TIMEOUT_MS = 5000;
 const INFO_TIMEOUT_MS = 30_000;
 
 /** Every call under way listens to it. */
-function newSilence(): AbortController {
-  const silence = new AbortController();
-  setMaxListeners(0, silence.signal);
-  return silence;
+function newOutageSignal(): AbortController {
+  const outage = new AbortController();
+  setMaxListeners(0, outage.signal);
+  return outage;
 }
 
-export class Connection implements Health {
+export class RuntimeConnection implements RuntimeHealth {
   api: EngineApi;
   facts: Facts | undefined;
   /** Why it cannot be used, as of the last `check`. */
   fault: Problem | null = null;
   isAbsent = false;
   onChange: () => void = () => undefined;
-  private silence = newSilence();
+  private outage = newOutageSignal();
   private checking: Promise<void> | undefined;
 
   constructor(private readonly installation: Installation) {
@@ -47,10 +47,10 @@ export class Connection implements Health {
   }
 
   /** A call may take as long as it likes, until the runtime is found not to answer. */
-  ask<T>(method: "GET" | "POST" | "DELETE", path: string, call: Call = {}): Promise<T> {
+  ask<T>(method: "GET" | "POST" | "DELETE", path: string, call: EngineCall = {}): Promise<T> {
     const own = new AbortController();
     const abort = () => own.abort();
-    const causes = [this.silence.signal, call.signal];
+    const causes = [this.outage.signal, call.signal];
     for (const cause of causes) cause?.addEventListener("abort", abort);
     if (call.signal?.aborted) abort();
     return this.api.ask<T>(method, path, { ...call, signal: own.signal }).finally(() => {
@@ -84,9 +84,8 @@ export class Connection implements Health {
     try {
       const headers = await this.api.ping(AbortSignal.timeout(PING_TIMEOUT_MS));
       if (isStale || !this.facts) {
-        const info = await this.api.ask<Info>("GET", "/info", {
-          signal: AbortSignal.timeout(INFO_TIMEOUT_MS),
-        });
+        const signal = AbortSignal.timeout(INFO_TIMEOUT_MS);
+        const info = await this.api.ask<Info>("GET", "/info", { signal });
         this.facts = factsOf(info, "libpod-api-version" in headers);
       }
       this.fault = null;
@@ -95,8 +94,8 @@ export class Connection implements Health {
       const { code } = error as NodeJS.ErrnoException;
       this.isAbsent = !this.facts && (code === "ENOENT" || code === "EACCES");
       this.fault = this.faultOf(code, messageOf(error));
-      this.silence.abort();
-      this.silence = newSilence();
+      this.outage.abort();
+      this.outage = newOutageSignal();
     }
     if (JSON.stringify([this.fault, this.facts]) !== before) this.onChange();
   }
@@ -126,11 +125,9 @@ export class Connection implements Health {
         `is not installed: there is no ${api.socket}`,
         "Install Docker or Podman, or run it with no image.",
       );
+    const start = `Start it with \`${systemctl} enable --now ${unit}\`.`;
     if (code === "ENOENT" || code === "ECONNREFUSED")
-      return problem(
-        `is not running at ${api.socket}`,
-        `Start it with \`${systemctl} enable --now ${unit}\`.`,
-      );
+      return problem(`is not running at ${api.socket}`, start);
     const how = code === "ABORT_ERR" ? ` within ${formatDuration(PING_TIMEOUT_MS)}` : `: ${said}`;
     return problem(`does not answer at ${api.socket}${how}`, `See \`${systemctl} status ${unit}\`.`);
   }

@@ -7,40 +7,42 @@ import { bootId } from "../../system/proc.js";
 import { pollUntil } from "../../system/time.js";
 import { type JobsBudget, type Lack, NotNow, type Run, unenforced } from "../driver.js";
 import {
-  type Checkup,
-  type Given,
-  type Home,
+  type ImageLaunch,
   isMissing,
   type Listed,
   type PullProgress,
   Refusal,
   type Runtime,
   type RuntimeKind,
+  type RuntimeReport,
+  type RuntimeScope,
 } from "../runtime.js";
-import { type Blueprint, blueprintOf } from "./blueprint.js";
-import { Connection } from "./connection.js";
+import { RuntimeConnection } from "./connection.js";
 import { creationOf } from "./creation.js";
 import { type Facts, lacksOf, networkOf, nvidiaFixOf } from "./facts.js";
 import { findImage, pullImage } from "./image.js";
 import { type Installation, presenceOf } from "./installations.js";
 import { containerNameOf, DAEMON_LABEL, labelsOf, readLabels } from "./labels.js";
-import { Memo } from "./memo.js";
 import { type Parent, parentOf } from "./parent.js";
-import { ContainerRun, type Handle, LAUNCH_TIMEOUT_MS } from "./run.js";
+import { RecoveryFile } from "./recovery.js";
+import { type ContainerHandle, ContainerRun, LAUNCH_TIMEOUT_MS } from "./run.js";
+import { type ContainerSpec, specOf } from "./spec.js";
 import { isAlive } from "./state.js";
 
 /** Podman's monitor of a container leaves its cgroup a moment after the container. */
 const LINGER_MS = 5000;
 const MAX_UNANSWERED = 3;
 
+type ContainerSummary = { Id: string; Image: string; State: string; Labels: unknown };
+
 /** A runtime that speaks Docker's Engine API. */
 export const engineApiRuntime = (installation: Installation): RuntimeKind => ({
   presence: () => presenceOf(installation),
-  open: (home) => new ContainerDriver(installation, home),
+  open: (scope) => new ContainerDriver(installation, scope),
 });
 
 class ContainerDriver implements Runtime {
-  readonly connection: Connection;
+  readonly connection: RuntimeConnection;
   mayHaveStrays = true;
   private unanswered = 0;
   private readonly removals = new Set<Promise<void>>();
@@ -48,9 +50,9 @@ class ContainerDriver implements Runtime {
 
   constructor(
     installation: Installation,
-    private readonly home: Home,
+    private readonly scope: RuntimeScope,
   ) {
-    this.connection = new Connection(installation);
+    this.connection = new RuntimeConnection(installation);
   }
 
   get name(): RuntimeName {
@@ -68,7 +70,7 @@ class ContainerDriver implements Runtime {
 
   private get parent(): Parent | undefined {
     const { facts } = this.connection;
-    return facts && parentOf(this.name, facts, this.home.parents, this.home.cgroupName);
+    return facts && parentOf(this.name, facts, this.scope.parents, this.scope.cgroupName);
   }
 
   async hasImage(image: string): Promise<boolean> {
@@ -85,7 +87,7 @@ class ContainerDriver implements Runtime {
   }
 
   streamsOf({ handle }: Run): { socket: string; id: string } {
-    return { socket: this.connection.api.socket, id: (JSON.parse(handle) as Handle).id };
+    return { socket: this.connection.api.socket, id: (JSON.parse(handle) as ContainerHandle).id };
   }
 
   holdTo(budget: JobsBudget): Promise<Lack | undefined> {
@@ -96,14 +98,14 @@ class ContainerDriver implements Runtime {
     return this.quota.lack;
   }
 
-  async start(token: string, launch: Given): Promise<Run> {
+  async start(token: string, launch: ImageLaunch): Promise<Run> {
     try {
       await this.quota?.lack;
       const run = await this.create(token, launch);
       this.unanswered = 0;
       return run;
     } catch (error) {
-      if (!isOfTheLine(error)) throw error;
+      if (!isConnectionError(error as Error)) throw error;
       this.mayHaveStrays = true;
       if (!launch.signal?.aborted) await this.connection.check();
       // It answers all else, so to ask for ever would only hold the room.
@@ -119,7 +121,7 @@ class ContainerDriver implements Runtime {
     return run;
   }
 
-  checkup(): Checkup | undefined {
+  checkup(): RuntimeReport | undefined {
     const { parent, connection } = this;
     const { facts } = connection;
     if (connection.fault || !facts || !parent) return undefined;
@@ -134,22 +136,14 @@ class ContainerDriver implements Runtime {
 
   async list(): Promise<Listed[]> {
     this.connection.locate();
-    const filters = JSON.stringify({ label: [`${DAEMON_LABEL}=${this.home.daemon}`] });
-    const rows = await this.connection.ask<{ Id: string; Image: string; State: string; Labels: unknown }[]>(
-      "GET",
-      "/containers/json",
-      { query: { all: "1", filters } },
-    );
+    const filters = JSON.stringify({ label: [`${DAEMON_LABEL}=${this.scope.daemon}`] });
+    const query = { all: "1", filters };
+    const rows = await this.connection.ask<ContainerSummary[]>("GET", "/containers/json", { query });
     return rows.flatMap(({ Id: id, Image: image, State, Labels }) => {
       const labelled = readLabels(Labels);
       // Both drivers may have the same socket.
-      if (labelled?.daemon !== this.home.daemon || labelled.driver !== this.name) return [];
-      const handle = JSON.stringify({
-        driver: this.name,
-        id,
-        boot: bootId(),
-        limitMib: null,
-      } satisfies Handle);
+      if (labelled?.daemon !== this.scope.daemon || labelled.driver !== this.name) return [];
+      const handle = JSON.stringify(this.handleOf(id));
       const { token, tenant } = labelled;
       return { id, name: containerNameOf(token), token, handle, tenant, image, isRunning: isAlive(State) };
     });
@@ -163,21 +157,29 @@ class ContainerDriver implements Runtime {
     await Promise.all(this.removals);
   }
 
-  private removing(removal: Promise<void>): void {
-    const done = removal.catch(() => undefined).finally(() => this.removals.delete(done));
-    this.removals.add(done);
+  private handleOf(id: string): ContainerHandle {
+    return { driver: this.name, id, boot: bootId(), limitMib: null };
   }
 
-  private async create(token: string, launch: Given, isRepeat = false): Promise<Run> {
+  private async removeAttempt(token: string, id: string): Promise<void> {
+    const query = { force: "1", v: "1" };
+    await this.connection.ask("DELETE", `/containers/${id}`, { query }).catch((error) => {
+      this.mayHaveStrays ||= !isMissing(error);
+    });
+    await rm(this.fileOf(token, "output"), { force: true });
+    await pollUntil(() => this.scope.parents.remove(token), { timeoutMs: LINGER_MS });
+  }
+
+  private async create(token: string, launch: ImageLaunch, isRepeat = false): Promise<Run> {
     const { connection, parent, name } = this;
-    const { daemon, parents } = this.home;
+    const { daemon, parents } = this.scope;
     const { container, limits, logFile } = launch;
     const { facts } = connection;
     const image = facts && (await findImage(connection, container.image, launch.signal));
     if (!facts || !parent || !image) throw new NotNow(`the image ${container.image} is not there`);
     const sharesFiles = facts.isPodman && facts.isLocal && (facts.isRootless || process.getuid?.() === 0);
     const spool = sharesFiles && !container.client ? this.fileOf(token, "output") : undefined;
-    const blueprint = blueprintOf(launch, image, facts, {
+    const spec = specOf(launch, image, facts, {
       token,
       spool,
       name: containerNameOf(token),
@@ -185,7 +187,7 @@ class ContainerDriver implements Runtime {
       cgroupParent: parent.nameFor(limits.parent, token),
       mostCentiCpus: parents.centiCpus,
     });
-    const id = await this.send(blueprint, facts, launch.signal).catch((error) => {
+    const id = await this.send(spec, facts, launch.signal).catch((error) => {
       if (isRepeat || !(error instanceof Refusal && /range of CPUs/i.test(error.message))) throw error;
     });
     if (id === undefined) {
@@ -194,65 +196,55 @@ class ContainerDriver implements Runtime {
       return this.create(token, launch, true);
     }
     const own = cgroupFor("memory", ownCgroups());
-    const witness = {
-      path: parent.witnessFor(limits.parent, token)?.path,
+    const counter = {
+      path: parent.memoryCgroupOf(limits.parent, token)?.path,
       isUnified: own ? isUnified(own) : false,
       // Docker can miss a kill that ends the container at once, but a counter that others share errs more.
-      isSecond: !facts.isPodman && !parent.isWitnessOwn,
+      isSecond: !facts.isPodman && !parent.isMemoryCgroupOwn,
     };
-    const handle: Handle = {
-      ...{ driver: name, id, boot: bootId() },
-      limitMib: blueprint.memoryBytes && blueprint.memoryBytes / 2 ** 20,
-      ...(facts.isLocal && { witness }),
+    const handle: ContainerHandle = {
+      ...this.handleOf(id),
+      limitMib: spec.memoryBytes && spec.memoryBytes / 2 ** 20,
+      ...(facts.isLocal && { witness: counter }),
       ...(spool && { spool }),
-      ...(blueprint.port !== null && { publishesPort: true }),
+      ...(spec.port !== null && { publishesPort: true }),
       ...(container.client && { client: container.client.process }),
     };
     return this.runOf(token, handle, logFile, notesOn(name, facts, launch));
   }
 
-  private async send(blueprint: Blueprint, facts: Facts, ending: AbortSignal | undefined): Promise<string> {
-    const { path, ...call } = creationOf(blueprint, facts);
+  private async send(spec: ContainerSpec, facts: Facts, ending: AbortSignal | undefined): Promise<string> {
+    const { path, ...call } = creationOf(spec, facts);
     const signal = AbortSignal.any([AbortSignal.timeout(LAUNCH_TIMEOUT_MS), ...(ending ? [ending] : [])]);
     try {
       return (await this.connection.ask<{ Id: string }>("POST", path, { ...call, signal })).Id;
     } catch (error) {
       // Podman's is a package of its own.
-      if (!(blueprint.init && error instanceof Refusal && /init binary/i.test(error.message))) throw error;
-      return this.send({ ...blueprint, init: false }, facts, ending);
+      if (!(spec.init && error instanceof Refusal && /init binary/i.test(error.message))) throw error;
+      return this.send({ ...spec, init: false }, facts, ending);
     }
   }
 
   private fileOf(token: string, kind: "container" | "output"): string {
-    return join(this.home.folder, `${token}.${kind}`);
+    return join(this.scope.folder, `${token}.${kind}`);
   }
 
-  private runOf(token: string, handle: Handle, logFile: string, notes?: string[]): ContainerRun {
-    const memo = new Memo(this.fileOf(token, "container"));
-    const remove = async () => {
-      await this.connection
-        .ask("DELETE", `/containers/${handle.id}`, { query: { force: "1", v: "1" } })
-        .catch((error) => {
-          this.mayHaveStrays ||= !isMissing(error);
-        });
-      await rm(this.fileOf(token, "output"), { force: true });
-      await pollUntil(() => this.home.parents.remove(token), { timeoutMs: LINGER_MS });
+  private runOf(token: string, handle: ContainerHandle, logFile: string, notes?: string[]): ContainerRun {
+    const recovery = new RecoveryFile(this.fileOf(token, "container"));
+    const remove = () => {
+      const removal = this.removeAttempt(token, handle.id)
+        .catch(() => undefined)
+        .finally(() => this.removals.delete(removal));
+      this.removals.add(removal);
     };
-    return new ContainerRun(
-      token,
-      handle,
-      this.connection,
-      { logFile, memo, remove: () => this.removing(remove()) },
-      notes,
-    );
+    return new ContainerRun(token, handle, this.connection, { logFile, recovery, remove }, notes);
   }
 }
 
-const isOfTheLine = (error: unknown): boolean =>
-  /^(ABORT_ERR|ECONN\w+|EPIPE)$/.test(`${(error as NodeJS.ErrnoException).code}`) ||
-  (error as NodeJS.ErrnoException).syscall === "connect";
+const isConnectionError = ({ code, syscall }: NodeJS.ErrnoException): boolean =>
+  /^(ABORT_ERR|ECONN\w+|EPIPE)$/.test(`${code}`) || syscall === "connect";
 
-function notesOn(runtime: string, facts: Facts, { limits }: Given): string[] {
+function notesOn(runtime: string, facts: Facts, { limits }: ImageLaunch): string[] {
   const { memory, swap, cpu } = lacksOf(runtime, facts);
   return [
     limits.memoryMib !== null && memory ? unenforced("memory", memory) : [],

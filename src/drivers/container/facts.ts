@@ -1,15 +1,14 @@
 /** What a runtime says of itself. */
 import { release } from "node:os";
-import { join } from "node:path";
 import { cgroupLimits } from "../../hardware/host.js";
 import { cdiSpecs } from "../../hardware/nvidia/cdi.js";
 import { cgroupFor, ownCgroups, renamed } from "../../system/cgroups.js";
-import { readText } from "../../system/proc.js";
+import { readValue } from "../../system/proc.js";
 import { findProgram } from "../../system/programs.js";
 import { hasSwap, NO_SWAP_ACCOUNT } from "../../system/swap.js";
 import { DELEGATE_TO_USERS } from "../cgroups/delegation.js";
 import type { Lack } from "../driver.js";
-import type { Checkup } from "../runtime.js";
+import type { RuntimeReport } from "../runtime.js";
 
 /** The part of `GET /info` that is used. */
 export interface Info {
@@ -66,14 +65,17 @@ export function factsOf(info: Info, isPodman: boolean): Facts {
   // Podman speaks of the machine here, and not of what its user has been given.
   const isDelegated = (controller: string) => {
     const path = cgroupFor(controller, users)?.path;
-    return (
-      !hasNone &&
-      (!path || (readText(join(path, "cgroup.controllers")) ?? "").split(/\s/).includes(controller))
-    );
+    if (hasNone || !path) return !hasNone;
+    return readValue(path, "cgroup.controllers")?.split(" ").includes(controller) ?? false;
   };
   const memory = isDelegated("memory") && (isPodman || info.MemoryLimit === true);
   return {
-    ...{ version: info.ServerVersion, folder: info.DockerRootDir, isPodman, isRootless, isLocal, machine },
+    version: info.ServerVersion,
+    folder: info.DockerRootDir,
+    isPodman,
+    isRootless,
+    isLocal,
+    machine,
     cgroups: hasNone ? "none" : bySystemd ? "systemd" : "cgroupfs",
     memoryMib: Math.min(machine.memoryMib, ceiling.memoryMib),
     centiCpus: Math.min(machine.centiCpus, ceiling.centiCpus),
@@ -96,7 +98,7 @@ export function lackOf(runtime: string, facts: Facts, what: keyof Facts["enforce
   return { cause, fix: facts.isRootless ? DELEGATE_TO_USERS : "Turn on the kernel's cgroup controllers." };
 }
 
-export function lacksOf(runtime: string, facts: Facts): Checkup["lacks"] {
+export function lacksOf(runtime: string, facts: Facts): RuntimeReport["lacks"] {
   const { memory, swap, cpu } = facts.enforces;
   return {
     ...(!memory && { memory: lackOf(runtime, facts, "memory") }),

@@ -1,6 +1,6 @@
 import { sum } from "../../common/numbers.js";
 import { isMissing, type PullProgress, Refusal } from "../runtime.js";
-import type { Connection } from "./connection.js";
+import type { RuntimeConnection } from "./connection.js";
 
 /** Unpacking a large layer can be this quiet. */
 const STALL_MS = 15 * 60_000;
@@ -10,11 +10,7 @@ export interface Image {
   Config?: { Entrypoint?: string[] | null; Cmd?: string[] | null; Env?: string[] | null } | null;
 }
 
-export function findImage(
-  connection: Connection,
-  name: string,
-  signal?: AbortSignal,
-): Promise<Image | undefined> {
+export function findImage(connection: RuntimeConnection, name: string, signal?: AbortSignal) {
   return connection.ask<Image>("GET", `/images/${name}/json`, { signal }).catch((error) => {
     if (isMissing(error)) return undefined;
     throw error;
@@ -29,7 +25,7 @@ interface PullLine {
 }
 
 export async function pullImage(
-  { api }: Connection,
+  { api }: RuntimeConnection,
   name: string,
   onProgress: (progress: PullProgress) => void,
   signal: AbortSignal,

@@ -6,13 +6,13 @@ import { KILLED } from "../../common/format.js";
 import { numberIn, readText } from "../../system/proc.js";
 import { Cgroup } from "../cgroups/cgroup.js";
 import { MemoryKills } from "../memory-kills.js";
-import type { Memo } from "./memo.js";
+import type { RecoveryFile } from "./recovery.js";
 import type { ContainerState } from "./state.js";
 
 /** A charge is refused a few pages short of the limit. */
 const SLACK_MIB = 2;
 
-export interface Witness {
+export interface KillCounter {
   /** A memory cgroup above the container, which outlives it. */
   path: string | undefined;
   isUnified: boolean;
@@ -22,24 +22,24 @@ export interface Witness {
 
 export class ContainerKills extends MemoryKills {
   constructor(
-    private readonly witness: Witness | undefined,
+    private readonly counter: KillCounter | undefined,
     private readonly limitMib: number | null,
-    private readonly memo: Memo,
+    private readonly recovery: RecoveryFile,
   ) {
     super();
   }
 
   /** Before it starts, and now and then while it runs. */
-  look(): void {
-    const { memo } = this;
+  poll(): void {
+    const { recovery } = this;
     try {
       // In this order, so that a kill between the two is not taken for an old one.
       const above = this.countAbove();
-      const own = memo.sighting?.memory ? new Cgroup(memo.sighting.memory).memoryKills() : undefined;
+      const own = recovery.sighting?.memory ? new Cgroup(recovery.sighting.memory).memoryKills() : undefined;
       this.sample(own);
-      if (above === memo.killsBefore || (own === undefined && memo.killsBefore !== undefined)) return;
-      memo.killsBefore = above;
-      memo.trySave();
+      if (above === recovery.killsBefore || (own === undefined && recovery.killsBefore !== undefined)) return;
+      recovery.killsBefore = above;
+      recovery.trySave();
     } catch {
       // We are out of descriptors. The next look will do.
     }
@@ -47,22 +47,20 @@ export class ContainerKills extends MemoryKills {
 
   noteEnd({ OOMKilled, ExitCode }: ContainerState): void {
     if (OOMKilled) this.sample(1);
-    const isOpen = ExitCode === KILLED && (OOMKilled || !this.witness?.isSecond);
-    if (isOpen && (this.countAbove() ?? 0) > (this.memo.killsBefore ?? Infinity) && this.mayHaveFilled())
+    const isOpen = ExitCode === KILLED && (OOMKilled || !this.counter?.isSecond);
+    if (isOpen && (this.countAbove() ?? 0) > (this.recovery.killsBefore ?? Infinity) && this.mayHaveFilled())
       this.note();
   }
 
   private get above(): Cgroup | undefined {
-    return this.witness?.path ? new Cgroup(this.witness.path) : undefined;
+    return this.counter?.path ? new Cgroup(this.counter.path) : undefined;
   }
 
   /** Under version 1, only the machine as a whole counts the kills below it. */
   private countAbove(): number | undefined {
-    if (!this.witness) return undefined;
-    return (
-      (this.witness.isUnified ? this.above?.memoryKills() : numberIn(readText("/proc/vmstat"), "oom_kill")) ??
-      0
-    );
+    if (!this.counter) return undefined;
+    if (this.counter.isUnified) return this.above?.memoryKills() ?? 0;
+    return numberIn(readText("/proc/vmstat"), "oom_kill") ?? 0;
   }
 
   /** Rules out that the kill was someone else's, where the cgroup above is this container's alone. */

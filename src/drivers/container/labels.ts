@@ -1,30 +1,26 @@
 import { z } from "zod";
 import { KINDS } from "../../core/index.js";
-import type { Tenant } from "../runtime.js";
+import { tryGet } from "../../system/try.js";
+import type { LeaseLabels } from "../driver.js";
 
 export const DAEMON_LABEL = "hotdesk.daemon";
 
 export const containerNameOf = (token: string): string => `hotdesk-${token}`;
 
-export interface Labelled {
+interface ParsedLabels {
   daemon: string;
   driver: string;
   token: string;
-  tenant: Tenant;
+  tenant: LeaseLabels;
 }
 
-export const labelsOf = ({
-  daemon,
-  driver,
-  token,
-  tenant: { kind, name, ...size },
-}: Labelled): Record<string, string> => ({
+export const labelsOf = ({ daemon, driver, token, tenant }: ParsedLabels): Record<string, string> => ({
   [DAEMON_LABEL]: daemon,
   "hotdesk.driver": driver,
   "hotdesk.token": token,
-  "hotdesk.kind": kind,
-  "hotdesk.name": name,
-  "hotdesk.size": JSON.stringify(size),
+  "hotdesk.kind": tenant.kind,
+  "hotdesk.name": tenant.name,
+  "hotdesk.size": JSON.stringify({ portions: tenant.portions, devices: tenant.devices }),
 });
 
 const size = z.object({
@@ -41,21 +37,15 @@ const labels = z.object({
   "hotdesk.size": z.string(),
 });
 
-/** Nothing, if they are not as hotdesk writes them. */
-export function readLabels(given: unknown): Labelled | undefined {
-  try {
-    const found = labels.parse(given);
-    return {
-      daemon: found[DAEMON_LABEL],
-      driver: found["hotdesk.driver"],
-      token: found["hotdesk.token"],
-      tenant: {
-        kind: found["hotdesk.kind"],
-        name: found["hotdesk.name"],
-        ...size.parse(JSON.parse(found["hotdesk.size"])),
-      },
-    };
-  } catch {
-    return undefined;
-  }
+/** Undefined if the labels are not as hotdesk writes them. */
+export function readLabels(given: unknown): ParsedLabels | undefined {
+  const found = labels.safeParse(given).data;
+  const held = found && tryGet(() => size.parse(JSON.parse(found["hotdesk.size"])));
+  if (!held) return undefined;
+  return {
+    daemon: found[DAEMON_LABEL],
+    driver: found["hotdesk.driver"],
+    token: found["hotdesk.token"],
+    tenant: { kind: found["hotdesk.kind"], name: found["hotdesk.name"], ...held },
+  };
 }

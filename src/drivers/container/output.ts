@@ -3,42 +3,28 @@ import { appendFileSync } from "node:fs";
 import { sizeOf } from "../../system/read-file.js";
 import { sleep } from "../../system/time.js";
 import { framesOf } from "./api.js";
-import type { Connection } from "./connection.js";
-import type { Memo } from "./memo.js";
-import { type Place, Spool } from "./spool.js";
+import type { RuntimeConnection } from "./connection.js";
+import type { LogCursor, RecoveryFile } from "./recovery.js";
+import { Spool, type SpoolOffset } from "./spool.js";
 
 const SPOOL_PERIOD_MS = 100;
 const RECONNECT_MS = 1000;
 /** For the last of it, once the container has ended. */
 const DRAIN_MS = 60_000;
 
-/** Podman stamps output by the second, so a place in it is a second and a count of pieces. */
-export interface Cursor {
-  second: number;
-  pieces: number;
-}
-
-/** An append to the log. It is saved before it is made, so that the log's size shows how far it got. */
-export interface Write {
-  /** Where the copy stood before it. */
-  from: Pick<Memo, "cursor" | "place" | "skipBytes">;
-  logStart: number;
-  logEnd: number;
-}
-
 export class Output {
   private readonly spool: Spool | undefined;
   /** How far the output has been read. The memo gets this only together with the write that goes with it. */
-  private readonly read: { cursor: Cursor; place: Place };
+  private readonly read: { cursor: LogCursor; place: SpoolOffset };
 
   /** With no `spool`, it is asked of the runtime. */
   constructor(
-    private readonly connection: Connection,
+    private readonly connection: RuntimeConnection,
     private readonly container: { id: string; spool?: string },
     private readonly logFile: string,
-    private readonly memo: Memo,
+    private readonly recovery: RecoveryFile,
   ) {
-    this.read = structuredClone({ cursor: memo.cursor, place: memo.place });
+    this.read = structuredClone({ cursor: recovery.cursor, place: recovery.place });
     this.spool = container.spool === undefined ? undefined : new Spool(container.spool, this.read.place);
     this.rewindUnfinishedWrite();
   }
@@ -67,10 +53,10 @@ export class Output {
   }
 
   private append(piece: Buffer): void {
-    const { cursor, place, skipBytes } = this.memo;
+    const { cursor, place, skipBytes } = this.recovery;
     const text = piece.subarray(skipBytes);
     const logStart = sizeOf(this.logFile);
-    Object.assign(this.memo, structuredClone(this.read), {
+    Object.assign(this.recovery, structuredClone(this.read), {
       skipBytes: Math.max(0, skipBytes - piece.length),
       lastWrite: { from: { cursor, place, skipBytes }, logStart, logEnd: logStart + text.length },
     }).trySave();
@@ -84,12 +70,12 @@ export class Output {
 
   /** After a crash or a failed write. It has to run before the daemon adds lines of its own to the log. */
   private rewindUnfinishedWrite(): void {
-    const { memo } = this;
+    const { recovery } = this;
     const logSize = sizeOf(this.logFile);
-    if (!memo.lastWrite || logSize >= memo.lastWrite.logEnd) return;
-    const { from, logStart } = memo.lastWrite;
+    if (!recovery.lastWrite || logSize >= recovery.lastWrite.logEnd) return;
+    const { from, logStart } = recovery.lastWrite;
     const skipBytes = from.skipBytes + Math.max(0, logSize - logStart);
-    Object.assign(memo, from, { skipBytes, lastWrite: undefined }).trySave();
+    Object.assign(recovery, from, { skipBytes, lastWrite: undefined }).trySave();
     Object.assign(this.read.cursor, from.cursor);
     Object.assign(this.read.place, from.place);
   }

@@ -1,7 +1,8 @@
 /** The cgroup that a runtime is told to put containers under, and its limits. */
-import { execFile } from "node:child_process";
+
 import { join } from "node:path";
 import { cgroupFor, ownCgroups, renamed } from "../../system/cgroups.js";
+import { runsCleanly } from "../../system/programs.js";
 import { Cgroup, quotaUsOf } from "../cgroups/cgroup.js";
 import { OWN_QUOTA, type Parents } from "../cgroups/parents.js";
 import type { JobsBudget, Lack, Limits } from "../driver.js";
@@ -14,9 +15,9 @@ export interface Parent {
   /** As the runtime is told. Nothing leaves it to choose. */
   nameFor(parent: Limits["parent"], token: string): string | undefined;
   /** A memory cgroup above the container, which outlives it. */
-  witnessFor(parent: Limits["parent"], token: string): Cgroup | undefined;
+  memoryCgroupOf(parent: Limits["parent"], token: string): Cgroup | undefined;
   /** No other container is below that one. */
-  readonly isWitnessOwn: boolean;
+  readonly isMemoryCgroupOwn: boolean;
   readonly quota: Quota;
   /** Sets them, or resolves to why it could not. */
   holdTo(budget: JobsBudget): Promise<Lack | undefined>;
@@ -39,8 +40,8 @@ export function parentOf(runtime: string, facts: Facts, parents: Parents, name: 
     );
   return {
     nameFor: (parent, token) => parents.nameOf(parent, token),
-    witnessFor: (parent, token) => parents.cgroupOf("memory", parent, token),
-    isWitnessOwn: true,
+    memoryCgroupOf: (parent, token) => parents.cgroupOf("memory", parent, token),
+    isMemoryCgroupOwn: true,
     quota: { name: OWN_QUOTA, obstacleTo: () => undefined },
     holdTo: async () => undefined,
   };
@@ -48,8 +49,8 @@ export function parentOf(runtime: string, facts: Facts, parents: Parents, name: 
 
 const none = (lack: Lack): Parent => ({
   nameFor: () => undefined,
-  witnessFor: () => undefined,
-  isWitnessOwn: false,
+  memoryCgroupOf: () => undefined,
+  isMemoryCgroupOwn: false,
   quota: { name: "", obstacleTo: () => lack },
   holdTo: async () => lack,
 });
@@ -81,11 +82,12 @@ function slices(runtime: string, facts: Facts, name: string): Parent {
   };
   return {
     nameFor: sliceOf,
-    witnessFor: (parent) => cgroupOf("memory", parent),
-    isWitnessOwn: false,
+    memoryCgroupOf: (parent) => cgroupOf("memory", parent),
+    isMemoryCgroupOwn: false,
     quota: { name: `${facts.isRootless ? "the user's" : "the system's"} ${sliceOf("jobs")}`, obstacleTo },
     async holdTo({ centiCpus, memoryMib, pids }) {
       const args = [
+        "--no-ask-password",
         ...(facts.isRootless ? ["--user"] : []),
         "set-property",
         "--runtime",
@@ -95,14 +97,9 @@ function slices(runtime: string, facts: Facts, name: string): Parent {
           ? [`TasksMax=${pids}`, `MemoryMax=${memoryMib < Infinity ? `${memoryMib}M` : "infinity"}`]
           : []),
       ];
-      return obstacleTo(centiCpus) ?? ((await systemctl(args)) ? undefined : notAllowed(centiCpus));
+      const obstacle = obstacleTo(centiCpus);
+      if (obstacle) return obstacle;
+      return (await runsCleanly("systemctl", args, SYSTEMD_TIMEOUT_MS)) ? undefined : notAllowed(centiCpus);
     },
   };
 }
-
-const systemctl = (args: string[]): Promise<boolean> =>
-  new Promise((resolve) => {
-    execFile("systemctl", ["--no-ask-password", ...args], { timeout: SYSTEMD_TIMEOUT_MS }, (error) =>
-      resolve(!error),
-    );
-  });

@@ -8,12 +8,12 @@ import { signalMainPrograms } from "../../system/top-down.js";
 import type { Run, Usage } from "../driver.js";
 import { isMissing, Refusal } from "../runtime.js";
 import type { TreeWatch } from "../watch.js";
-import type { Connection } from "./connection.js";
-import { ContainerKills, type Witness } from "./kills.js";
+import type { RuntimeConnection } from "./connection.js";
+import { ContainerKills, type KillCounter } from "./kills.js";
 import { containerNameOf } from "./labels.js";
-import type { Memo } from "./memo.js";
 import { Output } from "./output.js";
-import { reportedUsage, sight, watchOf } from "./sighting.js";
+import { findOnHost, reportedUsage, watchOf } from "./processes.js";
+import type { RecoveryFile } from "./recovery.js";
 import { type ContainerState, exitOf } from "./state.js";
 
 const RETRY_MS = 250;
@@ -23,22 +23,22 @@ const INIT = /^(docker-init|podman-init|catatonit|tini|init)$/;
 /** To make or to start one. Rootless Podman may first copy the whole image. */
 export const LAUNCH_TIMEOUT_MS = 10 * 60_000;
 
-export interface Handle {
+export interface ContainerHandle {
   driver: RuntimeName;
   id: string;
   boot: string;
   limitMib: number | null;
   /** From format 6 on. */
   publishesPort?: true;
-  witness?: Witness;
+  witness?: KillCounter;
   /** Takes its streams, in place of a log. */
   client?: Identity;
   spool?: string;
 }
 
-export interface Belongings {
+interface RunResources {
   logFile: string;
-  memo: Memo;
+  recovery: RecoveryFile;
   /** Removes the container, and its cgroups. */
   remove(): void;
 }
@@ -48,36 +48,38 @@ export class ContainerRun implements Run {
   readonly exited: Promise<Exit>;
   isHidden = false;
   private settle: (exit: Exit) => void = () => undefined;
-  private readonly memo: Memo;
+  private readonly recovery: RecoveryFile;
   private readonly kills: ContainerKills;
   private readonly output: Output | undefined;
   private watch: TreeWatch | undefined;
   private reported: Usage | null = null;
   private starting: Promise<unknown> = Promise.resolve();
   private isFollowed = false;
-  private isToEnd = false;
+  private mustEnd = false;
   private isKilling = false;
   private hasEnded = false;
 
   constructor(
     private readonly token: string,
-    private readonly stored: Handle,
-    private readonly connection: Connection,
-    private readonly belongings: Belongings,
+    private readonly stored: ContainerHandle,
+    private readonly connection: RuntimeConnection,
+    private readonly resources: RunResources,
     readonly notes: readonly string[] = [],
   ) {
     this.handle = JSON.stringify(stored);
     this.exited = new Promise((resolve) => (this.settle = resolve));
-    this.memo = belongings.memo;
-    this.kills = new ContainerKills(stored.witness, stored.limitMib, this.memo);
-    this.output = stored.client ? undefined : new Output(connection, stored, belongings.logFile, this.memo);
-    this.watch = this.memo.sighting && watchOf(token, this.memo.sighting);
+    this.recovery = resources.recovery;
+    this.kills = new ContainerKills(stored.witness, stored.limitMib, this.recovery);
+    this.output = stored.client
+      ? undefined
+      : new Output(connection, stored, resources.logFile, this.recovery);
+    this.watch = this.recovery.sighting && watchOf(token, this.recovery.sighting);
   }
 
   async release(): Promise<void> {
-    this.kills.look();
-    this.memo.isStartSent = true;
-    this.memo.save();
+    this.kills.poll();
+    this.recovery.isStartSent = true;
+    this.recovery.save();
     // By name, so that `callOffStart` can make it miss.
     const starting = this.connection.ask("POST", `/containers/${containerNameOf(this.token)}/start`, {
       signal: AbortSignal.timeout(LAUNCH_TIMEOUT_MS),
@@ -96,15 +98,15 @@ export class ContainerRun implements Run {
   follow(): void {
     if (this.isFollowed) return;
     this.isFollowed = true;
-    const sampler = setInterval(() => this.kills.look(), SAMPLE_MS).unref();
+    const sampler = setInterval(() => this.kills.poll(), SAMPLE_MS).unref();
     void (async () => {
       await this.starting;
       const over = new AbortController();
       const copying = this.output?.follow(over.signal);
       let exit: Exit | undefined;
       for (;;) {
-        exit = await this.look()
-          .catch((error) => this.despite(error))
+        exit = await this.awaitExit()
+          .catch((error) => this.exitWithoutRuntime(error))
           .catch(() => undefined);
         if (exit !== undefined) break;
         await sleep(RETRY_MS);
@@ -118,20 +120,18 @@ export class ContainerRun implements Run {
     })();
   }
 
-  check(): void {
-    // Its runtime tells us at once.
-  }
+  /** The runtime reports an exit at once, so there is nothing to poll. */
+  check(): void {}
 
-  include(): void {
-    // All that is its own is inside it.
-  }
+  /** All processes of a container are inside it already. */
+  include(): void {}
 
   pids(): number[] {
     return this.watch?.pids() ?? [];
   }
 
   mainPid(): number | undefined {
-    return this.pids().length > 0 ? this.memo.sighting?.root.pid : undefined;
+    return this.pids().length > 0 ? this.recovery.sighting?.root.pid : undefined;
   }
 
   usage(): Usage | null {
@@ -167,13 +167,12 @@ export class ContainerRun implements Run {
   }
 
   programs(): ProcessInfo[] {
-    const root = this.memo.sighting?.root.pid;
+    const root = this.recovery.sighting?.root.pid;
     return this.watch?.members().filter(({ pid, name }) => pid !== root || !INIT.test(name)) ?? [];
   }
 
-  async flushed(): Promise<void> {
-    // It has not exited until its output has been copied.
-  }
+  /** `exited` resolves only once the output has been copied. */
+  async flushed(): Promise<void> {}
 
   signal(signal: NodeJS.Signals): void {
     if (!signalMainPrograms(this.programs(), signal)) void this.sendToFirstProcess(signal);
@@ -192,16 +191,14 @@ export class ContainerRun implements Run {
   remains(): string | undefined {
     const { fault, name } = this.connection;
     if (this.hasEnded && this.pids().length === 0) return undefined;
-    return (
-      fault?.message.replace(/\.$/, "") ??
-      `${name} has not ended the container ${containerNameOf(this.token)}`
-    );
+    if (fault) return fault.message.replace(/\.$/, "");
+    return `${name} has not ended the container ${containerNameOf(this.token)}`;
   }
 
   /** Only now that its end is stored: until then the container is the one record of its exit code. */
   dispose(): void {
-    this.belongings.remove();
-    this.memo.remove();
+    this.resources.remove();
+    this.recovery.remove();
   }
 
   private get path(): string {
@@ -217,7 +214,7 @@ export class ContainerRun implements Run {
   }
 
   private end(signal: NodeJS.Signals): Promise<void> {
-    this.isToEnd = true;
+    this.mustEnd = true;
     this.follow();
     return this.sendToFirstProcess(signal);
   }
@@ -229,7 +226,7 @@ export class ContainerRun implements Run {
   }
 
   /** Resolves to its exit, or to nothing if it has to be looked at again. */
-  private async look(): Promise<Exit | undefined> {
+  private async awaitExit(): Promise<Exit | undefined> {
     const read = async () => {
       const state = await this.inspect();
       return { state, exit: exitOf(state, this.isOfThisBoot ? undefined : Date.now() - uptime() * 1000) };
@@ -239,7 +236,7 @@ export class ContainerRun implements Run {
       this.locate(state);
       await this.connection.ask("POST", `${this.path}/wait`);
       ({ state, exit } = await read());
-    } else if (exit === "unstarted" && this.memo.isStartSent) {
+    } else if (exit === "unstarted" && this.recovery.isStartSent) {
       await this.callOffStart();
       ({ state, exit } = await read());
     }
@@ -259,18 +256,18 @@ export class ContainerRun implements Run {
   }
 
   /** A runtime that does not answer confirms nothing. For one that is to end, the kernel's word will do. */
-  private despite(error: unknown): Exit | undefined {
-    const isDecided = isMissing(error) || this.isToEnd;
+  private exitWithoutRuntime(error: unknown): Exit | undefined {
+    const isDecided = isMissing(error) || this.mustEnd;
     if (!this.isOfThisBoot) return isDecided || this.connection.isAbsent ? "rebooted" : undefined;
-    if (!this.memo.isStartSent && !this.watch) return isDecided ? "unstarted" : undefined;
-    return isMissing(error) || (this.isToEnd && this.watch?.pids().length === 0) ? null : undefined;
+    if (!this.recovery.isStartSent && !this.watch) return isDecided ? "unstarted" : undefined;
+    return isMissing(error) || (this.mustEnd && this.watch?.pids().length === 0) ? null : undefined;
   }
 
   private locate(state: ContainerState): void {
     if (exitOf(state) !== "alive" || this.watch) return;
-    const sighting = sight(state.Pid, this.stored.id, this.token);
-    this.isHidden = !sighting;
-    this.watch = sighting && watchOf(this.token, sighting);
-    Object.assign(this.memo, { sighting, isStartSent: true }).trySave();
+    const processes = findOnHost(state.Pid, this.stored.id, this.token);
+    this.isHidden = !processes;
+    this.watch = processes && watchOf(this.token, processes);
+    Object.assign(this.recovery, { sighting: processes, isStartSent: true }).trySave();
   }
 }

@@ -7,7 +7,7 @@ import { type FileHandle, open, stat } from "node:fs/promises";
 const CHUNK_BYTES = 256 * 2 ** 10;
 const [SPACE, NEWLINE, FULL_LINE] = [0x20, 0x0a, "F".charCodeAt(0)];
 
-export interface Place {
+export interface SpoolOffset {
   inode: number;
   offset: number;
 }
@@ -31,7 +31,7 @@ export class Spool {
 
   constructor(
     private readonly path: string,
-    private readonly place: Place,
+    private readonly place: SpoolOffset,
   ) {}
 
   /** What has been added since `place`, which it moves. */
@@ -42,7 +42,7 @@ export class Spool {
       if (ino !== this.place.inode) Object.assign(this.place, { inode: ino, offset: 0 });
       // At its limit it is replaced by an empty one. The old one stays open until it is read to its end.
       const isReplaced = (await stat(this.path)).ino !== ino;
-      yield* this.readOn(this.file);
+      yield* this.readToEnd(this.file);
       if (!isReplaced) return;
       await this.close();
     }
@@ -53,7 +53,7 @@ export class Spool {
     this.file = undefined;
   }
 
-  private async *readOn(file: FileHandle): AsyncGenerator<Buffer> {
+  private async *readToEnd(file: FileHandle): AsyncGenerator<Buffer> {
     const buffer = Buffer.allocUnsafe(CHUNK_BYTES);
     for (;;) {
       const { bytesRead } = await file.read(buffer, 0, CHUNK_BYTES, this.place.offset);

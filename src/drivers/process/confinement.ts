@@ -1,35 +1,33 @@
 /** Puts a wrapper into its attempt's cgroups. It has not forked yet, so all that it starts will be there too. */
-import { execFile } from "node:child_process";
+
 import { cgroupFor, cgroupsOf, treeCgroup } from "../../system/cgroups.js";
+import { runsCleanly } from "../../system/programs.js";
 import { hasSwap, NO_SWAP_ACCOUNT } from "../../system/swap.js";
 import { Cgroup } from "../cgroups/cgroup.js";
+import { CONTROLLERS } from "../cgroups/delegation.js";
 import { KILLED_FIRST, setOomScore } from "../cgroups/oom-order.js";
-import { type Parents, USES, type Use } from "../cgroups/parents.js";
+import { type CgroupUse, type Parents, USES } from "../cgroups/parents.js";
 import { type Limits, unenforced } from "../driver.js";
 
 const SYSTEMD_TIMEOUT_MS = 5000;
 
-export interface Confinement {
-  /** By use, the path of the cgroup that it is in. */
-  cgroups: Partial<Record<Use, string>>;
-  /** The memory limit that is in force. */
-  limitMib: number | null;
-  notes: string[];
-}
+/** The paths of a process's cgroups, by their keys in a stored handle. `cgroup` is the one that holds its tree. */
+export type CgroupPaths = Partial<Record<(typeof HIERARCHIES)[number], string | undefined>>;
+export const HIERARCHIES = ["cgroup", "memory", "cpu", "pids"] as const;
 
 export async function confine(
   parents: Parents,
   token: string,
   pid: number,
   { parent, memoryMib, centiCpus, pids: maxPids, isKilledFirst }: Limits,
-): Promise<Confinement> {
+): Promise<CgroupPaths & { limitMib: number | null; notes: string[] }> {
   const paths = new Set(USES.flatMap((use) => parents.cgroupOf(use, parent, token)?.path ?? []));
   const entered = await Promise.all([...paths].map((path) => enter(new Cgroup(path), pid)));
   const [tree, memory, cpu, pids] = USES.map((use) =>
     entered.find((cgroup) => cgroup && cgroup.path === parents.cgroupOf(use, parent, token)?.path),
   );
   const notes: string[] = [];
-  const note = (what: string, use: Use) => {
+  const note = (what: string, use: CgroupUse) => {
     const cause = `the kernel did not let it into a ${use} cgroup with that limit`;
     notes.push(unenforced(what, parents.lacks[use] ?? { cause, fix: "" }));
   };
@@ -42,38 +40,17 @@ export async function confine(
       `Its number of processes is not limited: ${parents.lacks.pids?.cause ?? "the kernel refused"}.`,
     );
   if (isKilledFirst) setOomScore(pid, KILLED_FIRST);
-  return {
-    cgroups: {
-      ...(tree && { tree: tree.path }),
-      ...(memory && { memory: memory.path }),
-      ...(cpu && { cpu: cpu.path }),
-      ...(pids && { pids: pids.path }),
-    },
-    limitMib: isLimited ? memoryMib : null,
-    notes,
-  };
+  const limitMib = isLimited ? memoryMib : null;
+  return { cgroup: tree?.path, memory: memory?.path, cpu: cpu?.path, pids: pids?.path, limitMib, notes };
 }
 
-/** Puts a process into the cgroup that holds the attempt's tree, if there is one. */
-export async function joinTree(
-  parents: Parents,
-  token: string,
-  pid: number,
-  { parent }: Limits,
-): Promise<void> {
-  const path = parents.cgroupOf("tree", parent, token)?.path;
-  if (path) await enter(new Cgroup(path), pid);
-}
-
-/** The cgroups that a process is in now. */
-export function homesOf(pid: number): Partial<Record<Use, string>> {
+export function currentCgroupsOf(pid: number): CgroupPaths {
   const own = cgroupsOf(pid);
-  return Object.fromEntries(
-    USES.map((use) => [use, (use === "tree" ? treeCgroup(own) : cgroupFor(use, own))?.path]),
-  );
+  const [memory, cpu, pids] = CONTROLLERS.map((controller) => cgroupFor(controller, own)?.path);
+  return { cgroup: treeCgroup(own)?.path, memory, cpu, pids };
 }
 
-async function enter(cgroup: Cgroup, pid: number): Promise<Cgroup | undefined> {
+export async function enter(cgroup: Cgroup, pid: number): Promise<Cgroup | undefined> {
   if (cgroup.create() && ((await cgroup.take(pid)) || (await askSystemd(cgroup, pid)))) return cgroup;
   cgroup.removeIfEmpty();
   return undefined;
@@ -83,13 +60,8 @@ async function enter(cgroup: Cgroup, pid: number): Promise<Cgroup | undefined> {
 function askSystemd({ path }: Cgroup, pid: number): Promise<boolean> {
   const [, unit, below] = path.match(/\/user@\d+\.service\/(?:[^/]+\.slice\/)*([^/]+)(\/.+)$/) ?? [];
   if (!unit || !below) return Promise.resolve(false);
-  const manager = [
-    "org.freedesktop.systemd1",
-    "/org/freedesktop/systemd1",
-    "org.freedesktop.systemd1.Manager",
-  ];
-  const args = ["--user", "call", ...manager, "AttachProcessesToUnit", "ssau", unit, below, "1", `${pid}`];
-  return new Promise((resolve) => {
-    execFile("busctl", args, { timeout: SYSTEMD_TIMEOUT_MS }, (error) => resolve(!error));
-  });
+  const service = ["org.freedesktop.systemd1", "/org/freedesktop/systemd1"];
+  const method = ["org.freedesktop.systemd1.Manager", "AttachProcessesToUnit", "ssau"];
+  const args = ["--user", "call", ...service, ...method, unit, below, "1", `${pid}`];
+  return runsCleanly("busctl", args, SYSTEMD_TIMEOUT_MS);
 }

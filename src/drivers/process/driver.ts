@@ -12,7 +12,7 @@ import {
   processInfo,
   uidOf,
 } from "../../system/proc.js";
-import { type Gated, spawnGated } from "../../system/spawn.js";
+import { type GatedProcess, spawnGated } from "../../system/spawn.js";
 import type { User } from "../../system/user.js";
 import { TOKEN_VARIABLE, wrapped } from "../../system/wrapper.js";
 import type { Parents } from "../cgroups/parents.js";
@@ -20,9 +20,9 @@ import type { Driver, Launch, Limits, Run, Watch } from "../driver.js";
 import { asUser } from "../launcher.js";
 import { Tree } from "../tree.js";
 import { TreeWatch } from "../watch.js";
-import { confine, homesOf, joinTree } from "./confinement.js";
+import { confine, currentCgroupsOf, enter } from "./confinement.js";
 import { startRelay } from "./relay.js";
-import { type Handle, ProcessRun, removeExitFile } from "./run.js";
+import { ProcessRun, removeExitFile } from "./run.js";
 
 export class ProcessDriver implements Driver {
   /** `folder` keeps the exit codes. */
@@ -36,7 +36,7 @@ export class ProcessDriver implements Driver {
     const command = user ? asUser(user, own) : own;
     const exitFile = this.exitFileOf(token);
     const opened: number[] = [];
-    const children: Gated[] = [];
+    const children: GatedProcess[] = [];
     try {
       const log = openSync(logFile, "a", 0o600);
       opened.push(log);
@@ -45,16 +45,17 @@ export class ProcessDriver implements Driver {
       // So that it can open /dev/stderr.
       if (user) fchownSync(pipe.write, user.uid, user.gid);
       const wrapper = wrapped({ ...command, exitFile, env: { ...command.env, [TOKEN_VARIABLE]: token } });
-      children.push(await spawnGated({ ...wrapper, cwd: command.cwd }, null, pipe.write));
+      children.push(await spawnGated({ ...wrapper, cwd: command.cwd, output: pipe.write }));
       children.push(await startRelay(pipe.read, log));
       const [root, relay] = children.map(({ pid }) => identityOf(pid));
       if (!root || !relay) throw new Error("its wrapper ended at once");
       // The relay has to be among the workloads, or a service manager would end it with the daemon.
-      const [{ notes, ...handle }] = await Promise.all([
-        this.confine(token, root, limits, user),
-        joinTree(this.parents, token, relay.pid, limits),
+      const tree = this.parents.cgroupOf("tree", limits.parent, token);
+      const [{ notes, ...confined }] = await Promise.all([
+        confine(this.parents, token, root.pid, limits),
+        tree && enter(tree, relay.pid),
       ]);
-      return new ProcessRun(token, { ...handle, relay }, exitFile, notes, children);
+      return new ProcessRun(token, { root, ...confined, uid: user?.uid, relay }, exitFile, notes, children);
     } catch (error) {
       for (const child of children) child.closeGate(false);
       throw error;
@@ -71,10 +72,10 @@ export class ProcessDriver implements Driver {
     if (!root || !info || isOfOther || (HAS_PROC && environmentValue(pid, TOKEN_VARIABLE) !== token)) {
       throw new Error(`pid ${pid} is not the process that was started for it`);
     }
-    const { tree, ...homes } = homesOf(pid);
-    const terminal = { session: info.session, cgroup: tree, ...homes };
-    const { notes, ...handle } = await this.confine(token, root, limits, user);
-    return new ProcessRun(token, { ...handle, terminal }, this.exitFileOf(token), notes);
+    const terminal = { session: info.session, ...currentCgroupsOf(pid) };
+    const { notes, ...confined } = await confine(this.parents, token, pid, limits);
+    const handle = { root, ...confined, uid: user?.uid, terminal };
+    return new ProcessRun(token, handle, this.exitFileOf(token), notes);
   }
 
   exitFileOf(token: string): string {
@@ -103,23 +104,5 @@ export class ProcessDriver implements Driver {
       new Tree(token, root ?? undefined, undefined, false, uid),
       root && (() => (isOfThisBoot(root) ? null : "rebooted")),
     );
-  }
-
-  private async confine(
-    token: string,
-    root: Identity,
-    limits: Limits,
-    user: User | undefined,
-  ): Promise<Handle & { notes: string[] }> {
-    const { cgroups, ...rest } = await confine(this.parents, token, root.pid, limits);
-    return {
-      root,
-      cgroup: cgroups.tree,
-      memory: cgroups.memory,
-      cpu: cgroups.cpu,
-      pids: cgroups.pids,
-      ...rest,
-      ...(user && { uid: user.uid }),
-    };
   }
 }

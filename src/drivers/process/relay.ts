@@ -4,9 +4,8 @@
  */
 
 import { delimiter } from "node:path";
-import type { ProcessInfo } from "../../system/proc.js";
 import { SYSTEM_PATH } from "../../system/programs.js";
-import { type Gated, spawnGated } from "../../system/spawn.js";
+import { type GatedProcess, spawnGated } from "../../system/spawn.js";
 
 /** On a full disk it drops output, so that the command is neither blocked nor sent SIGPIPE, and then says so. */
 const SCRIPT = `trap '' HUP INT QUIT TERM XFSZ
@@ -18,10 +17,7 @@ until cat; do
   done
 done`;
 
-export function startRelay(pipe: number, log: number): Promise<Gated> {
+export function startRelay(input: number, output: number): Promise<GatedProcess> {
   const env = { PATH: [SYSTEM_PATH, process.env.PATH].join(delimiter) };
-  return spawnGated({ argv: ["/bin/sh", "-c", SCRIPT, "hotdesk-log"], env, cwd: "/" }, pipe, log);
+  return spawnGated({ argv: ["/bin/sh", "-c", SCRIPT, "hotdesk-log"], env, cwd: "/", input, output });
 }
-
-export const isOfRelay = ({ pid, parent }: ProcessInfo, relay: number | undefined): boolean =>
-  pid === relay || parent === relay;

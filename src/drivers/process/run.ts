@@ -3,7 +3,7 @@ import { formatList } from "../../common/format.js";
 import type { Exit, MemoryKill } from "../../core/index.js";
 import { type Identity, ifThere, isOfThisBoot, type ProcessInfo, sendSignal } from "../../system/proc.js";
 import { readWhole } from "../../system/read-file.js";
-import type { Gated } from "../../system/spawn.js";
+import type { GatedProcess } from "../../system/spawn.js";
 import { nowMs, pollUntil } from "../../system/time.js";
 import { signalMainPrograms } from "../../system/top-down.js";
 import { UNSTARTED } from "../../system/wrapper.js";
@@ -12,22 +12,18 @@ import type { Run, Usage } from "../driver.js";
 import { MemoryKills } from "../memory-kills.js";
 import { Tree } from "../tree.js";
 import { exitAfterReboot, TreeWatch } from "../watch.js";
-import { isOfRelay } from "./relay.js";
+import { type CgroupPaths, HIERARCHIES } from "./confinement.js";
 
-/** Paths of cgroups: the one that holds its tree, and those of its limits, which format 1 did not have. */
-type Cgroups = Partial<Record<(typeof HIERARCHIES)[number], string | undefined>>;
-const HIERARCHIES = ["cgroup", "memory", "cpu", "pids"] as const;
-
-export interface Handle extends Cgroups {
+interface ProcessHandle extends CgroupPaths {
   /** The wrapper. */
   root: Identity;
   /** Copies its output to the log. Work in a terminal has none, nor has what was started up to format 4. */
   relay?: Identity;
-  limitMib?: number | null;
+  limitMib: number | null;
   /** Whom it runs as, where that is not the daemon's own user. */
-  uid?: number;
+  uid: number | undefined;
   /** Of work in a user's terminal: the session that it shares with them, and the cgroups it came from. */
-  terminal?: Cgroups & { session: number };
+  terminal?: CgroupPaths & { session: number };
 }
 
 /** The relay normally needs no time at all. This is for a disk that hangs. */
@@ -37,12 +33,8 @@ const MAX_EXIT_BYTES = 100;
 function readExit(file: string, root: Identity): Exit {
   // A user could have written anything to it. An earlier release's wrapper may have left it as `.new`.
   const written = [file, `${file}.new`].find((path) => existsSync(path));
-  const text =
-    (written &&
-      ifThere(() => readWhole(written, MAX_EXIT_BYTES))
-        ?.toString()
-        .trim()) ??
-    "";
+  const bytes = written && ifThere(() => readWhole(written, MAX_EXIT_BYTES));
+  const text = bytes?.toString().trim() ?? "";
   if (text === UNSTARTED) return UNSTARTED;
   const code = /^\d{1,3}$/.test(text) ? Number(text) : null;
   return isOfThisBoot(root) ? code : exitAfterReboot(code);
@@ -56,16 +48,15 @@ export class ProcessRun extends TreeWatch implements Run {
   readonly handle: string;
   readonly isHidden = false;
   private readonly kills = new MemoryKills();
-
   private flushingSinceMs: number | undefined;
 
   /** `children` are the wrapper and the relay, if this daemon started them. */
   constructor(
     token: string,
-    private readonly stored: Handle,
+    private readonly stored: ProcessHandle,
     private readonly exitFile: string,
     readonly notes: readonly string[] = [],
-    private readonly children: Gated[] = [],
+    private readonly children: GatedProcess[] = [],
   ) {
     const [child] = children;
     const cgroup = stored.cgroup === undefined ? undefined : new Cgroup(stored.cgroup);
@@ -106,7 +97,7 @@ export class ProcessRun extends TreeWatch implements Run {
 
   memoryKill(): MemoryKill | undefined {
     this.sampleKills();
-    return this.kills.areRecent ? { limitMib: this.stored.limitMib ?? null } : undefined;
+    return this.kills.areRecent ? { limitMib: this.stored.limitMib } : undefined;
   }
 
   terminate(signals: readonly NodeJS.Signals[]): void {
@@ -139,17 +130,18 @@ export class ProcessRun extends TreeWatch implements Run {
 
   remains(): string | undefined {
     const pids = this.pids().slice(0, 5).map(String);
-    if (pids.length > 0) this.endIdleRelay();
-    return pids.length > 0 ? `SIGKILL has not ended pid ${formatList(pids)}` : undefined;
+    if (pids.length === 0) return undefined;
+    this.endIdleRelay();
+    return `SIGKILL has not ended pid ${formatList(pids)}`;
   }
 
   override dispose(): void {
     super.dispose();
     for (const hierarchy of HIERARCHIES) {
-      const [path, home] = [this.stored[hierarchy], this.stored.terminal?.[hierarchy]];
+      const [path, original] = [this.stored[hierarchy], this.stored.terminal?.[hierarchy]];
       if (path === undefined) continue;
       const cgroup = new Cgroup(path);
-      if (home !== undefined) new Cgroup(home).takeAll(cgroup.pids());
+      if (original !== undefined) new Cgroup(original).takeAll(cgroup.pids());
       cgroup.remove();
       // A spared process that cannot go home must not stay under the limits of a lease that is over.
       if (cgroup.exists) cgroup.lift();
@@ -157,8 +149,8 @@ export class ProcessRun extends TreeWatch implements Run {
     removeExitFile(this.exitFile);
   }
 
-  private isOfRelay(member: ProcessInfo): boolean {
-    return isOfRelay(member, this.stored.relay?.pid);
+  private isOfRelay({ pid, parent }: ProcessInfo): boolean {
+    return pid === this.stored.relay?.pid || parent === this.stored.relay?.pid;
   }
 
   /** A relay is a shell and its `cat`. When both are there and sleep, it waits for more to read, so it has written all that there was. */

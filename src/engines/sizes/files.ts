@@ -1,16 +1,18 @@
 /** Model files as they are on disk now. */
+
 import { type Stats, statSync } from "node:fs";
 import { resolve } from "node:path";
 import { sum } from "../../common/numbers.js";
 import type { Estimate, Weights } from "../../core/index.js";
+import { tryGet } from "../../system/try.js";
+import type { ModelCommand } from "../engine.js";
 import { allWordsOf } from "../flags.js";
-import type { Recipe } from "../recipe.js";
 
 /** `name-00001-of-00003.gguf` */
 export const SHARD = /-(\d{5})-of-(\d{5})\.gguf$/i;
 /** A server's own code and buffers, in host memory. */
 export const SERVER_MIB = 128;
-const MAX_REMEMBERED = 1000;
+const MAX_CACHED = 1000;
 
 /** Its message completes a sentence that starts with the model's name. */
 export class BadModelFile extends Error {
@@ -25,13 +27,8 @@ export class BadModelFile extends Error {
 
 export const mibOf = (bytes: number): number => Math.ceil(bytes / 2 ** 20);
 
-export function statOf(path: string): Stats | undefined {
-  try {
-    return statSync(path);
-  } catch {
-    return undefined; // A path inside a container, or a name on a hub.
-  }
-}
+/** Undefined for a path inside a container, or a name on a hub. */
+export const statOf = (path: string): Stats | undefined => tryGet(() => statSync(path));
 
 export function shardsOf(file: string): string[] {
   const count = file.match(SHARD)?.[2];
@@ -41,7 +38,7 @@ export function shardsOf(file: string): string[] {
 }
 
 /** The paths in a command that look like `pattern`, whether they exist or not. */
-export const pathsIn = ({ argv, cwd }: Pick<Recipe, "argv" | "cwd">, pattern: RegExp): string[] =>
+export const pathsIn = ({ argv, cwd }: Pick<ModelCommand, "argv" | "cwd">, pattern: RegExp): string[] =>
   allWordsOf(argv)
     .filter((word) => pattern.test(word))
     .map((word) => resolve(cwd, word.replace(/^--[\w-]+=/, "")));
@@ -56,13 +53,13 @@ export function weightsIn(files: string[]): Weights {
 }
 
 /** Reads a file again only once it has changed. */
-export function remembering<T>(read: (path: string, size: number) => T): (path: string) => T {
+export function cachedByFile<T>(read: (path: string, size: number) => T): (path: string) => T {
   const known = new Map<string, T>();
   return (path) => {
     const stats = statOf(path);
     if (!stats?.isFile()) throw new BadModelFile(`there is no file ${path}`, true);
     const key = `${path} ${stats.size} ${stats.mtimeMs}`;
-    if (known.size >= MAX_REMEMBERED) known.clear();
+    if (known.size >= MAX_CACHED) known.clear();
     const found = known.get(key) ?? read(path, stats.size);
     known.set(key, found);
     return found;
@@ -70,8 +67,8 @@ export function remembering<T>(read: (path: string, size: number) => T): (path: 
 }
 
 /** For an engine whose need is its files and a fixed amount to work in, on one card. */
-export function weighFiles(recipe: Recipe, { workingMib }: { workingMib: number }): Weights {
-  const weights = weightsIn(pathsIn(recipe, /\.(gguf|safetensors|sft|ckpt|bin|pth?)$/i));
+export function weighFiles(command: ModelCommand, { workingMib }: { workingMib: number }): Weights {
+  const weights = weightsIn(pathsIn(command, /\.(gguf|safetensors|sft|ckpt|bin|pth?)$/i));
   if (weights.mappedMib === 0) return weights;
   const sharedMib = weights.mappedMib;
   const estimate: Estimate = {

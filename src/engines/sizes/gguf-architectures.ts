@@ -3,7 +3,7 @@
  * recurrent state, or no cache of their own. An architecture that is not listed gets the full cache on every layer.
  */
 
-export interface SlidingWindow {
+interface SlidingWindow {
   /**
    * One layer in this many attends to the whole context, unless the file states another period.
    * `listed`: the file has a flag for each layer. `all`: every attention layer has the window.

@@ -3,7 +3,7 @@ import { type Gguf, MAX_LAYERS, metadataOf, numberIn } from "./gguf.js";
 import { ARCHITECTURES, type Architecture } from "./gguf-architectures.js";
 import type { LlamaFlags } from "./llama-flags.js";
 
-export interface LayerCache {
+interface LayerCache {
   bytes: number;
   /** What one context checkpoint of one slot copies to host memory: the layer's window, or its state. */
   checkpointBytes: number;
@@ -55,12 +55,8 @@ export function layerCachesOf(gguf: Gguf, flags: LlamaFlags): LayerCache[] {
   });
 }
 
-function memoryOf(
-  gguf: Gguf,
-  { recurrent, sharesCacheFrom }: Architecture,
-  layer: number,
-  { draftTokens }: LlamaFlags,
-): { hasCache: boolean; hasState: boolean } {
+function memoryOf(gguf: Gguf, architecture: Architecture, layer: number, { draftTokens }: LlamaFlags) {
+  const { recurrent, sharesCacheFrom } = architecture;
   const layers = numberIn(gguf, "block_count") ?? 0;
   const hasHeads = kvHeadsOf(gguf, layer) > 0;
   switch (recurrent) {
@@ -151,7 +147,6 @@ function stateElementsOf(gguf: Gguf): number {
   }
   // Mamba, and the gated delta net
   const [inner, state] = [number("ssm.inner_size"), number("ssm.state_size")];
-  return (
-    keptInputs(number("ssm.conv_kernel")) * (inner + 2 * number("ssm.group_count") * state) + inner * state
-  );
+  const inputs = inner + 2 * number("ssm.group_count") * state;
+  return keptInputs(number("ssm.conv_kernel")) * inputs + inner * state;
 }

@@ -2,8 +2,8 @@
 
 import { sum } from "../../common/numbers.js";
 import type { Weights } from "../../core/index.js";
+import type { ModelCommand } from "../engine.js";
 import { allWordsOf } from "../flags.js";
-import type { Recipe } from "../recipe.js";
 import { BadModelFile, mibOf, SERVER_MIB, SHARD, shardsOf, statOf, weightsIn } from "./files.js";
 import { type Gguf, numberIn, readGguf } from "./gguf.js";
 import { layerCachesOf, mostOf, streamTokensOf } from "./gguf-cache.js";
@@ -26,20 +26,18 @@ function workingMibOf(gguf: Gguf, flags: LlamaFlags): number {
   const scoreBytes = flags.flashAttention
     ? 0
     : 4 * mostOf(gguf, (layer) => numberIn(gguf, "attention.head_count", layer) ?? 0) * tokens;
-  return mibOf(
-    Math.min(flags.batchTokens, tokens * flags.streams || Infinity) *
-      (rowBytes + activationBytes + scoreBytes),
-  );
+  const batchTokens = Math.min(flags.batchTokens, tokens * flags.streams || Infinity);
+  return mibOf(batchTokens * (rowBytes + activationBytes + scoreBytes));
 }
 
 /** `others` are a projector, a draft model or adapters. `isLlama`: it places layers as llama.cpp does. */
 export function weighGguf(
   files: { model: string; others: string[] },
-  recipe: Recipe,
+  command: ModelCommand,
   isLlama: boolean,
 ): Weights {
-  const argv = allWordsOf(recipe.argv);
-  const given = llamaFlagsOf(argv, recipe.env);
+  const argv = allWordsOf(command.argv);
+  const given = llamaFlagsOf(argv, command.env);
   // Other programs that are built on llama.cpp's library get its default, a full cache for a sliding window.
   const flags = { ...given, fullWindowCache: given.fullWindowCache || !isLlama };
   if (Number(files.model.match(SHARD)?.[1] ?? 1) > 1)
@@ -85,7 +83,7 @@ export function weighGguf(
 
   const allMib = modelMib + othersMib + cacheMib;
   const cpuMib = Math.min(allMib, keptMib + cacheKeptMib + (flags.projectorOnCpu ? sizeOf(projectors) : 0));
-  const spreadsEvenly = isLlama && !namesCards(argv, recipe.env);
+  const spreadsEvenly = isLlama && !namesCards(argv, command.env);
   return {
     ...weightsIn([files.model, ...files.others].flatMap(shardsOf)),
     // Weights that are read into its own memory show in a measurement, and must not be added to it.
@@ -97,7 +95,7 @@ export function weighGguf(
       onCpuMib: SERVER_MIB + allMib + workingMib + promptCacheMib,
       ...(promptCacheMib > 0 && { promptCacheMib }),
       ...(checkpointMib > 0 && { checkpointMib }),
-      cardCounts: Array.from({ length: spreadsEvenly && recipe.maySpread ? MAX_CARDS : 1 }, (_, n) => n + 1),
+      cardCounts: Array.from({ length: spreadsEvenly && command.maySpread ? MAX_CARDS : 1 }, (_, n) => n + 1),
       // It would sooner shrink its cache than move that.
       spillableMib: modelMib - keptMib,
       spreadsEvenly,

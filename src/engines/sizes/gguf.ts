@@ -2,15 +2,17 @@
  * Reads the header of a GGUF file. It steps over the tokenizer's megabytes of strings, which a general
  * parser would decode, and checks that the file is as long as its header says.
  */
+
 import { formatMib } from "../../common/format.js";
 import { readAt } from "../../system/read-file.js";
-import { BadModelFile, remembering } from "./files.js";
+import { BadModelFile, cachedByFile } from "./files.js";
+import { GGML_TYPES } from "./ggml-types.js";
 
-export type Value = number | string | number[];
+type GgufValue = number | string | number[];
 
 export interface Gguf {
   /** Long lists stand as their length. */
-  metadata: Map<string, Value>;
+  metadata: Map<string, GgufValue>;
   tensors: { name: string; bytes: number }[];
 }
 
@@ -36,24 +38,20 @@ const NUMBERS: Record<number, [number, (from: Buffer, at: number) => number | bi
 };
 const [U32, U64] = [4, 10];
 
-/** By tensor type ID. Sizes come from offsets, so this only has to say where the last tensor ends. */
-const BITS_PER_WEIGHT: Record<number, number> = {
-  ...{ 0: 32, 1: 16, 30: 16, 2: 4.5, 3: 5, 6: 5.5, 7: 6, 8: 8.5, 20: 4.5, 23: 4.25, 39: 4.25 },
-  ...{ 10: 2.625, 11: 3.4375, 12: 4.5, 13: 5.5, 14: 6.5625 },
-};
-const LEAST_BITS = 1;
+/** A type that is not known counts as 1 bit. Sizes come from offsets, so this only tells where the last tensor ends. */
+const bitsOf = (type: number): number => GGML_TYPES.find(({ id }) => id === type)?.bits ?? 1;
 
 class OutOfBytes extends Error {}
-class Nonsense extends Error {}
+class Malformed extends Error {}
 
-class Cursor {
+class HeaderReader {
   at = 4;
 
   constructor(private readonly bytes: Buffer) {}
 
   number(type: number): number {
     const [width, read] = NUMBERS[type] ?? [];
-    if (!width || !read) throw new Nonsense();
+    if (!width || !read) throw new Malformed();
     return Number(read(this.bytes, this.skip(width)));
   }
 
@@ -62,21 +60,21 @@ class Cursor {
     return this.bytes.toString("utf8", start, Math.min(this.at, start + 256));
   }
 
-  value(type: number): Value {
+  value(type: number): GgufValue {
     if (type === STRING) return this.string();
     if (type !== LIST) return this.number(type);
     const [itemType, count] = [this.number(U32), this.number(U64)];
     const width = NUMBERS[itemType]?.[0];
     if (width && count <= MAX_LAYERS) return Array.from({ length: count }, () => this.number(itemType));
     if (width) this.skip(count * width);
-    else if (itemType !== STRING) throw new Nonsense();
+    else if (itemType !== STRING) throw new Malformed();
     else for (let left = count; left > 0; left--) this.skip(this.number(U64));
     return count;
   }
 
   /** Returns where it was. */
   private skip(count: number): number {
-    if (count > MAX_HEADER_BYTES) throw new Nonsense();
+    if (count > MAX_HEADER_BYTES) throw new Malformed();
     if (this.at + count > this.bytes.length) throw new OutOfBytes();
     this.at += count;
     return this.at - count;
@@ -84,21 +82,21 @@ class Cursor {
 }
 
 function parse(bytes: Buffer, size: number): Gguf & { leastSize: number } {
-  const cursor = new Cursor(bytes);
-  const [version, tensorCount, pairCount] = [cursor.number(U32), cursor.number(U64), cursor.number(U64)];
-  if (version < 2 || version > 255 || tensorCount + pairCount > 2 ** 20) throw new Nonsense();
-  const metadata = new Map<string, Value>();
+  const reader = new HeaderReader(bytes);
+  const [version, tensorCount, pairCount] = [reader.number(U32), reader.number(U64), reader.number(U64)];
+  if (version < 2 || version > 255 || tensorCount + pairCount > 2 ** 20) throw new Malformed();
+  const metadata = new Map<string, GgufValue>();
   for (let left = pairCount; left > 0; left--)
-    metadata.set(cursor.string(), cursor.value(cursor.number(U32)));
+    metadata.set(reader.string(), reader.value(reader.number(U32)));
   const listed = Array.from({ length: tensorCount }, () => {
-    const name = cursor.string();
+    const name = reader.string();
     let weights = 1;
-    for (let dimensions = cursor.number(U32); dimensions > 0; dimensions--) weights *= cursor.number(U64);
-    const leastBytes = (weights * (BITS_PER_WEIGHT[cursor.number(U32)] ?? LEAST_BITS)) / 8;
-    return { name, leastBytes, offset: cursor.number(U64) };
+    for (let dimensions = reader.number(U32); dimensions > 0; dimensions--) weights *= reader.number(U64);
+    const leastBytes = (weights * bitsOf(reader.number(U32))) / 8;
+    return { name, leastBytes, offset: reader.number(U64) };
   }).sort((a, b) => a.offset - b.offset);
   const alignment = Number(metadata.get("general.alignment")) || 32;
-  const dataStart = Math.ceil(cursor.at / alignment) * alignment;
+  const dataStart = Math.ceil(reader.at / alignment) * alignment;
   const last = listed.at(-1);
   return {
     metadata,
@@ -110,7 +108,7 @@ function parse(bytes: Buffer, size: number): Gguf & { leastSize: number } {
   };
 }
 
-export const readGguf = remembering((path, size): Gguf => {
+export const readGguf = cachedByFile((path, size): Gguf => {
   const truncated = (detail: string) => new BadModelFile(`${path} is truncated: ${detail}`, true);
   for (let length = FIRST_READ_BYTES; ; length *= 8) {
     const bytes = readAt(path, 0, Math.min(length, size));
@@ -121,16 +119,16 @@ export const readGguf = remembering((path, size): Gguf => {
       if (size >= leastSize) return gguf;
       throw truncated(`it has ${size} of its ${leastSize} bytes (${formatMib(leastSize / 2 ** 20)})`);
     } catch (error) {
-      if (!(error instanceof OutOfBytes || error instanceof Nonsense)) throw error;
+      if (!(error instanceof OutOfBytes || error instanceof Malformed)) throw error;
       if (error instanceof OutOfBytes && length >= size) throw truncated("it ends within its header");
-      if (error instanceof Nonsense || length * 8 > MAX_HEADER_BYTES)
+      if (error instanceof Malformed || length * 8 > MAX_HEADER_BYTES)
         throw new BadModelFile(`${path} is damaged, or of a GGUF version that hotdesk does not know`);
     }
   }
 });
 
 /** The value of a key of the file's own architecture. */
-export const metadataOf = ({ metadata }: Gguf, key: string): Value | undefined =>
+export const metadataOf = ({ metadata }: Gguf, key: string): GgufValue | undefined =>
   metadata.get(`${metadata.get("general.architecture")}.${key}`);
 
 /** A count or a size of the architecture, which may be a list with one for each layer. */

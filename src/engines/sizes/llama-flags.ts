@@ -1,12 +1,7 @@
 /** What a llama-server command says about where a model goes, and how large its cache is. */
+
 import { flagValue, flagValues, hasFlag, valueAt } from "../flags.js";
-
-type Env = Record<string, string>;
-
-const BYTES_PER_ELEMENT: Record<string, number> = {
-  ...{ f32: 4, f16: 2, bf16: 2, q8_0: 34 / 32, q5_1: 24 / 32 },
-  ...{ q5_0: 22 / 32, q4_1: 20 / 32, q4_0: 18 / 32, iq4_nl: 18 / 32 },
-};
+import { GGML_TYPES } from "./ggml-types.js";
 
 /** Without `-np`, llama-server has this many slots, which share one cache. */
 const DEFAULT_SLOTS = 4;
@@ -53,7 +48,7 @@ export interface LlamaFlags {
 export const PROMPT_CACHE_FLAGS = ["-cram", "--cache-ram"];
 export const CHECKPOINT_FLAGS = ["-ctxcp", "--ctx-checkpoints", "--swa-checkpoints"];
 
-export function llamaFlagsOf(argv: string[], env: Env): LlamaFlags {
+export function llamaFlagsOf(argv: string[], env: NodeJS.ProcessEnv): LlamaFlags {
   const text = (variable: string, ...names: string[]) =>
     flagValue(argv, ...names) ?? env[`LLAMA_ARG_${variable}`];
   const count = (variable: string, ...names: string[]) => {
@@ -74,7 +69,7 @@ export function llamaFlagsOf(argv: string[], env: Env): LlamaFlags {
   const physicalBatch = count("UBATCH", "-ub", "--ubatch-size") ?? DEFAULT_PHYSICAL_BATCH;
   const loadMode = text("LOAD_MODE", "-lm", "--load-mode");
   const bytesOf = (variable: string, ...names: string[]) =>
-    BYTES_PER_ELEMENT[text(variable, ...names) ?? ""] ?? 2;
+    (GGML_TYPES.find((type) => type.forCache && type.name === text(variable, ...names))?.bits ?? 16) / 8;
   return {
     context: count("CTX_SIZE", "-c", "--ctx-size") ?? 0,
     slots: statedSlots || DEFAULT_SLOTS,
@@ -107,23 +102,16 @@ export function llamaFlagsOf(argv: string[], env: Env): LlamaFlags {
   };
 }
 
-/** It chooses its own cards, or its own shares of them. */
-export const namesCards = (argv: string[], env: Env): boolean =>
-  hasFlag(
-    argv,
-    "-dev",
-    "--device",
-    "-ts",
-    "--tensor-split",
-    "-sm",
-    "--split-mode",
-    "-mg",
-    "--main-gpu",
-    "--rpc",
-  ) || ["DEVICE", "TENSOR_SPLIT", "SPLIT_MODE", "MAIN_GPU"].some((name) => `LLAMA_ARG_${name}` in env);
+const CARD_FLAGS = ["-dev", "--device", "-mg", "--main-gpu", "--rpc"];
+const SPLIT_FLAGS = ["-ts", "--tensor-split", "-sm", "--split-mode"];
+
+/** Whether the command chooses its own cards, or its own shares of them. */
+export const namesCards = (argv: string[], env: NodeJS.ProcessEnv): boolean =>
+  hasFlag(argv, ...CARD_FLAGS, ...SPLIT_FLAGS) ||
+  ["DEVICE", "TENSOR_SPLIT", "SPLIT_MODE", "MAIN_GPU"].some((name) => `LLAMA_ARG_${name}` in env);
 
 /** The projector, the draft model and the adapters. A variable or a list may name them, and not only a word of their own. */
-export function listedFilesOf(argv: string[], env: Env): string[] {
+export function listedFilesOf(argv: string[], env: NodeJS.ProcessEnv): string[] {
   const adapters = flagValues(argv, "--lora", "--lora-scaled").flatMap((list) => list.split(","));
   return [
     flagValue(argv, "-mm", "--mmproj") ?? env.LLAMA_ARG_MMPROJ,
@@ -133,7 +121,7 @@ export function listedFilesOf(argv: string[], env: Env): string[] {
 }
 
 /** llama-server reads its variables before its flags. */
-const overrideFlagsIn = (env: Env): string[] => [
+const overrideFlagsIn = (env: NodeJS.ProcessEnv): string[] => [
   `-ot=${env.LLAMA_ARG_OVERRIDE_TENSOR ?? ""}`,
   ...(IS_ON.test(env.LLAMA_ARG_CPU_MOE ?? "") ? ["-cmoe"] : []),
   `-ncmoe=${env.LLAMA_ARG_N_CPU_MOE ?? 0}`,

@@ -3,7 +3,7 @@ import { sum } from "../../common/numbers.js";
 import { flagNumber, flagValue, hasFlag } from "../flags.js";
 import type { Attention, Layers } from "./repository-layers.js";
 
-export interface CacheRequest {
+interface CacheRequest {
   layers: Layers;
   modelType: string;
   context: number;

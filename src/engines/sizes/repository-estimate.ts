@@ -1,7 +1,7 @@
 /** What a Hugging Face model will take: the least that serves one request of full length. */
 import type { Estimate } from "../../core/index.js";
+import type { ModelCommand } from "../engine.js";
 import { allWordsOf, flagNumber, flagValue, hasFlag } from "../flags.js";
-import type { Recipe } from "../recipe.js";
 import { mibOf } from "./files.js";
 import {
   growingCacheBytes,
@@ -10,7 +10,7 @@ import {
   VLLM_BATCH,
   vllmCacheBytes,
 } from "./repository-cache.js";
-import { fullLengthOf, type Json, type Layers } from "./repository-layers.js";
+import { fullLengthOf, type HfConfig, type Layers } from "./repository-layers.js";
 
 /** The flags of a server that turns all the memory that it may have into cache. */
 export interface ServerFlags {
@@ -34,15 +34,15 @@ const DEFAULT_FRACTION = 0.92;
 const USUAL_CONTEXT = 8192;
 const DATA_PARALLEL_FLAGS = ["--data-parallel-size", "--dp-size", "--dp", "-dp"];
 
-interface Model {
-  config: Json;
+interface HfModel {
+  config: HfConfig;
   layers: Layers;
   weightsMib: number;
 }
 
-export function estimateOf(model: Model, recipe: Recipe, server: ServerFlags | undefined): Estimate {
+export function estimateOf(model: HfModel, command: ModelCommand, server: ServerFlags | undefined): Estimate {
   const { config, layers } = model;
-  const argv = allWordsOf(recipe.argv);
+  const argv = allWordsOf(command.argv);
   const trained = fullLengthOf(config) ?? USUAL_CONTEXT;
   const usual = Math.min(trained, USUAL_CONTEXT);
   const context =
@@ -59,11 +59,11 @@ export function estimateOf(model: Model, recipe: Recipe, server: ServerFlags | u
   const [cacheMib, largeCacheMib] = [cacheMibOf(context), cacheMibOf(context, VLLM_BATCH.large)];
   const sharedMibWith = (mib: number) => weightsMib + (layers.isLatent ? 0 : copies * mib);
   const fraction =
-    server && (flagNumber(argv, ...server.fraction) ?? (recipe.isWritten ? DEFAULT_FRACTION : undefined));
+    server && (flagNumber(argv, ...server.fraction) ?? (command.isWritten ? DEFAULT_FRACTION : undefined));
   // Only a server that hotdesk starts, with nothing that makes it smaller, is known well enough to refuse.
   const isLeast =
     server &&
-    !recipe.isWritten &&
+    !command.isWritten &&
     !fitsContext &&
     copies === 1 &&
     layers.statesKvHeads &&
@@ -82,7 +82,8 @@ export function estimateOf(model: Model, recipe: Recipe, server: ServerFlags | u
     ...(fraction !== undefined && { fraction }),
     memoryMib: PYTHON_MIB,
     onCpuMib: weightsMib + copies * cacheMib + PYTHON_MIB,
-    cardCounts: server && recipe.maySpread ? [1, 2, 4, 8].filter((count) => layers.heads % count === 0) : [1],
+    cardCounts:
+      server && command.maySpread ? [1, 2, 4, 8].filter((count) => layers.heads % count === 0) : [1],
     spillableMib: 0,
     ...(isLeast && { bound: "least" }),
     spreadsEvenly: false,
@@ -94,11 +95,7 @@ export function estimateOf(model: Model, recipe: Recipe, server: ServerFlags | u
  * Data parallelism runs `copies` of the attention layers, each with a cache of its own on `headCards` cards.
  * `weightsMib` is what all cards hold together.
  */
-function parallelismOf(
-  { config, layers, weightsMib }: Model,
-  argv: string[],
-  server: ServerFlags | undefined,
-) {
+function parallelismOf({ config, layers, weightsMib }: HfModel, argv: string[], server?: ServerFlags) {
   const countOf = (flags: string[]) => Math.max(1, (server && flagNumber(argv, ...flags)) || 1);
   const [copies, tensorCards] = [countOf(DATA_PARALLEL_FLAGS), countOf(server?.cards ?? [])];
   // With this, SGLang's copies divide the tensor-parallel cards among them, and take no others.
@@ -107,7 +104,7 @@ function parallelismOf(
   const sharesExperts =
     server?.needsFullContext &&
     Boolean(config.num_experts ?? config.num_local_experts ?? config.n_routed_experts);
-  const weightBytes = (config.quantization_config as Json | undefined)?.quant_method === "fp8" ? 1 : 2;
+  const weightBytes = (config.quantization_config as HfConfig | undefined)?.quant_method === "fp8" ? 1 : 2;
   const copiedMib =
     sharesCards || sharesExperts
       ? Math.min(weightsMib, mibOf(layers.attentionWeights * weightBytes))

@@ -1,6 +1,6 @@
 /** Reads from a Hugging Face `config.json` what each layer of a model has to keep for a request. */
 
-export type Json = Record<string, unknown>;
+export type HfConfig = Record<string, unknown>;
 
 export interface Attention {
   /** In tokens, or 0 if it attends to the whole context. */
@@ -27,31 +27,35 @@ export interface Layers {
 }
 
 /** What the `transformers` library assumes where the config of such a model is silent. */
-const DEFAULTS = new Map<unknown, Json>([
+const GEMMA_3_DEFAULTS = {
+  num_attention_heads: 8,
+  num_key_value_heads: 4,
+  head_dim: 256,
+  sliding_window_pattern: 6,
+  max_position_embeddings: 131_072,
+};
+const DEFAULTS = new Map<unknown, HfConfig>([
   ["gemma2", { sliding_window_pattern: 2 }],
-  [
-    "gemma3_text",
-    {
-      ...{ num_attention_heads: 8, num_key_value_heads: 4, head_dim: 256 },
-      ...{ sliding_window_pattern: 6, max_position_embeddings: 131_072 },
-    },
-  ],
+  ["gemma3_text", GEMMA_3_DEFAULTS],
 ]);
 const MAX_LAYERS = 1024;
 
-export const withDefaults = (config: Json): Json => ({ ...DEFAULTS.get(config.model_type), ...config });
+export const withDefaults = (config: HfConfig): HfConfig => ({
+  ...DEFAULTS.get(config.model_type),
+  ...config,
+});
 
 /** The first of these keys that has a size. Models have several names for one thing. */
-function sizeIn(config: Json, ...keys: string[]): number | undefined {
+function sizeIn(config: HfConfig, ...keys: string[]): number | undefined {
   return keys
     .map((key) => config[key])
     .find((value): value is number => Number.isSafeInteger(value) && Number(value) > 0);
 }
 
 /** The longest request, in tokens, as vLLM works it out from the scaling of the model's positions. */
-export function fullLengthOf(config: Json): number | undefined {
+export function fullLengthOf(config: HfConfig): number | undefined {
   const positions = sizeIn(config, "max_position_embeddings");
-  const rope: Json = { ...((config.rope_scaling ?? config.rope_parameters) as Json | undefined) };
+  const rope: HfConfig = { ...((config.rope_scaling ?? config.rope_parameters) as HfConfig | undefined) };
   const type = rope.rope_type ?? rope.type;
   if (type === "longrope" || type === "su")
     return sizeIn(config, "original_max_position_embeddings") ?? positions;
@@ -63,7 +67,7 @@ export function fullLengthOf(config: Json): number | undefined {
 }
 
 /** Nothing, where the config leaves the model's shape to the library's defaults. */
-export function layersOf(config: Json): Layers | undefined {
+export function layersOf(config: HfConfig): Layers | undefined {
   const [heads, depth] = [sizeIn(config, "num_attention_heads"), sizeIn(config, "num_hidden_layers")];
   if (!heads || !depth || depth > MAX_LAYERS) return undefined;
   const kinds = Array.from({ length: depth }, (_, layer) => kindOf(config, layer));
@@ -84,10 +88,10 @@ export function layersOf(config: Json): Layers | undefined {
 }
 
 /** `both`: full attention and a state, side by side. `none`: only a feed-forward network. */
-type Kind = "full" | "window" | "state" | "both" | "none";
+type LayerKind = "full" | "window" | "state" | "both" | "none";
 
 /** A kind that is not known is taken for full attention, which errs high. */
-function kindOf(config: Json, layer: number): Kind {
+function kindOf(config: HfConfig, layer: number): LayerKind {
   const block = blockAttentionOf(config, layer);
   if (block.no_op === true || block.replace_with_linear === true) return "none";
   const named = [config.layer_types, config.layers_block_type].find(Array.isArray)?.[layer];
@@ -110,11 +114,11 @@ function kindOf(config: Json, layer: number): Kind {
 }
 
 /** For the models that list their attention layers, or give their period. The other layers are recurrent. */
-function hybridLayerAttends(config: Json, layer: number): boolean | undefined {
+function hybridLayerAttends(config: HfConfig, layer: number): boolean | undefined {
   const listed = [config.full_attn_idxs, config.attn_layer_indices].find(Array.isArray);
   if (listed) return listed.includes(layer);
   // Kimi Linear counts its layers from 1.
-  const { full_attn_layers: fromOne } = { ...(config.linear_attn_config as Json | undefined) };
+  const { full_attn_layers: fromOne } = { ...(config.linear_attn_config as HfConfig | undefined) };
   if (Array.isArray(fromOne)) return fromOne.includes(layer + 1);
   const interval = sizeIn(config, "full_attention_interval");
   if (interval) return (layer + 1) % interval === 0;
@@ -122,41 +126,36 @@ function hybridLayerAttends(config: Json, layer: number): boolean | undefined {
   return period ? layer % period === (sizeIn(config, "attn_layer_offset") ?? 0) : undefined;
 }
 
-const headSizeOf = (config: Json, heads: number): number =>
+const headSizeOf = (config: HfConfig, heads: number): number =>
   sizeIn(config, "head_dim", "attention_head_dim") ?? (sizeIn(config, "hidden_size") ?? 0) / heads;
 
 /** NVIDIA's pruned Llama models describe each layer by itself. */
-const blockAttentionOf = ({ block_configs: blocks }: Json, layer: number): Json => ({
+const blockAttentionOf = ({ block_configs: blocks }: HfConfig, layer: number): HfConfig => ({
   ...(Array.isArray(blocks) && blocks[layer]?.attention),
 });
 
-function kvHeadsOf(config: Json, heads: number, layer: number): number | undefined {
+function kvHeadsOf(config: HfConfig, heads: number, layer: number): number | undefined {
   const group = sizeIn(blockAttentionOf(config, layer), "n_heads_in_group");
   if (group) return Math.ceil(heads / group);
   if (config.multi_query === true && config.new_decoder_architecture !== true) return 1;
   return sizeIn(config, "num_key_value_heads", "num_kv_heads", "n_head_kv", "multi_query_group_num");
 }
 
-function attentionOf(config: Json, heads: number, layer: number, isWindowed: boolean): Attention {
-  const window = isWindowed && config.use_sliding_window !== false ? sizeIn(config, "sliding_window") : 0;
+function attentionOf(config: HfConfig, heads: number, layer: number, isWindowed: boolean): Attention {
+  const window = (isWindowed && config.use_sliding_window !== false && sizeIn(config, "sliding_window")) || 0;
   const rank = sizeIn(config, "kv_lora_rank");
-  if (rank)
-    return {
-      window: window ?? 0,
-      kvHeads: 1,
-      headElements: rank + (sizeIn(config, "qk_rope_head_dim") ?? 0),
-    };
+  if (rank) return { window, kvHeads: 1, headElements: rank + (sizeIn(config, "qk_rope_head_dim") ?? 0) };
   // Gemma 4's layers with full attention have larger heads than its others, and may have fewer.
   const globalHeads = !isWindowed && config.attention_k_eq_v === true ? ["num_global_key_value_heads"] : [];
   const globalSize = isWindowed ? undefined : sizeIn(config, "global_head_dim");
   return {
-    window: window ?? 0,
+    window,
     kvHeads: sizeIn(config, ...globalHeads) ?? kvHeadsOf(config, heads, layer) ?? heads,
     headElements: 2 * (globalSize ?? headSizeOf(config, heads)),
   };
 }
 
-function attentionWeightsOf(config: Json, heads: number): number {
+function attentionWeightsOf(config: HfConfig, heads: number): number {
   const size = (key: string) => sizeIn(config, key) ?? 0;
   const width = size("hidden_size");
   const rank = size("kv_lora_rank");
@@ -168,7 +167,7 @@ function attentionWeightsOf(config: Json, heads: number): number {
 }
 
 /** The last inputs of a layer's convolution at 2 bytes each, and its state at 4, which some servers halve. */
-function stateBytesOf(config: Json): number {
+function stateBytesOf(config: HfConfig): number {
   const size = (...keys: string[]) => sizeIn(config, ...keys) ?? 0;
   const bytesOf = (kernel: number, inputs: number, state: number) =>
     2 * Math.max(0, kernel - 1) * inputs + 4 * state;
@@ -180,7 +179,7 @@ function stateBytesOf(config: Json): number {
     return bytesOf(size("linear_conv_kernel_dim"), inputs, values * keySize);
   }
   // Kimi's delta attention
-  const delta = { ...(config.linear_attn_config as Json | undefined) };
+  const delta = { ...(config.linear_attn_config as HfConfig | undefined) };
   const [deltaHeads = 0, deltaSize = 0] = [sizeIn(delta, "num_heads"), sizeIn(delta, "head_dim")];
   const deltaWidth = deltaHeads * deltaSize;
   if (deltaWidth)

@@ -2,13 +2,13 @@
 import { join, resolve } from "node:path";
 import type { Weights } from "../../core/index.js";
 import { readAt, readWhole } from "../../system/read-file.js";
+import type { ModelCommand } from "../engine.js";
 import { allWordsOf, flagValue } from "../flags.js";
-import type { Recipe } from "../recipe.js";
 import { namesIn, snapshotOf } from "../stores.js";
-import { BadModelFile, remembering, statOf, weightsIn } from "./files.js";
+import { BadModelFile, cachedByFile, statOf, weightsIn } from "./files.js";
 import { asksFloat32 } from "./repository-cache.js";
 import { estimateOf, type ServerFlags } from "./repository-estimate.js";
-import { type Json, layersOf, withDefaults } from "./repository-layers.js";
+import { type HfConfig, layersOf, withDefaults } from "./repository-layers.js";
 
 const MAX_HEADER_BYTES = 2 ** 27;
 /** The index of the largest models has some 10 MiB. */
@@ -17,7 +17,7 @@ const MAX_JSON_BYTES = 2 ** 26;
 /** Python writes these numbers though JSON has none, as in the `time_step_limit` of a Mamba model. */
 const NOT_FINITE = /(?<=[\s:,[])(-?Infinity|NaN)(?=[\s,\]}])/g;
 
-function jsonIn(path: string): Json {
+function jsonIn(path: string): HfConfig {
   try {
     return { ...JSON.parse(readWhole(path, MAX_JSON_BYTES).toString().replace(NOT_FINITE, "null")) };
   } catch {
@@ -26,9 +26,9 @@ function jsonIn(path: string): Json {
 }
 
 /** Of the language model, where that is a part of a larger one. */
-export function configIn(folder: string): Json {
+export function configIn(folder: string): HfConfig {
   const config = jsonIn(join(folder, "config.json"));
-  return withDefaults({ ...config, ...(config.text_config as Json | undefined) });
+  return withDefaults({ ...config, ...(config.text_config as HfConfig | undefined) });
 }
 
 /** A folder often holds the same weights twice, in two formats. */
@@ -47,7 +47,7 @@ export function weightFilesIn(folder: string): string[] {
 }
 
 /** Only a header that can be read is held against the file. */
-const checkWhole = remembering((path, size) => {
+const checkWhole = cachedByFile((path, size) => {
   const start = readAt(path, 0, 64);
   if (start.toString().startsWith("version https:"))
     throw new BadModelFile(`${path} is only a Git LFS pointer`);
@@ -63,44 +63,39 @@ const checkWhole = remembering((path, size) => {
 });
 
 /** The first of these words that names a folder, or a repository in the hub's cache. */
-function folderAmong(words: string[], { cwd, env }: Recipe): string | undefined {
+function folderAmong(words: string[], { cwd, env }: ModelCommand): string | undefined {
   return words
     .map((word) => word.replace(/^--[\w-]+=/, ""))
     .filter((word) => word !== "")
     .flatMap((word) => [
       resolve(cwd, word),
-      /^[\w.-]+(\/[\w.-]+)?$/.test(word) && snapshotOf(word, { ...process.env, ...env }),
+      (/^[\w.-]+(\/[\w.-]+)?$/.test(word) && snapshotOf(word, { ...process.env, ...env })) || "",
     ])
-    .find(
-      (path): path is string => typeof path === "string" && statOf(join(path, "config.json")) !== undefined,
-    );
+    .find((path) => path && statOf(join(path, "config.json")));
 }
 
 /** The draft model of speculative decoding, as SGLang and vLLM name it. */
-function draftFolderOf(argv: string[], recipe: Recipe): string | undefined {
+function draftFolderOf(argv: string[], command: ModelCommand): string | undefined {
+  const sglangFlags = ["--speculative-draft-model-path", "--speculative-draft-model"];
   const name =
-    flagValue(
-      argv,
-      "--speculative-draft-model-path",
-      "--speculative-draft-model",
-      "--speculative-config.model",
-    ) ?? flagValue(argv, "--speculative-config", "-sc")?.match(/"model"\s*:\s*"([^"]+)"/)?.[1];
-  return name === undefined ? undefined : folderAmong([name], recipe);
+    flagValue(argv, ...sglangFlags, "--speculative-config.model") ??
+    flagValue(argv, "--speculative-config", "-sc")?.match(/"model"\s*:\s*"([^"]+)"/)?.[1];
+  return name === undefined ? undefined : folderAmong([name], command);
 }
 
 /** The size of the weights on the card, for each byte of their files. A server loads float32 as 16 bits unless told otherwise. */
-function loadedPartOf(config: Json, argv: string[]): number {
+function loadedPartOf(config: HfConfig, argv: string[]): number {
   if (config.quantization_config) return 1;
   return (asksFloat32(argv) ? 4 : 2) / ((config.torch_dtype ?? config.dtype) === "float32" ? 4 : 2);
 }
 
 /** By default, for a program that takes only what it needs. */
-export function weighRepository(recipe: Recipe, server?: ServerFlags): Weights {
-  const argv = allWordsOf(recipe.argv);
-  const folder = folderAmong(recipe.model === null ? argv.slice(1) : [recipe.model], recipe);
+export function weighRepository(command: ModelCommand, server?: ServerFlags): Weights {
+  const argv = allWordsOf(command.argv);
+  const folder = folderAmong(command.model === null ? argv.slice(1) : [command.model], command);
   const files = folder ? weightFilesIn(folder) : [];
   // The engine will finish a download from the hub that was broken off.
-  const isPartial = recipe.files.length === 0 && !files.every(statOf);
+  const isPartial = command.files.length === 0 && !files.every(statOf);
   if (!folder || files.length === 0 || isPartial) return { mappedMib: 0, stamp: "" };
   for (const file of files) checkWhole(file);
   const config = configIn(folder);
@@ -108,13 +103,13 @@ export function weighRepository(recipe: Recipe, server?: ServerFlags): Weights {
   const layers = layersOf(config);
   if (!layers) return onDisk;
   let weightsMib = Math.ceil(onDisk.mappedMib * (server ? loadedPartOf(config, argv) : 1));
-  const draft = draftFolderOf(argv, recipe);
+  const draft = draftFolderOf(argv, command);
   // A model that drafts for itself has those layers in its own files.
   if (draft && draft !== folder) {
     const draftConfig = configIn(draft);
     weightsMib += Math.ceil(weightsIn(weightFilesIn(draft)).mappedMib * loadedPartOf(draftConfig, argv));
     layers.attention.push(...(layersOf(draftConfig)?.attention ?? []));
   }
-  const estimate = estimateOf({ config, layers, weightsMib }, recipe, server);
+  const estimate = estimateOf({ config, layers, weightsMib }, command, server);
   return { mappedMib: weightsMib, stamp: onDisk.stamp, estimate };
 }

@@ -11,20 +11,16 @@ import { weighGguf } from "./gguf-estimate.js";
 import { listedFilesOf } from "./llama-flags.js";
 import { weighRepository } from "./repository.js";
 
-export interface Weighing {
+interface WeighResult {
   weights: Weights;
   /** What is wrong with its files, if anything is. */
   damage?: { cause: string; refuses: boolean };
 }
 
-export function weigh(recipe: Recipe): Weighing {
+export function weigh(recipe: Recipe): WeighResult {
   const named = pathsIn(recipe, /\.gguf$/i);
-  const words = recipe.argv.filter((word) => /\.gguf$/i.test(word));
-  const formerStamp = weightsIn(pathsIn({ ...recipe, argv: words }, /$/).flatMap(shardsOf)).stamp;
   try {
-    return {
-      weights: { ...(sizingEngineOf(recipe)?.weigh?.(recipe) ?? weighByCommand(recipe, named)), formerStamp },
-    };
+    return { weights: sizingEngineOf(recipe)?.weigh?.(recipe) ?? weighByCommand(recipe, named) };
   } catch (error) {
     const isKnown = error instanceof BadModelFile;
     const { vram, memoryMib } = recipe.spec.claim;

@@ -1,10 +1,11 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import type { Device } from "../../core/index.js";
-import { listFolder, numberIn, readText } from "../../system/proc.js";
-import { hardwareRoot, mibOf, numberOf, type Tools, type Vendor } from "../vendor.js";
+import { listFolder, numberIn, readValue } from "../../system/proc.js";
+import { mibOf, numberOf } from "../reading.js";
+import { hardwareRoot, type Tools, type Vendor } from "../vendor.js";
 import { sharingOf } from "./apu.js";
-import { attributeOf, type DrmCard, findCards, hwmonOf } from "./cards.js";
+import { type DrmCard, findCards, hwmonOf } from "./cards.js";
 import { type FoundCard, renderNodeOf, withFigures } from "./devices.js";
 import { productNameOf } from "./names.js";
 import { ROCM_TOOLS, readRocmTools } from "./rocm-tools.js";
@@ -22,17 +23,14 @@ function kfdNodes(root: string, cards: DrmCard[]): KfdNode[] {
   const folder = join(root, "sys/class/kfd/kfd/topology/nodes");
   const numbers = (listFolder(folder) ?? []).map(Number).sort((a, b) => a - b);
   const nodes = numbers.map((number) => {
-    const properties = readText(join(folder, `${number}`, "properties"));
+    const properties = readValue(folder, `${number}`, "properties");
     const version = numberIn(properties, "gfx_target_version") ?? 0;
-    const [major, minor, stepping] = [
-      Math.floor(version / 1e4),
-      Math.floor(version / 100) % 100,
-      version % 100,
-    ];
+    const major = Math.floor(version / 1e4);
+    const [minor, stepping] = [Math.floor(version / 100) % 100, version % 100];
     const uniqueId = BigInt(properties?.match(/^unique_id (\d+)$/m)?.[1] ?? 0);
     return {
       renderNode: `renderD${numberIn(properties, "drm_render_minor")}`,
-      gpuId: readText(join(folder, `${number}`, "gpu_id"))?.trim(),
+      gpuId: readValue(folder, `${number}`, "gpu_id"),
       target: `gfx${major}${minor.toString(16)}${stepping.toString(16)}`,
       uniqueId: uniqueId > 0n ? uniqueId.toString(16) : undefined,
     };
@@ -51,11 +49,11 @@ function findInSysfs(root: string, known: readonly Device[]): FoundCard[] {
   const nodes = cards.length > 0 ? kfdNodes(root, cards) : [];
   return cards.map((card, index) => {
     const node = nodes.find(({ renderNode }) => renderNode === card.renderNode);
-    const mib = (name: string) => mibOf(numberOf(attributeOf(card, name)));
+    const mib = (name: string) => mibOf(numberOf(readValue(card.folder, name)));
     const sharing = sharingOf({
       target: node?.target,
       // The kernel shows the north bridge's voltage for APUs alone.
-      hasApuSensors: hwmonOf(card).some((sensors) => attributeOf(sensors, "in1_label") === "vddnb"),
+      hasApuSensors: hwmonOf(card).some((sensors) => readValue(sensors, "in1_label") === "vddnb"),
       vramMib: mib("mem_info_vram_total"),
       gttMib: mib("mem_info_gtt_total"),
     });
@@ -66,9 +64,9 @@ function findInSysfs(root: string, known: readonly Device[]): FoundCard[] {
       card: { ...card, unified: sharing.unified, kfdGpuId: node?.gpuId },
       device: {
         ...sharing,
-        uuid: earlier?.uuid ?? uuidOf(node?.uniqueId ?? attributeOf(card, "unique_id"), card.bus),
+        uuid: earlier?.uuid ?? uuidOf(node?.uniqueId ?? readValue(card.folder, "unique_id"), card.bus),
         index,
-        name: attributeOf(card, "product_name") || productNameOf(root, card) || "AMD GPU",
+        name: readValue(card.folder, "product_name") || productNameOf(root, card) || "AMD GPU",
         vendor: amd.name,
         bus: card.bus,
         runtimeId: node?.uniqueId ? `GPU-${node.uniqueId.padStart(16, "0")}` : position,

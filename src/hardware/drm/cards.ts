@@ -1,9 +1,9 @@
 /** Finds AMD's and Intel's cards in sysfs. It reads only files that the kernel answers without asking the card. */
 import { constants, readlinkSync } from "node:fs";
 import { basename, join } from "node:path";
-import { ifThere, listFolder, readText } from "../../system/proc.js";
+import { ifThere, listFolder } from "../../system/proc.js";
 import { mayAccess } from "../../system/programs.js";
-import { pciAddressOf } from "../vendor.js";
+import { pciAddressOf } from "../reading.js";
 
 export interface DrmCard {
   /** The PCI device's folder in sysfs. */
@@ -13,9 +13,6 @@ export interface DrmCard {
   /** Such as `renderD128`. */
   renderNode: string;
 }
-
-export const attributeOf = ({ folder }: Pick<DrmCard, "folder">, name: string): string | undefined =>
-  readText(join(folder, name))?.trim();
 
 /** In the order of their PCI addresses. A card whose device file we may not open is of no use to our workloads either. */
 export function findCards(root: string, drivers: string[]): DrmCard[] {
@@ -31,5 +28,5 @@ export function findCards(root: string, drivers: string[]): DrmCard[] {
 }
 
 /** The folders of the card's sensors. */
-export const hwmonOf = ({ folder }: DrmCard): { folder: string }[] =>
-  (listFolder(join(folder, "hwmon")) ?? []).map((name) => ({ folder: join(folder, "hwmon", name) }));
+export const hwmonOf = ({ folder }: DrmCard): string[] =>
+  (listFolder(join(folder, "hwmon")) ?? []).map((name) => join(folder, "hwmon", name));

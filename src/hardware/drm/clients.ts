@@ -20,12 +20,10 @@ const KINDS = ["total", "memory", "resident"];
 function bytesIn(fdinfo: string): Map<string, number> {
   const lines = [...fdinfo.matchAll(/^drm-(total|memory|resident)-(?!cycles)(\w+):\s*(\d+) ?([KM]iB)?$/gm)];
   lines.sort(([, a = ""], [, b = ""]) => KINDS.indexOf(a) - KINDS.indexOf(b));
-  return new Map(
-    lines.map(([, , region = "", amount, unit = ""]) => [
-      region,
-      Number(amount) * (BYTES_PER_UNIT[unit] ?? 1),
-    ]),
-  );
+  const bytes = new Map<string, number>();
+  for (const [, , region = "", amount, unit = ""] of lines)
+    bytes.set(region, Number(amount) * (BYTES_PER_UNIT[unit] ?? 1));
+  return bytes;
 }
 
 /** Only root sees the clients of other users. One that is shared counts for the lowest pid, which is mostly the parent. */
@@ -35,9 +33,8 @@ export function listClients(root: string): DrmClient[] {
   for (const pid of pids.sort((a, b) => a - b)) {
     const folder = join(root, "proc", `${pid}`);
     for (const descriptor of listFolder(`${folder}/fd`) ?? []) {
-      const deviceFile = ifThere(() => readlinkSync(`${folder}/fd/${descriptor}`))?.match(
-        /^\/dev\/dri\/(.*)/,
-      )?.[1];
+      const target = ifThere(() => readlinkSync(`${folder}/fd/${descriptor}`));
+      const deviceFile = target?.match(/^\/dev\/dri\/(.*)/)?.[1];
       if (!deviceFile) continue;
       const fdinfo = readText(`${folder}/fdinfo/${descriptor}`) ?? "";
       const bus = fdinfo.match(/^drm-pdev:\s*(\S+)/m)?.[1];

@@ -3,11 +3,11 @@ import { join } from "node:path";
 import { type Device, labelOf, NO_FIGURES } from "../../core/index.js";
 import { listFolder } from "../../system/proc.js";
 import { hardwareRoot, type ReadingContext, type Tools } from "../vendor.js";
-import type { CardToRead, Figures } from "./figures.js";
+import type { CardToRead, DrmFigures } from "./figures.js";
 
 export interface FoundCard {
   card: CardToRead;
-  device: Omit<Device, keyof Figures>;
+  device: Omit<Device, keyof DrmFigures>;
 }
 
 /** Most desktops have a built-in GPU that nothing is placed on. It has no figures to read until something is. */
@@ -21,7 +21,9 @@ export async function withFigures(
   const figures = cards.length > 0 ? await tools.probe("drm", { root: tools.root, cards }) : [];
   return found.map((one) => ({
     ...one.device,
-    ...(figures[wanted.indexOf(one)] ?? { ...NO_FIGURES, totalMib: null }),
+    ...NO_FIGURES,
+    totalMib: null,
+    ...figures[wanted.indexOf(one)],
     listsOwnProcesses: true,
   }));
 }

@@ -1,10 +1,10 @@
 /** The use of AMD's and Intel's cards. It runs in the probe's process: it asks the cards, and walks all of /proc. */
 import { join } from "node:path";
 import { sum } from "../../common/numbers.js";
-import { type Device, type DeviceProcess, NO_FIGURES } from "../../core/index.js";
-import { ifThere, listFolder, readText } from "../../system/proc.js";
-import { mibOf, numberOf } from "../vendor.js";
-import { attributeOf, type DrmCard, hwmonOf } from "./cards.js";
+import type { Device, DeviceProcess, NO_FIGURES } from "../../core/index.js";
+import { ifThere, listFolder, readValue } from "../../system/proc.js";
+import { mibOf, numberOf } from "../reading.js";
+import { type DrmCard, hwmonOf } from "./cards.js";
 import { type DrmClient, listClients } from "./clients.js";
 import { readIntelMemory } from "./intel-memory.js";
 
@@ -14,21 +14,16 @@ export interface CardToRead extends DrmCard {
   kfdGpuId?: string | undefined;
 }
 
-export type Figures = Pick<Device, keyof typeof NO_FIGURES | "totalMib" | "countsOnlyListed">;
+export type DrmFigures = Pick<Device, keyof typeof NO_FIGURES | "totalMib" | "countsOnlyListed">;
 
-export function readFigures({ root, cards }: { root: string; cards: CardToRead[] }): Figures[] {
+export function readFigures({ root, cards }: { root: string; cards: CardToRead[] }): Partial<DrmFigures>[] {
   // Processes first: memory that is taken in between then shows as too much, not too little.
   const clients = listClients(root);
   return cards.map((card) => {
     const processes = processesOn(root, card, clients);
     // To read a sensor would wake a laptop's card.
-    const isAsleep = attributeOf(card, "power/runtime_status") === "suspended";
-    return {
-      ...NO_FIGURES,
-      ...memoryOf(root, card, processes),
-      ...(!isAsleep && sensorsOf(card)),
-      processes,
-    };
+    const isAsleep = readValue(card.folder, "power/runtime_status") === "suspended";
+    return { ...memoryOf(root, card, processes), ...(!isAsleep && sensorsOf(card)), processes };
   });
 }
 
@@ -47,7 +42,7 @@ function processesOn(root: string, card: CardToRead, clients: DrmClient[]): Devi
   const kfd = join(root, "sys/class/kfd/kfd/proc");
   const computing = new Set<number>();
   for (const pid of (card.kfdGpuId ? (listFolder(kfd) ?? []) : []).map(Number)) {
-    const bytes = numberOf(readText(join(kfd, `${pid}`, `vram_${card.kfdGpuId}`)));
+    const bytes = numberOf(readValue(kfd, `${pid}`, `vram_${card.kfdGpuId}`));
     if (!bytes) continue;
     computing.add(pid);
     bytesByPid.set(pid, Math.max(bytes, bytesByPid.get(pid) ?? 0));
@@ -55,7 +50,7 @@ function processesOn(root: string, card: CardToRead, clients: DrmClient[]): Devi
   return [...bytesByPid]
     .map(([pid, bytes]) => ({
       pid,
-      name: readText(join(root, "proc", `${pid}`, "comm"))?.trim() ?? "unknown",
+      name: readValue(root, "proc", `${pid}`, "comm") ?? "unknown",
       usedMib: mibOf(bytes),
       ...(!computing.has(pid) && { graphics: true as const }),
     }))
@@ -63,16 +58,16 @@ function processesOn(root: string, card: CardToRead, clients: DrmClient[]): Devi
 }
 
 function memoryOf(root: string, card: CardToRead, processes: DeviceProcess[]) {
-  if (card.unified) return { totalMib: null };
+  if (card.unified) return {};
   const { total = null, used = null } =
     card.driver === "amdgpu"
       ? {
-          total: numberOf(attributeOf(card, "mem_info_vram_total")),
-          used: numberOf(attributeOf(card, "mem_info_vram_used")),
+          total: numberOf(readValue(card.folder, "mem_info_vram_total")),
+          used: numberOf(readValue(card.folder, "mem_info_vram_used")),
         }
       : (ifThere(() => readIntelMemory(join(root, "dev/dri", card.renderNode), card.driver)) ?? {});
   const [totalMib, reportedMib] = [mibOf(total), mibOf(used)];
-  if (!totalMib || reportedMib === null) return { totalMib: null };
+  if (!totalMib || reportedMib === null) return {};
   // Intel's drivers tell an unprivileged caller that nothing is used.
   const listedMib = card.driver === "amdgpu" ? 0 : sum(processes, ({ usedMib }) => usedMib ?? 0);
   const usedMib = Math.min(totalMib, Math.max(reportedMib, listedMib));
@@ -83,13 +78,11 @@ function memoryOf(root: string, card: CardToRead, processes: DeviceProcess[]) {
 function sensorsOf(card: DrmCard) {
   const [sensors] = hwmonOf(card);
   const read = (perUnit: number, ...names: string[]) => {
-    const value = names
-      .map((name) => numberOf(sensors && attributeOf(sensors, name)))
-      .find((one) => one !== null);
+    const [value] = names.flatMap((name) => numberOf(sensors && readValue(sensors, name)) ?? []);
     return value === undefined ? null : Math.round(value / perUnit);
   };
   return {
-    utilizationPercent: numberOf(attributeOf(card, "gpu_busy_percent")),
+    utilizationPercent: numberOf(readValue(card.folder, "gpu_busy_percent")),
     powerWatts: read(1e6, "power1_average", "power1_input"),
     temperatureCelsius: read(1000, "temp1_input", "temp2_input"),
   };

@@ -1,8 +1,9 @@
 /** The size of an Intel card's memory, which only an ioctl tells. The layouts are those of i915_drm.h and xe_drm.h. */
-import { closeSync, openSync } from "node:fs";
+
 import koffi, { type TypeObject } from "koffi";
 import { sum } from "../../common/numbers.js";
 import { errno, lazily, systemError } from "../../system/libc.js";
+import { withOpenFile } from "../../system/read-file.js";
 import { allocate, decodeArray, type Header } from "../native.js";
 
 const [U16, U32, U64] = ["uint16_t", "uint32_t", "uint64_t"];
@@ -66,25 +67,21 @@ export const INTEL_HEADER = {
 const ioctl = lazily("int ioctl(int, unsigned long, void *)");
 
 /** In bytes. Without CAP_PERFMON, most kernels report none of it as used. */
-export interface IntelMemory {
+interface IntelMemory {
   total: number;
   used: number;
 }
 
 export function readIntelMemory(deviceFile: string, driver: string): IntelMemory {
-  const descriptor = openSync(deviceFile, "r+");
-  const send = (request: number, memory: Buffer) => {
-    if (ioctl(descriptor, request, memory) !== 0) throw systemError(errno(), `ioctl ${deviceFile}`);
-  };
-  try {
-    const regions = driver === "xe" ? xeRegions(send) : i915Regions(send);
-    return { total: sum(regions, ({ total }) => total), used: sum(regions, ({ used }) => used) };
-  } finally {
-    closeSync(descriptor);
-  }
+  const regions = withOpenFile(deviceFile, "r+", (descriptor) =>
+    (driver === "xe" ? xeRegions : i915Regions)((request, memory) => {
+      if (ioctl(descriptor, request, memory) !== 0) throw systemError(errno(), `ioctl ${deviceFile}`);
+    }),
+  );
+  return { total: sum(regions, ({ total }) => total), used: sum(regions, ({ used }) => used) };
 }
 
-type Send = (request: number, memory: Buffer) => void;
+type Ioctl = (request: number, memory: Buffer) => void;
 
 /** Both drivers are asked twice: with no room, for the size of the list, and then for the list. */
 function listOf<T>(head: TypeObject, entry: TypeObject, ask: (size: number, address: bigint) => number): T[] {
@@ -93,24 +90,21 @@ function listOf<T>(head: TypeObject, entry: TypeObject, ask: (size: number, addr
   return decodeArray(list, entry, list.readUInt32LE(0), head.size);
 }
 
-function i915Regions(send: Send): IntelMemory[] {
-  type Region = { region: { memory_class: number }; probed_size: number; unallocated_size: number };
-  const regions = listOf<Region>(I915_LIST, I915_REGION, (length, data_ptr) => {
+function i915Regions(send: Ioctl): IntelMemory[] {
+  type I915Region = { region: { memory_class: number }; probed_size: number; unallocated_size: number };
+  const regions = listOf<I915Region>(I915_LIST, I915_REGION, (length, data_ptr) => {
     const item = allocate(I915_ITEM, { query_id: DRM.DRM_I915_QUERY_MEMORY_REGIONS, length, data_ptr });
     send(DRM.DRM_IOCTL_I915_QUERY, allocate(I915_QUERY, { num_items: 1, items_ptr: koffi.address(item) }));
     return koffi.decode(item, I915_ITEM).length;
   });
   return regions
     .filter(({ region }) => region.memory_class === DRM.I915_MEMORY_CLASS_DEVICE)
-    .map(({ probed_size, unallocated_size }) => ({
-      total: probed_size,
-      used: probed_size - unallocated_size,
-    }));
+    .map(({ probed_size: total, unallocated_size: free }) => ({ total, used: total - free }));
 }
 
-function xeRegions(send: Send): IntelMemory[] {
-  type Region = { mem_class: number; total_size: number; used: number };
-  const regions = listOf<Region>(XE_LIST, XE_REGION, (size, data) => {
+function xeRegions(send: Ioctl): IntelMemory[] {
+  type XeRegion = { mem_class: number; total_size: number; used: number };
+  const regions = listOf<XeRegion>(XE_LIST, XE_REGION, (size, data) => {
     const query = allocate(XE_QUERY, { query: DRM.DRM_XE_DEVICE_QUERY_MEM_REGIONS, size, data });
     send(DRM.DRM_IOCTL_XE_DEVICE_QUERY, query);
     return koffi.decode(query, XE_QUERY).size;

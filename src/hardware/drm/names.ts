@@ -1,7 +1,7 @@
 /** A card's name, from the lists of PCI IDs that distributions install. */
 import { join } from "node:path";
-import { readText } from "../../system/proc.js";
-import { attributeOf, type DrmCard } from "./cards.js";
+import { readText, readValue } from "../../system/proc.js";
+import type { DrmCard } from "./cards.js";
 
 const PCI_IDS = ["usr/share/hwdata/pci.ids", "usr/share/misc/pci.ids"];
 
@@ -10,16 +10,14 @@ const known = new Map<string, string | undefined>();
 
 export function productNameOf(root: string, card: DrmCard): string | undefined {
   const [vendor, device, revision] = ["vendor", "device", "revision"].map(
-    (name) => attributeOf(card, name)?.match(/^0x([\da-f]+)$/)?.[1],
+    (name) => readValue(card.folder, name)?.match(/^0x([\da-f]+)$/)?.[1],
   );
   if (!vendor || !device) return undefined;
   const key = [root, vendor, device, revision].join();
-  if (!known.has(key))
-    known.set(
-      key,
-      (card.driver === "amdgpu" ? inAmdgpuIds(root, device, revision) : undefined) ??
-        inPciIds(root, vendor, device),
-    );
+  if (!known.has(key)) {
+    const product = card.driver === "amdgpu" ? inAmdgpuIds(root, device, revision) : undefined;
+    known.set(key, product ?? inPciIds(root, vendor, device));
+  }
   return known.get(key);
 }
 

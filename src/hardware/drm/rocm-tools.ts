@@ -1,16 +1,15 @@
 /** Reads AMD's cards with ROCm's tools, where sysfs does not show them. */
 import type { Device, DeviceProcess } from "../../core/index.js";
-import { complaintOf, mibOf, numberOf, pciAddressOf, type Tools, type VendorReading } from "../vendor.js";
+import { mibOf, numberOf, pciAddressOf, toolErrorOf, type VendorReading } from "../reading.js";
+import type { Tools } from "../vendor.js";
 import { type AmdMemory, sharingOf } from "./apu.js";
 
 export const ROCM_TOOLS = ["rocm-smi", "amd-smi"];
 
-type Json = Record<string, unknown>;
-
 /** A field below `value`, by keys in any letter case: releases differ in both case and presence. */
 function at(value: unknown, ...path: string[]): unknown {
   return path.reduce<unknown>((object, key) => {
-    const entries = Object.entries(typeof object === "object" && object !== null ? (object as Json) : {});
+    const entries = Object.entries(typeof object === "object" && object !== null ? object : {});
     return entries.find(([name]) => name.toLowerCase() === key)?.[1];
   }, value);
 }
@@ -24,16 +23,20 @@ async function runJson(tools: Tools, program: string, args: string[]): Promise<u
     // Warnings may come before the JSON.
     return JSON.parse(stdout.slice(stdout.search(/^\s*(\{|\[\s*[{\]])/m)));
   } catch {
-    throw new Error(complaintOf(program, `${stdout}\n${stderr}`, exitCode));
+    throw new Error(toolErrorOf(program, `${stdout}\n${stderr}`, exitCode));
   }
 }
 
-type Figures = Pick<
+type RocmFigures = Pick<
   Device,
   "uuid" | "index" | "bus" | "runtimeId" | "totalMib" | "usedMib" | "utilizationPercent" | "processes"
 >;
 
-function deviceOf(name: string | undefined, memory: Omit<AmdMemory, "vramMib">, figures: Figures): Device {
+function deviceOf(
+  name: string | undefined,
+  memory: Omit<AmdMemory, "vramMib">,
+  figures: RocmFigures,
+): Device {
   const sharing = sharingOf({ ...memory, vramMib: figures.totalMib });
   const { totalMib = null, usedMib = null } = sharing.unified ? {} : figures;
   return {
@@ -59,17 +62,8 @@ export function rocmSmiProcesses(report: unknown): DeviceProcess[] | null {
 }
 
 async function readRocmSmi(tools: Tools): Promise<Device[]> {
-  const flags = [
-    "--showmeminfo",
-    "vram",
-    "gtt",
-    "--showuse",
-    "--showuniqueid",
-    "--showbus",
-    "--showproductname",
-    "--showpids",
-  ];
-  const report = await runJson(tools, "rocm-smi", flags);
+  const flags = "--showmeminfo vram gtt --showuse --showuniqueid --showbus --showproductname --showpids";
+  const report = await runJson(tools, "rocm-smi", flags.split(" "));
   const cards = Object.entries(report ?? {})
     .flatMap(([key, card]) => (/^card\d+$/.test(key) ? { index: Number(key.slice(4)), card } : []))
     .sort((a, b) => a.index - b.index);

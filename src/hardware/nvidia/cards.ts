@@ -2,7 +2,7 @@
 
 import { sum } from "../../common/numbers.js";
 import type { Device } from "../../core/index.js";
-import type { VendorReading } from "../vendor.js";
+import type { VendorReading } from "../reading.js";
 
 export interface Card {
   /** The card itself, or its MIG slices. */
@@ -41,9 +41,8 @@ export function readingOf(cards: Card[], isComplete: boolean, fault?: VendorRead
     })),
   );
   if (fault) return { devices, fault };
-  if (cards.length === 0)
-    return { devices, fault: { message: "NVIDIA's driver lists no GPU.", lasting: true } };
-  return devices.length === 0
-    ? { devices, fault: { message: "MIG is on, and no slice has been made.", lasting: true } }
-    : { devices };
+  if (devices.length > 0) return { devices };
+  const message =
+    cards.length === 0 ? "NVIDIA's driver lists no GPU." : "MIG is on, and no slice has been made.";
+  return { devices, fault: { message, lasting: true } };
 }

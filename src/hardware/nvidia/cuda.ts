@@ -3,7 +3,7 @@ import { canLoad, type Library, loadLibrary } from "../native.js";
 import { CUDA, CUDA_HEADER } from "./cuda-header.js";
 import { placesOf } from "./libraries.js";
 
-export type CudaCall = keyof typeof CUDA_HEADER.calls;
+type CudaCall = keyof typeof CUDA_HEADER.calls;
 
 export class CudaError extends Error {
   constructor(

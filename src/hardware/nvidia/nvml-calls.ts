@@ -14,7 +14,7 @@ import {
   UTILIZATION,
 } from "./nvml-header.js";
 
-export type Handle = bigint;
+export type NvmlHandle = bigint;
 export type ProcessList = "Compute" | "Graphics" | "MPSCompute";
 
 const CAUSES: Record<number, string> = {
@@ -80,40 +80,42 @@ function listOf<T>(type: TypeObject, call: (count: number[], memory: Buffer) => 
 export class Nvml {
   readonly driverVersion: string | undefined;
   private readonly library: Library<keyof typeof NVML_HEADER.calls>;
-  private readonly eventSet: Handle | undefined;
+  private readonly eventSet: NvmlHandle | undefined;
 
   constructor(file: string) {
     const library = loadLibrary(file, NVML_HEADER, NVML.NVML_ERROR_FUNCTION_NOT_FOUND);
     required(library.nvmlInit_v2());
     this.library = library;
     this.driverVersion = textOf(library.nvmlSystemGetDriverVersion, 80);
-    this.eventSet = outputOf<Handle>(library.nvmlEventSetCreate);
+    this.eventSet = outputOf<NvmlHandle>(library.nvmlEventSetCreate);
   }
 
   count(): number {
     return outputOf(this.library.nvmlDeviceGetCount_v2, required) ?? 0;
   }
 
-  card(index: number): Handle {
-    return outputOf<Handle>((out) => this.library.nvmlDeviceGetHandleByIndex_v2(index, out), required) ?? 0n;
+  card(index: number): NvmlHandle {
+    return (
+      outputOf<NvmlHandle>((out) => this.library.nvmlDeviceGetHandleByIndex_v2(index, out), required) ?? 0n
+    );
   }
 
-  uuid(device: Handle): string {
+  uuid(device: NvmlHandle): string {
     const call = (buffer: Buffer, size: number) => this.library.nvmlDeviceGetUUID(device, buffer, size);
     return textOf(call, NVML.NVML_DEVICE_UUID_V2_BUFFER_SIZE, required) ?? "";
   }
 
-  name(device: Handle): string | undefined {
+  name(device: NvmlHandle): string | undefined {
     return textOf((buffer, size) => this.library.nvmlDeviceGetName(device, buffer, size), 96);
   }
 
-  busId(device: Handle): string | undefined {
+  busId(device: NvmlHandle): string | undefined {
     return structOf<{ busId: string }>(PCI_INFO, (info) => this.library.nvmlDeviceGetPciInfo_v3(device, info))
       ?.busId;
   }
 
   /** In bytes. A device with no memory of its own answers that the call is not supported. */
-  memory(device: Handle): { total: number; used: number; free: number } | "unified" | undefined {
+  memory(device: NvmlHandle): { total: number; used: number; free: number } | "unified" | undefined {
     const v2 = allocate(MEMORY_V2, { version: NVML.nvmlMemory_v2 });
     if (succeeded(this.library.nvmlDeviceGetMemoryInfo_v2(device, v2))) {
       // The header contradicts itself on whether `used` includes `reserved`.
@@ -127,18 +129,18 @@ export class Nvml {
     return succeeded(status) ? koffi.decode(v1, MEMORY_V1) : undefined;
   }
 
-  utilizationPercent(device: Handle): number | undefined {
+  utilizationPercent(device: NvmlHandle): number | undefined {
     return structOf<{ gpu: number }>(UTILIZATION, (rates) =>
       this.library.nvmlDeviceGetUtilizationRates(device, rates),
     )?.gpu;
   }
 
-  powerMilliwatts(device: Handle): number | undefined {
+  powerMilliwatts(device: NvmlHandle): number | undefined {
     return outputOf((out) => this.library.nvmlDeviceGetPowerUsage(device, out));
   }
 
   /** Driver 535 has only the first call, which CUDA 13 deprecates. */
-  temperatureCelsius(device: Handle): number | undefined {
+  temperatureCelsius(device: NvmlHandle): number | undefined {
     const fields = { version: NVML.nvmlTemperature_v1, sensorType: NVML.NVML_TEMPERATURE_GPU };
     return (
       outputOf((out) => this.library.nvmlDeviceGetTemperature(device, fields.sensorType, out)) ??
@@ -150,12 +152,12 @@ export class Nvml {
     );
   }
 
-  computeMode(device: Handle): number | undefined {
+  computeMode(device: NvmlHandle): number | undefined {
     return outputOf((out) => this.library.nvmlDeviceGetComputeMode(device, out));
   }
 
   /** `bytes` is `null` where the driver cannot tell, as under Windows. */
-  processes(device: Handle, list: ProcessList): { pid: number; bytes: number | null }[] | undefined {
+  processes(device: NvmlHandle, list: ProcessList): { pid: number; bytes: number | null }[] | undefined {
     const [major = 0, minor = 0] = (this.driverVersion ?? "").split(".").map(Number);
     const v3 = `nvmlDeviceGet${list}RunningProcesses_v3` as const;
     // From 535.43 to 535.86, the _v3 calls write entries of another size.
@@ -175,7 +177,7 @@ export class Nvml {
   }
 
   /** Only processes that were busy since `sinceMs`, by the wall clock, have samples. */
-  processSamples(device: Handle, sinceMs: number): { pid: number; smUtil: number }[] {
+  processSamples(device: NvmlHandle, sinceMs: number): { pid: number; smUtil: number }[] {
     const call = (count: number[], memory: Buffer) =>
       this.library.nvmlDeviceGetProcessUtilization(device, memory, count, sinceMs * 1000);
     const samples = listOf<{ pid: number; smUtil: number }>(PROCESS_SAMPLE, call) ?? [];
@@ -184,13 +186,13 @@ export class Nvml {
   }
 
   /** By slice number. Nothing, unless MIG is on. */
-  migSlices(card: Handle): Map<number, Handle> | undefined {
+  migSlices(card: NvmlHandle): Map<number, NvmlHandle> | undefined {
     const mode = outputOf((out) => this.library.nvmlDeviceGetMigMode(card, out, [0]));
     if (mode !== NVML.NVML_DEVICE_MIG_ENABLE) return undefined;
-    const slices = new Map<number, Handle>();
+    const slices = new Map<number, NvmlHandle>();
     const most = outputOf((out) => this.library.nvmlDeviceGetMaxMigDeviceCount(card, out), required) ?? 0;
     for (let number = 0; number < most; number++) {
-      const slice = outputOf<Handle>((out) =>
+      const slice = outputOf<NvmlHandle>((out) =>
         this.library.nvmlDeviceGetMigDeviceHandleByIndex(card, number, out),
       );
       if (slice !== undefined) slices.set(number, slice);
@@ -198,17 +200,17 @@ export class Nvml {
     return slices;
   }
 
-  gpuInstanceId(slice: Handle): number | undefined {
+  gpuInstanceId(slice: NvmlHandle): number | undefined {
     return outputOf((out) => this.library.nvmlDeviceGetGpuInstanceId(slice, out));
   }
 
-  watchXidErrors(card: Handle): void {
+  watchXidErrors(card: NvmlHandle): void {
     if (this.eventSet)
       this.library.nvmlDeviceRegisterEvents(card, NVML.nvmlEventTypeXidCriticalError, this.eventSet);
   }
 
   /** The oldest that has not been taken yet. */
-  nextXidError(): { card: Handle; xid: number } | undefined {
+  nextXidError(): { card: NvmlHandle; xid: number } | undefined {
     const event = allocate(EVENT);
     if (!this.eventSet || this.library.nvmlEventSetWait_v2(this.eventSet, event, 0) !== NVML.NVML_SUCCESS)
       return undefined;

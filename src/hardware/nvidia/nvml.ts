@@ -2,9 +2,9 @@
 
 import { sum } from "../../common/numbers.js";
 import type { Device, DeviceProcess, XidError } from "../../core/index.js";
-import { mibOf, pciAddressOf, type VendorReading } from "../vendor.js";
+import { mibOf, pciAddressOf, type VendorReading } from "../reading.js";
 import { type Card, migShareOf, readingOf } from "./cards.js";
-import { type Handle, Nvml, NvmlError, type ProcessList } from "./nvml-calls.js";
+import { Nvml, NvmlError, type NvmlHandle, type ProcessList } from "./nvml-calls.js";
 import { NVML } from "./nvml-header.js";
 
 /** The driver samples each process about once a second. */
@@ -19,7 +19,7 @@ const COMPUTE_MODES: Record<number, Card["computeMode"]> = {
 
 let session: Nvml | undefined;
 /** The UUID of each card whose Xid errors are recorded. A lost card no longer tells its UUID. */
-const watched = new Map<Handle, string>();
+const watched = new Map<NvmlHandle, string>();
 const lost = new Set<string>();
 
 /** `null` if the library is installed without its driver, or lacks a call that no reading can do without. */
@@ -31,10 +31,8 @@ export function readNvml({ library }: { library: string }): VendorReading | null
     if (!(error instanceof NvmlError)) throw error;
     if ([NVML.NVML_ERROR_DRIVER_NOT_LOADED, NVML.NVML_ERROR_FUNCTION_NOT_FOUND].includes(error.status))
       return null;
-    return {
-      devices: [],
-      fault: { message: `NVIDIA's driver says: ${error.message}.`, lasting: error.lasting },
-    };
+    const message = `NVIDIA's driver says: ${error.message}.`;
+    return { devices: [], fault: { message, lasting: error.lasting } };
   }
 }
 
@@ -54,12 +52,10 @@ function readCards(nvml: Nvml): VendorReading {
   const faults = failures.filter(
     ({ error }) => cards.length === 0 || error.status !== NVML.NVML_ERROR_NO_PERMISSION,
   );
-  const fault = {
-    message: faults
-      .map(({ index, error }) => `NVIDIA's driver says of GPU ${index}: ${error.message}.`)
-      .join(" "),
-    lasting: faults.every(({ error }) => error.lasting),
-  };
+  const messages = faults.map(
+    ({ index, error }) => `NVIDIA's driver says of GPU ${index}: ${error.message}.`,
+  );
+  const fault = { message: messages.join(" "), lasting: faults.every(({ error }) => error.lasting) };
   return { ...readingOf(cards, failures.length === 0, faults.length > 0 ? fault : undefined), xidErrors };
 }
 
@@ -100,9 +96,12 @@ function readCard(nvml: Nvml, index: number): Card {
   return { devices, computeMode };
 }
 
-type Use = Pick<Device, "unified" | "totalMib" | "usedMib" | "freeMib" | "utilizationPercent" | "processes">;
+type CardUse = Pick<
+  Device,
+  "unified" | "totalMib" | "usedMib" | "freeMib" | "utilizationPercent" | "processes"
+>;
 
-function readUse(nvml: Nvml, device: Handle): Use {
+function readUse(nvml: Nvml, device: NvmlHandle): CardUse {
   // Processes first: memory that is taken between the two calls then shows as too much, not too little.
   const processes = readProcesses(nvml, device);
   const memory = nvml.memory(device);
@@ -117,7 +116,7 @@ function readUse(nvml: Nvml, device: Handle): Use {
   };
 }
 
-function readProcesses(nvml: Nvml, device: Handle): DeviceProcess[] | null {
+function readProcesses(nvml: Nvml, device: NvmlHandle): DeviceProcess[] | null {
   const samples = nvml.processSamples(device, Date.now() - SAMPLE_WINDOW_MS);
   const byPid = new Map<number, DeviceProcess>();
   // A process can be in several lists, each time with all of its memory.
@@ -141,7 +140,11 @@ function readProcesses(nvml: Nvml, device: Handle): DeviceProcess[] | null {
   return [...byPid.values()];
 }
 
-function readSlices(nvml: Nvml, card: Omit<Device, keyof Use>, handles: Map<number, Handle>): Device[] {
+function readSlices(
+  nvml: Nvml,
+  card: Omit<Device, keyof CardUse>,
+  handles: Map<number, NvmlHandle>,
+): Device[] {
   const slices = [...handles].map(([slice, handle]) => {
     const uuid = nvml.uuid(handle);
     const name = nvml.name(handle) ?? `${card.name} MIG`;

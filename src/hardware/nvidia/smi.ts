@@ -1,6 +1,7 @@
 /** Reads NVIDIA's cards with nvidia-smi, where NVML cannot be loaded. */
 import type { DeviceProcess } from "../../core/index.js";
-import { complaintOf, numberOf, pciAddressOf, type Tools, type VendorReading } from "../vendor.js";
+import { numberOf, pciAddressOf, toolErrorOf, type VendorReading } from "../reading.js";
+import type { Tools } from "../vendor.js";
 import { type Card, readingOf } from "./cards.js";
 import { slicesOf } from "./smi-mig.js";
 
@@ -27,12 +28,12 @@ const PROCESS_FIELDS = "gpu_uuid,pid,used_gpu_memory,process_name";
 const LASTING =
   /version mismatch|couldn't communicate|GPU is lost|fallen off|No devices were found|Insufficient Permissions|couldn't find libnvidia/i;
 
-type Row = Record<"index" | "uuid" | "name", string> & Partial<Record<(typeof FIELDS)[number], string>>;
-type Run = (...args: string[]) => ReturnType<Tools["run"]>;
+type SmiRow = Record<"index" | "uuid" | "name", string> & Partial<Record<(typeof FIELDS)[number], string>>;
+type RunSmi = (...args: string[]) => ReturnType<Tools["run"]>;
 
 const linesOf = (text: string): string[] => text.split(/\r?\n/).filter((line) => line.trim() !== "");
 
-function parseRow(line: string, fields: readonly string[]): Row | undefined {
+function parseRow(line: string, fields: readonly string[]): SmiRow | undefined {
   const [index = "", uuid = "", ...cells] = line.split(",").map((cell) => cell.trim());
   // A Jetson's UUID has no `GPU-` before it.
   const isUuid = /^(GPU-|[\da-f]{8}-)/i.test(uuid);
@@ -48,7 +49,7 @@ function parseRow(line: string, fields: readonly string[]): Row | undefined {
   };
 }
 
-async function readProcesses(run: Run): Promise<(DeviceProcess & { uuid: string })[] | null> {
+async function readProcesses(run: RunSmi): Promise<(DeviceProcess & { uuid: string })[] | null> {
   const { stdout, exitCode } = await run(`--query-compute-apps=${PROCESS_FIELDS}`, CSV);
   if (exitCode !== 0) return null;
   return linesOf(stdout).flatMap((line) => {
@@ -58,19 +59,16 @@ async function readProcesses(run: Run): Promise<(DeviceProcess & { uuid: string 
   });
 }
 
-async function readRows(run: Run, fields: readonly string[]): Promise<{ rows: Row[]; error?: string }> {
+async function readRows(run: RunSmi, fields: readonly string[]): Promise<{ rows: SmiRow[]; error?: string }> {
   const { stdout, stderr, exitCode } = await run(`--query-gpu=index,uuid,name,${fields.join()}`, CSV);
   // A driver from before MIG refuses the whole query for that one field.
   if (fields.includes(MIG_FIELD) && `${stdout}${stderr}`.includes(`"${MIG_FIELD}" is not a valid field`))
-    return readRows(
-      run,
-      FIELDS.filter((field) => field !== MIG_FIELD),
-    );
+    return readRows(run, FIELDS.slice(0, FIELDS.indexOf(MIG_FIELD)));
   const rows = linesOf(stdout).flatMap((line) => parseRow(line, fields) ?? []);
   // Errors go to stdout, at times between good rows. A warning (a bad infoROM) leaves the rows true.
   const errors = linesOf(stdout).filter((line) => !parseRow(line, fields) && !line.startsWith("WARNING"));
   if (rows.length > 0 && errors.length === 0) return { rows };
-  return { rows, error: complaintOf("nvidia-smi", `${errors.join("\n")}\n${stderr}`, exitCode) };
+  return { rows, error: toolErrorOf("nvidia-smi", `${errors.join("\n")}\n${stderr}`, exitCode) };
 }
 
 const COMPUTE_MODES: Record<string, Card["computeMode"]> = {
@@ -81,11 +79,11 @@ const COMPUTE_MODES: Record<string, Card["computeMode"]> = {
 export async function readSmi(tools: Tools): Promise<VendorReading | undefined> {
   const program = PROGRAMS.find((name) => tools.has(name));
   if (!program) return undefined;
-  const run: Run = (...args) => tools.run(program, args);
+  const run: RunSmi = (...args) => tools.run(program, args);
   // Processes first: memory that is taken between the two queries then shows as too much, not too little.
   const processes = await readProcesses(run);
   const { rows, error } = await readRows(run, FIELDS);
-  const hasMig = (row: Row) => row[MIG_FIELD] === "Enabled";
+  const hasMig = (row: SmiRow) => row[MIG_FIELD] === "Enabled";
   const listing = rows.some(hasMig) ? (await run("-L")).stdout : "";
   const cards = rows.map((row) => {
     const watts = numberOf(row["power.draw"]);

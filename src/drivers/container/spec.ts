@@ -2,15 +2,16 @@
 import { statSync } from "node:fs";
 import { basename } from "node:path";
 import { passIn } from "../../hardware/gpus.js";
-import type { Passage } from "../../hardware/vendor.js";
+import type { Passthrough } from "../../hardware/vendor.js";
 import { ownUser, type User } from "../../system/user.js";
 import { TOKEN_VARIABLE } from "../../system/wrapper.js";
 import { KILLED_FIRST } from "../cgroups/oom-order.js";
-import type { ContainerLaunch, Given } from "../runtime.js";
+import type { ContainerLaunch } from "../driver.js";
+import type { ImageLaunch } from "../runtime.js";
 import { type Facts, networkOf } from "./facts.js";
 import type { Image } from "./image.js";
 
-export interface Blueprint
+export interface ContainerSpec
   extends Pick<ContainerLaunch, "mounts" | "workdir" | "port" | "client" | "isConfined"> {
   name: string;
   image: string;
@@ -33,37 +34,48 @@ export interface Blueprint
   pids: number | null;
   /** `null` is the runtime's own. */
   oomScore: number | null;
-  cards: Omit<Passage, "env">;
+  cards: Omit<Passthrough, "env">;
   /** A first process that passes signals on. The kernel drops those that a pid 1 does not handle. */
   init: boolean;
 }
 
+type ContainerPlacement = Pick<ContainerSpec, "name" | "labels" | "cgroupParent" | "spool"> & {
+  token: string;
+  mostCentiCpus: number;
+};
+
 /** Less than this and the runtime itself cannot start. */
 const LEAST_MEMORY_MIB = 6;
 
-export function blueprintOf(
-  { argv, env, limits, container, user: owner = ownUser() }: Given,
+export function specOf(
+  { argv, env, limits, container, user: owner = ownUser() }: ImageLaunch,
   image: Image,
   facts: Facts,
-  placing: Pick<Blueprint, "name" | "labels" | "cgroupParent" | "spool"> & {
-    token: string;
-    mostCentiCpus: number;
-  },
-): Blueprint {
+  placement: ContainerPlacement,
+): ContainerSpec {
   const { env: cardEnv, ...cards } = passIn(container.cards);
   const { enforces } = facts;
-  const { user, groups, env: userEnv } = identityOf(owner, container.user, facts, image, cards.nodes);
+  const identity = identityOf(owner, container.user, facts, image, cards.nodes);
   const memoryBytes =
     limits.memoryMib !== null && enforces.memory
       ? Math.max(limits.memoryMib, LEAST_MEMORY_MIB) * 2 ** 20
       : null;
-  const variables = Object.entries({ ...userEnv, ...env, ...cardEnv, [TOKEN_VARIABLE]: placing.token });
+  const variables = Object.entries({
+    ...identity.env,
+    ...env,
+    ...cardEnv,
+    [TOKEN_VARIABLE]: placement.token,
+  });
   const network = networkOf(facts, container.network);
-  const { mounts, workdir, client, isConfined } = container;
   return {
-    ...placing,
+    ...container,
+    ...identity,
+    ...placement,
     ...commandOf(argv, container.entrypoint, image),
-    ...{ mounts, workdir, client, isConfined, user, groups, network, cards, memoryBytes, init: true },
+    network,
+    cards,
+    memoryBytes,
+    init: true,
     // Podman would look for a short name in other places than it has just pulled it from.
     image: facts.isPodman ? image.Id : container.image,
     env: Object.fromEntries(variables.flatMap(([key, value]) => (value === undefined ? [] : [[key, value]]))),
@@ -75,23 +87,16 @@ export function blueprintOf(
     swapBytes: enforces.swap ? memoryBytes : null,
     centiCpus:
       limits.centiCpus !== null && enforces.cpu
-        ? Math.min(limits.centiCpus, facts.machine.centiCpus, placing.mostCentiCpus)
+        ? Math.min(limits.centiCpus, facts.machine.centiCpus, placement.mostCentiCpus)
         : null,
   };
 }
 
 /** As in `docker run`, but a program that is the image's entrypoint already is not named twice. */
-export function commandOf(
-  argv: string[],
-  asked: string | null,
-  image: Image,
-): Pick<Blueprint, "entrypoint" | "command"> {
+function commandOf(argv: string[], asked: string | null, image: Image) {
   const [own] = image.Config?.Entrypoint ?? [];
-  const [program = "", ...args] = asked
-    ? [asked, ...argv]
-    : asked === "" && argv.length === 0
-      ? (image.Config?.Cmd ?? [])
-      : argv;
+  const imageCommand = asked === "" && argv.length === 0 ? (image.Config?.Cmd ?? []) : undefined;
+  const [program = "", ...args] = asked ? [asked, ...argv] : (imageCommand ?? argv);
   if (own !== undefined && basename(own) === program) return { entrypoint: [own], command: args };
   return asked === null || program === ""
     ? { entrypoint: null, command: argv }
@@ -99,22 +104,17 @@ export function commandOf(
 }
 
 /** Its files are to be the user's. Under a rootless runtime, that is who root inside is. */
-function identityOf(
-  { uid, gid, groups, name }: User,
-  asked: string | null,
-  facts: Facts,
-  image: Image,
-  nodes: string[],
-) {
-  const ofNodes = nodes.map((node) => statSync(node).gid);
+function identityOf(owner: User, asked: string | null, facts: Facts, image: Image, nodes: string[]) {
+  const { uid, gid, groups, name } = owner;
+  const nodeGroups = nodes.map((node) => statSync(node).gid);
   if (facts.isRootless) return { user: asked ?? "0:0", groups: [], env: {} };
   if (asked !== null || uid === 0)
-    return { user: asked ?? "0:0", groups: [...new Set(ofNodes)].map(String), env: {} };
+    return { user: asked ?? "0:0", groups: [...new Set(nodeGroups)].map(String), env: {} };
   // The image does not know this user, and many programs ask for a name and a home to write to.
   const hasHome = image.Config?.Env?.some((entry) => entry.startsWith("HOME="));
   return {
     user: `${uid}:${gid}`,
-    groups: [...new Set([...groups, ...ofNodes.filter(Boolean)])].map(String),
+    groups: [...new Set([...groups, ...nodeGroups.filter(Boolean)])].map(String),
     env: { USER: name, LOGNAME: name, ...(!hasHome && { HOME: "/tmp" }) },
   };
 }

@@ -6,24 +6,24 @@ import { Cgroup } from "../cgroups/cgroup.js";
 import type { Usage } from "../driver.js";
 import { Tree } from "../tree.js";
 import { TreeWatch } from "../watch.js";
-import type { Connection } from "./connection.js";
+import type { RuntimeConnection } from "./connection.js";
 
 /** Where its processes are on this machine. */
-export interface Sighting {
+export interface HostProcesses {
   root: Identity;
   cgroup?: string | undefined;
   memory?: string | undefined;
 }
 
 /** The runtime's pid may be that of another machine, or of another namespace. */
-export function sight(pid: number, id: string, token: string): Sighting | undefined {
+export function findOnHost(pid: number, id: string, token: string): HostProcesses | undefined {
   const root = identityOf(pid);
   const own = cgroupsOf(pid).filter(({ name }) => name.includes(id));
   if (!root || (own.length === 0 && environmentValue(pid, TOKEN_VARIABLE) !== token)) return undefined;
   return { root, cgroup: treeCgroup(own)?.path, memory: cgroupFor("memory", own)?.path };
 }
 
-export const watchOf = (token: string, { root, cgroup }: Sighting): TreeWatch =>
+export const watchOf = (token: string, { root, cgroup }: HostProcesses): TreeWatch =>
   new TreeWatch(new Tree(token, root, cgroup ? new Cgroup(cgroup) : undefined, false), null);
 
 interface Stats {
@@ -32,7 +32,7 @@ interface Stats {
   networks?: Record<string, { rx_bytes: number }> | null;
 }
 
-export async function reportedUsage(connection: Connection, id: string): Promise<Usage> {
+export async function reportedUsage(connection: RuntimeConnection, id: string): Promise<Usage> {
   const query = { stream: "false", "one-shot": "true" };
   const report = await connection.ask<Stats>("GET", `/containers/${id}/stats`, { query });
   const { usage = 0, stats = {} } = report.memory_stats ?? {};

@@ -1,19 +1,33 @@
 import { renameSync, rmSync, writeFileSync } from "node:fs";
 import { readText } from "../../system/proc.js";
-import type { Cursor, Write } from "./output.js";
-import type { Sighting } from "./sighting.js";
-import type { Place } from "./spool.js";
+import { succeeds } from "../../system/try.js";
+import type { HostProcesses } from "./processes.js";
+import type { SpoolOffset } from "./spool.js";
+
+/** Podman stamps output by the second, so a place in it is a second and a count of pieces. */
+export interface LogCursor {
+  second: number;
+  pieces: number;
+}
+
+/** An append to the log. It is saved before it is made, so that the log's size shows how far it got. */
+interface LogAppend {
+  /** Where the copy stood before it. */
+  from: Pick<RecoveryFile, "cursor" | "place" | "skipBytes">;
+  logStart: number;
+  logEnd: number;
+}
 
 /** What is learned of a container after its handle was stored, kept in a file for a later daemon. */
-export class Memo {
+export class RecoveryFile {
   /** A start may have reached the runtime. */
   isStartSent = false;
-  cursor: Cursor = { second: 0, pieces: 0 };
-  place: Place = { inode: 0, offset: 0 };
+  cursor: LogCursor = { second: 0, pieces: 0 };
+  place: SpoolOffset = { inode: 0, offset: 0 };
   /** How much of the output after `cursor` or `place` is in the log already, from a write that was cut short. */
   skipBytes = 0;
-  lastWrite: Write | undefined;
-  sighting: Sighting | undefined;
+  lastWrite: LogAppend | undefined;
+  sighting: HostProcesses | undefined;
   /** The count of kills above it, when it was last seen alive. */
   killsBefore: number | undefined;
   readonly #file: string;
@@ -37,11 +51,7 @@ export class Memo {
    * repeat some output, or skip as many bytes as hotdesk's own lines have added to the log since a write failed.
    */
   trySave(): void {
-    try {
-      this.save();
-    } catch {
-      // The disk is full.
-    }
+    succeeds(() => this.save());
   }
 
   remove(): void {
