@@ -4,13 +4,13 @@ import type { User } from "../system/user.js";
 
 export interface Command {
   argv: string[];
-  /** For a container, only what is added to its image's. */
+  /** For a container, only the additions to its image's variables. */
   env: Record<string, string | undefined>;
   cwd: string;
   umask?: number | null;
 }
 
-/** What an attempt is held to. `null` is only counted. */
+/** An attempt's limits. A `null` resource is counted, but not enforced. */
 export interface Limits {
   /** Jobs and sessions share the CPU budget as a quota. Models claim no CPU, and stay outside of it. */
   parent: "jobs" | "models";
@@ -18,11 +18,11 @@ export interface Limits {
   centiCpus: number | null;
   /** Processes and threads. */
   pids: number | null;
-  /** It can pass its claim, so when memory runs out the kernel is to kill it before what cannot. */
+  /** The attempt can pass its claim, so the OOM killer is to take it before those that cannot. */
   isKilledFirst: boolean;
 }
 
-/** What all jobs and sessions are held to together. `Infinity` is no limit. */
+/** The limits on all jobs and sessions together. `Infinity` is no limit. */
 export interface JobsBudget {
   centiCpus: number;
   memoryMib: number;
@@ -38,28 +38,27 @@ export const NO_LIMITS: Limits = {
 };
 
 export interface Launch extends Command {
-  /** Its output is appended to this. */
   logFile: string;
   limits: Limits;
-  /** Set where it is not the daemon's own. */
+  /** Set unless the command runs as the daemon's user. */
   user?: User | undefined;
-  /** Gives up a launch that is slow. */
+  /** Aborts a slow launch. */
   signal?: AbortSignal;
   container?: ContainerLaunch | undefined;
 }
 
 export interface ContainerLaunch extends ContainerOptions {
   tenant: LeaseLabels;
-  /** It gets no capabilities, and can gain no privileges. */
+  /** Drop all capabilities, and allow no new privileges. */
   isConfined: boolean;
   cards: Device[];
-  /** That it serves on. Unless it shares our network, that is published on our loopback. */
+  /** The port to serve on. Published on our loopback, unless the container shares our network. */
   port: number | null;
-  /** Set if a client takes its streams. */
+  /** Set if a client takes the streams. */
   client: { process: Identity; tty: boolean } | null;
 }
 
-/** What its labels say: enough to put it on the ledger again with no other record. */
+/** Enough to put a container on the ledger again with no other record. */
 export interface LeaseLabels {
   kind: Kind;
   name: string;
@@ -70,11 +69,11 @@ export interface LeaseLabels {
 export interface Driver<Accepted extends Launch = Launch> {
   /** The command waits for the run's `release`. From then on it does not depend on the daemon. */
   start(token: string, launch: Accepted): Promise<Run>;
-  /** Finds what an earlier daemon started. */
+  /** Finds a run that an earlier daemon started. */
   find(token: string, handle: string, logFile: string): Run;
 }
 
-/** Thrown where nothing is wrong with the workload, which has to be prepared for again. */
+/** The launch has to be prepared again, though nothing is wrong with the workload. */
 export class NotNow extends Error {}
 
 /** Something that the machine cannot do, and how to mend that. */
@@ -92,20 +91,19 @@ export interface Usage {
   cpuMs: number;
 }
 
-/** Processes that can be looked at, and nothing more. */
+/** A read-only view of a tree of processes. */
 export interface Watch {
-  /** When the first process has ended. Others may live on. */
+  /** Resolves when the first process has ended. Others may live on. */
   readonly exited: Promise<Exit>;
-  /** Looks for that now, where it would otherwise be noticed at the next poll. */
+  /** Looks for the exit now, and not at the next poll. */
   check(): void;
-  /** Every live process of it that this machine shows. */
+  /** The live processes that show on this machine. */
   pids(): number[];
-  /** Counts another process, and its descendants, as its own. */
+  /** Adds a process and its descendants to the tree. */
   include(pid: number): void;
   usage(): Usage | null;
-  /** When a terminal of it was last read from, by the wall clock, to within `INPUT_GRAIN_MS`. */
+  /** When a terminal in the tree was last read from, by the wall clock, to within `INPUT_GRAIN_MS`. */
   inputAtMs(): number | null;
-  /** Lets go of what was kept for it. */
   dispose(): void;
 }
 
@@ -118,27 +116,26 @@ export interface Run extends Watch {
   readonly handle: string;
   /** A sentence for each limit that could not be set. */
   readonly notes: readonly string[];
-  /** Its processes do not show on this machine, as in a virtual one. */
+  /** The processes do not show on this machine, as they run in a virtual one. */
   readonly isHidden: boolean;
-  /** Lets the command start. */
   release(): Promise<void>;
   /** The command's own process. */
   mainPid(): number | undefined;
-  /** Whether it, and nothing else, listens at `url`; `null` where that cannot be known. */
+  /** Whether the run, and nothing else, listens at `url`; `null` where that cannot be known. */
   listensAt(url: URL): boolean | null;
-  /** Whether that is sure, so that a secret of its own may be sent there. */
+  /** Whether the listener at `url` is surely the run's, so that its secrets may be sent there. */
   ownsPort(url: URL): boolean;
-  /** Once it has exited: set if the kernel killed it, or a part of it, for memory. */
+  /** After the exit: set if the kernel killed any of the processes for memory. */
   memoryKill(): MemoryKill | undefined;
-  /** Its processes that this machine shows, without those that hotdesk or a runtime put around the command. */
+  /** The visible processes, without those that hotdesk or a runtime put around the command. */
   programs(): ProcessInfo[];
-  /** Once it has exited: resolves when what it printed is in its log. */
+  /** After the exit: resolves once all output is in the log. */
   flushed(): Promise<void>;
-  /** Signals its main program alone. */
+  /** Signals only the main program. */
   signal(signal: NodeJS.Signals): void;
-  /** Signals all of it at once. */
+  /** Signals all processes at once. */
   terminate(signals: readonly NodeJS.Signals[]): void;
   kill(): void;
-  /** What is left of it, as a clause. Nothing, once it is proven gone. */
+  /** A clause that says what is left. Undefined once the run is proven gone. */
   remains(): string | undefined;
 }

@@ -13,7 +13,7 @@ import { ProcessDriver } from "./process/driver.js";
 import type { Runtime } from "./runtime.js";
 import { RUNTIME_KINDS } from "./runtimes.js";
 
-/** What is not removed by then, the next daemon finds by its labels. */
+/** The next daemon finds any container that is left after this time by its labels. */
 const REMOVAL_WAIT_MS = 5000;
 
 const digest = (text: string): string => createHash("sha256").update(text).digest("hex").slice(0, 12);
@@ -25,12 +25,12 @@ export class Drivers implements Driver {
   /** Keeps files for the attempts that are under way, each named after its token. */
   readonly folder: string;
 
-  /** `parents` is given by one who only looks, and must leave a daemon's own cgroups alone. */
+  /** `parents` is for a caller that only looks, and must leave a daemon's cgroups alone. */
   constructor(home: string, parents?: Parents) {
     this.folder = join(home, "attempts");
     this.parents = parents ?? new Parents(cgroupNameOf(home));
     this.process = new ProcessDriver(this.folder, this.parents);
-    // It has to survive the loss of the folder, and to tell two machines apart that share a runtime.
+    // The label has to survive the loss of the folder, and to tell two machines apart that share a runtime.
     const daemon = digest(`${readValue("/etc/machine-id") || hostname()} ${home}`);
     const own = { daemon, folder: this.folder, cgroupName: cgroupNameOf(home), parents: this.parents };
     this.runtimes = Object.fromEntries(
@@ -58,7 +58,7 @@ export class Drivers implements Driver {
     return container ? this.runtimes[container.driver].hostToBind(container.network) : "127.0.0.1";
   }
 
-  /** Whether it can use a folder, and a socket in that, that only the user whom it is started as can enter. */
+  /** Whether a workload can use a folder, and a socket in it, that only the workload's user can enter. */
   sharesFilesWith(container: ContainerOptions | undefined): boolean {
     return !container || (container.user === null && this.runtimes[container.driver].isLocal);
   }
@@ -71,7 +71,7 @@ export class Drivers implements Driver {
     this.parents.close();
   }
 
-  /** Clears away what was kept for attempts other than these. */
+  /** Removes the files and cgroups of all attempts but these. */
   sweep(tokens: string[]): void {
     const isOver = (name: string) => !tokens.some((token) => name === token || name.startsWith(`${token}.`));
     mkdirSync(this.folder, { recursive: true, mode: 0o700 });

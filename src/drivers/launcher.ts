@@ -1,13 +1,13 @@
-/** The one way in which root starts something of another user's. */
+/** The one way in which root starts another user's command. */
 import { SYSTEM_PATH } from "../system/programs.js";
 import type { User } from "../system/user.js";
 import { carryOddNames } from "../system/wrapper.js";
 import type { Command } from "./driver.js";
 
-/** From util-linux. It sets the groups too, which Node's own `uid` option would drop. */
+/** From util-linux. Unlike Node's `uid` option, it keeps the supplementary groups. */
 export const SETPRIV = "setpriv";
 
-/** Runs as the user already. Their variables have come this far under names that mean nothing to root's programs. */
+/** Runs as the user, and restores their variables, which travelled under names that root's programs ignore. */
 const UNPACK = `HOTDESK_N=$1
 while [ "$((HOTDESK_N -= 1))" -ge 0 ]; do
   eval "command export \\"\\$HOTDESK_$HOTDESK_N\\" 2>/dev/null; unset HOTDESK_$HOTDESK_N"
@@ -16,9 +16,9 @@ cd "$HOTDESK_CARRIED_FOLDER" || exit 125
 unset HOTDESK_CARRIED_FOLDER
 shift`;
 
-/** The same command, for root to run. No part of it is read before the groups, the gid and the uid are set. */
+/** Wraps a command for root to run. No part of it is read before the groups, the gid and the uid are set. */
 export function asUser({ uid, gid, groups }: User, { argv, env, cwd, umask }: Command): Command {
-  // Neither these nor its folder go as arguments, which every user can read.
+  // Neither the variables nor the folder go as arguments, which every user can read.
   const packed = Object.entries(env).flatMap(([name, value]) =>
     value !== undefined && /^[A-Za-z_]\w*$/.test(name) ? `${name}=${value}` : [],
   );

@@ -1,9 +1,9 @@
 import { nowMs } from "../system/time.js";
 
-/** A program whose worker was killed takes a while to notice and give up. After this it has got over it. */
+/** A program whose worker was killed takes a while to give up. An older kill does not explain its exit. */
 const AFTERMATH_MS = 60_000;
 
-/** The kernel's kills for memory in one attempt, as far as they could explain its end. */
+/** Tracks whether an attempt has had an OOM kill recently. */
 export class MemoryKills {
   private count = 0;
   private roseAtMs = -Infinity;

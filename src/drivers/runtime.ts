@@ -1,4 +1,4 @@
-/** A driver that runs images. This is all that the daemon and `doctor` know of one. */
+/** The interface of a container runtime: all that the daemon and `doctor` know of one. */
 import type { RuntimeName, RuntimeReading } from "../core/index.js";
 import type { Parents } from "./cgroups/parents.js";
 import type { ContainerLaunch, Driver, JobsBudget, Lack, Launch, LeaseLabels, Run } from "./driver.js";
@@ -6,16 +6,16 @@ import type { ContainerLaunch, Driver, JobsBudget, Lack, Launch, LeaseLabels, Ru
 export type { ContainerLaunch };
 
 export interface RuntimeKind {
-  /** What shows of it on this machine, without asking it. */
+  /** Judged by the files on this machine, without asking the runtime. */
   presence(): "usable" | "forbidden" | "stopped" | "absent";
   open(scope: RuntimeScope): Runtime;
 }
 
-/** What sets one state folder's containers apart. */
+/** Sets one state folder's containers apart from others. */
 export interface RuntimeScope {
-  /** What they are labelled with. */
+  /** The value of their daemon label. */
   daemon: string;
-  /** Keeps a file for each. */
+  /** Keeps a file for each container. */
   folder: string;
   cgroupName: string;
   parents: Parents;
@@ -24,24 +24,24 @@ export interface RuntimeScope {
 export interface Runtime extends Driver<ImageLaunch> {
   readonly name: RuntimeName;
   readonly connection: RuntimeHealth;
-  /** Where it last said that it keeps its images, if that is on this machine. */
+  /** Where the runtime last said that it keeps images, if that is on this machine. */
   readonly imageFolder: string | undefined;
-  /** It last said that it runs on this kernel, and not in a virtual machine. */
+  /** The runtime last said that it runs on this kernel, not in a virtual machine. */
   readonly isLocal: boolean;
   /** There may be a container of ours that no attempt will remove. */
   mayHaveStrays: boolean;
   hasImage(image: string): Promise<boolean>;
   pull(image: string, onProgress: (progress: PullProgress) => void, signal: AbortSignal): Promise<void>;
-  /** Resolves to why its jobs cannot be held to the budget together, if they cannot. */
+  /** Resolves to why the runtime's jobs cannot be held to the budget together, if they cannot. */
   holdTo(budget: JobsBudget): Promise<Lack | undefined>;
-  /** The address that a server has to listen on, to be reached at ours of loopback. */
+  /** The address that a server has to listen on, to be reached on our loopback. */
   hostToBind(network: string | null): string;
   /** Where a client takes the container's streams. */
   streamsOf(run: Run): { socket: string; id: string };
-  /** Nothing, unless it answered at the last check. */
+  /** Undefined unless the runtime answered at the last check. */
   checkup(): RuntimeReport | undefined;
   list(): Promise<Listed[]>;
-  /** Leaves one alone that has begun to run meanwhile. */
+  /** Spares a container that has started meanwhile. */
   remove(listed: Listed): Promise<void>;
   /** Resolves once the containers of released attempts are removed. */
   settled(): Promise<void>;
@@ -50,32 +50,32 @@ export interface Runtime extends Driver<ImageLaunch> {
 export interface RuntimeHealth {
   /** As of the last check. */
   readonly reading: RuntimeReading;
-  /** It has never answered, and will not until a person acts. */
+  /** The runtime has never answered, and will not until a person acts. */
   readonly isAbsent: boolean;
-  /** There is no sign of it on this machine. */
+  /** The runtime is nowhere on this machine. */
   readonly isUninstalled: boolean;
   onChange: () => void;
-  /** Neither rejects. The second asks again for what it said of itself. */
+  /** Neither method rejects. `readAgain` also refreshes the runtime's facts. */
   check(): Promise<void>;
   readAgain(): Promise<void>;
 }
 
-/** What `doctor` tells of a runtime that answers. */
+/** The facts that `doctor` shows for a runtime that answers. */
 export interface RuntimeReport {
-  /** Its version and where it answers, as a clause after its name. */
+  /** The version and the socket, as a clause after the runtime's name. */
   summary: string;
-  /** The limits that it cannot set. */
+  /** The limits that the runtime cannot set. */
   lacks: Partial<Record<"memory" | "swap" | "cpu", Lack>>;
   quota: Quota;
-  /** What is left to do before it can pass an NVIDIA card into a container. */
+  /** The step that is missing before an NVIDIA card can be passed in. */
   nvidiaFix: string | undefined;
 }
 
-/** What holds a runtime's jobs to the CPU budget together. */
+/** The cgroup quota that holds a runtime's jobs to the CPU budget. */
 export interface Quota {
-  /** Drivers that give the same here share one. */
+  /** Drivers with the same name here share one quota. */
   readonly name: string;
-  /** Why it cannot be set to that, if it cannot. It changes nothing. */
+  /** Why the quota cannot be set to this value, if it cannot. Changes nothing. */
   obstacleTo(centiCpus: number): Lack | undefined;
 }
 
@@ -91,7 +91,7 @@ export class Refusal extends Error {
 
 export const isMissing = (error: unknown): boolean => error instanceof Refusal && error.status === 404;
 
-/** Of the layers whose download has begun. */
+/** Counts only the layers whose download has begun. */
 export interface PullProgress {
   doneBytes: number;
   totalBytes: number;
@@ -100,10 +100,8 @@ export interface PullProgress {
 /** A container that carries this daemon's label. */
 export interface Listed {
   id: string;
-  /** As the runtime's own command shows it. */
   name: string;
   token: string;
-  /** As `find` takes it. */
   handle: string;
   tenant: LeaseLabels;
   image: string;

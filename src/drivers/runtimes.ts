@@ -1,4 +1,3 @@
-/** The runtimes that hotdesk can drive. */
 import { RUNTIMES, type RuntimeName } from "../core/index.js";
 import { engineApiRuntime } from "./container/driver.js";
 import { DOCKER, PODMAN } from "./container/installations.js";

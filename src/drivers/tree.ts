@@ -11,11 +11,11 @@ import { nowMs } from "../system/time.js";
 import { TOKEN_VARIABLE } from "../system/wrapper.js";
 import type { Cgroup } from "./cgroups/cgroup.js";
 
-/** For so long after our own child was born, the kernel cannot have gone through all pids. Short jobs are spared a look at every process. */
+/** Pids cannot wrap around this soon after our child's birth, which spares short jobs a scan of every process. */
 const FRESH_MS = 250;
 const MULTIPLEXER = /^(tmux|screen|zellij)/i;
 
-/** The processes of one attempt. Each is known by pid and start time, so a reused pid is a stranger. */
+/** The processes of one attempt. Each is known by pid and start time, so a reused pid is not taken for one. */
 export class Tree {
   private readonly known = new Map<number, number>();
   readonly root: Identity | undefined;
@@ -60,15 +60,15 @@ export class Tree {
   }
 
   /**
-   * Looks through every process for the token, the session and their descendants. It is all there
-   * is without a cgroup, and with one it finds a program that moved itself out (a snap does).
+   * Looks through every process for the token, the session and their descendants. Without a cgroup there is no other way.
+   * With one, the search finds a program that moved itself out (a snap does).
    */
   search(): ProcessInfo[] {
     const born = listProcesses(nowMs() < this.freshUntilMs ? this.root?.pid : 0).filter(
       ({ startedAt }) => startedAt >= (this.root?.startedAt ?? 0),
     );
     const inCgroup = new Set(this.cgroup?.pids());
-    // The kernel reuses no pid while a session has its number, so a stranger there ends our claim.
+    // The kernel reuses no pid while a session has its number, so a new process there means that our session is over.
     const leader = born.find(({ pid }) => pid === this.root?.pid);
     if (leader ? leader.startedAt !== this.root?.startedAt : !this.watchedSession) this.session = undefined;
     const isOurs = ({ pid, startedAt, session }: ProcessInfo) =>

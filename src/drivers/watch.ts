@@ -28,7 +28,7 @@ export class TreeWatch implements Watch {
   private timer: NodeJS.Timeout | undefined;
   private settle: (exit: Exit) => void = () => undefined;
 
-  /** `exit` is a promise where we are the parent, and otherwise read once the root is found gone. */
+  /** `exit` is a promise for our own child, and else a function to call once the root is gone. */
   constructor(
     protected readonly tree: Tree,
     private readonly exit: Promise<Exit> | (() => Exit) | null,
@@ -51,7 +51,7 @@ export class TreeWatch implements Watch {
 
   pids(): number[] {
     const members = this.tree.members();
-    // One search can miss a process that forks and exits while it is under way.
+    // A single search can miss a process that forks and exits while it is under way.
     return (members.length > 0 || this.tree.cgroup ? members : this.tree.members()).map(({ pid }) => pid);
   }
 
@@ -99,7 +99,7 @@ export class TreeWatch implements Watch {
         .map(Number);
       return pids.length > 0 && pids.every((pid) => this.pids().includes(pid));
     }
-    // The descriptors of another user's container cannot be read, but whose it is can.
+    // The descriptors of another user's container cannot be read, but its uid can.
     const isOfOurUser = ({ uid }: { uid: number }) => this.pids().some((pid) => uidOf(pid) === uid);
     const isOurs = this.listensAt(url);
     const listeners = isOurs === null ? listenersOn(url) : [];

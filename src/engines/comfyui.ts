@@ -7,7 +7,7 @@ export const comfyUi: Engine = {
   takes: "nothing",
   checkout: "main.py",
   launch: () => ({ args: ["main.py", "--listen", HOST, "--port", PORT, "--disable-auto-launch"] }),
-  // It has no cap. An amount to leave free would starve it as soon as a neighbour took that amount.
+  // ComfyUI has no cap. An amount to leave free would starve it as soon as a neighbour took that amount.
   limit: ({ size }) => (size === "whole" ? {} : { args: ["--disable-smart-memory"] }),
   sizesItself: true,
   weigh: () => ({ mappedMib: 0, stamp: "" }),
@@ -25,7 +25,7 @@ export const comfyUi: Engine = {
   sleep: {
     keepsWeights: false,
     sleep: (ask) => ask("POST", "/free", { unload_models: true, free_memory: true }),
-    // Its next job loads what it needs.
+    // ComfyUI's next job loads what it needs.
     wake: async () => undefined,
   },
   outOfMemory: TORCH_OUT_OF_MEMORY,

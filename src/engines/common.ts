@@ -1,4 +1,3 @@
-/** What several engines have in common. */
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { sum } from "../common/numbers.js";

@@ -5,7 +5,6 @@ const nameOf = (word: string): string => (word.split("=")[0] ?? "").replaceAll("
 export const hasFlag = (argv: readonly string[], ...names: string[]): boolean =>
   argv.some((word) => names.includes(nameOf(word)));
 
-/** The value of the flag at this place in the command. */
 export function valueAt(argv: readonly string[], at: number): string | undefined {
   const word = argv[at] ?? "";
   return word.includes("=") ? word.slice(word.indexOf("=") + 1) : argv[at + 1];
@@ -14,7 +13,7 @@ export function valueAt(argv: readonly string[], at: number): string | undefined
 export const flagValues = (argv: readonly string[], ...names: string[]): string[] =>
   argv.flatMap((word, at) => (names.includes(nameOf(word)) ? (valueAt(argv, at) ?? []) : []));
 
-/** The last one counts. */
+/** The last occurrence counts. */
 export const flagValue = (argv: readonly string[], ...names: string[]): string | undefined =>
   flagValues(argv, ...names).at(-1);
 

@@ -4,7 +4,7 @@ import { Agent, buildConnector, WebSocket } from "undici";
 import type { Notebook } from "./jupyter.js";
 
 const POLL_TIMEOUT_MS = 5000;
-/** Of an answer or an event. The server is a user's own program. */
+/** The limit on an answer or an event, as the server is a user's own program. */
 const MAX_BYTES = 4 * 2 ** 20;
 /** A tab that is merely open sends only `get`. */
 const EDITS = new Set(["save", "create", "upload", "rename", "copy", "delete"]);
@@ -12,7 +12,7 @@ const EDITS = new Set(["save", "create", "upload", "rename", "copy", "delete"]);
 const countsWarnings = (version: string) => version.localeCompare("2.15", "en", { numeric: true }) < 0;
 
 export class JupyterActivity {
-  /** Nothing, until the server has answered. */
+  /** Undefined until the server has answered. */
   takesOutputForActivity: boolean | undefined;
   private latestCell = "";
   private events: WebSocket | undefined;
@@ -22,7 +22,7 @@ export class JupyterActivity {
   private isClosed = false;
   private readonly agent: Agent;
 
-  /** Its token goes only where `isOwnPort` holds: before the server is up, any user could listen there. */
+  /** The token is sent only while `isOwnPort` holds: before the server is up, any user could listen there. */
   constructor(
     private readonly notebook: Notebook,
     isOwnPort: () => boolean,
@@ -33,7 +33,7 @@ export class JupyterActivity {
       if (!isOwnPort()) return refuse();
       connector(options, (error, socket) => {
         if (error) return done(error, null);
-        // Again, as the port may have changed hands while the connection was being made.
+        // Checked again, as the port may have changed hands while the connection was being made.
         if (isOwnPort()) return done(null, socket);
         socket.destroy();
         refuse();
@@ -42,7 +42,7 @@ export class JupyterActivity {
     this.agent = new Agent({ connect, maxResponseSize: MAX_BYTES, webSocket: { maxPayloadSize: MAX_BYTES } });
   }
 
-  /** Whether there has been work since the last call. Nothing, if the server does not say. */
+  /** Whether there has been work since the last call. Undefined if the server does not say. */
   async poll(): Promise<boolean | undefined> {
     try {
       const kernels = await this.get<{ execution_state: string; last_activity: string }[]>("/kernels");
@@ -79,8 +79,8 @@ export class JupyterActivity {
 
   private async get<T>(path: string): Promise<T> {
     const { origin, token } = this.notebook;
-    // Without the parameter, Jupyter's own culling would take this very question for activity.
-    // Unlike `fetch`, this follows no redirect.
+    // Without the parameter, Jupyter's own culling would take this very question for activity. Unlike `fetch`, `request`
+    // follows no redirect.
     const { body } = await this.agent.request({
       origin,
       method: "GET",
@@ -109,7 +109,7 @@ export class JupyterActivity {
       if (!`${schema_id}`.includes("/contents_service/") || !EDITS.has(action)) return;
       if (!(action === "save" && this.autosaves.delete(path))) this.hasEdits = true;
     } catch {
-      // It is no event of Jupyter's.
+      // The message is no Jupyter event.
     }
   }
 }

@@ -31,7 +31,7 @@ export function jupyterCommand(notebook: Notebook, path: string | undefined, arg
   return { argv, env: { JUPYTER_TOKEN: notebook.token } };
 }
 
-/** In an image, or on another user's PATH, only a shell there can tell which of the two it has. */
+/** In an image, or on another user's PATH, only a shell there can tell whether JupyterLab is installed. */
 export function jupyterElsewhere(notebook: Notebook, host: string, args: string[]) {
   const either = ["sh", "-c", 'exec "$(command -v jupyter-lab || echo jupyter-server)" "$@"', "jupyter"];
   const argv = [...either, ...flagsOf(notebook, host), "--allow-root", ...args];

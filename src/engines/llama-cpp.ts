@@ -8,12 +8,12 @@ import { CHECKPOINT_FLAGS, namesCards, PROMPT_CACHE_FLAGS } from "./sizes/llama-
 /** Left to itself, llama-server sizes its context to fill the card, which no lease can account for. */
 export const DEFAULT_CONTEXT = 8192;
 
-/** It moves layers to the CPU until this much stays free. By default that is more than a neighbour may leave. */
+/** llama-server moves layers to the CPU until this much stays free. Its default is more than a neighbour may leave. */
 export const FIT_MARGIN_MIB = 256;
 
 /** llama-server's own defaults, which hotdesk only ever lowers. */
 const [MOST_PROMPT_CACHE_MIB, MOST_CHECKPOINTS] = [8192, 32];
-/** It makes two near the end of each prompt. Without them, each turn of a chat may read the whole prompt again. */
+/** llama-server makes two near the end of each prompt. Without them, each turn of a chat may read the whole prompt again. */
 const FEWEST_CHECKPOINTS = 2;
 
 export const llamaCpp: Engine = {
@@ -32,7 +32,7 @@ export const llamaCpp: Engine = {
       ...unlessGiven(args, ["--ctx-size", "-c"], context ?? DEFAULT_CONTEXT),
     ],
   }),
-  // As variables, which a flag overrides and an older build ignores.
+  // Uses variables, which a flag overrides and an older build ignores.
   limit({ cards, size }, { argv, env }) {
     if (size === "whole" || namesCards(allWordsOf(argv), env)) return {};
     const split = cards.length > 1 && { LLAMA_ARG_TENSOR_SPLIT: cards.map((card) => card.grantedMib).join() };
@@ -51,7 +51,7 @@ export const llamaCpp: Engine = {
     }
     return env;
   },
-  // It takes a host that ends in .sock for a path.
+  // llama-server takes a host that ends in .sock for a path.
   socketFlag: "--host",
   keyVariable: "LLAMA_API_KEY",
   checkEndpoint: "/health",

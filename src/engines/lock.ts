@@ -9,7 +9,7 @@ export type Lock =
   | { by: "variable"; key: string; variable: string }
   | { by: "file"; key: string; flag: string };
 
-/** Nothing, if its engine has no way to be closed, or the config gives it a key of its own. */
+/** Undefined if the engine cannot be locked, or the config gives it a key of its own. */
 export function lockFor(
   { engine, argv, env, isWritten, mayUseSocket }: Recipe,
   { inherited, sharesFiles }: { inherited: Record<string, string>; sharesFiles: boolean },
@@ -22,7 +22,7 @@ export function lockFor(
   return flag && sharesFiles && !isWritten && !hasFlag(argv, flag) ? { by: "file", key, flag } : undefined;
 }
 
-/** Its command as it is built, with the socket in place of the address. */
+/** A built command, with the socket in place of `--host` and `--port`. */
 export const onSocket = ({ argv, engine }: Recipe, socket: string): string[] =>
   argv.toSpliced(argv.indexOf("--host"), 4, `${engine?.socketFlag}`, socket);
 

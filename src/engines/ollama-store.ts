@@ -9,16 +9,16 @@ import { namesIn } from "./stores.js";
 /** Ollama's Linux installer runs it as a user of its own, who has this store. */
 const INSTALLER_STORE = "/usr/share/ollama/.ollama/models";
 const MANIFEST_FOLDERS = ["manifests-v2", "manifests"];
-/** Of a manifest, or a model's parameters. */
+/** The limit on a manifest, or a model's parameters. */
 const MAX_BYTES = 2 ** 20;
 
 interface OllamaModel {
   store: string;
-  /** Its GGUF file, and then those of its projector, draft model and adapter. */
+  /** The GGUF file, and then any projector, draft model and adapter. */
   files: string[];
-  /** The `num_ctx` of its Modelfile, which wins over `OLLAMA_CONTEXT_LENGTH`. */
+  /** The Modelfile's `num_ctx`, which wins over `OLLAMA_CONTEXT_LENGTH`. */
   context: number | undefined;
-  /** The `num_batch` of its Modelfile. */
+  /** The Modelfile's `num_batch`. */
   batch: number | undefined;
 }
 
@@ -35,7 +35,7 @@ export const fullTag = (name: string): string =>
     .replace(/^registry\.ollama\.ai\/(?=[^/]+\/[^/]+$)/, "")
     .replace(/^library\/(?=[^/]+$)/, "");
 
-/** By tag. Of two with one tag, the user's own is kept. */
+/** By tag. The user's own store wins over the installer's. */
 export function ollamaModels(env: NodeJS.ProcessEnv): Map<string, OllamaModel> {
   const stores = env.OLLAMA_MODELS
     ? [env.OLLAMA_MODELS]

@@ -10,7 +10,7 @@ const SMALLEST_BATCH = 512;
 /** From 0.30 Ollama takes this batch if the card has room for it, whatever the lease. */
 const batchFor = (tokens: number): number => (tokens > 32_768 ? 2048 : tokens > 4096 ? 1024 : SMALLEST_BATCH);
 
-/** As llama-server would be weighed, with the flags that Ollama's settings come to. */
+/** Sizes the model as for llama-server, with the flags that Ollama's settings amount to. */
 function weigh(command: ModelCommand): Weights {
   const env = { ...process.env, ...command.env };
   const found = findOllamaModel(command.model, env);
@@ -56,7 +56,7 @@ export const ollama: Engine = {
       // When to unload is for hotdesk to say.
       OLLAMA_KEEP_ALIVE: "-1",
       OLLAMA_MAX_LOADED_MODELS: "1",
-      // It would delete the files of a download that another Ollama has under way.
+      // Pruning would delete the files of a download that another Ollama has under way.
       OLLAMA_NOPRUNE: "1",
     },
   }),

@@ -5,11 +5,10 @@ import type { Engine, ModelCommand } from "./engine.js";
 export interface Filters {
   strip: string[];
   set: Record<string, unknown>;
-  /** By the name that the request used. These go last. */
+  /** By the name that the request used. Applied last. */
   setByName: ReadonlyMap<string, Record<string, unknown>>;
 }
 
-/** How a model appears in lists. */
 interface Listing {
   title: string | null;
   description: string | null;
@@ -23,12 +22,12 @@ export interface Recipe extends ModelCommand {
   spec: ModelSpec;
   engine: Engine | null;
   proxy: string;
-  /** The config does not say where it listens, so that is for hotdesk to choose. */
+  /** The config names no address, so hotdesk may choose one. */
   mayUseSocket: boolean;
-  /** `null`: it is ready once its port accepts connections. */
+  /** `null`: the model is ready once its port accepts connections. */
   checkEndpoint: string | null;
   stopArgv: string[] | null;
-  /** `null`: the daemon's. */
+  /** `null` takes the daemon's setting. */
   killAfterMs: number | null;
   startTimeoutMs: number;
   stallTimeoutMs: number;

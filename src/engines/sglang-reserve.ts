@@ -1,13 +1,14 @@
 /**
  * SGLang's memory fraction covers only weights and cache. Activations and CUDA graphs come on top, and grow with the
- * prefill chunk, which it chooses by the card's size. This follows the rule by which it sets that memory aside itself.
+ * prefill chunk, which it chooses by the card's size. The rule here is the one by which SGLang sets that memory aside
+ * itself.
  */
 import type { Grant } from "./engine.js";
 
 const MIN_CHUNK_TOKENS = 2048;
 /**
  * SGLang's defaults by the size of the card: the prefill chunk, and the largest batch that gets a CUDA graph. Its
- * versions differ on the chunk below 35 GiB, and this is the smaller.
+ * versions differ on the chunk below 35 GiB, and the smaller is listed.
  */
 const DEFAULTS = [
   { belowGib: 20, chunkTokens: MIN_CHUNK_TOKENS, graphBatch: 8, graphBatchFromFourCards: 8 },
@@ -18,20 +19,20 @@ const DEFAULTS = [
 const LARGEST = { chunkTokens: 16_384, graphBatch: 512, graphBatchFromFourCards: 512 };
 /** With chunks turned off, a prefill takes up to this many tokens. */
 const UNCHUNKED_TOKENS = 16_384;
-/** Of the memory that the model leaves, at most this part goes to a larger chunk. The rest becomes cache. */
+/** A larger chunk gets at most this part of the memory that the model leaves. The rest becomes cache. */
 const MAX_RESERVED_PART = 0.75;
 /** Weights take a little more than their files, and the fraction is rounded down. */
 const SLACK_MIB = 512;
-/** However tight the grant is: this much, or a quarter of it. */
+/** The least reserve, or a quarter of the grant if that is less. */
 const MIN_RESERVED_MIB = 2048;
 
-/** What an estimate allows for the smallest chunk, beyond what it does for any server. */
+/** An estimate's allowance for the smallest chunk, on top of any server's. */
 const SMALLEST_EXTRA_MIB = 1664;
 
 const activationsMib = (chunkTokens: number): number =>
   1.5 * Math.max(chunkTokens > 0 ? chunkTokens : UNCHUNKED_TOKENS, MIN_CHUNK_TOKENS);
 
-/** For an estimate. Without a chunk of the user's, hotdesk chooses one that fits the grant. */
+/** The estimate's allowance. Without a chunk of the user's, hotdesk chooses one that fits the grant. */
 export const extraMibFor = (chunkTokens = MIN_CHUNK_TOKENS): number =>
   Math.ceil(SMALLEST_EXTRA_MIB + activationsMib(chunkTokens) - activationsMib(MIN_CHUNK_TOKENS));
 

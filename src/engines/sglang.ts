@@ -86,7 +86,7 @@ export const sglang: Engine = {
     },
   },
   sleep: {
-    // Without the second, it wakes with garbage for weights.
+    // Without the second flag, SGLang wakes with garbage for weights.
     args: ["--enable-memory-saver", "--enable-weights-cpu-backup"],
     env: PASSIVE_HEALTH,
     keepsWeights: true,

@@ -7,7 +7,7 @@ import { weighFiles } from "./sizes/files.js";
 
 /** `--max-vram` counts only the weights and buffers that sd-server manages, and not the driver's context. */
 const CONTEXT_MIB = 512;
-/** It takes 0 for no limit, and a negative figure for what to leave free. */
+/** `--max-vram` takes 0 for no limit, and a negative figure for what to leave free. */
 const MIN_BUDGET_GIB = 0.1;
 /** Safetensors and GGUF files begin with the names of their tensors. */
 const HEADER_BYTES = 2 ** 21;
@@ -44,7 +44,7 @@ export const stableDiffusion: Engine = {
   polls: /^\/sdcpp\/v1\/(capabilities|jobs\/[^/]+)$/,
   work: {
     submits: /^\/sdcpp\/v1\/(img|vid)_gen$/,
-    // It cannot list its jobs, so each is asked after by the ID in its receipt.
+    // sd-server cannot list its jobs, so each is looked up by the ID in its receipt.
     async isBusy(ask, receipts) {
       for (const receipt of receipts) {
         const id = receipt.match(/"id":\s*"?([\w-]+)/)?.[1];

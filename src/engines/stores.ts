@@ -7,12 +7,12 @@ import { ifThere } from "../system/proc.js";
 import { readWhole } from "../system/read-file.js";
 import { tryGet } from "../system/try.js";
 
-/** Of a file that names a revision. */
+/** The limit on a file that names a revision. */
 const MAX_BYTES = 2 ** 20;
 
 const cacheIn = (env: NodeJS.ProcessEnv): string => env.XDG_CACHE_HOME || join(homedir(), ".cache");
 
-/** Nothing, for a folder that is not there or not ours. */
+/** Empty for a folder that is missing or unreadable. */
 export const namesIn = (folder: string): string[] => tryGet(() => readdirSync(folder).sort()) ?? [];
 
 const hubCache = (env: NodeJS.ProcessEnv): string =>

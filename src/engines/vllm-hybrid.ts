@@ -2,9 +2,11 @@
  * A hybrid model keeps one block of recurrent (Mamba) state for each request that runs. vLLM refuses to start unless
  * its cache has a block for each of `--max-num-seqs`, which is 256 or 1024 by default.
  */
+
 import { join, resolve } from "node:path";
 import { clamp, sum } from "../common/numbers.js";
 import { readWhole } from "../system/read-file.js";
+import { tryGet } from "../system/try.js";
 import type { Grant, KnownFailure, ModelCommand, Preparation } from "./engine.js";
 import { hasFlag } from "./flags.js";
 import { snapshotOf } from "./stores.js";
@@ -14,7 +16,7 @@ const MAX_CONFIG_BYTES = 2 ** 22;
 /** Keys and layer types in a `config.json` that only models with recurrent layers have. */
 const RECURRENT =
   /"(linear_attention|linear_attn_config|full_attention_interval|hybrid_override_pattern|mamba\w*|conv_L_cache)"/;
-/** On each card, what is neither weights nor cache: the CUDA context, activations and CUDA graphs. */
+/** On each card: the CUDA context, activations and CUDA graphs. */
 const WORKING_MIB = 3072;
 /** A block of a 27B model takes about 50 MiB. */
 const BLOCK_MIB = 64;
@@ -22,13 +24,10 @@ const [MIN_SEQUENCES, MAX_SEQUENCES] = [4, 256];
 /** The number of blocks varies a little from one launch to the next. */
 const USABLE_BLOCKS = 0.9;
 
+/** Throws for a model that has not been downloaded yet. */
 function isHybrid({ model, cwd }: ModelCommand, env: NodeJS.ProcessEnv): boolean {
-  try {
-    const folder = model && (snapshotOf(model, env) ?? resolve(cwd, model));
-    return !!folder && RECURRENT.test(readWhole(join(folder, "config.json"), MAX_CONFIG_BYTES).toString());
-  } catch {
-    return false; // It has not been downloaded yet.
-  }
+  const folder = model && (snapshotOf(model, env) ?? resolve(cwd, model));
+  return !!folder && RECURRENT.test(readWhole(join(folder, "config.json"), MAX_CONFIG_BYTES).toString());
 }
 
 /** As many sequences as the grant leaves blocks for. */
@@ -37,7 +36,7 @@ export function limitSequences(
   env: NodeJS.ProcessEnv,
   { cards, weights }: Grant,
 ): Preparation {
-  if (cards.length === 0 || hasFlag(command.argv, FLAG) || !isHybrid(command, env)) return {};
+  if (cards.length === 0 || hasFlag(command.argv, FLAG) || !tryGet(() => isHybrid(command, env))) return {};
   const cacheMib = sum(cards, ({ grantedMib }) => grantedMib - WORKING_MIB) - weights.mappedMib;
   const sequences = clamp(Math.floor(cacheMib / BLOCK_MIB), MIN_SEQUENCES, MAX_SEQUENCES);
   return { args: [FLAG, `${sequences}`] };

@@ -15,7 +15,7 @@ const FLAGS: ServerFlags = {
   ],
   needsFullContext: true,
 };
-/** Its CUDA context lies outside of its own reckoning. */
+/** vLLM's memory fraction does not include its CUDA context. */
 const CONTEXT_MIB = 400;
 const MOST_OF_A_CARD = 0.9;
 
@@ -32,7 +32,7 @@ export const vllm: Engine = {
   }),
   servedName: ({ name, args }) => flagValue(args, "--served-model-name") ?? name,
   limit({ cards, size }, { argv }) {
-    // Its fraction is of each card's total, and is the same for all.
+    // vLLM's fraction is of each card's total, and is the same for all.
     const fractions = cards.map(({ grantedMib, totalMib }) => (grantedMib - CONTEXT_MIB) / totalMib);
     const fraction = Math.min(...fractions, size === "whole" ? MOST_OF_A_CARD : 1);
     return { args: limitArgs(argv, FLAGS, fraction, cards.length) };
@@ -42,7 +42,7 @@ export const vllm: Engine = {
   startsAlone: true,
   cardsIn: (argv) => cardsAskedFor(argv, FLAGS),
   weigh: (recipe) => weighRepository(recipe, FLAGS),
-  // Its key guards only /v1, and not the routes that sleep mode adds.
+  // vLLM's API key guards only /v1, and not the routes that sleep mode adds.
   socketFlag: "--uds",
   keyVariable: "VLLM_API_KEY",
   checkEndpoint: "/health",
@@ -56,7 +56,7 @@ export const vllm: Engine = {
     sleep: (ask) => ask("POST", "/sleep?level=1"),
     async wake(ask) {
       await ask("POST", "/wake_up");
-      // Its health check says nothing of this.
+      // The health check passes even while vLLM sleeps.
       if (JSON.parse(await ask("GET", "/is_sleeping")).is_sleeping) throw new Error("it is still asleep");
     },
     reserved: /^\/(sleep|wake_up|collective_rpc)$/,

@@ -12,18 +12,18 @@ export const whisperCpp: Engine = {
   launch: ({ model, args }) => ({
     args: ["--model", model, ...ADDRESS_ARGS].concat(
       unlessGiven(args, ["--inference-path"], "/v1/audio/transcriptions"),
-      // Its own default is English, whatever is spoken.
+      // whisper-server's default is English, whatever is spoken.
       unlessGiven(args, ["--language", "-l"], "auto"),
     ),
   }),
-  // Browsers record WebM and MP4, which it reads only through ffmpeg. With --convert and no ffmpeg it exits.
+  // Browsers record WebM and MP4, which whisper-server reads only through ffmpeg. With --convert and no ffmpeg it exits.
   prepare({ argv, cwd, container }, env) {
     const isAsked = hasFlag(argv, "--convert");
     // An image cannot be searched for ffmpeg, so the first launch has to show whether it is there.
     if (!isAsked && !container && !findProgram("ffmpeg", env.PATH, cwd)) return {};
     const args = isAsked ? [] : ["--convert"];
     if (hasFlag(argv, "--tmp-dir")) return { args };
-    // It writes each upload into its working folder by default, which may be read-only, or open to others.
+    // By default uploads go to the working folder, which may be read-only, or open to others.
     return container ? { args: [...args, "--tmp-dir", "/tmp"] } : { args, tempFolderFlag: "--tmp-dir" };
   },
   weigh: (recipe) => weighFiles(recipe, { workingMib: 1024 }),

@@ -66,7 +66,7 @@ async function readVendor(vendor: Vendor, tools: Tools, context: ReadingContext)
     : { devices: [] };
 }
 
-/** What cannot be read is a fault in the reading. It rejects only for our own want of resources. */
+/** An unreadable card is a fault in the reading. Rejects only if this process is out of resources. */
 export async function readGpus(
   tools: Tools,
   known: readonly Device[] = [],
@@ -126,7 +126,7 @@ export function exposeOnly(granted: readonly Device[], all: readonly Device[]): 
   );
 }
 
-/** The same for a container, which has no other card to hide. */
+/** Gives a container `granted`. It has no other card to hide. */
 export function passIn(granted: readonly Device[]): Passthrough {
   const parts = VENDORS.flatMap((vendor) => vendor.passIn?.(ofVendor(granted, vendor)) ?? []);
   return {

@@ -3,7 +3,7 @@
 import koffi, { type TypeObject } from "koffi";
 import { succeeds } from "../system/try.js";
 
-/** What hotdesk assumes of one header. */
+/** hotdesk's assumptions about one header. */
 export interface Header<Call extends string = string> {
   structs: TypeObject[];
   constants: Record<string, number>;

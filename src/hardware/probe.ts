@@ -18,7 +18,7 @@ export class Probe<Name extends ProbeName> {
 
   constructor(private readonly name: Name) {}
 
-  /** One at a time. The process stays for `lingerMs` after its answer, as a driver can take seconds to start. */
+  /** Takes one request at a time. The process stays for `lingerMs` after its answer, as a driver can take seconds to start. */
   ask(request: ProbeRequest<Name>, timeoutMs: number, lingerMs: number): Promise<ProbeAnswer<Name>> {
     if (this.asked) return Promise.reject(new ProbeTimeout());
     clearTimeout(this.idleTimer);
@@ -58,7 +58,7 @@ export class Probe<Name extends ProbeName> {
   }
 
   private start(): ChildProcess {
-    // In a session of its own, Ctrl-C does not end it before the daemon's last reading.
+    // In a session of its own, Ctrl-C does not end the child before the daemon's last reading.
     const child = spawn(process.execPath, [PROGRAM, this.name], {
       detached: true,
       stdio: ["ignore", "ignore", "ignore", "ipc"],

@@ -1,4 +1,4 @@
-/** A reading of one vendor's cards, and the parsing of its figures. The probe's process imports this file too. */
+/** A vendor's reading, and the parsing of its figures. The probe's process imports this file too. */
 import type { Device, GpuFault, XidError } from "../core/index.js";
 
 export interface VendorReading {

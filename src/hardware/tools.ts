@@ -11,7 +11,7 @@ import { hardwareRoot, type ToolOutput, type Tools } from "./vendor.js";
 
 const MAX_OUTPUT_CHARS = 4 * 2 ** 20;
 
-/** Runs GPU tools and probes. A stuck driver can hang one beyond SIGKILL, so no second is ever sent after it. */
+/** Runs GPU tools and probes. A stuck driver can hang one beyond SIGKILL, so no second is started meanwhile. */
 export class SystemTools implements Tools {
   readonly root = hardwareRoot();
   timeoutMs = 10_000;

@@ -22,7 +22,7 @@ export interface Tools {
 export interface ReadingContext {
   /** The devices of the last reading. */
   known: readonly Device[];
-  /** The UUIDs of those that some lease is on. */
+  /** The UUIDs of the leased devices. */
   leased: readonly string[];
 }
 
@@ -40,12 +40,12 @@ export interface Passthrough {
   nodes: string[];
 }
 
-/** One maker's GPUs. Add a vendor with a file like this, and a line in `gpus.ts`. */
+/** A maker's GPUs. Add a vendor with a file, and a line in `gpus.ts`. */
 export interface Vendor {
   name: string;
-  /** To tell a machine that cannot read its cards from one that has none. `fix` is a sentence. */
+  /** Tells a machine that cannot read its cards from one that has none. `fix` is a sentence. */
   pci?: { id: string; label: string; fix: string };
-  /** Nothing, on a machine that lacks the vendor's driver. */
+  /** Undefined on a machine that lacks the vendor's driver. */
   read(tools: Tools, context: ReadingContext): Promise<VendorReading | undefined>;
   classOf(device: Device, tools: Tools): DeviceClass;
   /** The variables that show a program these devices, and none of the vendor's others. `all` are the machine's. */

@@ -1,4 +1,4 @@
-/** Asks Vulkan's loader for its devices, in its own order. It runs in the probe's process. */
+/** Asks Vulkan's loader for its devices, in its own order. Runs in the probe's process. */
 import koffi from "koffi";
 import { allocate, type Header, loadLibrary } from "./native.js";
 
@@ -78,7 +78,7 @@ const SECOND_CHOICES = [
 ];
 
 export interface VulkanDevice {
-  /** All zeros for one that is not on the PCI bus, such as a software renderer. */
+  /** All zeros for a device that is not on the PCI bus, such as a software renderer. */
   bus: string;
   isSecondChoice: boolean;
 }

@@ -20,7 +20,7 @@ interface VulkanListing {
   tries: number;
 }
 
-/** To ask can take a second, so the answer stands until the cards or Vulkan's drivers change. */
+/** A listing can take a second, so it is kept until the cards or Vulkan's drivers change. */
 const listings = new WeakMap<Tools, VulkanListing>();
 
 async function vulkanDevices(tools: Tools, devices: Device[]): Promise<VulkanDevice[] | undefined> {
@@ -71,7 +71,7 @@ export function keepingOwnVulkanDevices(variables: Variables, env: Variables): V
 }
 
 /**
- * From 0.30, Ollama looks for cards through Vulkan too, and finds those that CUDA and ROCm hide. It keeps Vulkan for
+ * From 0.30, Ollama looks for cards through Vulkan too, and finds those that CUDA and ROCm hide. Vulkan stays on for
  * Intel's cards, and for AMD's, many of which its ROCm does not support, unless it could then take a card of another's.
  */
 export function ollamaDefaults(granted: readonly Device[], all: readonly Device[]): Record<string, string> {

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { join, relative, resolve } from "node:path";
 import { readText } from "./proc.js";
 
-/** Names the cgroup that workloads go below, in place of the daemon's own. It may be relative to that. */
+/** Names the cgroup that workloads go below, in place of the daemon's own. A relative name starts there. */
 export const CGROUP_VARIABLE = "HOTDESK_CGROUP";
 
 export interface OwnCgroup {
@@ -48,11 +48,11 @@ export const renamed = (cgroup: OwnCgroup, name: string): OwnCgroup => ({
 
 export const isUnified = ({ controllers }: OwnCgroup): boolean => controllers.length === 0;
 
-/** The one of v1 that has this controller, or else the unified one. */
+/** The v1 cgroup with this controller, or else the unified one. */
 export const cgroupFor = (controller: string, cgroups: OwnCgroup[]): OwnCgroup | undefined =>
   cgroups.find(({ controllers }) => controllers.includes(controller)) ?? cgroups.find(isUnified);
 
-/** What workloads go below, in each hierarchy. */
+/** The cgroup that workloads go below, in each hierarchy. */
 export function workloadCgroups(own = ownCgroups()): OwnCgroup[] {
   const [given, anchor] = [process.env[CGROUP_VARIABLE], cgroupFor("name=systemd", own)];
   if (!given || !anchor) return own;
@@ -64,6 +64,6 @@ export function workloadCgroups(own = ownCgroups()): OwnCgroup[] {
 
 export const cgroupsOf = (pid: number): OwnCgroup[] => ownCgroups(readText(`/proc/${pid}/cgroup`) ?? "");
 
-/** The one that can list, and perhaps kill, a whole tree of processes. */
+/** The cgroup that can list, and perhaps kill, a whole tree of processes. */
 export const treeCgroup = (cgroups: OwnCgroup[]): OwnCgroup | undefined =>
   cgroups.find(isUnified) ?? cgroupFor("freezer", cgroups);

@@ -8,7 +8,7 @@ export function expandHome(path: string, home = homedir()): string {
 
 export const SYSTEM_HOME = "/var/lib/hotdesk";
 
-/** A system-wide daemon leaves this in its folder, and from then on counts as installed. */
+/** A system-wide daemon leaves this file in its folder, and from then on counts as installed. */
 export const systemMarkOf = (home: string): string => join(home, "system-wide");
 
 export const isSystemHome = (home: string): boolean => existsSync(systemMarkOf(home));
@@ -19,7 +19,7 @@ export function stateFolder(isSystem = isSystemHome(SYSTEM_HOME)): string {
   return isSystem ? SYSTEM_HOME : join(XDG_STATE_HOME || join(homedir(), ".local", "state"), "hotdesk");
 }
 
-/** Takes no right to list the folder. */
+/** Opens a folder without the right to list it. */
 const O_PATH = 0o10000000;
 const SOCKET = "control.sock";
 const MAX_SOCKET_PATH_BYTES = 100;
@@ -31,5 +31,5 @@ export function controlSocket(home: string): string {
   return `/proc/self/fd/${openSync(home, O_PATH)}/${SOCKET}`;
 }
 
-/** Of a request to the control API, on that socket or over TCP. */
+/** The limit on a request to the control API. */
 export const MAX_BODY_BYTES = 2 ** 20;

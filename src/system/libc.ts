@@ -1,4 +1,4 @@
-/** The way to the few calls of the C library that Node does not offer. */
+/** Declares the few calls of the C library that Node does not offer. */
 
 import { getSystemErrorName, promisify } from "node:util";
 import koffi from "koffi";
@@ -14,13 +14,13 @@ function declare(prototype: string): Declared {
   return call;
 }
 
-/** It is looked up at its first call, as not every system has it. */
+/** Looks a function up at its first call, as not every system has it. */
 export const lazily =
   (prototype: string) =>
   (...args: unknown[]): number =>
     declare(prototype)(...args);
 
-/** The same, for a call that may wait for the disk. */
+/** Like `lazily`, for a call that may wait for the disk. */
 export const inThreadPool =
   (prototype: string) =>
   (...args: unknown[]): Promise<number> =>

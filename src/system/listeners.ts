@@ -8,7 +8,7 @@ import { type Address, formatAddress } from "./ports.js";
 /** Longer than clients and reverse proxies keep a connection, so that it is they who close it. */
 const KEEP_ALIVE_MS = 75_000;
 
-/** What one host of a fleet asks another to turn a connection into. */
+/** The `Upgrade` protocol between the hosts of a fleet. */
 export const FLEET_UPGRADE = "hotdesk-tls";
 const UPGRADES = new RegExp(`^(websocket|${FLEET_UPGRADE})$`, "i");
 
@@ -41,7 +41,7 @@ export function httpServerFor(handler: Handler): Server {
     try {
       response.assignSocket(socket);
     } catch {
-      socket.destroy(); // It was pipelined behind a request that has not been answered.
+      socket.destroy(); // The request was pipelined behind a request that has not been answered.
       return;
     }
     response.shouldKeepAlive = false;
@@ -54,7 +54,7 @@ export function httpServerFor(handler: Handler): Server {
 export class Listeners {
   private readonly servers = new Map<string, { address: Address; server: Server }>();
 
-  /** `key` is the config's, for the hint when an address cannot be had. */
+  /** `key` is the config key that a hint names when an address is taken. */
   constructor(
     private readonly handler: Handler,
     private readonly key: "listen" | "control",
@@ -68,7 +68,7 @@ export class Listeners {
     });
   }
 
-  /** If any address cannot be had, it goes back to the ones that it had before, and rejects. */
+  /** If any address fails, goes back to the earlier ones, and rejects. */
   async listenOn(addresses: Address[]): Promise<void> {
     const before = [...this.servers.values()].map(({ address }) => address);
     try {

@@ -4,9 +4,9 @@ import type { IncomingHttpHeaders } from "node:http";
 const [START, HEAD] = ["hotdesk-log-start", "hotdesk-log-head"];
 
 export interface LogStart {
-  /** With the number of bytes read, the position to go on from, once `head` has been read. */
+  /** Once `head` has been read, `start` plus the bytes read is the position to go on from. */
   start: number;
-  /** Set if it begins before a cut: where it does, and how many bytes come before the cut. */
+  /** Set if the answer begins before a cut: where it does, and how many bytes come before the cut. */
   head?: { start: number; bytes: number };
 }
 

@@ -11,7 +11,7 @@ const PORTS = [20_000, 32_000] as const;
 /** Node 20 pads an abstract socket's name to this length, and later releases do not. */
 const NAME_BYTES = 108;
 
-/** `localhost` may lead to either, but a machine need not have IPv6. */
+/** `localhost` may lead to IPv4 or IPv6, but a machine need not have IPv6. */
 async function isFree(port: number): Promise<boolean> {
   const code = await listenError({ host: "127.0.0.1", port });
   if (isOutOfResources({ code })) throw Object.assign(new Error(`listen ${code}`), { code });
@@ -19,7 +19,7 @@ async function isFree(port: number): Promise<boolean> {
 }
 
 export class PortPicker {
-  /** An abstract socket for each port. Other daemons on this machine see it, and it goes if this one is killed. */
+  /** An abstract socket marks each port. Other daemons see the mark, and it goes if this one is killed. */
   private readonly marks = new Map<number, Server>();
 
   async pick(): Promise<number> {
@@ -37,7 +37,7 @@ export class PortPicker {
     throw new Error(`no free port between ${PORTS.join(" and ")}`);
   }
 
-  /** False if another daemon has it. */
+  /** False if another daemon has the port. */
   async keep(port: number): Promise<boolean> {
     if (this.marks.has(port)) return true;
     const mark = createServer((socket) => socket.destroy()).unref();

@@ -9,7 +9,7 @@ export const [SOCKET_NAME, KEY_NAME] = ["engine.sock", "engine-key.yaml"];
 /** Leaves room for a name within it, as a socket's path is limited to about 100 bytes. */
 const MAX_PREFIX_BYTES = 80;
 
-/** Its path begins with `prefix`, or is in /tmp if that is too long. With no `user`, it is this process's. */
+/** The path begins with `prefix`, or is in /tmp if that is too long. With no `user`, the folder is ours. */
 export function makePrivateFolder(
   prefix: string,
   files: Record<string, string>,
@@ -24,12 +24,12 @@ export function makePrivateFolder(
   return folder;
 }
 
-/** It removes only those two names, as its user could have a link in it, or in its place, lead anywhere. */
+/** Removes only the two known names, as the user could have put a link in the folder, or in its place. */
 export function removePrivateFolder(folder: string): void {
   try {
     for (const name of [SOCKET_NAME, KEY_NAME]) rmSync(join(folder, name), { force: true });
     rmdirSync(folder);
   } catch {
-    // It has gone, or its user has put more into it, which is theirs to remove.
+    // The folder has gone, or holds files that are its user's to remove.
   }
 }

@@ -13,13 +13,13 @@ export interface ProcessInfo {
   parent: number;
   group: number;
   session: number;
-  /** With the pid, it names one process for as long as the machine stays up. */
+  /** With the pid, names one process for as long as the machine stays up. */
   startedAt: number;
   name: string;
   stopped: boolean;
-  /** It waits for an event, such as input, and not for a CPU or the disk. */
+  /** Waiting for an event, such as input, and not for a CPU or the disk. */
   sleeping: boolean;
-  /** Its own, and that of the children it has waited for. */
+  /** Includes the children that the process has waited for. */
   cpuMs: number;
 }
 
@@ -33,7 +33,7 @@ export interface Identity {
 /** /proc counts time in hundredths of a second on every architecture. */
 const TICK_MS = 10;
 
-/** This process lacks descriptors, memory or the right to fork. The error says nothing of what it was trying. */
+/** Whether the error is a lack of descriptors, memory or processes, which says nothing of what was tried. */
 export const isOutOfResources = (error: unknown): boolean =>
   /^(EMFILE|ENFILE|ENOMEM|EAGAIN)$/.test(`${(error as NodeJS.ErrnoException | undefined)?.code}`);
 
@@ -49,7 +49,6 @@ export function ifThere<T>(read: () => T): T | undefined {
 
 export const readText = (path: string): string | undefined => ifThere(() => readFileSync(path, "utf8"));
 
-/** One value from a file of sysfs, procfs or a cgroup. */
 export const readValue = (...path: string[]): string | undefined => readText(join(...path))?.trim();
 
 export const listFolder = (path: string): string[] | undefined => ifThere(() => readdirSync(path));
@@ -78,7 +77,7 @@ export function processInfo(pid: number): ProcessInfo | undefined {
   };
 }
 
-/** With `sincePid`, those whose pids were given out from that one on. It has to be too recent for them to have come round again. */
+/** With `sincePid`, only pids given out from that one on. Pids must not have wrapped around since. */
 export function listProcesses(sincePid = 0): ProcessInfo[] {
   if (!HAS_PROC) return listWithPs();
   const pids = readdirSync("/proc").map(Number).filter(Boolean);
@@ -127,14 +126,14 @@ export function transferredBytes(pid: number): number {
   return (numberIn(io, "rchar") ?? 0) + (numberIn(io, "wchar") ?? 0) + (numberIn(io, "read_bytes") ?? 0);
 }
 
-/** The inodes of its sockets, or nothing if we may not look. */
+/** Socket inodes, or undefined if we may not look. */
 export function socketsOf(pid: number): string[] | undefined {
   return listFolder(`/proc/${pid}/fd`)?.flatMap(
     (fd) => descriptorOf(pid, Number(fd))?.match(/^socket:\[(\d+)\]$/)?.[1] ?? [],
   );
 }
 
-/** What one of its descriptors is, such as a path or `pipe:[123]`. */
+/** Such as a path, or `pipe:[123]`. */
 export const descriptorOf = (pid: number, descriptor: number): string | undefined =>
   ifThere(() => readlinkSync(`/proc/${pid}/fd/${descriptor}`));
 
@@ -154,7 +153,7 @@ export function nameOfUid(uid: number): string {
   return readText("/etc/passwd")?.match(new RegExp(`^([^:\\n]+):[^:\\n]*:${uid}:`, "m"))?.[1] ?? `${uid}`;
 }
 
-/** When its standard input was last read from, if that is a terminal. Output does not move it. */
+/** When a process's stdin was last read from, if that is a terminal. Output does not move it. */
 export function terminalReadAtMs(pid: number): number | undefined {
   const input = `/proc/${pid}/fd/0`;
   return ifThere(() =>
@@ -170,7 +169,7 @@ export function isInForeground(): boolean {
   return group === foregroundGroup;
 }
 
-/** False if it has gone already, or is not ours to signal. */
+/** False if the process has gone, or is not ours to signal. */
 export const sendSignal = (pid: number, signal: NodeJS.Signals): boolean =>
   succeeds(() => process.kill(pid, signal));
 
@@ -185,7 +184,7 @@ export function dispositionOf(pid: number, signal: NodeJS.Signals): Disposition 
   return isIn("SigCgt") ? "handled" : isIn("SigIgn") ? "ignored" : "default";
 }
 
-/** The name of its program's file. For a script, that is the interpreter. */
+/** For a script, the executable is the interpreter. */
 export const executableOf = (pid: number): string | undefined =>
   ifThere(() => basename(readlinkSync(`/proc/${pid}/exe`)).replace(/ \(deleted\)$/, ""));
 
@@ -199,7 +198,7 @@ export function kernelMaxPids(): number {
   return maxPids;
 }
 
-/** `process.umask()` would set it twice to read it. */
+/** `process.umask()` would set the mask twice to read it. */
 export function ownUmask(): number | undefined {
   const digits = readText("/proc/self/status")?.match(/^Umask:\s+(\d+)/m)?.[1];
   return digits === undefined ? undefined : Number.parseInt(digits, 8);

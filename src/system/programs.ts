@@ -24,11 +24,9 @@ export const searchedFor = (name: string, path = process.env.PATH ?? "", cwd = "
     resolve(cwd, folder, name),
   );
 
-/** The file that such a shell would run. */
 export const findProgram = (name: string, path?: string, cwd?: string): string | undefined =>
   searchedFor(name, path, cwd).find(isExecutable);
 
-/** The names on the PATH that begin so. */
 export async function programsBeginning(start: string): Promise<string[]> {
   const folders = (process.env.PATH ?? "").split(delimiter);
   const names = await Promise.all(folders.map((folder) => readdir(folder).catch(() => [])));

@@ -8,7 +8,7 @@ import { join } from "node:path";
 export const runtimeFolder = (): string =>
   process.env.HOTDESK_RUNTIME_DIR || (process.platform === "linux" ? "/dev/shm" : "/tmp");
 
-/** The file of the daemon in `home`. Its successor there has the same. */
+/** The file of the daemon in `home`, which its successor there shares. */
 export function runtimeFileOf(home: string, extension: string): string {
   const digest = createHash("sha256").update(home).digest("hex").slice(0, 12);
   return join(runtimeFolder(), `hotdesk-${process.getuid?.()}-${digest}.${extension}`);

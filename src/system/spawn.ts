@@ -39,18 +39,18 @@ const attributes = {
   mask: lazily("int posix_spawnattr_setsigmask(void *, void *)"),
 };
 
-/** It takes glibc 2.29, or musl. */
+/** Needs glibc 2.29, or musl. */
 const canSpawnDirectly = (): boolean => process.platform === "linux" && hasFunction(CHDIR);
 
 export interface GatedProcess {
   pid: number;
   /** As a shell reports it: 128 and the number, for a signal. */
   exited: Promise<number>;
-  /** Writes a line to its descriptor 3 if it is to go on, and closes that. */
+  /** Closes the gate, after a line if the process is to go on. */
   closeGate(goes: boolean): void;
 }
 
-/** By pid: those that have not been waited for. */
+/** The children that have not been reaped, by pid. */
 const children = new Map<number, (exitCode: number) => void>();
 let settings: Buffer | undefined;
 
@@ -78,7 +78,7 @@ interface SpawnRequest {
   argv: string[];
   env: NodeJS.ProcessEnv;
   cwd: string;
-  /** The descriptor for stdin. The default is /dev/null. */
+  /** The descriptor for stdin, or else /dev/null. */
   input?: number;
   /** The descriptor for both stdout and stderr. */
   output: number;

@@ -1,4 +1,4 @@
-/** Which user of this machine opened the other end of a TCP connection. */
+/** Finds the local user who opened the other end of a TCP connection. */
 
 import { spawnSync } from "node:child_process";
 import { closeSync, readSync, writeSync } from "node:fs";
@@ -23,7 +23,7 @@ const inetPton = lazily("int inet_pton(int, const char *, void *)");
 
 const known = new WeakMap<Socket, number | undefined>();
 
-/** Nothing, for a peer on another machine or in another network namespace, and for one that has closed its socket. */
+/** Undefined for a peer on another machine or in another network namespace, and for one that has closed its socket. */
 export function tcpPeerUidOf(socket: Socket): number | undefined {
   if (known.has(socket)) return known.get(socket);
   const plain = (address = "") => address.replace(/^::ffff:(?=\d+\.)|%.*/g, "");
@@ -36,7 +36,7 @@ export function tcpPeerUidOf(socket: Socket): number | undefined {
 
 let isSockDiagThere: boolean | undefined;
 
-/** Whether a look-up takes microseconds. Without it, as on macOS, each takes a process. */
+/** A look-up by sock_diag takes microseconds. Without it, as on macOS, each takes a process. */
 export function hasSockDiag(): boolean {
   if (isSockDiagThere !== undefined) return isSockDiagThere;
   const netlink = process.platform === "linux" ? openNetlink() : undefined;
@@ -82,7 +82,7 @@ function askKernel(from: Address, to: Address): number | undefined {
   return isConnection ? view.getUint32(ANSWER.uid, IS_LITTLE_ENDIAN) : undefined;
 }
 
-/** Each field of its output is a line that starts with a letter. Only root is shown other users' sockets. */
+/** Each field of the output is a line that starts with a letter. Only root is shown other users' sockets. */
 export function lsof(...args: string[]): string[] {
   const options = { env: { PATH: SYSTEM_PATH }, timeout: LSOF_TIMEOUT_MS, encoding: "utf8" } as const;
   return (spawnSync("lsof", ["-nP", ...args], options).stdout ?? "").split("\n");

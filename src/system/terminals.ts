@@ -5,7 +5,7 @@ import { isatty } from "node:tty";
 import { descriptorOf, processInfo, uidOf } from "./proc.js";
 import { withOpenFile } from "./read-file.js";
 
-/** Only those that one of `pids` leads, and so not the terminal that they were all started from. */
+/** Writes only to terminals that one of `pids` leads, not to the one that they were started from. */
 export function writeToTerminals(pids: number[], text: string): void {
   const flags = constants.O_WRONLY | constants.O_NOCTTY | constants.O_NONBLOCK;
   for (const pid of pids.filter((one) => processInfo(one)?.session === one)) {

@@ -13,7 +13,7 @@ let offsetMs = Date.now() - monotonicMs();
 /** Starts at the wall clock's time, and then ignores its jumps and any time spent suspended. */
 export const nowMs = (): number => monotonicMs() + offsetMs;
 
-/** Lets an earlier process of the same boot decide where it started, so that its times stay true. */
+/** Lets an earlier process of the same boot decide where `nowMs` starts, so that its times stay true. */
 export function anchorClock(choose: (proposedOffsetMs: number) => number): void {
   offsetMs = choose(offsetMs);
 }

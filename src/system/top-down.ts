@@ -17,7 +17,7 @@ import {
 /** `timeout` is no shell, but passes a signal on to its whole process group. */
 const SHELL = /^(sh|ash|dash|bash|zsh|[mk]?ksh\d*|t?csh|fish|busybox|timeout)$/;
 
-/** These pass a signal on to each rank's whole process group, or kill its tree. They serve their ranks, so they keep running. */
+/** Launchers that pass a signal on to each rank's process group, or kill its tree. Their ranks need them running. */
 const RANK_LAUNCHER =
   /^(\S*python[\d.]* (-\w )*)?(\S*\/)?(torchrun|torch\.distributed\.(run|launch)|accelerate|deepspeed(\.launcher\.launch)?|mpirun|mpiexec)( |$)/;
 
@@ -30,9 +30,9 @@ interface TreeNode {
 }
 
 interface MainPrograms {
-  /** They handle the signal. */
+  /** The programs that handle the signal. */
   targets: TreeNode[];
-  /** The shells and launchers that they run below. */
+  /** The shells and launchers above the targets. */
   above: TreeNode[];
   /** Commands that a target waits for, and that have to end before its trap can run. */
   blocking: TreeNode[];
@@ -58,7 +58,7 @@ const withDescendants = (node: TreeNode): TreeNode[] => [node, ...node.children.
 /** A script's shell starts its background commands with SIGQUIT ignored. */
 const isInForeground = ({ info }: TreeNode): boolean => dispositionOf(info.pid, "SIGQUIT") !== "ignored";
 
-/** Whether it comes after one of `targets` in a pipeline, as a logger does. */
+/** Whether `reader` comes after one of `targets` in a pipeline, as a logger does. */
 function readsFromAny(reader: TreeNode, targets: TreeNode[], siblings: TreeNode[], seen = [reader]): boolean {
   const input = descriptorOf(reader.info.pid, 0);
   if (targets.length < 2 || !input?.startsWith("pipe:")) return false;
@@ -118,18 +118,18 @@ export function signalMainPrograms(processes: ProcessInfo[], signal: NodeJS.Sign
 
 const isStillThere = ({ info }: TreeNode): boolean => processInfo(info.pid)?.startedAt === info.startedAt;
 
-/** One orderly stop. It has no clock: its caller polls it, and decides when the time is up. */
+/** An orderly stop, with no clock: the caller polls it, and decides when the time is up. */
 export class TopDownStop {
   private awaited: TreeNode[] = [];
   private above: TreeNode[] = [];
 
-  /** `onSuspend` is told of the processes that it is about to suspend, which would stay so if it were never polled again. */
+  /** `onSuspend` gets the pids about to be suspended, which would stay so if polling ended. */
   constructor(
     private readonly list: () => ProcessInfo[],
     private readonly onSuspend: (pids: number[]) => void = () => undefined,
   ) {}
 
-  /** Signals those whose turn has come. False once nothing is left that handles SIGTERM, or may be signalled. */
+  /** Signals the processes whose turn has come. False once nothing is left that handles SIGTERM, or may be signalled. */
   advance(): boolean {
     if (this.awaited.some(isStillThere)) return true;
     const above = this.above.splice(0).filter(isStillThere);
@@ -156,6 +156,6 @@ export class TopDownStop {
   }
 }
 
-/** Those that SIGTERM simply ends, down to the first that would handle it. */
+/** The processes that SIGTERM simply ends, down to the first that would handle it. */
 const aboveHandlers = (node: TreeNode): TreeNode[] =>
   node.disposition === "handled" ? [] : [node, ...node.children.flatMap(aboveHandlers)];

@@ -1,4 +1,4 @@
-/** Node reads arguments and variables as UTF-8, and silently replaces any other bytes. This finds where it did. */
+/** Node reads arguments and variables as UTF-8, and silently replaces any other bytes. These functions find where it did. */
 
 import { isUtf8 } from "node:buffer";
 import { readFileSync, readlinkSync } from "node:fs";
@@ -14,7 +14,7 @@ const invalidIn = (file: "cmdline" | "environ"): string[] =>
 
 export const invalidArguments = (): string[] => invalidIn("cmdline");
 
-/** By name, those that this process was started with. */
+/** The names of the invalid variables that this process was started with. */
 export const invalidVariables = (): string[] =>
   invalidIn("environ").map((entry) => entry.replace(/=.*/s, ""));
 

@@ -1,9 +1,8 @@
 /**
- * The shell script that every command runs under. It waits until the daemon has stored its pid,
- * outlasts the signals meant for its child, and leaves the exit code where a later daemon can find
- * it. That file is made first and then written over, which a full disk still allows, and is read only once
- * the wrapper has gone. The command
- * arrives as arguments, never as text.
+ * The shell script that every command runs under. It waits until the daemon has stored its pid, outlasts the signals
+ * meant for its child, and leaves the exit code where a later daemon can find it. The file is made first and then written
+ * over, which a full disk still allows, and is read only once the wrapper has gone. The command arrives as arguments,
+ * never as text.
  */
 import { type ChildProcess, spawn } from "node:child_process";
 import { constants } from "node:os";
@@ -12,7 +11,7 @@ import type { Writable } from "node:stream";
 export const TOKEN_VARIABLE = "HOTDESK_ATTEMPT";
 /** Names the `hotdesk run` inside that attempt's lease that a process belongs to. */
 export const NESTED_VARIABLE = "HOTDESK_NESTED_RUN";
-/** In the exit file, in place of a code, if it was never let go. */
+/** In the exit file, in place of a code, if the command never started. */
 export const UNSTARTED = "unstarted";
 
 const SHELL = "/bin/sh";
@@ -44,8 +43,8 @@ interface Wrapping {
 }
 
 /**
- * `sh` drops variables whose names it could not use itself, such as bash's exported functions. They travel in
- * `carriers`, and `exec` has `env` give them their own names back. That would take a program a=b for one.
+ * `sh` drops variables whose names it could not use itself, such as bash's exported functions. They travel in `carriers`,
+ * and `exec` has `env` give them their own names back. `env` would take a program named a=b for a variable.
  */
 export function carryOddNames(env: NodeJS.ProcessEnv, argv: string[]) {
   const odd = argv[0]?.includes("=") ? [] : Object.keys(env).filter((name) => !/^[A-Za-z_]\w*$/.test(name));
@@ -58,14 +57,13 @@ export function carryOddNames(env: NodeJS.ProcessEnv, argv: string[]) {
   return { carriers, exec: odd.length > 0 ? `exec /usr/bin/env -S '${words.join(" ")}'` : "exec" };
 }
 
-/** The wrapper's own command and environment. */
 export function wrapped({ exitFile, argv, env, umask }: Wrapping): Pick<Wrapping, "argv" | "env"> {
   const { carriers, exec } = carryOddNames(env, argv);
   const script = scriptFor(umask == null ? exec : `umask ${umask.toString(8)}; ${exec}`);
   return { argv: [SHELL, "-c", script, "hotdesk", exitFile, ...argv], env: { ...env, ...carriers } };
 }
 
-/** On this process's own standard streams, as `run` and `session` need it. */
+/** Runs the wrapper on this process's own streams, as `run` and `session` need. */
 export function spawnWrapped(wrapping: Wrapping, { detached }: { detached: boolean }): ChildProcess {
   const { argv, env } = wrapped(wrapping);
   return spawn(SHELL, argv.slice(1), { detached, env, stdio: ["inherit", "inherit", "inherit", "pipe"] });

@@ -1,4 +1,4 @@
-/** One cgroup, of either version. A process cannot slip out of it by forking. */
+/** A cgroup of version 1 or 2. No process can leave one by forking. */
 
 import {
   closeSync,
@@ -49,7 +49,7 @@ export class Cgroup {
     return succeeds(() => writeFileSync(join(this.path, file), `${value}`, { flag: "r+" }));
   }
 
-  /** Off the main thread, as the kernel can take many milliseconds over a move. */
+  /** Moves a process in, off the main thread: the kernel can take many milliseconds over it. */
   take(pid: number): Promise<boolean> {
     return new Promise<boolean>((resolve) => {
       const file = openSync(this.procsFile, "w");
@@ -80,7 +80,7 @@ export class Cgroup {
     return [...this.ownPids(), ...this.children().flatMap((child) => child.pids())];
   }
 
-  /** With no swap on top, where the kernel accounts for that. */
+  /** Allows no swap on top, where the kernel accounts for swap. */
   limitMemory(mib: number): boolean {
     const bytes = mib * 2 ** 20;
     if (!this.write(this.isUnified ? "memory.max" : "memory.limit_in_bytes", bytes)) return false;
@@ -89,7 +89,6 @@ export class Cgroup {
     return true;
   }
 
-  /** The same, in place of an earlier limit. */
   changeMemoryLimit(mib: number): boolean {
     // Version 1 keeps the limit on memory below that on memory and swap together.
     if (!this.isUnified) this.write("memory.memsw.limit_in_bytes", -1);
@@ -98,7 +97,7 @@ export class Cgroup {
     return this.isUnified ? this.write("memory.max", "max") : this.write("memory.limit_in_bytes", -1);
   }
 
-  /** Its anonymous and shared memory, which the kernel cannot take back. */
+  /** Anonymous and shared memory, which the kernel cannot take back. */
   heldMib(): number | undefined {
     const stat = this.read("memory.stat");
     const anonymous = numberIn(stat, this.isUnified ? "anon" : "total_rss");
@@ -127,7 +126,7 @@ export class Cgroup {
     for (const file of ["memory.max", "memory.swap.max", "pids.max"]) this.write(file, "max");
   }
 
-  /** How often the kernel has killed for memory here. Only version 2 counts what is below, too. */
+  /** Counts OOM kills. Only version 2 includes those in child cgroups. */
   memoryKills(): number | undefined {
     return numberIn(this.read(this.isUnified ? "memory.events" : "memory.oom_control"), "oom_kill");
   }
@@ -137,7 +136,7 @@ export class Cgroup {
     this.write("cgroup.kill", 1);
   }
 
-  /** What still holds a process stays. */
+  /** A cgroup that still holds a process stays. */
   remove(): void {
     if (this.removeIfEmpty()) return;
     for (const child of this.children()) child.remove();

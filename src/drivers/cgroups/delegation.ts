@@ -1,4 +1,4 @@
-/** What the machine lets this user do with cgroups, and why not more. */
+/** Finds what this user may do with cgroups, and why not more. */
 import { spawnSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { CGROUP_VARIABLE, isUnified, type OwnCgroup } from "../../system/cgroups.js";
@@ -25,7 +25,6 @@ export function notDelegated(base: OwnCgroup | undefined): Lack {
   return { cause, fix };
 }
 
-/** Whether a process of ours can be moved into a new cgroup below `parent`. */
 export function admitsProcesses(parent: Cgroup): boolean {
   const probe = parent.child("probe");
   const admits =
@@ -35,8 +34,8 @@ export function admitsProcesses(parent: Cgroup): boolean {
 }
 
 /**
- * Under version 2, a cgroup hands controllers down only while it has no process of its own. So those
- * move to a leaf, if the cgroup was made for us. A service's own is not: systemd could not start it again.
+ * Version 2 enables controllers for a cgroup's children only while it has no process of its own. So its processes move to
+ * a leaf, if the cgroup was made for us. A service's own is left alone: systemd could not start it again.
  */
 export function moveToLeaf(base: Cgroup): void {
   const pids = base.ownPids();
@@ -47,13 +46,13 @@ export function moveToLeaf(base: Cgroup): void {
   if (leaf.create()) leaf.takeAll(pids);
 }
 
-/** The root is exempt from that rule, and has no type. */
+/** The root cgroup, which has no type, may keep its processes. */
 const hasOwnProcesses = (cgroup: Cgroup): boolean => cgroup.has("cgroup.type") && cgroup.ownPids().length > 0;
 
 const lists = (cgroup: Cgroup, file: string, controller: Controller): boolean =>
   cgroup.read(file)?.split(" ").includes(controller) ?? false;
 
-/** Turns a controller on for the children of each of `chain`, from the top down. */
+/** Enables a controller for the children of each cgroup in `chain`, top down. */
 export function enableController(controller: Controller, chain: [Cgroup, ...Cgroup[]]): Lack | undefined {
   const [base] = chain;
   if (!lists(base, "cgroup.controllers", controller)) {
@@ -62,7 +61,7 @@ export function enableController(controller: Controller, chain: [Cgroup, ...Cgro
   }
   const enable = (cgroup: Cgroup) =>
     lists(cgroup, "cgroup.subtree_control", controller) ||
-    // The kernel would take `cpu` there, and then admit no process below.
+    // The kernel would enable `cpu` beside processes, and then admit none below.
     (!hasOwnProcesses(cgroup) && cgroup.write("cgroup.subtree_control", `+${controller}`));
   if (chain.every(enable)) return undefined;
   return {

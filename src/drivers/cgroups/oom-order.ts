@@ -1,6 +1,6 @@
 /**
- * When memory runs out, the kernel kills the process with the highest score: its memory in thousandths of the limit,
- * plus its `oom_score_adj`. That is set here so that the highest is in the job that is furthest over its claim.
+ * When memory runs out, the kernel kills the process with the highest score: its memory in thousandths of the limit, plus
+ * its `oom_score_adj`. hotdesk sets that so that the highest is in the job that is furthest over its claim.
  */
 
 import { writeFileSync } from "node:fs";
@@ -10,13 +10,13 @@ import { memoryKib, readText } from "../../system/proc.js";
 import { succeeds } from "../../system/try.js";
 import { Cgroup } from "./cgroup.js";
 
-/** What a job that can pass its claim starts with. One that cannot keeps 0. */
+/** The first `oom_score_adj` of a job that can pass its claim. Other work keeps 0. */
 export const KILLED_FIRST = 1000;
 
-/** Below the parent of all jobs, or below the slice of those in containers. */
+/** Matches a cgroup below the jobs' parent, or their slice for containers. */
 const JOB_CGROUP = /\/hotdesk-\w+(\/jobs|-jobs\.slice)\//;
 
-/** Once root has set it, its user cannot lower it. */
+/** A user cannot lower a score that root has set. */
 export function setOomScore(pid: number, adjustment: number): void {
   const file = `/proc/${pid}/oom_score_adj`;
   // The write fails if the process has ended.
@@ -25,19 +25,19 @@ export function setOomScore(pid: number, adjustment: number): void {
 
 interface JobMemory {
   usedMib: number;
-  /** Of its largest process. */
+  /** The job's largest process. */
   largestMib: number;
   claimMib: number;
 }
 
 interface MemoryPressure {
-  /** Of all jobs together. */
+  /** The limit on all jobs together. */
   limitMib: number;
-  /** The machine is about to run out before the jobs reach that, so the cause may be no job at all. */
+  /** The machine is about to run out before the jobs reach their limit, so the cause may be no job at all. */
   isMachineShort: boolean;
 }
 
-/** With these, the largest process of each job scores by how far that whole job is over its claim. */
+/** Makes the largest process of each job score by how far that whole job is over its claim. */
 export function oomAdjustments(jobs: JobMemory[], { limitMib, isMachineShort }: MemoryPressure): number[] {
   const wanted = jobs.map(
     ({ usedMib, largestMib, claimMib }) => (1000 * (usedMib - claimMib - largestMib)) / limitMib,
@@ -54,7 +54,7 @@ function measure(pids: number[]): Omit<JobMemory, "claimMib"> {
   const sizes = pids.map((pid) => memoryKib(pid) / 1024);
   const largestMib = Math.max(...sizes);
   const path = cgroupFor("memory", cgroupsOf(pids[sizes.indexOf(largestMib)] ?? 0))?.path;
-  // Forked workers share pages, which only a cgroup counts once. It may be a login's, where the job could get none.
+  // Forked workers share pages, which only a cgroup counts once. A job that got no cgroup may be in a login's.
   const heldMib = path && JOB_CGROUP.test(path) ? new Cgroup(path).heldMib() : undefined;
   return { usedMib: heldMib ?? sum(sizes, (mib) => mib), largestMib };
 }

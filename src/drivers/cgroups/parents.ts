@@ -9,25 +9,25 @@ import { admitsProcesses, CONTROLLERS, enableController, moveToLeaf, notDelegate
 const parentsIn = (root: Cgroup): Cgroup[] => [root.child("jobs"), root.child("models")];
 const attemptsIn = (root: Cgroup): Cgroup[] => parentsIn(root).flatMap((parent) => parent.children());
 
-/** What `doctor` calls the quota on `NAME/jobs`. */
+/** `doctor`'s name for the quota on `NAME/jobs`. */
 export const OWN_QUOTA = "the daemon's own cgroup";
 
-/** What a cgroup is wanted for. Under version 2 one cgroup does them all. */
+/** Under version 2, one cgroup serves all of these uses. */
 export const USES = ["tree", ...CONTROLLERS] as const;
 export type CgroupUse = (typeof USES)[number];
 
 export class Parents {
   readonly lacks: Partial<Record<CgroupUse, Lack>> = {};
-  /** The CPU quota that the jobs have together, from the budget or from above. */
+  /** The jobs' joint CPU quota, from the budget or from a cgroup above. */
   centiCpus: number;
   private readonly bases: OwnCgroup[];
-  /** A container runtime takes one name for all hierarchies. This one is at or below our own in each. */
+  /** A container runtime takes one name for all hierarchies. This name is at or below our own in each. */
   private readonly sharedName: string | undefined;
   private readonly roots: Partial<Record<CgroupUse, Cgroup>> = {};
-  /** What had to be made on the way to `sharedName`, deepest first. */
+  /** The cgroups made on the way to `sharedName`, deepest first. */
   private readonly made: Cgroup[] = [];
   private readonly aboveCentiCpus: number;
-  /** The limit that the jobs have together. An earlier daemon's may be in force until it is set. */
+  /** The jobs' joint limit. Until it is set, an earlier daemon's may be in force. */
   private memoryMib: number | undefined;
 
   /** `name` sets this state folder's cgroups apart from others'. */
@@ -42,27 +42,27 @@ export class Parents {
         this.made.push(cgroup);
     this.setUp("tree", treeCgroup(own));
     for (const use of ["memory", "cpu"] as const) this.setUp(use, cgroupFor(use, this.bases));
-    // An earlier daemon's may still be set.
+    // An earlier daemon's quota may still be set.
     this.roots.cpu?.child("jobs").limitCpu(Infinity);
   }
 
-  /** Where an attempt's cgroup goes, if the machine has one for that use. */
+  /** Undefined if the machine has no cgroup for that use. */
   cgroupOf(use: CgroupUse, parent: Limits["parent"], token: string): Cgroup | undefined {
     return this.roots[use]?.child(join(parent, token));
   }
 
-  /** What all jobs hold of memory. Pages that forked workers share count once. */
+  /** Pages that forked workers share count once. */
   get heldByJobsMib(): number {
     return this.cgroupOf("memory", "jobs", "")?.heldMib() ?? 0;
   }
 
-  /** An attempt's cgroup, as a runtime that writes to the cgroup files itself is told. */
+  /** Names an attempt's cgroup for a runtime that uses the cgroupfs driver. */
   nameOf(parent: Limits["parent"], token: string): string | undefined {
     return this.roots.cpu && this.sharedName && join(this.sharedName, this.name, parent, token);
   }
 
   holdTo({ centiCpus, memoryMib, pids }: JobsBudget): void {
-    // Only a system-wide daemon has a use for it.
+    // Only a system-wide daemon limits pids.
     if (pids < Infinity && !this.roots.pids && !this.lacks.pids) {
       this.setUp("pids", cgroupFor("pids", this.bases));
       this.cgroupOf("pids", "jobs", "")?.limitPids(pids);
@@ -73,12 +73,12 @@ export class Parents {
     if (wanted !== this.centiCpus && this.roots.cpu?.child("jobs").limitCpu(wanted)) this.centiCpus = wanted;
   }
 
-  /** Removes the cgroups of the attempts that `isOver` picks, where they are empty. */
+  /** Removes the empty cgroups of the attempts that `isOver` picks. */
   sweep(isOver: (token: string) => boolean): void {
     for (const cgroup of this.everyRoot.flatMap(attemptsIn)) if (isOver(cgroup.name)) cgroup.remove();
   }
 
-  /** By token, the processes under a daemon of that name which sits where we do. */
+  /** The pids of each attempt, by token, under the cgroup `name` beside ours. */
   populated(name: string): Map<string, number[]> {
     const root = this.roots.tree && new Cgroup(join(dirname(this.roots.tree.path), name));
     const cgroups = root ? attemptsIn(root) : [];
@@ -87,7 +87,7 @@ export class Parents {
     );
   }
 
-  /** Whether that attempt's are all gone. */
+  /** Returns whether all of the attempt's cgroups are gone. */
   remove(token: string): boolean {
     const cgroups = this.everyRoot.flatMap(parentsIn).map((parent) => parent.child(token));
     for (const cgroup of cgroups) cgroup.remove();
@@ -99,7 +99,7 @@ export class Parents {
     for (const cgroup of this.made) cgroup.removeIfEmpty();
   }
 
-  /** A runtime makes ours in every hierarchy. */
+  /** A container runtime creates our cgroup in every hierarchy. */
   private get everyRoot(): Cgroup[] {
     const paths = this.bases.map(({ path }) => join(path, this.name));
     const unique = new Set([...paths, ...Object.values(this.roots).map(({ path }) => path)]);

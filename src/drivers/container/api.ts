@@ -12,7 +12,7 @@ export interface EngineCall {
 
 type Method = "GET" | "POST" | "DELETE";
 
-/** The newest API version that hotdesk uses anything of: it added the CDI devices to `/info`. */
+/** The newest API version that hotdesk needs: it added CDI devices to `/info`. */
 const NEWEST_VERSION = "1.50";
 
 const isNewer = (version: string, than: string): boolean =>
@@ -20,12 +20,12 @@ const isNewer = (version: string, than: string): boolean =>
 
 /** The API version is negotiated, as Docker 20.10 serves none above 1.41, and Docker 29.0 none below 1.44. */
 export class EngineApi {
-  /** Such as `/v1.41`. It is empty for a server that names no version, as hotdesk's own relay. */
+  /** Such as `/v1.41`. Empty for a server that names no version, like hotdesk's relay. */
   private prefix: string | undefined;
 
   constructor(readonly socket: string) {}
 
-  /** Negotiates the version anew, as the runtime may have been replaced. Resolves to the answer's headers. */
+  /** Negotiates the version anew, as the runtime may have been replaced. */
   async ping(signal?: AbortSignal): Promise<IncomingHttpHeaders> {
     const pong = await this.send("GET", "/_ping", { signal });
     await text(pong);
@@ -43,7 +43,6 @@ export class EngineApi {
     return this.send(method, await this.versioned(path, call.signal), call);
   }
 
-  /** A connection that goes both ways. */
   async upgrade(path: string, query: Record<string, string>): Promise<Duplex> {
     const target = this.target("POST", await this.versioned(path), query);
     return new Promise((resolve, reject) => {

@@ -1,10 +1,10 @@
-/** The calls of the Engine API that join a terminal to a container: as a client makes them, and as a relay passes them on. */
+/** The Engine API calls that join a terminal to a container, as a client makes them and as a relay passes them on. */
 import type { Duplex } from "node:stream";
 import { Refusal } from "../runtime.js";
 import { EngineApi, type Frame, framesOf } from "./api.js";
 import { type Inspection, isAlive } from "./state.js";
 
-/** The runtime's own, Ctrl-P Ctrl-Q, would hold back the Ctrl-P of a shell. */
+/** The default keys, Ctrl-P Ctrl-Q, would hold back a shell's Ctrl-P. */
 const DETACH_KEYS = "ctrl-@,ctrl-^,ctrl-_";
 const CALL = /^\/containers\/([\da-f]{64})\/(json|attach|wait|kill|resize)$/;
 
@@ -20,7 +20,7 @@ export class Attachment {
     return new Attachment(api, path, (await api.ask<Inspection>("GET", `${path}/json`)).Config.Tty);
   }
 
-  /** Nothing, while its runtime does not answer. */
+  /** Undefined while the runtime does not answer. */
   isAlive(): Promise<boolean | undefined> {
     return this.api.ask<Inspection>("GET", `${this.path}/json`).then(
       ({ State }) => isAlive(State.Status),
@@ -28,7 +28,7 @@ export class Attachment {
     );
   }
 
-  /** What is written to it is the container's input. Read it with `outputOf`. */
+  /** Writes to the stream are the container's input. Read it with `outputOf`. */
   async open(): Promise<Duplex> {
     const query = { stream: "1", stdin: "1", stdout: "1", stderr: "1", detachKeys: DETACH_KEYS };
     return (await this.api.upgrade(`${this.path}/attach`, query)).on("error", () => undefined);
@@ -39,7 +39,7 @@ export class Attachment {
     else for await (const frames of framesOf(stream)) yield* frames;
   }
 
-  /** Nothing, if the line broke first. */
+  /** Undefined if the connection broke first. */
   async exitCode(): Promise<number | undefined> {
     return (await this.post<{ StatusCode: number }>("wait"))?.StatusCode;
   }
@@ -59,7 +59,7 @@ export class Attachment {
 
 export const isAttachmentCall = (url: string): boolean => url.startsWith("/containers/");
 
-/** An attachment's call, for the runtime at `socket`. Any other has no `id`. */
+/** Prepares a client's call for the runtime. A call that `Attachment` does not make has no `id`. */
 export function relayedCall(url: string) {
   const { pathname: path, searchParams } = new URL(url, "http://relay");
   const [, id, action] = path.match(CALL) ?? [];
@@ -69,7 +69,7 @@ export function relayedCall(url: string) {
     async ask(socket: string, signal: AbortSignal): Promise<unknown> {
       const api = new EngineApi(socket);
       if (action !== "json") return api.ask("POST", path, { query, signal });
-      // The rest has its environment, and paths of root's.
+      // The full answer would reveal the container's environment, and root's paths.
       const { Config, State } = await api.ask<Inspection>("GET", path, { query, signal });
       return { Config: { Tty: Config.Tty }, State };
     },

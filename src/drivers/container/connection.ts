@@ -1,4 +1,4 @@
-/** The line to one runtime: whether it answers, and what it is. */
+/** The connection to one container runtime, and its health. */
 import { setMaxListeners } from "node:events";
 import { formatDuration } from "../../common/format.js";
 import { messageOf, type Problem } from "../../common/problem.js";
@@ -9,10 +9,10 @@ import { type Facts, factsOf, type Info } from "./facts.js";
 import { type Installation, presenceOf, socketOf } from "./installations.js";
 
 const PING_TIMEOUT_MS = 5000;
-/** Podman asks the package manager for this. */
+/** Podman asks the package manager before it answers `/info`. */
 const INFO_TIMEOUT_MS = 30_000;
 
-/** Every call under way listens to it. */
+/** Aborts every call under way when the runtime stops answering. */
 function newOutageSignal(): AbortController {
   const outage = new AbortController();
   setMaxListeners(0, outage.signal);
@@ -22,7 +22,7 @@ function newOutageSignal(): AbortController {
 export class RuntimeConnection implements RuntimeHealth {
   api: EngineApi;
   facts: Facts | undefined;
-  /** Why it cannot be used, as of the last `check`. */
+  /** Why the runtime cannot be used, as of the last `check`. */
   fault: Problem | null = null;
   isAbsent = false;
   onChange: () => void = () => undefined;
@@ -46,7 +46,7 @@ export class RuntimeConnection implements RuntimeHealth {
     return this.isAbsent && !this.api.socket.includes("://") && presenceOf(this.installation) === "absent";
   }
 
-  /** A call may take as long as it likes, until the runtime is found not to answer. */
+  /** A call has no timeout, but is aborted once a check of the runtime fails. */
   ask<T>(method: "GET" | "POST" | "DELETE", path: string, call: EngineCall = {}): Promise<T> {
     const own = new AbortController();
     const abort = () => own.abort();
@@ -58,7 +58,7 @@ export class RuntimeConnection implements RuntimeHealth {
     });
   }
 
-  /** Until it has answered, it may turn up at another of its places. */
+  /** A runtime that has never answered may turn up at another of its sockets. */
   locate(): void {
     if (!this.facts) this.api = new EngineApi(socketOf(this.installation));
   }

@@ -1,11 +1,11 @@
-/** A blueprint in each runtime's words. */
+/** The request that creates a container, for Docker and for Podman. */
 
 import { CPU_PERIOD_US, quotaUsOf } from "../cgroups/cgroup.js";
 import type { EngineCall } from "./api.js";
 import type { Facts } from "./facts.js";
 import type { ContainerSpec } from "./spec.js";
 
-/** What the runtime keeps for a daemon that is down, or behind. Each line costs it some 50 bytes more. */
+/** The output that a runtime keeps for a daemon that is down, or behind. Each line costs some 50 bytes more. */
 const LOG_MIB = 256;
 const LOOPBACK = "127.0.0.1";
 
@@ -63,13 +63,13 @@ function forDocker(spec: ContainerSpec, { cdiDevices }: Facts): object {
       ...(spec.isConfined && { CapDrop: ["ALL"] }),
       LogConfig: client
         ? { Type: "none" }
-        : // Its default keeps only what is UTF-8.
+        : // Docker's default log driver keeps only valid UTF-8.
           { Type: "local", Config: { "max-size": `${LOG_MIB / 2}m`, "max-file": "2", compress: "false" } },
     },
   };
 }
 
-/** Its own form of this call, as its copy of Docker's drops device requests and mangles CDI names. */
+/** Uses Podman's own API, as its copy of Docker's drops device requests and mangles CDI names. */
 function forPodman(spec: ContainerSpec): object {
   const { client, port, cards, network, memoryBytes, swapBytes, centiCpus } = spec;
   return {

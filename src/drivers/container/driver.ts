@@ -35,7 +35,6 @@ const MAX_UNANSWERED = 3;
 
 type ContainerSummary = { Id: string; Image: string; State: string; Labels: unknown };
 
-/** A runtime that speaks Docker's Engine API. */
 export const engineApiRuntime = (installation: Installation): RuntimeKind => ({
   presence: () => presenceOf(installation),
   open: (scope) => new ContainerDriver(installation, scope),
@@ -108,7 +107,7 @@ class ContainerDriver implements Runtime {
       if (!isConnectionError(error as Error)) throw error;
       this.mayHaveStrays = true;
       if (!launch.signal?.aborted) await this.connection.check();
-      // It answers all else, so to ask for ever would only hold the room.
+      // The runtime answers all other calls, so to retry for ever would only hold the lease.
       if (!launch.signal?.aborted && !this.connection.fault && ++this.unanswered >= MAX_UNANSWERED)
         throw new Error(`${this.name} does not answer when it is asked to make the container`);
       throw new NotNow(`${this.name} did not answer`);
@@ -191,7 +190,7 @@ class ContainerDriver implements Runtime {
       if (isRepeat || !(error instanceof Refusal && /range of CPUs/i.test(error.message))) throw error;
     });
     if (id === undefined) {
-      // Its machine has been made smaller since we asked.
+      // The runtime's machine has lost CPUs since we asked.
       await connection.readAgain();
       return this.create(token, launch, true);
     }
@@ -219,7 +218,7 @@ class ContainerDriver implements Runtime {
     try {
       return (await this.connection.ask<{ Id: string }>("POST", path, { ...call, signal })).Id;
     } catch (error) {
-      // Podman's is a package of its own.
+      // Podman's init binary is a separate package.
       if (!(spec.init && error instanceof Refusal && /init binary/i.test(error.message))) throw error;
       return this.send({ ...spec, init: false }, facts, ending);
     }

@@ -1,4 +1,4 @@
-/** What a runtime says of itself. */
+/** A runtime's traits, from what it says of itself. */
 import { release } from "node:os";
 import { cgroupLimits } from "../../hardware/host.js";
 import { cdiSpecs } from "../../hardware/nvidia/cdi.js";
@@ -10,7 +10,6 @@ import { DELEGATE_TO_USERS } from "../cgroups/delegation.js";
 import type { Lack } from "../driver.js";
 import type { RuntimeReport } from "../runtime.js";
 
-/** The part of `GET /info` that is used. */
 export interface Info {
   ServerVersion: string;
   OperatingSystem?: string;
@@ -30,15 +29,14 @@ export interface Info {
 
 export interface Facts {
   version: string;
-  /** Where it keeps its images. */
+  /** Where the runtime keeps images. */
   folder: string | undefined;
   isPodman: boolean;
   isRootless: boolean;
-  /** It runs on this kernel, and not in a virtual machine. */
+  /** The runtime runs on this kernel, not in a virtual machine. */
   isLocal: boolean;
-  /** Who makes its cgroups. */
   cgroups: "systemd" | "cgroupfs" | "none";
-  /** What its machine has, and what its containers may have of that together. */
+  /** The runtime's machine. The next two fields are what its containers may use together. */
   machine: { memoryMib: number; centiCpus: number };
   memoryMib: number;
   centiCpus: number;
@@ -55,14 +53,14 @@ export function managerOf(isRootless: boolean): string {
 export function factsOf(info: Info, isPodman: boolean): Facts {
   const isRootless =
     info.Rootless ?? info.SecurityOptions?.some((option) => option.includes("rootless")) ?? false;
-  // Under WSL, Docker Desktop has our kernel, and processes and a network of its own.
+  // Under WSL, Docker Desktop shares our kernel, but not our processes or network.
   const isLocal = info.KernelVersion === release() && !/Docker Desktop/i.test(info.OperatingSystem ?? "");
   const bySystemd = info.CgroupDriver === "systemd";
   const hasNone = info.CgroupDriver === "none" || (isRootless && !(bySystemd && info.CgroupVersion === "2"));
   const machine = { memoryMib: Math.floor(info.MemTotal / 2 ** 20), centiCpus: info.NCPU * 100 };
   const users = isRootless && isLocal ? ownCgroups().map((own) => renamed(own, managerOf(true))) : [];
   const ceiling = cgroupLimits(users);
-  // Podman speaks of the machine here, and not of what its user has been given.
+  // Podman's `/info` describes the machine, not what is delegated to its user.
   const isDelegated = (controller: string) => {
     const path = cgroupFor(controller, users)?.path;
     if (hasNone || !path) return !hasNone;
@@ -88,7 +86,7 @@ export function factsOf(info: Info, isPodman: boolean): Facts {
   };
 }
 
-/** Rootless Docker's idea of the host's network is a private one. */
+/** Under rootless Docker, the "host" network is a private one. */
 export const networkOf = ({ isLocal, isRootless, isPodman }: Facts, asked: string | null): string =>
   asked ?? (isLocal && (isPodman || !isRootless) ? "host" : "bridge");
 

@@ -2,7 +2,7 @@ import { sum } from "../../common/numbers.js";
 import { isMissing, type PullProgress, Refusal } from "../runtime.js";
 import type { RuntimeConnection } from "./connection.js";
 
-/** Unpacking a large layer can be this quiet. */
+/** A pull can be silent this long while it unpacks a large layer. */
 const STALL_MS = 15 * 60_000;
 
 export interface Image {
@@ -48,7 +48,7 @@ export async function pullImage(
   }
 }
 
-/** Unlike `readline`, it ends the stream when its reader stops, and has no error of its own to go unheard. */
+/** Unlike `readline`, ends the stream when the reader stops, and emits no error that could go unhandled. */
 async function* linesOf(chunks: AsyncIterable<string>): AsyncGenerator<string> {
   let rest = "";
   for await (const chunk of chunks) {

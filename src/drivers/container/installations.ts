@@ -1,4 +1,4 @@
-/** Where a runtime listens, as its own command would find it. */
+/** Finds a runtime's socket as its own CLI would. */
 import { createHash } from "node:crypto";
 import { constants, existsSync } from "node:fs";
 import { homedir } from "node:os";
@@ -10,11 +10,11 @@ import type { RuntimeKind } from "../runtime.js";
 
 export interface Installation {
   name: RuntimeName;
-  /** Where it may listen, the likeliest first. */
+  /** The possible addresses, the likeliest first. */
   hosts(): string[];
-  /** Names another socket. */
+  /** The environment variable that names another socket. */
   variable: string;
-  /** systemd's, and whether each user has their own. */
+  /** The systemd unit, and whether each user has their own. */
   unit: string;
   isPerUser: boolean;
 }
@@ -34,7 +34,7 @@ export const PODMAN: Installation = {
   isPerUser: true,
 };
 
-/** A URL, if one was named that is no socket on this machine. */
+/** Returns a URL if the configured host is no local socket. */
 export function socketOf(installation: Installation): string {
   const candidates = installation.hosts().map((host) => host.replace(/^unix:(\/\/)?/, ""));
   return candidates.find(existsSync) ?? candidates[0] ?? "";

@@ -1,6 +1,6 @@
 /**
- * Whether a container was killed for memory. Its own counter goes with its cgroup, Docker says only
- * that it ever was, and Podman 4.3 not even that. So a counter above it is read too.
+ * Detects a container's OOM kill. The container's own counter vanishes with its cgroup, Docker says only that there ever
+ * was a kill, and Podman 4.3 not even that. So a counter above the container is read too.
  */
 import { KILLED } from "../../common/format.js";
 import { numberIn, readText } from "../../system/proc.js";
@@ -9,14 +9,14 @@ import { MemoryKills } from "../memory-kills.js";
 import type { RecoveryFile } from "./recovery.js";
 import type { ContainerState } from "./state.js";
 
-/** A charge is refused a few pages short of the limit. */
+/** The kernel refuses memory a few pages short of the limit. */
 const SLACK_MIB = 2;
 
 export interface KillCounter {
   /** A memory cgroup above the container, which outlives it. */
   path: string | undefined;
   isUnified: boolean;
-  /** The runtime's own no is to be believed. */
+  /** The counter is consulted only if the runtime reports a kill too. */
   isSecond: boolean;
 }
 
@@ -29,11 +29,11 @@ export class ContainerKills extends MemoryKills {
     super();
   }
 
-  /** Before it starts, and now and then while it runs. */
+  /** Call before the start, and now and then while the container runs. */
   poll(): void {
     const { recovery } = this;
     try {
-      // In this order, so that a kill between the two is not taken for an old one.
+      // The counter above is read first, so that a kill between the reads is not taken for an old one.
       const above = this.countAbove();
       const own = recovery.sighting?.memory ? new Cgroup(recovery.sighting.memory).memoryKills() : undefined;
       this.sample(own);
@@ -41,7 +41,7 @@ export class ContainerKills extends MemoryKills {
       recovery.killsBefore = above;
       recovery.trySave();
     } catch {
-      // We are out of descriptors. The next look will do.
+      // Out of descriptors. The next poll will do.
     }
   }
 
@@ -56,7 +56,7 @@ export class ContainerKills extends MemoryKills {
     return this.counter?.path ? new Cgroup(this.counter.path) : undefined;
   }
 
-  /** Under version 1, only the machine as a whole counts the kills below it. */
+  /** Under cgroups v1, only the machine's counter includes kills in child cgroups. */
   private countAbove(): number | undefined {
     if (!this.counter) return undefined;
     if (this.counter.isUnified) return this.above?.memoryKills() ?? 0;

@@ -37,7 +37,6 @@ const labels = z.object({
   "hotdesk.size": z.string(),
 });
 
-/** Undefined if the labels are not as hotdesk writes them. */
 export function readLabels(given: unknown): ParsedLabels | undefined {
   const found = labels.safeParse(given).data;
   const held = found && tryGet(() => size.parse(JSON.parse(found["hotdesk.size"])));

@@ -9,15 +9,15 @@ import { Spool, type SpoolOffset } from "./spool.js";
 
 const SPOOL_PERIOD_MS = 100;
 const RECONNECT_MS = 1000;
-/** For the last of it, once the container has ended. */
+/** The time to copy the remaining output once the container has ended. */
 const DRAIN_MS = 60_000;
 
 export class Output {
   private readonly spool: Spool | undefined;
-  /** How far the output has been read. The memo gets this only together with the write that goes with it. */
+  /** How far the output has been read. Saved only together with the append that goes with it. */
   private readonly read: { cursor: LogCursor; place: SpoolOffset };
 
-  /** With no `spool`, it is asked of the runtime. */
+  /** With no `spool` file, the output is fetched from the runtime's API. */
   constructor(
     private readonly connection: RuntimeConnection,
     private readonly container: { id: string; spool?: string },
@@ -68,7 +68,7 @@ export class Output {
     }
   }
 
-  /** After a crash or a failed write. It has to run before the daemon adds lines of its own to the log. */
+  /** Recovers from a crash or a failed write. Must run before the daemon adds lines of its own to the log. */
   private rewindUnfinishedWrite(): void {
     const { recovery } = this;
     const logSize = sizeOf(this.logFile);

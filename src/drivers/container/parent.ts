@@ -12,14 +12,14 @@ import { type Facts, lackOf, managerOf } from "./facts.js";
 const SYSTEMD_TIMEOUT_MS = 10_000;
 
 export interface Parent {
-  /** As the runtime is told. Nothing leaves it to choose. */
+  /** Undefined lets the runtime choose. */
   nameFor(parent: Limits["parent"], token: string): string | undefined;
   /** A memory cgroup above the container, which outlives it. */
   memoryCgroupOf(parent: Limits["parent"], token: string): Cgroup | undefined;
-  /** No other container is below that one. */
+  /** No other container is below that cgroup. */
   readonly isMemoryCgroupOwn: boolean;
   readonly quota: Quota;
-  /** Sets them, or resolves to why it could not. */
+  /** Sets the limits, or resolves to why it could not. */
   holdTo(budget: JobsBudget): Promise<Lack | undefined>;
 }
 

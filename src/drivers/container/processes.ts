@@ -1,4 +1,4 @@
-/** What a container uses: from this machine's processes, or else as its runtime reports it. */
+/** Finds a container's processes on this machine, or else asks its runtime for their usage. */
 import { cgroupFor, cgroupsOf, treeCgroup } from "../../system/cgroups.js";
 import { environmentValue, type Identity, identityOf } from "../../system/proc.js";
 import { TOKEN_VARIABLE } from "../../system/wrapper.js";
@@ -8,7 +8,6 @@ import { Tree } from "../tree.js";
 import { TreeWatch } from "../watch.js";
 import type { RuntimeConnection } from "./connection.js";
 
-/** Where its processes are on this machine. */
 export interface HostProcesses {
   root: Identity;
   cgroup?: string | undefined;

@@ -4,21 +4,21 @@ import { succeeds } from "../../system/try.js";
 import type { HostProcesses } from "./processes.js";
 import type { SpoolOffset } from "./spool.js";
 
-/** Podman stamps output by the second, so a place in it is a second and a count of pieces. */
+/** Podman stamps output by the second, so a position is a second and a count of pieces. */
 export interface LogCursor {
   second: number;
   pieces: number;
 }
 
-/** An append to the log. It is saved before it is made, so that the log's size shows how far it got. */
+/** An append to the log, saved before it is made, so that the log's size shows how far it got. */
 interface LogAppend {
-  /** Where the copy stood before it. */
+  /** The read position before the append. */
   from: Pick<RecoveryFile, "cursor" | "place" | "skipBytes">;
   logStart: number;
   logEnd: number;
 }
 
-/** What is learned of a container after its handle was stored, kept in a file for a later daemon. */
+/** Facts learned about a container after its handle was stored, kept for a later daemon. The field names are the file's keys. */
 export class RecoveryFile {
   /** A start may have reached the runtime. */
   isStartSent = false;
@@ -28,7 +28,7 @@ export class RecoveryFile {
   skipBytes = 0;
   lastWrite: LogAppend | undefined;
   sighting: HostProcesses | undefined;
-  /** The count of kills above it, when it was last seen alive. */
+  /** The kill count above the container when it was last seen alive. */
   killsBefore: number | undefined;
   readonly #file: string;
 
@@ -37,7 +37,7 @@ export class RecoveryFile {
     try {
       Object.assign(this, JSON.parse(readText(file) ?? "{}"));
     } catch {
-      this.isStartSent = true; // A power cut has spoilt it.
+      this.isStartSent = true; // A power cut has spoilt the file.
     }
   }
 
@@ -47,8 +47,8 @@ export class RecoveryFile {
   }
 
   /**
-   * For what a later daemon can do without. If this fails and the daemon dies before the next save, the later one may
-   * repeat some output, or skip as many bytes as hotdesk's own lines have added to the log since a write failed.
+   * Saves what a later daemon can do without. If the save fails and the daemon dies before the next save, the later one
+   * may repeat some output, or skip as many bytes as hotdesk's own lines have added to the log since a write failed.
    */
   trySave(): void {
     succeeds(() => this.save());

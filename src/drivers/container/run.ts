@@ -1,4 +1,4 @@
-/** One container, from its creation until its runtime confirms that it has ended. */
+/** A container, from its creation until its runtime confirms that it has ended. */
 
 import { uptime } from "node:os";
 import type { Exit, MemoryKill, RuntimeName } from "../../core/index.js";
@@ -18,9 +18,9 @@ import { type ContainerState, exitOf } from "./state.js";
 
 const RETRY_MS = 250;
 const SAMPLE_MS = 1000;
-/** What a runtime runs the command under. */
+/** The init programs that runtimes run a command under. */
 const INIT = /^(docker-init|podman-init|catatonit|tini|init)$/;
-/** To make or to start one. Rootless Podman may first copy the whole image. */
+/** The time to create or start a container. Rootless Podman may first copy the whole image. */
 export const LAUNCH_TIMEOUT_MS = 10 * 60_000;
 
 export interface ContainerHandle {
@@ -28,10 +28,11 @@ export interface ContainerHandle {
   id: string;
   boot: string;
   limitMib: number | null;
-  /** From format 6 on. */
+  /** Stored from database format 6 on. */
   publishesPort?: true;
+  /** The key is stored, and so keeps its name. */
   witness?: KillCounter;
-  /** Takes its streams, in place of a log. */
+  /** The client that takes the streams, in place of a log. */
   client?: Identity;
   spool?: string;
 }
@@ -80,13 +81,13 @@ export class ContainerRun implements Run {
     this.kills.poll();
     this.recovery.isStartSent = true;
     this.recovery.save();
-    // By name, so that `callOffStart` can make it miss.
+    // Starts by name, so that `callOffStart` can make the call miss.
     const starting = this.connection.ask("POST", `/containers/${containerNameOf(this.token)}/start`, {
       signal: AbortSignal.timeout(LAUNCH_TIMEOUT_MS),
     });
     const located = starting.then(async () => this.locate(await this.inspect()));
     this.starting = located.catch(() => undefined);
-    // With no answer it may have started all the same. Following it finds out.
+    // With no answer the container may have started anyway. `follow` finds out.
     await starting.catch((error) => {
       if (error instanceof Refusal) throw error;
     });
@@ -94,7 +95,7 @@ export class ContainerRun implements Run {
     this.follow();
   }
 
-  /** Until it has ended, however often its runtime goes away meanwhile. */
+  /** Watches the container until it ends, however often its runtime goes away. */
   follow(): void {
     if (this.isFollowed) return;
     this.isFollowed = true;
@@ -146,7 +147,7 @@ export class ContainerRun implements Run {
   inputAtMs(): number | null {
     const { client } = this.stored;
     const ofClient = client && isAlive(client) ? terminalReadAtMs(client.pid) : undefined;
-    // A server in it, such as Jupyter, may have terminals of its own.
+    // A server in the container, such as Jupyter, may have terminals of its own.
     const times = [ofClient, this.watch?.inputAtMs()].flatMap((atMs) => atMs ?? []);
     return times.length > 0 ? Math.max(...times) : null;
   }
@@ -195,7 +196,7 @@ export class ContainerRun implements Run {
     return `${name} has not ended the container ${containerNameOf(this.token)}`;
   }
 
-  /** Only now that its end is stored: until then the container is the one record of its exit code. */
+  /** Called only once the exit code is stored: until then the container is its one record. */
   dispose(): void {
     this.resources.remove();
     this.recovery.remove();
@@ -225,7 +226,7 @@ export class ContainerRun implements Run {
     await this.connection.ask("POST", `${this.path}/kill`, { query: { signal } }).catch(() => undefined);
   }
 
-  /** Resolves to its exit, or to nothing if it has to be looked at again. */
+  /** Undefined means that the container has to be inspected again. */
   private async awaitExit(): Promise<Exit | undefined> {
     const read = async () => {
       const state = await this.inspect();
@@ -250,12 +251,12 @@ export class ContainerRun implements Run {
   private async callOffStart(): Promise<void> {
     const query = { name: `${containerNameOf(this.token)}-unstarted` };
     await this.connection.ask("POST", `${this.path}/rename`, { query }).catch((error) => {
-      // It has that name already.
+      // The container has that name already.
       if (!(error instanceof Refusal)) throw error;
     });
   }
 
-  /** A runtime that does not answer confirms nothing. For one that is to end, the kernel's word will do. */
+  /** A silent runtime confirms nothing. For a container that must end, the kernel's word will do. */
   private exitWithoutRuntime(error: unknown): Exit | undefined {
     const isDecided = isMissing(error) || this.mustEnd;
     if (!this.isOfThisBoot) return isDecided || this.connection.isAbsent ? "rebooted" : undefined;

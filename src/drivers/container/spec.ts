@@ -1,4 +1,4 @@
-/** Every choice about a new container, before it is put into one runtime's words. */
+/** Every choice about a new container, in terms that fit any runtime. */
 import { statSync } from "node:fs";
 import { basename } from "node:path";
 import { passIn } from "../../hardware/gpus.js";
@@ -19,7 +19,7 @@ export interface ContainerSpec
   cgroupParent: string | undefined;
   /** Where Podman is to write its output. */
   spool: string | undefined;
-  /** `null` is the image's. */
+  /** `null` keeps the image's. */
   entrypoint: string[] | null;
   command: string[];
   env: Record<string, string>;
@@ -32,7 +32,7 @@ export interface ContainerSpec
   swapBytes: number | null;
   centiCpus: number | null;
   pids: number | null;
-  /** `null` is the runtime's own. */
+  /** `null` keeps the runtime's default. */
   oomScore: number | null;
   cards: Omit<Passthrough, "env">;
   /** A first process that passes signals on. The kernel drops those that a pid 1 does not handle. */
@@ -44,7 +44,7 @@ type ContainerPlacement = Pick<ContainerSpec, "name" | "labels" | "cgroupParent"
   mostCentiCpus: number;
 };
 
-/** Less than this and the runtime itself cannot start. */
+/** The runtime itself cannot start with less. */
 const LEAST_MEMORY_MIB = 6;
 
 export function specOf(
@@ -80,7 +80,7 @@ export function specOf(
     image: facts.isPodman ? image.Id : container.image,
     env: Object.fromEntries(variables.flatMap(([key, value]) => (value === undefined ? [] : [[key, value]]))),
     port: network === "host" ? null : container.port,
-    // The runtimes' own 64 MiB is too little for PyTorch. This is what a machine itself has.
+    // The default 64 MiB is too little for PyTorch. Half of the memory is what a host has.
     shmBytes: (container.shmMib ?? Math.ceil(facts.machine.memoryMib / 2)) * 2 ** 20,
     pids: limits.pids,
     oomScore: limits.isKilledFirst ? KILLED_FIRST : null,
@@ -103,7 +103,7 @@ function commandOf(argv: string[], asked: string | null, image: Image) {
     : { entrypoint: [program], command: args };
 }
 
-/** Its files are to be the user's. Under a rootless runtime, that is who root inside is. */
+/** Makes the container's files belong to `owner`. Under a rootless runtime, root inside is that user. */
 function identityOf(owner: User, asked: string | null, facts: Facts, image: Image, nodes: string[]) {
   const { uid, gid, groups, name } = owner;
   const nodeGroups = nodes.map((node) => statSync(node).gid);

@@ -34,13 +34,13 @@ export class Spool {
     private readonly place: SpoolOffset,
   ) {}
 
-  /** What has been added since `place`, which it moves. */
+  /** Yields the output after `place`, and advances `place`. */
   async *read(): AsyncGenerator<Buffer> {
     for (;;) {
       this.file ??= await open(this.path);
       const { ino } = await this.file.stat();
       if (ino !== this.place.inode) Object.assign(this.place, { inode: ino, offset: 0 });
-      // At its limit it is replaced by an empty one. The old one stays open until it is read to its end.
+      // At its size limit the file is replaced by an empty one. The old one stays open until it is read to its end.
       const isReplaced = (await stat(this.path)).ino !== ino;
       yield* this.readToEnd(this.file);
       if (!isReplaced) return;

@@ -1,4 +1,3 @@
-/** What a runtime's word on a container means. */
 import type { Exit } from "../../core/index.js";
 import { exitAfterReboot } from "../watch.js";
 

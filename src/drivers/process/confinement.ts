@@ -1,4 +1,4 @@
-/** Puts a wrapper into its attempt's cgroups. It has not forked yet, so all that it starts will be there too. */
+/** Puts a wrapper into its attempt's cgroups before it forks, so that all its descendants are there too. */
 
 import { cgroupFor, cgroupsOf, treeCgroup } from "../../system/cgroups.js";
 import { runsCleanly } from "../../system/programs.js";
@@ -11,7 +11,7 @@ import { type Limits, unenforced } from "../driver.js";
 
 const SYSTEMD_TIMEOUT_MS = 5000;
 
-/** The paths of a process's cgroups, by their keys in a stored handle. `cgroup` is the one that holds its tree. */
+/** Paths of cgroups, by their keys in a stored handle. `cgroup` holds the process tree. */
 export type CgroupPaths = Partial<Record<(typeof HIERARCHIES)[number], string | undefined>>;
 export const HIERARCHIES = ["cgroup", "memory", "cpu", "pids"] as const;
 

@@ -42,7 +42,7 @@ export class ProcessDriver implements Driver {
       opened.push(log);
       const pipe = makePipe();
       opened.push(pipe.read, pipe.write);
-      // So that it can open /dev/stderr.
+      // The user has to own the pipe to open /dev/stderr.
       if (user) fchownSync(pipe.write, user.uid, user.gid);
       const wrapper = wrapped({ ...command, exitFile, env: { ...command.env, [TOKEN_VARIABLE]: token } });
       children.push(await spawnGated({ ...wrapper, cwd: command.cwd, output: pipe.write }));
@@ -67,7 +67,7 @@ export class ProcessDriver implements Driver {
   /** Takes charge of a wrapper that a client has started in its own terminal, with `exitFileOf`. */
   async attach(token: string, pid: number, limits: Limits, user: User | undefined): Promise<Run> {
     const [root, info] = [identityOf(pid), processInfo(pid)];
-    // The token proves that this is the client's wrapper, and not a stranger with the same number.
+    // The token proves that this is the client's wrapper, and not another process with its pid.
     const isOfOther = user !== undefined && uidOf(pid) !== user.uid;
     if (!root || !info || isOfOther || (HAS_PROC && environmentValue(pid, TOKEN_VARIABLE) !== token)) {
       throw new Error(`pid ${pid} is not the process that was started for it`);
@@ -98,7 +98,7 @@ export class ProcessDriver implements Driver {
     return new ProcessRun(token, JSON.parse(handle), this.exitFileOf(token));
   }
 
-  /** Follows what hotdesk did not start: `root` with its descendants, and whatever has the token. */
+  /** Watches processes that hotdesk did not start: `root` with its descendants, and any with the token. */
   watch(token: string, root: Identity | null, uid?: number): Watch {
     return new TreeWatch(
       new Tree(token, root ?? undefined, undefined, false, uid),

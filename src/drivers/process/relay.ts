@@ -7,7 +7,7 @@ import { delimiter } from "node:path";
 import { SYSTEM_PATH } from "../../system/programs.js";
 import { type GatedProcess, spawnGated } from "../../system/spawn.js";
 
-/** On a full disk it drops output, so that the command is neither blocked nor sent SIGPIPE, and then says so. */
+/** On a full disk the relay drops output, and says so later, so that the command is neither blocked nor sent SIGPIPE. */
 const SCRIPT = `trap '' HUP INT QUIT TERM XFSZ
 read -r _ <&3 || exit
 exec 3<&- 2>/dev/null

@@ -17,21 +17,21 @@ import { type CgroupPaths, HIERARCHIES } from "./confinement.js";
 interface ProcessHandle extends CgroupPaths {
   /** The wrapper. */
   root: Identity;
-  /** Copies its output to the log. Work in a terminal has none, nor has what was started up to format 4. */
+  /** Missing for work in a terminal, and in handles of database format 4. */
   relay?: Identity;
   limitMib: number | null;
-  /** Whom it runs as, where that is not the daemon's own user. */
+  /** Set unless the command runs as the daemon's user. */
   uid: number | undefined;
-  /** Of work in a user's terminal: the session that it shares with them, and the cgroups it came from. */
+  /** For work in a user's terminal: the session that it shares, and its original cgroups. */
   terminal?: CgroupPaths & { session: number };
 }
 
-/** The relay normally needs no time at all. This is for a disk that hangs. */
+/** The relay normally flushes at once, but a disk can hang. */
 const FLUSH_TIMEOUT_MS = 2000;
 const MAX_EXIT_BYTES = 100;
 
 function readExit(file: string, root: Identity): Exit {
-  // A user could have written anything to it. An earlier release's wrapper may have left it as `.new`.
+  // A user could have written anything to the file. An earlier release's wrapper may have left it as `.new`.
   const written = [file, `${file}.new`].find((path) => existsSync(path));
   const bytes = written && ifThere(() => readWhole(written, MAX_EXIT_BYTES));
   const text = bytes?.toString().trim() ?? "";
@@ -102,12 +102,12 @@ export class ProcessRun extends TreeWatch implements Run {
 
   terminate(signals: readonly NodeJS.Signals[]): void {
     const { root, terminal } = this.stored;
-    // A relay that was never let go would wait for that, and it ignores signals.
+    // An unreleased relay would wait at its gate for ever, as it ignores signals.
     this.children[1]?.closeGate(false);
     if (terminal) this.tree.spareMultiplexers(terminal.session);
     const members = this.tree.search().filter((member) => !this.isOfRelay(member));
-    // Signalling its own group also reaches a child that is being forked at this moment. A group
-    // that it shares, as it does in a terminal, holds the user's processes too.
+    // Signalling the wrapper's group also reaches a child that is being forked at this moment. A group that it shares, as it
+    // does in a terminal, holds the user's processes too.
     const group = members.find(({ pid, group }) => pid === root.pid && group === pid)?.pid;
     const targets = [
       ...(group ? [-group] : []),
@@ -143,7 +143,7 @@ export class ProcessRun extends TreeWatch implements Run {
       const cgroup = new Cgroup(path);
       if (original !== undefined) new Cgroup(original).takeAll(cgroup.pids());
       cgroup.remove();
-      // A spared process that cannot go home must not stay under the limits of a lease that is over.
+      // A spared process that cannot be moved back must not stay under the limits of a lease that is over.
       if (cgroup.exists) cgroup.lift();
     }
     removeExitFile(this.exitFile);
@@ -153,7 +153,7 @@ export class ProcessRun extends TreeWatch implements Run {
     return pid === this.stored.relay?.pid || parent === this.stored.relay?.pid;
   }
 
-  /** A relay is a shell and its `cat`. When both are there and sleep, it waits for more to read, so it has written all that there was. */
+  /** A relay is a shell and its `cat`. When both are there and sleep, they wait for input, so all output is written. */
   private isFlushed(members: ProcessInfo[]): boolean {
     const relay = members.filter((member) => this.isOfRelay(member));
     return relay.length !== 1 && relay.every(({ sleeping }) => sleeping);

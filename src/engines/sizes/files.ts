@@ -1,5 +1,3 @@
-/** Model files as they are on disk now. */
-
 import { type Stats, statSync } from "node:fs";
 import { resolve } from "node:path";
 import { sum } from "../../common/numbers.js";
@@ -14,9 +12,9 @@ export const SHARD = /-(\d{5})-of-(\d{5})\.gguf$/i;
 export const SERVER_MIB = 128;
 const MAX_CACHED = 1000;
 
-/** Its message completes a sentence that starts with the model's name. */
+/** The message completes a sentence that starts with the model's name. */
 export class BadModelFile extends Error {
-  /** If not, it may be of a kind that hotdesk does not know and its engine does. */
+  /** Unless `isCertain`, the file may be of a kind that only its engine knows. */
   constructor(
     message: string,
     readonly isCertain = false,
@@ -43,7 +41,7 @@ export const pathsIn = ({ argv, cwd }: Pick<ModelCommand, "argv" | "cwd">, patte
     .filter((word) => pattern.test(word))
     .map((word) => resolve(cwd, word.replace(/^--[\w-]+=/, "")));
 
-/** Their size, and a stamp that changes when they do. */
+/** The files' size, and a stamp that changes when they do. */
 export function weightsIn(files: string[]): Weights {
   const stats = files.flatMap((file) => statOf(file) ?? []);
   return {

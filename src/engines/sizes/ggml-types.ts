@@ -1,4 +1,4 @@
-/** ggml's tensor types: the ID in a GGUF file, and the bits for each element. llama.cpp's KV cache can have some. */
+/** ggml's tensor types, by their ID in a GGUF file. `forCache`: llama.cpp's KV cache can have the type. */
 export const GGML_TYPES = [
   { id: 0, name: "f32", bits: 32, forCache: true },
   { id: 1, name: "f16", bits: 16, forCache: true },

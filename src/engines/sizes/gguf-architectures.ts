@@ -1,12 +1,12 @@
 /**
- * What llama.cpp knows of an architecture and a GGUF file does not say: which layers have a sliding window, a
- * recurrent state, or no cache of their own. An architecture that is not listed gets the full cache on every layer.
+ * Facts that llama.cpp has built in and a GGUF file lacks: which layers have a sliding window, a recurrent state, or no
+ * cache of their own. An architecture that is not listed gets the full cache on every layer.
  */
 
 interface SlidingWindow {
   /**
-   * One layer in this many attends to the whole context, unless the file states another period.
-   * `listed`: the file has a flag for each layer. `all`: every attention layer has the window.
+   * Every nth layer attends to the whole context, unless the file states another period. `listed`: the file has a flag
+   * for each layer. `all`: every attention layer has the window.
    */
   period: number | "listed" | "all";
   /** The layer with full attention is the first of each period, and not the last. */

@@ -5,7 +5,7 @@ import type { LlamaFlags } from "./llama-flags.js";
 
 interface LayerCache {
   bytes: number;
-  /** What one context checkpoint of one slot copies to host memory: the layer's window, or its state. */
+  /** The bytes that one context checkpoint of one slot copies to host memory: the layer's window, or its state. */
   checkpointBytes: number;
 }
 
@@ -100,7 +100,7 @@ function windowOf(gguf: Gguf, { window }: Architecture, layer: number): number {
   return layer % period === (window.fullFirst ? 0 : period - 1) ? 0 : tokens;
 }
 
-/** Which of a file's head sizes a layer has. Where its window is not known, it gets the larger. */
+/** The head sizes of a layer. A layer whose window is not known gets the larger. */
 type HeadSizes = "full" | "window" | "larger";
 
 const sizesFor = (architecture: Architecture, window: number): HeadSizes =>

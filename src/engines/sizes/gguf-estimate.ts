@@ -1,4 +1,4 @@
-/** What a GGUF model will take, from its headers and its command. */
+/** Estimates a GGUF model's memory from its headers and its command. */
 
 import { sum } from "../../common/numbers.js";
 import type { Weights } from "../../core/index.js";
@@ -30,7 +30,7 @@ function workingMibOf(gguf: Gguf, flags: LlamaFlags): number {
   return mibOf(batchTokens * (rowBytes + activationBytes + scoreBytes));
 }
 
-/** `others` are a projector, a draft model or adapters. `isLlama`: it places layers as llama.cpp does. */
+/** `others` are a projector, a draft model or adapters. `isLlama`: the program places layers as llama.cpp does. */
 export function weighGguf(
   files: { model: string; others: string[] },
   command: ModelCommand,
@@ -86,7 +86,7 @@ export function weighGguf(
   const spreadsEvenly = isLlama && !namesCards(argv, command.env);
   return {
     ...weightsIn([files.model, ...files.others].flatMap(shardsOf)),
-    // Weights that are read into its own memory show in a measurement, and must not be added to it.
+    // Weights that are read into the server's memory show in a measurement, and must not be added to it.
     ...(!flags.mapsFiles && { mappedMib: 0 }),
     estimate: {
       sharedMib: allMib - cpuMib,
@@ -96,7 +96,7 @@ export function weighGguf(
       ...(promptCacheMib > 0 && { promptCacheMib }),
       ...(checkpointMib > 0 && { checkpointMib }),
       cardCounts: Array.from({ length: spreadsEvenly && command.maySpread ? MAX_CARDS : 1 }, (_, n) => n + 1),
-      // It would sooner shrink its cache than move that.
+      // llama.cpp would sooner shrink its cache than move it, so only weights spill.
       spillableMib: modelMib - keptMib,
       spreadsEvenly,
       parts: {

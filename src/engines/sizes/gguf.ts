@@ -1,6 +1,6 @@
 /**
- * Reads the header of a GGUF file. It steps over the tokenizer's megabytes of strings, which a general
- * parser would decode, and checks that the file is as long as its header says.
+ * Reads the header of a GGUF file. The reader steps over the tokenizer's megabytes of strings, which a general parser
+ * would decode, and checks that the file is as long as its header says.
  */
 
 import { formatMib } from "../../common/format.js";
@@ -38,7 +38,7 @@ const NUMBERS: Record<number, [number, (from: Buffer, at: number) => number | bi
 };
 const [U32, U64] = [4, 10];
 
-/** A type that is not known counts as 1 bit. Sizes come from offsets, so this only tells where the last tensor ends. */
+/** An unknown type counts as 1 bit. Sizes come from offsets, so this only tells where the last tensor ends. */
 const bitsOf = (type: number): number => GGML_TYPES.find(({ id }) => id === type)?.bits ?? 1;
 
 class OutOfBytes extends Error {}
@@ -72,7 +72,7 @@ class HeaderReader {
     return count;
   }
 
-  /** Returns where it was. */
+  /** Returns the offset before the skip. */
   private skip(count: number): number {
     if (count > MAX_HEADER_BYTES) throw new Malformed();
     if (this.at + count > this.bytes.length) throw new OutOfBytes();

@@ -1,4 +1,4 @@
-/** What a llama-server command says about where a model goes, and how large its cache is. */
+/** Reads from a llama-server command where a model goes, and how large its cache is. */
 
 import { flagValue, flagValues, hasFlag, valueAt } from "../flags.js";
 import { GGML_TYPES } from "./ggml-types.js";
@@ -19,7 +19,7 @@ interface TensorOverride {
 export interface LlamaFlags {
   /** 0 is the context that the model was trained for. */
   context: number;
-  /** How many requests it serves at once. */
+  /** The number of requests served at once. */
   slots: number;
   /** How many parts the cache is in: one for each slot, or one for all. Each is rounded up by itself. */
   streams: number;

@@ -8,7 +8,7 @@ interface CacheRequest {
   modelType: string;
   context: number;
   argv: string[];
-  /** The cards that divide one request's KV heads. Each has at least one, so more cards than heads hold copies. */
+  /** The cards that divide one request's KV heads. Each has at least one head, so any further cards hold copies. */
   headCards: number;
 }
 
@@ -35,7 +35,7 @@ export function tokensIn(argv: string[], ...names: string[]): number | undefined
 
 export const asksFloat32 = (argv: string[]): boolean => /^float(32)?$/.test(flagValue(argv, "--dtype") ?? "");
 
-/** For these layers, of which one with a sliding window keeps `windowTokens(its window)`. */
+/** A layer with a sliding window keeps `windowTokens(window)` tokens. */
 function kvBytesOf(
   { context, argv, headCards, layers: { isLatent } }: CacheRequest,
   attention: Attention[],
@@ -64,7 +64,7 @@ export function vllmCacheBytes(request: CacheRequest, defaultBatch: number): num
     kind.length > 0 ? (kvBytesOf(request, kind, windowTokens) * padded(kind.length)) / kind.length : 0,
   );
   if (layers.stateCount === 0) return kvBytes;
-  // It refuses to start with fewer blocks than `--max-num-seqs`, and a block holds one group's states.
+  // vLLM refuses to start with fewer blocks than `--max-num-seqs`, and a block holds one group's states.
   const blocksBytes = (flagNumber(argv, "--max-num-seqs") ?? 0) * groupSize * layers.stateBytes;
   const stateBytes = VLLM_STATES_PER_REQUEST * padded(layers.stateCount) * layers.stateBytes;
   return Math.max(kvBytes + stateBytes, blocksBytes);
@@ -79,7 +79,7 @@ export function sglangCacheBytes(request: CacheRequest): number {
   if (requestBytes === 0) return kvBytes;
   const statedStates = flagNumber(argv, "--max-mamba-cache-size");
   if (statedStates) return kvBytes + statedStates * requestBytes;
-  // It divides its memory between the two pools by a ratio, so the one that is short decides for both.
+  // SGLang divides its memory between the two pools by a ratio, so the one that is short decides for both.
   const ratio = flagNumber(argv, "--mamba-full-memory-ratio") || SGLANG_STATE_RATIO;
   return (1 + ratio) * Math.max(kvBytes, (SGLANG_STATES_PER_REQUEST * requestBytes) / ratio);
 }

@@ -1,4 +1,4 @@
-/** What a Hugging Face model will take: the least that serves one request of full length. */
+/** Estimates the least memory in which a Hugging Face model serves one request of full length. */
 import type { Estimate } from "../../core/index.js";
 import type { ModelCommand } from "../engine.js";
 import { allWordsOf, flagNumber, flagValue, hasFlag } from "../flags.js";
@@ -16,12 +16,12 @@ import { fullLengthOf, type HfConfig, type Layers } from "./repository-layers.js
 export interface ServerFlags {
   context: string[];
   fraction: string[];
-  /** For tensor parallelism, and for each other kind, which takes that many times the cards. */
+  /** The flags for tensor parallelism, and for each other kind, which multiplies the cards. */
   cards: string[];
   copies: string[][];
-  /** It refuses to start unless one request of full length fits. Its cache is then sized as vLLM's, and else as SGLang's. */
+  /** The server refuses to start unless one request of full length fits. Its cache is then sized as vLLM's, and else as SGLang's. */
   needsFullContext: boolean;
-  /** What it sets aside on each card beyond the usual. It can run with less, on a card that has no more. */
+  /** Extra memory that the server sets aside on each card. It can run with less on a full card. */
   extraMib?: number;
 }
 
@@ -98,7 +98,7 @@ export function estimateOf(model: HfModel, command: ModelCommand, server: Server
 function parallelismOf({ config, layers, weightsMib }: HfModel, argv: string[], server?: ServerFlags) {
   const countOf = (flags: string[]) => Math.max(1, (server && flagNumber(argv, ...flags)) || 1);
   const [copies, tensorCards] = [countOf(DATA_PARALLEL_FLAGS), countOf(server?.cards ?? [])];
-  // With this, SGLang's copies divide the tensor-parallel cards among them, and take no others.
+  // With this flag, SGLang's copies divide the tensor-parallel cards among them, and take no others.
   const sharesCards = hasFlag(argv, "--enable-dp-attention");
   // vLLM divides a model's experts among all of its copies.
   const sharesExperts =

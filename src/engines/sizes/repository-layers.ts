@@ -3,10 +3,10 @@
 export type HfConfig = Record<string, unknown>;
 
 export interface Attention {
-  /** In tokens, or 0 if it attends to the whole context. */
+  /** In tokens, or 0 if the layer attends to the whole context. */
   window: number;
   kvHeads: number;
-  /** What one KV head keeps for one token. */
+  /** The elements that one KV head keeps for one token. */
   headElements: number;
 }
 
@@ -17,7 +17,7 @@ export interface Layers {
   attention: Attention[];
   /** The cache is a latent one, which is not divided among cards: each has all of it. */
   isLatent: boolean;
-  /** If not, each query head is taken to have a KV head of its own, which may be far too many. */
+  /** If false, each query head is taken to have a KV head of its own, which may be far too many. */
   statesKvHeads: boolean;
   /** How many layers have a recurrent state, and the size of one for one request. */
   stateCount: number;
@@ -26,7 +26,7 @@ export interface Layers {
   attentionWeights: number;
 }
 
-/** What the `transformers` library assumes where the config of such a model is silent. */
+/** The `transformers` library's values for what such a model's config leaves out. */
 const GEMMA_3_DEFAULTS = {
   num_attention_heads: 8,
   num_key_value_heads: 4,
@@ -59,14 +59,14 @@ export function fullLengthOf(config: HfConfig): number | undefined {
   const type = rope.rope_type ?? rope.type;
   if (type === "longrope" || type === "su")
     return sizeIn(config, "original_max_position_embeddings") ?? positions;
-  // These state a length that is scaled already.
+  // Llama 3 and Gemma 3 state a length that is scaled already.
   if (!positions || type === "llama3" || `${config.model_type}`.includes("gemma3")) return positions;
   const unscaled = (type === "yarn" && sizeIn(rope, "original_max_position_embeddings")) || positions;
   const scaled = Math.floor(unscaled * Number(rope.factor ?? 1));
   return Number.isSafeInteger(scaled) && scaled > 0 ? scaled : positions;
 }
 
-/** Nothing, where the config leaves the model's shape to the library's defaults. */
+/** Undefined if the config leaves the model's shape to the library's defaults. */
 export function layersOf(config: HfConfig): Layers | undefined {
   const [heads, depth] = [sizeIn(config, "num_attention_heads"), sizeIn(config, "num_hidden_layers")];
   if (!heads || !depth || depth > MAX_LAYERS) return undefined;

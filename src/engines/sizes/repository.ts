@@ -25,7 +25,7 @@ function jsonIn(path: string): HfConfig {
   }
 }
 
-/** Of the language model, where that is a part of a larger one. */
+/** The language model's config, where that model is a part of a larger one. */
 export function configIn(folder: string): HfConfig {
   const config = jsonIn(join(folder, "config.json"));
   return withDefaults({ ...config, ...(config.text_config as HfConfig | undefined) });
@@ -46,7 +46,7 @@ export function weightFilesIn(folder: string): string[] {
   return names.filter((name) => name.endsWith(".safetensors")).map((name) => join(folder, name));
 }
 
-/** Only a header that can be read is held against the file. */
+/** Throws for a truncated safetensors file. A file with no readable header passes. */
 const checkWhole = cachedByFile((path, size) => {
   const start = readAt(path, 0, 64);
   if (start.toString().startsWith("version https:"))
@@ -89,7 +89,7 @@ function loadedPartOf(config: HfConfig, argv: string[]): number {
   return (asksFloat32(argv) ? 4 : 2) / ((config.torch_dtype ?? config.dtype) === "float32" ? 4 : 2);
 }
 
-/** By default, for a program that takes only what it needs. */
+/** Without `server`, the program is one that takes only what it needs. */
 export function weighRepository(command: ModelCommand, server?: ServerFlags): Weights {
   const argv = allWordsOf(command.argv);
   const folder = folderAmong(command.model === null ? argv.slice(1) : [command.model], command);

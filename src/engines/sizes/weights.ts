@@ -13,7 +13,6 @@ import { weighRepository } from "./repository.js";
 
 interface WeighResult {
   weights: Weights;
-  /** What is wrong with its files, if anything is. */
   damage?: { cause: string; refuses: boolean };
 }
 

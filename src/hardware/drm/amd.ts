@@ -18,7 +18,7 @@ interface KfdNode {
   uniqueId: string | undefined;
 }
 
-/** The GPUs of ROCm's kernel driver, in the order that ROCm numbers them. It skips those that it may not open. */
+/** The GPUs of ROCm's kernel driver, in the order that ROCm numbers them. ROCm skips those that it may not open. */
 function kfdNodes(root: string, cards: DrmCard[]): KfdNode[] {
   const folder = join(root, "sys/class/kfd/kfd/topology/nodes");
   const numbers = (listFolder(folder) ?? []).map(Number).sort((a, b) => a - b);

@@ -1,4 +1,4 @@
-/** Finds AMD's and Intel's cards in sysfs. It reads only files that the kernel answers without asking the card. */
+/** Finds AMD's and Intel's cards in sysfs. Reads only files that the kernel answers without asking the card. */
 import { constants, readlinkSync } from "node:fs";
 import { basename, join } from "node:path";
 import { ifThere, listFolder } from "../../system/proc.js";
@@ -27,6 +27,5 @@ export function findCards(root: string, drivers: string[]): DrmCard[] {
   return cards.sort((a, b) => a.bus.localeCompare(b.bus));
 }
 
-/** The folders of the card's sensors. */
 export const hwmonOf = ({ folder }: DrmCard): string[] =>
   (listFolder(join(folder, "hwmon")) ?? []).map((name) => join(folder, "hwmon", name));

@@ -1,9 +1,9 @@
-/** What each process holds of a card, from the kernel's DRM usage statistics in /proc/PID/fdinfo. */
+/** Each process's memory on a card, from the kernel's DRM usage statistics in /proc/PID/fdinfo. */
 import { readlinkSync } from "node:fs";
 import { join } from "node:path";
 import { ifThere, listFolder, readText } from "../../system/proc.js";
 
-/** One open device file, however many descriptors and processes share it. */
+/** An open device file, however many descriptors and processes share it. */
 export interface DrmClient {
   pid: number;
   /** Kernels before 5.19 do not name the card, which leaves the name of the device file. */
@@ -26,7 +26,7 @@ function bytesIn(fdinfo: string): Map<string, number> {
   return bytes;
 }
 
-/** Only root sees the clients of other users. One that is shared counts for the lowest pid, which is mostly the parent. */
+/** Only root sees the clients of other users. A shared client counts for the lowest pid, which is mostly the parent. */
 export function listClients(root: string): DrmClient[] {
   const clients = new Map<string, DrmClient>();
   const pids = (listFolder(join(root, "proc")) ?? []).map(Number).filter(Boolean);

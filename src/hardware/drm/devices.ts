@@ -1,4 +1,3 @@
-/** What AMD's and Intel's cards have in common once they are found. */
 import { join } from "node:path";
 import { type Device, labelOf, NO_FIGURES } from "../../core/index.js";
 import { listFolder } from "../../system/proc.js";
@@ -10,7 +9,7 @@ export interface FoundCard {
   device: Omit<Device, keyof DrmFigures>;
 }
 
-/** Most desktops have a built-in GPU that nothing is placed on. It has no figures to read until something is. */
+/** Most desktops have a built-in GPU that nothing is placed on. Its figures are read only while it is leased. */
 export async function withFigures(
   tools: Tools,
   { leased }: ReadingContext,
@@ -28,7 +27,6 @@ export async function withFigures(
   }));
 }
 
-/** The device file that a container needs. */
 export function renderNodeOf(device: Device): string {
   const names = device.bus && listFolder(join(hardwareRoot(), "sys/bus/pci/devices", device.bus, "drm"));
   const node = names ? names.find((name) => name.startsWith("renderD")) : undefined;

@@ -1,4 +1,4 @@
-/** The use of AMD's and Intel's cards. It runs in the probe's process: it asks the cards, and walks all of /proc. */
+/** Reads the use of AMD's and Intel's cards. Runs in the probe's process, as it asks the cards and walks /proc. */
 import { join } from "node:path";
 import { sum } from "../../common/numbers.js";
 import type { Device, DeviceProcess, NO_FIGURES } from "../../core/index.js";
@@ -10,7 +10,7 @@ import { readIntelMemory } from "./intel-memory.js";
 
 export interface CardToRead extends DrmCard {
   unified: boolean;
-  /** What ROCm's kernel driver calls the card. */
+  /** The card's ID in ROCm's kernel driver. */
   kfdGpuId?: string | undefined;
 }
 

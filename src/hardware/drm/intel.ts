@@ -5,7 +5,7 @@ import { productNameOf } from "./names.js";
 
 /** Every Intel processor has its GPU at this address. */
 const BUILT_IN = "0000:00:02.0";
-/** Level Zero takes an empty mask for every device, so none is named by one that is not there. */
+/** Level Zero takes an empty mask for all devices, so a missing device stands for none. */
 const NO_DEVICE = "99";
 
 export const intel: Vendor = {

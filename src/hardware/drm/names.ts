@@ -5,7 +5,7 @@ import type { DrmCard } from "./cards.js";
 
 const PCI_IDS = ["usr/share/hwdata/pci.ids", "usr/share/misc/pci.ids"];
 
-/** pci.ids has over a megabyte. */
+/** Names are cached, as pci.ids has over a megabyte. */
 const known = new Map<string, string | undefined>();
 
 export function productNameOf(root: string, card: DrmCard): string | undefined {

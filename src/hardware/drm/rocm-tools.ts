@@ -51,7 +51,7 @@ function deviceOf(
   };
 }
 
-/** Each is `PID123: "name, number of GPUs, VRAM bytes, …"`, with no word of which GPUs. */
+/** Each entry is `PID123: "name, number of GPUs, VRAM bytes, …"`, with no word of which GPUs. */
 export function rocmSmiProcesses(report: unknown): DeviceProcess[] | null {
   const entries = Object.entries(at(report, "system") ?? {}).filter(([key]) => key.startsWith("PID"));
   if (entries.length === 0) return null;

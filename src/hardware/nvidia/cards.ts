@@ -1,4 +1,4 @@
-/** What a reading of NVIDIA's cards means, whether NVML or nvidia-smi gave it. */
+/** Interprets NVIDIA's cards, whether NVML or nvidia-smi read them. */
 
 import { sum } from "../../common/numbers.js";
 import type { Device } from "../../core/index.js";

@@ -18,7 +18,7 @@ export interface CheckpointRequest {
 
 let cuda: Cuda | undefined;
 
-/** `unsupported` is a sentence. After it, the target runs on as before. */
+/** `unsupported` is a sentence. The target then runs on as before. */
 export function callCheckpoint({ step, pid }: CheckpointRequest): { unsupported?: string } {
   cuda ??= new Cuda();
   if (!cuda.has("cuCheckpointProcessLock"))

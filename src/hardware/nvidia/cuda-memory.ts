@@ -9,9 +9,8 @@ const MIB = 2 ** 20;
 const RANDOM_BYTES = 4096;
 
 export class CudaMemory {
-  /** How many devices this process can see. */
   readonly deviceCount: number;
-  /** The first one's UUID, as 32 hexadecimal digits. */
+  /** The first visible device's UUID, as 32 hexadecimal digits. */
   readonly uuidDigits: string;
   private readonly cuda = new Cuda();
   private readonly address: bigint;
@@ -36,7 +35,7 @@ export class CudaMemory {
     cuda.call("cuCtxSynchronize");
   }
 
-  /** Reads all of it back, and counts the MiB that differ from what was written. */
+  /** Reads the memory back, and counts the MiB that differ from what was written. */
   changedMib(): number {
     const [found, expected] = [Buffer.alloc(MIB), Buffer.alloc(MIB)];
     let changed = 0;

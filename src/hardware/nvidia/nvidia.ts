@@ -32,7 +32,7 @@ export const nvidia: Vendor = {
   },
   read,
   classOf: () => "compute",
-  // Indices, because some engines cannot parse UUIDs. They match the driver's only in bus order.
+  // Uses indices, as some engines cannot parse UUIDs. They match the driver's only in bus order.
   expose: (devices) => ({
     CUDA_VISIBLE_DEVICES: devices.map(({ runtimeId }) => runtimeId).join(","),
     CUDA_DEVICE_ORDER: "PCI_BUS_ID",

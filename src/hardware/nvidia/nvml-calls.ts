@@ -27,7 +27,7 @@ const CAUSES: Record<number, string> = {
 };
 
 export class NvmlError extends Error {
-  /** It takes a person or a reboot to mend. */
+  /** The fault takes a person or a reboot to mend. */
   readonly lasting: boolean;
 
   constructor(readonly status: number) {
@@ -42,7 +42,7 @@ function required(status: number): true {
   return true;
 }
 
-/** For a call that may fail with no harm. That the card has gone is never passed over. */
+/** For a call that may fail with no harm. A lost card still throws. */
 function succeeded(status: number): boolean {
   const isGone = status === NVML.NVML_ERROR_GPU_IS_LOST || status === NVML.NVML_ERROR_RESET_REQUIRED;
   return isGone ? required(status) : status === NVML.NVML_SUCCESS;
@@ -185,7 +185,7 @@ export class Nvml {
     return samples.filter(({ pid, smUtil }) => pid > 0 && smUtil <= 100);
   }
 
-  /** By slice number. Nothing, unless MIG is on. */
+  /** By slice number. Undefined unless MIG is on. */
   migSlices(card: NvmlHandle): Map<number, NvmlHandle> | undefined {
     const mode = outputOf((out) => this.library.nvmlDeviceGetMigMode(card, out, [0]));
     if (mode !== NVML.NVML_DEVICE_MIG_ENABLE) return undefined;
@@ -209,7 +209,6 @@ export class Nvml {
       this.library.nvmlDeviceRegisterEvents(card, NVML.nvmlEventTypeXidCriticalError, this.eventSet);
   }
 
-  /** The oldest that has not been taken yet. */
   nextXidError(): { card: NvmlHandle; xid: number } | undefined {
     const event = allocate(EVENT);
     if (!this.eventSet || this.library.nvmlEventSetWait_v2(this.eventSet, event, 0) !== NVML.NVML_SUCCESS)

@@ -1,4 +1,4 @@
-/** One reading of NVIDIA's cards through NVML. It runs in the probe's process. */
+/** Reads NVIDIA's cards through NVML. Runs in the probe's process. */
 
 import { sum } from "../../common/numbers.js";
 import type { Device, DeviceProcess, XidError } from "../../core/index.js";

@@ -1,4 +1,4 @@
-/** MIG slices as devices. nvidia-smi's CSV queries report only their card, so this errs on the safe side. */
+/** MIG slices as devices. nvidia-smi's CSV queries report only their card, so the figures err on the safe side. */
 
 import { sum } from "../../common/numbers.js";
 import type { Device } from "../../core/index.js";

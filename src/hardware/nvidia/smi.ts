@@ -5,11 +5,11 @@ import type { Tools } from "../vendor.js";
 import { type Card, readingOf } from "./cards.js";
 import { slicesOf } from "./smi-mig.js";
 
-/** On WSL it is in a folder that a service's PATH lacks. */
+/** On WSL nvidia-smi is in a folder that a service's PATH lacks. */
 const PROGRAMS = ["nvidia-smi", "/usr/lib/wsl/lib/nvidia-smi"];
 const CSV = "--format=csv,noheader,nounits";
 const MIG_FIELD = "mig.mode.current";
-/** Those after the name, which may hold a comma, so that a row is read from its end. */
+/** The fields after the name. A name may hold a comma, so a row is read from its end. */
 const FIELDS = [
   "pci.bus_id",
   "memory.total",
