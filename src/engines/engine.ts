@@ -16,7 +16,7 @@ interface EngineOptions {
 }
 
 /** The part of a model's recipe that an engine looks at. */
-export interface ModelCommand {
+export interface EngineCommand {
   /** The command is a `cmd`, and runs as written. */
   isWritten: boolean;
   /** The file, repository or tag that the engine is to load. */
@@ -62,7 +62,7 @@ export interface KnownFailure {
   /** The cause and the way out, in whole sentences. */
   advice: string;
   /** Returns a value if one more launch can mend the failure. Any `args` replace those of `prepare`. */
-  retry?(match: RegExpMatchArray, command: ModelCommand): { args?: string[] } | undefined;
+  retry?(match: RegExpMatchArray, command: EngineCommand): { args?: string[] } | undefined;
 }
 
 /** For an engine that loads whichever model a request's JSON names, with the settings that it gives. */
@@ -118,13 +118,13 @@ export interface Engine {
   /** The name that requests have to use, if the engine checks it. */
   servedName?(options: EngineOptions): string;
   /** Holds the engine to its lease. A `cmd` gets only the `env`. */
-  limit?(grant: Grant, command: ModelCommand): Additions;
+  limit?(grant: Grant, command: EngineCommand): Additions;
   /** Called at each launch, with the model's own rights and its environment. A `cmd` gets only the `env`. */
-  prepare?(command: ModelCommand, env: NodeJS.ProcessEnv, grant: Grant): Preparation;
+  prepare?(command: EngineCommand, env: NodeJS.ProcessEnv, grant: Grant): Preparation;
   /** Variables that keep the engine's caches in host memory within `spareMib`, with or without a card. */
   limitHostCaches?(
     spareMib: number,
-    command: ModelCommand,
+    command: EngineCommand,
     estimate: Estimate | undefined,
   ): Record<string, string>;
   /** The engine takes all that it may, so a measurement says nothing of its need. */
@@ -134,7 +134,7 @@ export interface Engine {
   /** How many cards these arguments ask for, if they say. */
   cardsIn?(argv: string[]): number | undefined;
   /** The default reads the GGUF files or the Hugging Face folder that the command names. */
-  weigh?(command: ModelCommand): Weights;
+  weigh?(command: EngineCommand): Weights;
   /** The flag to listen on a Unix socket, in place of `--host` and `--port`. */
   socketFlag?: string;
   /** The variable for an API key. Every user could read a flag. */

@@ -1,6 +1,6 @@
 import type { Weights } from "../core/index.js";
 import { GGML_OUT_OF_MEMORY } from "./common.js";
-import { type Engine, EngineRefusal, HOST, type ModelCommand, PORT } from "./engine.js";
+import { type Engine, type EngineCommand, EngineRefusal, HOST, PORT } from "./engine.js";
 import { DEFAULT_CONTEXT, FIT_MARGIN_MIB } from "./llama-cpp.js";
 import { findOllamaModel, fullTag } from "./ollama-store.js";
 import { weighGguf } from "./sizes/gguf-estimate.js";
@@ -11,7 +11,7 @@ const SMALLEST_BATCH = 512;
 const batchFor = (tokens: number): number => (tokens > 32_768 ? 2048 : tokens > 4096 ? 1024 : SMALLEST_BATCH);
 
 /** Sizes the model as for llama-server, with the flags that Ollama's settings amount to. */
-function weigh(command: ModelCommand): Weights {
+function weigh(command: EngineCommand): Weights {
   const env = { ...process.env, ...command.env };
   const found = findOllamaModel(command.model, env);
   const [model, ...others] = found?.files ?? [];

@@ -1,5 +1,5 @@
 import type { ModelSpec } from "../core/index.js";
-import type { Engine, ModelCommand } from "./engine.js";
+import type { Engine, EngineCommand } from "./engine.js";
 
 /** Changes to the JSON of an inference request. A key with dots reaches into objects. */
 export interface Filters {
@@ -18,7 +18,7 @@ interface Listing {
 }
 
 /** All that it takes to launch a configured model and pass requests to it. */
-export interface Recipe extends ModelCommand {
+export interface Recipe extends EngineCommand {
   spec: ModelSpec;
   engine: Engine | null;
   proxy: string;

@@ -7,7 +7,7 @@ import { join, resolve } from "node:path";
 import { clamp, sum } from "../common/numbers.js";
 import { readWhole } from "../system/read-file.js";
 import { tryGet } from "../system/try.js";
-import type { Grant, KnownFailure, ModelCommand, Preparation } from "./engine.js";
+import type { EngineCommand, Grant, KnownFailure, Preparation } from "./engine.js";
 import { hasFlag } from "./flags.js";
 import { snapshotOf } from "./stores.js";
 
@@ -25,14 +25,14 @@ const [MIN_SEQUENCES, MAX_SEQUENCES] = [4, 256];
 const USABLE_BLOCKS = 0.9;
 
 /** Throws for a model that has not been downloaded yet. */
-function isHybrid({ model, cwd }: ModelCommand, env: NodeJS.ProcessEnv): boolean {
+function isHybrid({ model, cwd }: EngineCommand, env: NodeJS.ProcessEnv): boolean {
   const folder = model && (snapshotOf(model, env) ?? resolve(cwd, model));
   return !!folder && RECURRENT.test(readWhole(join(folder, "config.json"), MAX_CONFIG_BYTES).toString());
 }
 
 /** As many sequences as the grant leaves blocks for. */
 export function limitSequences(
-  command: ModelCommand,
+  command: EngineCommand,
   env: NodeJS.ProcessEnv,
   { cards, weights }: Grant,
 ): Preparation {

@@ -3,7 +3,7 @@ import { resolve } from "node:path";
 import { sum } from "../../common/numbers.js";
 import type { Estimate, Weights } from "../../core/index.js";
 import { tryGet } from "../../system/try.js";
-import type { ModelCommand } from "../engine.js";
+import type { EngineCommand } from "../engine.js";
 import { allWordsOf } from "../flags.js";
 
 /** `name-00001-of-00003.gguf` */
@@ -36,7 +36,7 @@ export function shardsOf(file: string): string[] {
 }
 
 /** The paths in a command that look like `pattern`, whether they exist or not. */
-export const pathsIn = ({ argv, cwd }: Pick<ModelCommand, "argv" | "cwd">, pattern: RegExp): string[] =>
+export const pathsIn = ({ argv, cwd }: Pick<EngineCommand, "argv" | "cwd">, pattern: RegExp): string[] =>
   allWordsOf(argv)
     .filter((word) => pattern.test(word))
     .map((word) => resolve(cwd, word.replace(/^--[\w-]+=/, "")));
@@ -65,7 +65,7 @@ export function cachedByFile<T>(read: (path: string, size: number) => T): (path:
 }
 
 /** For an engine whose need is its files and a fixed amount to work in, on one card. */
-export function weighFiles(command: ModelCommand, { workingMib }: { workingMib: number }): Weights {
+export function weighFiles(command: EngineCommand, { workingMib }: { workingMib: number }): Weights {
   const weights = weightsIn(pathsIn(command, /\.(gguf|safetensors|sft|ckpt|bin|pth?)$/i));
   if (weights.mappedMib === 0) return weights;
   const sharedMib = weights.mappedMib;

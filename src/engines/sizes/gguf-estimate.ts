@@ -2,7 +2,7 @@
 
 import { sum } from "../../common/numbers.js";
 import type { Weights } from "../../core/index.js";
-import type { ModelCommand } from "../engine.js";
+import type { EngineCommand } from "../engine.js";
 import { allWordsOf } from "../flags.js";
 import { BadModelFile, mibOf, SERVER_MIB, SHARD, shardsOf, statOf, weightsIn } from "./files.js";
 import { type Gguf, numberIn, readGguf } from "./gguf.js";
@@ -33,7 +33,7 @@ function workingMibOf(gguf: Gguf, flags: LlamaFlags): number {
 /** `others` are a projector, a draft model or adapters. `isLlama`: the program places layers as llama.cpp does. */
 export function weighGguf(
   files: { model: string; others: string[] },
-  command: ModelCommand,
+  command: EngineCommand,
   isLlama: boolean,
 ): Weights {
   const argv = allWordsOf(command.argv);

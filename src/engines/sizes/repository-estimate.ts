@@ -1,6 +1,6 @@
 /** Estimates the least memory in which a Hugging Face model serves one request of full length. */
 import type { Estimate } from "../../core/index.js";
-import type { ModelCommand } from "../engine.js";
+import type { EngineCommand } from "../engine.js";
 import { allWordsOf, flagNumber, flagValue, hasFlag } from "../flags.js";
 import { mibOf } from "./files.js";
 import {
@@ -40,7 +40,11 @@ interface HfModel {
   weightsMib: number;
 }
 
-export function estimateOf(model: HfModel, command: ModelCommand, server: ServerFlags | undefined): Estimate {
+export function estimateOf(
+  model: HfModel,
+  command: EngineCommand,
+  server: ServerFlags | undefined,
+): Estimate {
   const { config, layers } = model;
   const argv = allWordsOf(command.argv);
   const trained = fullLengthOf(config) ?? USUAL_CONTEXT;

@@ -2,7 +2,7 @@
 import { join, resolve } from "node:path";
 import type { Weights } from "../../core/index.js";
 import { readAt, readWhole } from "../../system/read-file.js";
-import type { ModelCommand } from "../engine.js";
+import type { EngineCommand } from "../engine.js";
 import { allWordsOf, flagValue } from "../flags.js";
 import { namesIn, snapshotOf } from "../stores.js";
 import { BadModelFile, cachedByFile, statOf, weightsIn } from "./files.js";
@@ -63,7 +63,7 @@ const checkWhole = cachedByFile((path, size) => {
 });
 
 /** The first of these words that names a folder, or a repository in the hub's cache. */
-function folderAmong(words: string[], { cwd, env }: ModelCommand): string | undefined {
+function folderAmong(words: string[], { cwd, env }: EngineCommand): string | undefined {
   return words
     .map((word) => word.replace(/^--[\w-]+=/, ""))
     .filter((word) => word !== "")
@@ -75,7 +75,7 @@ function folderAmong(words: string[], { cwd, env }: ModelCommand): string | unde
 }
 
 /** The draft model of speculative decoding, as SGLang and vLLM name it. */
-function draftFolderOf(argv: string[], command: ModelCommand): string | undefined {
+function draftFolderOf(argv: string[], command: EngineCommand): string | undefined {
   const sglangFlags = ["--speculative-draft-model-path", "--speculative-draft-model"];
   const name =
     flagValue(argv, ...sglangFlags, "--speculative-config.model") ??
@@ -90,7 +90,7 @@ function loadedPartOf(config: HfConfig, argv: string[]): number {
 }
 
 /** Without `server`, the program is one that takes only what it needs. */
-export function weighRepository(command: ModelCommand, server?: ServerFlags): Weights {
+export function weighRepository(command: EngineCommand, server?: ServerFlags): Weights {
   const argv = allWordsOf(command.argv);
   const folder = folderAmong(command.model === null ? argv.slice(1) : [command.model], command);
   const files = folder ? weightFilesIn(folder) : [];
