@@ -12,20 +12,26 @@ export default defineConfig({
       },
     },
   ],
+  // These packages are ES modules, which not every supported Node can `require`.
+  ssr: { noExternal: ["@exodus/bytes", "string-width", "get-east-asian-width", "strip-ansi", "ansi-regex"] },
   build: {
-    ssr: "src/cli/main.ts",
+    ssr: true,
     target: "node20",
     outDir: "dist/cli",
     emptyOutDir: true,
     ssrEmitAssets: true,
     rolldownOptions: {
+      // output/table.ts loads string-width by its file name, and only for text that needs it.
+      input: { main: "src/cli/main.ts", "string-width": "string-width" },
       output: {
         format: "cjs",
-        entryFileNames: "main.js",
+        entryFileNames: "[name].js",
         chunkFileNames: "[name].js",
         dynamicImportInCjs: false,
         codeSplitting: {
-          groups: [{ name: "common", tags: ["$initial"], test: (id) => !id.endsWith("/main.ts") }],
+          groups: [
+            { name: "common", tags: ["$initial"], test: (id) => !/\/main\.ts$|\/node_modules\//.test(id) },
+          ],
         },
       },
     },

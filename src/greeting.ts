@@ -1,4 +1,4 @@
-/** What a daemon says as it starts: where it serves, what it found, and what will not work. */
+/** A daemon's start-up messages: where it serves, what it found, and what will not work. */
 
 import type { ControlAddress } from "./api/control-address.js";
 import { plural, shellWord } from "./common/format.js";
@@ -25,9 +25,9 @@ export function warnOfStraySelectors({ state, parts }: Daemon): void {
   for (const message of straySelectors(state)) parts.journal.warn(message);
 }
 
-/** For a daemon with no model. A folder that was named is watched, and the usual ones are read only at the start. */
+/** Advice for a daemon with no model. `--models-dir` is watched, but the usual folders are read only at the start. */
 function nextSteps({ modelsDir, file }: ConfigOrigin): string {
-  // Under `npm start` there may be no such command yet.
+  // Under `npm start` there may be no `hotdesk` command yet.
   const command = findProgram("hotdesk") ? "hotdesk" : `node ${shellWord(process.argv[1] ?? "")}`;
   const addModel = modelsDir
     ? `Put a .gguf file into ${modelsDir}. It is offered at once, under its file name.`

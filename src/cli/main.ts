@@ -10,7 +10,7 @@ import { printError } from "./output/print.js";
 async function main(args: string[]): Promise<number> {
   const own = args.includes("--") ? args.slice(0, args.indexOf("--")) : args;
   const json = own.includes("--json");
-  // Prompts and scripts ask for it all the time, and setting up the other commands would take as long as it does.
+  // Prompts and scripts run `status` all the time, and setting up the other commands would double its time.
   const isPlainStatus = args[0] === "status" && args.length === (json ? 2 : 1);
   try {
     await (isPlainStatus ? printStatus({ json }) : (await import("./program.js")).runProgram(json));

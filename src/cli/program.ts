@@ -1,7 +1,5 @@
-/** Every command, with its flags and its help. */
-
 import { Command, CommanderError } from "commander";
-import { fail } from "../common/problem.js";
+import { refuse } from "../client/errors.js";
 import { didYouMean } from "../system/nearest.js";
 import { invalidArguments } from "../system/utf8.js";
 import { VERSION } from "../system/version.js";
@@ -15,7 +13,7 @@ import { addCompletionCommands } from "./completion/commands.js";
 import { OK, WRONG_USAGE } from "./exit-codes.js";
 import { printable, printError } from "./output/print.js";
 
-/** What other tools call these. A mere likeness of spelling would suggest the wrong one. */
+/** Other tools' names for these commands. A guess by spelling would suggest the wrong command. */
 const SYNONYMS = {
   stop: ["cancel", "kill", "rm", "release", "unload"],
   status: ["ps", "ls", "list", "queue", "top"],
@@ -42,13 +40,10 @@ export function makeProgram(json = false): Command {
   addCompletionCommands(program);
   program.on("command:*", ([word = ""]: string[]) => {
     const [meant] = Object.entries(SYNONYMS).find(([, others]) => others.includes(word)) ?? [];
-    const names = program
-      .createHelp()
-      .visibleCommands(program)
-      .map((command) => command.name());
-    program.error(
-      `error: unknown command '${printable(word)}'.${meant ? ` Did you mean "${meant}"?` : didYouMean(word, names)}`,
-    );
+    const commands = program.createHelp().visibleCommands(program);
+    const names = commands.map((command) => command.name());
+    const advice = meant ? ` Did you mean "${meant}"?` : didYouMean(word, names);
+    program.error(`error: unknown command '${printable(word)}'.${advice}`);
   });
   program.helpCommand("help [command]", "show a command's flags and examples");
   return program;
@@ -57,8 +52,7 @@ export function makeProgram(json = false): Command {
 export async function runProgram(json: boolean): Promise<void> {
   const [invalid] = invalidArguments();
   if (invalid !== undefined)
-    fail(
-      "invalid_request",
+    refuse(
       `The argument "${invalid.slice(0, 200)}" is not valid UTF-8, so it cannot be passed on as it is.`,
       "Convert it with iconv, or put it into a script, and run that.",
     );

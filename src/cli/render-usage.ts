@@ -1,6 +1,6 @@
-/** Usage, for people and for spreadsheets. */
 import type { UsageJson } from "../api/answers.js";
-import { table } from "./output/print.js";
+import { sum } from "../common/numbers.js";
+import { table } from "./output/table.js";
 
 type UsageGroup = "user" | "project";
 
@@ -9,10 +9,11 @@ export const columnsFor = (by: UsageGroup | undefined): UsageGroup[] => (by ? [b
 export function renderUsage({ usage }: UsageJson, columns: UsageGroup[]): string {
   if (usage.length === 0) return "No GPU was leased in that time.";
   const figures = (leased: number, used: number) => [
-    ...[leased, used].map((hours, nth) => hours.toFixed(2).padStart(nth === 0 ? 16 : 14)),
+    leased.toFixed(2).padStart(16),
+    used.toFixed(2).padStart(14),
     (leased > 0 ? `${Math.round((used / leased) * 100)}%` : "-").padStart(4),
   ];
-  const total = (key: "gpu_hours_leased" | "gpu_hours_used") => usage.reduce((sum, row) => sum + row[key], 0);
+  const total = (key: "gpu_hours_leased" | "gpu_hours_used") => sum(usage, (row) => row[key]);
   return table([
     [...columns.map((column) => column.toUpperCase()), "GPU-HOURS LEASED", "GPU-HOURS USED", "USED"],
     ...usage.map((row) => [
@@ -32,7 +33,7 @@ function cell(text: string): string {
   return `"${inert.replaceAll('"', '""')}"`;
 }
 
-/** The byte order mark is what makes Excel read it as UTF-8. */
+/** The byte order mark makes Excel read the file as UTF-8. */
 export function csvOfUsage({ usage }: UsageJson, columns: UsageGroup[]): string {
   const rows = usage.map((row) => [
     ...columns.map((column) => cell(row[column] ?? "")),

@@ -1,7 +1,7 @@
 import { realpathSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 
-/** What runs this very command, whatever the PATH is then. */
+/** The arguments that run this same hotdesk, whatever the PATH is. main.js is in the bundle, dist/cli. */
 export const selfArgv = (): [node: string, main: string] => [
   process.execPath,
   realpathSync(fileURLToPath(new URL("./main.js", import.meta.url))),

@@ -14,7 +14,7 @@ import type { OnConflict } from "../core/index.js";
 import { connectionLost, HotdeskError } from "./errors.js";
 import { jobContextOf, variablesOf } from "./job-context.js";
 import { readLog } from "./read-log.js";
-import { Transport, throughRestarts, workloadPath } from "./transport.js";
+import { Transport, waitForEnd, workloadPath } from "./transport.js";
 
 type RequestFields<Kind> = Omit<
   Extract<SubmitRequest, { kind: Kind }>,
@@ -23,14 +23,16 @@ type RequestFields<Kind> = Omit<
 export type JobRequest = RequestFields<"job">;
 export type LeaseRequest = Partial<RequestFields<"reservation">>;
 
-/** Room for this program. It ends when it is released, when the program exits, or when it lapses. */
-export interface Lease extends AsyncDisposable {
+export type { ClientLease as Lease };
+
+/** Room for this program, until the lease is released or lapses, or the program exits. */
+interface ClientLease extends AsyncDisposable {
   readonly id: string;
-  /** The UUIDs of its cards. */
+  /** The UUIDs of the leased cards. */
   readonly gpus: string[];
-  /** Add these to a child's environment, or to this program's before it first uses the GPU. */
+  /** Add these variables to a child's environment, or to this program's before it first uses the GPU. */
   readonly env: Record<string, string>;
-  /** Counts as activity, and with a duration keeps it that much longer. */
+  /** Counts as activity, and with a duration keeps the lease that much longer. */
   extend(by?: string): Promise<WorkloadJson>;
   release(): Promise<void>;
 }
@@ -51,36 +53,33 @@ export interface Client {
       onProgress?: (progress: ProgressJson) => void;
     },
   ): Promise<WorkloadJson>;
-  /** Resolves to the IDs once the job is stored. It runs in this program's folder, and `env` adds to this program's environment, or to its image's. */
+  /** Resolves to the IDs once stored. The job runs in this program's folder, and `env` adds to this program's environment, or to its image's. */
   submit(job: JobRequest): Promise<[string, ...string[]]>;
-  /** Resolves once it has ended, through any restart of the daemon. */
+  /** Resolves once the workload has ended, through any restart of the daemon. */
   wait(id: string): Promise<WorkloadJson>;
-  /** Resolves once it is gone. */
+  /** Resolves once the workload is gone. */
   stop(id: string): Promise<void>;
   logs(id: string, options?: { follow?: boolean }): AsyncGenerator<Uint8Array>;
-  /** Resolves once it is listening. */
+  /** Resolves once the event stream is open. */
   events(options?: { signal?: AbortSignal }): Promise<AsyncGenerator<ProgressJson>>;
   /** Waits for room, unless `on_conflict` says otherwise or `signal` aborts. */
-  lease(size: LeaseRequest, options?: { signal?: AbortSignal }): Promise<Lease>;
+  lease(size: LeaseRequest, options?: { signal?: AbortSignal }): Promise<ClientLease>;
 }
 
-/** A client of the daemon in the state folder `home`, or at the control address `url`. By default it is the CLI's. */
+/** A client of the daemon in the state folder `home`, or at the control address `url`. By default, the CLI's daemon. */
 export function connect(address: { home?: string; url?: string; token?: string } = {}): Client {
   const daemon = Transport.to(address);
-  const stop = async (id: string) => void (await daemon.ask("POST", workloadPath(id, "/stop"), {}));
+  const stop = async (id: string) => void (await daemon.post(workloadPath(id, "/stop")));
   return {
-    status: () => daemon.ask("GET", "/status"),
-    models: async () => (await daemon.ask<{ models: ModelJson[] }>("GET", "/models")).models,
-    show: (id) => daemon.ask("GET", workloadPath(id)),
-    why: (id) => daemon.ask("GET", workloadPath(id, "/why")),
+    status: () => daemon.get("/status"),
+    models: async () => (await daemon.get<{ models: ModelJson[] }>("/models")).models,
+    show: (id) => daemon.get(workloadPath(id)),
+    why: (id) => daemon.get(workloadPath(id, "/why")),
     stop,
 
     async load(model, { onProgress, ...body } = {}) {
-      for await (const { event, data } of await daemon.events(
-        "POST",
-        `/models/${encodeURIComponent(model)}/load`,
-        { body },
-      )) {
+      const path = `/models/${encodeURIComponent(model)}/load`;
+      for await (const { event, data } of await daemon.events("POST", path, { body })) {
         if (event === "result") return data as WorkloadJson;
         if (event === "error") throw new HotdeskError((data as { error: ErrorJson }).error);
         onProgress?.(data as ProgressJson);
@@ -89,18 +88,13 @@ export function connect(address: { home?: string; url?: string; token?: string }
     },
 
     async submit(job) {
-      return (
-        await daemon.ask<ReceiptJson>("POST", "/workloads", {
-          ...job,
-          ...jobContextOf(daemon, job),
-          kind: "job",
-        })
-      ).ids as [string, ...string[]];
+      const request = { ...job, ...jobContextOf(daemon, job), kind: "job" };
+      return (await daemon.post<ReceiptJson>("/workloads", request)).ids as [string, ...string[]];
     },
 
     async wait(idOrName) {
-      const { id } = await daemon.ask<WorkloadJson>("GET", workloadPath(idOrName, "?own=true"));
-      return throughRestarts(() => daemon.ask("GET", workloadPath(id, "/wait")));
+      const { id } = await daemon.get<WorkloadJson>(workloadPath(idOrName, "?own=true"));
+      return waitForEnd(daemon, id);
     },
 
     logs: (id, { follow = false } = {}) => readLog(daemon, workloadPath(id, "/logs"), follow),
@@ -114,20 +108,15 @@ export function connect(address: { home?: string; url?: string; token?: string }
 
     async lease(size, { signal } = {}) {
       const name = `lease-${process.pid}-${crypto.randomUUID().slice(0, 8)}`;
-      const request = {
-        name,
-        on_conflict: "wait",
-        ...size,
-        kind: "reservation",
-        ...(!daemon.remote && { pid: process.pid }),
-      };
-      const { id, gpus } = (await daemon.ask<ReceiptJson>("POST", "/workloads", request, signal)).workload;
-      const env = variablesOf(await daemon.ask("GET", workloadPath(id, "/launch")));
+      const pid = daemon.remote ? {} : { pid: process.pid };
+      const request = { name, on_conflict: "wait", ...size, kind: "reservation", ...pid };
+      const { id, gpus } = (await daemon.post<ReceiptJson>("/workloads", request, signal)).workload;
+      const env = variablesOf(await daemon.get(workloadPath(id, "/launch")));
       return {
         id,
         gpus,
         env,
-        extend: (by) => daemon.ask("POST", workloadPath(id, "/extend"), { by }),
+        extend: (by) => daemon.post(workloadPath(id, "/extend"), { by }),
         release: () => stop(id),
         [Symbol.asyncDispose]: () => stop(id),
       };

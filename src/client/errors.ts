@@ -2,7 +2,7 @@ import type { ErrorJson } from "../api/answers.js";
 
 export class HotdeskError extends Error {
   override readonly name = "HotdeskError";
-  /** Such as `never_fits` or `gpu_lease_conflict`; `daemon_unreachable` if there was no answer. */
+  /** A code such as `never_fits` or `gpu_lease_conflict`; `daemon_unreachable` if there was no answer. */
   readonly code: string;
 
   constructor(readonly detail: ErrorJson) {
@@ -13,6 +13,10 @@ export class HotdeskError extends Error {
 
 /** No connection was made, so nothing was asked. */
 export class NoDaemon extends HotdeskError {}
+
+export function refuse(message: string, hint: string): never {
+  throw new HotdeskError({ code: "invalid_request", message, hint });
+}
 
 export const connectionLost = (): HotdeskError =>
   new HotdeskError({

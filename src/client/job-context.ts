@@ -3,36 +3,25 @@ import type { LaunchJson } from "../api/answers.js";
 import { shellWord } from "../common/format.js";
 import { ownUmask } from "../system/proc.js";
 import { invalidVariables, isFolderInvalid } from "../system/utf8.js";
-import { HotdeskError } from "./errors.js";
+import { HotdeskError, refuse } from "./errors.js";
 import type { Transport } from "./transport.js";
 
-/** A job runs where its submitter is, and as they would run it. Another machine has other folders and programs. */
-export function jobContextOf(
-  { remote }: Transport,
-  {
-    image,
-    host,
-    env,
-    cwd,
-    umask,
-  }: {
-    image?: string | undefined;
-    host?: string | undefined;
-    env?: object | undefined;
-    cwd?: string | undefined;
-    umask?: number | undefined;
-  },
-) {
+interface JobKeys {
+  image?: string | undefined;
+  host?: string | undefined;
+  env?: object | undefined;
+  cwd?: string | undefined;
+  umask?: number | undefined;
+}
+
+/** A job gets its submitter's folder, umask and environment, but not on another machine, where they differ. */
+export function jobContextOf({ remote }: Transport, { image, host, env, cwd, umask }: JobKeys) {
   if (remote) return { cwd, umask, add_env: env, env: undefined };
   const place = { cwd: cwd ?? workingFolder(), umask: umask ?? ownUmask() };
   if (host !== undefined) return { ...place, add_env: env, env: undefined };
   if (image === undefined) checkVariables(env ?? {});
-  // This machine's PATH and the like would break an image.
+  // The host's PATH and the like would break an image.
   return { ...place, env: { ...(image === undefined && process.env), ...env } };
-}
-
-function refuse(message: string, hint: string): never {
-  throw new HotdeskError({ code: "invalid_request", message, hint });
 }
 
 export const FOLDER_IS_GONE = {
@@ -43,7 +32,7 @@ export const FOLDER_IS_GONE = {
 
 function workingFolder(): string {
   try {
-    // Unlike `process.cwd`, this is not cached.
+    // `process.cwd` is cached, and would not show that the folder is gone.
     realpathSync.native(".");
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === "ENOENT") throw new HotdeskError(FOLDER_IS_GONE);
@@ -56,7 +45,7 @@ function workingFolder(): string {
   return process.cwd();
 }
 
-/** The job would get other bytes than its submitter has. */
+/** Refuses a variable that is not UTF-8, as the job would get other bytes than its submitter has. */
 function checkVariables(overridden: object): void {
   const isChanged = (name: string) => `${name}${process.env[name] ?? ""}`.includes("\ufffd");
   const name = invalidVariables().find((one) => isChanged(one) && !(one in overridden));
@@ -67,6 +56,6 @@ function checkVariables(overridden: object): void {
     );
 }
 
-/** Those of a lease's variables that are to be set. */
+/** A lease's variables, without the ones that are to be unset. */
 export const variablesOf = ({ env }: LaunchJson): Record<string, string> =>
   Object.fromEntries(Object.entries(env).flatMap(([key, value]) => (value === null ? [] : [[key, value]])));

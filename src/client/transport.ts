@@ -3,36 +3,37 @@
 import { existsSync } from "node:fs";
 import { type IncomingMessage, request } from "node:http";
 import { connect } from "node:net";
-import type { ErrorJson } from "../api/answers.js";
+import { json as readJson } from "node:stream/consumers";
+import type { ErrorJson, WorkloadJson } from "../api/answers.js";
 import { formatBytes } from "../common/format.js";
 import { controlSocket, isSystemHome, MAX_BODY_BYTES, stateFolder } from "../system/home.js";
 import { sleep } from "../system/time.js";
-import { connectionLost, HotdeskError, isUnreachable, NoDaemon } from "./errors.js";
+import { connectionLost, HotdeskError, isUnreachable, NoDaemon, refuse } from "./errors.js";
 
 export const RECONNECT_MS = 250;
-/** What a system-wide daemon is given to come back. */
+/** How long a request waits for a system-wide daemon to come back. */
 const RESTART_MS = 3000;
 
 export const workloadPath = (id: string, rest = ""): string => `/workloads/${encodeURIComponent(id)}${rest}`;
 
-/** For what may be asked twice: asks until a daemon answers, however long there is none. */
-export async function throughRestarts<T>(
-  ask: () => Promise<T>,
-  onLost: () => void = () => undefined,
-): Promise<T> {
+/** Repeats a request until a daemon answers, however long that takes. The request has to be idempotent. */
+export async function throughRestarts<T>(ask: () => Promise<T>, onLost?: () => void): Promise<T> {
   for (let tries = 0; ; tries++) {
     try {
       return await ask();
     } catch (error) {
       if (!isUnreachable(error)) throw error;
-      if (tries === 0) onLost();
+      if (tries === 0) onLost?.();
       await sleep(RECONNECT_MS);
     }
   }
 }
 
-export interface SendOptions {
-  body?: object;
+export const waitForEnd = (daemon: Transport, id: string, onLost?: () => void): Promise<WorkloadJson> =>
+  throughRestarts(() => daemon.get(workloadPath(id, "/wait")), onLost);
+
+interface SendOptions {
+  body?: object | undefined;
   accept?: string;
   signal?: AbortSignal | undefined;
 }
@@ -57,15 +58,14 @@ export class Transport {
     if (!address) return new Transport(home ?? stateFolder());
     const parsed = URL.parse(address.includes("://") ? address : `http://${address}`);
     if (!parsed || !/^https?:$/.test(parsed.protocol) || !/^[!-~]*$/.test(token?.trim() ?? ""))
-      throw new HotdeskError({
-        code: "invalid_request",
-        message: "HOTDESK_URL is not an address, or HOTDESK_TOKEN is not a token.",
-        hint: "Write the first like http://127.0.0.1:3376, and make the second with `hotdesk token create`.",
-      });
+      refuse(
+        "HOTDESK_URL is not an address, or HOTDESK_TOKEN is not a token.",
+        "Write the first like http://127.0.0.1:3376, and make the second with `hotdesk token create`.",
+      );
     return new Transport(stateFolder(), { url: parsed, token: token?.trim() || undefined });
   }
 
-  /** It is not this user's to start. */
+  /** A shared daemon is not this user's to start. */
   get isShared(): boolean {
     return this.remote !== undefined || isSystemHome(this.home);
   }
@@ -76,19 +76,27 @@ export class Transport {
   }
 
   async ask<T>(method: string, path: string, body?: object, signal?: AbortSignal): Promise<T> {
-    return readJson(await this.send(method, path, { ...(body && { body }), signal }));
+    const response = await this.send(method, path, { body, signal });
+    return readJson(response).catch(() => Promise.reject(connectionLost())) as Promise<T>;
   }
 
-  /** The daemon's events have one line of data each. They end only when the caller stops reading. */
+  get<T>(path: string, signal?: AbortSignal): Promise<T> {
+    return this.ask("GET", path, undefined, signal);
+  }
+
+  post<T>(path: string, body: object = {}, signal?: AbortSignal): Promise<T> {
+    return this.ask("POST", path, body, signal);
+  }
+
+  /** The daemon's events have one line of data each. The stream ends only when the caller stops reading. */
   async events<T>(
     method: string,
     path: string,
     sending: SendOptions = {},
   ): Promise<AsyncGenerator<{ event: string; data: T }>> {
     const response = await this.send(method, path, { ...sending, accept: "text/event-stream" });
-    const lines = (await import("node:readline"))
-      .createInterface({ input: response })
-      [Symbol.asyncIterator]();
+    const { createInterface } = await import("node:readline");
+    const lines = createInterface({ input: response })[Symbol.asyncIterator]();
     async function* read() {
       let event = "";
       try {
@@ -105,6 +113,10 @@ export class Transport {
       throw connectionLost();
     }
     return read();
+  }
+
+  watch(id: string) {
+    return this.events<WorkloadJson>("GET", workloadPath(id, "/watch"));
   }
 
   async send(method: string, path: string, sending: SendOptions = {}): Promise<IncomingMessage> {
@@ -132,12 +144,8 @@ export class Transport {
     }
   }
 
-  private async sendOnce(
-    method: string,
-    path: string,
-    json: string | undefined,
-    { accept = "application/json", signal }: SendOptions,
-  ) {
+  private async sendOnce(method: string, path: string, json: string | undefined, sending: SendOptions) {
+    const { accept = "application/json", signal } = sending;
     const { remote } = this;
     if (!remote && !existsSync(this.home)) throw Object.assign(new Error(), { code: "ENOENT" });
     const headers = {
@@ -155,7 +163,7 @@ export class Transport {
     });
   }
 
-  /** A reverse proxy answers in its own way while the daemon is down. */
+  /** The response may not be the daemon's: a reverse proxy answers in its own way while the daemon is down. */
   private async errorIn(response: IncomingMessage): Promise<ErrorJson> {
     const { error } = ((await readJson(response).catch(() => undefined)) ?? {}) as { error?: ErrorJson };
     // A gateway's errors have a `type`.
@@ -167,16 +175,18 @@ export class Transport {
 
   private unreachable(cause: string | undefined): HotdeskError {
     if (cause === "ECONNRESET" || cause === "EPIPE") return connectionLost();
+    const noDaemon = (message: string, hint: string) =>
+      new NoDaemon({ code: "daemon_unreachable", message, hint });
+    if (this.remote)
+      return noDaemon(
+        `No hotdesk daemon answers at ${this.remote.url.origin} (${cause}).`,
+        hintFor(`${cause}`),
+      );
     if (this.isShared)
-      return new NoDaemon({
-        code: "daemon_unreachable",
-        message: this.remote
-          ? `No hotdesk daemon answers at ${this.remote.url.origin} (${cause}).`
-          : `No system-wide daemon is running in ${this.home}.`,
-        hint: this.remote
-          ? hintFor(`${cause}`)
-          : "Ask an admin to start it, with `sudo systemctl start hotdesk`.",
-      });
+      return noDaemon(
+        `No system-wide daemon is running in ${this.home}.`,
+        "Ask an admin to start it, with `sudo systemctl start hotdesk`.",
+      );
     if (cause === "EACCES") {
       return new HotdeskError({
         code: "forbidden",
@@ -184,13 +194,10 @@ export class Transport {
         hint: "Run the command as that user.",
       });
     }
-    const hint =
-      "Start one with `hotdesk serve`, or set HOTDESK_HOME to its state folder. Its logs are in logs/ there.";
-    return new NoDaemon({
-      code: "daemon_unreachable",
-      message: `No hotdesk daemon is running in ${this.home}.`,
-      hint,
-    });
+    return noDaemon(
+      `No hotdesk daemon is running in ${this.home}.`,
+      "Start one with `hotdesk serve`, or set HOTDESK_HOME to its state folder. Its logs are in logs/ there.",
+    );
   }
 }
 
@@ -201,16 +208,4 @@ function hintFor(cause: string): string {
   if (/^status 50|ECONNREFUSED/.test(cause))
     return "See whether the daemon runs, and whether HOTDESK_URL is its control address.";
   return "Set HOTDESK_URL to the control address, by default on port 3376.";
-}
-
-function readJson<T>(response: IncomingMessage): Promise<T> {
-  return new Promise<string>((resolve, reject) => {
-    let text = "";
-    response.setEncoding("utf8").on("data", (chunk) => {
-      text += chunk;
-    });
-    response.on("end", () => resolve(text)).on("error", reject);
-  })
-    .then(JSON.parse)
-    .catch(() => Promise.reject(connectionLost()));
 }

@@ -2,7 +2,7 @@ import { basename } from "node:path";
 import { expandHome } from "../system/home.js";
 import { UnitError } from "./units.js";
 
-const PIECE = /'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.?)|([^\s'"\\]+)|(\s+)/sy;
+const PIECE = /'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.?)|([^\s'"\\]+)|(\s+)/gsy;
 
 export const withoutComments = (command: string): string =>
   command
@@ -12,8 +12,8 @@ export const withoutComments = (command: string): string =>
 
 const joined = (command: string): string => withoutComments(command).replaceAll(/(?<!\\)\\[^\S\n]*$/gm, " ");
 
-/** From the quote that is never closed, if there is one. */
-const unclosedIn = (text: string): string => text.replace(new RegExp(PIECE, "gsy"), "");
+/** The text from an unclosed quote on, if there is one. */
+const unclosedIn = (text: string): string => text.replace(PIECE, "");
 
 export const hasOpenQuote = (command: string): boolean => unclosedIn(joined(command)) !== "";
 
@@ -28,9 +28,7 @@ export function splitCommand(command: string, { closesQuotes = false, expandsHom
     throw new UnitError(`The quote before ${unclosed.slice(1, 30).trim()} is never closed.`);
   const words: string[] = [];
   let word: string | undefined;
-  for (const [, single, double, escaped, bare, space] of (text + unclosed.slice(0, 1)).matchAll(
-    new RegExp(PIECE, "gsy"),
-  )) {
+  for (const [, single, double, escaped, bare, space] of (text + unclosed.slice(0, 1)).matchAll(PIECE)) {
     if (space === undefined) {
       const isHome = expandsHome && word === undefined && bare?.startsWith("~/");
       const plain = isHome ? expandHome("~") + bare?.slice(1) : bare;

@@ -25,14 +25,14 @@ import { isMapping, parseSource, readConfigText } from "./source.js";
 import { isOff } from "./units.js";
 import { warnOfUnknownKeys } from "./unknown-keys.js";
 
-/** What the command line adds to the file. */
+/** The config file, and the flags that add to it. */
 export interface ConfigOrigin {
   file: string | undefined;
-  /** No one named it. */
+  /** The file was found by a search, and not named by the user. */
   isFound?: boolean | undefined;
   modelsDir?: string | undefined;
   listen?: Address[] | undefined;
-  /** For a system-wide daemon, which reads only what no user can change. */
+  /** A system-wide daemon reads only files that no user can change. */
   isSystem?: boolean | undefined;
 }
 
@@ -60,7 +60,7 @@ export function findConfigFile(
   return { file, isFound: file !== undefined };
 }
 
-/** With `isReload`, a daemon is at work, which must not wait on a pipe. */
+/** With `isReload`, a daemon is running, and must not block on a pipe. */
 export function loadConfig(origin: ConfigOrigin, isReload = false): Config {
   const { file, modelsDir, isSystem } = origin;
   if (isSystem && file !== undefined) requireRootOwned("config", file);
@@ -77,7 +77,7 @@ export function loadConfig(origin: ConfigOrigin, isReload = false): Config {
       `${file} is empty, so it sets nothing and offers no model. \`hotdesk init\` writes a config.`,
     );
   const typo = keys.includes("models") ? undefined : keys.find((key) => /^mod[el]{1,3}s?$/i.test(key));
-  // As a mere warning it would unload every model.
+  // A misspelt `models` is an error, as ignoring it would unload every model.
   if (typo) findings.error([typo], 'The models have to be under "models".');
   const parsed = fileSchema.safeParse(data);
   for (const { path, message } of parsed.error?.issues ?? []) findings.error(path, message);
@@ -98,15 +98,13 @@ export function loadConfig(origin: ConfigOrigin, isReload = false): Config {
   const listen = origin.listen ?? top.listen;
   // With no gateway, no one could ask for a preloaded model.
   if (listen.length === 0) for (const { spec } of recipes) spec.preload = false;
-  const apiKeys = keysOf(
-    top.apiKeys,
-    gateway.requireToken ? [] : listen,
-    origin.listen !== undefined,
-    findings,
-  );
+  const openAddresses = gateway.requireToken ? [] : listen;
+  const apiKeys = keysOf(top.apiKeys, openAddresses, origin.listen !== undefined, findings);
   const notify = targetsOf(top.notify, context.folder, findings);
   const fleet = fleetOf(parsed.data as ConfigFile, findings);
   findings.failOnErrors();
+  const { caps: commonCaps, capsFor, ...userRules } = users;
+  const caps = capsOf(commonCaps, NO_CAPS);
   return {
     listen,
     notify,
@@ -116,11 +114,7 @@ export function loadConfig(origin: ConfigOrigin, isReload = false): Config {
       address: listen.length === 0 ? "off" : (top.control ?? "default"),
       url: top.controlUrl === undefined ? null : new URL(top.controlUrl).origin,
     },
-    users: {
-      ...{ admins: users.admins, containers: users.containers, allowLocked: users.allowLocked },
-      ...{ maxRequests: users.maxRequests, service: users.service },
-      secrets: secretVariablesIn(source.data),
-    },
+    users: { ...userRules, secrets: secretVariablesIn(source.data) },
     gateway: {
       apiKeys,
       requireToken: gateway.requireToken,
@@ -146,14 +140,12 @@ export function loadConfig(origin: ConfigOrigin, isReload = false): Config {
       patienceMs: sharing.patience,
       idleWhenWantedMs: sessions.idleWhenWanted,
       warnMs: sessions.warn,
-      caps: capsOf(users.caps, NO_CAPS),
-      capsFor: new Map(
-        Object.entries(users.capsFor).map(([name, own]) => [name, capsOf(own, capsOf(users.caps, NO_CAPS))]),
-      ),
+      caps,
+      capsFor: new Map(Object.entries(capsFor).map(([name, own]) => [name, capsOf(own, caps)])),
       projects: new Map(
-        Object.entries(projects).map(([name, { minJobs, hostShare }]) => [
+        Object.entries(projects).map(([name, terms]) => [
           name,
-          { minJobs, hostShare: hostShare / 100 },
+          { ...terms, hostShare: terms.hostShare / 100 },
         ]),
       ),
     },
@@ -189,9 +181,7 @@ function secretVariablesIn(data: unknown): string[] {
     .flat()
     .flatMap(entriesOf)
     .filter(([key]) => /^(url|headers|secret)$/.test(key));
-  const names = [...JSON.stringify([apiKeys, ofTargets]).matchAll(/\$\{env\.(\w+)\}/g)].map(
-    ([, name]) => `${name}`,
-  );
+  const names = JSON.stringify([apiKeys, ofTargets]).match(/(?<=\$\{env\.)\w+(?=\})/g) ?? [];
   return names.filter((name) => !/^(HOME|HOSTNAME|LOGNAME|PATH|USER)$/.test(name));
 }
 
@@ -209,7 +199,7 @@ function keysOf(keys: string[], listen: Address[], isByFlag: boolean, findings: 
   return keys;
 }
 
-/** With neither a file nor a folder, those in the usual places. */
+/** Adds the models of `--models-dir`, or with neither that nor a config, those in the usual places. */
 function withFoundModels(
   models: ConfigFile["models"],
   { file, modelsDir, isSystem }: ConfigOrigin,
@@ -223,7 +213,7 @@ function withFoundModels(
     return false;
   };
   const folder = modelsDir === undefined ? undefined : resolve(expandHome(modelsDir));
-  // It is watched, so it may be made while the daemon runs.
+  // The folder is watched, so it may be made while the daemon runs.
   if (folder !== undefined && !existsSync(folder) && mayAccess(dirname(folder), constants.X_OK)) {
     findings.warnings.push(`There is no folder ${folder} yet.`);
     return entries;

@@ -1,4 +1,4 @@
-/** How the keys and flags of a container are written. */
+/** Parses a container's keys and flags. */
 import { isAbsolute, resolve } from "node:path";
 import { DRIVERS, type Mount } from "../core/index.js";
 import { didYouMean } from "../system/nearest.js";
@@ -25,7 +25,7 @@ export function parseWorkdir(text: string): string {
   return resolve(text);
 }
 
-/** Its source may be relative. With no target, it keeps its path. */
+/** The source may be relative. With no target, the mount keeps its path. */
 export type WrittenMount = Omit<Mount, "target"> & { target: string | undefined };
 
 export function parseMount(text: string): WrittenMount {

@@ -1,4 +1,4 @@
-/** Makes what was written of a container, in the config or in a submission, into its options. */
+/** Turns the container keys of a model or a submission into container options. */
 import { realpathSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import type { ContainerOptions, DRIVERS, Mount } from "../core/index.js";
@@ -8,7 +8,7 @@ import { statOf } from "../engines/sizes/files.js";
 import { expandHome } from "../system/home.js";
 import type { WrittenMount } from "./container-units.js";
 
-export interface ContainerKeys {
+interface ContainerKeys {
   image?: string | undefined;
   driver?: (typeof DRIVERS)[number] | undefined;
   mounts: WrittenMount[];
@@ -19,34 +19,28 @@ export interface ContainerKeys {
   network?: string | undefined;
 }
 
-export interface MountContext {
-  /** What a relative source is read against. */
+interface MountContext {
+  /** The folder that a relative source is resolved against. */
   base: string;
-  /** Mounted where it is, and worked in. */
+  /** The working folder, which is mounted at its own path. */
   folder: string | undefined;
-  /** To be readable where they are. */
+  /** Files that have to be readable at their own paths. */
   files: string[];
 }
 
 /** The key that makes no sense beside the others, and why. */
-export function contradictionIn({
-  image,
-  driver,
-  mounts,
-  ...rest
-}: ContainerKeys): [keyof ContainerKeys, string] | undefined {
+export function contradictionIn(written: ContainerKeys): [keyof ContainerKeys, string] | undefined {
+  const { image, driver, mounts } = written;
   if (image !== undefined)
     return driver === "process" ? ["driver", "A plain process cannot have an image."] : undefined;
   if (driver !== undefined && driver !== "process") return ["driver", `${driver} needs an image.`];
   const keys = ["workdir", "shmSize", "user", "entrypoint", "network"] as const;
-  const idle = mounts.length > 0 ? "mounts" : keys.find((key) => rest[key] !== undefined);
+  const idle = mounts.length > 0 ? "mounts" : keys.find((key) => written[key] !== undefined);
   return idle && [idle, "It is for a container, and there is no image."];
 }
 
-export function containerOf(
-  written: ContainerKeys,
-  { base, folder, files }: MountContext,
-): ContainerOptions | undefined {
+export function containerOf(written: ContainerKeys, context: MountContext): ContainerOptions | undefined {
+  const { base, folder, files } = context;
   const { image, driver, workdir, shmSize, user, entrypoint, network } = written;
   if (image === undefined || driver === "process") return undefined;
   const own = folder === undefined || isSystemFolder(folder) ? undefined : folder;
@@ -71,7 +65,7 @@ export function containerOf(
   };
 }
 
-/** Shards lie beside a model's file, and in Hugging Face's cache it is a link to another folder. */
+/** Shards lie beside a model's file, and in Hugging Face's cache the file is a link to another folder. */
 function foldersOf(file: string): string[] {
   const stat = statOf(file);
   return [file, ...(stat ? [realpathSync(file)] : [])].map((path) => {

@@ -12,7 +12,7 @@ import { findProgram } from "../system/programs.js";
 
 const MAX_DEPTH = 4;
 
-/** As it would be written in a config. */
+/** A model's entry, as a config would have it. */
 export interface FoundModel {
   engine: string;
   model: string;
@@ -39,7 +39,6 @@ const isProjector = (path: string): boolean => /mmproj/i.test(basename(path));
 const isFirstShard = (path: string): boolean => Number(path.match(SHARD)?.[1] ?? 1) === 1;
 const stemOf = (path: string): string => path.replace(SHARD, "").replace(/\.(gguf|bin)$/i, "");
 
-/** Whether a file or a folder may be looked at. */
 type PathFilter = (path: string) => boolean;
 
 function filesIn(folder: string, accepts: PathFilter, depth = 0): string[] {
@@ -51,7 +50,7 @@ function filesIn(folder: string, accepts: PathFilter, depth = 0): string[] {
   });
 }
 
-/** A key of its architecture, or a full one. Nothing, in a file that cannot be read. */
+/** Reads a GGUF key, which may leave out the architecture's prefix. An unreadable file has no keys. */
 function metadataIn(file: string, key: string): unknown {
   try {
     const { metadata } = readGguf(file);
@@ -84,7 +83,7 @@ function ggufEntry(model: string, files: string[]): FoundModel {
   return { engine: "llama.cpp", model, ...(args.length > 0 && { args }) };
 }
 
-/** Only a language model, and only if something here can serve it. */
+/** An entry only for a language model that an installed engine can serve. */
 function repositoryEntry(folder: string, model: string, engines: string[]): FoundModel | undefined {
   const engine = engines.find((one) => ["vllm", "sglang", "mlx"].includes(one));
   try {
@@ -100,7 +99,7 @@ function repositoryEntry(folder: string, model: string, engines: string[]): Foun
   }
 }
 
-/** By file name; by their path in `folder` where names collide. */
+/** Names each model by its file, or by its path in `folder` where names collide. */
 function modelsIn(
   folder: string,
   engines: string[],
@@ -127,16 +126,17 @@ export function findModelsIn(folder: string, accepts?: PathFilter): Map<string, 
     readdirSync(folder);
   } catch (error) {
     const stat = statOf(folder);
+    const cause = !stat ? "there is no such folder" : stat.isFile() ? "it is a file" : messageOf(error);
     fail(
       "invalid_config",
-      `Cannot read the models in ${folder}: ${!stat ? "there is no such folder" : stat.isFile() ? "it is a file" : messageOf(error)}.`,
+      `Cannot read the models in ${folder}: ${cause}.`,
       "Name the folder that they are in.",
     );
   }
   return new Map(modelsIn(folder, installedEngines(), accepts));
 }
 
-/** In `first`, and in the places where programs download them. Of two with one name, the earlier is kept. */
+/** Adds the models in the usual download folders to `first`. The earlier of two with one name is kept. */
 export function findUsualModels(first: ReadonlyMap<string, FoundModel> = new Map()): Map<string, FoundModel> {
   const { env } = process;
   const engines = installedEngines();
@@ -155,10 +155,7 @@ export function findUsualModels(first: ReadonlyMap<string, FoundModel> = new Map
       { engine: "ollama", model },
     ]),
   ];
-  return new Map(
-    all.filter(
-      ([name, { model }], nth) =>
-        all.findIndex(([other, entry]) => other === name || entry.model === model) === nth,
-    ),
-  );
+  const firstIndexOf = ([name, { model }]: [string, FoundModel]) =>
+    all.findIndex(([other, entry]) => other === name || entry.model === model);
+  return new Map(all.filter((found, nth) => firstIndexOf(found) === nth));
 }

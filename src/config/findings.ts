@@ -5,7 +5,7 @@ const MAX_SHOWN = 20;
 
 type KeyReporter = (key: string | null, message: string) => void;
 
-/** Findings about one model. What it `refuse`s is only a warning in a file that llama-swap would open. */
+/** Findings about one model. `refuse` is an error, but only a warning in a llama-swap file. */
 export interface ModelFindings {
   error: KeyReporter;
   warn: KeyReporter;
@@ -24,7 +24,7 @@ export class Findings {
     this.warnings.push(this.describe(path, message));
   }
 
-  /** For a key that many models may repeat. */
+  /** Warns only once of a key that many models may repeat. */
   warnOnce(path: KeyPath, message: string): void {
     const key = `${String(path.at(-1))} ${message}`;
     if (!this.warned.has(key)) this.warn(path, message);
@@ -44,11 +44,8 @@ export class Findings {
     if (this.errors.length === 0) return;
     const lines = [...this.errors, ...this.warnings.map((warning) => `warning: ${warning}`)];
     const more = lines.length > MAX_SHOWN ? [`and ${lines.length - MAX_SHOWN} more`] : [];
-    fail(
-      "invalid_config",
-      [...lines.slice(0, MAX_SHOWN), ...more].join("\n"),
-      "Mend it, and try it with `hotdesk check`.",
-    );
+    const message = [...lines.slice(0, MAX_SHOWN), ...more].join("\n");
+    fail("invalid_config", message, "Mend it, and try it with `hotdesk check`.");
   }
 
   private describe(path: KeyPath, message: string): string {

@@ -9,7 +9,7 @@ import { HOST_NAME } from "./units.js";
 
 /** Whoever can read Valkey, or record a connection, can try guesses at the secret without limit. */
 const LEAST_SECRET_LENGTH = 32;
-/** 32 random hex digits have some 24, and fewer than this once in a million. */
+/** 32 random hex digits have about 24 distinct pairs, and fewer than this once in a million. */
 const LEAST_PAIRS = 12;
 
 /** Pairs of neighbours that come again, or that count up or down, add nothing to a secret. */
@@ -46,7 +46,12 @@ export function fleetOf(file: ConfigFile, findings: Findings): FleetOptions | un
     );
   const shared = { jobs, sessions, sharing, projects, "fleet.heartbeat": heartbeat, "fleet.expiry": expiry };
   return {
-    ...{ url, name, secret, allowRoot, heartbeatMs: heartbeat, expiryMs: expiry },
+    url,
+    name,
+    secret,
+    allowRoot,
+    heartbeatMs: heartbeat,
+    expiryMs: expiry,
     advertise: fleet.advertise === undefined ? null : new URL(fleet.advertise).origin,
     fingerprints: Object.fromEntries(Object.entries(shared).map(([key, value]) => [key, digest(value)])),
   };

@@ -43,10 +43,8 @@ export function writtenLaunch(
   if (lacking.length > 0)
     notes.warn("cmd", `To sleep and wake, ${engine?.name} needs ${lacking.join(" and ")}.`);
   const model = (usesModel && entry.model) || null;
-  return {
-    ...{ argv, model, env: sleep?.env ?? {}, files: [], useModelName: model, isWritten: true },
-    cwd: entry.folder === undefined ? process.cwd() : resolve(configFolder, expandHome(entry.folder)),
-  };
+  const cwd = entry.folder === undefined ? process.cwd() : resolve(configFolder, expandHome(entry.folder));
+  return { argv, model, env: sleep?.env ?? {}, cwd, files: [], useModelName: model, isWritten: true };
 }
 
 export function builtLaunch(
@@ -57,15 +55,8 @@ export function builtLaunch(
   notes: ModelFindings,
 ): ModelCommand {
   const folder = resolve(configFolder, expandHome(entry.folder ?? "."));
-  const nothing = {
-    argv: [PORT],
-    env: {},
-    cwd: folder,
-    files: [],
-    model: null,
-    useModelName: null,
-    isWritten: false,
-  };
+  const base = { env: {}, cwd: folder, isWritten: false };
+  const nothing = { ...base, argv: [PORT], files: [], model: null, useModelName: null };
   if (entry.engine === undefined) notes.error(null, "It needs a cmd, or an engine and a model.");
   const own = entry.args.find((word) => /^--(port|host|listen(-ip|-port)?|cuda-device)(=|$)/.test(word));
   if (own)
@@ -95,24 +86,18 @@ export function builtLaunch(
   const program = expandHome(
     entry.program ?? (typeof engine.program === "string" ? engine.program : engine.program(folder)),
   );
+  const sleepArgs = sleep?.args?.filter((flag) => !hasFlag(options.args, flag)) ?? [];
   return {
-    argv: [
-      program,
-      ...args,
-      ...(sleep?.args?.filter((flag) => !hasFlag(options.args, flag)) ?? []),
-      ...options.args,
-    ],
+    ...base,
+    argv: [program, ...args, ...sleepArgs, ...options.args],
     env: { ...env, ...sleep?.env },
-    ...{ cwd: folder, files, model: model || null, isWritten: false },
+    files,
+    model: model || null,
     useModelName: engine.servedName?.(options) ?? null,
   };
 }
 
-function modelOf(
-  { takes, checkout }: Engine,
-  given: string,
-  folder: string,
-): { model: string; files: string[] } {
+function modelOf({ takes, checkout }: Engine, given: string, folder: string) {
   if (takes === "nothing") return { model: "", files: checkout ? [join(folder, checkout)] : [] };
   const path = resolve(folder, expandHome(given));
   const isPath = takes === "file" || (takes === "repository" && (/^[./~]/.test(given) || existsSync(path)));
@@ -129,7 +114,7 @@ export function containerOfModel(
   const contradiction = contradictionIn(entry);
   if (contradiction) notes[contradiction[0] === "driver" ? "error" : "warn"](...contradiction);
   const folder = entry.folder !== undefined || engine?.checkout ? cwd : undefined;
-  // What an engine builds is a whole command, whatever the image would put before it.
+  // An engine builds a whole command, so the image's entrypoint must not go before it.
   const entrypoint = entry.entrypoint ?? (isWritten ? undefined : "");
   const container = containerOf({ ...entry, entrypoint }, { base: configFolder, folder, files });
   if (container?.mounts.length === 0 && !isWritten && engine?.takes !== "nothing")

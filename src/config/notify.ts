@@ -1,10 +1,10 @@
-/** Makes the entries of `notify` into targets. */
 import { createHash } from "node:crypto";
 import { validateHeaderName, validateHeaderValue } from "node:http";
 import { unescape as percentDecoded } from "node:querystring";
 import { isSecret } from "../notify/signature.js";
 import { DEFAULT_ON, KNOWN_ON, nameOf, type Target, type Webhook } from "../notify/target.js";
 import { didYouMean } from "../system/nearest.js";
+import { findProgram } from "../system/programs.js";
 import { shellSyntaxWarnings } from "./command.js";
 import type { Findings } from "./findings.js";
 import type { TargetEntry } from "./schema.js";
@@ -15,12 +15,10 @@ export function targetsOf(entries: TargetEntry[], folder: string, findings: Find
   const keys = new Set<string>();
   return entries.flatMap((entry, nth) => {
     const error = (key: string, message: string) => findings.error(["notify", nth, key], message);
+    const warn = (key: string, message: string) => findings.warn(["notify", nth, key], message);
     for (const word of entry.on?.filter((one) => !KNOWN_ON.includes(one)) ?? []) {
       const advice = didYouMean(word, KNOWN_ON) || ` Choose from ${KNOWN_ON.join(", ")}.`;
-      findings.warn(
-        ["notify", nth, "on"],
-        `"${word}" is no event type and no reason, and is ignored.${advice}`,
-      );
+      warn("on", `"${word}" is no event type and no reason, and is ignored.${advice}`);
     }
     if ((entry.run === undefined) === (entry.url === undefined)) {
       findings.error(["notify", nth], "Give it either a command as `run`, or a webhook as `url`.");
@@ -28,8 +26,7 @@ export function targetsOf(entries: TargetEntry[], folder: string, findings: Find
     }
     if (entry.secret !== undefined && !isSecret(entry.secret))
       error("secret", "After whsec_ it has to be base64.");
-    for (const message of shellSyntaxWarnings(entry.run ?? []))
-      findings.warn(["notify", nth, "run"], message);
+    for (const message of shellSyntaxWarnings(entry.run ?? [])) warn("run", message);
     const to = entry.run ? { argv: entry.run, cwd: folder } : webhookOf(entry, error);
     if (!to) return [];
     const destination = JSON.stringify(entry.run ?? entry.url);
@@ -37,15 +34,20 @@ export function targetsOf(entries: TargetEntry[], folder: string, findings: Find
     if (entry.name !== undefined && keys.has(key)) error("name", "Another target has that name.");
     while (keys.has(key)) key += "+";
     keys.add(key);
-    return {
-      ...{ key, to, secret: entry.secret ?? null, timeoutMs: entry.timeout },
-      name: entry.name ?? nameOf(to),
-      on: entry.on ?? DEFAULT_ON,
-    };
+    const { secret = null, timeout: timeoutMs, name = nameOf(to), on = DEFAULT_ON } = entry;
+    return { key, to, secret, timeoutMs, name, on };
   });
 }
 
-/** Its errors quote nothing, as a webhook's URL and headers are often its password. */
+/** A message for each target whose program cannot be run. */
+export const missingHooks = (targets: Target[]): string[] =>
+  targets.flatMap(({ name, to }) =>
+    "argv" in to && !findProgram(to.argv[0] ?? "", undefined, to.cwd)
+      ? `notify ${name}: ${to.argv[0]} cannot be found or run.`
+      : [],
+  );
+
+/** The errors quote nothing, as a webhook's URL and headers are often its password. */
 export function webhookOf(
   entry: Pick<TargetEntry, "url" | "headers">,
   error: (key: string, message: string) => void,

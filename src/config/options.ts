@@ -1,4 +1,4 @@
-/** What each part of the daemon is given of the config. */
+/** Each part of the daemon's share of the config. */
 
 import { finiteOrNull } from "../common/numbers.js";
 import type { Settings, Task } from "../core/index.js";
@@ -11,11 +11,11 @@ export interface DaemonConfig {
   killAfterMs: { ofJob: number; ofOther: number };
   logLimits: { eachBytes: number; totalBytes: number };
   keepEnvironmentMs: number;
-  /** Of one job or session, on a system-wide daemon. */
+  /** The limit for one job or session, on a system-wide daemon. */
   maxProcesses: number | "auto" | "off";
   probeTimeoutMs: number;
   recipes: Recipe[];
-  /** For what a submission leaves unsaid, and the most that it may ask. */
+  /** A submission's defaults and upper limits. */
   defaults: {
     memoryMib: number;
     centiCpus: number;
@@ -32,9 +32,9 @@ export const sessionClocksOf = ({ defaults }: DaemonConfig): Task["clocks"] => (
 });
 
 export interface GatewayOptions {
-  /** `off` is no keys, and leave to serve other machines without them. */
+  /** `off` lets other machines in without a key. */
   apiKeys: string[] | "off";
-  /** Tokens are always taken as keys. This asks for one even where there are no keys. */
+  /** Asks for a token even with no `apiKeys`. Tokens are always taken as keys. */
   requireToken: boolean;
   allowedHosts: string[];
   allowedOrigins: string[];
@@ -46,15 +46,15 @@ export interface GatewayOptions {
 
 export interface ControlOptions {
   address: Address | "default" | "off";
-  /** Where browsers reach it, if that is elsewhere, as behind a reverse proxy. */
+  /** Where browsers reach the dashboard, if not at `address`, as behind a reverse proxy. */
   url: string | null;
 }
 
 export interface FleetOptions {
-  /** Valkey's. It may hold a password. */
+  /** Valkey's URL, which may hold a password. */
   url: string;
   name: string;
-  /** This host's gateway, as its peers reach it. `null` is where it listens. */
+  /** The gateway's URL, as its peers reach it. `null` is where it listens. */
   advertise: string | null;
   secret: string;
   heartbeatMs: number;

@@ -1,4 +1,3 @@
-/** Makes one model's entry into a recipe. */
 import { createHash } from "node:crypto";
 import type { Claim } from "../core/index.js";
 import { COMMON_POLLS } from "../engines/common.js";
@@ -13,7 +12,7 @@ import { builtLaunch, containerOfModel, writtenLaunch } from "./launch.js";
 import type { ModelEntry } from "./model-schema.js";
 import { isOff } from "./units.js";
 
-export interface RecipeContext {
+interface RecipeContext {
   /** The config's folder, against which an engine's paths are read. */
   folder: string;
   drainMs: number;
@@ -21,7 +20,7 @@ export interface RecipeContext {
   isLlamaSwap: boolean;
 }
 
-/** What only llama-swap's keys can say. */
+/** Settings that only llama-swap's keys can state. */
 export interface LlamaSwapExtras extends Pick<Recipe, "filters" | "listing" | "polls" | "pollSockets"> {
   runsWith?: string[][] | undefined;
 }
@@ -108,7 +107,7 @@ export function recipeOf(
       lingerMs: entry.linger === Infinity ? 0 : entry.linger,
       drainMs: entry.drain ?? drainMs,
       ...(sleep && { sleep: { keepsWeights: sleep.keepsWeights } }),
-      // A command that is written has its own fixed share, unless it has no such limit at all.
+      // A `cmd` has its own fixed share of the card, unless the engine has no flag for one.
       ...(engine?.sizesItself && (!isWritten || engine.takes === "nothing") && { sizesItself: true }),
       ...(engine?.startsAlone && { startsAlone: true }),
       ...(runsWith && { runsWith }),
@@ -116,7 +115,11 @@ export function recipeOf(
     },
     ...command,
     ...extras,
-    ...{ argv, env, proxy, checkEndpoint, container },
+    argv,
+    env,
+    proxy,
+    checkEndpoint,
+    container,
     engine: engine ?? null,
     mayUseSocket: !isWritten && entry.proxy === undefined && entry.cmdStop === undefined,
     maySpread:
@@ -150,7 +153,7 @@ function engineOf({ engine: name }: ModelEntry, notes: ModelFindings): Engine | 
   return engine;
 }
 
-/** `asked` is the number of cards that its engine's own flags ask for. */
+/** `asked` is the number of cards that the engine's flags ask for. */
 function claimOf(entry: ModelEntry, asked: number | undefined, notes: ModelFindings): Claim {
   const visible = entry.env.CUDA_VISIBLE_DEVICES;
   const fromEnv = visible

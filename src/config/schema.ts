@@ -262,7 +262,7 @@ export const fileSchema = z.object(
     ),
     users: users.prefault({}).describe("For a system-wide daemon."),
     notify: z
-      // One target may stand alone.
+      // A single target needs no list.
       .preprocess((value) => [unlessOff(value) ?? []].flat(), z.array(target))
       .meta({ type: ["array", "object", "string", "boolean"] })
       .default([])

@@ -1,16 +1,7 @@
 /** A YAML file as text values, each of which can be traced to its line. */
 import { readFileSync, statSync } from "node:fs";
-import {
-  type Document,
-  isAlias,
-  isMap,
-  isNode,
-  isScalar,
-  isSeq,
-  LineCounter,
-  parseDocument,
-  visit,
-} from "yaml";
+import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
+import * as yaml from "yaml";
 import { fail, messageOf } from "../common/problem.js";
 import { readWhole } from "../system/read-file.js";
 
@@ -24,7 +15,7 @@ export const isMapping = (value: unknown): value is Mapping =>
 export interface YamlSource {
   /** Maps, lists and strings. Keys with no value are left out. */
   data: unknown;
-  /** The same, with numbers, booleans and nulls as YAML reads them. */
+  /** The file with numbers, booleans and nulls as YAML reads them. */
   typed: unknown;
   /** `file:line` of the key at `path`, or of the nearest one above it. */
   locate(path: KeyPath): string;
@@ -32,7 +23,7 @@ export interface YamlSource {
 
 const MAX_BYTES = 4 * 2 ** 20;
 
-/** The default would refuse a hundred models that share one anchor. */
+/** The parser's default limit would refuse a hundred models that share one anchor. */
 const ALIASES = { maxAliasCount: 100_000 };
 
 const YAML_HINTS: Record<string, string> = {
@@ -43,74 +34,56 @@ const YAML_HINTS: Record<string, string> = {
   BAD_DQ_ESCAPE: "Use single quotes around text with backslashes.",
 };
 
-/** `mayBePipe` is for `--config <(…)`. */
+/** Decodes the file as UTF-8, or as its byte order mark says. `mayBePipe` is for `--config <(…)`. */
 export function readConfigText(file: string, mayBePipe: boolean): string {
   try {
     if (statSync(file).size > MAX_BYTES) throw new Error("it is larger than 4 MiB");
-    return decode(mayBePipe ? readFileSync(file) : readWhole(file, MAX_BYTES));
+    return legacyHookDecode(mayBePipe ? readFileSync(file) : readWhole(file, MAX_BYTES));
   } catch (error) {
-    const reason =
-      (error as NodeJS.ErrnoException).code === "ENOENT" ? "there is no such file" : messageOf(error);
-    return fail(
-      "invalid_config",
-      `Cannot read ${file}: ${reason}.`,
-      "Check the path, or run with no config.",
-    );
+    const isMissing = (error as NodeJS.ErrnoException).code === "ENOENT";
+    const message = `Cannot read ${file}: ${isMissing ? "there is no such file" : messageOf(error)}.`;
+    return fail("invalid_config", message, "Check the path, or run with no config.");
   }
 }
 
-/** Windows tools save UTF-16 or their own code page as readily as UTF-8. */
-function decode(bytes: Buffer): string {
-  if ((bytes[0] === 0xff && bytes[1] === 0xfe) || bytes[1] === 0)
-    return new TextDecoder("utf-16le").decode(bytes);
-  if (bytes[0] === 0xfe && bytes[1] === 0xff) return new TextDecoder("utf-16be").decode(bytes);
-  try {
-    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
-  } catch {
-    return new TextDecoder("windows-1252").decode(bytes);
-  }
+/** A quoted value, a quoted word of a command, or a comment line within a command. */
+const QUOTED_OR_COMMENT = /"(?:[^"\\]|\\.)*"|'[^']*'|^ *#[^\n]*/gms;
+
+/** Refuses characters that YAML would take into a key or a value, or would report under another cause. */
+function checkCharacters(file: string, text: string): void {
+  const forbid = (pattern: RegExp, part: string, cause: string, hint: string) => {
+    const index = part.search(pattern);
+    if (index >= 0)
+      fail("invalid_config", `${file}:${part.slice(0, index).split("\n").length}: ${cause}.`, hint);
+  };
+  const saveAgain = "Save the file as UTF-8.";
+  forbid(/\0/, text, "There are NUL characters, as in UTF-16 with no byte order mark", saveAgain);
+  forbid(/\r(?!\n|$)/, text, "A line ends in a carriage return alone", "Save the file with LF or CRLF.");
+  forbid(/^```/m, text, "A code fence is not YAML", "Remove the lines that start with ```.");
+  const tokens = [...new yaml.Lexer().lex(text)].filter((token) => !token.startsWith("#"));
+  forbid(/\ufffd/, tokens.join(""), "There are bytes that could not be decoded", saveAgain);
+  const unquoted = tokens.map((token) =>
+    token.replace(QUOTED_OR_COMMENT, (found) => found.replace(/./g, "")),
+  );
+  forbid(
+    /\u00a0/,
+    unquoted.join(""),
+    "There is a no-break space",
+    "Type a plain space, or put it in quotes.",
+  );
 }
 
-const withPlainSpaces = (text: string): string => text.replaceAll("\u00a0", " ");
-
-/** Text that was pasted from a page may have no-break spaces between its words. Only those inside quotes are meant. */
-function withoutStraySpaces(text: string): string {
-  const plain = withPlainSpaces(text);
-  let [result, done] = ["", 0];
-  if (plain !== text)
-    visit(parseDocument(plain), {
-      Scalar(_, { range }) {
-        const [start = 0, end = 0] = range ?? [];
-        // The quotes are the scalar's own, or those of a word in a command.
-        for (const { index, 0: quoted } of plain.slice(start, end).matchAll(/"(?:[^"\\]|\\.)*"|'[^']*'/gs)) {
-          result +=
-            plain.slice(done, start + index) + text.slice(start + index, start + index + quoted.length);
-          done = start + index + quoted.length;
-        }
-      },
-    });
-  return result + plain.slice(done);
-}
-
-/** Undoes what pasting and editors do to a file, and moves no line. */
-function tidy(text: string): string {
-  const clean = text
-    .replaceAll(/\r\n?/g, "\n")
-    .replaceAll(/^[\t \u00a0]+/gm, withPlainSpaces)
-    .replaceAll(/^```\w*[ \u00a0]*$/gm, "")
-    .replace(/\n---\s*$/, "");
-  // Tabs mean one thing where they are all the indentation. Among spaces they stay an error.
-  return /^\t* +\S/m.test(clean) ? clean : clean.replaceAll(/^\t+/gm, (tabs) => "  ".repeat(tabs.length));
-}
-
-/** In `[${env.KEY}]`, YAML would take the braces for its own. These stand in for them while it reads. */
+/** In `[${env.KEY}]`, YAML would take the braces for a mapping. Private-use characters replace them for the parse. */
 const [OPEN, CLOSE] = ["\ue000", "\ue001"];
 const hidePlaceholders = (text: string): string => text.replaceAll(/\$\{([\w.-]+)\}/g, `$$${OPEN}$1${CLOSE}`);
 const showPlaceholders = (text: string): string => text.replaceAll(OPEN, "{").replaceAll(CLOSE, "}");
 
 export function parseSource(file: string, text: string): YamlSource {
-  const lineCounter = new LineCounter();
-  const document = parseDocument(withoutStraySpaces(hidePlaceholders(tidy(text))), {
+  checkCharacters(file, text);
+  const lineCounter = new yaml.LineCounter();
+  // llama-swap accepts a closing `---`, which would start a second document here.
+  const body = hidePlaceholders(text).replace(/\r?\n---\s*$/, "");
+  const document = yaml.parseDocument(body, {
     lineCounter,
     merge: true,
     prettyErrors: false,
@@ -128,7 +101,7 @@ export function parseSource(file: string, text: string): YamlSource {
 
   // Numbers stay as they were typed: `1.10` may be a name, and `007` a key.
   const keepText = (ofValues: boolean) =>
-    visit(document, {
+    yaml.visit(document, {
       Scalar(role, node) {
         if (typeof node.value === "string") node.value = showPlaceholders(node.value);
         const isTyped = typeof node.value === "number" || typeof node.value === "boolean";
@@ -161,16 +134,15 @@ function withoutNulls(value: unknown, path: string[] = []): unknown {
   return Object.fromEntries(entries.map(([key, inner]) => [key, withoutNulls(inner ?? {}, [...path, key])]));
 }
 
-function offsetOf(document: Document, path: KeyPath): number {
+function offsetOf(document: yaml.Document, path: KeyPath): number {
   let node: unknown = document.contents;
   let offset = 0;
   for (const key of path) {
-    if (isAlias(node)) node = node.resolve(document);
-    const pair = isMap(node)
-      ? node.items.find((item) => isScalar(item.key) && item.key.value === key)
-      : undefined;
-    const marker = isSeq(node) ? node.items[Number(key)] : pair?.key;
-    if (!isNode(marker)) break;
+    if (yaml.isAlias(node)) node = node.resolve(document);
+    const pairs = yaml.isMap(node) ? node.items : [];
+    const pair = pairs.find((item) => yaml.isScalar(item.key) && item.key.value === key);
+    const marker = yaml.isSeq(node) ? node.items[Number(key)] : pair?.key;
+    if (!yaml.isNode(marker)) break;
     offset = marker.range?.[0] ?? offset;
     node = pair ? pair.value : marker;
   }

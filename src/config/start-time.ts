@@ -1,4 +1,4 @@
-/** What `--at` means, in the local time zone. */
+/** Parses `--at`, in the local time zone. */
 
 import { DAY_MS } from "../system/time.js";
 import { UnitError } from "./units.js";
@@ -7,7 +7,7 @@ const MINUTE_MS = 60_000;
 const TIME =
   /^(?:(\d{4}-\d\d-\d\d)[T ])?([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d)(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?$/i;
 
-/** What the local clock shows at that moment, as if it were UTC. */
+/** The local clock's time at `atMs`, as if it were UTC. */
 const clockAt = (atMs: number): number => atMs - new Date(atMs).getTimezoneOffset() * MINUTE_MS;
 
 /** The first moment after `afterMs` at which the clock shows `clockMs`, or jumps past it. */

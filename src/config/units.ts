@@ -9,7 +9,7 @@ export class UnitError extends Error {}
 const NUMBER = String.raw`(\d+(?:\.\d+)?|\.\d+)`;
 const MIB_PER_UNIT: Record<string, number> = { k: 2 ** -10, m: 1, g: 2 ** 10, t: 2 ** 20 };
 
-/** Binary, as GPU tools count: `6G`, `6GB` and `6 GiB` are all 6144 MiB. */
+/** Sizes are binary, as GPU tools count: `6G`, `6GB` and `6 GiB` are all 6144 MiB. */
 export function parseSize(input: string): number {
   const text = input.trim();
   if (text === "0") return 0;
@@ -41,7 +41,7 @@ const MS_PER_UNIT: [RegExp, number][] = [
 
 export const isOff = (text: string): boolean => /^(off|false|no|none|never)$/i.test(text.trim());
 
-/** In milliseconds. A bare number is seconds, and `off` is `Infinity`. */
+/** Returns milliseconds. A bare number is seconds, and `off` is `Infinity`. */
 export function parseDuration(input: string): number {
   const text = input.trim().toLowerCase();
   if (isOff(text)) return Infinity;
@@ -55,14 +55,14 @@ export function parseDuration(input: string): number {
   throw new UnitError(`"${input}" is not a duration. Write it like 90s, 15m, 1h30m, 2d or off.`);
 }
 
-/** A duration that something has to fit in, so that none at all would be a mistake. */
+/** A duration that is a time limit, and so cannot be zero. */
 export function parseLimit(input: string): number {
   const ms = parseDuration(input);
   if (ms > 0) return ms;
   throw new UnitError(`"${input}" leaves no time at all. Write a longer duration, or off for no limit.`);
 }
 
-export const MAX_ARRAY = 10_000;
+const MAX_ARRAY = 10_000;
 
 /** `1-100`, `0-90:10` or `1,5,7-9`, and then `%2` for how many may run at a time. */
 export function parseArray(input: string): { indices: number[]; limit: number | null } {
@@ -148,7 +148,7 @@ export const HOST_NAME = new RegExp(`^${HOST}$`, "i");
 /** A fleet job's ID is its origin's name and a number: `box-1:12`. */
 export const JOB_ID = new RegExp(`^(?:(${HOST}):)?\\d{1,15}$`, "i");
 
-/** A password may be written as it is, or percent-encoded. The error quotes nothing, for its sake. */
+/** A password may be written as it is, or percent-encoded. The error quotes nothing, to keep it secret. */
 export function parseValkeyUrl(input: string): string {
   const [, tls, user = "", password, place] =
     input.match(/^(?:redis|valkey)(s?):\/\/(?:([^:@]*):(.*)@)?([^@/?#]+(?:\/\d*)?)$/is) ?? [];

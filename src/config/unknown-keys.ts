@@ -3,8 +3,7 @@ import { z } from "zod";
 import { didYouMean } from "../system/nearest.js";
 import type { Findings } from "./findings.js";
 import { modelSchema } from "./model-schema.js";
-import type { KeyPath } from "./source.js";
-import { isMapping } from "./source.js";
+import { isMapping, type KeyPath } from "./source.js";
 
 export function warnOfUnknownKeys(
   schema: unknown,

@@ -1,7 +1,7 @@
 import { findAccount, findGroup } from "../users/account.js";
 import type { Config } from "./config.js";
 
-/** A warning for each name under `users` that this machine does not know. It may be a user who is yet to come. */
+/** A warning for each name under `users` that this machine does not know. The account may be made later. */
 export async function unknownUsersIn({ users, settings }: Config): Promise<string[]> {
   const { admins, containers, allowLocked } = users;
   const lists = { admins, containers, allowLocked, capsFor: [...settings.capsFor.keys()] };

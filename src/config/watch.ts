@@ -14,7 +14,7 @@ function stampOf(path: string): string {
 }
 
 /**
- * Calls `onChange` once an edit has come to rest. Editors empty or remove the file before they write
+ * Calls `onChange` once the file has stopped changing. Editors empty or remove the file before they write
  * it, and that must not read as "no models". Polling follows links and network mounts too.
  */
 export function watchConfig({ file, modelsDir }: ConfigOrigin, onChange: () => void): () => void {

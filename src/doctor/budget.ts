@@ -8,9 +8,9 @@ import {
   MEMORY,
   memoryBudgetOf,
 } from "../core/index.js";
-import { error, type Finding, type Machine, ok, warning } from "./finding.js";
+import { type CheckResult, error, type Finding, type Machine, ok, warning } from "./finding.js";
 
-export function checkBudget({ state }: Machine): Finding[] {
+export function checkBudget({ state }: Machine): CheckResult {
   const { host, settings } = state;
   const cpus = (centiCpus: number) => plural(centiCpus / 100, "CPU");
   const foreignMib = ledgerOf(state).get(MEMORY)?.foreign ?? 0;
@@ -18,14 +18,11 @@ export function checkBudget({ state }: Machine): Finding[] {
   return [
     describe("memory", settings.memoryBudget, memory, host?.totalMib ?? 0, formatMib),
     describe("cpus", settings.cpuBudget, cpuBudgetOf(state), availableParallelism() * 100, cpus),
-    ...(foreignMib > memory.capacity / 2
-      ? [
-          warning(
-            `${formatMib(foreignMib)} of that memory is in foreign use.`,
-            "End what takes it, or state `budget.memory`.",
-          ),
-        ]
-      : []),
+    foreignMib > memory.capacity / 2 &&
+      warning(
+        `${formatMib(foreignMib)} of that memory is in foreign use.`,
+        "End what takes it, or state `budget.memory`.",
+      ),
   ];
 }
 

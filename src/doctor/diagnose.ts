@@ -3,7 +3,7 @@ import { messageOf } from "../common/problem.js";
 import { VERSION } from "../system/version.js";
 import { checkBudget } from "./budget.js";
 import { checkCgroups, checkContainers } from "./drivers.js";
-import { type AREAS, error, type Finding, type Machine, warning } from "./finding.js";
+import { type AREAS, type CheckResult, error, type Finding, type Machine, warning } from "./finding.js";
 import { checkGpus } from "./gpus.js";
 import { checkLeftovers } from "./leftovers.js";
 import { checkConfig, checkModels, checkPorts } from "./models.js";
@@ -11,7 +11,7 @@ import { checkDisk, checkPermissions } from "./storage.js";
 
 type Area = (typeof AREAS)[number];
 
-const CHECKS: Record<Area, (machine: Machine) => Finding[] | Promise<Finding[]>> = {
+const CHECKS: Record<Area, (machine: Machine) => CheckResult | Promise<CheckResult>> = {
   config: checkConfig,
   gpus: checkGpus,
   budget: checkBudget,
@@ -23,8 +23,7 @@ const CHECKS: Record<Area, (machine: Machine) => Finding[] | Promise<Finding[]>>
   disk: checkDisk,
   leftovers: checkLeftovers,
   fleet: ({ config, fleet }) =>
-    fleet?.() ??
-    (config.fleet ? [warning("Only a daemon can check its fleet.", "Run `hotdesk serve`.")] : []),
+    fleet?.() ?? [config.fleet && warning("Only a daemon can check its fleet.", "Run `hotdesk serve`.")],
 };
 
 export interface Diagnosis {
@@ -33,13 +32,13 @@ export interface Diagnosis {
   findings: (Finding & { area: Area })[];
 }
 
-/** The runtimes have to have been asked how they are. */
+/** The caller has to check the container runtimes first, as their last readings are used. */
 export async function diagnose(machine: Machine): Promise<Diagnosis> {
   const byArea = Object.entries(CHECKS).map(async ([area, check]) => {
     const findings = await (async () => check(machine))().catch((cause) => [
       error(`This could not be checked: ${messageOf(cause)}.`, "Mend that, and run `hotdesk doctor` again."),
     ]);
-    return findings.map((finding) => ({ area: area as Area, ...finding }));
+    return findings.flatMap((finding) => (finding ? { area: area as Area, ...finding } : []));
   });
   return { version: VERSION, daemon: machine.daemon !== null, findings: (await Promise.all(byArea)).flat() };
 }

@@ -3,9 +3,9 @@ import { cpuBudgetOf, managedDevices } from "../core/index.js";
 import { OWN_QUOTA } from "../drivers/cgroups/parents.js";
 import type { Runtime } from "../drivers/runtime.js";
 import { hasSwap, NO_SWAP_ACCOUNT } from "../system/swap.js";
-import { error, type Finding, lacking, type Machine, ok, warning } from "./finding.js";
+import { type CheckResult, error, type Finding, lacking, type Machine, ok, warning } from "./finding.js";
 
-export function checkCgroups({ drivers: { parents } }: Machine): Finding[] {
+export function checkCgroups({ drivers: { parents } }: Machine): CheckResult {
   const { tree, memory, cpu } = parents.lacks;
   const where = (use: "tree" | "memory" | "cpu") => parents.cgroupOf(use, "jobs", "");
   const version = (use: "memory" | "cpu") => `cgroups ${where(use)?.isUnified ? "v2" : "v1"}`;
@@ -23,16 +23,17 @@ export function checkCgroups({ drivers: { parents } }: Machine): Finding[] {
     memory
       ? lacking("For plain processes, --memory is only counted", memory)
       : ok(`--memory is enforced, through ${version("memory")}.`),
-    ...(!memory && hasSwap() && !where("memory")?.limitsSwap
-      ? [lacking("A job can swap past its --memory", NO_SWAP_ACCOUNT)]
-      : []),
+    !memory &&
+      hasSwap() &&
+      !where("memory")?.limitsSwap &&
+      lacking("A job can swap past its --memory", NO_SWAP_ACCOUNT),
     cpu
       ? lacking("For plain processes, --cpus and the CPU budget are only counted", cpu)
       : ok(`--cpus and the CPU budget are enforced, through ${version("cpu")}.`),
   ];
 }
 
-export function checkContainers(machine: Machine): Finding[] {
+export function checkContainers(machine: Machine): CheckResult {
   const all = Object.values(machine.drivers.runtimes);
   return [...all.flatMap((runtime) => checkRuntime(machine, runtime)), ...checkQuotas(machine, all)];
 }
@@ -63,7 +64,7 @@ function checkQuotas({ drivers, state }: Machine, all: Runtime[]): Finding[] {
   return findings;
 }
 
-function checkRuntime({ state }: Machine, runtime: Runtime): Finding[] {
+function checkRuntime({ state }: Machine, runtime: Runtime): CheckResult {
   const { name, connection } = runtime;
   const checkup = runtime.checkup();
   if (!checkup) {
@@ -84,5 +85,5 @@ function checkRuntime({ state }: Machine, runtime: Runtime): Finding[] {
     hasNvidia &&
       nvidiaFix &&
       warning(`${name} has no way to pass an NVIDIA card into a container.`, nvidiaFix),
-  ].flatMap((finding) => finding || []);
+  ];
 }

@@ -19,12 +19,15 @@ export const AREAS = [
 ] as const;
 export const LEVELS = ["ok", "warning", "error"] as const;
 
-/** An `error` keeps something that was asked for from working. Only what is `ok` has no fix. */
+/** An `error` keeps something that was asked for from working. Every finding but an `ok` has a fix. */
 export interface Finding {
   level: (typeof LEVELS)[number];
   message: string;
   fix: string | null;
 }
+
+/** A check's result, in which a falsy entry is a finding that does not apply. */
+export type CheckResult = (Finding | false | 0 | "" | null | undefined)[];
 
 export const ok = (message: string): Finding => ({ level: "ok", message, fix: null });
 export const warning = (message: string, fix: string): Finding => ({ level: "warning", message, fix });
@@ -37,18 +40,18 @@ export interface Machine {
   home: string;
   file: string | undefined;
   config: Config;
-  /** Why the file is not the config. */
+  /** Why the config file could not be loaded. */
   configError: string | null;
   state: State;
   drivers: Drivers;
   /** Where a running daemon's gateway listens. */
   daemon: { listen: string[] } | null;
-  /** What a running daemon finds of its fleet. */
+  /** A running daemon's check of its fleet. */
   fleet?: (() => Promise<Finding[]>) | undefined;
-  /** Whom models run as, on a system-wide daemon. */
+  /** The user that models run as, on a system-wide daemon. */
   service: string | null;
   look: Look;
-  /** The attempts that are on record, with the ID of each. */
+  /** The workload ID of each stored attempt, by its token. */
   attempts: ReadonlyMap<string, number>;
   rehearsals: Rehearsal[];
 }

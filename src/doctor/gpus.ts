@@ -9,9 +9,9 @@ import {
   straySelectors,
 } from "../core/index.js";
 import { unreadVendors } from "../hardware/gpus.js";
-import { error, type Finding, type Machine, ok, warning } from "./finding.js";
+import { type CheckResult, error, type Finding, type Machine, ok, warning } from "./finding.js";
 
-export function checkGpus(machine: Machine): Finding[] {
+export function checkGpus(machine: Machine): CheckResult {
   const { state } = machine;
   const findings = [
     ...state.faults.map(({ message, lasting }) =>
@@ -75,7 +75,7 @@ function checkCard({ state, daemon, attempts }: Machine, device: Device): Findin
   return findings;
 }
 
-function checkDriver({ state, rehearsals }: Machine, device: Device): Finding[] {
+function checkDriver({ state, rehearsals }: Machine, device: Device): CheckResult {
   if (device.vendor !== "nvidia" || device.namedOnly) return [];
   const label = labelOf(device);
   const xid = state.xidErrors.get(device.uuid);
@@ -104,7 +104,7 @@ function checkDriver({ state, rehearsals }: Machine, device: Device): Finding[] 
             ? `${label} has passed its rehearsal with driver ${device.driverVersion}${but}.`
             : `${label} has not been rehearsed with this driver: \`hotdesk doctor --gpu\` tries hotdesk on it.`,
         ),
-  ].flatMap((finding) => finding || []);
+  ];
 }
 
 /** NVIDIA's cards are mostly used through CUDA, and a machine's only GPU needs no choosing. */

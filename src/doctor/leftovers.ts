@@ -3,13 +3,8 @@ import { nameOf } from "../core/index.js";
 import { cgroupNameOf } from "../drivers/drivers.js";
 import { type Finding, type Machine, ok, warning } from "./finding.js";
 
-export async function checkLeftovers({
-  home,
-  state,
-  drivers,
-  daemon,
-  attempts,
-}: Machine): Promise<Finding[]> {
+export async function checkLeftovers(machine: Machine): Promise<Finding[]> {
+  const { home, state, drivers, daemon, attempts } = machine;
   const stuck = [...state.holders]
     .filter((holder) => holder.state === "stuck")
     .map((holder) =>
@@ -20,14 +15,12 @@ export async function checkLeftovers({
     );
   const ids = [...attempts.values()];
   const unwatched =
-    !daemon && ids.length > 0
-      ? [
-          warning(
-            `The last daemon left ${plural(ids.length, "lease")}, of ${formatList(ids.slice(0, 10).map(String))}.`,
-            "Run `hotdesk serve`, which takes them over.",
-          ),
-        ]
-      : [];
+    !daemon &&
+    ids.length > 0 &&
+    warning(
+      `The last daemon left ${plural(ids.length, "lease")}, of ${formatList(ids.slice(0, 10).map(String))}.`,
+      "Run `hotdesk serve`, which takes them over.",
+    );
   const strays = [...drivers.parents.populated(cgroupNameOf(home))]
     .filter(([token]) => !attempts.has(token.replace(/-stop$/, "")))
     .map(([, pids]) =>
@@ -49,6 +42,6 @@ export async function checkLeftovers({
         );
     }),
   );
-  const findings = [...stuck, ...unwatched, ...strays, ...containers.flat()];
+  const findings = [...stuck, ...(unwatched ? [unwatched] : []), ...strays, ...containers.flat()];
   return findings.length > 0 ? findings : [ok("Nothing is left over from earlier work.")];
 }

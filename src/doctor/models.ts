@@ -1,31 +1,22 @@
 import { shellWord } from "../common/format.js";
+import { missingHooks } from "../config/notify.js";
 import { unknownUsersIn } from "../config/unknown-users.js";
 import { prospectOf } from "../core/index.js";
 import { missingPart, obstacleTo } from "../daemon/launch/prepare.js";
 import type { Recipe } from "../engines/recipe.js";
 import { weigh } from "../engines/sizes/weights.js";
-import { formatAddress, listenError } from "../system/ports.js";
+import { type Address, formatAddress, listenError } from "../system/ports.js";
 import { findProgram } from "../system/programs.js";
 import { error, type Finding, type Machine, ok, warning } from "./finding.js";
 
 export async function checkConfig({ file, config, configError, daemon }: Machine): Promise<Finding[]> {
   const fix = `Correct ${file ?? "the config"}.`;
-  const hooks = config.notify.flatMap(({ name, to }) =>
-    "argv" in to && !findProgram(to.argv[0] ?? "", undefined, to.cwd)
-      ? error(`notify ${name}: ${to.argv[0]} cannot be found or run.`, "Give its full path.")
-      : [],
-  );
-  if (configError)
-    return [
-      error(
-        configError,
-        `${fix} ${daemon ? "The last good one is in force." : "The rest is checked without it."}`,
-      ),
-    ];
+  const consequence = daemon ? "The last good one is in force." : "The rest is checked without it.";
+  if (configError) return [error(configError, `${fix} ${consequence}`)];
   return [
     ok(file ? `${file} is in order.` : "There is no config file, so the defaults apply."),
     ...[...config.warnings, ...(await unknownUsersIn(config))].map((message) => warning(message, fix)),
-    ...hooks,
+    ...missingHooks(config.notify).map((message) => error(message, "Give its full path.")),
   ];
 }
 
@@ -52,27 +43,21 @@ async function checkModel({ state, drivers, look }: Machine, recipe: Recipe): Pr
       );
 }
 
+async function checkAddress(address: Address): Promise<Finding> {
+  const code = await listenError(address);
+  if (!code) return ok(`${formatAddress(address)} is free for the gateway.`);
+  const cause = code === "EADDRINUSE" ? "something else listens there" : code;
+  return error(
+    `The gateway cannot listen at ${formatAddress(address)}: ${cause}.`,
+    "Stop that, or choose another address with `listen`.",
+  );
+}
+
 export async function checkPorts({ config, state, daemon, look }: Machine): Promise<Finding[]> {
+  const urls = daemon?.listen.join(", ");
   const gateway = daemon
-    ? [
-        ok(
-          daemon.listen.length > 0
-            ? `The gateway listens at ${daemon.listen.join(", ")}.`
-            : "The daemon has no gateway.",
-        ),
-      ]
-    : await Promise.all(
-        config.listen.map(async (address) => {
-          const code = await listenError(address);
-          const cause = code === "EADDRINUSE" ? "something else listens there" : code;
-          return code
-            ? error(
-                `The gateway cannot listen at ${formatAddress(address)}: ${cause}.`,
-                "Stop that, or choose another address with `listen`.",
-              )
-            : ok(`${formatAddress(address)} is free for the gateway.`);
-        }),
-      );
+    ? [ok(urls ? `The gateway listens at ${urls}.` : "The daemon has no gateway.")]
+    : await Promise.all(config.listen.map(checkAddress));
   const fixed = config.recipes.filter(
     (recipe) => recipe.spec.address !== null && !look(() => missingPart(recipe)),
   );

@@ -6,16 +6,16 @@ import { statOf } from "../engines/sizes/files.js";
 import { listFolder } from "../system/proc.js";
 import { mayAccess } from "../system/programs.js";
 import { ownUser } from "../system/user.js";
-import { error, type Finding, type Machine, ok, warning } from "./finding.js";
+import { type CheckResult, error, type Machine, ok, warning } from "./finding.js";
 
 const LOW_MIB = { state: 1024, images: 10 * 1024 };
 
 /** The folder itself, or where it would be made. */
 const nearest = (path: string): string => (existsSync(path) ? path : nearest(dirname(path)));
 
-const mayUse = (path: string, mode = constants.R_OK | constants.W_OK): boolean => mayAccess(path, mode);
+const mayUse = (path: string): boolean => mayAccess(path, constants.R_OK | constants.W_OK);
 
-/** `access` would answer for root, whoever files are opened as. */
+/** Opens the file, as `access` would answer for root and not for the effective user. */
 function mayRead(path: string): boolean {
   try {
     closeSync(openSync(path, constants.O_RDONLY | constants.O_NONBLOCK));
@@ -25,7 +25,7 @@ function mayRead(path: string): boolean {
   }
 }
 
-export function checkPermissions({ home, file, config, state, service, look }: Machine): Finding[] {
+export function checkPermissions({ home, file, config, state, service, look }: Machine): CheckResult {
   const { name } = ownUser();
   const own = [nearest(home), join(home, "hotdesk.db"), join(home, "logs"), join(home, "attempts")].filter(
     existsSync,
@@ -77,7 +77,7 @@ export function checkPermissions({ home, file, config, state, service, look }: M
     ...files.map((path) =>
       error(`${service ?? name} cannot read ${path}.`, `Run \`chmod +r ${shellWord(path)}\` as its owner.`),
     ),
-  ].flatMap((finding) => finding || []);
+  ];
 }
 
 function freeMibAt(path: string): number | undefined {
@@ -89,8 +89,7 @@ function freeMibAt(path: string): number | undefined {
   }
 }
 
-export function checkDisk(machine: Machine): Finding[] {
-  const { home, state } = machine;
+export function checkDisk({ home, state, drivers }: Machine): CheckResult {
   const places = [
     {
       what: "the state folder",
@@ -98,13 +97,13 @@ export function checkDisk(machine: Machine): Finding[] {
       lowMib: LOW_MIB.state,
       fix: "Free some, or set HOTDESK_HOME. On a full disk nothing new is started.",
     },
-    ...Object.values(machine.drivers.runtimes).flatMap(({ name, imageFolder: path }) => {
+    ...Object.values(drivers.runtimes).flatMap(({ name, imageFolder: path }) => {
       const fix = `A GPU image takes more. See \`${name} system df\`.`;
       return path ? { what: `${name}'s images`, path, lowMib: LOW_MIB.images, fix } : [];
     }),
   ];
   return [
-    ...(state.machineFault ? [error(state.machineFault.message, state.machineFault.hint)] : []),
+    state.machineFault && error(state.machineFault.message, state.machineFault.hint),
     ...places.flatMap(({ what, path, lowMib, fix }) => {
       const freeMib = freeMibAt(path);
       const message = `The disk of ${what} has ${formatMib(freeMib ?? 0)} free.`;

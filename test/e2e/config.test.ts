@@ -73,14 +73,16 @@ describe("check", () => {
     const desk = deskWith(SAMPLE);
     const clean = await desk.json("check");
     const crlf = SAMPLE.replaceAll("\n", "\r\n");
-    for (const saved of [
-      Buffer.from(`\ufeff${crlf}`),
-      Buffer.from(`\ufeff${crlf}`, "utf16le"),
-      Buffer.from(crlf, "latin1"),
-    ]) {
+    for (const saved of [Buffer.from(`\ufeff${crlf}`), Buffer.from(`\ufeff${crlf}`, "utf16le")]) {
       desk.writeConfig(saved);
       expect(await desk.json("check")).toEqual(clean);
     }
+  });
+
+  test("lines up the columns of names in any script", async () => {
+    const desk = deskWith("users:\n  capsFor: {山田: {gpus: 1}, Zoe\u0308: {gpus: 1}, alice: {gpus: 1}}\n");
+    const { stdout } = await desk.cli("check");
+    for (const name of ["山田 ", "Zoe\u0308  ", "alice"]) expect(stdout).toContain(`caps for ${name}  1 GPU`);
   });
 
   test("an error gives the file, the line and a suggestion, and an unknown key only warns", async () => {

@@ -32,9 +32,9 @@ test("serve names the flag that a bare path lacks, and warns at once of a model 
   expect((await desk.cli("models")).stdout).toMatch(/chat .* cannot start/);
 });
 
-test("a config is found as .yml, and read as UTF-16 with no byte order mark", async () => {
+test("a config is found as .yml, and read as UTF-16", async () => {
   const desk = new Desk();
-  desk.writeConfig(Buffer.from("models:\r\n  chat: {cmd: sleep ${PORT}}\r\n", "utf16le"));
+  desk.writeConfig(Buffer.from("\ufeffmodels:\r\n  chat: {cmd: sleep ${PORT}}\r\n", "utf16le"));
   renameSync(desk.configFile, join(desk.folder, "hotdesk.yml"));
   expect(Object.keys((await desk.json("check")).models)).toEqual(["chat"]);
 });

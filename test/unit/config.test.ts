@@ -89,15 +89,42 @@ test.each([
   ["apiKeys: ['${env.HOTDESK_TEST_UNSET}']\n", "HOTDESK_TEST_UNSET is not set"],
 ])("%j is refused with %j", (text, words) => expect(() => load(text)).toThrow(words));
 
-test("a file that was pasted with its fence, or indented with tabs or no-break spaces, reads the same", () => {
-  const clean = withModel(["vram: 1G"]);
-  for (const text of [
-    `\`\`\`yaml\n${clean}\`\`\`\n`,
-    clean.replaceAll("  ", "\t"),
-    clean.replaceAll(" ", "\u00a0"),
-  ]) {
-    expect(load(text)).toEqual(load(clean));
-  }
+const SAVED = `# Zoë's\n${withModel(["aliases: [Zoë]", "cmdStop: |", "  stop", "  # now", "  ${PID}"])}`;
+
+test.each([
+  ["CRLF", SAVED.replaceAll("\n", "\r\n")],
+  ["a UTF-8 byte order mark", `\ufeff${SAVED}`],
+  ["UTF-16 LE", Buffer.from(`\ufeff${SAVED}`, "utf16le")],
+  ["UTF-16 BE", Buffer.from(`\ufeff${SAVED}`, "utf16le").swap16()],
+  ["Latin-1 in a comment", Buffer.concat([Buffer.from("# Zoë\n", "latin1"), Buffer.from(SAVED)])],
+  ["no-break spaces in comments", `#\u00a0a\n${SAVED.replace("# now", "#\u00a0now")}`],
+])("a file with %s reads like a clean one", (_, saved) => expect(load(saved)).toEqual(load(SAVED)));
+
+test.each([
+  ["Latin-1", Buffer.from(SAVED, "latin1"), ":5: There are bytes that could not be decoded", "as UTF-8"],
+  ["UTF-16 LE with no mark", Buffer.from(SAVED, "utf16le"), ":1: There are NUL", "as UTF-8"],
+  ["UTF-16 BE with no mark", Buffer.from(SAVED, "utf16le").swap16(), ":1: There are NUL", "as UTF-8"],
+  ["CR line ends", SAVED.replaceAll("\n", "\r"), ":1: A line ends in a carriage return", "LF or CRLF"],
+  ["a code fence", `\`\`\`yaml\n${SAVED}\`\`\`\n`, ":1: A code fence", "Remove the lines"],
+  ["a closing fence", `${SAVED}\`\`\`\n`, ":10: A code fence", "Remove the lines"],
+  ["tabs", SAVED.replaceAll("  ", "\t"), ":3: Tabs are not allowed", "Indent with spaces"],
+  [
+    "no-break indents",
+    SAVED.replaceAll("  ", "\u00a0\u00a0"),
+    ":3: There is a no-break space",
+    "plain space",
+  ],
+  [
+    "a no-break space after a value",
+    SAVED.replace("ë]", "ë\u00a0]"),
+    ":5: There is a no-break",
+    "plain space",
+  ],
+  ["a no-break space after quotes", 'a: "x\n  y"\u00a0\n', ":2: There is a no-break", "plain space"],
+  ["a second document", `${SAVED}---\na: b\n`, ":10: Source contains multiple documents", "Take out the ---"],
+])("a file with %s is refused with its line, the cause and the way out", (_, saved, cause, hint) => {
+  const problem = { message: expect.stringContaining(cause), hint: expect.stringContaining(hint) };
+  expect(() => load(saved)).toThrow(expect.objectContaining({ problem: expect.objectContaining(problem) }));
 });
 
 test("keys can be switched off in so many words, or come from the environment", () => {
@@ -154,8 +181,8 @@ test("a variable with no value is set to nothing", () => {
   expect(env).toEqual({ BARE: "", QUOTED: "" });
 });
 
-test("a no-break space stays inside quotes, and is a space anywhere else", () => {
-  const text = `models:\n~~a:\n~~~~cmd:~x~\${PORT}~--say~"1~km" # it's~so\n~~~~env:~{A:~"2~km",~B:~'3~km'}\n`;
+test("a no-break space stays inside quotes", () => {
+  const text = `models:\n  a:\n    cmd: x \${PORT} --say "1~km" # it's~so\n    env: {A: "2~km", B: '3~km'}\n`;
   const [{ argv, env }] = load(text.replaceAll("~", "\u00a0")).recipes;
   expect([argv.length, argv.at(-1), env]).toEqual([4, "1\u00a0km", { A: "2\u00a0km", B: "3\u00a0km" }]);
 });

@@ -77,7 +77,7 @@ export async function* chunksOf(response: Response): AsyncGenerator<Uint8Array> 
   for (let read = await reader?.read(); read && !read.done; read = await reader?.read()) yield read.value;
 }
 
-/** `EventSource` cannot send a token. */
+/** Parses server-sent events, as `EventSource` cannot send a token. */
 export async function* eventsOf(response: Response): AsyncGenerator<{ event: string; data: unknown }> {
   const decoder = new TextDecoder();
   let rest = "";

@@ -13,7 +13,7 @@ export const formatSpan = (ms: number): string =>
 export const gpuLabel = ({ index, slice }: Pick<GpuJson, "index" | "slice">): string =>
   `GPU ${index}${slice === null ? "" : `:${slice}`}`;
 
-/** On another host, with that host's name. */
+/** The workload's cards, after the host's name if that is another host. */
 export function placeOf({ host, gpus }: WorkloadJson, status: StatusJson): string {
   if (host === status.host) return cardsOf(gpus, status.gpus);
   const cards = cardsOf(gpus, status.hosts.find(({ name }) => name === host)?.gpus ?? []);

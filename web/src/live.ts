@@ -5,7 +5,7 @@ import type { ErrorJson, MeJson, ProgressJson, StatusJson } from "../../src/api/
 import { ask, errorOf, eventsOf, send, sleep } from "./api.js";
 import { throttled } from "./throttle.js";
 
-/** Use changes with no event. */
+/** The page also polls, as memory use changes without an event. */
 const PERIOD_MS = 5000;
 const LEAST_GAP_MS = 300;
 const RECONNECT_MS = 1500;
@@ -15,7 +15,7 @@ export interface Live {
   status: StatusJson;
   /** Goes up whenever something may have changed. */
   revision: number;
-  /** By model: the last thing that was done for it. */
+  /** The latest progress event of each model, by name. */
   progress: ReadonlyMap<string, ProgressJson>;
 }
 
@@ -35,7 +35,7 @@ function useIsVisible(): boolean {
   return isVisible;
 }
 
-/** A tab that no one looks at lets go: a browser has few connections for one address, and each look reads the cards. */
+/** A hidden tab disconnects: a browser has few connections for one address, and each poll reads the cards. */
 export function useRevision(): Pick<Live, "revision" | "progress"> {
   const [revision, setRevision] = useState(0);
   const [progress] = useState(() => new Map<string, ProgressJson>());
@@ -105,7 +105,7 @@ export function useAnswer<T>(path: string, revision: number): Fetched<T> {
   return { answer: got.answer, error: got.error, isStale: got.path !== path };
 }
 
-/** For countdowns. */
+/** The time, with a render each second, for countdowns. */
 export function useNow(): number {
   const [, tick] = useState(0);
   useEffect(() => {

@@ -4,7 +4,7 @@ import { App } from "./app.js";
 
 async function start(): Promise<void> {
   const code = location.hash.match(/^#code=([\w-]+)/)?.[1];
-  // It is spent, and has no place in the history.
+  // The code works only once, so it is kept out of the browser's history.
   if (code) history.replaceState(null, "", "#/now");
   const refusal = code ? await logIn(code).then(() => undefined, errorOf) : undefined;
   render(<App key={code} refusal={refusal} />, document.body);

@@ -1,4 +1,4 @@
-/** Where on the dashboard one is. It is all in the fragment, so that Back and bookmarks work. */
+/** The dashboard's route is kept in the URL's fragment, so that Back and bookmarks work. */
 import { useEffect, useState } from "preact/hooks";
 
 export interface Route {

@@ -1,31 +1,29 @@
-/** Commands for what is a user's own: tokens, the dashboard's link, and notify targets. */
+/** Commands for a user's own tokens, dashboard link and notify targets. */
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { TargetJson, TokenJson } from "../../api/answers.js";
 import { formatDuration } from "../../common/format.js";
 import { parseLimit } from "../../config/units.js";
 import { SCOPES } from "../../users/actor.js";
-import { note, print, table } from "../output/print.js";
-import { addCommand, daemon, type JsonFlag, listOf, reportingCommands } from "./options.js";
-import { checked } from "./task-options.js";
+import { note, print } from "../output/print.js";
+import { table } from "../output/table.js";
+import { addCommand, checked, daemon, type JsonFlag, listOf, reportingCommands } from "./options.js";
 
-const away = (time: string): string => formatDuration(Math.abs(Date.parse(time) - Date.now()));
+const distanceTo = (time: string): string => formatDuration(Math.abs(Date.parse(time) - Date.now()));
 
 function renderTokens({ tokens }: { tokens: TokenJson[] }): string {
   if (tokens.length === 0) return "There is no token. Make one with `hotdesk token create --scope infer`.";
-  const rows = tokens.map(({ id, name, user, scope, created_at, last_used_at, expires_at }) => [
-    ...[id, name, user, scope, `${away(created_at)} ago`],
-    last_used_at ? `${away(last_used_at)} ago` : "never",
-    expires_at ? `in ${away(expires_at)}` : "never",
-  ]);
+  const rows = tokens.map(({ id, name, user, scope, created_at, last_used_at, expires_at }) => {
+    const used = last_used_at ? `${distanceTo(last_used_at)} ago` : "never";
+    const expires = expires_at ? `in ${distanceTo(expires_at)}` : "never";
+    return [id, name, user, scope, `${distanceTo(created_at)} ago`, used, expires];
+  });
   return table([["ID", "NAME", "USER", "SCOPE", "MADE", "USED", "EXPIRES"], ...rows]);
 }
 
 function renderTargets({ targets }: { targets: TargetJson[] }): string {
   if (targets.length === 0) return "There is no target. Add one with `hotdesk notify add`.";
-  const rows = targets.map(({ id, name, user, state, cause, unconfirmed }) => [
-    ...[id, name, user, `${unconfirmed}`],
-    cause ? `${state}: ${cause}` : state,
-  ]);
+  const stateOf = ({ state, cause }: TargetJson) => (cause ? `${state}: ${cause}` : state);
+  const rows = targets.map((one) => [one.id, one.name, one.user, `${one.unconfirmed}`, stateOf(one)]);
   return table([["ID", "NAME", "USER", "WAITING", "STATE"], ...rows]);
 }
 
@@ -34,6 +32,12 @@ function headerOf(text: string, earlier: Record<string, string> = {}): Record<st
   if (name === undefined) throw new InvalidArgumentError('Write it as "Name: value".');
   return { ...earlier, [name]: value };
 }
+
+const remove =
+  (path: string, render: (id: string, name: string) => string) => async (id: string, options: JsonFlag) => {
+    const removed = await daemon().ask<{ name: string }>("DELETE", `${path}/${encodeURIComponent(id)}`);
+    print(options, removed, ({ name }) => render(id, name));
+  };
 
 function addTokenCommands(program: Command): void {
   const examples = ["token create --scope infer --name open-webui", "token list", "token revoke 3"];
@@ -46,19 +50,14 @@ function addTokenCommands(program: Command): void {
     .option("--user <name>", "whose it is (default: yours)")
     .option("--for <duration>", "expire after this long", checked(parseLimit))
     .action(async ({ json = false, ...terms }: JsonFlag) =>
-      print({ json }, await daemon().ask<{ token: string }>("POST", "/tokens", terms), ({ token }) => token),
+      print({ json }, await daemon().post<{ token: string }>("/tokens", terms), ({ token }) => token),
     );
   add("list", "list your tokens, or as an admin everyone's", ["token list"]).action(
     async (options: JsonFlag) =>
-      print(options, await daemon().ask<{ tokens: TokenJson[] }>("GET", "/tokens"), renderTokens),
+      print(options, await daemon().get<{ tokens: TokenJson[] }>("/tokens"), renderTokens),
   );
   add("revoke <id>", "make a token stop working, and those made with it", ["token revoke 3"]).action(
-    async (id: string, options: JsonFlag) =>
-      print(
-        options,
-        await daemon().ask<TokenJson>("DELETE", `/tokens/${encodeURIComponent(id)}`),
-        ({ name }) => `Token ${id} (${name}) is revoked.`,
-      ),
+    remove("/tokens", (id, name) => `Token ${id} (${name}) is revoked.`),
   );
 }
 
@@ -82,25 +81,17 @@ function addNotifyCommands(program: Command): void {
     .option("--name <name>", "what the list calls it")
     .action(async (run: string[], { json = false, header, ...terms }: JsonFlag & { header?: object }) => {
       const hook = run.length > 0 && { run, cwd: process.cwd(), path: process.env.PATH };
-      const added = await daemon().ask<TargetJson & { secret: string }>("POST", "/notify", {
-        ...terms,
-        ...hook,
-        headers: header,
-      });
+      const target = { ...terms, ...hook, headers: header };
+      const added = await daemon().post<TargetJson & { secret: string }>("/notify", target);
       if (!json) note(`Its events are signed with ${added.secret}, which is not shown again.`);
       print({ json }, added, ({ id }) => id);
     });
   add("list", "list your targets, and how they are doing", ["notify list"]).action(
     async (options: JsonFlag) =>
-      print(options, await daemon().ask<{ targets: TargetJson[] }>("GET", "/notify"), renderTargets),
+      print(options, await daemon().get<{ targets: TargetJson[] }>("/notify"), renderTargets),
   );
   add("remove <id>", "take a target away", ["notify remove 2"]).action(
-    async (id: string, options: JsonFlag) =>
-      print(
-        options,
-        await daemon().ask<TargetJson>("DELETE", `/notify/${encodeURIComponent(id)}`),
-        ({ name }) => `Target ${id} (${name}) is removed.`,
-      ),
+    remove("/notify", (id, name) => `Target ${id} (${name}) is removed.`),
   );
 }
 
@@ -108,15 +99,13 @@ export function addAccessCommands(program: Command): void {
   reportingCommands(program)("ui", "open the dashboard, by a link that works once", ["ui", "ui --no-open"])
     .option("--no-open", "only print the link")
     .action(async (options: JsonFlag & { open: boolean }) => {
-      const link = await daemon().ask<{ url: string }>("POST", "/ui", {});
+      const link = await daemon().post<{ url: string }>("/ui");
       print(options, link, ({ url }) => url);
       if (options.json) return;
       const { hostname, port } = new URL(link.url);
       const { DISPLAY, WAYLAND_DISPLAY, SSH_CONNECTION } = process.env;
-      const tunnel =
-        SSH_CONNECTION && hostname === "127.0.0.1"
-          ? ` From your own machine, add -L ${port}:127.0.0.1:${port} to ssh.`
-          : "";
+      const needsTunnel = SSH_CONNECTION && hostname === "127.0.0.1";
+      const tunnel = needsTunnel ? ` From your own machine, add -L ${port}:127.0.0.1:${port} to ssh.` : "";
       note(`It works once, within 10 minutes.${tunnel}`);
       const hasScreen = process.platform === "darwin" || DISPLAY || WAYLAND_DISPLAY;
       if (options.open && hasScreen && !SSH_CONNECTION && process.stdout.isTTY)

@@ -1,5 +1,5 @@
 /** Commands that load, stop and change what a running daemon holds. */
-import { type Command, Option } from "commander";
+import type { Command } from "commander";
 import type { StatusJson, WorkloadJson } from "../../api/answers.js";
 import { connect } from "../../client/client.js";
 import { workloadPath } from "../../client/transport.js";
@@ -9,18 +9,18 @@ import type { OnConflict } from "../../core/index.js";
 import { note, print } from "../output/print.js";
 import { renderStatus } from "../output/status.js";
 import { withConsent } from "../requests/consent.js";
-import { daemon, type JsonFlag, listOf, reportingCommands, selectorOf } from "./options.js";
-import { checked, priorityOf, withConflict } from "./task-options.js";
+import { checked, daemon, type JsonFlag, listOf, reportingCommands, selectorOf } from "./options.js";
+import { priorityOf, withConflict } from "./task-options.js";
 
 async function load(
   model: string,
   options: JsonFlag & { onConflict: OnConflict; yes?: boolean },
 ): Promise<void> {
-  const onProgress = ({ phase, message }: { phase: string; message: string }) =>
-    // The error that follows says it in full.
-    note(
-      `${phase.padEnd(9)}  ${phase === "error" ? `${message.split(/\.\s/)[0]?.replace(/\.$/, "")}.` : message}`,
-    );
+  const onProgress = ({ phase, message }: { phase: string; message: string }) => {
+    // An error gets only its first sentence, as it is printed in full afterwards.
+    const text = phase === "error" ? `${message.split(/\.\s/)[0]?.replace(/\.$/, "")}.` : message;
+    note(`${phase.padEnd(9)}  ${text}`);
+  };
   const workload = await withConsent(options, (consent) =>
     connect().load(model, { on_conflict: options.onConflict, ...consent, onProgress }),
   );
@@ -34,7 +34,7 @@ async function stop(
 ): Promise<void> {
   if (ids.length === 0 && (filters.project ?? filters.owner) === undefined && !filters.queued)
     command.error("error: give an ID, --project, --owner or --queued");
-  const stopped = await daemon().ask<{ ids: string[] }>("POST", "/stop", { ids, ...filters });
+  const stopped = await daemon().post<{ ids: string[] }>("/stop", { ids, ...filters });
   const count = stopped.ids.length;
   const single =
     ids.length === 1 && count <= 2 && (count > 0 ? `${ids[0]} is gone.` : `${ids[0]} was not running.`);
@@ -43,18 +43,17 @@ async function stop(
 
 export function addControlCommands(program: Command): void {
   const add = reportingCommands(program);
-  const device = () =>
-    new Option("--device <selector>", "only these GPUs: by index, UUID or name").argParser(
-      listOf(selectorOf),
-    );
+  const withDevice = (command: Command) =>
+    command.option("--device <selector>", "only these GPUs: by index, UUID or name", listOf(selectorOf));
+  const postAndShowStatus =
+    (path: string) =>
+    async ({ json = false, ...body }: JsonFlag) =>
+      print({ json }, await daemon().post<StatusJson>(path, body), renderStatus);
 
-  withConflict(
-    add("load <model>", "load a model now, and show the progress", [
-      "load chat",
-      "load big --on-conflict replace",
-    ]),
-    "fail",
-  ).action(load);
+  const loadExamples = ["load chat", "load big --on-conflict replace"];
+  withConflict(add("load <model>", "load a model now, and show the progress", loadExamples), "fail").action(
+    load,
+  );
 
   add("stop [id...]", "stop, cancel, unload or release, and return when it is gone", [
     "stop chat",
@@ -72,44 +71,24 @@ export function addControlCommands(program: Command): void {
     "extend 14 1h",
   ])
     .argument("[duration]", "by how much; without it, it counts as activity", checked(parseLimit))
-    .action(async (id: string, by: string | undefined, options: JsonFlag) =>
-      print(
-        options,
-        await daemon().ask<WorkloadJson>("POST", workloadPath(id, "/extend"), { by }),
-        ({ message }) => message,
-      ),
-    );
+    .action(async (id: string, by: string | undefined, options: JsonFlag) => {
+      const workload = await daemon().post<WorkloadJson>(workloadPath(id, "/extend"), { by });
+      print(options, workload, ({ message }) => message);
+    });
 
   add("update <id>", "change a workload's priority", ["update 15 --priority 10"])
     .requiredOption("--priority <n>", "higher goes first", priorityOf)
-    .action(async (id: string, options: JsonFlag & { priority: number }) => {
-      const workload = await daemon().ask<WorkloadJson>("PATCH", workloadPath(id), {
-        priority: options.priority,
-      });
-      print(options, workload, ({ name, priority }) => `${name} has priority ${priority}.`);
+    .action(async (id: string, { json = false, priority }: JsonFlag & { priority: number }) => {
+      const workload = await daemon().ask<WorkloadJson>("PATCH", workloadPath(id), { priority });
+      print({ json }, workload, ({ name, priority }) => `${name} has priority ${priority}.`);
     });
 
-  add("pause", "unload the models and grant nothing, for a game or maintenance", [
-    "pause --for 2h",
-    "pause --device 0",
-  ])
-    .addOption(device())
+  const pauseExamples = ["pause --for 2h", "pause --device 0"];
+  withDevice(add("pause", "unload the models and grant nothing, for a game or maintenance", pauseExamples))
     .option("--for <duration>", "resume by itself after this long", checked(parseLimit))
-    .action(async (options: JsonFlag & { device?: string[]; for?: string }) =>
-      print(
-        options,
-        await daemon().ask<StatusJson>("POST", "/pause", { device: options.device, for: options.for }),
-        renderStatus,
-      ),
-    );
+    .action(postAndShowStatus("/pause"));
 
-  add("resume", "end a pause", ["resume", "resume --device 0"])
-    .addOption(device())
-    .action(async (options: JsonFlag & { device?: string[] }) =>
-      print(
-        options,
-        await daemon().ask<StatusJson>("POST", "/resume", { device: options.device }),
-        renderStatus,
-      ),
-    );
+  withDevice(add("resume", "end a pause", ["resume", "resume --device 0"])).action(
+    postAndShowStatus("/resume"),
+  );
 }

@@ -2,15 +2,13 @@
 
 import { resolve } from "node:path";
 import { type Command, Option } from "commander";
+import { refuse } from "../../client/errors.js";
 import { formatBytes } from "../../common/format.js";
-import { fail } from "../../common/problem.js";
 import { parseAddress } from "../../config/units.js";
 import { expandHome, stateFolder } from "../../system/home.js";
 import type { Address } from "../../system/ports.js";
-import { processInfo } from "../../system/proc.js";
-import { pollUntil } from "../../system/time.js";
-import { note, print, printable } from "../output/print.js";
-import { addCommand, daemon, type JsonFlag, listOf, withJson } from "./options.js";
+import { print, printable } from "../output/print.js";
+import { addCommand, daemon, type JsonFlag, listOf, reportingCommands } from "./options.js";
 
 interface ConfigOptions {
   config?: string;
@@ -34,6 +32,8 @@ async function originOf({ config, modelsDir, listen, socketOnly, system: isSyste
 }
 
 export function addDaemonCommands(program: Command): void {
+  const add = reportingCommands(program);
+
   const serve = addCommand(program, "serve", "run the daemon in the foreground", [
     "serve --models-dir ~/models",
     "serve --config hotdesk.yaml --listen 127.0.0.1:8080",
@@ -58,32 +58,21 @@ export function addDaemonCommands(program: Command): void {
           `error: '${printable(`${command.args[0]}`)}' needs a flag before it, with two dashes: --models-dir, --config or --listen`,
         );
       const origin = await originOf(options);
-      const serving = await (await import("../../serve.js")).Serving.prepare(
-        stateFolder(options.system),
-        origin,
-        (text) => options.quiet || process.stderr.write(printable(text)),
-      );
-      await serving.run();
+      const { Serving } = await import("../../serve.js");
+      const echo = (text: string) => options.quiet || process.stderr.write(printable(text));
+      await (await Serving.prepare(stateFolder(options.system), origin, echo)).run();
     });
 
-  withJson(
-    withConfig(
-      addCommand(program, "check", "check the config, and print it as resolved", [
-        "check",
-        "check --config lab.yaml --json",
-      ]),
-    ),
-  ).action(async (options: ConfigOptions & JsonFlag) =>
+  const check = add("check", "check the config, and print it as resolved", [
+    "check",
+    "check --config lab.yaml --json",
+  ]);
+  withConfig(check).action(async (options: ConfigOptions & JsonFlag) =>
     (await import("../setup/check.js")).check(await originOf(options), options),
   );
 
-  withJson(
-    withConfig(
-      addCommand(program, "doctor", "check the machine, and say how to mend what is wrong", [
-        "doctor",
-        "doctor --gpu",
-      ]),
-    ),
+  withConfig(
+    add("doctor", "check the machine, and say how to mend what is wrong", ["doctor", "doctor --gpu"]),
   )
     .addOption(
       new Option(
@@ -102,83 +91,41 @@ export function addDaemonCommands(program: Command): void {
         : (await import("../setup/doctor.js")).doctor(daemon(), await originOf(options), options),
     );
 
-  withJson(
-    withConfig(
-      addCommand(program, "service", "print a systemd unit for the daemon, and how to install it", [
-        "service > ~/.config/systemd/user/hotdesk.service",
-        "service --system | sudo tee /etc/systemd/system/hotdesk.service",
-      ]),
-    ),
-  )
+  const service = add("service", "print a systemd unit for the daemon, and how to install it", [
+    "service > ~/.config/systemd/user/hotdesk.service",
+    "service --system | sudo tee /etc/systemd/system/hotdesk.service",
+  ]);
+  withConfig(service)
     .option("--user", "for this user's own systemd (default)")
     .addOption(new Option("--system", "for the machine's, as root").conflicts("user"))
-    .action(async (options: ConfigOptions & JsonFlag) => {
-      const origin = await originOf(options);
-      // A unit that names a file which cannot be read would only fail over and over.
-      if (options.config) (await import("../../config/config.js")).loadConfig(origin);
-      const { file, isFound, modelsDir } = origin;
-      // The unit names it, and the daemon then trusts it.
-      if (isFound && file !== undefined && !options.system)
-        (await import("../../users/trust.js")).requireOwnConfig(file);
-      const config = file !== undefined && (!options.system || options.config) ? ["--config", file] : [];
-      const models = modelsDir === undefined ? [] : ["--models-dir", resolve(expandHome(modelsDir))];
-      const service = (await import("../setup/service.js")).unitOf(
-        options.system ?? false,
-        [...config, ...models],
-        file,
-      );
-      print(options, service, ({ unit }) => unit);
-      if (!options.json) note(`Save this as ${service.path}, and run:\n  ${service.commands.join("\n  ")}`);
-    });
+    .action(async (options: ConfigOptions & JsonFlag) =>
+      (await import("../setup/service.js")).printService(await originOf(options), options),
+    );
 
-  withJson(
-    addCommand(program, "init", "find the GPUs, engines and models, and write a first config", [
-      "init",
-      "init /data/models",
-    ]),
-  )
+  add("init", "find the GPUs, engines and models, and write a first config", ["init", "init /data/models"])
     .argument("[folders...]", "where else to look for models")
     .option("--models-dir <folder>", "one more such folder")
     .option("-c, --config <file>", "where to write it (default: hotdesk.yaml)")
     .action(async (folders: string[], options: ConfigOptions & JsonFlag) =>
-      (await import("../setup/init.js")).init(
-        [...folders, ...(options.modelsDir ? [options.modelsDir] : [])],
-        options,
-      ),
+      (await import("../setup/init.js")).init(folders.concat(options.modelsDir || []), options),
     );
 
-  withJson(
-    addCommand(program, "backup <file>", "copy the database, whether or not the daemon runs", [
-      "backup hotdesk-backup.db",
-    ]),
-  ).action(async (file: string, options: JsonFlag) => {
+  const backup = add("backup <file>", "copy the database, whether or not the daemon runs", [
+    "backup hotdesk-backup.db",
+  ]);
+  backup.action(async (file: string, options: JsonFlag) => {
     const { home, remote } = daemon();
-    if (remote)
-      fail(
-        "invalid_request",
-        "A backup is made on the daemon's own machine.",
-        "Run it there, without HOTDESK_URL.",
-      );
+    if (remote) refuse("A backup is made on the daemon's own machine.", "Run it there, without HOTDESK_URL.");
     const path = resolve(expandHome(file));
     const bytes = (await import("../../store/backup.js")).backUp(home, path);
     print(options, { path, bytes }, () => `The database is backed up in ${path} (${formatBytes(bytes)}).`);
   });
 
-  withJson(
-    addCommand(program, "shutdown", "drain and stop the models, and end the daemon", [
-      "shutdown",
-      "shutdown --now",
-    ]),
-  )
+  add("shutdown", "drain and stop the models, and end the daemon", ["shutdown", "shutdown --now"])
     .option("--all", "end jobs, sessions and reservations too, and empty the queue")
     .option("--now", "do not wait for requests in flight")
-    .action(async (options: JsonFlag & { all?: boolean; now?: boolean }) => {
-      const result = await daemon().ask<{ pid: number }>("POST", "/shutdown", {
-        all: options.all,
-        now: options.now,
-      });
-      // So that a `serve` on the next line of a script finds the folder and the port free.
-      await pollUntil(() => !processInfo(result.pid), { timeoutMs: 10_000 });
-      print(options, result, () => "hotdesk has shut down.");
+    .action(async ({ json = false, ...body }: JsonFlag) => {
+      const result = await (await import("../requests/local-daemon.js")).shutDown(daemon(), body);
+      print({ json }, result, () => "hotdesk has shut down.");
     });
 }

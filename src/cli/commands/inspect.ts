@@ -12,12 +12,11 @@ import { print, printableLog, say } from "../output/print.js";
 import { renderHistory, renderModels, renderWhy, renderWorkload } from "../output/workloads.js";
 import { columnsFor, csvOfUsage, renderUsage } from "../render-usage.js";
 import { representativeJob } from "../requests/names.js";
-import { daemon, type JsonFlag, parsedBy, reportingCommands } from "./options.js";
+import { checked, daemon, type JsonFlag, parsedBy, reportingCommands } from "./options.js";
 import { printStatus, QUEUED_SHOWN } from "./status.js";
-import { checked } from "./task-options.js";
 import { wait } from "./wait.js";
 
-/** Asks about one workload, or for an array's name about its most telling job. */
+/** Asks about one workload, or about the job that represents an array. */
 async function askAbout<T>(idOrName: string, ask: (id: string) => Promise<T>): Promise<T> {
   return ask((await representativeJob(daemon(), idOrName))?.id ?? idOrName);
 }
@@ -30,7 +29,7 @@ export function addInspectCommands(program: Command): void {
     .option("-w, --watch", "keep it up to date; with --json, a line for each change")
     .action(printStatus);
   add("hosts", "list the hosts of the fleet", ["hosts"]).action(async (options: JsonFlag) =>
-    print(options, await daemon().ask<HostsJson>("GET", "/hosts"), renderHosts),
+    print(options, await daemon().get<HostsJson>("/hosts"), renderHosts),
   );
   add("models", "list the configured models", ["models"]).action(printModels);
   add("show <id>", "show one workload, by its ID or its name", ["show chat", "show 12 --json"]).action(
@@ -48,7 +47,7 @@ export function addInspectCommands(program: Command): void {
     .addOption(new Option("--reason <reason>", "only what ended so").choices(END_REASONS))
     .addOption(new Option("--kind <kind>", "only this kind").choices(KINDS))
     .action(async ({ json = false, ...filters }: JsonFlag & Record<string, string>) => {
-      const history = await daemon().ask<HistoryJson>("GET", `/history?${new URLSearchParams(filters)}`);
+      const history = await daemon().get<HistoryJson>(`/history?${new URLSearchParams(filters)}`);
       if (history.fleet_error) say(`${history.fleet_error} What other hosts submitted is left out.`);
       print({ json }, history, renderHistory);
     });
@@ -59,21 +58,7 @@ export function addInspectCommands(program: Command): void {
     .option("--since <duration>", "how far back", checked(parseLimit), "30d")
     .addOption(new Option("--by <group>", "only by user, or only by project").choices(["user", "project"]))
     .addOption(new Option("--csv", "for a spreadsheet").conflicts("json"))
-    .action(
-      async ({
-        since,
-        by,
-        csv,
-        ...options
-      }: JsonFlag & { since: string; by?: "user" | "project"; csv?: boolean }) => {
-        const usage = await daemon().ask<UsageJson>(
-          "GET",
-          `/usage?${new URLSearchParams({ since, ...(by && { by }) })}`,
-        );
-        if (csv) process.stdout.write(csvOfUsage(usage, columnsFor(by)));
-        else print(options, usage, () => renderUsage(usage, columnsFor(by)));
-      },
-    );
+    .action(printUsage);
   add("logs [id]", "print a workload's output, or with no ID the daemon's log", [
     "logs 15 -f",
     "logs chat | tail",
@@ -87,28 +72,25 @@ export function addInspectCommands(program: Command): void {
   ).action(wait);
 }
 
+async function printUsage(options: JsonFlag & { since: string; by?: "user" | "project"; csv?: boolean }) {
+  const { since, by, csv } = options;
+  const usage = await daemon().get<UsageJson>(`/usage?${new URLSearchParams({ since, ...(by && { by }) })}`);
+  if (csv) process.stdout.write(csvOfUsage(usage, columnsFor(by)));
+  else print(options, usage, () => renderUsage(usage, columnsFor(by)));
+}
+
 async function printModels(options: JsonFlag): Promise<void> {
   const models = await connect().models();
-  const { hosts } = options.json ? { hosts: [] } : await daemon().ask<HostsJson>("GET", "/hosts");
+  const { hosts } = options.json ? { hosts: [] } : await daemon().get<HostsJson>("/hosts");
   print(options, { models }, () => renderModels(models, hosts));
 }
 
-async function printLogs(
-  id: string | undefined,
-  { follow = false, json }: JsonFlag & { follow?: boolean },
-): Promise<void> {
+async function printLogs(id: string | undefined, { follow = false, json }: JsonFlag & { follow?: boolean }) {
+  const path = id === undefined ? "/logs" : workloadPath(id, "/logs");
   const decoder = new TextDecoder();
-  for await (const chunk of readLog(
-    daemon(),
-    id === undefined ? "/logs" : workloadPath(id, "/logs"),
-    follow,
-  )) {
-    const text = () => decoder.decode(chunk, { stream: true });
-    const output = json
-      ? `${JSON.stringify({ text: text() })}\n`
-      : process.stdout.isTTY
-        ? printableLog(text())
-        : chunk;
+  const encode = (text: string) => (json ? `${JSON.stringify({ text })}\n` : printableLog(text));
+  for await (const chunk of readLog(daemon(), path, follow)) {
+    const output = json || process.stdout.isTTY ? encode(decoder.decode(chunk, { stream: true })) : chunk;
     if (!process.stdout.write(output)) await once(process.stdout, "drain");
   }
 }

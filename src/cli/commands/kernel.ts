@@ -12,13 +12,31 @@ async function startKernel(connectionFile: string, { python, ...options }: TaskO
   const idleMs = typeof options.idle === "string" ? parseLimit(options.idle) : undefined;
   const command = (await import("../setup/kernelspec.js")).kernelCommand(`${python}`, connectionFile, idleMs);
   const to = daemon();
-  const { workload } = await submitEnsuringDaemon(
-    to,
-    { ...commandFields("session", command, options), ...foregroundFields(options), kernel: true },
-    options,
-  );
+  const fields = {
+    ...commandFields("session", command, options),
+    ...foregroundFields(options),
+    kernel: true,
+  };
+  const { workload } = await submitEnsuringDaemon(to, fields, options);
   const { Foreground } = await import("../foreground/foreground.js");
   process.exitCode = await new Foreground(to, workload.id, envOf(options), false).run();
+}
+
+async function installKernel(options: TaskOptions & Pick<KernelOptions, "python" | "displayName">) {
+  const { json: _json, name, python, displayName, ...terms } = options;
+  const flags = Object.entries(terms).flatMap(([key, value]) => {
+    const flag = `--${key.replace(/[A-Z]/, "-$&").toLowerCase()}`;
+    return value === true ? [flag] : [flag, `${value}`];
+  });
+  const cards = terms.gpus ?? terms.device?.length;
+  const size = terms.vram ?? (cards ? plural(cards, "GPU") : "no GPU");
+  const { writeKernelspec } = await import("../setup/kernelspec.js");
+  const spec = writeKernelspec({ flags, size, name, python, displayName });
+  print(
+    options,
+    spec,
+    ({ display_name, path }) => `Choose "${display_name}" in your editor. It is in ${path}.`,
+  );
 }
 
 export function addKernelCommands(program: Command): void {
@@ -26,45 +44,15 @@ export function addKernelCommands(program: Command): void {
   const add = reportingCommands(
     addCommand(program, "kernel", "run notebook kernels under sessions", examples),
   );
-  // An editor gives up on a kernel that waits, and shows what one that fails has said.
+  // The default is to fail: an editor gives up on a kernel that waits, but shows a failed kernel's message.
   const withTerms = (command: Command) =>
     withClocks(withQueue(command, "fail")).option("--name <name>", "of the kernel, and of its sessions");
   withTerms(add("install", "add a Jupyter kernelspec, for editors that start their own kernels", examples))
     .option("--python <program>", "the one with ipykernel (default: python3 on the PATH)")
     .option("--display-name <text>", "what editors call it")
-    .action(
-      async ({
-        json = false,
-        name,
-        python,
-        displayName,
-        ...terms
-      }: TaskOptions & Pick<KernelOptions, "python" | "displayName">) => {
-        const flags = Object.entries(terms).flatMap(([key, value]) => {
-          const flag = `--${key.replace(/[A-Z]/, (letter) => `-${letter.toLowerCase()}`)}`;
-          return value === true ? [flag] : [flag, `${value}`];
-        });
-        const cards = terms.gpus ?? terms.device?.length;
-        const size = terms.vram ?? (cards ? plural(cards, "GPU") : "no GPU");
-        const installed = (await import("../setup/kernelspec.js")).installKernel({
-          flags,
-          size,
-          name,
-          python,
-          displayName,
-        });
-        print(
-          { json },
-          installed,
-          ({ display_name, path }) => `Choose "${display_name}" in your editor. It is in ${path}.`,
-        );
-      },
-    );
-  withTerms(
-    add("start <connection-file>", "what that kernelspec runs", [
-      "kernel start --vram 8G --python python3 kernel.json",
-    ]),
-  )
+    .action(installKernel);
+  const startExample = "kernel start --vram 8G --python python3 kernel.json";
+  withTerms(add("start <connection-file>", "what that kernelspec runs", [startExample]))
     .requiredOption("--python <program>", "the one with ipykernel")
     .action(startKernel);
 }

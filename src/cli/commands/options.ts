@@ -26,36 +26,37 @@ export function parsedBy<T, Earlier>(
   };
 }
 
-/** For an option that takes a list with commas, and may be given again. */
+/** A parser that checks an option's value, and keeps it as typed. */
+export const checked = (parse: (text: string) => unknown) =>
+  parsedBy((text) => {
+    parse(text);
+    return text;
+  });
+
+/** A parser for an option that takes a list with commas, and may be given again. */
 export const listOf = <T>(parse: (text: string) => T) =>
   parsedBy((text, earlier: T[] = []) => [...earlier, ...text.split(",").map((part) => parse(part.trim()))]);
 
-/** Each without its `hotdesk`. The help shows them, and so does the manual. */
+/** Each command's examples, without the leading `hotdesk`, for the help and the manual. */
 export const EXAMPLES = new WeakMap<Command, string[]>();
 
-export function addCommand(
-  program: Command,
-  usage: string,
-  description: string,
-  examples: string[],
-): Command {
+export function addCommand(parent: Command, usage: string, description: string, examples: string[]): Command {
   const help = `\nExamples:\n${examples.map((example) => `  hotdesk ${example}`).join("\n")}`;
-  const command = program.command(usage).description(description).addHelpText("after", help);
+  const command = parent.command(usage).description(description).addHelpText("after", help);
   EXAMPLES.set(command, examples);
   return command;
 }
 
-/** For flags that several commands share. The help lists them under `heading`, and the manual only once. */
+/** Flags that several commands share. The help lists them under `heading`, and the manual only once. */
 export const flagGroup =
   (heading: string, add: (command: Command) => Command) =>
   (command: Command): Command =>
     add(command.optionsGroup(`${heading} flags:`)).optionsGroup("Options:");
 
-export const withJson = (command: Command): Command =>
-  command.option("--json", "print the result, or the error, as JSON");
-
-/** Returns the way to add commands that take `--json`. */
+/** Returns a function that adds commands that take `--json`. */
 export const reportingCommands =
-  (program: Command) =>
-  (usage: string, description: string, examples: string[]): Command =>
-    withJson(addCommand(program, usage, description, examples));
+  (parent: Command) => (usage: string, description: string, examples: string[]) =>
+    addCommand(parent, usage, description, examples).option(
+      "--json",
+      "print the result, or the error, as JSON",
+    );

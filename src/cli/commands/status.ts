@@ -5,14 +5,10 @@ import { renderStatus } from "../output/status.js";
 
 export const QUEUED_SHOWN = 20;
 
-export async function printStatus(options: {
-  json?: boolean;
-  all?: boolean;
-  watch?: boolean;
-}): Promise<void> {
+export async function printStatus(options: { json?: boolean; all?: boolean; watch?: boolean }) {
   const query = options.json || options.all ? "" : `?max_queued=${QUEUED_SHOWN}`;
   const to = Transport.to();
-  const ask = () => to.ask<StatusJson>("GET", `/status${query}`);
+  const ask = () => to.get<StatusJson>(`/status${query}`);
   if (!options.watch) return print(options, await ask(), renderStatus);
   await (await import("../output/watch.js")).watch(to, ask, options.json ? undefined : renderStatus);
 }

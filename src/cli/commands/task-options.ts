@@ -1,11 +1,10 @@
-/** The flags of jobs, sessions and reservations. They are checked here, and sent on as typed. */
+/** The flags of jobs, sessions and reservations. Values are checked here, and sent on as typed. */
 
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { parseDriver, parseImage, parseMount, parseWorkdir } from "../../config/container-units.js";
 import { parseStartTime } from "../../config/start-time.js";
 import {
   HOST_NAME,
-  parseArray,
   parseCount,
   parseCpus,
   parseDuration,
@@ -16,7 +15,7 @@ import {
 } from "../../config/units.js";
 import { ON_CONFLICT, type OnConflict } from "../../core/index.js";
 import { invalidVariables } from "../../system/utf8.js";
-import { flagGroup, type JsonFlag, listOf, parsedBy, selectorOf } from "./options.js";
+import { checked, flagGroup, type JsonFlag, listOf, parsedBy, selectorOf } from "./options.js";
 
 export interface TaskOptions extends JsonFlag {
   gpus?: number;
@@ -33,12 +32,6 @@ export interface TaskOptions extends JsonFlag {
   after?: string[];
   [flag: string]: unknown;
 }
-
-export const checked = (parse: (text: string) => unknown) =>
-  parsedBy((text) => {
-    parse(text);
-    return text;
-  });
 
 export function priorityOf(text: string): number {
   if (!/^[+-]?\d{1,4}$/.test(text) || Math.abs(Number(text)) > 1000)
@@ -121,11 +114,7 @@ export const withCommand = (command: Command): Command =>
     .passThroughOptions();
 
 export const withAfter = (command: Command): Command =>
-  command.option(
-    "--after <id>",
-    "start once these jobs, or an array by its name, have completed",
-    parsedBy((text, earlier: string[] = []) => [...earlier, ...wordsOf(text)]),
-  );
+  command.option("--after <id>", "start once these jobs, or an array by its name, have completed", idsAfter);
 
 const withJobTerms = flagGroup("Job", (command) =>
   withAfter(command)
@@ -160,13 +149,6 @@ const withJobTerms = flagGroup("Job", (command) =>
 
 export const withJob = (command: Command): Command => withJobTerms(withCommand(command));
 
-export const withArray = (command: Command): Command =>
-  command.option(
-    "--array <range>",
-    "one job for each HOTDESK_ARRAY_INDEX: 1-100, or 1-100%2 for two at a time",
-    checked(parseArray),
-  );
-
 export const withClocks = flagGroup("Clock", (command) =>
   command
     .option(
@@ -181,24 +163,15 @@ export const withClocks = flagGroup("Clock", (command) =>
     ),
 );
 
-/** Commas or line breaks, so that the output of an array's `submit` can be given as it is. */
-function wordsOf(text: string): string[] {
+/** Splits at commas or line breaks, so that the output of an array's `submit` can be given as it is. */
+function idsAfter(text: string, earlier: string[] = []): string[] {
   const words = text.split(/[\s,]+/).filter(Boolean);
   if (words.length === 0) throw new InvalidArgumentError("Give the IDs that submit printed, or a name.");
-  return words;
+  return [...earlier, ...words];
 }
 
 /** The API's fields are the flags' names in snake case. */
-export function fieldsOf({
-  json: _json,
-  detach: _detach,
-  env: _env,
-  ...flags
-}: TaskOptions): Record<string, unknown> {
-  return Object.fromEntries(
-    Object.entries(flags).map(([flag, value]) => [
-      flag.replaceAll(/[A-Z]/g, (upper) => `_${upper.toLowerCase()}`),
-      value,
-    ]),
-  );
+export function fieldsOf({ json: _json, detach: _detach, env: _env, ...flags }: TaskOptions): object {
+  const snakeCase = (flag: string) => flag.replaceAll(/[A-Z]/g, "_$&").toLowerCase();
+  return Object.fromEntries(Object.entries(flags).map(([flag, value]) => [snakeCase(flag), value]));
 }

@@ -1,10 +1,10 @@
 /** Commands that start jobs, sessions and reservations. */
 import { type Command, Option } from "commander";
-import type { DetailsJson, ReceiptJson, WorkloadJson } from "../../api/answers.js";
+import type { DetailsJson, ReceiptJson } from "../../api/answers.js";
 import { variablesOf } from "../../client/job-context.js";
 import { type Transport, workloadPath } from "../../client/transport.js";
 import { shellWord } from "../../common/format.js";
-import { parseCount, parseLimit } from "../../config/units.js";
+import { parseArray, parseCount, parseLimit } from "../../config/units.js";
 import { NEVER_RAN } from "../exit-codes.js";
 import { note, print, say } from "../output/print.js";
 import {
@@ -15,13 +15,11 @@ import {
   submit,
   submitEnsuringDaemon,
 } from "../requests/submit.js";
-import { daemon, parsedBy, reportingCommands } from "./options.js";
+import { checked, daemon, parsedBy, reportingCommands } from "./options.js";
 import {
-  checked,
   fieldsOf,
   type TaskOptions,
   withAfter,
-  withArray,
   withClocks,
   withCommand,
   withJob,
@@ -29,7 +27,7 @@ import {
   withSize,
 } from "./task-options.js";
 
-/** An image may have either. */
+/** An image may have bash, or only sh. */
 const ANY_SHELL = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
 
 const SIZE_FLAG = /^--(vram|gpus|memory|cpus)(=|$)/;
@@ -54,8 +52,9 @@ async function run(command: string[], options: TaskOptions, self: Command): Prom
   // Whatever goes wrong before the job has run is told apart from the job's own failure.
   process.exitCode = NEVER_RAN;
   const to = daemon();
+  const fields = commandFields("job", command, options);
   if (options.host !== undefined) {
-    const queued = await submit(to, commandFields("job", command, options), options);
+    const queued = await submit(to, fields, options);
     noteNoGpu(options, queued);
     process.exitCode = await (await import("../foreground/remote-run.js")).runRemotely(
       to,
@@ -63,11 +62,7 @@ async function run(command: string[], options: TaskOptions, self: Command): Prom
     );
     return;
   }
-  const receipt = await submitEnsuringDaemon(
-    to,
-    { ...commandFields("job", command, options), ...foregroundFields(options) },
-    options,
-  );
+  const receipt = await submitEnsuringDaemon(to, { ...fields, ...foregroundFields(options) }, options);
   if (receipt.within) {
     const { runNested } = await import("../foreground/nested-run.js");
     process.exitCode = await runNested(to, receipt.workload, command, envOf(options));
@@ -86,11 +81,7 @@ async function session(given: string[], options: TaskOptions, command: Command):
   const to = daemon();
   const shell = options.image === undefined ? [process.env.SHELL || "/bin/sh"] : ANY_SHELL;
   const fields = commandFields("session", isShell ? shell : given, options);
-  const receipt = await submit(
-    to,
-    options.detach ? fields : { ...fields, ...foregroundFields(options) },
-    options,
-  );
+  const receipt = await submit(to, { ...fields, ...(!options.detach && foregroundFields(options)) }, options);
   const { id, name } = receipt.workload;
   const { Foreground, announceJupyter } = await import("../foreground/foreground.js");
   noteNoGpu(options, receipt);
@@ -101,7 +92,7 @@ async function session(given: string[], options: TaskOptions, command: Command):
   }
   if (!options.json) printReceipt(options, receipt);
   const link = options.engine ? await linkOf(to, id) : null;
-  const show = () => to.ask<DetailsJson>("GET", workloadPath(id));
+  const show = () => to.get<DetailsJson>(workloadPath(id));
   if (link) await announceJupyter(link, async () => (await show()).state === "ended");
   const workload = await show();
   if (options.json) printReceipt(options, { ...receipt, workload });
@@ -112,76 +103,73 @@ async function session(given: string[], options: TaskOptions, command: Command):
   }
 }
 
-/** There is none until the session has its lease. */
+/** Waits for the session's lease, as there is no link before. */
 async function linkOf(to: Transport, id: string): Promise<string | null> {
-  for await (const { data } of await to.events<WorkloadJson>("GET", workloadPath(id, "/watch"))) {
+  for await (const { data } of await to.watch(id)) {
     if (data.state === "queued") say(data.message);
     else if (data.state !== "starting") break;
   }
-  return (await to.ask<DetailsJson>("GET", workloadPath(id))).link;
+  return (await to.get<DetailsJson>(workloadPath(id))).link;
 }
 
 async function reserve(options: TaskOptions): Promise<void> {
   const to = daemon();
   const receipt = await submit(to, { kind: "reservation" }, options);
-  const env = variablesOf(await to.ask("GET", workloadPath(receipt.workload.id, "/launch")));
+  const env = variablesOf(await to.get(workloadPath(receipt.workload.id, "/launch")));
   const exports = Object.entries(env).map(([key, value]) => `${key}=${shellWord(value)}`);
   if (!options.json) note(`${receipt.workload.message} To use it:\n  export ${exports.join(" ")}`);
   printReceipt(options, receipt, { env });
 }
 
+async function submitJob(command: string[], options: TaskOptions, self: Command): Promise<void> {
+  checkCommand(command, options, self);
+  const receipt = await submit(daemon(), commandFields("job", command, options), options);
+  noteNoGpu(options, receipt);
+  if (/^\d+$/.test(`${options.array}`))
+    say(`--array ${options.array} is one job, with that index. For that many, write 1-${options.array}.`);
+  if (Date.parse(`${options.at}`) < Date.now())
+    say("Its --at time is past, so it starts as soon as there is room.");
+  printReceipt(options, receipt);
+}
+
 export function addTaskCommands(program: Command): void {
   const add = reportingCommands(program);
 
-  withJob(
-    add("run [command...]", "run a job in the foreground, once there is room", [
-      "run --vram 16G -- python train.py",
-      "run --gpus 1 --image pytorch/pytorch -- python train.py",
-      "run --gpus 2 --time 4h -- torchrun train.py",
-    ]),
-  ).action(run);
+  const runCommand = add("run [command...]", "run a job in the foreground, once there is room", [
+    "run --vram 16G -- python train.py",
+    "run --gpus 1 --image pytorch/pytorch -- python train.py",
+    "run --gpus 2 --time 4h -- torchrun train.py",
+  ]);
+  withJob(runCommand).action(run);
 
-  withArray(
-    withJob(
-      add("submit [command...]", "queue a job, and print its ID", [
-        "submit --vram 8G --array 1-20%4 -- python sweep.py",
-        "submit --after 12 --needs chat -- python eval.py",
-        "submit --host any --gpus 1 -- python train.py",
-      ]),
-    ),
-  )
+  const submitCommand = add("submit [command...]", "queue a job, and print its ID", [
+    "submit --vram 8G --array 1-20%4 -- python sweep.py",
+    "submit --after 12 --needs chat -- python eval.py",
+    "submit --host any --gpus 1 -- python train.py",
+  ]);
+  withJob(submitCommand)
+    .option(
+      "--array <range>",
+      "one job for each HOTDESK_ARRAY_INDEX: 1-100, or 1-100%2 for two at a time",
+      checked(parseArray),
+    )
     .option("--idempotency-key <key>", "a second submit with this key queues nothing, and prints the same ID")
-    .action(async (command: string[], options: TaskOptions, self: Command) => {
-      checkCommand(command, options, self);
-      const receipt = await submit(daemon(), commandFields("job", command, options), options);
-      noteNoGpu(options, receipt);
-      if (/^\d+$/.test(`${options.array}`))
-        say(`--array ${options.array} is one job, with that index. For that many, write 1-${options.array}.`);
-      if (Date.parse(`${options.at}`) < Date.now())
-        say("Its --at time is past, so it starts as soon as there is room.");
-      printReceipt(options, receipt);
-    });
+    .action(submitJob);
 
-  withClocks(
-    withCommand(
-      add("session [command...]", "a shell or a server, under a lease that lapses when idle", [
-        "session --vram 8G",
-        "session --gpus 1 --engine jupyter --detach",
-      ]),
-    ),
-  )
+  const sessionCommand = add(
+    "session [command...]",
+    "a shell or a server, under a lease that lapses when idle",
+    ["session --vram 8G", "session --gpus 1 --engine jupyter --detach"],
+  );
+  withClocks(withCommand(sessionCommand))
     .addOption(new Option("--engine <name>", "start this server, and print its link").choices(["jupyter"]))
     .option("--detach", "leave it to the daemon, and print its ID")
     .action(session);
 
-  withClocks(
-    withQueue(
-      add("reserve", "take room with no process, and print its ID", [
-        "reserve --vram 10G --name demo --for 2h",
-      ]),
-      "fail",
-    ),
-  )
+  const reserveCommand = add("reserve", "take room with no process, and print its ID", [
+    "reserve --vram 10G --name demo --for 2h",
+  ]);
+  withClocks(withQueue(reserveCommand, "fail"))
     .requiredOption("--name <name>", "asking again under this name gives the same reservation")
     .option(
       "--for <duration>",
@@ -190,25 +178,18 @@ export function addTaskCommands(program: Command): void {
     )
     .action(reserve);
 
-  withSize(
-    add("adopt", "put a running process of yours on the ledger, until it exits", [
-      "adopt --pid 4242",
-      "adopt --pid 4242 --vram 20G",
-    ]),
-  )
+  const adoptExamples = ["adopt --pid 4242", "adopt --pid 4242 --vram 20G"];
+  withSize(add("adopt", "put a running process of yours on the ledger, until it exits", adoptExamples))
     .requiredOption("--pid <pid>", "the process; its children count too", parsedBy(parseCount))
     .option("--name <name>", "what status calls it")
     .action(async (options: TaskOptions) =>
-      printReceipt(options, await daemon().ask("POST", "/adopt", fieldsOf(options))),
+      printReceipt(options, await daemon().post("/adopt", fieldsOf(options))),
     );
 
-  withAfter(
-    add("rerun <id>", "queue a job again as it was, and print the new ID", [
-      "rerun 15",
-      "rerun 16 --after 17",
-    ]),
-  ).action(async (id: string, options: TaskOptions) => {
+  const rerunExamples = ["rerun 15", "rerun 16 --after 17"];
+  const rerunCommand = add("rerun <id>", "queue a job again as it was, and print the new ID", rerunExamples);
+  withAfter(rerunCommand).action(async (id: string, options: TaskOptions) => {
     const to = daemon();
-    printReceipt(options, await to.ask("POST", workloadPath(id, "/rerun"), await flagFields(to, options)));
+    printReceipt(options, await to.post(workloadPath(id, "/rerun"), await flagFields(to, options)));
   });
 }

@@ -1,6 +1,5 @@
-/** `hotdesk wait`. */
 import type { ArrayJobJson, WhyJson, WorkloadJson } from "../../api/answers.js";
-import { throughRestarts, workloadPath } from "../../client/transport.js";
+import { waitForEnd, workloadPath } from "../../client/transport.js";
 import { exitCodeFor } from "../exit-codes.js";
 import { print, say, sayDaemonIsGone } from "../output/print.js";
 import { resolveName } from "../requests/names.js";
@@ -9,17 +8,14 @@ import { daemon, type JsonFlag } from "./options.js";
 export async function wait(names: string[], options: JsonFlag): Promise<void> {
   const to = daemon();
   const tell = (message: string | null) => message && !options.json && say(message);
-  // A typo shows now, not after the first job's three days. zsh passes `$ids` as one word.
+  // Names are resolved first, so that a typo shows at once. zsh passes `$ids` as one word.
   const awaited: ArrayJobJson[] = [];
   for (const name of names.flatMap((word) => word.split("\n")))
     awaited.push(...(await resolveName(to, name)));
   for (const warning of new Set(awaited.map(({ warning }) => warning))) tell(warning);
   const workloads: WorkloadJson[] = [];
   for (const { id } of awaited) {
-    const ended = await throughRestarts(
-      () => to.ask<WorkloadJson>("GET", workloadPath(id, "/wait")),
-      sayDaemonIsGone,
-    );
+    const ended = await waitForEnd(to, id, sayDaemonIsGone);
     if (ended.reason !== "completed") tell(`${id}: ${ended.message}`);
     workloads.push(ended);
   }
@@ -27,5 +23,5 @@ export async function wait(names: string[], options: JsonFlag): Promise<void> {
   process.exitCode = failed ? exitCodeFor(failed) : 0;
   if (options.json) print(options, { workloads }, () => "");
   else if (failed)
-    tell((await to.ask<WhyJson>("GET", workloadPath(failed.id, "/why")).catch(() => null))?.hint ?? null);
+    tell((await to.get<WhyJson>(workloadPath(failed.id, "/why")).catch(() => null))?.hint ?? null);
 }

@@ -1,4 +1,4 @@
-/** What may come next on a command line, from the commands' own definitions and from the daemon. */
+/** Completes a command line from the commands' own definitions and from the daemon. */
 import type { Argument, Command, Option } from "commander";
 import type { HistoryJson, HostsJson, ModelJson, StatusJson } from "../../api/answers.js";
 import { DRIVERS } from "../../core/index.js";
@@ -8,12 +8,10 @@ import { printable } from "../output/print.js";
 
 type Completion = [value: string, meaning: string];
 
-/** A key press waits no longer for a daemon. */
 const DAEMON_TIMEOUT_MS = 2000;
 const MOST_WORKLOADS = 50;
 
-const ask = <T>(path: string): Promise<T> =>
-  daemon().ask<T>("GET", path, undefined, AbortSignal.timeout(DAEMON_TIMEOUT_MS));
+const ask = <T>(path: string): Promise<T> => daemon().get<T>(path, AbortSignal.timeout(DAEMON_TIMEOUT_MS));
 
 async function models(): Promise<Completion[]> {
   return (await ask<{ models: ModelJson[] }>("/models")).models.map(({ name }) => [name, "model"]);
@@ -40,7 +38,7 @@ async function programs(start: string): Promise<Completion[]> {
   return (await programsBeginning(start)).map((name) => [name, "program"]);
 }
 
-/** By the name of an argument or a flag, or by a command's name and that. */
+/** Sources of values, keyed by "ARGUMENT", "FLAG" or "COMMAND ARGUMENT". */
 const SOURCES: Record<string, (() => Promise<Completion[]>)[]> = {
   model: [models],
   needs: [models],
@@ -66,7 +64,7 @@ async function valuesOf(command: Command, slot: Argument | Option): Promise<Comp
 const flagOf = (command: Command, word: string | undefined): Option | undefined =>
   word === undefined ? undefined : command.options.find(({ long, short }) => word === long || word === short);
 
-/** `earlier` follow the command's name, and `word` is being typed. */
+/** The `earlier` words follow the command's name, and `word` is being typed. */
 async function choicesFor(command: Command, earlier: string[], word: string): Promise<Completion[]> {
   const help = command.createHelp();
   const [first, ...rest] = earlier;
@@ -96,7 +94,7 @@ async function choicesFor(command: Command, earlier: string[], word: string): Pr
   return slot ? valuesOf(command, slot) : [];
 }
 
-/** One a line, with a tab before its meaning. The last of `words` is the one that is being typed. */
+/** Prints a value, a tab and a meaning on each line. The last of `words` is being typed. */
 export async function printCompletions(program: Command, words: string[]): Promise<void> {
   const word = words.at(-1) ?? "";
   const choices = new Map(await choicesFor(program, words.slice(0, -1), word));

@@ -1,4 +1,4 @@
-/** The command of a foreground job or session, made ready and not yet let go. */
+/** The command of a foreground job or session, which is held back until the daemon has attached to it. */
 
 import { type ChildProcess, type SpawnOptions, spawn } from "node:child_process";
 import type { LaunchJson } from "../../api/answers.js";
@@ -8,9 +8,9 @@ import { TopDownStop } from "../../system/top-down.js";
 import { exitCodeOf, openGate, spawnWrapped, withChanges } from "../../system/wrapper.js";
 
 export interface ForegroundChild {
-  /** What the daemon is to attach to. */
+  /** The process that the daemon attaches to. */
   readonly pid: number | undefined;
-  /** Lets it run, or tells it that it never will. Resolves to its exit code, if that can be seen from here. */
+  /** Lets the command run, or tells it that it never will. Resolves to its exit code, if that is known here. */
   release(goes: boolean): Promise<number | undefined>;
   signal(signal: NodeJS.Signals, hasReachedGroup: boolean): void;
 }
@@ -45,7 +45,7 @@ export function wrappedChild(
 /** Sends SIGTERM to all that runs below a process, its main program first. */
 export async function terminateBelow(top: number): Promise<void> {
   const guards: ChildProcess[] = [];
-  // If we are killed meanwhile, the end of its input has a shell do what we would have done.
+  // If this process is killed meanwhile, a guard shell sees its stdin close and finishes the stop.
   const guard = (pids: number[]) => {
     const script = 'read -r _ || { kill -TERM "$@"; kill -CONT "$@"; }';
     const options: SpawnOptions = { detached: true, stdio: ["pipe", "ignore", "ignore"] };

@@ -10,7 +10,7 @@ import { pollUntil, sleep } from "../../system/time.js";
 import { say } from "../output/print.js";
 import type { ForegroundChild } from "./child.js";
 
-/** From the end of its streams until its runtime knows that it has exited. */
+/** How long a runtime may take to report a container's exit, after its streams end. */
 const SETTLE_MS = 3000;
 const REJOIN_MS = 30_000;
 
@@ -22,7 +22,7 @@ export async function containerChild(where: { socket: string; id: string }): Pro
     async release(goes) {
       if (!goes) return void first.destroy();
       process.stdin.on("error", () => undefined);
-      // As with `| head`: the container has no pipe of its own to find closed.
+      // With `| head`, the container cannot see that our stdout has closed.
       process.stdout.removeAllListeners("error").on("error", () => undefined);
       process.stdout.once("error", () => container.signal("SIGTERM"));
       for (let stream: Duplex | undefined = first; stream; stream = await rejoin(container)) {
@@ -51,7 +51,7 @@ async function relay(container: Attachment, stream: Duplex): Promise<number | un
   stdin.unpipe(stream).pause();
   stdout.off("resize", resize);
   if (container.isTty) stdin.setRawMode(false);
-  // Its streams may have broken off with nothing else wrong.
+  // The streams may have broken off while the container runs on.
   const waited = new AbortController();
   const isCutOff = sleep(SETTLE_MS, waited.signal).then(() => !waited.signal.aborted && container.isAlive());
   const exitCode = await Promise.race([exited, isCutOff.then((cut) => (cut ? undefined : exited))]);
@@ -59,10 +59,10 @@ async function relay(container: Attachment, stream: Duplex): Promise<number | un
   return exitCode;
 }
 
-/** Podman's service can be started again under a container that goes on. */
+/** Podman's service can restart while a container runs on. */
 async function rejoin(container: Attachment): Promise<Duplex | undefined> {
   let isAlive = await container.isAlive();
-  // A brief one may be gone before it could be waited for.
+  // A short-lived container may be gone before it could be waited for.
   if (isAlive === false) return undefined;
   say("The line to its container has broken. What it prints until that is mended is not shown.");
   const hasAnswered = async () => {

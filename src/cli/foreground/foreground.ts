@@ -42,14 +42,11 @@ export class Foreground {
     return exitCode;
   }
 
-  /** Nothing, if it is over and the daemon is not there to say so. */
+  /** Resolves to `undefined` if the command is over and the daemon is gone. */
   private async untilEnded(): Promise<WorkloadJson | undefined> {
     for (;;) {
       try {
-        for await (const { data } of await this.daemon.events<WorkloadJson>(
-          "GET",
-          workloadPath(this.id, "/watch"),
-        )) {
+        for await (const { data } of await this.daemon.watch(this.id)) {
           this.isLost = false;
           if (data.state === "ended") {
             // A container's output passes through us, and its reader may be slow.
@@ -89,7 +86,7 @@ export class Foreground {
 
   private async start(attempt: number): Promise<void> {
     const { daemon, id } = this;
-    const launch = await daemon.ask<LaunchJson>("GET", workloadPath(id, "/launch")).catch(unlessOver);
+    const launch = await daemon.get<LaunchJson>(workloadPath(id, "/launch")).catch(unlessOver);
     if (!launch) return;
     this.attempt = attempt;
     const child = launch.container
@@ -99,13 +96,10 @@ export class Foreground {
         }).catch((error) => this.giveUp(error))
       : wrappedChild(launch, this.env, this.signals.hasTerminal);
     if (!child) return;
-    const attach = () =>
-      daemon.ask("POST", workloadPath(id, "/attach"), {
-        attempt_token: launch.attempt_token,
-        pid: child.pid,
-      });
+    const body = { attempt_token: launch.attempt_token, pid: child.pid };
     const attached = await throughRestarts(
-      () => (this.signals.received ? Promise.resolve(undefined) : attach()),
+      () =>
+        this.signals.received ? Promise.resolve(undefined) : daemon.post(workloadPath(id, "/attach"), body),
       () => this.noteLost(),
     ).catch(unlessOver);
     const goes = attached !== undefined && !this.signals.received;
@@ -116,8 +110,8 @@ export class Foreground {
     void exited.then((code) => {
       this.child = undefined;
       this.exitCode = code;
-      // This has the daemon look now, and not at its next poll.
-      daemon.ask("GET", workloadPath(id, "/wait")).catch(() => undefined);
+      // A wait makes the daemon check for the exit now, and not at its next poll.
+      daemon.get(workloadPath(id, "/wait")).catch(() => undefined);
     });
   }
 
@@ -135,21 +129,18 @@ export class Foreground {
   }
 
   private async stop(): Promise<void> {
-    await this.daemon.ask("POST", workloadPath(this.id, "/stop"), {}).catch(() => undefined);
+    await this.daemon.post(workloadPath(this.id, "/stop")).catch(() => undefined);
   }
 }
 
-/** An attempt that was overtaken is no error: the next event says what became of it. */
+/** An attempt that is already over is no error: the next event says what became of it. */
 function unlessOver(error: unknown): undefined {
   if (error instanceof HotdeskError && error.code === "not_live") return undefined;
   throw error;
 }
 
 export async function announceJupyter(link: string, isOver: () => boolean | Promise<boolean>): Promise<void> {
-  let isUp = false;
-  await pollUntil(async () => {
-    isUp = await isListening(new URL(link));
-    return isUp || isOver();
-  }, {});
-  if (isUp) say(`Jupyter is at ${link}`);
+  const isUp = () => isListening(new URL(link));
+  await pollUntil(async () => (await isUp()) || isOver(), {});
+  if (await isUp()) say(`Jupyter is at ${link}`);
 }

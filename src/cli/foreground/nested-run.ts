@@ -17,16 +17,9 @@ export async function runNested(
   env: NodeJS.ProcessEnv,
 ): Promise<number> {
   const client = { client_pid: process.pid };
-  const ask = (wait: boolean) =>
-    throughRestarts(
-      () =>
-        daemon.ask<{ env: LaunchJson["env"] | null }>("POST", workloadPath(lease.id, "/nested"), {
-          ...client,
-          env,
-          wait,
-        }),
-      sayDaemonIsGone,
-    );
+  const path = workloadPath(lease.id, "/nested");
+  const ask = (wait: boolean): Promise<{ env: LaunchJson["env"] | null }> =>
+    throughRestarts(() => daemon.post(path, { ...client, env, wait }), sayDaemonIsGone);
   let changes = (await ask(false)).env;
   if (!changes)
     say(`Other commands are using the lease of ${lease.name} (${lease.id}). Waiting for room in it.`);
@@ -39,8 +32,8 @@ export async function runNested(
   });
   const exitCode = await exitCodeOf(child);
   await stopping;
-  // A daemon that does not hear of it finds that we have gone.
-  await daemon.ask("POST", workloadPath(lease.id, "/nested-end"), client).catch(() => undefined);
+  // If this request is lost, the daemon sees that this process has exited.
+  await daemon.post(workloadPath(lease.id, "/nested-end"), client).catch(() => undefined);
   signals.dieAsTheCommandDid(exitCode);
   return exitCode;
 }

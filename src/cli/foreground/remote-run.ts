@@ -1,8 +1,7 @@
-/** `run --host`: the job is a host's own, and we only print its log, and stop it when we are told to end. */
+/** `run --host`: the other host runs the job. This command prints its log, and stops it at a signal. */
 import { once } from "node:events";
-import type { WorkloadJson } from "../../api/answers.js";
 import { readLog } from "../../client/read-log.js";
-import { type Transport, throughRestarts, workloadPath } from "../../client/transport.js";
+import { type Transport, waitForEnd, workloadPath } from "../../client/transport.js";
 import { messageOf } from "../../common/problem.js";
 import { exitCodeFor } from "../exit-codes.js";
 import { say, sayDaemonIsGone } from "../output/print.js";
@@ -11,7 +10,7 @@ import { Signals } from "./signals.js";
 export async function runRemotely(daemon: Transport, id: string): Promise<number> {
   const signals = new Signals(() => {
     say(`Stopping ${id}.`);
-    daemon.ask("POST", workloadPath(id, "/stop"), {}).catch((error) => {
+    daemon.post(workloadPath(id, "/stop")).catch((error) => {
       say(messageOf(error));
       process.exit(1);
     });
@@ -23,16 +22,13 @@ export async function runRemotely(daemon: Transport, id: string): Promise<number
   } catch (error) {
     say(messageOf(error));
   }
-  const ended = await throughRestarts(
-    () => daemon.ask<WorkloadJson>("GET", workloadPath(id, "/wait")),
-    sayDaemonIsGone,
-  );
+  const ended = await waitForEnd(daemon, id, sayDaemonIsGone);
   if (ended.reason !== "completed" && !signals.received) say(ended.message);
   return exitCodeFor(ended);
 }
 
 async function tellOfWaits(daemon: Transport, id: string, signals: Signals): Promise<void> {
-  for await (const { data } of await daemon.events<WorkloadJson>("GET", workloadPath(id, "/watch"))) {
+  for await (const { data } of await daemon.watch(id)) {
     if (data.state === "ended" || signals.received) return;
     if (data.warning) say(data.warning);
     else if (data.state === "running") say(`${id} is running on ${data.host}.`);

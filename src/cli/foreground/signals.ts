@@ -10,7 +10,7 @@ export const ownsTerminal = (): boolean => [0, 1, 2].every(isatty) && isInForegr
 /**
  * With a terminal, the command shares our process group, and gets Ctrl-C, Ctrl-Z and a hang-up as
  * any command would. With none (a script, `nohup`) it gets a group of its own, and we pass signals on.
- * Node forgets that `nohup` told it to ignore a hang-up, so without a terminal we always do.
+ * Node forgets that `nohup` told it to ignore a hang-up, so without a terminal SIGHUP is always ignored.
  */
 export class Signals {
   readonly hasTerminal = [0, 1, 2].some(isatty);

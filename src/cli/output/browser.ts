@@ -1,4 +1,4 @@
-/** Opens a link that is a secret in this user's browser. Every user could read it in the browser's arguments. */
+/** Opens a secret link in the user's browser, without putting it in arguments that every user can read. */
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -28,10 +28,8 @@ export async function openInBrowser(link: string): Promise<void> {
     done.abort();
   };
   const opener = process.platform === "darwin" ? "open" : "xdg-open";
-  spawn(opener, [`http://127.0.0.1:${(server.address() as AddressInfo).port}/`], {
-    detached: true,
-    stdio: "ignore",
-  })
+  const { port } = server.address() as AddressInfo;
+  spawn(opener, [`http://127.0.0.1:${port}/`], { detached: true, stdio: "ignore" })
     .on("error", () => giveUp(`There is no ${opener} here.`))
     .on("exit", (code) => code && giveUp(`${opener} has failed.`))
     .unref();

@@ -1,7 +1,8 @@
 import type { HostJson, HostsJson } from "../../api/answers.js";
 import { formatDuration, formatMib, plural, shortCardName } from "../../common/format.js";
 import { sum } from "../../common/numbers.js";
-import { table } from "./print.js";
+import { joinPresent } from "./print.js";
+import { table } from "./table.js";
 
 function stateOf({ alive, paused, shut_down, heard_at }: HostJson): string {
   if (alive) return paused ? "paused" : "alive";
@@ -23,17 +24,17 @@ function rowOf(host: HostJson): string[] {
   const loaded = models.flatMap((model) => (model.loaded ? model.name : [])).join(", ");
   const use = [
     gpus.length > 0 ? `${vram("free_mib")} of ${vram("total_mib")}` : "-",
-    [budget.leased_memory_mib, budget.memory_mib]
-      .flatMap((mib) => (mib === null ? [] : formatMib(mib)))
-      .join(" of "),
+    formatMib(budget.leased_memory_mib) +
+      (budget.memory_mib === null ? "" : ` of ${formatMib(budget.memory_mib)}`),
     budget.cpus === null ? `${budget.leased_cpus}` : `${budget.leased_cpus} of ${budget.cpus}`,
     `${running}`,
     `${queued}`,
-    [loaded && `loaded: ${loaded}`, orphans.length > 0 && plural(orphans.length, "orphan")]
-      .filter(Boolean)
-      .join("; "),
+    joinPresent("; ", [
+      loaded && `loaded: ${loaded}`,
+      orphans.length > 0 && plural(orphans.length, "orphan"),
+    ]),
   ];
-  // What a silent host last said is no longer known to be so.
+  // A silent host's last figures may be out of date.
   return [self ? `${name} (this)` : name, stateOf(host), cardsOf(host), ...(alive ? use : [])];
 }
 
@@ -47,4 +48,4 @@ export const leftOutNotice = (names: string[] = []): string =>
   names.length > 0 ? `Left out, for having another \`fleet.secret\`: ${names.join(", ")}.` : "";
 
 export const renderHosts = ({ hosts, hosts_left_out, fleet_error }: HostsJson): string =>
-  [hostsTable(hosts), leftOutNotice(hosts_left_out), fleet_error].filter(Boolean).join("\n\n");
+  joinPresent("\n\n", [hostsTable(hosts), leftOutNotice(hosts_left_out), fleet_error]);

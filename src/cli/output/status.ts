@@ -2,7 +2,8 @@ import type { GpuJson, StatusJson, WorkloadJson } from "../../api/answers.js";
 import { formatDuration, formatMib, plural, shortCardName } from "../../common/format.js";
 import { describeXid } from "../../core/index.js";
 import { hostsTable, leftOutNotice } from "./hosts.js";
-import { shortened, table } from "./print.js";
+import { joinPresent } from "./print.js";
+import { recordTable, shortened, table } from "./table.js";
 
 const gib = (mib: number): string => (mib / 1024).toFixed(1);
 const since = (time: string): string =>
@@ -17,10 +18,8 @@ const roomForNames = (): number =>
 function bar(leased: number, foreign: number, total: number): string {
   const width = (process.stdout.columns ?? 100) < 100 ? 10 : 24;
   const cells = (amount: number) => Math.min(width, Math.round((amount / Math.max(1, total)) * width));
-  return "█"
-    .repeat(cells(leased))
-    .padEnd(cells(leased + foreign), "▒")
-    .padEnd(width, "░");
+  const taken = "█".repeat(cells(leased)).padEnd(cells(leased + foreign), "▒");
+  return taken.padEnd(width, "░");
 }
 
 function gpuRow(gpu: GpuJson): string[] {
@@ -35,7 +34,7 @@ function gpuRow(gpu: GpuJson): string[] {
     gpu.temperature_celsius && `${gpu.temperature_celsius} °C`,
     gpu.power_watts && `${gpu.power_watts} W`,
   ];
-  // A narrow terminal has no room for them.
+  // A narrow terminal has no room for the sensors.
   const shown = (process.stdout.columns ?? Infinity) < 120 ? [] : sensors.filter(Boolean);
   return [
     label,
@@ -62,121 +61,80 @@ const ENDS = { model: "unloads", job: "is stopped", session: "lapses", reservati
 
 function noteOf(workload: WorkloadJson): string {
   const { kind, state, in_flight, blocked_by, started_at, last_active_at, expires_at, reason } = workload;
-  if (workload.warning && workload.id.includes(":")) return `see: hotdesk why ${workload.id}`;
-  if (state === "queued") {
-    return blocked_by.length > 0
-      ? `waits for ${blocked_by.slice(0, 4).join(", ")}${blocked_by.length > 4 ? ", …" : ""}`
-      : workload.message.length <= 60
-        ? workload.message
-        : `see: hotdesk why ${workload.id}`;
-  }
+  const seeWhy = `see: hotdesk why ${workload.id}`;
+  if (workload.warning && workload.id.includes(":")) return seeWhy;
+  if (state === "queued" && blocked_by.length > 0)
+    return `waits for ${blocked_by.slice(0, 4).join(", ")}${blocked_by.length > 4 ? ", …" : ""}`;
+  if (state === "queued") return workload.message.length <= 60 ? workload.message : seeWhy;
   if (state === "starting") return `for ${since(started_at ?? workload.created_at)}`;
   const activity = last_active_at
     ? `idle ${since(last_active_at)}`
     : started_at && `for ${since(started_at)}`;
-  const notes = [
+  return joinPresent(", ", [
     reason,
     in_flight > 0 ? plural(in_flight, "request") : (state === "running" || state === "sleeping") && activity,
     expires_at && `${ENDS[kind]} in ${until(expires_at)}`,
     workload.wanted && "its room is wanted",
     workload.pinned && "pinned",
     workload.best_effort && "best effort",
-  ];
-  return notes.filter(Boolean).join(", ");
+  ]);
 }
 
-/** What it counts as on the ledger, marked where that is more than it claimed. */
+/** The size that counts on the ledger, marked if it is more than the claim. */
 function counted(claimed: number | null, used: number | null): string {
   if ((used ?? 0) > (claimed ?? 0)) return `${formatMib(used ?? 0)}${claimed ? " (over)" : ""}`;
   return claimed ? formatMib(claimed) : "-";
 }
 
-export function renderStatus({
-  gpus,
-  gpu_errors,
-  gpus_stale_seconds,
-  runtime_errors = [],
-  budget,
-  workloads,
-  queued,
-  pauses,
-  config_error,
-  storage_error,
-  notify = [],
-  system_wide,
-  hosts = [],
-  hosts_left_out,
-  fleet_error,
-}: StatusJson): string {
-  const indexes = (uuids: string[], cards = gpus) =>
-    uuids.flatMap((uuid) => cards.filter((gpu) => gpu.uuid === uuid).map(indexOf)).join(",");
-  const notices = [
-    ...(gpus_stale_seconds
-      ? [
-          `The GPU tool is not answering, so the GPUs' figures are ${formatDuration(gpus_stale_seconds * 1000)} old.`,
-        ]
-      : []),
-    ...gpu_errors,
-    ...gpus.flatMap((gpu) =>
-      gpu.last_xid ? `GPU ${indexOf(gpu)} has had the error ${describeXid(gpu.last_xid)}.` : [],
+const indexesOf = (uuids: string[], gpus: GpuJson[]): string =>
+  uuids.flatMap((uuid) => gpus.filter((gpu) => gpu.uuid === uuid).map(indexOf)).join(",");
+
+function renderNotices(status: StatusJson): string {
+  const { gpus, gpus_stale_seconds: stale, config_error, runtime_errors = [], notify = [] } = status;
+  return joinPresent("\n", [
+    stale && `The GPU tool is not answering, so the GPUs' figures are ${formatDuration(stale * 1000)} old.`,
+    ...status.gpu_errors,
+    ...gpus.map(
+      (gpu) => gpu.last_xid && `GPU ${indexOf(gpu)} has had the error ${describeXid(gpu.last_xid)}.`,
     ),
     ...runtime_errors,
-    ...pauses.map((pause) => {
-      const what = pause.device === null ? "hotdesk" : `GPU ${indexes([pause.device])}`;
+    ...status.pauses.map((pause) => {
+      const what = pause.device === null ? "hotdesk" : `GPU ${indexesOf([pause.device], gpus)}`;
       return `${what} is paused ${pause.until ? `for another ${until(pause.until)}` : "until `hotdesk resume`"}.`;
     }),
-    ...(config_error ? [`The edited config is not in force: ${config_error}`] : []),
-    ...[storage_error, fleet_error, leftOutNotice(hosts_left_out)].filter(Boolean),
-    ...notify.flatMap(({ name, cause, since: from, unconfirmed }) =>
-      from
-        ? `notify ${name} has been quarantined for ${since(from)}, with ${plural(unconfirmed, "event")} kept: ${cause}.`
-        : [],
+    config_error && `The edited config is not in force: ${config_error}`,
+    status.storage_error,
+    status.fleet_error,
+    leftOutNotice(status.hosts_left_out),
+    ...notify.map(
+      ({ name, cause, since: from, unconfirmed }) =>
+        from &&
+        `notify ${name} has been quarantined for ${since(from)}, with ${plural(unconfirmed, "event")} kept: ${cause}.`,
     ),
-  ];
-  const rows = workloads.map((workload) => {
-    const { id, kind, name, state, claim, used } = workload;
-    const sizes = [
-      counted(claim.gpus === 0 ? null : claim.vram_mib, used.vram_mib),
-      counted(claim.memory_mib, used.memory_mib),
-    ];
-    return [
-      id,
-      kind,
-      shortened(name, roomForNames()),
-      ...(system_wide ? [workload.owner] : []),
-      state,
-      ...(hosts.length > 0 ? [workload.host] : []),
-      indexes(workload.gpus, hosts.find(({ name: host }) => host === workload.host)?.gpus) || "-",
-      ...sizes,
-      noteOf(workload),
-    ];
-  });
+  ]);
+}
+
+function renderWorkloads({ workloads, queued, gpus, hosts = [], system_wide = false }: StatusJson): string {
+  if (workloads.length === 0) return "Nothing is running or waiting.";
+  const rows = workloads.map((workload) => ({
+    ID: workload.id,
+    KIND: workload.kind,
+    NAME: shortened(workload.name, roomForNames()),
+    OWNER: system_wide && workload.owner,
+    STATE: workload.state,
+    HOST: hosts.length > 0 && workload.host,
+    GPU: indexesOf(workload.gpus, hosts.find(({ name }) => name === workload.host)?.gpus ?? gpus) || "-",
+    VRAM: counted(workload.claim.gpus === 0 ? null : workload.claim.vram_mib, workload.used.vram_mib),
+    MEMORY: counted(workload.claim.memory_mib, workload.used.memory_mib),
+    NOTE: noteOf(workload),
+  }));
   const unlisted = queued - workloads.filter(({ state }) => state === "queued").length;
-  const more = unlisted > 0 ? `\nand ${unlisted} more queued (status --all)` : "";
-  const list =
-    rows.length > 0
-      ? table([
-          [
-            "ID",
-            "KIND",
-            "NAME",
-            ...(system_wide ? ["OWNER"] : []),
-            "STATE",
-            ...(hosts.length > 0 ? ["HOST"] : []),
-            "GPU",
-            "VRAM",
-            "MEMORY",
-            "NOTE",
-          ],
-          ...rows,
-        ]) + more
-      : "Nothing is running or waiting.";
-  return [
-    table([...gpus.map(gpuRow), hostRow(budget)]),
-    hosts.length > 0 && hostsTable(hosts),
-    notices.join("\n"),
-    list,
-  ]
-    .filter(Boolean)
-    .join("\n\n");
+  return recordTable(rows) + (unlisted > 0 ? `\nand ${unlisted} more queued (status --all)` : "");
+}
+
+export function renderStatus(status: StatusJson): string {
+  const { gpus, budget, hosts = [] } = status;
+  const ledger = table([...gpus.map(gpuRow), hostRow(budget)]);
+  const fleet = hosts.length > 0 && hostsTable(hosts);
+  return joinPresent("\n\n", [ledger, fleet, renderNotices(status), renderWorkloads(status)]);
 }

@@ -1,31 +1,25 @@
-/** `status --watch`: draws it again whenever something happens, and in between for its countdowns. */
+/** `status --watch`: redraws at each event, and in between for the countdowns. */
 import { type HotdeskError, isUnreachable } from "../../client/errors.js";
 import type { Transport } from "../../client/transport.js";
 import { sleep } from "../../system/time.js";
 import { printable } from "./print.js";
 
 const PERIOD_MS = 2000;
-/** Many events at once make one picture. */
+/** A burst of events causes one redraw. */
 const LEAST_GAP_MS = 200;
 const [HOME, CLEAR_LINE, CLEAR_REST] = ["\x1b[H", "\x1b[2K", "\x1b[J"];
-/** The terminal knows best how wide a letter is. */
+/** The terminal cuts long lines itself, as it knows best how wide they are. */
 const [NO_WRAP, WRAP] = ["\x1b[?7l", "\x1b[?7h"];
 
 function redraw(text: string): void {
-  const lines = printable(text)
-    .split("\n")
-    .slice(0, Math.max(1, (process.stdout.rows || Infinity) - 1));
-  process.stdout.write(
-    `${HOME}${NO_WRAP}${lines.map((line) => `${CLEAR_LINE}${line}\n`).join("")}${CLEAR_REST}${WRAP}`,
-  );
+  const height = Math.max(1, (process.stdout.rows || Infinity) - 1);
+  const lines = printable(text).split("\n").slice(0, height);
+  const screen = lines.map((line) => `${CLEAR_LINE}${line}\n`).join("");
+  process.stdout.write(`${HOME}${NO_WRAP}${screen}${CLEAR_REST}${WRAP}`);
 }
 
-/** Into a pipe, and as JSON (with no `render`), it prints only what differs from the last. */
-export async function watch<T>(
-  daemon: Transport,
-  ask: () => Promise<T>,
-  render?: (value: T) => string,
-): Promise<never> {
+/** To a pipe, or as JSON (with no `render`), an answer is printed only if it differs from the last. */
+export async function watch<T>(daemon: Transport, ask: () => Promise<T>, render?: (value: T) => string) {
   const picture = () => ask().then(render ?? JSON.stringify);
   const away = (error: HotdeskError) =>
     render ? `${error.message} Waiting for it.` : JSON.stringify({ error: error.detail });

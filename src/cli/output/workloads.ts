@@ -1,4 +1,3 @@
-/** The daemon's answers, for people. */
 import type {
   ClaimJson,
   DetailsJson,
@@ -9,9 +8,10 @@ import type {
   WorkloadJson,
 } from "../../api/answers.js";
 import { formatDuration, formatMib, plural, shellWord } from "../../common/format.js";
-import { table } from "./print.js";
+import { joinPresent } from "./print.js";
+import { fieldTable, recordTable, table } from "./table.js";
 
-export function describeClaim({ gpus, vram_mib, memory_mib, cpus }: ClaimJson): string {
+function describeClaim({ gpus, vram_mib, memory_mib, cpus }: ClaimJson): string {
   const cards = gpus && gpus > 1 ? ` on each of ${gpus} GPUs` : "";
   const parts = [
     vram_mib || (gpus && vram_mib === 0)
@@ -20,7 +20,7 @@ export function describeClaim({ gpus, vram_mib, memory_mib, cpus }: ClaimJson): 
     memory_mib && `${formatMib(memory_mib)} memory`,
     cpus && plural(cpus, "CPU"),
   ];
-  return parts.filter(Boolean).join(", ") || "nothing";
+  return joinPresent(", ", parts) || "nothing";
 }
 
 export function renderModels(models: ModelJson[], hosts: HostJson[]): string {
@@ -40,64 +40,32 @@ export function renderModels(models: ModelJson[], hosts: HostJson[]): string {
       model.ttl_seconds && `ttl ${formatDuration(model.ttl_seconds * 1000)}`,
     ];
     const measured = model.size_source === "config" ? "" : ` (${model.size_source})`;
-    const sizeText =
-      model.size_source === "unknown" ? "not measured yet" : `${describeClaim(model.claim)}${measured}`;
-    return [
-      model.name,
-      model.state,
-      sizeText,
-      model.aliases.join(", ") || "-",
-      notes.filter(Boolean).join(", "),
-    ];
+    const size = model.size_source === "unknown" ? "not measured yet" : describeClaim(model.claim) + measured;
+    return [model.name, model.state, size, model.aliases.join(", ") || "-", joinPresent(", ", notes)];
   });
-  const own = table([["NAME", "STATE", "SIZE", "ALIASES", "NOTE"], ...rows]);
-  return elsewhere ? `${own}\n\n${elsewhere}` : own;
+  return joinPresent("\n\n", [table([["NAME", "STATE", "SIZE", "ALIASES", "NOTE"], ...rows]), elsewhere]);
 }
 
-const describeUse = ({ vram_mib, memory_mib }: UseJson): string =>
-  [vram_mib && `${formatMib(vram_mib)} VRAM`, memory_mib && `${formatMib(memory_mib)} memory`]
-    .filter(Boolean)
-    .join(", ");
-
-const seconds = (count: number): string => formatDuration(count * 1000);
+const describeUse = ({ vram_mib: vram, memory_mib: memory }: UseJson): string =>
+  joinPresent(", ", [vram && `${formatMib(vram)} VRAM`, memory && `${formatMib(memory)} memory`]);
 
 export function renderHistory({ workloads }: { workloads: WorkloadJson[] }): string {
   if (workloads.length === 0) return "Nothing has ended yet.";
   const hasOwners = workloads.some(({ owner }) => owner !== workloads[0]?.owner);
   const hasHosts = workloads.some(({ id }) => id.includes(":"));
-  const rows = workloads.map(
-    ({ id, kind, name, owner, host, project, reason, exit_code, started_at, ended_at }) => {
-      const endedMs = Date.parse(ended_at ?? "");
-      const ran = started_at ? formatDuration(endedMs - Date.parse(started_at)) : "-";
-      return [
-        id,
-        kind,
-        name,
-        ...(hasOwners ? [owner] : []),
-        ...(hasHosts ? [host] : []),
-        project ?? "-",
-        reason ?? "-",
-        `${exit_code ?? "-"}`,
-        ran,
-        `${formatDuration(Date.now() - endedMs)} ago`,
-      ];
-    },
-  );
-  return table([
-    [
-      "ID",
-      "KIND",
-      "NAME",
-      ...(hasOwners ? ["OWNER"] : []),
-      ...(hasHosts ? ["HOST"] : []),
-      "PROJECT",
-      "REASON",
-      "EXIT",
-      "RAN",
-      "ENDED",
-    ],
-    ...rows,
-  ]);
+  const rows = workloads.map(({ started_at, ended_at, ...workload }) => ({
+    ID: workload.id,
+    KIND: workload.kind,
+    NAME: workload.name,
+    OWNER: hasOwners && workload.owner,
+    HOST: hasHosts && workload.host,
+    PROJECT: workload.project ?? "-",
+    REASON: workload.reason ?? "-",
+    EXIT: `${workload.exit_code ?? "-"}`,
+    RAN: started_at ? formatDuration(Date.parse(ended_at ?? "") - Date.parse(started_at)) : "-",
+    ENDED: `${formatDuration(Date.now() - Date.parse(ended_at ?? ""))} ago`,
+  }));
+  return recordTable(rows);
 }
 
 export function renderWorkload(workload: DetailsJson): string {
@@ -110,7 +78,7 @@ export function renderWorkload(workload: DetailsJson): string {
     host: isInFleet ? workload.host : null,
     project: workload.project,
     priority: workload.priority || null,
-    command: workload.command?.map(shellWord).join(" ") ?? null,
+    command: workload.command?.map(shellWord).join(" "),
     folder: workload.cwd,
     image: workload.image && `${workload.image} (${workload.driver})`,
     link: workload.link,
@@ -125,30 +93,17 @@ export function renderWorkload(workload: DetailsJson): string {
     expires: workload.expires_at,
     ended: workload.ended_at,
   };
-  const rows = Object.entries(fields).flatMap(([name, value]) =>
-    value === null || value === "" ? [] : [[name, `${value}`]],
-  );
-  const attempts = workload.attempts.map(
-    ({ number, host, waited_seconds, ran_seconds, reason, exit_code, peak }) => [
-      isInFleet ? `${number} on ${host}` : `${number}`,
-      seconds(waited_seconds),
-      seconds(ran_seconds),
-      reason,
-      `${exit_code ?? "-"}`,
-      describeUse(peak) || "not measured",
-    ],
-  );
-  const past =
-    attempts.length > 0 && table([["ATTEMPT", "WAITED", "RAN", "REASON", "EXIT", "PEAK"], ...attempts]);
-  return [
-    table(rows),
-    past,
-    [workload.message, workload.warning, ...(workload.notes ?? []), ...workload.advice]
-      .filter(Boolean)
-      .join("\n"),
-  ]
-    .filter(Boolean)
-    .join("\n\n");
+  const attempts = workload.attempts.map((attempt) => ({
+    ATTEMPT: isInFleet ? `${attempt.number} on ${attempt.host}` : `${attempt.number}`,
+    WAITED: formatDuration(attempt.waited_seconds * 1000),
+    RAN: formatDuration(attempt.ran_seconds * 1000),
+    REASON: attempt.reason,
+    EXIT: `${attempt.exit_code ?? "-"}`,
+    PEAK: describeUse(attempt.peak) || "not measured",
+  }));
+  const { message, warning, notes = [], advice } = workload;
+  const remarks = joinPresent("\n", [message, warning, ...notes, ...advice]);
+  return joinPresent("\n\n", [fieldTable(fields), recordTable(attempts), remarks]);
 }
 
 export const renderWhy = ({ message, hint }: WhyJson): string => (hint ? `${message}\n${hint}` : message);

@@ -1,4 +1,4 @@
-/** The rehearsal on one card. It believes no return code: each step has to show in the daemon's own readings. */
+/** The rehearsal on one card. No return code is trusted: each step has to show in the daemon's own readings. */
 import type { GpuJson, StatusJson } from "../../api/answers.js";
 import { HotdeskError } from "../../client/errors.js";
 import type { Transport } from "../../client/transport.js";
@@ -9,24 +9,24 @@ import { MAX_CHECK_MESSAGE, REHEARSAL_CHECKS, type RehearsalCheck } from "../../
 import { nowMs, pollUntil } from "../../system/time.js";
 import { LEASE_MIB, RehearsalJob, SIZE_MIB } from "./job.js";
 
-/** As long as the daemon waits for a driver to free memory. */
+/** The time that the daemon, too, gives a driver to free memory. */
 const SETTLE_MS = 10_000;
-/** A desktop on the same card moves a little by itself. */
+/** The least change in use that counts. A desktop on the same card also changes the use a little. */
 const THRESHOLD_MIB = 0.75 * SIZE_MIB;
 
 type CheckOutcome = Pick<RehearsalCheck, "result" | "message">;
 const passed = (message: string): CheckOutcome => ({ result: "passed", message });
 const failed = (message: string): CheckOutcome => ({ result: "failed", message });
-const unsupported = (message: string): CheckOutcome => ({ result: "unsupported", message });
+const skipped = (message: string): CheckOutcome => ({ result: "skipped", message });
+export const unsupported = (message: string): CheckOutcome => ({ result: "unsupported", message });
 
 export const allChecks = (outcome: CheckOutcome): RehearsalCheck[] =>
   REHEARSAL_CHECKS.map((name) => ({ name, ...outcome, took_ms: null }));
 
-/** What the daemon reads of the card. */
 interface CardUsage {
-  /** All that is used, but for what other workloads are known to use. */
+  /** The card's used memory, less the known use of other workloads. */
   usedMib: number;
-  /** What the card lists against the job's processes, and what the daemon puts down to the job. */
+  /** The job's memory as the card lists it by process, and as the daemon counts it. */
   listedMib: number | null;
   countedMib: number | null;
 }
@@ -49,7 +49,7 @@ export class CardRehearsal {
   }
 
   async run(): Promise<RehearsalCheck[]> {
-    const checks = allChecks({ result: "skipped", message: "An earlier check has failed." });
+    const checks = allChecks(skipped("An earlier check has failed."));
     const stopJob = () => this.job?.stop(this.daemon).catch(() => undefined);
     this.interruption.addEventListener("abort", stopJob);
     try {
@@ -63,7 +63,7 @@ export class CardRehearsal {
         this.interruption.throwIfAborted();
         // A job that someone stopped says nothing of the card, and must not be stored as its failure.
         if (result === "failed" && (await this.job?.wasStoppedByAnother(this.daemon)))
-          return allChecks({ result: "skipped", message: "Its job was stopped before it had finished." });
+          return allChecks(skipped("Its job was stopped before it had finished."));
         const took_ms = result === "unsupported" ? null : nowMs() - startMs;
         Object.assign(check, { result, message: message.slice(0, MAX_CHECK_MESSAGE), took_ms });
         if (result === "failed") break;
@@ -71,10 +71,9 @@ export class CardRehearsal {
       return checks;
     } catch (error) {
       // A driver that was out of order before the rehearsal must not replace the card's last result.
-      if (error instanceof UnreadableCard)
-        return allChecks({ result: "skipped", message: "The card cannot be read." });
+      if (error instanceof UnreadableCard) return allChecks(skipped("The card cannot be read."));
       if (this.job || !(error instanceof HotdeskError)) throw error;
-      return allChecks({ result: "skipped", message: describeRefusal(error) });
+      return allChecks(skipped(describeRefusal(error)));
     } finally {
       this.interruption.removeEventListener("abort", stopJob);
       await stopJob();
@@ -120,11 +119,9 @@ export class CardRehearsal {
       this.cannotCheckpoint ??= (await this.job?.take(step))?.unsupported;
     if (this.cannotCheckpoint) return unsupported(this.cannotCheckpoint);
     const reading = await this.readUntil(this.hasLeft);
-    return this.hasLeft(reading)
-      ? passed(`The driver moved ${formatMib(this.freedMib(reading))} off the card.`)
-      : failed(
-          `The driver reported a checkpoint, but only ${formatMib(this.freedMib(reading))} left the card.`,
-        );
+    const freed = formatMib(this.freedMib(reading));
+    if (this.hasLeft(reading)) return passed(`The driver moved ${freed} off the card.`);
+    return failed(`The driver reported a checkpoint, but only ${freed} left the card.`);
   }
 
   private async restore(): Promise<CheckOutcome> {
@@ -156,7 +153,7 @@ export class CardRehearsal {
 
   private async read(): Promise<CardUsage> {
     this.interruption.throwIfAborted();
-    const { gpus, gpu_errors } = await this.daemon.ask<StatusJson>("GET", "/status?max_queued=0&fresh=true");
+    const { gpus, gpu_errors } = await this.daemon.get<StatusJson>("/status?max_queued=0&fresh=true");
     const gpu = gpus.find(({ uuid }) => uuid === this.gpu.uuid);
     if (!gpu || gpu.used_mib === null)
       throw new UnreadableCard(`The card cannot be read. ${gpu_errors.join(" ")}`.trim());
@@ -170,18 +167,13 @@ export class CardRehearsal {
   }
 
   /** Resolves to the last reading, whether or not it is the one that was waited for. */
-  private async readUntil(
-    isDone: (reading: CardUsage) => boolean,
-    timeoutMs = SETTLE_MS,
-  ): Promise<CardUsage> {
+  private async readUntil(isDone: (usage: CardUsage) => boolean, timeoutMs = SETTLE_MS) {
     let last = this.before;
-    await pollUntil(
-      async () => {
-        last = await this.read();
-        return isDone(last);
-      },
-      { timeoutMs },
-    );
+    const readAgain = async () => {
+      last = await this.read();
+      return isDone(last);
+    };
+    await pollUntil(readAgain, { timeoutMs });
     return last;
   }
 }
@@ -196,7 +188,7 @@ function describeRefusal({ code, detail }: HotdeskError): string {
   return `${detail.message} ${detail.hint ?? ""}`.trim();
 }
 
-/** Where a checkpoint is known not to work. To try one under MPS could take other people's work down. */
+/** Why a checkpoint cannot work on this card, if that is known. To try one under MPS could take other people's work down. */
 function obstacleTo({ slice, mps, unified }: GpuJson, isWsl: boolean): string | undefined {
   if (slice !== null) return "The driver cannot checkpoint on a MIG slice.";
   if (mps) return "The driver cannot checkpoint under MPS.";

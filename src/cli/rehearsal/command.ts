@@ -1,24 +1,23 @@
 /** `hotdesk doctor --gpu`: tries hotdesk on the user's own cards, one after another. */
 import { release } from "node:os";
 import type { GpuJson, StatusJson } from "../../api/answers.js";
-import { HotdeskError, NoDaemon } from "../../client/errors.js";
+import { HotdeskError, NoDaemon, refuse } from "../../client/errors.js";
 import type { Transport } from "../../client/transport.js";
 import { fail } from "../../common/problem.js";
 import { describeXid, deviceIndexOf, type RehearsalCheck, selects } from "../../core/index.js";
-import { processInfo } from "../../system/proc.js";
 import { pollUntil } from "../../system/time.js";
 import { VERSION } from "../../system/version.js";
 import type { JsonFlag } from "../commands/options.js";
 import { FAILED } from "../exit-codes.js";
 import { note, print } from "../output/print.js";
-import { startPersonalDaemon } from "../requests/personal-daemon.js";
-import { allChecks, CardRehearsal } from "./checks.js";
+import { shutDown, startPersonalDaemon } from "../requests/local-daemon.js";
+import { allChecks, CardRehearsal, unsupported } from "./checks.js";
 import { SIZE_MIB } from "./job.js";
 
 const IS_WSL = /microsoft/i.test(release());
 const READING_TIMEOUT_MS = 60_000;
 
-/** It names no host, user, path or UUID, so that it can be pasted in public. */
+/** The report names no host, user, path or UUID, so that it can be pasted in public. */
 interface RehearsalReport {
   /** Some card was rehearsed, and every check on every card passed or is not supported. */
   ok: boolean;
@@ -39,18 +38,12 @@ type CardReport = Pick<
   checks: RehearsalCheck[];
 };
 
-const asDevice = ({ slice, ...gpu }: Pick<GpuJson, "index" | "slice">) => ({
-  ...gpu,
-  ...(slice !== null && { slice }),
-});
+const asDevice = ({ index, slice }: Pick<GpuJson, "index" | "slice">) =>
+  slice === null ? { index } : { index, slice };
 
 export async function rehearse(daemon: Transport, options: JsonFlag & { device?: string[] }): Promise<void> {
   if (daemon.remote)
-    fail(
-      "invalid_request",
-      "A rehearsal runs on the daemon's own machine.",
-      "Run it there, without HOTDESK_URL.",
-    );
+    refuse("A rehearsal runs on the daemon's own machine.", "Run it there, without HOTDESK_URL.");
   const report = await withInterruption((interruption) =>
     withDaemon(daemon, async () => {
       const { gpus, gpu_errors } = await statusOnceRead(daemon, interruption);
@@ -66,7 +59,7 @@ export async function rehearse(daemon: Transport, options: JsonFlag & { device?:
   if (!report.ok) process.exitCode = FAILED;
 }
 
-/** At Ctrl-C or SIGTERM, lets `use` clean up before the command dies of that signal. A second one kills at once. */
+/** At Ctrl-C or SIGTERM, lets `use` clean up before the command dies of that signal. A second signal kills at once. */
 async function withInterruption<T>(use: (interruption: AbortSignal) => Promise<T>): Promise<T> {
   const controller = new AbortController();
   const stopListening = () => process.off("SIGINT", interrupt).off("SIGTERM", interrupt);
@@ -84,7 +77,7 @@ async function withInterruption<T>(use: (interruption: AbortSignal) => Promise<T
 }
 
 const statusOf = (daemon: Transport, { fresh = false } = {}) =>
-  daemon.ask<StatusJson>("GET", `/status?max_queued=1&fresh=${fresh}`);
+  daemon.get<StatusJson>(`/status?max_queued=1&fresh=${fresh}`);
 
 /** Without persistence mode a driver takes seconds to start, and until then the daemon knows of no card. */
 async function statusOnceRead(daemon: Transport, interruption: AbortSignal): Promise<StatusJson> {
@@ -100,7 +93,7 @@ async function statusOnceRead(daemon: Transport, interruption: AbortSignal): Pro
   return status;
 }
 
-/** A daemon that was started for this is ended afterwards, or it would be in the way of `hotdesk serve`. */
+/** A daemon that was started for the rehearsal is ended afterwards, or it would be in the way of `hotdesk serve`. */
 async function withDaemon<T>(daemon: Transport, use: () => Promise<T>): Promise<T> {
   const status = await statusOf(daemon).catch((error) => {
     if (!(error instanceof NoDaemon) || daemon.isShared) throw error;
@@ -113,8 +106,7 @@ async function withDaemon<T>(daemon: Transport, use: () => Promise<T>): Promise<
     if ((await statusOf(daemon)).workloads.length > 0) {
       note("A personal daemon was started, and runs on as it has other work. `hotdesk shutdown` ends it.");
     } else {
-      const { pid } = await daemon.ask<{ pid: number }>("POST", "/shutdown", {});
-      await pollUntil(() => !processInfo(pid), { timeoutMs: 10_000 });
+      await shutDown(daemon);
     }
   }
 }
@@ -138,14 +130,11 @@ async function rehearseOn(daemon: Transport, gpu: GpuJson, interruption: AbortSi
   const checks =
     vendor === "nvidia"
       ? await new CardRehearsal(daemon, gpu, IS_WSL, interruption).run()
-      : allChecks({
-          result: "unsupported",
-          message: "The rehearsal uses CUDA, which only NVIDIA's cards have.",
-        });
+      : allChecks(unsupported("The rehearsal uses CUDA, which only NVIDIA's cards have."));
   const stored =
     wasRehearsed(checks) &&
     driver_version !== null &&
-    (await daemon.ask("POST", "/doctor/gpu", { uuid, driver_version, size_mib: SIZE_MIB, checks }).then(
+    (await daemon.post("/doctor/gpu", { uuid, driver_version, size_mib: SIZE_MIB, checks }).then(
       () => true,
       (error) =>
         error instanceof HotdeskError && error.code === "forbidden" ? false : Promise.reject(error),

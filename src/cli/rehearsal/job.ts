@@ -12,11 +12,11 @@ import { jobContextOf } from "../../client/job-context.js";
 import { type Transport, workloadPath } from "../../client/transport.js";
 import type { RehearsalStep, StepAnswer } from "../../hardware/nvidia/rehearsal-process.js";
 
-// This file runs from the command's bundle, in dist/cli.
+// The path starts from the command's bundle, in dist/cli.
 const PROGRAM = fileURLToPath(new URL("../hardware/nvidia/rehearsal-process.js", import.meta.url));
 
 export const SIZE_MIB = 256;
-/** A CUDA context takes up to 800 MiB beside that, and a checkpoint copies both to the host. */
+/** A CUDA context takes up to 800 MiB beside SIZE_MIB, and a checkpoint copies both to the host. */
 export const LEASE_MIB = { vram: 1280, memory: 2048 };
 
 export class RehearsalJob {
@@ -33,9 +33,9 @@ export class RehearsalJob {
     this.answers = createInterface(socket)[Symbol.asyncIterator]();
   }
 
-  /** It rejects with the daemon's refusal if the card has no free room. */
+  /** Rejects with the daemon's refusal if the card has no free room. */
   static async start(daemon: Transport, uuid: string): Promise<RehearsalJob> {
-    // The job may run as another user than root's command does. Only it is told the socket's name.
+    // Root's job may run as another user, so the socket is open to all. Only the job is told its name.
     const folder = mkdtempSync(join(tmpdir(), "hotdesk-"));
     const path = join(folder, randomUUID());
     const server = createServer();
@@ -43,7 +43,7 @@ export class RehearsalJob {
       chmodSync(folder, 0o711);
       await once(server.listen({ path, readableAll: true, writableAll: true }), "listening");
       const connected = once(server, "connection");
-      const { workload } = await daemon.ask<ReceiptJson>("POST", "/workloads", {
+      const { workload } = await daemon.post<ReceiptJson>("/workloads", {
         kind: "job",
         name: "doctor-gpu",
         command: [process.execPath, PROGRAM, `${SIZE_MIB}`],
@@ -56,7 +56,7 @@ export class RehearsalJob {
         on_conflict: "fail",
         free_room_only: true,
       });
-      const ended = daemon.ask<WorkloadJson>("GET", workloadPath(workload.id, "/wait"));
+      const ended = daemon.get<WorkloadJson>(workloadPath(workload.id, "/wait"));
       const [socket] = await Promise.race([connected, ended.then(throwEnd)]);
       return new RehearsalJob(workload.id, socket, ended);
     } finally {
@@ -74,11 +74,11 @@ export class RehearsalJob {
     return answer;
   }
 
-  /** Resolves once the daemon has released its lease, or has given up on ending it. */
+  /** Resolves once the daemon has released the job's lease, or has given up on ending the job. */
   async stop(daemon: Transport): Promise<void> {
     this.hasAskedToStop = true;
     try {
-      await daemon.ask("POST", workloadPath(this.id, "/stop"), {});
+      await daemon.post(workloadPath(this.id, "/stop"));
     } finally {
       this.socket.destroy();
     }
@@ -86,7 +86,7 @@ export class RehearsalJob {
 
   async wasStoppedByAnother(daemon: Transport): Promise<boolean> {
     if (this.hasAskedToStop) return false;
-    return (await daemon.ask<WorkloadJson>("GET", workloadPath(this.id))).reason === "cancelled";
+    return (await daemon.get<WorkloadJson>(workloadPath(this.id))).reason === "cancelled";
   }
 }
 

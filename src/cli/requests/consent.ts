@@ -4,8 +4,8 @@ import type { OnConflict } from "../../core/index.js";
 import { printable } from "../output/print.js";
 
 /**
- * Tries as asked. If `replace` would have to end someone's work, asks, and tries again with consent to end just what
- * it has shown. If other work is in the way by then, it asks again.
+ * Makes a request. If `replace` would end someone's work, asks the user, and retries with consent to end only the
+ * work that was shown. If other work is in the way by then, the user is asked again.
  */
 export async function withConsent<T>(
   { onConflict, yes = false }: { onConflict?: OnConflict; yes?: boolean },

@@ -1,19 +1,16 @@
-/** What a name stands for, where it may be that of a whole array. */
-
 import type { ArrayJobJson, WorkloadJson } from "../../api/answers.js";
 import { type Transport, workloadPath } from "../../client/transport.js";
 import { JOB_ID } from "../../config/units.js";
 
 async function arrayNamed(to: Transport, name: string): Promise<ArrayJobJson[]> {
-  return JOB_ID.test(name)
-    ? []
-    : (await to.ask<{ jobs: ArrayJobJson[] }>("GET", workloadPath(name, "/array"))).jobs;
+  if (JOB_ID.test(name)) return [];
+  return (await to.get<{ jobs: ArrayJobJson[] }>(workloadPath(name, "/array"))).jobs;
 }
 
-/** A name means the user's own, and an array's name all its jobs. */
+/** A name means the user's own workload, or all the jobs of an array. */
 export async function resolveName(to: Transport, name: string): Promise<ArrayJobJson[]> {
   const jobs = await arrayNamed(to, name);
-  return jobs.length > 0 ? jobs : [await to.ask<WorkloadJson>("GET", workloadPath(name, "?own=true"))];
+  return jobs.length > 0 ? jobs : [await to.get<WorkloadJson>(workloadPath(name, "?own=true"))];
 }
 
 /** The job of an array that `why` or `show` is most likely asked about. */

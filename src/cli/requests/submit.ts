@@ -1,4 +1,3 @@
-/** How a command hands a job, a session or a reservation to the daemon. */
 import type { ReceiptJson } from "../../api/answers.js";
 import { NoDaemon } from "../../client/errors.js";
 import { jobContextOf } from "../../client/job-context.js";
@@ -24,26 +23,22 @@ export const foregroundFields = ({ image }: TaskOptions) => ({
 });
 
 /** The API takes only IDs for `after`. */
-export async function flagFields(to: Transport, options: TaskOptions): Promise<Record<string, unknown>> {
+export async function flagFields(to: Transport, options: TaskOptions): Promise<object> {
   return { ...fieldsOf(options), after: options.after && (await idsOf(to, options.after)) };
 }
 
 export async function submit(to: Transport, fields: object, options: TaskOptions): Promise<ReceiptJson> {
   const terms = await flagFields(to, options);
   const receipt = await withConsent(options, (consent) =>
-    to.ask<ReceiptJson>("POST", "/workloads", { ...terms, ...fields, ...consent }),
+    to.post<ReceiptJson>("/workloads", { ...terms, ...fields, ...consent }),
   );
-  // In the foreground it is said when the job starts, with the exact size.
+  // A foreground job gets the notice as it starts, with the exact size.
   if (receipt.notice && !("client_pid" in fields && receipt.workload.state !== "queued")) say(receipt.notice);
   return receipt;
 }
 
-/** Where no daemon runs, it starts a personal one, or waits for the system's. */
-export async function submitEnsuringDaemon(
-  to: Transport,
-  fields: object,
-  options: TaskOptions,
-): Promise<ReceiptJson> {
+/** Where no daemon runs, starts a personal one, or waits for the system-wide one. */
+export async function submitEnsuringDaemon(to: Transport, fields: object, options: TaskOptions) {
   for (let tries = 0; ; tries++) {
     try {
       return await submit(to, fields, options);
@@ -53,7 +48,7 @@ export async function submitEnsuringDaemon(
         if (tries === 0) say(`${error.message} Waiting for it.`);
         continue;
       }
-      await (await import("./personal-daemon.js")).startPersonalDaemon(to);
+      await (await import("./local-daemon.js")).startPersonalDaemon(to);
       say(
         "No daemon was running, so a personal one was started, with no gateway. `hotdesk shutdown` ends it.",
       );

@@ -1,19 +1,70 @@
-/** `hotdesk check`: the config as the daemon would take it. It needs no daemon, and starts nothing. */
+/** `hotdesk check`: shows the config as a daemon would take it, with no daemon and without starting anything. */
 import { sizeJson, ttlSeconds } from "../../api/machine-view.js";
-import { formatDuration, plural, shellWord } from "../../common/format.js";
+import { formatDuration, formatMib, plural, shellWord } from "../../common/format.js";
 import { type Config, type ConfigOrigin, loadConfig } from "../../config/config.js";
+import { missingHooks } from "../../config/notify.js";
 import { unknownUsersIn } from "../../config/unknown-users.js";
-import { describeCaps, type Mount, type State, setsThatFit } from "../../core/index.js";
+import {
+  claimFor,
+  describeCaps,
+  describeClaim,
+  type Mount,
+  prospectOf,
+  type State,
+  setsThatFit,
+} from "../../core/index.js";
+import { missingPart } from "../../daemon/launch/prepare.js";
 import { PORT } from "../../engines/engine.js";
 import type { Recipe } from "../../engines/recipe.js";
+import { weigh } from "../../engines/sizes/weights.js";
 import { formatAddress } from "../../system/ports.js";
-import { findProgram } from "../../system/programs.js";
-import { note, print, table } from "../output/print.js";
-import { describeSize, renderTogether, startProblems } from "./check-sizes.js";
+import { joinPresent, note, print } from "../output/print.js";
+import { fieldTable, table } from "../output/table.js";
 import { offlineState } from "./offline-state.js";
 
+const MAX_SETS_SHOWN = 12;
+
+function describeSize(recipe: Recipe, state: State): string {
+  const { demand } = prospectOf(state, recipe.spec.name);
+  const { weights, damage } = weigh(recipe);
+  const { estimate } = weights;
+  const source = sizeJson(state, recipe).size_source;
+  const inAll = estimate && `about ${formatMib(estimate.sharedMib + estimate.eachMib)}`;
+  if (source === "config") return `${describeClaim(recipe.spec.claim)}, from the config`;
+  if (source === "unknown" && damage) return "not known: see the warning";
+  if (source === "unknown")
+    return `${inAll ? `${inAll} on cards that it chooses` : "not known"}, and measured at its first load`;
+  const claim = demand && claimFor(demand);
+  const size = claim?.memoryMib === null ? "all of the host's memory" : claim ? describeClaim(claim) : inAll;
+  if (source === "measured") return `${size}, as measured`;
+  const parts = Object.entries(estimate?.parts ?? {}).flatMap(([part, mib]) =>
+    mib > 0 ? `${part} ${formatMib(mib)}` : [],
+  );
+  return `${size}, estimated from its files (${parts.join(", ")})`;
+}
+
+/** Why the model would not start, or might not. */
+function startProblems(recipe: Recipe, state: State): string[] {
+  const { problem: refusal } = prospectOf(state, recipe.spec.name);
+  const problems = [missingPart(recipe), refusal].flatMap((one) => (one ? `${one.message} ${one.hint}` : []));
+  const cause = weigh(recipe).damage?.cause;
+  if (cause && !problems.some((text) => text.includes(cause)))
+    problems.push(`${recipe.spec.name}: ${cause}.`);
+  return problems;
+}
+
+function renderTogether({ sets, isAll }: ReturnType<typeof setsThatFit>, count: number): string {
+  if (count < 2) return "";
+  if (sets.length === 0)
+    return "These run one at a time: no two are known to fit together, or the config keeps them apart.";
+  if (sets[0]?.length === count) return "All of these fit together.";
+  const shown = sets.slice(0, MAX_SETS_SHOWN).map((set) => `  ${set.join(" + ")}`);
+  const hasMore = !isAll || sets.length > MAX_SETS_SHOWN;
+  return joinPresent("\n", ["These fit together:", ...shown, hasMore && "  and more"]);
+}
+
 const mountText = ({ source, target, readOnly }: Mount): string =>
-  [source, ...(target === source ? [] : [target]), ...(readOnly ? ["ro"] : [])].join(":");
+  joinPresent(":", [source, target !== source && target, readOnly && "ro"]);
 
 function recipeJson(recipe: Recipe, state: State) {
   const { claim, pinned, preload } = recipe.spec;
@@ -56,16 +107,14 @@ function renderRecipe(recipe: Recipe, state: State): string {
     ready: checkEndpoint === null ? `when ${proxy} accepts connections` : proxy + checkEndpoint,
     size: describeSize(recipe, state),
     aliases: aliases.join(", "),
-    stays: [
+    stays: joinPresent(", ", [
       spec.pinned && "pinned",
       spec.preload && "preloaded",
       spec.sleep && "asleep when its room is wanted",
       spec.ttlMs < Infinity && `until idle for ${formatDuration(spec.ttlMs)}`,
-    ]
-      .filter(Boolean)
-      .join(", "),
+    ]),
   };
-  return `${spec.name}\n${table(Object.entries(fields).flatMap(([name, value]) => (value ? [[`  ${name}`, value]] : [])))}`;
+  return `${spec.name}\n${fieldTable(fields, "  ")}`;
 }
 
 function renderUsers({ users: { admins, containers }, settings: { caps, capsFor } }: Config): string {
@@ -83,14 +132,11 @@ export async function check(origin: ConfigOrigin, options: { json?: boolean }): 
   const { recipes, listen, notify, fleet } = config;
   const state = await offlineState(config);
   const together = setsThatFit(state);
-  const missing = [
+  const problems = [
     ...state.faults.map(({ message }) => message),
     ...recipes.flatMap((recipe) => startProblems(recipe, state)),
+    ...missingHooks(notify).map((message) => `${message} Give its full path.`),
   ];
-  for (const { name, to } of notify) {
-    if ("argv" in to && !findProgram(to.argv[0] ?? "", undefined, to.cwd))
-      missing.push(`notify ${name}: ${to.argv[0]} cannot be found or run. Give its full path.`);
-  }
   const report = {
     file: origin.file ?? null,
     listen: listen.map(formatAddress),
@@ -98,21 +144,18 @@ export async function check(origin: ConfigOrigin, options: { json?: boolean }): 
     fit_together: together.sets,
     notify: notify.map(({ name, on }) => ({ name, on })),
     fleet: fleet ? { name: fleet.name, valkey: new URL(fleet.url).host, advertise: fleet.advertise } : null,
-    warnings: [...config.warnings, ...(await unknownUsersIn(config)), ...missing],
+    warnings: [...config.warnings, ...(await unknownUsersIn(config)), ...problems],
   };
   const summary = `${report.file ?? "No config file"}: ${plural(recipes.length, "model")}, on ${report.listen.join(", ")}`;
   const targets = notify.map(({ name, on }) => `notify ${name} on ${on.join(", ") || "nothing"}`).join("\n");
-  print(options, report, () =>
-    [
-      summary,
-      ...recipes.map((recipe) => renderRecipe(recipe, state)),
-      renderTogether(together, recipes.length),
-      targets,
-      report.fleet && `in a fleet as ${report.fleet.name}, on Valkey at ${report.fleet.valkey}`,
-      renderUsers(config),
-    ]
-      .filter(Boolean)
-      .join("\n\n"),
-  );
+  const sections = [
+    summary,
+    ...recipes.map((recipe) => renderRecipe(recipe, state)),
+    renderTogether(together, recipes.length),
+    targets,
+    report.fleet && `in a fleet as ${report.fleet.name}, on Valkey at ${report.fleet.valkey}`,
+    renderUsers(config),
+  ];
+  print(options, report, () => joinPresent("\n\n", sections));
   if (!options.json) for (const warning of report.warnings) note(`warning: ${warning}`);
 }

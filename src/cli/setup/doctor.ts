@@ -17,46 +17,43 @@ import { FAILED } from "../exit-codes.js";
 import { print, say } from "../output/print.js";
 import { offlineState } from "./offline-state.js";
 
-/** Longer than a runtime or a GPU tool is given. */
+/** Longer than the daemon waits for a container runtime or a GPU tool. */
 const DAEMON_TIMEOUT_MS = 60_000;
 
 export async function doctor(
   daemon: Transport,
   origin: ConfigOrigin,
   options: JsonFlag & { config?: string },
-): Promise<void> {
-  const diagnosis = await daemon
-    .ask<Diagnosis>("GET", "/doctor", undefined, AbortSignal.timeout(DAEMON_TIMEOUT_MS))
-    .catch(async (cause) => {
-      if (
-        cause instanceof HotdeskError &&
-        (cause.code === "unauthorized" || (cause.code === "forbidden" && daemon.isShared))
-      )
-        throw cause;
-      const own = await examine(daemon.home, origin);
-      const finding = error(
-        `The daemon does not answer: ${messageOf(cause)}`,
-        "Run this as its user, or restart it.",
-      );
-      return isUnreachable(cause)
-        ? own
-        : { ...own, findings: [{ area: "config" as const, ...finding }, ...own.findings] };
-    });
-  if (diagnosis.version !== VERSION)
-    diagnosis.findings.unshift({
-      area: "config",
-      ...warning(
-        `This command is hotdesk ${VERSION}, and the daemon is another version.`,
-        "Restart the daemon. Jobs and sessions run on.",
-      ),
-    });
+) {
+  const diagnosis = await diagnosisOf(daemon, origin);
+  if (diagnosis.version !== VERSION) {
+    const message = `This command is hotdesk ${VERSION}, and the daemon is another version.`;
+    const fix = "Restart the daemon. Jobs and sessions run on.";
+    diagnosis.findings.unshift({ area: "config", ...warning(message, fix) });
+  }
   if (diagnosis.daemon && options.config)
     say("A daemon runs, so it is its config that is checked. For another, use `hotdesk check`.");
   print(options, diagnosis, render);
   if (diagnosis.findings.some(({ level }) => level === "error")) process.exitCode = FAILED;
 }
 
-async function examine(home: string, origin: ConfigOrigin): Promise<Diagnosis> {
+async function diagnosisOf(daemon: Transport, origin: ConfigOrigin): Promise<Diagnosis> {
+  try {
+    return await daemon.get("/doctor", AbortSignal.timeout(DAEMON_TIMEOUT_MS));
+  } catch (cause) {
+    const code = cause instanceof HotdeskError && cause.code;
+    if (code === "unauthorized" || (code === "forbidden" && daemon.isShared)) throw cause;
+    const own = await diagnoseOffline(daemon.home, origin);
+    const finding = error(
+      `The daemon does not answer: ${messageOf(cause)}`,
+      "Run this as its user, or restart it.",
+    );
+    if (!isUnreachable(cause)) own.findings.unshift({ area: "config", ...finding });
+    return own;
+  }
+}
+
+async function diagnoseOffline(home: string, origin: ConfigOrigin): Promise<Diagnosis> {
   let config: Config;
   let configError: string | null = null;
   try {

@@ -3,8 +3,9 @@ import { lstatSync, mkdirSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, resolve } from "node:path";
 import { Document, visit } from "yaml";
+import { refuse } from "../../client/errors.js";
 import { formatList, formatMib, plural, shellWord } from "../../common/format.js";
-import { fail, messageOf } from "../../common/problem.js";
+import { messageOf } from "../../common/problem.js";
 import { findConfigFile, loadConfig } from "../../config/config.js";
 import { type FoundModel, findModelsIn, findUsualModels, installedEngines } from "../../config/discovery.js";
 import { labelOf } from "../../core/index.js";
@@ -48,8 +49,7 @@ function modelsText(models: Map<string, FoundModel>): string {
 export async function init(folders: string[], options: { config?: string; json?: boolean }): Promise<void> {
   const file = findConfigFile(options.config).file ?? resolve("hotdesk.yaml");
   const exists = (): never =>
-    fail(
-      "invalid_request",
+    refuse(
       `There is a config already, at ${file}, and it was not changed.`,
       "Edit that, or write another with --config FILE.",
     );
@@ -63,10 +63,9 @@ export async function init(folders: string[], options: { config?: string; json?:
   const gpus = devices
     .filter(({ namedOnly }) => !namedOnly)
     .map((one) => `${labelOf(one)}: ${one.name}${one.totalMib ? `, ${formatMib(one.totalMib)}` : ""}`);
+  const hardware = [...gpus, ...faults.map(({ message }) => message)];
   const found = [
-    ...(gpus.length + faults.length > 0
-      ? [...gpus, ...faults.map(({ message }) => message)]
-      : ["No GPU: models run on the CPU."]),
+    ...(hardware.length > 0 ? hardware : ["No GPU: models run on the CPU."]),
     `Engines on the PATH: ${formatList(engines) || "none"}`,
   ];
   const header = [
@@ -79,11 +78,7 @@ export async function init(folders: string[], options: { config?: string; json?:
     writeFileSync(file, text, { flag: "wx" });
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === "EEXIST") exists();
-    fail(
-      "invalid_request",
-      `Cannot write ${file}: ${messageOf(error)}.`,
-      "Choose another place with --config FILE.",
-    );
+    refuse(`Cannot write ${file}: ${messageOf(error)}.`, "Choose another place with --config FILE.");
   }
 
   const lacksLlama =

@@ -3,16 +3,16 @@ import { execFileSync } from "node:child_process";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
+import { refuse } from "../../client/errors.js";
 import { shellWord } from "../../common/format.js";
-import { fail } from "../../common/problem.js";
 import { stateFolder } from "../../system/home.js";
 import { findProgram } from "../../system/programs.js";
 import { selfArgv } from "../self.js";
 
 /**
- * ipykernel, with two habits more. A cell counts as work, however light. And it ends if the command
- * that the editor knows as the kernel is killed outright, so that its lease does not wait to lapse,
- * and quickly, as until then it answers in the place of the kernel that the editor starts next.
+ * Runs ipykernel with two more threads. `report` counts each cell as activity, however light. `follow` exits as soon
+ * as the hotdesk command is killed. Otherwise the lease would stay until it lapsed, and the old kernel would answer
+ * in place of the editor's next one.
  */
 const BOOTSTRAP = `import os, subprocess, sys, threading, time
 import psutil
@@ -57,25 +57,20 @@ function dataFolder(): string {
 function findPython(given: string | undefined): string {
   const python = given === undefined ? (findProgram("python3") ?? findProgram("python")) : findProgram(given);
   if (!python)
-    fail(
-      "invalid_request",
+    refuse(
       `There is no ${given ?? "python3 on the PATH"}.`,
       "Activate your environment, or name its Python with --python.",
     );
   try {
     execFileSync(python, ["-c", "import ipykernel, psutil"], { stdio: "ignore" });
   } catch {
-    fail(
-      "invalid_request",
-      `${python} has no ipykernel.`,
-      `Run \`${shellWord(python)} -m pip install --upgrade ipykernel\`.`,
-    );
+    refuse(`${python} has no ipykernel.`, `Run \`${shellWord(python)} -m pip install --upgrade ipykernel\`.`);
   }
   return python;
 }
 
 export interface KernelOptions {
-  /** The session's, as typed. */
+  /** The session's flags, as typed. */
   flags: string[];
   size: string;
   name?: string | undefined;
@@ -83,28 +78,15 @@ export interface KernelOptions {
   python?: string | undefined;
 }
 
-export function installKernel({ flags, size, python: given, ...terms }: KernelOptions) {
+export function writeKernelspec({ flags, size, python: given, ...terms }: KernelOptions) {
   const name = terms.name ?? `hotdesk-${size.toLowerCase().replaceAll(/[^a-z\d.]+/g, "-")}`.replace(/-$/, "");
   if (!/^[a-z\d][\w.-]*$/i.test(name))
-    fail(
-      "invalid_request",
-      `"${name}" is no name for a kernel.`,
-      "Use letters, digits, dots, dashes and underscores.",
-    );
+    refuse(`"${name}" is no name for a kernel.`, "Use letters, digits, dots, dashes and underscores.");
   const python = findPython(given);
   const { HOTDESK_HOME } = process.env;
+  const start = ["kernel", "start", ...flags, "--name", name, "--python", python, "{connection_file}"];
   const spec = {
-    argv: [
-      ...selfArgv(),
-      "kernel",
-      "start",
-      ...flags,
-      "--name",
-      name,
-      "--python",
-      python,
-      "{connection_file}",
-    ],
+    argv: [...selfArgv(), ...start],
     display_name: terms.displayName ?? `Python (hotdesk, ${size})`,
     language: "python",
     // A signal would reach hotdesk's command, and not the kernel.

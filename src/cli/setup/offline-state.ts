@@ -1,4 +1,4 @@
-/** What the daemon would make of a config on this machine, for commands that run without one. */
+/** The state that a daemon would start with on this machine, for commands that run without a daemon. */
 import type { Config } from "../../config/config.js";
 import { advance, newState, type State } from "../../core/index.js";
 import { weigh } from "../../engines/sizes/weights.js";

@@ -4,47 +4,30 @@
 const PATHS =
   /^(PATH|LD_(LIBRARY_PATH|PRELOAD)|(C|LIBRARY_)PATH|CC|CXX|TMPDIR|XDG_(CACHE|CONFIG|DATA)_HOME|VIRTUAL_ENV|CONDA_PREFIX|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|HOTDESK_(RUNTIME_DIR|NVML|ROOTFS))$/;
 const PROXIES = /^(https?|all|no)_proxy$/i;
-/** How the settings of model stores, engines, frameworks, GPU libraries and container runtimes begin. */
-const PREFIXES = [
-  ...["HF_", "HUGGING", "TRANSFORMERS_", "MODELSCOPE_", "TIKTOKEN_", "UV_"],
-  ...["OLLAMA_", "LLAMA_", "GGML_", "VLLM_", "SGLANG_", "SGL_", "MLX_", "WHISPER_"],
-  ...["PYTHON", "PYTORCH_", "TORCH", "TRITON_", "FLASHINFER_", "OMP_", "MKL"],
-  ...[
-    "CUDA",
-    "NCCL_",
-    "ROCM_",
-    "ROCBLAS_",
-    "HIP_",
-    "HSA_",
-    "MIOPEN_",
-    "VK_",
-    "RADV_",
-    "ONEAPI_",
-    "SYCL_",
-    "ZES_",
-  ],
-  ...["DOCKER_", "CONTAINER_", "REGISTRY_AUTH_"],
-];
+const MODEL_STORES = /^(HF_|HUGGING|TRANSFORMERS_|MODELSCOPE_|TIKTOKEN_|UV_)/;
+const ENGINES = /^(OLLAMA|LLAMA|GGML|VLLM|SGLANG|SGL|MLX|WHISPER)_/;
+const FRAMEWORKS = /^(PYTHON|PYTORCH_|TORCH|TRITON_|FLASHINFER_|OMP_|MKL)/;
+const GPU_LIBRARIES = /^(CUDA|(NCCL|ROCM|ROCBLAS|HIP|HSA|MIOPEN|VK|RADV|ONEAPI|SYCL|ZES)_)/;
+const RUNTIMES = /^(DOCKER|CONTAINER|REGISTRY_AUTH)_/;
+const NEEDED = [PATHS, PROXIES, MODEL_STORES, ENGINES, FRAMEWORKS, GPU_LIBRARIES, RUNTIMES];
 /** hotdesk chooses the cards for each lease. */
 const CHOOSES_CARDS = /_VISIBLE_DEVICES$/;
 
 const SECRET_NAME = /KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|HEADER/i;
-/** An address with a user or a query in it. A proxy's may have no scheme. */
+/** An address with a user or a query in it. A proxy's address may have no scheme. */
 const SECRET_VALUE = /:\/\/.*[@?]|^[^/]*@/s;
 
-export interface ServiceEnvironment {
-  /** For the unit, which every user can read. */
+interface ServiceEnvironment {
+  /** Variables for the unit, which every user can read. */
   open: Record<string, string>;
-  /** The names of those for the private environment file. */
+  /** Names of variables for the private environment file. */
   secret: string[];
 }
 
 const isNeeded = (name: string): boolean =>
-  PATHS.test(name) ||
-  PROXIES.test(name) ||
-  (PREFIXES.some((prefix) => name.startsWith(prefix)) && !CHOOSES_CARDS.test(name));
+  NEEDED.some((kind) => kind.test(name)) && !CHOOSES_CARDS.test(name);
 
-/** Whatever `configText` reads as `${env.NAME}` is needed too, and is taken for a secret unless it is a known path. */
+/** A variable that `configText` reads as `${env.NAME}` is needed too, and is taken for a secret unless it is a known path. */
 export function serviceEnvironment(env: NodeJS.ProcessEnv, configText: string): ServiceEnvironment {
   const inConfig = new Set([...configText.matchAll(/\$\{env\.(\w+)\}/g)].map(([, name]) => name));
   const found: ServiceEnvironment = { open: {}, secret: [] };
@@ -60,7 +43,7 @@ export function serviceEnvironment(env: NodeJS.ProcessEnv, configText: string): 
   return found;
 }
 
-/** Shell commands that append these variables to the environment file, for only its owner to read. They hold no value themselves. */
+/** Shell commands that append these variables to the private environment file. The commands hold no value. */
 export function commandsToSave(names: string[], folder: string): string[] {
   if (names.length === 0) return [];
   const path = `${folder}/environment`;

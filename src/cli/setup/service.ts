@@ -1,20 +1,29 @@
-/** `hotdesk service`: a systemd unit for the daemon. */
-import { fail } from "../../common/problem.js";
+import { resolve } from "node:path";
+import { refuse } from "../../client/errors.js";
+import { type ConfigOrigin, loadConfig } from "../../config/config.js";
 import { CGROUP_VARIABLE } from "../../system/cgroups.js";
-import { isSystemHome, SYSTEM_HOME, stateFolder } from "../../system/home.js";
+import { expandHome, isSystemHome, SYSTEM_HOME, stateFolder } from "../../system/home.js";
 import { readText } from "../../system/proc.js";
 import { USERADD } from "../../users/account.js";
+import { requireOwnConfig } from "../../users/trust.js";
+import { note, print } from "../output/print.js";
 import { selfArgv } from "../self.js";
 import { commandsToSave, serviceEnvironment } from "./service-environment.js";
 
-/** A unit of its own: systemd cannot start a service again whose cgroup still hands controllers down. */
+/** Workloads have a unit of their own: systemd cannot start a service again whose cgroup still hands controllers down. */
 const WORKLOADS = "hotdesk-workloads.service";
 
-export interface SystemdUnit {
-  path: string;
-  unit: string;
-  /** What starts it, once it is saved there. */
-  commands: string[];
+export function printService(origin: ConfigOrigin, options: { config?: string; json?: boolean }): void {
+  const { file, isFound, modelsDir, isSystem = false } = origin;
+  // A unit that names a config which cannot be read would only fail over and over.
+  if (options.config) loadConfig(origin);
+  // The daemon trusts a config that its unit names.
+  if (isFound && file !== undefined && !isSystem) requireOwnConfig(file);
+  const config = file !== undefined && (!isSystem || options.config) ? ["--config", file] : [];
+  const models = modelsDir === undefined ? [] : ["--models-dir", resolve(expandHome(modelsDir))];
+  const service = unitOf(isSystem, [...config, ...models], file);
+  print(options, service, ({ unit }) => unit);
+  if (!options.json) note(`Save this as ${service.path}, and run:\n  ${service.commands.join("\n  ")}`);
 }
 
 /** A unit file reads % and, in a command, $ even inside quotes. */
@@ -23,30 +32,25 @@ function quoted(word: string, isCommand: boolean): string {
   return /^[\w%$=:,./+@-]+$/.test(escaped) ? escaped : JSON.stringify(escaped);
 }
 
-/** A `cmd` runs in the daemon's folder. This setting takes no quotes, so some names cannot be written in it. */
+/** A `cmd` runs in the daemon's folder. WorkingDirectory takes no quotes, so some names cannot be written in it. */
 function workingDirectory(): string[] {
   const folder = process.cwd();
   return /\p{Cc}|[\s\\]$/u.test(folder) ? [] : [`WorkingDirectory=-${folder.replaceAll("%", "%%")}`];
 }
 
-export function unitOf(isSystem: boolean, serveArgs: string[], configFile: string | undefined): SystemdUnit {
+/** The unit, where to save it, and the commands that then start it. */
+function unitOf(isSystem: boolean, serveArgs: string[], configFile: string | undefined) {
   if (!isSystem && isSystemHome(stateFolder()))
-    fail(
-      "invalid_request",
+    refuse(
       "A system-wide daemon is installed, and a second ledger would hand out the same GPUs.",
       "Use that one. `hotdesk service --system` prints its unit.",
     );
   const manager = isSystem ? "" : " --user";
-  // Root is not to run what happens to be on a user's PATH.
-  const { open, secret } = serviceEnvironment(
-    isSystem ? {} : process.env,
-    (configFile && readText(configFile)) ?? "",
-  );
-  const env = {
-    [CGROUP_VARIABLE]: `../${WORKLOADS}`,
-    HOTDESK_HOME: isSystem ? SYSTEM_HOME : stateFolder(),
-    ...open,
-  };
+  const configText = (configFile && readText(configFile)) ?? "";
+  // Root must not run what happens to be on a user's PATH.
+  const { open, secret } = serviceEnvironment(isSystem ? {} : process.env, configText);
+  const home = isSystem ? SYSTEM_HOME : stateFolder();
+  const env = { [CGROUP_VARIABLE]: `../${WORKLOADS}`, HOTDESK_HOME: home, ...open };
   const holder = `systemd-run${manager} --quiet --collect --unit=${WORKLOADS} -p Delegate=yes -p OOMPolicy=continue -p TasksMax=infinity sleep infinity`;
   const unit = [
     "[Unit]",
@@ -77,20 +81,19 @@ export function unitOf(isSystem: boolean, serveArgs: string[], configFile: strin
     "[Install]",
     `WantedBy=${isSystem ? "multi-user" : "default"}.target`,
   ].join("\n");
-  return isSystem
-    ? {
-        unit,
-        path: "/etc/systemd/system/hotdesk.service",
-        commands: [`sudo ${USERADD}`, "sudo systemctl daemon-reload", "sudo systemctl enable --now hotdesk"],
-      }
-    : {
-        unit,
-        path: "~/.config/systemd/user/hotdesk.service",
-        commands: [
-          ...commandsToSave(secret, "~/.config/hotdesk"),
-          "loginctl enable-linger",
-          "systemctl --user daemon-reload",
-          "systemctl --user enable --now hotdesk",
-        ],
-      };
+  if (isSystem) {
+    const commands = [
+      `sudo ${USERADD}`,
+      "sudo systemctl daemon-reload",
+      "sudo systemctl enable --now hotdesk",
+    ];
+    return { unit, path: "/etc/systemd/system/hotdesk.service", commands };
+  }
+  const commands = [
+    ...commandsToSave(secret, "~/.config/hotdesk"),
+    "loginctl enable-linger",
+    "systemctl --user daemon-reload",
+    "systemctl --user enable --now hotdesk",
+  ];
+  return { unit, path: "~/.config/systemd/user/hotdesk.service", commands };
 }

@@ -1,13 +1,33 @@
 /** llama-swap's keys that are not also hotdesk's. */
 
 export const TRANSLATED_TOP = [
-  ...["macros", "healthCheckTimeout", "globalTTL", "unloadTimeout", "includeAliasesInList"],
-  ...["groups", "matrix", "routing", "hooks", "upstream"],
+  "macros",
+  "healthCheckTimeout",
+  "globalTTL",
+  "unloadTimeout",
+  "includeAliasesInList",
+  "groups",
+  "matrix",
+  "routing",
+  "hooks",
+  "upstream",
 ];
 
 export const INERT_TOP = [
-  ...["startPort", "sendLoadingState", "logLevel", "logTimeFormat", "logToStdout", "logRequests"],
-  ...["metricsMaxInMemory", "captureBuffer", "store", "performance", "ui", "peers", "selectors", "profiles"],
+  "startPort",
+  "sendLoadingState",
+  "logLevel",
+  "logTimeFormat",
+  "logToStdout",
+  "logRequests",
+  "metricsMaxInMemory",
+  "captureBuffer",
+  "store",
+  "performance",
+  "ui",
+  "peers",
+  "selectors",
+  "profiles",
 ];
 
 export const TRANSLATED_MODEL = [
@@ -23,9 +43,16 @@ export const TRANSLATED_MODEL = [
 
 export const INERT_MODEL = ["capabilities", "sendLoadingState", "timeouts", "healthCheckTimeout"];
 
-/** What the two formats share, but for `listen`, which real llama-swap files hold to no effect. */
+/** Keys of both formats. llama-swap ignores `listen`, but real files have it. */
 export const SHARED_TOP = ["models", "apiKeys", "listen"];
 export const SHARED_MODEL = [
-  ...["cmd", "cmdStop", "proxy", "checkEndpoint", "env", "ttl"],
-  ...["aliases", "useModelName", "concurrencyLimit"],
+  "cmd",
+  "cmdStop",
+  "proxy",
+  "checkEndpoint",
+  "env",
+  "ttl",
+  "aliases",
+  "useModelName",
+  "concurrencyLimit",
 ];

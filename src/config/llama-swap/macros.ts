@@ -7,19 +7,19 @@ const MAX_TEXT = 2 ** 20;
 
 type MacroValue = string | number | boolean;
 
-/** As Go prints it: `1.0` is 1, and `0.00001` is 1e-05. */
+/** Prints a value as Go does: `1.0` is 1, and `0.00001` is 1e-05. */
 function textOf(value: MacroValue): string {
   const isTiny = typeof value === "number" && value !== 0 && Math.abs(value) < 1e-4;
   return isTiny ? value.toExponential().replace(/e-(\d)$/, "e-0$1") : `${value}`;
 }
 
 export class Macros {
-  /** In the order of their first definition. */
+  /** `values` are in the order of their first definition. */
   private constructor(private readonly values: ReadonlyMap<string, MacroValue>) {}
 
   static readonly none = new Macros(new Map());
 
-  /** With more of them. One that is defined again keeps its earlier place. */
+  /** Adds macros. A macro that is defined again keeps its earlier place. */
   with(definitions: unknown, onError: (name: string, message: string) => void): Macros {
     const values = new Map(this.values);
     for (const [name, value] of Object.entries(mappingOf(definitions))) {
@@ -36,12 +36,12 @@ export class Macros {
     return new Macros(new Map([["MODEL_ID", name], ...this.values]));
   }
 
-  /** The last goes first, so a macro can use only those before it. A value that is just a macro takes its type. */
+  /** Expands the last macro first, so each can use only earlier ones. A value that is just a macro takes its type. */
   expand(text: string): MacroValue {
     let expanded = text;
     for (const [name, value] of [...this.values].reverse()) {
       if (expanded === `\${${name}}` && typeof value !== "string") return value;
-      // What is left over past the bound is then reported as unknown.
+      // Past the bound, macros stay unexpanded and are reported as unknown.
       if (expanded.length < MAX_TEXT) expanded = expanded.replaceAll(`\${${name}}`, () => textOf(value));
     }
     return expanded;

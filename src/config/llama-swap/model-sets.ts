@@ -7,7 +7,7 @@ import { at, flagOf, mappingOf, textsOf } from "./values.js";
 
 type SetsByModel = Map<string, string[][]>;
 
-/** Empty, if the file has neither: then what fits runs together. */
+/** The result is empty if the file has no groups and no matrix. Models that fit then run together. */
 export function modelSetsOf(data: Mapping, models: string[], findings: Findings): SetsByModel {
   const routed = ["routing", "router", "settings"];
   const use = at(data, "routing", "router", "use") ?? "group";
@@ -17,12 +17,8 @@ export function modelSetsOf(data: Mapping, models: string[], findings: Findings)
   const [path, other] = paths.filter((one) => Object.keys(mappingOf(at(data, ...one))).length > 0);
   if (path && other) findings.error(other, `It cannot stand beside ${path.join(".")}. Keep one of them.`);
   if (!path) return new Map();
-  return (path.at(-1) === "groups" ? byGroups : byMatrix)(
-    mappingOf(at(data, ...path)),
-    models,
-    path,
-    findings,
-  );
+  const translate = path.at(-1) === "groups" ? byGroups : byMatrix;
+  return translate(mappingOf(at(data, ...path)), models, path, findings);
 }
 
 function byGroups(groups: Mapping, models: string[], path: string[], findings: Findings): SetsByModel {

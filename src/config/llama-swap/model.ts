@@ -12,7 +12,7 @@ import { at, flagOf, mappingOf, textsOf } from "./values.js";
 export interface Dialect {
   /** The file has keys that only llama-swap knows. */
   isLlamaSwap: boolean;
-  /** And none that only hotdesk does. */
+  /** The file has top-level keys of llama-swap's, and no key that only hotdesk knows. */
   isUntouched: boolean;
   hasMacros: boolean;
   macros: Macros;

@@ -5,17 +5,9 @@ import type { Findings } from "../findings.js";
 import { modelSchema } from "../model-schema.js";
 import type { LlamaSwapExtras } from "../recipe.js";
 import { fileSchema } from "../schema.js";
-import type { YamlSource } from "../source.js";
-import { isMapping, type Mapping } from "../source.js";
+import { isMapping, type Mapping, type YamlSource } from "../source.js";
 import { parseAddress } from "../units.js";
-import {
-  INERT_MODEL,
-  INERT_TOP,
-  SHARED_MODEL,
-  SHARED_TOP,
-  TRANSLATED_MODEL,
-  TRANSLATED_TOP,
-} from "./keys.js";
+import * as keys from "./keys.js";
 import { Macros, mapTexts } from "./macros.js";
 import { type Dialect, translateModel } from "./model.js";
 import { modelSetsOf } from "./model-sets.js";
@@ -23,7 +15,7 @@ import { at, flagOf, mappingOf, textsOf } from "./values.js";
 
 const FIRST_PORT = 5800;
 const LEAST_HEALTH_CHECK_S = 15;
-/** A page that is left open asks for these, and they load nothing. */
+/** An open web page polls for these files, which must not load a model. */
 const STATIC_FILES = /\.(js|json|css|png|gif|jpe?g|ico|txt)$/;
 
 const RE2_SPELLINGS = Object.entries({
@@ -38,13 +30,12 @@ const RE2_SPELLINGS = Object.entries({
   "[:space:]": "\\s",
 });
 
-export interface Translation {
+interface Translation {
   data: unknown;
-  /** By model: what hotdesk has no key of its own for. */
   extras: Map<string, LlamaSwapExtras>;
-  /** Something in it is only llama-swap's. */
+  /** The file has keys that only llama-swap knows. */
   isLlamaSwap: boolean;
-  /** Nothing in it is only hotdesk's. */
+  /** The file has no key that only hotdesk knows. */
   mayBeLlamaSwap: boolean;
 }
 
@@ -70,15 +61,11 @@ export function translate({ data, typed }: YamlSource, findings: Findings): Tran
     extra.listing.listsAliases = flagOf(top.includeAliasesInList, false);
   }
 
-  for (const key of Object.keys(top)) if (INERT_TOP.includes(key)) findings.warnInert([key]);
+  for (const key of Object.keys(top)) if (keys.INERT_TOP.includes(key)) findings.warnInert([key]);
   if (at(top, "routing", "scheduler")) findings.warnInert(["routing", "scheduler"]);
   const own = Object.fromEntries(Object.entries(top).filter(([key]) => !isForeign(key)));
-  if (
-    dialect.isLlamaSwap &&
-    own.listen !== undefined &&
-    own.apiKeys === undefined &&
-    !isOnLoopback(own.listen)
-  ) {
+  const isExposed = own.listen !== undefined && own.apiKeys === undefined && !isOnLoopback(own.listen);
+  if (dialect.isLlamaSwap && isExposed) {
     findings.warn(
       ["listen"],
       "llama-swap ignores this key, and so does hotdesk until the file has apiKeys, or `apiKeys: off`.",
@@ -93,20 +80,21 @@ export function translate({ data, typed }: YamlSource, findings: Findings): Tran
   };
 }
 
-const isForeign = (key: string): boolean => TRANSLATED_TOP.includes(key) || INERT_TOP.includes(key);
+const isForeign = (key: string): boolean => keys.TRANSLATED_TOP.includes(key) || keys.INERT_TOP.includes(key);
 const modelKeysOf = ({ models }: Mapping): string[] =>
   Object.values(mappingOf(models)).flatMap((one) => Object.keys(mappingOf(one)));
 
 const hasOwnKeys = (data: Mapping): boolean =>
-  Object.keys(data).some((key) => Object.hasOwn(fileSchema.shape, key) && !SHARED_TOP.includes(key)) ||
-  modelKeysOf(data).some((key) => Object.hasOwn(modelSchema.shape, key) && !SHARED_MODEL.includes(key));
+  Object.keys(data).some((key) => Object.hasOwn(fileSchema.shape, key) && !keys.SHARED_TOP.includes(key)) ||
+  modelKeysOf(data).some((key) => Object.hasOwn(modelSchema.shape, key) && !keys.SHARED_MODEL.includes(key));
 
 function dialectOf(data: Mapping, typed: unknown, findings: Findings): Dialect {
   const modelKeys = modelKeysOf(data);
   const hasTopKeys = Object.keys(data).some(isForeign);
   return {
     isLlamaSwap:
-      hasTopKeys || modelKeys.some((key) => TRANSLATED_MODEL.includes(key) || INERT_MODEL.includes(key)),
+      hasTopKeys ||
+      modelKeys.some((key) => keys.TRANSLATED_MODEL.includes(key) || keys.INERT_MODEL.includes(key)),
     isUntouched: hasTopKeys && !hasOwnKeys(data),
     hasMacros: "macros" in data || modelKeys.includes("macros"),
     macros: Macros.none.with(at(typed, "macros"), (name, message) =>
@@ -116,11 +104,7 @@ function dialectOf(data: Mapping, typed: unknown, findings: Findings): Dialect {
   };
 }
 
-function applyToEntries(
-  top: Mapping,
-  entries: Map<string, Mapping>,
-  { findings, isLlamaSwap }: Dialect,
-): void {
+function applyToEntries(top: Mapping, entries: Map<string, Mapping>, { findings, isLlamaSwap }: Dialect) {
   const preloads = textsOf(at(top, "hooks", "on_startup", "preload"));
   const namesOf = (name: string, entry: Mapping) => [name, ...textsOf(entry.aliases)];
   for (const wanted of preloads) {
@@ -137,7 +121,7 @@ function applyToEntries(
           ? `${LEAST_HEALTH_CHECK_S}`
           : top.healthCheckTimeout;
     if (Number(top.unloadTimeout) > 0) entry.killAfter ??= top.unloadTimeout;
-    // There, a model's own name wins over another's alias.
+    // In llama-swap, a model's own name wins over another's alias.
     if (isLlamaSwap && Array.isArray(entry.aliases))
       entry.aliases = entry.aliases.filter((alias) => alias === name || !entries.has(alias));
   }

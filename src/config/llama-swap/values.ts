@@ -2,7 +2,6 @@ import { isMapping, type Mapping } from "../source.js";
 
 export const mappingOf = (value: unknown): Mapping => (isMapping(value) ? value : {});
 
-/** What is at `path`, if anything is. */
 export const at = (value: unknown, ...path: string[]): unknown =>
   path.reduce(
     (inner, key) => (Object.hasOwn(mappingOf(inner), key) ? mappingOf(inner)[key] : undefined),

@@ -7,7 +7,7 @@ import { recordLink } from "../route.js";
 export function Card({ gpu }: { gpu: GpuJson }) {
   const { status, me } = useLive();
   const { total_mib, leased_mib, held_mib, foreign_mib, free_mib, utilization_percent } = gpu;
-  // An overrun or best effort can take it past its size.
+  // An overrun or best effort can take the total past the card's size.
   const scale = Math.max(total_mib ?? 0, leased_mib + (foreign_mib ?? 0) + held_mib);
   const holders = gpu.holders.flatMap((part) =>
     status.workloads.filter(({ id }) => id === part.id).map((workload) => ({ ...workload, ...part })),

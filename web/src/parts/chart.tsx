@@ -1,4 +1,4 @@
-/** One card over time: each holder is a band as high as its lease, filled as far as it used that. */
+/** A card over time: each holder is a band as high as its lease, filled as far as it used that. */
 import type { TimelineJson } from "../../../src/api/answers.js";
 import { cardName, formatMib, gib, gpuLabel, percent } from "../format.js";
 
@@ -8,7 +8,7 @@ type Band = Omit<CardJson["holders"][number], "kind"> & { kind: string; floors: 
 /** A label needs this much of the chart's width and height. */
 const LABEL = { width: 0.05, height: 0.16 };
 
-/** What stays longest lies lowest, so that bands rise and fall as little as they can. */
+/** The holder that stays longest lies lowest, so that bands rise and fall as little as they can. */
 function stack({ holders, foreign_mib }: CardJson, steps: number): { bands: Band[]; tops: number[] } {
   const foreign = foreign_mib.map((mib) => mib ?? 0);
   const unstacked = [
@@ -26,7 +26,7 @@ function stack({ holders, foreign_mib }: CardJson, steps: number): { bands: Band
   const tops = new Array<number>(steps).fill(0);
   const bands = unstacked.map((band) => {
     const floors = tops.slice(band.first, band.first + band.leased_mib.length);
-    // It may use more than it leased.
+    // A holder may use more than it leased.
     const heights = band.leased_mib.map((mib, nth) => Math.max(mib, band.used_mib[nth] ?? 0));
     for (const [nth, mib] of heights.entries()) tops[band.first + nth] = (floors[nth] ?? 0) + mib;
     return { ...band, floors, heights };

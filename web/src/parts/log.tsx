@@ -8,10 +8,10 @@ const KEPT = 128 * 1024;
 const REDRAW_MS = 100;
 const RECONNECT_MS = 1500;
 
-/** Without its colours and cursor moves, and with only the last state of a progress bar. */
+/** Drops a log's colours and cursor moves, and keeps only the last state of a progress bar. */
 const readable = (text: string): string =>
   text
-    // biome-ignore lint/suspicious/noControlCharactersInRegex: it is what those start with.
+    // biome-ignore lint/suspicious/noControlCharactersInRegex: a terminal's control sequences start with ESC.
     .replaceAll(/\x1b\[[\d;?]*[A-Za-z]/g, "")
     .split("\n")
     .map((line) => line.split("\r").findLast(Boolean) ?? "")
@@ -24,7 +24,7 @@ interface LogState {
   error?: ErrorJson;
 }
 
-/** Goes on from where it was when the daemon comes back. */
+/** Follows a log, and resumes at the same position after a restart of the daemon. */
 async function follow(id: string, signal: AbortSignal, show: (seen: LogState) => void): Promise<void> {
   const decoder = new TextDecoder();
   let [text, position] = ["", 0];
@@ -82,7 +82,7 @@ export function Log({ id, isLive }: { id: string; isLive: boolean }) {
   };
   return (
     <>
-      {/* biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls, so the keyboard has to reach it. */}
+      {/* biome-ignore lint/a11y/noNoninteractiveTabindex: the log scrolls, so the keyboard has to reach it. */}
       <pre ref={box} class="log" role="log" aria-live="off" tabIndex={0} onScroll={noteScroll}>
         {text}
       </pre>

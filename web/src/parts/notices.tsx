@@ -2,7 +2,7 @@ import { cardsOf, formatSpan, formatTime, plural } from "../format.js";
 import { useLive } from "../live.js";
 import { Prose } from "./states.js";
 
-/** What is amiss with the machine as a whole. */
+/** Problems of the machine as a whole. */
 export function Notices() {
   const { status, me } = useLive();
   const resume =

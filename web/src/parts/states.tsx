@@ -1,4 +1,4 @@
-/** What stands in for content: while it comes, where there is none, and when it cannot be had. */
+/** Placeholders for content that is loading, empty or unavailable. */
 import type { ComponentChildren } from "preact";
 import type { ErrorJson } from "../../../src/api/answers.js";
 import type { Fetched } from "../live.js";
@@ -27,7 +27,7 @@ export const Failure = ({ error, more = "" }: { error: ErrorJson; more?: string 
   </p>
 );
 
-/** That the daemon is away, the frame says for every view. */
+/** An unreachable daemon is not shown here, as the frame shows that for every view. */
 export function Await<T>({
   asked,
   what,

@@ -99,7 +99,7 @@ export function Jobs({ query }: { query: URLSearchParams }) {
       .slice(0, 1)
       .map((value) => [key, value] as const),
   );
-  // One more than is shown tells whether there is a next page.
+  // An extra row tells whether there is a next page.
   const path = `/history?${new URLSearchParams({ ...Object.fromEntries(filters), limit: `${PAGE + 1}`, offset: `${page * PAGE}` })}`;
   const asked = useAnswer<{ workloads: WorkloadJson[] }>(path, revision);
   const current = useAnswer<{ workloads: WorkloadJson[] }>(

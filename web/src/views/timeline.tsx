@@ -8,7 +8,7 @@ import { Legend } from "../parts/workload.js";
 import { setQuery } from "../route.js";
 
 const HOUR_MS = 3_600_000;
-/** With the time between two marks of the axis. */
+/** For each range, the time between two marks of the axis. */
 const RANGES: Record<string, number> = {
   "1h": HOUR_MS / 4,
   "6h": HOUR_MS,
@@ -58,7 +58,9 @@ function Charts({ timeline, everyMs }: { timeline: TimelineJson; everyMs: number
       {gpus.map((card) => (
         <Chart
           key={card.uuid}
-          {...{ card, steps, showsOwners: me.system_wide }}
+          card={card}
+          steps={steps}
+          showsOwners={me.system_wide}
           pointed={
             pointed && {
               step: pointed.step,
@@ -69,7 +71,7 @@ function Charts({ timeline, everyMs }: { timeline: TimelineJson; everyMs: number
           point={(step) => setPointed(step === undefined ? undefined : { uuid: card.uuid, step })}
         />
       ))}
-      <Axis {...{ from, to, everyMs }} />
+      <Axis from={from} to={to} everyMs={everyMs} />
       <p class="soft small">
         Height is VRAM, and the strip below each card is how busy it was. Shares are of the time that was
         measured.

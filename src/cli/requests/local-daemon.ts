@@ -5,12 +5,20 @@ import { join, resolve } from "node:path";
 import { isUnreachable } from "../../client/errors.js";
 import type { Transport } from "../../client/transport.js";
 import { fail } from "../../common/problem.js";
+import { processInfo } from "../../system/proc.js";
 import { pollUntil } from "../../system/time.js";
 import { selfArgv } from "../self.js";
 
 const START_TIMEOUT_MS = 30_000;
 
-/** Starts a daemon with no gateway, which outlives this command. Two that race leave one. */
+/** Waits for the process to exit, so that a script's next `serve` finds the folder and the port free. */
+export async function shutDown(daemon: Transport, body = {}): Promise<{ pid: number }> {
+  const result = await daemon.post<{ pid: number }>("/shutdown", body);
+  await pollUntil(() => !processInfo(result.pid), { timeoutMs: 10_000 });
+  return result;
+}
+
+/** Starts a daemon with no gateway, which outlives this command. If two commands race, one daemon remains. */
 export async function startPersonalDaemon(daemon: Transport): Promise<void> {
   const { home } = daemon;
   mkdirSync(home, { recursive: true, mode: 0o700 });
@@ -18,7 +26,7 @@ export async function startPersonalDaemon(daemon: Transport): Promise<void> {
   const errors = openSync(errorsFile, "w", 0o600);
   const { HOTDESK_ID: _id, HOTDESK_ATTEMPT: _attempt, HOTDESK_CONFIG: config, ...env } = process.env;
   const [node, main] = selfArgv();
-  // It runs in the state folder, so that a config which happens to be in this one is not taken for its own.
+  // The daemon runs in the state folder, so that it does not pick up a config from the current folder.
   const child = spawn(node, [main, "serve", "--socket-only", "--quiet"], {
     cwd: home,
     env: { ...env, HOTDESK_HOME: home, ...(config && { HOTDESK_CONFIG: resolve(config) }) },
@@ -30,7 +38,7 @@ export async function startPersonalDaemon(daemon: Transport): Promise<void> {
   child.unref();
 
   const answers = () =>
-    daemon.ask("GET", "/models").then(
+    daemon.get("/models").then(
       () => true,
       (error) => !isUnreachable(error),
     );
@@ -38,10 +46,7 @@ export async function startPersonalDaemon(daemon: Transport): Promise<void> {
   const hasFailed = () =>
     child.exitCode !== null && /\((invalid_config|internal_error)\)|Cannot/.test(complaint());
   await pollUntil(async () => hasFailed() || answers(), { timeoutMs: START_TIMEOUT_MS });
-  if (!(await answers()))
-    fail(
-      "cannot_start",
-      `No daemon was running, and one could not be started.\n${complaint()}`,
-      "Try `hotdesk serve`.",
-    );
+  if (await answers()) return;
+  const message = `No daemon was running, and one could not be started.\n${complaint()}`;
+  fail("cannot_start", message, "Try `hotdesk serve`.");
 }
