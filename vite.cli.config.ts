@@ -21,6 +21,8 @@ export default defineConfig({
     emptyOutDir: true,
     ssrEmitAssets: true,
     rolldownOptions: {
+      // Without this, an import of the core's index would put the whole core into every command's start.
+      treeshake: { moduleSideEffects: (id) => !id.includes("/src/core/") },
       // output/table.ts loads string-width by its file name, and only for text that needs it.
       input: { main: "src/cli/main.ts", "string-width": "string-width" },
       output: {

@@ -1,4 +1,3 @@
-/** Makes the `fleet` block into what a host needs to join. */
 import { createHash } from "node:crypto";
 import { hostname } from "node:os";
 import type { Findings } from "./findings.js";

@@ -90,14 +90,15 @@ export function parseSource(file: string, text: string): YamlSource {
   });
   const at = (offset: number) => `${file}:${lineCounter.linePos(offset).line}`;
   const [error] = document.errors;
-  if (error)
-    fail(
-      "invalid_config",
-      `${at(error.pos[0])}: ${showPlaceholders(error.message)}.`,
-      error.message.includes("reserved character")
-        ? 'Put it in quotes, like "@staff".'
-        : (YAML_HINTS[error.code] ?? "Check the YAML around that line."),
-    );
+  if (error) {
+    // In a block of text, the parser does not name a tab as the cause.
+    const isTab = /^ *\t/.test(body.slice(body.lastIndexOf("\n", error.pos[0]) + 1));
+    const cause = isTab ? "Tabs are not allowed as indentation" : showPlaceholders(error.message);
+    const hint = cause.includes("reserved character")
+      ? 'Put it in quotes, like "@staff".'
+      : YAML_HINTS[isTab ? "TAB_AS_INDENT" : error.code];
+    fail("invalid_config", `${at(error.pos[0])}: ${cause}.`, hint ?? "Check the YAML around that line.");
+  }
 
   // Numbers stay as they were typed: `1.10` may be a name, and `007` a key.
   const keepText = (ofValues: boolean) =>

@@ -106,6 +106,7 @@ test.each([
   ["UTF-16 BE with no mark", Buffer.from(SAVED, "utf16le").swap16(), ":1: There are NUL", "as UTF-8"],
   ["CR line ends", SAVED.replaceAll("\n", "\r"), ":1: A line ends in a carriage return", "LF or CRLF"],
   ["a code fence", `\`\`\`yaml\n${SAVED}\`\`\`\n`, ":1: A code fence", "Remove the lines"],
+  ["a tab in a block", SAVED.replace("      ${PID}", "\t${PID}"), ":9: Tabs are not allowed", "with spaces"],
   ["a closing fence", `${SAVED}\`\`\`\n`, ":10: A code fence", "Remove the lines"],
   ["tabs", SAVED.replaceAll("  ", "\t"), ":3: Tabs are not allowed", "Indent with spaces"],
   [

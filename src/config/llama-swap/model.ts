@@ -1,4 +1,3 @@
-/** Translates one model of a llama-swap file. */
 import type { Filters } from "../../engines/recipe.js";
 import { hasOpenQuote, splitCommand, withoutComments } from "../command.js";
 import type { Findings } from "../findings.js";
