@@ -2,7 +2,7 @@
 import { mkdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Redis } from "ioredis";
-import { Seal } from "../dist/fleet/seal.js";
+import { Seal } from "../dist/fleet/hosts/seal.js";
 import { Cards } from "../test/rig/cards.mjs";
 import { installNvidiaSmi } from "../test/rig/nvidia-smi.mjs";
 import { interleave, percentile, pick, show, timeMs } from "./measure.mjs";

@@ -2,8 +2,8 @@
 import { writeFileSync } from "node:fs";
 import { loadConfig } from "../dist/config/config.js";
 import { advance } from "../dist/core/advance.js";
-import { newState } from "../dist/core/state.js";
-import { PLAIN_TASK } from "../dist/core/workload.js";
+import { newState } from "../dist/core/state/state.js";
+import { PLAIN_TASK } from "../dist/core/state/task.js";
 
 export const CARD_MIB = 24 * 1024;
 
@@ -88,9 +88,9 @@ export class Machine {
   }
 
   finishReadings() {
-    const { gauges } = this.state;
+    const { sensors } = this.state;
     for (const [sensor, dueAtMs] of this.reading) {
-      if (dueAtMs > this.nowMs && gauges[sensor].needed <= gauges[sensor].finished) continue;
+      if (dueAtMs > this.nowMs && sensors[sensor].needed <= sensors[sensor].finished) continue;
       this.reading.delete(sensor);
       this.finishReading(sensor);
     }

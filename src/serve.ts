@@ -17,7 +17,7 @@ import { Journal } from "./daemon/journal.js";
 import type { Parts } from "./daemon/parts.js";
 import { type Diagnosis, diagnose } from "./doctor/diagnose.js";
 import { Drivers } from "./drivers/drivers.js";
-import type { Member } from "./fleet/member.js";
+import type { FleetMember } from "./fleet/member.js";
 import { Gateway } from "./gateway/gateway.js";
 import { greet, summaryOf, warnOfStraySelectors } from "./greeting.js";
 import { Metrics } from "./metrics/prometheus.js";
@@ -46,7 +46,7 @@ const FOLDER_PERIOD_MS = 1000;
 export class Serving implements ApiContext {
   readonly daemon: Daemon;
   readonly control: ControlAddress;
-  private member: Member | undefined;
+  private member: FleetMember | undefined;
   private readonly gateway: Gateway;
   private readonly listeners: Listeners;
   private readonly journal: Journal;
@@ -126,7 +126,7 @@ export class Serving implements ApiContext {
   }
 
   get fleet(): FleetApi | undefined {
-    return this.member?.desk;
+    return this.member?.service;
   }
 
   async diagnose(): Promise<Diagnosis> {
@@ -196,14 +196,14 @@ export class Serving implements ApiContext {
   }
 
   /** Leaves the fleet of an earlier config, if that was another. Resolves to the member, if it is a new one. */
-  private async joinFleet(): Promise<Member | undefined> {
+  private async joinFleet(): Promise<FleetMember | undefined> {
     const { fleet } = this.config;
     if (this.member?.adapt(fleet)) return undefined;
     const joining = fleet && (await import("./fleet/member.js"));
     await this.member?.close();
-    this.member = joining && new joining.Member(this.daemon, this.gateway, fleet, () => this.listen);
+    this.member = joining && new joining.FleetMember(this.daemon, this.gateway, fleet, () => this.listen);
     this.gateway.peers = this.member?.peers;
-    this.daemon.hintFor = (name) => this.member?.desk.hintFor(name);
+    this.daemon.hintFor = (name) => this.member?.service.hintFor(name);
     return this.member;
   }
 

@@ -7,7 +7,7 @@ import type { Socket } from "node:net";
 import { messageOf } from "../common/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { isAttachmentCall, relayedCall } from "../drivers/container/attachment.js";
-import { Refusal } from "../drivers/runtime.js";
+import { RuntimeRefusal } from "../drivers/runtime.js";
 import { owns } from "../users/actor.js";
 import type { UserLimits } from "../users/user-limits.js";
 import { ofPeer } from "./identify.js";
@@ -21,12 +21,12 @@ async function callOf(daemon: Daemon, { url = "", socket }: IncomingMessage) {
     .filter((holder) => owns(account, daemon.ownerOf(holder)) && holder.task?.start === "client")
     .map((holder) => daemon.attemptOf(holder)?.container)
     .find((one) => one && one.id === call.id);
-  if (!container) throw new Refusal("no such container of yours", 404);
+  if (!container) throw new RuntimeRefusal("no such container of yours", 404);
   return { call, socket: container.socket };
 }
 
 const refusalOf = (error: unknown) => ({
-  status: error instanceof Refusal ? error.status : 502,
+  status: error instanceof RuntimeRefusal ? error.status : 502,
   body: JSON.stringify({ message: messageOf(error) }),
 });
 
@@ -44,7 +44,7 @@ export async function relay(
     response.end(JSON.stringify(await call.ask(socket, hangUp.signal)));
   } catch (error) {
     // To the client, a runtime that is away has to look as it would with no relay.
-    if (error instanceof Refusal) response.writeHead(error.status).end(refusalOf(error).body);
+    if (error instanceof RuntimeRefusal) response.writeHead(error.status).end(refusalOf(error).body);
     else response.destroy();
   }
 }

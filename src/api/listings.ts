@@ -1,9 +1,10 @@
 /** What is live and what has ended, here and in the fleet. */
-import type { Workload } from "../core/index.js";
+import { queuedCount, type Workload } from "../core/index.js";
+
 import type { HistoryFilter } from "../store/store.js";
 import type { WorkloadJson } from "./answers.js";
 import type { ApiContext } from "./machine-routes.js";
-import { liveWorkloads } from "./machine-view.js";
+import { listedWorkloads } from "./machine-view.js";
 import { recordJson, workloadJson } from "./workload-view.js";
 
 export type Filter = Omit<HistoryFilter, "limit" | "offset">;
@@ -25,7 +26,7 @@ export async function listLive(
   const others = await fleet?.live(isFiltered ? undefined : maxQueued);
   const picks = (one: Workload) =>
     !isFiltered || matches(filter, { ...one, id: `${one.id}`, ...daemon.ownerOf(one) });
-  const own = liveWorkloads(daemon.state, maxQueued, picks);
+  const own = listedWorkloads(daemon.state, maxQueued, picks);
   let room = (maxQueued ?? Infinity) - own.filter(({ state }) => state === "queued").length;
   const rest = others?.workloads.filter(
     (one) => matches(filter, one) && (one.state !== "queued" || room-- > 0),
@@ -34,7 +35,7 @@ export async function listLive(
     for (const one of own) yield workloadJson(daemon, one);
     yield* rest ?? [];
   }
-  return { workloads: all(), queued: daemon.state.waiters.size + (others?.queued ?? 0) };
+  return { workloads: all(), queued: queuedCount(daemon.state) + (others?.queued ?? 0) };
 }
 
 export async function listEnded(

@@ -11,7 +11,7 @@ import * as answers from "./answers.js";
 import type { ControlAddress } from "./control-address.js";
 import type { FleetApi } from "./fleet.js";
 import { listLive } from "./listings.js";
-import { hostJson, ledgerJson, liveWorkloads, modelJson } from "./machine-view.js";
+import { hostJson, ledgerJson, listedWorkloads, modelJson } from "./machine-view.js";
 import { allShownTo, shownTo } from "./privacy.js";
 import * as requests from "./requests.js";
 import { limitsOn } from "./rights.js";
@@ -48,7 +48,7 @@ export function machineRoutes(service: ApiContext): Route[] {
   });
   const shortStatus = (actor: Actor) => ({
     ...head(actor),
-    workloads: liveWorkloads(daemon.state, FEW_QUEUED).map((one) =>
+    workloads: listedWorkloads(daemon.state, FEW_QUEUED).map((one) =>
       shownTo(actor, workloadJson(daemon, one)),
     ),
   });

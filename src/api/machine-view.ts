@@ -16,6 +16,8 @@ import {
   type PoolId,
   pauseOf,
   prospectOf,
+  queuedCount,
+  queuedWorkloads,
   roomsOf,
   type Sensor,
   type State,
@@ -41,7 +43,7 @@ function roomOn(state: State, ledger: Ledger, pool: PoolId): { free: number | nu
 }
 
 /** Holders first, and then waiters in order of ID. */
-export function liveWorkloads(
+export function listedWorkloads(
   state: State,
   maxQueued?: number,
   picks: (one: Workload) => boolean = () => true,
@@ -49,7 +51,7 @@ export function liveWorkloads(
   const byId = (a: Workload, b: Workload) => a.id - b.id;
   return [
     ...[...state.holders].filter(picks).sort(byId),
-    ...[...state.waiters.values()].filter(picks).sort(byId).slice(0, maxQueued),
+    ...queuedWorkloads(state).filter(picks).sort(byId).slice(0, maxQueued),
   ];
 }
 
@@ -125,7 +127,7 @@ export function hostJson({ state, config }: Daemon, address: string | null): Hos
     paused: pauseOf(state) !== undefined,
     ...poolsJson(state),
     running: state.holders.size,
-    queued: state.waiters.size,
+    queued: queuedCount(state),
     holds: state.round.holds.flatMap(({ waiter, wait }) => (wait === "making" ? [] : idOf(waiter))),
     orphans: [...state.holders].filter(isOrphan).map(idOf),
     models: [...state.models].map(([name, { holder }]) => ({ name, loaded: holder?.state === "running" })),
@@ -152,12 +154,12 @@ export function ledgerJson(
     runtime_errors: [...state.runtimes.values()].flatMap(({ fault }) =>
       fault ? `${fault.message} ${fault.hint}` : [],
     ),
-    queued: state.waiters.size,
+    queued: queuedCount(state),
     // It may quote the file.
     config_error: daemon.configError && (isAdmin(actor) ? daemon.configError : "An admin can see why."),
     storage_error: state.machineFault && `${state.machineFault.message} ${state.machineFault.hint}`,
     system_wide: daemon.parts.users.isSystem,
-    notify: daemon.parts.notifier.couriers
+    notify: daemon.parts.notifier.senders
       .filter(({ target }) => !target.of || owns(actor.account, target.of))
       .map(({ target, quarantine, unconfirmed }) => ({
         name: target.name,

@@ -10,7 +10,7 @@ import { DEFAULT_OWN_ON, type Hook, KNOWN_ON, nameOf, type Webhook } from "../no
 import { didYouMean } from "../system/nearest.js";
 import { type Account, loginEnvOf } from "../users/account.js";
 import { type Actor, mayManage } from "../users/actor.js";
-import { placesOf, survey } from "../users/survey.js";
+import { checkPaths, placesOf } from "../users/path-checks.js";
 import * as answers from "./answers.js";
 import * as requests from "./requests.js";
 import { type Route, route } from "./route.js";
@@ -38,7 +38,7 @@ async function checkHook(
   { argv: [program = ""], cwd, path }: Hook,
   user: Account | undefined,
 ): Promise<void> {
-  const found = await survey(
+  const found = await checkPaths(
     user,
     placesOf(program, path ?? (user ? loginEnvOf(user).PATH : undefined), cwd),
   );
@@ -53,10 +53,10 @@ export function notifyRoutes({ parts: { store, notifier, users } }: Daemon): Rou
   const { subscriptions } = notifier;
   const visibleTo = (actor: Actor) => subscriptions.all.filter((one) => mayManage(actor, one));
   const targetJson = ({ id, name, owner, on }: Subscription): answers.TargetJson => {
-    const courier = notifier.couriers.find(({ target }) => target.key === keyOf(id));
+    const sender = notifier.senders.find(({ target }) => target.key === keyOf(id));
     return {
-      ...{ id: `${id}`, name, user: owner, on, state: courier?.quarantine ? "quarantined" : "ok" },
-      ...{ cause: courier?.quarantine?.cause ?? null, unconfirmed: courier?.unconfirmed ?? 0 },
+      ...{ id: `${id}`, name, user: owner, on, state: sender?.quarantine ? "quarantined" : "ok" },
+      ...{ cause: sender?.quarantine?.cause ?? null, unconfirmed: sender?.unconfirmed ?? 0 },
     };
   };
   return [

@@ -1,6 +1,7 @@
 /** What the control API takes. Sizes and durations are written as in the config: `16G`, `1h30m`. */
 
 import { z } from "zod";
+import { CHECK_RESULTS, MAX_CHECK_MESSAGE, REHEARSAL_CHECKS } from "../common/rehearsal.js";
 import { parseImage, parseMount, parseWorkdir } from "../config/container-units.js";
 import {
   HOST_NAME,
@@ -13,15 +14,7 @@ import {
   parseSize,
   parseWarningSignal,
 } from "../config/units.js";
-import {
-  CHECK_RESULTS,
-  DRIVERS,
-  END_REASONS,
-  KINDS,
-  MAX_CHECK_MESSAGE,
-  ON_CONFLICT,
-  REHEARSAL_CHECKS,
-} from "../core/index.js";
+import { DRIVERS, END_REASONS, KINDS, ON_CONFLICT } from "../core/index.js";
 import { SCOPES } from "../users/actor.js";
 import {
   hasFewFolders,

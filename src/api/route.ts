@@ -2,7 +2,7 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import { z } from "zod";
 import { fail } from "../common/problem.js";
-import { type Actor, requireScope, type Scope } from "../users/actor.js";
+import { type AccessScope, type Actor, requireScope } from "../users/actor.js";
 import type { FleetApi } from "./fleet.js";
 import { idOrName } from "./requests.js";
 
@@ -32,7 +32,7 @@ export interface Route<Input = unknown, Answer = unknown> {
   path: string;
   summary: string;
   /** By default `read` for a GET, and otherwise `submit`. */
-  needs?: Scope;
+  needs?: AccessScope;
   /** Completes "Only an admin may …". */
   deed?: string;
   input?: z.ZodType<Input>;
@@ -82,7 +82,8 @@ export function read<T>(schema: z.ZodType<T>, input: unknown): T {
   );
 }
 
-export const scopeOf = ({ method, needs }: Route): Scope => needs ?? (method === "GET" ? "read" : "submit");
+export const scopeOf = ({ method, needs }: Route): AccessScope =>
+  needs ?? (method === "GET" ? "read" : "submit");
 
 export function serveRoutes(
   app: FastifyInstance,

@@ -20,7 +20,7 @@ import { detailsJson } from "./details-view.js";
 import type { FleetApi } from "./fleet.js";
 import { listEnded, listLive } from "./listings.js";
 import type { ApiContext } from "./machine-routes.js";
-import { liveWorkloads } from "./machine-view.js";
+import { listedWorkloads } from "./machine-view.js";
 import { allShownTo, messageFor, shownTo } from "./privacy.js";
 import * as requests from "./requests.js";
 import { requireOwnIfNamed } from "./rights.js";
@@ -228,7 +228,7 @@ export function workloadRoutes(service: ApiContext): Route[] {
         if (owner !== undefined && owner !== actor.account.name) {
           requireScope(actor, "admin", "stop another user's work");
           // An account that is gone may still have work.
-          if (!liveWorkloads(daemon.state).some((one) => one.owner === owner)) await users.named(owner);
+          if (!listedWorkloads(daemon.state).some((one) => one.owner === owner)) await users.named(owner);
         }
         // An admin who clears their queue does not mean everyone's.
         const isChosenOwner = (owned: Owned) =>
@@ -248,7 +248,7 @@ export function workloadRoutes(service: ApiContext): Route[] {
         const named =
           ids.length > 0
             ? ids.flatMap((id) => (fleet && isElsewhere(id) ? [] : allOf(daemon, id, isTheirs)))
-            : liveWorkloads(daemon.state).filter((one) => one.task && isTheirs(one));
+            : listedWorkloads(daemon.state).filter((one) => one.task && isTheirs(one));
         const chosen = named.filter(isPicked);
         checkRights(daemon, actor, chosen);
         const elsewhere = inFleet.filter(isPicked).map(({ id }) => id);

@@ -60,7 +60,7 @@ export const shellWord = (word: string): string =>
 /** The exit code that a shell reports for SIGKILL. */
 export const KILLED = 137;
 
-/** `setting` is how a larger limit is asked for. */
+/** `setting` names the flag or key that raises the limit. */
 export function describeMemoryKill(
   name: string,
   { limitMib }: { limitMib: number | null },

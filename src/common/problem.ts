@@ -34,7 +34,7 @@ export type ProblemCode =
 /** A refusal or a failure: its cause, and what to do next. */
 export interface Problem {
   code: ProblemCode;
-  /** Its first line is for everyone. More lines quote output or paths, and are for those who may read the log. */
+  /** The first line is for everyone. Further lines quote output or paths, and are for those who may read the log. */
   message: string;
   hint: string;
   retryAfterMs?: number;
@@ -54,7 +54,7 @@ export const messageOf = (error: unknown): string => (error instanceof Error ? e
 
 export const firstLineOf = (message: string): string => message.split("\n", 1)[0] ?? "";
 
-/** As someone is told it who may read neither a model's config nor its log. */
+/** The problem as it is told to someone who may read neither a model's config nor its log. */
 export const withoutDetails = (problem: Problem): Problem =>
   problem.code === "launch_failed"
     ? { ...problem, message: "The model could not be started.", hint: "An admin can see why." }
@@ -67,4 +67,13 @@ export function problemOf(error: unknown): Problem {
     message: messageOf(error),
     hint: "See the daemon's log with `hotdesk logs`.",
   };
+}
+
+/**
+ * Checks an invariant, in production too. Nothing catches the error, so the daemon stops before it stores or acts on
+ * a state that makes no sense, and the next daemon adopts its work.
+ */
+export function assert(condition: unknown, invariant: string): asserts condition {
+  if (!condition)
+    throw new Error(`Assertion failed: ${invariant}. This is a bug in hotdesk: please report it.`);
 }

@@ -6,7 +6,7 @@ import { basename, dirname, join, resolve } from "node:path";
 import { fail } from "../common/problem.js";
 import { type Caps, NO_CAPS } from "../core/index.js";
 import type { Recipe } from "../engines/recipe.js";
-import type { Target } from "../notify/target.js";
+import type { NotifyTarget } from "../notify/target.js";
 import { expandHome } from "../system/home.js";
 import { type Address, formatAddress, isLoopback } from "../system/ports.js";
 import { mayAccess } from "../system/programs.js";
@@ -41,7 +41,7 @@ export interface Config extends DaemonConfig {
   control: ControlOptions;
   users: UsersConfig;
   gateway: GatewayOptions;
-  notify: Target[];
+  notify: NotifyTarget[];
   fleet: FleetOptions | undefined;
   warnings: string[];
   comesFromLlamaSwap: boolean;

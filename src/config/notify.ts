@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { validateHeaderName, validateHeaderValue } from "node:http";
 import { unescape as percentDecoded } from "node:querystring";
 import { isSecret } from "../notify/signature.js";
-import { DEFAULT_ON, KNOWN_ON, nameOf, type Target, type Webhook } from "../notify/target.js";
+import { DEFAULT_ON, KNOWN_ON, type NotifyTarget, nameOf, type Webhook } from "../notify/target.js";
 import { didYouMean } from "../system/nearest.js";
 import { findProgram } from "../system/programs.js";
 import { shellSyntaxWarnings } from "./command.js";
@@ -11,7 +11,7 @@ import type { TargetEntry } from "./schema.js";
 
 const OWN_HEADERS = /^(connection|keep-alive|content-length|transfer-encoding|upgrade|expect)$/i;
 
-export function targetsOf(entries: TargetEntry[], folder: string, findings: Findings): Target[] {
+export function targetsOf(entries: TargetEntry[], folder: string, findings: Findings): NotifyTarget[] {
   const keys = new Set<string>();
   return entries.flatMap((entry, nth) => {
     const error = (key: string, message: string) => findings.error(["notify", nth, key], message);
@@ -40,7 +40,7 @@ export function targetsOf(entries: TargetEntry[], folder: string, findings: Find
 }
 
 /** A message for each target whose program cannot be run. */
-export const missingHooks = (targets: Target[]): string[] =>
+export const missingHooks = (targets: NotifyTarget[]): string[] =>
   targets.flatMap(({ name, to }) =>
     "argv" in to && !findProgram(to.argv[0] ?? "", undefined, to.cwd)
       ? `notify ${name}: ${to.argv[0]} cannot be found or run.`

@@ -1,55 +1,56 @@
 /** The core's one entry point. */
 
-import { takeSessionActivity } from "./activity.js";
-import { advanceStop, noteGone, noteSurvived, releaseConfirmed } from "./barrier.js";
-import { timeOutCallers } from "./callers.js";
-import { runClocks } from "./clocks.js";
+import { expireAwaited } from "./rules/attribution.js";
+import { advanceStop, noteGone, noteSurvived, releaseConfirmed } from "./rules/barrier.js";
+import { timeOutCallers } from "./rules/callers.js";
+import { runClocks } from "./rules/clocks.js";
 import {
   configureModels,
   extend,
   noteClient,
-  noteStopped,
   reprioritize,
   retireOutdated,
   shutDown,
   stopWorkloads,
-} from "./commands.js";
-import type { Changes, Effect, Event } from "./events.js";
-import { noteFailure, noteQuarantine } from "./failures.js";
-import { expireAwaited } from "./foreign.js";
-import { readIfOlder, startReads } from "./gauges.js";
-import { relieveGrowth } from "./growth.js";
-import { addCaller, expireIdle, noteActivity, noteReady, serveCallers } from "./models.js";
-import { noteNestedEnd, startNested } from "./nested.js";
-import { flagOverrun } from "./overrun.js";
-import { beginPause, endPauses } from "./pause.js";
-import { runPlanner } from "./planner.js";
-import { refuseWaiter } from "./queue.js";
+} from "./rules/commands.js";
+import { evictForGrowth } from "./rules/evict.js";
+import { noteFailure, noteQuarantine } from "./rules/failures.js";
+import { expireRestartHolds } from "./rules/kernel-restarts.js";
+import { addCaller, expireIdle, noteActivity, noteReady, serveCallers } from "./rules/models.js";
+import { noteNestedEnd, startNested } from "./rules/nested.js";
+import { flagOverrun } from "./rules/overrun.js";
+import { beginPause, endPauses } from "./rules/pause.js";
+import { runPlanner } from "./rules/planner.js";
+import { noteStopped } from "./rules/preload.js";
+import { notePull, refuseWaiter } from "./rules/queue.js";
 import {
   measureDevices,
   measureHost,
   readingPeriodsMs,
   takeGpuReading,
   takeHostReading,
-} from "./readings.js";
-import { adoptOrphan, recover, saveActivity } from "./recovery.js";
-import { expireRestartHolds } from "./restarts.js";
-import { notePull } from "./runtimes.js";
-import { settleSize } from "./sizes.js";
-import { followSleep, noteSlept } from "./sleep.js";
-import { holderOf, type State } from "./state.js";
-import { Step } from "./step.js";
-import { noteExit, noteStarted, submit } from "./tasks.js";
+} from "./rules/readings.js";
+import { adoptOrphan, recover, saveActivity } from "./rules/recovery.js";
+import { readIfOlder, startReads } from "./rules/sensors.js";
+import { takeSessionActivity } from "./rules/session-activity.js";
+import { settleSize } from "./rules/sizes.js";
+import { followSuspension, noteSuspended } from "./rules/suspension.js";
+import { noteExit, noteStarted, submit } from "./rules/tasks.js";
+import type { Changes, Effect } from "./state/effects.js";
+import type { Event } from "./state/events.js";
+import { holderOf, type State } from "./state/state.js";
+import { Step } from "./state/step.js";
+import { assertIndexed } from "./state/transition.js";
 
 export interface TurnResult {
   changes: Changes;
   effects: Effect[];
   wakeAtMs: number;
-  /** The rules did not come to rest. That is a bug, but no reason to take the daemon down. */
-  restless: boolean;
+  /** The rules did not converge. That is a bug, but the state is sound, so the daemon goes on. */
+  didNotConverge: boolean;
 }
 
-/** Rules feed each other, but only a few deep. More passes than this are a bug, not a long job. */
+/** Rules trigger each other, but only a few deep, so more passes than this are a bug. */
 const MAX_PASSES = 200;
 const RESTLESS_PAUSE_MS = 1000;
 
@@ -65,8 +66,14 @@ export function advance(state: State, events: readonly Event[], nowMs: number): 
     step.wakeAtMs = Infinity;
     applyRules(step);
   }
+  assertIndexed(step);
   const { changes, effects, moved } = step;
-  return { changes, effects, wakeAtMs: moved ? nowMs + RESTLESS_PAUSE_MS : step.wakeAtMs, restless: moved };
+  return {
+    changes,
+    effects,
+    wakeAtMs: moved ? nowMs + RESTLESS_PAUSE_MS : step.wakeAtMs,
+    didNotConverge: moved,
+  };
 }
 
 /** Whether a model's turning busy or idle could change a decision before the next wake-up. */
@@ -93,13 +100,13 @@ function applyRules(step: Step): void {
   for (const holder of state.holders) {
     settleSize(step, holder);
     flagOverrun(step, holder);
-    followSleep(step, holder);
+    followSuspension(step, holder);
     saveActivity(step, holder);
     runClocks(step, holder);
     advanceStop(step, holder);
   }
-  relieveGrowth(step);
-  // Planning costs the most, so it waits until the rest has come to rest.
+  evictForGrowth(step);
+  // Planning costs the most, so it runs only once the other rules have nothing more to do.
   if (step.moved) return;
   runPlanner(step);
   if (step.moved) return;
@@ -182,7 +189,7 @@ function take(step: Step, event: Event): void {
       releaseConfirmed(step);
       measureDevices(state);
       measureHost(state);
-      // A daemon that has just started could place none until it knew the cards.
+      // A daemon that has just started cannot place nested runs until it has read the cards.
       for (const holder of state.holders) startNested(step, holder);
       break;
     case "runtime_read":
@@ -226,8 +233,8 @@ function takeFromAttempt(step: Step, event: Extract<Event, { token: string }>): 
     case "quarantined":
       noteQuarantine(step, holder, event);
       break;
-    case "slept":
-      noteSlept(step, holder, event.failure);
+    case "suspended":
+      noteSuspended(step, holder, event.failure);
       break;
     case "gone":
       noteGone(step, holder, event.exitCode);

@@ -1,29 +1,71 @@
 /** Everything that the rest of the program may use of the core. */
 
 export { advance, watchesActivity } from "./advance.js";
-export { cpuBudgetOf, type HostBudget, memoryBudgetOf } from "./budget.js";
-export { type Caps, describeCaps, NO_CAPS } from "./caps.js";
-export { amountOf, type Claim, CPU, isCard, MEMORY, type PoolId, type Portion, type Share } from "./claim.js";
-export { lapseOf } from "./clocks.js";
-export { claimFor, demandOf, describeClaim } from "./demand.js";
+export { explain, verdictOf } from "./explain/explain.js";
+export { describePartialCards } from "./explain/shortfall.js";
+export { cpuBudgetOf, type HostBudget, memoryBudgetOf } from "./ledger/budget.js";
+export { type Ledger, leasedOf, leasesOn, ledgerOf, NO_FOREIGN_USE } from "./ledger/ledger.js";
+export { ownGrants } from "./ledger/other-daemons.js";
+export { amountFor, type Options, type Part, place } from "./ledger/placement.js";
+export { AS_IT_IS, asTasksSee, type Rooms, roomsOf } from "./ledger/room.js";
+export { spareHostMibOf } from "./ledger/spare-memory.js";
+export { admissionOf, applicantOf } from "./policy/admission.js";
+export {
+  AVAILABILITIES,
+  type Availability,
+  availabilityOf,
+  prospectOf,
+  setsThatFit,
+} from "./policy/availability.js";
+export { describeCaps } from "./policy/caps.js";
+export { containersOf } from "./policy/containers.js";
+export { expiryOf, lapseOf } from "./policy/deadlines.js";
+export { claimFor, demandOf } from "./policy/demand.js";
+export { learnedSizeOf } from "./policy/learned-size.js";
+export { waitingSinceMs } from "./policy/order.js";
+export { describeClaim, pausedProblem, SHUTTING_DOWN } from "./policy/problems.js";
+export { victimsOfPause } from "./policy/victims.js";
+export { failedTeardownsOf } from "./rules/barrier.js";
+export { describeXid, lastXidNote } from "./rules/xid.js";
+export {
+  amountOf,
+  type Claim,
+  CPU,
+  isCard,
+  MEMORY,
+  type PoolId,
+  type Portion,
+  type Share,
+} from "./state/claim.js";
+export {
+  type Container,
+  type ContainerOptions,
+  DRIVERS,
+  imageKeyOf,
+  type Mount,
+  RUNTIMES,
+  type RuntimeName,
+  type RuntimeReading,
+} from "./state/containers.js";
 export {
   type Changes,
-  type ClientState,
   type Effect,
-  type Event,
-  type EventOf,
-  type Exit,
-  type MemoryKill,
+  type EndedAttempt,
   NOTICE_TYPES,
   type Notice,
-  type OutOfMemory,
   PROGRESS_PHASES,
   type Progress,
-  type Submission,
-} from "./events.js";
-export { explain, verdictOf } from "./explain.js";
-export { countedOn, NOISE_MIB } from "./foreign.js";
-export type { Sensor, SensorName } from "./gauges.js";
+} from "./state/effects.js";
+export { END_REASONS, type EndReason, RETRIED, satisfiesAfter } from "./state/end.js";
+export type {
+  ClientState,
+  Event,
+  EventOf,
+  Exit,
+  MemoryKill,
+  OutOfMemory,
+  Submission,
+} from "./state/events.js";
 export {
   bestClassOf,
   type Device,
@@ -36,86 +78,65 @@ export {
   isReadable,
   labelOf,
   NO_FIGURES,
+  NOISE_MIB,
   type SessionActivity,
   type XidError,
-} from "./hardware.js";
-export { type Ledger, leasedOf, leasesOn, ledgerOf, NO_FOREIGN_USE } from "./ledger.js";
-export { exclusionsOf, expiryOf } from "./models.js";
-export { waitingSinceMs } from "./order.js";
-export { type CardGrant, type OtherGrant, ownGrants } from "./other-daemons.js";
-export { isOnAnyOf, pausedProblem, pauseOf } from "./pause.js";
-export { amountFor, type Options, type Part, place } from "./placement.js";
-export { launchRefusal, SHUTTING_DOWN } from "./refusal.js";
+} from "./state/hardware.js";
 export {
-  CHECK_RESULTS,
-  MAX_CHECK_MESSAGE,
-  REHEARSAL_CHECKS,
-  type Rehearsal,
-  type RehearsalCheck,
-} from "./rehearsal.js";
-export { isKernelOf } from "./restarts.js";
-export { AS_IT_IS, asTasksSee, type Rooms, roomsOf } from "./room.js";
+  countedOn,
+  type IdleClock,
+  type Lease,
+  leaseDefaultFields,
+  type NestedRun,
+  type NestedShare,
+  type ServiceState,
+  type Suspension,
+} from "./state/lease.js";
 export {
-  type Container,
-  type ContainerOptions,
-  containersOf,
-  DRIVERS,
-  imageKeyOf,
-  type Mount,
-  RUNTIMES,
-  type RuntimeName,
-  type RuntimeReading,
-} from "./runtimes.js";
-export { selects, straySelectors, unknownDevice } from "./selectors.js";
-export { describePartialCards } from "./shortfall.js";
-export { learnedSizeOf } from "./sizes.js";
-export { spareHostMibOf } from "./spare-memory.js";
-export {
-  type Budget,
   type Estimate,
-  holderOf,
-  jobsNeeding,
+  exclusionsOf,
   type LearnedSize,
-  liveWorkload,
   type ModelSpec,
+  type Weights,
+} from "./state/model.js";
+export { selects, unknownDevice } from "./state/selectors.js";
+export type { Sensor, SensorName } from "./state/sensors.js";
+export { type Budget, type Caps, NO_CAPS, type Settings } from "./state/settings.js";
+export {
+  type CardGrant,
+  holderOf,
+  isKernelOf,
+  jobsNeeding,
+  liveWorkload,
+  liveWorkloads,
   managedDevices,
   modelOf,
   nameableDevices,
   newState,
+  type OtherGrant,
   type Pause,
-  type Settings,
+  pauseOf,
+  queuedCount,
+  queuedWorkloads,
   type State,
-  type Weights,
-} from "./state.js";
-export { AVAILABILITIES, type Availability, availabilityOf, prospectOf, setsThatFit } from "./together.js";
+  straySelectors,
+} from "./state/state.js";
+export { accountKey, arrayIdOf, ON_CONFLICT, type OnConflict, PLAIN_TASK, type Task } from "./state/task.js";
 export {
-  accountKey,
-  arrayIdOf,
-  END_REASONS,
-  type End,
-  type EndReason,
   type Holder,
-  type IdleClock,
   idOf,
   isConflict,
   isHolder,
   isUp,
+  isWaiter,
   KINDS,
   type Kind,
-  type Lease,
-  type NestedRun,
-  type NestedShare,
+  mayBeOffCard,
   nameOf,
-  ON_CONFLICT,
-  type OnConflict,
-  PLAIN_TASK,
-  RETRIED,
-  type ServiceState,
+  newQueueEntry,
+  type Phase,
   STATES,
   type StopRequest,
-  satisfiesAfter,
-  type Task,
-  type Workload,
+  Workload,
   type WorkloadState,
-} from "./workload.js";
-export { describeXid, lastXidNote } from "./xid.js";
+} from "./state/workload.js";

@@ -3,17 +3,20 @@
 import { fail, type Problem, ProblemError } from "../common/problem.js";
 import type { DaemonConfig } from "../config/options.js";
 import {
+  admissionOf,
+  applicantOf,
   type Event,
   explain,
+  failedTeardownsOf,
   type Holder,
-  isOnAnyOf,
   isUp,
-  launchRefusal,
+  ledgerOf,
   nameableDevices,
   type State,
   selects,
   unknownDevice,
   verdictOf,
+  victimsOfPause,
   type Workload,
 } from "../core/index.js";
 import type { Recipe } from "../engines/recipe.js";
@@ -208,16 +211,14 @@ export class Daemon {
   async launchRefusal(recipe: Recipe): Promise<Problem | undefined> {
     const model = this.state.models.get(recipe.spec.name);
     if (!model || isUp(model.holder)) return undefined;
-    const refusal = launchRefusal(this.state, model, nowMs());
+    const [refusal] = admissionOf(this.state, ledgerOf(this.state), applicantOf(model), nowMs()).problems;
     return refusal ?? (await obstacleTo(recipe, this.state, this.parts.users.asService));
   }
 
   /** Resolves once the models are unloaded. `null` is the whole machine. */
   async pause(devices: string[] | null, forMs: number): Promise<void> {
     await this.send({ type: "pause", devices, forMs });
-    const unloading = [...this.state.holders].filter(
-      (holder) => holder.kind === "model" && holder.stop && isOnAnyOf(holder, devices),
-    );
+    const unloading = victimsOfPause(this.state, devices).filter(({ stop }) => stop);
     await this.untilGone(() => unloading);
   }
 
@@ -261,9 +262,8 @@ export class Daemon {
 
   /** One that is stuck already gets one more try before we give up on it. */
   private async untilGone(workloads: () => Workload[]): Promise<void> {
-    const tries = new Map(workloads().map((workload) => [workload, workload.stop?.tries ?? 0]));
-    const resists = (workload: Workload) =>
-      workload.state === "stuck" && (workload.stop?.tries ?? 0) > (tries.get(workload) ?? 0);
+    const tries = new Map(workloads().map((workload) => [workload, failedTeardownsOf(workload)]));
+    const resists = (workload: Workload) => failedTeardownsOf(workload) > (tries.get(workload) ?? 0);
     await this.executor.loop.until(() =>
       workloads().every((workload) => workload.state === "ended" || resists(workload)),
     );

@@ -2,7 +2,7 @@
 
 import { shellWord } from "../common/format.js";
 import { fail } from "../common/problem.js";
-import type { Workload } from "../core/index.js";
+import { liveWorkloads, type Workload } from "../core/index.js";
 import type { Recipe } from "../engines/recipe.js";
 import type { WorkloadRecord } from "../store/records.js";
 import { didYouMean } from "../system/nearest.js";
@@ -76,7 +76,7 @@ export function subjectOf(daemon: Daemon, idOrName: string, asking?: Account): S
 
 /** A model's own workloads, or else all that have the name or the fleet's ID, or are of an array that has it. */
 export function liveNamed(daemon: Daemon, name: string): Workload[] {
-  const all = [...daemon.state.waiters.values(), ...daemon.state.holders];
+  const all = liveWorkloads(daemon.state);
   const model = daemon.findModel(name)?.spec.name;
   if (model !== undefined) return all.filter((one) => one.kind === "model" && one.name === model);
   return all.filter(

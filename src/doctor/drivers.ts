@@ -45,7 +45,7 @@ function checkQuotas({ drivers, state }: Machine, all: Runtime[]): Finding[] {
     drivers.parents.lacks.cpu ? [] : [[OWN_QUOTA, ["plain processes"]]],
   );
   for (const runtime of capacity === Infinity ? [] : all) {
-    const checkup = runtime.checkup();
+    const checkup = runtime.report();
     if (!checkup || checkup.lacks.cpu) continue;
     const { quota } = checkup;
     const lack = quota.obstacleTo(capacity);
@@ -66,7 +66,7 @@ function checkQuotas({ drivers, state }: Machine, all: Runtime[]): Finding[] {
 
 function checkRuntime({ state }: Machine, runtime: Runtime): CheckResult {
   const { name, connection } = runtime;
-  const checkup = runtime.checkup();
+  const checkup = runtime.report();
   if (!checkup) {
     const { fault } = connection.reading;
     const isUsed = state.runtimes.has(name);

@@ -1,7 +1,8 @@
+import type { Rehearsal } from "../common/rehearsal.js";
 import type { Config } from "../config/config.js";
-import type { Rehearsal, State } from "../core/index.js";
+import type { State } from "../core/index.js";
 import type { Look } from "../daemon/launch/prepare.js";
-import type { Lack } from "../drivers/driver.js";
+import type { Limitation } from "../drivers/driver.js";
 import type { Drivers } from "../drivers/drivers.js";
 
 export const AREAS = [
@@ -32,7 +33,7 @@ export type CheckResult = (Finding | false | 0 | "" | null | undefined)[];
 export const ok = (message: string): Finding => ({ level: "ok", message, fix: null });
 export const warning = (message: string, fix: string): Finding => ({ level: "warning", message, fix });
 export const error = (message: string, fix: string): Finding => ({ level: "error", message, fix });
-export const lacking = (consequence: string, { cause, fix }: Lack): Finding =>
+export const lacking = (consequence: string, { cause, fix }: Limitation): Finding =>
   warning(`${consequence}: ${cause}.`, fix);
 
 /** The machine as a running daemon sees it, or as one would that was started here. */

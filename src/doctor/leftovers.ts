@@ -5,14 +5,12 @@ import { type Finding, type Machine, ok, warning } from "./finding.js";
 
 export async function checkLeftovers(machine: Machine): Promise<Finding[]> {
   const { home, state, drivers, daemon, attempts } = machine;
-  const stuck = [...state.holders]
-    .filter((holder) => holder.state === "stuck")
-    .map((holder) =>
-      warning(
-        `${nameOf(holder)} is stuck: ${holder.stop?.obstacle}.`,
-        "End what is left by hand. Its lease is released once it is gone.",
-      ),
-    );
+  const hint = "End what is left by hand. Its lease is released once it is gone.";
+  const stuck = [...state.holders].flatMap((holder) =>
+    holder.phase.name === "stuck"
+      ? warning(`${nameOf(holder)} is stuck: ${holder.phase.obstacle}.`, hint)
+      : [],
+  );
   const ids = [...attempts.values()];
   const unwatched =
     !daemon &&

@@ -48,7 +48,7 @@ export interface Launch extends Command {
 }
 
 export interface ContainerLaunch extends ContainerOptions {
-  tenant: LeaseLabels;
+  lease: LeaseLabels;
   /** Drop all capabilities, and allow no new privileges. */
   isConfined: boolean;
   cards: Device[];
@@ -74,15 +74,15 @@ export interface Driver<Accepted extends Launch = Launch> {
 }
 
 /** The launch has to be prepared again, though nothing is wrong with the workload. */
-export class NotNow extends Error {}
+export class LaunchDeferred extends Error {}
 
 /** Something that the machine cannot do, and how to mend that. */
-export interface Lack {
+export interface Limitation {
   cause: string;
   fix: string;
 }
 
-export const unenforced = (what: string, { cause }: Lack): string =>
+export const unenforced = (what: string, { cause }: Limitation): string =>
   `Its ${what} is counted, but not enforced: ${cause}.`;
 
 export interface Usage {

@@ -7,7 +7,7 @@ import { type ContainerOptions, RUNTIMES, type RuntimeName } from "../core/index
 import { removePrivateFolder } from "../system/private-folder.js";
 import { readValue } from "../system/proc.js";
 import { sleep } from "../system/time.js";
-import { Parents } from "./cgroups/parents.js";
+import { CgroupParents } from "./cgroups/parents.js";
 import type { Driver, Launch, Run } from "./driver.js";
 import { ProcessDriver } from "./process/driver.js";
 import type { Runtime } from "./runtime.js";
@@ -19,16 +19,16 @@ const REMOVAL_WAIT_MS = 5000;
 const digest = (text: string): string => createHash("sha256").update(text).digest("hex").slice(0, 12);
 
 export class Drivers implements Driver {
-  readonly parents: Parents;
+  readonly parents: CgroupParents;
   readonly process: ProcessDriver;
   readonly runtimes: Record<RuntimeName, Runtime>;
   /** Keeps files for the attempts that are under way, each named after its token. */
   readonly folder: string;
 
   /** `parents` is for a caller that only looks, and must leave a daemon's cgroups alone. */
-  constructor(home: string, parents?: Parents) {
+  constructor(home: string, parents?: CgroupParents) {
     this.folder = join(home, "attempts");
-    this.parents = parents ?? new Parents(cgroupNameOf(home));
+    this.parents = parents ?? new CgroupParents(cgroupNameOf(home));
     this.process = new ProcessDriver(this.folder, this.parents);
     // The label has to survive the loss of the folder, and to tell two machines apart that share a runtime.
     const daemon = digest(`${readValue("/etc/machine-id") || hostname()} ${home}`);

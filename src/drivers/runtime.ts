@@ -1,9 +1,7 @@
 /** The interface of a container runtime: all that the daemon and `doctor` know of one. */
 import type { RuntimeName, RuntimeReading } from "../core/index.js";
-import type { Parents } from "./cgroups/parents.js";
-import type { ContainerLaunch, Driver, JobsBudget, Lack, Launch, LeaseLabels, Run } from "./driver.js";
-
-export type { ContainerLaunch };
+import type { CgroupParents } from "./cgroups/parents.js";
+import type { ContainerLaunch, Driver, JobsBudget, Launch, LeaseLabels, Limitation, Run } from "./driver.js";
 
 export interface RuntimeKind {
   /** Judged by the files on this machine, without asking the runtime. */
@@ -18,7 +16,7 @@ export interface RuntimeScope {
   /** Keeps a file for each container. */
   folder: string;
   cgroupName: string;
-  parents: Parents;
+  parents: CgroupParents;
 }
 
 export interface Runtime extends Driver<ImageLaunch> {
@@ -33,16 +31,16 @@ export interface Runtime extends Driver<ImageLaunch> {
   hasImage(image: string): Promise<boolean>;
   pull(image: string, onProgress: (progress: PullProgress) => void, signal: AbortSignal): Promise<void>;
   /** Resolves to why the runtime's jobs cannot be held to the budget together, if they cannot. */
-  holdTo(budget: JobsBudget): Promise<Lack | undefined>;
+  holdTo(budget: JobsBudget): Promise<Limitation | undefined>;
   /** The address that a server has to listen on, to be reached on our loopback. */
   hostToBind(network: string | null): string;
   /** Where a client takes the container's streams. */
   streamsOf(run: Run): { socket: string; id: string };
   /** Undefined unless the runtime answered at the last check. */
-  checkup(): RuntimeReport | undefined;
-  list(): Promise<Listed[]>;
+  report(): RuntimeReport | undefined;
+  list(): Promise<ListedContainer[]>;
   /** Spares a container that has started meanwhile. */
-  remove(listed: Listed): Promise<void>;
+  remove(listed: ListedContainer): Promise<void>;
   /** Resolves once the containers of released attempts are removed. */
   settled(): Promise<void>;
 }
@@ -65,7 +63,7 @@ export interface RuntimeReport {
   /** The version and the socket, as a clause after the runtime's name. */
   summary: string;
   /** The limits that the runtime cannot set. */
-  lacks: Partial<Record<"memory" | "swap" | "cpu", Lack>>;
+  lacks: Partial<Record<"memory" | "swap" | "cpu", Limitation>>;
   quota: Quota;
   /** The step that is missing before an NVIDIA card can be passed in. */
   nvidiaFix: string | undefined;
@@ -76,11 +74,11 @@ export interface Quota {
   /** Drivers with the same name here share one quota. */
   readonly name: string;
   /** Why the quota cannot be set to this value, if it cannot. Changes nothing. */
-  obstacleTo(centiCpus: number): Lack | undefined;
+  obstacleTo(centiCpus: number): Limitation | undefined;
 }
 
 /** The runtime has answered, and said no. Any other error leaves open what it did. */
-export class Refusal extends Error {
+export class RuntimeRefusal extends Error {
   constructor(
     message: string,
     readonly status: number,
@@ -89,7 +87,7 @@ export class Refusal extends Error {
   }
 }
 
-export const isMissing = (error: unknown): boolean => error instanceof Refusal && error.status === 404;
+export const isMissing = (error: unknown): boolean => error instanceof RuntimeRefusal && error.status === 404;
 
 /** Counts only the layers whose download has begun. */
 export interface PullProgress {
@@ -98,12 +96,12 @@ export interface PullProgress {
 }
 
 /** A container that carries this daemon's label. */
-export interface Listed {
+export interface ListedContainer {
   id: string;
   name: string;
   token: string;
   handle: string;
-  tenant: LeaseLabels;
+  lease: LeaseLabels;
   image: string;
   isRunning: boolean;
 }

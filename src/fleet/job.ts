@@ -3,7 +3,7 @@ import type { AttemptJson, WorkloadJson } from "../api/answers.js";
 import type { SubmitRequest } from "../api/requests.js";
 import type { Claim, EndReason, RuntimeName } from "../core/index.js";
 import { DAY_MS } from "../system/time.js";
-import type { Scope } from "../users/actor.js";
+import type { AccessScope } from "../users/actor.js";
 
 /** Hosts remember an attempt's token for this long, so an older attempt can no longer be stopped. */
 export const TOKEN_LIFE_MS = 30 * DAY_MS;
@@ -13,7 +13,7 @@ export type FleetJobRequest = Extract<SubmitRequest, { kind: "job" }>;
 /** The request, and the rights that it was made with. A request may hold secrets, so it is never mirrored. */
 export interface JobTerms {
   request: FleetJobRequest;
-  scope: Scope;
+  scope: AccessScope;
 }
 
 /** An attempt as its host last reported it. All times in this file are the wall clock's. */

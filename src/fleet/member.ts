@@ -25,9 +25,9 @@ const CHANGE_GAP_MS = 100;
 /** How long a shutdown waits for the last row to be published. */
 const SHUTDOWN_GRACE_MS = 500;
 
-export class Member {
+export class FleetMember {
   readonly peers: FleetPeers;
-  readonly desk: FleetService;
+  readonly service: FleetService;
   private readonly network: FleetNetwork;
   private readonly origin: OriginLoop;
   private readonly target: TargetAttempts;
@@ -55,7 +55,7 @@ export class Member {
     this.peers = new FleetPeers(daemon, this.network, gateway, this.target);
     const finder = new JobFinder(this.network, this.origin, this.closing.signal);
     const hostJson = () => this.view().json;
-    this.desk = new FleetService(daemon, this.network, this.origin, finder, this.peers, hostJson);
+    this.service = new FleetService(daemon, this.network, this.origin, finder, this.peers, hostJson);
   }
 
   /** Returns at once: the daemon serves whether Valkey is there or not. */
@@ -166,7 +166,7 @@ export class Member {
     const { journal } = this.daemon.parts;
     journal.write(`Joined the fleet as ${this.options.name}, on Valkey at ${valkey.address}.`);
     this.warned.clear();
-    for (const name of registry.strangers)
+    for (const name of registry.leftOut)
       this.warnOnce(`${name} has another \`fleet.secret\`, so it is left out.`);
     this.catchUp();
     this.afterTurn();

@@ -39,7 +39,7 @@ export class FleetService implements FleetApi {
   }
 
   get leftOut(): string[] {
-    return this.network.registry.strangers;
+    return this.network.registry.leftOut;
   }
 
   hosts(): HostJson[] {

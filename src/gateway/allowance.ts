@@ -1,6 +1,6 @@
 import { formatMib } from "../common/format.js";
 import { ProblemError } from "../common/problem.js";
-import type { Origin } from "../users/user-limits.js";
+import type { ClientOrigin } from "../users/user-limits.js";
 
 interface Amount {
   count: number;
@@ -10,7 +10,7 @@ interface Amount {
 /** A bound on how many requests, and how many of their bytes, are held in one place. No one user gets more than half. */
 export class Allowance {
   private readonly all: Amount = { count: 0, bytes: 0 };
-  private readonly byOrigin = new Map<Origin, Amount>();
+  private readonly byOrigin = new Map<ClientOrigin, Amount>();
 
   /** `maxBodyBytes` is what one user may have in any case. */
   constructor(
@@ -18,7 +18,7 @@ export class Allowance {
     private readonly limits: () => Amount & { maxBodyBytes: number },
   ) {}
 
-  take(origin: Origin | undefined, count: number, bytes: number): void {
+  take(origin: ClientOrigin | undefined, count: number, bytes: number): void {
     const limits = this.limits();
     this.check("requests", this.all, limits, count, bytes);
     if (origin !== undefined) {
@@ -37,11 +37,11 @@ export class Allowance {
     this.add(origin, count, bytes);
   }
 
-  giveBack(origin: Origin | undefined, count: number, bytes: number): void {
+  giveBack(origin: ClientOrigin | undefined, count: number, bytes: number): void {
     this.add(origin, -count, -bytes);
   }
 
-  private add(origin: Origin | undefined, count: number, bytes: number): void {
+  private add(origin: ClientOrigin | undefined, count: number, bytes: number): void {
     this.all.count += count;
     this.all.bytes += bytes;
     if (origin === undefined) return;

@@ -4,7 +4,7 @@ import { type Problem, withoutDetails } from "../common/problem.js";
 import { httpHeadOf } from "../daemon/http-status.js";
 import { timerMs } from "../system/time.js";
 import type { Actor } from "../users/actor.js";
-import type { Origin } from "../users/user-limits.js";
+import type { ClientOrigin } from "../users/user-limits.js";
 
 /** The last keeps a reverse proxy from holding chunks back. */
 export const EVENT_STREAM_HEADERS = { "cache-control": "no-cache", "x-accel-buffering": "no" };
@@ -32,7 +32,7 @@ export class Reply {
   /** Set once it has been let in. */
   caller: Caller | undefined;
   /** Whose bounds it counts against. */
-  origin: Origin | undefined;
+  origin: ClientOrigin | undefined;
   /** An event stream has begun, so an error has to be an event in it. */
   streaming = false;
   /** The stream was begun by us, to keep a waiting client's connection open. */

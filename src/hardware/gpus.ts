@@ -16,11 +16,11 @@ import { intel } from "./drm/intel.js";
 import { nvidia } from "./nvidia/nvidia.js";
 import type { VendorReading } from "./reading.js";
 import {
+  type EnvChanges,
   hardwareRoot,
   type Passthrough,
   type ReadingContext,
   type Tools,
-  type Variables,
   type Vendor,
 } from "./vendor.js";
 import { exposeToVulkan, withVulkanIndices } from "./vulkan.js";
@@ -115,7 +115,7 @@ function markNamedOnly(devices: Device[], faults: GpuFault[], known: readonly De
 }
 
 /** The variables that show a program `granted`, and hide the rest of `all`. */
-export function exposeOnly(granted: readonly Device[], all: readonly Device[]): Variables {
+export function exposeOnly(granted: readonly Device[], all: readonly Device[]): EnvChanges {
   const ownOf = (vendor: Vendor) => ofVendor(granted, vendor);
   const present = VENDORS.filter((vendor) => vendor === nvidia || ofVendor(all, vendor).length > 0);
   // The vendors share a variable, so the one with devices to show has the last word.

@@ -27,11 +27,11 @@ export interface ReadingContext {
 }
 
 /** A variable that is `undefined` is taken out of the environment. */
-export type Variables = Record<string, string | undefined>;
+export type EnvChanges = Record<string, string | undefined>;
 
 /** How a container is given some cards. A runtime takes either `cdi` or `requests`. */
 export interface Passthrough {
-  env: Variables;
+  env: EnvChanges;
   /** Names in the Container Device Interface. */
   cdi: string[];
   /** UUIDs, for Docker's device requests. */
@@ -49,7 +49,7 @@ export interface Vendor {
   read(tools: Tools, context: ReadingContext): Promise<VendorReading | undefined>;
   classOf(device: Device, tools: Tools): DeviceClass;
   /** The variables that show a program these devices, and none of the vendor's others. `all` are the machine's. */
-  expose(devices: Device[], all: readonly Device[]): Variables;
+  expose(devices: Device[], all: readonly Device[]): EnvChanges;
   /** Left out where no container can use them. */
   passIn?(devices: Device[]): Partial<Passthrough>;
 }

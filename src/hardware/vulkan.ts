@@ -3,7 +3,7 @@ import { join } from "node:path";
 import type { Device } from "../core/index.js";
 import { isOutOfResources, listFolder } from "../system/proc.js";
 import { nowMs } from "../system/time.js";
-import type { Tools, Variables } from "./vendor.js";
+import type { EnvChanges, Tools } from "./vendor.js";
 import type { VulkanDevice } from "./vulkan-devices.js";
 
 /** Mesa's device selection layer would put the card of the caller's display first, and the daemon has no display. */
@@ -52,7 +52,7 @@ export async function withVulkanIndices(tools: Tools, devices: Device[]): Promis
 }
 
 /** The variables that show a Vulkan build of ggml `granted`, and hide the rest of `all`. */
-export function exposeToVulkan(granted: readonly Device[], all: readonly Device[]): Variables {
+export function exposeToVulkan(granted: readonly Device[], all: readonly Device[]): EnvChanges {
   // A machine with no GPU that we know of may still have one that Vulkan knows of.
   if (all.length === 0) return {};
   if (granted.length === 0) return { GGML_VK_VISIBLE_DEVICES: "" };
@@ -65,7 +65,7 @@ export function exposeToVulkan(granted: readonly Device[], all: readonly Device[
 }
 
 /** Where hotdesk has no choice of Vulkan devices to make, the user's own stands. An enclosing lease's does not. */
-export function keepingOwnVulkanDevices(variables: Variables, env: Variables): Variables {
+export function keepingOwnVulkanDevices(variables: EnvChanges, env: EnvChanges): EnvChanges {
   const { GGML_VK_VISIBLE_DEVICES: chosen, ...others } = variables;
   return chosen === undefined && env.HOTDESK_ID === undefined ? others : variables;
 }

@@ -5,6 +5,7 @@ import {
   type Holder,
   leasedOf,
   ledgerOf,
+  liveWorkloads,
   managedDevices,
   type Progress,
   type State,
@@ -95,11 +96,12 @@ export class Metrics {
     this.loads.observe({ model }, tookMs / 1000);
   }
 
-  noteProgress({ phase, reason, workload: { kind, name, lease } }: Progress): void {
+  noteProgress({ phase, reason, workload }: Progress): void {
+    const { kind, name } = workload;
     if (phase === "stopped" && reason) this.ends.inc({ kind, reason });
     const how = phase === "stopped" ? "stop" : phase === "sleeping" ? "sleep" : undefined;
-    if (how && (reason ?? lease?.slumber?.reason) === "evicted")
-      this.evictions.inc({ kind, model: kind === "model" ? name : "", how });
+    const cause = "suspension" in workload.phase ? workload.phase.suspension.reason : reason;
+    if (how && cause === "evicted") this.evictions.inc({ kind, model: kind === "model" ? name : "", how });
   }
 
   noteRequest(model: string, status: number, tookMs: number): void {
@@ -149,7 +151,7 @@ export class Metrics {
         Math.max(longestMs.get(waiter.kind) ?? 0, nowMs - waitingSinceMs(state, waiter)),
       );
     for (const [kind, ms] of longestMs) this.oldest.set({ kind }, ms / 1000);
-    for (const workload of [...state.waiters.values(), ...state.holders])
+    for (const workload of liveWorkloads(state))
       this.workloads.inc({ kind: workload.kind, state: workload.state });
     return { contentType: this.registry.contentType, text: await this.registry.metrics() };
   }

@@ -4,7 +4,7 @@ import type { OutgoingEvent } from "../store/outbox.js";
 import { noticeBody } from "./payload.js";
 import { EventSender, type SenderParts } from "./sender.js";
 import type { Subscriptions } from "./subscriptions.js";
-import { hears, type OutgoingNotice, type Target } from "./target.js";
+import { hears, type NotifyTarget, type OutgoingNotice } from "./target.js";
 
 /** How long a shutdown waits for an event in flight. */
 const SHUTDOWN_GRACE_MS = 2000;
@@ -13,8 +13,8 @@ const SHUTDOWN_GRACE_MS = 2000;
 export const keyOf = (subscription: number): string => `\n${subscription}`;
 
 export class Notifier {
-  couriers: EventSender[] = [];
-  private configured: Target[] = [];
+  senders: EventSender[] = [];
+  private configured: NotifyTarget[] = [];
 
   constructor(
     private readonly parts: SenderParts,
@@ -31,8 +31,8 @@ export class Notifier {
       of: { owner, uid },
     }));
     const targets = [...configured, ...own];
-    const earlier = new Map(this.couriers.map((sender) => [sender.target.key, sender]));
-    this.couriers = targets.map((target) => {
+    const earlier = new Map(this.senders.map((sender) => [sender.target.key, sender]));
+    this.senders = targets.map((target) => {
       const sender = earlier.get(target.key);
       earlier.delete(target.key);
       sender?.reconfigure(target);
@@ -52,7 +52,7 @@ export class Notifier {
   /** The events have to be stored in the same write as the changes that they tell of. */
   eventsOf(notices: readonly OutgoingNotice[], defaultOwner: string, host: string): OutgoingEvent[] {
     return notices.flatMap((notice) => {
-      const targets = this.couriers.flatMap(({ target }) => (hears(target, notice) ? target.key : []));
+      const targets = this.senders.flatMap(({ target }) => (hears(target, notice) ? target.key : []));
       const owner = notice.workload.owner ?? defaultOwner;
       return targets.length > 0
         ? { targets, bodyOf: (id: number) => noticeBody(id, notice, owner, host) }
@@ -61,13 +61,13 @@ export class Notifier {
   }
 
   /** Wakes the senders on a later turn of the event loop, so that a hook's start holds up no effect. */
-  noticeNews(): void {
+  wakeSenders(): void {
     setImmediate(() => {
-      for (const sender of this.couriers) sender.wake();
+      for (const sender of this.senders) sender.wake();
     });
   }
 
   async close(): Promise<void> {
-    await Promise.all(this.couriers.map((sender) => sender.close(SHUTDOWN_GRACE_MS)));
+    await Promise.all(this.senders.map((sender) => sender.close(SHUTDOWN_GRACE_MS)));
   }
 }

@@ -13,7 +13,7 @@ import { exitCodeOf, openGate } from "../system/wrapper.js";
 import { loginEnvOf } from "../users/account.js";
 import type { Users } from "../users/users.js";
 import type { Signed } from "./signature.js";
-import type { Target, Webhook } from "./target.js";
+import type { NotifyTarget, Webhook } from "./target.js";
 import { type Failure, failureOf, post, type WebhookRequest, type WebhookResult } from "./webhook.js";
 
 const QUOTED_CHARACTERS = 200;
@@ -25,7 +25,11 @@ const DIE_WITH_DAEMON = '(read -r _ <&3 || kill -s KILL 0) 2>&- & exec "$@" 3<&-
 const WEBHOOK_PROCESS = fileURLToPath(new URL("../notify/webhook-process.js", import.meta.url));
 
 /** Resolves to `undefined` once the target has confirmed the event. Gives up on abort. */
-export type SendEvent = (target: Target, event: Signed, signal: AbortSignal) => Promise<Failure | undefined>;
+export type SendEvent = (
+  target: NotifyTarget,
+  event: Signed,
+  signal: AbortSignal,
+) => Promise<Failure | undefined>;
 
 export const senderFor =
   (users: Users): SendEvent =>

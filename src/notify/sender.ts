@@ -7,7 +7,7 @@ import type { Outbox } from "../store/outbox.js";
 import { payloadOf } from "./payload.js";
 import type { SendEvent } from "./send.js";
 import { type Payload, sign } from "./signature.js";
-import type { Target } from "./target.js";
+import type { NotifyTarget } from "./target.js";
 
 /** Failures in a row that quarantine a channel. */
 const MAX_FAILURES = 3;
@@ -34,7 +34,7 @@ export class EventSender {
   private waiting: { forEvent: boolean; end(): void } | undefined;
 
   constructor(
-    public target: Target,
+    public target: NotifyTarget,
     private readonly parts: SenderParts,
   ) {
     void this.run();
@@ -49,7 +49,7 @@ export class EventSender {
   }
 
   /** Retries now, as an edit may have mended the target. Only its own edit overrides a Retry-After or 410. */
-  reconfigure(target: Target): void {
+  reconfigure(target: NotifyTarget): void {
     if (!isDeepStrictEqual(target, this.target)) this.retryAfterMs = 0;
     this.target = target;
     if (this.retryAfterMs === 0) this.waiting?.end();

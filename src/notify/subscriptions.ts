@@ -1,8 +1,8 @@
 /** The `notify` targets that users have added for their own workloads. */
 import type { Queries } from "../store/database.js";
-import type { Target } from "./target.js";
+import type { NotifyTarget } from "./target.js";
 
-export interface Subscription extends Omit<Target, "key" | "of"> {
+export interface Subscription extends Omit<NotifyTarget, "key" | "of"> {
   id: number;
   owner: string;
   uid: number;

@@ -15,7 +15,7 @@ export interface Hook {
 }
 
 /** One entry of the config's `notify`, or one that a user has added. */
-export interface Target {
+export interface NotifyTarget {
   /** Ties the target to its stored events, across edits and restarts. */
   key: string;
   /** Shown to people, so never holds a part of a URL or a command that could be a secret. */
@@ -59,7 +59,7 @@ export interface OutgoingNotice extends Omit<Notice, "workload"> {
   };
 }
 
-export const hears = ({ on, of }: Target, { type, reason, workload }: OutgoingNotice): boolean =>
+export const hears = ({ on, of }: NotifyTarget, { type, reason, workload }: OutgoingNotice): boolean =>
   (!of || owns({ name: of.owner, uid: of.uid }, { owner: workload.owner ?? "", uid: workload.task?.uid })) &&
   (on.includes(type) || (type === "ended" && reason !== null && on.includes(reason)));
 

@@ -164,9 +164,28 @@ export const MIGRATIONS: readonly string[] = [
    UPDATE workloads SET task = json_remove(
      json_patch(task, json_object('mayReplaceJobs', task -> 'mayEndWork', 'fleetAttempt', task -> 'guest')),
      '$.mayEndWork', '$.guest') WHERE task IS NOT NULL;
-   UPDATE workloads SET recovery = json_remove(
-     json_set(recovery, '$.lease.driverReportsOurPids', recovery -> '$.lease.listsOurs'),
-     '$.lease.listsOurs') WHERE recovery -> 'lease' IS NOT NULL;`,
+   UPDATE workloads SET recovery = json_remove(json_patch(recovery, json_object('lease', json_object(
+       'driverReportsOurPids', recovery -> '$.lease.listsOurs',
+       'queuedAtMs', recovery -> 'queuedAtMs',
+       'replacedWork', recovery -> 'replacedWork'))), '$.lease.listsOurs', '$.replacedWork')
+     WHERE recovery -> 'lease' IS NOT NULL;
+
+   -- A model's "slumber" becomes a suspension, or a mark on the stop that has overtaken it.
+   UPDATE workloads SET recovery = json_remove(iif(recovery -> 'stop' IS NOT NULL,
+       json_set(recovery, '$.stop.wasSuspended', json('true')),
+       json_set(recovery, '$.suspension', json_set(json_remove(recovery -> '$.model.slumber', '$.phase', '$.awake'),
+         '$.before', recovery -> '$.model.slumber.awake',
+         '$.isSettled', json(iif(recovery ->> '$.model.slumber.phase' = 'settling', 'false', 'true'))))),
+     '$.model.slumber') WHERE recovery -> '$.model.slumber' IS NOT NULL;
+
+   -- A second workload used to wait for a sleeping model. Now the model itself waits, and the second is found lost.
+   UPDATE workloads SET recovery = iif(lease IS NULL,
+       json_remove(recovery, '$.replacedWork'), json_set(recovery, '$.replacedWork', json('true')))
+     WHERE kind = 'model' AND ended_at IS NULL AND name IN (
+       SELECT name FROM workloads WHERE kind = 'model' AND recovery ->> 'replacedWork'
+       INTERSECT SELECT name FROM workloads WHERE state = 'sleeping');
+
+   ALTER TABLE fleet_tokens RENAME COLUMN guest TO outcome;`,
 ];
 
 export const CURRENT_FORMAT = FIRST_FORMAT + MIGRATIONS.length - 1;

@@ -2,18 +2,22 @@
 import {
   type Claim,
   type ContainerOptions,
-  type End,
+  type EndedAttempt,
   type EndReason,
   exclusionsOf,
-  type Holder,
   type IdleClock,
   type Kind,
   type Lease,
+  leaseDefaultFields,
+  mayBeOffCard,
+  newQueueEntry,
+  type Phase,
   type Portion,
   type ServiceState,
   type StopRequest,
+  type Suspension,
   type Task,
-  type Workload,
+  Workload,
   type WorkloadState,
 } from "../core/index.js";
 import type { Identity } from "../system/proc.js";
@@ -30,12 +34,12 @@ export interface Details {
   key: string | null;
   /** As submitted, for `rerun`. */
   retries: number;
-  /** Which of its sizes were stated, and so are enforced. Format 1 has neither this nor the next two. */
+  /** Which of its sizes were stated, and so are enforced.  */
   stated?: { memory: boolean; cpus: boolean };
   container?: ContainerOptions;
   /** Its client has a terminal, so its container gets one. */
   tty?: boolean;
-  /** Its container gets no capabilities, and no new privileges. From format 3 on. */
+  /** Its container gets no capabilities, and no new privileges.  */
   isConfined?: boolean;
   /** Set as it is read, once its `env` has been erased. */
   isEnvErased?: true;
@@ -58,19 +62,36 @@ export interface LeaseRecord
   peak: Record<string, number>;
 }
 
-/** What a later daemon needs to go on with a live workload. Its times are the core's own. */
-interface Recovery extends Pick<Workload, "createdAtMs" | "queuedAtMs" | "replacedWork"> {
-  lease?: Pick<Lease, "grantedAtMs" | "endsAtMs" | "borrowedFrom" | "signalledForMs" | "nested"> & {
-    /** From format 2 on, as is `model`. */
-    driverReportsOurPids?: boolean;
+/** What the next daemon needs to go on with a live workload. Times are by the core's clock. */
+interface Recovery extends Pick<Workload, "createdAtMs" | "queuedAtMs"> {
+  /** The workload is in the queue, and someone's work was ended for it. */
+  replacedWork?: true | undefined;
+  lease?: Pick<Lease, (typeof RECOVERED_LEASE_KEYS)[number]> & {
     idle?: Pick<IdleClock, "lastActiveAtMs" | "keptUntilMs" | "firmUntilMs">;
   };
-  model?: Pick<Lease, "outside" | "unsized" | "provisional" | "slumber"> & {
-    fingerprint: string;
+  model?: Pick<Lease, "outside" | "unsized" | "provisional" | "fingerprint"> & {
     exclusions: string[];
     service?: Pick<ServiceState, "loadMs" | "lastActiveAtMs" | "served">;
   };
-  stop?: Pick<StopRequest, "reason" | "message" | "exitCode" | "explicit" | "unstarted">;
+  suspension?: Suspension;
+  stop?: Omit<StopRequest, "forWaiter">;
+}
+
+const RECOVERED_LEASE_KEYS = [
+  "queuedAtMs",
+  "grantedAtMs",
+  "endsAtMs",
+  "borrowedFrom",
+  "replacedWork",
+  "driverReportsOurPids",
+  "signalledForMs",
+  "nested",
+] as const;
+
+function pick<T, Key extends keyof T>(from: T, keys: readonly Key[]): Pick<T, Key> {
+  const picked = {} as Pick<T, Key>;
+  for (const key of keys) if (from[key] !== undefined) picked[key] = from[key];
+  return picked;
 }
 
 /** A workload as it is stored and shown, by the wall clock. */
@@ -108,66 +129,38 @@ export interface AttemptRecord {
   endedAt: number;
 }
 
-function leaseRecordOf(lease: Lease): LeaseRecord {
-  const { token, portions, devices, bestEffort, peak, container, notes, overran } = lease;
-  return {
-    ...{ token, portions, devices, bestEffort },
-    peak: Object.fromEntries(peak),
-    ...(container && { container }),
-    ...(notes && { notes }),
-    ...(overran && { overran }),
-  };
-}
+const leaseRecordOf = (lease: Lease): LeaseRecord => ({
+  ...pick(lease, ["token", "portions", "devices", "bestEffort", "container", "notes", "overran"]),
+  peak: Object.fromEntries(lease.peak),
+});
 
-function recoveryOf({ createdAtMs, queuedAtMs, replacedWork, exclusions, lease, stop }: Workload): Recovery {
-  const recovery: Recovery = { createdAtMs, queuedAtMs, ...(replacedWork && { replacedWork }) };
-  if (lease)
-    recovery.lease = {
-      grantedAtMs: lease.grantedAtMs,
-      endsAtMs: lease.endsAtMs,
-      borrowedFrom: lease.borrowedFrom,
-      driverReportsOurPids: lease.driverReportsOurPids,
-      ...(lease.signalledForMs !== undefined && { signalledForMs: lease.signalledForMs }),
-      ...(lease.nested && { nested: lease.nested }),
+function recoveryOf(workload: Workload): Recovery {
+  const { createdAtMs, queuedAtMs, exclusions, phase, queue, lease, stop } = workload;
+  const recovery: Recovery = { createdAtMs, queuedAtMs, replacedWork: queue?.replacedWork || undefined };
+  if (!lease) return recovery;
+  const { idle, service } = lease;
+  recovery.lease = pick(lease, RECOVERED_LEASE_KEYS);
+  if (idle) recovery.lease.idle = pick(idle, ["lastActiveAtMs", "keptUntilMs", "firmUntilMs"]);
+  if (!workload.task)
+    recovery.model = { ...pick(lease, ["fingerprint", "outside", "unsized", "provisional"]), exclusions };
+  if (recovery.model && service) {
+    const lastActiveAtMs = Math.max(service.lastActiveAtMs, service.savedActiveAtMs);
+    recovery.model.service = { loadMs: service.loadMs, lastActiveAtMs, served: service.served };
+  }
+  if (stop)
+    recovery.stop = {
+      ...pick(stop, ["reason", "message", "exitCode", "explicit", "unstarted"]),
+      wasSuspended: mayBeOffCard(workload),
     };
-  if (recovery.lease && lease?.idle) {
-    const { lastActiveAtMs, keptUntilMs, firmUntilMs } = lease.idle;
-    recovery.lease.idle = { lastActiveAtMs, keptUntilMs, firmUntilMs };
-  }
-  if (lease?.fingerprint !== undefined) {
-    const { fingerprint, outside, unsized, provisional, slumber, service } = lease;
-    recovery.model = {
-      fingerprint,
-      exclusions,
-      outside,
-      unsized,
-      ...(provisional && { provisional }),
-      ...(slumber && { slumber }),
-    };
-    if (service) {
-      const lastActiveAtMs = Math.max(service.lastActiveAtMs, service.savedActiveAtMs);
-      recovery.model.service = { loadMs: service.loadMs, lastActiveAtMs, served: service.served };
-    }
-  }
-  if (stop) {
-    const {
-      step: _step,
-      tries: _tries,
-      forWaiter: _waiter,
-      obstacle: _obstacle,
-      toSleep: _toSleep,
-      ...intent
-    } = stop;
-    recovery.stop = intent;
-  }
+  else if ("suspension" in phase) recovery.suspension = phase.suspension;
   return recovery;
 }
 
 /** `daemons` owns what is the daemon's own. */
 export function recordOf(workload: Workload, daemons: string, wallOffsetMs: number): WorkloadRecord {
-  const { id, kind, name, project, priority, state, claim, task, lease, attempts, stop, end } = workload;
+  const { task, lease, stop, end } = workload;
   return {
-    ...{ id, kind, name, project, priority, state, claim, attempts },
+    ...pick(workload, ["id", "kind", "name", "project", "priority", "state", "claim", "attempts"]),
     owner: workload.owner ?? daemons,
     uid: task?.uid ?? null,
     // The whole list is stored once, with its submission.
@@ -184,16 +177,16 @@ export function recordOf(workload: Workload, daemons: string, wallOffsetMs: numb
 }
 
 export function attemptRecordOf(
-  { id, attempts, queuedAtMs, lease, end }: Holder & { end: End },
+  { id, number, lease, end }: EndedAttempt,
   wallOffsetMs: number,
 ): AttemptRecord {
   return {
     workload: id,
-    number: attempts,
+    number,
     lease: leaseRecordOf(lease),
     reason: end.reason,
     exitCode: end.exitCode,
-    queuedAt: queuedAtMs + wallOffsetMs,
+    queuedAt: lease.queuedAtMs + wallOffsetMs,
     startedAt: lease.grantedAtMs + wallOffsetMs,
     endedAt: end.atMs + wallOffsetMs,
   };
@@ -201,41 +194,38 @@ export function attemptRecordOf(
 
 /** The live workload that a record describes. `afterOf` gives the jobs that a submission was to run after. */
 export function workloadFrom(record: WorkloadRecord, afterOf: (submission: number) => number[]): Workload {
-  const { id, kind, name, project, priority, claim, attempts, task, lease, createdAt } = record;
+  const { name, owner, task, createdAt } = record;
   const recovery = record.recovery ?? { createdAtMs: createdAt, queuedAtMs: createdAt };
-  const workload: Workload = {
-    ...{ id, kind, name, project, priority, claim, attempts },
-    owner: task ? record.owner : null,
-    state: !lease ? "queued" : recovery.model && !recovery.model.service ? "starting" : "running",
-    createdAtMs: recovery.createdAtMs,
-    queuedAtMs: recovery.queuedAtMs,
+  const fields = {
+    ...record,
+    ...pick(recovery, ["createdAtMs", "queuedAtMs"]),
+    owner: task ? owner : null,
     exclusions: recovery.model?.exclusions ?? (task ? [] : exclusionsOf({ name, address: null })),
-    pinned: false,
-    ...(task && { task: task.after.length > 0 ? { ...task, after: afterOf(task.submission) } : task }),
-    ...(recovery.replacedWork && { replacedWork: true }),
+    task: task?.after.length ? { ...task, after: afterOf(task.submission) } : (task ?? undefined),
   };
-  if (lease && recovery.lease) {
-    const fresh = {
-      intent: 0,
-      measured: new Map(),
-      outside: false,
-      unsized: false,
-      driverReportsOurPids: false,
+  return new Workload(fields, phaseFrom(record, recovery, fields.task));
+}
+
+/** Every stored stop is recovered as a drain that has run out, so that the teardown starts again from the top. */
+function phaseFrom(record: WorkloadRecord, recovery: Recovery, task: Task | undefined): Phase {
+  const { stop, suspension, replacedWork = false } = recovery;
+  const entry = { ...newQueueEntry(record.id, task), replacedWork };
+  if (!record.lease || !recovery.lease) return { name: "queued", queue: entry };
+  const { exclusions: _, service, ...ofModel } = recovery.model ?? {};
+  const peak = new Map(Object.entries(record.lease.peak));
+  const lease: Lease = { ...leaseDefaultFields(), ...record.lease, ...recovery.lease, ...ofModel, peak };
+  if (service)
+    lease.service = { ...service, savedActiveAtMs: service.lastActiveAtMs, turnEndsAtMs: 0, inFlight: 0 };
+  const queue = replacedWork ? entry : undefined;
+  if (stop)
+    return {
+      name: "draining",
+      lease,
+      stop,
+      drain: { untilMs: -Infinity, cuts: true, thenSuspend: false },
+      queue,
     };
-    workload.lease = { ...fresh, ...lease, ...recovery.lease, peak: new Map(Object.entries(lease.peak)) };
-  }
-  if (workload.lease && recovery.model) {
-    const { exclusions: _exclusions, service, ...terms } = recovery.model;
-    Object.assign(workload.lease, terms);
-    if (service && terms.slumber) workload.state = "sleeping";
-    if (service)
-      workload.lease.service = {
-        ...service,
-        savedActiveAtMs: service.lastActiveAtMs,
-        turnEndsAtMs: 0,
-        inFlight: 0,
-      };
-  }
-  if (recovery.stop) workload.stop = { ...recovery.stop, step: { name: "end" }, tries: 0 };
-  return workload;
+  if (suspension && record.state === "starting") return { name: "resuming", lease, suspension };
+  if (suspension) return { name: "suspended", lease, suspension, queue };
+  return { name: task || service ? "running" : "starting", lease };
 }

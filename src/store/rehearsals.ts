@@ -1,5 +1,5 @@
 /** The last rehearsal of each card with each driver version. */
-import type { Rehearsal } from "../core/index.js";
+import type { Rehearsal } from "../common/rehearsal.js";
 import { peek, type Queries } from "./database.js";
 
 const MAX_REHEARSALS = 1000;

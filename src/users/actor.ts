@@ -4,16 +4,17 @@ import { type Account, requireUnlocked } from "./account.js";
 
 /** Each scope includes those before it. */
 export const SCOPES = ["infer", "read", "submit", "admin"] as const;
-export type Scope = (typeof SCOPES)[number];
+export type AccessScope = (typeof SCOPES)[number];
 
 export interface Actor {
   account: Account;
-  scope: Scope;
+  scope: AccessScope;
   /** `null` on the control socket. */
   token: { id: number; expiresAt: number | null } | null;
 }
 
-export const covers = (held: Scope, needed: Scope): boolean => SCOPES.indexOf(held) >= SCOPES.indexOf(needed);
+export const covers = (held: AccessScope, needed: AccessScope): boolean =>
+  SCOPES.indexOf(held) >= SCOPES.indexOf(needed);
 
 export const isAdmin = ({ scope }: Actor): boolean => scope === "admin";
 
@@ -38,7 +39,7 @@ export const describeActor = ({ account, token }: Actor): string =>
   token ? `${account.name} (token ${token.id})` : account.name;
 
 /** `action` completes "Only an admin may …". */
-export function requireScope(actor: Actor, needed: Scope, action: string): void {
+export function requireScope(actor: Actor, needed: AccessScope, action: string): void {
   if (covers(actor.scope, needed)) return;
   requireUnlocked(actor.account);
   if (actor.token)

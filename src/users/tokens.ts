@@ -2,7 +2,7 @@
 import { createHash, randomBytes } from "node:crypto";
 import { fail } from "../common/problem.js";
 import type { Queries } from "../store/database.js";
-import type { Scope } from "./actor.js";
+import type { AccessScope } from "./actor.js";
 
 const TOKEN_PREFIX = "hd_";
 const MAX_PER_USER = 100;
@@ -14,7 +14,7 @@ export interface Token {
   name: string;
   owner: string;
   uid: number;
-  scope: Scope;
+  scope: AccessScope;
   createdAt: number;
   expiresAt: number | null;
   usedAt: number | null;

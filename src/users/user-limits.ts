@@ -9,7 +9,7 @@ import { peerUidOf } from "./credentials.js";
 import type { Users } from "./users.js";
 
 /** A uid, or the address of another machine. */
-export type Origin = number | string;
+export type ClientOrigin = number | string;
 
 /** Enough that a user who is at the bound on requests can still connect, to be told so or to stop something. */
 const CONNECTIONS_PER_REQUEST = 3;
@@ -20,7 +20,7 @@ export class UserLimits {
   constructor(private readonly users: Users) {}
 
   /** Whose connection this is. `undefined` for the daemon's own user, who is not bounded. */
-  originOf(socket: Socket, uid = uidOf(socket)): Origin | undefined {
+  originOf(socket: Socket, uid = uidOf(socket)): ClientOrigin | undefined {
     // Where the kernel does not tell local users apart, the owner may be any of them.
     const mayBeOwner = !this.users.isSystem && !hasSockDiag() && socket.remoteAddress === socket.localAddress;
     if (uid === undefined) return mayBeOwner ? undefined : `${socket.remoteAddress}`;
@@ -36,7 +36,7 @@ export class UserLimits {
   /** Counts a request until its answer closes, or refuses it. Each `kind` has a bound of its own. */
   count(
     kind: string,
-    origin: Origin | undefined,
+    origin: ClientOrigin | undefined,
     { socket }: IncomingMessage,
     response: ServerResponse,
   ): void {
@@ -52,7 +52,12 @@ export class UserLimits {
     });
   }
 
-  private hold(kind: string, origin: Origin | undefined, most: number, untilClosed: EventEmitter[]): boolean {
+  private hold(
+    kind: string,
+    origin: ClientOrigin | undefined,
+    most: number,
+    untilClosed: EventEmitter[],
+  ): boolean {
     if (origin === undefined) return true;
     const key = `${kind} ${origin}`;
     const count = this.open.get(key) ?? 0;

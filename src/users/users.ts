@@ -7,7 +7,7 @@ import { tcpPeerUidOf } from "../system/tcp-peer.js";
 import { nowMs } from "../system/time.js";
 import { ownUser } from "../system/user.js";
 import { type Account, findAccount, findGroup, LOCKS, loginEnvOf, USERADD } from "./account.js";
-import { type Actor, covers, type Owned, owns, type Scope } from "./actor.js";
+import { type AccessScope, type Actor, covers, type Owned, owns } from "./actor.js";
 import { withFileRightsOf } from "./credentials.js";
 import type { Token, Tokens } from "./tokens.js";
 
@@ -133,7 +133,7 @@ export class Users {
     return { account, scope, token: { id: token.id, expiresAt: token.expiresAt } };
   }
 
-  private async scopeOf(account: Account): Promise<Scope> {
+  private async scopeOf(account: Account): Promise<AccessScope> {
     if (account.lock) return "read";
     return (await this.isAdmin(account)) ? "admin" : "submit";
   }

@@ -1,6 +1,6 @@
 // Where an origin sends its jobs, and what it makes of reports, with no clock, no Valkey and no daemon.
 import { expect, test } from "vitest";
-import { ledgerOf } from "../../src/core/ledger.js";
+import { ledgerOf } from "../../src/core/ledger/ledger.js";
 import { machineFaultOf } from "../../src/daemon/machine/faults.js";
 import { roomsForJobs, whyClosed } from "../../src/fleet/hosts/row.js";
 import { dispatch } from "../../src/fleet/origin/dispatch.js";

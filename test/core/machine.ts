@@ -2,8 +2,8 @@
 
 import { expect } from "vitest";
 import { parseDuration, parseSize } from "../../src/config/units.js";
-import { explain } from "../../src/core/explain.js";
-import { ledgerOf } from "../../src/core/ledger.js";
+import { explain } from "../../src/core/explain/explain.js";
+import { ledgerOf } from "../../src/core/ledger/ledger.js";
 import { specOf, submissionOf } from "./keys.js";
 import { World } from "./world.js";
 
@@ -116,7 +116,7 @@ class Machine extends World {
   }
 
   live() {
-    return [...this.state.holders, ...this.state.waiters.values()];
+    return [...new Set([...this.state.holders, ...this.state.waiters.values()])];
   }
 
   running() {

@@ -319,3 +319,14 @@ describe("inside a lease", () => {
     expect(box.submit({ vram: "12G", inside: session }).workload.state).toBe("running");
   });
 });
+
+test("a job that an edit has put beyond its project's hostShare waits with the reason that would refuse it", () => {
+  const box = machine({ memoryBudget: 32_768, projects: new Map([["p", { minJobs: 0, hostShare: 1 }]]) });
+  box.submit({ memory: "30G" });
+  const job = box.submit({ name: "large", memory: "20G", project: "p" });
+  box.settings = { ...box.settings, projects: new Map([["p", { minJobs: 0, hostShare: 0.5 }]]) };
+  box.configure({});
+  const { problem } = box.submit({ name: "large", memory: "20G", project: "p" });
+  expect([job.workload.state, problem.code]).toEqual(["queued", "never_fits"]);
+  expect(box.why("large")).toMatchObject(problem);
+});

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { spareHostMibOf } from "../../src/core/spare-memory.js";
-import { setsThatFit } from "../../src/core/together.js";
+import { spareHostMibOf } from "../../src/core/ledger/spare-memory.js";
+import { setsThatFit } from "../../src/core/policy/availability.js";
 import { machine } from "./machine.js";
 
 const estimate = (gib, more = {}) => ({

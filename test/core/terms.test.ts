@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { ledgerOf } from "../../src/core/ledger.js";
-import { availabilityOf } from "../../src/core/together.js";
+import { ledgerOf } from "../../src/core/ledger/ledger.js";
+import { availabilityOf } from "../../src/core/policy/availability.js";
 import { machine } from "./machine.js";
 
 test("two extensions at once cannot pass the longest time limit", () => {

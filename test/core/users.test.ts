@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { NO_CAPS } from "../../src/core/caps.js";
+import { NO_CAPS } from "../../src/core/state/settings.js";
 import { machine } from "./machine.js";
 
 const capped = (caps, rest = {}) =>

@@ -3,9 +3,9 @@
 import { expect } from "vitest";
 import { parseDuration, parseSize } from "../../src/config/units.js";
 import { advance } from "../../src/core/advance.js";
-import { NO_CAPS } from "../../src/core/caps.js";
-import { containersOf } from "../../src/core/runtimes.js";
-import { newState } from "../../src/core/state.js";
+import { containersOf } from "../../src/core/policy/containers.js";
+import { NO_CAPS } from "../../src/core/state/settings.js";
+import { newState } from "../../src/core/state/state.js";
 
 const RESERVED_MIB = 400;
 
@@ -85,12 +85,12 @@ export class World {
     let turns = 0;
     do {
       if (turns++ > 500) throw new Error("The core does not come to rest.");
-      const { effects, wakeAtMs, changes, restless } = advance(
+      const { effects, wakeAtMs, changes, didNotConverge } = advance(
         this.state,
         this.pending.splice(0),
         this.nowMs,
       );
-      if (restless) throw new Error("The rules do not come to rest.");
+      if (didNotConverge) throw new Error("The rules do not come to rest.");
       this.wakeAtMs = wakeAtMs;
       for (const { name, end } of changes.attempts) this.ended.push(`${name}: ${end.reason}`);
       for (const effect of effects) this[`on_${effect.type}`]?.(effect);
@@ -259,11 +259,11 @@ export class World {
     });
   }
 
-  on_sleep({ token }) {
+  on_suspend({ token }) {
     const attempt = this.attempts.get(token);
     const { refuses, keeps = "1G", freesAfter = "0" } = attempt.model;
     expect(attempt.inFlight.size, "put to sleep with a request in flight").toBe(0);
-    this.pending.push({ type: "slept", token, ...(refuses === "sleep" && { failure: "it refused" }) });
+    this.pending.push({ type: "suspended", token, ...(refuses === "sleep" && { failure: "it refused" }) });
     attempt.awake = attempt.uses;
     this.after(freesAfter, () => {
       if (attempt.alive && refuses !== "sleep")
@@ -271,7 +271,7 @@ export class World {
     });
   }
 
-  on_wake({ holder: { name, lease } }) {
+  on_resume({ holder: { name, lease } }) {
     const { token } = lease;
     const attempt = this.attempts.get(token);
     attempt.uses = attempt.awake;

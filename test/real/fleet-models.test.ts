@@ -5,7 +5,7 @@ import { userInfo } from "node:os";
 import { createServer as createTlsServer } from "node:tls";
 import { expect, test } from "vitest";
 import WebSocket from "ws";
-import { connectTo } from "../../src/fleet/tls.js";
+import { connectTo } from "../../src/fleet/hosts/tls.js";
 import { eventually, job, model, until } from "../rig/desk.js";
 import { enlist, sees, startFleet, startValkey } from "../rig/fleet.js";
 import { labOn, requestAs, statuses } from "../rig/lab.js";

@@ -1,9 +1,12 @@
 // One life of a daemon: the product's writer and core, with a stand-in for what carries out their effects.
 
-import { watchesActivity } from "../../dist/core/advance.js";
-import { newState } from "../../dist/core/state.js";
-import { Writer } from "../../dist/daemon/loop/writer.js";
-import { storageProblem } from "../../dist/daemon/machine/faults.js";
+import { watchesActivity } from "../../src/core/advance.js";
+import { newState } from "../../src/core/state/state.js";
+import { mayBeOffCard } from "../../src/core/state/workload.js";
+import { Writer } from "../../src/daemon/loop/writer.js";
+import { storageProblem } from "../../src/daemon/machine/faults.js";
+
+import { writerWith } from "./bugs.mjs";
 
 const SURVIVAL_NOTICE_MS = 20_000;
 
@@ -22,7 +25,7 @@ export class Daemon {
     const { workloads, stored } = sim.disk.load();
     this.sim = sim;
     this.state = newState({ settings: sim.setup.settings, tokenPrefix: `d${life}`, ...stored });
-    this.writer = new Writer(this.state, this);
+    this.writer = sim.bug ? writerWith(sim.bug, this.state, this) : new Writer(this.state, this);
     this.configure();
     this.send({ type: "recovered", workloads });
     for (const holder of workloads) if (holder.lease) this.findAgain(holder);
@@ -61,6 +64,7 @@ export class Daemon {
     for (const { token, requests } of this.attempts.values()) if (requests.size > 0) promises.onWork(token);
     this.sim.steps += 1;
     const wakeAtMs = this.writer.turn(timeline.nowMs);
+    if (this.brokenInCommit) throw this.brokenInCommit;
     if (!this.alive) return;
     promises.afterStep();
     timeline.cancel(this.alarm);
@@ -103,7 +107,12 @@ export class Daemon {
   commit(changes) {
     if (!this.lives()) return;
     this.sim.disk.commit(changes);
-    this.sim.promises.onCommit(changes);
+    try {
+      this.sim.promises.onCommit(changes);
+    } catch (error) {
+      // The writer would take this for a failed write, and go on.
+      this.brokenInCommit ??= error;
+    }
   }
 
   warn(message) {
@@ -207,7 +216,8 @@ export class Daemon {
     return attempt;
   }
 
-  follow({ token, process }, { task, lease }) {
+  follow({ token, process }, holder) {
+    const { task, lease } = holder;
     if (task) this.send({ type: "started", token });
     if (!process) return;
     const report = () => {
@@ -221,19 +231,19 @@ export class Daemon {
     if (!process.alive) return report();
     process.onExit = soon(report);
     process.onReady = soon(() => this.send({ type: "ready", token, outside: process.habits.outside }));
-    if (process.ready && !lease.service && !lease.slumber) process.onReady();
+    if (process.ready && !lease.service && !mayBeOffCard(holder)) process.onReady();
   }
 
-  sleep({ token }, { process }) {
+  suspend({ token }, { process }) {
     const { chance, faults, hardware } = this.sim;
     const fails = faults.areOn && chance.odds(0.1);
     if (!fails && process.alive) hardware.sleep(process);
     this.after(chance.delay(5000), () =>
-      this.send({ type: "slept", token, ...(fails && { failure: "it refused" }) }),
+      this.send({ type: "suspended", token, ...(fails && { failure: "it refused" }) }),
     );
   }
 
-  wake({ holder: { lease } }) {
+  resume({ holder: { lease } }) {
     const { chance, faults, hardware } = this.sim;
     const { token, process } = this.attempts.get(lease.token);
     process.stalled = faults.areOn && chance.odds(0.1);

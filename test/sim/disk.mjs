@@ -1,5 +1,5 @@
 // The database, as JSON text in the product's own record format.
-import { recordOf, workloadFrom } from "../../dist/store/records.js";
+import { recordOf, workloadFrom } from "../../src/store/records.js";
 
 export class Disk {
   /** `fails` writes nothing. `short` still writes, and has no room for new work. */

@@ -1,7 +1,12 @@
 // npm run simulate -- [--steps N] [--from SEED]    runs one seed after another
 // npm run simulate -- --seed SEED                  replays one, and prints all that happens in it
+
+import { fileURLToPath } from "node:url";
 import { inspect, parseArgs } from "node:util";
-import { Simulation } from "./simulation.mjs";
+import { runnerImport } from "vite";
+
+// Vite runs the product's TypeScript source, which Node 20 cannot.
+const { Simulation } = (await runnerImport(fileURLToPath(new URL("simulation.mjs", import.meta.url)))).module;
 
 const text = { type: "string" };
 const { values } = parseArgs({
@@ -27,10 +32,9 @@ function describe(value) {
 }
 
 function simulate(seed, log) {
-  const simulation = new Simulation(
-    seed,
-    log && ((...parts) => log(simulation.timeline.elapsedMs, ...parts.map(describe))),
-  );
+  const simulation = new Simulation(seed, {
+    log: log && ((...parts) => log(simulation.timeline.elapsedMs, ...parts.map(describe))),
+  });
   try {
     simulation.run();
   } catch (error) {

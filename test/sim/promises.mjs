@@ -1,5 +1,7 @@
 // The ten promises, checked against what really happened and not against the ledger's own sums.
-import { explain } from "../../dist/core/explain.js";
+
+import { explain } from "../../src/core/explain/explain.js";
+import { mayBeOffCard } from "../../src/core/state/workload.js";
 import { HOST, RESERVED_MIB } from "./hardware.mjs";
 
 const FRESH_MS = 500;
@@ -65,8 +67,8 @@ export class Promises {
   onEffect(effect, attempt) {
     const { type, token } = effect;
     if (type === "launch") this.onLaunch(effect.holder);
-    else if (type === "wake") this.onGrant(effect.holder);
-    else if (type === "sleep" && (attempt.requests.size > 0 || attempt.isOpen))
+    else if (type === "resume") this.onGrant(effect.holder);
+    else if (type === "suspend" && (attempt.requests.size > 0 || attempt.isOpen))
       this.broken(3, `${attempt.name} is put to sleep before it has drained.`);
     else if (type === "end") this.onEnd(token, attempt);
     else if (type === "open") this.stages.delete(token);
@@ -136,7 +138,7 @@ export class Promises {
     if (state.pauses.some(({ device }) => device === null || lease.devices.includes(device)))
       this.broken(9, `${name} is launched in a pause.`);
     // What a sleeper keeps may be an estimate, in which foreign use hides. The exact check below has it.
-    if (!lease.slumber) this.reading?.grantedSince.add(lease);
+    if (!mayBeOffCard(holder)) this.reading?.grantedSince.add(lease);
     for (const { pool } of lease.portions) this.checkGrant(holder, pool);
   }
 
@@ -148,13 +150,9 @@ export class Promises {
     if (card && usedMib === undefined)
       this.broken(10, `${name} is granted ${pool}, which could not be read.`);
     const leases = [...daemon.state.holders].map((holder) => holder.lease);
-    if (
-      leases.some(
-        ({ bestEffort, grantedAtMs, slumber }) =>
-          bestEffort && (slumber?.sinceMs ?? grantedAtMs) === timeline.nowMs,
-      )
-    )
-      return;
+    const isForcedNow = ({ lease, phase }) =>
+      lease.bestEffort && (phase.suspension?.sinceMs ?? lease.grantedAtMs) === timeline.nowMs;
+    if ([...daemon.state.holders].some(isForcedNow)) return;
     const budget =
       pool === "memory" ? Number(memoryBudget) || HOST.memoryMib : Number(cpuBudget) || HOST.centiCpus;
     const capacity = card ? card.totalMib - RESERVED_MIB - headroomMib : budget;
@@ -172,12 +170,13 @@ export class Promises {
     if (timeline.nowMs - this.reading.atMs > FRESH_MS)
       this.broken(1, `${name} is granted on an old reading.`);
     const fresh = [...this.reading.grantedSince].filter((one) => one === lease || leases.includes(one));
+    const offCard = [...daemon.state.holders].filter(mayBeOffCard).map((holder) => holder.lease);
     const unusedOf = (one) =>
       hardware.processes.get(one.token)?.alive === false
         ? 0
         : Math.max(0, amountOf(one, pool) - (this.reading.uses.get(one.token)?.get(pool) ?? 0));
     mustFit(
-      usedMib + sum(fresh, (one) => (one.slumber ? 0 : unusedOf(one))),
+      usedMib + sum(fresh, (one) => (offCard.includes(one) ? 0 : unusedOf(one))),
       "what was read and the grants since",
     );
     // Until a card has listed a process of ours, foreign use on it is an estimate.
@@ -283,7 +282,8 @@ export class Promises {
       this.broken(2, `${token} is released before its card has been read again.`);
   }
 
-  checkHolder({ id, kind, name, state, stop, lease }) {
+  checkHolder(holder) {
+    const { id, kind, name, state, stop, lease } = holder;
     const { daemon, hardware, setup, timeline } = this.sim;
     const { token, service, idle } = lease;
     const process = hardware.processes.get(token);
@@ -305,7 +305,7 @@ export class Promises {
       process?.alive &&
       process.ran &&
       !process.stalled &&
-      !lease.slumber
+      !mayBeOffCard(holder)
     )
       this.broken(9, `${name} is stopped as ${stop.reason}, and there is nothing wrong with it.`);
   }

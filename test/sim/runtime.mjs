@@ -1,5 +1,5 @@
 // A container runtime, as far as the core hears of it: it may fall silent, and its images take time to pull.
-import { containersOf } from "../../dist/core/runtimes.js";
+import { containersOf } from "../../src/core/policy/containers.js";
 
 const POLL_MS = 1000;
 const FAULT = { code: "runtime_unavailable", message: "docker does not answer.", hint: "" };

@@ -1,5 +1,5 @@
 // One run: a time of trouble, then calm, in which all work has to end, and then a shutdown.
-import { explain } from "../../dist/core/explain.js";
+import { explain } from "../../src/core/explain/explain.js";
 import { Chance } from "./chance.mjs";
 import { Daemon } from "./daemon.mjs";
 import { Disk } from "./disk.mjs";
@@ -21,8 +21,10 @@ export class Simulation {
   lives = 0;
   ticks = 0;
 
-  constructor(seed, log) {
+  /** `bug` is one of `bugs.mjs`. */
+  constructor(seed, { log, bug } = {}) {
     this.log = log;
+    this.bug = bug;
     this.chance = new Chance(seed);
     this.setup = randomSetup(this.chance, seed);
     this.timeline = new Timeline();

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { Registry } from "../../src/fleet/registry.js";
-import { Seal } from "../../src/fleet/seal.js";
+import { Registry } from "../../src/fleet/hosts/registry.js";
+import { Seal } from "../../src/fleet/hosts/seal.js";
 
 test("a host whose secret is mended is no longer left out, as soon as it is heard", async () => {
   const [ours, theirs] = [new Seal("ours"), new Seal("theirs")];
@@ -13,7 +13,7 @@ test("a host whose secret is mended is no longer left out, as soon as it is hear
       hear = onText;
     },
   });
-  expect([registry.strangers, registry.hosts]).toEqual([["b"], []]);
+  expect([registry.leftOut, registry.hosts]).toEqual([["b"], []]);
   hear(ours.close(["row"], row));
-  expect([registry.strangers, registry.hosts]).toEqual([[], [{ row, state: "alive" }]]);
+  expect([registry.leftOut, registry.hosts]).toEqual([[], [{ row, state: "alive" }]]);
 });

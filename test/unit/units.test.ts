@@ -11,7 +11,7 @@ import {
   parseShare,
   parseSize,
 } from "../../src/config/units.js";
-import { selects } from "../../src/core/selectors.js";
+import { selects } from "../../src/core/state/selectors.js";
 
 test("sizes are binary, however they are spelt", () => {
   expect(["6G", "6GB", "6 GiB", "6gb", "6144M", " 6Gi "].map(parseSize)).toEqual(Array(6).fill(6144));

@@ -5,7 +5,7 @@ import type { Transport } from "../../client/transport.js";
 import { formatMib, plural } from "../../common/format.js";
 import { sum } from "../../common/numbers.js";
 import { messageOf } from "../../common/problem.js";
-import { MAX_CHECK_MESSAGE, REHEARSAL_CHECKS, type RehearsalCheck } from "../../core/index.js";
+import { MAX_CHECK_MESSAGE, REHEARSAL_CHECKS, type RehearsalCheck } from "../../common/rehearsal.js";
 import { nowMs, pollUntil } from "../../system/time.js";
 import { LEASE_MIB, RehearsalJob, SIZE_MIB } from "./job.js";
 

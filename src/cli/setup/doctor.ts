@@ -6,7 +6,7 @@ import { messageOf } from "../../common/problem.js";
 import { type Config, type ConfigOrigin, loadConfig } from "../../config/config.js";
 import { type Diagnosis, diagnose } from "../../doctor/diagnose.js";
 import { error, warning } from "../../doctor/finding.js";
-import { Parents } from "../../drivers/cgroups/parents.js";
+import { CgroupParents } from "../../drivers/cgroups/parents.js";
 import { Drivers } from "../../drivers/drivers.js";
 import { peekAtRehearsals } from "../../store/rehearsals.js";
 import { peekAtAttempts } from "../../store/store.js";
@@ -62,7 +62,7 @@ async function diagnoseOffline(home: string, origin: ConfigOrigin): Promise<Diag
     configError = messageOf(cause);
     config = { ...loadConfig({ file: undefined }), recipes: [] };
   }
-  const parents = new Parents(`hotdesk-doctor-${process.pid}`);
+  const parents = new CgroupParents(`hotdesk-doctor-${process.pid}`);
   try {
     const drivers = new Drivers(home, parents);
     const state = await offlineState(config);

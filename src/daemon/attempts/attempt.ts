@@ -3,7 +3,7 @@
 import { once } from "node:events";
 import { messageOf, type Problem, ProblemError } from "../../common/problem.js";
 import type { Event, Exit, Holder, MemoryKill } from "../../core/index.js";
-import { type Launch, NotNow, type Run, type Watch } from "../../drivers/driver.js";
+import { type Launch, LaunchDeferred, type Run, type Watch } from "../../drivers/driver.js";
 import type { Drivers } from "../../drivers/drivers.js";
 import type { Metrics } from "../../metrics/prometheus.js";
 import type { LogFile } from "../../store/log-file.js";
@@ -106,7 +106,8 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     const { token, parts } = this;
     const fault = machineFaultOf(error);
     if (fault) parts.loop.holdOff(fault);
-    if (fault || error instanceof NotNow) parts.loop.send({ type: "exited", token, exitCode: "unstarted" });
+    if (fault || error instanceof LaunchDeferred)
+      parts.loop.send({ type: "exited", token, exitCode: "unstarted" });
     else parts.loop.send({ type: "failed", token, message });
   }
 

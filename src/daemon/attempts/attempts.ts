@@ -82,7 +82,7 @@ export class Attempts {
   recover(holders: Holder[], recipes: ReadonlyMap<string, Recipe>): void {
     for (const holder of holders) {
       if (holder.task) this.adopt(holder);
-      else this.addModel(holder).recoverAs(holder, recipes.get(holder.name));
+      else this.addModel(holder).recoverAs(recipes.get(holder.name));
     }
     this.parts.drivers.sweep([...this.byToken.keys()]);
   }

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { describeExit, describeMemoryKill, KILLED } from "../../common/format.js";
 import { messageOf } from "../../common/problem.js";
-import type { Holder, MemoryKill } from "../../core/index.js";
+import { type Holder, type MemoryKill, mayBeOffCard } from "../../core/index.js";
 import type { Run } from "../../drivers/driver.js";
 import { type Additions, type Grant, HOST, PORT } from "../../engines/engine.js";
 import { lockFor, onSocket } from "../../engines/lock.js";
@@ -26,8 +26,7 @@ const IDLE_WAIT_MS = 30_000;
 const SLEEP_TIMEOUT_MS = 120_000;
 
 interface ModelPlan extends Teardown, Locked {
-  /** Where it serves. Format 1 did not store it. */
-  url?: string;
+  url: string;
   /** Of renders that only its answers tell of. */
   receipts?: string[];
   tempFolder?: string | undefined;
@@ -64,7 +63,9 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   }
 
   /** Goes on with what an earlier daemon left. The core stops it if `recipe` is no longer what it runs. */
-  recoverAs({ name, lease }: Holder, recipe: Recipe | undefined): void {
+  recoverAs(recipe: Recipe | undefined): void {
+    const { name, lease } = this.holder;
+    const isAsleep = mayBeOffCard(this.holder);
     const { token, parts } = this;
     this.recover();
     this.privateFolder = this.plan?.privateFolder;
@@ -73,12 +74,12 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     this.isReady = lease.service !== undefined;
     if (this.run) this.reportExit(this.run, name);
     else parts.loop.send({ type: "exited", token, exitCode: "unstarted" });
-    if (!this.run || !this.plan?.url || !recipe) return;
+    if (!this.run || !this.plan || !recipe) return;
     this.backend = this.newBackend(new URL(this.plan.url), recipe);
-    this.backend.isAsleep = lease.slumber !== undefined;
-    if (this.isReady && !lease.slumber && recipe.engine?.work?.submits)
+    this.backend.isAsleep = isAsleep;
+    if (this.isReady && !isAsleep && recipe.engine?.work?.submits)
       this.backend.work?.resume(this.plan.receipts ?? []);
-    if (this.isReady || lease.slumber) return;
+    if (this.isReady || isAsleep) return;
     this.probe(this.run, this.backend).catch((error) =>
       this.fail(`${name} could not be adopted: ${messageOf(error)}.`),
     );
@@ -97,9 +98,9 @@ export class ModelAttempt extends Attempt<ModelPlan> {
       await sleep.sleep(
         engineClientOf(backend, Math.min(backend.recipe.startTimeoutMs, SLEEP_TIMEOUT_MS), ending.signal),
       );
-      parts.loop.send({ type: "slept", token });
+      parts.loop.send({ type: "suspended", token });
     } catch (error) {
-      parts.loop.send({ type: "slept", token, failure: messageOf(error) });
+      parts.loop.send({ type: "suspended", token, failure: messageOf(error) });
     }
   }
 

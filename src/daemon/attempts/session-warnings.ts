@@ -8,7 +8,7 @@ import { join } from "node:path";
 import type { IdleClock, Mount } from "../../core/index.js";
 import type { Watch } from "../../drivers/driver.js";
 import type { JupyterActivity } from "../../engines/jupyter-activity.js";
-import type { Variables } from "../../hardware/vendor.js";
+import type { EnvChanges } from "../../hardware/vendor.js";
 import { writeToTerminals } from "../../system/terminals.js";
 
 const STARTUP = `def _hotdesk():
@@ -63,7 +63,7 @@ export class SessionWarnings {
   }
 
   /** Makes the files, and returns what has kernels use them. The user's own PYTHONSTARTUP still runs. */
-  prepare(env: Record<string, string>): Variables {
+  prepare(env: Record<string, string>): EnvChanges {
     for (const [path, text] of [
       [this.startupFile, STARTUP],
       [this.warningFile, ""],

@@ -1,8 +1,9 @@
 /** How a job or a session is to be started: its command, and what its lease adds to its environment. */
 
 import type { Holder } from "../../core/index.js";
+
 import { jupyterCommand, jupyterElsewhere, type Notebook, newNotebook } from "../../engines/jupyter.js";
-import type { Variables } from "../../hardware/vendor.js";
+import type { EnvChanges } from "../../hardware/vendor.js";
 import { keepingOwnVulkanDevices } from "../../hardware/vulkan.js";
 import type { Details } from "../../store/records.js";
 import { NESTED_VARIABLE, TOKEN_VARIABLE } from "../../system/wrapper.js";
@@ -28,7 +29,7 @@ interface Setting {
   given: Given;
   present: number[];
   /** What shows a session's warnings in its notebooks. */
-  warningVariables: Variables;
+  warningVariables: EnvChanges;
   /** It runs in a container or as another user, so our own files say nothing of what it has. */
   isElsewhere: boolean;
   /** Where a server of its has to listen. */
@@ -42,7 +43,7 @@ export async function planOf(
   { given, present, warningVariables, isElsewhere, host, takePort }: Setting,
 ): Promise<TaskPlan> {
   const own = usersOwn(submitted);
-  const env: Variables = {
+  const env: EnvChanges = {
     ...keepingOwnVulkanDevices(given.variables, submitted),
     [TOKEN_VARIABLE]: lease.token,
   };
@@ -76,5 +77,5 @@ export async function planOf(
   };
 }
 
-export const asChanges = (variables: Variables): TaskPlan["env"] =>
+export const asChanges = (variables: EnvChanges): TaskPlan["env"] =>
   Object.fromEntries(Object.entries(variables).map(([key, value]) => [key, value ?? null]));

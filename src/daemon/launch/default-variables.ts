@@ -1,6 +1,6 @@
 /** The variables that hold frameworks to a lease, and keep jobs off each other's ports. A user's own always win. */
 
-import type { Variables } from "../../hardware/vendor.js";
+import type { EnvChanges } from "../../hardware/vendor.js";
 
 /** Lists what hotdesk set, so that work which is started from there does not take it for its user's choice. */
 const RECORD = "HOTDESK_DEFAULTS";
@@ -28,7 +28,7 @@ export function usersOwn(env: Environment): Environment {
 }
 
 /** The changes to `env` that put `defaults` in the place of an enclosing lease's. */
-export function withDefaults(env: Environment, defaults: Record<string, string>): Variables {
+export function withDefaults(env: Environment, defaults: Record<string, string>): EnvChanges {
   const record = Object.entries(defaults).map(([name, value]) => `${name}=${value}`);
   return {
     ...Object.fromEntries([...recordedIn(env).keys()].map((name) => [name, undefined])),

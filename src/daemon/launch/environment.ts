@@ -15,15 +15,15 @@ import {
   nameableDevices,
   type State,
 } from "../../core/index.js";
+import type { ContainerLaunch } from "../../drivers/driver.js";
 import { type Limits, NO_LIMITS } from "../../drivers/driver.js";
-import type { ContainerLaunch } from "../../drivers/runtime.js";
 import { exposeOnly } from "../../hardware/gpus.js";
-import type { Variables } from "../../hardware/vendor.js";
+import type { EnvChanges } from "../../hardware/vendor.js";
 import { ollamaDefaults } from "../../hardware/vulkan.js";
 import type { CardShare } from "./default-variables.js";
 
 export interface Given {
-  variables: Variables;
+  variables: EnvChanges;
   /** Variables that a user's own win over. */
   defaults: Record<string, string>;
   /** Those that it may use. */
@@ -91,5 +91,5 @@ export function containerFor(
   options: ContainerOptions,
   rest: Pick<ContainerLaunch, "cards" | "port" | "client" | "isConfined">,
 ): ContainerLaunch {
-  return { ...options, ...rest, tenant: { kind, name, portions, devices } };
+  return { ...options, ...rest, lease: { kind, name, portions, devices } };
 }

@@ -138,14 +138,14 @@ export class Executor implements World {
       workloads: [...workloads].map((workload) => recordOf(workload, users.owner, offsetMs)),
       submissions: submissions as Batch["submissions"],
       attempts: attempts
-        .filter(({ stop }) => !stop?.unstarted)
+        .filter(({ unstarted }) => !unstarted)
         .map((attempt) => attemptRecordOf(attempt, offsetMs)),
       released: attempts.map(({ lease }) => lease.token),
       sizes,
       pauses,
       events,
     });
-    if (events.length > 0) notifier.noticeNews();
+    if (events.length > 0) notifier.wakeSenders();
     for (const id of forgotten) this.housekeeping.attempt(() => logs.removeTask(id));
   }
 
@@ -172,10 +172,10 @@ export class Executor implements World {
       case "signal":
         attempts.taskOf(effect.token)?.signal(effect.signal as NodeJS.Signals);
         break;
-      case "sleep":
+      case "suspend":
         void attempts.modelOf(effect.token)?.sleep();
         break;
-      case "wake":
+      case "resume":
         void attempts.modelOf(effect.holder.lease.token)?.wake(effect.holder.name);
         break;
       case "open":
@@ -321,7 +321,7 @@ export class Executor implements World {
       const fault = machineFaultOf(error);
       if (fault) this.loop.holdOff(fault);
       if (!fault || !task) this.loop.send({ type: "unlaunchable", id, problem: problemOf(error) });
-      else if (workload.state === "queued") setTimeout(() => this.prepare(workload), REREAD_MS).unref();
+      else if (workload.queue) setTimeout(() => this.prepare(workload), REREAD_MS).unref();
     }
   }
 

@@ -58,8 +58,8 @@ export class Writer {
   turn(nowMs: number): number {
     const events = [...this.faultNews(nowMs), ...this.world.takeActivity(), ...this.pending];
     this.pending = [];
-    const { changes, effects, wakeAtMs, restless } = advance(this.state, events, nowMs);
-    if (restless)
+    const { changes, effects, wakeAtMs, didNotConverge } = advance(this.state, events, nowMs);
+    if (didNotConverge)
       this.world.warn("The scheduler keeps changing its mind. Please report this, with this log.");
     const hadFailed = this.unsaved !== undefined;
     this.save(changes);
@@ -82,10 +82,10 @@ export class Writer {
     const fault = this.unsaved?.fault;
     if (fault && effect.type === "launch") {
       this.send({ type: "exited", token: effect.holder.lease.token, exitCode: "unstarted" });
-    } else if (fault && effect.type === "wake") {
+    } else if (fault && effect.type === "resume") {
       this.send({ type: "failed", token: effect.holder.lease.token, message: fault.message });
-    } else if (fault && effect.type === "sleep") {
-      this.send({ type: "slept", token: effect.token, failure: "that could not be stored" });
+    } else if (fault && effect.type === "suspend") {
+      this.send({ type: "suspended", token: effect.token, failure: "that could not be stored" });
     } else if (fault && effect.type === "accept" && !effect.within) {
       this.world.carryOut({ type: "refuse", caller: effect.caller, problem: fault });
     } else if (fault && effect.type === "released") this.unreleased.push(effect);

@@ -2,7 +2,7 @@
 
 import { messageOf } from "../../common/problem.js";
 import type { Event, State, Task } from "../../core/index.js";
-import type { Listed, Runtime } from "../../drivers/runtime.js";
+import type { ListedContainer, Runtime } from "../../drivers/runtime.js";
 import { NO_DETAILS } from "../../store/records.js";
 import { sleep } from "../../system/time.js";
 import { PLAIN_PLAN } from "../attempts/task-plan.js";
@@ -74,12 +74,12 @@ export class Orphans {
     ];
   }
 
-  private adopt(driver: Runtime, { token, handle, tenant, image }: Listed): void {
+  private adopt(driver: Runtime, { token, handle, lease, image }: ListedContainer): void {
     this.parts.store.saveAttempt({ token, plan: JSON.stringify(PLAIN_PLAN), handle });
     const container = { driver: driver.name, image };
     this.loop.send({
       type: "found",
-      orphan: { ...tenant, token, container, clocks: this.clocks(), details: NO_DETAILS },
+      orphan: { ...lease, token, container, clocks: this.clocks(), details: NO_DETAILS },
     });
   }
 }

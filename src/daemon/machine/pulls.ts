@@ -2,8 +2,8 @@
 
 import { formatMib } from "../../common/format.js";
 import type { Problem } from "../../common/problem.js";
-import { type Container, type Event, imageKeyOf, type Workload } from "../../core/index.js";
-import { type PullProgress, Refusal } from "../../drivers/runtime.js";
+import { type Container, type Event, imageKeyOf, isWaiter, type Workload } from "../../core/index.js";
+import { type PullProgress, RuntimeRefusal } from "../../drivers/runtime.js";
 import { sleep } from "../../system/time.js";
 import type { Containers } from "./containers.js";
 
@@ -46,7 +46,7 @@ export class Pulls {
   }
 
   private async obtain(container: Container, waiters: Workload[]): Promise<string | undefined> {
-    const isWanted = () => waiters.some(({ state }) => state === "queued");
+    const isWanted = () => waiters.some(isWaiter);
     let refusals = 0;
     do {
       const runtime = await this.containers.use(container.driver);
@@ -57,7 +57,7 @@ export class Pulls {
         await this.pull(container, waiters);
         return (await runtime.hasImage(container.image)) ? undefined : "it is not there afterwards";
       } catch (error) {
-        if (error instanceof Refusal && (FOR_GOOD.test(error.message) || ++refusals >= TRIES))
+        if (error instanceof RuntimeRefusal && (FOR_GOOD.test(error.message) || ++refusals >= TRIES))
           return error.message;
         await sleep(RETRY_MS);
       }
@@ -71,7 +71,7 @@ export class Pulls {
     let [latest, told] = [`Pulling ${container.image}.`, ""];
     const report = () => {
       // A model's clients give up long before a large image is in, and then ask again.
-      if (!waiters.some(({ state, task }) => !task || state === "queued")) unwanted.abort();
+      if (!waiters.some(({ queue, task }) => !task || queue)) unwanted.abort();
       if (latest !== told) this.send({ type: "pulling", container, progress: latest });
       told = latest;
     };

@@ -24,7 +24,7 @@ export class Clients {
       if (workload.state === "ended") this.waiting.delete(workload);
       if (workload.state !== "queued" && workload.state !== "starting") continue;
       const seen = stateOf(client, workload);
-      if (seen && seen !== (workload.suspended ? "suspended" : "running")) this.report(workload, seen);
+      if (seen && seen !== (workload.isClientStopped ? "suspended" : "running")) this.report(workload, seen);
     }
     if (this.waiting.size > 0) return;
     clearInterval(this.timer);

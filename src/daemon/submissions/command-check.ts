@@ -7,7 +7,7 @@ import type { ContainerOptions, Mount } from "../../core/index.js";
 import { JUPYTER_PROGRAMS } from "../../engines/jupyter.js";
 import { readAt } from "../../system/read-file.js";
 import type { User } from "../../system/user.js";
-import { placesOf, survey } from "../../users/survey.js";
+import { checkPaths, placesOf } from "../../users/path-checks.js";
 import type { Request } from "./submissions.js";
 
 /** With no `user`, it is looked at as the daemon's own. */
@@ -26,7 +26,7 @@ export async function checkCommand({ task, details }: Request, user: User | unde
   const [program = ""] = engine ? JUPYTER_PROGRAMS.slice(-1) : argv;
   const places = (engine ? JUPYTER_PROGRAMS : [program]).flatMap((name) => placesOf(name, env.PATH, cwd));
   const here = resolve(cwd, program);
-  const [hasFolder, isHere = false, ...found] = await survey(user, [
+  const [hasFolder, isHere = false, ...found] = await checkPaths(user, [
     ["folder", cwd],
     ["there", here],
     ...places,
@@ -103,7 +103,7 @@ async function requireAll(paths: string[], user: User | undefined): Promise<void
   const absent =
     paths[
       (
-        await survey(
+        await checkPaths(
           user,
           paths.map((path) => ["there", path]),
         )
@@ -131,7 +131,7 @@ async function confine({ mounts, workdir }: ContainerOptions, user: User | undef
     [...mounts.map(({ source }) => source), ...inside.flatMap((path) => behind(path, mounts))],
     user,
   );
-  const writable = await survey(
+  const writable = await checkPaths(
     user,
     mounts.map(({ source }) => ["writable", source]),
   );

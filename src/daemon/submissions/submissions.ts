@@ -78,7 +78,12 @@ export class Submissions {
     const isUndecided = () =>
       first.state === "queued" || (first.state === "starting" && task.start === "none");
     await loop.until(() => !isUndecided() || isBarred(), signal);
-    if (signal.aborted && first.state === "queued" && first.kind === "reservation" && !first.replacedWork) {
+    if (
+      signal.aborted &&
+      first.state === "queued" &&
+      first.kind === "reservation" &&
+      !first.queue?.replacedWork
+    ) {
       loop.send({ type: "stop", ids: [first.id], drain: false, message: "as its caller hung up" });
       await loop.until(() => true);
     }

@@ -2,7 +2,7 @@
 import { spawnSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { CGROUP_VARIABLE, isUnified, type OwnCgroup } from "../../system/cgroups.js";
-import type { Lack } from "../driver.js";
+import type { Limitation } from "../driver.js";
 import type { Cgroup } from "./cgroup.js";
 
 export const CONTROLLERS = ["memory", "cpu", "pids"] as const;
@@ -14,7 +14,7 @@ const RUN_AS_SERVICE = "Run it as a service: see `hotdesk service --help`.";
 
 const hasSystemd = (): boolean => existsSync("/run/systemd/system");
 
-export function notDelegated(base: OwnCgroup | undefined): Lack {
+export function notDelegated(base: OwnCgroup | undefined): Limitation {
   if (!base)
     return { cause: "this machine has no cgroups", fix: "Use --image, which has limits of its own." };
   const cause = `the daemon cannot make cgroups in ${base.path}`;
@@ -53,7 +53,10 @@ const lists = (cgroup: Cgroup, file: string, controller: Controller): boolean =>
   cgroup.read(file)?.split(" ").includes(controller) ?? false;
 
 /** Enables a controller for the children of each cgroup in `chain`, top down. */
-export function enableController(controller: Controller, chain: [Cgroup, ...Cgroup[]]): Lack | undefined {
+export function enableController(
+  controller: Controller,
+  chain: [Cgroup, ...Cgroup[]],
+): Limitation | undefined {
   const [base] = chain;
   if (!lists(base, "cgroup.controllers", controller)) {
     const fix = hasSystemd() && base.path.includes("/user@") ? DELEGATE_TO_USERS : RUN_AS_SERVICE;

@@ -2,7 +2,7 @@
 import { dirname, join } from "node:path";
 import { cgroupLimits } from "../../hardware/host.js";
 import { cgroupFor, type OwnCgroup, renamed, treeCgroup, workloadCgroups } from "../../system/cgroups.js";
-import type { JobsBudget, Lack, Limits } from "../driver.js";
+import type { JobsBudget, Limitation, Limits } from "../driver.js";
 import { Cgroup } from "./cgroup.js";
 import { admitsProcesses, CONTROLLERS, enableController, moveToLeaf, notDelegated } from "./delegation.js";
 
@@ -16,8 +16,8 @@ export const OWN_QUOTA = "the daemon's own cgroup";
 export const USES = ["tree", ...CONTROLLERS] as const;
 export type CgroupUse = (typeof USES)[number];
 
-export class Parents {
-  readonly lacks: Partial<Record<CgroupUse, Lack>> = {};
+export class CgroupParents {
+  readonly lacks: Partial<Record<CgroupUse, Limitation>> = {};
   /** The jobs' joint CPU quota, from the budget or from a cgroup above. */
   centiCpus: number;
   private readonly bases: OwnCgroup[];
@@ -110,7 +110,7 @@ export class Parents {
     const root = base && new Cgroup(join(base.path, this.name));
     const isKnown = Object.values(this.roots).some(({ path }) => path === root?.path);
     const parents = root ? parentsIn(root) : [];
-    let lack: Lack | undefined;
+    let lack: Limitation | undefined;
     if (!base || !root || !(isKnown || (admitsProcesses(root) && parents.every((one) => one.create()))))
       lack = notDelegated(base);
     else if (use !== "tree" && root.isUnified) {

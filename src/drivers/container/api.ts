@@ -2,7 +2,7 @@
 import { type IncomingHttpHeaders, type IncomingMessage, request } from "node:http";
 import type { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
-import { Refusal } from "../runtime.js";
+import { RuntimeRefusal } from "../runtime.js";
 
 export interface EngineCall {
   query?: Record<string, string>;
@@ -69,7 +69,7 @@ export class EngineApi {
     if (/^\/v\d/.test(path)) return path;
     if (this.prefix === undefined)
       await this.ping(signal).catch((error) => {
-        if (!(error instanceof Refusal && error.status === 404)) throw error;
+        if (!(error instanceof RuntimeRefusal && error.status === 404)) throw error;
         this.prefix = "";
       });
     return `${this.prefix}${path}`;
@@ -93,10 +93,10 @@ export class EngineApi {
   }
 }
 
-async function refusalOf(response: IncomingMessage): Promise<Refusal> {
+async function refusalOf(response: IncomingMessage): Promise<RuntimeRefusal> {
   const body = await text(response);
   const message: unknown = body.startsWith("{") ? JSON.parse(body).message : body;
-  return new Refusal(`${message}`.trim().replace(/\.$/, "").slice(0, 1000), response.statusCode ?? 0);
+  return new RuntimeRefusal(`${message}`.trim().replace(/\.$/, "").slice(0, 1000), response.statusCode ?? 0);
 }
 
 export interface Frame {

@@ -1,6 +1,6 @@
 /** The Engine API calls that join a terminal to a container, as a client makes them and as a relay passes them on. */
 import type { Duplex } from "node:stream";
-import { Refusal } from "../runtime.js";
+import { RuntimeRefusal } from "../runtime.js";
 import { EngineApi, type Frame, framesOf } from "./api.js";
 import { type Inspection, isAlive } from "./state.js";
 
@@ -24,7 +24,7 @@ export class Attachment {
   isAlive(): Promise<boolean | undefined> {
     return this.api.ask<Inspection>("GET", `${this.path}/json`).then(
       ({ State }) => isAlive(State.Status),
-      (error) => (error instanceof Refusal ? false : undefined),
+      (error) => (error instanceof RuntimeRefusal ? false : undefined),
     );
   }
 
@@ -74,7 +74,7 @@ export function relayedCall(url: string) {
       return { Config: { Tty: Config.Tty }, State };
     },
     async open(socket: string): Promise<Duplex> {
-      if (action !== "attach") throw new Refusal("only attach has streams", 400);
+      if (action !== "attach") throw new RuntimeRefusal("only attach has streams", 400);
       return new EngineApi(socket).upgrade(path, query);
     },
   };

@@ -5,15 +5,15 @@ import type { RuntimeName } from "../../core/index.js";
 import { cgroupFor, isUnified, ownCgroups } from "../../system/cgroups.js";
 import { bootId } from "../../system/proc.js";
 import { pollUntil } from "../../system/time.js";
-import { type JobsBudget, type Lack, NotNow, type Run, unenforced } from "../driver.js";
+import { type JobsBudget, LaunchDeferred, type Limitation, type Run, unenforced } from "../driver.js";
 import {
   type ImageLaunch,
   isMissing,
-  type Listed,
+  type ListedContainer,
   type PullProgress,
-  Refusal,
   type Runtime,
   type RuntimeKind,
+  RuntimeRefusal,
   type RuntimeReport,
   type RuntimeScope,
 } from "../runtime.js";
@@ -45,7 +45,7 @@ class ContainerDriver implements Runtime {
   mayHaveStrays = true;
   private unanswered = 0;
   private readonly removals = new Set<Promise<void>>();
-  private quota: { key: string; lack: Promise<Lack | undefined> } | undefined;
+  private quota: { key: string; lack: Promise<Limitation | undefined> } | undefined;
 
   constructor(
     installation: Installation,
@@ -89,7 +89,7 @@ class ContainerDriver implements Runtime {
     return { socket: this.connection.api.socket, id: (JSON.parse(handle) as ContainerHandle).id };
   }
 
-  holdTo(budget: JobsBudget): Promise<Lack | undefined> {
+  holdTo(budget: JobsBudget): Promise<Limitation | undefined> {
     const { parent } = this;
     const key = `${parent?.quota.name} ${Object.values(budget)}`;
     if (this.quota?.key !== key)
@@ -110,7 +110,7 @@ class ContainerDriver implements Runtime {
       // The runtime answers all other calls, so to retry for ever would only hold the lease.
       if (!launch.signal?.aborted && !this.connection.fault && ++this.unanswered >= MAX_UNANSWERED)
         throw new Error(`${this.name} does not answer when it is asked to make the container`);
-      throw new NotNow(`${this.name} did not answer`);
+      throw new LaunchDeferred(`${this.name} did not answer`);
     }
   }
 
@@ -120,7 +120,7 @@ class ContainerDriver implements Runtime {
     return run;
   }
 
-  checkup(): RuntimeReport | undefined {
+  report(): RuntimeReport | undefined {
     const { parent, connection } = this;
     const { facts } = connection;
     if (connection.fault || !facts || !parent) return undefined;
@@ -133,7 +133,7 @@ class ContainerDriver implements Runtime {
     };
   }
 
-  async list(): Promise<Listed[]> {
+  async list(): Promise<ListedContainer[]> {
     this.connection.locate();
     const filters = JSON.stringify({ label: [`${DAEMON_LABEL}=${this.scope.daemon}`] });
     const query = { all: "1", filters };
@@ -143,12 +143,12 @@ class ContainerDriver implements Runtime {
       // Both drivers may have the same socket.
       if (labelled?.daemon !== this.scope.daemon || labelled.driver !== this.name) return [];
       const handle = JSON.stringify(this.handleOf(id));
-      const { token, tenant } = labelled;
-      return { id, name: containerNameOf(token), token, handle, tenant, image, isRunning: isAlive(State) };
+      const { token, lease } = labelled;
+      return { id, name: containerNameOf(token), token, handle, lease, image, isRunning: isAlive(State) };
     });
   }
 
-  async remove({ id }: Listed): Promise<void> {
+  async remove({ id }: ListedContainer): Promise<void> {
     await this.connection.ask("DELETE", `/containers/${id}`, { query: { v: "1" } }).catch(() => undefined);
   }
 
@@ -175,19 +175,19 @@ class ContainerDriver implements Runtime {
     const { container, limits, logFile } = launch;
     const { facts } = connection;
     const image = facts && (await findImage(connection, container.image, launch.signal));
-    if (!facts || !parent || !image) throw new NotNow(`the image ${container.image} is not there`);
+    if (!facts || !parent || !image) throw new LaunchDeferred(`the image ${container.image} is not there`);
     const sharesFiles = facts.isPodman && facts.isLocal && (facts.isRootless || process.getuid?.() === 0);
     const spool = sharesFiles && !container.client ? this.fileOf(token, "output") : undefined;
     const spec = specOf(launch, image, facts, {
       token,
       spool,
       name: containerNameOf(token),
-      labels: labelsOf({ daemon, driver: name, token, tenant: container.tenant }),
+      labels: labelsOf({ daemon, driver: name, token, lease: container.lease }),
       cgroupParent: parent.nameFor(limits.parent, token),
       mostCentiCpus: parents.centiCpus,
     });
     const id = await this.send(spec, facts, launch.signal).catch((error) => {
-      if (isRepeat || !(error instanceof Refusal && /range of CPUs/i.test(error.message))) throw error;
+      if (isRepeat || !(error instanceof RuntimeRefusal && /range of CPUs/i.test(error.message))) throw error;
     });
     if (id === undefined) {
       // The runtime's machine has lost CPUs since we asked.
@@ -219,7 +219,7 @@ class ContainerDriver implements Runtime {
       return (await this.connection.ask<{ Id: string }>("POST", path, { ...call, signal })).Id;
     } catch (error) {
       // Podman's init binary is a separate package.
-      if (!(spec.init && error instanceof Refusal && /init binary/i.test(error.message))) throw error;
+      if (!(spec.init && error instanceof RuntimeRefusal && /init binary/i.test(error.message))) throw error;
       return this.send({ ...spec, init: false }, facts, ending);
     }
   }

@@ -7,7 +7,7 @@ import { readValue } from "../../system/proc.js";
 import { findProgram } from "../../system/programs.js";
 import { hasSwap, NO_SWAP_ACCOUNT } from "../../system/swap.js";
 import { DELEGATE_TO_USERS } from "../cgroups/delegation.js";
-import type { Lack } from "../driver.js";
+import type { Limitation } from "../driver.js";
 import type { RuntimeReport } from "../runtime.js";
 
 export interface Info {
@@ -90,7 +90,7 @@ export function factsOf(info: Info, isPodman: boolean): Facts {
 export const networkOf = ({ isLocal, isRootless, isPodman }: Facts, asked: string | null): string =>
   asked ?? (isLocal && (isPodman || !isRootless) ? "host" : "bridge");
 
-export function lackOf(runtime: string, facts: Facts, what: keyof Facts["enforces"]): Lack {
+export function lackOf(runtime: string, facts: Facts, what: keyof Facts["enforces"]): Limitation {
   const cause = `${runtime} cannot limit ${what === "cpu" ? "CPU" : what} here`;
   if (what === "swap") return { cause, fix: NO_SWAP_ACCOUNT.fix };
   return { cause, fix: facts.isRootless ? DELEGATE_TO_USERS : "Turn on the kernel's cgroup controllers." };

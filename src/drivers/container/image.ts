@@ -1,5 +1,5 @@
 import { sum } from "../../common/numbers.js";
-import { isMissing, type PullProgress, Refusal } from "../runtime.js";
+import { isMissing, type PullProgress, RuntimeRefusal } from "../runtime.js";
 import type { RuntimeConnection } from "./connection.js";
 
 /** A pull can be silent this long while it unpacks a large layer. */
@@ -33,11 +33,11 @@ export async function pullImage(
   // With no tag, Docker would pull every one.
   const fromImage = /[:@][^/]*$/.test(name) ? name : `${name}:latest`;
   const response = await api.open("POST", "/images/create", { query: { fromImage }, signal });
-  response.setTimeout(STALL_MS, () => response.destroy(new Refusal("it made no progress", 0)));
+  response.setTimeout(STALL_MS, () => response.destroy(new RuntimeRefusal("it made no progress", 0)));
   const layers = new Map<string, { current: number; total: number }>();
   for await (const text of linesOf(response.setEncoding("utf8"))) {
     const { id = "", status, error, progressDetail }: PullLine = JSON.parse(text.trim() || "{}");
-    if (error) throw new Refusal(error.trim(), 0);
+    if (error) throw new RuntimeRefusal(error.trim(), 0);
     const { current = 0, total = layers.get(id)?.total ?? 0 } = progressDetail ?? {};
     if (status === "Downloading") layers.set(id, { current, total });
     else if (status === "Download complete" && layers.has(id)) layers.set(id, { current: total, total });

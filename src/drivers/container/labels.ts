@@ -11,16 +11,16 @@ interface ParsedLabels {
   daemon: string;
   driver: string;
   token: string;
-  tenant: LeaseLabels;
+  lease: LeaseLabels;
 }
 
-export const labelsOf = ({ daemon, driver, token, tenant }: ParsedLabels): Record<string, string> => ({
+export const labelsOf = ({ daemon, driver, token, lease }: ParsedLabels): Record<string, string> => ({
   [DAEMON_LABEL]: daemon,
   "hotdesk.driver": driver,
   "hotdesk.token": token,
-  "hotdesk.kind": tenant.kind,
-  "hotdesk.name": tenant.name,
-  "hotdesk.size": JSON.stringify({ portions: tenant.portions, devices: tenant.devices }),
+  "hotdesk.kind": lease.kind,
+  "hotdesk.name": lease.name,
+  "hotdesk.size": JSON.stringify({ portions: lease.portions, devices: lease.devices }),
 });
 
 const size = z.object({
@@ -45,6 +45,6 @@ export function readLabels(given: unknown): ParsedLabels | undefined {
     daemon: found[DAEMON_LABEL],
     driver: found["hotdesk.driver"],
     token: found["hotdesk.token"],
-    tenant: { kind: found["hotdesk.kind"], name: found["hotdesk.name"], ...held },
+    lease: { kind: found["hotdesk.kind"], name: found["hotdesk.name"], ...held },
   };
 }

@@ -4,8 +4,8 @@ import { join } from "node:path";
 import { cgroupFor, ownCgroups, renamed } from "../../system/cgroups.js";
 import { runsCleanly } from "../../system/programs.js";
 import { Cgroup, quotaUsOf } from "../cgroups/cgroup.js";
-import { OWN_QUOTA, type Parents } from "../cgroups/parents.js";
-import type { JobsBudget, Lack, Limits } from "../driver.js";
+import { type CgroupParents, OWN_QUOTA } from "../cgroups/parents.js";
+import type { JobsBudget, Limitation, Limits } from "../driver.js";
 import type { Quota } from "../runtime.js";
 import { type Facts, lackOf, managerOf } from "./facts.js";
 
@@ -20,10 +20,10 @@ export interface Parent {
   readonly isMemoryCgroupOwn: boolean;
   readonly quota: Quota;
   /** Sets the limits, or resolves to why it could not. */
-  holdTo(budget: JobsBudget): Promise<Lack | undefined>;
+  holdTo(budget: JobsBudget): Promise<Limitation | undefined>;
 }
 
-export function parentOf(runtime: string, facts: Facts, parents: Parents, name: string): Parent {
+export function parentOf(runtime: string, facts: Facts, parents: CgroupParents, name: string): Parent {
   if (!facts.isLocal)
     return none({
       cause: `${runtime} runs in a virtual machine`,
@@ -47,7 +47,7 @@ export function parentOf(runtime: string, facts: Facts, parents: Parents, name: 
   };
 }
 
-const none = (lack: Lack): Parent => ({
+const none = (lack: Limitation): Parent => ({
   nameFor: () => undefined,
   memoryCgroupOf: () => undefined,
   isMemoryCgroupOwn: false,
@@ -67,7 +67,7 @@ function slices(runtime: string, facts: Facts, name: string): Parent {
     sliceOf("jobs"),
     `CPUQuota=${centiCpus === Infinity ? "" : `${Math.max(1, centiCpus)}%`}`,
   ];
-  const notAllowed = (centiCpus: number): Lack | undefined =>
+  const notAllowed = (centiCpus: number): Limitation | undefined =>
     cgroupOf("cpu", "jobs")
       ?.read("cpu.max")
       ?.startsWith(`${quotaUsOf(centiCpus)} `)

@@ -6,7 +6,7 @@ import { bootId, type Identity, isAlive, type ProcessInfo, terminalReadAtMs } fr
 import { sleep } from "../../system/time.js";
 import { signalMainPrograms } from "../../system/top-down.js";
 import type { Run, Usage } from "../driver.js";
-import { isMissing, Refusal } from "../runtime.js";
+import { isMissing, RuntimeRefusal } from "../runtime.js";
 import type { TreeWatch } from "../watch.js";
 import type { RuntimeConnection } from "./connection.js";
 import { ContainerKills, type KillCounter } from "./kills.js";
@@ -89,7 +89,7 @@ export class ContainerRun implements Run {
     this.starting = located.catch(() => undefined);
     // With no answer the container may have started anyway. `follow` finds out.
     await starting.catch((error) => {
-      if (error instanceof Refusal) throw error;
+      if (error instanceof RuntimeRefusal) throw error;
     });
     await this.starting;
     this.follow();
@@ -252,7 +252,7 @@ export class ContainerRun implements Run {
     const query = { name: `${containerNameOf(this.token)}-unstarted` };
     await this.connection.ask("POST", `${this.path}/rename`, { query }).catch((error) => {
       // The container has that name already.
-      if (!(error instanceof Refusal)) throw error;
+      if (!(error instanceof RuntimeRefusal)) throw error;
     });
   }
 

@@ -6,7 +6,7 @@ import { hasSwap, NO_SWAP_ACCOUNT } from "../../system/swap.js";
 import { Cgroup } from "../cgroups/cgroup.js";
 import { CONTROLLERS } from "../cgroups/delegation.js";
 import { KILLED_FIRST, setOomScore } from "../cgroups/oom-order.js";
-import { type CgroupUse, type Parents, USES } from "../cgroups/parents.js";
+import { type CgroupParents, type CgroupUse, USES } from "../cgroups/parents.js";
 import { type Limits, unenforced } from "../driver.js";
 
 const SYSTEMD_TIMEOUT_MS = 5000;
@@ -16,7 +16,7 @@ export type CgroupPaths = Partial<Record<(typeof HIERARCHIES)[number], string | 
 export const HIERARCHIES = ["cgroup", "memory", "cpu", "pids"] as const;
 
 export async function confine(
-  parents: Parents,
+  parents: CgroupParents,
   token: string,
   pid: number,
   { parent, memoryMib, centiCpus, pids: maxPids, isKilledFirst }: Limits,

@@ -15,7 +15,7 @@ import {
 import { type GatedProcess, spawnGated } from "../../system/spawn.js";
 import type { User } from "../../system/user.js";
 import { TOKEN_VARIABLE, wrapped } from "../../system/wrapper.js";
-import type { Parents } from "../cgroups/parents.js";
+import type { CgroupParents } from "../cgroups/parents.js";
 import type { Driver, Launch, Limits, Run, Watch } from "../driver.js";
 import { asUser } from "../launcher.js";
 import { Tree } from "../tree.js";
@@ -28,7 +28,7 @@ export class ProcessDriver implements Driver {
   /** `folder` keeps the exit codes. */
   constructor(
     private readonly folder: string,
-    private readonly parents: Parents,
+    private readonly parents: CgroupParents,
   ) {}
 
   async start(token: string, { argv, env, cwd, umask = null, logFile, limits, user }: Launch): Promise<Run> {

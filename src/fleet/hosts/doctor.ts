@@ -37,11 +37,11 @@ export async function checkFleet(network: FleetNetwork, peers: FleetPeers): Prom
     .catch(() => undefined);
   if (!ofValkey)
     return [error(valkey.fault?.message ?? "Valkey does not answer.", valkey.fault?.hint ?? "Check it.")];
-  const known = registry.hosts.filter(({ row }) => !registry.strangers.includes(row.name));
+  const known = registry.hosts.filter(({ row }) => !registry.leftOut.includes(row.name));
   return [
     ok(`This is ${options.name}, on Valkey at ${valkey.address}.`),
     ...ofValkey,
-    ...registry.strangers.map((name) =>
+    ...registry.leftOut.map((name) =>
       warning(`${name} has another secret, so it is left out.`, "Give every host the same `fleet.secret`."),
     ),
     ...(await Promise.all(known.map((host) => checkHost(network, peers, host)))).flat(),

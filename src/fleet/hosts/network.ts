@@ -3,8 +3,8 @@ import { randomUUID } from "node:crypto";
 import type { FleetOptions } from "../../config/options.js";
 import { sleep } from "../../system/time.js";
 import type { Message } from "../messages.js";
-import { type OnRow, Registry } from "../registry.js";
-import { Seal } from "../seal.js";
+import { type OnRow, Registry } from "./registry.js";
+import { Seal } from "./seal.js";
 import { Valkey } from "./valkey.js";
 
 const FIRST_CONNECT_WAIT_MS = 3000;

@@ -5,9 +5,9 @@ import { Channel, type Ticket } from "../../delivery/channel.js";
 import type { ProxiedRequest } from "../../gateway/forward.js";
 import { ADMIN_HEADER } from "../../gateway/headers.js";
 import { hostOf, isLoopback } from "../../system/ports.js";
-import type { Seal } from "../seal.js";
-import { connectTo } from "../tls.js";
 import type { HostRow } from "./row.js";
+import type { Seal } from "./seal.js";
+import { connectTo } from "./tls.js";
 
 /** Short, so that a host that has been cut off is found out before a request is sent to it. */
 const KEEP_ALIVE_MS = 2000;

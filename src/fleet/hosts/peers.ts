@@ -18,10 +18,10 @@ import type { LogOutput } from "../../store/log-file.js";
 import { logHeadersOf, logStartIn } from "../../system/log-position.js";
 import { nowMs } from "../../system/time.js";
 import type { TargetAttempts } from "../target/attempts.js";
-import { TlsAcceptor } from "../tls.js";
 import type { FleetNetwork } from "./network.js";
 import { Peer, PeerRequest } from "./peer.js";
 import { type HostRow, modelOn } from "./row.js";
+import { TlsAcceptor } from "./tls.js";
 
 const LOGS = "/fleet/logs/";
 /** For this long, a host that could not be reached is tried after the others. */

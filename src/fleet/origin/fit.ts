@@ -60,9 +60,10 @@ export function fitOf(job: FleetJob, { row, state: presence }: Host, wallMs: num
     return never(`${row.name} has no ${container.driver ?? "container runtime"}.`);
   const { state, ledger } = stateOf(row);
   const resolution = demandOf(state, ledger, { kind: "job", name: "It", claim: job.claim }, false, 0);
-  if (resolution === "unverifiable") return notNow(`The GPUs of ${row.name} cannot be read.`);
+
   if ("problem" in resolution) {
     const { code, message } = resolution.problem;
+    if (code === "gpu_unverifiable") return notNow(`The GPUs of ${row.name} cannot be read.`);
     return { cause: `On ${row.name}: ${message}`, isLasting: code !== "paused" };
   }
   const refusal = job.refusals.find(

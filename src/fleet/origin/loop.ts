@@ -197,7 +197,7 @@ export class OriginLoop {
     const all = sharedAfter.size > 0 ? [...jobs, ...this.table.jobs.values()] : [];
     const waiting = new Set(all.flatMap((job) => (job.after.length > 0 && !job.end ? job.submission : [])));
     for (const submission of sharedAfter.keys()) if (!waiting.has(submission)) sharedAfter.delete(submission);
-    if (events.length > 0) notifier.noticeNews();
+    if (events.length > 0) notifier.wakeSenders();
     for (const { type, workload, message } of notices)
       if (type !== "queued") journal.write(`[${workload.id}] ${type}: ${message}`);
     this.mirror.note([...idsOf(jobs), ...forgotten]);

@@ -10,8 +10,8 @@ import type { Daemon } from "../../daemon/daemon.js";
 import { requireSameCommand } from "../../daemon/submissions/submissions.js";
 import { didYouMean } from "../../system/nearest.js";
 import type { Actor } from "../../users/actor.js";
+import type { Registry } from "../hosts/registry.js";
 import type { FleetJob, FleetJobRequest } from "../job.js";
-import type { Registry } from "../registry.js";
 import { lastingCauses } from "./fit.js";
 import type { OriginLoop } from "./loop.js";
 
@@ -88,11 +88,11 @@ export async function submitJobs(
   return jobs;
 }
 
-function requireHost(job: FleetJob, { hosts, strangers }: Registry): void {
-  const leftOut = strangers.flatMap((name) =>
+function requireHost(job: FleetJob, { hosts, leftOut }: Registry): void {
+  const notes = leftOut.flatMap((name) =>
     name === (job.host ?? name) ? `${name} has another \`fleet.secret\`, so it is left out.` : [],
   );
-  if (job.host !== null && leftOut[0]) fail("invalid_request", leftOut[0], "Give every host the same.");
+  if (job.host !== null && notes[0]) fail("invalid_request", notes[0], "Give every host the same.");
   const causes = lastingCauses(job, hosts, job.createdAtMs);
   if (!causes) return;
   const names = hosts.map(({ row }) => row.name);
@@ -104,7 +104,7 @@ function requireHost(job: FleetJob, { hosts, strangers }: Registry): void {
     );
   fail(
     "never_fits",
-    `${job.host === null ? `${job.name} fits no host` : `${job.host} cannot run ${job.name}`}. ${[...causes, ...leftOut].join(" ")}`,
+    `${job.host === null ? `${job.name} fits no host` : `${job.host} cannot run ${job.name}`}. ${[...causes, ...notes].join(" ")}`,
     "Ask for what one of the hosts has: see `hotdesk hosts`.",
   );
 }

@@ -9,7 +9,7 @@ import { pausedProblem, pauseOf, type Workload } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
 import type { LogFile } from "../../store/log-file.js";
 import { nowMs } from "../../system/time.js";
-import { type Actor, covers, type Scope } from "../../users/actor.js";
+import { type AccessScope, type Actor, covers } from "../../users/actor.js";
 import type { FleetNetwork } from "../hosts/network.js";
 import { TOKEN_LIFE_MS } from "../job.js";
 import type { AttemptOrder, AttemptReport, OfferMessage } from "../messages.js";
@@ -109,7 +109,7 @@ export class TargetAttempts {
   }
 
   /** Users map by name, and have no more rights than on either host. */
-  async actorFor(name: string, scope: Scope): Promise<Actor> {
+  async actorFor(name: string, scope: AccessScope): Promise<Actor> {
     const { users } = this.daemon.parts;
     const { uid } = await users.named(name);
     if (users.isSystem && uid === 0 && !this.network.options.allowRoot)

@@ -1,0 +1,263 @@
+/** Puts a workload's situation into words. The planner's verdict is reported here, and nothing is decided. */
+
+import { formatDuration, formatList, formatMib, plural, shellWord } from "../../common/format.js";
+import { firstLineOf } from "../../common/problem.js";
+import { type Ledger, ledgerOf } from "../ledger/ledger.js";
+import { capPassedBy } from "../policy/caps.js";
+import { pullOf } from "../policy/containers.js";
+import { lapseOf } from "../policy/deadlines.js";
+import { QueueOrder } from "../policy/order.js";
+import { planFor } from "../policy/plan.js";
+import { gpuUnverifiable } from "../policy/problems.js";
+import { amountOf, CPU, isCard, MEMORY, type PoolId } from "../state/claim.js";
+import { jobsNeeding, type State } from "../state/state.js";
+import { ownerKey } from "../state/task.js";
+import {
+  type Holder,
+  idOf,
+  isHolder,
+  isWaiter,
+  nameOf,
+  type Verdict,
+  verdictFor,
+  type Waiter,
+  type Workload,
+} from "../state/workload.js";
+import { describeModelSets, describeNeed, describePools, poolLabel, shortOnHost } from "./shortfall.js";
+import { describeStop } from "./stops.js";
+
+export interface Explanation {
+  code: string;
+  message: string;
+  hint: string;
+  blockedBy: Workload[];
+}
+
+const MAX_NAMED = 5;
+
+/** A waiter has the verdict of the first in its lane. If the last round skipped that one, it is planned for now. */
+export function verdictOf(state: State, waiter: Waiter, nowMs: number): Verdict {
+  const head = state.lanes.headOf(waiter);
+  if (head.queue.round === state.round.number) return head.queue.verdict;
+  const ledger = ledgerOf(state);
+  const bar = new QueueOrder(state, ledger, nowMs).barOf(head);
+  const plan = bar ? { verdict: bar } : planFor({ state, ledger, holds: state.round.holds, nowMs }, head);
+  if ("verdict" in plan) return plan.verdict;
+  const leader = state.lanes.leaderOf(head);
+  return leader === head ? verdictFor("checking") : verdictFor("behind_waiter", [leader]);
+}
+
+/** A workload that is stopping is explained as that, even if it waits to resume as well. */
+export function explain(state: State, workload: Workload, nowMs: number): Explanation {
+  if (isWaiter(workload) && !workload.stop) return explainWait(state, workload, nowMs);
+  const message = isHolder(workload) ? explainHolder(state, workload, nowMs) : `${workload.name} has ended.`;
+  return { code: workload.state, message, hint: "", blockedBy: [] };
+}
+
+export function explainWait(
+  state: State,
+  waiter: Waiter,
+  nowMs: number,
+  verdict = verdictOf(state, waiter, nowMs),
+): Explanation {
+  const { code, problem, blockedBy, pools } = verdict;
+  if (problem) {
+    // The later lines are about a model that the job needs, which a system-wide daemon tells only to admins.
+    const message = waiter.task?.uid === undefined ? problem.message : firstLineOf(problem.message);
+    return { ...problem, message, blockedBy };
+  }
+  if (code === "gpu_unverifiable") return { ...gpuUnverifiable(state, waiter), blockedBy };
+  const { gpu } = state.sensors;
+  const silentMs = gpu.started > gpu.finished ? nowMs - gpu.startedAtMs : 0;
+  if (code === "checking" && waiter.claim.gpus !== 0 && silentMs > 1000) {
+    const message = `${waiter.name} needs a GPU, and the GPU tool has not answered for ${formatDuration(silentMs)}.`;
+    return { ...gpuUnverifiable(state, waiter), message, blockedBy };
+  }
+  const [message, hint] = describeVerdict(state, waiter, verdict, nowMs);
+  const head = state.lanes.headOf(waiter);
+  const ahead =
+    head !== waiter && pools.length > 0 ? ` Jobs like it are ahead, from ${nameOf(head)} on.` : "";
+  return { code, message: message + ahead, hint, blockedBy };
+}
+
+/** Returns a message and a hint. */
+function describeVerdict(state: State, waiter: Workload, verdict: Verdict, nowMs: number): [string, string] {
+  const { code, blockedBy, untilMs } = verdict;
+  const named = blockedBy
+    .slice(0, MAX_NAMED)
+    .map((blocker) => `${nameOf(blocker)}${describeBlocker(state, blocker, nowMs)}`);
+  const count = code === "dependency" ? state.dependencies.countFor(waiter) : blockedBy.length;
+  const who = formatList(count > MAX_NAMED ? [...named, `${count - MAX_NAMED} more`] : named);
+  const later = waiter.task ? "" : "Try again later, or raise `sharing.queueTimeout`.";
+  const left = untilMs === undefined || untilMs <= nowMs ? undefined : formatDuration(untilMs - nowMs);
+  if (code === "start_time") return [`${waiter.name} may start in ${left}.`, ""];
+  if (code === "suspended")
+    return [
+      `${waiter.name} keeps its place, but the command that waits for it is suspended.`,
+      "Resume that with `fg`.",
+    ];
+  if (code === "dependency") return [`${waiter.name} starts after ${who}.`, ""];
+  if (code === "array_limit")
+    return [`${waiter.name} is of an array that runs ${waiter.task?.array?.limit} at a time: ${who}.`, ""];
+  if (code === "project_limit")
+    return [`${waiter.name} would take the project ${waiter.project} past its hostShare, beside ${who}.`, ""];
+  if (code === "user_limit") {
+    const cap = capPassedBy(state, waiter)?.cap;
+    const past = `${waiter.name} would take ${waiter.owner} past ${cap ? `their cap of ${cap}` : "their caps"}`;
+    return [
+      `${past}, beside ${formatList(blockedBy.slice(0, MAX_NAMED).map(nameOf))}${blockedBy.length > MAX_NAMED ? " among others" : ""}.`,
+      "",
+    ];
+  }
+  if (code === "waiting_for_load")
+    return [
+      `${waiter.name} starts after ${who}: one of them sizes itself by what is free while it loads.`,
+      later,
+    ];
+  if (code === "pulling")
+    return [`${waiter.name} waits for its image. ${pullOf(state, waiter) ?? ""}`.trim(), ""];
+  if (code === "checking") return [`${waiter.name} is being checked against the hardware.`, later];
+
+  const ledger = ledgerOf(state);
+  const facts =
+    `${describeNeed(state, ledger, waiter)} ${describePools(state, ledger, waiter, verdict.pools)}`.trim() +
+    describeModelSets(state, waiter);
+  switch (code) {
+    case "making_room":
+      return [
+        `${facts} ${who ? `Room is being made by ${who}.` : "It waits for memory to be freed."}`,
+        later,
+      ];
+    case "waiting_for_turn": {
+      const model = waiter.kind === "job" ? blockedBy.find(({ kind }) => kind === "model") : undefined;
+      const sooner = model
+        ? ` (see sharing.${model.lease?.service?.inFlight ? "patience" : "grace"}), or now with \`hotdesk stop ${shellWord(model.name)}\``
+        : "";
+      return [
+        `${facts} It waits for ${who}. That yields ${left ? `in ${left} as things stand` : "in its turn"}${sooner}.`,
+        later,
+      ];
+    }
+    case "behind_waiter":
+      return [`${facts} The room goes first to ${who}.`, later];
+    case "gpu_lease_conflict": {
+      const waits = waiter.queue?.onConflict === "wait" ? "It waits for" : "In the way:";
+      const end = left ? `That should end within ${left}` : "No end is known";
+      const [sooner, hint] = waysOut(state, ledger, waiter, verdict);
+      return [`${facts} ${waits} ${who}. ${end}.${sooner}`, hint];
+    }
+    default: {
+      const isGuessed = (pool: PoolId) =>
+        verdict.pools.includes(pool) && isCard(pool) && state.foreign.get(pool)?.estimated;
+      const suspects = [...state.holders].filter(({ task, lease }) => !task && lease.devices.some(isGuessed));
+      const doubt = ` The card does not say whose that is: it may be what ${formatList(suspects.map(nameOf))} takes beyond its claim.`;
+      const cards = verdict.pools.filter(isCard);
+      const isExclusive = cards.length > 0 && cards.every((pool) => ledger.get(pool)?.exclusive);
+      return [
+        `${facts} Foreign use is in the way, with no end known.${suspects.length > 0 ? doubt : ""}`,
+        isExclusive
+          ? "End the other process, or take the card out of exclusive compute mode."
+          : "End the other process, or state a `vram` that fits beside it.",
+      ];
+    }
+  }
+}
+
+/** Returns a sentence on what else may let the waiter start, and a hint on what a person can do. */
+function waysOut(
+  state: State,
+  ledger: Ledger,
+  waiter: Workload,
+  { blockedBy, pools }: Verdict,
+): [string, string] {
+  const { task, name } = waiter;
+  const others = [...state.holders].filter((one) => one.kind === "job" && !blockedBy.includes(one));
+  const sibling = others.find((one) => task?.array && one.task?.submission === task.submission);
+  if (sibling) {
+    const flags = shortOnHost(ledger, waiter).map((pool) => (pool === CPU ? "--cpus" : "--memory"));
+    return [
+      ` It may start sooner, when ${nameOf(sibling)} ends.`,
+      `More run at a time with a smaller ${formatList(flags) || "--vram, --memory or --cpus"}.`,
+    ];
+  }
+  const named = blockedBy.slice(0, MAX_NAMED);
+  const limitedTo = waiter.queue?.limitedTo;
+  const otherOwners = new Set(
+    named.flatMap((one) =>
+      limitedTo === undefined || ownerKey(one) === limitedTo ? [] : (one.owner ?? "an admin"),
+    ),
+  );
+  const free = otherOwners.size > 0 ? `Ask ${formatList([...otherOwners])} to free` : "Free";
+  const ids = named.map((one) => (one.task ? idOf(one) : shellWord(one.name)));
+  const stop = `${free} the room with \`hotdesk stop ${ids.join(" ")}\`${describeModelSets(state, waiter) ? "" : ", or state smaller sizes"}.`;
+  if (task) return ["", stop];
+
+  const isOnCard = ({ lease }: Workload) =>
+    lease?.portions.some(({ pool }) => isCard(pool) && pools.includes(pool));
+  const jobs = others.filter(isOnCard);
+  const hints = [
+    stop,
+    [...blockedBy, ...jobs].some((one) => one.task && isOnCard(one)) &&
+      "`gpus.modelRoom` keeps room for models.",
+    blockedBy.some(({ kind }) => kind === "job") &&
+      `A job that calls this model has to be submitted with --needs ${shellWord(name)}.`,
+  ];
+  return [
+    jobs.length > 0 ? ` Room is also held by ${plural(jobs.length, "job")}, so it may start sooner.` : "",
+    hints.filter(Boolean).join(" "),
+  ];
+}
+
+function describeBlocker(state: State, blocker: Workload, nowMs: number): string {
+  if (blocker.end && blocker.task?.isKernel) return ", a kernel that may be restarting";
+  if (blocker.state !== "running" || !isHolder(blocker)) return `, which is ${blocker.state}`;
+  if (blocker.pinned) return ", which is pinned";
+  if (blocker.task) return describeEnd(state, blocker, nowMs, ", which ");
+  if (jobsNeeding(state, blocker.name).length > 0) return ", which a job needs";
+  return blocker.lease.service?.inFlight ? ", which is busy" : ", which is idle";
+}
+
+function describeEnd(state: State, holder: Holder, nowMs: number, lead: string): string {
+  const lapse = lapseOf(state, holder);
+  if (!lapse) return "";
+  const left = formatDuration(lapse.atMs - nowMs);
+  if (holder.kind === "job") return `${lead}has ${left} left at most`;
+  return `${lead}lapses in ${left}${lapse.reason === "session_idle_timeout" ? " unless it is used" : ", at the end of its lifetime"}`;
+}
+
+function explainHolder(state: State, holder: Holder, nowMs: number): string {
+  const { name, phase, stop, lease } = holder;
+  const inFlight = plural(lease.service?.inFlight ?? 0, "request");
+  if (phase.name === "stuck")
+    return `${name} could not be ended, and keeps its lease: ${phase.obstacle}. hotdesk keeps trying.`;
+  if (phase.name === "draining") {
+    const { untilMs } = phase.drain;
+    const renders = lease.service?.renders;
+    const limit = untilMs === Infinity || renders ? "" : ` for at most ${formatDuration(untilMs - nowMs)}`;
+    return `${name} is stopping ${phase.stop.message}, and waits${limit} for ${renders ? "its render" : inFlight}.`;
+  }
+  if (phase.name === "suspending") return `${name} is being put to sleep ${phase.stop.message}.`;
+  if (phase.name === "suspended")
+    return `${name} was put to sleep ${phase.suspension.message}. A request wakes it.`;
+  if (phase.name === "resuming") return `Waking ${name}.`;
+  if (stop) return `${describeStop(name, stop)} Its lease ends once it is proven gone.`;
+  if (holder.task && holder.state === "running") {
+    const verb = holder.kind === "reservation" ? "been held" : "run";
+    const wanted =
+      lease.idle?.wantedSinceMs === undefined
+        ? ""
+        : " Its room is wanted, so `sessions.idleWhenWanted` applies.";
+    return `${name} has ${verb} for ${formatDuration(nowMs - lease.grantedAtMs)}${describeEnd(state, holder, nowMs, ", and ")}.${wanted}`;
+  }
+  if (lease.service?.inFlight) return `${name} has ${inFlight} in hand.`;
+  if (lease.service)
+    return `${name} is ready, and has been idle for ${formatDuration(nowMs - lease.service.lastActiveAtMs)}.`;
+
+  const places = lease.portions
+    .filter(({ pool }) => isCard(pool))
+    .map(({ pool, amount }) => `${formatMib(amount)} on ${poolLabel(state, pool)}`);
+  const memoryMib = amountOf(lease.portions, MEMORY);
+  if (memoryMib > 0) places.push(`${formatMib(memoryMib)} of host memory`);
+  const note = lease.bestEffort ? ", as best effort" : lease.unsized ? ", until its size is measured" : "";
+  return `Launching ${name}${places.length > 0 ? ` with ${formatList(places)}${note}` : ""}.`;
+}

@@ -1,0 +1,43 @@
+/** When each kind of workload runs out of time. */
+
+import type { EndReason } from "../state/end.js";
+import type { IdleClock } from "../state/lease.js";
+import type { Model } from "../state/model.js";
+import { jobsNeeding, type State } from "../state/state.js";
+import type { Holder } from "../state/workload.js";
+
+export interface Lapse {
+  atMs: number;
+  reason: EndReason;
+  /** The limit that is reached at `atMs`. */
+  limitMs: number;
+}
+
+export const lifetimeEndOf = ({ lease, task }: Holder): number =>
+  lease.grantedAtMs + (task?.clocks?.maxMs ?? Infinity);
+
+export function idleEndOf({ settings }: State, clock: IdleClock, idleMs: number): number {
+  const plainMs = Math.max(clock.lastActiveAtMs + idleMs, clock.keptUntilMs);
+  if (clock.wantedSinceMs === undefined) return plainMs;
+  const soonestMs = Math.max(clock.wantedSinceMs + settings.warnMs, clock.firmUntilMs);
+  return Math.min(plainMs, Math.max(clock.lastActiveAtMs + settings.idleWhenWantedMs, soonestMs));
+}
+
+/** The next clock to run out. If both have by `nowMs`, the lifetime is named, as coming back would not help. */
+export function lapseOf(state: State, holder: Holder, nowMs = -Infinity): Lapse | undefined {
+  const { lease, task } = holder;
+  const finalMs = Math.min(lease.endsAtMs ?? Infinity, lifetimeEndOf(holder));
+  const idleMs = lease.idle ? idleEndOf(state, lease.idle, task?.clocks?.idleMs ?? Infinity) : Infinity;
+  if (lease.idle && idleMs < finalMs && nowMs < finalMs) {
+    return { atMs: idleMs, reason: "session_idle_timeout", limitMs: idleMs - lease.idle.lastActiveAtMs };
+  }
+  const reason = lease.idle ? "session_max_lifetime_exceeded" : "time_limit_exceeded";
+  return finalMs < Infinity ? { atMs: finalMs, reason, limitMs: finalMs - lease.grantedAtMs } : undefined;
+}
+
+/** When an idle model's `ttl` runs out. */
+export function expiryOf(state: State, { holder, spec }: Model): number {
+  if (jobsNeeding(state, spec.name).length > 0) return Infinity;
+  const service = holder?.state === "running" ? holder.lease.service : undefined;
+  return service?.inFlight === 0 ? service.lastActiveAtMs + spec.ttlMs : Infinity;
+}

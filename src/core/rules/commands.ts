@@ -1,0 +1,159 @@
+/** The commands that people give the daemon. Each cancels the launches that it overtakes. */
+
+import type { Problem } from "../../common/problem.js";
+import { noLongerConfigured, SHUTTING_DOWN } from "../policy/problems.js";
+import type { ClientState, EventOf } from "../state/events.js";
+import type { Model, ModelSpec } from "../state/model.js";
+import { jobsNeeding, liveWorkload, liveWorkloads, modelOf } from "../state/state.js";
+import type { Step } from "../state/step.js";
+import { type Holder, isEnding, isHolder, isTask, type Workload } from "../state/workload.js";
+import { extendLease, extensionProblem } from "./clocks.js";
+import { noteStopped } from "./preload.js";
+import { dequeue, refuseCallers, refuseWaiter } from "./queue.js";
+import { requestStop } from "./stop.js";
+
+const CHANGED = "because its config changed";
+const REMOVED = "because it was removed from the config";
+
+export function configureModels(step: Step, specs: ModelSpec[]): void {
+  const { state } = step;
+  const names = new Set(specs.map(({ name }) => name));
+  for (const [name, model] of state.models) {
+    if (names.has(name)) continue;
+    refuseCallers(step, { kind: "model", name }, noLongerConfigured(name));
+    dropWaiter(step, model, REMOVED);
+    state.models.delete(name);
+  }
+  for (const spec of specs) {
+    const model = state.models.get(spec.name);
+    if (model) reconfigure(step, model, spec);
+    else {
+      const weights = { mappedMib: 0, stamp: "" };
+      state.models.set(spec.name, {
+        spec,
+        callers: [],
+        wantsPreload: spec.preload || jobsNeeding(state, spec.name).length > 0,
+        failures: [],
+        weights,
+      });
+    }
+  }
+}
+
+function reconfigure(step: Step, model: Model, spec: ModelSpec): void {
+  const old = model.spec;
+  const changed = spec.fingerprint !== old.fingerprint;
+  // Live workloads share the claim of the spec that they were made from.
+  model.spec = changed ? spec : { ...spec, claim: old.claim };
+  if (JSON.stringify(spec) !== JSON.stringify(old)) model.failures = [];
+  if (changed || spec.preload !== old.preload)
+    Object.assign(model, { wantsPreload: spec.preload, wasStopped: false });
+  for (const workload of [model.holder, model.waiter]) if (workload) workload.pinned = spec.pinned;
+  if (!changed) return;
+  model.needsCardsAlone = false;
+  // The callers go on to the new command, and time spent launching the old one does not count.
+  for (const caller of model.callers) caller.sinceMs = step.nowMs;
+  dropWaiter(step, model, CHANGED);
+}
+
+function dropWaiter(step: Step, { waiter }: Model, message: string): void {
+  if (waiter) dequeue(step, waiter, `${waiter.name} left the queue ${message}.`);
+}
+
+/** Stops a model that is not what the config describes, after an edit or a restart. */
+export function retireOutdated(step: Step, holder: Holder): void {
+  const spec = modelOf(step.state, holder)?.spec;
+  if (holder.task || isEnding(holder) || (spec && spec.fingerprint === holder.lease.fingerprint)) return;
+  requestStop(step, holder, { reason: "cancelled", message: spec ? CHANGED : REMOVED });
+}
+
+export function stopWorkloads(step: Step, ids: number[], drain: boolean, message = "on request"): void {
+  const { state } = step;
+  const cancelled = ({ name, kind }: Workload): Problem => ({
+    code: "cancelled",
+    message: `${kind === "model" ? `The load of ${name}` : name} was cancelled ${message}.`,
+    hint: "Try again if you still want it.",
+  });
+  const named = new Set(ids);
+  state.restartHolds = state.restartHolds.filter(({ waiter }) => !named.has(waiter.id));
+  // The latest job goes first, so that it is cancelled itself, and not through a job that it waits for.
+  for (const id of ids.toSorted((a, b) => b - a)) {
+    const waiter = state.waiters.get(id);
+    if (!waiter) continue;
+    refuseWaiter(step, waiter, cancelled(waiter));
+    noteStopped(modelOf(state, waiter));
+  }
+  for (const holder of state.holders) {
+    if (!named.has(holder.id)) continue;
+    const launching = holder.state === "starting";
+    requestStop(step, holder, { reason: "cancelled", message, drain, explicit: true });
+    if (launching) refuseCallers(step, holder, cancelled(holder));
+    noteStopped(modelOf(state, holder));
+  }
+}
+
+/** Jobs, sessions and reservations are left to the next daemon, unless `all` is set. */
+export function shutDown(step: Step, drain: boolean, all: boolean): void {
+  const { state } = step;
+  state.shuttingDown = true;
+  const tasks = all ? liveWorkloads(state).filter(isTask) : [];
+  const ids = tasks.map(({ id }) => id);
+  stopWorkloads(step, ids, drain, "for shutdown");
+  for (const holder of state.holders) {
+    if (holder.task) continue;
+    refuseCallers(step, holder, SHUTTING_DOWN);
+    requestStop(step, holder, { reason: "cancelled", message: "for shutdown", drain });
+  }
+}
+
+/** Changes the terms of a live workload. A waiter's terms decide its lane. */
+function amend(step: Step, id: number, change: (workload: Workload) => void): void {
+  const { state } = step;
+  const [workload, waiter] = [liveWorkload(state, id), state.waiters.get(id)];
+  if (!workload) return;
+  if (waiter) state.lanes.leave(waiter);
+  change(workload);
+  if (waiter) state.lanes.join(waiter);
+  step.save(workload);
+}
+
+export function noteClient(step: Step, id: number, client: ClientState): void {
+  const workload = liveWorkload(step.state, id);
+  const isWaiting = workload?.state === "queued" || workload?.state === "starting";
+  if (client === "gone") {
+    if (isWaiting) stopWorkloads(step, [id], false, "because the program that waited for it has gone");
+    return;
+  }
+  const isClientStopped = client === "suspended";
+  amend(step, id, (amended) => Object.assign(amended, { isClientStopped }));
+  if (isClientStopped && isWaiting && isHolder(workload)) {
+    requestStop(step, workload, {
+      reason: "cancelled",
+      message: "because its client is suspended",
+      unstarted: true,
+    });
+  }
+}
+
+export function reprioritize(step: Step, id: number, priority: number): void {
+  amend(step, id, (workload) => {
+    workload.priority = priority;
+  });
+}
+
+export function extend(step: Step, { caller, id, byMs, maxTimeMs }: EventOf<"extend">): void {
+  const found = liveWorkload(step.state, id);
+  const problem: Problem | undefined = found
+    ? extensionProblem(found, byMs, maxTimeMs)
+    : { code: "not_live", message: `Workload ${id} has ended.`, hint: "Start it again." };
+  if (problem) {
+    step.emit({ type: "refuse", caller, problem });
+    return;
+  }
+  step.emit({ type: "extended", caller });
+  amend(step, id, (workload) => {
+    // A job's next attempt, or its first, has the longer limit too.
+    if (workload.kind === "job" && workload.task?.timeLimitMs != null) workload.task.timeLimitMs += byMs ?? 0;
+    if (isHolder(workload)) extendLease(step, workload, byMs);
+  });
+}

@@ -1,0 +1,67 @@
+/** Carries out evictions. `policy/victims.ts` chooses the victims. */
+
+import { ledgerOf } from "../ledger/ledger.js";
+import { pausedProblem } from "../policy/problems.js";
+import { victimsOfGrowth, victimsOfPause } from "../policy/victims.js";
+import type { Step } from "../state/step.js";
+import { type Holder, isTask, isWaiter, nameOf, type Waiter } from "../state/workload.js";
+import { refuseCallers, refuseWaiter } from "./queue.js";
+import { hasFreshReadings } from "./sensors.js";
+import { requestStop } from "./stop.js";
+
+/** Returns whether every victim is now on its way out. Readings must be fresh for a new eviction to begin. */
+export function evictFor(step: Step, waiter: Waiter, victims: Holder[], toSuspend: Holder[]): boolean {
+  const { queue } = waiter;
+  const newer = victims.find(({ lease }) => lease.intent > queue.intent);
+  if (newer && queue.onConflict === "replace") {
+    const message = `${waiter.name} was overtaken by ${nameOf(newer)}, which was asked for later.`;
+    const problem = { code: "cancelled", message, hint: "Ask again if you still want it." } as const;
+    queue.replacedWork = false;
+    if (waiter.task) refuseWaiter(step, waiter, problem);
+    else refuseCallers(step, waiter, problem, ({ onConflict }) => onConflict === "replace");
+    return false;
+  }
+  for (const { stop } of victims) {
+    if (!stop?.forWaiter) continue;
+    // Waiters earlier in this round may have been told that they are behind one that has left the queue.
+    step.moved ||= !isWaiter(stop.forWaiter);
+    stop.forWaiter = waiter;
+  }
+  const staying = victims.filter((victim) => !victim.stop);
+  if (staying.length > 0 && !hasFreshReadings(step, waiter)) return false;
+  if (queue.onConflict === "replace" && staying.some(isTask)) {
+    queue.replacedWork = true;
+    step.save(waiter);
+  }
+  for (const victim of staying) {
+    const message =
+      victim.id === waiter.id
+        ? "to launch it anew where there is room"
+        : `to make room for ${nameOf(waiter)}`;
+    const cancelled = `The load of ${victim.name} was cancelled ${message}.`;
+    if (victim.state === "starting")
+      refuseCallers(step, victim, { code: "cancelled", message: cancelled, hint: "Try again." });
+    const thenSuspend = toSuspend.includes(victim);
+    requestStop(step, victim, { reason: "evicted", message, forWaiter: waiter, thenSuspend });
+  }
+  return true;
+}
+
+export function evictForGrowth(step: Step): void {
+  // Recovered leases are on the ledger before the host has been read, when its budget is not yet known.
+  if (!step.state.host) return;
+  for (const account of ledgerOf(step.state).values()) {
+    const growth = victimsOfGrowth(step.state, account);
+    if (!growth) continue;
+    const message = `because ${nameOf(growth.grown)} outgrew its claim`;
+    for (const victim of growth.victims) requestStop(step, victim, { reason: "evicted", message });
+  }
+}
+
+export function evictForPause(step: Step, devices: string[] | null): void {
+  const problem = pausedProblem(step.state, devices ?? [], step.nowMs);
+  for (const victim of victimsOfPause(step.state, devices)) {
+    refuseCallers(step, victim, problem, ({ onConflict }) => onConflict !== null);
+    requestStop(step, victim, { reason: "evicted", message: "for a pause" });
+  }
+}

@@ -1,0 +1,153 @@
+/** Entering the queue, leaving it without a lease, and ending. */
+
+import { assert, type Problem } from "../../common/problem.js";
+import { containersOf } from "../policy/containers.js";
+import { type Container, imageKeyOf } from "../state/containers.js";
+import { type End, satisfiesAfter } from "../state/end.js";
+import { type Caller, exclusionsOf, type Model } from "../state/model.js";
+import { sensorsOf } from "../state/sensors.js";
+import { modelOf } from "../state/state.js";
+import type { Step } from "../state/step.js";
+import { addWaiter, transition } from "../state/transition.js";
+import {
+  isWaiter,
+  nameOf,
+  newQueueEntry,
+  type QueueEntry,
+  type Waiter,
+  Workload,
+  type WorkloadFields,
+} from "../state/workload.js";
+import { readAgain } from "./sensors.js";
+
+/** The new workload is in the phase `queued`, but the planner sees it only after `enqueue`. */
+export function newWorkload(
+  { state, nowMs }: Step,
+  fields: Omit<WorkloadFields, "id" | "createdAtMs">,
+  queue?: QueueEntry,
+): Workload {
+  const id = state.nextId++;
+  // A spread here would take most of the time that accepting a large array does.
+  const all = Object.assign(fields, { id, createdAtMs: nowMs });
+  return new Workload(all, { name: "queued", queue: queue ?? newQueueEntry(id, fields.task) });
+}
+
+export const modelFieldsOf = ({
+  spec,
+}: Model): Pick<Workload, "kind" | "name" | "claim" | "pinned" | "exclusions"> => ({
+  kind: "model",
+  name: spec.name,
+  claim: spec.claim,
+  pinned: spec.pinned,
+  exclusions: exclusionsOf(spec),
+});
+
+export function enqueue(step: Step, workload: Workload): Waiter {
+  assert(isWaiter(workload), `workload ${workload.id} has a queue entry when it is queued`);
+  const { queue, task, claim } = workload;
+  queue.prepared = task !== undefined && containersOf(step.state, workload).length === 0;
+  queue.mark = readAgain(step, sensorsOf(claim));
+  queue.verdictAtMs = step.nowMs;
+  addWaiter(step.state, workload);
+  saveAndPrepare(step, workload);
+  return workload;
+}
+
+/** A model that waited to resume is being ended after all, so a new workload takes over its place in the queue. */
+export function queueSuccessor(
+  step: Step,
+  { id, kind, name, queuedAtMs }: Workload,
+  queue: QueueEntry,
+): void {
+  const model = modelOf(step.state, { kind, name });
+  assert(model, `workload ${id} is a configured model, as it waits to resume`);
+  const successor = newWorkload(step, { ...modelFieldsOf(model), queuedAtMs }, queue) as Waiter;
+  for (const { lease } of step.state.holders)
+    if (lease.borrowedFrom.includes(id)) lease.borrowedFrom.push(successor.id);
+  addWaiter(step.state, successor);
+  saveAndPrepare(step, successor);
+}
+
+/** A job is not prepared while it waits for others, as one of them may build its image. */
+function saveAndPrepare(step: Step, waiter: Waiter): void {
+  step.save(waiter);
+  if (!waiter.queue.prepared && !waiter.task?.after.length) step.emit({ type: "prepare", workload: waiter });
+}
+
+/** Records the end, and passes it on to the jobs that waited for this one, and so on down. */
+export function finish(step: Step, workload: Workload, end: Omit<End, "atMs">): void {
+  const { state, nowMs } = step;
+  const ended: [Workload, End][] = [];
+  const markEnded = (one: Workload, how: Omit<End, "atMs">) => {
+    const phase = { name: "ended", end: { ...how, atMs: nowMs }, lease: one.lease } as const;
+    transition(step, one, phase);
+    ended.push([one, phase.end]);
+  };
+  markEnded(workload, end);
+  for (const [one, { reason, message }] of ended) {
+    // A model that never got a lease stands for a refused request, and a client may send those without end.
+    const isNews = reason === "launch_failed" && modelOf(state, one)?.lastRefusal?.message !== message;
+    if (one.task || one.lease || isNews) step.notify("ended", one, message);
+    if (one !== workload) step.report("cancelled", one, message);
+    const hasCompleted = satisfiesAfter(reason);
+    for (const dependent of state.dependencies.settle(one.id, hasCompleted)) {
+      if (!hasCompleted) markEnded(dependent, dependencyFailed(dependent, nameOf(one)));
+      else if (dependent.task) {
+        state.dependencies.leave(dependent);
+        dependent.task.after = [];
+        dependent.queuedAtMs = nowMs;
+        state.lanes.join(dependent);
+        saveAndPrepare(step, dependent);
+      }
+    }
+  }
+}
+
+export function dependencyFailed({ name }: Workload, dependency: string): Omit<End, "atMs"> {
+  const message = `${name} did not run, as ${dependency} did not complete.`;
+  return { reason: "dependency_failed", message, exitCode: null };
+}
+
+/** Ends a waiter. A workload that waited to resume only leaves the queue, and keeps its lease. */
+export function dequeue(step: Step, waiter: Waiter, message: string, problem?: Problem): void {
+  const { phase } = waiter;
+  const reason = problem?.code === "launch_failed" ? "launch_failed" : "cancelled";
+  if ("lease" in phase && "queue" in phase) transition(step, waiter, { ...phase, queue: undefined });
+  else finish(step, waiter, { reason, message, exitCode: null, ...(problem && { problem }) });
+}
+
+export function refuseWaiter(step: Step, waiter: Waiter, problem: Problem): void {
+  const model = modelOf(step.state, waiter);
+  if (model) model.wantsPreload = false;
+  dequeue(step, waiter, problem.message, problem);
+  step.report(problem.code === "cancelled" ? "cancelled" : "error", waiter, problem.message);
+  refuseCallers(step, waiter, problem);
+}
+
+export function refuseCallers(
+  step: Step,
+  of: Pick<Workload, "kind" | "name">,
+  problem: Problem,
+  pick: (caller: Caller) => boolean = () => true,
+): void {
+  const model = modelOf(step.state, of);
+  if (!model) return;
+  for (const caller of model.callers.filter(pick)) step.emit({ type: "refuse", caller: caller.id, problem });
+  // The next request starts afresh, as the room that this one lacked may have come free.
+  if (model.callers.some(pick)) Object.assign(model, { lastRefusal: problem, needsCardsAlone: false });
+  model.callers = model.callers.filter((caller) => !pick(caller));
+}
+
+export function notePull(step: Step, container: Container, progress: string | null): void {
+  const { state } = step;
+  const key = imageKeyOf(container);
+  if (progress === null) state.pulls.delete(key);
+  else state.pulls.set(key, progress);
+  for (const waiter of state.lanes.heads()) {
+    if (waiter.queue.prepared || !containersOf(state, waiter).some((one) => imageKeyOf(one) === key))
+      continue;
+    // Time spent on a download does not count towards the queue timeout.
+    for (const caller of modelOf(state, waiter)?.callers ?? []) caller.sinceMs = step.nowMs;
+    if (progress !== null) step.report("waiting", waiter, progress);
+  }
+}

@@ -1,0 +1,177 @@
+/** The life of a job, a session or a reservation: submitted, started, exited, and perhaps queued again. */
+
+import { describeExit, describeMemoryKill, KILLED } from "../../common/format.js";
+import type { Problem } from "../../common/problem.js";
+import { describeStop } from "../explain/stops.js";
+import { ledgerOf } from "../ledger/ledger.js";
+import { admissionOf, isTemporary } from "../policy/admission.js";
+import { fitsWithin } from "../policy/nested-shares.js";
+import { describeClaim } from "../policy/problems.js";
+import { canBePreempted } from "../policy/yielding.js";
+import type { Claim } from "../state/claim.js";
+import { RETRIED, satisfiesAfter } from "../state/end.js";
+import type { EventOf, Submission } from "../state/events.js";
+import { sensorsOf } from "../state/sensors.js";
+import { ancestorsOf, liveWorkload } from "../state/state.js";
+import type { Step } from "../state/step.js";
+import { ownerKey, type Task } from "../state/task.js";
+import { transition } from "../state/transition.js";
+import { type Holder, nameOf, newQueueEntry, type StopRequest, type Workload } from "../state/workload.js";
+import { addNestedRun } from "./nested.js";
+import { dependencyFailed, enqueue, finish, newWorkload } from "./queue.js";
+import { readAgain } from "./sensors.js";
+import { requestStop } from "./stop.js";
+
+const MAX_QUEUED = 100_000;
+const MAX_QUEUED_OF_USER = 20_000;
+
+export function submit(step: Step, caller: number, submission: Submission): void {
+  const { state } = step;
+  const { kind, name, claim, owner, project, priority, array, withinParent } = submission;
+  const [parent] = ancestorsOf(state, submission.task);
+  const within = parent !== undefined && withinParent !== null && fitsWithin(state, parent, withinParent);
+  const isSame = (other: Workload) =>
+    other.kind === "reservation" &&
+    other.name === name &&
+    ownerKey(other) === ownerKey(submission) &&
+    !other.stop;
+  const existing = within
+    ? parent
+    : kind === "reservation"
+      ? [...state.holders, ...state.lanes.heads()].find(isSame)
+      : undefined;
+  const problem = within
+    ? addNestedRun(step, parent, withinParent, submission.task.onConflict)
+    : existing
+      ? mismatchOf(existing, claim)
+      : refusalOf(step, submission);
+  if (problem) step.emit({ type: "refuse", caller, problem });
+  else if (existing) step.emit({ type: "accept", caller, workloads: [existing], within });
+  if (problem || existing) return;
+
+  // A dependency may have failed in this very turn, after `failedAfter` was worked out.
+  const named = new Set(submission.task.after);
+  const changed = named.size > 0 ? [...step.changes.workloads] : [];
+  const failedNow = changed.filter(({ id, end }) => end && !satisfiesAfter(end.reason) && named.has(id));
+  const [failed] = [...submission.failedAfter, ...failedNow.map(({ id }) => id)];
+  const after = submission.task.after.filter((id) => liveWorkload(state, id));
+  const id = state.nextId;
+  const terms: Task = Object.assign({ submission: id, array: null }, submission.task, { after });
+  const workloads = (array?.indices ?? [null]).map((index) => {
+    const task = { ...terms };
+    if (array && index !== null) task.array = { index, limit: array.limit };
+    const fullName = index === null ? name : `${name}[${index}]`;
+    const workload = newWorkload(step, { kind, name: fullName, claim, owner, project, priority, task });
+    if (failed === undefined) {
+      enqueue(step, workload).queue.intent = task.onConflict === "replace" ? caller : 0;
+      step.notify("queued", workload, `${workload.name} is queued.`);
+    } else finish(step, workload, dependencyFailed(workload, `${failed}`));
+    return workload;
+  });
+  step.changes.submissions.push({ id, details: submission.details, after });
+  step.emit({ type: "accept", caller, workloads, within: false });
+  const [first] = workloads;
+  const more = workloads.length > 1 ? `, with ${workloads.length - 1} more of its array` : "";
+  if (first?.end) step.report("cancelled", first, first.end.message);
+  else if (first) step.report("queued", first, `${first.name} is queued${more}.`);
+}
+
+function mismatchOf(existing: Workload, claim: Claim): Problem | undefined {
+  if (JSON.stringify(existing.claim) === JSON.stringify(claim)) return undefined;
+  const message = `${nameOf(existing)} is reserved already, with another size: ${describeClaim(existing.claim)}.`;
+  return {
+    code: "invalid_request",
+    message,
+    hint: `Release it with \`hotdesk stop ${existing.id}\`, or choose another name.`,
+  };
+}
+
+const queueFull = (message: string): Problem => ({
+  code: "queue_full",
+  message,
+  hint: "Wait for some to run, or cancel some with `hotdesk stop --queued`.",
+  retryAfterMs: 60_000,
+});
+
+function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | undefined {
+  const { task, array } = submission;
+  const forced = task.onConflict === "best_effort";
+  const { problems } = admissionOf(state, ledgerOf(state), submission, nowMs, { forced });
+  const refusal = problems.find((problem) => !isTemporary(state, problem));
+  if (refusal) return refusal;
+  const wanted = array?.indices.length ?? 1;
+  if (state.waiters.size + wanted > MAX_QUEUED)
+    return queueFull(`The queue holds ${state.waiters.size} of at most ${MAX_QUEUED}.`);
+  if (task.limitedTo === undefined || state.waiters.size + wanted <= MAX_QUEUED_OF_USER) return undefined;
+  const own = [...state.waiters.values()].filter((one) => ownerKey(one) === task.limitedTo).length;
+  if (own + wanted <= MAX_QUEUED_OF_USER) return undefined;
+  return queueFull(`${submission.owner} has ${own} in the queue, of at most ${MAX_QUEUED_OF_USER}.`);
+}
+
+export function noteStarted(step: Step, holder: Holder): void {
+  if (holder.state !== "starting") return;
+  transition(step, holder, { name: "running", lease: holder.lease });
+  holder.lease.readyMark = readAgain(step, sensorsOf(holder.claim));
+  const news = holder.kind === "reservation" ? "is granted" : "is running";
+  step.announce("ready", holder, `${holder.name} ${news}.`);
+}
+
+export function noteExit(step: Step, holder: Holder, { exitCode, memoryKill }: EventOf<"exited">): void {
+  const { name, task, lease } = holder;
+  if (memoryKill) {
+    const message = describeMemoryKill(name, memoryKill, task ? "--memory" : "`memory`");
+    requestStop(step, holder, {
+      reason: "oom_killed",
+      message,
+      exitCode: typeof exitCode === "number" ? exitCode : KILLED,
+    });
+  } else if (
+    task?.warningSignal &&
+    lease.signalledForMs !== undefined &&
+    exitCode === 128 + task.warningSignal.number
+  ) {
+    const message = `near its time limit, by the ${task.warningSignal.name} of its --signal, which it does not handle`;
+    requestStop(step, holder, { reason: "time_limit_exceeded", message, exitCode });
+  } else if (typeof exitCode === "number") {
+    requestStop(step, holder, {
+      reason: exitCode === 0 ? "completed" : "failed",
+      message: `${name} ${describeExit(exitCode)}.`,
+      exitCode,
+    });
+  } else if (exitCode === "unstarted") {
+    requestStop(step, holder, {
+      reason: "lost",
+      message: `${name} was not started after all.`,
+      unstarted: true,
+    });
+  } else if (exitCode === "rebooted") {
+    requestStop(step, holder, { reason: "lost", message: `${name} was running when the machine went down.` });
+  } else if (task?.start === "none") {
+    requestStop(step, holder, {
+      reason: task.adopted ? "unknown" : "completed",
+      message: `The process of ${name} has ended. hotdesk did not start it, so whether it succeeded is not known.`,
+    });
+  } else {
+    const message = `${name} is gone and left no exit code: it was killed outright, or the database is a backup from before its end.`;
+    requestStop(step, holder, { reason: "lost", message, drain: false });
+  }
+}
+
+/** Puts a task whose lease has ended back in the queue, if it has another attempt coming. */
+export function requeue(step: Step, holder: Holder, stop: StopRequest): boolean {
+  const { task } = holder;
+  if (!task || stop.explicit) return false;
+  const preempted = stop.reason === "evicted" && canBePreempted(holder);
+  const retried = !stop.unstarted && RETRIED.includes(stop.reason) && task.retriesLeft > 0;
+  if (!preempted && !retried && !stop.unstarted) return false;
+  if (preempted) task.preemptions += 1;
+  if (retried) task.retriesLeft -= 1;
+  if (!stop.unstarted)
+    step.notify("requeued", holder, `${describeStop(holder.name, stop)} It is queued again.`);
+  task.onConflict = task.freeRoomOnly ? "fail" : "wait";
+  transition(step, holder, { name: "queued", queue: newQueueEntry(holder.id, task) });
+  holder.queuedAtMs = step.nowMs;
+  enqueue(step, holder);
+  step.report("queued", holder, `${holder.name} is queued again.`);
+  return true;
+}

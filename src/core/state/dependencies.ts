@@ -1,0 +1,58 @@
+/** The jobs that `--after` waits for. An array's jobs share one list, so two arrays cost their sum, not their product. */
+
+import type { Waiter } from "./workload.js";
+
+interface Dependency {
+  /** The jobs that have yet to complete. */
+  pending: Set<number>;
+  waiters: Set<Waiter>;
+}
+
+export class JobDependencies {
+  private readonly bySubmission = new Map<number, Dependency>();
+  private readonly byJob = new Map<number, Set<Dependency>>();
+
+  /** A listed job that is not live has completed, as any other end would have ended the waiter too. */
+  join(waiter: Waiter, isLive: (id: number) => boolean): void {
+    const { task } = waiter;
+    if (!task?.after.length) return;
+    let dependency = this.bySubmission.get(task.submission);
+    if (!dependency) {
+      dependency = { pending: new Set(task.after.filter(isLive)), waiters: new Set() };
+      this.bySubmission.set(task.submission, dependency);
+      for (const id of dependency.pending)
+        this.byJob.set(id, (this.byJob.get(id) ?? new Set()).add(dependency));
+    }
+    dependency.waiters.add(waiter);
+  }
+
+  leave(waiter: Waiter): void {
+    const submission = waiter.task?.submission ?? -1;
+    const dependency = this.bySubmission.get(submission);
+    if (!dependency?.waiters.delete(waiter) || dependency.waiters.size > 0) return;
+    this.bySubmission.delete(submission);
+    for (const id of dependency.pending) this.byJob.get(id)?.delete(dependency);
+  }
+
+  countFor({ task }: Pick<Waiter, "task">): number {
+    return this.bySubmission.get(task?.submission ?? -1)?.pending.size ?? 0;
+  }
+
+  /** The first few jobs that the waiter still waits for. */
+  pendingFor({ task }: Waiter, most: number): number[] {
+    const first: number[] = [];
+    for (const id of this.bySubmission.get(task?.submission ?? -1)?.pending ?? [])
+      if (first.push(id) >= most) break;
+    return first;
+  }
+
+  /** Returns the waiters whose fate a job's end decides: all of them if it failed, or those that waited for it alone. */
+  settle(id: number, hasCompleted: boolean): Waiter[] {
+    const dependencies = [...(this.byJob.get(id) ?? [])];
+    this.byJob.delete(id);
+    return dependencies.flatMap(({ pending, waiters }) => {
+      pending.delete(id);
+      return hasCompleted && pending.size > 0 ? [] : [...waiters];
+    });
+  }
+}

@@ -1,0 +1,119 @@
+import type { Problem } from "../../common/problem.js";
+import type { Portion } from "./claim.js";
+import type { Container, RuntimeName, RuntimeReading } from "./containers.js";
+import type { GpuReading, HostReading, SessionActivity } from "./hardware.js";
+import type { NestedRun } from "./lease.js";
+import type { ModelSpec, Weights } from "./model.js";
+import type { Settings } from "./settings.js";
+import type { OtherGrant } from "./state.js";
+import type { Consent, OnConflict, Task } from "./task.js";
+import type { Workload } from "./workload.js";
+
+/** The state of the program that waits to start a task, or to hold it. */
+export type ClientState = "running" | "suspended" | "gone";
+
+/**
+ * An exit code, or why there is none. `unstarted`: the command was never let go. `rebooted`: it ran when the machine
+ * went down. `null`: it is gone, and left no code.
+ */
+export type Exit = number | "unstarted" | "rebooted" | null;
+
+/** `card`: the card was full. `limit`: the engine was told to take less than it needs. */
+export type OutOfMemory = "card" | "limit";
+
+/** A kill by the kernel for memory. With no `limitMib`, it was the machine that ran out. */
+export interface MemoryKill {
+  limitMib: number | null;
+}
+
+/** A running container of this daemon's that the store has no record of. */
+export interface Orphan extends Pick<Workload, "kind" | "name"> {
+  token: string;
+  container: Container;
+  portions: Portion[];
+  devices: string[];
+  /** Used if the orphan is a session. */
+  clocks: Task["clocks"];
+  details: unknown;
+}
+
+export interface Submission
+  extends Pick<Workload, "kind" | "name" | "claim" | "owner" | "project" | "priority"> {
+  task: Omit<Task, "submission" | "array">;
+  array: { indices: number[]; limit: number | null } | null;
+  /** The jobs of `task.after` that had ended without completing when the submission was sent. */
+  failedAfter: number[];
+  /** Set if the command may run inside the lease of `task.parent`. This claim has only the stated sizes. */
+  withinParent: Omit<NestedRun, "share"> | null;
+  /** The command, its environment and the like. The core only passes them on to the store. */
+  details: unknown;
+}
+
+/** Everything that can happen to the core. An event that names an old token changes nothing. */
+export type Event =
+  // From people and programs.
+  | { type: "configured"; settings: Settings; models: ModelSpec[] }
+  | {
+      type: "called";
+      caller: number;
+      model: string;
+      onConflict: OnConflict | null;
+      mayReplaceJobs?: Consent;
+      limitedTo?: string;
+    }
+  | { type: "hung_up"; caller: number; model: string }
+  /** `models` are the models that were named, loaded or not. */
+  | { type: "stop"; ids: number[]; models?: string[]; drain: boolean; message?: string }
+  | { type: "pause"; devices: string[] | null; forMs: number }
+  | { type: "resume"; devices: string[] | null }
+  | { type: "submitted"; caller: number; submission: Submission }
+  | { type: "extend"; caller: number; id: number; byMs: number | null; maxTimeMs: number }
+  | { type: "nested_ended"; lease: string; key: string }
+  | { type: "reprioritize"; id: number; priority: number }
+  | { type: "shutdown"; drain: boolean; all: boolean }
+  | { type: "refresh"; maxAgeMs: number }
+  | { type: "machine_fault"; fault: Problem | null }
+  | { type: "other_grants"; grants: OtherGrant[] }
+  // From the hardware.
+  | { type: "gpus_read"; reading: GpuReading }
+  | { type: "host_read"; reading: HostReading }
+  | { type: "sessions_read"; sessions: ReadonlyMap<string, SessionActivity> }
+  | { type: "weighed"; model: string; weights: Weights }
+  /** `null`: the runtime is no longer in use. */
+  | { type: "runtime_read"; driver: RuntimeName; reading: RuntimeReading | null }
+  /** `null`: the pull is over. */
+  | { type: "pulling"; container: Container; progress: string | null }
+  // From attempts.
+  | { type: "found"; orphan: Orphan }
+  | { type: "recovered"; workloads: Workload[] }
+  | { type: "client"; id: number; is: ClientState }
+  | { type: "prepared"; id: number }
+  | { type: "started"; token: string }
+  | { type: "noted"; token: string; note: string }
+  | { type: "exited"; token: string; exitCode: Exit; memoryKill?: MemoryKill | undefined }
+  | { type: "unlaunchable"; id: number; problem: Problem }
+  | { type: "ready"; token: string; outside: boolean }
+  | {
+      type: "activity";
+      token: string;
+      inFlight: number;
+      lastActiveAtMs: number;
+      served: boolean;
+      renders?: boolean;
+    }
+  | {
+      type: "failed";
+      token: string;
+      message: string;
+      exitCode?: number;
+      outOfMemory?: OutOfMemory | undefined;
+      /** Another launch on the same claim may succeed. */
+      isRetryable?: boolean;
+      memoryKill?: MemoryKill | undefined;
+    }
+  | { type: "suspended"; token: string; failure?: string }
+  | { type: "quarantined"; token: string; message: string }
+  | { type: "gone"; token: string; exitCode?: number }
+  | { type: "survived"; token: string; obstacle: string };
+
+export type EventOf<Type> = Extract<Event, { type: Type }>;

@@ -1,0 +1,100 @@
+/**
+ * The queue, arranged so that a decision costs the same however long it is. Jobs that are alike in
+ * all but age share a lane, and only the first of a lane is planned for.
+ */
+
+import type { Waiter } from "./workload.js";
+
+/** How many lanes of one class are looked at. The rest wait for those ahead, as in Slurm's backfill. */
+const DEPTH = 200;
+
+/** A key of everything that the planner looks at in a job, but for its age. */
+function laneOf({ id, kind, claim, owner, project, priority, task }: Waiter): string {
+  if (kind !== "job" || task?.onConflict !== "wait") return `${id}`;
+  const { timeLimitMs, notBeforeWallMs, needs, preemptible, preemptions, parent, array, container } = task;
+  const terms = [timeLimitMs, notBeforeWallMs, needs, preemptible, preemptions, parent, container];
+  return JSON.stringify([claim, owner, project, priority, terms, array?.limit && task.submission]);
+}
+
+/** Lanes of one class go by age alone. A job that waits for its start time or its runtime must not hide other jobs. */
+function classOf({ id, kind, claim, owner, project, priority, task }: Waiter): string {
+  if (kind !== "job" || task?.onConflict !== "wait") return `${id}`;
+  return JSON.stringify([
+    owner,
+    project,
+    priority,
+    claim.gpus === 0,
+    task.notBeforeWallMs,
+    task.container?.driver,
+  ]);
+}
+
+/** Where a waiter is, or belongs, in a list that is in order of ID. */
+function positionIn(list: readonly Waiter[], { id }: Waiter): number {
+  let [low, high] = [0, list.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if ((list[middle] as Waiter).id < id) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+export class Lanes {
+  private readonly lanes = new Map<string, Waiter[]>();
+  /** The first of each lane, by class. */
+  private readonly classes = new Map<string, Waiter[]>();
+  private readonly places = new Map<Waiter, { lane: string; class: string }>();
+
+  /** A job that waits for other jobs, or for its stopped client, is left out until that is over. */
+  join(waiter: Waiter): void {
+    if (waiter.task?.after.length || waiter.isClientStopped) return;
+    const place = { lane: laneOf(waiter), class: classOf(waiter) };
+    const head = this.lanes.get(place.lane)?.[0];
+    this.places.set(waiter, place);
+    insert(this.lanes, place.lane, waiter);
+    if (head && head.id < waiter.id) return;
+    insert(this.classes, place.class, waiter);
+    if (head) remove(this.classes, place.class, head);
+  }
+
+  leave(waiter: Waiter): void {
+    const place = this.places.get(waiter);
+    if (!place) return;
+    const [head, next] = this.lanes.get(place.lane) ?? [];
+    this.places.delete(waiter);
+    remove(this.lanes, place.lane, waiter);
+    if (head !== waiter) return;
+    if (next) insert(this.classes, place.class, next);
+    remove(this.classes, place.class, waiter);
+  }
+
+  /** The waiters that the planner looks at. */
+  heads(): Waiter[] {
+    const all: Waiter[] = [];
+    for (const heads of this.classes.values()) all.push(...heads.slice(0, DEPTH));
+    return all;
+  }
+
+  /** The first waiter in the same lane, which may be this one. */
+  headOf(waiter: Waiter): Waiter {
+    return this.lanes.get(this.places.get(waiter)?.lane ?? "")?.[0] ?? waiter;
+  }
+
+  /** The first waiter in the same class. */
+  leaderOf(waiter: Waiter): Waiter {
+    return this.classes.get(this.places.get(waiter)?.class ?? "")?.[0] ?? waiter;
+  }
+}
+
+function insert(lists: Map<string, Waiter[]>, key: string, waiter: Waiter): void {
+  const list = lists.get(key) ?? [];
+  list.splice(positionIn(list, waiter), 0, waiter);
+  lists.set(key, list);
+}
+
+function remove(lists: Map<string, Waiter[]>, key: string, waiter: Waiter): void {
+  const list = lists.get(key) ?? [];
+  list.splice(positionIn(list, waiter), 1);
+  if (list.length === 0) lists.delete(key);
+}
