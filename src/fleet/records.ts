@@ -125,7 +125,7 @@ export class FleetRecords {
   }
 
   outcome(token: string): OfferOutcome | undefined {
-    const [json] = this.column("SELECT guest FROM fleet_tokens WHERE token = ?", token);
+    const [json] = this.column("SELECT outcome FROM fleet_tokens WHERE token = ?", token);
     return json === undefined ? undefined : JSON.parse(json);
   }
 
