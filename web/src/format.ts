@@ -1,8 +1,8 @@
 /** Figures, as the CLI would say them. */
 import type { ClaimJson, GpuJson, StatusJson, WorkloadJson } from "../../src/api/answers.js";
-import { formatDuration, formatMib, plural } from "../../src/common/format.js";
+import { formatDuration, formatMib, plural, shortCardName } from "../../src/common/format.js";
 
-export { formatMib, plural, type shortCardName as cardName };
+export { formatMib, plural, shortCardName as cardName };
 
 export const gib = (mib: number): string => (mib / 1024).toFixed(1).replace(/\.0$/, "");
 export const percent = (part: number, whole: number): string =>

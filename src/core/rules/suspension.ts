@@ -129,7 +129,8 @@ function shrink(step: Step, holder: Holder, cards: CardRest[]): void {
 export function queueToResume(step: Step, holder: Holder): Waiter {
   const { phase } = holder;
   assert("lease" in phase && "queue" in phase && !phase.queue, `workload ${holder.id} can wait to resume`);
-  transition(step, holder, { ...phase, queue: newQueueEntry(step.state.nextId, holder.task) });
+  // The workload lines up behind every ID given out so far, and ahead of the next.
+  transition(step, holder, { ...phase, queue: newQueueEntry(step.state.nextId - 0.5, holder.task) });
   holder.queuedAtMs = step.nowMs;
   return enqueue(step, holder);
 }
