@@ -23,17 +23,15 @@ export const submissionOf = ({
   project = null,
   ...task
 }) => ({
-  ...{
-    kind,
-    name,
-    owner,
-    project,
-    priority: 0,
-    array: null,
-    failedAfter: [],
-    withinParent: null,
-    details: null,
-  },
+  kind,
+  name,
+  owner,
+  project,
+  priority: 0,
+  array: null,
+  failedAfter: [],
+  withinParent: null,
+  details: null,
   claim: { gpus, vram, selectors: [], memoryMib: 1024, centiCpus: 100 },
   task: { ...PLAIN_TASK, start: "daemon", ...task },
 });

@@ -3,7 +3,10 @@ import { writeFileSync } from "node:fs";
 import { here, program } from "./rig.mjs";
 
 const ANSWER = JSON.stringify({
-  ...{ id: "chatcmpl-1", object: "chat.completion", created: 1, model: "chat" },
+  id: "chatcmpl-1",
+  object: "chat.completion",
+  created: 1,
+  model: "chat",
   choices: [{ index: 0, finish_reason: "stop", message: { role: "assistant", content: "Hello there." } }],
   usage: { prompt_tokens: 250, completion_tokens: 3, total_tokens: 253 },
 });

@@ -24,5 +24,7 @@ async function answer(request, response) {
 }
 
 createServer((request, response) => request.resume().on("end", () => answer(request, response))).listen({
-  ...{ port: process.argv[2], host: "127.0.0.1", backlog: 4096 },
+  port: process.argv[2],
+  host: "127.0.0.1",
+  backlog: 4096,
 });

@@ -4,8 +4,15 @@ import { setsThatFit } from "../../src/core/policy/availability.js";
 import { machine } from "./machine.js";
 
 const estimate = (gib, more = {}) => ({
-  ...{ sharedMib: gib * 1024, eachMib: 512, memoryMib: 0, onCpuMib: gib * 1024 },
-  ...{ cardCounts: [1, 2, 3], spillableMib: gib * 1024, spreadsEvenly: true, parts: {}, ...more },
+  sharedMib: gib * 1024,
+  eachMib: 512,
+  memoryMib: 0,
+  onCpuMib: gib * 1024,
+  cardCounts: [1, 2, 3],
+  spillableMib: gib * 1024,
+  spreadsEvenly: true,
+  parts: {},
+  ...more,
 });
 
 test("a model loads on its estimate beside others, and its measured peak then takes over", () => {

@@ -1,6 +1,6 @@
 // What `hotdesk service` carries over from the terminal. `doctor.test.ts` has systemd check the unit.
 import { execFileSync } from "node:child_process";
-import { statSync } from "node:fs";
+import { statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Desk } from "../rig/desk.js";
@@ -35,4 +35,12 @@ test("a unit has the terminal's settings, and its secrets go into a private file
   expect([statSync(join(desk.folder, file)).mode & 0o777, desk.read(file).trim().split("\n").sort()]).toEqual(
     [0o600, [String.raw`HF_TOKEN=hush\ \"a\"\ \\b`, "HOOK=hush", "HTTPS_PROXY=me:hush@proxy:3128"]],
   );
+});
+
+test("a variable that a UTF-16 config names is carried over too", async () => {
+  const desk = new Desk({ cards: [] });
+  desk.env.HOOK = "hush";
+  const file = join(desk.folder, "wide.yaml");
+  writeFileSync(file, '\ufeffnotify: [{run: cat, secret: "${env.HOOK}"}]\n', "utf16le");
+  expect((await desk.json("service", "--config", file)).commands.join("\n")).toContain("HOOK");
 });

@@ -168,7 +168,9 @@ export class Hardware {
     const ours = [...this.processes.values()].filter(({ uses }) => uses.get(uuid));
     return [
       ...ours.map(({ uses, token, alive, habits }) => ({
-        ...{ pid: 1, name: "engine", usedMib: uses.get(uuid) },
+        pid: 1,
+        name: "engine",
+        usedMib: uses.get(uuid),
         ...(alive && { user: "me" }),
         ...(alive && !habits.outside && { token }),
       })),

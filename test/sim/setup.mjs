@@ -87,19 +87,15 @@ export function randomModel(chance, name, version, { exact, tame, settings, hasC
     ...(hasCompany && { runsWith: [1, 2].map(() => MODEL_NAMES.filter(() => chance.odds(0.5))) }),
   };
   const estimate = {
-    ...{
-      sharedMib: chance.oneOf(2, 9, 30) * GIB,
-      eachMib: 512,
-      memoryMib: 128,
-      onCpuMib: 2 * GIB,
-      parts: {},
-    },
-    ...{
-      cardCounts: chance.oneOf([1], [1, 2, 3]),
-      spillableMib: 2 * GIB,
-      bound: chance.oneOf(undefined, undefined, "least", "most"),
-      spreadsEvenly: chance.odds(0.7),
-    },
+    sharedMib: chance.oneOf(2, 9, 30) * GIB,
+    eachMib: 512,
+    memoryMib: 128,
+    onCpuMib: 2 * GIB,
+    parts: {},
+    cardCounts: chance.oneOf([1], [1, 2, 3]),
+    spillableMib: 2 * GIB,
+    bound: chance.oneOf(undefined, undefined, "least", "most"),
+    spreadsEvenly: chance.odds(0.7),
   };
   return {
     spec,
@@ -145,7 +141,12 @@ export function randomSubmission(chance, { nowWallMs, earlierIds, parent, tame }
   if (isJob && task.timeLimitMs !== null)
     task.warningSignal = { name: "SIGUSR1", number: 10, beforeMs: 10_000 };
   return {
-    ...{ kind, claim, owner, task, withinParent: null, details: null },
+    kind,
+    claim,
+    owner,
+    task,
+    withinParent: null,
+    details: null,
     project: chance.oneOf(null, "p", "q"),
     priority: chance.oneOf(0, 0, 0, 1, -1),
     array:

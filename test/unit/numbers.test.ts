@@ -2,7 +2,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { csvOfUsage } from "../../src/cli/render-usage.js";
+import { csvOfUsage } from "../../src/cli/output/usage.js";
 import { TokenCount } from "../../src/gateway/token-count.js";
 import { Meter } from "../../src/metrics/meter.js";
 import { timelineOf } from "../../src/metrics/timeline.js";

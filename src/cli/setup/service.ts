@@ -1,9 +1,10 @@
 import { resolve } from "node:path";
 import { refuse } from "../../client/errors.js";
 import { type ConfigOrigin, loadConfig } from "../../config/config.js";
+import { readConfigText } from "../../config/source.js";
 import { CGROUP_VARIABLE } from "../../system/cgroups.js";
 import { expandHome, isSystemHome, SYSTEM_HOME, stateFolder } from "../../system/home.js";
-import { readText } from "../../system/proc.js";
+import { tryGet } from "../../system/try.js";
 import { USERADD } from "../../users/account.js";
 import { requireOwnConfig } from "../../users/trust.js";
 import { note, print } from "../output/print.js";
@@ -46,7 +47,7 @@ function unitOf(isSystem: boolean, serveArgs: string[], configFile: string | und
       "Use that one. `hotdesk service --system` prints its unit.",
     );
   const manager = isSystem ? "" : " --user";
-  const configText = (configFile && readText(configFile)) ?? "";
+  const configText = (configFile && tryGet(() => readConfigText(configFile, false))) ?? "";
   // Root must not run what happens to be on a user's PATH.
   const { open, secret } = serviceEnvironment(isSystem ? {} : process.env, configText);
   const home = isSystem ? SYSTEM_HOME : stateFolder();

@@ -4,11 +4,11 @@ import type { Problem } from "../../common/problem.js";
 import { noLongerConfigured, SHUTTING_DOWN } from "../policy/problems.js";
 import type { ClientState, EventOf } from "../state/events.js";
 import type { Model, ModelSpec } from "../state/model.js";
-import { jobsNeeding, liveWorkload, liveWorkloads, modelOf } from "../state/state.js";
+import { liveWorkload, liveWorkloads, modelOf } from "../state/state.js";
 import type { Step } from "../state/step.js";
 import { type Holder, isEnding, isHolder, isTask, type Workload } from "../state/workload.js";
 import { extendLease, extensionProblem } from "./clocks.js";
-import { noteStopped } from "./preload.js";
+import { notePreloadEdited, noteStopped, reconsiderPreload } from "./preload.js";
 import { dequeue, refuseCallers, refuseWaiter } from "./queue.js";
 import { requestStop } from "./stop.js";
 
@@ -29,13 +29,9 @@ export function configureModels(step: Step, specs: ModelSpec[]): void {
     if (model) reconfigure(step, model, spec);
     else {
       const weights = { mappedMib: 0, stamp: "" };
-      state.models.set(spec.name, {
-        spec,
-        callers: [],
-        wantsPreload: spec.preload || jobsNeeding(state, spec.name).length > 0,
-        failures: [],
-        weights,
-      });
+      const added = { spec, callers: [], wantsPreload: false, failures: [], weights };
+      state.models.set(spec.name, added);
+      reconsiderPreload(state, added);
     }
   }
 }
@@ -46,8 +42,7 @@ function reconfigure(step: Step, model: Model, spec: ModelSpec): void {
   // Live workloads share the claim of the spec that they were made from.
   model.spec = changed ? spec : { ...spec, claim: old.claim };
   if (JSON.stringify(spec) !== JSON.stringify(old)) model.failures = [];
-  if (changed || spec.preload !== old.preload)
-    Object.assign(model, { wantsPreload: spec.preload, wasStopped: false });
+  if (changed || spec.preload !== old.preload) notePreloadEdited(model);
   for (const workload of [model.holder, model.waiter]) if (workload) workload.pinned = spec.pinned;
   if (!changed) return;
   model.needsCardsAlone = false;

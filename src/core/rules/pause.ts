@@ -1,6 +1,7 @@
-import { jobsNeeding, type Pause } from "../state/state.js";
+import type { Pause } from "../state/state.js";
 import type { Step } from "../state/step.js";
 import { evictForPause } from "./evict.js";
+import { reconsiderPreload } from "./preload.js";
 
 export function beginPause(step: Step, devices: string[] | null, forMs: number): void {
   const { state, nowMs } = step;
@@ -18,9 +19,5 @@ export function endPauses(step: Step, ends: (pause: Pause) => boolean): void {
   const staying = state.pauses.filter((pause) => !ends(pause));
   if (staying.length === state.pauses.length) return;
   state.pauses = step.changes.pauses = staying;
-  for (const model of state.models.values()) {
-    model.wantsPreload =
-      (model.spec.preload && !model.wasStopped) || jobsNeeding(state, model.spec.name).length > 0;
-    model.evictedIdleSinceMs = undefined;
-  }
+  for (const model of state.models.values()) reconsiderPreload(state, model);
 }

@@ -2,7 +2,7 @@
 
 import type { EndReason } from "../state/end.js";
 import type { Model } from "../state/model.js";
-import { jobsNeeding, modelOf } from "../state/state.js";
+import { jobsNeeding, modelOf, type State } from "../state/state.js";
 import type { Step } from "../state/step.js";
 import type { Holder, StopRequest } from "../state/workload.js";
 
@@ -26,4 +26,16 @@ export function noteCardGivenUp({ state }: Step, holder: Holder, { reason, expli
 
 export function noteStopped(model: Model | undefined): void {
   if (model) Object.assign(model, { wantsPreload: false, wasStopped: true });
+}
+
+/** Decides afresh for a model that is new to the config, or that a pause kept out. */
+export function reconsiderPreload(state: State, model: Model): void {
+  const { spec, wasStopped } = model;
+  model.wantsPreload = (spec.preload && !wasStopped) || jobsNeeding(state, spec.name).length > 0;
+  model.evictedIdleSinceMs = undefined;
+}
+
+/** An edit of a model's command, or of its `preload`, undoes an earlier stop. */
+export function notePreloadEdited(model: Model): void {
+  Object.assign(model, { wantsPreload: model.spec.preload, wasStopped: false });
 }

@@ -1,6 +1,6 @@
-import type { UsageJson } from "../api/answers.js";
-import { sum } from "../common/numbers.js";
-import { table } from "./output/table.js";
+import type { UsageJson } from "../../api/answers.js";
+import { sum } from "../../common/numbers.js";
+import { table } from "./table.js";
 
 type UsageGroup = "user" | "project";
 

@@ -1,0 +1,81 @@
+// The states of sleep that the first release could leave, made by editing the rows of a database that it wrote.
+import { copyFileSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { Store } from "../../src/store/store.js";
+import { withDatabase } from "../rig/database.js";
+
+const SLEEPER = 4;
+
+function migrated(sql) {
+  const home = mkdtempSync(join(tmpdir(), "hotdesk-"));
+  onTestFinished(() => rmSync(home, { recursive: true }));
+  const file = join(home, "hotdesk.db");
+  copyFileSync(new URL("../fixtures/format-4-at-work.db", import.meta.url), file);
+  withDatabase(file, (database) => database.exec(sql));
+  const store = new Store(home);
+  const workloads = store.unfinished();
+  store.close();
+  return (id = SLEEPER) => workloads.find((one) => one.id === id);
+}
+
+const sleeperAs = (state, memo) =>
+  `UPDATE workloads SET state = '${state}', memo = ${memo} WHERE id = ${SLEEPER};`;
+const inPhase = (phase) => `json_set(memo, '$.model.slumber.phase', '${phase}')`;
+const STOP = `json('{"reason": "evicted", "message": "for a pause"}')`;
+
+test.each([
+  [
+    "asleep",
+    sleeperAs("sleeping", "memo"),
+    { name: "suspended", suspension: { isSettled: true, before: [{ usedMib: 18014 }, {}] } },
+  ],
+  [
+    "settling",
+    sleeperAs("sleeping", inPhase("settling")),
+    { name: "suspended", suspension: { isSettled: false } },
+  ],
+  [
+    "waking",
+    sleeperAs("starting", `json_remove(${inPhase("waking")}, '$.model.service')`),
+    { name: "resuming" },
+  ],
+  [
+    "asked to sleep",
+    sleeperAs("stopping", `json_set(${inPhase("asked")}, '$.stop', ${STOP})`),
+    { name: "draining", stop: { reason: "evicted", wasSuspended: true }, drain: { thenSuspend: false } },
+  ],
+])("a model that was %s is found in the matching phase", (_, sql, phase) => {
+  expect(migrated(sql)().phase).toMatchObject(phase);
+});
+
+test("a lease keeps its queue time, and that work was ended for it", () => {
+  const { lease, queue, queuedAtMs } = migrated(
+    sleeperAs("sleeping", "json_set(memo, '$.replacedWork', json('true'))"),
+  )();
+  expect([lease.replacedWork, lease.queuedAtMs, lease.driverReportsOurPids, queue]).toEqual([
+    true,
+    queuedAtMs,
+    true,
+    undefined,
+  ]);
+});
+
+test("a wake that work was ended for moves from its second workload to the sleeping one", () => {
+  const workload = migrated(`UPDATE workloads SET name = 'asleep', state = 'queued', ended_at = NULL,
+    memo = '{"createdAtMs": 1, "queuedAtMs": 1, "replacedWork": true}' WHERE id = 5`);
+  expect([workload().queue.replacedWork, workload(5).queue.replacedWork]).toEqual([true, false]);
+});
+
+test("a task's consent and its fleet job move to their new keys", () => {
+  const workload = migrated(`UPDATE workloads SET task = json_set(task, '$.mayEndWork', json('["7"]'),
+    '$.guest', json('{"id": "box:1"}')) WHERE id = 6`);
+  const [edited, plain] = [workload(6).task, workload(7).task];
+  expect([edited.mayReplaceJobs, edited.fleetAttempt, plain.mayReplaceJobs]).toEqual([
+    ["7"],
+    { id: "box:1" },
+    false,
+  ]);
+  expect(Object.keys(plain).filter((key) => /mayEndWork|guest|fleetAttempt/.test(key))).toEqual([]);
+});
