@@ -1,4 +1,4 @@
-/** What the control API answers, and `--json` prints. Times are ISO 8601; `null` is unknown or none. */
+/** The control API's answers, which `--json` prints. Times are ISO 8601; `null` is unknown or none. */
 import { z } from "zod";
 import { DRIVERS, END_REASONS, KINDS, PROGRESS_PHASES, STATES } from "../core/index.js";
 import { AREAS, LEVELS } from "../doctor/finding.js";
@@ -6,73 +6,79 @@ import { SCOPES } from "../users/actor.js";
 
 const id = z.string();
 const time = z.iso.datetime();
-const mib = z.number().nullable();
+const maybeTime = time.nullable();
+const maybeText = z.string().nullable();
+const maybeNumber = z.number().nullable();
+const ids = z.array(id);
+const texts = z.array(z.string());
+const targetState = z.enum(["ok", "quarantined"]);
 
 const claim = z.object({
-  gpus: z.number().nullable(),
-  vram_mib: mib.describe("On each card."),
-  memory_mib: mib,
+  gpus: maybeNumber,
+  vram_mib: maybeNumber.describe("On each card."),
+  memory_mib: maybeNumber,
   cpus: z.number(),
 });
-const use = z.object({ vram_mib: mib.describe("On the card where it is most."), memory_mib: mib });
+const use = z.object({
+  vram_mib: maybeNumber.describe("On the card where it is most."),
+  memory_mib: maybeNumber,
+});
 
 export const workload = z.object({
   id,
   kind: z.enum(KINDS),
   name: z.string(),
   owner: z.string(),
-  uid: z.number().nullable().describe("Its owner's, on a system-wide daemon."),
-  project: z.string().nullable(),
+  uid: maybeNumber.describe("Its owner's, on a system-wide daemon."),
+  project: maybeText,
   priority: z.number(),
   host: z.string(),
   state: z.enum(STATES),
   reason: z.enum(END_REASONS).nullable(),
   message: z.string().describe("What it is doing, why it waits, or how it ended."),
-  warning: z.string().nullable().describe("Set while it is about to lapse."),
+  warning: maybeText.describe("Set while it is about to lapse."),
   wanted: z.boolean().describe("Someone waits for its room, so `sessions.idleWhenWanted` applies."),
-  exit_code: z.number().nullable(),
+  exit_code: maybeNumber,
   attempt: z.number().describe("How many leases it has been granted."),
   array_id: id.nullable().describe("The ID of its array's first job. A rerun keeps it."),
-  array_index: z.number().nullable(),
-  gpus: z.array(z.string()).describe("UUIDs."),
+  array_index: maybeNumber,
+  gpus: texts.describe("UUIDs."),
   claim: claim.describe("As granted; until then, as stated."),
   used: use,
   peak: use,
   driver: z.enum(DRIVERS).nullable().describe("`null` if hotdesk starts nothing for it."),
-  image: z.string().nullable(),
-  notes: z.array(z.string()).describe("Of its last attempt: limits that are not enforced, and the like."),
+  image: maybeText,
+  notes: texts.describe("Of its last attempt: limits that are not enforced, and the like."),
   overran: z.boolean().describe("It has taken more of a card than it stated."),
   best_effort: z.boolean(),
   pinned: z.boolean(),
   in_flight: z.number(),
-  blocked_by: z.array(id),
+  blocked_by: ids,
   created_at: time,
-  started_at: time.nullable(),
-  last_active_at: time.nullable(),
-  ended_at: time.nullable(),
-  expires_at: time.nullable(),
+  started_at: maybeTime,
+  last_active_at: maybeTime,
+  ended_at: maybeTime,
+  expires_at: maybeTime,
 });
 
 const attempt = z.object({
   number: z.number(),
   host: z.string(),
-  gpus: z.array(z.string()),
+  gpus: texts,
   claim,
   peak: use,
   waited_seconds: z.number(),
   ran_seconds: z.number(),
   reason: z.enum(END_REASONS),
-  exit_code: z.number().nullable(),
+  exit_code: maybeNumber,
 });
 
 export const details = workload.extend({
-  command: z.array(z.string()).nullable().describe("Only for its owner and admins, as is `cwd`."),
-  cwd: z.string().nullable(),
-  link: z.string().nullable().describe("To its Jupyter, with the token. Only for its owner."),
+  command: texts.nullable().describe("Only for its owner and admins, as is `cwd`."),
+  cwd: maybeText,
+  link: maybeText.describe("To its Jupyter, with the token. Only for its owner."),
   attempts: z.array(attempt).describe("Those that have ended."),
-  advice: z
-    .array(z.string())
-    .describe("Where to look if it failed, and where it used far more or less than it claimed."),
+  advice: texts.describe("Where to look if it failed, and where it used far more or less than it claimed."),
 });
 
 export const workloads = z.object({ workloads: z.array(workload) });
@@ -82,7 +88,7 @@ export const arrayJobs = z.object({
 });
 
 export const receipt = z.object({
-  ids: z.array(id).describe("One for each job of an array."),
+  ids: ids.describe("One for each job of an array."),
   workload: workload.describe("The first of them."),
   within: z
     .boolean()
@@ -91,61 +97,55 @@ export const receipt = z.object({
 });
 
 export const nested = z.object({
-  env: z.record(z.string(), z.string().nullable()).nullable().describe("`null` while it has no share."),
+  env: z.record(z.string(), maybeText).nullable().describe("`null` while it has no share."),
 });
 
 export const launch = z.object({
   attempt_token: z.string().describe("Its HOTDESK_ATTEMPT."),
-  command: z.array(z.string()),
-  env: z.record(z.string(), z.string().nullable()).describe("What uses this lease. `null` is to be unset."),
+  command: texts,
+  env: z.record(z.string(), maybeText).describe("What uses this lease. `null` is to be unset."),
   exit_file: z.string(),
   container: z
-    .object({
-      socket: z.string().nullable().describe("`null`: the control socket relays the calls."),
-      id: z.string(),
-    })
+    .object({ socket: maybeText.describe("`null`: the control socket relays the calls."), id: z.string() })
     .nullable()
     .describe("If it has one, the client takes its streams there, and then attaches with its own pid."),
-  link: z.string().nullable(),
+  link: maybeText,
 });
 
 const gpu = z.object({
   uuid: z.string(),
   index: z.number(),
-  slice: z.number().nullable(),
+  slice: maybeNumber,
   name: z.string(),
   vendor: z.string().describe("`nvidia`, `amd`, `intel` or `apple`."),
-  driver_version: z.string().nullable(),
+  driver_version: maybeText,
   mps: z.boolean().describe("An MPS server is on it."),
   unified: z.boolean().describe("Its figures are those of the host's memory."),
-  total_mib: mib,
-  used_mib: mib,
+  total_mib: maybeNumber,
+  used_mib: maybeNumber,
   leased_mib: z.number(),
   held_mib: z.number().describe("Free, and kept so for a waiter."),
-  foreign_mib: mib,
+  foreign_mib: maybeNumber,
   foreign_estimated: z.boolean(),
-  free_mib: mib.describe("What could be granted now, to a model."),
+  free_mib: maybeNumber.describe("What could be granted now, to a model."),
   model_room_mib: z.number().describe("What jobs, sessions and reservations have to leave to models."),
-  utilization_percent: z.number().nullable(),
-  power_watts: z.number().nullable(),
-  temperature_celsius: z.number().nullable(),
-  last_xid: z
-    .number()
-    .nullable()
-    .describe("The last error that NVIDIA's driver has reported while it was in use."),
+  utilization_percent: maybeNumber,
+  power_watts: maybeNumber,
+  temperature_celsius: maybeNumber,
+  last_xid: maybeNumber.describe("The last error that NVIDIA's driver has reported while it was in use."),
   holders: z.array(
     z.object({
       id,
       leased_mib: z.number(),
-      used_mib: mib.describe("It may be an estimate."),
-      listed_mib: mib.describe("What the card lists against its processes, if it lists any."),
+      used_mib: maybeNumber.describe("It may be an estimate."),
+      listed_mib: maybeNumber.describe("What the card lists against its processes, if it lists any."),
     }),
   ),
 });
 
 const budget = z.object({
-  memory_mib: mib,
-  cpus: z.number().nullable(),
+  memory_mib: maybeNumber,
+  cpus: maybeNumber,
   leased_memory_mib: z.number(),
   leased_cpus: z.number(),
   held_memory_mib: z.number(),
@@ -162,20 +162,20 @@ const host = z.object({
   shut_down: z.boolean().describe("It said so as it left."),
   heard_at: time,
   version: z.string(),
-  address: z.string().nullable().describe("Of its gateway."),
+  address: maybeText.describe("Of its gateway."),
   paused: z.boolean(),
   gpus: z.array(gpu),
   budget,
   running: z.number(),
   queued: z.number(),
-  holds: z.array(id).describe("The waiters that room is kept for."),
-  orphans: z.array(id).describe("What is stuck, or was found running with no record."),
+  holds: ids.describe("The waiters that room is kept for."),
+  orphans: ids.describe("What is stuck, or was found running with no record."),
   models: z.array(z.object({ name: z.string(), loaded: z.boolean() })),
   drivers: z.array(z.enum(DRIVERS)),
 });
 
-const fleetError = z.string().nullable().describe("Why this host is out of touch with its fleet, if it is.");
-const leftOut = z.array(z.string()).describe("Hosts on the same Valkey that have another secret.");
+const fleetError = maybeText.describe("Why this host is out of touch with its fleet, if it is.");
+const leftOut = texts.describe("Hosts on the same Valkey that have another secret.");
 export const hosts = z.object({ hosts: z.array(host), hosts_left_out: leftOut, fleet_error: fleetError });
 export const history = workloads.extend({ fleet_error: fleetError });
 
@@ -185,51 +185,39 @@ export const status = workloads.extend({
   hosts_left_out: leftOut,
   fleet_error: fleetError,
   gpus: z.array(gpu),
-  gpu_errors: z.array(z.string()),
-  gpus_stale_seconds: z
-    .number()
-    .nullable()
-    .describe("Set while a GPU tool is slow to answer: how old the figures in `gpus` are."),
-  runtime_errors: z.array(z.string()).describe("Of the container runtimes in use."),
+  gpu_errors: texts,
+  gpus_stale_seconds: maybeNumber.describe(
+    "Set while a GPU tool is slow to answer: how old the figures in `gpus` are.",
+  ),
+  runtime_errors: texts.describe("Of the container runtimes in use."),
   budget,
   queued: z.number().describe("How many wait, whether listed or not."),
-  pauses: z.array(
-    z.object({
-      device: z.string().nullable().describe("`null` is the whole machine."),
-      until: time.nullable(),
-    }),
+  pauses: z.array(z.object({ device: maybeText.describe("`null` is the whole machine."), until: maybeTime })),
+  config_error: maybeText.describe("Why the config as it now is on disk is not in force."),
+  storage_error: maybeText.describe(
+    "Why nothing new is started: the state folder cannot be written, or the daemon is out of descriptors or processes.",
   ),
-  config_error: z.string().nullable().describe("Why the config as it now is on disk is not in force."),
-  storage_error: z
-    .string()
-    .nullable()
-    .describe(
-      "Why nothing new is started: the state folder cannot be written, or the daemon is out of descriptors or processes.",
-    ),
   notify: z.array(
     z.object({
       name: z.string(),
-      state: z.enum(["ok", "quarantined"]),
-      cause: z.string().nullable(),
-      since: time.nullable(),
+      state: targetState,
+      cause: maybeText,
+      since: maybeTime,
       unconfirmed: z.number().describe("Events that wait in its outbox."),
     }),
   ),
-  listen: z.array(z.string()),
+  listen: texts,
   system_wide: z.boolean(),
 });
 
 const model = z.object({
   name: z.string(),
-  aliases: z.array(z.string()),
-  engine: z.string().nullable(),
+  aliases: texts,
+  engine: maybeText,
   state: z.enum([...STATES, "unloaded"]),
   id: id.nullable().describe("Of its live workload."),
   claim,
-  cannot_start: z
-    .string()
-    .nullable()
-    .describe("Why a request for it would be refused now, whatever else ran."),
+  cannot_start: maybeText.describe("Why a request for it would be refused now, whatever else ran."),
   size_source: z.enum(["config", "measured", "estimated", "unknown"]),
   pinned: z.boolean(),
   preload: z.boolean(),
@@ -242,8 +230,8 @@ export const why = z.object({
   id: id.nullable(),
   code: z.string(),
   message: z.string(),
-  hint: z.string().nullable(),
-  blocked_by: z.array(id),
+  hint: maybeText,
+  blocked_by: ids,
 });
 
 const service = z.object({ id, kind: z.enum(KINDS), name: z.string() });
@@ -272,7 +260,7 @@ export const diagnosis = z.object({
   version: z.string(),
   daemon: z.boolean(),
   findings: z.array(
-    z.object({ area: z.enum(AREAS), level: z.enum(LEVELS), message: z.string(), fix: z.string().nullable() }),
+    z.object({ area: z.enum(AREAS), level: z.enum(LEVELS), message: z.string(), fix: maybeText }),
   ),
 });
 
@@ -281,15 +269,24 @@ export const me = z.object({ ...who, token: id.nullable(), system_wide: z.boolea
 export const link = z.object({ url: z.string() });
 
 export const token = z.object({
-  ...{ id, name: z.string(), ...who, created_at: time, expires_at: time.nullable() },
-  last_used_at: time.nullable().describe("To within an hour."),
+  id,
+  name: z.string(),
+  ...who,
+  created_at: time,
+  expires_at: maybeTime,
+  last_used_at: maybeTime.describe("To within an hour."),
 });
 export const tokens = z.object({ tokens: z.array(token) });
 export const newToken = token.extend({ token: z.string() });
 
 export const target = z.object({
-  ...{ id, name: z.string(), user: z.string(), on: z.array(z.string()) },
-  ...{ state: z.enum(["ok", "quarantined"]), cause: z.string().nullable(), unconfirmed: z.number() },
+  id,
+  name: z.string(),
+  user: z.string(),
+  on: texts,
+  state: targetState,
+  cause: maybeText,
+  unconfirmed: z.number(),
 });
 export const targets = z.object({ targets: z.array(target) });
 export const newTarget = target.extend({ secret: z.string() });
@@ -299,17 +296,15 @@ export const usage = z.object({
   to: time,
   usage: z.array(
     z.object({
-      user: z.string().nullable(),
-      project: z.string().nullable(),
+      user: maybeText,
+      project: maybeText,
       gpu_hours_leased: z.number().describe("Half of a card for two hours is one."),
       gpu_hours_used: z.number().describe("The same, for the VRAM that was measured in use."),
     }),
   ),
 });
 
-const series = z
-  .array(z.number().nullable())
-  .describe("A mean for each step; `null` where nothing was measured.");
+const series = z.array(maybeNumber).describe("A mean for each step; `null` where nothing was measured.");
 export const timeline = z.object({
   from: time,
   to: time,
@@ -321,7 +316,9 @@ export const timeline = z.object({
       holders: z.array(
         z.object({
           id: id.nullable().describe("`null` for several: a model's launches, or a user's brief jobs."),
-          ...{ kind: z.enum(KINDS), name: z.string(), owner: z.string() },
+          kind: z.enum(KINDS),
+          name: z.string(),
+          owner: z.string(),
           first: z.number().describe("The step that its figures start at."),
           leased_mib: z.array(z.number()),
           used_mib: z.array(z.number()),
@@ -333,7 +330,7 @@ export const timeline = z.object({
 
 export const error = z.object({ error: problem });
 export const rehearsal = z.object({ stored_at: time });
-export const stopped = z.object({ ids: z.array(id) });
+export const stopped = z.object({ ids });
 export const ended = z.object({ pid: z.number() });
 
 export type ClaimJson = z.infer<typeof claim>;

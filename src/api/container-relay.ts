@@ -10,12 +10,12 @@ import { isAttachmentCall, relayedCall } from "../drivers/container/attachment.j
 import { RuntimeRefusal } from "../drivers/runtime.js";
 import { owns } from "../users/actor.js";
 import type { UserLimits } from "../users/user-limits.js";
-import { ofPeer } from "./identify.js";
+import { actorOfPeer } from "./identify.js";
 
 export const isRelayed = ({ url = "" }: IncomingMessage): boolean => isAttachmentCall(url);
 
 async function callOf(daemon: Daemon, { url = "", socket }: IncomingMessage) {
-  const { account } = await ofPeer(daemon.parts.users, socket);
+  const { account } = await actorOfPeer(daemon.parts.users, socket);
   const call = relayedCall(url);
   const container = [...daemon.state.holders]
     .filter((holder) => owns(account, daemon.ownerOf(holder)) && holder.task?.start === "client")
@@ -49,17 +49,17 @@ export async function relay(
   }
 }
 
-export async function relayStreams(daemon: Daemon, request: IncomingMessage, near: Socket): Promise<void> {
-  near.on("error", () => near.destroy());
+export async function relayStreams(daemon: Daemon, request: IncomingMessage, client: Socket): Promise<void> {
+  client.on("error", () => client.destroy());
   try {
     const { call, socket } = await callOf(daemon, request);
-    const far = await call.open(socket);
-    far.on("error", () => near.destroy()).pipe(near);
-    near.write("HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n");
-    near.once("close", () => far.destroy()).pipe(far);
-    if (near.destroyed) far.destroy();
+    const runtime = await call.open(socket);
+    runtime.on("error", () => client.destroy()).pipe(client);
+    client.write("HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n");
+    client.once("close", () => runtime.destroy()).pipe(runtime);
+    if (client.destroyed) runtime.destroy();
   } catch (error) {
     const { status, body } = refusalOf(error);
-    near.end(`HTTP/1.1 ${status} Refused\r\nContent-Length: ${Buffer.byteLength(body)}\r\n\r\n${body}`);
+    client.end(`HTTP/1.1 ${status} Refused\r\nContent-Length: ${Buffer.byteLength(body)}\r\n\r\n${body}`);
   }
 }

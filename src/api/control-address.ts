@@ -14,7 +14,7 @@ const DEFAULT: Address = { host: "127.0.0.1", port: 3376 };
 type Handle = (request: IncomingMessage, response: ServerResponse) => void;
 
 export class ControlAddress {
-  /** Answers for the API. */
+  /** The API's handler, once that is ready. */
   onRequest: Handle = (_, response) => response.writeHead(503).end();
   /** Shared with the control socket. */
   readonly limits: UserLimits;
@@ -30,7 +30,7 @@ export class ControlAddress {
     return this.listeners.urls[0];
   }
 
-  /** For a link. */
+  /** The address to put in a link. */
   get url(): string | undefined {
     const own = this.listening?.replace(/\/\/(0\.0\.0\.0|\[::\]):/, `//${hostname()}:`);
     return own && (this.options.url ?? own);
@@ -46,12 +46,12 @@ export class ControlAddress {
     }
   }
 
-  /** Someone else may have had the port meanwhile, or take it now, and be sent these by a browser. */
+  /** Someone else may have had the port, or take it now, and a browser would send them its token. */
   private endSignIns(): void {
     try {
       this.users.tokens.revoke(({ boundTo }) => boundTo === "listener");
     } catch {
-      // The disk is full. This daemon has forgotten them all the same, and the next revokes them again.
+      // The disk is full. This daemon has forgotten the tokens all the same, and the next revokes them again.
     }
   }
 
@@ -75,11 +75,8 @@ export class ControlAddress {
     if (sendDashboardFile(request, response)) return;
     const refusal = this.refusalOf(request);
     if (refusal) {
-      const error = {
-        code: "forbidden",
-        message: refusal,
-        hint: "Behind a reverse proxy, set `controlUrl` in the config to the address that you use.",
-      };
+      const hint = "Behind a reverse proxy, set `controlUrl` in the config to the address that you use.";
+      const error = { code: "forbidden", message: refusal, hint };
       response.writeHead(403, { "content-type": "application/json" }).end(JSON.stringify({ error }));
     } else this.onRequest(request, response);
   }

@@ -1,4 +1,4 @@
-/** The dashboard's page, as it was built. It is open to all, and has no data of its own. */
+/** Serves the dashboard's built files. They hold no data, so they are open to all. */
 import { readFile } from "node:fs/promises";
 import type { IncomingMessage, ServerResponse } from "node:http";
 
@@ -11,7 +11,7 @@ const TYPES: Record<string, string> = {
 };
 const POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-/** Whether it was a request for one of them. */
+/** Returns whether the request was for one of those files. */
 export function sendDashboardFile({ method, url = "" }: IncomingMessage, response: ServerResponse): boolean {
   const [path = ""] = url.split("?");
   if (method !== "GET" && method !== "HEAD") return false;
@@ -24,8 +24,10 @@ export function sendDashboardFile({ method, url = "" }: IncomingMessage, respons
   const type = Object.hasOwn(TYPES, extension) && TYPES[extension];
   if (!file || !type) return false;
   const headers = {
-    ...{ "content-type": type, "content-security-policy": POLICY, "referrer-policy": "same-origin" },
-    // Their names change with their content.
+    "content-type": type,
+    "content-security-policy": POLICY,
+    "referrer-policy": "same-origin",
+    // An asset's name changes with its content.
     ...(file.startsWith("assets/") && { "cache-control": "max-age=31536000, immutable" }),
   };
   readFile(new URL(file, FOLDER)).then(

@@ -1,4 +1,4 @@
-/** All that is known of one workload. Its environment is no part of that. */
+/** All that is known of one workload, but for its environment, as JSON. */
 import { formatMib } from "../common/format.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Subject } from "../daemon/subjects.js";
@@ -15,12 +15,12 @@ export function detailsJson(daemon: Daemon, subject: Subject, actor: Actor): Det
   const { store } = daemon.parts;
   const { record, live } = subject;
   const json = subjectJson(daemon, subject);
-  const isOpen = mayManage(actor, json);
+  const mayRead = mayManage(actor, json);
   const details =
-    isOpen && record?.task && record.task.start !== "none"
+    mayRead && record?.task && record.task.start !== "none"
       ? store.details(record.task.submission)
       : undefined;
-  // Its link is as good as a shell.
+  // A notebook's link is as good as a shell.
   const notebook =
     owns(actor.account, json) &&
     covers(actor.scope, "submit") &&
@@ -28,7 +28,7 @@ export function detailsJson(daemon: Daemon, subject: Subject, actor: Actor): Det
     daemon.attemptOf(live[0])?.notebook;
   const attempts = record ? store.endedAttempts(record.id) : [];
   const isJob = json.kind === "job" && !record?.task?.adopted;
-  const toLog = isOpen && record && logHint(record);
+  const toLog = mayRead && record && logHint(record);
   return {
     ...shownTo(actor, json),
     command: details?.argv ?? null,
@@ -49,7 +49,7 @@ export function detailsJson(daemon: Daemon, subject: Subject, actor: Actor): Det
   };
 }
 
-/** That it used less is said only of a job that ran to its end: another may not have got going. */
+/** Only a completed job is told that it used less than it claimed: another may not have got going. */
 export function adviceFor({ claim, peak, reason }: WorkloadJson): string[] {
   const sizes = [
     { what: "VRAM", flag: "--vram", claimed: claim.gpus ? claim.vram_mib : null, used: peak.vram_mib },

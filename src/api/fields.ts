@@ -12,7 +12,7 @@ const MAX_PATH_FOLDERS = 512;
 export const text = (most: number, wrongType?: string) =>
   z.string(wrongType).max(most, { error: `It can have at most ${most} characters`, abort: true });
 
-/** What can be passed to a program. */
+/** Text that can be passed to a program. */
 export const word = (most: number) =>
   text(most)
     .regex(/^[^\0]*$/, "It holds a NUL character")
@@ -24,7 +24,7 @@ export const label = text(200).regex(/^[^\p{Cc}]+$/u, "It has to be 1 to 200 pri
 export const parsed = <T>(parse: (text: string) => T, most = 100) =>
   text(most, 'Write it as text, like "8G" or "90s"').transform(catching(parse));
 
-/** zod reads every item, and reports every fault, before it counts them. It is given only those up to the first fault. */
+/** zod checks every item before it counts them, so it is given only those up to the first fault. */
 function upToFirstFault<T>(items: T[], isSound: (item: T) => boolean): T[] {
   const fault = items.findIndex((item) => !isSound(item));
   return fault < 0 ? items : items.slice(0, fault + 1);
@@ -60,7 +60,7 @@ export function mapping(key: z.ZodString, value: z.ZodString, most: number) {
   return z.preprocess(cut, z.record(key, value, { error }).meta({ maxProperties: most }));
 }
 
-/** A program is looked for in each of them. */
+/** A program is looked for in each folder of a PATH, so their number is bounded. */
 export const hasFewFolders = (path = ""): boolean =>
   path.split(delimiter, MAX_PATH_FOLDERS + 1).length <= MAX_PATH_FOLDERS;
 export const TOO_MANY_FOLDERS = `A PATH can have at most ${MAX_PATH_FOLDERS} folders`;

@@ -1,4 +1,4 @@
-/** What the control API asks of the fleet. Its code is loaded only on a host that is in one. */
+/** The fleet, as the control API sees it. The fleet's code is loaded only on a host that is in one. */
 
 import type { LogOutput } from "../store/log-file.js";
 import type { HistoryFilter } from "../store/store.js";
@@ -22,7 +22,7 @@ export interface FleetApi {
   idOf(idOrName: string, actor: Actor): string | undefined;
   submit(request: SubmitRequest, actor: Actor): Promise<ReceiptJson>;
   rerun(id: string, after: string[] | undefined, actor: Actor): Promise<ReceiptJson>;
-  /** Those that are not on this host's own ledger or in its queue, and how many of them wait. */
+  /** The jobs that this host neither holds nor queues, and how many of them wait. */
   live(maxQueued?: number): Promise<{ workloads: WorkloadJson[]; queued: number }>;
   history(filter: HistoryFilter): Promise<WorkloadJson[]>;
   /** The jobs of `owner` that have that name or are of an array that has it, ended or not, on any host. */
@@ -34,8 +34,8 @@ export interface FleetApi {
   log(id: string, range: LogRange, actor: Actor, signal: AbortSignal): Promise<LogOutput>;
   /** The live jobs with these IDs or names, or with none all. A name, or none, means only those of a chosen owner. */
   chosen(idsOrNames: string[], isChosenOwner: (owned: Owned) => boolean): Promise<WorkloadJson[]>;
-  /** Resolves once they have ended, to those that had not. */
+  /** Resolves once the jobs have ended, to the IDs of those that were live. */
   stop(ids: string[], actor: Actor, signal: AbortSignal): Promise<string[]>;
-  /** Nothing, if the job is on this host, where its terms are changed like any other's. */
+  /** Resolves to nothing for a job on this host, whose terms are changed like any other's. */
   amend(id: string, priority: number | undefined, actor: Actor): Promise<WorkloadJson | undefined>;
 }

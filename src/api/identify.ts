@@ -1,4 +1,4 @@
-/** Who a request is from: on the socket by the kernel's word, and over TCP by a token. */
+/** Identifies a request's sender: on the socket by peer credentials, and over TCP by a token. */
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { fail } from "../common/problem.js";
@@ -6,13 +6,13 @@ import type { Actor } from "../users/actor.js";
 import { peerUidOf } from "../users/credentials.js";
 import type { Users } from "../users/users.js";
 
-export function ofPeer(users: Users, socket: Socket): Promise<Actor> {
+export function actorOfPeer(users: Users, socket: Socket): Promise<Actor> {
   return users.ofPeer(
     peerUidOf(socket) ?? fail("forbidden", "The kernel does not say who asks.", "Try again."),
   );
 }
 
-export async function ofBearer(
+export async function actorOfBearer(
   users: Users,
   { headers, socket }: IncomingMessage,
   response: ServerResponse,

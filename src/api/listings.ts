@@ -1,22 +1,20 @@
-/** What is live and what has ended, here and in the fleet. */
+/** Lists live and ended workloads, here and in the fleet. */
 import { queuedCount, type Workload } from "../core/index.js";
-
 import type { HistoryFilter } from "../store/store.js";
 import type { WorkloadJson } from "./answers.js";
-import type { ApiContext } from "./machine-routes.js";
 import { listedWorkloads } from "./machine-view.js";
+import type { ApiContext } from "./route.js";
 import { recordJson, workloadJson } from "./workload-view.js";
 
-export type Filter = Omit<HistoryFilter, "limit" | "offset">;
+type Filter = Omit<HistoryFilter, "limit" | "offset">;
 
 type Listed = Pick<WorkloadJson, "id" | "kind" | "name" | "owner" | "project"> & { reason?: string | null };
 
-/** `name` is a part of one, or an ID. */
 export const matches = ({ name = "", ...exact }: Filter, one: Listed): boolean =>
   (["kind", "project", "owner", "reason"] as const).every((key) => (exact[key] ?? one[key]) === one[key]) &&
   (one.id === name || one.name.toLowerCase().includes(name.toLowerCase()));
 
-/** Each is made into JSON only when it is read, as a long queue would hold up the loop. */
+/** A workload is made into JSON only when it is read, as a long queue would hold up the loop. */
 export async function listLive(
   { daemon, fleet }: ApiContext,
   maxQueued: number | undefined,
@@ -38,10 +36,7 @@ export async function listLive(
   return { workloads: all(), queued: queuedCount(daemon.state) + (others?.queued ?? 0) };
 }
 
-export async function listEnded(
-  { daemon, fleet }: ApiContext,
-  filter: HistoryFilter,
-): Promise<Iterable<WorkloadJson>> {
+export async function listEnded({ daemon, fleet }: ApiContext, filter: HistoryFilter) {
   function* own(page: HistoryFilter) {
     for (const record of daemon.parts.store.history(page)) yield recordJson(daemon, record);
   }

@@ -26,14 +26,14 @@ import {
 import type { Daemon } from "../daemon/daemon.js";
 import { usableRuntimes } from "../drivers/runtimes.js";
 import type { Recipe } from "../engines/recipe.js";
-import { nowMs } from "../system/time.js";
+import { iso, nowMs } from "../system/time.js";
 import { VERSION } from "../system/version.js";
 import { type Actor, isAdmin, owns } from "../users/actor.js";
 import type { GpuJson, HostJson, ModelJson, StatusJson } from "./answers.js";
 import { messageFor } from "./privacy.js";
 import { statedClaimJson, timeJson } from "./workload-view.js";
 
-/** What could be granted on a pool now, and what more could be if no room were held for a waiter. */
+/** `free` could be granted on the pool now, and `held` too if no room were kept for a waiter. */
 function roomOn(state: State, ledger: Ledger, pool: PoolId): { free: number | null; held: number } {
   const [withHolds, without] = [state.round.holds, []].map((holds) =>
     finiteOrNull(roomsOf(ledger, holds, AS_IT_IS)(pool)?.free),
@@ -113,7 +113,7 @@ function poolsJson(state: State): Pick<StatusJson, "gpus" | "budget"> {
   };
 }
 
-/** This host, as it tells the others of itself. */
+/** The row that this host publishes about itself. */
 export function hostJson({ state, config }: Daemon, address: string | null): HostJson {
   const isOrphan = ({ state: stage, task, owner }: Workload) => stage === "stuck" || (task && owner === null);
   return {
@@ -135,7 +135,7 @@ export function hostJson({ state, config }: Daemon, address: string | null): Hos
   };
 }
 
-/** `status` asks for a reading no older than a second. Before the first, it counts from when that was asked for. */
+/** The age of the last GPU reading while the next is overdue. Before the first, the time since it began. */
 function staleSecondsOf({ started, finished, startedAtMs, finishedAtMs }: Sensor): number | null {
   const ageMs = nowMs() - (finished > 0 ? finishedAtMs : startedAtMs);
   return started > finished && nowMs() - startedAtMs > 900 ? Math.round(ageMs / 1000) : null;
@@ -155,7 +155,7 @@ export function ledgerJson(
       fault ? `${fault.message} ${fault.hint}` : [],
     ),
     queued: queuedCount(state),
-    // It may quote the file.
+    // The error may quote the config file.
     config_error: daemon.configError && (isAdmin(actor) ? daemon.configError : "An admin can see why."),
     storage_error: state.machineFault && `${state.machineFault.message} ${state.machineFault.hint}`,
     system_wide: daemon.parts.users.isSystem,
@@ -164,9 +164,9 @@ export function ledgerJson(
       .map(({ target, quarantine, unconfirmed }) => ({
         name: target.name,
         state: quarantine ? "quarantined" : "ok",
-        // It may quote a command's output.
+        // The cause may quote a command's output.
         cause: quarantine ? (target.of || isAdmin(actor) ? quarantine.cause : "an admin can see why") : null,
-        since: quarantine ? new Date(quarantine.sinceWallMs).toISOString() : null,
+        since: quarantine ? iso(quarantine.sinceWallMs) : null,
         unconfirmed,
       })),
     pauses: state.pauses.map(({ device, untilMs }) => ({ device, until: timeJson(untilMs) })),
@@ -175,7 +175,7 @@ export function ledgerJson(
 
 export const ttlSeconds = ({ spec }: Recipe): number => (spec.ttlMs === Infinity ? 0 : spec.ttlMs / 1000);
 
-/** What it would be granted, and how that is known. A stated size is shown as it was stated. */
+/** The size that a model would be granted, and how that is known. A stated size is shown as stated. */
 export function sizeJson(state: State, { spec }: Recipe): Pick<ModelJson, "claim" | "size_source"> {
   const model = state.models.get(spec.name);
   const { demand } = prospectOf(state, spec.name);
@@ -197,13 +197,17 @@ export async function modelJson(daemon: Daemon, recipe: Recipe, actor: Actor): P
   const size = sizeJson(state, recipe);
   if (managedDevices(state).length === 0) size.claim.gpus = 0;
   return {
-    ...{ name, aliases: recipe.aliases, engine: recipe.engine?.name ?? null },
+    name,
+    aliases: recipe.aliases,
+    engine: recipe.engine?.name ?? null,
     state: workload?.state ?? "unloaded",
     id: workload ? `${workload.id}` : null,
     cannot_start: refusal
       ? messageFor(actor, { name, owner: daemon.parts.users.owner }, refusal.code, refusal.message)
       : null,
     ...size,
-    ...{ pinned, preload, ttl_seconds: ttlSeconds(recipe) },
+    pinned,
+    preload,
+    ttl_seconds: ttlSeconds(recipe),
   };
 }

@@ -10,32 +10,24 @@ function schemaOf(type: z.ZodType) {
   return schema;
 }
 
-const json = (type: z.ZodType) => ({ "application/json": { schema: schemaOf(type) } });
+const contentOf = (type: z.ZodType, mediaType = "application/json") => ({
+  [mediaType]: { schema: schemaOf(type) },
+});
 
 function operationOf(route: Route) {
   const { method, path, summary, input, answer, events } = route;
   const query = method === "GET" && input ? Object.entries(schemaOf(input).properties ?? {}) : [];
-  const id = {
-    name: "id",
-    in: "path",
-    required: true,
-    description: "An ID or a name.",
-    schema: schemaOf(idOrName),
-  };
+  const id = { name: "id", in: "path", required: true, description: "An ID or a name." };
   const text = { "text/plain": { schema: { type: "string" } } };
-  const content = !answer
-    ? text
-    : events
-      ? { "text/event-stream": { schema: schemaOf(answer) } }
-      : json(answer);
+  const content = answer ? contentOf(answer, events ? "text/event-stream" : undefined) : text;
   return {
     summary,
     security: [{ token: [scopeOf(route)] }],
     parameters: [
-      ...(path.includes("{id}") ? [id] : []),
+      ...(path.includes("{id}") ? [{ ...id, schema: schemaOf(idOrName) }] : []),
       ...query.map(([name, schema]) => ({ name, in: "query", schema })),
     ],
-    ...(method !== "GET" && input && { requestBody: { content: json(input) } }),
+    ...(method !== "GET" && input && { requestBody: { content: contentOf(input) } }),
     responses: { 200: { description: "OK", content }, default: { $ref: "#/components/responses/error" } },
   };
 }
@@ -50,7 +42,7 @@ export function openApiOf(routes: Route[]) {
     securitySchemes: {
       token: { type: "http", scheme: "bearer", description: "Over TCP. The socket needs none." },
     },
-    responses: { error: { description: "The cause, and what to do next.", content: json(error) } },
+    responses: { error: { description: "The cause, and what to do next.", content: contentOf(error) } },
   };
   return { openapi: "3.1.0", info: { title: "hotdesk", version: VERSION }, paths, components };
 }

@@ -1,4 +1,4 @@
-/** What the control API takes. Sizes and durations are written as in the config: `16G`, `1h30m`. */
+/** The control API's requests. Sizes and durations are written as in the config: `16G`, `1h30m`. */
 
 import { z } from "zod";
 import { CHECK_RESULTS, MAX_CHECK_MESSAGE, REHEARSAL_CHECKS } from "../common/rehearsal.js";
@@ -29,8 +29,9 @@ import {
   word,
 } from "./fields.js";
 
-/** No kernel has a larger one. */
+/** No kernel has a larger pid. */
 const MAX_PID = 2 ** 22;
+const MAX_REHEARSAL_MIB = 2 ** 20;
 const MAX_NAMES = 200;
 
 const id = text(100).regex(JOB_ID, "It has to be a job's ID");
@@ -39,7 +40,7 @@ export const idOrName = text(256);
 const pid = z.int().positive().max(MAX_PID);
 const priority = z.int().min(-1000).max(1000);
 const selectors = list(text(200).min(1), 64)
-  // Each job of an array is stored with them. 64 UUIDs have 2,560.
+  // The selectors are stored with each job of an array. 64 UUIDs have 2,560 characters.
   .refine((all) => all.join("").length <= 3000, "They can have at most 3000 characters together")
   .default([]);
 const commandLine = (least = 0) =>
@@ -47,20 +48,20 @@ const commandLine = (least = 0) =>
     ([program = ""]) => program.length <= MAX_PATH,
     `Its program can have at most ${MAX_PATH} characters`,
   );
-const flag = text(10).pipe(z.stringbool()).default(false);
+const toggle = z.boolean().default(false);
+const limit = parsed(parseLimit).optional();
+const queryCount = z.coerce.number().int().min(0);
+const queryFlag = text(10).pipe(z.stringbool()).default(false);
 const after = list(id, 10_000);
 const consent = {
-  yes: z
-    .boolean()
-    .default(false)
-    .describe("Lets `replace` end whichever jobs, sessions and reservations it has to."),
+  yes: toggle.describe("Lets `replace` end whichever jobs, sessions and reservations it has to."),
   may_end: list(text(100), 1000)
     .optional()
     .describe(
       "Lets it end only those with these IDs, as a conflict's `holders` gave them. It overrules `yes`.",
     ),
 };
-const now = z.boolean().default(false).describe("Does not wait for requests in flight.");
+const now = toggle.describe("Does not wait for requests in flight.");
 
 const size = {
   gpus: z.int().min(0).max(64).optional().describe("With no `vram`, whole cards."),
@@ -104,7 +105,7 @@ const container = {
   user: label.optional(),
   entrypoint: word(MAX_PATH).optional(),
   network: label.optional(),
-  tty: z.boolean().default(false).describe("With `client_pid`: its container gets a terminal."),
+  tty: toggle.describe("With `client_pid`: its container gets a terminal."),
 };
 
 const variables = mapping(word(1000).regex(/^[^=]+$/), word(MAX_WORD), 10_000).refine(
@@ -136,7 +137,7 @@ const job = z.strictObject({
   command: commandLine().default([]).describe("It may be left to an image."),
   ...common,
   ...command,
-  time: parsed(parseLimit).optional(),
+  time: limit,
   signal: parsed(parseWarningSignal)
     .optional()
     .describe("Such as `USR1@5m`: sent to its main program that long before its time limit."),
@@ -145,30 +146,26 @@ const job = z.strictObject({
   array: parsed(parseArray, 100_000).optional(),
   needs: list(text(200), 16).default([]),
   retries: z.int().min(0).max(100).default(0),
-  allow_overlap: z
-    .boolean()
-    .default(false)
-    .describe(
-      "Lets a fleet job use a retry on another host while its own is silent, and may still be running it.",
-    ),
-  preemptible: z.boolean().default(false),
-  free_room_only: z
-    .boolean()
-    .default(false)
-    .describe("With `on_conflict: fail`: it is refused rather than evict even an idle model."),
+  allow_overlap: toggle.describe(
+    "Lets a fleet job use a retry on another host while its own is silent, and may still be running it.",
+  ),
+  preemptible: toggle,
+  free_room_only: toggle.describe(
+    "With `on_conflict: fail`: it is refused rather than evict even an idle model.",
+  ),
   host: text(100)
     .regex(HOST_NAME, "It has to be a host's name, or any")
     .optional()
     .describe("A host of the fleet, or `any`. There, `env` only adds to the default environment."),
 });
 
-const clocks = { idle: parsed(parseLimit).optional(), max: parsed(parseLimit).optional() };
+const clocks = { idle: limit, max: limit };
 
 const session = z.strictObject({
   kind: z.literal("session"),
   command: commandLine().default([]).describe("With an engine, more arguments for it."),
   engine: z.literal("jupyter").optional(),
-  kernel: z.boolean().default(false).describe("It is an editor's notebook kernel."),
+  kernel: toggle.describe("It is an editor's notebook kernel."),
   ...common,
   ...command,
   ...clocks,
@@ -179,29 +176,23 @@ const reservation = z.strictObject({
   ...common,
   ...clocks,
   name: label,
-  for: parsed(parseLimit).optional(),
+  for: limit,
   pid: pid.optional().describe("It counts this process as its own, and ends when that does."),
 });
 
 export const submit = z.discriminatedUnion("kind", [job, session, reservation]);
 export const adopt = z.strictObject({ pid, ...size, name: label.optional(), project: label.optional() });
+const rehearsalCheck = z.strictObject({
+  name: z.enum(REHEARSAL_CHECKS),
+  result: z.enum(CHECK_RESULTS),
+  message: text(MAX_CHECK_MESSAGE),
+  took_ms: z.int().min(0).max(1e9).nullable(),
+});
 export const rehearsal = z.strictObject({
   uuid: text(100),
   driver_version: text(80),
-  size_mib: z
-    .int()
-    .min(1)
-    .max(2 ** 20),
-  checks: list(
-    z.strictObject({
-      name: z.enum(REHEARSAL_CHECKS),
-      result: z.enum(CHECK_RESULTS),
-      message: text(MAX_CHECK_MESSAGE),
-      took_ms: z.int().min(0).max(1e9).nullable(),
-    }),
-    REHEARSAL_CHECKS.length,
-    1,
-  ),
+  size_mib: z.int().min(1).max(MAX_REHEARSAL_MIB),
+  checks: list(rehearsalCheck, REHEARSAL_CHECKS.length, 1),
 });
 export const load = z.strictObject({ on_conflict: z.enum(ON_CONFLICT).default("fail"), ...consent });
 export const stop = z.strictObject({ now });
@@ -218,7 +209,7 @@ export const stopMany = z.strictObject({
   owner: text(200)
     .optional()
     .describe("Whose, where a name, `project` or `queued` chooses. By default the caller's."),
-  queued: z.boolean().default(false),
+  queued: toggle,
   now,
 });
 export const extend = z.strictObject({
@@ -232,35 +223,27 @@ export const attach = z.strictObject({ attempt_token: text(100), pid });
 export const nestedEnd = z.strictObject({ client_pid: pid });
 export const nested = nestedEnd.extend({ env: variables, wait: z.boolean() });
 export const show = z.object({
-  own: flag.describe("A name has to be that of a workload of the caller's."),
+  own: queryFlag.describe("A name has to be that of a workload of the caller's."),
 });
 export const resume = z.strictObject({ device: selectors });
-export const pause = resume.extend({ for: parsed(parseLimit).optional() });
+export const pause = resume.extend({ for: limit });
 export const shutdown = z.strictObject({
   now,
-  all: z.boolean().default(false).describe("Ends jobs, sessions and reservations too."),
+  all: toggle.describe("Ends jobs, sessions and reservations too."),
 });
 
 export const logs = z.object({
-  follow: flag,
-  from: z.coerce
-    .number()
-    .int()
-    .min(0)
+  follow: queryFlag,
+  from: queryCount
     .default(0)
     .describe(
       "A position: an earlier answer's `hotdesk-log-start` header, plus the bytes read. If it has a `hotdesk-log-head` of `START,N` and no more than N were read, count from START.",
     ),
-  tail: z.coerce
-    .number()
-    .int()
-    .min(0)
-    .optional()
-    .describe("Starts no more than this many bytes before the end."),
+  tail: queryCount.optional().describe("Starts no more than this many bytes before the end."),
 });
 export const listing = z.object({
-  max_queued: z.coerce.number().int().min(0).optional().describe("Lists no more waiters than this."),
-  fresh: flag.describe(
+  max_queued: queryCount.optional().describe("Lists no more waiters than this."),
+  fresh: queryFlag.describe(
     "Waits for a new reading of the hardware, where one of the last second would do. If one hangs, `gpus_stale_seconds` says so.",
   ),
 });
@@ -275,10 +258,10 @@ export const history = z.object({
   ...filters,
   limit: z.coerce.number().int().min(1).max(10_000).default(50),
   reason: z.enum(END_REASONS).optional(),
-  offset: z.coerce.number().int().min(0).max(1e9).default(0),
+  offset: queryCount.max(1e9).default(0),
 });
 export const events = z.object({
-  changes: flag.describe("Also sends a `change` event for whatever a person changes."),
+  changes: queryFlag.describe("Also sends a `change` event for whatever a person changes."),
 });
 const since = (byDefault: string) =>
   parsed(parseLimit).prefault(byDefault).describe("How far back, such as `12h` or `7d`.");
@@ -295,7 +278,7 @@ export const token = z.strictObject({
   scope: z.enum(SCOPES),
   name: label.optional(),
   user: label.optional(),
-  for: parsed(parseLimit).optional().describe("How long it works. By default until it is revoked."),
+  for: limit.describe("How long it works. By default until it is revoked."),
 });
 export const target = z.strictObject({
   name: label.optional(),

@@ -1,6 +1,3 @@
-/** What it means to run a workload again. */
-
-import { fail } from "../common/problem.js";
 import { arrayIdOf, PLAIN_TASK } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Request } from "../daemon/submissions/submissions.js";
@@ -8,58 +5,46 @@ import { withoutIndex } from "../store/history.js";
 import type { WorkloadRecord } from "../store/records.js";
 import type { Actor } from "../users/actor.js";
 import { allowedPriority } from "./rights.js";
+import { invalid } from "./route.js";
 import { ownIds } from "./submission.js";
 
 export const refuseWithoutAfter = (job: string): never =>
-  fail(
-    "invalid_request",
+  invalid(
     `${job} was to run after a job that has not completed.`,
     "Rerun that one first, and give its new ID with --after.",
   );
 
 export const refuseStandIn = (job: string): never =>
-  fail(
-    "invalid_request",
+  invalid(
     `${job} stands for other jobs of its array that did not complete either, and that have left the history.`,
     "Submit the array again.",
   );
 
 export const refuseWithoutEnvironment = (job: string, id: number | string): never =>
-  fail(
-    "invalid_request",
+  invalid(
     `The environment of ${job} has been erased, so it cannot be run again as it was.`,
     `Submit it again: \`hotdesk show ${id}\` has its command and folder. \`jobs.keepEnvironment\` sets how long one is kept.`,
   );
 
-/** The same command on the same terms, in the background. */
-export function rerunOf(
-  daemon: Daemon,
-  actor: Actor,
-  { id, kind, name, claim, owner, project, priority, task, reason }: WorkloadRecord,
-  after: string[] | undefined,
-): Request {
+/** Builds a request for the same command on the same terms, in the background. */
+export function rerunOf(daemon: Daemon, actor: Actor, record: WorkloadRecord, after?: string[]): Request {
+  const { id, kind, name, claim, owner, project, priority, task, reason } = record;
+  const job = `${name} (${id})`;
   const details = task && daemon.parts.store.details(task.submission);
-  const isFound = task?.container && !details?.container;
-  if (
-    !task ||
-    !details ||
-    isFound ||
-    task.start === "none" ||
-    (kind === "session" && task.start === "client")
-  ) {
-    return fail(
-      "invalid_request",
-      `${name} (${id}) cannot be run again in the background.`,
-      "It has no command, or needs a terminal.",
-    );
-  }
-  if (task.standsForOthers) refuseStandIn(`${name} (${id})`);
-  if (!after && (task.after.length > 0 || reason === "dependency_failed"))
-    refuseWithoutAfter(`${name} (${id})`);
-  if (details.isEnvErased) refuseWithoutEnvironment(`${name} (${id})`, id);
+  const isOrphanContainer = task?.container && !details?.container;
+  const needsTerminal = kind === "session" && task?.start === "client";
+  if (!task || !details || isOrphanContainer || task.start === "none" || needsTerminal)
+    invalid(`${job} cannot be run again in the background.`, "It has no command, or needs a terminal.");
+  if (task.standsForOthers) refuseStandIn(job);
+  if (!after && (task.after.length > 0 || reason === "dependency_failed")) refuseWithoutAfter(job);
+  if (details.isEnvErased) refuseWithoutEnvironment(job, id);
   const { uid, timeLimitMs, clocks, needs, preemptible, killAfterMs, warningSignal, array, container } = task;
   return {
-    ...{ kind, claim, owner, project, priority: allowedPriority(actor, priority) },
+    kind,
+    claim,
+    owner,
+    project,
+    priority: allowedPriority(actor, priority),
     name: array ? withoutIndex(name) : name,
     task: {
       ...PLAIN_TASK,

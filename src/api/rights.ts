@@ -1,4 +1,4 @@
-/** What a submission or a load may ask for, by who sends it. */
+/** Checks submissions and loads against their sender's rights. */
 
 import { formatDuration } from "../common/format.js";
 import { fail } from "../common/problem.js";
@@ -11,7 +11,7 @@ import { type Actor, describeOwner, isAdmin, owns, requireScope } from "../users
 /** A network of another name may be another container's. */
 const OPEN_NETWORKS = [null, "host", "bridge", "none"];
 
-/** For so long, a workload that ignores SIGTERM keeps its room, whoever stops it. */
+/** A workload that ignores SIGTERM keeps its room for its `--kill-after`, whoever stops it. */
 const MOST_KILL_AFTER_MS = 5 * 60_000;
 
 /** A name means one's own workload. To act on another's takes its ID, for an admin too. */
@@ -21,13 +21,8 @@ export function requireOwnIfNamed(
   idOrName: string,
   found: WorkloadRecord | undefined,
 ): void {
-  if (
-    !daemon.parts.users.isSystem ||
-    !found?.task ||
-    owns(actor.account, found) ||
-    [`${found.id}`, idOf(found)].includes(idOrName)
-  )
-    return;
+  if (!daemon.parts.users.isSystem || !found?.task || owns(actor.account, found)) return;
+  if ([`${found.id}`, idOf(found)].includes(idOrName)) return;
   fail(
     "forbidden",
     `${found.name} (${found.id}) belongs to ${describeOwner(actor, found)}.`,
@@ -35,7 +30,7 @@ export function requireOwnIfNamed(
   );
 }
 
-/** For the core, which alone knows what is in the way. */
+/** Says whose work a request may end. The core enforces that, as it alone knows what is in the way. */
 export function limitsOn(daemon: Daemon, actor: Actor, onConflict: OnConflict): { limitedTo?: string } {
   if (onConflict === "best_effort") requireScope(actor, "admin", "force best_effort");
   const { name, uid } = actor.account;
@@ -50,8 +45,8 @@ export function requireMayPrioritize(actor: Actor, priority: number, earlier = 0
 export const allowedPriority = (actor: Actor, priority: number): number =>
   isAdmin(actor) ? priority : Math.min(0, priority);
 
-/** Its container runs as its user, with no privileges. `refuse` is given what it asked for beyond that. */
-export function confineContainer(details: Details, refuse: (deed: string) => void): void {
+/** Makes a container run as its user, with no privileges. `refuse` is given whatever was asked beyond that. */
+export function confineContainer(details: Details, refuse: (action: string) => void): void {
   if (!details.container) return;
   if (details.container.user !== null) refuse("choose a container's --user");
   if (!OPEN_NETWORKS.includes(details.container.network))
@@ -62,7 +57,7 @@ export function confineContainer(details: Details, refuse: (deed: string) => voi
 /** Checks a request against the actor's rights, and adds what it has to be held to. */
 export async function authorize(daemon: Daemon, actor: Actor, request: Request): Promise<Request> {
   const { users } = daemon.parts;
-  const { task, details, priority } = request;
+  const { task, details, claim, priority } = request;
   requireMayPrioritize(actor, priority);
   const mostMs = Math.max(daemon.config.killAfterMs.ofJob, MOST_KILL_AFTER_MS);
   if (users.isSystem && (task.killAfterMs ?? 0) > mostMs)
@@ -70,13 +65,9 @@ export async function authorize(daemon: Daemon, actor: Actor, request: Request):
   if (!task.adopted) Object.assign(task, limitsOn(daemon, actor, task.onConflict));
   if (users.isSystem && task.start !== "none") {
     // A size of 0 would be neither counted nor limited.
-    const { memoryMib, centiCpus } = daemon.config.defaults;
-    const { claim } = request;
-    request.claim = {
-      ...claim,
-      memoryMib: claim.memoryMib || memoryMib,
-      centiCpus: claim.centiCpus || centiCpus,
-    };
+    const { defaults } = daemon.config;
+    const memoryMib = claim.memoryMib || defaults.memoryMib;
+    request.claim = { ...claim, memoryMib, centiCpus: claim.centiCpus || defaults.centiCpus };
   }
   if (!users.isSystem || !details.container || isAdmin(actor)) return request;
   if (!(await users.mayUseContainers(actor.account)))
@@ -85,6 +76,6 @@ export async function authorize(daemon: Daemon, actor: Actor, request: Request):
       `${actor.account.name} may not run containers here: a system-wide daemon's runtime works as root.`,
       "Ask an admin to list you in `users.containers`, or run rootless Podman as a plain command.",
     );
-  confineContainer(details, (deed) => requireScope(actor, "admin", deed));
+  confineContainer(details, (action) => requireScope(actor, "admin", action));
   return request;
 }

@@ -8,24 +8,25 @@ import { z } from "zod";
 import { fail, messageOf, type Problem, problemOf } from "../common/problem.js";
 import { httpHeadOf } from "../daemon/http-status.js";
 import { MAX_BODY_BYTES } from "../system/home.js";
-import { type Actor, describeActor } from "../users/actor.js";
+import type { Actor } from "../users/actor.js";
 import { isRelayed, relay, relayStreams } from "./container-relay.js";
-import { ofBearer, ofPeer } from "./identify.js";
-import { type ApiContext, machineRoutes } from "./machine-routes.js";
+import { actorOfBearer, actorOfPeer } from "./identify.js";
+import { machineRoutes } from "./machine-routes.js";
+import { nestedRoutes } from "./nested-routes.js";
 import { notifyRoutes } from "./notify-routes.js";
 import { openApiOf } from "./openapi.js";
 import { login } from "./requests.js";
-import { PREFIX, type Route, read, route, serveRoutes } from "./route.js";
+import { type AddRoute, type ApiContext, handleRoute, PREFIX, type Route, read } from "./route.js";
 import { taskRoutes } from "./task-routes.js";
-import { Links, tokenRoutes } from "./token-routes.js";
+import { LoginLinks, tokenRoutes } from "./token-routes.js";
 import { usageRoutes } from "./usage-routes.js";
 import { workloadRoutes } from "./workload-routes.js";
 import { errorJson } from "./workload-view.js";
 
-/** Where the dashboard trades its one-time code for a token. */
+/** The dashboard trades its one-time code for a token here. */
 const LOGIN = "/ui/login";
 
-/** Routes are checked by zod. This keeps Fastify from loading compilers of its own. */
+/** Routes are checked by zod. These stubs keep Fastify from loading compilers of its own. */
 const unused = () => fail("internal_error", "A route has a schema of Fastify's.", "Give it one of zod's.");
 const NO_SCHEMAS = { compilersFactory: { buildValidator: unused, buildSerializer: unused } };
 
@@ -38,33 +39,32 @@ const BAD_PATH = {
 function problemFrom(error: FastifyError): Problem {
   if (error.statusCode === undefined || error.statusCode >= 500) return problemOf(error);
   const code = error.statusCode === 413 ? "body_too_large" : "invalid_request";
-  return {
-    code,
-    message: `${error.message}.`,
-    hint: "Send a JSON object of at most 1 MiB, as application/json.",
-  };
+  const hint = "Send a JSON object of at most 1 MiB, as application/json.";
+  return { code, message: `${error.message}.`, hint };
 }
 
 /** Serves the control API on its socket, and hands it to the control address. */
-export async function serveApi(service: ApiContext, socket: string): Promise<Server> {
-  const { daemon, control } = service;
+export async function serveApi(context: ApiContext, socket: string): Promise<Server> {
+  const { daemon, control } = context;
   const { users, journal } = daemon.parts;
   const app = fastify({
     bodyLimit: MAX_BODY_BYTES,
-    // As long as Node lets a request's head be. Routes have their own bound, with a clearer refusal.
+    // Node's own bound on a request's head. Routes have a lower one, with a clearer refusal.
     routerOptions: { maxParamLength: maxHeaderSize },
     frameworkErrors: (_error, _request, reply) => (reply as FastifyReply).code(400).send({ error: BAD_PATH }),
     schemaController: NO_SCHEMAS,
   });
   const fromSocket = new WeakSet<IncomingMessage>();
   const actors = new WeakMap<FastifyRequest, Actor>();
-  // Before its body is read.
+  // The caller is identified before the body is read.
   app.addHook("onRequest", async (request, reply) => {
     const { raw } = request;
     if (request.routeOptions.url === LOGIN) return;
-    const actor = await (fromSocket.has(raw) ? ofPeer(users, raw.socket) : ofBearer(users, raw, reply.raw));
+    const actor = await (fromSocket.has(raw)
+      ? actorOfPeer(users, raw.socket)
+      : actorOfBearer(users, raw, reply.raw));
     actors.set(request, actor);
-    // Apart, so that a user with too many waits can still start or stop what they wait for.
+    // Reads are counted apart, so that a user with too many waits can still start or stop what they wait for.
     const isRead = raw.method === "GET" && !request.routeOptions.url?.endsWith("/launch");
     const kind = isRead ? "streams, waits and other reads" : "requests for a change";
     control.limits.count(kind, control.limits.originOf(raw.socket, actor.account.uid), raw, reply.raw);
@@ -73,39 +73,34 @@ export async function serveApi(service: ApiContext, socket: string): Promise<Ser
     const problem = problemFrom(error);
     if (problem.code === "internal_error") journal.warn(error.stack ?? problem.message);
     const { status, headers } = httpHeadOf(problem);
-    return reply
-      .code(status)
-      .headers(headers)
-      .send({ error: errorJson(daemon, problem, actors.get(request)) });
+    const answer = { error: errorJson(daemon, problem, actors.get(request)) };
+    return reply.code(status).headers(headers).send(answer);
   });
-  app.setNotFoundHandler(({ method, url }) =>
-    fail(
-      "not_found",
-      `There is no route ${method} ${url.slice(0, 200)}.`,
-      `The routes are at ${PREFIX}/openapi.json.`,
-    ),
-  );
-  const links = new Links(daemon);
-  const routes: Route[] = [
-    route({
-      method: "GET",
-      path: "/openapi.json",
-      summary: "This description",
-      answer: z.looseObject({}),
-      handle: () => openApiOf(routes),
-    }),
-    ...machineRoutes(service),
-    ...workloadRoutes(service),
-    ...taskRoutes(service),
-    ...usageRoutes(daemon),
-    ...tokenRoutes(daemon, control, links),
-    ...notifyRoutes(daemon),
-  ];
-  serveRoutes(app, routes, {
-    fleetNow: () => service.fleet,
-    actorOf: (request) => actors.get(request) as Actor,
-    record: (actor, deed) => journal.record(describeActor(actor), deed),
+  app.setNotFoundHandler(({ method, url }) => {
+    const hint = `The routes are at ${PREFIX}/openapi.json.`;
+    fail("not_found", `There is no route ${method} ${url.slice(0, 200)}.`, hint);
   });
+  const links = new LoginLinks(daemon);
+  const routes: Route[] = [];
+  const route: AddRoute = (method, path, spec) => {
+    const declared = { method, path, ...spec } as Route;
+    routes.push(declared);
+    app.route({
+      method,
+      url: PREFIX + path.replace("{id}", ":id"),
+      handler: (request, reply) =>
+        handleRoute(context, declared, { actor: actors.get(request) as Actor, request, reply }),
+    });
+  };
+  route("GET", "/openapi.json", {
+    summary: "This description",
+    answer: z.looseObject({}),
+    handle: () => openApiOf(routes),
+  });
+  for (const addRoutes of [machineRoutes, workloadRoutes, taskRoutes, nestedRoutes, usageRoutes])
+    addRoutes(route, context);
+  tokenRoutes(route, context, links);
+  notifyRoutes(route, context);
   const parseJson = app.getDefaultJsonParser("error", "error");
   app.addContentTypeParser("application/json", { parseAs: "buffer" }, (request, body: Buffer, done) => {
     if (isUtf8(body)) return parseJson(request, body.toString(), done);
@@ -122,7 +117,7 @@ export async function serveApi(service: ApiContext, socket: string): Promise<Ser
   });
   server.on("connection", (connection) => control.limits.admit(connection));
   if (users.isSystem)
-    server.on("upgrade", (request, near: Socket) => void relayStreams(daemon, request, near));
+    server.on("upgrade", (request, client: Socket) => void relayStreams(daemon, request, client));
   return listenAt(server, socket, users.isSystem ? 0o666 : 0o600);
 }
 

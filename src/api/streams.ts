@@ -5,7 +5,9 @@ import { setImmediate } from "node:timers/promises";
 import type { FastifyReply } from "fastify";
 import type { LogOutput } from "../store/log-file.js";
 import { logHeadersOf } from "../system/log-position.js";
-import { STREAMED } from "./route.js";
+import type { WorkloadJson } from "./answers.js";
+import { shownTo } from "./privacy.js";
+import { type RouteCall, STREAMED } from "./route.js";
 
 /** A reader this far behind is dropped rather than buffered for. */
 const MAX_BACKLOG_BYTES = 4 * 2 ** 20;
@@ -13,16 +15,12 @@ const MAX_BACKLOG_BYTES = 4 * 2 ** 20;
 const SLICE_MS = 2;
 
 /** Turns a reply into a stream of server-sent events. */
-export function openEventStream(reply: FastifyReply): {
-  send(event: string, data: unknown): void;
-  end(): void;
-} {
+export function openEventStream(reply: FastifyReply) {
   const response = reply.hijack().raw;
-  response
-    .writeHead(200, { "content-type": "text/event-stream", "cache-control": "no-cache" })
-    .flushHeaders();
+  response.writeHead(200, { "content-type": "text/event-stream", "cache-control": "no-cache" });
+  response.flushHeaders();
   return {
-    send(event, data) {
+    send(event: string, data: unknown) {
       if (response.writableLength > MAX_BACKLOG_BYTES) response.destroy();
       else if (!response.writableEnded) response.write(`event: ${event}\ndata: ${JSON.stringify(data)}\n\n`);
     },
@@ -47,17 +45,13 @@ export const sendLog = (reply: FastifyReply, output: LogOutput): typeof STREAMED
   sendChunks(reply, { "content-type": "text/plain; charset=utf-8", ...logHeadersOf(output) }, output.chunks);
 
 /** Sends `{...head, workloads}` in slices, so that a long queue does not hold up the models. */
-export function sendListing(
-  reply: FastifyReply,
-  head: object,
-  workloads: Iterable<unknown>,
-): typeof STREAMED {
+export function sendListing({ reply, actor }: RouteCall, head: object, workloads: Iterable<WorkloadJson>) {
   async function* slices(): AsyncGenerator<string> {
     let text = JSON.stringify({ ...head, workloads: [] }).slice(0, -"]}".length);
     let sliceEndMs = performance.now() + SLICE_MS;
     let count = 0;
     for (const workload of workloads) {
-      text += `${count++ > 0 ? "," : ""}${JSON.stringify(workload)}`;
+      text += `${count++ > 0 ? "," : ""}${JSON.stringify(shownTo(actor, workload))}`;
       if (performance.now() < sliceEndMs) continue;
       yield text;
       await setImmediate();

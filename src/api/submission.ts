@@ -1,4 +1,4 @@
-/** Makes what was asked for into a submission, with the config's defaults and within its limits. */
+/** Turns a request's body into a submission, with the config's defaults and within its limits. */
 
 import { basename } from "node:path";
 import type { z } from "zod";
@@ -6,14 +6,7 @@ import { formatDuration } from "../common/format.js";
 import { finiteOrNull } from "../common/numbers.js";
 import { fail } from "../common/problem.js";
 import { containerOf, contradictionIn } from "../config/container.js";
-import {
-  accountKey,
-  type Claim,
-  type ContainerOptions,
-  holderOf,
-  PLAIN_TASK,
-  type Task,
-} from "../core/index.js";
+import { accountKey, type Claim, holderOf, PLAIN_TASK, type Task } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { nestedKeyOf } from "../daemon/submissions/nested-runs.js";
 import type { Request } from "../daemon/submissions/submissions.js";
@@ -23,8 +16,7 @@ import { type Identity, identityOf, processInfo, uidOf } from "../system/proc.js
 import { loginEnvOf } from "../users/account.js";
 import { type Actor, owns, requireScope } from "../users/actor.js";
 import type * as requests from "./requests.js";
-
-const invalid = (message: string, hint: string): never => fail("invalid_request", message, hint);
+import { invalid } from "./route.js";
 
 type Size = Pick<z.output<typeof requests.adopt>, "gpus" | "vram" | "device" | "memory" | "cpus">;
 
@@ -48,22 +40,19 @@ function limited(
   mostMs: number,
   key: string,
 ): number | null {
-  if (askedMs !== undefined && askedMs > mostMs) {
+  if (askedMs !== undefined && askedMs > mostMs)
     invalid(
       `${what} can be at most ${formatDuration(mostMs)} here.`,
       `Ask for less, or raise \`${key}\` in the config.`,
     );
-  }
   return finiteOrNull(askedMs ?? Math.min(defaultMs, mostMs));
 }
 
 /** A name serves as an ID, so it must not be one that stands for something else. */
 function checkName(daemon: Daemon, name: string | undefined): void {
   if (name === undefined || !(/^\d+$/.test(name) || daemon.findModel(name))) return;
-  invalid(
-    `"${name}" would be taken for ${daemon.findModel(name) ? "the model" : "an ID"}.`,
-    "Choose another name.",
-  );
+  const meaning = daemon.findModel(name) ? "the model" : "an ID";
+  invalid(`"${name}" would be taken for ${meaning}.`, "Choose another name.");
 }
 
 export function ownProcess({ account, token }: Actor, pid: number): Identity {
@@ -74,7 +63,7 @@ export function ownProcess({ account, token }: Actor, pid: number): Identity {
     );
   const identity = identityOf(pid);
   if (!identity)
-    return invalid(
+    invalid(
       `There is no process ${pid}.`,
       "Give the pid of a running process, as the daemon's machine knows it.",
     );
@@ -86,14 +75,10 @@ export function ownProcess({ account, token }: Actor, pid: number): Identity {
 /** `python train.py` is better known as `train.py`. */
 function nameOf([program = "", ...args]: string[]): string {
   const script = args.slice(0, 3).find((word) => /^[^\s-]\S*\.(py|sh|js|mjs|ts|jl|R)$/.test(word));
-  return (
-    basename(script ?? program)
-      .replaceAll(/\p{Cc}/gu, "")
-      .slice(0, 100) || "job"
-  );
+  const printable = basename(script ?? program).replaceAll(/\p{Cc}/gu, "");
+  return printable.slice(0, 100) || "job";
 }
 
-/** A task that is this user's own. */
 const taskOf = ({ parts: { users } }: Daemon, { account: { uid } }: Actor): Request["task"] =>
   users.isSystem ? { ...PLAIN_TASK, uid } : PLAIN_TASK;
 
@@ -111,11 +96,8 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
   const stated = statedClaim(asked);
   checkName(daemon, asked.name);
   const onConflict = asked.on_conflict ?? (kind === "reservation" ? "fail" : "wait");
-  const task: Request["task"] = {
-    ...taskOf(daemon, actor),
-    onConflict,
-    mayReplaceJobs: asked.may_end ?? asked.yes,
-  };
+  const mayReplaceJobs = asked.may_end ?? asked.yes;
+  const task: Request["task"] = { ...taskOf(daemon, actor), onConflict, mayReplaceJobs };
   if (kind === "job" && asked.free_room_only) {
     if (onConflict !== "fail" || asked.retries > 0 || asked.preemptible)
       invalid(
@@ -157,11 +139,8 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
   if (!engine && !container && asked.command.length === 0)
     invalid("There is no command to run.", `Give one, or ${kind === "job" ? "an image" : "an engine"}.`);
   request.name ||= engine ?? nameOf(asked.command.length > 0 ? asked.command : [container?.image ?? ""]);
-  request.claim = {
-    ...stated,
-    memoryMib: asked.memory ?? defaults.memoryMib,
-    centiCpus: asked.cpus ?? defaults.centiCpus,
-  };
+  const { memory = defaults.memoryMib, cpus = defaults.centiCpus } = asked;
+  request.claim = { ...stated, memoryMib: memory, centiCpus: cpus };
   const env = asked.env ?? (container ? {} : users.isSystem ? loginEnvOf(account) : users.inherited);
   Object.assign(details, {
     argv: asked.command,
@@ -187,11 +166,10 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
   return request;
 }
 
-function containerAskedFor(
-  asked: Exclude<requests.Submitted, { kind: "reservation" }>,
-  cwd: string,
-  home: string,
-): ContainerOptions | undefined {
+type WithCommand = Exclude<requests.Submitted, { kind: "reservation" }>;
+type SubmittedJob = Extract<requests.Submitted, { kind: "job" }>;
+
+function containerAskedFor(asked: WithCommand, cwd: string, home: string) {
   const mounts = asked.mount.map((mount) => ({ ...mount, source: expandHome(mount.source, home) }));
   const written = { ...asked, mounts, shmSize: asked.shm_size };
   const [key, cause] = contradictionIn(written) ?? [];
@@ -207,12 +185,7 @@ export function ownIds(ids: string[]): number[] {
   return [...new Set(ids.map(Number))];
 }
 
-function addJobTerms(
-  daemon: Daemon,
-  request: Request,
-  asked: Extract<requests.Submitted, { kind: "job" }>,
-  stated: Claim,
-): void {
+function addJobTerms(daemon: Daemon, request: Request, asked: SubmittedJob, stated: Claim): void {
   const { timeMs, maxTimeMs } = daemon.config.defaults;
   const { after, retries, preemptible, array = null } = asked;
   if (array && request.task.start === "client")
@@ -228,7 +201,7 @@ function addJobTerms(
   if (asked.signal) request.task.warningSignal = checkedWarning(asked.signal, request.task.timeLimitMs);
   request.array = array;
   request.details.retries = retries;
-  // These terms are the scheduler's to keep, so a job that has any needs a lease of its own.
+  // Only the scheduler can keep such terms, so a job that has any needs a lease of its own.
   const hasTerms =
     asked.time ?? asked.signal ?? asked.at ?? asked.image ?? (after.length || asked.needs.length || retries);
   const client = request.details.process;
@@ -247,18 +220,14 @@ function checkedWarning(signal: NonNullable<Task["warningSignal"]>, timeLimitMs:
 }
 
 export function adoptionOf(daemon: Daemon, actor: Actor, asked: z.output<typeof requests.adopt>): Request {
-  // It is granted whatever else is there, so a stated size would be best_effort by another name.
+  // An adoption is granted whatever else is there, so a stated size would be best_effort by another name.
   if ([asked.gpus, asked.vram, asked.memory, asked.cpus, asked.device[0]].some((size) => size !== undefined))
     requireScope(actor, "admin", "adopt a process at a stated size");
   const identity = ownProcess(actor, asked.pid);
   checkName(daemon, asked.name);
   const [measured, stated] = [daemon.submissions.measure(identity), statedClaim(asked)];
-  const cards =
-    stated.gpus === 0
-      ? measured
-      : measured.gpus === 0 || asked.device.length > 0
-        ? stated
-        : { ...measured, vram: stated.vram };
+  const isPlacedAsStated = measured.gpus === 0 || asked.device.length > 0;
+  const cards = stated.gpus === 0 ? measured : isPlacedAsStated ? stated : { ...measured, vram: stated.vram };
   return {
     kind: "job",
     name: asked.name ?? nameOf([processInfo(asked.pid)?.name ?? ""]),

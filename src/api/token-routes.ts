@@ -4,33 +4,37 @@ import type { Socket } from "node:net";
 import { fail } from "../common/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { tcpPeerUidOf } from "../system/tcp-peer.js";
-import { iso, nowMs } from "../system/time.js";
+import { DAY_MS, iso, nowMs } from "../system/time.js";
 import { type Actor, covers, mayManage, requireScope } from "../users/actor.js";
 import { hashOf, type Token } from "../users/tokens.js";
 import * as answers from "./answers.js";
-import type { ControlAddress } from "./control-address.js";
+
 import * as requests from "./requests.js";
-import { type Route, route } from "./route.js";
+import type { AddRoute, ApiContext } from "./route.js";
 
 const LINK_MS = 10 * 60_000;
-const LOGIN_MS = 7 * 86_400_000;
-/** For each user. A newer one pushes out the oldest. */
+const LOGIN_MS = 7 * DAY_MS;
+/** Each user's bounds. Past one, the oldest link or login is dropped. */
 const MAX_LINKS = 20;
 const MAX_LOGINS = 20;
-const DASHBOARD = "dashboard";
 
-const tokenJson = ({ id, name, owner, scope, createdAt, expiresAt, usedAt }: Token): answers.TokenJson => ({
-  ...{ id: `${id}`, name, user: owner, scope },
-  ...{ created_at: new Date(createdAt).toISOString(), expires_at: iso(expiresAt), last_used_at: iso(usedAt) },
+const tokenJson = (token: Token): answers.TokenJson => ({
+  id: `${token.id}`,
+  name: token.name,
+  user: token.owner,
+  scope: token.scope,
+  created_at: iso(token.createdAt),
+  expires_at: iso(token.expiresAt),
+  last_used_at: iso(token.usedAt),
 });
 
-/** No token outlasts the one that made it. */
-function expiryOf({ token }: Actor, forMs: number): number | null {
+/** A token never outlasts the token that made it, and is revoked with it. */
+function lifetimeOf({ token }: Actor, forMs: number): Pick<Token, "expiresAt" | "parent"> {
   const at = Math.min(Date.now() + Math.round(forMs), token?.expiresAt ?? Infinity);
-  return at < 8e14 ? at : null;
+  return { expiresAt: at < 8e14 ? at : null, parent: token?.id ?? null };
 }
 
-export class Links {
+export class LoginLinks {
   private links: { hash: string; actor: Actor; untilMs: number }[] = [];
 
   constructor(private readonly daemon: Daemon) {}
@@ -39,10 +43,8 @@ export class Links {
     const code = randomBytes(24).toString("base64url");
     const live = this.links.filter(({ untilMs }) => untilMs > nowMs());
     const surplus = live.filter((link) => link.actor.account.uid === actor.account.uid).at(-MAX_LINKS);
-    this.links = [
-      ...live.filter((link) => link !== surplus),
-      { hash: hashOf(code), actor, untilMs: nowMs() + LINK_MS },
-    ];
+    this.links = live.filter((link) => link !== surplus);
+    this.links.push({ hash: hashOf(code), actor, untilMs: nowMs() + LINK_MS });
     return code;
   }
 
@@ -54,103 +56,87 @@ export class Links {
       fail("unauthorized", "That link has been used, or is too old.", "Get another with `hotdesk ui`.");
     this.links = this.links.filter((other) => other !== link);
     const { account, scope } = link.actor;
-    const surplus = users.tokens.all
-      .filter(({ uid, boundTo }) => uid === account.uid && boundTo !== null)
-      .at(-MAX_LOGINS);
+    const logins = users.tokens.all.filter(({ uid, boundTo }) => uid === account.uid && boundTo !== null);
+    const surplus = logins.at(-MAX_LOGINS);
     users.tokens.revoke((token) => token === surplus);
-    const { token, secret } = users.tokens.create({
-      ...{ name: DASHBOARD, owner: account.name, uid: account.uid, scope },
-      expiresAt: expiryOf(link.actor, LOGIN_MS),
-      parent: link.actor.token?.id ?? null,
-      boundTo: tcpPeerUidOf(socket) === account.uid ? "user" : "listener",
-    });
+    const boundTo = tcpPeerUidOf(socket) === account.uid ? "user" : "listener";
+    const terms = { name: "dashboard", owner: account.name, uid: account.uid, scope, boundTo } as const;
+    const { token, secret } = users.tokens.create({ ...terms, ...lifetimeOf(link.actor, LOGIN_MS) });
     journal.record(account.name, `opened the dashboard, with token ${token.id}`);
     return { token: secret };
   }
 }
 
-export function tokenRoutes(daemon: Daemon, control: ControlAddress, links: Links): Route[] {
+export function tokenRoutes(route: AddRoute, { daemon, control }: ApiContext, links: LoginLinks): void {
   const { users } = daemon.parts;
   const visibleTo = (actor: Actor) => users.tokens.all.filter((token) => mayManage(actor, token));
-  return [
-    route({
-      method: "GET",
-      path: "/me",
-      summary: "Who the daemon takes the caller for",
-      answer: answers.me,
-      handle: ({ actor: { account, scope, token } }) => ({
-        ...{ user: account.name, scope, token: token && `${token.id}` },
-        system_wide: users.isSystem,
-      }),
+
+  route("GET", "/me", {
+    summary: "Who the daemon takes the caller for",
+    answer: answers.me,
+    handle: ({ actor: { account, scope, token } }) => ({
+      user: account.name,
+      scope,
+      token: token && `${token.id}`,
+      system_wide: users.isSystem,
     }),
-    route({
-      method: "GET",
-      path: "/tokens",
-      summary: "The caller's tokens; for an admin, all",
-      answer: answers.tokens,
-      handle: ({ actor }) => ({ tokens: visibleTo(actor).map(tokenJson) }),
-    }),
-    route({
-      method: "POST",
-      path: "/tokens",
-      summary: "Makes a token. It is in this answer, and is never shown again",
-      input: requests.token,
-      answer: answers.newToken,
-      async handle({ input: { scope, name = scope, user, for: forMs = Infinity }, actor, did }) {
-        requireScope(actor, scope, "make a token of that scope");
-        const isOwn = user === undefined || user === actor.account.name;
-        if (!isOwn) requireScope(actor, "admin", "make a token for someone else");
-        const account = isOwn ? actor.account : await users.named(user);
-        if (!isOwn && covers(scope, "submit") && actor.account.uid !== 0)
-          fail(
-            "forbidden",
-            `Only root may make a token that runs commands as ${account.name}.`,
-            "Let them make their own.",
-          );
-        const { token, secret } = users.tokens.create({
-          ...{ name, owner: account.name, uid: account.uid, scope, boundTo: null },
-          expiresAt: expiryOf(actor, forMs),
-          parent: actor.token?.id ?? null,
-        });
-        did(`made token ${token.id} for ${account.name}, with the scope ${scope}`);
-        return { ...tokenJson(token), token: secret };
-      },
-    }),
-    route({
-      method: "DELETE",
-      path: "/tokens/{id}",
-      summary: "Revokes a token, and those that were made with it. Any token may revoke itself",
-      needs: "read",
-      answer: answers.token,
-      handle({ id, actor, did }) {
-        const token = visibleTo(actor).find((one) => `${one.id}` === id);
-        if (!token)
-          fail(
-            "not_found",
-            `You have no token with the ID ${id.slice(0, 20)}.`,
-            "See their IDs with `hotdesk token list`.",
-          );
-        if (token.id !== actor.token?.id) requireScope(actor, "submit", "revoke another token");
-        users.tokens.revoke((one) => one === token);
-        did(`revoked token ${token.id} of ${token.owner}`);
-        return tokenJson(token);
-      },
-    }),
-    route({
-      method: "POST",
-      path: "/ui",
-      summary: "Makes a link that opens the dashboard as the caller, once, within 10 minutes",
-      answer: answers.link,
-      handle({ actor }) {
-        const { url } = control;
-        if (!url)
-          fail(
-            "not_found",
-            "This daemon has no control address, and so no dashboard.",
-            "Start it with `hotdesk serve`, and with no `control: off` in its config.",
-          );
-        return { url: `${url}/ui/#code=${links.issue(actor)}` };
-      },
-    }),
-  ];
+  });
+  route("GET", "/tokens", {
+    summary: "The caller's tokens; for an admin, all",
+    answer: answers.tokens,
+    handle: ({ actor }) => ({ tokens: visibleTo(actor).map(tokenJson) }),
+  });
+  route("POST", "/tokens", {
+    summary: "Makes a token. It is in this answer, and is never shown again",
+    input: requests.token,
+    answer: answers.newToken,
+    async handle({ input: { scope, name = scope, user, for: forMs = Infinity }, actor, audit }) {
+      requireScope(actor, scope, "make a token of that scope");
+      const isOwn = user === undefined || user === actor.account.name;
+      if (!isOwn) requireScope(actor, "admin", "make a token for someone else");
+      const account = isOwn ? actor.account : await users.named(user);
+      if (!isOwn && covers(scope, "submit") && actor.account.uid !== 0)
+        fail(
+          "forbidden",
+          `Only root may make a token that runs commands as ${account.name}.`,
+          "Let them make their own.",
+        );
+      const terms = { name, owner: account.name, uid: account.uid, scope, boundTo: null };
+      const { token, secret } = users.tokens.create({ ...terms, ...lifetimeOf(actor, forMs) });
+      audit(`made token ${token.id} for ${account.name}, with the scope ${scope}`);
+      return { ...tokenJson(token), token: secret };
+    },
+  });
+  route("DELETE", "/tokens/{id}", {
+    summary: "Revokes a token, and those that were made with it. Any token may revoke itself",
+    needs: "read",
+    answer: answers.token,
+    handle({ id, actor, audit }) {
+      const token = visibleTo(actor).find((one) => `${one.id}` === id);
+      if (!token)
+        fail(
+          "not_found",
+          `You have no token with the ID ${id.slice(0, 20)}.`,
+          "See their IDs with `hotdesk token list`.",
+        );
+      if (token.id !== actor.token?.id) requireScope(actor, "submit", "revoke another token");
+      users.tokens.revoke((one) => one === token);
+      audit(`revoked token ${token.id} of ${token.owner}`);
+      return tokenJson(token);
+    },
+  });
+  route("POST", "/ui", {
+    summary: "Makes a link that opens the dashboard as the caller, once, within 10 minutes",
+    answer: answers.link,
+    handle({ actor }) {
+      const { url } = control;
+      if (!url)
+        fail(
+          "not_found",
+          "This daemon has no control address, and so no dashboard.",
+          "Start it with `hotdesk serve`, and with no `control: off` in its config.",
+        );
+      return { url: `${url}/ui/#code=${links.issue(actor)}` };
+    },
+  });
 }

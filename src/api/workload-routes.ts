@@ -1,5 +1,4 @@
 /** Routes that look at workloads of any kind, and stop them. */
-
 import { fail } from "../common/problem.js";
 import { JOB_ID } from "../config/units.js";
 import { idOf, nameOf, type Workload } from "../core/index.js";
@@ -19,287 +18,255 @@ import { arrayNamed } from "./arrays.js";
 import { detailsJson } from "./details-view.js";
 import type { FleetApi } from "./fleet.js";
 import { listEnded, listLive } from "./listings.js";
-import type { ApiContext } from "./machine-routes.js";
 import { listedWorkloads } from "./machine-view.js";
-import { allShownTo, messageFor, shownTo } from "./privacy.js";
+import { messageFor, shownTo } from "./privacy.js";
 import * as requests from "./requests.js";
 import { requireOwnIfNamed } from "./rights.js";
-import { type Call, type Route, route, STREAMED } from "./route.js";
+import { type AddRoute, type ApiContext, invalid, type RouteCall, STREAMED } from "./route.js";
 import { openEventStream, sendListing, sendLog } from "./streams.js";
 import { signatureOf, subjectJson, whyJson, workloadJson } from "./workload-view.js";
 
 const MAX_NAMED = 20;
 
-export function workloadRoutes(service: ApiContext): Route[] {
-  const { daemon } = service;
+export function workloadRoutes(route: AddRoute, context: ApiContext): void {
+  const { daemon } = context;
   const { logs, users } = daemon.parts;
   const subjectOf = (id: string, actor: Actor) =>
     daemon.settled().then(() => daemon.subject(id, actor.account));
-  return [
-    route({
-      method: "GET",
-      path: "/workloads",
-      summary: "The live workloads",
-      input: requests.search,
-      answer: answers.workloads,
-      async handle({ input: { max_queued, ...filter }, reply, actor }) {
-        await daemon.settled();
-        return sendListing(
-          reply,
-          {},
-          allShownTo(actor, (await listLive(service, max_queued, filter)).workloads),
+
+  route("GET", "/workloads", {
+    summary: "The live workloads",
+    input: requests.search,
+    answer: answers.workloads,
+    async handle(call) {
+      const { max_queued, ...filter } = call.input;
+      await daemon.settled();
+      return sendListing(call, {}, (await listLive(context, max_queued, filter)).workloads);
+    },
+  });
+  route("GET", "/history", {
+    summary: "Ended workloads, newest first",
+    input: requests.history,
+    answer: answers.history,
+    async handle(call) {
+      const workloads = await listEnded(context, call.input);
+      return sendListing(call, { fleet_error: context.fleet?.error ?? null }, workloads);
+    },
+  });
+  route("GET", "/workloads/{id}", {
+    summary: "One workload, with its command and its attempts",
+    input: requests.show,
+    answer: answers.details,
+    async handle({ id, input, actor }) {
+      const subject = await subjectOf(id, actor);
+      if (input.own) requireOwnIfNamed(daemon, actor, id, subject.record);
+      return detailsJson(daemon, subject, actor);
+    },
+    handleFleetJob: ({ id, actor }, fleet) => fleet.show(id, actor),
+  });
+  route("GET", "/workloads/{id}/array", {
+    summary:
+      "The latest run of each job of the caller's newest array of that name. Empty if the name is no array's",
+    answer: answers.arrayJobs,
+    handle: async ({ id, actor }) => ({
+      jobs: daemon.findModel(id) ? [] : await arrayNamed(context, id, actor.account),
+    }),
+  });
+  route("GET", "/workloads/{id}/why", {
+    summary: "Why it waits, or why it ended",
+    answer: answers.why,
+    async handle({ id, actor }) {
+      const { live, recipe } = await subjectOf(id, actor);
+      if (live[0]) await daemon.checked(live[0]);
+      else if (recipe) await daemon.refresh();
+      const refusal = recipe && (await daemon.launchRefusal(recipe));
+      // The workload may have started or ended meanwhile.
+      const subject = daemon.subject(id, actor.account);
+      const why = whyJson(daemon, subject, refusal);
+      const about = subject.record ?? { name: id, owner: users.owner };
+      const cause = subject.live[0]?.stop?.reason ?? why.code;
+      // The hint after a failure is to read the log, which others may not.
+      const hidesHint =
+        !mayManage(actor, about) && (cause === "launch_failed" || (subject.record?.task && !subject.live[0]));
+      const message = messageFor(actor, about, cause, why.message);
+      return { ...why, message, hint: hidesHint ? null : why.hint };
+    },
+    handleFleetJob: ({ id, actor }, fleet) => fleet.why(id, actor),
+  });
+  route("GET", "/workloads/{id}/logs", {
+    summary: "Its output. `follow` goes on until it has ended, or for a model's name without end",
+    input: requests.logs,
+    async handle({ id, input, reply, signal, actor }) {
+      const { recipe, live, record } = await subjectOf(id, actor);
+      if (record?.task) requireOwner(actor, record, "read its log");
+      else if (users.isSystem) requireScope(actor, "admin", "read a model's log");
+      const log = record?.task
+        ? logs.ofTask(record.id)
+        : logs.ofModel(recipe?.spec.name ?? record?.name ?? "");
+      if (record?.task?.start === "client" && log.end === 0)
+        fail(
+          "not_found",
+          `The output of ${record.name} goes to the terminal that it was started in.`,
+          "Use `hotdesk submit` for a job with a log.",
         );
-      },
-    }),
-    route({
-      method: "GET",
-      path: "/history",
-      summary: "Ended workloads, newest first",
-      input: requests.history,
-      answer: answers.history,
-      async handle({ input, reply, actor }) {
-        const workloads = await listEnded(service, input);
-        return sendListing(
-          reply,
-          { fleet_error: service.fleet?.error ?? null },
-          allShownTo(actor, workloads),
-        );
-      },
-    }),
-    route({
-      method: "GET",
-      path: "/workloads/{id}",
-      summary: "One workload, with its command and its attempts",
-      input: requests.show,
-      answer: answers.details,
-      async handle({ id, input, actor }) {
-        const subject = await subjectOf(id, actor);
-        if (input.own) requireOwnIfNamed(daemon, actor, id, subject.record);
-        return detailsJson(daemon, subject, actor);
-      },
-      ofFleet: ({ id, actor }, fleet) => fleet.show(id, actor),
-    }),
-    route({
-      method: "GET",
-      path: "/workloads/{id}/array",
-      summary:
-        "The latest run of each job of the caller's newest array of that name. Empty if the name is no array's",
-      answer: answers.arrayJobs,
-      handle: async ({ id, actor }) => ({
-        jobs: daemon.findModel(id) ? [] : await arrayNamed(service, id, actor.account),
-      }),
-    }),
-    route({
-      method: "GET",
-      path: "/workloads/{id}/why",
-      summary: "Why it waits, or why it ended",
-      answer: answers.why,
-      async handle({ id, actor }) {
-        const { live, recipe } = await subjectOf(id, actor);
-        if (live[0]) await daemon.checked(live[0]);
-        else if (recipe) await daemon.refresh();
-        const refusal = recipe && (await daemon.launchRefusal(recipe));
-        // It may have started or ended meanwhile.
-        const subject = daemon.subject(id, actor.account);
-        const why = whyJson(daemon, subject, refusal);
-        const about = subject.record ?? { name: id, owner: users.owner };
-        const cause = subject.live[0]?.stop?.reason ?? why.code;
-        // The hint after a failure is to read the log.
-        const isHintClosed =
-          !mayManage(actor, about) &&
-          (cause === "launch_failed" || (subject.record?.task && !subject.live[0]));
-        return {
-          ...why,
-          message: messageFor(actor, about, cause, why.message),
-          hint: isHintClosed ? null : why.hint,
-        };
-      },
-      ofFleet: ({ id, actor }, fleet) => fleet.why(id, actor),
-    }),
-    route({
-      method: "GET",
-      path: "/workloads/{id}/logs",
-      summary: "Its output. `follow` goes on until it has ended, or for a model's name without end",
-      input: requests.logs,
-      async handle({ id, input, reply, signal, actor }) {
-        const { recipe, live, record } = await subjectOf(id, actor);
-        if (record?.task) requireOwner(actor, record, "read its log");
-        else if (users.isSystem) requireScope(actor, "admin", "read a model's log");
-        const log = record?.task
-          ? logs.ofTask(record.id)
-          : logs.ofModel(recipe?.spec.name ?? record?.name ?? "");
-        if (record?.task?.start === "client" && log.end === 0) {
-          fail(
-            "not_found",
-            `The output of ${record.name} goes to the terminal that it was started in.`,
-            "Use `hotdesk submit` for a job with a log.",
-          );
-        }
-        const goesOn = () =>
-          input.follow && (recipe !== undefined || live.some(({ state }) => state !== "ended"));
-        return sendLog(reply, log.read(input, goesOn, signal));
-      },
-      ofFleet: async ({ id, input, reply, signal, actor }, fleet) =>
-        sendLog(reply, await fleet.log(id, input, actor, signal)),
-    }),
-    route({
-      method: "GET",
-      path: "/workloads/{id}/wait",
-      summary: "Answers once it has ended",
-      answer: answers.workload,
-      async handle({ id, signal, actor }) {
-        const subject = await subjectOf(id, actor);
-        requireOwnIfNamed(daemon, actor, id, subject.record);
-        const [workload] = subject.live;
-        if (workload) daemon.attemptOf(workload)?.processes?.check();
-        if (workload) await daemon.until(() => workload.state === "ended", signal);
-        return shownTo(actor, subjectJson(daemon, subject));
-      },
-      async ofFleet({ id, signal, reply, actor }, fleet) {
-        for await (const workload of await fleet.watch(id, signal))
-          if (workload.state === "ended") return shownTo(actor, workload);
-        // As at a restart, which clients ride through.
-        reply.hijack().raw.destroy();
-        return STREAMED;
-      },
-    }),
-    route({
-      method: "GET",
-      path: "/workloads/{id}/watch",
-      summary:
-        "The workload as a `workload` event, now and whenever its state, its wait or its warning changes",
-      answer: answers.workload,
-      events: true,
-      async handle({ id, reply, signal, actor }) {
-        const subject = await subjectOf(id, actor);
-        const first = subjectJson(daemon, subject);
-        const stream = openEventStream(reply);
-        const [workload] = subject.live;
-        let last: string | undefined;
-        const sendChange = () => {
-          const seen = workload && signatureOf(daemon, workload);
-          if (!workload || (seen !== last && seen !== undefined))
-            stream.send("workload", shownTo(actor, workload ? workloadJson(daemon, workload) : first));
-          last = seen ?? last;
-          return !workload || workload.state === "ended";
-        };
-        await daemon.until(sendChange, signal);
-        stream.end();
-        return STREAMED;
-      },
-      async ofFleet({ id, reply, signal, actor }, fleet) {
-        const changes = await fleet.watch(id, signal);
-        const stream = openEventStream(reply);
-        for await (const workload of changes) stream.send("workload", shownTo(actor, workload));
-        stream.end();
-        return STREAMED;
-      },
-    }),
-    route({
-      method: "POST",
-      path: "/workloads/{id}/stop",
-      summary: "Stops, cancels, unloads or releases it. Answers once it is gone",
-      input: requests.stop,
-      answer: answers.workloads,
-      async handle({ id, input, actor, did }) {
-        const { live, record } = await subjectOf(id, actor);
-        requireOwnIfNamed(daemon, actor, id, record);
-        await stopAs(daemon, { actor, did }, live, [id], !input.now);
-        return { workloads: live.map((workload) => workloadJson(daemon, workload)) };
-      },
-      async ofFleet(call, fleet) {
-        const stopped = await stopInFleet(fleet, call, [call.id]);
-        return { workloads: await Promise.all(stopped.map((id) => fleet.show(id, call.actor))) };
-      },
-    }),
-    route({
-      method: "POST",
-      path: "/stop",
-      summary: "Stops several workloads. An unknown ID stops none",
-      input: requests.stopMany,
-      answer: answers.stopped,
-      async handle(call) {
-        const { input, actor } = call;
-        const { ids, project, owner, queued, now } = input;
-        const { fleet } = service;
-        if (ids.length === 0 && project === undefined && owner === undefined && !queued)
-          fail("invalid_request", "Nothing is named.", "Give IDs, a project, an owner, or queued.");
-        await daemon.settled();
-        if (owner !== undefined && owner !== actor.account.name) {
-          requireScope(actor, "admin", "stop another user's work");
-          // An account that is gone may still have work.
-          if (!listedWorkloads(daemon.state).some((one) => one.owner === owner)) await users.named(owner);
-        }
-        // An admin who clears their queue does not mean everyone's.
-        const isChosenOwner = (owned: Owned) =>
-          owner !== undefined && owner !== actor.account.name
-            ? owned.owner === owner
-            : (owner === undefined && !users.isSystem) || owns(actor.account, owned);
-        const isTheirs = (one: Workload) => isChosenOwner(daemon.ownerOf(one));
-        const isPicked = (one: Pick<Workload, "project" | "state">) =>
-          (project === undefined || one.project === project) && (!queued || one.state === "queued");
-        const inFleet = (await fleet?.chosen(ids, isChosenOwner)) ?? [];
-        const isElsewhere = (id: string) =>
-          JOB_ID.test(id)
-            ? fleet?.idOf(id, actor)
-            : liveNamed(daemon, id).every(({ task }) => task?.fleetAttempt) &&
-              (fleet?.idOf(id, actor) ||
-                inFleet.some(({ name }) => name === id || name.startsWith(`${id}[`)));
-        const named =
-          ids.length > 0
-            ? ids.flatMap((id) => (fleet && isElsewhere(id) ? [] : allOf(daemon, id, isTheirs)))
-            : listedWorkloads(daemon.state).filter((one) => one.task && isTheirs(one));
-        const chosen = named.filter(isPicked);
-        checkRights(daemon, actor, chosen);
-        const elsewhere = inFleet.filter(isPicked).map(({ id }) => id);
-        const [stopped] = await Promise.all([
-          fleet ? stopInFleet(fleet, call, elsewhere) : [],
-          stopAs(daemon, call, chosen, queued ? [] : ids, !now),
-        ]);
-        return { ids: [...new Set([...chosen.map(idOf), ...stopped])] };
-      },
-    }),
-  ];
+      const goesOn = () =>
+        input.follow && (recipe !== undefined || live.some(({ state }) => state !== "ended"));
+      return sendLog(reply, log.read(input, goesOn, signal));
+    },
+    handleFleetJob: async ({ id, input, reply, signal, actor }, fleet) =>
+      sendLog(reply, await fleet.log(id, input, actor, signal)),
+  });
+  route("GET", "/workloads/{id}/wait", {
+    summary: "Answers once it has ended",
+    answer: answers.workload,
+    async handle({ id, signal, actor }) {
+      const subject = await subjectOf(id, actor);
+      requireOwnIfNamed(daemon, actor, id, subject.record);
+      const [workload] = subject.live;
+      if (workload) daemon.attemptOf(workload)?.processes?.check();
+      if (workload) await daemon.until(() => workload.state === "ended", signal);
+      return shownTo(actor, subjectJson(daemon, subject));
+    },
+    async handleFleetJob({ id, signal, reply, actor }, fleet) {
+      for await (const workload of await fleet.watch(id, signal))
+        if (workload.state === "ended") return shownTo(actor, workload);
+      // This host has left the fleet. Hang up as at a restart, which clients ride through.
+      reply.hijack().raw.destroy();
+      return STREAMED;
+    },
+  });
+  route("GET", "/workloads/{id}/watch", {
+    summary:
+      "The workload as a `workload` event, now and whenever its state, its wait or its warning changes",
+    answer: answers.workload,
+    events: true,
+    async handle({ id, reply, signal, actor }) {
+      const subject = await subjectOf(id, actor);
+      const first = subjectJson(daemon, subject);
+      const stream = openEventStream(reply);
+      const [workload] = subject.live;
+      let last: string | undefined;
+      const sendChange = () => {
+        const seen = workload && signatureOf(daemon, workload);
+        if (!workload || (seen !== last && seen !== undefined))
+          stream.send("workload", shownTo(actor, workload ? workloadJson(daemon, workload) : first));
+        last = seen ?? last;
+        return !workload || workload.state === "ended";
+      };
+      await daemon.until(sendChange, signal);
+      stream.end();
+      return STREAMED;
+    },
+    async handleFleetJob({ id, reply, signal, actor }, fleet) {
+      const changes = await fleet.watch(id, signal);
+      const stream = openEventStream(reply);
+      for await (const workload of changes) stream.send("workload", shownTo(actor, workload));
+      stream.end();
+      return STREAMED;
+    },
+  });
+  route("POST", "/workloads/{id}/stop", {
+    summary: "Stops, cancels, unloads or releases it. Answers once it is gone",
+    input: requests.stop,
+    answer: answers.workloads,
+    async handle(call) {
+      const { id, input, actor } = call;
+      const { live, record } = await subjectOf(id, actor);
+      requireOwnIfNamed(daemon, actor, id, record);
+      await stopAs(daemon, call, live, [id], !input.now);
+      return { workloads: live.map((workload) => workloadJson(daemon, workload)) };
+    },
+    async handleFleetJob(call, fleet) {
+      const stopped = await stopInFleet(fleet, call, [call.id]);
+      return { workloads: await Promise.all(stopped.map((id) => fleet.show(id, call.actor))) };
+    },
+  });
+  route("POST", "/stop", {
+    summary: "Stops several workloads. An unknown ID stops none",
+    input: requests.stopMany,
+    answer: answers.stopped,
+    async handle(call) {
+      const { input, actor } = call;
+      const { ids, project, owner, queued, now } = input;
+      const { fleet } = context;
+      if (ids.length === 0 && project === undefined && owner === undefined && !queued)
+        invalid("Nothing is named.", "Give IDs, a project, an owner, or queued.");
+      await daemon.settled();
+      const isAnothers = owner !== undefined && owner !== actor.account.name;
+      if (isAnothers) {
+        requireScope(actor, "admin", "stop another user's work");
+        // An account that is gone may still have work.
+        if (!listedWorkloads(daemon.state).some((one) => one.owner === owner)) await users.named(owner);
+      }
+      // An admin who clears their queue does not mean everyone's.
+      const isChosenOwner = (owned: Owned) =>
+        isAnothers
+          ? owned.owner === owner
+          : (owner === undefined && !users.isSystem) || owns(actor.account, owned);
+      const isTheirs = (one: Workload) => isChosenOwner(daemon.ownerOf(one));
+      const isPicked = (one: Pick<Workload, "project" | "state">) =>
+        (project === undefined || one.project === project) && (!queued || one.state === "queued");
+      const inFleet = (await fleet?.chosen(ids, isChosenOwner)) ?? [];
+      const isElsewhere = (id: string) =>
+        JOB_ID.test(id)
+          ? fleet?.idOf(id, actor)
+          : liveNamed(daemon, id).every(({ task }) => task?.fleetAttempt) &&
+            (fleet?.idOf(id, actor) || inFleet.some(({ name }) => name === id || name.startsWith(`${id}[`)));
+      const named =
+        ids.length > 0
+          ? ids.flatMap((id) => (fleet && isElsewhere(id) ? [] : liveWorkloadsOf(daemon, id, isTheirs)))
+          : listedWorkloads(daemon.state).filter((one) => one.task && isTheirs(one));
+      const chosen = named.filter(isPicked);
+      requireMayStop(daemon, actor, chosen);
+      const elsewhere = inFleet.filter(isPicked).map(({ id }) => id);
+      const [stopped] = await Promise.all([
+        fleet ? stopInFleet(fleet, call, elsewhere) : [],
+        stopAs(daemon, call, chosen, queued ? [] : ids, !now),
+      ]);
+      return { ids: [...new Set([...chosen.map(idOf), ...stopped])] };
+    },
+  });
 }
 
-function checkRights(daemon: Daemon, actor: Actor, workloads: Workload[]): void {
+function requireMayStop(daemon: Daemon, actor: Actor, workloads: Workload[]): void {
   if (daemon.parts.users.isSystem && workloads.some(({ task }) => !task))
     requireScope(actor, "admin", "stop a model");
   for (const one of workloads) requireOwner(actor, { ...one, ...daemon.ownerOf(one) }, "stop it");
 }
 
-function noteStop({ did }: Pick<Call<unknown>, "did">, names: string[]): void {
+function auditStop({ audit }: RouteCall, names: string[]): void {
   const more = names.length > MAX_NAMED ? ` and ${names.length - MAX_NAMED} more` : "";
-  if (names.length > 0) did(`stopped ${names.slice(0, MAX_NAMED).join(", ")}${more}`);
+  if (names.length > 0) audit(`stopped ${names.slice(0, MAX_NAMED).join(", ")}${more}`);
 }
 
-/** Stops all of them, or if the actor may not stop one, none. */
+/** Stops all the workloads, or none if the actor may not stop one of them. */
 async function stopAs(
   daemon: Daemon,
-  { actor, did }: Pick<Call<unknown>, "actor" | "did">,
+  call: RouteCall,
   live: Workload[],
   names: string[],
   drain: boolean,
 ): Promise<void> {
+  const { actor } = call;
   // A kernel that has just ended still has its room held.
   const kernels = daemon.state.restartHolds.map(({ waiter }) => waiter);
   const workloads = [...live, ...kernels.filter(({ id }) => names.includes(`${id}`))];
-  checkRights(daemon, actor, workloads);
-  noteStop({ did }, workloads.map(nameOf));
+  requireMayStop(daemon, actor, workloads);
+  auditStop(call, workloads.map(nameOf));
   const { isSystem } = daemon.parts.users;
   const models =
     isSystem && !isAdmin(actor) ? [] : names.flatMap((name) => daemon.findModel(name)?.spec.name ?? []);
   await daemon.stop(workloads, drain, isSystem ? `by ${actor.account.name}` : undefined, models);
 }
 
-async function stopInFleet(fleet: FleetApi, call: Call<unknown>, ids: string[]): Promise<string[]> {
+async function stopInFleet(fleet: FleetApi, call: RouteCall, ids: string[]): Promise<string[]> {
   const stopped = await fleet.stop(ids, call.actor, call.signal);
-  noteStop(call, stopped);
+  auditStop(call, stopped);
   return stopped;
 }
 
-/** A name stands for all of one user's that have it. One that stands for nothing, now or before, is an error. */
-function allOf(daemon: Daemon, idOrName: string, isTheirs: (one: Workload) => boolean): Workload[] {
+/** A name stands for all of one user's workloads that have it. A name that nothing ever had is an error. */
+function liveWorkloadsOf(daemon: Daemon, idOrName: string, isTheirs: (one: Workload) => boolean): Workload[] {
   const named = /^\d+$/.test(idOrName) ? [] : liveNamed(daemon, idOrName);
   const chosen = named.filter((one) => !one.task || isTheirs(one));
   const [other] = named;

@@ -36,7 +36,7 @@ import type {
 } from "./answers.js";
 import { messageFor, shownTo } from "./privacy.js";
 
-/** A time of the core's, which may be never. */
+/** A time by the core's clock, or `null` for never. */
 export const timeJson = (atMs = Infinity): string | null => (atMs < 8e15 ? iso(atMs + wallOffsetMs()) : null);
 
 const largest = (amounts: number[]): number | null => (amounts.length > 0 ? Math.max(...amounts) : null);
@@ -71,8 +71,8 @@ function expiresAtMs({ state }: Daemon, workload: Workload): number | undefined 
   return model ? expiryOf(state, model) : lapseOf(state, workload)?.atMs;
 }
 
-/** What its runtime does not confirm, we go on taking to run. */
-function blindnessOf({ state }: Daemon, { name, lease }: Workload): Problem | undefined {
+/** While a container's runtime does not answer, the container is taken to be running. */
+function runtimeFaultOf({ state }: Daemon, { name, lease }: Workload): Problem | undefined {
   const fault = lease?.container && state.runtimes.get(lease.container.driver)?.fault;
   return fault
     ? { ...fault, message: `${fault.message} Until it answers, ${name} is taken to be running.` }
@@ -88,7 +88,7 @@ export function workloadJson(daemon: Daemon, workload: Workload): WorkloadJson {
     ...json,
     ...(!workload.lease && modelOf(daemon.state, workload)?.spec.container),
     message,
-    warning: idle?.warning?.message ?? blindnessOf(daemon, workload)?.message ?? null,
+    warning: idle?.warning?.message ?? runtimeFaultOf(daemon, workload)?.message ?? null,
     wanted: idle?.wantedSinceMs !== undefined,
     used: useJson([...measured]),
     pinned: workload.pinned,
@@ -143,7 +143,7 @@ export function recordJson(daemon: Daemon, record: WorkloadRecord): WorkloadJson
     pinned: false,
     in_flight: 0,
     blocked_by: [],
-    created_at: new Date(record.createdAt).toISOString(),
+    created_at: iso(record.createdAt),
     started_at: iso(record.startedAt),
     last_active_at: null,
     ended_at: iso(record.endedAt),
@@ -151,7 +151,7 @@ export function recordJson(daemon: Daemon, record: WorkloadRecord): WorkloadJson
   };
 }
 
-/** What its last caller was told of these is over, unless `refusal` says it again. */
+/** A model's last refusal with one of these codes is stale, as `refusal` checks them afresh. */
 const CHECKED_AFRESH = new Set<ProblemCode>([
   "paused",
   "storage_failed",
@@ -173,20 +173,21 @@ export function whyJson(
   const id = record ? idOf(record) : null;
   if (workload && !(refusal && workload.state === "sleeping")) {
     const { code, message, hint, blockedBy } = explain(state, workload, nowMs());
-    const blindness = workload.stop ? undefined : blindnessOf(daemon, workload);
+    const fault = workload.stop ? undefined : runtimeFaultOf(daemon, workload);
     return {
       id,
       code,
-      message: [message, blindness?.message, lastXidNote(workload.lease?.notes)].filter(Boolean).join(" "),
-      hint: hint || (blindness?.hint ?? null),
+      message: [message, fault?.message, lastXidNote(workload.lease?.notes)].filter(Boolean).join(" "),
+      hint: hint || (fault?.hint ?? null),
       blocked_by: blockedBy.map(idOf),
     };
   }
   const model = recipe && state.models.get(recipe.spec.name);
-  const bar =
+  const obstacle =
     refusal ??
     (model?.lastRefusal && !CHECKED_AFRESH.has(model.lastRefusal.code) ? model.lastRefusal : undefined);
-  if (bar) return { id, code: bar.code, message: bar.message, hint: bar.hint, blocked_by: [] };
+  if (obstacle)
+    return { id, code: obstacle.code, message: obstacle.message, hint: obstacle.hint, blocked_by: [] };
   const message = record?.message ?? `${recipe?.spec.name} has not been asked for.`;
   return {
     id,
@@ -207,7 +208,7 @@ export function logHint(record: WorkloadRecord): string | null {
   return hasLog ? `See its output with \`hotdesk logs ${idOf(record)}\`.` : null;
 }
 
-/** Changes when there is something new to say. While the hardware is being read, there is not. */
+/** Changes whenever a watcher has something new to hear. Undefined while the hardware is being read. */
 export function signatureOf({ state }: Daemon, workload: Workload): string | undefined {
   const { code, message, blockedBy } = explain(state, workload, nowMs());
   if (code === "checking") return undefined;
@@ -222,24 +223,19 @@ export function signatureOf({ state }: Daemon, workload: Workload): string | und
   ].join();
 }
 
-const serviceJson = (workload: Workload): ServiceJson => ({
-  id: idOf(workload),
-  kind: workload.kind,
-  name: workload.name,
-});
+const serviceJson = (one: Workload): ServiceJson => ({ id: idOf(one), kind: one.kind, name: one.name });
 
 export function progressJson(
   daemon: Daemon,
   { phase, workload, reason, message, forWaiter }: Progress,
   actor: Actor,
 ): ProgressJson {
-  const forJson = forWaiter ? serviceJson(forWaiter) : null;
   return {
     phase,
     ...serviceJson(workload),
     reason: reason ?? null,
     message: messageFor(actor, { name: workload.name, ...daemon.ownerOf(workload) }, reason ?? null, message),
-    for: forJson,
+    for: forWaiter ? serviceJson(forWaiter) : null,
     at: new Date().toISOString(),
   };
 }
@@ -250,22 +246,18 @@ export function errorJson(daemon: Daemon, problem: Problem, actor: Actor | undef
   if (!isConflict(problem) || !actor)
     return { code, message: isAboutModel ? firstLineOf(message) : message, hint };
   const { requested, holders, replaceable } = problem.conflict;
-  const replace = {
-    type: "replace",
-    label: `Stop ${formatList(holders.map(({ name }) => name))} and start ${requested.name}`,
-  } as const;
-  const force = {
-    type: "best_effort",
-    label: `Start ${requested.name} anyway, and risk running out of memory`,
-  } as const;
+  const replace = `Stop ${formatList(holders.map(({ name }) => name))} and start ${requested.name}`;
+  const force = `Start ${requested.name} anyway, and risk running out of memory`;
   return {
-    ...{ code, message, hint },
+    code,
+    message,
+    hint,
     requested_service: serviceJson(requested),
     holder_service: holders[0] ? serviceJson(holders[0]) : null,
     holders: holders.map((holder) => shownTo(actor, workloadJson(daemon, holder))),
     recommended_actions: [
-      ...(replaceable ? [replace] : []),
-      ...(isAdmin(actor) ? [force] : []),
+      ...(replaceable ? [{ type: "replace" as const, label: replace }] : []),
+      ...(isAdmin(actor) ? [{ type: "best_effort" as const, label: force }] : []),
       { type: "cancel", label: "Leave everything as it is" },
     ],
   };

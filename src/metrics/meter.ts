@@ -2,15 +2,15 @@
 import { amountOf, countedOn, ledgerOf, MEMORY, managedDevices, type State } from "../core/index.js";
 import type { Span } from "../store/spans.js";
 
-/** A span ends when its use has moved this far from its mean, unless it is younger than the least. */
+/** A span ends when its use has moved this far from its mean, unless it is younger than `LEAST_MS`. */
 const MOVED = { ofCard: 0.04, busyPercent: 15 };
 const [LEAST_MS, MOST_MS] = [2 * 60_000, 60 * 60_000];
-/** For a disk that cannot be written. */
+/** Bounds the spans that wait for a disk that cannot be written. */
 const MAX_UNSAVED = 100_000;
 
 type Sample = Omit<Span, "id" | "startAt" | "endAt">;
 
-interface Open {
+interface OpenSpan {
   span: Span;
   /** In force since `atMs`. */
   sample: Sample;
@@ -29,31 +29,21 @@ function samplesOf(state: State, defaultOwner: string): Map<string, Sample> {
       : (totalMib ?? state.host?.totalMib);
     if (!cardMib) continue;
     const nobody = { workload: null, kind: null, name: null, owner: null, project: null, leasedMib: 0 };
+    const card = { device, cardMib };
     if (account)
-      samples.set(device, {
-        ...nobody,
-        device,
-        cardMib,
-        usedMib: account.foreign,
-        busyPercent: utilizationPercent,
-      });
+      samples.set(device, { ...card, ...nobody, usedMib: account.foreign, busyPercent: utilizationPercent });
     for (const { id, kind, name, owner, project, lease } of state.holders) {
       if ((unified && !lease.devices.includes(device)) || countedOn(lease, pool) === 0) continue;
-      samples.set(`${device} ${lease.token}`, {
-        ...{ device, cardMib, workload: id, kind, name, owner: owner ?? defaultOwner, project },
-        ...{
-          leasedMib: amountOf(lease.portions, pool),
-          usedMib: lease.measured.get(pool) ?? 0,
-          busyPercent: null,
-        },
-      });
+      const holder = { workload: id, kind, name, owner: owner ?? defaultOwner, project };
+      const amounts = { leasedMib: amountOf(lease.portions, pool), usedMib: lease.measured.get(pool) ?? 0 };
+      samples.set(`${device} ${lease.token}`, { ...card, ...holder, ...amounts, busyPercent: null });
     }
   }
   return samples;
 }
 
-/** Brings its end and its means up to `nowMs`. */
-function grow(open: Open, nowMs: number): void {
+/** Brings a span's end and means up to `nowMs`. */
+function grow(open: OpenSpan, nowMs: number): void {
   const { span, sample } = open;
   const addedMs = nowMs - open.atMs;
   if (addedMs <= 0) return;
@@ -64,7 +54,7 @@ function grow(open: Open, nowMs: number): void {
   open.atMs = nowMs;
 }
 
-function goesOn(span: Span, next: Sample | undefined): next is Sample {
+function continues(span: Span, next: Sample | undefined): next is Sample {
   const ageMs = span.endAt - span.startAt;
   if (next?.leasedMib !== span.leasedMib || ageMs >= MOST_MS) return false;
   const hasMoved =
@@ -74,7 +64,7 @@ function goesOn(span: Span, next: Sample | undefined): next is Sample {
 }
 
 export class Meter {
-  private readonly open = new Map<string, Open>();
+  private readonly open = new Map<string, OpenSpan>();
   private closed: Span[] = [];
 
   note(state: State, defaultOwner: string, nowMs: number, wallOffsetMs: number): void {
@@ -82,7 +72,7 @@ export class Meter {
     for (const [key, open] of this.open) {
       grow(open, nowMs);
       const next = samples.get(key);
-      if (goesOn(open.span, next)) open.sample = next;
+      if (continues(open.span, next)) open.sample = next;
       else {
         this.open.delete(key);
         if (this.closed.length < MAX_UNSAVED) this.closed.push(open.span);
@@ -95,11 +85,10 @@ export class Meter {
     }
   }
 
-  /** `save` returns their IDs. If it throws, they are all offered again the next time. */
+  /** `save` returns the spans' IDs. If it throws, all are offered again the next time. */
   flush(save: (spans: Span[]) => number[]): void {
-    const spans = [...this.closed, ...[...this.open.values()].map(({ span }) => span)].filter(
-      ({ startAt, endAt }) => endAt > startAt,
-    );
+    const all = [...this.closed, ...[...this.open.values()].map(({ span }) => span)];
+    const spans = all.filter(({ startAt, endAt }) => endAt > startAt);
     const ids = spans.length > 0 ? save(spans) : [];
     for (const [nth, span] of spans.entries()) span.id = ids[nth] ?? null;
     this.closed = [];

@@ -2,8 +2,8 @@
 import type { Kind } from "../core/index.js";
 import type { Span } from "../store/spans.js";
 
-/** One holder of one card. Its figures are means, for each step from `first` on. */
-export interface Band {
+/** A holder's share of one card. The figures are means, for each step from `first` on. */
+interface Band {
   /** `null` for several: the launches of one model, or a user's brief jobs. */
   id: number | null;
   kind: Kind;
@@ -14,7 +14,7 @@ export interface Band {
   usedMib: number[];
 }
 
-export interface CardTimeline {
+interface CardTimeline {
   bands: Band[];
   /** `null` where nothing was measured. */
   foreignMib: (number | null)[];
@@ -27,10 +27,8 @@ const LEAST_STEPS = 2;
 export function timelineOf(spans: Span[], fromAt: number, stepMs: number, steps: number): CardTimeline {
   /** Calls `add` with each step that the span touches, and the part of that step which it covers. */
   const overSteps = ({ startAt, endAt }: Span, add: (step: number, part: number) => void) => {
-    const [start, end] = [
-      Math.max(0, (startAt - fromAt) / stepMs),
-      Math.min(steps, (endAt - fromAt) / stepMs),
-    ];
+    const start = Math.max(0, (startAt - fromAt) / stepMs);
+    const end = Math.min(steps, (endAt - fromAt) / stepMs);
     for (let step = Math.floor(start); step < end; step++)
       add(step, Math.min(end, step + 1) - Math.max(start, step));
   };
@@ -43,7 +41,7 @@ export function timelineOf(spans: Span[], fromAt: number, stepMs: number, steps:
     lengths.set(workload, (lengths.get(workload) ?? 0) + endAt - startAt);
 
   const [seen, foreign, rated, busy] = [zeros(), zeros(), zeros(), zeros()];
-  const bands = new Map<string, Band & { workloads: Set<number> }>();
+  const bands = new Map<string, Omit<Band, "id" | "first"> & { ids: Set<number> }>();
   for (const span of spans) {
     const { workload, kind, name, owner } = span;
     if (workload === null || kind === null || name === null || owner === null) {
@@ -58,11 +56,15 @@ export function timelineOf(spans: Span[], fromAt: number, stepMs: number, steps:
     const isBrief = kind === "job" && (lengths.get(workload) ?? 0) < LEAST_STEPS * stepMs;
     const key = kind === "model" ? `model ${name}` : isBrief ? `brief ${owner}` : `${workload}`;
     const band = bands.get(key) ?? {
-      ...{ id: workload, kind, name, owner, first: 0 },
-      ...{ leasedMib: zeros(), usedMib: zeros(), workloads: new Set() },
+      kind,
+      name,
+      owner,
+      leasedMib: zeros(),
+      usedMib: zeros(),
+      ids: new Set(),
     };
     bands.set(key, band);
-    band.workloads.add(workload);
+    band.ids.add(workload);
     overSteps(span, (step, part) => {
       add(band.leasedMib, step, span.leasedMib * part);
       add(band.usedMib, step, span.usedMib * part);
@@ -71,15 +73,15 @@ export function timelineOf(spans: Span[], fromAt: number, stepMs: number, steps:
   const meansOf = (sums: number[], parts: number[]) =>
     parts.map((part, step) => (part > 0 ? Math.round((sums[step] ?? 0) / part) : null));
   return {
-    bands: [...bands.values()].flatMap(({ workloads: { size }, ...band }) => {
+    bands: [...bands.values()].flatMap(({ kind, name, owner, ids, ...band }) => {
       const [leased, used] = [band.leasedMib.map(Math.round), band.usedMib.map(Math.round)];
       const isThere = (mib: number, step: number) => Boolean(mib || used[step]);
       const [first, last] = [leased.findIndex(isThere), leased.findLastIndex(isThere)];
       if (first < 0) return [];
-      return {
-        ...{ ...band, first, leasedMib: leased.slice(first, last + 1), usedMib: used.slice(first, last + 1) },
-        ...(size > 1 && { id: null, name: band.kind === "model" ? band.name : `${size} brief jobs` }),
-      };
+      const [id = null] = ids.size === 1 ? ids : [];
+      const label = id === null && kind !== "model" ? `${ids.size} brief jobs` : name;
+      const [leasedMib, usedMib] = [leased.slice(first, last + 1), used.slice(first, last + 1)];
+      return { id, kind, name: label, owner, first, leasedMib, usedMib };
     }),
     foreignMib: meansOf(foreign, seen),
     busyPercent: meansOf(busy, rated),

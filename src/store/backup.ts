@@ -3,9 +3,10 @@
 import { randomBytes } from "node:crypto";
 import { existsSync, realpathSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
-import { DatabaseSync } from "@photostructure/sqlite";
+
 import { fail, messageOf, ProblemError } from "../common/problem.js";
 import { sizeOf } from "../system/read-file.js";
+import { withDatabase } from "./database.js";
 import { hasForeignWal, isPlainDatabase } from "./wal.js";
 
 const LOCK_TIMEOUT_MS = 5000;
@@ -31,12 +32,7 @@ function checkTarget(source: string, file: string): void {
 }
 
 function execute(path: string, readOnly: boolean, sql: string, ...values: string[]): void {
-  const database = new DatabaseSync(path, { readOnly, timeout: LOCK_TIMEOUT_MS });
-  try {
-    database.prepare(sql).run(...values);
-  } finally {
-    database.close();
-  }
+  withDatabase(path, { readOnly, timeout: LOCK_TIMEOUT_MS }, (queries) => queries.run(sql, ...values));
 }
 
 /** An earlier backup at `file` is replaced only by a whole one. Returns its size. */
@@ -46,16 +42,13 @@ export function backUp(home: string, file: string): number {
   try {
     if (sizeOf(source) === 0)
       fail("not_found", `There is no database in ${home}.`, "Set HOTDESK_HOME to the daemon's state folder.");
+    const wal = `${source}-wal`;
     if (hasForeignWal(source))
-      fail(
-        "cannot_start",
-        `${source}-wal belongs to another database.`,
-        "Start the daemon, which sets it aside.",
-      );
+      fail("cannot_start", `${wal} belongs to another database.`, "Start the daemon, which sets it aside.");
     checkTarget(source, file);
     writeFileSync(draft, "", { mode: 0o600, flag: "wx" });
     execute(source, true, "VACUUM INTO ?", draft);
-    // No write-ahead log is this copy's. The write also brings the file to the disk.
+    // Clears the tags, so that no write-ahead log matches the copy. The write also flushes it to the disk.
     execute(draft, false, "PRAGMA application_id = 0");
     renameSync(draft, file);
     return sizeOf(file);

@@ -1,24 +1,38 @@
 /** Opens the state folder's database: alone, durable, and in the current format. */
 import { closeSync, existsSync, mkdirSync, openSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { DatabaseSync } from "@photostructure/sqlite";
+import { DatabaseSync, type DatabaseSyncInstance, type StatementSyncInstance } from "@photostructure/sqlite";
 import { fail, messageOf, ProblemError } from "../common/problem.js";
 import { sizeOf } from "../system/read-file.js";
 import { CURRENT_FORMAT, FIRST_FORMAT, MIGRATIONS } from "./migrations.js";
 import { disableAutomaticCheckpoints, hasForeignWal } from "./wal.js";
 
-export type Database = InstanceType<typeof DatabaseSync>;
+export type Database = DatabaseSyncInstance;
 
 function openOwnerOnly(path: string): Database {
   closeSync(openSync(path, "a", 0o600));
   return new DatabaseSync(path);
 }
 
+/** Opens a connection for the time of one call. */
+export function withDatabase<T>(
+  path: string,
+  options: { readOnly: boolean; timeout?: number },
+  use: (queries: Queries) => T,
+): T {
+  const database = new DatabaseSync(path, options);
+  try {
+    return use(new Queries(database));
+  } finally {
+    database.close();
+  }
+}
+
 export type Value = string | number | null;
 
 /** Runs statements, and prepares each only once. */
 export class Queries {
-  private readonly statements = new Map<string, ReturnType<Database["prepare"]>>();
+  private readonly statements = new Map<string, StatementSyncInstance>();
 
   constructor(private readonly database: Database) {}
 
@@ -26,24 +40,34 @@ export class Queries {
     return this.statement(sql).all(...values) as T[];
   }
 
-  /** Returns how many rows it changed. */
+  first<T>(sql: string, ...values: Value[]): T | undefined {
+    return this.all<T>(sql, ...values)[0];
+  }
+
+  /** The first column of the first row. */
+  value<T>(sql: string, ...values: Value[]): T | undefined {
+    return Object.values(this.first<Record<string, T>>(sql, ...values) ?? {})[0];
+  }
+
+  /** Returns how many rows were changed. */
   run(sql: string, ...values: Value[]): number {
     return Number(this.statement(sql).run(...values).changes);
   }
 
-  transaction(write: () => void): void {
+  transaction<T>(write: () => T): T {
     const { database } = this;
     database.exec("BEGIN IMMEDIATE");
     try {
-      write();
+      const result = write();
       database.exec("COMMIT");
+      return result;
     } catch (error) {
       if (database.isTransaction) database.exec("ROLLBACK");
       throw error;
     }
   }
 
-  private statement(sql: string): ReturnType<Database["prepare"]> {
+  private statement(sql: string): StatementSyncInstance {
     const statement = this.statements.get(sql) ?? this.database.prepare(sql);
     this.statements.set(sql, statement);
     return statement;
@@ -58,13 +82,12 @@ export function lockFolder(home: string): Database {
     lock.exec("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE");
     return lock;
   } catch (error) {
-    if (/locked/.test(messageOf(error))) {
+    if (/locked/.test(messageOf(error)))
       fail(
         "cannot_start",
         `Another hotdesk daemon is already running in ${home}.`,
         "End it with `hotdesk shutdown`, which leaves jobs and sessions running. One that `hotdesk run` started has no gateway.",
       );
-    }
     return fail(
       "cannot_start",
       `Cannot use the state folder ${home}: ${messageOf(error)}.`,
@@ -73,7 +96,7 @@ export function lockFolder(home: string): Database {
   }
 }
 
-/** Returns where it has put a write-ahead log that is another database's, as after a backup was restored. */
+/** Moves aside another database's write-ahead log, as after a backup was restored. Returns its new path. */
 export function setAsideForeignWal(path: string): string | undefined {
   const [wal, aside] = [`${path}-wal`, `${path}-wal.${Date.now()}.stale`];
   try {
@@ -83,7 +106,7 @@ export function setAsideForeignWal(path: string): string | undefined {
     formatOf(path);
     return aside;
   } catch (error) {
-    // It is the database that is damaged, and all stays as it was found.
+    // The database itself is damaged, so leave everything as it was found.
     if (existsSync(aside)) renameSync(aside, wal);
     return cannotUse(path, error);
   }
@@ -91,22 +114,20 @@ export function setAsideForeignWal(path: string): string | undefined {
 
 export function openDatabase(path: string): Database {
   const format = formatOf(path);
-  if (format > CURRENT_FORMAT) {
+  if (format > CURRENT_FORMAT)
     fail(
       "cannot_start",
       `${path} has format ${format}, and this hotdesk reads up to ${CURRENT_FORMAT}.`,
       "Upgrade hotdesk. The file was not changed.",
     );
-  }
   try {
     const database = openOwnerOnly(path);
     database.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON");
     disableAutomaticCheckpoints(database);
     for (const [nth, migration] of MIGRATIONS.entries()) {
-      if (FIRST_FORMAT + nth > format)
-        new Queries(database).transaction(() =>
-          database.exec(`${migration}; PRAGMA user_version = ${FIRST_FORMAT + nth}`),
-        );
+      const next = FIRST_FORMAT + nth;
+      if (next > format)
+        new Queries(database).transaction(() => database.exec(`${migration}; PRAGMA user_version = ${next}`));
     }
     if (format > 0 && format < CURRENT_FORMAT) dropUnusedSpace(database);
     return database;
@@ -115,12 +136,12 @@ export function openDatabase(path: string): Database {
   }
 }
 
-/** What an earlier format deleted, or a migration moved, may still be in the file, and hold secrets. */
+/** Rows that an earlier format deleted, or a migration moved, may still be in the file, and hold secrets. */
 function dropUnusedSpace(database: Database): void {
   try {
     database.exec("VACUUM");
   } catch {
-    // It takes room for a second copy, and a daemon has to start without that too.
+    // VACUUM needs room for a second copy, and a daemon has to start without that too.
   }
 }
 
@@ -144,40 +165,34 @@ export function cannotUse(path: string, error: unknown): never {
   );
 }
 
-/** Looks without the right to write: even to close a database may fold its journal into it. */
+/** Opens the file read-only, as even closing a writable database may fold its journal into it. */
 function formatOf(path: string): number {
-  let database: Database | undefined;
   try {
     if (sizeOf(path) === 0) {
       // SQLite would take the journal for a stale one, and delete it.
       if (sizeOf(`${path}-wal`) > 0) damaged(path, `it is empty or missing, and ${path}-wal is not`);
       return 0;
     }
-    database = new DatabaseSync(path, { readOnly: true });
-    const ask = (sql: string) => Object.values(database?.prepare(sql).get() ?? {})[0];
-    const format = Number(ask("PRAGMA user_version"));
-    if (format > CURRENT_FORMAT) return format;
-    const verdict = `${ask("PRAGMA quick_check(1)")}`;
-    if (verdict !== "ok") damaged(path, verdict.replace(/^.*\n/s, ""));
-    if (format < FIRST_FORMAT && ask("SELECT count(*) FROM sqlite_schema"))
-      damaged(path, "it is not hotdesk's");
-    return format;
+    return withDatabase(path, { readOnly: true }, (queries) => {
+      const format = Number(queries.value("PRAGMA user_version"));
+      if (format > CURRENT_FORMAT) return format;
+      const verdict = `${queries.value("PRAGMA quick_check(1)")}`;
+      if (verdict !== "ok") damaged(path, verdict.replace(/^.*\n/s, ""));
+      if (format < FIRST_FORMAT && queries.value("SELECT count(*) FROM sqlite_schema"))
+        damaged(path, "it is not hotdesk's");
+      return format;
+    });
   } catch (error) {
     return cannotUse(path, error);
-  } finally {
-    database?.close();
   }
 }
 
+/** Reads the database without taking its lock, for a command that may have no daemon. */
 export function peek<T>(home: string, read: (queries: Queries) => T): T | undefined {
   const path = join(home, "hotdesk.db");
-  let database: Database | undefined;
   try {
-    database = sizeOf(path) > 0 ? new DatabaseSync(path, { readOnly: true }) : undefined;
-    return database && read(new Queries(database));
+    return sizeOf(path) > 0 ? withDatabase(path, { readOnly: true }, read) : undefined;
   } catch {
     return undefined;
-  } finally {
-    database?.close();
   }
 }

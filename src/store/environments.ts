@@ -2,9 +2,9 @@
 
 import type { Queries } from "./database.js";
 
-export type Variables = Record<string, string>;
+type Variables = Record<string, string>;
 
-/** Whose numbers a submission has: this host's own, or those of its fleet jobs. */
+/** This host's own submissions and its fleet jobs' are numbered apart. */
 type Scope = "host" | "fleet";
 
 /**
@@ -15,7 +15,7 @@ const PADDING_BYTES = 1024;
 /** Each sweep reads the end of every job that has an environment. */
 const SWEEP_GAP_MS = 60_000;
 
-/** When each submission's last job ended. Nothing can rerun a shell session, and a guest is rerun by its origin. */
+/** When each submission's last job ended. Neither a shell session nor a fleet attempt can be rerun here. */
 const ENDED = `
   SELECT scope, e.submission, max(ended_at) AS endedAt,
     max(task ->> 'fleetAttempt' IS NULL AND NOT (kind = 'session' AND task ->> 'start' = 'client')) AS mayRerun
@@ -31,30 +31,26 @@ export class Environments {
 
   constructor(private readonly queries: Queries) {}
 
-  /** Part of the transaction that stores its submission. Returns what that is to hold in its place. */
+  /** Call within the submission's transaction. Returns what the submission is to store in place of `variables`. */
   save(scope: Scope, submission: number, variables: Variables = {}): Variables | undefined {
     if (Object.keys(variables).length === 0) return variables;
-    this.queries.run(
-      "REPLACE INTO environments VALUES (?, ?, zeroblob(?), ?)",
-      ...[scope, submission, PADDING_BYTES, JSON.stringify(variables)],
-    );
+    const sql = "REPLACE INTO environments VALUES (?, ?, zeroblob(?), ?)";
+    this.queries.run(sql, scope, submission, PADDING_BYTES, JSON.stringify(variables));
     return undefined;
   }
 
-  /** Nothing, once it has been erased. */
+  /** Undefined once the environment has been erased. */
   find(scope: Scope, submission: number): Variables | undefined {
-    const [row] = this.queries.all<{ variables: string }>(
-      "SELECT variables FROM environments WHERE scope = ? AND submission = ?",
-      ...[scope, submission],
-    );
-    return row && JSON.parse(row.variables);
+    const sql = "SELECT variables FROM environments WHERE scope = ? AND submission = ?";
+    const json = this.queries.value<string>(sql, scope, submission);
+    return json && JSON.parse(json);
   }
 
   noteEnd(): void {
     this.swept.nextDueAtMs = 0;
   }
 
-  /** Deletes those that are due, and returns whether there were any. The write-ahead log still has them then. */
+  /** Deletes the environments that are due, and returns whether any were. The write-ahead log still has them. */
   sweep(keepMs: number, wallMs: number): boolean {
     const { queries, swept } = this;
     const nextAtMs = Math.max(swept.nextDueAtMs, swept.atMs + Math.min(keepMs, SWEEP_GAP_MS));
@@ -71,10 +67,8 @@ export class Environments {
         for (const { scope, submission } of due)
           queries.run("DELETE FROM environments WHERE scope = ? AND submission = ?", scope, submission);
       });
-    const nextDueAtMs = ended.reduce(
-      (next, { dueAtMs }) => (dueAtMs > wallMs ? Math.min(next, dueAtMs) : next),
-      Infinity,
-    );
+    const later = ended.filter(({ dueAtMs }) => dueAtMs > wallMs);
+    const nextDueAtMs = later.reduce((next, { dueAtMs }) => Math.min(next, dueAtMs), Infinity);
     this.swept = { atMs: wallMs, keepMs, nextDueAtMs };
     return due.length > 0;
   }

@@ -1,9 +1,9 @@
 /**
- * What the history forgets. Each owner has several bounds, so that no flood of one kind pushes out another. And a
- * name goes on giving its true outcome: one job is kept to stand for an array or a name that would otherwise lie.
+ * Chooses which ended jobs the history forgets. Each owner has several bounds, so that a flood of one kind pushes out
+ * no other. A name must go on giving its true outcome, so one job may be kept to stand for its array or its name.
  */
 
-/** Of each kind, for each owner. */
+/** How many ended workloads are kept, of each kind for each owner. */
 export const HISTORY = 10_000;
 /** The history is pruned after this many ends. */
 export const PRUNE_EVERY = 500;
@@ -11,12 +11,12 @@ export const PRUNE_EVERY = 500;
 export interface PastJob {
   /** Rises with each submission. */
   id: number;
-  /** Its array, of which a rerun is a part too. `null` for a job on its own. */
+  /** The job's array, which a rerun stays part of. `null` for a single job. */
   array: string | null;
   index: number | null;
-  /** It has ended, and did not complete. */
+  /** Ended, and did not complete. */
   hasFailed: boolean;
-  /** It has ended, and is beyond its bound. */
+  /** Ended, and beyond the history's bound. */
   isDue: boolean;
 }
 
@@ -35,7 +35,7 @@ export function pruneName(jobs: PastJob[]): Pruning {
   for (const job of jobs) groups.get(keyOf(job))?.push(job) ?? groups.set(keyOf(job), [job]);
   const newest = jobs.at(-1);
   const prunings = [...groups.values()].map((group) => {
-    // Without it, the name would mean an older job.
+    // Without the newest job, the name would mean an older one.
     const anchor = group.at(-1) === newest && jobs.some(({ isDue }) => !isDue) ? newest : undefined;
     return anchor || group.some(({ isDue }) => !isDue)
       ? pruneGroup(group, anchor)

@@ -29,7 +29,7 @@ const LINE_SEARCH_BYTES = 16 * 2 ** 10;
 
 /** Stored beside the log, as `NAME.log.cut`. The positions from `headEnd` to `tailStart` are missing. */
 interface Cut {
-  /** Of the file that it describes. It says nothing of one that has replaced it. */
+  /** The log's inode. A cut does not apply to a file that has replaced that one. */
   inode: number;
   headEnd: number;
   tailStart: number;
@@ -41,7 +41,7 @@ const NO_CUT: Cut = { inode: 0, headEnd: 0, tailStart: 0, shift: 0 };
 
 export interface LogBound {
   bytes: number;
-  /** The part of that which is kept from its start. */
+  /** How much of `bytes` is kept from the log's start. */
   headBytes: number;
 }
 
@@ -57,26 +57,26 @@ const noticeOf = (missingBytes: number): Buffer =>
 export class LogFile {
   private cut: Cut;
   private unwritten = "";
-  /** Of `NAME.log.1`, where a release up to format 4 left the earlier part of a log. It is read as the log's start. */
-  private olderBytes: number;
+  /** The size of `NAME.log.1`, where the release of format 4 left a log's earlier part. It is read first. */
+  private rotatedBytes: number;
 
   constructor(readonly path: string) {
-    // Most logs have none, and this takes no descriptor to find that out.
+    // Most logs have no cut, and a stat takes no descriptor to find that out.
     const stored: Cut | undefined =
       sizeOf(`${path}.cut`) > 0 ? JSON.parse(readFileSync(`${path}.cut`, "utf8")) : undefined;
     this.cut = stored && stored.inode === statSync(path, { throwIfNoEntry: false })?.ino ? stored : NO_CUT;
-    this.olderBytes = sizeOf(`${path}.1`);
+    this.rotatedBytes = sizeOf(`${path}.1`);
   }
 
   get end(): number {
-    return this.olderBytes + sizeOf(this.path) + this.cut.shift;
+    return this.rotatedBytes + sizeOf(this.path) + this.cut.shift;
   }
 
   get keptBytes(): number {
     return this.end - (this.cut.tailStart - this.cut.headEnd);
   }
 
-  /** What cannot be written is kept for the next call. A full disk must not stop the work that the line is about. */
+  /** Text that cannot be written is kept for the next call, as a full disk must not stop the work. */
   append(text: string): void {
     try {
       if (this.unwritten + text !== "") appendFileSync(this.path, this.unwritten + text, { mode: 0o600 });
@@ -90,29 +90,29 @@ export class LogFile {
     return this.unwritten !== "";
   }
 
-  /** Cuts it down to its bound, if it has passed that. Resolves to false if the disk space could not be freed. */
+  /** Cuts the log down to its bound. Resolves to false if the disk space could not be freed. */
   async trim({ bytes, headBytes }: LogBound): Promise<boolean> {
     if (this.keptBytes <= bytes) return true;
-    const { cut, olderBytes } = this;
+    const { cut, rotatedBytes } = this;
     const keepsHead = cut !== NO_CUT && cut.headEnd <= headBytes + LINE_SEARCH_BYTES;
     const headEnd = keepsHead ? cut.headEnd : headBytes && this.lineStartFrom(headBytes);
     // An eighth more than is needed, so that a log which keeps growing is not cut at every look.
     const tailBytes = Math.floor(Math.max(0, bytes - headEnd) * 0.875);
     const tailStart = this.lineStartFrom(Math.max(this.end - tailBytes, headEnd, cut.tailStart));
     this.cut = { inode: statSync(this.path).ino, headEnd, tailStart, shift: cut.shift };
-    const [from, to] = [Math.max(0, headEnd - olderBytes), tailStart - cut.shift - olderBytes];
+    const [from, to] = [Math.max(0, headEnd - rotatedBytes), tailStart - cut.shift - rotatedBytes];
     const punch = async () => to <= from || punchHole(this.path, from, to);
     try {
       this.saveCut();
     } catch {
-      // On a full disk, it takes the hole to make room for that.
+      // On a full disk, the hole has to make room for the cut file first.
       await punch();
       this.saveCut();
     }
     return punch();
   }
 
-  /** Writes a log that was cut anew, with no hole, for people who open the file. Only while nothing has it open. */
+  /** Rewrites a cut log without its hole, for people who open the file. Only while it has no writer. */
   async compact(hasWriter: () => boolean): Promise<void> {
     const { cut, path, end } = this;
     const notice = noticeOf(cut.tailStart - cut.headEnd);
@@ -123,15 +123,12 @@ export class LogFile {
     if (bavail * bsize < 2 * this.keptBytes) return;
     const copy = `${path}.new`;
     try {
-      await writeFile(
-        copy,
-        this.chunksFrom(0, () => false),
-        { mode: 0o600 },
-      );
+      const kept = this.chunksFrom(0, () => false);
+      await writeFile(copy, kept, { mode: 0o600 });
       if (hasWriter() || this.cut !== cut || this.end !== end) return;
       renameSync(copy, path);
       rmSync(`${path}.1`, { force: true });
-      this.olderBytes = 0;
+      this.rotatedBytes = 0;
       this.cut = { ...cut, inode: statSync(path).ino, shift };
       this.saveCut();
     } finally {
@@ -139,11 +136,11 @@ export class LogFile {
     }
   }
 
-  /** With `farewell`, that line is all that is left of it. */
-  remove(farewell?: string): void {
+  /** Deletes the log, and leaves `lastLine` in its place if that is given. */
+  remove(lastLine?: string): void {
     for (const suffix of ["", ".1", ".cut", ".cut.new", ".new"]) rmSync(this.path + suffix, { force: true });
-    [this.cut, this.olderBytes, this.unwritten] = [NO_CUT, 0, ""];
-    if (farewell) this.append(farewell);
+    [this.cut, this.rotatedBytes, this.unwritten] = [NO_CUT, 0, ""];
+    if (lastLine) this.append(lastLine);
   }
 
   /** The last bytes after position `from`. */
@@ -151,11 +148,11 @@ export class LogFile {
     try {
       return this.bytesAt(Math.max(from, this.cut.tailStart, this.end - maxBytes), maxBytes).toString();
     } catch {
-      return ""; // It is only ever quoted, in a report that matters more than the quote.
+      return ""; // The tail is only quoted, in a report that matters more than the quote.
     }
   }
 
-  /** What is kept from `from` on, but no more than the last `tail` bytes. Then, while `follows` says so, what is added. */
+  /** Reads from position `from`, but at most the last `tail` bytes, and then on for as long as `follows` says. */
   read(
     { from, tail = Infinity }: { from: number; tail?: number | undefined },
     follows: () => boolean,
@@ -204,27 +201,22 @@ export class LogFile {
     }
   }
 
-  /** It stops short at a cut, and at the end of a file. */
+  /** A read stops short at a cut, and at the end of a file. */
   private bytesAt(position: number, maxBytes: number): Buffer {
-    const { cut, olderBytes } = this;
+    const { cut, rotatedBytes } = this;
     const isInHead = position < cut.headEnd;
     const length = Math.min(maxBytes, (isInHead ? cut.headEnd : this.end) - position);
-    if (position < olderBytes) return readAt(`${this.path}.1`, position, length);
-    return readAt(this.path, position - olderBytes - (isInHead ? 0 : cut.shift), length);
+    if (position < rotatedBytes) return readAt(`${this.path}.1`, position, length);
+    return readAt(this.path, position - rotatedBytes - (isInHead ? 0 : cut.shift), length);
   }
 
   private lineStartFrom(position: number): number {
+    const text = this.bytesAt(position, LINE_SEARCH_BYTES).toString("latin1");
     // A progress bar has only carriage returns.
-    return (
-      position +
-      this.bytesAt(position, LINE_SEARCH_BYTES)
-        .toString("latin1")
-        .search(/\n|\r(?!\n)/) +
-      1
-    );
+    return position + text.search(/\n|\r(?!\n)/) + 1;
   }
 
-  /** Before any hole is punched, so that a later daemon never takes one for output. */
+  /** Call before a hole is punched, so that a later daemon never takes the hole for output. */
   private saveCut(): void {
     writeFileSync(`${this.path}.cut.new`, JSON.stringify(this.cut), { mode: 0o600, flush: true });
     renameSync(`${this.path}.cut.new`, `${this.path}.cut`);

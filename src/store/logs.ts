@@ -14,12 +14,12 @@ const ENDLESS_LOG_BYTES = 20 * 2 ** 20;
 /** To remove a smaller log would free nothing, as a line is left in its place. */
 const BLOCK_BYTES = 4096;
 
-export interface LogLimits {
+interface LogLimits {
   eachBytes: number;
   totalBytes: number;
 }
 
-/** What the daemon knows of the logs' workloads. */
+/** The daemon's knowledge of the logs' workloads. */
 export interface LogUsers {
   /** The logs of the attempts that are under way. */
   written(): LogFile[];
@@ -29,13 +29,13 @@ export interface LogUsers {
 
 export class Logs {
   readonly daemon: LogFile;
-  /** Where the tasks' logs of another database were moved to, at start-up. */
+  /** The folder that another database's task logs were moved to at start-up. */
   readonly setAside: string | undefined;
   private readonly models = new Map<string, LogFile>();
   private readonly tasks = new Map<number, LogFile>();
   /** By ID, the sizes of the tasks' logs that no attempt writes to, the longest unwritten first. */
-  private readonly resting = new Map<number, number>();
-  /** Those whose attempt has ended since the last `tidy`. */
+  private readonly idleSizes = new Map<number, number>();
+  /** The logs whose attempt has ended since the last `tidy`. */
   private readonly finished = new Set<LogFile>();
   private readonly folder: string;
   private hasWarned = false;
@@ -52,13 +52,13 @@ export class Logs {
     });
     for (const { id, stats } of found.sort((a, b) => a.stats.mtimeMs - b.stats.mtimeMs)) {
       const bytes = stats.size > BLOCK_BYTES ? this.ofTask(id).keptBytes : stats.size;
-      this.resting.set(id, Math.max(bytes, this.resting.get(id) ?? 0));
+      this.idleSizes.set(id, Math.max(bytes, this.idleSizes.get(id) ?? 0));
     }
   }
 
   /** The highest ID that has a log. A restored database may not know of it. */
   get lastId(): number {
-    return [...this.resting.keys()].reduce((last, id) => Math.max(last, id), 0);
+    return [...this.idleSizes.keys()].reduce((last, id) => Math.max(last, id), 0);
   }
 
   of({ id, kind, name }: Pick<Workload, "id" | "kind" | "name">): LogFile {
@@ -78,7 +78,7 @@ export class Logs {
   }
 
   removeTask(id: number): void {
-    if (this.resting.delete(id) || this.tasks.has(id)) this.ofTask(id).remove();
+    if (this.idleSizes.delete(id) || this.tasks.has(id)) this.ofTask(id).remove();
     this.tasks.delete(id);
   }
 
@@ -86,8 +86,8 @@ export class Logs {
     const log = this.of(workload);
     this.finished.add(log);
     if (workload.kind === "model") return;
-    this.resting.delete(workload.id);
-    this.resting.set(workload.id, log.keptBytes);
+    this.idleSizes.delete(workload.id);
+    this.idleSizes.set(workload.id, log.keptBytes);
   }
 
   /** Brings each log, and all of them together, within their limits. */
@@ -122,23 +122,24 @@ export class Logs {
 
   private removeOldest(totalBytes: number, inUse: LogFile[], users: LogUsers): void {
     const isInUse = (id: number) => inUse.some((log) => log === this.tasks.get(id));
-    let excess = sum(inUse, (log) => log.keptBytes) + sum(this.resting.values(), (size) => size) - totalBytes;
+    let excess =
+      sum(inUse, (log) => log.keptBytes) + sum(this.idleSizes.values(), (size) => size) - totalBytes;
     if (excess <= 0) return;
     // A size was noted before its log was cut, or while an earlier attempt wrote to it.
-    for (const [id, bytes] of this.resting) {
+    for (const [id, bytes] of this.idleSizes) {
       if (bytes <= BLOCK_BYTES) continue;
       const keptBytes = isInUse(id) ? 0 : this.ofTask(id).keptBytes;
-      this.resting.set(id, keptBytes);
+      this.idleSizes.set(id, keptBytes);
       excess -= bytes - keptBytes;
     }
-    for (const [id, bytes] of this.resting) {
+    for (const [id, bytes] of this.idleSizes) {
       if (excess <= 0) return;
       if (bytes <= BLOCK_BYTES || users.isLive(id)) continue;
       const why = `to keep all logs within ${formatBytes(totalBytes)} (logs.maxTotal)`;
       this.ofTask(id).remove(
         `[hotdesk] This log, of ${formatBytes(bytes)}, was removed at ${new Date().toISOString()} ${why}.\n`,
       );
-      this.resting.set(id, 0);
+      this.idleSizes.set(id, 0);
       excess -= bytes;
     }
   }

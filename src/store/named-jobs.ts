@@ -14,14 +14,12 @@ interface NamedJob extends ArrayMember, Pick<WorkloadRecord, "owner" | "uid"> {
 
 /** The owner's jobs that have that name, or are of an array that has it, in order of ID. */
 export function jobsNamed(queries: Queries, owner: string, name: string): NamedJob[] {
-  const rows = queries.all<NamedJob>(
-    // In ASCII, a backslash follows the bracket.
-    `SELECT id, name, owner, task ->> 'uid' AS uid, state, reason, created_at AS createdAt, task ->> '$.array.index' AS "index",
+  // In ASCII, a backslash follows the bracket.
+  const sql = `SELECT id, name, owner, task ->> 'uid' AS uid, state, reason, created_at AS createdAt, task ->> '$.array.index' AS "index",
        iif(task ->> '$.array.index' IS NULL, NULL, coalesce(task ->> 'arrayId', CAST(submission AS TEXT))) AS array,
        task ->> 'fleetAttempt' IS NOT NULL AS isFleetAttempt
      FROM workloads WHERE (name = ?2 OR (name > ?2 || '[' AND name < ?2 || '\\')) AND owner = ?1 AND kind = 'job'
-     ORDER BY id`,
-    ...[owner, name],
-  );
+     ORDER BY id`;
+  const rows = queries.all<NamedJob>(sql, owner, name);
   return rows.filter((row) => row.name === name || withoutIndex(row.name) === name);
 }

@@ -1,19 +1,20 @@
 /** The events that each `notify` target has yet to confirm. */
 import { randomInt } from "node:crypto";
+import { DAY_MS } from "../system/time.js";
 import type { Queries } from "./database.js";
 
-/** For each target. Past it the oldest go, and the target is told how many. */
+/** Each target's bound. Past it the oldest events are dropped, and the target is told how many. */
 export const MAX_UNCONFIRMED = 10_000;
 /** How long the events of a target that has left the config wait for it to come back. */
-const FORGET_AFTER_MS = 7 * 24 * 60 * 60_000;
+const FORGET_AFTER_MS = 7 * DAY_MS;
 
 export interface OutgoingEvent {
   targets: string[];
-  /** Its JSON, once it has its ID. */
+  /** The event's JSON, given its ID. */
   bodyOf(id: number): string;
 }
 
-export interface Backlog {
+interface Backlog {
   /** The first unconfirmed event. */
   next: { event: number; body: string } | undefined;
   /** Set if events before `next` were dropped: how many, and the last of them. */
@@ -23,16 +24,13 @@ export interface Backlog {
 export class Outbox {
   constructor(private readonly queries: Queries) {}
 
-  /** Part of the transaction that stores what the events are about. */
+  /** Call within the transaction that stores what the events are about. */
   add(events: OutgoingEvent[], nowMs: number): void {
     const { queries } = this;
     if (events.length === 0) return;
-    const [{ last } = { last: 0 }] = queries.all<{ last: number }>(
-      "UPDATE event_ids SET last = max(last, CAST(? AS INTEGER)) + ? RETURNING last",
-      // From the clock, so that a restored backup or another host does not use them again.
-      nowMs * 1000 + randomInt(1000),
-      events.length,
-    );
+    // IDs follow the clock, so that a restored backup or another host does not use them again.
+    const sql = "UPDATE event_ids SET last = max(last, CAST(? AS INTEGER)) + ? RETURNING last";
+    const last = queries.value<number>(sql, nowMs * 1000 + randomInt(1000), events.length) ?? 0;
     for (const [nth, { targets, bodyOf }] of events.entries()) {
       const id = last - events.length + nth + 1;
       const body = bodyOf(id);
@@ -42,32 +40,23 @@ export class Outbox {
     for (const target of new Set(events.flatMap(({ targets }) => targets))) this.trim(target);
   }
 
-  /** What comes after the event `confirmed`. */
   backlog(target: string, confirmed: number): Backlog {
     const { queries } = this;
     const clause = "WHERE target = ? AND event > ? ORDER BY event LIMIT 1";
     return {
-      next: queries.all<NonNullable<Backlog["next"]>>(
-        `SELECT event, body FROM outbox ${clause}`,
-        target,
-        confirmed,
-      )[0],
-      gap: queries.all<NonNullable<Backlog["gap"]>>(
-        `SELECT missed, event FROM gaps ${clause}`,
-        target,
-        confirmed,
-      )[0],
+      next: queries.first(`SELECT event, body FROM outbox ${clause}`, target, confirmed),
+      gap: queries.first(`SELECT missed, event FROM gaps ${clause}`, target, confirmed),
     };
   }
 
   count(target: string, confirmed: number): number {
-    const sql = "SELECT count(*) AS count FROM outbox WHERE target = ? AND event > ?";
-    return this.queries.all<{ count: number }>(sql, target, confirmed)[0]?.count ?? 0;
+    const sql = "SELECT count(*) FROM outbox WHERE target = ? AND event > ?";
+    return this.queries.value<number>(sql, target, confirmed) ?? 0;
   }
 
   confirm(target: string, event: number): void {
     const deleted = this.queries.run("DELETE FROM outbox WHERE target = ? AND event <= ?", target, event);
-    // It was dropped while it was on its way.
+    // The event was dropped while it was on its way.
     if (deleted === 0) this.confirmGap(target, 1);
   }
 
@@ -92,15 +81,14 @@ export class Outbox {
 
   private trim(target: string): void {
     const dropped = this.queries.all<{ event: number }>(
-      `DELETE FROM outbox WHERE target = ? AND event <=
-       (SELECT event FROM outbox WHERE target = ? ORDER BY event DESC LIMIT 1 OFFSET ?) RETURNING event`,
-      ...[target, target, MAX_UNCONFIRMED],
+      `DELETE FROM outbox WHERE target = ?1 AND event <=
+       (SELECT event FROM outbox WHERE target = ?1 ORDER BY event DESC LIMIT 1 OFFSET ${MAX_UNCONFIRMED}) RETURNING event`,
+      target,
     );
     if (dropped.length === 0) return;
-    this.queries.run(
-      `INSERT INTO gaps VALUES (?, ?, ?)
-       ON CONFLICT DO UPDATE SET missed = missed + excluded.missed, event = excluded.event`,
-      ...[target, dropped.length, dropped.reduce((last, { event }) => Math.max(last, event), 0)],
-    );
+    const sql =
+      "INSERT INTO gaps VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET missed = missed + ?2, event = ?3";
+    const lastDropped = dropped.reduce((last, { event }) => Math.max(last, event), 0);
+    this.queries.run(sql, target, dropped.length, lastDropped);
   }
 }

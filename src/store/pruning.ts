@@ -4,11 +4,11 @@ import type { Queries } from "./database.js";
 import { HISTORY, pruneName, withoutIndex } from "./history.js";
 import { jobsNamed } from "./named-jobs.js";
 
-/** Each of these has a bound of its own. */
+/** A workload's class, each of which has a bound of its own. */
 const CLASS = `CASE WHEN attempts = 0 OR (attempts = 1 AND reason = 'launch_failed') THEN iif(kind = 'model', 'refused', 'never ran')
   WHEN kind IN ('job', 'model') THEN kind ELSE 'session' END`;
 
-/** Returns the IDs that it has forgotten. The newest always stays, so that no ID is ever used twice. */
+/** Returns the forgotten IDs. The newest workload always stays, so that no ID is ever used twice. */
 export function pruneWorkloads(queries: Queries): number[] {
   const due = queries.all<{ id: number; kind: string; owner: string; name: string }>(
     `SELECT id, kind, owner, name FROM (SELECT id, kind, owner, name,
@@ -26,17 +26,17 @@ export function pruneWorkloads(queries: Queries): number[] {
   const prunings = [...names.values()].map(({ owner, name }) =>
     pruneName(
       jobsNamed(queries, owner, name).map(({ id, array, index, state, reason }) => ({
-        ...{ id, array, index },
+        id,
+        array,
+        index,
         hasFailed: state === "ended" && reason !== "completed",
         isDue: dueIds.has(id),
       })),
     ),
   );
-  for (const id of prunings.flatMap(({ standIns }) => standIns))
-    queries.run(
-      "UPDATE workloads SET task = json_set(task, '$.standsForOthers', json('true')) WHERE id = ?",
-      id,
-    );
+  const markStandIn =
+    "UPDATE workloads SET task = json_set(task, '$.standsForOthers', json('true')) WHERE id = ?";
+  for (const id of prunings.flatMap(({ standIns }) => standIns)) queries.run(markStandIn, id);
   const forgotten = [
     ...due.filter(({ kind }) => kind !== "job").map(({ id }) => id),
     ...prunings.flatMap((pruning) => pruning.forgotten),
@@ -46,13 +46,10 @@ export function pruneWorkloads(queries: Queries): number[] {
 }
 
 function forget(queries: Queries, id: number): void {
-  const [row] = queries.all<{ submission: number | null }>(
-    "DELETE FROM workloads WHERE id = ? RETURNING submission",
-    id,
-  );
+  const submission = queries.value<number>("DELETE FROM workloads WHERE id = ? RETURNING submission", id);
   queries.run("DELETE FROM ended_attempts WHERE workload = ?", id);
   queries.run(
     "DELETE FROM submissions WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM workloads WHERE submission = ?1)",
-    row?.submission ?? null,
+    submission ?? null,
   );
 }

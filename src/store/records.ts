@@ -1,4 +1,4 @@
-/** What is stored of workloads. These shapes are part of the database's format. */
+/** The stored forms of workloads. These shapes are part of the database's format. */
 import {
   type Claim,
   type ContainerOptions,
@@ -29,19 +29,19 @@ export interface Details {
   env: Record<string, string>;
   umask: number | null;
   engine: "jupyter" | null;
-  /** The program that waits to start it, that holds it, or that was adopted. */
+  /** The client that is to start the command, or the process that was reserved for or adopted. */
   process: Identity | null;
   key: string | null;
   /** As submitted, for `rerun`. */
   retries: number;
-  /** Which of its sizes were stated, and so are enforced.  */
+  /** Which sizes were stated, and so are enforced. */
   stated?: { memory: boolean; cpus: boolean };
   container?: ContainerOptions;
-  /** Its client has a terminal, so its container gets one. */
+  /** The client has a terminal, so the container gets one. */
   tty?: boolean;
-  /** Its container gets no capabilities, and no new privileges.  */
+  /** The container gets no capabilities, and no new privileges. */
   isConfined?: boolean;
-  /** Set as it is read, once its `env` has been erased. */
+  /** Set on reading, once `env` has been erased. */
   isEnvErased?: true;
 }
 
@@ -62,7 +62,7 @@ export interface LeaseRecord
   peak: Record<string, number>;
 }
 
-/** What the next daemon needs to go on with a live workload. Times are by the core's clock. */
+/** The state that the next daemon needs to go on with a live workload. Times are by the core's clock. */
 interface Recovery extends Pick<Workload, "createdAtMs" | "queuedAtMs"> {
   /** The workload is in the queue, and someone's work was ended for it. */
   replacedWork?: true | undefined;
@@ -100,7 +100,7 @@ export interface WorkloadRecord {
   kind: Kind;
   name: string;
   owner: string;
-  /** That of its task. */
+  /** The owner's uid, for a task on a system-wide daemon. */
   uid: number | null;
   project: string | null;
   priority: number;
@@ -156,7 +156,7 @@ function recoveryOf(workload: Workload): Recovery {
   return recovery;
 }
 
-/** `daemons` owns what is the daemon's own. */
+/** `daemons` is the owner's name for the daemon's own workloads. */
 export function recordOf(workload: Workload, daemons: string, wallOffsetMs: number): WorkloadRecord {
   const { task, lease, stop, end } = workload;
   return {

@@ -4,22 +4,12 @@ import { peek, type Queries } from "./database.js";
 
 const MAX_REHEARSALS = 1000;
 
-export function saveRehearsal(
-  queries: Queries,
-  { uuid, driverVersion, at, sizeMib, checks }: Rehearsal,
-): void {
-  queries.run(
-    "REPLACE INTO rehearsals VALUES (?, ?, ?, ?, ?)",
-    uuid,
-    driverVersion,
-    at,
-    sizeMib,
-    JSON.stringify(checks),
-  );
-  queries.run(
-    "DELETE FROM rehearsals WHERE rowid NOT IN (SELECT rowid FROM rehearsals ORDER BY rehearsed_at DESC LIMIT ?)",
-    MAX_REHEARSALS,
-  );
+export function saveRehearsal(queries: Queries, rehearsal: Rehearsal): void {
+  const { uuid, driverVersion, at, sizeMib, checks } = rehearsal;
+  const sql = "REPLACE INTO rehearsals VALUES (?, ?, ?, ?, ?)";
+  queries.run(sql, uuid, driverVersion, at, sizeMib, JSON.stringify(checks));
+  const newest = "SELECT rowid FROM rehearsals ORDER BY rehearsed_at DESC LIMIT ?";
+  queries.run(`DELETE FROM rehearsals WHERE rowid NOT IN (${newest})`, MAX_REHEARSALS);
 }
 
 export function rehearsalsIn(queries: Queries): Rehearsal[] {
@@ -29,5 +19,4 @@ export function rehearsalsIn(queries: Queries): Rehearsal[] {
   return rows.map((row) => ({ ...row, checks: JSON.parse(row.checks) }));
 }
 
-/** For a command that runs with no daemon. */
 export const peekAtRehearsals = (home: string): Rehearsal[] => peek(home, rehearsalsIn) ?? [];

@@ -1,6 +1,7 @@
 import { statfsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { formatMib } from "../common/format.js";
+import { finiteOrNull } from "../common/numbers.js";
 import type { Kind, LearnedSize, Pause, Workload } from "../core/index.js";
 import type { User } from "../system/user.js";
 import {
@@ -15,14 +16,14 @@ import {
 import { Environments } from "./environments.js";
 import { PRUNE_EVERY } from "./history.js";
 import { LastId } from "./last-id.js";
-import { jobsNamed } from "./named-jobs.js";
+
 import { Outbox, type OutgoingEvent } from "./outbox.js";
 import { pruneWorkloads } from "./pruning.js";
 import { type AttemptRecord, type Details, type WorkloadRecord, workloadFrom } from "./records.js";
 import { Spans } from "./spans.js";
 import { checkpointIfLarge, emptyWal, renewTags } from "./wal.js";
 
-/** Kept for the records of what runs already. */
+/** Disk space that is kept for the records of work that already runs. */
 const RESERVE_BYTES = 16 * 2 ** 20;
 
 const COLUMNS = `id, kind, name, owner, task ->> 'uid' AS uid, project, priority, state, claim, task, lease, recovery, attempts,
@@ -32,7 +33,7 @@ const JSON_COLUMNS = ["claim", "task", "lease", "recovery"] as const;
 type Row = Omit<WorkloadRecord, (typeof JSON_COLUMNS)[number]> &
   Record<(typeof JSON_COLUMNS)[number], string | null>;
 
-export interface AttemptRow {
+interface AttemptRow {
   token: string;
   plan: string;
   handle: string | null;
@@ -60,7 +61,7 @@ function sizesIn(queries: Queries): Map<string, LearnedSize> {
   return new Map(rows.map(({ model, size }) => [model, JSON.parse(size)]));
 }
 
-/** For a command that only looks, with or without a daemon. What cannot be read is as good as unmeasured. */
+/** A size that cannot be read counts as unmeasured. */
 export const peekAtSizes = (home: string): Map<string, LearnedSize> => peek(home, sizesIn) ?? new Map();
 
 /** By token, the ID of each workload that has a lease. Its row in `attempts` may be yet to be written. */
@@ -79,7 +80,7 @@ export class Store {
   readonly environments: Environments;
   /** For the tables that other folders keep: tokens, subscriptions and the fleet's. */
   readonly queries: Queries;
-  /** Where a write-ahead log of another database was moved to, at start-up. */
+  /** The new path of a write-ahead log that was found at start-up to be another database's. */
   readonly setAside: string | undefined;
   private readonly path: string;
   private readonly lockInode: number | undefined;
@@ -104,7 +105,7 @@ export class Store {
 
   /** Tells this database, and its backups, from any other. */
   get identity(): string {
-    return this.queries.all<{ id: string }>("SELECT id FROM fleet_identity")[0]?.id ?? "";
+    return this.queries.value<string>("SELECT id FROM fleet_identity") ?? "";
   }
 
   /** The state folder has been deleted or moved, and whatever is at its path now is another daemon's. */
@@ -117,7 +118,7 @@ export class Store {
   }
 
   /**
-   * Why the disk has too little room for new work, if it has. A commit is no test of that: the journal
+   * Says why the disk has too little room for new work, if so. A commit is no test of that: the journal
    * is written over in place, so a whole queue could be started only to fail on its logs.
    */
   shortage(): string | undefined {
@@ -137,38 +138,36 @@ export class Store {
 
   /** Returns the IDs that fell out of the history. */
   commit({ workloads, submissions, attempts, released, sizes, pauses, events }: Batch): number[] {
-    let forgotten: number[] = [];
-    this.queries.transaction(() => {
+    const { queries } = this;
+    const forgotten = queries.transaction(() => {
       for (const { id, details, after } of submissions) {
-        const env = this.environments.save("host", id, details.env);
-        this.queries.run(
-          "REPLACE INTO submissions VALUES (?, ?, ?, ?)",
-          ...[id, details.key, JSON.stringify({ ...details, env }), JSON.stringify(after)],
-        );
+        const json = JSON.stringify({ ...details, env: this.environments.save("host", id, details.env) });
+        const sql = "REPLACE INTO submissions VALUES (?, ?, ?, ?)";
+        queries.run(sql, id, details.key, json, JSON.stringify(after));
       }
       for (const record of workloads) this.save(record);
-      for (const attempt of attempts)
-        this.queries.run(
-          "REPLACE INTO ended_attempts VALUES (?, ?, ?)",
-          attempt.workload,
-          attempt.number,
-          JSON.stringify(attempt),
-        );
+      for (const attempt of attempts) {
+        const sql = "REPLACE INTO ended_attempts VALUES (?, ?, ?)";
+        queries.run(sql, attempt.workload, attempt.number, JSON.stringify(attempt));
+      }
       for (const [model, size] of sizes)
-        this.queries.run("REPLACE INTO sizes VALUES (?, ?)", model, JSON.stringify(size));
-      if (pauses) this.queries.run("DELETE FROM pauses");
+        queries.run("REPLACE INTO sizes VALUES (?, ?)", model, JSON.stringify(size));
+      if (pauses) queries.run("DELETE FROM pauses");
       for (const { device, untilMs } of pauses ?? [])
-        this.queries.run("INSERT INTO pauses VALUES (?, ?)", device, untilMs === Infinity ? null : untilMs);
-      for (const token of released) this.queries.run("DELETE FROM attempts WHERE token = ?", token);
+        queries.run("INSERT INTO pauses VALUES (?, ?)", device, finiteOrNull(untilMs));
+      for (const token of released) queries.run("DELETE FROM attempts WHERE token = ?", token);
       this.outbox.add(events, Date.now());
-      if (this.endedSincePrune >= PRUNE_EVERY) forgotten = this.prune();
+      if (this.endedSincePrune < PRUNE_EVERY) return [];
+      const pruned = pruneWorkloads(queries);
+      this.endedSincePrune = 0;
+      return pruned;
     });
     this.lastIdMark.raiseTo(workloads.reduce((last, { id }) => Math.max(last, id), 0));
     checkpointIfLarge(this.database, this.path);
     return forgotten;
   }
 
-  /** Once its records have been read and found sound. Until then the database file is left as it is. */
+  /** Call once the records have been read and found sound. Until then the database file is left as it is. */
   start(): void {
     renewTags(this.database);
   }
@@ -184,10 +183,10 @@ export class Store {
     this.queries.run("REPLACE INTO attempts VALUES (?, ?, ?)", token, plan, handle);
   }
 
-  /** The offset that this boot's first daemon chose for the core's clock, which is `proposed` if we are it. */
+  /** The offset that this boot's first daemon chose for the core's clock. The first daemon gets `proposed`. */
   clockOffset(boot: string, proposed: number): number {
-    const [row] = this.queries.all<{ offset_ms: number }>("SELECT offset_ms FROM clock WHERE boot = ?", boot);
-    if (row) return row.offset_ms;
+    const stored = this.queries.value<number>("SELECT offset_ms FROM clock WHERE boot = ?", boot);
+    if (stored !== undefined) return stored;
     this.queries.transaction(() => {
       this.queries.run("DELETE FROM clock");
       this.queries.run("INSERT INTO clock VALUES (?, ?)", boot, proposed);
@@ -196,7 +195,7 @@ export class Store {
   }
 
   attempt(token: string): AttemptRow | undefined {
-    return this.queries.all<AttemptRow>("SELECT token, plan, handle FROM attempts WHERE token = ?", token)[0];
+    return this.queries.first("SELECT token, plan, handle FROM attempts WHERE token = ?", token);
   }
 
   liveAttempts(): Map<string, number> {
@@ -204,32 +203,25 @@ export class Store {
   }
 
   endedAttempts(workload: number): AttemptRecord[] {
-    const rows = this.queries.all<{ record: string }>(
-      "SELECT record FROM ended_attempts WHERE workload = ? ORDER BY number",
-      workload,
-    );
-    return rows.map(({ record }) => JSON.parse(record));
+    const sql = "SELECT record FROM ended_attempts WHERE workload = ? ORDER BY number";
+    return this.queries.all<{ record: string }>(sql, workload).map(({ record }) => JSON.parse(record));
   }
 
   details(submission: number): Details | undefined {
-    const [row] = this.queries.all<{ details: string }>(
-      "SELECT details FROM submissions WHERE id = ?",
-      submission,
-    );
-    if (!row) return undefined;
-    const details = JSON.parse(row.details);
+    const json = this.queries.value<string>("SELECT details FROM submissions WHERE id = ?", submission);
+    if (!json) return undefined;
+    const details = JSON.parse(json);
     const env = details.env ?? this.environments.find("host", submission);
     return env ? { ...details, env } : { ...details, env: {}, isEnvErased: true };
   }
 
-  /** What was submitted under an idempotency key. */
+  /** Finds the submission that has an idempotency key. */
   submitted(key: string): { ids: number[]; argv: string[] } | undefined {
-    const [row] = this.queries.all<{ id: number; details: string }>(
-      "SELECT id, details FROM submissions WHERE key = ?",
-      key,
-    );
+    const { queries } = this;
+    const sql = "SELECT id, details FROM submissions WHERE key = ?";
+    const row = queries.first<{ id: number; details: string }>(sql, key);
     if (!row) return undefined;
-    const members = this.queries.all<{ id: number }>(
+    const members = queries.all<{ id: number }>(
       "SELECT id FROM workloads WHERE submission = ? ORDER BY id",
       row.id,
     );
@@ -240,29 +232,22 @@ export class Store {
     return this.records("WHERE id = ?", id)[0];
   }
 
-  /** The latest of that name, but of a model the latest that was launched. The `owner`'s go before anyone else's. */
+  /** The latest workload of a name, where `owner`'s come first, and a model's launches before its refusals. */
   latest(name: string, kind?: Kind, owner?: Pick<User, "name" | "uid">): WorkloadRecord | undefined {
-    return this.records(
-      `WHERE name = ?1 AND kind = coalesce(?2, kind)
-       ORDER BY owner != ?3 OR coalesce(uid, ?4) != ?4, task IS NULL AND lease IS NULL, id DESC LIMIT 1`,
-      ...[name, kind ?? null, owner?.name ?? "", owner?.uid ?? 0],
-    )[0];
+    const clause = `WHERE name = ?1 AND kind = coalesce(?2, kind)
+       ORDER BY owner != ?3 OR coalesce(uid, ?4) != ?4, task IS NULL AND lease IS NULL, id DESC LIMIT 1`;
+    return this.records(clause, name, kind ?? null, owner?.name ?? "", owner?.uid ?? 0)[0];
   }
 
-  /** Newest first. A model that never got a lease is only a request that was refused, and a guest is its origin's to list. */
+  /** Newest first. Leaves out refused requests for a model, and fleet attempts, which their origin lists. */
   history({ limit, offset = 0, project, kind, owner, reason, name }: HistoryFilter): WorkloadRecord[] {
-    return this.records(
-      `WHERE ended_at IS NOT NULL AND (task IS NOT NULL OR lease IS NOT NULL) AND kind = coalesce(?1, kind)
+    const clause = `WHERE ended_at IS NOT NULL AND (task IS NOT NULL OR lease IS NOT NULL) AND kind = coalesce(?1, kind)
        AND task ->> 'fleetAttempt' IS NULL
        AND (?2 IS NULL OR project = ?2) AND owner = coalesce(?3, owner) AND reason = coalesce(?4, reason)
        AND (?5 IS NULL OR instr(lower(name), lower(?5)) OR ?5 = CAST(id AS TEXT))
-       ORDER BY ended_at DESC, id DESC LIMIT ?6 OFFSET ?7`,
-      ...[kind ?? null, project ?? null, owner ?? null, reason ?? null, name ?? null, limit, offset],
-    );
-  }
-
-  jobsNamed(name: string, owner: string): ReturnType<typeof jobsNamed> {
-    return jobsNamed(this.queries, owner, name);
+       ORDER BY ended_at DESC, id DESC LIMIT ?6 OFFSET ?7`;
+    const wanted = [kind, project, owner, reason, name].map((value) => value ?? null);
+    return this.records(clause, ...wanted, limit, offset);
   }
 
   unfinished(): Workload[] {
@@ -277,8 +262,7 @@ export class Store {
   }
 
   lastId(): number {
-    const [row] = this.queries.all<{ id: number | null }>("SELECT max(id) AS id FROM workloads");
-    return Math.max(row?.id ?? 0, this.lastIdMark.value);
+    return Math.max(this.queries.value<number>("SELECT max(id) FROM workloads") ?? 0, this.lastIdMark.value);
   }
 
   sizes(): Map<string, LearnedSize> {
@@ -286,15 +270,13 @@ export class Store {
   }
 
   pauses(): Pause[] {
-    const rows = this.queries.all<{ device: string | null; until_ms: number | null }>(
-      "SELECT device, until_ms FROM pauses",
-    );
-    return rows.map(({ device, until_ms }) => ({ device, untilMs: until_ms ?? Infinity }));
+    const rows = this.queries.all<Pause>("SELECT device, until_ms AS untilMs FROM pauses");
+    return rows.map(({ device, untilMs }) => ({ device, untilMs: untilMs ?? Infinity }));
   }
 
   close(): void {
     try {
-      // So that the file alone is a whole backup.
+      // A checkpoint makes the file a whole backup by itself.
       this.database.exec("PRAGMA wal_checkpoint(TRUNCATE)");
     } catch {
       // On a full disk the journal stays beside it, and nothing is lost.
@@ -308,26 +290,18 @@ export class Store {
   }
 
   private save(record: WorkloadRecord): void {
-    const { id, kind, name, owner, project, priority, state, task, attempts, reason, message, exitCode } =
-      record;
-    this.queries.run(
-      // To replace the row would write a page of each of its indexes too.
-      `INSERT INTO workloads VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19)
+    const { id, kind, name, owner, project, priority, state, task, attempts, reason, message } = record;
+    // To replace the row would write a page of each of its indexes too.
+    const sql = `INSERT INTO workloads VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19)
        ON CONFLICT DO UPDATE SET owner = ?4, priority = ?6, state = ?8, claim = ?9, task = ?10, lease = ?11, recovery = ?12,
-       attempts = ?13, reason = ?14, message = ?15, exit_code = ?16, created_at = ?17, started_at = ?18, ended_at = ?19`,
-      ...[id, kind, name, owner, project, priority, task?.submission ?? null, state],
-      ...JSON_COLUMNS.map((column) => record[column] && JSON.stringify(record[column])),
-      ...[attempts, reason, message, exitCode, record.createdAt, record.startedAt, record.endedAt],
-    );
+       attempts = ?13, reason = ?14, message = ?15, exit_code = ?16, created_at = ?17, started_at = ?18, ended_at = ?19`;
+    const identity = [id, kind, name, owner, project, priority, task?.submission ?? null];
+    const json = JSON_COLUMNS.map((column) => record[column] && JSON.stringify(record[column]));
+    const times = [record.createdAt, record.startedAt, record.endedAt];
+    this.queries.run(sql, ...identity, state, ...json, attempts, reason, message, record.exitCode, ...times);
     if (state !== "ended") return;
     this.endedSincePrune += 1;
     if (task) this.environments.noteEnd();
-  }
-
-  private prune(): number[] {
-    const forgotten = pruneWorkloads(this.queries);
-    this.endedSincePrune = 0;
-    return forgotten;
   }
 
   private records(clause: string, ...values: Value[]): WorkloadRecord[] {

@@ -7,10 +7,8 @@
  */
 
 import { randomInt } from "node:crypto";
-import type { DatabaseSync } from "@photostructure/sqlite";
+import type { DatabaseSyncInstance as Database } from "@photostructure/sqlite";
 import { readAt, sizeOf } from "../system/read-file.js";
-
-type Database = InstanceType<typeof DatabaseSync>;
 
 /** About where SQLite would checkpoint by itself. */
 const MAX_WAL_BYTES = 4 * 2 ** 20;
@@ -18,11 +16,8 @@ const TAGS = 2 ** 15;
 const [MAGIC, APPLICATION_ID_OFFSET] = ["SQLite format 3\0", 68];
 
 const [HEADER_BYTES, WRITE_VERSION_OFFSET] = [100, 18];
-/** In a log, after its own header and that of its first frame. */
+/** Where a log's first page starts: after the log's header and that of its first frame. */
 const FIRST_PAGE_OFFSET = 32 + 24;
-
-const tagsOf = (database: Database): number =>
-  Number(database.prepare("PRAGMA application_id").get()?.application_id);
 
 /** Always `length` bytes: zeros for a file that is shorter, or that shrinks as it is read. */
 function startOf(path: string, length: number): Buffer {
@@ -42,7 +37,7 @@ export function isPlainDatabase(path: string): boolean {
 }
 
 /**
- * It reads the files itself, as SQLite may not even open such a pair. Call it only while this process has no connection
+ * Reads the files directly, as SQLite may not even open such a pair. Call it only while this process has no connection
  * to the database: to close any descriptor of a file drops SQLite's locks on it.
  */
 export function hasForeignWal(path: string): boolean {
@@ -52,17 +47,18 @@ export function hasForeignWal(path: string): boolean {
   return own % TAGS !== ofWal % TAGS && own % TAGS !== Math.floor(ofWal / TAGS);
 }
 
-/** False while a backup that is being made holds it up. */
+/** Returns false while a backup in progress holds up the checkpoint. */
 function checkpoint(database: Database, mode: "RESTART" | "TRUNCATE" = "RESTART"): boolean {
   if (database.prepare(`PRAGMA wal_checkpoint(${mode})`).get()?.busy) return false;
-  database.exec(`PRAGMA application_id = ${(tagsOf(database) % TAGS) * TAGS + randomInt(1, TAGS)}`);
+  const tags = Number(database.prepare("PRAGMA application_id").get()?.application_id);
+  database.exec(`PRAGMA application_id = ${(tags % TAGS) * TAGS + randomInt(1, TAGS)}`);
   return true;
 }
 
-/** So that the log holds nothing that has been deleted. False, if that has to be tried again. */
+/** Rids the log of rows that have been deleted. Returns false if that has to be tried again. */
 export const emptyWal = (database: Database): boolean => checkpoint(database, "TRUNCATE");
 
-/** SQLite's own would write no new tag. */
+/** SQLite's own checkpoints would write no new tag. */
 export function disableAutomaticCheckpoints(database: Database): void {
   database.exec(`PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = ${MAX_WAL_BYTES}`);
 }
@@ -81,6 +77,6 @@ export function checkpointIfLarge(database: Database, path: string): void {
   try {
     if (sizeOf(`${path}-wal`) > MAX_WAL_BYTES) checkpoint(database);
   } catch {
-    // What was committed is safe in the log. The next commit reports a disk that is full.
+    // The commit is safe in the log, and the next one reports a full disk.
   }
 }

@@ -52,8 +52,16 @@ test("GPU-hours are parts of a card over time, by user and project, however ofte
 
 test("a timeline has means for each step, gaps where nothing was measured, and brief jobs as one band", () => {
   const span = (workload, startAt, endAt, more) => ({
-    ...{ workload, kind: workload && "job", name: workload && `job${workload}`, owner: workload && "ana" },
-    ...{ leasedMib: 1000, usedMib: 100, busyPercent: null, startAt, endAt, ...more },
+    workload,
+    kind: workload && "job",
+    name: workload && `job${workload}`,
+    owner: workload && "ana",
+    leasedMib: 1000,
+    usedMib: 100,
+    busyPercent: null,
+    startAt,
+    endAt,
+    ...more,
   });
   const spans = [span(null, -5, 15, { busyPercent: 80 }), span(1, 5, 30), span(2, 30, 32), span(3, 32, 35)];
   expect(timelineOf(spans, 0, 10, 4)).toEqual({
