@@ -14,6 +14,7 @@ const WEB_SOCKET = {
   ...{ "sec-websocket-version": "13", "sec-websocket-key": Buffer.alloc(16).toString("base64") },
 };
 const CALLS = ACTIONS.flatMap(({ calls, ...action }) => calls.map((call) => ({ ...action, ...call })));
+const isLooking = ({ listener, send }) => listener === "control" && send.startsWith("GET");
 const routesOf = (listener) =>
   [...new Set(CALLS.flatMap((call) => (call.listener === listener ? call.route : [])))].sort();
 
@@ -71,10 +72,10 @@ async function subjects(lab, ana) {
   };
 }
 
-async function filledIn({ send, body }, makers) {
+/** `made` has, by name, the subjects that no call has changed yet. The others are made and added to it. */
+async function filledIn({ send, body }, makers, made) {
   const json = JSON.stringify({ send, body });
-  const names = [...json.matchAll(/\{(\w+)\}/g)].map(([, name]) => name);
-  const made = Object.fromEntries(await Promise.all(names.map(async (name) => [name, await makers[name]()])));
+  for (const [, name] of json.matchAll(/\{(\w+)\}/g)) made[name] ??= await makers[name]();
   return JSON.parse(json.replace('"{pid}"', made.pid).replaceAll(/\{(\w+)\}/g, (_, name) => made[name]));
 }
 
@@ -135,6 +136,7 @@ test.for(["personal", "system"])(
     const makers = await subjects(lab, ana);
 
     const wrong = [];
+    let made = {};
     for (const caller of await callersOf(kind, controlAs)) {
       const { on, connectsAs, key } = caller;
       if (on === "gateway with keys" && !lab.config.apiKeys)
@@ -142,7 +144,7 @@ test.for(["personal", "system"])(
       const listeners = { socket: ["control"], address: ["control", "address"] }[on] ?? ["gateway"];
       const place = { socket, address: lab.control }[on] ?? lab.url;
       for (const call of CALLS.filter(({ listener }) => listeners.includes(listener))) {
-        const { send, body = /^P/.test(send) ? {} : undefined } = await filledIn(call, makers);
+        const { send, body = /^P/.test(send) ? {} : undefined } = await filledIn(call, makers, made);
         const line = call.listener === "control" ? send.replace(" ", " /api/v1") : send;
         const headers = {
           ...(key && { authorization: `Bearer ${key}` }),
@@ -153,7 +155,9 @@ test.for(["personal", "system"])(
         const expected = expectedStatuses(call, caller, kind);
         if (!expected.includes(status))
           wrong.push(`${JSON.stringify(caller)} ${send}: ${status}, not ${expected}`);
+        if (status !== 401 && status !== 403 && !isLooking(call)) made = {};
       }
+      made = {};
       // A user can have only a few targets, and an adopted process would be there for the next caller to find.
       for (const { id } of (await root("GET /notify")).targets) await root(`DELETE /notify/${id}`);
       const ids = (await root("GET /workloads")).workloads.flatMap(({ id, kind }) =>

@@ -5,7 +5,7 @@ const JOB = { kind: "job", command: ["/bin/true"], cwd: "/", memory: "100M", at:
 
 /**
  * `route` is as the OpenAPI document or the gateway's table names it, and `send` the request if that is more.
- * In either, `{job}` and the like stand for something new of ana's: see `subjects` in access.test.ts.
+ * In either, `{job}` and the like stand for something of ana's that no call has changed: see `subjects` in access.test.ts.
  * `ok` is the status for a caller who may. `refused` lists those for one who may not, where there is more than 403.
  */
 const control = (route, more) => ({ listener: "control", route, send: route, ...more });

@@ -1,20 +1,24 @@
 import { once } from "node:events";
 import { existsSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
-import { eventually, job, model, startDesk, until } from "../rig/desk.js";
+import { describe, expect, test } from "vitest";
+import { eventually, job, model, shareDesk, startDesk, until } from "../rig/desk.js";
 import { counter, MIB, runsOf } from "../rig/numbered-lines.js";
 
 const logsOf = async (desk, id) => (await desk.cli("logs", id)).stdout;
 
-test.for([
-  "echo one; echo two > /dev/stderr; echo three",
-  "echo one; echo two > /dev/stdout; echo three",
-  "echo one; echo two | /usr/bin/tee /dev/stderr > /dev/null; echo three",
-])("a job that opens its own output again loses none of it: %s", async (script) => {
-  const desk = await startDesk();
-  await desk.ended(await desk.submit(["sh", "-c", script]));
-  expect(await logsOf(desk, "1")).toBe("one\ntwo\nthree\n");
+describe("a job that opens its own output again loses none of it", () => {
+  const sharedDesk = shareDesk();
+
+  test.for([
+    "echo one; echo two > /dev/stderr; echo three",
+    "echo one; echo two > /dev/stdout; echo three",
+    "echo one; echo two | /usr/bin/tee /dev/stderr > /dev/null; echo three",
+  ])("%s", async (script) => {
+    const desk = sharedDesk();
+    const { id } = await desk.ended(await desk.submit(["sh", "-c", script]));
+    expect(await logsOf(desk, id)).toBe("one\ntwo\nthree\n");
+  });
 });
 
 test("output goes on into the log while no daemon runs", async () => {

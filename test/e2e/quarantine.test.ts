@@ -14,11 +14,18 @@ async function outlastStallTimeout(desk) {
 
 test("an engine that is healthy and makes no progress is quarantined, and those who wait get a fresh one", async () => {
   const desk = await startDesk(stalling({ concurrencyLimit: 2 }));
-  const stream = await desk.stream("a", { hold: "never", meanwhile: ": still here\n\n", tag: "stream" });
+  const stream = await desk.stream("a", {
+    worksUntil: "stall",
+    hold: "never",
+    meanwhile: ": still here\n\n",
+    tag: "stream",
+  });
   const plain = desk.chat("a", { hold: "never", tag: "plain" });
   await until(() => desk.events("request").length === 2);
   const waiting = desk.chat("a", { tag: "waiting" });
+  await until(async () => (await desk.api("/workloads/a")).in_flight === 3);
   expect((await fetch(`${desk.url}/upstream/a/health`)).status).toBe(200);
+  desk.cards.open("stall");
 
   const cause = expect.stringContaining("a was quarantined, as it made no progress on any request for 1s");
   expect(await plain).toMatchObject({ status: 502, error: { code: "engine_error", message: cause } });

@@ -1,9 +1,9 @@
 import { execFile, execFileSync } from "node:child_process";
 import { mkdirSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { databaseOf, withDatabase } from "../rig/database.js";
-import { CLI, Desk, eventually, job, makeTinyGguf, model, startDesk, until } from "../rig/desk.js";
+import { CLI, Desk, eventually, job, makeTinyGguf, model, shareDesk, startDesk, until } from "../rig/desk.js";
 import { needProgram } from "../rig/needs.js";
 
 /** Runs a script in which `hotdesk` is the command, for what Node cannot pass or do. */
@@ -126,32 +126,36 @@ test("a name means its newest job, even one that never ran", async () => {
   expect((await desk.cli("wait", "train")).code).toBe(125);
 });
 
-test.for([
-  [
-    "an argument",
-    `hotdesk submit -- cat "$(printf 'caf\\351')"`,
-    'The argument "caf\ufffd" is not valid UTF-8',
-  ],
-  ["a variable", `WHO="$(printf 'Ren\\351')" hotdesk run -- sh`, "The variable WHO is not valid UTF-8"],
-  [
-    "a folder",
-    `d=$(printf 'd\\351'); /bin/mkdir $d; cd $d; hotdesk submit -- sh; cd ..; /bin/rmdir $d`,
-    "is not valid UTF-8",
-  ],
-  [
-    "a folder that is gone",
-    "/bin/mkdir gone; cd gone; /bin/rmdir ../gone; hotdesk submit -- sh",
-    "The working folder has been deleted",
-  ],
-  [
-    "a long command line",
-    "hotdesk submit -- cat $(/usr/bin/seq -f %030g 40000)",
-    "hotdesk takes at most 1 MiB",
-  ],
-])("%s that cannot be passed on is refused, with the cause", async ([, script, cause]) => {
-  const desk = await startDesk({ cards: [] });
-  expect((await shell(desk, script)).stderr).toContain(cause);
-  expect((await desk.api("/workloads/1")).status).toBe(404);
+describe("what cannot be passed on is refused, with the cause", () => {
+  const sharedDesk = shareDesk({ cards: [] });
+
+  test.for([
+    [
+      "an argument",
+      `hotdesk submit -- cat "$(printf 'caf\\351')"`,
+      'The argument "caf\ufffd" is not valid UTF-8',
+    ],
+    ["a variable", `WHO="$(printf 'Ren\\351')" hotdesk run -- sh`, "The variable WHO is not valid UTF-8"],
+    [
+      "a folder",
+      `d=$(printf 'd\\351'); /bin/mkdir $d; cd $d; hotdesk submit -- sh; cd ..; /bin/rmdir $d`,
+      "is not valid UTF-8",
+    ],
+    [
+      "a folder that is gone",
+      "/bin/mkdir gone; cd gone; /bin/rmdir ../gone; hotdesk submit -- sh",
+      "The working folder has been deleted",
+    ],
+    [
+      "a long command line",
+      "hotdesk submit -- cat $(/usr/bin/seq -f %030g 40000)",
+      "hotdesk takes at most 1 MiB",
+    ],
+  ])("%s", async ([, script, cause]) => {
+    const desk = sharedDesk();
+    expect((await shell(desk, script)).stderr).toContain(cause);
+    expect((await desk.api("/workloads/1")).status).toBe(404);
+  });
 });
 
 test("the API refuses a word that no program could be given, and passes on any that is valid", async () => {

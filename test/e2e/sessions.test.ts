@@ -9,6 +9,14 @@ import { needProgram, serveWith } from "../rig/needs.js";
 const budget = { memory: "32G", cpus: 32 };
 const detached = (desk, name, command, fields) => desk.submit(command, { kind: "session", name, ...fields });
 
+/** Keeps a lease from lapsing until `isReady`, so that its idle clock does not race what the test sets up. */
+const keepUntil = (desk, id, isReady) =>
+  until(async () => {
+    const ready = await isReady();
+    await desk.api(`/workloads/${id}/extend`, {});
+    return ready;
+  });
+
 describe("a shell session", () => {
   test("runs in the user's terminal, on its card, and ends when the shell does", async (context) => {
     const desk = await startDesk({ budget });
@@ -96,6 +104,7 @@ describe("a detached session", () => {
         ...job("holding", 4),
       )
     ).stdout.trim();
+    await keepUntil(desk, id, () => desk.starts().includes("holding"));
     await desk.untilStates({ computing: "running" });
     expect((await desk.json("show", id)).reason).toBe("session_idle_timeout");
     expect((await desk.cli("logs", id)).stdout).toMatch(/holding: working\n\[hotdesk\] .* lapses in/);
@@ -196,12 +205,13 @@ describe("a reservation", () => {
       "--for",
       "1h",
       "--idle",
-      "8s",
+      "4s",
     );
     const [program, ...args] = job("mine", 10);
     const work = spawn(program, args, { env: desk.env });
     onTestFinished(() => work.kill());
     const card = async () => (await desk.api("/status")).gpus[0];
+    await keepUntil(desk, id, async () => (await card()).used_mib === gib(10));
     await eventually(async () =>
       expect(await card()).toMatchObject({ used_mib: gib(10), leased_mib: gib(12), foreign_mib: 0 }),
     );

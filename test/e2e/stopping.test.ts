@@ -1,60 +1,63 @@
 import { fileURLToPath } from "node:url";
-import { expect, test } from "vitest";
-import { Desk, eventually, startDesk, until } from "../rig/desk.js";
+import { describe, expect, test } from "vitest";
+import { Desk, eventually, shareDesk, startDesk, until } from "../rig/desk.js";
 import { serveWith } from "../rig/needs.js";
 
 const TRAINER = `"${process.execPath}" "${fileURLToPath(new URL("../rig/trainer.mjs", import.meta.url))}"`;
 const LOGGER = `"${process.execPath}" -e "process.stdin.pipe(process.stdout)"`;
-const logOf = (desk) => desk.read("home/logs/tasks/1.log");
+const logOf = (desk, id = "1") => desk.read(`home/logs/tasks/${id}.log`);
 
-async function stopAndSave(desk) {
-  await until(() => desk.starts().length > 0);
-  const stopped = desk.api("/workloads/1/stop", {});
-  await eventually(() => expect(logOf(desk)).toContain("saving\n"));
-  desk.cards.open("disk");
+async function stopAndSave(desk, id = "1") {
+  await until(() => desk.starts().includes(`trainer-${id}`));
+  const stopped = desk.api(`/workloads/${id}/stop`, {});
+  await eventually(() => expect(logOf(desk, id)).toContain("saving\n"));
+  desk.cards.open(`disk-${id}`);
   await stopped;
-  return logOf(desk);
+  return logOf(desk, id);
 }
 
-test.for([
-  ["on its own", `exec ${TRAINER}`, ""],
-  ["below a shell, which does not go on", `${TRAINER}; echo next`, ""],
-  ["below two shells", `sh -c '${TRAINER}; true'; true`, ""],
-  ["in a pipeline", `${TRAINER} | cat`, ""],
-  ["in a pipeline whose other programs handle the signal", `${TRAINER} | cat | ${LOGGER}`, ""],
-  [
-    "in the background of a script that cleans up",
-    `exec /bin/bash -c 'trap "echo clean" EXIT; ${TRAINER} & wait'`,
-    "clean\n",
-  ],
-  ["in the background of a script", `${TRAINER} & wait`, ""],
-  ["below timeout", `/usr/bin/timeout 1h ${TRAINER}; true`, ""],
-  [
-    "below a launcher, which does not go on",
-    `/usr/bin/perl -e 'system(@ARGV); syswrite(STDOUT, "next")' ${TRAINER}`,
-    "",
-  ],
-  ["before a script's trap", `trap 'echo trap; exit' TERM; ${TRAINER}`, "trap\n"],
-  ["before a script's clean-up", `exec /bin/bash -c 'trap "echo clean" EXIT; ${TRAINER}; true'`, "clean\n"],
-  ["when its script passes the signal on", `trap 'kill $! 2>/dev/null; wait' TERM; ${TRAINER} & wait`, ""],
-])("a job that is stopped saves its checkpoint %s", async ([, script, after]) => {
-  const desk = await startDesk();
-  await desk.submit(["sh", "-c", script]);
-  expect(await stopAndSave(desk)).toBe(`saving\nsaved\n${after}`);
-});
+describe("a job that is stopped saves its checkpoint", () => {
+  const sharedDesk = shareDesk();
 
-test("a rank saves its checkpoint below torchrun, which would signal its workers too", async () => {
-  const desk = await startDesk();
-  // As torchrun does: the rank leads a session, whose whole group gets the signal.
-  const launcher = `const rank = require("child_process").spawn("sh", ["-c", process.argv[1]], { detached: true, stdio: "inherit" });
+  test.for([
+    ["on its own", `exec ${TRAINER}`, ""],
+    ["below a shell, which does not go on", `${TRAINER}; echo next`, ""],
+    ["below two shells", `sh -c '${TRAINER}; true'; true`, ""],
+    ["in a pipeline", `${TRAINER} | cat`, ""],
+    ["in a pipeline whose other programs handle the signal", `${TRAINER} | cat | ${LOGGER}`, ""],
+    [
+      "in the background of a script that cleans up",
+      `exec /bin/bash -c 'trap "echo clean" EXIT; ${TRAINER} & wait'`,
+      "clean\n",
+    ],
+    ["in the background of a script", `${TRAINER} & wait`, ""],
+    ["below timeout", `/usr/bin/timeout 1h ${TRAINER}; true`, ""],
+    [
+      "below a launcher, which does not go on",
+      `/usr/bin/perl -e 'system(@ARGV); syswrite(STDOUT, "next")' ${TRAINER}`,
+      "",
+    ],
+    ["before a script's trap", `trap 'echo trap; exit' TERM; ${TRAINER}`, "trap\n"],
+    ["before a script's clean-up", `exec /bin/bash -c 'trap "echo clean" EXIT; ${TRAINER}; true'`, "clean\n"],
+    ["when its script passes the signal on", `trap 'kill $! 2>/dev/null; wait' TERM; ${TRAINER} & wait`, ""],
+  ])("%s", async ([, script, after]) => {
+    const desk = sharedDesk();
+    expect(await stopAndSave(desk, await desk.submit(["sh", "-c", script]))).toBe(`saving\nsaved\n${after}`);
+  });
+
+  test("as a rank below torchrun, which would signal its workers too", async () => {
+    const desk = sharedDesk();
+    // As torchrun does: the rank leads a session, whose whole group gets the signal.
+    const launcher = `const rank = require("child_process").spawn("sh", ["-c", process.argv[1]], { detached: true, stdio: "inherit" });
     process.title = "torchrun";
     process.on("SIGTERM", () => process.kill(-rank.pid));
     rank.on("exit", () => process.exit());`;
-  await desk.submit([process.execPath, "-e", launcher, `exec ${TRAINER}`]);
-  expect(await stopAndSave(desk)).toBe("saving\nsaved\n");
+    const id = await desk.submit([process.execPath, "-e", launcher, `exec ${TRAINER}`]);
+    expect(await stopAndSave(desk, id)).toBe("saving\nsaved\n");
+  });
 });
 
-test("it does so with no cgroup too", async (context) => {
+test("a job that is stopped saves its checkpoint with no cgroup too", async (context) => {
   const desk = new Desk();
   desk.writeConfig({});
   await serveWith(context, desk, { cgroups: false });
@@ -76,7 +79,7 @@ test("SIGTERM to `run` reaches the main program first", async () => {
   const desk = await startDesk();
   const running = desk.cli("run", "--", "sh", "-c", `${TRAINER}; echo next`);
   await until(() => desk.starts().length > 0);
-  desk.cards.open("disk");
+  desk.cards.open("disk-1");
   running.child.kill("SIGTERM");
   expect((await running).stdout).toBe("saving\nsaved\n");
 });
@@ -88,7 +91,7 @@ test("a `run` that is killed while its job saves leaves no script suspended", as
   running.child.kill("SIGTERM");
   await until(() => desk.read("out").includes("saving"));
   running.child.kill("SIGKILL");
-  desk.cards.open("disk");
+  desk.cards.open("disk-1");
   expect((await desk.ended("1")).reason).toBe("failed");
 });
 
@@ -100,7 +103,7 @@ test("a job that is stopped as it is being started goes at once", async () => {
 });
 
 test("one that does not finish saving is killed when its time is up, with what it printed kept", async () => {
-  const desk = await startDesk({ sharing: { killAfter: "1s" } });
+  const desk = await startDesk({ sharing: { killAfter: "3s" } });
   await desk.submit(["sh", "-c", `${TRAINER}; true`]);
   await until(() => desk.starts().length > 0);
   await desk.api("/workloads/1/stop", {});

@@ -166,6 +166,17 @@ test.for(["space is freed", "the daemon is killed"])(
   },
 );
 
+let soundDatabase;
+
+/** The bytes of a database with a queued job, from a daemon that was shut down. */
+async function leaveDatabase() {
+  const desk = await startDesk(config);
+  await desk.submit(["sh"], { at: "2999-01-01T00:00:00Z" });
+  await desk.cli("shutdown");
+  await desk.exited;
+  return readFileSync(databaseOf(desk));
+}
+
 const overwrite = (file, at) => writeFileSync(file, readFileSync(file).fill("x", at, at + 4096));
 const sql = (text) => (file) => withDatabase(file, (database) => database.exec(text));
 
@@ -177,9 +188,11 @@ test.each([
   ["has a ruined record", sql("UPDATE workloads SET claim = '{'"), /is damaged/],
   ["is another program's", sql("PRAGMA user_version = 0"), /is not hotdesk's/],
 ])("a database that %s is refused, and left as it is", async (_, spoil, message) => {
-  const desk = await startDesk(config);
-  await desk.submit(["sh"], { at: "2999-01-01T00:00:00Z" });
-  await desk.cli("shutdown");
+  soundDatabase ??= await leaveDatabase();
+  const desk = new Desk();
+  desk.writeConfig(config);
+  mkdirSync(desk.home, { mode: 0o700 });
+  writeFileSync(databaseOf(desk), soundDatabase, { mode: 0o600 });
   spoil(databaseOf(desk));
   const before = readFileSync(databaseOf(desk));
   expect(await desk.cli("serve")).toMatchObject({ code: 1, stderr: expect.stringMatching(message) });

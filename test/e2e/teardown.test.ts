@@ -13,7 +13,8 @@ describe.for([
 ])("%s", ([, cgroups]) => {
   async function serve(context, models) {
     const desk = new Desk();
-    desk.writeConfig({ sharing: { killAfter: "300ms" }, models });
+    // What ignores SIGTERM has to record it before it is killed, also on a busy machine.
+    desk.writeConfig({ sharing: { killAfter: "3s" }, models });
     await serveWith(context, desk, { cgroups });
     expect(desk.output.includes(WEAKER)).toBe(!cgroups);
     return desk;

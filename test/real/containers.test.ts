@@ -3,6 +3,7 @@ import * as fs from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { cdiSpecs } from "../../src/hardware/nvidia/cdi.js";
+import { databaseOf, skipTime } from "../rig/database.js";
 import { eventually, gib, makeTinyGguf, model, until, uuidOf } from "../rig/desk.js";
 import { asNobody, needProgram } from "../rig/needs.js";
 import { commandOf, pidsOf } from "../rig/processes.js";
@@ -42,12 +43,27 @@ describe.for(RUNTIMES)("in %s", (driver) => {
 
   test("its main program gets SIGTERM and --signal though it runs below a shell, and has its workers", async (context) => {
     const desk = await serve(context);
-    const main = `trap "echo warned" USR1; sleep 600 & trap "sleep 0.3; kill -0 $! && echo saved; exit" TERM; while :; do wait; done`;
-    const fields = { ...desk.fields, time: "1h", signal: "USR1@59m55s" };
-    const id = await desk.submit(["sh", "-c", `sh -c '${main}'; true`], fields);
-    await until(async () => (await desk.cli("logs", id)).stdout.includes("warned"));
-    await desk.cli("stop", id);
-    expect((await desk.cli("logs", id)).stdout).toContain("saved\n");
+    const main = `trap "echo warned" USR1; sleep 600 & trap "sleep 0.3; kill -0 $! && echo saved; exit" TERM; echo ready; while :; do wait; done`;
+    const untilLogged = (id, word) =>
+      eventually(() => expect(desk.read(`home/logs/tasks/${id}.log`)).toContain(word));
+    const start = async (fields) => {
+      const id = await desk.submit(["sh", "-c", `sh -c '${main}'; true`], { ...desk.fields, ...fields });
+      await untilLogged(id, "ready");
+      return id;
+    };
+    const stopAndSave = async (id) => {
+      await desk.cli("stop", id);
+      expect((await desk.cli("logs", id)).stdout).toContain("saved\n");
+    };
+    await stopAndSave(await start());
+
+    // A signal that was due a few seconds after the grant could come before a slow container has set its trap.
+    const id = await start({ time: "1h", signal: "USR1@30m" });
+    await desk.crash();
+    skipTime(databaseOf(desk), 30 * 60_000);
+    await desk.serveAgain();
+    await untilLogged(id, "warned");
+    await stopAndSave(id);
   });
 
   test("its files are the submitter's", async (context) => {

@@ -23,3 +23,8 @@ export function forgetBoot(file) {
       VACUUM`),
   );
 }
+
+/** Puts the core's clock forward. */
+export function skipTime(file, ms) {
+  withDatabase(file, (database) => database.prepare("UPDATE clock SET offset_ms = offset_ms + ?").run(ms));
+}

@@ -14,8 +14,9 @@ import { request as httpRequest } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
-import { expect, onTestFinished, vi } from "vitest";
+import { afterAll, beforeAll, expect, onTestFailed, onTestFinished, vi } from "vitest";
 import { stringify } from "yaml";
 import { Cards, isAlive } from "./cards.mjs";
 import { cgroupNameOf, removeCgroups } from "./cgroups.js";
@@ -29,9 +30,28 @@ export const ENGINE = here("./engine.mjs");
 
 export const gib = (count) => count * 1024;
 
-/** Waits for `check` to stop throwing, or to return something truthy. More frequent checks only take CPU from what they wait for. */
-export const eventually = (check) => vi.waitFor(check, { timeout: 25_000, interval: 50 });
-export const until = (check) => vi.waitUntil(check, { timeout: 25_000, interval: 50 });
+const POLLING = { timeout: 25_000, interval: 50 };
+const MAX_REST_MS = 1000;
+
+/** Rests between tries for twice as long as the last took. A check that starts the CLI would otherwise keep a core busy. */
+function paced(check) {
+  let nextAtMs = 0;
+  return async () => {
+    if (nextAtMs > performance.now()) await sleep(nextAtMs - performance.now());
+    const startMs = performance.now();
+    try {
+      return await check();
+    } finally {
+      const nowMs = performance.now();
+      nextAtMs = nowMs + Math.min(2 * (nowMs - startMs), MAX_REST_MS);
+    }
+  };
+}
+
+/** Waits for `check` to stop throwing. */
+export const eventually = (check) => vi.waitFor(paced(check), POLLING);
+/** Waits for `check` to return something truthy. */
+export const until = (check) => vi.waitUntil(paced(check), POLLING);
 
 /** A model that states `sizeGib` and takes it. `flags` go to the stand-in engine. */
 export function model(sizeGib, keys = {}, flags = "") {
@@ -75,8 +95,8 @@ export class Desk {
   daemon;
   url;
 
-  /** `cards` are sizes in GiB or descriptions; with none there is no nvidia-smi. */
-  constructor({ cards = [24], machine = {} } = {}) {
+  /** `cards` are sizes in GiB or descriptions; with none there is no nvidia-smi. The desk closes with its test, unless it `isShared`. */
+  constructor({ cards = [24], machine = {}, isShared = false } = {}) {
     const bin = join(this.folder, "bin");
     mkdirSync(bin);
     mkdirSync(join(this.folder, "run"));
@@ -104,7 +124,7 @@ export class Desk {
     }));
     this.cards.update({ gpus: described, ...machine });
     if (cards.length > 0) this.cleanUps.push(installNvidiaSmi(this.cards, bin));
-    onTestFinished(({ task }) => this.close(task.result?.state === "fail"));
+    if (!isShared) onTestFinished(({ task }) => this.close(task.result?.state === "fail"));
   }
 
   /** Has the cards read through the stand-in NVML. The options are those of driver.mjs. */
@@ -348,4 +368,22 @@ export function startDesk({ cards, machine, driver, ...config } = {}) {
   if (driver) desk.installDriver(driver);
   desk.writeConfig(config);
   return desk.serve();
+}
+
+/**
+ * One daemon for all the tests of the enclosing `describe`, as its start is most of what a short test costs. It suits
+ * the rows of a table, where none is harmed by what another leaves. A test gets the desk from the returned function.
+ */
+export function shareDesk({ cards, ...config } = {}) {
+  let desk;
+  beforeAll(async () => {
+    desk = new Desk({ cards, isShared: true });
+    desk.writeConfig(config);
+    await desk.serve();
+  });
+  afterAll(() => desk.close(false));
+  return () => {
+    onTestFailed(() => console.error(desk.output));
+    return desk;
+  };
 }

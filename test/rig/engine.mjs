@@ -100,7 +100,7 @@ async function echoSocket(request, socket, head) {
   });
 }
 
-/** A request's JSON can ask for: `hold` (a gate), `stream`, `status`, `grow`, `print`, `crash`, `deafen`, `flood`, `meanwhile` (written while it holds), `drop`. */
+/** A request's JSON can ask for: `hold` (a gate), `stream`, `status`, `grow`, `print`, `crash`, `deafen`, `flood`, `meanwhile` (written while it holds), `worksUntil` (a gate, before which it sends data), `drop`. */
 async function answer(request, response, server) {
   if (request.url === "/health") {
     record("health");
@@ -129,6 +129,7 @@ async function answer(request, response, server) {
       if (!response.write(`data: "${"x".repeat(2 ** 20)}"\n\n`)) await once(response, "drain");
       record("flooded");
     }
+    if (wish.worksUntil) await cards.untilOpen(wish.worksUntil, () => void response.write("data: 1\n\n"));
     await hold(() => void (wish.meanwhile && response.write(wish.meanwhile)));
     if (wish.crash) process.exit(7);
     return response.end("data: [DONE]\n\n");

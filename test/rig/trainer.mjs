@@ -1,4 +1,5 @@
-// Stands in for a training job with data-loader workers. On SIGTERM it needs them, and its output, to save a checkpoint.
+// Stands in for a training job with data-loader workers. On SIGTERM it needs them, and its output, to save a checkpoint,
+// which it does once the gate `disk-ID` has opened.
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import { fileURLToPath } from "node:url";
@@ -21,9 +22,9 @@ if (process.send) {
   process.on("SIGUSR2", () => console.log("warned"));
   process.on("SIGTERM", async () => {
     console.log("saving");
-    await cards.untilOpen("disk");
+    await cards.untilOpen(`disk-${process.env.HOTDESK_ID}`);
     await Promise.all(workers.map((worker) => worker.send("next") && once(worker, "message")));
     process.stdout.write("saved\n", () => process.exit(0));
   });
-  cards.record({ event: "start", name: "trainer" });
+  cards.record({ event: "start", name: `trainer-${process.env.HOTDESK_ID}` });
 }

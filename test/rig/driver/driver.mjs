@@ -1,6 +1,6 @@
 // Stands in for NVIDIA's driver: small libraries, compiled from C, that pass each call to a server in the test's process.
 import { execFileSync } from "node:child_process";
-import { mkdirSync } from "node:fs";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -15,12 +15,20 @@ const LIBRARIES = {
   intel: "intel.so",
 };
 
+/** By name and flags, so that a test file compiles each library only once. */
+const compiled = new Map();
+
 /** Compiles one of `LIBRARIES` into `folder`, and returns its path. */
 export function compile(name, folder, flags = []) {
   const library = join(folder, LIBRARIES[name]);
   const source = fileURLToPath(new URL(`./${name}.c`, import.meta.url));
   mkdirSync(folder, { recursive: true });
-  execFileSync("cc", ["-shared", "-fPIC", "-Wall", "-Werror", ...flags, "-o", library, source]);
+  const key = [name, ...flags].join(" ");
+  if (compiled.has(key)) writeFileSync(library, compiled.get(key));
+  else {
+    execFileSync("cc", ["-shared", "-fPIC", "-Wall", "-Werror", ...flags, "-o", library, source]);
+    compiled.set(key, readFileSync(library));
+  }
   return library;
 }
 
