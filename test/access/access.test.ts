@@ -10,8 +10,10 @@ import { labOn, requestAs } from "../rig/lab.js";
 import { ACTIONS, CALLERS, SCOPES } from "./table.js";
 
 const WEB_SOCKET = {
-  ...{ connection: "upgrade", upgrade: "websocket" },
-  ...{ "sec-websocket-version": "13", "sec-websocket-key": Buffer.alloc(16).toString("base64") },
+  connection: "upgrade",
+  upgrade: "websocket",
+  "sec-websocket-version": "13",
+  "sec-websocket-key": Buffer.alloc(16).toString("base64"),
 };
 const CALLS = ACTIONS.flatMap(({ calls, ...action }) => calls.map((call) => ({ ...action, ...call })));
 const isLooking = ({ listener, send }) => listener === "control" && send.startsWith("GET");

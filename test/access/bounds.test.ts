@@ -157,7 +157,8 @@ test("jobs together stay within the budget, and the one that is furthest over it
   await needCgroups(context, lab);
   /** Takes each of these amounts in turn, in a process of its own, once its gate has opened. */
   const hog = (name, ...mibs) => [
-    ...["python3", "-c"],
+    "python3",
+    "-c",
     `import os, time
 for nth, mib in enumerate(${JSON.stringify(mibs)}):
     while nth and not os.path.exists("${lab.folder}/gates/${name}"): time.sleep(0.05)

@@ -35,7 +35,10 @@ test("an AMD card is read from sysfs, and its processes from fdinfo and KFD", as
   const files = { device: "0x744c", revision: "0xc8", gpu_busy_percent: 64 };
   const sensors = { "hwmon/hwmon3/power1_average": 212_000_000, "hwmon/hwmon3/temp1_input": 61_000 };
   const { gpuId } = rootfs.addAmd(CARD, {
-    ...{ vramMib: gib(24), usedMib: 9500, target: 110_000, uniqueId: "0c88007d760374f3" },
+    vramMib: gib(24),
+    usedMib: 9500,
+    target: 110_000,
+    uniqueId: "0c88007d760374f3",
     files: { ...files, ...sensors },
   });
   rootfs.addAmd(SECOND, {
@@ -65,14 +68,14 @@ test("an AMD card is read from sysfs, and its processes from fdinfo and KFD", as
   rootfs.addProcess(300, "on an old kernel", {});
   const [card, second, ...rest] = await read(desk);
   expect(card).toMatchObject({
-    ...{ uuid: "0xc88007d760374f3", name: "AMD Radeon RX 7900 XTX", runtimeId: "GPU-0c88007d760374f3" },
-    ...{
-      totalMib: gib(24),
-      freeMib: gib(24) - 9500,
-      utilizationPercent: 64,
-      powerWatts: 212,
-      temperatureCelsius: 61,
-    },
+    uuid: "0xc88007d760374f3",
+    name: "AMD Radeon RX 7900 XTX",
+    runtimeId: "GPU-0c88007d760374f3",
+    totalMib: gib(24),
+    freeMib: gib(24) - 9500,
+    utilizationPercent: 64,
+    powerWatts: 212,
+    temperatureCelsius: 61,
   });
   expect(card.processes).toEqual([
     { pid: 100, name: "llama-server", usedMib: 3100, graphics: true },

@@ -81,7 +81,10 @@ class Crowd {
     );
     const { ids, error } = await this.ask("/workloads", {
       ...(isSession ? { kind: "session", idle: "1s" } : { kind: "job" }),
-      ...{ name, command, idempotency_key: name, ...(size > 0 && { vram: `${size}G` }) },
+      name,
+      command,
+      idempotency_key: name,
+      ...(size > 0 && { vram: `${size}G` }),
     });
     expect(error).toBeUndefined();
     const task = { id: ids[0], exitCode, isSession, isStopped: chance.odds(0.1) };

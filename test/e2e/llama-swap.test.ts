@@ -99,14 +99,12 @@ test("its routes list, unload and show logs in its shapes, and touch no job", as
   expect(await running()).toEqual([
     expect.objectContaining({ model: "embed" }),
     {
-      ...{
-        model: "other",
-        state: "ready",
-        proxy: `http://localhost:${port}`,
-        ttl: 0,
-        name: "",
-        description: "",
-      },
+      model: "other",
+      state: "ready",
+      proxy: `http://localhost:${port}`,
+      ttl: 0,
+      name: "",
+      description: "",
       cmd: expect.stringMatching(`API_KEY=REDACTED .* --port ${port}`),
     },
   ]);

@@ -21,8 +21,13 @@ test("swaps run no nvidia-smi and start the driver once, and its process ends wh
   for (const name of ["b", "a"]) expect((await desk.chat(name)).from).toBe(name);
   expect((await status(desk)).gpus).toMatchObject([
     {
-      ...{ uuid: uuidOf(0), total_mib: gib(24), used_mib: gib(20), foreign_mib: 0 },
-      ...{ driver_version: "580.65.06", power_watts: 71, temperature_celsius: 48 },
+      uuid: uuidOf(0),
+      total_mib: gib(24),
+      used_mib: gib(20),
+      foreign_mib: 0,
+      driver_version: "580.65.06",
+      power_watts: 71,
+      temperature_celsius: 48,
       holders: [{ listed_mib: gib(20) }],
     },
   ]);

@@ -75,14 +75,12 @@ test(`of ${JOBS} jobs none is lost or counted twice, and no card is over-committ
       ? job("gpu", size === "whole" ? 7 : size, "--for", `${chance.upTo(200)}`)
       : ["sleep", `${chance.oneOf(0, 0, 0.1, 0.5, retries ? 4 : 1)}`];
     const { ids, error } = await ask(origin, "/workloads", {
-      ...{
-        kind: "job",
-        retries,
-        allow_overlap: mayOverlap,
-        cpus: 1,
-        project: chance.oneOf("p", "q"),
-        idempotency_key: `${submitted.size}`,
-      },
+      kind: "job",
+      retries,
+      allow_overlap: mayOverlap,
+      cpus: 1,
+      project: chance.oneOf("p", "q"),
+      idempotency_key: `${submitted.size}`,
       command: ["sh", "-c", `echo $HOTDESK_ID >>"$0"; "$@" && exit ${exitCode}`, ran, ...work],
       host: size === 0 && chance.odds(0.2) ? chance.among(desks).name : "any",
       ...(size === "whole" ? { gpus: 1 } : size && { vram: `${size}G` }),

@@ -43,8 +43,12 @@ export function headerOf(metadata, tensors) {
  */
 export function writeSparseGguf(path, gib, { architecture = "llama", ...figures } = {}, keys = {}) {
   const shape = {
-    ...{ block_count: 32, context_length: 8192, embedding_length: 4096 },
-    ...{ "attention.head_count": 32, "attention.head_count_kv": 8, ...figures },
+    block_count: 32,
+    context_length: 8192,
+    embedding_length: 4096,
+    "attention.head_count": 32,
+    "attention.head_count_kv": 8,
+    ...figures,
   };
   const numbers = [
     ...Object.entries(shape).map(([key, value]) => [`${architecture}.${key}`, value]),

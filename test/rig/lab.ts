@@ -203,7 +203,9 @@ export async function requestAs(user, place, line, { body, headers } = {}) {
       .end(body && JSON.stringify(body)),
   );
   return {
-    ...{ status: response.statusCode, headers: response.headers, response },
+    status: response.statusCode,
+    headers: response.headers,
+    response,
     text: () => text(response),
     json: async () => JSON.parse(await text(response)),
     close: () => void [response.on("error", () => {}), socket.destroy()],

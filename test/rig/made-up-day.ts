@@ -83,29 +83,28 @@ export function writeHistory(home, count, owners = ["root"]) {
     const endedAt = Date.now() - (count - nth) * 600_000;
     const hasFailed = nth % 7 === 6;
     return {
-      ...{
-        id: nth + 1,
-        kind: "job",
-        name: `sweep[${nth + 1}]`,
-        owner: owners[nth % owners.length],
-        project: "vision",
-      },
-      ...{
-        priority: 0,
-        state: "ended",
-        task: { submission: 0 },
-        recovery: null,
-        attempts: 1,
-        message: "It is made up.",
-      },
+      id: nth + 1,
+      kind: "job",
+      name: `sweep[${nth + 1}]`,
+      owner: owners[nth % owners.length],
+      project: "vision",
+      priority: 0,
+      state: "ended",
+      task: { submission: 0 },
+      recovery: null,
+      attempts: 1,
+      message: "It is made up.",
       claim: { gpus: 1, vram: 10_240, selectors: [], memoryMib: 1024, centiCpus: 100 },
       lease: {
         portions: [{ pool: uuidOf(0), amount: 10_240 }],
         devices: [uuidOf(0)],
         peak: { [uuidOf(0)]: 6000 + (nth % 9) * 400 },
       },
-      ...{ reason: hasFailed ? "failed" : "completed", exitCode: Number(hasFailed) },
-      ...{ createdAt: endedAt - 900_000, startedAt: endedAt - 400_000 - (nth % 5) * 31_000, endedAt },
+      reason: hasFailed ? "failed" : "completed",
+      exitCode: Number(hasFailed),
+      createdAt: endedAt - 900_000,
+      startedAt: endedAt - 400_000 - (nth % 5) * 31_000,
+      endedAt,
     };
   });
   store.commit({ workloads, submissions: [], attempts: [], released: [], sizes: new Map(), events: [] });

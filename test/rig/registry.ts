@@ -14,7 +14,8 @@ export async function startRegistry(tar) {
   const layer = gzipSync(unpacked);
   const config = Buffer.from(
     JSON.stringify({
-      ...{ os: "linux", architecture: process.arch === "x64" ? "amd64" : process.arch },
+      os: "linux",
+      architecture: process.arch === "x64" ? "amd64" : process.arch,
       config: { Entrypoint: ["/bin/echo", "entered"], Cmd: ["by default"] },
       rootfs: { type: "layers", diff_ids: [digestOf(unpacked)] },
     }),

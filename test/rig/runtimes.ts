@@ -153,9 +153,14 @@ class Runtime {
     const hook = `#!/bin/sh\ngrep -o 'NVIDIA_VISIBLE_DEVICES=[^"]*' config.json | tail -1 >"${this.folder}/hook.log"\n`;
     fs.writeFileSync(join(this.folder, "nvidia-container-runtime-hook"), hook, { mode: 0o755 });
     const settings = {
-      ...{ "data-root": join(this.folder, "data"), "exec-root": join(this.folder, "exec") },
-      ...{ pidfile: join(this.folder, "pid"), hosts: [`unix://${this.socket}`] },
-      ...{ iptables: false, bridge: "none", "ip-forward": false, "ip-masq": false },
+      "data-root": join(this.folder, "data"),
+      "exec-root": join(this.folder, "exec"),
+      pidfile: join(this.folder, "pid"),
+      hosts: [`unix://${this.socket}`],
+      iptables: false,
+      bridge: "none",
+      "ip-forward": false,
+      "ip-masq": false,
       "cgroup-parent": join(own, DOCKER_CGROUP),
     };
     return {

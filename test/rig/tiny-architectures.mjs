@@ -68,8 +68,10 @@ export const TINY_ARCHITECTURES = {
   },
   qwen3next: {
     keys: (shape) => ({
-      ...{ ...SSM, "ssm.time_step_rank": SSM_HEADS },
-      ...{ ...expertKeys(shape), expert_shared_feed_forward_length: shape.embd },
+      ...SSM,
+      "ssm.time_step_rank": SSM_HEADS,
+      ...expertKeys(shape),
+      expert_shared_feed_forward_length: shape.embd,
     }),
     layer: (shape, layer) => ({
       ...(isLastOf(4, layer)
@@ -83,13 +85,16 @@ export const TINY_ARCHITECTURES = {
             ssm_out: [SSM["ssm.inner_size"], shape.embd],
             ...norms(SSM_HEADS, "ssm_dt.bias", "ssm_a."),
           }),
-      ...{ ...experts(shape), ...feedForward(shape, "_shexp") },
+      ...experts(shape),
+      ...feedForward(shape, "_shexp"),
       ...norms(shape.embd, "attn_norm", "post_attention_norm", "ffn_gate_inp_shexp"),
     }),
   },
   granitehybrid: {
     keys: (shape) => ({
-      ...{ ...SSM, "ssm.inner_size": 2 * shape.embd, "ssm.time_step_rank": SSM_HEADS },
+      ...SSM,
+      "ssm.inner_size": 2 * shape.embd,
+      "ssm.time_step_rank": SSM_HEADS,
       "attention.head_count_kv": byLayer(shape, (layer) => (isLastOf(4, layer) ? shape.kvHeads : 0)),
     }),
     layer(shape, layer) {
@@ -101,7 +106,9 @@ export const TINY_ARCHITECTURES = {
         "ssm_conv1d.bias": [inputs],
         ssm_norm: [inner / SSM["ssm.group_count"], SSM["ssm.group_count"]],
         ssm_out: [inner, shape.embd],
-        ...{ "ssm_dt.bias": [SSM_HEADS], "ssm_a.": [1, SSM_HEADS], "ssm_d.": [1, SSM_HEADS] },
+        "ssm_dt.bias": [SSM_HEADS],
+        "ssm_a.": [1, SSM_HEADS],
+        "ssm_d.": [1, SSM_HEADS],
       };
       return {
         ...(isLastOf(4, layer) ? attention(shape) : mamba),
