@@ -40,7 +40,7 @@ import { Tokens } from "./users/tokens.js";
 import { serviceAccount, Users } from "./users/users.js";
 
 /** Time for the last answers to leave their sockets. */
-const FAREWELL_MS = 50;
+const FLUSH_MS = 50;
 const FOLDER_PERIOD_MS = 1000;
 
 export class Serving implements ApiContext {
@@ -111,12 +111,12 @@ export class Serving implements ApiContext {
       await this.member?.close();
       this.listeners.close();
       this.control.close();
-      // To close it removes the socket's path, which may by now be another daemon's.
+      // Closing the server removes the socket's path, which may by now be another daemon's.
       if (!this.daemon.parts.store.isGone) api?.close();
       this.daemon.close();
       await this.daemon.parts.notifier.close();
       await this.daemon.parts.drivers.close();
-      await sleep(FAREWELL_MS);
+      await sleep(FLUSH_MS);
       this.daemon.parts.store.close();
     }
   }
@@ -136,9 +136,17 @@ export class Serving implements ApiContext {
     await daemon.settled();
     const { state, configError } = daemon;
     return diagnose({
-      ...{ home, file: origin.file, config: this.config, configError, state, drivers },
-      ...{ daemon: { listen }, attempts: store.liveAttempts(), fleet: member && (() => member.check()) },
-      ...{ service: users.service?.name ?? null, look: users.asService },
+      home,
+      file: origin.file,
+      config: this.config,
+      configError,
+      state,
+      drivers,
+      daemon: { listen },
+      attempts: store.liveAttempts(),
+      fleet: member && (() => member.check()),
+      service: users.service?.name ?? null,
+      look: users.asService,
       rehearsals: rehearsalsIn(store.queries),
     });
   }
@@ -157,7 +165,7 @@ export class Serving implements ApiContext {
     return outcome;
   }
 
-  /** No command can reach it any more, and nothing that it stored could be found again. */
+  /** Without its state folder, no command can reach the daemon, and nothing that it stores can be found. */
   private leaveIfFolderIsGone(): void {
     if (!this.daemon.parts.store.isGone || this.daemon.state.shuttingDown) return;
     const leave = async () => {
@@ -195,7 +203,7 @@ export class Serving implements ApiContext {
     for (const warning of [...config.warnings, ...(await unknownUsersIn(config))]) this.journal.warn(warning);
   }
 
-  /** Leaves the fleet of an earlier config, if that was another. Resolves to the member, if it is a new one. */
+  /** Joins the configured fleet, after leaving any other. Resolves to the member, if that is new. */
   private async joinFleet(): Promise<FleetMember | undefined> {
     const { fleet } = this.config;
     if (this.member?.adapt(fleet)) return undefined;
@@ -216,7 +224,7 @@ export class Serving implements ApiContext {
         this.daemon.parts.notifier.configure(config.notify);
         this.daemon.configError = null;
         warnOfStraySelectors(this.daemon);
-        // It is in force only after the next turn, until which a changed model still takes requests.
+        // The config is in force only after the next turn. Until then a changed model still takes requests.
         await this.daemon.settled();
         this.journal.write(`Read the config again: ${summaryOf(this)}.`);
       } catch (error) {
@@ -243,13 +251,7 @@ function partsOf(store: Store, users: Users, echo: (line: string) => void): Part
   if (logs.setAside)
     journal.warn(`The jobs' logs belonged to another database, and were moved to ${logs.setAside}.`);
   const defaultSecret = () => secretIn(join(home, "notify.secret"));
-  return {
-    ...{ store, logs, journal, users },
-    metrics: new Metrics(),
-    drivers: new Drivers(home),
-    notifier: new Notifier(
-      { outbox, send: senderFor(users), defaultSecret, journal },
-      new Subscriptions(store.queries),
-    ),
-  };
+  const subscriptions = new Subscriptions(store.queries);
+  const notifier = new Notifier({ outbox, send: senderFor(users), defaultSecret, journal }, subscriptions);
+  return { store, logs, journal, users, notifier, metrics: new Metrics(), drivers: new Drivers(home) };
 }

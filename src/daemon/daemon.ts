@@ -1,4 +1,4 @@
-/** What the ways in (the gateway, the control API) can ask of the daemon. */
+/** The daemon's interface to the gateway, the control API and the fleet. */
 
 import { fail, type Problem, ProblemError } from "../common/problem.js";
 import type { DaemonConfig } from "../config/options.js";
@@ -35,19 +35,18 @@ import { type Subject, subjectOf } from "./subjects.js";
 import type { NestedRuns } from "./submissions/nested-runs.js";
 import { Submissions } from "./submissions/submissions.js";
 
-/** A person who asks for the status gets a reading this fresh, if it comes this quickly. */
+/** A status request gets a reading this fresh, if one comes this quickly. */
 const REFRESH_MS = 1000;
 /** Long enough for a GPU tool that is slow, and takes a second for each of its calls. */
 const CHECK_TIMEOUT_MS = 8000;
 
 export class Daemon {
   readonly submissions: Submissions;
-  /** Why the config as it now is on disk is not in force. */
+  /** Why the config file on disk is not in force. */
   configError: string | null = null;
-  /** Set in a fleet: what to say of a name that means nothing here. */
+  /** Set in a fleet: the hint for a name that is unknown on this host. */
   hintFor: ((name: string) => string | undefined) | undefined;
   private readonly executor: Executor;
-  private byName = new Map<string, Recipe>();
 
   constructor(
     readonly parts: Parts,
@@ -55,14 +54,13 @@ export class Daemon {
   ) {
     this.executor = new Executor(parts, config);
     this.submissions = new Submissions(parts, this.executor);
-    this.index(config.recipes);
   }
 
   get config(): DaemonConfig {
     return this.executor.config;
   }
 
-  /** To be read only. Every change goes through the loop. */
+  /** Read only. Every change goes through the loop. */
   get state(): State {
     return this.executor.loop.state;
   }
@@ -83,7 +81,7 @@ export class Daemon {
     return [...this.executor.recipes.values()];
   }
 
-  /** Until then it only looks: a daemon that cannot start must not have launched or stopped anything. */
+  /** Nothing is launched or stopped before this call, so a daemon that fails to start does no harm. */
   async start(): Promise<void> {
     this.parts.store.start();
     await this.executor.orphans.start();
@@ -92,11 +90,10 @@ export class Daemon {
 
   configure(config: DaemonConfig): void {
     this.executor.configure(config);
-    this.index(config.recipes);
   }
 
   findModel(nameOrAlias: string): Recipe | undefined {
-    return this.byName.get(nameOrAlias);
+    return this.executor.recipesByAlias.get(nameOrAlias);
   }
 
   model(nameOrAlias: string): Recipe {
@@ -104,19 +101,14 @@ export class Daemon {
   }
 
   refuseModel(nameOrAlias: string): never {
-    const message = `There is no model "${nameOrAlias.slice(0, 200)}".${didYouMean(nameOrAlias, this.byName.keys())}`;
+    const { recipesByAlias } = this.executor;
+    const missing = `There is no model "${nameOrAlias.slice(0, 200)}"`;
     const elsewhere = this.hintFor?.(nameOrAlias);
-    if (elsewhere)
-      fail("model_not_found", `There is no model "${nameOrAlias.slice(0, 200)}" here.`, elsewhere);
-    const hint =
-      this.byName.size > 0
-        ? "List them with `hotdesk models`, or at /v1/models."
-        : "Add one to the config, or serve with --models-dir.";
-    return fail(
-      "model_not_found",
-      message,
-      this.configError ? `The edited config is not in force: see \`hotdesk status\`.` : hint,
-    );
+    if (elsewhere) fail("model_not_found", `${missing} here.`, elsewhere);
+    let hint = "List them with `hotdesk models`, or at /v1/models.";
+    if (recipesByAlias.size === 0) hint = "Add one to the config, or serve with --models-dir.";
+    if (this.configError) hint = "The edited config is not in force: see `hotdesk status`.";
+    return fail("model_not_found", `${missing}.${didYouMean(nameOrAlias, recipesByAlias.keys())}`, hint);
   }
 
   recordOf(workload: Workload): WorkloadRecord {
@@ -131,17 +123,15 @@ export class Daemon {
     return this.executor.workload(id);
   }
 
-  /** Of several with one name, those of the `asking` user come first. */
+  /** Among workloads with one name, those of the `asking` user come first. */
   subject(idOrName: string, asking?: Account): Subject {
     return subjectOf(this, idOrName, asking);
   }
 
-  /** What a job, a session or a reservation has been granted. Nothing, if it holds no lease. */
   attemptOf({ lease }: Workload): TaskAttempt | undefined {
     return this.executor.attempts.taskOf(lease?.token);
   }
 
-  /** Where a model's attempt serves. */
   addressOf({ lease }: Holder): { url: URL; socket: string | undefined } | undefined {
     return this.executor.attempts.backendOf(lease.token);
   }
@@ -163,16 +153,16 @@ export class Daemon {
     }, signal);
   }
 
-  /** Brings the state up to date with the backends. */
+  /** Resolves after the next turn, when the state includes the backends' activity. */
   settled(): Promise<void> {
-    return this.executor.loop.until(() => true);
+    return this.until(() => true);
   }
 
   firstReading(): Promise<void> {
-    return this.executor.loop.until(() => this.state.sensors.gpu.finished > 0);
+    return this.until(() => this.state.sensors.gpu.finished > 0);
   }
 
-  /** Brings it up to date with the hardware too, unless that is slow to answer. */
+  /** Brings the state up to date with the hardware, unless that is slow to answer. */
   refresh(maxAgeMs = REFRESH_MS): Promise<void> {
     const { loop } = this.executor;
     const { gpu, host } = this.state.sensors;
@@ -186,7 +176,7 @@ export class Daemon {
     );
   }
 
-  /** Resolves once the planner has more to say of it than that the hardware is being read, unless that hangs. */
+  /** Waits, up to a limit, while a waiter's verdict is only that the hardware is being read. */
   async checked(workload: Workload): Promise<void> {
     const isChecking = () => {
       const waiter = this.state.waiters.get(workload.id);
@@ -195,19 +185,14 @@ export class Daemon {
     if (isChecking()) await this.until(() => !isChecking(), AbortSignal.timeout(CHECK_TIMEOUT_MS));
   }
 
-  /** `models` are those that were named, whether or not they have a workload. */
-  async stop(
-    workloads: Workload[],
-    drain: boolean,
-    message = "on request",
-    models: string[] = [],
-  ): Promise<void> {
+  /** Resolves once they are gone. `models` are the models named, even those with no workload. */
+  async stop(workloads: Workload[], drain: boolean, message = "on request", models: string[] = []) {
     const gone = this.untilGone(() => workloads);
     this.executor.loop.send({ type: "stop", ids: workloads.map(({ id }) => id), models, drain, message });
     await gone;
   }
 
-  /** Why a model that is not loaded would be refused, if it would, whatever else ran. */
+  /** Why a model that is not loaded would be refused, however much room there was. */
   async launchRefusal(recipe: Recipe): Promise<Problem | undefined> {
     const model = this.state.models.get(recipe.spec.name);
     if (!model || isUp(model.holder)) return undefined;
@@ -222,7 +207,7 @@ export class Daemon {
     await this.untilGone(() => unloading);
   }
 
-  /** Resolves once all that has to stop is gone and no launch is half done. Rejects if one is stuck. */
+  /** Resolves once all that has to stop is gone and no launch is half done. Rejects if a workload is stuck. */
   async shutDown(drain: boolean, all: boolean): Promise<void> {
     const holders = () => [...this.state.holders];
     await this.send({ type: "shutdown", drain, all });
@@ -232,7 +217,7 @@ export class Daemon {
     await this.untilGone(() => holders().filter(({ stop }) => stop));
   }
 
-  /** Brings the spans on the disk up to now. */
+  /** Stores the usage spans up to now. */
   async measure(): Promise<void> {
     await this.settled();
     this.executor.saveSpans();
@@ -242,13 +227,7 @@ export class Daemon {
     this.executor.close();
   }
 
-  private index(recipes: Recipe[]): void {
-    this.byName = new Map(
-      recipes.flatMap((recipe) => [recipe.spec.name, ...recipe.aliases].map((name) => [name, recipe])),
-    );
-  }
-
-  /** The UUIDs of these devices; for none, `null`. */
+  /** The UUIDs of the selected devices, or `null` if there are no selectors. */
   async select(selectors: string[]): Promise<string[] | null> {
     if (selectors.length === 0) return null;
     await this.firstReading();
@@ -260,19 +239,14 @@ export class Daemon {
     });
   }
 
-  /** One that is stuck already gets one more try before we give up on it. */
+  /** A workload that is already stuck gets one more teardown before this rejects. */
   private async untilGone(workloads: () => Workload[]): Promise<void> {
     const tries = new Map(workloads().map((workload) => [workload, failedTeardownsOf(workload)]));
     const resists = (workload: Workload) => failedTeardownsOf(workload) > (tries.get(workload) ?? 0);
-    await this.executor.loop.until(() =>
-      workloads().every((workload) => workload.state === "ended" || resists(workload)),
-    );
+    await this.until(() => workloads().every((workload) => workload.state === "ended" || resists(workload)));
     const stuck = workloads().find(resists);
-    if (stuck)
-      fail(
-        "stuck",
-        explain(this.state, stuck, nowMs()).message,
-        "End what is left by hand. Its lease is released once it is gone.",
-      );
+    if (!stuck) return;
+    const hint = "End what is left by hand. Its lease is released once it is gone.";
+    fail("stuck", explain(this.state, stuck, nowMs()).message, hint);
   }
 }

@@ -34,15 +34,12 @@ const STATUS: Record<ProblemCode, number> = {
   shutting_down: 503,
 };
 
-/** The official clients retry by themselves. Here that would spend the failure budget, or undo a `stop`. */
+/** The official clients retry by themselves, which here would spend the failure budget or undo a `stop`. */
 const NO_RETRY = new Set<ProblemCode>(["launch_failed", "launch_budget_exhausted", "cancelled", "paused"]);
 
 /** How a problem goes out over HTTP, on the gateway and the control API alike. */
-export function httpHeadOf({ code, retryAfterMs }: Problem): {
-  status: number;
-  headers: Record<string, string>;
-} {
-  const headers = {
+export function httpHeadOf({ code, retryAfterMs }: Problem) {
+  const headers: Record<string, string> = {
     ...(retryAfterMs !== undefined && { "retry-after": `${Math.max(1, Math.ceil(retryAfterMs / 1000))}` }),
     ...(NO_RETRY.has(code) && { "x-should-retry": "false" }),
     ...(code === "unauthorized" && { "www-authenticate": "Bearer" }),

@@ -1,9 +1,9 @@
 import type { Progress } from "../core/index.js";
 import type { LogFile } from "../store/log-file.js";
 
-const MAX_DEED_CHARACTERS = 1000;
+const MAX_ACTION_CHARACTERS = 1000;
 
-/** What the daemon has to say: to its log, to its terminal, and to whoever follows its progress. */
+/** The daemon's messages, for its log, its terminal, and the clients that follow progress. */
 export class Journal {
   private unwritten = "";
   private readonly followers = new Set<(progress: Progress) => void>();
@@ -37,9 +37,9 @@ export class Journal {
     for (const follower of this.followers) follower(progress);
   }
 
-  /** `deed` is what they did, such as "stopped 12". */
-  record(who: string, deed: string): void {
-    const line = `${who} ${deed.replaceAll(/\p{Cc}/gu, " ").slice(0, MAX_DEED_CHARACTERS)}.`;
+  /** Records a user's change. `action` is, for example, "stopped 12". */
+  record(who: string, action: string): void {
+    const line = `${who} ${action.replaceAll(/\p{Cc}/gu, " ").slice(0, MAX_ACTION_CHARACTERS)}.`;
     this.write(`change: ${line}`);
     for (const follower of this.changeFollowers) follower(line);
   }
@@ -49,7 +49,7 @@ export class Journal {
     return () => this.changeFollowers.delete(follower);
   }
 
-  /** Returns the way to stop following. */
+  /** Returns a function that stops following. */
   follow(follower: (progress: Progress) => void): () => void {
     this.followers.add(follower);
     return () => this.followers.delete(follower);

@@ -6,7 +6,7 @@ import type { Store } from "../store/store.js";
 import type { Users } from "../users/users.js";
 import type { Journal } from "./journal.js";
 
-/** What a daemon is made of. */
+/** The long-lived services that `serve.ts` gives the daemon. */
 export interface Parts {
   store: Store;
   logs: Logs;

@@ -1,37 +1,45 @@
-/** What an ID or a name stands for. */
+/** Resolves an ID or a name to its workloads. */
 
 import { shellWord } from "../common/format.js";
 import { fail } from "../common/problem.js";
-import { liveWorkloads, type Workload } from "../core/index.js";
+import { liveWorkloads, type State, type Workload } from "../core/index.js";
 import type { Recipe } from "../engines/recipe.js";
 import type { WorkloadRecord } from "../store/records.js";
 import { didYouMean } from "../system/nearest.js";
 import type { Account } from "../users/account.js";
 import { type Owned, owns } from "../users/actor.js";
-import type { Daemon } from "./daemon.js";
+import type { Parts } from "./parts.js";
+
+/** The part of the daemon that a look-up reads. */
+interface WorkloadSource {
+  state: State;
+  parts: Parts;
+  recipes: Recipe[];
+  hintFor: ((name: string) => string | undefined) | undefined;
+  findModel(name: string): Recipe | undefined;
+  workload(id: number): Workload | undefined;
+  recordOf(workload: Workload): WorkloadRecord;
+  ownerOf(workload: Workload): Owned;
+}
 
 export interface Subject {
   recipe: Recipe | undefined;
   /** The waiter comes first. A model has two while a successor waits for its old attempt to go. */
   live: Workload[];
-  /** Of the first live one, or else the latest. A model that was never loaded has none. */
+  /** The record of the first live workload, or else the latest. A model that never loaded has none. */
   record: WorkloadRecord | undefined;
 }
 
 /** A model's name wins over an ID. Any other name serves while just one live workload has it. */
-export function subjectOf(daemon: Daemon, idOrName: string, asking?: Account): Subject {
+export function subjectOf(daemon: WorkloadSource, idOrName: string, asking?: Account): Subject {
   const { state, parts } = daemon;
   const recipe = daemon.findModel(idOrName);
   if (!recipe && /^\d{1,15}$/.test(idOrName)) {
     const workload = daemon.workload(Number(idOrName));
     const record = workload ? daemon.recordOf(workload) : parts.store.workload(Number(idOrName));
-    if (!record)
-      fail(
-        "workload_not_found",
-        `There is no workload ${idOrName}.`,
-        daemon.hintFor?.(idOrName) ?? "See the IDs with `hotdesk status` and `hotdesk history`.",
-      );
-    return { recipe, live: workload && !workload.end ? [workload] : [], record };
+    if (record) return { recipe, live: workload && !workload.end ? [workload] : [], record };
+    const hint = daemon.hintFor?.(idOrName) ?? "See the IDs with `hotdesk status` and `hotdesk history`.";
+    fail("workload_not_found", `There is no workload ${idOrName}.`, hint);
   }
   const name = recipe?.spec.name ?? idOrName;
   const named = liveNamed(daemon, idOrName);
@@ -40,18 +48,12 @@ export function subjectOf(daemon: Daemon, idOrName: string, asking?: Account): S
   const ownLatest = recipe || own.length > 0 ? undefined : parts.store.latest(name, undefined, asking);
   const live = own.length > 0 || (ownLatest && isOwn(ownLatest) && parts.users.isSystem) ? own : named;
   if (!recipe && live.length > 1) {
-    const ids = live
-      .map(({ id }) => id)
-      .sort((a, b) => a - b)
-      .slice(0, 10);
-    fail(
-      "invalid_request",
-      `${live.length} workloads are named ${name}.`,
-      `Use an ID: ${ids.join(", ")}${live.length > 10 ? ", …" : ""}.`,
-    );
+    const ids = live.map(({ id }) => id).sort((a, b) => a - b);
+    const hint = `Use an ID: ${ids.slice(0, 10).join(", ")}${ids.length > 10 ? ", …" : ""}.`;
+    fail("invalid_request", `${live.length} workloads are named ${name}.`, hint);
   }
   const stored = live[0] ? undefined : parts.store.latest(name, recipe && "model", asking);
-  // On a full disk, the end of the stored one may be only in memory.
+  // On a full disk, the stored workload's end may be only in memory.
   const workload = live[0] ?? (stored && daemon.workload(stored.id));
   const record = workload ? daemon.recordOf(workload) : stored;
   if (recipe || record) return { recipe, live, record };
@@ -62,20 +64,14 @@ export function subjectOf(daemon: Daemon, idOrName: string, asking?: Account): S
       `${name} is an array, and all its jobs have ended.`,
       `Use the ID of one: see them with \`hotdesk history --name ${shellWord(name)}\`.`,
     );
-  const names = [
-    ...daemon.recipes.map(({ spec }) => spec.name),
-    ...[...state.holders].map((holder) => holder.name),
-  ];
+  const names = [...daemon.recipes.map(({ spec }) => spec), ...state.holders].map((one) => one.name);
   const message = `There is no workload or model "${name.slice(0, 200)}".${didYouMean(name, names)}`;
-  return fail(
-    "workload_not_found",
-    message,
-    daemon.hintFor?.(name) ?? "See them with `hotdesk status`, `hotdesk history` and `hotdesk models`.",
-  );
+  const hint = "See them with `hotdesk status`, `hotdesk history` and `hotdesk models`.";
+  return fail("workload_not_found", message, daemon.hintFor?.(name) ?? hint);
 }
 
-/** A model's own workloads, or else all that have the name or the fleet's ID, or are of an array that has it. */
-export function liveNamed(daemon: Daemon, name: string): Workload[] {
+/** A model's live workloads, or else all with that name, fleet ID or array name. */
+export function liveNamed(daemon: WorkloadSource, name: string): Workload[] {
   const all = liveWorkloads(daemon.state);
   const model = daemon.findModel(name)?.spec.name;
   if (model !== undefined) return all.filter((one) => one.kind === "model" && one.name === model);

@@ -1,15 +1,15 @@
 import { setImmediate } from "node:timers/promises";
 
-export type Span = [start: number, end: number];
+export type ByteRange = [start: number, end: number];
 
-/** About what a socket takes in one write. After a second, the refusal of an engine that has hung up is lost. */
+/** About one socket write. After a second write, the refusal of an engine that has hung up is lost. */
 const MAX_JOINED_BYTES = 4 * 2 ** 20;
-const PIECES_A_TURN = 16;
+const PIECES_PER_TURN = 16;
 
-/** A request's bytes, in the pieces that they came in. To join a large one would take as long as to pass it on. */
+/** A request's bytes, in the pieces that they came in: joining a large body takes as long as sending it. */
 export class Body {
   readonly length: number;
-  /** The piece that was last looked at, and where it starts. Most looks are near the last. */
+  /** The last piece that was read, and its offset. Most reads are near the last one. */
   private nth = 0;
   private start = 0;
 
@@ -17,7 +17,6 @@ export class Body {
     this.length = pieces.reduce((length, piece) => length + piece.length, 0);
   }
 
-  /** Nothing, outside the body. */
   at(offset: number): number | undefined {
     return this.seek(offset)?.[offset - this.start];
   }
@@ -47,8 +46,8 @@ export class Body {
     return this.slice(start, end).toString(encoding);
   }
 
-  /** With `text` in place of `span`. */
-  spliced([start, end]: Span, text: string): Body {
+  /** A copy with `text` in place of that range. */
+  spliced([start, end]: ByteRange, text: string): Body {
     return new Body([...this.between(0, start), Buffer.from(text), ...this.between(end, this.length)]);
   }
 
@@ -56,10 +55,10 @@ export class Body {
     return this.length <= MAX_JOINED_BYTES ? this.slice() : this.inTurns();
   }
 
-  /** An engine that reads as fast as we write would otherwise keep every other request waiting. */
+  /** Yields to the event loop, or an engine that reads fast would keep every other request waiting. */
   private async *inTurns(): AsyncGenerator<Buffer> {
     for (const [nth, piece] of this.pieces.entries()) {
-      if (nth > 0 && nth % PIECES_A_TURN === 0) await setImmediate();
+      if (nth > 0 && nth % PIECES_PER_TURN === 0) await setImmediate();
       yield piece;
     }
   }

@@ -9,12 +9,12 @@ export interface Offering extends Pick<Recipe, "aliases" | "listing"> {
   isLoaded: boolean;
 }
 
-/** One for each name. This host's own come first, and are loaded if any host has them loaded. */
+/** One entry for each name, this host's first. A model counts as loaded if any host has it loaded. */
 export function offeringsOf(daemon: Daemon, others: Offering[] = []): Offering[] {
-  const own = daemon.recipes.map(({ spec: { name }, aliases, listing }) => ({
-    ...{ name, aliases, listing },
-    isLoaded: daemon.backends.openBackend(name) !== undefined,
-  }));
+  const own = daemon.recipes.map(({ spec: { name }, aliases, listing }) => {
+    const isLoaded = daemon.backends.findOpen(name) !== undefined;
+    return { name, aliases, listing, isLoaded };
+  });
   const byName = new Map<string, Offering>();
   for (const offering of [...own, ...others]) {
     const first = byName.get(offering.name) ?? offering;
@@ -47,18 +47,12 @@ export function modelRow({ name, aliases, listing, isLoaded }: Offering) {
 export function modelList(offerings: Offering[]) {
   const data = offerings.flatMap((offering) => {
     const { listing, aliases, name } = offering;
+    if (listing.unlisted) return [];
     const row = modelRow(offering);
     const meta = { llamaswap: { ...listing.metadata, type: "alias", modelID: name } };
-    const more = listing.listsAliases
-      ? aliases.filter((id) => id !== name).map((id) => ({ ...row, id, meta }))
-      : [];
-    return listing.unlisted ? [] : [row, ...more];
+    const ids = listing.listsAliases ? aliases.filter((id) => id !== name) : [];
+    return [row, ...ids.map((id) => ({ ...row, id, meta }))];
   });
-  return {
-    object: "list",
-    data,
-    has_more: false,
-    first_id: data[0]?.id ?? null,
-    last_id: data.at(-1)?.id ?? null,
-  };
+  const [first, last] = [data[0], data.at(-1)];
+  return { object: "list", data, has_more: false, first_id: first?.id ?? null, last_id: last?.id ?? null };
 }

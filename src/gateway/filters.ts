@@ -1,8 +1,8 @@
 import type { Filters } from "../engines/recipe.js";
+import { membersOf } from "./body/json-members.js";
 import { Body } from "./body.js";
-import { membersOf } from "./json-members.js";
 
-/** `value` with what is at `path` replaced, or with `undefined` taken out. */
+/** A copy of `value` with the member at that path replaced, or removed if `change` is undefined. */
 function changedAt(value: unknown, [key, ...rest]: string[], change: unknown): unknown {
   if (key === undefined) return change;
   if (Array.isArray(value)) {

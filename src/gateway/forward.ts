@@ -10,11 +10,11 @@ import { headersForClient } from "./headers.js";
 import { EVENT_STREAM_HEADERS, type Reply } from "./reply.js";
 import { type Counts, TokenCount } from "./token-count.js";
 
-/** How much is held of an event that has not ended yet, or of an answer that is only quoted. */
+/** Limits on an event that has not ended yet, and on an answer that is only quoted. */
 const MAX_HELD_BYTES = 2 ** 20;
 const QUOTED_BYTES = 2000;
 
-/** One request's way there. */
+/** One request to a backend or to another host: its ticket, and the ways in which it can end. */
 export interface ProxiedRequest {
   readonly backend: {
     readonly url: URL;
@@ -23,7 +23,7 @@ export interface ProxiedRequest {
     problem(what: string): Problem;
   };
   readonly ticket: Ticket<Problem>;
-  /** Nothing of it was sent, so something else can have it. */
+  /** True if nothing was sent, so that another attempt or host can take the request. */
   readonly mayGoElsewhere: boolean;
   /** Whether a POST to this path starts work that outlasts its answer. */
   startsWork(path: string): boolean;
@@ -33,14 +33,14 @@ export interface ProxiedRequest {
   broke(error: NodeJS.ErrnoException, what: string): Problem | undefined;
 }
 
-export interface Delivery {
-  /** At the engine, with the query. */
+export interface OutgoingRequest {
+  /** The path at the engine, with the query. */
   path: string;
-  /** What the client's path has in front of it. */
+  /** The part of the client's path that comes before `path`. */
   prefix: string;
   headers: string[];
   body: Body;
-  /** It only asks how the model is doing: it loads nothing, and keeps nothing loaded. */
+  /** A poll only asks how the model is doing. It loads nothing, and keeps nothing loaded. */
   poll: boolean;
 }
 
@@ -48,11 +48,11 @@ export interface Delivery {
 export function forward(
   proxied: ProxiedRequest,
   reply: Reply,
-  delivery: Delivery,
+  outgoing: OutgoingRequest,
   onUnsent: () => void,
   onTokens?: (counts: Counts) => void,
 ): void {
-  const { path, headers, body } = delivery;
+  const { path, headers, body } = outgoing;
   const sent = body.toSend();
   const isWhole = sent instanceof Buffer;
   const options = {
@@ -63,30 +63,30 @@ export function forward(
     body: body.length > 0 ? (sent as Buffer | Readable) : null,
     idempotent: false,
   };
-  proxied.backend.pool.dispatch(options, new Forwarding(proxied, reply, delivery, onUnsent, onTokens));
+  proxied.backend.pool.dispatch(options, new ResponseHandler(proxied, reply, outgoing, onUnsent, onTokens));
 }
 
-class Forwarding implements Dispatcher.DispatchHandler {
+class ResponseHandler implements Dispatcher.DispatchHandler {
   private controller: Dispatcher.DispatchController | undefined;
   private status = 0;
   private awaited: Awaited;
   /** The start of an event whose end has not come. An error event cannot follow half of one. */
   private held: Buffer | undefined;
-  /** An answer that is no stream, for a client that has been promised one. */
+  /** The start of an answer that is no stream, to quote to a client that was promised a stream. */
   private quoted: string | undefined;
   private decoder: InstanceType<typeof TextDecoder> | undefined;
-  /** An answer that says that work has been started. */
+  /** The start of an answer that reports work which the engine has begun. */
   private receipt: string | undefined;
   private tokens: TokenCount | undefined;
 
   constructor(
     private readonly proxied: ProxiedRequest,
     private readonly reply: Reply,
-    private readonly delivery: Delivery,
+    private readonly outgoing: OutgoingRequest,
     private readonly onUnsent: () => void,
     private readonly onTokens: ((counts: Counts) => void) | undefined,
   ) {
-    this.awaited = delivery.poll ? "nobody" : "peer";
+    this.awaited = outgoing.poll ? "nobody" : "peer";
     proxied.ticket.onCut = (cause) => this.fail(cause);
     // Closing the engine's connection is what makes it stop generating.
     reply.response.on("close", () => {
@@ -106,11 +106,11 @@ class Forwarding implements Dispatcher.DispatchHandler {
     const { reply } = this;
     const isStream = `${engineHeaders["content-type"]}`.startsWith("text/event-stream");
     this.status = status;
-    const isWork = reply.request.method === "POST" && !this.delivery.path.includes("/count_tokens");
+    const isWork = reply.request.method === "POST" && !this.outgoing.path.includes("/count_tokens");
     if (status === 200 && isWork && this.onTokens) this.tokens = new TokenCount();
-    if (status < 300 && reply.request.method === "POST" && this.proxied.startsWork(this.delivery.path))
+    if (status < 300 && reply.request.method === "POST" && this.proxied.startsWork(this.outgoing.path))
       this.receipt = "";
-    // A server's HTTP side can go on serving pages and refusals with its model hung.
+    // A server can go on serving pages and refusals while its model hangs, so they are no progress.
     if (status >= 400 || reply.request.method === "GET" || reply.request.method === "HEAD") {
       if (this.awaited === "peer") this.proxied.ticket.excuse();
       this.awaited = "nobody";
@@ -120,7 +120,7 @@ class Forwarding implements Dispatcher.DispatchHandler {
       if (!isStream || status !== 200) this.quoted = "";
       return;
     }
-    const headers = headersForClient(engineHeaders, this.delivery.prefix);
+    const headers = headersForClient(engineHeaders, this.outgoing.prefix);
     reply.response.writeHead(status, isStream ? { ...EVENT_STREAM_HEADERS, ...headers } : headers);
     reply.streaming = isStream && !("content-length" in headers) && !("content-encoding" in headers);
     if (isStream) reply.response.flushHeaders();
@@ -163,10 +163,8 @@ class Forwarding implements Dispatcher.DispatchHandler {
   }
 
   onResponseError(_: unknown, error: NodeJS.ErrnoException): void {
-    const cause = this.proxied.broke(
-      error,
-      `broke off the request (${error.message}). It is not sent again.`,
-    );
+    const what = `broke off the request (${error.message}). It is not sent again.`;
+    const cause = this.proxied.broke(error, what);
     if (cause) this.fail(cause);
   }
 
@@ -189,7 +187,7 @@ class Forwarding implements Dispatcher.DispatchHandler {
   }
 }
 
-/** A server's HTTP side can go on sending comments, as it can headers, with its model hung. */
+/** A server can go on sending comments while its model hangs, so they are no progress. */
 const isHeartbeat = (chunk: Buffer): boolean => chunk[0] === 0x3a && !chunk.includes("data:");
 
 function endOfLastEvent(data: Buffer): number {

@@ -1,15 +1,15 @@
-/** Finds a request's route, and lets it in if its caller may use that. */
+/** Finds a request's route, checks that its caller may use that route, and runs it. */
 
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { fail, problemOf } from "../common/problem.js";
 import type { GatewayOptions } from "../config/options.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { UserLimits } from "../users/user-limits.js";
-import { Guard } from "./guard.js";
+import { Guard } from "./access/guard.js";
 import { ModelRequests } from "./model-requests.js";
 import type { Peers } from "./peers.js";
 import { type Caller, Reply } from "./reply.js";
-import { type Call, GATEWAY_ROUTES, type GatewayRoute, refuseMethod } from "./routes.js";
+import { GATEWAY_ROUTES, type GatewayRoute, type RouteContext, refuseMethod } from "./routes.js";
 
 export class Gateway {
   /** Set while this host is in a fleet. */
@@ -33,12 +33,7 @@ export class Gateway {
   }
 
   /** `caller` is given for a request that another host has sent on. */
-  handle(
-    request: IncomingMessage,
-    response: ServerResponse,
-    webSocket: boolean,
-    caller?: Promise<Caller>,
-  ): void {
+  handle(request: IncomingMessage, response: ServerResponse, webSocket: boolean, caller?: Promise<Caller>) {
     const reply = new Reply(request, response, this.guard);
     this.route(reply, webSocket, caller).catch((error) => reply.fail(problemOf(error)));
   }
@@ -48,31 +43,30 @@ export class Gateway {
     const { request, response } = reply;
     const { url = "/", method = "GET" } = request;
     const path = url.includes("?") ? url.slice(0, url.indexOf("?")) : url;
-    const call = { daemon, peers, models, reply, path, method, webSocket, query: url.slice(path.length) };
-    const route = GATEWAY_ROUTES.find((one) => one.matches(call));
+    const query = url.slice(path.length);
+    const context = { daemon, peers, models, reply, path, method, webSocket, query };
+    const route = GATEWAY_ROUTES.find((one) => one.matches(context));
     if (route?.needs !== "anyone") {
       if (this.answerPreflight(reply)) return;
       const caller = fromFleet ?? this.guard.identify(request);
       reply.caller = caller instanceof Promise ? await caller : caller;
-      // The host that it came in on has counted it.
+      // A request from the fleet was counted by the host that first received it.
       if (!fromFleet) reply.origin = limits.originOf(request.socket, reply.caller.actor?.account.uid);
       limits.count("requests to the gateway", reply.origin, request, response);
     }
-    await this.checked(route, call).handle(call);
+    await this.authorize(route, context).handle(context);
   }
 
-  private checked(route: GatewayRoute | undefined, { reply, path, method, webSocket }: Call): GatewayRoute {
+  private authorize(route: GatewayRoute | undefined, context: RouteContext): GatewayRoute {
+    const { reply, path, method, webSocket } = context;
+    const shown = path.slice(0, 200);
     if (webSocket && !route?.takesWebSockets)
-      fail(
-        "not_found",
-        `There is no WebSocket at ${path.slice(0, 200)}.`,
-        "Reach a model's own under /upstream/MODEL/.",
-      );
+      fail("not_found", `There is no WebSocket at ${shown}.`, "Reach a model's own under /upstream/MODEL/.");
     if (!route) {
       const hint = /^\/(ui|api\/v1)\b/.test(path)
         ? "The dashboard and the control API are at the `control` address. Open the first with `hotdesk ui`."
         : "The base URL ends in /v1 for an OpenAI client, and has no path for an Anthropic one.";
-      fail("not_found", `hotdesk has no route ${method} ${path.slice(0, 200)}.`, hint);
+      fail("not_found", `hotdesk has no route ${method} ${shown}.`, hint);
     }
     const { methods, needs } = route;
     if (methods && !methods.includes(method)) refuseMethod(reply, path, `${methods[0]}`);
@@ -80,7 +74,7 @@ export class Gateway {
     return route;
   }
 
-  /** Also marks any answer as readable by a page that is allowed. */
+  /** Answers a CORS preflight, and marks any other answer as readable by an allowed page. */
   private answerPreflight({ request: { method, headers }, response }: Reply): boolean {
     if (headers.origin === undefined || !this.guard.allowsOrigin(headers.origin)) return false;
     response.setHeader("access-control-allow-origin", headers.origin);

@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
 import { KEY_HEADERS } from "../engines/lock.js";
 
-/** Names the admin whose request one host sends on to another. It is believed only on a connection between hosts. */
+/** Names the admin whose request one host forwards to another. Trusted only between hosts. */
 export const ADMIN_HEADER = "hotdesk-admin";
 
 const HOP_BY_HOP = [
@@ -26,7 +26,7 @@ const NOT_FORWARDED = new Set([
 ]);
 const NOT_RETURNED = new Set(HOP_BY_HOP);
 
-/** As a flat list of names and values. The gateway's own keys are none of the engine's business. */
+/** Returns a flat list of names and values. `drop.keys` keeps the gateway's keys from the engine. */
 export function headersForEngine(
   { rawHeaders }: IncomingMessage,
   drop: { keys: boolean; compression: boolean },

@@ -1,24 +1,24 @@
 /** Finds the model's name in a body, and can put another in its place without touching the rest. */
 import { fail, messageOf } from "../common/problem.js";
-import { Body, type Span } from "./body.js";
-import { findValue, membersOf } from "./json-members.js";
+import { findValue, membersOf } from "./body/json-members.js";
+import { Body, type ByteRange } from "./body.js";
 
-export interface ModelField {
+interface ModelField {
   model: string | undefined;
   /** The client expects server-sent events. */
   stream: boolean;
   renamed(name: string): Body;
-  /** It may have to read all of the body to tell. */
+  /** May have to parse the whole body. */
   isJsonObject?(): boolean;
 }
 
-/** To parse more than this would take longer than to pass it on, and hold up every other request meanwhile. */
+/** Parsing a larger body would take longer than sending it, and hold up every other request. */
 const MAX_PARSED_BYTES = 2 ** 14;
 
-const splice = (body: Body, span: Span | undefined, text: string): Body =>
+const splice = (body: Body, span: ByteRange | undefined, text: string): Body =>
   span ? body.spliced(span, text) : body;
 
-/** Whatever is not plainly a form is read as JSON: `curl -d` calls it a form, and means JSON. */
+/** A body that is not plainly a form is read as JSON, as `curl -d` labels JSON as a form. */
 export function modelFieldOf(body: Body, contentType = ""): ModelField {
   if (body.length === 0) return { model: undefined, stream: false, renamed: () => body };
   if (contentType === "application/json") return inJson(body);
@@ -38,7 +38,7 @@ function inForm(body: Body): ModelField {
 
 const inJson = (body: Body): ModelField => (body.length > MAX_PARSED_BYTES && skimmed(body)) || parsed(body);
 
-/** Nothing, unless it plainly names a model. What else is wrong with it is the engine's to refuse. */
+/** Finds a plain model name without parsing. Any other fault of the body is the engine's to refuse. */
 function skimmed(body: Body): ModelField | undefined {
   const span = findValue(body, "model");
   const model = span && body.toString("utf8", ...span).match(/^"([^"\\]+)"$/)?.[1];
@@ -79,7 +79,7 @@ function parsed(body: Body): ModelField {
   return {
     model,
     stream: value?.stream === true,
-    // The last one counts, as in `JSON.parse`.
+    // The last duplicate counts, as in `JSON.parse`.
     renamed: (name) =>
       splice(body, membersOf(body).findLast(({ key }) => key === "model")?.span, JSON.stringify(name)),
     isJsonObject: () => isObject(value),
@@ -96,7 +96,7 @@ function inMultipart(body: Body, contentType: string): ModelField {
       "Let the HTTP client set Content-Type by itself.",
     );
   const delimiter = `\r\n--${boundary}`;
-  const spans = new Map<string, Span>();
+  const spans = new Map<string, ByteRange>();
   for (let start = body.indexOf(delimiter.slice(2)); start >= 0; ) {
     const headEnd = body.indexOf("\r\n\r\n", start + 1);
     const end = headEnd < 0 ? -1 : body.indexOf(delimiter, headEnd + 2);
@@ -106,7 +106,7 @@ function inMultipart(body: Body, contentType: string): ModelField {
     if (name) spans.set(name, [Math.min(headEnd + 4, end), end]);
     start = end;
   }
-  const textOf = (span: Span | undefined) =>
+  const textOf = (span: ByteRange | undefined) =>
     span && body.toString("utf8", span[0], Math.min(span[1], span[0] + 1024)).trim();
   return {
     model: textOf(spans.get("model")),

@@ -1,26 +1,40 @@
 /** Takes a request to the model that its body or its path names, on this host or another. */
-
 import type { IncomingMessage } from "node:http";
-import { fail } from "../common/problem.js";
+import { shellWord } from "../common/format.js";
+import { fail, problemOf } from "../common/problem.js";
 import type { GatewayOptions } from "../config/options.js";
+import type { BackendRequest } from "../daemon/backends/backend.js";
 import type { Daemon } from "../daemon/daemon.js";
-import { Allowance } from "./allowance.js";
+import type { Recipe } from "../engines/recipe.js";
+import { RequestQuota } from "./access/request-quota.js";
+import { readBody } from "./body/read-body.js";
 import { Body } from "./body.js";
 import { isCalled } from "./catalog.js";
-import { Deliveries } from "./deliveries.js";
 import { filtered } from "./filters.js";
+import { forward, type OutgoingRequest } from "./forward.js";
 import { headersForEngine } from "./headers.js";
 import { modelFieldOf } from "./model-field.js";
 import { isInference, isRead, routeOf, type Upstream } from "./paths.js";
-import type { Peers } from "./peers.js";
-import { forwardToPeer } from "./peers.js";
-import { readBody } from "./read-body.js";
+import { forwardToPeer, type Peers } from "./peers.js";
+import { tunnel } from "./proxy/tunnel.js";
 import { withoutReloads } from "./reloading.js";
 import type { Reply } from "./reply.js";
 
+interface ModelRequest extends OutgoingRequest {
+  model: string;
+  stream: boolean;
+  webSocket: boolean;
+}
+
+/** The status under which nginx counts a client that left before the end. */
+const HUNG_UP = 499;
+
 export class ModelRequests {
-  private readonly deliveries: Deliveries;
-  private readonly arriving = new Allowance("being received", () => {
+  private readonly waiting = new RequestQuota("waiting for a model", () => {
+    const { maxWaiting, maxWaitingBytes, maxBodyBytes } = this.gateway.options;
+    return { count: maxWaiting, bytes: maxWaitingBytes, maxBodyBytes };
+  });
+  private readonly arriving = new RequestQuota("being received", () => {
     const { maxWaitingBytes, maxBodyBytes } = this.gateway.options;
     return { count: Infinity, bytes: Math.max(maxWaitingBytes, maxBodyBytes), maxBodyBytes };
   });
@@ -28,9 +42,7 @@ export class ModelRequests {
   constructor(
     private readonly daemon: Daemon,
     private readonly gateway: { readonly options: GatewayOptions; readonly peers: Peers | undefined },
-  ) {
-    this.deliveries = new Deliveries(daemon, () => gateway.options);
-  }
+  ) {}
 
   has(name: string): boolean {
     return Boolean(
@@ -38,37 +50,35 @@ export class ModelRequests {
     );
   }
 
+  /** For a request that names its model in its body or its query. */
   async infer(reply: Reply, path: string, query: string): Promise<void> {
-    const { request } = reply;
+    const contentType = reply.request.headers["content-type"];
     const body = await readBody(reply, this.gateway.options.maxBodyBytes, this.arriving);
-    const { model, stream, renamed, isJsonObject } = modelFieldOf(body, request.headers["content-type"]);
+    const { model, stream, renamed, isJsonObject } = modelFieldOf(body, contentType);
     const named = model || new URLSearchParams(query).get("model");
     if (!named)
       fail("invalid_request", "The request names no model.", 'Set "model" to one of those at /v1/models.');
-    const hop = this.sendOn(reply, named, body, false);
-    if (hop && (await hop)) return;
+    const viaPeer = this.tryPeers(reply, named, body, false);
+    if (viaPeer && (await viaPeer)) return;
     const recipe = this.daemon.model(named);
     const { spec, useModelName, filters } = recipe;
     const forEngine = useModelName === null || useModelName === model ? body : renamed(useModelName);
     const edited = filters && isJsonObject?.() ? filtered(forEngine, filters, named) : forEngine;
-    this.deliveries.deliver(reply, {
+    this.dispatch(reply, {
       model: spec.name,
       path: path + query,
       prefix: "",
       headers: headersOf(reply, stream),
-      body: withoutReloads(recipe, path, edited, request.headers["content-type"]),
+      body: withoutReloads(recipe, path, edited, contentType),
       stream,
       poll: path === "/props",
       webSocket: false,
     });
   }
 
-  async passUpstream(
-    reply: Reply,
-    { name, prefix, rest }: Upstream,
-    query: string,
-    webSocket: boolean,
-  ): Promise<void> {
+  /** For a request that names its model in its path. */
+  async passUpstream(reply: Reply, upstream: Upstream, query: string, webSocket: boolean): Promise<void> {
+    const { name, prefix, rest } = upstream;
     const { request, response } = reply;
     if (!this.has(name)) this.daemon.refuseModel(name);
     if (rest === "" && !webSocket) {
@@ -78,23 +88,12 @@ export class ModelRequests {
     const body = webSocket
       ? new Body()
       : await readBody(reply, this.gateway.options.maxBodyBytes, this.arriving);
-    if (await this.sendOn(reply, name, body, webSocket)) return;
+    if (await this.tryPeers(reply, name, body, webSocket)) return;
     const recipe = this.daemon.model(name);
     const route = routeOf(rest);
-    if (recipe.spec.sleep && recipe.engine?.sleep?.reserved?.test(route))
-      fail(
-        "forbidden",
-        `Only hotdesk may call ${route}, as it has to know whether ${recipe.spec.name} sleeps.`,
-        "Use `hotdesk stop` and `hotdesk load`.",
-      );
-    if (recipe.engine?.reserved?.test(route))
-      fail(
-        "forbidden",
-        `No client may call ${route}, as hotdesk would go on sending requests to ${recipe.spec.name} while it is paused.`,
-        "Use `hotdesk stop` and `hotdesk load`.",
-      );
+    refuseReservedRoute(recipe, route);
     const stream = !webSocket && isInference(rest) && asksForStream(body, request);
-    this.deliveries.deliver(reply, {
+    this.dispatch(reply, {
       model: recipe.spec.name,
       path: (rest || "/") + query,
       prefix,
@@ -108,14 +107,83 @@ export class ModelRequests {
     });
   }
 
-  /** Whether another host took it. A promise is made only where one might. */
-  private sendOn(reply: Reply, model: string, body: Body, webSocket: boolean): Promise<boolean> | undefined {
+  /** Resolves to whether another host took the request. No promise is made where none could. */
+  private tryPeers(
+    reply: Reply,
+    model: string,
+    body: Body,
+    webSocket: boolean,
+  ): Promise<boolean> | undefined {
     const { peers } = this.gateway;
     if (!peers || reply.caller?.knownBy === "fleet") return undefined;
     const own = this.daemon.findModel(model);
-    if (own && this.daemon.backends.openBackend(own.spec.name)) return undefined;
+    if (own && this.daemon.backends.findOpen(own.spec.name)) return undefined;
     return forwardToPeer(peers, reply, { model, isOwn: own !== undefined, body, webSocket });
   }
+
+  /** Sends the request to its model's backend: at once and with no promise if that has room, or else after a wait. */
+  private dispatch(reply: Reply, request: ModelRequest, mayRetry = true): void {
+    const { model, poll } = request;
+    if (mayRetry && !poll) this.recordMetrics(reply, model);
+    const backend = poll ? this.daemon.backends.findPollable(model) : this.daemon.backends.findOpen(model);
+    if (backend && (poll || backend.hasRoom))
+      this.send(reply, request, backend.startRequest(!poll), mayRetry);
+    else if (poll)
+      reply.fail({
+        code: "model_not_loaded",
+        message: `${model} is not loaded, and a poll does not load it.`,
+        hint: `Send it a request, or run \`hotdesk load ${shellWord(model)}\`.`,
+      });
+    else
+      this.waitForBackend(reply, request)
+        .then((proxied) => this.send(reply, request, proxied, mayRetry))
+        .catch((error) => reply.fail(problemOf(error)));
+  }
+
+  private send(reply: Reply, request: ModelRequest, proxied: BackendRequest, mayRetry: boolean): void {
+    const { metrics } = this.daemon.parts;
+    const retry = () => {
+      const { cause } = proxied.ticket;
+      if (cause && !mayRetry) reply.fail(cause);
+      else this.dispatch(reply, request, false);
+    };
+    if (reply.response.destroyed) proxied.dropped();
+    else if (!proxied.ticket.isOpen) retry();
+    else if (request.webSocket) tunnel(proxied, reply, request, retry);
+    else forward(proxied, reply, request, retry, (counts) => metrics.noteTokens(request.model, counts));
+  }
+
+  private async waitForBackend(reply: Reply, { model, body, stream }: ModelRequest): Promise<BackendRequest> {
+    this.waiting.take(reply.origin, 1, body.length);
+    const hangUp = new AbortController();
+    const onClose = () => hangUp.abort();
+    reply.response.once("close", onClose);
+    if (stream) reply.keepAlive(this.gateway.options.keepAliveMs);
+    try {
+      return await this.daemon.backends.waitFor(model, hangUp.signal);
+    } finally {
+      reply.response.off("close", onClose);
+      this.waiting.release(reply.origin, 1, body.length);
+      this.daemon.parts.metrics.noteRequestWait(model, performance.now() - reply.arrivedAtMs);
+    }
+  }
+
+  private recordMetrics({ response, arrivedAtMs }: Reply, model: string): void {
+    response.on("close", () => {
+      const status = response.writableFinished || response.statusCode === 101 ? response.statusCode : HUNG_UP;
+      this.daemon.parts.metrics.noteRequest(model, status, performance.now() - arrivedAtMs);
+    });
+  }
+}
+
+function refuseReservedRoute({ spec, engine }: Recipe, route: string): void {
+  const refuse = (message: string) => fail("forbidden", message, "Use `hotdesk stop` and `hotdesk load`.");
+  if (spec.sleep && engine?.sleep?.reserved?.test(route))
+    refuse(`Only hotdesk may call ${route}, as it has to know whether ${spec.name} sleeps.`);
+  if (engine?.reserved?.test(route))
+    refuse(
+      `No client may call ${route}, as hotdesk would go on sending requests to ${spec.name} while it is paused.`,
+    );
 }
 
 const headersOf = ({ request, caller }: Reply, stream: boolean): string[] =>

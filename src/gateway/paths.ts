@@ -1,4 +1,4 @@
-/** Which paths go to the model that a request names, and which to one that the path does. */
+/** Tells the inference paths, whose request names a model, from the upstream paths, which name one. */
 import { posix } from "node:path";
 import { decoded } from "./reply.js";
 
@@ -10,7 +10,7 @@ const INFERENCE = anyPathOf(
   /v1\/(audio|images)\/[\w/-]+/,
   /infill|completion|rerank(ing)?|sdapi\/v1\/(txt2img|img2img|loras)|v1\/tasks\/run/,
 );
-/** They name their model in the query. Some servers list their voices under /v1/audio/. */
+/** Inference paths that take a GET, with the model in the query. Some servers list voices under /v1/audio/. */
 const READS = /^\/(v1\/(audio|images)\/|sdapi\/v1\/loras$|props$)/;
 
 export const isInference = (path: string): boolean => INFERENCE.test(path);
@@ -18,11 +18,10 @@ export const isInference = (path: string): boolean => INFERENCE.test(path);
 export const READ_METHODS = ["GET", "HEAD"];
 export const isRead = (method = ""): boolean => READ_METHODS.includes(method);
 
-/** Whether an inference path takes that method. */
 export const takesMethod = (path: string, method: string): boolean =>
   method === "POST" || (isRead(method) && READS.test(path));
 
-/** The path at the engine. llama-swap also has these with no version, and under /audioapi. */
+/** The inference path at the engine. As in llama-swap, a client may also put /v or /audioapi in front. */
 export function inferencePathOf(path: string): string | undefined {
   if (isInference(path) || path === "/props") return path;
   const bare = path.match(/^\/(?:v|audioapi)(\/.*)$/)?.[1];
@@ -30,7 +29,7 @@ export function inferencePathOf(path: string): string | undefined {
 }
 
 const UPSTREAM = "/upstream/";
-/** Short for the model of one name, as llama-swap has it. */
+/** llama-swap's shortcut for the model `comfyui_auto`. */
 const COMFYUI = /^\/comfyui(\/|$)/;
 
 export interface Upstream {

@@ -4,14 +4,14 @@ import type { Body } from "./body.js";
 import type { Offering } from "./catalog.js";
 import { forward, type ProxiedRequest } from "./forward.js";
 import { headersForEngine } from "./headers.js";
+import { tunnel } from "./proxy/tunnel.js";
 import type { Reply } from "./reply.js";
-import { tunnel } from "./tunnel.js";
 
 /** What the gateway asks of the fleet. */
 export interface Peers {
   /** The models of the other hosts. */
   offerings(): Offering[];
-  /** Ways to the hosts that are to be tried before this one, the best first. */
+  /** A request to each host that is to be tried before this one, the best first. */
   ahead(model: string, reply: Reply): Iterable<ProxiedRequest>;
   /** Why no other host took a model that some host has. */
   obstacleTo(model: string): Problem | undefined;
@@ -19,27 +19,19 @@ export interface Peers {
   accept(reply: Reply): void;
 }
 
-export interface Hop {
-  model: string;
-  /** Whether this host has a model of that name. */
-  isOwn: boolean;
-  body: Body;
-  webSocket: boolean;
-}
-
-/** Whether another host took it. It goes as it came: that host renames, filters and counts it. */
+/** Resolves to whether another host took the request, which that host then edits and counts. */
 export async function forwardToPeer(
   peers: Peers,
   reply: Reply,
-  { model, isOwn, body, webSocket }: Hop,
+  { model, isOwn, body, webSocket }: { model: string; isOwn: boolean; body: Body; webSocket: boolean },
 ): Promise<boolean> {
   const { request, response } = reply;
   const closed = new Promise<boolean>((resolve) => response.once("close", () => resolve(true)));
   for (const proxied of peers.ahead(model, reply)) {
     const headers = headersForEngine(request, { keys: true, compression: false });
-    const delivery = { path: request.url ?? "/", prefix: "", headers, body, poll: false };
+    const outgoing = { path: request.url ?? "/", prefix: "", headers, body, poll: false };
     const unsent = new Promise<boolean>((resolve) =>
-      (webSocket ? tunnel : forward)(proxied, reply, delivery, () => resolve(false)),
+      (webSocket ? tunnel : forward)(proxied, reply, outgoing, () => resolve(false)),
     );
     if ((await Promise.race([closed, unsent])) || response.destroyed) return true;
   }

@@ -1,30 +1,33 @@
 /** Keeps a request from making its engine load another model, or the same one at another size, outside its lease. */
 import { fail } from "../common/problem.js";
-import type { Reloading } from "../engines/engine.js";
 import type { Recipe } from "../engines/recipe.js";
-import type { Body } from "./body.js";
-import { membersOf } from "./json-members.js";
+import { afterSpace, membersOf } from "./body/json-members.js";
+import type { Body, ByteRange } from "./body.js";
 import { modelFieldOf } from "./model-field.js";
 
 /** Go, in which Ollama is written, matches keys by Unicode case folding, and reads every duplicate. */
 const [MODEL, OPTIONS] = [/^model$/iu, /^options$/iu];
-/** Each is copied when it is changed, and no client sends more than one of either. */
+/** Each edit copies a member, and no honest client repeats `model` or `options`. */
 const MAX_MEMBERS = 8;
 
-/** `body` as the engine may have it. Options that would reload it are left out, so such a client still gets its answer. */
-export function withoutReloads(
-  recipe: Recipe,
-  route: string,
-  body: Body,
-  contentType: string | undefined,
-): Body {
+/** Removes the options that would reload the engine, so that their sender still gets an answer. */
+export function withoutReloads(recipe: Recipe, route: string, body: Body, contentType?: string): Body {
   const reloading = recipe.engine?.reloading;
   // With no `model`, a `cmd` is leased as a server of any model.
   if (!reloading?.routes.test(route) || recipe.model === null) return body;
   const served = recipe.useModelName ?? recipe.model;
-  const check = (name: unknown) => checkModel(name, served, recipe, reloading);
+  const ownNames = [served, recipe.spec.name, ...recipe.aliases];
+  const check = (name: unknown) => {
+    if (name === undefined) return;
+    if (typeof name === "string" && ownNames.some((own) => reloading.isSameModel(own, name))) return;
+    fail(
+      "invalid_request",
+      `The request names another model than ${served}, which is all that ${recipe.spec.name} has a lease for.`,
+      "Add that model to the config, and send the request to it.",
+    );
+  };
   // Ollama reads JSON whatever the Content-Type says.
-  if (!opensObject(body)) {
+  if (body.at(afterSpace(body, 0)) !== "{".charCodeAt(0)) {
     const { model, renamed } = modelFieldOf(body, contentType);
     check(model);
     return model === undefined || model === served ? body : renamed(served);
@@ -42,39 +45,13 @@ export function withoutReloads(
   return result;
 }
 
-function opensObject(body: Body): boolean {
-  let at = 0;
-  while ((body.at(at) ?? 0xff) <= 0x20) at++;
-  return body.at(at) === 0x7b;
-}
-
 function guardedMembers(body: Body) {
   try {
     const members = membersOf(body).filter(({ key }) => MODEL.test(key) || OPTIONS.test(key));
-    if (members.length <= MAX_MEMBERS)
-      return members.map(({ key, span }) => ({
-        key,
-        span,
-        value: JSON.parse(body.toString("utf8", ...span)),
-      }));
+    const valueAt = (span: ByteRange) => JSON.parse(body.toString("utf8", ...span));
+    if (members.length <= MAX_MEMBERS) return members.map((one) => ({ ...one, value: valueAt(one.span) }));
   } catch {
-    // It is refused below: Ollama would act on the part of it that is valid.
+    // Refused below, as Ollama would act on the valid part of the body.
   }
   return fail("invalid_request", "The body is not valid JSON, or repeats its keys.", "Send one JSON object.");
-}
-
-function checkModel(
-  name: unknown,
-  served: string,
-  { spec, aliases }: Recipe,
-  { isSameModel }: Reloading,
-): void {
-  if (name === undefined) return;
-  if (typeof name === "string" && [served, spec.name, ...aliases].some((own) => isSameModel(own, name)))
-    return;
-  fail(
-    "invalid_request",
-    `The request names another model than ${served}, which is all that ${spec.name} has a lease for.`,
-    "Add that model to the config, and send the request to it.",
-  );
 }

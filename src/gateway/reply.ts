@@ -6,10 +6,10 @@ import { timerMs } from "../system/time.js";
 import type { Actor } from "../users/actor.js";
 import type { ClientOrigin } from "../users/user-limits.js";
 
-/** The last keeps a reverse proxy from holding chunks back. */
+/** `x-accel-buffering` keeps a reverse proxy from holding chunks back. */
 export const EVENT_STREAM_HEADERS = { "cache-control": "no-cache", "x-accel-buffering": "no" };
 
-/** The first makes a browser ask for a key. It reads only one from each header. */
+/** Basic makes a browser ask for a key. A browser reads only one challenge from each header. */
 const CHALLENGES = ['Basic realm="hotdesk"', "Bearer"];
 
 const ANTHROPIC_TYPES: Record<number, string> = {
@@ -21,21 +21,21 @@ const ANTHROPIC_TYPES: Record<number, string> = {
 };
 
 export interface Caller {
-  /** `fleet`: another host has sent it on, so it goes no further. */
+  /** `fleet`: another host forwarded the request, so it is not forwarded again. */
   knownBy: "nothing" | "key" | "token" | "fleet";
-  /** A token's user, or the admin that another host has sent it on for. */
+  /** A token's user, or the admin for whom another host forwarded the request. */
   actor?: Actor | undefined;
 }
 
 export class Reply {
   readonly arrivedAtMs = performance.now();
-  /** Set once it has been let in. */
+  /** Set once the request is authenticated. */
   caller: Caller | undefined;
-  /** Whose bounds it counts against. */
+  /** The user or address whose limits the request counts against. */
   origin: ClientOrigin | undefined;
   /** An event stream has begun, so an error has to be an event in it. */
   streaming = false;
-  /** The stream was begun by us, to keep a waiting client's connection open. */
+  /** The gateway began the stream, to keep a waiting client's connection open. */
   keptAlive = false;
   private timer: NodeJS.Timeout | undefined;
 
@@ -45,13 +45,12 @@ export class Reply {
     private readonly guard: { adminOf(reply: Reply): Actor | undefined },
   ) {
     if (response.socket) return;
-    // Node tells the answer to a pipelined request nothing of a hang-up until it is that one's turn.
+    // Node reports a hang-up to a pipelined response only once its turn has come.
     const hangUp = () => response.destroy().emit("close");
     request.socket.setMaxListeners(0).once("close", hangUp);
     response.once("socket", () => request.socket.off("close", hangUp));
   }
 
-  /** The admin whose request it is, if it is one's. */
   get admin(): Actor | undefined {
     return this.guard.adminOf(this);
   }
@@ -121,7 +120,7 @@ export class Reply {
   }
 }
 
-/** A part of a path, or the text as it is if that is not validly encoded. */
+/** Percent-decodes part of a path. Invalid text is returned as it is. */
 export function decoded(text: string): string {
   try {
     return decodeURIComponent(text);

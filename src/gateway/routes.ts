@@ -1,5 +1,4 @@
-/** Every route of the gateway, with what it takes to call it. The first that matches answers. */
-
+/** Every route of the gateway, with who may use it. The first that matches answers. */
 import { fail } from "../common/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { nowMs } from "../system/time.js";
@@ -11,7 +10,7 @@ import type { Peers } from "./peers.js";
 import { decoded, type Reply } from "./reply.js";
 import { logsNamed, running, sayOk, sendLogs, unload } from "./swap-routes.js";
 
-export interface Call {
+export interface RouteContext {
   daemon: Daemon;
   peers: Peers | undefined;
   models: ModelRequests;
@@ -23,33 +22,33 @@ export interface Call {
 }
 
 export interface GatewayRoute {
-  /** Its paths, as the manual writes them. */
+  /** The route's paths, as the manual writes them. */
   name: string;
-  matches(call: Call): boolean;
+  matches(context: RouteContext): boolean;
   /** By default any. */
   methods?: string[];
   takesWebSockets?: true;
   /** `anyone` needs no key, and `client` one where there are keys. `admin` completes "Only an admin may …". */
   needs: "anyone" | "client" | { admin: string; changesByGet?: true };
-  handle(call: Call): unknown;
+  handle(context: RouteContext): unknown;
 }
 
-const at = (pattern: RegExp) => (call: Call) => pattern.test(call.path);
-const after = (prefix: string, { path }: Call): string => decoded(path.slice(prefix.length));
-const upstreamIn = ({ path, models }: Call) => upstreamOf(path, (name) => models.has(name));
+const at = (pattern: RegExp) => (context: RouteContext) => pattern.test(context.path);
+const after = (prefix: string, path: string): string => decoded(path.slice(prefix.length));
+const upstreamIn = ({ path, models }: RouteContext) => upstreamOf(path, (name) => models.has(name));
 const UNLOAD = { admin: "unload models", changesByGet: true } as const;
 
-function isUpstreamInference(call: Call): boolean {
-  const rest = upstreamIn(call)?.rest;
-  return rest !== undefined && !call.webSocket && isInference(rest) && takesMethod(rest, call.method);
+function isUpstreamInference(context: RouteContext): boolean {
+  const rest = upstreamIn(context)?.rest;
+  return rest !== undefined && !context.webSocket && isInference(rest) && takesMethod(rest, context.method);
 }
 
-function passUpstream(call: Call): Promise<void> | undefined {
-  const upstream = upstreamIn(call);
-  return upstream && call.models.passUpstream(call.reply, upstream, call.query, call.webSocket);
+function passUpstream(context: RouteContext): Promise<void> | undefined {
+  const upstream = upstreamIn(context);
+  return upstream && context.models.passUpstream(context.reply, upstream, context.query, context.webSocket);
 }
 
-function infer({ models, reply, path, query, method }: Call): Promise<void> {
+function infer({ models, reply, path, query, method }: RouteContext): Promise<void> {
   const atEngine = inferencePathOf(path) ?? path;
   if (!takesMethod(atEngine, method)) refuseMethod(reply, path, "POST");
   return models.infer(reply, atEngine, query);
@@ -57,14 +56,18 @@ function infer({ models, reply, path, query, method }: Call): Promise<void> {
 
 export function refuseMethod({ request, response }: Reply, path: string, allowed: string): never {
   response.setHeader("allow", allowed);
-  return fail(
-    "method_not_allowed",
-    `${path.slice(0, 200)} does not take ${request.method}.`,
-    `Send a ${allowed}.`,
-  );
+  const message = `${path.slice(0, 200)} does not take ${request.method}.`;
+  return fail("method_not_allowed", message, `Send a ${allowed}.`);
 }
 
-export const GATEWAY_ROUTES: GatewayRoute[] = [
+/** With no `matches`, a route matches the one path that is its `name`. */
+type RouteEntry = Omit<GatewayRoute, "matches"> & Partial<GatewayRoute>;
+
+function get(name: string, needs: RouteEntry["needs"], handle: RouteEntry["handle"]): RouteEntry {
+  return { name, methods: ["GET"], needs, handle };
+}
+
+const ENTRIES: RouteEntry[] = [
   {
     name: "/v1/chat/completions",
     matches: ({ path, method }) =>
@@ -72,18 +75,8 @@ export const GATEWAY_ROUTES: GatewayRoute[] = [
     needs: "client",
     handle: infer,
   },
-  {
-    name: "/health",
-    matches: at(/^\/health$/),
-    needs: "anyone",
-    handle: ({ reply }) => reply.json(200, { status: "ok" }),
-  },
-  {
-    name: "/wol-health",
-    matches: at(/^\/wol-health$/),
-    needs: "anyone",
-    handle: ({ reply }) => sayOk(reply),
-  },
+  { name: "/health", needs: "anyone", handle: ({ reply }) => reply.json(200, { status: "ok" }) },
+  { name: "/wol-health", needs: "anyone", handle: ({ reply }) => sayOk(reply) },
   {
     name: "/fleet/connect",
     matches: ({ path, peers }) => peers !== undefined && path === "/fleet/connect",
@@ -99,7 +92,7 @@ export const GATEWAY_ROUTES: GatewayRoute[] = [
   },
   {
     name: "/upstream/MODEL/*",
-    matches: (call) => upstreamIn(call) !== undefined,
+    matches: (context) => upstreamIn(context) !== undefined,
     takesWebSockets: true,
     needs: { admin: "reach an engine beyond its inference routes" },
     handle: passUpstream,
@@ -135,16 +128,14 @@ export const GATEWAY_ROUTES: GatewayRoute[] = [
     matches: at(/^\/v1\/models\//),
     methods: READ_METHODS,
     needs: "client",
-    handle(call) {
-      const { daemon, peers, reply } = call;
-      const name = after("/v1/models/", call);
+    handle({ daemon, peers, reply, path }) {
+      const name = after("/v1/models/", path);
       const found = offeringsOf(daemon, peers?.offerings()).find((one) => isCalled(one, name));
       reply.json(200, modelRow(found ?? daemon.refuseModel(name)));
     },
   },
   {
     name: "/metrics",
-    matches: at(/^\/metrics$/),
     methods: READ_METHODS,
     needs: "client",
     async handle({ daemon, reply }) {
@@ -152,35 +143,14 @@ export const GATEWAY_ROUTES: GatewayRoute[] = [
       reply.response.writeHead(200, { "content-type": contentType }).end(text);
     },
   },
-  {
-    name: "/running",
-    matches: at(/^\/running$/),
-    methods: ["GET"],
-    needs: "client",
-    handle: ({ daemon, reply }) =>
-      daemon.settled().then(() => reply.json(200, { running: running(daemon, reply.admin !== undefined) })),
-  },
-  {
-    name: "/api/profiles",
-    matches: at(/^\/api\/profiles$/),
-    methods: ["GET"],
-    needs: "client",
-    handle: ({ reply }) => reply.json(200, { active: null, profiles: [] }),
-  },
-  {
-    name: "/api/version",
-    matches: at(/^\/api\/version$/),
-    methods: ["GET"],
-    needs: "client",
-    handle: ({ reply }) => reply.json(200, { version: `hotdesk ${VERSION}`, commit: "", build_date: "" }),
-  },
-  {
-    name: "/unload",
-    matches: at(/^\/unload$/),
-    methods: ["GET"],
-    needs: UNLOAD,
-    handle: ({ daemon, reply }) => unload(daemon, reply).then(() => sayOk(reply)),
-  },
+  get("/running", "client", ({ daemon, reply }) =>
+    daemon.settled().then(() => reply.json(200, { running: running(daemon, reply.admin !== undefined) })),
+  ),
+  get("/api/profiles", "client", ({ reply }) => reply.json(200, { active: null, profiles: [] })),
+  get("/api/version", "client", ({ reply }) =>
+    reply.json(200, { version: `hotdesk ${VERSION}`, commit: "", build_date: "" }),
+  ),
+  get("/unload", UNLOAD, ({ daemon, reply }) => unload(daemon, reply).then(() => sayOk(reply))),
   {
     name: "/api/models/unload",
     matches: at(/^\/api\/models\/unload\/?$/),
@@ -193,23 +163,24 @@ export const GATEWAY_ROUTES: GatewayRoute[] = [
     matches: at(/^\/api\/models\/unload\//),
     methods: ["POST"],
     needs: UNLOAD,
-    handle: (call) =>
-      unload(call.daemon, call.reply, call.daemon.model(after("/api/models/unload/", call))).then(() =>
-        sayOk(call.reply),
-      ),
+    handle({ daemon, reply, path }) {
+      const recipe = daemon.model(after("/api/models/unload/", path));
+      return unload(daemon, reply, recipe).then(() => sayOk(reply));
+    },
   },
-  {
-    name: "/logs",
-    matches: at(/^\/logs$/),
-    methods: ["GET"],
-    needs: { admin: "read logs" },
-    handle: ({ daemon, reply }) => sendLogs(reply, [daemon.parts.logs.daemon], false),
-  },
+  get("/logs", { admin: "read logs" }, ({ daemon, reply }) =>
+    sendLogs(reply, [daemon.parts.logs.daemon], false),
+  ),
   {
     name: "/logs/stream",
     matches: at(/^\/logs\/stream(\/|$)/),
     methods: ["GET"],
     needs: { admin: "read logs" },
-    handle: (call) => sendLogs(call.reply, logsNamed(call.daemon, after("/logs/stream/", call)), true),
+    handle: ({ daemon, reply, path }) =>
+      sendLogs(reply, logsNamed(daemon, after("/logs/stream/", path)), true),
   },
 ];
+
+export const GATEWAY_ROUTES = ENTRIES.map(
+  (entry): GatewayRoute => ({ matches: ({ path }) => path === entry.name, ...entry }),
+);

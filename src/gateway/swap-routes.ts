@@ -1,4 +1,4 @@
-/** The routes that llama-swap's clients and scripts use to look and to unload, in its shapes. */
+/** llama-swap's routes for status, logs and unloading, with answers in its format. */
 import { once, setMaxListeners } from "node:events";
 import { shellWord } from "../common/format.js";
 import { fail } from "../common/problem.js";
@@ -39,14 +39,13 @@ export function running(daemon: Daemon, isAdmin: boolean) {
     const argv = socket && recipe.mayUseSocket ? onSocket(recipe, socket) : recipe.argv;
     const withPort = (text: string) => (url ? text.replaceAll(PORT, `${portOf(url)}`) : text);
     return {
-      ...{
-        model: spec.name,
-        state,
-        cmd: isAdmin ? withoutSecrets(argv.map(withPort)).map(shellWord).join(" ") : "",
-        proxy: isAdmin ? (socket ? `unix://${socket}` : withPort(proxy)) : "",
-      },
+      model: spec.name,
+      state,
+      cmd: isAdmin ? withoutSecrets(argv.map(withPort)).map(shellWord).join(" ") : "",
+      proxy: isAdmin ? (socket ? `unix://${socket}` : withPort(proxy)) : "",
       ttl: spec.ttlMs === Infinity ? 0 : Math.ceil(spec.ttlMs / 1000),
-      ...{ name: listing.title ?? "", description: listing.description ?? "" },
+      name: listing.title ?? "",
+      description: listing.description ?? "",
     };
   });
   return rows.sort((a, b) => (a.model < b.model ? -1 : 1));
@@ -65,27 +64,21 @@ function withoutSecrets(argv: string[]): string[] {
   });
 }
 
-/** As there, it does not wait for requests in flight. It does for a render, and leaves jobs what they need. */
+/** Like llama-swap, cuts off requests in flight. Waits for a render, and keeps models that jobs need. */
 export async function unload(daemon: Daemon, { request, caller }: Reply, only?: Recipe): Promise<void> {
   await daemon.settled();
   const { state } = daemon;
   const models = [...state.models.values()].filter(({ spec: { name } }) =>
     only ? name === only.spec.name : jobsNeeding(state, name).length === 0,
   );
-  daemon.parts.journal.record(
-    caller?.actor
-      ? describeActor(caller.actor)
-      : `A client of the gateway at ${request.socket.remoteAddress}`,
-    `unloaded ${only?.spec.name ?? "every model"}`,
-  );
-  await Promise.all(
-    models.map(({ holder, waiter }) =>
-      daemon.stop(
-        [holder, waiter].filter((one) => one !== undefined),
-        holder?.lease.service?.renders === true,
-      ),
-    ),
-  );
+  const client = `A client of the gateway at ${request.socket.remoteAddress}`;
+  const who = caller?.actor ? describeActor(caller.actor) : client;
+  daemon.parts.journal.record(who, `unloaded ${only?.spec.name ?? "every model"}`);
+  const stops = models.map(({ holder, waiter }) => {
+    const workloads = [holder, waiter].filter((one) => one !== undefined);
+    return daemon.stop(workloads, holder?.lease.service?.renders === true);
+  });
+  await Promise.all(stops);
 }
 
 export function logsNamed(daemon: Daemon, name: string): LogFile[] {
@@ -93,20 +86,12 @@ export function logsNamed(daemon: Daemon, name: string): LogFile[] {
   if (name === "" || name === "proxy") return [logs.daemon];
   if (name === "upstream") return daemon.recipes.map(({ spec }) => logs.ofModel(spec.name));
   const recipe = daemon.findModel(name);
-  if (!recipe)
-    fail(
-      "invalid_request",
-      `There is no log "${name.slice(0, 200)}".`,
-      "Ask for proxy, upstream, or a model's name.",
-    );
-  return [logs.ofModel(recipe.spec.name)];
+  if (recipe) return [logs.ofModel(recipe.spec.name)];
+  const message = `There is no log "${name.slice(0, 200)}".`;
+  return fail("invalid_request", message, "Ask for proxy, upstream, or a model's name.");
 }
 
-export async function sendLogs(
-  { request, response }: Reply,
-  logs: LogFile[],
-  follows: boolean,
-): Promise<void> {
+export async function sendLogs({ request, response }: Reply, logs: LogFile[], follow: boolean) {
   const historyBytes = /[?&]no-history\b/.test(request.url ?? "") ? 0 : HISTORY_BYTES;
   const hungUp = new AbortController();
   const { signal } = hungUp;
@@ -114,7 +99,7 @@ export async function sendLogs(
   response.setMaxListeners(0).once("close", () => hungUp.abort());
   response.writeHead(200, { ...TEXT, "x-accel-buffering": "no" }).flushHeaders();
   const send = async (log: LogFile) => {
-    for await (const chunk of log.read({ from: 0, tail: historyBytes }, () => follows, signal).chunks)
+    for await (const chunk of log.read({ from: 0, tail: historyBytes }, () => follow, signal).chunks)
       if (!response.write(chunk)) await once(response, "drain", { signal }).catch(() => undefined);
   };
   // A reader that falls a whole log behind is dropped.

@@ -1,4 +1,4 @@
-/** Finds how many tokens an answer says that it took, without reading what lies between its two ends. */
+/** Finds the token counts in an answer, by reading only its start and its end. */
 const END_BYTES = 4096;
 /** A stream's counts come a few events before its end. */
 const LAST_CHUNKS = 4;
@@ -8,7 +8,7 @@ export interface Counts {
   output: number;
 }
 
-/** The lowest rank counts: OpenAI's and Anthropic's names. llama.cpp's timings stand in for a stream that asked for no usage. */
+/** The lowest rank wins. llama.cpp's timings stand in for a stream that asked for no usage. */
 const NAMES: Record<string, [of: keyof Counts, rank: number]> = {
   prompt_tokens: ["input", 0],
   input_tokens: ["input", 0],

@@ -1,33 +1,25 @@
 /** One launch of a workload, from its grant until it is proven gone. */
 
 import { once } from "node:events";
-import { messageOf, type Problem, ProblemError } from "../../common/problem.js";
-import type { Event, Exit, Holder, MemoryKill } from "../../core/index.js";
+import { messageOf, ProblemError } from "../../common/problem.js";
+import type { Exit, Holder, MemoryKill } from "../../core/index.js";
 import { type Launch, LaunchDeferred, type Run, type Watch } from "../../drivers/driver.js";
-import type { Drivers } from "../../drivers/drivers.js";
-import type { Metrics } from "../../metrics/prometheus.js";
 import type { LogFile } from "../../store/log-file.js";
-import type { Logs } from "../../store/logs.js";
-import type { Store } from "../../store/store.js";
 import type { PortPicker } from "../../system/port-picker.js";
 import { sleep } from "../../system/time.js";
-import type { Users } from "../../users/users.js";
+import type { Loop } from "../loop/loop.js";
 import { machineFaultOf, storageProblem } from "../machine/faults.js";
+import type { Parts } from "../parts.js";
 import { type Teardown, tearDown } from "./teardown.js";
 
 /** The exit of a process that is known to be gone is only a turn of the event loop away. */
 const EXIT_WAIT_MS = 1000;
 
-export interface AttemptParts {
-  drivers: Drivers;
-  store: Store;
-  logs: Logs;
-  users: Users;
-  metrics: Metrics;
+export interface AttemptParts extends Parts {
   ports: PortPicker;
-  /** Of one job or session. */
+  /** The process limit of one job or session. */
   maxPids(): number | null;
-  loop: { send(event: Event): void; noticeActivity(): void; holdOff(fault: Problem): void };
+  loop: Loop;
 }
 
 /** `Plan` is stored before the launch, so that a later daemon can go on from there. */
@@ -57,7 +49,7 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     return this.run?.isHidden ?? false;
   }
 
-  /** Takes over what an earlier daemon left. With no stored handle, its command was never let go. */
+  /** Takes over an earlier daemon's attempt. With no stored handle, the command never started. */
   recover(): void {
     const row = this.parts.store.attempt(this.token);
     const { ports = [], ...plan } = JSON.parse(row?.plan ?? "{}");
@@ -75,9 +67,8 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     if (!run || !teardown) return parts.loop.send({ type: "gone", token });
     // A model has nothing to save, and an interactive shell has to be hung up on.
     const isTopDown = this.holder.task !== undefined && !teardown.signals.includes("SIGHUP");
-    const obstacle = await tearDown(parts, { token, run, teardown, log, isTopDown }, killAfterMs).catch(
-      messageOf,
-    );
+    const target = { token, run, teardown, log, isTopDown };
+    const obstacle = await tearDown(parts, target, killAfterMs).catch(messageOf);
     if (obstacle !== undefined) return parts.loop.send({ type: "survived", token, obstacle });
     run.check();
     const exit = await Promise.race([run.exited, sleep(EXIT_WAIT_MS)]);
@@ -101,7 +92,7 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     return port;
   }
 
-  /** A fault of the machine or a silent runtime is not the workload's failure: it goes back to the queue. */
+  /** A fault of the machine or a silent runtime requeues the workload, and is not counted as its failure. */
   protected failToStart(error: unknown, message: string): void {
     const { token, parts } = this;
     const fault = machineFaultOf(error);
@@ -111,7 +102,7 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     else parts.loop.send({ type: "failed", token, message });
   }
 
-  /** The barrier waits for `work`, so that it never misses a process that is just being started. */
+  /** Makes `end` wait for `work`, so that teardown never misses a process that is just being started. */
   protected beforeEnd<T>(work: Promise<T>): Promise<T> {
     this.spawning = Promise.allSettled([this.spawning, work]);
     return work;
@@ -121,50 +112,43 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     this.plan = plan;
     try {
       const { token, ports, run } = this;
-      this.parts.store.saveAttempt({
-        token,
-        plan: JSON.stringify({ ...plan, ports }),
-        handle: run?.handle ?? null,
-      });
+      const handle = run?.handle ?? null;
+      this.parts.store.saveAttempt({ token, plan: JSON.stringify({ ...plan, ports }), handle });
     } catch (error) {
       throw new ProblemError(storageProblem(messageOf(error)));
     }
   }
 
-  /** The command runs only once its handle is on the disk, so nothing ever runs that is not known of. */
+  /** The command runs only once its handle is on the disk, so a later daemon can always find it. */
   protected async spawn(launch: Omit<Launch, "logFile">, plan: Plan): Promise<Run | undefined> {
     const run = await this.create(launch, plan);
-    if (run) await this.letGo(run);
+    if (run) await this.startCommand(run);
     return run;
   }
 
-  /** The first half of that. Nothing, if it is to end. */
+  /** Creates and stores the run without starting its command. Undefined if the attempt is ending. */
   protected async create(launch: Omit<Launch, "logFile">, plan: Plan): Promise<Run | undefined> {
-    if (this.ending.signal.aborted) return undefined;
-    const run = this.take(
-      await this.parts.drivers.start(this.token, {
-        ...launch,
-        logFile: this.log.path,
-        signal: this.ending.signal,
-      }),
-    );
+    const { signal } = this.ending;
+    if (signal.aborted) return undefined;
+    const run = await this.parts.drivers.start(this.token, { ...launch, logFile: this.log.path, signal });
+    this.setRun(run);
     this.save(plan);
-    return this.ending.signal.aborted ? undefined : run;
+    return signal.aborted ? undefined : run;
   }
 
-  /** A runtime may be slow over this. The barrier does not wait for it, as the run knows that it is pending. */
-  protected async letGo(run: Run): Promise<void> {
+  /** A runtime may be slow to start. `end` need not wait, as the run knows that its start is pending. */
+  protected async startCommand(run: Run): Promise<void> {
     const { signal } = this.ending;
     if (!signal.aborted) await Promise.race([run.release(), once(signal, "abort")]);
   }
 
-  protected take(run: Run): Run {
+  protected setRun(run: Run): Run {
     this.run = run;
     for (const note of run.notes) this.parts.loop.send({ type: "noted", token: this.token, note });
     return run;
   }
 
-  /** A kill that it went on from and completed is its own business. */
+  /** An OOM kill is reported only if the command then failed. */
   protected memoryKillOf(exit: Exit): MemoryKill | undefined {
     return exit === null || (typeof exit === "number" && exit !== 0) ? this.run?.memoryKill() : undefined;
   }

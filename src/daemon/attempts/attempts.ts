@@ -1,31 +1,25 @@
-/** The attempts that are under way: makes them from grants, and finds them again after a restart. */
+/** The live attempts: creates them from grants, and recovers them after a restart. */
 import type { DaemonConfig } from "../../config/options.js";
 import type { Effect, Holder, State } from "../../core/index.js";
 import type { Recipe } from "../../engines/recipe.js";
-import { NO_DETAILS } from "../../store/records.js";
-import { PortPicker } from "../../system/port-picker.js";
 import type { Backend } from "../backends/backend.js";
-import { engineLimitsOf, grantOf } from "../launch/engine-limits.js";
+import { engineLimitsOf } from "../launch/engine-limits.js";
 import { givenTo } from "../launch/environment.js";
-import type { Parts } from "../parts.js";
 import type { AttemptParts } from "./attempt.js";
 import { ModelAttempt } from "./model-attempt.js";
 import { TaskAttempt } from "./task-attempt.js";
 
 export class Attempts {
   private readonly byToken = new Map<string, ModelAttempt | TaskAttempt>();
-  private readonly attemptParts: AttemptParts;
 
-  constructor(
-    private readonly parts: Parts,
-    loop: AttemptParts["loop"],
-    maxPids: AttemptParts["maxPids"],
-  ) {
-    this.attemptParts = { ...parts, ports: new PortPicker(), loop, maxPids };
-  }
+  constructor(private readonly parts: AttemptParts) {}
 
   get all(): (ModelAttempt | TaskAttempt)[] {
     return [...this.byToken.values()];
+  }
+
+  get tasks(): TaskAttempt[] {
+    return this.all.filter((attempt) => attempt instanceof TaskAttempt);
   }
 
   get backends(): Backend[] {
@@ -47,56 +41,38 @@ export class Attempts {
   }
 
   launch(state: State, holder: Holder, recipe: Recipe | undefined): void {
-    const given = givenTo(state, holder);
+    const leaseEnv = givenTo(state, holder);
     if (holder.task) {
       const cards = state.devices.filter(({ uuid }) => holder.lease.devices.includes(uuid));
-      this.addTask(holder).launch(
-        given,
-        cards.flatMap(({ processes }) => processes?.map(({ pid }) => pid) ?? []),
-      );
+      const present = cards.flatMap(({ processes }) => processes?.map(({ pid }) => pid) ?? []);
+      this.add(new TaskAttempt(holder, this.parts)).launch(leaseEnv, present);
     } else if (recipe) {
-      this.parts.logs
-        .ofModel(holder.name)
-        .append(`[hotdesk] ${new Date().toISOString()} launching workload ${holder.id}\n`);
+      const line = `[hotdesk] ${new Date().toISOString()} launching workload ${holder.id}\n`;
+      this.parts.logs.ofModel(holder.name).append(line);
       const limits = engineLimitsOf(state, holder, recipe);
-      void this.addModel(holder).launch(
-        {
-          holder,
-          recipe,
-          given,
-          grant: grantOf(state, holder, recipe),
-          additions: { ...limits, env: { ...given.defaults, ...limits.env } },
-        },
-        ({ checkedAt }) => {
-          const message = `Waiting for ${holder.name} to answer at ${checkedAt}.`;
-          this.parts.journal.publish({ phase: "waiting", workload: holder, message });
-        },
-      );
+      void this.add(new ModelAttempt(holder, this.parts)).launch(recipe, leaseEnv, limits);
     }
   }
 
   adopt(holder: Holder): void {
-    this.addTask(holder).recover();
+    this.add(new TaskAttempt(holder, this.parts)).recover();
   }
 
   recover(holders: Holder[], recipes: ReadonlyMap<string, Recipe>): void {
     for (const holder of holders) {
       if (holder.task) this.adopt(holder);
-      else this.addModel(holder).recoverAs(recipes.get(holder.name));
+      else this.add(new ModelAttempt(holder, this.parts)).recoverAs(recipes.get(holder.name));
     }
     this.parts.drivers.sweep([...this.byToken.keys()]);
   }
 
-  end(
-    { token, cause, final }: Extract<Effect, { type: "end" }>,
-    killAfterMs: DaemonConfig["killAfterMs"],
-  ): void {
+  end({ token, cause, final }: Extract<Effect, { type: "end" }>, { killAfterMs }: DaemonConfig): void {
     const attempt = this.byToken.get(token);
-    this.backendOf(token)?.cut(cause, final);
+    this.backendOf(token)?.close(cause, final);
     const ownMs = attempt?.holder.task?.killAfterMs ?? this.backendOf(token)?.recipe.killAfterMs;
     if (attempt)
       void attempt.end(ownMs ?? (attempt.holder.kind === "job" ? killAfterMs.ofJob : killAfterMs.ofOther));
-    else this.attemptParts.loop.send({ type: "gone", token });
+    else this.parts.loop.send({ type: "gone", token });
   }
 
   release(token: string): void {
@@ -106,15 +82,7 @@ export class Attempts {
     if (attempt) this.parts.logs.noteFinished(attempt.holder);
   }
 
-  private addModel(holder: Holder): ModelAttempt {
-    const attempt = new ModelAttempt(holder, this.attemptParts);
-    this.byToken.set(attempt.token, attempt);
-    return attempt;
-  }
-
-  private addTask(holder: Holder): TaskAttempt {
-    const details = this.parts.store.details(holder.task?.submission ?? 0) ?? NO_DETAILS;
-    const attempt = new TaskAttempt(holder, details, this.attemptParts);
+  private add<T extends ModelAttempt | TaskAttempt>(attempt: T): T {
     this.byToken.set(attempt.token, attempt);
     return attempt;
   }

@@ -1,4 +1,4 @@
-/** What a model's last output adds to the news of its failure. */
+/** Explains a model's failure from the end of its log. */
 import { stripVTControlCharacters } from "node:util";
 import type { OutOfMemory } from "../../core/index.js";
 import { ANY_OUT_OF_MEMORY, sizingEngineOf } from "../../engines/index.js";
@@ -6,7 +6,7 @@ import type { Recipe } from "../../engines/recipe.js";
 
 const QUOTED_LINES = 15;
 const QUOTED_BYTES = 2000;
-/** A load's failure may be followed by pages of tracebacks. One that served may have got over earlier ones. */
+/** A failed load may print pages of tracebacks. A serving model may have survived earlier errors. */
 const SEARCHED_BYTES = { loading: 2 ** 16, serving: 2 ** 13 };
 
 interface FailureReport {
@@ -21,7 +21,7 @@ export function reportFailure(
   tailOf: (bytes: number) => string,
   recipe: Recipe | undefined,
   stage: keyof typeof SEARCHED_BYTES,
-  /** The message is for everyone, and its log is not. */
+  /** Every user can read the message, so a private log is not quoted. */
   isLogPrivate: boolean,
 ): FailureReport {
   const lines = stripVTControlCharacters(tailOf(QUOTED_BYTES)).split(/[\r\n]+/);

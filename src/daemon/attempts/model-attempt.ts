@@ -1,9 +1,9 @@
 import { join } from "node:path";
 import { describeExit, describeMemoryKill, KILLED } from "../../common/format.js";
 import { messageOf } from "../../common/problem.js";
-import { type Holder, type MemoryKill, mayBeOffCard } from "../../core/index.js";
+import { type MemoryKill, mayBeOffCard } from "../../core/index.js";
 import type { Run } from "../../drivers/driver.js";
-import { type Additions, type Grant, HOST, PORT } from "../../engines/engine.js";
+import { type Ask, HOST, PORT } from "../../engines/engine.js";
 import { lockFor, onSocket } from "../../engines/lock.js";
 import type { Recipe } from "../../engines/recipe.js";
 import { keepingOwnVulkanDevices } from "../../hardware/vulkan.js";
@@ -12,9 +12,10 @@ import { makePrivateFolder, removePrivateFolder } from "../../system/private-fol
 import { nowMs, pollUntil } from "../../system/time.js";
 import { Backend } from "../backends/backend.js";
 import { engineClientOf } from "../backends/engine-client.js";
-import { type Locked, setUpLock } from "../launch/engine-address.js";
+import { type EngineAccess, setUpLock } from "../launch/engine-address.js";
+import type { EngineLimits } from "../launch/engine-limits.js";
 import { correctPreparation, emptyTempFolder, preparationOf } from "../launch/engine-preparation.js";
-import { containerFor, type Given, limitsOf } from "../launch/environment.js";
+import { containerFor, type LeaseEnvironment, limitsOf } from "../launch/environment.js";
 import { ownsAddress, takenAddress } from "../launch/prepare.js";
 import { Attempt } from "./attempt.js";
 import { reportFailure } from "./failure-report.js";
@@ -22,23 +23,14 @@ import { awaitReady } from "./readiness.js";
 import type { Teardown } from "./teardown.js";
 
 const IDLE_WAIT_MS = 30_000;
-/** For one call to sleep or to wake, which copies the weights. */
+/** Limits one call to sleep or wake, which copies the weights. */
 const SLEEP_TIMEOUT_MS = 120_000;
 
-interface ModelPlan extends Teardown, Locked {
+interface ModelPlan extends Teardown, EngineAccess {
   url: string;
-  /** Of renders that only its answers tell of. */
+  /** The engine's answers that accepted renders, which cannot be found in any other way. */
   receipts?: string[];
   tempFolder?: string | undefined;
-}
-
-interface Order {
-  holder: Holder;
-  recipe: Recipe;
-  given: Given;
-  grant: Grant;
-  /** What holds its engine to the lease. */
-  additions: Additions;
 }
 
 export class ModelAttempt extends Attempt<ModelPlan> {
@@ -49,20 +41,20 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   private logStart = this.log.end;
   private loadingSinceMs = nowMs();
 
-  async launch(order: Order, onSpawned: (backend: Backend) => void): Promise<void> {
-    const { recipe } = order;
+  async launch(recipe: Recipe, leaseEnv: LeaseEnvironment, limits: EngineLimits): Promise<void> {
     try {
-      const run = await this.beforeEnd(this.start(order));
+      const run = await this.beforeEnd(this.start(recipe, leaseEnv, limits));
       if (!run || !this.backend) return;
       this.reportExit(run, recipe.spec.name);
-      onSpawned(this.backend);
+      const message = `Waiting for ${this.holder.name} to answer at ${this.backend.checkedAt}.`;
+      this.parts.journal.publish({ phase: "waiting", workload: this.holder, message });
       await this.probe(run, this.backend);
     } catch (error) {
       this.failToStart(error, `${recipe.spec.name} could not be started: ${messageOf(error)}.`);
     }
   }
 
-  /** Goes on with what an earlier daemon left. The core stops it if `recipe` is no longer what it runs. */
+  /** Takes over an earlier daemon's attempt. The core stops it if `recipe` has changed since the launch. */
   recoverAs(recipe: Recipe | undefined): void {
     const { name, lease } = this.holder;
     const isAsleep = mayBeOffCard(this.holder);
@@ -95,9 +87,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
       backend.isAsleep = true;
       if (!(await pollUntil(isIdle, { timeoutMs: IDLE_WAIT_MS, signal: ending.signal })))
         throw new Error("it stayed busy");
-      await sleep.sleep(
-        engineClientOf(backend, Math.min(backend.recipe.startTimeoutMs, SLEEP_TIMEOUT_MS), ending.signal),
-      );
+      await sleep.sleep(this.sleepClientOf(backend));
       parts.loop.send({ type: "suspended", token });
     } catch (error) {
       parts.loop.send({ type: "suspended", token, failure: messageOf(error) });
@@ -105,14 +95,12 @@ export class ModelAttempt extends Attempt<ModelPlan> {
   }
 
   async wake(name: string): Promise<void> {
-    const { backend, run, ending } = this;
+    const { backend, run } = this;
     this.logStart = this.log.end;
     this.loadingSinceMs = nowMs();
     try {
       if (!backend || !run) throw new Error("it is gone");
-      await backend.recipe.engine?.sleep?.wake(
-        engineClientOf(backend, Math.min(backend.recipe.startTimeoutMs, SLEEP_TIMEOUT_MS), ending.signal),
-      );
+      await backend.recipe.engine?.sleep?.wake(this.sleepClientOf(backend));
       backend.isAsleep = false;
       await this.probe(run, backend);
     } catch (error) {
@@ -127,15 +115,14 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     for (const folder of [privateFolder, tempFolder]) if (folder) removePrivateFolder(folder);
   }
 
+  private sleepClientOf(backend: Backend): Ask {
+    const timeoutMs = Math.min(backend.recipe.startTimeoutMs, SLEEP_TIMEOUT_MS);
+    return engineClientOf(backend, timeoutMs, this.ending.signal);
+  }
+
   private newBackend(url: URL, recipe: Recipe): Backend {
-    const backend = new Backend(
-      this.token,
-      url,
-      recipe,
-      this.parts.loop,
-      this.plan ?? {},
-      this.parts.users.asService,
-    );
+    const { loop, users } = this.parts;
+    const backend = new Backend(this.token, url, recipe, loop, this.plan ?? {}, users.asService);
     if (backend.work) backend.work.onReceipt = (receipts) => this.keepReceipts(receipts);
     return backend;
   }
@@ -144,22 +131,20 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     try {
       if (this.plan) this.save({ ...this.plan, receipts });
     } catch {
-      // They are only for a later daemon. This one knows of the render.
+      // Stored receipts serve only a later daemon. This daemon has them in memory.
     }
   }
 
   private reportExit(run: Run, name: string): void {
     const { token, parts } = this;
     void run.exited.then(async (exitCode) => {
-      // The report quotes its last lines.
+      // The failure report quotes the last lines of the log.
       await run.flushed().catch(() => undefined);
       const memoryKill = this.memoryKillOf(exitCode);
-      if (memoryKill)
-        return this.fail(
-          describeMemoryKill(name, memoryKill, "`memory`"),
-          Number(exitCode ?? KILLED),
-          memoryKill,
-        );
+      if (memoryKill) {
+        const cause = describeMemoryKill(name, memoryKill, "`memory`");
+        return this.fail(cause, Number(exitCode ?? KILLED), memoryKill);
+      }
       if (typeof exitCode !== "number") return parts.loop.send({ type: "exited", token, exitCode });
       const early = ` before it was ready${exitCode === 0 ? ". Its command has to stay in the foreground" : ""}`;
       this.fail(`${name} ${describeExit(exitCode)}${this.isReady ? "" : early}.`, exitCode);
@@ -174,7 +159,11 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     this.parts.loop.send({ type: "ready", token: this.token, outside: readiness.outside });
   }
 
-  private async start({ holder, recipe, given, grant, additions: limits }: Order): Promise<Run | undefined> {
+  private async start(
+    recipe: Recipe,
+    leaseEnv: LeaseEnvironment,
+    limits: EngineLimits,
+  ): Promise<Run | undefined> {
     const { spec, cwd, stopArgv, container } = recipe;
     const { users, drivers } = this.parts;
     const inherited = container ? {} : users.inherited;
@@ -193,62 +182,50 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     const filled = (word: string) =>
       withPort(word === HOST || word === `${HOST}:${PORT}` ? word.replace(HOST, host) : word);
     const folderPrefix = join(drivers.folder, `${this.token}.`);
-    const { locked, ...ofLock } = setUpLock(lock, folderPrefix, users.service);
-    const { socket, privateFolder } = locked;
+    const { access, ...ofLock } = setUpLock(lock, folderPrefix, users.service);
+    const { socket, privateFolder } = access;
     this.privateFolder = privateFolder;
-    const prepared = users.asService(() => preparationOf(recipe, inherited, grant));
-    const additions = {
-      args: [...(limits.args ?? []), ...(prepared.args ?? [])],
-      env: { ...limits.env, ...prepared.env },
-    };
+    const prepared = users.asService(() => preparationOf(recipe, inherited, limits.grant));
+    const args = [...(limits.args ?? []), ...(prepared.args ?? [])];
+    const defaults = { ...leaseEnv.defaults, ...limits.env, ...prepared.env };
     if (prepared.tempFolderFlag) {
       this.tempFolder = makePrivateFolder(folderPrefix, {}, users.service);
-      additions.args.push(prepared.tempFolderFlag, this.tempFolder);
+      args.push(prepared.tempFolderFlag, this.tempFolder);
     }
     const mounts = privateFolder ? [{ source: privateFolder, target: privateFolder, readOnly: false }] : [];
     const env = {
-      ...Object.fromEntries(Object.entries(additions.env).filter(([key]) => !(key in inherited))),
+      ...Object.fromEntries(Object.entries(defaults).filter(([key]) => !(key in inherited))),
       ...Object.fromEntries(Object.entries(recipe.env).map(([key, value]) => [key, filled(value)])),
-      ...keepingOwnVulkanDevices(given.variables, inherited),
+      ...keepingOwnVulkanDevices(leaseEnv.variables, inherited),
       ...ofLock.env,
     };
     // Weights that sleep in host memory would pass any limit that fits the model awake.
     const stated = container
       ? { memory: spec.claim.memoryMib !== null && !spec.sleep, cpus: true }
       : undefined;
-    const run = await this.spawn(
-      {
-        argv: [
-          ...(socket ? onSocket(recipe, socket) : recipe.argv).map(filled),
-          ...additions.args,
-          ...(ofLock.args ?? []),
-        ],
-        env: { ...inherited, ...env },
-        cwd,
-        user: users.service,
-        limits: limitsOf(holder, stated),
-        container:
-          container &&
-          containerFor(
-            holder,
-            { ...container, mounts: [...container.mounts, ...mounts] },
-            {
-              cards: given.cards,
-              port: socket ? null : portOf(url),
-              client: null,
-              isConfined: false,
-            },
-          ),
-      },
-      {
-        url: url.href,
-        ...locked,
-        tempFolder: this.tempFolder,
-        stop: stopArgv && { argv: stopArgv.map(withPort), env, cwd },
-        signals: ["SIGTERM"],
-        address: spec.mayRunOutside && ownsAddress(recipe, url) ? url.origin : null,
-      },
-    );
+    const argv = (socket ? onSocket(recipe, socket) : recipe.argv).map(filled);
+    const setup = {
+      cards: leaseEnv.cards,
+      port: socket ? null : portOf(url),
+      client: null,
+      isConfined: false,
+    };
+    const launch = {
+      argv: [...argv, ...args, ...(ofLock.args ?? [])],
+      env: { ...inherited, ...env },
+      cwd,
+      user: users.service,
+      limits: limitsOf(this.holder, stated),
+      container: container && containerFor(this.holder, container, mounts, setup),
+    };
+    const run = await this.spawn(launch, {
+      url: url.href,
+      ...access,
+      tempFolder: this.tempFolder,
+      stop: stopArgv && { argv: stopArgv.map(withPort), env, cwd },
+      signals: ["SIGTERM"],
+      address: spec.mayRunOutside && ownsAddress(recipe, url) ? url.origin : null,
+    });
     if (run) this.backend = this.newBackend(url, recipe);
     return run;
   }

@@ -1,4 +1,4 @@
-/** Waits for a launched engine to serve, for as long as it shows signs of getting there. */
+/** Waits for a launched engine to serve, for as long as it makes progress. */
 
 import { formatDuration } from "../../common/format.js";
 import { messageOf } from "../../common/problem.js";
@@ -10,11 +10,11 @@ import type { Backend } from "../backends/backend.js";
 import { engineClientOf, pathAt } from "../backends/engine-client.js";
 
 const PROBE_TIMEOUT_MS = 30_000;
-/** More than answering our own probes accounts for. */
+/** More I/O than the health checks themselves cause. */
 const PROGRESS_BYTES = 32 * 1024;
 const PROGRESS_MIB = 8;
 
-export type Readiness = { ready: true; outside: boolean } | { ready: false; cause: string };
+type Readiness = { ready: true; outside: boolean } | { ready: false; cause: string };
 
 export async function awaitReady(
   backend: Backend,
@@ -23,7 +23,7 @@ export async function awaitReady(
   signal: AbortSignal,
 ): Promise<Readiness> {
   const { recipe, url } = backend;
-  // No one else can get into a socket's folder.
+  // No other user can listen in a socket's private folder.
   const listensThere = () => backend.socket !== undefined || run.listensAt(url);
   const done = new AbortController();
   const finish = () => done.abort();
@@ -33,32 +33,26 @@ export async function awaitReady(
   stalled.catch(() => undefined);
 
   let answer = "did not answer";
-  const answered = await pollUntil(
-    async () => {
-      const status = await probe(backend, done.signal);
-      if (status !== undefined)
-        answer = `answered ${status}${status === 404 ? ". Set its checkEndpoint to a path that it has" : ""}`;
-      return status === 200;
-    },
-    { signal: done.signal },
-  );
+  const isHealthy = async () => {
+    const status = await probe(backend, done.signal);
+    if (status !== undefined)
+      answer = `answered ${status}${status === 404 ? ". Set its checkEndpoint to a path that it has" : ""}`;
+    return status === 200;
+  };
+  const answered = await pollUntil(isHealthy, { signal: done.signal });
   const { warmUp } = recipe.engine ?? {};
-  const refusal =
-    answered && warmUp && (recipe.spec.mayRunOutside || listensThere() !== false)
-      ? await warmUp(engineClientOf(backend, Infinity, done.signal), recipe.model).then(
-          () => undefined,
-          messageOf,
-        )
-      : undefined;
+  let refusal: string | undefined;
+  if (answered && warmUp && (recipe.spec.mayRunOutside || listensThere() !== false)) {
+    const client = engineClientOf(backend, Infinity, done.signal);
+    refusal = await warmUp(client, recipe.model).then(() => undefined, messageOf);
+  }
   const hasStalled = done.signal.aborted;
   finish();
   if (refusal !== undefined && !hasStalled) return { ready: false, cause: `did not load: ${refusal}` };
   if (!answered || refusal !== undefined) {
     await stalled;
-    return {
-      ready: false,
-      cause: `made no progress for ${formatDuration(recipe.startTimeoutMs)} (startTimeout), and ${backend.checkedAt} ${answer}`,
-    };
+    const limit = `${formatDuration(recipe.startTimeoutMs)} (startTimeout)`;
+    return { ready: false, cause: `made no progress for ${limit}, and ${backend.checkedAt} ${answer}` };
   }
   const listens = listensThere();
   if (listens === false && !recipe.spec.mayRunOutside) {
@@ -72,14 +66,13 @@ async function probe(backend: Backend, signal: AbortSignal): Promise<number | un
   const { pool, url, recipe } = backend;
   if (recipe.checkEndpoint === null) return (await isListening(backend.socket ?? url)) ? 200 : undefined;
   try {
-    const path = pathAt(url, recipe.checkEndpoint);
-    const timeouts = { headersTimeout: PROBE_TIMEOUT_MS, bodyTimeout: PROBE_TIMEOUT_MS };
     const { statusCode, body } = await pool.request({
       method: "GET",
-      path,
+      path: pathAt(url, recipe.checkEndpoint),
       headers: backend.withKey([]),
       signal,
-      ...timeouts,
+      headersTimeout: PROBE_TIMEOUT_MS,
+      bodyTimeout: PROBE_TIMEOUT_MS,
     });
     await body.dump();
     return statusCode;

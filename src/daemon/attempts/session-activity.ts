@@ -1,4 +1,4 @@
-/** Reads the signs of a person's work in one session or reservation. The core judges them. */
+/** Reads the activity of one session or reservation. The core judges whether it is in use. */
 
 import { clamp } from "../../common/numbers.js";
 import type { SessionActivity } from "../../core/index.js";
@@ -11,7 +11,7 @@ export class SessionActivityReader {
   private input = { stampMs: 0, untilMs: -Infinity };
   jupyter: JupyterActivity | undefined;
 
-  /** `run` is set for what hotdesk started. Input counts only in the terminal of that. */
+  /** `run` is set if hotdesk started the command. Only then does terminal input count. */
   async read(
     processes: Watch | undefined,
     run: Run | undefined,
@@ -26,7 +26,7 @@ export class SessionActivityReader {
     return { cpuMs, workAtMs: hasWorked ? nowMs() : inputAtMs, unknown: hasWorked === undefined };
   }
 
-  /** Input may have gone on to the end of the stamp's grain, and is given the benefit of the doubt. */
+  /** A terminal's timestamp is coarse, so input is assumed to have lasted to the end of that interval. */
   private lastInputMs(processes: Watch): number {
     const stampMs = processes.inputAtMs() ?? this.input.stampMs;
     if (stampMs !== this.input.stampMs) {

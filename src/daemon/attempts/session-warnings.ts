@@ -1,6 +1,6 @@
 /**
- * Shows the warning before a lapse where a notebook's user looks: below the cell that they ran last, and in Jupyter's
- * terminals. Python kernels load a start-up file of ours, which watches a second file for the warning.
+ * Shows a session's lapse warning where a notebook's user looks: below the last cell run, and in Jupyter's
+ * terminals. Python kernels load our start-up file, which watches a second file for the warning.
  */
 
 import { appendFileSync, chmodSync, rmSync, truncateSync, writeFileSync } from "node:fs";
@@ -55,22 +55,14 @@ export class SessionWarnings {
   }
 
   get mounts(): Mount[] {
-    return [this.startupFile, this.warningFile].map((path) => ({
-      source: path,
-      target: path,
-      readOnly: true,
-    }));
+    return [this.startupFile, this.warningFile].map((source) => ({ source, target: source, readOnly: true }));
   }
 
-  /** Makes the files, and returns what has kernels use them. The user's own PYTHONSTARTUP still runs. */
+  /** Writes the files, and returns the variables that load them. The user's own PYTHONSTARTUP still runs. */
   prepare(env: Record<string, string>): EnvChanges {
-    for (const [path, text] of [
-      [this.startupFile, STARTUP],
-      [this.warningFile, ""],
-    ] as const) {
-      writeFileSync(path, text);
-      chmodSync(path, 0o644);
-    }
+    writeFileSync(this.startupFile, STARTUP);
+    writeFileSync(this.warningFile, "");
+    for (const path of [this.startupFile, this.warningFile]) chmodSync(path, 0o644);
     return {
       PYTHONSTARTUP: this.startupFile,
       HOTDESK_PYTHONSTARTUP: env.HOTDESK_WARNING_FILE ? env.HOTDESK_PYTHONSTARTUP : env.PYTHONSTARTUP,
@@ -78,7 +70,7 @@ export class SessionWarnings {
     };
   }
 
-  /** True if a new warning has gone to the kernels. `server` has the terminals, if it is Jupyter's. */
+  /** Returns whether a new warning went to the kernels. `server` is Jupyter's, whose terminals get it too. */
   show(
     warning: IdleClock["warning"],
     jupyter: JupyterActivity | undefined,
@@ -87,16 +79,16 @@ export class SessionWarnings {
     if (warning === this.shown) return false;
     this.shown = warning;
     const line = warning ? `hotdesk: ${warning.message}\n` : "";
-    // It would otherwise put off, for ever, the very lapse that it tells of.
+    // If Jupyter counts output as activity, the warning would put off the idle timeout for ever.
     const isHeldBack = warning?.reason === "session_idle_timeout" && jupyter?.takesOutputForActivity;
     try {
       if (server && line) writeToTerminals(server.pids(), `\r\n${line}\r`);
-      // In place, as a container has the file itself mounted.
+      // Truncated in place, as a container has the file itself mounted.
       truncateSync(this.warningFile);
       if (!isHeldBack) appendFileSync(this.warningFile, line);
       return line !== "" && !isHeldBack;
     } catch {
-      return false; // It has no notebook, or the disk is full. The log and the event tell of it too.
+      return false; // The session has no notebook, or the disk is full. The log and the event still warn.
     }
   }
 

@@ -2,10 +2,10 @@
 
 import { statSync } from "node:fs";
 import { fail, messageOf } from "../../common/problem.js";
-import type { Holder, NestedRun, SessionActivity } from "../../core/index.js";
+import type { NestedRun, SessionActivity } from "../../core/index.js";
 import type { Limits, Watch } from "../../drivers/driver.js";
 import type { Notebook } from "../../engines/jupyter.js";
-import type { Details } from "../../store/records.js";
+import { NO_DETAILS } from "../../store/records.js";
 import { portOf } from "../../system/ports.js";
 import { uidOf } from "../../system/proc.js";
 import { NESTED_VARIABLE, withChanges } from "../../system/wrapper.js";
@@ -17,47 +17,39 @@ import {
   usersOwn,
   withDefaults,
 } from "../launch/default-variables.js";
-import { containerFor, type Given, limitsOf } from "../launch/environment.js";
+import { containerFor, type LeaseEnvironment, limitsOf } from "../launch/environment.js";
 import { machineFaultOf } from "../machine/faults.js";
-import { Attempt, type AttemptParts } from "./attempt.js";
+import { Attempt } from "./attempt.js";
 import { SessionActivityReader } from "./session-activity.js";
 import { SessionWarnings } from "./session-warnings.js";
 import { asChanges, planOf, type TaskPlan } from "./task-plan.js";
 
 export class TaskAttempt extends Attempt<TaskPlan> {
-  /** Resolves once it is known how it is to be started; to nothing if it will not be. */
+  /** Resolves to how the task is to be started, or to undefined if the launch failed. */
   planned: Promise<TaskPlan | undefined> = Promise.resolve(undefined);
   private watch: Watch | undefined;
   private attaching: { pid: number; done: Promise<void> } | undefined;
-  private readonly signs = new SessionActivityReader();
+  private readonly activity = new SessionActivityReader();
   private readonly warnings = new SessionWarnings(this.parts.drivers.folder, this.token);
-  /** By key, the port of each run inside its lease. */
+  /** The rendezvous port of each nested run, by its key. */
   private readonly nestedPorts = new Map<string, number>();
   private isFollowed = false;
-
-  constructor(
-    holder: Holder,
-    private readonly details: Details,
-    parts: AttemptParts,
-  ) {
-    super(holder, parts);
-  }
+  private readonly details = this.parts.store.details(this.holder.task?.submission ?? 0) ?? NO_DETAILS;
 
   override get processes(): Watch | undefined {
     return this.run ?? this.watch;
   }
 
-  /** Whether a process on this device is taken for the reservation's, as its owner's new ones are. */
-  claims(device: string, pid: number): boolean {
+  /** Whether a process belongs to this reservation: the owner's, and new on the card since the grant. */
+  ownsProcess(device: string, pid: number): boolean {
     const { kind, lease } = this.holder;
     const isNew =
       kind === "reservation" && lease?.devices.includes(device) && this.plan?.present.includes(pid) === false;
     return isNew && uidOf(pid) === (this.holder.task?.uid ?? process.getuid?.());
   }
 
-  launch(given: Given, present: number[]): void {
-    const launching = this.beforeEnd(this.start(given, present));
-    this.planned = launching.catch((error) => {
+  launch(leaseEnv: LeaseEnvironment, present: number[]): void {
+    this.planned = this.beforeEnd(this.start(leaseEnv, present)).catch((error) => {
       this.failToStart(error, `${this.holder.name} could not be started: ${messageOf(error)}.`);
       return undefined;
     });
@@ -82,13 +74,13 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     return this.plan?.notebook ?? null;
   }
 
-  /** The container that a client is to take the streams of. */
+  /** The container whose streams a client attaches to. */
   get container(): { socket: string; id: string } | undefined {
     const { container } = this.details;
     return container && this.run && this.parts.drivers.runtimes[container.driver].streamsOf(this.run);
   }
 
-  /** Takes the client's wrapper, or starts its container. Asked again, as after a lost answer, it says the same. */
+  /** Attaches to the client's wrapper, or starts its container. Safe to repeat after a lost answer. */
   async attach(pid: number): Promise<void> {
     const { details, holder, token, parts } = this;
     const plan = await this.planned;
@@ -97,15 +89,15 @@ export class TaskAttempt extends Attempt<TaskPlan> {
       : !this.run || this.run.pids().includes(pid);
     if (!plan || !(this.attaching ? this.attaching.pid === pid : isOwn) || this.ending.signal.aborted)
       fail("not_live", "That attempt is over, or has its process.", "Wait for the next.");
-    const take = async () => {
+    const connect = async () => {
       const { limits } = this;
       try {
         const run =
           this.run ??
-          this.take(await parts.drivers.process.attach(token, pid, limits, await this.findUser()));
+          this.setRun(await parts.drivers.process.attach(token, pid, limits, await this.findUser()));
         if (this.isFollowed) return;
         this.save(plan);
-        await this.letGo(run);
+        await this.startCommand(run);
         this.follow(run);
       } catch (error) {
         if (!this.run && !machineFaultOf(error)) throw error;
@@ -113,7 +105,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
         fail("not_live", "That attempt could not be started.", "Wait for the next.");
       }
     };
-    this.attaching ??= { pid, done: this.beforeEnd(take()) };
+    this.attaching ??= { pid, done: this.beforeEnd(connect()) };
     await this.attaching.done;
     if (this.ending.signal.aborted) fail("not_live", "That attempt is over.", "Wait for the next.");
   }
@@ -122,29 +114,25 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     try {
       this.run?.signal(signal);
     } catch (error) {
-      this.parts.loop.send({
-        type: "noted",
-        token: this.token,
-        note: `${signal} could not be sent: ${messageOf(error)}.`,
-      });
+      const note = `${signal} could not be sent: ${messageOf(error)}.`;
+      this.parts.loop.send({ type: "noted", token: this.token, note });
     }
   }
 
   readSessionActivity(): Promise<SessionActivity> {
-    return this.signs.read(this.processes, this.run, this.notebook);
+    return this.activity.read(this.processes, this.run, this.notebook);
   }
 
-  /** Brings a session's warning of its lapse to its notebooks and their terminals. */
   showWarning(): void {
     if (!this.hasNotebooks || !this.run) return;
     const warning = this.holder.lease?.idle?.warning;
-    const isShown = this.warnings.show(warning, this.signs.jupyter, this.notebook ? this.run : undefined);
-    if (isShown) this.signs.jupyter?.expectAutosaves();
+    const isShown = this.warnings.show(warning, this.activity.jupyter, this.notebook ? this.run : undefined);
+    if (isShown) this.activity.jupyter?.expectAutosaves();
   }
 
   /** The changes to `env` that put a command on its share of this lease. */
   async nestedEnvironment(
-    given: Given,
+    leaseEnv: LeaseEnvironment,
     { key, claim }: NestedRun,
     env: Record<string, string>,
   ): Promise<TaskPlan["env"]> {
@@ -160,61 +148,49 @@ export class TaskAttempt extends Attempt<TaskPlan> {
       return port;
     };
     const own = usersOwn(env);
-    // One that asks for no GPU sees all that the lease has, as it would if it were run directly.
+    // A run that asks for no GPU sees all the lease's cards, as it would if it were run directly.
     const hasShare = claim.gpus !== 0;
-    const limits = hasShare ? leaseDefaults(given, own) : Object.fromEntries(recordedIn(env));
+    const limits = hasShare ? leaseDefaults(leaseEnv, own) : Object.fromEntries(recordedIn(env));
     const ports = await rendezvousPorts(own, this.holder.lease.devices.length > 0, takePort);
     return asChanges({
-      ...(hasShare && given.variables),
+      ...(hasShare && leaseEnv.variables),
       ...withDefaults(env, { ...limits, ...ports }),
       [NESTED_VARIABLE]: key,
     });
   }
 
   override dispose(): void {
-    this.signs.jupyter?.close();
+    this.activity.jupyter?.close();
     if (this.hasNotebooks) this.warnings.remove();
     super.dispose();
   }
 
-  private async start(given: Given, present: number[]): Promise<TaskPlan> {
+  private async start(leaseEnv: LeaseEnvironment, present: number[]): Promise<TaskPlan> {
     const { details, holder } = this;
     const { cwd, umask, process: client, tty = false } = details;
     const start = holder.task?.start;
     const user = start === "none" ? undefined : await this.findUser();
     const { hasNotebooks } = this;
     const plan = await planOf(holder, details, {
-      ...{ given, present },
+      leaseEnv,
+      present,
       warningVariables: hasNotebooks ? this.warnings.prepare(details.env) : {},
       isElsewhere: Boolean(details.container || user),
       host: this.parts.drivers.hostToBind(details.container),
       takePort: () => this.takePort(),
     });
-    const mounts = [...(details.container?.mounts ?? []), ...(hasNotebooks ? this.warnings.mounts : [])];
     const container =
       details.container &&
-      containerFor(
-        holder,
-        { ...details.container, mounts },
-        {
-          cards: given.cards,
-          isConfined: details.isConfined ?? false,
-          port: plan.notebook && portOf(new URL(plan.notebook.origin)),
-          client: start === "client" && client ? { process: client, tty } : null,
-        },
-      );
+      containerFor(holder, details.container, hasNotebooks ? this.warnings.mounts : [], {
+        cards: leaseEnv.cards,
+        isConfined: details.isConfined ?? false,
+        port: plan.notebook && portOf(new URL(plan.notebook.origin)),
+        client: start === "client" && client ? { process: client, tty } : null,
+      });
     const env = withChanges(details.env, plan.env);
-    const launch = {
-      argv: plan.argv,
-      env,
-      cwd,
-      umask,
-      user,
-      container,
-      limits: this.limits,
-    };
+    const launch = { argv: plan.argv, env, cwd, umask, user, container, limits: this.limits };
     if (start === "daemon") {
-      // `spawn` would blame the shell. Another user's folder is for their own shell to find.
+      // `spawn` would blame the shell. Another user's folder is left to that user's shell to check.
       if (!container && !user && !statSync(cwd, { throwIfNoEntry: false })?.isDirectory())
         throw new Error(`its folder ${cwd} has been deleted or moved since it was submitted`);
       if (holder.attempts > 1) this.log.append(`[hotdesk] attempt ${holder.attempts}\n`);

@@ -1,38 +1,41 @@
 /** How a job or a session is to be started: its command, and what its lease adds to its environment. */
 
 import type { Holder } from "../../core/index.js";
-
 import { jupyterCommand, jupyterElsewhere, type Notebook, newNotebook } from "../../engines/jupyter.js";
 import type { EnvChanges } from "../../hardware/vendor.js";
 import { keepingOwnVulkanDevices } from "../../hardware/vulkan.js";
 import type { Details } from "../../store/records.js";
 import { NESTED_VARIABLE, TOKEN_VARIABLE } from "../../system/wrapper.js";
 import { leaseDefaults, rendezvousPorts, usersOwn, withDefaults } from "../launch/default-variables.js";
-import type { Given } from "../launch/environment.js";
+import type { LeaseEnvironment } from "../launch/environment.js";
 import type { Teardown } from "./teardown.js";
 
 export interface TaskPlan extends Teardown {
   argv: string[];
-  /** What is added to the submitter's environment, or with `null` taken out of it. */
+  /** Changes to the submitter's environment. `null` removes a variable. */
   env: Record<string, string | null>;
   notebook: Notebook | null;
-  /** The processes that were on a reservation's cards before it was granted. They are not its own. */
+  /** The processes that were on a reservation's cards before the grant, and so are foreign. */
   present: number[];
 }
 
 export const PLAIN_PLAN: TaskPlan = {
-  ...{ argv: [], env: {}, notebook: null, present: [] },
-  ...{ stop: null, address: null, signals: ["SIGTERM"] },
+  argv: [],
+  env: {},
+  notebook: null,
+  present: [],
+  stop: null,
+  address: null,
+  signals: ["SIGTERM"],
 };
 
-interface Setting {
-  given: Given;
+interface PlanInputs {
+  leaseEnv: LeaseEnvironment;
   present: number[];
-  /** What shows a session's warnings in its notebooks. */
   warningVariables: EnvChanges;
-  /** It runs in a container or as another user, so our own files say nothing of what it has. */
+  /** The task runs in a container or as another user, so the daemon cannot see which programs it has. */
   isElsewhere: boolean;
-  /** Where a server of its has to listen. */
+  /** The address that the task's server has to bind. */
   host: string;
   takePort(): Promise<number>;
 }
@@ -40,19 +43,19 @@ interface Setting {
 export async function planOf(
   { kind, task, lease }: Holder,
   { env: submitted, argv, engine }: Details,
-  { given, present, warningVariables, isElsewhere, host, takePort }: Setting,
+  { leaseEnv, present, warningVariables, isElsewhere, host, takePort }: PlanInputs,
 ): Promise<TaskPlan> {
   const own = usersOwn(submitted);
   const env: EnvChanges = {
-    ...keepingOwnVulkanDevices(given.variables, submitted),
+    ...keepingOwnVulkanDevices(leaseEnv.variables, submitted),
     [TOKEN_VARIABLE]: lease.token,
   };
   // A reservation's variables are added to environments that we have not seen.
   if (kind === "reservation") {
-    Object.assign(env, given.defaults);
+    Object.assign(env, leaseEnv.defaults);
   } else {
     const ports = await rendezvousPorts(own, kind === "job" && lease.devices.length > 0, takePort);
-    Object.assign(env, withDefaults(submitted, { ...leaseDefaults(given, own), ...ports }));
+    Object.assign(env, withDefaults(submitted, { ...leaseDefaults(leaseEnv, own), ...ports }));
     Object.assign(env, { [NESTED_VARIABLE]: undefined }, warningVariables);
   }
   if (kind === "job") {

@@ -1,12 +1,12 @@
-/** The barrier's steps in the world: stop command or SIGTERM, SIGKILL, confirm. It can be run again at any time. */
+/** Ends an attempt: stop command or SIGTERM, then SIGKILL, then confirmation. Safe to repeat. */
 
 import type { Exit } from "../../core/index.js";
-import { type Command, type Driver, NO_LIMITS, type Run } from "../../drivers/driver.js";
+import { type Command, NO_LIMITS, type Run } from "../../drivers/driver.js";
 import type { LogFile } from "../../store/log-file.js";
 import { isListening } from "../../system/ports.js";
 import { nowMs, pollUntil } from "../../system/time.js";
 import { TopDownStop } from "../../system/top-down.js";
-import type { Users } from "../../users/users.js";
+import type { Parts } from "../parts.js";
 
 /** SIGKILL is not instant: a large process takes seconds to hand back its memory. */
 const KILL_WAIT_MS = 10_000;
@@ -14,7 +14,7 @@ const PID = "${PID}";
 
 /** Stored before the launch, so that a later daemon can end the attempt whatever its config says. */
 export interface Teardown {
-  /** Its `env` holds only what is added to the daemon's own. */
+  /** The stop command. `env` holds only additions to the daemon's own. */
   stop: Command | null;
   /** Sent where there is no stop command, or it fails. */
   signals: NodeJS.Signals[];
@@ -22,36 +22,31 @@ export interface Teardown {
   address: string | null;
 }
 
-export interface Launched {
+interface TeardownTarget {
   token: string;
   run: Run;
   teardown: Teardown;
   log: LogFile;
-  /** Its main program is signalled before the rest. */
+  /** Whether the main program is signalled before its children. */
   isTopDown: boolean;
 }
 
-interface TeardownParts {
-  drivers: Driver;
-  users: Users;
-}
-
-/** Resolves to nothing once the attempt is gone, or else to what is left of it. */
+/** Resolves to undefined once the attempt is gone, or to a description of what survives. */
 export async function tearDown(
-  parts: TeardownParts,
-  launched: Launched,
+  parts: Parts,
+  target: TeardownTarget,
   killAfterMs: number,
 ): Promise<string | undefined> {
-  const { run, teardown } = launched;
+  const { run, teardown } = target;
   const answers = async () => teardown.address !== null && (await isListening(new URL(teardown.address)));
   const isGone = async () => run.remains() === undefined && !(await answers());
   const killAtMs = nowMs() + killAfterMs;
 
-  if (launched.isTopDown) {
+  if (target.isTopDown) {
     const stop = new TopDownStop(() => run.programs());
     await pollUntil(() => !stop.advance(), { timeoutMs: killAfterMs });
   }
-  if (!(await runStopCommand(parts, launched, killAfterMs))) run.terminate(teardown.signals);
+  if (!(await runStopCommand(parts, target, killAfterMs))) run.terminate(teardown.signals);
   if (await pollUntil(isGone, { timeoutMs: killAtMs - nowMs() })) return undefined;
   const obstacle = (await killAll(run)) ? undefined : run.remains();
   if (obstacle !== undefined) return obstacle;
@@ -69,8 +64,8 @@ function killAll(run: Run): Promise<boolean> {
 
 /** Whether there is a stop command, and it succeeded. */
 async function runStopCommand(
-  { drivers, users }: TeardownParts,
-  { token, run, teardown: { stop }, log }: Launched,
+  { drivers, users }: Parts,
+  { token, run, teardown: { stop }, log }: TeardownTarget,
   timeoutMs: number,
 ): Promise<boolean> {
   if (!stop) return false;
@@ -96,10 +91,8 @@ async function runStopCommand(
   await pollUntil(() => exitCode !== undefined, { timeoutMs });
   await stopper.flushed();
   const succeeded = exitCode === 0;
-  if (!succeeded)
-    log.append(
-      `[hotdesk] cmdStop ${exitCode === undefined ? "did not finish in time" : `exited with code ${exitCode}`}\n`,
-    );
+  const outcome = exitCode === undefined ? "did not finish in time" : `exited with code ${exitCode}`;
+  if (!succeeded) log.append(`[hotdesk] cmdStop ${outcome}\n`);
   await killAll(stopper);
   stopper.dispose();
   return succeeded;

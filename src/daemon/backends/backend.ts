@@ -1,4 +1,4 @@
-/** Counts a ready model's requests, so that neither the planner nor the disk sees them one by one. */
+/** A ready engine. Counts its requests here, so that neither the core nor the disk sees them one by one. */
 import { Pool } from "undici";
 import { formatDuration, shellWord } from "../../common/format.js";
 import type { Problem } from "../../common/problem.js";
@@ -7,29 +7,30 @@ import { Channel, type Ticket } from "../../delivery/channel.js";
 import { KEY_HEADERS } from "../../engines/lock.js";
 import type { Recipe } from "../../engines/recipe.js";
 import { nowMs } from "../../system/time.js";
-import { type Locked, socketConnector } from "../launch/engine-address.js";
+import { type EngineAccess, socketConnector } from "../launch/engine-address.js";
 import type { Look } from "../launch/prepare.js";
+import type { Loop } from "../loop/loop.js";
 import { engineClientOf } from "./engine-client.js";
 import { EngineWork } from "./engine-work.js";
 
 /** Shorter than any engine keeps an idle connection, so that none is closed under a request. */
 const KEEP_ALIVE_MS = 1000;
 
-/** An engine that breaks off a request may be dying, and would take the next one with it. */
-const DOUBT_MS = 250;
+/** The pause after a broken request, as the engine may be dying and would take the next one with it. */
+const BACKOFF_MS = 250;
 const ASK_TIMEOUT_MS = 5000;
 
-/** Someone who has been let in, and waits for one of `concurrencyLimit` places. */
+/** A request that waits for one of a backend's `concurrencyLimit` slots. */
 export interface WaitingRequest {
-  enter(proxied: BackendRequest): void;
-  /** The attempt ended first. Nothing was sent, so a later attempt can take it. */
-  turnBack(): void;
+  admit(request: BackendRequest): void;
+  /** Called if the attempt ends first. Nothing was sent, so a later attempt can take the request. */
+  requeue(): void;
   refuse(problem: Problem): void;
 }
 
 export class Backend {
   readonly pool: Pool;
-  /** That hotdesk gave its engine. */
+  /** The API key that hotdesk gave the engine. */
   readonly key: string | undefined;
   readonly socket: string | undefined;
   readonly work: EngineWork | undefined;
@@ -47,34 +48,31 @@ export class Backend {
       this.clear();
     },
   });
-  /** How many of its visits are work. */
+  /** How many of the requests in flight count as work. */
   private working = 0;
-  private readonly line = new Set<WaitingRequest>();
+  private readonly queue = new Set<WaitingRequest>();
   private isCleared = false;
   private admits = false;
   private lastActiveAtMs = 0;
   private served = false;
   private changed = false;
-  private doubt: NodeJS.Timeout | undefined;
+  private backoff: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly token: string,
     readonly url: URL,
     public recipe: Recipe,
-    private readonly loop: { send(event: Event): void; noticeActivity(): void },
-    { key, socket }: Locked,
+    private readonly loop: Loop,
+    { key, socket }: EngineAccess,
     asEngine: Look,
   ) {
     this.key = key;
     this.socket = socket;
-    const timeouts = {
+    this.pool = new Pool(url.origin, {
       headersTimeout: 0,
       bodyTimeout: 0,
       keepAliveTimeout: KEEP_ALIVE_MS,
       keepAliveMaxTimeout: KEEP_ALIVE_MS,
-    };
-    this.pool = new Pool(url.origin, {
-      ...timeouts,
       ...(socket && { connect: socketConnector(socket, asEngine) }),
     });
     this.work =
@@ -87,14 +85,14 @@ export class Backend {
       });
   }
 
-  /** What hotdesk asks to learn whether it is ready, in words. */
+  /** The target of the health check, in words. */
   get checkedAt(): string {
     const path = this.recipe.checkEndpoint ?? "";
     return this.socket ? `its socket${path && `'s ${path}`}` : this.url.host + path;
   }
 
   get isOpen(): boolean {
-    return this.admits && !this.isOver;
+    return this.admits && !this.hasEnded;
   }
 
   set isOpen(open: boolean) {
@@ -102,22 +100,22 @@ export class Backend {
     if (open) this.work?.start();
   }
 
-  /** It is quarantined or cut, and never opens again. */
-  get isOver(): boolean {
+  /** A backend that was quarantined or closed never opens again. */
+  get hasEnded(): boolean {
     return this.channel.cause !== undefined;
   }
 
-  /** While it drains, a client can still ask after its work. */
+  /** A draining backend still answers polls, so that a client can ask about its render. */
   get answersPolls(): boolean {
-    return !this.isOver && !(this.isAsleep && this.recipe.engine?.sleep?.reserved);
+    return !this.hasEnded && !(this.isAsleep && this.recipe.engine?.sleep?.reserved);
   }
 
   get hasRoom(): boolean {
-    return this.line.size === 0 && this.canSend;
+    return this.queue.size === 0 && this.canSend;
   }
 
   private get canSend(): boolean {
-    return this.doubt === undefined && this.working < this.recipe.concurrencyLimit;
+    return this.backoff === undefined && this.working < this.recipe.concurrencyLimit;
   }
 
   /** A client's headers, as a flat list, with the engine's key in place of the client's. */
@@ -127,58 +125,58 @@ export class Backend {
     return [...others, "authorization", `Bearer ${this.key}`];
   }
 
-  /** For an edit that leaves the launch as it is. */
+  /** Applies a config edit that needs no new launch. */
   reconfigure(recipe: Recipe): void {
     this.recipe = recipe;
     this.channel.checkDeadline();
-    this.serveLine();
+    this.admitQueued();
   }
 
-  /** A poll is `working: false`: it neither keeps the model loaded nor takes a place. */
-  enter(working: boolean): BackendRequest {
-    const proxied = new BackendRequest(this, this.channel.issue());
-    proxied.setWorking(working);
-    return proxied;
+  /** A poll is not `working`: it neither keeps the model loaded nor takes a slot. */
+  startRequest(working: boolean): BackendRequest {
+    const request = new BackendRequest(this, this.channel.issue());
+    request.setWorking(working);
+    return request;
   }
 
-  /** `mayGoOn`: the engine may not have noticed that it is over. */
-  leave(proxied: BackendRequest, served: boolean, mayGoOn = false): void {
-    if (mayGoOn && proxied.isWorking) this.work?.suspect();
-    this.served ||= served && proxied.isWorking;
-    this.setWorking(proxied, false);
+  /** `mayStillRun`: the client hung up, and the engine may not have noticed. */
+  finishRequest(request: BackendRequest, served: boolean, mayStillRun = false): void {
+    if (mayStillRun && request.isWorking) this.work?.assumeBusy();
+    this.served ||= served && request.isWorking;
+    this.setWorking(request, false);
   }
 
-  joinLine(waiting: WaitingRequest): void {
-    this.line.add(waiting);
+  enqueue(waiting: WaitingRequest): void {
+    this.queue.add(waiting);
     this.changed = true;
-    this.serveLine();
+    this.admitQueued();
   }
 
-  leaveLine(waiting: WaitingRequest): void {
-    if (this.line.delete(waiting)) this.changed = true;
+  dequeue(waiting: WaitingRequest): void {
+    if (this.queue.delete(waiting)) this.changed = true;
   }
 
-  private serveLine(): void {
-    for (const waiting of this.line) {
+  private admitQueued(): void {
+    for (const waiting of this.queue) {
       if (!this.canSend) return;
-      this.line.delete(waiting);
-      waiting.enter(this.enter(true));
+      this.queue.delete(waiting);
+      waiting.admit(this.startRequest(true));
     }
   }
 
-  setWorking(proxied: BackendRequest, working: boolean): void {
-    if (proxied.isWorking === working || this.isCleared) return;
-    proxied.isWorking = working;
+  setWorking(request: BackendRequest, working: boolean): void {
+    if (request.isWorking === working || this.isCleared) return;
+    request.isWorking = working;
     this.working += working ? 1 : -1;
-    if (!working && this.line.size > 0) this.serveLine();
+    if (!working && this.queue.size > 0) this.admitQueued();
     this.noteChange(this.working === (working ? 1 : 0));
   }
 
-  hesitate(): void {
-    this.doubt ??= setTimeout(() => {
-      this.doubt = undefined;
-      this.serveLine();
-    }, DOUBT_MS);
+  backOff(): void {
+    this.backoff ??= setTimeout(() => {
+      this.backoff = undefined;
+      this.admitQueued();
+    }, BACKOFF_MS);
   }
 
   problem(what: string): Problem {
@@ -190,25 +188,19 @@ export class Backend {
     };
   }
 
-  /** What has happened here since the core was last told. */
+  /** The activity since the last call, for the core. */
   takeActivity(): Event | undefined {
     if (!this.changed) return undefined;
     const { token, lastActiveAtMs, served } = this;
     this.changed = this.served = false;
-    const inFlight = Math.max(this.working + this.line.size, Number(this.work?.isBusy ?? 0));
-    return {
-      type: "activity",
-      token,
-      inFlight,
-      lastActiveAtMs,
-      served,
-      renders: this.work?.renders ?? false,
-    };
+    const inFlight = Math.max(this.working + this.queue.size, Number(this.work?.isBusy ?? 0));
+    const renders = this.work?.renders ?? false;
+    return { type: "activity", token, inFlight, lastActiveAtMs, served, renders };
   }
 
-  cut(cause: Problem, final: boolean): void {
+  close(cause: Problem, final: boolean): void {
     this.isOpen = false;
-    if (final) for (const waiting of [...this.line]) waiting.refuse({ ...cause, code: "cancelled" });
+    if (final) for (const waiting of [...this.queue]) waiting.refuse({ ...cause, code: "cancelled" });
     this.clear();
     void this.channel.close(cause);
     this.pool.destroy().catch(() => undefined);
@@ -222,18 +214,18 @@ export class Backend {
 
   private clear(): void {
     this.work?.stop();
-    const unsent = [...this.line];
-    this.line.clear();
+    const unsent = [...this.queue];
+    this.queue.clear();
     this.working = 0;
     this.isCleared = true;
     this.changed = true;
-    for (const waiting of unsent) waiting.turnBack();
+    for (const waiting of unsent) waiting.requeue();
   }
 }
 
 /** One request at a backend: its ticket, and the ways in which it can end. */
 export class BackendRequest {
-  /** The backend's to set. */
+  /** Set only by the backend. */
   isWorking = false;
 
   constructor(
@@ -241,7 +233,7 @@ export class BackendRequest {
     readonly ticket: Ticket<Problem>,
   ) {}
 
-  /** For a socket, which is work only while messages pass. */
+  /** For a WebSocket, which is work only while messages pass. */
   setWorking(working: boolean): void {
     if (this.ticket.isOpen) this.backend.setWorking(this, working);
   }
@@ -250,35 +242,34 @@ export class BackendRequest {
     return this.backend.recipe.engine?.work?.submits?.test(path.replace(/\?.*/, "")) ?? false;
   }
 
-  /** `receipt` is the answer, if it has started work that goes on. */
+  /** `receipt` is the engine's answer, if the request started work that goes on. */
   answered(status: number, receipt?: string): void {
     if (!this.ticket.deliver()) return;
-    if (receipt !== undefined) this.backend.work?.suspect(receipt);
-    this.backend.leave(this, status < 500);
+    if (receipt !== undefined) this.backend.work?.assumeBusy(receipt);
+    this.backend.finishRequest(this, status < 500);
   }
 
-  /** Its client has gone. */
+  /** Call when the client has hung up. */
   dropped(): void {
-    if (!this.ticket.cancel()) return;
-    this.backend.leave(this, false, this.ticket.wasSent);
+    if (this.ticket.cancel()) this.backend.finishRequest(this, false, this.ticket.wasSent);
   }
 
-  /** The attempt is over and has seen nothing of it, so a fresh one can have it. */
+  /** True if the attempt ended before anything was sent, so that a new attempt can take the request. */
   get mayGoElsewhere(): boolean {
-    return !this.ticket.wasSent && this.backend.isOver;
+    return !this.ticket.wasSent && this.backend.hasEnded;
   }
 
   /**
-   * Its connection failed. Only one that is refused says that the engine is past help. Returns the
-   * cause, unless it had ended already.
+   * Call when the connection fails. Only a refused connection quarantines the engine.
+   * Returns the cause, or undefined if the request had already ended.
    */
   broke(error: NodeJS.ErrnoException, what: string): Problem | undefined {
     const { backend, ticket } = this;
     const permanent = !ticket.wasSent && error.code === "ECONNREFUSED";
     const cause = backend.problem(permanent ? "was quarantined, as it refuses connections." : what);
     if (!ticket.fail(cause, { permanent })) return undefined;
-    backend.hesitate();
-    backend.leave(this, false);
+    backend.backOff();
+    backend.finishRequest(this, false);
     return cause;
   }
 }

@@ -1,4 +1,4 @@
-/** Where requests wait, between asking the core for a model and being let in. */
+/** The backend of each ready model, and the wait for one. */
 
 import { formatDuration } from "../../common/format.js";
 import { type Problem, ProblemError } from "../../common/problem.js";
@@ -7,72 +7,72 @@ import { type Callers, HUNG_UP } from "../loop/callers.js";
 import type { Backend, BackendRequest, WaitingRequest } from "./backend.js";
 
 export class Backends {
-  /** By model name: the backend of its latest attempt that came to be ready. */
-  private readonly backends = new Map<string, Backend>();
+  /** The backend of each model's latest attempt that became ready. */
+  private readonly byModel = new Map<string, Backend>();
   queueTimeoutMs = Infinity;
 
   constructor(private readonly callers: Callers) {}
 
-  noteBackend(backend: Backend, isOpen: boolean): void {
+  setOpen(backend: Backend, isOpen: boolean): void {
     backend.isOpen = isOpen;
-    this.backends.set(backend.recipe.spec.name, backend);
+    this.byModel.set(backend.recipe.spec.name, backend);
   }
 
-  forgetBackend(backend: Backend): void {
+  remove(backend: Backend): void {
     const { name } = backend.recipe.spec;
-    if (this.backends.get(name) === backend) this.backends.delete(name);
+    if (this.byModel.get(name) === backend) this.byModel.delete(name);
   }
 
-  openBackend(model: string): Backend | undefined {
-    const backend = this.backends.get(model);
+  findOpen(model: string): Backend | undefined {
+    const backend = this.byModel.get(model);
     return backend?.isOpen ? backend : undefined;
   }
 
-  pollableBackend(model: string): Backend | undefined {
-    const backend = this.backends.get(model);
+  findPollable(model: string): Backend | undefined {
+    const backend = this.byModel.get(model);
     return backend?.answersPolls ? backend : undefined;
   }
 
   /** Waits for the model to be loaded, and for a place under its `concurrencyLimit`. */
-  request(model: string, signal: AbortSignal): Promise<BackendRequest> {
+  waitFor(model: string, signal: AbortSignal): Promise<BackendRequest> {
     return new Promise((resolve, reject) => {
-      let leave: () => void = () => undefined;
+      let stopWaiting: () => void = () => undefined;
       const refuse = (problem: Problem) => {
-        leave();
+        stopWaiting();
         reject(new ProblemError(problem));
       };
       const waiting: WaitingRequest = {
-        enter(proxied) {
-          leave();
-          resolve(proxied);
+        admit(request) {
+          stopWaiting();
+          resolve(request);
         },
         refuse,
-        turnBack() {
-          leave();
-          approach();
+        requeue() {
+          stopWaiting();
+          join();
         },
       };
-      const approach = () => {
-        const backend = this.openBackend(model);
+      const join = () => {
+        const backend = this.findOpen(model);
         if (!backend) {
-          leave = this.callers.call({ model, onConflict: null }, (answer) =>
-            answer.type === "refuse" ? refuse(answer.problem) : approach(),
+          stopWaiting = this.callers.call({ model, onConflict: null }, (answer) =>
+            answer.type === "refuse" ? refuse(answer.problem) : join(),
           );
           return;
         }
-        const timer = setTimeout(() => refuse(this.lineTimeout(backend)), timerMs(this.queueTimeoutMs));
-        leave = () => {
+        const timer = setTimeout(() => refuse(this.queueTimeout(backend)), timerMs(this.queueTimeoutMs));
+        stopWaiting = () => {
           clearTimeout(timer);
-          backend.leaveLine(waiting);
+          backend.dequeue(waiting);
         };
-        backend.joinLine(waiting);
+        backend.enqueue(waiting);
       };
       signal.addEventListener("abort", () => refuse(HUNG_UP), { once: true });
-      approach();
+      join();
     });
   }
 
-  private lineTimeout({ recipe }: Backend): Problem {
+  private queueTimeout({ recipe }: Backend): Problem {
     return {
       code: "queue_timeout",
       message: `Gave up after ${formatDuration(this.queueTimeoutMs)}: ${recipe.spec.name} takes ${recipe.concurrencyLimit} at a time, and others were ahead.`,

@@ -9,7 +9,7 @@ const QUOTED_CHARACTERS = 300;
 
 export const pathAt = (url: URL, path: string): string => (url.pathname === "/" ? path : url.pathname + path);
 
-/** How hotdesk itself talks to an engine. None of it counts as a request. */
+/** A client for hotdesk's own calls to an engine, which do not count as requests. */
 export function engineClientOf(
   { pool, url, recipe, key: given }: { pool: Pool; url: URL; recipe: Recipe; key?: string | undefined },
   timeoutMs: number,
@@ -18,8 +18,12 @@ export function engineClientOf(
   const key = given ?? flagValue(recipe.argv, "--api-key");
   return async (method, path, json) => {
     const { statusCode, body } = await pool.request({
-      ...{ method, signal, path: pathAt(url, path), idempotent: false },
-      ...{ headersTimeout: timerMs(timeoutMs), bodyTimeout: timerMs(timeoutMs) },
+      method,
+      signal,
+      path: pathAt(url, path),
+      idempotent: false,
+      headersTimeout: timerMs(timeoutMs),
+      bodyTimeout: timerMs(timeoutMs),
       headers: {
         ...(json !== undefined && { "content-type": "application/json" }),
         ...(key && { authorization: `Bearer ${key}` }),
@@ -33,9 +37,7 @@ export function engineClientOf(
       if (text.length > MAX_ANSWER_CHARACTERS) break;
     }
     if (statusCode < 300) return text;
-    throw new EngineRefusal(
-      `${method} ${path} answered ${statusCode} ${text.slice(0, QUOTED_CHARACTERS)}`.trim(),
-      statusCode,
-    );
+    const message = `${method} ${path} answered ${statusCode} ${text.slice(0, QUOTED_CHARACTERS)}`;
+    throw new EngineRefusal(message.trim(), statusCode);
   };
 }

@@ -7,9 +7,9 @@ const [BUSY_PERIOD_MS, IDLE_PERIOD_MS] = [250, 1000];
 const FETCH_MS = 2000;
 const MAX_RECEIPTS = 1000;
 
-export interface Watched {
+interface WatchedEngine {
   ask: Ask;
-  /** While there are some, it is busy in any case. */
+  /** Whether requests are in flight, which makes the engine busy in any case. */
   hasRequests(): boolean;
   /** How long an engine that gives no answer is still taken to render. */
   patienceMs(): number;
@@ -22,25 +22,25 @@ export class EngineWork {
   private readonly receipts = new Set<string>();
   private readonly stopped = new AbortController();
   private isWatching = false;
-  /** When it was last seen or suspected to be. */
+  /** When the engine was last seen or assumed to be busy. */
   private busyAtMs = -Infinity;
 
   constructor(
     private readonly work: Work,
-    private readonly engine: Watched,
+    private readonly engine: WatchedEngine,
   ) {}
 
   get renders(): boolean {
     return this.isBusy && this.work.submits !== undefined;
   }
 
-  /** One that takes submissions is asked all the time, as they may also reach it on its own port. */
+  /** An engine that takes submissions is always polled, as they may also reach it on its own port. */
   start(): void {
     if (this.work.submits) void this.watch();
   }
 
-  /** It counts as busy until it has said otherwise. */
-  suspect(receipt?: string): void {
+  /** Counts the engine as busy until it says otherwise. */
+  assumeBusy(receipt?: string): void {
     if (receipt !== undefined && this.receipts.size < MAX_RECEIPTS)
       this.onReceipt([...this.receipts.add(receipt)]);
     this.busyAtMs = nowMs();
@@ -48,10 +48,10 @@ export class EngineWork {
     void this.watch();
   }
 
-  /** With the receipts of an earlier daemon. */
+  /** Follows the renders that an earlier daemon stored. */
   resume(receipts: string[]): void {
     for (const receipt of receipts) this.receipts.add(receipt);
-    this.suspect();
+    this.assumeBusy();
   }
 
   stop(): void {
@@ -59,7 +59,7 @@ export class EngineWork {
     this.setBusy(false);
   }
 
-  /** An answer that makes no sense is no sign of work. Nothing, if there is no answer. */
+  /** Asks whether the engine is busy. A garbled answer counts as idle, and no answer gives undefined. */
   check(): Promise<boolean | undefined> {
     return this.work.isBusy(this.engine.ask, this.receipts).catch((error) => {
       // A server error must not pass for the end of a render.
@@ -78,7 +78,7 @@ export class EngineWork {
       const answer = !work.submits && engine.hasRequests() ? true : await this.check();
       if (answer) this.busyAtMs = nowMs();
       const graceMs = !work.submits ? 0 : answer === undefined ? engine.patienceMs() : FETCH_MS;
-      // An answer says nothing of what has come since it was asked for.
+      // An answer says nothing of work that arrived after the question.
       const goesOn = answer || (this.isBusy && askedAtMs < this.busyAtMs + graceMs);
       this.setBusy(goesOn && !stopped.signal.aborted);
       if (!this.isBusy && !work.submits) break;

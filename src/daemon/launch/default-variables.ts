@@ -2,7 +2,7 @@
 
 import type { EnvChanges } from "../../hardware/vendor.js";
 
-/** Lists what hotdesk set, so that work which is started from there does not take it for its user's choice. */
+/** The variable that lists what hotdesk set, so that nested work does not take those for the user's own. */
 const RECORD = "HOTDESK_DEFAULTS";
 /** No framework counts its CUDA context against its limit. */
 const CONTEXT_MIB = 512;
@@ -37,7 +37,7 @@ export function withDefaults(env: Environment, defaults: Record<string, string>)
   };
 }
 
-/** Those that a lease comes with, less those that the user has set. */
+/** A lease's default variables, less those that the user has set. */
 export const leaseDefaults = (
   { shares, defaults }: { shares: CardShare[]; defaults: Record<string, string> },
   own: Environment,
@@ -46,7 +46,7 @@ export const leaseDefaults = (
   ...frameworkLimits(shares, own),
 });
 
-/** `shares` are of the cards that it does not have whole. One figure has to do for all of them. */
+/** `shares` covers the cards that are not leased whole. A framework takes one figure for all cards. */
 function frameworkLimits(shares: CardShare[], own: Environment): Record<string, string> {
   if (shares.length === 0) return {};
   const usableMib = ({ mib }: CardShare) => Math.max(1, Math.floor(mib - Math.min(CONTEXT_MIB, mib / 2)));

@@ -11,12 +11,12 @@ import type { Look } from "./prepare.js";
 
 const [BACKLOG_RETRY_MS, BACKLOG_RETRIES] = [10, 1000];
 
-/** Stored with its attempt. */
-export interface Locked {
+/** How to reach a locked engine. Stored with the attempt. */
+export interface EngineAccess {
   key?: string;
-  /** It listens there, and its URL only gives the Host header. */
+  /** The engine's Unix socket. With one, the URL gives only the Host header. */
   socket?: string;
-  /** Has the socket or the key in it. */
+  /** The folder that holds the socket or the key. */
   privateFolder?: string;
 }
 
@@ -25,18 +25,18 @@ export function setUpLock(
   lock: Lock | undefined,
   prefix: string,
   user: User | undefined,
-): { locked: Locked } & Additions {
-  if (!lock) return { locked: {} };
-  if (lock.by === "variable") return { locked: { key: lock.key }, env: { [lock.variable]: lock.key } };
+): { access: EngineAccess } & Additions {
+  if (!lock) return { access: {} };
+  if (lock.by === "variable") return { access: { key: lock.key }, env: { [lock.variable]: lock.key } };
   if (lock.by === "socket") {
     const privateFolder = makePrivateFolder(prefix, {}, user);
-    return { locked: { privateFolder, socket: join(privateFolder, SOCKET_NAME) } };
+    return { access: { privateFolder, socket: join(privateFolder, SOCKET_NAME) } };
   }
   const privateFolder = makePrivateFolder(prefix, { [KEY_NAME]: `api-key: "${lock.key}"\n` }, user);
-  return { locked: { privateFolder, key: lock.key }, args: [lock.flag, join(privateFolder, KEY_NAME)] };
+  return { access: { privateFolder, key: lock.key }, args: [lock.flag, join(privateFolder, KEY_NAME)] };
 }
 
-/** With the engine's own rights, so that a link in the socket's place leads root to no other. */
+/** Connects with the engine's own rights, so that a link in the socket's place cannot lead root elsewhere. */
 export function socketConnector(path: string, asEngine: Look): buildConnector.connector {
   const open = (done: buildConnector.Callback, triesLeft: number) => {
     const socket = asEngine(() => connect(path));

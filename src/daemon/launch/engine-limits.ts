@@ -16,27 +16,27 @@ import type { Additions, Grant } from "../../engines/engine.js";
 import { sizingEngineOf } from "../../engines/index.js";
 import type { Recipe } from "../../engines/recipe.js";
 
-export function engineLimitsOf(state: State, holder: Holder, recipe: Recipe): Additions {
-  const { args = [], env } = cardLimitsOf(state, holder, recipe);
-  const estimate = modelOf(state, holder)?.weights.estimate;
-  const spareMib = spareHostMibOf(state, holder, estimate);
-  return { args, env: { ...sizingEngineOf(recipe)?.limitHostCaches?.(spareMib, recipe, estimate), ...env } };
+/** A model's grant, and the flags and variables that hold its engine to that. */
+export interface EngineLimits extends Additions {
+  grant: Grant;
 }
 
-function cardLimitsOf(state: State, holder: Holder, recipe: Recipe): Additions {
+export function engineLimitsOf(state: State, holder: Holder, recipe: Recipe): EngineLimits {
   const grant = grantOf(state, holder, recipe);
+  const engine = sizingEngineOf(recipe);
   // Figures for each card would not line up with the cards that it sees.
   const seesOthers = holder.claim.gpus === "every" && grant.cards.length < managedDevices(state).length;
-  if (grant.cards.length === 0 || seesOthers) return {};
-  const { args = [], env = {} } = sizingEngineOf(recipe)?.limit?.(grant, recipe) ?? {};
-  return { args: recipe.isWritten ? [] : args, env };
+  const { args = [], env } = (grant.cards.length > 0 && !seesOthers && engine?.limit?.(grant, recipe)) || {};
+  const estimate = modelOf(state, holder)?.weights.estimate;
+  const cacheLimits = engine?.limitHostCaches?.(spareHostMibOf(state, holder, estimate), recipe, estimate);
+  return { grant, args: recipe.isWritten ? [] : args, env: { ...cacheLimits, ...env } };
 }
 
-export function grantOf(state: State, holder: Holder, { spec }: Recipe): Grant {
+function grantOf(state: State, holder: Holder, { spec }: Recipe): Grant {
   const { lease, claim } = holder;
   const ledger = ledgerOf(state);
   const stated = claim.vram === "whole" ? null : claim.vram;
-  // One that sizes itself keeps to what was stated, even with the card to itself.
+  // An engine that sizes itself keeps to the stated size, even with the card to itself.
   const isStated =
     stated !== null && (spec.sizesItself || !(lease.provisional || learnedSizeOf(state, holder)));
   const cards = lease.devices.flatMap((uuid) => {

@@ -1,14 +1,14 @@
-/** What an engine adds to a launch after a look at the machine, and what a failed launch corrects of that. */
+/** The arguments that an engine adds to a launch after reading the machine, and their corrections. */
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import type { Grant, Preparation } from "../../engines/engine.js";
 import type { Recipe } from "../../engines/recipe.js";
 import { namesIn } from "../../engines/stores.js";
 
-/** One entry for each configured model at most. It lasts until the config is loaded again. */
+/** Keyed by recipe, so a correction lasts until the config is loaded again. */
 const correctedArgs = new WeakMap<Recipe, string[]>();
 
-/** So that later launches do not have to fail first. */
+/** Remembers the arguments that a failed launch called for, so that later launches need not fail first. */
 export function correctPreparation(recipe: Recipe, args: string[]): void {
   correctedArgs.set(recipe, args);
 }
@@ -25,6 +25,6 @@ export function emptyTempFolder(folder: string): void {
   try {
     for (const name of namesIn(folder)) rmSync(join(folder, name), { force: true });
   } catch {
-    // What is not a plain file of the engine's stays, and so does the folder.
+    // Anything but the engine's plain files stays, and so does the folder.
   }
 }

@@ -1,4 +1,4 @@
-/** What an attempt is given of its lease. */
+/** Turns a lease into an attempt's variables, cards, limits and container options. */
 
 import {
   amountOf,
@@ -10,29 +10,29 @@ import {
   idOf,
   isCard,
   MEMORY,
+  type Mount,
   managedDevices,
   type NestedShare,
   nameableDevices,
   type State,
 } from "../../core/index.js";
-import type { ContainerLaunch } from "../../drivers/driver.js";
-import { type Limits, NO_LIMITS } from "../../drivers/driver.js";
+import { type ContainerLaunch, type Limits, NO_LIMITS } from "../../drivers/driver.js";
 import { exposeOnly } from "../../hardware/gpus.js";
 import type { EnvChanges } from "../../hardware/vendor.js";
 import { ollamaDefaults } from "../../hardware/vulkan.js";
 import type { CardShare } from "./default-variables.js";
 
-export interface Given {
+export interface LeaseEnvironment {
   variables: EnvChanges;
-  /** Variables that a user's own win over. */
+  /** Variables that the user's own override. */
   defaults: Record<string, string>;
-  /** Those that it may use. */
+  /** The cards that the attempt may use. */
   cards: Device[];
-  /** Of those that it does not have whole. */
+  /** The share of each card that is not leased whole. */
   shares: CardShare[];
 }
 
-/** A whole-card lease with less than this is short of room for models, or for pinned ones. */
+/** A whole-card lease below this fraction counts as a share, as room was kept for models. */
 const NEARLY_WHOLE = 0.9;
 
 function sharesOf(state: State, { vram }: Claim, { portions, devices }: NestedShare): CardShare[] {
@@ -45,8 +45,12 @@ function sharesOf(state: State, { vram }: Claim, { portions, devices }: NestedSh
   });
 }
 
-/** With `nested`, what a run inside its lease is given. */
-export function givenTo(state: State, holder: Holder, nested?: { claim: Claim; share: NestedShare }): Given {
+/** With `nested`, the environment of a run inside the holder's lease. */
+export function givenTo(
+  state: State,
+  holder: Holder,
+  nested?: { claim: Claim; share: NestedShare },
+): LeaseEnvironment {
   const { lease } = holder;
   const { claim, share } = nested ?? { claim: holder.claim, share: lease };
   const portions = share.portions.filter(({ pool }) => isCard(pool));
@@ -65,7 +69,7 @@ export function givenTo(state: State, holder: Holder, nested?: { claim: Claim; s
   };
 }
 
-/** Nothing, where the program is to see what it would see without hotdesk. */
+/** Undefined if the program is to see what it would see without hotdesk. */
 function devicesToShow(state: State, gpus: number | "every", granted: string[]): Device[] | undefined {
   if (gpus === 0) return [];
   // The command's own flags may name any card that is not excluded.
@@ -76,7 +80,7 @@ function devicesToShow(state: State, gpus: number | "every", granted: string[]):
   return granted.flatMap((uuid) => state.devices.find((device) => device.uuid === uuid) ?? []);
 }
 
-/** They are the lease's, which has its VRAM too where that is the host's memory. A size of 0 is no limit. */
+/** The limits come from the lease, whose memory includes unified VRAM. A size of 0 is no limit. */
 export function limitsOf({ task, lease }: Holder, stated = { memory: false, cpus: false }): Limits {
   return {
     ...NO_LIMITS,
@@ -89,7 +93,9 @@ export function limitsOf({ task, lease }: Holder, stated = { memory: false, cpus
 export function containerFor(
   { kind, name, lease: { portions, devices } }: Holder,
   options: ContainerOptions,
+  moreMounts: Mount[],
   rest: Pick<ContainerLaunch, "cards" | "port" | "client" | "isConfined">,
 ): ContainerLaunch {
-  return { ...options, ...rest, lease: { kind, name, portions, devices } };
+  const mounts = [...options.mounts, ...moreMounts];
+  return { ...options, mounts, ...rest, lease: { kind, name, portions, devices } };
 }

@@ -1,27 +1,24 @@
-/** The checks that could refuse a launch. They run before anyone is evicted for it. */
+/** The checks that could refuse a launch, which run before anything is evicted for it. */
 import { statSync } from "node:fs";
 import type { Problem } from "../../common/problem.js";
-import { type ContainerOptions, exclusionsOf, type State } from "../../core/index.js";
+import { exclusionsOf, type State } from "../../core/index.js";
 import type { Recipe } from "../../engines/recipe.js";
 import { statOf } from "../../engines/sizes/files.js";
 import { weigh } from "../../engines/sizes/weights.js";
 import { hostOf, isListening, isLoopback } from "../../system/ports.js";
 import { findProgram } from "../../system/programs.js";
 
-/** Looks at files with the rights that a model has. */
-export type Look = <T>(look: () => T) => T;
+/** Runs an action with the file rights of the models' user. */
+export type Look = <T>(action: () => T) => T;
 
-export async function obstacleTo(recipe: Recipe, state: State, look: Look): Promise<Problem | undefined> {
+export async function obstacleTo(recipe: Recipe, state: State, asModel: Look): Promise<Problem | undefined> {
   const { spec, proxy } = recipe;
   // A port that one of our own attempts has is the planner's to free.
   const isOurs = () =>
     [...state.holders].some(({ exclusions }) => exclusionsOf(spec).some((key) => exclusions.includes(key)));
   const taken = spec.address !== null && !isOurs() && (await takenAddress(recipe, new URL(proxy)));
-  return look(() => missingPart(recipe)) ?? (taken && !isOurs() ? taken : undefined);
+  return asModel(() => missingPart(recipe)) ?? (taken && !isOurs() ? taken : undefined);
 }
-
-const missingMount = ({ mounts }: ContainerOptions): string | undefined =>
-  mounts.find(({ source }) => !statOf(source))?.source;
 
 function isClosed(path: string): boolean {
   try {
@@ -48,10 +45,8 @@ export function missingPart(recipe: Recipe): Problem | undefined {
     const cause = program.includes("/")
       ? `${program} is not a file that can be run`
       : `${program} is not on the daemon's PATH`;
-    return problem(
-      cause,
-      `Install it, or give its full path in the model's ${isWritten ? "`cmd`" : "`program`"}.`,
-    );
+    const key = isWritten ? "`cmd`" : "`program`";
+    return problem(cause, `Install it, or give its full path in the model's ${key}.`);
   }
   const absent = files.find(
     (file) => !(engine?.takes === "repository" ? statOf(file) : statOf(file)?.isFile()),
@@ -68,14 +63,14 @@ export function missingPart(recipe: Recipe): Problem | undefined {
         ? `Set its \`folder\` to your checkout of ${engine.name}.`
         : "Correct its `model` in the config.",
     );
-  const mount = container && missingMount(container);
+  const mount = container?.mounts.find(({ source }) => !statOf(source))?.source;
   if (mount !== undefined)
     return problem(`there is no ${mount} to mount`, "Make it, or correct its `mounts`.");
   const { damage } = weigh(recipe);
   return damage?.refuses ? problem(damage.cause, "Download it again, or name another file.") : undefined;
 }
 
-/** Whether its address falls silent when it stops. A server on another machine may just stay up. */
+/** Whether the address falls silent when the model stops. A server on another machine may stay up. */
 export const ownsAddress = (recipe: Recipe, url: URL): boolean =>
   recipe.stopArgv !== null || isLoopback(hostOf(url));
 

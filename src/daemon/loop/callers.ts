@@ -1,30 +1,30 @@
-/** Asks the core for a model or a place in the queue, and takes each answer to the one who asked. */
+/** Sends the core the events that get an answer, and routes each answer to its caller. */
 
 import { type Problem, ProblemError } from "../../common/problem.js";
 import type { Effect, Event, EventOf, Holder, Submission } from "../../core/index.js";
 
 type Answer = Extract<Effect, { caller: number }>;
-type Call = Omit<Extract<Event, { type: "called" }>, "type" | "caller">;
-type Caller = (answer: Answer) => void;
+type ModelCall = Omit<EventOf<"called">, "type" | "caller">;
+type OnAnswer = (answer: Answer) => void;
 
 export const HUNG_UP: Problem = { code: "cancelled", message: "The caller hung up.", hint: "Try again." };
 
 export class Callers {
-  private readonly waiting = new Map<number, Caller>();
+  private readonly waiting = new Map<number, OnAnswer>();
   private nextId = 1;
 
   constructor(private readonly send: (event: Event) => void) {}
 
-  /** Returns the way to hang up. */
-  call(call: Call, caller: Caller): () => void {
-    const id = this.register(caller);
+  /** Asks for a model. Returns a function that hangs up. */
+  call(call: ModelCall, onAnswer: OnAnswer): () => void {
+    const id = this.register(onAnswer);
     this.send({ type: "called", caller: id, ...call });
     return () => {
       if (this.waiting.delete(id)) this.send({ type: "hung_up", caller: id, model: call.model });
     };
   }
 
-  load(call: Call, signal: AbortSignal): Promise<Holder> {
+  load(call: ModelCall, signal: AbortSignal): Promise<Holder> {
     return new Promise((resolve, reject) => {
       const hangUp = this.call(call, (answer) => {
         if (answer.type === "admit") resolve(answer.holder);
@@ -58,13 +58,13 @@ export class Callers {
 
   /** Each caller is answered once. */
   answer(answer: Answer): void {
-    const caller = this.waiting.get(answer.caller);
+    const onAnswer = this.waiting.get(answer.caller);
     this.waiting.delete(answer.caller);
-    caller?.(answer);
+    onAnswer?.(answer);
   }
 
-  private register(caller: Caller): number {
-    this.waiting.set(this.nextId, caller);
+  private register(onAnswer: OnAnswer): number {
+    this.waiting.set(this.nextId, onAnswer);
     return this.nextId++;
   }
 }

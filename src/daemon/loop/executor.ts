@@ -23,9 +23,9 @@ import { weigh } from "../../engines/sizes/weights.js";
 import { Meter } from "../../metrics/meter.js";
 import { attemptRecordOf, recordOf } from "../../store/records.js";
 import type { Batch } from "../../store/store.js";
+import { PortPicker } from "../../system/port-picker.js";
 import { nowMs, wallOffsetMs } from "../../system/time.js";
 import { Attempts } from "../attempts/attempts.js";
-import { TaskAttempt } from "../attempts/task-attempt.js";
 import { Backends } from "../backends/backends.js";
 import { obstacleTo } from "../launch/prepare.js";
 import { Containers } from "../machine/containers.js";
@@ -43,7 +43,6 @@ import { Callers } from "./callers.js";
 import { Loop } from "./loop.js";
 import type { World } from "./writer.js";
 
-const SPANS_PERIOD_MS = 60_000;
 const REREAD_MS = 1000;
 
 export class Executor implements World {
@@ -56,50 +55,61 @@ export class Executor implements World {
   readonly orphans: Orphans;
   private readonly pulls: Pulls;
   private readonly quotas: Quotas;
-  readonly clients = new Clients(({ id }, is) => this.loop.send({ type: "client", id, is }));
+  readonly clients: Clients;
   recipes = new Map<string, Recipe>();
+  /** Each recipe under its name and under every alias. */
+  recipesByAlias = new Map<string, Recipe>();
   private readonly housekeeping: Housekeeping;
   private readonly grantFiles: GrantFiles;
-  private readonly heartbeat = setInterval(() => this.publishGrants(), GRANTS_HEARTBEAT_MS);
   readonly nestedRuns: NestedRuns;
   private readonly meter = new Meter();
-  private readonly metering = setInterval(() => this.keepSpans(), SPANS_PERIOD_MS);
+  private readonly timers: NodeJS.Timeout[];
 
   constructor(
     private readonly parts: Parts,
     public config: DaemonConfig,
   ) {
     const { store } = parts;
-    const stored = {
+    const state = newState({
+      settings: config.settings,
+      tokenPrefix: randomBytes(6).toString("hex"),
       nextId: Math.max(store.lastId(), parts.logs.lastId) + 1,
       sizes: store.sizes(),
       pauses: store.pauses(),
-    };
-    this.loop = new Loop(
-      newState({ settings: config.settings, tokenPrefix: randomBytes(6).toString("hex"), ...stored }),
-      this,
-      { before: () => this.beforeTurn(), after: () => this.afterTurn() },
-    );
-    this.grantFiles = new GrantFiles(store.home, (message) => this.warn(message));
-    this.attempts = new Attempts(parts, this.loop, () => maxPidsOf(this.config));
-    this.sensors = new Sensors(this.attempts);
-    this.housekeeping = new Housekeeping(parts, () => this.config, {
-      written: () => this.attempts.all.map(({ log }) => log),
-      isLive: (id) => liveWorkload(this.loop.state, id) !== undefined,
     });
+    this.loop = new Loop(state, this, { before: () => this.beforeTurn(), after: () => this.afterTurn() });
+    this.clients = new Clients(this.loop);
+    this.grantFiles = new GrantFiles(store.home, (message) => this.warn(message));
+    const ports = new PortPicker();
+    this.attempts = new Attempts({ ...parts, loop: this.loop, ports, maxPids: () => maxPidsOf(this.config) });
+    this.sensors = new Sensors(this.attempts);
+    this.housekeeping = new Housekeeping(parts, this.loop, this.attempts);
     this.nestedRuns = new NestedRuns(this.loop, this.attempts);
     this.containers = new Containers(parts, this.loop);
     this.orphans = new Orphans(parts, this.loop, () => sessionClocksOf(this.config));
-    this.pulls = new Pulls(this.containers, (event) => this.loop.send(event));
+    this.pulls = new Pulls(this.containers, this.loop);
     this.quotas = new Quotas(parts, this.containers, this.attempts);
     this.configure(config);
     this.recover();
+    this.timers = [
+      setInterval(() => this.clients.check(), 500),
+      setInterval(() => this.nestedRuns.check(), 500),
+      setInterval(() => this.containers.poll(), 1000),
+      setInterval(() => this.housekeeping.tidy(this.config), 2000),
+      setInterval(() => this.publishGrants(), GRANTS_HEARTBEAT_MS),
+      setInterval(() => this.sensors.rereadLimits(), 60_000),
+      setInterval(() => this.loop.until(() => true).then(() => this.saveSpans()), 60_000),
+    ];
+    if (parts.users.isSystem) this.timers.push(setInterval(() => this.quotas.orderKills(), 500));
   }
 
   configure(config: DaemonConfig): void {
     const { settings, probeTimeoutMs, recipes } = config;
     this.config = config;
     this.recipes = new Map(recipes.map((recipe) => [recipe.spec.name, recipe]));
+    this.recipesByAlias = new Map(
+      recipes.flatMap((recipe) => [recipe.spec.name, ...recipe.aliases].map((name) => [name, recipe])),
+    );
     this.sensors.tools.timeoutMs = probeTimeoutMs;
     this.backends.queueTimeoutMs = settings.queueTimeoutMs;
     for (const backend of this.attempts.backends) {
@@ -111,7 +121,7 @@ export class Executor implements World {
     for (const { container } of recipes) if (container) void this.containers.use(container.driver);
   }
 
-  /** The live workload, or one that has ended where the store does not yet say so. */
+  /** A live workload, or one whose end is not yet stored. */
   workload(id: number): Workload | undefined {
     return liveWorkload(this.loop.state, id) ?? this.loop.writer.unsavedWorkload(id);
   }
@@ -126,9 +136,9 @@ export class Executor implements World {
 
   commit({ workloads, sizes, pauses, submissions, attempts, notices }: Changes): void {
     const { store, logs, users, notifier } = this.parts;
-    // Before the write to the disk, which the other daemons need not wait for.
+    // Releases the shared lock before the write to the disk, so that other daemons do not wait for that.
     this.publishGrants();
-    // A fleet job's origin tells of its beginning and its end.
+    // A fleet job's origin reports that it was queued and that it ended.
     const own = notices.filter(
       ({ type, workload }) => !(workload.task?.fleetAttempt && /^(queued|ended)$/.test(type)),
     );
@@ -146,7 +156,7 @@ export class Executor implements World {
       events,
     });
     if (events.length > 0) notifier.wakeSenders();
-    for (const id of forgotten) this.housekeeping.attempt(() => logs.removeTask(id));
+    for (const id of forgotten) this.housekeeping.tryTo(() => logs.removeTask(id));
   }
 
   warn(message: string): void {
@@ -180,14 +190,14 @@ export class Executor implements World {
         break;
       case "open":
       case "close":
-        if (backend) backends.noteBackend(backend, effect.type === "open");
+        if (backend) backends.setOpen(backend, effect.type === "open");
         break;
       case "end":
-        attempts.end(effect, this.config.killAfterMs);
+        attempts.end(effect, this.config);
         break;
       case "released":
-        if (backend) backends.forgetBackend(backend);
-        this.housekeeping.attempt(() => attempts.release(effect.token));
+        if (backend) backends.remove(backend);
+        this.housekeeping.tryTo(() => attempts.release(effect.token));
         break;
       case "admit":
       case "accept":
@@ -198,7 +208,7 @@ export class Executor implements World {
       case "progress": {
         const { phase, workload, message } = effect.progress;
         if (phase === "warning")
-          this.housekeeping.attempt(() => this.parts.logs.of(workload).append(`[hotdesk] ${message}\n`));
+          this.housekeeping.tryTo(() => this.parts.logs.of(workload).append(`[hotdesk] ${message}\n`));
         this.parts.metrics.noteProgress(effect.progress);
         this.parts.journal.publish(effect.progress);
         break;
@@ -209,18 +219,13 @@ export class Executor implements World {
   }
 
   saveSpans(): void {
-    this.housekeeping.attempt(() => this.meter.flush((spans) => this.parts.store.spans.save(spans)));
+    this.housekeeping.tryTo(() => this.meter.flush((spans) => this.parts.store.spans.save(spans)));
   }
 
   close(): void {
-    this.housekeeping.close();
-    clearInterval(this.metering);
-    clearInterval(this.heartbeat);
-    this.nestedRuns.close();
-    this.quotas.close();
+    for (const timer of this.timers) clearInterval(timer);
     this.saveSpans();
     this.loop.close();
-    this.containers.close();
     this.orphans.close();
     this.sensors.tools.close();
     this.parts.journal.flush();
@@ -255,20 +260,20 @@ export class Executor implements World {
     const { state } = this.loop;
     this.publishGrants();
     this.meter.note(state, this.parts.users.owner, nowMs(), wallOffsetMs());
-    for (const attempt of this.attempts.all) if (attempt instanceof TaskAttempt) attempt.showWarning();
+    for (const attempt of this.attempts.tasks) attempt.showWarning();
   }
 
   private publishGrants(): void {
     this.grantFiles.publish(ownGrants(this.loop.state));
   }
 
-  /** What an earlier daemon left goes on the ledger before anything else is looked at. */
+  /** Puts an earlier daemon's work on the ledger, ahead of any other event. */
   private recover(): void {
     const { store } = this.parts;
     const workloads = store.unfinished();
     this.loop.send({ type: "recovered", workloads });
     this.attempts.recover(workloads.filter(isHolder), this.recipes);
-    // A turn takes the backends' news first, which would be before it knows of their leases.
+    // A turn takes the backends' activity first, which here would be before the core knows their leases.
     for (const event of this.takeActivity()) this.loop.send(event);
     for (const workload of workloads) {
       const client =
@@ -277,7 +282,7 @@ export class Executor implements World {
     }
   }
 
-  /** A tool's failure is a reading like any other. Our own (no descriptors left) is tried again. */
+  /** A tool's failure is part of a reading. The daemon's own, such as too few descriptors, is retried. */
   private async read(sensor: SensorName): Promise<void> {
     const { loop, sensors } = this;
     try {
@@ -301,11 +306,8 @@ export class Executor implements World {
   }
 
   private weigh(recipe: Recipe): void {
-    this.loop.send({
-      type: "weighed",
-      model: recipe.spec.name,
-      weights: this.parts.users.asService(() => weigh(recipe).weights),
-    });
+    const { weights } = this.parts.users.asService(() => weigh(recipe));
+    this.loop.send({ type: "weighed", model: recipe.spec.name, weights });
   }
 
   private async prepare(workload: Workload): Promise<void> {
@@ -323,9 +325,5 @@ export class Executor implements World {
       if (!fault || !task) this.loop.send({ type: "unlaunchable", id, problem: problemOf(error) });
       else if (workload.queue) setTimeout(() => this.prepare(workload), REREAD_MS).unref();
     }
-  }
-
-  private keepSpans(): void {
-    void this.loop.until(() => true).then(() => this.saveSpans());
   }
 }

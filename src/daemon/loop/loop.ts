@@ -1,4 +1,4 @@
-/** Gives the writer a turn whenever something has happened, or a time of the core's has come. */
+/** Gives the writer a turn whenever an event arrives, or a deadline of the core's is due. */
 
 import type { Problem } from "../../common/problem.js";
 import { type Event, type State, watchesActivity } from "../../core/index.js";
@@ -7,7 +7,7 @@ import { type World, Writer } from "./writer.js";
 
 const RETRY_TURN_MS = 1;
 
-export interface TurnHooks {
+interface TurnHooks {
   /** False puts the turn off for a moment. */
   before(): boolean;
   after(): void;
@@ -29,7 +29,7 @@ export class Loop {
     this.writer = new Writer(state, world);
   }
 
-  /** Until then, events are only collected. */
+  /** Before this call, events are only collected. */
   start(): void {
     this.isRunning = true;
     this.schedule();
@@ -45,7 +45,7 @@ export class Loop {
     this.schedule();
   }
 
-  /** A model turned busy or idle. Most of the time nothing hangs on that, and no turn is run. */
+  /** Call when a model turns busy or idle. A turn is run only if some decision waits on that. */
   noticeActivity(): void {
     if (this.watchesActivity) this.schedule();
   }

@@ -16,7 +16,7 @@ const RESAVE_MS = 1000;
 const HOLD_OFF_MS = 5000;
 
 export interface World {
-  /** What has happened at the backends since the last turn. */
+  /** The backends' activity since the last turn. */
   takeActivity(): Event[];
   /** Why the disk has too little room for new work, if it has. */
   shortage(): string | undefined;
@@ -25,14 +25,14 @@ export interface World {
   warn(message: string): void;
 }
 
-/** It has no timer and no clock of its own, so that the simulator can drive it. */
+/** The writer has no timer or clock of its own, so that the simulator can drive it. */
 export class Writer {
   private pending: Event[] = [];
   private unsaved: { changes: Changes; fault: Problem } | undefined;
   private heldOff: { untilMs: number; fault: Problem } | undefined;
-  /** An attempt's exit file is the only record of its end until that is stored. */
+  /** Releases that wait for a commit, as they delete the exit file, the only record of an attempt's end. */
   private unreleased: Effect[] = [];
-  /** Submitted in a turn whose write failed. To the world they never were. */
+  /** Workloads submitted in a turn whose write failed. No event is sent about them. */
   private readonly refused = new WeakSet<Workload>();
 
   constructor(
@@ -49,14 +49,14 @@ export class Writer {
     return undefined;
   }
 
-  /** A launch has met a fault of the machine. */
+  /** Starts nothing for a while, after a launch has met a fault of the machine. */
   holdOff(fault: Problem, nowMs: number): void {
     this.heldOff = { untilMs: nowMs + HOLD_OFF_MS, fault };
   }
 
-  /** Returns when it has to run again, if nothing else happens. */
+  /** Returns the time of the next turn, if no event comes first. */
   turn(nowMs: number): number {
-    const events = [...this.faultNews(nowMs), ...this.world.takeActivity(), ...this.pending];
+    const events = [...this.faultEvents(nowMs), ...this.world.takeActivity(), ...this.pending];
     this.pending = [];
     const { changes, effects, wakeAtMs, didNotConverge } = advance(this.state, events, nowMs);
     if (didNotConverge)
@@ -68,7 +68,7 @@ export class Writer {
     return Math.min(wakeAtMs, this.state.machineFault ? nowMs + RESAVE_MS : Infinity);
   }
 
-  private faultNews(nowMs: number): Event[] {
+  private faultEvents(nowMs: number): Event[] {
     if (this.heldOff && nowMs >= this.heldOff.untilMs) this.heldOff = undefined;
     const shortage = this.world.shortage();
     const fault = (this.unsaved ?? this.heldOff)?.fault ?? (shortage ? storageProblem(shortage) : null);
@@ -77,7 +77,7 @@ export class Writer {
     return [{ type: "machine_fault", fault }];
   }
 
-  /** What is not on the disk could not be found again after a crash: it is neither started nor accepted. */
+  /** While changes are unsaved, nothing is started or accepted, as a crash would lose track of it. */
   private carryOut(effect: Effect): void {
     const fault = this.unsaved?.fault;
     if (fault && effect.type === "launch") {

@@ -1,24 +1,23 @@
-/** Keeps the core told of the container runtimes that are in use: whether they answer, and their size. */
+/** Tells the core whether each container runtime in use answers, and how large it is. */
 
 import { ProblemError } from "../../common/problem.js";
-import { containersOf, type Event, RUNTIMES, type RuntimeName, type State } from "../../core/index.js";
+import { containersOf, RUNTIMES, type RuntimeName } from "../../core/index.js";
 import type { Runtime } from "../../drivers/runtime.js";
 import { nowMs } from "../../system/time.js";
+import type { Loop } from "../loop/loop.js";
 import type { Parts } from "../parts.js";
 
-const POLL_MS = 1000;
-/** One stays in use for this long after it was asked for, while that submission is on its way. */
+/** A runtime stays in use this long after it was asked for, to cover a submission on its way. */
 const LINGER_MS = 3000;
 
 export class Containers {
-  /** When each one that is in use was last wanted. */
+  /** When each runtime in use was last wanted. */
   private readonly wantedAtMs = new Map<RuntimeName, number>();
-  private readonly told = new Map<RuntimeName, string | undefined>();
-  private readonly timer = setInterval(() => this.poll(), POLL_MS).unref();
+  private readonly lastFaults = new Map<RuntimeName, string | undefined>();
 
   constructor(
     private readonly parts: Parts,
-    private readonly loop: { state: State; send(event: Event): void },
+    private readonly loop: Loop,
   ) {
     for (const name of RUNTIMES) this.driverOf(name).connection.onChange = () => this.report(name);
   }
@@ -27,7 +26,7 @@ export class Containers {
     return [...this.wantedAtMs.keys()].map((name) => this.driverOf(name));
   }
 
-  /** Resolves once it has been asked how it is. */
+  /** Marks a runtime as in use, after checking its health. */
   async use(name: RuntimeName): Promise<Runtime> {
     const driver = this.driverOf(name);
     await driver.connection.check();
@@ -35,7 +34,7 @@ export class Containers {
     return driver;
   }
 
-  /** Refuses work for a runtime that is not there. One that is only silent may yet answer. */
+  /** Refuses work for a runtime that is absent. A runtime that is only silent may yet answer. */
   async require(name: RuntimeName): Promise<void> {
     const { connection } = this.driverOf(name);
     const isKnownSilent = connection.reading.fault && !connection.isAbsent && this.wantedAtMs.has(name);
@@ -43,10 +42,6 @@ export class Containers {
     const { fault } = connection.reading;
     if (fault && connection.isAbsent) throw new ProblemError(fault);
     this.want(name);
-  }
-
-  close(): void {
-    clearInterval(this.timer);
   }
 
   private driverOf(name: RuntimeName): Runtime {
@@ -63,15 +58,15 @@ export class Containers {
     if (!this.wantedAtMs.has(name)) return;
     const { reading } = this.driverOf(name).connection;
     const { fault } = reading;
-    const earlier = this.told.get(name);
-    this.told.set(name, fault?.message);
+    const earlier = this.lastFaults.get(name);
+    this.lastFaults.set(name, fault?.message);
     if (fault && fault.message !== earlier) this.parts.journal.warn(`${fault.message} ${fault.hint}`);
     if (!fault && earlier) this.parts.journal.write(`${name} answers again.`);
     this.loop.send({ type: "runtime_read", driver: name, reading });
   }
 
-  /** A runtime that has no work of ours is left in peace, so that one which starts on demand can exit. */
-  private poll(): void {
+  /** A runtime with no work of ours is not polled, so that a socket-activated one can exit. */
+  poll(): void {
     const { state } = this.loop;
     const busy = new Set([
       ...[...state.holders].map(({ lease }) => lease.container?.driver),

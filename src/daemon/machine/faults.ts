@@ -1,4 +1,4 @@
-/** Faults that would fail any launch. They hold the queue, and count against no workload. */
+/** Faults that would fail any launch. Such a fault holds the queue, and counts against no workload. */
 
 import { messageOf, type Problem, ProblemError } from "../../common/problem.js";
 

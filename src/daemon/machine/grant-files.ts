@@ -20,12 +20,10 @@ const EXPIRY_MS = 30_000;
 const LOCK_TIMEOUT_MS = 1000;
 const ABANDONED_MS = 60 * 60_000;
 const [MAX_FILES, MAX_FILE_BYTES] = [1024, 2 ** 18];
+const MAX_MIB = 2 ** 30;
 
-const mib = z
-  .number()
-  .min(0)
-  .max(2 ** 30);
-/** Daemons of other releases read this, so a field may be added but never changed. */
+const mib = z.number().min(0).max(MAX_MIB);
+/** Daemons of other releases read this format, so a field may be added but never changed. */
 const grantFile = z.object({
   boot: z.string(),
   writtenAtMs: z.number(),
@@ -49,7 +47,7 @@ export class GrantFiles {
 
   /** False if another daemon is deciding, and this one is to try again in a moment. */
   lock(): boolean {
-    this.attempt(() => {
+    this.tryTo(() => {
       this.folder ??= openSync(runtimeFolder(), "r");
     });
     if (this.folder === undefined) return true;
@@ -58,9 +56,9 @@ export class GrantFiles {
     return this.refusedSinceMs === undefined || monotonicMs() - this.refusedSinceMs > LOCK_TIMEOUT_MS;
   }
 
-  /** Nothing, if the folder cannot be listed. */
+  /** Undefined if the folder cannot be listed. */
   readOthers(): OtherGrant[] | undefined {
-    return this.attempt(() =>
+    return this.tryTo(() =>
       readdirSync(runtimeFolder())
         .filter((name) => /^hotdesk-.*\.grants$/.test(name))
         .map((name) => join(runtimeFolder(), name))
@@ -75,7 +73,7 @@ export class GrantFiles {
     const [text, atMs] = [JSON.stringify(grants), monotonicMs()];
     const isDue = grants.length > 0 && atMs - this.published.atMs >= GRANTS_HEARTBEAT_MS / 2;
     if (text !== this.published.text || isDue)
-      this.attempt(() => {
+      this.tryTo(() => {
         if (grants.length === 0) rmSync(this.path, { force: true });
         else this.write(JSON.stringify({ boot: bootId(), writtenAtMs: atMs, grants }));
         this.published = { text, atMs };
@@ -97,7 +95,7 @@ export class GrantFiles {
     renameSync(draft, this.path);
   }
 
-  private attempt<T>(action: () => T): T | undefined {
+  private tryTo<T>(action: () => T): T | undefined {
     try {
       return action();
     } catch (error) {
@@ -120,6 +118,6 @@ function grantsIn(path: string): OtherGrant[] {
     return grants.map((grant) => ({ ...grant, user }));
   } catch (error) {
     if (isOutOfResources(error)) throw error;
-    return []; // It has just been removed, or no daemon wrote it.
+    return []; // The file has just been removed, or no daemon wrote it.
   }
 }

@@ -1,23 +1,22 @@
-/** Keeps the state folder within its bounds. None of it may stop the daemon. */
+/** Keeps the state folder within its bounds. No failure here may stop the daemon. */
 
 import { messageOf } from "../../common/problem.js";
 import type { DaemonConfig } from "../../config/options.js";
-import type { LogUsers } from "../../store/logs.js";
+import { liveWorkload } from "../../core/index.js";
+import type { Attempts } from "../attempts/attempts.js";
+import type { Loop } from "../loop/loop.js";
 import type { Parts } from "../parts.js";
 
-const PERIOD_MS = 2000;
-
 export class Housekeeping {
-  private readonly timer = setInterval(() => this.tidy(), PERIOD_MS);
   private isTidyingLogs = false;
 
   constructor(
     private readonly parts: Parts,
-    private readonly config: () => DaemonConfig,
-    private readonly users: Omit<LogUsers, "warn">,
+    private readonly loop: Loop,
+    private readonly attempts: Attempts,
   ) {}
 
-  attempt(chore: () => void): void {
+  tryTo(chore: () => void): void {
     try {
       chore();
     } catch (error) {
@@ -25,20 +24,17 @@ export class Housekeeping {
     }
   }
 
-  close(): void {
-    clearInterval(this.timer);
-  }
-
-  private tidy(): void {
-    this.attempt(() => this.parts.store.tidy(this.config().keepEnvironmentMs));
-    if (!this.isTidyingLogs) void this.tidyLogs();
-  }
-
-  private async tidyLogs(): Promise<void> {
-    const { logs, journal } = this.parts;
+  async tidy({ keepEnvironmentMs, logLimits }: DaemonConfig): Promise<void> {
+    const { store, logs, journal } = this.parts;
+    this.tryTo(() => store.tidy(keepEnvironmentMs));
+    if (this.isTidyingLogs) return;
     this.isTidyingLogs = true;
     await logs
-      .tidy(this.config().logLimits, { ...this.users, warn: (message) => journal.warn(message) })
+      .tidy(logLimits, {
+        written: () => this.attempts.all.map(({ log }) => log),
+        isLive: (id) => liveWorkload(this.loop.state, id) !== undefined,
+        warn: (message) => journal.warn(message),
+      })
       .catch((error) => journal.warn(`Cannot keep the logs within their limits: ${messageOf(error)}.`));
     this.isTidyingLogs = false;
   }

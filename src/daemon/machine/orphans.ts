@@ -1,31 +1,32 @@
-/** Finds the containers of this daemon that no record speaks of. */
+/** Adopts or removes this daemon's containers that have no record in the store. */
 
 import { messageOf } from "../../common/problem.js";
-import type { Event, State, Task } from "../../core/index.js";
+import type { Task } from "../../core/index.js";
 import type { ListedContainer, Runtime } from "../../drivers/runtime.js";
 import { NO_DETAILS } from "../../store/records.js";
 import { sleep } from "../../system/time.js";
 import { PLAIN_PLAN } from "../attempts/task-plan.js";
+import type { Loop } from "../loop/loop.js";
 import type { Parts } from "../parts.js";
 
 const POLL_MS = 1000;
 /** A runtime that did not answer is asked again after this many polls. */
 const PAUSE_POLLS = 15;
-/** How long start-up waits to hear what a runtime has left. */
+/** How long start-up waits for a runtime to list its containers. */
 const FIRST_WAIT_MS = 3000;
 
 export class Orphans {
   private readonly pauses = new Map<Runtime, number>();
   private timer: NodeJS.Timeout | undefined;
 
-  /** `clocks` are for a session that is found. */
+  /** `clocks` gives an adopted session its deadlines. */
   constructor(
     private readonly parts: Parts,
-    private readonly loop: { state: State; send(event: Event): void },
+    private readonly loop: Loop,
     private readonly clocks: () => Task["clocks"],
   ) {}
 
-  /** Resolves when they are on the ledger, or a runtime has been waited for long enough. */
+  /** Resolves once the orphans are adopted, or after `FIRST_WAIT_MS`. */
   async start(): Promise<void> {
     const drivers = Object.values(this.parts.drivers.runtimes);
     const poll = () => Promise.all(drivers.map((driver) => this.poll(driver)));
@@ -45,16 +46,16 @@ export class Orphans {
     if (pause > 0 || !driver.mayHaveStrays) return;
     driver.mayHaveStrays = false;
     this.pauses.set(driver, Infinity);
-    const isDone = await this.survey(driver).catch((error) => {
+    const isDone = await this.scan(driver).catch((error) => {
       this.parts.journal.warn(`Cannot take over what ${driver.name} has left: ${messageOf(error)}.`);
     });
     driver.mayHaveStrays ||= !isDone;
     this.pauses.set(driver, isDone === undefined ? PAUSE_POLLS : 0);
   }
 
-  /** Resolves to whether that was all, or to nothing if there was no answer. */
-  private async survey(driver: Runtime): Promise<boolean | undefined> {
-    // One may end, and another begin, while the answer is on its way.
+  /** Resolves to whether no further scan is needed, or to undefined if the runtime did not answer. */
+  private async scan(driver: Runtime): Promise<boolean | undefined> {
+    // Attempts may end and begin while the runtime's answer is on its way.
     const before = this.liveTokens();
     const listed = await driver.list().catch(() => undefined);
     if (!listed) return undefined;
@@ -62,11 +63,11 @@ export class Orphans {
     for (const container of listed.filter(({ token }) => !known.has(token)))
       if (container.isRunning) this.adopt(driver, container);
       else await driver.remove(container);
-    // An attempt may be let go with no word of a container that was made for it.
+    // An attempt may be released without ever learning of a container that was created for it.
     return listed.every(({ token, isRunning }) => isRunning || !known.has(token));
   }
 
-  /** At start-up only the store knows of them, and after a failed write only the core. */
+  /** At start-up only the store knows the attempts, and after a failed write only the core does. */
   private liveTokens(): string[] {
     return [
       ...this.parts.store.liveAttempts().keys(),
@@ -77,9 +78,7 @@ export class Orphans {
   private adopt(driver: Runtime, { token, handle, lease, image }: ListedContainer): void {
     this.parts.store.saveAttempt({ token, plan: JSON.stringify(PLAIN_PLAN), handle });
     const container = { driver: driver.name, image };
-    this.loop.send({
-      type: "found",
-      orphan: { ...lease, token, container, clocks: this.clocks(), details: NO_DETAILS },
-    });
+    const orphan = { ...lease, token, container, clocks: this.clocks(), details: NO_DETAILS };
+    this.loop.send({ type: "found", orphan });
   }
 }

@@ -1,16 +1,17 @@
-/** Gets images before their workloads are planned for. Those who want the same one share one pull. */
+/** Pulls images before their workloads are planned for. Workloads with the same image share one pull. */
 
 import { formatMib } from "../../common/format.js";
 import type { Problem } from "../../common/problem.js";
-import { type Container, type Event, imageKeyOf, isWaiter, type Workload } from "../../core/index.js";
+import { type Container, imageKeyOf, isWaiter, type Workload } from "../../core/index.js";
 import { type PullProgress, RuntimeRefusal } from "../../drivers/runtime.js";
 import { sleep } from "../../system/time.js";
+import type { Loop } from "../loop/loop.js";
 import type { Containers } from "./containers.js";
 
 const RETRY_MS = 1000;
 const TRIES = 3;
-/** Anything else may be a blip of the network. */
-const FOR_GOOD = /not found|unknown|denied|unauthorized|invalid|lowercase|no progress/i;
+/** Other errors may be a passing fault of the network. */
+const PERMANENT_ERROR = /not found|unknown|denied|unauthorized|invalid|lowercase|no progress/i;
 const REPORT_MS = 2000;
 
 interface Pull {
@@ -23,10 +24,10 @@ export class Pulls {
 
   constructor(
     private readonly containers: Containers,
-    private readonly send: (event: Event) => void,
+    private readonly loop: Loop,
   ) {}
 
-  /** Resolves once the image is there or no one waits, or else to why it cannot be had. */
+  /** Resolves once the image is present or no longer wanted, or to the reason why the pull failed. */
   async ensure(container: Container, waiter: Workload): Promise<Problem | undefined> {
     const key = imageKeyOf(container);
     let pull = this.underWay.get(key);
@@ -57,7 +58,7 @@ export class Pulls {
         await this.pull(container, waiters);
         return (await runtime.hasImage(container.image)) ? undefined : "it is not there afterwards";
       } catch (error) {
-        if (error instanceof RuntimeRefusal && (FOR_GOOD.test(error.message) || ++refusals >= TRIES))
+        if (error instanceof RuntimeRefusal && (PERMANENT_ERROR.test(error.message) || ++refusals >= TRIES))
           return error.message;
         await sleep(RETRY_MS);
       }
@@ -68,12 +69,12 @@ export class Pulls {
   private async pull(container: Container, waiters: Workload[]): Promise<void> {
     const runtime = await this.containers.use(container.driver);
     const unwanted = new AbortController();
-    let [latest, told] = [`Pulling ${container.image}.`, ""];
+    let [latest, reported] = [`Pulling ${container.image}.`, ""];
     const report = () => {
       // A model's clients give up long before a large image is in, and then ask again.
       if (!waiters.some(({ queue, task }) => !task || queue)) unwanted.abort();
-      if (latest !== told) this.send({ type: "pulling", container, progress: latest });
-      told = latest;
+      if (latest !== reported) this.loop.send({ type: "pulling", container, progress: latest });
+      reported = latest;
     };
     const onProgress = ({ doneBytes, totalBytes }: PullProgress) => {
       const [done, total] = [doneBytes, totalBytes].map((bytes) => formatMib(Math.ceil(bytes / 2 ** 20)));
@@ -83,7 +84,7 @@ export class Pulls {
     report();
     await runtime.pull(container.image, onProgress, unwanted.signal).finally(() => {
       clearInterval(timer);
-      this.send({ type: "pulling", container, progress: null });
+      this.loop.send({ type: "pulling", container, progress: null });
     });
   }
 }

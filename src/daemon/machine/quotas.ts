@@ -1,62 +1,51 @@
-/** Keeps each driver's jobs, together, within the CPU budget, and on a system-wide daemon within that of memory. */
+/** Limits each driver's jobs, together, to the CPU budget, and on a system-wide daemon to the memory budget. */
 import { freemem, totalmem } from "node:os";
 import { sum } from "../../common/numbers.js";
 import type { DaemonConfig } from "../../config/options.js";
 import { amountOf, cpuBudgetOf, MEMORY, memoryBudgetOf, type State } from "../../core/index.js";
 import { orderOomKills } from "../../drivers/cgroups/oom-order.js";
-import type { JobsBudget } from "../../drivers/driver.js";
 import { kernelMaxPids } from "../../system/proc.js";
 import { nowMs } from "../../system/time.js";
 import type { Attempts } from "../attempts/attempts.js";
-import { TaskAttempt } from "../attempts/task-attempt.js";
 import type { Parts } from "../parts.js";
 import type { Containers } from "./containers.js";
 
-/** To set the order reads a few files for each process of each job, so it is done often only while memory is short. */
-const OOM_ORDER_PERIOD_MS = { whileShort: 500, otherwise: 10_000 };
+/** Ordering OOM kills reads files for every process, so it is this rare unless memory is short. */
+const OOM_ORDER_PERIOD_MS = 10_000;
 /** Memory is short with less than this share of it left. */
 const SHORT = 0.25;
-/** Of the processes that the kernel allows. The first is what systemd gives a service. */
+/** Shares of the kernel's process limit. `ofOne` is what systemd gives a service. */
 const PIDS_SHARE = { ofOne: 0.15, ofAll: 0.75 };
 
-export const maxPidsOf = ({ maxProcesses }: DaemonConfig): number | null =>
-  maxProcesses === "off"
-    ? null
-    : maxProcesses === "auto"
-      ? Math.floor(kernelMaxPids() * PIDS_SHARE.ofOne)
-      : maxProcesses;
+export function maxPidsOf({ maxProcesses }: DaemonConfig): number | null {
+  if (maxProcesses === "off") return null;
+  return maxProcesses === "auto" ? Math.floor(kernelMaxPids() * PIDS_SHARE.ofOne) : maxProcesses;
+}
 
 export class Quotas {
-  private readonly told = new Set<string>();
+  private readonly warned = new Set<string>();
   private memoryMib = Infinity;
   private orderedAtMs = -Infinity;
   private readonly pids: number;
-  private readonly timer: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly parts: Parts,
     private readonly containers: Containers,
     private readonly attempts: Attempts,
   ) {
-    const { isSystem } = parts.users;
-    this.pids = isSystem ? Math.floor(kernelMaxPids() * PIDS_SHARE.ofAll) : Infinity;
-    if (isSystem) this.timer = setInterval(() => this.orderKills(), OOM_ORDER_PERIOD_MS.whileShort);
+    this.pids = parts.users.isSystem ? Math.floor(kernelMaxPids() * PIDS_SHARE.ofAll) : Infinity;
   }
 
-  /** It costs nothing while the budget stays as it is. */
+  /** Cheap while the budget is unchanged. */
   follow(state: State): void {
     if (!state.host) return;
     if (this.parts.users.isSystem) this.memoryMib = this.memoryLimitOf(state);
-    const budget: JobsBudget = {
-      centiCpus: cpuBudgetOf(state).capacity,
-      memoryMib: this.memoryMib,
-      pids: this.pids,
-    };
+    const budget = { centiCpus: cpuBudgetOf(state).capacity, memoryMib: this.memoryMib, pids: this.pids };
     this.parts.drivers.parents.holdTo(budget);
     for (const driver of this.containers.used) {
       void driver.holdTo(budget).then((lack) => {
-        if (!lack || budget.centiCpus === Infinity || this.told.has(lack.cause)) return;
-        this.told.add(lack.cause);
+        if (!lack || budget.centiCpus === Infinity || this.warned.has(lack.cause)) return;
+        this.warned.add(lack.cause);
         this.parts.journal.warn(
           `Jobs in ${driver.name} are not held to the CPU budget together: ${lack.cause}. ${lack.fix}`,
         );
@@ -64,11 +53,7 @@ export class Quotas {
     }
   }
 
-  close(): void {
-    clearInterval(this.timer);
-  }
-
-  /** An edit that lowers the budget takes nothing from what has been granted, and kills nothing for what it has taken. */
+  /** A lowered budget never takes the limit below what jobs were granted, or now use. */
   private memoryLimitOf(state: State): number {
     const leases = [...state.holders].flatMap(({ task, lease }) =>
       task && task.start !== "none" ? lease : [],
@@ -81,28 +66,24 @@ export class Quotas {
     return wouldKill ? this.memoryMib : wantedMib;
   }
 
-  private orderKills(): void {
+  orderKills(): void {
     try {
       const [totalMib, machineRoomMib] = [totalmem() / 2 ** 20, freemem() / 2 ** 20];
       const limitMib = Math.min(this.memoryMib, totalMib);
       const jobsRoomMib = limitMib - this.parts.drivers.parents.heldByJobsMib;
       const isMachineShort = machineRoomMib < Math.min(jobsRoomMib, totalMib * SHORT);
       const isShort = isMachineShort || jobsRoomMib < limitMib * SHORT;
-      if (!isShort && nowMs() - this.orderedAtMs < OOM_ORDER_PERIOD_MS.otherwise) return;
+      if (!isShort && nowMs() - this.orderedAtMs < OOM_ORDER_PERIOD_MS) return;
       this.orderedAtMs = nowMs();
-      const jobs = this.attempts.all.flatMap((attempt) =>
-        attempt instanceof TaskAttempt &&
-        attempt.holder.task?.start !== "none" &&
-        attempt.limits.isKilledFirst
-          ? {
-              pids: attempt.processes?.pids() ?? [],
-              claimMib: amountOf(attempt.holder.lease.portions, MEMORY),
-            }
-          : [],
-      );
+      const jobs = this.attempts.tasks
+        .filter((attempt) => attempt.holder.task?.start !== "none" && attempt.limits.isKilledFirst)
+        .map(({ processes, holder }) => ({
+          pids: processes?.pids() ?? [],
+          claimMib: amountOf(holder.lease.portions, MEMORY),
+        }));
       orderOomKills(jobs, { limitMib, isMachineShort });
     } catch {
-      // We are out of descriptors. The order stays as it was.
+      // Out of file descriptors. The order stays as it was.
     }
   }
 }

@@ -8,13 +8,10 @@ import { processInfo, userOf } from "../../system/proc.js";
 import { mayAccess } from "../../system/programs.js";
 import { wallOffsetMs } from "../../system/time.js";
 import type { Attempts } from "../attempts/attempts.js";
-import { TaskAttempt } from "../attempts/task-attempt.js";
-
-const LIMITS_PERIOD_MS = 60_000;
 
 /**
- * How long the driver stays open after a reading. To open it can take a second, which a swap must not wait for. But an
- * open driver keeps a laptop's card awake, and blocks the reset or the MIG change that a pause or a fault may be for.
+ * How long the GPU driver stays open after a reading. Opening it can take a second, which would slow a swap.
+ * But an open driver keeps a laptop's card awake, and blocks the reset or MIG change that a pause may be for.
  */
 function driverLingerMs({ pauses, faults }: State, gpuHolders: Holder[]): number {
   if (pauses.length + faults.length > 0 && gpuHolders.every(({ stop }) => stop)) return 0;
@@ -26,21 +23,20 @@ export class Sensors {
   readonly tools = new SystemTools();
   private limits = cgroupLimits();
 
-  constructor(private readonly attempts: Attempts) {
-    // On a timer of its own, so that no job waits for it.
-    const reread = async () => {
+  constructor(private readonly attempts: Attempts) {}
+
+  /** Called on a timer, so that no job waits for it. */
+  rereadLimits(): void {
+    try {
       this.limits = cgroupLimits();
-    };
-    setInterval(() => reread().catch(() => undefined), LIMITS_PERIOD_MS).unref();
+    } catch {
+      // The last limits stay in force.
+    }
   }
 
-  private get tasks(): TaskAttempt[] {
-    return this.attempts.all.filter((attempt) => attempt instanceof TaskAttempt);
-  }
-
-  /** The token of each process that is on the ledger. What hotdesk started goes before what it only watches. */
+  /** The attempt token of each known process. An attempt that started a process wins over one that watches it. */
   tokensByPid(): Map<number, string> {
-    const watched = this.tasks.filter(({ holder }) => holder.task?.start === "none");
+    const watched = this.attempts.tasks.filter(({ holder }) => holder.task?.start === "none");
     const attempts = new Set([...watched, ...this.attempts.all]);
     return new Map(
       [...attempts].flatMap(({ token, processes }) =>
@@ -56,15 +52,14 @@ export class Sensors {
     const reading = await readGpus(this.tools, state.devices, leased);
     for (const device of reading.devices) if (device.listsOwnProcesses) this.listUnreadable(device, holders);
     if (!reading.devices.some(({ processes }) => processes?.length)) return reading;
-    // Ours first, users second: a process of ours that ends in between cannot pass for a stranger.
+    // Tokens are read before users, so that a process of ours that ends in between cannot pass for foreign.
     const tokens = this.tokensByPid();
     for (const { uuid, processes } of reading.devices) {
       for (const listed of processes ?? []) {
-        const [token, user] = [
-          // The owner's browser is no part of their reservation.
-          tokens.get(listed.pid) ?? (listed.graphics ? undefined : this.reservationOf(uuid, listed.pid)),
-          userOf(listed.pid),
-        ];
+        // The owner's browser is no part of their reservation.
+        const token =
+          tokens.get(listed.pid) ?? (listed.graphics ? undefined : this.reservationOf(uuid, listed.pid));
+        const user = userOf(listed.pid);
         if (token !== undefined) listed.token = token;
         if (user !== undefined) listed.user = user;
       }
@@ -83,15 +78,12 @@ export class Sensors {
   }
 
   async readSessionActivity(): Promise<Map<string, SessionActivity>> {
-    const clocked = this.tasks.filter(({ holder }) => holder.task?.clocks);
-    return new Map(
-      await Promise.all(
-        clocked.map(async (attempt) => [attempt.token, await attempt.readSessionActivity()] as const),
-      ),
-    );
+    const clocked = this.attempts.tasks.filter(({ holder }) => holder.task?.clocks);
+    const readings = clocked.map(async (task) => [task.token, await task.readSessionActivity()] as const);
+    return new Map(await Promise.all(readings));
   }
 
-  /** A container's process may be another user's, whose descriptors are closed to us. Its use is unknown, not zero. */
+  /** Lists, with unknown use, a container's process whose descriptors the daemon may not read. */
   private listUnreadable({ uuid, processes }: Device, holders: Holder[]): void {
     const tokens = holders.flatMap(({ lease }) => (lease.devices.includes(uuid) ? lease.token : []));
     for (const attempt of this.attempts.all.filter(({ token }) => tokens.includes(token))) {
@@ -102,9 +94,9 @@ export class Sensors {
     }
   }
 
-  /** What its owner starts on a reserved card is the reservation's, with or without its environment. */
+  /** A process that the owner starts on a reserved card belongs to the reservation, whatever its environment. */
   private reservationOf(device: string, pid: number): string | undefined {
-    const attempt = this.tasks.find((task) => task.claims(device, pid));
+    const attempt = this.attempts.tasks.find((task) => task.ownsProcess(device, pid));
     if (!attempt) return undefined;
     attempt.processes?.include(pid);
     return attempt.token;

@@ -1,34 +1,29 @@
 import type { ClientState, Workload } from "../../core/index.js";
 import { type Identity, isAlive, processInfo } from "../../system/proc.js";
-
-const POLL_MS = 500;
+import type { Loop } from "../loop/loop.js";
 
 /**
- * Work that a program waits to start itself is cancelled if that program goes first. It is known by
- * its process and not by its socket, so that it can wait through a restart of the daemon.
+ * Watches the clients that wait to start their own command, so that the work is cancelled if one dies.
+ * A client is known by its process, not its socket, so that it can wait through a restart of the daemon.
  */
 export class Clients {
   private readonly waiting = new Map<Workload, Identity>();
-  private timer: NodeJS.Timeout | undefined;
 
-  constructor(private readonly report: (workload: Workload, client: ClientState) => void) {}
+  constructor(private readonly loop: Loop) {}
 
   add(workload: Workload, client: Identity): void {
     this.waiting.set(workload, client);
-    this.timer ??= setInterval(() => this.check(), POLL_MS).unref();
     this.check();
   }
 
-  private check(): void {
+  check(): void {
     for (const [workload, client] of this.waiting) {
       if (workload.state === "ended") this.waiting.delete(workload);
       if (workload.state !== "queued" && workload.state !== "starting") continue;
       const seen = stateOf(client, workload);
-      if (seen && seen !== (workload.isClientStopped ? "suspended" : "running")) this.report(workload, seen);
+      if (seen && seen !== (workload.isClientStopped ? "suspended" : "running"))
+        this.loop.send({ type: "client", id: workload.id, is: seen });
     }
-    if (this.waiting.size > 0) return;
-    clearInterval(this.timer);
-    this.timer = undefined;
   }
 }
 
@@ -37,6 +32,6 @@ function stateOf(client: Identity, { task }: Workload): ClientState | undefined 
     if (!isAlive(client)) return "gone";
     return task?.start === "client" && processInfo(client.pid)?.stopped ? "suspended" : "running";
   } catch {
-    return undefined; // We are out of descriptors, so nothing is known.
+    return undefined; // Out of file descriptors, so nothing is known.
   }
 }

@@ -1,27 +1,26 @@
-/** What is sure to fail is refused now, not after a day in the queue and an eviction. */
+/** Refuses a command that is sure to fail at submission, not after a day in the queue and an eviction. */
 
 import { relative, resolve } from "node:path";
 import { formatBytes, shellWord } from "../../common/format.js";
 import { fail } from "../../common/problem.js";
-import type { ContainerOptions, Mount } from "../../core/index.js";
+import type { ContainerOptions, Mount, Submission } from "../../core/index.js";
 import { JUPYTER_PROGRAMS } from "../../engines/jupyter.js";
+import type { Details } from "../../store/records.js";
 import { readAt } from "../../system/read-file.js";
 import type { User } from "../../system/user.js";
 import { checkPaths, placesOf } from "../../users/path-checks.js";
-import type { Request } from "./submissions.js";
 
-/** With no `user`, it is looked at as the daemon's own. */
-export async function checkCommand({ task, details }: Request, user: User | undefined): Promise<void> {
+const refuse = (message: string, hint: string) => fail("launch_failed", message, hint);
+const sourceOf = ({ source }: Mount) => source;
+
+/** Checks files with the rights of `user`, or else the daemon's. */
+export async function checkCommand(task: Submission["task"], details: Details, user?: User): Promise<void> {
   const { argv, cwd, env, engine, container, isConfined } = details;
   checkLengths(argv, env);
   if (container && isConfined) return confine(container, user);
-  // An earlier job may yet make its folder or its program.
+  // An earlier job may yet create the folder or the program.
   if (task.start === "none" || task.after.length > 0) return;
-  if (container)
-    return requireAll(
-      container.mounts.map(({ source }) => source),
-      user,
-    );
+  if (container) return requireMountable(container.mounts.map(sourceOf), user);
 
   const [program = ""] = engine ? JUPYTER_PROGRAMS.slice(-1) : argv;
   const places = (engine ? JUPYTER_PROGRAMS : [program]).flatMap((name) => placesOf(name, env.PATH, cwd));
@@ -32,16 +31,11 @@ export async function checkCommand({ task, details }: Request, user: User | unde
     ...places,
   ]);
   if (!hasFolder)
-    fail(
-      "launch_failed",
-      `There is no folder ${cwd}${whoCan(user, "enter")}.`,
-      "Submit it from one that exists.",
-    );
+    refuse(`There is no folder ${cwd}${whoCan(user, "enter")}.`, "Submit it from one that exists.");
   const file = places[found.indexOf(true)]?.[1];
   // Root opens no user's file.
   if (file !== undefined && !user && hasWindowsShebang(file))
-    fail(
-      "launch_failed",
+    refuse(
       `${program} has Windows line ends, so its #! line names no program.`,
       `Mend it with \`sed -i 's/\\r$//' ${shellWord(file)}\`.`,
     );
@@ -49,11 +43,8 @@ export async function checkCommand({ task, details }: Request, user: User | unde
   const cause = program.includes("/")
     ? `${program} is not a file that can be run`
     : `${program} is not on the PATH`;
-  fail(
-    "launch_failed",
-    `${cause}.`,
-    engine ? "Install JupyterLab, or activate the environment that has it." : hintFor(program, isHere),
-  );
+  const jupyterHint = "Install JupyterLab, or activate the environment that has it.";
+  refuse(`${cause}.`, engine ? jupyterHint : hintFor(program, isHere));
 }
 
 /** Linux starts no program with a longer argument or variable. */
@@ -62,10 +53,7 @@ const MAX_WORD_BYTES = 128 * 1024 - 1;
 function checkLengths(argv: string[], env: Record<string, string>): void {
   const words = [
     ...argv.map((word, nth) => ({ what: `Argument ${nth}`, word })),
-    ...Object.entries(env).map(([name, value]) => ({
-      what: `The variable ${name}`,
-      word: `${name}=${value}`,
-    })),
+    ...Object.entries(env).map(([key, value]) => ({ what: `The variable ${key}`, word: `${key}=${value}` })),
   ];
   const long = words.find(({ word }) => Buffer.byteLength(word) > MAX_WORD_BYTES);
   if (long)
@@ -76,7 +64,7 @@ function checkLengths(argv: string[], env: Record<string, string>): void {
     );
 }
 
-/** `isHere`: it names a file, so it is no command line. */
+/** `isHere`: a file of that name exists, so the text is no shell command line. */
 function hintFor(program: string, isHere: boolean): string {
   if (!isHere && /^\w+=/.test(program)) return "No shell runs the command. Set variables with --env.";
   if (!isHere && /\s/.test(program))
@@ -92,45 +80,32 @@ function hasWindowsShebang(file: string): boolean {
   try {
     return /^#! *\S+( +\w+)?\r\n/.test(readAt(file, 0, SHEBANG_BYTES).toString("latin1"));
   } catch {
-    return false; // It may be run without being read.
+    return false; // A program may be executable but not readable.
   }
 }
 
-const whoCan = (user: User | undefined, deed: string): string =>
-  user ? ` that ${user.name} can ${deed}` : "";
+const whoCan = (user: User | undefined, verb: string): string =>
+  user ? ` that ${user.name} can ${verb}` : "";
 
-async function requireAll(paths: string[], user: User | undefined): Promise<void> {
-  const absent =
-    paths[
-      (
-        await checkPaths(
-          user,
-          paths.map((path) => ["there", path]),
-        )
-      ).indexOf(false)
-    ];
+async function requireMountable(paths: string[], user: User | undefined): Promise<void> {
+  const checks = paths.map((path): ["there", string] => ["there", path]);
+  const absent = paths[(await checkPaths(user, checks)).indexOf(false)];
   if (absent !== undefined)
-    fail(
-      "launch_failed",
-      `There is no ${absent} to mount${whoCan(user, "reach")}.`,
-      "Make it, or name another.",
-    );
+    refuse(`There is no ${absent} to mount${whoCan(user, "reach")}.`, "Make it, or name another.");
 }
 
-/** Where on this machine a path of the container is, for each mount that it lies within. */
-const behind = (path: string, mounts: Mount[]): string[] =>
+/** The host's path for a path in the container, for each mount that contains it. */
+const hostPathsOf = (path: string, mounts: Mount[]): string[] =>
   mounts.flatMap(({ source, target }) => {
     const below = relative(target, path);
     return below === "" || /^\.\.(\/|$)/.test(below) ? [] : resolve(source, below);
   });
 
-/** A runtime mounts as root, and makes what it finds missing as root. It is to do neither beyond the user's reach. */
+/** A runtime mounts, and creates missing paths, as root. Keeps both within the user's own rights. */
 async function confine({ mounts, workdir }: ContainerOptions, user: User | undefined): Promise<void> {
   const inside = [...mounts.map(({ target }) => target), ...(workdir ? [workdir] : [])];
-  await requireAll(
-    [...mounts.map(({ source }) => source), ...inside.flatMap((path) => behind(path, mounts))],
-    user,
-  );
+  const hostPaths = inside.flatMap((path) => hostPathsOf(path, mounts));
+  await requireMountable([...mounts.map(sourceOf), ...hostPaths], user);
   const writable = await checkPaths(
     user,
     mounts.map(({ source }) => ["writable", source]),

@@ -1,13 +1,11 @@
 /** Follows the commands that run inside a lease, and tells the core of each one that has gone. */
 
-import type { Event, State } from "../../core/index.js";
 import { environmentValue, type Identity, isAlive } from "../../system/proc.js";
 import { NESTED_VARIABLE } from "../../system/wrapper.js";
 import type { Attempts } from "../attempts/attempts.js";
+import type { Loop } from "../loop/loop.js";
 
-const POLL_MS = 500;
-
-/** A run is known by its client's process, so that it can be found again after a restart. */
+/** A run's key is its client's process, so that the run can be found again after a restart. */
 export const nestedKeyOf = ({ pid, startedAt, boot }: Identity): string => `${pid}/${startedAt}/${boot}`;
 
 function clientOf(key: string): Identity {
@@ -16,31 +14,25 @@ function clientOf(key: string): Identity {
 }
 
 export class NestedRuns {
-  private readonly timer = setInterval(() => this.check(), POLL_MS).unref();
-
   constructor(
-    private readonly loop: { state: State; send(event: Event): void },
+    private readonly loop: Loop,
     private readonly attempts: Attempts,
   ) {}
 
-  close(): void {
-    clearInterval(this.timer);
-  }
-
-  /** Its client has seen the command exit, or has died. What that left running keeps the share. */
+  /** Call once a run's client is done or dead. Processes that the run left behind keep its share. */
   endIfGone(token: string, key: string): void {
     const pids = this.attempts.taskOf(token)?.processes?.pids() ?? [];
     if (!pids.some((pid) => environmentValue(pid, NESTED_VARIABLE) === key))
       this.loop.send({ type: "nested_ended", lease: token, key });
   }
 
-  private check(): void {
+  check(): void {
     try {
       for (const { lease } of this.loop.state.holders)
         for (const { key } of lease.nested ?? [])
           if (!isAlive(clientOf(key))) this.endIfGone(lease.token, key);
     } catch {
-      // We are out of descriptors, so nothing is known. The next poll asks again.
+      // Out of file descriptors, so nothing is known. The next poll asks again.
     }
   }
 }

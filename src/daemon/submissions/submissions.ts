@@ -1,4 +1,4 @@
-/** Checks a job, a session or a reservation against the world, and hands it to the core. */
+/** Checks a job, a session or a reservation against the machine, and hands it to the core. */
 
 import { sum } from "../../common/numbers.js";
 import { fail, ProblemError, withoutDetails } from "../../common/problem.js";
@@ -24,13 +24,13 @@ export type Request = Omit<Submission, "failedAfter" | "details"> & { details: D
 
 export interface Receipt {
   ids: number[];
-  /** The one ID is that of the lease which it came from, and fits in. */
+  /** The command runs inside the lease that it was submitted from, and the one ID is that lease's. */
   within: boolean;
-  /** The first of them, unless it had ended before this submission was repeated. */
+  /** The first workload, unless it had ended before this submission was repeated. */
   first: Workload | undefined;
 }
 
-/** For a submission with the idempotency key of the `earlier` one, which became `id`. */
+/** Refuses a reused idempotency key, unless the command is the `earlier` one, which became `id`. */
 export function requireSameCommand(command: unknown, earlier: unknown, id: string): void {
   if (JSON.stringify(command) !== JSON.stringify(earlier))
     fail(
@@ -43,7 +43,7 @@ export function requireSameCommand(command: unknown, earlier: unknown, id: strin
 const PREDECESSOR_TIMEOUT_MS = 15_000;
 
 export class Submissions {
-  /** By idempotency key: those that are not yet stored. */
+  /** The submissions that are not yet stored, by idempotency key. */
   private readonly pending = new Map<string, Promise<Receipt>>();
 
   constructor(
@@ -51,25 +51,23 @@ export class Submissions {
     private readonly executor: Executor,
   ) {}
 
-  /** Resolves once it is on the disk. */
+  /** Resolves once the submission is on the disk. */
   async submit(request: Request): Promise<Receipt> {
     const { key, argv } = request.details;
     if (key === null) return this.send(request);
     while (this.pending.has(key)) await this.pending.get(key)?.catch(() => undefined);
     const earlier = this.parts.store.submitted(key);
-    if (earlier) requireSameCommand(argv, earlier.argv, `${earlier.ids[0]}`);
-    if (earlier)
-      return {
-        ids: earlier.ids,
-        within: false,
-        first: liveWorkload(this.executor.loop.state, earlier.ids[0] ?? 0),
-      };
+    if (earlier) {
+      const { ids } = earlier;
+      requireSameCommand(argv, earlier.argv, `${ids[0]}`);
+      return { ids, within: false, first: liveWorkload(this.executor.loop.state, ids[0] ?? 0) };
+    }
     const receipt = this.send(request).finally(() => this.pending.delete(key));
     this.pending.set(key, receipt);
     return receipt;
   }
 
-  /** For one who will not wait, or holds the result: resolves once the planner has decided, and rejects if it refused. */
+  /** For a reservation, or a task that will not wait: awaits the planner's decision, and rejects on refusal. */
   async decided({ ids, within, first }: Receipt, signal: AbortSignal): Promise<void> {
     const { loop } = this.executor;
     const task = within ? undefined : first?.task;
@@ -78,25 +76,21 @@ export class Submissions {
     const isUndecided = () =>
       first.state === "queued" || (first.state === "starting" && task.start === "none");
     await loop.until(() => !isUndecided() || isBarred(), signal);
-    if (
-      signal.aborted &&
-      first.state === "queued" &&
-      first.kind === "reservation" &&
-      !first.queue?.replacedWork
-    ) {
+    const isAbandoned = signal.aborted && first.state === "queued" && first.kind === "reservation";
+    if (isAbandoned && !first.queue?.replacedWork) {
       loop.send({ type: "stop", ids: [first.id], drain: false, message: "as its caller hung up" });
       await loop.until(() => true);
     }
     if (first.end?.problem) throw new ProblemError(first.end.problem);
   }
 
-  /** The workload that a process is on the ledger under already, if it is. */
+  /** The workload whose lease already covers a process. */
   holderOfProcess(pid: number): Workload | undefined {
     const { sensors, loop } = this.executor;
     return holderOf(loop.state, sensors.tokensByPid().get(pid) ?? "");
   }
 
-  /** What a running process takes now, with its descendants. Any more is counted as it is measured. */
+  /** The claim of a running process and its descendants. Later growth is counted as it is measured. */
   measure(root: Identity): Claim {
     const watch = this.parts.drivers.process.watch("", root);
     const [pids, usage] = [watch.pids(), watch.usage()];
@@ -120,10 +114,8 @@ export class Submissions {
     const { loop, callers, clients } = this.executor;
     const { claim, task, details } = request;
     this.checkNeeds(request);
-    await checkCommand(
-      request,
-      await this.parts.users.toRunAs({ owner: request.owner ?? "", uid: task.uid }),
-    );
+    const user = await this.parts.users.toRunAs({ owner: request.owner ?? "", uid: task.uid });
+    await checkCommand(task, details, user);
     for (const { driver } of containersOf(loop.state, request))
       await this.executor.containers.require(driver);
     if (task.isKernel) await this.predecessorsGone(request);
@@ -131,10 +123,8 @@ export class Submissions {
     const isKnown = () =>
       host.finished > 0 && (gpu.finished > 0 || (claim.gpus === 0 && task.needs.length === 0));
     if (!isKnown()) await loop.until(isKnown);
-    const { workloads, within } = await callers.submit({
-      ...request,
-      failedAfter: task.after.filter((id) => this.hasCompleted(id) === false),
-    });
+    const failedAfter = task.after.filter((id) => this.hasCompleted(id) === false);
+    const { workloads, within } = await callers.submit({ ...request, failedAfter });
     const [first] = workloads;
     if (first && !within && details.process) clients.add(first, details.process);
     return { ids: workloads.map(({ id }) => id), within, first };
@@ -152,7 +142,7 @@ export class Submissions {
       await loop.until(() => ending.every(({ end }) => end), AbortSignal.timeout(PREDECESSOR_TIMEOUT_MS));
   }
 
-  /** Nothing, while that job has not ended. */
+  /** Undefined until the job has ended. */
   hasCompleted(id: number): boolean | undefined {
     const workload = this.executor.workload(id);
     const found = workload
@@ -171,12 +161,9 @@ export class Submissions {
     for (const name of task.needs) {
       const recipe = this.executor.recipes.get(name);
       const problem = recipe && this.parts.users.asService(() => missingPart(recipe));
-      if (problem)
-        throw new ProblemError(
-          task.limitedTo === undefined
-            ? problem
-            : { ...withoutDetails(problem), message: `${name} cannot be started.` },
-        );
+      if (!problem) continue;
+      if (task.limitedTo === undefined) throw new ProblemError(problem);
+      throw new ProblemError({ ...withoutDetails(problem), message: `${name} cannot be started.` });
     }
   }
 }

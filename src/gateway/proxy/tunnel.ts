@@ -1,12 +1,12 @@
-/** Joins a client's WebSocket to an engine's. An open socket is not work; its messages are. */
+/** Joins a client's WebSocket to an engine's. Only its messages count as work. */
 import type { IncomingHttpHeaders } from "node:http";
 import type { Duplex } from "node:stream";
 import type { Dispatcher } from "undici";
-import type { Problem } from "../common/problem.js";
-import { pathAt } from "../daemon/backends/engine-client.js";
-import type { Delivery, ProxiedRequest } from "./forward.js";
+import type { Problem } from "../../common/problem.js";
+import { pathAt } from "../../daemon/backends/engine-client.js";
+import type { OutgoingRequest, ProxiedRequest } from "../forward.js";
+import type { Reply } from "../reply.js";
 import { FrameWatcher } from "./frames.js";
-import type { Reply } from "./reply.js";
 
 /** A socket counts as a request in flight until it has been quiet for this long. */
 const QUIET_MS = 1000;
@@ -14,7 +14,7 @@ const QUIET_MS = 1000;
 export function tunnel(
   proxied: ProxiedRequest,
   reply: Reply,
-  { path, headers, poll }: Delivery,
+  { path, headers, poll }: OutgoingRequest,
   onUnsent: () => void,
 ): void {
   const { backend, ticket } = proxied;
@@ -35,13 +35,9 @@ export function tunnel(
     abort();
   });
   ticket.onCut = fail;
+  const options = { path: pathAt(backend.url, path), method: "GET", headers: backend.withKey(headers) };
   backend.pool.dispatch(
-    {
-      path: pathAt(backend.url, path),
-      method: "GET",
-      headers: backend.withKey(headers),
-      upgrade: "websocket",
-    },
+    { ...options, upgrade: "websocket" },
     {
       onRequestStart(controller) {
         handshake = controller;
@@ -49,7 +45,7 @@ export function tunnel(
       },
       onRequestUpgrade(_, __, engineHeaders, engine) {
         handshake = undefined;
-        join(proxied, [client, engine], engineHeaders, poll);
+        join(proxied, client, engine, engineHeaders, poll);
       },
       onResponseStart(_, status) {
         if (status >= 200) refuse(new Error(`it answered ${status}`));
@@ -61,7 +57,8 @@ export function tunnel(
 
 function join(
   proxied: ProxiedRequest,
-  [client, engine]: [Duplex, Duplex],
+  client: Duplex,
+  engine: Duplex,
   headers: IncomingHttpHeaders,
   poll: boolean,
 ): void {
@@ -79,12 +76,12 @@ function join(
     [value ?? []].flat().map((one) => `${name}: ${one}\r\n`),
   );
   client.write(`HTTP/1.1 101 Switching Protocols\r\n${lines.join("")}\r\n`, "latin1");
-  for (const [from, to] of [
-    [client, engine],
-    [engine, client],
-  ] as const) {
+  for (const from of [client, engine]) {
     const watcher = new FrameWatcher();
-    from.on("error", close).once("close", close).pipe(to);
+    from
+      .on("error", close)
+      .once("close", close)
+      .pipe(from === client ? engine : client);
     from.on("data", (chunk: Buffer) => {
       if (poll || !watcher.hasMessage(chunk)) return;
       proxied.setWorking(true);

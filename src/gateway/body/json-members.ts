@@ -1,10 +1,10 @@
-/** Edits the top level of a JSON object as bytes, so that what is not touched stays as it was written. */
-import type { Body, Span } from "./body.js";
+/** Finds the top-level members of a JSON object as bytes, so that an edit leaves the rest as written. */
+import type { Body, ByteRange } from "../body.js";
 
-export interface Member {
+interface JsonMember {
   key: string;
-  /** Where its value is, with no white space around it. */
-  span: Span;
+  /** The value's bytes, with no white space around them. */
+  span: ByteRange;
 }
 
 const [QUOTE, BACKSLASH, COLON, COMMA, SPACE] = [0x22, 0x5c, 0x3a, 0x2c, 0x20];
@@ -19,8 +19,8 @@ function endOfString(body: Body, start: number): number {
 }
 
 /** `body` has to be valid JSON. */
-export function membersOf(body: Body): Member[] {
-  const members: Member[] = [];
+export function membersOf(body: Body): JsonMember[] {
+  const members: JsonMember[] = [];
   let depth = 0;
   let key = "";
   let start: number | undefined;
@@ -35,16 +35,15 @@ export function membersOf(body: Body): Member[] {
     else if (byte === COMMA ? depth === 1 : (byte === 0x7d || byte === 0x5d) && --depth === 0) {
       if (start === undefined) continue;
       let end = at;
-      while ((body.at(start) ?? 0xff) <= SPACE) start++;
       while ((body.at(end - 1) ?? 0xff) <= SPACE) end--;
-      members.push({ key, span: [start, end] });
+      members.push({ key, span: [afterSpace(body, start), end] });
       start = undefined;
     }
   }
   return members;
 }
 
-/** More places than this with one key are not worth telling apart. */
+/** `findValue` gives up on a key that occurs more often. */
 const MAX_CANDIDATES = 16;
 
 /** How many more brackets open than close between two places that are outside any string. */
@@ -59,19 +58,19 @@ function depthBetween(body: Body, start: number, end: number): number {
   return depth;
 }
 
-function afterSpace(body: Body, start: number): number {
+export function afterSpace(body: Body, start: number): number {
   let at = start;
   while ((body.at(at) ?? 0xff) <= SPACE) at++;
   return at;
 }
 
 /**
- * Where the last value of a top-level key is, as far as it is a string or `true`. It walks only from that key to
- * the nearer end: a prompt has every quote escaped, so nothing in it looks like a key. `null` is that it cannot tell.
+ * Finds the last value of a top-level key, if that is a string or `true`. Returns `null` if it cannot tell.
+ * The walk goes only from the key to the nearer end. A prompt's quotes are escaped, so none looks like a key.
  */
-export function findValue(body: Body, key: string): Span | undefined | null {
+export function findValue(body: Body, key: string): ByteRange | undefined | null {
   const quoted = `${key}"`;
-  let [span, candidates]: [Span | undefined, number] = [undefined, 0];
+  let [span, candidates]: [ByteRange | undefined, number] = [undefined, 0];
   for (let at = body.indexOf(quoted); at >= 0; at = body.indexOf(quoted, at + 1)) {
     const colon = afterSpace(body, at + quoted.length);
     if (body.at(at - 1) !== QUOTE || body.at(at - 2) === BACKSLASH || body.at(colon) !== COLON) continue;

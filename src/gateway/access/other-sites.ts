@@ -8,7 +8,7 @@ const isOnHost = (url: string, { host = "localhost" }: IncomingHttpHeaders): boo
 /** A browser shows the answer as a page, and so can ask its user for a key. */
 export const isNavigation = ({ accept = "" }: IncomingHttpHeaders): boolean => accept.startsWith("text/html");
 
-/** A script, a form or an embedded file of another site. To follow a link is the user's own doing. */
+/** True for a script, a form or an embedded file of another site. Following a link is the user's own act. */
 export function isFromOtherSite(headers: IncomingHttpHeaders): boolean {
   const { origin, "sec-fetch-site": site = "" } = headers;
   // A reverse proxy may have changed the Host.

@@ -1,19 +1,19 @@
-/** Who may use the gateway, and who may do more there than infer. No page of another site may, by what a browser sends unasked. */
+/** Authenticates the gateway's callers, and refuses what a browser sends for another site's page. */
 import { createHash } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { isIP } from "node:net";
 import { hostname } from "node:os";
-import { fail } from "../common/problem.js";
-import type { GatewayOptions } from "../config/options.js";
-import { hostIn, isLoopback } from "../system/ports.js";
-import { tcpPeerUidOf } from "../system/tcp-peer.js";
-import type { Actor } from "../users/actor.js";
-import { isToken } from "../users/tokens.js";
-import type { Users } from "../users/users.js";
+import { fail } from "../../common/problem.js";
+import type { GatewayOptions } from "../../config/options.js";
+import { hostIn, isLoopback } from "../../system/ports.js";
+import { tcpPeerUidOf } from "../../system/tcp-peer.js";
+import type { Actor } from "../../users/actor.js";
+import { isToken } from "../../users/tokens.js";
+import type { Users } from "../../users/users.js";
+import type { Caller, Reply } from "../reply.js";
 import { isFromOtherSite, isNavigation, mayBeLinkedFromOtherSite } from "./other-sites.js";
-import type { Caller, Reply } from "./reply.js";
 
-/** Keys are compared as digests, so that the time it takes says nothing about them. */
+/** Keys are compared as digests, so that timing says nothing about them. */
 const digest = (key: string): string => createHash("sha256").update(key).digest("base64");
 
 function credentialsOf({ headers }: IncomingMessage): string[] {
@@ -27,7 +27,7 @@ function credentialsOf({ headers }: IncomingMessage): string[] {
   );
 }
 
-/** Once its user has typed such a password, a browser sends it with any page's requests. */
+/** Once a user has typed a Basic password, the browser sends it with any page's requests. */
 const isBasic = ({ headers: { authorization = "" } }: IncomingMessage): boolean =>
   /^Basic\s/i.test(authorization);
 
@@ -43,8 +43,8 @@ const ANONYMOUS: Caller = { knownBy: "nothing" };
 export class Guard {
   private readonly keys: Set<string>;
   private readonly hosts: Set<string>;
-  /** By connection: the Host that it was last let in with. */
-  private readonly passed = new WeakMap<object, string>();
+  /** The last Host header that was accepted on each connection. */
+  private readonly acceptedHosts = new WeakMap<object, string>();
 
   constructor(
     private readonly options: GatewayOptions,
@@ -58,7 +58,7 @@ export class Guard {
     return this.keys.size > 0 || this.options.requireToken;
   }
 
-  /** With keys, any page may ask: it gets nowhere without one. */
+  /** With API keys any origin is allowed, as a page can do nothing without a key. */
   allowsOrigin(origin: string): boolean {
     return this.hasKeys || this.isListed(origin);
   }
@@ -80,7 +80,7 @@ export class Guard {
     return this.hasKeys ? refuse(given) : ANONYMOUS;
   }
 
-  /** The admin whose request it is. On a personal daemon its keys are its owner's, and so are the owner's connections. */
+  /** The admin who made the request. On a personal daemon, an API key or the owner's connection counts. */
   adminOf({ caller, request }: Reply): Actor | undefined {
     const { isSystem, self } = this.users;
     if (!caller) return undefined;
@@ -92,8 +92,8 @@ export class Guard {
     return isOwner ? { account: self, scope: "admin", token: null } : undefined;
   }
 
-  /** `deed` completes "Only an admin may …". A link on another site may open a page, unless that `changesByGet`. */
-  requireAdmin(reply: Reply, deed: string, changesByGet = false): void {
+  /** `action` completes "Only an admin may …". Another site may link to a page, unless it `changesByGet`. */
+  requireAdmin(reply: Reply, action: string, changesByGet = false): void {
     const { headers } = reply.request;
     const admin = this.adminOf(reply);
     const scope = reply.caller?.actor?.token && reply.caller.actor.scope;
@@ -101,18 +101,22 @@ export class Guard {
       fail(
         isNavigation(headers) ? "unauthorized" : "forbidden",
         scope
-          ? `It takes the scope admin to ${deed} through the gateway, and this token has ${scope}.`
-          : `Only ${this.users.isSystem ? "an admin" : "the owner of this daemon"} may ${deed}.`,
+          ? `It takes the scope admin to ${action} through the gateway, and this token has ${scope}.`
+          : `Only ${this.users.isSystem ? "an admin" : "the owner of this daemon"} may ${action}.`,
         "Send an admin's token as the key, or in a browser as the password. `hotdesk token create --scope admin` makes one.",
       );
-    if (changesByGet || !isNavigation(headers)) this.refuseLinks(reply, deed);
+    if (changesByGet || !isNavigation(headers)) this.refuseLinks(reply, action);
     this.users.cutIfRevoked(admin, reply.response);
   }
 
-  private refuseLinks({ caller, request }: Reply, deed: string): void {
+  private refuseLinks({ caller, request }: Reply, action: string): void {
     const isSentUnasked = caller?.knownBy === "nothing" || isBasic(request);
     if (isSentUnasked && mayBeLinkedFromOtherSite(request.headers) && !this.isListed("*"))
-      fail("forbidden", `A link on another site cannot ${deed}.`, "Use `hotdesk`, or a client such as curl.");
+      fail(
+        "forbidden",
+        `A link on another site cannot ${action}.`,
+        "Use `hotdesk`, or a client such as curl.",
+      );
   }
 
   private isListed(origin: string): boolean {
@@ -133,7 +137,7 @@ export class Guard {
   private checkLocal(request: IncomingMessage): void {
     const { headers, socket } = request;
     const isPlain = headers.origin === undefined && headers["sec-fetch-site"] === undefined;
-    if (isPlain && this.passed.get(socket) === (headers.host ?? "")) return;
+    if (isPlain && this.acceptedHosts.get(socket) === (headers.host ?? "")) return;
     // A connection can outlive the config that let it in.
     if (this.options.apiKeys !== "off" && !isLoopback(socket.localAddress ?? "")) {
       fail("forbidden", "This gateway now serves only its own machine.", "Set `apiKeys` in its config.");
@@ -148,6 +152,6 @@ export class Guard {
       );
     }
     this.refuseOtherSites(request);
-    this.passed.set(socket, headers.host ?? "");
+    this.acceptedHosts.set(socket, headers.host ?? "");
   }
 }

@@ -1,9 +1,10 @@
-import { formatMib } from "../common/format.js";
-import { ProblemError } from "../common/problem.js";
-import type { Allowance } from "./allowance.js";
-import { Body } from "./body.js";
-import type { Reply } from "./reply.js";
+import { formatMib } from "../../common/format.js";
+import { type Problem, ProblemError } from "../../common/problem.js";
+import type { RequestQuota } from "../access/request-quota.js";
+import { Body } from "../body.js";
+import type { Reply } from "../reply.js";
 
+const HUNG_UP: Problem = { code: "cancelled", message: "The client hung up.", hint: "Try again." };
 const tooLarge = (maxBytes: number) =>
   new ProblemError({
     code: "body_too_large",
@@ -11,29 +12,29 @@ const tooLarge = (maxBytes: number) =>
     hint: "Send less, or raise `gateway.maxBody`.",
   });
 
-/** Each piece costs some hundred bytes beside its own, which the bounds do not count. */
-const LEAST_PIECE_BYTES = 4096;
+/** Small chunks are joined, as each piece costs some hundred bytes that the quota does not count. */
+const MIN_PIECE_BYTES = 4096;
 
 /**
- * The whole body, which has to be held: the model's name may come last in it. After a refusal the rest is
- * read and dropped, as a client that is cut off in mid-upload never sees the reason.
+ * Buffers the whole body, as the model's name may come last. After a refusal the rest is read and
+ * dropped, as a client that is cut off in mid-upload never sees the reason.
  */
 export function readBody(
-  { request, origin }: Pick<Reply, "request" | "origin">,
+  { request, origin }: Reply,
   maxBytes: number,
-  arriving: Allowance,
+  arriving: RequestQuota,
 ): Promise<Body> {
   return new Promise((resolve, reject) => {
     if (Number(request.headers["content-length"] ?? 0) > maxBytes) throw tooLarge(maxBytes);
     let pieces: Buffer[] = [];
     let bytes = 0;
-    const letGo = () => {
-      arriving.giveBack(origin, 0, bytes);
+    const release = () => {
+      arriving.release(origin, 0, bytes);
       [pieces, bytes] = [[], 0];
     };
     const refuse = (error: unknown) => {
       request.off("data", take);
-      letGo();
+      release();
       reject(error);
     };
     const take = (chunk: Buffer) => {
@@ -45,22 +46,20 @@ export function readBody(
       }
       bytes += chunk.length;
       const last = pieces.at(-1);
-      if (last && last.length + chunk.length <= LEAST_PIECE_BYTES)
+      if (last && last.length + chunk.length <= MIN_PIECE_BYTES)
         pieces[pieces.length - 1] = joined(last, chunk);
       else pieces.push(chunk);
     };
     request.on("data", take);
     request.on("end", () => {
       resolve(new Body(pieces));
-      letGo();
+      release();
     });
-    request.on("error", () =>
-      refuse(new ProblemError({ code: "cancelled", message: "The client hung up.", hint: "Try again." })),
-    );
+    request.on("error", () => refuse(new ProblemError(HUNG_UP)));
   });
 }
 
-/** Not from Node's pool, where a few bytes keep a whole slab alive. */
+/** Avoids Node's buffer pool, where a few bytes keep a whole slab alive. */
 function joined(first: Buffer, second: Buffer): Buffer {
   const both = Buffer.allocUnsafeSlow(first.length + second.length);
   both.set(first);
