@@ -7,7 +7,7 @@ import { headersForEngine } from "./headers.js";
 import { tunnel } from "./proxy/tunnel.js";
 import type { Reply } from "./reply.js";
 
-/** What the gateway asks of the fleet. */
+/** The gateway's interface to the fleet. */
 export interface Peers {
   /** The models of the other hosts. */
   offerings(): Offering[];
