@@ -1,4 +1,5 @@
 /** Routes about the machine and the daemon as a whole. */
+
 import { formatDuration } from "../common/format.js";
 import { fail, ProblemError, problemOf, withoutDetails } from "../common/problem.js";
 

@@ -1,4 +1,5 @@
 /** Routes for a `hotdesk run` that was accepted into the lease that it was started in. */
+
 import { fail } from "../common/problem.js";
 import { idOf } from "../core/index.js";
 

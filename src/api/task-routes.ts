@@ -1,4 +1,5 @@
 /** Routes that make jobs, sessions and reservations, and change their terms. */
+
 import { formatDuration } from "../common/format.js";
 import { fail, messageOf, ProblemError } from "../common/problem.js";
 import { describePartialCards, nameOf, type Workload } from "../core/index.js";

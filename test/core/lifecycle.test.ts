@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import { Step } from "../../src/core/state/step.js";
 import { NEXT_PHASES, transition } from "../../src/core/state/transition.js";
 import { Writer } from "../../src/daemon/loop/writer.js";
+import { recordOf } from "../../src/store/records.js";
 import { machine } from "./machine.js";
 
 const sleepy = (keys = {}) => ({ vram: "20G", sleep: true, weightsMib: 14_000, keeps: "1536M", ...keys });
@@ -69,6 +70,76 @@ test("a stop of a model that waits to wake ends it, and answers its callers", ()
   const request = box.request("a");
   box.stop("a");
   expect([request.problem.code, ids(box)]).toEqual(["cancelled", [`2 ${job.name} running`]]);
+});
+
+test("sleeping models wake in the order that they were asked for, even if one has to be launched anew", () => {
+  const box = machine({
+    models: { a: sleepy({ refuses: "sleep" }), b: sleepy(), c: sleepy({ ttl: "1m", keeps: "512M" }) },
+  });
+  box.use("c");
+  box.advance("2m");
+  const [streaming, forB] = [box.request("a"), box.request("b")];
+  box.advance("31s");
+  const [forA, forC] = [box.request("a"), box.request("c")];
+  streaming.finish();
+  forB.finish();
+  expect([forA.state, forC.state]).toEqual(["sent", "waiting"]);
+});
+
+test("a queue entry that moves to a successor is stored only with the successor", () => {
+  const box = machine({ gpus: ["24G", "24G"], models: { a: sleepy(), b: sleepy({ device: ["0"] }) } });
+  const rows = new Map();
+  const mostWaiting = [];
+  box.onTurn = ({ workloads }) => {
+    for (const workload of workloads) rows.set(workload.id, recordOf(workload, "me", 0));
+    mostWaiting.push([...rows.values()].filter(({ recovery }) => recovery?.replacedWork).length);
+  };
+  box.submit({ vram: "20G", device: ["1"] });
+  const streaming = box.request("a");
+  box.request("b");
+  box.advance("31s");
+  box.request("a");
+  box.send({ type: "pause", devices: ["GPU-0"], forMs: Infinity });
+  box.load("a", "replace", { mayReplaceJobs: true });
+  streaming.finish();
+  expect(Math.max(...mostWaiting)).toBe(1);
+});
+
+test("a sleeping model that cannot be launched is refused with the reason that hides the details", () => {
+  const box = machine({ models: { a: sleepy({ ttl: "1m" }) } });
+  box.use("a");
+  box.advance("2m");
+  box.models.a.missing = true;
+  const reasons = [];
+  box.onTurn = (_, effects) =>
+    reasons.push(...effects.flatMap(({ progress }) => (progress?.phase === "error" ? progress.reason : [])));
+  box.load("a");
+  expect(reasons).toEqual(["launch_failed"]);
+});
+
+test("room that was lent during one wait to wake is not taken back at once in the next", () => {
+  const box = machine({ models: { a: sleepy({ ttl: "1m", vram: "12G" }) } });
+  box.use("a");
+  box.advance("2m");
+  const large = box.submit({ vram: "14G", time: "1h" });
+  const load = box.load("a", "wait");
+  box.submit({ name: "borrower", vram: "4G", preemptible: true });
+  load.hangUp();
+  large.exit(0);
+  box.submit({ vram: "8G" });
+  expect([box.request("a").state, box.stateOf("borrower")]).toEqual(["waiting", "running"]);
+});
+
+test("a model that is asked for while it drains to sleep says both", () => {
+  const box = machine({ models: { a: sleepy(), b: sleepy() } });
+  for (const name of "ab") box.request(name);
+  box.advance("31s");
+  box.request("a");
+  expect(box.why("a")).toMatchObject({
+    code: "behind_waiter",
+    blockedBy: ["b"],
+    message: expect.stringMatching(/^a is stopping/),
+  });
 });
 
 test("an illegal transition throws, and changes nothing", () => {

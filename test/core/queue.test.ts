@@ -330,3 +330,9 @@ test("a job that an edit has put beyond its project's hostShare waits with the r
   expect([job.workload.state, problem.code]).toEqual(["queued", "never_fits"]);
   expect(box.why("large")).toMatchObject(problem);
 });
+
+test("a process is adopted while the daemon is short of descriptors, as it runs already", () => {
+  const box = machine({});
+  box.send({ type: "machine_fault", fault: { code: "out_of_resources", message: "", hint: "" } });
+  expect(box.submit({ vram: "1G", adopted: true, onConflict: "best_effort" }).workload.state).toBe("running");
+});

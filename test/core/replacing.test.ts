@@ -68,3 +68,10 @@ test("a replacement that no one waits for gives up when something else stays in 
   box.advance("11m");
   expect(box.live()).toEqual([]);
 });
+
+test("a model that a replacing job needs gets no turn of its own from that", () => {
+  const box = machine({ models: { a: { vram: "12G" }, c: { vram: "20G" } } });
+  box.submit({ vram: "20G" });
+  box.submit({ vram: "4G", needs: ["a"], onConflict: "replace", yes: true }).exit(0);
+  expect(box.request("c").state).toBe("sent");
+});

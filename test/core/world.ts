@@ -92,6 +92,7 @@ export class World {
       );
       if (didNotConverge) throw new Error("The rules do not come to rest.");
       this.wakeAtMs = wakeAtMs;
+      this.onTurn?.(changes, effects);
       for (const { name, end } of changes.attempts) this.ended.push(`${name}: ${end.reason}`);
       for (const effect of effects) this[`on_${effect.type}`]?.(effect);
     } while (this.pending.length > 0 || this.wakeAtMs <= this.nowMs);

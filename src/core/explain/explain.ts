@@ -16,6 +16,7 @@ import {
   type Holder,
   idOf,
   isHolder,
+  isSuspended,
   isWaiter,
   nameOf,
   type Verdict,
@@ -47,10 +48,12 @@ export function verdictOf(state: State, waiter: Waiter, nowMs: number): Verdict 
   return leader === head ? verdictFor("checking") : verdictFor("behind_waiter", [leader]);
 }
 
-/** A workload that is stopping is explained as that, even if it waits to resume as well. */
 export function explain(state: State, workload: Workload, nowMs: number): Explanation {
-  if (isWaiter(workload) && !workload.stop) return explainWait(state, workload, nowMs);
+  const wait = isWaiter(workload) ? explainWait(state, workload, nowMs) : undefined;
+  if (wait && !workload.stop) return wait;
   const message = isHolder(workload) ? explainHolder(state, workload, nowMs) : `${workload.name} has ended.`;
+  // A model can be asked for again while it is still on its way to sleep.
+  if (wait?.code === "behind_waiter") return { ...wait, message: `${message} ${wait.message}` };
   return { code: workload.state, message, hint: "", blockedBy: [] };
 }
 
@@ -210,6 +213,7 @@ function waysOut(
 
 function describeBlocker(state: State, blocker: Workload, nowMs: number): string {
   if (blocker.end && blocker.task?.isKernel) return ", a kernel that may be restarting";
+  if (isSuspended(blocker) && isWaiter(blocker)) return ", which waits to wake";
   if (blocker.state !== "running" || !isHolder(blocker)) return `, which is ${blocker.state}`;
   if (blocker.pinned) return ", which is pinned";
   if (blocker.task) return describeEnd(state, blocker, nowMs, ", which ");

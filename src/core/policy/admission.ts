@@ -44,7 +44,7 @@ export function admissionOf(
   return problems.length === 0 ? { ...found, problems } : { problems };
 }
 
-/** The first of `admissionOf`'s problems that can be found without placing the claim, which takes far longer. */
+/** The same checks as `admissionOf`, but for placing the claim, which is too slow to do for every waiter on every turn. */
 export const quickRefusalOf = (
   state: State,
   ledger: Ledger,
@@ -61,13 +61,14 @@ export const isTemporary = (state: State, { code }: Problem): boolean =>
 
 const TEMPORARY: ProblemCode[] = ["paused", "out_of_resources", "runtime_unavailable"];
 
-/** An adopted process runs already, so a pause does not keep it off the ledger. */
+/** An adopted process runs already, so neither a pause nor a shortage of descriptors keeps it off the ledger. */
 function machineProblems(state: State, applicant: Applicant, nowMs: number): Problem[] {
   const model = modelOf(state, applicant);
+  const isAdopted = applicant.task?.adopted;
   return [
     state.shuttingDown && SHUTTING_DOWN,
-    state.machineFault,
-    pauseOf(state) && !applicant.task?.adopted && pausedProblem(state, [], nowMs),
+    !(isAdopted && state.machineFault?.code === "out_of_resources") && state.machineFault,
+    pauseOf(state) && !isAdopted && pausedProblem(state, [], nowMs),
     model && launchBudgetProblem(model, nowMs),
     runtimeFaultOf(state, applicant),
   ].filter((problem) => !!problem);

@@ -116,16 +116,16 @@ export class QueueOrder {
   /** Ranks are compared figure by figure, and the lower goes first. */
   private rankOf(waiter: Waiter, { isOwed, servedAtMs, fairness }: RankGroup): number[] {
     const { queue, priority } = waiter;
-    const { position } = queue;
+    const { position, arrival } = queue;
     const passesAll = queue.onConflict === "replace" && queue.limitedTo === undefined;
-    if (passesAll || waiter.task?.adopted) return [0, -queue.intent, position];
+    if (passesAll || waiter.task?.adopted) return [0, -queue.intent, position, arrival];
     if (restartHoldFor(this.state, waiter)) return [1, 0];
-    if (queue.committed) return [1, position];
-    if (queue.onConflict === "spare") return [4, waiter.pinned ? 0 : 1, position];
+    if (queue.committed) return [1, position, arrival];
+    if (queue.onConflict === "spare") return [4, waiter.pinned ? 0 : 1, position, arrival];
     const sinceMs = Math.max(waitingSinceMs(this.state, waiter), servedAtMs);
     const aged = priority + Math.floor(Math.max(0, this.nowMs - sinceMs) / AGEING_MS);
 
-    return [isOwed ? 2 : 3, -aged, isPersonal(waiter) ? 0 : 1, ...fairness, position];
+    return [isOwed ? 2 : 3, -aged, isPersonal(waiter) ? 0 : 1, ...fairness, position, arrival];
   }
 
   /** Why a waiter is not planned for at all, whatever room there is. */

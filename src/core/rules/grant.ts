@@ -24,7 +24,7 @@ export function grant(
   holds: readonly Hold[],
 ): void {
   const { state } = step;
-  const { intent, replacedWork } = waiter.queue;
+  const { queue } = waiter;
   if (!plan.bestEffort && !waiter.task?.adopted) assertRoomFor(state, plan);
   const taken = restartHoldFor(state, waiter);
   state.restartHolds = state.restartHolds.filter((hold) => hold !== taken);
@@ -33,9 +33,11 @@ export function grant(
     const borrowedFrom = holds
       .filter((hold) => hold.portions.some((held) => portions.some(({ pool }) => pool === held.pool)))
       .map((hold) => hold.waiter.id);
-    const terms = { portions, bestEffort: plan.bestEffort, intent, replacedWork, borrowedFrom };
+
     const workload =
       demand.resumes ?? (needed ? (needed.waiter ?? newWorkload(step, modelFieldsOf(needed))) : waiter);
+    const replacedWork = (demand.resumes ? queue : workload.queue)?.replacedWork ?? false;
+    const terms = { portions, bestEffort: plan.bestEffort, intent: queue.intent, replacedWork, borrowedFrom };
     const model = modelOf(state, workload);
     if (model) Object.assign(model, { wantsPreload: false, wasStopped: false, lastRefusal: undefined });
     if (model && (demand.resumes || workload.queue?.onConflict !== "spare"))

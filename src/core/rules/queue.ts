@@ -3,7 +3,7 @@
 import { assert, type Problem } from "../../common/problem.js";
 import { containersOf } from "../policy/containers.js";
 import { type Container, imageKeyOf } from "../state/containers.js";
-import { type End, satisfiesAfter } from "../state/end.js";
+import { type End, type EndReason, satisfiesAfter } from "../state/end.js";
 import { type Caller, exclusionsOf, type Model } from "../state/model.js";
 import { sensorsOf } from "../state/sensors.js";
 import { modelOf } from "../state/state.js";
@@ -48,6 +48,7 @@ export function enqueue(step: Step, workload: Workload): Waiter {
   queue.prepared = task !== undefined && containersOf(step.state, workload).length === 0;
   queue.mark = readAgain(step, sensorsOf(claim));
   queue.verdictAtMs = step.nowMs;
+  queue.arrival = step.state.arrivals++;
   addWaiter(step.state, workload);
   saveAndPrepare(step, workload);
   return workload;
@@ -108,19 +109,33 @@ export function dependencyFailed({ name }: Workload, dependency: string): Omit<E
   return { reason: "dependency_failed", message, exitCode: null };
 }
 
+const endReasonOf = (problem?: Problem): EndReason =>
+  problem?.code === "launch_failed" ? problem.code : "cancelled";
+
 /** Ends a waiter. A workload that waited to resume only leaves the queue, and keeps its lease. */
 export function dequeue(step: Step, waiter: Waiter, message: string, problem?: Problem): void {
   const { phase } = waiter;
-  const reason = problem?.code === "launch_failed" ? "launch_failed" : "cancelled";
+
   if ("lease" in phase && "queue" in phase) transition(step, waiter, { ...phase, queue: undefined });
-  else finish(step, waiter, { reason, message, exitCode: null, ...(problem && { problem }) });
+  else
+    finish(step, waiter, {
+      reason: endReasonOf(problem),
+      message,
+      exitCode: null,
+      ...(problem && { problem }),
+    });
 }
 
 export function refuseWaiter(step: Step, waiter: Waiter, problem: Problem): void {
   const model = modelOf(step.state, waiter);
   if (model) model.wantsPreload = false;
   dequeue(step, waiter, problem.message, problem);
-  step.report(problem.code === "cancelled" ? "cancelled" : "error", waiter, problem.message);
+  // A workload that waited to resume has no end to take the reason from, and the reason decides who may see the message.
+  const phase = problem.code === "cancelled" ? "cancelled" : "error";
+  step.emit({
+    type: "progress",
+    progress: { phase, workload: waiter, message: problem.message, reason: endReasonOf(problem) },
+  });
   refuseCallers(step, waiter, problem);
 }
 

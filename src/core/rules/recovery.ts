@@ -26,7 +26,7 @@ function recoverWaiter(step: Step, waiter: Waiter): void {
   const model = modelOf(step.state, waiter);
   const message = "The daemon died while it waited.";
   if (waiter.task) enqueue(step, waiter);
-  else if (model && waiter.queue.replacedWork) {
+  else if (model && !model.waiter && waiter.queue.replacedWork) {
     if (!waiter.lease) Object.assign(waiter, modelFieldsOf(model));
     // The model keeps its place at the front of the queue, but no consent to end more work.
     enqueue(step, waiter).queue.committed = true;

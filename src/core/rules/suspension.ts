@@ -129,8 +129,10 @@ function shrink(step: Step, holder: Holder, cards: CardRest[]): void {
 export function queueToResume(step: Step, holder: Holder): Waiter {
   const { phase } = holder;
   assert("lease" in phase && "queue" in phase && !phase.queue, `workload ${holder.id} can wait to resume`);
-  // The workload lines up behind every ID given out so far, and ahead of the next.
-  transition(step, holder, { ...phase, queue: newQueueEntry(step.state.nextId - 0.5, holder.task) });
+  // Room that was lent during an earlier wait of this workload is not owed to this one.
+  for (const { lease } of step.state.holders)
+    lease.borrowedFrom = lease.borrowedFrom.filter((id) => id !== holder.id);
+  transition(step, holder, { ...phase, queue: newQueueEntry(step.state.nextId, holder.task) });
   holder.queuedAtMs = step.nowMs;
   return enqueue(step, holder);
 }

@@ -36,6 +36,8 @@ export interface State {
   /** Makes this daemon's tokens unlike any other's. */
   tokenPrefix: string;
   nextId: number;
+  /** How many queue entries this daemon has made. */
+  arrivals: number;
   waiters: Map<number, Waiter>;
   lanes: Lanes;
   dependencies: JobDependencies;
@@ -78,6 +80,7 @@ export function newState(
     sizes: new Map(),
     pauses: [],
     ...start,
+    arrivals: 0,
     waiters: new Map(),
     lanes: new Lanes(),
     dependencies: new JobDependencies(),

@@ -28,14 +28,15 @@ export function transition(step: Step, workload: Workload, next: Phase): void {
     NEXT_PHASES[from].includes(next.name),
     `workload ${workload.id} may go from ${from} to ${next.name}`,
   );
-  if (isWaiter(workload) && !("queue" in next && next.queue === workload.queue))
-    removeWaiter(state, workload);
+  const leavesQueue = isWaiter(workload) && !("queue" in next && next.queue === workload.queue);
+  if (leavesQueue) removeWaiter(state, workload);
   const hadLease = isHolder(workload);
   (workload as { phase: Phase }).phase = next;
   if (!isHolder(workload)) removeHolder(state, workload);
   else if (!hadLease) addHolder(state, workload);
-  // The next daemon would start a teardown from its drain, so the later steps are not worth a write to the disk.
-  if (next.name !== "stopping" && next.name !== "releasing" && from !== "stuck") step.save(workload);
+  // The next daemon would start a teardown from its drain, so the later steps alone are not worth a write to the disk.
+  const isLaterStep = next.name === "stopping" || next.name === "releasing" || from === "stuck";
+  if (leavesQueue || !isLaterStep) step.save(workload);
 }
 
 export function addHolder(state: State, holder: Holder): void {

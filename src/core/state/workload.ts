@@ -135,8 +135,10 @@ export interface QueueEntry {
   limitedTo: Task["limitedTo"];
   /** Orders explicit commands, so that the newest wins. 0 for a waiter that no command asked for. */
   intent: number;
-  /** The order of arrival, on the scale of IDs. */
+  /** Breaks ties in rank, the lower first: the workload's ID, or for one that waits to resume, the next unused ID. */
   position: number;
+  /** Counts the entries that this daemon has queued, and breaks ties in `position`. */
+  arrival: number;
   /** The checks that could refuse a launch have passed. */
   prepared: boolean;
   /** Others have been told to make room for this waiter, so no one may take that room ahead of it. */
@@ -158,6 +160,7 @@ export const newQueueEntry = (position: number, task?: Task): QueueEntry => ({
   limitedTo: task?.limitedTo,
   intent: 0,
   position,
+  arrival: 0,
   prepared: false,
   committed: false,
   replacedWork: false,
@@ -181,6 +184,7 @@ export interface Verdict {
     | "foreign_use"
     | "start_time"
     | "dependency"
+    /** The task's client is stopped, as by Ctrl-Z. This public code has nothing to do with the phase. */
     | "suspended"
     | "array_limit"
     | "project_limit"
