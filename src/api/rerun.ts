@@ -1,6 +1,6 @@
 import { arrayIdOf, PLAIN_TASK } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
-import type { Request } from "../daemon/submissions/submissions.js";
+import type { SubmissionRequest } from "../daemon/submissions/submissions.js";
 import { withoutIndex } from "../store/history.js";
 import type { WorkloadRecord } from "../store/records.js";
 import type { Actor } from "../users/actor.js";
@@ -27,7 +27,12 @@ export const refuseWithoutEnvironment = (job: string, id: number | string): neve
   );
 
 /** Builds a request for the same command on the same terms, in the background. */
-export function rerunOf(daemon: Daemon, actor: Actor, record: WorkloadRecord, after?: string[]): Request {
+export function rerunOf(
+  daemon: Daemon,
+  actor: Actor,
+  record: WorkloadRecord,
+  after?: string[],
+): SubmissionRequest {
   const { id, kind, name, claim, owner, project, priority, task, reason } = record;
   const job = `${name} (${id})`;
   const details = task && daemon.parts.store.details(task.submission);

@@ -4,7 +4,7 @@ import { formatDuration } from "../common/format.js";
 import { fail } from "../common/problem.js";
 import { accountKey, idOf, type OnConflict } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
-import type { Request } from "../daemon/submissions/submissions.js";
+import type { SubmissionRequest } from "../daemon/submissions/submissions.js";
 import type { Details, WorkloadRecord } from "../store/records.js";
 import { type Actor, describeOwner, isAdmin, owns, requireScope } from "../users/actor.js";
 
@@ -55,7 +55,11 @@ export function confineContainer(details: Details, refuse: (action: string) => v
 }
 
 /** Checks a request against the actor's rights, and adds what it has to be held to. */
-export async function authorize(daemon: Daemon, actor: Actor, request: Request): Promise<Request> {
+export async function authorize(
+  daemon: Daemon,
+  actor: Actor,
+  request: SubmissionRequest,
+): Promise<SubmissionRequest> {
   const { users } = daemon.parts;
   const { task, details, claim, priority } = request;
   requireMayPrioritize(actor, priority);

@@ -11,17 +11,17 @@ import { MAX_BODY_BYTES } from "../system/home.js";
 import type { Actor } from "../users/actor.js";
 import { isRelayed, relay, relayStreams } from "./container-relay.js";
 import { actorOfBearer, actorOfPeer } from "./identify.js";
-import { machineRoutes } from "./machine-routes.js";
-import { nestedRoutes } from "./nested-routes.js";
-import { notifyRoutes } from "./notify-routes.js";
 import { openApiOf } from "./openapi.js";
 import { login } from "./requests.js";
 import { type AddRoute, type ApiContext, handleRoute, PREFIX, type Route, read } from "./route.js";
-import { taskRoutes } from "./task-routes.js";
-import { LoginLinks, tokenRoutes } from "./token-routes.js";
-import { usageRoutes } from "./usage-routes.js";
-import { workloadRoutes } from "./workload-routes.js";
-import { errorJson } from "./workload-view.js";
+import { machineRoutes } from "./routes/machine.js";
+import { nestedRoutes } from "./routes/nested.js";
+import { notifyRoutes } from "./routes/notify.js";
+import { taskRoutes } from "./routes/tasks.js";
+import { LoginLinks, tokenRoutes } from "./routes/tokens.js";
+import { usageRoutes } from "./routes/usage.js";
+import { workloadRoutes } from "./routes/workloads.js";
+import { errorJson } from "./views/workload.js";
 
 /** The dashboard trades its one-time code for a token here. */
 const LOGIN = "/ui/login";

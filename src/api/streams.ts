@@ -6,8 +6,8 @@ import type { FastifyReply } from "fastify";
 import type { LogOutput } from "../store/log-file.js";
 import { logHeadersOf } from "../system/log-position.js";
 import type { WorkloadJson } from "./answers.js";
-import { shownTo } from "./privacy.js";
 import { type RouteCall, STREAMED } from "./route.js";
+import { shownTo } from "./views/privacy.js";
 
 /** A reader this far behind is dropped rather than buffered for. */
 const MAX_BACKLOG_BYTES = 4 * 2 ** 20;

@@ -9,7 +9,7 @@ import { containerOf, contradictionIn } from "../config/container.js";
 import { accountKey, type Claim, holderOf, PLAIN_TASK, type Task } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { nestedKeyOf } from "../daemon/submissions/nested-runs.js";
-import type { Request } from "../daemon/submissions/submissions.js";
+import type { SubmissionRequest } from "../daemon/submissions/submissions.js";
 import { type Details, NO_DETAILS } from "../store/records.js";
 import { expandHome } from "../system/home.js";
 import { type Identity, identityOf, processInfo, uidOf } from "../system/proc.js";
@@ -79,7 +79,7 @@ function nameOf([program = "", ...args]: string[]): string {
   return printable.slice(0, 100) || "job";
 }
 
-const taskOf = ({ parts: { users } }: Daemon, { account: { uid } }: Actor): Request["task"] =>
+const taskOf = ({ parts: { users } }: Daemon, { account: { uid } }: Actor): SubmissionRequest["task"] =>
   users.isSystem ? { ...PLAIN_TASK, uid } : PLAIN_TASK;
 
 /** Two users may well choose the same idempotency key. */
@@ -88,7 +88,7 @@ function keyOf({ parts: { users } }: Daemon, { account }: Actor, key: string | u
   return users.isSystem ? `${accountKey(account.name, account.uid)}\n${key}` : key;
 }
 
-export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitted): Request {
+export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitted): SubmissionRequest {
   const { defaults } = daemon.config;
   const { users } = daemon.parts;
   const { account } = actor;
@@ -97,7 +97,7 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
   checkName(daemon, asked.name);
   const onConflict = asked.on_conflict ?? (kind === "reservation" ? "fail" : "wait");
   const mayReplaceJobs = asked.may_end ?? asked.yes;
-  const task: Request["task"] = { ...taskOf(daemon, actor), onConflict, mayReplaceJobs };
+  const task: SubmissionRequest["task"] = { ...taskOf(daemon, actor), onConflict, mayReplaceJobs };
   if (kind === "job" && asked.free_room_only) {
     if (onConflict !== "fail" || asked.retries > 0 || asked.preemptible)
       invalid(
@@ -107,7 +107,7 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
     task.freeRoomOnly = true;
   }
   const details: Details = { ...NO_DETAILS, key: keyOf(daemon, actor, asked.idempotency_key) };
-  const request: Request = {
+  const request: SubmissionRequest = {
     kind,
     name: asked.name ?? "",
     claim: stated,
@@ -185,7 +185,7 @@ export function ownIds(ids: string[]): number[] {
   return [...new Set(ids.map(Number))];
 }
 
-function addJobTerms(daemon: Daemon, request: Request, asked: SubmittedJob, stated: Claim): void {
+function addJobTerms(daemon: Daemon, request: SubmissionRequest, asked: SubmittedJob, stated: Claim): void {
   const { timeMs, maxTimeMs } = daemon.config.defaults;
   const { after, retries, preemptible, array = null } = asked;
   if (array && request.task.start === "client")
@@ -219,7 +219,11 @@ function checkedWarning(signal: NonNullable<Task["warningSignal"]>, timeLimitMs:
   return signal;
 }
 
-export function adoptionOf(daemon: Daemon, actor: Actor, asked: z.output<typeof requests.adopt>): Request {
+export function adoptionOf(
+  daemon: Daemon,
+  actor: Actor,
+  asked: z.output<typeof requests.adopt>,
+): SubmissionRequest {
   // An adoption is granted whatever else is there, so a stated size would be best_effort by another name.
   if ([asked.gpus, asked.vram, asked.memory, asked.cpus, asked.device[0]].some((size) => size !== undefined))
     requireScope(actor, "admin", "adopt a process at a stated size");

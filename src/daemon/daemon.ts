@@ -28,10 +28,10 @@ import type { Owned } from "../users/actor.js";
 import type { TaskAttempt } from "./attempts/task-attempt.js";
 import type { Backends } from "./backends/backends.js";
 import { obstacleTo } from "./launch/prepare.js";
+import { lookUp, type WorkloadLookup } from "./lookup.js";
 import type { Callers } from "./loop/callers.js";
 import { Executor } from "./loop/executor.js";
 import type { Parts } from "./parts.js";
-import { type Subject, subjectOf } from "./subjects.js";
 import type { NestedRuns } from "./submissions/nested-runs.js";
 import { Submissions } from "./submissions/submissions.js";
 
@@ -124,8 +124,8 @@ export class Daemon {
   }
 
   /** Among workloads with one name, those of the `asking` user come first. */
-  subject(idOrName: string, asking?: Account): Subject {
-    return subjectOf(this, idOrName, asking);
+  lookUp(idOrName: string, asking?: Account): WorkloadLookup {
+    return lookUp(this, idOrName, asking);
   }
 
   attemptOf({ lease }: Workload): TaskAttempt | undefined {

@@ -1,7 +1,7 @@
 import type { Rehearsal } from "../common/rehearsal.js";
 import type { Config } from "../config/config.js";
 import type { State } from "../core/index.js";
-import type { Look } from "../daemon/launch/prepare.js";
+import type { AsModelUser } from "../daemon/launch/prepare.js";
 import type { Limitation } from "../drivers/driver.js";
 import type { Drivers } from "../drivers/drivers.js";
 
@@ -51,7 +51,7 @@ export interface Machine {
   fleet?: (() => Promise<Finding[]>) | undefined;
   /** The user that models run as, on a system-wide daemon. */
   service: string | null;
-  look: Look;
+  look: AsModelUser;
   /** The workload ID of each stored attempt, by its token. */
   attempts: ReadonlyMap<string, number>;
   rehearsals: Rehearsal[];

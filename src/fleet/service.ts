@@ -1,16 +1,16 @@
 /** Answers the control API about fleet jobs, whichever host is their origin. */
 import type { DetailsJson, HostJson, ReceiptJson, WhyJson, WorkloadJson } from "../api/answers.js";
-import { adviceFor } from "../api/details-view.js";
 import type { FleetApi, LogRange } from "../api/fleet.js";
-import { matches } from "../api/listings.js";
-import { messageFor, shownTo } from "../api/privacy.js";
 import type { SubmitRequest } from "../api/requests.js";
 import { refuseStandIn, refuseWithoutAfter, refuseWithoutEnvironment } from "../api/rerun.js";
 import { allowedPriority, requireMayPrioritize } from "../api/rights.js";
+import { adviceFor } from "../api/views/details.js";
+import { matches } from "../api/views/listings.js";
+import { messageFor, shownTo } from "../api/views/privacy.js";
 import { formatList } from "../common/format.js";
 import { fail } from "../common/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
-import { liveNamed } from "../daemon/subjects.js";
+import { liveNamed } from "../daemon/lookup.js";
 import type { HistoryFilter } from "../store/store.js";
 import { type Actor, mayManage, type Owned, owns, requireOwner } from "../users/actor.js";
 import type { FleetNetwork } from "./hosts/network.js";

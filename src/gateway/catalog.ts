@@ -4,30 +4,32 @@ import type { Recipe } from "../engines/recipe.js";
 const STARTED_AT = new Date(performance.timeOrigin);
 
 /** A model as clients see it, on whichever host it is. */
-export interface Offering extends Pick<Recipe, "aliases" | "listing"> {
+export interface CatalogEntry extends Pick<Recipe, "aliases" | "listing"> {
   name: string;
   isLoaded: boolean;
 }
 
 /** One entry for each name, this host's first. A model counts as loaded if any host has it loaded. */
-export function offeringsOf(daemon: Daemon, others: Offering[] = []): Offering[] {
+export function catalogOf(daemon: Daemon, others: CatalogEntry[] = []): CatalogEntry[] {
   const own = daemon.recipes.map(({ spec: { name }, aliases, listing }) => {
     const isLoaded = daemon.backends.findOpen(name) !== undefined;
     return { name, aliases, listing, isLoaded };
   });
-  const byName = new Map<string, Offering>();
-  for (const offering of [...own, ...others]) {
-    const first = byName.get(offering.name) ?? offering;
-    byName.set(first.name, { ...first, isLoaded: first.isLoaded || offering.isLoaded });
+  const byName = new Map<string, CatalogEntry>();
+  for (const entry of [...own, ...others]) {
+    const first = byName.get(entry.name) ?? entry;
+    byName.set(first.name, { ...first, isLoaded: first.isLoaded || entry.isLoaded });
   }
   return [...byName.values()];
 }
 
-export const isCalled = ({ name, aliases }: Pick<Offering, "name" | "aliases">, called: string): boolean =>
-  name === called || aliases.includes(called);
+export const isCalled = (
+  { name, aliases }: Pick<CatalogEntry, "name" | "aliases">,
+  called: string,
+): boolean => name === called || aliases.includes(called);
 
 /** OpenAI's fields and Anthropic's do not collide, so one answer serves both. */
-export function modelRow({ name, aliases, listing, isLoaded }: Offering) {
+export function modelRow({ name, aliases, listing, isLoaded }: CatalogEntry) {
   return {
     id: name,
     object: "model",
@@ -44,11 +46,11 @@ export function modelRow({ name, aliases, listing, isLoaded }: Offering) {
   };
 }
 
-export function modelList(offerings: Offering[]) {
-  const data = offerings.flatMap((offering) => {
-    const { listing, aliases, name } = offering;
+export function modelList(entries: CatalogEntry[]) {
+  const data = entries.flatMap((entry) => {
+    const { listing, aliases, name } = entry;
     if (listing.unlisted) return [];
-    const row = modelRow(offering);
+    const row = modelRow(entry);
     const meta = { llamaswap: { ...listing.metadata, type: "alias", modelID: name } };
     const ids = listing.listsAliases ? aliases.filter((id) => id !== name) : [];
     return [row, ...ids.map((id) => ({ ...row, id, meta }))];

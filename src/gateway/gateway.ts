@@ -8,7 +8,7 @@ import { UserLimits } from "../users/user-limits.js";
 import { Guard } from "./access/guard.js";
 import { ModelRequests } from "./model-requests.js";
 import type { Peers } from "./peers.js";
-import { type Caller, Reply } from "./reply.js";
+import { type GatewayCaller, Reply } from "./reply.js";
 import { GATEWAY_ROUTES, type GatewayRoute, type RouteContext, refuseMethod } from "./routes.js";
 
 export class Gateway {
@@ -33,12 +33,17 @@ export class Gateway {
   }
 
   /** `caller` is given for a request that another host has sent on. */
-  handle(request: IncomingMessage, response: ServerResponse, webSocket: boolean, caller?: Promise<Caller>) {
+  handle(
+    request: IncomingMessage,
+    response: ServerResponse,
+    webSocket: boolean,
+    caller?: Promise<GatewayCaller>,
+  ) {
     const reply = new Reply(request, response, this.guard);
     this.route(reply, webSocket, caller).catch((error) => reply.fail(problemOf(error)));
   }
 
-  private async route(reply: Reply, webSocket: boolean, fromFleet?: Promise<Caller>): Promise<void> {
+  private async route(reply: Reply, webSocket: boolean, fromFleet?: Promise<GatewayCaller>): Promise<void> {
     const { daemon, peers, models, limits } = this;
     const { request, response } = reply;
     const { url = "/", method = "GET" } = request;

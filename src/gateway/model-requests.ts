@@ -7,17 +7,17 @@ import type { BackendRequest } from "../daemon/backends/backend.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Recipe } from "../engines/recipe.js";
 import { RequestQuota } from "./access/request-quota.js";
+import { Body } from "./body/body.js";
+import { filtered } from "./body/filters.js";
+import { modelFieldOf } from "./body/model-field.js";
 import { readBody } from "./body/read-body.js";
-import { Body } from "./body.js";
+import { withoutReloads } from "./body/reloading.js";
 import { isCalled } from "./catalog.js";
-import { filtered } from "./filters.js";
-import { forward, type OutgoingRequest } from "./forward.js";
-import { headersForEngine } from "./headers.js";
-import { modelFieldOf } from "./model-field.js";
 import { isInference, isRead, routeOf, type Upstream } from "./paths.js";
 import { forwardToPeer, type Peers } from "./peers.js";
+import { forward, type OutgoingRequest } from "./proxy/forward.js";
+import { headersForEngine } from "./proxy/headers.js";
 import { tunnel } from "./proxy/tunnel.js";
-import { withoutReloads } from "./reloading.js";
 import type { Reply } from "./reply.js";
 
 interface ModelRequest extends OutgoingRequest {
@@ -46,7 +46,7 @@ export class ModelRequests {
 
   has(name: string): boolean {
     return Boolean(
-      this.daemon.findModel(name) ?? this.gateway.peers?.offerings().some((one) => isCalled(one, name)),
+      this.daemon.findModel(name) ?? this.gateway.peers?.catalog().some((one) => isCalled(one, name)),
     );
   }
 
@@ -147,7 +147,7 @@ export class ModelRequests {
       if (cause && !mayRetry) reply.fail(cause);
       else this.dispatch(reply, request, false);
     };
-    if (reply.response.destroyed) proxied.dropped();
+    if (reply.response.destroyed) proxied.cancel();
     else if (!proxied.ticket.isOpen) retry();
     else if (request.webSocket) tunnel(proxied, reply, request, retry);
     else forward(proxied, reply, request, retry, (counts) => metrics.noteTokens(request.model, counts));

@@ -1,18 +1,18 @@
 /** Sends a request on to the host that is best placed to serve it. */
 import { type Problem, ProblemError } from "../common/problem.js";
-import type { Body } from "./body.js";
-import type { Offering } from "./catalog.js";
-import { forward, type ProxiedRequest } from "./forward.js";
-import { headersForEngine } from "./headers.js";
+import type { Body } from "./body/body.js";
+import type { CatalogEntry } from "./catalog.js";
+import { forward, type ProxiedRequest } from "./proxy/forward.js";
+import { headersForEngine } from "./proxy/headers.js";
 import { tunnel } from "./proxy/tunnel.js";
 import type { Reply } from "./reply.js";
 
 /** The gateway's interface to the fleet. */
 export interface Peers {
   /** The models of the other hosts. */
-  offerings(): Offering[];
+  catalog(): CatalogEntry[];
   /** A request to each host that is to be tried before this one, the best first. */
-  ahead(model: string, reply: Reply): Iterable<ProxiedRequest>;
+  requestsToTry(model: string, reply: Reply): Iterable<ProxiedRequest>;
   /** Why no other host took a model that some host has. */
   obstacleTo(model: string): Problem | undefined;
   /** Takes over a connection that another host asks to have encrypted. */
@@ -27,7 +27,7 @@ export async function forwardToPeer(
 ): Promise<boolean> {
   const { request, response } = reply;
   const closed = new Promise<boolean>((resolve) => response.once("close", () => resolve(true)));
-  for (const proxied of peers.ahead(model, reply)) {
+  for (const proxied of peers.requestsToTry(model, reply)) {
     const headers = headersForEngine(request, { keys: true, compression: false });
     const outgoing = { path: request.url ?? "/", prefix: "", headers, body, poll: false };
     const unsent = new Promise<boolean>((resolve) =>

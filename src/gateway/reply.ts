@@ -20,7 +20,7 @@ const ANTHROPIC_TYPES: Record<number, string> = {
   503: "overloaded_error",
 };
 
-export interface Caller {
+export interface GatewayCaller {
   /** `fleet`: another host forwarded the request, so it is not forwarded again. */
   knownBy: "nothing" | "key" | "token" | "fleet";
   /** A token's user, or the admin for whom another host forwarded the request. */
@@ -30,7 +30,7 @@ export interface Caller {
 export class Reply {
   readonly arrivedAtMs = performance.now();
   /** Set once the request is authenticated. */
-  caller: Caller | undefined;
+  caller: GatewayCaller | undefined;
   /** The user or address whose limits the request counts against. */
   origin: ClientOrigin | undefined;
   /** An event stream has begun, so an error has to be an event in it. */

@@ -3,7 +3,7 @@ import { fail } from "../common/problem.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { nowMs } from "../system/time.js";
 import { VERSION } from "../system/version.js";
-import { isCalled, modelList, modelRow, offeringsOf } from "./catalog.js";
+import { catalogOf, isCalled, modelList, modelRow } from "./catalog.js";
 import type { ModelRequests } from "./model-requests.js";
 import { inferencePathOf, isInference, isRead, READ_METHODS, takesMethod, upstreamOf } from "./paths.js";
 import type { Peers } from "./peers.js";
@@ -121,7 +121,7 @@ const ENTRIES: RouteEntry[] = [
     matches: at(/^(\/v1)?\/models$/),
     methods: READ_METHODS,
     needs: "client",
-    handle: ({ daemon, peers, reply }) => reply.json(200, modelList(offeringsOf(daemon, peers?.offerings()))),
+    handle: ({ daemon, peers, reply }) => reply.json(200, modelList(catalogOf(daemon, peers?.catalog()))),
   },
   {
     name: "/v1/models/NAME",
@@ -130,7 +130,7 @@ const ENTRIES: RouteEntry[] = [
     needs: "client",
     handle({ daemon, peers, reply, path }) {
       const name = after("/v1/models/", path);
-      const found = offeringsOf(daemon, peers?.offerings()).find((one) => isCalled(one, name));
+      const found = catalogOf(daemon, peers?.catalog()).find((one) => isCalled(one, name));
       reply.json(200, modelRow(found ?? daemon.refuseModel(name)));
     },
   },

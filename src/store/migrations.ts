@@ -185,6 +185,8 @@ export const MIGRATIONS: readonly string[] = [
        SELECT name FROM workloads WHERE kind = 'model' AND recovery ->> 'replacedWork'
        INTERSECT SELECT name FROM workloads WHERE state = 'sleeping');
 
+   UPDATE attempts SET handle = json_remove(json_set(handle, '$.killCounter', handle -> 'witness'), '$.witness')
+     WHERE handle -> 'witness' IS NOT NULL;
    ALTER TABLE fleet_tokens RENAME COLUMN guest TO outcome;`,
 ];
 

@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Sender } from "ws";
-import { Body } from "../../src/gateway/body.js";
-import { modelFieldOf } from "../../src/gateway/model-field.js";
+import { Body } from "../../src/gateway/body/body.js";
+import { modelFieldOf } from "../../src/gateway/body/model-field.js";
 import { FrameWatcher } from "../../src/gateway/proxy/frames.js";
 
 /** As a slow network might bring it. */

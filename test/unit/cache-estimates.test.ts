@@ -18,13 +18,19 @@ const cacheMibOf = ({ parts }) => Object.entries(parts).find(([name]) => name.st
 
 describe("GGUF", () => {
   const heads = (count, kvCount, size) => ({
-    ...{ "attention.head_count": count, "attention.head_count_kv": kvCount },
-    ...{ "attention.key_length": size, "attention.value_length": size },
+    "attention.head_count": count,
+    "attention.head_count_kv": kvCount,
+    "attention.key_length": size,
+    "attention.value_length": size,
   });
   const window = (tokens) => ({ "attention.sliding_window": tokens });
   const GEMMA_4 = {
-    ...{ architecture: "gemma4", block_count: 60, ...heads(32, byLayer(60, 6, 4, 16), 512), ...window(1024) },
-    ...{ "attention.key_length_swa": 256, "attention.value_length_swa": 256 },
+    architecture: "gemma4",
+    block_count: 60,
+    ...heads(32, byLayer(60, 6, 4, 16), 512),
+    ...window(1024),
+    "attention.key_length_swa": 256,
+    "attention.value_length_swa": 256,
     "attention.sliding_window_pattern": byLayer(60, 6, false, true),
   };
   const GEMMA_3 = { architecture: "gemma3", block_count: 62, ...heads(32, 16, 128), ...window(1024) };
@@ -120,22 +126,33 @@ describe("GGUF", () => {
 
 describe("config.json", () => {
   const shape = (layers, heads, kvHeads, size) => ({
-    ...{ num_hidden_layers: layers, num_attention_heads: heads },
-    ...{ num_key_value_heads: kvHeads, head_dim: size, max_position_embeddings: 131_072 },
+    num_hidden_layers: layers,
+    num_attention_heads: heads,
+    num_key_value_heads: kvHeads,
+    head_dim: size,
+    max_position_embeddings: 131_072,
   });
   const windows = (layers, period, tokens) => ({
     layer_types: byLayer(layers, period, "full_attention", "sliding_attention"),
     sliding_window: tokens,
   });
   const GEMMA_4 = {
-    ...{ model_type: "gemma4_text", ...shape(60, 32, 16, 256), ...windows(60, 6, 1024) },
-    ...{ attention_k_eq_v: true, num_global_key_value_heads: 4, global_head_dim: 512 },
+    model_type: "gemma4_text",
+    ...shape(60, 32, 16, 256),
+    ...windows(60, 6, 1024),
+    attention_k_eq_v: true,
+    num_global_key_value_heads: 4,
+    global_head_dim: 512,
   };
   const GEMMA_3 = { model_type: "gemma3_text", ...shape(62, 32, 16, 128), sliding_window: 1024 };
   const QWEN_NEXT = {
-    ...{ ...shape(48, 16, 2, 256), full_attention_interval: 4, linear_conv_kernel_dim: 4 },
-    ...{ linear_num_key_heads: 16, linear_key_head_dim: 128 },
-    ...{ linear_num_value_heads: 32, linear_value_head_dim: 128 },
+    ...shape(48, 16, 2, 256),
+    full_attention_interval: 4,
+    linear_conv_kernel_dim: 4,
+    linear_num_key_heads: 16,
+    linear_key_head_dim: 128,
+    linear_num_value_heads: 32,
+    linear_value_head_dim: 128,
   };
   const GPT_OSS = { model_type: "gpt_oss", ...shape(24, 64, 8, 64), ...windows(24, 2, 128) };
 

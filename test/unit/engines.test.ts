@@ -11,8 +11,8 @@ import { sglang } from "../../src/engines/sglang.js";
 import { stableDiffusion } from "../../src/engines/stable-diffusion.js";
 import { vllm } from "../../src/engines/vllm.js";
 import { whisperCpp } from "../../src/engines/whisper-cpp.js";
-import { Body } from "../../src/gateway/body.js";
-import { withoutReloads } from "../../src/gateway/reloading.js";
+import { Body } from "../../src/gateway/body/body.js";
+import { withoutReloads } from "../../src/gateway/body/reloading.js";
 
 /** Sizes are in GiB, on empty cards. */
 function grant({ granted, total = granted, weights = 0, count = 1, size = "stated" }) {

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { loadConfig } from "../../src/config/config.js";
-import { filtered } from "../../src/gateway/filters.js";
+import { filtered } from "../../src/gateway/body/filters.js";
 
 function load(text) {
   const folder = mkdtempSync(join(tmpdir(), "hotdesk-"));

@@ -8,15 +8,20 @@ import { withDatabase } from "../rig/database.js";
 
 const SLEEPER = 4;
 
-function migrated(sql) {
+function migrated(sql, read = (store) => store.unfinished()) {
   const home = mkdtempSync(join(tmpdir(), "hotdesk-"));
   onTestFinished(() => rmSync(home, { recursive: true }));
   const file = join(home, "hotdesk.db");
   copyFileSync(new URL("../fixtures/format-4-at-work.db", import.meta.url), file);
   withDatabase(file, (database) => database.exec(sql));
   const store = new Store(home);
-  const workloads = store.unfinished();
+  const found = read(store);
   store.close();
+  return found;
+}
+
+function workloadsAfter(sql) {
+  const workloads = migrated(sql);
   return (id = SLEEPER) => workloads.find((one) => one.id === id);
 }
 
@@ -47,11 +52,11 @@ test.each([
     { name: "draining", stop: { reason: "evicted", wasSuspended: true }, drain: { thenSuspend: false } },
   ],
 ])("a model that was %s is found in the matching phase", (_, sql, phase) => {
-  expect(migrated(sql)().phase).toMatchObject(phase);
+  expect(workloadsAfter(sql)().phase).toMatchObject(phase);
 });
 
 test("a lease keeps its queue time, and that work was ended for it", () => {
-  const { lease, queue, queuedAtMs } = migrated(
+  const { lease, queue, queuedAtMs } = workloadsAfter(
     sleeperAs("sleeping", "json_set(memo, '$.replacedWork', json('true'))"),
   )();
   expect([lease.replacedWork, lease.queuedAtMs, lease.driverReportsOurPids, queue]).toEqual([
@@ -63,13 +68,13 @@ test("a lease keeps its queue time, and that work was ended for it", () => {
 });
 
 test("a wake that work was ended for moves from its second workload to the sleeping one", () => {
-  const workload = migrated(`UPDATE workloads SET name = 'asleep', state = 'queued', ended_at = NULL,
+  const workload = workloadsAfter(`UPDATE workloads SET name = 'asleep', state = 'queued', ended_at = NULL,
     memo = '{"createdAtMs": 1, "queuedAtMs": 1, "replacedWork": true}' WHERE id = 5`);
   expect([workload().queue.replacedWork, workload(5).queue.replacedWork]).toEqual([true, false]);
 });
 
 test("a task's consent and its fleet job move to their new keys", () => {
-  const workload = migrated(`UPDATE workloads SET task = json_set(task, '$.mayEndWork', json('["7"]'),
+  const workload = workloadsAfter(`UPDATE workloads SET task = json_set(task, '$.mayEndWork', json('["7"]'),
     '$.guest', json('{"id": "box:1"}')) WHERE id = 6`);
   const [edited, plain] = [workload(6).task, workload(7).task];
   expect([edited.mayReplaceJobs, edited.fleetAttempt, plain.mayReplaceJobs]).toEqual([
@@ -78,4 +83,12 @@ test("a task's consent and its fleet job move to their new keys", () => {
     false,
   ]);
   expect(Object.keys(plain).filter((key) => /mayEndWork|guest|fleetAttempt/.test(key))).toEqual([]);
+});
+
+test("a container's kill counter moves to its new key", () => {
+  const sql = `INSERT INTO attempts VALUES ('t', '{}', '{"id": "c", "witness": {"kills": 2}}')`;
+  expect(JSON.parse(migrated(sql, (store) => store.attempt("t").handle))).toEqual({
+    id: "c",
+    killCounter: { kills: 2 },
+  });
 });

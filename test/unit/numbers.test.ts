@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { csvOfUsage } from "../../src/cli/output/usage.js";
-import { TokenCount } from "../../src/gateway/token-count.js";
+import { TokenCount } from "../../src/gateway/proxy/token-count.js";
 import { Meter } from "../../src/metrics/meter.js";
 import { timelineOf } from "../../src/metrics/timeline.js";
 import { Store } from "../../src/store/store.js";

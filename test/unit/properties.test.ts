@@ -5,8 +5,8 @@ import { formatDuration, formatMib } from "../../src/common/format.js";
 import { ProblemError } from "../../src/common/problem.js";
 import { splitCommand } from "../../src/config/command.js";
 import { parseDuration, parseSize, UnitError } from "../../src/config/units.js";
-import { Body } from "../../src/gateway/body.js";
-import { modelFieldOf } from "../../src/gateway/model-field.js";
+import { Body } from "../../src/gateway/body/body.js";
+import { modelFieldOf } from "../../src/gateway/body/model-field.js";
 import { readGpus } from "../../src/hardware/gpus.js";
 
 const always = (...parts) =>

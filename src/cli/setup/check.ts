@@ -1,5 +1,5 @@
 /** `hotdesk check`: shows the config as a daemon would take it, with no daemon and without starting anything. */
-import { sizeJson, ttlSeconds } from "../../api/machine-view.js";
+import { sizeJson, ttlSeconds } from "../../api/views/machine.js";
 import { formatDuration, formatMib, plural, shellWord } from "../../common/format.js";
 import { type Config, type ConfigOrigin, loadConfig } from "../../config/config.js";
 import { missingHooks } from "../../config/notify.js";

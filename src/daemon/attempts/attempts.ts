@@ -4,7 +4,7 @@ import type { Effect, Holder, State } from "../../core/index.js";
 import type { Recipe } from "../../engines/recipe.js";
 import type { Backend } from "../backends/backend.js";
 import { engineLimitsOf } from "../launch/engine-limits.js";
-import { givenTo } from "../launch/environment.js";
+import { leaseEnvironmentOf } from "../launch/environment.js";
 import type { AttemptParts } from "./attempt.js";
 import { ModelAttempt } from "./model-attempt.js";
 import { TaskAttempt } from "./task-attempt.js";
@@ -41,7 +41,7 @@ export class Attempts {
   }
 
   launch(state: State, holder: Holder, recipe: Recipe | undefined): void {
-    const leaseEnv = givenTo(state, holder);
+    const leaseEnv = leaseEnvironmentOf(state, holder);
     if (holder.task) {
       const cards = state.devices.filter(({ uuid }) => holder.lease.devices.includes(uuid));
       const present = cards.flatMap(({ processes }) => processes?.map(({ pid }) => pid) ?? []);

@@ -8,7 +8,7 @@ import { KEY_HEADERS } from "../../engines/lock.js";
 import type { Recipe } from "../../engines/recipe.js";
 import { nowMs } from "../../system/time.js";
 import { type EngineAccess, socketConnector } from "../launch/engine-address.js";
-import type { Look } from "../launch/prepare.js";
+import type { AsModelUser } from "../launch/prepare.js";
 import type { Loop } from "../loop/loop.js";
 import { engineClientOf } from "./engine-client.js";
 import { EngineWork } from "./engine-work.js";
@@ -64,7 +64,7 @@ export class Backend {
     public recipe: Recipe,
     private readonly loop: Loop,
     { key, socket }: EngineAccess,
-    asEngine: Look,
+    asEngine: AsModelUser,
   ) {
     this.key = key;
     this.socket = socket;
@@ -243,19 +243,19 @@ export class BackendRequest {
   }
 
   /** `receipt` is the engine's answer, if the request started work that goes on. */
-  answered(status: number, receipt?: string): void {
+  complete(status: number, receipt?: string): void {
     if (!this.ticket.deliver()) return;
     if (receipt !== undefined) this.backend.work?.assumeBusy(receipt);
     this.backend.finishRequest(this, status < 500);
   }
 
   /** Call when the client has hung up. */
-  dropped(): void {
+  cancel(): void {
     if (this.ticket.cancel()) this.backend.finishRequest(this, false, this.ticket.wasSent);
   }
 
   /** True if the attempt ended before anything was sent, so that a new attempt can take the request. */
-  get mayGoElsewhere(): boolean {
+  get isRetryable(): boolean {
     return !this.ticket.wasSent && this.backend.hasEnded;
   }
 
@@ -263,7 +263,7 @@ export class BackendRequest {
    * Call when the connection fails. Only a refused connection quarantines the engine.
    * Returns the cause, or undefined if the request had already ended.
    */
-  broke(error: NodeJS.ErrnoException, what: string): Problem | undefined {
+  fail(error: NodeJS.ErrnoException, what: string): Problem | undefined {
     const { backend, ticket } = this;
     const permanent = !ticket.wasSent && error.code === "ECONNREFUSED";
     const cause = backend.problem(permanent ? "was quarantined, as it refuses connections." : what);

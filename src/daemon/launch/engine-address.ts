@@ -7,7 +7,7 @@ import type { Additions } from "../../engines/engine.js";
 import type { Lock } from "../../engines/lock.js";
 import { KEY_NAME, makePrivateFolder, SOCKET_NAME } from "../../system/private-folder.js";
 import type { User } from "../../system/user.js";
-import type { Look } from "./prepare.js";
+import type { AsModelUser } from "./prepare.js";
 
 const [BACKLOG_RETRY_MS, BACKLOG_RETRIES] = [10, 1000];
 
@@ -37,7 +37,7 @@ export function setUpLock(
 }
 
 /** Connects with the engine's own rights, so that a link in the socket's place cannot lead root elsewhere. */
-export function socketConnector(path: string, asEngine: Look): buildConnector.connector {
+export function socketConnector(path: string, asEngine: AsModelUser): buildConnector.connector {
   const open = (done: buildConnector.Callback, triesLeft: number) => {
     const socket = asEngine(() => connect(path));
     const onError = (error: NodeJS.ErrnoException) => {

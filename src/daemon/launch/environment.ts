@@ -46,7 +46,7 @@ function sharesOf(state: State, { vram }: Claim, { portions, devices }: NestedSh
 }
 
 /** With `nested`, the environment of a run inside the holder's lease. */
-export function givenTo(
+export function leaseEnvironmentOf(
   state: State,
   holder: Holder,
   nested?: { claim: Claim; share: NestedShare },

@@ -9,9 +9,13 @@ import { hostOf, isListening, isLoopback } from "../../system/ports.js";
 import { findProgram } from "../../system/programs.js";
 
 /** Runs an action with the file rights of the models' user. */
-export type Look = <T>(action: () => T) => T;
+export type AsModelUser = <T>(action: () => T) => T;
 
-export async function obstacleTo(recipe: Recipe, state: State, asModel: Look): Promise<Problem | undefined> {
+export async function obstacleTo(
+  recipe: Recipe,
+  state: State,
+  asModel: AsModelUser,
+): Promise<Problem | undefined> {
   const { spec, proxy } = recipe;
   // A port that one of our own attempts has is the planner's to free.
   const isOurs = () =>

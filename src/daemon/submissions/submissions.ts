@@ -20,9 +20,9 @@ import type { Executor } from "../loop/executor.js";
 import type { Parts } from "../parts.js";
 import { checkCommand } from "./command-check.js";
 
-export type Request = Omit<Submission, "failedAfter" | "details"> & { details: Details };
+export type SubmissionRequest = Omit<Submission, "failedAfter" | "details"> & { details: Details };
 
-export interface Receipt {
+export interface SubmissionResult {
   ids: number[];
   /** The command runs inside the lease that it was submitted from, and the one ID is that lease's. */
   within: boolean;
@@ -44,7 +44,7 @@ const PREDECESSOR_TIMEOUT_MS = 15_000;
 
 export class Submissions {
   /** The submissions that are not yet stored, by idempotency key. */
-  private readonly pending = new Map<string, Promise<Receipt>>();
+  private readonly pending = new Map<string, Promise<SubmissionResult>>();
 
   constructor(
     private readonly parts: Parts,
@@ -52,7 +52,7 @@ export class Submissions {
   ) {}
 
   /** Resolves once the submission is on the disk. */
-  async submit(request: Request): Promise<Receipt> {
+  async submit(request: SubmissionRequest): Promise<SubmissionResult> {
     const { key, argv } = request.details;
     if (key === null) return this.send(request);
     while (this.pending.has(key)) await this.pending.get(key)?.catch(() => undefined);
@@ -68,7 +68,7 @@ export class Submissions {
   }
 
   /** For a reservation, or a task that will not wait: awaits the planner's decision, and rejects on refusal. */
-  async decided({ ids, within, first }: Receipt, signal: AbortSignal): Promise<void> {
+  async decided({ ids, within, first }: SubmissionResult, signal: AbortSignal): Promise<void> {
     const { loop } = this.executor;
     const task = within ? undefined : first?.task;
     if (!first || !task || (task.start !== "none" && (task.onConflict === "wait" || ids.length > 1))) return;
@@ -110,7 +110,7 @@ export class Submissions {
     };
   }
 
-  private async send(request: Request): Promise<Receipt> {
+  private async send(request: SubmissionRequest): Promise<SubmissionResult> {
     const { loop, callers, clients } = this.executor;
     const { claim, task, details } = request;
     this.checkNeeds(request);
@@ -131,7 +131,7 @@ export class Submissions {
   }
 
   /** An editor starts the next kernel as soon as it has killed the client of the last, whose room is not yet free. */
-  private async predecessorsGone(kernel: Request): Promise<void> {
+  private async predecessorsGone(kernel: SubmissionRequest): Promise<void> {
     const { loop } = this.executor;
     const ending = [...loop.state.holders].filter((holder) => {
       const client =
@@ -157,7 +157,7 @@ export class Submissions {
     return found.reason == null ? undefined : satisfiesAfter(found.reason);
   }
 
-  private checkNeeds({ task }: Request): void {
+  private checkNeeds({ task }: SubmissionRequest): void {
     for (const name of task.needs) {
       const recipe = this.executor.recipes.get(name);
       const problem = recipe && this.parts.users.asService(() => missingPart(recipe));

@@ -204,7 +204,7 @@ class ContainerDriver implements Runtime {
     const handle: ContainerHandle = {
       ...this.handleOf(id),
       limitMib: spec.memoryBytes && spec.memoryBytes / 2 ** 20,
-      ...(facts.isLocal && { witness: counter }),
+      ...(facts.isLocal && { killCounter: counter }),
       ...(spool && { spool }),
       ...(spec.port !== null && { publishesPort: true }),
       ...(container.client && { client: container.client.process }),

@@ -35,7 +35,9 @@ export class ContainerKills extends MemoryKills {
     try {
       // The counter above is read first, so that a kill between the reads is not taken for an old one.
       const above = this.countAbove();
-      const own = recovery.sighting?.memory ? new Cgroup(recovery.sighting.memory).memoryKills() : undefined;
+      const own = recovery.processes?.memory
+        ? new Cgroup(recovery.processes.memory).memoryKills()
+        : undefined;
       this.sample(own);
       if (above === recovery.killsBefore || (own === undefined && recovery.killsBefore !== undefined)) return;
       recovery.killsBefore = above;

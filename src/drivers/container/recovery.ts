@@ -27,7 +27,8 @@ export class RecoveryFile {
   /** How much of the output after `cursor` or `place` is in the log already, from a write that was cut short. */
   skipBytes = 0;
   lastWrite: LogAppend | undefined;
-  sighting: HostProcesses | undefined;
+  /** The key under which released daemons have stored `processes`. */
+  private sighting: HostProcesses | undefined;
   /** The kill count above the container when it was last seen alive. */
   killsBefore: number | undefined;
   readonly #file: string;
@@ -39,6 +40,14 @@ export class RecoveryFile {
     } catch {
       this.isStartSent = true; // A power cut has spoilt the file.
     }
+  }
+
+  get processes(): HostProcesses | undefined {
+    return this.sighting;
+  }
+
+  set processes(processes: HostProcesses) {
+    this.sighting = processes;
   }
 
   save(): void {

@@ -30,8 +30,7 @@ export interface ContainerHandle {
   limitMib: number | null;
   /** Stored from database format 6 on. */
   publishesPort?: true;
-  /** The key is stored, and so keeps its name. */
-  witness?: KillCounter;
+  killCounter?: KillCounter;
   /** The client that takes the streams, in place of a log. */
   client?: Identity;
   spool?: string;
@@ -70,11 +69,11 @@ export class ContainerRun implements Run {
     this.handle = JSON.stringify(stored);
     this.exited = new Promise((resolve) => (this.settle = resolve));
     this.recovery = resources.recovery;
-    this.kills = new ContainerKills(stored.witness, stored.limitMib, this.recovery);
+    this.kills = new ContainerKills(stored.killCounter, stored.limitMib, this.recovery);
     this.output = stored.client
       ? undefined
       : new Output(connection, stored, resources.logFile, this.recovery);
-    this.watch = this.recovery.sighting && watchOf(token, this.recovery.sighting);
+    this.watch = this.recovery.processes && watchOf(token, this.recovery.processes);
   }
 
   async release(): Promise<void> {
@@ -132,7 +131,7 @@ export class ContainerRun implements Run {
   }
 
   mainPid(): number | undefined {
-    return this.pids().length > 0 ? this.recovery.sighting?.root.pid : undefined;
+    return this.pids().length > 0 ? this.recovery.processes?.root.pid : undefined;
   }
 
   usage(): Usage | null {
@@ -168,7 +167,7 @@ export class ContainerRun implements Run {
   }
 
   programs(): ProcessInfo[] {
-    const root = this.recovery.sighting?.root.pid;
+    const root = this.recovery.processes?.root.pid;
     return this.watch?.members().filter(({ pid, name }) => pid !== root || !INIT.test(name)) ?? [];
   }
 
@@ -269,6 +268,6 @@ export class ContainerRun implements Run {
     const processes = findOnHost(state.Pid, this.stored.id, this.token);
     this.isHidden = !processes;
     this.watch = processes && watchOf(this.token, processes);
-    Object.assign(this.recovery, { sighting: processes, isStartSent: true }).trySave();
+    Object.assign(this.recovery, { processes, isStartSent: true }).trySave();
   }
 }

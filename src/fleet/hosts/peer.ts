@@ -2,8 +2,8 @@
 import { Pool } from "undici";
 import { messageOf, type Problem } from "../../common/problem.js";
 import { Channel, type Ticket } from "../../delivery/channel.js";
-import type { ProxiedRequest } from "../../gateway/forward.js";
-import { ADMIN_HEADER } from "../../gateway/headers.js";
+import type { ProxiedRequest } from "../../gateway/proxy/forward.js";
+import { ADMIN_HEADER } from "../../gateway/proxy/headers.js";
 import { hostOf, isLoopback } from "../../system/ports.js";
 import type { HostRow } from "./row.js";
 import type { Seal } from "./seal.js";
@@ -82,7 +82,7 @@ export class PeerRequest implements ProxiedRequest {
     peer.inFlight += 1;
   }
 
-  get mayGoElsewhere(): boolean {
+  get isRetryable(): boolean {
     return !this.ticket.wasSent;
   }
 
@@ -90,15 +90,15 @@ export class PeerRequest implements ProxiedRequest {
   startsWork = (): boolean => false;
   setWorking = (): void => undefined;
 
-  answered(): void {
+  complete(): void {
     this.leave(this.ticket.deliver());
   }
 
-  dropped(): void {
+  cancel(): void {
     this.leave(this.ticket.cancel());
   }
 
-  broke(_: Error, what: string): Problem | undefined {
+  fail(_: Error, what: string): Problem | undefined {
     const cause = this.peer.problem(what);
     return this.leave(this.ticket.fail(cause)) ? cause : undefined;
   }

@@ -8,12 +8,12 @@ import { read } from "../../api/route.js";
 import { fail, messageOf, type Problem, problemOf } from "../../common/problem.js";
 import { AVAILABILITIES, type Availability, availabilityOf, ledgerOf } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
-import type { Offering } from "../../gateway/catalog.js";
-import type { ProxiedRequest } from "../../gateway/forward.js";
+import type { CatalogEntry } from "../../gateway/catalog.js";
 import type { Gateway } from "../../gateway/gateway.js";
-import { ADMIN_HEADER } from "../../gateway/headers.js";
 import type { Peers } from "../../gateway/peers.js";
-import { type Caller, decoded, Reply } from "../../gateway/reply.js";
+import type { ProxiedRequest } from "../../gateway/proxy/forward.js";
+import { ADMIN_HEADER } from "../../gateway/proxy/headers.js";
+import { decoded, type GatewayCaller, Reply } from "../../gateway/reply.js";
 import type { LogOutput } from "../../store/log-file.js";
 import { logHeadersOf, logStartIn } from "../../system/log-position.js";
 import { nowMs } from "../../system/time.js";
@@ -50,13 +50,13 @@ export class FleetPeers implements Peers {
     );
   }
 
-  offerings(): Offering[] {
+  catalog(): CatalogEntry[] {
     return this.rows
       .flatMap(({ hasLeft, models }) => (hasLeft ? [] : models))
       .map(({ outlook, ...model }) => ({ ...model, isLoaded: outlook === "ready" }));
   }
 
-  *ahead(model: string, reply: Reply): Iterable<ProxiedRequest> {
+  *requestsToTry(model: string, reply: Reply): Iterable<ProxiedRequest> {
     const { state } = this.daemon;
     const own = this.daemon.findModel(model);
     const ownRank = rankOf(own ? availabilityOf(state, ledgerOf(state), own.spec.name, nowMs()) : "barred");
@@ -146,7 +146,7 @@ export class FleetPeers implements Peers {
     this.acceptor.close();
   }
 
-  private async callerOf({ headers }: IncomingMessage): Promise<Caller> {
+  private async callerOf({ headers }: IncomingMessage): Promise<GatewayCaller> {
     const admin = headers[ADMIN_HEADER];
     if (typeof admin !== "string") return { knownBy: "fleet" };
     // One person's daemons may well run under different logins.

@@ -1,6 +1,6 @@
 /** A host's row: what it publishes about itself. A row is only a view, and grants nothing. */
 import type { HostJson } from "../../api/answers.js";
-import { hostJson } from "../../api/machine-view.js";
+import { hostJson } from "../../api/views/machine.js";
 import {
   AS_IT_IS,
   type Availability,
@@ -17,7 +17,7 @@ import {
   type State,
 } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
-import { isCalled, type Offering } from "../../gateway/catalog.js";
+import { type CatalogEntry, isCalled } from "../../gateway/catalog.js";
 import { nowMs } from "../../system/time.js";
 import type { Owned } from "../../users/actor.js";
 
@@ -35,7 +35,7 @@ export interface HostView {
   pausedDevices: string[];
   /** The host's pools, with the room that a job could have. */
   rooms: { pool: PoolId; capacity: number; modelRoom: number; free: number; vacant: boolean }[];
-  models: (Omit<Offering, "isLoaded"> & { outlook: Availability })[];
+  models: (Omit<CatalogEntry, "isLoaded"> & { outlook: Availability })[];
 }
 
 export interface HostRow extends HostView {

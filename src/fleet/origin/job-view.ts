@@ -1,6 +1,6 @@
 /** A fleet job as JSON. Any host can make it, from the job's record and the registry. */
 import type { WhyJson, WorkloadJson } from "../../api/answers.js";
-import { statedClaimJson, useJson } from "../../api/workload-view.js";
+import { statedClaimJson, useJson } from "../../api/views/workload.js";
 import { formatDuration, formatList } from "../../common/format.js";
 import { describeClaim } from "../../core/index.js";
 import { iso } from "../../system/time.js";

@@ -3,7 +3,7 @@ import { submit } from "../../api/requests.js";
 import { allowedPriority, authorize, confineContainer } from "../../api/rights.js";
 import { read } from "../../api/route.js";
 import { requestOf } from "../../api/submission.js";
-import { recordJson, signatureOf, whyJson, workloadJson } from "../../api/workload-view.js";
+import { recordJson, signatureOf, whyJson, workloadJson } from "../../api/views/workload.js";
 import { fail, type ProblemCode, ProblemError, problemOf } from "../../common/problem.js";
 import { pausedProblem, pauseOf, type Workload } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";

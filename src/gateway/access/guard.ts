@@ -10,7 +10,7 @@ import { tcpPeerUidOf } from "../../system/tcp-peer.js";
 import type { Actor } from "../../users/actor.js";
 import { isToken } from "../../users/tokens.js";
 import type { Users } from "../../users/users.js";
-import type { Caller, Reply } from "../reply.js";
+import type { GatewayCaller, Reply } from "../reply.js";
 import { isFromOtherSite, isNavigation, mayBeLinkedFromOtherSite } from "./other-sites.js";
 
 /** Keys are compared as digests, so that timing says nothing about them. */
@@ -38,7 +38,7 @@ const refuse = (given: string[]): never =>
     "Send one of its `apiKeys`, or a token from `hotdesk token create`, as `Authorization: Bearer KEY` or `x-api-key: KEY`, or in a browser as the password.",
   );
 
-const ANONYMOUS: Caller = { knownBy: "nothing" };
+const ANONYMOUS: GatewayCaller = { knownBy: "nothing" };
 
 export class Guard {
   private readonly keys: Set<string>;
@@ -64,7 +64,7 @@ export class Guard {
   }
 
   /** A promise is made only for a token. */
-  identify(request: IncomingMessage): Caller | Promise<Caller> {
+  identify(request: IncomingMessage): GatewayCaller | Promise<GatewayCaller> {
     const { headers, socket } = request;
     const given =
       headers.authorization === undefined && headers["x-api-key"] === undefined ? [] : credentialsOf(request);

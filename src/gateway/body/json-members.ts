@@ -1,5 +1,5 @@
 /** Finds the top-level members of a JSON object as bytes, so that an edit leaves the rest as written. */
-import type { Body, ByteRange } from "../body.js";
+import type { Body, ByteRange } from "./body.js";
 
 interface JsonMember {
   key: string;

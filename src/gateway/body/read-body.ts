@@ -1,8 +1,8 @@
 import { formatMib } from "../../common/format.js";
 import { type Problem, ProblemError } from "../../common/problem.js";
 import type { RequestQuota } from "../access/request-quota.js";
-import { Body } from "../body.js";
 import type { Reply } from "../reply.js";
+import { Body } from "./body.js";
 
 const HUNG_UP: Problem = { code: "cancelled", message: "The client hung up.", hint: "Try again." };
 const tooLarge = (maxBytes: number) =>

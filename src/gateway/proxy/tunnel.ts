@@ -4,8 +4,8 @@ import type { Duplex } from "node:stream";
 import type { Dispatcher } from "undici";
 import type { Problem } from "../../common/problem.js";
 import { pathAt } from "../../daemon/backends/engine-client.js";
-import type { OutgoingRequest, ProxiedRequest } from "../forward.js";
 import type { Reply } from "../reply.js";
+import type { OutgoingRequest, ProxiedRequest } from "./forward.js";
 import { FrameWatcher } from "./frames.js";
 
 /** A socket counts as a request in flight until it has been quiet for this long. */
@@ -23,15 +23,15 @@ export function tunnel(
   const abort = () => handshake?.abort(new Error("The socket is no longer wanted."));
   const fail = (cause: Problem) => {
     abort();
-    if (proxied.mayGoElsewhere) onUnsent();
+    if (proxied.isRetryable) onUnsent();
     else reply.fail(cause);
   };
   const refuse = (error: Error) => {
-    const cause = proxied.broke(error, `did not accept a WebSocket at ${path} (${error.message}).`);
+    const cause = proxied.fail(error, `did not accept a WebSocket at ${path} (${error.message}).`);
     if (cause) fail(cause);
   };
   client.once("close", () => {
-    proxied.dropped();
+    proxied.cancel();
     abort();
   });
   ticket.onCut = fail;
@@ -66,7 +66,7 @@ function join(
   const quiet = setTimeout(() => proxied.setWorking(false), QUIET_MS);
   const close = () => {
     clearTimeout(quiet);
-    proxied.dropped();
+    proxied.cancel();
     // Each side still gets what was on its way, such as the closing frame.
     for (const socket of [client, engine]) socket.end(() => socket.destroy());
   };

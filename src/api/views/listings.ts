@@ -1,10 +1,10 @@
 /** Lists live and ended workloads, here and in the fleet. */
-import { queuedCount, type Workload } from "../core/index.js";
-import type { HistoryFilter } from "../store/store.js";
-import type { WorkloadJson } from "./answers.js";
-import { listedWorkloads } from "./machine-view.js";
-import type { ApiContext } from "./route.js";
-import { recordJson, workloadJson } from "./workload-view.js";
+import { queuedCount, type Workload } from "../../core/index.js";
+import type { HistoryFilter } from "../../store/store.js";
+import type { WorkloadJson } from "../answers.js";
+import type { ApiContext } from "../route.js";
+import { listedWorkloads } from "./machine.js";
+import { recordJson, workloadJson } from "./workload.js";
 
 type Filter = Omit<HistoryFilter, "limit" | "offset">;
 

@@ -1,6 +1,6 @@
-import type { Filters } from "../engines/recipe.js";
-import { membersOf } from "./body/json-members.js";
+import type { Filters } from "../../engines/recipe.js";
 import { Body } from "./body.js";
+import { membersOf } from "./json-members.js";
 
 /** A copy of `value` with the member at that path replaced, or removed if `change` is undefined. */
 function changedAt(value: unknown, [key, ...rest]: string[], change: unknown): unknown {

@@ -22,7 +22,7 @@ interface WorkloadSource {
   ownerOf(workload: Workload): Owned;
 }
 
-export interface Subject {
+export interface WorkloadLookup {
   recipe: Recipe | undefined;
   /** The waiter comes first. A model has two while a successor waits for its old attempt to go. */
   live: Workload[];
@@ -31,7 +31,7 @@ export interface Subject {
 }
 
 /** A model's name wins over an ID. Any other name serves while just one live workload has it. */
-export function subjectOf(daemon: WorkloadSource, idOrName: string, asking?: Account): Subject {
+export function lookUp(daemon: WorkloadSource, idOrName: string, asking?: Account): WorkloadLookup {
   const { state, parts } = daemon;
   const recipe = daemon.findModel(idOrName);
   if (!recipe && /^\d{1,15}$/.test(idOrName)) {

@@ -1,17 +1,17 @@
 /** All that is known of one workload, but for its environment, as JSON. */
-import { formatMib } from "../common/format.js";
-import type { Daemon } from "../daemon/daemon.js";
-import type { Subject } from "../daemon/subjects.js";
-import { linkTo } from "../engines/jupyter.js";
-import { type Actor, covers, mayManage, owns } from "../users/actor.js";
-import type { DetailsJson, WorkloadJson } from "./answers.js";
+import { formatMib } from "../../common/format.js";
+import type { Daemon } from "../../daemon/daemon.js";
+import type { WorkloadLookup } from "../../daemon/lookup.js";
+import { linkTo } from "../../engines/jupyter.js";
+import { type Actor, covers, mayManage, owns } from "../../users/actor.js";
+import type { DetailsJson, WorkloadJson } from "../answers.js";
 import { shownTo } from "./privacy.js";
-import { claimJson, logHint, subjectJson, useJson } from "./workload-view.js";
+import { claimJson, logHint, subjectJson, useJson } from "./workload.js";
 
 /** Differences below this are not worth anyone's attention. */
 const NOTICEABLE_MIB = 512;
 
-export function detailsJson(daemon: Daemon, subject: Subject, actor: Actor): DetailsJson {
+export function detailsJson(daemon: Daemon, subject: WorkloadLookup, actor: Actor): DetailsJson {
   const { store } = daemon.parts;
   const { record, live } = subject;
   const json = subjectJson(daemon, subject);

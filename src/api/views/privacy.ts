@@ -1,7 +1,7 @@
 /** Hides the details of other users' work. A launch failure, for one, names its folder, program and mounts. */
 
-import { firstLineOf } from "../common/problem.js";
-import { type Actor, mayManage, type Owned } from "../users/actor.js";
+import { firstLineOf } from "../../common/problem.js";
+import { type Actor, mayManage, type Owned } from "../../users/actor.js";
 
 type Named = Owned & { name: string };
 type Described = Named & { reason: string | null; message: string };

@@ -1,13 +1,13 @@
 /** Routes that say who has had the cards, and what they made of them. */
 import { setImmediate } from "node:timers/promises";
-import { managedDevices } from "../core/index.js";
+import { managedDevices } from "../../core/index.js";
 
-import { timelineOf } from "../metrics/timeline.js";
-import { type Span, type Spans, TIMELINE_MS } from "../store/spans.js";
-import { DAY_MS, iso } from "../system/time.js";
-import * as answers from "./answers.js";
-import * as requests from "./requests.js";
-import type { AddRoute, ApiContext } from "./route.js";
+import { timelineOf } from "../../metrics/timeline.js";
+import { type Span, type Spans, TIMELINE_MS } from "../../store/spans.js";
+import { DAY_MS, iso } from "../../system/time.js";
+import * as answers from "../answers.js";
+import * as requests from "../requests.js";
+import type { AddRoute, ApiContext } from "../route.js";
 
 const STEPS = 240;
 

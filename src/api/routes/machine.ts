@@ -1,23 +1,20 @@
 /** Routes about the machine and the daemon as a whole. */
 
-import { formatDuration } from "../common/format.js";
-import { fail, ProblemError, problemOf, withoutDetails } from "../common/problem.js";
+import { formatDuration } from "../../common/format.js";
+import { fail, ProblemError, problemOf, withoutDetails } from "../../common/problem.js";
 
-import { saveRehearsal } from "../store/rehearsals.js";
-import { iso } from "../system/time.js";
-import { type Actor, covers, mayManage } from "../users/actor.js";
-import * as answers from "./answers.js";
-
-import { listLive } from "./listings.js";
-import { hostJson, ledgerJson, listedWorkloads, modelJson } from "./machine-view.js";
-import { shownTo } from "./privacy.js";
-import * as requests from "./requests.js";
-import { limitsOn } from "./rights.js";
-import { type AddRoute, type ApiContext, STREAMED } from "./route.js";
-import { openEventStream, sendListing, sendLog } from "./streams.js";
-import { errorJson, progressJson, workloadJson } from "./workload-view.js";
-
-export type { ApiContext };
+import { saveRehearsal } from "../../store/rehearsals.js";
+import { iso } from "../../system/time.js";
+import { type Actor, covers, mayManage } from "../../users/actor.js";
+import * as answers from "../answers.js";
+import * as requests from "../requests.js";
+import { limitsOn } from "../rights.js";
+import { type AddRoute, type ApiContext, STREAMED } from "../route.js";
+import { openEventStream, sendListing, sendLog } from "../streams.js";
+import { listLive } from "../views/listings.js";
+import { hostJson, ledgerJson, listedWorkloads, modelJson } from "../views/machine.js";
+import { shownTo } from "../views/privacy.js";
+import { errorJson, progressJson, workloadJson } from "../views/workload.js";
 
 /** `pause` and `resume` answer with the status, and have no use for a long queue. */
 const FEW_QUEUED = 20;

@@ -1,7 +1,7 @@
 /** Workloads, and what happens to them, as JSON. */
 
-import { formatList } from "../common/format.js";
-import { fail, firstLineOf, type Problem, type ProblemCode } from "../common/problem.js";
+import { formatList } from "../../common/format.js";
+import { fail, firstLineOf, type Problem, type ProblemCode } from "../../common/problem.js";
 import {
   amountOf,
   arrayIdOf,
@@ -19,12 +19,12 @@ import {
   modelOf,
   type Progress,
   type Workload,
-} from "../core/index.js";
-import type { Daemon } from "../daemon/daemon.js";
-import type { Subject } from "../daemon/subjects.js";
-import type { LeaseRecord, WorkloadRecord } from "../store/records.js";
-import { iso, nowMs, wallOffsetMs } from "../system/time.js";
-import { type Actor, isAdmin } from "../users/actor.js";
+} from "../../core/index.js";
+import type { Daemon } from "../../daemon/daemon.js";
+import type { WorkloadLookup } from "../../daemon/lookup.js";
+import type { LeaseRecord, WorkloadRecord } from "../../store/records.js";
+import { iso, nowMs, wallOffsetMs } from "../../system/time.js";
+import { type Actor, isAdmin } from "../../users/actor.js";
 import type {
   ClaimJson,
   ErrorJson,
@@ -33,7 +33,7 @@ import type {
   UseJson,
   WhyJson,
   WorkloadJson,
-} from "./answers.js";
+} from "../answers.js";
 import { messageFor, shownTo } from "./privacy.js";
 
 /** A time by the core's clock, or `null` for never. */
@@ -99,7 +99,10 @@ export function workloadJson(daemon: Daemon, workload: Workload): WorkloadJson {
   };
 }
 
-export function subjectJson(daemon: Daemon, { recipe, live: [workload], record }: Subject): WorkloadJson {
+export function subjectJson(
+  daemon: Daemon,
+  { recipe, live: [workload], record }: WorkloadLookup,
+): WorkloadJson {
   if (workload) return workloadJson(daemon, workload);
   if (record) return recordJson(daemon, record);
   return fail(
@@ -166,7 +169,7 @@ const CHECKED_AFRESH = new Set<ProblemCode>([
 /** `refusal` is what a request for the model would meet now. */
 export function whyJson(
   daemon: Daemon,
-  { recipe, live: [workload], record }: Subject,
+  { recipe, live: [workload], record }: WorkloadLookup,
   refusal?: Problem,
 ): WhyJson {
   const { state } = daemon;

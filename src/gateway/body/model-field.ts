@@ -1,7 +1,7 @@
 /** Finds the model's name in a body, and can put another in its place without touching the rest. */
-import { fail, messageOf } from "../common/problem.js";
-import { findValue, membersOf } from "./body/json-members.js";
+import { fail, messageOf } from "../../common/problem.js";
 import { Body, type ByteRange } from "./body.js";
+import { findValue, membersOf } from "./json-members.js";
 
 interface ModelField {
   model: string | undefined;

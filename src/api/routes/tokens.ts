@@ -1,16 +1,16 @@
 /** Routes for tokens, and for the one-time links that give the dashboard one. */
 import { randomBytes } from "node:crypto";
 import type { Socket } from "node:net";
-import { fail } from "../common/problem.js";
-import type { Daemon } from "../daemon/daemon.js";
-import { tcpPeerUidOf } from "../system/tcp-peer.js";
-import { DAY_MS, iso, nowMs } from "../system/time.js";
-import { type Actor, covers, mayManage, requireScope } from "../users/actor.js";
-import { hashOf, type Token } from "../users/tokens.js";
-import * as answers from "./answers.js";
+import { fail } from "../../common/problem.js";
+import type { Daemon } from "../../daemon/daemon.js";
+import { tcpPeerUidOf } from "../../system/tcp-peer.js";
+import { DAY_MS, iso, nowMs } from "../../system/time.js";
+import { type Actor, covers, mayManage, requireScope } from "../../users/actor.js";
+import { hashOf, type Token } from "../../users/tokens.js";
+import * as answers from "../answers.js";
 
-import * as requests from "./requests.js";
-import type { AddRoute, ApiContext } from "./route.js";
+import * as requests from "../requests.js";
+import type { AddRoute, ApiContext } from "../route.js";
 
 const LINK_MS = 10 * 60_000;
 const LOGIN_MS = 7 * DAY_MS;

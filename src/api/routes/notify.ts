@@ -1,18 +1,18 @@
 /** Routes for a user's own notify targets: commands and webhooks that hear of their workloads. */
-import { fail } from "../common/problem.js";
-import { webhookOf } from "../config/notify.js";
+import { fail } from "../../common/problem.js";
+import { webhookOf } from "../../config/notify.js";
 
-import { keyOf } from "../notify/notifier.js";
-import { newSecret } from "../notify/signature.js";
-import type { Subscription } from "../notify/subscriptions.js";
-import { DEFAULT_OWN_ON, type Hook, KNOWN_ON, nameOf, type Webhook } from "../notify/target.js";
-import { didYouMean } from "../system/nearest.js";
-import { type Account, loginEnvOf } from "../users/account.js";
-import { type Actor, mayManage } from "../users/actor.js";
-import { checkPaths, placesOf } from "../users/path-checks.js";
-import * as answers from "./answers.js";
-import * as requests from "./requests.js";
-import { type AddRoute, type ApiContext, invalid } from "./route.js";
+import { keyOf } from "../../notify/notifier.js";
+import { newSecret } from "../../notify/signature.js";
+import type { Subscription } from "../../notify/subscriptions.js";
+import { DEFAULT_OWN_ON, type Hook, KNOWN_ON, nameOf, type Webhook } from "../../notify/target.js";
+import { didYouMean } from "../../system/nearest.js";
+import { type Account, loginEnvOf } from "../../users/account.js";
+import { type Actor, mayManage } from "../../users/actor.js";
+import { checkPaths, placesOf } from "../../users/path-checks.js";
+import * as answers from "../answers.js";
+import * as requests from "../requests.js";
+import { type AddRoute, type ApiContext, invalid } from "../route.js";
 
 const MAX_PER_USER = 5;
 const TIMEOUT_MS = 10_000;

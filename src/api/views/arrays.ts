@@ -1,11 +1,11 @@
 /** Finds the jobs of an array by its name, here and in the fleet. */
 
-import { idOf } from "../core/index.js";
-import { type ArrayMember, jobsNamed } from "../store/named-jobs.js";
-import type { Account } from "../users/account.js";
-import { owns } from "../users/actor.js";
-import type { ArrayJobJson } from "./answers.js";
-import type { ApiContext } from "./route.js";
+import { idOf } from "../../core/index.js";
+import { type ArrayMember, jobsNamed } from "../../store/named-jobs.js";
+import type { Account } from "../../users/account.js";
+import { owns } from "../../users/actor.js";
+import type { ArrayJobJson } from "../answers.js";
+import type { ApiContext } from "../route.js";
 
 type ArrayJob = Omit<ArrayMember, "id"> & { id: string; warning?: string | null };
 

@@ -1,15 +1,15 @@
 /** Routes for a `hotdesk run` that was accepted into the lease that it was started in. */
 
-import { fail } from "../common/problem.js";
-import { idOf } from "../core/index.js";
+import { fail } from "../../common/problem.js";
+import { idOf } from "../../core/index.js";
 
-import { givenTo } from "../daemon/launch/environment.js";
-import { nestedKeyOf } from "../daemon/submissions/nested-runs.js";
-import type { Actor } from "../users/actor.js";
-import * as answers from "./answers.js";
-import * as requests from "./requests.js";
-import type { AddRoute, ApiContext } from "./route.js";
-import { ownProcess } from "./submission.js";
+import { leaseEnvironmentOf } from "../../daemon/launch/environment.js";
+import { nestedKeyOf } from "../../daemon/submissions/nested-runs.js";
+import type { Actor } from "../../users/actor.js";
+import * as answers from "../answers.js";
+import * as requests from "../requests.js";
+import type { AddRoute, ApiContext } from "../route.js";
+import { ownProcess } from "../submission.js";
 
 export function nestedRoutes(route: AddRoute, { daemon }: ApiContext): void {
   async function find(id: string, actor: Actor, pid: number) {
@@ -31,7 +31,7 @@ export function nestedRoutes(route: AddRoute, { daemon }: ApiContext): void {
       if (!found || !holder || !attempt || holder.stop)
         fail("not_live", `The lease of ${id} has ended.`, "Run it again, for a lease of its own.");
       if (!found.share) return { env: null };
-      const given = givenTo(daemon.state, holder, { claim: found.claim, share: found.share });
+      const given = leaseEnvironmentOf(daemon.state, holder, { claim: found.claim, share: found.share });
       return { env: await attempt.nestedEnvironment(given, found, input.env) };
     },
   });

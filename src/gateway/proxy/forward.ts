@@ -2,12 +2,12 @@
 import type { IncomingHttpHeaders } from "node:http";
 import type { Readable } from "node:stream";
 import type { Dispatcher } from "undici";
-import type { Problem } from "../common/problem.js";
-import { pathAt } from "../daemon/backends/engine-client.js";
-import type { Awaited, Ticket } from "../delivery/channel.js";
-import type { Body } from "./body.js";
+import type { Problem } from "../../common/problem.js";
+import { pathAt } from "../../daemon/backends/engine-client.js";
+import type { Awaited, Ticket } from "../../delivery/channel.js";
+import type { Body } from "../body/body.js";
+import { EVENT_STREAM_HEADERS, type Reply } from "../reply.js";
 import { headersForClient } from "./headers.js";
-import { EVENT_STREAM_HEADERS, type Reply } from "./reply.js";
 import { type Counts, TokenCount } from "./token-count.js";
 
 /** Limits on an event that has not ended yet, and on an answer that is only quoted. */
@@ -24,13 +24,13 @@ export interface ProxiedRequest {
   };
   readonly ticket: Ticket<Problem>;
   /** True if nothing was sent, so that another attempt or host can take the request. */
-  readonly mayGoElsewhere: boolean;
+  readonly isRetryable: boolean;
   /** Whether a POST to this path starts work that outlasts its answer. */
   startsWork(path: string): boolean;
   setWorking(working: boolean): void;
-  answered(status: number, receipt?: string): void;
-  dropped(): void;
-  broke(error: NodeJS.ErrnoException, what: string): Problem | undefined;
+  complete(status: number, receipt?: string): void;
+  cancel(): void;
+  fail(error: NodeJS.ErrnoException, what: string): Problem | undefined;
 }
 
 export interface OutgoingRequest {
@@ -91,7 +91,7 @@ class ResponseHandler implements Dispatcher.DispatchHandler {
     // Closing the engine's connection is what makes it stop generating.
     reply.response.on("close", () => {
       if (!proxied.ticket.isOpen) return;
-      proxied.dropped();
+      proxied.cancel();
       this.abort();
     });
   }
@@ -156,7 +156,7 @@ class ResponseHandler implements Dispatcher.DispatchHandler {
   onResponseEnd(): void {
     const { proxied, reply } = this;
     if (!proxied.ticket.isOpen) return;
-    proxied.answered(this.status, this.receipt);
+    proxied.complete(this.status, this.receipt);
     if (this.quoted === undefined) reply.response.end(this.held);
     else reply.fail(proxied.backend.problem(`answered ${this.status}: ${this.quoted}`));
     if (this.tokens) this.onTokens?.(this.tokens.counts);
@@ -164,13 +164,13 @@ class ResponseHandler implements Dispatcher.DispatchHandler {
 
   onResponseError(_: unknown, error: NodeJS.ErrnoException): void {
     const what = `broke off the request (${error.message}). It is not sent again.`;
-    const cause = this.proxied.broke(error, what);
+    const cause = this.proxied.fail(error, what);
     if (cause) this.fail(cause);
   }
 
   private fail(cause: Problem): void {
     this.abort();
-    if (this.proxied.mayGoElsewhere) this.onUnsent();
+    if (this.proxied.isRetryable) this.onUnsent();
     else this.reply.fail(cause);
   }
 

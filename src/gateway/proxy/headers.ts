@@ -1,5 +1,5 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
-import { KEY_HEADERS } from "../engines/lock.js";
+import { KEY_HEADERS } from "../../engines/lock.js";
 
 /** Names the admin whose request one host forwards to another. Trusted only between hosts. */
 export const ADMIN_HEADER = "hotdesk-admin";

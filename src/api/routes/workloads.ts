@@ -1,9 +1,9 @@
 /** Routes that look at workloads of any kind, and stop them. */
-import { fail } from "../common/problem.js";
-import { JOB_ID } from "../config/units.js";
-import { idOf, nameOf, type Workload } from "../core/index.js";
-import type { Daemon } from "../daemon/daemon.js";
-import { liveNamed } from "../daemon/subjects.js";
+import { fail } from "../../common/problem.js";
+import { JOB_ID } from "../../config/units.js";
+import { idOf, nameOf, type Workload } from "../../core/index.js";
+import type { Daemon } from "../../daemon/daemon.js";
+import { liveNamed } from "../../daemon/lookup.js";
 import {
   type Actor,
   isAdmin,
@@ -12,19 +12,19 @@ import {
   owns,
   requireOwner,
   requireScope,
-} from "../users/actor.js";
-import * as answers from "./answers.js";
-import { arrayNamed } from "./arrays.js";
-import { detailsJson } from "./details-view.js";
-import type { FleetApi } from "./fleet.js";
-import { listEnded, listLive } from "./listings.js";
-import { listedWorkloads } from "./machine-view.js";
-import { messageFor, shownTo } from "./privacy.js";
-import * as requests from "./requests.js";
-import { requireOwnIfNamed } from "./rights.js";
-import { type AddRoute, type ApiContext, invalid, type RouteCall, STREAMED } from "./route.js";
-import { openEventStream, sendListing, sendLog } from "./streams.js";
-import { signatureOf, subjectJson, whyJson, workloadJson } from "./workload-view.js";
+} from "../../users/actor.js";
+import * as answers from "../answers.js";
+import type { FleetApi } from "../fleet.js";
+import * as requests from "../requests.js";
+import { requireOwnIfNamed } from "../rights.js";
+import { type AddRoute, type ApiContext, invalid, type RouteCall, STREAMED } from "../route.js";
+import { openEventStream, sendListing, sendLog } from "../streams.js";
+import { arrayNamed } from "../views/arrays.js";
+import { detailsJson } from "../views/details.js";
+import { listEnded, listLive } from "../views/listings.js";
+import { listedWorkloads } from "../views/machine.js";
+import { messageFor, shownTo } from "../views/privacy.js";
+import { signatureOf, subjectJson, whyJson, workloadJson } from "../views/workload.js";
 
 const MAX_NAMED = 20;
 
@@ -32,7 +32,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
   const { daemon } = context;
   const { logs, users } = daemon.parts;
   const subjectOf = (id: string, actor: Actor) =>
-    daemon.settled().then(() => daemon.subject(id, actor.account));
+    daemon.settled().then(() => daemon.lookUp(id, actor.account));
 
   route("GET", "/workloads", {
     summary: "The live workloads",
@@ -81,7 +81,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
       else if (recipe) await daemon.refresh();
       const refusal = recipe && (await daemon.launchRefusal(recipe));
       // The workload may have started or ended meanwhile.
-      const subject = daemon.subject(id, actor.account);
+      const subject = daemon.lookUp(id, actor.account);
       const why = whyJson(daemon, subject, refusal);
       const about = subject.record ?? { name: id, owner: users.owner };
       const cause = subject.live[0]?.stop?.reason ?? why.code;
@@ -272,5 +272,5 @@ function liveWorkloadsOf(daemon: Daemon, idOrName: string, isTheirs: (one: Workl
   const [other] = named;
   if (chosen.length === 0 && other)
     fail("forbidden", `${nameOf(other)} belongs to ${other.owner}.`, "An admin can stop it by its ID.");
-  return chosen.length > 0 ? chosen : daemon.subject(idOrName).live;
+  return chosen.length > 0 ? chosen : daemon.lookUp(idOrName).live;
 }

@@ -1,19 +1,19 @@
 /** Routes that make jobs, sessions and reservations, and change their terms. */
 
-import { formatDuration } from "../common/format.js";
-import { fail, messageOf, ProblemError } from "../common/problem.js";
-import { describePartialCards, nameOf, type Workload } from "../core/index.js";
-import type { Receipt, Request } from "../daemon/submissions/submissions.js";
-import { linkTo } from "../engines/jupyter.js";
-import { type Actor, requireOwner } from "../users/actor.js";
-import * as answers from "./answers.js";
+import { formatDuration } from "../../common/format.js";
+import { fail, messageOf, ProblemError } from "../../common/problem.js";
+import { describePartialCards, nameOf, type Workload } from "../../core/index.js";
+import type { SubmissionRequest, SubmissionResult } from "../../daemon/submissions/submissions.js";
+import { linkTo } from "../../engines/jupyter.js";
+import { type Actor, requireOwner } from "../../users/actor.js";
+import * as answers from "../answers.js";
 
-import * as requests from "./requests.js";
-import { rerunOf } from "./rerun.js";
-import { authorize, requireMayPrioritize, requireOwnIfNamed } from "./rights.js";
-import { type AddRoute, type ApiContext, invalid, type RouteCall, read } from "./route.js";
-import { adoptionOf, requestOf } from "./submission.js";
-import { subjectJson, workloadJson } from "./workload-view.js";
+import * as requests from "../requests.js";
+import { rerunOf } from "../rerun.js";
+import { authorize, requireMayPrioritize, requireOwnIfNamed } from "../rights.js";
+import { type AddRoute, type ApiContext, invalid, type RouteCall, read } from "../route.js";
+import { adoptionOf, requestOf } from "../submission.js";
+import { subjectJson, workloadJson } from "../views/workload.js";
 
 const andMore = (ids: unknown[]): string => (ids.length > 1 ? ` and ${ids.length - 1} more` : "");
 
@@ -24,7 +24,7 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
   /** `action` completes "only its owner or an admin may …". */
   async function findLive(id: string, actor: Actor, action: string): Promise<Workload> {
     await daemon.settled();
-    const { live, record } = daemon.subject(id, actor.account);
+    const { live, record } = daemon.lookUp(id, actor.account);
     if (record) requireOwner(actor, record, action);
     requireOwnIfNamed(daemon, actor, id, record);
     if (live[0]) return live[0];
@@ -36,17 +36,17 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
   const findOwn = (id: string, actor: Actor) =>
     findLive(id, daemon.parts.users.isSystem ? { ...actor, scope: "submit" } : actor, "start it");
 
-  async function accept(request: Request, { actor, audit, signal }: RouteCall, verb = "submitted") {
+  async function accept(request: SubmissionRequest, { actor, audit, signal }: RouteCall, verb = "submitted") {
     const receipt = await submissions.submit(await authorize(daemon, actor, request));
     const { ids, within, first } = receipt;
     if (first && !within) audit(`${verb} the ${first.kind} ${nameOf(first)}${andMore(ids)}`);
     return receiptOf(receipt, signal);
   }
 
-  async function receiptOf(receipt: Receipt, signal: AbortSignal): Promise<answers.ReceiptJson> {
+  async function receiptOf(receipt: SubmissionResult, signal: AbortSignal): Promise<answers.ReceiptJson> {
     const { ids, within, first } = receipt;
     await submissions.decided(receipt, signal);
-    const workload = first ? workloadJson(daemon, first) : subjectJson(daemon, daemon.subject(`${ids[0]}`));
+    const workload = first ? workloadJson(daemon, first) : subjectJson(daemon, daemon.lookUp(`${ids[0]}`));
     const notice = first && !within ? describePartialCards(daemon.state, first) : undefined;
     return { ids: ids.map(String), workload, within, ...(notice && { notice }) };
   }
@@ -94,7 +94,7 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
     answer: answers.receipt,
     async handle(call) {
       const { id, input, actor } = call;
-      const { record } = daemon.subject(id, actor.account);
+      const { record } = daemon.lookUp(id, actor.account);
       if (!record) invalid(`${id} is a model.`, "Use `hotdesk load`.");
       requireOwner(actor, record, "run it again");
       requireOwnIfNamed(daemon, actor, id, record);

@@ -1,6 +1,6 @@
 /** The ledger and the configured models, as JSON. */
 
-import { finiteOrNull, sum } from "../common/numbers.js";
+import { finiteOrNull, sum } from "../../common/numbers.js";
 import {
   AS_IT_IS,
   CPU,
@@ -22,16 +22,16 @@ import {
   type Sensor,
   type State,
   type Workload,
-} from "../core/index.js";
-import type { Daemon } from "../daemon/daemon.js";
-import { usableRuntimes } from "../drivers/runtimes.js";
-import type { Recipe } from "../engines/recipe.js";
-import { iso, nowMs } from "../system/time.js";
-import { VERSION } from "../system/version.js";
-import { type Actor, isAdmin, owns } from "../users/actor.js";
-import type { GpuJson, HostJson, ModelJson, StatusJson } from "./answers.js";
+} from "../../core/index.js";
+import type { Daemon } from "../../daemon/daemon.js";
+import { usableRuntimes } from "../../drivers/runtimes.js";
+import type { Recipe } from "../../engines/recipe.js";
+import { iso, nowMs } from "../../system/time.js";
+import { VERSION } from "../../system/version.js";
+import { type Actor, isAdmin, owns } from "../../users/actor.js";
+import type { GpuJson, HostJson, ModelJson, StatusJson } from "../answers.js";
 import { messageFor } from "./privacy.js";
-import { statedClaimJson, timeJson } from "./workload-view.js";
+import { statedClaimJson, timeJson } from "./workload.js";
 
 /** `free` could be granted on the pool now, and `held` too if no room were kept for a waiter. */
 function roomOn(state: State, ledger: Ledger, pool: PoolId): { free: number | null; held: number } {

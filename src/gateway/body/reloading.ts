@@ -1,8 +1,8 @@
 /** Keeps a request from making its engine load another model, or the same one at another size, outside its lease. */
-import { fail } from "../common/problem.js";
-import type { Recipe } from "../engines/recipe.js";
-import { afterSpace, membersOf } from "./body/json-members.js";
+import { fail } from "../../common/problem.js";
+import type { Recipe } from "../../engines/recipe.js";
 import type { Body, ByteRange } from "./body.js";
+import { afterSpace, membersOf } from "./json-members.js";
 import { modelFieldOf } from "./model-field.js";
 
 /** Go, in which Ollama is written, matches keys by Unicode case folding, and reads every duplicate. */
