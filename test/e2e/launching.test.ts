@@ -63,13 +63,26 @@ test("a missing program or model file is refused before anyone is evicted", asyn
   expect(await desk.states()).toEqual({ idle: "running" });
 });
 
+/**
+ * Requests a model with a short `startTimeout`, and resolves once its engine has answered a probe. Until then a shell
+ * prints for it, so that the timeout does not race the start of Node. `answer` is a promise of the request's outcome.
+ */
+async function startLoading(startTimeout, flags, others = {}) {
+  const a = model(4, { startTimeout }, flags);
+  a.cmd = `sh -c 'until [ -e gates/probed ]; do echo starting; sleep 0.1; done & exec "$@"' sh ${a.cmd}`;
+  const desk = await startDesk({ models: { a, ...others } });
+  const startMs = performance.now();
+  const answer = desk.chat("a");
+  await until(() => desk.events("health").length > 0);
+  desk.cards.open("probed");
+  return { desk, answer, startMs };
+}
+
 test.each(["", "--loading log-probes"])(
   "a load that only answers probes is ended at startTimeout (%s)",
   async (flags) => {
-    const desk = await startDesk({
-      models: { a: model(4, { startTimeout: "2s" }, `--ready-after never ${flags}`) },
-    });
-    expect((await desk.chat("a")).error.message).toMatch(
+    const { desk, answer } = await startLoading("2s", `--ready-after never ${flags}`);
+    expect((await answer).error.message).toMatch(
       /made no progress for 2s \(startTimeout\), and .*\/health answered 503/,
     );
     await desk.untilStates({});
@@ -78,16 +91,11 @@ test.each(["", "--loading log-probes"])(
 );
 
 test.each(["print", "download"])("a load is not timed out while it makes progress (%s)", async (loading) => {
-  const models = {
-    a: model(4, { startTimeout: "2s" }, `--ready-after loaded --loading ${loading}`),
-    clock: model(4, { startTimeout: "3s" }, "--ready-after never"),
-  };
-  const desk = await startDesk({ models });
-  const waiting = desk.chat("a");
-  await until(() => desk.starts().length === 1);
+  const clock = model(4, { startTimeout: "3s" }, "--ready-after never");
+  const { desk, answer } = await startLoading("2s", `--ready-after loaded --loading ${loading}`, { clock });
   await desk.chat("clock");
   desk.cards.open("loaded");
-  expect((await waiting).status).toBe(200);
+  expect((await answer).status).toBe(200);
 });
 
 test("a model that dies later is noticed, and its lease released", async () => {
@@ -194,9 +202,8 @@ test.each([
 });
 
 test("a slow engine is probed less and less often", async () => {
-  const desk = await startDesk({ models: { a: model(4, { startTimeout: "4s" }, "--ready-after never") } });
-  const startMs = performance.now();
-  await desk.chat("a");
+  const { desk, answer, startMs } = await startLoading("4s", "--ready-after never");
+  await answer;
   // The schedule allows this many on a machine of any speed: 20 in 40 ms, and then one for each twentieth more.
   const most = 20 + Math.log((performance.now() - startMs) / 40) / Math.log(1.05);
   await eventually(() => expect(desk.events("health").length).toBeGreaterThan(1));
