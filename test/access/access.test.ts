@@ -42,12 +42,15 @@ test("every route of the control API has a row", async () => {
   );
   expect(routesOf("control")).toEqual(declared.sort());
   // A route that was given straight to Fastify would be missing from that document.
-  const registered = readdirSync(join(ROOT, "src/api")).flatMap(
-    (file) =>
-      read(`src/api/${file}`).match(
-        /\bapp\.(get|head|post|put|patch|delete|options|all|route|register)\(\w*/g,
-      ) ?? [],
-  );
+  const registered = readdirSync(join(ROOT, "src/api"), { recursive: true })
+    .filter((file) => file.endsWith(".ts"))
+    .sort()
+    .flatMap(
+      (file) =>
+        read(`src/api/${file}`).match(
+          /\bapp\.(get|head|post|put|patch|delete|options|all|route|register)\(\w*/g,
+        ) ?? [],
+    );
   expect(registered).toEqual(["app.route(", "app.post(LOGIN"]);
 });
 
