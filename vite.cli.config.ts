@@ -20,6 +20,8 @@ export default defineConfig({
     outDir: "dist/cli",
     emptyOutDir: true,
     ssrEmitAssets: true,
+    // The bundled packages' licenses ask for their notices to go with them.
+    license: { fileName: "LICENSES.md" },
     rolldownOptions: {
       // Without this, an import of the core's index would put the whole core into every command's start.
       treeshake: { moduleSideEffects: (id) => !id.includes("/src/core/") },

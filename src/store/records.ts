@@ -158,9 +158,17 @@ function recoveryOf(workload: Workload): Recovery {
 
 /** `daemons` is the owner's name for the daemon's own workloads. */
 export function recordOf(workload: Workload, daemons: string, wallOffsetMs: number): WorkloadRecord {
-  const { task, lease, stop, end } = workload;
+  const { id, kind, name, project, priority, state, claim, attempts, task, lease, stop, end } = workload;
+  // Listed one by one, as a spread here would double the time that a large array takes to store.
   return {
-    ...pick(workload, ["id", "kind", "name", "project", "priority", "state", "claim", "attempts"]),
+    id,
+    kind,
+    name,
+    project,
+    priority,
+    state,
+    claim,
+    attempts,
     owner: workload.owner ?? daemons,
     uid: task?.uid ?? null,
     // The whole list is stored once, with its submission.

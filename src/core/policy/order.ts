@@ -125,7 +125,9 @@ export class QueueOrder {
     const sinceMs = Math.max(waitingSinceMs(this.state, waiter), servedAtMs);
     const aged = priority + Math.floor(Math.max(0, this.nowMs - sinceMs) / AGEING_MS);
 
-    return [isOwed ? 2 : 3, -aged, isPersonal(waiter) ? 0 : 1, ...fairness, position, arrival];
+    const [projectShare = 0, projectUsage = 0, ownShare = 0, ownUsage = 0] = fairness;
+    const [owed, personal] = [isOwed ? 2 : 3, isPersonal(waiter) ? 0 : 1];
+    return [owed, -aged, personal, projectShare, projectUsage, ownShare, ownUsage, position, arrival];
   }
 
   /** Why a waiter is not planned for at all, whatever room there is. */

@@ -54,6 +54,11 @@ const STATE_OF_PHASE: Record<Phase["name"], WorkloadState> = {
   ended: "ended",
 };
 
+type PhaseData = { name: string } & { [Key in "queue" | "lease" | "stop" | "end"]?: Workload[Key] };
+
+/** Reading a field that may be absent is far quicker than testing for it with `in`, and the planner does so all the time. */
+const dataOf = (phase: Phase): PhaseData => phase;
+
 export type WorkloadFields = Pick<Workload, "id" | "kind" | "name" | "claim" | "createdAtMs"> &
   Partial<
     Pick<
@@ -109,19 +114,19 @@ export class Workload {
   }
 
   get queue(): QueueEntry | undefined {
-    return "queue" in this.phase ? this.phase.queue : undefined;
+    return dataOf(this.phase).queue;
   }
 
   get lease(): Lease | undefined {
-    return this.phase.name === "queued" ? undefined : this.phase.lease;
+    return dataOf(this.phase).lease;
   }
 
   get stop(): StopRequest | undefined {
-    return "stop" in this.phase ? this.phase.stop : undefined;
+    return dataOf(this.phase).stop;
   }
 
   get end(): End | undefined {
-    return this.phase.name === "ended" ? this.phase.end : undefined;
+    return dataOf(this.phase).end;
   }
 }
 
