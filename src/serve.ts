@@ -146,7 +146,7 @@ export class Serving implements ApiContext {
       attempts: store.liveAttempts(),
       fleet: member && (() => member.check()),
       service: users.service?.name ?? null,
-      look: users.asService,
+      asModel: users.asService,
       rehearsals: rehearsalsIn(store.queries),
     });
   }

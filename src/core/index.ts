@@ -9,7 +9,7 @@ export { ownGrants } from "./ledger/other-daemons.js";
 export { amountFor, type Options, type Part, place } from "./ledger/placement.js";
 export { AS_IT_IS, asTasksSee, type Rooms, roomsOf } from "./ledger/room.js";
 export { spareHostMibOf } from "./ledger/spare-memory.js";
-export { admissionOf, applicantOf } from "./policy/admission.js";
+export { admissionOf } from "./policy/admission.js";
 export {
   AVAILABILITIES,
   type Availability,
@@ -97,6 +97,7 @@ export {
   exclusionsOf,
   type LearnedSize,
   type ModelSpec,
+  modelFieldsOf,
   type Weights,
 } from "./state/model.js";
 export { selects, unknownDevice } from "./state/selectors.js";

@@ -4,13 +4,13 @@ import { fail, type Problem, ProblemError } from "../common/problem.js";
 import type { DaemonConfig } from "../config/options.js";
 import {
   admissionOf,
-  applicantOf,
   type Event,
   explain,
   failedTeardownsOf,
   type Holder,
   isUp,
   ledgerOf,
+  modelFieldsOf,
   nameableDevices,
   type State,
   selects,
@@ -196,7 +196,7 @@ export class Daemon {
   async launchRefusal(recipe: Recipe): Promise<Problem | undefined> {
     const model = this.state.models.get(recipe.spec.name);
     if (!model || isUp(model.holder)) return undefined;
-    const [refusal] = admissionOf(this.state, ledgerOf(this.state), applicantOf(model), nowMs()).problems;
+    const [refusal] = admissionOf(this.state, ledgerOf(this.state), modelFieldsOf(model), nowMs()).problems;
     return refusal ?? (await obstacleTo(recipe, this.state, this.parts.users.asService));
   }
 

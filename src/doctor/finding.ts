@@ -51,7 +51,7 @@ export interface Machine {
   fleet?: (() => Promise<Finding[]>) | undefined;
   /** The user that models run as, on a system-wide daemon. */
   service: string | null;
-  look: AsModelUser;
+  asModel: AsModelUser;
   /** The workload ID of each stored attempt, by its token. */
   attempts: ReadonlyMap<string, number>;
   rehearsals: Rehearsal[];

@@ -23,14 +23,14 @@ export async function checkConfig({ file, config, configError, daemon }: Machine
 export const checkModels = (machine: Machine): Promise<Finding[]> =>
   Promise.all(machine.config.recipes.map((recipe) => checkModel(machine, recipe)));
 
-async function checkModel({ state, drivers, look }: Machine, recipe: Recipe): Promise<Finding> {
+async function checkModel({ state, drivers, asModel }: Machine, recipe: Recipe): Promise<Finding> {
   const { spec, container, argv, env, cwd } = recipe;
   const runtime = container && drivers.runtimes[container.driver];
   const fault = runtime?.connection.reading.fault;
-  const problem = look(() => missingPart(recipe)) ?? prospectOf(state, spec.name).problem;
+  const problem = asModel(() => missingPart(recipe)) ?? prospectOf(state, spec.name).problem;
   if (problem) return (problem.code === "paused" ? warning : error)(problem.message, problem.hint);
   if (fault) return error(`${spec.name} cannot start: ${fault.message}`, fault.hint);
-  const { damage } = look(() => weigh(recipe));
+  const { damage } = asModel(() => weigh(recipe));
   if (damage) return warning(`${spec.name}: ${damage.cause}.`, "Download it again, or state its `vram`.");
   if (!container || !runtime)
     return ok(`${spec.name} has its files, and runs ${findProgram(argv[0] ?? "", env.PATH, cwd)}.`);
@@ -53,14 +53,14 @@ async function checkAddress(address: Address): Promise<Finding> {
   );
 }
 
-export async function checkPorts({ config, state, daemon, look }: Machine): Promise<Finding[]> {
+export async function checkPorts({ config, state, daemon, asModel }: Machine): Promise<Finding[]> {
   const urls = daemon?.listen.join(", ");
   const gateway = daemon
     ? [ok(urls ? `The gateway listens at ${urls}.` : "The daemon has no gateway.")]
     : await Promise.all(config.listen.map(checkAddress));
   const fixed = config.recipes.filter(
-    (recipe) => recipe.spec.address !== null && !look(() => missingPart(recipe)),
+    (recipe) => recipe.spec.address !== null && !asModel(() => missingPart(recipe)),
   );
-  const taken = await Promise.all(fixed.map((recipe) => obstacleTo(recipe, state, look)));
+  const taken = await Promise.all(fixed.map((recipe) => obstacleTo(recipe, state, asModel)));
   return [...gateway, ...taken.flatMap((problem) => (problem ? error(problem.message, problem.hint) : []))];
 }

@@ -25,7 +25,7 @@ function mayRead(path: string): boolean {
   }
 }
 
-export function checkPermissions({ home, file, config, state, service, look }: Machine): CheckResult {
+export function checkPermissions({ home, file, config, state, service, asModel }: Machine): CheckResult {
   const { name } = ownUser();
   const own = [nearest(home), join(home, "hotdesk.db"), join(home, "logs"), join(home, "attempts")].filter(
     existsSync,
@@ -41,7 +41,7 @@ export function checkPermissions({ home, file, config, state, service, look }: M
       : [];
   const files = config.recipes
     .flatMap((recipe) => recipe.files)
-    .filter((path) => look(() => statOf(path) !== undefined && !mayRead(path)));
+    .filter((path) => asModel(() => statOf(path) !== undefined && !mayRead(path)));
   return [
     barred
       ? error(

@@ -28,7 +28,7 @@ export class FleetRecords {
 
   /** The name that this host last joined under. */
   get name(): string | null {
-    return this.column<string | null>("SELECT name FROM fleet_identity")[0] ?? null;
+    return this.queries.value<string>("SELECT name FROM fleet_identity") ?? null;
   }
 
   set name(name: string) {
@@ -36,7 +36,7 @@ export class FleetRecords {
   }
 
   lastNumber(): number {
-    return this.column<number | null>("SELECT max(number) FROM fleet_jobs")[0] ?? 0;
+    return this.queries.value<number>("SELECT max(number) FROM fleet_jobs") ?? 0;
   }
 
   /** Returns the IDs that fell out of the history. */
@@ -100,7 +100,7 @@ export class FleetRecords {
   }
 
   ids(): string[] {
-    return this.column("SELECT id FROM fleet_jobs");
+    return this.queries.column("SELECT id FROM fleet_jobs");
   }
 
   after(number: number, limit: number): FleetJob[] {
@@ -115,7 +115,7 @@ export class FleetRecords {
 
   /** The request has no `add_env` once its environment has been erased. */
   terms({ submission }: FleetJob): JobTerms {
-    const [json] = this.column("SELECT terms FROM fleet_submissions WHERE id = ?", submission);
+    const json = this.queries.value<string>("SELECT terms FROM fleet_submissions WHERE id = ?", submission);
     const { request, scope } = JSON.parse(json ?? "{}");
     return { scope, request: { add_env: this.environments.find("fleet", submission), ...request } };
   }
@@ -125,7 +125,7 @@ export class FleetRecords {
   }
 
   outcome(token: string): OfferOutcome | undefined {
-    const [json] = this.column("SELECT outcome FROM fleet_tokens WHERE token = ?", token);
+    const json = this.queries.value<string>("SELECT outcome FROM fleet_tokens WHERE token = ?", token);
     return json === undefined ? undefined : JSON.parse(json);
   }
 
@@ -151,7 +151,7 @@ export class FleetRecords {
   /** The newest number always stays, so that no ID is ever used twice. */
   private prune(): string[] {
     const { queries } = this;
-    const rows = this.column<number>(
+    const rows = queries.column<number>(
       `SELECT number FROM (SELECT number, is_open, row_number() OVER (
          PARTITION BY job ->> 'owner', json_array_length(job, '$.past') = 0 OR job ->> '$.end.reason' = 'launch_failed'
          ORDER BY ended_at DESC, number DESC) AS nth FROM fleet_jobs WHERE ended_at IS NOT NULL)
@@ -178,7 +178,10 @@ export class FleetRecords {
           number,
         );
       return forgotten.flatMap((number) =>
-        this.column("DELETE FROM fleet_jobs WHERE number = ? AND NOT is_open RETURNING id", number),
+        queries.column<string>(
+          "DELETE FROM fleet_jobs WHERE number = ? AND NOT is_open RETURNING id",
+          number,
+        ),
       );
     });
     if (gone.length > 0)
@@ -188,11 +191,8 @@ export class FleetRecords {
   }
 
   private jobs(clause: string, ...values: (string | number)[]): FleetJob[] {
-    return this.column(`SELECT job FROM fleet_jobs ${clause}`, ...values).map((job) => JSON.parse(job));
-  }
-
-  /** The values of a query that has one column. */
-  private column<T = string>(sql: string, ...values: (string | number)[]): T[] {
-    return this.queries.all<Record<string, T>>(sql, ...values).flatMap((row) => Object.values(row));
+    return this.queries
+      .column<string>(`SELECT job FROM fleet_jobs ${clause}`, ...values)
+      .map((job) => JSON.parse(job));
   }
 }

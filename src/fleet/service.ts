@@ -9,6 +9,7 @@ import { matches } from "../api/views/listings.js";
 import { messageFor, shownTo } from "../api/views/privacy.js";
 import { formatList } from "../common/format.js";
 import { fail } from "../common/problem.js";
+import { liveWorkloads } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
 import { liveNamed } from "../daemon/lookup.js";
 import type { HistoryFilter } from "../store/store.js";
@@ -96,8 +97,7 @@ export class FleetService implements FleetApi {
 
   async live(maxQueued?: number): Promise<{ workloads: WorkloadJson[]; queued: number }> {
     const { jobs, unlisted } = await this.finder.live(maxQueued);
-    const { waiters, holders } = this.daemon.state;
-    const here = new Set([...waiters.values(), ...holders].map(({ task }) => task?.fleetAttempt?.id));
+    const here = new Set(liveWorkloads(this.daemon.state).map(({ task }) => task?.fleetAttempt?.id));
     const workloads = this.jsonOf(jobs.filter(({ id }) => !here.has(id)));
     const queued = workloads.filter(({ state }) => state === "queued");
     const started = workloads.filter(({ state }) => state !== "queued");

@@ -18,11 +18,11 @@ export class Subscriptions {
   }
 
   add(terms: Omit<Subscription, "id">): Subscription {
-    const [row] = this.queries.all<{ id: number }>(
+    const id = this.queries.value<number>(
       "INSERT INTO subscriptions VALUES (NULL, ?) RETURNING id",
       JSON.stringify(terms),
     );
-    return { ...terms, id: row?.id ?? 0 };
+    return { ...terms, id: id ?? 0 };
   }
 
   remove(id: number): void {

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { DatabaseSync, type DatabaseSyncInstance, type StatementSyncInstance } from "@photostructure/sqlite";
 import { fail, messageOf, ProblemError } from "../common/problem.js";
 import { sizeOf } from "../system/read-file.js";
+import { tryGet } from "../system/try.js";
 import { CURRENT_FORMAT, FIRST_FORMAT, MIGRATIONS } from "./migrations.js";
 import { disableAutomaticCheckpoints, hasForeignWal } from "./wal.js";
 
@@ -44,9 +45,14 @@ export class Queries {
     return this.all<T>(sql, ...values)[0];
   }
 
+  /** The first column of every row. */
+  column<T>(sql: string, ...values: Value[]): T[] {
+    return this.all<object>(sql, ...values).map((row) => Object.values(row)[0]);
+  }
+
   /** The first column of the first row. */
   value<T>(sql: string, ...values: Value[]): T | undefined {
-    return Object.values(this.first<Record<string, T>>(sql, ...values) ?? {})[0];
+    return this.column<T>(sql, ...values)[0];
   }
 
   /** Returns how many rows were changed. */
@@ -190,9 +196,5 @@ function formatOf(path: string): number {
 /** Reads the database without taking its lock, for a command that may have no daemon. */
 export function peek<T>(home: string, read: (queries: Queries) => T): T | undefined {
   const path = join(home, "hotdesk.db");
-  try {
-    return sizeOf(path) > 0 ? withDatabase(path, { readOnly: true }, read) : undefined;
-  } catch {
-    return undefined;
-  }
+  return tryGet(() => (sizeOf(path) > 0 ? withDatabase(path, { readOnly: true }, read) : undefined));
 }

@@ -80,7 +80,7 @@ export class Outbox {
   }
 
   private trim(target: string): void {
-    const dropped = this.queries.all<{ event: number }>(
+    const dropped = this.queries.column<number>(
       `DELETE FROM outbox WHERE target = ?1 AND event <=
        (SELECT event FROM outbox WHERE target = ?1 ORDER BY event DESC LIMIT 1 OFFSET ${MAX_UNCONFIRMED}) RETURNING event`,
       target,
@@ -88,7 +88,7 @@ export class Outbox {
     if (dropped.length === 0) return;
     const sql =
       "INSERT INTO gaps VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET missed = missed + ?2, event = ?3";
-    const lastDropped = dropped.reduce((last, { event }) => Math.max(last, event), 0);
+    const lastDropped = dropped.reduce((last, event) => Math.max(last, event), 0);
     this.queries.run(sql, target, dropped.length, lastDropped);
   }
 }

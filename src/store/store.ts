@@ -204,7 +204,7 @@ export class Store {
 
   endedAttempts(workload: number): AttemptRecord[] {
     const sql = "SELECT record FROM ended_attempts WHERE workload = ? ORDER BY number";
-    return this.queries.all<{ record: string }>(sql, workload).map(({ record }) => JSON.parse(record));
+    return this.queries.column<string>(sql, workload).map((record) => JSON.parse(record));
   }
 
   details(submission: number): Details | undefined {
@@ -221,11 +221,8 @@ export class Store {
     const sql = "SELECT id, details FROM submissions WHERE key = ?";
     const row = queries.first<{ id: number; details: string }>(sql, key);
     if (!row) return undefined;
-    const members = queries.all<{ id: number }>(
-      "SELECT id FROM workloads WHERE submission = ? ORDER BY id",
-      row.id,
-    );
-    return { ids: members.map(({ id }) => id), argv: JSON.parse(row.details).argv };
+    const ids = queries.column<number>("SELECT id FROM workloads WHERE submission = ? ORDER BY id", row.id);
+    return { ids, argv: JSON.parse(row.details).argv };
   }
 
   workload(id: number): WorkloadRecord | undefined {

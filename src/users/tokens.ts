@@ -68,8 +68,8 @@ export class Tokens {
     const createdAt = Date.now();
     const values = [hashOf(secret), name, owner, uid, scope, createdAt, expiresAt, parent, boundTo];
     const sql = "INSERT INTO tokens VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?) RETURNING id";
-    const [row] = this.queries.all<{ id: number }>(sql, ...values);
-    const token = { ...terms, id: row?.id ?? 0, createdAt, usedAt: null };
+    const id = this.queries.value<number>(sql, ...values) ?? 0;
+    const token = { ...terms, id, createdAt, usedAt: null };
     this.byHash.set(hashOf(secret), token);
     return { token, secret };
   }

@@ -79,7 +79,7 @@ async function diagnoseOffline(home: string, origin: ConfigOrigin): Promise<Diag
       drivers,
       daemon: null,
       service: isSystemHome(home) ? config.users.service : null,
-      look: (look) => look(),
+      asModel: (action) => action(),
       attempts: peekAtAttempts(home),
       rehearsals: peekAtRehearsals(home),
     });

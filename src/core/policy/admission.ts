@@ -2,7 +2,6 @@
 
 import type { Problem, ProblemCode } from "../../common/problem.js";
 import type { Ledger } from "../ledger/ledger.js";
-import type { Model } from "../state/model.js";
 import { ancestorsOf, hasLastingFault, modelOf, pauseOf, type State } from "../state/state.js";
 import type { Task } from "../state/task.js";
 import type { Workload } from "../state/workload.js";
@@ -53,8 +52,6 @@ export const quickRefusalOf = (
 ): Problem | undefined =>
   machineProblems(state, applicant, nowMs)[0] ?? limitProblems(state, ledger, applicant)[0];
 
-export const applicantOf = ({ spec: { name, claim } }: Model): Applicant => ({ kind: "model", name, claim });
-
 /** Whether a problem is expected to pass with nothing to repair, so that a submission is accepted and waits. */
 export const isTemporary = (state: State, { code }: Problem): boolean =>
   code === "gpu_unverifiable" ? !hasLastingFault(state) : TEMPORARY.includes(code);
@@ -62,7 +59,7 @@ export const isTemporary = (state: State, { code }: Problem): boolean =>
 const TEMPORARY: ProblemCode[] = ["paused", "out_of_resources", "runtime_unavailable"];
 
 /** An adopted process runs already, so neither a pause nor a shortage of descriptors keeps it off the ledger. */
-function machineProblems(state: State, applicant: Applicant, nowMs: number): Problem[] {
+export function machineProblems(state: State, applicant: Applicant, nowMs: number): Problem[] {
   const model = modelOf(state, applicant);
   const isAdopted = applicant.task?.adopted;
   return [

@@ -4,10 +4,10 @@ import type { Problem } from "../../common/problem.js";
 import { type Ledger, ledgerOf } from "../ledger/ledger.js";
 import { place, placeTogether } from "../ledger/placement.js";
 import { AS_IT_IS, emptyRooms, roomsOf } from "../ledger/room.js";
-import { exclusionsOf } from "../state/model.js";
+import { exclusionsOf, modelFieldsOf } from "../state/model.js";
 import type { State } from "../state/state.js";
 import { isUp } from "../state/workload.js";
-import { admissionOf, applicantOf } from "./admission.js";
+import { admissionOf } from "./admission.js";
 import { type Demand, demandOf } from "./demand.js";
 import { mayStartBeside } from "./model-sets.js";
 
@@ -17,9 +17,9 @@ const MAX_SETS = 50;
 
 /** A model's demand with nothing paused, or why it can never be met. Neither is set while its GPU cannot be read. */
 export function prospectOf(state: State, name: string): { demand?: Demand; problem?: Problem } {
-  const claim = state.models.get(name)?.spec.claim;
+  const model = state.models.get(name);
   const calm = { ...state, pauses: [] };
-  const resolution = claim && demandOf(calm, ledgerOf(calm), { kind: "model", name, claim }, false, 0);
+  const resolution = model && demandOf(calm, ledgerOf(calm), modelFieldsOf(model), false, 0);
   return !resolution || ("problem" in resolution && resolution.problem.code === "gpu_unverifiable")
     ? {}
     : resolution;
@@ -32,7 +32,7 @@ export type Availability = (typeof AVAILABILITIES)[number];
 export function availabilityOf(state: State, ledger: Ledger, name: string, nowMs: number): Availability {
   const model = state.models.get(name);
   if (isUp(model?.holder)) return model.holder.state === "running" ? "ready" : "loading";
-  const request = model && admissionOf(state, ledger, applicantOf(model), nowMs).request;
+  const request = model && admissionOf(state, ledger, modelFieldsOf(model), nowMs).request;
   if (!request) return "barred";
   // A suspended model may count on the room that it has kept.
   const gone = new Set(request.demands.flatMap(({ demand }) => demand.resumes ?? []));

@@ -7,7 +7,7 @@ import { type Part, place, placeTogether } from "../ledger/placement.js";
 import { emptyRooms } from "../ledger/room.js";
 import { amountOf, MEMORY } from "../state/claim.js";
 import { countedOn, type Suspension } from "../state/lease.js";
-import { exclusionsOf, type Model } from "../state/model.js";
+import { exclusionsOf, type Model, modelFieldsOf } from "../state/model.js";
 import { modelOf, type State } from "../state/state.js";
 import type { Task } from "../state/task.js";
 import { type Holder, isTask, isUp } from "../state/workload.js";
@@ -53,7 +53,7 @@ export function resourceRequestOf(
   for (const name of needs) {
     const model = state.models.get(name);
     if (!model) return { problem: noLongerConfigured(name) };
-    const resolution = demandFor({ kind: "model", name, claim: model.spec.claim });
+    const resolution = demandFor(modelFieldsOf(model));
     if ("problem" in resolution) return resolution;
     needed.push({ model, demand: resolution.demand });
   }

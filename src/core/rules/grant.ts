@@ -9,11 +9,12 @@ import { cardsOf } from "../ledger/placement.js";
 import type { Demand } from "../policy/demand.js";
 import type { Plan } from "../policy/plan.js";
 import { type GrantTerms, type Lease, leaseDefaultFields } from "../state/lease.js";
+import { modelFieldsOf } from "../state/model.js";
 import { type Hold, modelOf, restartHoldFor, type State } from "../state/state.js";
 import type { Step } from "../state/step.js";
 import { transition } from "../state/transition.js";
 import type { Holder, Waiter, Workload } from "../state/workload.js";
-import { modelFieldsOf, newWorkload } from "./queue.js";
+import { newWorkload } from "./queue.js";
 import { resume } from "./suspension.js";
 
 /** Gives the waiter, and each model that it needs, its lease. `holds` are the holds whose room it may be using. */

@@ -1,13 +1,12 @@
 /** A model's life: called for, queued, launched, serving, idle. */
 
 import { formatDuration } from "../../common/format.js";
-import { ledgerOf } from "../ledger/ledger.js";
-import { applicantOf, quickRefusalOf } from "../policy/admission.js";
+import { machineProblems } from "../policy/admission.js";
 import { expiryOf } from "../policy/deadlines.js";
 import { noLongerConfigured } from "../policy/problems.js";
 import { canSuspend } from "../policy/victims.js";
 import type { EventOf } from "../state/events.js";
-import type { Model } from "../state/model.js";
+import { type Model, modelFieldsOf } from "../state/model.js";
 import { sensorsOf } from "../state/sensors.js";
 import { jobsNeeding, modelOf } from "../state/state.js";
 import type { Step } from "../state/step.js";
@@ -20,7 +19,7 @@ import {
   type Waiter,
   willBeSuspended,
 } from "../state/workload.js";
-import { dequeue, enqueue, modelFieldsOf, newWorkload, refuseCallers, refuseWaiter } from "./queue.js";
+import { dequeue, enqueue, newWorkload, refuseCallers, refuseWaiter } from "./queue.js";
 import { readAgain } from "./sensors.js";
 import { cancelDrain, requestStop } from "./stop.js";
 import { queueToResume, releaseHostCopy } from "./suspension.js";
@@ -68,7 +67,7 @@ export function serveCallers(step: Step, model: Model): void {
     if (model.waiter) dequeue(step, model.waiter, `No one waits for ${spec.name} any more.`);
     return;
   }
-  const problem = quickRefusalOf(step.state, ledgerOf(step.state), applicantOf(model), step.nowMs);
+  const [problem] = machineProblems(step.state, modelFieldsOf(model), step.nowMs);
   if (problem) {
     const { wantsPreload } = model;
     if (model.waiter) refuseWaiter(step, model.waiter, problem);

@@ -4,7 +4,7 @@ import { assert, type Problem } from "../../common/problem.js";
 import { containersOf } from "../policy/containers.js";
 import { type Container, imageKeyOf } from "../state/containers.js";
 import { type End, type EndReason, satisfiesAfter } from "../state/end.js";
-import { type Caller, exclusionsOf, type Model } from "../state/model.js";
+import { type Caller, modelFieldsOf } from "../state/model.js";
 import { sensorsOf } from "../state/sensors.js";
 import { modelOf } from "../state/state.js";
 import type { Step } from "../state/step.js";
@@ -31,16 +31,6 @@ export function newWorkload(
   const all = Object.assign(fields, { id, createdAtMs: nowMs });
   return new Workload(all, { name: "queued", queue: queue ?? newQueueEntry(id, fields.task) });
 }
-
-export const modelFieldsOf = ({
-  spec,
-}: Model): Pick<Workload, "kind" | "name" | "claim" | "pinned" | "exclusions"> => ({
-  kind: "model",
-  name: spec.name,
-  claim: spec.claim,
-  pinned: spec.pinned,
-  exclusions: exclusionsOf(spec),
-});
 
 export function enqueue(step: Step, workload: Workload): Waiter {
   assert(isWaiter(workload), `workload ${workload.id} has a queue entry when it is queued`);

@@ -2,6 +2,7 @@
 
 import { amountOf, CPU, isCard, MEMORY } from "../state/claim.js";
 import type { Orphan } from "../state/events.js";
+import { modelFieldsOf } from "../state/model.js";
 import { sensorsOf } from "../state/sensors.js";
 import { holderOf, modelOf } from "../state/state.js";
 import type { Step } from "../state/step.js";
@@ -9,7 +10,7 @@ import { PLAIN_TASK } from "../state/task.js";
 import { addHolder, transition } from "../state/transition.js";
 import { type Holder, isHolder, isWaiter, type Waiter, type Workload } from "../state/workload.js";
 import { newLease } from "./grant.js";
-import { dequeue, enqueue, finish, modelFieldsOf, newWorkload } from "./queue.js";
+import { dequeue, enqueue, finish, newWorkload } from "./queue.js";
 import { readAgain } from "./sensors.js";
 import { beginDrain, requestStop } from "./stop.js";
 

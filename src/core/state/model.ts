@@ -2,7 +2,7 @@ import type { Problem } from "../../common/problem.js";
 import type { Claim } from "./claim.js";
 import type { Container } from "./containers.js";
 import type { Consent, OnConflict } from "./task.js";
-import type { Holder, Waiter } from "./workload.js";
+import type { Holder, Waiter, Workload } from "./workload.js";
 
 /** The part of a model's config that the core needs. The daemon keeps how to launch it. */
 export interface ModelSpec {
@@ -122,3 +122,14 @@ export const exclusionsOf = ({ name, address }: Pick<ModelSpec, "name" | "addres
   `model ${name}`,
   ...(address ? [`address ${address}`] : []),
 ];
+
+/** What a model's config decides of its workload. */
+export const modelFieldsOf = ({
+  spec,
+}: Model): Pick<Workload, "kind" | "name" | "claim" | "pinned" | "exclusions"> => ({
+  kind: "model",
+  name: spec.name,
+  claim: spec.claim,
+  pinned: spec.pinned,
+  exclusions: exclusionsOf(spec),
+});

@@ -5,7 +5,7 @@ import { read } from "../../api/route.js";
 import { requestOf } from "../../api/submission.js";
 import { recordJson, signatureOf, whyJson, workloadJson } from "../../api/views/workload.js";
 import { fail, type ProblemCode, ProblemError, problemOf } from "../../common/problem.js";
-import { pausedProblem, pauseOf, type Workload } from "../../core/index.js";
+import { liveWorkloads, pausedProblem, pauseOf, type Workload } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
 import type { LogFile } from "../../store/log-file.js";
 import { nowMs } from "../../system/time.js";
@@ -52,8 +52,7 @@ export class TargetAttempts {
 
   /** Takes up the attempts that an earlier daemon left. */
   start(): void {
-    const { waiters, holders } = this.daemon.state;
-    for (const workload of [...waiters.values(), ...holders])
+    for (const workload of liveWorkloads(this.daemon.state))
       if (workload.task?.fleetAttempt) this.told.set(workload, "");
   }
 
