@@ -1,6 +1,7 @@
 /** This host as a member of its fleet: puts the parts together, and keeps them in touch with Valkey. */
 import { hostname } from "node:os";
 import type { Redis } from "ioredis";
+import { hostJson } from "../api/views/machine.js";
 import { plural } from "../common/format.js";
 import { fail, messageOf } from "../common/problem.js";
 import type { FleetOptions } from "../config/options.js";
@@ -11,7 +12,7 @@ import { sleep } from "../system/time.js";
 import { checkFleet, checkValkey } from "./hosts/doctor.js";
 import { FleetNetwork } from "./hosts/network.js";
 import { FleetPeers } from "./hosts/peers.js";
-import { changeKeyOf, type HostView, viewOf } from "./hosts/row.js";
+import { changeKeyOf, viewOf } from "./hosts/row.js";
 import type { ValkeyConnection } from "./hosts/valkey.js";
 import { idsOf } from "./job.js";
 import { JobFinder } from "./origin/job-finder.js";
@@ -54,8 +55,8 @@ export class FleetMember {
     this.target = new TargetAttempts(daemon, this.network, records);
     this.peers = new FleetPeers(daemon, this.network, gateway, this.target);
     const finder = new JobFinder(this.network, this.origin, this.closing.signal);
-    const hostJson = () => this.view().json;
-    this.service = new FleetService(daemon, this.network, this.origin, finder, this.peers, hostJson);
+    const ownJson = () => hostJson(daemon, this.address());
+    this.service = new FleetService(daemon, this.network, this.origin, finder, this.peers, ownJson);
   }
 
   /** Returns at once: the daemon serves whether Valkey is there or not. */
@@ -101,11 +102,11 @@ export class FleetMember {
     this.peers.close();
   }
 
-  private view(): HostView {
+  private address(): string | null {
     const urls = this.listening();
     const own = urls.find((url) => !/\/\/(127\.|localhost|\[::1\])/.test(url)) ?? urls[0];
     const reachable = own?.replace(/\/\/(0\.0\.0\.0|\[::\]):/, `//${hostname()}:`);
-    return viewOf(this.daemon, reachable ? (this.options.advertise ?? reachable) : null);
+    return reachable ? (this.options.advertise ?? reachable) : null;
   }
 
   private async join(connection: ValkeyConnection): Promise<void> {
@@ -177,7 +178,7 @@ export class FleetMember {
     this.warnOnFailure(() => this.target.reportChanges());
     this.gap ??= setTimeout(() => {
       this.gap = undefined;
-      if (changeKeyOf(this.view()) !== this.publishedKey)
+      if (changeKeyOf(viewOf(this.daemon, this.address())) !== this.publishedKey)
         this.network.valkey.ask(({ redis }) => this.publish(redis)).catch(() => undefined);
     }, CHANGE_GAP_MS);
   }
@@ -185,7 +186,7 @@ export class FleetMember {
   private publish(redis: Redis): Promise<void> {
     const { identity, boot, registry } = this.network;
     const { name, fingerprints, expiryMs } = this.options;
-    const view = this.view();
+    const view = viewOf(this.daemon, this.address());
     const atMs = this.network.stamp();
     const hasLeft = this.closing.signal.aborted;
     const bar = view.bar ?? (hasLeft ? "has left the fleet" : null);

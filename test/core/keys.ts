@@ -28,7 +28,7 @@ export function specOf(name, keys) {
     lingerMs: parseDuration(linger),
     drainMs: parseDuration(drain),
     ...(keys.sleep && { sleep: { keepsWeights: true } }),
-    runsWith: keys.company,
+    runsWith: keys.runsWith,
     startsAlone: keys.startsAlone,
     sizesItself: keys.sizesItself,
     container: keys.image && { driver: "docker", image: keys.image },

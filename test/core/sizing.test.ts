@@ -271,9 +271,9 @@ test("a model that a job needs is moved, if it is on the only card that holds th
   expect([box.running(), Object.keys(box.leaseOf("a"))]).toEqual([["a", job.name], ["GPU-1"]]);
 });
 
-const small = (...company) => ({ vram: "2G", company: company.map((set) => [...set]) });
+const small = (...sets) => ({ vram: "2G", runsWith: sets.map((set) => [...set]) });
 
-test("a model starts only beside its company, and no more are stopped than have to be", () => {
+test("a model starts only beside one of its model sets, and no more are stopped than have to be", () => {
   const box = machine({
     models: { a: small("b", "c"), b: small("a", "c"), c: small("a", "b"), d: small("") },
   });
@@ -301,7 +301,7 @@ test("a model that waits for one that it may not run beside says so, and gets it
 
 test("models of unknown size that are said to run together are measured side by side", () => {
   const box = machine({
-    models: { a: { takes: "200M", preload: true, company: [["b"]] }, b: { takes: "9G", company: [["a"]] } },
+    models: { a: { takes: "200M", preload: true, runsWith: [["b"]] }, b: { takes: "9G", runsWith: [["a"]] } },
   });
   box.use("b");
   expect([box.running(), box.ended]).toEqual([["a", "b"], []]);

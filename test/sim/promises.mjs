@@ -121,11 +121,11 @@ export class Promises {
   onGrant(holder) {
     const { state } = this.sim.daemon;
     const { id, name, lease } = holder;
-    const company = this.specs.find((spec) => spec.name === name)?.runsWith;
+    const modelSets = this.specs.find((spec) => spec.name === name)?.runsWith;
     const earlier = [...state.holders].filter(
       (other) => other.kind === "model" && other !== holder && other.state === "running",
     );
-    if (company?.every((set) => earlier.some((other) => !set.includes(other.name))))
+    if (modelSets?.every((set) => earlier.some((other) => !set.includes(other.name))))
       this.broken(
         1,
         `${name} starts beside ${earlier.map((other) => other.name)}, which its config rules out.`,

@@ -16,7 +16,7 @@ export function randomSetup(chance, seed) {
     actionGapMs: oneOf(2000, 30_000, 120_000, 300_000),
     maxLive: oneOf(1, 2, 3, 3, 6, 6, 20),
     faultGapMs: oneOf(20_000, 120_000, 600_000),
-    hasCompany: chance.odds(0.2),
+    hasModelSets: chance.odds(0.2),
     crashOdds: oneOf(0, 0.002, 0.02),
     settings: {
       memoryBudget: oneOf("auto", 16 * GIB),
@@ -67,7 +67,7 @@ export function randomClaim(chance, { mustBeSized }) {
 }
 
 /** Its `spec` is what the core sees. The rest is how the engine behaves. */
-export function randomModel(chance, name, version, { exact, tame, settings, hasCompany }) {
+export function randomModel(chance, name, version, { exact, tame, settings, hasModelSets }) {
   const outside = !exact && chance.odds(0.2);
   const spec = {
     name,
@@ -84,7 +84,7 @@ export function randomModel(chance, name, version, { exact, tame, settings, hasC
     ...(chance.odds(0.15) && { sizesItself: true }),
     ...(chance.odds(0.15) && { startsAlone: true }),
     ...sometimesInContainer(chance),
-    ...(hasCompany && { runsWith: [1, 2].map(() => MODEL_NAMES.filter(() => chance.odds(0.5))) }),
+    ...(hasModelSets && { runsWith: [1, 2].map(() => MODEL_NAMES.filter(() => chance.odds(0.5))) }),
   };
   const estimate = {
     sharedMib: chance.oneOf(2, 9, 30) * GIB,

@@ -14,7 +14,7 @@ function load(text) {
 }
 
 const MODELS = `models:\n${[..."abcd"].map((name) => `  ${name}: {cmd: "x \${PORT}"}\n`).join("")}`;
-const companyOf = (text) =>
+const modelSetsOf = (text) =>
   Object.fromEntries(
     load(MODELS + text).recipes.map(({ spec }) => [
       spec.name,
@@ -31,7 +31,7 @@ test.each([
   ["groups: {g: {members: [a, b], exclusive: false}}", { a: "cd", c: "" }],
   ["matrix: {vars: {x: a}, sets: {s: '(x | b) & +t', t: c}}", { a: "c", b: "c", c: "a|b|", d: "" }],
   ["routing: {router: {use: matrix, settings: {matrix: {sets: {s: a & b | c & d}}}}}", { a: "b", d: "c" }],
-])("%j limits who starts beside whom", (text, company) => expect(companyOf(text)).toMatchObject(company));
+])("%j limits who starts beside whom", (text, sets) => expect(modelSetsOf(text)).toMatchObject(sets));
 
 test.each([
   ["groups: {g: {members: [a]}, h: {members: [a]}}", ":6: groups.h.members: a is listed twice"],

@@ -72,7 +72,7 @@ function expiresAtMs({ state }: Daemon, workload: Workload): number | undefined 
 }
 
 /** While a container's runtime does not answer, the container is taken to be running. */
-function runtimeFaultOf({ state }: Daemon, { name, lease }: Workload): Problem | undefined {
+function runtimeWarningOf({ state }: Daemon, { name, lease }: Workload): Problem | undefined {
   const fault = lease?.container && state.runtimes.get(lease.container.driver)?.fault;
   return fault
     ? { ...fault, message: `${fault.message} Until it answers, ${name} is taken to be running.` }
@@ -88,7 +88,7 @@ export function workloadJson(daemon: Daemon, workload: Workload): WorkloadJson {
     ...json,
     ...(!workload.lease && modelOf(daemon.state, workload)?.spec.container),
     message,
-    warning: idle?.warning?.message ?? runtimeFaultOf(daemon, workload)?.message ?? null,
+    warning: idle?.warning?.message ?? runtimeWarningOf(daemon, workload)?.message ?? null,
     wanted: idle?.wantedSinceMs !== undefined,
     used: useJson([...measured]),
     pinned: workload.pinned,
@@ -176,7 +176,7 @@ export function whyJson(
   const id = record ? idOf(record) : null;
   if (workload && !(refusal && workload.state === "sleeping")) {
     const { code, message, hint, blockedBy } = explain(state, workload, nowMs());
-    const fault = workload.stop ? undefined : runtimeFaultOf(daemon, workload);
+    const fault = workload.stop ? undefined : runtimeWarningOf(daemon, workload);
     return {
       id,
       code,

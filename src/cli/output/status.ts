@@ -1,6 +1,6 @@
 import type { GpuJson, StatusJson, WorkloadJson } from "../../api/answers.js";
 import { formatDuration, formatMib, plural, shortCardName } from "../../common/format.js";
-import { describeXid } from "../../core/index.js";
+import { describeXid, deviceIndexOf } from "../../core/index.js";
 import { hostsTable, leftOutNotice } from "./hosts.js";
 import { joinPresent } from "./print.js";
 import { recordTable, shortened, table } from "./table.js";
@@ -9,7 +9,6 @@ const gib = (mib: number): string => (mib / 1024).toFixed(1);
 const since = (time: string): string =>
   formatDuration(Math.round((Date.now() - Date.parse(time)) / 1000) * 1000).replace("ms", "s");
 const until = (time: string): string => formatDuration(Date.parse(time) - Date.now());
-const indexOf = ({ index, slice }: GpuJson): string => (slice === null ? `${index}` : `${index}:${slice}`);
 const held = (amount: number, text: string): string => (amount > 0 ? ` · ${text} held` : "");
 
 const roomForNames = (): number =>
@@ -24,7 +23,7 @@ function bar(leased: number, foreign: number, total: number): string {
 
 function gpuRow(gpu: GpuJson): string[] {
   const { total_mib, leased_mib, held_mib, foreign_mib, free_mib } = gpu;
-  const label = `GPU ${indexOf(gpu)}  ${shortened(shortCardName(gpu.name), roomForNames())}`;
+  const label = `GPU ${deviceIndexOf(gpu)}  ${shortened(shortCardName(gpu.name), roomForNames())}`;
   if (gpu.unified) return [label, "", "shares the host's memory"];
   if (total_mib === null || foreign_mib === null || free_mib === null)
     return [label, "", `${gib(leased_mib)} leased · cannot be read`];
@@ -87,7 +86,7 @@ function counted(claimed: number | null, used: number | null): string {
 }
 
 const indexesOf = (uuids: string[], gpus: GpuJson[]): string =>
-  uuids.flatMap((uuid) => gpus.filter((gpu) => gpu.uuid === uuid).map(indexOf)).join(",");
+  uuids.flatMap((uuid) => gpus.filter((gpu) => gpu.uuid === uuid).map(deviceIndexOf)).join(",");
 
 function renderNotices(status: StatusJson): string {
   const { gpus, gpus_stale_seconds: stale, config_error, runtime_errors = [], notify = [] } = status;
@@ -95,7 +94,7 @@ function renderNotices(status: StatusJson): string {
     stale && `The GPU tool is not answering, so the GPUs' figures are ${formatDuration(stale * 1000)} old.`,
     ...status.gpu_errors,
     ...gpus.map(
-      (gpu) => gpu.last_xid && `GPU ${indexOf(gpu)} has had the error ${describeXid(gpu.last_xid)}.`,
+      (gpu) => gpu.last_xid && `GPU ${deviceIndexOf(gpu)} has had the error ${describeXid(gpu.last_xid)}.`,
     ),
     ...runtime_errors,
     ...status.pauses.map((pause) => {

@@ -39,9 +39,6 @@ type CardReport = Pick<
   checks: RehearsalCheck[];
 };
 
-const asDevice = ({ index, slice }: Pick<GpuJson, "index" | "slice">) =>
-  slice === null ? { index } : { index, slice };
-
 export async function rehearse(daemon: Transport, options: JsonFlag & { device?: string[] }): Promise<void> {
   if (daemon.remote)
     refuse("A rehearsal runs on the daemon's own machine.", "Run it there, without HOTDESK_URL.");
@@ -50,7 +47,7 @@ export async function rehearse(daemon: Transport, options: JsonFlag & { device?:
       const { gpus, gpu_errors } = await statusOnceRead(daemon, interruption);
       const cards: CardReport[] = [];
       for (const gpu of chosenAmong(gpus, options.device ?? [], gpu_errors.length === 0)) {
-        if (!options.json && process.stderr.isTTY) note(`Rehearsing on GPU ${deviceIndexOf(asDevice(gpu))}…`);
+        if (!options.json && process.stderr.isTTY) note(`Rehearsing on GPU ${deviceIndexOf(gpu)}…`);
         cards.push(await rehearseOn(daemon, gpu, interruption));
       }
       return reportOf(cards, gpu_errors);
@@ -114,16 +111,14 @@ async function withDaemon<T>(daemon: Transport, use: () => Promise<T>): Promise<
 
 /** Unless `isComplete`, a selector may name a card that cannot be read, and the report then says why. */
 function chosenAmong(gpus: GpuJson[], selectors: string[], isComplete: boolean): GpuJson[] {
-  const matches = (selector: string, gpu: GpuJson) =>
-    selects(selector, { uuid: gpu.uuid, name: gpu.name, ...asDevice(gpu) });
-  const unknown = selectors.find((selector) => !gpus.some((gpu) => matches(selector, gpu)));
+  const unknown = selectors.find((selector) => !gpus.some((gpu) => selects(selector, gpu)));
   if (unknown !== undefined && isComplete)
     fail(
       "unknown_device",
       `No GPU matches "${unknown}" among those that hotdesk hands out.`,
       "`hotdesk doctor` lists the cards, and says which are left alone.",
     );
-  return gpus.filter((gpu) => selectors.length === 0 || selectors.some((selector) => matches(selector, gpu)));
+  return gpus.filter((gpu) => selectors.length === 0 || selectors.some((selector) => selects(selector, gpu)));
 }
 
 async function rehearseOn(daemon: Transport, gpu: GpuJson, interruption: AbortSignal): Promise<CardReport> {
@@ -168,7 +163,7 @@ function renderCard({ checks, stored, ...gpu }: CardReport): string {
     return `  ${name.padEnd(13)}${result.padEnd(13)}${took.padStart(7)}  ${message}`;
   });
   return [
-    `GPU ${deviceIndexOf(asDevice(gpu))}  ${gpu.name}${driver}`,
+    `GPU ${deviceIndexOf(gpu)}  ${gpu.name}${driver}`,
     ...(wasRehearsed(checks) ? lines : [`  Not rehearsed. ${checks[0]?.message}`]),
     ...(gpu.last_xid === null ? [] : [`  Before this, the driver reported ${describeXid(gpu.last_xid)}.`]),
     ...(wasRehearsed(checks) && !stored ? ["  The result was not stored, which takes an admin."] : []),

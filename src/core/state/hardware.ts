@@ -119,8 +119,11 @@ export const bestClassOf = (devices: readonly Device[]): DeviceClass | undefined
 export const isReadable = (device: Device): boolean =>
   device.unified || (device.usedMib !== null && device.freeMib !== null);
 
-export const deviceIndexOf = (device: Pick<Device, "index" | "slice">): string =>
-  device.slice === undefined ? `${device.index}` : `${device.index}:${device.slice}`;
+/** A whole card has no `slice` in the core, and `null` in the API's answers. */
+export type DeviceNumbers = { index: number; slice?: number | null };
+
+export const deviceIndexOf = ({ index, slice }: DeviceNumbers): string =>
+  slice == null ? `${index}` : `${index}:${slice}`;
 
 export const labelOf = (device: Device): string => `GPU ${deviceIndexOf(device)}`;
 

@@ -1,13 +1,10 @@
 import type { Problem } from "../../common/problem.js";
-import { type Device, deviceIndexOf, labelOf } from "./hardware.js";
+import { type Device, type DeviceNumbers, deviceIndexOf, labelOf } from "./hardware.js";
 
 const simplify = (text: string): string => text.toLowerCase().replaceAll(/[\s_-]+/g, " ");
 
 /** A selector is an index (`0`, or `0:1` for a MIG slice), a UUID or its prefix, or a part of the name. */
-export function selects(
-  selector: string,
-  device: Pick<Device, "uuid" | "index" | "slice" | "name">,
-): boolean {
+export function selects(selector: string, device: Pick<Device, "uuid" | "name"> & DeviceNumbers): boolean {
   if (/^\d{1,2}(:\d+)?$/.test(selector)) {
     return selector === deviceIndexOf(device) || selector === `${device.index}`;
   }
