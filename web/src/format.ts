@@ -1,6 +1,7 @@
 /** Figures, as the CLI would say them. */
 import type { ClaimJson, GpuJson, StatusJson, WorkloadJson } from "../../src/api/answers.js";
 import { formatDuration, formatMib, plural, shortCardName } from "../../src/common/format.js";
+import { deviceIndexOf } from "../../src/core/index.js";
 
 export { formatMib, plural, shortCardName as cardName };
 
@@ -10,8 +11,7 @@ export const percent = (part: number, whole: number): string =>
 export const formatSpan = (ms: number): string =>
   formatDuration(Math.max(1000, Math.round(ms / 1000) * 1000));
 
-export const gpuLabel = ({ index, slice }: Pick<GpuJson, "index" | "slice">): string =>
-  `GPU ${index}${slice === null ? "" : `:${slice}`}`;
+export const gpuLabel = (gpu: Pick<GpuJson, "index" | "slice">): string => `GPU ${deviceIndexOf(gpu)}`;
 
 /** The workload's cards, after the host's name if that is another host. */
 export function placeOf({ host, gpus }: WorkloadJson, status: StatusJson): string {
