@@ -31,7 +31,7 @@ import {
   takeHostReading,
 } from "./rules/readings.js";
 import { adoptOrphan, recover, saveActivity } from "./rules/recovery.js";
-import { readIfOlder, startReads } from "./rules/sensors.js";
+import { readAgain, readIfOlder, startReads } from "./rules/sensors.js";
 import { takeSessionActivity } from "./rules/session-activity.js";
 import { settleSize } from "./rules/sizes.js";
 import { followSuspension, noteSuspended } from "./rules/suspension.js";
@@ -179,7 +179,8 @@ function take(step: Step, event: Event): void {
       break;
     }
     case "refresh":
-      for (const sensor of ["gpu", "host"] as const) readIfOlder(step, sensor, event.maxAgeMs);
+      if (event.maxAgeMs === 0) readAgain(step, ["gpu", "host"]);
+      else for (const sensor of ["gpu", "host"] as const) readIfOlder(step, sensor, event.maxAgeMs);
       break;
     case "gpus_read":
     case "host_read":

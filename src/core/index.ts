@@ -101,7 +101,7 @@ export {
   type Weights,
 } from "./state/model.js";
 export { selects, unknownDevice } from "./state/selectors.js";
-export type { Sensor, SensorName } from "./state/sensors.js";
+export { hasReached, type Sensor, type SensorName } from "./state/sensors.js";
 export { type Budget, type Caps, NO_CAPS, type Settings } from "./state/settings.js";
 export {
   type CardGrant,

@@ -8,6 +8,7 @@ import {
   explain,
   failedTeardownsOf,
   type Holder,
+  hasReached,
   isUp,
   ledgerOf,
   modelFieldsOf,
@@ -162,13 +163,20 @@ export class Daemon {
     return this.until(() => this.state.sensors.gpu.finished > 0);
   }
 
-  /** Brings the state up to date with the hardware, unless that is slow to answer. */
+  /**
+   * Brings the state up to date with the hardware, unless that is slow to answer. With a `maxAgeMs` of 0 it waits for
+   * readings that start after the call, as one that is under way may have sampled the card already.
+   */
   refresh(maxAgeMs = REFRESH_MS): Promise<void> {
     const { loop } = this.executor;
     const { gpu, host } = this.state.sensors;
     const hangs = gpu.started > gpu.finished && nowMs() - gpu.startedAtMs > REFRESH_MS;
     const wantedAtMs = nowMs() - maxAgeMs;
-    const isFresh = () => [gpu, host].every(({ finishedAtMs }) => finishedAtMs >= wantedAtMs);
+    const next = { gpu: gpu.started + 1, host: host.started + 1, sessions: 0 };
+    const isFresh = () =>
+      maxAgeMs === 0
+        ? hasReached(this.state.sensors, next)
+        : [gpu, host].every(({ finishedAtMs }) => finishedAtMs >= wantedAtMs);
     loop.send({ type: "refresh", maxAgeMs });
     return loop.until(
       () => hangs || isFresh(),

@@ -94,6 +94,24 @@ test("an Xid error goes on the record of the card's work, and a card that falls 
   await desk.serveAgain();
 });
 
+test("a fresh status shows what happened before it was asked for, even if a reading was under way", async () => {
+  const desk = await startDesk({ driver: {} });
+  await desk.submit(job("train", 4), { name: "train", vram: "4G" });
+  await until(() => desk.starts().length > 0);
+  const xids = [];
+  for (let xid = 100; xid < 130; xid++) {
+    const earlier = status(desk);
+    // This round trip gives the earlier request's reading the time to start.
+    await desk.api("/me");
+    xids.push(xid);
+    changeCard(desk, 0, { xids });
+    const { gpus, gpus_stale_seconds } = await status(desk);
+    if (gpus_stale_seconds === null) expect(gpus[0].last_xid).toBe(xid);
+    await earlier;
+  }
+  expect((await status(desk)).gpus[0].last_xid).toBe(129);
+});
+
 test("a desktop does not keep a card from being leased whole, and is no part of a reservation", async () => {
   const browser = spawn("sleep", ["600"]);
   onTestFinished(() => browser.kill());

@@ -71,6 +71,7 @@ export type Event =
   | { type: "nested_ended"; lease: string; key: string }
   | { type: "reprioritize"; id: number; priority: number }
   | { type: "shutdown"; drain: boolean; all: boolean }
+  /** A `maxAgeMs` of 0 asks for new readings even if some are under way. */
   | { type: "refresh"; maxAgeMs: number }
   | { type: "machine_fault"; fault: Problem | null }
   | { type: "other_grants"; grants: OtherGrant[] }
