@@ -47,6 +47,9 @@ export class Machine {
   reading = new Map();
   /** By token: the portions that each attempt takes. */
   taken = new Map();
+  hostMib = 2 ** 20;
+  /** By token: why the attempt cannot be parked. */
+  parkObstacles = new Map();
 
   constructor(cards, { settings, recipes }, world = {}) {
     Object.assign(this, { cards, world, state: newState({ settings, tokenPrefix: "t" }) });
@@ -95,7 +98,8 @@ export class Machine {
   }
 
   finishReading(sensor) {
-    const host = { totalMib: 2 ** 20, availableMib: 2 ** 20, limitMib: 2 ** 20, limitCentiCpus: 6400 };
+    const { hostMib } = this;
+    const host = { totalMib: hostMib, availableMib: hostMib, limitMib: hostMib, limitCentiCpus: 6400 };
     if (sensor === "host")
       this.send({ type: "host_read", reading: { ...host, wallOffsetMs: 0, attemptMib: new Map() } });
     if (sensor === "gpu") this.send({ type: "gpus_read", reading: { devices: this.devices(), faults: [] } });
@@ -107,7 +111,9 @@ export class Machine {
       const uuid = `GPU-${index}`;
       const processes = [...this.taken].flatMap(([token, portions]) =>
         portions.flatMap(({ pool, amount }) =>
-          pool === uuid ? { pid: 1, name: "", usedMib: amount, token } : [],
+          pool === uuid
+            ? { pid: 1, name: "", usedMib: amount, token, parkObstacle: this.parkObstacles.get(token) }
+            : [],
         ),
       );
       const usedMib = processes.reduce((all, one) => all + one.usedMib, 0);
@@ -119,6 +125,7 @@ export class Machine {
         vendor: "nvidia",
         runtimeId: `${index}`,
         unified: false,
+        parkObstacle: null,
         ...figures,
         processes,
       };

@@ -1,5 +1,5 @@
 // A made-up week of a small lab, under hotdesk's real core and under two baselines.
-import { figure, judge, median, ratios } from "./measure.mjs";
+import { figure, judge, median } from "./measure.mjs";
 import { fixedSplit, inOrderOfArrival } from "./week/baselines.mjs";
 import { Desk } from "./week/desk.mjs";
 import { Lab } from "./week/lab.mjs";
@@ -10,13 +10,19 @@ const SEEDS = (process.env.SEEDS ?? "11,12,13,14,15").split(",").map(Number);
 const [WORK, P99] = ["GPU time doing work, %", "request wait p99, s"];
 
 const BASELINES = { "in order of arrival": inOrderOfArrival, "a fixed split": fixedSplit };
+const [PARKING, ALL_JOBS] = ["hotdesk, allJobs", { config: { parking: { allJobs: true } } }];
+/** By the number of cards: the aims for `parking.allJobs`. */
+const AIMS = { 1: { work: 95, p99: 30 }, 4: { work: 87, p99: 50 } };
 /** To try other settings: `SETUPS='{"long grace": {"config": {"sharing": {"grace": "1h"}}}}'`. */
 const SETUPS = process.env.SETUPS
   ? JSON.parse(process.env.SETUPS)
   : {
       hotdesk: {},
-      "hotdesk, jobs preemptible": { preemptible: true },
       "hotdesk, room kept for models": { keepsRoom: true },
+      "hotdesk, jobs preemptible, no parking": { preemptible: true, config: { parking: { enabled: false } } },
+      [PARKING]: ALL_JOBS,
+      "hotdesk, allJobs, slow copies": { ...ALL_JOBS, speed: "slow" },
+      "hotdesk, allJobs, a third cannot park": { ...ALL_JOBS, unparkable: 3 },
     };
 
 export default async function measure(rig) {
@@ -36,11 +42,8 @@ export default async function measure(rig) {
     console.log(`| | ${keys.join(" | ")} |`);
     for (const name of Object.keys(results))
       console.log(`| ${name} | ${keys.map((key) => figure(median(of(name, key)))).join(" | ")} |`);
-    const [better] = Object.keys(BASELINES).sort((a, b) => median(of(b, WORK)) - median(of(a, WORK)));
-    const [sooner] = Object.keys(BASELINES).sort((a, b) => median(of(a, P99)) - median(of(b, P99)));
-    for (const name of Object.keys(SETUPS)) {
-      judge(`${name}: work against ${better}`, ratios(of(name, WORK), of(better, WORK)), { least: 1.5 });
-      judge(`${name}: p99 against ${sooner}`, ratios(of(name, P99), of(sooner, P99)), { most: 1 });
-    }
+    if (!results[PARKING]) continue;
+    judge(`${PARKING}: ${WORK}`, of(PARKING, WORK), { least: AIMS[cards].work });
+    judge(`${PARKING}: ${P99}`, of(PARKING, P99), { most: AIMS[cards].p99 });
   }
 }

@@ -5,6 +5,14 @@ import { MINUTE } from "./trace.mjs";
 /** A reading that no decision waits for comes this late, as nothing changes unannounced on these cards. */
 const ROUTINE_MS = 3 * MINUTE;
 
+const HOST_MIB = { 1: 64 * 1024, 4: 256 * 1024 };
+
+/** The seconds that a copy takes before it begins, and its GB a second: a fit to the published speeds, and their slow end. */
+const SPEEDS = {
+  usual: { checkpoint: [0.5, 3], restore: [0.5, 6] },
+  slow: { checkpoint: [2.5, 2], restore: [2.5, 3] },
+};
+
 export class Desk {
   /** By workload name. */
   tasks = new Map();
@@ -14,22 +22,30 @@ export class Desk {
   waiting = new Map();
   callers = [];
 
-  /** `keepsRoom`: the first card keeps room for the largest model. */
-  constructor(lab, rig, { config: keys = {}, keepsRoom = false, preemptible = false }) {
+  /** `keepsRoom`: the first card keeps room for the largest model. Every `unparkable`th job cannot be parked. */
+  constructor(lab, rig, setup) {
+    const { config: keys = {}, keepsRoom = false, preemptible = false, speed = "usual", unparkable } = setup;
     const entries = Object.entries(lab.trace.models).map(([name, { mib }]) => [
       name,
       { cmd: "engine ${PORT}", vram: `${mib}M`, memory: "1G" },
     ]);
     const largestMib = Math.max(...Object.values(lab.trace.models).map(({ mib }) => mib));
     const gpus = keepsRoom ? { modelRoom: { 0: `${largestMib}M` } } : {};
-    const config = configOf(rig, { gpus, ...keys, models: Object.fromEntries(entries) });
+    const config = configOf(rig, {
+      gpus,
+      budget: { cpus: "off" },
+      ...keys,
+      models: Object.fromEntries(entries),
+    });
     Object.assign(this, {
       lab,
       preemptible,
+      unparkable,
+      speeds: SPEEDS[speed],
       defaults: config.defaults,
       machine: new Machine(lab.cards.length, config, this),
     });
-    this.machine.routineMs = ROUTINE_MS;
+    Object.assign(this.machine, { routineMs: ROUTINE_MS, hostMib: HOST_MIB[lab.cards.length] });
     this.send();
   }
 
@@ -100,12 +116,43 @@ export class Desk {
   launch({ holder: { kind, name, lease } }) {
     const { lab } = this;
     const { token } = lease;
-    const attempt = { token, name, card: Number(lease.devices[0].slice("GPU-".length)) };
     const exit = () => this.send({ type: "exited", token, exitCode: 0 });
+    const attempt = {
+      token,
+      kind,
+      name,
+      exit,
+      state: "running",
+      card: Number(lease.devices[0].slice("GPU-".length)),
+    };
+    const nth = lab.trace.jobs.indexOf(this.tasks.get(name));
+    if (kind === "job" && nth % this.unparkable === 0)
+      this.machine.parkObstacles.set(token, "it uses managed memory");
     this.attempts.set(token, attempt);
     if (kind === "model") lab.load(name, () => this.send({ type: "ready", token, outside: false }));
     else if (kind === "job") attempt.preempt = lab.startJob(this.tasks.get(name), attempt.card, exit);
     else lab.openNotebook(this.tasks.get(name), attempt.card, exit);
+  }
+
+  /** A job does no work from the lock until the end of its restore. */
+  checkpoint_call({ holder: { lease }, call }) {
+    const { lab, machine } = this;
+    const { token, portions, parking } = lease;
+    const attempt = this.attempts.get(token);
+    const [seconds = 0, gbPerSecond = Infinity] = this.speeds[call] ?? [];
+    const tookMs = 1000 * (seconds + (parking.processes[0].mib * 2 ** 20) / 1e9 / gbPerSecond);
+    if (call === "lock") attempt.preempt?.({ isParked: true });
+    if (call === "restore") machine.taken.set(token, portions);
+    lab.timeline.after(Math.ceil(tookMs), () => {
+      if (!this.attempts.has(token)) return;
+      attempt.state =
+        { lock: "locked", checkpoint: "checkpointed", inspect: attempt.state }[call] ?? "running";
+      if (call === "checkpoint") machine.taken.delete(token);
+      if (call === "checkpoint") lab.parks += 1;
+      if (attempt.state === "running" && attempt.kind === "job")
+        attempt.preempt = lab.startJob(this.tasks.get(attempt.name), attempt.card, attempt.exit);
+      this.send({ type: "checkpoint_result", token, result: { state: attempt.state } });
+    });
   }
 
   open({ token }) {

@@ -12,6 +12,7 @@ export class Lab {
   startMs = this.timeline.nowMs;
   usefulMs = 0;
   loads = 0;
+  parks = 0;
   jobsDone = 0;
 
   constructor(trace) {
@@ -45,6 +46,7 @@ export class Lab {
       "jobs done": this.jobsDone,
       "notebook wait p50, min": percentile(waits(trace.notebooks, PATIENCE_MS), 0.5) / MINUTE,
       loads: this.loads,
+      parks: this.parks,
     };
   }
 
@@ -71,13 +73,13 @@ export class Lab {
     this.timeline.after(notebook.activeMs + notebook.forgottenMs, onClose);
   }
 
-  /** Returns the way to preempt it. */
+  /** Returns the way to take it off the card. Unless it `isParked`, it loses the work since its last checkpoint. */
   startJob(job, index, onEnd) {
     job.startedAtMs ??= this.nowMs;
     job.leftMs ??= job.ms;
     const task = this.add(index, { busy: job.busy, job, onEnd });
-    return () => {
-      if (!this.remove(task)) return;
+    return ({ isParked = false } = {}) => {
+      if (!this.remove(task) || isParked) return;
       const lostMs = (job.ms - job.leftMs) % CHECKPOINT_MS;
       job.leftMs += lostMs;
       this.usefulMs -= lostMs * job.busy;

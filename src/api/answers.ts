@@ -57,6 +57,8 @@ export const workload = z.object({
   created_at: time,
   started_at: maybeTime,
   last_active_at: maybeTime,
+  parked_at: maybeTime.describe("Set while it is parked."),
+  awaits_unpark: z.boolean().describe("Someone ran `park`, so it stays parked until `unpark`."),
   ended_at: maybeTime,
   expires_at: maybeTime,
 });
@@ -68,7 +70,7 @@ const attempt = z.object({
   claim,
   peak: use,
   waited_seconds: z.number(),
-  ran_seconds: z.number(),
+  ran_seconds: z.number().describe("Without the time that it was parked."),
   reason: z.enum(END_REASONS),
   exit_code: maybeNumber,
 });
@@ -251,6 +253,7 @@ const problem = z.object({
   requested_service: service.optional(),
   holder_service: service.nullable().optional(),
   holders: z.array(workload).optional(),
+  would_park: ids.optional().describe("The `holders` that `replace` would park. It would end the others."),
   recommended_actions: z
     .array(z.object({ type: z.enum(["replace", "best_effort", "cancel"]), label: z.string() }))
     .optional(),
@@ -331,7 +334,10 @@ export const timeline = z.object({
 export const error = z.object({ error: problem });
 export const rehearsal = z.object({ stored_at: time });
 export const stopped = z.object({ ids });
-export const ended = z.object({ pid: z.number() });
+export const ended = z.object({
+  pid: z.number(),
+  parked: ids.describe("Those that had no room to return, and wait for the next daemon."),
+});
 
 export type ClaimJson = z.infer<typeof claim>;
 export type UseJson = z.infer<typeof use>;

@@ -60,6 +60,9 @@ const consent = {
     .describe(
       "Lets it end only those with these IDs, as a conflict's `holders` gave them. It overrules `yes`.",
     ),
+  may_park: list(text(100), 1000)
+    .optional()
+    .describe("Lets it park those with these IDs, as a conflict's `would_park` gave them, but not end them."),
 };
 const now = toggle.describe("Does not wait for requests in flight.");
 
@@ -127,6 +130,10 @@ const command = {
   add_env: variables.optional().describe("Added to `env`, or to its default."),
   umask: z.int().min(0).max(0o777).optional(),
   kill_after: parsed(parseDuration).optional(),
+  park: z
+    .boolean()
+    .optional()
+    .describe("`true` has it parked for people and for a higher priority, and `false` never."),
   client_pid: pid.optional().describe("This process will start it, through `launch` and `attach`."),
   within: text(100).optional().describe("The HOTDESK_ATTEMPT of the lease that the client is in."),
   within_run: text(100).optional().describe("Its HOTDESK_NESTED_RUN."),

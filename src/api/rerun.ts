@@ -62,6 +62,7 @@ export function rerunOf(
       killAfterMs,
       retriesLeft: details.retries,
       ...(uid !== undefined && { uid }),
+      ...(task.park !== undefined && { park: task.park }),
       ...(warningSignal && { warningSignal }),
       ...(array && { arrayId: arrayIdOf(task) }),
       ...(container && { container }),

@@ -98,6 +98,7 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
   const onConflict = asked.on_conflict ?? (kind === "reservation" ? "fail" : "wait");
   const mayReplaceJobs = asked.may_end ?? asked.yes;
   const task: SubmissionRequest["task"] = { ...taskOf(daemon, actor), onConflict, mayReplaceJobs };
+  if (asked.may_park) task.mayParkJobs = asked.may_park;
   if (kind === "job" && asked.free_room_only) {
     if (onConflict !== "fail" || asked.retries > 0 || asked.preemptible)
       invalid(
@@ -153,6 +154,7 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
   });
   if (container) task.container = { driver: container.driver, image: container.image };
   task.start = asked.client_pid === undefined ? "daemon" : "client";
+  if (asked.park !== undefined) task.park = asked.park;
   task.killAfterMs =
     asked.kill_after === undefined ? null : Math.min(asked.kill_after, Number.MAX_SAFE_INTEGER);
   if (asked.client_pid !== undefined) {

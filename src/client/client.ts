@@ -50,6 +50,7 @@ export interface Client {
       on_conflict?: OnConflict;
       yes?: boolean;
       may_end?: string[];
+      may_park?: string[];
       onProgress?: (progress: ProgressJson) => void;
     },
   ): Promise<WorkloadJson>;
@@ -59,6 +60,10 @@ export interface Client {
   wait(id: string): Promise<WorkloadJson>;
   /** Resolves once the workload is gone. */
   stop(id: string): Promise<void>;
+  /** Resolves once its card is free. It stays parked until `unpark`. */
+  park(id: string): Promise<WorkloadJson>;
+  /** Resolves at once. The workload stays `parked` until there is room for it. */
+  unpark(id: string): Promise<WorkloadJson>;
   logs(id: string, options?: { follow?: boolean }): AsyncGenerator<Uint8Array>;
   /** Resolves once the event stream is open. */
   events(options?: { signal?: AbortSignal }): Promise<AsyncGenerator<ProgressJson>>;
@@ -76,6 +81,8 @@ export function connect(address: { home?: string; url?: string; token?: string }
     show: (id) => daemon.get(workloadPath(id)),
     why: (id) => daemon.get(workloadPath(id, "/why")),
     stop,
+    park: (id) => daemon.post(workloadPath(id, "/park")),
+    unpark: (id) => daemon.post(workloadPath(id, "/unpark")),
 
     async load(model, { onProgress, ...body } = {}) {
       const path = `/models/${encodeURIComponent(model)}/load`;

@@ -19,6 +19,8 @@ export type ProblemCode =
   | "out_of_resources"
   | "stuck"
   | "paused"
+  | "parked"
+  | "cannot_park"
   | "shutting_down"
   | "engine_error"
   | "invalid_request"

@@ -82,7 +82,7 @@ export function loadConfig(origin: ConfigOrigin, isReload = false): Config {
   const parsed = fileSchema.safeParse(data);
   for (const { path, message } of parsed.error?.issues ?? []) findings.error(path, message);
   findings.failOnErrors();
-  const { gateway, budget, gpus, sharing, jobs, sessions, projects, models, users, ...top } =
+  const { gateway, budget, gpus, sharing, parking, jobs, sessions, projects, models, users, ...top } =
     parsed.data as ConfigFile;
 
   const context = {
@@ -140,6 +140,7 @@ export function loadConfig(origin: ConfigOrigin, isReload = false): Config {
       patienceMs: sharing.patience,
       idleWhenWantedMs: sessions.idleWhenWanted,
       warnMs: sessions.warn,
+      parking: { enabled: parking.enabled, allJobs: parking.allJobs, maxMemoryMib: parking.maxMemory },
       caps,
       capsFor: new Map(Object.entries(capsFor).map(([name, own]) => [name, capsOf(own, caps)])),
       projects: new Map(
@@ -161,6 +162,7 @@ export function loadConfig(origin: ConfigOrigin, isReload = false): Config {
     logLimits: { eachBytes: top.logs.maxSize * 2 ** 20, totalBytes: top.logs.maxTotal * 2 ** 20 },
     keepEnvironmentMs: jobs.keepEnvironment,
     maxProcesses: isSystem ? jobs.maxProcesses : "off",
+    checkpointTimeoutMs: parking.timeout,
     probeTimeoutMs: gpus.probeTimeout,
     recipes,
     warnings: findings.warnings,

@@ -123,7 +123,9 @@ const howItIsServed = {
   drain: duration
     .optional()
     .describe("How long its requests in flight get when it has to stop, in place of `sharing.drain`."),
-  sleep: flag.describe("Puts it to sleep in place of stopping it, where its engine can."),
+  sleep: flag.describe(
+    "Puts it to sleep in place of stopping it: by its engine's own means, or else by parking.",
+  ),
   pinned: flag.describe(
     "It is never evicted, except by `pause` and `load --on-conflict replace`. It can still be stopped.",
   ),

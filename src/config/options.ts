@@ -14,6 +14,7 @@ export interface DaemonConfig {
   /** The limit for one job or session, on a system-wide daemon. */
   maxProcesses: number | "auto" | "off";
   probeTimeoutMs: number;
+  checkpointTimeoutMs: number;
   recipes: Recipe[];
   /** A submission's defaults and upper limits. */
   defaults: {

@@ -59,10 +59,10 @@ export function recipeOf(
   const ownEnv = Object.entries(entry.env).map(([key, value]) => [key, withName(expandHome(value))]);
   const env: Record<string, string> = { ...command.env, ...Object.fromEntries(ownEnv) };
   const sleep = entry.sleep ? engine?.sleep : undefined;
-  if (entry.sleep && !sleep)
+  if (entry.sleep && !sleep && container)
     notes.warn(
       "sleep",
-      "Only the engines vllm, sglang and comfyui can sleep. This model is stopped as usual.",
+      "In a container, only the engines vllm, sglang and comfyui can sleep. This model is stopped as usual.",
     );
   const claim = claimOf(entry, engine?.cardsIn?.(argv), notes);
   const proxy =
@@ -107,6 +107,7 @@ export function recipeOf(
       lingerMs: entry.linger === Infinity ? 0 : entry.linger,
       drainMs: entry.drain ?? drainMs,
       ...(sleep && { sleep: { keepsWeights: sleep.keepsWeights } }),
+      ...(entry.sleep && !sleep && !container && { sleep: "park" as const }),
       // A `cmd` has its own fixed share of the card, unless the engine has no flag for one.
       ...(engine?.sizesItself && (!isWritten || engine.takes === "nothing") && { sizesItself: true }),
       ...(engine?.startsAlone && { startsAlone: true }),

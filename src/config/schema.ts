@@ -101,6 +101,19 @@ const sharing = section({
     ),
 });
 
+const parking = section({
+  enabled: flag.unwrap().prefault("true").describe("Parks work that would otherwise be ended for its VRAM."),
+  allJobs: flag.describe(
+    "Also parks ordinary jobs, as if each had `--park`, unless `doctor --gpu` has failed on the card.",
+  ),
+  maxMemory: orOff(parseSize, Infinity)
+    .prefault("off")
+    .describe("The host memory of all parked copies together. With `off`, only `budget.memory` limits it."),
+  timeout: limit
+    .prefault("1m")
+    .describe("For one call of the driver. A copy gets as long again for each 16G."),
+});
+
 const jobs = section({
   memory: size.prefault("1G").describe("Counted for a job or a session that states none."),
   cpus: cpus.prefault("1").describe("Counted for a job or a session that states none."),
@@ -251,6 +264,7 @@ export const fileSchema = z.object(
     budget: budget.prefault({}).describe("What can be leased of the host."),
     gpus: gpus.prefault({}).describe("What can be leased of the cards."),
     sharing: sharing.prefault({}).describe("When a holder yields."),
+    parking: parking.prefault({}).describe("Moving running work off its card, and back."),
     jobs: jobs.prefault({}).describe("What a job gets unless it says otherwise."),
     sessions: sessions.prefault({}).describe("The clocks of sessions and reservations."),
     logs: logs.prefault({}).describe("How much output is kept."),

@@ -3,6 +3,7 @@
 import { expireAwaited } from "./rules/attribution.js";
 import { advanceStop, noteGone, noteSurvived, releaseConfirmed } from "./rules/barrier.js";
 import { timeOutCallers } from "./rules/callers.js";
+import { advanceTransfer, noteCheckpointResult } from "./rules/checkpoint.js";
 import { runClocks } from "./rules/clocks.js";
 import {
   configureModels,
@@ -19,6 +20,7 @@ import { expireRestartHolds } from "./rules/kernel-restarts.js";
 import { addCaller, expireIdle, noteActivity, noteReady, serveCallers } from "./rules/models.js";
 import { noteNestedEnd, startNested } from "./rules/nested.js";
 import { flagOverrun } from "./rules/overrun.js";
+import { followParking, holdParked, releaseParked } from "./rules/parking.js";
 import { beginPause, endPauses } from "./rules/pause.js";
 import { runPlanner } from "./rules/planner.js";
 import { noteStopped } from "./rules/preload.js";
@@ -101,6 +103,8 @@ function applyRules(step: Step): void {
     settleSize(step, holder);
     flagOverrun(step, holder);
     followSuspension(step, holder);
+    advanceTransfer(step, holder);
+    followParking(step, holder);
     saveActivity(step, holder);
     runClocks(step, holder);
     advanceStop(step, holder);
@@ -154,6 +158,12 @@ function take(step: Step, event: Event): void {
       break;
     case "extend":
       extend(step, event);
+      break;
+    case "park":
+      holdParked(step, event.id);
+      break;
+    case "unpark":
+      releaseParked(step, event.id);
       break;
     case "nested_ended":
       noteNestedEnd(step, event);
@@ -223,7 +233,7 @@ function takeFromAttempt(step: Step, event: Extract<Event, { token: string }>): 
   if (!holder) return;
   switch (event.type) {
     case "ready":
-      noteReady(step, holder, event.outside);
+      if (!holder.parked) noteReady(step, holder, event.outside);
       break;
     case "activity":
       noteActivity(step, holder, event);
@@ -236,6 +246,9 @@ function takeFromAttempt(step: Step, event: Extract<Event, { token: string }>): 
       break;
     case "suspended":
       noteSuspended(step, holder, event.failure);
+      break;
+    case "checkpoint_result":
+      noteCheckpointResult(step, holder, event.result);
       break;
     case "gone":
       noteGone(step, holder, event.exitCode);

@@ -23,6 +23,7 @@ export { expiryOf, lapseOf } from "./policy/deadlines.js";
 export { claimFor, demandOf } from "./policy/demand.js";
 export { learnedSizeOf } from "./policy/learned-size.js";
 export { waitingSinceMs } from "./policy/order.js";
+export { isOffCard, parkObstacleOf } from "./policy/parking.js";
 export { describeClaim, pausedProblem, SHUTTING_DOWN } from "./policy/problems.js";
 export { victimsOfPause } from "./policy/victims.js";
 export { failedTeardownsOf } from "./rules/barrier.js";
@@ -100,6 +101,7 @@ export {
   modelFieldsOf,
   type Weights,
 } from "./state/model.js";
+export type { CheckpointCall, CheckpointResult } from "./state/parking.js";
 export { selects, unknownDevice } from "./state/selectors.js";
 export { hasReached, type Sensor, type SensorName } from "./state/sensors.js";
 export { type Budget, type Caps, NO_CAPS, type Settings } from "./state/settings.js";
@@ -128,6 +130,7 @@ export {
   idOf,
   isConflict,
   isHolder,
+  isMakingRoom,
   isUp,
   isWaiter,
   KINDS,

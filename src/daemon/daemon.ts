@@ -9,10 +9,16 @@ import {
   failedTeardownsOf,
   type Holder,
   hasReached,
+  isHolder,
+  isMakingRoom,
+  isOffCard,
   isUp,
+  isWaiter,
   ledgerOf,
   modelFieldsOf,
   nameableDevices,
+  nameOf,
+  parkObstacleOf,
   type State,
   selects,
   unknownDevice,
@@ -40,6 +46,9 @@ import { Submissions } from "./submissions/submissions.js";
 const REFRESH_MS = 1000;
 /** Long enough for a GPU tool that is slow, and takes a second for each of its calls. */
 const CHECK_TIMEOUT_MS = 8000;
+
+const isInTransfer = (holder: Holder): boolean =>
+  holder.parked !== undefined && (holder.phase.name === "unparking" || isMakingRoom(holder));
 
 export class Daemon {
   readonly submissions: Submissions;
@@ -208,11 +217,38 @@ export class Daemon {
     return refusal ?? (await obstacleTo(recipe, this.state, this.parts.users.asService));
   }
 
-  /** Resolves once the models are unloaded. `null` is the whole machine. */
+  /** Resolves once the card shows that the workload's memory has gone. */
+  async park(workload: Workload, signal: AbortSignal): Promise<void> {
+    const refuse = (cause: string, hint: string) =>
+      fail("cannot_park", `${nameOf(workload)} cannot be parked, as ${cause}.`, hint);
+    await this.refresh(0);
+    if (!isHolder(workload) || !(workload.parked || workload.phase.name === "running"))
+      return refuse(`it is ${workload.state}`, "Only what is running can be parked.");
+    const { lease } = workload;
+    await this.send({ type: "park", id: workload.id });
+    const isOver = () => workload.lease !== lease || workload.state === "ended" || workload.state === "stuck";
+    await this.until(
+      () => isOffCard(workload) || isOver() || (!lease.parking?.isHeld && !workload.stop),
+      signal,
+    );
+    if (isOffCard(workload) || signal.aborted) return;
+    const hint = `\`hotdesk stop ${workload.id}\` frees its card by ending it.`;
+    if (isOver()) {
+      const message = workload.end?.message ?? lease.notes?.at(-1) ?? `${nameOf(workload)} has stopped.`;
+      fail("cannot_park", message, `See \`hotdesk show ${workload.id}\`.`);
+    }
+    refuse(parkObstacleOf(this.state, ledgerOf(this.state), workload, nowMs()) ?? "it was unparked", hint);
+  }
+
+  /** Resolves once the models are unloaded, and what may be parked is. `null` is the whole machine. */
   async pause(devices: string[] | null, forMs: number): Promise<void> {
     await this.send({ type: "pause", devices, forMs });
     const unloading = victimsOfPause(this.state, devices).filter(({ stop }) => stop);
     await this.untilGone(() => unloading);
+    // A task is parked only once a reading has shown its processes.
+    if ([...this.state.holders].some(({ task, lease }) => task && lease.devices.length > 0))
+      await this.refresh(0);
+    await this.until(() => ![...this.state.holders].some(isInTransfer));
   }
 
   /** Resolves once all that has to stop is gone and no launch is half done. Rejects if a workload is stuck. */
@@ -222,7 +258,24 @@ export class Daemon {
     await this.until(() =>
       holders().every(({ state, task }) => state !== "starting" || task?.start === "client"),
     );
-    await this.untilGone(() => holders().filter(({ stop }) => stop));
+    try {
+      await this.untilGone(() => holders().filter(({ stop }) => stop));
+    } finally {
+      await this.unparkAll();
+    }
+  }
+
+  /** With no daemon nothing could bring a parked task back, so each returns now if its room is free. */
+  private async unparkAll(): Promise<void> {
+    const mayYetReturn = (holder: Holder) =>
+      isInTransfer(holder) ||
+      (isWaiter(holder) && ["checking", "making_room"].includes(verdictOf(this.state, holder, nowMs()).code));
+    const parked = () => [...this.state.holders].filter(({ task, parked }) => task && parked);
+    await this.until(() => !parked().some(mayYetReturn));
+    for (const holder of parked())
+      this.parts.journal.warn(
+        `${nameOf(holder)} stays parked, and goes on under the next daemon once it has room.`,
+      );
   }
 
   /** Stores the usage spans up to now. */

@@ -10,6 +10,7 @@ const STATUS: Record<ProblemCode, number> = {
   method_not_allowed: 405,
   gpu_lease_conflict: 409,
   not_live: 409,
+  cannot_park: 409,
   storage_failed: 507,
   body_too_large: 413,
   never_fits: 422,
@@ -31,11 +32,18 @@ const STATUS: Record<ProblemCode, number> = {
   model_stopped: 503,
   cancelled: 503,
   paused: 503,
+  parked: 503,
   shutting_down: 503,
 };
 
 /** The official clients retry by themselves, which here would spend the failure budget or undo a `stop`. */
-const NO_RETRY = new Set<ProblemCode>(["launch_failed", "launch_budget_exhausted", "cancelled", "paused"]);
+const NO_RETRY = new Set<ProblemCode>([
+  "launch_failed",
+  "launch_budget_exhausted",
+  "cancelled",
+  "paused",
+  "parked",
+]);
 
 /** How a problem goes out over HTTP, on the gateway and the control API alike. */
 export function httpHeadOf({ code, retryAfterMs }: Problem) {

@@ -110,6 +110,14 @@ export interface Watch {
 /** The kernel stamps a terminal only once in each such span, so as not to give away keystrokes. */
 export const INPUT_GRAIN_MS = 8000;
 
+/** What parking has to change in an attempt's cgroups. Each does nothing where there is no such cgroup. */
+export interface RunCgroups {
+  /** Makes a process a member of the attempt, so that it ends with it, and not with the daemon. */
+  take(pid: number): Promise<void>;
+  /** Sets the memory limit this far above the attempt's own. False if that fails, or would kill the attempt. */
+  extendMemoryLimit(byMib: number): boolean;
+}
+
 /** An attempt as its driver sees it. */
 export interface Run extends Watch {
   /** Stored, and given to `find` after a restart. */
@@ -118,6 +126,8 @@ export interface Run extends Watch {
   readonly notes: readonly string[];
   /** The processes do not show on this machine, as they run in a virtual one. */
   readonly isHidden: boolean;
+  /** Unset if a container runtime owns the cgroups. */
+  readonly cgroups?: RunCgroups;
   release(): Promise<void>;
   /** The command's own process. */
   mainPid(): number | undefined;

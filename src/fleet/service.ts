@@ -168,7 +168,7 @@ export class FleetService implements FleetApi {
     if (job.offer || !this.finder.isOwn(id))
       fail("invalid_request", `${where}, and only that host can change its terms.`, "Run this there.");
     if (priority === undefined)
-      fail("invalid_request", `${describe(job)} is on no host yet.`, "Extend it once it is, on that host.");
+      fail("invalid_request", `${describe(job)} is on no host yet.`, "Run this once it is, on that host.");
     requireMayPrioritize(actor, priority, job.priority);
     this.origin.reprioritize(job, priority);
     return jobJson(job, this.snapshot());

@@ -6,7 +6,6 @@ import { messageOf } from "../common/problem.js";
 
 const PROBES = {
   nvml: async () => (await import("./nvidia/nvml.js")).readNvml,
-  checkpoint: async () => (await import("./nvidia/checkpoint.js")).callCheckpoint,
   drm: async () => (await import("./drm/figures.js")).readFigures,
   vulkan: async () => (await import("./vulkan-devices.js")).listVulkanDevices,
 };

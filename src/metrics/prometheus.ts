@@ -24,6 +24,12 @@ interface Traffic {
 }
 const MAX_PENDING = 256;
 
+const EVICTED_BY: Partial<Record<Progress["phase"], string>> = {
+  stopped: "stop",
+  sleeping: "sleep",
+  parked: "park",
+};
+
 function defineMetrics() {
   const registry = new Registry();
   const optionsOf = (name: string, help: string, labelNames: string[]) => ({
@@ -56,6 +62,12 @@ function defineMetrics() {
     loads: histogram("model_load_seconds", "From a launch or a wake to ready.", BRIEF, "model"),
     ends: counter("leases_ended_total", "Leases that have ended.", "kind", "reason"),
     evictions: counter("evictions_total", "Holders that made room.", "kind", "model", "how"),
+    parks: counter(
+      "parks_total",
+      "Workloads that were parked, unparked, or lost in parking.",
+      "kind",
+      "step",
+    ),
     requests: counter("requests_total", "Requests, other than polls.", "model", "status"),
     durations: histogram("request_seconds", "From arrival to the last byte.", BRIEF, "model"),
     delays: histogram("request_wait_seconds", "Of those that had to wait.", BRIEF, "model"),
@@ -79,7 +91,9 @@ export class Metrics {
   noteProgress({ phase, reason, workload }: Progress): void {
     const { kind, name } = workload;
     if (phase === "stopped" && reason) this.series.ends.inc({ kind, reason });
-    const how = phase === "stopped" ? "stop" : phase === "sleeping" ? "sleep" : undefined;
+    const how = EVICTED_BY[phase];
+    if (phase === "parked" || phase === "unparked") this.series.parks.inc({ kind, step: phase });
+    if (phase === "stopped" && workload.stop?.lostInParking) this.series.parks.inc({ kind, step: "lost" });
     const cause = "suspension" in workload.phase ? workload.phase.suspension.reason : reason;
     if (how && cause === "evicted")
       this.series.evictions.inc({ kind, model: kind === "model" ? name : "", how });

@@ -60,6 +60,8 @@ export interface LeaseRecord
   extends Pick<Lease, "token" | "devices" | "bestEffort" | "container" | "notes" | "overran"> {
   portions: Portion[];
   peak: Record<string, number>;
+  /** The time that the attempt has spent parked, if any. */
+  parkedMs?: number;
 }
 
 /** The state that the next daemon needs to go on with a live workload. Times are by the core's clock. */
@@ -74,6 +76,8 @@ interface Recovery extends Pick<Workload, "createdAtMs" | "queuedAtMs"> {
     service?: Pick<ServiceState, "loadMs" | "lastActiveAtMs" | "served">;
   };
   suspension?: Suspension;
+  /** Set if the driver was moving the workload's memory. */
+  transfer?: "parking" | "unparking";
   stop?: Omit<StopRequest, "forWaiter">;
 }
 
@@ -86,6 +90,7 @@ const RECOVERED_LEASE_KEYS = [
   "driverReportsOurPids",
   "signalledForMs",
   "nested",
+  "parking",
 ] as const;
 
 function pick<T, Key extends keyof T>(from: T, keys: readonly Key[]): Pick<T, Key> {
@@ -132,6 +137,7 @@ export interface AttemptRecord {
 const leaseRecordOf = (lease: Lease): LeaseRecord => ({
   ...pick(lease, ["token", "portions", "devices", "bestEffort", "container", "notes", "overran"]),
   peak: Object.fromEntries(lease.peak),
+  ...(lease.parking && { parkedMs: lease.parking.totalMs }),
 });
 
 function recoveryOf(workload: Workload): Recovery {
@@ -149,10 +155,11 @@ function recoveryOf(workload: Workload): Recovery {
   }
   if (stop)
     recovery.stop = {
-      ...pick(stop, ["reason", "message", "exitCode", "explicit", "unstarted"]),
+      ...pick(stop, ["reason", "message", "exitCode", "explicit", "unstarted", "lostInParking"]),
       wasSuspended: mayBeOffCard(workload),
     };
   else if ("suspension" in phase) recovery.suspension = phase.suspension;
+  if ("transfer" in phase) recovery.transfer = phase.name;
   return recovery;
 }
 
@@ -233,6 +240,13 @@ function phaseFrom(record: WorkloadRecord, recovery: Recovery, task: Task | unde
       drain: { untilMs: -Infinity, cuts: true, thenSuspend: false },
       queue,
     };
+  if (suspension?.parked && recovery.transfer) {
+    const transfer = { awaits: "call", call: "inspect" } as const;
+    const moving = { lease, suspension: { ...suspension, parked: suspension.parked }, transfer };
+    return recovery.transfer === "parking"
+      ? { name: "parking", ...moving, queue }
+      : { name: "unparking", ...moving };
+  }
   if (suspension && record.state === "starting") return { name: "resuming", lease, suspension };
   if (suspension) return { name: "suspended", lease, suspension, queue };
   return { name: task || service ? "running" : "starting", lease };

@@ -20,3 +20,9 @@ export function rehearsalsIn(queries: Queries): Rehearsal[] {
 }
 
 export const peekAtRehearsals = (home: string): Rehearsal[] => peek(home, rehearsalsIn) ?? [];
+
+export function hasFailedRehearsal(queries: Queries, uuid: string, driverVersion: string): boolean {
+  const sql = `SELECT 1 FROM rehearsals, json_each(checks)
+    WHERE uuid = ? AND driver_version = ? AND value ->> 'result' = 'failed'`;
+  return queries.all(sql, uuid, driverVersion).length > 0;
+}

@@ -67,3 +67,13 @@ export const cgroupsOf = (pid: number): OwnCgroup[] => ownCgroups(readText(`/pro
 /** The cgroup that can list, and perhaps kill, a whole tree of processes. */
 export const treeCgroup = (cgroups: OwnCgroup[]): OwnCgroup | undefined =>
   cgroups.find(isUnified) ?? cgroupFor("freezer", cgroups);
+
+/** Whether no thread of the process can run: it is stopped by a signal or a debugger, or its cgroup is frozen. */
+export function isFrozen(pid: number): boolean {
+  if (/^State:\s+[Tt]/m.test(readText(`/proc/${pid}/status`) ?? "")) return true;
+  return cgroupsOf(pid).some(({ controllers, path }) =>
+    controllers.includes("freezer")
+      ? /^(FROZEN|FREEZING)/.test(readText(join(path, "freezer.state")) ?? "")
+      : controllers.length === 0 && /^frozen 1/m.test(readText(join(path, "cgroup.events")) ?? ""),
+  );
+}

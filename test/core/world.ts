@@ -8,6 +8,7 @@ import { NO_CAPS } from "../../src/core/state/settings.js";
 import { newState } from "../../src/core/state/state.js";
 
 const RESERVED_MIB = 400;
+const STATE_AFTER = { lock: "locked", checkpoint: "checkpointed", restore: "running", unlock: "running" };
 
 export class World {
   nowMs = 1_000_000;
@@ -21,6 +22,7 @@ export class World {
   progress = [];
   warnings = [];
   signals = [];
+  calls = [];
   gpuReads = 0;
   foreign = [];
   pulling = [];
@@ -34,7 +36,7 @@ export class World {
   cpuMs = {};
   signsAtMs = 0;
 
-  constructor({ gpus = ["24G"], memory = "64G", listsProcesses = true, fault, ...settings }) {
+  constructor({ gpus = ["24G"], memory = "64G", listsProcesses = true, fault, parking, ...settings }) {
     this.gpus = gpus.map((gpu, index) => ({
       index,
       uuid: `GPU-${index}`,
@@ -58,6 +60,7 @@ export class World {
       patienceMs: 1_800_000,
       idleWhenWantedMs: 1_800_000,
       warnMs: 600_000,
+      parking: { enabled: true, allJobs: false, maxMemoryMib: Infinity, ...parking },
       projects: new Map(),
       caps: NO_CAPS,
       capsFor: new Map(),
@@ -121,9 +124,10 @@ export class World {
   deviceOf({ size, ...gpu }) {
     const own = [...this.attempts.values()].filter(({ uses }) => uses[gpu.uuid]);
     const processes = [
-      ...own.map(({ uses, token, alive, model, name }) => ({
+      ...own.map(({ pid, uses, token, alive, model, name }) => ({
         busyPercent: this.doing[name]?.gpuPercent,
-        pid: 1,
+        pid,
+        parkObstacle: model.cannotPark,
         name: "engine",
         usedMib: uses[gpu.uuid],
         ...(alive && { user: "me" }),
@@ -227,6 +231,8 @@ export class World {
       name,
       token,
       model,
+      pid: 100 + this.launches.length,
+      cuda: "running",
       alive: true,
       inFlight: new Set(),
       uses: Object.fromEntries(cards.map((uuid) => [uuid, takesMib])),
@@ -280,6 +286,27 @@ export class World {
       expect(this.deviceOf(gpu).freeMib, `${name} over-commits`).toBeGreaterThanOrEqual(0);
     const failed = { type: "failed", token, message: `${name} did not wake.` };
     this.pending.push(attempt.model.refuses === "wake" ? failed : { type: "ready", token, outside: false });
+  }
+
+  /** `failing` names the calls that fail, each with the state that it leaves. A call takes as long as `calls` says. */
+  on_checkpoint_call({ holder: { name, lease }, call }) {
+    const { token } = lease;
+    const attempt = this.attempts.get(token);
+    const { failing = {}, calls = "0", freesAfter = "0" } = attempt.model;
+    this.calls.push(`${name} ${call}`);
+    this.after(calls, () => {
+      if (!attempt.alive) return;
+      attempt.cuda = failing[call] ?? STATE_AFTER[call] ?? attempt.cuda;
+      if (call === "checkpoint" && !failing[call]) {
+        attempt.awake = attempt.uses;
+        this.after(freesAfter, () => attempt.cuda === "checkpointed" && Object.assign(attempt, { uses: {} }));
+      }
+      if (call === "restore" && !failing[call]) attempt.uses = attempt.awake;
+      for (const gpu of call === "restore" ? this.gpus : [])
+        expect(this.deviceOf(gpu).freeMib, `${name} is restored without room`).toBeGreaterThanOrEqual(0);
+      const result = { state: attempt.cuda, failure: failing[call] && `its ${call} failed` };
+      this.pending.push({ type: "checkpoint_result", token, result });
+    });
   }
 
   exit(attempt, exitCode) {

@@ -171,4 +171,32 @@ export const BUGS = [
     }),
   ],
   [10, "a session that cannot be asked counts as idle", onSessions(() => ({ unknown: false }))],
+  [
+    11,
+    "the card is not read before a restore",
+    onEffect("checkpoint_call", (effect, pass) => {
+      const isReturning = effect.call === "inspect" && effect.holder.state === "parked";
+      pass(isReturning ? { ...effect, call: "restore" } : effect);
+    }),
+  ],
+  [
+    11,
+    "foreign use that comes after the grant is overlooked",
+    onEvent("gpus_read", (event, { state, memory }) => {
+      if (
+        ![...state.holders].some(
+          ({ phase }) => phase.transfer?.awaits === "reading" && phase.name === "unparking",
+        )
+      )
+        memory.reading = event;
+      return memory.reading ?? event;
+    }),
+  ],
+  [
+    11,
+    "a lock is taken for undone",
+    onEvent("checkpoint_result", (event) =>
+      event.result.state === "locked" ? { ...event, result: { state: "running" } } : event,
+    ),
+  ],
 ];

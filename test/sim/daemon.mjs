@@ -82,6 +82,7 @@ export class Daemon {
     for (const process of this.sim.hardware.living) {
       Object.assign(process, { onExit: undefined, onReady: undefined });
       if (!process.ran) this.sim.hardware.exit(process, "unstarted");
+      this.sim.checkpoints.abandon(process);
     }
   }
 
@@ -249,6 +250,14 @@ export class Daemon {
     process.stalled = faults.areOn && chance.odds(0.1);
     if (process.stalled) this.send({ type: "failed", token, message: "It did not wake." });
     else if (process.alive) hardware.wake(process, lease.portions);
+  }
+
+  checkpoint_call({ holder: { lease }, call }) {
+    const { token, process } = this.attempts.get(lease.token);
+    this.sim.faults.betweenCalls();
+    this.sim.checkpoints.call(this, process ?? {}, call, (result) =>
+      this.send({ type: "checkpoint_result", token, result }),
+    );
   }
 
   open(_, attempt) {

@@ -15,6 +15,7 @@ const KINDS = [
   "addForeignUse",
   "grow",
   "silenceRuntime",
+  "freeze",
 ];
 
 export class Faults {
@@ -28,6 +29,7 @@ export class Faults {
     if (setup.tame) this.kinds = this.kinds.filter((kind) => kind !== "addForeignUse" && kind !== "grow");
     this.slowReadings = chance.odds(0.5);
     this.slowReleases = chance.odds(0.5);
+    this.callFaultOdds = chance.oneOf(0, 0.03, 0.15);
   }
 
   strike() {
@@ -43,7 +45,7 @@ export class Faults {
     disk.fault = undefined;
     users.signsAreUnknown = false;
     this.sim.runtime.isSilent = false;
-    for (const process of hardware.living) process.immortal = false;
+    for (const process of hardware.living) Object.assign(process, { immortal: false, frozen: false });
   }
 
   /** A crash may come before a turn's commit, after it, or between any two of its effects. */
@@ -60,6 +62,26 @@ export class Faults {
 
   releaseDelayMs() {
     return this.areOn && this.slowReleases ? this.sim.chance.delay(40_000) : 0;
+  }
+
+  /** What goes wrong with a checkpoint call, if anything. */
+  ofCall() {
+    const { chance } = this.sim;
+    return this.areOn && chance.odds(this.callFaultOdds)
+      ? chance.oneOf("fails", "fails", "hangs", "kills")
+      : undefined;
+  }
+
+  /** The moments between two checkpoint calls are rare, so they get bad luck of their own. */
+  betweenCalls() {
+    const { chance, timeline } = this.sim;
+    const kind = chance.oneOf("crash", "addForeignUse", "addForeignUse", "failReadings", "failWrites");
+    if (this.kinds.includes(kind) && chance.odds(0.25))
+      timeline.after(chance.delay(8000), () => this.areOn && this[kind]());
+  }
+
+  freeze() {
+    this.withProcess((process) => this.forAWhile(process, "frozen", true));
   }
 
   crash() {
@@ -104,6 +126,7 @@ export class Faults {
   grow() {
     const { hardware, chance } = this.sim;
     this.withProcess((process) => {
+      if (process.cuda !== "running") return;
       for (const uuid of [...process.uses.keys()]) hardware.take(process, uuid, chance.oneOf(1, 4) * GIB);
     });
   }

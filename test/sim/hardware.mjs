@@ -2,10 +2,13 @@
 export const RESERVED_MIB = 400;
 export const HOST = { memoryMib: 64 * 1024, centiCpus: 1600 };
 
+export const total = (amounts) => [...amounts].reduce((all, amount) => all + amount, 0);
+
 export class Hardware {
   /** By token. One stays here after its death, for its exit code and what it has yet to free. */
   processes = new Map();
   foreign = [];
+  lastPid = 100;
   /** `fails`, `hangs`, or the UUID of a card that gives no figures. */
   toolFault = undefined;
 
@@ -42,6 +45,8 @@ export class Hardware {
       fingerprint,
       habits,
       alive: true,
+      pid: ++this.lastPid,
+      cuda: "running",
       naps: 0,
       uses: new Map(),
     };
@@ -142,7 +147,14 @@ export class Hardware {
       };
     for (const { token, uses } of this.processes.values()) truth.uses.set(token, new Map(uses));
     const devices = this.cards.map((card) => {
-      const device = { ...card, name: "RTX", vendor: "nvidia", unified: false, utilizationPercent: null };
+      const device = {
+        ...card,
+        name: "RTX",
+        vendor: "nvidia",
+        unified: false,
+        utilizationPercent: null,
+        parkObstacle: this.sim.setup.parkObstacle,
+      };
       if (this.toolFault === card.uuid) return { ...device, usedMib: null, freeMib: null, processes: null };
       const usedMib = this.usedMib(card.uuid);
       truth.usedMib.set(card.uuid, usedMib);
@@ -153,22 +165,29 @@ export class Hardware {
   }
 
   readHost() {
-    const attemptMib = new Map(this.living.map(({ token }) => [token, 100]));
+    const attemptMib = new Map(
+      this.living.map(({ token, copy = [] }) => [token, 100 + total(copy.values())]),
+    );
+    const parked = [...this.processes.values()].filter(
+      ({ copy, alive, frozen }) => copy && (!alive || frozen),
+    );
     return {
       totalMib: HOST.memoryMib,
-      availableMib: HOST.memoryMib - 100 * attemptMib.size,
+      availableMib: HOST.memoryMib - total(attemptMib.values()),
       limitMib: HOST.memoryMib,
       limitCentiCpus: HOST.centiCpus,
       wallOffsetMs: this.sim.timeline.wallOffsetMs,
       attemptMib,
+      parkedProcesses: new Map(parked.map(({ pid, alive }) => [pid, alive ? "frozen" : "ended"])),
     };
   }
 
   listed(uuid) {
     const ours = [...this.processes.values()].filter(({ uses }) => uses.get(uuid));
     return [
-      ...ours.map(({ uses, token, alive, habits }) => ({
-        pid: 1,
+      ...ours.map(({ pid, uses, token, alive, habits }) => ({
+        pid,
+        parkObstacle: habits.parkObstacle,
         name: "engine",
         usedMib: uses.get(uuid),
         ...(alive && { user: "me" }),
@@ -180,7 +199,13 @@ export class Hardware {
     ];
   }
 
+  /** A process that is locked or checkpointed blocks at its next CUDA call. */
   whileAlive(process, delayMs, action) {
-    if (delayMs < Infinity) this.sim.timeline.after(delayMs, () => process.alive && action());
+    if (delayMs === Infinity) return;
+    this.sim.timeline.after(delayMs, () => {
+      if (!process.alive) return;
+      if (process.cuda === "running") action();
+      else this.whileAlive(process, 3000, action);
+    });
   }
 }

@@ -46,14 +46,15 @@ function simulate(seed, log) {
   return simulation;
 }
 
-const total = { steps: 0, runs: 0, crashes: 0, launches: 0 };
+const total = { steps: 0, runs: 0, crashes: 0, launches: 0, parks: 0 };
 const wanted = values.seed ? 1 : Number(values.steps ?? 10_000_000);
 for (let seed = Number(values.seed ?? values.from ?? 1); total.steps < wanted; seed++) {
-  const { steps, lives, promises } = simulate(seed, values.seed && console.log);
+  const { steps, lives, promises, checkpoints } = simulate(seed, values.seed && console.log);
   total.steps += steps;
   total.runs += 1;
   total.crashes += lives - 1;
   total.launches += promises.tokens.size;
+  total.parks += checkpoints.parks;
   if (process.exitCode && !values["keep-going"]) break;
 }
 console.log(JSON.stringify(total));

@@ -1,8 +1,8 @@
-// The ten promises, checked against what really happened and not against the ledger's own sums.
+// The promises, checked against what really happened and not against the ledger's own sums.
 
 import { explain } from "../../src/core/explain/explain.js";
 import { mayBeOffCard } from "../../src/core/state/workload.js";
-import { HOST, RESERVED_MIB } from "./hardware.mjs";
+import { HOST, RESERVED_MIB, total } from "./hardware.mjs";
 
 const FRESH_MS = 500;
 const MAX_PREEMPTIONS = 3;
@@ -28,6 +28,8 @@ export class Promises {
   workAtMs = new Map();
   /** IDs whose `stop` is on the disk. */
   stoppedForGood = new Set();
+  /** IDs of the jobs that were queued again after they were lost in parking. */
+  lost = new Set();
 
   constructor(sim) {
     this.sim = sim;
@@ -42,6 +44,8 @@ export class Promises {
     Object.assign(this, { reading: undefined, specs: [], signsAreUnknown: false, isRecovering: true });
     Object.assign(this, { leases: new Map(), stages: new Map(), answered: new Set(), stopped: new Set() });
     this.hurried = new Set();
+    /** By token: the tick at which its last checkpoint call was answered, or `Infinity` while one is under way. */
+    this.answeredAt = new Map();
   }
 
   onWork(token) {
@@ -52,13 +56,16 @@ export class Promises {
     const { daemon, timeline } = this.sim;
     if (event.type === "gpus_read")
       this.reading = { ...truth, atMs: timeline.nowMs, grantedSince: new Set() };
+    else if (event.type === "checkpoint_result") this.answeredAt.set(event.token, this.sim.tick());
     else if (event.type === "configured") this.specs = event.models;
     else if (event.type === "sessions_read")
       this.signsAreUnknown = [...event.sessions.values()].some(({ unknown }) => unknown);
     else if (event.type === "ready") this.onWork(event.token);
     else if (event.type === "called") this.onWork(daemon.state.models.get(event.model)?.holder?.lease.token);
-    else if (event.type === "extend") this.onWork(this.leaseOf(event.id)?.token);
+    else if (event.type === "extend" || event.type === "unpark") this.onWork(this.leaseOf(event.id)?.token);
     else if (event.type === "stop") for (const id of event.ids) this.stopped.add(id);
+    if (event.type === "checkpoint_result" && daemon.attempts.get(event.token)?.kind === "model")
+      this.onWork(event.token);
     if (event.type === "stop" && !event.drain) for (const id of event.ids) this.hurried.add(id);
     if (event.type === "failed" || event.type === "exited")
       this.hurried.add(daemon.attempts.get(event.token)?.id);
@@ -68,6 +75,7 @@ export class Promises {
     const { type, token } = effect;
     if (type === "launch") this.onLaunch(effect.holder);
     else if (type === "resume") this.onGrant(effect.holder);
+    else if (type === "checkpoint_call") this.onCheckpointCall(effect);
     else if (type === "suspend" && (attempt.requests.size > 0 || attempt.isOpen))
       this.broken(3, `${attempt.name} is put to sleep before it has drained.`);
     else if (type === "end") this.onEnd(token, attempt);
@@ -83,6 +91,55 @@ export class Promises {
     this.onWork(effect.holder.lease.token);
     if (this.stages.has(effect.holder.lease.token))
       this.broken(3, `${effect.holder.name} takes new work while it stops.`);
+  }
+
+  onCheckpointCall({ holder, call }) {
+    const { name, lease } = holder;
+    const { daemon, disk, hardware } = this.sim;
+    const process = hardware.processes.get(lease.token);
+    const answeredAt = this.answeredAt.get(lease.token);
+    if (answeredAt === Infinity) this.broken(11, `${name} gets two calls at once.`);
+    this.answeredAt.set(lease.token, Infinity);
+    if (call === "inspect" && holder.phase.name === "unparking" && !this.isRecovering) this.onGrant(holder);
+    if (call === "lock") {
+      const { requests, isOpen } = daemon.attempts.get(lease.token);
+      if (requests.size > 0 || isOpen) this.broken(3, `${name} is parked before it has drained.`);
+      if (!disk.record(holder.id).recovery.suspension)
+        this.broken(6, `${name} is locked before that is stored.`);
+      const wasLost = this.runs.get(holder.id)?.some(({ isRuined }) => isRuined);
+      const isBarred = hardware
+        .listed(lease.devices[0])
+        .some((one) => one.pid === process?.pid && one.parkObstacle);
+      if (
+        holder.task?.park === false ||
+        isBarred ||
+        this.sim.setup.parkObstacle ||
+        (wasLost && this.lost.has(holder.id))
+      )
+        this.broken(11, `${name} is parked, and must not be.`);
+    }
+    if (call === "checkpoint" && process?.alive && amountOf(lease, "memory") < total(process.uses.values()))
+      this.broken(1, `${name} is checkpointed, and the host memory for its copy is not leased.`);
+    if (call === "restore" && process?.alive) this.checkRestore(holder, process, answeredAt);
+  }
+
+  checkRestore({ name, lease }, { copy, token }, answeredAt) {
+    if (!(this.reading?.startedAt > answeredAt)) this.broken(11, `${name} is restored on an old reading.`);
+    for (const [uuid, mib] of copy ?? []) {
+      const { totalMib } = this.sim.hardware.cards.find((card) => card.uuid === uuid);
+      const othersMib = this.reading.usedMib.get(uuid) - (this.reading.uses.get(token)?.get(uuid) ?? 0);
+      if (uuid !== lease.devices[0] || !(othersMib + mib <= totalMib - RESERVED_MIB))
+        this.broken(
+          11,
+          `${name} is restored to ${uuid}, where ${othersMib} MiB are taken and it needs ${mib}.`,
+        );
+    }
+  }
+
+  /** Only what takes more than its lease, or has none, can get in between the reading and the restore. */
+  onFailedRestore({ name }) {
+    const { tame, exact } = this.sim.setup;
+    if (tame && exact && !this.hasGuessed) this.broken(11, `${name} finds too little VRAM at its restore.`);
   }
 
   onReleased(token) {
@@ -236,7 +293,7 @@ export class Promises {
     this.runs.set(id, [...earlier, process]);
     const { retriesLeft = 0, preemptible } = this.accepted.get(id)?.task ?? {};
     if (kind === "model" || !this.accepted.has(id)) return;
-    if (earlier.length > retriesLeft + (preemptible ? MAX_PREEMPTIONS : 0))
+    if (earlier.length > retriesLeft + (preemptible ? MAX_PREEMPTIONS : 0) + Number(this.lost.has(id)))
       this.broken(6, `${name} runs once too often.`);
     // A preempted job may well save its state and exit with 0.
     if (!preemptible && earlier.some(({ exit }) => exit === 0))
@@ -246,6 +303,7 @@ export class Promises {
   onCommit({ workloads }) {
     for (const id of this.stopped) if (this.sim.disk.workloads.has(id)) this.stoppedForGood.add(id);
     for (const { id, name, end, lease, task } of workloads) {
+      if (task?.wasLostInParking) this.lost.add(id);
       const process = lease && this.runs.get(id)?.find(({ token }) => token === lease.token);
       if (end && task && typeof process?.exit === "number" && end.exitCode !== process.exit)
         this.broken(6, `${name} exited with ${process.exit}, and ${end.exitCode} is recorded.`);
@@ -287,7 +345,9 @@ export class Promises {
     const { daemon, hardware, setup, timeline } = this.sim;
     const { token, service, idle } = lease;
     const process = hardware.processes.get(token);
-    if ((state === "stopping" || state === "stuck") !== Boolean(stop?.reason))
+    if (holder.phase.name === "running" && process?.alive && process.cuda !== "running")
+      this.broken(11, `${name} is taken to be running, and is ${process.cuda}.`);
+    if ((state === "stopping" || state === "stuck") !== Boolean(stop?.reason) && !holder.parked)
       this.broken(3, `${name} is ${state}.`);
     // On a card that lists no processes, a reservation's owner cannot be told from anyone else.
     if (kind === "reservation" && !(setup.exact && daemon.state.driverReportsOurPids))
@@ -305,6 +365,7 @@ export class Promises {
       process?.alive &&
       process.ran &&
       !process.stalled &&
+      !process.isRuined &&
       !mayBeOffCard(holder)
     )
       this.broken(9, `${name} is stopped as ${stop.reason}, and there is nothing wrong with it.`);

@@ -4,8 +4,11 @@ export const MODEL_NAMES = ["a", "b", "c", "d", "e"];
 
 export function randomSetup(chance, seed) {
   const oneOf = (...choices) => chance.among(choices);
-  const listsProcesses = chance.odds(0.7);
+  const parksOften = seed % 3 === 0;
+  const listsProcesses = parksOften || chance.odds(0.7);
   return {
+    /** Jobs are long and have one card, so that parking is not rare. */
+    parksOften,
     cardsMib: Array.from({ length: oneOf(1, 1, 2, 3) }, () => oneOf(12, 24, 24) * GIB),
     listsProcesses,
     /** Every use of a card is listed, with its owner. */
@@ -13,13 +16,14 @@ export function randomSetup(chance, seed) {
     /** Nothing takes more than it was granted, and nothing foreign arrives. */
     tame: chance.odds(0.5),
     actions: oneOf(30, 100, 300),
-    actionGapMs: oneOf(2000, 30_000, 120_000, 300_000),
-    maxLive: oneOf(1, 2, 3, 3, 6, 6, 20),
+    actionGapMs: oneOf(parksOften ? 300_000 : 2000, 30_000, 120_000, 300_000),
+    maxLive: parksOften ? 6 : oneOf(1, 2, 3, 3, 6, 6, 20),
     faultGapMs: oneOf(20_000, 120_000, 600_000),
     hasModelSets: chance.odds(0.2),
     crashOdds: oneOf(0, 0.002, 0.02),
+    parkObstacle: parksOften ? null : oneOf(null, null, "the driver is too old"),
     settings: {
-      memoryBudget: oneOf("auto", 16 * GIB),
+      memoryBudget: oneOf("auto", (parksOften ? 32 : 16) * GIB),
       cpuBudget: oneOf("auto", 400),
       headroomMib: 256,
       foreignToleranceMib: GIB,
@@ -33,6 +37,11 @@ export function randomSetup(chance, seed) {
       patienceMs: oneOf(20_000, 120_000),
       idleWhenWantedMs: 40_000,
       warnMs: 10_000,
+      parking: {
+        enabled: parksOften || chance.odds(0.9),
+        allJobs: chance.odds(parksOften ? 0.9 : 0.5),
+        maxMemoryMib: oneOf(Infinity, Infinity, 14 * GIB),
+      },
       projects: new Map([["p", { minJobs: oneOf(0, 1), hostShare: oneOf(1, 0.5) }]]),
       caps: { gpus: Infinity, vramMib: Infinity, sessions: oneOf(Infinity, 1) },
       capsFor: new Map([
@@ -80,7 +89,7 @@ export function randomModel(chance, name, version, { exact, tame, settings, hasM
     ttlMs: chance.oneOf(Infinity, 5000, 60_000),
     lingerMs: chance.oneOf(0, 0, 5000),
     drainMs: settings.drainMs,
-    ...(chance.odds(0.35) && { sleep: { keepsWeights: chance.odds(0.7) } }),
+    ...(chance.odds(0.35) && { sleep: chance.odds(0.4) ? "park" : { keepsWeights: chance.odds(0.7) } }),
     ...(chance.odds(0.15) && { sizesItself: true }),
     ...(chance.odds(0.15) && { startsAlone: true }),
     ...sometimesInContainer(chance),
@@ -110,11 +119,13 @@ export function randomModel(chance, name, version, { exact, tame, settings, hasM
   };
 }
 
-export function randomSubmission(chance, { nowWallMs, earlierIds, parent, tame }) {
+export function randomSubmission(chance, { nowWallMs, earlierIds, parent, tame, parksOften }) {
   const kind = chance.oneOf("job", "job", "job", "job", "session", "reservation");
   const isJob = kind === "job";
   const sometimes = (odds, value, otherwise) => (isJob && chance.odds(odds) ? value : otherwise);
   const claim = randomClaim(chance, { mustBeSized: true });
+  if (parksOften && chance.odds(0.8))
+    Object.assign(claim, { gpus: 1, vram: chance.oneOf(7 * GIB, 11 * GIB, "whole") });
   if (claim.gpus > 0 && chance.odds(0.03)) claim.vram = 100 * GIB;
   const owner = chance.oneOf("admin", "ana", "bo");
   const task = {
@@ -132,6 +143,7 @@ export function randomSubmission(chance, { nowWallMs, earlierIds, parent, tame }
     retriesLeft: sometimes(0.3, chance.oneOf(1, 2), 0),
     preemptible: sometimes(0.25, true, false),
     preemptions: 0,
+    ...(chance.odds(0.3) && { park: chance.odds(0.7) }),
     killAfterMs: null,
     parent: sometimes(0.05, parent, null),
     adopted: false,

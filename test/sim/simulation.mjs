@@ -1,6 +1,7 @@
 // One run: a time of trouble, then calm, in which all work has to end, and then a shutdown.
 import { explain } from "../../src/core/explain/explain.js";
 import { Chance } from "./chance.mjs";
+import { Checkpoints } from "./checkpoints.mjs";
 import { Daemon } from "./daemon.mjs";
 import { Disk } from "./disk.mjs";
 import { Faults } from "./faults.mjs";
@@ -30,6 +31,7 @@ export class Simulation {
     this.timeline = new Timeline();
     this.disk = new Disk();
     this.hardware = new Hardware(this);
+    this.checkpoints = new Checkpoints(this);
     this.runtime = new Runtime(this);
     this.users = new Users(this);
     this.faults = new Faults(this);
@@ -83,12 +85,13 @@ export class Simulation {
         message.includes("beyond its claim") || (code === "foreign_use" && isAnyUnseen);
       if (users.live.some((one) => isMistaken(why(one))))
         ids.push(...users.live.flatMap(({ id, task, lease }) => (!task && lease ? id : [])));
-      const now = `${users.live.map(({ id, attempts }) => `${id}/${attempts}`)}`;
+      users.unparkAll();
+      const now = `${users.live.map(({ id, attempts, lease }) => `${id}/${attempts}/${lease?.parking?.isHeld}`)}`;
       if (ids.length > 0) this.daemon.send({ type: "stop", ids, drain: true });
       else if (now === before || timeline.elapsedMs > 100 * HOUR_MS) {
         if (
           tasks().length === 0 &&
-          users.live.every(({ state }) => state === "running" || state === "sleeping")
+          users.live.every(({ state }) => ["running", "sleeping", "parked"].includes(state))
         )
           promises.broken(8, `callers ${[...this.daemon.callers.keys()]} are never answered.`);
         promises.broken(

@@ -39,6 +39,6 @@ test.for(BUGS)("promise %i is seen broken when %s", ([promise, , bug]) => {
   expect(() => new Simulation(found.seed, { bug }).run()).toThrow(found.message);
 });
 
-test("each of the ten promises has a bug that breaks it", () => {
-  expect(new Set(BUGS.map(([promise]) => promise)).size).toBe(10);
+test("each of the eleven promises has a bug that breaks it", () => {
+  expect(new Set(BUGS.map(([promise]) => promise)).size).toBe(11);
 });

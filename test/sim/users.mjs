@@ -10,6 +10,7 @@ const ACTIONS = Object.entries({
   extend: 1,
   reprioritize: 1,
   pause: 1,
+  park: 1,
   edit: 1,
 }).flatMap(([action, weight]) => Array(weight).fill(action));
 
@@ -39,15 +40,21 @@ export class Users {
   }
 
   habitsOf({ kind, name }) {
-    const { chance, faults } = this.sim;
+    const { chance, faults, setup } = this.sim;
     if (kind === "model") {
       const model = this.models.get(name);
       return { ...model, crashes: () => faults.areOn && chance.odds(model.crashOdds) };
     }
     return {
       loadMs: 20_000,
+      parkObstacle: chance.odds(0.1) ? "it uses managed memory" : undefined,
       takesMib: chance.oneOf(0, 2, 24, 24) * GIB,
-      runMs: kind === "job" || chance.odds(0.3) ? chance.delay(150_000) : Infinity,
+      runMs:
+        kind === "job" || chance.odds(0.3)
+          ? setup.parksOften
+            ? chance.upTo(400_000)
+            : chance.delay(150_000)
+          : Infinity,
       exitCode: () => chance.oneOf(0, 0, 0, 2 + chance.upTo(100)),
     };
   }
@@ -62,9 +69,10 @@ export class Users {
   }
 
   act() {
-    const { chance, daemon } = this.sim;
+    const { chance, daemon, setup } = this.sim;
     this.actions += 1;
-    if (daemon.alive) this[chance.among(ACTIONS)]();
+    const favoured = setup.parksOften && chance.odds(0.3) && chance.oneOf("submit", "submit", "park");
+    if (daemon.alive) this[favoured || chance.among(ACTIONS)]();
   }
 
   /** As the gateway does: straight through an open door, and otherwise by way of the core. */
@@ -107,6 +115,7 @@ export class Users {
       earlierIds: this.jobIds.slice(-5),
       parent: chance.among(this.live.filter(({ task }) => task))?.lease?.token ?? null,
       tame: setup.tame,
+      parksOften: setup.parksOften,
     });
     const hasFailed = (id) =>
       !this.live.some((one) => one.id === id) && disk.record(id).reason !== "completed";
@@ -153,6 +162,19 @@ export class Users {
         ? { type: "pause", devices, forMs: chance.oneOf(3000, 40_000) }
         : { type: "resume", devices },
     );
+  }
+
+  park() {
+    const { chance, daemon } = this.sim;
+    const { id } = chance.among([...daemon.state.holders]) ?? {};
+    if (!id) return;
+    daemon.send({ type: "park", id });
+    this.sim.timeline.after(chance.delay(120_000), () => this.sim.daemon.send({ type: "unpark", id }));
+  }
+
+  unparkAll() {
+    for (const { id, lease } of this.live)
+      if (lease?.parking?.isHeld) this.sim.daemon.send({ type: "unpark", id });
   }
 
   edit() {

@@ -2,7 +2,7 @@
 
 import { formatDuration } from "../../common/format.js";
 import { fail, ProblemError, problemOf, withoutDetails } from "../../common/problem.js";
-
+import { idOf } from "../../core/index.js";
 import { saveRehearsal } from "../../store/rehearsals.js";
 import { iso } from "../../system/time.js";
 import { type Actor, covers, mayManage } from "../../users/actor.js";
@@ -126,8 +126,14 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
     answer: answers.workload,
     async handle({ id, input, request, reply, signal, actor, audit }) {
       const { name } = daemon.model(id).spec;
-      const { on_conflict: onConflict, yes, may_end: mayReplaceJobs = yes } = input;
-      const terms = { model: name, onConflict, mayReplaceJobs, ...limitsOn(daemon, actor, onConflict) };
+      const { on_conflict: onConflict, yes, may_end: mayReplaceJobs = yes, may_park: mayParkJobs } = input;
+      const terms = {
+        model: name,
+        onConflict,
+        mayReplaceJobs,
+        mayParkJobs,
+        ...limitsOn(daemon, actor, onConflict),
+      };
       audit(`asked to load ${name}, on conflict ${onConflict}`);
       const loaded = daemon.callers.load(terms, signal).catch((error) => {
         if (error instanceof ProblemError && !mayManage(actor, { owner: users.owner }))
@@ -152,7 +158,8 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
     },
   });
   route("POST", "/pause", {
-    summary: "Unloads the models and grants nothing. Answers once they are gone",
+    summary:
+      "Unloads the models, parks what may be parked, and grants nothing. Answers once they are off the cards",
     adminOnly: "pause",
     input: requests.pause,
     answer: answers.status,
@@ -182,7 +189,8 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
     async handle({ input, audit }) {
       audit(`shut the daemon down${input.all ? ", with all its workloads" : ""}`);
       await context.shutDown(!input.now, input.all);
-      return { pid: process.pid };
+      const parked = [...daemon.state.holders].filter(({ state }) => state === "parked");
+      return { pid: process.pid, parked: parked.map(idOf) };
     },
   });
 }

@@ -5,7 +5,7 @@ import { fail, messageOf, ProblemError } from "../../common/problem.js";
 import { describePartialCards, nameOf, type Workload } from "../../core/index.js";
 import type { SubmissionRequest, SubmissionResult } from "../../daemon/submissions/submissions.js";
 import { linkTo } from "../../engines/jupyter.js";
-import { type Actor, requireOwner } from "../../users/actor.js";
+import { type Actor, requireOwner, requireScope } from "../../users/actor.js";
 import * as answers from "../answers.js";
 
 import * as requests from "../requests.js";
@@ -30,6 +30,12 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
     if (live[0]) return live[0];
     const hint = record?.task ? `Start it again, or try \`hotdesk rerun ${record.id}\`.` : "Load it first.";
     return fail("not_live", record?.message ?? `${id} is not loaded.`, hint);
+  }
+
+  async function findToPark(id: string, actor: Actor, verb: string): Promise<Workload> {
+    const workload = await findLive(id, actor, `${verb} it`);
+    if (!workload.task && daemon.parts.users.isSystem) requireScope(actor, "admin", `${verb} a model`);
+    return workload;
   }
 
   /** Not even an admin starts a process for someone else. */
@@ -131,6 +137,29 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
       const { maxTimeMs } = daemon.config.defaults;
       await daemon.callers.extend({ id: workload.id, byMs: by, maxTimeMs });
       audit(`extended ${nameOf(workload)}${by === null ? "" : ` by ${formatDuration(by)}`}`);
+      return workloadJson(daemon, workload);
+    },
+    handleFleetJob: ({ id, actor }, fleet) => fleet.amend(id, undefined, actor),
+  });
+  route("POST", "/workloads/{id}/park", {
+    summary: "Moves it off its card until `unpark`. Answers once the card shows that its memory has gone",
+    answer: answers.workload,
+    async handle({ id, actor, audit, signal }) {
+      const workload = await findToPark(id, actor, "park");
+      audit(`asked to park ${nameOf(workload)}`);
+      await daemon.park(workload, signal);
+      return workloadJson(daemon, workload);
+    },
+    handleFleetJob: ({ id, actor }, fleet) => fleet.amend(id, undefined, actor),
+  });
+  route("POST", "/workloads/{id}/unpark", {
+    summary: "Lets it return to its card. Answers at once, and it stays `parked` until there is room",
+    answer: answers.workload,
+    async handle({ id, actor, audit }) {
+      const workload = await findToPark(id, actor, "unpark");
+      await daemon.send({ type: "unpark", id: workload.id });
+      audit(`unparked ${nameOf(workload)}`);
+      await daemon.checked(workload);
       return workloadJson(daemon, workload);
     },
     handleFleetJob: ({ id, actor }, fleet) => fleet.amend(id, undefined, actor),

@@ -41,7 +41,7 @@ export function detailsJson(daemon: Daemon, subject: WorkloadLookup, actor: Acto
       claim: claimJson(lease, null),
       peak: useJson(Object.entries(lease.peak)),
       waited_seconds: (startedAt - queuedAt) / 1000,
-      ran_seconds: (endedAt - startedAt) / 1000,
+      ran_seconds: (endedAt - startedAt - (lease.parkedMs ?? 0)) / 1000,
       reason,
       exit_code: exitCode,
     })),

@@ -95,6 +95,8 @@ export function workloadJson(daemon: Daemon, workload: Workload): WorkloadJson {
     in_flight: service?.inFlight ?? 0,
     blocked_by: blockedBy.map(idOf),
     last_active_at: timeJson((service ?? idle)?.lastActiveAtMs),
+    parked_at: workload.state === "parked" ? timeJson(workload.parked?.atMs) : null,
+    awaits_unpark: workload.lease?.parking?.isHeld ?? false,
     expires_at: timeJson(expiresAtMs(daemon, workload)),
   };
 }
@@ -135,7 +137,7 @@ export function recordJson(daemon: Daemon, record: WorkloadRecord): WorkloadJson
     array_id: record.task?.array ? arrayIdOf(record.task) : null,
     array_index: record.task?.array?.index ?? null,
     gpus: lease?.devices ?? [],
-    claim: lease ? claimJson(lease, stated.vram_mib) : stated,
+    claim: lease ? claimJson(lease, record.recovery?.suspension?.parked ? 0 : stated.vram_mib) : stated,
     used: useJson([]),
     peak: useJson(Object.entries(lease?.peak ?? {})),
     driver: container?.driver ?? (record.task?.start === "none" ? null : "process"),
@@ -149,6 +151,8 @@ export function recordJson(daemon: Daemon, record: WorkloadRecord): WorkloadJson
     created_at: iso(record.createdAt),
     started_at: iso(record.startedAt),
     last_active_at: null,
+    parked_at: null,
+    awaits_unpark: false,
     ended_at: iso(record.endedAt),
     expires_at: null,
   };
@@ -157,6 +161,7 @@ export function recordJson(daemon: Daemon, record: WorkloadRecord): WorkloadJson
 /** A model's last refusal with one of these codes is stale, as `refusal` checks them afresh. */
 const CHECKED_AFRESH = new Set<ProblemCode>([
   "paused",
+  "parked",
   "storage_failed",
   "out_of_resources",
   "runtime_unavailable",
@@ -223,6 +228,7 @@ export function signatureOf({ state }: Daemon, workload: Workload): string | und
     code === "pulling" || code === "runtime_unavailable" ? message : "",
     workload.lease?.idle?.warning?.message,
     workload.lease?.notes?.length,
+    workload.parked && workload.queue?.verdict.code,
   ].join();
 }
 
@@ -248,8 +254,12 @@ export function errorJson(daemon: Daemon, problem: Problem, actor: Actor | undef
   const isAboutModel = code === "launch_budget_exhausted" && !(actor && isAdmin(actor));
   if (!isConflict(problem) || !actor)
     return { code, message: isAboutModel ? firstLineOf(message) : message, hint };
-  const { requested, holders, replaceable } = problem.conflict;
-  const replace = `Stop ${formatList(holders.map(({ name }) => name))} and start ${requested.name}`;
+  const { requested, holders, replaceable, toPark } = problem.conflict;
+  const act = (verb: string, on: Workload[]) =>
+    on.length > 0 ? `${verb} ${formatList(on.map(({ name }) => name))}` : [];
+  const toEnd = holders.filter((holder) => !toPark.includes(holder));
+  const acts = [act("Stop", toEnd), act(toEnd.length > 0 ? "park" : "Park", toPark)].flat();
+  const replace = `${acts.join(", ")} and start ${requested.name}`;
   const force = `Start ${requested.name} anyway, and risk running out of memory`;
   return {
     code,
@@ -258,6 +268,7 @@ export function errorJson(daemon: Daemon, problem: Problem, actor: Actor | undef
     requested_service: serviceJson(requested),
     holder_service: holders[0] ? serviceJson(holders[0]) : null,
     holders: holders.map((holder) => shownTo(actor, workloadJson(daemon, holder))),
+    would_park: toPark.map(idOf),
     recommended_actions: [
       ...(replaceable ? [{ type: "replace" as const, label: replace }] : []),
       ...(isAdmin(actor) ? [{ type: "best_effort" as const, label: force }] : []),

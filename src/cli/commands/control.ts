@@ -2,11 +2,12 @@
 import type { Command } from "commander";
 import type { StatusJson, WorkloadJson } from "../../api/answers.js";
 import { connect } from "../../client/client.js";
-import { workloadPath } from "../../client/transport.js";
+import { throughRestarts, workloadPath } from "../../client/transport.js";
 import { plural } from "../../common/format.js";
 import { parseLimit } from "../../config/units.js";
 import type { OnConflict } from "../../core/index.js";
-import { note, print } from "../output/print.js";
+import { FAILED } from "../exit-codes.js";
+import { note, print, sayDaemonIsGone } from "../output/print.js";
 import { renderStatus } from "../output/status.js";
 import { withConsent } from "../requests/consent.js";
 import { checked, daemon, type JsonFlag, listOf, reportingCommands, selectorOf } from "./options.js";
@@ -39,6 +40,26 @@ async function stop(
   const single =
     ids.length === 1 && count <= 2 && (count > 0 ? `${ids[0]} is gone.` : `${ids[0]} was not running.`);
   print({ json }, stopped, () => single || `${plural(count, "workload")} stopped.`);
+}
+
+/** Follows a task until it runs again. A model is woken as by `load`. */
+async function unpark(id: string, { json = false, detach = false }: JsonFlag & { detach?: boolean }) {
+  let workload = await daemon().post<WorkloadJson>(workloadPath(id, "/unpark"));
+  if (!detach && workload.kind === "model")
+    workload = await connect().load(workload.name, { on_conflict: "wait" });
+  const follow = async () => {
+    for await (const { data } of await daemon().watch(workload.id)) {
+      workload = data;
+      if (data.state !== "parked" || data.awaits_unpark) return;
+      note(data.message);
+    }
+  };
+  while (!detach && workload.state === "parked" && !workload.awaits_unpark)
+    await throughRestarts(follow, sayDaemonIsGone);
+  print({ json }, workload, ({ name, state, message }) =>
+    state === "running" ? `${name} is running.` : message,
+  );
+  if (!detach && workload.state !== "running" && workload.reason !== "completed") process.exitCode = FAILED;
 }
 
 export function addControlCommands(program: Command): void {
@@ -76,6 +97,15 @@ export function addControlCommands(program: Command): void {
       print(options, workload, ({ message }) => message);
     });
 
+  add("park <id>", "move running work off its card, and keep it there until unpark", ["park 15"]).action(
+    async (id: string, options: JsonFlag) =>
+      print(options, await connect().park(id), ({ message }) => message),
+  );
+
+  add("unpark <id>", "bring parked work back to its card, and return when it runs", ["unpark 15"])
+    .option("--detach", "return at once, while it waits for room")
+    .action(unpark);
+
   add("update <id>", "change a workload's priority", ["update 15 --priority 10"])
     .requiredOption("--priority <n>", "higher goes first", priorityOf)
     .action(async (id: string, { json = false, priority }: JsonFlag & { priority: number }) => {
@@ -84,7 +114,9 @@ export function addControlCommands(program: Command): void {
     });
 
   const pauseExamples = ["pause --for 2h", "pause --device 0"];
-  withDevice(add("pause", "unload the models and grant nothing, for a game or maintenance", pauseExamples))
+  withDevice(
+    add("pause", "unload the models, park what may be parked, and grant nothing, for a game", pauseExamples),
+  )
     .option("--for <duration>", "resume by itself after this long", checked(parseLimit))
     .action(postAndShowStatus("/pause"));
 

@@ -126,6 +126,7 @@ export function addDaemonCommands(program: Command): void {
     .option("--now", "do not wait for requests in flight")
     .action(async ({ json = false, ...body }: JsonFlag) => {
       const result = await (await import("../requests/local-daemon.js")).shutDown(daemon(), body);
-      print({ json }, result, () => "hotdesk has shut down.");
+      const left = ` Still parked, to go on under the next daemon: ${result.parked.join(", ")}.`;
+      print({ json }, result, () => `hotdesk has shut down.${result.parked.length > 0 ? left : ""}`);
     });
 }

@@ -6,7 +6,7 @@ import { print } from "../output/print.js";
 import { commandFields, envOf, foregroundFields, submitEnsuringDaemon } from "../requests/submit.js";
 import type { KernelOptions } from "../setup/kernelspec.js";
 import { addCommand, daemon, reportingCommands } from "./options.js";
-import { type TaskOptions, withClocks, withQueue } from "./task-options.js";
+import { type TaskOptions, withClocks, withPark, withQueue } from "./task-options.js";
 
 async function startKernel(connectionFile: string, { python, ...options }: TaskOptions): Promise<void> {
   const idleMs = typeof options.idle === "string" ? parseLimit(options.idle) : undefined;
@@ -26,6 +26,7 @@ async function installKernel(options: TaskOptions & Pick<KernelOptions, "python"
   const { json: _json, name, python, displayName, ...terms } = options;
   const flags = Object.entries(terms).flatMap(([key, value]) => {
     const flag = `--${key.replace(/[A-Z]/, "-$&").toLowerCase()}`;
+    if (value === false) return [flag.replace("--", "--no-")];
     return value === true ? [flag] : [flag, `${value}`];
   });
   const cards = terms.gpus ?? terms.device?.length;
@@ -46,7 +47,10 @@ export function addKernelCommands(program: Command): void {
   );
   // The default is to fail: an editor gives up on a kernel that waits, but shows a failed kernel's message.
   const withTerms = (command: Command) =>
-    withClocks(withQueue(command, "fail")).option("--name <name>", "of the kernel, and of its sessions");
+    withClocks(withPark(withQueue(command, "fail"))).option(
+      "--name <name>",
+      "of the kernel, and of its sessions",
+    );
   withTerms(add("install", "add a Jupyter kernelspec, for editors that start their own kernels", examples))
     .option("--python <program>", "the one with ipykernel (default: python3 on the PATH)")
     .option("--display-name <text>", "what editors call it")

@@ -77,7 +77,7 @@ export const withConflict = (command: Command, byDefault: OnConflict): Command =
         .choices(ON_CONFLICT)
         .default(byDefault),
     )
-    .option("-y, --yes", "let replace end jobs, sessions and reservations without asking");
+    .option("-y, --yes", "let replace park or end jobs, sessions and reservations without asking");
 
 export const withQueue = (command: Command, byDefault: OnConflict): Command =>
   withConflict(withSize(command), byDefault).option(
@@ -102,8 +102,16 @@ const withContainer = flagGroup("Container", (command) =>
     .option("--network <name>", "the container's (default: host, where that is this machine's)"),
 );
 
+export const withPark = (command: Command): Command =>
+  command
+    .option(
+      "--park",
+      "let it be moved off its card and go on later: a job for people or a higher priority, and any for a pause",
+    )
+    .option("--no-park", "never park it, even where it is ended instead");
+
 export const withCommand = (command: Command): Command =>
-  withContainer(withQueue(command, "wait"))
+  withPark(withContainer(withQueue(command, "wait")))
     .option("--name <name>", "what status calls it")
     .option(
       "--env <name[=value]>",
@@ -144,7 +152,10 @@ const withJobTerms = flagGroup("Job", (command) =>
       "--allow-overlap",
       "with --host and --retries: retry it while its host is silent, and may still run it",
     )
-    .option("--preemptible", "let it yield to people and to higher priority, and be queued again"),
+    .option(
+      "--preemptible",
+      "let it yield to people and to higher priority: it is parked, or else queued again",
+    ),
 );
 
 export const withJob = (command: Command): Command => withJobTerms(withCommand(command));

@@ -48,6 +48,8 @@ const SOURCES: Record<string, (() => Promise<Completion[]>)[]> = {
   id: [models, live, ended],
   "stop id": [live],
   "extend id": [live],
+  "park id": [live],
+  "unpark id": [live],
   "update id": [live],
   "wait id": [live, ended],
   "rerun id": [ended],

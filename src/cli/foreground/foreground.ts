@@ -14,6 +14,8 @@ import { type ForegroundChild, wrappedChild } from "./child.js";
 import { containerChild } from "./container-child.js";
 import { Signals } from "./signals.js";
 
+const ENDING_SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"];
+
 export class Foreground {
   private readonly signals = new Signals((signal, hasReachedGroup) => this.onSignal(signal, hasReachedGroup));
   private child: ForegroundChild | undefined;
@@ -22,6 +24,8 @@ export class Foreground {
   private lastStatus: string | null = null;
   private readonly shownNotes = new Set<string>();
   private isLost = false;
+  /** Set while the workload is parked. */
+  private parkedKind: WorkloadJson["kind"] | undefined;
 
   constructor(
     private readonly daemon: Transport,
@@ -70,10 +74,13 @@ export class Foreground {
     this.isLost = true;
   }
 
-  private async react({ state, attempt, message, warning, notes = [] }: WorkloadJson): Promise<void> {
+  private async react({ kind, state, attempt, message, warning, notes = [] }: WorkloadJson): Promise<void> {
     const wantsAnother = state === "queued" || (state === "starting" && attempt > this.attempt);
     // After Ctrl-C, a job with retries is not started again.
     if (wantsAnother && this.signals.received) return this.stop();
+    if (state === "parked" && !this.parkedKind) say(message);
+    if (state === "running" && this.parkedKind) say("It is back on its card.");
+    this.parkedKind = state === "parked" ? kind : undefined;
     const news = state === "queued" ? message : warning;
     if (news !== null && news !== this.lastStatus) say(news);
     this.lastStatus = news;
@@ -117,7 +124,8 @@ export class Foreground {
 
   private onSignal(signal: NodeJS.Signals, hasReachedGroup: boolean): void {
     if (this.child) this.child.signal(signal, hasReachedGroup);
-    else void this.stop();
+    // A parked job is blocked in a CUDA call, and would act on Ctrl-C only once it had returned.
+    if (!this.child || (this.parkedKind === "job" && ENDING_SIGNALS.includes(signal))) void this.stop();
   }
 
   /** A container that is gone was removed by the daemon, whose next event says why. */

@@ -62,8 +62,15 @@ function noteOf(workload: WorkloadJson): string {
   const { kind, state, in_flight, blocked_by, started_at, last_active_at, expires_at, reason } = workload;
   const seeWhy = `see: hotdesk why ${workload.id}`;
   if (workload.warning && workload.id.includes(":")) return seeWhy;
-  if ((state === "queued" || state === "sleeping") && blocked_by.length > 0)
-    return `waits for ${blocked_by.slice(0, 4).join(", ")}${blocked_by.length > 4 ? ", …" : ""}`;
+  const waitsFor = `waits for ${blocked_by.slice(0, 4).join(", ")}${blocked_by.length > 4 ? ", …" : ""}`;
+  if ((state === "queued" || state === "sleeping") && blocked_by.length > 0) return waitsFor;
+  if (workload.parked_at)
+    return joinPresent(", ", [
+      `for ${since(workload.parked_at)}`,
+      workload.awaits_unpark && "until unpark",
+      blocked_by.length > 0 && waitsFor,
+      expires_at && `${ENDS[kind]} in ${until(expires_at)}`,
+    ]);
   if (state === "queued") return workload.message.length <= 60 ? workload.message : seeWhy;
   if (state === "starting") return `for ${since(started_at ?? workload.created_at)}`;
   const activity = last_active_at

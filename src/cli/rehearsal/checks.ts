@@ -115,8 +115,8 @@ export class CardRehearsal {
   }
 
   private async checkpoint(): Promise<CheckOutcome> {
-    for (const step of ["prepare", "checkpoint"] as const)
-      this.cannotCheckpoint ??= (await this.job?.take(step))?.unsupported;
+    const refusal = this.cannotCheckpoint ? undefined : (await this.job?.take("checkpoint"))?.unsupported;
+    if (refusal) this.cannotCheckpoint = `${refusal.charAt(0).toUpperCase()}${refusal.slice(1)}.`;
     if (this.cannotCheckpoint) return unsupported(this.cannotCheckpoint);
     const reading = await this.readUntil(this.hasLeft);
     const freed = formatMib(this.freedMib(reading));

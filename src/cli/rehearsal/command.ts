@@ -6,6 +6,7 @@ import type { Transport } from "../../client/transport.js";
 import { fail } from "../../common/problem.js";
 import type { RehearsalCheck } from "../../common/rehearsal.js";
 import { describeXid, deviceIndexOf, selects } from "../../core/index.js";
+import { IS_WSL } from "../../hardware/nvidia/park-obstacles.js";
 import { pollUntil } from "../../system/time.js";
 import { VERSION } from "../../system/version.js";
 import type { JsonFlag } from "../commands/options.js";
@@ -15,7 +16,6 @@ import { shutDown, startPersonalDaemon } from "../requests/local-daemon.js";
 import { allChecks, CardRehearsal, unsupported } from "./checks.js";
 import { SIZE_MIB } from "./job.js";
 
-const IS_WSL = /microsoft/i.test(release());
 const READING_TIMEOUT_MS = 60_000;
 
 /** The report names no host, user, path or UUID, so that it can be pasted in public. */
@@ -140,6 +140,8 @@ async function rehearseOn(daemon: Transport, gpu: GpuJson, interruption: AbortSi
 
 const has = (checks: RehearsalCheck[], wanted: RehearsalCheck["result"]) =>
   checks.some(({ result }) => result === wanted);
+const hasPassed = (checks: RehearsalCheck[], wanted: RehearsalCheck["name"]) =>
+  checks.some(({ name, result }) => name === wanted && result === "passed");
 const wasRehearsed = (checks: RehearsalCheck[]) => has(checks, "passed") || has(checks, "failed");
 
 function reportOf(gpus: CardReport[], gpu_errors: string[]): RehearsalReport {
@@ -180,5 +182,12 @@ function verdictOf({ ok, gpus, gpu_errors }: RehearsalReport): string {
   return "There is no NVIDIA card to rehearse on. `hotdesk doctor` says what hotdesk sees.";
 }
 
-const render = (report: RehearsalReport): string =>
-  [...report.gpus.map(renderCard), ...report.gpu_errors, verdictOf(report)].join("\n\n");
+const ABOUT_ALL_JOBS =
+  "A checkpoint and its restore have worked, so jobs can be parked here. Set `parking: {allJobs: true}` in the config " +
+  "to have any job make way for a request or a session, and go on afterwards.";
+
+function render(report: RehearsalReport): string {
+  const canPark = report.gpus.some(({ checks }) => !has(checks, "failed") && hasPassed(checks, "restore"));
+  const advice = canPark ? [ABOUT_ALL_JOBS] : [];
+  return [...report.gpus.map(renderCard), ...report.gpu_errors, verdictOf(report), ...advice].join("\n\n");
+}

@@ -55,6 +55,7 @@ export class RehearsalJob {
         time: "5m",
         on_conflict: "fail",
         free_room_only: true,
+        park: false,
       });
       const ended = daemon.get<WorkloadJson>(workloadPath(workload.id, "/wait"));
       const [socket] = await Promise.race([connected, ended.then(throwEnd)]);

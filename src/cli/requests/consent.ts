@@ -1,30 +1,47 @@
+import type { WorkloadJson } from "../../api/answers.js";
 import { HotdeskError } from "../../client/errors.js";
 import { formatList } from "../../common/format.js";
 import type { OnConflict } from "../../core/index.js";
 import { printable } from "../output/print.js";
 
+type Consent = { may_end: string[]; may_park: string[] };
+
 /**
- * Makes a request. If `replace` would end someone's work, asks the user, and retries with consent to end only the
- * work that was shown. If other work is in the way by then, the user is asked again.
+ * Makes a request. If `replace` would end or park someone's work, asks the user, and retries with consent to only what
+ * was shown. If other work is in the way by then, or has to be ended after all, the user is asked again.
  */
 export async function withConsent<T>(
   { onConflict, yes = false }: { onConflict?: OnConflict; yes?: boolean },
-  attempt: (consent: { yes: boolean } | { may_end: string[] }) => Promise<T>,
+  attempt: (consent: { yes: boolean } | Consent) => Promise<T>,
 ): Promise<T> {
-  let shown: string[] | undefined;
+  let shown: Consent | undefined;
   for (;;) {
     try {
-      return await attempt(shown ? { may_end: shown } : { yes });
+      return await attempt(shown ?? { yes });
     } catch (error) {
-      const { holders = [], recommended_actions = [] } = error instanceof HotdeskError ? error.detail : {};
+      const {
+        holders = [],
+        would_park = [],
+        recommended_actions = [],
+      } = error instanceof HotdeskError ? error.detail : {};
       const wouldHelp =
         onConflict === "replace" && !yes && recommended_actions.some(({ type }) => type === "replace");
       if (!wouldHelp || !process.stdin.isTTY) throw error;
-      const victims = formatList(holders.map(({ kind, name, id }) => `the ${kind} ${name} (${id})`));
-      if (!(await confirm(`${shown ? "What is in the way has changed. " : ""}End ${victims}?`))) throw error;
-      shown = holders.map(({ id }) => id);
+      const toEnd = holders.filter(({ id }) => !would_park.includes(id));
+      const toPark = holders.filter(({ id }) => would_park.includes(id));
+      if (!(await confirm(`${shown ? "What is in the way has changed. " : ""}${questionOf(toEnd, toPark)}`)))
+        throw error;
+      shown = { may_end: toEnd.map(({ id }) => id), may_park: would_park };
     }
   }
+}
+
+function questionOf(toEnd: WorkloadJson[], toPark: WorkloadJson[]): string {
+  const [ended, parked] = [toEnd, toPark].map((victims) =>
+    formatList(victims.map(({ kind, name, id }) => `the ${kind} ${name} (${id})`)),
+  );
+  if (!parked) return `End ${ended}?`;
+  return `${ended ? `End ${ended}, and park` : "Park"} ${parked}, to go on once there is room?`;
 }
 
 async function confirm(question: string): Promise<boolean> {

@@ -12,10 +12,11 @@ import { selfArgv } from "../self.js";
 const START_TIMEOUT_MS = 30_000;
 
 /** Waits for the process to exit, so that a script's next `serve` finds the folder and the port free. */
-export async function shutDown(daemon: Transport, body = {}): Promise<{ pid: number }> {
-  const result = await daemon.post<{ pid: number }>("/shutdown", body);
+export async function shutDown(daemon: Transport, body = {}): Promise<{ pid: number; parked: string[] }> {
+  const result = await daemon.post<{ pid: number; parked?: string[] }>("/shutdown", body);
   await pollUntil(() => !processInfo(result.pid), { timeoutMs: 10_000 });
-  return result;
+  // After an upgrade, this command ends the daemon of the release before.
+  return { parked: [], ...result };
 }
 
 /** Starts a daemon with no gateway, which outlives this command. If two commands race, one daemon remains. */

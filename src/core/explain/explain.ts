@@ -7,6 +7,7 @@ import { capPassedBy } from "../policy/caps.js";
 import { pullOf } from "../policy/containers.js";
 import { lapseOf } from "../policy/deadlines.js";
 import { QueueOrder } from "../policy/order.js";
+import { isFrozen, parksInPlaceOf } from "../policy/parking.js";
 import { planFor } from "../policy/plan.js";
 import { gpuUnverifiable } from "../policy/problems.js";
 import { amountOf, CPU, isCard, MEMORY, type PoolId } from "../state/claim.js";
@@ -16,6 +17,7 @@ import {
   type Holder,
   idOf,
   isHolder,
+  isParkedTask,
   isSuspended,
   isWaiter,
   nameOf,
@@ -24,6 +26,7 @@ import {
   type Waiter,
   type Workload,
 } from "../state/workload.js";
+import { describeParked, hintOfAllJobs, whyNotParked } from "./parking.js";
 import { describeModelSets, describeNeed, describePools, poolLabel, shortOnHost } from "./shortfall.js";
 import { describeStop } from "./stops.js";
 
@@ -50,8 +53,9 @@ export function verdictOf(state: State, waiter: Waiter, nowMs: number): Verdict 
 
 export function explain(state: State, workload: Workload, nowMs: number): Explanation {
   const wait = isWaiter(workload) ? explainWait(state, workload, nowMs) : undefined;
-  if (wait && !workload.stop) return wait;
+  if (wait && !workload.stop && !isParkedTask(workload) && workload.phase.name !== "parking") return wait;
   const message = isHolder(workload) ? explainHolder(state, workload, nowMs) : `${workload.name} has ended.`;
+  if (wait && workload.task) return { ...wait, code: "parked", message: `${message} ${wait.message}` };
   // A model can be asked for again while it is still on its way to sleep.
   if (wait?.code === "behind_waiter") return { ...wait, message: `${message} ${wait.message}` };
   return { code: workload.state, message, hint: "", blockedBy: [] };
@@ -84,7 +88,7 @@ export function explainWait(
 }
 
 /** Returns a message and a hint. */
-function describeVerdict(state: State, waiter: Workload, verdict: Verdict, nowMs: number): [string, string] {
+function describeVerdict(state: State, waiter: Waiter, verdict: Verdict, nowMs: number): [string, string] {
   const { code, blockedBy, untilMs } = verdict;
   const named = blockedBy
     .slice(0, MAX_NAMED)
@@ -99,6 +103,10 @@ function describeVerdict(state: State, waiter: Workload, verdict: Verdict, nowMs
       `${waiter.name} keeps its place, but the command that waits for it is suspended.`,
       "Resume that with `fg`.",
     ];
+  if (code === "restore_deferred" && isFrozen(state, waiter))
+    return ["It cannot be restored while it is frozen, as by Ctrl-Z.", "Continue it with `fg` or SIGCONT."];
+  if (code === "restore_deferred")
+    return [`Its restore was put off, as ${waiter.parked?.retry?.cause}. hotdesk keeps trying.`, ""];
   if (code === "dependency") return [`${waiter.name} starts after ${who}.`, ""];
   if (code === "array_limit")
     return [`${waiter.name} is of an array that runs ${waiter.task?.array?.limit} at a time: ${who}.`, ""];
@@ -134,7 +142,7 @@ function describeVerdict(state: State, waiter: Workload, verdict: Verdict, nowMs
     case "waiting_for_turn": {
       const model = waiter.kind === "job" ? blockedBy.find(({ kind }) => kind === "model") : undefined;
       const sooner = model
-        ? ` (see sharing.${model.lease?.service?.inFlight ? "patience" : "grace"}), or now with \`hotdesk stop ${shellWord(model.name)}\``
+        ? `${waiter.lease ? "" : ` (see sharing.${model.lease?.service?.inFlight ? "patience" : "grace"})`}, or now with \`hotdesk stop ${shellWord(model.name)}\``
         : "";
       return [
         `${facts} It waits for ${who}. That yields ${left ? `in ${left} as things stand` : "in its turn"}${sooner}.`,
@@ -146,8 +154,12 @@ function describeVerdict(state: State, waiter: Workload, verdict: Verdict, nowMs
     case "gpu_lease_conflict": {
       const waits = waiter.queue?.onConflict === "wait" ? "It waits for" : "In the way:";
       const end = left ? `That should end within ${left}` : "No end is known";
-      const [sooner, hint] = waysOut(state, ledger, waiter, verdict);
-      return [`${facts} ${waits} ${who}. ${end}.${sooner}`, hint];
+      const [sooner, hint] = waysOut(state, ledger, waiter, verdict, nowMs);
+      const unparkable = blockedBy.slice(0, MAX_NAMED).map((one) => {
+        const obstacle = isHolder(one) && whyNotParked(state, one, nowMs);
+        return obstacle ? ` ${one.name} cannot be parked, as ${obstacle}.` : "";
+      });
+      return [`${facts} ${waits} ${who}. ${end}.${sooner}${unparkable.join("")}`, hint];
     }
     default: {
       const isGuessed = (pool: PoolId) =>
@@ -170,8 +182,9 @@ function describeVerdict(state: State, waiter: Workload, verdict: Verdict, nowMs
 function waysOut(
   state: State,
   ledger: Ledger,
-  waiter: Workload,
+  waiter: Waiter,
   { blockedBy, pools }: Verdict,
+  nowMs: number,
 ): [string, string] {
   const { task, name } = waiter;
   const others = [...state.holders].filter((one) => one.kind === "job" && !blockedBy.includes(one));
@@ -200,6 +213,7 @@ function waysOut(
   const jobs = others.filter(isOnCard);
   const hints = [
     stop,
+    hintOfAllJobs(state, waiter, nowMs),
     [...blockedBy, ...jobs].some((one) => one.task && isOnCard(one)) &&
       "`gpus.modelRoom` keeps room for models.",
     blockedBy.some(({ kind }) => kind === "job") &&
@@ -213,7 +227,8 @@ function waysOut(
 
 function describeBlocker(state: State, blocker: Workload, nowMs: number): string {
   if (blocker.end && blocker.task?.isKernel) return ", a kernel that may be restarting";
-  if (isSuspended(blocker) && isWaiter(blocker)) return ", which waits to wake";
+  if (blocker.task && blocker.phase.name === "parking") return ", which is being parked";
+  if (isSuspended(blocker) && isWaiter(blocker) && !blocker.task) return ", which waits to wake";
   if (blocker.state !== "running" || !isHolder(blocker)) return `, which is ${blocker.state}`;
   if (blocker.pinned) return ", which is pinned";
   if (blocker.task) return describeEnd(state, blocker, nowMs, ", which ");
@@ -226,6 +241,7 @@ function describeEnd(state: State, holder: Holder, nowMs: number, lead: string):
   if (!lapse) return "";
   const left = formatDuration(lapse.atMs - nowMs);
   if (holder.kind === "job") return `${lead}has ${left} left at most`;
+  if (parksInPlaceOf(state, holder, lapse, nowMs)) return `${lead}is parked in ${left} unless it is used`;
   return `${lead}lapses in ${left}${lapse.reason === "session_idle_timeout" ? " unless it is used" : ", at the end of its lifetime"}`;
 }
 
@@ -240,10 +256,13 @@ function explainHolder(state: State, holder: Holder, nowMs: number): string {
     const limit = untilMs === Infinity || renders ? "" : ` for at most ${formatDuration(untilMs - nowMs)}`;
     return `${name} is stopping ${phase.stop.message}, and waits${limit} for ${renders ? "its render" : inFlight}.`;
   }
-  if (phase.name === "suspending") return `${name} is being put to sleep ${phase.stop.message}.`;
+  if ("suspension" in phase && (holder.task || lease.parking?.isHeld))
+    return describeParked(holder, phase.suspension, nowMs);
+  if (phase.name === "suspending" || phase.name === "parking")
+    return `${name} is being put to sleep ${phase.suspension.message}.`;
   if (phase.name === "suspended")
     return `${name} was put to sleep ${phase.suspension.message}. A request wakes it.`;
-  if (phase.name === "resuming") return `Waking ${name}.`;
+  if (phase.name === "resuming" || phase.name === "unparking") return `Waking ${name}.`;
   if (stop) return `${describeStop(name, stop)} Its lease ends once it is proven gone.`;
   if (holder.task && holder.state === "running") {
     const verb = holder.kind === "reservation" ? "been held" : "run";
@@ -251,7 +270,9 @@ function explainHolder(state: State, holder: Holder, nowMs: number): string {
       lease.idle?.wantedSinceMs === undefined
         ? ""
         : " Its room is wanted, so `sessions.idleWhenWanted` applies.";
-    return `${name} has ${verb} for ${formatDuration(nowMs - lease.grantedAtMs)}${describeEnd(state, holder, nowMs, ", and ")}.${wanted}`;
+    const obstacle = whyNotParked(state, holder, nowMs);
+    const ranMs = nowMs - lease.grantedAtMs - (lease.parking?.totalMs ?? 0);
+    return `${name} has ${verb} for ${formatDuration(ranMs)}${describeEnd(state, holder, nowMs, ", and ")}.${wanted}${obstacle ? ` It cannot be parked, as ${obstacle}.` : ""}`;
   }
   if (lease.service?.inFlight) return `${name} has ${inFlight} in hand.`;
   if (lease.service)

@@ -12,16 +12,16 @@ import { resourceRequestOf } from "../policy/resource-request.js";
 import { amountOf, CPU, isCard, MEMORY, type PoolId, SHARED_MEMORY } from "../state/claim.js";
 import { labelOf } from "../state/hardware.js";
 import type { State } from "../state/state.js";
-import { isHolder, isSuspended, isTask, type Workload } from "../state/workload.js";
+import { isHolder, isParkedTask, isSuspended, isTask, type Workload } from "../state/workload.js";
 
 /** The host's pools that have less free than a task claims. */
-export function shortOnHost(ledger: Ledger, { task, claim }: Workload): PoolId[] {
+export function shortOnHost(ledger: Ledger, { task, claim, lease }: Workload): PoolId[] {
   const isShort = (pool: PoolId) => {
     const account = ledger.get(pool);
     const claimed = pool === CPU ? claim.centiCpus : (claim.memoryMib ?? 0);
     return account && claimed > 0 && freeOf(account) < claimed;
   };
-  return task ? [MEMORY, CPU].filter(isShort) : [];
+  return task ? [MEMORY, CPU].filter((pool) => isShort(pool) && !amountOf(lease?.portions ?? [], pool)) : [];
 }
 
 export const describeModelSets = (state: State, { task, name }: Workload): string =>
@@ -31,6 +31,8 @@ export const describeModelSets = (state: State, { task, name }: Workload): strin
 
 export function describeNeed(state: State, ledger: Ledger, waiter: Workload): string {
   const { claim, name } = waiter;
+  if (isParkedTask(waiter))
+    return `It needs its room on ${poolLabel(state, waiter.lease.devices[0] ?? "")} back.`;
   const onHost = claim.gpus === 0 || state.devices.every(({ unified }) => unified);
   if (onHost && typeof claim.vram === "number") {
     return `${name} needs ${formatMib(claim.vram + (claim.memoryMib ?? 0))} of host memory.`;

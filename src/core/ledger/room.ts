@@ -1,9 +1,9 @@
 /** The room that a waiter would find on each pool, assuming that certain holders had gone. */
 
-import { isCard, type PoolId, type Portion } from "../state/claim.js";
+import { CPU, isCard, MEMORY, type PoolId, type Portion } from "../state/claim.js";
 import { NOISE_MIB } from "../state/hardware.js";
 import type { Hold } from "../state/state.js";
-import { type Holder, isMakingRoom, isTask } from "../state/workload.js";
+import { type Holder, isMakingRoom, isParkedTask, isTask } from "../state/workload.js";
 import { type Ledger, NO_FOREIGN_USE, type PoolAccount } from "./ledger.js";
 
 export interface Room {
@@ -24,6 +24,8 @@ export const asTasksSee = (room: Room): Room =>
 
 export interface Assumption {
   gone: Pick<ReadonlySet<Holder>, "has">;
+  /** Those among `gone` that are only parked, and so keep their host memory. */
+  parked?: ReadonlySet<Holder> | undefined;
   /** Doubtful and awaited memory has come back. */
   settled: boolean;
   /** Whether this holder, like a pinned one, leaves a card fit to be granted whole. */
@@ -74,6 +76,10 @@ export const emptyRooms =
 
 const NO_LEASES: PoolAccount["leases"] = new Map();
 
+/** A parked job blocks at its next CUDA call, and so gives up its CPUs. A parked session goes on using them. */
+export const keepsWhileParked = ({ kind }: Holder, pool: PoolId): boolean =>
+  pool === MEMORY || (pool === CPU && kind === "session");
+
 function holdsWhole({ lease }: Holder, pool: PoolId): boolean {
   for (const portion of lease.portions) if (portion.whole && portion.pool === pool) return true;
   return false;
@@ -83,7 +89,7 @@ type Held = Pick<Portion, "amount" | "whole"> & { ofTask: boolean };
 
 function roomOn(
   account: PoolAccount,
-  { gone, settled, tolerates, belongsBeside }: Assumption,
+  { gone, parked, settled, tolerates, belongsBeside }: Assumption,
   held: Held[],
 ): Room {
   const { pool, capacity, modelRoom } = account;
@@ -103,9 +109,11 @@ function roomOn(
     // A task's whole card stops short of the models' room.
     (isApart ? ofTasks : all).whole ||= whole;
   };
+  const isOnlyParked = (holder: Holder) =>
+    parked?.has(holder) || (isParkedTask(holder) && isMakingRoom(holder));
   let vacant = isClear;
   account.leases.forEach((amount, holder) => {
-    if (gone.has(holder)) return;
+    if (gone.has(holder) && !(keepsWhileParked(holder, pool) && isOnlyParked(holder))) return;
     vacant &&= (holder.pinned && !holder.stop) || tolerates?.(holder) === true;
     count(amount, holdsWhole(holder, pool) && !belongsBeside?.(holder), isTask(holder));
   });

@@ -9,10 +9,13 @@ import { capProblem, hostShareProblem } from "./caps.js";
 import { runtimeFaultOf } from "./containers.js";
 import type { Claimant } from "./demand.js";
 import { launchBudgetProblem } from "./launch-budget.js";
+import { heldProblem } from "./parking.js";
 import { pausedProblem, SHUTTING_DOWN } from "./problems.js";
 import { type RequestOptions, type ResourceRequest, resourceRequestOf } from "./resource-request.js";
 
-export interface Applicant extends Claimant, Partial<Pick<Workload, "owner" | "project" | "exclusions">> {
+export interface Applicant
+  extends Claimant,
+    Partial<Pick<Workload, "owner" | "project" | "exclusions" | "phase">> {
   task?: Pick<Task, "needs" | "container" | "parent" | "adopted"> | undefined;
 }
 
@@ -56,17 +59,24 @@ export const quickRefusalOf = (
 export const isTemporary = (state: State, { code }: Problem): boolean =>
   code === "gpu_unverifiable" ? !hasLastingFault(state) : TEMPORARY.includes(code);
 
-const TEMPORARY: ProblemCode[] = ["paused", "out_of_resources", "runtime_unavailable"];
+const TEMPORARY: ProblemCode[] = ["paused", "parked", "out_of_resources", "runtime_unavailable"];
 
-/** An adopted process runs already, so neither a pause nor a shortage of descriptors keeps it off the ledger. */
+const hasLease = ({ phase }: Applicant): boolean => phase !== undefined && "lease" in phase;
+
+/**
+ * An adopted process runs already, so neither a pause nor a shortage of descriptors keeps it off the ledger. A parked
+ * task returns during a shutdown too, as nothing could bring it back afterwards.
+ */
 export function machineProblems(state: State, applicant: Applicant, nowMs: number): Problem[] {
   const model = modelOf(state, applicant);
   const isAdopted = applicant.task?.adopted;
+  const isParkedTask = applicant.task !== undefined && hasLease(applicant);
   return [
-    state.shuttingDown && SHUTTING_DOWN,
+    state.shuttingDown && !isParkedTask && SHUTTING_DOWN,
     !(isAdopted && state.machineFault?.code === "out_of_resources") && state.machineFault,
     pauseOf(state) && !isAdopted && pausedProblem(state, [], nowMs),
     model && launchBudgetProblem(model, nowMs),
+    heldProblem(model?.holder),
     runtimeFaultOf(state, applicant),
   ].filter((problem) => !!problem);
 }
@@ -74,7 +84,7 @@ export function machineProblems(state: State, applicant: Applicant, nowMs: numbe
 /** The limits that a task can never keep to, beside the leases that it was started from, which will outlast it. */
 function limitProblems(state: State, ledger: Ledger, applicant: Applicant): Problem[] {
   const { task, kind, name, claim, owner = null, project = null } = applicant;
-  if (!task || task.adopted || !state.host) return [];
+  if (!task || task.adopted || !state.host || hasLease(applicant)) return [];
   const ancestors = ancestorsOf(state, task);
   const subject = { kind, name, claim, owner, project };
   return [capProblem(state, subject, ancestors), hostShareProblem(state, ledger, subject, ancestors)].filter(

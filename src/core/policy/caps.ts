@@ -8,7 +8,7 @@ import { CPU, MEMORY } from "../state/claim.js";
 import { selects } from "../state/selectors.js";
 import type { Caps } from "../state/settings.js";
 import { managedDevices, nameableDevices, type State } from "../state/state.js";
-import type { Holder, Workload } from "../state/workload.js";
+import { type Holder, isSuspended, type Workload } from "../state/workload.js";
 
 type CapSubject = Pick<Workload, "kind" | "claim" | "owner"> & Partial<Pick<Workload, "lease">>;
 
@@ -61,10 +61,14 @@ export function capPassedBy(
   const { owner } = asking;
   const caps = owner === null ? undefined : (state.settings.capsFor.get(owner) ?? state.settings.caps);
   if (!caps || Math.min(caps.gpus, caps.vramMib, caps.sessions) === Infinity) return undefined;
-  const wanted = weightOf(state, asking);
-  const own = [...held].flatMap((workload) =>
-    workload.owner === owner ? { workload, weight: weightOf(state, workload) } : [],
-  );
+  const wanted = { ...weightOf(state, asking), ...(asking.lease && { sessions: 0 }) };
+  // A parked workload keeps its place under the caps only while it waits to return, and only against new work.
+  const isOffCards = (other: Workload) => isSuspended(other) && (!other.queue || asking.lease !== undefined);
+  const own = [...held].flatMap((workload) => {
+    if (workload.owner !== owner || workload === asking) return [];
+    const weight = weightOf(state, workload);
+    return { workload, weight: isOffCards(workload) ? { ...weight, gpus: 0, vramMib: 0 } : weight };
+  });
   for (const key of KEYS) {
     const beside = own.filter(({ weight }) => weight[key] > 0);
     if (wanted[key] > 0 && wanted[key] + sum(beside, ({ weight }) => weight[key]) > caps[key] + 1e-9)

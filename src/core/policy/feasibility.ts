@@ -2,10 +2,10 @@
 
 import type { Ledger } from "../ledger/ledger.js";
 import { type Options, place, placeTogether } from "../ledger/placement.js";
-import { type Assumption, roomsOf } from "../ledger/room.js";
+import { type Assumption, type Rooms, roomsOf } from "../ledger/room.js";
 import { isCard, type PoolId, type Portion } from "../state/claim.js";
 import type { Hold, State } from "../state/state.js";
-import { type Holder, isSuspended, type Waiter, type Workload } from "../state/workload.js";
+import { type Holder, isParkedTask, isSuspended, type Waiter, type Workload } from "../state/workload.js";
 import { awakeModelsIn, mayRunTogether, mayStartBeside } from "./model-sets.js";
 import type { ResourceRequest } from "./resource-request.js";
 
@@ -53,16 +53,18 @@ export class Feasibility {
     if (!this.rivals.every((rival) => assumption.gone.has(rival))) return undefined;
     if (holds.some(({ waiter }) => this.isRival(waiter))) return undefined;
     if (!this.keepsToModelSets(holds, assumption.gone)) return undefined;
-    const rooms = roomsOf(this.ledger, holds, {
-      settled: assumption.settled,
-      gone:
-        this.resuming.length > 0
-          ? { has: (holder) => assumption.gone.has(holder) || this.resuming.includes(holder) }
-          : assumption.gone,
+    return placeTogether(claims, this.rooms(holds, assumption), placer);
+  }
+
+  rooms(holds: readonly Hold[], { settled, gone, parked }: Assumption): Rooms {
+    const { waiter, resuming } = this;
+    return roomsOf(this.ledger, holds, {
+      settled,
+      gone: resuming.length > 0 ? { has: (holder) => gone.has(holder) || resuming.includes(holder) } : gone,
+      parked: isParkedTask(waiter) ? new Set([waiter, ...(parked ?? [])]) : parked,
       tolerates: this.tolerates,
       belongsBeside: this.belongsBeside,
     });
-    return placeTogether(claims, rooms, placer);
   }
 
   /** If the request lacks only room on any one card: for each card, the claim cut down to that card alone. */

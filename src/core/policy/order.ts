@@ -8,6 +8,7 @@ import { liveWorkload, restartHoldFor, type State } from "../state/state.js";
 import type { Task } from "../state/task.js";
 import {
   type Holder,
+  isParkedTask,
   isPersonal,
   type Verdict,
   verdictFor,
@@ -17,6 +18,7 @@ import {
 import { quickRefusalOf } from "./admission.js";
 import { capPassedBy, passesHostShare } from "./caps.js";
 import { pullOf } from "./containers.js";
+import { isFrozen } from "./parking.js";
 
 /** Waiting this long, while no work like it runs in its project, raises a waiter's priority by one. */
 const AGEING_MS = 60 * 60_000;
@@ -54,6 +56,22 @@ const arePeers = (a: Waiter, b: Waiter): boolean =>
 function compare(a: number[], b: number[]): number {
   for (let at = 0; at < a.length; at++) if (a[at] !== b[at]) return (a[at] ?? 0) - (b[at] ?? 0);
   return 0;
+}
+
+/** Moves each parked task ahead of the queued jobs of its priority, however long those have waited. */
+function parkedFirst(waiters: Waiter[]): Waiter[] {
+  for (const parked of waiters.filter(isParkedTask) as Waiter[]) {
+    const from = waiters.indexOf(parked);
+    const to = waiters.findIndex(
+      ({ kind, lease, priority, queue, task }) =>
+        kind === "job" &&
+        !lease &&
+        priority <= parked.priority &&
+        !(queue.committed || queue.onConflict === "replace" || task?.adopted),
+    );
+    if (to >= 0 && to < from) waiters.splice(to, 0, ...waiters.splice(from, 1));
+  }
+  return waiters;
 }
 
 export class QueueOrder {
@@ -96,7 +114,7 @@ export class QueueOrder {
       if (!peers || !arePeers(peers.first, waiter)) peers = this.peersOf(waiter);
       return { waiter, rank: this.rankOf(waiter, peers) };
     });
-    return ranked.sort((a, b) => compare(a.rank, b.rank)).map(({ waiter }) => waiter);
+    return parkedFirst(ranked.sort((a, b) => compare(a.rank, b.rank)).map(({ waiter }) => waiter));
   }
 
   private peersOf(first: Waiter): RankGroup {
@@ -146,6 +164,7 @@ export class QueueOrder {
       const jobs = state.dependencies.pendingFor(waiter, 10).flatMap((id) => liveWorkload(state, id) ?? []);
       return verdictFor("dependency", jobs);
     }
+    if (waiter.lease) return this.barOfParked(waiter);
     if (waiter.isClientStopped) return verdictFor("suspended");
     if (startOf(state, waiter) > nowMs)
       return { ...verdictFor("start_time"), untilMs: startOf(state, waiter) };
@@ -161,8 +180,20 @@ export class QueueOrder {
     return passed && verdictFor("user_limit", passed.beside);
   }
 
+  /** A parked task still has its place in its array, and its share of the host. */
+  private barOfParked(waiter: Waiter): Verdict | undefined {
+    const { state, ledger, nowMs } = this;
+    const retry = waiter.parked?.retry;
+    const problem = quickRefusalOf(state, ledger, waiter, nowMs);
+    if (problem) return { ...verdictFor("barred"), problem };
+    if (isFrozen(state, waiter)) return verdictFor("restore_deferred");
+    if (retry && retry.atMs > nowMs) return { ...verdictFor("restore_deferred"), untilMs: retry.atMs };
+    const passed = capPassedBy(state, waiter);
+    return passed && verdictFor("user_limit", passed.beside);
+  }
+
   private jobsOf(project: string | null): Holder[] {
-    return this.tasks.get(project)?.filter(({ kind }) => kind === "job") ?? [];
+    return this.tasks.get(project)?.filter(({ kind, parked }) => kind === "job" && !parked) ?? [];
   }
 }
 

@@ -9,8 +9,10 @@ import { ancestorsOf, type Hold, restartHoldFor, type State } from "../state/sta
 import {
   type ConflictProblem,
   type Holder,
+  isParkedTask,
   isRevocable,
   isSuspended,
+  isTask,
   nameOf,
   type QueueEntry,
   type Verdict,
@@ -54,15 +56,21 @@ export function planFor(context: PlanContext, waiter: Waiter): Plan {
   return isBetter ? afresh : plan;
 }
 
-/** The holders that a `replace` by this waiter would end, given full consent. `undefined` if that makes no room. */
-export function victimsOfReplace(state: State, waiter: Waiter, nowMs: number): Holder[] | undefined {
+/** The holders that a `replace` by this waiter would evict, given full consent. `undefined` if that makes no room. */
+export function victimsOfReplace(
+  state: State,
+  waiter: Waiter,
+  nowMs: number,
+): { victims: Holder[]; toPark: Holder[] } | undefined {
   const queue: QueueEntry = { ...waiter.queue, onConflict: "replace", mayReplaceJobs: true };
   // Only an admin's `replace` goes ahead of the waiters that room is held for.
   const holds =
     queue.limitedTo === undefined ? [] : state.round.holds.filter((hold) => hold.waiter !== waiter);
   const replacing = new Workload(waiter, { name: "queued", queue }) as Waiter;
   const plan = planFor({ state, ledger: ledgerOf(state), holds, nowMs }, replacing);
-  return plan.action === "evict" ? plan.hold.after : undefined;
+  return plan.action === "evict"
+    ? { victims: plan.hold.after, toPark: plan.toSuspend.filter(isTask) }
+    : undefined;
 }
 
 function planWith(context: PlanContext, waiter: Waiter, relaunches: boolean): Plan {
@@ -103,7 +111,9 @@ class RoomSearch {
     this.ancestors = ancestorsOf(state, waiter.task);
     const ownHold = restartHoldFor(state, waiter);
     // A hold that waits for the lease which this waiter was started from waits, in effect, for this waiter.
-    const waitsForUs = (hold: Hold) => hold.after.some((one) => this.ancestors.includes(one));
+    // So does one that waits for the host memory of this parked task, which has to return before it can end.
+    const waitsForUs = ({ after }: Hold) =>
+      after.some((one) => this.ancestors.includes(one) || (one === waiter && isParkedTask(one)));
     this.holds = holds.filter(
       (hold) => hold !== ownHold && !mayBorrow(waiter, hold, nowMs) && !waitsForUs(hold),
     );
@@ -132,13 +142,14 @@ class RoomSearch {
     return this.deadlock() ?? this.findObstacle();
   }
 
-  private evict({ candidates, portions, victims }: Eviction): Plan {
+  private evict(eviction: Eviction): Plan {
+    const { candidates, portions, victims } = eviction;
     return {
       action: "evict",
       hold: this.hold("making", portions, victims),
       verdict: verdictFor("making_room", [...victims, ...this.victims.leaving], this.request.pools),
       quick: candidates.every(({ idle }) => idle),
-      toSuspend: this.victims.toSuspend(victims),
+      toSuspend: this.victims.toSuspend(eviction, this.holds),
     };
   }
 
@@ -157,13 +168,13 @@ class RoomSearch {
     const { victims, ancestors, waiter } = this;
     const [parent] = ancestors;
     if (!parent) return undefined;
-    const others = victims.candidates.filter(({ holder }) => !ancestors.includes(holder));
-    if (victims.cheapest(others, []) || !victims.cheapest(victims.candidates, [])) return undefined;
+    const isOther = ({ holder }: Candidate) => !ancestors.includes(holder);
+    if (victims.cheapestOf(isOther, []) || !victims.cheapestOf(() => true, [])) return undefined;
     const problem: ConflictProblem = {
       code: "gpu_lease_conflict",
       message: `${waiter.name} needs a lease of its own, and there is no room for one beside ${nameOf(parent)}, which it was started from.`,
       hint: "To run in that lease, ask for no more than it has, with no --time, --at, --after, --needs or --retries. Or use `hotdesk submit`.",
-      conflict: { requested: waiter, holders: [parent], replaceable: false },
+      conflict: { requested: waiter, holders: [parent], replaceable: false, toPark: [] },
     };
     return { action: "refuse", problem };
   }
@@ -171,24 +182,27 @@ class RoomSearch {
   /** Finds what is in the way, from the mildest cause to the worst. */
   private findObstacle(): Plan {
     const { holds, victims } = this;
-    const willYield = victims.candidates.filter(yieldsEver);
-    const yielding = victims.cheapest(willYield, holds);
+    const yielding = victims.cheapestOf(yieldsEver, holds);
     if (yielding && this.waiter.queue.onConflict === "spare")
       return this.wait("gpu_lease_conflict", yielding.victims);
     if (yielding) return this.waitWithHold(yielding, "yielding");
-    if (holds.length > 0 && victims.cheapest(willYield, [])) {
+    const butForHolds = holds.length > 0 ? victims.cheapestOf(yieldsEver, []) : undefined;
+    if (butForHolds) {
       const ahead = holds.filter(
         ({ waiter, portions }) =>
           this.feasibility.isRival(waiter) || portions.some(({ pool }) => this.request.pools.includes(pool)),
       );
       // A hold on other pools can be in the way too, through the models that it needs or may not run beside.
       const waiters = (ahead.length > 0 ? ahead : holds).map(({ waiter }) => waiter);
-      return this.wait("behind_waiter", waiters);
+      const verdict = verdictFor("behind_waiter", waiters, this.request.pools);
+      if (!isParkedTask(this.waiter)) return { action: "wait", verdict };
+      // A parked task cannot go elsewhere, so queued jobs must not take what the waiters ahead leave of its card.
+      const after = [...butForHolds.victims, ...ahead.flatMap((hold) => hold.after)];
+      return { action: "wait", verdict, hold: this.hold("yielding", butForHolds.portions, after) };
     }
-    const willEnd = victims.candidates.filter(({ endsAtMs }) => endsAtMs !== null);
-    const ending = victims.cheapest(willEnd, holds);
+    const ending = victims.cheapestOf(({ endsAtMs }) => endsAtMs !== null, holds);
     if (ending) return this.waitWithHold(ending, "ending");
-    const byForce = victims.cheapest(victims.candidates, []);
+    const byForce = victims.cheapestOf(() => true, []);
     return byForce
       ? this.wait("gpu_lease_conflict", unyielding(byForce.candidates))
       : this.wait("foreign_use", []);

@@ -1,19 +1,20 @@
 /** Everything that has to be granted together for one waiter: its own claim, and the models that it needs. */
 
-import { formatList } from "../../common/format.js";
+import { formatList, formatMib } from "../../common/format.js";
 import type { Problem } from "../../common/problem.js";
 import type { Ledger } from "../ledger/ledger.js";
 import { type Part, place, placeTogether } from "../ledger/placement.js";
-import { emptyRooms } from "../ledger/room.js";
-import { amountOf, MEMORY } from "../state/claim.js";
+import { emptyRooms, keepsWhileParked } from "../ledger/room.js";
+import { amountOf, isCard, MEMORY } from "../state/claim.js";
 import { countedOn, type Suspension } from "../state/lease.js";
 import { exclusionsOf, type Model, modelFieldsOf } from "../state/model.js";
-import { modelOf, type State } from "../state/state.js";
+import { modelOf, pauseOf, type State } from "../state/state.js";
 import type { Task } from "../state/task.js";
-import { type Holder, isTask, isUp } from "../state/workload.js";
+import { type Holder, isParkedTask, isTask, isUp, Workload } from "../state/workload.js";
 import { type Claimant, type Demand, demandOf, poolsOf, type Resolution } from "./demand.js";
 import { launchBudgetProblem } from "./launch-budget.js";
-import { gpuUnverifiable, noLongerConfigured } from "./problems.js";
+import { heldProblem, mibToRestore } from "./parking.js";
+import { gpuUnverifiable, noLongerConfigured, pausedProblem, SHUTTING_DOWN } from "./problems.js";
 
 export interface ResourceRequest {
   /** The demand with no `model` is the waiter's own. */
@@ -33,22 +34,47 @@ export interface RequestOptions {
   relaunches?: boolean;
 }
 
+type Requester = Claimant & { exclusions?: string[]; task?: Pick<Task, "needs"> | undefined };
+type RequestOrProblem = { request: ResourceRequest } | { problem: Problem };
+
+const isParked = (claimant: Claimant): claimant is Holder =>
+  claimant instanceof Workload && isParkedTask(claimant);
+
 export function resourceRequestOf(
   state: State,
   ledger: Ledger,
-  requester: Claimant & { exclusions?: string[]; task?: Pick<Task, "needs"> | undefined },
+  requester: Requester,
+  options: RequestOptions,
+  nowMs: number,
+): RequestOrProblem {
+  const found = requestWith(requester.task?.needs ?? [], state, ledger, requester, options, nowMs);
+  // A running job would go on without a model that can no longer be loaded, so a parked one returns without it.
+  return "problem" in found && isParked(requester)
+    ? requestWith([], state, ledger, requester, options, nowMs)
+    : found;
+}
+
+function requestWith(
+  needs: string[],
+  state: State,
+  ledger: Ledger,
+  requester: Requester,
   { forced = false, relaunches = false }: RequestOptions,
   nowMs: number,
-): { request: ResourceRequest } | { problem: Problem } {
+): RequestOrProblem {
   const demandFor = (claimant: Claimant): Resolution => {
-    const holder = modelOf(state, claimant)?.holder;
-    return holder?.phase.name === "suspended" && !relaunches
-      ? demandToResume(state, ledger, holder, holder.phase.suspension)
-      : demandOf(state, ledger, claimant, forced, nowMs);
+    const ofModel = relaunches ? undefined : modelOf(state, claimant)?.holder;
+    const holder = isParked(claimant) ? claimant : ofModel;
+    if (holder?.phase.name !== "suspended") return demandOf(state, ledger, claimant, forced, nowMs);
+    const { suspension } = holder.phase;
+    if (!suspension.before.every(({ pool }) => ledger.has(pool)))
+      return { problem: gpuUnverifiable(state, holder) };
+    return suspension.parked
+      ? demandToUnpark(state, ledger, holder, suspension, nowMs)
+      : demandToWake(ledger, holder, suspension);
   };
   const own = demandFor(requester);
   if ("problem" in own) return own;
-  const needs = requester.task?.needs ?? [];
   const needed: { model: Model; demand: Demand }[] = [];
   for (const name of needs) {
     const model = state.models.get(name);
@@ -68,7 +94,10 @@ export function resourceRequestOf(
   }
 
   const missing = needed.filter(({ model }) => relaunches || !isUp(model.holder));
-  const problem = missing.map(({ model }) => launchBudgetProblem(model, nowMs)).find(Boolean);
+  if (state.shuttingDown && missing.length > 0) return { problem: SHUTTING_DOWN };
+  const problem = missing
+    .map(({ model }) => launchBudgetProblem(model, nowMs) ?? heldProblem(model.holder))
+    .find(Boolean);
   if (problem) return { problem };
   // A model with no size has to be measured, alone, before anything can be placed beside it.
   const unsized = missing.find(({ demand }) => demand.source === "unknown");
@@ -86,9 +115,8 @@ export function resourceRequestOf(
   return { request };
 }
 
-/** The room that a suspended workload had, on the same cards. Its copy in host memory stays until it runs again. */
-function demandToResume(state: State, ledger: Ledger, holder: Holder, { before }: Suspension): Resolution {
-  if (!before.every(({ pool }) => ledger.has(pool))) return { problem: gpuUnverifiable(state, holder) };
+/** The room that a sleeping model had, on the same cards. Its copy in host memory stays until it runs again. */
+function demandToWake(ledger: Ledger, holder: Holder, { before }: Suspension): Resolution {
   const parts = before.flatMap(({ pool, amount, whole, usedMib }): Part | [] => {
     if (pool === MEMORY) return [];
     // The workload may have grown while it was suspended.
@@ -103,6 +131,38 @@ function demandToResume(state: State, ledger: Ledger, holder: Holder, { before }
     return { pools: [pool], share: Math.max(nowMib, needMib) };
   });
   const memoryMib = amountOf(holder.lease.portions, MEMORY);
+  if (memoryMib > 0) parts.push({ pools: [MEMORY], share: memoryMib });
+  return { demand: { options: [parts], unified: [], source: "measured", resumes: holder } };
+}
+
+/** The room that a parked workload had, on the same card, and never less than its restore will take. */
+function demandToUnpark(
+  state: State,
+  ledger: Ledger,
+  holder: Holder,
+  { before }: Suspension,
+  nowMs: number,
+): Resolution {
+  const { name, task, lease } = holder;
+  const [card = ""] = lease.devices;
+  if (pauseOf(state, card)) return { problem: pausedProblem(state, [card], nowMs) };
+  const { capacity = 0, foreign = 0, modelRoom = 0 } = ledger.get(card) ?? {};
+  // A process that it has started meanwhile needs its room too.
+  const usedMib = mibToRestore(state, holder) + (lease.measured.get(card) ?? 0);
+  // A workload that had filled the card's headroom can only return to that.
+  const leastMib = usedMib > capacity - foreign ? usedMib - state.settings.headroomMib : usedMib;
+  if (leastMib > capacity) {
+    const message = `${name} needs ${formatMib(usedMib)} with what it has started while parked, which is more than its card has.`;
+    return { problem: { code: "never_fits", message, hint: "End one of its processes." } };
+  }
+  const parts = before.flatMap(({ pool, amount, whole }): Part | [] => {
+    if (!isCard(pool)) return keepsWhileParked(holder, pool) ? [] : { pools: [pool], share: amount };
+    const mib = Math.max(whole ? 1 : Math.min(amount, capacity), leastMib);
+    // A task that had overrun the room for models could otherwise never return.
+    const isTask = task !== undefined && mib <= capacity - modelRoom;
+    return { pools: [pool], share: whole ? "whole" : mib, leastMib: mib, isTask };
+  });
+  const memoryMib = task ? 0 : amountOf(lease.portions, MEMORY);
   if (memoryMib > 0) parts.push({ pools: [MEMORY], share: memoryMib });
   return { demand: { options: [parts], unified: [], source: "measured", resumes: holder } };
 }

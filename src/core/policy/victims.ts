@@ -4,15 +4,16 @@
  */
 
 import { sum } from "../../common/numbers.js";
-import { freeOf, leasedOf, type PoolAccount } from "../ledger/ledger.js";
+import { freeOf, leasedOf, ledgerOf, type PoolAccount } from "../ledger/ledger.js";
 import { type Options, place } from "../ledger/placement.js";
 import type { Assumption } from "../ledger/room.js";
-import { amountOf, isCard, type Portion } from "../state/claim.js";
+import { amountOf, isCard, MEMORY, type Portion } from "../state/claim.js";
 import { type Hold, jobsNeeding, modelOf, type State } from "../state/state.js";
 import { ownerKey } from "../state/task.js";
 import { type Holder, idOf, isMakingRoom, isSettling, isTask, type QueueEntry } from "../state/workload.js";
 import { cheapestSet } from "./cheapest-set.js";
 import type { Feasibility } from "./feasibility.js";
+import { copyMibOf, copyObstacleOf, parkObstacleOf, processesOf } from "./parking.js";
 import { type Candidate, candidateOf, yieldsEver, yieldsNow } from "./yielding.js";
 
 export interface Eviction {
@@ -49,9 +50,10 @@ export class VictimSearch {
       nearby.push(...jobs.filter((job) => !nearby.includes(job)));
     }
     this.leaving = nearby.filter(isMakingRoom);
+    const contest = { state, ledger, waiter, nowMs };
     this.candidates = nearby
       .filter((holder) => !isMakingRoom(holder))
-      .map((holder) => candidateOf(state, holder, waiter, nowMs));
+      .map((holder) => candidateOf(contest, holder));
   }
 
   /** The cheapest eviction that the waiter may have now. */
@@ -66,15 +68,63 @@ export class VictimSearch {
   }
 
   /** The victims that need only be suspended, as the waiter can run beside what they would keep. */
-  toSuspend(victims: Holder[]): Holder[] {
+  toSuspend({ candidates, victims }: Eviction, holds: readonly Hold[]): Holder[] {
     const { state, rivals, wantsCardsBare } = this.feasibility;
-    return victims.filter(
-      (victim) => !wantsCardsBare && !rivals.includes(victim) && canSuspend(state, victim),
+    const parked = this.onlyParkable(candidates);
+    for (const { holder, ifNotParked } of candidates)
+      if (ifNotParked && !parked.has(holder) && this.canPark(candidates, new Set([...parked, holder]), holds))
+        parked.add(holder);
+    // A model that sleeps by itself leaves some of its memory on the card, and a parked one none.
+    const leavesRoom = (model: Holder) => !wantsCardsBare || modelOf(state, model)?.spec.sleep === "park";
+    return victims.filter((victim) =>
+      victim.task
+        ? parked.has(victim)
+        : leavesRoom(victim) && !rivals.includes(victim) && canSuspend(state, victim, this.nowMs),
     );
   }
 
   /** The cheapest set of `among` that makes room and leaves `holds` intact, whether or not it may be evicted. */
-  cheapest(among: readonly Candidate[], holds: readonly Hold[]): Eviction | undefined {
+  private cheapest(among: readonly Candidate[], holds: readonly Hold[]): Eviction | undefined {
+    const eviction = this.cheapestBeforeCopies(among, holds);
+    const parked = this.onlyParkable(eviction?.candidates ?? []);
+    if (!eviction || parked.size === 0 || this.canPark(eviction.candidates, parked, holds)) return eviction;
+    // Each copy fits the host, but not all of them. The search goes on without the costliest.
+    const [costliest] = parked;
+    return this.cheapest(
+      among.filter(({ holder }) => holder !== costliest),
+      holds,
+    );
+  }
+
+  /** The cheapest set of the candidates that `picks`: by parking if that is enough, and else by ending them. */
+  cheapestOf(picks: (candidate: Candidate) => boolean, holds: readonly Hold[]): Eviction | undefined {
+    const { candidates } = this;
+    const eviction = this.cheapest(candidates.filter(picks), holds);
+    if (eviction || !candidates.some(({ ifNotParked }) => ifNotParked)) return eviction;
+    return this.cheapest(candidates.map((one) => one.ifNotParked ?? one).filter(picks), holds);
+  }
+
+  /** The candidates that the waiter may have parked, but not ended. */
+  private onlyParkable(candidates: readonly Candidate[]): Set<Holder> {
+    const parked = new Set<Holder>();
+    for (const { holder, ifNotParked } of candidates)
+      if (ifNotParked && !this.mayEvict(ifNotParked)) parked.add(holder);
+    return parked;
+  }
+
+  /** Whether the host has room for the copies of `parked` now, and for the waiter beside them afterwards. */
+  private canPark(candidates: readonly Candidate[], parked: Set<Holder>, holds: readonly Hold[]): boolean {
+    const { feasibility } = this;
+    const { state, ledger } = feasibility;
+    const copiesMib = sum(parked, (holder) => copyMibOf(processesOf(state, holder)));
+    const assumption = { ...this.without(candidates), parked };
+    const placed = feasibility.place(place, holds, assumption);
+    if (!placed || copyObstacleOf(state, ledger, copiesMib)) return false;
+    const ownMib = sum(placed, (portions) => amountOf(portions, MEMORY));
+    return ownMib + copiesMib <= (feasibility.rooms(holds, assumption)(MEMORY)?.free ?? 0);
+  }
+
+  private cheapestBeforeCopies(among: readonly Candidate[], holds: readonly Hold[]): Eviction | undefined {
     const { feasibility } = this;
     const placeWithout = (candidates: readonly Candidate[], claims?: Options[]) =>
       feasibility.place(place, holds, this.without(candidates), claims);
@@ -98,7 +148,7 @@ export class VictimSearch {
     const { state, waiter, request } = this.feasibility;
     const { holder, idle } = candidate;
     const { onConflict } = waiter.queue;
-    if (waiter.task?.freeRoomOnly) return false;
+    if (waiter.task?.freeRoomOnly || state.shuttingDown) return false;
     if (onConflict === "spare") {
       // Preloaded models that no one has used yet step aside, and come back, so that another can be measured.
       const isUnusedPreload =
@@ -106,7 +156,8 @@ export class VictimSearch {
       const isToBeMeasured = request.demands.some(({ demand }) => demand.source === "unknown");
       return isToBeMeasured && isUnusedPreload && !holder.lease.unsized && idle && yieldsEver(candidate);
     }
-    if (onConflict === "replace") return yieldsNow(candidate, this.nowMs) || mayReplace(waiter.queue, holder);
+    if (onConflict === "replace")
+      return yieldsNow(candidate, this.nowMs) || mayReplace(waiter.queue, candidate);
     return yieldsNow(candidate, this.nowMs) && (idle || onConflict === "wait");
   }
 
@@ -117,20 +168,27 @@ export class VictimSearch {
       const model = this.feasibility.state.models.get(name)?.holder;
       if (model && !model.stop && !jobs.every((job) => gone.has(job))) gone.delete(model);
     }
-    return { gone, settled: true };
+    const parks = candidates.some(({ ifNotParked }) => ifNotParked);
+    return { gone, settled: true, parked: parks ? this.onlyParkable(candidates) : undefined };
   }
 }
 
 /** A model with no card of its own would free nothing by sleeping. */
-export const canSuspend = (state: State, holder: Holder): boolean =>
-  holder.state === "running" &&
-  modelOf(state, holder)?.spec.sleep !== undefined &&
-  holder.lease.portions.some(({ pool }) => isCard(pool));
+export function canSuspend(state: State, holder: Holder, nowMs: number): boolean {
+  const sleep = modelOf(state, holder)?.spec.sleep;
+  if (holder.state !== "running" || !sleep) return false;
+  if (sleep === "park") return !parkObstacleOf(state, ledgerOf(state), holder, nowMs);
+  return holder.lease.portions.some(({ pool }) => isCard(pool));
+}
 
 /** An adopted process is never signalled, so ending its lease would free nothing. */
-function mayReplace({ limitedTo, mayReplaceJobs: consent }: QueueEntry, holder: Holder): boolean {
+function mayReplace(entry: QueueEntry, { holder, ifNotParked, atMs }: Candidate): boolean {
+  const { limitedTo, mayReplaceJobs: consent, mayParkJobs = [] } = entry;
   if (holder.state === "stuck" || holder.task?.adopted) return false;
   if (limitedTo !== undefined && limitedTo !== ownerKey(holder)) return false;
+  // A task that is just returning can be parked again in a moment, which is better than ending it now.
+  if (ifNotParked && atMs === null) return false;
+  if (ifNotParked && mayParkJobs.includes(idOf(holder))) return true;
   return !isTask(holder) || consent === true || (consent !== false && consent.includes(idOf(holder)));
 }
 
@@ -138,11 +196,12 @@ function mayReplace({ limitedTo, mayReplaceJobs: consent }: QueueEntry, holder: 
 const WORK_COST = 1e3;
 
 /** A task that is stopping already loses nothing more. */
-const losesWork = ({ holder }: Candidate): boolean => isTask(holder) && !holder.stop;
+const losesWork = ({ holder, ifNotParked }: Candidate): boolean =>
+  isTask(holder) && !holder.stop && !ifNotParked;
 
 /**
- * The candidates that `replace` searches among, in turn: the models, and then with them the tasks of each priority and
- * below. So any number of jobs of a low priority go before one of a higher, and within a tier the least work is lost.
+ * The candidates that `replace` searches among, in turn: the models and what can be parked, and then with them the
+ * tasks of each priority and below. So any number of jobs of a low priority go before one of a higher, and within a tier the least work is lost.
  */
 function replacementTiers(candidates: Candidate[], nowMs: number): Candidate[][] {
   const priced = candidates.map((candidate) => {

@@ -1,10 +1,12 @@
 /** When each holder would yield to a waiter, and what its going would cost. */
 
+import type { Ledger } from "../ledger/ledger.js";
 import type { ServiceState } from "../state/lease.js";
 import type { Model } from "../state/model.js";
-import { type Hold, jobsNeeding, modelOf, type State } from "../state/state.js";
+import { ancestorsOf, type Hold, jobsNeeding, modelOf, type State } from "../state/state.js";
 import {
   type Holder,
+  isParkedTask,
   isPersonal,
   isRevocable,
   isSuspended,
@@ -13,16 +15,18 @@ import {
 } from "../state/workload.js";
 import { lapseOf } from "./deadlines.js";
 import { waitingSinceMs } from "./order.js";
+import { isJustBack, lastingObstacleOf, parkObstacleOf, yieldsByParking } from "./parking.js";
 
 const MAX_PREEMPTIONS = 3;
 
 /** Tiers of cost. Any number of holders in one tier is cheaper than one holder in the next. */
 const SLEEPING = 1e4;
 const DRAINING = 1e6;
-const BUSY = 1e8;
-const NOT_YET = 1e10;
-const ENDING = 1e12;
-const NEVER = 1e14;
+const PARKING = 1e7;
+const BUSY = 1e9;
+const NOT_YET = 1e11;
+const ENDING = 1e13;
+const NEVER = 1e15;
 
 export interface Candidate {
   holder: Holder;
@@ -33,6 +37,8 @@ export interface Candidate {
   /** The holder can go with nobody's work to wait for or cut short. */
   idle: boolean;
   cost: number;
+  /** Set if the holder can be parked, which the other fields then describe. This is how it would go otherwise. */
+  ifNotParked?: Candidate;
 }
 
 export const yieldsNow = ({ atMs }: Candidate, nowMs: number): boolean => atMs !== null && atMs <= nowMs;
@@ -43,17 +49,61 @@ export const canBePreempted = ({ task }: Workload): boolean =>
 
 const endOf = (state: State, holder: Holder): number => lapseOf(state, holder)?.atMs ?? Infinity;
 
-export function candidateOf(state: State, holder: Holder, waiter: Waiter, nowMs: number): Candidate {
-  const yields = (atMs: number | null, idle: boolean, cost: number): Candidate => {
-    const later = atMs === null || atMs > nowMs;
-    return {
-      holder,
-      atMs,
-      endsAtMs: Infinity,
-      idle,
-      cost: later ? NOT_YET + Math.min((atMs ?? Infinity) - nowMs, BUSY) : cost,
-    };
+export interface Contest {
+  state: State;
+  ledger: Ledger;
+  waiter: Waiter;
+  nowMs: number;
+}
+
+function yielding(
+  holder: Holder,
+  nowMs: number,
+  atMs: number | null,
+  idle: boolean,
+  cost: number,
+): Candidate {
+  const later = atMs === null || atMs > nowMs;
+  return {
+    holder,
+    atMs,
+    endsAtMs: Infinity,
+    idle,
+    cost: later ? NOT_YET + Math.min((atMs ?? Infinity) - nowMs, BUSY) : cost,
   };
+}
+
+const outranks = (waiter: Waiter, holder: Holder): boolean =>
+  isPersonal(waiter) || waiter.priority > holder.priority;
+
+export function candidateOf(contest: Contest, holder: Holder): Candidate {
+  const ifNotParked = withoutParking(contest, holder);
+  const parking = holder.task && !holder.stop ? byParking(contest, holder, ifNotParked) : undefined;
+  return parking ? { ...parking, ifNotParked } : ifNotParked;
+}
+
+/** Parking loses no one's work, so it is done for a person at once, even for one who will not wait. */
+function byParking(contest: Contest, holder: Holder, otherwise: Candidate): Candidate | undefined {
+  const { state, ledger, waiter, nowMs } = contest;
+  const { lease, phase } = holder;
+  const borrowed = lease.borrowedFrom.includes(waiter.id);
+  const yields = (borrowed || outranks(waiter, holder)) && yieldsByParking(state, holder);
+  if (!yields && waiter.queue.onConflict !== "replace") return undefined;
+  if (lastingObstacleOf(state, holder) || ancestorsOf(state, waiter.task).includes(holder)) return undefined;
+  if (isJustBack(state, holder)) return yielding(holder, nowMs, null, false, NOT_YET);
+  if (phase.name !== "running" || parkObstacleOf(state, ledger, holder, nowMs)) return undefined;
+  if (!yields) return otherwise;
+  const { returnedAtMs = lease.grantedAtMs, isOwedTurn = false } = lease.parking ?? {};
+  const isAtOnce = borrowed || waiter.task?.isKernel || (isPersonal(waiter) && !isOwedTurn);
+  const atMs = isAtOnce ? nowMs : returnedAtMs + state.settings.graceMs;
+  // The more VRAM a job has, the longer the copy takes.
+  return yielding(holder, nowMs, atMs, true, PARKING + (lease.measured.get(lease.devices[0] ?? "") ?? 0));
+}
+
+function withoutParking(contest: Contest, holder: Holder): Candidate {
+  const { state, waiter, nowMs } = contest;
+  const yields = (atMs: number | null, idle: boolean, cost: number) =>
+    yielding(holder, nowMs, atMs, idle, cost);
   const stays = (endsAtMs: number | null): Candidate => {
     const cost = endsAtMs === null ? NEVER : ENDING + Math.min(endsAtMs - nowMs, NOT_YET);
     return { holder, atMs: Infinity, endsAtMs, idle: false, cost };
@@ -62,15 +112,15 @@ export function candidateOf(state: State, holder: Holder, waiter: Waiter, nowMs:
   if (holder.phase.name === "draining")
     return yields(nowMs, holder.name === waiter.name, isRevocable(holder) ? 2 * DRAINING : DRAINING);
   // Stopping a suspended model loses a load that was kept, but no one's work.
-  if (isSuspended(holder)) return yields(nowMs, true, SLEEPING);
+  if (isSuspended(holder) && !holder.task) return yields(nowMs, true, SLEEPING);
   if (holder.pinned || holder.state === "stuck") return stays(null);
 
   const { lease } = holder;
   const borrowed = lease.borrowedFrom.includes(waiter.id);
   const model = modelOf(state, holder);
   if (!model) {
-    const outranked = isPersonal(waiter) || waiter.priority > holder.priority;
-    if (!canBePreempted(holder) || !(borrowed || outranked)) return stays(endOf(state, holder));
+    if (!canBePreempted(holder) || !(borrowed || outranks(waiter, holder)))
+      return stays(lease.parking?.isHeld && !lease.idle ? null : endOf(state, holder));
     // The longer a job has run, the more work is lost.
     const cost = 2 * BUSY + Math.min((nowMs - lease.grantedAtMs) / 1000, DRAINING);
     // An editor gives up on a kernel that waits.
@@ -79,7 +129,7 @@ export function candidateOf(state: State, holder: Holder, waiter: Waiter, nowMs:
   }
   const needers = jobsNeeding(state, holder.name);
   if (needers.length > 0) {
-    const candidates = needers.map((job) => candidateOf(state, job, waiter, nowMs));
+    const candidates = needers.map((job) => candidateOf(contest, job));
     if (!candidates.every(yieldsEver)) return stays(Math.max(...needers.map((job) => endOf(state, job))));
     return yields(
       Math.max(...candidates.map(({ atMs }) => Number(atMs))),
@@ -118,9 +168,11 @@ function yieldToJob(
   waiter: Waiter,
 ): number {
   const { graceMs, patienceMs } = state.settings;
-  const patientUntilMs = waitingSinceMs(state, waiter) + patienceMs;
+  const { parking } = waiter.lease ?? {};
+  const patientUntilMs = (parking?.waitingSinceMs ?? waitingSinceMs(state, waiter)) + patienceMs;
   if (inFlight > 0) return Math.max(patientUntilMs, turnEndsAtMs);
-  return Math.min(lastActiveAtMs + graceMs, Math.max(patientUntilMs, turnEndsAtMs));
+  const idleMs = Math.min(graceMs, parking?.returnDelayMs ?? Infinity);
+  return Math.min(lastActiveAtMs + idleMs, Math.max(patientUntilMs, turnEndsAtMs));
 }
 
 /** A waiter may use held room if it will have ended, or can be evicted, by the time that the room is needed. */
@@ -129,5 +181,6 @@ export function mayBorrow(waiter: Waiter, hold: Hold, nowMs: number): boolean {
   if (hold.wait === "making" || waiter.queue.onConflict === "spare") return false;
   if (waiter.kind === "model") return !waiter.pinned && (hold.wait === "ending" || !isPersonal(hold.waiter));
   const endsAtMs = nowMs + (waiter.task?.timeLimitMs ?? Infinity);
-  return waiter.kind === "job" && (canBePreempted(waiter) || endsAtMs <= (hold.untilMs ?? -Infinity));
+  const wouldYield = canBePreempted(waiter) && !isParkedTask(hold.waiter);
+  return waiter.kind === "job" && (wouldYield || endsAtMs <= (hold.untilMs ?? -Infinity));
 }

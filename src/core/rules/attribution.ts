@@ -33,7 +33,7 @@ export function recordUse(lease: Lease, pool: PoolId, mib: number): void {
 /** Whether the holder's use may have changed during the reading, or since. */
 function isInFlux(state: State, holder: Holder, pool: PoolId, sensor: SensorName): boolean {
   const { readyMark, grantMark } = holder.lease;
-  if (holder.state === "starting" || isLeaving(holder)) return true;
+  if (holder.state === "starting" || holder.phase.name === "unparking" || isLeaving(holder)) return true;
   if (grantMark && state.sensors[sensor].finished < grantMark[sensor]) return true;
   // A model that was suspended before it was ever measured may be newer than the reading.
   const isOnlyShrinking = isSuspended(holder) && holder.lease.measured.has(pool);

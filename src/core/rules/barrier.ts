@@ -9,12 +9,14 @@ import { MEMORY } from "../state/claim.js";
 import type { EndReason } from "../state/end.js";
 import { countedOn } from "../state/lease.js";
 import { hasReached, sensorsOf } from "../state/sensors.js";
+import { modelOf } from "../state/state.js";
 import type { Step } from "../state/step.js";
 import { transition } from "../state/transition.js";
 import type { Holder, StopRequest, Workload } from "../state/workload.js";
 import { awaitMemory } from "./attribution.js";
 import { holdForRestart } from "./kernel-restarts.js";
 import { overrunBeside } from "./overrun.js";
+import { beginParking } from "./parking.js";
 import { noteCardGivenUp } from "./preload.js";
 import { finish, queueSuccessor } from "./queue.js";
 import { readAgain } from "./sensors.js";
@@ -36,7 +38,10 @@ export function advanceStop(step: Step, holder: Holder): void {
   const { stop, drain, queue } = phase;
   const { inFlight = 0, renders = false } = lease.service ?? {};
   if (inFlight > 0 && !((drain.cuts || !renders) && step.isDue(drain.untilMs))) return;
-  if (drain.thenSuspend && inFlight === 0 && beginSuspension(step, holder, stop)) return;
+  const parks = lease.parking?.isHeld || modelOf(step.state, holder)?.spec.sleep === "park";
+  if (drain.thenSuspend && inFlight === 0 && (parks ? beginParking : beginSuspension)(step, holder, stop))
+    return;
+  if (lease.parking) lease.parking.isHeld = false;
   transition(step, holder, { name: "stopping", lease, stop });
   if (queue) queueSuccessor(step, holder, queue);
   endProcesses(step, holder, stop);
@@ -114,6 +119,11 @@ function release(step: Step, holder: Holder, stop: StopRequest): void {
       holder,
       "The state folder could not be written as it ended, so its log may lack its last output.",
     );
+  if (stop.lostInParking && holder.kind === "job" && !stop.explicit) {
+    const news = `${stop.message} It is queued again without using a retry, and is not parked again.`;
+    step.note(holder, news);
+    step.notify("warning", holder, news);
+  }
   const cause = MAY_LACK_VRAM.has(stop.reason) ? overrunBeside(step, holder) : undefined;
   if (cause) {
     step.note(holder, cause);

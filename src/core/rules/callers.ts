@@ -9,6 +9,7 @@ import { hasLastingFault, modelOf, type State } from "../state/state.js";
 import type { Step } from "../state/step.js";
 import {
   type ConflictProblem,
+  isTask,
   type QueueEntry,
   type Verdict,
   verdictFor,
@@ -32,7 +33,8 @@ export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): b
   }
   if (!(model ? model.callers.some(isImpatient) : isImpatient(waiter.queue))) return false;
   const { queue } = waiter;
-  const victims = isAtLimit(verdict) ? undefined : victimsOfReplace(step.state, waiter, step.nowMs);
+  const { victims, toPark = [] } =
+    (isAtLimit(verdict) ? undefined : victimsOfReplace(step.state, waiter, step.nowMs)) ?? {};
   const replaceable = victims !== undefined && victims.length > 0;
   // A caller who goes on to `replace` must have been shown what that would end.
   const { pools, blockedBy } = verdict;
@@ -42,8 +44,8 @@ export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): b
   const problem: ConflictProblem = {
     code: "gpu_lease_conflict",
     message,
-    hint: hintFor(queue, verdict, replaceable),
-    conflict: { requested: waiter, holders: replaceable ? victims : blockedBy, replaceable },
+    hint: hintFor(queue, verdict, replaceable, victims?.filter(isTask).length === toPark.length),
+    conflict: { requested: waiter, holders: replaceable ? victims : blockedBy, replaceable, toPark },
   };
   if (queue.onConflict === "replace" && willNotPass(verdict)) waiter.queue.replacedWork = false;
   if (!model) refuseWaiter(step, waiter, problem);
@@ -55,14 +57,18 @@ export function refuseImpatient(step: Step, waiter: Waiter, verdict: Verdict): b
 }
 
 function hintFor(
-  { onConflict, limitedTo, mayReplaceJobs }: QueueEntry,
+  { onConflict, limitedTo, mayReplaceJobs, mayParkJobs = [] }: QueueEntry,
   verdict: Verdict,
   replaceable: boolean,
+  onlyParks: boolean,
 ): string {
-  if (replaceable && onConflict === "replace")
-    return Array.isArray(mayReplaceJobs) && mayReplaceJobs.length > 0
-      ? "That is not the work that you agreed to end. Agree again, if you still want it."
+  if (replaceable && onConflict === "replace") {
+    if (Array.isArray(mayReplaceJobs) && mayReplaceJobs.length + mayParkJobs.length > 0)
+      return "That is not the work that you agreed to end. Agree again, if you still want it.";
+    return onlyParks
+      ? "To park it, or to end it if parking fails, add --yes."
       : "To end a job, a session or a reservation, add --yes.";
+  }
   if (isAtLimit(verdict))
     return "Wait with --on-conflict wait, or make room under that limit with `hotdesk stop ID`.";
   if (limitedTo === undefined)

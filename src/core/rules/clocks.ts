@@ -2,11 +2,13 @@
 
 import { formatDuration } from "../../common/format.js";
 import type { Problem } from "../../common/problem.js";
-import { idleEndOf, type Lapse, lapseOf, lifetimeEndOf } from "../policy/deadlines.js";
+import { finalEndOf, idleEndOf, type Lapse, lapseOf, lifetimeEndOf } from "../policy/deadlines.js";
+import { parksInPlaceOf } from "../policy/parking.js";
 import type { IdleClock } from "../state/lease.js";
 import { hasReached } from "../state/sensors.js";
 import type { Step } from "../state/step.js";
-import { type Holder, nameOf, type Workload } from "../state/workload.js";
+import { type Holder, isSettling, nameOf, type Workload } from "../state/workload.js";
+import { beginParking } from "./parking.js";
 import { readAgain } from "./sensors.js";
 import { requestStop } from "./stop.js";
 
@@ -16,20 +18,24 @@ export function runClocks(step: Step, holder: Holder): void {
   if (!lapse) return;
   if (clock) warn(step, holder, clock, lapse);
   sendWarningSignal(step, holder);
-  step.isDue(Math.min(holder.lease.endsAtMs ?? Infinity, lifetimeEndOf(holder)));
+  step.isDue(finalEndOf(holder));
   if (!step.isDue(lapse.atMs)) {
     delete clock?.lapseMark;
     return;
   }
   if (clock && lapse.reason === "session_idle_timeout" && !isProvenIdle(step, holder, clock)) return;
-  requestStop(step, holder, { reason: lapse.reason, message: describeLapse(holder, lapse) });
+  const { reason } = lapse;
+  if (parksInPlaceOf(step.state, holder, lapse, step.nowMs)) {
+    const message = `after ${formatDuration(lapse.limitMs)} without activity, as its room is wanted`;
+    beginParking(step, holder, { reason, message });
+  } else requestStop(step, holder, { reason, message: describeLapse(holder, lapse) });
 }
 
 function sendWarningSignal(step: Step, holder: Holder): void {
   const { lease, task } = holder;
   const signal = task?.warningSignal;
   if (!signal || lease.endsAtMs === null || lease.signalledForMs === lease.endsAtMs) return;
-  if (holder.state !== "running" || !step.isDue(lease.endsAtMs - signal.beforeMs)) return;
+  if (holder.phase.name !== "running" || !step.isDue(lease.endsAtMs - signal.beforeMs)) return;
   lease.signalledForMs = lease.endsAtMs;
   step.save(holder);
   step.emit({ type: "signal", token: lease.token, signal: signal.name });
@@ -56,7 +62,8 @@ function describeLapse({ kind }: Holder, { reason, limitMs }: Lapse): string {
 }
 
 /** Warns once before each lapse. A short limit gets its warning half way. */
-function warn(step: Step, holder: Holder, clock: IdleClock, { atMs, reason, limitMs }: Lapse): void {
+function warn(step: Step, holder: Holder, clock: IdleClock, lapse: Lapse): void {
+  const { atMs, reason, limitMs } = lapse;
   const { warnMs } = step.state.settings;
   const isShortened = clock.wantedSinceMs !== undefined && atMs === clock.wantedSinceMs + warnMs;
   if (!step.isDue(atMs - (isShortened ? warnMs : Math.min(warnMs, limitMs / 2)))) {
@@ -64,7 +71,10 @@ function warn(step: Step, holder: Holder, clock: IdleClock, { atMs, reason, limi
     return;
   }
   if (clock.warning?.reason === reason) return;
-  const when = `${nameOf(holder)} lapses in ${formatDuration(atMs - step.nowMs)}`;
+  const left = formatDuration(atMs - step.nowMs);
+  const when = parksInPlaceOf(step.state, holder, lapse, step.nowMs)
+    ? `${nameOf(holder)} is parked in ${left}, or lapses if that fails`
+    : `${nameOf(holder)} lapses in ${left}`;
   const extend = `\`hotdesk extend ${holder.id}`;
   const wanted = clock.wantedSinceMs === undefined ? "" : ", and its room is wanted";
   const message =
@@ -78,8 +88,9 @@ function warn(step: Step, holder: Holder, clock: IdleClock, { atMs, reason, limi
 /** A request times out long before a session lapses, so its room counts as wanted for this long afterwards. */
 const REQUEST_MEMORY_MS = 2 * 60_000;
 
-export function setWanted(step: Step, { lease: { idle } }: Holder, by: Workload | undefined): void {
-  if (!idle) return;
+export function setWanted(step: Step, holder: Holder, by: Workload | undefined): void {
+  const { idle } = holder.lease;
+  if (!idle || holder.phase.name === "parking" || isSettling(holder)) return;
   if (by?.kind === "model") idle.wantedUntilMs = step.nowMs + REQUEST_MEMORY_MS;
   const wanted = by !== undefined || !step.isDue(idle.wantedUntilMs ?? 0);
   if (wanted === (idle.wantedSinceMs !== undefined)) return;

@@ -1,10 +1,12 @@
 /** Carries out evictions. `policy/victims.ts` chooses the victims. */
 
+import { whyNotParked } from "../explain/parking.js";
 import { ledgerOf } from "../ledger/ledger.js";
 import { pausedProblem } from "../policy/problems.js";
 import { victimsOfGrowth, victimsOfPause } from "../policy/victims.js";
 import type { Step } from "../state/step.js";
 import { type Holder, isTask, isWaiter, nameOf, type Waiter } from "../state/workload.js";
+import { beginParking } from "./parking.js";
 import { refuseCallers, refuseWaiter } from "./queue.js";
 import { hasFreshReadings } from "./sensors.js";
 import { requestStop } from "./stop.js";
@@ -33,7 +35,8 @@ export function evictFor(step: Step, waiter: Waiter, victims: Holder[], toSuspen
     queue.replacedWork = true;
     step.save(waiter);
   }
-  for (const victim of staying) {
+  // Tasks go first, as the plan has set host memory aside for their copies.
+  for (const victim of staying.toSorted((a, b) => Number(isTask(b)) - Number(isTask(a)))) {
     const message =
       victim.id === waiter.id
         ? "to launch it anew where there is room"
@@ -41,8 +44,14 @@ export function evictFor(step: Step, waiter: Waiter, victims: Holder[], toSuspen
     const cancelled = `The load of ${victim.name} was cancelled ${message}.`;
     if (victim.state === "starting")
       refuseCallers(step, victim, { code: "cancelled", message: cancelled, hint: "Try again." });
+    const stop = { reason: "evicted", message, forWaiter: waiter } as const;
     const thenSuspend = toSuspend.includes(victim);
-    requestStop(step, victim, { reason: "evicted", message, forWaiter: waiter, thenSuspend });
+    if (victim.task && thenSuspend) beginParking(step, victim, stop);
+    else {
+      const obstacle = victim.task?.preemptible && whyNotParked(step.state, victim, step.nowMs);
+      if (obstacle) step.note(victim, `It cannot be parked, as ${obstacle}.`);
+      requestStop(step, victim, { ...stop, thenSuspend });
+    }
   }
   return true;
 }

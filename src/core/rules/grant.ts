@@ -14,6 +14,7 @@ import { type Hold, modelOf, restartHoldFor, type State } from "../state/state.j
 import type { Step } from "../state/step.js";
 import { transition } from "../state/transition.js";
 import type { Holder, Waiter, Workload } from "../state/workload.js";
+import { beginUnparking } from "./parking.js";
 import { newWorkload } from "./queue.js";
 import { resume } from "./suspension.js";
 
@@ -44,7 +45,7 @@ export function grant(
     if (model && (demand.resumes || workload.queue?.onConflict !== "spare"))
       model.evictedIdleSinceMs = undefined;
     step.grants += 1;
-    if (demand.resumes) resume(step, demand.resumes, terms);
+    if (demand.resumes) (demand.resumes.parked ? beginUnparking : resume)(step, demand.resumes, terms);
     else launch(step, workload, demand, terms);
   }
 }

@@ -26,14 +26,21 @@ import { queueToResume, releaseHostCopy } from "./suspension.js";
 
 export function addCaller(
   step: Step,
-  { caller: id, model: name, onConflict, mayReplaceJobs = false, limitedTo }: EventOf<"called">,
+  {
+    caller: id,
+    model: name,
+    onConflict,
+    mayReplaceJobs = false,
+    mayParkJobs = [],
+    limitedTo,
+  }: EventOf<"called">,
 ): void {
   const model = step.state.models.get(name);
   if (!model) {
     step.emit({ type: "refuse", caller: id, problem: noLongerConfigured(name) });
     return;
   }
-  model.callers.push({ id, onConflict, mayReplaceJobs, limitedTo, sinceMs: step.nowMs });
+  model.callers.push({ id, onConflict, mayReplaceJobs, mayParkJobs, limitedTo, sinceMs: step.nowMs });
   if (onConflict === null) return;
   model.failures = [];
   const { holder } = model;
@@ -92,7 +99,7 @@ function queueModel(step: Step, model: Model): Waiter {
 function strongestTerms(
   { state }: Step,
   { callers, spec }: Model,
-): Pick<QueueEntry, "onConflict" | "intent" | "mayReplaceJobs" | "limitedTo"> {
+): Pick<QueueEntry, "onConflict" | "intent" | "mayReplaceJobs" | "mayParkJobs" | "limitedTo"> {
   const choices = callers.map(({ onConflict }) => onConflict ?? "wait");
   const byStrength = ["replace", "best_effort", "wait", "fail"] as const;
   const isForced = (choice: string) =>
@@ -102,11 +109,13 @@ function strongestTerms(
   // One caller's consent and rights are never lent to another.
   const asking = callers.filter(({ onConflict }) => onConflict === strongest);
   const { limitedTo } = asking.find((one) => one.limitedTo === undefined) ?? asking.at(-1) ?? {};
-  const consents = asking.filter((one) => one.limitedTo === limitedTo).map((one) => one.mayReplaceJobs);
+  const consenting = asking.filter((one) => one.limitedTo === limitedTo);
+  const consents = consenting.map((one) => one.mayReplaceJobs);
   return {
     onConflict: strongest ?? (jobsNeeding(state, spec.name).length > 0 ? "wait" : "spare"),
     limitedTo,
     mayReplaceJobs: consents.includes(true) || consents.flatMap((one) => (Array.isArray(one) ? one : [])),
+    mayParkJobs: consenting.flatMap((one) => one.mayParkJobs),
     intent: callers.findLast(({ onConflict }) => onConflict !== null)?.id ?? 0,
   };
 }
@@ -114,10 +123,11 @@ function strongestTerms(
 export function noteReady(step: Step, holder: Holder, outside: boolean): void {
   const { lease, phase } = holder;
   if (holder.state !== "starting") return;
-  const loadMs = step.nowMs - (phase.name === "resuming" ? phase.suspension.sinceMs : lease.grantedAtMs);
+  const suspension = "suspension" in phase ? phase.suspension : undefined;
+  const loadMs = step.nowMs - (suspension?.sinceMs ?? lease.grantedAtMs);
   const model = modelOf(step.state, holder);
   if (model) Object.assign(model, { needsCardsAlone: false, wasRetried: false });
-  if (phase.name === "resuming") releaseHostCopy(lease, phase.suspension);
+  if (suspension) releaseHostCopy(lease, suspension);
   lease.outside = outside;
   lease.readyMark = readAgain(step, sensorsOf(holder.claim));
   lease.service = {
@@ -155,6 +165,6 @@ export function expireIdle(step: Step, model: Model): void {
   requestStop(step, holder, {
     reason: "model_idle_timeout",
     message: `after ${formatDuration(spec.ttlMs)} idle`,
-    thenSuspend: canSuspend(step.state, holder),
+    thenSuspend: canSuspend(step.state, holder, step.nowMs),
   });
 }

@@ -8,6 +8,7 @@ import { canBePreempted } from "../policy/yielding.js";
 import type { Hold } from "../state/state.js";
 import type { Step } from "../state/step.js";
 import {
+  isParkedTask,
   isPersonal,
   isRevocable,
   isWaiter,
@@ -58,8 +59,8 @@ class PlanningRound {
     const { state, nowMs } = step;
     const order = new QueueOrder(state, ledger, nowMs);
     order.accrue();
-    if (state.shuttingDown) return false;
-    const eligible = state.lanes.heads().filter((waiter) => {
+    const heads = state.lanes.heads();
+    const eligible = (state.shuttingDown ? heads.filter(isParkedTask) : heads).filter((waiter) => {
       const bar = order.barOf(waiter);
       if (bar) this.wait(waiter, { action: "wait", verdict: bar });
       return !bar;
@@ -107,19 +108,24 @@ class PlanningRound {
 
   private wait(waiter: Waiter, { hold, verdict }: Extract<Plan, { action: "wait" }>): void {
     const { step, holds } = this;
-    // One hold for people and one for jobs are enough against starvation, and idle the least room.
-    const isHeld = holds.some(
-      (other) =>
-        (other.wait === "yielding" || other.wait === "ending") &&
-        isPersonal(other.waiter) === isPersonal(waiter),
-    );
+    // One hold for people and one for jobs are enough against starvation, and idle the least room. But a parked task
+    // can return only to its own card, so each has a hold of its own.
+    const isHeld =
+      !isParkedTask(waiter) &&
+      holds.some(
+        (other) =>
+          (other.wait === "yielding" || other.wait === "ending") &&
+          !isParkedTask(other.waiter) &&
+          isPersonal(other.waiter) === isPersonal(waiter),
+      );
     if (verdict.code !== "checking") waiter.queue.committed = verdict.code === "making_room";
     if (refuseImpatient(step, waiter, verdict)) return;
     if (hold && (hold.wait === "making" || !isHeld)) holds.push(hold);
     if (verdict.pools.length > 0 && waiter.queue.onConflict !== "spare") {
       for (const blocker of verdict.blockedBy)
-        if (!this.wanted.has(blocker)) this.wanted.set(blocker, waiter);
-      if (waiter.kind === "job") this.blocked.push(waiter);
+        if (!this.wanted.has(blocker) && (!blocker.parked || verdict.code === "gpu_lease_conflict"))
+          this.wanted.set(blocker, waiter);
+      if (waiter.kind === "job" && !waiter.lease) this.blocked.push(waiter);
     }
     this.setVerdict(waiter, verdict);
     if (verdict.untilMs !== undefined) step.isDue(verdict.untilMs);
@@ -167,6 +173,7 @@ function asksNoLess(job: Waiter, other: Waiter): boolean {
   return (
     noLess &&
     job.kind === "job" &&
+    !job.lease &&
     job.queue.onConflict === "wait" &&
     job.task?.parent === null &&
     job.priority <= other.priority &&

@@ -16,7 +16,11 @@ const COMES_BACK_AFTER = new Set<EndReason>([
 ]);
 
 /** A model comes back if it is preloaded and was evicted or died, or if a running job needs it. */
-export function noteCardGivenUp({ state }: Step, holder: Holder, { reason, explicit }: StopRequest): void {
+export function noteCardGivenUp(
+  { state }: Step,
+  holder: Holder,
+  { reason, explicit }: Pick<StopRequest, "reason" | "explicit">,
+): void {
   const model = modelOf(state, holder);
   if (!model) return;
   model.evictedIdleSinceMs = reason === "evicted" ? holder.lease.service?.lastActiveAtMs : undefined;

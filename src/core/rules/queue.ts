@@ -35,7 +35,8 @@ export function newWorkload(
 export function enqueue(step: Step, workload: Workload): Waiter {
   assert(isWaiter(workload), `workload ${workload.id} has a queue entry when it is queued`);
   const { queue, task, claim } = workload;
-  queue.prepared = task !== undefined && containersOf(step.state, workload).length === 0;
+  queue.prepared =
+    task !== undefined && (!!workload.lease || containersOf(step.state, workload).length === 0);
   queue.mark = readAgain(step, sensorsOf(claim));
   queue.verdictAtMs = step.nowMs;
   queue.arrival = step.state.arrivals++;

@@ -25,14 +25,14 @@ const isListed = (devices: Device[], lease: Lease): boolean =>
   devices.some((device) => usedBy(device, ({ token }) => token === lease.token) > 0);
 
 /** Whether a device that lists no process of the lease can be believed to hold nothing of it. */
-function isVisible(state: State, { task, lease }: Holder, device: Device): boolean {
+function isVisible(state: State, { task, lease, parked }: Holder, device: Device): boolean {
   const { processes } = device;
   if (lease.outside || state.host?.hidden?.has(lease.token)) return false;
   if (processes && device.listsOwnProcesses)
     return processes.every(({ token, usedMib }) => token !== lease.token || usedMib !== null);
   if (!processes?.every(({ usedMib }) => usedMib !== null)) return false;
   // A ready model with nothing listed may be using Vulkan. A shell or a job may just not have begun.
-  return (task !== undefined && state.driverReportsOurPids) || isListed(state.devices, lease);
+  return ((task ?? parked) !== undefined && state.driverReportsOurPids) || isListed(state.devices, lease);
 }
 
 export function takeGpuReading(step: Step, { devices, faults, xidErrors = [] }: GpuReading): void {
@@ -116,7 +116,7 @@ export function measureHost(state: State): void {
 /** The hardware is read often while a reading could change a decision or catch a peak, and rarely otherwise. */
 export function readingPeriodsMs(state: State, nowMs: number): Record<SensorName, number> {
   let hardware = state.holders.size > 0 || state.waiters.size > 0 ? 15_000 : 60_000;
-  let sessions = Infinity;
+  let [sessions, parkedSessions] = [Infinity, Infinity];
   const isAwaited = [...state.foreign.values()].some(({ awaitedMib }) => awaitedMib > 0);
   for (const { kind, queue } of state.lanes.heads()) {
     const { code } = queue.verdict;
@@ -132,6 +132,8 @@ export function readingPeriodsMs(state: State, nowMs: number): Record<SensorName
     if (task) hardware = Math.min(hardware, clamp((nowMs - lease.grantedAtMs) / 4, 500, 15_000));
     const idleMs = Math.min(task?.clocks?.idleMs ?? Infinity, state.settings.idleWhenWantedMs);
     if (lease.idle) sessions = Math.min(sessions, clamp(idleMs / 4, 250, 15_000));
+    // Whoever comes back to a parked session waits until that is noticed.
+    if (lease.idle && holder.parked && !holder.queue) parkedSessions = 2000;
   }
-  return { gpu: Math.min(hardware, sessions), host: hardware, sessions };
+  return { gpu: Math.min(hardware, sessions), host: hardware, sessions: Math.min(sessions, parkedSessions) };
 }

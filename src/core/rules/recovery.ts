@@ -10,6 +10,7 @@ import { PLAIN_TASK } from "../state/task.js";
 import { addHolder, transition } from "../state/transition.js";
 import { type Holder, isHolder, isWaiter, type Waiter, type Workload } from "../state/workload.js";
 import { newLease } from "./grant.js";
+import { callDriver } from "./parking.js";
 import { dequeue, enqueue, finish, newWorkload } from "./queue.js";
 import { readAgain } from "./sensors.js";
 import { beginDrain, requestStop } from "./stop.js";
@@ -50,6 +51,8 @@ function recoverHolder(step: Step, holder: Holder): void {
   }
   if (holder.state !== "starting") lease.readyMark = readAgain(step, sensorsOf(holder.claim));
   const spec = modelOf(state, holder)?.spec;
+  if ("transfer" in phase) phase.transfer = callDriver(step, holder, "inspect");
+  if (task && phase.name === "suspended") phase.suspension.sinceMs = nowMs;
   if (phase.name === "draining") beginDrain(step, holder, phase.stop);
   // Waking an engine twice can crash it.
   else if (phase.name === "resuming")
@@ -61,7 +64,7 @@ function recoverHolder(step: Step, holder: Holder): void {
   else if (spec && spec.fingerprint === lease.fingerprint) {
     Object.assign(holder, { claim: spec.claim, pinned: spec.pinned });
     if (phase.name === "suspended") phase.suspension.sinceMs = nowMs;
-    else if (lease.service) step.emit({ type: "open", token: lease.token });
+    else if (phase.name === "running") step.emit({ type: "open", token: lease.token });
   }
 }
 

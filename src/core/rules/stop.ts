@@ -23,7 +23,9 @@ export function requestStop(
   holder: Holder,
   { drain = true, thenSuspend = false, ...request }: StopOptions,
 ): void {
-  const { phase, stop, lease, queue } = holder;
+  const { phase, stop, lease } = holder;
+  // A model that waited to resume is launched anew for its callers. A task has nothing left to wait for.
+  const queue = holder.task ? undefined : holder.queue;
   const drainMs = drain ? (modelOf(step.state, holder)?.spec.drainMs ?? step.state.settings.drainMs) : 0;
   const earlier = phase.name === "draining" ? phase.drain : undefined;
   const limit = {
@@ -41,6 +43,7 @@ export function requestStop(
     if (phase.name === "stuck" && phase.retryAtMs < Infinity) phase.retryAtMs = step.nowMs;
     return;
   }
+  if (lease.parking && holder.parked) lease.parking.totalMs += step.nowMs - holder.parked.atMs;
   const wasLaunching = holder.state === "starting";
   const next = { ...request, wasSuspended: mayBeOffCard(holder) };
   transition(step, holder, { name: "draining", lease, stop: next, drain: { ...limit, thenSuspend }, queue });

@@ -1,7 +1,7 @@
 /**
  * Giving up the card while staying alive, and coming back later, as one workload with one ID. A suspension leaves the
  * barrier after the drain, and the lease shrinks only as far as the card is then seen to empty. Whatever goes wrong on
- * the way leads back into the barrier. So far only models are suspended, by their engine's sleep.
+ * the way leads back into the barrier. This file has an engine's own sleep, and what parking shares with it.
  */
 
 import { formatMib } from "../../common/format.js";
@@ -23,14 +23,22 @@ import { readAgain } from "./sensors.js";
 import { requestStop } from "./stop.js";
 
 /** An engine answers before its memory is free. Whatever is left after this long is taken to stay. */
-const SETTLE_MS = 10_000;
+export const SETTLE_MS = 10_000;
 /** The range of what a sleeping engine usually keeps on a card. Within it, there is no more to wait for. */
 const USUAL_REST_MIB = [1024, 2048] as const;
 
-const withMemory = (portions: Portion[], amount: number): Portion[] => [
+export const withMemory = (portions: Portion[], amount: number): Portion[] => [
   ...portions.filter(({ pool }) => pool !== MEMORY),
   ...(amount > 0 ? [{ pool: MEMORY, amount, whole: false }] : []),
 ];
+
+export function newSuspension(lease: Lease, { reason, message }: StopRequest, nowMs: number): Suspension {
+  const before = lease.portions.map((portion) => ({
+    ...portion,
+    usedMib: lease.measured.get(portion.pool) ?? 0,
+  }));
+  return { sinceMs: nowMs, before, reason, message, isSettled: false };
+}
 
 /** Returns false, and changes nothing, if the host has no room for what would move off the card. */
 export function beginSuspension(step: Step, holder: Holder, stop: StopRequest): boolean {
@@ -38,16 +46,11 @@ export function beginSuspension(step: Step, holder: Holder, stop: StopRequest): 
   const { lease, queue } = holder;
   const model = modelOf(state, holder);
   const onCardsMib = sum(lease.devices, (uuid) => lease.measured.get(uuid) || countedOn(lease, uuid));
-  const movedMib = model?.spec.sleep?.keepsWeights
-    ? Math.min(model.weights.mappedMib || Infinity, onCardsMib)
-    : 0;
+  const keepsWeights = typeof model?.spec.sleep === "object" && model.spec.sleep.keepsWeights;
+  const movedMib = keepsWeights ? Math.min(model.weights.mappedMib || Infinity, onCardsMib) : 0;
   if (movedMib > 0 && movedMib > (roomsOf(ledgerOf(state), state.round.holds, AS_IT_IS)(MEMORY)?.free ?? 0))
     return false;
-  const before = lease.portions.map((portion) => ({
-    ...portion,
-    usedMib: lease.measured.get(portion.pool) ?? 0,
-  }));
-  const suspension = { sinceMs: nowMs, before, reason: stop.reason, message: stop.message, isSettled: false };
+  const suspension = newSuspension(lease, stop, nowMs);
   lease.portions = withMemory(lease.portions, countedOn(lease, MEMORY) + movedMib);
   lease.unsized = false;
   transition(step, holder, { name: "suspending", lease, stop, suspension, queue });
@@ -71,7 +74,12 @@ export function noteSuspended(step: Step, holder: Holder, failure: string | unde
   }
 }
 
-function stopInstead(step: Step, holder: Holder, { reason, message }: Suspension, cause: string): void {
+export function stopInstead(
+  step: Step,
+  holder: Holder,
+  { reason, message }: Suspension,
+  cause: string,
+): void {
   requestStop(step, holder, {
     reason,
     message: `${message}, as it did not go to sleep: ${cause}`,
@@ -82,9 +90,9 @@ function stopInstead(step: Step, holder: Holder, { reason, message }: Suspension
 /** A suspended workload's use of one card: `usedMib` before the suspension, and `restMib` now. */
 type CardRest = { pool: string; usedMib: number; restMib: number };
 
-/** Shrinks a suspended workload's lease as its cards are seen to empty. */
+/** Shrinks a sleeping model's lease as its cards are seen to empty. */
 export function followSuspension(step: Step, holder: Holder): void {
-  if (holder.phase.name !== "suspended") return;
+  if (holder.phase.name !== "suspended" || holder.parked) return;
   const { lease, suspension } = holder.phase;
   const ledger = ledgerOf(step.state);
   const cards = suspension.before
@@ -132,7 +140,7 @@ export function queueToResume(step: Step, holder: Holder): Waiter {
   // Room that was lent during an earlier wait of this workload is not owed to this one.
   for (const { lease } of step.state.holders)
     lease.borrowedFrom = lease.borrowedFrom.filter((id) => id !== holder.id);
-  transition(step, holder, { ...phase, queue: newQueueEntry(step.state.nextId, holder.task) });
+  transition(step, holder, { ...phase, queue: newQueueEntry(step.state.nextId) });
   holder.queuedAtMs = step.nowMs;
   return enqueue(step, holder);
 }
@@ -148,7 +156,8 @@ export function resume(step: Step, holder: Holder, terms: GrantTerms): void {
 }
 
 /** Gives back the host memory that held what was moved off the card. */
-export function releaseHostCopy(lease: Lease, { before }: Suspension): void {
+export function releaseHostCopy(lease: Lease, { before, parked }: Suspension): void {
   lease.portions = withMemory(lease.portions, amountOf(before, MEMORY));
-  lease.peak.delete(MEMORY);
+  if (parked) lease.peak.set(MEMORY, parked.memoryPeakMib);
+  else lease.peak.delete(MEMORY);
 }

@@ -6,6 +6,7 @@ import { describeStop } from "../explain/stops.js";
 import { ledgerOf } from "../ledger/ledger.js";
 import { admissionOf, isTemporary } from "../policy/admission.js";
 import { fitsWithin } from "../policy/nested-shares.js";
+import { isLostInParking } from "../policy/parking.js";
 import { describeClaim } from "../policy/problems.js";
 import { canBePreempted } from "../policy/yielding.js";
 import type { Claim } from "../state/claim.js";
@@ -116,9 +117,14 @@ export function noteStarted(step: Step, holder: Holder): void {
   step.announce("ready", holder, `${holder.name} ${news}.`);
 }
 
-export function noteExit(step: Step, holder: Holder, { exitCode, memoryKill }: EventOf<"exited">): void {
+export function noteExit(step: Step, holder: Holder, exit: EventOf<"exited">): void {
   const { name, task, lease } = holder;
-  if (memoryKill) {
+  const { exitCode, memoryKill } = exit;
+  if (isLostInParking(holder, exit, step.nowMs)) {
+    const code = typeof exitCode === "number" ? exitCode : KILLED;
+    const message = `${name} was lost in parking: it ${memoryKill ? "ran out of host memory" : describeExit(code)}.`;
+    requestStop(step, holder, { reason: "lost", message, exitCode: code, lostInParking: true });
+  } else if (memoryKill) {
     const message = describeMemoryKill(name, memoryKill, task ? "--memory" : "`memory`");
     requestStop(step, holder, {
       reason: "oom_killed",
@@ -162,8 +168,10 @@ export function requeue(step: Step, holder: Holder, stop: StopRequest): boolean 
   const { task } = holder;
   if (!task || stop.explicit) return false;
   const preempted = stop.reason === "evicted" && canBePreempted(holder);
-  const retried = !stop.unstarted && RETRIED.includes(stop.reason) && task.retriesLeft > 0;
-  if (!preempted && !retried && !stop.unstarted) return false;
+  const wasLost = stop.lostInParking === true && holder.kind === "job";
+  const retried = !stop.unstarted && !wasLost && RETRIED.includes(stop.reason) && task.retriesLeft > 0;
+  if (!preempted && !retried && !wasLost && !stop.unstarted) return false;
+  if (wasLost) task.wasLostInParking = true;
   if (preempted) task.preemptions += 1;
   if (retried) task.retriesLeft -= 1;
   if (!stop.unstarted)

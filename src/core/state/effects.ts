@@ -2,6 +2,7 @@ import type { Problem } from "../../common/problem.js";
 import type { End, EndReason } from "./end.js";
 import type { Lease } from "./lease.js";
 import type { LearnedSize } from "./model.js";
+import type { CheckpointCall } from "./parking.js";
 import type { SensorName } from "./sensors.js";
 import type { Pause } from "./state.js";
 import type { Holder, Workload } from "./workload.js";
@@ -17,6 +18,9 @@ export const PROGRESS_PHASES = [
   "queued",
   "warning",
   "sleeping",
+  "parking",
+  "parked",
+  "unparked",
 ] as const;
 
 export type ProgressPhase = (typeof PROGRESS_PHASES)[number];
@@ -30,7 +34,17 @@ export interface Progress {
   forWaiter?: Workload | undefined;
 }
 
-export const NOTICE_TYPES = ["queued", "ready", "warning", "overrun", "stuck", "requeued", "ended"] as const;
+export const NOTICE_TYPES = [
+  "queued",
+  "ready",
+  "warning",
+  "overrun",
+  "parked",
+  "unparked",
+  "stuck",
+  "requeued",
+  "ended",
+] as const;
 
 /** A step in a workload's life that is sent to `notify` targets. Unlike progress, a notice is stored. */
 export interface Notice {
@@ -51,6 +65,8 @@ export type Effect =
   | { type: "signal"; token: string; signal: string }
   | { type: "suspend"; token: string }
   | { type: "resume"; holder: Holder }
+  /** Each gets one `checkpoint_result`, and an attempt has one call under way at a time. */
+  | { type: "checkpoint_call"; holder: Holder; call: CheckpointCall }
   | { type: "open"; token: string }
   | { type: "close"; token: string }
   /** Ends an attempt, and fails its requests in flight with `cause`. If `final`, its waiting requests fail too. */

@@ -4,6 +4,7 @@ import type { Container, RuntimeName, RuntimeReading } from "./containers.js";
 import type { GpuReading, HostReading, SessionActivity } from "./hardware.js";
 import type { NestedRun } from "./lease.js";
 import type { ModelSpec, Weights } from "./model.js";
+import type { CheckpointResult } from "./parking.js";
 import type { Settings } from "./settings.js";
 import type { OtherGrant } from "./state.js";
 import type { Consent, OnConflict, Task } from "./task.js";
@@ -59,6 +60,7 @@ export type Event =
       model: string;
       onConflict: OnConflict | null;
       mayReplaceJobs?: Consent;
+      mayParkJobs?: string[] | undefined;
       limitedTo?: string;
     }
   | { type: "hung_up"; caller: number; model: string }
@@ -68,6 +70,7 @@ export type Event =
   | { type: "resume"; devices: string[] | null }
   | { type: "submitted"; caller: number; submission: Submission }
   | { type: "extend"; caller: number; id: number; byMs: number | null; maxTimeMs: number }
+  | { type: "park" | "unpark"; id: number }
   | { type: "nested_ended"; lease: string; key: string }
   | { type: "reprioritize"; id: number; priority: number }
   | { type: "shutdown"; drain: boolean; all: boolean }
@@ -113,6 +116,7 @@ export type Event =
       memoryKill?: MemoryKill | undefined;
     }
   | { type: "suspended"; token: string; failure?: string }
+  | { type: "checkpoint_result"; token: string; result: CheckpointResult }
   | { type: "quarantined"; token: string; message: string }
   | { type: "gone"; token: string; exitCode?: number }
   | { type: "survived"; token: string; obstacle: string };

@@ -12,6 +12,8 @@ export interface DeviceProcess {
   user?: string;
   /** Set when the process belongs to one of this daemon's attempts. */
   token?: string;
+  /** Why that attempt cannot be parked while it has this process, as a clause. */
+  parkObstacle?: string;
 }
 
 /** Best first. `compute` has its maker's own runtime: CUDA, ROCm or Metal. `vulkan` is any other card. */
@@ -49,6 +51,10 @@ export interface Device {
   listsOwnProcesses?: true;
   /** The driver gives no total use, so `usedMib` leaves out every process whose own use is unknown. */
   countsOnlyListed?: boolean;
+  /** Why nothing on the device can be parked, as a clause, or `null` if it can. Unset if its vendor has no parking. */
+  parkObstacle?: string | null;
+  /** `doctor --gpu` has failed on this card with this driver. */
+  hasFailedRehearsal?: boolean;
   totalMib: number | null;
   usedMib: number | null;
   /** Less than total minus used, as drivers reserve some. */
@@ -91,6 +97,8 @@ export interface HostReading {
   attemptMib: ReadonlyMap<string, number>;
   /** The tokens of attempts whose processes do not show here, so that no card can tell what they use. */
   hidden?: ReadonlySet<string>;
+  /** By pid: the parked processes that have ended, or that someone has frozen. */
+  parkedProcesses?: ReadonlyMap<number, "ended" | "frozen">;
 }
 
 /** Evidence of a person's work in one session or reservation. */

@@ -9,16 +9,16 @@ import type { Waiter } from "./workload.js";
 const DEPTH = 200;
 
 /** A key of everything that the planner looks at in a job, but for its age. */
-function laneOf({ id, kind, claim, owner, project, priority, task }: Waiter): string {
-  if (kind !== "job" || task?.onConflict !== "wait") return `${id}`;
+function laneOf({ id, kind, claim, owner, project, priority, task, lease }: Waiter): string {
+  if (kind !== "job" || task?.onConflict !== "wait" || lease) return `${id}`;
   const { timeLimitMs, notBeforeWallMs, needs, preemptible, preemptions, parent, array, container } = task;
   const terms = [timeLimitMs, notBeforeWallMs, needs, preemptible, preemptions, parent, container];
   return JSON.stringify([claim, owner, project, priority, terms, array?.limit && task.submission]);
 }
 
 /** Lanes of one class go by age alone. A job that waits for its start time or its runtime must not hide other jobs. */
-function classOf({ id, kind, claim, owner, project, priority, task }: Waiter): string {
-  if (kind !== "job" || task?.onConflict !== "wait") return `${id}`;
+function classOf({ id, kind, claim, owner, project, priority, task, lease }: Waiter): string {
+  if (kind !== "job" || task?.onConflict !== "wait" || lease) return `${id}`;
   return JSON.stringify([
     owner,
     project,
@@ -48,7 +48,7 @@ export class Lanes {
 
   /** A job that waits for other jobs, or for its stopped client, is left out until that is over. */
   join(waiter: Waiter): void {
-    if (waiter.task?.after.length || waiter.isClientStopped) return;
+    if (waiter.task?.after.length || (waiter.isClientStopped && !waiter.lease)) return;
     const place = { lane: laneOf(waiter), class: classOf(waiter) };
     const head = this.lanes.get(place.lane)?.[0];
     this.places.set(waiter, place);

@@ -1,6 +1,7 @@
 import { amountOf, type Claim, type PoolId, type Portion } from "./claim.js";
 import type { Container } from "./containers.js";
 import type { EndReason } from "./end.js";
+import type { Parked, ParkingRecord } from "./parking.js";
 import type { ReadMark } from "./sensors.js";
 
 export interface Lease {
@@ -47,8 +48,8 @@ export interface Lease {
   /** The first readings that started after the workload was ready, and so show a model fully loaded. */
   readyMark?: ReadMark;
   service?: ServiceState;
-
   idle?: IdleClock;
+  parking?: ParkingRecord;
 }
 
 /** A `hotdesk run` inside a lease. Stored as it is. */
@@ -132,4 +133,8 @@ export interface Suspension {
   /** The reason and message of the stop that the suspension stands in for. */
   reason: EndReason;
   message: string;
+  /** Set if the driver moves the memory, and not the workload's own engine. */
+  parked?: Parked;
 }
+
+export type ParkedSuspension = Suspension & { parked: Parked };

@@ -19,8 +19,8 @@ export interface ModelSpec {
   ttlMs: number;
   lingerMs: number;
   drainMs: number;
-  /** Set if the model is put to sleep in place of being stopped. */
-  sleep?: { keepsWeights: boolean };
+  /** Set if the model is put to sleep in place of being stopped: by its engine, or by parking. */
+  sleep?: { keepsWeights: boolean } | "park";
   /** The engine takes whatever memory it may, so measuring it says nothing of its need. */
   sizesItself?: true;
   /** The engine sizes itself by what is free while it loads, so no other model on its cards may start or go meanwhile. */
@@ -36,6 +36,7 @@ export interface Caller {
   /** `null` for a request, which waits like `wait` but has timeouts. */
   onConflict: OnConflict | null;
   mayReplaceJobs: Consent;
+  mayParkJobs: string[];
   limitedTo: string | undefined;
   sinceMs: number;
 }

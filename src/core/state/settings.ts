@@ -29,6 +29,8 @@ export interface Settings {
   patienceMs: number;
   idleWhenWantedMs: number;
   warnMs: number;
+  /** `maxMemoryMib` bounds the copies of all parked workloads together. */
+  parking: { enabled: boolean; allJobs: boolean; maxMemoryMib: number };
   projects: ReadonlyMap<string, { minJobs: number; hostShare: number }>;
   /** The caps of each user who is not in `capsFor`. */
   caps: Caps;

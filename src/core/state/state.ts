@@ -8,7 +8,7 @@ import type { LearnedSize, Model } from "./model.js";
 import { selects } from "./selectors.js";
 import { newSensor, type Sensor, type SensorName } from "./sensors.js";
 import type { Settings } from "./settings.js";
-import { type Holder, isWaiter, type Waiter, type Workload } from "./workload.js";
+import { type Holder, isWaiter, type Waiter, type Workload, willBeSuspended } from "./workload.js";
 
 /** Use of a pool that no lease accounts for, as of the last reading. */
 export interface ForeignUse {
@@ -134,9 +134,9 @@ export function ancestorsOf(state: State, task: { parent: string | null } | unde
   return parent ? [parent, ...ancestorsOf(state, parent.task)] : [];
 }
 
-/** The running jobs that a model has to stay for. */
+/** The running jobs that a model has to stay for. A parked job asks for its models again when it returns. */
 export const jobsNeeding = (state: State, model: string): Holder[] =>
-  [...state.holders].filter(({ task, stop }) => !stop && task?.needs.includes(model));
+  [...state.holders].filter((job) => job.task?.needs.includes(model) && !job.stop && !willBeSuspended(job));
 
 export function holderOf(state: State, token: string): Holder | undefined {
   for (const holder of state.holders) if (holder.lease.token === token) return holder;

@@ -15,6 +15,8 @@ export interface Task {
   start: "daemon" | "client" | "none";
   onConflict: OnConflict;
   mayReplaceJobs: Consent;
+  /** The IDs of those that it may park, but not end. */
+  mayParkJobs?: string[] | undefined;
   /** The task evicts nothing, not even an idle model. */
   freeRoomOnly?: true;
   /** The owner's uid, on a system-wide daemon. */
@@ -35,6 +37,10 @@ export interface Task {
   retriesLeft: number;
   preemptible: boolean;
   preemptions: number;
+  /** `--park` or `--no-park`. Unset, the task is parked only where it would be ended, or by `parking.allJobs`. */
+  park?: boolean;
+  /** An earlier attempt did not survive parking, so the job is not parked again. */
+  wasLostInParking?: true;
   killAfterMs: number | null;
   /** The signal that the main program is sent `beforeMs` before the time limit. */
   warningSignal?: { name: string; number: number; beforeMs: number };

@@ -3,7 +3,8 @@
 import type { Problem } from "../../common/problem.js";
 import type { Claim, PoolId } from "./claim.js";
 import type { End, EndReason } from "./end.js";
-import type { Lease, Suspension } from "./lease.js";
+import type { Lease, ParkedSuspension, Suspension } from "./lease.js";
+import type { Parked, Transfer } from "./parking.js";
 import type { ReadMark } from "./sensors.js";
 import type { Consent, OnConflict, Task } from "./task.js";
 
@@ -12,7 +13,8 @@ export type Kind = (typeof KINDS)[number];
 
 /**
  * `queue` in a phase that also has a lease means that the workload has been asked for again, and waits to resume.
- * Suspension is giving up the card while the process stays alive, as a model does when it sleeps.
+ * Suspension is giving up the card while the process stays alive: by an engine's own sleep (`suspending` and
+ * `resuming`), or by the driver's checkpoint (`parking` and `unparking`).
  */
 export type Phase =
   | { name: "queued"; queue: QueueEntry }
@@ -28,6 +30,14 @@ export type Phase =
     }
   | { name: "suspended"; lease: Lease; suspension: Suspension; queue: QueueEntry | undefined }
   | { name: "resuming"; lease: Lease; suspension: Suspension }
+  | {
+      name: "parking";
+      lease: Lease;
+      suspension: ParkedSuspension;
+      transfer: Transfer;
+      queue: QueueEntry | undefined;
+    }
+  | { name: "unparking"; lease: Lease; suspension: ParkedSuspension; transfer: Transfer }
   | { name: "stopping"; lease: Lease; stop: StopRequest }
   /** The processes survived a teardown. `retryAtMs` is `Infinity` while the next one is under way. */
   | { name: "stuck"; lease: Lease; stop: StopRequest; obstacle: string; tries: number; retryAtMs: number }
@@ -37,7 +47,16 @@ export type Phase =
   | { name: "ended"; end: End; lease: Lease | undefined };
 
 /** The states that users see. */
-export const STATES = ["queued", "starting", "running", "sleeping", "stopping", "stuck", "ended"] as const;
+export const STATES = [
+  "queued",
+  "starting",
+  "running",
+  "sleeping",
+  "parked",
+  "stopping",
+  "stuck",
+  "ended",
+] as const;
 export type WorkloadState = (typeof STATES)[number];
 
 const STATE_OF_PHASE: Record<Phase["name"], WorkloadState> = {
@@ -48,13 +67,25 @@ const STATE_OF_PHASE: Record<Phase["name"], WorkloadState> = {
   suspending: "stopping",
   suspended: "sleeping",
   resuming: "starting",
+  parking: "stopping",
+  unparking: "starting",
   stopping: "stopping",
   stuck: "stuck",
   releasing: "stopping",
   ended: "ended",
 };
 
-type PhaseData = { name: string } & { [Key in "queue" | "lease" | "stop" | "end"]?: Workload[Key] };
+/** To a task's client, `starting` means a new attempt and `stopping` its end, so parking shows as neither. */
+const STATE_OF_TASK_PHASE: typeof STATE_OF_PHASE = {
+  ...STATE_OF_PHASE,
+  parking: "running",
+  suspended: "parked",
+  unparking: "parked",
+};
+
+type PhaseData = { name: string; suspension?: Suspension } & {
+  [Key in "queue" | "lease" | "stop" | "end"]?: Workload[Key];
+};
 
 /** Reading a field that may be absent is far quicker than testing for it with `in`, and the planner does so all the time. */
 const dataOf = (phase: Phase): PhaseData => phase;
@@ -110,7 +141,13 @@ export class Workload {
   }
 
   get state(): WorkloadState {
-    return STATE_OF_PHASE[this.phase.name];
+    const state = (this.task ? STATE_OF_TASK_PHASE : STATE_OF_PHASE)[this.phase.name];
+    return state === "sleeping" && this.lease?.parking?.isHeld ? "parked" : state;
+  }
+
+  /** Set while the workload is parked, or on its way into or out of that. */
+  get parked(): Parked | undefined {
+    return dataOf(this.phase).suspension?.parked;
   }
 
   get queue(): QueueEntry | undefined {
@@ -137,7 +174,10 @@ export interface QueueEntry {
   /** `spare` is for a preload: it takes only room that no one wants, and displaces nothing. */
   onConflict: OnConflict | "spare";
   mayReplaceJobs: Consent;
+  mayParkJobs: Task["mayParkJobs"];
   limitedTo: Task["limitedTo"];
+  /** The waiter is a parked session that no one has used since, so it waits as a job does. */
+  isUnattended?: boolean;
   /** Orders explicit commands, so that the newest wins. 0 for a waiter that no command asked for. */
   intent: number;
   /** Breaks ties in rank, the lower first: the workload's ID, or for one that waits to resume, the next unused ID. */
@@ -162,6 +202,7 @@ export interface QueueEntry {
 export const newQueueEntry = (position: number, task?: Task): QueueEntry => ({
   onConflict: task?.onConflict ?? "wait",
   mayReplaceJobs: task?.mayReplaceJobs ?? false,
+  mayParkJobs: task?.mayParkJobs,
   limitedTo: task?.limitedTo,
   intent: 0,
   position,
@@ -194,6 +235,8 @@ export interface Verdict {
     | "array_limit"
     | "project_limit"
     | "user_limit"
+    /** A parked task's restore was called off, and is tried again shortly. */
+    | "restore_deferred"
     /** The workload was accepted, and `problem` now keeps it from being admitted. */
     | "barred";
   blockedBy: Workload[];
@@ -222,6 +265,8 @@ export interface StopRequest {
   unstarted?: boolean | undefined;
   /** The stop reached a workload that was suspended, or on its way into or out of that. */
   wasSuspended?: boolean | undefined;
+  /** Parking has ruined the attempt, so a job is queued again without using a retry. */
+  lostInParking?: boolean | undefined;
 }
 
 export interface Drain {
@@ -251,7 +296,7 @@ export const mayBeOffCard = ({ phase, stop }: Workload): boolean =>
 export const willBeSuspended = ({ phase }: Workload): boolean =>
   phase.name === "draining"
     ? phase.drain.thenSuspend
-    : phase.name === "suspending" || phase.name === "suspended";
+    : phase.name === "suspending" || phase.name === "parking" || phase.name === "suspended";
 
 /** The workload drains for a waiter, and would go back to work if that waiter left. */
 export const isRevocable = ({ phase }: Workload): boolean =>
@@ -262,8 +307,10 @@ export const isEnding = (workload: Workload): boolean =>
   workload.stop !== undefined && !willBeSuspended(workload) && !isRevocable(workload);
 
 /** The workload's room is about to be free, with nothing more to decide or wait out. */
-export const isLeaving = ({ phase: { name } }: Workload): boolean =>
-  name === "suspending" || name === "stopping" || name === "releasing";
+export const isLeaving = ({ phase }: Workload): boolean =>
+  phase.name === "parking"
+    ? phase.transfer.awaits !== "retry"
+    : phase.name === "suspending" || phase.name === "stopping" || phase.name === "releasing";
 
 /** The workload has just been suspended, and its use of the card is still falling. */
 export const isSettling = ({ phase }: Workload): boolean =>
@@ -273,8 +320,11 @@ export const isMakingRoom = (workload: Workload): boolean => isLeaving(workload)
 
 export const isTask = ({ kind }: Pick<Workload, "kind">): boolean => kind !== "model";
 
-/** A person is waiting for every kind of workload but a job. */
-export const isPersonal = ({ kind }: Pick<Workload, "kind">): boolean => kind !== "job";
+export const isParkedTask = (workload: Workload): workload is Holder =>
+  workload.task !== undefined && workload.parked !== undefined;
+
+/** A person is waiting for every kind of workload but a job, and a parked session that no one is using. */
+export const isPersonal = ({ kind, queue }: Workload): boolean => kind !== "job" && !queue?.isUnattended;
 
 /** The ID that users see, which for an attempt of a fleet job is that job's. */
 export const idOf = (workload: {
@@ -286,8 +336,11 @@ export const nameOf = (workload: Workload): string => `${workload.name} (${idOf(
 
 /** A refusal because other workloads hold the room. */
 export interface ConflictProblem extends Problem {
-  /** `replaceable`: ending the holders would make room. It would not where foreign use is in the way. */
-  conflict: { requested: Workload; holders: Workload[]; replaceable: boolean };
+  /**
+   * `replaceable`: `replace` would make room, which it would not where foreign use is in the way. It would park the
+   * holders in `toPark`, and end the others.
+   */
+  conflict: { requested: Workload; holders: Workload[]; replaceable: boolean; toPark: Workload[] };
 }
 
 export const isConflict = (problem: Problem): problem is ConflictProblem => "conflict" in problem;

@@ -2,14 +2,17 @@
 
 import { once } from "node:events";
 import { messageOf, ProblemError } from "../../common/problem.js";
-import type { Exit, Holder, MemoryKill } from "../../core/index.js";
+import type { CheckpointCall, Exit, Holder, MemoryKill } from "../../core/index.js";
 import { type Launch, LaunchDeferred, type Run, type Watch } from "../../drivers/driver.js";
 import type { LogFile } from "../../store/log-file.js";
 import type { PortPicker } from "../../system/port-picker.js";
 import { sleep } from "../../system/time.js";
+import { tryGet } from "../../system/try.js";
+import type { User } from "../../system/user.js";
 import type { Loop } from "../loop/loop.js";
 import { machineFaultOf, storageProblem } from "../machine/faults.js";
 import type { Parts } from "../parts.js";
+import { Parking } from "./parking.js";
 import { type Teardown, tearDown } from "./teardown.js";
 
 /** The exit of a process that is known to be gone is only a turn of the event loop away. */
@@ -29,6 +32,7 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
   protected readonly ending = new AbortController();
   private spawning: Promise<unknown> = Promise.resolve();
   private readonly ports: number[] = [];
+  private ownParking: Parking | undefined;
 
   readonly token: string;
   readonly log: LogFile;
@@ -59,14 +63,25 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     if (row?.handle) this.run = this.parts.drivers.find(this.token, row.handle, this.log.path);
   }
 
+  async callDriver(call: CheckpointCall, timeoutMs: number): Promise<void> {
+    const result = (await this.parking?.call(call, timeoutMs)) ?? { state: "running", failure: "it is gone" };
+    this.parts.loop.send({ type: "checkpoint_result", token: this.token, result });
+  }
+
+  /** For a daemon that is shutting down. */
+  letGo(): void {
+    this.ownParking?.letGo();
+  }
+
   async end(killAfterMs: number): Promise<void> {
     const { token, log, parts } = this;
     this.ending.abort();
     await this.spawning;
     const { run, plan: teardown } = this;
     if (!run || !teardown) return parts.loop.send({ type: "gone", token });
-    // A model has nothing to save, and an interactive shell has to be hung up on.
-    const isTopDown = this.holder.task !== undefined && !teardown.signals.includes("SIGHUP");
+    const wasParked = this.holder.lease.parking && tryGet(() => this.parking?.killTargets());
+    // A model has nothing to save, a parked job cannot save, and an interactive shell has to be hung up on.
+    const isTopDown = this.holder.task !== undefined && !teardown.signals.includes("SIGHUP") && !wasParked;
     const target = { token, run, teardown, log, isTopDown };
     const obstacle = await tearDown(parts, target, killAfterMs).catch(messageOf);
     if (obstacle !== undefined) return parts.loop.send({ type: "survived", token, obstacle });
@@ -79,6 +94,14 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     this.processes?.dispose();
     for (const port of this.ports) this.parts.ports.release(port);
     if (!this.run) this.parts.drivers.process.forget(this.token);
+  }
+
+  /** The user that the attempt runs as, unless that is the daemon's own. */
+  protected abstract findUser(): Promise<User | undefined>;
+
+  private get parking(): Parking | undefined {
+    if (this.run) this.ownParking ??= new Parking(this.holder, this.run, () => this.findUser());
+    return this.ownParking;
   }
 
   protected releasePort(port: number): void {

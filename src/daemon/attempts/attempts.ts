@@ -31,6 +31,10 @@ export class Attempts {
     return attempt instanceof ModelAttempt ? attempt : undefined;
   }
 
+  of(token: string): ModelAttempt | TaskAttempt | undefined {
+    return this.byToken.get(token);
+  }
+
   backendOf(token: string): Backend | undefined {
     return this.modelOf(token)?.backend;
   }

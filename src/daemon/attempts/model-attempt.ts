@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { describeExit, describeMemoryKill, KILLED } from "../../common/format.js";
 import { messageOf } from "../../common/problem.js";
-import { type MemoryKill, mayBeOffCard } from "../../core/index.js";
+import { type CheckpointCall, type MemoryKill, mayBeOffCard } from "../../core/index.js";
 import type { Run } from "../../drivers/driver.js";
 import { type Ask, HOST, PORT } from "../../engines/engine.js";
 import { lockFor, onSocket } from "../../engines/lock.js";
@@ -10,6 +10,7 @@ import { keepingOwnVulkanDevices } from "../../hardware/vulkan.js";
 import { portOf } from "../../system/ports.js";
 import { makePrivateFolder, removePrivateFolder } from "../../system/private-folder.js";
 import { nowMs, pollUntil } from "../../system/time.js";
+import type { User } from "../../system/user.js";
 import { Backend } from "../backends/backend.js";
 import { engineClientOf } from "../backends/engine-client.js";
 import { type EngineAccess, setUpLock } from "../launch/engine-address.js";
@@ -63,7 +64,7 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     this.privateFolder = this.plan?.privateFolder;
     this.tempFolder = this.plan?.tempFolder;
     this.logStart = 0;
-    this.isReady = lease.service !== undefined;
+    this.isReady = lease.service !== undefined || this.holder.parked !== undefined;
     if (this.run) this.reportExit(this.run, name);
     else parts.loop.send({ type: "exited", token, exitCode: "unstarted" });
     if (!this.run || !this.plan || !recipe) return;
@@ -101,11 +102,15 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     try {
       if (!backend || !run) throw new Error("it is gone");
       await backend.recipe.engine?.sleep?.wake(this.sleepClientOf(backend));
-      backend.isAsleep = false;
       await this.probe(run, backend);
     } catch (error) {
       this.fail(`${name} did not wake: ${messageOf(error)}.`);
     }
+  }
+
+  override callDriver(call: CheckpointCall, timeoutMs: number): Promise<void> {
+    if (this.backend) this.backend.isAsleep = true;
+    return super.callDriver(call, timeoutMs);
   }
 
   override dispose(): void {
@@ -113,6 +118,10 @@ export class ModelAttempt extends Attempt<ModelPlan> {
     const { privateFolder, tempFolder } = this;
     if (tempFolder) this.parts.users.asService(() => emptyTempFolder(tempFolder));
     for (const folder of [privateFolder, tempFolder]) if (folder) removePrivateFolder(folder);
+  }
+
+  protected async findUser(): Promise<User | undefined> {
+    return this.parts.users.service;
   }
 
   private sleepClientOf(backend: Backend): Ask {

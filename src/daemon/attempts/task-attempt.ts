@@ -212,7 +212,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
     return this.details.engine === "jupyter" || this.holder.task?.isKernel === true;
   }
 
-  private findUser(): Promise<Account | undefined> {
+  protected findUser(): Promise<Account | undefined> {
     return this.parts.users.toRunAs({ owner: this.holder.owner ?? "", uid: this.holder.task?.uid });
   }
 

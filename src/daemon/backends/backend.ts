@@ -97,7 +97,9 @@ export class Backend {
 
   set isOpen(open: boolean) {
     this.admits = open;
-    if (open) this.work?.start();
+    if (!open) return;
+    this.isAsleep = false;
+    this.work?.start();
   }
 
   /** A backend that was quarantined or closed never opens again. */
@@ -107,7 +109,10 @@ export class Backend {
 
   /** A draining backend still answers polls, so that a client can ask about its render. */
   get answersPolls(): boolean {
-    return !this.hasEnded && !(this.isAsleep && this.recipe.engine?.sleep?.reserved);
+    // A parked engine would block at its first CUDA call.
+    const { spec, engine } = this.recipe;
+    const answersAsleep = typeof spec.sleep === "object" && !engine?.sleep?.reserved;
+    return !this.hasEnded && (!this.isAsleep || answersAsleep);
   }
 
   get hasRoom(): boolean {

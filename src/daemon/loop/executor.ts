@@ -82,7 +82,7 @@ export class Executor implements World {
     this.grantFiles = new GrantFiles(store.home, (message) => this.warn(message));
     const ports = new PortPicker();
     this.attempts = new Attempts({ ...parts, loop: this.loop, ports, maxPids: () => maxPidsOf(this.config) });
-    this.sensors = new Sensors(this.attempts);
+    this.sensors = new Sensors(this.attempts, store);
     this.housekeeping = new Housekeeping(parts, this.loop, this.attempts);
     this.nestedRuns = new NestedRuns(this.loop, this.attempts);
     this.containers = new Containers(parts, this.loop);
@@ -188,6 +188,9 @@ export class Executor implements World {
       case "resume":
         void attempts.modelOf(effect.holder.lease.token)?.wake(effect.holder.name);
         break;
+      case "checkpoint_call":
+        void attempts.of(effect.holder.lease.token)?.callDriver(effect.call, this.config.checkpointTimeoutMs);
+        break;
       case "open":
       case "close":
         if (backend) backends.setOpen(backend, effect.type === "open");
@@ -227,6 +230,7 @@ export class Executor implements World {
     this.saveSpans();
     this.loop.close();
     this.orphans.close();
+    for (const attempt of this.attempts.all) attempt.letGo();
     this.sensors.tools.close();
     this.parts.journal.flush();
   }

@@ -15,6 +15,9 @@ const RESAVE_MS = 1000;
 /** How long nothing is started after a launch has met a fault of the machine. */
 const HOLD_OFF_MS = 5000;
 
+/** The driver's calls that a later daemon has to know of, and the state that a workload stays in without each. */
+const STATE_BEFORE = { lock: "running", checkpoint: "locked", restore: "checkpointed" } as const;
+
 export interface World {
   /** The backends' activity since the last turn. */
   takeActivity(): Event[];
@@ -86,6 +89,12 @@ export class Writer {
       this.send({ type: "failed", token: effect.holder.lease.token, message: fault.message });
     } else if (fault && effect.type === "suspend") {
       this.send({ type: "suspended", token: effect.token, failure: "that could not be stored" });
+    } else if (fault && effect.type === "checkpoint_call" && effect.call in STATE_BEFORE) {
+      const result = {
+        state: STATE_BEFORE[effect.call as keyof typeof STATE_BEFORE],
+        failure: "that could not be stored",
+      };
+      this.send({ type: "checkpoint_result", token: effect.holder.lease.token, result });
     } else if (fault && effect.type === "accept" && !effect.within) {
       this.world.carryOut({ type: "refuse", caller: effect.caller, problem: fault });
     } else if (fault && effect.type === "released") this.unreleased.push(effect);

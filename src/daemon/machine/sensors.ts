@@ -4,10 +4,13 @@ import type { Device, GpuReading, Holder, HostReading, SessionActivity, State } 
 import { readGpus } from "../../hardware/gpus.js";
 import { cgroupLimits, readHost } from "../../hardware/host.js";
 import { SystemTools } from "../../hardware/tools.js";
+import type { Store } from "../../store/store.js";
+import { isFrozen } from "../../system/cgroups.js";
 import { processInfo, userOf } from "../../system/proc.js";
 import { mayAccess } from "../../system/programs.js";
 import { wallOffsetMs } from "../../system/time.js";
 import type { Attempts } from "../attempts/attempts.js";
+import { ParkObstacles } from "./park-obstacles.js";
 
 /**
  * How long the GPU driver stays open after a reading. Opening it can take a second, which would slow a swap.
@@ -23,7 +26,14 @@ export class Sensors {
   readonly tools = new SystemTools();
   private limits = cgroupLimits();
 
-  constructor(private readonly attempts: Attempts) {}
+  private readonly parkObstacles: ParkObstacles;
+
+  constructor(
+    private readonly attempts: Attempts,
+    store: Store,
+  ) {
+    this.parkObstacles = new ParkObstacles(this.tools, store);
+  }
 
   /** Called on a timer, so that no job waits for it. */
   rereadLimits(): void {
@@ -51,7 +61,12 @@ export class Sensors {
     const leased = holders.flatMap(({ lease }) => lease.devices);
     const reading = await readGpus(this.tools, state.devices, leased);
     for (const device of reading.devices) if (device.listsOwnProcesses) this.listUnreadable(device, holders);
-    if (!reading.devices.some(({ processes }) => processes?.length)) return reading;
+    if (reading.devices.some(({ processes }) => processes?.length)) this.markOwners(reading);
+    if (state.settings.parking.enabled) await this.parkObstacles.mark(reading.devices);
+    return reading;
+  }
+
+  private markOwners(reading: GpuReading): void {
     // Tokens are read before users, so that a process of ours that ends in between cannot pass for foreign.
     const tokens = this.tokensByPid();
     for (const { uuid, processes } of reading.devices) {
@@ -64,7 +79,6 @@ export class Sensors {
         if (user !== undefined) listed.user = user;
       }
     }
-    return reading;
   }
 
   readHost(): HostReading {
@@ -74,13 +88,25 @@ export class Sensors {
       if (usage) attemptMib.set(token, usage.memoryMib);
     }
     const hidden = new Set(this.attempts.all.flatMap(({ token, isHidden }) => (isHidden ? token : [])));
-    return { ...readHost(this.limits), attemptMib, hidden, wallOffsetMs: wallOffsetMs() };
+    const parkedProcesses = this.readParkedProcesses();
+    return { ...readHost(this.limits), attemptMib, hidden, parkedProcesses, wallOffsetMs: wallOffsetMs() };
   }
 
   async readSessionActivity(): Promise<Map<string, SessionActivity>> {
     const clocked = this.attempts.tasks.filter(({ holder }) => holder.task?.clocks);
     const readings = clocked.map(async (task) => [task.token, await task.readSessionActivity()] as const);
     return new Map(await Promise.all(readings));
+  }
+
+  private readParkedProcesses(): Map<number, "ended" | "frozen"> {
+    const found = new Map<number, "ended" | "frozen">();
+    for (const { holder, processes } of this.attempts.all) {
+      for (const { pid } of holder.lease.parking?.processes ?? []) {
+        if (!processes?.pids().includes(pid)) found.set(pid, "ended");
+        else if (isFrozen(pid)) found.set(pid, "frozen");
+      }
+    }
+    return found;
   }
 
   /** Lists, with unknown use, a container's process whose descriptors the daemon may not read. */

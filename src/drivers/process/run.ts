@@ -8,7 +8,7 @@ import { nowMs, pollUntil } from "../../system/time.js";
 import { signalMainPrograms } from "../../system/top-down.js";
 import { UNSTARTED } from "../../system/wrapper.js";
 import { Cgroup } from "../cgroups/cgroup.js";
-import type { Run, Usage } from "../driver.js";
+import type { Run, RunCgroups, Usage } from "../driver.js";
 import { MemoryKills } from "../memory-kills.js";
 import { Tree } from "../tree.js";
 import { exitAfterReboot, TreeWatch } from "../watch.js";
@@ -67,6 +67,19 @@ export class ProcessRun extends TreeWatch implements Run {
     this.handle = JSON.stringify(stored);
     if (stored.relay && isOfThisBoot(stored.relay)) this.tree.include(stored.relay);
   }
+
+  readonly cgroups: RunCgroups = {
+    take: async (pid) => {
+      this.include(pid);
+      await this.tree.cgroup?.take(pid);
+    },
+    extendMemoryLimit: (byMib) => {
+      const { memory, limitMib } = this.stored;
+      if (memory === undefined || limitMib === null) return true;
+      const cgroup = new Cgroup(memory);
+      return (cgroup.heldMib() ?? 0) <= limitMib + byMib && cgroup.changeMemoryLimit(limitMib + byMib);
+    },
+  };
 
   async release(): Promise<void> {
     for (const child of this.children.toReversed()) child.closeGate(true);

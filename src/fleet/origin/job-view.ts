@@ -93,6 +93,8 @@ const unreportedJson = ({ id, name, project, priority, claim, container }: Fleet
   driver: container ? container.driver : ("process" as const),
   image: container?.image ?? null,
   wanted: false,
+  parked_at: null,
+  awaits_unpark: false,
   overran: false,
   best_effort: false,
   pinned: false,

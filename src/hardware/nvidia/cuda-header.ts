@@ -5,6 +5,7 @@ import type { Header } from "../native.js";
 koffi.pointer("CUcontext", koffi.opaque());
 koffi.alias("CUresult", "int");
 koffi.alias("CUdevice", "int");
+koffi.alias("CUprocessState", "int");
 koffi.alias("CUdeviceptr", "unsigned long long");
 // Only the lock's arguments have a field that hotdesk sets. The others are optional, and passed as NULL.
 for (const step of ["Checkpoint", "Restore", "Unlock"]) koffi.opaque(`CUcheckpoint${step}Args`);
@@ -18,9 +19,13 @@ export const LOCK_ARGS = koffi.struct("CUcheckpointLockArgs", {
 
 export const CUDA = {
   CUDA_SUCCESS: 0,
+  CUDA_ERROR_NOT_INITIALIZED: 3,
   CUDA_ERROR_NOT_FOUND: 500,
   CUDA_ERROR_NOT_PERMITTED: 800,
   CUDA_ERROR_NOT_SUPPORTED: 801,
+  CU_PROCESS_STATE_RUNNING: 0,
+  CU_PROCESS_STATE_LOCKED: 1,
+  CU_PROCESS_STATE_CHECKPOINTED: 2,
 };
 
 export const CUDA_HEADER = {
@@ -40,6 +45,7 @@ export const CUDA_HEADER = {
     cuMemsetD8_v2: "CUdeviceptr, unsigned char, size_t",
     cuMemcpyHtoD_v2: "CUdeviceptr, const void *, size_t",
     cuMemcpyDtoH_v2: "void *, CUdeviceptr, size_t",
+    cuCheckpointProcessGetState: "int, _Out_ CUprocessState *",
     cuCheckpointProcessLock: "int, CUcheckpointLockArgs *",
     cuCheckpointProcessCheckpoint: "int, CUcheckpointCheckpointArgs *",
     cuCheckpointProcessRestore: "int, CUcheckpointRestoreArgs *",

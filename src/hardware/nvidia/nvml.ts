@@ -6,6 +6,7 @@ import { mibOf, pciAddressOf, type VendorReading } from "../reading.js";
 import { type Card, migShareOf, readingOf } from "./cards.js";
 import { Nvml, NvmlError, type NvmlHandle, type ProcessList } from "./nvml-calls.js";
 import { NVML } from "./nvml-header.js";
+import { DRAWS_GRAPHICS } from "./park-obstacles.js";
 
 /** The driver samples each process about once a second. */
 const SAMPLE_WINDOW_MS = 2000;
@@ -119,10 +120,12 @@ function readUse(nvml: Nvml, device: NvmlHandle): CardUse {
 function readProcesses(nvml: Nvml, device: NvmlHandle): DeviceProcess[] | null {
   const samples = nvml.processSamples(device, Date.now() - SAMPLE_WINDOW_MS);
   const byPid = new Map<number, DeviceProcess>();
+  const drawing = new Set<number>();
   // A process can be in several lists, each time with all of its memory.
   for (const list of ["Compute", "MPSCompute", "Graphics"] satisfies ProcessList[]) {
     const entries = nvml.processes(device, list);
     if (!entries && list === "Compute") return null;
+    for (const { pid } of list === "Graphics" ? (entries ?? []) : []) drawing.add(pid);
     for (const { pid, bytes } of entries?.filter((entry) => !byPid.has(entry.pid)) ?? []) {
       // A sandbox may give several processes one pid.
       const earlierMib = byPid.get(pid)?.usedMib ?? 0;
@@ -137,7 +140,9 @@ function readProcesses(nvml: Nvml, device: NvmlHandle): DeviceProcess[] | null {
       });
     }
   }
-  return [...byPid.values()];
+  return [...byPid.values()].map((one) =>
+    drawing.has(one.pid) ? { ...one, parkObstacle: DRAWS_GRAPHICS } : one,
+  );
 }
 
 function readSlices(

@@ -5,28 +5,47 @@
 import { connect } from "node:net";
 import { createInterface } from "node:readline";
 import { messageOf } from "../../common/problem.js";
-import { Probe, ProbeTimeout } from "../probe.js";
-import type { CheckpointRequest } from "./checkpoint.js";
+import type { CheckpointCall } from "../../core/index.js";
+import { CALLER_ARGV, CheckpointCaller } from "./checkpoint-caller.js";
 import { CudaMemory } from "./cuda-memory.js";
+import { obstacleInProcess } from "./park-obstacles.js";
 
 const CALL_TIMEOUT_MS = 60_000;
 
-const caller = new Probe("checkpoint");
+let caller: CheckpointCaller | undefined;
 let memory: CudaMemory | undefined;
 
-const call = (step: CheckpointRequest["step"]) =>
-  caller.ask({ step, pid: process.pid }, CALL_TIMEOUT_MS, CALL_TIMEOUT_MS).catch((error) => {
-    throw error instanceof ProbeTimeout ? new Error("the driver did not answer within a minute") : error;
-  });
+/** Makes the calls that parking makes. `unsupported` is a clause, and this process then runs on as before. */
+async function callInTurn(...calls: CheckpointCall[]): Promise<{ unsupported?: string }> {
+  if (!caller) {
+    caller = new CheckpointCaller({ argv: CALLER_ARGV, env: process.env });
+    await caller.ready(CALL_TIMEOUT_MS);
+  }
+  for (const call of calls) {
+    const { state, failure, isUnsupported } = await caller.ask(
+      { call, pids: [process.pid] },
+      CALL_TIMEOUT_MS,
+    );
+    if (failure === undefined) continue;
+    if (!isUnsupported || call === "restore") throw new Error(failure);
+    if (state === "locked") await callInTurn("unlock");
+    return { unsupported: failure };
+  }
+  return {};
+}
 
 const STEPS = {
   async allocate() {
     memory = new CudaMemory(Number(process.argv[2]));
     return { deviceCount: memory.deviceCount, uuidDigits: memory.uuidDigits };
   },
-  prepare: () => call("prepare"),
-  checkpoint: () => call("checkpoint"),
-  restore: () => call("restore"),
+  async checkpoint() {
+    // Parking refuses such a process, so a plain one like this must not be taken for one.
+    const obstacle = await obstacleInProcess(process.pid);
+    if (obstacle) throw new Error(`hotdesk would not park its own test job, as ${obstacle}`);
+    return callInTurn("lock", "checkpoint");
+  },
+  restore: () => callInTurn("restore"),
   compare: async () => ({ changedMib: memory?.changedMib() }),
 };
 
@@ -36,7 +55,7 @@ export type StepAnswer<Step extends RehearsalStep> = Awaited<ReturnType<(typeof 
 const socket = connect(process.env.HOTDESK_REHEARSAL_SOCKET ?? "");
 // A clean exit calls CUDA, which blocks for as long as the memory is off the card.
 const die = () => {
-  caller.close();
+  caller?.kill();
   process.kill(process.pid, "SIGKILL");
 };
 socket.on("error", die).on("close", die);

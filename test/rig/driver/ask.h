@@ -20,7 +20,8 @@ static int ask(const char *format, ...) {
   if (!server) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    snprintf(address.sun_path, sizeof address.sun_path, "%s/driver.sock", getenv("RIG_FOLDER"));
+    // The daemon gives its checkpoint caller no other variable.
+    snprintf(address.sun_path, sizeof address.sun_path, "%s/../driver.sock", getenv("LD_LIBRARY_PATH"));
     if (connect(descriptor, (struct sockaddr *)&address, sizeof address) != 0) return UNREACHABLE;
     server = fdopen(descriptor, "r");
   }

@@ -11,9 +11,14 @@ import { recordLink } from "../route.js";
 
 const CHOICES = { replace: "Replace", best_effort: "Best effort", cancel: "Cancel" };
 
-/** The dialog is the consent that `replace` asks for, to end the holders that it `showed` and no others. */
-async function load(name: string, on_conflict: string, showed: string[]): Promise<void> {
-  const body = { on_conflict, may_end: showed };
+/** The dialog is the consent that `replace` asks for, to do what it `showed` and no more. */
+async function load(name: string, on_conflict: string, showed: ErrorJson | undefined): Promise<void> {
+  const { holders = [], would_park: may_park = [] } = showed ?? {};
+  const body = {
+    on_conflict,
+    may_park,
+    may_end: holders.flatMap(({ id }) => (may_park.includes(id) ? [] : id)),
+  };
   const response = await send(`/models/${encodeURIComponent(name)}/load`, {
     body,
     accept: "text/event-stream",
@@ -69,7 +74,7 @@ function Model({ model }: { model: ModelJson }) {
   const workload = status.workloads.find((one) => one.id === id);
   const start = async (onConflict: string) => {
     setIsLoading(true);
-    await load(name, onConflict, error?.holders?.map((holder) => holder.id) ?? []).catch(
+    await load(name, onConflict, error).catch(
       (cause) => errorOf(cause).code === "cancelled" || setError(errorOf(cause)),
     );
     setIsLoading(false);

@@ -1,0 +1,174 @@
+/** Who may be parked, what stands in the way, and what it takes. */
+
+import { formatMib } from "../../common/format.js";
+import { sum } from "../../common/numbers.js";
+import type { Problem } from "../../common/problem.js";
+import { freeOf, type Ledger, ledgerOf } from "../ledger/ledger.js";
+import { amountOf, MEMORY } from "../state/claim.js";
+import type { EventOf } from "../state/events.js";
+import { type Device, labelOf } from "../state/hardware.js";
+import type { ParkedProcess } from "../state/parking.js";
+import type { State } from "../state/state.js";
+import { type Holder, isSettling, nameOf, type Workload } from "../state/workload.js";
+import { isHastened, type Lapse } from "./deadlines.js";
+
+/** The process that makes the driver's calls counts as the workload's own. */
+const CALLER_MIB = 256;
+/** Left free of the machine's memory, whatever the budget allows. */
+const HOST_RESERVE_MIB = 512;
+/** A long kernel can outlast the lock, so a job gets a few tries. */
+const [RETRY_AFTER_MS, MAX_FAILURES] = [60_000, 3];
+
+export const cardOf = ({ devices }: State, { lease }: Holder): Device | undefined =>
+  devices.find(({ uuid }) => uuid === lease.devices[0]);
+
+const listedOn = (device: Device | undefined, { lease }: Holder) =>
+  device?.processes?.filter(({ token }) => token === lease.token) ?? [];
+
+/** The holder's processes on its card, by the last reading. */
+export const processesOf = (state: State, holder: Holder): ParkedProcess[] =>
+  listedOn(cardOf(state, holder), holder).map(({ pid, usedMib }) => ({ pid, mib: usedMib ?? 0 }));
+
+/** The host memory to lease for parking these. Others have found an eighth more than the VRAM to be enough. */
+export const copyMibOf = (processes: ParkedProcess[]): number =>
+  Math.ceil(sum(processes, ({ mib }) => mib) * 1.125) + CALLER_MIB;
+
+/** The VRAM that a restore will take: what was parked, less any that never left the card. */
+export function mibToRestore(state: State, holder: Holder): number {
+  const listed = processesOf(state, holder);
+  return sum(holder.lease.parking?.processes ?? [], ({ pid, mib }) =>
+    Math.max(0, mib - (listed.find((one) => one.pid === pid)?.mib ?? 0)),
+  );
+}
+
+/** Whether its owner or the config has the task parked even where it would not otherwise be ended. */
+export function hasOptedIn(state: State, holder: Holder): boolean {
+  const { park } = holder.task ?? {};
+  return park ?? (state.settings.parking.allJobs && !cardOf(state, holder)?.hasFailedRehearsal);
+}
+
+/** Whether a job yields its card by being parked, where nothing stands in the way. */
+export const yieldsByParking = (state: State, holder: Holder): boolean =>
+  holder.kind === "job" && (holder.task?.preemptible === true || hasOptedIn(state, holder));
+
+/** Why a workload can never be parked, whatever its processes do. Like the other obstacles, it is a clause. */
+export function lastingObstacleOf(state: State, holder: Holder): string | undefined {
+  const { task, lease } = holder;
+  const card = cardOf(state, holder);
+  if (task?.start === "none") return "hotdesk did not start its processes";
+  if (lease.devices.length === 0) return "it has no GPU";
+  if (!state.settings.parking.enabled) return "`parking.enabled` is off";
+  if (task?.park === false) return "it was started with --no-park";
+  if (task?.wasLostInParking) return "an earlier attempt was lost in parking";
+  if (lease.devices.length > 1) return "it has several cards, which may share memory, as with NCCL";
+  if (!card) return "its card cannot be read";
+  if (card.parkObstacle !== null) return card.parkObstacle ?? `${labelOf(card)} is no NVIDIA card`;
+  // The only published restore of a container's process from the host hung.
+  if (lease.container || lease.outside)
+    return "it runs in a container, where a restore has been seen to hang";
+  return undefined;
+}
+
+/** Why the holder's processes cannot be parked, by the last reading. */
+export function processObstacleOf(state: State, holder: Holder): string | undefined {
+  const card = cardOf(state, holder);
+  const listed = listedOn(card, holder);
+  if (!card?.processes || listed.some(({ usedMib }) => usedMib === null))
+    return "its card does not say which process uses what";
+  if (state.devices.some((device) => device !== card && listedOn(device, holder).length > 0))
+    return "it uses several cards, which may share memory, as with NCCL";
+  // Nothing would keep it from taking the room that it had given up.
+  if (listed.length === 0) return "its card lists no process of it";
+  return listed.find(({ parkObstacle }) => parkObstacle)?.parkObstacle;
+}
+
+/** The host memory that more copies could take now: by the budget, by the machine, and by `parking.maxMemory`. */
+export function roomForCopies(state: State, ledger: Ledger): { onHostMib: number; allowedMib: number } {
+  const account = ledger.get(MEMORY);
+  const holders = [...state.holders];
+  const unfilledMib = sum(holders, (holder) =>
+    holder.phase.name === "parking" || isSettling(holder) ? (holder.parked?.copyMib ?? 0) : 0,
+  );
+  const availableMib = (state.host?.availableMib ?? 0) - unfilledMib - HOST_RESERVE_MIB;
+  return {
+    onHostMib: Math.min(account ? freeOf(account) : 0, availableMib),
+    allowedMib: state.settings.parking.maxMemoryMib - sum(holders, ({ parked }) => parked?.copyMib ?? 0),
+  };
+}
+
+export function copyObstacleOf(state: State, ledger: Ledger, copyMib: number): string | undefined {
+  const { onHostMib, allowedMib } = roomForCopies(state, ledger);
+  const needs = `its copy needs ${formatMib(copyMib)} of host memory`;
+  if (copyMib > allowedMib)
+    return `${needs}, and \`parking.maxMemory\` leaves ${formatMib(Math.max(0, allowedMib))}`;
+  return copyMib > onHostMib ? `${needs}, and ${formatMib(Math.max(0, onHostMib))} is free` : undefined;
+}
+
+function recentFailureOf({ kind, lease }: Holder, nowMs: number): string | undefined {
+  const failure = lease.parking?.failure;
+  if (!failure) return undefined;
+  // A session that was tried again and again would never lapse.
+  const mayRetry = kind === "job" && failure.count < MAX_FAILURES && nowMs >= failure.atMs + RETRY_AFTER_MS;
+  return mayRetry ? undefined : failure.cause;
+}
+
+/** Why a running workload cannot be parked now, as a clause. */
+export function parkObstacleOf(
+  state: State,
+  ledger: Ledger,
+  holder: Holder,
+  nowMs: number,
+): string | undefined {
+  return (
+    lastingObstacleOf(state, holder) ??
+    recentFailureOf(holder, nowMs) ??
+    processObstacleOf(state, holder) ??
+    (state.machineFault ? "the daemon cannot store or start anything at the moment" : undefined) ??
+    copyObstacleOf(state, ledger, copyMibOf(processesOf(state, holder)))
+  );
+}
+
+/** The holder has just returned, and no reading shows its processes on the card yet. */
+export const isJustBack = ({ sensors }: State, { phase, lease }: Holder): boolean =>
+  phase.name === "unparking" ||
+  (lease.parking?.returnedAtMs !== undefined && sensors.gpu.finished < (lease.readyMark?.gpu ?? 0));
+
+export const isFrozen = ({ host }: State, { lease }: Workload): boolean =>
+  lease?.parking?.processes.some(({ pid }) => host?.parkedProcesses?.get(pid) === "frozen") ?? false;
+
+/** The workload is parked, and its card has been seen to hold nothing of it. */
+export const isOffCard = (workload: Workload): boolean =>
+  workload.phase.name === "suspended" &&
+  workload.parked !== undefined &&
+  workload.phase.suspension.isSettled &&
+  amountOf(workload.phase.lease.portions, workload.phase.lease.devices[0] ?? "") === 0;
+
+/** Refuses whatever needs a model that someone has parked. */
+export function heldProblem(holder: Holder | undefined): Problem | undefined {
+  if (!holder?.lease.parking?.isHeld) return undefined;
+  return {
+    code: "parked",
+    message: `${nameOf(holder)} is parked.`,
+    hint: `Run \`hotdesk unpark ${holder.id}\`.`,
+  };
+}
+
+/** Whether a session is parked at this lapse, and not ended. */
+export const parksInPlaceOf = (state: State, holder: Holder, lapse: Lapse, nowMs: number): boolean =>
+  holder.phase.name === "running" &&
+  isHastened(holder, lapse) &&
+  !parkObstacleOf(state, ledgerOf(state), holder, nowMs);
+
+/** A program that crashed in a call of the driver's can take a while to bring its job down. */
+const AFTERMATH_MS = 60_000;
+/** By SIGHUP, SIGINT, SIGKILL and SIGTERM: how a person ends a job. */
+const SIGNALLED = [129, 130, 137, 143];
+
+/** Whether a job's failure is put down to parking: it came while it was parked, or just after a call had failed. */
+export function isLostInParking(holder: Holder, { exitCode, memoryKill }: EventOf<"exited">, nowMs: number) {
+  if (holder.kind !== "job" || holder.stop) return false;
+  if (memoryKill) return holder.parked !== undefined;
+  const failedAtMs = holder.lease.parking?.failure?.atMs ?? -Infinity;
+  const hasFailed = typeof exitCode === "number" && exitCode !== 0 && !SIGNALLED.includes(exitCode);
+  return hasFailed && (holder.parked !== undefined || nowMs - failedAtMs < AFTERMATH_MS);
+}

@@ -1,0 +1,115 @@
+/** The parent's side of `checkpoint-process.ts`: one request at a time, each with a time limit. */
+import { type ChildProcess, spawn } from "node:child_process";
+import type { Readable } from "node:stream";
+import { fileURLToPath } from "node:url";
+import { formatDuration } from "../../common/format.js";
+import type { CheckpointCall } from "../../core/index.js";
+import { timerMs } from "../../system/time.js";
+import { tryGet } from "../../system/try.js";
+import type { CheckpointAnswer } from "./checkpoint.js";
+
+export const CALLER_ARGV = [
+  process.execPath,
+  fileURLToPath(new URL("checkpoint-process.js", import.meta.url)),
+];
+
+/** The caller's name in the process table. An `idle` one has lost its daemon, and makes no more calls. */
+export const CALLER_NAMES = { active: "hotdesk-park", idle: "hotdesk-parked" };
+
+/** The caller runs as the workload's user, who could make it say anything. */
+const MAX_ANSWER_CHARS = 1000;
+const STATES = ["running", "locked", "checkpointed", "unreachable", "lost"];
+
+export interface CheckpointRequest {
+  call: CheckpointCall;
+  pids: number[];
+}
+
+/** The caller did not answer in time, or has died. Its call may or may not have had its effect. */
+export class NoAnswer extends Error {}
+
+export class CheckpointCaller {
+  private readonly child: ChildProcess;
+  private readonly answers: Readable;
+  private received = "";
+  private onChange: (() => void) | undefined;
+  private end: string | undefined;
+
+  /** `argv` starts `CALLER_ARGV`. Call `ready` next. */
+  constructor({ argv: [program = "", ...args], env }: { argv: string[]; env: NodeJS.ProcessEnv }) {
+    // In a session of its own, Ctrl-C at the daemon does not cut a call off.
+    this.child = spawn(program, args, {
+      env,
+      cwd: "/",
+      detached: true,
+      stdio: ["pipe", "ignore", "ignore", "pipe"],
+    });
+    this.child.on("error", (error) => this.noteEnd(`could not be started: ${error.message}`));
+    this.child.on("close", (code, signal) => this.noteEnd(`ended with ${signal ?? `code ${code}`}`));
+    this.child.stdin?.on("error", () => undefined);
+    this.answers = this.child.stdio?.[3] as Readable;
+    this.answers
+      ?.setEncoding("utf8")
+      .on("error", () => undefined)
+      .on("data", (chunk: string) => {
+        this.received += chunk;
+        if (this.received.length > MAX_ANSWER_CHARS) this.kill();
+        this.onChange?.();
+      });
+  }
+
+  get pid(): number | undefined {
+    return this.child.pid;
+  }
+
+  get hasEnded(): boolean {
+    return this.end !== undefined;
+  }
+
+  /** Resolves once the caller has started CUDA. */
+  async ready(timeoutMs: number): Promise<void> {
+    const { failure } = await this.nextAnswer(timeoutMs);
+    if (failure === undefined) return;
+    this.kill();
+    throw new Error(failure);
+  }
+
+  ask(request: CheckpointRequest, timeoutMs: number): Promise<CheckpointAnswer> {
+    this.child.stdin?.write(`${JSON.stringify(request)}\n`);
+    return this.nextAnswer(timeoutMs);
+  }
+
+  kill(): void {
+    this.child.kill("SIGKILL");
+    this.answers?.destroy();
+    this.noteEnd("was ended");
+  }
+
+  /** Leaves the caller to finish its call, and to stay for as long as anything that it has parked. */
+  letGo(): void {
+    this.child.stdin?.destroy();
+    this.answers?.destroy();
+    this.child.unref();
+  }
+
+  private noteEnd(how: string): void {
+    this.end ??= `the process that calls the driver ${how}`;
+    this.onChange?.();
+  }
+
+  private async nextAnswer(timeoutMs: number): Promise<CheckpointAnswer> {
+    let timer: NodeJS.Timeout | undefined;
+    const isInTime = await new Promise<boolean>((resolve) => {
+      timer = setTimeout(() => resolve(false), timerMs(timeoutMs));
+      this.onChange = () => (this.hasEnded || this.received.endsWith("\n")) && resolve(true);
+      this.onChange();
+    });
+    clearTimeout(timer);
+    const { state, failure, isUnsupported } = tryGet(() => JSON.parse(this.received)) ?? {};
+    this.received = "";
+    if (STATES.includes(state))
+      return { state, failure: typeof failure === "string" ? failure : undefined, isUnsupported };
+    this.kill();
+    throw new NoAnswer(isInTime ? this.end : `the driver did not answer within ${formatDuration(timeoutMs)}`);
+  }
+}
