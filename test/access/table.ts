@@ -91,7 +91,8 @@ export const ACTIONS = [
     ],
   },
   {
-    action: "stop, extend or rerun a workload, or lower its priority; remove a token or a notify target",
+    action:
+      "stop, extend, park, unpark or rerun a workload, or lower its priority; remove a token or a notify target",
     needs: "submit",
     of: "owner or admins",
     calls: [
@@ -99,6 +100,8 @@ export const ACTIONS = [
       ...["{job}", "{fleetJob}"].map((id) => control("POST /stop", { body: { ids: [id] } })),
       ...onJobs("PATCH /workloads/{id}", { body: { priority: -1 } }),
       onWorkload("POST /workloads/{id}/extend", "{reservation}"),
+      onWorkload("POST /workloads/{id}/park", "{reservation}", { ok: 409 }),
+      onWorkload("POST /workloads/{id}/unpark", "{reservation}"),
       onWorkload("POST /workloads/{id}/rerun", "{ended}"),
       control("DELETE /tokens/{id}", { send: "DELETE /tokens/{token}", refused: [403, 404] }),
       control("DELETE /notify/{id}", { send: "DELETE /notify/{target}", refused: [403, 404] }),

@@ -2,9 +2,12 @@
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { after, afterEach, before, test } from "node:test";
+import { cardObstacleOf } from "../../dist/hardware/nvidia/park-obstacles.js";
 import { findProgram } from "../../dist/system/programs.js";
-import { GpuDesk, HOLD, isAlive, keep, readCards, until } from "./rig.mjs";
+import { COMPUTE, GpuDesk, HOLD, isAlive, keep, readCards, until } from "./rig.mjs";
 
 const SMALL_MIB = 512;
 /** More than any card's CUDA context takes. */
@@ -36,7 +39,15 @@ const model = {
 
 const isEmptyAgain = async () => (await desk.card(card.uuid)).used_mib <= card.usedMib + NOISE_MIB;
 
-before(() => desk.serve({ models: { one: model, two: model } }));
+/** This fits only beside a job that is parked. The job is small, as its copy has to fit the host. */
+const wide = {
+  ...model,
+  cmd: model.cmd.replace(`--mib ${LARGE_MIB}`, `--mib ${card.freeMib - 2 * CONTEXT_MIB}`),
+  vram: `${card.freeMib - CONTEXT_MIB}M`,
+};
+const cannotPark = cardObstacleOf(card) ?? false;
+
+before(() => desk.serve({ models: { one: model, two: model, wide } }));
 afterEach(async () => {
   const { workloads } = await desk.api("/workloads");
   for (const { id } of workloads) await desk.api(`/workloads/${id}/stop`, {});
@@ -129,6 +140,50 @@ test("teardown: a worker that ignores SIGTERM is ended before its memory is hand
   assert.ok(!isAlive(worker.pid));
   await desk.holding(next);
   keep("teardown", await readCards());
+});
+
+test("parking: a computation makes way for a request, and its result is right", {
+  skip: cannotPark,
+}, async (context) => {
+  const done = join(desk.folder, "done");
+  const command = [...COMPUTE, "--mib", "2048", "--until", done];
+  const id = await desk.submitCommand(card.uuid, 2048 + CONTEXT_MIB, command, { park: true });
+  const { pid } = await desk.holding(id);
+  const timed = async (what, action) => {
+    const startMs = performance.now();
+    await action();
+    const tookMs = Math.round(performance.now() - startMs);
+    context.diagnostic(`${what} took ${tookMs} ms`);
+    keep(what, { tookMs, card: await desk.card(card.uuid) });
+  };
+  const runsAgain = async () => {
+    const { state, attempt, notes } = await desk.api(`/workloads/${id}`);
+    assert.equal(attempt, 1, notes.join(" "));
+    return state === "running";
+  };
+  keep("before parking", { uvm: readFileSync(`/proc/${pid}/maps`, "latin1").match(/.*nvidia-uvm$/gm) });
+
+  await timed("parking 2 GiB", () => desk.api(`/workloads/${id}/park`, {}));
+  await until(isEmptyAgain, "the card is empty");
+  await timed("unparking it", () =>
+    desk.api(`/workloads/${id}/unpark`, {}).then(() => until(runsAgain, "it runs")),
+  );
+  await timed("a request that parks it", async () => {
+    const answer = await fetch(`${desk.url}/v1/completions`, { method: "POST", body: '{"model":"wide"}' });
+    assert.equal(answer.status, 200, await answer.text());
+  });
+  await until(runsAgain, "it has returned");
+  writeFileSync(done, "");
+  const { reason, attempt, message } = await desk.api(`/workloads/${id}/wait`);
+  assert.deepEqual([reason, attempt], ["completed", 1], message);
+});
+
+test("parking: managed memory is recognised, and left alone", { skip: cannotPark }, async () => {
+  const command = [...COMPUTE, "--mib", "64", "--managed", "--until", join(desk.folder, "never")];
+  const id = await desk.submitCommand(card.uuid, SMALL_MIB + CONTEXT_MIB, command);
+  const { pid } = await desk.holding(id);
+  keep("managed memory", { uvm: readFileSync(`/proc/${pid}/maps`, "latin1").match(/.*nvidia-uvm$/gm) });
+  await assert.rejects(desk.api(`/workloads/${id}/park`, {}), /managed memory/);
 });
 
 test("the rehearsal passes", async (context) => {

@@ -13,6 +13,7 @@ import { SystemTools } from "../../dist/hardware/tools.js";
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 const CLI = here("../../dist/cli/main.js");
 export const HOLD = [process.execPath, here("./hold.mjs")];
+export const COMPUTE = [process.execPath, here("./compute.mjs")];
 
 const READINGS = join(resolve(process.env.READINGS ?? "gpu-readings"), "readings.jsonl");
 mkdirSync(join(READINGS, ".."), { recursive: true });
@@ -52,7 +53,12 @@ export class GpuDesk {
     const file = join(this.folder, "hotdesk.yaml");
     writeFileSync(
       file,
-      JSON.stringify({ listen: "127.0.0.1:0", control: "off", sharing: { killAfter: "1s" }, ...config }),
+      JSON.stringify({
+        listen: "127.0.0.1:0",
+        control: "off",
+        sharing: { killAfter: "1s", grace: "1s" },
+        ...config,
+      }),
     );
     const options = { env: this.env, stdio: ["ignore", "ignore", "pipe"] };
     this.daemon = spawn(process.execPath, [CLI, "serve", "--config", file], options);
@@ -84,14 +90,19 @@ export class GpuDesk {
   }
 
   /** A job that is granted `vramMib` of that card. `flags` go to hold.mjs. */
-  async submit(uuid, vramMib, ...flags) {
+  submit(uuid, vramMib, ...flags) {
+    return this.submitCommand(uuid, vramMib, [...HOLD, ...flags]);
+  }
+
+  async submitCommand(uuid, vramMib, command, terms = {}) {
     const job = {
       kind: "job",
-      command: [...HOLD, ...flags],
+      command,
       device: [uuid],
       vram: `${vramMib}M`,
       memory: "2G",
       cpus: 0,
+      ...terms,
     };
     return (await this.api("/workloads", job)).ids[0];
   }

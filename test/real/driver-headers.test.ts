@@ -104,16 +104,17 @@ const dist = (path) => fileURLToPath(new URL(`../../dist/hardware/${path}`, impo
 /** Run by root, NVIDIA's libraries try to load the kernel's module and make its device files. */
 const unprivileged = (context, desk) => (process.getuid() === 0 ? asNobody(context, desk) : []);
 
-/** The request's `pid` is that of the probe's parent, which has not started CUDA. */
+function runUnprivileged(context, script, env) {
+  const [program, ...args] = [...unprivileged(context, new Desk({ cards: [] })), process.execPath];
+  return execFileSync(program, [...args, "--input-type=module", "-e", script], { env, encoding: "utf8" });
+}
+
 function probe(context, name, request, env) {
   const script = `
     const { Probe } = await import(${JSON.stringify(dist("probe.js"))});
-    const asked = new Probe("${name}").ask({ ...${JSON.stringify(request)}, pid: process.pid }, 60_000, 0);
+    const asked = new Probe("${name}").ask(${JSON.stringify(request)}, 60_000, 0);
     console.log(JSON.stringify(await asked.catch((error) => error.message)));`;
-  const [program, ...args] = [...unprivileged(context, new Desk({ cards: [] })), process.execPath];
-  return JSON.parse(
-    execFileSync(program, [...args, "--input-type=module", "-e", script], { env, encoding: "utf8" }),
-  );
+  return JSON.parse(runUnprivileged(context, script, env));
 }
 
 const withoutDriver = (context) => {
@@ -134,9 +135,17 @@ test("the real NVML with no driver behind it is a machine with no GPU, and no fa
 test("the real CUDA library takes our calls, and its errors have their names", (context) => {
   withoutDriver(context);
   const env = { LD_LIBRARY_PATH: dirname(needDriverFile(context, CUDA)) };
-  const call = (step) => probe(context, "checkpoint", { step }, env);
-  expect(call("prepare")).toBe("cuInit failed with CUDA_ERROR_NO_DEVICE (100)");
-  expect(call("checkpoint")).toBe("cuCheckpointProcessLock failed with CUDA_ERROR_NOT_INITIALIZED (3)");
+  // With no card `cuInit` fails, so the calls on a process that has not started CUDA are made without it.
+  const script = `
+    const { Cuda } = await import(${JSON.stringify(dist("nvidia/cuda.js"))});
+    const cuda = new Cuda();
+    const calls = [["cuInit", 0], ["cuCheckpointProcessGetState", process.pid, [0]], ["cuCheckpointProcessLock", process.pid, null]];
+    for (const call of calls) try { cuda.call(...call); } catch (error) { console.log(error.message); }`;
+  expect(runUnprivileged(context, script, env).trim().split("\n")).toEqual([
+    "cuInit failed with CUDA_ERROR_NO_DEVICE (100)",
+    "cuCheckpointProcessGetState failed with CUDA_ERROR_NOT_INITIALIZED (3)",
+    "cuCheckpointProcessLock failed with CUDA_ERROR_NOT_INITIALIZED (3)",
+  ]);
 });
 
 test("the real Vulkan loader lists Mesa's software renderer, which is on no bus", (context) => {

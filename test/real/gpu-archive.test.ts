@@ -21,7 +21,7 @@ test("the packed GPU tests pass on the stand-in driver, with no Node and no PATH
   const env = { PATH, LD_LIBRARY_PATH, RIG_FOLDER, HOTDESK_RUNTIME_DIR, HOTDESK_ROOTFS };
   const runTests = () => run("hotdesk-gpu-tests/run", [], { cwd: desk.folder, env }).catch((error) => error);
   const { stdout } = await runTests();
-  expect(stdout).toMatch(/ pass 6\n.* fail 0\n.* cancelled 0\n.* skipped 0/);
+  expect(stdout).toMatch(/ pass 8\n.* fail 0\n.* cancelled 0\n.* skipped 0/);
   expect(desk.read("gpu-readings/readings.jsonl")).toContain('"what":"rehearsal","ok":true');
 
   desk.cards.update({ driver: { initStatus: 18 } });

@@ -4,7 +4,7 @@ import { messageOf } from "../../common/problem.js";
 import type { CheckpointCall, CheckpointResult, Holder } from "../../core/index.js";
 import type { Run } from "../../drivers/driver.js";
 import { asUser } from "../../drivers/launcher.js";
-import { CALLER_ARGV, CALLER_NAMES, CheckpointCaller } from "../../hardware/nvidia/checkpoint-caller.js";
+import { CALLER_ARGV, CALLER_NAMES, CheckpointCaller } from "../../hardware/checkpoint-caller.js";
 import { obstacleInProcess } from "../../hardware/nvidia/park-obstacles.js";
 import { isFrozen } from "../../system/cgroups.js";
 import { processInfo, sendSignal, uidOf } from "../../system/proc.js";

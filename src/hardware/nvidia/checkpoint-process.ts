@@ -8,8 +8,8 @@ import { messageOf } from "../../common/problem.js";
 import { identityOf, isAlive } from "../../system/proc.js";
 import { pollUntil } from "../../system/time.js";
 import { succeeds, tryGet } from "../../system/try.js";
+import { CALLER_NAMES, type CheckpointRequest } from "../checkpoint-caller.js";
 import { type CheckpointAnswer, Checkpointer } from "./checkpoint.js";
-import { CALLER_NAMES, type CheckpointRequest } from "./checkpoint-caller.js";
 
 const answer = (result: CheckpointAnswer) => succeeds(() => writeSync(3, `${JSON.stringify(result)}\n`));
 const unreachable = (error: unknown): CheckpointAnswer => ({

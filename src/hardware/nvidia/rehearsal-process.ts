@@ -6,7 +6,7 @@ import { connect } from "node:net";
 import { createInterface } from "node:readline";
 import { messageOf } from "../../common/problem.js";
 import type { CheckpointCall } from "../../core/index.js";
-import { CALLER_ARGV, CheckpointCaller } from "./checkpoint-caller.js";
+import { CALLER_ARGV, CheckpointCaller } from "../checkpoint-caller.js";
 import { CudaMemory } from "./cuda-memory.js";
 import { obstacleInProcess } from "./park-obstacles.js";
 

@@ -1,4 +1,6 @@
 // How the stand-in libraries reach the test's server (driver.mjs), which knows the imaginary cards.
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,18 +12,26 @@
 #define UNREACHABLE 999
 
 // What followed the status in the last answer.
-static char *rest;
+static __thread char *rest;
+
+// The folder above this library's. The daemon gives its checkpoint caller no variable that could name it.
+static inline const char *rigFolder(void) {
+  static __thread char folder[256];
+  Dl_info library;
+  dladdr((void *)rigFolder, &library);
+  snprintf(folder, sizeof folder, "%.*s/..", (int)(strrchr(library.dli_fname, '/') - library.dli_fname), library.dli_fname);
+  return folder;
+}
 
 // Sends one line, after this process's pid, and returns the status that the answer begins with.
 static int ask(const char *format, ...) {
-  static FILE *server;
-  static char *line;
-  static size_t capacity;
+  static __thread FILE *server;
+  static __thread char *line;
+  static __thread size_t capacity;
   if (!server) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    // The daemon gives its checkpoint caller no other variable.
-    snprintf(address.sun_path, sizeof address.sun_path, "%s/../driver.sock", getenv("LD_LIBRARY_PATH"));
+    snprintf(address.sun_path, sizeof address.sun_path, "%s/driver.sock", rigFolder());
     if (connect(descriptor, (struct sockaddr *)&address, sizeof address) != 0) return UNREACHABLE;
     server = fdopen(descriptor, "r");
   }

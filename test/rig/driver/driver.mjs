@@ -5,7 +5,7 @@ import { createServer } from "node:net";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
-import { cudaSession } from "./cuda.mjs";
+import { CudaDriver } from "./cuda.mjs";
 import { nvmlSession } from "./nvml.mjs";
 
 const LIBRARIES = {
@@ -36,22 +36,25 @@ export function compile(name, folder, flags = []) {
 export function installDriver(cards, { libraries = ["nvml"], isOld = false } = {}) {
   const folder = join(cards.folder, "lib");
   for (const name of libraries) compile(name, folder, isOld ? ["-DOLD"] : []);
-  const targets = new Map();
+  mkdirSync(join(cards.folder, "dev"), { recursive: true });
+  writeFileSync(join(cards.folder, "dev/nvidia-uvm"), "");
+  const cuda = new CudaDriver(cards);
   const server = createServer((socket) => {
-    let session;
-    socket.on("error", () => {});
+    let [session, caller] = [];
+    socket.on("error", () => {}).on("close", () => cuda.noteExit(caller));
     createInterface(socket)
       .on("error", () => {})
       .on("line", async (line) => {
         const [pid, question, ...values] = line
           .split(" ")
           .map((word) => (/^\d+$/.test(word) ? Number(word) : word));
-        session ??= { ...nvmlSession(cards, pid), ...cudaSession(cards, pid, targets) };
+        caller = pid;
+        session ??= { ...nvmlSession(cards, pid), ...cuda.session(pid) };
         // The test's folder may be gone before the last process is.
         const answer = await (async () => session[question](...values))().catch(() => [999]);
         socket.write(`${answer.join(" ")}\n`);
       });
   });
-  server.listen(join(cards.folder, "driver.sock"));
+  server.listen({ path: join(cards.folder, "driver.sock"), writableAll: true });
   return { env: { LD_LIBRARY_PATH: folder, HOTDESK_NVML: "" }, close: () => void server.close() };
 }

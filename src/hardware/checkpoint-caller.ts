@@ -1,16 +1,17 @@
-/** The parent's side of `checkpoint-process.ts`: one request at a time, each with a time limit. */
+/** The parent's side of `nvidia/checkpoint-process.ts`: one request at a time, each with a time limit. */
 import { type ChildProcess, spawn } from "node:child_process";
 import type { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
-import { formatDuration } from "../../common/format.js";
-import type { CheckpointCall } from "../../core/index.js";
-import { timerMs } from "../../system/time.js";
-import { tryGet } from "../../system/try.js";
-import type { CheckpointAnswer } from "./checkpoint.js";
+import { formatDuration } from "../common/format.js";
+import type { CheckpointCall } from "../core/index.js";
+import { timerMs } from "../system/time.js";
+import { tryGet } from "../system/try.js";
+import type { CheckpointAnswer } from "./nvidia/checkpoint.js";
 
+// The path also has to hold from the command's bundle, in dist/cli.
 export const CALLER_ARGV = [
   process.execPath,
-  fileURLToPath(new URL("checkpoint-process.js", import.meta.url)),
+  fileURLToPath(new URL("../hardware/nvidia/checkpoint-process.js", import.meta.url)),
 ];
 
 /** The caller's name in the process table. An `idle` one has lost its daemon, and makes no more calls. */
