@@ -20,7 +20,7 @@ import { expireRestartHolds } from "./rules/kernel-restarts.js";
 import { addCaller, expireIdle, noteActivity, noteReady, serveCallers } from "./rules/models.js";
 import { noteNestedEnd, startNested } from "./rules/nested.js";
 import { flagOverrun } from "./rules/overrun.js";
-import { followParking, holdParked, releaseParked } from "./rules/parking.js";
+import { followParking, notePark } from "./rules/parking.js";
 import { beginPause, endPauses } from "./rules/pause.js";
 import { runPlanner } from "./rules/planner.js";
 import { noteStopped } from "./rules/preload.js";
@@ -38,6 +38,7 @@ import { takeSessionActivity } from "./rules/session-activity.js";
 import { settleSize } from "./rules/sizes.js";
 import { followSuspension, noteSuspended } from "./rules/suspension.js";
 import { noteExit, noteStarted, submit } from "./rules/tasks.js";
+import { noteUnpark, queueToReturn } from "./rules/unparking.js";
 import type { Changes, Effect } from "./state/effects.js";
 import type { Event } from "./state/events.js";
 import { holderOf, type State } from "./state/state.js";
@@ -105,6 +106,7 @@ function applyRules(step: Step): void {
     followSuspension(step, holder);
     advanceTransfer(step, holder);
     followParking(step, holder);
+    queueToReturn(step, holder);
     saveActivity(step, holder);
     runClocks(step, holder);
     advanceStop(step, holder);
@@ -160,10 +162,10 @@ function take(step: Step, event: Event): void {
       extend(step, event);
       break;
     case "park":
-      holdParked(step, event.id);
+      notePark(step, event.id);
       break;
     case "unpark":
-      releaseParked(step, event.id);
+      noteUnpark(step, event.id);
       break;
     case "nested_ended":
       noteNestedEnd(step, event);

@@ -1,9 +1,11 @@
 /** The daemon's interface to the gateway, the control API and the fleet. */
 
+import { formatMib } from "../common/format.js";
 import { fail, type Problem, ProblemError } from "../common/problem.js";
 import type { DaemonConfig } from "../config/options.js";
 import {
   admissionOf,
+  countedOn,
   type Event,
   explain,
   failedTeardownsOf,
@@ -46,6 +48,8 @@ import { Submissions } from "./submissions/submissions.js";
 const REFRESH_MS = 1000;
 /** Long enough for a GPU tool that is slow, and takes a second for each of its calls. */
 const CHECK_TIMEOUT_MS = 8000;
+/** A shutdown waits for a deferred restore that is due within this time. */
+const SHUTDOWN_RETRY_MS = 5000;
 
 const isInTransfer = (holder: Holder): boolean =>
   holder.parked !== undefined && (holder.phase.name === "unparking" || isMakingRoom(holder));
@@ -227,12 +231,17 @@ export class Daemon {
     const { lease } = workload;
     await this.send({ type: "park", id: workload.id });
     const isOver = () => workload.lease !== lease || workload.state === "ended" || workload.state === "stuck";
+    const isSettled = () => workload.phase.name === "suspended" && !isMakingRoom(workload);
     await this.until(
-      () => isOffCard(workload) || isOver() || (!lease.parking?.isHeld && !workload.stop),
+      () => isSettled() || isOver() || (!lease.parking?.awaitsUnpark && !workload.stop),
       signal,
     );
     if (isOffCard(workload) || signal.aborted) return;
     const hint = `\`hotdesk stop ${workload.id}\` frees its card by ending it.`;
+    if (isSettled()) {
+      const rest = formatMib(countedOn(lease, lease.devices[0] ?? ""));
+      fail("cannot_park", `${nameOf(workload)} is checkpointed, but still has ${rest} of its card.`, hint);
+    }
     if (isOver()) {
       const message = workload.end?.message ?? lease.notes?.at(-1) ?? `${nameOf(workload)} has stopped.`;
       fail("cannot_park", message, `See \`hotdesk show ${workload.id}\`.`);
@@ -267,9 +276,12 @@ export class Daemon {
 
   /** With no daemon nothing could bring a parked task back, so each returns now if its room is free. */
   private async unparkAll(): Promise<void> {
-    const mayYetReturn = (holder: Holder) =>
-      isInTransfer(holder) ||
-      (isWaiter(holder) && ["checking", "making_room"].includes(verdictOf(this.state, holder, nowMs()).code));
+    const mayYetReturn = (holder: Holder) => {
+      if (!isWaiter(holder)) return isInTransfer(holder);
+      const { code, untilMs = Infinity } = verdictOf(this.state, holder, nowMs());
+      const isRetriedSoon = code === "restore_deferred" && untilMs - nowMs() < SHUTDOWN_RETRY_MS;
+      return code === "checking" || code === "making_room" || isRetriedSoon;
+    };
     const parked = () => [...this.state.holders].filter(({ task, parked }) => task && parked);
     await this.until(() => !parked().some(mayYetReturn));
     for (const holder of parked())

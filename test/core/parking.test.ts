@@ -523,3 +523,87 @@ describe("models", () => {
     expect(box.launches).toEqual(["chat"]);
   });
 });
+
+describe("no work is lost by a side effect of parking", () => {
+  test("a session that was computing does not lapse while it is parked, and an idle one does", () => {
+    const box = allJobs();
+    box.doing.busy = { gpuPercent: 95 };
+    const [busy, idle] = ["busy", "idle"].map((name) => box.session({ name, vram: "8G", idle: "20m" }));
+    box.advance("5m");
+    box.send({ type: "pause", devices: null, forMs: 1_800_000 });
+    box.advance("29m");
+    expect([busy.workload.state, idle.workload.end.reason]).toEqual(["parked", "session_idle_timeout"]);
+    box.advance("25m");
+    expect(box.running()).toEqual(["busy"]);
+  });
+
+  test("replace ends the job that matters least, if the one that could be parked has no room for its copy", () => {
+    const box = desk({ memory: "40G", models: { chat: { vram: "10G", memory: "28G" } } });
+    train(box, { name: "precious", vram: "11G", priority: 10 });
+    train(box, { name: "cheap", vram: "11G", priority: -5, park: false });
+    box.load("chat", "replace", { mayReplaceJobs: true });
+    expect([box.running(), box.ended]).toEqual([["chat", "precious"], ["cheap: evicted"]]);
+  });
+
+  test("no job is parked for a pinned model, which would never give the room back", () => {
+    const box = allJobs({ models: { chat: { vram: "16G", pinned: true } } });
+    train(box);
+    box.request("chat");
+    expect(box.running()).toEqual(["train"]);
+  });
+
+  test("a preemptible job that someone has parked is not ended for the memory of its copy", () => {
+    const box = desk({ models: { chat: { gpus: 0, memory: "45G" } } });
+    const job = train(box, { preemptible: true });
+    box.advance("6m");
+    command(box, "park", job);
+    box.request("chat");
+    expect([job.workload.state, box.ended]).toEqual(["parked", []]);
+  });
+
+  test("a job that was started from a session waits to return, even if only that session is in its way", () => {
+    const box = desk();
+    const job = train(box, { vram: "12G", inside: box.session({ vram: "8G" }) });
+    command(box, "park", job);
+    const leave = box.addForeign("6G");
+    command(box, "unpark", job);
+    leave();
+    box.advance("6s");
+    expect(box.running()).toEqual(["notebook", "train"]);
+  });
+
+  test("foreign use lets a queued job have a parked one's room only once it has lasted for the patience", () => {
+    const box = desk();
+    const job = train(box);
+    command(box, "park", job);
+    box.addForeign("6G");
+    command(box, "unpark", job);
+    train(box, { name: "small", vram: "8G" });
+    box.advance("29m");
+    expect(box.running()).toEqual([]);
+    box.advance("2m");
+    expect(box.running()).toEqual(["small"]);
+  });
+
+  test.for([
+    ["a declined lock is its own", { lock: "running" }, 1],
+    ["a restore in which a process died is put down to parking", { restore: "running" }, 2],
+  ])("a job's failure just after %s", ([, failing, attempts]) => {
+    const box = desk();
+    const job = train(box, { failing });
+    for (const type of ["park", "unpark"]) command(box, type, job);
+    box.advance("5s");
+    job.exit(1);
+    expect(job.workload.attempts).toBe(attempts);
+  });
+
+  test("unpark while a model still drains for park does not stop it", () => {
+    const box = desk();
+    const request = box.request("chat");
+    const [model] = box.live();
+    for (const type of ["park", "unpark"]) command(box, type, model);
+    request.finish();
+    box.request("chat").finish();
+    expect(box.launches).toEqual(["chat"]);
+  });
+});

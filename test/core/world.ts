@@ -304,7 +304,11 @@ export class World {
       if (call === "restore" && !failing[call]) attempt.uses = attempt.awake;
       for (const gpu of call === "restore" ? this.gpus : [])
         expect(this.deviceOf(gpu).freeMib, `${name} is restored without room`).toBeGreaterThanOrEqual(0);
-      const result = { state: attempt.cuda, failure: failing[call] && `its ${call} failed` };
+      const result = {
+        state: attempt.cuda,
+        failure: failing[call] && `its ${call} failed`,
+        mayBeDamaged: !!failing[call] && call !== "lock",
+      };
       this.pending.push({ type: "checkpoint_result", token, result });
     });
   }

@@ -30,7 +30,7 @@ export class Checkpoints {
       const failure = process.alive ? this.make(process, call, fault) : "it is gone";
       if (!daemon.alive) this.abandon(process);
       const state = !process.alive ? "running" : process.isRuined ? "lost" : process.cuda;
-      onResult({ state, failure });
+      onResult({ state, failure, mayBeDamaged: fault !== undefined });
     });
   }
 

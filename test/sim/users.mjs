@@ -174,7 +174,7 @@ export class Users {
 
   unparkAll() {
     for (const { id, lease } of this.live)
-      if (lease?.parking?.isHeld) this.sim.daemon.send({ type: "unpark", id });
+      if (lease?.parking?.awaitsUnpark) this.sim.daemon.send({ type: "unpark", id });
   }
 
   edit() {

@@ -153,12 +153,14 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
     handleFleetJob: ({ id, actor }, fleet) => fleet.amend(id, undefined, actor),
   });
   route("POST", "/workloads/{id}/unpark", {
-    summary: "Lets it return to its card. Answers at once, and it stays `parked` until there is room",
+    summary: "Lets it return to its card. It stays `parked` until there is room",
     answer: answers.workload,
-    async handle({ id, actor, audit }) {
+    async handle({ id, actor, audit, signal }) {
       const workload = await findToPark(id, actor, "unpark");
       await daemon.send({ type: "unpark", id: workload.id });
       audit(`unparked ${nameOf(workload)}`);
+      // A copy that is under way is finished first, and until then the workload shows as running.
+      await daemon.until(() => workload.phase.name !== "parking", signal);
       await daemon.checked(workload);
       return workloadJson(daemon, workload);
     },

@@ -96,7 +96,7 @@ export function workloadJson(daemon: Daemon, workload: Workload): WorkloadJson {
     blocked_by: blockedBy.map(idOf),
     last_active_at: timeJson((service ?? idle)?.lastActiveAtMs),
     parked_at: workload.state === "parked" ? timeJson(workload.parked?.atMs) : null,
-    awaits_unpark: workload.lease?.parking?.isHeld ?? false,
+    awaits_unpark: workload.lease?.parking?.awaitsUnpark ?? false,
     expires_at: timeJson(expiresAtMs(daemon, workload)),
   };
 }

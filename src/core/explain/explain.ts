@@ -256,7 +256,7 @@ function explainHolder(state: State, holder: Holder, nowMs: number): string {
     const limit = untilMs === Infinity || renders ? "" : ` for at most ${formatDuration(untilMs - nowMs)}`;
     return `${name} is stopping ${phase.stop.message}, and waits${limit} for ${renders ? "its render" : inFlight}.`;
   }
-  if ("suspension" in phase && (holder.task || lease.parking?.isHeld))
+  if ("suspension" in phase && (holder.task || lease.parking?.awaitsUnpark))
     return describeParked(holder, phase.suspension, nowMs);
   if (phase.name === "suspending" || phase.name === "parking")
     return `${name} is being put to sleep ${phase.suspension.message}.`;

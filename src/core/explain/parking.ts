@@ -2,7 +2,7 @@
 
 import { formatDuration } from "../../common/format.js";
 import { ledgerOf } from "../ledger/ledger.js";
-import { isJustBack, parkObstacleOf, yieldsByParking } from "../policy/parking.js";
+import { hasJustReturned, parkObstacleOf, yieldsByParking } from "../policy/parking.js";
 import { planFor } from "../policy/plan.js";
 import type { Suspension } from "../state/lease.js";
 import type { State } from "../state/state.js";
@@ -13,7 +13,7 @@ export function whyNotParked(state: State, holder: Holder, nowMs: number): strin
   const { kind, lease, phase } = holder;
   const wouldBe =
     kind === "session" ? lease.idle?.wantedSinceMs !== undefined : yieldsByParking(state, holder);
-  if (!wouldBe || phase.name !== "running" || lease.devices.length === 0 || isJustBack(state, holder))
+  if (!wouldBe || phase.name !== "running" || lease.devices.length === 0 || hasJustReturned(state, holder))
     return undefined;
   return parkObstacleOf(state, ledgerOf(state), holder, nowMs);
 }
@@ -26,7 +26,8 @@ export function describeParked(holder: Holder, { message, parked }: Suspension, 
     return `${name} is being parked ${message}.${stalled}`;
   }
   const since = `${name} was parked ${formatDuration(nowMs - (parked?.atMs ?? nowMs))} ago, ${message}.`;
-  if (lease.parking?.isHeld && !queue) return `${since} It stays parked until \`hotdesk unpark ${id}\`.`;
+  if (lease.parking?.awaitsUnpark && !queue)
+    return `${since} It stays parked until \`hotdesk unpark ${id}\`.`;
   return lease.idle && !queue ? `${since} Using it, or \`hotdesk unpark ${id}\`, brings it back.` : since;
 }
 
@@ -34,8 +35,11 @@ export function describeParked(holder: Holder, { message, parked }: Suspension, 
 export function hintOfAllJobs(state: State, waiter: Waiter, nowMs: number): string | undefined {
   const { settings } = state;
   if (settings.parking.allJobs || !settings.parking.enabled) return undefined;
-  const trusting = { ...state, settings: { ...settings, parking: { ...settings.parking, allJobs: true } } };
-  const plan = planFor({ state: trusting, ledger: ledgerOf(state), holds: [], nowMs }, waiter);
+  const withAllJobs = {
+    ...state,
+    settings: { ...settings, parking: { ...settings.parking, allJobs: true } },
+  };
+  const plan = planFor({ state: withAllJobs, ledger: ledgerOf(state), holds: [], nowMs }, waiter);
   const parks =
     plan.action === "evict" && plan.toSuspend.some((job) => job.task && !yieldsByParking(state, job));
   return parks

@@ -9,7 +9,7 @@ import { capProblem, hostShareProblem } from "./caps.js";
 import { runtimeFaultOf } from "./containers.js";
 import type { Claimant } from "./demand.js";
 import { launchBudgetProblem } from "./launch-budget.js";
-import { heldProblem } from "./parking.js";
+import { parkedProblem } from "./parking.js";
 import { pausedProblem, SHUTTING_DOWN } from "./problems.js";
 import { type RequestOptions, type ResourceRequest, resourceRequestOf } from "./resource-request.js";
 
@@ -76,7 +76,7 @@ export function machineProblems(state: State, applicant: Applicant, nowMs: numbe
     !(isAdopted && state.machineFault?.code === "out_of_resources") && state.machineFault,
     pauseOf(state) && !isAdopted && pausedProblem(state, [], nowMs),
     model && launchBudgetProblem(model, nowMs),
-    heldProblem(model?.holder),
+    parkedProblem(model?.holder),
     runtimeFaultOf(state, applicant),
   ].filter((problem) => !!problem);
 }

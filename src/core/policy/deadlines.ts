@@ -34,7 +34,8 @@ export function idleEndOf({ settings }: State, clock: IdleClock, idleMs: number)
 export function lapseOf(state: State, holder: Holder, nowMs = -Infinity): Lapse | undefined {
   const { lease, task } = holder;
   const finalMs = finalEndOf(holder);
-  const idleMs = lease.idle ? idleEndOf(state, lease.idle, task?.clocks?.idleMs ?? Infinity) : Infinity;
+  const clock = holder.parked?.stopsIdleClock ? undefined : lease.idle;
+  const idleMs = clock ? idleEndOf(state, clock, task?.clocks?.idleMs ?? Infinity) : Infinity;
   if (lease.idle && idleMs < finalMs && nowMs < finalMs) {
     return { atMs: idleMs, reason: "session_idle_timeout", limitMs: idleMs - lease.idle.lastActiveAtMs };
   }
@@ -44,7 +45,7 @@ export function lapseOf(state: State, holder: Holder, nowMs = -Infinity): Lapse 
 }
 
 /** Whether a lapse comes early only because the room is wanted. A session is then parked, if it can be. */
-export const isHastened = ({ lease: { idle }, task }: Holder, { atMs, reason }: Lapse): boolean =>
+export const isShortenedByWaiter = ({ lease: { idle }, task }: Holder, { atMs, reason }: Lapse): boolean =>
   idle !== undefined &&
   reason === "session_idle_timeout" &&
   atMs < plainIdleEndOf(idle, task?.clocks?.idleMs ?? Infinity);

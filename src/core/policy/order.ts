@@ -18,7 +18,6 @@ import {
 import { quickRefusalOf } from "./admission.js";
 import { capPassedBy, passesHostShare } from "./caps.js";
 import { pullOf } from "./containers.js";
-import { isFrozen } from "./parking.js";
 
 /** Waiting this long, while no work like it runs in its project, raises a waiter's priority by one. */
 const AGEING_MS = 60 * 60_000;
@@ -183,11 +182,8 @@ export class QueueOrder {
   /** A parked task still has its place in its array, and its share of the host. */
   private barOfParked(waiter: Waiter): Verdict | undefined {
     const { state, ledger, nowMs } = this;
-    const retry = waiter.parked?.retry;
     const problem = quickRefusalOf(state, ledger, waiter, nowMs);
     if (problem) return { ...verdictFor("barred"), problem };
-    if (isFrozen(state, waiter)) return verdictFor("restore_deferred");
-    if (retry && retry.atMs > nowMs) return { ...verdictFor("restore_deferred"), untilMs: retry.atMs };
     const passed = capPassedBy(state, waiter);
     return passed && verdictFor("user_limit", passed.beside);
   }

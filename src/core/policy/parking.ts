@@ -4,16 +4,26 @@ import { formatMib } from "../../common/format.js";
 import { sum } from "../../common/numbers.js";
 import type { Problem } from "../../common/problem.js";
 import { freeOf, type Ledger, ledgerOf } from "../ledger/ledger.js";
-import { amountOf, MEMORY } from "../state/claim.js";
+import { isCard, MEMORY } from "../state/claim.js";
 import type { EventOf } from "../state/events.js";
-import { type Device, labelOf } from "../state/hardware.js";
+import { type Device, labelOf, NOISE_MIB } from "../state/hardware.js";
+import { countedOn } from "../state/lease.js";
 import type { ParkedProcess } from "../state/parking.js";
-import type { State } from "../state/state.js";
-import { type Holder, isSettling, nameOf, type Workload } from "../state/workload.js";
-import { isHastened, type Lapse } from "./deadlines.js";
+import type { Hold, State } from "../state/state.js";
+import {
+  type Holder,
+  isParkedTask,
+  isSettling,
+  nameOf,
+  type Verdict,
+  verdictFor,
+  type Waiter,
+  type Workload,
+} from "../state/workload.js";
+import { isShortenedByWaiter, type Lapse } from "./deadlines.js";
 
 /** The process that makes the driver's calls counts as the workload's own. */
-const CALLER_MIB = 256;
+const CHILD_MIB = 256;
 /** Left free of the machine's memory, whatever the budget allows. */
 const HOST_RESERVE_MIB = 512;
 /** A long kernel can outlast the lock, so a job gets a few tries. */
@@ -31,7 +41,7 @@ export const processesOf = (state: State, holder: Holder): ParkedProcess[] =>
 
 /** The host memory to lease for parking these. Others have found an eighth more than the VRAM to be enough. */
 export const copyMibOf = (processes: ParkedProcess[]): number =>
-  Math.ceil(sum(processes, ({ mib }) => mib) * 1.125) + CALLER_MIB;
+  Math.ceil(sum(processes, ({ mib }) => mib) * 1.125) + CHILD_MIB;
 
 /** The VRAM that a restore will take: what was parked, less any that never left the card. */
 export function mibToRestore(state: State, holder: Holder): number {
@@ -77,7 +87,7 @@ export function processObstacleOf(state: State, holder: Holder): string | undefi
     return "its card does not say which process uses what";
   if (state.devices.some((device) => device !== card && listedOn(device, holder).length > 0))
     return "it uses several cards, which may share memory, as with NCCL";
-  // Nothing would keep it from taking the room that it had given up.
+  // With no process to lock, the workload could still allocate after its room had been handed on.
   if (listed.length === 0) return "its card lists no process of it";
   return listed.find(({ parkObstacle }) => parkObstacle)?.parkObstacle;
 }
@@ -129,23 +139,43 @@ export function parkObstacleOf(
 }
 
 /** The holder has just returned, and no reading shows its processes on the card yet. */
-export const isJustBack = ({ sensors }: State, { phase, lease }: Holder): boolean =>
+export const hasJustReturned = ({ sensors }: State, { phase, lease }: Holder): boolean =>
   phase.name === "unparking" ||
   (lease.parking?.returnedAtMs !== undefined && sensors.gpu.finished < (lease.readyMark?.gpu ?? 0));
 
 export const isFrozen = ({ host }: State, { lease }: Workload): boolean =>
   lease?.parking?.processes.some(({ pid }) => host?.parkedProcesses?.get(pid) === "frozen") ?? false;
 
+/** Why a parked task's restore is not tried now, whatever room there is. */
+export function restoreDeferralOf(state: State, waiter: Waiter, nowMs: number): Verdict | undefined {
+  if (!isParkedTask(waiter)) return undefined;
+  const { atMs = nowMs } = waiter.parked?.retry ?? {};
+  if (isFrozen(state, waiter)) return verdictFor("restore_deferred");
+  return atMs > nowMs ? { ...verdictFor("restore_deferred"), untilMs: atMs } : undefined;
+}
+
+/**
+ * A parked task cannot go elsewhere, so its room is kept from queued jobs while foreign use or a deferred restore delays
+ * it. That may never end, so the hold lasts only for `sharing.patience`.
+ */
+export function holdWhileDelayed({ settings }: State, waiter: Waiter, nowMs: number): Hold | undefined {
+  const { phase, queue, task } = waiter;
+  if (!task || phase.name !== "suspended" || nowMs - queue.verdictAtMs >= settings.patienceMs)
+    return undefined;
+  if (queue.verdict.code !== "foreign_use" && queue.verdict.code !== "restore_deferred") return undefined;
+  const portions = phase.suspension.before.filter(({ pool }) => isCard(pool));
+  return { waiter, portions, after: [], keeps: [], wait: "ending" };
+}
+
 /** The workload is parked, and its card has been seen to hold nothing of it. */
-export const isOffCard = (workload: Workload): boolean =>
-  workload.phase.name === "suspended" &&
-  workload.parked !== undefined &&
-  workload.phase.suspension.isSettled &&
-  amountOf(workload.phase.lease.portions, workload.phase.lease.devices[0] ?? "") === 0;
+export function isOffCard({ phase }: Workload): boolean {
+  if (phase.name !== "suspended" || !phase.suspension.parked || !phase.suspension.isSettled) return false;
+  return countedOn(phase.lease, phase.lease.devices[0] ?? "") <= NOISE_MIB;
+}
 
 /** Refuses whatever needs a model that someone has parked. */
-export function heldProblem(holder: Holder | undefined): Problem | undefined {
-  if (!holder?.lease.parking?.isHeld) return undefined;
+export function parkedProblem(holder: Holder | undefined): Problem | undefined {
+  if (!holder?.lease.parking?.awaitsUnpark) return undefined;
   return {
     code: "parked",
     message: `${nameOf(holder)} is parked.`,
@@ -156,19 +186,19 @@ export function heldProblem(holder: Holder | undefined): Problem | undefined {
 /** Whether a session is parked at this lapse, and not ended. */
 export const parksInPlaceOf = (state: State, holder: Holder, lapse: Lapse, nowMs: number): boolean =>
   holder.phase.name === "running" &&
-  isHastened(holder, lapse) &&
+  isShortenedByWaiter(holder, lapse) &&
   !parkObstacleOf(state, ledgerOf(state), holder, nowMs);
 
-/** A program that crashed in a call of the driver's can take a while to bring its job down. */
-const AFTERMATH_MS = 60_000;
+/** A process that a failed call has damaged can take this long to bring its job down. */
+const CRASH_WINDOW_MS = 60_000;
 /** By SIGHUP, SIGINT, SIGKILL and SIGTERM: how a person ends a job. */
 const SIGNALLED = [129, 130, 137, 143];
 
-/** Whether a job's failure is put down to parking: it came while it was parked, or just after a call had failed. */
+/** Whether a job's failure is put down to parking: it came while it was parked, or just after a call that may have damaged it. */
 export function isLostInParking(holder: Holder, { exitCode, memoryKill }: EventOf<"exited">, nowMs: number) {
   if (holder.kind !== "job" || holder.stop) return false;
   if (memoryKill) return holder.parked !== undefined;
-  const failedAtMs = holder.lease.parking?.failure?.atMs ?? -Infinity;
+  const failedAtMs = holder.lease.parking?.damagedAtMs ?? -Infinity;
   const hasFailed = typeof exitCode === "number" && exitCode !== 0 && !SIGNALLED.includes(exitCode);
-  return hasFailed && (holder.parked !== undefined || nowMs - failedAtMs < AFTERMATH_MS);
+  return hasFailed && (holder.parked !== undefined || nowMs - failedAtMs < CRASH_WINDOW_MS);
 }

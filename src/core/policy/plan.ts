@@ -22,6 +22,7 @@ import {
 } from "../state/workload.js";
 import { admissionOf } from "./admission.js";
 import { Feasibility } from "./feasibility.js";
+import { restoreDeferralOf } from "./parking.js";
 import type { ResourceRequest } from "./resource-request.js";
 import { type Eviction, VictimSearch } from "./victims.js";
 import { type Candidate, mayBorrow, yieldsEver } from "./yielding.js";
@@ -79,6 +80,8 @@ function planWith(context: PlanContext, waiter: Waiter, relaunches: boolean): Pl
   const options = { forced: onConflict === "best_effort", relaunches };
   const { request, problems } = admissionOf(state, ledger, waiter, nowMs, options);
   const [problem] = problems;
+  const deferral = request && restoreDeferralOf(state, waiter, nowMs);
+  if (deferral) return { action: "wait", verdict: deferral };
   if (request) return new RoomSearch(context, waiter, request).plan();
   if (!problem) return { action: "wait", verdict: verdictFor("checking") };
   if (problem.code === "gpu_unverifiable") return { action: "wait", verdict: verdictFor(problem.code) };
@@ -149,7 +152,7 @@ class RoomSearch {
       hold: this.hold("making", portions, victims),
       verdict: verdictFor("making_room", [...victims, ...this.victims.leaving], this.request.pools),
       quick: candidates.every(({ idle }) => idle),
-      toSuspend: this.victims.toSuspend(eviction, this.holds),
+      toSuspend: this.victims.toSuspend(eviction),
     };
   }
 
@@ -167,7 +170,8 @@ class RoomSearch {
   private deadlock(): Plan | undefined {
     const { victims, ancestors, waiter } = this;
     const [parent] = ancestors;
-    if (!parent) return undefined;
+    // A parked task has started already, so it can only wait.
+    if (!parent || isParkedTask(waiter)) return undefined;
     const isOther = ({ holder }: Candidate) => !ancestors.includes(holder);
     if (victims.cheapestOf(isOther, []) || !victims.cheapestOf(() => true, [])) return undefined;
     const problem: ConflictProblem = {

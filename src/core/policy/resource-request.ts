@@ -13,7 +13,7 @@ import type { Task } from "../state/task.js";
 import { type Holder, isParkedTask, isTask, isUp, Workload } from "../state/workload.js";
 import { type Claimant, type Demand, demandOf, poolsOf, type Resolution } from "./demand.js";
 import { launchBudgetProblem } from "./launch-budget.js";
-import { heldProblem, mibToRestore } from "./parking.js";
+import { mibToRestore, parkedProblem } from "./parking.js";
 import { gpuUnverifiable, noLongerConfigured, pausedProblem, SHUTTING_DOWN } from "./problems.js";
 
 export interface ResourceRequest {
@@ -96,7 +96,7 @@ function requestWith(
   const missing = needed.filter(({ model }) => relaunches || !isUp(model.holder));
   if (state.shuttingDown && missing.length > 0) return { problem: SHUTTING_DOWN };
   const problem = missing
-    .map(({ model }) => launchBudgetProblem(model, nowMs) ?? heldProblem(model.holder))
+    .map(({ model }) => launchBudgetProblem(model, nowMs) ?? parkedProblem(model.holder))
     .find(Boolean);
   if (problem) return { problem };
   // A model with no size has to be measured, alone, before anything can be placed beside it.
@@ -149,7 +149,7 @@ function demandToUnpark(
   const { capacity = 0, foreign = 0, modelRoom = 0 } = ledger.get(card) ?? {};
   // A process that it has started meanwhile needs its room too.
   const usedMib = mibToRestore(state, holder) + (lease.measured.get(card) ?? 0);
-  // A workload that had filled the card's headroom can only return to that.
+  // A workload that had taken the card's headroom too would never fit if its restore had to leave that free.
   const leastMib = usedMib > capacity - foreign ? usedMib - state.settings.headroomMib : usedMib;
   if (leastMib > capacity) {
     const message = `${name} needs ${formatMib(usedMib)} with what it has started while parked, which is more than its card has.`;

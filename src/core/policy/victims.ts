@@ -58,64 +58,61 @@ export class VictimSearch {
 
   /** The cheapest eviction that the waiter may have now. */
   allowed(holds: readonly Hold[]): Eviction | undefined {
-    const allowed = this.candidates.filter((candidate) => this.mayEvict(candidate));
     const replaces = this.feasibility.waiter.queue.onConflict === "replace";
-    for (const candidates of replaces ? replacementTiers(allowed, this.nowMs) : [allowed]) {
-      const eviction = this.cheapest(candidates, holds);
-      if (eviction) return eviction;
-    }
-    return undefined;
+    return this.searchWithCopies(this.candidates, holds, (candidates) => {
+      const allowed = candidates.filter((candidate) => this.mayEvict(candidate));
+      for (const tier of replaces ? replacementTiers(allowed, this.nowMs) : [allowed]) {
+        const eviction = this.cheapest(tier, holds);
+        if (eviction) return eviction;
+      }
+      return undefined;
+    });
+  }
+
+  /** The cheapest set of the candidates that `picks`, whether or not it may be evicted now. */
+  cheapestOf(picks: (candidate: Candidate) => boolean, holds: readonly Hold[]): Eviction | undefined {
+    const search = (candidates: Candidate[]) => this.cheapest(candidates.filter(picks), holds);
+    const eviction = this.searchWithCopies(this.candidates, holds, search);
+    if (eviction || !this.candidates.some(({ ifNotParked }) => ifNotParked)) return eviction;
+    return search(this.candidates.map((one) => one.ifNotParked ?? one));
   }
 
   /** The victims that need only be suspended, as the waiter can run beside what they would keep. */
-  toSuspend({ candidates, victims }: Eviction, holds: readonly Hold[]): Holder[] {
+  toSuspend({ candidates }: Eviction): Holder[] {
     const { state, rivals, wantsCardsBare } = this.feasibility;
-    const parked = this.onlyParkable(candidates);
-    for (const { holder, ifNotParked } of candidates)
-      if (ifNotParked && !parked.has(holder) && this.canPark(candidates, new Set([...parked, holder]), holds))
-        parked.add(holder);
     // A model that sleeps by itself leaves some of its memory on the card, and a parked one none.
     const leavesRoom = (model: Holder) => !wantsCardsBare || modelOf(state, model)?.spec.sleep === "park";
-    return victims.filter((victim) =>
-      victim.task
-        ? parked.has(victim)
-        : leavesRoom(victim) && !rivals.includes(victim) && canSuspend(state, victim, this.nowMs),
-    );
+    const maySleep = (model: Holder) =>
+      leavesRoom(model) && !rivals.includes(model) && canSuspend(state, model, this.nowMs);
+    return candidates.flatMap(({ holder, ifNotParked }) => (ifNotParked || maySleep(holder) ? holder : []));
   }
 
-  /** The cheapest set of `among` that makes room and leaves `holds` intact, whether or not it may be evicted. */
-  private cheapest(among: readonly Candidate[], holds: readonly Hold[]): Eviction | undefined {
-    const eviction = this.cheapestBeforeCopies(among, holds);
-    const parked = this.onlyParkable(eviction?.candidates ?? []);
-    if (!eviction || parked.size === 0 || this.canPark(eviction.candidates, parked, holds)) return eviction;
-    // Each copy fits the host, but not all of them. The search goes on without the costliest.
-    const [costliest] = parked;
-    return this.cheapest(
-      among.filter(({ holder }) => holder !== costliest),
-      holds,
-    );
+  /**
+   * `search` does not count the host memory of copies. While those of its result do not fit, one of its victims is taken
+   * as it would go without parking, at that price, and the search is repeated.
+   */
+  private searchWithCopies(
+    candidates: Candidate[],
+    holds: readonly Hold[],
+    search: (candidates: Candidate[]) => Eviction | undefined,
+  ): Eviction | undefined {
+    const eviction = search(candidates);
+    const toPark = eviction?.candidates.filter(({ ifNotParked }) => ifNotParked) ?? [];
+    if (!eviction || toPark.length === 0 || this.fitsWithCopies(eviction, holds)) return eviction;
+    const { holder } = toPark.findLast((one) => this.mayEnd(one)) ?? (toPark[0] as Candidate);
+    const others = candidates.map((one) => (one.holder === holder && one.ifNotParked) || one);
+    return this.searchWithCopies(others, holds, search);
   }
 
-  /** The cheapest set of the candidates that `picks`: by parking if that is enough, and else by ending them. */
-  cheapestOf(picks: (candidate: Candidate) => boolean, holds: readonly Hold[]): Eviction | undefined {
-    const { candidates } = this;
-    const eviction = this.cheapest(candidates.filter(picks), holds);
-    if (eviction || !candidates.some(({ ifNotParked }) => ifNotParked)) return eviction;
-    return this.cheapest(candidates.map((one) => one.ifNotParked ?? one).filter(picks), holds);
+  private mayEnd({ ifNotParked }: Candidate): boolean {
+    return ifNotParked !== undefined && this.mayEvict(ifNotParked);
   }
 
-  /** The candidates that the waiter may have parked, but not ended. */
-  private onlyParkable(candidates: readonly Candidate[]): Set<Holder> {
-    const parked = new Set<Holder>();
-    for (const { holder, ifNotParked } of candidates)
-      if (ifNotParked && !this.mayEvict(ifNotParked)) parked.add(holder);
-    return parked;
-  }
-
-  /** Whether the host has room for the copies of `parked` now, and for the waiter beside them afterwards. */
-  private canPark(candidates: readonly Candidate[], parked: Set<Holder>, holds: readonly Hold[]): boolean {
+  /** Whether the host has room for the victims' copies now, and for the waiter beside them afterwards. */
+  private fitsWithCopies({ candidates }: Eviction, holds: readonly Hold[]): boolean {
     const { feasibility } = this;
     const { state, ledger } = feasibility;
+    const parked = new Set(candidates.flatMap(({ holder, ifNotParked }) => (ifNotParked ? holder : [])));
     const copiesMib = sum(parked, (holder) => copyMibOf(processesOf(state, holder)));
     const assumption = { ...this.without(candidates), parked };
     const placed = feasibility.place(place, holds, assumption);
@@ -124,7 +121,8 @@ export class VictimSearch {
     return ownMib + copiesMib <= (feasibility.rooms(holds, assumption)(MEMORY)?.free ?? 0);
   }
 
-  private cheapestBeforeCopies(among: readonly Candidate[], holds: readonly Hold[]): Eviction | undefined {
+  /** The cheapest set of `among` that makes room and leaves `holds` intact. */
+  private cheapest(among: readonly Candidate[], holds: readonly Hold[]): Eviction | undefined {
     const { feasibility } = this;
     const placeWithout = (candidates: readonly Candidate[], claims?: Options[]) =>
       feasibility.place(place, holds, this.without(candidates), claims);
@@ -168,8 +166,11 @@ export class VictimSearch {
       const model = this.feasibility.state.models.get(name)?.holder;
       if (model && !model.stop && !jobs.every((job) => gone.has(job))) gone.delete(model);
     }
-    const parks = candidates.some(({ ifNotParked }) => ifNotParked);
-    return { gone, settled: true, parked: parks ? this.onlyParkable(candidates) : undefined };
+    // A candidate that may be parked, but not ended, is sure to keep its host memory.
+    const parked = candidates
+      .filter((one) => one.ifNotParked && !this.mayEnd(one))
+      .map(({ holder }) => holder);
+    return { gone, settled: true, parked: parked.length > 0 ? new Set(parked) : undefined };
   }
 }
 

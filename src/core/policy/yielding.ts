@@ -15,7 +15,7 @@ import {
 } from "../state/workload.js";
 import { lapseOf } from "./deadlines.js";
 import { waitingSinceMs } from "./order.js";
-import { isJustBack, lastingObstacleOf, parkObstacleOf, yieldsByParking } from "./parking.js";
+import { hasJustReturned, lastingObstacleOf, parkObstacleOf, yieldsByParking } from "./parking.js";
 
 const MAX_PREEMPTIONS = 3;
 
@@ -78,19 +78,20 @@ const outranks = (waiter: Waiter, holder: Holder): boolean =>
 
 export function candidateOf(contest: Contest, holder: Holder): Candidate {
   const ifNotParked = withoutParking(contest, holder);
-  const parking = holder.task && !holder.stop ? byParking(contest, holder, ifNotParked) : undefined;
+  const parking = holder.task && !holder.stop ? withParking(contest, holder, ifNotParked) : undefined;
   return parking ? { ...parking, ifNotParked } : ifNotParked;
 }
 
 /** Parking loses no one's work, so it is done for a person at once, even for one who will not wait. */
-function byParking(contest: Contest, holder: Holder, otherwise: Candidate): Candidate | undefined {
+function withParking(contest: Contest, holder: Holder, otherwise: Candidate): Candidate | undefined {
   const { state, ledger, waiter, nowMs } = contest;
   const { lease, phase } = holder;
   const borrowed = lease.borrowedFrom.includes(waiter.id);
-  const yields = (borrowed || outranks(waiter, holder)) && yieldsByParking(state, holder);
+  // A pinned model never gives its room back, so the job could never return.
+  const yields = (borrowed || outranks(waiter, holder)) && !waiter.pinned && yieldsByParking(state, holder);
   if (!yields && waiter.queue.onConflict !== "replace") return undefined;
   if (lastingObstacleOf(state, holder) || ancestorsOf(state, waiter.task).includes(holder)) return undefined;
-  if (isJustBack(state, holder)) return yielding(holder, nowMs, null, false, NOT_YET);
+  if (hasJustReturned(state, holder)) return yielding(holder, nowMs, null, false, NOT_YET);
   if (phase.name !== "running" || parkObstacleOf(state, ledger, holder, nowMs)) return undefined;
   if (!yields) return otherwise;
   const { returnedAtMs = lease.grantedAtMs, isOwedTurn = false } = lease.parking ?? {};
@@ -119,8 +120,9 @@ function withoutParking(contest: Contest, holder: Holder): Candidate {
   const borrowed = lease.borrowedFrom.includes(waiter.id);
   const model = modelOf(state, holder);
   if (!model) {
+    if (lease.parking?.awaitsUnpark) return stays(lease.idle ? endOf(state, holder) : null);
     if (!canBePreempted(holder) || !(borrowed || outranks(waiter, holder)))
-      return stays(lease.parking?.isHeld && !lease.idle ? null : endOf(state, holder));
+      return stays(endOf(state, holder));
     // The longer a job has run, the more work is lost.
     const cost = 2 * BUSY + Math.min((nowMs - lease.grantedAtMs) / 1000, DRAINING);
     // An editor gives up on a kernel that waits.

@@ -38,10 +38,10 @@ export function advanceStop(step: Step, holder: Holder): void {
   const { stop, drain, queue } = phase;
   const { inFlight = 0, renders = false } = lease.service ?? {};
   if (inFlight > 0 && !((drain.cuts || !renders) && step.isDue(drain.untilMs))) return;
-  const parks = lease.parking?.isHeld || modelOf(step.state, holder)?.spec.sleep === "park";
+  const parks = lease.parking?.awaitsUnpark || typeof modelOf(step.state, holder)?.spec.sleep !== "object";
   if (drain.thenSuspend && inFlight === 0 && (parks ? beginParking : beginSuspension)(step, holder, stop))
     return;
-  if (lease.parking) lease.parking.isHeld = false;
+  if (lease.parking) lease.parking.awaitsUnpark = false;
   transition(step, holder, { name: "stopping", lease, stop });
   if (queue) queueSuccessor(step, holder, queue);
   endProcesses(step, holder, stop);

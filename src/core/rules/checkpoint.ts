@@ -16,6 +16,7 @@ import {
   processObstacleOf,
 } from "../policy/parking.js";
 import { amountOf, MEMORY } from "../state/claim.js";
+import { NOISE_MIB } from "../state/hardware.js";
 import { countedOn } from "../state/lease.js";
 import type { CheckpointResult, Transfer } from "../state/parking.js";
 import { hasReached } from "../state/sensors.js";
@@ -25,15 +26,16 @@ import { transition } from "../state/transition.js";
 import type { Holder, Phase } from "../state/workload.js";
 import { awaitMemory } from "./attribution.js";
 import { noteReady } from "./models.js";
-import { callDriver, causeToStayParked, noteParkFailure, recordOf } from "./parking.js";
-import { noteCardGivenUp } from "./preload.js";
+import { callDriver, causeToStayParked, ensureParkingRecord, noteParkFailure } from "./parking.js";
 import { readAgain } from "./sensors.js";
 import { requestStop } from "./stop.js";
-import { releaseHostCopy, stopInstead, withMemory } from "./suspension.js";
+import { enterSuspended, releaseHostCopy, stopInstead, withMemory } from "./suspension.js";
 
 /** The wait before processes that could not be reached, or a card that had no room, are looked at again. */
 const RETRY_MS = 2000;
 const MAX_RETRY_MS = 5 * 60_000;
+/** Long enough for the readings that show a session computing again. */
+const LEAST_GRACE_MS = 30_000;
 
 type ParkingPhase = Extract<Phase, { name: "parking" }>;
 type UnparkingPhase = Extract<Phase, { name: "unparking" }>;
@@ -44,6 +46,7 @@ export function noteCheckpointResult(step: Step, holder: Holder, result: Checkpo
   const { name, phase } = holder;
   if (!("transfer" in phase) || phase.transfer.awaits !== "call") return;
   const failure = phase.transfer.failure ?? result.failure;
+  if (result.mayBeDamaged) ensureParkingRecord(holder.lease).damagedAtMs = step.nowMs;
   if (result.state === "lost") {
     const message = `${name} was lost in parking: ${result.failure ?? failure}.`;
     requestStop(step, holder, { reason: "lost", message, drain: false, lostInParking: true });
@@ -94,7 +97,7 @@ export function advanceTransfer(step: Step, holder: Holder): void {
 function checkpointIfSafe(step: Step, holder: Holder, phase: ParkingPhase): void {
   const { state } = step;
   const { lease, suspension } = phase;
-  const record = recordOf(lease);
+  const record = ensureParkingRecord(lease);
   const processes = processesOf(state, holder);
   const moreMib = Math.max(0, copyMibOf(processes) - suspension.parked.copyMib);
   const isNew = processes.some(({ pid }) => !record.processes.some((locked) => locked.pid === pid));
@@ -112,26 +115,21 @@ function checkpointIfSafe(step: Step, holder: Holder, phase: ParkingPhase): void
     (locked) => processes.find(({ pid }) => pid === locked.pid) ?? locked,
   );
   suspension.parked.copyMib += moreMib;
+  suspension.parked.spareMib = cardOf(state, holder)?.freeMib ?? 0;
   lease.portions = withMemory(lease.portions, amountOf(lease.portions, MEMORY) + moreMib);
   step.save(holder);
   phase.transfer = callDriver(step, holder, "checkpoint");
 }
 
-function finishParking(step: Step, holder: Holder, { lease, suspension, queue }: ParkingPhase): void {
-  transition(step, holder, {
-    name: "suspended",
-    lease,
-    suspension: { ...suspension, sinceMs: step.nowMs },
-    queue,
-  });
-  noteCardGivenUp(step, holder, suspension);
+function finishParking(step: Step, holder: Holder, phase: ParkingPhase): void {
+  const { lease } = holder;
+  enterSuspended(step, holder, phase);
   // The card may drop the processes from its list before it has freed their memory.
   awaitMemory(
     step,
     lease.devices[0] ?? "",
-    sum(recordOf(lease).processes, ({ mib }) => mib),
+    sum(ensureParkingRecord(lease).processes, ({ mib }) => mib),
   );
-  lease.readyMark = readAgain(step, ["gpu", "host"]);
 }
 
 /** A restore with too little VRAM can never be repeated, so the card has the last word, and not the ledger. */
@@ -145,7 +143,9 @@ function restoreObstacleOf(state: State, holder: Holder): string | undefined {
   const unallocatedMib = countedOn(lease, card.uuid) - (lease.measured.get(card.uuid) ?? 0);
   // Memory that other leases have yet to allocate may be taken at any moment.
   const leftMib = freeOf(account) + state.settings.headroomMib + unallocatedMib;
-  const [freeMib, neededMib] = [Math.min(card.freeMib ?? 0, leftMib), mibToRestore(state, holder)];
+  const freeMib = Math.min(card.freeMib ?? 0, leftMib);
+  // The sizes are rounded, and a desktop's use varies. A workload that had filled its card can have no such margin.
+  const neededMib = mibToRestore(state, holder) + Math.min(NOISE_MIB, holder.parked?.spareMib ?? 0);
   if (freeMib >= neededMib) return undefined;
   return `it needs ${formatMib(neededMib)}, and its card had only ${formatMib(Math.max(0, freeMib))} free`;
 }
@@ -176,7 +176,7 @@ function deferRestore(
 
 function finishUnparking(step: Step, holder: Holder, phase: UnparkingPhase): void {
   const { lease, suspension } = phase;
-  const record = recordOf(lease);
+  const record = ensureParkingRecord(lease);
   record.returnedAtMs = step.nowMs;
   if (holder.task) {
     runAgain(step, holder, phase);
@@ -189,12 +189,17 @@ function finishUnparking(step: Step, holder: Holder, phase: UnparkingPhase): voi
 }
 
 function runAgain(step: Step, holder: Holder, { lease, suspension }: ParkingPhase | UnparkingPhase): void {
-  const record = recordOf(lease);
+  const record = ensureParkingRecord(lease);
   const parkedMs = step.nowMs - suspension.parked.atMs;
   record.processes = [];
   record.totalMs += parkedMs;
   if (lease.endsAtMs !== null) lease.endsAtMs += parkedMs;
   if (lease.signalledForMs !== undefined) lease.signalledForMs += parkedMs;
+  // A session whose work was held up gets the time of a warning to show that it has gone on.
+  if (lease.idle && suspension.parked.stopsIdleClock) {
+    const graceMs = Math.min(step.state.settings.warnMs, holder.task?.clocks?.idleMs ?? 0);
+    lease.idle.keptUntilMs = Math.max(lease.idle.keptUntilMs, step.nowMs + Math.max(graceMs, LEAST_GRACE_MS));
+  }
   releaseHostCopy(lease, suspension);
   transition(step, holder, { name: "running", lease });
   lease.readyMark = readAgain(step, ["gpu", "host"]);

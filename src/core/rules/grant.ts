@@ -14,9 +14,9 @@ import { type Hold, modelOf, restartHoldFor, type State } from "../state/state.j
 import type { Step } from "../state/step.js";
 import { transition } from "../state/transition.js";
 import type { Holder, Waiter, Workload } from "../state/workload.js";
-import { beginUnparking } from "./parking.js";
 import { newWorkload } from "./queue.js";
 import { resume } from "./suspension.js";
+import { beginUnparking } from "./unparking.js";
 
 /** Gives the waiter, and each model that it needs, its lease. `holds` are the holds whose room it may be using. */
 export function grant(

@@ -3,6 +3,7 @@
 import { explainWait } from "../explain/explain.js";
 import { type Ledger, ledgerOf } from "../ledger/ledger.js";
 import { QueueOrder } from "../policy/order.js";
+import { holdWhileDelayed } from "../policy/parking.js";
 import { type Plan, planFor } from "../policy/plan.js";
 import { canBePreempted } from "../policy/yielding.js";
 import type { Hold } from "../state/state.js";
@@ -128,6 +129,8 @@ class PlanningRound {
       if (waiter.kind === "job" && !waiter.lease) this.blocked.push(waiter);
     }
     this.setVerdict(waiter, verdict);
+    const ofParked = holdWhileDelayed(step.state, waiter, step.nowMs);
+    if (ofParked) holds.push(ofParked);
     if (verdict.untilMs !== undefined) step.isDue(verdict.untilMs);
     timeOutUnverifiable(step, waiter);
   }

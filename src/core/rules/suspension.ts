@@ -16,7 +16,7 @@ import { hasReached, sensorsOf } from "../state/sensors.js";
 import { modelOf } from "../state/state.js";
 import type { Step } from "../state/step.js";
 import { transition } from "../state/transition.js";
-import { type Holder, newQueueEntry, type StopRequest, type Waiter } from "../state/workload.js";
+import { type Holder, newQueueEntry, type Phase, type StopRequest, type Waiter } from "../state/workload.js";
 import { noteCardGivenUp } from "./preload.js";
 import { enqueue } from "./queue.js";
 import { readAgain } from "./sensors.js";
@@ -60,18 +60,24 @@ export function beginSuspension(step: Step, holder: Holder, stop: StopRequest): 
 
 export function noteSuspended(step: Step, holder: Holder, failure: string | undefined): void {
   if (holder.phase.name !== "suspending") return;
-  const { lease, stop, suspension, queue } = holder.phase;
-  if (failure !== undefined) stopInstead(step, holder, suspension, failure);
-  else {
-    transition(step, holder, {
-      name: "suspended",
-      lease,
-      suspension: { ...suspension, sinceMs: step.nowMs },
-      queue,
-    });
-    noteCardGivenUp(step, holder, stop);
-    lease.readyMark = readAgain(step, sensorsOf(holder.claim));
-  }
+  if (failure !== undefined) stopInstead(step, holder, holder.phase.suspension, failure);
+  else enterSuspended(step, holder, holder.phase);
+}
+
+/** The lease keeps its size until readings from now on show what has left the card. */
+export function enterSuspended(
+  step: Step,
+  holder: Holder,
+  { lease, suspension, queue }: Extract<Phase, { name: "suspending" | "parking" }>,
+): void {
+  transition(step, holder, {
+    name: "suspended",
+    lease,
+    suspension: { ...suspension, sinceMs: step.nowMs },
+    queue,
+  });
+  noteCardGivenUp(step, holder, suspension);
+  lease.readyMark = readAgain(step, sensorsOf(holder.claim));
 }
 
 export function stopInstead(

@@ -14,6 +14,8 @@ export interface CheckpointResult {
   state: "running" | "locked" | "checkpointed" | "unreachable" | "lost";
   /** Why the call did not do what it was for, as a clause. */
   failure?: string | undefined;
+  /** A process has died in the call, or the call went wrong in a way that it may not survive. */
+  mayBeDamaged?: boolean | undefined;
 }
 
 /** How far a workload has got on its way off its card, or back onto it. */
@@ -34,7 +36,7 @@ export interface ParkingRecord {
   /** The processes that may be locked or checkpointed, and the VRAM of each. Empty while the workload runs. */
   processes: ParkedProcess[];
   /** Someone ran `park`, so the workload stays parked until `unpark`. */
-  isHeld: boolean;
+  awaitsUnpark: boolean;
   /** The time spent parked, which does not count towards a time limit. */
   totalMs: number;
   /** How long a model in the way has to be idle before the workload returns. */
@@ -46,6 +48,8 @@ export interface ParkingRecord {
   isOwedTurn?: boolean;
   /** The last attempt to park that left the workload running, and how many did in a row. */
   failure?: { cause: string; atMs: number; count: number };
+  /** The last call after which a process `mayBeDamaged`. */
+  damagedAtMs?: number;
 }
 
 /** The part of a suspension that only parking has. Stored as it is. */
@@ -55,6 +59,10 @@ export interface Parked {
   copyMib: number;
   /** The lease's peak of host memory before the copy. */
   memoryPeakMib: number;
+  /** The VRAM that was free beside the workload at its checkpoint. */
+  spareMib?: number;
+  /** The session was computing, or has been used since, so it is only for lack of its card that it seems idle. */
+  stopsIdleClock?: boolean;
   /** The last restore was called off for `cause`, and the next waits until `atMs`. */
   retry?: { atMs: number; cause: string; count: number };
 }

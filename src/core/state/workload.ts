@@ -142,7 +142,7 @@ export class Workload {
 
   get state(): WorkloadState {
     const state = (this.task ? STATE_OF_TASK_PHASE : STATE_OF_PHASE)[this.phase.name];
-    return state === "sleeping" && this.lease?.parking?.isHeld ? "parked" : state;
+    return state === "sleeping" && this.lease?.parking?.awaitsUnpark ? "parked" : state;
   }
 
   /** Set while the workload is parked, or on its way into or out of that. */

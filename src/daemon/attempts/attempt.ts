@@ -69,8 +69,8 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
   }
 
   /** For a daemon that is shutting down. */
-  letGo(): void {
-    this.ownParking?.letGo();
+  detach(): void {
+    this.ownParking?.detach();
   }
 
   async end(killAfterMs: number): Promise<void> {

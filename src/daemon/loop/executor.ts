@@ -230,7 +230,7 @@ export class Executor implements World {
     this.saveSpans();
     this.loop.close();
     this.orphans.close();
-    for (const attempt of this.attempts.all) attempt.letGo();
+    for (const attempt of this.attempts.all) attempt.detach();
     this.sensors.tools.close();
     this.parts.journal.flush();
   }

@@ -1,14 +1,15 @@
 /**
- * The program that makes the checkpoint calls for one workload: a request on each line of stdin, and its answer on
+ * The program that makes the checkpoint calls on the pids in its arguments: a request on each line of stdin, and its answer on
  * descriptor 3. It outlives a daemon that dies, as a call that is cut off may ruin the workload.
  */
 import { writeSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { messageOf } from "../../common/problem.js";
+import { isFrozen } from "../../system/cgroups.js";
 import { identityOf, isAlive } from "../../system/proc.js";
 import { pollUntil } from "../../system/time.js";
-import { succeeds, tryGet } from "../../system/try.js";
-import { CALLER_NAMES, type CheckpointRequest } from "../checkpoint-caller.js";
+import { succeeds } from "../../system/try.js";
+import { CHILD_NAMES, type CheckpointRequest } from "../checkpoint-child.js";
 import { type CheckpointAnswer, Checkpointer } from "./checkpoint.js";
 
 const answer = (result: CheckpointAnswer) => succeeds(() => writeSync(3, `${JSON.stringify(result)}\n`));
@@ -18,29 +19,28 @@ const unreachable = (error: unknown): CheckpointAnswer => ({
 });
 
 async function serve(driver: Checkpointer): Promise<void> {
-  let last: { pids: number[]; state: CheckpointAnswer["state"] } = { pids: [], state: "running" };
-  answer({ state: "running" });
-  for await (const line of createInterface(process.stdin)) {
-    const { call, pids }: CheckpointRequest = JSON.parse(line);
-    let result: CheckpointAnswer;
+  const targets = process.argv.slice(2).flatMap((pid) => identityOf(Number(pid)) ?? []);
+  const livePids = () => targets.filter(isAlive).map(({ pid }) => pid);
+  let last: CheckpointAnswer | undefined;
+  const call = (request: CheckpointRequest) => {
     try {
-      result = driver.call(call, pids);
+      last = driver.call(request.call, request.pids);
     } catch (error) {
-      result = unreachable(error);
+      last = unreachable(error);
     }
-    last = { pids, state: result.state };
-    answer(result);
-  }
+    return last;
+  };
+  answer({ state: "running" });
+  for await (const line of createInterface(process.stdin)) answer(call(JSON.parse(line)));
   // The daemon has gone. A workload that it had only locked goes on with its work.
-  if (last.state === "locked") tryGet(() => driver.call("unlock", last.pids));
-  if (last.state !== "checkpointed") return;
+  if (last?.state === "locked" && !livePids().some(isFrozen)) call({ call: "unlock", pids: livePids() });
+  if (last?.state === "running") return;
   // Without persistence mode, a checkpoint may not survive the last process that has started CUDA.
-  const parked = last.pids.flatMap((pid) => identityOf(pid) ?? []);
-  process.title = CALLER_NAMES.idle;
-  await pollUntil(() => !parked.some(isAlive), {});
+  process.title = CHILD_NAMES.idle;
+  await pollUntil(() => livePids().length === 0, {});
 }
 
-process.title = CALLER_NAMES.active;
+process.title = CHILD_NAMES.active;
 try {
   await serve(new Checkpointer());
 } catch (error) {

@@ -63,6 +63,7 @@ export class Checkpointer {
         state: isFinal ? "lost" : state,
         failure: refusal ? `${refusal}: ${error.message}` : error.message,
         isUnsupported: refusal !== undefined,
+        mayBeDamaged: !pids.every(processInfo) || (call !== "lock" && refusal === undefined),
       };
     }
   }

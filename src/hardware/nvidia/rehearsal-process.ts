@@ -6,26 +6,23 @@ import { connect } from "node:net";
 import { createInterface } from "node:readline";
 import { messageOf } from "../../common/problem.js";
 import type { CheckpointCall } from "../../core/index.js";
-import { CALLER_ARGV, CheckpointCaller } from "../checkpoint-caller.js";
+import { CHILD_ARGV, CheckpointChild } from "../checkpoint-child.js";
 import { CudaMemory } from "./cuda-memory.js";
 import { obstacleInProcess } from "./park-obstacles.js";
 
 const CALL_TIMEOUT_MS = 60_000;
 
-let caller: CheckpointCaller | undefined;
+let child: CheckpointChild | undefined;
 let memory: CudaMemory | undefined;
 
 /** Makes the calls that parking makes. `unsupported` is a clause, and this process then runs on as before. */
 async function callInTurn(...calls: CheckpointCall[]): Promise<{ unsupported?: string }> {
-  if (!caller) {
-    caller = new CheckpointCaller({ argv: CALLER_ARGV, env: process.env });
-    await caller.ready(CALL_TIMEOUT_MS);
+  if (!child) {
+    child = new CheckpointChild({ argv: [...CHILD_ARGV, `${process.pid}`], env: process.env });
+    await child.ready(CALL_TIMEOUT_MS);
   }
   for (const call of calls) {
-    const { state, failure, isUnsupported } = await caller.ask(
-      { call, pids: [process.pid] },
-      CALL_TIMEOUT_MS,
-    );
+    const { state, failure, isUnsupported } = await child.ask({ call, pids: [process.pid] }, CALL_TIMEOUT_MS);
     if (failure === undefined) continue;
     if (!isUnsupported || call === "restore") throw new Error(failure);
     if (state === "locked") await callInTurn("unlock");
@@ -55,7 +52,7 @@ export type StepAnswer<Step extends RehearsalStep> = Awaited<ReturnType<(typeof 
 const socket = connect(process.env.HOTDESK_REHEARSAL_SOCKET ?? "");
 // A clean exit calls CUDA, which blocks for as long as the memory is off the card.
 const die = () => {
-  caller?.kill();
+  child?.kill();
   process.kill(process.pid, "SIGKILL");
 };
 socket.on("error", die).on("close", die);

@@ -3,21 +3,22 @@ import { type ChildProcess, spawn } from "node:child_process";
 import type { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
 import { formatDuration } from "../common/format.js";
+import { messageOf } from "../common/problem.js";
 import type { CheckpointCall } from "../core/index.js";
 import { timerMs } from "../system/time.js";
 import { tryGet } from "../system/try.js";
 import type { CheckpointAnswer } from "./nvidia/checkpoint.js";
 
 // The path also has to hold from the command's bundle, in dist/cli.
-export const CALLER_ARGV = [
+export const CHILD_ARGV = [
   process.execPath,
   fileURLToPath(new URL("../hardware/nvidia/checkpoint-process.js", import.meta.url)),
 ];
 
-/** The caller's name in the process table. An `idle` one has lost its daemon, and makes no more calls. */
-export const CALLER_NAMES = { active: "hotdesk-park", idle: "hotdesk-parked" };
+/** The child's name in the process table. An `idle` one has lost its daemon, and makes no more calls. */
+export const CHILD_NAMES = { active: "hotdesk-park", idle: "hotdesk-idle" };
 
-/** The caller runs as the workload's user, who could make it say anything. */
+/** The child runs as the workload's user, who could make it say anything. */
 const MAX_ANSWER_CHARS = 1000;
 const STATES = ["running", "locked", "checkpointed", "unreachable", "lost"];
 
@@ -26,17 +27,14 @@ export interface CheckpointRequest {
   pids: number[];
 }
 
-/** The caller did not answer in time, or has died. Its call may or may not have had its effect. */
-export class NoAnswer extends Error {}
-
-export class CheckpointCaller {
+export class CheckpointChild {
   private readonly child: ChildProcess;
   private readonly answers: Readable;
   private received = "";
   private onChange: (() => void) | undefined;
   private end: string | undefined;
 
-  /** `argv` starts `CALLER_ARGV`. Call `ready` next. */
+  /** `argv` starts `CHILD_ARGV`, followed by the pids that the child is for. Call `ready` next. */
   constructor({ argv: [program = "", ...args], env }: { argv: string[]; env: NodeJS.ProcessEnv }) {
     // In a session of its own, Ctrl-C at the daemon does not cut a call off.
     this.child = spawn(program, args, {
@@ -67,14 +65,15 @@ export class CheckpointCaller {
     return this.end !== undefined;
   }
 
-  /** Resolves once the caller has started CUDA. */
+  /** Resolves once the child has started CUDA. */
   async ready(timeoutMs: number): Promise<void> {
-    const { failure } = await this.nextAnswer(timeoutMs);
+    const { failure } = await this.nextAnswer(timeoutMs).catch((error) => ({ failure: messageOf(error) }));
     if (failure === undefined) return;
     this.kill();
     throw new Error(failure);
   }
 
+  /** Rejects if the child dies or is too slow. The call may still have had its effect, and the child is left to `kill`. */
   ask(request: CheckpointRequest, timeoutMs: number): Promise<CheckpointAnswer> {
     this.child.stdin?.write(`${JSON.stringify(request)}\n`);
     return this.nextAnswer(timeoutMs);
@@ -86,8 +85,8 @@ export class CheckpointCaller {
     this.noteEnd("was ended");
   }
 
-  /** Leaves the caller to finish its call, and to stay for as long as anything that it has parked. */
-  letGo(): void {
+  /** Leaves the child to finish its call, and to stay for as long as anything that it has parked. */
+  detach(): void {
     this.child.stdin?.destroy();
     this.answers?.destroy();
     this.child.unref();
@@ -106,11 +105,16 @@ export class CheckpointCaller {
       this.onChange();
     });
     clearTimeout(timer);
-    const { state, failure, isUnsupported } = tryGet(() => JSON.parse(this.received)) ?? {};
+    const { state, failure, isUnsupported, mayBeDamaged } = tryGet(() => JSON.parse(this.received)) ?? {};
     this.received = "";
     if (STATES.includes(state))
-      return { state, failure: typeof failure === "string" ? failure : undefined, isUnsupported };
-    this.kill();
-    throw new NoAnswer(isInTime ? this.end : `the driver did not answer within ${formatDuration(timeoutMs)}`);
+      return {
+        state,
+        failure: typeof failure === "string" ? failure : undefined,
+        isUnsupported,
+        mayBeDamaged,
+      };
+    this.noteEnd("gave no answer");
+    throw new Error(isInTime ? this.end : `the driver did not answer within ${formatDuration(timeoutMs)}`);
   }
 }
