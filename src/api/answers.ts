@@ -334,9 +334,10 @@ export const timeline = z.object({
 export const error = z.object({ error: problem });
 export const rehearsal = z.object({ stored_at: time });
 export const stopped = z.object({ ids });
-export const ended = z.object({
+export const shutdown = z.object({
   pid: z.number(),
   parked: ids.describe("Those that had no room to return, and wait for the next daemon."),
+  unparked: ids.describe("Those that were brought back to their cards, as nothing else could do that."),
 });
 
 export type ClaimJson = z.infer<typeof claim>;
@@ -359,6 +360,7 @@ export type ProgressJson = z.infer<typeof progress>;
 export type MeJson = z.infer<typeof me>;
 export type TokenJson = z.infer<typeof token>;
 export type TargetJson = z.infer<typeof target>;
+export type ShutdownJson = z.infer<typeof shutdown>;
 export type UsageJson = z.infer<typeof usage>;
 export type TimelineJson = z.infer<typeof timeline>;
 export type ErrorJson = z.infer<typeof problem>;

@@ -6,8 +6,14 @@ export const CHECK_RESULTS = ["passed", "failed", "unsupported", "skipped"] as c
 
 export const MAX_CHECK_MESSAGE = 1000;
 
+export type CheckName = (typeof REHEARSAL_CHECKS)[number];
+
+/** A card that has failed one of these checks could hand a parked job back with changed memory. */
+export const rulesOutParking = (failed: CheckName): boolean =>
+  failed === "checkpoint" || failed === "restore";
+
 export interface RehearsalCheck {
-  name: (typeof REHEARSAL_CHECKS)[number];
+  name: CheckName;
   result: (typeof CHECK_RESULTS)[number];
   message: string;
   took_ms: number | null;
@@ -22,3 +28,9 @@ export interface Rehearsal {
   sizeMib: number;
   checks: RehearsalCheck[];
 }
+
+/** For a rehearsal in which some check has failed. */
+export const describeEffectOnParking = (checks: RehearsalCheck[]): string =>
+  checks.some(({ name, result }) => result === "failed" && rulesOutParking(name))
+    ? "Nothing is parked on this card until it passes."
+    : "`parking.allJobs` does not apply on this card until it passes.";

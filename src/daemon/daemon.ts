@@ -229,6 +229,7 @@ export class Daemon {
     if (!isHolder(workload) || !(workload.parked || workload.phase.name === "running"))
       return refuse(`it is ${workload.state}`, "Only what is running can be parked.");
     const { lease } = workload;
+    if (lease.devices.length === 0) return refuse("it has no GPU", "Parking frees only a card.");
     await this.send({ type: "park", id: workload.id });
     const isOver = () => workload.lease !== lease || workload.state === "ended" || workload.state === "stuck";
     const isSettled = () => workload.phase.name === "suspended" && !isMakingRoom(workload);
@@ -246,7 +247,15 @@ export class Daemon {
       const message = workload.end?.message ?? lease.notes?.at(-1) ?? `${nameOf(workload)} has stopped.`;
       fail("cannot_park", message, `See \`hotdesk show ${workload.id}\`.`);
     }
-    refuse(parkObstacleOf(this.state, ledgerOf(this.state), workload, nowMs()) ?? "it was unparked", hint);
+    const obstacle = workload.parked
+      ? undefined
+      : parkObstacleOf(this.state, ledgerOf(this.state), workload, nowMs());
+    if (obstacle) refuse(obstacle, hint);
+    fail(
+      "cannot_park",
+      `${nameOf(workload)} was unparked meanwhile.`,
+      "Park it again, if you still want that.",
+    );
   }
 
   /** Resolves once the models are unloaded, and what may be parked is. `null` is the whole machine. */
@@ -285,9 +294,7 @@ export class Daemon {
     const parked = () => [...this.state.holders].filter(({ task, parked }) => task && parked);
     await this.until(() => !parked().some(mayYetReturn));
     for (const holder of parked())
-      this.parts.journal.warn(
-        `${nameOf(holder)} stays parked, and goes on under the next daemon once it has room.`,
-      );
+      this.parts.journal.warn(`${nameOf(holder)} stays parked, and can return under the next daemon.`);
   }
 
   /** Stores the usage spans up to now. */

@@ -1,4 +1,5 @@
 import { formatList, formatMib, plural } from "../common/format.js";
+import { describeEffectOnParking } from "../common/rehearsal.js";
 import {
   type Device,
   describeXid,
@@ -97,7 +98,7 @@ function checkDriver({ state, rehearsals }: Machine, device: Device): CheckResul
     failure
       ? warning(
           `${label} failed its rehearsal with this driver. ${failure.message}`,
-          "Mend that, and run `hotdesk doctor --gpu` again. Its --json gives a bug report.",
+          `${describeEffectOnParking(checksThat("failed"))} Mend that, and run \`hotdesk doctor --gpu\` again. Its --json gives a bug report.`,
         )
       : ok(
           rehearsal

@@ -115,6 +115,7 @@ export class CheckpointChild {
         mayBeDamaged,
       };
     this.noteEnd("gave no answer");
-    throw new Error(isInTime ? this.end : `the driver did not answer within ${formatDuration(timeoutMs)}`);
+    const tooSlow = `the driver did not answer within ${formatDuration(timeoutMs)} (see \`parking.timeout\`)`;
+    throw new Error(isInTime ? this.end : tooSlow);
   }
 }

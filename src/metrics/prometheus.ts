@@ -64,7 +64,7 @@ function defineMetrics() {
     evictions: counter("evictions_total", "Holders that made room.", "kind", "model", "how"),
     parks: counter(
       "parks_total",
-      "Workloads that were parked, unparked, or lost in parking.",
+      "Jobs and sessions that were parked, unparked, or lost in parking.",
       "kind",
       "step",
     ),
@@ -92,8 +92,9 @@ export class Metrics {
     const { kind, name } = workload;
     if (phase === "stopped" && reason) this.series.ends.inc({ kind, reason });
     const how = EVICTED_BY[phase];
-    if (phase === "parked" || phase === "unparked") this.series.parks.inc({ kind, step: phase });
-    if (phase === "stopped" && workload.stop?.lostInParking) this.series.parks.inc({ kind, step: "lost" });
+    const isLost = phase === "stopped" && workload.stop?.lostInParking;
+    if (workload.task && (phase === "parked" || phase === "unparked" || isLost))
+      this.series.parks.inc({ kind, step: isLost ? "lost" : phase });
     const cause = "suspension" in workload.phase ? workload.phase.suspension.reason : reason;
     if (how && cause === "evicted")
       this.series.evictions.inc({ kind, model: kind === "model" ? name : "", how });

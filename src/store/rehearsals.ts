@@ -1,5 +1,5 @@
 /** The last rehearsal of each card with each driver version. */
-import type { Rehearsal } from "../common/rehearsal.js";
+import type { CheckName, Rehearsal } from "../common/rehearsal.js";
 import { peek, type Queries } from "./database.js";
 
 const MAX_REHEARSALS = 1000;
@@ -21,8 +21,8 @@ export function rehearsalsIn(queries: Queries): Rehearsal[] {
 
 export const peekAtRehearsals = (home: string): Rehearsal[] => peek(home, rehearsalsIn) ?? [];
 
-export function hasFailedRehearsal(queries: Queries, uuid: string, driverVersion: string): boolean {
-  const sql = `SELECT 1 FROM rehearsals, json_each(checks)
+export function failedChecksOf(queries: Queries, uuid: string, driverVersion: string): CheckName[] {
+  const sql = `SELECT value ->> 'name' AS name FROM rehearsals, json_each(checks)
     WHERE uuid = ? AND driver_version = ? AND value ->> 'result' = 'failed'`;
-  return queries.all(sql, uuid, driverVersion).length > 0;
+  return queries.all<{ name: CheckName }>(sql, uuid, driverVersion).map(({ name }) => name);
 }

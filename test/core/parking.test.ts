@@ -46,6 +46,7 @@ describe("who is parked for a request", () => {
       train(box, { park });
       box.request("chat");
       expect(box.stateOf("train")).toBe(state);
+      expect(box.why("train").message.includes("`parking.allJobs` does not apply")).toBe(!park);
     }
   });
 
@@ -107,14 +108,19 @@ describe("what cannot be parked says why, and the old rule applies", () => {
     ["another maker's card", { gpus: ["24G"] }, {}, "GPU 0 is no NVIDIA card"],
     ["several cards", { gpus: [CARD, CARD] }, { gpus: 2 }, "several cards"],
     ["a card that lists no processes", { listsProcesses: false }, {}, "does not say which process"],
-    ["no VRAM in use yet", {}, { takes: "0" }, "lists no process of it"],
+    ["no VRAM in use yet", {}, { takes: "0" }, "no process on its card yet"],
     [
       "too little host memory",
       { memory: "16G" },
       {},
-      "its copy needs 22.8 GiB of host memory, and 14.4 GiB is free",
+      "its copy needs 22.8 GiB of host memory, and `budget.memory` leaves 14.4 GiB",
     ],
-    ["too little of it with no budget", { memory: "16G", memoryBudget: "off" }, {}, "15.5 GiB is free"],
+    [
+      "too little of it with no budget",
+      { memory: "16G", memoryBudget: "off" },
+      {},
+      "the machine can spare 15.5 GiB",
+    ],
     ["maxMemory", { parking: { maxMemoryMib: 8 * GIB } }, {}, "`parking.maxMemory` leaves 8 GiB"],
   ])("%s", ([, keys, flags, cause]) => {
     const box = desk(keys);
@@ -360,7 +366,7 @@ describe("sessions", () => {
   test("an idle one whose room is wanted is parked, keeps its CPU, and ends by its own idle clock", () => {
     const { box, session, job } = forgotten();
     expect([box.running(), box.leaseOf("notebook").cpu]).toEqual([["train"], 100]);
-    expect(box.warnings).toEqual([expect.stringContaining("notebook (1) is parked in 10m")]);
+    expect(box.warnings).toEqual([expect.stringContaining("notebook (1) will be parked in 10m")]);
     job.exit(0);
     box.advance("88m");
     expect(box.stateOf("notebook")).toBe("parked");
@@ -422,6 +428,7 @@ describe("replace", () => {
     const box = desk();
     train(box, { failing: { lock: "running" } });
     expect([box.load("chat", "replace", consent).state, box.ended]).toEqual([state, ended]);
+    if (state === "refused") expect(box.why("train").message).toContain("It cannot be parked, as");
   });
 });
 
@@ -432,11 +439,12 @@ describe("commands", () => {
     command(box, "park", job);
     box.advance("1h");
     expect(box.why("train").message).toBe(
-      "train was parked 1h ago, on request. It stays parked until `hotdesk unpark 1`.",
+      "train was parked 1h ago, on request. It stays parked until `hotdesk unpark 1`, and then needs 20 GiB on GPU 0.",
     );
     const other = train(box, { name: "other" });
     command(box, "unpark", job);
     expect(box.why("train")).toMatchObject({ code: "parked", blockedBy: ["other"] });
+    expect(box.why("train").hint).toBe("Free the room with `hotdesk park 2` or `hotdesk stop 2`.");
     other.exit(0);
     expect(box.running()).toEqual(["train"]);
   });
@@ -453,6 +461,8 @@ describe("commands", () => {
     box.send({ type: "pause", devices: ["GPU-0"], forMs: 600_000 });
     box.advance("9m");
     expect(box.running()).toEqual(["notebook", "plain"]);
+    expect(box.why("plain").message).toContain("`hotdesk park 1` takes it off the paused card.");
+    expect(box.why("opted").message).toContain("It cannot return before `hotdesk resume`.");
     box.advance("2m");
     expect(box.running()).toEqual(["notebook", "opted", "plain", "spot"]);
   });

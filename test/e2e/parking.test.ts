@@ -39,12 +39,12 @@ async function start(desk, fields = {}, command = computation(desk)) {
 const park = (desk, id) => desk.api(`/workloads/${id}/park`, {});
 const unpark = (desk, id) => desk.api(`/workloads/${id}/unpark`, {});
 const stepsOf = (desk) => desk.events("checkpoint").map(({ step }) => step);
-const callersOf = (desk) => desk.events("checkpoint").flatMap(({ pid }) => (isAlive(pid) ? pid : []));
+const childrenOf = (desk) => desk.events("checkpoint").flatMap(({ pid }) => (isAlive(pid) ? pid : []));
 
 async function expectRightResult(desk, id, attempt = 1) {
   desk.cards.open("done");
   expect(await desk.ended(id)).toMatchObject({ reason: "completed", attempt });
-  expect(callersOf(desk)).toEqual([]);
+  expect(childrenOf(desk)).toEqual([]);
 }
 
 test("a job makes way for a request and goes on, and every view shows it", async () => {
@@ -56,7 +56,7 @@ test("a job makes way for a request and goes on, and every view shows it", async
   expect(await desk.api(`/workloads/${id}/why`)).toMatchObject({
     code: "parked",
     message: expect.stringMatching(
-      /^train was parked .* ago, to make room for chat \(2\)\. It needs its room on GPU 0/,
+      /^train was parked .* ago, to make room for chat \(2\)\. It needs 3 GiB on GPU 0 to return/,
     ),
   });
   const hoursOf = async () =>
@@ -82,6 +82,7 @@ test("park frees the card, and unpark waits while foreign use or Ctrl-Z is in th
   process.kill(pid, "SIGCONT");
   expect((await desk.cli("park", "train")).stdout).toContain("It stays parked until `hotdesk unpark 1`.");
   expect(desk.cards.usedMib(uuidOf(0))).toBe(0);
+  expect((await desk.cli("show", id)).stdout).not.toContain("It claimed");
 
   desk.cards.update({ foreign: [{ mib: gib(2), pid: 4_000_000, name: "game" }] });
   process.kill(pid, "SIGSTOP");
@@ -157,10 +158,10 @@ test("kill -9 during any call leaves the job running, or parked and able to retu
     if (finishesBeforeRestart) desk.cards.open(gate);
     // A lock that no daemon follows up is undone.
     if (step === "lock") await until(() => stepsOf(desk).at(-1) === "unlock");
-    const callers = desk.events("cuInit").length;
+    const children = desk.events("cuInit").length;
     await desk.serveAgain();
-    // The new daemon's caller has started, and has to wait for the old one's call.
-    await until(() => desk.events("cuInit").length > callers);
+    // The new daemon's child has started, and has to wait for the old one's call.
+    await until(() => desk.events("cuInit").length > children);
     desk.cards.open(gate);
   };
   const isParked = () =>
@@ -190,7 +191,7 @@ test("stop works during a call and while parked, and leaves no process", async (
     await until(() => hangAt === "nothing" || stepsOf(desk).slice(count).includes(hangAt));
     await desk.api(`/workloads/${id}/stop`, {});
     await parking;
-    expect([hangAt, isAlive(pid), callersOf(desk), await desk.states()]).toEqual([hangAt, false, [], {}]);
+    expect([hangAt, isAlive(pid), childrenOf(desk), await desk.states()]).toEqual([hangAt, false, [], {}]);
   }
 });
 
@@ -214,16 +215,43 @@ test("a declined or silent call leaves the job running, and after a failed resto
   await expectRightResult(desk, id, 2);
 });
 
+test("nothing is parked on a card that has changed memory in its rehearsal, until it passes", async () => {
+  const desk = await deskWith().serve();
+  const { id } = await start(desk, { vram: "1G" }, computation(desk, 512));
+  const report = (result) =>
+    desk.api("/doctor/gpu", {
+      uuid: uuidOf(0),
+      driver_version: "580.65.06",
+      size_mib: 256,
+      checks: ["placement", "attribution", "checkpoint", "restore", "release"].map((name) => ({
+        name,
+        result: name === "restore" ? result : "passed",
+        message: "",
+        took_ms: 1,
+      })),
+    });
+  await report("failed");
+  expect((await park(desk, id)).error.message).toContain(
+    "its card failed the restore in `hotdesk doctor --gpu`",
+  );
+  await report("passed");
+  expect((await park(desk, id)).state).toBe("parked");
+});
+
 test("a pause empties the card, and a shutdown brings back what it can and names the rest", async () => {
   const desk = await deskWith({ parking: { allJobs: true } }).serve();
-  const { id } = await start(desk);
-  await desk.api("/pause", {});
+  const { id } = await start(desk, { vram: "2500M" });
+  const kept = await start(desk, { name: "kept", vram: "600M", park: false }, computation(desk, 310));
+  expect((await desk.cli("pause")).stdout).toMatch(
+    /Still on a paused card:\n {2}kept .* with --no-park\.\n$/,
+  );
+  await desk.api(`/workloads/${kept.id}/stop`, {});
   expect(desk.cards.usedMib(uuidOf(0))).toBe(0);
   expect((await desk.cli("shutdown")).stdout).toContain("Still parked, to go on under the next daemon: 1.");
   await desk.serveAgain();
   await park(desk, id);
   await desk.api("/resume", {});
-  expect(await desk.api("/shutdown", {})).toMatchObject({ parked: [] });
+  expect(await desk.api("/shutdown", {})).toMatchObject({ parked: [], unparked: [id] });
   await desk.exited;
   desk.cards.open("done");
   await until(() => desk.cards.usedMib(uuidOf(0)) === 0);

@@ -185,12 +185,14 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
     summary: "Stops the models and ends the daemon",
     adminOnly: "shut the daemon down",
     input: requests.shutdown,
-    answer: answers.ended,
+    answer: answers.shutdown,
     async handle({ input, audit }) {
       audit(`shut the daemon down${input.all ? ", with all its workloads" : ""}`);
+      const wereParked = [...daemon.state.holders].filter(({ task, parked }) => task && parked);
       await context.shutDown(!input.now, input.all);
       const parked = [...daemon.state.holders].filter(({ state }) => state === "parked");
-      return { pid: process.pid, parked: parked.map(idOf) };
+      const unparked = wereParked.filter(({ state }) => state === "running");
+      return { pid: process.pid, parked: parked.map(idOf), unparked: unparked.map(idOf) };
     },
   });
 }

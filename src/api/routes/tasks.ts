@@ -157,8 +157,14 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
     answer: answers.workload,
     async handle({ id, actor, audit, signal }) {
       const workload = await findToPark(id, actor, "unpark");
+      if (!workload.lease)
+        fail(
+          "not_live",
+          `${nameOf(workload)} is queued, and not parked.`,
+          `See \`hotdesk why ${workload.id}\`.`,
+        );
+      if (workload.parked || workload.lease.parking?.awaitsUnpark) audit(`unparked ${nameOf(workload)}`);
       await daemon.send({ type: "unpark", id: workload.id });
-      audit(`unparked ${nameOf(workload)}`);
       // A copy that is under way is finished first, and until then the workload shows as running.
       await daemon.until(() => workload.phase.name !== "parking", signal);
       await daemon.checked(workload);

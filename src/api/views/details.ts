@@ -52,7 +52,8 @@ export function detailsJson(daemon: Daemon, subject: WorkloadLookup, actor: Acto
 /** Only a completed job is told that it used less than it claimed: another may not have got going. */
 export function adviceFor({ claim, peak, reason }: WorkloadJson): string[] {
   const sizes = [
-    { what: "VRAM", flag: "--vram", claimed: claim.gpus ? claim.vram_mib : null, used: peak.vram_mib },
+    // The lease of a job that is parked, or that ended so, has no VRAM.
+    { what: "VRAM", flag: "--vram", claimed: (claim.gpus && claim.vram_mib) || null, used: peak.vram_mib },
     { what: "memory", flag: "--memory", claimed: claim.memory_mib, used: peak.memory_mib },
   ];
   return sizes.flatMap(({ what, flag, claimed, used }) => {

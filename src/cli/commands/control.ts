@@ -42,11 +42,19 @@ async function stop(
   print({ json }, stopped, () => single || `${plural(count, "workload")} stopped.`);
 }
 
+function describeParked({ id, kind, name }: WorkloadJson): string {
+  const clocks = kind === "session" ? " It can still lapse meanwhile." : "";
+  return `${name} is off its card. It stays parked until \`hotdesk unpark ${id}\`.${clocks}`;
+}
+
 /** Follows a task until it runs again. A model is woken as by `load`. */
 async function unpark(id: string, { json = false, detach = false }: JsonFlag & { detach?: boolean }) {
   let workload = await daemon().post<WorkloadJson>(workloadPath(id, "/unpark"));
-  if (!detach && workload.kind === "model")
+  if (!detach && workload.kind === "model") {
+    const parkedId = workload.id;
     workload = await connect().load(workload.name, { on_conflict: "wait" });
+    if (workload.id !== parkedId) note(`${workload.name} could not be restored, so it was launched anew.`);
+  }
   const follow = async () => {
     for await (const { data } of await daemon().watch(workload.id)) {
       workload = data;
@@ -62,14 +70,22 @@ async function unpark(id: string, { json = false, detach = false }: JsonFlag & {
   if (!detach && workload.state !== "running" && workload.reason !== "completed") process.exitCode = FAILED;
 }
 
+/** Each message says why that work was not parked. */
+function renderPause(status: StatusJson): string {
+  const isPaused = (uuid: string) => status.pauses.some(({ device }) => device === null || device === uuid);
+  const left = status.workloads.filter(({ state, gpus }) => state === "running" && gpus.some(isPaused));
+  const lines = left.map(({ message }) => `\n  ${message}`).join("");
+  return `${renderStatus(status)}${lines && `\n\nStill on a paused card:${lines}`}`;
+}
+
 export function addControlCommands(program: Command): void {
   const add = reportingCommands(program);
   const withDevice = (command: Command) =>
     command.option("--device <selector>", "only these GPUs: by index, UUID or name", listOf(selectorOf));
-  const postAndShowStatus =
-    (path: string) =>
+  const postAndShow =
+    (path: string, render: (status: StatusJson) => string) =>
     async ({ json = false, ...body }: JsonFlag) =>
-      print({ json }, await daemon().post<StatusJson>(path, body), renderStatus);
+      print({ json }, await daemon().post<StatusJson>(path, body), render);
 
   const loadExamples = ["load chat", "load big --on-conflict replace"];
   withConflict(add("load <model>", "load a model now, and show the progress", loadExamples), "fail").action(
@@ -98,8 +114,7 @@ export function addControlCommands(program: Command): void {
     });
 
   add("park <id>", "move running work off its card, and keep it there until unpark", ["park 15"]).action(
-    async (id: string, options: JsonFlag) =>
-      print(options, await connect().park(id), ({ message }) => message),
+    async (id: string, options: JsonFlag) => print(options, await connect().park(id), describeParked),
   );
 
   add("unpark <id>", "bring parked work back to its card, and return when it runs", ["unpark 15"])
@@ -118,9 +133,9 @@ export function addControlCommands(program: Command): void {
     add("pause", "unload the models, park what may be parked, and grant nothing, for a game", pauseExamples),
   )
     .option("--for <duration>", "resume by itself after this long", checked(parseLimit))
-    .action(postAndShowStatus("/pause"));
+    .action(postAndShow("/pause", renderPause));
 
   withDevice(add("resume", "end a pause", ["resume", "resume --device 0"])).action(
-    postAndShowStatus("/resume"),
+    postAndShow("/resume", renderStatus),
   );
 }

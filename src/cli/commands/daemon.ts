@@ -126,7 +126,12 @@ export function addDaemonCommands(program: Command): void {
     .option("--now", "do not wait for requests in flight")
     .action(async ({ json = false, ...body }: JsonFlag) => {
       const result = await (await import("../requests/local-daemon.js")).shutDown(daemon(), body);
-      const left = ` Still parked, to go on under the next daemon: ${result.parked.join(", ")}.`;
-      print({ json }, result, () => `hotdesk has shut down.${result.parked.length > 0 ? left : ""}`);
+      const list = (lead: string, ids: string[]) => (ids.length > 0 ? ` ${lead}: ${ids.join(", ")}.` : "");
+      print(
+        { json },
+        result,
+        ({ parked, unparked }) =>
+          `hotdesk has shut down.${list("Unparked first, and running", unparked)}${list("Still parked, to go on under the next daemon", parked)}`,
+      );
     });
 }

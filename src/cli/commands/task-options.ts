@@ -104,11 +104,8 @@ const withContainer = flagGroup("Container", (command) =>
 
 export const withPark = (command: Command): Command =>
   command
-    .option(
-      "--park",
-      "let it be moved off its card and go on later: a job for people or a higher priority, and any for a pause",
-    )
-    .option("--no-park", "never park it, even where it is ended instead");
+    .option("--park", "let hotdesk move it off its card when that is needed, to go on later")
+    .option("--no-park", "never park it, even if it would then be ended");
 
 export const withCommand = (command: Command): Command =>
   withPark(withContainer(withQueue(command, "wait")))

@@ -70,6 +70,7 @@ function noteOf(workload: WorkloadJson): string {
       workload.awaits_unpark && "until unpark",
       blocked_by.length > 0 && waitsFor,
       expires_at && `${ENDS[kind]} in ${until(expires_at)}`,
+      !workload.awaits_unpark && blocked_by.length === 0 && seeWhy,
     ]);
   if (state === "queued") return workload.message.length <= 60 ? workload.message : seeWhy;
   if (state === "starting") return `for ${since(started_at ?? workload.created_at)}`;

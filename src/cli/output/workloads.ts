@@ -34,7 +34,9 @@ export function renderModels(models: ModelJson[], hosts: HostJson[]): string {
       : "No models are configured. Write a config with `hotdesk init`, or serve with --models-dir.";
   const rows = models.map((model) => {
     const notes = [
-      model.cannot_start && `cannot start: see hotdesk why ${shellWord(model.name)}`,
+      model.cannot_start &&
+        model.state !== "parked" &&
+        `cannot start: see hotdesk why ${shellWord(model.name)}`,
       model.pinned && "pinned",
       model.preload && "preload",
       model.ttl_seconds && `ttl ${formatDuration(model.ttl_seconds * 1000)}`,

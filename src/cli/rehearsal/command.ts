@@ -4,7 +4,7 @@ import type { GpuJson, StatusJson } from "../../api/answers.js";
 import { HotdeskError, NoDaemon, refuse } from "../../client/errors.js";
 import type { Transport } from "../../client/transport.js";
 import { fail } from "../../common/problem.js";
-import type { RehearsalCheck } from "../../common/rehearsal.js";
+import { describeEffectOnParking, type RehearsalCheck } from "../../common/rehearsal.js";
 import { describeXid, deviceIndexOf, selects } from "../../core/index.js";
 import { IS_WSL } from "../../hardware/nvidia/park-obstacles.js";
 import { pollUntil } from "../../system/time.js";
@@ -167,6 +167,7 @@ function renderCard({ checks, stored, ...gpu }: CardReport): string {
   return [
     `GPU ${deviceIndexOf(gpu)}  ${gpu.name}${driver}`,
     ...(wasRehearsed(checks) ? lines : [`  Not rehearsed. ${checks[0]?.message}`]),
+    ...(stored && has(checks, "failed") ? [`  ${describeEffectOnParking(checks)}`] : []),
     ...(gpu.last_xid === null ? [] : [`  Before this, the driver reported ${describeXid(gpu.last_xid)}.`]),
     ...(wasRehearsed(checks) && !stored ? ["  The result was not stored, which takes an admin."] : []),
   ].join("\n");
@@ -183,8 +184,8 @@ function verdictOf({ ok, gpus, gpu_errors }: RehearsalReport): string {
 }
 
 const ABOUT_ALL_JOBS =
-  "A checkpoint and its restore have worked, so jobs can be parked here. Set `parking: {allJobs: true}` in the config " +
-  "to have any job make way for a request or a session, and go on afterwards.";
+  "A checkpoint and its restore have worked, so jobs can be parked here. With `parking: {allJobs: true}` in the config, " +
+  "any job makes way for a request or a session, and goes on afterwards.";
 
 function render(report: RehearsalReport): string {
   const canPark = report.gpus.some(({ checks }) => !has(checks, "failed") && hasPassed(checks, "restore"));

@@ -29,11 +29,18 @@ export async function withConsent<T>(
       if (!wouldHelp || !process.stdin.isTTY) throw error;
       const toEnd = holders.filter(({ id }) => !would_park.includes(id));
       const toPark = holders.filter(({ id }) => would_park.includes(id));
-      if (!(await confirm(`${shown ? "What is in the way has changed. " : ""}${questionOf(toEnd, toPark)}`)))
+      if (!(await confirm(`${shown ? describeChange(shown, toEnd) : ""}${questionOf(toEnd, toPark)}`)))
         throw error;
       shown = { may_end: toEnd.map(({ id }) => id), may_park: would_park };
     }
   }
+}
+
+function describeChange({ may_park }: Consent, toEnd: WorkloadJson[]): string {
+  const unparkable = toEnd.filter(({ id }) => may_park.includes(id)).map(({ name }) => name);
+  return unparkable.length > 0
+    ? `${formatList(unparkable)} could not be parked. `
+    : "What is in the way has changed. ";
 }
 
 function questionOf(toEnd: WorkloadJson[], toPark: WorkloadJson[]): string {

@@ -2,6 +2,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, mkdirSync, openSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
+import type { ShutdownJson } from "../../api/answers.js";
 import { isUnreachable } from "../../client/errors.js";
 import type { Transport } from "../../client/transport.js";
 import { fail } from "../../common/problem.js";
@@ -12,11 +13,11 @@ import { selfArgv } from "../self.js";
 const START_TIMEOUT_MS = 30_000;
 
 /** Waits for the process to exit, so that a script's next `serve` finds the folder and the port free. */
-export async function shutDown(daemon: Transport, body = {}): Promise<{ pid: number; parked: string[] }> {
-  const result = await daemon.post<{ pid: number; parked?: string[] }>("/shutdown", body);
+export async function shutDown(daemon: Transport, body = {}): Promise<ShutdownJson> {
+  const result = await daemon.post<Partial<ShutdownJson> & { pid: number }>("/shutdown", body);
   await pollUntil(() => !processInfo(result.pid), { timeoutMs: 10_000 });
   // After an upgrade, this command ends the daemon of the release before.
-  return { parked: [], ...result };
+  return { parked: [], unparked: [], ...result };
 }
 
 /** Starts a daemon with no gateway, which outlives this command. If two commands race, one daemon remains. */

@@ -26,7 +26,7 @@ import {
   type Waiter,
   type Workload,
 } from "../state/workload.js";
-import { describeParked, hintOfAllJobs, whyNotParked } from "./parking.js";
+import { describeNotParked, describeParked, hintOfAllJobs, mayParkByHand, whyNotParked } from "./parking.js";
 import { describeModelSets, describeNeed, describePools, poolLabel, shortOnHost } from "./shortfall.js";
 import { describeStop } from "./stops.js";
 
@@ -172,7 +172,7 @@ function describeVerdict(state: State, waiter: Waiter, verdict: Verdict, nowMs: 
         `${facts} Foreign use is in the way, with no end known.${suspects.length > 0 ? doubt : ""}`,
         isExclusive
           ? "End the other process, or take the card out of exclusive compute mode."
-          : "End the other process, or state a `vram` that fits beside it.",
+          : `End the other process${isParkedTask(waiter) ? "" : ", or state a `vram` that fits beside it"}.`,
       ];
     }
   }
@@ -205,7 +205,11 @@ function waysOut(
   );
   const free = otherOwners.size > 0 ? `Ask ${formatList([...otherOwners])} to free` : "Free";
   const ids = named.map((one) => (one.task ? idOf(one) : shellWord(one.name)));
-  const stop = `${free} the room with \`hotdesk stop ${ids.join(" ")}\`${describeModelSets(state, waiter) ? "" : ", or state smaller sizes"}.`;
+  const mayPark =
+    named.length === 1 && pools.every(isCard) && named.every((one) => mayParkByHand(state, one, nowMs));
+  const park = mayPark ? `\`hotdesk park ${ids[0]}\` or ` : "";
+  const mayShrink = !isParkedTask(waiter) && !describeModelSets(state, waiter);
+  const stop = `${free} the room with ${park}\`hotdesk stop ${ids.join(" ")}\`${mayShrink ? ", or state smaller sizes" : ""}.`;
   if (task) return ["", stop];
 
   const isOnCard = ({ lease }: Workload) =>
@@ -241,7 +245,8 @@ function describeEnd(state: State, holder: Holder, nowMs: number, lead: string):
   if (!lapse) return "";
   const left = formatDuration(lapse.atMs - nowMs);
   if (holder.kind === "job") return `${lead}has ${left} left at most`;
-  if (parksInPlaceOf(state, holder, lapse, nowMs)) return `${lead}is parked in ${left} unless it is used`;
+  if (parksInPlaceOf(state, holder, lapse, nowMs))
+    return `${lead}will be parked in ${left} unless it is used`;
   return `${lead}lapses in ${left}${lapse.reason === "session_idle_timeout" ? " unless it is used" : ", at the end of its lifetime"}`;
 }
 
@@ -257,12 +262,14 @@ function explainHolder(state: State, holder: Holder, nowMs: number): string {
     return `${name} is stopping ${phase.stop.message}, and waits${limit} for ${renders ? "its render" : inFlight}.`;
   }
   if ("suspension" in phase && (holder.task || lease.parking?.awaitsUnpark))
-    return describeParked(holder, phase.suspension, nowMs);
+    return describeParked(state, holder, phase.suspension, nowMs);
   if (phase.name === "suspending" || phase.name === "parking")
     return `${name} is being put to sleep ${phase.suspension.message}.`;
   if (phase.name === "suspended")
     return `${name} was put to sleep ${phase.suspension.message}. A request wakes it.`;
   if (phase.name === "resuming" || phase.name === "unparking") return `Waking ${name}.`;
+  if (stop?.lostInParking && holder.kind === "job" && !stop.explicit)
+    return `${describeStop(name, stop)} Once it is proven gone it is queued again, to start from the top.`;
   if (stop) return `${describeStop(name, stop)} Its lease ends once it is proven gone.`;
   if (holder.task && holder.state === "running") {
     const verb = holder.kind === "reservation" ? "been held" : "run";
@@ -270,9 +277,9 @@ function explainHolder(state: State, holder: Holder, nowMs: number): string {
       lease.idle?.wantedSinceMs === undefined
         ? ""
         : " Its room is wanted, so `sessions.idleWhenWanted` applies.";
-    const obstacle = whyNotParked(state, holder, nowMs);
+    const notParked = describeNotParked(state, holder, nowMs);
     const ranMs = nowMs - lease.grantedAtMs - (lease.parking?.totalMs ?? 0);
-    return `${name} has ${verb} for ${formatDuration(ranMs)}${describeEnd(state, holder, nowMs, ", and ")}.${wanted}${obstacle ? ` It cannot be parked, as ${obstacle}.` : ""}`;
+    return `${name} has ${verb} for ${formatDuration(ranMs)}${describeEnd(state, holder, nowMs, ", and ")}.${wanted}${notParked ? ` ${notParked}` : ""}`;
   }
   if (lease.service?.inFlight) return `${name} has ${inFlight} in hand.`;
   if (lease.service)

@@ -12,7 +12,14 @@ import { resourceRequestOf } from "../policy/resource-request.js";
 import { amountOf, CPU, isCard, MEMORY, type PoolId, SHARED_MEMORY } from "../state/claim.js";
 import { labelOf } from "../state/hardware.js";
 import type { State } from "../state/state.js";
-import { isHolder, isParkedTask, isSuspended, isTask, type Workload } from "../state/workload.js";
+import {
+  type Holder,
+  isHolder,
+  isParkedTask,
+  isSuspended,
+  isTask,
+  type Workload,
+} from "../state/workload.js";
 
 /** The host's pools that have less free than a task claims. */
 export function shortOnHost(ledger: Ledger, { task, claim, lease }: Workload): PoolId[] {
@@ -29,10 +36,15 @@ export const describeModelSets = (state: State, { task, name }: Workload): strin
     ? ""
     : " The config does not let it start beside all the models that run.";
 
+export function describeRoomToReturn(state: State, { phase, lease }: Holder): string {
+  const [card = ""] = lease.devices;
+  const before = "suspension" in phase ? phase.suspension.before : [];
+  return `${formatMib(amountOf(before, card))} on ${poolLabel(state, card)}`;
+}
+
 export function describeNeed(state: State, ledger: Ledger, waiter: Workload): string {
   const { claim, name } = waiter;
-  if (isParkedTask(waiter))
-    return `It needs its room on ${poolLabel(state, waiter.lease.devices[0] ?? "")} back.`;
+  if (isParkedTask(waiter)) return `It needs ${describeRoomToReturn(state, waiter)} to return.`;
   const onHost = claim.gpus === 0 || state.devices.every(({ unified }) => unified);
   if (onHost && typeof claim.vram === "number") {
     return `${name} needs ${formatMib(claim.vram + (claim.memoryMib ?? 0))} of host memory.`;

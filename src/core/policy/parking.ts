@@ -9,7 +9,7 @@ import type { EventOf } from "../state/events.js";
 import { type Device, labelOf, NOISE_MIB } from "../state/hardware.js";
 import { countedOn } from "../state/lease.js";
 import type { ParkedProcess } from "../state/parking.js";
-import type { Hold, State } from "../state/state.js";
+import { type Hold, pauseOf, type State } from "../state/state.js";
 import {
   type Holder,
   isParkedTask,
@@ -57,6 +57,9 @@ export function hasOptedIn(state: State, holder: Holder): boolean {
   return park ?? (state.settings.parking.allJobs && !cardOf(state, holder)?.hasFailedRehearsal);
 }
 
+export const isPaused = (state: State, { lease }: Holder): boolean =>
+  [null, ...lease.devices].some((device) => pauseOf(state, device));
+
 /** Whether a job yields its card by being parked, where nothing stands in the way. */
 export const yieldsByParking = (state: State, holder: Holder): boolean =>
   holder.kind === "job" && (holder.task?.preemptible === true || hasOptedIn(state, holder));
@@ -88,30 +91,29 @@ export function processObstacleOf(state: State, holder: Holder): string | undefi
   if (state.devices.some((device) => device !== card && listedOn(device, holder).length > 0))
     return "it uses several cards, which may share memory, as with NCCL";
   // With no process to lock, the workload could still allocate after its room had been handed on.
-  if (listed.length === 0) return "its card lists no process of it";
+  if (listed.length === 0) return "it has no process on its card yet";
   return listed.find(({ parkObstacle }) => parkObstacle)?.parkObstacle;
 }
 
-/** The host memory that more copies could take now: by the budget, by the machine, and by `parking.maxMemory`. */
-export function roomForCopies(state: State, ledger: Ledger): { onHostMib: number; allowedMib: number } {
+/** Why there is no host memory for one more copy: by `parking.maxMemory`, by the budget, or by the machine. */
+export function copyObstacleOf(state: State, ledger: Ledger, copyMib: number): string | undefined {
   const account = ledger.get(MEMORY);
   const holders = [...state.holders];
   const unfilledMib = sum(holders, (holder) =>
     holder.phase.name === "parking" || isSettling(holder) ? (holder.parked?.copyMib ?? 0) : 0,
   );
-  const availableMib = (state.host?.availableMib ?? 0) - unfilledMib - HOST_RESERVE_MIB;
-  return {
-    onHostMib: Math.min(account ? freeOf(account) : 0, availableMib),
-    allowedMib: state.settings.parking.maxMemoryMib - sum(holders, ({ parked }) => parked?.copyMib ?? 0),
-  };
-}
-
-export function copyObstacleOf(state: State, ledger: Ledger, copyMib: number): string | undefined {
-  const { onHostMib, allowedMib } = roomForCopies(state, ledger);
-  const needs = `its copy needs ${formatMib(copyMib)} of host memory`;
-  if (copyMib > allowedMib)
-    return `${needs}, and \`parking.maxMemory\` leaves ${formatMib(Math.max(0, allowedMib))}`;
-  return copyMib > onHostMib ? `${needs}, and ${formatMib(Math.max(0, onHostMib))} is free` : undefined;
+  const copiesMib = sum(holders, ({ parked }) => parked?.copyMib ?? 0);
+  const limits = [
+    { says: "`parking.maxMemory` leaves", leftMib: state.settings.parking.maxMemoryMib - copiesMib },
+    { says: "`budget.memory` leaves", leftMib: account ? freeOf(account) : 0 },
+    {
+      says: "the machine can spare",
+      leftMib: (state.host?.availableMib ?? 0) - unfilledMib - HOST_RESERVE_MIB,
+    },
+  ];
+  const limit = limits.find(({ leftMib }) => copyMib > leftMib);
+  if (!limit) return undefined;
+  return `its copy needs ${formatMib(copyMib)} of host memory, and ${limit.says} ${formatMib(Math.max(0, limit.leftMib))}`;
 }
 
 function recentFailureOf({ kind, lease }: Holder, nowMs: number): string | undefined {

@@ -120,7 +120,7 @@ function release(step: Step, holder: Holder, stop: StopRequest): void {
       "The state folder could not be written as it ended, so its log may lack its last output.",
     );
   if (stop.lostInParking && holder.kind === "job" && !stop.explicit) {
-    const news = `${stop.message} It is queued again without using a retry, and is not parked again.`;
+    const news = `${stop.message} It is queued again without using a retry, to start from the top, and is not parked again.`;
     step.note(holder, news);
     step.notify("warning", holder, news);
   }

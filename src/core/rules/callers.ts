@@ -64,7 +64,7 @@ function hintFor(
 ): string {
   if (replaceable && onConflict === "replace") {
     if (Array.isArray(mayReplaceJobs) && mayReplaceJobs.length + mayParkJobs.length > 0)
-      return "That is not the work that you agreed to end. Agree again, if you still want it.";
+      return "That is not what you agreed to. Agree again, if you still want it.";
     return onlyParks
       ? "To park it, or to end it if parking fails, add --yes."
       : "To end a job, a session or a reservation, add --yes.";

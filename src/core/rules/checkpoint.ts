@@ -48,7 +48,8 @@ export function noteCheckpointResult(step: Step, holder: Holder, result: Checkpo
   const failure = phase.transfer.failure ?? result.failure;
   if (result.mayBeDamaged) ensureParkingRecord(holder.lease).damagedAtMs = step.nowMs;
   if (result.state === "lost") {
-    const message = `${name} was lost in parking: ${result.failure ?? failure}.`;
+    const causes = [phase.transfer.failure, result.failure].filter(Boolean);
+    const message = `${name} was lost in parking: ${causes.join(", and then ")}.`;
     requestStop(step, holder, { reason: "lost", message, drain: false, lostInParking: true });
   } else if (phase.name === "parking") advanceParking(step, holder, phase, { ...result, failure });
   else advanceUnparking(step, holder, phase, { ...result, failure });
@@ -66,7 +67,7 @@ function advanceParking(step: Step, holder: Holder, phase: ParkingPhase, result:
     runAgain(step, holder, phase);
     if (failure === undefined) return;
     noteParkFailure(step, holder, failure);
-    step.note(holder, `It could not be parked, and runs on: ${failure}.`);
+    step.note(holder, `It could not be parked: ${failure}.`);
   }
 }
 

@@ -73,7 +73,7 @@ function warn(step: Step, holder: Holder, clock: IdleClock, lapse: Lapse): void 
   if (clock.warning?.reason === reason) return;
   const left = formatDuration(atMs - step.nowMs);
   const when = parksInPlaceOf(step.state, holder, lapse, step.nowMs)
-    ? `${nameOf(holder)} is parked in ${left}, or lapses if that fails`
+    ? `${nameOf(holder)} will be parked in ${left}, or lapses if that fails`
     : `${nameOf(holder)} lapses in ${left}`;
   const extend = `\`hotdesk extend ${holder.id}`;
   const wanted = clock.wantedSinceMs === undefined ? "" : ", and its room is wanted";

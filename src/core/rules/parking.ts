@@ -7,6 +7,7 @@ import {
   copyMibOf,
   hasOptedIn,
   isOffCard,
+  isPaused,
   parkObstacleOf,
   processesOf,
   yieldsByParking,
@@ -16,7 +17,7 @@ import { NOISE_MIB } from "../state/hardware.js";
 import { countedOn, type Lease, type Suspension } from "../state/lease.js";
 import type { CheckpointCall, ParkingRecord, Transfer } from "../state/parking.js";
 import { hasReached } from "../state/sensors.js";
-import { liveWorkload, pauseOf, type State } from "../state/state.js";
+import { liveWorkload, type State } from "../state/state.js";
 import type { Step } from "../state/step.js";
 import { transition } from "../state/transition.js";
 import { type Holder, isHolder, type StopRequest } from "../state/workload.js";
@@ -87,9 +88,6 @@ export function notePark(step: Step, id: number): void {
   delete record.failure;
   step.save(holder);
 }
-
-const isPaused = (state: State, { lease }: Holder): boolean =>
-  [null, ...lease.devices].some((device) => pauseOf(state, device));
 
 /** A session counts as idle for a pause once it would have been parked for a waiter. */
 const isIdleForPause = ({ state, nowMs }: Step, { lease: { idle } }: Holder): boolean =>

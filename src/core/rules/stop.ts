@@ -58,6 +58,8 @@ export function beginDrain(step: Step, holder: Holder, stop: StopRequest, wasLau
   if (ENDS_BY_ITSELF.has(reason)) step.report(satisfiesAfter(reason) ? "stopping" : "error", holder, message);
   else if (wasLaunching)
     step.report("cancelled", holder, `Cancelled the launch of ${name} ${message}.`, forWaiter);
+  else if (willBeSuspended(holder) && lease.parking?.awaitsUnpark)
+    step.report("parking", holder, `Parking ${name} ${message}.`);
   else if (willBeSuspended(holder))
     step.report("stopping", holder, `Putting ${name} to sleep ${message}.`, forWaiter);
   else step.report("stopping", holder, `Stopping ${name} ${message}.`, forWaiter);

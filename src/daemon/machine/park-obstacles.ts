@@ -1,10 +1,11 @@
 /** Adds to a reading what stands in the way of parking: on each card, and in each process of an attempt. */
 
+import { rulesOutParking } from "../../common/rehearsal.js";
 import type { Device, DeviceProcess } from "../../core/index.js";
 import { placesOf } from "../../hardware/nvidia/libraries.js";
 import { cardObstacleOf, obstacleAmong, obstacleInProcess } from "../../hardware/nvidia/park-obstacles.js";
 import type { Tools } from "../../hardware/vendor.js";
-import { hasFailedRehearsal } from "../../store/rehearsals.js";
+import { failedChecksOf } from "../../store/rehearsals.js";
 import type { Store } from "../../store/store.js";
 import { isFrozen } from "../../system/cgroups.js";
 import { nowMs } from "../../system/time.js";
@@ -25,11 +26,8 @@ export class ParkObstacles {
   async mark(devices: Device[]): Promise<void> {
     for (const [pid, { atMs }] of this.byPid) if (nowMs() - atMs > REREAD_MS) this.byPid.delete(pid);
     for (const card of devices.filter(({ vendor }) => vendor === "nvidia")) {
-      card.parkObstacle = cardObstacleOf(card) ?? this.libraryObstacle();
+      card.parkObstacle = cardObstacleOf(card) ?? this.libraryObstacle() ?? this.markRehearsal(card);
       if (card.parkObstacle !== null) continue;
-      const { uuid, driverVersion = "" } = card;
-      card.hasFailedRehearsal =
-        tryGet(() => hasFailedRehearsal(this.store.queries, uuid, driverVersion)) ?? true;
       const own = card.processes?.filter(({ token }) => token !== undefined) ?? [];
       await Promise.all(own.map((listed) => this.markProcess(listed, own)));
     }
@@ -37,6 +35,14 @@ export class ParkObstacles {
 
   private libraryObstacle(): string | null {
     return this.tools.findLibrary(placesOf("libcuda.so.1")) ? null : "libcuda.so.1 cannot be loaded";
+  }
+
+  private markRehearsal(card: Device): string | null {
+    const failed = tryGet(() => failedChecksOf(this.store.queries, card.uuid, card.driverVersion ?? ""));
+    if (!failed) return "its card's last rehearsal cannot be read";
+    card.hasFailedRehearsal = failed.length > 0;
+    const check = failed.find(rulesOutParking);
+    return check ? `its card failed the ${check} in \`hotdesk doctor --gpu\`` : null;
   }
 
   private async markProcess(listed: DeviceProcess, all: DeviceProcess[]): Promise<void> {
