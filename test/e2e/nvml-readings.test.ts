@@ -33,10 +33,11 @@ test("each process is listed once, with its own share of the card's time", async
   expect(
     (await read({ foreign, gpus: [card(0, { busy: { 11: 93, 13: 4000 }, utilization: 97 })] })).devices,
   ).toMatchObject([{ usedMib: 5200, freeMib: gib(24) - 5300, utilizationPercent: 97, bus: "0000:00:00.0" }]);
+  const parkObstacle = expect.stringContaining("Vulkan or OpenGL");
   expect(processesOf(await read())).toEqual([
     { pid: 11, name: "python", usedMib: 4000, busyPercent: 93 },
-    { pid: 12, name: "blender", usedMib: 900, busyPercent: 0 },
-    { pid: 13, name: "Xorg", usedMib: 300, busyPercent: 0, graphics: true },
+    { pid: 12, name: "blender", usedMib: 900, busyPercent: 0, parkObstacle },
+    { pid: 13, name: "Xorg", usedMib: 300, busyPercent: 0, graphics: true, parkObstacle },
   ]);
   // With no true samples, a share is unknown. So is memory under Windows.
   expect(processesOf(await read({ gpus: [card(0, { busy: { 0: 0 } })], hideProcessSizes: true }))[0]).toEqual(

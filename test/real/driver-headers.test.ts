@@ -135,12 +135,14 @@ test("the real NVML with no driver behind it is a machine with no GPU, and no fa
 test("the real CUDA library takes our calls, and its errors have their names", (context) => {
   withoutDriver(context);
   const env = { LD_LIBRARY_PATH: dirname(needDriverFile(context, CUDA)) };
-  // With no card `cuInit` fails, so the calls on a process that has not started CUDA are made without it.
+  // The other process has not started CUDA. Parking relies on the status that the driver gives for such a one.
   const script = `
     const { Cuda } = await import(${JSON.stringify(dist("nvidia/cuda.js"))});
     const cuda = new Cuda();
-    const calls = [["cuInit", 0], ["cuCheckpointProcessGetState", process.pid, [0]], ["cuCheckpointProcessLock", process.pid, null]];
-    for (const call of calls) try { cuda.call(...call); } catch (error) { console.log(error.message); }`;
+    const other = (await import("node:child_process")).spawn("/bin/cat");
+    const calls = [["cuInit", 0], ["cuCheckpointProcessGetState", other.pid, [0]], ["cuCheckpointProcessLock", other.pid, null]];
+    for (const call of calls) try { cuda.call(...call); } catch (error) { console.log(error.message); }
+    other.kill();`;
   expect(runUnprivileged(context, script, env).trim().split("\n")).toEqual([
     "cuInit failed with CUDA_ERROR_NO_DEVICE (100)",
     "cuCheckpointProcessGetState failed with CUDA_ERROR_NOT_INITIALIZED (3)",
