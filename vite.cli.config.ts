@@ -3,6 +3,11 @@
 // `import.meta.url` is in that folder, wherever the source is.
 import { defineConfig } from "vite";
 
+/** Not every supported Node can `require` these packages. */
+const ES_MODULES = ["@exodus/bytes", "string-width", "get-east-asian-width", "strip-ansi", "ansi-regex"];
+/** As separate files, these take a sixth of the daemon's start. */
+const SLOW_TO_LOAD = ["yaml", "zod"];
+
 export default defineConfig({
   plugins: [
     {
@@ -12,8 +17,7 @@ export default defineConfig({
       },
     },
   ],
-  // These packages are ES modules, which not every supported Node can `require`.
-  ssr: { noExternal: ["@exodus/bytes", "string-width", "get-east-asian-width", "strip-ansi", "ansi-regex"] },
+  ssr: { noExternal: [...ES_MODULES, ...SLOW_TO_LOAD] },
   build: {
     ssr: true,
     target: "node20",

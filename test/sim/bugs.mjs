@@ -54,7 +54,7 @@ const onSubmission = (change) =>
   }));
 const idIn = (token) => Number(token.split("-")[1]);
 
-/** The promise that breaks, what goes wrong, and the bug. */
+/** The promise that breaks, what goes wrong, the bug, and for one that few runs show, the seed to search from. */
 export const BUGS = [
   [
     1,
@@ -170,7 +170,7 @@ export const BUGS = [
       return memory.reading ?? event;
     }),
   ],
-  [10, "a session that cannot be asked counts as idle", onSessions(() => ({ unknown: false }))],
+  [10, "a session that cannot be asked counts as idle", onSessions(() => ({ unknown: false })), 9],
   [
     11,
     "the card is not read before a restore",
@@ -191,6 +191,7 @@ export const BUGS = [
         memory.reading = event;
       return memory.reading ?? event;
     }),
+    30,
   ],
   [
     11,

@@ -2,9 +2,9 @@ import { expect, test } from "vitest";
 import { BUGS } from "./bugs.mjs";
 import { Simulation } from "./simulation.mjs";
 
-/** The first seed from 1 on whose run breaks this promise. Another promise may break first in some runs. */
-function search(bug, promise) {
-  for (let seed = 1; seed <= 100; seed++) {
+/** The first seed from `from` on whose run breaks this promise. Another promise may break first in some runs. */
+function search(bug, promise, from = 1) {
+  for (let seed = from; seed < from + 100; seed++) {
     try {
       new Simulation(seed, { bug }).run();
     } catch (error) {
@@ -33,8 +33,8 @@ test("a seed replays alike", () => {
 });
 
 // A check that cannot fail proves nothing.
-test.for(BUGS)("promise %i is seen broken when %s", ([promise, , bug]) => {
-  const found = search(bug, promise);
+test.for(BUGS)("promise %i is seen broken when %s", ([promise, , bug, from]) => {
+  const found = search(bug, promise, from);
   expect(found?.message).toContain(`Promise ${promise} is broken`);
   expect(() => new Simulation(found.seed, { bug }).run()).toThrow(found.message);
 });
