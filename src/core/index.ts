@@ -131,6 +131,7 @@ export {
   isConflict,
   isHolder,
   isMakingRoom,
+  isParkedTask,
   isUp,
   isWaiter,
   KINDS,

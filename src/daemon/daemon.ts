@@ -14,6 +14,7 @@ import {
   isHolder,
   isMakingRoom,
   isOffCard,
+  isParkedTask,
   isUp,
   isWaiter,
   ledgerOf,
@@ -291,7 +292,7 @@ export class Daemon {
       const isRetriedSoon = code === "restore_deferred" && untilMs - nowMs() < SHUTDOWN_RETRY_MS;
       return code === "checking" || code === "making_room" || isRetriedSoon;
     };
-    const parked = () => [...this.state.holders].filter(({ task, parked }) => task && parked);
+    const parked = () => [...this.state.holders].filter(isParkedTask);
     await this.until(() => !parked().some(mayYetReturn));
     for (const holder of parked())
       this.parts.journal.warn(`${nameOf(holder)} stays parked, and can return under the next daemon.`);

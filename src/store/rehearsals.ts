@@ -22,7 +22,7 @@ export function rehearsalsIn(queries: Queries): Rehearsal[] {
 export const peekAtRehearsals = (home: string): Rehearsal[] => peek(home, rehearsalsIn) ?? [];
 
 export function failedChecksOf(queries: Queries, uuid: string, driverVersion: string): CheckName[] {
-  const sql = `SELECT value ->> 'name' AS name FROM rehearsals, json_each(checks)
+  const sql = `SELECT value ->> 'name' FROM rehearsals, json_each(checks)
     WHERE uuid = ? AND driver_version = ? AND value ->> 'result' = 'failed'`;
-  return queries.all<{ name: CheckName }>(sql, uuid, driverVersion).map(({ name }) => name);
+  return queries.column<CheckName>(sql, uuid, driverVersion);
 }

@@ -71,9 +71,9 @@ export const treeCgroup = (cgroups: OwnCgroup[]): OwnCgroup | undefined =>
 /** Whether no thread of the process can run: it is stopped by a signal or a debugger, or its cgroup is frozen. */
 export function isFrozen(pid: number): boolean {
   if (/^State:\s+[Tt]/m.test(readText(`/proc/${pid}/status`) ?? "")) return true;
-  return cgroupsOf(pid).some(({ controllers, path }) =>
-    controllers.includes("freezer")
-      ? /^(FROZEN|FREEZING)/.test(readText(join(path, "freezer.state")) ?? "")
-      : controllers.length === 0 && /^frozen 1/m.test(readText(join(path, "cgroup.events")) ?? ""),
+  return cgroupsOf(pid).some((cgroup) =>
+    cgroup.controllers.includes("freezer")
+      ? /^(FROZEN|FREEZING)/.test(readText(join(cgroup.path, "freezer.state")) ?? "")
+      : isUnified(cgroup) && /^frozen 1/m.test(readText(join(cgroup.path, "cgroup.events")) ?? ""),
   );
 }

@@ -2,7 +2,7 @@
 
 import { formatDuration } from "../../common/format.js";
 import { fail, ProblemError, problemOf, withoutDetails } from "../../common/problem.js";
-import { idOf } from "../../core/index.js";
+import { idOf, isParkedTask } from "../../core/index.js";
 import { saveRehearsal } from "../../store/rehearsals.js";
 import { iso } from "../../system/time.js";
 import { type Actor, covers, mayManage } from "../../users/actor.js";
@@ -188,7 +188,7 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
     answer: answers.shutdown,
     async handle({ input, audit }) {
       audit(`shut the daemon down${input.all ? ", with all its workloads" : ""}`);
-      const wereParked = [...daemon.state.holders].filter(({ task, parked }) => task && parked);
+      const wereParked = [...daemon.state.holders].filter(isParkedTask);
       await context.shutDown(!input.now, input.all);
       const parked = [...daemon.state.holders].filter(({ state }) => state === "parked");
       const unparked = wereParked.filter(({ state }) => state === "running");

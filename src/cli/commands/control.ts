@@ -49,7 +49,7 @@ function describeParked({ id, kind, name }: WorkloadJson): string {
 
 /** Follows a task until it runs again. A model is woken as by `load`. */
 async function unpark(id: string, { json = false, detach = false }: JsonFlag & { detach?: boolean }) {
-  let workload = await daemon().post<WorkloadJson>(workloadPath(id, "/unpark"));
+  let workload = await connect().unpark(id);
   if (!detach && workload.kind === "model") {
     const parkedId = workload.id;
     workload = await connect().load(workload.name, { on_conflict: "wait" });

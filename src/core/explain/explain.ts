@@ -7,7 +7,7 @@ import { capPassedBy } from "../policy/caps.js";
 import { pullOf } from "../policy/containers.js";
 import { lapseOf } from "../policy/deadlines.js";
 import { QueueOrder } from "../policy/order.js";
-import { isFrozen, parksInPlaceOf } from "../policy/parking.js";
+import { isFrozen, isRequeuedAsLost, parksInPlaceOf } from "../policy/parking.js";
 import { planFor } from "../policy/plan.js";
 import { gpuUnverifiable } from "../policy/problems.js";
 import { amountOf, CPU, isCard, MEMORY, type PoolId } from "../state/claim.js";
@@ -268,7 +268,7 @@ function explainHolder(state: State, holder: Holder, nowMs: number): string {
   if (phase.name === "suspended")
     return `${name} was put to sleep ${phase.suspension.message}. A request wakes it.`;
   if (phase.name === "resuming" || phase.name === "unparking") return `Waking ${name}.`;
-  if (stop?.lostInParking && holder.kind === "job" && !stop.explicit)
+  if (stop && isRequeuedAsLost(holder, stop))
     return `${describeStop(name, stop)} Once it is proven gone it is queued again, to start from the top.`;
   if (stop) return `${describeStop(name, stop)} Its lease ends once it is proven gone.`;
   if (holder.task && holder.state === "running") {

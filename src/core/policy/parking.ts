@@ -15,6 +15,7 @@ import {
   isParkedTask,
   isSettling,
   nameOf,
+  type StopRequest,
   type Verdict,
   verdictFor,
   type Waiter,
@@ -204,3 +205,7 @@ export function isLostInParking(holder: Holder, { exitCode, memoryKill }: EventO
   const hasFailed = typeof exitCode === "number" && exitCode !== 0 && !SIGNALLED.includes(exitCode);
   return hasFailed && (holder.parked !== undefined || nowMs - failedAtMs < CRASH_WINDOW_MS);
 }
+
+/** A job that was lost in parking runs again, unless someone has stopped it meanwhile. */
+export const isRequeuedAsLost = ({ kind }: Holder, stop: StopRequest): boolean =>
+  kind === "job" && stop.lostInParking === true && !stop.explicit;

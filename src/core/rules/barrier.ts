@@ -5,6 +5,7 @@
 
 import type { Problem } from "../../common/problem.js";
 import { describeStop } from "../explain/stops.js";
+import { isRequeuedAsLost } from "../policy/parking.js";
 import { MEMORY } from "../state/claim.js";
 import type { EndReason } from "../state/end.js";
 import { countedOn } from "../state/lease.js";
@@ -119,7 +120,7 @@ function release(step: Step, holder: Holder, stop: StopRequest): void {
       holder,
       "The state folder could not be written as it ended, so its log may lack its last output.",
     );
-  if (stop.lostInParking && holder.kind === "job" && !stop.explicit) {
+  if (isRequeuedAsLost(holder, stop)) {
     const news = `${stop.message} It is queued again without using a retry, to start from the top, and is not parked again.`;
     step.note(holder, news);
     step.notify("warning", holder, news);

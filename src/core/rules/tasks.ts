@@ -6,7 +6,7 @@ import { describeStop } from "../explain/stops.js";
 import { ledgerOf } from "../ledger/ledger.js";
 import { admissionOf, isTemporary } from "../policy/admission.js";
 import { fitsWithin } from "../policy/nested-shares.js";
-import { isLostInParking } from "../policy/parking.js";
+import { isLostInParking, isRequeuedAsLost } from "../policy/parking.js";
 import { describeClaim } from "../policy/problems.js";
 import { canBePreempted } from "../policy/yielding.js";
 import type { Claim } from "../state/claim.js";
@@ -168,7 +168,7 @@ export function requeue(step: Step, holder: Holder, stop: StopRequest): boolean 
   const { task } = holder;
   if (!task || stop.explicit) return false;
   const preempted = stop.reason === "evicted" && canBePreempted(holder);
-  const wasLost = stop.lostInParking === true && holder.kind === "job";
+  const wasLost = isRequeuedAsLost(holder, stop);
   const retried = !stop.unstarted && !wasLost && RETRIED.includes(stop.reason) && task.retriesLeft > 0;
   if (!preempted && !retried && !wasLost && !stop.unstarted) return false;
   if (wasLost) task.wasLostInParking = true;
