@@ -82,7 +82,10 @@ test("park frees the card, and unpark waits while foreign use or Ctrl-Z is in th
   process.kill(pid, "SIGCONT");
   expect((await desk.cli("park", "train")).stdout).toContain("It stays parked until `hotdesk unpark 1`.");
   expect(desk.cards.usedMib(uuidOf(0))).toBe(0);
+  const leasedHours = async () => (await desk.api("/usage")).usage[0].gpu_hours_leased;
+  const hoursWhenParked = await leasedHours();
   expect((await desk.cli("show", id)).stdout).not.toContain("It claimed");
+  expect([hoursWhenParked > 0, await leasedHours()]).toEqual([true, hoursWhenParked]);
 
   desk.cards.update({ foreign: [{ mib: gib(2), pid: 4_000_000, name: "game" }] });
   process.kill(pid, "SIGSTOP");

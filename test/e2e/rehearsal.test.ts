@@ -19,6 +19,7 @@ test("with no daemon, it rehearses, stores the result for that driver, and leave
   const desk = new Desk().installDriver(driver);
   const { code, stdout } = await desk.cli("doctor", "--gpu");
   expect([code, stdout.match(/^ {2}\w+ +passed +\d+\.\d\d s/gm)?.length], stdout).toEqual([0, 5]);
+  expect(stdout).toContain("`parking: {allJobs: true}`");
   const calls = desk.events("checkpoint");
   expect(calls.map(({ step }) => step)).toEqual(["lock", "checkpoint", "restore", "unlock"]);
   expect([desk.cards.usedMib(uuidOf(0)), existsSync(join(desk.home, "control.sock"))]).toEqual([0, false]);
