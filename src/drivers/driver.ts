@@ -129,6 +129,8 @@ export interface Run extends Watch {
   /** Unset if a container runtime owns the cgroups. */
   readonly cgroups?: RunCgroups;
   release(): Promise<void>;
+  /** Resolves once the command can get signals, or never will run. Calls off a start that was not released. */
+  settleStart(timeoutMs: number): Promise<void>;
   /** The command's own process. */
   mainPid(): number | undefined;
   /** Whether the run, and nothing else, listens at `url`; `null` where that cannot be known. */

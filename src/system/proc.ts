@@ -19,6 +19,8 @@ export interface ProcessInfo {
   stopped: boolean;
   /** Waiting for an event, such as input, and not for a CPU or the disk. */
   sleeping: boolean;
+  /** Forked, and still running its parent's program. Always false without /proc. */
+  isBeforeExec: boolean;
   /** Includes the children that the process has waited for. */
   cpuMs: number;
 }
@@ -32,6 +34,7 @@ export interface Identity {
 
 /** /proc counts time in hundredths of a second on every architecture. */
 const TICK_MS = 10;
+const PF_FORKNOEXEC = 0x40;
 
 /** Whether the error is a lack of descriptors, memory or processes, which says nothing of what was tried. */
 export const isOutOfResources = (error: unknown): boolean =>
@@ -74,6 +77,7 @@ export function processInfo(pid: number): ProcessInfo | undefined {
     cpuMs,
     stopped: fields[0] === "T",
     sleeping: fields[0] === "S",
+    isBeforeExec: (field(9) & PF_FORKNOEXEC) !== 0,
   };
 }
 
@@ -101,6 +105,7 @@ function listWithPs(): ProcessInfo[] {
       cpuMs: 0,
       stopped: state.startsWith("T"),
       sleeping: /^[SI]/.test(state),
+      isBeforeExec: false,
     };
   });
 }

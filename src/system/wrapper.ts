@@ -7,6 +7,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { constants } from "node:os";
 import type { Writable } from "node:stream";
+import { dispositionOf, listProcesses } from "./proc.js";
 
 export const TOKEN_VARIABLE = "HOTDESK_ATTEMPT";
 /** Names the `hotdesk run` inside that attempt's lease that a process belongs to. */
@@ -74,6 +75,16 @@ export function openGate(child: ChildProcess, go: boolean): void {
   const gate = child.stdio[3] as Writable;
   gate.on("error", () => undefined).end(go ? "\n" : "", () => gate.destroy());
 }
+
+/**
+ * Whether a signal would reach the command of the wrapper with this pid. Before that, the wrapper's trap swallows it: there is
+ * no child yet, or the child still has the handler that it inherited. A script cannot close that gap, so a sender waits it out.
+ */
+export const hasStartedCommand = (wrapper: number): boolean =>
+  listProcesses().some(
+    ({ pid, parent, isBeforeExec }) =>
+      parent === wrapper && !(isBeforeExec && dispositionOf(pid, "SIGTERM") === "handled"),
+  );
 
 /** As a shell reports it: 128 and the number, for a signal. */
 export const exitCodeOf = (child: ChildProcess): Promise<number> =>

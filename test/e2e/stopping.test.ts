@@ -1,7 +1,11 @@
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { existsSync, mkdtempSync } from "node:fs";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { describe, expect, test } from "vitest";
-import { Desk, eventually, shareDesk, startDesk, until } from "../rig/desk.js";
-import { serveWith } from "../rig/needs.js";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { CLI, Desk, eventually, shareDesk, startDesk, until } from "../rig/desk.js";
+import { needProgram, serveWith } from "../rig/needs.js";
 
 const TRAINER = `"${process.execPath}" "${fileURLToPath(new URL("../rig/trainer.mjs", import.meta.url))}"`;
 const LOGGER = `"${process.execPath}" -e "process.stdin.pipe(process.stdout)"`;
@@ -95,11 +99,57 @@ test("a `run` that is killed while its job saves leaves no script suspended", as
   expect((await desk.ended("1")).reason).toBe("failed");
 });
 
-test("a job that is stopped as it is being started goes at once", async () => {
-  const desk = await startDesk({ sharing: { killAfter: "1h" } });
-  for (let count = 0; count < 10; count++)
-    await desk.api(`/workloads/${await desk.submit(["sleep", "600"])}/stop`, {});
-  expect(await desk.states()).toEqual({});
+describe("a command that is just being started", () => {
+  const sharedDesk = shareDesk({ sharing: { killAfter: "1h" } });
+
+  /** A folder and variables with which the wrapper is held at its fork, where a shell loses signals. */
+  function slowFork(context, desk, side) {
+    const cwd = mkdtempSync(join(desk.folder, "work-"));
+    const [library, source] = [join(cwd, "slow-fork.so"), new URL("../rig/slow-fork.c", import.meta.url)];
+    execFileSync(needProgram(context, "cc"), ["-shared", "-fPIC", "-o", library, fileURLToPath(source)]);
+    const env = { ...desk.env, LD_PRELOAD: library, SLOW_FORK: side };
+    return { cwd, env, reached: () => until(() => existsSync(join(cwd, "forking"))) };
+  }
+
+  test("goes at once when it is stopped", async () => {
+    const desk = sharedDesk();
+    for (let count = 0; count < 10; count++)
+      await desk.api(`/workloads/${await desk.submit(["sleep", "600"])}/stop`, {});
+    expect(await desk.states()).toEqual({});
+  });
+
+  test.for(["parent", "child"])(
+    "gets a stop that finds its wrapper in the %s of a fork",
+    async (side, context) => {
+      const desk = sharedDesk();
+      const { cwd, env, reached } = slowFork(context, desk, side);
+      const id = await desk.submit(["sleep", "600"], { cwd, env });
+      await reached();
+      await desk.api(`/workloads/${id}/stop`, {});
+      expect(await desk.ended(id)).toMatchObject({ reason: "cancelled", exit_code: 143 });
+    },
+  );
+
+  test.for([
+    ["SIGTERM", "parent", 143],
+    ["SIGTERM", "child", 143],
+    ["SIGINT", "parent", 130],
+    ["SIGINT", "child", 130],
+  ])(
+    "gets a %s to `run` that finds its wrapper in the %s of a fork",
+    async ([signal, side, code], context) => {
+      const { cwd, env, reached } = slowFork(context, sharedDesk(), side);
+      const running = spawn(process.execPath, [CLI, "run", "--", "sleep", "600"], {
+        cwd,
+        env,
+        stdio: "ignore",
+      });
+      onTestFinished(() => void running.kill("SIGKILL"));
+      await reached();
+      running.kill(signal);
+      expect(await once(running, "exit")).toEqual([code, null]);
+    },
+  );
 });
 
 test("one that does not finish saving is killed when its time is up, with what it printed kept", async () => {

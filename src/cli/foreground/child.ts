@@ -5,7 +5,7 @@ import type { LaunchJson } from "../../api/answers.js";
 import { listProcesses, type ProcessInfo, sendSignal } from "../../system/proc.js";
 import { pollUntil } from "../../system/time.js";
 import { TopDownStop } from "../../system/top-down.js";
-import { exitCodeOf, openGate, spawnWrapped, withChanges } from "../../system/wrapper.js";
+import { exitCodeOf, hasStartedCommand, openGate, spawnWrapped, withChanges } from "../../system/wrapper.js";
 
 export interface ForegroundChild {
   /** The process that the daemon attaches to. */
@@ -32,14 +32,26 @@ export function wrappedChild(
       return exited;
     },
     signal(signal, hasReachedGroup) {
-      if (wrapper.pid === undefined) return;
-      if (signal === "SIGTERM") void terminateBelow(wrapper.pid);
-      else if (!hasTerminal) sendSignal(-wrapper.pid, signal);
-      // The group is the user's too, so the signal goes to the command alone: the wrapper's child.
-      else if (!hasReachedGroup)
-        for (const { pid, parent } of listProcesses()) if (parent === wrapper.pid) sendSignal(pid, signal);
+      void passOn(wrapper, signal, { hasTerminal, hasReachedGroup });
     },
   };
+}
+
+async function passOn(
+  wrapper: ChildProcess,
+  signal: NodeJS.Signals,
+  { hasTerminal, hasReachedGroup }: { hasTerminal: boolean; hasReachedGroup: boolean },
+): Promise<void> {
+  const top = wrapper.pid;
+  if (top === undefined) return;
+  if (hasReachedGroup && hasStartedCommand(top)) return;
+  const hasExited = () => (wrapper.exitCode ?? wrapper.signalCode) !== null;
+  await pollUntil(() => hasExited() || hasStartedCommand(top), {});
+  if (hasExited()) return;
+  if (signal === "SIGTERM") await terminateBelow(top);
+  else if (!hasTerminal) sendSignal(-top, signal);
+  // The group is the user's too, so the signal goes to the command alone: the wrapper's child.
+  else for (const { pid, parent } of listProcesses()) if (parent === top) sendSignal(pid, signal);
 }
 
 /** Sends SIGTERM to all that runs below a process, its main program first. */

@@ -42,9 +42,10 @@ export async function tearDown(
   const isGone = async () => run.remains() === undefined && !(await answers());
   const killAtMs = nowMs() + killAfterMs;
 
+  await run.settleStart(killAfterMs);
   if (target.isTopDown) {
     const stop = new TopDownStop(() => run.programs());
-    await pollUntil(() => !stop.advance(), { timeoutMs: killAfterMs });
+    await pollUntil(() => !stop.advance(), { timeoutMs: killAtMs - nowMs() });
   }
   if (!(await runStopCommand(parts, target, killAfterMs))) run.terminate(teardown.signals);
   if (await pollUntil(isGone, { timeoutMs: killAtMs - nowMs() })) return undefined;

@@ -94,6 +94,9 @@ export class ContainerRun implements Run {
     this.follow();
   }
 
+  /** `terminate` waits for a start that is pending, so there is nothing to settle first. */
+  async settleStart(): Promise<void> {}
+
   /** Watches the container until it ends, however often its runtime goes away. */
   follow(): void {
     if (this.isFollowed) return;

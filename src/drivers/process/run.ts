@@ -1,12 +1,19 @@
 import { existsSync, unlinkSync } from "node:fs";
 import { formatList } from "../../common/format.js";
 import type { Exit, MemoryKill } from "../../core/index.js";
-import { type Identity, ifThere, isOfThisBoot, type ProcessInfo, sendSignal } from "../../system/proc.js";
+import {
+  type Identity,
+  ifThere,
+  isAlive,
+  isOfThisBoot,
+  type ProcessInfo,
+  sendSignal,
+} from "../../system/proc.js";
 import { readWhole } from "../../system/read-file.js";
 import type { GatedProcess } from "../../system/spawn.js";
 import { nowMs, pollUntil } from "../../system/time.js";
 import { signalMainPrograms } from "../../system/top-down.js";
-import { UNSTARTED } from "../../system/wrapper.js";
+import { hasStartedCommand, UNSTARTED } from "../../system/wrapper.js";
 import { Cgroup } from "../cgroups/cgroup.js";
 import type { Run, RunCgroups, Usage } from "../driver.js";
 import { MemoryKills } from "../memory-kills.js";
@@ -83,6 +90,17 @@ export class ProcessRun extends TreeWatch implements Run {
 
   async release(): Promise<void> {
     for (const child of this.children.toReversed()) child.closeGate(true);
+  }
+
+  async settleStart(timeoutMs: number): Promise<void> {
+    const { root } = this.stored;
+    const isSettled = () => {
+      if (!isAlive(root) || hasStartedCommand(root.pid)) return true;
+      // This ends a wrapper that waits at its gate. One that is past it has trapped SIGTERM, and goes on.
+      for (const signal of ["SIGTERM", "SIGCONT"] as const) sendSignal(root.pid, signal);
+      return false;
+    };
+    await pollUntil(isSettled, { timeoutMs });
   }
 
   programs(): ProcessInfo[] {
