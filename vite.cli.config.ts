@@ -1,12 +1,17 @@
-// Joins the command's own modules into a few files, as CommonJS: Node takes a millisecond for each module that
+// Joins the command's modules into a few files, as CommonJS: Node takes a millisecond for each module that
 // it loads, and some tens to set up its ES loader. Every file lands directly in dist/cli, so
 // `import.meta.url` is in that folder, wherever the source is.
 import { defineConfig } from "vite";
 
-/** Not every supported Node can `require` these packages. */
-const ES_MODULES = ["@exodus/bytes", "string-width", "get-east-asian-width", "strip-ansi", "ansi-regex"];
-/** As separate files, these take a sixth of the daemon's start. */
-const SLOW_TO_LOAD = ["yaml", "zod"];
+/** Every package is bundled but these: they have native code, or only some daemons load them. */
+const LOADED_APART = ["@photostructure/sqlite", "koffi", "bullmq", "ioredis", "undici"];
+/** Fastify loads these only for its logger, schemas and `inject`, none of which hotdesk uses. */
+const NEVER_LOADED = [
+  "pino",
+  "@fastify/ajv-compiler",
+  "@fastify/fast-json-stringify-compiler",
+  "light-my-request",
+];
 
 export default defineConfig({
   plugins: [
@@ -17,7 +22,7 @@ export default defineConfig({
       },
     },
   ],
-  ssr: { noExternal: [...ES_MODULES, ...SLOW_TO_LOAD] },
+  ssr: { noExternal: true },
   build: {
     ssr: true,
     target: "node20",
@@ -27,6 +32,8 @@ export default defineConfig({
     // The bundled packages' licenses ask for their notices to go with them.
     license: { fileName: "LICENSES.md" },
     rolldownOptions: {
+      // A name matches only the package's index, so the files of undici that system/http-pool.ts imports are bundled.
+      external: [...LOADED_APART, ...NEVER_LOADED],
       // Without this, an import of the core's index would put the whole core into every command's start.
       treeshake: { moduleSideEffects: (id) => !id.includes("/src/core/") },
       // output/table.ts loads string-width by its file name, and only for text that needs it.

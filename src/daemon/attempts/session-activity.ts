@@ -4,7 +4,7 @@ import { clamp } from "../../common/numbers.js";
 import type { SessionActivity } from "../../core/index.js";
 import { INPUT_GRAIN_MS, type Run, type Watch } from "../../drivers/driver.js";
 import type { Notebook } from "../../engines/jupyter.js";
-import { JupyterActivity } from "../../engines/jupyter-activity.js";
+import type { JupyterActivity } from "../../engines/jupyter-activity.js";
 import { nowMs } from "../../system/time.js";
 
 export class SessionActivityReader {
@@ -21,6 +21,8 @@ export class SessionActivityReader {
     const inputAtMs = run ? this.lastInputMs(run) : null;
     if (!notebook) return { cpuMs, workAtMs: inputAtMs, unknown: false };
     if (!run) return { cpuMs, workAtMs: null, unknown: true };
+    // Only a notebook needs all of undici, which is slow to load.
+    const { JupyterActivity } = await import("../../engines/jupyter-activity.js");
     this.jupyter ??= new JupyterActivity(notebook, () => run.ownsPort(new URL(notebook.origin)));
     const hasWorked = await this.jupyter.poll();
     return { cpuMs, workAtMs: hasWorked ? nowMs() : inputAtMs, unknown: hasWorked === undefined };

@@ -1,11 +1,12 @@
 /** A ready engine. Counts its requests here, so that neither the core nor the disk sees them one by one. */
-import { Pool } from "undici";
+
 import { formatDuration, shellWord } from "../../common/format.js";
 import type { Problem } from "../../common/problem.js";
 import type { Event } from "../../core/index.js";
 import { Channel, type Ticket } from "../../delivery/channel.js";
 import { KEY_HEADERS } from "../../engines/lock.js";
 import type { Recipe } from "../../engines/recipe.js";
+import { Pool } from "../../system/http-pool.js";
 import { nowMs } from "../../system/time.js";
 import { type EngineAccess, socketConnector } from "../launch/engine-address.js";
 import type { AsModelUser } from "../launch/prepare.js";

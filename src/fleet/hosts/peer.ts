@@ -1,9 +1,10 @@
 /** The connections to one other host, which carry nothing until that host has proved who it is. */
-import { Pool } from "undici";
+
 import { messageOf, type Problem } from "../../common/problem.js";
 import { Channel, type Ticket } from "../../delivery/channel.js";
 import type { ProxiedRequest } from "../../gateway/proxy/forward.js";
 import { ADMIN_HEADER } from "../../gateway/proxy/headers.js";
+import { Pool } from "../../system/http-pool.js";
 import { hostOf, isLoopback } from "../../system/ports.js";
 import type { HostRow } from "./row.js";
 import type { Seal } from "./seal.js";
