@@ -31,11 +31,11 @@ describe("a session", () => {
     expect(box.warnings).toContain("busy (1) lapses in 10m, at the end of its lifetime. Save your work.");
   });
 
-  test("that waited a day in the queue has its clocks start at the grant", () => {
+  test("that waited longer than its lifetime in the queue has its clocks start at the grant", () => {
     const box = machine({});
-    box.submit({ ...big, runs: "1d" });
+    box.submit({ ...big, runs: "3h" });
     box.session({ ...big, idle: "1h", max: "2h" });
-    box.advance("1d59m");
+    box.advance("3h59m");
     expect(box.running()).toEqual(["notebook"]);
   });
 

@@ -212,14 +212,16 @@ test.each([
 });
 
 test("a header with any bytes changed gives sound figures or a clear error", () => {
-  truncateSync(writeSparseGguf(at("seed.gguf"), 1, { block_count: 2 }), 1024);
+  // The file is small, as a changed count can send the reader through all of it.
+  const gib = 1 / 256;
+  truncateSync(writeSparseGguf(at("seed.gguf"), gib, { block_count: 2 }), 1024);
   const header = readFileSync(at("seed.gguf"));
   let runs = 0;
   const property = fc.property(fc.array(fc.tuple(fc.nat(520), fc.nat(255)), { maxLength: 3 }), (changes) => {
     const [bytes, file] = [Buffer.from(header), at(`changed-${runs++}.gguf`)];
     for (const [offset, value] of changes) bytes[offset] = value;
     writeFileSync(file, bytes);
-    truncateSync(file, 2 ** 30 + 1024);
+    truncateSync(file, gib * 2 ** 30 + 1024);
     const { weights, damage } = llama(file);
     if (damage) expect(damage.cause).toMatch(/is (truncated|damaged|not a GGUF file)/);
     else expect(weights.estimate.sharedMib).toSatisfy((mib) => Number.isFinite(mib) && mib >= 0);
