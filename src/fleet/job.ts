@@ -23,6 +23,8 @@ export interface AttemptStatus {
   /** `code` and `hint` are those of `why`. */
   code: string;
   hint: string | null;
+  /** How long it has been parked in all, without a park that still lasts. Unset if it never was. */
+  parkedMs?: number | undefined;
 }
 
 /** An attempt that has been offered to a host, and is not known to be over. */

@@ -166,7 +166,7 @@ export class FleetService implements FleetApi {
     if (job.end) fail("not_live", job.end.message, `Try \`hotdesk rerun ${id}\`.`);
     const where = `${describe(job)} ${job.offer ? `is on ${job.offer.host}` : `waits at ${job.origin}`}`;
     if (job.offer || !this.finder.isOwn(id))
-      fail("invalid_request", `${where}, and only that host can change its terms.`, "Run this there.");
+      fail("invalid_request", `${where}, and only that host can change it.`, "Run this there.");
     if (priority === undefined)
       fail("invalid_request", `${describe(job)} is on no host yet.`, "Run this once it is, on that host.");
     requireMayPrioritize(actor, priority, job.priority);

@@ -5,6 +5,7 @@ import { fileURLToPath } from "node:url";
 import { beforeEach, expect, onTestFinished, test } from "vitest";
 import { isAlive } from "../rig/cards.mjs";
 import { Desk, eventually, gib, model, until, uuidOf } from "../rig/desk.js";
+import { enlist, sees, shows, startValkey } from "../rig/fleet.js";
 import { labOn, UIDS } from "../rig/lab.js";
 import { needProgram, serveWith } from "../rig/needs.js";
 
@@ -322,4 +323,27 @@ test("on a system-wide daemon the calls are made as the job's user, and no other
   await unpark(lab.ana, id);
   await expectRightResult(lab, id);
   expect(new Set(lab.events("checkpoint").map(({ uid }) => uid))).toEqual(new Set([UIDS.ana]));
+});
+
+test("a fleet job is parked on its host, and its origin shows that and counts only the time that it ran", async (context) => {
+  const valkey = await startValkey(context);
+  const origin = await (await enlist(valkey, "origin", { cards: [] })).serve();
+  const box = await (await enlist(valkey, "box", {}, deskWith())).serve();
+  await sees(origin, ["box", "origin"]);
+  const fields = { name: "train", vram: "3G", memory: "400M", host: "box", cwd: box.folder, env: box.env };
+  const id = await origin.submit(computation(box), fields);
+  await until(() => box.cards.allocations().some(({ mib }) => mib > 300));
+  await shows(origin, id, { state: "running" });
+
+  expect((await park(origin, id)).error.message).toContain("is on box");
+  const parkedAtMs = Date.parse((await park(box, id)).parked_at);
+  await shows(origin, id, { state: "parked", awaits_unpark: true });
+  await until(() => Date.now() > parkedAtMs + 1500);
+  await unpark(box, id);
+  await shows(origin, id, { state: "running", parked_at: null });
+
+  box.cards.open("done");
+  expect(await origin.ended(id)).toMatchObject({ reason: "completed", attempt: 1 });
+  const ranOn = async (desk, name) => (await desk.api(`/workloads/${name}`)).attempts[0].ran_seconds;
+  expect(await ranOn(origin, id)).toBeCloseTo(await ranOn(box, "1"), 0);
 });

@@ -178,12 +178,12 @@ export class JobTable {
       const message = `${host} no longer has a record of ${job.name}, which may still be running there.`;
       this.close(job, { reason: "lost", message }, atMs);
     } else if (isNew || report.workload.state === "ended") {
-      const { workload, code, hint } = report;
+      const { workload, code, hint, parkedMs } = report;
       const { reason, message, exit_code: exitCode } = workload;
       const wasWaiting = isWaiting(offer);
       const isSame = offer.seen?.code === code && offer.seen.workload.state === workload.state;
       const sinceMs = (isSame && offer.seen?.sinceMs) || report.atMs;
-      offer.seen = { atMs: report.atMs, sinceMs, workload, code, hint };
+      offer.seen = { atMs: report.atMs, sinceMs, workload, code, hint, parkedMs };
       job.priority = workload.priority;
       this.changed.add(job);
       if (wasWaiting && workload.attempt > 0) this.noteStart(job, offer);
@@ -257,6 +257,6 @@ function attemptOf(job: FleetJob, { token, host, seen }: Offer, how: JobResult, 
     claim: claim ?? { gpus: 0, vram_mib: null, memory_mib: null, cpus: 0 },
     peak: peak ?? { vram_mib: null, memory_mib: null },
     waited_seconds: (msOf(started_at) - msOf(created_at)) / 1000,
-    ran_seconds: (msOf(ended_at) - msOf(started_at)) / 1000,
+    ran_seconds: (msOf(ended_at) - msOf(started_at) - (seen?.parkedMs ?? 0)) / 1000,
   };
 }

@@ -41,8 +41,10 @@ function reasonOf(job: FleetJob, { hosts, wallMs }: FleetSnapshot) {
     if (order === "withdraw") return because("moving", `${name} is being moved from ${host}.`);
     if (!seen) return because("offered", `${name} has been sent to ${host}, which has not answered yet.`);
     const { state, started_at, message } = seen.workload;
-    const ran = state === "running" && started_at && formatDuration(wallMs - Date.parse(started_at));
-    if (ran) return because("running", `${name} has run on ${host} for ${ran}.`);
+    if (state === "running" && started_at) {
+      const ranMs = wallMs - Date.parse(started_at) - (seen.parkedMs ?? 0);
+      return because("running", `${name} has run on ${host} for ${formatDuration(ranMs)}.`);
+    }
     // The host is named, as a plain number in its message is an ID on that host.
     return because(seen.code, `On ${host}: ${message}`, seen.hint && `On ${host}: ${seen.hint}`);
   }

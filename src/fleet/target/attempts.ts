@@ -199,6 +199,6 @@ export class TargetAttempts {
       return { ...head, is: "withdrawn" };
     const { code, hint } = whyJson(daemon, { recipe: undefined, live: live ? [live] : [], record });
     const workload = live ? workloadJson(daemon, live) : recordJson(daemon, record);
-    return { ...head, is: "seen", code, hint, workload };
+    return { ...head, is: "seen", code, hint, workload, parkedMs: record.lease?.parkedMs };
   }
 }
