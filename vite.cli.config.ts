@@ -40,6 +40,9 @@ export default defineConfig({
       input: { main: "src/cli/main.ts", "string-width": "string-width" },
       output: {
         format: "cjs",
+        // V8 keeps each file's source in memory, at twice the size if it has one character beyond Latin-1.
+        charset: "ascii",
+        comments: false,
         entryFileNames: "[name].js",
         chunkFileNames: "[name].js",
         dynamicImportInCjs: false,
