@@ -3,7 +3,10 @@
 // `import.meta.url` is in that folder, wherever the source is.
 import { defineConfig } from "vite";
 
-/** Every package is bundled but these: they have native code, or only some daemons load them. */
+/**
+ * Every package is bundled but these: they have native code, or only some daemons load them. An ES module, such as
+ * string-width, cannot be one of them, as not every supported Node can `require` it.
+ */
 const LOADED_APART = ["@photostructure/sqlite", "koffi", "bullmq", "ioredis", "undici"];
 /** Fastify loads these only for its logger, schemas and `inject`, none of which hotdesk uses. */
 const NEVER_LOADED = [

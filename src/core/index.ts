@@ -23,7 +23,7 @@ export { expiryOf, lapseOf } from "./policy/deadlines.js";
 export { claimFor, demandOf } from "./policy/demand.js";
 export { learnedSizeOf } from "./policy/learned-size.js";
 export { waitingSinceMs } from "./policy/order.js";
-export { isOffCard, parkObstacleOf } from "./policy/parking.js";
+export { isOffCard, isRunningOrParked, parkObstacleOf } from "./policy/parking.js";
 export { describeClaim, pausedProblem, SHUTTING_DOWN } from "./policy/problems.js";
 export { victimsOfPause } from "./policy/victims.js";
 export { failedTeardownsOf } from "./rules/barrier.js";

@@ -11,10 +11,10 @@ import {
   failedTeardownsOf,
   type Holder,
   hasReached,
-  isHolder,
   isMakingRoom,
   isOffCard,
   isParkedTask,
+  isRunningOrParked,
   isUp,
   isWaiter,
   ledgerOf,
@@ -227,7 +227,7 @@ export class Daemon {
     const refuse = (cause: string, hint: string) =>
       fail("cannot_park", `${nameOf(workload)} cannot be parked, as ${cause}.`, hint);
     await this.refresh(0);
-    if (!isHolder(workload) || !(workload.parked || workload.phase.name === "running"))
+    if (!isRunningOrParked(workload))
       return refuse(`it is ${workload.state}`, "Only what is running can be parked.");
     const { lease } = workload;
     if (lease.devices.length === 0) return refuse("it has no GPU", "Parking frees only a card.");

@@ -61,6 +61,10 @@ export function hasOptedIn(state: State, holder: Holder): boolean {
 export const isPaused = (state: State, { lease }: Holder): boolean =>
   [null, ...lease.devices].some((device) => pauseOf(state, device));
 
+/** The phases in which `hotdesk park` is accepted. */
+export const isRunningOrParked = (workload: Workload): workload is Holder =>
+  workload.phase.name === "running" || workload.parked !== undefined;
+
 /** Whether a job yields its card by being parked, where nothing stands in the way. */
 export const yieldsByParking = (state: State, holder: Holder): boolean =>
   holder.kind === "job" && (holder.task?.preemptible === true || hasOptedIn(state, holder));

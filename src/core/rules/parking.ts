@@ -8,6 +8,7 @@ import {
   hasOptedIn,
   isOffCard,
   isPaused,
+  isRunningOrParked,
   parkObstacleOf,
   processesOf,
   yieldsByParking,
@@ -20,7 +21,7 @@ import { hasReached } from "../state/sensors.js";
 import { liveWorkload, type State } from "../state/state.js";
 import type { Step } from "../state/step.js";
 import { transition } from "../state/transition.js";
-import { type Holder, isHolder, type StopRequest } from "../state/workload.js";
+import type { Holder, StopRequest } from "../state/workload.js";
 import { requestStop } from "./stop.js";
 import { newSuspension, SETTLE_MS, stopInstead, withMemory } from "./suspension.js";
 
@@ -82,7 +83,7 @@ export function noteParkFailure({ nowMs }: Step, { lease }: Holder, cause: strin
 /** `hotdesk park`. If the workload cannot be parked, the same turn clears `awaitsUnpark` again. */
 export function notePark(step: Step, id: number): void {
   const holder = liveWorkload(step.state, id);
-  if (!holder || !isHolder(holder) || !(holder.parked || holder.phase.name === "running")) return;
+  if (!holder || !isRunningOrParked(holder)) return;
   const record = ensureParkingRecord(holder.lease);
   record.awaitsUnpark = true;
   delete record.failure;

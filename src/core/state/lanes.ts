@@ -8,17 +8,25 @@ import type { Waiter } from "./workload.js";
 /** How many lanes of one class are looked at. The rest wait for those ahead, as in Slurm's backfill. */
 const DEPTH = 200;
 
+/** The task of a queued job that simply waits its turn. Any other waiter has a lane and a class to itself. */
+const waitingJobOf = ({ kind, task, lease }: Waiter) =>
+  kind === "job" && task?.onConflict === "wait" && !lease ? task : undefined;
+
 /** A key of everything that the planner looks at in a job, but for its age. */
-function laneOf({ id, kind, claim, owner, project, priority, task, lease }: Waiter): string {
-  if (kind !== "job" || task?.onConflict !== "wait" || lease) return `${id}`;
+function laneOf(waiter: Waiter): string {
+  const { id, claim, owner, project, priority } = waiter;
+  const task = waitingJobOf(waiter);
+  if (!task) return `${id}`;
   const { timeLimitMs, notBeforeWallMs, needs, preemptible, preemptions, parent, array, container } = task;
   const terms = [timeLimitMs, notBeforeWallMs, needs, preemptible, preemptions, parent, container];
   return JSON.stringify([claim, owner, project, priority, terms, array?.limit && task.submission]);
 }
 
 /** Lanes of one class go by age alone. A job that waits for its start time or its runtime must not hide other jobs. */
-function classOf({ id, kind, claim, owner, project, priority, task, lease }: Waiter): string {
-  if (kind !== "job" || task?.onConflict !== "wait" || lease) return `${id}`;
+function classOf(waiter: Waiter): string {
+  const { id, claim, owner, project, priority } = waiter;
+  const task = waitingJobOf(waiter);
+  if (!task) return `${id}`;
   return JSON.stringify([
     owner,
     project,
