@@ -27,7 +27,7 @@ const SYNONYMS = {
 export function makeProgram(json = false): Command {
   const program = new Command("hotdesk")
     .description(
-      "Lets model servers, sessions and jobs take turns on the same GPUs, from one ledger that is checked against the hardware.",
+      "Lets model servers, interactive sessions and batch jobs take turns on the same GPUs. Each of these is a workload, with an ID.",
     )
     .version(VERSION)
     .enablePositionalOptions()
@@ -35,14 +35,14 @@ export function makeProgram(json = false): Command {
     .configureOutput({ outputError: (text, write) => json || write(text) })
     .configureHelp({ subcommandTerm: (command) => command.name() })
     .exitOverride();
-  addDaemonCommands(program.commandsGroup("The daemon:"));
+  addDaemonCommands(program.commandsGroup("Setting up and running the daemon:"));
   addDownloadCommands(program.commandsGroup("Getting models:"));
   addTaskCommands(program.commandsGroup("Jobs and sessions:"));
   addKernelCommands(program);
   addSlurmCommands(program);
-  addInspectCommands(program.commandsGroup("Looking:"));
-  addControlCommands(program.commandsGroup("Acting:"));
-  addAccessCommands(program.commandsGroup("Your own:"));
+  addInspectCommands(program.commandsGroup("Seeing what is happening:"));
+  addControlCommands(program.commandsGroup("Controlling workloads:"));
+  addAccessCommands(program.commandsGroup("Dashboard, tokens and notifications:"));
   addCompletionCommands(program);
   program.on("command:*", ([word = ""]: string[]) => {
     const meant = Object.entries(SYNONYMS).flatMap(([name, others]) =>

@@ -28,122 +28,152 @@ const whatToRun = {
     .meta({ examples: [...ENGINES.keys()] })
     .optional()
     .describe(
-      "A known engine: hotdesk builds the command. A `cmd` beside it runs as written, and is probed, polled and put to sleep as that engine.",
+      "The name of a known engine, for which hotdesk builds the command. If you also give `cmd`, hotdesk runs that as written, and still checks its health, watches its activity and puts it to sleep as that engine.",
     ),
   model: text
     .optional()
     .describe(
-      "What the engine loads: a path, or `OWNER/REPO[:QUANT]` on the hub. Paths here and in `args` are read from `folder`.",
+      "The model that the engine loads: a path, or `OWNER/REPO[:QUANT]` on Hugging Face. Relative paths here and in `args` start from `folder`.",
     ),
   folder: text
     .optional()
-    .describe("Where the command runs: by default the config's folder, or for a `cmd` the daemon's."),
+    .describe(
+      "The working directory. The default is the config file's folder, or the daemon's working directory for a `cmd`.",
+    ),
   context: scalar(parseContext, ["auto", "32k"])
     .optional()
     .describe(
-      "In tokens, such as `32768` or `32k`. By default `auto`: the model's own length, up to what fits.",
+      "The context length in tokens, such as `32768` or `32k`. The default, `auto`, is the model's full length, or as much as fits.",
     ),
-  args: words.default([]).describe("More arguments for the engine."),
-  program: text.optional().describe("The engine's program, if it is not on the PATH."),
-  cmd: command.optional().describe("Any HTTP server, as text or a list of words."),
+  args: words.default([]).describe("Extra arguments for the engine."),
+  program: text.optional().describe("The path of the engine's executable, if it is not on the PATH."),
+  cmd: command
+    .optional()
+    .describe("The command that starts any HTTP server, as a string or a list of arguments."),
   env: variables
     .default({})
-    .describe("Added to the daemon's environment: a mapping, or a list of `NAME=value`."),
+    .describe("Environment variables to add to the daemon's own, as a mapping or a list of `NAME=value`."),
   proxy: text
     .optional()
     .describe(
-      "Where the server listens, if not at `http://localhost:${PORT}`. Models that share a fixed port never run together.",
+      "The URL where the server listens, if it is not `http://localhost:${PORT}`. Models that share a fixed port never run at the same time.",
     ),
   checkEndpoint: text
     .optional()
     .describe(
-      "Answers 200 when the server is ready: by default `/health`, or the engine's. With `none`, an open port is enough.",
+      "The health check path, which returns 200 when the server is ready. The default is `/health`, or the engine's own path. With `none`, an open port counts as ready.",
     ),
-  cmdStop: command.optional().describe("Run in place of SIGTERM. `${PID}` is the command's pid."),
+  cmdStop: command
+    .optional()
+    .describe(
+      "A command that stops the server, run instead of sending SIGTERM. `${PID}` is the pid of the server's command.",
+    ),
   killAfter: duration
     .optional()
-    .describe("From SIGTERM or `cmdStop` to SIGKILL, in place of `sharing.killAfter`."),
-  startTimeout: duration.prefault("5m").describe("How long a load may go without progress."),
+    .describe(
+      "How long to wait after SIGTERM or `cmdStop` before sending SIGKILL. Overrides `sharing.killAfter`.",
+    ),
+  startTimeout: duration.prefault("5m").describe("How long loading may go without progress before it fails."),
 };
 
 const container = {
-  image: scalar(parseImage).optional().describe("Runs it in a container of this image."),
+  image: scalar(parseImage).optional().describe("Runs the model in a container from this image."),
   driver: scalar(parseDriver, [...DRIVERS])
     .optional()
     .describe(
-      `By default the first of ${RUNTIMES.map((one) => `\`${one}\``).join(" and ")} that this user can reach.`,
+      `The container runtime. The default is the first of ${RUNTIMES.map((one) => `\`${one}\``).join(" and ")} that this user can reach.`,
     ),
   mounts: listOf(scalar(parseMount))
     .default([])
-    .describe("More folders: `SOURCE` or `SOURCE:TARGET`, with `:ro` if it is not to be written."),
+    .describe("More folders to mount, as `SOURCE` or `SOURCE:TARGET`. Add `:ro` for read-only."),
   workdir: scalar(parseWorkdir)
     .optional()
-    .describe("Where it starts: by default the mounted folder, or else the image's."),
+    .describe(
+      "The working directory in the container. The default is the mounted folder, or else the image's own.",
+    ),
   shmSize: size
     .optional()
-    .describe("Of `/dev/shm`: by default half of the machine's memory. What is used of it counts as memory."),
-  user: name.optional().describe("`root` or `UID:GID`, in place of you."),
-  entrypoint: text.optional().describe('In place of the image\'s; `""` for none.'),
-  network: name.optional().describe("By default `host`, where that is this machine's."),
+    .describe(
+      "The size of `/dev/shm`. The default is half of the machine's memory. The part in use counts as the container's memory.",
+    ),
+  user: name.optional().describe("The user to run as, `root` or `UID:GID`. The default is you."),
+  entrypoint: text.optional().describe('Overrides the image\'s entrypoint. Use `""` for none.'),
+  network: name
+    .optional()
+    .describe(
+      "The container's network. The default is `host`, if the runtime shares this machine's network.",
+    ),
 };
 
 const whatItNeeds = {
   vram: scalar(parseShare, ["8G", "50%"])
     .optional()
     .describe(
-      "On each card: a size, or a part such as `50%` of what can be leased there. By default it is estimated or measured.",
+      "The GPU memory needed on each GPU: a size, or a percentage such as `50%` of what hotdesk can give out there. By default hotdesk estimates or measures it.",
     ),
   gpus: count
     .pipe(z.number().max(64, "That is more GPUs than any machine has."))
     .optional()
     .describe(
-      "How many cards: by default as few as hold it. With no `vram` they are whole cards. `0` runs on the CPU and sees no GPU.",
+      "The number of GPUs. The default is the fewest that fit the model. Without `vram`, the model gets whole GPUs. With `0`, it runs on the CPU and sees no GPU.",
     ),
   device: names
     .default([])
     .describe(
-      "Selectors. Without `gpus`, one card for each: `[0, 1]` is both, and with `gpus: 1` it is either.",
+      "The GPUs to use, by index, UUID or name. `[0, 1]` means both GPUs, or either one if you add `gpus: 1`.",
     ),
   memory: size
     .optional()
-    .describe("Host memory: by default estimated or measured. It is enforced only in a container."),
-  cpus: cpus.prefault("0").describe("Enforced only in a container."),
+    .describe(
+      "The host memory needed. By default hotdesk estimates or measures it. It is enforced as a limit only in a container.",
+    ),
+  cpus: cpus
+    .prefault("0")
+    .describe("The number of CPUs needed. It is enforced as a limit only in a container."),
 };
 
 const howItIsServed = {
-  aliases: names.default([]).describe("More names for it."),
+  aliases: names.default([]).describe("Other names that clients may use for the model."),
   useModelName: text
     .optional()
-    .describe("Replaces the name in the bodies of requests, for a server that checks it."),
+    .describe("The model name to put into forwarded requests, for a server that checks the name."),
   concurrencyLimit: orOff(parseCount, 0)
     .prefault("off")
-    .describe("How many requests are sent at a time. The rest wait in order."),
+    .describe("How many requests the model gets at once. Further requests wait in order."),
   ttl: duration
     .prefault("off")
-    .describe("Unloads it after this long idle, even if it is pinned. `0` is `off`."),
+    .describe(
+      "Unloads the model after it has been idle for this long, even if it is pinned. `0` means `off`.",
+    ),
   stallTimeout: duration
     .prefault("30m")
-    .describe("How long it may make no progress on any request before it is quarantined."),
+    .describe(
+      "How long the model may make no progress on any request before hotdesk treats it as hung and quarantines it.",
+    ),
   linger: duration
     .prefault("0")
-    .describe("Keeps its room for this long after its last request, though another model waits."),
+    .describe(
+      "How long the model stays loaded after its last request, even though another model is waiting for its memory.",
+    ),
   drain: duration
     .optional()
-    .describe("How long its requests in flight get when it has to stop, in place of `sharing.drain`."),
+    .describe(
+      "How long requests in flight may take to finish when the model has to stop. Overrides `sharing.drain`.",
+    ),
   sleep: flag.describe(
-    "Puts it to sleep in place of stopping it: by its engine's own means, or else by parking.",
+    "Puts the model to sleep instead of stopping it, with the engine's own sleep mode or else by parking.",
   ),
   fallback: name
     .meta({ examples: ["cpu", "off"] })
     .optional()
     .describe(
-      "What answers when it gets no room: `cpu`, another model, or `off`. By default `cpu` for llama.cpp and Ollama, if the host has the memory.",
+      "What answers requests when the model cannot get GPU memory: `cpu`, another model's name, or `off`. The default is `cpu` for llama.cpp and Ollama, if the host has enough memory.",
     ),
   pinned: flag.describe(
-    "It is never evicted, except by `pause` and `load --on-conflict replace`. It can still be stopped.",
+    "Protects the model from eviction, except by `hotdesk pause` and `--on-conflict replace`. You can still stop it.",
   ),
   preload: flag.describe(
-    "Loads it at start-up, and again after an eviction, a crash, an edit or a pause, once there is room.",
+    "Loads the model at start-up. After an eviction, a crash, a config edit or a pause, hotdesk loads it again when memory is free.",
   ),
 };
 
@@ -155,9 +185,9 @@ const remote = {
     )
     .optional()
     .describe(
-      "Makes it a remote model: its requests go to this base URL, under the name in `model`, and it takes no lease.",
+      "Makes this a remote model, which uses no local resources. hotdesk forwards its requests to this base URL, with the name given in `model`.",
     ),
-  apiKey: apiKey.optional().describe("The key for that URL."),
+  apiKey: apiKey.optional().describe("The API key to send to `url`."),
 };
 
 export const modelSchema = section({

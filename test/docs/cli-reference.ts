@@ -28,7 +28,7 @@ function sectionOf(command) {
   const usage = `${pathOf(command)}${command.usage().replace("[options]", "")}`;
   return [
     `### ${pathOf(command)}`,
-    `\`hotdesk ${usage}\`: ${command.description()}.${groups.length > 0 ? ` It takes the ${new Intl.ListFormat("en-GB").format(links)}.` : ""}`,
+    `\`hotdesk ${usage}\`: ${command.description()}.${groups.length > 0 ? ` It also takes the ${new Intl.ListFormat("en-GB").format(links)}.` : ""}`,
     own.length > 0 ? flagTable(help, own) : [],
   ].flat();
 }

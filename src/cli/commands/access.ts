@@ -68,22 +68,24 @@ const remove =
 
 function addTokenCommands(program: Command): void {
   const examples = ["token create --scope infer --name open-webui", "token list", "token revoke 3"];
-  const add = reportingCommands(addCommand(program, "token", "make, list and revoke API tokens", examples));
-  add("create", "make a token, and print it: it is never shown again", examples.slice(0, 1))
+  const add = reportingCommands(addCommand(program, "token", "create, list and revoke API tokens", examples));
+  add("create", "create a token and print it; it is shown only this once", examples.slice(0, 1))
     .addOption(
-      new Option("--scope <scope>", "each includes those before it").choices(SCOPES).makeOptionMandatory(),
+      new Option("--scope <scope>", "what the token may do; each scope includes the ones before it")
+        .choices(SCOPES)
+        .makeOptionMandatory(),
     )
-    .option("--name <name>", "what it is for")
-    .option("--user <name>", "whose it is (default: yours)")
-    .option("--for <duration>", "expire after this long", checked(parseLimit))
+    .option("--name <name>", "a label for the token, such as the app that uses it")
+    .option("--user <name>", "the user that the token acts as (default: you)")
+    .option("--for <duration>", "make the token expire after this long", checked(parseLimit))
     .action(async ({ json = false, ...terms }: JsonFlag) =>
       print({ json }, await daemon().post<{ token: string }>("/tokens", terms), ({ token }) => token),
     );
-  add("list", "list your tokens, or as an admin everyone's", ["token list"]).action(
+  add("list", "list your tokens; an admin sees everyone's", ["token list"]).action(
     async (options: JsonFlag) =>
       print(options, await daemon().get<{ tokens: TokenJson[] }>("/tokens"), renderTokens),
   );
-  add("revoke <id>", "make a token stop working, and those made with it", ["token revoke 3"]).action(
+  add("revoke <id>", "revoke a token, and every token that was created with it", ["token revoke 3"]).action(
     remove("/tokens", (id, name) => `Token ${id} (${name}) is revoked.`),
   );
 }
@@ -94,29 +96,34 @@ function addNotifyCommands(program: Command): void {
     "notify add --on warning -- ./tell-me.sh",
   ];
   const add = reportingCommands(
-    addCommand(program, "notify", "have warnings and results of your workloads sent to you", examples),
+    addCommand(program, "notify", "get notified when your workloads end or need attention", examples),
   );
-  add("add [command...]", "add a webhook, or a command that gets each event on stdin", examples)
+  add(
+    "add [command...]",
+    "add a notification target: a webhook, or a command that gets each event on stdin",
+    examples,
+  )
     .passThroughOptions()
-    .option("--url <url>", "a webhook, such as one of Slack, Discord or ntfy")
+    .option("--url <url>", "the webhook's URL, such as a Slack, Discord or ntfy one")
     .addOption(
-      new Option("--format <format>", "what it gets (default: by the URL's service, or else json)").choices(
-        FORMATS,
-      ),
+      new Option(
+        "--format <format>",
+        "the message format (default: detected from the URL, otherwise json)",
+      ).choices(FORMATS),
     )
     .addOption(
       new Option(
         "--arrays <mode>",
-        "one event for an array, or one for each job (default: each for json, or else summary)",
+        "send one summary for a job array, or one event for each job (default: each for json, otherwise summary)",
       ).choices(ARRAY_MODES),
     )
-    .option("--header <header>", 'for the webhook, as "Name: value"', headerOf)
+    .option("--header <header>", 'an HTTP header to send to the webhook, as "Name: value"', headerOf)
     .option(
       "--on <events>",
-      "event types and reasons (default: warnings, and ends but for cancelled)",
+      "the event types and end reasons to send (default: warnings, and every end reason except cancelled)",
       listOf(String),
     )
-    .option("--name <name>", "what the list calls it")
+    .option("--name <name>", "a label for the target")
     .action(async (run: string[], { json = false, header, ...terms }: JsonFlag & { header?: object }) => {
       const hook = run.length > 0 && { run, cwd: process.cwd(), path: process.env.PATH };
       const target = { ...terms, ...hook, headers: header };
@@ -127,27 +134,28 @@ function addNotifyCommands(program: Command): void {
       }
       print({ json }, added, ({ id }) => id);
     });
-  add("list", "list your targets, and how they are doing", ["notify list"]).action(
+  add("list", "list your notification targets and their delivery status", ["notify list"]).action(
     async (options: JsonFlag) =>
       print(options, await daemon().get<{ targets: TargetJson[] }>("/notify"), renderTargets),
   );
-  add("test [id-or-name]", "send a sample to your targets, and as an admin to the config's too", [
-    "notify test",
-    "notify test 2",
-  ]).action(async (target: string | undefined, options: JsonFlag) => {
+  add(
+    "test [id-or-name]",
+    "send a test event to your targets; for an admin, also to the targets in the config",
+    ["notify test", "notify test 2"],
+  ).action(async (target: string | undefined, options: JsonFlag) => {
     const answer = await daemon().post<{ results: TestResultJson[] }>("/notify/test", { target });
     print(options, answer, renderTestResults);
     if (answer.results.length === 0 || answer.results.some(({ error }) => error !== null))
       process.exitCode = FAILED;
   });
-  add("remove <id>", "take a target away", ["notify remove 2"]).action(
+  add("remove <id>", "remove a notification target", ["notify remove 2"]).action(
     remove("/notify", (id, name) => `Target ${id} (${name}) is removed.`),
   );
 }
 
 export function addAccessCommands(program: Command): void {
-  reportingCommands(program)("ui", "open the dashboard, by a link that works once", ["ui", "ui --no-open"])
-    .option("--no-open", "only print the link")
+  reportingCommands(program)("ui", "open the dashboard with a one-time sign-in link", ["ui", "ui --no-open"])
+    .option("--no-open", "print the link without opening a browser")
     .action(async (options: JsonFlag & { open: boolean }) => {
       const link = await daemon().post<{ url: string }>("/ui");
       print(options, link, ({ url }) => url);

@@ -98,44 +98,46 @@ async function pause(argv: string[], { json = false, ...terms }: JsonFlag, comma
 export function addControlCommands(program: Command): void {
   const add = reportingCommands(program);
   const withDevice = (command: Command) =>
-    command.option("--device <selector>", "only these GPUs: by index, UUID or name", listOf(selectorOf));
+    command.option("--device <selector>", "only these GPUs, by index, UUID or name", listOf(selectorOf));
   const postAndShow =
     (path: string, render: (status: StatusJson) => string) =>
     async ({ json = false, ...body }: JsonFlag) =>
       print({ json }, await daemon().post<StatusJson>(path, body), render);
 
   const loadExamples = ["load chat", "load big --on-conflict replace"];
-  withConflict(add("load <model>", "load a model now, and show the progress", loadExamples), "fail").action(
+  withConflict(add("load <model>", "load a model now, and show its progress", loadExamples), "fail").action(
     load,
   );
 
-  add("stop [id...]", "stop, cancel, unload or release, and return when it is gone", [
+  add("stop [id...]", "stop or cancel a job or session, unload a model, or release a reservation", [
     "stop chat",
     "stop 12 14",
     "stop --project vision --queued",
   ])
-    .option("--project <name>", "all of this project's")
-    .option("--owner <user>", "all of this user's (default: yours)")
-    .option("--queued", "only what has not started")
-    .option("--now", "do not wait for a model's requests in flight")
+    .option("--project <name>", "stop the workloads of this project")
+    .option("--owner <user>", "stop the workloads of this user (default: you)")
+    .option("--queued", "cancel only workloads that are still queued")
+    .option("--now", "do not wait for a model to finish its current requests")
     .action(stop);
 
-  add("extend <id>", "keep a lease, as far as its lifetime allows, or move a job's time limit", [
+  add("extend <id>", "give a session or reservation more time, or extend a job's time limit", [
     "extend 14",
     "extend 14 1h",
   ])
-    .argument("[duration]", "by how much; without it, it counts as activity", checked(parseLimit))
+    .argument("[duration]", "the time to add; without it, only the idle timer is reset", checked(parseLimit))
     .action(async (id: string, by: string | undefined, options: JsonFlag) => {
       const workload = await daemon().post<WorkloadJson>(workloadPath(id, "/extend"), { by });
       print(options, workload, ({ message }) => message);
     });
 
-  add("park <id>", "move running work off its card, and keep it there until unpark", ["park 15"]).action(
-    async (id: string, options: JsonFlag) => print(options, await connect().park(id), describeParked),
+  add("park <id>", "suspend a running workload and move its GPU memory to host memory, until you unpark it", [
+    "park 15",
+  ]).action(async (id: string, options: JsonFlag) =>
+    print(options, await connect().park(id), describeParked),
   );
 
-  add("unpark <id>", "bring parked work back to its card, and return when it runs", ["unpark 15"])
-    .option("--detach", "return at once, while it waits for room")
+  add("unpark <id>", "move a parked workload back to its GPU, and wait until it runs", ["unpark 15"])
+    .option("--detach", "return at once, without waiting for the workload to run")
     .action(unpark);
 
   addUpdateCommand(program);
@@ -144,15 +146,15 @@ export function addControlCommands(program: Command): void {
   withDevice(
     add(
       "pause",
-      "free the cards for a game: unload their models, park what may be parked, and grant no more",
+      "free the GPUs for other use, such as a game: unload models, park what may be parked, and start nothing new",
       pauseExamples,
     ),
   )
-    .argument("[command...]", "after --: pause for as long as this runs, and exit as it does")
-    .option("--for <duration>", "resume by itself after this long", checked(parseLimit))
+    .argument("[command...]", "a command, after --: pause while it runs, and exit with its exit code")
+    .option("--for <duration>", "resume automatically after this long", checked(parseLimit))
     .action(pause);
 
-  withDevice(add("resume", "end a pause", ["resume", "resume --device 0"])).action(
-    postAndShow("/resume", renderStatus),
-  );
+  withDevice(
+    add("resume", "end a pause, so that hotdesk uses the GPUs again", ["resume", "resume --device 0"]),
+  ).action(postAndShow("/resume", renderStatus));
 }

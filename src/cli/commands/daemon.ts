@@ -23,9 +23,9 @@ const withConfig = (command: Command): Command =>
   command
     .option(
       "-c, --config <file>",
-      "the config (default: $HOTDESK_CONFIG, or hotdesk.yaml here, in ~/.config/hotdesk or in /etc/hotdesk)",
+      "the config file (default: $HOTDESK_CONFIG, or hotdesk.yaml in the current folder, ~/.config/hotdesk or /etc/hotdesk)",
     )
-    .option("--models-dir <folder>", "offer the models in this folder");
+    .option("--models-dir <folder>", "serve the models in this folder");
 
 async function originOf({ config, modelsDir, listen, socketOnly, system: isSystem }: ConfigOptions) {
   const { findConfigFile } = await import("../../config/config.js");
@@ -48,22 +48,26 @@ export function addDaemonCommands(program: Command): void {
   withEngineConsent(withConfig(serve))
     .option(
       "--listen <host:port>",
-      "where the gateway listens (default: 127.0.0.1:3375)",
+      "the address of the gateway, which answers requests to models (default: 127.0.0.1:3375)",
       listOf(parseAddress),
     )
     .addOption(
-      new Option("--socket-only", "no gateway and no preloading: only the CLI reaches it").conflicts(
-        "listen",
-      ),
+      new Option(
+        "--socket-only",
+        "run without the gateway and without preloading models; only the CLI can reach the daemon",
+      ).conflicts("listen"),
     )
-    .option("--system", "as root: serve every user of the machine, and run their work as them")
+    .option(
+      "--system",
+      "run as root for all users of this machine; each user's work runs under their own account",
+    )
     .addOption(
       new Option(
         "--pull <name>",
-        "first download this model from Hugging Face, unless it has been pulled",
+        "download this model from Hugging Face first, unless it is already downloaded",
       ).conflicts("system"),
     )
-    .option("--quiet", "write to the log file only")
+    .option("--quiet", "log only to the log file, not to the terminal")
     .allowExcessArguments()
     .action(
       async (
@@ -85,7 +89,7 @@ export function addDaemonCommands(program: Command): void {
       },
     );
 
-  const check = add("check", "check the config, and print it as resolved", [
+  const check = add("check", "validate the config, and print the settings and models that result from it", [
     "check",
     "check --config lab.yaml --json",
   ]);
@@ -96,16 +100,16 @@ export function addDaemonCommands(program: Command): void {
     );
 
   withConfig(
-    add("doctor", "check the machine, and say how to mend what is wrong", ["doctor", "doctor --gpu"]),
+    add("doctor", "check this machine's setup, and say how to fix each problem", ["doctor", "doctor --gpu"]),
   )
     .addOption(
       new Option(
         "--gpu",
-        "rehearse on each NVIDIA card: take memory, move it off and back, and free it",
+        "test each NVIDIA GPU: allocate memory, move it to host memory and back, and free it",
       ).conflicts(["config", "modelsDir"]),
     )
     .addOption(
-      new Option("--device <gpu>", "rehearse only on this card: its index, UUID or name")
+      new Option("--device <gpu>", "test only this GPU, by index, UUID or name")
         .argParser(listOf(String))
         .implies({ gpu: true }),
     )
@@ -116,27 +120,31 @@ export function addDaemonCommands(program: Command): void {
         : (await import("../setup/doctor.js")).doctor(daemon(), await originOf(options), options),
     );
 
-  const service = add("service", "print a systemd unit for the daemon, and how to install it", [
+  const service = add("service", "print a systemd unit for the daemon, with instructions to install it", [
     "service > ~/.config/systemd/user/hotdesk.service",
     "service --system | sudo tee /etc/systemd/system/hotdesk.service",
   ]);
   withConfig(service)
-    .option("--user", "for this user's own systemd (default)")
-    .addOption(new Option("--system", "for the machine's, as root").conflicts("user"))
+    .option("--user", "print a user unit, which runs the daemon as you (default)")
+    .addOption(
+      new Option("--system", "print a system unit, which runs the daemon as root for all users").conflicts(
+        "user",
+      ),
+    )
     .action(async (options: ConfigOptions & JsonFlag) =>
       (await import("../setup/service.js")).printService(await originOf(options), options),
     );
 
-  add("init", "find the GPUs, engines and models, and write a first config", ["init", "init /data/models"])
-    .argument("[folders...]", "where else to look for models")
-    .option("--models-dir <folder>", "one more such folder")
-    .option("-c, --config <file>", "where to write it (default: hotdesk.yaml)")
+  add("init", "detect GPUs, engines and models, and write a starter config", ["init", "init /data/models"])
+    .argument("[folders...]", "more folders to search for models")
+    .option("--models-dir <folder>", "another folder to search for models")
+    .option("-c, --config <file>", "the file to write (default: hotdesk.yaml)")
     .hook("preAction", () => useFetchedEngine())
     .action(async (folders: string[], options: ConfigOptions & JsonFlag) =>
       (await import("../setup/init.js")).init(folders.concat(options.modelsDir || []), options),
     );
 
-  const backup = add("backup <file>", "copy the database, whether or not the daemon runs", [
+  const backup = add("backup <file>", "copy the database to a file; this is safe while the daemon runs", [
     "backup hotdesk-backup.db",
   ]);
   backup.action(async (file: string, options: JsonFlag) => {
@@ -147,9 +155,12 @@ export function addDaemonCommands(program: Command): void {
     print(options, { path, bytes }, () => `The database is backed up in ${path} (${formatBytes(bytes)}).`);
   });
 
-  add("shutdown", "drain and stop the models, and end the daemon", ["shutdown", "shutdown --now"])
-    .option("--all", "end jobs, sessions and reservations too, and empty the queue")
-    .option("--now", "do not wait for requests in flight")
+  add("shutdown", "unload the models and stop the daemon; jobs and sessions keep running", [
+    "shutdown",
+    "shutdown --now",
+  ])
+    .option("--all", "also stop jobs, sessions and reservations, and empty the queue")
+    .option("--now", "do not wait for models to finish their current requests")
     .action(async ({ json = false, ...body }: JsonFlag) => {
       const result = await (await import("../requests/local-daemon.js")).shutDown(daemon(), body);
       const list = (lead: string, ids: string[]) => (ids.length > 0 ? ` ${lead}: ${ids.join(", ")}.` : "");

@@ -6,7 +6,7 @@ export function addExecCommand(program: Command): void {
   addCommand(
     program,
     "exec <id> [command...]",
-    "open a shell, or run a command, within a running job of yours",
+    "open a shell, or run a command, inside one of your running jobs or sessions",
     ["exec 15", "exec 15 -- nvidia-smi"],
   )
     .passThroughOptions()

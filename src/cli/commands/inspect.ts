@@ -36,38 +36,47 @@ async function printAbout<T extends object>(
 export function addInspectCommands(program: Command): void {
   const add = reportingCommands(program);
 
-  add("status", "show the ledger, and what runs and waits", ["status", "status --watch"])
-    .option("--all", `list every waiter, not only the first ${QUEUED_SHOWN} and the first of each array`)
-    .option("-w, --watch", "keep it up to date; with --json, a line for each change")
+  add("status", "show the memory of each GPU, and what is running and queued", ["status", "status --watch"])
+    .option(
+      "--all",
+      `list the whole queue, not only the first ${QUEUED_SHOWN} entries and the first job of each array`,
+    )
+    .option("-w, --watch", "keep the display up to date; with --json, print a line for each change")
     .action(printStatus);
-  add("hosts", "list the hosts of the fleet", ["hosts"]).action(async (options: JsonFlag) =>
+  add("hosts", "list the machines in the fleet", ["hosts"]).action(async (options: JsonFlag) =>
     print(options, await daemon().get<HostsJson>("/hosts"), renderHosts),
   );
-  add("models", "list the configured models", ["models"]).action(printModels);
-  add("show <id>", "show one workload, or how an array stands", ["show chat", "show 12 --json"]).action(
-    (id: string, options: JsonFlag) => printAbout(id, options, connect().show, renderWorkload),
-  );
-  add("why <id>", "say why a workload waits, or why it ended", ["why chat", "why 15"]).action(
+  add("models", "list the available models and their state", ["models"]).action(printModels);
+  add("show <id>", "show the details of a workload, or the progress of a job array", [
+    "show chat",
+    "show 12 --json",
+  ]).action((id: string, options: JsonFlag) => printAbout(id, options, connect().show, renderWorkload));
+  add("why <id>", "explain why a workload is waiting, or why it ended", ["why chat", "why 15"]).action(
     (id: string, options: JsonFlag) => printAbout(id, options, connect().why, renderWhy),
   );
-  add("history", "list what has ended, newest first", ["history", "history --project vision --limit 500"])
-    .option("--limit <n>", "how many", parsedBy(parseCount), 50)
-    .option("--name <text>", "only what has this in its name")
-    .option("--project <name>", "only this project's")
-    .option("--owner <user>", "only this user's")
-    .addOption(new Option("--reason <reason>", "only what ended so").choices(END_REASONS))
-    .addOption(new Option("--kind <kind>", "only this kind").choices(KINDS))
+  add("history", "list workloads that have ended, newest first", [
+    "history",
+    "history --project vision --limit 500",
+  ])
+    .option("--limit <n>", "the number of entries to list", parsedBy(parseCount), 50)
+    .option("--name <text>", "only workloads whose name contains this text")
+    .option("--project <name>", "only workloads of this project")
+    .option("--owner <user>", "only workloads of this user")
+    .addOption(
+      new Option("--reason <reason>", "only workloads that ended for this reason").choices(END_REASONS),
+    )
+    .addOption(new Option("--kind <kind>", "only workloads of this kind").choices(KINDS))
     .action(async ({ json = false, ...filters }: JsonFlag & Record<string, string>) => {
       const history = await daemon().get<HistoryJson>(`/history?${new URLSearchParams(filters)}`);
       if (history.fleet_error) say(`${history.fleet_error} What other hosts submitted is left out.`);
       print({ json }, history, renderHistory);
     });
-  add("requests", "list the latest requests to models, with their waits and their speed", [
+  add("requests", "list recent requests to models, with their wait times and speeds", [
     "requests",
     "requests --model chat --limit 200",
   ])
-    .option("--limit <n>", "how many", parsedBy(parseCount), 50)
-    .option("--model <name>", "only this model's")
+    .option("--limit <n>", "the number of entries to list", parsedBy(parseCount), 50)
+    .option("--model <name>", "only requests to this model")
     .action(async ({ json = false, ...filters }: JsonFlag & Record<string, string>) =>
       print(
         { json },
@@ -76,16 +85,16 @@ export function addInspectCommands(program: Command): void {
       ),
     );
   addUsageCommand(program);
-  add("logs [id]", "print a workload's output, or with no ID the daemon's log", [
+  add("logs [id]", "print a workload's output, or the daemon's log if you give no ID", [
     "logs 15 -f",
     "logs chat --tail 20",
   ])
-    .option("-f, --follow", "keep printing what is added")
-    .option("-n, --tail <n>", "start this many lines before the end", parsedBy(parseCount))
+    .option("-f, --follow", "keep printing new output")
+    .option("-n, --tail <n>", "start with the last n lines", parsedBy(parseCount))
     .action(printLogs);
   add(
     "wait <id...>",
-    "wait for jobs, or an array by its name, to end, and exit as the first that failed did",
+    "wait for jobs or a named array to end, and exit with the code of the first job that failed",
     ["wait 15", "wait sweep", "wait $(hotdesk submit --array 1-9 -- ./step.sh)"],
   ).action(wait);
 }

@@ -43,20 +43,32 @@ async function installKernel(options: TaskOptions & Pick<KernelOptions, "python"
 export function addKernelCommands(program: Command): void {
   const examples = ["kernel install --vram 8G", "kernel install --gpus 1 --python .venv/bin/python"];
   const add = reportingCommands(
-    addCommand(program, "kernel", "run notebook kernels under sessions", examples),
+    addCommand(program, "kernel", "run an editor's notebook kernels as hotdesk sessions", examples),
   );
   // The default is to fail: an editor gives up on a kernel that waits, but shows a failed kernel's message.
   const withTerms = (command: Command) =>
     withClocks(withPark(withQueue(command, "fail"))).option(
       "--name <name>",
-      "of the kernel, and of its sessions",
+      "the name of the kernel and of its sessions",
     );
-  withTerms(add("install", "add a Jupyter kernelspec, for editors that start their own kernels", examples))
-    .option("--python <program>", "the one with ipykernel (default: python3 on the PATH)")
-    .option("--display-name <text>", "what editors call it")
+  withTerms(
+    add(
+      "install",
+      "install a Jupyter kernelspec, for editors such as VS Code that start their own kernels",
+      examples,
+    ),
+  )
+    .option("--python <program>", "the Python that has ipykernel installed (default: python3 on the PATH)")
+    .option("--display-name <text>", "the name that editors show for the kernel")
     .action(installKernel);
   const startExample = "kernel start --vram 8G --python python3 kernel.json";
-  withTerms(add("start <connection-file>", "what that kernelspec runs", [startExample]))
-    .requiredOption("--python <program>", "the one with ipykernel")
+  withTerms(
+    add(
+      "start <connection-file>",
+      "start a kernel as a session; the installed kernelspec runs this for you",
+      [startExample],
+    ),
+  )
+    .requiredOption("--python <program>", "the Python that has ipykernel installed")
     .action(startKernel);
 }

@@ -58,5 +58,5 @@ export const reportingCommands =
   (parent: Command) => (usage: string, description: string, examples: string[]) =>
     addCommand(parent, usage, description, examples).option(
       "--json",
-      "print the result, or the error, as JSON",
+      "print the result or the error as JSON",
     );

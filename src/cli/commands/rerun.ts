@@ -30,10 +30,10 @@ async function rerun(name: string, { failed, ...options }: TaskOptions): Promise
 export function addRerunCommand(program: Command): void {
   const command = reportingCommands(program)(
     "rerun <id>",
-    "queue a job or an array again, and print the new IDs",
+    "queue a job or a job array again, and print the new IDs",
     ["rerun 15 --vram 16G", "rerun sweep --failed", "rerun 16 --after 17"],
   );
   withArrayLimit(withNewTime(withAfter(withResize(command))))
-    .option("--failed", "the jobs of its array that ended without completing")
+    .option("--failed", "rerun only the jobs of the array that ended without completing")
     .action(rerun);
 }

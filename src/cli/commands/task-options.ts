@@ -60,131 +60,161 @@ function variableOf(text: string, earlier: Record<string, string> = {}): Record<
 
 export const withResize = flagGroup("Size", (command) =>
   command
-    .option("--gpus <n>", "whole cards; with --vram, how many cards", parsedBy(parseCount))
-    .option("--vram <size>", "a share of each card, such as 16G or 50%", checked(parseShare))
-    .option("--device <selector>", "which cards: by index, UUID or name", listOf(selectorOf))
-    .option("--memory <size>", "host memory; a limit, if it is stated", checked(parseSize))
+    .option(
+      "--gpus <n>",
+      "the number of GPUs; they are whole GPUs unless you also give --vram",
+      parsedBy(parseCount),
+    )
+    .option("--vram <size>", "the GPU memory needed on each GPU, such as 16G or 50%", checked(parseShare))
+    .option("--device <selector>", "the GPUs to use, by index, UUID or name", listOf(selectorOf))
+    .option(
+      "--memory <size>",
+      "the host memory needed; if you give it, it is also a limit",
+      checked(parseSize),
+    )
     .option(
       "--cpus <n>",
-      "CPUs; a limit, if they are stated",
+      "the number of CPUs needed; if you give it, it is also a limit",
       parsedBy((text) => parseCpus(text) / 100),
     ),
 );
 
 export const withSize = (command: Command): Command =>
-  flagGroup("Size", (sized) => sized.option("--project <name>", "projects get a fair share each"))(
-    withResize(command),
-  );
+  flagGroup("Size", (sized) =>
+    sized.option("--project <name>", "the project to count the work under, for fair share and usage reports"),
+  )(withResize(command));
 
 export const withArrayLimit = (command: Command): Command =>
   command.option(
     "--array-limit <n>",
-    "how many jobs of an array may run at a time, or off",
+    "how many jobs of an array may run at once, or off for no limit",
     checked(parseArrayLimit),
   );
 
 export const withNewTime = (command: Command): Command =>
-  command.option("--time <duration>", "a new time limit, or off", checked(parseLimit));
+  command.option("--time <duration>", "a new time limit, or off for no limit", checked(parseLimit));
 
 export const withConflict = (command: Command, byDefault: OnConflict): Command =>
   command
     .addOption(
-      new Option("--on-conflict <choice>", "what to do if there is no room")
+      new Option("--on-conflict <choice>", "what to do if the resources are in use")
         .choices(ON_CONFLICT)
         .default(byDefault),
     )
-    .option("-y, --yes", "let replace park or end jobs, sessions and reservations without asking");
+    .option(
+      "-y, --yes",
+      "let --on-conflict replace park or stop jobs, sessions and reservations without asking",
+    );
 
 export const withQueue = (command: Command, byDefault: OnConflict): Command =>
   withConflict(withSize(command), byDefault).option(
     "--priority <n>",
-    "higher goes first (default: 0)",
+    "the queue priority, from -1000 to 1000; higher goes first (default: 0)",
     priorityOf,
   );
 
 const withContainer = flagGroup("Container", (command) =>
   command
-    .option("--image <name>", "run it in a container, with this folder mounted", checked(parseImage))
-    .option("--driver <name>", "docker or podman (default: the first that is there)", parsedBy(parseDriver))
+    .option(
+      "--image <name>",
+      "run in a container from this image, with the current folder mounted",
+      checked(parseImage),
+    )
+    .option(
+      "--driver <name>",
+      "the container runtime, docker or podman (default: the first one available)",
+      parsedBy(parseDriver),
+    )
     .option(
       "--mount <source[:target][:ro]>",
-      "one more folder for the container",
+      "mount another folder in the container; add :ro for read-only",
       parsedBy((text, earlier: string[] = []) => parseMount(text) && [...earlier, text]),
     )
-    .option("--workdir <path>", "where it starts in the container", checked(parseWorkdir))
-    .option("--shm-size <size>", "the container's /dev/shm (default: half of the memory)", checked(parseSize))
-    .option("--user <user>", "who it is in the container (default: you)")
-    .option("--entrypoint <program>", 'in place of the image\'s; "" for none')
-    .option("--network <name>", "the container's (default: host, where that is this machine's)"),
+    .option("--workdir <path>", "the working directory in the container", checked(parseWorkdir))
+    .option(
+      "--shm-size <size>",
+      "the size of the container's /dev/shm (default: half of the machine's memory)",
+      checked(parseSize),
+    )
+    .option("--user <user>", "the user to run as in the container (default: you)")
+    .option("--entrypoint <program>", 'override the image\'s entrypoint; "" for none')
+    .option(
+      "--network <name>",
+      "the container's network (default: host, if the runtime shares this machine's network)",
+    ),
 );
 
 export const withPark = (command: Command): Command =>
   command
-    .option("--park", "let hotdesk move it off its card when that is needed, to go on later")
-    .option("--no-park", "never park it, even if it would then be ended");
+    .option("--park", "let hotdesk suspend the workload and move it to host memory when its GPU is needed")
+    .option("--no-park", "never park the workload, even if it would be stopped instead");
 
 export const withCommand = (command: Command): Command =>
   withPark(withContainer(withQueue(command, "wait")))
-    .option("--name <name>", "what status calls it")
+    .option("--name <name>", "a name to show in status, and to use in place of the ID")
     .option(
       "--env <name[=value]>",
-      "add to its environment; a name alone takes your value, unseen by others",
+      "set an environment variable; a name alone copies your value, which keeps it off the command line",
       variableOf,
     )
-    .option("--kill-after <duration>", "from SIGTERM to SIGKILL, when it is stopped", checked(parseDuration))
+    .option(
+      "--kill-after <duration>",
+      "how long to wait between SIGTERM and SIGKILL when the workload is stopped",
+      checked(parseDuration),
+    )
     .passThroughOptions();
 
 export const withAfter = (command: Command): Command =>
   command
-    .option("--after <id>", "start once these jobs, or an array by its name, have completed", idsAfter)
-    .option("--after-any <id>", "start once these have ended, in whatever way", idsAfter);
+    .option("--after <id>", "start after these jobs, or a named array, have completed successfully", idsAfter)
+    .option("--after-any <id>", "start after these jobs have ended, whether or not they succeeded", idsAfter);
 
 const withJobTerms = flagGroup("Job", (command) =>
   withAfter(command)
     .option(
       "--time <duration>",
-      "stop it after this long; a limit also lets it pass larger work",
+      "stop the job after this long; a time limit also lets it backfill ahead of larger jobs",
       checked(parseLimit),
     )
     .option(
       "--signal <signal@duration>",
-      "warn its main program that long before --time runs out, such as USR1@5m",
+      "send the job this signal this long before its --time limit, such as USR1@5m",
       checked(parseWarningSignal),
     )
     .option(
       "--at <time>",
-      "start no earlier, such as 01:00",
+      "start no earlier than this time, such as 01:00",
       parsedBy((text) => parseStartTime(text).toISOString()),
     )
     .option(
       "--needs <model>",
-      "a model that it calls, to be loaded beside it",
+      "a model that the job calls; it stays loaded while the job runs",
       (text, earlier: string[] = []) => [...earlier, text],
     )
-    .option("--host <name>", "run it on this host of the fleet, or on any", hostOf)
-    .option("--retries <n>", "run it again if it fails", parsedBy(parseCount))
+    .option("--host <name>", "the machine in the fleet to run on, or any to let hotdesk choose", hostOf)
+    .option("--retries <n>", "how many times to retry the job if it fails", parsedBy(parseCount))
     .option(
       "--allow-overlap",
-      "with --host and --retries: retry it while its host is silent, and may still run it",
+      "with --host and --retries: retry even while the job's host is unreachable, so two copies may run at once",
     )
     .option(
       "--preemptible",
-      "let it yield to people and to higher priority: it is parked, or else queued again",
+      "let requests, sessions and higher-priority jobs preempt the job; it is parked, or else stopped and requeued",
     ),
 );
 
 export const withJob = (command: Command): Command => withJobTerms(withCommand(command));
 
-export const withClocks = flagGroup("Clock", (command) =>
+export const withClocks = flagGroup("Timeout", (command) =>
   command
     .option(
       "--idle <duration>",
-      "lapse after this long without activity (default: sessions.idle)",
+      "end after being idle for this long (default: sessions.idle in the config)",
       checked(parseLimit),
     )
     .option(
       "--max <duration>",
-      "lapse after this long in any case (default: sessions.max)",
+      "end after this long, even if in use (default: sessions.max in the config)",
       checked(parseLimit),
     ),
 );

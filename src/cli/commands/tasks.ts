@@ -144,14 +144,18 @@ async function submitJob(command: string[], flags: TaskOptions & SweepOptions, s
 export function addTaskCommands(program: Command): void {
   const add = reportingCommands(program);
 
-  const runCommand = add("run [command...]", "run a job in the foreground, once there is room", [
-    "run --vram 16G -- python train.py",
-    "run --gpus 1 --image pytorch/pytorch -- python train.py",
-    "run --gpus 2 --time 4h -- torchrun train.py",
-  ]);
+  const runCommand = add(
+    "run [command...]",
+    "run a job in the foreground, as soon as its resources are free",
+    [
+      "run --vram 16G -- python train.py",
+      "run --gpus 1 --image pytorch/pytorch -- python train.py",
+      "run --gpus 2 --time 4h -- torchrun train.py",
+    ],
+  );
   withJob(runCommand).action(run);
 
-  const submitCommand = add("submit [command...]", "queue a job, and print its ID", [
+  const submitCommand = add("submit [command...]", "queue a job to run in the background, and print its ID", [
     "submit --vram 8G --array 1-20%4 -- python sweep.py",
     "submit --vram 8G --param lr=0.1,0.01 --param net=a,b -- python train.py --lr {lr} --net {net}",
     "submit --time 4h -- ./slurm-script.sh",
@@ -161,47 +165,69 @@ export function addTaskCommands(program: Command): void {
   withArrayLimit(withJob(submitCommand))
     .option(
       "--array <range>",
-      "one job for each HOTDESK_ARRAY_INDEX: 1-100, or 1-100%2 for two at a time",
+      "queue one job for each index, set in HOTDESK_ARRAY_INDEX: 1-100, or 1-100%2 to run two at a time",
       checked(parseArray),
     )
     .option(
       "--param <name=values>",
-      "one job for each value, which replaces {name}; several make a grid",
+      "queue one job for each value, which replaces {name} in the command; repeat the flag for a grid",
       paramOf,
     )
-    .option("--each-line <file>", "one job for each line, which replaces {line}; - reads stdin")
-    .option("--output <file>", "also write its output there; %j is its ID, %a its index, %x its name")
-    .option("--hold", "keep it in the queue until `update --release`")
-    .option("--no-sbatch", "do not read the script's #SBATCH lines")
-    .option("--idempotency-key <key>", "a second submit with this key queues nothing, and prints the same ID")
+    .option(
+      "--each-line <file>",
+      "queue one job for each line of the file, which replaces {line} in the command; - reads stdin",
+    )
+    .option(
+      "--output <file>",
+      "also write the job's output to this file; %j is the job's ID, %a its array index, %x its name",
+    )
+    .option("--hold", "keep the job in the queue until `hotdesk update ID --release`")
+    .option("--no-sbatch", "ignore the script's #SBATCH lines")
+    .option(
+      "--idempotency-key <key>",
+      "make the submit safe to repeat: a second one with this key queues nothing, and prints the same ID",
+    )
     .action(submitJob);
 
   const sessionCommand = add(
     "session [command...]",
-    "a shell or a server, under a lease that lapses when idle",
+    "start an interactive shell or server, which ends when it has been idle for too long",
     ["session --vram 8G", "session --gpus 1 --engine jupyter --detach"],
   );
   withClocks(withCommand(sessionCommand))
-    .addOption(new Option("--engine <name>", "start this server, and print its link").choices(["jupyter"]))
-    .option("--detach", "leave it to the daemon, and print its ID")
+    .addOption(
+      new Option("--engine <name>", "start this server in place of a shell, and print its link").choices([
+        "jupyter",
+      ]),
+    )
+    .option("--detach", "run the session in the background, and print its ID")
     .action(session);
 
-  const reserveCommand = add("reserve", "take room with no process, and print its ID", [
-    "reserve --vram 10G --name demo --for 2h",
-  ]);
+  const reserveCommand = add(
+    "reserve",
+    "reserve GPU memory for programs that you start yourself, and print the reservation's ID",
+    ["reserve --vram 10G --name demo --for 2h"],
+  );
   withClocks(withQueue(reserveCommand, "fail"))
-    .requiredOption("--name <name>", "asking again under this name gives the same reservation")
+    .requiredOption(
+      "--name <name>",
+      "the reservation's name; reserving again with this name returns the same reservation",
+    )
     .option(
       "--for <duration>",
-      "lapse after this long, unless it is extended; --idle applies too",
+      "end the reservation after this long, unless it is extended; --idle also applies",
       checked(parseLimit),
     )
     .action(reserve);
 
   const adoptExamples = ["adopt --pid 4242", "adopt --pid 4242 --vram 20G"];
-  withSize(add("adopt", "put a running process of yours on the ledger, until it exits", adoptExamples))
-    .requiredOption("--pid <pid>", "the process; its children count too", parsedBy(parseCount))
-    .option("--name <name>", "what status calls it")
+  withSize(add("adopt", "track one of your running processes as a job, until it exits", adoptExamples))
+    .requiredOption(
+      "--pid <pid>",
+      "the ID of the process; its child processes are included",
+      parsedBy(parseCount),
+    )
+    .option("--name <name>", "a name to show in status, and to use in place of the ID")
     .action(async (options: TaskOptions) =>
       printReceipt(options, await daemon().post("/adopt", fieldsOf(options))),
     );

@@ -51,12 +51,12 @@ async function update(names: string[], { release, ...flags }: TaskOptions, comma
 export function addUpdateCommand(program: Command): void {
   const command = reportingCommands(program)(
     "update <id...>",
-    "change jobs, or an array by its name: hold, size, time or priority",
+    "hold or release jobs or a named array, or change their size, time limit or priority",
     ["update 15 --priority 10", "update sweep --hold", "update sweep --release --vram 12G --array-limit 2"],
   );
   withArrayLimit(withNewTime(withResize(command)))
-    .option("--priority <n>", "higher goes first", priorityOf)
-    .option("--hold", "keep it in the queue")
+    .option("--priority <n>", "a new queue priority, from -1000 to 1000; higher goes first", priorityOf)
+    .option("--hold", "keep the job in the queue until it is released")
     .addOption(new Option("--release", "let a held job start").conflicts("hold"))
     .action(update);
 }

@@ -40,16 +40,24 @@ async function printUsage(options: UsageOptions, command: Command) {
 export function addUsageCommand(program: Command): void {
   const period = (flags: string, description: string) =>
     new Option(flags, description).argParser(parsedBy((text) => parsePeriod(text))).conflicts("since");
-  reportingCommands(program)("usage", "show GPU-hours leased, used and busy, and foreign use by user", [
+  reportingCommands(program)(
     "usage",
-    "usage --since 7d --by user --csv > week.csv",
-    "usage --from 2026-07 --foreign",
-  ])
-    .option("--since <duration>", "how far back", checked(parseLimit), "30d")
-    .addOption(period("--from <date>", "from the start of this year, month or day, or from this time"))
-    .addOption(period("--to <date>", "to the end of this year, month or day, or to this time"))
-    .addOption(new Option("--by <group>", "only by user, or only by project").choices(["user", "project"]))
-    .addOption(new Option("--foreign", "only the use that had no lease, by user").conflicts("by"))
-    .addOption(new Option("--csv", "for a spreadsheet: the leases, or else --foreign").conflicts("json"))
+    "report GPU-hours leased, used and busy, and each user's GPU use outside hotdesk",
+    ["usage", "usage --since 7d --by user --csv > week.csv", "usage --from 2026-07 --foreign"],
+  )
+    .option("--since <duration>", "how far back to report", checked(parseLimit), "30d")
+    .addOption(period("--from <date>", "start at the beginning of this year, month or day, or at this time"))
+    .addOption(period("--to <date>", "stop at the end of this year, month or day, or at this time"))
+    .addOption(
+      new Option("--by <group>", "group only by user, or only by project").choices(["user", "project"]),
+    )
+    .addOption(
+      new Option("--foreign", "report only GPU use outside hotdesk (foreign use), by user").conflicts("by"),
+    )
+    .addOption(
+      new Option("--csv", "print CSV for a spreadsheet: leased use, or foreign use with --foreign").conflicts(
+        "json",
+      ),
+    )
     .action(printUsage);
 }

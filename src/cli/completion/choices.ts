@@ -36,7 +36,7 @@ async function ended(): Promise<Completion[]> {
 
 async function hosts(): Promise<Completion[]> {
   const known = (await ask<HostsJson>("/hosts")).hosts.map(({ name }): Completion => [name, "host"]);
-  return [["any", "whichever has room"], ...known];
+  return [["any", "any host with free resources"], ...known];
 }
 
 async function programs(start: string): Promise<Completion[]> {

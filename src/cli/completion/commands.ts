@@ -48,11 +48,16 @@ complete --command hotdesk --condition __hotdesk_choices --no-files --arguments 
 };
 
 export function addCompletionCommands(program: Command): void {
-  addCommand(program, "completion", "print a script that completes commands, flags, models and IDs", [
-    "completion bash >> ~/.bashrc",
-    "completion zsh >> ~/.zshrc",
-    "completion fish >> ~/.config/fish/config.fish",
-  ])
+  addCommand(
+    program,
+    "completion",
+    "print a shell script for tab completion of commands, flags, models and IDs",
+    [
+      "completion bash >> ~/.bashrc",
+      "completion zsh >> ~/.zshrc",
+      "completion fish >> ~/.config/fish/config.fish",
+    ],
+  )
     .addArgument(new Argument("<shell>").choices(Object.keys(SCRIPTS)))
     .action((shell: keyof typeof SCRIPTS) => void process.stdout.write(SCRIPTS[shell]));
 

@@ -15,5 +15,5 @@ async function install(named: string, options: JsonFlag): Promise<void> {
 export function addSlurmCommands(program: Command): void {
   const examples = ["slurm install ~/.local/bin"];
   const add = reportingCommands(addCommand(program, "slurm", "use Slurm's commands with hotdesk", examples));
-  add("install <folder>", `write ${formatList(SLURM_COMMANDS)} into a folder`, examples).action(install);
+  add("install <folder>", `install ${formatList(SLURM_COMMANDS)} in a folder`, examples).action(install);
 }
