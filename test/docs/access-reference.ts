@@ -2,24 +2,27 @@
 import { ACTIONS, CALLERS } from "../access/table.js";
 import { table } from "./manual.js";
 
-const scope = (name = "") => (name === "" || name === "nothing" ? name : `\`${name}\``);
+const scope = (name) => (name === "nothing" ? "none" : `\`${name}\``);
+
+const LIMITED_TO = {
+  owner: ", and only for the owner",
+  "owner or admins": " for the owner, and `admin` for anyone else",
+};
 
 function needed({ needs, of }) {
-  if (needs.system) return `${scope(needs.system)}, or on a personal daemon ${scope(needs.personal)}`;
-  return (
-    scope(needs) +
-    { owner: ", as its owner", "owner or admins": ", as its owner; or `admin`", undefined: "" }[of]
-  );
+  if (needs.system)
+    return `${scope(needs.personal)} on a personal daemon, and ${scope(needs.system)} on a system-wide one`;
+  return scope(needs) + (LIMITED_TO[of] ?? "");
 }
 
 export const actionTable = () =>
   table(
-    ["to", "takes"],
+    ["action", "scope needed"],
     ACTIONS.map((row) => [row.action, needed(row)]),
   );
 
 export const callerTable = () =>
   table(
-    ["who asks", "has on a personal daemon", "on a system-wide one"],
+    ["caller", "scope on a personal daemon", "scope on a system-wide daemon"],
     CALLERS.map(({ caller, personal, system }) => [caller, scope(personal), scope(system)]),
   );
