@@ -1,5 +1,5 @@
 /** Explains a model's failure from the end of its log. */
-import { stripVTControlCharacters } from "node:util";
+import { terminalText } from "../../common/terminal-text.js";
 import type { OutOfMemory } from "../../core/index.js";
 import { ANY_OUT_OF_MEMORY, sizingEngineOf } from "../../engines/index.js";
 import type { Recipe } from "../../engines/recipe.js";
@@ -24,7 +24,7 @@ export function reportFailure(
   /** Every user can read the message, so a private log is not quoted. */
   isLogPrivate: boolean,
 ): FailureReport {
-  const lines = stripVTControlCharacters(tailOf(QUOTED_BYTES)).split(/[\r\n]+/);
+  const lines = terminalText(tailOf(QUOTED_BYTES)).split("\n");
   const quoted = lines.filter((line) => line.trim() !== "").slice(-QUOTED_LINES);
   const output = isLogPrivate
     ? " An admin can read its log."
