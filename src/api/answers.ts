@@ -248,6 +248,15 @@ const model = z.object({
   ),
   fallback: maybeText.describe("`cpu` or a model's name."),
   is_on_cpu: z.boolean().describe("Its copy on the CPU is loaded, in its place."),
+  page_path: maybeText.describe("Where the gateway serves the engine's own web page, if it has one."),
+  last_failure: z
+    .object({
+      id: id.nullable().describe("Of the workload. `null` for a detached load that was refused."),
+      message: z.string(),
+      at: time,
+    })
+    .nullable()
+    .describe("Set while it is unloaded because its last load failed, or because it crashed."),
 });
 
 export const models = z.object({
@@ -275,6 +284,11 @@ export const requestLog = z.object({
       tokens_per_second: maybeNumber.describe("Of the output."),
     }),
   ),
+});
+
+export const revision = z.object({
+  revision: z.string().describe("Changes whenever `/events?changes=true` sends an event, and at a restart."),
+  at: time.describe("By the daemon's clock."),
 });
 
 export const why = z.object({
@@ -343,6 +357,15 @@ export const timeline = z.object({
     gpu.pick({ uuid: true, index: true, slice: true, name: true, total_mib: true }).extend({
       foreign_mib: series,
       utilization_percent: series,
+      average: z
+        .object({
+          recorded_seconds: z.number(),
+          leased_percent: z.number().describe("Of the VRAM that can be leased."),
+          used_percent: z.number().describe("The same, for what leases had in use."),
+          utilization_percent: maybeNumber,
+        })
+        .nullable()
+        .describe("Over the part of the range that has records. `null` if no part has."),
       holders: z.array(
         z.object({
           id: id.nullable().describe("`null` for several: a model's launches, or a user's brief jobs."),
@@ -384,6 +407,7 @@ export type HistoryJson = z.infer<typeof history>;
 export type GpuJson = z.infer<typeof gpu>;
 export type StatusJson = z.infer<typeof status>;
 export type ModelJson = z.infer<typeof model>;
+export type RevisionJson = z.infer<typeof revision>;
 export type WhyJson = z.infer<typeof why>;
 export type ServiceJson = z.infer<typeof service>;
 export type ProgressJson = z.infer<typeof progress>;

@@ -324,6 +324,9 @@ export const history = z.object({
   limit: z.coerce.number().int().min(1).max(10_000).default(50),
   reason: z.enum(END_REASONS).optional(),
   offset: queryCount.max(1e9).default(0),
+  fold_arrays: queryFlag.describe(
+    "Lists only the last job of each of this host's arrays, and of each rerun of one.",
+  ),
   since: moment.describe("Only what ended at this time or later."),
   until: moment.describe("Only what was created before this time."),
 });

@@ -6,6 +6,7 @@ export const comfyUi: Engine = {
   program: pythonIn,
   takes: "nothing",
   checkout: "main.py",
+  hasWebPage: true,
   launch: () => ({ args: ["main.py", "--listen", HOST, "--port", PORT, "--disable-auto-launch"] }),
   // ComfyUI has no cap. An amount to leave free would starve it as soon as a neighbour took that amount.
   limit: ({ size }) => (size === "whole" ? {} : { args: ["--disable-smart-memory"] }),

@@ -140,6 +140,8 @@ export interface Engine {
   takes: "file" | "repository" | "tag" | "nothing";
   /** For an engine that runs from its checkout: a file in that folder. */
   checkout?: string;
+  /** The engine serves a web page of its own at `/`, which the dashboard links to. */
+  hasWebPage?: boolean;
   /** The user's `args` follow the returned ones. */
   launch(options: EngineOptions): Additions;
   /** The name that requests have to use, if the engine checks it. */

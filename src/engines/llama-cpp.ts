@@ -74,6 +74,7 @@ export const llamaCpp: Engine = {
   program: "llama-server",
   knownBy: /(^|\/)(llama-server|llama server?)$/,
   takes: "file",
+  hasWebPage: true,
   // Left to itself, llama-server sizes its context to fill the card, which no lease can account for.
   launch: ({ name, model, args, program = "", context = LEAST_CONTEXT, facts = NO_FACTS, downloaded }) => ({
     args: [

@@ -33,6 +33,7 @@ export const stableDiffusion: Engine = {
   program: "sd-server",
   knownBy: /(^|\/)sd-server$/,
   takes: "file",
+  hasWebPage: true,
   launch: ({ model, args }) => ({
     args: [modelFlagFor(model, args), model, "--listen-ip", HOST, "--listen-port", PORT, "--eager-load"],
   }),

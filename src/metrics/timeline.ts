@@ -1,8 +1,9 @@
 /** Lays spans over even steps of time, so that a picture of any length costs the same to draw. */
+import { sum } from "../common/numbers.js";
 import type { Kind } from "../core/index.js";
 import type { TimelineSpan } from "../store/spans.js";
 
-/** A holder's share of one card. The figures are means, for each step from `first` on. */
+/** A holder's share of one card. The figures are means over the recorded part of each step, from `first` on. */
 interface Band {
   /** `null` for several: the launches of one model, or a user's brief jobs. */
   id: number | null;
@@ -24,6 +25,39 @@ interface CardTimeline {
 /** A job that lasts fewer steps than this is too thin to point at. */
 const LEAST_STEPS = 2;
 
+type Interval = Pick<TimelineSpan, "startAt" | "endAt">;
+
+/** The times that any span covers. Before the records began, and while no daemon ran, a card was not idle but unknown. */
+function recordedIntervals(spansByEnd: TimelineSpan[]): Interval[] {
+  const intervals: Interval[] = [];
+  for (const { startAt, endAt } of spansByEnd.toReversed()) {
+    const later = intervals.at(-1);
+    if (later && endAt >= later.startAt) later.startAt = Math.min(later.startAt, startAt);
+    else intervals.push({ startAt, endAt });
+  }
+  return intervals;
+}
+
+/** A card's means over the recorded part of a range, which do not depend on how much unrecorded time it has. */
+export function averageOf(spansByEnd: TimelineSpan[], fromAt: number, toAt: number) {
+  const msOf = ({ startAt, endAt }: Interval) =>
+    Math.max(0, Math.min(endAt, toAt) - Math.max(startAt, fromAt));
+  const recordedMs = sum(recordedIntervals(spansByEnd), msOf);
+  if (recordedMs === 0) return null;
+  const leases = spansByEnd.filter(({ workload }) => workload !== null);
+  const percentOf = (key: "leasedMib" | "usedMib") =>
+    (100 * sum(leases, (span) => Math.min(1, span[key] / span.cardMib) * msOf(span))) / recordedMs;
+  const rated = spansByEnd.filter(({ workload, busyPercent }) => workload === null && busyPercent !== null);
+  const ratedMs = sum(rated, msOf);
+  return {
+    recordedMs,
+    leasedPercent: percentOf("leasedMib"),
+    usedPercent: percentOf("usedMib"),
+    busyPercent: ratedMs > 0 ? sum(rated, (span) => (span.busyPercent ?? 0) * msOf(span)) / ratedMs : null,
+  };
+}
+
+/** `spans` are in the order of their ends. */
 export function timelineOf(
   spans: TimelineSpan[],
   fromAt: number,
@@ -31,7 +65,7 @@ export function timelineOf(
   steps: number,
 ): CardTimeline {
   /** Calls `add` with each step that the span touches, and the part of that step which it covers. */
-  const overSteps = ({ startAt, endAt }: TimelineSpan, add: (step: number, part: number) => void) => {
+  const overSteps = ({ startAt, endAt }: Interval, add: (step: number, part: number) => void) => {
     const start = Math.max(0, (startAt - fromAt) / stepMs);
     const end = Math.min(steps, (endAt - fromAt) / stepMs);
     for (let step = Math.floor(start); step < end; step++)
@@ -44,6 +78,10 @@ export function timelineOf(
   const lengths = new Map<number | null, number>();
   for (const { workload, startAt, endAt } of spans)
     lengths.set(workload, (lengths.get(workload) ?? 0) + endAt - startAt);
+
+  const recorded = zeros();
+  for (const interval of recordedIntervals(spans))
+    overSteps(interval, (step, part) => add(recorded, step, part));
 
   const [seen, foreign, rated, busy] = [zeros(), zeros(), zeros(), zeros()];
   const bands = new Map<string, Omit<Band, "id" | "first"> & { ids: Set<number> }>();
@@ -79,7 +117,8 @@ export function timelineOf(
     parts.map((part, step) => (part > 0 ? Math.round((sums[step] ?? 0) / part) : null));
   return {
     bands: [...bands.values()].flatMap(({ kind, name, owner, ids, ...band }) => {
-      const [leased, used] = [band.leasedMib.map(Math.round), band.usedMib.map(Math.round)];
+      const amountsOf = (sums: number[]) => meansOf(sums, recorded).map((mib) => mib ?? 0);
+      const [leased, used] = [amountsOf(band.leasedMib), amountsOf(band.usedMib)];
       const isThere = (mib: number, step: number) => Boolean(mib || used[step]);
       const [first, last] = [leased.findIndex(isThere), leased.findLastIndex(isThere)];
       if (first < 0) return [];

@@ -53,6 +53,8 @@ export type HistoryFilter = {
   since?: number | undefined;
   /** Only what was created before this time. */
   until?: number | undefined;
+  /** Of the ended jobs that were submitted together, only the last. */
+  foldsArrays?: boolean;
 } & Partial<Record<"project" | "kind" | "owner" | "reason" | "name", string | undefined>>;
 
 /** One turn of the loop, committed as a whole. */
@@ -261,9 +263,11 @@ export class Store {
        AND task ->> 'fleetAttempt' IS NULL AND (?9 IS NULL OR created_at < ?9)
        AND (?2 IS NULL OR project = ?2) AND owner = coalesce(?3, owner) AND reason = coalesce(?4, reason)
        AND (?5 IS NULL OR instr(lower(name), lower(?5)) OR ?5 = CAST(id AS TEXT))
+       AND (NOT ?10 OR task ->> 'array' IS NULL OR NOT EXISTS (SELECT 1 FROM workloads AS later
+         WHERE later.submission = workloads.submission AND later.id > workloads.id AND later.ended_at IS NOT NULL))
        ORDER BY ended_at DESC, id DESC LIMIT ?6 OFFSET ?7`;
     const wanted = [kind, project, owner, reason, name].map((value) => value ?? null);
-    return this.records(clause, ...wanted, limit, offset, since, until);
+    return this.records(clause, ...wanted, limit, offset, since, until, filter.foldsArrays ? 1 : 0);
   }
 
   unfinished(): Workload[] {

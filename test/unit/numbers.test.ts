@@ -77,8 +77,8 @@ test("a timeline has means for each step, gaps where nothing was measured, and b
         name: "2 brief jobs",
         owner: "ana",
         first: 3,
-        leasedMib: [500],
-        usedMib: [50],
+        leasedMib: [1000],
+        usedMib: [100],
       },
     ],
   });

@@ -3,7 +3,7 @@
 import type { WorkloadJson } from "../answers.js";
 import * as answers from "../answers.js";
 import { type AddRoute, type ApiContext, invalid, type RouteCall } from "../route.js";
-import { arrayQuery, arrayReport, jobsQuery } from "../schemas/arrays.js";
+import { arrayQuery, arrayReport, jobsQuery, pageQuery } from "../schemas/arrays.js";
 import { sendListing } from "../streams.js";
 import { hasFailed, summaryOf } from "../views/array-summaries.js";
 import { arrayJobJson, arrayNamed, arrayOf, membersOf } from "../views/arrays.js";
@@ -23,10 +23,21 @@ export function arrayRoutes(route: AddRoute, context: ApiContext): void {
     return live ? workloadJson(daemon, live) : record && recordJson(daemon, record);
   }
 
+  const requireArray = (job: WorkloadJson) =>
+    arrayOf(job) ??
+    invalid(`${job.name} (${job.id}) is not part of an array.`, "See it with `hotdesk show`.");
+
+  async function pageOf(job: WorkloadJson, { input, actor }: RouteCall<{ limit: number; offset: number }>) {
+    const members = (await membersOf(context, requireArray(job))).slice(
+      input.offset,
+      input.offset + input.limit,
+    );
+    const jobs = await Promise.all(members.map(({ id }) => localJob(id) ?? context.fleet?.show(id, actor)));
+    return { workloads: jobs.flatMap((one) => (one ? shownTo(actor, one) : [])) };
+  }
+
   async function reportOn(job: WorkloadJson, { actor, signal }: RouteCall) {
-    const array =
-      arrayOf(job) ??
-      invalid(`${job.name} (${job.id}) is not part of an array.`, "See it with `hotdesk show`.");
+    const array = requireArray(job);
     const members = await membersOf(context, array);
     const failed = await Promise.all(
       members
@@ -69,6 +80,13 @@ export function arrayRoutes(route: AddRoute, context: ApiContext): void {
     answer: arrayReport,
     handle: (call) => reportOn(subjectJson(daemon, daemon.lookUp(call.id, call.actor.account)), call),
     handleFleetJob: async (call, fleet) => reportOn(await fleet.show(call.id, call.actor), call),
+  });
+  route("GET", "/workloads/{id}/jobs", {
+    summary: "A page of the array that this job is part of: the latest run of each job, in order of index",
+    input: pageQuery,
+    answer: answers.workloads,
+    handle: (call) => pageOf(subjectJson(daemon, daemon.lookUp(call.id, call.actor.account)), call),
+    handleFleetJob: async (call, fleet) => pageOf(await fleet.show(call.id, call.actor), call),
   });
   route("GET", "/jobs", {
     summary:

@@ -8,6 +8,7 @@ import { saveRehearsal } from "../../store/rehearsals.js";
 import { iso } from "../../system/time.js";
 import { type Actor, covers, mayManage } from "../../users/actor.js";
 import * as answers from "../answers.js";
+import { DetachedLoads } from "../detached-loads.js";
 import * as requests from "../requests.js";
 import { limitsOn } from "../rights.js";
 import { type AddRoute, type ApiContext, STREAMED } from "../route.js";
@@ -21,6 +22,12 @@ import { errorJson, progressJson, workloadJson } from "../views/workload.js";
 /** `pause` and `resume` answer with the status, and have no use for a long queue. */
 const FEW_QUEUED = 20;
 
+const loadRequest = requests.load.extend({
+  detach: requests.toggle.describe(
+    "Answers once the model is starting or has a reason to wait. The load goes on without the client.",
+  ),
+});
+
 const describeDevices = (selectors: string[]): string =>
   selectors.length > 0 ? `GPU ${selectors.join(", ")}` : "the machine";
 
@@ -28,6 +35,11 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
   const { daemon } = context;
   const { journal, logs, users } = daemon.parts;
   const summaries = new ArraySummaries(context);
+  const detachedLoads = new DetachedLoads(daemon);
+  const startId = randomUUID();
+  let eventCount = 0;
+  journal.follow(() => eventCount++);
+  journal.followChanges(() => eventCount++);
   const fleetHealth = () => ({
     hosts_left_out: context.fleet?.leftOut ?? [],
     fleet_error: context.fleet?.error ?? null,
@@ -85,6 +97,11 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
       return STREAMED;
     },
   });
+  route("GET", "/revision", {
+    summary: "Whether anything has happened, for a client that polls because it cannot keep `/events` open",
+    answer: answers.revision,
+    handle: () => ({ revision: `${startId}:${eventCount}`, at: iso(Date.now()) }),
+  });
   route("GET", "/logs", {
     summary: "The daemon's own log",
     adminOnly: "read the daemon's log",
@@ -125,7 +142,11 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
     async handle({ actor }) {
       await daemon.refresh(60_000);
       return {
-        models: await Promise.all(daemon.recipes.map((recipe) => modelJson(daemon, recipe, actor))),
+        models: await Promise.all(
+          daemon.recipes.map((recipe) =>
+            modelJson(daemon, recipe, actor, detachedLoads.lateRefusalOf(recipe.spec.name)),
+          ),
+        ),
         remote_models: context.remoteModels.map(({ name, aliases, url }) => ({
           name,
           aliases,
@@ -137,7 +158,7 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
   route("POST", "/models/{id}/load", {
     summary:
       "Loads a model. With `Accept: text/event-stream`, sends `progress` events and then a `result` or an `error`",
-    input: requests.load,
+    input: loadRequest,
     answer: answers.workload,
     async handle({ id, input, request, reply, signal, actor, audit }) {
       const { name } = daemon.model(id).spec;
@@ -150,7 +171,9 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
         ...limitsOn(daemon, actor, onConflict),
       };
       audit(`asked to load ${name}, on conflict ${onConflict}`);
-      const loaded = daemon.callers.load(terms, signal).catch((error) => {
+      const load = (until: AbortSignal) => daemon.callers.load(terms, until);
+      const loading = input.detach ? detachedLoads.start(name, actor.account.uid, load) : load(signal);
+      const loaded = loading.catch((error) => {
         if (error instanceof ProblemError && !mayManage(actor, { owner: users.owner }))
           throw new ProblemError(withoutDetails(error.problem));
         throw error;

@@ -31,6 +31,22 @@ const pulls = z.object({
   cards_mib: z.array(z.number()).describe("What a model could have of each card."),
   host_mib: z.number(),
 });
+const fileProgress = z.object({
+  file: z.string(),
+  digest: z.string(),
+  done_bytes: z.number(),
+  total_bytes: z.number(),
+});
+const downloads = z.object({
+  downloads: z.array(
+    z.object({
+      name: z.string(),
+      progress: fileProgress
+        .nullable()
+        .describe("Of the file that is being fetched. `null` before the first."),
+    }),
+  ),
+});
 const pulled = z.object({ name: z.string() });
 const removed = pulled.extend({
   freed_bytes: z.number(),
@@ -43,7 +59,8 @@ const removed = pulled.extend({
 export type PullsJson = z.infer<typeof pulls>;
 export type PulledJson = z.infer<typeof pulled>;
 export type RemovedJson = z.infer<typeof removed>;
-export type PullProgressJson = { file: string; digest: string; done_bytes: number; total_bytes: number };
+export type PullProgressJson = z.infer<typeof fileProgress>;
+export type DownloadsJson = z.infer<typeof downloads>;
 
 const progressJson = ({ file, digest, doneBytes, totalBytes }: DownloadProgress): PullProgressJson => ({
   file,
@@ -64,6 +81,16 @@ export function pullRoutes(route: AddRoute, { daemon }: ApiContext): void {
       const { cardsMib, hostMib } = roomOf(daemon.state);
       return { models: pulledModels(home).map(({ name }) => name), cards_mib: cardsMib, host_mib: hostMib };
     },
+  });
+  route("GET", "/downloads", {
+    summary: "The downloads of models that are running, whether a pull or a request started them",
+    answer: downloads,
+    handle: () => ({
+      downloads: [...daemon.downloads.underWay].map(({ name, progress }) => ({
+        name,
+        progress: progress ? progressJson(progress) : null,
+      })),
+    }),
   });
   route("POST", "/pulls", {
     summary:

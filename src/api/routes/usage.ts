@@ -2,7 +2,7 @@
 import { setImmediate } from "node:timers/promises";
 import { faultOfRange } from "../../config/period.js";
 import { managedDevices } from "../../core/index.js";
-import { timelineOf } from "../../metrics/timeline.js";
+import { averageOf, timelineOf } from "../../metrics/timeline.js";
 import { type Spans, TIMELINE_MS, type TimelineSpan } from "../../store/spans.js";
 import type { UsageRow } from "../../store/usage.js";
 import { DAY_MS, iso } from "../../system/time.js";
@@ -115,7 +115,14 @@ export function usageRoutes(route: AddRoute, { daemon }: ApiContext): void {
           used_mib: usedMib,
         }));
         const card = { uuid, index, slice, name, total_mib: totalMib ?? own.at(-1)?.cardMib ?? null };
-        return { ...card, foreign_mib: foreignMib, utilization_percent: busyPercent, holders };
+        const mean = averageOf(own, fromAt, toAt);
+        const average = mean && {
+          recorded_seconds: mean.recordedMs / 1000,
+          leased_percent: mean.leasedPercent,
+          used_percent: mean.usedPercent,
+          utilization_percent: mean.busyPercent,
+        };
+        return { ...card, foreign_mib: foreignMib, utilization_percent: busyPercent, average, holders };
       });
       return { from: iso(fromAt), to: iso(toAt), steps: STEPS, gpus };
     },

@@ -62,7 +62,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
     input: requests.history,
     answer: answers.history,
     async handle(call) {
-      const workloads = await listEnded(context, call.input);
+      const workloads = await listEnded(context, { ...call.input, foldsArrays: call.input.fold_arrays });
       return sendListing(call, { fleet_error: context.fleet?.error ?? null }, workloads);
     },
   });

@@ -9,6 +9,11 @@ export const arrayQuery = z.object({
   by_id: requests.queryFlag.describe("The ID of a job stands for the array that it is part of."),
 });
 
+export const pageQuery = z.object({
+  limit: z.coerce.number().int().min(1).max(100).default(20),
+  offset: z.coerce.number().int().min(0).max(1e9).default(0),
+});
+
 export const jobsQuery = z.object({
   ids: text(12_000)
     .transform((ids) => ids.split(","))

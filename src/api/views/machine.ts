@@ -6,6 +6,7 @@ import {
   CPU,
   claimFor,
   type Device,
+  type EndReason,
   idOf,
   type Ledger,
   leasedOf,
@@ -27,10 +28,12 @@ import type { Daemon } from "../../daemon/daemon.js";
 import { usableRuntimes } from "../../drivers/runtimes.js";
 import { cpuCopyNameOf } from "../../engines/cpu-copy.js";
 import type { Recipe } from "../../engines/recipe.js";
+import { lastLaunchOf } from "../../store/model-launches.js";
 import { iso, nowMs } from "../../system/time.js";
 import { VERSION } from "../../system/version.js";
 import { type Actor, isAdmin, owns } from "../../users/actor.js";
 import type { GpuJson, HostJson, ModelJson, StatusJson } from "../answers.js";
+import type { LateRefusal } from "../detached-loads.js";
 import { messageFor } from "./privacy.js";
 import { statedClaimJson, timeJson } from "./workload.js";
 
@@ -217,7 +220,32 @@ export function sizeJson(state: State, { spec }: Recipe): Pick<ModelJson, "claim
   return { claim: { ...claim, vram_mib: estimate.sharedMib + estimate.eachMib }, size_source: "estimated" };
 }
 
-export async function modelJson(daemon: Daemon, recipe: Recipe, actor: Actor): Promise<ModelJson> {
+/** The ways in which a model is unloaded with nothing wrong. */
+const ORDINARY_ENDS: (EndReason | null)[] = [null, "completed", "cancelled", "evicted", "model_idle_timeout"];
+
+function lastFailureJson(
+  { parts: { store, users } }: Daemon,
+  name: string,
+  actor: Actor,
+  lateRefusal: LateRefusal | undefined,
+): ModelJson["last_failure"] {
+  const shown = (cause: string | null, message: string) =>
+    messageFor(actor, { name, owner: users.owner }, cause, message);
+  const id = lastLaunchOf(store.queries, name);
+  const record = id === undefined ? undefined : store.workload(id);
+  if (record?.endedAt && !ORDINARY_ENDS.includes(record.reason))
+    return { id: idOf(record), message: shown(record.reason, record.message ?? ""), at: iso(record.endedAt) };
+  if (!lateRefusal) return null;
+  const { code, message } = lateRefusal.problem;
+  return { id: null, message: shown(code, message), at: iso(lateRefusal.at) };
+}
+
+export async function modelJson(
+  daemon: Daemon,
+  recipe: Recipe,
+  actor: Actor,
+  lateRefusal: LateRefusal | undefined,
+): Promise<ModelJson> {
   const { state } = daemon;
   const refusal = await daemon.launchRefusal(recipe);
   const { name, pinned, preload } = recipe.spec;
@@ -242,5 +270,7 @@ export async function modelJson(daemon: Daemon, recipe: Recipe, actor: Actor): P
     capabilities: recipe.facts.capabilities ?? [],
     fallback: fallbackName(recipe),
     is_on_cpu: daemon.backends.findOpen(cpuCopyNameOf(name)) !== undefined,
+    page_path: recipe.engine?.hasWebPage ? `/upstream/${encodeURIComponent(name)}/` : null,
+    last_failure: workload ? null : lastFailureJson(daemon, name, actor, lateRefusal),
   };
 }

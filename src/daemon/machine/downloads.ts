@@ -7,7 +7,7 @@ import { DOWNLOAD_PROCESS, runCacheTask } from "../../downloads/cache-child.js";
 import type { Deletion, DownloadRequest } from "../../downloads/cache-task.js";
 import { formatHubName, ggufToPull, type HubFiles } from "../../downloads/hub-name.js";
 import { isSameHub } from "../../downloads/hub-variables.js";
-import type { Reporter } from "../../downloads/progress.js";
+import type { DownloadProgress, Reporter } from "../../downloads/progress.js";
 import {
   type DownloadedGguf,
   type PulledModel,
@@ -42,6 +42,8 @@ export class Downloads {
   reload: () => Promise<void> = () => Promise.resolve();
   /** By its name or an alias, as the config may list a pulled model under either. */
   isListed = (name: string): boolean => this.state.models.has(name);
+  /** The downloads that are running. `progress` is of the file that is being fetched. */
+  readonly underWay = new Set<{ name: string; progress?: DownloadProgress }>();
   /** Removals take turns, or two models would each leave their projector to the other. */
   private lastRemoval: Promise<unknown> = Promise.resolve();
   private readonly tasks = new SharedTasks<DownloadedGguf | null>(LIMITS);
@@ -109,12 +111,18 @@ export class Downloads {
         journal.write(`${name}: ${message}`);
         reporter.onNote(message);
       };
+      const listed: { name: string; progress?: DownloadProgress } = { name };
+      const onProgress = (progress: DownloadProgress) => {
+        listed.progress = progress;
+        reporter.onProgress(progress);
+      };
+      this.underWay.add(listed);
       journal.write(`Downloading ${name}.`);
       try {
         const outcome = await runCacheTask(
           command,
           { type: "download", request },
-          { ...reporter, onNote },
+          { onProgress, onNote },
           signal,
         );
         journal.write(`Downloaded ${name}.`);
@@ -123,6 +131,8 @@ export class Downloads {
         if (signal.aborted) journal.write(`The download of ${name} was called off.`);
         else journal.warn(`The download of ${name} has failed. ${firstLineOf(messageOf(error))}`);
         throw error;
+      } finally {
+        this.underWay.delete(listed);
       }
     };
     const choice = file ?? quant?.toUpperCase() ?? (room ? "best" : "default");
