@@ -18,9 +18,16 @@ import { blocksOf, PAGES, pagesWith, ROOT, read } from "./manual.js";
 
 /** They take root, a network, a runtime, CUDA or a fleet, or do not return. The tests of those parts run their like. */
 const ONLY_PARSED =
-  /\b(npm|npx|sudo|systemctl|loginctl|docker|openssl|valkey-server|serve|jupyter|kernel|box-1)\b|--image|hotdesk (park|unpark|pull|remove|engine|doctor --gpu)/;
+  /\b(npm|npx|sudo|systemctl|loginctl|docker|openssl|valkey-server|serve|jupyter|kernel|box-1)\b|--image|hotdesk (park|unpark|pull|remove|engine|doctor --gpu)|^(ollama|pip|ssh) |~\/\.venv/;
+/** A here-document that is written as root, with its body. */
+const ROOTS_FILE = /^sudo .*<<'END'\n(.*\n)*?END$/gm;
+/** guide-home.test.ts follows this page from an empty home folder. */
+const HOME_GUIDE = "docs/guide-home.md";
 
-const linesOf = (page) => blocksOf(page, "sh").flatMap((block) => block.replaceAll("\\\n", "").split("\n"));
+const linesOf = (page) =>
+  blocksOf(page, "sh").flatMap((block) =>
+    block.replaceAll(ROOTS_FILE, "").replaceAll("\\\n", "").split("\n"),
+  );
 const linesToRun = (page) => linesOf(page).filter((line) => line !== "" && !ONLY_PARSED.test(line));
 
 /** Runs a program in a reader's project folder, whose own scripts are stand-ins. */
@@ -54,7 +61,7 @@ async function startReader() {
   return { desk, cwd, save, run, here };
 }
 
-test.for(PAGES.filter((page) => linesToRun(page).length > 0))(
+test.for(PAGES.filter((page) => page !== HOME_GUIDE && linesToRun(page).length > 0))(
   "the commands of %s run",
   async (page, context) => {
     const curl = needProgram(context, "curl");
@@ -70,8 +77,8 @@ test("every command in the manual and in the help is one that the CLI takes", as
     EXAMPLES.get(command).map((line) => `hotdesk ${line}`),
   );
   const commands = [...inHelp, ...PAGES.flatMap(linesOf)].flatMap((line) =>
-    [...line.replace(/ #.*/, "").matchAll(/(?<=^|\(|; |sudo )hotdesk (?=([^|>;)]*))/g)].map(([, rest]) =>
-      rest.replace(/"?\$\(.*/, "1"),
+    [...line.replace(/ #.*/, "").matchAll(/(?<=^|\(|; |sudo )hotdesk (?!--version)(?=([^|>;)]*))/g)].map(
+      ([, rest]) => rest.replace(/"?\$\(.*/, "1"),
     ),
   );
   expect(commands.length).toBeGreaterThan(100);
