@@ -31,13 +31,13 @@ function nextSteps({ modelsDir, file }: ConfigOrigin): string {
   // Under `npm start` there may be no `hotdesk` command yet.
   const command = findProgram("hotdesk") ? "hotdesk" : `node ${shellWord(process.argv[1] ?? "")}`;
   const ownFile = modelsDir
-    ? `Put a .gguf file into ${modelsDir}. It is offered at once, under its file name.`
+    ? `Put a .gguf file into ${modelsDir}. It is available at once, under its file name.`
     : file
-      ? `Add it under \`models:\` in ${file}. It is offered at once.`
-      : "Put a .gguf file into ~/models, and start hotdesk again. It is offered under its file name.";
+      ? `Add it under \`models:\` in ${file}. It is available at once.`
+      : "Put a .gguf file into ~/models, and start hotdesk again. It is then available under its file name.";
   const steps = [
     ...(findProgram(LLAMA_SERVER) ? [] : [`Fetch llama.cpp: \`${command} engine fetch\`.`]),
-    `Download a model: \`${command} pull ggml-org/gemma-3-1b-it-GGUF\`. It is offered at once.\n     Have one already? ${ownFile}`,
+    `Download a model: \`${command} pull ggml-org/gemma-3-1b-it-GGUF\`. It is available at once.\n     Have one already? ${ownFile}`,
   ];
   return [
     `There is no model yet, but jobs can run: try \`${command} run -- echo hello\`. To serve a model:`,
@@ -62,22 +62,24 @@ export async function greet(serving: StartedDaemon): Promise<void> {
   const problems = offered.flatMap((recipe) => daemon.parts.users.asService(() => missingPart(recipe)) ?? []);
   if (problems[0])
     journal.warn(
-      `${problems[0].message} ${problems[0].hint}${problems.length > 1 ? ` \`hotdesk doctor\` lists all ${problems.length} that cannot.` : ""}`,
+      `${problems[0].message} ${problems[0].hint}${problems.length > 1 ? ` \`hotdesk doctor\` lists all ${problems.length} models that cannot start.` : ""}`,
     );
   const { lacks } = daemon.parts.drivers.parents;
   if (lacks.tree)
     journal.warn(
-      "No cgroup can be made here, so process trees are found by ancestry and environment, which is weaker.",
+      "No cgroup can be created here, so hotdesk tracks child processes by their parents and environment, and may miss some.",
     );
   if (lacks.memory ?? lacks.cpu)
-    journal.warn("Not every size can be enforced for plain processes here. `hotdesk doctor` says why.");
+    journal.warn("--memory or --cpus cannot be enforced outside containers here. `hotdesk doctor` says why.");
   if (process.env.CUDA_VISIBLE_DEVICES !== undefined)
-    journal.warn("CUDA_VISIBLE_DEVICES does not limit hotdesk. Use gpus.exclude.");
+    journal.warn(
+      "CUDA_VISIBLE_DEVICES does not limit hotdesk. To keep it off a GPU, set gpus.exclude in the config.",
+    );
   await daemon.firstReading();
   const { state } = daemon;
   for (const { message } of state.faults) journal.warn(message);
   warnOfStraySelectors(daemon);
   const devices = managedDevices(state).map((device) => `${labelOf(device)} (${device.name})`);
   if (devices.length > 0) journal.write(`Found ${devices.join(", ")}.`);
-  else if (state.faults.length === 0) journal.write("Found no GPU, so models claim host memory.");
+  else if (state.faults.length === 0) journal.write("Found no GPU, so models run in host memory.");
 }

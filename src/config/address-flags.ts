@@ -47,7 +47,7 @@ export function addressContradictionOf(recipe: Recipe): Contradiction | null {
   if (!read) return null;
   if (scheme === "http" && read("SSL_KEY_FILE", ...TLS_FLAGS))
     return {
-      cause: "it is told to speak TLS, and hotdesk calls it over plain HTTP",
+      cause: "it is set to use TLS, and hotdesk calls it over plain HTTP",
       hint: "Leave out its key and certificate, and put TLS in front of the gateway.",
     };
   if (!recipe.isWritten || recipe.container) return null;
@@ -97,6 +97,6 @@ function inDockerRun(argv: string[], port: string): Contradiction | null {
     ? null
     : {
         cause: `it listens on port ${ownPort} of its container, and -p leads to port ${inner}`,
-        hint: "Make the two the same.",
+        hint: "Use the same port in both.",
       };
 }

@@ -80,7 +80,7 @@ export function loadConfig(origin: ConfigOrigin, isReload = false): Config {
     delete source.data.defaults;
     findings.warn(
       ["defaults"],
-      "It has an anchor, so it applies only where that is used. Rename it to x-defaults, or remove the anchor to have it apply to every model.",
+      "It has a YAML anchor, so it applies only to the models that use that anchor. Rename it to x-defaults, or remove the anchor to have it apply to every model.",
     );
   }
   const { data, extras, routing: ofLlamaSwap, mayBeLlamaSwap, isLlamaSwap } = translate(source, findings);
@@ -215,9 +215,9 @@ function keysOf(keys: string[], listen: Address[], isByFlag: boolean, findings: 
   const exposed = listen.find(({ host }) => !isLoopback(host));
   if (exposed && keys.length === 0) {
     const cause = `Other machines can reach ${formatAddress(exposed)}.`;
-    const mend = 'some apiKeys in the config, or write "apiKeys: off" there to let anyone in.';
-    if (isByFlag) fail("invalid_config", `--listen: ${cause}`, `Listen on 127.0.0.1, or list ${mend}`);
-    findings.error(["listen"], `${cause} List ${mend}`);
+    const advice = 'some apiKeys in the config, or write "apiKeys: off" there to let anyone in.';
+    if (isByFlag) fail("invalid_config", `--listen: ${cause}`, `Listen on 127.0.0.1, or list ${advice}`);
+    findings.error(["listen"], `${cause} List ${advice}`);
   }
   return keys;
 }

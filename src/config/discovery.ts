@@ -99,11 +99,15 @@ export function findModelsIn(folder: string, accepts?: PathFilter): Map<string, 
     readdirSync(folder);
   } catch (error) {
     const stat = statOf(folder);
-    const cause = !stat ? "there is no such folder" : stat.isFile() ? "it is a file" : messageOf(error);
+    const cause = !stat
+      ? "there is no such folder"
+      : stat.isFile()
+        ? "it is a file, not a folder"
+        : messageOf(error);
     fail(
       "invalid_config",
       `Cannot read the models in ${folder}: ${cause}.`,
-      "Name the folder that they are in.",
+      "Name the folder that contains the model files.",
     );
   }
   return new Map(modelsIn(folder, installedEngines(), accepts));

@@ -32,7 +32,7 @@ export class Findings {
   }
 
   warnInert(path: KeyPath): void {
-    this.warnOnce(path, "hotdesk does not act on this key of llama-swap's.");
+    this.warnOnce(path, "hotdesk does not act on this llama-swap key.");
   }
 
   error(path: KeyPath, message: string): void {
@@ -45,7 +45,7 @@ export class Findings {
     const lines = [...this.errors, ...this.warnings.map((warning) => `warning: ${warning}`)];
     const more = lines.length > MAX_SHOWN ? [`and ${lines.length - MAX_SHOWN} more`] : [];
     const message = [...lines.slice(0, MAX_SHOWN), ...more].join("\n");
-    fail("invalid_config", message, "Mend it, and try it with `hotdesk check`.");
+    fail("invalid_config", message, "Fix the config, and test it with `hotdesk check`.");
   }
 
   private describe(path: KeyPath, message: string): string {

@@ -33,7 +33,7 @@ export function fleetOf(file: ConfigFile, findings: Findings): FleetOptions | un
   if (!HOST_NAME.test(name) || name === "any")
     error(
       "name",
-      `"${name}" cannot name a host. Use up to 63 letters, digits, dots and dashes, other than "any".`,
+      `"${name}" is not a valid host name. Use up to 63 letters, digits, dots and dashes, other than "any".`,
     );
   if (heartbeat < 50) error("heartbeat", "It has to be at least 50ms.");
   if (expiry < 2 * heartbeat || expiry > 3_600_000)

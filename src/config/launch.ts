@@ -88,7 +88,7 @@ export function builtLaunch(
     return nothing;
   }
   if (engine.takes === "nothing" && entry.model !== undefined)
-    notes.warn("model", `${engine.name} takes none. Name its checkout as folder.`);
+    notes.warn("model", `${engine.name} takes no model. Set folder to the folder of its checkout.`);
 
   const named = modelOf(engine, entry.model ?? "", folder);
   const context = entry.context === "auto" ? undefined : entry.context;

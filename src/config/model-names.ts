@@ -20,7 +20,7 @@ export function checkNames(recipes: Recipe[], routing: Routing, findings: Findin
     owners.set(called, owner);
   };
   for (const { name, aliases } of own) {
-    if (!isName(name)) findings.error(["models", name], "A name is 1 to 200 printable characters.");
+    if (!isName(name)) findings.error(["models", name], "A name has to be 1 to 200 printable characters.");
     for (const alias of aliases) claim(["models", name, "aliases"], alias, name);
   }
   for (const { name, peer } of remotes) if (peer) claim(["peers", peer], name, `${name} of ${peer}`);

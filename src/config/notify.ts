@@ -26,7 +26,7 @@ export function targetsOf(entries: TargetEntry[], folder: string, findings: Find
     const warn = (key: string, message: string) => findings.warn(["notify", nth, key], message);
     for (const word of entry.on?.filter((one) => !KNOWN_ON.includes(one)) ?? []) {
       const advice = didYouMean(word, KNOWN_ON) || ` Choose from ${KNOWN_ON.join(", ")}.`;
-      warn("on", `"${word}" is no event type and no reason, and is ignored.${advice}`);
+      warn("on", `"${word}" is not an event type or an end reason, and is ignored.${advice}`);
     }
     if ((entry.run === undefined) === (entry.url === undefined)) {
       findings.error(["notify", nth], "Give it either a command as `run`, or a webhook as `url`.");

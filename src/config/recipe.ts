@@ -92,7 +92,7 @@ export function recipeOf(
   if (!container && listensEverywhere(asRun))
     notes.warn(
       "cmd",
-      "It listens on every address, so other machines can reach it around the gateway. Pass it --host 127.0.0.1.",
+      "It listens on every address, so other machines can reach it without going through the gateway. Pass it --host 127.0.0.1.",
     );
   const url = urlOf(proxy, [...argv, ...Object.values(env)], notes);
   const given = entry.checkEndpoint ?? engine?.checkEndpoint ?? "/health";
@@ -179,7 +179,7 @@ export function recipeOf(
   if (hub?.isRequired && container)
     notes.error(
       "model",
-      "In a container it has to be a file. Fetch it with `hotdesk pull`, and name its path.",
+      "In a container the model has to be a local file. Fetch it with `hotdesk pull`, and name its path.",
     );
   const spec = {
     ...recipe.spec,
@@ -222,7 +222,7 @@ function claimOf(entry: ModelEntry, asked: number | undefined, notes: ModelFindi
     implied ??
     ((entry.cmd || (entry.image && !entry.engine)) && entry.vram === undefined ? "every" : (asked ?? 1));
   if (gpus === 0 && (entry.vram !== undefined || selectors.length > 0)) {
-    notes.error("gpus", "With no GPU it can have no vram and no device. State its memory instead.");
+    notes.error("gpus", "With no GPU it can have no vram and no device. Set its memory instead.");
   }
   const vram = entry.vram ?? (entry.gpus ? "whole" : null);
   return { gpus, vram, selectors, memoryMib: entry.memory ?? null, centiCpus: entry.cpus };
@@ -237,7 +237,7 @@ function urlOf(proxy: string, given: string[], notes: ModelFindings): URL | unde
   if (proxy.includes(PORT) && !given.some((word) => word.includes(PORT))) {
     notes.error(
       "cmd",
-      `hotdesk cannot tell where it listens. Pass it ${PORT}, braces and all, or give its fixed address as proxy.`,
+      `hotdesk cannot tell where it listens. Pass it ${PORT}, including the braces, or give its fixed address as proxy.`,
     );
   } else if (!proxy.includes(PORT) && given.some((word) => word.includes(PORT))) {
     notes.error("proxy", `The command is given ${PORT}, so proxy has to use ${PORT} too.`);

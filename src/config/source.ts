@@ -31,7 +31,7 @@ const YAML_HINTS: Record<string, string> = {
   TAB_AS_INDENT: "Indent with spaces, not tabs.",
   DUPLICATE_KEY: "Remove or rename one of the two keys.",
   BLOCK_AS_IMPLICIT_KEY: 'Check the indentation, and put quotes around a value that holds ": ".',
-  MULTIPLE_DOCS: "Take out the --- between its parts.",
+  MULTIPLE_DOCS: "Remove the --- lines: the config has to be a single YAML document.",
   BAD_DQ_ESCAPE: "Use single quotes around text with backslashes.",
 };
 

@@ -154,7 +154,7 @@ export function substituteVariables(value: string): string {
     const found = process.env[name];
     if (found === undefined)
       throw new UnitError(
-        `The environment variable ${name} is not set. A service reads it from hotdesk/environment, in /etc or ~/.config.`,
+        `The environment variable ${name} is not set. For a systemd service, set it in /etc/hotdesk/environment or ~/.config/hotdesk/environment.`,
       );
     return found;
   });
@@ -194,7 +194,7 @@ export function parseContext(text: string): number | "auto" {
   const [, number, unit = ""] = text.trim().match(/^(\d+(?:\.\d+)?) ?([km])$/i) ?? [];
   if (number === undefined && /[a-z]/i.test(text))
     throw new UnitError(
-      `"${text.slice(0, 50)}" is not a context. Write a number of tokens, such as 32768 or 32k, or auto.`,
+      `"${text.slice(0, 50)}" is not a context length. Write a number of tokens, such as 32768 or 32k, or auto.`,
     );
   const tokens =
     number === undefined ? parseCount(text) : Math.round(Number(number) * 1024 ** (/k/i.test(unit) ? 1 : 2));

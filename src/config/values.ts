@@ -38,7 +38,9 @@ export const text = scalar((value) => {
   return value;
 });
 export const name = text.pipe(z.string().trim().min(1, "It must not be empty."));
-export const apiKey = text.pipe(z.string().regex(/^[!-~]+$/, "A key is one word of plain ASCII."));
+export const apiKey = text.pipe(
+  z.string().regex(/^[!-~]+$/, "An API key has to be one word of plain ASCII."),
+);
 export const size = scalar(parseSize, ["512M", "6G"]);
 export const duration = scalar(parseDuration, ["90s", "15m", "off"]);
 export const limit = scalar(parseLimit, ["90s", "15m", "off"]);

@@ -20,8 +20,8 @@ export function checkBudget({ state }: Machine): CheckResult {
     describe("cpus", settings.cpuBudget, cpuBudgetOf(state), availableParallelism() * 100, cpus),
     foreignMib > memory.capacity / 2 &&
       warning(
-        `${formatMib(foreignMib)} of that memory is in foreign use.`,
-        "End what takes it, or state `budget.memory`.",
+        `${formatMib(foreignMib)} of that memory is in foreign use, by programs outside hotdesk.`,
+        "Stop those programs, or set `budget.memory`.",
       ),
   ];
 }
@@ -37,13 +37,13 @@ function describe(
     setBy !== "host"
       ? `what ${setBy} has`
       : ceiling < machine
-        ? "a limit that is set above the daemon"
+        ? "a limit on the daemon's cgroup or container"
         : "what the machine has";
   if (budget === "off") return ok(`budget.${key} is off, so there is no limit.`);
   if (budget === "auto") {
     const reserve = ceiling > capacity ? `, less a reserve of ${format(ceiling - capacity)}` : "";
     const message = `budget.${key} is ${format(capacity)}: ${source} (${format(ceiling)})${reserve}.`;
-    return capacity > 0 ? ok(message) : error(message, `State \`budget.${key}\`.`);
+    return capacity > 0 ? ok(message) : error(message, `Set \`budget.${key}\` in the config.`);
   }
   const message = `budget.${key} is ${format(capacity)}, from the config`;
   return capacity > ceiling

@@ -23,7 +23,9 @@ const CHECKS: Record<Area, (machine: Machine) => CheckResult | Promise<CheckResu
   disk: checkDisk,
   leftovers: checkLeftovers,
   fleet: ({ config, fleet }) =>
-    fleet?.() ?? [config.fleet && warning("Only a daemon can check its fleet.", "Run `hotdesk serve`.")],
+    fleet?.() ?? [
+      config.fleet && warning("The fleet can be checked only while the daemon runs.", "Run `hotdesk serve`."),
+    ],
 };
 
 export interface Diagnosis {
@@ -36,7 +38,7 @@ export interface Diagnosis {
 export async function diagnose(machine: Machine): Promise<Diagnosis> {
   const byArea = Object.entries(CHECKS).map(async ([area, check]) => {
     const findings = await (async () => check(machine))().catch((cause) => [
-      error(`This could not be checked: ${messageOf(cause)}.`, "Mend that, and run `hotdesk doctor` again."),
+      error(`This could not be checked: ${messageOf(cause)}.`, "Fix that, and run `hotdesk doctor` again."),
     ]);
     return findings.flatMap((finding) => (finding ? { area: area as Area, ...finding } : []));
   });

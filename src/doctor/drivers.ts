@@ -12,23 +12,23 @@ export function checkCgroups({ drivers: { parents } }: Machine): CheckResult {
   if (tree && memory && cpu)
     return [
       lacking(
-        "For plain processes, --memory and --cpus are only counted, and trees are found by ancestry, which is weaker",
+        "Outside containers, --memory and --cpus are not enforced, and child processes are tracked without a cgroup, so some may be missed",
         tree,
       ),
     ];
   return [
     tree
-      ? lacking("Process trees are found by ancestry, which is weaker", tree)
-      : ok("Each attempt gets a cgroup of its own."),
+      ? lacking("Child processes are tracked without a cgroup, so some may be missed", tree)
+      : ok("Each workload runs in a cgroup of its own."),
     memory
-      ? lacking("For plain processes, --memory is only counted", memory)
+      ? lacking("Outside containers, --memory is not enforced", memory)
       : ok(`--memory is enforced, through ${version("memory")}.`),
     !memory &&
       hasSwap() &&
       !where("memory")?.limitsSwap &&
       lacking("A job can swap past its --memory", NO_SWAP_ACCOUNT),
     cpu
-      ? lacking("For plain processes, --cpus and the CPU budget are only counted", cpu)
+      ? lacking("Outside containers, --cpus and the CPU budget are not enforced", cpu)
       : ok(`--cpus and the CPU budget are enforced, through ${version("cpu")}.`),
   ];
 }
@@ -49,18 +49,18 @@ function checkQuotas({ drivers, state }: Machine, all: Runtime[]): Finding[] {
     if (!checkup || checkup.lacks.cpu) continue;
     const { quota } = checkup;
     const lack = quota.obstacleTo(capacity);
-    if (lack) findings.push(lacking(`Jobs in ${runtime.name} are not held to the CPU budget together`, lack));
+    if (lack) findings.push(lacking(`Jobs in ${runtime.name} can together exceed the CPU budget`, lack));
     else quotas.set(quota.name, [...(quotas.get(quota.name) ?? []), runtime.name]);
   }
   const sharers = [...quotas].map(([quota, names]) => `${formatList(names)} in ${quota}`);
   if (quotas.size > 1)
     findings.push(
       warning(
-        `The CPU quotas are separate, at ${plural(capacity / 100, "CPU")} each: ${sharers.join("; ")}. Together their jobs can pass the budget.`,
-        "State --cpus for each job, which keeps the sum within it, or keep to one driver.",
+        `The CPU quotas are separate, at ${plural(capacity / 100, "CPU")} each: ${sharers.join("; ")}. Together their jobs can exceed the budget.`,
+        "Give each job --cpus, which keeps the total within the budget, or use only one driver.",
       ),
     );
-  else if ([...quotas.values()].flat().length > 1) findings.push(ok(`One CPU quota holds ${sharers[0]}.`));
+  else if ([...quotas.values()].flat().length > 1) findings.push(ok(`One CPU quota covers ${sharers[0]}.`));
   return findings;
 }
 
@@ -79,11 +79,11 @@ function checkRuntime({ state }: Machine, runtime: Runtime): CheckResult {
   const hasNvidia = managedDevices(state).some(({ vendor }) => vendor === "nvidia");
   return [
     ok(`${name} ${summary}.`),
-    lacks.memory && lacking("--memory is only counted", lacks.memory),
+    lacks.memory && lacking("--memory is not enforced", lacks.memory),
     lacks.swap && lacking("A container can swap past its --memory", lacks.swap),
-    lacks.cpu && lacking("--cpus and the CPU budget are only counted", lacks.cpu),
+    lacks.cpu && lacking("--cpus and the CPU budget are not enforced", lacks.cpu),
     hasNvidia &&
       nvidiaFix &&
-      warning(`${name} has no way to pass an NVIDIA card into a container.`, nvidiaFix),
+      warning(`${name} has no way to pass an NVIDIA GPU into a container.`, nvidiaFix),
   ];
 }

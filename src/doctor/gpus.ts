@@ -19,7 +19,7 @@ export function checkGpus(machine: Machine): CheckResult {
       error(
         message,
         lasting
-          ? "Mend the GPU driver, which may take a reboot."
+          ? "Fix the GPU driver, which may take a reboot."
           : "Run nvidia-smi or rocm-smi by hand. If it is only slow, raise `gpus.probeTimeout`.",
       ),
     ),
@@ -31,9 +31,9 @@ export function checkGpus(machine: Machine): CheckResult {
       ...checkDriver(machine, device),
       ...checkVulkan(machine, device),
     ]),
-    ...straySelectors(state).map((message) => warning(message, "Correct it, or take it out.")),
+    ...straySelectors(state).map((message) => warning(message, "Correct it in the config, or remove it.")),
   ];
-  return findings.length > 0 ? findings : [ok("There is no GPU to hand out, so models claim host memory.")];
+  return findings.length > 0 ? findings : [ok("There is no GPU to use, so models run in host memory.")];
 }
 
 function checkCard({ state, daemon, attempts }: Machine, device: Device): Finding[] {
@@ -44,7 +44,9 @@ function checkCard({ state, daemon, attempts }: Machine, device: Device): Findin
   const limit = device.sharedLimitMib ? `, of which it may use ${formatMib(device.sharedLimitMib)}` : "";
   if (device.unified) return [ok(`${label} shares the host's memory${limit}.`)];
   if (!account || !isReadable(device))
-    return [error(`${label} gives no memory figures.`, "Mend its driver, or list it under `gpus.exclude`.")];
+    return [
+      error(`${label} does not report its memory use.`, "Fix its driver, or list it under `gpus.exclude`."),
+    ];
   const findings = [
     ok(
       `${label} can lease ${formatMib(account.capacity)}, and has ${formatMib(account.foreign)} in foreign use.`,
@@ -58,19 +60,19 @@ function checkCard({ state, daemon, attempts }: Machine, device: Device): Findin
       .slice(0, 5)
       .map(({ name, pid }) => `${name} (pid ${pid})`);
     const isOurs =
-      !daemon && attempts.size > 0 ? "Start the daemon, as it may be work of its own. Otherwise end" : "End";
+      !daemon && attempts.size > 0 ? "Start the daemon, as this may be its own work. Otherwise stop" : "Stop";
     findings.push(
       warning(
-        `No one can have all of ${labelOf(device)}, as ${formatMib(foreign)} is taken${named.length > 0 ? ` by ${formatList(named)}` : ""}.`,
-        `${isOurs} that, put it on the ledger with \`hotdesk adopt --pid\`, or raise \`gpus.foreignTolerance\`.`,
+        `${labelOf(device)} cannot be given out as a whole GPU, as ${formatMib(foreign)} is taken${named.length > 0 ? ` by ${formatList(named)}` : ""}.`,
+        `${isOurs} the program that uses the memory, track it with \`hotdesk adopt --pid\`, or raise \`gpus.foreignTolerance\`.`,
       ),
     );
   }
   if (!device.processes?.every(({ usedMib }) => usedMib !== null))
     findings.push(
       warning(
-        `${labelOf(device)} does not say which process uses what, so foreign use is an estimate.`,
-        "State the `vram` of each model. In a container, run the daemon with --pid=host.",
+        `${labelOf(device)} does not report memory use by process, so foreign use is an estimate.`,
+        "Set the `vram` of each model. In a container, run the daemon with --pid=host.",
       ),
     );
   return findings;
@@ -86,7 +88,9 @@ function checkDriver({ state, rehearsals }: Machine, device: Device): CheckResul
   const checksThat = (wanted: string) => rehearsal?.checks.filter(({ result }) => result === wanted) ?? [];
   const [[failure], unsupported] = [checksThat("failed"), checksThat("unsupported").map(({ name }) => name)];
   const but =
-    unsupported.length > 0 ? `, but for ${formatList(unsupported)}, which the driver does not support` : "";
+    unsupported.length > 0
+      ? `, except for ${formatList(unsupported)}, which the driver does not support`
+      : "";
   return [
     device.exclusive &&
       ok(`${label} is in exclusive compute mode, so it is given to one workload at a time.`),
@@ -97,13 +101,13 @@ function checkDriver({ state, rehearsals }: Machine, device: Device): CheckResul
       ),
     failure
       ? warning(
-          `${label} failed its rehearsal with this driver. ${failure.message}`,
-          `${describeEffectOnParking(checksThat("failed"))} Mend that, and run \`hotdesk doctor --gpu\` again. Its --json gives a bug report.`,
+          `${label} failed \`hotdesk doctor --gpu\` with this driver. ${failure.message}`,
+          `${describeEffectOnParking(checksThat("failed"))} Fix the cause, and run \`hotdesk doctor --gpu\` again. Add --json for a bug report.`,
         )
       : ok(
           rehearsal
-            ? `${label} has passed its rehearsal with driver ${device.driverVersion}${but}.`
-            : `${label} has not been rehearsed with this driver: \`hotdesk doctor --gpu\` tries hotdesk on it.`,
+            ? `${label} has passed \`hotdesk doctor --gpu\` with driver ${device.driverVersion}${but}.`
+            : `${label} has not been tested with this driver. Test it with \`hotdesk doctor --gpu\`.`,
         ),
   ];
 }
@@ -113,7 +117,7 @@ function checkVulkan({ state }: Machine, device: Device): Finding[] {
   const { vendor, namedOnly, vulkanIndex } = device;
   if (vendor === "nvidia" || namedOnly || state.devices.length === 1 || typeof vulkanIndex === "number")
     return [];
-  const consequence = vulkanIndex === null ? "runs on the CPU" : "can take another card";
+  const consequence = vulkanIndex === null ? "runs on the CPU" : "may use a different GPU";
   return [
     warning(
       `Vulkan does not list ${labelOf(device)}, so a Vulkan program with a lease on it ${consequence}.`,

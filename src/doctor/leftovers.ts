@@ -5,7 +5,7 @@ import { type Finding, type Machine, ok, warning } from "./finding.js";
 
 export async function checkLeftovers(machine: Machine): Promise<Finding[]> {
   const { home, state, drivers, daemon, attempts } = machine;
-  const hint = "End what is left by hand. Its lease is released once it is gone.";
+  const hint = "Kill its remaining processes by hand. Its lease is released once they are gone.";
   const stuck = [...state.holders].flatMap((holder) =>
     holder.phase.name === "stuck"
       ? warning(`${nameOf(holder)} is stuck: ${holder.phase.obstacle}.`, hint)
@@ -16,15 +16,15 @@ export async function checkLeftovers(machine: Machine): Promise<Finding[]> {
     !daemon &&
     ids.length > 0 &&
     warning(
-      `The last daemon left ${plural(ids.length, "lease")}, of ${formatList(ids.slice(0, 10).map(String))}.`,
+      `The previous daemon left ${plural(ids.length, "lease")}: ${formatList(ids.slice(0, 10).map(String))}.`,
       "Run `hotdesk serve`, which takes them over.",
     );
   const strays = [...drivers.parents.populated(cgroupNameOf(home))]
     .filter(([token]) => !attempts.has(token.replace(/-stop$/, "")))
     .map(([, pids]) =>
       warning(
-        `A lease that is over has left pid ${formatList(pids.slice(0, 5).map(String))}.`,
-        "End it, or count it with `hotdesk adopt --pid`.",
+        `A workload that has ended left processes running: pid ${formatList(pids.slice(0, 5).map(String))}.`,
+        "Kill them, or track them with `hotdesk adopt --pid`.",
       ),
     );
   const containers = await Promise.all(
@@ -34,8 +34,8 @@ export async function checkLeftovers(machine: Machine): Promise<Finding[]> {
         .filter(({ token }) => !attempts.has(token))
         .map(({ id, name, isRunning }) =>
           warning(
-            `The container ${name} ${isRunning ? "runs" : "is kept"} in ${driver.name}, with no record.`,
-            `${daemon ? "Restart" : "Start"} the daemon, which ${isRunning ? "puts it on the ledger" : "removes it"}, or run \`${driver.name} rm -f ${id.slice(0, 12)}\`.`,
+            `The container ${name} ${isRunning ? "is running" : "is left over"} in ${driver.name}, and hotdesk has no record of it.`,
+            `${daemon ? "Restart" : "Start"} the daemon, which ${isRunning ? "takes it over" : "removes it"}, or run \`${driver.name} rm -f ${id.slice(0, 12)}\`.`,
           ),
         );
     }),

@@ -11,10 +11,12 @@ import { error, type Finding, type Machine, ok, warning } from "./finding.js";
 
 export async function checkConfig({ file, config, configError, daemon }: Machine): Promise<Finding[]> {
   const fix = `Correct ${file ?? "the config"}.`;
-  const consequence = daemon ? "The last good one is in force." : "The rest is checked without it.";
+  const consequence = daemon
+    ? "The daemon keeps using the last valid config."
+    : "The other checks use the default settings.";
   if (configError) return [error(configError, `${fix} ${consequence}`)];
   return [
-    ok(file ? `${file} is in order.` : "There is no config file, so the defaults apply."),
+    ok(file ? `${file} is valid.` : "There is no config file, so the defaults apply."),
     ...[...config.warnings, ...(await unknownUsersIn(config))].map((message) => warning(message, fix)),
     ...missingHooks(config.notify).map((message) => error(message, "Give its full path.")),
   ];
@@ -38,7 +40,7 @@ async function checkModel({ state, drivers, asModel }: Machine, recipe: Recipe):
       `Run \`hotdesk load ${shellWord(spec.name)}\` now.`,
     );
   const damage = toDownload ? undefined : asModel(() => weigh(recipe)).damage;
-  if (damage) return warning(`${spec.name}: ${damage.cause}.`, "Download it again, or state its `vram`.");
+  if (damage) return warning(`${spec.name}: ${damage.cause}.`, "Download it again, or set its `vram`.");
   if (!container || !runtime)
     return ok(`${spec.name} has its files, and runs ${findProgram(argv[0] ?? "", env.PATH, cwd)}.`);
   const { driver, image } = container;

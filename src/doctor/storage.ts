@@ -47,11 +47,11 @@ export function checkPermissions({ home, file, config, state, service, asModel }
         )
       : modeOf(home) & (service ? 0o066 : 0o077)
         ? warning(
-            `Other users can enter ${home}, which holds the environment of each job.`,
+            `Other users can access ${home}, which holds the environment of each job.`,
             `Run \`chmod ${service ? 711 : 700} ${shellWord(home)}\`.`,
           )
         : ok(
-            `The state folder ${home} is for ${name} alone${service ? `, but for its socket. Models and hooks run as ${service}` : ""}.`,
+            `The state folder ${home} is private to ${name}${service ? `, except for its socket. Models and notify commands run as ${service}` : ""}.`,
           ),
     file &&
       modeOf(file) & 0o002 &&
@@ -92,10 +92,10 @@ export function checkDisk({ home, state, drivers }: Machine): CheckResult {
       what: "the state folder",
       path: nearest(home),
       lowMib: LOW_MIB.state,
-      fix: "Free some, or set HOTDESK_HOME. On a full disk nothing new is started.",
+      fix: "Free some space, or set HOTDESK_HOME to a folder on another disk. hotdesk starts nothing new on a full disk.",
     },
     ...Object.values(drivers.runtimes).flatMap(({ name, imageFolder: path }) => {
-      const fix = `A GPU image takes more. See \`${name} system df\`.`;
+      const fix = `A GPU image needs more than that. See what uses the space with \`${name} system df\`.`;
       return path ? { what: `${name}'s images`, path, lowMib: LOW_MIB.images, fix } : [];
     }),
   ];

@@ -45,12 +45,10 @@ export function bestFit<T extends { bits: number; mib: number }>(
   const [oneMib, allMib] = [Math.max(...cardsMib), sum(cardsMib, (mib) => mib)];
   const onCards =
     cardsMib.length === 1
-      ? within(oneMib, "the card")
-      : (within(oneMib, "one card", (bits) => bits >= GOOD_BITS) ?? within(allMib, "the cards together"));
+      ? within(oneMib, "the GPU")
+      : (within(oneMib, "one GPU", (bits) => bits >= GOOD_BITS) ?? within(allMib, "the GPUs together"));
   if (onCards) return onCards;
   // What is not on a card runs at the speed of the host's memory, so more bits would cost much time.
   const onHost = within(hostMib, "", (bits) => bits <= GOOD_BITS) ?? within(hostMib, "");
-  return (
-    onHost && { ...onHost, reason: "which fits the host's memory, as none fits a card. It will be slow" }
-  );
+  return onHost && { ...onHost, reason: "which fits the host's memory, as none fits a GPU. It will be slow" };
 }

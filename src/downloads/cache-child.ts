@@ -40,8 +40,7 @@ export function runCacheTask(
     child.on("close", (code, killer) => {
       outcome ??= new ProblemError({
         code: "download_failed",
-        message:
-          `The process that downloads has ended with ${killer ?? `code ${code}`}.\n${complaint}`.trim(),
+        message: `The download process has ended with ${killer ?? `code ${code}`}.\n${complaint}`.trim(),
         hint: "Try again. The models' user has to be able to run Node, and to read hotdesk's own files.",
       });
       if (outcome instanceof ProblemError) reject(outcome);

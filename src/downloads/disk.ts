@@ -29,7 +29,7 @@ export function explainDiskError(error: unknown, variable: string): never {
   fail(
     "storage_failed",
     `The files cannot be changed on this disk.\n${messageOf(error)}.`,
-    `Check the folder's rights and free space, or set ${variable} to another.`,
+    `Check the folder's permissions and free space, or set ${variable} to another.`,
   );
 }
 

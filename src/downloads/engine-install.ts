@@ -30,7 +30,7 @@ const UNPACK_TIMEOUT_MS = 600_000;
 const NAMES: Record<BuildKind, string> = { cuda: "CUDA", vulkan: "Vulkan", cpu: "CPU" };
 const NO_GPU: Partial<Record<BuildKind, string>> = {
   cuda: "it finds no GPU with this driver",
-  vulkan: "it finds no GPU, as when libvulkan or the card's Vulkan driver is not installed",
+  vulkan: "it finds no GPU, as when libvulkan or the GPU's Vulkan driver is not installed",
 };
 
 export interface FetchedEngine {
@@ -93,7 +93,7 @@ async function unpack(
       fail(
         "download_failed",
         `tar cannot unpack ${name}: ${failure}.`,
-        "See that tar and gzip are installed.",
+        "Check that tar and gzip are installed.",
       );
   }
   return unpacked;
@@ -143,7 +143,7 @@ async function install(folder: string, only: BuildKind | undefined, platform: Pl
     "download_failed",
     current ? `${refusal}\nllama.cpp ${current} stays in use.` : refusal,
     current && !only
-      ? "Try again once that is mended, or name another kind with --build."
+      ? "Try again once that is fixed, or name another kind with --build."
       : "Install any library that it lacks (libgomp.so.1 is in Debian's libgomp1), or put a llama-server of your own on the PATH.",
   );
 }

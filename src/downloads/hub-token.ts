@@ -16,7 +16,7 @@ export function hubTokenOf(env: NodeJS.ProcessEnv): string | undefined {
   if (token && !/^[!-~]+$/.test(token))
     fail(
       "invalid_request",
-      `${stated ? "HF_TOKEN" : "The hub's token file"} has characters that no token has.`,
+      `${stated ? "HF_TOKEN" : "The hub's token file"} contains characters that are not valid in a token.`,
       "Copy the token again from https://huggingface.co/settings/tokens.",
     );
   return token || undefined;

@@ -117,7 +117,7 @@ export class HubRepository {
     if (status === 401 && token && code !== "RepoNotFound")
       fail(
         "forbidden",
-        "The hub does not accept the token.",
+        "Hugging Face does not accept the token.",
         `Make a new one at ${hubUrl}/settings/tokens, and set HF_TOKEN or run \`hf auth login\`.`,
       );
     // To a stranger, the hub does not say whether a repository is missing or private.
@@ -128,11 +128,13 @@ export class HubRepository {
         "Check its name. For a private one, set HF_TOKEN to a token that may read it.",
       );
     const hint =
-      status === 429 ? "Try again later. With HF_TOKEN set, the hub allows more." : `See ${hubUrl}/${name}.`;
+      status === 429
+        ? "Try again later. With HF_TOKEN set, Hugging Face allows more requests."
+        : `See ${hubUrl}/${name}.`;
     const said = headers.get("x-error-message")?.slice(0, 200);
     fail(
       "download_failed",
-      `The hub refuses ${name} with status ${status}${said ? ` (${said})` : ""}.`,
+      `Hugging Face refuses ${name} with status ${status}${said ? ` (${said})` : ""}.`,
       hint,
     );
   }
@@ -151,7 +153,7 @@ export class HubRepository {
   private refuseAnswer(cause: string): never {
     fail(
       "download_failed",
-      `${new URL(this.hubUrl).host} does not answer as the hub does: ${cause.slice(0, 200)}.`,
+      `${new URL(this.hubUrl).host} does not answer like the Hugging Face API: ${cause.slice(0, 200)}.`,
       "Check HF_ENDPOINT, and whether this network wants you to log in first.",
     );
   }

@@ -28,7 +28,7 @@ async function textAt(url: string, network: Network, signal: AbortSignal): Promi
   if (status === 403 || status === 429)
     fail(
       "download_failed",
-      `${new URL(url).host} refuses with status ${status}. GitHub answers an address only 60 times an hour.`,
+      `${new URL(url).host} refuses with status ${status}. GitHub allows only 60 requests an hour from one IP address.`,
       "Try again later, or set HOTDESK_RELEASES_URL to a mirror.",
     );
   if (!ok) throw new Error(`its status is ${status}`);
@@ -62,7 +62,7 @@ export async function llamaReleases(env: NodeJS.ProcessEnv, network: Network): P
     return fail(
       "download_failed",
       `${host} does not list llama.cpp's releases${error instanceof z.ZodError ? "" : `: ${causeOf(error)}`}.`,
-      `Check HOTDESK_RELEASES_URL, which stands for ${GITHUB}.`,
+      `Check HOTDESK_RELEASES_URL, which replaces ${GITHUB}.`,
     );
   }
 }

@@ -5,8 +5,7 @@ import { timerMs } from "../system/time.js";
 import { VERSION } from "../system/version.js";
 
 const DEFAULT_STALL_MS = 30_000;
-const TRY_AGAIN =
-  "Check the network, or set HTTPS_PROXY. The same command goes on where this one has stopped.";
+const TRY_AGAIN = "Check the network, or set HTTPS_PROXY. Run the same command again to resume the download.";
 
 /** A failure that another try may not meet. */
 export class Interruption extends ProblemError {
@@ -63,7 +62,7 @@ export async function networkOf(env: NodeJS.ProcessEnv): Promise<Network> {
 }
 
 export const stalled = (what: string, { stallMs }: Network): Interruption =>
-  new Interruption(`Nothing has come of ${what} for ${formatDuration(stallMs)}.`);
+  new Interruption(`The transfer (${what}) has stalled for ${formatDuration(stallMs)}.`);
 
 /** Reads the address of a server from a variable. The result has no slash at its end. */
 export function serverIn(env: NodeJS.ProcessEnv, variable: string, usual: string): string {

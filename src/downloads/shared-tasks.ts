@@ -20,8 +20,8 @@ interface Task<T> {
 const cancelled = () =>
   new ProblemError({
     code: "cancelled",
-    message: "The download was called off.",
-    hint: "Ask again to go on with it.",
+    message: "The download was cancelled.",
+    hint: "Run the command again to resume it.",
   });
 
 export class SharedTasks<T> {
@@ -69,7 +69,7 @@ export class SharedTasks<T> {
       fail(
         "queue_full",
         `${this.tasks.size} downloads are under way or waiting.`,
-        "Ask again once some have ended.",
+        "Try again once some have finished.",
       );
     const task: Task<T> = { work, callers: new Set() };
     this.tasks.set(key, task);

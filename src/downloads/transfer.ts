@@ -94,11 +94,11 @@ class Transfer {
         this.count(chunk);
         if (this.doneBytes > file.bytes) return;
       }
-      if (this.doneBytes < file.bytes) throw new Error("the server has sent too little");
+      if (this.doneBytes < file.bytes) throw new Error("the server sent less data than expected");
     } catch (error) {
       if (request.signal.aborted) throw request.signal.reason;
       if (error instanceof ProblemError || (error as NodeJS.ErrnoException).syscall) throw error;
-      throw new Interruption(`The download of ${file.name} broke off: ${causeOf(error)}.`);
+      throw new Interruption(`The download of ${file.name} was interrupted: ${causeOf(error)}.`);
     } finally {
       clearTimeout(stall);
       request.abort();
@@ -121,13 +121,13 @@ export async function transfer(file: RemoteFile, path: string, network: Network,
   const partial = partialPathOf(path);
   for (;;) {
     const isResumed = sizeOf(partial) > 0;
-    if (isResumed) reporter.onNote(`Going on with ${file.name}, of which a part is here.`);
+    if (isResumed) reporter.onNote(`Resuming the download of ${file.name}.`);
     if (await new Transfer(file, network, reporter).complete(partial)) break;
     rmSync(partial);
     if (!isResumed)
       fail(
         "download_failed",
-        `${file.name} does not have the hash that its server states, so it was deleted.`,
+        `${file.name} does not have the hash that its server published, so it was deleted.`,
         "Try again. If it happens again, a mirror or a proxy is changing the file.",
       );
     reporter.onNote(`The part of ${file.name} that was here is damaged. Starting again.`);

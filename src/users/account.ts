@@ -27,7 +27,7 @@ async function ask(program: "getent" | "id", ...args: string[]): Promise<string 
     if (typeof code === "number") return stdout?.trim() || undefined;
     if (isOutOfResources(error)) throw error;
     const message = `\`${program}\` does not say who ${args.at(-1)} is.`;
-    return fail("internal_error", message, "Mend the name service.");
+    return fail("internal_error", message, "Check this machine's user database, such as LDAP or SSSD.");
   }
 }
 
@@ -58,7 +58,7 @@ export function requireUnlocked({ name, lock }: Account): void {
     fail(
       "forbidden",
       `The account ${name} ${LOCKS[lock]}, so it cannot start or change anything.`,
-      "An admin can mend the account, or list it in `users.allowLocked`.",
+      "An admin can fix the account, or list it in `users.allowLocked`.",
     );
 }
 

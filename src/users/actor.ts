@@ -45,13 +45,13 @@ export function requireScope(actor: Actor, needed: AccessScope, action: string):
   if (actor.token)
     fail(
       "forbidden",
-      `It takes the scope ${needed} to ${action}, and this token has ${actor.scope}.`,
+      `A token needs the scope ${needed} to ${action}, and this token has ${actor.scope}.`,
       needed === "admin" ? "Ask an admin." : `Make one with \`hotdesk token create --scope ${needed}\`.`,
     );
   fail(
     "forbidden",
     `Only an admin may ${action}.`,
-    "Ask one. They are root, and `users.admins` in the config.",
+    "Ask an admin: root, or someone listed under `users.admins` in the config.",
   );
 }
 
@@ -64,6 +64,6 @@ export function requireOwner(
   fail(
     "forbidden",
     `${of.name} (${of.id}) belongs to ${describeOwner(actor, of)}, and only its owner or an admin may ${action}.`,
-    "Ask one of them.",
+    "Ask the owner or an admin.",
   );
 }

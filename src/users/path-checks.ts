@@ -38,9 +38,9 @@ export async function checkPaths(user: User | undefined, checks: PathCheck[]): P
   const options = { env, cwd, timeout: TIMEOUT_MS, killSignal: "SIGKILL" } as const;
   const answered = promisify(execFile)(program, args, options);
   answered.child.stdin?.on("error", () => undefined).end(scriptFor(checks));
-  const message = `Its folder could not be looked at as ${user.name}.`;
+  const message = `Its folder could not be checked as the user ${user.name}.`;
   const { stdout } = await answered.catch(() =>
-    fail("launch_failed", message, "See whether its disk answers."),
+    fail("launch_failed", message, "Check that its disk or network mount responds."),
   );
   return [...stdout].map((letter) => letter === "y");
 }

@@ -11,7 +11,7 @@ export function checkHome(home: string, isSystem: boolean): void {
   if (!isSystem && isSystemHome(home))
     fail(
       "cannot_start",
-      `A system-wide daemon is installed in ${home}, and a second ledger would hand out the same GPUs.`,
+      `A system-wide daemon is installed in ${home}, and a second daemon would hand out the same GPUs.`,
       "Use that one: see `systemctl status hotdesk`. Root starts it with `hotdesk serve --system`.",
     );
   if (!isSystem) return;
@@ -37,7 +37,11 @@ export function checkHome(home: string, isSystem: boolean): void {
     "logs/tasks",
   ];
   for (const part of ["", ...inside])
-    requireRootOwned("state folder", join(home, part), "Give it a new folder, in a place of root's.");
+    requireRootOwned(
+      "state folder",
+      join(home, part),
+      "Use a new folder, in a place that only root can write to.",
+    );
   mkdirSync(home, { recursive: true, mode: 0o700 });
 }
 

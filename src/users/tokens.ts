@@ -82,7 +82,7 @@ export class Tokens {
     const { name, owner, uid, scope, expiresAt, parent, boundTo } = terms;
     this.revoke((one) => !isLive(one));
     if (parent !== null && !this.find(parent))
-      fail("unauthorized", "The token that this was asked for with has been revoked.", "Sign in again.");
+      fail("unauthorized", "The token that made this request has been revoked.", "Sign in again.");
     if (this.all.filter((one) => one.uid === uid).length >= MAX_PER_USER)
       fail(
         "queue_full",

@@ -50,7 +50,7 @@ export function requireRootOwned(what: string, path: string, hint?: string): voi
     "cannot_start",
     `A system-wide daemon does not use that ${what}, as a user other than root can change ${weak}.`,
     hint ??
-      `Move it to a place of root's, or run \`chown root ${shellWord(weak)}; chmod go-w ${shellWord(weak)}\`.`,
+      `Move it to a folder that only root can write to, or run \`chown root ${shellWord(weak)}; chmod go-w ${shellWord(weak)}\`.`,
   );
 }
 

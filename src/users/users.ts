@@ -65,7 +65,11 @@ export class Users {
       );
     const account = this.isSystem ? await this.find(uid) : this.self;
     if (!account)
-      fail("forbidden", `The uid ${uid} has no account on this machine.`, "Run this as a user who has.");
+      fail(
+        "forbidden",
+        `The uid ${uid} has no account on this machine.`,
+        "Run this as a user who has an account.",
+      );
     return { account, scope: await this.scopeOf(account), token: null };
   }
 
@@ -90,7 +94,7 @@ export class Users {
 
   async named(name: string): Promise<Account> {
     const account = this.isSystem ? await this.find(name) : name === this.self.name ? this.self : undefined;
-    const hint = this.isSystem ? "Check the name." : "A personal daemon has only its owner.";
+    const hint = this.isSystem ? "Check the name." : "A personal daemon serves only the user who started it.";
     return account ?? fail("invalid_request", `There is no user "${name}".`, hint);
   }
 
@@ -100,7 +104,7 @@ export class Users {
     // Work with no uid was submitted to a personal daemon.
     if (uid == null && (!this.isSystem || owner === this.self.name)) return undefined;
     const account = this.isSystem && uid != null ? await this.findAgain({ owner, uid }) : undefined;
-    if (!account) throw new Error(`its owner ${owner} is no user of this daemon any more`);
+    if (!account) throw new Error(`its owner ${owner} is no longer a user of this daemon`);
     if (account.lock) throw new Error(`the account ${owner} ${LOCKS[account.lock]}`);
     return account;
   }
@@ -180,7 +184,7 @@ export async function serviceAccount(name: string): Promise<Account> {
     "invalid_config",
     account
       ? "users.service must not be root."
-      : `There is no user "${name}" for models and hooks to run as.`,
+      : `There is no user "${name}" for models and notify commands to run as.`,
     `Make one with \`sudo ${USERADD}\`, or name another as \`users.service\`.`,
   );
 }

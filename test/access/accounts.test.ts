@@ -84,7 +84,7 @@ test("a new account with an old name inherits no job, log, token, target or key"
   expect((await lab.api(`/workloads/${waiting}`)).state).toBe("queued");
   const again = await lab.api(`/workloads/${ended[0]}/rerun`, {});
   expect((again.error ?? (await lab.ended(again.ids[0]))).message).toContain(
-    "no user of this daemon any more",
+    "no longer a user of this daemon",
   );
 });
 

@@ -102,7 +102,9 @@ test("--env NAME passes the caller's value, and says so if there is none", async
     await desk.cli("submit", "--env", "WANTED", "--", "sh", "-c", 'echo "$WANTED,$OTHER"')
   ).stdout.trim();
   expect((await desk.cli("logs", id, "-f")).stdout).toBe("a=b c,\n");
-  expect((await desk.cli("submit", "--env", "ABSENT", "--", "sh")).stderr).toMatch("no such variable");
+  expect((await desk.cli("submit", "--env", "ABSENT", "--", "sh")).stderr).toMatch(
+    "variable is not set in your environment",
+  );
 });
 
 test("an environment is kept for rerun until its time is up, and is then in no file of the state folder", async (context) => {

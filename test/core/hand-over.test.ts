@@ -11,7 +11,7 @@ describe("from a model to a job", () => {
     box.advance("4m59s");
     expect(box.why(job.name)).toMatchObject({
       code: "waiting_for_turn",
-      message: expect.stringContaining("chat (1), which is idle. That yields in 1s"),
+      message: expect.stringContaining("chat (1), which is idle. It should get its turn in 1s"),
     });
     box.advance("1s");
     expect(box.running()).toEqual([job.name]);
@@ -66,7 +66,7 @@ describe("from a job to a model", () => {
     const request = box.request("chat");
     box.advance("30s");
     expect(request.problem).toMatchObject({
-      message: expect.stringMatching(/It waits for notebook.*Room is also held by 2 jobs/),
+      message: expect.stringMatching(/It waits for notebook.*Memory is also held by 2 other jobs/),
       hint: expect.stringContaining("`gpus.modelRoom`"),
     });
   });

@@ -444,7 +444,7 @@ describe("commands", () => {
     const other = train(box, { name: "other" });
     command(box, "unpark", job);
     expect(box.why("train")).toMatchObject({ code: "parked", blockedBy: ["other"] });
-    expect(box.why("train").hint).toBe("Free the room with `hotdesk park 2` or `hotdesk stop 2`.");
+    expect(box.why("train").hint).toBe("Free the resources with `hotdesk park 2` or `hotdesk stop 2`.");
     other.exit(0);
     expect(box.running()).toEqual(["train"]);
   });
@@ -461,7 +461,7 @@ describe("commands", () => {
     box.send({ type: "pause", devices: ["GPU-0"], forMs: 600_000 });
     box.advance("9m");
     expect(box.running()).toEqual(["notebook", "plain"]);
-    expect(box.why("plain").message).toContain("`hotdesk park 1` takes it off the paused card.");
+    expect(box.why("plain").message).toContain("`hotdesk park 1` takes it off the paused GPU.");
     expect(box.why("opted").message).toContain("It cannot return before `hotdesk resume`.");
     box.advance("2m");
     expect(box.running()).toEqual(["notebook", "opted", "plain", "spot"]);

@@ -194,7 +194,7 @@ describe("holds", () => {
     for (const vram of ["10G", "11G"]) box.submit({ vram, name: vram, array: "1-2" });
     expect(box.why("11G[2]")).toMatchObject({ code: "gpu_lease_conflict", blockedBy: ["running"] });
     expect(box.why("11G[2]").message).toMatch(
-      /needs 11 GiB on one GPU.*has 1h left at most.*Jobs like it are ahead, from 11G\[1\]/,
+      /needs 11 GiB on one GPU.*has 1h left at most.*Similar jobs are ahead of it in the queue, starting with 11G\[1\]/,
     );
   });
 });

@@ -293,7 +293,7 @@ test("a model that waits for one that it may not run beside says so, and gets it
   const request = box.request("b");
   expect(box.why("b")).toMatchObject({
     blockedBy: ["a"],
-    message: expect.stringContaining("does not let it start"),
+    message: expect.stringContaining("does not let it run together"),
   });
   box.advance("6m");
   expect([request.state, box.running()]).toEqual(["sent", ["b"]]);

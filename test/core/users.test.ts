@@ -12,8 +12,8 @@ test("a user who waits for another's job is told whom to ask, and may stop only 
     box.submit({ name: "next", owner: "cy", limited: true, gpus: 1 });
     return box.why("next").hint;
   };
-  expect(hintBehind("bo")).toMatch(/^Ask bo to free the room with `hotdesk stop 1`/);
-  expect(hintBehind("cy")).toMatch(/^Free the room with `hotdesk stop 1`/);
+  expect(hintBehind("bo")).toMatch(/^Ask bo to free the resources with `hotdesk stop 1`/);
+  expect(hintBehind("cy")).toMatch(/^Free the resources with `hotdesk stop 1`/);
 });
 
 test("users of one project take turns, however many jobs the first has queued", () => {

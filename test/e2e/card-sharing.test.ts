@@ -24,7 +24,7 @@ test("runs inside a lease take turns in it, through a restart of the daemon, and
     names.map((name) => run("--vram 8G", job(name, 8))),
   );
   await eventually(() =>
-    expect(desk.read("home/logs/tasks/1.log").match(/Waiting for room/g)).toHaveLength(3),
+    expect(desk.read("home/logs/tasks/1.log").match(/Waiting until enough of it is free/g)).toHaveLength(3),
   );
   await desk.crash();
   await desk.serveAgain();
@@ -65,7 +65,9 @@ test("a run whose client is killed keeps its share until its command has gone", 
   await desk.submit(["sh", "-c", script], { vram: "8G", cwd: desk.folder });
   await envOf(desk, "a");
   desk.cards.open("kill");
-  await eventually(() => expect(desk.read("home/logs/tasks/1.log")).toContain("Waiting for room"));
+  await eventually(() =>
+    expect(desk.read("home/logs/tasks/1.log")).toContain("Waiting until enough of it is free"),
+  );
   for (const name of ["a", "b"]) desk.cards.open(name);
   expect((await desk.ended("1")).reason).toBe("completed");
 });
@@ -75,7 +77,9 @@ test("what a run has left in the background keeps its share", async () => {
   const script = `${run("--vram 8G", ["sh", "-c", "\\$0 \\$@ &", ...job("a", 8)])}; ${run("--vram 8G", job("b", 8))}`;
   await desk.submit(["sh", "-c", script], { vram: "8G" });
   await envOf(desk, "a");
-  await eventually(() => expect(desk.read("home/logs/tasks/1.log")).toContain("Waiting for room"));
+  await eventually(() =>
+    expect(desk.read("home/logs/tasks/1.log")).toContain("Waiting until enough of it is free"),
+  );
   for (const name of ["a", "b"]) desk.cards.open(name);
   expect((await desk.ended("1")).reason).toBe("completed");
 });
@@ -96,7 +100,7 @@ test("two daemons do not both grant the same room to jobs that have yet to alloc
   const whys = await Promise.all(desks.map((desk) => desk.api("/workloads/1/why")));
   const waiting = whys.findIndex(({ code }) => code === "foreign_use");
   expect(whys[waiting]?.message).toMatch(
-    /16 GiB in foreign use by what another hotdesk daemon, of \S+, has granted/,
+    /16 GiB in foreign use by workloads of another hotdesk daemon \(user \S+\)/,
   );
   expect(whys[1 - waiting].code).toMatch(/starting|running/);
   first.cards.open(`job${1 - waiting}`);
@@ -176,6 +180,6 @@ test("each job has a port of its own where torchrun looks for it", async () => {
 test("submit says so when a whole card will be less than that", async () => {
   const desk = await startDesk({ budget, gpus: { modelRoom: { 0: "12G" } } });
   const { stderr } = await desk.cli("submit", "--name", "train", "--gpus", "1", "--", ...job("train"));
-  expect(stderr).toMatch(/train gets (at most )?11.7 GiB of GPU 0, and not the whole card/);
+  expect(stderr).toMatch(/train gets (at most )?11.7 GiB of GPU 0, and not the whole GPU/);
   expect((await envOf(desk, "train")).XLA_PYTHON_CLIENT_MEM_FRACTION).toBe("0.464");
 });

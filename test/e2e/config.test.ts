@@ -181,7 +181,7 @@ describe("an edit while models run", () => {
     await desk.chat("a");
     await desk.edit("models:\n  a: [\n");
     expect((await desk.cli("status")).stdout).toMatch(
-      /The edited config is not in force: .*hotdesk\.yaml:\d/,
+      /The edited config was not applied: .*hotdesk\.yaml:\d/,
     );
     expect((await desk.chat("a")).status).toBe(200);
     await desk.edit({ models: { a: model(4) } });

@@ -40,7 +40,7 @@ test("with no daemon, doctor finds each fault, gives its fix, and starts nothing
     fault("models", "error", /huge needs 40 GiB/, /Ask for less/),
     fault("models", "error", /boxed cannot start: docker is not installed/, /Install/),
     fault("ports", "error", /something else listens there/, /listen/),
-    fault("permissions", "warning", /Other users can enter/, /chmod 700/),
+    fault("permissions", "warning", /Other users can access/, /chmod 700/),
   ]);
   expect([report.daemon, (await desk.cli("doctor")).code, desk.starts()]).toEqual([false, 1, []]);
 });
@@ -96,7 +96,7 @@ test("a limit that cannot be enforced is said once in the record, and in doctor,
   expect((await desk.cli("logs", id)).stdout.match(/not enforced/g)).toHaveLength(1);
   expect((await desk.api("/status")).budget.leased_memory_mib).toBe(64);
   expect((await desk.json("doctor")).findings).toContainEqual(
-    fault("cgroups", "warning", /--memory .*only counted/, /./),
+    fault("cgroups", "warning", /--memory .*not enforced/, /./),
   );
 });
 
@@ -120,7 +120,7 @@ test("doctor says when the daemon is of another version than the command", async
   await once(older.listen(join(desk.home, "control.sock")), "listening");
   onTestFinished(() => older.close());
   expect((await desk.json("doctor")).findings).toEqual([
-    fault("config", "warning", "another version", "Restart"),
+    fault("config", "warning", "a different version", "Restart"),
   ]);
 });
 
@@ -128,7 +128,7 @@ test("service makes no personal unit beside a system-wide daemon", async () => {
   const desk = new Desk({ cards: [] });
   mkdirSync(desk.home);
   writeFileSync(join(desk.home, "system-wide"), "");
-  expect((await desk.json("service", "--user")).error.message).toContain("a second ledger");
+  expect((await desk.json("service", "--user")).error.message).toContain("a second daemon");
 });
 
 test.for(["--user", "--system"])(

@@ -53,7 +53,7 @@ test("with no daemon and no consent, a pull fetches only the model, and goes on 
   await killed;
 
   const { stdout, stderr } = await desk.cli("pull", "o/r");
-  expect(stdout).toContain("`hotdesk serve` offers it");
+  expect(stdout).toContain("Serve it with `hotdesk serve`");
   expect(stderr).toMatch(/fits the host's memory.*hotdesk engine fetch/s);
   expect([hub.storage.downloads.map(({ from }) => from), releases.requests]).toEqual([
     [0, weights.length >> 1],
@@ -154,7 +154,7 @@ test("a system-wide daemon pulls for an admin, with her token, as its models' us
   const { ana, cy } = lab;
   expect((await ana.api("/pulls", { name: NAME })).status).toBe(403);
   const { stdout, stderr } = await cy.exec([...cy.main, "pull", NAME], { ...hub.env, HF_TOKEN: "hers" });
-  expect(stdout + stderr).toMatch(/the daemon offers it.*100% of/s);
+  expect(stdout + stderr).toMatch(/the daemon serves it.*100% of/s);
   const blobs = join(desk.folder, "hotdesk/.cache/huggingface/hub/models--o--r/blobs");
   expect(readdirSync(blobs).map((name) => statSync(join(blobs, name)).uid)).toEqual([UIDS.hotdesk]);
   expect((await cy.api("/pulls/o%2Fr", undefined, "DELETE")).freed_bytes).toBe(weights.length);

@@ -46,7 +46,7 @@ test("why names the short CPUs first and the job that will free them, and after 
   await desk.untilWhy(first, "running");
   const { message, hint } = await desk.untilWhy(Number(first) + 1, "gpu_lease_conflict");
   expect(message).toMatch(/1 CPU\. It is short of CPUs: the host has 0 CPUs free\..*sweep\[1\]/);
-  expect(hint).toBe("More run at a time with a smaller --cpus.");
+  expect(hint).toBe("More jobs can run at once with a smaller --cpus.");
   const failed = await desk.submit(["sh", "-c", "exit 3"]);
   await desk.ended(failed);
   for (const command of ["why", "show"])

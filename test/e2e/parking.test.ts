@@ -246,12 +246,10 @@ test("a pause empties the card, and a shutdown brings back what it can and names
   const desk = await deskWith({ parking: { allJobs: true } }).serve();
   const { id } = await start(desk, { vram: "2500M" });
   const kept = await start(desk, { name: "kept", vram: "600M", park: false }, computation(desk, 310));
-  expect((await desk.cli("pause")).stdout).toMatch(
-    /Still on a paused card:\n {2}kept .* with --no-park\.\n$/,
-  );
+  expect((await desk.cli("pause")).stdout).toMatch(/Still on a paused GPU:\n {2}kept .* with --no-park\.\n$/);
   await desk.api(`/workloads/${kept.id}/stop`, {});
   expect(desk.cards.usedMib(uuidOf(0))).toBe(0);
-  expect((await desk.cli("shutdown")).stdout).toContain("Still parked, to go on under the next daemon: 1.");
+  expect((await desk.cli("shutdown")).stdout).toContain("Still parked, until the daemon starts again: 1.");
   await desk.serveAgain();
   await park(desk, id);
   await desk.api("/resume", {});
@@ -272,7 +270,7 @@ test("replace asks whether to park, and Ctrl-C ends a foreground job that is par
   );
   await job.sees(/"pid"/);
   const load = desk.terminal(script, "hotdesk load chat --on-conflict replace");
-  await load.sees("Park the job train (1), to go on once there is room?");
+  await load.sees("Park the job train (1), to continue once the GPU is free?");
   load.type("y\n");
   await job.sees(/train was parked .* to make room for chat/);
   expect(await load.exited).toBe(0);

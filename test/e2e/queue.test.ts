@@ -183,7 +183,7 @@ test("why waits for the reading that a submission asked for, and status says whe
   expect((await desk.api("/status")).gpus_stale_seconds).toBe(null);
   desk.cards.update({ fault: { hang: "tool" } });
   await eventually(async () =>
-    expect((await desk.cli("status")).stdout).toMatch(/the GPUs' figures are \d+s old/),
+    expect((await desk.cli("status")).stdout).toMatch(/the GPU readings are \d+s old/),
   );
   const why = desk.api(`/workloads/${await desk.submit(job("b"), { gpus: 1 })}/why`);
   await desk.states();

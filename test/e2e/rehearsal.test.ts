@@ -24,10 +24,10 @@ test("with no daemon, it rehearses, stores the result for that driver, and leave
   expect(calls.map(({ step }) => step)).toEqual(["lock", "checkpoint", "restore", "unlock"]);
   expect([desk.cards.usedMib(uuidOf(0)), existsSync(join(desk.home, "control.sock"))]).toEqual([0, false]);
   expect((await desk.cli("doctor")).stdout).toContain(
-    "GPU 0 has passed its rehearsal with driver 580.65.06.",
+    "GPU 0 has passed `hotdesk doctor --gpu` with driver 580.65.06.",
   );
   desk.cards.update({ driver: { version: "590.44.01" } });
-  expect((await desk.cli("doctor")).stdout).toContain("GPU 0 has not been rehearsed with this driver");
+  expect((await desk.cli("doctor")).stdout).toContain("GPU 0 has not been tested with this driver");
 });
 
 test("it evicts nothing, not even an idle model, and its report names no one", async () => {
@@ -61,17 +61,17 @@ test("each check can fail, and what the driver does not support is no failure", 
   expect(await outcomeOf({}, { hideProcesses: true })).toMatch(
     /^0: passed unsupported (passed ?){3}.*estimate/,
   );
-  expect(await outcomeOf({ landsOn: 1 })).toMatch(/^1: failed skipped .* another card/);
+  expect(await outcomeOf({ landsOn: 1 })).toMatch(/^1: failed skipped .* a different GPU/);
   expect(await outcomeOf({ corrupts: true })).toMatch(/^1: (passed ){3}failed skipped. 1 of the 256 MiB/);
   expect(await outcomeOf({ statuses: { restore: 2 } })).toMatch(/^1: (passed ){3}failed .*OUT_OF_MEMORY/);
-  expect((await desk.cli("doctor")).stdout).toContain("GPU 0 failed its rehearsal with this driver");
+  expect((await desk.cli("doctor")).stdout).toContain("GPU 0 failed `hotdesk doctor --gpu` with this driver");
   expect(await outcomeOf({ statuses: { checkpoint: 801 } })).toMatch(
     /^0: passed passed unsupported unsupported passed. .*NOT_SUPPORTED/,
   );
   expect(desk.events("checkpoint").at(-1).step).toBe("unlock");
   // A card that has listed our processes before is believed when it lists none.
   expect(await outcomeOf({}, { hideProcesses: true })).toMatch(
-    /^1: passed failed .* put 0 MiB down to the job/,
+    /^1: passed failed .* attributed 0 MiB to the job/,
   );
   const server = { pid: 4_000_000, name: "nvidia-cuda-mps-server", mib: 30 };
   expect(await outcomeOf({}, { foreign: [server] })).toMatch(/^0: .*cannot checkpoint under MPS/);
@@ -113,7 +113,7 @@ test("Ctrl-C ends its job and the daemon that it started, and stores no result",
   await rehearsing;
   expect(rehearsing.child.signalCode).toBe("SIGINT");
   expect([desk.cards.usedMib(uuidOf(0)), existsSync(join(desk.home, "control.sock"))]).toEqual([0, false]);
-  expect((await desk.cli("doctor")).stdout).toContain("GPU 0 has not been rehearsed");
+  expect((await desk.cli("doctor")).stdout).toContain("GPU 0 has not been tested");
 });
 
 test("a job that someone stops is not stored as a failure of the card", async () => {
@@ -150,7 +150,7 @@ test("a card that was lost beforehand keeps its last result", async () => {
   expect(await rehearse(desk)).toMatchObject({ code: 1, gpus: [{ stored: false }] });
   desk.cards.update({ gpus });
   await desk.api("/status?fresh=true");
-  expect((await desk.cli("doctor")).stdout).toContain("GPU 0 has passed its rehearsal");
+  expect((await desk.cli("doctor")).stdout).toContain("GPU 0 has passed `hotdesk doctor --gpu`");
 });
 
 test("a skipped card's message says the way out, and names no UUID", async () => {
@@ -164,7 +164,7 @@ test("with no NVIDIA card it says so, and does not pass", async () => {
   const desk = await startDesk({ cards: [] });
   expect(await desk.cli("doctor", "--gpu")).toMatchObject({
     code: 1,
-    stdout: expect.stringContaining("no NVIDIA card"),
+    stdout: expect.stringContaining("no NVIDIA GPU"),
   });
   expect((await desk.cli("doctor", "--device", "3")).stderr).toContain('No GPU matches "3"');
   const checks = [{ name: "checkpoint", result: "passed", message: "", took_ms: 1 }];

@@ -165,7 +165,7 @@ describe("a detached session", () => {
     await desk.untilStates({ notebook: "running" });
     expect((await desk.cli("status")).stdout).toMatch(/notebook .* lapses in [^,]*$/m);
     await desk.untilWhy(await desk.submit(job("train", 20), { vram: "20G" }), "gpu_lease_conflict");
-    expect((await desk.cli("status")).stdout).toMatch(/notebook .* lapses in (29|30)m.*, its room is wanted/);
+    expect((await desk.cli("status")).stdout).toMatch(/notebook .* lapses in (29|30)m.*, others are waiting/);
     expect((await desk.cli("why", "notebook")).stdout).toContain("`sessions.idleWhenWanted` applies");
   });
 

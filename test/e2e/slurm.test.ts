@@ -126,8 +126,8 @@ test("srun starts steps in its job's lease with no Node above them, and divides 
   );
   await sh("sbatch job.sh");
   await eventually(() => expect(desk.read("b")).not.toBe(""));
-  await eventually(() => expect(desk.read("job.out")).toMatch(/Waiting for room/));
-  expect(desk.read("job.out").match(/Waiting for room/g)).toHaveLength(1);
+  await eventually(() => expect(desk.read("job.out")).toMatch(/Waiting until enough of it is free/));
+  expect(desk.read("job.out").match(/Waiting until enough of it is free/g)).toHaveLength(1);
   expect(desk.read("job.out")).toMatch(/^0\nsrun: error: The step asks for 3 GPUs, and its job has 2/);
   expect(["ranks/1.1-0", "ranks/1.1-1", "a", "b"].map((file) => desk.read(file))).toEqual([
     "1 0/2 on 0\n",

@@ -116,7 +116,7 @@ test("a queued array is held, resized and released, and its hold outlives the da
   await until(() => existsSync(join(desk.folder, "all.log")) && desk.read("all.log"));
   const changes = ["--hold", "--vram", "3G", "--cpus", "1", "--time", "2h", "--array-limit", "off"];
   expect((await desk.cli("update", "list", ...changes)).stdout).toBe(
-    "2 jobs updated. 1 more had started or ended.\n",
+    "2 jobs updated. 1 other job had already started or ended.\n",
   );
   expect((await desk.cli("update", first, "--time", "1h")).stdout).toBe("list[1] has a time limit of 1h.\n");
   await desk.crash();

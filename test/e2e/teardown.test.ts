@@ -5,7 +5,7 @@ import { isAlive } from "../rig/cards.mjs";
 import { Desk, ENGINE, eventually, model, startDesk, until } from "../rig/desk.js";
 import { serveWith } from "../rig/needs.js";
 
-const WEAKER = "No cgroup can be made here";
+const WEAKER = "No cgroup can be created here";
 
 describe.for([
   ["with a cgroup", true],
@@ -202,6 +202,6 @@ test("stop waits for a request in flight, and --now does not", async () => {
   await desk.untilStates({ a: "stopping" });
   expect(desk.survivors()).toHaveLength(1);
   await desk.cli("stop", "a", "--now");
-  expect([(await patient).stdout, desk.survivors()]).toEqual(["a is gone.\n", []]);
+  expect([(await patient).stdout, desk.survivors()]).toEqual(["a is stopped.\n", []]);
   expect(await stream.rest).toContain("model_stopped");
 });

@@ -134,7 +134,7 @@ describe.for(RUNTIMES)("in %s", (driver) => {
     expect(stdout).toMatch(`${driver}'s images`);
     expect(stdout).toMatch(new RegExp(`CPU quota.*${driver}|${driver} .*CPU budget`));
     const hasToolkit = cdiSpecs().includes("nvidia.com/gpu");
-    expect(stdout.includes(`${driver} has no way to pass an NVIDIA card`)).toBe(!hasToolkit);
+    expect(stdout.includes(`${driver} has no way to pass an NVIDIA GPU`)).toBe(!hasToolkit);
   });
 
   test("a container with no record goes on the ledger by its labels, and another daemon's is left alone", async (context) => {
@@ -149,7 +149,7 @@ describe.for(RUNTIMES)("in %s", (driver) => {
     expect((await desk.json("doctor")).findings).toContainEqual(
       expect.objectContaining({
         area: "leftovers",
-        message: expect.stringMatching(/container hotdesk-.* with no record/),
+        message: expect.stringMatching(/container hotdesk-.* hotdesk has no record/),
       }),
     );
 

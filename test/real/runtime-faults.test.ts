@@ -71,7 +71,9 @@ describe.for(RUNTIMES)("in %s", (driver) => {
     const run = desk.cli("run", ...desk.flags, "--", "sh", "-c", script);
     await once(run.child.stdout, "data");
     breakLines();
-    await new Promise((said) => run.child.stderr.on("data", (text) => /has broken/.test(text) && said()));
+    await new Promise((said) =>
+      run.child.stderr.on("data", (text) => /connection to its container was lost/.test(text) && said()),
+    );
     await once(run.child.stdout, "data");
     writeFileSync(join(desk.folder, "go"), "");
     expect(await run).toMatchObject({ code: 3, stdout: expect.stringMatching(/tick\nend\n$/) });
@@ -158,5 +160,5 @@ test("a runtime that cannot set a limit says so in the record and in doctor, and
     "completed",
     [expect.stringMatching(/memory is counted, but not enforced/)],
   ]);
-  expect((await desk.cli("doctor")).stdout).toContain("--memory is only counted: docker cannot");
+  expect((await desk.cli("doctor")).stdout).toContain("--memory is not enforced: docker cannot");
 });

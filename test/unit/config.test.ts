@@ -122,7 +122,7 @@ test.each([
     "plain space",
   ],
   ["a no-break space after quotes", 'a: "x\n  y"\u00a0\n', ":2: There is a no-break", "plain space"],
-  ["a second document", `${SAVED}---\na: b\n`, ":10: Source contains multiple documents", "Take out the ---"],
+  ["a second document", `${SAVED}---\na: b\n`, ":10: Source contains multiple documents", "Remove the ---"],
 ])("a file with %s is refused with its line, the cause and the way out", (_, saved, cause, hint) => {
   const problem = { message: expect.stringContaining(cause), hint: expect.stringContaining(hint) };
   expect(() => load(saved)).toThrow(expect.objectContaining({ problem: expect.objectContaining(problem) }));

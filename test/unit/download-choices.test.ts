@@ -126,12 +126,12 @@ const SIZES = Object.entries({
 }).map(([label, gib]) => ({ label, bits: Number(label.match(/\d+/)[0]), mib: gib * 1024 }));
 
 test.for([
-  [[23.5], 60, "Q4_K_S", "the card"],
-  [[140], 60, "Q8_0", "the card"],
-  [[23.5, 23.5], 60, "Q4_K_S", "one card"],
-  [[15.5, 15.5], 60, "Q4_K_M", "the cards together"],
+  [[23.5], 60, "Q4_K_S", "the GPU"],
+  [[140], 60, "Q8_0", "the GPU"],
+  [[23.5, 23.5], 60, "Q4_K_S", "one GPU"],
+  [[15.5, 15.5], 60, "Q4_K_M", "the GPUs together"],
   [[], 20, "Q3_K_M", "the host's memory"],
-  [[7.5], 60, "Q4_K_M", "none fits a card"],
+  [[7.5], 60, "Q4_K_M", "none fits a GPU"],
 ])("cards of %j GiB and %d GiB of memory get %s", ([cards, host, label, place]) => {
   const { best, reason } = bestFit(SIZES, { cardsMib: cards.map((gib) => gib * 1024), hostMib: host * 1024 });
   expect([best.label, reason]).toEqual([label, expect.stringContaining(place)]);

@@ -115,7 +115,7 @@ test("a download goes on after a lost connection, and after a stall", async () =
   expect(hashAt((await get()).model)).toBe(sha256(WEIGHTS));
   // What has arrived but has not been read when a connection breaks is lost.
   expect(offsets()).toEqual([0, 100_000, expect.toSatisfy((from) => from >= 100_000)]);
-  expect(notes).toEqual([expect.stringContaining("for 1s"), expect.stringContaining("broke off")]);
+  expect(notes).toEqual([expect.stringContaining("for 1s"), expect.stringContaining("was interrupted")]);
 });
 
 test.for([

@@ -39,7 +39,7 @@ test.each([
   ["matrix: {sets: {s: a & e}}", '"e" is neither a var nor a model'],
   ["matrix: {sets: {s: (a & b}}", "ends too soon"],
   ["matrix: {sets: {s: a b}}", 'has a stray "b"'],
-  ["matrix: {sets: {s: +t, t: +s}}", "leads back to itself"],
+  ["matrix: {sets: {s: +t, t: +s}}", "refers to itself"],
   [`matrix: {sets: {s: ${Array(8).fill("(a|b|c|d)").join("&")}}}`, "more than 10000 combinations"],
   ["macros: {PORT: 1}", "That name is taken"],
   ["macros: {m: '${m}'}", "cannot use itself"],

@@ -198,7 +198,7 @@ test("an array's first job means only itself by its own ID", async () => {
 
 test.for([
   ["squeue -j 1", /^squeue: error: Invalid job id specified/],
-  ["squeue -o %k", /no field "%k" here. It has %i/],
+  ["squeue -o %k", /no field "%k" here. The supported fields are %i/],
   ["squeue -O Licenses", /no field "Licenses"/],
   ["squeue -t sleeping", /"sleeping" is not a job state/],
   ["squeue --iterate=5", /no option "--iterate"/],

@@ -133,7 +133,7 @@ describe("options", () => {
     const lines = "-p gpu --qos=high\n--gres=gpu:v100:1,gpumem:9G -p other -J gpt\n-t 1 --signal=USR2@90";
     expect(await termsOf(lines)).toMatchObject({ name: "job-gpt", gpus: 1, signal: "USR2@30s" });
     expect(notes).toEqual([
-      "hotdesk: --partition, --qos and --gres=gpumem:9G have no meaning here, and are ignored. No card here is of the type v100, so any card will do. It is named job-gpt, as gpt would be taken for the model. --signal is sent 30s before the end, as the time limit is so short.\n",
+      "hotdesk: --partition, --qos and --gres=gpumem:9G have no meaning here, and are ignored. No GPU here is of the type v100, so any GPU will do. It is named job-gpt, as gpt would be mistaken for the model. --signal is sent 30s before the end, as the time limit is so short.\n",
     ]);
     expect(await termsOf("-J 2024 --signal=B:USR2@30")).toEqual({ name: "job-2024" });
   });
@@ -143,7 +143,7 @@ describe("options", () => {
     ["-n 8 --ntasks-per-node=4", /line 2: --ntasks=8 is more than the 4 tasks of one node/],
     ["-c 1\nhetjob\n-c 2", /line 3: A heterogeneous job/],
     ["--tiem=5", /line 2: .* no option "--tiem". Did you mean "--time"/],
-    ["--cpus=4", /--cpus is the beginning of --cpus-per-task and --cpus-per-gpu/],
+    ["--cpus=4", /--cpus is ambiguous: it matches --cpus-per-task and --cpus-per-gpu/],
     ["--time=1h", /line 2: --time: "1h" is not a time limit. Write minutes/],
     ["--mem=$MEM", /"\$MEM" is not a size/],
     ["--gres = gpu:1", /"gpu:1" is not an option/],
@@ -157,7 +157,7 @@ describe("options", () => {
     ["--container=x", /--image/],
     ["--wrap=ls", /--wrap cannot be in a script/],
     ["-d aftercorr:10", /line 2: --dependency=aftercorr:10 is a kind .* Use afterok/],
-    ["-d afterok:7?afterok:10", /waits for all that it names/],
+    ["-d afterok:7?afterok:10", /waits for all of its dependencies/],
     ["-d afternotok:7:10", /Give afternotok one job or array/],
     ["-d afterok:", /does not name jobs/],
     ["-d afterok:10_9", /names 10_9, and there is no such job/],

@@ -14,7 +14,8 @@ import { addCommand, checked, daemon, type JsonFlag, listOf, reportingCommands }
 const distanceTo = (time: string): string => formatDuration(Math.abs(Date.parse(time) - Date.now()));
 
 function renderTokens({ tokens }: { tokens: TokenJson[] }): string {
-  if (tokens.length === 0) return "There is no token. Make one with `hotdesk token create --scope infer`.";
+  if (tokens.length === 0)
+    return "There are no tokens. Create one with `hotdesk token create --scope infer`.";
   const rows = tokens.map(({ id, name, user, scope, created_at, last_used_at, expires_at }) => {
     const used = last_used_at ? `${distanceTo(last_used_at)} ago` : "never";
     const expires = expires_at ? `in ${distanceTo(expires_at)}` : "never";
@@ -23,7 +24,7 @@ function renderTokens({ tokens }: { tokens: TokenJson[] }): string {
   return table([["ID", "NAME", "USER", "SCOPE", "MADE", "USED", "EXPIRES"], ...rows]);
 }
 
-const NO_TARGET = "There is no target. Add one with `hotdesk notify add`.";
+const NO_TARGET = "There are no notification targets. Add one with `hotdesk notify add`.";
 
 function stateOf({ state, cause, refusal }: TargetJson): string {
   if (cause) return `${state}: ${cause}`;
@@ -164,7 +165,7 @@ export function addAccessCommands(program: Command): void {
       const { DISPLAY, WAYLAND_DISPLAY, SSH_CONNECTION } = process.env;
       const needsTunnel = SSH_CONNECTION && hostname === "127.0.0.1";
       const tunnel = needsTunnel ? ` From your own machine, add -L ${port}:127.0.0.1:${port} to ssh.` : "";
-      note(`It works once, within 10 minutes.${tunnel}`);
+      note(`The link works once, within 10 minutes.${tunnel}`);
       const hasScreen = process.platform === "darwin" || DISPLAY || WAYLAND_DISPLAY;
       if (options.open && hasScreen && !SSH_CONNECTION && process.stdout.isTTY)
         await (await import("../output/browser.js")).openInBrowser(link.url);

@@ -39,13 +39,13 @@ async function stop(
   const stopped = await daemon().post<{ ids: string[] }>("/stop", { ids, ...filters });
   const count = stopped.ids.length;
   const single =
-    ids.length === 1 && count <= 2 && (count > 0 ? `${ids[0]} is gone.` : `${ids[0]} was not running.`);
+    ids.length === 1 && count <= 2 && (count > 0 ? `${ids[0]} is stopped.` : `${ids[0]} was not running.`);
   print({ json }, stopped, () => single || `${plural(count, "workload")} stopped.`);
 }
 
 function describeParked({ id, kind, name }: WorkloadJson): string {
-  const clocks = kind === "session" ? " It can still lapse meanwhile." : "";
-  return `${name} is off its card. It stays parked until \`hotdesk unpark ${id}\`.${clocks}`;
+  const clocks = kind === "session" ? " The session can still lapse while it is parked." : "";
+  return `${name} is off its GPU. It stays parked until \`hotdesk unpark ${id}\`.${clocks}`;
 }
 
 /** Follows a task until it runs again. A model is woken as by `load`. */
@@ -54,7 +54,7 @@ async function unpark(id: string, { json = false, detach = false }: JsonFlag & {
   if (!detach && workload.kind === "model") {
     const parkedId = workload.id;
     workload = await connect().load(workload.name, { on_conflict: "wait" });
-    if (workload.id !== parkedId) note(`${workload.name} could not be restored, so it was launched anew.`);
+    if (workload.id !== parkedId) note(`${workload.name} could not be restored, so it was loaded again.`);
   }
   const follow = async () => {
     for await (const { data } of await daemon().watch(workload.id)) {
@@ -76,7 +76,7 @@ function leftOnPausedCards(status: StatusJson): string {
   const isPaused = (uuid: string) => status.pauses.some(({ device }) => device === null || device === uuid);
   const left = status.workloads.filter(({ state, gpus }) => state === "running" && gpus.some(isPaused));
   const lines = left.map(({ message }) => `\n  ${message}`).join("");
-  return lines && `Still on a paused card:${lines}`;
+  return lines && `Still on a paused GPU:${lines}`;
 }
 
 async function pause(argv: string[], { json = false, ...terms }: JsonFlag, command: Command): Promise<void> {

@@ -149,7 +149,8 @@ export function addDaemonCommands(program: Command): void {
   ]);
   backup.action(async (file: string, options: JsonFlag) => {
     const { home, remote } = daemon();
-    if (remote) refuse("A backup is made on the daemon's own machine.", "Run it there, without HOTDESK_URL.");
+    if (remote)
+      refuse("A backup can be made only on the daemon's own machine.", "Run it there, without HOTDESK_URL.");
     const path = resolve(expandHome(file));
     const bytes = (await import("../../store/backup.js")).backUp(home, path);
     print(options, { path, bytes }, () => `The database is backed up in ${path} (${formatBytes(bytes)}).`);
@@ -168,7 +169,7 @@ export function addDaemonCommands(program: Command): void {
         { json },
         result,
         ({ parked, unparked }) =>
-          `hotdesk has shut down.${list("Unparked first, and running", unparked)}${list("Still parked, to go on under the next daemon", parked)}`,
+          `hotdesk has shut down.${list("Unparked first, and running", unparked)}${list("Still parked, until the daemon starts again", parked)}`,
       );
     });
 }

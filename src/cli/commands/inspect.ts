@@ -68,7 +68,8 @@ export function addInspectCommands(program: Command): void {
     .addOption(new Option("--kind <kind>", "only workloads of this kind").choices(KINDS))
     .action(async ({ json = false, ...filters }: JsonFlag & Record<string, string>) => {
       const history = await daemon().get<HistoryJson>(`/history?${new URLSearchParams(filters)}`);
-      if (history.fleet_error) say(`${history.fleet_error} What other hosts submitted is left out.`);
+      if (history.fleet_error)
+        say(`${history.fleet_error} Jobs that were submitted on other hosts are not listed.`);
       print({ json }, history, renderHistory);
     });
   add("requests", "list recent requests to models, with their wait times and speeds", [

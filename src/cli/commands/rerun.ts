@@ -17,14 +17,14 @@ async function rerun(name: string, { failed, ...options }: TaskOptions): Promise
   if (live > 0 && !failed)
     refuse(
       `${name} has not ended: ${live} of its jobs are queued or running.`,
-      "Add --failed for those that have failed so far.",
+      "Add --failed to rerun only the jobs that have failed so far.",
     );
   const ids = jobs.flatMap(({ id, state, reason }) =>
     state === "ended" && !(failed && reason === "completed") ? id : [],
   );
   if (ids.length > 0) return printReceipt(options, await to.post<ReceiptJson>("/rerun", { ...fields, ids }));
   if (options.json) print(options, { ids }, () => "");
-  else say(`Nothing of ${name} has failed${live > 0 ? " so far" : ""}, so nothing was queued.`);
+  else say(`No job of ${name} has failed${live > 0 ? " so far" : ""}, so nothing was queued.`);
 }
 
 export function addRerunCommand(program: Command): void {

@@ -49,10 +49,14 @@ function hostOf(text: string): string {
 function variableOf(text: string, earlier: Record<string, string> = {}): Record<string, string> {
   const [, name, written] = text.match(/^([^=\s]+)(?:=(.*))?$/s) ?? [];
   if (name === undefined)
-    throw new InvalidArgumentError("Write it as NAME=value, or as NAME for your own value.");
+    throw new InvalidArgumentError(
+      "Write it as NAME=value, or as NAME to copy the value from your environment.",
+    );
   const value = written ?? (Object.hasOwn(process.env, name) ? process.env[name] : undefined);
   if (value === undefined)
-    throw new InvalidArgumentError("You have no such variable. Export it, or write NAME=value.");
+    throw new InvalidArgumentError(
+      "That variable is not set in your environment. Export it, or write NAME=value.",
+    );
   if (written === undefined && invalidVariables().includes(name))
     throw new InvalidArgumentError("Its value is not valid UTF-8. Convert it with iconv.");
   return { ...earlier, [name]: value };

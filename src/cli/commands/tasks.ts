@@ -44,7 +44,7 @@ function checkCommand(given: string[], { image }: TaskOptions, command: Command)
 
 function noteNoGpu({ gpus, vram, device }: TaskOptions, { workload }: ReceiptJson): void {
   if (gpus === undefined && vram === undefined && device === undefined)
-    say(`${workload.name} sees no GPU. Add --vram or --gpus for one.`);
+    say(`${workload.name} sees no GPU. Add --vram or --gpus to give it one.`);
 }
 
 async function run(command: string[], options: TaskOptions, self: Command): Promise<void> {
@@ -99,7 +99,7 @@ async function session(given: string[], options: TaskOptions, command: Command):
   if (options.json) printReceipt(options, { ...receipt, workload });
   else if (workload.state === "queued" && workload.blocked_by.length > 0) say(workload.message);
   if (options.engine && workload.state === "ended") {
-    say(`${workload.message} See \`hotdesk logs ${id}\` for what ${name} said.`);
+    say(`${workload.message} See \`hotdesk logs ${id}\` for the output of ${name}.`);
     process.exitCode = 1;
   }
 }
@@ -135,9 +135,11 @@ async function submitJob(command: string[], flags: TaskOptions & SweepOptions, s
   // A batch script that asks for no GPU means it.
   if (!("script" in fields)) noteNoGpu(options, receipt);
   if (/^\d+$/.test(`${options.array}`))
-    say(`--array ${options.array} is one job, with that index. For that many, write 1-${options.array}.`);
+    say(
+      `--array ${options.array} is one job, with that index. For that many jobs, write 1-${options.array}.`,
+    );
   if (Date.parse(`${options.at}`) < Date.now())
-    say("Its --at time is past, so it starts as soon as there is room.");
+    say("Its --at time is in the past, so it starts as soon as its resources are free.");
   printReceipt(options, receipt);
 }
 

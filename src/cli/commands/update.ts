@@ -24,7 +24,7 @@ function describeUpdated(workload: WorkloadJson, options: TaskOptions): string {
     isResized && `claims ${describeClaim(claim)}`,
     "time" in options &&
       (seconds === null ? "has no time limit" : `has a time limit of ${formatDuration(seconds * 1000)}`),
-    "arrayLimit" in options && `is of an array that runs ${limit ?? "any number"} at a time`,
+    "arrayLimit" in options && `is in an array that runs ${limit ?? "any number"} at a time`,
   ];
   return `${name} ${formatList(clauses.filter((clause) => typeof clause === "string"))}.`;
 }
@@ -44,7 +44,7 @@ async function update(names: string[], { release, ...flags }: TaskOptions, comma
   const ids = await idsOf(to, words);
   const changed = await to.post<{ ids: string[] }>("/update", { ...fields, ids });
   const others = ids.length - changed.ids.length;
-  const rest = others > 0 ? ` ${others} more had started or ended.` : "";
+  const rest = others > 0 ? ` ${plural(others, "other job")} had already started or ended.` : "";
   print(options, changed, () => `${plural(changed.ids.length, "job")} updated.${rest}`);
 }
 

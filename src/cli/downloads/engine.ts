@@ -29,7 +29,7 @@ function folderFor(daemon: Transport, { system = daemon.isShared }: EngineFlags)
 export async function fetchCommand(daemon: Transport, flags: EngineFlags): Promise<void> {
   const folder = folderFor(daemon, flags);
   const { devices, faults } = await readGpus(new SystemTools());
-  for (const { message } of faults) note(`${message} Once that is mended, run \`hotdesk engine fetch\`.`);
+  for (const { message } of faults) note(`${message} Once that is fixed, run \`hotdesk engine fetch\`.`);
   const platform = { os: process.platform, arch: process.arch, devices };
   const { build, isNew } = await withProgress((reporter) =>
     fetchEngine(folder, flags.build, platform, reporter),
@@ -37,7 +37,7 @@ export async function fetchCommand(daemon: Transport, flags: EngineFlags): Promi
   const warning = driverWarningFor(build, platform);
   if (warning) note(warning);
   const installed = installedLlamaServer(folder);
-  if (installed) note(`${installed} is on the PATH, and is used in its place.`);
+  if (installed) note(`${installed} is on the PATH, so hotdesk uses that instead of this download.`);
   print(flags, { build, folder, changed: isNew }, () =>
     isNew
       ? `llama.cpp ${build} is in ${folder}. \`hotdesk engine fetch\` updates it, and \`hotdesk engine remove\` deletes it.`
@@ -49,6 +49,8 @@ export async function removeCommand(daemon: Transport, flags: EngineFlags): Prom
   const folder = folderFor(daemon, flags);
   const build = (await removeEngine(folder, { onNote: note })) ?? null;
   print(flags, { build, folder }, () =>
-    build ? `llama.cpp ${build} is removed.` : "hotdesk has fetched no llama.cpp.",
+    build
+      ? `llama.cpp ${build} is removed.`
+      : "There is nothing to remove: hotdesk has not downloaded llama.cpp.",
   );
 }

@@ -69,7 +69,9 @@ async function untilListed(daemon: Transport, name: string): Promise<boolean> {
   return fail(
     "invalid_config",
     `${name} is downloaded, but the daemon does not list it.${configError ? `\n${configError}` : ""}`,
-    configError ? "It will once the config is corrected." : "Restart the daemon, or see `hotdesk logs`.",
+    configError
+      ? "It will be listed once the config is corrected."
+      : "Restart the daemon, or see `hotdesk logs`.",
   );
 }
 
@@ -118,7 +120,7 @@ export async function pull(
     );
   print(options, { name, listed }, () =>
     listed
-      ? `${name} is pulled, and the daemon offers it.`
-      : `${name} is pulled. \`hotdesk serve\` offers it.`,
+      ? `${name} is pulled, and the daemon serves it.`
+      : `${name} is pulled. Serve it with \`hotdesk serve\`.`,
   );
 }

@@ -69,7 +69,7 @@ async function rejoin(container: Attachment): Promise<Duplex | undefined> {
   let isAlive = await container.isAlive();
   // A short-lived container may be gone before it could be waited for.
   if (isAlive === false) return undefined;
-  say("The line to its container has broken. What it prints until that is mended is not shown.");
+  say("The connection to its container was lost. Output is not shown until it is restored.");
   const hasAnswered = async () => {
     isAlive = await container.isAlive();
     return isAlive !== undefined;

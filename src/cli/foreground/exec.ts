@@ -25,12 +25,12 @@ export async function execIn(daemon: Transport, idOrName: string, given: string[
     tty,
   });
   if (given.length === 0 && tty)
-    say(`This shell is within ${name} (${id}). It counts towards its limits, and ends with it.`);
+    say(`This shell is within ${name} (${id}). It counts towards that workload's limits, and ends with it.`);
   if (context.container_exec === null) return execOnHost(daemon, id, command, context);
   const exec = new ExecAttachment(daemon.socketPath, context.container_exec, tty);
   await joinTerminal(exec, await exec.open());
   const exitCode = await exec.exitCode();
-  if (exitCode === undefined) say(`${name} has ended, or the line to its container has broken.`);
+  if (exitCode === undefined) say(`${name} has ended, or the connection to its container was lost.`);
   return exitCode ?? FAILED;
 }
 

@@ -79,7 +79,7 @@ export class Foreground {
     // After Ctrl-C, a job with retries is not started again.
     if (wantsAnother && this.signals.received) return this.stop();
     if (state === "parked" && !this.parkedKind) say(message);
-    if (state === "running" && this.parkedKind) say("It is back on its card.");
+    if (state === "running" && this.parkedKind) say("It is back on its GPU.");
     this.parkedKind = state === "parked" ? kind : undefined;
     const news = state === "queued" ? message : warning;
     if (news !== null && news !== this.lastStatus) say(news);

@@ -21,7 +21,9 @@ export async function waitForShare(
     throughRestarts(() => daemon.post(path, { client_pid: pid, env, wait }), sayDaemonIsGone);
   let changes = (await ask(false)).env;
   if (!changes)
-    say(`Other commands are using the lease of ${lease.name} (${lease.id}). Waiting for room in it.`);
+    say(
+      `Other commands are using the lease of ${lease.name} (${lease.id}). Waiting until enough of it is free.`,
+    );
   while (!changes) changes = (await ask(true)).env;
   return changes;
 }

@@ -29,7 +29,7 @@ export async function runPaused(
     return isThere ? CANNOT_RUN : NOT_FOUND;
   }
   const ended = new AbortController();
-  const slow = setTimeout(() => say("Waiting for the cards to be freed."), SLOW_MS);
+  const slow = setTimeout(() => say("Waiting for the GPUs to be freed."), SLOW_MS);
   const pause = async () => {
     const events = await daemon.events<StatusJson>("POST", "/pause", {
       body: { ...terms, hold: true },

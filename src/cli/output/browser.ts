@@ -33,7 +33,7 @@ export async function openInBrowser(link: string): Promise<void> {
     .on("error", () => giveUp(`There is no ${opener} here.`))
     .on("exit", (code) => code && giveUp(`${opener} has failed.`))
     .unref();
-  const timer = setTimeout(() => giveUp("No browser has come for it."), WAIT_MS);
+  const timer = setTimeout(() => giveUp("No browser opened the link."), WAIT_MS);
   await once(done.signal, "abort");
   clearTimeout(timer);
   server.close();

@@ -45,7 +45,7 @@ export const hostsTable = (hosts: HostJson[]): string =>
   ]);
 
 export const leftOutNotice = (names: string[] = []): string =>
-  names.length > 0 ? `Left out, for having another \`fleet.secret\`: ${names.join(", ")}.` : "";
+  names.length > 0 ? `Hosts left out because their \`fleet.secret\` differs: ${names.join(", ")}.` : "";
 
 export const renderHosts = ({ hosts, hosts_left_out, fleet_error }: HostsJson): string =>
   joinPresent("\n\n", [hostsTable(hosts), leftOutNotice(hosts_left_out), fleet_error]);

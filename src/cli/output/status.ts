@@ -83,7 +83,7 @@ function noteOf(workload: WorkloadJson): string {
     reason,
     in_flight > 0 ? plural(in_flight, "request") : (state === "running" || state === "sleeping") && activity,
     expires_at && `${ENDS[kind]} in ${until(expires_at)}`,
-    workload.wanted && "its room is wanted",
+    workload.wanted && "others are waiting",
     workload.pinned && "pinned",
     workload.best_effort && "best effort",
   ]);
@@ -101,7 +101,7 @@ const indexesOf = (uuids: string[], gpus: GpuJson[]): string =>
 function renderNotices(status: StatusJson): string {
   const { gpus, gpus_stale_seconds: stale, config_error, runtime_errors = [], notify = [] } = status;
   return joinPresent("\n", [
-    stale && `The GPU tool is not answering, so the GPUs' figures are ${formatDuration(stale * 1000)} old.`,
+    stale && `The GPU tool is not answering, so the GPU readings are ${formatDuration(stale * 1000)} old.`,
     ...status.gpu_errors,
     ...gpus.map(
       (gpu) => gpu.last_xid && `GPU ${deviceIndexOf(gpu)} has had the error ${describeXid(gpu.last_xid)}.`,
@@ -112,14 +112,14 @@ function renderNotices(status: StatusJson): string {
       if (pause.is_held) return `${what} is paused while a command runs.`;
       return `${what} is paused ${pause.until ? `for another ${until(pause.until)}` : "until `hotdesk resume`"}.`;
     }),
-    config_error && `The edited config is not in force: ${config_error}`,
+    config_error && `The edited config was not applied: ${config_error}`,
     status.storage_error,
     status.fleet_error,
     leftOutNotice(status.hosts_left_out),
     ...notify.map(
       ({ name, cause, since: from, unconfirmed }) =>
         from &&
-        `notify ${name} has been quarantined for ${since(from)}, with ${plural(unconfirmed, "event")} kept: ${cause}.`,
+        `notify ${name} has been quarantined for ${since(from)}, with ${plural(unconfirmed, "event")} waiting: ${cause}.`,
     ),
   ]);
 }

@@ -22,7 +22,7 @@ function redraw(text: string): void {
 export async function watch<T>(daemon: Transport, ask: () => Promise<T>, render?: (value: T) => string) {
   const picture = () => ask().then(render ?? JSON.stringify);
   const away = (error: HotdeskError) =>
-    render ? `${error.message} Waiting for it.` : JSON.stringify({ error: error.detail });
+    render ? `${error.message} Waiting for it to come back.` : JSON.stringify({ error: error.detail });
   const isScreen = process.stdout.isTTY && render !== undefined;
   const draw = (text: string) =>
     isScreen ? redraw(text) : process.stdout.write(`${printable(text)}\n${render ? "\n" : ""}`);

@@ -71,7 +71,7 @@ export class CardRehearsal {
       return checks;
     } catch (error) {
       // A driver that was out of order before the rehearsal must not replace the card's last result.
-      if (error instanceof UnreadableCard) return allChecks(skipped("The card cannot be read."));
+      if (error instanceof UnreadableCard) return allChecks(skipped("The GPU cannot be read."));
       if (this.job || !(error instanceof HotdeskError)) throw error;
       return allChecks(skipped(describeRefusal(error)));
     } finally {
@@ -84,12 +84,11 @@ export class CardRehearsal {
     this.job = await RehearsalJob.start(this.daemon, this.gpu.uuid);
     this.interruption.throwIfAborted();
     const { deviceCount, uuidDigits } = await this.job.take("allocate");
-    if (deviceCount !== 1)
-      return failed(`A job with a lease on one card saw ${plural(deviceCount, "card")}.`);
+    if (deviceCount !== 1) return failed(`A job with a lease on one GPU saw ${plural(deviceCount, "GPU")}.`);
     // Before driver 470, a slice's UUID was its card's with two numbers after it.
     return this.gpu.uuid.replaceAll("-", "").toLowerCase().includes(uuidDigits)
-      ? passed(`A job took ${formatMib(SIZE_MIB)} on the card of its lease, and saw no other.`)
-      : failed("A job landed on another card than that of its lease.");
+      ? passed(`A job took ${formatMib(SIZE_MIB)} on the GPU that it was given, and saw no other.`)
+      : failed("A job ran on a different GPU than the one that it was given.");
   }
 
   private async attribution(): Promise<CheckOutcome> {
@@ -103,14 +102,14 @@ export class CardRehearsal {
     await this.readUntil((reading) => isListed(reading) || isEstimated(reading));
     this.onCard = await this.readUntil(isListed, 1500);
     const { listedMib, countedMib, usedMib } = this.onCard;
-    if (isListed(this.onCard)) return passed(`The card lists ${formatMib(listedMib ?? 0)} against the job.`);
+    if (isListed(this.onCard)) return passed(`The driver reports ${formatMib(listedMib ?? 0)} for the job.`);
     const rise = formatMib(Math.max(0, usedMib - this.before.usedMib));
     return isEstimated(this.onCard)
       ? unsupported(
-          `The card does not say which process uses what, as on WSL or in a container. Its use rose by ${rise}, so hotdesk goes by an estimate.`,
+          `The driver does not report memory use by process, as happens on WSL or in a container. The GPU's use rose by ${rise}, so hotdesk relies on an estimate.`,
         )
       : failed(
-          `The card's use rose by ${rise}, of which hotdesk put ${formatMib(countedMib ?? 0)} down to the job.`,
+          `The GPU's use rose by ${rise}, of which hotdesk attributed ${formatMib(countedMib ?? 0)} to the job.`,
         );
   }
 
@@ -120,8 +119,8 @@ export class CardRehearsal {
     if (this.cannotCheckpoint) return unsupported(this.cannotCheckpoint);
     const reading = await this.readUntil(this.hasLeft);
     const freed = formatMib(this.freedMib(reading));
-    if (this.hasLeft(reading)) return passed(`The driver moved ${freed} off the card.`);
-    return failed(`The driver reported a checkpoint, but only ${freed} left the card.`);
+    if (this.hasLeft(reading)) return passed(`The driver moved ${freed} off the GPU.`);
+    return failed(`The driver reported a checkpoint, but only ${freed} left the GPU.`);
   }
 
   private async restore(): Promise<CheckOutcome> {
@@ -133,15 +132,15 @@ export class CardRehearsal {
     return this.onCard.usedMib - this.before.usedMib >= THRESHOLD_MIB ||
       (this.onCard.listedMib ?? 0) >= SIZE_MIB
       ? passed(`All ${formatMib(SIZE_MIB)} came back unchanged.`)
-      : failed("The memory is unchanged, but the card does not show it again.");
+      : failed("The memory is unchanged, but the driver does not report it as back on the GPU.");
   }
 
   private async release(): Promise<CheckOutcome> {
     await this.job?.stop(this.daemon);
     const reading = await this.readUntil(this.hasLeft);
     return this.hasLeft(reading)
-      ? passed(`After a stop, ${formatMib(this.freedMib(reading))} came back.`)
-      : failed(`After a stop, only ${formatMib(this.freedMib(reading))} came back.`);
+      ? passed(`After a stop, ${formatMib(this.freedMib(reading))} was freed.`)
+      : failed(`After a stop, only ${formatMib(this.freedMib(reading))} was freed.`);
   }
 
   private freedMib({ usedMib }: CardUsage): number {
@@ -156,7 +155,7 @@ export class CardRehearsal {
     const { gpus, gpu_errors } = await this.daemon.get<StatusJson>("/status?max_queued=0&fresh=true");
     const gpu = gpus.find(({ uuid }) => uuid === this.gpu.uuid);
     if (!gpu || gpu.used_mib === null)
-      throw new UnreadableCard(`The card cannot be read. ${gpu_errors.join(" ")}`.trim());
+      throw new UnreadableCard(`The GPU cannot be read. ${gpu_errors.join(" ")}`.trim());
     const own = gpu.holders.find(({ id }) => id === this.job?.id);
     const othersMib = sum(gpu.holders, (holder) => (holder === own ? 0 : (holder.listed_mib ?? 0)));
     return {
@@ -180,9 +179,9 @@ export class CardRehearsal {
 
 /** The daemon's words for a lack of room name other people's work and the card's UUID, which have no place in a bug report. */
 function describeRefusal({ code, detail }: HotdeskError): string {
-  const needs = `It needs ${formatMib(LEASE_MIB.vram)} of the card and ${formatMib(LEASE_MIB.memory)} of host memory`;
+  const needs = `It needs ${formatMib(LEASE_MIB.vram)} of GPU memory and ${formatMib(LEASE_MIB.memory)} of host memory`;
   if (code === "gpu_lease_conflict")
-    return `${needs} that nothing else is using or waiting for, and a card in exclusive compute mode to itself. See \`hotdesk status\`, and try again later.`;
+    return `${needs} that nothing else is using or waiting for, or the whole GPU in exclusive compute mode. See \`hotdesk status\`, and try again later.`;
   if (code === "never_fits")
     return `${needs}, which is more than \`budget.memory\` or \`gpus.modelRoom\` leaves to a job.`;
   return `${detail.message} ${detail.hint ?? ""}`.trim();

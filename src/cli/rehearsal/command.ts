@@ -41,13 +41,16 @@ type CardReport = Pick<
 
 export async function rehearse(daemon: Transport, options: JsonFlag & { device?: string[] }): Promise<void> {
   if (daemon.remote)
-    refuse("A rehearsal runs on the daemon's own machine.", "Run it there, without HOTDESK_URL.");
+    refuse(
+      "`hotdesk doctor --gpu` runs only on the daemon's own machine.",
+      "Run it there, without HOTDESK_URL.",
+    );
   const report = await withInterruption((interruption) =>
     withDaemon(daemon, async () => {
       const { gpus, gpu_errors } = await statusOnceRead(daemon, interruption);
       const cards: CardReport[] = [];
       for (const gpu of chosenAmong(gpus, options.device ?? [], gpu_errors.length === 0)) {
-        if (!options.json && process.stderr.isTTY) note(`Rehearsing on GPU ${deviceIndexOf(gpu)}…`);
+        if (!options.json && process.stderr.isTTY) note(`Testing GPU ${deviceIndexOf(gpu)}…`);
         cards.push(await rehearseOn(daemon, gpu, interruption));
       }
       return reportOf(cards, gpu_errors);
@@ -102,7 +105,9 @@ async function withDaemon<T>(daemon: Transport, use: () => Promise<T>): Promise<
     return await use();
   } finally {
     if ((await statusOf(daemon)).workloads.length > 0) {
-      note("A personal daemon was started, and runs on as it has other work. `hotdesk shutdown` ends it.");
+      note(
+        "A personal daemon was started, and keeps running because it has other work. `hotdesk shutdown` ends it.",
+      );
     } else {
       await shutDown(daemon);
     }
@@ -115,8 +120,8 @@ function chosenAmong(gpus: GpuJson[], selectors: string[], isComplete: boolean):
   if (unknown !== undefined && isComplete)
     fail(
       "unknown_device",
-      `No GPU matches "${unknown}" among those that hotdesk hands out.`,
-      "`hotdesk doctor` lists the cards, and says which are left alone.",
+      `No GPU matches "${unknown}" among those that hotdesk uses.`,
+      "`hotdesk doctor` lists the GPUs, and says which ones hotdesk does not use.",
     );
   return gpus.filter((gpu) => selectors.length === 0 || selectors.some((selector) => selects(selector, gpu)));
 }
@@ -126,7 +131,7 @@ async function rehearseOn(daemon: Transport, gpu: GpuJson, interruption: AbortSi
   const checks =
     vendor === "nvidia"
       ? await new CardRehearsal(daemon, gpu, IS_WSL, interruption).run()
-      : allChecks(unsupported("The rehearsal uses CUDA, which only NVIDIA's cards have."));
+      : allChecks(unsupported("This test uses CUDA, so it needs an NVIDIA GPU."));
   const stored =
     wasRehearsed(checks) &&
     driver_version !== null &&
@@ -166,10 +171,10 @@ function renderCard({ checks, stored, ...gpu }: CardReport): string {
   });
   return [
     `GPU ${deviceIndexOf(gpu)}  ${gpu.name}${driver}`,
-    ...(wasRehearsed(checks) ? lines : [`  Not rehearsed. ${checks[0]?.message}`]),
+    ...(wasRehearsed(checks) ? lines : [`  Not tested. ${checks[0]?.message}`]),
     ...(stored && has(checks, "failed") ? [`  ${describeEffectOnParking(checks)}`] : []),
     ...(gpu.last_xid === null ? [] : [`  Before this, the driver reported ${describeXid(gpu.last_xid)}.`]),
-    ...(wasRehearsed(checks) && !stored ? ["  The result was not stored, which takes an admin."] : []),
+    ...(wasRehearsed(checks) && !stored ? ["The result was not stored, as only an admin may store it."] : []),
   ].join("\n");
 }
 
@@ -178,14 +183,14 @@ function verdictOf({ ok, gpus, gpu_errors }: RehearsalReport): string {
   if (ok) return has(checks, "unsupported") ? "All that the driver supports works." : "Everything works.";
   if (has(checks, "failed"))
     return "A check has failed. For a bug report, run `hotdesk doctor --gpu --json`.";
-  if (has(checks, "skipped")) return "Not every card was rehearsed.";
-  if (gpu_errors.length > 0) return "Not every card can be read. `hotdesk doctor` says more.";
-  return "There is no NVIDIA card to rehearse on. `hotdesk doctor` says what hotdesk sees.";
+  if (has(checks, "skipped")) return "Not every GPU was tested.";
+  if (gpu_errors.length > 0) return "Not every GPU can be read. `hotdesk doctor` says more.";
+  return "There is no NVIDIA GPU to test. `hotdesk doctor` says what hotdesk sees.";
 }
 
 const ABOUT_ALL_JOBS =
   "A checkpoint and its restore have worked, so jobs can be parked here. With `parking: {allJobs: true}` in the config, " +
-  "any job makes way for a request or a session, and goes on afterwards.";
+  "any job makes way for a request or a session, and continues afterwards.";
 
 function render(report: RehearsalReport): string {
   const canPark = report.gpus.some(({ checks }) => !has(checks, "failed") && hasPassed(checks, "restore"));

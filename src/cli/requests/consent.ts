@@ -40,7 +40,7 @@ function describeChange({ may_park }: Consent, toEnd: WorkloadJson[]): string {
   const unparkable = toEnd.filter(({ id }) => may_park.includes(id)).map(({ name }) => name);
   return unparkable.length > 0
     ? `${formatList(unparkable)} could not be parked. `
-    : "What is in the way has changed. ";
+    : "The workloads in the way have changed. ";
 }
 
 function questionOf(toEnd: WorkloadJson[], toPark: WorkloadJson[]): string {
@@ -48,7 +48,7 @@ function questionOf(toEnd: WorkloadJson[], toPark: WorkloadJson[]): string {
     formatList(victims.map(({ kind, name, id }) => `the ${kind} ${name} (${id})`)),
   );
   if (!parked) return `End ${ended}?`;
-  return `${ended ? `End ${ended}, and park` : "Park"} ${parked}, to go on once there is room?`;
+  return `${ended ? `End ${ended}, and park` : "Park"} ${parked}, to continue once the GPU is free?`;
 }
 
 export async function confirm(question: string, byDefault: "y" | "n" = "n"): Promise<boolean> {

@@ -57,7 +57,7 @@ export async function ensuringDaemon<T>(to: Transport, ask: () => Promise<T>): P
     } catch (error) {
       if (!(error instanceof NoDaemon) || to.remote || (tries > 0 && !to.isShared)) throw error;
       if (to.isShared) {
-        if (tries === 0) say(`${error.message} Waiting for it.`);
+        if (tries === 0) say(`${error.message} Waiting for it to come back.`);
         continue;
       }
       await (await import("./local-daemon.js")).startPersonalDaemon(to);

@@ -56,7 +56,7 @@ export async function gridOf(
   env: Record<string, string> = {},
 ): Promise<Grid | undefined> {
   if (eachLine !== undefined && param?.line)
-    refuse("--each-line has the parameter `line` already.", "Give that --param another name.");
+    refuse("--each-line already defines the parameter `line`.", "Give that --param another name.");
   const grid = eachLine === undefined ? param : { line: await linesOf(eachLine), ...param };
   for (const name of Object.keys(grid ?? {})) {
     const [variable] = Object.entries(env).find(([, value]) => value.includes(`{${name}}`)) ?? [];

@@ -33,7 +33,7 @@ function describeSize(recipe: Recipe, state: State): string {
   if (source === "config") return `${describeClaim(recipe.spec.claim)}, from the config`;
   if (source === "unknown" && damage) return "not known: see the warning";
   if (source === "unknown")
-    return `${inAll ? `${inAll} on cards that it chooses` : "not known"}, and measured at its first load`;
+    return `${inAll ? `${inAll} on GPUs that it chooses` : "not known"}, and measured at its first load`;
   const claim = demand && claimFor(demand);
   const size = claim?.memoryMib === null ? "all of the host's memory" : claim ? describeClaim(claim) : inAll;
   if (source === "measured") return `${size}, as measured`;
@@ -101,7 +101,7 @@ function renderRecipe(recipe: Recipe, state: State): string {
     command: commandLine(argv),
     socket:
       recipe.mayUseSocket && recipe.engine?.socketFlag && !container
-        ? "a private one takes the place of --host and --port, at each launch"
+        ? "a private socket replaces --host and --port at each launch"
         : null,
     image: container && `${container.image} (${container.driver})`,
     mounts: container?.mounts.map(mountText).join(", "),
@@ -119,7 +119,7 @@ function renderRecipe(recipe: Recipe, state: State): string {
     stays: joinPresent(", ", [
       spec.pinned && "pinned",
       spec.preload && "preloaded",
-      spec.sleep && "asleep when its room is wanted",
+      spec.sleep && "asleep when its memory is needed",
       spec.ttlMs < Infinity && `until idle for ${formatDuration(spec.ttlMs)}`,
     ]),
   };

@@ -27,12 +27,14 @@ export async function doctor(
 ) {
   const diagnosis = await diagnosisOf(daemon, origin);
   if (diagnosis.version !== VERSION) {
-    const message = `This command is hotdesk ${VERSION}, and the daemon is another version.`;
-    const fix = "Restart the daemon. Jobs and sessions run on.";
+    const message = `This command is hotdesk ${VERSION}, and the daemon is a different version.`;
+    const fix = "Restart the daemon. Jobs and sessions keep running.";
     diagnosis.findings.unshift({ area: "config", ...warning(message, fix) });
   }
   if (diagnosis.daemon && options.config)
-    say("A daemon runs, so it is its config that is checked. For another, use `hotdesk check`.");
+    say(
+      "A daemon is running, so doctor checks that daemon's config. To check another file, use `hotdesk check`.",
+    );
   print(options, diagnosis, render);
   if (diagnosis.findings.some(({ level }) => level === "error")) process.exitCode = FAILED;
 }
@@ -98,6 +100,6 @@ function render({ daemon, findings }: Diagnosis): string {
     plural(findings.filter((finding) => finding.level === level).length, level);
   const view = daemon
     ? "As the daemon sees this machine:"
-    : "No daemon is running. As one would see this machine from here:";
+    : "No daemon is running. As a daemon started from here would see this machine:";
   return [view, ...lines, `\n${count("error")}, ${count("warning")}.`].join("\n");
 }

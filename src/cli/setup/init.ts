@@ -26,7 +26,7 @@ const SETTINGS = `
 # A model may also have:
 #   context: 32k       in tokens; by default as many as fit, up to 64k
 #   aliases: [gpt-4o]  other names that requests may use
-#   ttl: 15m           unload when idle; by default it stays until its room is wanted
+#   ttl: 15m           unload when idle; by default it stays until its memory is needed
 #   vram: 8G           in place of the estimate
 
 # Other machines and containers need an address that they can reach, and a key:
@@ -51,7 +51,7 @@ export async function init(folders: string[], options: { config?: string; json?:
   const exists = (): never =>
     refuse(
       `There is a config already, at ${file}, and it was not changed.`,
-      "Edit that, or write another with --config FILE.",
+      "Edit that file, or write another with --config FILE.",
     );
   if (lstatSync(file, { throwIfNoEntry: false })) exists();
 

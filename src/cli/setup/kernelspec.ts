@@ -81,7 +81,7 @@ export interface KernelOptions {
 export function writeKernelspec({ flags, size, python: given, ...terms }: KernelOptions) {
   const name = terms.name ?? `hotdesk-${size.toLowerCase().replaceAll(/[^a-z\d.]+/g, "-")}`.replace(/-$/, "");
   if (!/^[a-z\d][\w.-]*$/i.test(name))
-    refuse(`"${name}" is no name for a kernel.`, "Use letters, digits, dots, dashes and underscores.");
+    refuse(`"${name}" is not a valid kernel name.`, "Use letters, digits, dots, dashes and underscores.");
   const python = findPython(given);
   const { HOTDESK_HOME } = process.env;
   const start = ["kernel", "start", ...flags, "--name", name, "--python", python, "{connection_file}"];

@@ -43,7 +43,7 @@ function workingDirectory(): string[] {
 function unitOf(isSystem: boolean, serveArgs: string[], configFile: string | undefined) {
   if (!isSystem && isSystemHome(stateFolder()))
     refuse(
-      "A system-wide daemon is installed, and a second ledger would hand out the same GPUs.",
+      "A system-wide daemon is installed, and a second daemon would hand out the same GPUs.",
       "Use that one. `hotdesk service --system` prints its unit.",
     );
   const manager = isSystem ? "" : " --user";
@@ -56,7 +56,7 @@ function unitOf(isSystem: boolean, serveArgs: string[], configFile: string | und
   const unit = [
     "[Unit]",
     "Description=hotdesk: models, sessions and jobs take turns on the GPUs",
-    "# So that when the machine goes down, the daemon stops first, and takes no job for failed.",
+    "# This order stops the daemon first when the machine shuts down, so that it does not count jobs as failed.",
     `After=${WORKLOADS}${isSystem ? " network.target docker.service" : ""}`,
     "",
     "[Service]",

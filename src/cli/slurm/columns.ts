@@ -28,7 +28,10 @@ export function fieldLettered<Row>(fields: Field<Row>[], letter: string): Field<
   const known = fields.flatMap((one) => (one.letter ? `%${one.letter}` : []));
   return (
     fields.find((one) => letter !== "" && one.letter === letter) ??
-    refuse(`hotdesk has no field ${quoted(`%${letter}`)} here.`, `It has ${known.join(" ")}.`)
+    refuse(
+      `hotdesk has no field ${quoted(`%${letter}`)} here.`,
+      `The supported fields are ${known.join(" ")}.`,
+    )
   );
 }
 
@@ -48,7 +51,7 @@ function formatByNames<Row>(fields: Field<Row>[], text: string): Format<Row> {
       part.match(/^([^:]*)(?::(\.)?(\d{0,4})(.*))?$/s) ?? [];
     const found =
       fields.find((one) => name !== "" && one.name.toLowerCase() === name.toLowerCase()) ??
-      refuse(`hotdesk has no field ${quoted(name)} here.`, `It has ${known.join(", ")}.`);
+      refuse(`hotdesk has no field ${quoted(name)} here.`, `The supported fields are ${known.join(", ")}.`);
     return { field: found, width: Number(width), isRight: dot === ".", suffix };
   });
   return { prefix: "", columns };

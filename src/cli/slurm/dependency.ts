@@ -18,7 +18,7 @@ function parseDependency(option: GivenOption) {
   const refuse = (cause: string, hint: string) => refuseOption(option, cause, hint);
   if (option.value.includes("?"))
     refuse(
-      "cannot be honoured, as a job waits for all that it names.",
+      "cannot be honoured, as a job always waits for all of its dependencies.",
       "Name one of them, or join them with commas.",
     );
   const named: Record<Field, string[]> = { after: [], after_any: [], after_failure: [] };
@@ -31,7 +31,7 @@ function parseDependency(option: GivenOption) {
       field =
         FIELDS.get(kind) ??
         refuse(
-          "is a kind of dependency that hotdesk lacks.",
+          "is a kind of dependency that hotdesk does not support.",
           "Use afterok, afterany, afternotok or singleton.",
         );
     if (!/^\d+(_(\d+|\*))?(:\d+(_(\d+|\*))?)*$/.test(ids))

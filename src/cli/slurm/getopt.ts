@@ -92,7 +92,7 @@ function usageOf(spelling: string, known: OptionUsage[], program: string, place?
   }
   if (others.length > 0) {
     const names = formatList([found, ...others].map((usage) => `--${nameOf(usage)}`));
-    refuseAt(place, `${spelling} is the beginning of ${names}.`, "Write the name in full.");
+    refuseAt(place, `${spelling} is ambiguous: it matches ${names}.`, "Write the name in full.");
   }
   return found;
 }

@@ -114,5 +114,5 @@ export function checkOptions(options: Options, { noted, refused }: OptionTable, 
   const ignored = options.given.filter(({ name, value }) => names.has(name) && !/^none$/i.test(value));
   for (const { name } of ignored) notes.ignore(`--${name}`);
   if (ignored.some(({ name }) => name === "mail-type"))
-    notes.add("To hear of a job's end, see `hotdesk notify`.");
+    notes.add("To be notified when a job ends, see `hotdesk notify`.");
 }

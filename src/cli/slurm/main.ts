@@ -63,7 +63,7 @@ async function run(name: SlurmCommandName, args: string[]): Promise<number | und
   if (name === "srun" && process.env.HOTDESK_ATTEMPT)
     refuse(
       "Within a job, only the installed srun starts a step.",
-      "Write it with `hotdesk slurm install DIR`.",
+      "Install it with `hotdesk slurm install DIR`.",
     );
   const [invalid] = invalidArguments();
   if (invalid !== undefined)

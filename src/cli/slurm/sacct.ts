@@ -99,7 +99,11 @@ function columnOf(text: string) {
   const [name, field] =
     Object.entries(FIELDS).find(
       ([one]) => typed !== "" && one.toLowerCase().startsWith(typed.toLowerCase()),
-    ) ?? refuse(`hotdesk has no field ${quoted(typed)} here.`, `It has ${Object.keys(FIELDS).join(", ")}.`);
+    ) ??
+    refuse(
+      `hotdesk has no field ${quoted(typed)} here.`,
+      `The supported fields are ${Object.keys(FIELDS).join(", ")}.`,
+    );
   return { name, width: Number(stated ?? field[0]), value: field[1] };
 }
 

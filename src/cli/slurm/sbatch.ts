@@ -65,7 +65,8 @@ async function batchOf({ options, operands: [name, ...args] }: Call) {
   if (name === ":") refuse("A heterogeneous job cannot run here.", "Submit each part as a job of its own.");
   const wrap = options.text("wrap");
   if (wrap !== undefined) {
-    if (name !== undefined) refuse("--wrap takes the place of a script.", "Put its whole command in quotes.");
+    if (name !== undefined)
+      refuse("--wrap cannot be used together with a script.", "Put its whole command in quotes.");
     return { command: ["/bin/sh", "-c", wrap], defaultName: "wrap" };
   }
   const path = name && ([name, ...searchedFor(name)].find(existsSync) ?? name);

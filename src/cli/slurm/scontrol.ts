@@ -72,7 +72,7 @@ async function update({ to }: Call, words: string[]): Promise<undefined> {
         ) ?? refuse(`hotdesk's scontrol cannot update ${quoted(word)}.`, known);
       return (job: Job) => change(sign + value, job);
     });
-  if (changes.length === 0) refuse("Nothing is to be changed.", known);
+  if (changes.length === 0) refuse("No change is given.", known);
   // Jobs with different limits get different ones from `TimeLimit=+30`.
   const fieldsOf = (job: Job): object => Object.assign({}, ...changes.map((change) => change(job)));
   for (const group of groupedBy(await liveJobsOf(to, pairs.filter(isJob)), fieldsOf))
@@ -99,7 +99,7 @@ export const scontrol: SlurmCommand = {
       ACTIONS.get(name.toLowerCase()) ??
       refuse(
         `hotdesk's scontrol has no command ${quoted(name)}.`,
-        `It has ${[...ACTIONS.keys()].join(", ")}.`,
+        `The supported commands are ${[...ACTIONS.keys()].join(", ")}.`,
       );
     return action(call, words);
   },

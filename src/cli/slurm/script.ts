@@ -32,7 +32,8 @@ function wordsOf(line: string, place: string): Word[] {
   const words: Word[] = [];
   let word: string | undefined;
   for (const [piece] of `${line} `.matchAll(/\\.|"(?:\\.|[^"\\])*"|'[^']*'|./gs)) {
-    if (piece === '"' || piece === "'") refuseAt(place, `A ${piece} is never closed.`, "Add the other one.");
+    if (piece === '"' || piece === "'")
+      refuseAt(place, `A ${piece} is never closed.`, "Add the closing quote.");
     if (/^[\s#]$/.test(piece)) {
       if (word !== undefined) words.push({ text: word, place });
       if (piece === "#") break;
@@ -99,7 +100,7 @@ export function readScript(name: string, bytes: Buffer): Script {
 export function checkSize(name: string, bytes: Buffer): void {
   if (bytes.length > MAX_SCRIPT_BYTES)
     refuse(
-      `${name} is larger than 512 KiB, which is the most that is copied of a batch script.`,
+      `${name} is larger than 512 KiB, which is the limit for a batch script.`,
       "Put the #SBATCH lines into a short script that calls it.",
     );
 }

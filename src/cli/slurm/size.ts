@@ -27,7 +27,7 @@ function gpusOfGres(option: GivenOption, notes: Notes): Gpus | undefined {
   const [found, second] = option.value.split(",").flatMap((item) => {
     const [, name = item, amount = "1"] = item.match(/^(?:gres[:/])?([^:]*)(?::(.*))?$/s) ?? [];
     if (/^(shard|mps)$/i.test(name))
-      refuseOption(option, "asks for a part of a card.", "Use `hotdesk submit --vram 8G` for that.");
+      refuseOption(option, "asks for part of a GPU.", "Use `hotdesk submit --vram 8G` for that.");
     if (/^gpus?$/i.test(name)) return parsedValue(option, () => parseGpus(amount));
     if (/^(\d|gpu(?!_?mem))/i.test(name))
       refuseOption(option, "names no resource.", "Write it like --gres=gpu:1.");
@@ -77,7 +77,7 @@ const lettersOf = (name: string): string => name.toLowerCase().replaceAll(/[^a-z
 /** The names of the cards of a type. A cluster's type that no card here has is ignored. */
 function cardsOfType(type: string, { gpus }: StatusJson, notes: Notes): string[] | undefined {
   const names = gpus.map(({ name }) => name).filter((name) => lettersOf(name).includes(lettersOf(type)));
-  if (names.length === 0) notes.add(`No card here is of the type ${type}, so any card will do.`);
+  if (names.length === 0) notes.add(`No GPU here is of the type ${type}, so any GPU will do.`);
   return names.length > 0 ? [...new Set(names)] : undefined;
 }
 

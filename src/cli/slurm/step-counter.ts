@@ -29,7 +29,7 @@ export function nextStepId(): number {
   const { descriptor, size } = openPlainFile(path, constants.O_RDWR | constants.O_CREAT | constants.O_APPEND);
   try {
     if (size >= MAX_STEPS * LINE_BYTES)
-      refuse(`This job has had ${MAX_STEPS} steps, which is the most.`, "Run the command without srun.");
+      refuse(`This job has had ${MAX_STEPS} steps, which is the limit.`, "Run the command without srun.");
     const line = `${process.pid}\n`.padStart(LINE_BYTES);
     writeSync(descriptor, line);
     const since = Buffer.alloc(MAX_STEPS * LINE_BYTES);

@@ -24,7 +24,7 @@ async function claimFor(to: Transport, { gpus, cpus }: { gpus: number; cpus: num
   if (gpus > cards)
     refuse(
       `The step asks for ${plural(gpus, "GPU")}, and its job has ${cards}.`,
-      "Ask for them for the job.",
+      "Ask for the GPUs when you submit the job.",
     );
   if (to.remote) return undefined;
   // The job may have shares of its cards, and only whole cards differ in size.

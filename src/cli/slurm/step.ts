@@ -98,7 +98,7 @@ export async function planStep(call: Call, pid: number, argumentCount: number): 
   checkOptions(options, SRUN, notes);
   checkStep(call);
   const terms = JOB_TERMS.filter((name) => options.has(name)).map((name) => `--${name}`);
-  if (terms.length > 0) notes.add(`A step has the terms of its job, and ignores ${terms.join(", ")}.`);
+  if (terms.length > 0) notes.add(`A step uses the settings of its job, and ignores ${terms.join(", ")}.`);
   const layout = layoutOf(options, notes);
   const tasks = options.has("pty") ? 1 : (layout.tasks ?? (Number(env.SLURM_NTASKS) || 1));
   const cpusPerTask = options.read("cpus-per-task", parsePositive);

@@ -37,7 +37,7 @@ async function nameFor(to: Transport, { options, defaultName, notes }: SlurmRequ
       [model.name, ...model.aliases].includes(name),
     );
   const meaning = /^\d+$/.test(name) ? "an ID" : (await isModel()) && "the model";
-  if (meaning) notes.add(`It is named ${adjustedName(name)}, as ${name} would be taken for ${meaning}.`);
+  if (meaning) notes.add(`It is named ${adjustedName(name)}, as ${name} would be mistaken for ${meaning}.`);
   return meaning ? adjustedName(name) : name;
 }
 

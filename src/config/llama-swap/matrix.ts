@@ -8,7 +8,7 @@ type Combinations = string[][];
 function bounded(count: number): void {
   if (count > MAX_COMBINATIONS)
     throw new UnitError(
-      `It makes more than ${MAX_COMBINATIONS} combinations. Leave it out: hotdesk runs together what fits.`,
+      `It makes more than ${MAX_COMBINATIONS} combinations. Leave it out: hotdesk runs together whichever models fit.`,
     );
 }
 
@@ -21,7 +21,7 @@ export function combinationsOf(
 ): Combinations {
   const expression = expressionOf(set);
   if (expression === undefined) throw new UnitError(`There is no set "${set}".`);
-  if (within.includes(set)) throw new UnitError(`The set "${set}" leads back to itself.`);
+  if (within.includes(set)) throw new UnitError(`The set "${set}" refers to itself.`);
   const tokens = expression.match(/[\w.-]+|\S/g) ?? [];
   const take = (token: string) => tokens[0] === token && tokens.shift() !== undefined;
   const refuse = (): never => {

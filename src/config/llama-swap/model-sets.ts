@@ -12,10 +12,11 @@ export function modelSetsOf(data: Mapping, models: string[], findings: Findings)
   const routed = ["routing", "router", "settings"];
   const use = at(data, "routing", "router", "use") ?? "group";
   if (use !== "group" && use !== "matrix")
-    findings.error(["routing", "router", "use"], "It is group or matrix.");
+    findings.error(["routing", "router", "use"], "Write group or matrix.");
   const paths = [["groups"], ["matrix"], [...routed, use === "matrix" ? "matrix" : "groups"]];
   const [path, other] = paths.filter((one) => Object.keys(mappingOf(at(data, ...one))).length > 0);
-  if (path && other) findings.error(other, `It cannot stand beside ${path.join(".")}. Keep one of them.`);
+  if (path && other)
+    findings.error(other, `It cannot be used together with ${path.join(".")}. Keep one of them.`);
   if (!path) return new Map();
   const translate = path.at(-1) === "groups" ? byGroups : byMatrix;
   return translate(mappingOf(at(data, ...path)), models, path, findings);

@@ -40,7 +40,7 @@ function peerModelsOf(peers: Mapping, typed: unknown, { findings, macros }: Dial
     if (url !== undefined && !(/^https?:\/\//i.test(url) && URL.canParse(url)))
       findings.error(["peers", peer, "proxy"], "Give the peer's URL, like http://192.168.1.20:8080.");
     if (!/^[!-~]*$/.test(apiKey ?? ""))
-      findings.error(["peers", peer, "apiKey"], "A key is one word of plain ASCII.");
+      findings.error(["peers", peer, "apiKey"], "An API key has to be one word of plain ASCII.");
     if (models.length === 0) findings.error(["peers", peer, "models"], "List the models that the peer has.");
     if (at(keys, "timeouts")) findings.warnInert(["peers", peer, "timeouts"]);
     return [...new Set(models)].map((remoteName) => ({

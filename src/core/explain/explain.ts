@@ -83,7 +83,9 @@ export function explainWait(
   const [message, hint] = describeVerdict(state, waiter, verdict, nowMs);
   const head = state.lanes.headOf(waiter);
   const ahead =
-    head !== waiter && pools.length > 0 ? ` Jobs like it are ahead, from ${nameOf(head)} on.` : "";
+    head !== waiter && pools.length > 0
+      ? ` Similar jobs are ahead of it in the queue, starting with ${nameOf(head)}.`
+      : "";
   return { code, message: message + ahead, hint, blockedBy };
 }
 
@@ -102,36 +104,42 @@ function describeVerdict(state: State, waiter: Waiter, verdict: Verdict, nowMs: 
     return [`${waiter.name} is held.`, `Let it run with \`hotdesk update ${idOf(waiter)} --release\`.`];
   if (code === "suspended")
     return [
-      `${waiter.name} keeps its place, but the command that waits for it is suspended.`,
-      "Resume that with `fg`.",
+      `${waiter.name} keeps its place, but the hotdesk command that would start it is suspended.`,
+      "Resume that command with `fg`.",
     ];
   if (code === "restore_deferred" && isFrozen(state, waiter))
-    return ["It cannot be restored while it is frozen, as by Ctrl-Z.", "Continue it with `fg` or SIGCONT."];
+    return [
+      "It cannot be restored while it is frozen, such as by Ctrl-Z.",
+      "Continue it with `fg` or SIGCONT.",
+    ];
   if (code === "restore_deferred")
-    return [`Its restore was put off, as ${waiter.parked?.retry?.cause}. hotdesk keeps trying.`, ""];
+    return [`Its restore was postponed, because ${waiter.parked?.retry?.cause}. hotdesk keeps trying.`, ""];
   if (code === "dependency") return [`${waiter.name} starts after ${who}.`, ""];
   if (code === "array_limit")
-    return [`${waiter.name} is of an array that runs ${waiter.task?.array?.limit} at a time: ${who}.`, ""];
+    return [`${waiter.name} is in an array that runs ${waiter.task?.array?.limit} at a time: ${who}.`, ""];
   if (code === "project_limit")
-    return [`${waiter.name} would take the project ${waiter.project} past its hostShare, beside ${who}.`, ""];
+    return [
+      `${waiter.name} would take the project ${waiter.project} past its hostShare, counting ${who}.`,
+      "",
+    ];
   if (code === "user_limit") {
     const cap = capPassedBy(state, waiter)?.cap;
     const past = `${waiter.name} would take ${waiter.owner} past ${cap ? `their cap of ${cap}` : "their caps"}`;
     return [
-      `${past}, beside ${formatList(blockedBy.slice(0, MAX_NAMED).map(nameOf))}${blockedBy.length > MAX_NAMED ? " among others" : ""}.`,
+      `${past}, counting ${formatList(blockedBy.slice(0, MAX_NAMED).map(nameOf))}${blockedBy.length > MAX_NAMED ? " among others" : ""}.`,
       "",
     ];
   }
   if (code === "waiting_for_load")
     return [
-      `${waiter.name} starts after ${who}: one of them sizes itself by what is free while it loads.`,
+      `${waiter.name} starts after ${who}: one of these models sizes itself by the memory that is free, so they cannot load together.`,
       later,
     ];
   if (code === "pulling") {
     const what = containersOf(state, waiter).length > 0 ? "its image" : "a download";
     return [`${waiter.name} waits for ${what}. ${pullOf(state, waiter) ?? ""}`.trim(), ""];
   }
-  if (code === "checking") return [`${waiter.name} is being checked against the hardware.`, later];
+  if (code === "checking") return [`${waiter.name} is waiting for hotdesk to check what is free.`, later];
 
   const ledger = ledgerOf(state);
   const facts =
@@ -140,7 +148,7 @@ function describeVerdict(state: State, waiter: Waiter, verdict: Verdict, nowMs: 
   switch (code) {
     case "making_room":
       return [
-        `${facts} ${who ? `Room is being made by ${who}.` : "It waits for memory to be freed."}`,
+        `${facts} ${who ? `It waits for resources to be freed by ${who}.` : "It waits for memory to be freed."}`,
         later,
       ];
     case "waiting_for_turn": {
@@ -149,15 +157,15 @@ function describeVerdict(state: State, waiter: Waiter, verdict: Verdict, nowMs: 
         ? `${waiter.lease ? "" : ` (see sharing.${model.lease?.service?.inFlight ? "patience" : "grace"})`}, or now with \`hotdesk stop ${shellWord(model.name)}\``
         : "";
       return [
-        `${facts} It waits for ${who}. That yields ${left ? `in ${left} as things stand` : "in its turn"}${sooner}.`,
+        `${facts} It waits for ${who}. It should get its turn ${left ? `in ${left}` : "after that"}${sooner}.`,
         later,
       ];
     }
     case "behind_waiter":
-      return [`${facts} The room goes first to ${who}.`, later];
+      return [`${facts} It is queued behind ${who}.`, later];
     case "gpu_lease_conflict": {
       const waits = waiter.queue?.onConflict === "wait" ? "It waits for" : "In the way:";
-      const end = left ? `That should end within ${left}` : "No end is known";
+      const end = left ? `The wait should end within ${left}` : "There is no estimate of the wait";
       const [sooner, hint] = waysOut(state, ledger, waiter, verdict, nowMs);
       const unparkable = blockedBy.slice(0, MAX_NAMED).map((one) => {
         const obstacle = isHolder(one) && whyNotParked(state, one, nowMs);
@@ -169,14 +177,14 @@ function describeVerdict(state: State, waiter: Waiter, verdict: Verdict, nowMs: 
       const isGuessed = (pool: PoolId) =>
         verdict.pools.includes(pool) && isCard(pool) && state.foreign.get(pool)?.estimated;
       const suspects = [...state.holders].filter(({ task, lease }) => !task && lease.devices.some(isGuessed));
-      const doubt = ` The card does not say whose that is: it may be what ${formatList(suspects.map(nameOf))} takes beyond its claim.`;
+      const doubt = ` The driver does not say which process uses that memory: it may be what ${formatList(suspects.map(nameOf))} uses beyond its claim.`;
       const cards = verdict.pools.filter(isCard);
       const isExclusive = cards.length > 0 && cards.every((pool) => ledger.get(pool)?.exclusive);
       return [
-        `${facts} Foreign use is in the way, with no end known.${suspects.length > 0 ? doubt : ""}`,
+        `${facts} Foreign use is in the way: that memory is held by programs outside this hotdesk daemon.${suspects.length > 0 ? doubt : ""}`,
         isExclusive
-          ? "End the other process, or take the card out of exclusive compute mode."
-          : `End the other process${isParkedTask(waiter) ? "" : ", or state a `vram` that fits beside it"}.`,
+          ? "End the other process, or take the GPU out of exclusive compute mode."
+          : `End the other process${isParkedTask(waiter) ? "" : ", or ask for a `vram` that fits beside it"}.`,
       ];
     }
   }
@@ -197,7 +205,7 @@ function waysOut(
     const flags = shortOnHost(ledger, waiter).map((pool) => (pool === CPU ? "--cpus" : "--memory"));
     return [
       ` It may start sooner, when ${nameOf(sibling)} ends.`,
-      `More run at a time with a smaller ${formatList(flags) || "--vram, --memory or --cpus"}.`,
+      `More jobs can run at once with a smaller ${formatList(flags) || "--vram, --memory or --cpus"}.`,
     ];
   }
   const named = blockedBy.slice(0, MAX_NAMED);
@@ -213,7 +221,7 @@ function waysOut(
     named.length === 1 && pools.every(isCard) && named.every((one) => mayParkByHand(state, one, nowMs));
   const park = mayPark ? `\`hotdesk park ${ids[0]}\` or ` : "";
   const mayShrink = !isParkedTask(waiter) && !describeModelSets(state, waiter);
-  const stop = `${free} the room with ${park}\`hotdesk stop ${ids.join(" ")}\`${mayShrink ? ", or state smaller sizes" : ""}.`;
+  const stop = `${free} the resources with ${park}\`hotdesk stop ${ids.join(" ")}\`${mayShrink ? ", or ask for less" : ""}.`;
   if (task) return ["", stop];
 
   const isOnCard = ({ lease }: Workload) =>
@@ -223,12 +231,14 @@ function waysOut(
     stop,
     hintOfAllJobs(state, waiter, nowMs),
     [...blockedBy, ...jobs].some((one) => one.task && isOnCard(one)) &&
-      "`gpus.modelRoom` keeps room for models.",
+      "`gpus.modelRoom` sets GPU memory aside for models.",
     blockedBy.some(({ kind }) => kind === "job") &&
       `A job that calls this model has to be submitted with --needs ${shellWord(name)}.`,
   ];
   return [
-    jobs.length > 0 ? ` Room is also held by ${plural(jobs.length, "job")}, so it may start sooner.` : "",
+    jobs.length > 0
+      ? ` Memory is also held by ${plural(jobs.length, "other job")}, so it may start sooner.`
+      : "",
     hints.filter(Boolean).join(" "),
   ];
 }
@@ -258,7 +268,7 @@ function explainHolder(state: State, holder: Holder, nowMs: number): string {
   const { name, phase, stop, lease } = holder;
   const inFlight = plural(lease.service?.inFlight ?? 0, "request");
   if (phase.name === "stuck")
-    return `${name} could not be ended, and keeps its lease: ${phase.obstacle}. hotdesk keeps trying.`;
+    return `${name} could not be killed, and keeps its lease: ${phase.obstacle}. hotdesk keeps trying.`;
   if (phase.name === "draining") {
     const { untilMs } = phase.drain;
     const renders = lease.service?.renders;
@@ -273,19 +283,19 @@ function explainHolder(state: State, holder: Holder, nowMs: number): string {
     return `${name} was put to sleep ${phase.suspension.message}. A request wakes it.`;
   if (phase.name === "resuming" || phase.name === "unparking") return `Waking ${name}.`;
   if (stop && isRequeuedAsLost(holder, stop))
-    return `${describeStop(name, stop)} Once it is proven gone it is queued again, to start from the top.`;
-  if (stop) return `${describeStop(name, stop)} Its lease ends once it is proven gone.`;
+    return `${describeStop(name, stop)} Once its processes have exited it is queued again, to start from the beginning.`;
+  if (stop) return `${describeStop(name, stop)} Its lease ends once its processes have exited.`;
   if (holder.task && holder.state === "running") {
     const verb = holder.kind === "reservation" ? "been held" : "run";
     const wanted =
       lease.idle?.wantedSinceMs === undefined
         ? ""
-        : " Its room is wanted, so `sessions.idleWhenWanted` applies.";
+        : " Another workload is waiting for its resources, so `sessions.idleWhenWanted` applies.";
     const notParked = describeNotParked(state, holder, nowMs);
     const ranMs = nowMs - lease.grantedAtMs - (lease.parking?.totalMs ?? 0);
     return `${name} has ${verb} for ${formatDuration(ranMs)}${describeEnd(state, holder, nowMs, ", and ")}.${wanted}${notParked ? ` ${notParked}` : ""}`;
   }
-  if (lease.service?.inFlight) return `${name} has ${inFlight} in hand.`;
+  if (lease.service?.inFlight) return `${name} is answering ${inFlight}.`;
   if (lease.service)
     return `${name} is ready, and has been idle for ${formatDuration(nowMs - lease.service.lastActiveAtMs)}.`;
 

@@ -26,7 +26,7 @@ export function whyNotParked(state: State, holder: Holder, nowMs: number): strin
   if (kind !== "job" || !state.settings.parking.allJobs || task?.park !== undefined) return undefined;
   return (
     lastingObstacleOf(state, holder) ??
-    "its card failed `hotdesk doctor --gpu`, so `parking.allJobs` does not apply there"
+    "its GPU failed `hotdesk doctor --gpu`, so `parking.allJobs` does not apply there"
   );
 }
 
@@ -47,15 +47,15 @@ export function describeNotParked(state: State, holder: Holder, nowMs: number): 
     ? parkObstacleOf(state, ledgerOf(state), holder, nowMs)
     : whyNotParked(state, holder, nowMs);
   if (obstacle) return `It cannot be parked, as ${obstacle}.`;
-  return isLeftByPause ? `\`hotdesk park ${holder.id}\` takes it off the paused card.` : undefined;
+  return isLeftByPause ? `\`hotdesk park ${holder.id}\` takes it off the paused GPU.` : undefined;
 }
 
 export function describeParked(state: State, holder: Holder, suspension: Suspension, nowMs: number): string {
   const { id, name, phase, lease, queue } = holder;
   const { message, parked, reason } = suspension;
-  if (phase.name === "unparking") return `${name} is being restored to its card.`;
+  if (phase.name === "unparking") return `${name} is being restored to its GPU.`;
   if (phase.name === "parking") {
-    const stalled = phase.transfer.awaits === "retry" ? ` That waits, as ${phase.transfer.cause}.` : "";
+    const stalled = phase.transfer.awaits === "retry" ? ` That is delayed, as ${phase.transfer.cause}.` : "";
     return `${name} is being parked ${message}.${stalled}`;
   }
   const since = `${name} was parked ${formatDuration(nowMs - (parked?.atMs ?? nowMs))} ago, ${message}.`;
@@ -78,6 +78,6 @@ export function hintOfAllJobs(state: State, waiter: Waiter, nowMs: number): stri
   const parks =
     plan.action === "evict" && plan.toSuspend.some((job) => job.task && !yieldsByParking(state, job));
   return parks
-    ? "With `parking.allJobs`, a job is parked for a request and then goes on: try `hotdesk doctor --gpu` first."
+    ? "With `parking.allJobs`, a job is parked for a request and continues afterwards. Test that with `hotdesk doctor --gpu` first."
     : undefined;
 }

@@ -34,7 +34,7 @@ export function shortOnHost(ledger: Ledger, { task, claim, lease }: Workload): P
 export const describeModelSets = (state: State, { task, name }: Workload): string =>
   task || mayStartBeside(state, name, awakeModelsIn(state.holders))
     ? ""
-    : " The config does not let it start beside all the models that run.";
+    : " The config does not let it run together with all the models that are loaded.";
 
 export function describeRoomToReturn(state: State, { phase, lease }: Holder): string {
   const [card = ""] = lease.devices;
@@ -52,7 +52,8 @@ export function describeNeed(state: State, ledger: Ledger, waiter: Workload): st
   const resolved = waiter.task ? undefined : resourceRequestOf(state, ledger, waiter, { forced: true }, 0);
   const demand = resolved && "request" in resolved ? resolved.request.demands[0]?.demand : undefined;
   if (demand?.resumes) return `${name} is asleep, and needs ${describeClaim(claimFor(demand))} to wake.`;
-  if (demand?.alone) return `${name} ran out of GPU memory beside others, so it needs its cards to itself.`;
+  if (demand?.alone)
+    return `${name} ran out of GPU memory beside other workloads, so it needs its GPUs to itself.`;
   if (demand?.source === "estimated")
     return `${name} is estimated to need ${describeClaim(claimFor(demand))}.`;
   if (
@@ -86,7 +87,7 @@ export function describePartialCards(state: State, workload: Workload): string |
     return modelRoom > 0 ? `${size} of ${poolLabel(state, pool)}` : [];
   });
   if (parts.length === 0) return undefined;
-  return `${name} gets ${parts.join(" or ")}, and not the whole card: gpus.modelRoom keeps the rest for models.`;
+  return `${name} gets ${parts.join(" or ")}, and not the whole GPU: gpus.modelRoom keeps the rest for models.`;
 }
 
 export function poolLabel(state: State, pool: PoolId): string {
@@ -131,7 +132,7 @@ function describeForeign(state: State, { pool, foreign }: PoolAccount): string {
     .map(({ name, pid, user }) => `${name} (pid ${pid}${user ? `, user ${user}` : ""})`);
   const device = state.devices.find(({ uuid }) => uuid === pool);
   const users = new Set((device ? otherGrantsOn(state, device) : []).map(({ user }) => user));
-  named.unshift(...[...users].map((user) => `what another hotdesk daemon, of ${user}, has granted`));
+  named.unshift(...[...users].map((user) => `workloads of another hotdesk daemon (user ${user})`));
   const about = state.foreign.get(pool)?.estimated ? "about " : "";
   return `, with ${about}${formatMib(foreign)} in foreign use${named.length > 0 ? ` by ${formatList(named)}` : ""}`;
 }

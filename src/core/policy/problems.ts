@@ -10,7 +10,7 @@ import type { Workload } from "../state/workload.js";
 export const SHUTTING_DOWN: Problem = {
   code: "shutting_down",
   message: "hotdesk is shutting down.",
-  hint: "Try again once it has been started again.",
+  hint: "Try again once the daemon has restarted.",
 };
 
 export const noLongerConfigured = (name: string): Problem => ({
@@ -27,7 +27,7 @@ export function pausedProblem(state: State, pools: PoolId[], nowMs: number): Pro
   return {
     code: "paused",
     message: `${device ? labelOf(device) : "hotdesk"} is paused${pause?.heldBy === undefined ? until : " while a command runs"}.`,
-    hint: pause?.heldBy === undefined ? "Run `hotdesk resume`." : "Try again once that has ended.",
+    hint: pause?.heldBy === undefined ? "Run `hotdesk resume`." : "Try again once that command has ended.",
     retryAfterMs: leftMs === Infinity ? 60_000 : leftMs,
   };
 }
@@ -43,7 +43,7 @@ export function describeClaim({ gpus, vram, memoryMib, centiCpus, selectors }: C
   } else if (typeof gpus === "number" && gpus > 1) needs.push(plural(gpus, "GPU"));
   if (memoryMib) needs.push(`${formatMib(memoryMib)} of host memory`);
   if (centiCpus) needs.push(plural(centiCpus / 100, "CPU"));
-  return formatList(needs) || "room";
+  return formatList(needs) || "resources";
 }
 
 export const lacksGpu = ({ name }: Pick<Workload, "name">): Problem => ({
@@ -55,12 +55,13 @@ export const lacksGpu = ({ name }: Pick<Workload, "name">): Problem => ({
 export function gpuUnverifiable(state: State, { kind, name }: Pick<Workload, "kind" | "name">): Problem {
   const unread = state.devices.filter((device) => !isReadable(device)).map(labelOf);
   const cause =
-    state.faults.map(({ message }) => message).join(" ") || `${formatList(unread)} gives no memory figures.`;
+    state.faults.map(({ message }) => message).join(" ") ||
+    `Memory use is not reported for ${formatList(unread)}.`;
   const way =
     kind === "model" ? "or set `gpus: 0` on a model that should run on the CPU" : "which may take a reboot";
   return {
     code: "gpu_unverifiable",
     message: `${name} needs a GPU, and the GPUs cannot be read. ${cause}`,
-    hint: `Mend the GPU driver, ${way}.`,
+    hint: `Fix the GPU driver, ${way}.`,
   };
 }
