@@ -264,6 +264,23 @@ export const models = z.object({
   remote_models: z.array(z.object({ name: z.string(), aliases: texts, host: z.string() })),
 });
 
+export const fileProgress = z.object({
+  file: z.string(),
+  digest: z.string(),
+  done_bytes: z.number(),
+  total_bytes: z.number(),
+});
+export const downloads = z.object({
+  downloads: z.array(
+    z.object({
+      name: z.string(),
+      progress: fileProgress
+        .nullable()
+        .describe("Of the file that is being fetched. `null` before the first."),
+    }),
+  ),
+});
+
 export const requestLog = z.object({
   requests: z.array(
     z.object({
@@ -402,6 +419,7 @@ export type AttemptJson = z.infer<typeof attempt>;
 export type HostJson = z.infer<typeof host>;
 export type HostsJson = z.infer<typeof hosts>;
 export type ModelsJson = z.infer<typeof models>;
+export type DownloadsJson = z.infer<typeof downloads>;
 export type RequestLogJson = z.infer<typeof requestLog>;
 export type HistoryJson = z.infer<typeof history>;
 export type GpuJson = z.infer<typeof gpu>;

@@ -1,25 +1,10 @@
 // The dashboard in the real Chromium. With SCREENSHOTS=FOLDER, a picture of every view is left there.
-import { join } from "node:path";
 import { expect, test } from "vitest";
-import { openPage } from "../rig/browser.js";
+import { button, go, linkOf, listItem, openPage, photograph, press, region, sees } from "../rig/browser.js";
 import { Desk, eventually, gib, job, model, startDesk, until } from "../rig/desk.js";
 import { startFleet } from "../rig/fleet.js";
 import { labOn } from "../rig/lab.js";
 import { writeDay, writeHistory } from "../rig/made-up-day.js";
-
-const linkOf = async (user) => (await user.api("/ui", {})).url;
-const sees = (within, text) => within.getByText(text).first().waitFor();
-const region = (page, name) => page.getByRole("region", { name, exact: true });
-const go = (page, name) => page.getByRole("link", { name, exact: true }).click();
-
-async function photograph(page, name) {
-  if (process.env.SCREENSHOTS)
-    await page.screenshot({ path: join(process.env.SCREENSHOTS, `${name}.png`), fullPage: true });
-  expect([name, await page.evaluate("document.documentElement.scrollWidth <= innerWidth")]).toEqual([
-    name,
-    true,
-  ]);
-}
 
 test("a link signs in once, an empty machine says what to do, and so does a daemon that is away", async (context) => {
   const desk = await startDesk();
@@ -28,8 +13,8 @@ test("a link signs in once, an empty machine says what to do, and so does a daem
   const link = (await desk.cli("ui")).stdout.trim();
   const page = await openPage(context, link);
   const views = {
-    Now: "No one holds anything",
-    Timeline: "No card was leased",
+    Now: "Nothing is running",
+    Timeline: "No GPU was used",
     Models: "hotdesk init FOLDER",
     Jobs: "Nothing has run yet",
   };
@@ -40,7 +25,7 @@ test("a link signs in once, an empty machine says what to do, and so does a daem
   }
   await sees(await openPage(context, link), "That link has been used");
   await desk.crash();
-  await sees(page.getByRole("alert"), "The daemon does not answer");
+  await sees(page.getByRole("alert"), "daemon is not answering");
   await photograph(page, "disconnected");
   await desk.serve();
   await desk.submit(job("train"), { name: "train" });
@@ -49,7 +34,7 @@ test("a link signs in once, an empty machine says what to do, and so does a daem
   await page.reload();
   await sees(page.getByRole("alert"), "There is no workload 99");
   await page.getByRole("button", { name: "Sign out" }).click();
-  await sees(page, "hotdesk ui");
+  await sees(page, "You have signed out");
   await photograph(page, "signed-out");
   expect((await desk.api("/tokens")).tokens).toEqual([]);
 });
@@ -70,32 +55,32 @@ test("leases and waiters show as they come, as text, and a lease is extended and
   await desk.submit(job("next"), { name: "next", vram: "8G" });
   await sees(region(page, "GPU 0"), name);
   await sees(region(page, "Queue"), `It waits for ${name}`);
-  await sees(region(page, "Leases"), /lapses in (9m|10m)/);
+  await sees(region(page, "Running"), /expires in (9m|10m)/);
   await page.getByRole("button", { name: /^Extend/ }).press("Enter");
-  await sees(region(page, "Leases"), /lapses in 1h/);
-  await region(page, "Leases").getByRole("link").press("Enter");
+  await sees(region(page, "Running"), /expires in 1h/);
+  await page.keyboard.press("Shift+Tab");
+  await page.keyboard.press("Enter");
   await eventually(async () => expect(await page.getByRole("log").textContent()).toBe(`${name}\n99%\n`));
   await desk.submit(["touch", "go"], { cwd: desk.folder });
   await sees(page.getByRole("log"), "more");
   expect(await page.locator("main img").count()).toBe(0);
-  await page.getByRole("button", { name: "Stop" }).press("Enter");
+  await page.getByRole("button", { name: /^Stop/ }).press("Enter");
   await page.getByRole("dialog").waitFor();
   for (const key of ["Shift+Tab", "Enter"]) await page.keyboard.press(key);
   expect((await desk.ended(id)).reason).toBe("cancelled");
   await desk.api("/tokens").then(({ tokens }) => desk.cli("token", "revoke", tokens[0].id));
-  await sees(page, "Your sign-in has ended");
+  await sees(page, "Your sign-in has expired or was revoked");
 });
 
-test("a model loads with progress, a conflict offers its three ways, and the switch pauses", async (context) => {
+test("a model loads with progress, a conflict offers its three ways, and a paused GPU is named", async (context) => {
   const desk = await startDesk({
     models: { big: model(20, {}, "--ready-after ready"), broken: { cmd: "absent ${PORT}", vram: "1G" } },
   });
   const held = await desk.submit(job("train"), { name: "train", vram: "10G" });
   const page = await openPage(context, await linkOf(desk));
-  const [dialog, row] = [page.getByRole("dialog"), page.getByRole("listitem", { name: "big" })];
-  const press = (name) => page.getByRole("button", { name, exact: true }).click();
+  const [dialog, row] = [page.getByRole("dialog"), listItem(page, "big")];
   await go(page, "Models");
-  await press("Load big");
+  await press(page, "Load big");
   await sees(dialog, "In the way: train");
   expect(await dialog.getByRole("button").allTextContents()).toEqual(["Replace", "Best effort", "Cancel"]);
   await photograph(page, "conflict");
@@ -104,25 +89,21 @@ test("a model loads with progress, a conflict offers its three ways, and the swi
     expect(await page.evaluate("document.activeElement.ariaLabel")).toBe("Load big"),
   );
   await page.keyboard.press("Enter");
-  await press("Best effort");
-  await sees(row.getByRole("status"), "Waiting for big to answer");
+  await press(page, "Best effort");
+  await sees(row.getByRole("status"), "Launching big");
   expect(await desk.api("/workloads/big")).toMatchObject({ best_effort: true });
   await photograph(page, "loading");
-  await press("Unload big");
+  await press(page, "Cancel loading big");
   await sees(row, "unloaded");
   desk.cards.open("ready");
-  await press("Load big");
-  await press("Replace");
+  await press(page, "Load big");
+  await press(page, "Replace");
   await sees(row, "running");
   expect((await desk.ended(held)).reason).toBe("evicted");
-  await press("Load broken");
+  await press(page, "Load broken");
   await sees(dialog, "absent is not on the daemon's PATH");
-  await press("Close");
-  await page.getByRole("switch").press("Space");
-  await sees(page, "The machine is paused");
-  await desk.untilStates({});
-  await page.locator("[role=switch][aria-checked=true][aria-busy=false]").click();
-  await until(async () => (await desk.api("/status")).pauses.length === 0);
+  await press(page, "Close");
+  await sees(listItem(page, "broken"), "Failed on");
   await desk.json("pause", "--device", "0");
   await sees(page, "GPU 0 is paused");
 });
@@ -132,16 +113,15 @@ test("Replace ends only what its dialog named, and goes through though the page 
   await desk.submit(job("first"), { name: "first", gpus: 1 });
   await desk.submit(job("second", 0, "--ignore-sigterm"), { name: "second", gpus: 1 });
   const page = await openPage(context, await linkOf(desk));
-  const press = (name) => page.getByRole("button", { name, exact: true }).click();
   await go(page, "Models");
-  await press("Load big");
+  await press(page, "Load big");
   await sees(page.getByRole("dialog"), "In the way: first");
   desk.cards.open("first");
   await until(() => desk.starts().includes("second"));
-  await press("Replace");
+  await press(page, "Replace");
   await sees(page.getByRole("dialog"), "In the way: second");
   expect(await desk.states()).toEqual({ second: "running" });
-  await press("Replace");
+  await press(page, "Replace");
   await desk.untilStates({ second: "stopping", big: "queued" });
   await page.reload();
   desk.cards.open("second");
@@ -153,9 +133,9 @@ test("the other hosts of a fleet are shown, with their jobs and logs, and so is 
   await a.submit(job("far", 30), { host: "b", name: "far", vram: "30G" });
   const page = await openPage(context, await linkOf(a));
   await sees(region(page, "Other hosts"), "17.7 of 48 GiB free");
-  await sees(region(page, "Leases"), "b, GPU 0");
+  await sees(region(page, "Running"), "b, GPU 0");
   await photograph(page, "fleet");
-  await region(page, "Leases").getByRole("link").click();
+  await region(page, "Running").getByRole("link").click();
   await sees(page.getByRole("log"), "far: working");
   await valkey.kill();
   await go(page, "Now");
@@ -175,7 +155,7 @@ test("of 10,000 jobs only a page is fetched, and filters and Back find the rest"
     );
   await go(page, "Jobs");
   await shows(50, "sweep[10000]");
-  await page.getByRole("button", { name: "Older" }).click();
+  await button(page, "Older").click();
   await shows(50, "sweep[9950]");
   await page.getByLabel("Name or ID").pressSequentially("EEP[12");
   await shows(50, "sweep[1299]");
@@ -252,7 +232,12 @@ test("on a busy shared machine each view fits a desk and a phone, and offers a u
   for (const [look, width, colorScheme] of [
     ["desk", 1280, "light"],
     ["phone", 380, "dark"],
-    ...(process.env.SCREENSHOTS ? [["dark", 1280, "dark"]] : []),
+    ...(process.env.SCREENSHOTS
+      ? [
+          ["dark", 1280, "dark"],
+          ["phone-light", 380, "light"],
+        ]
+      : []),
   ]) {
     await page.setViewportSize({ width, height: 820 });
     await page.emulateMedia({ colorScheme });
@@ -262,11 +247,12 @@ test("on a busy shared machine each view fits a desk and a phone, and offers a u
       await photograph(page, `${look}-${view.replace(/\/.*/, "-record")}`);
     }
   }
+  await sees(page.locator(".cause"), "RuntimeError: loss is NaN");
   await go(page, "Timeline");
   const chart = page.getByRole("slider", { name: "GPU 2 over time" });
   for (const key of ["Home", ...Array(5).fill("PageUp")]) await chart.press(key);
   await eventually(async () =>
-    expect(await chart.getAttribute("aria-valuetext")).toMatch(/notebook, 2.2 of 23.6 GiB$/),
+    expect(await chart.getAttribute("aria-valuetext")).toMatch(/notebook, 2.2 of 23.6 GiB used$/),
   );
   await photograph(page, "readout");
   await go(page, "Now");
@@ -274,7 +260,12 @@ test("on a busy shared machine each view fits a desk and a phone, and offers a u
   expect(
     await page.getByRole("button", { name: /^Extend/ }).evaluateAll((all) => all.map((one) => one.ariaLabel)),
   ).toEqual(["Extend finetune by an hour"]);
-  await region(page, "Leases").getByText("notebook").click();
+  expect(
+    await page
+      .getByRole("button", { name: /^(Park|Release)/ })
+      .evaluateAll((all) => all.map((one) => one.ariaLabel)),
+  ).toEqual(["Park finetune"]);
+  await region(page, "Running").getByText("notebook").click();
   await sees(region(page, "Log"), "belongs to bo");
   expect(await page.getByText("job.mjs").count()).toBe(0);
 });

@@ -31,10 +31,11 @@ const DAY = [
   [3, 7, 0, ["job", "embed-corpus", "cy", "search"], 8, (at) => [3 + 4 * Math.min(1, 3 * at), 71]],
 ];
 
-export function writeDay(home) {
+/** `hours` keeps only the end of the day, as if the records began then. */
+export function writeDay(home, hours = 24) {
   const now = Date.now();
   const spans = [];
-  for (let ago = 24; ago > 0; ago -= 0.125) {
+  for (let ago = hours; ago > 0; ago -= 0.125) {
     const time = {
       id: null,
       cardMib: CARD_MIB,
@@ -49,7 +50,7 @@ export function writeDay(home) {
       if (ago > from || ago <= to) continue;
       const [used, percent] = use((from - ago) / (from - to));
       busy[card] += percent;
-      const sizes = { leasedMib: leased * 1024, usedMib: used * 1024, busyPercent: null };
+      const sizes = { leasedMib: leased * 1024, usedMib: used * 1024, busyPercent: percent };
       spans.push({
         ...time,
         ...sizes,
@@ -62,6 +63,16 @@ export function writeDay(home) {
       });
     }
     const nobody = { workload: null, kind: null, name: null, owner: null, project: null, leasedMib: 0 };
+    if (ago <= 3)
+      spans.push({
+        ...time,
+        ...nobody,
+        device: uuidOf(3),
+        isForeign: true,
+        owner: "sam",
+        usedMib: 5120,
+        busyPercent: 12,
+      });
     for (const [card, percent] of busy.entries())
       spans.push({
         ...time,

@@ -1,9 +1,16 @@
-/** The control API, with the token that a one-time link was traded for. */
-import type { ErrorJson } from "../../src/api/answers.js";
+/**
+ * The control API, with the token that a one-time link was traded for.
+ * No request stays open for long. A browser has six connections to the daemon for all of its tabs, and
+ * once those are taken, every tab freezes.
+ */
+import type { ErrorJson, MeJson } from "../../src/api/answers.js";
+import { forgetToken, storedToken, storeToken } from "./sign-in.js";
 
-const KEY = "hotdesk.token";
+const TIMEOUT_MS = 15_000;
+const REFUSAL_WAIT_MS = 3000;
+const SIGN_OUT_TIMEOUT_MS = 5000;
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(readonly detail: ErrorJson) {
     super(detail.message);
   }
@@ -11,86 +18,87 @@ export class ApiError extends Error {
 
 const UNREACHABLE: ErrorJson = {
   code: "daemon_unreachable",
-  message: "The daemon does not answer.",
-  hint: "See whether it runs, with `hotdesk status`.",
+  message: "The hotdesk daemon is not answering.",
+  hint: "Run `hotdesk status` on the GPU machine to check it.",
 };
 
 export const errorOf = (error: unknown): ErrorJson =>
   error instanceof ApiError ? error.detail : UNREACHABLE;
 
-/** A browser may refuse to store anything. The login then lasts as long as the page. */
-function stored(change?: (storage: Storage) => void): string | null {
-  try {
-    change?.(localStorage);
-    return localStorage.getItem(KEY);
-  } catch {
-    return null;
-  }
-}
-
-let token = stored();
-
-export const hasToken = (): boolean => token !== null;
-
-export function forgetToken(): void {
-  stored((storage) => storage.getItem(KEY) === token && storage.removeItem(KEY));
-  token = null;
-}
-
 interface SendOptions {
   method?: string;
   body?: object;
-  accept?: string;
-  signal?: AbortSignal;
+  token?: string | null;
+  timeoutMs?: number;
 }
 
-async function fetchOk(url: string, { body, method = body ? "POST" : "GET", accept, signal }: SendOptions) {
-  const headers = {
-    ...(accept && { accept }),
-    ...(token && { authorization: `Bearer ${token}` }),
-    ...(body && { "content-type": "application/json" }),
-  };
+async function fetchOk(url: string, options: SendOptions): Promise<Response> {
+  const { body, method = body ? "POST" : "GET", token = storedToken(), timeoutMs = TIMEOUT_MS } = options;
   const response = await fetch(url, {
     method,
-    headers,
+    headers: {
+      ...(token && { authorization: `Bearer ${token}` }),
+      ...(body && { "content-type": "application/json" }),
+    },
     body: body ? JSON.stringify(body) : null,
-    signal: signal ?? null,
+    signal: AbortSignal.timeout(timeoutMs),
   });
   if (response.ok) return response;
-  throw new ApiError((await response.json().catch(() => undefined))?.error ?? UNREACHABLE);
+  const error: ErrorJson = (await response.json().catch(() => undefined))?.error ?? UNREACHABLE;
+  if (error.code === "unauthorized" && token && token === storedToken())
+    forgetToken(token, { title: "Your sign-in has expired or was revoked." });
+  throw new ApiError(error);
 }
 
-export const send = (path: string, sending: SendOptions = {}): Promise<Response> =>
-  fetchOk(`/api/v1${path}`, sending);
+export const send = (path: string, options: SendOptions = {}): Promise<Response> =>
+  fetchOk(`/api/v1${path}`, options);
 
-export const ask = async <T>(path: string, sending?: SendOptions): Promise<T> =>
-  (await send(path, sending)).json();
+export const ask = async <T>(path: string, options?: SendOptions): Promise<T> =>
+  (await send(path, options)).json();
 
-export async function logIn(code: string): Promise<void> {
-  const given: string = (await (await fetchOk("/ui/login", { body: { code } })).json()).token;
-  token = given;
-  stored((storage) => storage.setItem(KEY, given));
+/**
+ * For a POST that answers only when its work is done, such as a stop, which can take minutes.
+ * The page waits long enough to hear of a refusal, and then hangs up. The daemon goes on with the work.
+ */
+export async function begin(path: string): Promise<void> {
+  await send(path, { body: {}, timeoutMs: REFUSAL_WAIT_MS }).catch((error) => {
+    if (error.name !== "TimeoutError") throw error;
+  });
 }
 
-export async function* chunksOf(response: Response): AsyncGenerator<Uint8Array> {
-  const reader = response.body?.getReader();
-  for (let read = await reader?.read(); read && !read.done; read = await reader?.read()) yield read.value;
-}
-
-/** Parses server-sent events, as `EventSource` cannot send a token. */
-export async function* eventsOf(response: Response): AsyncGenerator<{ event: string; data: unknown }> {
-  const decoder = new TextDecoder();
-  let rest = "";
-  for await (const chunk of chunksOf(response)) {
-    const blocks = (rest + decoder.decode(chunk, { stream: true })).split("\n\n");
-    rest = blocks.pop() ?? "";
-    for (const block of blocks) {
-      const [, event, data] = block.match(/^event: (.*)\ndata: ([^\n]*)$/) ?? [];
-      if (event && data) yield { event, data: JSON.parse(data) };
-    }
+/** Resolves to why the token still works, if it does. */
+async function revoke(token: string): Promise<ErrorJson | undefined> {
+  const options = { token, timeoutMs: SIGN_OUT_TIMEOUT_MS };
+  try {
+    const me = await ask<MeJson>("/me", options);
+    await send(`/tokens/${me.token}`, { ...options, method: "DELETE" });
+    return undefined;
+  } catch (cause) {
+    return errorOf(cause).code === "unauthorized" ? undefined : errorOf(cause);
   }
 }
 
-export const workloadPath = (id: string, rest = ""): string => `/workloads/${encodeURIComponent(id)}${rest}`;
+export async function signIn(code: string): Promise<void> {
+  const { token } = await (await fetchOk("/ui/login", { body: { code }, token: null })).json();
+  const earlier = storedToken();
+  storeToken(token);
+  // Sign out could not revoke the earlier token, as the browser no longer has it.
+  if (earlier) void revoke(earlier);
+}
 
-export const sleep = (ms: number): Promise<void> => new Promise((resolve) => setTimeout(resolve, ms));
+/** `tokenId` is not known to a page that has never reached the daemon. */
+export async function signOut(tokenId: string | null | undefined): Promise<void> {
+  const token = storedToken();
+  if (!token) return;
+  const error = await revoke(token);
+  if (!error) return forgetToken(token, { title: "You have signed out." });
+  const how = tokenId
+    ? `run \`hotdesk token revoke ${tokenId}\``
+    : "find its ID with `hotdesk token list`, and run `hotdesk token revoke ID`";
+  forgetToken(token, {
+    title: "This browser is signed out, but its token was not revoked.",
+    warning: `${error.message} The browser has deleted the token, but a copy of it would work until it expires. To revoke it, ${how}.`,
+  });
+}
+
+export const workloadPath = (id: string, rest = ""): string => `/workloads/${encodeURIComponent(id)}${rest}`;

@@ -1,11 +1,12 @@
-/** The frame: who is logged in, whether the daemon answers, and which view is shown. */
+/** The frame: who is signed in, whether the daemon answers, and which view is shown. */
 import { useEffect, useRef, useState } from "preact/hooks";
 import type { ErrorJson, MeJson, StatusJson } from "../../src/api/answers.js";
-import { ask, forgetToken, hasToken } from "./api.js";
+import { signOut } from "./api.js";
 import { LiveContext, useAnswer, useRevision } from "./live.js";
 import { Notices } from "./parts/notices.js";
 import { Empty, Failure, Loading, Prose } from "./parts/states.js";
 import { type Route, useRoute } from "./route.js";
+import { useSignIn } from "./sign-in.js";
 import { Jobs } from "./views/jobs.js";
 import { Models } from "./views/models.js";
 import { Now } from "./views/now.js";
@@ -23,22 +24,40 @@ const Brand = () => (
 );
 
 export function App({ refusal }: { refusal: ErrorJson | undefined }) {
-  const [signOutReason, setSignOutReason] = useState(
-    hasToken() ? undefined : (refusal?.message ?? "You are not signed in."),
-  );
-  const leave = (why: string) => {
-    forgetToken();
-    setSignOutReason(why);
-  };
-  if (signOutReason === undefined) return <Frame leave={leave} />;
+  const { token, signOut: why } = useSignIn();
+  // A link that was refused matters only until someone signs in or out.
+  const isRefusalCurrent = useRef(true);
+  if (token !== null) {
+    isRefusalCurrent.current = false;
+    return <Frame key={token} />;
+  }
+  const shown = isRefusalCurrent.current ? refusal : undefined;
   return (
     <main class="gate">
       <Brand />
-      <Empty title={signOutReason}>
-        {refusal?.code === "forbidden" && <Prose text={`${refusal.hint} `} />}
-        <Prose text="Run `hotdesk ui` on the GPU machine, and open the link that it prints. It signs this browser in as you, for a week." />
+      <Empty title={shown?.message ?? why?.title ?? "You are not signed in."}>
+        {shown?.code === "forbidden" && <Prose text={`${shown.hint} `} />}
+        <Prose text="To sign in, run `hotdesk ui` on the GPU machine and open the link that it prints. A sign-in lasts for a week." />
       </Empty>
+      {why?.warning && !shown && (
+        <p class="notice" role="alert">
+          <Prose text={why.warning} />
+        </p>
+      )}
     </main>
+  );
+}
+
+function SignOutButton({ me }: { me: MeJson | undefined }) {
+  const [isBusy, setIsBusy] = useState(false);
+  const press = () => {
+    if (!isBusy) void signOut(me?.token);
+    setIsBusy(true);
+  };
+  return (
+    <button type="button" class="quiet" data-action aria-disabled={isBusy} onClick={press}>
+      Sign out
+    </button>
   );
 }
 
@@ -49,25 +68,21 @@ function View({ view, id, query }: Route) {
   return <Now />;
 }
 
-function Frame({ leave }: { leave(why: string): void }) {
+function Frame() {
   const route = useRoute();
-  const { revision, progress } = useRevision();
+  const { revision, refresh, hasTime } = useRevision();
   const { answer: me } = useAnswer<MeJson>("/me", revision);
-  const { answer: status, error } = useAnswer<StatusJson>(`/status?max_queued=${QUEUED_SHOWN}`, revision);
+  const { answer: status, error } = useAnswer<StatusJson>(
+    `/status?max_queued=${QUEUED_SHOWN}&fold_arrays=true`,
+    revision,
+  );
   const main = useRef<HTMLElement>(null);
   const title = VIEWS[route.view as keyof typeof VIEWS] ?? VIEWS.now;
-  useEffect(() => {
-    if (error?.code === "unauthorized") leave("Your sign-in has ended.");
-  });
   useEffect(() => {
     document.title = `${title} · hotdesk`;
     // The link that led here is gone, and the keyboard must not be left at the top of the page.
     if (route.id) main.current?.focus();
   }, [title, route.id]);
-  const signOut = () =>
-    ask(`/tokens/${me?.token}`, { method: "DELETE" })
-      .catch(() => undefined)
-      .then(() => leave("You have signed out."));
   return (
     <>
       <header>
@@ -79,37 +94,29 @@ function Frame({ leave }: { leave(why: string): void }) {
             </a>
           ))}
         </nav>
-        {me && (
-          <span class="who">
-            <span
-              class={error ? "dot away" : "dot"}
-              role="img"
-              aria-label={error ? "Disconnected" : "Live"}
-            />
-            <bdi>{me.user}</bdi>
-            {me.system_wide && me.scope === "admin" && <span class="tag">admin</span>}
-            <button type="button" class="quiet" onClick={signOut}>
-              Sign out
-            </button>
-          </span>
-        )}
+        <span class="who">
+          <span class={error ? "dot away" : "dot"} role="img" aria-label={error ? "Disconnected" : "Live"} />
+          <bdi>{me?.user}</bdi>
+          {me?.system_wide && me.scope === "admin" && <span class="tag">admin</span>}
+          <SignOutButton me={me} />
+        </span>
       </header>
       <main ref={main} tabIndex={-1}>
         {error && (
           <Failure
             error={error}
-            more={`This page keeps trying${status ? ", and shows what it last knew" : ""}.`}
+            more={`This page keeps trying to connect.${status ? " The figures below may be out of date." : ""}`}
           />
         )}
-        {me && status ? (
-          <LiveContext.Provider value={{ me, status, revision, progress }}>
+        {me && status && hasTime ? (
+          <LiveContext.Provider value={{ me, status, revision, refresh }}>
             <div class={error ? "page stale" : "page"}>
               <Notices />
               <View {...route} />
             </div>
           </LiveContext.Provider>
         ) : (
-          !error && <Loading what="the ledger" />
+          !error && <Loading what="the dashboard" />
         )}
       </main>
     </>

@@ -3,7 +3,15 @@ import type { ClaimJson, GpuJson, StatusJson, WorkloadJson } from "../../src/api
 import { formatDuration, formatMib, plural, shortCardName } from "../../src/common/format.js";
 import { deviceIndexOf } from "../../src/core/index.js";
 
-export { formatMib, plural, shortCardName as cardName };
+export { formatMib, shortCardName as cardName };
+
+/** As `plural`, with the digits grouped. */
+export const counted = (count: number, noun: string): string =>
+  plural(count, noun).replace(`${count}`, count.toLocaleString());
+
+/** Joins the facts that apply. */
+export const joined = (facts: (string | number | false | null | undefined)[]): string =>
+  facts.filter(Boolean).join(" · ");
 
 export const gib = (mib: number): string => (mib / 1024).toFixed(1).replace(/\.0$/, "");
 export const percent = (part: number, whole: number): string =>
@@ -30,7 +38,7 @@ export function sizeOf({ gpus, vram_mib, memory_mib, cpus }: ClaimJson): string 
   if (vram_mib || (gpus && vram_mib === 0))
     return `${gpus && gpus > 1 ? `${gpus} × ` : ""}${formatMib(vram_mib)}`;
   if (gpus) return plural(gpus, "GPU");
-  return [memory_mib && `${formatMib(memory_mib)} memory`, cpus && plural(cpus, "CPU")]
+  return [memory_mib && `${formatMib(memory_mib)} RAM`, cpus && plural(cpus, "CPU")]
     .filter(Boolean)
     .join(", ");
 }
@@ -38,11 +46,12 @@ export function sizeOf({ gpus, vram_mib, memory_mib, cpus }: ClaimJson): string 
 const REASONS: Record<string, string> = {
   oom_killed: "out of memory",
   gpu_out_of_memory: "out of VRAM",
-  vram_exceeded: "over its VRAM",
+  vram_exceeded: "exceeded its VRAM",
   model_idle_timeout: "unloaded when idle",
-  session_idle_timeout: "lapsed when idle",
-  session_max_lifetime_exceeded: "end of lifetime",
-  time_limit_exceeded: "out of time",
+  session_idle_timeout: "idle timeout",
+  session_max_lifetime_exceeded: "lifetime reached",
+  launch_failed: "failed to start",
+  time_limit_exceeded: "time limit reached",
 };
 
 export const reasonText = (reason: string): string => REASONS[reason] ?? reason.replaceAll("_", " ");

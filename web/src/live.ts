@@ -1,22 +1,21 @@
-/** Keeps the page up to date: the event stream says when, and each view then asks for what it shows. */
+/** Keeps the page up to date: it polls for whether anything has happened, and each view then asks for what it shows. */
 import { createContext } from "preact";
-import { useContext, useEffect, useRef, useState } from "preact/hooks";
-import type { ErrorJson, MeJson, ProgressJson, StatusJson } from "../../src/api/answers.js";
-import { ask, errorOf, eventsOf, send, sleep } from "./api.js";
-import { throttled } from "./throttle.js";
+import { useCallback, useContext, useEffect, useRef, useState } from "preact/hooks";
+import type { ErrorJson, MeJson, RevisionJson, StatusJson } from "../../src/api/answers.js";
+import { ask, errorOf } from "./api.js";
+import { setDaemonTime, useTick } from "./clock.js";
+import { pollWhileVisible } from "./poll.js";
 
-/** The page also polls, as memory use changes without an event. */
-const PERIOD_MS = 5000;
-const LEAST_GAP_MS = 300;
-const RECONNECT_MS = 1500;
+const POLL_MS = 500;
+/** Memory use changes without an event. Each refresh reads the GPUs, so a hidden tab makes none. */
+const REFRESH_MS = 5000;
 
 export interface Live {
   me: MeJson;
   status: StatusJson;
   /** Goes up whenever something may have changed. */
   revision: number;
-  /** The latest progress event of each model, by name. */
-  progress: ReadonlyMap<string, ProgressJson>;
+  refresh(): void;
 }
 
 export const LiveContext = createContext<Live | null>(null);
@@ -25,49 +24,29 @@ export const useLive = (): Live => useContext(LiveContext) as Live;
 export const mayManage = ({ scope, user }: MeJson, { owner }: { owner: string }): boolean =>
   scope === "admin" || (scope === "submit" && user === owner);
 
-function useIsVisible(): boolean {
-  const [isVisible, setIsVisible] = useState(!document.hidden);
+/** `hasTime` is set once the daemon has told its time. */
+export function useRevision(): Pick<Live, "revision" | "refresh"> & { hasTime: boolean } {
+  const [changes, setChanges] = useState(0);
+  const [hasTime, setHasTime] = useState(false);
+  const refresh = useCallback(() => setChanges((count) => count + 1), []);
   useEffect(() => {
-    const update = () => setIsVisible(!document.hidden);
-    document.addEventListener("visibilitychange", update);
-    return () => document.removeEventListener("visibilitychange", update);
-  }, []);
-  return isVisible;
-}
-
-/** A hidden tab disconnects: a browser has few connections for one address, and each poll reads the cards. */
-export function useRevision(): Pick<Live, "revision" | "progress"> {
-  const [revision, setRevision] = useState(0);
-  const [progress] = useState(() => new Map<string, ProgressJson>());
-  const isVisible = useIsVisible();
-  useEffect(() => {
-    if (!isVisible) return;
-    const leaving = new AbortController();
-    const bump = throttled(() => setRevision((count) => count + 1), LEAST_GAP_MS);
-    const listen = async () => {
-      const response = await send("/events?changes=true", { signal: leaving.signal });
-      bump();
-      for await (const { event, data } of eventsOf(response)) {
-        const step = data as ProgressJson;
-        for (const about of event === "progress" ? [step, step.for] : [])
-          if (about?.kind === "model") progress.set(about.name, step);
-        bump();
-      }
+    let last: string | undefined;
+    const note = (revision: string) => {
+      if (revision !== last) refresh();
+      last = revision;
     };
-    void (async () => {
-      while (!leaving.signal.aborted) {
-        await listen().catch(() => undefined);
-        bump();
-        await sleep(RECONNECT_MS);
-      }
-    })();
-    const timer = setInterval(bump, PERIOD_MS);
-    return () => {
-      leaving.abort();
-      clearInterval(timer);
-    };
-  }, [isVisible, progress]);
-  return { revision, progress };
+    const poll = () =>
+      ask<RevisionJson>("/revision").then(
+        ({ revision, at }) => {
+          setDaemonTime(at);
+          setHasTime(true);
+          note(revision);
+        },
+        (error) => note(errorOf(error).code),
+      );
+    return pollWhileVisible(poll, POLL_MS);
+  }, [refresh]);
+  return { revision: changes + useTick(REFRESH_MS), refresh, hasTime };
 }
 
 export interface Fetched<T> {
@@ -77,19 +56,19 @@ export interface Fetched<T> {
   isStale: boolean;
 }
 
-/** Asks again at each `revision`, one request at a time. */
-export function useAnswer<T>(path: string, revision: number): Fetched<T> {
+/** Asks again at each `revision`, one request at a time. With no path it asks nothing. */
+export function useAnswer<T>(path: string | undefined, revision: number | string): Fetched<T> {
   const [got, setGot] = useState<{ path?: string; answer?: T | undefined; error?: ErrorJson }>({});
-  const request = useRef({ path, isBusy: false, isWanted: false }).current;
+  const request = useRef<{ wanted?: string | undefined; isBusy: boolean }>({ isBusy: false }).current;
   useEffect(() => {
-    Object.assign(request, { path, isWanted: true });
+    request.wanted = path;
     if (request.isBusy) return;
     request.isBusy = true;
     void (async () => {
-      while (request.isWanted) {
-        const asked = request.path;
-        request.isWanted = false;
-        await ask<T>(asked, { signal: AbortSignal.timeout(3 * PERIOD_MS) }).then(
+      while (request.wanted) {
+        const asked = request.wanted;
+        request.wanted = undefined;
+        await ask<T>(asked).then(
           (answer) => setGot({ path: asked, answer }),
           (error) =>
             setGot((old) => ({
@@ -102,15 +81,5 @@ export function useAnswer<T>(path: string, revision: number): Fetched<T> {
       request.isBusy = false;
     })();
   }, [path, revision, request]);
-  return { answer: got.answer, error: got.error, isStale: got.path !== path };
-}
-
-/** The time, with a render each second, for countdowns. */
-export function useNow(): number {
-  const [, tick] = useState(0);
-  useEffect(() => {
-    const timer = setInterval(() => tick((count) => count + 1), 1000);
-    return () => clearInterval(timer);
-  }, []);
-  return Date.now();
+  return path ? { answer: got.answer, error: got.error, isStale: got.path !== path } : { isStale: false };
 }

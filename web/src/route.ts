@@ -20,10 +20,12 @@ export function useRoute(): Route {
   return { view: view || "now", id, query: new URLSearchParams(query) };
 }
 
+export const currentQuery = (): URLSearchParams => new URLSearchParams(location.hash.split("?")[1]);
+
 /** Changes the query in place. An empty value takes its key out. */
 export function setQuery(changes: Record<string, string>): void {
-  const [path, old] = location.hash.split("?");
-  const query = new URLSearchParams(old);
+  const [path] = location.hash.split("?");
+  const query = currentQuery();
   for (const [key, value] of Object.entries(changes))
     if (value) query.set(key, value);
     else query.delete(key);

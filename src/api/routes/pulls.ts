@@ -8,6 +8,7 @@ import { MAX_TOKEN_CHARACTERS } from "../../downloads/hub-token.js";
 import { USUAL_HUB } from "../../downloads/hub-variables.js";
 import type { DownloadProgress } from "../../downloads/progress.js";
 import { findPulled, pulledModels } from "../../downloads/pulled.js";
+import * as answers from "../answers.js";
 import { text } from "../fields.js";
 import { type AddRoute, type ApiContext, STREAMED } from "../route.js";
 import { openEventStream } from "../streams.js";
@@ -31,22 +32,6 @@ const pulls = z.object({
   cards_mib: z.array(z.number()).describe("What a model could have of each card."),
   host_mib: z.number(),
 });
-const fileProgress = z.object({
-  file: z.string(),
-  digest: z.string(),
-  done_bytes: z.number(),
-  total_bytes: z.number(),
-});
-const downloads = z.object({
-  downloads: z.array(
-    z.object({
-      name: z.string(),
-      progress: fileProgress
-        .nullable()
-        .describe("Of the file that is being fetched. `null` before the first."),
-    }),
-  ),
-});
 const pulled = z.object({ name: z.string() });
 const removed = pulled.extend({
   freed_bytes: z.number(),
@@ -59,8 +44,7 @@ const removed = pulled.extend({
 export type PullsJson = z.infer<typeof pulls>;
 export type PulledJson = z.infer<typeof pulled>;
 export type RemovedJson = z.infer<typeof removed>;
-export type PullProgressJson = z.infer<typeof fileProgress>;
-export type DownloadsJson = z.infer<typeof downloads>;
+export type PullProgressJson = z.infer<typeof answers.fileProgress>;
 
 const progressJson = ({ file, digest, doneBytes, totalBytes }: DownloadProgress): PullProgressJson => ({
   file,
@@ -84,7 +68,7 @@ export function pullRoutes(route: AddRoute, { daemon }: ApiContext): void {
   });
   route("GET", "/downloads", {
     summary: "The downloads of models that are running, whether a pull or a request started them",
-    answer: downloads,
+    answer: answers.downloads,
     handle: () => ({
       downloads: [...daemon.downloads.underWay].map(({ name, progress }) => ({
         name,

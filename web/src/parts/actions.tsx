@@ -1,75 +1,90 @@
-/** Buttons that change something, and say so when that fails. */
+/** Buttons that change something. Each can ask first, and says so when it fails. */
+import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
-import type { ErrorJson, WorkloadJson } from "../../../src/api/answers.js";
-import { ask, errorOf, workloadPath } from "../api.js";
-import { mayManage, useLive } from "../live.js";
+import type { ErrorJson } from "../../../src/api/answers.js";
+import { errorOf } from "../api.js";
+import { useLive } from "../live.js";
 import { Dialog } from "./dialog.js";
 import { Prose } from "./states.js";
 
-export const Refusal = ({ error, onClose }: { error: ErrorJson; onClose(): void }) => (
-  <Dialog title="That did not work" choices={[{ label: "Close" }]} onClose={onClose}>
-    <p class="quoted">{error.message}</p>
+/** Tells the user that an action did less than they asked for. */
+export interface Shortfall {
+  title: string;
+  message: string;
+  hint: string;
+}
+
+export const refusalOf = (error: ErrorJson): Shortfall => ({ ...error, title: "That did not work" });
+
+export const ShortfallDialog = ({ title, message, hint, onClose }: Shortfall & { onClose(): void }) => (
+  <Dialog title={title} choices={[{ label: "Close" }]} onClose={onClose}>
+    <p class="quoted">
+      <Prose text={message} />
+    </p>
     <p class="soft">
-      <Prose text={error.hint} />
+      <Prose text={hint} />
     </p>
   </Dialog>
 );
 
-/** A button that is busy is not disabled, as that would drop the keyboard's focus. */
-export function useAction() {
+export interface Action {
+  label: string;
+  /** For a screen reader, where several rows have the same button. */
+  fullLabel?: string;
+  /** `verb` is the label of the button that goes ahead. */
+  question?: { title: string; body: ComponentChildren; verb: string; isDestructive: boolean };
+  // biome-ignore lint/suspicious/noConfusingVoidType: most actions have nothing to report.
+  run(): Promise<Shortfall | void>;
+}
+
+/**
+ * One button can stand for several actions in turn, such as Park and Unpark, and so keep the keyboard's focus.
+ * With no action there is no button, but a dialog that is open stays.
+ */
+export function ActionButton({ action }: { action: Action | undefined }) {
+  const { refresh } = useLive();
   const [isBusy, setIsBusy] = useState(false);
-  const [error, setError] = useState<ErrorJson>();
-  const act = async (action: () => Promise<unknown>) => {
-    if (isBusy) return;
+  /** The dialog is about the action that was pressed, whatever the button has become since. */
+  const [asked, setAsked] = useState<Action>();
+  const [shortfall, setShortfall] = useState<Shortfall>();
+  const perform = async ({ run }: Action) => {
     setIsBusy(true);
-    await action().catch((cause) => setError(errorOf(cause)));
+    setShortfall((await run().catch((cause) => refusalOf(errorOf(cause)))) ?? undefined);
     setIsBusy(false);
+    refresh();
   };
-  return { isBusy, act, refusal: error && <Refusal error={error} onClose={() => setError(undefined)} /> };
-}
-
-export function Extend({ workload }: { workload: WorkloadJson }) {
-  const { me, status } = useLive();
-  const { isBusy, act, refusal } = useAction();
-  const { id, name, kind, state, expires_at } = workload;
-  if (workload.host !== status.host) return null;
-  if (kind === "model" || state !== "running" || !expires_at || !mayManage(me, workload)) return null;
-  const extend = () => act(() => ask(workloadPath(id, "/extend"), { body: { by: "1h" } }));
+  const press = (pressed: Action) => isBusy || (pressed.question ? setAsked(pressed) : perform(pressed));
   return (
     <>
-      <button type="button" aria-label={`Extend ${name} by an hour`} aria-disabled={isBusy} onClick={extend}>
-        Extend 1h
-      </button>
-      {refusal}
-    </>
-  );
-}
-
-export function Stop({ workload }: { workload: WorkloadJson }) {
-  const { me } = useLive();
-  const { isBusy, act, refusal } = useAction();
-  const [isAsking, setIsAsking] = useState(false);
-  const { id, name, owner, state } = workload;
-  if (state === "ended" || !mayManage(me, workload)) return null;
-  const stop = () => act(() => ask(workloadPath(id, "/stop"), { body: {} }));
-  return (
-    <>
-      <button type="button" aria-disabled={isBusy} onClick={() => setIsAsking(!isBusy)}>
-        {isBusy ? "Stopping…" : "Stop"}
-      </button>
-      {isAsking && (
-        <Dialog
-          title={`Stop ${name}?`}
-          choices={[{ label: "Stop it", isDestructive: true, act: stop }, { label: "Leave it" }]}
-          onClose={() => setIsAsking(false)}
+      {action && (
+        // A busy button is not disabled, as that would drop the keyboard's focus.
+        <button
+          type="button"
+          data-action
+          aria-label={action.fullLabel}
+          aria-disabled={isBusy}
+          onClick={() => press(action)}
         >
-          <p>
-            {owner !== me.user && `It belongs to ${owner}. `}
-            {state === "queued" ? "It leaves the queue." : "What it has not saved is lost."}
-          </p>
+          {action.label}
+        </button>
+      )}
+      {asked?.question && (
+        <Dialog
+          title={asked.question.title}
+          choices={[
+            {
+              label: asked.question.verb,
+              isDestructive: asked.question.isDestructive,
+              act: () => perform(asked),
+            },
+            { label: "Cancel" },
+          ]}
+          onClose={() => setAsked(undefined)}
+        >
+          <p>{asked.question.body}</p>
         </Dialog>
       )}
-      {refusal}
+      {shortfall && <ShortfallDialog {...shortfall} onClose={() => setShortfall(undefined)} />}
     </>
   );
 }

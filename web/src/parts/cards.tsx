@@ -1,6 +1,6 @@
 /** Each card, and the host, as a bar. */
 import type { GpuJson, StatusJson } from "../../../src/api/answers.js";
-import { cardName, formatMib, gib, gpuLabel, percent } from "../format.js";
+import { cardName, counted, formatMib, gib, gpuLabel, joined, percent } from "../format.js";
 import { useLive } from "../live.js";
 import { recordLink } from "../route.js";
 
@@ -13,20 +13,26 @@ export function Card({ gpu }: { gpu: GpuJson }) {
     status.workloads.filter(({ id }) => id === part.id).map((workload) => ({ ...workload, ...part })),
   );
   const sensors = [
-    utilization_percent !== null && `${utilization_percent}% busy`,
-    gpu.temperature_celsius && `${gpu.temperature_celsius} °C`,
-    gpu.power_watts && `${gpu.power_watts} W`,
-    gpu.last_xid && `Xid ${gpu.last_xid}`,
-  ].filter(Boolean);
+    ["Load", utilization_percent, "%"],
+    ["Power", gpu.power_watts, " W"],
+    ["Temperature", gpu.temperature_celsius, " °C"],
+  ] as const;
+  const amounts = [
+    `${gib(leased_mib)} GiB leased`,
+    foreign_mib !== 0 && (foreign_mib === null ? "foreign use not known" : `${gib(foreign_mib)} GiB foreign`),
+    held_mib > 0 && `${gib(held_mib)} GiB kept for the queue`,
+    gpu.unified && "shares the host's memory",
+  ];
   const foreign = `${gpu.foreign_estimated ? "about " : ""}${formatMib(foreign_mib ?? 0)}`;
   return (
     <section class="panel card" aria-label={gpuLabel(gpu)}>
       <div class="line">
         <h3>{gpuLabel(gpu)}</h3>
         <span class="soft">{cardName(gpu.name)}</span>
+        {gpu.last_xid !== null && <span class="tag bad">driver error Xid {gpu.last_xid}</span>}
         <span class="end">
           {free_mib === null ? (
-            <span class="tag bad">{gpu.unified ? "no budget" : "cannot be read"}</span>
+            <span class="tag bad">{gpu.unified ? "no memory limit" : "cannot be read"}</span>
           ) : (
             <>
               <strong>{gib(free_mib)}</strong> <span class="soft">of {gib(total_mib ?? 0)} GiB free</span>
@@ -60,7 +66,7 @@ export function Card({ gpu }: { gpu: GpuJson }) {
           <span
             class="part foreign"
             style={{ width: percent(foreign_mib ?? 0, scale) }}
-            title={`${foreign} that hotdesk did not start`}
+            title={`${foreign} is used by programs that hotdesk did not start`}
           >
             <span class="words">
               <b>foreign</b>
@@ -73,23 +79,28 @@ export function Card({ gpu }: { gpu: GpuJson }) {
           <span
             class="part held"
             style={{ width: percent(held_mib, scale) }}
-            title={`${formatMib(held_mib)} kept for a waiter`}
+            title={`${formatMib(held_mib)} is kept free for work in the queue`}
           >
             <span class="words">
-              <b>held</b>
-              <span>for a waiter</span>
+              <b>kept</b>
+              <span>for the queue</span>
             </span>
           </span>
         )}
       </div>
-      <p class="line soft small">
-        <span>
-          {gib(leased_mib)} leased · {foreign_mib === null ? "?" : gib(foreign_mib)} foreign
-          {held_mib > 0 && ` · ${gib(held_mib)} held`}
-          {gpu.unified && " · shares the host's memory"}
-        </span>
-        {sensors.length > 0 && <span class="end">{sensors.join(" · ")}</span>}
-      </p>
+      <div class="line soft small">
+        <span>{joined(amounts)}</span>
+        <ul class="end sensors">
+          {sensors.map(
+            ([label, value, unit]) =>
+              value !== null && (
+                <li key={label}>
+                  {label} <strong>{`${value}${unit}`}</strong>
+                </li>
+              ),
+          )}
+        </ul>
+      </div>
     </section>
   );
 }
@@ -100,20 +111,19 @@ function Budget(props: {
   foreign?: number;
   held: number;
   of: number | null;
-  unit: string;
+  /** The words for an amount, such as `1 CPU`. */
+  format(amount: number): string;
 }) {
-  const { label, leased, foreign = 0, held, of, unit } = props;
+  const { label, leased, foreign = 0, held, of, format } = props;
   const round = (amount: number) => Number(amount.toFixed(1));
   return (
     <div>
       <div class="line">
         <h3>{label}</h3>
         <span class="end">
-          <strong>{round(leased)}</strong>{" "}
-          <span class="soft">
-            {of === null ? `${unit} leased, with no budget` : `of ${round(of)} ${unit} leased`}
-          </span>
-          {foreign >= 0.05 && <span class="soft"> · {round(foreign)} foreign</span>}
+          <strong>{of === null ? format(round(leased)) : round(leased)}</strong>{" "}
+          <span class="soft">{of === null ? "leased, with no limit" : `of ${format(round(of))} leased`}</span>
+          {foreign >= 0.05 && <span class="soft"> · {format(round(foreign))} foreign</span>}
         </span>
       </div>
       <div class="bar thin">
@@ -137,9 +147,15 @@ export function Host({ budget }: Pick<StatusJson, "budget">) {
         foreign={foreign_memory_mib / 1024}
         held={held_memory_mib / 1024}
         of={memory_mib && memory_mib / 1024}
-        unit="GiB"
+        format={(amount) => `${amount} GiB`}
       />
-      <Budget label="CPU" leased={budget.leased_cpus} held={budget.held_cpus} of={budget.cpus} unit="CPUs" />
+      <Budget
+        label="CPU"
+        leased={budget.leased_cpus}
+        held={budget.held_cpus}
+        of={budget.cpus}
+        format={(amount) => counted(amount, "CPU")}
+      />
     </section>
   );
 }

@@ -55,6 +55,36 @@ function labelAreas({ first, floors, heights }: Band, scale: number, steps: numb
   return wide.filter((run, nth) => wide[nth - 1]?.stay !== run.stay);
 }
 
+function Average({ average }: Pick<CardJson, "average">) {
+  if (!average) return <span class="end soft">no records</span>;
+  const { leased_percent: leased, used_percent: used, utilization_percent: busy } = average;
+  const figures = Object.entries({ leased, used, busy }).flatMap(([word, figure]) =>
+    figure === null ? [] : { word, figure },
+  );
+  return (
+    <span class="end soft average">
+      {figures.map(({ word, figure }, nth) => (
+        <span key={word}>
+          {nth > 0 && " · "}
+          <strong>{Math.round(figure)}%</strong> {word}
+        </span>
+      ))}
+    </span>
+  );
+}
+
+/** The runs of steps that have no records. */
+function gapsIn({ foreign_mib }: CardJson): { from: number; length: number }[] {
+  const gaps: { from: number; length: number }[] = [];
+  for (const [step, mib] of foreign_mib.entries()) {
+    const last = gaps.at(-1);
+    if (mib !== null) continue;
+    if (last && last.from + last.length === step) last.length += 1;
+    else gaps.push({ from: step, length: 1 });
+  }
+  return gaps;
+}
+
 interface Props {
   card: CardJson;
   steps: number;
@@ -67,21 +97,18 @@ interface Props {
 export function Chart({ card, steps, showsOwners, pointed, point }: Props) {
   const { bands, tops } = stack(card, steps);
   const scale = Math.max(card.total_mib ?? 1, ...tops);
-  const known = card.foreign_mib.filter((mib) => mib !== null).length;
-  const shareOf = (key: "leased_mib" | "used_mib") =>
-    Math.round(
-      (100 * card.holders.flatMap((holder) => holder[key]).reduce((sum, mib) => sum + mib, 0)) /
-        (Math.max(1, known) * (card.total_mib ?? scale)),
-    );
   const ownerOf = ({ kind, owner }: Band) => (showsOwners && kind !== "model" ? owner : "");
   const step = pointed?.step ?? steps - 1;
   const present = bands.flatMap((band) => {
     const [leased = 0, used = 0] = [band.leased_mib[step - band.first], band.used_mib[step - band.first]];
     return leased || used
-      ? { ...band, words: band.kind === "foreign" ? formatMib(leased) : `${gib(used)} of ${gib(leased)} GiB` }
+      ? {
+          ...band,
+          words: band.kind === "foreign" ? formatMib(leased) : `${gib(used)} of ${gib(leased)} GiB used`,
+        }
       : [];
   });
-  const nothing = card.foreign_mib[step] === null ? "Nothing was measured" : "Free";
+  const nothing = card.foreign_mib[step] === null ? "No records" : "Free";
   const busy = card.utilization_percent[step] ?? null;
   const onPointer = ({ clientX, currentTarget }: PointerEvent & { currentTarget: HTMLElement }) => {
     const { left, width } = currentTarget.getBoundingClientRect();
@@ -102,9 +129,7 @@ export function Chart({ card, steps, showsOwners, pointed, point }: Props) {
         <span class="soft">
           {cardName(card.name)} · {gib(card.total_mib ?? scale)} GiB
         </span>
-        <span class="end soft">
-          <strong>{shareOf("leased_mib")}%</strong> leased · <strong>{shareOf("used_mib")}%</strong> used
-        </span>
+        <Average average={card.average} />
       </div>
       <div
         class="chart"
@@ -122,15 +147,16 @@ export function Chart({ card, steps, showsOwners, pointed, point }: Props) {
         onBlur={() => point(undefined)}
       >
         <div class="plot">
+          {gapsIn(card).map(({ from, length }) => (
+            <span
+              key={from}
+              class="gap"
+              style={{ left: percent(from, steps), width: percent(length, steps) }}
+            >
+              <span>no records</span>
+            </span>
+          ))}
           <svg viewBox={`0 ${-scale} ${steps} ${scale}`} preserveAspectRatio="none" aria-hidden="true">
-            <path
-              class="unknown"
-              d={outline(
-                0,
-                tops.map(() => 0),
-                card.foreign_mib.map((mib) => (mib === null ? scale : 0)),
-              )}
-            />
             {bands.map((band) => (
               <g key={`${band.id} ${band.name} ${band.owner}`} class={band.kind}>
                 <path class="leased" d={outline(band.first, band.floors, band.leased_mib)} />

@@ -35,6 +35,7 @@ export function Dialog(props: {
           <button
             key={choice.label}
             type="button"
+            data-action
             class={choice.isDestructive ? "destructive" : ""}
             onClick={() => choose(choice)}
           >

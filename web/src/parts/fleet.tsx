@@ -1,7 +1,8 @@
 /** The other hosts of the fleet, each with its cards. */
 import type { HostJson } from "../../../src/api/answers.js";
-import { cardName, formatSpan, gib, gpuLabel, percent, plural } from "../format.js";
-import { useLive, useNow } from "../live.js";
+import { useNow } from "../clock.js";
+import { cardName, counted, formatSpan, gib, gpuLabel, joined, percent } from "../format.js";
+import { useLive } from "../live.js";
 import { Prose } from "./states.js";
 
 function OtherHost({ host }: { host: HostJson }) {
@@ -12,7 +13,7 @@ function OtherHost({ host }: { host: HostJson }) {
     `${running} running`,
     `${queued} queued`,
     loaded && `loaded: ${loaded}`,
-    orphans.length > 0 && plural(orphans.length, "orphan"),
+    orphans.length > 0 && counted(orphans.length, "stuck or unknown workload"),
   ];
   return (
     <li aria-label={name}>
@@ -22,10 +23,10 @@ function OtherHost({ host }: { host: HostJson }) {
           {alive
             ? paused
               ? "paused"
-              : "alive"
-            : `${shut_down ? "shut down" : "silent"} for ${formatSpan(now - Date.parse(heard_at))}`}
+              : "online"
+            : `${shut_down ? "shut down" : "not answering"} for ${formatSpan(now - Date.parse(heard_at))}`}
         </span>
-        {alive && <span class="end soft small">{facts.filter(Boolean).join(" · ")}</span>}
+        {alive && <span class="end soft small">{joined(facts)}</span>}
       </span>
       <div class="others">
         {(alive ? gpus : []).map((gpu) => (

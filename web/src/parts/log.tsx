@@ -1,22 +1,13 @@
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { ErrorJson } from "../../../src/api/answers.js";
-import { chunksOf, errorOf, send, sleep, workloadPath } from "../api.js";
-import { throttled } from "../throttle.js";
+import { terminalText } from "../../../src/common/terminal-text.js";
+import { logStartIn, positionAfter } from "../../../src/system/log-position.js";
+import { errorOf, send, workloadPath } from "../api.js";
+import { pollWhileVisible } from "../poll.js";
 import { Empty, Loading, Prose } from "./states.js";
 
 const KEPT = 128 * 1024;
-const REDRAW_MS = 100;
-const RECONNECT_MS = 1500;
-
-/** Drops a log's colours and cursor moves, and keeps only the last state of a progress bar. */
-const readable = (text: string): string =>
-  text
-    // biome-ignore lint/suspicious/noControlCharactersInRegex: a terminal's control sequences start with ESC.
-    .replaceAll(/\x1b\[[\d;?]*[A-Za-z]/g, "")
-    .split("\n")
-    .map((line) => line.split("\r").findLast(Boolean) ?? "")
-    .join("\n")
-    .replaceAll(/[^\P{Cc}\n\t]/gu, "");
+const POLL_MS = 500;
 
 interface LogState {
   text?: string;
@@ -24,44 +15,41 @@ interface LogState {
   error?: ErrorJson;
 }
 
-/** Follows a log, and resumes at the same position after a restart of the daemon. */
-async function follow(id: string, signal: AbortSignal, show: (seen: LogState) => void): Promise<void> {
-  const decoder = new TextDecoder();
-  let [text, position] = ["", 0];
-  const draw = throttled(() => {
-    const isCut = position >= KEPT;
-    show({ text: readable(isCut ? text.slice(text.indexOf("\n") + 1) : text), isCut });
-  }, REDRAW_MS);
-  while (!signal.aborted) {
-    try {
-      const response = await send(workloadPath(id, `/logs?follow=true&from=${position}&tail=${KEPT}`), {
-        signal,
-      });
-      position = Number(response.headers.get("hotdesk-log-start"));
-      draw();
-      for await (const chunk of chunksOf(response)) {
-        position += chunk.length;
-        text = (text + decoder.decode(chunk, { stream: true })).slice(-KEPT);
-        draw();
-      }
-      return;
-    } catch (cause) {
+/** A cut falls anywhere, so what is left of its line is dropped. A progress bar's lines end in a carriage return. */
+const fromWholeLine = (output: string): string => output.replace(/^[^\r\n]*(\r\n?|\n)(?=\s*\S)/, "");
+
+/** Each call of the result reads what has been added to the log, also across a restart of the daemon. */
+function logReader(id: string, show: (state: LogState) => void): () => Promise<void> {
+  let decoder = new TextDecoder();
+  let [output, position, isCut, isShown] = ["", 0, false, false];
+  const read = async () => {
+    const response = await send(workloadPath(id, `/logs?from=${position}&tail=${KEPT}`));
+    const bytes = await response.arrayBuffer();
+    const start = logStartIn(Object.fromEntries(response.headers));
+    const from = positionAfter(start, 0);
+    if (isShown && from === position && bytes.byteLength === 0) return;
+    // The log has grown by more than is kept, or has been replaced.
+    if (from !== position) [output, isCut, decoder] = ["", from > 0, new TextDecoder()];
+    position = positionAfter(start, bytes.byteLength);
+    output += decoder.decode(bytes, { stream: true });
+    if (output.length > KEPT) [output, isCut] = [output.slice(-KEPT), true];
+    show({ text: terminalText(isCut ? fromWholeLine(output) : output), isCut });
+    isShown = true;
+  };
+  return () =>
+    read().catch((cause) => {
       const error = errorOf(cause);
-      if (error.code !== "daemon_unreachable") return show({ error });
-      await sleep(RECONNECT_MS);
-    }
-  }
+      if (error.code === "daemon_unreachable") return;
+      show({ error });
+      isShown = false;
+    });
 }
 
 export function Log({ id, isLive }: { id: string; isLive: boolean }) {
   const [{ text, isCut, error }, show] = useState<LogState>({});
   const box = useRef<HTMLPreElement>(null);
   const isAtEnd = useRef(true);
-  useEffect(() => {
-    const leaving = new AbortController();
-    void follow(id, leaving.signal, show);
-    return () => leaving.abort();
-  }, [id]);
+  useEffect(() => pollWhileVisible(logReader(id, show), POLL_MS), [id]);
   useLayoutEffect(() => {
     if (isAtEnd.current) box.current?.scrollTo(0, box.current.scrollHeight);
   });
@@ -71,8 +59,9 @@ export function Log({ id, isLive }: { id: string; isLive: boolean }) {
         <Prose text={error.hint} />
       </Empty>
     );
-  if (text === undefined) return <Loading what="its log" />;
-  if (text === "") return <Empty title={isLive ? "It has printed nothing yet." : "It printed nothing."} />;
+  if (text === undefined) return <Loading what="the log" />;
+  if (text.trim() === "")
+    return <Empty title={isLive ? "There is no output yet." : "There was no output."} />;
   const noteScroll = ({
     currentTarget: { scrollTop, scrollHeight, clientHeight },
   }: {
@@ -88,7 +77,7 @@ export function Log({ id, isLive }: { id: string; isLive: boolean }) {
       </pre>
       {isCut && (
         <p class="foot">
-          <Prose text={`This is its end. \`hotdesk logs ${id}\` prints all that is kept.`} />
+          <Prose text={`Only the end of the log is shown. \`hotdesk logs ${id}\` prints all of it.`} />
         </p>
       )}
     </>

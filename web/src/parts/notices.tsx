@@ -1,4 +1,4 @@
-import { cardsOf, formatSpan, formatTime, plural } from "../format.js";
+import { cardsOf, counted, formatSpan, formatTime } from "../format.js";
 import { useLive } from "../live.js";
 import { Prose } from "./states.js";
 
@@ -6,17 +6,20 @@ import { Prose } from "./states.js";
 export function Notices() {
   const { status, me } = useLive();
   const resume =
-    me.scope === "admin" ? "Resume it under Models, or with `hotdesk resume`." : "An admin can resume it.";
+    me.scope === "admin"
+      ? "Press Resume under Models, or run `hotdesk resume`."
+      : "An admin can end the pause.";
   const notices = [
     ...status.pauses.map(({ device, until }) => {
       const what = device === null ? "The machine" : cardsOf([device], status.gpus);
-      return `${what} is paused${until ? ` until ${formatTime(until)}` : ""}, so nothing new starts there. ${resume}`;
+      return `${what} is paused${until ? ` until ${formatTime(until)}` : ""}, so nothing new starts on it. ${resume}`;
     }),
     status.gpus_stale_seconds !== null &&
-      `The GPU tool is not answering, so the GPUs' figures are ${formatSpan(status.gpus_stale_seconds * 1000)} old.`,
+      `The GPU driver is not answering, so the figures for the GPUs are ${formatSpan(status.gpus_stale_seconds * 1000)} old.`,
     ...status.gpu_errors,
     ...status.runtime_errors,
-    status.config_error && `The edited config is not in force. ${status.config_error}`,
+    status.config_error &&
+      `The config was edited, but hotdesk cannot use it and keeps the previous one. ${status.config_error}`,
     status.storage_error,
     ...status.notify
       .filter(({ cause }) => cause)
@@ -24,7 +27,7 @@ export function Notices() {
       .map(
         ({ name, cause, unconfirmed }) =>
           cause &&
-          `Notifications to ${name} are held up (${plural(unconfirmed, "event")}): ${cause}. \`hotdesk status\` shows every target that is, and \`hotdesk notify remove\` takes away one of yours.`,
+          `Notifications to ${name} cannot be delivered (${counted(unconfirmed, "event")} waiting): ${cause}. \`hotdesk status\` lists every failing target, and \`hotdesk notify remove\` removes one of yours.`,
       ),
   ];
   return (

@@ -7,7 +7,7 @@ export const Name = ({ id, name, kind }: Pick<WorkloadJson, "id" | "name" | "kin
   <a class="name" href={recordLink(id)}>
     <span class={`swatch ${kind}`} role="img" aria-label={kind} />
     <bdi>{name}</bdi>
-    <span class="soft">{id}</span>
+    <span class="soft">#{id}</span>
   </a>
 );
 
@@ -23,6 +23,7 @@ const TONES: Record<string, string> = {
   completed: "good",
   starting: "busy",
   stopping: "busy",
+  parked: "warn",
   stuck: "bad",
 };
 
@@ -34,19 +35,23 @@ export function State({ state, reason }: { state: string; reason?: string | null
 
 export const Legend = () => (
   <ul class="legend">
-    {["model", "job", "session", "reservation", "foreign"].map((kind) => (
+    {["model", "job", "session", "reservation"].map((kind) => (
       <li key={kind}>
         <span class={`swatch ${kind}`} />
         {kind}
       </li>
     ))}
+    <li>
+      <span class="swatch foreign" />
+      foreign <span class="wide">(not started by hotdesk)</span>
+    </li>
     <li class="apart">
       <span class="swatch plain" />
       in use
     </li>
     <li>
       <span class="swatch plain unused" />
-      leased, unused
+      leased but unused
     </li>
   </ul>
 );

@@ -1,26 +1,61 @@
+import { useLayoutEffect, useRef } from "preact/hooks";
 import type { WorkloadJson } from "../../../src/api/answers.js";
 import { END_REASONS, KINDS } from "../../../src/core/index.js";
-import { formatMib, formatTime, ranFor, reasonText, sizeOf } from "../format.js";
+import { reasonText } from "../format.js";
 import { useAnswer, useLive } from "../live.js";
+import { JobTable } from "../parts/job-table.js";
+import { Pager } from "../parts/pager.js";
 import { Await, Empty, Prose } from "../parts/states.js";
-import { Name, State } from "../parts/workload.js";
-import { setQuery } from "../route.js";
+import { currentQuery, setQuery } from "../route.js";
 
 const PAGE = 50;
 const QUEUED = 25;
-const FILTERS = ["name", "owner", "project", "kind", "reason"] as const;
+const CHOICES: Record<string, readonly string[]> = { kind: KINDS, reason: END_REASONS };
 
-function Filters({ query }: { query: URLSearchParams }) {
-  const { me } = useLive();
-  const field = (key: string) => ({
-    defaultValue: query.get(key) ?? "",
-    onInput: ({ currentTarget }: { currentTarget: { value: string } }) =>
-      setQuery({ [key]: currentTarget.value.trim(), page: "" }),
+type Filters = Record<string, string>;
+type Listing = { workloads: WorkloadJson[] };
+
+/** The filters that the address names. A choice that the page does not offer is left out, as it could not be shown. */
+function filtersIn(query: URLSearchParams): Filters {
+  const named = ["name", "owner", "project", "kind", "reason"].map(
+    (key) => [key, query.get(key) ?? ""] as const,
+  );
+  return Object.fromEntries(named.filter(([key, value]) => CHOICES[key]?.includes(value) ?? value !== ""));
+}
+
+const setFilter = (key: string, value: string) => setQuery({ [key]: value.trim(), page: "" });
+
+function TextFilter({ name, label }: { name: string; label: string }) {
+  const box = useRef<HTMLInputElement>(null);
+  // The box follows the address itself. A render's own query can be a keystroke behind, and would undo that.
+  useLayoutEffect(() => {
+    const wanted = currentQuery().get(name) ?? "";
+    if (box.current && box.current.value.trim() !== wanted) box.current.value = wanted;
   });
-  const choice = (key: string, label: string, any: string, options: readonly string[]) => (
-    <select aria-label={label} value={query.get(key) ?? ""} onChange={field(key).onInput}>
-      <option value="">{any}</option>
-      {options.map((option) => (
+  return (
+    <input
+      ref={box}
+      type="search"
+      aria-label={label}
+      placeholder={label}
+      autocapitalize="off"
+      autocomplete="off"
+      maxLength={200}
+      onInput={({ currentTarget }) => setFilter(name, currentTarget.value)}
+    />
+  );
+}
+
+function FilterBar({ filters }: { filters: Filters }) {
+  const { me } = useLive();
+  const choice = (key: string, label: string) => (
+    <select
+      aria-label={label}
+      value={filters[key] ?? ""}
+      onChange={({ currentTarget }) => setFilter(key, currentTarget.value)}
+    >
+      <option value="">Any {label.toLowerCase()}</option>
+      {CHOICES[key]?.map((option) => (
         <option key={option} value={option}>
           {reasonText(option)}
         </option>
@@ -29,142 +64,75 @@ function Filters({ query }: { query: URLSearchParams }) {
   );
   return (
     <search class="filters">
-      <input type="search" aria-label="Name or ID" placeholder="Name or ID" {...field("name")} />
-      {me.system_wide && (
-        <input
-          type="search"
-          aria-label="Owner"
-          placeholder="Owner"
-          autocapitalize="off"
-          {...field("owner")}
-        />
-      )}
-      <input
-        type="search"
-        aria-label="Project"
-        placeholder="Project"
-        autocapitalize="off"
-        {...field("project")}
-      />
-      {choice("kind", "Kind", "Any kind", KINDS)}
-      {choice("reason", "Outcome", "Any outcome", END_REASONS)}
+      <TextFilter name="name" label="Name or ID" />
+      {(me.system_wide || filters.owner) && <TextFilter name="owner" label="Owner" />}
+      <TextFilter name="project" label="Project" />
+      {choice("kind", "Kind")}
+      {choice("reason", "Outcome")}
     </search>
-  );
-}
-
-function Table({ workloads }: { workloads: WorkloadJson[] }) {
-  const { me } = useLive();
-  return (
-    <table class="jobs">
-      <thead>
-        <tr>
-          <th class="grows">Name</th>
-          {me.system_wide && <th>Owner</th>}
-          <th class="wide">Project</th>
-          <th>State</th>
-          <th class="wide figure">Claim</th>
-          <th class="wide figure">Peak VRAM</th>
-          <th class="wide figure">Ran</th>
-          <th class="wide figure">Ended</th>
-        </tr>
-      </thead>
-      <tbody>
-        {workloads.map((workload) => (
-          <tr key={workload.id}>
-            <td class="shrinks">
-              <Name {...workload} />
-            </td>
-            {me.system_wide && <td>{workload.owner}</td>}
-            <td class="wide soft">{workload.project}</td>
-            <td>
-              <State {...workload} />
-            </td>
-            <td class="wide figure">{sizeOf(workload.claim)}</td>
-            <td class="wide figure">{workload.peak.vram_mib ? formatMib(workload.peak.vram_mib) : ""}</td>
-            <td class="wide figure">{ranFor(workload, Date.now())}</td>
-            <td class="wide figure soft">{workload.ended_at && formatTime(workload.ended_at)}</td>
-          </tr>
-        ))}
-      </tbody>
-    </table>
   );
 }
 
 export function Jobs({ query }: { query: URLSearchParams }) {
   const { revision } = useLive();
   const page = Math.max(0, Math.floor(Number(query.get("page"))) || 0);
-  const filters = FILTERS.flatMap((key) =>
-    query
-      .getAll(key)
-      .slice(0, 1)
-      .map((value) => [key, value] as const),
-  );
-  // An extra row tells whether there is a next page.
-  const path = `/history?${new URLSearchParams({ ...Object.fromEntries(filters), limit: `${PAGE + 1}`, offset: `${page * PAGE}` })}`;
-  const asked = useAnswer<{ workloads: WorkloadJson[] }>(path, revision);
-  const current = useAnswer<{ workloads: WorkloadJson[] }>(
-    `/workloads?${new URLSearchParams({ ...Object.fromEntries(filters), max_queued: `${QUEUED + 1}` })}`,
+  const filters = filtersIn(query);
+  const isFiltered = Object.keys(filters).length > 0;
+  // The jobs of an array differ in these two, so a search by either lists single jobs.
+  const foldsArrays = !filters.name && !filters.reason;
+  const queryWith = (more: Filters) =>
+    new URLSearchParams({ ...filters, fold_arrays: `${foldsArrays}`, ...more });
+  // An extra row tells whether there are more.
+  const ended = useAnswer<Listing>(
+    `/history?${queryWith({ limit: `${PAGE + 1}`, offset: `${page * PAGE}` })}`,
     revision,
   );
-  const found =
-    page === 0 && !query.has("reason")
-      ? (current.answer?.workloads ?? []).filter(({ kind }) => kind !== "model" || query.has("kind"))
-      : [];
+  const current = useAnswer<Listing>(
+    page === 0 && !filters.reason ? `/workloads?${queryWith({ max_queued: `${QUEUED + 1}` })}` : undefined,
+    revision,
+  );
+  const found = (current.answer?.workloads ?? []).filter(({ kind }) => kind !== "model" || isFiltered);
   const hasMore = found.filter(({ state }) => state === "queued").length > QUEUED;
   const live = hasMore ? found.slice(0, -1) : found;
-  const turn = (to: number) => setQuery({ page: to > 0 ? `${to}` : "" });
+  const empty = isFiltered ? (
+    <Empty title="Nothing matches these filters.">An owner or a project has to be typed in full.</Empty>
+  ) : (
+    <Empty title="Nothing has run yet.">
+      <Prose text="Queue a job with `hotdesk submit --vram 8G -- python train.py`." />
+    </Empty>
+  );
   return (
     <>
       <div class="line heading">
         <h1>Jobs</h1>
-        <Filters query={query} />
+        <FilterBar filters={filters} />
       </div>
-      <section class={asked.isStale ? "panel stale" : "panel"}>
-        <Await asked={asked} what="the history">
+      <section class={ended.isStale || current.isStale ? "panel stale" : "panel"}>
+        <Await asked={ended} what="the jobs">
           {({ workloads }) =>
             live.length + workloads.length + page === 0 ? (
-              filters.length > 0 ? (
-                <Empty title="Nothing matches.">
-                  An owner or a project has to be written in full. Try fewer filters.
-                </Empty>
-              ) : (
-                <Empty title="Nothing has run yet.">
-                  <Prose text="Queue a job with `hotdesk submit --vram 8G -- python train.py`." />
-                </Empty>
-              )
+              empty
             ) : (
               <>
                 {hasMore && (
                   <p class="aside">
-                    Only the first {QUEUED} that wait are listed. A filter finds the others.
+                    Only the first {QUEUED} queued jobs are listed. Use a filter to find the others.
                   </p>
                 )}
-                <Table
+                <JobTable
+                  foldsArrays={foldsArrays}
                   workloads={[
                     ...live.filter(({ id }) => !workloads.some((one) => one.id === id)),
                     ...workloads.slice(0, PAGE),
                   ]}
                 />
-                {(page > 0 || workloads.length > PAGE) && (
-                  <div class="line foot">
-                    <span>Page {page + 1}</span>
-                    <button
-                      type="button"
-                      class="end"
-                      aria-disabled={page === 0}
-                      onClick={() => turn(page - 1)}
-                    >
-                      Newer
-                    </button>
-                    <button
-                      type="button"
-                      aria-disabled={workloads.length <= PAGE}
-                      onClick={() => workloads.length > PAGE && turn(page + 1)}
-                    >
-                      Older
-                    </button>
-                  </div>
-                )}
+                <Pager
+                  page={page}
+                  hasNext={workloads.length > PAGE}
+                  caption={`Page ${page + 1}`}
+                  labels={["Newer", "Older"]}
+                  turnTo={(to) => setQuery({ page: to > 0 ? `${to}` : "" })}
+                />
               </>
             )
           }

@@ -1,12 +1,13 @@
-import type { DetailsJson } from "../../../src/api/answers.js";
+import type { DetailsJson, WhyJson } from "../../../src/api/answers.js";
 import { shellWord } from "../../../src/common/format.js";
 import { workloadPath } from "../api.js";
+import { useNow } from "../clock.js";
 import { formatMib, formatSpan, formatTime, percent, placeOf, ranFor } from "../format.js";
-import { useAnswer, useLive, useNow } from "../live.js";
-import { Extend, Stop } from "../parts/actions.js";
+import { useAnswer, useLive } from "../live.js";
 import { Log } from "../parts/log.js";
 import { Await, Prose } from "../parts/states.js";
 import { State } from "../parts/workload.js";
+import { Extend, Park, Stop } from "../parts/workload-actions.js";
 
 function Peak({
   label,
@@ -26,7 +27,7 @@ function Peak({
         <h3>{label}</h3>
         <span class="end">
           <strong>{peak === null ? "not measured" : formatMib(peak)}</strong>{" "}
-          <span class="soft">of {formatMib(claim ?? 0)} claimed</span>
+          <span class="soft">of {formatMib(claim ?? 0)} asked for</span>
         </span>
       </div>
       <span class="share">
@@ -34,6 +35,12 @@ function Peak({
       </span>
     </div>
   );
+}
+
+/** The line of a failed job's log that best says why it failed. */
+function Cause({ id }: { id: string }) {
+  const cause = useAnswer<WhyJson>(workloadPath(id, "/why"), 0).answer?.cause;
+  return cause ? <p class="notice bad cause">{cause}</p> : null;
 }
 
 function Details({ record }: { record: DetailsJson }) {
@@ -44,14 +51,19 @@ function Details({ record }: { record: DetailsJson }) {
     Owner: record.owner,
     Project: record.project,
     Priority: record.priority || null,
-    On: placeOf(record, status) || null,
+    Where: placeOf(record, status) || null,
     Image: record.image,
+    Parameters: Object.entries(record.params ?? {})
+      .map(([name, value]) => `${name}=${value}`)
+      .join(" "),
     Submitted: formatTime(record.created_at),
-    Ran: ranFor(record, now) || null,
+    "Run time": ranFor(record, now) || null,
     Ended: record.ended_at && formatTime(record.ended_at),
     "Ends in": record.expires_at && formatSpan(Date.parse(record.expires_at) - now),
     "Exit code": record.exit_code,
   };
+  // The log is on this page.
+  const advice = record.advice.filter((text) => !text.includes(`hotdesk logs ${id}`));
   const written = { Command: record.command?.map(shellWord).join(" "), Folder: record.cwd };
   return (
     <>
@@ -59,13 +71,14 @@ function Details({ record }: { record: DetailsJson }) {
         <h1>
           <bdi>{record.name}</bdi>{" "}
           <span class="soft">
-            {kind} {id}
+            {kind} #{id}
           </span>
         </h1>
         <State {...record} />
         <span class="end buttons">
           {link && <a href={link}>Open Jupyter</a>}
           <Extend workload={record} />
+          <Park workload={record} />
           <Stop workload={record} />
         </span>
       </div>
@@ -73,7 +86,8 @@ function Details({ record }: { record: DetailsJson }) {
         <p class="quoted">
           <Prose text={record.message} />
         </p>
-        {[record.warning, ...record.notes, ...record.advice].map(
+        {record.reason === "failed" && <Cause id={id} />}
+        {[record.warning, ...record.notes, ...advice].map(
           (text) =>
             text && (
               <p key={text} class="notice">
@@ -101,7 +115,7 @@ function Details({ record }: { record: DetailsJson }) {
               peak={peak.vram_mib}
               claim={claim.gpus ? claim.vram_mib : null}
             />
-            <Peak label="Peak memory" kind={kind} peak={peak.memory_mib} claim={claim.memory_mib} />
+            <Peak label="Peak host memory" kind={kind} peak={peak.memory_mib} claim={claim.memory_mib} />
           </div>
         )}
       </section>
@@ -135,7 +149,7 @@ function Details({ record }: { record: DetailsJson }) {
 export function RecordView({ id }: { id: string }) {
   const asked = useAnswer<DetailsJson>(workloadPath(id), useLive().revision);
   return (
-    <Await asked={asked} what="its record">
+    <Await asked={asked} what="the details">
       {(record) => <Details record={record} />}
     </Await>
   );

@@ -1,10 +1,12 @@
 import { useState } from "preact/hooks";
 import type { TimelineJson } from "../../../src/api/answers.js";
 import type { UsageJson } from "../../../src/api/schemas/usage.js";
-import { formatTime, percent } from "../format.js";
-import { useAnswer, useLive, useNow } from "../live.js";
+import { useTick } from "../clock.js";
+import { formatSpan, formatTime, percent } from "../format.js";
+import { useAnswer, useLive } from "../live.js";
 import { Chart } from "../parts/chart.js";
 import { Await, Empty, Prose } from "../parts/states.js";
+import { Usage } from "../parts/usage.js";
 import { Legend } from "../parts/workload.js";
 import { setQuery } from "../route.js";
 
@@ -44,16 +46,17 @@ function Charts({ timeline, everyMs }: { timeline: TimelineJson; everyMs: number
   const [from, to] = [Date.parse(timeline.from), Date.parse(timeline.to)];
   if (gpus.length === 0)
     return (
-      <Empty title="There is no GPU to draw.">
-        <Prose text="If this machine has one, `hotdesk doctor` says why it is not seen." />
+      <Empty title="No GPU was found.">
+        <Prose text="If this machine has one, `hotdesk doctor` says why hotdesk cannot see it." />
       </Empty>
     );
   if (gpus.every(({ holders, foreign_mib }) => holders.length === 0 && !foreign_mib.some(Boolean)))
     return (
-      <Empty title="No card was leased in this time.">
-        Choose a longer one, or come back once something has run.
+      <Empty title="No GPU was used in this time.">
+        Choose a longer range, or come back after something has run.
       </Empty>
     );
+  const recordedMs = 1000 * Math.max(...gpus.map(({ average }) => average?.recorded_seconds ?? 0));
   return (
     <div class="lanes">
       {gpus.map((card) => (
@@ -74,51 +77,20 @@ function Charts({ timeline, everyMs }: { timeline: TimelineJson; everyMs: number
       ))}
       <Axis from={from} to={to} everyMs={everyMs} />
       <p class="soft small">
-        Height is VRAM, and the strip below each card is how busy it was. Shares are of the time that was
-        measured.
+        The height of a band is its VRAM, and the strip below each GPU shows how busy the GPU was. The
+        percentages are averages over{" "}
+        {recordedMs < 0.99 * (to - from)
+          ? `the ${formatSpan(recordedMs)} for which hotdesk has records`
+          : "the whole range"}
+        .
       </p>
     </div>
   );
 }
 
-function Usage({ usage }: UsageJson) {
-  const most = Math.max(...usage.map(({ gpu_hours_leased }) => gpu_hours_leased));
-  return (
-    <section class="panel" aria-label="GPU-hours">
-      <h2>GPU-hours</h2>
-      <table>
-        <thead>
-          <tr>
-            <th>User</th>
-            <th>Project</th>
-            <th class="wide grows" aria-label="Leased against used" />
-            <th class="figure">Leased</th>
-            <th class="figure">Used</th>
-          </tr>
-        </thead>
-        <tbody>
-          {usage.map(({ user, project, gpu_hours_leased: leased, gpu_hours_used: used }) => (
-            <tr key={`${user} ${project}`}>
-              <td class="brief">{user}</td>
-              <td class="brief soft">{project ?? "–"}</td>
-              <td class="wide">
-                <span class="share" style={{ width: percent(leased, most) }}>
-                  <span style={{ width: percent(used, leased) }} />
-                </span>
-              </td>
-              <td class="figure">{leased.toFixed(most < 1 ? 2 : 1)}</td>
-              <td class="figure">{used.toFixed(most < 1 ? 2 : 1)}</td>
-            </tr>
-          ))}
-        </tbody>
-      </table>
-    </section>
-  );
-}
-
 export function Timeline({ query }: { query: URLSearchParams }) {
   const since = Object.keys(RANGES).find((range) => range === query.get("since")) ?? "24h";
-  const revision = Math.floor(useNow() / REDRAW_MS);
+  const revision = useTick(REDRAW_MS);
   const timeline = useAnswer<TimelineJson>(`/timeline?since=${since}`, revision);
   const { answer: usage } = useAnswer<UsageJson>(`/usage?since=${since}`, revision);
   const everyMs = (answer: TimelineJson) =>
@@ -146,7 +118,7 @@ export function Timeline({ query }: { query: URLSearchParams }) {
           {(answer) => <Charts timeline={answer} everyMs={everyMs(answer)} />}
         </Await>
       </section>
-      {usage && usage.usage.length > 0 && <Usage {...usage} />}
+      {usage && <Usage {...usage} />}
     </>
   );
 }
