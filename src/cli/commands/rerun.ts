@@ -16,7 +16,7 @@ async function rerun(name: string, { failed, ...options }: TaskOptions): Promise
   const live = jobs.filter(({ state }) => state !== "ended").length;
   if (live > 0 && !failed)
     refuse(
-      `${name} has not ended: ${live} of its jobs are queued or running.`,
+      `${name} has not ended: ${live} of its jobs ${live === 1 ? "is" : "are"} queued or running.`,
       "Add --failed to rerun only the jobs that have failed so far.",
     );
   const ids = jobs.flatMap(({ id, state, reason }) =>

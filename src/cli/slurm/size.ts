@@ -2,6 +2,7 @@
 
 import type { StatusJson } from "../../api/answers.js";
 import type { Transport } from "../../client/transport.js";
+import { plural } from "../../common/format.js";
 import { parseSize, UnitError } from "../../config/units.js";
 import type { JobFields, Variables } from "./fields.js";
 import { type GivenOption, type Options, parsedValue, quoted, refuseOption } from "./getopt.js";
@@ -60,7 +61,7 @@ export function layoutOf(options: Options, notes: Notes) {
   if (source && tasks && tasks > Math.min(perNode ?? Infinity, MAX_TASKS))
     refuseOption(
       source,
-      `is more than the ${Math.min(perNode ?? Infinity, MAX_TASKS)} tasks of one node, and a job runs on one machine.`,
+      `is more than the ${plural(Math.min(perNode ?? Infinity, MAX_TASKS), "task")} of one node, and a job runs on one machine.`,
       "Ask for fewer tasks.",
     );
   const ofTasks = perTask ? perTask.count * (tasks ?? 1) : perGpu && Math.ceil((tasks ?? 1) / perGpu);
