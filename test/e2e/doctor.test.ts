@@ -62,7 +62,7 @@ test("a daemon's own work is no fault while it runs, and a leftover once it has 
   expect([report.daemon, faultsIn(report), (await desk.cli("doctor")).code]).toEqual([true, [], 0]);
   await desk.crash();
   expect(faultsIn(await desk.json("doctor"))).toContainEqual(
-    fault("leftovers", "warning", /left 1 lease, of 1/, /hotdesk serve/),
+    fault("leftovers", "warning", /left 1 lease: 1/, /hotdesk serve/),
   );
   await desk.serveAgain();
 });

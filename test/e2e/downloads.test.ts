@@ -34,7 +34,7 @@ test("a running daemon serves what is pulled, on the engine that is fetched, unt
   const { stdout, stderr } = await desk.cli("pull", "hf.co/o/r", "--yes", "--json");
   expect(JSON.parse(stdout)).toEqual({ name: NAME, listed: true });
   expect(stderr).toMatch(
-    /Trying the CPU build.*engine remove.*Picked Q4_K_M .* fits the card.*gguf {2}100% of/s,
+    /Trying the CPU build.*engine remove.*Picked Q4_K_M .* fits the GPU.*gguf {2}100% of/s,
   );
   expect((await desk.chat("o/r")).status).toBe(200);
 

@@ -222,7 +222,7 @@ test("the prompt of replace asks again when other work is in the way by the time
   desk.cards.open("first");
   await desk.untilStates({ second: "running" });
   terminal.type("y\n");
-  await terminal.sees("has changed. End the job second (2)?");
+  await terminal.sees("have changed. End the job second (2)?");
   expect(await desk.states()).toEqual({ second: "running" });
   terminal.type("y\n");
   expect(await terminal.exited).toBe(0);

@@ -202,6 +202,6 @@ test("stop waits for a request in flight, and --now does not", async () => {
   await desk.untilStates({ a: "stopping" });
   expect(desk.survivors()).toHaveLength(1);
   await desk.cli("stop", "a", "--now");
-  expect([(await patient).stdout, desk.survivors()]).toEqual(["a is stopped.\n", []]);
+  expect([(await patient).stdout, desk.survivors()]).toEqual(["a is gone.\n", []]);
   expect(await stream.rest).toContain("model_stopped");
 });

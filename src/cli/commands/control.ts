@@ -39,7 +39,7 @@ async function stop(
   const stopped = await daemon().post<{ ids: string[] }>("/stop", { ids, ...filters });
   const count = stopped.ids.length;
   const single =
-    ids.length === 1 && count <= 2 && (count > 0 ? `${ids[0]} is stopped.` : `${ids[0]} was not running.`);
+    ids.length === 1 && count <= 2 && (count > 0 ? `${ids[0]} is gone.` : `${ids[0]} was not running.`);
   print({ json }, stopped, () => single || `${plural(count, "workload")} stopped.`);
 }
 
