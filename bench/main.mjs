@@ -10,6 +10,7 @@ const ALL = [
   "driver",
   "jobs",
   "arrays",
+  "bulk",
   "scheduling",
   "status",
   "idle",
