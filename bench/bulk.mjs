@@ -95,7 +95,11 @@ async function startDaemon(rig) {
   const daemon = await rig.daemon({
     budget: { cpus: 1 },
     models: { chat: await modelOn(rig, nodeUpstream) },
-    notify: ["each", "summary"].map((arrays) => ({ url: `${webhook}/${arrays}`, arrays, on: ["queued", "ended"] })),
+    notify: ["each", "summary"].map((arrays) => ({
+      url: `${webhook}/${arrays}`,
+      arrays,
+      on: ["queued", "ended"],
+    })),
   });
   const { api, home, url } = daemon;
   await api("/models/chat/load", {});
@@ -126,12 +130,17 @@ export default async function measure(rig) {
     throw new Missing(`CASES can name only ${Object.keys(CASES).join(", ")}`);
   const daemon = await startDaemon(rig);
   const stdio = ["ignore", "ignore", "inherit", "ipc"];
-  const prober = rig.start([process.execPath, here("peers/prober.mjs"), daemon.url, `${daemon.pid}`], {}, stdio);
+  const prober = rig.start(
+    [process.execPath, here("peers/prober.mjs"), daemon.url, `${daemon.pid}`],
+    {},
+    stdio,
+  );
   const longestSinceLast = async () => {
     prober.send("report");
     return (await once(prober, "message"))[0];
   };
-  const row = (what, ...figures) => console.log(`  ${what.padEnd(58)}${figures.map((one) => one.padStart(12)).join("")}`);
+  const row = (what, ...figures) =>
+    console.log(`  ${what.padEnd(58)}${figures.map((one) => one.padStart(12)).join("")}`);
   const delaysMs = [];
   const probe = async (what, work) => {
     await longestSinceLast();

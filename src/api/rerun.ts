@@ -6,6 +6,7 @@ import type { SubmissionRequest } from "../daemon/submissions/submissions.js";
 import { withoutIndex } from "../store/history.js";
 import { limitOfArray } from "../store/named-jobs.js";
 import type { WorkloadRecord } from "../store/records.js";
+import { inSlices } from "../system/slices.js";
 import type { Actor } from "../users/actor.js";
 import type { ReceiptJson } from "./answers.js";
 import { allowedPriority } from "./rights.js";
@@ -55,12 +56,12 @@ export async function submitEach<T>(
 }
 
 /** Builds requests for the same commands, in the background. Jobs of one array that have the same terms share one. */
-export function rerunsOf(
+export async function rerunsOf(
   daemon: Daemon,
   actor: Actor,
   records: WorkloadRecord[],
   asked: RerunTerms,
-): SubmissionRequest[] {
+): Promise<SubmissionRequest[]> {
   for (const { id, name, task, reason } of records) {
     if (task?.standsForOthers) refuseStandIn(`${name} (${id})`);
     const neverStarted = task?.after.length || reason === "dependency_failed";
@@ -68,7 +69,10 @@ export function rerunsOf(
   }
   const termsOf = ({ id, task, claim, priority }: WorkloadRecord) =>
     task?.array ? [task.submission, task.timeLimitMs, task.restated, claim, priority] : id;
-  return groupedBy(records, termsOf).map((group) => rerunOf(daemon, actor, group, asked));
+  const requests: SubmissionRequest[] = [];
+  for await (const group of inSlices(groupedBy(records, termsOf)))
+    requests.push(rerunOf(daemon, actor, group, asked));
+  return requests;
 }
 
 function rerunOf(

@@ -35,15 +35,25 @@ export function arrayOf({
     );
   checkSize(grid);
   checkUse(grid, command);
-  const combinations = grid.reduce<Params[]>(
-    (earlier, [name, values]) => earlier.flatMap((one) => values.map((value) => ({ ...one, [name]: value }))),
-    [{}],
-  );
+  const combinations = Array.from({ length: countOf(grid) }, (_, nth) => combinationAt(grid, nth));
   return { indices: combinations.map((_, nth) => nth + 1), limit, params: combinations };
 }
 
+const countOf = (grid: Grid): number => grid.reduce((product, [, values]) => product * values.length, 1);
+
+/** The last parameter changes fastest. */
+function combinationAt(grid: Grid, nth: number): Params {
+  const params: Params = {};
+  let period = countOf(grid);
+  for (const [name, values] of grid) {
+    period /= values.length;
+    params[name] = values[Math.floor(nth / period) % values.length] as string;
+  }
+  return params;
+}
+
 function checkSize(grid: Grid): void {
-  const count = grid.reduce((product, [, values]) => product * values.length, 1);
+  const count = countOf(grid);
   if (count > MAX_ARRAY)
     invalid(`That sweep has ${count} jobs, and an array has at most ${MAX_ARRAY}.`, "Submit it in parts.");
   // The values are stored with each job.

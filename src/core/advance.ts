@@ -1,6 +1,7 @@
 /** The core's one entry point. */
 
 import { expireAwaited } from "./rules/attribution.js";
+import { applySmallChanges, workOffBacklog } from "./rules/backlog.js";
 import { advanceStop, noteGone, noteSurvived, releaseConfirmed } from "./rules/barrier.js";
 import { timeOutCallers } from "./rules/callers.js";
 import { advanceTransfer, noteCheckpointResult } from "./rules/checkpoint.js";
@@ -72,7 +73,10 @@ const RESTLESS_PAUSE_MS = 1000;
  */
 export function advance(state: State, events: readonly Event[], nowMs: number): TurnResult {
   const step = new Step(state, nowMs);
-  for (const event of events) take(step, event);
+  for (const event of events) {
+    take(step, event);
+    applySmallChanges(step);
+  }
   for (let pass = 0; step.moved && pass < MAX_PASSES; pass++) {
     step.moved = false;
     step.wakeAtMs = Infinity;
@@ -104,6 +108,7 @@ export function watchesActivity({ round, holders }: State): boolean {
 
 function applyRules(step: Step): void {
   const { state } = step;
+  workOffBacklog(step);
   endPauses(step, ({ untilMs }) => step.isDue(untilMs));
   expireAwaited(step);
   expireRestartHolds(step);
@@ -235,7 +240,7 @@ function take(step: Step, event: Event): void {
       adoptOrphan(step, event.orphan);
       break;
     case "recovered":
-      recover(step, event.workloads);
+      recover(step, event);
       break;
     case "prepared":
     case "unlaunchable": {

@@ -31,6 +31,7 @@ export { victimsOfPause } from "./policy/victims.js";
 export { failedTeardownsOf } from "./rules/barrier.js";
 export { mayRequeue } from "./rules/tasks.js";
 export { describeXid, lastXidNote } from "./rules/xid.js";
+export type { BacklogEntry, JobChange } from "./state/backlog.js";
 export {
   amountOf,
   type Claim,
@@ -70,8 +71,6 @@ export type {
   Exit,
   MemoryKill,
   OutOfMemory,
-  Submission,
-  TermChanges,
 } from "./state/events.js";
 export {
   bestClassOf,
@@ -130,6 +129,7 @@ export {
   type State,
   straySelectors,
 } from "./state/state.js";
+export type { Submission, TermChanges } from "./state/submission.js";
 export {
   accountKey,
   arrayIdOf,

@@ -25,6 +25,7 @@ import {
   parkObstacleOf,
   type State,
   selects,
+  type TermChanges,
   unknownDevice,
   verdictOf,
   victimsOfPause,
@@ -44,6 +45,7 @@ import type { Callers } from "./loop/callers.js";
 import { Executor } from "./loop/executor.js";
 import type { Downloads } from "./machine/downloads.js";
 import type { Parts } from "./parts.js";
+import { untilApplied } from "./submissions/backlog.js";
 import type { NestedRuns } from "./submissions/nested-runs.js";
 import { Submissions } from "./submissions/submissions.js";
 
@@ -233,6 +235,19 @@ export class Daemon {
     await gone;
   }
 
+  /** Resolves once the queued ones among them have been cancelled, after a call of `stop`. */
+  async cancelled(workloads: Workload[]): Promise<void> {
+    await this.settled();
+    await untilApplied(this.executor.loop, workloads);
+  }
+
+  /** Resolves to the workloads that the changes apply to, once each has been changed. */
+  async update(ids: number[], changes: TermChanges): Promise<Workload[]> {
+    const { workloads } = await this.callers.update(ids, changes);
+    await untilApplied(this.executor.loop, workloads);
+    return workloads;
+  }
+
   /** Sets the idle time after which a loaded model is unloaded, in place of its `ttl`, until it next loads. */
   keepLoaded(model: string, idleMs: number): Promise<void> {
     return this.send({ type: "keep_loaded", model, idleMs });
@@ -298,8 +313,10 @@ export class Daemon {
   async shutDown(drain: boolean, all: boolean): Promise<void> {
     const holders = () => [...this.state.holders];
     await this.send({ type: "shutdown", drain, all });
-    await this.until(() =>
-      holders().every(({ state, task }) => state !== "starting" || task?.start === "client"),
+    await this.until(
+      () =>
+        this.state.backlog.entries.size === 0 &&
+        holders().every(({ state, task }) => state !== "starting" || task?.start === "client"),
     );
     try {
       await this.untilGone(() => holders().filter(({ stop }) => stop));
@@ -346,7 +363,8 @@ export class Daemon {
 
   /** A workload that is already stuck gets one more teardown before this rejects. */
   private async untilGone(workloads: () => Workload[]): Promise<void> {
-    const tries = new Map(workloads().map((workload) => [workload, failedTeardownsOf(workload)]));
+    const stuckBefore = workloads().filter(({ state }) => state === "stuck");
+    const tries = new Map(stuckBefore.map((workload) => [workload, failedTeardownsOf(workload)]));
     const resists = (workload: Workload) => failedTeardownsOf(workload) > (tries.get(workload) ?? 0);
     await this.until(() => workloads().every((workload) => workload.state === "ended" || resists(workload)));
     const stuck = workloads().find(resists);

@@ -5,6 +5,7 @@ import { fail } from "../common/problem.js";
 import { liveWorkloads, type State, type Workload } from "../core/index.js";
 import { cpuCopyNameOf } from "../engines/cpu-copy.js";
 import type { Recipe } from "../engines/recipe.js";
+import { hasEndedArray } from "../store/named-jobs.js";
 import type { WorkloadRecord } from "../store/records.js";
 import { didYouMean } from "../system/nearest.js";
 import type { Account } from "../users/account.js";
@@ -58,8 +59,7 @@ export function lookUp(daemon: WorkloadSource, idOrName: string, asking?: Accoun
   const workload = live[0] ?? (stored && daemon.workload(stored.id));
   const record = workload ? daemon.recordOf(workload) : stored;
   if (recipe || record) return { recipe, live, record };
-  const [like] = parts.store.history({ name: `${name}[`, owner: asking?.name, limit: 1 });
-  if (like?.task?.array && like.name === `${name}[${like.task.array.index}]`)
+  if (hasEndedArray(parts.store.queries, name, asking?.name))
     fail(
       "workload_not_found",
       `${name} is an array, and all its jobs have ended.`,
@@ -73,17 +73,21 @@ export function lookUp(daemon: WorkloadSource, idOrName: string, asking?: Accoun
 
 /** A model's live workloads and then those of its copy on the CPU, or else all with that name, fleet ID or array name. */
 export function liveNamed(daemon: WorkloadSource, name: string): Workload[] {
-  const all = liveWorkloads(daemon.state);
+  const { state } = daemon;
   const model = daemon.findModel(name)?.spec.name;
   if (model !== undefined) {
-    const named = (name: string) => all.filter((one) => one.kind === "model" && one.name === name);
-    const copy = daemon.state.models.get(cpuCopyNameOf(model))?.spec;
+    const copy = state.models.get(cpuCopyNameOf(model))?.spec;
+    const named = (name: string) => liveWorkloads(state, (one) => one.kind === "model" && one.name === name);
     return [...named(model), ...(copy?.copyOf === model ? named(copy.name) : [])];
   }
-  return all.filter(
-    (one) =>
-      one.name === name ||
-      one.task?.fleetAttempt?.id === name ||
-      (one.task?.array && one.name === `${name}[${one.task.array.index}]`),
+  const prefix = `${name}[`;
+  return liveWorkloads(
+    state,
+    ({ name: own, task }) =>
+      own === name ||
+      task?.fleetAttempt?.id === name ||
+      (own.startsWith(prefix) &&
+        own.length === prefix.length + `${task?.array?.index}]`.length &&
+        !!task?.array),
   );
 }

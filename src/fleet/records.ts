@@ -2,7 +2,7 @@
 
 import type { Queries } from "../store/database.js";
 import type { Environments } from "../store/environments.js";
-import { HISTORY, type PastJob, PRUNE_EVERY, pruneName, withoutIndex } from "../store/history.js";
+import { HISTORY, type PastJob, PRUNE_EVERY, pruningsOf, withoutIndex } from "../store/history.js";
 import type { Outbox, OutgoingEvent } from "../store/outbox.js";
 import type { User } from "../system/user.js";
 import type { Owned } from "../users/actor.js";
@@ -171,19 +171,21 @@ export class FleetRecords {
       };
       byName.get(key)?.push(job) ?? byName.set(key, [job]);
     }
-    const gone = [...byName.values()].map(pruneName).flatMap(({ forgotten, standIns }) => {
-      for (const number of standIns)
-        queries.run(
-          "UPDATE fleet_jobs SET job = json_set(job, '$.standsForOthers', json('true')) WHERE number = ?",
-          number,
+    const gone = [...byName.values()]
+      .flatMap((jobs) => [...pruningsOf(jobs)])
+      .flatMap(({ forgotten, standIns }) => {
+        for (const number of standIns)
+          queries.run(
+            "UPDATE fleet_jobs SET job = json_set(job, '$.standsForOthers', json('true')) WHERE number = ?",
+            number,
+          );
+        return forgotten.flatMap((number) =>
+          queries.column<string>(
+            "DELETE FROM fleet_jobs WHERE number = ? AND NOT is_open RETURNING id",
+            number,
+          ),
         );
-      return forgotten.flatMap((number) =>
-        queries.column<string>(
-          "DELETE FROM fleet_jobs WHERE number = ? AND NOT is_open RETURNING id",
-          number,
-        ),
-      );
-    });
+      });
     if (gone.length > 0)
       this.queries.run("DELETE FROM fleet_submissions WHERE id NOT IN (SELECT submission FROM fleet_jobs)");
     this.endedSincePrune = 0;

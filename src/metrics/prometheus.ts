@@ -5,7 +5,6 @@ import {
   type Holder,
   leasedOf,
   ledgerOf,
-  liveWorkloads,
   managedDevices,
   type Progress,
   type State,
@@ -140,14 +139,15 @@ export class Metrics {
       if (usedMib !== null) gauges.used.set({ pool }, usedMib * 2 ** 20);
       if (utilizationPercent !== null) gauges.busy.set({ pool }, utilizationPercent / 100);
     }
-    const longestMs = new Map<string, number>();
+    const [longestMs, queued] = [new Map<string, number>(), new Map<string, number>()];
     for (const waiter of state.waiters.values()) {
       const waitedMs = nowMs - waitingSinceMs(state, waiter);
       longestMs.set(waiter.kind, Math.max(longestMs.get(waiter.kind) ?? 0, waitedMs));
+      if (!waiter.lease) queued.set(waiter.kind, (queued.get(waiter.kind) ?? 0) + 1);
     }
     for (const [kind, ms] of longestMs) gauges.oldest.set({ kind }, ms / 1000);
-    for (const workload of liveWorkloads(state))
-      gauges.workloads.inc({ kind: workload.kind, state: workload.state });
+    for (const [kind, count] of queued) gauges.workloads.set({ kind, state: "queued" }, count);
+    for (const holder of state.holders) gauges.workloads.inc({ kind: holder.kind, state: holder.state });
     return { contentType: registry.contentType, text: await registry.metrics() };
   }
 

@@ -28,11 +28,13 @@ export class ArrayNotices {
     const groups = new Map<string, { notice: OutgoingNotice; array: ArrayOfJob; count: number }>();
     for (const notice of notices) {
       const { task, name } = notice.workload;
-      if (!task) continue;
+      const { arraySize } = notice;
+      // A large array is queued over several turns, and its first job tells of them all.
+      if (!task || (arraySize !== undefined && notice.workload.id !== task.submission)) continue;
       const id = arrayIdOf(task);
       const key = `${id} ${notice.type}`;
       const group = groups.get(key);
-      if (group) group.count += 1;
+      if (group) group.count += arraySize ?? 1;
       else {
         const { submission, fleetAttempt } = task;
         const array = {
@@ -41,7 +43,7 @@ export class ArrayNotices {
           submission,
           isFleetAttempt: Boolean(fleetAttempt),
         };
-        groups.set(key, { notice, array, count: 1 });
+        groups.set(key, { notice, array, count: arraySize ?? 1 });
       }
     }
     const [early, ends]: [ArrayNotice[], ArrayNotice[]] = [[], []];

@@ -1,6 +1,7 @@
 /** Reads what the store has of an array's jobs, so that its summary needs no records of its own. */
 
 import type { EndReason } from "../core/index.js";
+import { hasUnstoredJobs } from "../store/backlog.js";
 import type { Queries } from "../store/database.js";
 import { ARRAY_ID, IS_OF_ARRAY } from "../store/named-jobs.js";
 
@@ -44,6 +45,7 @@ const TRACE_OF = {
 export const hostArrayRecords = (queries: Queries): ArrayRecords => ({
   // A submission's IDs are consecutive, so if it has a live job, that is the next live workload.
   isPlainlyLive: ({ id, submission }) =>
+    hasUnstoredJobs(queries, submission) ||
     queries.value(
       `SELECT ${ARRAY_ID} FROM workloads WHERE ended_at IS NULL AND id >= ? ORDER BY id LIMIT 1`,
       submission,

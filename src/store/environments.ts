@@ -1,11 +1,13 @@
 /** The environments that work was submitted with. They hold secrets, so each is erased once `rerun` is done with it. */
 
+import { inSlices, pagesOf } from "../system/slices.js";
 import type { Queries } from "./database.js";
 
 type Variables = Record<string, string>;
 
 /** This host's own submissions and its fleet jobs' are numbered apart. */
 type Scope = "host" | "fleet";
+type Key = { scope: Scope; submission: number };
 
 /**
  * SQLite moves the start of a row about within its pages, and leaves copies behind that `secure_delete` does not find.
@@ -15,16 +17,15 @@ const PADDING_BYTES = 1024;
 /** Each sweep reads the end of every job that has an environment. */
 const SWEEP_GAP_MS = 60_000;
 
-/** When each submission's last job ended. Neither a shell session nor a fleet attempt can be rerun here. */
-const ENDED = `
-  SELECT scope, e.submission, max(ended_at) AS endedAt,
-    max(task ->> 'fleetAttempt' IS NULL AND NOT (kind = 'session' AND task ->> 'start' = 'client')) AS mayRerun
-  FROM environments AS e LEFT JOIN workloads AS w ON w.submission = e.submission WHERE scope = 'host'
-  GROUP BY e.submission HAVING count(w.id) = count(ended_at)
-  UNION ALL
-  SELECT scope, e.submission, endedAt, 1 FROM environments AS e
-  LEFT JOIN (SELECT submission, max(ended_at) AS endedAt, max(is_open) AS isOpen FROM fleet_jobs GROUP BY submission) AS j
-  ON j.submission = e.submission WHERE scope = 'fleet' AND isOpen IS NOT 1`;
+/** When a submission's last job ended. Neither a shell session nor a fleet attempt can be rerun here. */
+const END_OF: Record<Scope, string> = {
+  host: `SELECT count(*) > count(ended_at) OR EXISTS (SELECT 1 FROM backlog WHERE submission = ?1) AS isLive,
+      max(ended_at) AS endedAt,
+      (SELECT task ->> 'fleetAttempt' IS NULL AND NOT (kind = 'session' AND task ->> 'start' = 'client')
+        FROM workloads WHERE submission = ?1) AS mayRerun
+    FROM workloads WHERE submission = ?1`,
+  fleet: `SELECT max(is_open) AS isLive, max(ended_at) AS endedAt, 1 AS mayRerun FROM fleet_jobs WHERE submission = ?1`,
+};
 
 /** A script's copy is large, and of no more use than its environment. */
 const ERASE_SCRIPT: Record<Scope, string> = {
@@ -36,6 +37,8 @@ const ERASE_SCRIPT: Record<Scope, string> = {
 
 export class Environments {
   private swept = { atMs: -Infinity, keepMs: 0, nextDueAtMs: 0 };
+  /** Counts the ends, so that a sweep can tell whether one came while it ran. */
+  private ends = 0;
 
   constructor(private readonly queries: Queries) {}
 
@@ -55,31 +58,48 @@ export class Environments {
   }
 
   noteEnd(): void {
+    this.ends += 1;
     this.swept.nextDueAtMs = 0;
   }
 
   /** Deletes the environments that are due, and returns whether any were. The write-ahead log still has them. */
-  sweep(keepMs: number, wallMs: number): boolean {
+  async sweep(keepMs: number, wallMs: number): Promise<boolean> {
     const { queries, swept } = this;
     const nextAtMs = Math.max(swept.nextDueAtMs, swept.atMs + Math.min(keepMs, SWEEP_GAP_MS));
     if (keepMs === swept.keepMs && wallMs < nextAtMs && wallMs >= swept.atMs) return false;
-    const ended = queries
-      .all<{ scope: Scope; submission: number; endedAt: number | null; mayRerun: number | null }>(ENDED)
-      .map(({ endedAt, mayRerun, ...key }) => ({
-        ...key,
-        dueAtMs: endedAt && mayRerun ? endedAt + keepMs : 0,
-      }));
-    const due = ended.filter(({ dueAtMs }) => dueAtMs <= wallMs);
-    if (due.length > 0)
+    const endsBefore = this.ends;
+    const due: Key[] = [];
+    let nextDueAtMs = Infinity;
+    for await (const key of inSlices(this.keys())) {
+      const dueAtMs = this.dueAtMs(key, keepMs);
+      if (dueAtMs <= wallMs) due.push(key);
+      else nextDueAtMs = Math.min(nextDueAtMs, dueAtMs);
+    }
+    for await (const page of inSlices(pagesOf(due)))
       queries.transaction(() => {
-        for (const { scope, submission } of due) {
+        for (const { scope, submission } of page) {
           queries.run("DELETE FROM environments WHERE scope = ? AND submission = ?", scope, submission);
           queries.run(ERASE_SCRIPT[scope], submission);
         }
       });
-    const later = ended.filter(({ dueAtMs }) => dueAtMs > wallMs);
-    const nextDueAtMs = later.reduce((next, { dueAtMs }) => Math.min(next, dueAtMs), Infinity);
-    this.swept = { atMs: wallMs, keepMs, nextDueAtMs };
+    this.swept = { atMs: wallMs, keepMs, nextDueAtMs: this.ends === endsBefore ? nextDueAtMs : 0 };
     return due.length > 0;
+  }
+
+  private *keys(): Generator<Key> {
+    const sql =
+      "SELECT submission FROM environments WHERE scope = ? AND submission > ? ORDER BY submission LIMIT 1";
+    for (const scope of ["host", "fleet"] as const) {
+      const after = (last: number) => this.queries.value<number>(sql, scope, last);
+      for (let submission = after(-1); submission !== undefined; submission = after(submission))
+        yield { scope, submission };
+    }
+  }
+
+  private dueAtMs({ scope, submission }: Key, keepMs: number): number {
+    type End = Record<"isLive" | "endedAt" | "mayRerun", number | null>;
+    const { isLive, endedAt, mayRerun } = this.queries.first<End>(END_OF[scope], submission) as End;
+    if (isLive) return Infinity;
+    return endedAt && mayRerun ? endedAt + keepMs : 0;
   }
 }

@@ -21,30 +21,24 @@ export interface PastJob {
 }
 
 export interface Pruning {
+  /** In an order in which the name gives its true outcome, or none, after each. So they need not go all at once. */
   forgotten: number[];
-  /** Failed jobs that are kept, and that now stand for other failed jobs of their array too. */
+  /** Failed jobs that stand for other failed jobs of their array too. Mark them before any job is forgotten. */
   standIns: number[];
 }
 
 export const withoutIndex = (name: string): string => name.replace(/\[\d+\]$/, "");
 
-/** `jobs` are all of one owner's that have one name, or are of an array that has it, in order of ID. */
-export function pruneName(jobs: PastJob[]): Pruning {
-  const groups = new Map<string, PastJob[]>();
-  const keyOf = ({ id, array }: PastJob) => (array === null ? `job ${id}` : array);
-  for (const job of jobs) groups.get(keyOf(job))?.push(job) ?? groups.set(keyOf(job), [job]);
-  const newest = jobs.at(-1);
-  const prunings = [...groups.values()].map((group) => {
-    // Without the newest job, the name would mean an older one.
-    const anchor = group.at(-1) === newest && jobs.some(({ isDue }) => !isDue) ? newest : undefined;
-    return anchor || group.some(({ isDue }) => !isDue)
-      ? pruneGroup(group, anchor)
-      : { forgotten: group.map(({ id }) => id), standIns: [] };
-  });
-  return {
-    forgotten: prunings.flatMap(({ forgotten }) => forgotten),
-    standIns: prunings.flatMap(({ standIns }) => standIns),
-  };
+/** `jobs` are all of one owner's that have one name, or are of an array that has it, in order of ID. Yields for each array. */
+export function* pruningsOf(jobs: PastJob[]): Generator<Pruning> {
+  const groups = new Map<string | number, PastJob[]>();
+  for (const job of jobs)
+    groups.get(job.array ?? job.id)?.push(job) ?? groups.set(job.array ?? job.id, [job]);
+  const lastIdOf = (group: PastJob[]) => group.at(-1)?.id ?? 0;
+  // Without the newest job, the name would mean an older one. So it stays with any other, or else goes with the last group.
+  const anchor = jobs.some(({ isDue }) => !isDue) ? jobs.at(-1) : undefined;
+  for (const group of [...groups.values()].sort((a, b) => lastIdOf(a) - lastIdOf(b)))
+    yield pruneGroup(group, group.at(-1) === anchor ? anchor : undefined);
 }
 
 function pruneGroup(group: PastJob[], anchor: PastJob | undefined): Pruning {
@@ -52,11 +46,17 @@ function pruneGroup(group: PastJob[], anchor: PastJob | undefined): Pruning {
   const latest = new Map(group.map((job) => [job.index, job]));
   const failed = [...latest.values()].filter(({ isDue, hasFailed }) => isDue && hasFailed);
   const standIn = anchor && failed.includes(anchor) ? anchor : failed[0];
-  const staysLatest = (job: PastJob | undefined) => job === anchor || job === standIn || !job?.isDue;
+  const isKeptInPart = anchor !== undefined || group.some(({ isDue }) => !isDue);
+  const staysLatest = (job: PastJob | undefined) =>
+    isKeptInPart && (job === anchor || job === standIn || !job?.isDue);
   const isForgotten = (job: PastJob) =>
     !staysLatest(job) || (job.hasFailed && !staysLatest(latest.get(job.index)));
+  const rankOf = (job: PastJob) => (job === standIn ? 2 : latest.get(job.index) === job ? 1 : 0);
+  const forgotten = group.filter(isForgotten);
   return {
-    forgotten: group.filter(isForgotten).map(({ id }) => id),
+    forgotten: [0, 1, 2].flatMap((rank) =>
+      forgotten.filter((job) => rankOf(job) === rank).map(({ id }) => id),
+    ),
     standIns: standIn && failed.length > 1 ? [standIn.id] : [],
   };
 }

@@ -214,6 +214,16 @@ export const MIGRATIONS: readonly string[] = [
 
    -- The jobs that belong to an earlier submission's array, as reruns do.
    CREATE INDEX workloads_by_array ON workloads (task ->> 'arrayId') WHERE task ->> 'arrayId' IS NOT NULL;`,
+
+  `-- Changes to many queued jobs, which the jobs' own rows show only for the first \`done\` of \`ids\`.
+   CREATE TABLE backlog (
+     number INTEGER PRIMARY KEY,
+     submission INTEGER,  -- Set if the change is the submission of those jobs
+     done INTEGER NOT NULL,
+     ids TEXT NOT NULL,  -- JSON, as is change
+     change TEXT NOT NULL
+   ) STRICT;
+   CREATE INDEX fleet_jobs_by_submission ON fleet_jobs (submission);`,
 ];
 
 export const CURRENT_FORMAT = FIRST_FORMAT + MIGRATIONS.length - 1;

@@ -54,7 +54,7 @@ export class Spans {
         const row = [span.id, span.device, ...holder, ...amounts, span.startAt, span.endAt];
         return this.queries.value<number>(sql, ...row, span.isForeign ? 1 : 0) ?? 0;
       });
-      this.retireOld(ids);
+      if (!this.usage.isBeingRead) this.retireOld(ids);
       return ids;
     });
   }

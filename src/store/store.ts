@@ -2,8 +2,10 @@ import { statfsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { formatMib } from "../common/format.js";
 import { finiteOrNull } from "../common/numbers.js";
-import type { Kind, LearnedSize, Pause, Workload } from "../core/index.js";
+import type { BacklogEntry, Kind, LearnedSize, Pause, Workload } from "../core/index.js";
+import { inSlices, mapPages } from "../system/slices.js";
 import type { User } from "../system/user.js";
+import { lastIdInBacklog, saveBacklogEntry, storedBacklog } from "./backlog.js";
 import {
   type Database,
   lockFolder,
@@ -16,8 +18,8 @@ import {
 import { Environments } from "./environments.js";
 import { PRUNE_EVERY } from "./history.js";
 import { LastId } from "./last-id.js";
-
 import { Outbox, type OutgoingEvent } from "./outbox.js";
+import { endedPages, IN_PAGE, idsFrom } from "./paging.js";
 import { pruneWorkloads } from "./pruning.js";
 import {
   type AttemptRecord,
@@ -61,6 +63,7 @@ export type HistoryFilter = {
 export interface Batch {
   workloads: WorkloadRecord[];
   submissions: ({ id: number; details: Details } & Dependencies)[];
+  backlog?: Iterable<BacklogEntry>;
   attempts: AttemptRecord[];
   /** The tokens of attempts that are proven gone. */
   released: string[];
@@ -149,10 +152,9 @@ export class Store {
     }
   }
 
-  /** Returns the IDs that fell out of the history. */
-  commit({ workloads, submissions, attempts, released, sizes, pauses, events }: Batch): number[] {
+  commit({ workloads, submissions, backlog = [], attempts, released, sizes, pauses, events }: Batch): void {
     const { queries } = this;
-    const forgotten = queries.transaction(() => {
+    queries.transaction(() => {
       for (const { id, details, after, afterAny } of submissions) {
         const env = this.environments.save("host", id, details.env);
         const json = JSON.stringify({ ...details, env, afterAny });
@@ -160,6 +162,7 @@ export class Store {
         queries.run(sql, id, details.key, json, JSON.stringify(after));
       }
       for (const record of workloads) this.save(record);
+      for (const entry of backlog) saveBacklogEntry(queries, entry);
       for (const attempt of attempts) {
         const sql = "REPLACE INTO ended_attempts VALUES (?, ?, ?)";
         queries.run(sql, attempt.workload, attempt.number, JSON.stringify(attempt));
@@ -176,14 +179,23 @@ export class Store {
         );
       for (const token of released) queries.run("DELETE FROM attempts WHERE token = ?", token);
       this.outbox.add(events, Date.now());
-      if (this.endedSincePrune < PRUNE_EVERY) return [];
-      const pruned = pruneWorkloads(queries);
-      this.endedSincePrune = 0;
-      return pruned;
     });
-    this.lastIdMark.raiseTo(workloads.reduce((last, { id }) => Math.max(last, id), 0));
+    const lastIds = [...backlog].flatMap(({ change, ids }) =>
+      change.type === "submit" ? ids.slice(-1) : [],
+    );
+    this.lastIdMark.raiseTo(workloads.reduce((last, { id }) => Math.max(last, id), Math.max(0, ...lastIds)));
     checkpointIfLarge(this.database, this.path);
-    return forgotten;
+  }
+
+  /** Brings the history within its bounds, if enough has ended since that was last done. Yields the IDs that it forgets. */
+  async *prune(): AsyncGenerator<number> {
+    const ended = this.endedSincePrune;
+    if (ended < PRUNE_EVERY) return;
+    for await (const ids of pruneWorkloads(this.queries)) {
+      checkpointIfLarge(this.database, this.path);
+      yield* ids;
+    }
+    this.endedSincePrune -= ended;
   }
 
   /** Call once the records have been read and found sound. Until then the database file is left as it is. */
@@ -191,9 +203,13 @@ export class Store {
     renewTags(this.database);
   }
 
-  tidy(keepEnvironmentMs: number): void {
+  get isOpen(): boolean {
+    return this.database.isOpen;
+  }
+
+  async tidy(keepEnvironmentMs: number): Promise<void> {
     this.lastIdMark.sync();
-    if (this.environments.sweep(keepEnvironmentMs, Date.now())) this.walHasErased = true;
+    if (await this.environments.sweep(keepEnvironmentMs, Date.now())) this.walHasErased = true;
     if (this.walHasErased) this.walHasErased = !emptyWal(this.database);
     checkpointIfLarge(this.database, this.path);
   }
@@ -235,14 +251,14 @@ export class Store {
   }
 
   /** Finds the submission that has an idempotency key. */
-  submitted(key: string): ({ ids: number[] } & Pick<Details, "argv" | "gridHash">) | undefined {
+  submitted(key: string): ({ id: number; ids: number[] } & Pick<Details, "argv" | "gridHash">) | undefined {
     const { queries } = this;
     const sql = "SELECT id, details FROM submissions WHERE key = ?";
     const row = queries.first<{ id: number; details: string }>(sql, key);
     if (!row) return undefined;
-    const ids = queries.column<number>("SELECT id FROM workloads WHERE submission = ? ORDER BY id", row.id);
+    const ids = idsFrom(queries, "SELECT id FROM workloads WHERE submission = ? ORDER BY id", row.id);
     const { argv, gridHash } = JSON.parse(row.details);
-    return { ids, argv, gridHash };
+    return { id: row.id, ids, argv, gridHash };
   }
 
   workload(id: number): WorkloadRecord | undefined {
@@ -257,17 +273,27 @@ export class Store {
   }
 
   /** Newest first. Leaves out refused requests for a model, and fleet attempts, which their origin lists. */
-  history(filter: HistoryFilter): WorkloadRecord[] {
-    const { limit, offset = 0, project, kind, owner, reason, name, since = 0, until = null } = filter;
-    const clause = `WHERE ended_at >= ?8 AND (task IS NOT NULL OR lease IS NOT NULL) AND kind = coalesce(?1, kind)
-       AND task ->> 'fleetAttempt' IS NULL AND (?9 IS NULL OR created_at < ?9)
-       AND (?2 IS NULL OR project = ?2) AND owner = coalesce(?3, owner) AND reason = coalesce(?4, reason)
-       AND (?5 IS NULL OR instr(lower(name), lower(?5)) OR ?5 = CAST(id AS TEXT))
-       AND (NOT ?10 OR task ->> 'array' IS NULL OR NOT EXISTS (SELECT 1 FROM workloads AS later
+  async history(filter: HistoryFilter): Promise<WorkloadRecord[]> {
+    const { limit, offset = 0, project, kind, owner, reason, name, since, until = null } = filter;
+    const order = "ORDER BY +ended_at DESC, id DESC";
+    const sql = `SELECT id FROM workloads WHERE id ${IN_PAGE} AND (task IS NOT NULL OR lease IS NOT NULL)
+       AND kind = coalesce(?2, kind) AND (?3 IS NULL OR project = ?3) AND owner = coalesce(?4, owner)
+       AND reason = coalesce(?5, reason) AND (?6 IS NULL OR instr(lower(name), lower(?6)) OR ?6 = CAST(id AS TEXT))
+       AND (?7 IS NULL OR created_at < ?7) AND task ->> 'fleetAttempt' IS NULL
+       AND (NOT ?8 OR task ->> 'array' IS NULL OR NOT EXISTS (SELECT 1 FROM workloads AS later
          WHERE later.submission = workloads.submission AND later.id > workloads.id AND later.ended_at IS NOT NULL))
-       ORDER BY ended_at DESC, id DESC LIMIT ?6 OFFSET ?7`;
-    const wanted = [kind, project, owner, reason, name].map((value) => value ?? null);
-    return this.records(clause, ...wanted, limit, offset, since, until, filter.foldsArrays ? 1 : 0);
+       ${order}`;
+    const wanted = [kind, project, owner, reason, name, until, filter.foldsArrays ? 1 : 0].map((value) => value ?? null);
+    const ids: number[] = [];
+    for await (const page of inSlices(endedPages(this.queries, since)))
+      if (ids.push(...idsFrom(this.queries, sql, JSON.stringify(page), ...wanted)) >= offset + limit) break;
+    return mapPages(ids.slice(offset, offset + limit), (page) =>
+      this.records(`WHERE id ${IN_PAGE} ${order}`, JSON.stringify(page)),
+    );
+  }
+
+  backlog(): BacklogEntry[] {
+    return storedBacklog(this.queries);
   }
 
   unfinished(): Workload[] {
@@ -283,7 +309,8 @@ export class Store {
   }
 
   lastId(): number {
-    return Math.max(this.queries.value<number>("SELECT max(id) FROM workloads") ?? 0, this.lastIdMark.value);
+    const stored = this.queries.value<number>("SELECT max(id) FROM workloads") ?? 0;
+    return Math.max(stored, lastIdInBacklog(this.queries), this.lastIdMark.value);
   }
 
   sizes(): Map<string, LearnedSize> {

@@ -1,6 +1,9 @@
 /** Sums GPU-hours from the spans, and from the hourly sums that old spans become. */
+
+import { inSlices } from "../system/slices.js";
 import { DAY_MS } from "../system/time.js";
 import type { Queries } from "./database.js";
+import { keyRanges } from "./paging.js";
 
 const HOUR_MS = 3_600_000;
 const MAX_HOURLY_ROWS = 500_000;
@@ -24,7 +27,23 @@ export interface UsageRow {
   busyUnknown: number;
 }
 
+type Grouping = { user: boolean; project: boolean };
+
+function added(row: UsageRow, other: UsageRow | undefined): UsageRow {
+  if (!other) return row;
+  return {
+    ...row,
+    leased: row.leased + other.leased,
+    used: row.used + other.used,
+    busy: row.busy === null ? other.busy : row.busy + (other.busy ?? 0),
+    busyUnknown: row.busyUnknown + other.busyUnknown,
+  };
+}
+
+const byText = (a: string | null, b: string | null): number => (a === b ? 0 : (a ?? "") < (b ?? "") ? -1 : 1);
+
 export class Usage {
+  private readers = 0;
   private prunedAt = 0;
 
   constructor(private readonly queries: Queries) {}
@@ -33,19 +52,43 @@ export class Usage {
    * Leases have the most leased first, and foreign use the most used. A column that is not grouped by is `null`,
    * but foreign use is always by user. What crosses an edge of the range counts in part.
    */
-  between(fromAt: number, toAt: number, by: { user: boolean; project: boolean }): UsageRow[] {
-    const columns = "is_foreign, owner, project, leased, used, busy, busy_unknown";
-    const hoursUntil = (endAt: string) => `(min(${endAt}, ?2) - max(start_at, ?1)) / ${HOUR_MS}.0 AS hours`;
-    const sql = `SELECT is_foreign AS isForeign, iif(?3 OR is_foreign, nullif(owner, ''), NULL) AS owner,
-        iif(?4, nullif(project, ''), NULL) AS project, sum(leased * hours) AS leased, sum(used * hours) AS used,
-        sum(busy * hours) AS busy, sum(busy_unknown * hours) AS busyUnknown
-      FROM (
-        SELECT ${columns}, ${hoursUntil("end_at")} FROM (${SPAN_SHARES}) WHERE end_at > ?1 AND start_at < ?2
-        UNION ALL
-        SELECT ${columns}, ${hoursUntil(`start_at + ${HOUR_MS}`)} FROM hourly_usage
-          WHERE start_at > ?1 - ${HOUR_MS} AND start_at < ?2)
-      GROUP BY 1, 2, 3 ORDER BY iif(is_foreign, sum(used * hours), sum(leased * hours)) DESC, 2, 3`;
-    return this.queries.all(sql, fromAt, toAt, Number(by.user), Number(by.project));
+  async between(fromAt: number, toAt: number, by: Grouping): Promise<UsageRow[]> {
+    const totals = new Map<string, UsageRow>();
+    this.readers += 1;
+    try {
+      for await (const rows of inSlices(this.partialSums(fromAt, toAt, by)))
+        for (const row of rows) {
+          const key = JSON.stringify([row.isForeign, row.owner, row.project]);
+          totals.set(key, added(row, totals.get(key)));
+        }
+    } finally {
+      this.readers -= 1;
+    }
+    const amountOf = ({ isForeign, used, leased }: UsageRow) => (isForeign ? used : leased);
+    return [...totals.values()].sort(
+      (a, b) => amountOf(b) - amountOf(a) || byText(a.owner, b.owner) || byText(a.project, b.project),
+    );
+  }
+
+  /** A span that became an hourly sum during a read would be counted twice. */
+  get isBeingRead(): boolean {
+    return this.readers > 0;
+  }
+
+  private *partialSums(fromAt: number, toAt: number, by: Grouping): Generator<UsageRow[]> {
+    const { queries } = this;
+    const sumsOf = (source: string, endAt: string, key: string) =>
+      `SELECT is_foreign AS isForeign, iif(?3 OR is_foreign, nullif(owner, ''), NULL) AS owner,
+         iif(?4, nullif(project, ''), NULL) AS project, sum(leased * hours) AS leased, sum(used * hours) AS used,
+         sum(busy * hours) AS busy, sum(busy_unknown * hours) AS busyUnknown
+       FROM (SELECT *, (min(${endAt}, ?2) - max(start_at, ?1)) / ${HOUR_MS}.0 AS hours FROM ${source}
+         WHERE ${key} > ?5 AND ${key} <= ?6 AND +${endAt} > ?1 AND +start_at < ?2)
+       GROUP BY 1, 2, 3`;
+    const values = [fromAt, toAt, Number(by.user), Number(by.project)];
+    for (const range of keyRanges(queries, "spans", "id"))
+      yield queries.all(sumsOf(`(${SPAN_SHARES})`, "end_at", "id"), ...values, ...range);
+    for (const range of keyRanges(queries, "hourly_usage", "start_at", fromAt - HOUR_MS))
+      yield queries.all(sumsOf("hourly_usage", `start_at + ${HOUR_MS}`, "start_at"), ...values, ...range);
   }
 
   /** Where the records begin. Foreign use begins later in a database that an older release made. */

@@ -52,6 +52,11 @@ const onSubmission = (change) =>
     ...event,
     submission: { ...event.submission, ...change(event.submission) },
   }));
+const withoutBacklogOf = (type) =>
+  onEvent("recovered", (event) => ({
+    ...event,
+    backlog: event.backlog.filter(({ change }) => change.type !== type),
+  }));
 const idIn = (token) => Number(token.split("-")[1]);
 
 /** The promise that breaks, what goes wrong, the bug, and for one that few runs show, the seed to search from. */
@@ -126,6 +131,7 @@ export const BUGS = [
     "an exit code is let go before it is stored",
     { commit: (changes, pass) => pass({ ...changes, attempts: [] }) },
   ],
+  [6, "a restart forgets the rest of an array", withoutBacklogOf("submit")],
   [6, "the exit code of a stopped job is dropped", onEvent("gone", ({ type, token }) => ({ type, token }))],
   [
     6,
@@ -142,6 +148,7 @@ export const BUGS = [
   ],
   [8, "a caller is answered twice", onEffect("refuse", (effect, pass) => [effect, effect].map(pass))],
   [8, "a caller is dropped unanswered", onEffect("refuse", () => undefined)],
+  [9, "a restart forgets the rest of a stop", withoutBacklogOf("cancel")],
   [
     9,
     "a stop leaves a launch to go on",

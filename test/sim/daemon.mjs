@@ -22,12 +22,13 @@ export class Daemon {
   batch = [];
 
   constructor(sim, life) {
-    const { workloads, stored } = sim.disk.load();
+    const { workloads, backlog, stored } = sim.disk.load();
     this.sim = sim;
     this.state = newState({ settings: sim.setup.settings, tokenPrefix: `d${life}`, ...stored });
+    this.state.backlog.jobsPerTurn = sim.setup.jobsPerTurn;
     this.writer = sim.bug ? writerWith(sim.bug, this.state, this) : new Writer(this.state, this);
     this.configure();
-    this.send({ type: "recovered", workloads });
+    this.send({ type: "recovered", workloads, backlog });
     for (const holder of workloads) if (holder.lease) this.findAgain(holder);
   }
 

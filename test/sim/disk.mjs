@@ -9,11 +9,13 @@ export class Disk {
   /** The tokens of attempts whose pid is stored. */
   handles = new Set();
   after = new Map();
+  /** By number, as JSON. */
+  backlog = new Map();
   sizes = new Map();
   pauses = [];
   lastId = 0;
 
-  commit({ workloads, submissions, attempts, sizes, pauses }) {
+  commit({ workloads, submissions, backlog, attempts, sizes, pauses }) {
     if (this.fault === "fails") throw new Error("disk I/O error");
     for (const workload of workloads) {
       this.workloads.set(workload.id, JSON.stringify(recordOf(workload, "me", 0)));
@@ -22,6 +24,11 @@ export class Disk {
     }
     for (const { id, after, afterAny } of submissions)
       this.after.set(id, structuredClone({ after, afterAny }));
+    for (const entry of backlog) {
+      if (entry.done === entry.ids.length) this.backlog.delete(entry.number);
+      else this.backlog.set(entry.number, JSON.stringify(entry));
+      this.lastId = Math.max(this.lastId, ...entry.ids);
+    }
     for (const { lease } of attempts) this.handles.delete(lease.token);
     for (const [model, size] of sizes) this.sizes.set(model, structuredClone(size));
     if (pauses) this.pauses = structuredClone(pauses);
@@ -36,11 +43,23 @@ export class Disk {
     return JSON.parse(this.workloads.get(id) ?? "null");
   }
 
+  get entries() {
+    return [...this.backlog.values()].map((json) => JSON.parse(json)).sort((a, b) => a.number - b.number);
+  }
+
+  /** Whether the next daemon would know of the workload. */
+  has(id) {
+    return (
+      this.workloads.has(id) ||
+      this.entries.some(({ change, ids }) => change.type === "submit" && ids.includes(id))
+    );
+  }
+
   load() {
     const workloads = [...this.unfinished]
       .sort((a, b) => a - b)
       .map((id) => workloadFrom(this.record(id), (submission) => this.after.get(submission)));
     const [sizes, pauses] = structuredClone([this.sizes, this.pauses]);
-    return { workloads, stored: { nextId: this.lastId + 1, sizes, pauses } };
+    return { workloads, backlog: this.entries, stored: { nextId: this.lastId + 1, sizes, pauses } };
   }
 }

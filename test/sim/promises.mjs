@@ -23,6 +23,8 @@ export class Promises {
   /** By ID: the terms that it was accepted on, and the processes that it has run as. */
   accepted = new Map();
   runs = new Map();
+  /** The IDs of all the workloads of each submission that is stored, whether or not it was acknowledged. */
+  submitted = new Set();
   refusedNames = new Set();
   /** By token: the latest moment that its idle clock may show. */
   workAtMs = new Map();
@@ -175,6 +177,12 @@ export class Promises {
     const own = [...this.sim.daemon.state.holders].filter(({ owner }) => owner === holder.owner);
     if (own.filter(({ kind }) => kind === "session").length > (capsFor.get(holder.owner) ?? caps).sessions)
       this.broken(1, `with ${holder.name}, ${holder.owner} has more sessions than their cap.`);
+    const { after = [], afterAny = [] } = this.accepted.get(holder.id)?.task ?? {};
+    for (const id of after) {
+      const { state, reason } = this.sim.disk.record(id) ?? {};
+      if (state !== "ended" || (reason !== "completed" && !afterAny.includes(id)))
+        this.broken(6, `${holder.name} is launched, and ${id} before it has not completed.`);
+    }
     this.onGrant(holder);
   }
 
@@ -280,7 +288,7 @@ export class Promises {
     if (problem?.code === "gpu_unverifiable" && terms.claim.gpus === 0)
       this.broken(10, "CPU work is refused for a GPU.");
     for (const { id, name } of workloads) {
-      if (!this.sim.disk.record(id)) this.broken(6, `${name} is acknowledged before it is stored.`);
+      if (!this.sim.disk.has(id)) this.broken(6, `${name} is acknowledged before it is stored.`);
       if (this.accepted.has(id)) this.broken(6, `the ID ${id} is given out twice.`);
       this.accepted.set(id, terms);
       const isKnown = state.faults.length === 0 && state.devices.every(({ usedMib }) => usedMib !== null);
@@ -316,8 +324,9 @@ export class Promises {
       this.broken(6, `${name} runs again after it has completed.`);
   }
 
-  onCommit({ workloads }) {
-    for (const id of this.stopped) if (this.sim.disk.workloads.has(id)) this.stoppedForGood.add(id);
+  onCommit({ workloads, submissions }) {
+    for (const { id } of submissions.flatMap((one) => one.workloads)) this.submitted.add(id);
+    for (const id of this.stopped) if (this.sim.disk.has(id)) this.stoppedForGood.add(id);
     for (const { id, name, end, lease, task } of workloads) {
       if (task?.wasLostInParking) this.lost.add(id);
       const process = lease && this.runs.get(id)?.find(({ token }) => token === lease.token);

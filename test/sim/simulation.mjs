@@ -103,8 +103,8 @@ export class Simulation {
       before = now;
     }
     timeline.runUntil(() => false, 1500);
-    for (const id of promises.accepted.keys())
-      if (disk.record(id).state !== "ended") promises.broken(6, `the end of ${id} is not stored.`);
+    for (const id of [...promises.accepted.keys(), ...promises.submitted])
+      if (disk.record(id)?.state !== "ended") promises.broken(6, `the end of ${id} is not stored.`);
   }
 
   expectCleanShutdown() {

@@ -136,7 +136,7 @@ export class Users {
 
   stop() {
     const { chance } = this.sim;
-    this.toSome(({ id }) => ({ type: "stop", ids: [id], drain: chance.odds(0.7) }));
+    this.toSome(({ id }) => ({ type: "stop", ids: this.withOthers(id), drain: chance.odds(0.7) }));
   }
 
   extend() {
@@ -157,9 +157,16 @@ export class Users {
       null,
     );
     if (!id) return;
-    if (changes) daemon.call({ type: "update", ids: [id], changes });
+    if (changes) daemon.call({ type: "update", ids: this.withOthers(id), changes });
     else daemon.send({ type: "requeue", id, isHeld: false });
     if (changes?.isHeld) timeline.after(chance.delay(120_000), () => this.releaseAll());
+  }
+
+  /** Where a turn's share is small, a command often covers all the jobs too. */
+  withOthers(id) {
+    const { chance, setup } = this.sim;
+    if (setup.jobsPerTurn > 2 || chance.odds(0.5)) return [id];
+    return [...new Set([id, ...this.live.flatMap((one) => (one.kind === "job" ? one.id : []))])];
   }
 
   releaseAll() {

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { pruneName } from "../../src/store/history.js";
+import { pruningsOf } from "../../src/store/history.js";
 
 /** Whether `wait NAME` fails. Nothing, if the name means nothing. */
 function outcomeOf(jobs, standIns = []) {
@@ -26,9 +26,14 @@ const jobs = fc
 test("whatever is forgotten, a name gives its true outcome or none", () => {
   fc.assert(
     fc.property(jobs, (all) => {
-      const { forgotten, standIns } = pruneName(all);
-      const left = all.filter(({ id }) => !forgotten.includes(id));
-      expect([outcomeOf(all), undefined]).toContain(outcomeOf(left, standIns));
+      const prunings = [...pruningsOf(all)];
+      const standIns = prunings.flatMap((pruning) => pruning.standIns);
+      let left = all;
+      // Pruning can be broken off after any job.
+      for (const forgotten of prunings.flatMap((pruning) => pruning.forgotten)) {
+        left = left.filter(({ id }) => id !== forgotten);
+        expect([outcomeOf(all), undefined]).toContain(outcomeOf(left, standIns));
+      }
       // Each array, and the name, keeps at most two jobs beyond the bounds.
       expect(left.filter(({ isDue }) => isDue).length).toBeLessThanOrEqual(4);
     }),

@@ -15,9 +15,8 @@ function migrated(sql, read = (store) => store.unfinished()) {
   copyFileSync(new URL("../fixtures/format-4-at-work.db", import.meta.url), file);
   withDatabase(file, (database) => database.exec(sql));
   const store = new Store(home);
-  const found = read(store);
-  store.close();
-  return found;
+  onTestFinished(() => store.close());
+  return read(store);
 }
 
 function workloadsAfter(sql) {
@@ -93,7 +92,7 @@ test("a container's kill counter moves to its new key", () => {
   });
 });
 
-test("old leases keep their hours with an unknown busy time, and foreign use is recorded from the upgrade on", () => {
+test("old leases keep their hours with an unknown busy time, and foreign use is recorded from the upgrade on", async () => {
   const sql = `DELETE FROM spans; INSERT INTO spans VALUES
     (1, 'GPU-0', 7, 'job', 'train', 'ana', 'p', 1000, 500, 250, NULL, 3600000, 10800000),
     (2, 'GPU-0', NULL, NULL, NULL, NULL, NULL, 1000, 0, 100, 80, 3600000, 10800000)`;
@@ -102,7 +101,7 @@ test("old leases keep their hours with an unknown busy time, and foreign use is 
     usage.between(0, Date.now(), { user: true, project: true }),
     usage.start(),
   ]);
-  expect(rows).toEqual([
+  expect(await rows).toEqual([
     { isForeign: 0, owner: "ana", project: "p", leased: 1, used: 0.5, busy: null, busyUnknown: 1 },
   ]);
   expect([start.leasesAt, start.foreignAt >= beforeAt]).toEqual([3_600_000, true]);

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Store } from "../../src/store/store.js";
 
-test("history is bounded for each owner and each kind, and what is live is never pruned", () => {
+test("history is bounded for each owner and each kind, and what is live is never pruned", async () => {
   const home = mkdtempSync(join(tmpdir(), "hotdesk-"));
   vi.stubEnv("HOTDESK_RUNTIME_DIR", home);
   const store = new Store(home);
@@ -49,6 +49,7 @@ test("history is bounded for each owner and each kind, and what is live is never
     events: [],
     sizes: new Map(),
   });
+  for await (const id of store.prune()) expect(store.workload(id)).toBeUndefined();
   expect([0, 1, 2, 500, 502].map((id) => store.workload(id)?.id)).toEqual([0, 1, undefined, undefined, 502]);
   expect([-1, -2].map((id) => store.workload(id)?.id)).toEqual([-1, -2]);
   expect(store.lastId()).toBe(10_501);

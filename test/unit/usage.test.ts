@@ -76,7 +76,7 @@ describe("a range", () => {
     ["2026-11-30T25:00", /not a time/],
   ])('cannot start at "%s"', (text, error) => expect(() => parsePeriod(text)).toThrow(error));
 
-  test("has the use that followed a suspend of the machine, and not the range before it", () => {
+  test("has the use that followed a suspend of the machine, and not the range before it", async () => {
     const { spans } = openStore();
     const box = cardWith({ percent: 0 });
     const meter = new Meter((user) => user);
@@ -90,7 +90,7 @@ describe("a range", () => {
     }
     meter.flush((all) => spans.save(all));
     const days = [midnightAt - DAY_MS, midnightAt].map((at) => spans.usage.between(at, at + DAY_MS, BOTH));
-    expect(days).toMatchObject([[{ leased: 0.25 }], [{ leased: 0.25 }]]);
+    expect(await Promise.all(days)).toMatchObject([[{ leased: 0.25 }], [{ leased: 0.25 }]]);
   });
 
   test("may be one day or end in the future, but not be empty, run backwards or start in the future", () => {
@@ -151,23 +151,26 @@ describe("a card's utilization", () => {
     expect(figuresOf(box, "busyPercent")).toEqual({ big: 60, small: 20, sam: 0 });
   });
 
-  test("is unknown, and not zero, for the time in which the card does not report it", () => {
+  test("is unknown, and not zero, for the time in which the card does not report it", async () => {
     const { spans } = openStore();
     const box = cardWith({ percent: null });
     const meter = new Meter((user) => user);
     const offsetMs = Date.now() - DAY_MS - box.nowMs;
-    const rowAfter = (minutes) => {
+    const rowAfter = async (minutes) => {
       for (let minute = 0; minute < minutes; minute++) {
         box.advance("1m");
         meter.note(box.state, "daemon", box.nowMs, offsetMs);
       }
       meter.flush((all) => spans.save(all));
-      return spans.usage.between(0, Date.now(), BOTH)[0];
+      return (await spans.usage.between(0, Date.now(), BOTH))[0];
     };
     box.submit({ gpus: 1 });
-    expect(rowAfter(31)).toMatchObject({ busy: null, busyUnknown: expect.closeTo(0.5) });
+    expect(await rowAfter(31)).toMatchObject({ busy: null, busyUnknown: expect.closeTo(0.5) });
     box.gpus[0].utilizationPercent = 50;
-    expect(rowAfter(121)).toMatchObject({ busy: expect.closeTo(1), busyUnknown: expect.closeTo(31 / 60) });
+    expect(await rowAfter(121)).toMatchObject({
+      busy: expect.closeTo(1),
+      busyUnknown: expect.closeTo(31 / 60),
+    });
   });
 });
 
@@ -226,7 +229,7 @@ describe("foreign use", () => {
       meter.flush((all) => spans.save(all));
       await setImmediate();
     }
-    const rows = spans.usage.between(0, Date.now(), { user: false, project: true });
+    const rows = await spans.usage.between(0, Date.now(), { user: false, project: true });
     expect(rows.map(({ owner }) => owner)).toEqual(["ana", "2", "3", "sam"]);
     expect(find).toHaveBeenCalledTimes(3);
     expect(spans.endedBetween(0, Date.now())).toMatchObject([{ owner: null, usedMib: 10_000 }]);
@@ -248,7 +251,7 @@ describe("old figures", () => {
   });
   const recent = () => span(0, 0, { startAt: Date.now() - 1000, endAt: Date.now() });
 
-  test("are summed by the hour with nothing lost, and count in part at the edge of a range", () => {
+  test("are summed by the hour with nothing lost, and count in part at the edge of a range", async () => {
     const { spans, queries } = openStore();
     const between = (fromHour, toHour) =>
       spans.usage.between(longAgoAt + fromHour * HOUR_MS, longAgoAt + toHour * HOUR_MS, BOTH);
@@ -259,7 +262,7 @@ describe("old figures", () => {
       span(1, 3, { workload: null, isForeign: true, owner: null, leasedMib: 0, busyPercent: null }),
       span(0, 3, { workload: null, owner: null }),
     ]);
-    const before = [between(0, 9), between(1.5, 2.25)];
+    const before = [await between(0, 9), await between(1.5, 2.25)];
     expect(before[0]).toEqual([
       { isForeign: 0, owner: "ana", project: null, leased: 3, used: 1.5, busy: 0.625, busyUnknown: 0.5 },
       { isForeign: 1, owner: null, project: null, leased: 0, used: 1, busy: null, busyUnknown: 1 },
@@ -268,17 +271,17 @@ describe("old figures", () => {
     expect(before[1].map(({ used }) => used)).toEqual([0.375, 0.375]);
     spans.save([recent()]);
     expect(queries.value("SELECT count(*) FROM spans")).toBe(1);
-    expect([between(0, 9), between(1.5, 2.25)]).toEqual(before);
+    expect([await between(0, 9), await between(1.5, 2.25)]).toEqual(before);
   });
 
-  test("count once when the clock jumps past a span that is still growing", () => {
+  test("count once when the clock jumps past a span that is still growing", async () => {
     const { spans } = openStore();
     const [id] = spans.save([span(0, 0.5)]);
     spans.save([span(0, 1, { id })]);
-    expect(spans.usage.between(0, Date.now(), BOTH)).toMatchObject([{ leased: 1 }]);
+    expect(await spans.usage.between(0, Date.now(), BOTH)).toMatchObject([{ leased: 1 }]);
   });
 
-  test("are dropped oldest first past half a million sums, and the records then begin later", () => {
+  test("are dropped oldest first past half a million sums, and the records then begin later", async () => {
     const { spans, queries } = openStore();
     queries.run("UPDATE usage_start SET leases_at = 0, foreign_at = 0");
     queries.run(`WITH RECURSIVE rows(nth) AS (SELECT 0 UNION ALL SELECT nth + 1 FROM rows WHERE nth < 499999)
@@ -286,7 +289,7 @@ describe("old figures", () => {
     spans.save([span(0, 1)]);
     spans.save([recent()]);
     expect(spans.usage.start()).toEqual({ leasesAt: HOUR_MS, foreignAt: HOUR_MS });
-    expect(spans.usage.between(0, 2 * HOUR_MS, {})).toMatchObject([{ leased: 10 }]);
+    expect(await spans.usage.between(0, 2 * HOUR_MS, {})).toMatchObject([{ leased: 10 }]);
   });
 });
 

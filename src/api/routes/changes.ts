@@ -11,6 +11,7 @@ import {
   type TermChanges,
   type Workload,
 } from "../../core/index.js";
+import { inSlices } from "../../system/slices.js";
 import { type Actor, requireOwner, requireScope } from "../../users/actor.js";
 import * as answers from "../answers.js";
 import { findLive, refuseAsNotRunning, requireStartedByHotdesk } from "../find.js";
@@ -54,7 +55,7 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
       if (changes.priority !== undefined) requireMayPrioritize(actor, changes.priority, one.priority);
     }
     if (changes.size) await daemon.firstReading();
-    const { workloads: changed } = await daemon.callers.update(
+    const changed = await daemon.update(
       workloads.map(({ id }) => id),
       changes,
     );
@@ -65,10 +66,10 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
     );
     const members =
       arrays.size > 0
-        ? liveWorkloads(daemon.state).filter(({ task }) => task?.array && arrays.has(arrayIdOf(task)))
+        ? liveWorkloads(daemon.state, ({ task }) => !!task?.array && arrays.has(arrayIdOf(task)))
         : [];
     if (members.length > changed.length)
-      await daemon.callers.update(
+      await daemon.update(
         members.map(({ id }) => id),
         { arrayLimit },
       );
@@ -108,7 +109,7 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
     },
     async handleFleetJob(call, fleet) {
       const changes = changesOf(call);
-      const isHere = liveWorkloads(daemon.state).some((one) => idOf(one) === call.id);
+      const isHere = liveWorkloads(daemon.state, ({ task }) => task?.fleetAttempt?.id === call.id).length > 0;
       if (isHere && !isForOrigin(changes)) return undefined;
       await updateAtOrigin([call.id], changes, call, fleet);
       return fleet.show(call.id, call.actor);
@@ -122,13 +123,16 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
     async handle(call) {
       const [ids, changes] = [new Set(call.input.ids), changesOf(call)];
       await daemon.settled();
-      const isForHere = (one: Workload) =>
-        ids.has(idOf(one)) && !(one.task?.fleetAttempt && (isForOrigin(changes) || !one.lease));
-      const live = liveWorkloads(daemon.state).filter(isForHere);
+      const numbers = new Set([...ids].map(Number).filter(Number.isFinite));
+      const isForHere = ({ id, task, lease }: Workload) =>
+        task?.fleetAttempt
+          ? ids.has(task.fleetAttempt.id) && !isForOrigin(changes) && !!lease
+          : numbers.has(id);
+      const live = liveWorkloads(daemon.state, isForHere);
       for (const one of live) ids.delete(idOf(one));
       const inFleet = context.fleet ? [...ids].filter((id) => id.includes(":")) : [];
       // `lookUp` refuses an ID that nothing has.
-      for (const id of ids) if (!context.fleet || !id.includes(":")) daemon.lookUp(id);
+      for await (const id of inSlices(ids)) if (!context.fleet || !id.includes(":")) daemon.lookUp(id);
       const atOrigin =
         context.fleet && inFleet.length > 0
           ? await updateAtOrigin(inFleet, changes, call, context.fleet, live.length > 0)
@@ -153,7 +157,7 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
           "Use `hotdesk rerun` once it has ended.",
         );
       if (job.lease) await daemon.send({ type: "requeue", id: job.id, isHeld: input.hold });
-      else if (input.hold) await daemon.callers.update([job.id], { isHeld: true });
+      else if (input.hold) await daemon.update([job.id], { isHeld: true });
       audit(`requeued ${nameOf(job)}`);
       return workloadJson(daemon, job);
     },

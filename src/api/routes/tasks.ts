@@ -5,6 +5,7 @@ import { describePartialCards, nameOf } from "../../core/index.js";
 import type { SubmissionRequest, SubmissionResult } from "../../daemon/submissions/submissions.js";
 import { linkTo } from "../../engines/jupyter.js";
 import type { WorkloadRecord } from "../../store/records.js";
+import { mapPages } from "../../system/slices.js";
 import { requireOwner } from "../../users/actor.js";
 import * as answers from "../answers.js";
 import { findOwn } from "../find.js";
@@ -44,7 +45,9 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
     for (const record of records) requireOwner(actor, record, "run it again");
     const asked = { ...input, changes: termChangesOf(daemon, input) };
     const verb = `ran ${records[0]?.id}${andMore(records)} again, as`;
-    return submitEach(rerunsOf(daemon, actor, records, asked), (request) => accept(request, call, verb));
+    return submitEach(await rerunsOf(daemon, actor, records, asked), (request) =>
+      accept(request, call, verb),
+    );
   }
 
   async function rerunInFleet(ids: string[], call: RouteCall<changes.RerunRequest>, fleet: FleetApi) {
@@ -114,10 +117,7 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
     async handle(call) {
       const ids = [...new Set(call.input.ids)];
       if (context.fleet && ids.every((id) => id.includes(":"))) return rerunInFleet(ids, call, context.fleet);
-      return rerun(
-        ids.flatMap((id) => daemon.lookUp(id).record ?? []),
-        call,
-      );
+      return rerun(await mapPages(ids, (page) => page.flatMap((id) => daemon.lookUp(id).record ?? [])), call);
     },
   });
   route("GET", "/workloads/{id}/launch", {

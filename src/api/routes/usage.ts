@@ -67,7 +67,10 @@ export function usageRoutes(route: AddRoute, { daemon }: ApiContext): void {
     async handle({ input: { by, ...range } }) {
       await daemon.measure();
       const { fromAt, toAt } = rangeOf(range, Date.now());
-      const rows = spans.usage.between(fromAt, toAt, { user: by !== "project", project: by !== "user" });
+      const rows = await spans.usage.between(fromAt, toAt, {
+        user: by !== "project",
+        project: by !== "user",
+      });
       const { leasesAt, foreignAt } = spans.usage.start();
       if (range.to !== undefined && toAt <= leasesAt && rows.length === 0)
         invalid(`That range ends before the records begin, at ${iso(leasesAt)}.`, "Ask for a later time.");

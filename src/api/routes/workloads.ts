@@ -1,9 +1,10 @@
 /** Routes that look at workloads of any kind, and stop them. */
 import { fail } from "../../common/problem.js";
 import { JOB_ID } from "../../config/units.js";
-import { idOf, nameOf, type Workload } from "../../core/index.js";
+import { idOf, liveWorkloads, nameOf, type Workload } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
 import { liveNamed } from "../../daemon/lookup.js";
+import { inSlices, mapPages } from "../../system/slices.js";
 import {
   type Actor,
   isAdmin,
@@ -205,7 +206,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
       if (isAnothers) {
         requireScope(actor, "admin", "stop another user's work");
         // An account that is gone may still have work.
-        if (!listedWorkloads(daemon.state).some((one) => one.owner === owner)) await users.named(owner);
+        if (liveWorkloads(daemon.state, (one) => one.owner === owner).length === 0) await users.named(owner);
       }
       // An admin who clears their queue does not mean everyone's.
       const isChosenOwner = (owned: Owned) =>
@@ -221,19 +222,25 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
           ? fleet?.idOf(id, actor)
           : liveNamed(daemon, id).every(({ task }) => task?.fleetAttempt) &&
             (fleet?.idOf(id, actor) || inFleet.some(({ name }) => name === id || name.startsWith(`${id}[`)));
-      const named =
+      const named: Workload[] = [];
+      for await (const id of inSlices(ids))
+        if (!fleet || !isElsewhere(id))
+          for (const one of liveWorkloadsOf(daemon, id, isTheirs)) named.push(one);
+      // From here to the stop nothing is awaited, or a job that `queued` has picked could start in between.
+      const chosen =
         ids.length > 0
-          ? ids.flatMap((id) => (fleet && isElsewhere(id) ? [] : liveWorkloadsOf(daemon, id, isTheirs)))
-          : listedWorkloads(daemon.state).filter((one) => one.task && isTheirs(one));
-      const chosen = named.filter(isPicked);
+          ? [...new Set(named)].filter((one) => one.state !== "ended" && isPicked(one))
+          : listedWorkloads(daemon.state, undefined, (one) => !!one.task && isPicked(one) && isTheirs(one));
       requireMayStop(daemon, actor, chosen);
       const elsewhere = inFleet.filter(isPicked).map(({ id }) => id);
       const gone = stopAs(daemon, call, chosen, queued ? [] : ids, !now);
       const [stopped] = await Promise.all([
         fleet ? stopInFleet(fleet, call, elsewhere) : [],
-        detach ? Promise.race([gone, daemon.settled()]) : gone,
+        detach ? Promise.race([gone, daemon.cancelled(chosen)]) : gone,
       ]);
-      return { ids: [...new Set([...chosen.map(idOf), ...stopped])] };
+      const alsoHere = new Set(stopped);
+      const own = await mapPages(chosen, (page) => page.map(idOf).filter((id) => !alsoHere.has(id)));
+      return { ids: own.concat(stopped) };
     },
   });
 }
@@ -241,12 +248,13 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
 function requireMayStop(daemon: Daemon, actor: Actor, workloads: Workload[]): void {
   if (daemon.parts.users.isSystem && workloads.some(({ task }) => !task))
     requireScope(actor, "admin", "stop a model");
-  for (const one of workloads) requireOwner(actor, { ...one, ...daemon.ownerOf(one) }, "stop it");
+  const others = workloads.find((one) => !mayManage(actor, daemon.ownerOf(one)));
+  if (others) requireOwner(actor, { ...others, ...daemon.ownerOf(others) }, "stop it");
 }
 
-function auditStop({ audit }: RouteCall, names: string[]): void {
-  const more = names.length > MAX_NAMED ? ` and ${names.length - MAX_NAMED} more` : "";
-  if (names.length > 0) audit(`stopped ${names.slice(0, MAX_NAMED).join(", ")}${more}`);
+function auditStop<T>({ audit }: RouteCall, stopped: T[], describe: (one: T) => string): void {
+  const more = stopped.length > MAX_NAMED ? ` and ${stopped.length - MAX_NAMED} more` : "";
+  if (stopped.length > 0) audit(`stopped ${stopped.slice(0, MAX_NAMED).map(describe).join(", ")}${more}`);
 }
 
 /** Stops all the workloads, or none if the actor may not stop one of them. */
@@ -260,9 +268,9 @@ async function stopAs(
   const { actor } = call;
   // A kernel that has just ended still has its room held.
   const kernels = daemon.state.restartHolds.map(({ waiter }) => waiter);
-  const workloads = [...live, ...kernels.filter(({ id }) => names.includes(`${id}`))];
+  const workloads = live.concat(kernels.filter(({ id }) => names.includes(`${id}`)));
   requireMayStop(daemon, actor, workloads);
-  auditStop(call, workloads.map(nameOf));
+  auditStop(call, workloads, nameOf);
   const { isSystem } = daemon.parts.users;
   const models =
     isSystem && !isAdmin(actor) ? [] : names.flatMap((name) => daemon.findModel(name)?.spec.name ?? []);
@@ -271,7 +279,7 @@ async function stopAs(
 
 async function stopInFleet(fleet: FleetApi, call: RouteCall, ids: string[]): Promise<string[]> {
   const stopped = await fleet.stop(ids, call.actor, call.signal);
-  auditStop(call, stopped);
+  auditStop(call, stopped, String);
   return stopped;
 }
 

@@ -1,6 +1,7 @@
 /** Lists live and ended workloads, here and in the fleet. */
 import { arrayIdOf, queuedCount, type Workload } from "../../core/index.js";
 import type { HistoryFilter } from "../../store/store.js";
+import { mapPages } from "../../system/slices.js";
 import type { WorkloadJson } from "../answers.js";
 import type { ApiContext } from "../route.js";
 import { listedWorkloads } from "./machine.js";
@@ -31,11 +32,19 @@ export async function listLive(
   const seen = new Set<string>();
   const isFolded = (array: string | null | undefined) =>
     foldsArrays && !!array && seen.size === seen.add(array).size;
+  const listedOf = (one: Workload): Listed => {
+    const { id, kind, name, project } = one;
+    return { id: `${id}`, kind, name, project, owner: daemon.ownerOf(one).owner };
+  };
   const picks = (one: Workload) =>
-    (!isFiltered || matches(filter, { ...one, id: `${one.id}`, ...daemon.ownerOf(one) })) &&
+    (!isFiltered || matches(filter, listedOf(one))) &&
     (one.lease !== undefined || !isFolded(one.task?.array && arrayIdOf(one.task)));
-  const own = listedWorkloads(daemon.state, maxQueued, picks);
-  let room = (maxQueued ?? Infinity) - own.filter(({ state }) => state === "queued").length;
+  let room = maxQueued ?? Infinity;
+  const own = await mapPages(listedWorkloads(daemon.state), (page) =>
+    page.filter((one) =>
+      one.state === "queued" ? room > 0 && picks(one) && room-- > 0 : !one.end && picks(one),
+    ),
+  );
   const rest = others?.workloads.filter(
     (one) => matches(filter, one) && (one.state !== "queued" || (!isFolded(one.array_id) && room-- > 0)),
   );
@@ -51,13 +60,17 @@ export async function listLive(
 }
 
 export async function listEnded({ daemon, fleet }: ApiContext, filter: HistoryFilter) {
-  function* own(page: HistoryFilter) {
-    for (const record of daemon.parts.store.history(page)) yield recordJson(daemon, record);
-  }
+  const own = async (page: HistoryFilter) =>
+    mapPages(await daemon.parts.store.history(page), (records) =>
+      records.map((one) => recordJson(daemon, one)),
+    );
   if (!fleet) return own(filter);
   const { offset = 0, limit } = filter;
   const head = { ...filter, offset: 0, limit: offset + limit };
-  return [...(await fleet.history(head)), ...own(head)]
-    .sort((a, b) => Date.parse(`${b.ended_at}`) - Date.parse(`${a.ended_at}`))
+  // Times in ISO 8601 sort as text.
+  const newestFirst = ({ ended_at: a }: WorkloadJson, { ended_at: b }: WorkloadJson) =>
+    a === b ? 0 : `${a}` < `${b}` ? 1 : -1;
+  return [...(await fleet.history(head)), ...(await own(head))]
+    .sort(newestFirst)
     .slice(offset, offset + limit);
 }

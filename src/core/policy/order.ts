@@ -151,6 +151,7 @@ export class QueueOrder {
   barOf(waiter: Waiter): Verdict | undefined {
     const { state } = this;
     const { task, queue } = waiter;
+    if (queue.pendingChanges > 0) return verdictFor("checking");
     const bar = task && !task.adopted ? this.barOfTask(waiter, task) : undefined;
     if (bar) return bar;
     if (!queue.prepared && pullOf(state, waiter)) return verdictFor("pulling");

@@ -2,11 +2,12 @@
 
 import type { Problem } from "../../common/problem.js";
 import { noLongerConfigured, SHUTTING_DOWN } from "../policy/problems.js";
+import { isQueuedJob } from "../state/backlog.js";
 import type { ClientState, EventOf } from "../state/events.js";
 import type { Model, ModelSpec } from "../state/model.js";
 import { liveWorkload, liveWorkloads, modelOf } from "../state/state.js";
 import type { Step } from "../state/step.js";
-import { type Holder, isEnding, isHolder, isTask, type Workload } from "../state/workload.js";
+import { type Holder, isEnding, isHolder, isTask, type Waiter, type Workload } from "../state/workload.js";
 import { extendLease, extensionProblem } from "./clocks.js";
 import { notePreloadEdited, noteStopped, reconsiderPreload } from "./preload.js";
 import { dequeue, refuseCallers, refuseWaiter } from "./queue.js";
@@ -63,29 +64,39 @@ export function retireOutdated(step: Step, holder: Holder): void {
   requestStop(step, holder, { reason: "cancelled", message: spec ? CHANGED : REMOVED });
 }
 
+const cancelled = ({ name, kind }: Workload, message: string): Problem => ({
+  code: "cancelled",
+  message: `${kind === "model" ? `The load of ${name}` : name} was cancelled ${message}.`,
+  hint: "Try again if you still want it.",
+});
+
 export function stopWorkloads(step: Step, ids: number[], drain: boolean, message = "on request"): void {
   const { state } = step;
-  const cancelled = ({ name, kind }: Workload): Problem => ({
-    code: "cancelled",
-    message: `${kind === "model" ? `The load of ${name}` : name} was cancelled ${message}.`,
-    hint: "Try again if you still want it.",
-  });
-  const named = new Set(ids);
-  state.restartHolds = state.restartHolds.filter(({ waiter }) => !named.has(waiter.id));
+  const [jobs, others] = [[] as Waiter[], new Set<number>()];
   // The latest job goes first, so that it is cancelled itself, and not through a job that it waits for.
   for (const id of ids.toSorted((a, b) => b - a)) {
     const waiter = state.waiters.get(id);
-    if (!waiter) continue;
-    refuseWaiter(step, waiter, cancelled(waiter));
-    noteStopped(modelOf(state, waiter));
+    if (!waiter || !isQueuedJob(waiter)) others.add(id);
+    else if (waiter !== jobs.at(-1)) jobs.push(waiter);
+  }
+  step.defer({ type: "cancel", message }, jobs);
+  state.restartHolds = state.restartHolds.filter(({ waiter }) => !others.has(waiter.id));
+  for (const id of others) {
+    const waiter = state.waiters.get(id);
+    if (waiter) cancelWaiter(step, waiter, message);
   }
   for (const holder of state.holders) {
-    if (!named.has(holder.id)) continue;
+    if (!others.has(holder.id)) continue;
     const launching = holder.state === "starting";
     requestStop(step, holder, { reason: "cancelled", message, drain, explicit: true });
-    if (launching) refuseCallers(step, holder, cancelled(holder));
+    if (launching) refuseCallers(step, holder, cancelled(holder, message));
     noteStopped(modelOf(state, holder));
   }
+}
+
+export function cancelWaiter(step: Step, waiter: Waiter, message: string): void {
+  refuseWaiter(step, waiter, cancelled(waiter, message));
+  noteStopped(modelOf(step.state, waiter));
 }
 
 /** Jobs, sessions and reservations are left to the next daemon, unless `all` is set. */

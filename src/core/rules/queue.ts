@@ -2,6 +2,7 @@
 
 import { assert, type Problem } from "../../common/problem.js";
 import { pullKeysOf } from "../policy/containers.js";
+import type { DependencyChange } from "../state/backlog.js";
 import { type End, type EndReason, satisfiesAfter } from "../state/end.js";
 import { type Caller, modelFieldsOf } from "../state/model.js";
 import { sensorsOf } from "../state/sensors.js";
@@ -26,21 +27,25 @@ export function newWorkload(
   queue?: QueueEntry,
 ): Workload {
   const id = state.nextId++;
-  // A spread here would take most of the time that accepting a large array does.
-  const all = Object.assign(fields, { id, createdAtMs: nowMs });
+  const all = { ...fields, id, createdAtMs: nowMs };
   return new Workload(all, { name: "queued", queue: queue ?? newQueueEntry(id, fields.task) });
 }
 
 export function enqueue(step: Step, workload: Workload): Waiter {
   assert(isWaiter(workload), `workload ${workload.id} has a queue entry when it is queued`);
-  const { queue, task, claim } = workload;
-  queue.prepared = task !== undefined && (!!workload.lease || pullKeysOf(step.state, workload).length === 0);
+  addWaiter(step.state, workload);
+  offerToPlanner(step, workload);
+  return workload;
+}
+
+/** The part of `enqueue` that takes time, which for the jobs of an array is spread over several turns. */
+export function offerToPlanner(step: Step, waiter: Waiter): void {
+  const { queue, task, claim } = waiter;
+  queue.prepared = task !== undefined && (!!waiter.lease || pullKeysOf(step.state, waiter).length === 0);
   queue.mark = readAgain(step, sensorsOf(claim));
   queue.verdictAtMs = step.nowMs;
   queue.arrival = step.state.arrivals++;
-  addWaiter(step.state, workload);
-  saveAndPrepare(step, workload);
-  return workload;
+  joinLane(step, waiter);
 }
 
 /** A model that waited to resume is being ended after all, so a new workload takes over its place in the queue. */
@@ -55,41 +60,41 @@ export function queueSuccessor(
   for (const { lease } of step.state.holders)
     if (lease.borrowedFrom.includes(id)) lease.borrowedFrom.push(successor.id);
   addWaiter(step.state, successor);
-  saveAndPrepare(step, successor);
+  joinLane(step, successor);
 }
 
 /** A job is not prepared while it waits for others, as one of them may build its image. */
-function saveAndPrepare(step: Step, waiter: Waiter): void {
+function joinLane(step: Step, waiter: Waiter): void {
+  step.state.lanes.join(waiter);
   step.save(waiter);
   if (!waiter.queue.prepared && !waiter.task?.after.length) step.emit({ type: "prepare", workload: waiter });
 }
 
-/** Records the end, and passes it on to the jobs that waited for this one, and so on down. */
+/** Records the end, and passes it on to the jobs that waited for this one. */
 export function finish(step: Step, workload: Workload, end: Omit<End, "atMs">): void {
   const { state, nowMs } = step;
-  const ended: [Workload, End][] = [];
-  const markEnded = (one: Workload, how: Omit<End, "atMs">) => {
-    const phase = { name: "ended", end: { ...how, atMs: nowMs }, lease: one.lease } as const;
-    transition(step, one, phase);
-    ended.push([one, phase.end]);
+  const { id, task, lease } = workload;
+  const { reason, message } = end;
+  transition(step, workload, { name: "ended", end: { ...end, atMs: nowMs }, lease });
+  // A model that never got a lease stands for a refused request, and a client may send those without end.
+  const isNews = reason === "launch_failed" && modelOf(state, workload)?.lastRefusal?.message !== message;
+  if (task || lease || isNews) step.notify("ended", workload, message);
+  const hasCompleted = satisfiesAfter(reason);
+  for (const [outcome, waiters] of state.dependencies.settle(id, hasCompleted))
+    step.defer({ type: "dependency", job: nameOf(workload), hasCompleted, outcome }, waiters);
+}
+
+export function followDependency(step: Step, waiter: Waiter, change: DependencyChange): void {
+  const { task } = waiter;
+  const cancel = (end: Omit<End, "atMs">) => {
+    finish(step, waiter, end);
+    step.report("cancelled", waiter, end.message);
   };
-  markEnded(workload, end);
-  for (const [one, { reason, message }] of ended) {
-    // A model that never got a lease stands for a refused request, and a client may send those without end.
-    const isNews = reason === "launch_failed" && modelOf(state, one)?.lastRefusal?.message !== message;
-    if (one.task || one.lease || isNews) step.notify("ended", one, message);
-    if (one !== workload) step.report("cancelled", one, message);
-    const hasCompleted = satisfiesAfter(reason);
-    for (const { waiters, outcome } of state.dependencies.settle(one.id, hasCompleted))
-      for (const dependent of waiters) {
-        const { task } = dependent;
-        if (task?.needsFailure && !hasCompleted) task.needsFailure = false;
-        if (outcome === "broken") markEnded(dependent, dependencyFailed(dependent, nameOf(one)));
-        else if (outcome === "pending") step.save(dependent);
-        else if (task?.needsFailure) markEnded(dependent, nothingFailed(dependent));
-        else endDependency(step, dependent);
-      }
-  }
+  if (task?.needsFailure && !change.hasCompleted) task.needsFailure = false;
+  if (change.outcome === "broken") cancel(dependencyFailed(waiter, change.job));
+  else if (change.outcome === "pending") step.save(waiter);
+  else if (task?.needsFailure) cancel(nothingFailed(waiter));
+  else endDependency(step, waiter);
 }
 
 function endDependency(step: Step, waiter: Waiter): void {
@@ -97,8 +102,7 @@ function endDependency(step: Step, waiter: Waiter): void {
   state.dependencies.leave(waiter);
   if (waiter.task) Object.assign(waiter.task, { after: [], afterAny: undefined });
   waiter.queuedAtMs = nowMs;
-  state.lanes.join(waiter);
-  saveAndPrepare(step, waiter);
+  joinLane(step, waiter);
 }
 
 export function nothingFailed({ name }: Workload): Omit<End, "atMs"> {

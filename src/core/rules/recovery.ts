@@ -1,27 +1,51 @@
 /** Takes over what an earlier daemon left, and keeps the stored clocks fit for the next. */
 
+import type { BacklogEntry } from "../state/backlog.js";
 import { amountOf, CPU, isCard, MEMORY } from "../state/claim.js";
-import type { Orphan } from "../state/events.js";
+import type { EventOf, Orphan } from "../state/events.js";
 import { modelFieldsOf } from "../state/model.js";
 import { sensorsOf } from "../state/sensors.js";
 import { holderOf, modelOf } from "../state/state.js";
 import type { Step } from "../state/step.js";
 import { PLAIN_TASK } from "../state/task.js";
-import { addHolder, transition } from "../state/transition.js";
-import { type Holder, isHolder, isWaiter, type Waiter, type Workload } from "../state/workload.js";
+import { addHolder, addWaiter, transition } from "../state/transition.js";
+import { type Holder, isHolder, isWaiter, type Waiter } from "../state/workload.js";
 import { newLease } from "./grant.js";
 import { callDriver } from "./parking.js";
 import { dequeue, enqueue, finish, newWorkload } from "./queue.js";
 import { readAgain } from "./sensors.js";
 import { beginDrain, requestStop } from "./stop.js";
+import { submittedWorkload } from "./tasks.js";
 
 /** A busy model's idle clock is stored this often, and not with each request. */
 const SAVE_PERIOD_MS = 15_000;
 
-export function recover(step: Step, workloads: Workload[]): void {
+export function recover(step: Step, { workloads, backlog }: EventOf<"recovered">): void {
+  const { state } = step;
   for (const workload of workloads) if (isHolder(workload)) recoverHolder(step, workload);
-  for (const workload of workloads) if (isWaiter(workload)) recoverWaiter(step, workload);
+  const waiters = new Map(workloads.filter(isWaiter).map((waiter) => [waiter.id, waiter]));
+  const unadmitted = new Set<number>();
+  for (const job of backlog.flatMap(unadmittedJobsOf)) {
+    unadmitted.add(job.id);
+    if (!waiters.has(job.id)) waiters.set(job.id, job);
+  }
+  // In order of ID, so that each job finds those that it waits for.
+  for (const waiter of [...waiters.values()].sort((a, b) => a.id - b.id))
+    if (unadmitted.has(waiter.id)) addWaiter(state, waiter);
+    else recoverWaiter(step, waiter);
+  for (const entry of backlog) {
+    state.backlog.entries.add(entry);
+    state.backlog.lastNumber = entry.number;
+    for (const id of entry.ids.slice(entry.done)) {
+      const job = state.waiters.get(id);
+      if (job) job.queue.pendingChanges += 1;
+    }
+  }
 }
+
+/** The jobs of a submission that the backlog has not got to. None can have ended, as that would wait its turn there. */
+const unadmittedJobsOf = ({ change, ids, done }: BacklogEntry): Waiter[] =>
+  change.type === "submit" ? ids.slice(done).map((_, nth) => submittedWorkload(change, done + nth)) : [];
 
 /** A model's callers are gone, so it goes on waiting only if someone's work was ended for it. */
 function recoverWaiter(step: Step, waiter: Waiter): void {
@@ -101,7 +125,7 @@ export function adoptOrphan(step: Step, orphan: Orphan): void {
   const lease = newLease(step, workload, { token, portions, devices });
   transition(step, workload, { name: "starting", lease });
   const holder = workload as Holder;
-  step.changes.submissions.push({ id: holder.id, details, after: [] });
+  step.changes.submissions.push({ id: holder.id, workloads: [holder], details, after: [] });
   step.emit({ type: "adopt", holder });
   step.note(
     holder,

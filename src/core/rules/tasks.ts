@@ -9,24 +9,27 @@ import { fitsWithin } from "../policy/nested-shares.js";
 import { isLostInParking, isRequeuedAsLost } from "../policy/parking.js";
 import { describeClaim } from "../policy/problems.js";
 import { canBePreempted } from "../policy/yielding.js";
+import type { SubmitChange } from "../state/backlog.js";
 import type { Claim } from "../state/claim.js";
 import { RETRIED, satisfiesAfter } from "../state/end.js";
-import type { EventOf, Submission } from "../state/events.js";
+import type { EventOf } from "../state/events.js";
 import { sensorsOf } from "../state/sensors.js";
 import { ancestorsOf, liveWorkload } from "../state/state.js";
 import type { Step } from "../state/step.js";
+import type { Submission } from "../state/submission.js";
 import { ownerKey, type Task } from "../state/task.js";
-import { transition } from "../state/transition.js";
+import { addWaiter, transition } from "../state/transition.js";
 import {
   type Holder,
   isHolder,
   nameOf,
   newQueueEntry,
   type StopRequest,
-  type Workload,
+  type Waiter,
+  Workload,
 } from "../state/workload.js";
 import { addNestedRun } from "./nested.js";
-import { dependencyFailed, enqueue, finish, newWorkload, nothingFailed } from "./queue.js";
+import { dependencyFailed, enqueue, finish, nothingFailed, offerToPlanner } from "./queue.js";
 import { readAgain } from "./sensors.js";
 import { requestStop } from "./stop.js";
 
@@ -57,32 +60,54 @@ export function submit(step: Step, caller: number, submission: Submission): void
   else if (existing) step.emit({ type: "accept", caller, workloads: [existing], within });
   if (problem || existing) return;
 
-  const { endOf, ...dependencies } = dependenciesOf(step, submission);
+  const { unmet, ...dependencies } = dependenciesOf(step, submission);
   const id = state.nextId;
   const terms: Task = Object.assign({ submission: id, array: null }, submission.task, dependencies);
-  const workloads = (array?.indices ?? [null]).map((index, nth) => {
-    const [task, params] = [{ ...terms }, array?.params?.[nth]];
-    if (array && index !== null) task.array = { index, limit: array.limit };
-    if (params) task.params = params;
-    const fullName = index === null ? name : `${name}[${index}]`;
-    const workload = newWorkload(step, { kind, name: fullName, claim, owner, project, priority, task });
-    if (endOf) finish(step, workload, endOf(workload));
-    else {
-      enqueue(step, workload).queue.intent = task.onConflict === "replace" ? caller : 0;
-      step.notify("queued", workload, `${workload.name} is queued.`);
-    }
-    return workload;
-  });
+  const fields = { kind, name, claim, owner, project, priority, array, createdAtMs: step.nowMs };
+  const change: SubmitChange = { type: "submit", ...fields, terms, unmet };
+  const workloads = (array?.indices ?? [null]).map((_, nth) => submittedWorkload(change, nth));
+  state.nextId += workloads.length;
+  for (const workload of workloads) {
+    workload.queue.intent = terms.onConflict === "replace" ? caller : 0;
+    addWaiter(state, workload);
+  }
   const { after, afterAny } = terms;
-  step.changes.submissions.push({ id, details: submission.details, after, afterAny });
+  step.changes.submissions.push({ id, workloads, details: submission.details, after, afterAny });
   step.emit({ type: "accept", caller, workloads, within: false });
-  const [first] = workloads;
-  const more = workloads.length > 1 ? `, with ${workloads.length - 1} more of its array` : "";
-  if (first?.end) step.report("cancelled", first, first.end.message);
-  else if (first) step.report("queued", first, `${first.name} is queued${more}.`);
+  if (kind === "job") step.defer(change, workloads);
+  else for (const workload of workloads) admitSubmitted(step, workload, change);
 }
 
-/** What a new submission still has to wait for. `endOf` is set if its jobs can never run. */
+/** The submission's workload at this position, from 0. A submission's IDs are consecutive. */
+export function submittedWorkload(change: SubmitChange, nth: number): Waiter {
+  const { kind, claim, owner, project, priority, createdAtMs, terms, array } = change;
+  const [id, task] = [terms.submission + nth, { ...terms }];
+  const [index, params] = [array?.indices[nth], array?.params?.[nth]];
+  if (array && index !== undefined) task.array = { index, limit: array.limit };
+  if (params) task.params = params;
+  const name = index === undefined ? change.name : `${change.name}[${index}]`;
+  const fields = { id, kind, name, claim, owner, project, priority, createdAtMs, task };
+  return new Workload(fields, { name: "queued", queue: newQueueEntry(id, task) }) as Waiter;
+}
+
+/** Stores a submitted workload's own record, and lets it be planned for, unless it can never run. */
+export function admitSubmitted(step: Step, waiter: Waiter, { terms, array, unmet }: SubmitChange): void {
+  const { id, name } = waiter;
+  const isFirst = id === terms.submission;
+  if (unmet !== undefined) {
+    const end = unmet === "nothing_failed" ? nothingFailed(waiter) : dependencyFailed(waiter, `${unmet}`);
+    finish(step, waiter, end);
+    if (isFirst) step.report("cancelled", waiter, end.message);
+    return;
+  }
+  const count = array?.indices.length ?? 1;
+  offerToPlanner(step, waiter);
+  step.notify("queued", waiter, `${name} is queued.`, array ? count : undefined);
+  const more = count > 1 ? `, with ${count - 1} more of its array` : "";
+  if (isFirst) step.report("queued", waiter, `${name} is queued${more}.`);
+}
+
+/** What a new submission still has to wait for. `unmet` is set if its jobs can never run. */
 function dependenciesOf({ state, changes }: Step, { task, failedAfter }: Submission) {
   // A dependency may have failed in this very turn, after `failedAfter` was worked out.
   const [named, mayFail] = [new Set(task.after), new Set(task.afterAny)];
@@ -92,11 +117,10 @@ function dependenciesOf({ state, changes }: Step, { task, failedAfter }: Submiss
   const fatal = failed.find((id) => !mayFail.has(id));
   const after = task.after.filter((id) => liveWorkload(state, id));
   const needsFailure = task.needsFailure === true && failed.length === 0;
-  const brokenBy = fatal !== undefined && ((job: Workload) => dependencyFailed(job, `${fatal}`));
   return {
     after,
     ...(task.afterAny && { afterAny: after.length > 0 ? task.afterAny : undefined, needsFailure }),
-    endOf: brokenBy || (needsFailure && after.length === 0 && nothingFailed),
+    unmet: fatal ?? (needsFailure && after.length === 0 ? ("nothing_failed" as const) : undefined),
   };
 }
 

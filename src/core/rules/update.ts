@@ -4,12 +4,14 @@ import { formatDuration } from "../../common/format.js";
 import type { Problem } from "../../common/problem.js";
 import { ledgerOf } from "../ledger/ledger.js";
 import { admissionOf, isTemporary } from "../policy/admission.js";
+import { isQueuedJob } from "../state/backlog.js";
 import { type Claim, resized } from "../state/claim.js";
-import type { EventOf, TermChanges } from "../state/events.js";
+import type { EventOf } from "../state/events.js";
 import type { Lease } from "../state/lease.js";
 import { sensorsOf } from "../state/sensors.js";
 import { liveWorkload } from "../state/state.js";
 import type { Step } from "../state/step.js";
+import type { TermChanges } from "../state/submission.js";
 import { idOf, nameOf, type Workload } from "../state/workload.js";
 import { readAgain } from "./sensors.js";
 
@@ -36,6 +38,13 @@ export function update(step: Step, { caller, ids, changes }: EventOf<"update">):
       : (sizeProblem(step, workloads, claims) ?? timeProblem(step, workloads, changes));
   step.emit(problem ? { type: "refuse", caller, problem } : { type: "updated", caller, workloads });
   if (problem) return;
+  step.defer({ type: "update", changes }, workloads.filter(isQueuedJob));
+  const others = workloads.filter((one) => !isQueuedJob(one));
+  applyUpdate(step, others, changes);
+}
+
+export function applyUpdate(step: Step, workloads: Workload[], changes: TermChanges): void {
+  const claims = newClaims(workloads, changes);
   for (const { id, claim } of workloads)
     amend(step, id, (workload) => apply(step, workload, changes, claims.get(claim)));
 }
@@ -70,7 +79,7 @@ function mismatchOf(workload: Workload, changes: TermChanges): Problem | undefin
   return undefined;
 }
 
-/** An array's jobs share one claim, and go on sharing one. */
+/** An array's jobs share one claim, and those that are changed together go on sharing one. */
 function newClaims(workloads: Workload[], { size }: TermChanges): Map<Claim, Claim> {
   const claims = new Map<Claim, Claim>();
   for (const { claim } of workloads) if (size && !claims.has(claim)) claims.set(claim, resized(claim, size));

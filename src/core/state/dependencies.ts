@@ -8,25 +8,28 @@ interface Dependency {
   /** The jobs that only have to end. */
   mayFail: Set<number>;
   waiters: Set<Waiter>;
+  /** The waiters run only if a job fails, and none has yet. */
+  awaitsFailure: boolean;
+  /** The dependency is broken or met, and its waiters are on the backlog. */
+  isSettled: boolean;
 }
 
-interface Settled {
-  waiters: Waiter[];
-  outcome: "broken" | "pending" | "met";
-}
+/** `pending`: the failure that the waiters needed has come, but other jobs have yet to end. */
+export type DependencyOutcome = "broken" | "pending" | "met";
 
 export class JobDependencies {
   private readonly bySubmission = new Map<number, Dependency>();
   private readonly byJob = new Map<number, Set<Dependency>>();
 
-  /** A listed job that is not live has ended as it had to, as any other end would have ended the waiter too. */
+  /** A listed job that is not live has ended as it had to, or else the waiter's own end is on the backlog. */
   join(waiter: Waiter, isLive: (id: number) => boolean): void {
     const { task } = waiter;
     if (!task?.after.length) return;
     let dependency = this.bySubmission.get(task.submission);
     if (!dependency) {
       const pending = new Set(task.after.filter(isLive));
-      dependency = { pending, mayFail: new Set(task.afterAny), waiters: new Set() };
+      const [mayFail, awaitsFailure] = [new Set(task.afterAny), task.needsFailure === true];
+      dependency = { pending, mayFail, waiters: new Set(), awaitsFailure, isSettled: false };
       this.bySubmission.set(task.submission, dependency);
       for (const id of dependency.pending)
         this.byJob.set(id, (this.byJob.get(id) ?? new Set()).add(dependency));
@@ -55,16 +58,21 @@ export class JobDependencies {
   }
 
   /** Returns what a job's end means for the waiters, leaving out those that simply go on waiting. */
-  settle(id: number, hasCompleted: boolean): Settled[] {
-    const dependencies = [...(this.byJob.get(id) ?? [])];
-    this.byJob.delete(id);
-    return dependencies.flatMap(({ pending, mayFail, waiters }): Settled | [] => {
+  settle(id: number, hasCompleted: boolean): Map<DependencyOutcome, Waiter[]> {
+    const settled = new Map<DependencyOutcome, Waiter[]>();
+    for (const dependency of this.byJob.get(id) ?? []) {
+      const { pending, mayFail, awaitsFailure, isSettled } = dependency;
       pending.delete(id);
       const isBroken = !hasCompleted && !mayFail.has(id);
-      const [first] = waiters;
-      const isAwaitedFailure = !hasCompleted && first?.task?.needsFailure;
-      if (!isBroken && !isAwaitedFailure && pending.size > 0) return [];
-      return { waiters: [...waiters], outcome: isBroken ? "broken" : pending.size > 0 ? "pending" : "met" };
-    });
+      const isAwaitedFailure = !hasCompleted && awaitsFailure;
+      if (isSettled || (!isBroken && !isAwaitedFailure && pending.size > 0)) continue;
+      const outcome = isBroken ? "broken" : pending.size > 0 ? "pending" : "met";
+      Object.assign(dependency, { awaitsFailure: false, isSettled: outcome !== "pending" });
+      const waiters = settled.get(outcome) ?? [];
+      for (const waiter of dependency.waiters) waiters.push(waiter);
+      settled.set(outcome, waiters);
+    }
+    this.byJob.delete(id);
+    return settled;
   }
 }

@@ -1,4 +1,5 @@
 import type { Problem } from "../../common/problem.js";
+import type { BacklogEntry } from "./backlog.js";
 import type { End, EndReason } from "./end.js";
 import type { Lease } from "./lease.js";
 import type { LearnedSize } from "./model.js";
@@ -55,6 +56,8 @@ export interface Notice {
   reason: EndReason | null;
   message: string;
   exitCode: number | null;
+  /** Set on `queued` if the notices of one array come over several turns: how many jobs were submitted. */
+  arraySize?: number | undefined;
 }
 
 /** The actions that the core asks for. The daemon carries them out in order, once the changes are stored. */
@@ -93,7 +96,15 @@ export interface EndedAttempt extends Pick<Workload, "id" | "name"> {
 export interface Changes {
   workloads: Set<Workload>;
   sizes: Map<string, LearnedSize>;
-  submissions: { id: number; details: unknown; after: number[]; afterAny?: number[] | undefined }[];
+  submissions: {
+    id: number;
+    workloads: Workload[];
+    details: unknown;
+    after: number[];
+    afterAny?: number[] | undefined;
+  }[];
+  /** The entries that were added, worked on or finished. */
+  backlog: Set<BacklogEntry>;
   attempts: EndedAttempt[];
   notices: Notice[];
   pauses?: Pause[];
@@ -103,6 +114,7 @@ export const noChanges = (): Changes => ({
   workloads: new Set(),
   sizes: new Map(),
   submissions: [],
+  backlog: new Set(),
   attempts: [],
   notices: [],
 });

@@ -1,13 +1,14 @@
 import type { Problem } from "../../common/problem.js";
-import type { Portion, SizeChange } from "./claim.js";
+import type { BacklogEntry } from "./backlog.js";
+import type { Portion } from "./claim.js";
 import type { Container, RuntimeName, RuntimeReading } from "./containers.js";
 import type { GpuReading, HostReading, SessionActivity } from "./hardware.js";
-import type { NestedRun } from "./lease.js";
 import type { ModelSpec, Weights } from "./model.js";
 import type { CheckpointResult } from "./parking.js";
 import type { Settings } from "./settings.js";
 import type { OtherGrant } from "./state.js";
-import type { Consent, OnConflict, Params, Task } from "./task.js";
+import type { Submission, TermChanges } from "./submission.js";
+import type { Consent, OnConflict, Task } from "./task.js";
 import type { Workload } from "./workload.js";
 
 /** The state of the program that waits to start a task, or to hold it. */
@@ -36,30 +37,6 @@ export interface Orphan extends Pick<Workload, "kind" | "name"> {
   /** Used if the orphan is a session. */
   clocks: Task["clocks"];
   details: unknown;
-}
-
-export interface Submission
-  extends Pick<Workload, "kind" | "name" | "claim" | "owner" | "project" | "priority"> {
-  task: Omit<Task, "submission" | "array">;
-  /** `params` has an entry for each index, if the array is a sweep. */
-  array: { indices: number[]; limit: number | null; params?: Params[] | undefined } | null;
-  /** The jobs of `task.after` that had ended without completing when the submission was sent. */
-  failedAfter: number[];
-  /** Set if the command may run inside the lease of `task.parent`. This claim has only the stated sizes. */
-  withinParent: Omit<NestedRun, "share"> | null;
-  /** The command, its environment and the like. The core only passes them on to the store. */
-  details: unknown;
-}
-
-/** What `update` changes. A `null` takes a limit away. */
-export interface TermChanges {
-  priority?: number | undefined;
-  isHeld?: boolean | undefined;
-  size?: SizeChange | undefined;
-  /** Which of the new sizes are enforced. */
-  stated?: Task["restated"];
-  timeLimitMs?: number | null | undefined;
-  arrayLimit?: number | null | undefined;
 }
 
 /** Everything that can happen to the core. An event that names an old token changes nothing. */
@@ -107,7 +84,7 @@ export type Event =
   | { type: "pulling"; key: string; progress: string | null }
   // From attempts.
   | { type: "found"; orphan: Orphan }
-  | { type: "recovered"; workloads: Workload[] }
+  | { type: "recovered"; workloads: Workload[]; backlog: BacklogEntry[] }
   | { type: "client"; id: number; is: ClientState }
   | { type: "prepared"; id: number }
   | { type: "started"; token: string }

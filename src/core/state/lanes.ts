@@ -65,7 +65,8 @@ export class Lanes {
   /** A job that is held, or waits for other jobs or for its stopped client, is left out until that is over. */
   join(waiter: Waiter): void {
     const { task, isClientStopped, lease } = waiter;
-    if (task?.after.length || ((task?.isHeld || isClientStopped) && !lease)) return;
+    if (this.places.has(waiter) || task?.after.length || ((task?.isHeld || isClientStopped) && !lease))
+      return;
     const place = { lane: laneOf(waiter), class: classOf(waiter) };
     const head = this.lanes.get(place.lane)?.[0];
     this.places.set(waiter, place);

@@ -1,4 +1,5 @@
 import type { Problem } from "../../common/problem.js";
+import { type Backlog, JOBS_PER_TURN } from "./backlog.js";
 import type { PoolId, Portion } from "./claim.js";
 import type { RuntimeName, RuntimeReading } from "./containers.js";
 import { JobDependencies } from "./dependencies.js";
@@ -43,6 +44,7 @@ export interface State {
   waiters: Map<number, Waiter>;
   lanes: Lanes;
   dependencies: JobDependencies;
+  backlog: Backlog;
   /** The room of editors' kernels that have just ended. */
   restartHolds: Hold[];
   otherGrants: OtherGrant[];
@@ -86,6 +88,7 @@ export function newState(
     waiters: new Map(),
     lanes: new Lanes(),
     dependencies: new JobDependencies(),
+    backlog: { entries: new Set(), lastNumber: 0, jobsPerTurn: JOBS_PER_TURN },
     restartHolds: [],
     otherGrants: [],
     round: { number: 0, holds: [], contested: false },
@@ -217,11 +220,16 @@ export function restartHoldFor({ restartHolds }: State, waiter: Workload): Hold 
   return own.find((hold) => hold.waiter.name === waiter.name) ?? own[0];
 }
 
-/** The waiters that hold no lease, which users see as `queued`. */
-export const queuedWorkloads = (state: State): Waiter[] =>
-  [...state.waiters.values()].filter(({ lease }) => !lease);
+/** The waiters that hold no lease, which users see as `queued`. There may be 100,000, so they are gone through only once. */
+export function queuedWorkloads(state: State, picks: (one: Workload) => boolean = () => true): Waiter[] {
+  const queued: Waiter[] = [];
+  for (const waiter of state.waiters.values())
+    if (waiter.phase.name === "queued" && picks(waiter)) queued.push(waiter);
+  return queued;
+}
 
 export const queuedCount = ({ waiters, holders }: State): number =>
   waiters.size - [...holders].filter(isWaiter).length;
 
-export const liveWorkloads = (state: State): Workload[] => [...queuedWorkloads(state), ...state.holders];
+export const liveWorkloads = (state: State, picks: (one: Workload) => boolean = () => true): Workload[] =>
+  (queuedWorkloads(state, picks) as Workload[]).concat([...state.holders].filter(picks));

@@ -1,6 +1,7 @@
+import type { BacklogEntry, JobChange } from "./backlog.js";
 import { type Changes, type Effect, type Notice, noChanges, type ProgressPhase } from "./effects.js";
 import type { State } from "./state.js";
-import type { Holder, Workload } from "./workload.js";
+import type { Holder, Waiter, Workload } from "./workload.js";
 
 const reasonOf = ({ end, stop, lease }: Workload) => (end ?? stop ?? lease?.idle?.warning)?.reason;
 
@@ -13,11 +14,17 @@ export class Step {
   /** Whether anything has happened since the rules were last applied. */
   moved = true;
   grants = 0;
+  /** How many more jobs the backlog may change in this turn. */
+  jobsLeft: number;
+  /** The new entries of the backlog that have not yet been looked at. */
+  readonly deferred: BacklogEntry[] = [];
 
   constructor(
     readonly state: State,
     readonly nowMs: number,
-  ) {}
+  ) {
+    this.jobsLeft = state.backlog.jobsPerTurn;
+  }
 
   emit(effect: Effect): void {
     this.effects.push(effect);
@@ -29,15 +36,28 @@ export class Step {
     this.moved = true;
   }
 
+  /** Puts a change to queued jobs on the backlog. A small one is still made in this turn, before the next event. */
+  defer(change: JobChange, jobs: Waiter[]): void {
+    if (jobs.length === 0) return;
+    const { backlog } = this.state;
+    for (const { queue } of jobs) queue.pendingChanges += 1;
+    const entry = { number: ++backlog.lastNumber, change, ids: jobs.map(({ id }) => id), done: 0 };
+    backlog.entries.add(entry);
+    this.changes.backlog.add(entry);
+    this.deferred.push(entry);
+    this.moved = true;
+  }
+
   report(phase: ProgressPhase, workload: Workload, message: string, forWaiter?: Workload): void {
     const reason = reasonOf(workload);
     this.emit({ type: "progress", progress: { phase, workload, message, reason, forWaiter } });
   }
 
-  notify(type: Notice["type"], workload: Workload, message: string): void {
+  notify(type: Notice["type"], workload: Workload, message: string, arraySize?: number): void {
     const exitCode = (workload.end ?? workload.stop)?.exitCode ?? null;
     const reason = reasonOf(workload) ?? null;
-    this.changes.notices.push({ type, workload, attempt: workload.attempts, reason, message, exitCode });
+    const attempt = workload.attempts;
+    this.changes.notices.push({ type, workload, attempt, reason, message, exitCode, arraySize });
   }
 
   /** Adds to the attempt's record, once. */

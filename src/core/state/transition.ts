@@ -54,13 +54,13 @@ function removeHolder(state: State, workload: Workload): void {
   state.holders.delete(workload as Holder);
 }
 
+/** The planner sees the waiter only once it has joined its lane too. */
 export function addWaiter(state: State, waiter: Waiter): void {
   const model = modelOf(state, waiter);
   assert(!model?.waiter && !state.waiters.has(waiter.id), `workload ${waiter.id} is queued only once`);
   if (model) model.waiter = waiter;
   state.waiters.set(waiter.id, waiter);
   state.dependencies.join(waiter, (id) => liveWorkload(state, id) !== undefined);
-  state.lanes.join(waiter);
 }
 
 function removeWaiter(state: State, waiter: Waiter): void {

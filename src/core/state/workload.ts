@@ -184,6 +184,8 @@ export interface QueueEntry {
   position: number;
   /** Counts the entries that this daemon has queued, and breaks ties in `position`. */
   arrival: number;
+  /** How many entries of the backlog have yet to change this job. Until none has, it is not planned for. */
+  pendingChanges: number;
   /** The checks that could refuse a launch have passed. */
   prepared: boolean;
   /** Others have been told to make room for this waiter, so no one may take that room ahead of it. */
@@ -207,6 +209,7 @@ export const newQueueEntry = (position: number, task?: Task): QueueEntry => ({
   intent: 0,
   position,
   arrival: 0,
+  pendingChanges: 0,
   prepared: false,
   committed: false,
   replacedWork: false,

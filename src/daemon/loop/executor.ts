@@ -143,8 +143,8 @@ export class Executor implements World {
     return this.parts.store.shortage();
   }
 
-  commit({ workloads, sizes, pauses, submissions, attempts, notices }: Changes): void {
-    const { store, logs, users, notifier } = this.parts;
+  commit({ workloads, sizes, pauses, submissions, backlog, attempts, notices }: Changes): void {
+    const { store, users, notifier } = this.parts;
     // Releases the shared lock before the write to the disk, so that other daemons do not wait for that.
     this.publishGrants();
     // A fleet job's origin reports that it was queued and that it ended.
@@ -153,9 +153,10 @@ export class Executor implements World {
     );
     const events = notifier.eventsOf(own, users.owner, this.config.hostName, hostArrayRecords(store.queries));
     const offsetMs = wallOffsetMs();
-    const forgotten = store.commit({
+    store.commit({
       workloads: [...workloads].map((workload) => recordOf(workload, users.owner, offsetMs)),
       submissions: submissions as Batch["submissions"],
+      backlog,
       attempts: attempts
         .filter(({ unstarted }) => !unstarted)
         .map((attempt) => attemptRecordOf(attempt, offsetMs)),
@@ -165,7 +166,6 @@ export class Executor implements World {
       events,
     });
     if (events.length > 0) notifier.wakeSenders();
-    for (const id of forgotten) this.housekeeping.tryTo(() => logs.removeTask(id));
   }
 
   warn(message: string): void {
@@ -294,7 +294,7 @@ export class Executor implements World {
   private recover(): void {
     const { store } = this.parts;
     const workloads = store.unfinished();
-    this.loop.send({ type: "recovered", workloads });
+    this.loop.send({ type: "recovered", workloads, backlog: store.backlog() });
     this.attempts.recover(workloads.filter(isHolder), (name) => this.recipes.get(name));
     // A turn takes the backends' activity first, which here would be before the core knows their leases.
     for (const event of this.takeActivity()) this.loop.send(event);

@@ -105,15 +105,13 @@ export class Writer {
   private save(latest: Changes): void {
     const changes = this.unsaved ? merged(this.unsaved.changes, latest) : latest;
     changes.notices = changes.notices.filter(({ workload }) => !this.refused.has(workload));
-    const { workloads, sizes, pauses, notices, submissions } = changes;
-    if (workloads.size === 0 && sizes.size === 0 && notices.length === 0 && !pauses) return;
+    const { workloads, sizes, pauses, notices, submissions, backlog } = changes;
+    if (workloads.size + sizes.size + notices.length + backlog.size === 0 && !pauses) return;
     try {
       this.world.commit(changes);
       this.unsaved = undefined;
     } catch (error) {
-      const refused = [...workloads].filter(({ task }) =>
-        submissions.some(({ id }) => id === task?.submission),
-      );
+      const refused = submissions.flatMap((submission) => submission.workloads);
       for (const workload of refused) this.refused.add(workload);
       const message = "as its submission could not be stored";
       if (refused.length > 0)
@@ -127,6 +125,7 @@ const merged = (earlier: Changes, later: Changes): Changes => ({
   ...earlier,
   ...later,
   workloads: new Set([...earlier.workloads, ...later.workloads]),
+  backlog: new Set([...earlier.backlog, ...later.backlog]),
   sizes: new Map([...earlier.sizes, ...later.sizes]),
   attempts: [...earlier.attempts, ...later.attempts],
   notices: [...earlier.notices, ...later.notices],

@@ -9,6 +9,7 @@ import type { Parts } from "../parts.js";
 
 export class Housekeeping {
   private isTidyingLogs = false;
+  private readonly running = new Set<string>();
 
   constructor(
     private readonly parts: Parts,
@@ -20,13 +21,15 @@ export class Housekeeping {
     try {
       chore();
     } catch (error) {
-      this.parts.journal.warn(`Cannot tidy the state folder: ${messageOf(error)}.`);
+      this.warnOf(error);
     }
   }
 
   async tidy({ keepEnvironmentMs, logLimits }: DaemonConfig): Promise<void> {
     const { store, logs, journal } = this.parts;
-    this.tryTo(() => store.tidy(keepEnvironmentMs));
+    void this.runAlone("environments", () => store.tidy(keepEnvironmentMs));
+    // The backlog may be about to end many more jobs, and pruning reads the whole history each time.
+    if (this.loop.state.backlog.entries.size === 0) void this.runAlone("history", () => this.pruneHistory());
     if (this.isTidyingLogs) return;
     this.isTidyingLogs = true;
     await logs
@@ -37,5 +40,22 @@ export class Housekeeping {
       })
       .catch((error) => journal.warn(`Cannot keep the logs within their limits: ${messageOf(error)}.`));
     this.isTidyingLogs = false;
+  }
+
+  private async pruneHistory(): Promise<void> {
+    const { store, logs } = this.parts;
+    for await (const id of store.prune()) this.tryTo(() => logs.removeTask(id));
+  }
+
+  /** Skips a chore whose last run is not over. One that a shutdown breaks off is done by the next daemon. */
+  private async runAlone(name: string, chore: () => Promise<void>): Promise<void> {
+    if (this.running.has(name)) return;
+    this.running.add(name);
+    await chore().catch((error) => this.parts.store.isOpen && this.warnOf(error));
+    this.running.delete(name);
+  }
+
+  private warnOf(error: unknown): void {
+    this.parts.journal.warn(`Cannot tidy the state folder: ${messageOf(error)}.`);
   }
 }

@@ -13,11 +13,14 @@ import {
   satisfiesAfter,
   type Workload,
 } from "../../core/index.js";
+import { hasUnstoredJobs } from "../../store/backlog.js";
 import type { Details } from "../../store/records.js";
 import { type Identity, isAlive } from "../../system/proc.js";
+import { mapPages } from "../../system/slices.js";
 import { missingPart } from "../launch/prepare.js";
 import type { Executor } from "../loop/executor.js";
 import type { Parts } from "../parts.js";
+import { untilApplied } from "./backlog.js";
 import { checkCommand } from "./command-check.js";
 
 export type SubmissionRequest = Omit<Submission, "failedAfter" | "details"> & { details: Details };
@@ -56,8 +59,12 @@ export class Submissions {
     const { key, argv, gridHash } = request.details;
     if (key === null) return this.send(request);
     while (this.pending.has(key)) await this.pending.get(key)?.catch(() => undefined);
-    const earlier = this.parts.store.submitted(key);
+    const { store } = this.parts;
+    const earlier = store.submitted(key);
     if (earlier) {
+      // A daemon that died while it stored the jobs of an array has left the rest to this one.
+      const isStored = () => !hasUnstoredJobs(store.queries, earlier.id);
+      if (!isStored()) return this.executor.loop.until(isStored).then(() => this.submit(request));
       const { ids } = earlier;
       requireSameCommand([argv, gridHash], [earlier.argv, earlier.gridHash], `${ids[0]}`);
       return { ids, within: false, first: liveWorkload(this.executor.loop.state, ids[0] ?? 0) };
@@ -123,8 +130,9 @@ export class Submissions {
     const isKnown = () =>
       host.finished > 0 && (gpu.finished > 0 || (claim.gpus === 0 && task.needs.length === 0));
     if (!isKnown()) await loop.until(isKnown);
-    const failedAfter = task.after.filter((id) => this.hasCompleted(id) === false);
-    const { workloads, within } = await callers.submit({ ...request, failedAfter });
+    const failedAfter = await this.failedAmong(task.after);
+    const { workloads, within } = await callers.submit({ ...request, failedAfter: failedAfter() });
+    await untilApplied(loop, workloads);
     const [first] = workloads;
     // Its verdict, which may ask for a shorter context, comes with the next readings.
     if (first && task.needs.length > 0)
@@ -145,6 +153,25 @@ export class Submissions {
     });
     if (ending.length > 0)
       await loop.until(() => ending.every(({ end }) => end), AbortSignal.timeout(PREDECESSOR_TIMEOUT_MS));
+  }
+
+  /**
+   * Looks the jobs up in slices. Resolves to a function that gives those which have failed by the moment of its call,
+   * and that has to look only at those which were still live.
+   */
+  private async failedAmong(ids: number[]): Promise<() => number[]> {
+    const failed: number[] = [];
+    const stillLive = (some: number[]) =>
+      some.filter((id) => {
+        const hasCompleted = this.hasCompleted(id);
+        if (hasCompleted === false) failed.push(id);
+        return hasCompleted === undefined;
+      });
+    const live = await mapPages(ids, stillLive);
+    return () => {
+      stillLive(live);
+      return failed;
+    };
   }
 
   /** Undefined until the job has ended. */

@@ -1,0 +1,59 @@
+/** Stores the core's backlog: the changes to many jobs that those jobs' own rows do not all show yet. */
+
+import type { BacklogEntry, JobChange, Params } from "../core/index.js";
+import type { Queries } from "./database.js";
+
+/** A sweep repeats each value in many jobs, which written out could come to 40 MB. So each is stored once. */
+interface PackedParams {
+  names: string[];
+  values: string[];
+  /** For each job and name, a position in `values`. */
+  jobs: number[][];
+}
+
+function pack(all: Params[]): PackedParams {
+  const names = Object.keys(all[0] ?? {});
+  const positions = new Map<string, number>();
+  const positionOf = (value = "") => positions.get(value) ?? positions.set(value, positions.size).size - 1;
+  const jobs = all.map((params) => names.map((name) => positionOf(params[name])));
+  return { names, values: [...positions.keys()], jobs };
+}
+
+const unpack = ({ names, values, jobs }: PackedParams): Params[] =>
+  jobs.map((job) => Object.fromEntries(names.map((name, nth) => [name, values[job[nth] ?? 0] ?? ""])));
+
+function jsonOf(change: JobChange): string {
+  if (change.type !== "submit" || !change.array?.params) return JSON.stringify(change);
+  return JSON.stringify({ ...change, array: { ...change.array, params: pack(change.array.params) } });
+}
+
+function changeFrom(json: string): JobChange {
+  const change = JSON.parse(json);
+  if (change.array?.params) change.array.params = unpack(change.array.params);
+  return change;
+}
+
+/** Call within the transaction that stores the jobs which the entry has changed. */
+export function saveBacklogEntry(queries: Queries, { number, change, ids, done }: BacklogEntry): void {
+  if (done === ids.length) queries.run("DELETE FROM backlog WHERE number = ?", number);
+  else if (queries.run("UPDATE backlog SET done = ? WHERE number = ?", done, number) === 0) {
+    const submission = change.type === "submit" ? change.terms.submission : null;
+    const sql = "INSERT INTO backlog VALUES (?, ?, ?, ?, ?)";
+    queries.run(sql, number, submission, done, JSON.stringify(ids), jsonOf(change));
+  }
+}
+
+export function storedBacklog(queries: Queries): BacklogEntry[] {
+  const sql = "SELECT number, done, ids, change FROM backlog ORDER BY number";
+  return queries
+    .all<{ number: number; done: number; ids: string; change: string }>(sql)
+    .map(({ ids, change, ...entry }) => ({ ...entry, ids: JSON.parse(ids), change: changeFrom(change) }));
+}
+
+/** Whether some of the submission's jobs have no row of their own yet. */
+export const hasUnstoredJobs = (queries: Queries, submission: number): boolean =>
+  queries.value("SELECT 1 FROM backlog WHERE submission = ?", submission) !== undefined;
+
+/** The highest ID that a submission in the backlog has taken, or 0. */
+export const lastIdInBacklog = (queries: Queries): number =>
+  queries.value<number>("SELECT max(submission + json_array_length(ids) - 1) FROM backlog") ?? 0;

@@ -1,0 +1,30 @@
+/** Long reads and clean-ups are done in slices, between which the event loop serves the requests to models. */
+
+import { setImmediate } from "node:timers/promises";
+
+/** How long such work may keep the event loop at a time. */
+const SLICE_MS = 4;
+/** So many rows take a few milliseconds to read or to delete. */
+export const PAGE = 250;
+
+/** Yields the items, and lets the event loop run whenever making and using them has taken a slice. */
+export async function* inSlices<T>(items: Iterable<T>): AsyncGenerator<T> {
+  let sliceEndMs = performance.now() + SLICE_MS;
+  for (const item of items) {
+    yield item;
+    if (performance.now() < sliceEndMs) continue;
+    await setImmediate();
+    sliceEndMs = performance.now() + SLICE_MS;
+  }
+}
+
+export function* pagesOf<T>(items: readonly T[]): Generator<T[]> {
+  for (let at = 0; at < items.length; at += PAGE) yield items.slice(at, at + PAGE);
+}
+
+/** Joins what `convert` makes of each page of the items. */
+export async function mapPages<T, U>(items: readonly T[], convert: (page: T[]) => U[]): Promise<U[]> {
+  const converted: U[] = [];
+  for await (const page of inSlices(pagesOf(items))) converted.push(...convert(page));
+  return converted;
+}
