@@ -283,7 +283,9 @@ export class Store {
        AND (NOT ?8 OR task ->> 'array' IS NULL OR NOT EXISTS (SELECT 1 FROM workloads AS later
          WHERE later.submission = workloads.submission AND later.id > workloads.id AND later.ended_at IS NOT NULL))
        ${order}`;
-    const wanted = [kind, project, owner, reason, name, until, filter.foldsArrays ? 1 : 0].map((value) => value ?? null);
+    const wanted = [kind, project, owner, reason, name, until, filter.foldsArrays ? 1 : 0].map(
+      (value) => value ?? null,
+    );
     const ids: number[] = [];
     for await (const page of inSlices(endedPages(this.queries, since)))
       if (ids.push(...idsFrom(this.queries, sql, JSON.stringify(page), ...wanted)) >= offset + limit) break;

@@ -111,8 +111,8 @@ test("a mistaken array pushes no result out of the history, and a failed array s
     await desk.submit(["sh"], { name, array: "1-6000", at: "2200-01-01T00:00:00Z" });
     await desk.cli("stop", name);
   }
+  await eventually(async () => expect((await desk.api("/workloads/10")).status).toBe(404));
   expect((await desk.api("/workloads/9")).status).toBe(200);
-  expect((await desk.api("/workloads/10")).status).toBe(404);
   expect((await desk.cli("logs", "train")).stdout).toBe("result\n");
   expect((await desk.cli("wait", "sweep")).code).not.toBe(0);
   expect((await desk.cli("wait", "oops")).code).not.toBe(0);

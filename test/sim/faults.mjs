@@ -50,8 +50,10 @@ export class Faults {
 
   /** A crash may come before a turn's commit, after it, or between any two of its effects. */
   fuse() {
-    const { chance, setup } = this.sim;
-    return this.areOn && chance.odds(setup.crashOdds) ? chance.delay(8) : Infinity;
+    const { chance, setup, daemon } = this.sim;
+    // A backlog lasts only a few turns, so crashes would seldom meet one by chance.
+    const odds = daemon.state.backlog.entries.size > 0 ? Math.min(0.2, 50 * setup.crashOdds) : setup.crashOdds;
+    return this.areOn && chance.odds(odds) ? chance.delay(8) : Infinity;
   }
 
   readingDelayMs() {

@@ -10,7 +10,7 @@ import { machine } from "../core/machine.js";
 
 const HOUR_MS = 3_600_000;
 
-test("GPU-hours are parts of a card over time, by user and project, however often they are saved", () => {
+test("GPU-hours are parts of a card over time, by user and project, however often they are saved", async () => {
   const home = mkdtempSync(join(tmpdir(), "hotdesk-"));
   const store = new Store(home);
   onTestFinished(() => store.close() ?? rmSync(home, { recursive: true }));
@@ -32,15 +32,20 @@ test("GPU-hours are parts of a card over time, by user and project, however ofte
   pass(30, true);
   wide.exit(0);
   pass(60);
-  const usage = (fromAt, by) =>
-    store.spans.usage
-      .between(fromAt, Date.now(), by)
-      .map(({ owner, project, leased, used }) => [owner, project, leased.toFixed(1), used.toFixed(1)]);
-  expect(usage(0, { user: true, project: true })).toEqual([
+  const usage = async (fromAt, by) =>
+    (await store.spans.usage.between(fromAt, Date.now(), by)).map(({ owner, project, leased, used }) => [
+      owner,
+      project,
+      leased.toFixed(1),
+      used.toFixed(1),
+    ]);
+  expect(await usage(0, { user: true, project: true })).toEqual([
     ["ana", "p", "4.0", "1.0"],
     ["bo", "p", "1.5", "1.5"],
   ]);
-  expect(usage(startAt + 1.5 * HOUR_MS, { user: false, project: true })).toEqual([[null, "p", "1.8", "1.0"]]);
+  expect(await usage(startAt + 1.5 * HOUR_MS, { user: false, project: true })).toEqual([
+    [null, "p", "1.8", "1.0"],
+  ]);
   expect(store.spans.endedBetween(0, Date.now()).length).toBeLessThan(30);
 });
 
