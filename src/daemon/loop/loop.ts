@@ -68,6 +68,7 @@ export class Loop {
     this.isRunning = false;
     clearImmediate(this.next);
     clearTimeout(this.alarm);
+    this.writer.flush();
   }
 
   /** Events that arrive together share one turn, and so one write to the disk. */

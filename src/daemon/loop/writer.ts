@@ -10,8 +10,11 @@ import {
   type Workload,
 } from "../../core/index.js";
 import { storageProblem } from "../machine/faults.js";
+import { canWait } from "./deferral.js";
 
 const RESAVE_MS = 1000;
+/** The longest that changes which can wait are kept back, to share a later turn's commit. */
+const DEFER_MS = 50;
 /** How long nothing is started after a launch has met a fault of the machine. */
 const HOLD_OFF_MS = 5000;
 
@@ -32,6 +35,7 @@ export interface World {
 export class Writer {
   private pending: Event[] = [];
   private unsaved: { changes: Changes; fault: Problem } | undefined;
+  private deferred: { changes: Changes; untilMs: number } | undefined;
   private heldOff: { untilMs: number; fault: Problem } | undefined;
   /** Releases that wait for a commit, as they delete the exit file, the only record of an attempt's end. */
   private unreleased: Effect[] = [];
@@ -65,10 +69,24 @@ export class Writer {
     if (didNotConverge)
       this.world.warn("The scheduler keeps changing its mind. Please report this, with this log.");
     const hadFailed = this.unsaved !== undefined;
-    this.save(changes);
+    const untilMs = this.deferred?.untilMs ?? nowMs + DEFER_MS;
+    const all = this.deferred ? merged(this.deferred.changes, changes) : changes;
+    const waits = !hadFailed && nowMs < untilMs && !isEmpty(all) && canWait(events, changes, effects);
+    this.deferred = waits ? { changes: all, untilMs } : undefined;
+    if (!waits) this.save(all);
     for (const effect of [...this.unreleased.splice(0), ...effects]) this.carryOut(effect);
     if (this.pending.length > 0 || hadFailed !== (this.unsaved !== undefined)) return nowMs;
-    return Math.min(wakeAtMs, this.state.machineFault ? nowMs + RESAVE_MS : Infinity);
+    return Math.min(
+      wakeAtMs,
+      waits ? untilMs : Infinity,
+      this.state.machineFault ? nowMs + RESAVE_MS : Infinity,
+    );
+  }
+
+  /** Stores what has been kept back. */
+  flush(): void {
+    if (this.deferred) this.save(this.deferred.changes);
+    this.deferred = undefined;
   }
 
   private faultEvents(nowMs: number): Event[] {
@@ -105,13 +123,12 @@ export class Writer {
   private save(latest: Changes): void {
     const changes = this.unsaved ? merged(this.unsaved.changes, latest) : latest;
     changes.notices = changes.notices.filter(({ workload }) => !this.refused.has(workload));
-    const { workloads, sizes, pauses, notices, submissions, backlog } = changes;
-    if (workloads.size + sizes.size + notices.length + backlog.size === 0 && !pauses) return;
+    if (isEmpty(changes)) return;
     try {
       this.world.commit(changes);
       this.unsaved = undefined;
     } catch (error) {
-      const refused = submissions.flatMap((submission) => submission.workloads);
+      const refused = changes.submissions.flatMap(({ workloads }) => workloads);
       for (const workload of refused) this.refused.add(workload);
       const message = "as its submission could not be stored";
       if (refused.length > 0)
@@ -120,6 +137,9 @@ export class Writer {
     }
   }
 }
+
+const isEmpty = ({ workloads, sizes, notices, backlog, pauses }: Changes): boolean =>
+  workloads.size + sizes.size + notices.length + backlog.size === 0 && !pauses;
 
 const merged = (earlier: Changes, later: Changes): Changes => ({
   ...earlier,
