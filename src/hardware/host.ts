@@ -30,8 +30,9 @@ export function cgroupLimits(cgroups: Pick<OwnCgroup, "mount" | "path">[] = work
 }
 
 export function readHost(limits: CgroupLimits): Omit<HostReading, "attemptMib" | "wallOffsetMs"> {
-  const totalMib = Math.floor(totalmem() / 2 ** 20);
-  const availableKib = numberIn(readText("/proc/meminfo"), "MemAvailable");
+  const memory = readText("/proc/meminfo");
+  const totalMib = Math.floor((numberIn(memory, "MemTotal") ?? totalmem() / 1024) / 1024);
+  const availableKib = numberIn(memory, "MemAvailable");
   return {
     totalMib,
     availableMib: availableKib === undefined ? null : Math.floor(availableKib / 1024),

@@ -159,7 +159,8 @@ function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | un
 export function noteStarted(step: Step, holder: Holder): void {
   if (holder.state !== "starting") return;
   transition(step, holder, { name: "running", lease: holder.lease });
-  holder.lease.readyMark = readAgain(step, sensorsOf(holder.claim));
+  // Only parking waits for this reading. The host's next comes soon enough for a task with no GPU.
+  if (holder.claim.gpus !== 0) holder.lease.readyMark = readAgain(step, sensorsOf(holder.claim));
   const news = holder.kind === "reservation" ? "is granted" : "is running";
   step.announce("ready", holder, `${holder.name} ${news}.`);
 }
