@@ -135,7 +135,7 @@ export default async function measure(rig) {
     const times = pick(results, (round) => round[kind]);
     show(`${kind}, in ms`, times);
     judge("hotdesk against llama-server alone", ratios(times.hotdesk, times["llama-server alone"]), {
-      most: 1.5,
+      most: kind === "A swap" ? 1.5 : 1.3,
     });
   }
 }

@@ -3,7 +3,7 @@ import type { Config } from "../config/config.js";
 import type { State } from "../core/index.js";
 import type { AsModelUser } from "../daemon/launch/prepare.js";
 import type { Limitation } from "../drivers/driver.js";
-import type { Drivers } from "../drivers/drivers.js";
+import type { Drivers, StoredAttempt } from "../drivers/drivers.js";
 
 export const AREAS = [
   "config",
@@ -52,7 +52,7 @@ export interface Machine {
   /** The user that models run as, on a system-wide daemon. */
   service: string | null;
   asModel: AsModelUser;
-  /** The workload ID of each stored attempt, by its token. */
-  attempts: ReadonlyMap<string, number>;
+  /** The attempts that have a lease, each with its workload's ID. */
+  attempts: (StoredAttempt & { id: number })[];
   rehearsals: Rehearsal[];
 }

@@ -60,7 +60,9 @@ function checkCard({ state, daemon, attempts }: Machine, device: Device): Findin
       .slice(0, 5)
       .map(({ name, pid }) => `${name} (pid ${pid})`);
     const isOurs =
-      !daemon && attempts.size > 0 ? "Start the daemon, as this may be its own work. Otherwise stop" : "Stop";
+      !daemon && attempts.length > 0
+        ? "Start the daemon, as this may be its own work. Otherwise stop"
+        : "Stop";
     findings.push(
       warning(
         `${labelOf(device)} cannot be given out as a whole GPU, as ${formatMib(foreign)} is taken${named.length > 0 ? ` by ${formatList(named)}` : ""}.`,

@@ -1,6 +1,6 @@
 import { formatList, plural } from "../common/format.js";
 import { nameOf } from "../core/index.js";
-import { cgroupNameOf } from "../drivers/drivers.js";
+import { cgroupNameOf, isStandbyShell, namesOf } from "../drivers/drivers.js";
 import { type Finding, type Machine, ok, warning } from "./finding.js";
 
 export async function checkLeftovers(machine: Machine): Promise<Finding[]> {
@@ -11,7 +11,8 @@ export async function checkLeftovers(machine: Machine): Promise<Finding[]> {
       ? warning(`${nameOf(holder)} is stuck: ${holder.phase.obstacle}.`, hint)
       : [],
   );
-  const ids = [...attempts.values()];
+  const ids = attempts.map(({ id }) => id);
+  const inUse = new Set(attempts.flatMap(namesOf));
   const unwatched =
     !daemon &&
     ids.length > 0 &&
@@ -20,7 +21,7 @@ export async function checkLeftovers(machine: Machine): Promise<Finding[]> {
       "Run `hotdesk serve`, which takes them over.",
     );
   const strays = [...drivers.parents.populated(cgroupNameOf(home))]
-    .filter(([token]) => !attempts.has(token.replace(/-stop$/, "")))
+    .filter(([name, pids]) => !inUse.has(name.replace(/-stop$/, "")) && !pids.every(isStandbyShell))
     .map(([, pids]) =>
       warning(
         `A workload that has ended left processes running: pid ${formatList(pids.slice(0, 5).map(String))}.`,
@@ -31,7 +32,7 @@ export async function checkLeftovers(machine: Machine): Promise<Finding[]> {
     Object.values(drivers.runtimes).map(async (driver) => {
       const listed = driver.connection.reading.fault ? [] : await driver.list().catch(() => []);
       return listed
-        .filter(({ token }) => !attempts.has(token))
+        .filter(({ token }) => !inUse.has(token))
         .map(({ id, name, isRunning }) =>
           warning(
             `The container ${name} ${isRunning ? "is running" : "is left over"} in ${driver.name}, and hotdesk has no record of it.`,

@@ -13,16 +13,29 @@ import { ProcessDriver } from "./process/driver.js";
 import type { Runtime } from "./runtime.js";
 import { RUNTIME_KINDS } from "./runtimes.js";
 
+export { isStandbyShell } from "./process/standby.js";
+
 /** The next daemon finds any container that is left after this time by its labels. */
 const REMOVAL_WAIT_MS = 5000;
 
 const digest = (text: string): string => createHash("sha256").update(text).digest("hex").slice(0, 12);
 
+export interface StoredAttempt {
+  token: string;
+  handle: string | null;
+}
+
+/** What an attempt's files and cgroups may be named after. */
+export const namesOf = ({ token, handle }: StoredAttempt): string[] => [
+  token,
+  JSON.parse(handle ?? "{}").standby ?? token,
+];
+
 export class Drivers implements Driver {
   readonly parents: CgroupParents;
   readonly process: ProcessDriver;
   readonly runtimes: Record<RuntimeName, Runtime>;
-  /** Keeps files for the attempts that are under way, each named after its token. */
+  /** Keeps files for the attempts that are under way, each named after its token or its wrapper. */
   readonly folder: string;
 
   /** `parents` is for a caller that only looks, and must leave a daemon's cgroups alone. */
@@ -66,14 +79,16 @@ export class Drivers implements Driver {
   async close(): Promise<void> {
     const waited = new AbortController();
     const removals = Promise.all(Object.values(this.runtimes).map((runtime) => runtime.settled()));
-    await Promise.race([removals, sleep(REMOVAL_WAIT_MS, waited.signal)]);
+    const standbys = this.process.standbys.close();
+    await Promise.race([Promise.all([removals, standbys]), sleep(REMOVAL_WAIT_MS, waited.signal)]);
     waited.abort();
     this.parents.close();
   }
 
   /** Removes the files and cgroups of all attempts but these. */
-  sweep(tokens: string[]): void {
-    const isOver = (name: string) => !tokens.some((token) => name === token || name.startsWith(`${token}.`));
+  sweep(attempts: StoredAttempt[]): void {
+    const inUse = attempts.flatMap(namesOf);
+    const isOver = (name: string) => !inUse.some((used) => name === used || name.startsWith(`${used}.`));
     mkdirSync(this.folder, { recursive: true, mode: 0o700 });
     for (const entry of readdirSync(this.folder, { withFileTypes: true }).filter(({ name }) => isOver(name)))
       if (entry.isDirectory()) removePrivateFolder(join(this.folder, entry.name));

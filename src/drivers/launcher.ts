@@ -1,7 +1,7 @@
 /** The one way in which root starts another user's command. */
 import { SYSTEM_PATH } from "../system/programs.js";
 import type { User } from "../system/user.js";
-import { carryOddNames } from "../system/wrapper.js";
+import { carryOddNames, isShellName } from "../system/wrapper.js";
 import type { Command } from "./driver.js";
 
 /** From util-linux. Unlike Node's `uid` option, it keeps the supplementary groups. */
@@ -20,7 +20,7 @@ shift`;
 export function asUser({ uid, gid, groups }: User, { argv, env, cwd, umask }: Command): Command {
   // Neither the variables nor the folder go as arguments, which every user can read.
   const packed = Object.entries(env).flatMap(([name, value]) =>
-    value !== undefined && /^[A-Za-z_]\w*$/.test(name) ? `${name}=${value}` : [],
+    value !== undefined && isShellName(name) ? `${name}=${value}` : [],
   );
   const { carriers, exec } = carryOddNames(env, argv);
   const become = [SETPRIV, `--reuid=${uid}`, `--regid=${gid}`, `--groups=${groups}`, "--inh-caps=-all", "--"];

@@ -3,6 +3,7 @@ import {
   type Identity,
   isOfThisBoot,
   listProcesses,
+  listProcessesAfter,
   type ProcessInfo,
   processInfo,
   uidOf,
@@ -11,7 +12,7 @@ import { nowMs } from "../system/time.js";
 import { TOKEN_VARIABLE } from "../system/wrapper.js";
 import type { Cgroup } from "./cgroups/cgroup.js";
 
-/** Pids cannot wrap around this soon after our child's birth, which spares short jobs a scan of every process. */
+/** Pids cannot wrap around this soon after a launch, which spares short jobs a scan of every process. */
 const FRESH_MS = 250;
 const MULTIPLEXER = /^(tmux|screen|zellij)/i;
 
@@ -22,6 +23,8 @@ export class Tree {
   private session: number | undefined;
   private readonly freshUntilMs: number;
   private narrowedTo: number | undefined;
+  /** The attempt is proven gone, and its wrapper and cgroup are free to serve another. */
+  isVacated = false;
 
   constructor(
     private readonly token: string,
@@ -31,10 +34,12 @@ export class Tree {
     private watchedSession: boolean,
     /** Another user could put the token into an environment of theirs. */
     private readonly uid?: number,
+    /** If the attempt has just been launched: the last pid that was given out before its command's. */
+    private readonly launchedAfterPid?: number,
   ) {
     this.root = root && isOfThisBoot(root) ? root : undefined;
     this.session = this.root?.pid;
-    this.freshUntilMs = watchedSession && cgroup ? nowMs() + FRESH_MS : 0;
+    this.freshUntilMs = cgroup ? nowMs() + FRESH_MS : 0;
     if (this.root) this.include(this.root);
   }
 
@@ -56,6 +61,7 @@ export class Tree {
   }
 
   members(): ProcessInfo[] {
+    if (this.isVacated) return [];
     return this.cgroup ? this.confirmed(this.cgroup.pids()) : this.search();
   }
 
@@ -64,10 +70,11 @@ export class Tree {
    * With one, the search finds a program that moved itself out (a snap does).
    */
   search(): ProcessInfo[] {
-    const born = listProcesses(nowMs() < this.freshUntilMs ? this.root?.pid : 0).filter(
+    if (this.isVacated) return [];
+    const inCgroup = new Set(this.cgroup?.pids());
+    const born = this.candidates(inCgroup).filter(
       ({ startedAt }) => startedAt >= (this.root?.startedAt ?? 0),
     );
-    const inCgroup = new Set(this.cgroup?.pids());
     // The kernel reuses no pid while a session has its number, so a new process there means that our session is over.
     const leader = born.find(({ pid }) => pid === this.root?.pid);
     if (leader ? leader.startedAt !== this.root?.startedAt : !this.watchedSession) this.session = undefined;
@@ -82,6 +89,14 @@ export class Tree {
     for (const member of ours) for (const info of born) if (info.parent === member.pid) ours.add(info);
     this.watchedSession = [...ours].some(({ session }) => session === this.session);
     return this.remember([...ours]);
+  }
+
+  private candidates(inCgroup: Set<number>): ProcessInfo[] {
+    if (this.launchedAfterPid === undefined || nowMs() >= this.freshUntilMs) return listProcesses();
+    const listed = listProcessesAfter(this.launchedAfterPid);
+    const others = new Set([...inCgroup, ...this.known.keys()]);
+    for (const { pid } of listed) others.delete(pid);
+    return [...listed, ...[...others].flatMap((pid) => processInfo(pid) ?? [])];
   }
 
   private confirmed(pids: number[]): ProcessInfo[] {

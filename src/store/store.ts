@@ -80,15 +80,18 @@ function sizesIn(queries: Queries): Map<string, LearnedSize> {
 /** A size that cannot be read counts as unmeasured. */
 export const peekAtSizes = (home: string): Map<string, LearnedSize> => peek(home, sizesIn) ?? new Map();
 
-/** By token, the ID of each workload that has a lease. Its row in `attempts` may be yet to be written. */
-function liveAttemptsIn(queries: Queries): Map<string, number> {
-  const rows = queries.all<{ token: string; id: number }>(
-    "SELECT lease ->> 'token' AS token, id FROM workloads WHERE ended_at IS NULL AND lease IS NOT NULL",
-  );
-  return new Map(rows.map(({ token, id }) => [token, id]));
+/** The attempt of a workload that has a lease. Its row in `attempts`, with its handle, may be yet to be written. */
+export interface LiveAttempt extends Pick<AttemptRow, "token" | "handle"> {
+  id: number;
 }
 
-export const peekAtAttempts = (home: string): Map<string, number> => peek(home, liveAttemptsIn) ?? new Map();
+const liveAttemptsIn = (queries: Queries): LiveAttempt[] =>
+  queries.all(
+    `SELECT lease ->> 'token' AS token, id, handle FROM workloads LEFT JOIN attempts ON token = lease ->> 'token'
+     WHERE ended_at IS NULL AND lease IS NOT NULL`,
+  );
+
+export const peekAtAttempts = (home: string): LiveAttempt[] => peek(home, liveAttemptsIn) ?? [];
 
 export class Store {
   readonly outbox: Outbox;
@@ -233,7 +236,7 @@ export class Store {
     return this.queries.first("SELECT token, plan, handle FROM attempts WHERE token = ?", token);
   }
 
-  liveAttempts(): Map<string, number> {
+  liveAttempts(): LiveAttempt[] {
     return liveAttemptsIn(this.queries);
   }
 

@@ -65,6 +65,8 @@ export function processInfo(pid: number): ProcessInfo | undefined {
   const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
   const field = (nth: number) => Number(fields[nth - 3]);
   if (/[ZX]/.test(fields[0] ?? "") && field(20) <= 1) return undefined;
+  // /proc answers for a thread's ID too. Only a thread has no signal to send its parent.
+  if (field(38) === -1) return undefined;
   const name = stat.slice(stat.indexOf("(") + 1, stat.lastIndexOf(")"));
   const cpuMs = (field(14) + field(15) + field(16) + field(17)) * TICK_MS;
   return {
@@ -81,12 +83,27 @@ export function processInfo(pid: number): ProcessInfo | undefined {
   };
 }
 
-/** With `sincePid`, only pids given out from that one on. Pids must not have wrapped around since. */
-export function listProcesses(sincePid = 0): ProcessInfo[] {
+export function listProcesses(): ProcessInfo[] {
   if (!HAS_PROC) return listWithPs();
-  const pids = readdirSync("/proc").map(Number).filter(Boolean);
-  const lastPid = sincePid > 0 ? Number(readText("/proc/sys/kernel/ns_last_pid")) : 0;
-  return pids.flatMap((pid) => ((pid >= sincePid || !(lastPid >= sincePid)) && processInfo(pid)) || []);
+  return readdirSync("/proc").flatMap((name) => (Number(name) && processInfo(Number(name))) || []);
+}
+
+/** The pid that the kernel gave out last. NaN where it does not say. */
+export const lastPid = (): number => Number(readText("/proc/sys/kernel/ns_last_pid"));
+
+/** To try more pids than this one by one takes longer than to list /proc. */
+const MAX_TRIED_PIDS = 200;
+
+/** The processes that were given a pid after `pid`, and perhaps others. Pids must not have gone all the way round since. */
+export function listProcessesAfter(pid: number): ProcessInfo[] {
+  const count = lastPid() - pid;
+  if (!(count >= 0 && count <= MAX_TRIED_PIDS)) return listProcesses();
+  const found: ProcessInfo[] = [];
+  for (let next = pid + 1; next <= pid + count; next++) {
+    const info = existsSync(`/proc/${next}`) && processInfo(next);
+    if (info) found.push(info);
+  }
+  return found;
 }
 
 function listWithPs(): ProcessInfo[] {

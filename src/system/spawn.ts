@@ -3,7 +3,7 @@
  * fault on every page that it writes to: for a short job, several times all the rest.
  */
 
-import { type StdioOptions, spawn } from "node:child_process";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, writeSync } from "node:fs";
 import { constants } from "node:os";
@@ -12,7 +12,7 @@ import { hasFunction, lazily, systemError } from "./libc.js";
 import { succeeds } from "./try.js";
 import { exitCodeOf } from "./wrapper.js";
 
-const WNOHANG = 1;
+const [WNOHANG, O_RDWR] = [1, 2];
 /** A session of its own, with no signal ignored or blocked. */
 const FLAGS = 0x80 | 0x04 | 0x08;
 /** More than any C library needs for either of its opaque structures. */
@@ -42,10 +42,13 @@ const attributes = {
 /** Needs glibc 2.29, or musl. */
 const canSpawnDirectly = (): boolean => process.platform === "linux" && hasFunction(CHDIR);
 
-export interface GatedProcess {
+export interface Spawned {
   pid: number;
   /** As a shell reports it: 128 and the number, for a signal. */
   exited: Promise<number>;
+}
+
+export interface GatedProcess extends Spawned {
   /** Closes the gate, after a line if the process is to go on. */
   closeGate(goes: boolean): void;
 }
@@ -78,6 +81,9 @@ interface SpawnRequest {
   argv: string[];
   env: NodeJS.ProcessEnv;
   cwd: string;
+}
+
+interface Streams {
   /** The descriptor for stdin, or else /dev/null. */
   input?: number;
   output: number;
@@ -85,8 +91,17 @@ interface SpawnRequest {
   error?: number;
 }
 
-/** Starts a process in a session of its own, with a pipe as descriptor 3 that it can wait on: its gate. */
-export async function spawnGated(request: SpawnRequest): Promise<GatedProcess> {
+/** The descriptors that a process gets, from stdin on. One that is undefined is /dev/null. */
+type Descriptors = (number | undefined)[];
+
+/** Starts a process in a session of its own. */
+export async function spawnDetached(request: SpawnRequest, descriptors: Descriptors): Promise<Spawned> {
+  return (canSpawnDirectly() ? spawnDirectly : fork)(request, descriptors);
+}
+
+/** Like `spawnDetached`, with a pipe as descriptor 3 that the process can wait on: its gate. */
+export async function spawnGated(request: SpawnRequest & Streams): Promise<GatedProcess> {
+  const { input, output, error = output } = request;
   const gate = makePipe();
   let isOpen = true;
   const closeGate = (goes: boolean) => {
@@ -97,7 +112,7 @@ export async function spawnGated(request: SpawnRequest): Promise<GatedProcess> {
     closeSync(gate.write);
   };
   try {
-    const { pid, exited } = await (canSpawnDirectly() ? spawnDirectly : fork)(request, gate.read);
+    const { pid, exited } = await spawnDetached(request, [input, output, error, gate.read]);
     void exited.then(() => closeGate(false));
     return { pid, exited, closeGate };
   } catch (error) {
@@ -108,25 +123,23 @@ export async function spawnGated(request: SpawnRequest): Promise<GatedProcess> {
   }
 }
 
-type Spawned = Omit<GatedProcess, "closeGate">;
+/** An argument, a variable or a path ends at a NUL, so the rest would be lost unseen. */
+export function refuseNul(texts: string[]): void {
+  if (texts.some((text) => text.includes("\0"))) throw systemError(constants.errno.EINVAL, "spawn");
+}
 
-function spawnDirectly(
-  { argv, env, cwd, input, output, error = output }: SpawnRequest,
-  gate: number,
-): Spawned {
+function spawnDirectly({ argv, env, cwd }: SpawnRequest, descriptors: Descriptors): Spawned {
   const entries = Object.entries(env).flatMap(([name, value]) =>
     value === undefined ? [] : `${name}=${value}`,
   );
-  if ([...argv, ...entries, cwd].some((text) => text.includes("\0")))
-    throw systemError(constants.errno.EINVAL, "spawn");
+  refuseNul([...argv, ...entries, cwd]);
   settings ??= setUp();
   const [pids, plan] = [new Int32Array(1), Buffer.alloc(OPAQUE_BYTES)];
   actions.init(plan);
+  const give = (from: number | undefined, to: number) =>
+    from === undefined ? actions.open(plan, to, "/dev/null", O_RDWR, 0) : actions.dup2(plan, from, to);
   const failure =
-    (input === undefined ? actions.open(plan, 0, "/dev/null", 0, 0) : actions.dup2(plan, input, 0)) ||
-    actions.dup2(plan, output, 1) ||
-    actions.dup2(plan, error, 2) ||
-    actions.dup2(plan, gate, 3) ||
+    descriptors.map(give).find(Boolean) ||
     actions.chdir(plan, cwd) ||
     posixSpawn(pids, argv[0], plan, settings, [...argv, null], [...entries, null]);
   actions.destroy(plan);
@@ -135,12 +148,9 @@ function spawnDirectly(
   return { pid, exited: new Promise<number>((resolve) => children.set(pid, resolve)) };
 }
 
-async function fork(
-  { argv, env, cwd, input, output, error = output }: SpawnRequest,
-  gate: number,
-): Promise<Spawned> {
+async function fork({ argv, env, cwd }: SpawnRequest, descriptors: Descriptors): Promise<Spawned> {
   const [program = "", ...args] = argv;
-  const stdio: StdioOptions = [input ?? "ignore", output, error, gate];
+  const stdio = descriptors.map((descriptor) => descriptor ?? "ignore");
   const child = spawn(program, args, { env, cwd, stdio, detached: true });
   const exited = exitCodeOf(child);
   await once(child, "spawn");

@@ -19,13 +19,18 @@ export const isOfExec = (pid: number, token: string): boolean =>
 
 /** In the exit file, in place of a code, if the command never started. */
 export const UNSTARTED = "unstarted";
+/** What the wrapper then exits with. */
+export const UNSTARTED_CODE = 125;
 
-const SHELL = "/bin/sh";
+export const SHELL = "/bin/sh";
+/** Defines `record`, which writes its argument over the start of the exit file. */
+export const DEFINE_RECORD = `record() { echo "$1" 1<>"$exit_file"; }`;
+
 const scriptFor = (start: string): string => `exit_file=$1; shift
-record() { echo "$1" 1<>"$exit_file"; }
+${DEFINE_RECORD}
 exec 4>&2 2>/dev/null
 echo >"$exit_file"
-read -r _ <&3 || { record ${UNSTARTED}; exit 125; }
+read -r _ <&3 || { record ${UNSTARTED}; exit ${UNSTARTED_CODE}; }
 trap : HUP INT QUIT TERM
 (${start} "$@" 2>&4 3<&- 4>&-)
 code=$?
@@ -48,12 +53,14 @@ interface Wrapping {
   umask?: number | null | undefined;
 }
 
+export const isShellName = (name: string): boolean => /^[A-Za-z_]\w*$/.test(name);
+
 /**
  * `sh` drops variables whose names it could not use itself, such as bash's exported functions. They travel in `carriers`,
  * and `exec` has `env` give them their own names back. `env` would take a program named a=b for a variable.
  */
 export function carryOddNames(env: NodeJS.ProcessEnv, argv: string[]) {
-  const odd = argv[0]?.includes("=") ? [] : Object.keys(env).filter((name) => !/^[A-Za-z_]\w*$/.test(name));
+  const odd = argv[0]?.includes("=") ? [] : Object.keys(env).filter((name) => !isShellName(name));
   const carriers = Object.fromEntries(
     odd.map((name, nth) => [`HOTDESK_CARRIED_${nth}`, `${name}=${env[name]}`]),
   );

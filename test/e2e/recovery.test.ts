@@ -7,6 +7,13 @@ import { isAlive } from "../rig/cards.mjs";
 import { databaseOf, forgetBoot, withDatabase } from "../rig/database.js";
 import { eventually, job, model, startDesk, until } from "../rig/desk.js";
 
+const exitFilesOf = (desk) => readdirSync(join(desk.home, "attempts"));
+/** The code that each wrapper has recorded. */
+const recordedCodes = (desk) =>
+  exitFilesOf(desk)
+    .map((file) => desk.read(`home/attempts/${file}`).split(/\s/)[0])
+    .sort();
+
 const budget = { memory: "off", cpus: "off" };
 
 test("a model is adopted with its process, lease, log and idle clock", async () => {
@@ -106,18 +113,17 @@ test("a stranger that has a job's old pid is not taken for it, nor signalled", a
 
 test("an attempt whose handle was never stored leaves no exit file behind", async () => {
   const desk = await startDesk();
-  const files = () => readdirSync(join(desk.home, "attempts"));
   const id = await desk.submit(job("train"));
   await until(() => desk.events("start").length > 0);
   await desk.crash();
   desk.cards.open("train");
-  await until(() => files().some((file) => desk.read(`home/attempts/${file}`) === "0\n"));
+  await until(() => recordedCodes(desk).includes("0"));
   withDatabase(databaseOf(desk), (database) => database.exec("UPDATE attempts SET handle = NULL"));
   await desk.serveAgain();
   expect(await desk.ended(id)).toMatchObject({ reason: "completed", attempt: 2 });
   await desk.cli("shutdown");
   await desk.exited;
-  expect(files()).toEqual([]);
+  expect(exitFilesOf(desk)).toEqual([]);
 });
 
 test("what an orderly reboot ended is lost, and what had finished before it keeps its exit code", async () => {
@@ -127,8 +133,7 @@ test("what an orderly reboot ended is lost, and what had finished before it keep
   await desk.cli("shutdown");
   desk.cards.open("done");
   process.kill(desk.survivors("cut")[0], "SIGTERM");
-  const exitOf = ({ env }) => desk.read(`home/attempts/${env.HOTDESK_ATTEMPT}.exit`);
-  await eventually(() => expect(desk.events("start").map(exitOf).sort()).toEqual(["143\n", "4\n"]));
+  await eventually(() => expect(recordedCodes(desk)).toEqual(["143", "4"]));
   forgetBoot(databaseOf(desk));
   await desk.serveAgain();
   expect(await Promise.all(ids.map((id) => desk.ended(id)))).toMatchObject([

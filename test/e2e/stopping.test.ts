@@ -123,7 +123,8 @@ describe("a command that is just being started", () => {
     async (side, context) => {
       const desk = sharedDesk();
       const { cwd, env, reached } = slowFork(context, desk, side);
-      const id = await desk.submit(["sleep", "600"], { cwd, env });
+      // With an output file the wrapper is no standby, which would have started without these variables.
+      const id = await desk.submit(["sleep", "600"], { cwd, env, output: join(cwd, "out") });
       await reached();
       await desk.api(`/workloads/${id}/stop`, {});
       expect(await desk.ended(id)).toMatchObject({ reason: "cancelled", exit_code: 143 });

@@ -52,6 +52,10 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
     return this.run;
   }
 
+  get handle(): string | null {
+    return this.run?.handle ?? null;
+  }
+
   get isHidden(): boolean {
     return this.run?.isHidden ?? false;
   }
@@ -78,7 +82,8 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
 
   async end(killAfterMs: number): Promise<void> {
     const { token, log, parts } = this;
-    this.ending.abort();
+    // Without a reason, `abort` would make an error with a stack trace.
+    this.ending.abort("ending");
     await this.spawning;
     const { run, plan: teardown } = this;
     if (!run || !teardown) return parts.loop.send({ type: "gone", token });
@@ -96,7 +101,10 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
 
   dispose(): void {
     this.processes?.dispose();
-    for (const port of this.ports) this.parts.ports.release(port);
+    const { ports } = this.parts;
+    for (const port of this.ports)
+      if (this.holder.end?.reason === "completed") ports.giveBack(port);
+      else ports.release(port);
     if (!this.run) this.parts.drivers.process.forget(this.token);
   }
 
@@ -138,8 +146,7 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
   protected save(plan: Plan): void {
     this.plan = plan;
     try {
-      const { token, ports, run } = this;
-      const handle = run?.handle ?? null;
+      const { token, ports, handle } = this;
       this.parts.store.saveAttempt({ token, plan: JSON.stringify({ ...plan, ports }), handle });
     } catch (error) {
       throw new ProblemError(storageProblem(messageOf(error)));

@@ -82,7 +82,7 @@ export class Attempts {
       if (holder.task) this.adopt(holder);
       else this.add(new ModelAttempt(holder, this.parts)).recoverAs(recipeOf(holder.name));
     }
-    this.parts.drivers.sweep([...this.byToken.keys()]);
+    this.parts.drivers.sweep(this.all);
   }
 
   end({ token, cause, final }: Extract<Effect, { type: "end" }>, { killAfterMs }: DaemonConfig): void {

@@ -81,7 +81,7 @@ async function runStopCommand(
     logFile: log.path,
     limits: NO_LIMITS,
   };
-  const stopper = await drivers.start(`${token}-stop`, command).catch(() => undefined);
+  const stopper = await drivers.process.startAlone(`${token}-stop`, command).catch(() => undefined);
   if (!stopper) return false;
 
   await stopper.release();

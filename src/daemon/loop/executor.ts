@@ -48,6 +48,8 @@ import { Callers } from "./callers.js";
 import { Loop } from "./loop.js";
 import type { World } from "./writer.js";
 
+/** The several turns of one short job share a look at the disk. */
+const DISK_CHECK_MS = 3;
 const REREAD_MS = 1000;
 const ADJUST_MS = 5000;
 const RECONNECT_GRACE_MS = 5000;
@@ -71,6 +73,7 @@ export class Executor implements World {
   readonly nestedRuns: NestedRuns;
   private readonly userNames = new UserNames();
   private readonly meter = new Meter((user) => this.userNames.nameOf(user));
+  private disk: { checkedAtMs: number; shortage?: string | undefined } = { checkedAtMs: -Infinity };
   private readonly timers: NodeJS.Timeout[];
 
   constructor(
@@ -102,7 +105,7 @@ export class Executor implements World {
     this.quotas = new Quotas(parts, this.containers, this.attempts);
     this.takeConfig(config);
     this.recover();
-    this.recipes.readAll();
+    this.prepareLaunches();
     this.timers = [
       setInterval(() => this.clients.check(), 500),
       setInterval(() => this.nestedRuns.check(), 500),
@@ -118,7 +121,14 @@ export class Executor implements World {
 
   configure(config: DaemonConfig): void {
     this.takeConfig(config);
+    this.prepareLaunches();
+  }
+
+  private prepareLaunches(): void {
+    const { drivers, users } = this.parts;
     this.recipes.readAll();
+    if (this.config.recipes.some(({ container }) => !container))
+      drivers.process.prepareForModels(users.service);
   }
 
   private takeConfig(config: DaemonConfig): void {
@@ -140,7 +150,9 @@ export class Executor implements World {
   }
 
   shortage(): string | undefined {
-    return this.parts.store.shortage();
+    if (nowMs() - this.disk.checkedAtMs >= DISK_CHECK_MS)
+      this.disk = { checkedAtMs: nowMs(), shortage: this.parts.store.shortage() };
+    return this.disk.shortage;
   }
 
   commit({ workloads, sizes, pauses, submissions, backlog, attempts, notices }: Changes): void {

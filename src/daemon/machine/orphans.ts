@@ -70,7 +70,7 @@ export class Orphans {
   /** At start-up only the store knows the attempts, and after a failed write only the core does. */
   private liveTokens(): string[] {
     return [
-      ...this.parts.store.liveAttempts().keys(),
+      ...this.parts.store.liveAttempts().map(({ token }) => token),
       ...[...this.loop.state.holders].map(({ lease }) => lease.token),
     ];
   }

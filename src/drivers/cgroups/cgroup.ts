@@ -19,6 +19,8 @@ export const CPU_PERIOD_US = 100_000;
 export const quotaUsOf = (centiCpus: number): number => (Math.max(1, centiCpus) * CPU_PERIOD_US) / 100;
 
 export class Cgroup {
+  private version: 1 | 2 | undefined;
+
   constructor(readonly path: string) {}
 
   get name(): string {
@@ -30,7 +32,9 @@ export class Cgroup {
   }
 
   get isUnified(): boolean {
-    return this.has("cgroup.controllers");
+    // A cgroup that is yet to be made has no files to tell by.
+    this.version ??= this.has("cgroup.controllers") ? 2 : this.exists ? 1 : undefined;
+    return this.version === 2;
   }
 
   get procsFile(): string {
@@ -103,6 +107,11 @@ export class Cgroup {
     const anonymous = numberIn(stat, this.isUnified ? "anon" : "total_rss");
     const shared = numberIn(stat, this.isUnified ? "shmem" : "total_shmem");
     return anonymous === undefined ? undefined : (anonymous + (shared ?? 0)) / 2 ** 20;
+  }
+
+  /** All that counts against the memory limit, with the file cache. NaN if that cannot be read. */
+  chargedBytes(): number {
+    return Number(this.read(this.isUnified ? "memory.current" : "memory.usage_in_bytes"));
   }
 
   limitPids(count: number): boolean {

@@ -46,9 +46,9 @@ export class CgroupParents {
     this.roots.cpu?.child("jobs").limitCpu(Infinity);
   }
 
-  /** Undefined if the machine has no cgroup for that use. */
-  cgroupOf(use: CgroupUse, parent: Limits["parent"], token: string): Cgroup | undefined {
-    return this.roots[use]?.child(join(parent, token));
+  /** `name` is an attempt's token, or a standby wrapper's name. Undefined if the machine has no cgroup for that use. */
+  cgroupOf(use: CgroupUse, parent: Limits["parent"], name: string): Cgroup | undefined {
+    return this.roots[use]?.child(join(parent, name));
   }
 
   /** Pages that forked workers share count once. */
@@ -74,11 +74,11 @@ export class CgroupParents {
   }
 
   /** Removes the empty cgroups of the attempts that `isOver` picks. */
-  sweep(isOver: (token: string) => boolean): void {
+  sweep(isOver: (name: string) => boolean): void {
     for (const cgroup of this.everyRoot.flatMap(attemptsIn)) if (isOver(cgroup.name)) cgroup.remove();
   }
 
-  /** The pids of each attempt, by token, under the cgroup `name` beside ours. */
+  /** The pids in each attempt's cgroup, by its name, under the cgroup `name` beside ours. */
   populated(name: string): Map<string, number[]> {
     const root = this.roots.tree && new Cgroup(join(dirname(this.roots.tree.path), name));
     const cgroups = root ? attemptsIn(root) : [];

@@ -15,16 +15,22 @@ const SYSTEMD_TIMEOUT_MS = 5000;
 export type CgroupPaths = Partial<Record<(typeof HIERARCHIES)[number], string | undefined>>;
 export const HIERARCHIES = ["cgroup", "memory", "cpu", "pids"] as const;
 
+/** `notes` has a sentence for each limit that could not be set. */
+export type Confinement = CgroupPaths & { limitMib: number | null; notes: string[] };
+
+export const distinctCgroups = (paths: CgroupPaths): Cgroup[] =>
+  [...new Set(HIERARCHIES.flatMap((hierarchy) => paths[hierarchy] ?? []))].map((path) => new Cgroup(path));
+
 export async function confine(
   parents: CgroupParents,
-  token: string,
+  name: string,
   pid: number,
   { parent, memoryMib, centiCpus, pids: maxPids, isKilledFirst }: Limits,
-): Promise<CgroupPaths & { limitMib: number | null; notes: string[] }> {
-  const paths = new Set(USES.flatMap((use) => parents.cgroupOf(use, parent, token)?.path ?? []));
+): Promise<Confinement> {
+  const paths = new Set(USES.flatMap((use) => parents.cgroupOf(use, parent, name)?.path ?? []));
   const entered = await Promise.all([...paths].map((path) => enter(new Cgroup(path), pid)));
   const [tree, memory, cpu, pids] = USES.map((use) =>
-    entered.find((cgroup) => cgroup && cgroup.path === parents.cgroupOf(use, parent, token)?.path),
+    entered.find((cgroup) => cgroup && cgroup.path === parents.cgroupOf(use, parent, name)?.path),
   );
   const notes: string[] = [];
   const note = (what: string, use: CgroupUse) => {
@@ -46,8 +52,7 @@ export async function confine(
 
 /** Puts one more process into the cgroups that `confine` has set up. */
 export async function joinCgroups(paths: CgroupPaths, pid: number): Promise<void> {
-  const distinct = new Set(HIERARCHIES.flatMap((hierarchy) => paths[hierarchy] ?? []));
-  await Promise.all([...distinct].map((path) => enter(new Cgroup(path), pid)));
+  await Promise.all(distinctCgroups(paths).map((cgroup) => enter(cgroup, pid)));
 }
 
 export function currentCgroupsOf(pid: number): CgroupPaths {

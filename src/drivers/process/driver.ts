@@ -1,6 +1,6 @@
 /** Runs attempts as plain processes. */
 
-import { chownSync, closeSync, fchownSync, openSync, writeFileSync } from "node:fs";
+import { accessSync, chownSync, closeSync, constants, fchownSync, openSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { makePipe } from "../../system/files.js";
 import {
@@ -16,26 +16,57 @@ import { type GatedProcess, spawnGated } from "../../system/spawn.js";
 import type { User } from "../../system/user.js";
 import { TOKEN_VARIABLE, wrapped } from "../../system/wrapper.js";
 import type { CgroupParents } from "../cgroups/parents.js";
-import type { Driver, Launch, Limits, Run, Watch } from "../driver.js";
+import type { Command, Driver, Launch, Limits, Run, Watch } from "../driver.js";
 import { asUser } from "../launcher.js";
 import { copierOf } from "../output-file.js";
 import { Tree } from "../tree.js";
 import { TreeWatch } from "../watch.js";
 import { confine, currentCgroupsOf, enter, joinCgroups } from "./confinement.js";
 import { startRelay } from "./relay.js";
-import { ProcessRun, removeExitFile } from "./run.js";
+import { type ProcessHandle, ProcessRun, removeExitFile } from "./run.js";
+import { StandbyPool } from "./standby-pool.js";
+import { StandbyRun } from "./standby-run.js";
+import { canBeScripted, launchScript } from "./standby-script.js";
+
+function commandOf(token: string, { argv, env, cwd, umask = null, user }: Launch): Command {
+  const withToken = (command: Command) => ({ ...command, env: { ...command.env, [TOKEN_VARIABLE]: token } });
+  const own = withToken({ argv, env, cwd, umask });
+  return user ? withToken(asUser(user, own)) : own;
+}
 
 export class ProcessDriver implements Driver {
+  readonly standbys: StandbyPool;
+
   /** `folder` keeps the exit codes. */
   constructor(
     private readonly folder: string,
     private readonly parents: CgroupParents,
-  ) {}
+  ) {
+    this.standbys = new StandbyPool({ folder, parents });
+  }
 
   async start(token: string, launch: Launch): Promise<Run> {
-    const { argv, env, cwd, umask = null, logFile, files, limits, user } = launch;
-    const own = { argv, cwd, umask, env: { ...env, [TOKEN_VARIABLE]: token } };
-    const command = user ? asUser(user, own) : own;
+    const command = commandOf(token, launch);
+    const { logFile, files, limits, user } = launch;
+    if (!this.canUseStandbys || files?.output || files?.error || !canBeScripted(command))
+      return this.startAlone(token, launch);
+    // A shell could not say what is wrong with these as clearly.
+    accessSync(command.cwd, constants.X_OK);
+    closeSync(openSync(logFile, "a", 0o600));
+    const script = launchScript(token, command, logFile);
+    const standby = await this.standbys.take(limits, user);
+    return new StandbyRun(token, launch, script, standby, this.standbys);
+  }
+
+  /** Keeps a wrapper waiting, so that a model's launch need not start one. */
+  prepareForModels(user: User | undefined): void {
+    if (this.canUseStandbys) this.standbys.keepForModels(user);
+  }
+
+  /** Starts the command under a wrapper of its own, in cgroups that are named after its token. */
+  async startAlone(token: string, launch: Launch): Promise<Run> {
+    const { umask = null, logFile, files, limits, user } = launch;
+    const command = commandOf(token, launch);
     const exitFile = this.exitFileOf(token);
     const opened: number[] = [];
     const children: GatedProcess[] = [];
@@ -54,10 +85,14 @@ export class ProcessDriver implements Driver {
         (file) => file && { ...openPipe(), file },
       );
       const output = (toOutput ?? toLog).write;
-      const wrapper = wrapped({ ...command, exitFile, env: { ...command.env, [TOKEN_VARIABLE]: token } });
-      children.push(
-        await spawnGated({ ...wrapper, cwd: command.cwd, output, error: toError?.write ?? output }),
-      );
+      const wrapper = wrapped({ ...command, exitFile });
+      const first = await spawnGated({
+        ...wrapper,
+        cwd: command.cwd,
+        output,
+        error: toError?.write ?? output,
+      });
+      children.push(first);
       children.push(await startRelay(toLog.read, log));
       for (const { file, read } of [toOutput ?? [], toError ?? []].flat()) {
         const copier = copierOf({ ...file, umask, user }, true);
@@ -74,7 +109,11 @@ export class ProcessDriver implements Driver {
       ]);
       await Promise.all(copiers.map(({ pid }) => joinCgroups(confined, pid)));
       const handle = { root, ...confined, uid: user?.uid, relay, ...(copiers.length > 0 && { copiers }) };
-      return new ProcessRun(token, handle, exitFile, notes, children);
+      return new ProcessRun(token, handle, exitFile, notes, {
+        exited: first.exited,
+        afterPid: root.pid,
+        gates: children,
+      });
     } catch (error) {
       for (const child of children) child.closeGate(false);
       throw error;
@@ -114,7 +153,8 @@ export class ProcessDriver implements Driver {
   }
 
   find(token: string, handle: string): Run {
-    return new ProcessRun(token, JSON.parse(handle), this.exitFileOf(token));
+    const stored: ProcessHandle = JSON.parse(handle);
+    return new ProcessRun(token, stored, this.exitFileOf(stored.standby ?? token));
   }
 
   /** Watches processes that hotdesk did not start: `root` with its descendants, and any with the token. */
@@ -123,5 +163,10 @@ export class ProcessDriver implements Driver {
       new Tree(token, root ?? undefined, undefined, false, uid),
       root && (() => (isOfThisBoot(root) ? null : "rebooted")),
     );
+  }
+
+  /** Only a cgroup shows at once that a job has left nothing behind. */
+  private get canUseStandbys(): boolean {
+    return !this.parents.lacks.tree;
   }
 }

@@ -22,14 +22,17 @@ import { MemoryKills } from "../memory-kills.js";
 import { Tree } from "../tree.js";
 import { exitAfterReboot, TreeWatch } from "../watch.js";
 import { type CgroupPaths, HIERARCHIES, joinCgroups } from "./confinement.js";
+import { recordOf } from "./standby-script.js";
 
-interface ProcessHandle extends CgroupPaths {
+export interface ProcessHandle extends CgroupPaths {
   /** The wrapper. */
   root: Identity;
   /** Missing for work in a terminal, and in handles of database format 4. */
   relay?: Identity;
   /** The processes that copy the output into the user's files, on its way to the relay. */
   copiers?: Identity[];
+  /** The name of a standby wrapper, which its cgroups and its exit file have in place of the token. */
+  standby?: string;
   limitMib: number | null;
   /** Set unless the command runs as the daemon's user. */
   uid: number | undefined;
@@ -37,17 +40,27 @@ interface ProcessHandle extends CgroupPaths {
   terminal?: CgroupPaths & { session: number };
 }
 
+/** What only the daemon that launched a run has. */
+interface Launched {
+  exited: Promise<number>;
+  /** The last pid that was given out before the command's. */
+  afterPid: number;
+  /** The wrapper, the relay and any copiers, if they wait at gates. */
+  gates: GatedProcess[];
+}
+
 /** The relay normally flushes at once, but a disk can hang. */
 const FLUSH_TIMEOUT_MS = 2000;
 /** A copier that waits for a slow file sleeps just as one that waits for input does, so it gets this long to move. */
 const COPIER_TIMEOUT_MS = 10_000;
-const MAX_EXIT_BYTES = 100;
+const MAX_EXIT_BYTES = 200;
 
-function readExit(file: string, root: Identity): Exit {
+function readExit(token: string, file: string, { root, standby }: ProcessHandle): Exit {
   // A user could have written anything to the file. An earlier release's wrapper may have left it as `.new`.
   const written = [file, `${file}.new`].find((path) => existsSync(path));
   const bytes = written && ifThere(() => readWhole(written, MAX_EXIT_BYTES));
-  const text = bytes?.toString().trim() ?? "";
+  const whole = bytes?.toString().trim() ?? "";
+  const text = standby === undefined ? whole : recordOf(token, whole);
   if (text === UNSTARTED) return UNSTARTED;
   const code = /^\d{1,3}$/.test(text) ? Number(text) : null;
   return isOfThisBoot(root) ? code : exitAfterReboot(code);
@@ -65,19 +78,17 @@ export class ProcessRun extends TreeWatch implements Run {
   private copied: { bytes: number; sinceMs: number } | undefined;
   isOutputCutOff = false;
 
-  /** `children` are the wrapper, the relay and any copiers, if this daemon started them. */
   constructor(
     private readonly token: string,
     private readonly stored: ProcessHandle,
     private readonly exitFile: string,
     readonly notes: readonly string[] = [],
-    private readonly children: GatedProcess[] = [],
+    private readonly launched?: Launched,
   ) {
-    const [child] = children;
     const cgroup = stored.cgroup === undefined ? undefined : new Cgroup(stored.cgroup);
     super(
-      new Tree(token, stored.root, cgroup, child !== undefined, stored.uid),
-      child?.exited ?? (() => readExit(exitFile, stored.root)),
+      new Tree(token, stored.root, cgroup, launched !== undefined, stored.uid, launched?.afterPid),
+      launched?.exited ?? (() => readExit(token, exitFile, stored)),
     );
     this.handle = JSON.stringify(stored);
     for (const one of [stored.relay ?? [], stored.copiers ?? []].flat())
@@ -102,13 +113,13 @@ export class ProcessRun extends TreeWatch implements Run {
   };
 
   async release(): Promise<void> {
-    for (const child of this.children.toReversed()) child.closeGate(true);
+    for (const child of this.launched?.gates.toReversed() ?? []) child.closeGate(true);
   }
 
   async settleStart(timeoutMs: number): Promise<void> {
     const { root } = this.stored;
     const isSettled = () => {
-      if (!isAlive(root) || hasStartedCommand(root.pid)) return true;
+      if (this.tree.isVacated || !isAlive(root) || hasStartedCommand(root.pid)) return true;
       // This ends a wrapper that waits at its gate. One that is past it has trapped SIGTERM, and goes on.
       for (const signal of ["SIGTERM", "SIGCONT"] as const) sendSignal(root.pid, signal);
       return false;
@@ -154,7 +165,7 @@ export class ProcessRun extends TreeWatch implements Run {
   terminate(signals: readonly NodeJS.Signals[]): void {
     const { root, terminal } = this.stored;
     // An unreleased relay would wait at its gate for ever, as it ignores signals.
-    for (const child of this.children.slice(1)) child.closeGate(false);
+    for (const child of this.launched?.gates.slice(1) ?? []) child.closeGate(false);
     if (terminal) this.tree.spareMultiplexers(terminal.session);
     const members = this.tree.search().filter((member) => !this.carriesOutput(member));
     // An interactive shell ignores SIGTERM, and would keep the lease until it was killed.
@@ -191,6 +202,7 @@ export class ProcessRun extends TreeWatch implements Run {
 
   override dispose(): void {
     super.dispose();
+    if (this.tree.isVacated) return;
     for (const hierarchy of HIERARCHIES) {
       const [path, original] = [this.stored[hierarchy], this.stored.terminal?.[hierarchy]];
       if (path === undefined) continue;
