@@ -20,7 +20,7 @@ export default async function measure(rig) {
     ({ rate }) => rate,
   );
   show("Requests a second, at 32 connections", rates);
-  judge("hotdesk against bare", ratios(rates.hotdesk, rates.bare), { least: 0.8 });
+  judge("hotdesk against bare", ratios(rates.hotdesk, rates.bare), { least: 0.9 });
 
   const { direct: floor, ...runs } = await interleave(
     each(

@@ -1,5 +1,5 @@
-import type { Pool } from "undici";
 import { type Ask, EngineRefusal } from "../../engines/engine.js";
+import type { Pool } from "../../system/http-pool.js";
 import { timerMs } from "../../system/time.js";
 
 const MAX_ANSWER_CHARACTERS = 4 * 2 ** 20;

@@ -1,6 +1,7 @@
 import { formatMib } from "../../common/format.js";
 import { type Problem, ProblemError } from "../../common/problem.js";
 import type { RequestQuota } from "../access/request-quota.js";
+import { inNextBatch } from "../batch.js";
 import type { Reply } from "../reply.js";
 import { Body } from "./body.js";
 
@@ -50,12 +51,19 @@ export function readBody(
         pieces[pieces.length - 1] = joined(last, chunk);
       else pieces.push(chunk);
     };
-    request.on("data", take);
-    request.on("end", () => {
+    const finish = () => {
       resolve(new Body(pieces));
       release();
+    };
+    const hangUp = () => refuse(new ProblemError(HUNG_UP));
+    // By then a small body has arrived, and taking it at once costs less than listening for it.
+    inNextBatch(() => {
+      if (request.destroyed) return hangUp();
+      if (!request.complete) return request.on("data", take).on("end", finish).on("error", hangUp);
+      const all: Buffer | null = request.read();
+      if (all) take(all);
+      finish();
     });
-    request.on("error", () => refuse(new ProblemError(HUNG_UP)));
   });
 }
 

@@ -5,8 +5,10 @@ import type { Dispatcher } from "undici";
 import type { Problem } from "../../common/problem.js";
 import { pathAt } from "../../daemon/backends/engine-client.js";
 import type { Awaited, Ticket } from "../../delivery/channel.js";
+import type { Pool } from "../../system/http-pool.js";
+import { inNextBatch } from "../batch.js";
 import type { Body } from "../body/body.js";
-import { type AnyReply, EVENT_STREAM_HEADERS } from "../reply.js";
+import { type AnyReply, EVENT_STREAM_HEADERS, type ResponseSink } from "../reply.js";
 import { headersForClient } from "./headers.js";
 import { passRefusal } from "./refusal.js";
 import { TokenCount } from "./token-count.js";
@@ -20,7 +22,7 @@ const RECEIPT_BYTES = 2000;
 export interface ProxiedRequest {
   readonly backend: {
     readonly url: URL;
-    readonly pool: Dispatcher;
+    readonly pool: Pool;
     withKey(headers: string[]): string[];
     problem(what: string): Problem;
   };
@@ -76,10 +78,13 @@ export function forward(
 class ResponseHandler implements Dispatcher.DispatchHandler {
   private controller: Dispatcher.DispatchController | undefined;
   private status = 0;
+  private contentLength = NaN;
   private hasBegun = false;
   private awaited: Awaited;
   /** The start of an event whose end has not come. An error event cannot follow half of one. */
   private held: Buffer | undefined;
+  /** An answer that has come in one piece, as most do that are not streams. */
+  private whole: Buffer | undefined;
   /** The start of an answer that cannot be passed on as it is. */
   private refusal: string | undefined;
   private decoder: InstanceType<typeof TextDecoder> | undefined;
@@ -117,6 +122,7 @@ class ResponseHandler implements Dispatcher.DispatchHandler {
     const { reply } = this;
     const isStream = `${engineHeaders["content-type"]}`.startsWith("text/event-stream");
     this.status = status;
+    this.contentLength = Number(engineHeaders["content-length"]);
     const isWork = reply.request.method === "POST" && !/\/(count|input)_tokens/.test(this.outgoing.path);
     if (status === 200 && isWork && reply.record.model !== "") this.tokens = new TokenCount();
     if (status < 300 && reply.request.method === "POST" && this.proxied.startsWork(this.outgoing.path))
@@ -157,6 +163,10 @@ class ResponseHandler implements Dispatcher.DispatchHandler {
       this.refusal = (this.refusal + text).slice(0, MAX_REFUSAL_BYTES);
       return;
     }
+    if (!streaming && chunk.length === this.contentLength) {
+      this.whole = chunk;
+      return;
+    }
     const data = streaming ? this.wholeEvents(chunk) : chunk;
     if (data.length === 0 || response.write(data)) return;
     controller.pause();
@@ -168,12 +178,15 @@ class ResponseHandler implements Dispatcher.DispatchHandler {
   }
 
   onResponseEnd(): void {
-    const { proxied, reply } = this;
+    const { proxied, reply, whole } = this;
     if (!proxied.ticket.isOpen) return;
+    // This comes first, so that the answer does not wait for a turn of the daemon's loop that `complete` may ask for.
+    if (whole) inNextBatch(() => endWith(reply.response, whole));
     proxied.complete(this.status, this.receipt);
     reply.record.tokens = this.tokens?.counts;
-    if (this.refusal === undefined) reply.response.end(this.held);
-    else passRefusal(reply, this.outgoing, this.status, this.refusal, proxied.backend);
+    if (this.refusal !== undefined)
+      passRefusal(reply, this.outgoing, this.status, this.refusal, proxied.backend);
+    else if (!whole) reply.response.end(this.held);
   }
 
   private begin(chunk: Buffer): void {
@@ -207,6 +220,17 @@ class ResponseHandler implements Dispatcher.DispatchHandler {
     this.held = end < data.length ? data.subarray(end) : undefined;
     return end < data.length ? data.subarray(0, end) : data;
   }
+}
+
+/**
+ * Node joins a string to the headers, and writes both without allocating. `end(body)` would take its slower path, for a list of
+ * pieces. Latin-1 keeps every byte as it is.
+ */
+function endWith(response: ResponseSink, body: Buffer): void {
+  response.cork();
+  response.write(body.toString("latin1"), "latin1");
+  response.uncork();
+  response.end();
 }
 
 /** A server can go on sending comments while its model hangs, so they are no progress. */
