@@ -70,8 +70,8 @@ test("a model's name can be put into a body that has none", async () => {
 
 test("the oldest requests and response IDs are forgotten", () => {
   const [log, responses] = [new RequestLog(), new StoredResponses()];
-  for (let nth = 0; nth < MAX_LOGGED_REQUESTS + 2; nth++) log.add(nth);
-  expect([log.newestFirst.length, log.newestFirst[0], log.newestFirst.at(-1)]).toEqual([
+  for (let nth = 0; nth < MAX_LOGGED_REQUESTS + 2; nth++) log.add({ status: nth });
+  expect([log.newestFirst.length, log.newestFirst[0].status, log.newestFirst.at(-1).status]).toEqual([
     MAX_LOGGED_REQUESTS,
     MAX_LOGGED_REQUESTS + 1,
     2,
