@@ -78,17 +78,33 @@ export class Tree {
     // The kernel reuses no pid while a session has its number, so a new process there means that our session is over.
     const leader = born.find(({ pid }) => pid === this.root?.pid);
     if (leader ? leader.startedAt !== this.root?.startedAt : !this.watchedSession) this.session = undefined;
-    const isOurs = ({ pid, startedAt, session }: ProcessInfo) =>
-      this.known.get(pid) === startedAt ||
-      inCgroup.has(pid) ||
-      session === this.session ||
-      (environmentValue(pid, TOKEN_VARIABLE) === this.token &&
-        (this.uid === undefined || uidOf(pid) === this.uid));
-    const ours = new Set(born.filter(isOurs));
+    const ours = new Set(born.filter((info) => inCgroup.has(info.pid) || this.isMarkedOurs(info)));
     // A set's iteration takes in what is added to it, so this reaches every generation.
     for (const member of ours) for (const info of born) if (info.parent === member.pid) ours.add(info);
     this.watchedSession = [...ours].some(({ session }) => session === this.session);
     return this.remember([...ours]);
+  }
+
+  /**
+   * Whether these are the only processes left, moments after the launch. The cgroup's own list decides first, as a
+   * search can miss a process that forks and exits while it is under way.
+   */
+  hasOnly(pids: number[]): boolean {
+    if (this.launchedAfterPid === undefined || nowMs() >= this.freshUntilMs) return false;
+    const inCgroup = this.cgroup?.pids() ?? [];
+    if (inCgroup.length !== pids.length || !inCgroup.every((pid) => pids.includes(pid))) return false;
+    return listProcessesAfter(this.launchedAfterPid).every(
+      (info) => pids.includes(info.pid) || !this.isMarkedOurs(info),
+    );
+  }
+
+  private isMarkedOurs({ pid, startedAt, session }: ProcessInfo): boolean {
+    return (
+      this.known.get(pid) === startedAt ||
+      session === this.session ||
+      (environmentValue(pid, TOKEN_VARIABLE) === this.token &&
+        (this.uid === undefined || uidOf(pid) === this.uid))
+    );
   }
 
   private candidates(inCgroup: Set<number>): ProcessInfo[] {

@@ -1,5 +1,5 @@
 /**
- * The shell script that every command runs under. It waits until the daemon has stored its pid, outlasts the signals
+ * The shell script that a command runs under, unless it gets a standby wrapper (`drivers/process/standby.ts`). It waits until the daemon has stored its pid, outlasts the signals
  * meant for its child, and leaves the exit code where a later daemon can find it. The file is made first and then written
  * over, which a full disk still allows, and is read only once the wrapper has gone. The command arrives as arguments,
  * never as text.
@@ -19,8 +19,6 @@ export const isOfExec = (pid: number, token: string): boolean =>
 
 /** In the exit file, in place of a code, if the command never started. */
 export const UNSTARTED = "unstarted";
-/** What the wrapper then exits with. */
-export const UNSTARTED_CODE = 125;
 
 export const SHELL = "/bin/sh";
 /** Defines `record`, which writes its argument over the start of the exit file. */
@@ -30,7 +28,7 @@ const scriptFor = (start: string): string => `exit_file=$1; shift
 ${DEFINE_RECORD}
 exec 4>&2 2>/dev/null
 echo >"$exit_file"
-read -r _ <&3 || { record ${UNSTARTED}; exit ${UNSTARTED_CODE}; }
+read -r _ <&3 || { record ${UNSTARTED}; exit 125; }
 trap : HUP INT QUIT TERM
 (${start} "$@" 2>&4 3<&- 4>&-)
 code=$?
@@ -92,8 +90,8 @@ export function openGate(child: ChildProcess, go: boolean): void {
  * Whether a signal would reach the command of the wrapper with this pid. Before that, the wrapper's trap swallows it: there is
  * no child yet, or the child still has the handler that it inherited. A script cannot close that gap, so a sender waits it out.
  */
-export const hasStartedCommand = (wrapper: number): boolean =>
-  listProcesses().some(
+export const hasStartedCommand = (wrapper: number, among = listProcesses()): boolean =>
+  among.some(
     ({ pid, parent, isBeforeExec }) =>
       parent === wrapper && !(isBeforeExec && dispositionOf(pid, "SIGTERM") === "handled"),
   );

@@ -104,6 +104,19 @@ test("what a short job leaves running is ended before the next job, wherever it 
   }
 });
 
+test("a process that keeps forking and exiting is not left to the next job either", async (context) => {
+  const desk = await serve(context);
+  const hop = "hop() { [ $1 = 0 ] && exec sleep 600; hop $(($1 - 1)) & }; exec >/dev/null 2>&1; hop 60";
+  const outcomes = await runInTurn(desk, ...Array(20).fill([hop]));
+  expect(new Set(outcomes.map(({ wrapper }) => wrapper)).size).toBe(20);
+});
+
+test("a job that renices its process group does not slow the next", async (context) => {
+  const desk = await serve(context);
+  const [before, , after] = await runInTurn(desk, ["nice"], ["renice -n 19 -g $PPID"], ["nice"]);
+  expect(after.output).toBe(before.output);
+});
+
 test("neither a kill for memory nor the memory that a short job leaves in /dev/shm is held against the next", async (context) => {
   const desk = await serve(context);
   const [fields, shared] = [{ memory: "16M" }, `/dev/shm/${basename(desk.folder)}`];
@@ -143,8 +156,8 @@ test("after kill -9 of the daemon, a job under a used wrapper has its own exit c
   expect(await desk.ended(killed.id)).toMatchObject({ reason: "lost", exit_code: null, attempt: 1 });
 });
 
-test("a model starts under a wrapper that was waiting, and also if that was killed", async (context) => {
-  const desk = await serve(context, { models: { a: model(1), b: model(1) } });
+test("a model starts under a wrapper that was waiting, and also if that was killed or suspended", async (context) => {
+  const desk = await serve(context, { models: { a: model(1), b: model(1), c: model(1) } });
   const waiting = (known = []) =>
     until(() => {
       const pids = pidsIn(cgroupsOf(desk, "models").filter((path) => !known.includes(path)));
@@ -161,6 +174,15 @@ test("a model starts under a wrapper that was waiting, and also if that was kill
   process.kill(Math.max(...second), "SIGKILL");
   await until(() => !second.some((pid) => processInfo(pid)));
   expect((await desk.chat("b")).status).toBe(200);
+
+  const parentOfB = processInfo(desk.events("start", "b")[0].pid).parent;
+  const third = await waiting([
+    ...used,
+    ...cgroupsOf(desk, "models").filter((path) => pidsIn([path]).includes(parentOfB)),
+  ]);
+  for (const pid of third) process.kill(pid, "SIGSTOP");
+  await until(() => third.every((pid) => processInfo(pid).stopped));
+  expect((await desk.chat("c")).status).toBe(200);
 });
 
 test("a wrapper that waits for a model does not outlive a daemon that is killed", async (context) => {

@@ -27,20 +27,6 @@ test("a port that this daemon or another has picked is passed over, until it is 
   expect(await pickAfter(other, port)).toBe(port);
 });
 
-test("a port that a short job gives back goes to the next, once, and to no other daemon until it is let go", async () => {
-  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "hrtime"] });
-  onTestFinished(() => void vi.useRealTimers());
-  const [one, other] = [new PortPicker(), new PortPicker()];
-  const port = await one.pick();
-  one.giveBack(port);
-  expect(await pickAfter(other, port)).not.toBe(port);
-  expect(await one.pick()).toBe(port);
-  expect(await pickAfter(one, port)).not.toBe(port);
-  one.giveBack(port);
-  vi.advanceTimersByTime(1000);
-  expect(await pickAfter(other, port)).toBe(port);
-});
-
 test.for(["127.0.0.1", "::1"])("a port that is taken on %s is passed over", async (host, context) => {
   context.skip((await listenError({ host, port: 0 })) !== undefined, `this machine has no ${host}`);
   const server = createServer().listen(0, host);

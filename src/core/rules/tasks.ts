@@ -159,7 +159,7 @@ function refusalOf({ state, nowMs }: Step, submission: Submission): Problem | un
 export function noteStarted(step: Step, holder: Holder): void {
   if (holder.state !== "starting") return;
   transition(step, holder, { name: "running", lease: holder.lease });
-  // Only parking waits for this reading. The host's next comes soon enough for a task with no GPU.
+  // A task with no GPU has allocated nothing yet that is worth a reading of its own.
   if (holder.claim.gpus !== 0) holder.lease.readyMark = readAgain(step, sensorsOf(holder.claim));
   const news = holder.kind === "reservation" ? "is granted" : "is running";
   step.announce("ready", holder, `${holder.name} ${news}.`);

@@ -101,10 +101,7 @@ export abstract class Attempt<Plan extends Teardown = Teardown> {
 
   dispose(): void {
     this.processes?.dispose();
-    const { ports } = this.parts;
-    for (const port of this.ports)
-      if (this.holder.end?.reason === "completed") ports.giveBack(port);
-      else ports.release(port);
+    for (const port of this.ports) this.parts.ports.release(port);
     if (!this.run) this.parts.drivers.process.forget(this.token);
   }
 

@@ -1,6 +1,7 @@
 /**
  * Says which turns need no commit of their own. That a job has started, or has exited with 0, is nothing that the daemon
  * decided: after a crash, the next daemon finds the job's processes or its exit file, and comes to the same state.
+ * A power cut can lose such an exit, but only before anyone has been told that the job has ended.
  */
 
 import type { Changes, Effect, Event, Workload } from "../../core/index.js";

@@ -127,8 +127,8 @@ export class Executor implements World {
   private prepareLaunches(): void {
     const { drivers, users } = this.parts;
     this.recipes.readAll();
-    if (this.config.recipes.some(({ container }) => !container))
-      drivers.process.prepareForModels(users.service);
+    const hasProcessModel = this.config.recipes.some(({ container }) => !container);
+    drivers.process.standbys.keepForModels(hasProcessModel ? { user: users.service } : undefined);
   }
 
   private takeConfig(config: DaemonConfig): void {

@@ -1,4 +1,4 @@
-/** The single writer: events in, through the core, to the store, and only then out as effects. */
+/** The single writer: events in, through the core, to the store, and only then out as effects. `deferral.ts` has the one exception. */
 
 import { messageOf, type Problem } from "../../common/problem.js";
 import {

@@ -48,7 +48,7 @@ export class ProcessDriver implements Driver {
   async start(token: string, launch: Launch): Promise<Run> {
     const command = commandOf(token, launch);
     const { logFile, files, limits, user } = launch;
-    if (!this.canUseStandbys || files?.output || files?.error || !canBeScripted(command))
+    if (!this.standbys.isUsable || files?.output || files?.error || !canBeScripted(command))
       return this.startAlone(token, launch);
     // A shell could not say what is wrong with these as clearly.
     accessSync(command.cwd, constants.X_OK);
@@ -56,11 +56,6 @@ export class ProcessDriver implements Driver {
     const script = launchScript(token, command, logFile);
     const standby = await this.standbys.take(limits, user);
     return new StandbyRun(token, launch, script, standby, this.standbys);
-  }
-
-  /** Keeps a wrapper waiting, so that a model's launch need not start one. */
-  prepareForModels(user: User | undefined): void {
-    if (this.canUseStandbys) this.standbys.keepForModels(user);
   }
 
   /** Starts the command under a wrapper of its own, in cgroups that are named after its token. */
@@ -163,10 +158,5 @@ export class ProcessDriver implements Driver {
       new Tree(token, root ?? undefined, undefined, false, uid),
       root && (() => (isOfThisBoot(root) ? null : "rebooted")),
     );
-  }
-
-  /** Only a cgroup shows at once that a job has left nothing behind. */
-  private get canUseStandbys(): boolean {
-    return !this.parents.lacks.tree;
   }
 }

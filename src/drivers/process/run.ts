@@ -42,7 +42,7 @@ export interface ProcessHandle extends CgroupPaths {
 
 /** What only the daemon that launched a run has. */
 interface Launched {
-  exited: Promise<number>;
+  exited: Promise<Exit>;
   /** The last pid that was given out before the command's. */
   afterPid: number;
   /** The wrapper, the relay and any copiers, if they wait at gates. */
@@ -55,7 +55,7 @@ const FLUSH_TIMEOUT_MS = 2000;
 const COPIER_TIMEOUT_MS = 10_000;
 const MAX_EXIT_BYTES = 200;
 
-function readExit(token: string, file: string, { root, standby }: ProcessHandle): Exit {
+export function readExit(token: string, file: string, { root, standby }: ProcessHandle): Exit {
   // A user could have written anything to the file. An earlier release's wrapper may have left it as `.new`.
   const written = [file, `${file}.new`].find((path) => existsSync(path));
   const bytes = written && ifThere(() => readWhole(written, MAX_EXIT_BYTES));
@@ -119,8 +119,9 @@ export class ProcessRun extends TreeWatch implements Run {
   async settleStart(timeoutMs: number): Promise<void> {
     const { root } = this.stored;
     const isSettled = () => {
-      if (this.tree.isVacated || !isAlive(root) || hasStartedCommand(root.pid)) return true;
-      // This ends a wrapper that waits at its gate. One that is past it has trapped SIGTERM, and goes on.
+      if (this.tree.isVacated || !isAlive(root)) return true;
+      if (hasStartedCommand(root.pid, this.tree.members()) || hasStartedCommand(root.pid)) return true;
+      // This ends a wrapper that waits for its command. One that is past it has trapped SIGTERM, and goes on.
       for (const signal of ["SIGTERM", "SIGCONT"] as const) sendSignal(root.pid, signal);
       return false;
     };

@@ -11,6 +11,9 @@ const IDLE_MS = 1000;
 /** Keeps the start of the next model's wrapper out of the way of this model's launch. */
 const REPLACE_MS = 100;
 
+/** A command that a wrapper drops is queued again, so on a machine where all do, it would be for ever. */
+const MAX_DROPPED = 3;
+
 /** A wrapper serves only attempts of the same user, with the same limits. */
 const keyOf = (
   { parent, memoryMib, centiCpus, pids, isKilledFirst }: Limits,
@@ -25,8 +28,19 @@ export class StandbyPool {
   private forModels: { user: User | undefined } | undefined;
   private isStartingForModel = false;
   private isClosed = false;
+  private dropped = 0;
 
   constructor(private readonly places: Places) {}
+
+  /** Only a cgroup shows at once that a job has left nothing behind. */
+  get isUsable(): boolean {
+    return !this.places.parents.lacks.tree && this.dropped < MAX_DROPPED;
+  }
+
+  /** A wrapper has exited without starting the command that it was taken for. */
+  noteDroppedCommand(): void {
+    this.dropped += 1;
+  }
 
   async take(limits: Limits, user: User | undefined): Promise<Standby> {
     const key = keyOf(limits, user);
@@ -47,9 +61,11 @@ export class StandbyPool {
     }
   }
 
-  /** From now on, one wrapper is kept ready for a model that runs as `user`. */
-  keepForModels(user: User | undefined): void {
-    this.forModels = { user };
+  /** From now on, one wrapper is kept ready for a model that runs as that user. Undefined keeps none. */
+  keepForModels(models: { user: User | undefined } | undefined): void {
+    this.forModels = models;
+    for (const [standby, { key, expiry }] of this.idle)
+      if (!expiry && !(models && key === keyOf(NO_LIMITS, models.user))) this.discard(standby);
     this.startForModel();
   }
 
@@ -61,14 +77,16 @@ export class StandbyPool {
 
   private find(key: string): Standby | undefined {
     for (const [standby, entry] of this.idle) {
-      if (standby.isRetired) this.discard(standby);
+      // A wrapper for a model may have waited for days.
+      if (standby.isRetired || (!entry.expiry && entry.key === key && !standby.isAwake))
+        this.discard(standby);
       else if (entry.key === key) return standby;
     }
     return undefined;
   }
 
   private startForModel(): void {
-    if (!this.forModels || this.isClosed || this.isStartingForModel) return;
+    if (!this.forModels || !this.isUsable || this.isClosed || this.isStartingForModel) return;
     const { user } = this.forModels;
     const key = keyOf(NO_LIMITS, user);
     if (this.find(key)) return;

@@ -3,12 +3,13 @@
  * to the next job. In every other case the wrapper is retired, and is then like any other: it exits with its command.
  */
 
+import type { Exit } from "../../core/index.js";
 import { lastPid } from "../../system/proc.js";
 import { nowMs } from "../../system/time.js";
 import { tryGet } from "../../system/try.js";
-import { UNSTARTED_CODE } from "../../system/wrapper.js";
+import { UNSTARTED } from "../../system/wrapper.js";
 import type { Launch, Usage } from "../driver.js";
-import { ProcessRun } from "./run.js";
+import { ProcessRun, readExit } from "./run.js";
 import type { Standby } from "./standby.js";
 import type { StandbyPool } from "./standby-pool.js";
 
@@ -22,6 +23,7 @@ export class StandbyRun extends ProcessRun {
   private readonly isJob: boolean;
   private readonly createdAtMs = nowMs();
   private isLaunched = false;
+  private isStopping = false;
   private retirement: NodeJS.Timeout | undefined;
 
   constructor(
@@ -38,18 +40,18 @@ export class StandbyRun extends ProcessRun {
       exitFile,
       confinement: { notes, ...confined },
     } = standby;
-    let settle: (exitCode: number) => void = () => undefined;
-    const exited = new Promise<number>((resolve) => (settle = resolve));
-    super(token, { root, ...confined, uid: user?.uid, relay, standby: name }, exitFile, notes, {
-      exited,
-      afterPid: lastPid(),
-      gates: [],
-    });
+    const handle = { root, ...confined, uid: user?.uid, relay, standby: name };
+    let settle: (exit: Exit) => void = () => undefined;
+    const exited = new Promise<Exit>((resolve) => (settle = resolve));
+    super(token, handle, exitFile, notes, { exited, afterPid: lastPid(), gates: [] });
     this.isJob = limits.parent === "jobs";
     standby.listen({
       succeeded: () => this.vacate() && settle(0),
-      // The 0 of a wrapper that was retired before it got its command is no success.
-      exited: (exitCode) => settle(this.isLaunched ? exitCode : exitCode || UNSTARTED_CODE),
+      exited: (exitCode) => {
+        const hasStarted = this.isLaunched && tryGet(() => readExit(token, exitFile, handle)) !== UNSTARTED;
+        if (!hasStarted && !this.isStopping) pool.noteDroppedCommand();
+        settle(hasStarted ? exitCode : UNSTARTED);
+      },
     });
   }
 
@@ -61,6 +63,7 @@ export class StandbyRun extends ProcessRun {
   }
 
   override settleStart(timeoutMs: number): Promise<void> {
+    this.isStopping = true;
     if (!this.tree.isVacated) this.standby.retire();
     return super.settleStart(timeoutMs);
   }
@@ -87,11 +90,9 @@ export class StandbyRun extends ProcessRun {
   private vacate(): boolean {
     const { standby, tree } = this;
     clearTimeout(this.retirement);
-    const isAlone = () => {
-      const pids = tree.search().map(({ pid }) => pid);
-      return pids.length === 2 && pids.includes(standby.root.pid) && pids.includes(standby.relay.pid);
-    };
-    tree.isVacated = !standby.isRetired && tryGet(() => isAlone() && standby.isClean) === true;
+    tree.isVacated =
+      !standby.isRetired &&
+      tryGet(() => tree.hasOnly([standby.root.pid, standby.relay.pid]) && standby.isClean) === true;
     if (!tree.isVacated) standby.retire();
     return tree.isVacated;
   }

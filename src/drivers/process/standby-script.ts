@@ -4,13 +4,7 @@
  */
 
 import { refuseNul } from "../../system/spawn.js";
-import {
-  carryOddNames,
-  DEFINE_RECORD,
-  isShellName,
-  UNSTARTED,
-  UNSTARTED_CODE,
-} from "../../system/wrapper.js";
+import { carryOddNames, DEFINE_RECORD, isShellName, UNSTARTED } from "../../system/wrapper.js";
 import type { Command } from "../driver.js";
 import { COPY_TO_LOG, IGNORE_SIGNALS } from "./relay.js";
 
@@ -76,7 +70,7 @@ export function launchScript(token: string, { argv, env, cwd, umask }: Command, 
     value !== undefined && name !== "PWD" && isShellName(name) ? quoted(`${name}=${value}`) : [],
   );
   const steps = [
-    `cd -P -- ${quoted(cwd)} || exit ${UNSTARTED_CODE}`,
+    `cd -P -- ${quoted(cwd)} || exit 125`,
     "unset OLDPWD",
     // As in any new shell, the submitter's own name for the folder is kept, with its symbolic links.
     ...(env.PWD?.startsWith("/") ? [`[ ${quoted(env.PWD)} -ef . ] && PWD=${quoted(env.PWD)}`] : []),

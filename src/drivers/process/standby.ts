@@ -6,9 +6,10 @@
 import { randomBytes } from "node:crypto";
 import { closeSync, fchownSync, rmSync, writeFileSync } from "node:fs";
 import { Socket } from "node:net";
+import { getPriority } from "node:os";
 import { join } from "node:path";
 import { makePipe } from "../../system/files.js";
-import { type Identity, identityOf, readText } from "../../system/proc.js";
+import { type Identity, identityOf, isAlive, processInfo, readText, sendSignal } from "../../system/proc.js";
 import { type Spawned, spawnDetached } from "../../system/spawn.js";
 import type { User } from "../../system/user.js";
 import { SHELL } from "../../system/wrapper.js";
@@ -72,6 +73,9 @@ async function startShells(user: User | undefined): Promise<Shells> {
   }
 }
 
+const untilExited = ({ wrapper, relay }: Shells): Promise<unknown> =>
+  Promise.all([wrapper.exited, relay.exited]);
+
 interface Listener {
   /** The command has exited with 0, and all its output is in its log. */
   succeeded(): void;
@@ -122,12 +126,22 @@ export class Standby {
       return new Standby(shells, root, relay, name, exitFile, confinement);
     } catch (error) {
       shells.script.destroy();
+      await untilExited(shells);
+      parents.remove(name);
+      rmSync(exitFile, { force: true });
       throw error;
     }
   }
 
-  /** Whether its cgroups are as good as new, once they hold no other process. */
+  /** False if either shell has been killed or suspended. */
+  get isAwake(): boolean {
+    return [this.root, this.relay].every(({ pid }) => processInfo(pid)?.stopped === false);
+  }
+
+  /** Whether the wrapper and its cgroups are as good as new, once those hold no other process. */
   get isClean(): boolean {
+    // A job that renices its process group changes the wrapper too.
+    if (getPriority(this.root.pid) !== getPriority()) return false;
     const { memory, limitMib } = this.confinement;
     const cgroup = this.cgroups.find(({ path }) => path === memory);
     if (!cgroup) return true;
@@ -152,7 +166,8 @@ export class Standby {
   /** For a wrapper with no command. Resolves once it and its cgroups are gone. */
   async discard(): Promise<void> {
     this.retire();
-    await Promise.all([this.shells.wrapper.exited, this.shells.relay.exited]);
+    for (const { pid } of [this.root, this.relay].filter(isAlive)) sendSignal(pid, "SIGCONT");
+    await untilExited(this.shells);
     for (const cgroup of this.cgroups) cgroup.remove();
     rmSync(this.exitFile, { force: true });
   }
