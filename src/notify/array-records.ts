@@ -23,7 +23,6 @@ export interface StoredJob {
   index: number;
   /** `null` until it has ended. */
   reason: EndReason | null;
-  message: string | null;
 }
 
 /** This host's own jobs are in one table, and the fleet jobs that it is the origin of in another. */
@@ -32,6 +31,8 @@ export interface ArrayRecords {
   isPlainlyLive(array: ArrayOfJob): boolean;
   /** Every run of every job, oldest first. */
   jobsOf(array: ArrayOfJob): StoredJob[];
+  /** The message of a job's end. */
+  messageOf(id: string): string;
   /** Whether a job of the same submission has had an event of this type. */
   hasHad(array: ArrayOfJob, type: "ready" | "requeued"): boolean;
 }
@@ -50,13 +51,18 @@ export const hostArrayRecords = (queries: Queries): ArrayRecords => ({
       `SELECT ${ARRAY_ID} FROM workloads WHERE ended_at IS NULL AND id >= ? ORDER BY id LIMIT 1`,
       submission,
     ) === id,
-  jobsOf: ({ id }) =>
-    queries.all(
-      `SELECT CAST(id AS TEXT) AS id, iif(submission = ?1, id - submission, NULL) AS position,
-         task ->> '$.array.index' AS "index", iif(ended_at IS NULL, NULL, reason) AS reason, message
-       FROM workloads WHERE ${IS_OF_ARRAY} AND task ->> 'fleetAttempt' IS NULL ORDER BY workloads.id`,
-      id,
-    ),
+  // This runs within a commit. As one text, 10,000 jobs take a third of the time that rows do.
+  jobsOf({ id }) {
+    const sql = `SELECT json_group_array(json_array(id, iif(submission = ?1, id - submission, NULL),
+         task ->> '$.array.index', iif(ended_at IS NULL, NULL, reason)))
+       FROM workloads WHERE ${IS_OF_ARRAY} AND task ->> 'fleetAttempt' IS NULL`;
+    type Row = [number, StoredJob["position"], number, StoredJob["reason"]];
+    const rows: Row[] = JSON.parse(queries.value<string>(sql, id) ?? "[]");
+    return rows
+      .sort((a, b) => a[0] - b[0])
+      .map(([job, position, index, reason]) => ({ id: `${job}`, position, index, reason }));
+  },
+  messageOf: (id) => queries.value<string>("SELECT message FROM workloads WHERE id = ?", Number(id)) ?? "",
   hasHad({ id, submission, isFleetAttempt }, type) {
     const [siblings, value] = isFleetAttempt ? [IS_OF_ARRAY, id] : ["submission = ?", submission];
     const sql = `SELECT 1 FROM workloads WHERE ${siblings} AND (${TRACE_OF[type]}) LIMIT 1`;

@@ -34,10 +34,11 @@ export function summaryOf(array: ArrayOfJob, records: ArrayRecords): ArraySummar
   if (runs.some(({ reason }) => reason === null)) return undefined;
   // A rerun takes the place of the run before it.
   const latest = [...new Map(runs.map((run) => [run.index, run])).values()].sort((a, b) => a.index - b.index);
-  const counts = END_REASONS.flatMap((reason) => {
-    const count = latest.filter((job) => job.reason === reason).length;
-    return count > 0 ? [[reason, count] as const] : [];
-  });
+  const tally = new Map<EndReason | null, number>();
+  for (const { reason } of latest) tally.set(reason, (tally.get(reason) ?? 0) + 1);
+  const counts = END_REASONS.flatMap((reason) =>
+    tally.has(reason) ? [[reason, tally.get(reason)] as const] : [],
+  );
   const reasons: ArraySummary["reasons"] = Object.fromEntries(counts);
   // The history may have dropped the earliest jobs of a large array, but the places of the others show its size.
   const jobs = runs.reduce((most, { position }) => Math.max(most, (position ?? 0) + 1), latest.length);
@@ -47,7 +48,7 @@ export function summaryOf(array: ArrayOfJob, records: ArrayRecords): ArraySummar
   const failure = latest.find(({ reason }) => reason !== "completed" && reason !== "cancelled");
   if (failure) {
     sentences.push(
-      `The first failure is job ${failure.id}: ${clipped(failure.message ?? "", MAX_FAILURE_CHARACTERS)}`,
+      `The first failure is job ${failure.id}: ${clipped(records.messageOf(failure.id), MAX_FAILURE_CHARACTERS)}`,
     );
     // `rerun` refuses a job whose dependency failed, until it is given a new one. It is given an ID, as the
     // array's name may mean a newer one by the time that this is read.

@@ -1,6 +1,8 @@
 // Changes to more jobs than one turn may make. Here a turn's share is two jobs.
 
+import fc from "fast-check";
 import { expect, test } from "vitest";
+import { Lane } from "../../src/core/state/lane.js";
 import { machine } from "./machine.js";
 
 /** A machine whose card is taken by `first`, with a record of what each turn has ended or started. */
@@ -80,4 +82,19 @@ test("a stop that covers an array and the array after it cancels each job itself
   const earlier = submitArray("a", 3);
   box.send(stopOf([...earlier, ...submitArray("b", 3, earlier)]));
   expect(turns.flat().map((end) => end.split(" ")[1])).toEqual(Array(6).fill("cancelled"));
+});
+
+test("a lane's head is its oldest job, in whatever order jobs join and leave", () => {
+  fc.assert(
+    fc.property(fc.array(fc.nat(30), { size: "large" }), (toggled) => {
+      const [lane, inside] = [new Lane(), new Map()];
+      for (const id of toggled) {
+        if (inside.has(id)) lane.remove(inside.get(id));
+        if (!inside.delete(id)) lane.add(inside.set(id, { id }).get(id));
+        if (lane.head !== inside.get(Math.min(...inside.keys()))) return false;
+      }
+      return true;
+    }),
+    { seed: 1 },
+  );
 });

@@ -52,9 +52,8 @@ export class Faults {
   fuse() {
     const { chance, setup, daemon } = this.sim;
     // A backlog lasts only a few turns, so crashes would seldom meet one by chance.
-    const odds =
-      daemon.state.backlog.entries.size > 0 ? Math.min(0.2, 50 * setup.crashOdds) : setup.crashOdds;
-    return this.areOn && chance.odds(odds) ? chance.delay(8) : Infinity;
+    if (this.areOn && daemon.state.backlog.entries.size > 0 && chance.odds(0.2)) return chance.upTo(2);
+    return this.areOn && chance.odds(setup.crashOdds) ? chance.delay(8) : Infinity;
   }
 
   readingDelayMs() {

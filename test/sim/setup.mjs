@@ -19,7 +19,7 @@ export function randomSetup(chance, seed) {
     actionGapMs: oneOf(parksOften ? 300_000 : 2000, 30_000, 120_000, 300_000),
     maxLive: parksOften ? 6 : oneOf(1, 2, 3, 3, 6, 6, 20),
     /** With a small share for each turn, even an array of three goes through the backlog. */
-    jobsPerTurn: [1, 200, 1, 2, 200][seed % 5],
+    jobsPerTurn: [1, 100, 100, 2, 100][seed % 5],
     faultGapMs: oneOf(20_000, 120_000, 600_000),
     hasModelSets: chance.odds(0.2),
     crashOdds: oneOf(0, 0.002, 0.02),
@@ -130,7 +130,7 @@ export function randomModel(chance, name, version, { exact, tame, settings, hasM
   };
 }
 
-export function randomSubmission(chance, { nowWallMs, earlierIds, parent, tame, parksOften }) {
+export function randomSubmission(chance, { nowWallMs, earlierIds, parent, tame, parksOften, hasBacklog }) {
   const kind = chance.oneOf("job", "job", "job", "job", "session", "reservation");
   const isJob = kind === "job";
   const sometimes = (odds, value, otherwise) => (isJob && chance.odds(odds) ? value : otherwise);
@@ -175,7 +175,7 @@ export function randomSubmission(chance, { nowWallMs, earlierIds, parent, tame, 
     priority: chance.oneOf(0, 0, 0, 1, -1),
     array:
       task.onConflict === "wait"
-        ? sometimes(0.1, { indices: [1, 2, 3], limit: chance.oneOf(null, 2) }, null)
+        ? sometimes(hasBacklog ? 0.3 : 0.1, { indices: [1, 2, 3], limit: chance.oneOf(null, 2) }, null)
         : null,
   };
 }

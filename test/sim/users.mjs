@@ -119,6 +119,7 @@ export class Users {
       parent: chance.among(this.live.filter(({ task }) => task))?.lease?.token ?? null,
       tame: setup.tame,
       parksOften: setup.parksOften,
+      hasBacklog: setup.jobsPerTurn < 3,
     });
     const hasFailed = (id) =>
       !this.live.some((one) => one.id === id) && disk.record(id).reason !== "completed";

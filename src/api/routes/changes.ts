@@ -5,6 +5,7 @@ import { fail } from "../../common/problem.js";
 import {
   arrayIdOf,
   idOf,
+  liveWorkload,
   liveWorkloads,
   mayRequeue,
   nameOf,
@@ -123,12 +124,15 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
     async handle(call) {
       const [ids, changes] = [new Set(call.input.ids), changesOf(call)];
       await daemon.settled();
-      const numbers = new Set([...ids].map(Number).filter(Number.isFinite));
-      const isForHere = ({ id, task, lease }: Workload) =>
-        task?.fleetAttempt
-          ? ids.has(task.fleetAttempt.id) && !isForOrigin(changes) && !!lease
-          : numbers.has(id);
-      const live = liveWorkloads(daemon.state, isForHere);
+      const isForHere = ({ task, lease }: Workload) =>
+        !!task?.fleetAttempt && ids.has(task.fleetAttempt.id) && !isForOrigin(changes) && !!lease;
+      const own = [...ids].flatMap((id) =>
+        id.includes(":") ? [] : (liveWorkload(daemon.state, Number(id)) ?? []),
+      );
+      const live = [
+        ...own.filter(({ task }) => !task?.fleetAttempt),
+        ...[...daemon.state.holders].filter(isForHere),
+      ];
       for (const one of live) ids.delete(idOf(one));
       const inFleet = context.fleet ? [...ids].filter((id) => id.includes(":")) : [];
       // `lookUp` refuses an ID that nothing has.

@@ -89,7 +89,12 @@ function newClaims(workloads: Workload[], { size }: TermChanges): Map<Claim, Cla
 function sizeProblem(step: Step, workloads: Workload[], claims: Map<Claim, Claim>): Problem | undefined {
   const { state, nowMs } = step;
   const checked = new Set<string>();
-  for (const { kind, name, owner, project, task, claim: old } of workloads) {
+  let last: Workload | undefined;
+  for (const workload of workloads) {
+    const { kind, name, owner, project, task, claim: old } = workload;
+    // The jobs of an array come in a row, and making the key for each would take long.
+    if (last?.claim === old && last.task?.submission === task?.submission) continue;
+    last = workload;
     const claim = claims.get(old);
     const key = claim && JSON.stringify([claim, owner, project, task?.needs]);
     if (!claim || !key || checked.has(key)) continue;

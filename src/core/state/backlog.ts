@@ -11,7 +11,7 @@ import type { Task } from "./task.js";
 import type { Waiter, Workload } from "./workload.js";
 
 /** How many jobs the backlog may change in one turn. */
-export const JOBS_PER_TURN = 200;
+export const JOBS_PER_TURN = 100;
 
 /** Has all that a later daemon needs to make the jobs whose own records were not yet stored. */
 export interface SubmitChange

@@ -3,6 +3,7 @@
  * all but age share a lane, and only the first of a lane is planned for.
  */
 
+import { Lane } from "./lane.js";
 import { arrayIdOf } from "./task.js";
 import type { Waiter } from "./workload.js";
 
@@ -56,21 +57,30 @@ function positionIn(list: readonly Waiter[], { id }: Waiter): number {
   return low;
 }
 
+/** A lane, with the keys that all its waiters share. */
+interface Place {
+  lane: Lane;
+  key: string;
+  class: string;
+}
+
 export class Lanes {
-  private readonly lanes = new Map<string, Waiter[]>();
+  private readonly lanes = new Map<string, Place>();
   /** The first of each lane, by class. */
   private readonly classes = new Map<string, Waiter[]>();
-  private readonly places = new Map<Waiter, { lane: string; class: string }>();
+  private readonly places = new Map<Waiter, Place>();
 
   /** A job that is held, or waits for other jobs or for its stopped client, is left out until that is over. */
   join(waiter: Waiter): void {
     const { task, isClientStopped, lease } = waiter;
     if (this.places.has(waiter) || task?.after.length || ((task?.isHeld || isClientStopped) && !lease))
       return;
-    const place = { lane: laneOf(waiter), class: classOf(waiter) };
-    const head = this.lanes.get(place.lane)?.[0];
+    const key = laneOf(waiter);
+    const place = this.lanes.get(key) ?? { lane: new Lane(), key, class: classOf(waiter) };
+    const { head } = place.lane;
+    this.lanes.set(key, place);
     this.places.set(waiter, place);
-    insert(this.lanes, place.lane, waiter);
+    place.lane.add(waiter);
     if (head && head.id < waiter.id) return;
     insert(this.classes, place.class, waiter);
     if (head) remove(this.classes, place.class, head);
@@ -79,11 +89,13 @@ export class Lanes {
   leave(waiter: Waiter): void {
     const place = this.places.get(waiter);
     if (!place) return;
-    const [head, next] = this.lanes.get(place.lane) ?? [];
+    const { lane } = place;
+    const wasHead = lane.head === waiter;
     this.places.delete(waiter);
-    remove(this.lanes, place.lane, waiter);
-    if (head !== waiter) return;
-    if (next) insert(this.classes, place.class, next);
+    lane.remove(waiter);
+    if (!wasHead) return;
+    if (lane.head) insert(this.classes, place.class, lane.head);
+    else this.lanes.delete(place.key);
     remove(this.classes, place.class, waiter);
   }
 
@@ -96,7 +108,7 @@ export class Lanes {
 
   /** The first waiter in the same lane, which may be this one. */
   headOf(waiter: Waiter): Waiter {
-    return this.lanes.get(this.places.get(waiter)?.lane ?? "")?.[0] ?? waiter;
+    return this.places.get(waiter)?.lane.head ?? waiter;
   }
 
   /** The first waiter in the same class. */

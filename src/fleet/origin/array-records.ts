@@ -14,11 +14,13 @@ export const fleetArrayRecords = (queries: Queries): ArrayRecords => ({
   jobsOf: (array) =>
     queries.all(
       `SELECT id, iif(submission = ?1, number - submission, NULL) AS position, job ->> '$.array.index' AS "index",
-         job ->> '$.end.reason' AS reason, job ->> '$.end.message' AS message
+         job ->> '$.end.reason' AS reason
        FROM fleet_jobs WHERE number >= ?1 AND job ->> '$.array.id' = ?2 ORDER BY number`,
       firstNumberOf(array),
       array.id,
     ),
+  messageOf: (id) =>
+    queries.value<string>("SELECT job ->> '$.end.message' FROM fleet_jobs WHERE id = ?", id) ?? "",
   // An origin sends no `ready`. A job was queued again if it has more past attempts than the one that ended it.
   hasHad: ({ submission }) =>
     queries.value(
