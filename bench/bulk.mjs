@@ -45,6 +45,13 @@ const CASES = {
     await probeCommand("stop --queued");
     await probe("pruning the history after that", pruned);
   },
+  async stopByIds({ probe, empty, fill, api }) {
+    await empty();
+    await fill();
+    const first = Number((await api("/workloads?max_queued=1")).workloads.at(-1).id);
+    const ids = Array.from({ length: QUEUE }, (_, nth) => `${first + nth}`);
+    await probe("stop 100,000 jobs by their IDs", () => api("/stop", { ids }));
+  },
   async history({ probe, probeCommand, hotdesk, submit, empty, api }) {
     await empty();
     await submit(1, "past", WHOLE_ARRAY);
@@ -71,14 +78,17 @@ const CASES = {
       await until(async () => (await queued()) === 0, 200);
     });
   },
-  async usage({ probeCommand, home }) {
+  async usage({ probe, probeCommand, api, home }) {
     const sql = `WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ${SPANS})
       INSERT INTO spans SELECT NULL, 'GPU-' || (i % 8), i, 'job', 'train', 'user' || (i % 20), 'project' || (i % 7),
         24576, 8192, 6000, 80, ?1 - (${SPANS} - i) * 8000 - 60000, ?1 - (${SPANS} - i) * 8000, 0 FROM n`;
     withDatabase(join(home, "hotdesk.db"), { readOnly: false, timeout: 5000 }, (queries) =>
       queries.run(sql, Date.now()),
     );
+    // Within this time the daemon has copied the new rows out of the write-ahead log.
+    await sleep(2500);
     await probeCommand("usage");
+    await probe("reading a month's spans for the timeline", () => api("/timeline?since=30d"));
   },
 };
 
@@ -140,7 +150,7 @@ export default async function measure(rig) {
     return (await once(prober, "message"))[0];
   };
   const row = (what, ...figures) =>
-    console.log(`  ${what.padEnd(58)}${figures.map((one) => one.padStart(12)).join("")}`);
+    console.log(`  ${what.padEnd(54)}${figures.map((one) => one.padStart(14)).join("")}`);
   const delaysMs = [];
   const probe = async (what, work) => {
     await longestSinceLast();

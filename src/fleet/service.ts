@@ -119,7 +119,8 @@ export class FleetService implements FleetApi {
 
   async live(maxQueued?: number): Promise<{ workloads: WorkloadJson[]; queued: number }> {
     const { jobs, unlisted } = await this.finder.live(maxQueued);
-    const here = new Set(liveWorkloads(this.daemon.state).map(({ task }) => task?.fleetAttempt?.id));
+    const attempts = liveWorkloads(this.daemon.state, ({ task }) => task?.fleetAttempt !== undefined);
+    const here = new Set(attempts.map(({ task }) => task?.fleetAttempt?.id));
     const workloads = this.jsonOf(jobs.filter(({ id }) => !here.has(id)));
     const queued = workloads.filter(({ state }) => state === "queued");
     const started = workloads.filter(({ state }) => state !== "queued");

@@ -1,10 +1,11 @@
 /** Routes that say who has had the cards, and what they made of them. */
-import { setImmediate } from "node:timers/promises";
+
 import { faultOfRange } from "../../config/period.js";
 import { managedDevices } from "../../core/index.js";
 import { averageOf, timelineOf } from "../../metrics/timeline.js";
 import { type Spans, TIMELINE_MS, type TimelineSpan } from "../../store/spans.js";
 import type { UsageRow } from "../../store/usage.js";
+import { inSlices } from "../../system/slices.js";
 import { DAY_MS, iso } from "../../system/time.js";
 import { isAdmin } from "../../users/actor.js";
 import * as answers from "../answers.js";
@@ -14,6 +15,7 @@ import { type UsageQuery, usage, usageQuery } from "../schemas/usage.js";
 import { requestJson } from "../views/request.js";
 
 const STEPS = 240;
+const HOUR_MS = 3_600_000;
 const DEFAULT_SINCE_MS = 30 * DAY_MS;
 
 const hours = (count: number): number => Math.round(count * 1e4) / 1e4;
@@ -46,15 +48,15 @@ function rangeOf({ since, from, to }: Omit<UsageQuery, "by">, nowAt: number) {
   return { fromAt: Math.max(0, from?.startAt ?? 0), toAt: Math.min(to?.endAt ?? nowAt, nowAt) };
 }
 
-/** Reads a day at a time, so that a month of spans does not hold up the models. */
-async function spansSince(spans: Spans, fromAt: number, toAt: number): Promise<TimelineSpan[]> {
-  const days: TimelineSpan[][] = [];
+/** By card, in the order of their ends. */
+async function spansSince(spans: Spans, fromAt: number, toAt: number): Promise<Map<string, TimelineSpan[]>> {
+  const byCard = new Map<string, TimelineSpan[]>();
   // The newest span may end a moment after the wall clock's now.
-  for (let at = fromAt; at < toAt + DAY_MS; at += DAY_MS) {
-    days.push(spans.endedBetween(at, at + DAY_MS));
-    await setImmediate();
-  }
-  return days.flat();
+  const length = Math.ceil((toAt + DAY_MS - fromAt) / HOUR_MS);
+  for await (const at of inSlices(Array.from({ length }, (_, hour) => fromAt + hour * HOUR_MS)))
+    for (const span of spans.endedBetween(at, at + HOUR_MS))
+      byCard.get(span.device)?.push(span) ?? byCard.set(span.device, [span]);
+  return byCard;
 }
 
 export function usageRoutes(route: AddRoute, { daemon }: ApiContext): void {
@@ -107,9 +109,12 @@ export function usageRoutes(route: AddRoute, { daemon }: ApiContext): void {
       const toAt = Date.now();
       const stepMs = Math.min(since, TIMELINE_MS) / STEPS;
       const fromAt = toAt - stepMs * STEPS;
-      const all = await spansSince(spans, fromAt, toAt);
-      const gpus = managedDevices(daemon.state).map(({ uuid, index, slice = null, name, totalMib }) => {
-        const own = all.filter(({ device }) => device === uuid);
+      const byCard = await spansSince(spans, fromAt, toAt);
+      const gpus = [];
+      for await (const { uuid, index, slice = null, name, totalMib } of inSlices(
+        managedDevices(daemon.state),
+      )) {
+        const own = byCard.get(uuid) ?? [];
         const { bands, foreignMib, busyPercent } = timelineOf(own, fromAt, stepMs, STEPS);
         const holders = bands.map(({ leasedMib, usedMib, ...band }) => ({
           ...band,
@@ -125,8 +130,8 @@ export function usageRoutes(route: AddRoute, { daemon }: ApiContext): void {
           used_percent: mean.usedPercent,
           utilization_percent: mean.busyPercent,
         };
-        return { ...card, foreign_mib: foreignMib, utilization_percent: busyPercent, average, holders };
-      });
+        gpus.push({ ...card, foreign_mib: foreignMib, utilization_percent: busyPercent, average, holders });
+      }
       return { from: iso(fromAt), to: iso(toAt), steps: STEPS, gpus };
     },
   });

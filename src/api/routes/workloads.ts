@@ -222,15 +222,18 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
           ? fleet?.idOf(id, actor)
           : liveNamed(daemon, id).every(({ task }) => task?.fleetAttempt) &&
             (fleet?.idOf(id, actor) || inFleet.some(({ name }) => name === id || name.startsWith(`${id}[`)));
-      const named: Workload[] = [];
+      const byIds = new Set<Workload>();
       for await (const id of inSlices(ids))
         if (!fleet || !isElsewhere(id))
-          for (const one of liveWorkloadsOf(daemon, id, isTheirs)) named.push(one);
-      // From here to the stop nothing is awaited, or a job that `queued` has picked could start in between.
-      const chosen =
+          for (const one of liveWorkloadsOf(daemon, id, isTheirs)) byIds.add(one);
+      const named =
         ids.length > 0
-          ? [...new Set(named)].filter((one) => one.state !== "ended" && isPicked(one))
-          : listedWorkloads(daemon.state, undefined, (one) => !!one.task && isPicked(one) && isTheirs(one));
+          ? [...byIds]
+          : await mapPages(listedWorkloads(daemon.state), (page) =>
+              page.filter((one) => one.task && isTheirs(one)),
+            );
+      // From here to the stop nothing is awaited, or a job that `queued` has picked could start in between.
+      const chosen = named.filter((one) => !one.end && isPicked(one));
       requireMayStop(daemon, actor, chosen);
       const elsewhere = inFleet.filter(isPicked).map(({ id }) => id);
       const gone = stopAs(daemon, call, chosen, queued ? [] : ids, !now);
@@ -246,6 +249,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
 }
 
 function requireMayStop(daemon: Daemon, actor: Actor, workloads: Workload[]): void {
+  if (isAdmin(actor)) return;
   if (daemon.parts.users.isSystem && workloads.some(({ task }) => !task))
     requireScope(actor, "admin", "stop a model");
   const others = workloads.find((one) => !mayManage(actor, daemon.ownerOf(one)));
