@@ -12,6 +12,7 @@ import {
   press,
   region,
   sees,
+  setHidden,
   sharePage,
   visit,
 } from "../rig/browser.js";
@@ -30,7 +31,7 @@ describe("on one daemon", () => {
   const sharedDesk = shareDesk({ budget: { cpus: 1 }, models: { chat: model(1), other: model(1) } });
   const open = sharePage(sharedDesk);
 
-  test("seven tabs follow a live log at once", async (context) => {
+  test("seven tabs follow a live log at once, and one that was hidden catches up", async (context) => {
     const desk = sharedDesk();
     const id = await shell(desk, `echo first; ${waitFor("more")}; echo second; ${waitFor("never")}`);
     const page = await open(context, `#/jobs/${id}`);
@@ -39,8 +40,12 @@ describe("on one daemon", () => {
       ...(await Promise.all(Array.from({ length: 6 }, () => openTab(page, `#/jobs/${id}`)))),
     ];
     await Promise.all(tabs.map((tab) => showsLog(tab, "first\n")));
+    const [hidden, ...others] = tabs.toReversed();
+    await setHidden(hidden, true);
     touch(desk, "more");
-    await Promise.all(tabs.map((tab) => showsLog(tab, "first\nsecond\n")));
+    await Promise.all(others.map((tab) => showsLog(tab, "first\nsecond\n")));
+    await setHidden(hidden, false);
+    await showsLog(hidden, "first\nsecond\n");
     await Promise.all([desk.api(`/workloads/${id}/stop`, {}), ...tabs.slice(1).map((tab) => tab.close())]);
   });
 

@@ -62,6 +62,12 @@ export async function openTab(page, hash) {
   return tab;
 }
 
+export const setHidden = (tab, isHidden) =>
+  tab.evaluate((value) => {
+    Object.defineProperty(document, "hidden", { value, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+  }, isHidden);
+
 export const linkOf = async (user) => (await user.api("/ui", {})).url;
 
 /** A page that is signed in as `user`, at the view that `hash` names. */

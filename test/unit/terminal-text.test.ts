@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { terminalText } from "../../src/common/terminal-text.js";
+import { reportFailure } from "../../src/daemon/attempts/failure-report.js";
 
 test.each([
   ["colours", "\x1b[1;31mred\x1b[0m \x1b[38:5:208mamber\x1b[m\n", "red amber\n"],
@@ -17,3 +18,10 @@ test.each([
   ["npm", "one\x1b[1G\x1b[0Ktwo", "two"],
   ["moves past the edges", "a\x1b[9Ab\x1b[999999999Bc", "c"],
 ])("terminal text: %s", (_, output, text) => expect(terminalText(output)).toBe(text));
+
+test("a failed model's progress bar does not push its error out of the quoted output", () => {
+  const output = `error: no such tensor\n${"\rloading 99%".repeat(50)}\n`;
+  expect(reportFailure("It exited.", () => output, undefined, "loading", false).message).toMatch(
+    /\n {2}error: no such tensor\n {2}loading 99%$/,
+  );
+});

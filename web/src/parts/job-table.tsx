@@ -54,16 +54,18 @@ function ArrayRows({ id, job }: { id: string; job: WorkloadJson }) {
     setPage(next);
   };
   const tick = useTick(ARRAY_REFRESH_MS);
-  const revision = job.state === "ended" ? "ended" : tick;
   const listed = status.arrays.find((array) => array.id === id);
+  const revision = listed || job.state !== "ended" ? tick : `ended with ${job.id}`;
+  // Any job stands for its array. `job` changes as jobs end, and each change would be a new request.
+  const [anyJobId] = useState(job.id);
   const fetched = useAnswer<ArraySummaryJson>(
-    listed ? undefined : workloadPath(job.id, "/summary"),
+    listed ? undefined : workloadPath(anyJobId, "/summary"),
     revision,
   );
   const summary = listed ?? fetched.answer;
   const first = (page ?? 0) * ARRAY_PAGE;
   const members = useAnswer<{ workloads: WorkloadJson[] }>(
-    page === undefined ? undefined : workloadPath(job.id, `/jobs?limit=${ARRAY_PAGE}&offset=${first}`),
+    page === undefined ? undefined : workloadPath(anyJobId, `/jobs?limit=${ARRAY_PAGE}&offset=${first}`),
     revision,
   );
   const size = summary ? sizeOfArray(summary) : 0;

@@ -1,4 +1,4 @@
-import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { ErrorJson } from "../../../src/api/answers.js";
 import { terminalText } from "../../../src/common/terminal-text.js";
 import { logStartIn, positionAfter } from "../../../src/system/log-position.js";
@@ -7,7 +7,8 @@ import { pollWhileVisible } from "../poll.js";
 import { Empty, Loading, Prose } from "./states.js";
 
 const KEPT = 128 * 1024;
-const POLL_MS = 500;
+/** An ended workload's log can still grow: its last lines may be late, and a model's launches share one log. */
+const POLL_MS = { live: 500, ended: 3000 };
 
 interface LogState {
   text?: string;
@@ -23,8 +24,11 @@ function logReader(id: string, show: (state: LogState) => void): () => Promise<v
   let decoder = new TextDecoder();
   let [output, position, isCut, isShown] = ["", 0, false, false];
   const read = async () => {
-    const response = await send(workloadPath(id, `/logs?from=${position}&tail=${KEPT}`));
+    const asked = position;
+    const response = await send(workloadPath(id, `/logs?from=${asked}&tail=${KEPT}`));
     const bytes = await response.arrayBuffer();
+    // Another read has overtaken this one.
+    if (asked !== position) return;
     const start = logStartIn(Object.fromEntries(response.headers));
     const from = positionAfter(start, 0);
     if (isShown && from === position && bytes.byteLength === 0) return;
@@ -49,7 +53,8 @@ export function Log({ id, isLive }: { id: string; isLive: boolean }) {
   const [{ text, isCut, error }, show] = useState<LogState>({});
   const box = useRef<HTMLPreElement>(null);
   const isAtEnd = useRef(true);
-  useEffect(() => pollWhileVisible(logReader(id, show), POLL_MS), [id]);
+  const read = useMemo(() => logReader(id, show), [id]);
+  useEffect(() => pollWhileVisible(read, isLive ? POLL_MS.live : POLL_MS.ended), [read, isLive]);
   useLayoutEffect(() => {
     if (isAtEnd.current) box.current?.scrollTo(0, box.current.scrollHeight);
   });
