@@ -21,6 +21,7 @@ import { needProgram } from "../rig/needs.js";
 
 const COMPUTE = fileURLToPath(new URL("../gpu/compute.mjs", import.meta.url));
 const SEVEN = ["a", "b", "c", "d", "e", "f", "g"];
+const NEVER_READY = { cmd: 'sh -c "exec sleep 600" ${PORT}', vram: "1G" };
 
 const reserve = async (desk, name, more) =>
   (await desk.api("/workloads", { kind: "reservation", name, vram: "1G", ...more })).ids[0];
@@ -49,7 +50,7 @@ describe("on one daemon", () => {
     models: {
       slow: model(1, {}, "--ready-after slow"),
       corrupt: model(1, {}, "--crash-unless repaired"),
-      ...Object.fromEntries(SEVEN.map((name) => [name, model(1, {}, "--ready-after seven")])),
+      ...Object.fromEntries(SEVEN.map((name) => [name, NEVER_READY])),
     },
   });
   const open = sharePage(sharedDesk);
@@ -148,14 +149,13 @@ describe("on one daemon", () => {
     expect(await row.getByText("Failed").count()).toBe(0);
   });
 
-  test("seven loads at once leave the page's connections free, and go on through a reload", async (context) => {
+  test("seven loads at once leave the page's connections free", async (context) => {
     const desk = sharedDesk();
     const page = await open(context, "#/models");
     for (const name of SEVEN) await press(page, `Load ${name}`);
     await sees(listItem(page, "g"), "Launching g");
-    await page.reload();
-    desk.cards.open("seven");
-    await eventually(async () => expect((await desk.states()).g).toBe("running"));
+    await press(page, "Cancel loading a");
+    await sees(listItem(page, "a"), "unloaded");
   });
 
   test("Pause asks first, and Resume does not", async (context) => {

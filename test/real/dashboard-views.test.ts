@@ -176,7 +176,7 @@ test("a GPU's averages are the same in every range, and usage has busy hours and
   expect(await lastCells("Foreign use", "sam")).toEqual(["0.18", "0.10"]);
 });
 
-test("a download shows its progress, a load that is refused after it says so, and an engine's own page is linked", async (context) => {
+test("a load outlasts a reload and shows its download, a later refusal is shown, and an engine's own page is linked", async (context) => {
   const desk = new Desk();
   const weights = readFileSync(writeSparseGguf(join(desk.folder, "source/m.gguf"), 2 ** -8));
   const hub = await startHub({ "o/r": { "m-Q4_K_M.gguf": weights } });
@@ -188,6 +188,8 @@ test("a download shows its progress, a load that is refused after it says so, an
   const gate = hub.storage.hold();
   const page = await openDashboard(context, desk, "#/models");
   await press(page, "Load our/chat");
+  await button(page, "Cancel loading our/chat").waitFor();
+  await page.reload();
   await sees(region(page, "Downloads"), /\d+% · [\d.]+ [KM]iB of 4 MiB/);
   await photographBoth(page, "download");
   await desk.api("/workloads", { kind: "reservation", name: "demo", gpus: 1 });
