@@ -258,8 +258,12 @@ export class Serving implements ApiContext {
 
 /** Call this after the imports. Once a flag has changed, V8 refuses all cached code, even that of Node's own modules. */
 function tuneV8(): void {
-  // From one burst of waiting requests V8 would conclude that all requests live long, and never revise that.
+  // From one burst of waiting requests V8 would conclude that all requests live long, and never revise that. A minor collection
+  // would then take several times as long.
   setFlagsFromString("--no-allocation-site-pretenuring");
+  // V8 would let the heap grow to four times what is live before it collects, so each wave of streams would add its closed
+  // connections to the daemon's memory. 30% is what V8 itself allows when memory is short.
+  setFlagsFromString("--heap-growing-percent=30");
   // V8 would optimize undici's WebAssembly parser on the first answer, at a cost of 0.1 s and 10 MiB. This waits for hundreds.
   setFlagsFromString("--wasm-tiering-budget=1000000000");
 }
