@@ -150,7 +150,6 @@ describe("on one daemon", () => {
   });
 
   test("seven loads at once leave the page's connections free", async (context) => {
-    const desk = sharedDesk();
     const page = await open(context, "#/models");
     for (const name of SEVEN) await press(page, `Load ${name}`);
     await sees(listItem(page, "g"), "Launching g");
