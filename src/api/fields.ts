@@ -15,7 +15,7 @@ export const text = (most: number, wrongType?: string) =>
 /** Text that can be passed to a program. */
 export const word = (most: number) =>
   text(most)
-    .regex(/^[^\0]*$/, "It holds a NUL character")
+    .regex(/^[^\0]*$/, "It contains a NUL character")
     .refine((value) => !/\p{Cs}/u.test(value), "It is not valid Unicode");
 
 export const label = text(200).regex(/^[^\p{Cc}]+$/u, "It has to be 1 to 200 printable characters");

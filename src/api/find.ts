@@ -26,7 +26,7 @@ export async function findOwn(daemon: Daemon, id: string, actor: Actor, action: 
     fail(
       "forbidden",
       `${record.name} (${record.id}) belongs to ${describeOwner(actor, record)}, and only its owner may ${action}.`,
-      "Ask them.",
+      "Ask its owner.",
     );
   return findLive(daemon, id, actor, action);
 }

@@ -8,7 +8,8 @@ import type { Users } from "../users/users.js";
 
 export function actorOfPeer(users: Users, socket: Socket): Promise<Actor> {
   return users.ofPeer(
-    peerUidOf(socket) ?? fail("forbidden", "The kernel does not say who asks.", "Try again."),
+    peerUidOf(socket) ??
+      fail("forbidden", "The daemon could not find out which user is calling.", "Try again."),
   );
 }
 

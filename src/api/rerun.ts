@@ -22,14 +22,14 @@ export const refuseWithoutAfter = (job: string): never =>
 
 export const refuseStandIn = (job: string): never =>
   invalid(
-    `${job} stands for other jobs of its array that did not complete either, and that have left the history.`,
+    `${job} also represents other jobs of its array that did not complete, and those are no longer in the history.`,
     "Submit the array again.",
   );
 
 export const refuseWithoutEnvironment = (job: string, id: number | string): never =>
   invalid(
     `The environment of ${job} has been erased, so it cannot be run again as it was.`,
-    `Submit it again: \`hotdesk show ${id}\` has its command and folder. \`jobs.keepEnvironment\` sets how long one is kept.`,
+    `Submit it again: \`hotdesk show ${id}\` has its command and folder. \`jobs.keepEnvironment\` sets how long environments are kept.`,
   );
 
 /** Makes one receipt of several submissions. If a later one is refused, the refusal says what is queued already. */
@@ -51,7 +51,8 @@ export async function submitEach<T>(
     });
     receipts.push(receipt);
   }
-  const [first = invalid("Nothing that was named is a job.", "Use `hotdesk load` for a model.")] = receipts;
+  const [first = invalid("None of the named workloads is a job.", "Use `hotdesk load` for a model.")] =
+    receipts;
   return { ...first, ids: ids() };
 }
 

@@ -26,7 +26,7 @@ export function requireOwnIfNamed(
   fail(
     "forbidden",
     `${found.name} (${found.id}) belongs to ${describeOwner(actor, found)}.`,
-    "A name means a workload of your own. Give the ID, if it is that one that you mean.",
+    "A name refers only to your own workloads. To act on this one, give its ID.",
   );
 }
 

@@ -54,13 +54,13 @@ export function limited(
 function checkName(daemon: Daemon, name: string | undefined): void {
   if (name === undefined || !(/^\d+$/.test(name) || daemon.findModel(name))) return;
   const meaning = daemon.findModel(name) ? "the model" : "an ID";
-  invalid(`"${name}" would be taken for ${meaning}.`, "Choose another name.");
+  invalid(`"${name}" would be mistaken for ${meaning}.`, "Choose another name.");
 }
 
 export function ownProcess({ account, token }: Actor, pid: number): Identity {
   if (token)
     invalid(
-      "Work in the foreground, and a pid, need the control socket on the daemon's own machine.",
+      "Running in the foreground, or adopting a pid, works only through the control socket on the daemon's own machine.",
       "Use `hotdesk submit` and `hotdesk logs -f`, or unset HOTDESK_URL.",
     );
   const identity = identityOf(pid);
@@ -70,7 +70,11 @@ export function ownProcess({ account, token }: Actor, pid: number): Identity {
       "Give the pid of a running process, as the daemon's machine knows it.",
     );
   if (uidOf(pid) !== account.uid)
-    fail("forbidden", `Process ${pid} is another user's.`, "It counts as foreign use as it is.");
+    fail(
+      "forbidden",
+      `Process ${pid} belongs to another user.`,
+      "Its GPU memory is already counted as foreign use.",
+    );
   return identity;
 }
 
@@ -129,7 +133,7 @@ export function requestOf(daemon: Daemon, actor: Actor, asked: requests.Submitte
   }
   if (kind === "reservation") {
     if (!stated.gpus && !stated.memoryMib && !stated.centiCpus)
-      invalid("A reservation has to be of something.", "Give its gpus, vram, memory or cpus.");
+      invalid("A reservation needs a size.", "Give its gpus, vram, memory or cpus.");
     if (asked.for !== undefined)
       task.timeLimitMs = limited("A reservation", asked.for, Infinity, defaults.maxMs, "sessions.max");
     if (asked.pid !== undefined) details.process = ownProcess(actor, asked.pid);
@@ -186,7 +190,8 @@ function containerAskedFor(asked: WithCommand, cwd: string, home: string) {
 
 function ownIds(ids: string[]): number[] {
   const foreign = ids.find((id) => id.includes(":"));
-  if (foreign) invalid(`${foreign} is a fleet job, and only another can run after it.`, "Add --host.");
+  if (foreign)
+    invalid(`${foreign} is a fleet job, and only another fleet job can run after it.`, "Add --host.");
   return [...new Set(ids.map(Number))];
 }
 

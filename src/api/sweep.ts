@@ -89,7 +89,7 @@ function checkUse(grid: Grid, command: string[]): void {
     const unsafe = values.find((value) => shellWord(value) !== value);
     if (unsafe !== undefined)
       invalid(
-        `{${name}} is within a shell's text, which would read the value ${shellWord(unsafe.slice(0, 100))} as code.`,
+        `{${name}} is inside a shell command, so the shell would read the value ${shellWord(unsafe.slice(0, 100))} as code.`,
         `Pass it as an argument: sh -c '… "$1"' sh {${name}}.`,
       );
   }

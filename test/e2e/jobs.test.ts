@@ -122,7 +122,7 @@ test("an array is stopped by its name, and a job that never got past --after is 
   const again = await desk.json("rerun", second, "--after", (await desk.json("rerun", first)).id);
   expect((await desk.json("why", again.id)).code).toBe("dependency");
   for (const name of ["chat", "12"])
-    await expect(desk.submit(["sh"], { name })).rejects.toThrow("would be taken for");
+    await expect(desk.submit(["sh"], { name })).rejects.toThrow("would be mistaken for");
 });
 
 test("an array's name stands for the latest run of each of its jobs", async () => {

@@ -177,7 +177,7 @@ describe.for(RUNTIMES)("in %s", (driver) => {
       expect((await desk.untilWhy(waiting, "runtime_unavailable")).message).toContain(
         `${driver} does not answer`,
       );
-      expect((await desk.api(`/workloads/${held}/why`)).message).toContain("held is taken to be running");
+      expect((await desk.api(`/workloads/${held}/why`)).message).toContain("held is assumed to be running");
       expect(await desk.api("/status")).toMatchObject({
         budget: { leased_memory_mib: 100 },
         runtime_errors: [expect.any(String)],

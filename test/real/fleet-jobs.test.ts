@@ -296,7 +296,7 @@ test("with no fleet block, none of its code is loaded, and any host is this one"
   desk.writeConfig({});
   await desk.serve();
   expect((await desk.ended(await desk.submit(["sh", "-c", ":"], any))).id).toBe("1");
-  expect((await desk.cli("submit", "--host", "b", "sh")).stderr).toMatch("is in no fleet");
+  expect((await desk.cli("submit", "--host", "b", "sh")).stderr).toMatch("is not in a fleet");
   await desk.cli("shutdown");
   await desk.exited;
   const loaded = readdirSync(desk.env.NODE_V8_COVERAGE)

@@ -41,7 +41,7 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
   function changesOf({ input }: RouteCall<schemas.UpdateRequest>): TermChanges {
     const changes = termChangesOf(daemon, input);
     if (describeChanges(changes).length === 0)
-      invalid("Nothing is to be changed.", "Give a priority, a size, a time, a hold or an array limit.");
+      invalid("No change is given.", "Give a priority, a size, a time, a hold or an array limit.");
     return changes;
   }
 
@@ -153,7 +153,7 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
     async handle({ id, input, actor, audit }) {
       const job = await findStarted(id, actor, "requeue it");
       if (job.kind !== "job" || job.task?.start !== "daemon" || (input.hold && job.task.fleetAttempt))
-        invalid(`${nameOf(job)} cannot be queued again in that way.`, "Stop it, and use `hotdesk rerun`.");
+        invalid(`${nameOf(job)} cannot be requeued in this way.`, "Stop it, and use `hotdesk rerun`.");
       if (!mayRequeue(job))
         fail(
           "not_live",

@@ -127,7 +127,7 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
       if (!daemon.state.devices.some((one) => one.uuid === uuid && one.driverVersion === driverVersion))
         fail(
           "unknown_device",
-          "This machine has no such card with that driver.",
+          "This machine has no such GPU with that driver.",
           "Run `hotdesk doctor --gpu` again.",
         );
       const at = Date.now();

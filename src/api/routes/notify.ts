@@ -29,7 +29,10 @@ function destinationOf(
   home: string,
 ): Webhook | Hook {
   if ((url === undefined) === (run === undefined))
-    invalid("A target is either a webhook or a command.", "Give one with --url, or the other after --.");
+    invalid(
+      "A target is either a webhook or a command.",
+      "Give either a webhook with --url, or a command after --.",
+    );
   const refuse = (key: string, message: string) => invalid(`${key}: ${message}`, "Correct it.");
   if (!run) return webhookOf({ url, headers }, refuse) as Webhook;
   checkCommandFormat(format, refuse);
@@ -42,7 +45,7 @@ async function checkHook({ argv: [program = ""], cwd, path }: Hook, user?: Accou
   const hint = /^https?:/.test(program)
     ? "A webhook takes --url."
     : "Check its path, and that it is executable.";
-  invalid("That command is no program that can be run.", hint);
+  invalid("That command cannot be found, or is not executable.", hint);
 }
 
 export function notifyRoutes(route: AddRoute, { daemon }: ApiContext): void {
@@ -72,7 +75,7 @@ export function notifyRoutes(route: AddRoute, { daemon }: ApiContext): void {
       const unknown = on.find((word) => !KNOWN_ON.includes(word));
       if (unknown !== undefined)
         invalid(
-          `"${unknown}" is no event type and no reason.${didYouMean(unknown, KNOWN_ON)}`,
+          `"${unknown}" is not an event type or an end reason.${didYouMean(unknown, KNOWN_ON)}`,
           `Choose from ${KNOWN_ON.join(", ")}.`,
         );
       const to = destinationOf(input, actor.account.home);
@@ -81,7 +84,7 @@ export function notifyRoutes(route: AddRoute, { daemon }: ApiContext): void {
         fail(
           "queue_full",
           `${owner} has ${MAX_PER_USER} targets already.`,
-          "Take one away, with `hotdesk notify remove`.",
+          "Remove one with `hotdesk notify remove`.",
         );
       const secret = newSecret();
       const name = input.name ?? nameOf(to);
@@ -108,7 +111,7 @@ export function notifyRoutes(route: AddRoute, { daemon }: ApiContext): void {
         fail(
           "not_found",
           "You have no target with that ID or name.",
-          "See yours with `hotdesk notify list`. Those of the config are for an admin to test.",
+          "See yours with `hotdesk notify list`. Only an admin can test the targets in the config.",
         );
       const chosen = wanted === undefined ? allowed : named;
       const sample = samplePayload(actor.account.name, daemon.config.hostName);

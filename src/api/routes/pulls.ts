@@ -19,7 +19,7 @@ const pullRequest = z.strictObject({
     "OWNER/REPO[:QUANT], or the address of a repository or a GGUF file.",
   ),
   token: text(MAX_TOKEN_CHARACTERS)
-    .regex(/^[!-~]+$/, "It has characters that no token has")
+    .regex(/^[!-~]+$/, "It contains characters that are not valid in a token")
     .optional()
     .describe("A token for the hub, in place of the daemon's own. It is not stored."),
   endpoint: text(MAX_NAME_CHARACTERS)

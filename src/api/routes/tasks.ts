@@ -75,7 +75,7 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
       }
       if (host !== undefined && host !== "any" && host !== daemon.config.hostName)
         invalid(
-          `There is no host "${host}": ${daemon.config.hostName} is in no fleet.`,
+          `There is no host "${host}": ${daemon.config.hostName} is not in a fleet.`,
           "Leave out --host, or add a `fleet` block to the config.",
         );
       return accept(requestOf(daemon, actor, input), call);

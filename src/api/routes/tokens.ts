@@ -99,7 +99,7 @@ export function tokenRoutes(route: AddRoute, { daemon, control }: ApiContext, li
         fail(
           "forbidden",
           `Only root may make a token that runs commands as ${account.name}.`,
-          "Let them make their own.",
+          "Ask that user to create the token.",
         );
       const terms = { name, owner: account.name, uid: account.uid, scope, boundTo: null };
       const { token, secret } = users.tokens.create({ ...terms, ...lifetimeOf(actor, forMs) });
@@ -134,7 +134,7 @@ export function tokenRoutes(route: AddRoute, { daemon, control }: ApiContext, li
         fail(
           "not_found",
           "This daemon has no control address, and so no dashboard.",
-          "Start it with `hotdesk serve`, and with no `control: off` in its config.",
+          "Start it with `hotdesk serve`, and remove any `control: off` from its config.",
         );
       return { url: `${url}/ui/#code=${links.issue(actor)}` };
     },

@@ -200,7 +200,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
       const { ids, project, owner, queued, now, detach } = input;
       const { fleet } = context;
       if (ids.length === 0 && project === undefined && owner === undefined && !queued)
-        invalid("Nothing is named.", "Give IDs, a project, an owner, or queued.");
+        invalid("No workload is named.", "Give IDs, a project, an owner, or queued.");
       await daemon.settled();
       const isAnothers = owner !== undefined && owner !== actor.account.name;
       if (isAnothers) {

@@ -65,7 +65,7 @@ export function adviceFor({ claim, peak, reason }: WorkloadJson): string[] {
     const facts = `It claimed ${formatMib(claimed)} of ${what}, and used`;
     const better = `${flag} ${Math.ceil((used * 1.1) / 256) / 4}G`;
     if (used > claimed * 1.25)
-      return `${facts} far more: ${formatMib(used)}. ${better} would keep others safe from it.`;
+      return `${facts} far more: ${formatMib(used)}. ${better} would keep it from crowding out other work.`;
     const isWasteful = reason === "completed" && used < claimed / 2 && claimed > 2 * NOTICEABLE_MIB;
     return isWasteful ? `${facts} far less: ${formatMib(used)}. With ${better} it may start sooner.` : [];
   });

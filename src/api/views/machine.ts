@@ -196,12 +196,12 @@ export function fallbackNote(
 ): string {
   const copy = cpuCopyNameOf(name);
   if (backends.findOpen(copy))
-    return ` Until ${name} has room, its requests are answered on the CPU, by ${copy}.`;
+    return ` Until there is GPU memory for ${name}, its requests are answered on the CPU, by ${copy}.`;
   const lacksRoom = ["paused", "never_fits", "queue_timeout", "gpu_lease_conflict", "foreign_use"].includes(
     code,
   );
   return lacksRoom && fallback?.to === "model"
-    ? ` While it has no room, its requests go to ${fallback.name}.`
+    ? ` While there is no GPU memory for it, its requests go to ${fallback.name}.`
     : "";
 }
 

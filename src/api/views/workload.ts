@@ -75,7 +75,7 @@ function expiresAtMs({ state }: Daemon, workload: Workload): number | undefined 
 function runtimeWarningOf({ state }: Daemon, { name, lease }: Workload): Problem | undefined {
   const fault = lease?.container && state.runtimes.get(lease.container.driver)?.fault;
   return fault
-    ? { ...fault, message: `${fault.message} Until it answers, ${name} is taken to be running.` }
+    ? { ...fault, message: `${fault.message} Until it answers, ${name} is assumed to be running.` }
     : undefined;
 }
 
@@ -201,7 +201,7 @@ export function whyJson(
     (model?.lastRefusal && !CHECKED_AFRESH.has(model.lastRefusal.code) ? model.lastRefusal : undefined);
   if (obstacle)
     return { id, code: obstacle.code, message: obstacle.message, hint: obstacle.hint, blocked_by: [] };
-  const message = record?.message ?? `${recipe?.spec.name} has not been asked for.`;
+  const message = record?.message ?? `${recipe?.spec.name} has had no request.`;
   return {
     id,
     code: record?.reason ?? "unloaded",
