@@ -200,7 +200,7 @@ describe("the way off the card", () => {
     box.advance("11s");
     expect([box.running(), box.warnings]).toEqual([
       ["train"],
-      ["It was checkpointed, but 20 GiB stayed on its card."],
+      ["It was checkpointed, but 20 GiB stayed on its GPU."],
     ]);
   });
 

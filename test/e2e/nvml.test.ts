@@ -84,7 +84,7 @@ test("an Xid error goes on the record of the card's work, and a card that falls 
   await desk.submit(job("next", 4), { name: "next", kind: "session", vram: "4G" });
   await eventually(() => expect(envOf(desk, "next").CUDA_VISIBLE_DEVICES).toBe(uuidOf(1)));
   expect((await desk.cli("doctor")).stdout).toContain("GPU 0 has had 2 driver errors, the last Xid 79");
-  expect(desk.output).toContain(`Xid 79 (the card has fallen off the bus) on ${uuidOf(0)}`);
+  expect(desk.output).toContain(`Xid 79 (the GPU has fallen off the bus) on ${uuidOf(0)}`);
   await desk.cli("stop", "train");
   expect((await desk.cli("why", "train")).stdout).toContain("Xid 79");
 

@@ -174,7 +174,7 @@ describe("a detached session", () => {
     await detached(desk, "notebook", job("notebook", 20), { vram: "20G" });
     await desk.submit(job("train", 20), { name: "train", vram: "20G" });
     await desk.untilStates({ train: "running" });
-    expect(desk.output).toMatch(/warning: notebook \(1\) lapses in .* its room is wanted/);
+    expect(desk.output).toMatch(/warning: notebook \(1\) lapses in .* another workload needs its resources/);
   });
 });
 

@@ -53,7 +53,7 @@ function endProcesses(step: Step, { name, lease }: Holder, stop: StopRequest): v
   const cause: Problem = {
     code: crashed ? "engine_error" : "model_stopped",
     message: describeStop(name, stop),
-    hint: `Send the request again.${crashed ? "" : " `sharing.drain` sets how long one may run on."}`,
+    hint: `Send the request again.${crashed ? "" : " `sharing.drain` sets how long a request may take to finish."}`,
   };
   step.emit({ type: "end", token: lease.token, cause, final: stop.explicit ?? false });
 }
@@ -121,7 +121,7 @@ function release(step: Step, holder: Holder, stop: StopRequest): void {
       "The state folder could not be written as it ended, so its log may lack its last output.",
     );
   if (isRequeuedAsLost(holder, stop)) {
-    const news = `${stop.message} It is queued again without using a retry, to start from the top, and is not parked again.`;
+    const news = `${stop.message} It is queued again without using a retry, to start from the beginning, and is not parked again.`;
     step.note(holder, news);
     step.notify("warning", holder, news);
   }
@@ -134,6 +134,6 @@ function release(step: Step, holder: Holder, stop: StopRequest): void {
   const end = { reason, message: describeStop(name, stop), exitCode, atMs: step.nowMs };
   step.changes.attempts.push({ id, name, number: attempts, lease, end, unstarted });
   step.emit({ type: "released", token: lease.token });
-  step.report("stopped", holder, `${name} is gone, and its lease is released.`, stop.forWaiter);
+  step.report("stopped", holder, `${name} has exited, and its lease is released.`, stop.forWaiter);
   if (!requeue(step, holder, stop)) finish(step, holder, end);
 }

@@ -64,17 +64,17 @@ function hintFor(
 ): string {
   if (replaceable && onConflict === "replace") {
     if (Array.isArray(mayReplaceJobs) && mayReplaceJobs.length + mayParkJobs.length > 0)
-      return "That is not what you agreed to. Agree again, if you still want it.";
+      return "That is not what you agreed to. Confirm again if you still want it.";
     return onlyParks
       ? "To park it, or to end it if parking fails, add --yes."
       : "To end a job, a session or a reservation, add --yes.";
   }
   if (isAtLimit(verdict))
-    return "Wait with --on-conflict wait, or make room under that limit with `hotdesk stop ID`.";
+    return "Wait with --on-conflict wait, or get under that limit with `hotdesk stop ID`.";
   if (limitedTo === undefined)
-    return `Choose what to do with --on-conflict ${replaceable ? "wait, replace" : "wait"} or best_effort.`;
+    return `To say what should happen instead, add --on-conflict ${replaceable ? "wait, replace" : "wait"} or best_effort.`;
   return replaceable
-    ? "Choose what to do with --on-conflict wait or replace."
+    ? "To say what should happen instead, add --on-conflict wait or replace."
     : "Wait with --on-conflict wait. You can replace only work of your own.";
 }
 

@@ -104,9 +104,9 @@ function checkpointIfSafe(step: Step, holder: Holder, phase: ParkingPhase): void
   const isNew = processes.some(({ pid }) => !record.processes.some((locked) => locked.pid === pid));
   const obstacle =
     processObstacleOf(state, holder) ??
-    (isNew ? "it has just started another process on the card" : undefined) ??
+    (isNew ? "it has just started another process on the GPU" : undefined) ??
     (moreMib > 0 && copyObstacleOf(state, ledgerOf(state), moreMib)
-      ? "it has outgrown the room for its copy"
+      ? "it has outgrown the host memory that was set aside for its copy"
       : undefined);
   if (obstacle) {
     phase.transfer = callDriver(step, holder, "unlock", obstacle);
@@ -140,7 +140,7 @@ function restoreObstacleOf(state: State, holder: Holder): string | undefined {
   const account = card && ledgerOf(state).get(card.uuid);
   const cause = causeToStayParked(state, holder);
   if (cause) return `it is to stay parked ${cause}`;
-  if (!card || !account) return "its card cannot be read";
+  if (!card || !account) return "its GPU cannot be read";
   const unallocatedMib = countedOn(lease, card.uuid) - (lease.measured.get(card.uuid) ?? 0);
   // Memory that other leases have yet to allocate may be taken at any moment.
   const leftMib = freeOf(account) + state.settings.headroomMib + unallocatedMib;
@@ -148,7 +148,7 @@ function restoreObstacleOf(state: State, holder: Holder): string | undefined {
   // The sizes are rounded, and a desktop's use varies. A workload that had filled its card can have no such margin.
   const neededMib = mibToRestore(state, holder) + Math.min(NOISE_MIB, holder.parked?.spareMib ?? 0);
   if (freeMib >= neededMib) return undefined;
-  return `it needs ${formatMib(neededMib)}, and its card had only ${formatMib(Math.max(0, freeMib))} free`;
+  return `it needs ${formatMib(neededMib)}, and its GPU had only ${formatMib(Math.max(0, freeMib))} free`;
 }
 
 /** A task gives its room up again, and waits. A model loses nothing by being launched anew. */

@@ -26,7 +26,7 @@ export function runClocks(step: Step, holder: Holder): void {
   if (clock && lapse.reason === "session_idle_timeout" && !isProvenIdle(step, holder, clock)) return;
   const { reason } = lapse;
   if (parksInPlaceOf(step.state, holder, lapse, step.nowMs)) {
-    const message = `after ${formatDuration(lapse.limitMs)} without activity, as its room is wanted`;
+    const message = `after ${formatDuration(lapse.limitMs)} without activity, as another workload needs its resources`;
     beginParking(step, holder, { reason, message });
   } else requestStop(step, holder, { reason, message: describeLapse(holder, lapse) });
 }
@@ -76,7 +76,7 @@ function warn(step: Step, holder: Holder, clock: IdleClock, lapse: Lapse): void 
     ? `${nameOf(holder)} will be parked in ${left}, or lapses if that fails`
     : `${nameOf(holder)} lapses in ${left}`;
   const extend = `\`hotdesk extend ${holder.id}`;
-  const wanted = clock.wantedSinceMs === undefined ? "" : ", and its room is wanted";
+  const wanted = clock.wantedSinceMs === undefined ? "" : ", and another workload needs its resources";
   const message =
     reason === "session_idle_timeout"
       ? `${when}: it is idle${wanted}. Use it, or run ${extend}\`.`
@@ -111,10 +111,10 @@ export function extensionProblem(
     hint,
   });
   if (stop) return problem("is already stopping", "Start it again.");
-  if (kind !== "job" && !lease) return problem("is still queued", "Its clocks start when it is granted.");
+  if (kind !== "job" && !lease) return problem("is still queued", "Its timeouts start only when it starts.");
   if (kind === "model" && byMs !== null)
     return problem(
-      "is a model, whose idle clock can only be reset",
+      "is a model, so extend can only reset its idle timer",
       "Leave out the duration, or change its ttl.",
     );
   if (kind !== "job") return undefined;
@@ -122,7 +122,7 @@ export function extensionProblem(
   if (byMs === null) return problem("is a job", "Say by how much, such as 1h.");
   if (task.timeLimitMs + byMs <= maxTimeMs) return undefined;
   return problem(
-    `would pass the longest time limit, ${formatDuration(maxTimeMs)}`,
+    `would exceed the longest time limit, ${formatDuration(maxTimeMs)}`,
     "Ask for less, or raise `jobs.maxTime`.",
   );
 }

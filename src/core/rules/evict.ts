@@ -16,7 +16,7 @@ export function evictFor(step: Step, waiter: Waiter, victims: Holder[], toSuspen
   const { queue } = waiter;
   const newer = victims.find(({ lease }) => lease.intent > queue.intent);
   if (newer && queue.onConflict === "replace") {
-    const message = `${waiter.name} was overtaken by ${nameOf(newer)}, which was asked for later.`;
+    const message = `${waiter.name} was overtaken by ${nameOf(newer)}, which was requested later.`;
     const problem = { code: "cancelled", message, hint: "Ask again if you still want it." } as const;
     queue.replacedWork = false;
     if (waiter.task) refuseWaiter(step, waiter, problem);
@@ -39,7 +39,7 @@ export function evictFor(step: Step, waiter: Waiter, victims: Holder[], toSuspen
   for (const victim of staying.toSorted((a, b) => Number(isTask(b)) - Number(isTask(a)))) {
     const message =
       victim.id === waiter.id
-        ? "to launch it anew where there is room"
+        ? "to launch it again where there is enough memory"
         : `to make room for ${nameOf(waiter)}`;
     const cancelled = `The load of ${victim.name} was cancelled ${message}.`;
     if (victim.state === "starting")

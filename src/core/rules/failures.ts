@@ -43,8 +43,8 @@ export function noteFailure(
           ? "launch_failed"
           : "failed",
     message: {
-      alone: `${holder.name} ran out of GPU memory, and is tried once more with its cards to itself.`,
-      spread: `${holder.name} ran out of GPU memory, and is tried once more on more cards.`,
+      alone: `${holder.name} ran out of GPU memory, and is tried once more with its GPUs to itself.`,
+      spread: `${holder.name} ran out of GPU memory, and is tried once more on more GPUs.`,
       same: `${holder.name} is tried once more. ${message}`,
       none: message,
     }[retry ?? "none"],

@@ -11,7 +11,7 @@ export function followCpuCopy(step: Step, { spec, holder, callers }: Model): voi
   if (!original || holder?.state !== "running") return;
   if (original.holder?.state === "running") {
     if (callers.length === 0)
-      requestStop(step, holder, { reason: "cancelled", message: `as ${spec.copyOf} is back on its card` });
+      requestStop(step, holder, { reason: "cancelled", message: `as ${spec.copyOf} is back on its GPU` });
   } else if (original.returnsFrom !== holder.lease.token) {
     if (machineProblems(step.state, modelFieldsOf(original), step.nowMs).length > 0) return;
     Object.assign(original, {

@@ -35,7 +35,7 @@ export function addNestedRun(
   holder.lease.nested = runs;
   return {
     code: "gpu_lease_conflict",
-    message: `Other commands are using the lease of ${nameOf(holder)}, and leave no room for this one.`,
+    message: `Other commands are using the lease of ${nameOf(holder)}, and leave too little for this one.`,
     hint: "Wait for them with --on-conflict wait.",
   };
 }

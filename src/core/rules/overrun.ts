@@ -49,10 +49,10 @@ export function flagOverrun(step: Step, holder: Holder): void {
     const model = modelOf(state, holder);
     if (model) recordFailure(model, `${name} ${facts}.`, step.nowMs);
     const advice = !lease.devices.includes(card.uuid)
-      ? "Have it keep to the cards in its CUDA_VISIBLE_DEVICES"
+      ? "Have it use only the GPUs in its CUDA_VISIBLE_DEVICES"
       : claim.vram === "whole"
         ? "The rest is kept for models"
-        : `State a larger ${task ? "--vram" : "`vram`"}`;
+        : `Ask for a larger ${task ? "--vram" : "`vram`"}`;
     requestStop(step, holder, { reason: "vram_exceeded", message: `because it ${facts}. ${advice}` });
     return;
   }

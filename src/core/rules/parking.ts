@@ -157,7 +157,7 @@ function followCard(step: Step, holder: Holder, suspension: Suspension): void {
     return;
   }
   const cause =
-    restMib === undefined ? "its card could not be read" : `${formatMib(restMib)} stayed on its card`;
+    restMib === undefined ? "its GPU could not be read" : `${formatMib(restMib)} stayed on its GPU`;
   noteParkFailure(step, holder, cause);
   if (task) step.note(holder, `It was checkpointed, but ${cause}.`);
   else stopInstead(step, holder, suspension, cause);

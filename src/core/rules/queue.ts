@@ -106,7 +106,7 @@ function endDependency(step: Step, waiter: Waiter): void {
 }
 
 export function nothingFailed({ name }: Workload): Omit<End, "atMs"> {
-  const message = `${name} did not run, as it was to follow a failure, and the jobs before it completed.`;
+  const message = `${name} did not run, as it was to run only after a failure, and the jobs before it completed.`;
   return { reason: "dependency_failed", message, exitCode: null };
 }
 

@@ -129,7 +129,7 @@ export function adoptOrphan(step: Step, orphan: Orphan): void {
   step.emit({ type: "adopt", holder });
   step.note(
     holder,
-    `It was found running in ${container.driver} with no record, and is counted by its labels.`,
+    `It was found running in ${container.driver} with no record, and its size is taken from the container's labels.`,
   );
   if (orphan.kind === "model")
     requestStop(step, holder, {

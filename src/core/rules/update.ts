@@ -51,7 +51,7 @@ export function applyUpdate(step: Step, workloads: Workload[], changes: TermChan
 
 const NOTHING_LIVE: Problem = {
   code: "not_live",
-  message: "Nothing that was named is queued or running.",
+  message: "None of the named workloads is queued or running.",
   hint: "Queue it again with `hotdesk rerun`, which takes a new size and time too.",
 };
 
@@ -72,7 +72,7 @@ function mismatchOf(workload: Workload, changes: TermChanges): Problem | undefin
       `${nameOf(workload)} has started, and only a queued job can be held, released or resized.`,
       size
         ? `Stop it, and give the new size to \`hotdesk rerun ${idOf(workload)}\`.`
-        : "`hotdesk park` and `hotdesk unpark` take a running job off its card and back.",
+        : "`hotdesk park` and `hotdesk unpark` take a running job off its GPU and back.",
     );
   if (arrayLimit !== undefined && !task?.array)
     return invalid(`${nameOf(workload)} is not part of an array.`, "Leave out --array-limit.");

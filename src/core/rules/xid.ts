@@ -9,11 +9,11 @@ const MEANINGS: Record<number, string> = {
   31: "a program has used an invalid address",
   43: "a program was stopped after a fault",
   45: "a program's work was aborted",
-  48: "the card's memory has an error that cannot be corrected",
-  79: "the card has fallen off the bus",
-  94: "the card's memory has an error, which affects one program",
-  95: "the card's memory has an error, and the card needs a reset",
-  119: "the card's firmware does not answer",
+  48: "the GPU's memory has an error that cannot be corrected",
+  79: "the GPU has fallen off the bus",
+  94: "the GPU's memory has an error, which affects one program",
+  95: "the GPU's memory has an error, and the GPU needs a reset",
+  119: "the GPU's firmware does not answer",
 };
 
 export const describeXid = (xid: number): string => `Xid ${xid}${MEANINGS[xid] ? ` (${MEANINGS[xid]})` : ""}`;
