@@ -137,7 +137,7 @@ export class Daemon {
     let hint = "List them with `hotdesk models`, or at /v1/models.";
     if (names.length === 0)
       hint = "Fetch one with `hotdesk pull`, add one to the config, or serve with --models-dir.";
-    if (this.configError) hint = "The edited config is not in force: see `hotdesk status`.";
+    if (this.configError) hint = "The edited config was not applied: see `hotdesk status`.";
     return fail("model_not_found", `${missing}.${didYouMean(nameOrAlias, names)}`, hint);
   }
 
@@ -269,7 +269,7 @@ export class Daemon {
     if (!isRunningOrParked(workload))
       return refuse(`it is ${workload.state}`, "Only what is running can be parked.");
     const { lease } = workload;
-    if (lease.devices.length === 0) return refuse("it has no GPU", "Parking frees only a card.");
+    if (lease.devices.length === 0) return refuse("it has no GPU", "Parking frees only GPU memory.");
     await this.send({ type: "park", id: workload.id });
     const isOver = () => workload.lease !== lease || workload.state === "ended" || workload.state === "stuck";
     const isSettled = () => workload.phase.name === "suspended" && !isMakingRoom(workload);
@@ -278,10 +278,10 @@ export class Daemon {
       signal,
     );
     if (isOffCard(workload) || signal.aborted) return;
-    const hint = `\`hotdesk stop ${workload.id}\` frees its card by ending it.`;
+    const hint = `\`hotdesk stop ${workload.id}\` frees its GPU by ending it.`;
     if (isSettled()) {
       const rest = formatMib(countedOn(lease, lease.devices[0] ?? ""));
-      fail("cannot_park", `${nameOf(workload)} is checkpointed, but still has ${rest} of its card.`, hint);
+      fail("cannot_park", `${nameOf(workload)} is checkpointed, but still has ${rest} on its GPU.`, hint);
     }
     if (isOver()) {
       const message = workload.end?.message ?? lease.notes?.at(-1) ?? `${nameOf(workload)} has stopped.`;
@@ -336,7 +336,7 @@ export class Daemon {
     const parked = () => [...this.state.holders].filter(isParkedTask);
     await this.until(() => !parked().some(mayYetReturn));
     for (const holder of parked())
-      this.parts.journal.warn(`${nameOf(holder)} stays parked, and can return under the next daemon.`);
+      this.parts.journal.warn(`${nameOf(holder)} stays parked, and can return when the daemon starts again.`);
   }
 
   /** Stores the usage spans up to now. */
@@ -369,7 +369,7 @@ export class Daemon {
     await this.until(() => workloads().every((workload) => workload.state === "ended" || resists(workload)));
     const stuck = workloads().find(resists);
     if (!stuck) return;
-    const hint = "End what is left by hand. Its lease is released once it is gone.";
+    const hint = "Kill its remaining processes by hand. Its lease is released once they are gone.";
     fail("stuck", explain(this.state, stuck, nowMs()).message, hint);
   }
 }

@@ -11,7 +11,7 @@ test("a command that a shell would have taken is refused, with what to write", a
   const desk = await startDesk();
   writeFileSync(join(desk.folder, "dos.sh"), "#!/bin/sh\r\necho\r\n", { mode: 0o755 });
   const said = async (...args) => (await desk.cli("submit", ...args)).stderr;
-  expect(await said("./dos.sh")).toContain("Windows line ends");
+  expect(await said("./dos.sh")).toContain("Windows line endings");
   expect(await said("dos.sh")).toContain("write ./dos.sh");
   expect(await said("SEED=1", "sleep")).toContain("--env");
   writeFileSync(join(desk.folder, "my job.sh"), "");

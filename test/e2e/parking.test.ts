@@ -236,7 +236,7 @@ test("nothing is parked on a card that has changed memory in its rehearsal, unti
     });
   await report("failed");
   expect((await park(desk, id)).error.message).toContain(
-    "its card failed the restore in `hotdesk doctor --gpu`",
+    "its GPU failed the restore in `hotdesk doctor --gpu`",
   );
   await report("passed");
   expect((await park(desk, id)).state).toBe("parked");

@@ -118,7 +118,8 @@ export class Daemon {
   }
 
   warn(message) {
-    if (message.includes("changing its mind")) this.sim.promises.broken(5, "The rules do not come to rest.");
+    if (message.includes("did not settle on a plan"))
+      this.sim.promises.broken(5, "The rules do not come to rest.");
   }
 
   carryOut(effect) {

@@ -17,7 +17,7 @@ const MIB_FOR_EACH_TIMEOUT = 16 * 1024;
 /** The time for a killed child to end, and for the driver to free its copy. */
 const CLEAN_UP_MS = 5000;
 
-export const FROZEN = "it is frozen, as by Ctrl-Z";
+export const FROZEN = "it is frozen, such as by Ctrl-Z";
 
 export class Parking {
   private child: CheckpointChild | undefined;

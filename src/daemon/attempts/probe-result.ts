@@ -32,7 +32,7 @@ export function mistakeShownBy(
     return isWrongPath ? `answered ${status}. Set its checkEndpoint to a path that it has` : undefined;
   }
   if (TLS_ERROR.test(errorCode))
-    return `failed with ${errorCode}. Have it speak plain HTTP, and write http:// in its proxy`;
+    return `failed with ${errorCode}. Have it use plain HTTP, and write http:// in its proxy`;
   // vLLM and SGLang open ports of their own long before they serve.
   if (
     socket !== undefined ||

@@ -66,7 +66,7 @@ export function missingPart(recipe: Recipe): Problem | undefined {
   if (absent !== undefined && isClosed(absent))
     return problem(
       `the user that it runs as may not reach ${absent}`,
-      "Move it, or open the folders above it to that user.",
+      "Move it, or give that user access to the folders above it.",
     );
   if (absent !== undefined)
     return problem(
@@ -77,7 +77,7 @@ export function missingPart(recipe: Recipe): Problem | undefined {
     );
   const mount = container?.mounts.find(({ source }) => !statOf(source))?.source;
   if (mount !== undefined)
-    return problem(`there is no ${mount} to mount`, "Make it, or correct its `mounts`.");
+    return problem(`there is no ${mount} to mount`, "Create it, or correct its `mounts`.");
   const { damage } = weigh(recipe);
   return damage?.refuses ? problem(damage.cause, "Download it again, or name another file.") : undefined;
 }

@@ -67,7 +67,7 @@ export class Writer {
     this.pending = [];
     const { changes, effects, wakeAtMs, didNotConverge } = advance(this.state, events, nowMs);
     if (didNotConverge)
-      this.world.warn("The scheduler keeps changing its mind. Please report this, with this log.");
+      this.world.warn("The scheduler did not settle on a plan. Please report this, with this log.");
     const hadFailed = this.unsaved !== undefined;
     const untilMs = this.deferred?.untilMs ?? nowMs + DEFER_MS;
     const all = this.deferred ? merged(this.deferred.changes, changes) : changes;

@@ -62,7 +62,7 @@ export class Downloads {
     const { token, onNote } = options;
     const env = token && isSameHub(token.endpoint, parts.users.inherited) ? { HF_TOKEN: token.value } : {};
     if (token && !env.HF_TOKEN)
-      onNote?.("Your token is not used, as the daemon's HF_ENDPOINT names another hub than yours.");
+      onNote?.("Your token is not used, as the daemon's HF_ENDPOINT names a different server than yours.");
     const gguf = await this.download({ ...wanted, room: roomOf(state), isPull: true }, env, options);
     if (!gguf) fail("download_failed", `The download of ${wanted.repository} gave no model.`, "Try again.");
     const { name, unused } = recordPull(parts.store.home, wanted, gguf);
@@ -71,7 +71,7 @@ export class Downloads {
       fail(
         "invalid_config",
         `${name} is downloaded, but the daemon does not list it.`,
-        "It will once the config is in order: see `hotdesk status`.",
+        "It will be listed once the config is corrected: see `hotdesk status`.",
       );
     await this.delete({ paths: unused }).catch((error) => parts.journal.warn(messageOf(error)));
     return name;
@@ -128,7 +128,7 @@ export class Downloads {
         journal.write(`Downloaded ${name}.`);
         return outcome.type === "downloaded" ? outcome.gguf : null;
       } catch (error) {
-        if (signal.aborted) journal.write(`The download of ${name} was called off.`);
+        if (signal.aborted) journal.write(`The download of ${name} was cancelled.`);
         else journal.warn(`The download of ${name} has failed. ${firstLineOf(messageOf(error))}`);
         throw error;
       } finally {

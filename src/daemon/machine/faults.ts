@@ -6,8 +6,8 @@ export const storageProblem = (cause: string): Problem => ({
   code: "storage_failed",
   message: `The state folder cannot be written (${cause}), so nothing new is started.`,
   hint: /malformed|not a database/.test(cause)
-    ? "Its database is damaged. What runs is not affected: let that end, and then restart the daemon."
-    : "Free some space on its disk. What runs is not affected.",
+    ? "Its database is damaged. Running work is not affected: let it end, and then restart the daemon."
+    : "Free some space on its disk. Running work is not affected.",
   retryAfterMs: 10_000,
 });
 
@@ -31,7 +31,7 @@ export function machineFaultOf(error: unknown): Problem | undefined {
   return {
     code: "out_of_resources",
     message: `The daemon has run out of ${what} (${code}), so nothing new is started.`,
-    hint: `${hint} The queue then goes on by itself.`,
+    hint: `${hint} The queue then continues by itself.`,
     retryAfterMs: 10_000,
   };
 }

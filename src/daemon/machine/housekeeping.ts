@@ -56,6 +56,6 @@ export class Housekeeping {
   }
 
   private warnOf(error: unknown): void {
-    this.parts.journal.warn(`Cannot tidy the state folder: ${messageOf(error)}.`);
+    this.parts.journal.warn(`Cannot clean up the state folder: ${messageOf(error)}.`);
   }
 }

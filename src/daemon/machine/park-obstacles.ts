@@ -39,10 +39,10 @@ export class ParkObstacles {
 
   private markRehearsal(card: Device): string | null {
     const failed = tryGet(() => failedChecksOf(this.store.queries, card.uuid, card.driverVersion ?? ""));
-    if (!failed) return "its card's last rehearsal cannot be read";
+    if (!failed) return "its GPU's last `hotdesk doctor --gpu` result cannot be read";
     card.hasFailedRehearsal = failed.length > 0;
     const check = failed.find(rulesOutParking);
-    return check ? `its card failed the ${check} in \`hotdesk doctor --gpu\`` : null;
+    return check ? `its GPU failed the ${check} in \`hotdesk doctor --gpu\`` : null;
   }
 
   private async markProcess(listed: DeviceProcess, all: DeviceProcess[]): Promise<void> {

@@ -47,7 +47,7 @@ export class Quotas {
         if (!lack || budget.centiCpus === Infinity || this.warned.has(lack.cause)) return;
         this.warned.add(lack.cause);
         this.parts.journal.warn(
-          `Jobs in ${driver.name} are not held to the CPU budget together: ${lack.cause}. ${lack.fix}`,
+          `Jobs in ${driver.name} can together exceed the CPU budget: ${lack.cause}. ${lack.fix}`,
         );
       });
     }

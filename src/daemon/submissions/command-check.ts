@@ -38,13 +38,13 @@ export async function checkCommand(
     ...places,
   ]);
   if (!hasFolder)
-    refuse(`There is no folder ${cwd}${whoCan(user, "enter")}.`, "Submit it from one that exists.");
+    refuse(`There is no folder ${cwd}${whoCan(user, "enter")}.`, "Submit it from a folder that exists.");
   const file = places[found.indexOf(true)]?.[1];
   // Root opens no user's file.
   if (file !== undefined && !user && hasWindowsShebang(file))
     refuse(
-      `${program} has Windows line ends, so its #! line names no program.`,
-      `Mend it with \`sed -i 's/\\r$//' ${shellWord(file)}\`.`,
+      `${program} has Windows line endings, so its #! line names no program.`,
+      `Fix it with \`sed -i 's/\\r$//' ${shellWord(file)}\`.`,
     );
   if (file !== undefined) return;
   const cause = program.includes("/")
@@ -76,7 +76,7 @@ async function requireWritable({ files, cwd }: Details, user: User | undefined):
     if (!isWritable || !(isFile || isFolder))
       refuse(
         `The output cannot be written to ${paths[nth]}${user ? ` by ${user.name}` : ""}.`,
-        "Name another place.",
+        "Name a file in a folder that can be written to.",
       );
   }
 }
@@ -104,7 +104,7 @@ function hintFor(program: string, isHere: boolean): string {
   if (!isHere && /\s/.test(program))
     return "No shell runs the command. Leave out the quotes, or use sh -c '…'.";
   if (program.includes("/")) return "Check its path, and that it is executable (chmod +x).";
-  return `Check its name, and that its environment is active. For one in this folder, write ${shellWord(`./${program}`)}.`;
+  return `Check its name, and that its environment is active. For a program in this folder, write ${shellWord(`./${program}`)}.`;
 }
 
 function hasWindowsShebang(file: string): boolean {
@@ -122,7 +122,7 @@ async function requireMountable(paths: string[], user: User | undefined): Promis
   const checks = paths.map((path): ["there", string] => ["there", path]);
   const absent = paths[(await checkPaths(user, checks)).indexOf(false)];
   if (absent !== undefined)
-    refuse(`There is no ${absent} to mount${whoCan(user, "reach")}.`, "Make it, or name another.");
+    refuse(`There is no ${absent} to mount${whoCan(user, "reach")}.`, "Create it, or mount another path.");
 }
 
 /** The host's path for a path in the container, for each mount that contains it. */

@@ -85,7 +85,7 @@ export class Submissions {
     await loop.until(() => !isUndecided() || isBarred(), signal);
     const isAbandoned = signal.aborted && first.state === "queued" && first.kind === "reservation";
     if (isAbandoned && !first.queue?.replacedWork) {
-      loop.send({ type: "stop", ids: [first.id], drain: false, message: "as its caller hung up" });
+      loop.send({ type: "stop", ids: [first.id], drain: false, message: "as its caller disconnected" });
       await loop.until(() => true);
     }
     if (first.end?.problem) throw new ProblemError(first.end.problem);
