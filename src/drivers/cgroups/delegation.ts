@@ -9,7 +9,7 @@ export const CONTROLLERS = ["memory", "cpu", "pids"] as const;
 type Controller = (typeof CONTROLLERS)[number];
 
 export const DELEGATE_TO_USERS =
-  "It takes cgroups v2, and `Delegate=cpu memory pids` under [Service] in `sudo systemctl edit user@.service`. Then reboot.";
+  "This needs cgroups v2, and `Delegate=cpu memory pids` under [Service] in `sudo systemctl edit user@.service`. Then reboot.";
 const RUN_AS_SERVICE = "Run it as a service: see `hotdesk service --help`.";
 
 const hasSystemd = (): boolean => existsSync("/run/systemd/system");
@@ -21,7 +21,7 @@ export function notDelegated(base: OwnCgroup | undefined): Limitation {
   if (!hasSystemd()) return { cause, fix: "Run it as root, with /sys/fs/cgroup mounted writable." };
   const fix = isUnified(base)
     ? RUN_AS_SERVICE
-    : "Only root can under cgroups v1: see `hotdesk service --system`.";
+    : "Under cgroups v1, only root can create them: see `hotdesk service --system`.";
   return { cause, fix };
 }
 

@@ -112,7 +112,7 @@ export class RuntimeConnection implements RuntimeHealth {
     });
     if (/^\w+:\/\//.test(api.socket))
       return problem(
-        `is set to ${api.socket}, which is no socket on this machine`,
+        `is set to ${api.socket}, which is not a socket on this machine`,
         `Set ${variable} to a unix:// address for the daemon.`,
       );
     if (code === "EACCES")
