@@ -28,7 +28,7 @@ function checkTarget(source: string, file: string): void {
   if (!existsSync(file)) return;
   if (!statSync(file).isFile()) refuse("is not a file");
   if (realpathSync(file) === realpathSync(source)) refuse("is the database itself");
-  if (sizeOf(file) > 0 && !isBackup(file)) refuse("is there already, and is no earlier backup");
+  if (sizeOf(file) > 0 && !isBackup(file)) refuse("already exists, and is not an earlier backup");
 }
 
 function execute(path: string, readOnly: boolean, sql: string, ...values: string[]): void {

@@ -92,7 +92,7 @@ export function lockFolder(home: string): Database {
       fail(
         "cannot_start",
         `Another hotdesk daemon is already running in ${home}.`,
-        "End it with `hotdesk shutdown`, which leaves jobs and sessions running. One that `hotdesk run` started has no gateway.",
+        "End it with `hotdesk shutdown`, which leaves jobs and sessions running. If `hotdesk run` started that daemon, it has no gateway.",
       );
     return fail(
       "cannot_start",
@@ -155,7 +155,7 @@ function damaged(path: string, cause: string): never {
   return fail(
     "cannot_start",
     `${path} is damaged (${cause}), and was not changed.`,
-    "Restore it from a backup. Or move the whole state folder aside to start afresh: what still runs then counts as foreign use.",
+    "Restore it from a backup. Or move the whole state folder aside to start afresh: work that is still running then counts as foreign use.",
   );
 }
 

@@ -145,7 +145,7 @@ export class Store {
       if (this.isGone) return "it has been deleted or moved";
       const { bsize, blocks, bfree, bavail, files, ffree } = statfsSync(this.home);
       const leastBytes = Math.min(RESERVE_BYTES, (blocks * bsize) / 20);
-      if (files > 0 && ffree === 0) return "its disk is full of files";
+      if (files > 0 && ffree === 0) return "its disk has run out of inodes";
       const freeBytes = (process.getuid?.() === 0 ? bfree : bavail) * bsize;
       return freeBytes < leastBytes
         ? `its disk is full, with less than ${formatMib(Math.ceil(leastBytes / 2 ** 20))} free`

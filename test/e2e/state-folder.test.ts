@@ -89,9 +89,9 @@ test("a backup replaces an earlier one, and no other file", async () => {
   const desk = await startDesk();
   writeFileSync(join(desk.folder, "thesis.tex"), "years of work");
   const messageFor = async (file) => (await desk.json("backup", file)).error?.message;
-  expect(await messageFor("thesis.tex")).toContain("is no earlier backup");
+  expect(await messageFor("thesis.tex")).toContain("is not an earlier backup");
   withDatabase(join(desk.folder, "study.db"), (database) => database.exec("CREATE TABLE trials (id)"));
-  expect(await messageFor("study.db")).toContain("is no earlier backup");
+  expect(await messageFor("study.db")).toContain("is not an earlier backup");
   expect(await messageFor(`${databaseOf(desk)}-wal`)).toContain("is the daemon's own");
   expect(await messageFor(databaseOf(desk))).toContain("is the database itself");
   expect(await messageFor("absent/b.db")).toContain("a folder that does not exist");
