@@ -70,10 +70,14 @@ export class Gateway {
     const { reply, path, method, webSocket } = context;
     const shown = path.slice(0, 200);
     if (webSocket && !route?.takesWebSockets)
-      fail("not_found", `There is no WebSocket at ${shown}.`, "Reach a model's own under /upstream/MODEL/.");
+      fail(
+        "not_found",
+        `There is no WebSocket at ${shown}.`,
+        "A model's own WebSockets are under /upstream/MODEL/.",
+      );
     if (!route) {
       const hint = /^\/(ui|api\/v1)\b/.test(path)
-        ? "The dashboard and the control API are at the `control` address. Open the first with `hotdesk ui`."
+        ? "The dashboard and the control API are at the `control` address. Open the dashboard with `hotdesk ui`."
         : "The base URL ends in /v1 for an OpenAI client, and has no path for an Anthropic one.";
       fail("not_found", `hotdesk has no route ${method} ${shown}.`, hint);
     }

@@ -96,7 +96,7 @@ export class ModelRequests {
     if (!name)
       fail(
         "not_found",
-        `No response ${id} has lately passed through this gateway.`,
+        `No response ${id} has recently passed through this gateway.`,
         "Name the model that has it, with ?model=NAME.",
       );
     const body = await this.read(reply);
@@ -141,7 +141,7 @@ export class ModelRequests {
     if (!asked && method === "POST" && (body.length === 0 || field.isJsonObject?.() === false))
       fail(
         "invalid_request",
-        "The request names no model, and its body is no JSON object.",
+        "The request names no model, and its body is not a JSON object.",
         'Send JSON, with "model" set to one of those at /v1/models.',
       );
     // The host that forwarded a request has resolved its name.

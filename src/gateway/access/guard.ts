@@ -111,7 +111,7 @@ export class Guard {
       fail(
         isNavigation(headers) ? "unauthorized" : "forbidden",
         scope
-          ? `It takes the scope admin to ${action} through the gateway, and this token has ${scope}.`
+          ? `A token needs the scope admin to ${action} through the gateway, and this token has ${scope}.`
           : `Only ${this.users.isSystem ? "an admin" : "the owner of this daemon"} may ${action}.`,
         this.isUnlisted(headers) && !this.users.isSystem
           ? "Add this app's origin to `gateway.allowedOrigins`, or send it an admin's token as the key."

@@ -49,7 +49,7 @@ export class RequestQuota {
     if (held.count + count > most.count) refuse(`${held.count} ${whose} are ${this.stage}`, "maxWaiting");
     if (held.bytes + bytes <= most.bytes) return;
     const limit = formatMib(most.bytes / 2 ** 20);
-    refuse(`The bodies of the ${whose} that are ${this.stage} would pass ${limit}`, "maxWaitingBodies");
+    refuse(`The bodies of the ${whose} that are ${this.stage} would exceed ${limit}`, "maxWaitingBodies");
   }
 }
 

@@ -22,7 +22,7 @@ export function withoutReloads(recipe: Recipe, route: string, body: Body, conten
     if (typeof name === "string" && ownNames.some((own) => reloading.isSameModel(own, name))) return;
     fail(
       "invalid_request",
-      `The request names another model than ${served}, which is all that ${recipe.spec.name} has a lease for.`,
+      `The request names another model than ${served}, which is the only model that ${recipe.spec.name} has a lease for.`,
       "Add that model to the config, and send the request to it.",
     );
   };
