@@ -200,7 +200,7 @@ export class FleetMember {
     const envelope = this.network.open(data);
     if (!envelope)
       return this.warnOnce(
-        "A message was dropped, as it was not sealed for this host with the fleet's secret.",
+        "A message was dropped, as it was not encrypted for this host with the fleet's secret.",
       );
     const { from, expiresAtMs, message } = envelope;
     if (expiresAtMs < Date.now() || this.closing.signal.aborted) return;

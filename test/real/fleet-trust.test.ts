@@ -43,7 +43,7 @@ test("a daemon with another secret, a copied row and a second daemon of one name
   await valkey.with(async (redis) =>
     redis.hset("hotdesk:hosts", "y", await redis.hget("hotdesk:hosts", "b")),
   );
-  expect((await a.cli("doctor")).stdout).toMatch("z has another secret");
+  expect((await a.cli("doctor")).stdout).toMatch("z has a different secret");
   expect((await a.cli("hosts")).stdout).toMatch("`fleet.secret` differs: z.");
   for (const host of ["z", "any"])
     await expect(a.submit(job("large"), { host, vram: "80G" })).rejects.toThrow(

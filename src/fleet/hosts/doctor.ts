@@ -42,7 +42,10 @@ export async function checkFleet(network: FleetNetwork, peers: FleetPeers): Prom
     ok(`This is ${options.name}, on Valkey at ${valkey.address}.`),
     ...ofValkey,
     ...registry.leftOut.map((name) =>
-      warning(`${name} has another secret, so it is left out.`, "Give every host the same `fleet.secret`."),
+      warning(
+        `${name} has a different secret, so it is left out.`,
+        "Give every host the same `fleet.secret`.",
+      ),
     ),
     ...(await Promise.all(known.map((host) => checkHost(network, peers, host)))).flat(),
   ];
@@ -69,17 +72,17 @@ async function checkHost({ options }: FleetNetwork, peers: FleetPeers, { row, st
   const trouble = json.address === null ? "it has no gateway" : isOther && (await peers.probe(row));
   const findings = [
     json.version !== VERSION &&
-      warning(`${name} runs hotdesk ${json.version}, and this is ${VERSION}.`, "Upgrade the older."),
+      warning(`${name} runs hotdesk ${json.version}, and this is ${VERSION}.`, "Upgrade the older one."),
     different.length > 0 &&
       warning(
         `${name} is set up differently, in ${formatList(different.map((key) => `\`${key}\``))}.`,
-        "Make that alike, or a job's terms depend on where it lands.",
+        "Use the same values on every host, or a job's defaults and limits depend on where it runs.",
       ),
     isSkewed && skew,
     trouble &&
       error(
         `The models and logs of ${name} cannot be reached${json.address ? ` at ${json.address}` : ""}: ${trouble}.`,
-        `On ${name}, set \`listen\` to an address that the others can reach, and \`fleet.advertise\` if they know it by another. A proxy there has to pass upgrades on.`,
+        `On ${name}, set \`listen\` to an address that the others can reach, and \`fleet.advertise\` if they know it by another. A proxy there has to forward the Upgrade header.`,
       ),
   ].filter((finding) => typeof finding === "object");
   if (findings.length > 0 || !isOther) return findings;

@@ -86,7 +86,7 @@ export class Registry {
       fail(
         "fleet_unavailable",
         `Another daemon is in the fleet as ${row.name}, so this one is not.`,
-        "Give one of them another `fleet.name`. If the other is gone, this one joins once its row has expired.",
+        "Give one of them another `fleet.name`. If the other is gone, this one joins after `fleet.expiry`.",
       );
     const text = this.seal.close(["row"], row);
     this.keep(row);

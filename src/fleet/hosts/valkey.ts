@@ -123,7 +123,7 @@ export class Valkey {
     return {
       code: "fleet_unavailable",
       message: `Valkey at ${this.address} cannot be used (${text}).`,
-      hint: "Check it, and the address and password in `fleet.url`. Work with no --host goes on, and the fleet catches up once it answers.",
+      hint: "Check it, and the address and password in `fleet.url`. Work with no --host is not affected, and the fleet catches up once it answers.",
       retryAfterMs: RETRY_MS[1],
     };
   }

@@ -21,7 +21,7 @@ const MOVE_AFTER_MS = [250, 5 * 60_000] as const;
 const PASSES = 3;
 
 const NOTHING_TRAVELS =
-  "Its folder, program and user have to be there: no file travels, and no variable but those of --env.";
+  "Its folder, program and user have to exist on that host: hotdesk copies no files, and no variables except those of --env.";
 
 interface DispatchInput {
   hosts: Host[];

@@ -24,7 +24,7 @@ function warningOf(job: FleetJob, { hosts, error }: FleetSnapshot) {
   if (end) return null;
   if (error) return `${error} This is what was last known.`;
   if (!isPresent(hostNamed(hosts, origin)))
-    return `Its origin, ${origin}, is away. This is what was last known.`;
+    return `The host that it was submitted on, ${origin}, is away. This is what was last known.`;
   if (offer && !isPresent(hostNamed(hosts, offer.host)))
     return `${offer.host} is away, and ${name} may be running there. ${mayRetryElsewhere(job) ? "Once that host is silent, it is tried on any other that can take it." : "It is not run elsewhere meanwhile."}`;
   const earlier = formatList([...new Set(abandoned.map(({ host }) => host))]);
@@ -74,7 +74,7 @@ function reasonOf(job: FleetJob, { hosts, wallMs }: FleetSnapshot) {
   }
   const limit = array?.limit ? ` Its array runs ${array.limit} at a time.` : "";
   const message = `${name} needs ${describeClaim(job.claim)}, and waits its turn for ${open.join(" or ")}.`;
-  return because("behind_waiter", `${message} No end is known.${limit}`);
+  return because("behind_waiter", `${message} There is no estimate of the wait.${limit}`);
 }
 
 const blockersOf = ({ end, offer, after }: FleetJob): string[] =>

@@ -57,7 +57,7 @@ export class OriginLoop {
       fail(
         "workload_not_found",
         `No job ${id} was submitted on this host.`,
-        "Submit it on the origin of that job.",
+        "Submit it on the host where that job was submitted.",
       );
     return job.end ? job.end.reason === "completed" : undefined;
   }

@@ -43,7 +43,11 @@ export async function stopJobs(
     }
     const stuck = left.find(({ offer }) => offer?.seen?.workload.state === "stuck")?.offer;
     if (stuck)
-      fail("stuck", `On ${stuck.host}: ${stuck.seen?.workload.message}`, "End what is left by hand.");
+      fail(
+        "stuck",
+        `On ${stuck.host}: ${stuck.seen?.workload.message}`,
+        "Kill its remaining processes by hand.",
+      );
     return false;
   };
   await pollUntil(haveEnded, { signal });
@@ -61,6 +65,6 @@ async function requireOrigins(network: FleetNetwork, jobs: FleetJob[], stopMessa
     `${first.origin}, the origin of ${describe(first)}, is away.${first.offer ? ` ${first.offer.host} has been told to stop it.` : ""}`,
     orphans.every(({ offer }) => offer)
       ? `It is shown as cancelled once ${first.origin} is back.`
-      : `What waits at ${first.origin} can be cancelled only when that is back.`,
+      : `Jobs that are queued at ${first.origin} can be cancelled only when that host is back.`,
   );
 }

@@ -35,7 +35,11 @@ export async function submitJobs(
   if (asked.kind !== "job" || asked.client_pid !== undefined)
     return fail("invalid_request", "A client cannot start a job on another host.", "Leave out `client_pid`.");
   if ((asked.on_conflict ?? "wait") !== "wait")
-    fail("invalid_request", "A fleet job always waits for its room.", "Leave out --on-conflict, or --host.");
+    fail(
+      "invalid_request",
+      "A fleet job always waits for its resources.",
+      "Leave out --on-conflict, or --host.",
+    );
   if (asked.after_failure.length > 0 || (asked.after.length > 0 && asked.after_any.length > 0))
     fail(
       "invalid_request",
@@ -110,7 +114,8 @@ export function requireHost(job: FleetJob, { hosts, leftOut }: Registry): void {
   const notes = leftOut.flatMap((name) =>
     name === (job.host ?? name) ? `${name} has another \`fleet.secret\`, so it is left out.` : [],
   );
-  if (job.host !== null && notes[0]) fail("invalid_request", notes[0], "Give every host the same.");
+  if (job.host !== null && notes[0])
+    fail("invalid_request", notes[0], "Give every host the same `fleet.secret`.");
   const causes = lastingCauses(job, hosts, job.createdAtMs);
   if (!causes) return;
   const names = hosts.map(({ row }) => row.name);

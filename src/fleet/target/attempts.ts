@@ -115,7 +115,7 @@ export class TargetAttempts {
       fail(
         "forbidden",
         "The fleet may do nothing as root here.",
-        "Be another user, or set `fleet.allowRoot` there.",
+        "Submit it as another user, or set `fleet.allowRoot` there.",
       );
     const actor = await users.ofPeer(uid);
     return { ...actor, scope: covers(scope, actor.scope) ? actor.scope : scope };
