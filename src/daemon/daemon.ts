@@ -363,11 +363,13 @@ export class Daemon {
 
   /** A workload that is already stuck gets one more teardown before this rejects. */
   private async untilGone(workloads: () => Workload[]): Promise<void> {
-    const stuckBefore = workloads().filter(({ state }) => state === "stuck");
-    const tries = new Map(stuckBefore.map((workload) => [workload, failedTeardownsOf(workload)]));
+    const stuckBefore = [...this.state.holders].filter(({ state }) => state === "stuck");
+    const tries = new Map<Workload, number>(
+      stuckBefore.map((workload) => [workload, failedTeardownsOf(workload)]),
+    );
     const resists = (workload: Workload) => failedTeardownsOf(workload) > (tries.get(workload) ?? 0);
     await this.until(() => workloads().every((workload) => workload.state === "ended" || resists(workload)));
-    const stuck = workloads().find(resists);
+    const stuck = [...this.state.holders].find((holder) => resists(holder) && workloads().includes(holder));
     if (!stuck) return;
     const hint = "Kill its remaining processes by hand. Its lease is released once they are gone.";
     fail("stuck", explain(this.state, stuck, nowMs()).message, hint);

@@ -20,7 +20,9 @@ export const rowsFor = <T>(queries: Queries, sql: string, ids: number[], ...valu
 
 /** The IDs of the workloads that ended at `sinceAt` or later, newest first. */
 export function* endedPages(queries: Queries, sinceAt = 0): Generator<number[]> {
-  const sql = `SELECT id FROM workloads WHERE ended_at BETWEEN ?1 AND ?2 AND (ended_at < ?2 OR id < ?3)
+  // In two halves, as 100,000 jobs can have the same end, and each half can go straight to its place in the index.
+  const sql = `SELECT id, ended_at FROM workloads WHERE ended_at = ?2 AND id < ?3
+     UNION ALL SELECT id, ended_at FROM workloads WHERE ended_at >= ?1 AND ended_at < ?2
      ORDER BY ended_at DESC, id DESC LIMIT ${PAGE}`;
   let [lastAt, lastId] = [Number.MAX_SAFE_INTEGER, 0];
   for (;;) {

@@ -23,7 +23,7 @@ import { openEventStream, sendListing, sendLog } from "../streams.js";
 import { detailsJson } from "../views/details.js";
 import { causeOf, isGpuOutOfMemory } from "../views/failure-cause.js";
 import { listEnded, listLive } from "../views/listings.js";
-import { fallbackNote, listedWorkloads } from "../views/machine.js";
+import { fallbackNote } from "../views/machine.js";
 import { messageFor, shownTo } from "../views/privacy.js";
 import { signatureOf, subjectJson, whyJson, workloadJson } from "../views/workload.js";
 
@@ -226,12 +226,8 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
       for await (const id of inSlices(ids))
         if (!fleet || !isElsewhere(id))
           for (const one of liveWorkloadsOf(daemon, id, isTheirs)) byIds.add(one);
-      const named =
-        ids.length > 0
-          ? [...byIds]
-          : await mapPages(listedWorkloads(daemon.state), (page) =>
-              page.filter((one) => one.task && isTheirs(one)),
-            );
+      const theirTasks = (page: Workload[]) => page.filter((one) => one.task && isTheirs(one));
+      const named = ids.length > 0 ? [...byIds] : await mapPages(liveWorkloads(daemon.state), theirTasks);
       // From here to the stop nothing is awaited, or a job that `queued` has picked could start in between.
       const chosen = named.filter((one) => !one.end && isPicked(one));
       requireMayStop(daemon, actor, chosen);

@@ -49,7 +49,11 @@ function apply(step: Step, change: JobChange, jobs: Waiter[]): void {
       for (const job of jobs) followDependency(step, job, change);
       break;
     case "cancel":
-      for (const job of jobs) cancelWaiter(step, job, change.message);
+      for (const job of jobs) {
+        cancelWaiter(step, job, change.message);
+        // The history is in order of end, and would otherwise have the jobs backwards.
+        if (job.end) job.end.atMs = change.atMs;
+      }
       break;
     case "update":
       applyUpdate(step, jobs, change.changes);

@@ -79,7 +79,7 @@ export function stopWorkloads(step: Step, ids: number[], drain: boolean, message
     if (!waiter || !isQueuedJob(waiter)) others.add(id);
     else if (waiter !== jobs.at(-1)) jobs.push(waiter);
   }
-  step.defer({ type: "cancel", message }, jobs);
+  step.defer({ type: "cancel", message, atMs: step.nowMs }, jobs);
   state.restartHolds = state.restartHolds.filter(({ waiter }) => !others.has(waiter.id));
   for (const id of others) {
     const waiter = state.waiters.get(id);

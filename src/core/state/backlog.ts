@@ -35,7 +35,7 @@ export interface DependencyChange {
 export type JobChange =
   | SubmitChange
   | DependencyChange
-  | { type: "cancel"; message: string }
+  | { type: "cancel"; message: string; atMs: number }
   | { type: "update"; changes: TermChanges };
 
 export interface BacklogEntry {

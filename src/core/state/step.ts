@@ -40,8 +40,11 @@ export class Step {
   defer(change: JobChange, jobs: Waiter[]): void {
     if (jobs.length === 0) return;
     const { backlog } = this.state;
-    for (const { queue } of jobs) queue.pendingChanges += 1;
-    const entry = { number: ++backlog.lastNumber, change, ids: jobs.map(({ id }) => id), done: 0 };
+    const ids = jobs.map(({ id, queue }) => {
+      queue.pendingChanges += 1;
+      return id;
+    });
+    const entry = { number: ++backlog.lastNumber, change, ids, done: 0 };
     backlog.entries.add(entry);
     this.changes.backlog.add(entry);
     this.deferred.push(entry);

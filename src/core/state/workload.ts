@@ -201,6 +201,10 @@ export interface QueueEntry {
   round: number;
 }
 
+/** New entries share these, which are only ever replaced, so that a large array makes less work for the garbage collector. */
+const NO_MARK: ReadMark = { gpu: 0, host: 0, sessions: 0 };
+const UNCHECKED: Verdict = { code: "checking", blockedBy: [], pools: [] };
+
 export const newQueueEntry = (position: number, task?: Task): QueueEntry => ({
   onConflict: task?.onConflict ?? "wait",
   mayReplaceJobs: task?.mayReplaceJobs ?? false,
@@ -213,8 +217,8 @@ export const newQueueEntry = (position: number, task?: Task): QueueEntry => ({
   prepared: false,
   committed: false,
   replacedWork: false,
-  mark: { gpu: 0, host: 0, sessions: 0 },
-  verdict: verdictFor("checking"),
+  mark: NO_MARK,
+  verdict: UNCHECKED,
   verdictAtMs: 0,
   round: 0,
 });
