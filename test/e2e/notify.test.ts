@@ -110,7 +110,7 @@ test("a dead target is quarantined and slows nothing, and misses nothing through
     cause: expect.stringContaining("timeout"),
   });
   const { stdout } = await desk.cli("status");
-  expect(stdout).toMatch(/notify http:\/\/127.0.0.1:\d+ has been quarantined for .*, with 2 events kept/);
+  expect(stdout).toMatch(/notify http:\/\/127.0.0.1:\d+ has been quarantined for .*, with 2 events waiting/);
   expect(stdout + desk.output).not.toContain("secret-path");
 
   await desk.crash();
