@@ -1,7 +1,7 @@
 /** The core's one entry point. */
 
 import { expireAwaited } from "./rules/attribution.js";
-import { applySmallChanges, workOffBacklog } from "./rules/backlog.js";
+import { beginNewChanges, workOffBacklog } from "./rules/backlog.js";
 import { advanceStop, noteGone, noteSurvived, releaseConfirmed } from "./rules/barrier.js";
 import { timeOutCallers } from "./rules/callers.js";
 import { advanceTransfer, noteCheckpointResult } from "./rules/checkpoint.js";
@@ -75,7 +75,7 @@ export function advance(state: State, events: readonly Event[], nowMs: number): 
   const step = new Step(state, nowMs);
   for (const event of events) {
     take(step, event);
-    applySmallChanges(step);
+    beginNewChanges(step);
   }
   for (let pass = 0; step.moved && pass < MAX_PASSES; pass++) {
     step.moved = false;

@@ -2,6 +2,7 @@
 
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { advance } from "../../src/core/index.js";
 import { Lane } from "../../src/core/state/lane.js";
 import { machine } from "./machine.js";
 
@@ -61,7 +62,7 @@ test("a later change to one of the jobs is made after the large one, and a chang
     stopOf([other.id]),
   );
   box.update([ids[5]], { priority: 2 });
-  expect(turns[0]).toEqual(["other cancelled"]);
+  expect(turns[0]).toContain("other cancelled");
   expect(ids.map((id) => box.state.waiters.get(id).priority)).toEqual([1, 1, 1, 1, 1, 2]);
 });
 
@@ -72,7 +73,7 @@ test("a failure runs down two arrays over several turns, and ends each job once"
   const dependants = ["a[1]", "a[2]", "a[3]", "b[1]", "b[2]", "b[3]"].map(
     (name) => `${name} dependency_failed`,
   );
-  expect(turns.flat()).toEqual(["first failed", ...dependants]);
+  expect(turns.flat().sort()).toEqual([...dependants, "first failed"]);
   expect(turns.length).toBeGreaterThan(2);
   expect(box.launches).toEqual(["first"]);
 });
@@ -97,4 +98,42 @@ test("a lane's head is its oldest job, in whatever order jobs join and leave", (
     }),
     { seed: 1 },
   );
+});
+
+test("an array keeps its place in the queue while someone else's large stop is worked through", () => {
+  const { box, first, submitArray } = busyMachine();
+  const doomed = submitArray("doomed", 300);
+  box.submit({ name: "high", gpus: 1, priority: 10, array: "1-20", after: [first] });
+  box.submit({ name: "low", gpus: 1, priority: -10 });
+  box.pending.push(stopOf(doomed));
+  first.exit(0);
+  expect(box.launches).toEqual(["first", "high[1]"]);
+});
+
+test("a single job is stored in the turn that accepts it, however busy that turn is", () => {
+  const { box, submitArray } = busyMachine();
+  const [one, other, third] = ["a", "b", "c"].map((name) => submitArray(name, 20));
+  const stored = [];
+  box.onTurn = ({ workloads }) => stored.push([...workloads].map(({ name }) => name));
+  box.pending.push(stopOf(one.slice(0, 2)), stopOf(other), stopOf(third));
+  box.submit({ name: "single", gpus: 1 });
+  expect(stored[0]).toContain("single");
+});
+
+test("a stop that is repeated adds nothing to the backlog, and updates past its bound are refused", () => {
+  const { box, submitArray } = busyMachine();
+  const ids = submitArray("a", 1000);
+  const updates = Array.from({ length: 201 }, (_, nth) => ({
+    type: "update",
+    caller: 100 + nth,
+    ids,
+    changes: { priority: 1 },
+  }));
+  const { effects } = advance(box.state, [stopOf(ids), stopOf(ids), ...updates], box.nowMs);
+  const kinds = [...box.state.backlog.entries].map(({ change }) => change.type);
+  expect([kinds.indexOf("update"), kinds.length]).toEqual([1, 200]);
+  expect(effects.filter(({ type }) => type === "refuse").map(({ problem }) => problem.code)).toEqual([
+    "queue_full",
+    "queue_full",
+  ]);
 });

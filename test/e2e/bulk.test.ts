@@ -1,9 +1,11 @@
 // Commands on more jobs than one turn of the daemon changes, with a kill -9 in the middle of each.
+import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { databaseOf, withDatabase } from "../rig/database.js";
 import { eventually, startDesk } from "../rig/desk.js";
+import { needProgram } from "../rig/needs.js";
 
 const JOBS = 4000;
 const array = `1-${JOBS}`;
@@ -84,4 +86,17 @@ test("the next daemon ends the rest of a failed job's dependants, and a target h
   );
   expect(await summaryOf(desk, id)).toMatchObject({ failed: JOBS });
   expect(existsSync(join(desk.folder, "ran"))).toBe(false);
+});
+
+test("an array whose rows cannot all be written is not reported as a shorter one", async (context) => {
+  const prlimit = needProgram(context, "prlimit");
+  const desk = await startDesk({ cards: [] });
+  const limit = (bytes) => execFileSync(prlimit, ["--pid", `${desk.daemon.pid}`, `--fsize=${bytes}:`]);
+  const job = { kind: "job", name: "a", command: mark, array: "1-10000", hold: true, idempotency_key: "k" };
+  void desk.says(/is queued, with/).then(() => limit(4096));
+  expect((await desk.api("/workloads", job)).ids).toHaveLength(10_000);
+  const answers = await Promise.all([desk.api("/workloads/a/array"), desk.api("/workloads", job)]);
+  limit("unlimited");
+  expect(answers.map(({ error }) => error?.code)).toEqual(["storage_failed", "storage_failed"]);
+  await eventually(async () => expect((await desk.api("/workloads/a/array")).jobs).toHaveLength(10_000));
 });

@@ -1,6 +1,7 @@
 /** Finds the jobs of an array, here and in the fleet. */
 
-import { arrayIdOf, idOf } from "../../core/index.js";
+import { ProblemError } from "../../common/problem.js";
+import { arrayIdOf, type BacklogEntry, idOf } from "../../core/index.js";
 import { withoutIndex } from "../../store/history.js";
 import { type ArrayMember, jobsOfArray, type NamedJob, newestJobNamed } from "../../store/named-jobs.js";
 import { mapPages } from "../../system/slices.js";
@@ -84,11 +85,13 @@ async function membersAmong(
   arrayId: string,
 ): Promise<ArrayJob[]> {
   const { daemon } = context;
-  const isAllStored = () =>
-    ![...daemon.state.backlog.entries].some(
-      ({ change }) => change.type === "submit" && arrayIdOf(change.terms) === arrayId,
-    );
-  await daemon.until(isAllStored);
+  const isItsSubmission = ({ change }: BacklogEntry) =>
+    change.type === "submit" && arrayIdOf(change.terms) === arrayId;
+  await daemon.until(() => ![...daemon.state.backlog.entries].some(isItsSubmission));
+  // While writes fail, the rows may be only some of its jobs.
+  const { machineFault } = daemon.state;
+  if (machineFault && daemon.parts.store.backlog().some(isItsSubmission))
+    throw new ProblemError(machineFault);
   const rows = await jobsOfArray(daemon.parts.store.queries, arrayId);
   return latestRuns(await combined(context, inFleet, rows), arrayId);
 }

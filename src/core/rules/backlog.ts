@@ -8,31 +8,60 @@ import { followDependency } from "./queue.js";
 import { admitSubmitted } from "./tasks.js";
 import { applyUpdate } from "./update.js";
 
-/** A new change to a few jobs does not wait behind a large one, unless the two have a job in common. */
-export function applySmallChanges(step: Step): void {
-  const { waiters } = step.state;
-  const hasNoOtherChange = (id: number) => (waiters.get(id)?.queue.pendingChanges ?? 1) === 1;
-  for (let entry = step.deferred.shift(); entry; entry = step.deferred.shift())
-    if (entry.done === 0 && entry.ids.length <= step.jobsLeft && entry.ids.every(hasNoOtherChange))
-      applyNext(step, entry);
+/** As many as one turn may start, so that an array whose change is not the oldest still keeps its place in the queue. */
+const JOBS_OUT_OF_TURN = 16;
+/** How many entries behind the oldest are looked at in one pass. */
+const MAX_ENTRIES_OUT_OF_TURN = 500;
+
+/** How many of the entry's next jobs, up to `most`, no other entry has yet to change. */
+function unsharedJobsOf({ state }: Step, { ids, done }: BacklogEntry, most: number): number {
+  const next = ids.slice(done, done + most);
+  const shared = next.findIndex((id) => (state.waiters.get(id)?.queue.pendingChanges ?? 1) > 1);
+  return shared < 0 ? next.length : shared;
+}
+
+/** A new change does not wait behind a large one, unless the two have a job in common. A small one is made whole. */
+export function beginNewChanges(step: Step): void {
+  for (let entry = step.deferred.shift(); entry; entry = step.deferred.shift()) {
+    const count = entry.ids.length;
+    if (entry.done > 0) continue;
+    if (count <= step.jobsLeft && unsharedJobsOf(step, entry, count) === count) applyInTurn(step, entry);
+    else if (step.state.backlog.entries.size > 1) applyOutOfTurn(step, entry);
+  }
 }
 
 export function workOffBacklog(step: Step): void {
   const { entries } = step.state.backlog;
-  applySmallChanges(step);
+  beginNewChanges(step);
   for (const entry of entries) {
     if (step.jobsLeft === 0) break;
-    applyNext(step, entry);
+    applyInTurn(step, entry);
+  }
+  let nth = 0;
+  for (const entry of entries) {
+    if (step.jobsLeftOutOfTurn === 0 || nth > MAX_ENTRIES_OUT_OF_TURN) break;
+    if (nth++ > 0) applyOutOfTurn(step, entry);
   }
   if (entries.size > 0) step.wakeAtMs = step.nowMs;
 }
 
-/** Changes as many of the entry's jobs as the turn has room for. A job that has ended meanwhile is passed over. */
-function applyNext(step: Step, entry: BacklogEntry): void {
+function applyInTurn(step: Step, entry: BacklogEntry): void {
+  const count = Math.min(step.jobsLeft, entry.ids.length - entry.done);
+  step.jobsLeft -= count;
+  applyNext(step, entry, count);
+}
+
+function applyOutOfTurn(step: Step, entry: BacklogEntry): void {
+  const count = unsharedJobsOf(step, entry, Math.min(JOBS_OUT_OF_TURN, step.jobsLeftOutOfTurn));
+  step.jobsLeftOutOfTurn -= count;
+  if (count > 0) applyNext(step, entry, count);
+}
+
+/** Changes the entry's next jobs. A job that has ended meanwhile is passed over. */
+function applyNext(step: Step, entry: BacklogEntry, count: number): void {
   const { waiters, backlog } = step.state;
-  const ids = entry.ids.slice(entry.done, entry.done + step.jobsLeft);
+  const ids = entry.ids.slice(entry.done, entry.done + count);
   const jobs = ids.flatMap((id) => waiters.get(id) ?? []);
-  step.jobsLeft -= ids.length;
   entry.done += ids.length;
   step.changes.backlog.add(entry);
   if (entry.done === entry.ids.length) backlog.entries.delete(entry);

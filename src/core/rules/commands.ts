@@ -77,7 +77,10 @@ export function stopWorkloads(step: Step, ids: number[], drain: boolean, message
   for (const id of ids.toSorted((a, b) => b - a)) {
     const waiter = state.waiters.get(id);
     if (!waiter || !isQueuedJob(waiter)) others.add(id);
-    else if (waiter !== jobs.at(-1)) jobs.push(waiter);
+    else if (!waiter.queue.isBeingCancelled) {
+      waiter.queue.isBeingCancelled = true;
+      jobs.push(waiter);
+    }
   }
   step.defer({ type: "cancel", message, atMs: step.nowMs }, jobs);
   state.restartHolds = state.restartHolds.filter(({ waiter }) => !others.has(waiter.id));

@@ -74,7 +74,7 @@ export function submit(step: Step, caller: number, submission: Submission): void
   const { after, afterAny } = terms;
   step.changes.submissions.push({ id, workloads, details: submission.details, after, afterAny });
   step.emit({ type: "accept", caller, workloads, within: false });
-  if (kind === "job") step.defer(change, workloads);
+  if (workloads.length > 1) step.defer(change, workloads);
   else for (const workload of workloads) admitSubmitted(step, workload, change);
 }
 

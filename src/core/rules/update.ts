@@ -1,6 +1,7 @@
 /** Changes the terms of work that has been submitted. */
 
 import { formatDuration } from "../../common/format.js";
+import { sum } from "../../common/numbers.js";
 import type { Problem } from "../../common/problem.js";
 import { ledgerOf } from "../ledger/ledger.js";
 import { admissionOf, isTemporary } from "../policy/admission.js";
@@ -35,7 +36,9 @@ export function update(step: Step, { caller, ids, changes }: EventOf<"update">):
   const problem =
     workloads.length === 0
       ? (live[0] && mismatchOf(live[0], changes)) || NOTHING_LIVE
-      : (sizeProblem(step, workloads, claims) ?? timeProblem(step, workloads, changes));
+      : (backlogProblem(step, workloads) ??
+        sizeProblem(step, workloads, claims) ??
+        timeProblem(step, workloads, changes));
   step.emit(problem ? { type: "refuse", caller, problem } : { type: "updated", caller, workloads });
   if (problem) return;
   step.defer({ type: "update", changes }, workloads.filter(isQueuedJob));
@@ -54,6 +57,20 @@ const NOTHING_LIVE: Problem = {
   message: "None of the named workloads is queued or running.",
   hint: "Queue it again with `hotdesk rerun`, which takes a new size and time too.",
 };
+
+/** Twice what the queue can hold. */
+const MAX_PENDING_CHANGES = 200_000;
+
+function backlogProblem({ state }: Step, workloads: Workload[]): Problem | undefined {
+  const pending = sum(state.backlog.entries, ({ ids, done }) => ids.length - done);
+  if (pending + workloads.length <= MAX_PENDING_CHANGES) return undefined;
+  return {
+    code: "queue_full",
+    message: `hotdesk is still making ${pending} earlier changes to queued jobs, and accepts at most ${MAX_PENDING_CHANGES}.`,
+    hint: "Try again in a few seconds.",
+    retryAfterMs: 5000,
+  };
+}
 
 const invalid = (message: string, hint: string): Problem => ({ code: "invalid_request", message, hint });
 

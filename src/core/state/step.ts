@@ -16,6 +16,8 @@ export class Step {
   grants = 0;
   /** How many more jobs the backlog may change in this turn. */
   jobsLeft: number;
+  /** How many more it may change for entries that are behind an older one. */
+  jobsLeftOutOfTurn: number;
   /** The new entries of the backlog that have not yet been looked at. */
   readonly deferred: BacklogEntry[] = [];
 
@@ -23,7 +25,7 @@ export class Step {
     readonly state: State,
     readonly nowMs: number,
   ) {
-    this.jobsLeft = state.backlog.jobsPerTurn;
+    this.jobsLeft = this.jobsLeftOutOfTurn = state.backlog.jobsPerTurn;
   }
 
   emit(effect: Effect): void {

@@ -186,6 +186,8 @@ export interface QueueEntry {
   arrival: number;
   /** How many entries of the backlog have yet to change this job. Until none has, it is not planned for. */
   pendingChanges: number;
+  /** One of those entries cancels it, so no other need. */
+  isBeingCancelled?: true;
   /** The checks that could refuse a launch have passed. */
   prepared: boolean;
   /** Others have been told to make room for this waiter, so no one may take that room ahead of it. */

@@ -36,6 +36,7 @@ export class Writer {
   private pending: Event[] = [];
   private unsaved: { changes: Changes; fault: Problem } | undefined;
   private deferred: { changes: Changes; untilMs: number } | undefined;
+  private retryAtMs = 0;
   private heldOff: { untilMs: number; fault: Problem } | undefined;
   /** Releases that wait for a commit, as they delete the exit file, the only record of an attempt's end. */
   private unreleased: Effect[] = [];
@@ -69,16 +70,12 @@ export class Writer {
     if (didNotConverge)
       this.world.warn("The scheduler did not settle on a plan. Please report this, with this log.");
     const hadFailed = this.unsaved !== undefined;
-    const untilMs = this.deferred?.untilMs ?? nowMs + DEFER_MS;
-    const all = this.deferred ? merged(this.deferred.changes, changes) : changes;
-    const waits = !hadFailed && nowMs < untilMs && !isEmpty(all) && canWait(events, changes, effects);
-    this.deferred = waits ? { changes: all, untilMs } : undefined;
-    if (!waits) this.save(all);
+    this.store(events, changes, effects, nowMs);
     for (const effect of [...this.unreleased.splice(0), ...effects]) this.carryOut(effect);
     if (this.pending.length > 0 || hadFailed !== (this.unsaved !== undefined)) return nowMs;
     return Math.min(
       wakeAtMs,
-      waits ? untilMs : Infinity,
+      this.deferred?.untilMs ?? Infinity,
       this.state.machineFault ? nowMs + RESAVE_MS : Infinity,
     );
   }
@@ -87,6 +84,21 @@ export class Writer {
   flush(): void {
     if (this.deferred) this.save(this.deferred.changes);
     this.deferred = undefined;
+  }
+
+  private store(events: Event[], changes: Changes, effects: Effect[], nowMs: number): void {
+    const { deferred, unsaved } = this;
+    // The backlog asks for turn after turn, and each would try the whole of what is unsaved again.
+    if (unsaved && events.length === 0 && changes.backlog.size > 0 && nowMs < this.retryAtMs) {
+      addTo(unsaved.changes, changes);
+      return;
+    }
+    const untilMs = deferred?.untilMs ?? nowMs + DEFER_MS;
+    const all = deferred ? addTo(deferred.changes, changes) : changes;
+    const waits = !unsaved && nowMs < untilMs && !isEmpty(all) && canWait(events, changes, effects);
+    this.deferred = waits ? { changes: all, untilMs } : undefined;
+    this.retryAtMs = nowMs + RESAVE_MS;
+    if (!waits) this.save(all);
   }
 
   private faultEvents(nowMs: number): Event[] {
@@ -121,7 +133,7 @@ export class Writer {
 
   /** Changes that could not be written are kept, and go out with a later turn's. */
   private save(latest: Changes): void {
-    const changes = this.unsaved ? merged(this.unsaved.changes, latest) : latest;
+    const changes = this.unsaved ? addTo(this.unsaved.changes, latest) : latest;
     changes.notices = changes.notices.filter(({ workload }) => !this.refused.has(workload));
     if (isEmpty(changes)) return;
     try {
@@ -141,12 +153,14 @@ export class Writer {
 const isEmpty = ({ workloads, sizes, notices, backlog, pauses }: Changes): boolean =>
   workloads.size + sizes.size + notices.length + backlog.size === 0 && !pauses;
 
-const merged = (earlier: Changes, later: Changes): Changes => ({
-  ...earlier,
-  ...later,
-  workloads: new Set([...earlier.workloads, ...later.workloads]),
-  backlog: new Set([...earlier.backlog, ...later.backlog]),
-  sizes: new Map([...earlier.sizes, ...later.sizes]),
-  attempts: [...earlier.attempts, ...later.attempts],
-  notices: [...earlier.notices, ...later.notices],
-});
+/** Returns `earlier`, which has no submissions of its own: one that is not stored at once is refused. */
+function addTo(earlier: Changes, later: Changes): Changes {
+  for (const workload of later.workloads) earlier.workloads.add(workload);
+  for (const entry of later.backlog) earlier.backlog.add(entry);
+  for (const [model, size] of later.sizes) earlier.sizes.set(model, size);
+  for (const attempt of later.attempts) earlier.attempts.push(attempt);
+  for (const notice of later.notices) earlier.notices.push(notice);
+  earlier.submissions = later.submissions;
+  if (later.pauses) earlier.pauses = later.pauses;
+  return earlier;
+}

@@ -64,7 +64,12 @@ export class Submissions {
     if (earlier) {
       // A daemon that died while it stored the jobs of an array has left the rest to this one.
       const isStored = () => !hasUnstoredJobs(store.queries, earlier.id);
-      if (!isStored()) return this.executor.loop.until(isStored).then(() => this.submit(request));
+      if (!isStored()) {
+        const { loop } = this.executor;
+        await loop.until(() => isStored() || Boolean(loop.state.machineFault));
+        if (!isStored() && loop.state.machineFault) throw new ProblemError(loop.state.machineFault);
+        return this.submit(request);
+      }
       const { ids } = earlier;
       requireSameCommand([argv, gridHash], [earlier.argv, earlier.gridHash], `${ids[0]}`);
       return { ids, within: false, first: liveWorkload(this.executor.loop.state, ids[0] ?? 0) };
