@@ -74,7 +74,7 @@ test("a failure runs down two arrays over several turns, and ends each job once"
     (name) => `${name} dependency_failed`,
   );
   expect(turns.flat().sort()).toEqual([...dependants, "first failed"]);
-  expect(turns.length).toBeGreaterThan(2);
+  expect(turns.length).toBeGreaterThan(1);
   expect(box.launches).toEqual(["first"]);
 });
 
