@@ -131,7 +131,7 @@ export const BUGS = [
     "an exit code is let go before it is stored",
     { commit: (changes, pass) => pass({ ...changes, attempts: [] }) },
   ],
-  [6, "a restart forgets the rest of an array", withoutBacklogOf("submit"), 5],
+  [6, "a restart forgets the rest of an array", withoutBacklogOf("submit"), 3],
   [6, "the exit code of a stopped job is dropped", onEvent("gone", ({ type, token }) => ({ type, token }))],
   [
     6,
@@ -148,7 +148,7 @@ export const BUGS = [
   ],
   [8, "a caller is answered twice", onEffect("refuse", (effect, pass) => [effect, effect].map(pass))],
   [8, "a caller is dropped unanswered", onEffect("refuse", () => undefined)],
-  [9, "a restart forgets the rest of a stop", withoutBacklogOf("cancel"), 35],
+  [9, "a restart forgets the rest of a stop", withoutBacklogOf("cancel"), 3],
   [
     9,
     "a stop leaves a launch to go on",

@@ -349,6 +349,12 @@ export class Promises {
     for (const id of this.isRecovering ? disk.unfinished : [])
       if (!state.waiters.has(id) && !this.leaseOf(id) && disk.fault !== "fails")
         this.broken(6, `${id} is forgotten.`);
+    for (const id of this.isRecovering ? this.submitted : [])
+      if (!disk.workloads.has(id) && !state.waiters.has(id) && disk.fault !== "fails")
+        this.broken(6, `${id} is forgotten, though the rest of its array is not.`);
+    for (const { id, name, task, queue } of state.waiters.values())
+      if (task && this.stoppedForGood.has(id) && queue.pendingChanges === 0)
+        this.broken(9, `${name} stays in the queue after its stop.`);
     this.isRecovering = false;
   }
 
