@@ -14,7 +14,6 @@ import {
   press,
   region,
   sees,
-  sharePage,
 } from "../rig/browser.js";
 import { Desk, eventually, gib, model, shareDesk, startDesk, until } from "../rig/desk.js";
 import { needProgram } from "../rig/needs.js";
@@ -53,7 +52,7 @@ describe("on one daemon", () => {
       ...Object.fromEntries(SEVEN.map((name) => [name, NEVER_READY])),
     },
   });
-  const open = sharePage(sharedDesk);
+  const open = (context, hash) => openDashboard(context, sharedDesk(), hash);
 
   test("a double click is one action, whatever its second half lands on", async (context) => {
     const desk = sharedDesk();

@@ -1,7 +1,7 @@
 // What the dashboard shows, in the real Chromium.
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import {
   button,
   go,
@@ -13,13 +13,12 @@ import {
   region,
   sees,
   setHidden,
-  sharePage,
   visit,
 } from "../rig/browser.js";
 import { Desk, eventually, model, shareDesk } from "../rig/desk.js";
 import { writeSparseGguf } from "../rig/gguf.mjs";
 import { startHub } from "../rig/hub.js";
-import { writeDay } from "../rig/made-up-day.js";
+import { writeDay, writeHistory } from "../rig/made-up-day.js";
 
 const waitFor = (file) => `until [ -e ${file} ]; do sleep 0.2; done`;
 const shell = (desk, script, fields) => desk.submit(["sh", "-c", script], { cwd: desk.folder, ...fields });
@@ -29,7 +28,7 @@ const showsLog = (page, text) =>
 
 describe("on one daemon", () => {
   const sharedDesk = shareDesk({ budget: { cpus: 1 }, models: { chat: model(1), other: model(1) } });
-  const open = sharePage(sharedDesk);
+  const open = (context, hash) => openDashboard(context, sharedDesk(), hash);
 
   test("seven tabs follow a live log at once, and one that was hidden catches up", async (context) => {
     const desk = sharedDesk();
@@ -115,7 +114,7 @@ describe("on one daemon", () => {
 
     await go(page, "Jobs");
     const names = page.locator("tbody bdi", { hasText: "sweep" });
-    await sees(page, counts);
+    await sees(page.getByRole("table"), counts);
     expect(await names.count()).toBe(1);
     await press(page, "sweep 60 jobs");
     await sees(page, "Jobs 1 to 20 of 60");
@@ -130,7 +129,9 @@ describe("on one daemon", () => {
     await sees(page, "2 completed, 1 failed, 57 cancelled");
     await desk.ended(await shell(desk, "exit 0", { name: "after" }));
     await sees(page, "after");
-    expect([await names.count(), await button(page, "Older").count()]).toEqual([1, 0]);
+    await eventually(async () =>
+      expect([await names.count(), await button(page, "Older").count()]).toEqual([1, 0]),
+    );
     expect((await desk.api(`/workloads/${id}/jobs?offset=59`)).workloads).toMatchObject([
       { params: { n: "60" } },
     ]);
@@ -151,29 +152,67 @@ describe("on one daemon", () => {
   });
 });
 
-test("a GPU's averages are the same in every range, and usage has busy hours and foreign use", async (context) => {
-  const desk = new Desk({ cards: [24, 24, 24, 24] });
-  writeDay(desk.home, 0.875);
-  desk.writeConfig({});
-  await desk.serve();
-  const page = await openDashboard(context, desk, "#/timeline");
-  const figures = [];
-  for (const range of ["1h", "6h", "7d", "30d"]) {
-    const answered = page.waitForResponse(new RegExp(`timeline\\?since=${range}`));
-    await press(page, range);
-    await (await answered).finished();
-    await page.locator(".panel:not(.stale) > .lanes").waitFor();
-    const text = await page.locator(".lane", { hasText: "GPU 1" }).textContent();
-    figures.push(Number(text.match(/(\d+)% leased/)[1]));
-    if (range === "6h") await photographBoth(page, "short-records");
-  }
-  // The daemon's own seconds, in which the GPU is idle, add to the records.
-  expect(figures.map((figure) => figure >= 96 || figure)).toEqual([true, true, true, true]);
-  await sees(page, /the 5\dm\d*s? for which hotdesk has records/);
-  const lastCells = async (name, user) =>
-    (await region(page, name).getByRole("row", { name: user }).getByRole("cell").allTextContents()).slice(-2);
-  expect(await lastCells("GPU-hours", "ana")).toEqual(["0.73", "0.85"]);
-  expect(await lastCells("Foreign use", "sam")).toEqual(["0.18", "0.10"]);
+describe("on one daemon with a past", () => {
+  let desk;
+  beforeAll(async () => {
+    desk = new Desk({ cards: [24, 24, 24, 24], isShared: true });
+    writeHistory(desk.home, 10_000);
+    writeDay(desk.home, 0.875);
+    desk.writeConfig({});
+    await desk.serve();
+  });
+  afterAll(() => desk.close(false));
+
+  test("a GPU's averages are the same in every range, and usage has busy hours and foreign use", async (context) => {
+    const page = await openDashboard(context, desk, "#/timeline");
+    const figures = [];
+    for (const range of ["1h", "6h", "7d", "30d"]) {
+      const answered = page.waitForResponse(new RegExp(`timeline\\?since=${range}`));
+      await press(page, range);
+      await (await answered).finished();
+      await page.locator(".panel:not(.stale) > .lanes").waitFor();
+      const text = await page.locator(".lane", { hasText: "GPU 1" }).textContent();
+      figures.push(Number(text.match(/(\d+)% leased/)[1]));
+      if (range === "6h") await photographBoth(page, "short-records");
+    }
+    // The daemon's own seconds, in which the GPU is idle, add to the records.
+    expect(figures.map((figure) => figure >= 96 || figure)).toEqual([true, true, true, true]);
+    await sees(page, /the 5\dm\d*s? for which hotdesk has records/);
+    const lastCells = async (name, user) =>
+      (await region(page, name).getByRole("row", { name: user }).getByRole("cell").allTextContents()).slice(
+        -2,
+      );
+    expect(await lastCells("GPU-hours", "ana")).toEqual(["0.73", "0.85"]);
+    expect(await lastCells("Foreign use", "sam")).toEqual(["0.18", "0.10"]);
+  });
+
+  test("of 10,000 jobs only a page is fetched, and filters and Back find the rest", async (context) => {
+    const page = await openDashboard(context, desk);
+    const names = page.locator("tbody bdi");
+    const shows = (count, first) =>
+      eventually(async () =>
+        expect([await names.count(), await names.first().textContent()]).toEqual([count, first]),
+      );
+    await go(page, "Jobs");
+    await shows(50, "sweep[10000]");
+    await button(page, "Older").click();
+    await shows(50, "sweep[9950]");
+    await page.getByLabel("Name or ID").pressSequentially("EEP[12");
+    await shows(50, "sweep[1299]");
+    await page.getByLabel("Outcome").selectOption("failed");
+    await shows(15, "sweep[1295]");
+    await names.first().click();
+    await sees(page, "It is made up.");
+    await page.goBack();
+    await shows(15, "sweep[1295]");
+    expect(await page.getByLabel("Name or ID").inputValue()).toBe("EEP[12");
+    await desk.submit(["sh"], { name: "later", array: "1-300", at: "2999-01-01T00:00:00Z" });
+    await page.getByLabel("Outcome").selectOption("");
+    await page.getByLabel("Name or ID").fill("later");
+    await sees(page, "Only the first 25");
+    await page.getByLabel("Name or ID").fill("later[299");
+    await shows(1, "later[299]");
+  });
 });
 
 test("a load outlasts a reload and shows its download, a later refusal is shown, and an engine's own page is linked", async (context) => {

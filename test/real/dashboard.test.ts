@@ -1,7 +1,7 @@
 // The dashboard in the real Chromium. With SCREENSHOTS=FOLDER, a picture of every view is left there.
-import { expect, test } from "vitest";
-import { button, go, linkOf, listItem, openPage, photograph, press, region, sees } from "../rig/browser.js";
-import { Desk, eventually, gib, job, model, startDesk, until } from "../rig/desk.js";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { go, linkOf, listItem, openPage, photograph, press, region, sees } from "../rig/browser.js";
+import { Desk, eventually, gib, job, model, shareDesk, startDesk, until } from "../rig/desk.js";
 import { startFleet } from "../rig/fleet.js";
 import { labOn } from "../rig/lab.js";
 import { writeDay, writeHistory } from "../rig/made-up-day.js";
@@ -39,93 +39,114 @@ test("a link signs in once, an empty machine says what to do, and so does a daem
   expect((await desk.api("/tokens")).tokens).toEqual([]);
 });
 
-test("leases and waiters show as they come, as text, and a lease is extended and stopped by keyboard", async (context) => {
-  const desk = await startDesk();
-  const page = await openPage(context, await linkOf(desk));
-  const name = '<img src=x onerror="throw 1">';
-  const script =
-    'echo "$0"; printf "\\033[31m1%%\\r99%%\\033[0m\\n"; until [ -e go ]; do sleep 0.05; done; echo more; sleep 600';
-  const id = await desk.submit(["sh", "-c", script, name], {
-    kind: "session",
-    name,
-    vram: "20G",
-    idle: "10m",
-    cwd: desk.folder,
+describe("on one daemon", () => {
+  const sharedDesk = shareDesk({
+    budget: { cpus: 8 },
+    models: {
+      big: model(20, {}, "--ready-after ready"),
+      large: model(20),
+      broken: { cmd: "absent ${PORT}", vram: "1G" },
+    },
   });
-  await desk.submit(job("next"), { name: "next", vram: "8G" });
-  await sees(region(page, "GPU 0"), name);
-  await sees(region(page, "Queue"), `It waits for ${name}`);
-  await sees(region(page, "Running"), /expires in (9m|10m)/);
-  await page.getByRole("button", { name: /^Extend/ }).press("Enter");
-  await sees(region(page, "Running"), /expires in 1h/);
-  await page.keyboard.press("Shift+Tab");
-  await page.keyboard.press("Enter");
-  await eventually(async () => expect(await page.getByRole("log").textContent()).toBe(`${name}\n99%\n`));
-  await desk.submit(["touch", "go"], { cwd: desk.folder });
-  await sees(page.getByRole("log"), "more");
-  expect(await page.locator("main img").count()).toBe(0);
-  await page.getByRole("button", { name: /^Stop/ }).press("Enter");
-  await page.getByRole("dialog").waitFor();
-  for (const key of ["Shift+Tab", "Enter"]) await page.keyboard.press(key);
-  expect((await desk.ended(id)).reason).toBe("cancelled");
-  await desk.api("/tokens").then(({ tokens }) => desk.cli("token", "revoke", tokens[0].id));
-  await sees(page, "Your sign-in has expired or was revoked");
-});
 
-test("a model loads with progress, a conflict offers its three ways, and a paused GPU is named", async (context) => {
-  const desk = await startDesk({
-    models: { big: model(20, {}, "--ready-after ready"), broken: { cmd: "absent ${PORT}", vram: "1G" } },
+  /** Each of these tests needs the whole GPU, and leaves it free. */
+  function idleDesk() {
+    const desk = sharedDesk();
+    onTestFinished(async () => {
+      await desk.api("/resume", {});
+      const { workloads } = await desk.api("/workloads");
+      await Promise.all(workloads.map(({ id }) => desk.api(`/workloads/${id}/stop`, {})));
+      await desk.untilStates({});
+    });
+    return desk;
+  }
+
+  test("leases and waiters show as they come, as text, and a lease is extended and stopped by keyboard", async (context) => {
+    const desk = idleDesk();
+    const page = await openPage(context, await linkOf(desk));
+    const name = '<img src=x onerror="throw 1">';
+    const script =
+      'echo "$0"; printf "\\033[31m1%%\\r99%%\\033[0m\\n"; until [ -e go ]; do sleep 0.05; done; echo more; sleep 600';
+    const id = await desk.submit(["sh", "-c", script, name], {
+      kind: "session",
+      name,
+      vram: "20G",
+      idle: "10m",
+      cwd: desk.folder,
+    });
+    await desk.submit(job("next"), { name: "next", vram: "8G" });
+    await sees(region(page, "GPU 0"), name);
+    await sees(region(page, "Queue"), `It waits for ${name}`);
+    await sees(region(page, "Running"), /expires in (9m|10m)/);
+    await page.getByRole("button", { name: /^Extend/ }).press("Enter");
+    await sees(region(page, "Running"), /expires in 1h/);
+    await page.keyboard.press("Shift+Tab");
+    await page.keyboard.press("Enter");
+    await eventually(async () => expect(await page.getByRole("log").textContent()).toBe(`${name}\n99%\n`));
+    await desk.submit(["touch", "go"], { cwd: desk.folder });
+    await sees(page.getByRole("log"), "more");
+    expect(await page.locator("main img").count()).toBe(0);
+    await page.getByRole("button", { name: /^Stop/ }).press("Enter");
+    await page.getByRole("dialog").waitFor();
+    for (const key of ["Shift+Tab", "Enter"]) await page.keyboard.press(key);
+    expect((await desk.ended(id)).reason).toBe("cancelled");
+    await desk.cli("token", "revoke", (await desk.api("/tokens")).tokens.at(-1).id);
+    await sees(page, "Your sign-in has expired or was revoked");
   });
-  const held = await desk.submit(job("train"), { name: "train", vram: "10G" });
-  const page = await openPage(context, await linkOf(desk));
-  const [dialog, row] = [page.getByRole("dialog"), listItem(page, "big")];
-  await go(page, "Models");
-  await press(page, "Load big");
-  await sees(dialog, "In the way: train");
-  expect(await dialog.getByRole("button").allTextContents()).toEqual(["Replace", "Best effort", "Cancel"]);
-  await photograph(page, "conflict");
-  await page.keyboard.press("Escape");
-  await eventually(async () =>
-    expect(await page.evaluate("document.activeElement.ariaLabel")).toBe("Load big"),
-  );
-  await page.keyboard.press("Enter");
-  await press(page, "Best effort");
-  await sees(row.getByRole("status"), "Launching big");
-  expect(await desk.api("/workloads/big")).toMatchObject({ best_effort: true });
-  await photograph(page, "loading");
-  await press(page, "Cancel loading big");
-  await sees(row, "unloaded");
-  desk.cards.open("ready");
-  await press(page, "Load big");
-  await press(page, "Replace");
-  await sees(row, "running");
-  expect((await desk.ended(held)).reason).toBe("evicted");
-  await press(page, "Load broken");
-  await sees(dialog, "absent is not on the daemon's PATH");
-  await press(page, "Close");
-  await sees(listItem(page, "broken"), "Failed on");
-  await desk.json("pause", "--device", "0");
-  await sees(page, "GPU 0 is paused");
-});
 
-test("Replace ends only what its dialog named, and goes through though the page is reloaded", async (context) => {
-  const desk = await startDesk({ budget: { cpus: 8 }, models: { big: model(20) } });
-  await desk.submit(job("first"), { name: "first", gpus: 1 });
-  await desk.submit(job("second", 0, "--ignore-sigterm"), { name: "second", gpus: 1 });
-  const page = await openPage(context, await linkOf(desk));
-  await go(page, "Models");
-  await press(page, "Load big");
-  await sees(page.getByRole("dialog"), "In the way: first");
-  desk.cards.open("first");
-  await until(() => desk.starts().includes("second"));
-  await press(page, "Replace");
-  await sees(page.getByRole("dialog"), "In the way: second");
-  expect(await desk.states()).toEqual({ second: "running" });
-  await press(page, "Replace");
-  await desk.untilStates({ second: "stopping", big: "queued" });
-  await page.reload();
-  desk.cards.open("second");
-  await desk.untilStates({ big: "running" });
+  test("a model loads with progress, a conflict offers its three ways, and a paused GPU is named", async (context) => {
+    const desk = idleDesk();
+    const held = await desk.submit(job("train"), { name: "train", vram: "10G" });
+    const page = await openPage(context, await linkOf(desk));
+    const [dialog, row] = [page.getByRole("dialog"), listItem(page, "big")];
+    await go(page, "Models");
+    await press(page, "Load big");
+    await sees(dialog, "In the way: train");
+    expect(await dialog.getByRole("button").allTextContents()).toEqual(["Replace", "Best effort", "Cancel"]);
+    await photograph(page, "conflict");
+    await page.keyboard.press("Escape");
+    await eventually(async () =>
+      expect(await page.evaluate("document.activeElement.ariaLabel")).toBe("Load big"),
+    );
+    await page.keyboard.press("Enter");
+    await press(page, "Best effort");
+    await sees(row.getByRole("status"), "Launching big");
+    expect(await desk.api("/workloads/big")).toMatchObject({ best_effort: true });
+    await photograph(page, "loading");
+    await press(page, "Cancel loading big");
+    await sees(row, "unloaded");
+    desk.cards.open("ready");
+    await press(page, "Load big");
+    await press(page, "Replace");
+    await sees(row, "running");
+    expect((await desk.ended(held)).reason).toBe("evicted");
+    await press(page, "Load broken");
+    await sees(dialog, "absent is not on the daemon's PATH");
+    await press(page, "Close");
+    await sees(listItem(page, "broken"), "Failed on");
+    await desk.json("pause", "--device", "0");
+    await sees(page, "GPU 0 is paused");
+  });
+
+  test("Replace ends only what its dialog named, and goes through though the page is reloaded", async (context) => {
+    const desk = idleDesk();
+    await desk.submit(job("first"), { name: "first", gpus: 1 });
+    await desk.submit(job("second", 0, "--ignore-sigterm"), { name: "second", gpus: 1 });
+    const page = await openPage(context, await linkOf(desk));
+    await go(page, "Models");
+    await press(page, "Load large");
+    await sees(page.getByRole("dialog"), "In the way: first");
+    desk.cards.open("first");
+    await until(() => desk.starts().includes("second"));
+    await press(page, "Replace");
+    await sees(page.getByRole("dialog"), "In the way: second");
+    expect(await desk.states()).toEqual({ second: "running" });
+    await press(page, "Replace");
+    await desk.untilStates({ second: "stopping", large: "queued" });
+    await page.reload();
+    desk.cards.open("second");
+    await desk.untilStates({ large: "running" });
+  });
 });
 
 test("the other hosts of a fleet are shown, with their jobs and logs, and so is a Valkey that is away", async (context) => {
@@ -140,38 +161,6 @@ test("the other hosts of a fleet are shown, with their jobs and logs, and so is 
   await valkey.kill();
   await go(page, "Now");
   await sees(region(page, "Other hosts"), "cannot be used");
-});
-
-test("of 10,000 jobs only a page is fetched, and filters and Back find the rest", async (context) => {
-  const desk = new Desk();
-  writeHistory(desk.home, 10_000);
-  desk.writeConfig({});
-  await desk.serve();
-  const page = await openPage(context, await linkOf(desk));
-  const names = page.locator("tbody bdi");
-  const shows = (count, first) =>
-    eventually(async () =>
-      expect([await names.count(), await names.first().textContent()]).toEqual([count, first]),
-    );
-  await go(page, "Jobs");
-  await shows(50, "sweep[10000]");
-  await button(page, "Older").click();
-  await shows(50, "sweep[9950]");
-  await page.getByLabel("Name or ID").pressSequentially("EEP[12");
-  await shows(50, "sweep[1299]");
-  await page.getByLabel("Outcome").selectOption("failed");
-  await shows(15, "sweep[1295]");
-  await names.first().click();
-  await sees(page, "It is made up.");
-  await page.goBack();
-  await shows(15, "sweep[1295]");
-  expect(await page.getByLabel("Name or ID").inputValue()).toBe("EEP[12");
-  await desk.submit(["sh"], { name: "later", array: "1-300", at: "2999-01-01T00:00:00Z" });
-  await page.getByLabel("Outcome").selectOption("");
-  await page.getByLabel("Name or ID").fill("later");
-  await sees(page, "Only the first 25");
-  await page.getByLabel("Name or ID").fill("later[299");
-  await shows(1, "later[299]");
 });
 
 test("on a busy shared machine each view fits a desk and a phone, and offers a user only what is theirs", {
@@ -219,9 +208,11 @@ test("on a busy shared machine each view fits a desk and a phone, and offers a u
   );
   await Promise.all([lab.ended(failed), until(() => lab.events("start").length === 5)]);
 
-  const page = await openPage(context, await linkOf(ana), {
-    deviceScaleFactor: process.env.SCREENSHOTS ? 1.5 : 1,
-  });
+  const page = await openPage(
+    context,
+    await linkOf(ana),
+    process.env.SCREENSHOTS && { deviceScaleFactor: 1.5 },
+  );
   const views = {
     now: "starts after finetune",
     timeline: "pretrain-small",

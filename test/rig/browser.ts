@@ -7,13 +7,31 @@ import { needProgram } from "./needs.js";
 let browser;
 afterAll(async () => (await browser)?.close());
 
+/**
+ * Chromium would start renderers for each window's address bar, and a spare one, which cost more than the page.
+ * It reads only the last `--disable-features`, so the second list has those of Playwright's that matter here.
+ */
+const DISABLED_FEATURES = [
+  ["WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "PreloadTopChromeWebUI", "SpareRendererForSitePerProcess"],
+  ["AvoidUnnecessaryBeforeUnloadCheckSync", "DestroyProfileOnBrowserClose", "PaintHolding", "AimEnabled"],
+].flat();
+
+const VIEWPORT = { width: 1280, height: 860 };
+
+const FLAGS = [
+  // The browser is to reach nothing but this machine.
+  "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+  `--disable-features=${DISABLED_FEATURES}`,
+  "--disable-gpu",
+  // Tabs that share a renderer compile the page's script, and Playwright's, only once.
+  "--process-per-site",
+];
+
 /** `faults` collects what its pages throw, and where they break their policy. */
 async function openProfile(context, { clockSkewMs, ...options } = {}) {
-  // It is to reach nothing but this machine.
-  const args = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
-  browser ??= chromium.launch({ executablePath: needProgram(context, "chromium"), args });
+  browser ??= chromium.launch({ executablePath: needProgram(context, "chromium"), args: FLAGS });
   const profile = await (await browser).newContext({
-    viewport: { width: 1280, height: 860 },
+    viewport: VIEWPORT,
     locale: "en-GB",
     ...options,
   });
@@ -25,34 +43,37 @@ async function openProfile(context, { clockSkewMs, ...options } = {}) {
   return { profile, faults, page: await profile.newPage() };
 }
 
-/** A page in a profile of its own. The test fails if a script of it throws, or breaks the page's policy. */
-export async function openPage(context, url, options) {
-  const { profile, faults, page } = await openProfile(context, options);
-  onTestFinished(async () => {
-    await profile.close();
-    expect(faults).toEqual([]);
-  });
-  await page.goto(url);
-  return page;
+/** A new window is much of what a short test costs, so a file's tests take turns with one. */
+let reusable;
+let isReusableTaken = false;
+
+async function reset({ profile, page }) {
+  await Promise.all(profile.pages().map((tab) => tab === page || tab.close()));
+  await page.goto("about:blank");
+  page.removeAllListeners("request");
+  await Promise.all([
+    page.unrouteAll(),
+    page.setViewportSize(VIEWPORT),
+    page.emulateMedia({ colorScheme: "light" }),
+  ]);
 }
 
 /**
- * One signed-in page for the tests of the enclosing `describe`, as a new one is much of what a short test costs.
- * The returned function loads it afresh, at the view that `hash` names.
+ * The test fails if a script of the page throws, or breaks the page's policy.
+ * A test's second page, and a page with `options`, have a profile of their own.
  */
-export function sharePage(sharedDesk) {
-  let shared;
-  afterAll(() => shared?.profile.close());
-  return async (context, hash = "#/now") => {
-    const isFirst = !shared;
-    shared ??= await openProfile(context);
-    const { page, faults } = shared;
-    onTestFinished(() => expect(faults.splice(0)).toEqual([]));
-    await (isFirst ? page.goto(await linkOf(sharedDesk())) : page.reload());
-    await page.getByRole("navigation").waitFor();
-    await visit(page, hash);
-    return page;
-  };
+export async function openPage(context, url, options) {
+  const reuses = !options && !isReusableTaken;
+  if (reuses) reusable ??= await openProfile(context);
+  isReusableTaken ||= reuses;
+  const opened = reuses ? reusable : await openProfile(context, options);
+  onTestFinished(async () => {
+    if (reuses) isReusableTaken = false;
+    await (reuses ? reset(opened) : opened.profile.close());
+    expect(opened.faults.splice(0)).toEqual([]);
+  });
+  await opened.page.goto(url);
+  return opened.page;
 }
 
 /** Another tab of the same browser. To a headless Chromium every tab is visible, as if each had a window. */
@@ -71,10 +92,10 @@ export const setHidden = (tab, isHidden) =>
 export const linkOf = async (user) => (await user.api("/ui", {})).url;
 
 /** A page that is signed in as `user`, at the view that `hash` names. */
-export async function openDashboard(context, user, hash = "#/now", options = {}) {
+export async function openDashboard(context, user, hash = "#/now", options = undefined) {
   const page = await openPage(context, await linkOf(user), options);
   await page.getByRole("navigation").waitFor();
-  await visit(page, hash);
+  if (hash !== "#/now") await visit(page, hash);
   return page;
 }
 
