@@ -14,6 +14,7 @@ import {
   press,
   region,
   sees,
+  setHidden,
 } from "../rig/browser.js";
 import { Desk, eventually, gib, model, shareDesk, startDesk, until } from "../rig/desk.js";
 import { needProgram } from "../rig/needs.js";
@@ -154,6 +155,37 @@ describe("on one daemon", () => {
     await sees(listItem(page, "g"), "Launching g");
     await press(page, "Cancel loading a");
     await sees(listItem(page, "a"), "unloaded");
+  });
+
+  test("an action that gets no answer from the daemon does not pass for done", async (context) => {
+    await reserve(sharedDesk(), "unheard");
+    const page = await open(context);
+    await page.route("**/stop", () => {});
+    await page.route("**/revision", (route) => route.abort());
+    await press(page, "Release unheard");
+    await press(page, "Release");
+    await sees(page.getByRole("dialog"), "That may not have worked");
+  });
+
+  test("a tab that is refused before it hears of a sign-out does not call that an expiry", async (context) => {
+    const page = await open(context);
+    const tab = await openTab(page, "#/now");
+    await tab.getByRole("navigation").waitFor();
+    // A tab's copy of the storage can lag behind the others. This one's does so until it drops the token itself.
+    await tab.evaluate(() => {
+      const { getItem, removeItem } = Storage.prototype;
+      const before = { ...localStorage };
+      Storage.prototype.getItem = (key) => before[key] ?? null;
+      Storage.prototype.removeItem = function (key) {
+        Object.assign(Storage.prototype, { getItem, removeItem });
+        this.removeItem(key);
+      };
+    });
+    await setHidden(tab, true);
+    await press(page, "Sign out");
+    await sees(page, "You have signed out.");
+    await setHidden(tab, false);
+    for (const one of [tab, page]) await sees(one, "You have signed out.");
   });
 
   test("Pause asks first, and Resume does not", async (context) => {

@@ -97,6 +97,34 @@ describe("on one daemon", () => {
     await shows(["", "nobody", "", "", ""], false);
   });
 
+  test("what is asked for only once is asked for again if the daemon did not answer", async (context) => {
+    const desk = sharedDesk();
+    const id = await shell(desk, "echo 'RuntimeError: loss is NaN'; exit 1");
+    await desk.ended(id);
+    const page = await open(context);
+    await page.route("**/why", (route) => route.abort(), { times: 1 });
+    await visit(page, `#/jobs/${id}`);
+    await sees(page.locator(".cause"), "loss is NaN");
+  });
+
+  test("a typed address may have a question mark in a filter, or name no view", async (context) => {
+    const page = await open(context, "#/jobs?name=why?not");
+    await eventually(async () => expect(await page.getByLabel("Name or ID").inputValue()).toBe("why?not"));
+    await eventually(async () => expect(await page.title()).toBe("Jobs · hotdesk"));
+    await visit(page, "#/constructor");
+    await eventually(async () => expect(await page.title()).toBe("Now · hotdesk"));
+  });
+
+  test("on a phone, a job's outcome is not cut off", async (context) => {
+    const desk = sharedDesk();
+    await desk.ended(await shell(desk, "exec sleep 600", { name: "overdue", time: "1s" }));
+    const page = await open(context, "#/jobs?name=overdue");
+    await page.setViewportSize({ width: 360, height: 800 });
+    const outcome = page.getByRole("table").getByText("time limit reached");
+    const fits = (tag) => [tag, tag.closest("td")].map((box) => box.scrollWidth <= box.clientWidth);
+    expect(await outcome.evaluate(fits)).toEqual([true, true]);
+  });
+
   test("an array is one row that opens, while it runs and once it has ended", async (context) => {
     const desk = sharedDesk();
     const script = `[ {n} -le 3 ] || ${waitFor("swept")}; [ {n} != 2 ]`;

@@ -4,7 +4,7 @@
  * once those are taken, every tab freezes.
  */
 import type { ErrorJson, MeJson } from "../../src/api/answers.js";
-import { forgetToken, storedToken, storeToken } from "./sign-in.js";
+import { forgetRefusedToken, forgetToken, storedToken, storeToken } from "./sign-in.js";
 
 const TIMEOUT_MS = 15_000;
 const REFUSAL_WAIT_MS = 3000;
@@ -45,8 +45,7 @@ async function fetchOk(url: string, options: SendOptions): Promise<Response> {
   });
   if (response.ok) return response;
   const error: ErrorJson = (await response.json().catch(() => undefined))?.error ?? UNREACHABLE;
-  if (error.code === "unauthorized" && token && token === storedToken())
-    forgetToken(token, { title: "Your sign-in has expired or was revoked." });
+  if (error.code === "unauthorized" && token) forgetRefusedToken(token);
   throw new ApiError(error);
 }
 
@@ -61,8 +60,10 @@ export const ask = async <T>(path: string, options?: SendOptions): Promise<T> =>
  * The page waits long enough to hear of a refusal, and then hangs up. The daemon goes on with the work.
  */
 export async function begin(path: string): Promise<void> {
-  await send(path, { body: {}, timeoutMs: REFUSAL_WAIT_MS }).catch((error) => {
+  await send(path, { body: {}, timeoutMs: REFUSAL_WAIT_MS }).catch(async (error) => {
     if (error.name !== "TimeoutError") throw error;
+    // A daemon that hangs, or a tunnel that has stalled, is silent too.
+    await send("/revision");
   });
 }
 

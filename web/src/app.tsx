@@ -77,7 +77,7 @@ function Frame() {
     revision,
   );
   const main = useRef<HTMLElement>(null);
-  const title = VIEWS[route.view as keyof typeof VIEWS] ?? VIEWS.now;
+  const title = Object.entries(VIEWS).find(([view]) => view === route.view)?.[1] ?? VIEWS.now;
   useEffect(() => {
     document.title = `${title} · hotdesk`;
     // The link that led here is gone, and the keyboard must not be left at the top of the page.

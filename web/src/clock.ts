@@ -14,10 +14,11 @@ export function setDaemonTime(time: string): void {
   if (errorMs > 0 || errorMs < -TOLERANCE_MS) offsetMs += errorMs;
 }
 
-/** A count that goes up once in each period, while the tab is visible. */
-export function useTick(periodMs: number): number {
+/** A count that goes up once in each period, while the tab is visible. With no period it stands still. */
+export function useTick(periodMs: number | undefined): number {
   const [count, setCount] = useState(0);
   useEffect(() => {
+    if (periodMs === undefined) return;
     const tick = () => document.hidden || setCount((old) => old + 1);
     const timer = setInterval(tick, periodMs);
     document.addEventListener("visibilitychange", tick);

@@ -9,6 +9,7 @@ import { pollWhileVisible } from "./poll.js";
 const POLL_MS = 500;
 /** Memory use changes without an event. Each refresh reads the GPUs, so a hidden tab makes none. */
 const REFRESH_MS = 5000;
+const RETRY_MS = 1000;
 
 export interface Live {
   me: MeJson;
@@ -56,10 +57,11 @@ export interface Fetched<T> {
   isStale: boolean;
 }
 
-/** Asks again at each `revision`, one request at a time. With no path it asks nothing. */
+/** Asks again at each `revision`, and for as long as the daemon does not answer, one request at a time. With no path it asks nothing. */
 export function useAnswer<T>(path: string | undefined, revision: number | string): Fetched<T> {
   const [got, setGot] = useState<{ path?: string; answer?: T | undefined; error?: ErrorJson }>({});
   const request = useRef<{ wanted?: string | undefined; isBusy: boolean }>({ isBusy: false }).current;
+  const retries = useTick(got.error?.code === "daemon_unreachable" ? RETRY_MS : undefined);
   useEffect(() => {
     request.wanted = path;
     if (request.isBusy) return;
@@ -80,6 +82,6 @@ export function useAnswer<T>(path: string | undefined, revision: number | string
       }
       request.isBusy = false;
     })();
-  }, [path, revision, request]);
+  }, [path, revision, retries, request]);
   return path ? { answer: got.answer, error: got.error, isStale: got.path !== path } : { isStale: false };
 }

@@ -7,6 +7,8 @@ export interface Route {
   query: URLSearchParams;
 }
 
+const queryOf = (hash: string): URLSearchParams => new URLSearchParams(hash.replace(/^[^?]*/, ""));
+
 export function useRoute(): Route {
   const [hash, setHash] = useState(location.hash);
   useEffect(() => {
@@ -15,12 +17,12 @@ export function useRoute(): Route {
     update();
     return () => removeEventListener("hashchange", update);
   }, []);
-  const [path = "", query] = hash.slice(1).split("?");
+  const [path = ""] = hash.split("?");
   const [, view, id] = path.split("/");
-  return { view: view || "now", id, query: new URLSearchParams(query) };
+  return { view: view || "now", id, query: queryOf(hash) };
 }
 
-export const currentQuery = (): URLSearchParams => new URLSearchParams(location.hash.split("?")[1]);
+export const currentQuery = (): URLSearchParams => queryOf(location.hash);
 
 /** Changes the query in place. An empty value takes its key out. */
 export function setQuery(changes: Record<string, string>): void {

@@ -10,6 +10,9 @@ export interface SignOut {
   warning?: string;
 }
 
+/** Stored with each new token. It stands unless the user signs out. */
+const EXPIRED: SignOut = { title: "Your sign-in has expired or was revoked." };
+
 /** A browser may refuse to store anything. The sign-in then lasts as long as the page. */
 function openStorage(): Pick<Storage, "getItem" | "setItem" | "removeItem"> {
   try {
@@ -33,7 +36,7 @@ const tellThisTab = () => dispatchEvent(new Event("storage"));
 
 export function storeToken(token: string): void {
   storage.setItem(TOKEN, token);
-  storage.removeItem(SIGN_OUT);
+  storage.setItem(SIGN_OUT, JSON.stringify(EXPIRED));
   tellThisTab();
 }
 
@@ -41,6 +44,16 @@ export function storeToken(token: string): void {
 export function forgetToken(token: string, why: SignOut): void {
   if ((storedToken() ?? token) !== token) return;
   storage.setItem(SIGN_OUT, JSON.stringify(why));
+  storage.removeItem(TOKEN);
+  tellThisTab();
+}
+
+/**
+ * For a token that the daemon has refused. It records no reason: a tab may be refused before it hears that
+ * another has signed out, and would overwrite that tab's.
+ */
+export function forgetRefusedToken(token: string): void {
+  if (storedToken() !== token) return;
   storage.removeItem(TOKEN);
   tellThisTab();
 }

@@ -14,7 +14,10 @@ export interface Shortfall {
   hint: string;
 }
 
-export const refusalOf = (error: ErrorJson): Shortfall => ({ ...error, title: "That did not work" });
+export const refusalOf = (error: ErrorJson): Shortfall => ({
+  ...error,
+  title: error.code === "daemon_unreachable" ? "That may not have worked" : "That did not work",
+});
 
 export const ShortfallDialog = ({ title, message, hint, onClose }: Shortfall & { onClose(): void }) => (
   <Dialog title={title} choices={[{ label: "Close" }]} onClose={onClose}>
