@@ -45,11 +45,12 @@ export class RequestRecord {
     this.loadMs = other.loadMs;
     this.firstChunkAtMs = other.firstChunkAtMs;
     this.endedAtMs = other.endedAtMs;
-    if (this.tokens && other.tokens) {
-      this.tokens.input = other.tokens.input;
-      this.tokens.output = other.tokens.output;
-      this.tokens.perSecond = other.tokens.perSecond;
-    } else this.tokens = other.tokens && { ...other.tokens };
+    // A spread would give each copy a shape of its own in V8, and make these stores slow.
+    this.tokens = other.tokens && (this.tokens ?? { input: 0, output: 0, perSecond: undefined });
+    if (!this.tokens || !other.tokens) return;
+    this.tokens.input = other.tokens.input;
+    this.tokens.output = other.tokens.output;
+    this.tokens.perSecond = other.tokens.perSecond;
   }
 
   /** Where the engine does not say, the time to read the prompt is left out only of a stream's figure. */
