@@ -22,6 +22,7 @@ export default async function measure(rig) {
   show("Requests a second, at 32 connections", rates);
   judge("hotdesk against bare", ratios(rates.hotdesk, rates.bare), { least: 0.9 });
 
+  // The added latency swings with whatever else the machine does, most of all at p99: repeat a run that misses.
   const { direct: floor, ...runs } = await interleave(
     each(
       { direct, ...proxies },

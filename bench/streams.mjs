@@ -5,6 +5,7 @@ import { each, interleave, judge, percentile, pick, show } from "./measure.mjs";
 import { residentMib } from "./rig.mjs";
 import { nodeUpstream, startContenders } from "./upstream.mjs";
 
+// The load, the engine and the proxy nearly fill two cores. Where chunks come late, see whether the bare pass-through's do too.
 const [STREAMS, EVERY_MS, SECONDS] = [1000, 50, 8];
 const OPENING_MS = 2000;
 

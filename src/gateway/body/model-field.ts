@@ -12,7 +12,10 @@ export interface ModelField {
   isJsonObject?(): boolean;
 }
 
-/** Parsing a larger body would take longer than sending it, and hold up every other request. */
+/**
+ * Parsing a larger body would take longer than sending it, and hold up every other request. A smaller one is parsed, as that
+ * finds invalid JSON, and skimming it is no quicker.
+ */
 const MAX_PARSED_BYTES = 2 ** 14;
 
 const splice = (body: Body, span: ByteRange | undefined, text: string): Body =>

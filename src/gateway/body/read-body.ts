@@ -56,7 +56,7 @@ export function readBody(
       release();
     };
     const hangUp = () => refuse(new ProblemError(HUNG_UP));
-    // By then a small body has arrived, and taking it at once costs less than listening for it.
+    // By the next batch a small body has arrived, and taking it at once costs less than listening for it.
     inNextBatch(() => {
       if (request.destroyed) return hangUp();
       if (!request.complete) return request.on("data", take).on("end", finish).on("error", hangUp);

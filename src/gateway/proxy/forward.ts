@@ -169,6 +169,7 @@ class ResponseHandler implements Dispatcher.DispatchHandler {
     }
     const data = streaming ? this.wholeEvents(chunk) : chunk;
     if (data.length === 0 || response.write(data)) return;
+    // Each request has its own connection to the engine, so a client that has stopped reading holds back no other stream here.
     controller.pause();
     if (this.awaited === "peer") ticket.awaits("reader");
     response.once("drain", () => {
@@ -213,7 +214,7 @@ class ResponseHandler implements Dispatcher.DispatchHandler {
     this.controller?.abort(new Error("The request is no longer wanted."));
   }
 
-  /** A client can do nothing with half of an event, so holding it back delays nothing. */
+  /** A whole event is never held back. A client can do nothing with half of one, so holding that back delays nothing. */
   private wholeEvents(chunk: Buffer): Buffer {
     const data = this.held ? Buffer.concat([this.held, chunk]) : chunk;
     const end = data.length > MAX_HELD_BYTES ? data.length : endOfLastEvent(data);
