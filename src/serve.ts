@@ -187,7 +187,7 @@ export class Serving implements ApiContext {
       await this.daemon.shutDown(false, false);
       fail(
         "storage_failed",
-        `The state folder ${this.home} was deleted or moved, so the daemon has stopped. Its jobs run on, as foreign use.`,
+        `The state folder ${this.home} was deleted or moved, so the daemon has stopped. Its jobs keep running, as foreign use.`,
         "Start it again, after you have put the folder back or restored a backup if you can.",
       );
     };
@@ -248,7 +248,7 @@ export class Serving implements ApiContext {
       } catch (error) {
         this.daemon.configError = problemOf(error).message;
         this.journal.warn(
-          `The edited config is not in force, and nothing has changed. ${this.daemon.configError}`,
+          `The edited config was not applied, and nothing has changed. ${this.daemon.configError}`,
         );
       }
     });

@@ -196,15 +196,15 @@ export class Transport {
     }
     return noDaemon(
       `No hotdesk daemon is running in ${this.home}.`,
-      "Start one with `hotdesk serve`, or set HOTDESK_HOME to its state folder. Its logs are in logs/ there.",
+      "Start one with `hotdesk serve`. If yours uses another state folder, set HOTDESK_HOME to that. A daemon's logs are in logs/ in its state folder.",
     );
   }
 }
 
 function hintFor(cause: string): string {
   if (/CERT|SIGNATURE/.test(cause))
-    return "Its certificate is not trusted. Name the file of its authority in NODE_EXTRA_CA_CERTS.";
-  if (cause === "EPROTO") return "It speaks no TLS there. Write http:// in HOTDESK_URL.";
+    return "Its certificate is not trusted. Give the path of its CA certificate in NODE_EXTRA_CA_CERTS.";
+  if (cause === "EPROTO") return "That address does not use TLS. Write http:// in HOTDESK_URL.";
   if (/^status 50|ECONNREFUSED/.test(cause))
     return "See whether the daemon runs, and whether HOTDESK_URL is its control address.";
   return "Set HOTDESK_URL to the control address, by default on port 3376.";

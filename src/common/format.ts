@@ -67,7 +67,7 @@ export function describeMemoryKill(
   setting: string,
 ): string {
   return limitMib === null
-    ? `${name} was killed for memory, as the machine, or its budget for jobs, ran out. State what it needs with ${setting}, so that room is kept for it.`
+    ? `${name} was killed for memory, as the machine, or its budget for jobs, ran out. Ask for what it needs with ${setting}, so that hotdesk sets that memory aside.`
     : `${name} was killed for memory, at its limit of ${formatMib(limitMib)}. Give it more with ${setting}, or have it use less.`;
 }
 

@@ -32,5 +32,5 @@ export interface Rehearsal {
 /** For a rehearsal in which some check has failed. */
 export const describeEffectOnParking = (checks: RehearsalCheck[]): string =>
   checks.some(({ name, result }) => result === "failed" && rulesOutParking(name))
-    ? "Nothing is parked on this card until it passes."
-    : "`parking.allJobs` does not apply on this card until it passes.";
+    ? "Nothing is parked on this GPU until it passes."
+    : "`parking.allJobs` does not apply on this GPU until it passes.";

@@ -12,7 +12,7 @@ export function obstacleToCpuCopy(recipe: Recipe): string | undefined {
   if (spec.claim.gpus === 0) return "it runs there already";
   if (spec.address !== null) return "its port is fixed";
   if (spec.mayRunOutside || recipe.container) return "it runs in a container, or elsewhere";
-  return engine?.onCpu && !engine.onCpu.command(recipe) ? "its flags choose cards" : undefined;
+  return engine?.onCpu && !engine.onCpu.command(recipe) ? "its flags choose GPUs" : undefined;
 }
 
 /** Only variables keep a copy off the cards, and a wrapper such as `sudo` or `ssh` would drop them. */

@@ -80,7 +80,7 @@ export const vllm: Engine = {
       pattern: /invalid literal for int\(\) with base 10: '(MIG|GPU)-/,
       advice:
         "This version of vLLM cannot read the UUID that names its GPU, and a MIG slice has no other name. " +
-        "Upgrade vLLM, or choose a card without MIG with `device`.",
+        "Upgrade vLLM, or choose a GPU without MIG with `device`.",
     },
   ],
 };

@@ -97,8 +97,8 @@ export async function readGpus(
 
 const NAMED_ONLY: Record<DeviceClass, string | undefined> = {
   compute: undefined,
-  vulkan: "it has neither CUDA nor ROCm, as another card here has",
-  "built-in": "it is built into the processor, and there is a card",
+  vulkan: "it has neither CUDA nor ROCm, as another GPU here has",
+  "built-in": "it is built into the processor, and there is a discrete GPU",
 };
 
 /** A broken driver is no reason to send its cards' work to a lesser device. */

@@ -104,7 +104,7 @@ function run(
   failureAfter: (code: number, stderr: string) => Failure,
 ): ReturnType<SendEvent> {
   const { argv, env, cwd } = user ? asUser(user, command) : command;
-  if (signal.aborted) return Promise.resolve({ cause: "it was called off", permanent: false });
+  if (signal.aborted) return Promise.resolve({ cause: "it was cancelled", permanent: false });
   if (!findProgram(argv[0] ?? "", env.PATH, cwd))
     return Promise.resolve({ cause: "its program cannot be found or run", permanent: true });
   return new Promise((resolve) => {

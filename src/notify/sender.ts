@@ -90,7 +90,7 @@ export class EventSender {
   /** An event that is not confirmed within `graceMs` stays in the outbox. */
   async close(graceMs: number): Promise<void> {
     this.isClosed = true;
-    this.sample?.cut.abort("it was taken away, or hotdesk is shutting down");
+    this.sample?.cut.abort("it was removed, or hotdesk is shutting down");
     this.waiting?.end();
     await this.channel.close("hotdesk is shutting down", this.quarantine ? 0 : graceMs);
   }

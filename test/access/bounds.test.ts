@@ -232,6 +232,6 @@ test("the daemon does not block on a FIFO in the place of a model's file, an exi
 
   makeFifo("hotdesk.yaml");
   desk.daemon.kill("SIGHUP");
-  await until(() => desk.output.includes("is not in force"));
+  await until(() => desk.output.includes("The edited config was not applied"));
   expect((await desk.api("/models")).models).toHaveLength(4);
 });

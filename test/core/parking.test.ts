@@ -105,10 +105,15 @@ describe("what cannot be parked says why, and the old rule applies", () => {
   test.for([
     ["managed memory", {}, { cannotPark: "it uses managed memory" }, "it uses managed memory"],
     ["an old driver", { gpus: [{ size: "24G", parkObstacle: "that takes driver 570" }] }, {}, "driver 570"],
-    ["another maker's card", { gpus: ["24G"] }, {}, "GPU 0 is no NVIDIA card"],
-    ["several cards", { gpus: [CARD, CARD] }, { gpus: 2 }, "several cards"],
-    ["a card that lists no processes", { listsProcesses: false }, {}, "does not say which process"],
-    ["no VRAM in use yet", {}, { takes: "0" }, "no process on its card yet"],
+    ["another maker's card", { gpus: ["24G"] }, {}, "GPU 0 is not an NVIDIA GPU"],
+    ["several cards", { gpus: [CARD, CARD] }, { gpus: 2 }, "several GPUs"],
+    [
+      "a card that lists no processes",
+      { listsProcesses: false },
+      {},
+      "does not report memory use by process",
+    ],
+    ["no VRAM in use yet", {}, { takes: "0" }, "no process on its GPU yet"],
     [
       "too little host memory",
       { memory: "16G" },

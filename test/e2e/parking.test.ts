@@ -203,7 +203,7 @@ test("a declined or silent call leaves the job running, and after a failed resto
   const desk = await deskWith({ parking: { timeout: "3s" } }).serve();
   const { id } = await start(desk);
   desk.cards.update({ cuda: { statuses: { checkpoint: 801 } } });
-  expect((await park(desk, id)).error.message).toContain("cannot checkpoint on this card or platform");
+  expect((await park(desk, id)).error.message).toContain("cannot checkpoint on this GPU or platform");
   desk.cards.update({ cuda: { hang: "never", hangAt: "lock" } });
   expect((await park(desk, id)).error.message).toContain("the driver did not answer within 3s");
 

@@ -172,7 +172,9 @@ export class Desk {
   async edit(config) {
     const from = this.output.length;
     this.writeConfig(config);
-    await until(() => /Read the config again|is not in force/.test(this.output.slice(from)));
+    await until(() =>
+      /Read the config again|The edited config was not applied/.test(this.output.slice(from)),
+    );
   }
 
   /** `prefix` is a command that the daemon is run under. */

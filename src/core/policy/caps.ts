@@ -91,7 +91,7 @@ export function capProblem(
   return {
     code: "never_fits",
     message: `${aloneOrNested(asking.name, passed.beside)} is more than the cap of ${asking.owner}, which is ${passed.cap}.`,
-    hint: `${mayNarrow ? "It is counted on the card where it would weigh most, so name one with --device. Or ask" : "Ask"} for less, or have an admin raise \`users.caps\`.`,
+    hint: `${mayNarrow ? "It is counted as if it got the GPU on which its share is largest, so name one with --device. Or ask" : "Ask"} for less, or have an admin raise \`users.caps\`.`,
   };
 }
 

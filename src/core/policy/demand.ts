@@ -274,13 +274,13 @@ function neverFits(ledger: Ledger, waiter: Claimant, demand: Demand, devices: De
     ? `is estimated to need ${describeClaim(claimFor(demand))}`
     : `needs ${describeClaim(waiter.claim)}`;
   const hint = () => {
-    if (isEstimate) return "Lower its `context`, or state its `vram` if the estimate is too high.";
+    if (isEstimate) return "Lower its `context`, or set its `vram` if the estimate is too high.";
     if (onHost && typeof waiter.claim.vram === "number")
-      return "Here, VRAM is claimed from host memory. Ask for less, or raise `budget` in the config.";
+      return "On this machine, VRAM comes out of host memory. Ask for less, or raise `budget` in the config.";
     if (onHost || waiter.claim.gpus === 0) return "Ask for less, or raise `budget` in the config.";
     if (isTask(waiter) && cards.some(({ uuid }) => ledger.get(uuid)?.modelRoom))
       return "Ask for less, or lower `gpus.modelRoom` in the config.";
-    return "Ask for less. The vram is on each card; for all of one, ask for one GPU and state no vram.";
+    return "Ask for less. The vram is the amount on each GPU. For a whole GPU, ask for one GPU and leave out vram.";
   };
   return {
     code: "never_fits",

@@ -78,9 +78,9 @@ export function lastingObstacleOf(state: State, holder: Holder): string | undefi
   if (!state.settings.parking.enabled) return "`parking.enabled` is off";
   if (task?.park === false) return "it was started with --no-park";
   if (task?.wasLostInParking) return "an earlier attempt was lost in parking";
-  if (lease.devices.length > 1) return "it has several cards, which may share memory, as with NCCL";
-  if (!card) return "its card cannot be read";
-  if (card.parkObstacle !== null) return card.parkObstacle ?? `${labelOf(card)} is no NVIDIA card`;
+  if (lease.devices.length > 1) return "it has several GPUs, which may share memory, as with NCCL";
+  if (!card) return "its GPU cannot be read";
+  if (card.parkObstacle !== null) return card.parkObstacle ?? `${labelOf(card)} is not an NVIDIA GPU`;
   // The only published restore of a container's process from the host hung.
   if (lease.container || lease.outside)
     return "it runs in a container, where a restore has been seen to hang";
@@ -92,11 +92,11 @@ export function processObstacleOf(state: State, holder: Holder): string | undefi
   const card = cardOf(state, holder);
   const listed = listedOn(card, holder);
   if (!card?.processes || listed.some(({ usedMib }) => usedMib === null))
-    return "its card does not say which process uses what";
+    return "its GPU does not report memory use by process";
   if (state.devices.some((device) => device !== card && listedOn(device, holder).length > 0))
-    return "it uses several cards, which may share memory, as with NCCL";
+    return "it uses several GPUs, which may share memory, as with NCCL";
   // With no process to lock, the workload could still allocate after its room had been handed on.
-  if (listed.length === 0) return "it has no process on its card yet";
+  if (listed.length === 0) return "it has no process on its GPU yet";
   return listed.find(({ parkObstacle }) => parkObstacle)?.parkObstacle;
 }
 

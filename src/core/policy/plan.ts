@@ -176,7 +176,7 @@ class RoomSearch {
     if (victims.cheapestOf(isOther, []) || !victims.cheapestOf(() => true, [])) return undefined;
     const problem: ConflictProblem = {
       code: "gpu_lease_conflict",
-      message: `${waiter.name} needs a lease of its own, and there is no room for one beside ${nameOf(parent)}, which it was started from.`,
+      message: `${waiter.name} needs a lease of its own, and too little is free for one beside ${nameOf(parent)}, which it was started from.`,
       hint: "To run in that lease, ask for no more than it has, with no --time, --at, --after, --needs or --retries. Or use `hotdesk submit`.",
       conflict: { requested: waiter, holders: [parent], replaceable: false, toPark: [] },
     };

@@ -144,7 +144,7 @@ function tooLargeTogether(
   return {
     code: "never_fits",
     message: `${requester.name} and ${formatList(needs)} do not fit on this machine together.`,
-    hint: `Ask for less, or state a ${isAuto ? "shorter `context`" : "smaller size"} for the model.`,
+    hint: `Ask for less, or set a ${isAuto ? "shorter `context`" : "smaller size"} for the model.`,
   };
 }
 
@@ -185,7 +185,7 @@ function demandToUnpark(
   // A workload that had taken the card's headroom too would never fit if its restore had to leave that free.
   const leastMib = usedMib > capacity - foreign ? usedMib - state.settings.headroomMib : usedMib;
   if (leastMib > capacity) {
-    const message = `${name} needs ${formatMib(usedMib)} with what it has started while parked, which is more than its card has.`;
+    const message = `${name} needs ${formatMib(usedMib)} with what it has started while parked, which is more than its GPU has.`;
     return { problem: { code: "never_fits", message, hint: "End one of its processes." } };
   }
   const parts = before.flatMap(({ pool, amount, whole }): Part | [] => {

@@ -84,7 +84,7 @@ export const amd: Vendor = {
   pci: {
     id: "0x1002",
     label: "AMD",
-    fix: "To use that card, load the amdgpu driver, and put the daemon's user in the render group.",
+    fix: "To use that GPU, load the amdgpu driver, and put the daemon's user in the render group.",
   },
   async read(tools, context) {
     const found = findInSysfs(tools.root, context.known);

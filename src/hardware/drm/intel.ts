@@ -13,7 +13,7 @@ export const intel: Vendor = {
   pci: {
     id: "0x8086",
     label: "Intel",
-    fix: "To use that card, load the i915 or xe driver, and put the daemon's user in the render group.",
+    fix: "To use that GPU, load the i915 or xe driver, and put the daemon's user in the render group.",
   },
   async read(tools, context) {
     // Level Zero numbers the cards first, and then the built-in GPU.

@@ -28,7 +28,7 @@ const STATES: Record<number, ProcessState> = {
 const FURTHEST_FIRST = ["lost", "checkpointed", "locked"] as const;
 
 const REFUSALS: Record<number, string> = {
-  [CUDA.CUDA_ERROR_NOT_SUPPORTED]: "the driver cannot checkpoint on this card or platform",
+  [CUDA.CUDA_ERROR_NOT_SUPPORTED]: "the driver cannot checkpoint on this GPU or platform",
   [CUDA.CUDA_ERROR_NOT_PERMITTED]:
     "the driver does not permit a checkpoint, though it may with persistence mode on (nvidia-smi -pm 1)",
 };

@@ -28,7 +28,7 @@ export const nvidia: Vendor = {
   pci: {
     id: "0x10de",
     label: "NVIDIA",
-    fix: "To use that card, install NVIDIA's driver, or add the folder of libnvidia-ml.so.1 to the daemon's LD_LIBRARY_PATH.",
+    fix: "To use that GPU, install NVIDIA's driver, or add the folder of libnvidia-ml.so.1 to the daemon's LD_LIBRARY_PATH.",
   },
   read,
   classOf: () => "compute",
