@@ -187,7 +187,7 @@ export const ACTIONS = [
   },
   {
     action:
-      "`pause`, `resume`, `shutdown`, `doctor`, `pull`, `remove`; store a rehearsal; read the daemon's log",
+      "`pause`, `resume`, `shutdown`, `doctor`, `pull`, `remove`; store the result of `doctor --gpu`; read the daemon's log",
     needs: "admin",
     calls: [
       ...["POST /pause", "POST /resume", "GET /doctor", "GET /logs"].map((route) => control(route)),

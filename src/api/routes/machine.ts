@@ -120,7 +120,7 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
   });
   route("POST", "/doctor/gpu", {
     summary: "Stores what `hotdesk doctor --gpu` has found of one card and driver version",
-    adminOnly: "store a rehearsal",
+    adminOnly: "store the result of `doctor --gpu`",
     input: requests.rehearsal,
     answer: answers.rehearsal,
     handle({ input: { uuid, driver_version: driverVersion, size_mib: sizeMib, checks }, audit }) {
@@ -132,7 +132,7 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
         );
       const at = Date.now();
       saveRehearsal(daemon.parts.store.queries, { uuid, driverVersion, at, sizeMib, checks });
-      audit(`stored a rehearsal of ${uuid}`);
+      audit(`stored the result of a test of ${uuid}`);
       return { stored_at: iso(at) };
     },
   });

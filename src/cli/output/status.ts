@@ -89,9 +89,10 @@ function noteOf(workload: WorkloadJson): string {
   ]);
 }
 
-/** The size that counts on the ledger, marked if it is more than the claim. */
-function counted(claimed: number | null, used: number | null): string {
-  if ((used ?? 0) > (claimed ?? 0)) return `${formatMib(used ?? 0)}${claimed ? " (over)" : ""}`;
+/** The size that counts on the ledger. If it is more than the claim, and `marksExcess`, it says so. */
+function counted(claimed: number | null, used: number | null, marksExcess: boolean): string {
+  if ((used ?? 0) > (claimed ?? 0))
+    return `${formatMib(used ?? 0)}${claimed && marksExcess ? " (over)" : ""}`;
   return claimed ? formatMib(claimed) : "-";
 }
 
@@ -136,8 +137,13 @@ function renderWorkloads({ workloads, queued, gpus, hosts = [], system_wide = fa
     STATE: workload.state,
     HOST: hosts.length > 0 && workload.host,
     GPU: indexesOf(workload.gpus, hosts.find(({ name }) => name === workload.host)?.gpus ?? gpus) || "-",
-    VRAM: counted(workload.claim.gpus === 0 ? null : workload.claim.vram_mib, workload.used.vram_mib),
-    MEMORY: counted(workload.claim.memory_mib, workload.used.memory_mib),
+    // A model's claim is mostly hotdesk's own estimate, and to pass that is no fault of the model's.
+    VRAM: counted(
+      workload.claim.gpus === 0 ? null : workload.claim.vram_mib,
+      workload.used.vram_mib,
+      workload.kind !== "model" || workload.overran,
+    ),
+    MEMORY: counted(workload.claim.memory_mib, workload.used.memory_mib, workload.kind !== "model"),
     NOTE: noteOf(workload),
   }));
   const unlisted = queued - workloads.filter(({ state }) => state === "queued").length;

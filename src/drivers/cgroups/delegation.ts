@@ -18,7 +18,13 @@ export function notDelegated(base: OwnCgroup | undefined): Limitation {
   if (!base)
     return { cause: "this machine has no cgroups", fix: "Use --image, which has limits of its own." };
   const cause = `the daemon cannot make cgroups in ${base.path}`;
-  if (!hasSystemd()) return { cause, fix: "Run it as root, with /sys/fs/cgroup mounted writable." };
+  if (!hasSystemd()) {
+    const isRoot = process.getuid?.() === 0;
+    const fix = isRoot
+      ? "Mount /sys/fs/cgroup writable."
+      : "Run it as root, with /sys/fs/cgroup mounted writable.";
+    return { cause, fix };
+  }
   const fix = isUnified(base)
     ? RUN_AS_SERVICE
     : "Under cgroups v1, only root can create them: see `hotdesk service --system`.";
