@@ -35,11 +35,17 @@ function tooMany(context: z.RefinementCtx, most: number): never {
   return z.NEVER;
 }
 
-export function list<T extends z.ZodType>(item: T, most: number, least = 0) {
+/** `isSound` can spare a very long list the time that zod takes to check each item twice. */
+export function list<T extends z.ZodType>(
+  item: T,
+  most: number,
+  least = 0,
+  isSound = (one: unknown) => item.safeParse(one).success,
+) {
   const cut = (value: z.input<T>[], context: z.RefinementCtx) => {
     if (!Array.isArray(value)) return value;
     if (value.length > most) return tooMany(context, most);
-    return upToFirstFault(value, (one) => item.safeParse(one).success);
+    return upToFirstFault(value, isSound);
   };
   return z.preprocess(cut, z.array(item).min(least).max(most));
 }

@@ -38,7 +38,8 @@ const MAX_NAMES = 200;
 
 export const id = text(100).regex(JOB_ID, "It has to be a job's ID");
 /** A name has up to 200 characters, and a job of an array its index too. */
-export const idOrName = text(256);
+const MAX_ID_OR_NAME = 256;
+export const idOrName = text(MAX_ID_OR_NAME);
 export const pid = z.int().positive().max(MAX_PID);
 export const priority = z.int().min(-1000).max(1000);
 const selectors = list(text(200).min(1), 64)
@@ -254,7 +255,7 @@ export const rehearsal = z.strictObject({
 export const load = z.strictObject({ on_conflict: z.enum(ON_CONFLICT).default("fail"), ...consent });
 export const stop = z.strictObject({ now });
 export const stopMany = z.strictObject({
-  ids: list(idOrName, 100_000)
+  ids: list(idOrName, 100_000, 0, (one) => typeof one === "string" && one.length <= MAX_ID_OR_NAME)
     // Each name is looked for in the whole queue.
     .refine(
       (ids) => ids.filter((one) => !JOB_ID.test(one)).length <= MAX_NAMES,

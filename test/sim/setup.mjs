@@ -19,7 +19,7 @@ export function randomSetup(chance, seed) {
     actionGapMs: oneOf(parksOften ? 300_000 : 2000, 30_000, 120_000, 300_000),
     maxLive: parksOften ? 6 : oneOf(1, 2, 3, 3, 6, 6, 20),
     /** With a small share for each turn, even an array of three goes through the backlog. */
-    jobsPerTurn: [1, 100, 100, 2, 100][seed % 5],
+    jobsPerTurn: { 3: 2, 5: 1 }[seed % 7] ?? 100,
     faultGapMs: oneOf(20_000, 120_000, 600_000),
     hasModelSets: chance.odds(0.2),
     crashOdds: oneOf(0, 0.002, 0.02),

@@ -223,16 +223,20 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
           : liveNamed(daemon, id).every(({ task }) => task?.fleetAttempt) &&
             (fleet?.idOf(id, actor) || inFleet.some(({ name }) => name === id || name.startsWith(`${id}[`)));
       const byIds = new Set<Workload>();
-      for await (const id of inSlices(ids))
-        if (!fleet || !isElsewhere(id))
-          for (const one of liveWorkloadsOf(daemon, id, isTheirs)) byIds.add(one);
+      // A model that is not loaded, or a kernel that has just ended, is stopped by its name or its ID alone.
+      const names: string[] = [];
+      for await (const id of inSlices(ids)) {
+        const live = fleet && isElsewhere(id) ? [] : liveWorkloadsOf(daemon, id, isTheirs);
+        for (const one of live) byIds.add(one);
+        if (live[0]?.kind !== "job") names.push(id);
+      }
       const theirTasks = (page: Workload[]) => page.filter((one) => one.task && isTheirs(one));
       const named = ids.length > 0 ? [...byIds] : await mapPages(liveWorkloads(daemon.state), theirTasks);
       // From here to the stop nothing is awaited, or a job that `queued` has picked could start in between.
       const chosen = named.filter((one) => !one.end && isPicked(one));
       requireMayStop(daemon, actor, chosen);
       const elsewhere = inFleet.filter(isPicked).map(({ id }) => id);
-      const gone = stopAs(daemon, call, chosen, queued ? [] : ids, !now);
+      const gone = stopAs(daemon, call, chosen, queued ? [] : names, !now);
       const [stopped] = await Promise.all([
         fleet ? stopInFleet(fleet, call, elsewhere) : [],
         detach ? Promise.race([gone, daemon.cancelled(chosen)]) : gone,
