@@ -149,14 +149,6 @@ describe("on one daemon", () => {
     expect(await row.getByText("Failed").count()).toBe(0);
   });
 
-  test("seven loads at once leave the page's connections free", async (context) => {
-    const page = await open(context, "#/models");
-    for (const name of SEVEN) await press(page, `Load ${name}`);
-    await sees(listItem(page, "g"), "Launching g");
-    await press(page, "Cancel loading a");
-    await sees(listItem(page, "a"), "unloaded");
-  });
-
   test("an action that gets no answer from the daemon does not pass for done", async (context) => {
     await reserve(sharedDesk(), "unheard");
     const page = await open(context);
@@ -186,6 +178,14 @@ describe("on one daemon", () => {
     await sees(page, "You have signed out.");
     await setHidden(tab, false);
     for (const one of [tab, page]) await sees(one, "You have signed out.");
+  });
+
+  test("seven loads at once leave the page's connections free", async (context) => {
+    const page = await open(context, "#/models");
+    for (const name of SEVEN) await press(page, `Load ${name}`);
+    await sees(listItem(page, "g"), "Launching g");
+    await press(page, "Cancel loading a");
+    await sees(listItem(page, "a"), "unloaded");
   });
 
   test("Pause asks first, and Resume does not", async (context) => {
