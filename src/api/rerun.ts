@@ -1,3 +1,4 @@
+import { plural } from "../common/format.js";
 import { groupedBy } from "../common/groups.js";
 import { fail, problemOf } from "../common/problem.js";
 import { arrayIdOf, PLAIN_TASK, resized } from "../core/index.js";
@@ -45,7 +46,7 @@ export async function submitEach<T>(
       const { code, message, hint } = problemOf(error);
       return fail(
         code,
-        `${message} ${ids().length} of the jobs were queued again before that, from ${ids()[0]} on.`,
+        `${message} Before that, hotdesk queued ${plural(ids().length, "job")} again, starting at ID ${ids()[0]}.`,
         hint,
       );
     });

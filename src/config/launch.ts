@@ -1,6 +1,8 @@
 /** A model's command: as it is written, or as its engine builds it. */
+
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
+import { plural } from "../common/format.js";
 import type { ContainerOptions } from "../core/index.js";
 import { parseHubName } from "../downloads/hub-name.js";
 import { type Engine, type LaunchChoices, PORT } from "../engines/engine.js";
@@ -93,7 +95,7 @@ export function builtLaunch(
   const named = modelOf(engine, entry.model ?? "", folder);
   const context = entry.context === "auto" ? undefined : entry.context;
   if (context && context < LEAST_USEFUL_CONTEXT)
-    notes.warn("context", `That is ${context} tokens. For thousands, write ${context}k.`);
+    notes.warn("context", `That is ${plural(context, "token")}. For thousands, write ${context}k.`);
   const options = { name, model: named.model, folder, context, program: entry.program, args };
   const sleep = entry.sleep ? engine.sleep : undefined;
   const program = expandHome(

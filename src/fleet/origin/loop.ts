@@ -1,5 +1,6 @@
 /** The loop around the jobs that were submitted here: decide, store, and only then tell the others. */
 import { randomUUID } from "node:crypto";
+import { plural } from "../../common/format.js";
 import { fail, messageOf, ProblemError } from "../../common/problem.js";
 import type { TermChanges } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
@@ -70,7 +71,7 @@ export class OriginLoop {
     if (table.jobs.size + jobs.length > MAX_LIVE)
       fail(
         "queue_full",
-        `${table.jobs.size} fleet jobs from this host have not ended, of at most ${MAX_LIVE}.`,
+        `This host has ${plural(table.jobs.size, "unfinished fleet job")}, and can have at most ${MAX_LIVE}.`,
         "Wait for some to run, or cancel some with `hotdesk stop --queued`.",
       );
     const [first] = jobs;

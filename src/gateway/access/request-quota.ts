@@ -1,4 +1,4 @@
-import { formatMib } from "../../common/format.js";
+import { formatMib, plural } from "../../common/format.js";
 import { ProblemError } from "../../common/problem.js";
 import type { ClientOrigin } from "../../users/user-limits.js";
 
@@ -22,11 +22,11 @@ export class RequestQuota {
 
   take(origin: ClientOrigin | undefined, count: number, bytes: number): void {
     const limits = this.limits();
-    this.check("requests", this.total, limits, count, bytes);
+    this.check("", this.total, limits, count, bytes);
     if (origin !== undefined) {
       const halfBytes = Math.max(limits.bytes / 2, limits.maxBodyBytes);
       const half = { count: Math.ceil(limits.count / 2), bytes: halfBytes };
-      this.check("requests of yours", this.byOrigin.get(origin) ?? NONE, half, count, bytes);
+      this.check(" of yours", this.byOrigin.get(origin) ?? NONE, half, count, bytes);
     }
     this.add(origin, count, bytes);
   }
@@ -46,10 +46,16 @@ export class RequestQuota {
   }
 
   private check(whose: string, held: Amount, most: Amount, count: number, bytes: number): void {
-    if (held.count + count > most.count) refuse(`${held.count} ${whose} are ${this.stage}`, "maxWaiting");
+    if (held.count + count > most.count) {
+      const verb = held.count === 1 ? "is" : "are";
+      refuse(`${plural(held.count, "request")}${whose} ${verb} ${this.stage}`, "maxWaiting");
+    }
     if (held.bytes + bytes <= most.bytes) return;
     const limit = formatMib(most.bytes / 2 ** 20);
-    refuse(`The bodies of the ${whose} that are ${this.stage} would exceed ${limit}`, "maxWaitingBodies");
+    refuse(
+      `The bodies of the requests${whose} that are ${this.stage} would exceed ${limit}`,
+      "maxWaitingBodies",
+    );
   }
 }
 
