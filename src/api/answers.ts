@@ -9,12 +9,12 @@ import { id, ids, maybeNumber, maybeText, maybeTime, params, texts, time } from 
 
 const claim = z.object({
   gpus: maybeNumber,
-  vram_mib: maybeNumber.describe("On each card."),
+  vram_mib: maybeNumber.describe("VRAM on each GPU."),
   memory_mib: maybeNumber,
   cpus: z.number(),
 });
 const use = z.object({
-  vram_mib: maybeNumber.describe("On the card where it is most."),
+  vram_mib: maybeNumber.describe("VRAM on the GPU where the workload uses the most."),
   memory_mib: maybeNumber,
 });
 
@@ -23,31 +23,42 @@ export const workload = z.object({
   kind: z.enum(KINDS),
   name: z.string(),
   owner: z.string(),
-  uid: maybeNumber.describe("Its owner's, on a system-wide daemon."),
+  uid: maybeNumber.describe("The owner's Unix user ID, on a system-wide daemon."),
   project: maybeText,
   priority: z.number(),
   host: z.string(),
   state: z.enum(STATES),
   reason: z.enum(END_REASONS).nullable(),
-  message: z.string().describe("What it is doing, why it waits, or how it ended."),
-  warning: maybeText.describe("Set while it is about to lapse."),
-  wanted: z.boolean().describe("Someone waits for its room, so `sessions.idleWhenWanted` applies."),
+  message: z.string().describe("What the workload is doing, why it is waiting, or how it ended."),
+  warning: maybeText.describe("A warning that is set while the lease is about to expire."),
+  wanted: z
+    .boolean()
+    .describe("Other work is waiting for this workload's resources, so `sessions.idleWhenWanted` applies."),
   exit_code: maybeNumber,
-  attempt: z.number().describe("How many leases it has been granted."),
-  array_id: id.nullable().describe("The ID of its array's first job. A rerun keeps it."),
+  attempt: z
+    .number()
+    .describe("The number of leases that the workload has been granted, one for each launch."),
+  array_id: id.nullable().describe("The ID of the first job in the job's array. A rerun keeps this ID."),
   array_index: maybeNumber,
   array_limit: maybeNumber,
   params,
   time_limit_seconds: maybeNumber,
-  wait_code: maybeText.describe("While it is queued, the `code` of `why`."),
-  gpus: texts.describe("UUIDs."),
-  claim: claim.describe("As granted; until then, as stated."),
+  wait_code: maybeText.describe(
+    "Why the workload is queued, as the `code` that `/workloads/{id}/why` returns.",
+  ),
+  gpus: texts.describe("The UUIDs of the workload's GPUs."),
+  claim: claim.describe(
+    "The resources that were granted or, before the grant, the resources that were requested.",
+  ),
   used: use,
   peak: use,
-  driver: z.enum(DRIVERS).nullable().describe("`null` if hotdesk starts nothing for it."),
+  driver: z
+    .enum(DRIVERS)
+    .nullable()
+    .describe("How hotdesk runs the workload, or `null` if hotdesk starts no process for it."),
   image: maybeText,
-  notes: texts.describe("Of its last attempt: limits that are not enforced, and the like."),
-  overran: z.boolean().describe("It has taken more of a card than it stated."),
+  notes: texts.describe("Notes on the last attempt, such as limits that are not enforced."),
+  overran: z.boolean().describe("The workload has used more VRAM than it claimed."),
   best_effort: z.boolean(),
   pinned: z.boolean(),
   in_flight: z.number(),
@@ -55,8 +66,8 @@ export const workload = z.object({
   created_at: time,
   started_at: maybeTime,
   last_active_at: maybeTime,
-  parked_at: maybeTime.describe("Set while it is parked."),
-  awaits_unpark: z.boolean().describe("Someone ran `park`, so it stays parked until `unpark`."),
+  parked_at: maybeTime.describe("When the workload was parked. It is set only while the workload is parked."),
+  awaits_unpark: z.boolean().describe("A user ran `park`, so the workload stays parked until `unpark`."),
   ended_at: maybeTime,
   expires_at: maybeTime,
 });
@@ -68,19 +79,25 @@ const attempt = z.object({
   claim,
   peak: use,
   waited_seconds: z.number(),
-  ran_seconds: z.number().describe("Without the time that it was parked."),
+  ran_seconds: z.number().describe("The run time, not counting time spent parked."),
   reason: z.enum(END_REASONS),
   exit_code: maybeNumber,
 });
 
 export const details = workload.extend({
-  command: texts.nullable().describe("Only for its owner and admins, as are the next three."),
+  command: texts
+    .nullable()
+    .describe("The command line. Only the owner and admins see `command`, `cwd`, `output` and `error`."),
   cwd: maybeText,
-  output: maybeText.describe("The file that gets a copy of its output."),
+  output: maybeText.describe("The file that receives a copy of the workload's output."),
   error: maybeText,
-  link: maybeText.describe("To its Jupyter, with the token. Only for its owner."),
-  attempts: z.array(attempt).describe("Those that have ended."),
-  advice: texts.describe("Where to look if it failed, and where it used far more or less than it claimed."),
+  link: maybeText.describe(
+    "The URL of the session's Jupyter server, with its token. Only the owner sees it.",
+  ),
+  attempts: z.array(attempt).describe("The attempts that have ended."),
+  advice: texts.describe(
+    "Advice on where to look after a failure, and on claims that were far from the actual use.",
+  ),
 });
 
 export const workloads = z.object({ workloads: z.array(workload) });
@@ -90,37 +107,56 @@ export const arrayJobs = z.object({
 });
 
 export const receipt = z.object({
-  ids: ids.describe("One for each job of an array."),
-  workload: workload.describe("The first of them."),
+  ids: ids.describe("The IDs of the submitted workloads. An array has one ID for each job."),
+  workload: workload.describe("The first of the submitted workloads."),
   within: z
     .boolean()
-    .describe("Nothing was queued: it fits in the lease that `within` named, which is the workload."),
-  notice: z.string().optional().describe("Set if it will get less than it seems to ask for."),
+    .describe(
+      "The request fits in the lease that `within` named, so nothing was queued. `workload` holds that lease.",
+    ),
+  notice: z
+    .string()
+    .optional()
+    .describe("A notice that is set if the workload will get less than the request seems to ask for."),
 });
 
 export const nested = z.object({
-  env: z.record(z.string(), maybeText).nullable().describe("`null` while it has no share."),
+  env: z
+    .record(z.string(), maybeText)
+    .nullable()
+    .describe("The environment for the nested command, or `null` while it has no share of the lease."),
 });
 
 export const launch = z.object({
-  attempt_token: z.string().describe("Its HOTDESK_ATTEMPT."),
+  attempt_token: z.string().describe("The value of HOTDESK_ATTEMPT for this attempt."),
   command: texts,
-  env: z.record(z.string(), maybeText).describe("What uses this lease. `null` is to be unset."),
+  env: z
+    .record(z.string(), maybeText)
+    .describe("The environment variables that make a command use this lease. Unset those that are `null`."),
   exit_file: z.string(),
   container: z
-    .object({ socket: maybeText.describe("`null`: the control socket relays the calls."), id: z.string() })
+    .object({
+      socket: maybeText.describe(
+        "The container runtime's socket, or `null` if the control socket relays the calls.",
+      ),
+      id: z.string(),
+    })
     .nullable()
-    .describe("If it has one, the client takes its streams there, and then attaches with its own pid."),
+    .describe(
+      "The workload's container, if any. The client connects to its streams, and then calls `attach` with the client's own pid.",
+    ),
   link: maybeText,
 });
 
 export const exec = z.object({
   attempt_token: z.string(),
-  env: z.record(z.string(), z.string()).describe("The whole environment. Empty for a container."),
+  env: z
+    .record(z.string(), z.string())
+    .describe("The command's whole environment. It is empty for a container."),
   cwd: z.string(),
   umask: maybeNumber,
   container_exec: maybeText.describe(
-    "For a container, its runtime's ID of the command. The control socket relays the calls.",
+    "For a container, the runtime's exec ID. The control socket relays the calls to the runtime.",
   ),
 });
 
@@ -131,26 +167,32 @@ const gpu = z.object({
   name: z.string(),
   vendor: z.string().describe("`nvidia`, `amd`, `intel` or `apple`."),
   driver_version: maybeText,
-  mps: z.boolean().describe("An MPS server is on it."),
-  unified: z.boolean().describe("Its figures are those of the host's memory."),
+  mps: z.boolean().describe("An MPS server is running on this GPU."),
+  unified: z.boolean().describe("The GPU shares the host's memory, so its memory figures are the host's."),
   total_mib: maybeNumber,
   used_mib: maybeNumber,
   leased_mib: z.number(),
-  held_mib: z.number().describe("Free, and kept so for a waiter."),
+  held_mib: z.number().describe("Free VRAM that hotdesk keeps for a waiting workload."),
   foreign_mib: maybeNumber,
   foreign_estimated: z.boolean(),
-  free_mib: maybeNumber.describe("What could be granted now, to a model."),
-  model_room_mib: z.number().describe("What jobs, sessions and reservations have to leave to models."),
+  free_mib: maybeNumber.describe("The VRAM that a model could be granted now."),
+  model_room_mib: z
+    .number()
+    .describe("VRAM that is kept for models. Jobs, sessions and reservations cannot claim it."),
   utilization_percent: maybeNumber,
   power_watts: maybeNumber,
   temperature_celsius: maybeNumber,
-  last_xid: maybeNumber.describe("The last error that NVIDIA's driver has reported while it was in use."),
+  last_xid: maybeNumber.describe(
+    "The last Xid error that NVIDIA's driver reported while the GPU was in use.",
+  ),
   holders: z.array(
     z.object({
       id,
       leased_mib: z.number(),
-      used_mib: maybeNumber.describe("It may be an estimate."),
-      listed_mib: maybeNumber.describe("What the card lists against its processes, if it lists any."),
+      used_mib: maybeNumber.describe("The VRAM that the workload uses on this GPU. It may be an estimate."),
+      listed_mib: maybeNumber.describe(
+        "The VRAM that the GPU driver reports for the workload's processes, if it lists any.",
+      ),
     }),
   ),
 });
@@ -167,55 +209,59 @@ const budget = z.object({
 
 const host = z.object({
   name: z.string(),
-  self: z.boolean().describe("It is the one that answers."),
+  self: z.boolean().describe("This is the host that answered the request."),
   alive: z
     .boolean()
-    .describe("It has not shut down, and its row has not expired. If not, the rest is as it last was."),
-  shut_down: z.boolean().describe("It said so as it left."),
+    .describe(
+      "The host has not shut down, and its heartbeat has not expired. If false, the other fields show its last known state.",
+    ),
+  shut_down: z.boolean().describe("The host announced that it was shutting down."),
   heard_at: time,
   version: z.string(),
-  address: maybeText.describe("Of its gateway."),
+  address: maybeText.describe("The address of the host's gateway."),
   paused: z.boolean(),
   gpus: z.array(gpu),
   budget,
   running: z.number(),
   queued: z.number(),
-  holds: ids.describe("The waiters that room is kept for."),
-  orphans: ids.describe("What is stuck, or was found running with no record."),
+  holds: ids.describe("The waiting workloads that the host keeps free memory for."),
+  orphans: ids.describe("Workloads that are stuck, or that were found running with no record."),
   models: z.array(z.object({ name: z.string(), loaded: z.boolean() })),
   drivers: z.array(z.enum(DRIVERS)),
 });
 
-const fleetError = maybeText.describe("Why this host is out of touch with its fleet, if it is.");
-const leftOut = texts.describe("Hosts on the same Valkey that have another secret.");
+const fleetError = maybeText.describe("Why this host has lost contact with its fleet, if it has.");
+const leftOut = texts.describe(
+  "Hosts that use the same Valkey server, but are ignored because their secret differs.",
+);
 export const hosts = z.object({ hosts: z.array(host), hosts_left_out: leftOut, fleet_error: fleetError });
 export const history = workloads.extend({ fleet_error: fleetError });
 
 export const status = workloads.extend({
   host: z.string(),
-  hosts: z.array(host).describe("The others of its fleet."),
+  hosts: z.array(host).describe("The other hosts in the fleet."),
   hosts_left_out: leftOut,
   fleet_error: fleetError,
   gpus: z.array(gpu),
   gpu_errors: texts,
   gpus_stale_seconds: maybeNumber.describe(
-    "Set while a GPU tool is slow to answer: how old the figures in `gpus` are.",
+    "The age of the figures in `gpus`. It is set only while a GPU tool is slow to respond.",
   ),
-  runtime_errors: texts.describe("Of the container runtimes in use."),
+  runtime_errors: texts.describe("Errors from the container runtimes in use."),
   budget,
-  default_time_limit_seconds: maybeNumber.describe("The time limit of a job that states none."),
-  queued: z.number().describe("How many wait, whether listed or not."),
-  arrays: z.array(arraySummary).describe("The first 20 of the arrays that have live jobs."),
+  default_time_limit_seconds: maybeNumber.describe("The time limit for a job that does not set one."),
+  queued: z.number().describe("The number of queued workloads, including those that are not listed."),
+  arrays: z.array(arraySummary).describe("The first 20 job arrays that have unfinished jobs."),
   pauses: z.array(
     z.object({
-      device: maybeText.describe("`null` is the whole machine."),
+      device: maybeText.describe("The paused GPU, or `null` if the whole machine is paused."),
       until: maybeTime,
-      is_held: z.boolean().describe("It ends with a command."),
+      is_held: z.boolean().describe("The pause ends when the command that it was started for exits."),
     }),
   ),
-  config_error: maybeText.describe("Why the config as it now is on disk is not in force."),
+  config_error: maybeText.describe("Why the config file on disk has not been applied."),
   storage_error: maybeText.describe(
-    "Why nothing new is started: the state folder cannot be written, or the daemon is out of descriptors or processes.",
+    "Why hotdesk starts no new work: the state folder cannot be written, or the daemon is out of file descriptors or processes.",
   ),
   notify: z.array(
     z.object({
@@ -223,7 +269,9 @@ export const status = workloads.extend({
       state: targetState,
       cause: maybeText,
       since: maybeTime,
-      unconfirmed: z.number().describe("Events that wait in its outbox."),
+      unconfirmed: z
+        .number()
+        .describe("The number of events that are waiting to be delivered to this target."),
     }),
   ),
   listen: texts,
@@ -235,28 +283,32 @@ const model = z.object({
   aliases: texts,
   engine: maybeText,
   state: z.enum([...STATES, "unloaded"]),
-  id: id.nullable().describe("Of its live workload."),
+  id: id.nullable().describe("The ID of the model's current workload, if it has one."),
   claim,
-  cannot_start: maybeText.describe("Why a request for it would be refused now, whatever else ran."),
+  cannot_start: maybeText.describe(
+    "Why a request for the model would be refused now, even if nothing else were running.",
+  ),
   size_source: z.enum(["config", "measured", "estimated", "unknown"]),
   pinned: z.boolean(),
   preload: z.boolean(),
   ttl_seconds: z.number(),
-  context: maybeNumber.describe("The tokens that one request may have."),
+  context: maybeNumber.describe("The context length: the most tokens that one request may have."),
   capabilities: texts.describe(
-    "Such as `chat`, `tools`, `vision` and `embedding`. Empty if they are not known.",
+    "What the model supports, such as `chat`, `tools`, `vision` and `embedding`. Empty if unknown.",
   ),
-  fallback: maybeText.describe("`cpu` or a model's name."),
-  is_on_cpu: z.boolean().describe("Its copy on the CPU is loaded, in its place."),
+  fallback: maybeText.describe(
+    "What answers when the model cannot get GPU memory: `cpu`, or another model's name.",
+  ),
+  is_on_cpu: z.boolean().describe("The model's CPU fallback is loaded in place of the model."),
   page_path: maybeText.describe("Where the gateway serves the engine's own web page, if it has one."),
   last_failure: z
     .object({
-      id: id.nullable().describe("Of the workload. `null` for a detached load that was refused."),
+      id: id.nullable().describe("The failed workload's ID, or `null` for a detached load that was refused."),
       message: z.string(),
       at: time,
     })
     .nullable()
-    .describe("Set while it is unloaded because its last load failed, or because it crashed."),
+    .describe("The last failure. It is set while the model is unloaded because of a failed load or a crash."),
 });
 
 export const models = z.object({
@@ -276,7 +328,7 @@ export const downloads = z.object({
       name: z.string(),
       progress: fileProgress
         .nullable()
-        .describe("Of the file that is being fetched. `null` before the first."),
+        .describe("The progress of the current file, or `null` before the first file starts."),
     }),
   ),
 });
@@ -284,28 +336,36 @@ export const downloads = z.object({
 export const requestLog = z.object({
   requests: z.array(
     z.object({
-      at: time.describe("When it arrived."),
+      at: time.describe("When the request arrived."),
       model: z.string(),
-      fallback: maybeText.describe("`cpu` or a model's name, if that answered in place of `model`."),
+      fallback: maybeText.describe(
+        "The fallback that answered in place of `model`, if any: `cpu`, or a model's name.",
+      ),
       route: z.string(),
-      user: maybeText.describe("If it came with a token."),
+      user: maybeText.describe("The user, if the request had a token."),
       status: z
         .number()
-        .describe("499 if the client left first. An error within a stream has its own status."),
-      error: maybeText.describe("The `code` of an error, unless that is the engine's own."),
-      wait_seconds: z.number().describe("For room, or for a slot."),
-      load_seconds: z.number().describe("For the model to load."),
-      seconds: z.number().describe("In all."),
+        .describe(
+          "The HTTP status, or 499 if the client disconnected first. A stream that failed midway has the error's status.",
+        ),
+      error: maybeText.describe("The error's `code`, unless the error came from the engine."),
+      wait_seconds: z.number().describe("Time spent waiting for memory, or for a free request slot."),
+      load_seconds: z.number().describe("Time spent waiting for the model to load."),
+      seconds: z.number().describe("The total time that the request took."),
       input_tokens: maybeNumber,
       output_tokens: maybeNumber,
-      tokens_per_second: maybeNumber.describe("Of the output."),
+      tokens_per_second: maybeNumber.describe("Output tokens per second."),
     }),
   ),
 });
 
 export const revision = z.object({
-  revision: z.string().describe("Changes whenever `/events?changes=true` sends an event, and at a restart."),
-  at: time.describe("By the daemon's clock."),
+  revision: z
+    .string()
+    .describe(
+      "A value that changes whenever `/events?changes=true` sends an event, and when the daemon restarts.",
+    ),
+  at: time.describe("The current time on the daemon's clock."),
 });
 
 export const why = z.object({
@@ -313,7 +373,7 @@ export const why = z.object({
   code: z.string(),
   message: z.string(),
   cause: maybeText.describe(
-    "The line of a failed job's log that best says why. Only for its owner and admins.",
+    "The log line that best explains a job's failure. Only the owner and admins see it.",
   ),
   hint: maybeText,
   blocked_by: ids,
@@ -323,9 +383,12 @@ const service = z.object({ id, kind: z.enum(KINDS), name: z.string() });
 
 export const progress = service.extend({
   phase: z.enum(PROGRESS_PHASES),
-  reason: z.enum(END_REASONS).nullable().describe("Why it stops, has stopped, or is about to."),
+  reason: z
+    .enum(END_REASONS)
+    .nullable()
+    .describe("Why the workload is stopping, has stopped, or is about to stop."),
   message: z.string(),
-  for: service.nullable().describe("The waiter on whose behalf it happens."),
+  for: service.nullable().describe("The waiting workload that this step is taken for."),
   at: time,
 });
 
@@ -336,7 +399,9 @@ const problem = z.object({
   requested_service: service.optional(),
   holder_service: service.nullable().optional(),
   holders: z.array(workload).optional(),
-  would_park: ids.optional().describe("The `holders` that `replace` would park. It would end the others."),
+  would_park: ids
+    .optional()
+    .describe("The IDs of the `holders` that `replace` would park. `replace` would end the others."),
   recommended_actions: z
     .array(z.object({ type: z.enum(["replace", "best_effort", "cancel"]), label: z.string() }))
     .optional(),
@@ -360,12 +425,14 @@ export const token = z.object({
   ...who,
   created_at: time,
   expires_at: maybeTime,
-  last_used_at: maybeTime.describe("To within an hour."),
+  last_used_at: maybeTime.describe("When the token was last used, to within an hour."),
 });
 export const tokens = z.object({ tokens: z.array(token) });
 export const newToken = token.extend({ token: z.string() });
 
-const series = z.array(maybeNumber).describe("A mean for each step; `null` where nothing was measured.");
+const series = z
+  .array(maybeNumber)
+  .describe("The mean for each time step, or `null` for a step with no measurement.");
 export const timeline = z.object({
   from: time,
   to: time,
@@ -377,19 +444,27 @@ export const timeline = z.object({
       average: z
         .object({
           recorded_seconds: z.number(),
-          leased_percent: z.number().describe("Of the VRAM that can be leased."),
-          used_percent: z.number().describe("The same, for what leases had in use."),
+          leased_percent: z.number().describe("Leased VRAM, as a percentage of the VRAM that can be leased."),
+          used_percent: z
+            .number()
+            .describe("VRAM in use by leases, as a percentage of the VRAM that can be leased."),
           utilization_percent: maybeNumber,
         })
         .nullable()
-        .describe("Over the part of the range that has records. `null` if no part has."),
+        .describe("Averages over the part of the range that has records, or `null` if there are no records."),
       holders: z.array(
         z.object({
-          id: id.nullable().describe("`null` for several: a model's launches, or a user's brief jobs."),
+          id: id
+            .nullable()
+            .describe(
+              "The workload's ID, or `null` if the row combines a model's launches or a user's short jobs.",
+            ),
           kind: z.enum(KINDS),
           name: z.string(),
           owner: z.string(),
-          first: z.number().describe("The step that its figures start at."),
+          first: z
+            .number()
+            .describe("The index of the time step at which `leased_mib` and `used_mib` start."),
           leased_mib: z.array(z.number()),
           used_mib: z.array(z.number()),
         }),
@@ -403,8 +478,12 @@ export const rehearsal = z.object({ stored_at: time });
 export const changed = z.object({ ids });
 export const shutdown = z.object({
   pid: z.number(),
-  parked: ids.describe("Those that had no room to return, and wait for the next daemon."),
-  unparked: ids.describe("Those that were brought back to their cards, as nothing else could do that."),
+  parked: ids.describe(
+    "Parked workloads that did not fit back on their GPUs. They wait for the daemon's next start.",
+  ),
+  unparked: ids.describe(
+    "Parked workloads that the daemon moved back to their GPUs, because only the daemon can do that.",
+  ),
 });
 
 export type ClaimJson = z.infer<typeof claim>;

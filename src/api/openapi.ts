@@ -40,9 +40,15 @@ export function openApiOf(routes: Route[]) {
   }
   const components = {
     securitySchemes: {
-      token: { type: "http", scheme: "bearer", description: "Over TCP. The socket needs none." },
+      token: {
+        type: "http",
+        scheme: "bearer",
+        description: "Required over TCP. The Unix socket needs no token.",
+      },
     },
-    responses: { error: { description: "The cause, and what to do next.", content: contentOf(error) } },
+    responses: {
+      error: { description: "An error, with its cause and what to do next.", content: contentOf(error) },
+    },
   };
   return { openapi: "3.1.0", info: { title: "hotdesk", version: VERSION }, paths, components };
 }

@@ -63,26 +63,33 @@ export const arrayLimit = z
   .max(1e9)
   .nullable()
   .optional()
-  .describe("How many jobs of its array may run at a time.");
+  .describe("The most jobs of the array that may run at once.");
 const outputFile = word(MAX_PATH)
   .refine((path) => /[^/]$/.test(path), "It has to name a file")
   .optional();
 const consent = {
-  yes: toggle.describe("Lets `replace` end whichever jobs, sessions and reservations it has to."),
+  yes: toggle.describe("Allows `replace` to end any jobs, sessions and reservations that are in the way."),
   may_end: list(text(100), 1000)
     .optional()
     .describe(
-      "Lets it end only those with these IDs, as a conflict's `holders` gave them. It overrules `yes`.",
+      "Allows `replace` to end only the workloads with these IDs, taken from a conflict's `holders`. It overrides `yes`.",
     ),
   may_park: list(text(100), 1000)
     .optional()
-    .describe("Lets it park those with these IDs, as a conflict's `would_park` gave them, but not end them."),
+    .describe(
+      "Allows `replace` to park, but not end, the workloads with these IDs, taken from a conflict's `would_park`.",
+    ),
 };
-const now = toggle.describe("Does not wait for requests in flight.");
+const now = toggle.describe("If true, hotdesk does not wait for requests in flight to finish.");
 
 export const size = {
-  gpus: z.int().min(0).max(64).optional().describe("With no `vram`, whole cards."),
-  vram: parsed(parseShare).optional().describe("On each card: `16G` or `50%`."),
+  gpus: z
+    .int()
+    .min(0)
+    .max(64)
+    .optional()
+    .describe("The number of GPUs. Without `vram`, the workload gets whole GPUs."),
+  vram: parsed(parseShare).optional().describe("VRAM on each GPU, such as `16G` or `50%`."),
   device: selectors,
   memory: parsed(parseSize).optional(),
   cpus: z
@@ -101,28 +108,35 @@ const common = {
   on_conflict: z
     .enum(ON_CONFLICT)
     .optional()
-    .describe("By default `fail` for a reservation, and otherwise `wait`."),
+    .describe(
+      "What to do if the resources are taken. The default is `fail` for a reservation, and otherwise `wait`.",
+    ),
   ...consent,
   idempotency_key: label
     .optional()
-    .describe("A second submission with the same key gets the first one's answer."),
+    .describe("A repeated submission with the same key gets the response to the first submission."),
 };
 
 const container = {
   image: parsed(parseImage, 500).optional(),
-  driver: z.enum(DRIVERS).optional().describe("With an image, by default the first runtime that is there."),
+  driver: z
+    .enum(DRIVERS)
+    .optional()
+    .describe(
+      "How to run the workload. With an image, the default is the first available container runtime.",
+    ),
   mount: list(word(2 * MAX_PATH).pipe(parsed(parseMount, 2 * MAX_PATH)), 64)
     .default([])
-    .describe("Each is `SOURCE[:TARGET][:ro]`."),
+    .describe("Paths to mount in the container, each as `SOURCE[:TARGET][:ro]`."),
   workdir: word(MAX_PATH)
     .pipe(parsed(parseWorkdir, MAX_PATH))
     .optional()
-    .describe("By default `cwd`, which is mounted in place."),
+    .describe("The working directory in the container. The default is `cwd`, mounted at the same path."),
   shm_size: parsed(parseSize).optional(),
   user: label.optional(),
   entrypoint: word(MAX_PATH).optional(),
   network: label.optional(),
-  tty: toggle.describe("With `client_pid`: its container gets a terminal."),
+  tty: toggle.describe("With `client_pid`, gives the container a terminal."),
 };
 
 const variables = mapping(word(1000).regex(/^[^=]+$/), word(MAX_WORD), 10_000).refine(
@@ -134,56 +148,72 @@ export const folder = word(MAX_PATH).startsWith("/", "It has to be an absolute p
 
 const command = {
   ...container,
-  cwd: folder.optional().describe("By default the daemon's; on a system-wide one, the user's home."),
+  cwd: folder
+    .optional()
+    .describe(
+      "The working directory. The default is the daemon's own or, on a system-wide daemon, the user's home.",
+    ),
   env: variables
     .optional()
     .describe(
-      "The whole environment, by default the daemon's, or on a system-wide one a login's. With an image, what is added to that of the image.",
+      "The whole environment. The default is the daemon's own or, on a system-wide daemon, a login environment. With an image, these variables are added to the image's.",
     ),
-  add_env: variables.optional().describe("Added to `env`, or to its default."),
+  add_env: variables.optional().describe("Variables to add to `env`, or to the default environment."),
   slurm: z
     .strictObject({ variables: mapping(word(200).regex(/^SLURM_\w+$/), word(MAX_PATH), 100) })
     .optional()
-    .describe("Gives it these variables, and those that Slurm sets for a running job."),
+    .describe("Sets these variables, along with the variables that Slurm sets for a running job."),
   umask: z.int().min(0).max(0o777).optional(),
   kill_after: parsed(parseDuration).optional(),
   park: z
     .boolean()
     .optional()
-    .describe("`true` has it parked for people and for a higher priority, and `false` never."),
-  client_pid: pid.optional().describe("This process will start it, through `launch` and `attach`."),
-  within: text(100).optional().describe("The HOTDESK_ATTEMPT of the lease that the client is in."),
-  within_run: text(100).optional().describe("Its HOTDESK_NESTED_RUN."),
+    .describe(
+      "`true` lets hotdesk park the workload for interactive or higher-priority work. `false` forbids parking.",
+    ),
+  client_pid: pid
+    .optional()
+    .describe("The pid of a client that will start the command itself, by calling `launch` and `attach`."),
+  within: text(100)
+    .optional()
+    .describe("The client's HOTDESK_ATTEMPT, if the client is running inside a lease."),
+  within_run: text(100).optional().describe("The client's HOTDESK_NESTED_RUN."),
 };
 
 const job = z.strictObject({
   kind: z.literal("job"),
-  command: commandLine().default([]).describe("It may be left to an image."),
+  command: commandLine()
+    .default([])
+    .describe("The command line. Leave it out to run an image's default command."),
   ...common,
   ...command,
   time: limit,
   signal: parsed(parseWarningSignal)
     .optional()
-    .describe("Such as `USR1@5m`: sent to its main program that long before its time limit."),
+    .describe(
+      "A signal to send to the job's main program before the time limit. `USR1@5m` sends SIGUSR1 five minutes before.",
+    ),
   signal_to: z
     .enum(SIGNAL_TARGETS)
     .optional()
     .describe(
-      "`handlers`: no one gets `signal` if no program handles it. `command`: its first process does.",
+      "Which processes get `signal`. With `handlers`, none does unless a program handles the signal. With `command`, the job's first process does.",
     ),
   at: moment,
   after: after.default([]),
-  after_any: after.default([]).describe("Like `after`, but these may end in any way."),
+  after_any: after
+    .default([])
+    .describe("Jobs that must end before this job starts. Unlike those in `after`, they may end in any way."),
   after_failure: after
     .default([])
-    .describe("Like `after_any`, but it runs only if one of these does not complete."),
-  hold: toggle.describe("It stays in the queue until an update releases it."),
+    .describe("Like `after_any`, but this job runs only if one of these jobs does not complete."),
+  hold: toggle.describe("Keeps the job in the queue until an update releases it."),
   array: parsed(parseArray, 100_000).optional(),
   array_limit: arrayLimit,
   params: mapping(text(64).regex(/^[A-Za-z]\w*$/), list(word(MAX_PATH), MAX_ARRAY, 1), 16)
     .optional()
     .describe(
-      "An array with a job for each combination of these values, which replace `{NAME}` in `command` and `output`.",
+      "Submits an array with one job for each combination of these values. The values replace `{NAME}` in `command` and `output`.",
     ),
   script: z
     .strictObject({
@@ -192,38 +222,44 @@ const job = z.strictObject({
     })
     .optional()
     .describe(
-      "A file, in base64, that runs in place of the word of `command` that `argument` counts to, from 0.",
+      "A script to run. `content` is the file in base64. The file replaces the word of `command` at index `argument`, counted from 0.",
     ),
   output: outputFile.describe(
-    "A file that gets a copy of its output. It may have Slurm's patterns, such as `%j`.",
+    "A file that receives a copy of the job's output. The name may use Slurm's patterns, such as `%j`.",
   ),
-  error: outputFile.describe("A file that gets a copy of its stderr, which `output` then does not."),
-  append: toggle.describe("`output` and `error` are not emptied first."),
+  error: outputFile.describe(
+    "A file that receives a copy of the job's stderr, which is then left out of `output`.",
+  ),
+  append: toggle.describe("Appends to `output` and `error` instead of emptying them first."),
   requeue: toggle.describe(
-    "It is queued again, without using a retry, if it is evicted or the machine goes down.",
+    "Queues the job again, without using a retry, if the job is evicted or the machine goes down.",
   ),
   needs: list(text(200), 16).default([]),
   retries: z.int().min(0).max(100).default(0),
   allow_overlap: toggle.describe(
-    "Lets a fleet job use a retry on another host while its own is silent, and may still be running it.",
+    "Allows a fleet job to be retried on another host while its own host is unreachable and may still be running it.",
   ),
   preemptible: toggle,
   free_room_only: toggle.describe(
-    "With `on_conflict: fail`: it is refused rather than evict even an idle model.",
+    "With `on_conflict: fail`, refuses the job instead of evicting anything, even an idle model.",
   ),
   host: text(100)
     .regex(HOST_NAME, "It has to be a host's name, or any")
     .optional()
-    .describe("A host of the fleet, or `any`. There, `env` only adds to the default environment."),
+    .describe(
+      "The fleet host to run on, or `any`. For such a job, `env` only adds to the default environment.",
+    ),
 });
 
 const clocks = { idle: limit, max: limit };
 
 const session = z.strictObject({
   kind: z.literal("session"),
-  command: commandLine().default([]).describe("With an engine, more arguments for it."),
+  command: commandLine()
+    .default([])
+    .describe("The command line or, with `engine`, extra arguments for the engine."),
   engine: z.literal("jupyter").optional(),
-  kernel: toggle.describe("It is an editor's notebook kernel."),
+  kernel: toggle.describe("Marks the session as an editor's notebook kernel."),
   ...common,
   ...command,
   ...clocks,
@@ -235,7 +271,11 @@ const reservation = z.strictObject({
   ...clocks,
   name: label,
   for: limit,
-  pid: pid.optional().describe("It counts this process as its own, and ends when that does."),
+  pid: pid
+    .optional()
+    .describe(
+      "A process whose use counts toward the reservation. The reservation ends when the process exits.",
+    ),
 });
 
 export const submit = z.discriminatedUnion("kind", [job, session, reservation]);
@@ -262,14 +302,18 @@ export const stopMany = z.strictObject({
       `At most ${MAX_NAMES} can be names`,
     )
     .default([])
-    .describe("IDs or names. With none, every job, session and reservation that matches."),
+    .describe(
+      "IDs or names. If the list is empty, every job, session and reservation that matches the filters is stopped.",
+    ),
   project: text(200).optional(),
   owner: text(200)
     .optional()
-    .describe("Whose, where a name, `project` or `queued` chooses. By default the caller's."),
+    .describe("The user whose workloads a name, `project` or `queued` selects. The default is the caller."),
   queued: toggle,
   now,
-  detach: toggle.describe("Answers once the stop is stored, and not once they are gone."),
+  detach: toggle.describe(
+    "Responds as soon as the stop is stored, without waiting for the workloads to end.",
+  ),
 });
 export const extend = z.strictObject({
   by: parsed(parseLimit).refine(Number.isFinite, "It cannot be off").optional(),
@@ -278,23 +322,23 @@ export const attach = z.strictObject({ attempt_token: text(100), pid });
 export const exec = z.strictObject({
   client_pid: pid,
   command: commandLine(1),
-  tty: toggle.describe("In a container, the command gets a terminal."),
+  tty: toggle.describe("Gives the command a terminal, if it runs in a container."),
 });
 export const nestedEnd = z.strictObject({ client_pid: pid });
 export const nested = nestedEnd.extend({ env: variables, wait: z.boolean() });
 export const show = z.object({
-  own: queryFlag.describe("A name has to be that of a workload of the caller's."),
+  own: queryFlag.describe("If true, a name matches only the caller's own workloads."),
 });
 export const resume = z.strictObject({ device: selectors });
 export const pause = resume.extend({
   for: limit,
   hold: toggle.describe(
-    "Answers with an event stream that sends `paused`, and ends this pause when that is closed.",
+    "Responds with an event stream that sends `paused`. The pause ends when the stream is closed.",
   ),
 });
 export const shutdown = z.strictObject({
   now,
-  all: toggle.describe("Ends jobs, sessions and reservations too."),
+  all: toggle.describe("Also ends all jobs, sessions and reservations."),
 });
 
 export const logs = z.object({
@@ -302,22 +346,22 @@ export const logs = z.object({
   from: queryCount
     .default(0)
     .describe(
-      "A position: an earlier answer's `hotdesk-log-start` header, plus the bytes read. If it has a `hotdesk-log-head` of `START,N` and no more than N were read, count from START.",
+      "The byte position to resume from: the `hotdesk-log-start` header of an earlier response, plus the bytes read. If that response had `hotdesk-log-head: START,N` and you read at most N bytes, add them to START instead.",
     ),
-  tail: queryCount.optional().describe("Starts no more than this many bytes before the end."),
+  tail: queryCount.optional().describe("Starts at most this many bytes before the end of the log."),
 });
 export const listing = z.object({
-  max_queued: queryCount.optional().describe("Lists no more waiters than this."),
-  fold_arrays: queryFlag.describe("Lists only the first waiter of each array."),
+  max_queued: queryCount.optional().describe("The most queued workloads to list."),
+  fold_arrays: queryFlag.describe("Lists only the first queued job of each array."),
   fresh: queryFlag.describe(
-    "Waits for a new reading of the hardware, where one of the last second would do. If one hangs, `gpus_stale_seconds` says so.",
+    "Waits for a new hardware reading instead of reusing one from the last second. If the reading hangs, `gpus_stale_seconds` is set.",
   ),
 });
 const filters = {
   project: text(200).optional(),
   kind: z.enum(KINDS).optional(),
   owner: text(200).optional(),
-  name: idOrName.optional().describe("A part of the name, or an ID."),
+  name: idOrName.optional().describe("Part of a workload's name, or an ID."),
 };
 export const search = listing.extend(filters);
 export const history = z.object({
@@ -326,20 +370,20 @@ export const history = z.object({
   reason: z.enum(END_REASONS).optional(),
   offset: queryCount.max(1e9).default(0),
   fold_arrays: queryFlag.describe(
-    "Lists only the last job of each of this host's arrays, and of each rerun of one.",
+    "Lists only the last job of each array on this host, and of each rerun of an array.",
   ),
-  since: moment.describe("Only what ended at this time or later."),
-  until: moment.describe("Only what was created before this time."),
+  since: moment.describe("Lists only workloads that ended at or after this time."),
+  until: moment.describe("Lists only workloads that were created before this time."),
 });
 export const requestLog = z.object({
-  model: z.string().max(200).optional().describe("Only the requests for this model."),
+  model: z.string().max(200).optional().describe("Lists only the requests for this model."),
   limit: z.coerce.number().int().min(1).default(50),
 });
 export const events = z.object({
-  changes: queryFlag.describe("Also sends a `change` event for whatever a person changes."),
+  changes: queryFlag.describe("Also sends a `change` event for every change that a user makes."),
 });
 export const since = (byDefault: string) =>
-  parsed(parseLimit).prefault(byDefault).describe("How far back, such as `12h` or `7d`.");
+  parsed(parseLimit).prefault(byDefault).describe("How far back to report, such as `12h` or `7d`.");
 export const timeline = z.object({ since: since("24h") });
 
 export const idempotencyHeader = z.object({ "idempotency-key": label.optional() });
@@ -349,7 +393,7 @@ export const token = z.strictObject({
   scope: z.enum(SCOPES),
   name: label.optional(),
   user: label.optional(),
-  for: limit.describe("How long it works. By default until it is revoked."),
+  for: limit.describe("How long the token is valid. By default, it is valid until it is revoked."),
 });
 export type SubmitRequest = z.input<typeof submit>;
 export type Submitted = z.output<typeof submit>;

@@ -97,7 +97,7 @@ export async function serveApi(context: ApiContext, socket: string): Promise<Ser
     });
   };
   route("GET", "/openapi.json", {
-    summary: "This description",
+    summary: "Returns this OpenAPI document",
     answer: z.looseObject({}),
     handle: () => openApiOf(routes),
   });

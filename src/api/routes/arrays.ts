@@ -63,7 +63,7 @@ export function arrayRoutes(route: AddRoute, context: ApiContext): void {
 
   route("GET", "/workloads/{id}/array", {
     summary:
-      "The latest run of each job of the caller's newest array of that name, or with `by_id` of the array that has that job. Empty if there is none",
+      "Lists the latest run of each job in the caller's newest array with this name or, with `by_id`, in this job's array. The list is empty if there is no such array",
     input: arrayQuery,
     answer: answers.arrayJobs,
     async handle({ id, input, actor }) {
@@ -76,13 +76,13 @@ export function arrayRoutes(route: AddRoute, context: ApiContext): void {
     },
   });
   route("GET", "/workloads/{id}/summary", {
-    summary: "How the array that this job is part of stands, and why its jobs have failed",
+    summary: "Returns the progress of this job's array, and why its failed jobs failed",
     answer: arrayReport,
     handle: (call) => reportOn(subjectJson(daemon, daemon.lookUp(call.id, call.actor.account)), call),
     handleFleetJob: async (call, fleet) => reportOn(await fleet.show(call.id, call.actor), call),
   });
   route("GET", "/workloads/{id}/jobs", {
-    summary: "A page of the array that this job is part of: the latest run of each job, in order of index",
+    summary: "Lists one page of this job's array: the latest run of each job, ordered by index",
     input: pageQuery,
     answer: answers.workloads,
     handle: (call) => pageOf(subjectJson(daemon, daemon.lookUp(call.id, call.actor.account)), call),
@@ -90,7 +90,7 @@ export function arrayRoutes(route: AddRoute, context: ApiContext): void {
   });
   route("GET", "/jobs", {
     summary:
-      "This host's workloads with these IDs, live or ended. An array's ID stands for the latest run of each of its jobs",
+      "Lists this host's workloads with these IDs, including ended ones. An array's ID selects the latest run of each of its jobs",
     input: jobsQuery,
     answer: answers.workloads,
     async handle(call) {

@@ -100,7 +100,7 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
 
   route("PATCH", "/workloads/{id}", {
     summary:
-      "Changes its priority or time limit, its array's limit, or while it is queued its size or its hold",
+      "Changes a workload's priority, time limit or array limit. While the workload is queued, its size and hold can change too",
     input: schemas.update,
     answer: answers.workload,
     async handle(call) {
@@ -118,7 +118,7 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
   });
   route("POST", "/update", {
     summary:
-      "Changes several workloads, as PATCH does each. Those that have ended, or that it cannot apply to, are left out",
+      "Changes several workloads, as PATCH does for one. Skips workloads that have ended or that the change does not apply to",
     input: schemas.updateMany,
     answer: answers.changed,
     async handle(call) {
@@ -147,7 +147,7 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
   });
   route("POST", "/workloads/{id}/requeue", {
     summary:
-      "Stops a job, and queues it again under the same ID. Answers at once, so that the job itself can ask",
+      "Stops a job and queues it again under the same ID. Responds immediately, so a job can requeue itself",
     input: schemas.requeue,
     answer: answers.workload,
     async handle({ id, input, actor, audit }) {
@@ -182,7 +182,7 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
     handleFleetJob: ({ id, actor }, fleet) => fleet.requireHere(id, actor),
   });
   route("POST", "/workloads/{id}/extend", {
-    summary: "Keeps a lease, as far as its lifetime allows, or moves a job's time limit",
+    summary: "Extends a lease, up to its maximum lifetime, or extends a job's time limit",
     input: requests.extend,
     answer: answers.workload,
     async handle({ id, input: { by = null }, actor, audit }) {
@@ -195,7 +195,7 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
     handleFleetJob: ({ id, actor }, fleet) => fleet.requireHere(id, actor),
   });
   route("POST", "/workloads/{id}/park", {
-    summary: "Moves it off its card until `unpark`. Answers once the card shows that its memory has gone",
+    summary: "Parks a workload until `unpark`. Responds once the GPU shows that the workload's VRAM is free",
     answer: answers.workload,
     async handle({ id, actor, audit, signal }) {
       const workload = await findToPark(id, actor, "park");
@@ -206,7 +206,8 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
     handleFleetJob: ({ id, actor }, fleet) => fleet.requireHere(id, actor),
   });
   route("POST", "/workloads/{id}/unpark", {
-    summary: "Lets it return to its card. It stays `parked` until there is room",
+    summary:
+      "Lets a parked workload return to its GPU. The workload stays `parked` until enough VRAM is free",
     answer: answers.workload,
     async handle({ id, actor, audit, signal }) {
       const workload = await findToPark(id, actor, "unpark");

@@ -22,7 +22,8 @@ export function execRoutes(route: AddRoute, { daemon }: ApiContext): void {
   }
 
   route("POST", "/workloads/{id}/exec", {
-    summary: "How its owner's client starts a command in its lease, folder and environment",
+    summary:
+      "Returns what the owner's client needs to run a command in the workload's lease, folder and environment",
     input: requests.exec,
     answer: answers.exec,
     async handle({ id, input: { client_pid, command, tty }, actor, audit }) {
@@ -53,7 +54,7 @@ export function execRoutes(route: AddRoute, { daemon }: ApiContext): void {
   });
   route("POST", "/workloads/{id}/exec-attach", {
     summary:
-      "Hands over the process that a client has made for `exec`. It then counts as the job's, and ends with it",
+      "Registers the process that a client created for `exec`. The process then counts as part of the job, and ends with the job",
     input: requests.attach,
     answer: answers.workload,
     async handle({ id, input, actor }) {

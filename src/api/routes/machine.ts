@@ -24,7 +24,7 @@ const FEW_QUEUED = 20;
 
 const loadRequest = requests.load.extend({
   detach: requests.toggle.describe(
-    "Answers once the model is starting or has a reason to wait. The load goes on without the client.",
+    "Responds once the model is starting or has a reason to wait. The load continues without the client.",
   ),
 });
 
@@ -60,7 +60,7 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
   };
 
   route("GET", "/status", {
-    summary: "The ledger, freshly read, and the live workloads",
+    summary: "Returns the current use of GPUs, host memory and CPUs, and the workloads that have not ended",
     input: requests.listing,
     answer: answers.status,
     async handle(call) {
@@ -73,7 +73,7 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
     },
   });
   route("GET", "/hosts", {
-    summary: "The hosts of the fleet, or with no fleet this one",
+    summary: "Lists the hosts in the fleet. Without a fleet, it lists only this host",
     answer: answers.hosts,
     async handle() {
       await daemon.refresh(60_000);
@@ -82,7 +82,7 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
     },
   });
   route("GET", "/events", {
-    summary: "What happens to every workload from now on, as `progress` events",
+    summary: "Streams `progress` events for every workload, starting now",
     input: requests.events,
     answer: answers.progress,
     events: true,
@@ -98,12 +98,13 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
     },
   });
   route("GET", "/revision", {
-    summary: "Whether anything has happened, for a client that polls because it cannot keep `/events` open",
+    summary:
+      "Returns a value that changes with every event, for clients that poll instead of keeping `/events` open",
     answer: answers.revision,
     handle: () => ({ revision: `${startId}:${eventCount}`, at: iso(Date.now()) }),
   });
   route("GET", "/logs", {
-    summary: "The daemon's own log",
+    summary: "Returns the daemon's own log",
     adminOnly: "read the daemon's log",
     input: requests.logs,
     handle: ({ input, reply, signal }) =>
@@ -113,13 +114,13 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
       ),
   });
   route("GET", "/doctor", {
-    summary: "What the daemon finds of this machine, each fault with its fix",
+    summary: "Checks this machine, and returns the findings with a fix for each problem",
     adminOnly: "have the daemon checked",
     answer: answers.diagnosis,
     handle: () => context.diagnose(),
   });
   route("POST", "/doctor/gpu", {
-    summary: "Stores what `hotdesk doctor --gpu` has found of one card and driver version",
+    summary: "Stores the results of `hotdesk doctor --gpu` for one GPU and driver version",
     adminOnly: "store the result of `doctor --gpu`",
     input: requests.rehearsal,
     answer: answers.rehearsal,
@@ -137,7 +138,7 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
     },
   });
   route("GET", "/models", {
-    summary: "The configured models",
+    summary: "Lists the configured models",
     answer: answers.models,
     async handle({ actor }) {
       await daemon.refresh(60_000);
@@ -197,7 +198,7 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
   });
   route("POST", "/pause", {
     summary:
-      "Unloads the models from the cards, parks what may be parked, and grants no more. Answers once they are off the cards",
+      "Pauses GPUs: unloads their models, parks the work that allows it, and grants no new leases. Responds once those workloads are off the GPUs",
     adminOnly: "pause",
     input: requests.pause,
     answer: answers.status,
@@ -230,7 +231,7 @@ export function machineRoutes(route: AddRoute, context: ApiContext): void {
     },
   });
   route("POST", "/shutdown", {
-    summary: "Stops the models and ends the daemon",
+    summary: "Stops the models and shuts the daemon down",
     adminOnly: "shut the daemon down",
     input: requests.shutdown,
     answer: answers.shutdown,

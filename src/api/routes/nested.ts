@@ -20,7 +20,8 @@ export function nestedRoutes(route: AddRoute, { daemon }: ApiContext): void {
   }
 
   route("POST", "/workloads/{id}/nested", {
-    summary: "The environment of a client's share of this lease. With `wait`, answers once it has one",
+    summary:
+      "Returns the environment for a nested command's share of this lease. With `wait`, responds once the share is granted",
     input: requests.nested,
     answer: answers.nested,
     async handle({ id, input, actor, signal }) {
@@ -38,7 +39,8 @@ export function nestedRoutes(route: AddRoute, { daemon }: ApiContext): void {
     },
   });
   route("POST", "/workloads/{id}/nested-end", {
-    summary: "Gives back a client's share of this lease, once its command and all that it started have gone",
+    summary:
+      "Releases a nested command's share of this lease, once the command and all its child processes have exited",
     input: requests.nestedEnd,
     answer: answers.nested,
     async handle({ id, input, actor }) {

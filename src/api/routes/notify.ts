@@ -61,12 +61,13 @@ export function notifyRoutes(route: AddRoute, { daemon }: ApiContext): void {
   };
 
   route("GET", "/notify", {
-    summary: "The caller's own notify targets; for an admin, every user's",
+    summary: "Lists the caller's notification targets. An admin gets every user's targets",
     answer: schemas.targets,
     handle: ({ actor }) => ({ targets: visibleTo(actor).map(targetJson) }),
   });
   route("POST", "/notify", {
-    summary: "Adds a target that hears of the caller's workloads. Its secret is in this answer only",
+    summary:
+      "Adds a notification target for the caller's workloads. The target's secret is shown only in this response",
     input: schemas.targetRequest,
     answer: schemas.newTarget,
     async handle({ input, actor, audit }) {
@@ -96,7 +97,8 @@ export function notifyRoutes(route: AddRoute, { daemon }: ApiContext): void {
     },
   });
   route("POST", "/notify/test", {
-    summary: "Sends a sample to the caller's own targets; for an admin, to those of the config too",
+    summary:
+      "Sends a test message to the caller's targets. For an admin, it also goes to the targets in the config file",
     input: schemas.testRequest,
     answer: schemas.testResults,
     async handle({ input: { target: wanted }, actor, audit }) {
@@ -125,7 +127,7 @@ export function notifyRoutes(route: AddRoute, { daemon }: ApiContext): void {
     },
   });
   route("DELETE", "/notify/{id}", {
-    summary: "Takes a target away",
+    summary: "Removes a notification target",
     answer: schemas.target,
     handle({ id, actor, audit }) {
       const found = visibleTo(actor).find((one) => `${one.id}` === id);

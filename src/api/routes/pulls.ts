@@ -16,20 +16,22 @@ import { errorJson } from "../views/workload.js";
 
 const pullRequest = z.strictObject({
   name: text(MAX_NAME_CHARACTERS).describe(
-    "OWNER/REPO[:QUANT], or the address of a repository or a GGUF file.",
+    "The model to download: OWNER/REPO[:QUANT], or the URL of a repository or a GGUF file.",
   ),
   token: text(MAX_TOKEN_CHARACTERS)
     .regex(/^[!-~]+$/, "It contains characters that are not valid in a token")
     .optional()
-    .describe("A token for the hub, in place of the daemon's own. It is not stored."),
+    .describe("A Hugging Face token to use instead of the daemon's own. hotdesk does not store it."),
   endpoint: text(MAX_NAME_CHARACTERS)
     .default(USUAL_HUB)
-    .describe("The hub that the token is for. A daemon that downloads from another does not use the token."),
+    .describe(
+      "The URL of the hub that the token is for. A daemon that downloads from a different hub ignores the token.",
+    ),
 });
 
 const pulls = z.object({
   models: z.array(z.string()),
-  cards_mib: z.array(z.number()).describe("What a model could have of each card."),
+  cards_mib: z.array(z.number()).describe("The most VRAM that a model could get on each GPU."),
   host_mib: z.number(),
 });
 const pulled = z.object({ name: z.string() });
@@ -38,7 +40,7 @@ const removed = pulled.extend({
   unfinished: z
     .literal(true)
     .optional()
-    .describe("Only an unfinished download of this repository was deleted."),
+    .describe("Set if only an unfinished download of this repository was deleted."),
 });
 
 export type PullsJson = z.infer<typeof pulls>;
@@ -57,7 +59,7 @@ export function pullRoutes(route: AddRoute, { daemon }: ApiContext): void {
   const { home } = daemon.parts.store;
 
   route("GET", "/pulls", {
-    summary: "The models that were pulled, and the room that a quantisation is picked for",
+    summary: "Lists the pulled models, and the memory sizes that hotdesk uses to choose a quantisation",
     answer: pulls,
     async handle() {
       await daemon.firstReading();
@@ -67,7 +69,7 @@ export function pullRoutes(route: AddRoute, { daemon }: ApiContext): void {
     },
   });
   route("GET", "/downloads", {
-    summary: "The downloads of models that are running, whether a pull or a request started them",
+    summary: "Lists the model downloads in progress, whether a pull or a request started them",
     answer: answers.downloads,
     handle: () => ({
       downloads: [...daemon.downloads.underWay].map(({ name, progress }) => ({
@@ -78,7 +80,7 @@ export function pullRoutes(route: AddRoute, { daemon }: ApiContext): void {
   });
   route("POST", "/pulls", {
     summary:
-      "Downloads a GGUF model, and answers once it is listed. With `Accept: text/event-stream`, sends `note` and `progress` events and then a `result` or an `error`",
+      "Downloads a GGUF model, and responds once it is in the model list. With `Accept: text/event-stream`, sends `note` and `progress` events and then a `result` or an `error`",
     adminOnly: "pull a model",
     input: pullRequest,
     answer: pulled,
@@ -103,7 +105,7 @@ export function pullRoutes(route: AddRoute, { daemon }: ApiContext): void {
     },
   });
   route("DELETE", "/pulls/{id}", {
-    summary: "Stops a pulled model, takes it off the list, and deletes its files",
+    summary: "Stops a pulled model, removes it from the model list, and deletes its files",
     adminOnly: "remove a model",
     answer: removed,
     async handle({ id, audit }) {

@@ -61,7 +61,7 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
 
   route("POST", "/workloads", {
     summary:
-      "Submits a job, a session or a reservation. Answers once it is stored; a reservation, once it is granted",
+      "Submits a job, session or reservation. Responds once the workload is stored or, for a reservation, granted",
     input: requests.submit,
     answer: answers.receipt,
     async handle(call) {
@@ -82,7 +82,7 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
     },
   });
   route("POST", "/adopt", {
-    summary: "Puts a running process on the ledger until it exits. It is never signalled",
+    summary: "Gives a running process a lease until it exits. hotdesk never signals the process",
     input: requests.adopt,
     answer: answers.receipt,
     async handle(call) {
@@ -98,7 +98,7 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
   });
   route("POST", "/workloads/{id}/rerun", {
     summary:
-      "Submits it again, with the same command, folder and environment, and unless they are given, size and time",
+      "Submits a job again with the same command, folder and environment. The request may change its size and time limit",
     input: changes.rerun,
     answer: answers.receipt,
     async handle(call) {
@@ -111,7 +111,7 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
     handleFleetJob: (call, fleet) => rerunInFleet([call.id], call, fleet),
   });
   route("POST", "/rerun", {
-    summary: "Submits several jobs again, as `rerun` does each",
+    summary: "Submits several jobs again, as `rerun` does for one job",
     input: changes.rerunMany,
     answer: answers.receipt,
     async handle(call) {
@@ -121,7 +121,7 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
     },
   });
   route("GET", "/workloads/{id}/launch", {
-    summary: "The environment of its lease, and how a client starts it",
+    summary: "Returns the command and environment that a client needs to start the workload itself",
     needs: "submit",
     answer: answers.launch,
     async handle({ id, actor }) {
@@ -143,7 +143,7 @@ export function taskRoutes(route: AddRoute, context: ApiContext): void {
   });
   route("POST", "/workloads/{id}/attach", {
     summary:
-      "Hands over the process that a client has made for it. The command may start once this has answered",
+      "Registers the process that a client created for the workload. The command may start after the response",
     input: requests.attach,
     answer: answers.workload,
     async handle({ id, input, actor }) {

@@ -72,7 +72,7 @@ export function tokenRoutes(route: AddRoute, { daemon, control }: ApiContext, li
   const visibleTo = (actor: Actor) => users.tokens.all.filter((token) => mayManage(actor, token));
 
   route("GET", "/me", {
-    summary: "Who the daemon takes the caller for",
+    summary: "Returns the caller's user name and scope",
     answer: answers.me,
     handle: ({ actor: { account, scope, token } }) => ({
       user: account.name,
@@ -82,12 +82,12 @@ export function tokenRoutes(route: AddRoute, { daemon, control }: ApiContext, li
     }),
   });
   route("GET", "/tokens", {
-    summary: "The caller's tokens; for an admin, all",
+    summary: "Lists the caller's tokens. An admin gets every user's tokens",
     answer: answers.tokens,
     handle: ({ actor }) => ({ tokens: visibleTo(actor).map(tokenJson) }),
   });
   route("POST", "/tokens", {
-    summary: "Makes a token. It is in this answer, and is never shown again",
+    summary: "Creates a token. The token is shown only in this response",
     input: requests.token,
     answer: answers.newToken,
     async handle({ input: { scope, name = scope, user, for: forMs = Infinity }, actor, audit }) {
@@ -108,7 +108,7 @@ export function tokenRoutes(route: AddRoute, { daemon, control }: ApiContext, li
     },
   });
   route("DELETE", "/tokens/{id}", {
-    summary: "Revokes a token, and those that were made with it. Any token may revoke itself",
+    summary: "Revokes a token, and the tokens that were created with it. Any token may revoke itself",
     needs: "read",
     answer: answers.token,
     handle({ id, actor, audit }) {
@@ -126,7 +126,8 @@ export function tokenRoutes(route: AddRoute, { daemon, control }: ApiContext, li
     },
   });
   route("POST", "/ui", {
-    summary: "Makes a link that opens the dashboard as the caller, once, within 10 minutes",
+    summary:
+      "Creates a single-use link that opens the dashboard as the caller. The link expires after 10 minutes",
     answer: answers.link,
     handle({ actor }) {
       const { url } = control;

@@ -63,7 +63,7 @@ export function usageRoutes(route: AddRoute, { daemon }: ApiContext): void {
   const { spans } = daemon.parts.store;
 
   route("GET", "/usage", {
-    summary: "GPU-hours leased, used and busy, by user and project, and foreign use by user",
+    summary: "Reports GPU-hours leased, used and busy by user and project, and foreign use by user",
     input: usageQuery,
     answer: usage,
     async handle({ input: { by, ...range } }) {
@@ -87,7 +87,7 @@ export function usageRoutes(route: AddRoute, { daemon }: ApiContext): void {
     },
   });
   route("GET", "/requests", {
-    summary: "The latest requests to models, newest first. Only an admin sees those of other users",
+    summary: "Lists the latest requests to models, newest first. Only an admin sees other users' requests",
     input: requests.requestLog,
     answer: answers.requestLog,
     handle({ input: { model, limit }, actor }) {
@@ -101,7 +101,7 @@ export function usageRoutes(route: AddRoute, { daemon }: ApiContext): void {
     },
   });
   route("GET", "/timeline", {
-    summary: `Who held each card, leased against used, in ${STEPS} even steps up to now`,
+    summary: `Returns each workload's leased and used VRAM on each GPU, in ${STEPS} equal time steps up to now`,
     input: requests.timeline,
     answer: answers.timeline,
     async handle({ input: { since } }) {

@@ -49,7 +49,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
   }
 
   route("GET", "/workloads", {
-    summary: "The live workloads",
+    summary: "Lists the workloads that have not ended",
     input: requests.search,
     answer: answers.workloads,
     async handle(call) {
@@ -59,7 +59,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
     },
   });
   route("GET", "/history", {
-    summary: "Ended workloads, newest first",
+    summary: "Lists the workloads that have ended, newest first",
     input: requests.history,
     answer: answers.history,
     async handle(call) {
@@ -68,7 +68,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
     },
   });
   route("GET", "/workloads/{id}", {
-    summary: "One workload, with its command and its attempts",
+    summary: "Returns one workload, with its command and attempts",
     input: requests.show,
     answer: answers.details,
     async handle({ id, input, actor }) {
@@ -79,7 +79,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
     handleFleetJob: ({ id, actor }, fleet) => fleet.show(id, actor),
   });
   route("GET", "/workloads/{id}/why", {
-    summary: "Why it waits, or why it ended",
+    summary: "Explains why a workload is waiting, or why it ended",
     answer: answers.why,
     async handle(call) {
       const { id, actor } = call;
@@ -104,7 +104,8 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
       withCause(await fleet.why(call.id, call.actor), await fleet.show(call.id, call.actor), call),
   });
   route("GET", "/workloads/{id}/logs", {
-    summary: "Its output. `follow` goes on until it has ended, or for a model's name without end",
+    summary:
+      "Returns a workload's output. `follow` streams it until the workload ends or, for a model's name, indefinitely",
     input: requests.logs,
     async handle({ id, input, reply, signal, actor }) {
       const { recipe, live, record } = await subjectOf(id, actor);
@@ -127,7 +128,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
       sendLog(reply, await fleet.log(id, input, actor, signal)),
   });
   route("GET", "/workloads/{id}/wait", {
-    summary: "Answers once it has ended",
+    summary: "Waits until a workload has ended, and then returns it",
     answer: answers.workload,
     async handle({ id, signal, actor }) {
       const subject = await subjectOf(id, actor);
@@ -147,7 +148,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
   });
   route("GET", "/workloads/{id}/watch", {
     summary:
-      "The workload as a `workload` event, now and whenever its state, its wait or its warning changes",
+      "Streams a `workload` event now, and whenever the workload's state, reason for waiting or warning changes",
     answer: answers.workload,
     events: true,
     async handle({ id, reply, signal, actor }) {
@@ -176,7 +177,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
     },
   });
   route("POST", "/workloads/{id}/stop", {
-    summary: "Stops, cancels, unloads or releases it. Answers once it is gone",
+    summary: "Stops, cancels, unloads or releases a workload. Responds once the workload has ended",
     input: requests.stop,
     answer: answers.workloads,
     async handle(call) {
@@ -192,7 +193,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
     },
   });
   route("POST", "/stop", {
-    summary: "Stops several workloads. An unknown ID stops none",
+    summary: "Stops several workloads. If any ID is unknown, none is stopped",
     input: requests.stopMany,
     answer: answers.changed,
     async handle(call) {

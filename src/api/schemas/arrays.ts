@@ -6,7 +6,7 @@ import * as requests from "../requests.js";
 import { id, maybeNumber, maybeText, params } from "./values.js";
 
 export const arrayQuery = z.object({
-  by_id: requests.queryFlag.describe("The ID of a job stands for the array that it is part of."),
+  by_id: requests.queryFlag.describe("If true, a job's ID selects the whole array that the job belongs to."),
 });
 
 export const pageQuery = z.object({
@@ -18,20 +18,22 @@ export const jobsQuery = z.object({
   ids: text(12_000)
     .transform((ids) => ids.split(","))
     .pipe(list(requests.id, 1000))
-    .describe("Up to 1,000 IDs, with commas."),
+    .describe("Up to 1,000 IDs, separated by commas."),
 });
 
 export const arraySummary = z.object({
-  id: id.describe("Its `array_id`."),
+  id: id.describe("The array's ID, which its jobs report as `array_id`."),
   name: z.string(),
   owner: z.string(),
-  done: z.number().describe("How many have completed. Of each job, only the latest run counts."),
-  failed: z.number().describe("How many have ended in another way, but were not cancelled."),
+  done: z.number().describe("The number of jobs that completed. Only the latest run of each job counts."),
+  failed: z
+    .number()
+    .describe("The number of jobs that ended without completing. Cancelled jobs are not counted."),
   cancelled: z.number(),
   running: z.number(),
   waiting: z.number(),
   seconds_left: maybeNumber.describe(
-    "An estimate, from the jobs that have completed and the number that run.",
+    "The time left, estimated from the completed jobs and the number of running jobs.",
   ),
 });
 
@@ -47,7 +49,7 @@ export const arrayReport = arraySummary.extend({
         cause: maybeText,
       }),
     )
-    .describe("The first of the failed jobs. `cause` is as in `why`."),
+    .describe("The first jobs that failed. `cause` is the log line that best explains the failure."),
 });
 
 export type ArraySummaryJson = z.infer<typeof arraySummary>;

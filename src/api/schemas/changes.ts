@@ -17,7 +17,11 @@ export const updateMany = update.extend({ ids });
 
 export const rerun = z.strictObject({
   ...terms,
-  after: after.optional().describe("This or `after_any` is required if it never got past its own."),
+  after: after
+    .optional()
+    .describe(
+      "Jobs that must complete first. If the original job never got past its dependencies, `after` or `after_any` is required.",
+    ),
   after_any: after.optional(),
 });
 export const rerunMany = rerun.extend({ ids });

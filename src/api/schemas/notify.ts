@@ -13,12 +13,18 @@ export const targetRequest = z.strictObject({
   on: list(label, 50, 1).optional(),
   format: format
     .optional()
-    .describe("By default that of the service that the URL belongs to, or else `json`."),
-  arrays: arrays.optional().describe("By default `each` for `json`, and otherwise `summary`."),
+    .describe(
+      "The message format. The default is the format of the URL's service, or `json` for any other URL.",
+    ),
+  arrays: arrays
+    .optional()
+    .describe(
+      "How job arrays are reported. The default is `each` for the `json` format, and otherwise `summary`.",
+    ),
   url: text(4000).optional(),
   headers: mapping(text(200), text(4000), 50).default({}),
   run: commandLine(1).optional(),
-  cwd: folder.optional().describe("Of the command. By default the user's home."),
+  cwd: folder.optional().describe("The command's working directory. The default is the user's home."),
   path: word(MAX_WORD).refine(hasFewFolders, TOO_MANY_FOLDERS).optional().describe("The command's PATH."),
 });
 
@@ -33,7 +39,7 @@ export const target = z.object({
   arrays,
   state: targetState,
   cause: maybeText,
-  refusal: maybeText.describe("Why its last message was dropped, if it was."),
+  refusal: maybeText.describe("Why the last message to this target was dropped, if it was dropped."),
   unconfirmed: z.number(),
 });
 export const targets = z.object({ targets: z.array(target) });
@@ -42,13 +48,15 @@ export const newTarget = target.extend({ secret: z.string() });
 export const testRequest = z.strictObject({
   target: text(4000)
     .optional()
-    .describe("An ID, a name, or `config` for those of the config. By default every target."),
+    .describe(
+      "A target's ID or name, or `config` for the targets in the config file. The default is every target.",
+    ),
 });
 const testResult = z.object({
-  id: id.nullable().describe("`null` for a target of the config."),
+  id: id.nullable().describe("The target's ID, or `null` for a target in the config file."),
   name: z.string(),
   format,
-  error: maybeText.describe("`null` if the target took the sample."),
+  error: maybeText.describe("Why the test message failed, or `null` if the target accepted it."),
 });
 export const testResults = z.object({ results: z.array(testResult) });
 

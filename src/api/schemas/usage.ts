@@ -8,20 +8,33 @@ import { maybeNumber, maybeText, time } from "./values.js";
 export const usageQuery = z.object({
   since: parsed(parseLimit)
     .optional()
-    .describe("How far back, such as `12h` or `7d`. With no `from` or `to`, by default `30d`."),
+    .describe("How far back to report, such as `12h` or `7d`. Without `from` or `to`, the default is `30d`."),
   from: parsed(parsePeriod)
     .optional()
-    .describe("A year, month, day or ISO 8601 time. With no offset, it is in the daemon's time zone."),
-  to: parsed(parsePeriod).optional().describe("As `from`. All of a year, month or day is included."),
-  by: z.enum(["user", "project"]).optional().describe("By default both."),
+    .describe(
+      "The start of the range: a year, month, day or ISO 8601 time. Without an offset, the daemon's time zone applies.",
+    ),
+  to: parsed(parsePeriod)
+    .optional()
+    .describe("The end of the range, written like `from`. A year, month or day is included to its end."),
+  by: z
+    .enum(["user", "project"])
+    .optional()
+    .describe("How to group the rows. The default is by both user and project."),
 });
 
 const measured = {
-  gpu_hours_used: z.number().describe("The same, for the VRAM that was measured in use."),
-  gpu_hours_busy: maybeNumber.describe("Its share of the cards' utilization. 50% for two hours is one."),
+  gpu_hours_used: z
+    .number()
+    .describe("GPU-hours of VRAM that was measured in use. Half of a GPU's VRAM for two hours is 1."),
+  gpu_hours_busy: maybeNumber.describe(
+    "This row's share of GPU utilization, in GPU-hours. 50% utilization for two hours is 1.",
+  ),
   gpu_hours_busy_unknown: z
     .number()
-    .describe("The hours leased, or for foreign use those used, in which the utilization is not known."),
+    .describe(
+      "The GPU-hours leased (for foreign use, the GPU-hours used) while the utilization was unknown.",
+    ),
 };
 
 export const usage = z.object({
@@ -31,21 +44,25 @@ export const usage = z.object({
     z.object({
       user: maybeText,
       project: maybeText,
-      gpu_hours_leased: z.number().describe("Half of a card for two hours is one."),
+      gpu_hours_leased: z.number().describe("GPU-hours leased. Half of a GPU's VRAM for two hours is 1."),
       ...measured,
     }),
   ),
   foreign: z
     .array(
       z.object({
-        user: maybeText.describe("`null` for all that cannot be attributed. A user with no name is a uid."),
-        gpu_hours_leased_elsewhere: z.number().describe("Leased from this user's own daemon on the machine."),
+        user: maybeText.describe(
+          "The user's name, or the uid if there is no name. `null` for use that cannot be attributed.",
+        ),
+        gpu_hours_leased_elsewhere: z
+          .number()
+          .describe("GPU-hours leased from this user's own daemon on the same machine."),
         ...measured,
       }),
     )
-    .describe("Use of the cards with no lease from this daemon. It is always by user."),
-  recorded_from: time.describe("The figures leave out whatever came before this."),
-  foreign_recorded_from: time.describe("The same, for `foreign`."),
+    .describe("GPU use by programs with no lease from this daemon. It is always grouped by user."),
+  recorded_from: time.describe("When the records begin. The figures leave out earlier use."),
+  foreign_recorded_from: time.describe("When the records for `foreign` begin."),
 });
 
 export type UsageQuery = z.infer<typeof usageQuery>;

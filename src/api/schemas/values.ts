@@ -11,4 +11,4 @@ export const texts = z.array(z.string());
 export const params = z
   .record(z.string(), z.string())
   .nullable()
-  .describe("Its values, if it is a job of a sweep. Only for its owner and admins.");
+  .describe("The job's parameter values, if it belongs to a sweep. Only its owner and admins see them.");
