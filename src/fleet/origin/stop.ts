@@ -20,11 +20,15 @@ export async function stopJobs(
   const { network } = origin;
   const own = jobs.filter(({ id }) => finder.isOwn(id));
   if (own.length > 0) origin.cancel(idsOf(own), stopMessage);
+  const ownIds = new Set(idsOf(own));
   let [left, sentAtMs] = [jobs, 0];
   const haveEnded = async () => {
-    left = (await finder.findAll(idsOf(left))).filter(({ end }) => !end);
+    // This origin's own jobs are not looked up again, as a stop of very many pushes some of them out of the history.
+    const ownLeft = own.flatMap(({ id }) => origin.table.jobs.get(id) ?? []).filter(({ end }) => !end);
+    const foreignIds = idsOf(left.filter((job) => !ownIds.has(job.id)));
+    const foreign = (await finder.findAll(foreignIds)).filter(({ end }) => !end);
+    left = [...ownLeft, ...foreign];
     if (!left[0]) return true;
-    const foreign = left.filter(({ id }) => !finder.isOwn(id));
     if (network.valkey.fault)
       fail(
         "fleet_unavailable",
