@@ -185,6 +185,7 @@ export const BUGS = [
       const isReturning = effect.call === "inspect" && effect.holder.state === "parked";
       pass(isReturning ? { ...effect, call: "restore" } : effect);
     }),
+    19,
   ],
   [
     11,
@@ -198,7 +199,7 @@ export const BUGS = [
         memory.reading = event;
       return memory.reading ?? event;
     }),
-    30,
+    15,
   ],
   [
     11,
