@@ -100,6 +100,8 @@ const sharing = section({
     .describe(
       "How long a busy model keeps its GPU before it makes way for another model, a session or a reservation.",
     ),
+  // In the simulated week (bench/week.mjs), neither `grace` nor `patience` changes how busy the GPUs are, or keeps a long
+  // queue from delaying requests for hours. Only parking or `gpus.modelRoom` does that.
   grace: duration
     .prefault("5m")
     .describe(
