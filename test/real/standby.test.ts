@@ -107,7 +107,8 @@ test("what a short job leaves running is ended before the next job, wherever it 
 test("a process that keeps forking and exiting is not left to the next job either", async (context) => {
   const desk = await serve(context);
   const hop = "hop() { [ $1 = 0 ] && exec sleep 600; hop $(($1 - 1)) & }; exec >/dev/null 2>&1; hop 60";
-  const outcomes = await runInTurn(desk, ...Array(20).fill([hop]));
+  // Such a process can dodge SIGTERM too.
+  const outcomes = await runInTurn(desk, ...Array(20).fill([hop, { kill_after: "100ms" }]));
   expect(new Set(outcomes.map(({ wrapper }) => wrapper)).size).toBe(20);
 });
 

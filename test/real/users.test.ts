@@ -11,24 +11,15 @@ test("a job runs as its submitter, with their groups, and their environment reac
   const lab = await startLab(context, { cards: [] });
   const { ana, bo } = lab;
   const script =
-    'id -u; id -G; pwd; echo "$SECRET" >>/dev/stderr; touch made; grep CapEff /proc/self/status; until [ -e go ]; do sleep 0.05; done; exit 7';
+    'id -u; id -G; pwd; echo "$SECRET" >>/dev/stderr; echo $PPID >wrapper; touch made; grep CapEff /proc/self/status; until [ -e go ]; do sleep 0.05; done; exit 7';
   // The loader complains of this once for each program that gets it.
   const env = { SECRET: "it's $mine", LD_PRELOAD: "/absent.so" };
   const id = (await ana.exec([...ana.main, "submit", "--", "sh", "-c", script], env)).stdout.trim();
   await until(() => fs.existsSync(join(ana.home, "made")));
-  const ofRoot = fs.readdirSync("/proc").filter((pid) => {
-    try {
-      return (
-        fs.statSync(`/proc/${pid}`).uid === 0 &&
-        fs.readFileSync(`/proc/${pid}/cmdline`, "utf8").includes(lab.home)
-      );
-    } catch {
-      return false;
-    }
-  });
-  expect(ofRoot).toHaveLength(1);
-  expect(fs.readFileSync(`/proc/${ofRoot[0]}/environ`, "utf8")).not.toMatch(/(^|\0)(LD_PRELOAD|SECRET)=/);
-  expect(fs.readFileSync(`/proc/${ofRoot[0]}/cmdline`, "utf8")).not.toContain("$mine");
+  const wrapper = `/proc/${fs.readFileSync(join(ana.home, "wrapper"), "utf8").trim()}`;
+  expect(fs.statSync(wrapper).uid).toBe(0);
+  expect(fs.readFileSync(`${wrapper}/environ`, "utf8")).not.toMatch(/(^|\0)(LD_PRELOAD|SECRET)=/);
+  expect(fs.readFileSync(`${wrapper}/cmdline`, "utf8")).not.toContain("$mine");
   await lab.crash();
   fs.writeFileSync(join(ana.home, "go"), "");
   await lab.serveAgain();
