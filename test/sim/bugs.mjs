@@ -111,8 +111,9 @@ export const BUGS = [
     5,
     "what can never fit is queued",
     onSubmission(({ claim }) => claim.vram > 50_000 && { claim: { ...claim, vram: 1024 } }),
+    5,
   ],
-  [5, "a waiter is never looked at again", onEvent("prepared", () => undefined)],
+  [5, "a waiter is never looked at again", onEvent("prepared", () => undefined), 3],
   [
     6,
     "a failed write passes for a good one",
@@ -199,7 +200,7 @@ export const BUGS = [
         memory.reading = event;
       return memory.reading ?? event;
     }),
-    15,
+    186,
   ],
   [
     11,
