@@ -1,12 +1,13 @@
 // The longest delay of a request to a loaded model, while a command works on up to 100,000 jobs.
 // CASES=stop,usage runs only those. A client follows the event stream throughout, and two `notify` targets get every event.
+// The case `fleet` has a daemon of its own, and needs valkey-server.
 import { once } from "node:events";
 import { createServer, get } from "node:http";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { withDatabase } from "../dist/store/database.js";
 import { figure, judge, timeMs } from "./measure.mjs";
-import { CLI, here, Missing, until } from "./rig.mjs";
+import { CLI, here, Missing, program, until } from "./rig.mjs";
 import { modelOn, nodeUpstream } from "./upstream.mjs";
 
 const [ARRAY, QUEUE, SPANS] = [10_000, 100_000, 300_000];
@@ -92,6 +93,26 @@ const CASES = {
   },
 };
 
+/** An origin can have 20,000 unfinished fleet jobs. This one is the only host of its fleet. */
+async function fleetCase(rig) {
+  const valkey = await rig.server((port) => [
+    ...[program("valkey-server"), "--port", `${port}`],
+    ...["--bind", "127.0.0.1", "--save", ""],
+  ]);
+  const secret = "the-secret-of-the-benchmark-and-no-other";
+  const fleet = { url: `redis://127.0.0.1:${valkey.port}`, name: "a", secret };
+  const daemon = await startDaemon(rig, { fleet }, "origin");
+  const { probe, probeCommand, delaysMs } = await startProbing(rig, daemon, "with fleet jobs, during");
+  await probe("submit 2 arrays --host any", () =>
+    daemon.submit(2, "plain", [...WHOLE_ARRAY, "--host", "any"]),
+  );
+  await probeCommand("status");
+  await probeCommand("status --json");
+  await probeCommand("stop --queued");
+  await probe("pruning the history after that", daemon.pruned);
+  judge("the longest with fleet jobs, in ms", [Math.max(...delaysMs)], { most: 100 });
+}
+
 /** Resolves to the URL of a webhook that never answers, so that its events stay in the outbox. */
 async function silentWebhook(rig) {
   const server = createServer().listen(0, "127.0.0.1");
@@ -100,17 +121,21 @@ async function silentWebhook(rig) {
   return `http://127.0.0.1:${server.address().port}`;
 }
 
-async function startDaemon(rig) {
+async function startDaemon(rig, config = {}, name = undefined) {
   const webhook = await silentWebhook(rig);
-  const daemon = await rig.daemon({
-    budget: { cpus: 1 },
-    models: { chat: await modelOn(rig, nodeUpstream) },
-    notify: ["each", "summary"].map((arrays) => ({
-      url: `${webhook}/${arrays}`,
-      arrays,
-      on: ["queued", "ended"],
-    })),
-  });
+  const daemon = await rig.daemon(
+    {
+      budget: { cpus: 1 },
+      models: { chat: await modelOn(rig, nodeUpstream) },
+      notify: ["each", "summary"].map((arrays) => ({
+        url: `${webhook}/${arrays}`,
+        arrays,
+        on: ["queued", "ended"],
+      })),
+      ...config,
+    },
+    name,
+  );
   const { api, home, url } = daemon;
   await api("/models/chat/load", {});
   // This job has the only CPU, so all others stay queued.
@@ -134,11 +159,7 @@ async function startDaemon(rig) {
   };
 }
 
-export default async function measure(rig) {
-  const names = process.env.CASES?.split(",") ?? Object.keys(CASES);
-  if (!names.every((name) => Object.hasOwn(CASES, name)))
-    throw new Missing(`CASES can name only ${Object.keys(CASES).join(", ")}`);
-  const daemon = await startDaemon(rig);
+async function startProbing(rig, daemon, heading) {
   const stdio = ["ignore", "ignore", "inherit", "ipc"];
   const prober = rig.start(
     [process.execPath, here("peers/prober.mjs"), daemon.url, `${daemon.pid}`],
@@ -164,8 +185,23 @@ export default async function measure(rig) {
   // The first requests are slow, until their code has been compiled.
   await sleep(1000);
   console.log("\nThe longest delay of a request to a loaded model, in ms");
-  row("during", "delay", "daemon's CPU", "it took");
+  row(heading, "delay", "daemon's CPU", "it took");
   await probe("nothing", () => sleep(2000));
-  for (const name of names) await CASES[name]({ ...daemon, probe, probeCommand });
-  judge("the longest of all, in ms", [Math.max(...delaysMs)], { most: 100 });
+  return { probe, probeCommand, delaysMs, prober };
+}
+
+export default async function measure(rig) {
+  const known = [...Object.keys(CASES), "fleet"];
+  const names = process.env.CASES?.split(",") ?? known;
+  if (!names.every((name) => known.includes(name)))
+    throw new Missing(`CASES can name only ${known.join(", ")}`);
+  const ofOneHost = names.filter((name) => name !== "fleet");
+  if (ofOneHost.length > 0) {
+    const daemon = await startDaemon(rig);
+    const { probe, probeCommand, delaysMs, prober } = await startProbing(rig, daemon, "during");
+    for (const name of ofOneHost) await CASES[name]({ ...daemon, probe, probeCommand });
+    judge("the longest of all, in ms", [Math.max(...delaysMs)], { most: 100 });
+    await prober.end();
+  }
+  if (names.includes("fleet")) await fleetCase(rig);
 }

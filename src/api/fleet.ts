@@ -14,6 +14,8 @@ export interface LogRange {
   follow: boolean;
 }
 
+export type ChosenJob = Pick<WorkloadJson, "id" | "name" | "project" | "state">;
+
 export interface FleetApi {
   /** Why this host is out of touch with the others, if it is. */
   readonly error: string | null;
@@ -35,7 +37,7 @@ export interface FleetApi {
   watch(id: string, signal: AbortSignal): Promise<AsyncIterable<WorkloadJson>>;
   log(id: string, range: LogRange, actor: Actor, signal: AbortSignal): Promise<LogOutput>;
   /** The live jobs with these IDs or names, or with none all. A name, or none, means only those of a chosen owner. */
-  chosen(idsOrNames: string[], isChosenOwner: (owned: Owned) => boolean): Promise<WorkloadJson[]>;
+  chosen(idsOrNames: string[], isChosenOwner: (owned: Owned) => boolean): Promise<ChosenJob[]>;
   /** Resolves once the jobs have ended, to the IDs of those that were live. */
   stop(ids: string[], actor: Actor, signal: AbortSignal): Promise<string[]>;
   /** Changes the jobs that have not started, of those that were submitted here, and resolves to their IDs. */

@@ -14,7 +14,6 @@ import { FleetNetwork } from "./hosts/network.js";
 import { FleetPeers } from "./hosts/peers.js";
 import { changeKeyOf, viewOf } from "./hosts/row.js";
 import type { ValkeyConnection } from "./hosts/valkey.js";
-import { idsOf } from "./job.js";
 import { JobFinder } from "./origin/job-finder.js";
 import { OriginLoop } from "./origin/loop.js";
 import { FleetRecords } from "./records.js";
@@ -86,7 +85,7 @@ export class FleetMember {
   }
 
   cancelAll(): void {
-    this.origin.cancel(idsOf(this.origin.live), "for shutdown");
+    this.origin.cancelAll("for shutdown");
   }
 
   async close(): Promise<void> {
@@ -204,13 +203,16 @@ export class FleetMember {
       );
     const { from, expiresAtMs, message } = envelope;
     if (expiresAtMs < Date.now() || this.closing.signal.aborted) return;
+    const warn = (error: unknown) =>
+      this.warnOnce(`A message from ${from} could not be acted on: ${messageOf(error)}`);
     try {
       if (message.type === "offer") await this.target.takeOffer(from, message);
       else if (message.type === "orders") await this.target.takeOrders(from, message.orders);
       else if (message.type === "reports") this.origin.takeReports(from, message.reports);
-      else if (message.type === "cancel") this.origin.cancel(message.ids, message.stopMessage);
+      // A long stop must not hold up the messages behind it.
+      else if (message.type === "cancel") this.origin.cancel(message.ids, message.stopMessage).catch(warn);
     } catch (error) {
-      this.warnOnce(`A message from ${from} could not be acted on: ${messageOf(error)}`);
+      warn(error);
     }
   }
 

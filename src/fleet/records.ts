@@ -2,11 +2,14 @@
 
 import type { Queries } from "../store/database.js";
 import type { Environments } from "../store/environments.js";
-import { HISTORY, type PastJob, PRUNE_EVERY, pruningsOf, withoutIndex } from "../store/history.js";
+import { PRUNE_EVERY } from "../store/history.js";
 import type { Outbox, OutgoingEvent } from "../store/outbox.js";
+import { IN_PAGE } from "../store/paging.js";
+import { mapPages } from "../system/slices.js";
 import type { User } from "../system/user.js";
 import type { Owned } from "../users/actor.js";
 import type { FleetJob, JobTerms } from "./job.js";
+import { pruneJobs, storedNumbers } from "./origin/pruning.js";
 
 /** The outcome of an offer to this host. With no `workload`, the offer was turned down, and never runs here. */
 export interface OfferOutcome {
@@ -19,6 +22,7 @@ export type NewSubmission = { key: string | null; terms: JobTerms };
 
 export class FleetRecords {
   private endedSincePrune = PRUNE_EVERY;
+  private forgottenCount = 0;
 
   constructor(
     private readonly queries: Queries,
@@ -39,15 +43,13 @@ export class FleetRecords {
     return this.queries.value<number>("SELECT max(number) FROM fleet_jobs") ?? 0;
   }
 
-  /** Returns the IDs that fell out of the history. */
   save(
     jobs: FleetJob[],
     events: OutgoingEvent[],
     sharedAfter: [submission: number, after: string[]][],
     submitted?: NewSubmission,
-  ): string[] {
+  ): void {
     const { queries } = this;
-    let forgotten: string[] = [];
     queries.transaction(() => {
       if (submitted) this.saveSubmission(jobs[0]?.submission ?? 0, submitted);
       for (const [id, after] of sharedAfter)
@@ -60,9 +62,20 @@ export class FleetRecords {
         if (!isOpen) this.environments.noteEnd();
       }
       this.outbox.add(events, Date.now());
-      if (this.endedSincePrune >= PRUNE_EVERY) forgotten = this.prune();
     });
-    return forgotten;
+  }
+
+  get isPruneDue(): boolean {
+    return this.endedSincePrune >= PRUNE_EVERY;
+  }
+
+  /** Yields the IDs that fall out of the history, a few at a time. */
+  async *prune(signal?: AbortSignal): AsyncGenerator<string[]> {
+    this.endedSincePrune = 0;
+    for await (const ids of pruneJobs(this.queries, signal)) {
+      this.forgottenCount += ids.length;
+      yield ids;
+    }
   }
 
   job(id: string): FleetJob | undefined {
@@ -95,8 +108,16 @@ export class FleetRecords {
   }
 
   /** The jobs whose name starts with `name`, as the names of an array's jobs do. */
-  startingWith(name: string, owner: string): FleetJob[] {
-    return this.jobs("WHERE instr(job ->> 'name', ?) = 1 AND job ->> 'owner' = ?", name, owner);
+  async startingWith(name: string, owner: string): Promise<FleetJob[]> {
+    const clause = `WHERE number ${IN_PAGE} AND instr(job ->> 'name', ?2) = 1 AND job ->> 'owner' = ?3 ORDER BY number`;
+    for (;;) {
+      const { forgottenCount } = this;
+      const jobs = await mapPages(storedNumbers(this.queries), (page) =>
+        this.jobs(clause, JSON.stringify(page), name, owner),
+      );
+      // If some were forgotten between two pages, the rest might show their array with the wrong outcome.
+      if (forgottenCount === this.forgottenCount) return jobs;
+    }
   }
 
   ids(): string[] {
@@ -146,50 +167,6 @@ export class FleetRecords {
     const add_env = this.environments.save("fleet", id, request.add_env);
     const terms = JSON.stringify({ scope, request: { ...request, add_env } });
     this.queries.run("INSERT INTO fleet_submissions VALUES (?, ?, ?, NULL)", id, key, terms);
-  }
-
-  /** The newest number always stays, so that no ID is ever used twice. */
-  private prune(): string[] {
-    const { queries } = this;
-    const rows = queries.column<number>(
-      `SELECT number FROM (SELECT number, is_open, row_number() OVER (
-         PARTITION BY job ->> 'owner', json_array_length(job, '$.past') = 0 OR job ->> '$.end.reason' = 'launch_failed'
-         ORDER BY ended_at DESC, number DESC) AS nth FROM fleet_jobs WHERE ended_at IS NOT NULL)
-       WHERE nth > ? AND NOT is_open AND number < (SELECT max(number) FROM fleet_jobs)`,
-      HISTORY,
-    );
-    const due = new Set(rows);
-    const byName = new Map<string, PastJob[]>();
-    for (const { number, owner, name, array, end } of due.size > 0 ? this.jobs("ORDER BY number") : []) {
-      const key = `${owner}\n${array ? withoutIndex(name) : name}`;
-      const job: PastJob = {
-        id: number,
-        array: array?.id ?? null,
-        index: array?.index ?? null,
-        hasFailed: end !== null && end.reason !== "completed",
-        isDue: due.has(number),
-      };
-      byName.get(key)?.push(job) ?? byName.set(key, [job]);
-    }
-    const gone = [...byName.values()]
-      .flatMap((jobs) => [...pruningsOf(jobs)])
-      .flatMap(({ forgotten, standIns }) => {
-        for (const number of standIns)
-          queries.run(
-            "UPDATE fleet_jobs SET job = json_set(job, '$.standsForOthers', json('true')) WHERE number = ?",
-            number,
-          );
-        return forgotten.flatMap((number) =>
-          queries.column<string>(
-            "DELETE FROM fleet_jobs WHERE number = ? AND NOT is_open RETURNING id",
-            number,
-          ),
-        );
-      });
-    if (gone.length > 0)
-      this.queries.run("DELETE FROM fleet_submissions WHERE id NOT IN (SELECT submission FROM fleet_jobs)");
-    this.endedSincePrune = 0;
-    return gone;
   }
 
   private jobs(clause: string, ...values: (string | number)[]): FleetJob[] {

@@ -1,7 +1,7 @@
 /** Answers the control API about fleet jobs, whichever host is their origin. */
 
 import type { DetailsJson, HostJson, ReceiptJson, WhyJson, WorkloadJson } from "../api/answers.js";
-import type { FleetApi, LogRange } from "../api/fleet.js";
+import type { ChosenJob, FleetApi, LogRange } from "../api/fleet.js";
 import type { SubmitRequest } from "../api/requests.js";
 import { refuseStandIn, refuseWithoutAfter, refuseWithoutEnvironment, submitEach } from "../api/rerun.js";
 import { allowedPriority, requireMayPrioritize } from "../api/rights.js";
@@ -18,13 +18,14 @@ import { withParams } from "../daemon/launch/job-command.js";
 import { liveNamed } from "../daemon/lookup.js";
 import { withoutIndex } from "../store/history.js";
 import type { HistoryFilter } from "../store/store.js";
+import { mapPages } from "../system/slices.js";
 import { type Actor, mayManage, type Owned, owns, requireOwner } from "../users/actor.js";
 import type { FleetNetwork } from "./hosts/network.js";
 import { isPresent, modelOn } from "./hosts/row.js";
 import { describe, type FleetJob, type FleetJobRequest, idsOf, isNamed, isWaiting } from "./job.js";
 import { ownerOf } from "./origin/former-owners.js";
 import { type JobFinder, originOf } from "./origin/job-finder.js";
-import { type FleetSnapshot, jobJson, whyOf } from "./origin/job-view.js";
+import { type FleetSnapshot, jobJson, stateOf, whyOf } from "./origin/job-view.js";
 import type { OriginLoop } from "./origin/loop.js";
 import { stopJobs } from "./origin/stop.js";
 import { checkTerms, requireHost, submitJobs } from "./origin/submit.js";
@@ -121,9 +122,10 @@ export class FleetService implements FleetApi {
     const { jobs, unlisted } = await this.finder.live(maxQueued);
     const attempts = liveWorkloads(this.daemon.state, ({ task }) => task?.fleetAttempt !== undefined);
     const here = new Set(attempts.map(({ task }) => task?.fleetAttempt?.id));
-    const workloads = this.jsonOf(jobs.filter(({ id }) => !here.has(id)));
+    const workloads = await this.jsonOf(jobs.filter(({ id }) => !here.has(id)));
     const queued = workloads.filter(({ state }) => state === "queued");
-    const started = workloads.filter(({ state }) => state !== "queued");
+    // A job may have ended while the list was made.
+    const started = workloads.filter(({ state }) => state !== "queued" && state !== "ended");
     return { workloads: [...started, ...queued], queued: queued.length + unlisted };
   }
 
@@ -170,7 +172,7 @@ export class FleetService implements FleetApi {
     return new LogReader(this.finder, this.logs, signal).read(job, range);
   }
 
-  async chosen(idsOrNames: string[], isChosenOwner: (owned: Owned) => boolean): Promise<WorkloadJson[]> {
+  async chosen(idsOrNames: string[], isChosenOwner: (owned: Owned) => boolean): Promise<ChosenJob[]> {
     const ours = idsOrNames.filter((one) => !this.isNumberOrModel(one));
     const [ids, names] = [ours.filter((one) => this.isId(one)), ours.filter((one) => !this.isId(one))];
     const isAll = idsOrNames.length === 0;
@@ -180,12 +182,18 @@ export class FleetService implements FleetApi {
     const picked = (isFleetWide ? (await this.finder.live()).jobs : this.origin.live).filter(
       (job) => isChosenOwner(ownerOf(job, fleet)) && (isAll || names.some((name) => isNamed(job, name))),
     );
-    return [...(await this.finder.findAll(ids)), ...picked].map((job) => jobJson(job, fleet));
+    // This is not done in slices, or a job that is shown as queued could start before it is stopped.
+    return [...(await this.finder.findAll(ids)), ...picked].map((job) => ({
+      id: job.id,
+      name: job.name,
+      project: job.project,
+      state: stateOf(job),
+    }));
   }
 
   async stop(ids: string[], actor: Actor, signal: AbortSignal): Promise<string[]> {
     const jobs = (await this.finder.findAll(ids)).filter(({ end }) => !end);
-    for (const job of jobs) this.requireOwner(actor, job, "stop it");
+    this.requireOwnerOfAll(actor, jobs, "stop it");
     const stopMessage = this.daemon.parts.users.isSystem ? `by ${actor.account.name}` : "on request";
     await stopJobs(this.origin, this.finder, jobs, stopMessage, signal);
     return idsOf(jobs);
@@ -193,7 +201,7 @@ export class FleetService implements FleetApi {
 
   async update(ids: string[], changes: TermChanges, actor: Actor, mayChangeNone: boolean): Promise<string[]> {
     const named = await this.finder.findAll(ids);
-    for (const job of named) this.requireOwner(actor, job, "change it");
+    this.requireOwnerOfAll(actor, named, "change it");
     const mayChange = ({ id, end, offer }: FleetJob) =>
       !end &&
       this.finder.isOwn(id) &&
@@ -264,14 +272,20 @@ export class FleetService implements FleetApi {
     requireOwner(actor, { ...job, ...ownerOf(job, this.snapshot()) }, action);
   }
 
+  private requireOwnerOfAll(actor: Actor, jobs: FleetJob[], action: string): void {
+    const fleet = this.snapshot();
+    const anothers = jobs.find((job) => !mayManage(actor, ownerOf(job, fleet)));
+    if (anothers) this.requireOwner(actor, anothers, action);
+  }
+
   private snapshot(): FleetSnapshot {
     const { options, registry } = this.network;
     return { self: options.name, hosts: registry.hosts, error: this.error, wallMs: Date.now() };
   }
 
-  private jsonOf(jobs: FleetJob[]): WorkloadJson[] {
+  private jsonOf(jobs: FleetJob[]): Promise<WorkloadJson[]> {
     const fleet = this.snapshot();
-    return jobs.map((job) => jobJson(job, fleet));
+    return mapPages(jobs, (page) => page.map((job) => jobJson(job, fleet)));
   }
 
   private async *changesOf(first: FleetJob, signal: AbortSignal): AsyncGenerator<WorkloadJson> {

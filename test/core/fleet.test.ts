@@ -302,3 +302,28 @@ test("a GPU job waits for a card, and goes to a host's built-in GPU only if it n
   fleet.submit("named", { vram: "20G", host: "laptop" });
   expect(fleet.settle()).toEqual({ first: "server", second: "server?", named: "laptop" });
 });
+
+test("no job is offered while a stop of it is worked through, and the newest are cancelled first", () => {
+  const fleet = new Fleet({ one: ["24G"] });
+  const placed = fleet.submit("placed", { vram: "4G" });
+  fleet.settle();
+  const queued = [..."abc"].map((name) => fleet.submit(name, { vram: "4G" }));
+  fleet.submit("spared", { vram: "4G" });
+  const reasons = () => queued.map(({ end }) => end?.reason);
+  fleet.table.stop([...queued.toReversed(), placed], "on request", fleet.wallMs);
+  expect(placed.offer.order).toBe("stop");
+  fleet.table.cancelStopping(1);
+  expect(fleet.settle()).toEqual({ spared: "one" });
+  expect(reasons()).toEqual([undefined, undefined, "cancelled"]);
+  fleet.table.cancelStopping(5);
+  expect([reasons(), fleet.table.stopping.size]).toEqual([Array(3).fill("cancelled"), 0]);
+});
+
+test("a blocked array does not hold back a job of it whose terms have changed", () => {
+  const fleet = new Fleet({ one: ["24G"] });
+  const jobs = [..."abcde"].map((name) => fleet.submit(name, { vram: "20G", submission: 1 }));
+  for (const job of jobs) job.claim = jobs[0].claim;
+  expect(fleet.settle()).toEqual({ a: "one", b: "one?" });
+  fleet.table.update([jobs[4]], { size: { vram: 1024 } });
+  expect(fleet.decide()).toEqual({ a: "one", b: "one?", e: "one?" });
+});

@@ -334,3 +334,25 @@ test("an array that waits for another stores the list once, and keeps it through
   const [last, next] = [await a.ended("a:12"), await a.ended("a:13")];
   expect(next.started_at >= last.ended_at).toBe(true);
 });
+
+test("a stop of very many jobs is stored when it is answered, and none of them starts meanwhile", async (context) => {
+  const { a, b } = await startFleet(context, { a: { cards: [] }, b: { cards: [] } });
+  const array = { kind: "job", command: ["sh", "-c", ":"], array: "1-450", ...any };
+  const first = await a.submit(["sh", "-c", ":"], { ...any, name: "first", hold: true });
+  // These may run as soon as `first` is cancelled. So may the last, which the stop does not cover.
+  await a.api("/workloads", { ...array, name: "many", after_any: [first] });
+  const spared = await a.submit(["sh", "-c", ":"], { ...any, name: "spared", after_any: [first] });
+  expect((await a.api("/status?max_queued=2")).arrays).toMatchObject([{ name: "many", waiting: 450 }]);
+  expect((await a.api("/stop", { ids: ["first", "many"] })).ids).toHaveLength(451);
+  await a.crash();
+  await a.serve();
+  await shows(a, spared, { reason: "completed" });
+  const { workloads } = await a.api("/history?limit=1000&name=many");
+  expect(workloads.map(({ reason, attempt }) => [reason, attempt])).toEqual(
+    Array(450).fill(["cancelled", 0]),
+  );
+
+  await a.api("/workloads", { ...array, name: "held", hold: true });
+  expect((await b.api("/stop", { queued: true })).ids).toHaveLength(450);
+  expect((await a.api("/status")).queued).toBe(0);
+});

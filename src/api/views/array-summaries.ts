@@ -81,7 +81,9 @@ export class ArraySummaries {
         if (id && !arrays.has(id))
           arrays.set(id, arrayOf({ array_id: id, name: workload.name, ...daemon.ownerOf(workload) }));
       }
-    for (const job of elsewhere) if (job.array_id) arrays.set(job.array_id, arrayOf(job));
+    const lastOfEach = new Map<string, WorkloadJson>();
+    for (const job of elsewhere) if (job.array_id) lastOfEach.set(job.array_id, job);
+    for (const [id, job] of lastOfEach) arrays.set(id, arrayOf(job));
     return [...arrays.values()].slice(0, MAX_SUMMARIES).flatMap((array) => array ?? []);
   }
 }

@@ -46,7 +46,9 @@ export async function listLive(
     ),
   );
   const rest = others?.workloads.filter(
-    (one) => matches(filter, one) && (one.state !== "queued" || (!isFolded(one.array_id) && room-- > 0)),
+    (one) =>
+      (!isFiltered || matches(filter, one)) &&
+      (one.state !== "queued" || (!isFolded(one.array_id) && room-- > 0)),
   );
   function* all() {
     for (const one of own) yield workloadJson(daemon, one);

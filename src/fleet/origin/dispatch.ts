@@ -50,6 +50,13 @@ export const dispatch = (table: JobTable, input: DispatchInput): number =>
 
 const groupOf = ({ owner, project }: FleetJob): string => `${owner}\n${project}`;
 
+/** A test that is cheap enough for each job of a large array. `false` proves nothing. */
+const isPlainlyAlike = (a: FleetJob, b: FleetJob): boolean =>
+  a.submission === b.submission &&
+  a.claim === b.claim &&
+  a.priority === b.priority &&
+  a.refusals.length + b.refusals.length === 0;
+
 const increment = <K>(counts: Map<K, number>, key: K) => counts.set(key, (counts.get(key) ?? 0) + 1);
 
 class DispatchRound {
@@ -62,6 +69,7 @@ class DispatchRound {
   /** Lanes, each with the hosts that refuse it, whose first job has got nothing. */
   private readonly blocked = new Set<string>();
   private readonly blockedInGroup = new Map<string, number>();
+  private lastBlocked: FleetJob | undefined;
 
   constructor(
     private readonly table: JobTable,
@@ -78,7 +86,7 @@ class DispatchRound {
     }
     for (const job of [...table.jobs.values()].sort((a, b) => b.priority - a.priority)) {
       if (job.offer) this.reconsider(job, job.offer);
-      else if (!job.end && this.mayStart(job)) this.assign(job);
+      else if (!job.end && !table.stopping.has(job) && this.mayStart(job)) this.assign(job);
     }
     return this.wakeAtMs;
   }
@@ -149,10 +157,14 @@ class DispatchRound {
 
   private assign(job: FleetJob): void {
     const { table, input } = this;
+    if (this.lastBlocked && isPlainlyAlike(job, this.lastBlocked)) return;
     const [lane, group] = [table.laneOf(job), groupOf(job)];
     const refusing = job.refusals.filter(({ untilMs }) => !this.isDue(untilMs ?? Infinity));
     const kind = `${lane}${refusing.map(({ host }) => host)}`;
-    if (this.blocked.has(kind) || (this.blockedInGroup.get(group) ?? 0) >= DEPTH) return;
+    if (this.blocked.has(kind) || (this.blockedInGroup.get(group) ?? 0) >= DEPTH) {
+      this.lastBlocked = job;
+      return;
+    }
     if (this.failIfRefusedByAll(job)) return;
     const choices = this.choicesFor(job);
     const hasPlace = ({ row }: HostChoice) => {

@@ -30,7 +30,8 @@ export class JobFinder {
   }
 
   async findAll(ids: string[]): Promise<FleetJob[]> {
-    const found = new Map(ids.map((id) => [id, this.origin.find(id)]));
+    const found = new Map<string, FleetJob | undefined>();
+    for (const id of ids) found.set(id, this.origin.find(id));
     const foreign = ids.filter((id) => !found.get(id) && originOf(id) !== this.network.options.name);
     for (const name of new Set(foreign.map(originOf))) {
       const theirs = foreign.filter((id) => originOf(id) === name);
@@ -75,7 +76,9 @@ export class JobFinder {
   async named(name: string, owner: string): Promise<FleetJob[]> {
     const { table, mirror, records } = this.origin;
     const foreign = await Promise.all(this.others.map((other) => mirror.all(other).catch(() => [])));
-    const own = records.startingWith(name, owner).map((stored) => table.jobs.get(stored.id) ?? stored);
+    const own = (await records.startingWith(name, owner)).map(
+      (stored) => table.jobs.get(stored.id) ?? stored,
+    );
     return [...own, ...foreign.flat()].filter((job) => job.owner === owner && isNamed(job, name));
   }
 

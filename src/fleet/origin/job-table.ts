@@ -32,7 +32,7 @@ export function noticeOf(
   how?: JobResult,
 ): OutgoingNotice {
   const { id, name, owner, uid, project, past, submission, array } = job;
-  const task: Task = { ...PLAIN_TASK, submission, array };
+  const task: Task = Object.assign({}, PLAIN_TASK, { submission, array });
   if (array) task.arrayId = array.id;
   if (uid !== undefined) task.uid = uid;
   return {
@@ -55,6 +55,8 @@ export class JobTable {
   readonly sharedAfter = new Map<number, string[]>();
   readonly changedAfter = new Set<number>();
   notices: OutgoingNotice[] = [];
+  /** Jobs that a stop covers, and that have yet to be cancelled. None of them may be offered. */
+  readonly stopping = new Map<FleetJob, { stopMessage: string; atMs: number }>();
   private readonly byToken = new Map<string, FleetJob>();
   /** By offer and host: how many younger jobs of the lane have started there while the offer waited. */
   private readonly passes = new WeakMap<Offer, Map<string, number>>();
@@ -121,6 +123,24 @@ export class JobTable {
       Object.assign(job.offer, { order: "stop", stopMessage });
       this.order(job);
     } else this.end(job, { reason: "cancelled", message: `${job.name} was cancelled ${stopMessage}.` }, atMs);
+  }
+
+  /** A job on a host is told to stop at once. The others can be very many, and are left to `cancelStopping`. */
+  stop(jobs: FleetJob[], stopMessage: string, atMs: number): void {
+    const stop = { stopMessage, atMs };
+    for (const job of jobs.toSorted((a, b) => a.number - b.number)) {
+      if (job.offer) this.cancel(job, stopMessage, atMs);
+      else if (!job.end && !this.stopping.has(job)) this.stopping.set(job, stop);
+    }
+  }
+
+  /** Takes the newest, so that a job is cancelled before the queued ones that it waits for, even if the daemon then dies. */
+  cancelStopping(count: number): void {
+    for (const job of [...this.stopping.keys()].slice(-count)) {
+      const stop = this.stopping.get(job);
+      if (stop) this.cancel(job, stop.stopMessage, stop.atMs);
+      this.stopping.delete(job);
+    }
   }
 
   /** A silent host may still run the job, so it is given up only on a stop, or to overlap on another host. */

@@ -111,14 +111,40 @@ const unreportedJson = ({ id, name, project, priority, claim, container }: Fleet
   last_active_at: null,
 });
 
+export const stateOf = ({ end, offer }: FleetJob): WorkloadJson["state"] =>
+  end ? "ended" : (offer?.seen?.workload.state ?? "queued");
+
 export function jobJson(job: FleetJob, fleet: FleetSnapshot): WorkloadJson {
   const { offer, end, past } = job;
   const seen = end ? end.last : offer?.seen?.workload;
   const { code, message } = reasonOf(job, fleet);
-  const state = end ? "ended" : (seen?.state ?? "queued");
+  const state = stateOf(job);
+  const reported = seen ?? unreportedJson(job);
+  const { owner, uid } = ownerOf(job, fleet);
+  // Each field is named, as V8 is several times slower to add fields to an object that a spread has made.
   return {
-    ...(seen ?? unreportedJson(job)),
-    ...ownerOf(job, fleet),
+    id: reported.id,
+    kind: reported.kind,
+    name: reported.name,
+    project: reported.project,
+    priority: reported.priority,
+    gpus: reported.gpus,
+    claim: reported.claim,
+    peak: reported.peak,
+    notes: reported.notes,
+    driver: reported.driver,
+    image: reported.image,
+    wanted: reported.wanted,
+    parked_at: reported.parked_at,
+    awaits_unpark: reported.awaits_unpark,
+    overran: reported.overran,
+    best_effort: reported.best_effort,
+    pinned: reported.pinned,
+    in_flight: reported.in_flight,
+    started_at: reported.started_at,
+    last_active_at: reported.last_active_at,
+    owner,
+    uid,
     host: offer?.host ?? seen?.host ?? past.at(-1)?.host ?? job.host ?? "any",
     state,
     reason: end?.reason ?? seen?.reason ?? null,

@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { plural } from "../../common/format.js";
 import { fail, messageOf, ProblemError } from "../../common/problem.js";
-import type { TermChanges } from "../../core/index.js";
+import { SHUTTING_DOWN, type TermChanges } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
 import { storageProblem } from "../../daemon/machine/faults.js";
 import type { OutgoingNotice } from "../../notify/target.js";
@@ -20,6 +20,8 @@ import { requestForHost } from "./terms.js";
 
 const MAX_LIVE = 20_000;
 const RESAVE_MS = 1000;
+/** How many jobs of a stop one turn cancels and stores. */
+const CANCELS_PER_TURN = 100;
 
 export class OriginLoop {
   readonly table = new JobTable();
@@ -29,7 +31,10 @@ export class OriginLoop {
   private next: NodeJS.Immediate | undefined;
   private alarm: NodeJS.Timeout | undefined;
   private fault: unknown;
-  private isClosed = false;
+  private readonly closing = new AbortController();
+  private isPruning = false;
+  /** Each is called once no stop is left to store, or a write has failed. */
+  private stopWaiters: (() => void)[] = [];
 
   constructor(
     private readonly daemon: Daemon,
@@ -40,6 +45,10 @@ export class OriginLoop {
     this.formerOwners = new FormerOwners(records.owners());
     for (const job of records.open()) this.table.add(job);
     for (const [submission, after] of records.sharedAfter()) this.table.sharedAfter.set(submission, after);
+  }
+
+  private get isClosed(): boolean {
+    return this.closing.signal.aborted;
   }
 
   find(id: string): FleetJob | undefined {
@@ -95,20 +104,34 @@ export class OriginLoop {
     this.schedule();
   }
 
-  cancel(ids: string[], stopMessage: string): void {
-    for (const job of ids.flatMap((id) => this.table.jobs.get(id) ?? []))
-      this.table.cancel(job, stopMessage, Date.now());
-    this.commit();
+  /** Resolves once the stop is stored, which may take many turns. None of its jobs is offered meanwhile. */
+  async cancel(ids: string[], stopMessage: string): Promise<void> {
+    const { table } = this;
+    const jobs = ids.map((id) => table.jobs.get(id)).filter((job) => job !== undefined);
+    if (this.isClosed) throw new ProblemError(SHUTTING_DOWN);
+    table.stop(jobs, stopMessage, Date.now());
+    await new Promise<void>((resolve) => {
+      this.stopWaiters.push(resolve);
+      if (jobs.length > CANCELS_PER_TURN) this.schedule();
+      else this.turn();
+    });
+    this.requireStored();
+  }
+
+  /** Stops every job, and stores that now, or throws. */
+  cancelAll(stopMessage: string): void {
+    this.table.stop(this.live, stopMessage, Date.now());
+    this.turn(Infinity);
+    this.requireStored();
   }
 
   update(jobs: FleetJob[], changes: TermChanges): void {
     this.table.update(jobs, changes);
-    this.commit();
+    this.turn();
+    this.requireStored();
   }
 
-  /** Stores what has changed now, or throws. */
-  private commit(): void {
-    this.turn();
+  private requireStored(): void {
     if (this.fault) throw new ProblemError(storageProblem(messageOf(this.fault)));
   }
 
@@ -140,17 +163,19 @@ export class OriginLoop {
   }
 
   close(): void {
-    this.isClosed = true;
+    if (this.table.stopping.size + this.stopWaiters.length > 0) this.turn(Infinity);
+    this.closing.abort();
     clearImmediate(this.next);
     clearTimeout(this.alarm);
   }
 
-  private turn(): void {
+  private turn(maxCancelled = CANCELS_PER_TURN): void {
     const { table, daemon } = this;
     clearImmediate(this.next);
     clearTimeout(this.alarm);
     this.next = undefined;
     if (this.isClosed) return;
+    table.cancelStopping(maxCancelled);
     let wakeAtMs = this.network.valkey.fault ? Infinity : this.decide();
     try {
       const hasChanged = table.changed.size + table.changedAfter.size > 0;
@@ -165,6 +190,22 @@ export class OriginLoop {
       wakeAtMs = Date.now() + RESAVE_MS;
     }
     this.alarm = setTimeout(() => this.schedule(), timerMs(wakeAtMs - Date.now()));
+    if (table.stopping.size > 0 && !this.fault) this.schedule();
+    else for (const resolve of this.stopWaiters.splice(0)) resolve();
+    if (table.stopping.size === 0 && !this.fault && this.records.isPruneDue) void this.prune();
+  }
+
+  private async prune(): Promise<void> {
+    if (this.isPruning) return;
+    this.isPruning = true;
+    try {
+      for await (const ids of this.records.prune(this.closing.signal)) this.mirror.note(ids);
+    } catch (error) {
+      if (!this.isClosed)
+        this.daemon.parts.journal.warn(`Cannot prune the fleet's history: ${messageOf(error)}.`);
+    }
+    this.isPruning = false;
+    if (this.records.isPruneDue) this.schedule();
   }
 
   private decide(): number {
@@ -196,7 +237,7 @@ export class OriginLoop {
     const events = notifier.eventsOf(notices, users.owner, this.daemon.config.hostName, arrays);
     const { sharedAfter, changedAfter } = this.table;
     const lists = [...sharedAfter].filter(([submission]) => changedAfter.has(submission));
-    const forgotten = this.records.save(jobs, events, lists, submitted);
+    this.records.save(jobs, events, lists, submitted);
     changedAfter.clear();
     const all = sharedAfter.size > 0 ? [...jobs, ...this.table.jobs.values()] : [];
     const waiting = new Set(all.flatMap((job) => (job.after.length > 0 && !job.end ? job.submission : [])));
@@ -204,7 +245,7 @@ export class OriginLoop {
     if (events.length > 0) notifier.wakeSenders();
     for (const { type, workload, message } of notices)
       if (type !== "queued") journal.write(`[${workload.id}] ${type}: ${message}`);
-    this.mirror.note([...idsOf(jobs), ...forgotten]);
+    this.mirror.note(idsOf(jobs));
   }
 
   private sendOrders(): void {

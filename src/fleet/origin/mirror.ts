@@ -6,7 +6,7 @@ import { PREFIX } from "../hosts/valkey.js";
 import type { FleetJob } from "../job.js";
 import type { FleetRecords } from "../records.js";
 
-const BATCH = 200;
+const BATCH = 100;
 
 /** `live` scores a job that is on some host 0, and the rest by number. `mark` changes with each write. */
 const keysOf = (origin: string) => {

@@ -18,16 +18,15 @@ export async function stopJobs(
   signal: AbortSignal,
 ): Promise<void> {
   const { network } = origin;
-  const own = jobs.filter(({ id }) => finder.isOwn(id));
-  if (own.length > 0) origin.cancel(idsOf(own), stopMessage);
-  const ownIds = new Set(idsOf(own));
-  let [left, sentAtMs] = [jobs, 0];
+  const own: FleetJob[] = [];
+  let foreign: FleetJob[] = [];
+  for (const job of jobs) (origin.table.jobs.has(job.id) || finder.isOwn(job.id) ? own : foreign).push(job);
+  if (own.length > 0) await origin.cancel(idsOf(own), stopMessage);
+  let sentAtMs = 0;
   const haveEnded = async () => {
-    // This origin's own jobs are not looked up again, as a stop of very many pushes some of them out of the history.
-    const ownLeft = own.flatMap(({ id }) => origin.table.jobs.get(id) ?? []).filter(({ end }) => !end);
-    const foreignIds = idsOf(left.filter((job) => !ownIds.has(job.id)));
-    const foreign = (await finder.findAll(foreignIds)).filter(({ end }) => !end);
-    left = [...ownLeft, ...foreign];
+    foreign = (await finder.findAll(idsOf(foreign))).filter(({ end }) => !end);
+    // This origin's own jobs change in place. A lookup could fail, as a stop of very many pushes some out of the history.
+    const left = [...own.filter(({ end }) => !end), ...foreign];
     if (!left[0]) return true;
     if (network.valkey.fault)
       fail(
