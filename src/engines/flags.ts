@@ -1,6 +1,8 @@
 /** Reads a command line as argument parsers do: `--a-b x`, `--a_b x` and `--a-b=x` are one flag. */
 
-const nameOf = (word: string): string => (word.split("=")[0] ?? "").replaceAll("_", "-");
+/** A launch asks this thousands of times, mostly of words that need no change. */
+const nameOf = (word: string): string =>
+  word.includes("=") || word.includes("_") ? (word.split("=")[0] ?? "").replaceAll("_", "-") : word;
 
 export const hasFlag = (argv: readonly string[], ...names: string[]): boolean =>
   argv.some((word) => names.includes(nameOf(word)));

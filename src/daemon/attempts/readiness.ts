@@ -1,5 +1,6 @@
 /** Waits for a launched engine to serve, for as long as it makes progress. */
 
+import { existsSync } from "node:fs";
 import { formatDuration } from "../../common/format.js";
 import { messageOf } from "../../common/problem.js";
 import type { Run } from "../../drivers/driver.js";
@@ -73,6 +74,8 @@ export async function awaitReady(
 
 async function probe(backend: Backend, signal: AbortSignal): Promise<ProbeResult> {
   const { pool, url, recipe, ownKey } = backend;
+  // A failed connection costs far more than this look, and takes that time from the engine as it starts.
+  if (backend.socket !== undefined && !existsSync(backend.socket)) return { errorCode: "ECONNREFUSED" };
   if (recipe.checkEndpoint === null) return (await isListening(backend.socket ?? url)) ? { status: 200 } : {};
   try {
     const { statusCode, body } = await pool.request({

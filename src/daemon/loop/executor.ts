@@ -74,6 +74,8 @@ export class Executor implements World {
   private readonly userNames = new UserNames();
   private readonly meter = new Meter((user) => this.userNames.nameOf(user));
   private disk: { checkedAtMs: number; shortage?: string | undefined } = { checkedAtMs: -Infinity };
+  /** This turn has let a waiting request through to its model. */
+  private hasAdmitted = false;
   private readonly timers: NodeJS.Timeout[];
 
   constructor(
@@ -189,7 +191,9 @@ export class Executor implements World {
     const backend = "token" in effect ? attempts.backendOf(effect.token) : undefined;
     switch (effect.type) {
       case "read":
-        void this.read(effect.sensor);
+        // A reading takes a millisecond or two, which a request that has waited for its model should not wait for too.
+        if (this.hasAdmitted) setImmediate(() => this.read(effect.sensor));
+        else void this.read(effect.sensor);
         break;
       case "prepare":
         void this.prepare(effect.workload);
@@ -224,6 +228,9 @@ export class Executor implements World {
         this.housekeeping.tryTo(() => attempts.release(effect.token));
         break;
       case "admit":
+        this.hasAdmitted = true;
+        this.callers.answer(effect);
+        break;
       case "accept":
       case "extended":
       case "updated":
@@ -293,6 +300,7 @@ export class Executor implements World {
 
   private afterTurn(): void {
     const { state } = this.loop;
+    this.hasAdmitted = false;
     this.publishGrants();
     this.meter.note(state, this.parts.users.owner, nowMs(), wallOffsetMs());
     for (const attempt of this.attempts.tasks) attempt.showWarning();
