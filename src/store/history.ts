@@ -3,6 +3,8 @@
  * no other. A name must go on giving its true outcome, so one job may be kept to stand for its array or its name.
  */
 
+import { groupedBy } from "../common/groups.js";
+
 /** How many ended workloads are kept, of each kind for each owner. */
 export const HISTORY = 10_000;
 /** The history is pruned after this many ends. */
@@ -31,13 +33,11 @@ export const withoutIndex = (name: string): string => name.replace(/\[\d+\]$/, "
 
 /** `jobs` are all of one owner's that have one name, or are of an array that has it, in order of ID. Yields for each array. */
 export function* pruningsOf(jobs: PastJob[]): Generator<Pruning> {
-  const groups = new Map<string | number, PastJob[]>();
-  for (const job of jobs)
-    groups.get(job.array ?? job.id)?.push(job) ?? groups.set(job.array ?? job.id, [job]);
+  const groups = groupedBy(jobs, (job) => job.array ?? job.id);
   const lastIdOf = (group: PastJob[]) => group.at(-1)?.id ?? 0;
   // Without the newest job, the name would mean an older one. So it stays with any other, or else goes with the last group.
   const anchor = jobs.some(({ isDue }) => !isDue) ? jobs.at(-1) : undefined;
-  for (const group of [...groups.values()].sort((a, b) => lastIdOf(a) - lastIdOf(b)))
+  for (const group of groups.sort((a, b) => lastIdOf(a) - lastIdOf(b)))
     yield pruneGroup(group, group.at(-1) === anchor ? anchor : undefined);
 }
 

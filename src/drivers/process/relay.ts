@@ -6,6 +6,7 @@
 import { delimiter } from "node:path";
 import { SYSTEM_PATH } from "../../system/programs.js";
 import { type GatedProcess, spawnGated } from "../../system/spawn.js";
+import { SHELL } from "../../system/wrapper.js";
 
 export const IGNORE_SIGNALS = "trap '' HUP INT QUIT TERM XFSZ";
 
@@ -26,6 +27,6 @@ export const relayEnvironment = (): NodeJS.ProcessEnv => ({
 });
 
 export function startRelay(input: number, output: number): Promise<GatedProcess> {
-  const argv = ["/bin/sh", "-c", SCRIPT, "hotdesk-log"];
+  const argv = [SHELL, "-c", SCRIPT, "hotdesk-log"];
   return spawnGated({ argv, env: relayEnvironment(), cwd: "/", input, output });
 }
