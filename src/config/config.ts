@@ -15,7 +15,7 @@ import { Findings } from "./findings.js";
 import { fleetOf } from "./fleet.js";
 import { translate } from "./llama-swap/translate.js";
 import { modelEntriesOf } from "./model-entries.js";
-import { checkNames } from "./model-names.js";
+import { checkNames, numbersAmongNames } from "./model-names.js";
 import { targetsOf } from "./notify.js";
 import type { ControlOptions, DaemonConfig, FleetOptions, GatewayOptions } from "./options.js";
 import { recipeOf } from "./recipe.js";
@@ -174,6 +174,7 @@ export function loadConfig(origin: ConfigOrigin, isReload = false): Config {
       parking: { enabled: parking.enabled, allJobs: parking.allJobs, maxMemoryMib: parking.maxMemory },
       caps,
       capsFor: new Map(Object.entries(capsFor).map(([name, own]) => [name, capsOf(own, caps)])),
+      skippedIds: numbersAmongNames(recipes),
       projects: new Map(
         Object.entries(projects).map(([name, terms]) => [
           name,

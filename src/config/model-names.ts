@@ -47,3 +47,11 @@ export function checkNames(recipes: Recipe[], routing: Routing, findings: Findin
   if (defaultModel !== null) expect(["defaultModel"], defaultModel, names);
   return { ...routing, remotes: checked };
 }
+
+/** The models' names and aliases that read as a workload's ID, in ascending order. */
+export const numbersAmongNames = (recipes: Recipe[]): number[] =>
+  recipes
+    .flatMap(({ spec, aliases }) => [spec.name, ...aliases])
+    .filter((name) => /^[1-9]\d*$/.test(name))
+    .map(Number)
+    .sort((a, b) => a - b);

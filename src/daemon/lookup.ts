@@ -2,7 +2,7 @@
 
 import { shellWord } from "../common/format.js";
 import { fail } from "../common/problem.js";
-import { liveWorkloads, type State, type Workload } from "../core/index.js";
+import { liveWorkload, liveWorkloads, type State, type Workload } from "../core/index.js";
 import { cpuCopyNameOf } from "../engines/cpu-copy.js";
 import type { Recipe } from "../engines/recipe.js";
 import { hasEndedArray } from "../store/named-jobs.js";
@@ -32,10 +32,20 @@ export interface WorkloadLookup {
   record: WorkloadRecord | undefined;
 }
 
-/** A model's name wins over an ID. Any other name serves while just one live workload has it. */
+/**
+ * No workload is given an ID that is a model's name, but a model may be added later. A live workload then keeps its
+ * ID, which is all that the command or the page that follows it knows.
+ */
+export function modelMeantBy(daemon: WorkloadSource, idOrName: string): Recipe | undefined {
+  const recipe = daemon.findModel(idOrName);
+  const workload = recipe && liveWorkload(daemon.state, Number(idOrName));
+  return workload && `${workload.id}` === idOrName ? undefined : recipe;
+}
+
+/** Any name but a model's serves while just one live workload has it. */
 export function lookUp(daemon: WorkloadSource, idOrName: string, asking?: Account): WorkloadLookup {
   const { state, parts } = daemon;
-  const recipe = daemon.findModel(idOrName);
+  const recipe = modelMeantBy(daemon, idOrName);
   if (!recipe && /^\d{1,15}$/.test(idOrName)) {
     const workload = daemon.workload(Number(idOrName));
     const record = workload ? daemon.recordOf(workload) : parts.store.workload(Number(idOrName));

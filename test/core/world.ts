@@ -50,6 +50,7 @@ export class World {
       cpuBudget: "auto",
       headroomMib: 256,
       foreignToleranceMib: 1024,
+      skippedIds: [],
       exclude: [],
       modelRoom: [],
       onOverrun: "warn",

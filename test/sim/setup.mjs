@@ -29,6 +29,7 @@ export function randomSetup(chance, seed) {
       cpuBudget: oneOf("auto", 400),
       headroomMib: 256,
       foreignToleranceMib: GIB,
+      skippedIds: [],
       exclude: [],
       modelRoom: seed % 4 === 0 ? [{ selector: "0", share: 7 * GIB }] : [],
       onOverrun: oneOf("warn", "warn", "stop"),

@@ -3,7 +3,7 @@ import { fail } from "../../common/problem.js";
 import { JOB_ID } from "../../config/units.js";
 import { idOf, liveWorkloads, nameOf, type Workload } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
-import { liveNamed } from "../../daemon/lookup.js";
+import { liveNamed, modelMeantBy } from "../../daemon/lookup.js";
 import { inSlices, mapPages } from "../../system/slices.js";
 import {
   type Actor,
@@ -184,6 +184,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
       const { id, input, actor } = call;
       const { live, record } = await subjectOf(id, actor);
       requireOwnIfNamed(daemon, actor, id, record);
+      requireOneMeaning(daemon, id, live);
       await stopAs(daemon, call, live, [id], !input.now);
       return { workloads: live.map((workload) => workloadJson(daemon, workload)) };
     },
@@ -228,6 +229,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
       const names: string[] = [];
       for await (const id of inSlices(ids)) {
         const live = fleet && isElsewhere(id) ? [] : liveWorkloadsOf(daemon, id, isTheirs);
+        requireOneMeaning(daemon, id, live);
         for (const one of live) byIds.add(one);
         if (live[0]?.kind !== "job") names.push(id);
       }
@@ -247,6 +249,17 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
       return { ids: own.concat(stopped) };
     },
   });
+}
+
+/** A stop cannot be undone, so it does not choose between a workload's ID and a loaded model of that name. */
+function requireOneMeaning(daemon: Daemon, idOrName: string, [found]: Workload[]): void {
+  const models = daemon.findModel(idOrName) ? liveNamed(daemon, idOrName) : [];
+  const [model] = models;
+  if (!found || !model || models.includes(found)) return;
+  invalid(
+    `${idOrName} is both the ID of ${found.name} and the name of a loaded model.`,
+    `Unload the model with \`hotdesk stop ${model.id}\`. To stop ${found.name}, give its name, or unload the model first.`,
+  );
 }
 
 function requireMayStop(daemon: Daemon, actor: Actor, workloads: Workload[]): void {
@@ -278,7 +291,7 @@ async function stopAs(
   auditStop(call, workloads, nameOf);
   const { isSystem } = daemon.parts.users;
   const models =
-    isSystem && !isAdmin(actor) ? [] : names.flatMap((name) => daemon.findModel(name)?.spec.name ?? []);
+    isSystem && !isAdmin(actor) ? [] : names.flatMap((name) => modelMeantBy(daemon, name)?.spec.name ?? []);
   await daemon.stop(workloads, drain, isSystem ? `by ${actor.account.name}` : undefined, models);
 }
 

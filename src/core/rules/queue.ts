@@ -6,7 +6,7 @@ import type { DependencyChange } from "../state/backlog.js";
 import { type End, type EndReason, satisfiesAfter } from "../state/end.js";
 import { type Caller, modelFieldsOf } from "../state/model.js";
 import { sensorsOf } from "../state/sensors.js";
-import { modelOf } from "../state/state.js";
+import { modelOf, nextFreeId } from "../state/state.js";
 import type { Step } from "../state/step.js";
 import { addWaiter, transition } from "../state/transition.js";
 import {
@@ -26,7 +26,8 @@ export function newWorkload(
   fields: Omit<WorkloadFields, "id" | "createdAtMs">,
   queue?: QueueEntry,
 ): Workload {
-  const id = state.nextId++;
+  const id = nextFreeId(state);
+  state.nextId = id + 1;
   const all = { ...fields, id, createdAtMs: nowMs };
   return new Workload(all, { name: "queued", queue: queue ?? newQueueEntry(id, fields.task) });
 }

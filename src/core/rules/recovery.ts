@@ -5,7 +5,7 @@ import { amountOf, CPU, isCard, MEMORY } from "../state/claim.js";
 import type { EventOf, Orphan } from "../state/events.js";
 import { modelFieldsOf } from "../state/model.js";
 import { sensorsOf } from "../state/sensors.js";
-import { holderOf, modelOf } from "../state/state.js";
+import { holderOf, modelOf, nextFreeId } from "../state/state.js";
 import type { Step } from "../state/step.js";
 import { PLAIN_TASK } from "../state/task.js";
 import { addHolder, addWaiter, transition } from "../state/transition.js";
@@ -115,7 +115,7 @@ export function adoptOrphan(step: Step, orphan: Orphan): void {
     },
     task: {
       ...PLAIN_TASK,
-      submission: state.nextId,
+      submission: nextFreeId(state),
       start: "daemon",
       array: null,
       container,

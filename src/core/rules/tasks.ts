@@ -14,7 +14,7 @@ import type { Claim } from "../state/claim.js";
 import { RETRIED, satisfiesAfter } from "../state/end.js";
 import type { EventOf } from "../state/events.js";
 import { sensorsOf } from "../state/sensors.js";
-import { ancestorsOf, liveWorkload } from "../state/state.js";
+import { ancestorsOf, liveWorkload, nextFreeId } from "../state/state.js";
 import type { Step } from "../state/step.js";
 import type { Submission } from "../state/submission.js";
 import { ownerKey, type Task } from "../state/task.js";
@@ -61,12 +61,12 @@ export function submit(step: Step, caller: number, submission: Submission): void
   if (problem || existing) return;
 
   const { unmet, ...dependencies } = dependenciesOf(step, submission);
-  const id = state.nextId;
+  const id = nextFreeId(state, array?.indices.length);
   const terms: Task = Object.assign({ submission: id, array: null }, submission.task, dependencies);
   const fields = { kind, name, claim, owner, project, priority, array, createdAtMs: step.nowMs };
   const change: SubmitChange = { type: "submit", ...fields, terms, unmet };
   const workloads = (array?.indices ?? [null]).map((_, nth) => submittedWorkload(change, nth));
-  state.nextId += workloads.length;
+  state.nextId = id + workloads.length;
   for (const workload of workloads) {
     workload.queue.intent = terms.onConflict === "replace" ? caller : 0;
     addWaiter(state, workload);

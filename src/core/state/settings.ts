@@ -35,4 +35,6 @@ export interface Settings {
   /** The caps of each user who is not in `capsFor`. */
   caps: Caps;
   capsFor: ReadonlyMap<string, Caps>;
+  /** The numbers that are a model's name or alias, in ascending order. No workload gets one as its ID. */
+  skippedIds: number[];
 }

@@ -76,6 +76,14 @@ export interface State {
   pulls: Map<string, string>;
 }
 
+/** The first of the next `count` consecutive IDs that can be given out. */
+export function nextFreeId({ nextId, settings }: State, count = 1): number {
+  return settings.skippedIds.reduce(
+    (first, skipped) => (skipped >= first && skipped < first + count ? skipped + 1 : first),
+    nextId,
+  );
+}
+
 export function newState(
   start: Pick<State, "settings" | "tokenPrefix"> & Partial<Pick<State, "nextId" | "sizes" | "pauses">>,
 ): State {
