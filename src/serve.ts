@@ -9,7 +9,7 @@ import type { FleetApi } from "./api/fleet.js";
 import type { ApiContext } from "./api/route.js";
 import { serveApi } from "./api/server.js";
 import { fail, problemOf } from "./common/problem.js";
-import { type Config, type ConfigOrigin, loadConfig } from "./config/config.js";
+import { type Config, type ConfigOrigin, loadConfig, withNewFile } from "./config/config.js";
 import type { RemoteModel } from "./config/options.js";
 import { unknownUsersIn } from "./config/unknown-users.js";
 import { watchConfig } from "./config/watch.js";
@@ -64,7 +64,7 @@ export class Serving implements ApiContext {
 
   private constructor(
     readonly home: string,
-    readonly origin: ConfigOrigin,
+    public origin: ConfigOrigin,
     public config: Config,
     service: Account | undefined,
     echo: (line: string) => void,
@@ -94,7 +94,7 @@ export class Serving implements ApiContext {
       this.onShutDown = resolve;
     });
     const stopWatching = watchConfig(
-      this.origin.file,
+      () => withNewFile(this.origin).file,
       () => this.config.modelFolders,
       () => this.reload(),
     );
@@ -236,8 +236,11 @@ export class Serving implements ApiContext {
   private reload(): Promise<void> {
     this.reloading = this.reloading.then(async () => {
       try {
-        const config = loadConfig(this.origin, true);
+        const origin = withNewFile(this.origin);
+        const config = loadConfig(origin, true);
         await this.apply(config);
+        if (origin.file !== this.origin.file) this.journal.write(`Found the config file ${origin.file}.`);
+        this.origin = origin;
         (await this.joinFleet())?.start();
         this.daemon.parts.notifier.configure(config.notify);
         this.daemon.configError = null;

@@ -65,6 +65,10 @@ export function findConfigFile(
   return { file, isFound: file !== undefined };
 }
 
+/** A daemon that started without a config file takes the first that appears. */
+export const withNewFile = (origin: ConfigOrigin): ConfigOrigin =>
+  origin.file === undefined ? { ...origin, ...findConfigFile(undefined, origin.isSystem) } : origin;
+
 const NO_SOURCE: YamlSource = { data: {}, typed: {}, hasAnchor: () => false, locate: () => "" };
 
 /** With `isReload`, a daemon is running, and must not block on a pipe. */

@@ -12,23 +12,25 @@ function stampOf(path: string): string {
 }
 
 /**
- * Calls `onChange` once the file has stopped changing. Editors empty or remove the file before they write
- * it, and that must not read as "no models". Polling follows links and network mounts too.
+ * Calls `onChange` once the file and the folders have stopped changing. Editors empty or remove the file before they
+ * write it, and that must not read as "no models". Polling follows links and network mounts too.
  */
 export function watchConfig(
-  file: string | undefined,
+  file: () => string | undefined,
   folders: () => string[],
   onChange: () => void,
 ): () => void {
-  const look = () =>
-    file !== undefined && !stampOf(file)
-      ? undefined
-      : [file, ...folders()].map((path) => path && stampOf(path)).join();
+  const look = () => {
+    const path = file();
+    const stamp = path && stampOf(path);
+    return { fileStamp: stamp, all: [stamp, ...folders().map(stampOf)].join() };
+  };
   let applied = look();
   let last = applied;
   const timer = setInterval(() => {
     const seen = look();
-    if (seen !== undefined && seen === last && seen !== applied) {
+    const isBeingWritten = seen.fileStamp === "" && Boolean(applied.fileStamp);
+    if (!isBeingWritten && seen.all === last.all && seen.all !== applied.all) {
       applied = seen;
       onChange();
     }

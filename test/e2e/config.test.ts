@@ -1,8 +1,9 @@
-import { mkdirSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { Desk, eventually, model, startDesk } from "../rig/desk.js";
 import { writeSparseGguf } from "../rig/gguf.mjs";
+import { needRoot } from "../rig/needs.js";
 
 function deskWith(config) {
   const desk = new Desk();
@@ -101,6 +102,20 @@ describe("check", () => {
     });
   });
 
+  test("--system reads the config as the system-wide daemon does", async (context) => {
+    needRoot(context);
+    const desk = deskWith({ users: { service: "nobody" } });
+    mkdirSync(join(desk.folder, "models"));
+    writeSparseGguf(join(desk.folder, "models/mine.gguf"), 1);
+    const check = (...flags) => desk.json("check", "--config", desk.configFile, ...flags);
+    expect(Object.keys((await check()).models)).toEqual(["mine"]);
+    expect((await check("--system")).models).toEqual({});
+    chmodSync(desk.configFile, 0o666);
+    expect((await check("--system")).error.message).toContain("a user other than root can change");
+    desk.writeConfig({ users: { service: "absent" } });
+    expect((await check("--system")).error.message).toContain('There is no user "absent"');
+  });
+
   test("the config is found by --config, HOTDESK_CONFIG, the current folder, then the XDG folder", async () => {
     const desk = new Desk();
     const found = async (...args) => (await desk.json("check", ...args)).file?.replace(desk.folder, "");
@@ -143,6 +158,27 @@ test("with no config, serve offers the GGUF files of --models-dir, and notices a
   expect(await names()).toEqual(["a", "b"]);
   add("c.gguf");
   await eventually(async () => expect(await names()).toEqual(["a", "c", "b"]));
+});
+
+test("a config file that is first created while the daemon runs is applied, and so are its edits", async () => {
+  const desk = await new Desk().serve(["--listen", "127.0.0.1:0"]);
+  const names = async () => (await desk.api("/models")).models.map(({ name }) => name);
+  await desk.edit("models: [");
+  expect((await desk.api("/status")).config_error).toContain(desk.configFile);
+  await desk.edit({ models: { a: model(1) } });
+  expect(desk.output).toContain(`Found the config file ${desk.configFile}.`);
+  expect(await names()).toEqual(["a"]);
+  await desk.edit({ models: { b: model(1) } });
+  expect(await names()).toEqual(["b"]);
+});
+
+test("with an empty config file, a new file in --models-dir is still noticed", async () => {
+  const desk = deskWith("");
+  const folder = join(desk.folder, "ggufs");
+  mkdirSync(folder);
+  await desk.serve(["--listen", "127.0.0.1:0", "--models-dir", folder]);
+  writeSparseGguf(join(folder, "late.gguf"), 1);
+  await eventually(async () => expect((await desk.api("/models")).models).toMatchObject([{ name: "late" }]));
 });
 
 describe("an edit while models run", () => {

@@ -92,12 +92,17 @@ export function addDaemonCommands(program: Command): void {
   const check = add("check", "validate the config, and print the settings and models that result from it", [
     "check",
     "check --config lab.yaml --json",
+    "check --system",
   ]);
   withConfig(check)
-    .hook("preAction", () => useFetchedEngine())
-    .action(async (options: ConfigOptions & JsonFlag) =>
-      (await import("../setup/check.js")).check(await originOf(options), options),
-    );
+    .option(
+      "--system",
+      "read the config as the system-wide daemon does (default file: /etc/hotdesk/hotdesk.yaml)",
+    )
+    .action(async (options: ConfigOptions & JsonFlag) => {
+      await useFetchedEngine(options.system);
+      await (await import("../setup/check.js")).check(await originOf(options), options);
+    });
 
   withConfig(
     add("doctor", "check this machine's setup, and say how to fix each problem", ["doctor", "doctor --gpu"]),

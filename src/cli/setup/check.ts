@@ -18,6 +18,7 @@ import { PORT } from "../../engines/engine.js";
 import type { Recipe } from "../../engines/recipe.js";
 import { weigh } from "../../engines/sizes/weights.js";
 import { formatAddress } from "../../system/ports.js";
+import { serviceAccount } from "../../users/users.js";
 import { joinPresent, note, print } from "../output/print.js";
 import { fieldTable, table } from "../output/table.js";
 import { offlineState } from "./offline-state.js";
@@ -138,7 +139,8 @@ function renderUsers({ users: { admins, containers }, settings: { caps, capsFor 
 
 export async function check(origin: ConfigOrigin, options: { json?: boolean }): Promise<void> {
   const config = loadConfig(origin);
-  const state = await offlineState(config);
+  if (origin.isSystem) await serviceAccount(config.users.service);
+  const state = await offlineState(config, origin.isSystem);
   const { recipes, listen, notify, fleet } = config;
   const { remotes, selectors } = config.gateway.routing;
   const together = setsThatFit(state);

@@ -11,10 +11,10 @@ import { peekAtSizes } from "../../store/store.js";
 import { stateFolder } from "../../system/home.js";
 
 /** Also puts each recipe in `config` in its place with the context that a daemon would choose. */
-export async function offlineState(config: Config): Promise<State> {
+export async function offlineState(config: Config, isSystem?: boolean): Promise<State> {
   const { settings, recipes, probeTimeoutMs } = config;
   const tools = Object.assign(new SystemTools(), { timeoutMs: probeTimeoutMs });
-  const state = newState({ settings, tokenPrefix: "", sizes: peekAtSizes(stateFolder()) });
+  const state = newState({ settings, tokenPrefix: "", sizes: peekAtSizes(stateFolder(isSystem)) });
   advance(
     state,
     [
