@@ -1,6 +1,7 @@
 import { useState } from "preact/hooks";
 import type { TimelineJson } from "../../../src/api/answers.js";
 import type { UsageJson } from "../../../src/api/schemas/usage.js";
+import { axisMarks } from "../axis-marks.js";
 import { useTick } from "../clock.js";
 import { formatSpan, formatTime, percent } from "../format.js";
 import { useAnswer, useLive } from "../live.js";
@@ -22,15 +23,13 @@ const RANGES: Record<string, number> = {
 const REDRAW_MS = 30_000;
 
 function Axis({ from, to, everyMs }: { from: number; to: number; everyMs: number }) {
-  const marks = [];
-  for (let at = new Date(from).setHours(0, 0, 0, 0); at < to; at += everyMs) if (at > from) marks.push(at);
   const format =
     everyMs >= 24 * HOUR_MS
       ? ({ month: "short", day: "numeric" } as const)
       : ({ hour: "2-digit", minute: "2-digit", hourCycle: "h23" } as const);
   return (
     <div class="axis" aria-hidden="true">
-      {marks.map((at) => (
+      {axisMarks(from, to, everyMs).map((at) => (
         <span key={at} style={{ left: percent(at - from, to - from) }}>
           {new Date(at).toLocaleString([], format)}
         </span>
