@@ -236,8 +236,21 @@ describe("on one daemon with a past", () => {
     expect(await page.getByLabel("Name or ID").inputValue()).toBe("EEP[12");
     await desk.submit(["sh"], { name: "later", array: "1-300", at: "2999-01-01T00:00:00Z" });
     await page.getByLabel("Outcome").selectOption("");
+    // Another host's running jobs are listed after this host's queue.
+    await page.route("**/workloads?name=later&*", async (route) => {
+      const { workloads } = await desk.api(
+        route
+          .request()
+          .url()
+          .replace(/.*\/v1/, ""),
+      );
+      const far = { ...workloads[0], id: "far:1", name: "later-far", state: "running" };
+      await route.fulfill({ json: { workloads: [...workloads, far] } });
+    });
     await page.getByLabel("Name or ID").fill("later");
     await sees(page, "Only the first 25");
+    await sees(page, "later-far");
+    await shows(26, "later[1]");
     await page.getByLabel("Name or ID").fill("later[299");
     await shows(1, "later[299]");
   });

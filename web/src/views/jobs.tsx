@@ -91,9 +91,9 @@ export function Jobs({ query }: { query: URLSearchParams }) {
     page === 0 && !filters.reason ? `/workloads?${queryWith({ max_queued: `${QUEUED + 1}` })}` : undefined,
     revision,
   );
-  const found = (current.answer?.workloads ?? []).filter(({ kind }) => kind !== "model" || isFiltered);
-  const hasMore = found.filter(({ state }) => state === "queued").length > QUEUED;
-  const live = hasMore ? found.slice(0, -1) : found;
+  const found = current.answer?.workloads ?? [];
+  const extraQueued = found.filter(({ state }) => state === "queued")[QUEUED];
+  const live = found.filter((one) => one !== extraQueued && (one.kind !== "model" || isFiltered));
   const empty = isFiltered ? (
     <Empty title="Nothing matches these filters.">An owner or a project has to be typed in full.</Empty>
   ) : (
@@ -114,7 +114,7 @@ export function Jobs({ query }: { query: URLSearchParams }) {
               empty
             ) : (
               <>
-                {hasMore && (
+                {extraQueued && (
                   <p class="aside">
                     Only the first {QUEUED} queued jobs are listed. Use a filter to find the others.
                   </p>
