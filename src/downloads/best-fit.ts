@@ -25,7 +25,7 @@ export function roomOf(state: State): Room {
   return { cardsMib, hostMib };
 }
 
-export const neededMibOf = (weightsMib: number): number =>
+const neededMibOf = (weightsMib: number): number =>
   weightsMib + WORKING_MIB + Math.min(weightsMib * CONTEXT_SHARE, MOST_CONTEXT_MIB);
 
 /** `reason` completes "Picked Q4_K_M, ". Undefined if none fits anywhere. */

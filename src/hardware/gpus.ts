@@ -97,7 +97,7 @@ export async function readGpus(
 
 const NAMED_ONLY: Record<DeviceClass, string | undefined> = {
   compute: undefined,
-  vulkan: "it has neither CUDA nor ROCm, as another GPU here has",
+  vulkan: "it has neither CUDA nor ROCm, and another GPU here has one of them",
   "built-in": "it is built into the processor, and there is a discrete GPU",
 };
 

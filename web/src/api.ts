@@ -83,7 +83,7 @@ export async function signIn(code: string): Promise<void> {
   const { token } = await (await fetchOk("/ui/login", { body: { code }, token: null })).json();
   const earlier = storedToken();
   storeToken(token);
-  // Sign out could not revoke the earlier token, as the browser no longer has it.
+  // The new token replaces the earlier one, which a later Sign out would therefore leave valid.
   if (earlier) void revoke(earlier);
 }
 

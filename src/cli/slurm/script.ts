@@ -100,7 +100,7 @@ export function readScript(name: string, bytes: Buffer): Script {
 export function checkSize(name: string, bytes: Buffer): void {
   if (bytes.length > MAX_SCRIPT_BYTES)
     refuse(
-      `${name} is larger than 512 KiB, which is the limit for a batch script.`,
+      `${name} is larger than ${MAX_SCRIPT_BYTES / 1024} KiB, which is the limit for a batch script.`,
       "Put the #SBATCH lines into a short script that calls it.",
     );
 }

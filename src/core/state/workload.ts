@@ -186,7 +186,7 @@ export interface QueueEntry {
   arrival: number;
   /** How many entries of the backlog have yet to change this job. Until none has, it is not planned for. */
   pendingChanges: number;
-  /** One of those entries cancels it, so no other need. */
+  /** One of those entries cancels the job, so a repeated stop adds no other. */
   isBeingCancelled?: true;
   /** The checks that could refuse a launch have passed. */
   prepared: boolean;

@@ -105,6 +105,20 @@ export function Card({ gpu }: { gpu: GpuJson }) {
   );
 }
 
+/** The bar is empty if there is no limit, or the limit is not known. */
+export function ThinBar(props: { leased: number; foreign: number; held: number; of: number | null }) {
+  const { leased, foreign, held, of } = props;
+  return (
+    <div class="bar thin">
+      {Object.entries({ plain: leased, foreign, held }).map(
+        ([kind, amount]) =>
+          of !== null &&
+          amount > 0 && <span key={kind} class={`part ${kind}`} style={{ width: percent(amount, of) }} />,
+      )}
+    </div>
+  );
+}
+
 function Budget(props: {
   label: string;
   leased: number;
@@ -126,13 +140,7 @@ function Budget(props: {
           {foreign >= 0.05 && <span class="soft"> · {format(round(foreign))} foreign</span>}
         </span>
       </div>
-      <div class="bar thin">
-        {Object.entries({ plain: leased, foreign, held }).map(
-          ([kind, amount]) =>
-            of !== null &&
-            amount > 0 && <span key={kind} class={`part ${kind}`} style={{ width: percent(amount, of) }} />,
-        )}
-      </div>
+      <ThinBar leased={leased} foreign={foreign} held={held} of={of} />
     </div>
   );
 }

@@ -1,8 +1,9 @@
 /** The other hosts of the fleet, each with its cards. */
 import type { HostJson } from "../../../src/api/answers.js";
 import { useNow } from "../clock.js";
-import { cardName, counted, formatSpan, gib, gpuLabel, joined, percent } from "../format.js";
+import { cardName, counted, formatSpan, gib, gpuLabel, joined } from "../format.js";
 import { useLive } from "../live.js";
+import { ThinBar } from "./cards.js";
 import { Prose } from "./states.js";
 
 function OtherHost({ host }: { host: HostJson }) {
@@ -39,22 +40,12 @@ function OtherHost({ host }: { host: HostJson }) {
                   : `${gib(gpu.free_mib)} of ${gib(gpu.total_mib ?? 0)} GiB free`}
               </span>
             </span>
-            <div class="bar thin">
-              {Object.entries({
-                plain: gpu.leased_mib,
-                foreign: gpu.foreign_mib ?? 0,
-                held: gpu.held_mib,
-              }).map(
-                ([kind, mib]) =>
-                  mib > 0 && (
-                    <span
-                      key={kind}
-                      class={`part ${kind}`}
-                      style={{ width: percent(mib, gpu.total_mib ?? 0) }}
-                    />
-                  ),
-              )}
-            </div>
+            <ThinBar
+              leased={gpu.leased_mib}
+              foreign={gpu.foreign_mib ?? 0}
+              held={gpu.held_mib}
+              of={gpu.total_mib}
+            />
           </div>
         ))}
       </div>
