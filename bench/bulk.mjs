@@ -14,6 +14,7 @@ const [ARRAY, QUEUE, SPANS] = [10_000, 100_000, 300_000];
 const WHOLE_ARRAY = ["--array", `1-${ARRAY}`];
 const HUNDRED = Array.from({ length: 100 }, (_, nth) => `value-${nth}`).join();
 const SWEEP = ["--param", `a=${HUNDRED}`, "--param", `b=${HUNDRED}`];
+const CHANGES = ["--hold", "--release", "--priority 5 --memory 1G --array-limit 4"];
 
 /** Each case calls `probe` for what it measures, and first brings the queue to the length that it needs. */
 const CASES = {
@@ -34,8 +35,7 @@ const CASES = {
   },
   async update({ probeCommand, fill }) {
     await fill();
-    for (const change of ["--hold", "--release", "--priority 5 --memory 1G --array-limit 4"])
-      await probeCommand(`update plain ${change}`);
+    for (const change of CHANGES) await probeCommand(`update plain ${change}`);
   },
   async backup({ probeCommand, fill }) {
     await fill();
@@ -103,11 +103,13 @@ async function fleetCase(rig) {
   const fleet = { url: `redis://127.0.0.1:${valkey.port}`, name: "a", secret };
   const daemon = await startDaemon(rig, { fleet }, "origin");
   const { probe, probeCommand, delaysMs } = await startProbing(rig, daemon, "with fleet jobs, during");
-  await probe("submit 2 arrays --host any", () =>
-    daemon.submit(2, "plain", [...WHOLE_ARRAY, "--host", "any"]),
+  await probe("submit a sweep --host any", () => daemon.submit(1, "sweep", [...SWEEP, "--host", "any"]));
+  await probe("submit an array --host any", () =>
+    daemon.submit(1, "plain", [...WHOLE_ARRAY, "--host", "any"]),
   );
   await probeCommand("status");
   await probeCommand("status --json");
+  for (const change of CHANGES) await probeCommand(`update plain ${change}`);
   await probeCommand("stop --queued");
   await probe("pruning the history after that", daemon.pruned);
   judge("the longest with fleet jobs, in ms", [Math.max(...delaysMs)], { most: 100 });
@@ -146,7 +148,7 @@ async function startDaemon(rig, config = {}, name = undefined) {
 
   const hotdesk = (...words) => rig.run([process.execPath, CLI, ...words], { HOTDESK_HOME: home });
   const submit = async (count, name, flags) => {
-    const command = ["/bin/true", ...(flags === SWEEP ? ["{a}", "{b}"] : [])];
+    const command = ["/bin/true", ...(flags.includes("--param") ? ["{a}", "{b}"] : [])];
     for (let nth = 0; nth < count; nth++) await hotdesk("submit", "--name", name, ...flags, "--", ...command);
   };
   const queued = async () => (await api("/hosts")).hosts[0].queued;

@@ -31,7 +31,7 @@ export { victimsOfPause } from "./policy/victims.js";
 export { failedTeardownsOf } from "./rules/barrier.js";
 export { mayRequeue } from "./rules/tasks.js";
 export { describeXid, lastXidNote } from "./rules/xid.js";
-export type { BacklogEntry, JobChange } from "./state/backlog.js";
+export { type BacklogEntry, JOBS_PER_TURN } from "./state/backlog.js";
 export {
   amountOf,
   type Claim,

@@ -1,5 +1,6 @@
 /** A host's own part of the fleet: the jobs that it is the origin of, and the tokens that it was offered. */
 
+import { changeFrom, jsonOfChange } from "../store/backlog.js";
 import type { Queries } from "../store/database.js";
 import type { Environments } from "../store/environments.js";
 import { PRUNE_EVERY } from "../store/history.js";
@@ -9,6 +10,7 @@ import { mapPages } from "../system/slices.js";
 import type { User } from "../system/user.js";
 import type { Owned } from "../users/actor.js";
 import type { FleetJob, JobTerms } from "./job.js";
+import type { FleetBacklogEntry } from "./origin/backlog.js";
 import { pruneJobs, storedNumbers } from "./origin/pruning.js";
 
 /** The outcome of an offer to this host. With no `workload`, the offer was turned down, and never runs here. */
@@ -19,6 +21,16 @@ export interface OfferOutcome {
 }
 
 export type NewSubmission = { key: string | null; terms: JobTerms };
+
+/** What one commit stores. */
+export interface FleetBatch {
+  jobs: FleetJob[];
+  events: OutgoingEvent[];
+  sharedAfter?: [submission: number, after: string[]][];
+  backlog?: FleetBacklogEntry[];
+  /** The submission of `jobs`, if it is new. */
+  submitted?: NewSubmission;
+}
 
 export class FleetRecords {
   private endedSincePrune = PRUNE_EVERY;
@@ -40,15 +52,12 @@ export class FleetRecords {
   }
 
   lastNumber(): number {
-    return this.queries.value<number>("SELECT max(number) FROM fleet_jobs") ?? 0;
+    const sql = `SELECT max(last) FROM (SELECT max(number) AS last FROM fleet_jobs
+      UNION ALL SELECT last_submitted FROM fleet_backlog)`;
+    return this.queries.value<number>(sql) ?? 0;
   }
 
-  save(
-    jobs: FleetJob[],
-    events: OutgoingEvent[],
-    sharedAfter: [submission: number, after: string[]][],
-    submitted?: NewSubmission,
-  ): void {
+  save({ jobs, events, sharedAfter = [], backlog = [], submitted }: FleetBatch): void {
     const { queries } = this;
     queries.transaction(() => {
       if (submitted) this.saveSubmission(jobs[0]?.submission ?? 0, submitted);
@@ -61,6 +70,7 @@ export class FleetRecords {
         if (job.end) this.endedSincePrune += 1;
         if (!isOpen) this.environments.noteEnd();
       }
+      for (const entry of backlog) this.saveBacklogEntry(entry);
       this.outbox.add(events, Date.now());
     });
   }
@@ -85,6 +95,13 @@ export class FleetRecords {
   /** The jobs that have not ended, or have an attempt that is yet to be stopped. */
   open(): FleetJob[] {
     return this.jobs("WHERE is_open ORDER BY number");
+  }
+
+  backlog(): FleetBacklogEntry[] {
+    const sql = "SELECT number, done, ids, change FROM fleet_backlog ORDER BY number";
+    return this.queries
+      .all<{ number: number; done: number; ids: string; change: string }>(sql)
+      .map(({ ids, change, ...entry }) => ({ ...entry, ids: JSON.parse(ids), change: changeFrom(change) }));
   }
 
   /** By submission, what the open jobs that share their `after` still wait for. */
@@ -128,10 +145,17 @@ export class FleetRecords {
     return this.jobs("WHERE number > ? ORDER BY number LIMIT ?", number, limit);
   }
 
-  /** The jobs that were submitted under an idempotency key. */
-  submitted(key: string): FleetJob[] {
-    const clause = "WHERE submission = (SELECT id FROM fleet_submissions WHERE key = ?) ORDER BY number";
-    return this.jobs(clause, key);
+  /** The first of the jobs that were submitted under an idempotency key. */
+  firstSubmitted(key: string): FleetJob | undefined {
+    const clause =
+      "WHERE submission = (SELECT id FROM fleet_submissions WHERE key = ?) ORDER BY number LIMIT 1";
+    return this.jobs(clause, key)[0];
+  }
+
+  idsOfSubmission(submission: number): string[] {
+    const sql =
+      "SELECT json_group_array(id) FROM (SELECT id FROM fleet_jobs WHERE submission = ? ORDER BY number)";
+    return JSON.parse(this.queries.value<string>(sql, submission) ?? "[]");
   }
 
   /** The request has no `add_env` once its environment has been erased. */
@@ -167,6 +191,16 @@ export class FleetRecords {
     const add_env = this.environments.save("fleet", id, request.add_env);
     const terms = JSON.stringify({ scope, request: { ...request, add_env } });
     this.queries.run("INSERT INTO fleet_submissions VALUES (?, ?, ?, NULL)", id, key, terms);
+  }
+
+  private saveBacklogEntry({ number, change, ids, done }: FleetBacklogEntry): void {
+    const { queries } = this;
+    if (done === ids.length) queries.run("DELETE FROM fleet_backlog WHERE number = ?", number);
+    else if (queries.run("UPDATE fleet_backlog SET done = ? WHERE number = ?", done, number) === 0) {
+      const last = change.type === "submit" ? change.template.number + ids.length - 1 : null;
+      const sql = "INSERT INTO fleet_backlog VALUES (?, ?, ?, ?, ?)";
+      queries.run(sql, number, last, done, JSON.stringify(ids), jsonOfChange(change));
+    }
   }
 
   private jobs(clause: string, ...values: (string | number)[]): FleetJob[] {

@@ -18,7 +18,7 @@ import { withParams } from "../daemon/launch/job-command.js";
 import { liveNamed } from "../daemon/lookup.js";
 import { withoutIndex } from "../store/history.js";
 import type { HistoryFilter } from "../store/store.js";
-import { mapPages } from "../system/slices.js";
+import { groupedInSlices, inSlices, mapPages } from "../system/slices.js";
 import { type Actor, mayManage, type Owned, owns, requireOwner } from "../users/actor.js";
 import type { FleetNetwork } from "./hosts/network.js";
 import { isPresent, modelOn } from "./hosts/row.js";
@@ -29,7 +29,14 @@ import { type FleetSnapshot, jobJson, stateOf, whyOf } from "./origin/job-view.j
 import type { OriginLoop } from "./origin/loop.js";
 import { stopJobs } from "./origin/stop.js";
 import { checkTerms, requireHost, submitJobs } from "./origin/submit.js";
-import { changesOwnTerms, currentRequest, requestForHost, termsKeyOf, withChanges } from "./origin/terms.js";
+import {
+  changesOwnTerms,
+  currentRequest,
+  requestForHost,
+  sharesTerms,
+  termsKeyOf,
+  withChanges,
+} from "./origin/terms.js";
 import { LogReader, type LogSource } from "./target/log-reader.js";
 
 export class FleetService implements FleetApi {
@@ -82,13 +89,15 @@ export class FleetService implements FleetApi {
 
   async submit(request: SubmitRequest, actor: Actor, rerunOf?: FleetJob[]): Promise<ReceiptJson> {
     await this.network.refresh();
-    const jobs = await submitJobs(this.daemon, this.origin, actor, request as FleetJobRequest, rerunOf);
-    return { ids: idsOf(jobs), workload: jobJson(jobs[0] as FleetJob, this.snapshot()), within: false };
+    const ids = await submitJobs(this.daemon, this.origin, actor, request as FleetJobRequest, rerunOf);
+    return { ids, workload: jobJson(await this.finder.find(`${ids[0]}`), this.snapshot()), within: false };
   }
 
   async rerun(ids: string[], { after, after_any, changes }: RerunTerms, actor: Actor): Promise<ReceiptJson> {
-    const jobs = (await this.finder.findAll(ids)).map((job) => withChanges(job, changes));
-    for (const job of jobs) {
+    const jobs = await mapPages(await this.finder.findAll(ids), (page) =>
+      page.map((job) => withChanges(job, changes)),
+    );
+    for await (const job of inSlices(jobs)) {
       this.requireOwner(actor, job, "run it again");
       if (!this.finder.isOwn(job.id) || !owns(actor.account, job))
         fail(
@@ -99,7 +108,7 @@ export class FleetService implements FleetApi {
       if (job.standsForOthers) refuseStandIn(describe(job));
       if (!after && !after_any && job.after.length > 0) refuseWithoutAfter(describe(job));
     }
-    return submitEach(groupedBy(jobs, termsKeyOf), async (group) => {
+    return submitEach(await groupedInSlices(jobs, termsKeyOf), async (group) => {
       const [job] = group;
       const {
         at: _at,
@@ -202,6 +211,16 @@ export class FleetService implements FleetApi {
   async update(ids: string[], changes: TermChanges, actor: Actor, mayChangeNone: boolean): Promise<string[]> {
     const named = await this.finder.findAll(ids);
     this.requireOwnerOfAll(actor, named, "change it");
+    // The new terms are checked together with the old, so earlier changes have to be made first.
+    return this.origin.whenSettled(() => this.updateNow(named, changes, actor, mayChangeNone));
+  }
+
+  private async updateNow(
+    named: FleetJob[],
+    changes: TermChanges,
+    actor: Actor,
+    mayChangeNone: boolean,
+  ): Promise<string[]> {
     const mayChange = ({ id, end, offer }: FleetJob) =>
       !end &&
       this.finder.isOwn(id) &&
@@ -209,7 +228,9 @@ export class FleetService implements FleetApi {
     const jobs = named.filter(mayChange);
     if (jobs.length === 0 && !mayChangeNone)
       this.refuseChange(named.find(({ end }) => !end) ?? (named[0] as FleetJob));
-    for (const [job] of groupedBy(jobs, termsKeyOf)) {
+    // The jobs of an array come in a row, and making the key for each would take long.
+    const unlike = jobs.filter((job, nth) => !sharesTerms(job, jobs[nth - 1]));
+    for (const [job] of groupedBy(unlike, termsKeyOf)) {
       const changed = withChanges(job, changes);
       requireMayPrioritize(actor, changed.priority, job.priority);
       if (changes.arrayLimit !== undefined && !job.array)
@@ -217,7 +238,7 @@ export class FleetService implements FleetApi {
       checkTerms(this.daemon, actor, requestForHost(changed, this.origin.records.terms(job).request));
       if (changes.size) requireHost(changed, this.network.registry);
     }
-    this.origin.update(jobs, changes);
+    await this.origin.update(jobs, changes);
     return idsOf(jobs);
   }
 

@@ -1,6 +1,6 @@
 /** Stores the core's backlog: the changes to many jobs that those jobs' own rows do not all show yet. */
 
-import type { BacklogEntry, JobChange, Params } from "../core/index.js";
+import type { BacklogEntry, Params } from "../core/index.js";
 import type { Queries } from "./database.js";
 
 /** A sweep repeats each value in many jobs, which written out could come to 40 MB. So each is stored once. */
@@ -22,12 +22,15 @@ function pack(all: Params[]): PackedParams {
 const unpack = ({ names, values, jobs }: PackedParams): Params[] =>
   jobs.map((job) => Object.fromEntries(names.map((name, nth) => [name, values[job[nth] ?? 0] ?? ""])));
 
-function jsonOf(change: JobChange): string {
-  if (change.type !== "submit" || !change.array?.params) return JSON.stringify(change);
+/** A change of the core's backlog, or of a fleet origin's. */
+type Change = { type: string; array?: { params?: Params[] | undefined } | null };
+
+export function jsonOfChange(change: Change): string {
+  if (!change.array?.params) return JSON.stringify(change);
   return JSON.stringify({ ...change, array: { ...change.array, params: pack(change.array.params) } });
 }
 
-function changeFrom(json: string): JobChange {
+export function changeFrom<T extends Change>(json: string): T {
   const change = JSON.parse(json);
   if (change.array?.params) change.array.params = unpack(change.array.params);
   return change;
@@ -39,7 +42,7 @@ export function saveBacklogEntry(queries: Queries, { number, change, ids, done }
   else if (queries.run("UPDATE backlog SET done = ? WHERE number = ?", done, number) === 0) {
     const submission = change.type === "submit" ? change.terms.submission : null;
     const sql = "INSERT INTO backlog VALUES (?, ?, ?, ?, ?)";
-    queries.run(sql, number, submission, done, JSON.stringify(ids), jsonOf(change));
+    queries.run(sql, number, submission, done, JSON.stringify(ids), jsonOfChange(change));
   }
 }
 

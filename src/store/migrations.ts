@@ -223,6 +223,13 @@ export const MIGRATIONS: readonly string[] = [
      ids TEXT NOT NULL,  -- JSON, as is change
      change TEXT NOT NULL
    ) STRICT;
+   CREATE TABLE fleet_backlog (
+     number INTEGER PRIMARY KEY,
+     last_submitted INTEGER,  -- If the change is a submission, the number of its last job
+     done INTEGER NOT NULL,
+     ids TEXT NOT NULL,
+     change TEXT NOT NULL
+   ) STRICT;
    CREATE INDEX fleet_jobs_by_submission ON fleet_jobs (submission);`,
 ];
 

@@ -188,6 +188,11 @@ export class Store {
       change.type === "submit" ? ids.slice(-1) : [],
     );
     this.lastIdMark.raiseTo(workloads.reduce((last, { id }) => Math.max(last, id), Math.max(0, ...lastIds)));
+    this.checkpointIfLarge();
+  }
+
+  /** Call after each large write, or one checkpoint would have to copy them all. */
+  checkpointIfLarge(): void {
     checkpointIfLarge(this.database, this.path);
   }
 
@@ -196,7 +201,7 @@ export class Store {
     const ended = this.endedSincePrune;
     if (ended < PRUNE_EVERY) return;
     for await (const ids of pruneWorkloads(this.queries)) {
-      checkpointIfLarge(this.database, this.path);
+      this.checkpointIfLarge();
       yield* ids;
     }
     this.endedSincePrune -= ended;
@@ -217,7 +222,7 @@ export class Store {
     this.lastLaunched = undefined;
     if (await this.environments.sweep(keepEnvironmentMs, Date.now())) this.walHasErased = true;
     if (this.walHasErased) this.walHasErased = !emptyWal(this.database);
-    checkpointIfLarge(this.database, this.path);
+    this.checkpointIfLarge();
   }
 
   saveAttempt({ token, plan, handle }: AttemptRow): void {

@@ -1,6 +1,7 @@
 /** Long reads and clean-ups are done in slices, between which the event loop serves the requests to models. */
 
 import { setImmediate } from "node:timers/promises";
+import { groupedBy } from "../common/groups.js";
 
 /** How long such work may keep the event loop at a time. */
 const SLICE_MS = 4;
@@ -27,4 +28,10 @@ export async function mapPages<T, U>(items: readonly T[], convert: (page: T[]) =
   const converted: U[] = [];
   for await (const page of inSlices(pagesOf(items))) converted.push(...convert(page));
   return converted;
+}
+
+/** Like `groupedBy`, for very many things. */
+export async function groupedInSlices<T>(things: T[], keyOf: (thing: T) => unknown): Promise<[T, ...T[]][]> {
+  const groupsOfPages = await mapPages(things, (page) => groupedBy(page, keyOf));
+  return groupedBy(groupsOfPages, ([first]) => keyOf(first)).map((groups) => groups.flat() as [T, ...T[]]);
 }

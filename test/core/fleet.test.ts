@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import { ledgerOf } from "../../src/core/ledger/ledger.js";
 import { machineFaultOf } from "../../src/daemon/machine/faults.js";
 import { roomsForJobs, whyClosed } from "../../src/fleet/hosts/row.js";
+import { submittedJobs } from "../../src/fleet/origin/backlog.js";
 import { dispatch } from "../../src/fleet/origin/dispatch.js";
 import { JobTable } from "../../src/fleet/origin/job-table.js";
 import { submissionOf } from "./keys.js";
@@ -303,20 +304,103 @@ test("a GPU job waits for a card, and goes to a host's built-in GPU only if it n
   expect(fleet.settle()).toEqual({ first: "server", second: "server?", named: "laptop" });
 });
 
-test("no job is offered while a stop of it is worked through, and the newest are cancelled first", () => {
+/** A fleet whose origin changes two jobs in a turn, with five jobs that all fit its host. */
+function fiveJobs(keys = {}) {
   const fleet = new Fleet({ one: ["24G"] });
-  const placed = fleet.submit("placed", { vram: "4G" });
-  fleet.settle();
-  const queued = [..."abc"].map((name) => fleet.submit(name, { vram: "4G" }));
+  fleet.table = new JobTable(2);
+  const jobs = [..."abcde"].map((name, index) =>
+    fleet.submit(name, { vram: "1G", array: { id: "a", index }, submission: 1, ...keys }),
+  );
+  return { fleet, table: fleet.table, jobs };
+}
+
+const reasonsOf = (jobs) => jobs.map(({ end }) => end?.reason);
+
+test("a large stop reaches a job on a host at once, and none of its other jobs is offered meanwhile", () => {
+  const { fleet, table, jobs } = fiveJobs();
+  const [placed, ...queued] = jobs;
+  table.offer(placed, "one", "token", 0);
   fleet.submit("spared", { vram: "4G" });
-  const reasons = () => queued.map(({ end }) => end?.reason);
-  fleet.table.stop([...queued.toReversed(), placed], "on request", fleet.wallMs);
-  expect(placed.offer.order).toBe("stop");
-  fleet.table.cancelStopping(1);
+  table.stop(jobs, "on request", fleet.wallMs);
+  table.stop(jobs, "on request", fleet.wallMs);
+  expect([placed.offer.order, table.backlog.entries.length]).toEqual(["stop", 1]);
+  table.workOffBacklog();
   expect(fleet.settle()).toEqual({ spared: "one" });
-  expect(reasons()).toEqual([undefined, undefined, "cancelled"]);
-  fleet.table.cancelStopping(5);
-  expect([reasons(), fleet.table.stopping.size]).toEqual([Array(3).fill("cancelled"), 0]);
+  expect(reasonsOf(queued)).toEqual(["cancelled", "cancelled", undefined, undefined]);
+  table.workOffBacklog();
+  expect([reasonsOf(queued), table.backlog.isEmpty]).toEqual([Array(4).fill("cancelled"), true]);
+});
+
+test("a job that is stopped together with the one it waits for is cancelled, and does not fail", () => {
+  const { fleet, table, jobs } = fiveJobs();
+  const last = fleet.submit("last", { after: ["a"] });
+  table.stop([...jobs, last], "on request", 0);
+  while (!table.backlog.isEmpty) {
+    table.workOffBacklog();
+    fleet.decide();
+  }
+  expect(last.end.reason).toBe("cancelled");
+});
+
+test("a small change waits only behind an earlier change to the same job", () => {
+  const { fleet, table, jobs } = fiveJobs();
+  const other = fleet.submit("other", { vram: "1G" });
+  table.update(jobs, { priority: 1 });
+  table.update([jobs[4]], { priority: 2 });
+  table.update([other], { priority: 3 });
+  expect([jobs[4].priority, other.priority, fleet.decide()]).toEqual([0, 3, { other: "one?" }]);
+  table.workOffBacklog(5);
+  expect(Object.keys(fleet.settle())).toEqual([..."abcd", "other"]);
+  table.workOffBacklog();
+  expect([jobs.map(({ priority }) => priority), fleet.settle().e]).toEqual([[1, 1, 1, 1, 2], "one"]);
+});
+
+test("a new limit holds for all of an array before any more of it is offered", () => {
+  const { fleet, table, jobs } = fiveJobs();
+  table.update([jobs[0]], { arrayLimit: 1 });
+  expect(fleet.settle()).toEqual({ a: "one" });
+  table.workOffBacklog(Infinity);
+  expect([fleet.settle(), jobs[4].array.limit]).toEqual([{ a: "one" }, 1]);
+});
+
+test("the jobs that waited for a failed one end a few in each round", () => {
+  const { fleet, table, jobs } = fiveJobs({ after: ["first"] });
+  table.cancel(fleet.submit("first"), "on request", 0);
+  const ended = () => fleet.decide() && jobs.filter(({ end }) => end?.reason === "dependency_failed").length;
+  expect([ended(), ended(), ended()]).toEqual([2, 4, 5]);
+});
+
+test("a host's refusal of a large array is noted once, and the host gets no more of it", () => {
+  const { fleet, table, jobs } = fiveJobs();
+  for (const { offer } of fleet.decide() && table.placed)
+    fleet.report("one", offer.token, { is: "refused", message: "There is no folder.", isLasting: true });
+  expect([fleet.decide(), table.backlog.entries.length]).toEqual([{}, 1]);
+  table.workOffBacklog(Infinity);
+  expect([fleet.settle(), reasonsOf(jobs)]).toEqual([{}, Array(5).fill("launch_failed")]);
+});
+
+test("the next daemon makes the rest of a sweep, then its stop, and tells of each job once", () => {
+  const template = { ...new Fleet({}).submit("s"), origin: "a", array: { id: "a:1", limit: null } };
+  const params = [..."vwxyz"].map((value) => ({ value }));
+  const change = { type: "submit", template, array: { indices: [1, 2, 3, 4, 5], params } };
+  const jobs = submittedJobs(change);
+  const ids = jobs.map(({ id }) => id);
+  const table = new JobTable(2);
+  const later = { ...template, id: "a:6", number: 6, submission: 6 };
+  table.restore(
+    [...jobs.slice(0, 2), later],
+    [
+      { number: 1, change, ids, done: 2 },
+      { number: 2, change: { type: "cancel", stopMessage: "on request", atMs: 0 }, ids, done: 0 },
+    ],
+  );
+  expect([...table.jobs.values()]).toEqual([...jobs, later]);
+  expect(table.jobs.get("a:5")).toMatchObject({ name: "s[5]", params: { value: "z" }, array: { index: 5 } });
+  while (!table.backlog.isEmpty) table.workOffBacklog();
+  expect(table.notices.map(({ type, workload }) => `${type} ${workload.id}`)).toEqual([
+    ...ids.slice(2).map((id) => `queued ${id}`),
+    ...ids.map((id) => `ended ${id}`),
+  ]);
 });
 
 test("a blocked array does not hold back a job of it whose terms have changed", () => {

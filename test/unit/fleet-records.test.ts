@@ -29,7 +29,7 @@ function origin() {
       abandoned: [],
       end: { reason, atMs: submission + index },
     }));
-    records.save(jobs, [], [], { key: null, terms: { request: {} } });
+    records.save({ jobs, events: [], submitted: { key: null, terms: { request: {} } } });
     return jobs.map(({ id }) => id);
   };
   const add = async (name, reasons) => {

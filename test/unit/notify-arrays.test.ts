@@ -50,7 +50,7 @@ const FLEET = {
     return noticeOf(type, job, message, reason && { reason });
   },
   save: (store, jobs, _, events) =>
-    new FleetRecords(store.queries, store.outbox, store.environments).save(jobs, events, []),
+    new FleetRecords(store.queries, store.outbox, store.environments).save({ jobs, events }),
 };
 
 /** `targets` are, by name, what differs from a target that gets a summary of everything. */

@@ -11,6 +11,7 @@ import { type FleetJob, isWaiting, type Offer, TOKEN_LIFE_MS } from "../job.js";
 import { FreeRoom, fitOf, hostsFor, lastingCauses } from "./fit.js";
 import { isAmong } from "./former-owners.js";
 import type { JobTable } from "./job-table.js";
+import { sharesTerms } from "./terms.js";
 
 /** For each user and project: how many jobs wait on one host, and how many kinds of job are looked at. */
 const MAX_WAITING = 8;
@@ -39,6 +40,8 @@ interface Dependencies {
   pending: string[];
 }
 
+const NO_DEPENDENCIES: Dependencies = { failed: undefined, pending: [] };
+
 interface HostChoice {
   row: HostRow;
   options: Part[][];
@@ -52,10 +55,9 @@ const groupOf = ({ owner, project }: FleetJob): string => `${owner}\n${project}`
 
 /** A test that is cheap enough for each job of a large array. `false` proves nothing. */
 const isPlainlyAlike = (a: FleetJob, b: FleetJob): boolean =>
-  a.submission === b.submission &&
-  a.claim === b.claim &&
-  a.priority === b.priority &&
-  a.refusals.length + b.refusals.length === 0;
+  sharesTerms(a, b) &&
+  a.refusals.length === b.refusals.length &&
+  a.refusals.every((refusal, nth) => refusal === b.refusals[nth]);
 
 const increment = <K>(counts: Map<K, number>, key: K) => counts.set(key, (counts.get(key) ?? 0) + 1);
 
@@ -84,9 +86,14 @@ class DispatchRound {
         table.noteSilence(job, this.choicesFor(job).length > 0, input.wallMs);
       if (job.offer) this.count(job, job.offer);
     }
-    for (const job of [...table.jobs.values()].sort((a, b) => b.priority - a.priority)) {
+    const maxChanged = table.changed.size + table.jobsPerTurn;
+    const free: FleetJob[] = [];
+    for (const job of table.jobs.values()) if (!job.end && !table.backlog.covers(job)) free.push(job);
+    for (const job of free.sort((a, b) => b.priority - a.priority)) {
+      // One job's end can decide the fate of a whole array. The rest follows from the same facts in the next round.
+      if (table.changed.size >= maxChanged) return input.wallMs;
       if (job.offer) this.reconsider(job, job.offer);
-      else if (!job.end && !table.stopping.has(job) && this.mayStart(job)) this.assign(job);
+      else if (this.mayStart(job)) this.assign(job);
     }
     return this.wakeAtMs;
   }
@@ -138,13 +145,14 @@ class DispatchRound {
   /** A list that an array's jobs share is looked up only once. */
   private dependenciesOf({ after, afterAny, sharesAfter, submission }: FleetJob): Dependencies {
     const { table, input } = this;
+    if (after.length === 0) return NO_DEPENDENCIES;
     const lookUp = (ids: string[]) => ({
       failed: afterAny ? undefined : ids.find((id) => input.hasCompleted(id) === false),
       pending: ids.filter((id) =>
         afterAny ? input.hasCompleted(id) === undefined : !input.hasCompleted(id),
       ),
     });
-    if (!sharesAfter || after.length === 0) return lookUp(after);
+    if (!sharesAfter) return lookUp(after);
     const shared = table.sharedAfter.get(submission) ?? [];
     const found = this.dependenciesBySubmission.get(submission) ?? lookUp(shared);
     this.dependenciesBySubmission.set(submission, found);

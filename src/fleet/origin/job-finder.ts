@@ -3,6 +3,7 @@
 import { sum } from "../../common/numbers.js";
 import { fail } from "../../common/problem.js";
 import { JOB_ID } from "../../config/units.js";
+import { inSlices } from "../../system/slices.js";
 import { sleep } from "../../system/time.js";
 import type { FleetNetwork } from "../hosts/network.js";
 import { type FleetJob, isNamed } from "../job.js";
@@ -26,19 +27,29 @@ export class JobFinder {
   }
 
   isOwn(id: string): boolean {
-    return originOf(id) === this.network.options.name || this.origin.find(id) !== undefined;
+    return (
+      this.origin.table.jobs.has(id) ||
+      originOf(id) === this.network.options.name ||
+      this.origin.find(id) !== undefined
+    );
   }
 
+  /** Lets other work run only if it has to read very many ended jobs, or ask another host. */
   async findAll(ids: string[]): Promise<FleetJob[]> {
+    const { table, records } = this.origin;
     const found = new Map<string, FleetJob | undefined>();
-    for (const id of ids) found.set(id, this.origin.find(id));
-    const foreign = ids.filter((id) => !found.get(id) && originOf(id) !== this.network.options.name);
+    for (const id of ids) found.set(id, table.jobs.get(id));
+    const others = ids.filter((id) => !found.get(id));
+    for await (const id of inSlices(others)) found.set(id, records.job(id));
+    const foreign = others.filter((id) => !found.get(id) && originOf(id) !== this.network.options.name);
     for (const name of new Set(foreign.map(originOf))) {
       const theirs = foreign.filter((id) => originOf(id) === name);
       for (const job of await this.origin.mirror.jobs(name ?? "", theirs)) found.set(job.id, job);
     }
     const hint = "See the IDs with `hotdesk status` and `hotdesk history`.";
-    return [...found].map(([id, job]) => job ?? fail("workload_not_found", `There is no job ${id}.`, hint));
+    const unknown = others.find((id) => !found.get(id));
+    if (unknown !== undefined) fail("workload_not_found", `There is no job ${unknown}.`, hint);
+    return [...found.values()] as FleetJob[];
   }
 
   async find(id: string): Promise<FleetJob> {
@@ -76,10 +87,13 @@ export class JobFinder {
   async named(name: string, owner: string): Promise<FleetJob[]> {
     const { table, mirror, records } = this.origin;
     const foreign = await Promise.all(this.others.map((other) => mirror.all(other).catch(() => [])));
-    const own = (await records.startingWith(name, owner)).map(
-      (stored) => table.jobs.get(stored.id) ?? stored,
-    );
-    return [...own, ...foreign.flat()].filter((job) => job.owner === owner && isNamed(job, name));
+    const isWanted = (job: FleetJob) => job.owner === owner && isNamed(job, name);
+    // A job that is still in the backlog has no record yet. It may get one, and end, while the records are read.
+    const live = () => [...table.jobs.values()].filter(isWanted);
+    const before = live();
+    const stored = (await records.startingWith(name, owner)).filter(isWanted);
+    const own = new Map([...stored, ...before, ...live()].map((job) => [job.id, job]));
+    return [...[...own.values()].sort((a, b) => a.number - b.number), ...foreign.flat().filter(isWanted)];
   }
 
   /** The newest `limit` ended jobs of each origin that `pick` accepts. */

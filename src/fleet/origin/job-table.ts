@@ -3,17 +3,28 @@
  * and no clock. A change has to be stored before any order that follows from it is sent.
  */
 import type { WorkloadJson } from "../../api/answers.js";
-import { type EndReason, PLAIN_TASK, RETRIED, type Task, type TermChanges } from "../../core/index.js";
+import { assert } from "../../common/problem.js";
+import {
+  type Claim,
+  type EndReason,
+  JOBS_PER_TURN,
+  PLAIN_TASK,
+  RETRIED,
+  type Task,
+  type TermChanges,
+} from "../../core/index.js";
 import type { OutgoingNotice } from "../../notify/target.js";
 import {
   type FleetJob,
   type HostRefusal,
+  idsOf,
   isWaiting,
   mayRetryElsewhere,
   type Offer,
   type PastAttempt,
 } from "../job.js";
 import type { AttemptOrder, AttemptReport } from "../messages.js";
+import { FleetBacklog, type FleetBacklogEntry, type FleetChange, submittedJobs } from "./backlog.js";
 import { changesOwnTerms, withChanges } from "./terms.js";
 
 /** How long a host is left alone after a refusal that may pass, or after a job was taken from it. */
@@ -45,6 +56,16 @@ export function noticeOf(
   };
 }
 
+/** A target that gets summaries is told of the whole array by its first job's notice. */
+export function queuedNotice(job: FleetJob, arraySize: number): OutgoingNotice {
+  const notice = noticeOf("queued", job, `${job.name} is queued.`);
+  const { task } = notice.workload;
+  // The notifier knows a first job by an ID that equals its submission, and a fleet job's ID is text.
+  if (task && job.number === job.submission) Object.assign(task, { submission: job.id });
+  notice.arraySize = arraySize;
+  return notice;
+}
+
 export class JobTable {
   /** In order of number. An ended job stays while it has an abandoned attempt. */
   readonly jobs = new Map<string, FleetJob>();
@@ -55,8 +76,7 @@ export class JobTable {
   readonly sharedAfter = new Map<number, string[]>();
   readonly changedAfter = new Set<number>();
   notices: OutgoingNotice[] = [];
-  /** Jobs that a stop covers, and that have yet to be cancelled. None of them may be offered. */
-  readonly stopping = new Map<FleetJob, { stopMessage: string; atMs: number }>();
+  readonly backlog = new FleetBacklog();
   private readonly byToken = new Map<string, FleetJob>();
   /** By offer and host: how many younger jobs of the lane have started there while the offer waited. */
   private readonly passes = new WeakMap<Offer, Map<string, number>>();
@@ -64,10 +84,30 @@ export class JobTable {
   private readonly backoffs = new Map<string, number>();
   private readonly lanes = new WeakMap<FleetJob, string>();
 
+  /** The claim that each change of size has made of an old one. */
+  private readonly resizedClaims = new WeakMap<TermChanges, Map<Claim, Claim>>();
+
+  constructor(readonly jobsPerTurn = JOBS_PER_TURN) {}
+
+  /** Takes up an earlier daemon's open jobs, in order of number, and its backlog. */
+  restore(stored: FleetJob[], entries: FleetBacklogEntry[]): void {
+    const unstored = entries.flatMap(({ change, done }) =>
+      change.type === "submit" ? submittedJobs(change).slice(done) : [],
+    );
+    let last: FleetJob | undefined;
+    for (const job of [...stored, ...unstored].sort((a, b) => a.number - b.number)) {
+      // The jobs of an array go on sharing one claim, by which a dispatch knows them to be alike.
+      if (last && JSON.stringify(last.claim) === JSON.stringify(job.claim)) job.claim = last.claim;
+      this.add(job);
+      last = job;
+    }
+    for (const entry of entries) this.backlog.add(entry);
+  }
+
   add(job: FleetJob): void {
     this.jobs.set(job.id, job);
-    for (const { token } of [...job.abandoned, ...(job.offer ? [job.offer] : [])])
-      this.byToken.set(token, job);
+    for (const { token } of job.abandoned) this.byToken.set(token, job);
+    if (job.offer) this.byToken.set(job.offer.token, job);
   }
 
   /** Jobs that have an attempt on some host. */
@@ -92,6 +132,7 @@ export class JobTable {
   }
 
   offer(job: FleetJob, host: string, token: string, atMs: number): void {
+    assert(!this.backlog.covers(job), `job ${job.id} is offered only when no change to it is pending`);
     job.offer = { token, host, atMs, order: "run", seen: null };
     this.byToken.set(token, job);
     this.order(job);
@@ -103,18 +144,15 @@ export class JobTable {
   }
 
   /** A job that waits on a host is taken back, to be offered again on its new terms. */
-  update(jobs: FleetJob[], { arrayLimit, ...changes }: TermChanges): void {
-    const arrays = new Set(arrayLimit === undefined ? [] : jobs.map(({ array }) => array?.id));
-    const change = (job: FleetJob, some: TermChanges) => {
-      this.lanes.delete(job);
-      this.changed.add(Object.assign(job, withChanges(job, some)));
-    };
-    for (const job of this.jobs.values())
-      if (job.array && arrays.has(job.array.id)) change(job, { arrayLimit });
-    for (const job of changesOwnTerms(changes) ? jobs : []) {
-      change(job, changes);
-      if (job.offer) this.withdraw(job);
-    }
+  update(jobs: FleetJob[], changes: TermChanges): void {
+    const { arrayLimit } = changes;
+    this.change({ type: "update", changes }, jobs);
+    if (arrayLimit === undefined) return;
+    const [named, arrays] = [new Set(jobs), new Set(jobs.map(({ array }) => array?.id))];
+    const siblings = [...this.jobs.values()].filter(
+      (job) => job.array && arrays.has(job.array.id) && !named.has(job),
+    );
+    this.change({ type: "update", changes: { arrayLimit } }, siblings);
   }
 
   cancel(job: FleetJob, stopMessage: string, atMs: number): void {
@@ -125,22 +163,19 @@ export class JobTable {
     } else this.end(job, { reason: "cancelled", message: `${job.name} was cancelled ${stopMessage}.` }, atMs);
   }
 
-  /** A job on a host is told to stop at once. The others can be very many, and are left to `cancelStopping`. */
+  /** A stop that is repeated adds nothing to the backlog. */
   stop(jobs: FleetJob[], stopMessage: string, atMs: number): void {
-    const stop = { stopMessage, atMs };
-    for (const job of jobs.toSorted((a, b) => a.number - b.number)) {
-      if (job.offer) this.cancel(job, stopMessage, atMs);
-      else if (!job.end && !this.stopping.has(job)) this.stopping.set(job, stop);
-    }
+    const stopping = new Set(
+      this.backlog.entries.flatMap(({ change, ids }) => (change.type === "cancel" ? ids : [])),
+    );
+    const others = stopping.size > 0 ? jobs.filter(({ id }) => !stopping.has(id)) : jobs;
+    this.change({ type: "cancel", stopMessage, atMs }, others);
   }
 
-  /** Takes the newest, so that a job is cancelled before the queued ones that it waits for, even if the daemon then dies. */
-  cancelStopping(count: number): void {
-    for (const job of [...this.stopping.keys()].slice(-count)) {
-      const stop = this.stopping.get(job);
-      if (stop) this.cancel(job, stop.stopMessage, stop.atMs);
-      this.stopping.delete(job);
-    }
+  /** Changes the backlog's next jobs. A job that has ended meanwhile is passed over. */
+  workOffBacklog(most = this.jobsPerTurn): void {
+    for (const [change, ids] of this.backlog.take(most))
+      for (const job of ids.flatMap((id) => this.jobs.get(id) ?? [])) this.apply(change, job);
   }
 
   /** A silent host may still run the job, so it is given up only on a stop, or to overlap on another host. */
@@ -192,7 +227,57 @@ export class JobTable {
   markStored(): void {
     for (const job of this.changed) if (job.end && job.abandoned.length === 0) this.jobs.delete(job.id);
     this.changed.clear();
+    this.changedAfter.clear();
+    this.backlog.changed.clear();
     this.notices = [];
+    if (this.sharedAfter.size === 0) return;
+    const unused = new Set(this.sharedAfter.keys());
+    for (const job of this.jobs.values()) if (job.after.length > 0 && !job.end) unused.delete(job.submission);
+    for (const submission of unused) this.sharedAfter.delete(submission);
+  }
+
+  /** Jobs on a host are changed at once. So are the others, if they are few and no earlier change to them is pending. */
+  private change(change: FleetChange, jobs: FleetJob[]): void {
+    const { backlog } = this;
+    const queued = jobs.filter(({ offer, end }) => !offer && !end);
+    const isDeferred = queued.length > this.jobsPerTurn || queued.some((job) => backlog.covers(job));
+    for (const job of jobs) if (job.offer || !isDeferred) this.apply(change, job);
+    if (!isDeferred) return;
+    const entry = backlog.newEntry(change, idsOf(queued));
+    backlog.add(entry);
+    backlog.changed.add(entry);
+  }
+
+  private apply(change: FleetChange, job: FleetJob): void {
+    if (job.end) return;
+    switch (change.type) {
+      case "submit":
+        this.changed.add(job);
+        this.notices.push(queuedNotice(job, change.array?.indices.length ?? 1));
+        break;
+      case "cancel":
+        this.cancel(job, change.stopMessage, change.atMs);
+        break;
+      case "update":
+        this.changeTerms(job, change.changes);
+        break;
+      case "refusal":
+        this.addRefusal(job, change.refusal);
+        break;
+      default:
+        change satisfies never;
+    }
+  }
+
+  private changeTerms(job: FleetJob, changes: TermChanges): void {
+    const old = job.claim;
+    const claims = this.resizedClaims.get(changes) ?? new Map<Claim, Claim>();
+    this.changed.add(Object.assign(job, withChanges(job, changes)));
+    // Jobs that shared a claim go on sharing one.
+    job.claim = claims.get(old) ?? job.claim;
+    this.resizedClaims.set(changes, claims.set(old, job.claim));
+    this.lanes.delete(job);
+    if (job.offer && changesOwnTerms(changes)) this.withdraw(job);
   }
 
   private order(job: FleetJob): void {
@@ -234,12 +319,20 @@ export class JobTable {
   private noteRefusal(job: FleetJob, refusal: HostRefusal, atMs: number): void {
     for (const [key, untilMs] of this.backoffs) if (untilMs <= atMs) this.backoffs.delete(key);
     if (refusal.untilMs !== null) this.backoffs.set(refusal.host + this.laneOf(job), refusal.untilMs);
-    else if (job.array)
-      for (const other of this.jobs.values()) {
-        const knows = other.refusals.some(({ host, untilMs }) => host === refusal.host && untilMs === null);
-        if (other.submission === job.submission && !other.end && !knows) this.addRefusal(other, refusal);
-      }
+    else if (job.array) this.refuseSubmission(job.submission, refusal);
     this.takeBack(job, refusal, atMs);
+  }
+
+  private refuseSubmission(submission: number, refusal: HostRefusal): void {
+    const isSame = ({ host, untilMs }: HostRefusal) => host === refusal.host && untilMs === null;
+    const isPending = this.backlog.entries.some(
+      ({ change }) => change.type === "refusal" && change.submission === submission && isSame(change.refusal),
+    );
+    if (isPending) return;
+    const jobs = [...this.jobs.values()].filter(
+      (job) => job.submission === submission && !job.refusals.some(isSame),
+    );
+    this.change({ type: "refusal", submission, refusal }, jobs);
   }
 
   private addRefusal(job: FleetJob, refusal: HostRefusal): void {

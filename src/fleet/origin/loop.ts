@@ -10,18 +10,17 @@ import { timerMs } from "../../system/time.js";
 import type { FleetNetwork } from "../hosts/network.js";
 import { type FleetJob, idsOf, type Offer } from "../job.js";
 import type { AttemptOrder, AttemptReport, OfferMessage } from "../messages.js";
-import type { FleetRecords, NewSubmission } from "../records.js";
+import type { FleetBatch, FleetRecords, NewSubmission } from "../records.js";
 import { fleetArrayRecords } from "./array-records.js";
+import { type SubmitChange, submittedJobs } from "./backlog.js";
 import { dispatch } from "./dispatch.js";
 import { FormerOwners } from "./former-owners.js";
-import { JobTable, noticeOf } from "./job-table.js";
+import { JobTable, queuedNotice } from "./job-table.js";
 import { Mirror } from "./mirror.js";
 import { requestForHost } from "./terms.js";
 
 const MAX_LIVE = 20_000;
 const RESAVE_MS = 1000;
-/** How many jobs of a stop one turn cancels and stores. */
-const CANCELS_PER_TURN = 100;
 
 export class OriginLoop {
   readonly table = new JobTable();
@@ -33,8 +32,8 @@ export class OriginLoop {
   private fault: unknown;
   private readonly closing = new AbortController();
   private isPruning = false;
-  /** Each is called once no stop is left to store, or a write has failed. */
-  private stopWaiters: (() => void)[] = [];
+  /** Each is resolved after the turn that meets its condition, or whose write fails. */
+  private readonly waiters = new Set<{ isMet(): boolean; resolve(): void }>();
 
   constructor(
     private readonly daemon: Daemon,
@@ -43,8 +42,9 @@ export class OriginLoop {
   ) {
     this.mirror = new Mirror(network, records);
     this.formerOwners = new FormerOwners(records.owners());
-    for (const job of records.open()) this.table.add(job);
+    this.table.restore(records.open(), records.backlog());
     for (const [submission, after] of records.sharedAfter()) this.table.sharedAfter.set(submission, after);
+    if (!this.table.backlog.isEmpty) this.schedule();
   }
 
   private get isClosed(): boolean {
@@ -72,31 +72,38 @@ export class OriginLoop {
     return job.end ? job.end.reason === "completed" : undefined;
   }
 
-  /** Stores new jobs now, or throws. */
-  add(jobs: FleetJob[], submitted: NewSubmission, after: string[]): void {
+  /** Stores a submission now, or throws. Resolves to its jobs once each has its own record, or a write has failed. */
+  async add(change: SubmitChange, submitted: NewSubmission, after: string[]): Promise<FleetJob[]> {
     const { table, daemon } = this;
     if (daemon.state.machineFault?.code === "storage_failed")
       throw new ProblemError(daemon.state.machineFault);
+    if (this.isClosed) throw new ProblemError(SHUTTING_DOWN);
+    const jobs = submittedJobs(change);
     if (table.jobs.size + jobs.length > MAX_LIVE)
       fail(
         "queue_full",
         `This host has ${plural(table.jobs.size, "unfinished fleet job")}, and can have at most ${MAX_LIVE}.`,
         "Wait for some to run, or cancel some with `hotdesk stop --queued`.",
       );
-    const [first] = jobs;
-    if (first?.sharesAfter) {
-      table.sharedAfter.set(first.submission, after);
-      table.changedAfter.add(first.submission);
-    }
-    const notices = jobs.map((job) => noticeOf("queued", job, `${job.name} is queued.`));
+    const { template } = change;
+    const sharedAfter: FleetBatch["sharedAfter"] = template.sharesAfter ? [[template.submission, after]] : [];
+    // The first jobs are stored with the submission, as it and its environment are kept only while it has a job.
+    const first = jobs.slice(0, table.jobsPerTurn);
+    const backlog =
+      first.length < jobs.length ? [table.backlog.newEntry(change, idsOf(jobs), first.length)] : [];
+    const notices = first.map((job) => queuedNotice(job, jobs.length));
     try {
-      this.store(jobs, notices, submitted);
+      this.store({ jobs: first, sharedAfter, backlog, submitted }, notices);
     } catch (error) {
       throw new ProblemError(storageProblem(messageOf(error)));
     }
     for (const job of jobs) table.add(job);
-    if (first) this.formerOwners.note(first);
+    for (const entry of backlog) table.backlog.add(entry);
+    if (template.sharesAfter) table.sharedAfter.set(template.submission, after);
+    this.formerOwners.note(template);
     this.schedule();
+    if (backlog.length > 0) await this.untilApplied(jobs);
+    return jobs;
   }
 
   takeReports(from: string, reports: AttemptReport[]): void {
@@ -104,17 +111,13 @@ export class OriginLoop {
     this.schedule();
   }
 
-  /** Resolves once the stop is stored, which may take many turns. None of its jobs is offered meanwhile. */
+  /** Resolves once the stop has reached each job. */
   async cancel(ids: string[], stopMessage: string): Promise<void> {
     const { table } = this;
     const jobs = ids.map((id) => table.jobs.get(id)).filter((job) => job !== undefined);
     if (this.isClosed) throw new ProblemError(SHUTTING_DOWN);
     table.stop(jobs, stopMessage, Date.now());
-    await new Promise<void>((resolve) => {
-      this.stopWaiters.push(resolve);
-      if (jobs.length > CANCELS_PER_TURN) this.schedule();
-      else this.turn();
-    });
+    await this.untilApplied(jobs);
     this.requireStored();
   }
 
@@ -125,10 +128,35 @@ export class OriginLoop {
     this.requireStored();
   }
 
-  update(jobs: FleetJob[], changes: TermChanges): void {
+  /** Resolves once each job is changed, as are the others of its array if that has a new limit. */
+  async update(jobs: FleetJob[], changes: TermChanges): Promise<void> {
+    if (this.isClosed) throw new ProblemError(SHUTTING_DOWN);
     this.table.update(jobs, changes);
-    this.turn();
+    const entries = [...this.table.backlog.changed];
+    await this.until(() => entries.every(({ ids, done }) => done === ids.length));
     this.requireStored();
+  }
+
+  /** Calls `act` when no change is pending, so that it finds each job stored, and as earlier commands have left it. */
+  async whenSettled<T>(act: () => T): Promise<Awaited<T>> {
+    const { backlog } = this.table;
+    while (!backlog.isEmpty) {
+      if (this.isClosed) throw new ProblemError(SHUTTING_DOWN);
+      await this.until(() => backlog.isEmpty);
+      this.requireStored();
+    }
+    return await act();
+  }
+
+  private untilApplied(jobs: FleetJob[]): Promise<void> {
+    const { backlog } = this.table;
+    return this.until(() => !jobs.some((job) => backlog.covers(job)));
+  }
+
+  /** Waits for at least one turn, so that whatever has been changed is stored. */
+  private until(isMet: () => boolean): Promise<void> {
+    this.schedule();
+    return new Promise((resolve) => this.waiters.add({ isMet, resolve }));
   }
 
   private requireStored(): void {
@@ -163,23 +191,26 @@ export class OriginLoop {
   }
 
   close(): void {
-    if (this.table.stopping.size + this.stopWaiters.length > 0) this.turn(Infinity);
+    if (this.waiters.size > 0) this.turn(Infinity);
     this.closing.abort();
     clearImmediate(this.next);
     clearTimeout(this.alarm);
   }
 
-  private turn(maxCancelled = CANCELS_PER_TURN): void {
+  /** While writes fail, the backlog waits, or the next commit would grow without bound. */
+  private turn(maxFromBacklog = this.fault ? 0 : this.table.jobsPerTurn): void {
     const { table, daemon } = this;
     clearImmediate(this.next);
     clearTimeout(this.alarm);
     this.next = undefined;
     if (this.isClosed) return;
-    table.cancelStopping(maxCancelled);
+    table.workOffBacklog(maxFromBacklog);
     let wakeAtMs = this.network.valkey.fault ? Infinity : this.decide();
     try {
-      const hasChanged = table.changed.size + table.changedAfter.size > 0;
-      if (hasChanged) this.store([...table.changed], table.notices);
+      const [jobs, backlog] = [[...table.changed], [...table.backlog.changed]];
+      const sharedAfter = [...table.sharedAfter].filter(([submission]) => table.changedAfter.has(submission));
+      const hasChanged = jobs.length + backlog.length + sharedAfter.length > 0;
+      if (hasChanged) this.store({ jobs, sharedAfter, backlog }, table.notices);
       this.fault = undefined;
       table.markStored();
       this.sendOrders();
@@ -189,10 +220,16 @@ export class OriginLoop {
       this.fault = error;
       wakeAtMs = Date.now() + RESAVE_MS;
     }
-    this.alarm = setTimeout(() => this.schedule(), timerMs(wakeAtMs - Date.now()));
-    if (table.stopping.size > 0 && !this.fault) this.schedule();
-    else for (const resolve of this.stopWaiters.splice(0)) resolve();
-    if (table.stopping.size === 0 && !this.fault && this.records.isPruneDue) void this.prune();
+    for (const waiter of this.waiters)
+      if (this.fault || waiter.isMet()) {
+        this.waiters.delete(waiter);
+        waiter.resolve();
+      }
+    if (!this.fault && (!table.backlog.isEmpty || wakeAtMs <= Date.now())) this.schedule();
+    else {
+      this.alarm = setTimeout(() => this.schedule(), timerMs(wakeAtMs - Date.now()));
+      if (!this.fault && this.records.isPruneDue) void this.prune();
+    }
   }
 
   private async prune(): Promise<void> {
@@ -231,21 +268,16 @@ export class OriginLoop {
     });
   }
 
-  private store(jobs: FleetJob[], notices: OutgoingNotice[], submitted?: NewSubmission): void {
+  private store(batch: Omit<FleetBatch, "events">, notices: OutgoingNotice[]): void {
     const { notifier, users, journal, store } = this.daemon.parts;
     const arrays = fleetArrayRecords(store.queries);
     const events = notifier.eventsOf(notices, users.owner, this.daemon.config.hostName, arrays);
-    const { sharedAfter, changedAfter } = this.table;
-    const lists = [...sharedAfter].filter(([submission]) => changedAfter.has(submission));
-    this.records.save(jobs, events, lists, submitted);
-    changedAfter.clear();
-    const all = sharedAfter.size > 0 ? [...jobs, ...this.table.jobs.values()] : [];
-    const waiting = new Set(all.flatMap((job) => (job.after.length > 0 && !job.end ? job.submission : [])));
-    for (const submission of sharedAfter.keys()) if (!waiting.has(submission)) sharedAfter.delete(submission);
+    this.records.save({ ...batch, events });
+    store.checkpointIfLarge();
     if (events.length > 0) notifier.wakeSenders();
     for (const { type, workload, message } of notices)
       if (type !== "queued") journal.write(`[${workload.id}] ${type}: ${message}`);
-    this.mirror.note(idsOf(jobs));
+    this.mirror.note(idsOf(batch.jobs));
   }
 
   private sendOrders(): void {

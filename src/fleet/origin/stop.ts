@@ -20,7 +20,7 @@ export async function stopJobs(
   const { network } = origin;
   const own: FleetJob[] = [];
   let foreign: FleetJob[] = [];
-  for (const job of jobs) (origin.table.jobs.has(job.id) || finder.isOwn(job.id) ? own : foreign).push(job);
+  for (const job of jobs) (finder.isOwn(job.id) ? own : foreign).push(job);
   if (own.length > 0) await origin.cancel(idsOf(own), stopMessage);
   let sentAtMs = 0;
   const haveEnded = async () => {

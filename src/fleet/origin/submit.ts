@@ -11,7 +11,8 @@ import { requireSameCommand, type SubmissionRequest } from "../../daemon/submiss
 import { didYouMean } from "../../system/nearest.js";
 import type { Actor } from "../../users/actor.js";
 import type { Registry } from "../hosts/registry.js";
-import type { FleetJob, FleetJobRequest } from "../job.js";
+import { type FleetJob, type FleetJobRequest, idsOf } from "../job.js";
+import type { SubmitChange } from "./backlog.js";
 import { lastingCauses } from "./fit.js";
 import type { OriginLoop } from "./loop.js";
 
@@ -22,14 +23,14 @@ const MAX_COPIED_AFTER = 10;
 export const checkTerms = (daemon: Daemon, actor: Actor, request: FleetJobRequest): SubmissionRequest =>
   requestOf(daemon, actor, read(submit, { ...request, needs: [], after: [], after_any: [] }));
 
-/** Resolves to the new jobs, or to those that were submitted under the same idempotency key. */
+/** Resolves to the IDs of the new jobs, or of those that were submitted under the same idempotency key. */
 export async function submitJobs(
   daemon: Daemon,
   origin: OriginLoop,
   actor: Actor,
   given: FleetJobRequest,
   rerunOf: FleetJob[] = [],
-): Promise<FleetJob[]> {
+): Promise<string[]> {
   const { records } = origin;
   const asked = read(submit, given);
   if (asked.kind !== "job" || asked.client_pid !== undefined)
@@ -49,31 +50,27 @@ export async function submitJobs(
   requireMayPrioritize(actor, asked.priority);
   const local = checkTerms(daemon, actor, given);
   const { key } = local.details;
-  const earlier = key === null ? [] : records.submitted(key);
-  if (earlier[0]) {
+  const earlier = key === null ? undefined : records.firstSubmitted(key);
+  if (earlier) {
     const commandOf = ({ command, params }: FleetJobRequest) => [command, params];
-    requireSameCommand(commandOf(given), commandOf(records.terms(earlier[0]).request), earlier[0].id);
-    return earlier;
+    requireSameCommand(commandOf(given), commandOf(records.terms(earlier).request), earlier.id);
+    return origin.whenSettled(() => records.idsOfSubmission(earlier.submission));
   }
   if (daemon.state.shuttingDown) throw new ProblemError(SHUTTING_DOWN);
 
   const { image, driver } = asked;
-  const { array } = local;
+  const array = rerunOf.length > 0 ? arrayOf(rerunOf) : local.array;
   const { hostName } = daemon.config;
   const submission = records.lastNumber() + 1;
-  const members =
-    rerunOf.length > 0
-      ? rerunOf.map((job) => ({ index: job.array?.index ?? null, params: job.params }))
-      : (array?.indices ?? [null]).map((index, nth) => ({ index, params: array?.params?.[nth] }));
   const arrayId = rerunOf[0]?.array?.id ?? `${hostName}:${submission}`;
   const after = [...new Set([...asked.after, ...asked.after_any])];
-  const sharesAfter = members.length > 1 && after.length > MAX_COPIED_AFTER;
-  const jobs = members.map<FleetJob>(({ index, params }, nth) => ({
-    id: `${hostName}:${submission + nth}`,
+  const sharesAfter = array !== null && array.indices.length > 1 && after.length > MAX_COPIED_AFTER;
+  const template: FleetJob = {
+    id: `${hostName}:${submission}`,
     origin: hostName,
-    number: submission + nth,
+    number: submission,
     submission,
-    name: index === null ? local.name : `${local.name}[${index}]`,
+    name: local.name,
     owner: actor.account.name,
     project: local.project,
     priority: local.priority,
@@ -83,11 +80,12 @@ export async function submitJobs(
     ...(asked.allow_overlap && { mayOverlap: true }),
     host: asked.host === "any" ? null : (asked.host ?? null),
     container: image === undefined ? null : { image, driver: driver === "process" ? null : (driver ?? null) },
-    array: index === null ? null : { id: arrayId, index, limit: array?.limit ?? null },
+    array: array && { id: arrayId, index: 0, limit: local.array?.limit ?? null },
     ...(sharesAfter ? { after: after.slice(0, MAX_COPIED_AFTER), sharesAfter } : { after }),
     ...(asked.after_any.length > 0 && { afterAny: true }),
     ...(asked.hold && { isHeld: true }),
-    ...(params && { params }),
+    // Each job has its own, and V8 is slow to add a field to a copy.
+    ...(array?.params && { params: {} }),
     timeLimitMs: local.task.timeLimitMs,
     notBeforeMs: asked.at ?? null,
     retriesLeft: asked.retries,
@@ -98,16 +96,24 @@ export async function submitJobs(
     abandoned: [],
     past: [],
     end: null,
-  }));
-  requireHost(jobs[0] as FleetJob, origin.network.registry);
+  };
+  const name = array ? `${local.name}[${array.indices[0]}]` : local.name;
+  requireHost({ ...template, name }, origin.network.registry);
   // `hasCompleted` throws for a job that is not known.
   for (const id of after) origin.hasCompleted(id);
   const { env, add_env, idempotency_key: _key, ...rest } = given;
   const terms = { request: { ...rest, add_env: { ...env, ...add_env } }, scope: actor.scope };
-  origin.add(jobs, { key, terms }, after);
+  const jobs = await origin.add({ type: "submit", template, array }, { key, terms }, after);
   // Every host has to know the ID by the time that it is printed.
   await origin.mirror.flush();
-  return jobs;
+  return idsOf(jobs);
+}
+
+/** The indices and parameters of jobs of one submission. */
+function arrayOf(jobs: FleetJob[]): SubmitChange["array"] {
+  if (!jobs[0]?.array) return null;
+  const indices = jobs.map(({ array }) => array?.index ?? 0);
+  return { indices, params: jobs[0].params && jobs.map(({ params = {} }) => params) };
 }
 
 export function requireHost(job: FleetJob, { hosts, leftOut }: Registry): void {

@@ -81,3 +81,12 @@ export const termsKeyOf = ({ submission, claim, restated, priority }: FleetJob):
   restated,
   priority,
 ];
+
+/** A test that is cheap enough for each job of a large array. `false` does not prove that their terms differ. */
+export const sharesTerms = (a: FleetJob, b: FleetJob | undefined): boolean =>
+  a.submission === b?.submission &&
+  a.claim === b.claim &&
+  a.priority === b.priority &&
+  a.restated?.memory === b.restated?.memory &&
+  a.restated?.cpus === b.restated?.cpus &&
+  a.restated?.timeLimitMs === b.restated?.timeLimitMs;
