@@ -36,7 +36,8 @@ const MAX_PID = 2 ** 22;
 const MAX_REHEARSAL_MIB = 2 ** 20;
 const MAX_NAMES = 200;
 
-export const id = text(100).regex(JOB_ID, "It has to be a job's ID");
+const MAX_ID = 100;
+export const id = text(MAX_ID).regex(JOB_ID, "It has to be a job's ID");
 /** A name has up to 200 characters, and a job of an array its index too. */
 const MAX_ID_OR_NAME = 256;
 export const idOrName = text(MAX_ID_OR_NAME);
@@ -55,7 +56,9 @@ export const toggle = z.boolean().default(false);
 export const limit = parsed(parseLimit).optional();
 const queryCount = z.coerce.number().int().min(0);
 export const queryFlag = text(10).pipe(z.stringbool()).default(false);
-export const after = list(id, 10_000);
+export const idList = (most: number, least = 0) =>
+  list(id, most, least, (one) => typeof one === "string" && one.length <= MAX_ID && JOB_ID.test(one));
+export const after = idList(10_000);
 const moment = z.iso.datetime({ offset: true }).max(100).transform(Date.parse).optional();
 export const arrayLimit = z
   .int()

@@ -1,5 +1,4 @@
 import { plural } from "../common/format.js";
-import { groupedBy } from "../common/groups.js";
 import { fail, problemOf } from "../common/problem.js";
 import { arrayIdOf, PLAIN_TASK, resized } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
@@ -7,7 +6,7 @@ import type { SubmissionRequest } from "../daemon/submissions/submissions.js";
 import { withoutIndex } from "../store/history.js";
 import { limitOfArray } from "../store/named-jobs.js";
 import type { WorkloadRecord } from "../store/records.js";
-import { inSlices } from "../system/slices.js";
+import { groupedInSlices, inSlices } from "../system/slices.js";
 import type { Actor } from "../users/actor.js";
 import type { ReceiptJson } from "./answers.js";
 import { allowedPriority } from "./rights.js";
@@ -72,7 +71,7 @@ export async function rerunsOf(
   const termsOf = ({ id, task, claim, priority }: WorkloadRecord) =>
     task?.array ? [task.submission, task.timeLimitMs, task.restated, claim, priority] : id;
   const requests: SubmissionRequest[] = [];
-  for await (const group of inSlices(groupedBy(records, termsOf)))
+  for await (const group of inSlices(await groupedInSlices(records, termsOf)))
     requests.push(rerunOf(daemon, actor, group, asked));
   return requests;
 }

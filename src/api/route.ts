@@ -5,12 +5,16 @@ import { fail } from "../common/problem.js";
 import type { RemoteModel } from "../config/options.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { Diagnosis } from "../doctor/diagnose.js";
+import { letRequestsFinish } from "../system/slices.js";
 import { type AccessScope, type Actor, describeActor, requireScope } from "../users/actor.js";
 import type { ControlAddress } from "./control-address.js";
 import type { FleetApi } from "./fleet.js";
 import { idOrName } from "./requests.js";
 
 export const PREFIX = "/api/v1";
+
+/** A larger body takes some milliseconds to parse, and as many again to check. */
+const LARGE_BODY_BYTES = 32 * 1024;
 
 const PARAMETERS = z.object({ id: idOrName.default("") });
 
@@ -111,7 +115,10 @@ export async function handleRoute(
   const hangUp = new AbortController();
   reply.raw.once("close", () => hangUp.abort());
   const { id } = read(PARAMETERS, request.params);
+  const isLarge = Number(request.headers["content-length"]) > LARGE_BODY_BYTES;
+  if (isLarge) await letRequestsFinish();
   const input = read(route.input ?? z.unknown(), method === "GET" ? request.query : request.body);
+  if (isLarge) await letRequestsFinish();
   const audit = (action: string) => context.daemon.parts.journal.record(describeActor(actor), action);
   const call = { id, input, request, reply, signal: hangUp.signal, actor, audit };
   const fleet = handleFleetJob && context.fleet;

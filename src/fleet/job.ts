@@ -57,7 +57,7 @@ export interface FleetJob {
   name: string;
   owner: string;
   /** The owner's uid on a system-wide origin. Stored from format 6 on, as is `mayOverlap`. */
-  uid?: number;
+  uid?: number | undefined;
   project: string | null;
   priority: number;
   claim: Claim;
@@ -71,21 +71,21 @@ export interface FleetJob {
   /** The jobs that have yet to complete first. */
   after: string[];
   /** The jobs of `after` may end in any way. */
-  afterAny?: true;
-  isHeld?: boolean;
-  params?: Params;
+  afterAny?: true | undefined;
+  isHeld?: boolean | undefined;
+  params?: Params | undefined;
   /** To show until a host reports its own. Stored from format 10 on. */
-  timeLimitMs?: number | null;
+  timeLimitMs?: number | null | undefined;
   /** Set once an update has changed `claim` or the time limit, which then overrule the request's. */
-  restated?: { memory?: boolean; cpus?: boolean; timeLimitMs?: number | null };
+  restated?: { memory?: boolean; cpus?: boolean; timeLimitMs?: number | null } | undefined;
   /** Set if `after` has only the first few, as at submission. `JobTable.sharedAfter` has the array's whole list. */
-  sharesAfter?: true;
+  sharesAfter?: true | undefined;
   /** Set if the history keeps this job to show its array's outcome, as others of it were forgotten. */
   standsForOthers?: true;
   notBeforeMs: number | null;
   retriesLeft: number;
   /** A retry may start while an earlier attempt is not known to have ended. */
-  mayOverlap?: true;
+  mayOverlap?: true | undefined;
   createdAtMs: number;
   offer: Offer | null;
   moves: number;

@@ -210,10 +210,15 @@ export class FleetMember {
       else if (message.type === "orders") await this.target.takeOrders(from, message.orders);
       else if (message.type === "reports") this.origin.takeReports(from, message.reports);
       // A long stop must not hold up the messages behind it.
-      else if (message.type === "cancel") this.origin.cancel(message.ids, message.stopMessage).catch(warn);
+      else if (message.type === "cancel") this.cancel(message.ids, message.stopMessage).catch(warn);
     } catch (error) {
       warn(error);
     }
+  }
+
+  private cancel(ids: string[], stopMessage: string): Promise<void> {
+    const jobs = ids.flatMap((id) => this.origin.table.jobs.get(id) ?? []);
+    return this.origin.cancel(jobs, stopMessage);
   }
 
   private async readClock(redis: Redis): Promise<void> {

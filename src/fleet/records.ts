@@ -197,7 +197,7 @@ export class FleetRecords {
     const { queries } = this;
     if (done === ids.length) queries.run("DELETE FROM fleet_backlog WHERE number = ?", number);
     else if (queries.run("UPDATE fleet_backlog SET done = ? WHERE number = ?", done, number) === 0) {
-      const last = change.type === "submit" ? change.template.number + ids.length - 1 : null;
+      const last = change.type === "submit" ? change.template.submission + ids.length - 1 : null;
       const sql = "INSERT INTO fleet_backlog VALUES (?, ?, ?, ?, ?)";
       queries.run(sql, number, last, done, JSON.stringify(ids), jsonOfChange(change));
     }

@@ -18,7 +18,7 @@ import { withParams } from "../daemon/launch/job-command.js";
 import { liveNamed } from "../daemon/lookup.js";
 import { withoutIndex } from "../store/history.js";
 import type { HistoryFilter } from "../store/store.js";
-import { groupedInSlices, inSlices, mapPages } from "../system/slices.js";
+import { groupedInSlices, inSlices, mapPages, pauseIfMany } from "../system/slices.js";
 import { type Actor, mayManage, type Owned, owns, requireOwner } from "../users/actor.js";
 import type { FleetNetwork } from "./hosts/network.js";
 import { isPresent, modelOn } from "./hosts/row.js";
@@ -211,6 +211,7 @@ export class FleetService implements FleetApi {
   async update(ids: string[], changes: TermChanges, actor: Actor, mayChangeNone: boolean): Promise<string[]> {
     const named = await this.finder.findAll(ids);
     this.requireOwnerOfAll(actor, named, "change it");
+    await pauseIfMany(named);
     // The new terms are checked together with the old, so earlier changes have to be made first.
     return this.origin.whenSettled(() => this.updateNow(named, changes, actor, mayChangeNone));
   }

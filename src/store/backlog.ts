@@ -7,20 +7,25 @@ import type { Queries } from "./database.js";
 interface PackedParams {
   names: string[];
   values: string[];
-  /** For each job and name, a position in `values`. */
-  jobs: number[][];
+  /** For each job in turn, the position in `values` of each name's value. */
+  positions: number[];
 }
 
 function pack(all: Params[]): PackedParams {
   const names = Object.keys(all[0] ?? {});
-  const positions = new Map<string, number>();
-  const positionOf = (value = "") => positions.get(value) ?? positions.set(value, positions.size).size - 1;
-  const jobs = all.map((params) => names.map((name) => positionOf(params[name])));
-  return { names, values: [...positions.keys()], jobs };
+  const known = new Map<string, number>();
+  const positionOf = (value = "") => known.get(value) ?? known.set(value, known.size).size - 1;
+  const positions: number[] = [];
+  for (const params of all) for (const name of names) positions.push(positionOf(params[name]));
+  return { names, values: [...known.keys()], positions };
 }
 
-const unpack = ({ names, values, jobs }: PackedParams): Params[] =>
-  jobs.map((job) => Object.fromEntries(names.map((name, nth) => [name, values[job[nth] ?? 0] ?? ""])));
+const unpack = ({ names, values, positions }: PackedParams): Params[] =>
+  Array.from({ length: positions.length / names.length }, (_, job) =>
+    Object.fromEntries(
+      names.map((name, nth) => [name, values[positions[job * names.length + nth] ?? 0] ?? ""]),
+    ),
+  );
 
 /** A change of the core's backlog, or of a fleet origin's. */
 type Change = { type: string; array?: { params?: Params[] | undefined } | null };

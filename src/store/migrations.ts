@@ -223,6 +223,7 @@ export const MIGRATIONS: readonly string[] = [
      ids TEXT NOT NULL,  -- JSON, as is change
      change TEXT NOT NULL
    ) STRICT;
+   CREATE INDEX workloads_with_lease ON workloads (ended_at) WHERE ended_at IS NULL AND lease IS NOT NULL;
    CREATE TABLE fleet_backlog (
      number INTEGER PRIMARY KEY,
      last_submitted INTEGER,  -- If the change is a submission, the number of its last job

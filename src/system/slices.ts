@@ -1,26 +1,50 @@
 /** Long reads and clean-ups are done in slices, between which the event loop serves the requests to models. */
 
-import { setImmediate } from "node:timers/promises";
+import { setImmediate, setTimeout } from "node:timers/promises";
 import { groupedBy } from "../common/groups.js";
 
 /** How long such work may keep the event loop at a time. */
 const SLICE_MS = 4;
 /** So many rows take a few milliseconds to read or to delete. */
-export const PAGE = 250;
+export const PAGE = 100;
+/** A step that cannot be sliced takes some milliseconds with more items than this. */
+const MANY = 1000;
+
+/** The latest rest, which all sliced work waits for. */
+let rest: Promise<void> | undefined;
+
+/**
+ * Call between two long steps. A request needs several turns of the event loop, with waits between them, so after only
+ * one turn it would be held up by both steps.
+ */
+export function letRequestsFinish(): Promise<void> {
+  rest = setTimeout(SLICE_MS);
+  return rest;
+}
+
+/** Like `letRequestsFinish`, before a step that is long only if it has many items. */
+export const pauseIfMany = ({ length }: { length: number }): Promise<void> | undefined =>
+  length > MANY ? letRequestsFinish() : undefined;
 
 /** Yields the items, and lets the event loop run whenever making and using them has taken a slice. */
 export async function* inSlices<T>(items: Iterable<T>): AsyncGenerator<T> {
   let sliceEndMs = performance.now() + SLICE_MS;
   for (const item of items) {
     yield item;
-    if (performance.now() < sliceEndMs) continue;
-    await setImmediate();
+    const overMs = performance.now() - sliceEndMs;
+    if (overMs < 0) continue;
+    await (overMs > SLICE_MS ? letRequestsFinish() : setImmediate());
+    await rest;
     sliceEndMs = performance.now() + SLICE_MS;
   }
 }
 
 export function* pagesOf<T>(items: readonly T[]): Generator<T[]> {
   for (let at = 0; at < items.length; at += PAGE) yield items.slice(at, at + PAGE);
+}
+
+export async function forEachInSlices<T>(items: readonly T[], use: (item: T) => void): Promise<void> {
+  for await (const page of inSlices(pagesOf(items))) for (const item of page) use(item);
 }
 
 /** Joins what `convert` makes of each page of the items. */

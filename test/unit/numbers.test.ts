@@ -2,9 +2,9 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
+import { timelineOf } from "../../src/api/views/timeline.js";
 import { TokenCount } from "../../src/gateway/proxy/token-count.js";
 import { Meter } from "../../src/metrics/meter.js";
-import { timelineOf } from "../../src/metrics/timeline.js";
 import { Store } from "../../src/store/store.js";
 import { machine } from "../core/machine.js";
 
@@ -49,7 +49,7 @@ test("GPU-hours are parts of a card over time, by user and project, however ofte
   expect(store.spans.endedBetween(0, Date.now()).length).toBeLessThan(30);
 });
 
-test("a timeline has means for each step, gaps where nothing was measured, and brief jobs as one band", () => {
+test("a timeline has means for each step, gaps where nothing was measured, and brief jobs as one band", async () => {
   const span = (workload, startAt, endAt, more) => ({
     workload,
     kind: workload && "job",
@@ -63,7 +63,7 @@ test("a timeline has means for each step, gaps where nothing was measured, and b
     ...more,
   });
   const spans = [span(null, -5, 15, { busyPercent: 80 }), span(1, 5, 30), span(2, 30, 32), span(3, 32, 35)];
-  expect(timelineOf(spans, 0, 10, 4)).toEqual({
+  expect(await timelineOf(spans, 0, 10, 4)).toEqual({
     foreignMib: [100, 100, null, null],
     busyPercent: [80, 80, null, null],
     bands: [

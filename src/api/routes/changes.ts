@@ -12,7 +12,7 @@ import {
   type TermChanges,
   type Workload,
 } from "../../core/index.js";
-import { inSlices } from "../../system/slices.js";
+import { forEachInSlices, inSlices, mapPages, pauseIfMany } from "../../system/slices.js";
 import { type Actor, requireOwner, requireScope } from "../../users/actor.js";
 import * as answers from "../answers.js";
 import { findLive, refuseAsNotRunning, requireStartedByHotdesk } from "../find.js";
@@ -45,30 +45,33 @@ export function changeRoutes(route: AddRoute, context: ApiContext): void {
     return changes;
   }
 
+  async function liveJobsOfArrays(jobs: Workload[]): Promise<Workload[]> {
+    const arrays = new Set<string>();
+    await forEachInSlices(jobs, ({ task }) => task?.array && arrays.add(arrayIdOf(task)));
+    return mapPages(liveWorkloads(daemon.state), (page) =>
+      page.filter(({ task }) => task?.array && arrays.has(arrayIdOf(task))),
+    );
+  }
+
   /** Resolves to the IDs of the workloads that were changed. */
   async function update(
     workloads: Workload[],
     changes: TermChanges,
     { actor, audit }: RouteCall,
   ): Promise<string[]> {
-    for (const one of workloads) {
+    await forEachInSlices(workloads, (one) => {
       requireOwner(actor, { id: idOf(one), name: one.name, ...daemon.ownerOf(one) }, "change it");
       if (changes.priority !== undefined) requireMayPrioritize(actor, changes.priority, one.priority);
-    }
+    });
     if (changes.size) await daemon.firstReading();
+    await pauseIfMany(workloads);
     const changed = await daemon.update(
       workloads.map(({ id }) => id),
       changes,
     );
     const { arrayLimit } = changes;
     // The limit is that of the whole array, whichever of its jobs was named.
-    const arrays = new Set(
-      changed.flatMap(({ task }) => (task?.array && arrayLimit !== undefined ? arrayIdOf(task) : [])),
-    );
-    const members =
-      arrays.size > 0
-        ? liveWorkloads(daemon.state, ({ task }) => !!task?.array && arrays.has(arrayIdOf(task)))
-        : [];
+    const members = arrayLimit === undefined ? [] : await liveJobsOfArrays(changed);
     if (members.length > changed.length)
       await daemon.update(
         members.map(({ id }) => id),

@@ -2,7 +2,6 @@
 
 import { faultOfRange } from "../../config/period.js";
 import { managedDevices } from "../../core/index.js";
-import { averageOf, timelineOf } from "../../metrics/timeline.js";
 import { type Spans, TIMELINE_MS, type TimelineSpan } from "../../store/spans.js";
 import type { UsageRow } from "../../store/usage.js";
 import { inSlices } from "../../system/slices.js";
@@ -13,9 +12,11 @@ import * as requests from "../requests.js";
 import { type AddRoute, type ApiContext, invalid } from "../route.js";
 import { type UsageQuery, usage, usageQuery } from "../schemas/usage.js";
 import { requestJson } from "../views/request.js";
+import { averageOf, timelineOf } from "../views/timeline.js";
 
 const STEPS = 240;
-const HOUR_MS = 3_600_000;
+/** The spans that ended in this much time are read together. */
+const READ_MS = 15 * 60_000;
 const DEFAULT_SINCE_MS = 30 * DAY_MS;
 
 const hours = (count: number): number => Math.round(count * 1e4) / 1e4;
@@ -52,9 +53,9 @@ function rangeOf({ since, from, to }: Omit<UsageQuery, "by">, nowAt: number) {
 async function spansSince(spans: Spans, fromAt: number, toAt: number): Promise<Map<string, TimelineSpan[]>> {
   const byCard = new Map<string, TimelineSpan[]>();
   // The newest span may end a moment after the wall clock's now.
-  const length = Math.ceil((toAt + DAY_MS - fromAt) / HOUR_MS);
-  for await (const at of inSlices(Array.from({ length }, (_, hour) => fromAt + hour * HOUR_MS)))
-    for (const span of spans.endedBetween(at, at + HOUR_MS))
+  const length = Math.ceil((toAt + DAY_MS - fromAt) / READ_MS);
+  for await (const at of inSlices(Array.from({ length }, (_, nth) => fromAt + nth * READ_MS)))
+    for (const span of spans.endedBetween(at, at + READ_MS))
       byCard.get(span.device)?.push(span) ?? byCard.set(span.device, [span]);
   return byCard;
 }
@@ -115,7 +116,7 @@ export function usageRoutes(route: AddRoute, { daemon }: ApiContext): void {
         managedDevices(daemon.state),
       )) {
         const own = byCard.get(uuid) ?? [];
-        const { bands, foreignMib, busyPercent } = timelineOf(own, fromAt, stepMs, STEPS);
+        const { bands, foreignMib, busyPercent } = await timelineOf(own, fromAt, stepMs, STEPS);
         const holders = bands.map(({ leasedMib, usedMib, ...band }) => ({
           ...band,
           id: band.id === null ? null : `${band.id}`,
@@ -123,7 +124,7 @@ export function usageRoutes(route: AddRoute, { daemon }: ApiContext): void {
           used_mib: usedMib,
         }));
         const card = { uuid, index, slice, name, total_mib: totalMib ?? own.at(-1)?.cardMib ?? null };
-        const mean = averageOf(own, fromAt, toAt);
+        const mean = await averageOf(own, fromAt, toAt);
         const average = mean && {
           recorded_seconds: mean.recordedMs / 1000,
           leased_percent: mean.leasedPercent,

@@ -4,7 +4,7 @@ import { JOB_ID } from "../../config/units.js";
 import { idOf, liveWorkloads, nameOf, type Workload } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
 import { liveNamed, modelMeantBy } from "../../daemon/lookup.js";
-import { inSlices, mapPages } from "../../system/slices.js";
+import { inSlices, mapPages, pauseIfMany } from "../../system/slices.js";
 import {
   type Actor,
   isAdmin,
@@ -235,6 +235,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
       }
       const theirTasks = (page: Workload[]) => page.filter((one) => one.task && isTheirs(one));
       const named = ids.length > 0 ? [...byIds] : await mapPages(liveWorkloads(daemon.state), theirTasks);
+      await pauseIfMany(named);
       // From here to the stop nothing is awaited, or a job that `queued` has picked could start in between.
       const chosen = named.filter((one) => !one.end && isPicked(one));
       requireMayStop(daemon, actor, chosen);

@@ -2,11 +2,11 @@
 import { z } from "zod";
 import { MAX_ARRAY, parseSignal } from "../../config/units.js";
 import { SIGNAL_TARGETS, type TermChanges } from "../../core/index.js";
-import { list, parsed } from "../fields.js";
-import { after, arrayLimit, id, limit, priority, size, toggle } from "../requests.js";
+import { parsed } from "../fields.js";
+import { after, arrayLimit, idList, limit, priority, size, toggle } from "../requests.js";
 
 const terms = { ...size, time: limit, array_limit: arrayLimit };
-const ids = list(id, MAX_ARRAY, 1);
+const ids = idList(MAX_ARRAY, 1);
 
 export const update = z.strictObject({
   ...terms,

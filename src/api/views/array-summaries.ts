@@ -75,8 +75,12 @@ export class ArraySummaries {
   private liveArrays(elsewhere: WorkloadJson[]): ArrayRef[] {
     const { daemon } = this.context;
     const arrays = new Map<string, ArrayRef | undefined>();
+    let lastSubmission: number | undefined;
     for (const workloads of [daemon.state.holders, daemon.state.waiters.values()])
       for (const workload of workloads) {
+        // The jobs of an array come in a row.
+        if (workload.task?.submission === lastSubmission) continue;
+        lastSubmission = workload.task?.submission;
         const id = workload.task?.array && arrayIdOf(workload.task);
         if (id && !arrays.has(id))
           arrays.set(id, arrayOf({ array_id: id, name: workload.name, ...daemon.ownerOf(workload) }));

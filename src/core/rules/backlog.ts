@@ -12,6 +12,8 @@ import { applyUpdate } from "./update.js";
 const JOBS_OUT_OF_TURN = 16;
 /** How many entries behind the oldest are looked at in one pass. */
 const MAX_ENTRIES_OUT_OF_TURN = 500;
+/** To take in and store a change to more jobs than this is work enough for one turn. */
+const LARGE_CHANGE = 5000;
 
 /** How many of the entry's next jobs, up to `most`, no other entry has yet to change. */
 function unsharedJobsOf({ state }: Step, { ids, done }: BacklogEntry, most: number): number {
@@ -25,6 +27,7 @@ export function beginNewChanges(step: Step): void {
   for (let entry = step.deferred.shift(); entry; entry = step.deferred.shift()) {
     const count = entry.ids.length;
     if (entry.done > 0) continue;
+    if (count > LARGE_CHANGE) step.jobsLeft = step.jobsLeftOutOfTurn = 0;
     if (count <= step.jobsLeft && unsharedJobsOf(step, entry, count) === count) applyInTurn(step, entry);
     else if (step.state.backlog.entries.size > 1) applyOutOfTurn(step, entry);
   }

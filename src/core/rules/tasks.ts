@@ -63,6 +63,8 @@ export function submit(step: Step, caller: number, submission: Submission): void
   const { unmet, ...dependencies } = dependenciesOf(step, submission);
   const id = nextFreeId(state, array?.indices.length);
   const terms: Task = Object.assign({ submission: id, array: null }, submission.task, dependencies);
+  // Each job has its own, and V8 is slow to add a field to a copy.
+  if (array?.params) terms.params = {};
   const fields = { kind, name, claim, owner, project, priority, array, createdAtMs: step.nowMs };
   const change: SubmitChange = { type: "submit", ...fields, terms, unmet };
   const workloads = (array?.indices ?? [null]).map((_, nth) => submittedWorkload(change, nth));

@@ -1,4 +1,5 @@
 import type { Workload } from "../../core/index.js";
+import { pauseIfMany } from "../../system/slices.js";
 import type { Loop } from "../loop/loop.js";
 
 /**
@@ -11,5 +12,6 @@ export async function untilApplied(loop: Loop, workloads: Workload[]): Promise<v
     while (applied < workloads.length && !workloads[applied]?.queue?.pendingChanges) applied += 1;
     return applied === workloads.length;
   };
+  await pauseIfMany(workloads);
   if (!isApplied()) await loop.until(isApplied);
 }

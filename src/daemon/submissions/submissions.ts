@@ -16,7 +16,7 @@ import {
 import { hasUnstoredJobs } from "../../store/backlog.js";
 import type { Details } from "../../store/records.js";
 import { type Identity, isAlive } from "../../system/proc.js";
-import { mapPages } from "../../system/slices.js";
+import { mapPages, pauseIfMany } from "../../system/slices.js";
 import { missingPart } from "../launch/prepare.js";
 import type { Executor } from "../loop/executor.js";
 import type { Parts } from "../parts.js";
@@ -136,6 +136,7 @@ export class Submissions {
       host.finished > 0 && (gpu.finished > 0 || (claim.gpus === 0 && task.needs.length === 0));
     if (!isKnown()) await loop.until(isKnown);
     const failedAfter = await this.failedAmong(task.after);
+    await pauseIfMany(request.array?.indices ?? []);
     const { workloads, within } = await callers.submit({ ...request, failedAfter: failedAfter() });
     await untilApplied(loop, workloads);
     const [first] = workloads;

@@ -15,7 +15,9 @@ export const fleetArrayRecords = (queries: Queries): ArrayRecords => ({
   jobsOf(array) {
     const sql = `SELECT json_group_array(json_array(number, id, iif(submission = ?1, number - submission, NULL),
          job ->> '$.array.index', job ->> '$.end.reason'))
-       FROM fleet_jobs WHERE number >= ?1 AND job ->> '$.array.id' = ?2`;
+       FROM fleet_jobs WHERE submission IN (
+         SELECT submission FROM fleet_jobs WHERE job ->> '$.array.id' = ?2
+         AND number IN (SELECT min(number) FROM fleet_jobs WHERE submission >= ?1 GROUP BY submission))`;
     type Row = [number, string, StoredJob["position"], number, StoredJob["reason"]];
     const rows: Row[] = JSON.parse(queries.value<string>(sql, firstNumberOf(array), array.id) ?? "[]");
     return rows

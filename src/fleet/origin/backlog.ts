@@ -6,11 +6,15 @@
 import type { Params, TermChanges } from "../../core/index.js";
 import type { FleetJob, HostRefusal } from "../job.js";
 
+type OfEachJob =
+  "id" | "number" | "array" | "params" | "offer" | "moves" | "refusals" | "abandoned" | "past" | "end";
+export type JobTemplate = Omit<FleetJob, OfEachJob> & { array: { id: string; limit: number | null } | null };
+
 /** Has all that a later daemon needs to make the jobs whose own records were not yet stored. */
 export interface SubmitChange {
   type: "submit";
-  /** The first job as it was submitted, without an index in its name. */
-  template: FleetJob;
+  /** What the jobs have in common. Its name has no index. */
+  template: JobTemplate;
   array: { indices: number[]; params?: Params[] | undefined } | null;
 }
 
@@ -29,23 +33,43 @@ export interface FleetBacklogEntry {
   done: number;
 }
 
-export function submittedJobs({ template, array }: SubmitChange): FleetJob[] {
+export function submittedJobs({ template, array }: Omit<SubmitChange, "type">): FleetJob[] {
   const { origin, submission, name } = template;
-  return (array?.indices ?? [null]).map((index, nth) => {
-    const job: FleetJob = {
-      ...template,
-      id: `${origin}:${submission + nth}`,
-      number: submission + nth,
-      name: index === null ? name : `${name}[${index}]`,
-      array: index === null ? null : template.array && { ...template.array, index },
-      refusals: [],
-      abandoned: [],
-      past: [],
-    };
-    const params = array?.params?.[nth];
-    if (params) job.params = params;
-    return job;
-  });
+  // Each field is named. V8 would give each spread copy a shape of its own once it gains a field, and be slow to read it.
+  return (array?.indices ?? [null]).map((index, nth) => ({
+    id: `${origin}:${submission + nth}`,
+    origin,
+    number: submission + nth,
+    submission,
+    name: index === null ? name : `${name}[${index}]`,
+    owner: template.owner,
+    uid: template.uid,
+    project: template.project,
+    priority: template.priority,
+    claim: template.claim,
+    host: template.host,
+    needs: template.needs,
+    container: template.container,
+    array:
+      index === null ? null : template.array && { id: template.array.id, index, limit: template.array.limit },
+    after: template.after,
+    afterAny: template.afterAny,
+    sharesAfter: template.sharesAfter,
+    isHeld: template.isHeld,
+    params: array?.params?.[nth],
+    timeLimitMs: template.timeLimitMs,
+    restated: undefined,
+    notBeforeMs: template.notBeforeMs,
+    retriesLeft: template.retriesLeft,
+    mayOverlap: template.mayOverlap,
+    createdAtMs: template.createdAtMs,
+    offer: null,
+    moves: 0,
+    refusals: [],
+    abandoned: [],
+    past: [],
+    end: null,
+  }));
 }
 
 export class FleetBacklog {
@@ -59,6 +83,12 @@ export class FleetBacklog {
 
   get isEmpty(): boolean {
     return this.entries.length === 0;
+  }
+
+  /** The jobs of the submissions that are not yet stored to the last. */
+  get submittedIds(): string[] {
+    const unstored = new Set([...this.entries, ...this.changed]);
+    return [...unstored].flatMap(({ change, ids }) => (change.type === "submit" ? ids : []));
   }
 
   covers({ id }: FleetJob): boolean {

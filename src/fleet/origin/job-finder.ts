@@ -3,7 +3,7 @@
 import { sum } from "../../common/numbers.js";
 import { fail } from "../../common/problem.js";
 import { JOB_ID } from "../../config/units.js";
-import { inSlices } from "../../system/slices.js";
+import { inSlices, mapPages } from "../../system/slices.js";
 import { sleep } from "../../system/time.js";
 import type { FleetNetwork } from "../hosts/network.js";
 import { type FleetJob, isNamed } from "../job.js";
@@ -89,11 +89,14 @@ export class JobFinder {
     const foreign = await Promise.all(this.others.map((other) => mirror.all(other).catch(() => [])));
     const isWanted = (job: FleetJob) => job.owner === owner && isNamed(job, name);
     // A job that is still in the backlog has no record yet. It may get one, and end, while the records are read.
-    const live = () => [...table.jobs.values()].filter(isWanted);
-    const before = live();
-    const stored = (await records.startingWith(name, owner)).filter(isWanted);
-    const own = new Map([...stored, ...before, ...live()].map((job) => [job.id, job]));
-    return [...[...own.values()].sort((a, b) => a.number - b.number), ...foreign.flat().filter(isWanted)];
+    const unstored = () => table.backlog.submittedIds.flatMap((id) => table.jobs.get(id) ?? []);
+    const before = unstored();
+    const stored = await records.startingWith(name, owner);
+    const own = [...stored, ...before, ...unstored()].sort((a, b) => a.number - b.number);
+    const distinct = own.filter((job, nth) => job.number !== own[nth + 1]?.number);
+    return mapPages([...distinct, ...foreign.flat()], (page) =>
+      page.filter(isWanted).map((job) => table.jobs.get(job.id) ?? job),
+    );
   }
 
   /** The newest `limit` ended jobs of each origin that `pick` accepts. */

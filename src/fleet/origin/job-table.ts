@@ -25,7 +25,7 @@ import {
 } from "../job.js";
 import type { AttemptOrder, AttemptReport } from "../messages.js";
 import { FleetBacklog, type FleetBacklogEntry, type FleetChange, submittedJobs } from "./backlog.js";
-import { changesOwnTerms, withChanges } from "./terms.js";
+import { changedFields, changesOwnTerms } from "./terms.js";
 
 /** How long a host is left alone after a refusal that may pass, or after a job was taken from it. */
 const BACKOFF_MS = 2000;
@@ -272,7 +272,7 @@ export class JobTable {
   private changeTerms(job: FleetJob, changes: TermChanges): void {
     const old = job.claim;
     const claims = this.resizedClaims.get(changes) ?? new Map<Claim, Claim>();
-    this.changed.add(Object.assign(job, withChanges(job, changes)));
+    this.changed.add(Object.assign(job, changedFields(job, changes)));
     // Jobs that shared a claim go on sharing one.
     job.claim = claims.get(old) ?? job.claim;
     this.resizedClaims.set(changes, claims.set(old, job.claim));
@@ -342,7 +342,7 @@ export class JobTable {
 
   private noteStart(started: FleetJob, offer: Offer): void {
     if (offer.order === "withdraw") offer.order = "run";
-    delete started.isHeld;
+    started.isHeld = undefined;
     for (const job of this.placed) {
       if (!job.offer || job.number >= started.number || this.laneOf(job) !== this.laneOf(started)) continue;
       const counts = this.passes.get(job.offer) ?? new Map();

@@ -21,6 +21,8 @@ import { requestForHost } from "./terms.js";
 
 const MAX_LIVE = 20_000;
 const RESAVE_MS = 1000;
+/** The gap between turns that each change many jobs, in which the requests that one has held up can finish. */
+const REST_MS = 3;
 
 export class OriginLoop {
   readonly table = new JobTable();
@@ -28,9 +30,12 @@ export class OriginLoop {
   readonly mirror: Mirror;
   private readonly watchers = new Set<() => void>();
   private next: NodeJS.Immediate | undefined;
+  private rest: NodeJS.Timeout | undefined;
   private alarm: NodeJS.Timeout | undefined;
   private fault: unknown;
   private readonly closing = new AbortController();
+  /** When the next dispatch is due. One looks at every job, so a turn that only works off the backlog makes none. */
+  private dispatchAtMs = Infinity;
   private isPruning = false;
   /** Each is resolved after the turn that meets its condition, or whose write fails. */
   private readonly waiters = new Set<{ isMet(): boolean; resolve(): void }>();
@@ -101,8 +106,8 @@ export class OriginLoop {
     for (const entry of backlog) table.backlog.add(entry);
     if (template.sharesAfter) table.sharedAfter.set(template.submission, after);
     this.formerOwners.note(template);
-    this.schedule();
-    if (backlog.length > 0) await this.untilApplied(jobs);
+    if (backlog.length === 0) this.schedule();
+    else await this.untilApplied(jobs);
     return jobs;
   }
 
@@ -112,11 +117,9 @@ export class OriginLoop {
   }
 
   /** Resolves once the stop has reached each job. */
-  async cancel(ids: string[], stopMessage: string): Promise<void> {
-    const { table } = this;
-    const jobs = ids.map((id) => table.jobs.get(id)).filter((job) => job !== undefined);
+  async cancel(jobs: FleetJob[], stopMessage: string): Promise<void> {
     if (this.isClosed) throw new ProblemError(SHUTTING_DOWN);
-    table.stop(jobs, stopMessage, Date.now());
+    this.table.stop(jobs, stopMessage, Date.now());
     await this.untilApplied(jobs);
     this.requireStored();
   }
@@ -124,6 +127,7 @@ export class OriginLoop {
   /** Stops every job, and stores that now, or throws. */
   cancelAll(stopMessage: string): void {
     this.table.stop(this.live, stopMessage, Date.now());
+    this.dispatchAtMs = 0;
     this.turn(Infinity);
     this.requireStored();
   }
@@ -140,7 +144,7 @@ export class OriginLoop {
   /** Calls `act` when no change is pending, so that it finds each job stored, and as earlier commands have left it. */
   async whenSettled<T>(act: () => T): Promise<Awaited<T>> {
     const { backlog } = this.table;
-    while (!backlog.isEmpty) {
+    while (!backlog.isEmpty || this.fault) {
       if (this.isClosed) throw new ProblemError(SHUTTING_DOWN);
       await this.until(() => backlog.isEmpty);
       this.requireStored();
@@ -187,25 +191,34 @@ export class OriginLoop {
   }
 
   schedule(): void {
-    if (!this.isClosed) this.next ??= setImmediate(() => this.turn());
+    this.dispatchAtMs = 0;
+    if (this.isClosed) return;
+    if (this.table.backlog.isEmpty) this.next ??= setImmediate(() => this.turn());
+    else this.rest ??= setTimeout(() => this.turn(), REST_MS);
   }
 
   close(): void {
     if (this.waiters.size > 0) this.turn(Infinity);
     this.closing.abort();
+    this.unschedule();
+  }
+
+  private unschedule(): void {
     clearImmediate(this.next);
+    clearTimeout(this.rest);
     clearTimeout(this.alarm);
+    this.next = this.rest = undefined;
   }
 
   /** While writes fail, the backlog waits, or the next commit would grow without bound. */
   private turn(maxFromBacklog = this.fault ? 0 : this.table.jobsPerTurn): void {
     const { table, daemon } = this;
-    clearImmediate(this.next);
-    clearTimeout(this.alarm);
-    this.next = undefined;
+    this.unschedule();
     if (this.isClosed) return;
+    const entriesBefore = table.backlog.entries.length;
     table.workOffBacklog(maxFromBacklog);
-    let wakeAtMs = this.network.valkey.fault ? Infinity : this.decide();
+    if (this.dispatchAtMs <= Date.now() || table.backlog.entries.length < entriesBefore)
+      this.dispatchAtMs = this.network.valkey.fault ? Infinity : this.decide();
     try {
       const [jobs, backlog] = [[...table.changed], [...table.backlog.changed]];
       const sharedAfter = [...table.sharedAfter].filter(([submission]) => table.changedAfter.has(submission));
@@ -218,25 +231,26 @@ export class OriginLoop {
     } catch (error) {
       if (!this.fault) daemon.parts.journal.warn(`Cannot store the fleet's jobs: ${messageOf(error)}.`);
       this.fault = error;
-      wakeAtMs = Date.now() + RESAVE_MS;
     }
     for (const waiter of this.waiters)
       if (this.fault || waiter.isMet()) {
         this.waiters.delete(waiter);
         waiter.resolve();
       }
-    if (!this.fault && (!table.backlog.isEmpty || wakeAtMs <= Date.now())) this.schedule();
-    else {
-      this.alarm = setTimeout(() => this.schedule(), timerMs(wakeAtMs - Date.now()));
-      if (!this.fault && this.records.isPruneDue) void this.prune();
-    }
+    const isBusy = !table.backlog.isEmpty || this.dispatchAtMs <= Date.now();
+    const waitMs = this.fault ? RESAVE_MS : isBusy ? REST_MS : this.dispatchAtMs - Date.now();
+    this.alarm = setTimeout(() => this.turn(), timerMs(waitMs));
+    if (!this.fault && !isBusy && this.records.isPruneDue) void this.prune();
   }
 
   private async prune(): Promise<void> {
     if (this.isPruning) return;
     this.isPruning = true;
     try {
-      for await (const ids of this.records.prune(this.closing.signal)) this.mirror.note(ids);
+      for await (const ids of this.records.prune(this.closing.signal)) {
+        this.daemon.parts.store.checkpointIfLarge();
+        this.mirror.note(ids);
+      }
     } catch (error) {
       if (!this.isClosed)
         this.daemon.parts.journal.warn(`Cannot prune the fleet's history: ${messageOf(error)}.`);

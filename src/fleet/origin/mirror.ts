@@ -6,7 +6,8 @@ import { PREFIX } from "../hosts/valkey.js";
 import type { FleetJob } from "../job.js";
 import type { FleetRecords } from "../records.js";
 
-const BATCH = 100;
+/** So many jobs take a few milliseconds to encrypt or to decrypt. */
+const BATCH = 40;
 
 /** `live` scores a job that is on some host 0, and the rest by number. `mark` changes with each write. */
 const keysOf = (origin: string) => {
@@ -116,13 +117,29 @@ export class Mirror {
     }
     for (let batch = this.nextBatch(); batch; batch = this.nextBatch()) {
       const writes = redis.multi();
-      for (const [id, job] of batch) {
-        if (job) writes.hset(keys.jobs, id, this.network.seal.close(["job", id], job));
-        else writes.hdel(keys.jobs, id).zrem(keys.ended, id);
-        if (job && !job.end) writes.zadd(keys.live, job.offer ? 0 : job.number, id);
-        else writes.zrem(keys.live, id);
-        if (job?.end) writes.zadd(keys.ended, job.end.atMs, id);
-      }
+      const jobs = batch.flatMap(([, job]) => job ?? []);
+      const gone = batch.flatMap(([id, job]) => (job ? [] : id));
+      // One command for all the jobs, as the client's cost is mostly for each command.
+      const send = (command: string, key: string, values: (string | number)[]) =>
+        values.length > 0 && writes.call(command, [key, ...values]);
+      send(
+        "hset",
+        keys.jobs,
+        jobs.flatMap((job) => [job.id, this.network.seal.close(["job", job.id], job)]),
+      );
+      send(
+        "zadd",
+        keys.live,
+        jobs.flatMap(({ id, end, offer, number }) => (end ? [] : [offer ? 0 : number, id])),
+      );
+      send(
+        "zadd",
+        keys.ended,
+        jobs.flatMap(({ id, end }) => (end ? [end.atMs, id] : [])),
+      );
+      send("zrem", keys.live, [...gone, ...jobs.flatMap(({ id, end }) => (end ? id : []))]);
+      send("zrem", keys.ended, gone);
+      send("hdel", keys.jobs, gone);
       const mark = randomUUID();
       resultsOf(await writes.set(keys.mark, mark).exec());
       this.mark = mark;

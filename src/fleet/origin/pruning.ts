@@ -2,7 +2,7 @@
 import type { Queries } from "../../store/database.js";
 import { HISTORY, type PastJob, pruningsOf, withoutIndex } from "../../store/history.js";
 import { IN_PAGE, idsFrom, rowsFor } from "../../store/paging.js";
-import { inSlices, pagesOf } from "../../system/slices.js";
+import { forEachInSlices, inSlices, pagesOf } from "../../system/slices.js";
 
 interface Row {
   number: number;
@@ -50,23 +50,23 @@ export async function* pruneJobs(queries: Queries, signal?: AbortSignal): AsyncG
 }
 
 /** The newest number always stays, so that no ID is ever used twice. */
-function dueAmong(rows: Row[]): Set<Row> {
+async function dueAmong(rows: Row[]): Promise<Set<Row>> {
   const counts = new Map<string, number>();
   const ended = rows.filter(({ endedAt }) => endedAt !== null);
   ended.sort((a, b) => Number(b.endedAt) - Number(a.endedAt) || b.number - a.number);
-  return new Set(
-    ended.filter((row) => {
-      // Jobs that never ran have a bound of their own, so that they push out no result.
-      const kind = `${row.owner}\n${row.attempts === 0 || row.reason === "launch_failed"}`;
-      const nth = (counts.get(kind) ?? 0) + 1;
-      counts.set(kind, nth);
-      return nth > HISTORY && !row.isOpen && row !== rows.at(-1);
-    }),
-  );
+  const due = new Set<Row>();
+  await forEachInSlices(ended, (row) => {
+    // Jobs that never ran have a bound of their own, so that they push out no result.
+    const kind = `${row.owner}\n${row.attempts === 0 || row.reason === "launch_failed"}`;
+    const nth = (counts.get(kind) ?? 0) + 1;
+    counts.set(kind, nth);
+    if (nth > HISTORY && !row.isOpen && row !== rows.at(-1)) due.add(row);
+  });
+  return due;
 }
 
 async function groupedByName(rows: Row[]): Promise<Iterable<PastJob[]>> {
-  const due = dueAmong(rows);
+  const due = await dueAmong(rows);
   const byName = new Map<string, PastJob[]>();
   for await (const page of inSlices(pagesOf(due.size > 0 ? rows : [])))
     for (const row of page) {

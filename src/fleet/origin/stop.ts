@@ -20,8 +20,9 @@ export async function stopJobs(
   const { network } = origin;
   const own: FleetJob[] = [];
   let foreign: FleetJob[] = [];
-  for (const job of jobs) (finder.isOwn(job.id) ? own : foreign).push(job);
-  if (own.length > 0) await origin.cancel(idsOf(own), stopMessage);
+  for (const job of jobs)
+    (job.origin === network.options.name || finder.isOwn(job.id) ? own : foreign).push(job);
+  if (own.length > 0) await origin.cancel(own, stopMessage);
   let sentAtMs = 0;
   const haveEnded = async () => {
     foreign = (await finder.findAll(idsOf(foreign))).filter(({ end }) => !end);

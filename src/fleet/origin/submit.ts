@@ -9,10 +9,11 @@ import { SHUTTING_DOWN } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
 import { requireSameCommand, type SubmissionRequest } from "../../daemon/submissions/submissions.js";
 import { didYouMean } from "../../system/nearest.js";
+import { pauseIfMany } from "../../system/slices.js";
 import type { Actor } from "../../users/actor.js";
 import type { Registry } from "../hosts/registry.js";
 import { type FleetJob, type FleetJobRequest, idsOf } from "../job.js";
-import type { SubmitChange } from "./backlog.js";
+import { type JobTemplate, type SubmitChange, submittedJobs } from "./backlog.js";
 import { lastingCauses } from "./fit.js";
 import type { OriginLoop } from "./loop.js";
 
@@ -49,6 +50,7 @@ export async function submitJobs(
     );
   requireMayPrioritize(actor, asked.priority);
   const local = checkTerms(daemon, actor, given);
+  await pauseIfMany(local.array?.indices ?? rerunOf);
   const { key } = local.details;
   const earlier = key === null ? undefined : records.firstSubmitted(key);
   if (earlier) {
@@ -65,10 +67,8 @@ export async function submitJobs(
   const arrayId = rerunOf[0]?.array?.id ?? `${hostName}:${submission}`;
   const after = [...new Set([...asked.after, ...asked.after_any])];
   const sharesAfter = array !== null && array.indices.length > 1 && after.length > MAX_COPIED_AFTER;
-  const template: FleetJob = {
-    id: `${hostName}:${submission}`,
+  const template: JobTemplate = {
     origin: hostName,
-    number: submission,
     submission,
     name: local.name,
     owner: actor.account.name,
@@ -76,29 +76,21 @@ export async function submitJobs(
     priority: local.priority,
     claim: local.claim,
     needs: asked.needs,
-    ...(local.task.uid !== undefined && { uid: local.task.uid }),
+    uid: local.task.uid,
     ...(asked.allow_overlap && { mayOverlap: true }),
     host: asked.host === "any" ? null : (asked.host ?? null),
     container: image === undefined ? null : { image, driver: driver === "process" ? null : (driver ?? null) },
-    array: array && { id: arrayId, index: 0, limit: local.array?.limit ?? null },
+    array: array && { id: arrayId, limit: local.array?.limit ?? null },
     ...(sharesAfter ? { after: after.slice(0, MAX_COPIED_AFTER), sharesAfter } : { after }),
     ...(asked.after_any.length > 0 && { afterAny: true }),
     ...(asked.hold && { isHeld: true }),
-    // Each job has its own, and V8 is slow to add a field to a copy.
-    ...(array?.params && { params: {} }),
     timeLimitMs: local.task.timeLimitMs,
     notBeforeMs: asked.at ?? null,
     retriesLeft: asked.retries,
     createdAtMs: Date.now(),
-    offer: null,
-    moves: 0,
-    refusals: [],
-    abandoned: [],
-    past: [],
-    end: null,
   };
-  const name = array ? `${local.name}[${array.indices[0]}]` : local.name;
-  requireHost({ ...template, name }, origin.network.registry);
+  const [first] = submittedJobs({ template, array: array && { indices: array.indices.slice(0, 1) } });
+  requireHost(first as FleetJob, origin.network.registry);
   // `hasCompleted` throws for a job that is not known.
   for (const id of after) origin.hasCompleted(id);
   const { env, add_env, idempotency_key: _key, ...rest } = given;

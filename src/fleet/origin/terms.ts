@@ -4,12 +4,11 @@ import type { Share, TermChanges } from "../../core/index.js";
 import { resized } from "../../core/index.js";
 import type { FleetJob, FleetJobRequest } from "../job.js";
 
-/** A copy of the job with the changes made. */
-export function withChanges(job: FleetJob, changes: TermChanges): FleetJob {
+/** The job's fields that the changes give new values. */
+export function changedFields(job: FleetJob, changes: TermChanges): Partial<FleetJob> {
   const { priority = job.priority, isHeld, size, stated, timeLimitMs, arrayLimit } = changes;
   const time = timeLimitMs !== undefined && { timeLimitMs };
   return {
-    ...job,
     priority,
     ...time,
     ...(isHeld !== undefined && { isHeld }),
@@ -18,6 +17,12 @@ export function withChanges(job: FleetJob, changes: TermChanges): FleetJob {
     ...(arrayLimit !== undefined && job.array && { array: { ...job.array, limit: arrayLimit } }),
   };
 }
+
+/** A copy of the job with the changes made. */
+export const withChanges = (job: FleetJob, changes: TermChanges): FleetJob => ({
+  ...job,
+  ...changedFields(job, changes),
+});
 
 function shareText(share: Share | null): string | undefined {
   if (share === null || share === "whole") return undefined;
