@@ -108,7 +108,6 @@ export class Store {
   private readonly database: Database;
   private endedSincePrune = PRUNE_EVERY;
   private walHasErased = false;
-  private lastLaunched: { submission: number; details: Details | undefined } | undefined;
 
   constructor(readonly home: string) {
     this.lock = lockFolder(home);
@@ -218,8 +217,6 @@ export class Store {
 
   async tidy(keepEnvironmentMs: number): Promise<void> {
     this.lastIdMark.sync();
-    // An environment is not kept in memory either, once it is erased.
-    this.lastLaunched = undefined;
     if (await this.environments.sweep(keepEnvironmentMs, Date.now())) this.walHasErased = true;
     if (this.walHasErased) this.walHasErased = !emptyWal(this.database);
     this.checkpointIfLarge();
@@ -259,13 +256,6 @@ export class Store {
     const details = JSON.parse(json);
     const env = details.env ?? this.environments.find("host", submission);
     return env ? { ...details, env } : { ...details, env: {}, isEnvErased: true };
-  }
-
-  /** Like `details`, but the jobs of an array that start one after another share one reading. */
-  detailsToLaunch(submission: number): Readonly<Details> | undefined {
-    if (this.lastLaunched?.submission !== submission)
-      this.lastLaunched = { submission, details: this.details(submission) };
-    return this.lastLaunched.details;
   }
 
   /** Finds the submission that has an idempotency key. */

@@ -40,8 +40,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
   /** The rendezvous port of each nested run, by its key. */
   private readonly nestedPorts = new Map<string, number>();
   private isFollowed = false;
-  private readonly details =
-    this.parts.store.detailsToLaunch(this.holder.task?.submission ?? 0) ?? NO_DETAILS;
+  private readonly details = this.parts.store.details(this.holder.task?.submission ?? 0) ?? NO_DETAILS;
 
   override get processes(): Watch | undefined {
     return this.run ?? this.watch;
@@ -282,10 +281,7 @@ export class TaskAttempt extends Attempt<TaskPlan> {
   private follow(processes: Watch): void {
     const { token, parts } = this;
     this.isFollowed = true;
-    // No one waits for a background job to start, and a short one is about to exit.
-    if (this.holder.kind === "job" && this.holder.task?.start === "daemon")
-      parts.loop.sendUnhurried({ type: "started", token });
-    else parts.loop.send({ type: "started", token });
+    parts.loop.send({ type: "started", token });
     void processes.exited.then((exitCode) =>
       parts.loop.send({ type: "exited", token, exitCode, memoryKill: this.memoryKillOf(exitCode) }),
     );

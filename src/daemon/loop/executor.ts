@@ -48,8 +48,6 @@ import { Callers } from "./callers.js";
 import { Loop } from "./loop.js";
 import type { World } from "./writer.js";
 
-/** The several turns of one short job share a look at the disk. */
-const DISK_CHECK_MS = 3;
 const REREAD_MS = 1000;
 const ADJUST_MS = 5000;
 const RECONNECT_GRACE_MS = 5000;
@@ -73,7 +71,6 @@ export class Executor implements World {
   readonly nestedRuns: NestedRuns;
   private readonly userNames = new UserNames();
   private readonly meter = new Meter((user) => this.userNames.nameOf(user));
-  private disk: { checkedAtMs: number; shortage?: string | undefined } = { checkedAtMs: -Infinity };
   /** This turn has let a waiting request through to its model. */
   private hasAdmitted = false;
   private readonly timers: NodeJS.Timeout[];
@@ -152,9 +149,7 @@ export class Executor implements World {
   }
 
   shortage(): string | undefined {
-    if (nowMs() - this.disk.checkedAtMs >= DISK_CHECK_MS)
-      this.disk = { checkedAtMs: nowMs(), shortage: this.parts.store.shortage() };
-    return this.disk.shortage;
+    return this.parts.store.shortage();
   }
 
   commit({ workloads, sizes, pauses, submissions, backlog, attempts, notices }: Changes): void {

@@ -6,7 +6,6 @@ import { nowMs, timerMs } from "../../system/time.js";
 import { type World, Writer } from "./writer.js";
 
 const RETRY_TURN_MS = 1;
-const UNHURRIED_MS = 5;
 
 interface TurnHooks {
   /** False puts the turn off for a moment. */
@@ -19,7 +18,6 @@ export class Loop {
   private readonly watchers = new Set<() => void>();
   private next: NodeJS.Immediate | undefined;
   private alarm: NodeJS.Timeout | undefined;
-  private unhurried: NodeJS.Timeout | undefined;
   private watchesActivity = false;
   private isRunning = false;
 
@@ -40,12 +38,6 @@ export class Loop {
   send(event: Event): void {
     this.writer.send(event);
     this.schedule();
-  }
-
-  /** Like `send`, for an event that may wait a moment to share its turn with the next. */
-  sendUnhurried(event: Event): void {
-    this.writer.send(event);
-    this.unhurried ??= setTimeout(() => this.schedule(), UNHURRIED_MS);
   }
 
   holdOff(fault: Problem): void {
@@ -91,8 +83,6 @@ export class Loop {
       setTimeout(() => this.schedule(), RETRY_TURN_MS);
       return;
     }
-    clearTimeout(this.unhurried);
-    this.unhurried = undefined;
     const wakeAtMs = this.writer.turn(nowMs());
     this.hooks.after();
     this.watchesActivity = watchesActivity(this.state);
