@@ -267,6 +267,12 @@ function tuneV8(): void {
   // V8 would let the heap grow to four times what is live before it collects, so each wave of streams would add its closed
   // connections to the daemon's memory. 30% is what V8 itself allows when memory is short.
   setFlagsFromString("--heap-growing-percent=30");
+  // V8 would free dead buffers on another thread, and count them until then. A run of large prompts would then cause a full
+  // collection for every 25 MB of them.
+  setFlagsFromString("--no-concurrent-array-buffer-sweeping");
+  // Node 20 would optimize the code that starts jobs only after thousands of them. This is a quarter of its default.
+  // Later releases of V8 do not have the flag.
+  if (process.versions.node.startsWith("20.")) setFlagsFromString("--interrupt-budget=16000");
   // V8 would optimize undici's WebAssembly parser on the first answer, at a cost of 0.1 s and 10 MiB. This waits for hundreds.
   setFlagsFromString("--wasm-tiering-budget=1000000000");
 }

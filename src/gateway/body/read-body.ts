@@ -26,7 +26,8 @@ export function readBody(
   arriving: RequestQuota,
 ): Promise<Body> {
   return new Promise((resolve, reject) => {
-    if (Number(request.headers["content-length"] ?? 0) > maxBytes) throw tooLarge(maxBytes);
+    const declaredBytes = Number(request.headers["content-length"] ?? 0);
+    if (declaredBytes > maxBytes) throw tooLarge(maxBytes);
     let pieces: Buffer[] = [];
     let bytes = 0;
     const release = () => {
@@ -56,10 +57,13 @@ export function readBody(
       release();
     };
     const hangUp = () => refuse(new ProblemError(HUNG_UP));
+    const listen = () => request.on("data", take).on("end", finish).on("error", hangUp);
+    // Node would stop reading a larger body until it is listened for.
+    if (declaredBytes >= request.readableHighWaterMark) return void listen();
     // By the next batch a small body has arrived, and taking it at once costs less than listening for it.
     inNextBatch(() => {
       if (request.destroyed) return hangUp();
-      if (!request.complete) return request.on("data", take).on("end", finish).on("error", hangUp);
+      if (!request.complete) return listen();
       const all: Buffer | null = request.read();
       if (all) take(all);
       finish();

@@ -67,7 +67,7 @@ export function tagsOf(catalog: CatalogEntry[]) {
 }
 
 /** Apps size their prompts by the context, so it is the one that is served, not the one that was trained. */
-export function descriptionOf({ name, listing, facts }: CatalogEntry) {
+function descriptionOf({ name, listing, facts }: CatalogEntry) {
   const { context, parameters, embeddingLength } = facts;
   const family = facts.family ?? "unknown";
   return {
