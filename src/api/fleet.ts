@@ -14,7 +14,8 @@ export interface LogRange {
   follow: boolean;
 }
 
-export type ChosenJob = Pick<WorkloadJson, "id" | "name" | "project" | "state">;
+/** For a job that was submitted here, `state` stays up to date. */
+export type ChosenJob = Readonly<Pick<WorkloadJson, "id" | "name" | "project" | "state">>;
 
 export interface FleetApi {
   /** Why this host is out of touch with the others, if it is. */
@@ -38,8 +39,8 @@ export interface FleetApi {
   log(id: string, range: LogRange, actor: Actor, signal: AbortSignal): Promise<LogOutput>;
   /** The live jobs with these IDs or names, or with none all. A name, or none, means only those of a chosen owner. */
   chosen(idsOrNames: string[], isChosenOwner: (owned: Owned) => boolean): Promise<ChosenJob[]>;
-  /** Resolves once the jobs have ended, to the IDs of those that were live. */
-  stop(ids: string[], actor: Actor, signal: AbortSignal): Promise<string[]>;
+  /** Stops jobs that `chosen` gave, with no other work in between. Resolves once they have ended, to the IDs of those that were live. */
+  stop(jobs: ChosenJob[], actor: Actor, signal: AbortSignal): Promise<string[]>;
   /** Changes the jobs that have not started, of those that were submitted here, and resolves to their IDs. */
   update(ids: string[], changes: TermChanges, actor: Actor, mayChangeNone: boolean): Promise<string[]>;
   /** Resolves if the job has an attempt on this host, which is then acted on like any other. Or else says where it is. */

@@ -25,9 +25,9 @@ import { isPresent, modelOn } from "./hosts/row.js";
 import { describe, type FleetJob, type FleetJobRequest, idsOf, isNamed, isWaiting } from "./job.js";
 import { ownerOf } from "./origin/former-owners.js";
 import { type JobFinder, originOf } from "./origin/job-finder.js";
-import { type FleetSnapshot, jobJson, stateOf, whyOf } from "./origin/job-view.js";
+import { type FleetSnapshot, jobJson, whyOf } from "./origin/job-view.js";
 import type { OriginLoop } from "./origin/loop.js";
-import { stopJobs } from "./origin/stop.js";
+import { ChosenFleetJob, stopJobs } from "./origin/stop.js";
 import { checkTerms, requireHost, submitJobs } from "./origin/submit.js";
 import {
   changesOwnTerms,
@@ -188,20 +188,16 @@ export class FleetService implements FleetApi {
     // A name that this host's own work has never picks the jobs of another origin.
     const isFleetWide = isAll || names.some((name) => !this.isLocal(name));
     const fleet = this.snapshot();
-    const picked = (isFleetWide ? (await this.finder.live()).jobs : this.origin.live).filter(
-      (job) => isChosenOwner(ownerOf(job, fleet)) && (isAll || names.some((name) => isNamed(job, name))),
-    );
-    // This is not done in slices, or a job that is shown as queued could start before it is stopped.
-    return [...(await this.finder.findAll(ids)), ...picked].map((job) => ({
-      id: job.id,
-      name: job.name,
-      project: job.project,
-      state: stateOf(job),
-    }));
+    const isPicked = (job: FleetJob) =>
+      isChosenOwner(ownerOf(job, fleet)) && (isAll || names.some((name) => isNamed(job, name)));
+    const live = isFleetWide ? (await this.finder.live()).jobs : this.origin.live;
+    const picked = await mapPages(live, (page) => page.filter(isPicked));
+    const jobs = ids.length > 0 ? await this.finder.findAll([...ids, ...idsOf(picked)]) : picked;
+    return mapPages(jobs, (page) => page.map((job) => new ChosenFleetJob(job)));
   }
 
-  async stop(ids: string[], actor: Actor, signal: AbortSignal): Promise<string[]> {
-    const jobs = (await this.finder.findAll(ids)).filter(({ end }) => !end);
+  async stop(chosen: ChosenJob[], actor: Actor, signal: AbortSignal): Promise<string[]> {
+    const jobs = chosen.map((one) => (one as ChosenFleetJob).job).filter(({ end }) => !end);
     this.requireOwnerOfAll(actor, jobs, "stop it");
     const stopMessage = this.daemon.parts.users.isSystem ? `by ${actor.account.name}` : "on request";
     await stopJobs(this.origin, this.finder, jobs, stopMessage, signal);
@@ -296,7 +292,12 @@ export class FleetService implements FleetApi {
 
   private requireOwnerOfAll(actor: Actor, jobs: FleetJob[], action: string): void {
     const fleet = this.snapshot();
-    const anothers = jobs.find((job) => !mayManage(actor, ownerOf(job, fleet)));
+    // The jobs of a submission have one owner.
+    const isFirst = ({ origin, submission }: FleetJob, before?: FleetJob) =>
+      origin !== before?.origin || submission !== before.submission;
+    const anothers = jobs.find(
+      (job, nth) => isFirst(job, jobs[nth - 1]) && !mayManage(actor, ownerOf(job, fleet)),
+    );
     if (anothers) this.requireOwner(actor, anothers, action);
   }
 

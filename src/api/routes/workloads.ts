@@ -15,7 +15,7 @@ import {
   requireScope,
 } from "../../users/actor.js";
 import * as answers from "../answers.js";
-import type { FleetApi } from "../fleet.js";
+import type { ChosenJob, FleetApi } from "../fleet.js";
 import * as requests from "../requests.js";
 import { requireOwnIfNamed } from "../rights.js";
 import { type AddRoute, type ApiContext, invalid, type RouteCall, STREAMED } from "../route.js";
@@ -189,7 +189,7 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
       return { workloads: live.map((workload) => workloadJson(daemon, workload)) };
     },
     async handleFleetJob(call, fleet) {
-      const stopped = await stopInFleet(fleet, call, [call.id]);
+      const stopped = await stopInFleet(fleet, call, await fleet.chosen([call.id], () => true));
       return { workloads: await Promise.all(stopped.map((id) => fleet.show(id, call.actor))) };
     },
   });
@@ -235,11 +235,11 @@ export function workloadRoutes(route: AddRoute, context: ApiContext): void {
       }
       const theirTasks = (page: Workload[]) => page.filter((one) => one.task && isTheirs(one));
       const named = ids.length > 0 ? [...byIds] : await mapPages(liveWorkloads(daemon.state), theirTasks);
-      await pauseIfMany(named);
+      await pauseIfMany({ length: named.length + inFleet.length });
       // From here to the stop nothing is awaited, or a job that `queued` has picked could start in between.
       const chosen = named.filter((one) => !one.end && isPicked(one));
       requireMayStop(daemon, actor, chosen);
-      const elsewhere = inFleet.filter(isPicked).map(({ id }) => id);
+      const elsewhere = inFleet.filter(isPicked);
       const gone = stopAs(daemon, call, chosen, queued ? [] : names, !now);
       const [stopped] = await Promise.all([
         fleet ? stopInFleet(fleet, call, elsewhere) : [],
@@ -296,8 +296,8 @@ async function stopAs(
   await daemon.stop(workloads, drain, isSystem ? `by ${actor.account.name}` : undefined, models);
 }
 
-async function stopInFleet(fleet: FleetApi, call: RouteCall, ids: string[]): Promise<string[]> {
-  const stopped = await fleet.stop(ids, call.actor, call.signal);
+async function stopInFleet(fleet: FleetApi, call: RouteCall, jobs: ChosenJob[]): Promise<string[]> {
+  const stopped = await fleet.stop(jobs, call.actor, call.signal);
   auditStop(call, stopped, String);
   return stopped;
 }

@@ -3,13 +3,12 @@
 import { sum } from "../../common/numbers.js";
 import { fail } from "../../common/problem.js";
 import { JOB_ID } from "../../config/units.js";
-import { inSlices, mapPages } from "../../system/slices.js";
+import { inSlices, mapPages, PAGE } from "../../system/slices.js";
 import { sleep } from "../../system/time.js";
 import type { FleetNetwork } from "../hosts/network.js";
 import { type FleetJob, isNamed } from "../job.js";
 import type { OriginLoop } from "./loop.js";
 
-const PAGE = 200;
 /** How often the mirror is polled for a job: the first wait, and the longest. */
 const POLL_MS = [20, 1000] as const;
 

@@ -6,6 +6,7 @@ import { SHUTTING_DOWN, type TermChanges } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
 import { storageProblem } from "../../daemon/machine/faults.js";
 import type { OutgoingNotice } from "../../notify/target.js";
+import { letRequestsFinish } from "../../system/slices.js";
 import { timerMs } from "../../system/time.js";
 import type { FleetNetwork } from "../hosts/network.js";
 import { type FleetJob, idsOf, type Offer } from "../job.js";
@@ -247,6 +248,8 @@ export class OriginLoop {
     if (this.isPruning) return;
     this.isPruning = true;
     try {
+      await letRequestsFinish();
+      this.closing.signal.throwIfAborted();
       for await (const ids of this.records.prune(this.closing.signal)) {
         this.daemon.parts.store.checkpointIfLarge();
         this.mirror.note(ids);

@@ -1,14 +1,34 @@
 /** Stops fleet jobs, whatever their origins, and waits until they have ended. */
+import type { ChosenJob } from "../../api/fleet.js";
 import { fail } from "../../common/problem.js";
+import { pauseIfMany } from "../../system/slices.js";
 import { pollUntil } from "../../system/time.js";
 import type { FleetNetwork } from "../hosts/network.js";
 import { isPresent } from "../hosts/row.js";
 import { describe, type FleetJob, idsOf } from "../job.js";
 import type { JobFinder } from "./job-finder.js";
+import { stateOf } from "./job-view.js";
 import type { OriginLoop } from "./loop.js";
 
 /** A request that no origin confirms is sent again this often. */
 const RESEND_MS = 2000;
+
+/** Jobs are chosen for a stop in slices, and one that starts meanwhile must no longer show as queued. */
+export class ChosenFleetJob implements ChosenJob {
+  readonly id: string;
+  readonly name: string;
+  readonly project: string | null;
+
+  constructor(readonly job: FleetJob) {
+    this.id = job.id;
+    this.name = job.name;
+    this.project = job.project;
+  }
+
+  get state(): ChosenJob["state"] {
+    return stateOf(this.job);
+  }
+}
 
 export async function stopJobs(
   origin: OriginLoop,
@@ -23,6 +43,7 @@ export async function stopJobs(
   for (const job of jobs)
     (job.origin === network.options.name || finder.isOwn(job.id) ? own : foreign).push(job);
   if (own.length > 0) await origin.cancel(own, stopMessage);
+  await pauseIfMany(own);
   let sentAtMs = 0;
   const haveEnded = async () => {
     foreign = (await finder.findAll(idsOf(foreign))).filter(({ end }) => !end);
