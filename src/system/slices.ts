@@ -7,6 +7,8 @@ import { groupedBy } from "../common/groups.js";
 const SLICE_MS = 4;
 /** So many rows take a few milliseconds to read or to delete. */
 export const PAGE = 100;
+/** Long enough for a request to pass through the daemon and its model, even on a busy machine. */
+export const REST_MS = 8;
 /** A step that cannot be sliced takes some milliseconds with more items than this. */
 const MANY = 1000;
 
@@ -18,7 +20,7 @@ let rest: Promise<void> | undefined;
  * one turn it would be held up by both steps.
  */
 export function letRequestsFinish(): Promise<void> {
-  rest = setTimeout(SLICE_MS);
+  rest = setTimeout(REST_MS);
   return rest;
 }
 

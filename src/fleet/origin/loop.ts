@@ -6,7 +6,7 @@ import { SHUTTING_DOWN, type TermChanges } from "../../core/index.js";
 import type { Daemon } from "../../daemon/daemon.js";
 import { storageProblem } from "../../daemon/machine/faults.js";
 import type { OutgoingNotice } from "../../notify/target.js";
-import { letRequestsFinish } from "../../system/slices.js";
+import { letRequestsFinish, REST_MS } from "../../system/slices.js";
 import { timerMs } from "../../system/time.js";
 import type { FleetNetwork } from "../hosts/network.js";
 import { type FleetJob, idsOf, type Offer } from "../job.js";
@@ -22,8 +22,6 @@ import { requestForHost } from "./terms.js";
 
 const MAX_LIVE = 20_000;
 const RESAVE_MS = 1000;
-/** The gap between turns that each change many jobs, in which the requests that one has held up can finish. */
-const REST_MS = 3;
 
 export class OriginLoop {
   readonly table = new JobTable();
@@ -191,6 +189,7 @@ export class OriginLoop {
     });
   }
 
+  /** While there is a backlog, turns are long, and the requests that one has held up finish before the next. */
   schedule(): void {
     this.dispatchAtMs = 0;
     if (this.isClosed) return;
