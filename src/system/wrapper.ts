@@ -1,8 +1,8 @@
 /**
- * The shell script that a command runs under, unless it gets a standby wrapper (`drivers/process/standby.ts`). It waits until the daemon has stored its pid, outlasts the signals
- * meant for its child, and leaves the exit code where a later daemon can find it. The file is made first and then written
- * over, which a full disk still allows, and is read only once the wrapper has gone. The command arrives as arguments,
- * never as text.
+ * The shell script that a command runs under, unless it gets a standby wrapper (`drivers/process/standby.ts`).
+ * It waits until the daemon has stored its pid, outlasts the signals meant for its child, and leaves the exit code where
+ * a later daemon can find it. The file is made first and then written over, which a full disk still allows, and is read
+ * only once the wrapper has gone. The command arrives as arguments, never as text.
  */
 import { type ChildProcess, spawn } from "node:child_process";
 import { constants } from "node:os";

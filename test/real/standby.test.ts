@@ -3,7 +3,7 @@ import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { treeCgroup, workloadCgroups } from "../../src/system/cgroups.js";
-import { processInfo } from "../../src/system/proc.js";
+import { processInfo, sendSignal } from "../../src/system/proc.js";
 import { cgroupNameOf } from "../rig/cgroups.js";
 import { eventually, model, startDesk, until } from "../rig/desk.js";
 import { need } from "../rig/needs.js";
@@ -155,6 +155,21 @@ test("after kill -9 of the daemon, a job under a used wrapper has its own exit c
   expect(findings.filter(({ area }) => area === "leftovers")).toMatchObject([{ level: "ok" }]);
   process.kill(-killed.wrapper, "SIGKILL");
   expect(await desk.ended(killed.id)).toMatchObject({ reason: "lost", exit_code: null, attempt: 1 });
+});
+
+test("a stop that reaches a used wrapper before its command has started needs no SIGKILL", async (context) => {
+  const desk = await serve(context);
+  const id = await until(async () => {
+    const [{ wrapper }] = await runInTurn(desk, [":"]);
+    if (!sendSignal(wrapper, "SIGSTOP")) return undefined;
+    const next = await submit(desk, "sleep 600", { kill_after: "1h" });
+    await eventually(async () => expect((await desk.api(`/workloads/${next}`)).state).toBe("running"));
+    const isWaiting = processInfo(wrapper)?.stopped;
+    await desk.api("/stop", { ids: [next] });
+    return isWaiting && next;
+  });
+  expect(await desk.ended(id)).toMatchObject({ reason: "cancelled" });
+  await eventually(() => expect(pidsIn(cgroupsOf(desk, "jobs"))).toEqual([]));
 });
 
 test("a model starts under a wrapper that was waiting, and also if that was killed or suspended", async (context) => {

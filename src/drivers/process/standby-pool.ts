@@ -8,8 +8,8 @@ import { type Places, Standby } from "./standby.js";
 const MAX_IDLE = 16;
 /** How long a wrapper that a job has left waits for the next. */
 const IDLE_MS = 1000;
-/** Keeps the start of the next model's wrapper out of the way of this model's launch. */
-const REPLACE_MS = 100;
+/** Starting the next model's wrapper holds the loop for several milliseconds. By this time a small model has answered. */
+const REPLACE_MS = 200;
 
 /** A command that a wrapper drops is queued again, so on a machine where all do, it would be for ever. */
 const MAX_DROPPED = 3;

@@ -71,8 +71,10 @@ export function llamaFlagsOf(argv: string[], env: NodeJS.ProcessEnv): LlamaFlags
   const batch = count("BATCH", "-b", "--batch-size") || DEFAULT_BATCH;
   const physicalBatch = count("UBATCH", "-ub", "--ubatch-size") ?? DEFAULT_PHYSICAL_BATCH;
   const loadMode = text("LOAD_MODE", "-lm", "--load-mode");
-  const bytesOf = (variable: string, ...names: string[]) =>
-    (GGML_TYPES.find((type) => type.forCache && type.name === text(variable, ...names))?.bits ?? 16) / 8;
+  const bytesOf = (variable: string, ...names: string[]) => {
+    const stated = text(variable, ...names);
+    return (GGML_TYPES.find((type) => type.forCache && type.name === stated)?.bits ?? 16) / 8;
+  };
   return {
     context: count("CTX_SIZE", "-c", "--ctx-size") ?? 0,
     slots: statedSlots || DEFAULT_SLOTS,
