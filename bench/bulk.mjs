@@ -112,6 +112,15 @@ async function fleetCase(rig) {
   for (const change of CHANGES) await probeCommand(`update plain ${change}`);
   await probeCommand("stop --queued");
   await probe("pruning the history after that", daemon.pruned);
+  await probeCommand("rerun plain");
+  const job = { kind: "job", command: ["/bin/false"], hold: true, host: "any" };
+  await daemon.hotdesk("stop", "plain");
+  const [id] = (await daemon.api("/workloads", job)).ids;
+  await daemon.submit(1, "doomed", [...WHOLE_ARRAY, "--host", "any", "--after", id]);
+  await probe("a job is stopped, and 10,000 waited", async () => {
+    await daemon.api("/stop", { ids: [id] });
+    await until(async () => (await daemon.api("/workloads?max_queued=1")).workloads.length <= 2, 200);
+  });
   judge("the longest with fleet jobs, in ms", [Math.max(...delaysMs)], { most: 100 });
 }
 

@@ -1,6 +1,6 @@
 /** Applies the history's bounds to the table of workloads, a page at a time. */
 
-import { inSlices, mapPages, pagesOf } from "../system/slices.js";
+import { inSlices, mapPages, pagesOf, pauseIfMany } from "../system/slices.js";
 import type { Queries } from "./database.js";
 import { HISTORY, type PastJob, pruningsOf, withoutIndex } from "./history.js";
 import { ARRAY_COLUMNS, idsNamed } from "./named-jobs.js";
@@ -71,7 +71,9 @@ async function pastJobs(queries: Queries, owner: string, name: string, due: Set<
   const sql = `SELECT id, name, ${ARRAY_COLUMNS}, state = 'ended' AND reason != 'completed' AS hasFailed
      FROM workloads WHERE id ${IN_PAGE} AND owner = ?2 AND kind = 'job' ORDER BY id`;
   type Row = Pick<PastJob, "id" | "array" | "index"> & { name: string; hasFailed: number };
-  return mapPages(idsNamed(queries, name), (ids) =>
+  const named = idsNamed(queries, name);
+  await pauseIfMany(named);
+  const jobs = await mapPages(named, (ids) =>
     queries
       .all<Row>(sql, JSON.stringify(ids), owner)
       .filter((row) => withoutIndex(row.name) === name)
@@ -83,6 +85,9 @@ async function pastJobs(queries: Queries, owner: string, name: string, due: Set<
         isDue: due.has(id),
       })),
   );
+  // The caller groups them all in one step.
+  await pauseIfMany(jobs);
+  return jobs;
 }
 
 function forget(queries: Queries, ids: number[]): void {
