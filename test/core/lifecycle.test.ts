@@ -171,6 +171,28 @@ test("a turn that breaks an invariant is neither stored nor acted on", () => {
   expect(done).toEqual([]);
 });
 
+test("a model that has only joined the queue is stored a moment later, but its stop at once", () => {
+  const box = machine({ models: { a: { vram: "1G" }, b: { vram: "1G" } } });
+  const stored = [];
+  const writer = new Writer(box.state, {
+    takeActivity: () => [],
+    shortage: () => undefined,
+    commit: ({ workloads }) => stored.push([...workloads].map(({ name, state }) => `${name} ${state}`)),
+    carryOut: () => undefined,
+  });
+  const take = (event, atMs) => {
+    writer.send(event);
+    return writer.turn(atMs);
+  };
+  const dueAtMs = take({ type: "called", caller: 1, model: "a", onConflict: null }, box.nowMs);
+  expect(stored).toEqual([]);
+  writer.turn(dueAtMs);
+  expect(stored).toEqual([["a queued"]]);
+  take({ type: "called", caller: 2, model: "b", onConflict: null }, dueAtMs);
+  take({ type: "stop", ids: [2], drain: false }, dueAtMs);
+  expect(stored).toEqual([["a queued"], ["b ended"]]);
+});
+
 test("the diagram in the architecture page has exactly the legal transitions", () => {
   const page = readFileSync(new URL("../../docs/architecture.md", import.meta.url), "utf8");
   const drawn = [...page.matchAll(/^ +(\w+) --> (\w+)/gm)].map(([, from, to]) => `${from} ${to}`);
