@@ -178,7 +178,7 @@ export const BUGS = [
       return memory.reading ?? event;
     }),
   ],
-  [10, "a session that cannot be asked counts as idle", onSessions(() => ({ unknown: false })), 9],
+  [10, "a session that cannot be asked counts as idle", onSessions(() => ({ unknown: false })), 17],
   [
     11,
     "the card is not read before a restore",
@@ -186,7 +186,7 @@ export const BUGS = [
       const isReturning = effect.call === "inspect" && effect.holder.state === "parked";
       pass(isReturning ? { ...effect, call: "restore" } : effect);
     }),
-    19,
+    21,
   ],
   [
     11,
@@ -200,7 +200,7 @@ export const BUGS = [
         memory.reading = event;
       return memory.reading ?? event;
     }),
-    186,
+    270,
   ],
   [
     11,
