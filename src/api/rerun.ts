@@ -1,9 +1,8 @@
-import { plural } from "../common/format.js";
+import { plural, withoutIndex } from "../common/format.js";
 import { fail, problemOf } from "../common/problem.js";
 import { arrayIdOf, PLAIN_TASK, resized } from "../core/index.js";
 import type { Daemon } from "../daemon/daemon.js";
 import type { SubmissionRequest } from "../daemon/submissions/submissions.js";
-import { withoutIndex } from "../store/history.js";
 import { limitOfArray } from "../store/named-jobs.js";
 import type { WorkloadRecord } from "../store/records.js";
 import { groupedInSlices, inSlices } from "../system/slices.js";

@@ -73,6 +73,9 @@ export function describeMemoryKill(
 
 export const withoutQuery = (path: string): string => path.replace(/\?.*/, "");
 
+/** The name of a job's array. */
+export const withoutIndex = (name: string): string => name.replace(/\[\d+\]$/, "");
+
 /** Such as `2030-12-31T18:30:00`, in the local time zone. */
 export function formatLocalTime(time: string): string {
   const at = new Date(time);

@@ -1,7 +1,6 @@
 /** Turns the notices of an array's jobs into the few that a target with `arrays: summary` gets. */
-import { plural } from "../common/format.js";
+import { plural, withoutIndex } from "../common/format.js";
 import { arrayIdOf } from "../core/index.js";
-import { withoutIndex } from "../store/history.js";
 import type { ArrayOfJob, ArrayRecords } from "./array-records.js";
 import { summaryOf } from "./array-summary.js";
 import type { OutgoingNotice } from "./target.js";
@@ -29,8 +28,7 @@ export class ArrayNotices {
     for (const notice of notices) {
       const { task, name } = notice.workload;
       const { arraySize } = notice;
-      // A large array is queued over several turns, and its first job tells of them all.
-      if (!task || (arraySize !== undefined && notice.workload.id !== task.submission)) continue;
+      if (!task || arraySize === 0) continue;
       const id = arrayIdOf(task);
       const key = `${id} ${notice.type}`;
       const group = groups.get(key);

@@ -29,8 +29,6 @@ export interface Pruning {
   standIns: number[];
 }
 
-export const withoutIndex = (name: string): string => name.replace(/\[\d+\]$/, "");
-
 /** `jobs` are all of one owner's that have one name, or are of an array that has it, in order of ID. Yields for each array. */
 export function* pruningsOf(jobs: PastJob[]): Generator<Pruning> {
   const groups = groupedBy(jobs, (job) => job.array ?? job.id);

@@ -1,8 +1,9 @@
 /** Applies the history's bounds to the table of workloads, a page at a time. */
 
+import { withoutIndex } from "../common/format.js";
 import { inSlices, mapPages, pagesOf, pauseIfMany } from "../system/slices.js";
 import type { Queries } from "./database.js";
-import { HISTORY, type PastJob, pruningsOf, withoutIndex } from "./history.js";
+import { HISTORY, type PastJob, pruningsOf } from "./history.js";
 import { ARRAY_COLUMNS, idsNamed } from "./named-jobs.js";
 import { endedPages, IN_PAGE } from "./paging.js";
 

@@ -1,8 +1,8 @@
 /** Finds the jobs of an array, here and in the fleet. */
 
+import { withoutIndex } from "../../common/format.js";
 import { ProblemError } from "../../common/problem.js";
 import { arrayIdOf, type BacklogEntry, idOf } from "../../core/index.js";
-import { withoutIndex } from "../../store/history.js";
 import { type ArrayMember, jobsOfArray, type NamedJob, newestJobNamed } from "../../store/named-jobs.js";
 import { mapPages } from "../../system/slices.js";
 import type { Account } from "../../users/account.js";

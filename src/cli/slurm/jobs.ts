@@ -3,9 +3,9 @@
 import type { DetailsJson, HistoryJson, MeJson, WorkloadJson } from "../../api/answers.js";
 import { refuse } from "../../client/errors.js";
 import { type Transport, workloadPath } from "../../client/transport.js";
+import { withoutIndex } from "../../common/format.js";
 import { parseArray } from "../../config/units.js";
 import type { EndReason, WorkloadState } from "../../core/index.js";
-import { withoutIndex } from "../../store/history.js";
 import { tryGet } from "../../system/try.js";
 import { quoted } from "./getopt.js";
 import { formatMemory } from "./units.js";

@@ -104,7 +104,7 @@ export function admitSubmitted(step: Step, waiter: Waiter, { terms, array, unmet
   }
   const count = array?.indices.length ?? 1;
   offerToPlanner(step, waiter);
-  step.notify("queued", waiter, `${name} is queued.`, array ? count : undefined);
+  step.notify("queued", waiter, `${name} is queued.`, isFirst ? count : 0);
   const more = count > 1 ? `, with ${count - 1} more of its array` : "";
   if (isFirst) step.report("queued", waiter, `${name} is queued${more}.`);
 }

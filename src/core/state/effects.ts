@@ -56,7 +56,7 @@ export interface Notice {
   reason: EndReason | null;
   message: string;
   exitCode: number | null;
-  /** Set on `queued` if the notices of one array come over several turns: how many jobs were submitted. */
+  /** Set on `queued`, as an array is queued over several turns: its size for its first job, and 0 for the others. */
   arraySize?: number | undefined;
 }
 

@@ -2,10 +2,10 @@
 
 import { hostname } from "node:os";
 import { resolve } from "node:path";
+import { withoutIndex } from "../../common/format.js";
 import { FILE_PATTERN, patternText } from "../../common/slurm.js";
 import { arrayIdOf, idOf, type Params, type Task } from "../../core/index.js";
 import type { Launch } from "../../drivers/driver.js";
-import { withoutIndex } from "../../store/history.js";
 import type { Details } from "../../store/records.js";
 
 /** `${lr}` is a shell's variable, and no placeholder. */

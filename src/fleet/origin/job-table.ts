@@ -59,10 +59,7 @@ export function noticeOf(
 /** A target that gets summaries is told of the whole array by its first job's notice. */
 export function queuedNotice(job: FleetJob, arraySize: number): OutgoingNotice {
   const notice = noticeOf("queued", job, `${job.name} is queued.`);
-  const { task } = notice.workload;
-  // The notifier knows a first job by an ID that equals its submission, and a fleet job's ID is text.
-  if (task && job.number === job.submission) Object.assign(task, { submission: job.id });
-  notice.arraySize = arraySize;
+  notice.arraySize = job.number === job.submission ? arraySize : 0;
   return notice;
 }
 

@@ -1,6 +1,7 @@
 /** Forgets the fleet jobs that have fallen out of their origin's history, in slices. */
+import { withoutIndex } from "../../common/format.js";
 import type { Queries } from "../../store/database.js";
-import { HISTORY, type PastJob, pruningsOf, withoutIndex } from "../../store/history.js";
+import { HISTORY, type PastJob, pruningsOf } from "../../store/history.js";
 import { IN_PAGE, idsFrom, rowsFor } from "../../store/paging.js";
 import { forEachInSlices, inSlices, pagesOf } from "../../system/slices.js";
 

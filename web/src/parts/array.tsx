@@ -1,8 +1,9 @@
 /** The parts of the row that stands for all the jobs of an array. */
+
 import type { WorkloadJson } from "../../../src/api/answers.js";
 import type { ArraySummaryJson } from "../../../src/api/schemas/arrays.js";
+import { withoutIndex } from "../../../src/common/format.js";
 import { groupedBy } from "../../../src/common/groups.js";
-import { withoutIndex } from "../../../src/store/history.js";
 import { counted, formatSpan, percent } from "../format.js";
 
 /** One group for each row: the jobs of an array, or any other workload alone. */
