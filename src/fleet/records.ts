@@ -1,6 +1,6 @@
 /** A host's own part of the fleet: the jobs that it is the origin of, and the tokens that it was offered. */
 
-import { changeFrom, jsonOfChange } from "../store/backlog.js";
+import { BacklogTable } from "../store/backlog.js";
 import type { Queries } from "../store/database.js";
 import type { Environments } from "../store/environments.js";
 import { PRUNE_EVERY } from "../store/history.js";
@@ -33,6 +33,7 @@ export interface FleetBatch {
 }
 
 export class FleetRecords {
+  private readonly backlogTable: BacklogTable<FleetBacklogEntry>;
   private endedSincePrune = PRUNE_EVERY;
   private forgottenCount = 0;
 
@@ -40,7 +41,11 @@ export class FleetRecords {
     private readonly queries: Queries,
     private readonly outbox: Outbox,
     private readonly environments: Environments,
-  ) {}
+  ) {
+    this.backlogTable = new BacklogTable(queries, "fleet_backlog", ({ change, ids }) =>
+      change.type === "submit" ? change.template.submission + ids.length - 1 : null,
+    );
+  }
 
   /** The name that this host last joined under. */
   get name(): string | null {
@@ -70,7 +75,7 @@ export class FleetRecords {
         if (job.end) this.endedSincePrune += 1;
         if (!isOpen) this.environments.noteEnd();
       }
-      for (const entry of backlog) this.saveBacklogEntry(entry);
+      for (const entry of backlog) this.backlogTable.save(entry);
       this.outbox.add(events, Date.now());
     });
   }
@@ -98,10 +103,7 @@ export class FleetRecords {
   }
 
   backlog(): FleetBacklogEntry[] {
-    const sql = "SELECT number, done, ids, change FROM fleet_backlog ORDER BY number";
-    return this.queries
-      .all<{ number: number; done: number; ids: string; change: string }>(sql)
-      .map(({ ids, change, ...entry }) => ({ ...entry, ids: JSON.parse(ids), change: changeFrom(change) }));
+    return this.backlogTable.entries();
   }
 
   /** By submission, what the open jobs that share their `after` still wait for. */
@@ -191,16 +193,6 @@ export class FleetRecords {
     const add_env = this.environments.save("fleet", id, request.add_env);
     const terms = JSON.stringify({ scope, request: { ...request, add_env } });
     this.queries.run("INSERT INTO fleet_submissions VALUES (?, ?, ?, NULL)", id, key, terms);
-  }
-
-  private saveBacklogEntry({ number, change, ids, done }: FleetBacklogEntry): void {
-    const { queries } = this;
-    if (done === ids.length) queries.run("DELETE FROM fleet_backlog WHERE number = ?", number);
-    else if (queries.run("UPDATE fleet_backlog SET done = ? WHERE number = ?", done, number) === 0) {
-      const last = change.type === "submit" ? change.template.submission + ids.length - 1 : null;
-      const sql = "INSERT INTO fleet_backlog VALUES (?, ?, ?, ?, ?)";
-      queries.run(sql, number, last, done, JSON.stringify(ids), jsonOfChange(change));
-    }
   }
 
   private jobs(clause: string, ...values: (string | number)[]): FleetJob[] {

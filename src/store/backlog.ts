@@ -1,4 +1,4 @@
-/** Stores the core's backlog: the changes to many jobs that those jobs' own rows do not all show yet. */
+/** Stores the backlogs of the core and of a fleet's origin: the changes to many jobs that those jobs' own rows do not all show yet. */
 
 import type { BacklogEntry, Params } from "../core/index.js";
 import type { Queries } from "./database.js";
@@ -27,36 +27,60 @@ const unpack = ({ names, values, positions }: PackedParams): Params[] =>
     ),
   );
 
-/** A change of the core's backlog, or of a fleet origin's. */
 type Change = { type: string; array?: { params?: Params[] | undefined } | null };
 
-export function jsonOfChange(change: Change): string {
+interface Entry {
+  number: number;
+  change: Change;
+  ids: unknown[];
+  done: number;
+}
+
+function jsonOf(change: Change): string {
   if (!change.array?.params) return JSON.stringify(change);
   return JSON.stringify({ ...change, array: { ...change.array, params: pack(change.array.params) } });
 }
 
-export function changeFrom<T extends Change>(json: string): T {
+function changeFrom(json: string): Change {
   const change = JSON.parse(json);
   if (change.array?.params) change.array.params = unpack(change.array.params);
   return change;
 }
 
-/** Call within the transaction that stores the jobs which the entry has changed. */
-export function saveBacklogEntry(queries: Queries, { number, change, ids, done }: BacklogEntry): void {
-  if (done === ids.length) queries.run("DELETE FROM backlog WHERE number = ?", number);
-  else if (queries.run("UPDATE backlog SET done = ? WHERE number = ?", done, number) === 0) {
-    const submission = change.type === "submit" ? change.terms.submission : null;
-    const sql = "INSERT INTO backlog VALUES (?, ?, ?, ?, ?)";
-    queries.run(sql, number, submission, done, JSON.stringify(ids), jsonOfChange(change));
+export class BacklogTable<E extends Entry> {
+  /** `lookupIdOf` gives the table's second column, by which a submission is looked up. It is null for any other change. */
+  constructor(
+    private readonly queries: Queries,
+    private readonly table: "backlog" | "fleet_backlog",
+    private readonly lookupIdOf: (entry: E) => number | null,
+  ) {}
+
+  /** Call within the transaction that stores the jobs which the entry has changed. */
+  save(entry: E): void {
+    const { queries, table } = this;
+    const { number, change, ids, done } = entry;
+    if (done === ids.length) queries.run(`DELETE FROM ${table} WHERE number = ?`, number);
+    else if (queries.run(`UPDATE ${table} SET done = ? WHERE number = ?`, done, number) === 0) {
+      const sql = `INSERT INTO ${table} VALUES (?, ?, ?, ?, ?)`;
+      queries.run(sql, number, this.lookupIdOf(entry), done, JSON.stringify(ids), jsonOf(change));
+    }
+  }
+
+  /** Oldest first. */
+  entries(): E[] {
+    const sql = `SELECT number, done, ids, change FROM ${this.table} ORDER BY number`;
+    return this.queries
+      .all<{ number: number; done: number; ids: string; change: string }>(sql)
+      .map(
+        ({ ids, change, ...entry }) => ({ ...entry, ids: JSON.parse(ids), change: changeFrom(change) }) as E,
+      );
   }
 }
 
-export function storedBacklog(queries: Queries): BacklogEntry[] {
-  const sql = "SELECT number, done, ids, change FROM backlog ORDER BY number";
-  return queries
-    .all<{ number: number; done: number; ids: string; change: string }>(sql)
-    .map(({ ids, change, ...entry }) => ({ ...entry, ids: JSON.parse(ids), change: changeFrom(change) }));
-}
+export const hostBacklogTable = (queries: Queries): BacklogTable<BacklogEntry> =>
+  new BacklogTable(queries, "backlog", ({ change }) =>
+    change.type === "submit" ? change.terms.submission : null,
+  );
 
 /** Whether some of the submission's jobs have no row of their own yet. */
 export const hasUnstoredJobs = (queries: Queries, submission: number): boolean =>

@@ -5,7 +5,7 @@ import { finiteOrNull } from "../common/numbers.js";
 import type { BacklogEntry, Kind, LearnedSize, Pause, Workload } from "../core/index.js";
 import { inSlices, mapPages } from "../system/slices.js";
 import type { User } from "../system/user.js";
-import { lastIdInBacklog, saveBacklogEntry, storedBacklog } from "./backlog.js";
+import { type BacklogTable, hostBacklogTable, lastIdInBacklog } from "./backlog.js";
 import {
   type Database,
   lockFolder,
@@ -106,6 +106,7 @@ export class Store {
   private readonly lastIdMark: LastId;
   private readonly lock: Database;
   private readonly database: Database;
+  private readonly backlogTable: BacklogTable<BacklogEntry>;
   private endedSincePrune = PRUNE_EVERY;
   private walHasErased = false;
 
@@ -118,6 +119,7 @@ export class Store {
     this.lastIdMark = new LastId(home);
     this.queries = new Queries(this.database);
     this.outbox = new Outbox(this.queries);
+    this.backlogTable = hostBacklogTable(this.queries);
     this.spans = new Spans(this.queries);
     this.environments = new Environments(this.queries);
   }
@@ -165,7 +167,7 @@ export class Store {
         queries.run(sql, id, details.key, json, JSON.stringify(after));
       }
       for (const record of workloads) this.save(record);
-      for (const entry of backlog) saveBacklogEntry(queries, entry);
+      for (const entry of backlog) this.backlogTable.save(entry);
       for (const attempt of attempts) {
         const sql = "REPLACE INTO ended_attempts VALUES (?, ?, ?)";
         queries.run(sql, attempt.workload, attempt.number, JSON.stringify(attempt));
@@ -303,7 +305,7 @@ export class Store {
   }
 
   backlog(): BacklogEntry[] {
-    return storedBacklog(this.queries);
+    return this.backlogTable.entries();
   }
 
   unfinished(): Workload[] {

@@ -69,14 +69,13 @@ async function dueAmong(rows: Row[]): Promise<Set<Row>> {
 async function groupedByName(rows: Row[]): Promise<Iterable<PastJob[]>> {
   const due = await dueAmong(rows);
   const byName = new Map<string, PastJob[]>();
-  for await (const page of inSlices(pagesOf(due.size > 0 ? rows : [])))
-    for (const row of page) {
-      const { number, owner, name, array, index, reason } = row;
-      const key = `${owner}\n${array === null ? name : withoutIndex(name)}`;
-      const hasFailed = reason !== null && reason !== "completed";
-      const job: PastJob = { id: number, array, index, hasFailed, isDue: due.has(row) };
-      byName.get(key)?.push(job) ?? byName.set(key, [job]);
-    }
+  await forEachInSlices(due.size > 0 ? rows : [], (row) => {
+    const { number, owner, name, array, index, reason } = row;
+    const key = `${owner}\n${array === null ? name : withoutIndex(name)}`;
+    const hasFailed = reason !== null && reason !== "completed";
+    const job: PastJob = { id: number, array, index, hasFailed, isDue: due.has(row) };
+    byName.get(key)?.push(job) ?? byName.set(key, [job]);
+  });
   return byName.values();
 }
 
